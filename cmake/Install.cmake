@@ -1,0 +1,2 @@
+install(TARGETS railyard LIBRARY DESTINATION lib)
+install(DIRECTORY include/railyard DESTINATION include)

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "railyard/export.hpp"
+#include "railyard/monitor.hpp"
+#include "railyard/network.hpp"
+#include "railyard/settings.hpp"
+
+namespace railyard {
+
+using Timestamp = std::chrono::sys_time<std::chrono::nanoseconds>;
+
+enum class FileType : std::uint8_t { file, folder, link };
+
+struct FileInfo {
+  std::string path;  ///< Below the location that was listed. Bytes, not always UTF-8.
+  FileType type = FileType::file;
+  std::uint64_t bytes = 0;
+  std::optional<Timestamp> modified;
+  std::string link_target;
+};
+
+struct Version {
+  std::string name;
+  std::string kind;            ///< "checkpoint", "output" or "snapshot".
+  std::uint64_t sequence = 0;  ///< Taken when it began; the highest is the newest.
+  std::uint64_t files = 0;     ///< Regular files.
+  std::uint64_t bytes = 0;
+  Timestamp committed;
+  std::string folder;  ///< Where its plain files lie, below the container.
+};
+
+struct Summary {
+  std::string version;  ///< The version saved or restored, if any.
+  Progress totals;
+  double seconds = 0;
+};
+
+struct SaveOptions {
+  std::string name;      ///< If empty, "save-" and the version's sequence.
+  bool replace = false;  ///< Take the name from a version that has it.
+};
+
+struct RestoreOptions {
+  std::string name;                  ///< If empty, the newest version.
+  std::vector<std::string> include;  ///< Globs for paths, or for folders above them.
+  bool if_exists = false;            ///< Succeed, naming no version, if there is provably none.
+};
+
+struct VerifyOptions {
+  std::string name;  ///< If empty, every version.
+};
+
+struct Damage {
+  std::string version;
+  std::string path;  ///< Empty if the version's index is what is damaged.
+  std::string cause;
+};
+
+struct Verification {
+  std::vector<std::string> versions;
+  std::vector<Damage> damage;  ///< The first 1,000.
+  std::uint64_t damage_count = 0;
+  Progress totals;
+  double seconds = 0;
+};
+
+struct CopyOptions {
+  bool recursive = false;
+};
+
+struct ListOptions {
+  bool recursive = false;
+};
+
+struct RemoveOptions {
+  bool recursive = false;
+  bool dry_run = false;
+};
+
+/// Moves data between locations, each a path or "s3://bucket/prefix".
+///
+/// Calls block, may be made from many threads at once, and throw Error. A transfer that was
+/// cancelled, failed or was killed resumes when the same call is made again. All clients of a
+/// process share one memory budget, and those with the same network settings share connections
+/// and health. A forked child may go on using a client, but not the calls that were under way.
+class RAILYARD_API Client {
+ public:
+  /// Receives warnings and changes of health, one line each, from any thread.
+  using NoticeHandler = std::function<void(std::string_view)>;
+  using FileVisitor = std::function<void(const FileInfo&)>;
+  using ByteSink = std::function<void(std::string_view)>;
+
+  /// Checks the settings; touches no store. Notices go to standard error if there is no handler.
+  explicit Client(Settings settings = {}, NoticeHandler on_notice = {});
+
+  /// Commits a folder as a version, making the container if need be. The version is whole and
+  /// durable on return; after an error other than outcome_unknown it is absent.
+  Summary save(std::string_view folder, std::string_view container, const SaveOptions& options = {},
+               const Monitor& monitor = {}) const;
+
+  /// Writes a version's files, checked, into a folder, and leaves other files there alone.
+  Summary restore(std::string_view container, std::string_view folder,
+                  const RestoreOptions& options = {}, const Monitor& monitor = {}) const;
+
+  /// Oldest first.
+  [[nodiscard]] std::vector<Version> versions(std::string_view container,
+                                              const Monitor& monitor = {}) const;
+
+  /// Reads every byte that the versions need. Damage to them is returned, not thrown.
+  [[nodiscard]] Verification verify(std::string_view container, const VerifyOptions& options = {},
+                                    const Monitor& monitor = {}) const;
+
+  /// Copies plain files and objects. One folder's contents land at the destination itself;
+  /// several sources land below it, by their names.
+  Summary copy(const std::vector<std::string>& sources, std::string_view destination,
+               const CopyOptions& options = {}, const Monitor& monitor = {}) const;
+
+  /// Visits a file, or what is in a folder, in byte order, on the calling thread.
+  void list(std::string_view location, const FileVisitor& visit, const ListOptions& options = {},
+            const Monitor& monitor = {}) const;
+
+  /// Hands a file's bytes to the sink in order, on the calling thread, fetching ahead.
+  void read(std::string_view location, const ByteSink& sink, const Monitor& monitor = {}) const;
+
+  /// Removes a file or a folder. The visitor, which may be empty, sees each file that goes.
+  Summary remove(std::string_view location, const FileVisitor& visit = {},
+                 const RemoveOptions& options = {}, const Monitor& monitor = {}) const;
+
+  /// The store may be empty; it matters only where AWS's own endpoints are used.
+  [[nodiscard]] NetworkView show_network(std::string_view store = {}) const;
+
+  /// Measures every path to an S3 store with scratch objects, which it removes.
+  [[nodiscard]] NetworkCheck check_network(std::string_view store,
+                                           const Monitor& monitor = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,3 @@
+#pragma once
+
+#define RAILYARD_API __attribute__((visibility("default")))

@@ -1,0 +1,19 @@
+# The layers are compiled once: into the shared library, and into tests that reach their insides.
+file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS
+  base/*.cpp rails/*.cpp store/*.cpp transfer/*.cpp container/*.cpp client/*.cpp)
+add_library(railyard_layers STATIC ${layer_sources})
+target_include_directories(railyard_layers PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(railyard_layers PUBLIC PkgConfig::Dependencies fmt::fmt Threads::Threads)
+set_source_files_properties(base/version.cpp PROPERTIES
+  COMPILE_DEFINITIONS RAILYARD_VERSION="${PROJECT_VERSION}")
+
+add_library(railyard SHARED $<TARGET_OBJECTS:railyard_layers>)
+add_library(Railyard::railyard ALIAS railyard)
+target_compile_features(railyard PUBLIC cxx_std_20)
+target_include_directories(railyard PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(railyard PRIVATE PkgConfig::Dependencies fmt::fmt Threads::Threads)
+# Threads of the library may outlive a dlclose.
+target_link_options(railyard PRIVATE LINKER:-z,nodelete)
+set_target_properties(railyard PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -1,0 +1,69 @@
+#include "base/checksum.hpp"
+
+#include <isa-l/crc.h>
+#include <openssl/evp.h>
+
+#include "base/error.hpp"
+#include "base/units.hpp"
+
+namespace railyard {
+namespace {
+
+unsigned char* raw(const char* bytes) {
+  return reinterpret_cast<unsigned char*>(const_cast<char*>(bytes));
+}
+
+// Fetched once: OpenSSL otherwise looks the algorithm up, under a lock, for every digest.
+const EVP_MD* fetch(Digest::Algorithm algorithm) {
+  // MD5 only detects damage here, so a FIPS system may use it too.
+  static const EVP_MD* const md5_method = EVP_MD_fetch(nullptr, "MD5", "-fips");
+  static const EVP_MD* const sha256_method = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  return algorithm == Digest::Algorithm::md5 ? md5_method : sha256_method;
+}
+
+void require(int status) {
+  if (status != 1) fail(ErrorKind::failed, "OpenSSL cannot compute a digest; check its set-up");
+}
+
+}  // namespace
+
+std::uint32_t crc32c(std::string_view bytes, std::uint32_t before) {
+  std::uint32_t state = ~before;
+  while (!bytes.empty()) {
+    const std::string_view piece = bytes.substr(0, gib);  // ISA-L takes an int.
+    state = crc32_iscsi(raw(piece.data()), static_cast<int>(piece.size()), state);
+    bytes.remove_prefix(piece.size());
+  }
+  return ~state;
+}
+
+Digest::Digest(Algorithm algorithm) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  require(EVP_DigestInit_ex(context_.get(), fetch(algorithm), nullptr));
+}
+
+Digest& Digest::add(std::string_view bytes) {
+  require(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
+  return *this;
+}
+
+std::string Digest::finish() {
+  std::string result(EVP_MD_CTX_get_size(context_.get()), '\0');
+  require(EVP_DigestFinal_ex(context_.get(), raw(result.data()), nullptr));
+  return result;
+}
+
+std::string md5(std::string_view bytes) {
+  return Digest(Digest::Algorithm::md5).add(bytes).finish();
+}
+
+std::string sha256(std::string_view bytes) {
+  return Digest(Digest::Algorithm::sha256).add(bytes).finish();
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::string result(divide_up(bytes.size(), 3) * 4, '\0');
+  EVP_EncodeBlock(raw(result.data()), raw(bytes.data()), static_cast<int>(bytes.size()));
+  return result;
+}
+
+}  // namespace railyard

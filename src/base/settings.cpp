@@ -1,0 +1,73 @@
+#include "railyard/settings.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr auto declarations = std::to_array<SettingInfo>({
+    {"endpoints", "LIST", "", "The S3 store's gateways, such as http://gateway{1..4}:9000"},
+    {"rails", "LIST", "", "Interfaces to use, such as ib0,ib1 or o2ib(ib0,ib1); all by default"},
+    {"strategy", "NAME", "adaptive", "adaptive, round_robin, least_connections or rank"},
+    {"memory", "SIZE", "128MiB", "Budget for data buffers"},
+    {"profile", "NAME", "", "AWS profile to take credentials and the region from"},
+    {"anonymous", "", "0", "Send S3 requests unsigned, even if there are credentials"},
+    {"rank", "N", "", "This process's rank; the launcher's by default"},
+    {"gpu", "N", "", "Prefer the rails closest to this GPU"},
+    {"numa-range", "N", "0", "NUMA distances up to this count as equally near"},
+    {"near-only", "", "0", "Leave far rails idle while a near one is healthy"},
+    {"health-sensitivity", "N", "100", "Health, of 1000, that a failure costs; 0 turns health off"},
+    {"retry-count", "N", "10", "Times that a failed request is sent again"},
+    {"transaction-timeout", "SECONDS", "30", "How long a request may go without progress"},
+    {"no-discovery", "", "0", "Use one address of an endpoint's host name, not all"},
+    {"quiet", "", "0", "Print no progress, summary or notices"},
+});
+
+const SettingInfo& declaration_of(std::string_view name) {
+  const auto* found = std::ranges::find(declarations, name, &SettingInfo::name);
+  if (found == declarations.end()) fail(ErrorKind::invalid, "there is no setting '{}'", name);
+  return *found;
+}
+
+}  // namespace
+
+std::string SettingInfo::variable() const {
+  std::string result = "RAILYARD_";
+  for (const char letter : name) {
+    result += letter == '-' ? '_' : static_cast<char>(letter - 'a' + 'A');
+  }
+  return result;
+}
+
+Settings::Settings() {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals == std::string_view::npos) continue;
+    environment_.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+}
+
+Settings::Settings(Environment environment) : environment_(std::move(environment)) {}
+
+std::span<const SettingInfo> Settings::all() { return declarations; }
+
+Settings& Settings::set(std::string_view name, std::string value) {
+  given_.insert_or_assign(std::string(declaration_of(name).name), std::move(value));
+  return *this;
+}
+
+Settings::Value Settings::get(std::string_view name) const {
+  const SettingInfo& info = declaration_of(name);
+  if (auto text = lookup(given_, name)) return {*text, fmt::format("--{}", name)};
+  if (auto text = lookup(environment_, info.variable())) return {*text, info.variable()};
+  return {std::string(info.fallback), "default"};
+}
+
+}  // namespace railyard

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace railyard {
+
+/// An IPv4 or IPv6 address.
+struct Address {
+  int family = AF_INET;
+  std::array<std::uint8_t, 16> bytes{};
+
+  /// Numeric forms only.
+  static std::optional<Address> parse(std::string_view text);
+  static std::optional<Address> from_socket(const sockaddr* address);
+
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] bool is_loopback() const;
+  /// Fills in a socket address and returns its length.
+  socklen_t to_socket(sockaddr_storage& storage, std::uint16_t port = 0) const;
+
+  auto operator<=>(const Address&) const = default;
+};
+
+/// Every address of a host name, once each, in the resolver's order. Empty if it has none.
+std::vector<Address> resolve(const std::string& host);
+
+}  // namespace railyard
