@@ -1,0 +1,113 @@
+#include "base/config.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "base/error.hpp"
+#include "base/launch.hpp"
+#include "base/text.hpp"
+#include "base/value_syntax.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr auto strategy_names =
+    std::to_array<std::string_view>({"adaptive", "round_robin", "least_connections", "rank"});
+
+constexpr unsigned largest_count = std::numeric_limits<std::int32_t>::max();
+// Leaves room to add a timeout to an instant, many times over.
+constexpr Duration longest_timeout = std::chrono::hours(1000);
+
+[[noreturn]] void refuse(const Settings::Value& value, std::string_view allowed) {
+  fail(ErrorKind::invalid, "{} cannot be '{}'; use {}", value.origin, value.text, allowed);
+}
+
+unsigned to_count(const Settings::Value& value, unsigned most = largest_count) {
+  const auto number = parse_unsigned(value.text);
+  if (!number || *number > most) refuse(value, fmt::format("a whole number from 0 to {}", most));
+  return static_cast<unsigned>(*number);
+}
+
+bool to_switch(const Settings::Value& value) {
+  const auto on = parse_switch(value.text);
+  if (!on) refuse(value, "1, true, yes or on, or 0, false, no or off");
+  return *on;
+}
+
+std::uint64_t to_memory(const Settings::Value& value) {
+  const auto bytes = parse_size(value.text);
+  if (!bytes || *bytes < least_memory_bytes) {
+    refuse(value, fmt::format("a size of at least {}MiB, such as 256MiB or 1.5G",
+                              least_memory_bytes / mib));
+  }
+  return *bytes;
+}
+
+Duration to_timeout(const Settings::Value& value) {
+  const auto duration = parse_duration(value.text);
+  if (!duration || *duration < 1ms || *duration > longest_timeout) {
+    refuse(value, "a time from 1ms to 1000h, such as 30, 2.5s or 5m");
+  }
+  return *duration;
+}
+
+Strategy to_strategy(const Settings::Value& value) {
+  std::string name = lowercase(value.text);
+  std::ranges::replace(name, '-', '_');
+  const auto* found = std::ranges::find(strategy_names, name);
+  if (found == strategy_names.end()) {
+    refuse(value, "adaptive, round_robin, least_connections or rank");
+  }
+  return static_cast<Strategy>(found - strategy_names.begin());
+}
+
+Settings::Value strategy_setting(const Settings& settings) {
+  constexpr const char* s3dlio_variable = "S3_LOAD_BALANCE_STRATEGY";
+  Settings::Value own = settings.get("strategy");
+  const auto borrowed = lookup(settings.environment(), s3dlio_variable);
+  if (own.origin == "default" && borrowed) return {*borrowed, s3dlio_variable};
+  return own;
+}
+
+Launch launch_of(const Settings& settings) {
+  Launch launch = read_launch(settings.environment());
+  if (const Settings::Value rank = settings.get("rank"); !rank.text.empty()) {
+    launch.rank = to_count(rank);
+    launch.origin = rank.origin;
+    // Copies that a script numbers by itself all inherit the script's own local rank.
+    if (launch.rank >= launch.size) launch.local_rank.reset();
+    launch.size = std::max(launch.size, launch.rank + 1);
+  }
+  return launch;
+}
+
+}  // namespace
+
+Config parse_config(Settings settings) {
+  Config config{.settings = std::move(settings)};
+  const Settings& given = config.settings;
+  config.memory_bytes = to_memory(given.get("memory"));
+  config.anonymous = to_switch(given.get("anonymous"));
+  config.quiet = to_switch(given.get("quiet"));
+
+  PathPolicy& policy = config.policy;
+  const Settings::Value strategy = strategy_setting(given);
+  config.strategy_origin = strategy.origin;
+  policy.strategy = to_strategy(strategy);
+  policy.launch = launch_of(given);
+  if (const Settings::Value gpu = given.get("gpu"); !gpu.text.empty()) policy.gpu = to_count(gpu);
+  policy.numa_range = to_count(given.get("numa-range"));
+  policy.near_only = to_switch(given.get("near-only"));
+  policy.health_sensitivity = static_cast<int>(to_count(given.get("health-sensitivity"), 1000));
+  policy.retry_count = to_count(given.get("retry-count"));
+  policy.transaction_timeout = to_timeout(given.get("transaction-timeout"));
+  policy.discovery = !to_switch(given.get("no-discovery"));
+  return config;
+}
+
+std::string_view name_of(Strategy strategy) {
+  return strategy_names.at(static_cast<std::size_t>(strategy));
+}
+
+}  // namespace railyard
