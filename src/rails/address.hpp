@@ -22,10 +22,25 @@ struct Address {
 
   [[nodiscard]] std::string text() const;
   [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool is_link_local() const;
+  /// 4 or 16.
+  [[nodiscard]] std::size_t size_bytes() const { return family == AF_INET ? 4 : 16; }
   /// Fills in a socket address and returns its length.
   socklen_t to_socket(sockaddr_storage& storage, std::uint16_t port = 0) const;
 
   auto operator<=>(const Address&) const = default;
+};
+
+/// An address, and how many of its leading bits name its network.
+struct Prefix {
+  Address address;
+  unsigned length_bits = 0;
+
+  /// "10.1.0.5/24". A bare address is a network of one.
+  static std::optional<Prefix> parse(std::string_view text);
+
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] bool contains(const Address& other) const;
 };
 
 /// Every address of a host name, once each, in the resolver's order. Empty if it has none.

@@ -1,0 +1,149 @@
+#include "store/s3/endpoint_list.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/list_syntax.hpp"
+#include "base/text.hpp"
+#include "base/text_file.hpp"
+#include "store/s3/profile.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::size_t npos = std::string_view::npos;
+constexpr std::string_view label_letters = "abcdefghijklmnopqrstuvwxyz0123456789-";
+constexpr std::string_view host_letters = "abcdefghijklmnopqrstuvwxyz0123456789-._";
+
+bool is_made_of(std::string_view text, std::string_view letters) {
+  return !text.empty() && text.find_first_not_of(letters) == npos;
+}
+
+Peer parse_endpoint(std::string_view url, std::string_view origin) {
+  const auto require = [&](bool holds, std::string_view otherwise) {
+    if (!holds) fail(ErrorKind::invalid, "{}: the endpoint '{}' {}", origin, url, otherwise);
+  };
+
+  Peer peer;
+  std::string_view rest = url;
+  if (const std::size_t end = rest.find("://"); end != npos) {
+    peer.scheme = lowercase(rest.substr(0, end));
+    require(peer.scheme == "http" || peer.scheme == "https",
+            "has an unknown scheme; start it with http:// or https://");
+    rest.remove_prefix(end + 3);
+  }
+  while (rest.ends_with('/')) rest.remove_suffix(1);
+  require(rest.find('/') == npos, "has a path; write only http://HOST:PORT");
+
+  if (rest.starts_with('[')) {
+    const std::size_t end = rest.find(']');
+    const auto address = end == npos ? std::nullopt : Address::parse(rest.substr(1, end - 1));
+    require(address.has_value(), "has a malformed IPv6 address; write it as http://[fd00::1]:9000");
+    peer.host = address.value_or(Address{}).text();
+    rest.remove_prefix(end + 1);
+  } else {
+    require(std::ranges::count(rest, ':') <= 1,
+            "has too many colons; put an IPv6 address in brackets");
+    peer.host = lowercase(rest.substr(0, rest.find(':')));
+    require(is_made_of(peer.host, host_letters), "has no valid host; write http://HOST:PORT");
+    rest.remove_prefix(peer.host.size());
+  }
+
+  if (rest.empty()) {
+    peer.port = peer.scheme == "http" ? 80 : 443;
+  } else {
+    const std::uint64_t port = rest[0] == ':' ? parse_unsigned(rest.substr(1)).value_or(0) : 0;
+    require(port >= 1 && port <= 65535, "has a bad port; use one from 1 to 65535");
+    peer.port = static_cast<std::uint16_t>(port);
+  }
+  // Data goes unencrypted only where the user said so.
+  if (peer.scheme.empty()) peer.scheme = peer.port == 80 ? "http" : "https";
+  return peer;
+}
+
+void add_endpoints(std::string_view list, std::string_view origin, std::vector<Peer>& peers) {
+  // First of all, because the other messages quote the text.
+  if (list.find_first_of("@?") != npos) {
+    fail(ErrorKind::invalid,
+         "{}: an endpoint holds a user, a password or a query; write only http://HOST:PORT, and "
+         "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+         origin);
+  }
+  for (const std::string& url : expand_list(unquote(list), most_endpoints, origin)) {
+    Peer peer = parse_endpoint(unquote(url), origin);
+    if (std::ranges::find(peers, peer) != peers.end()) continue;
+    if (peers.size() == most_endpoints) {
+      fail(ErrorKind::invalid, "{} passes the limit of {} endpoints; shorten the list", origin,
+           most_endpoints);
+    }
+    peers.push_back(std::move(peer));
+  }
+}
+
+void require_some(const std::vector<Peer>& peers, std::string_view origin) {
+  if (peers.empty()) {
+    fail(ErrorKind::invalid, "{} names no endpoint; give one as http://HOST:PORT", origin);
+  }
+}
+
+EndpointList from_list(const Settings::Value& list) {
+  return {parse_endpoints(list.text, list.origin), list.origin};
+}
+
+EndpointList from_file(const Settings::Value& path) {
+  EndpointList list{.origin = fmt::format("{} ({})", path.origin, path.text)};
+  std::vector<TextLine> lines;
+  try {
+    lines = read_text_lines(path.text);
+  } catch (const Error& error) {
+    // Whatever the cause, it is the setting that is at fault, not the store.
+    fail(ErrorKind::invalid, "{}: {}", path.origin, error.what());
+  }
+  for (const TextLine& line : lines) {
+    const std::size_t comment = std::min(line.text.find(" #"), line.text.find("\t#"));
+    add_endpoints(line.text.substr(0, comment), fmt::format("{}, line {}", path.text, line.number),
+                  list.peers);
+  }
+  require_some(list.peers, list.origin);
+  return list;
+}
+
+}  // namespace
+
+std::optional<EndpointList> configured_endpoints(const Settings& settings) {
+  if (const auto own = settings.get("endpoints"); !own.text.empty()) return from_list(own);
+  if (const auto list = first_variable(settings, {"S3_ENDPOINT_URIS", "S3_ENDPOINT_TEMPLATE"})) {
+    return from_list(*list);
+  }
+  if (const auto path = first_variable(settings, {"S3_ENDPOINT_FILE"})) return from_file(*path);
+  if (const auto url =
+          first_variable(settings, {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "S3_ENDPOINT"})) {
+    return from_list(*url);
+  }
+  if (const auto url = profile_endpoint(settings)) return from_list(*url);
+  return std::nullopt;
+}
+
+std::vector<Peer> parse_endpoints(std::string_view list, std::string_view origin) {
+  std::vector<Peer> peers;
+  add_endpoints(list, origin, peers);
+  require_some(peers, origin);
+  return peers;
+}
+
+AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region) {
+  // The region may come from a server's reply, and must not lead to a host outside AWS.
+  if (!is_made_of(region, label_letters)) {
+    fail(ErrorKind::invalid, "'{}' is not an AWS region; set AWS_REGION, or give --endpoints",
+         region);
+  }
+  // AWS's wildcard certificate covers one more label, so a name with dots goes in the path.
+  const bool in_host = is_made_of(bucket, label_letters) && bucket.size() <= 63 &&
+                       bucket.front() != '-' && bucket.back() != '-';
+  std::string host =
+      fmt::format("s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "");
+  if (in_host) host = fmt::format("{}.{}", bucket, host);
+  return {.peer = {"https", host, 443}, .bucket_in_host = in_host};
+}
+
+}  // namespace railyard::s3

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "railyard/settings.hpp"
+
+namespace railyard::s3 {
+
+/// One section of an AWS configuration or credentials file.
+class ProfileSection {
+ public:
+  /// A file or a section that is not there reads as empty. `titles` are the ways to name it.
+  ProfileSection(const std::string& path, std::initializer_list<std::string_view> titles,
+                 std::string origin);
+
+  /// Without quotes or a trailing comment; nothing if blank. A key that is indented below "s3 ="
+  /// is called "s3.KEY".
+  [[nodiscard]] std::optional<std::string> get(std::string_view key) const;
+  [[nodiscard]] std::optional<std::string> get_verbatim(std::string_view key) const;
+
+  [[nodiscard]] bool exists() const { return exists_; }
+  /// "profile 'lab' in /home/me/.aws/config".
+  [[nodiscard]] const std::string& origin() const { return origin_; }
+
+ private:
+  std::map<std::string, std::string, std::less<>> values_;
+  std::string origin_;
+  bool exists_ = false;
+};
+
+/// The profile that --profile, RAILYARD_PROFILE or AWS_PROFILE names, or else "default".
+struct Profile {
+  ProfileSection in_credentials_file;
+  ProfileSection in_config_file;
+
+  /// Reads both files anew. Throws if one is malformed, or neither has a profile that was named.
+  static Profile load(const Settings& settings);
+
+  /// The credentials file wins.
+  [[nodiscard]] std::optional<Settings::Value> get(std::string_view key) const;
+};
+
+/// The profile's endpoint for S3: that of its "services" section, else its own endpoint_url.
+std::optional<Settings::Value> profile_endpoint(const Settings& settings);
+
+/// The first of these variables that is set, without the quotes that an env file leaves in.
+std::optional<Settings::Value> first_variable(const Settings& settings,
+                                              std::initializer_list<std::string_view> variables);
+
+}  // namespace railyard::s3
