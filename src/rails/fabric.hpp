@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/config.hpp"
@@ -19,6 +20,8 @@ struct Distance {
 
   auto operator<=>(const Distance&) const = default;
 };
+
+inline constexpr std::string_view kernel_rail = "default";
 
 struct Rail {
   /// The interface's name, or "default" where the kernel or a proxy chooses the way.
