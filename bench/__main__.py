@@ -1,0 +1,79 @@
+"""Measures Railyard's figures, and prints them as a Markdown table.
+
+The status is 1 if a figure missed its target, failed or could not be run.
+"""
+
+import argparse
+import os
+import platform
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from bench.figures import client, faults, folders, speed, waste
+from bench.plan import CannotRun, Plan
+from bench.process import CommandFailed
+from bench.report import Row, markdown
+from bench.sample import WrongBytes
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+
+FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
+    figure.__name__.replace("_", "-"): figure for figure in (
+        speed.speed, client.cpu, client.small_files, folders.folder_small, folders.folder_large,
+        client.memory_large, client.memory_many, waste.resume, faults.silent, speed.slow_rail,
+        speed.slow_gateway, faults.heal, speed.pairs, waste.duplicates)
+}
+
+
+def parse_arguments() -> tuple[list[str], Plan]:
+    parser = argparse.ArgumentParser(
+        prog="./dev bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter,
+        epilog="figures:\n" + "\n".join(f"  {name:14}{f.__doc__}" for name, f in FIGURES.items()))
+    parser.add_argument("names", nargs="*", metavar="NAME", help="figures to measure (all)")
+    parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (3)")
+    parser.add_argument("--no-peers", action="store_true", help="skip s5cmd, rclone and cp")
+    parser.add_argument("--scale", type=float, default=1, help="multiply the amount of data (1)")
+    parser.add_argument("--command", type=Path, default=BUILD / "release/bin/railyard",
+                        help="the railyard to measure (the release build)")
+    parser.add_argument("--disk", type=Path, default=BUILD, help="a folder on a disk (build/)")
+    given = parser.parse_intermixed_args()
+
+    if unknown := [name for name in given.names if name not in FIGURES]:
+        parser.error(f"no figure is called {unknown[0]}; there are {', '.join(FIGURES)}")
+    if given.repeats < 1 or given.scale <= 0:
+        parser.error("--repeats and --scale must be positive")
+    if not given.command.is_file():
+        parser.error(f"{given.command} does not exist; build it, or give --command")
+    if not given.disk.is_dir():
+        parser.error(f"{given.disk} is not a folder; make it, or give --disk")
+    return given.names or list(FIGURES), Plan(
+        given.command.resolve(), given.repeats, not given.no_peers, given.scale,
+        given.disk.resolve())
+
+
+def measure(name: str, plan: Plan) -> list[Row]:
+    print(name, file=sys.stderr)
+    try:
+        return list(FIGURES[name](plan))
+    except CannotRun as reason:
+        return [Row(name, str(reason), "", "", "not run")]
+    except (CommandFailed, WrongBytes) as failure:
+        print(f"  {failure}", file=sys.stderr)
+        return [Row(name, "", "", "", "failed")]
+
+
+def main() -> int:
+    names, plan = parse_arguments()
+    # Unwind, so that the servers stop and the scratch data goes.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    rows = [row for name in names for row in measure(name, plan)]
+    print(markdown(rows))
+    print(f"\nRuns per median: {plan.repeats}. {len(os.sched_getaffinity(0))} cores, "
+          f"{platform.machine()}, Linux {platform.release()}.")
+    return 0 if all(row.verdict in ("pass", "no peer") for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,66 @@
+"""How each program is asked to move a folder to an S3 store and back. All keep their defaults."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from bench.process import Command
+from lab import testbed
+
+Direction = Literal["save", "restore"]
+DIRECTIONS: tuple[Direction, ...] = ("save", "restore")
+
+_REMOTE = f"{testbed.BUCKET}/bench"
+
+
+def environment() -> dict[str, str]:
+    """The user's RAILYARD_* settings, for tuning, but none of their profiles or proxies."""
+    kept = {name: value for name, value in os.environ.items()
+            if name == "PATH" or name.startswith("RAILYARD_")}
+    return {**kept, **testbed.CREDENTIALS, "HOME": "/nonexistent"}
+
+
+class Mover(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
+        """A program that takes one endpoint uses the first."""
+
+
+@dataclass(frozen=True)
+class Railyard:
+    program: Path
+    name = "railyard"
+
+    def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
+        ends = [str(folder), f"s3://{_REMOTE}"]
+        return Command(
+            [str(self.program), direction, *(ends if direction == "save" else ends[::-1])],
+            {**environment(), "S3_ENDPOINT_URIS": ",".join(endpoints)})
+
+
+class S5cmd:
+    name = "s5cmd"
+
+    def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
+        ends = {"save": [f"{folder}/", f"s3://{_REMOTE}/"],
+                "restore": [f"s3://{_REMOTE}/*", f"{folder}/"]}[direction]
+        return Command(["s5cmd", "--log", "error", "--endpoint-url", endpoints[0], "cp", *ends],
+                       environment())
+
+
+class Rclone:
+    name = "rclone"
+
+    def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
+        ends = [str(folder), f":s3:{_REMOTE}"]
+        return Command(
+            ["rclone", "copy", "--config=", "--s3-provider=Minio", "--s3-env-auth",
+             "--s3-no-check-bucket", f"--s3-endpoint={endpoints[0]}",
+             *(ends if direction == "save" else ends[::-1])],
+            environment())
+
+
+PEERS: tuple[Mover, ...] = (S5cmd(), Rclone())
