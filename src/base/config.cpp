@@ -73,10 +73,10 @@ Settings::Value strategy_setting(const Settings& settings) {
 Launch launch_of(const Settings& settings) {
   Launch launch = read_launch(settings.environment());
   if (const Settings::Value rank = settings.get("rank"); !rank.text.empty()) {
+    // Copies that a script numbers by itself all inherit the script's own local rank.
+    if (to_count(rank) != launch.rank) launch.local_rank.reset();
     launch.rank = to_count(rank);
     launch.origin = rank.origin;
-    // Copies that a script numbers by itself all inherit the script's own local rank.
-    if (launch.rank >= launch.size) launch.local_rank.reset();
     launch.size = std::max(launch.size, launch.rank + 1);
   }
   return launch;

@@ -28,7 +28,7 @@ constexpr auto launchers = std::to_array<Launcher>({
      "MV2_COMM_WORLD_LOCAL_SIZE", ""},
     {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "", "SLURM_NNODES"},
     {"FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID", "", "FLUX_JOB_NNODES"},
-    {"PALS_RANKID", "", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", ""},
+    {"PALS_RANKID", "", "PALS_LOCAL_RANKID", "", ""},
 });
 
 std::optional<std::uint32_t> read_number(const Environment& environment,
@@ -49,8 +49,9 @@ void add_placement(const Environment& environment, const Launcher& launcher, Lau
   if (!launch.local_rank) launch.local_rank = read_number(environment, launcher.local_rank);
   if (!launch.nodes) launch.nodes = read_number(environment, launcher.nodes);
   const std::uint32_t neighbours = read_number(environment, launcher.local_size).value_or(0);
-  if (!launch.nodes && neighbours > 0) {
-    launch.nodes = static_cast<std::uint32_t>(divide_up(launch.size, neighbours));
+  const auto size = read_number(environment, launcher.size);
+  if (!launch.nodes && size && neighbours > 0) {
+    launch.nodes = static_cast<std::uint32_t>(divide_up(*size, neighbours));
   }
 }
 
