@@ -1,5 +1,7 @@
 #include "base/checksum.hpp"
 
+#include <gmock/gmock.h>
+
 #include "base/text.hpp"
 #include "support/property.hpp"
 

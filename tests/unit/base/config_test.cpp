@@ -1,5 +1,7 @@
 #include "base/config.hpp"
 
+#include <gmock/gmock.h>
+
 #include "base/value_syntax.hpp"
 #include "support/refusal.hpp"
 

@@ -1,5 +1,7 @@
 #include "base/list_syntax.hpp"
 
+#include <gmock/gmock.h>
+
 #include "support/refusal.hpp"
 
 namespace railyard {

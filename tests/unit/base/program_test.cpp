@@ -1,6 +1,7 @@
 #include "base/program.hpp"
 
 #include <fcntl.h>
+#include <gmock/gmock.h>
 
 #include <csignal>
 

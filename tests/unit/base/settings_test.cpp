@@ -1,5 +1,7 @@
 #include "railyard/settings.hpp"
 
+#include <gmock/gmock.h>
+
 #include "support/refusal.hpp"
 
 namespace railyard {

@@ -1,5 +1,7 @@
 #include "base/text.hpp"
 
+#include <gmock/gmock.h>
+
 #include "support/property.hpp"
 
 namespace railyard {

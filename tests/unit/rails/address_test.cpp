@@ -1,5 +1,7 @@
 #include "rails/address.hpp"
 
+#include <gmock/gmock.h>
+
 namespace railyard {
 namespace {
 

@@ -1,5 +1,7 @@
 #include "rails/pairing.hpp"
 
+#include <gmock/gmock.h>
+
 #include "rails/fabric_text.hpp"
 #include "rails/proxy.hpp"
 #include "rails/rail_list.hpp"

@@ -1,5 +1,7 @@
 #include "rails/topology.hpp"
 
+#include <gmock/gmock.h>
+
 #include "support/refusal.hpp"
 
 namespace railyard {

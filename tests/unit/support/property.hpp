@@ -15,7 +15,8 @@ void expect_property(const Property& property) {
   parameters.seed = 1;
   rc::detail::TestListenerAdapter silent;
   const auto result =
-      rc::detail::checkTestable(property, rc::detail::TestMetadata{}, parameters, silent);
+      rc::detail::checkTestable(property, rc::detail::TestMetadata{}, parameters, silent,
+                                std::unordered_map<std::string, rc::detail::Reproduce>{});
   std::ostringstream report;
   rc::detail::printResultMessage(result, report);
   EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << report.str();

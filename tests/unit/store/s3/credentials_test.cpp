@@ -1,6 +1,7 @@
 #include "store/s3/credentials.hpp"
 
 #include <fmt/core.h>
+#include <gmock/gmock.h>
 
 #include <atomic>
 #include <thread>

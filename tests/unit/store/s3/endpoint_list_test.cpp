@@ -1,5 +1,7 @@
 #include "store/s3/endpoint_list.hpp"
 
+#include <gmock/gmock.h>
+
 #include "support/home_folder.hpp"
 #include "support/refusal.hpp"
 

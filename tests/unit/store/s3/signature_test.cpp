@@ -1,5 +1,7 @@
 #include "store/s3/signature.hpp"
 
+#include <gmock/gmock.h>
+
 #include "base/checksum.hpp"
 #include "base/text.hpp"
 
