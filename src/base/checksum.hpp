@@ -12,6 +12,9 @@ namespace railyard {
 /// Continues from the checksum of the bytes before these.
 std::uint32_t crc32c(std::string_view bytes, std::uint32_t before = 0);
 
+/// The checksum of two pieces end to end, from theirs and the length of the second.
+std::uint32_t crc32c_join(std::uint32_t first, std::uint32_t second, std::uint64_t second_bytes);
+
 /// A running cryptographic digest.
 class Digest {
  public:

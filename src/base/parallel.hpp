@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <stop_token>
+#include <thread>
+
+namespace railyard {
+
+/// Starts a thread that takes no signals: those belong to the host program.
+std::jthread start_thread(std::function<void(std::stop_token)> body);
+
+/// Calls `step` again and again on `width` threads, the caller's among them, until it has returned
+/// false on each. After an exception no new step begins; the first is rethrown when all have ended.
+/// `interrupt` is called then, to hurry the steps under way. A width of 1 starts no thread.
+void repeat_in_parallel(std::size_t width, const std::function<bool()>& step,
+                        const std::function<void()>& interrupt = {});
+
+/// Calls `body` for each index below `count`, starting them in order.
+void parallel_for(std::size_t count, std::size_t width,
+                  const std::function<void(std::size_t)>& body);
+
+}  // namespace railyard

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string_view>
+
+#include "railyard/monitor.hpp"
+
+namespace railyard {
+
+/// Counts what one call has done. Thread-safe.
+class Tally {
+ public:
+  std::atomic<bool> planned = false;
+  std::atomic<std::uint64_t> files = 0;
+  std::atomic<std::uint64_t> bytes = 0;
+  std::atomic<std::uint64_t> moved_bytes = 0;
+  std::atomic<std::uint64_t> skipped_bytes = 0;
+
+  void carried(std::string_view rail, std::string_view endpoint, std::uint64_t count);
+  /// For a transfer that begins again. What the rails carried stays counted.
+  void restart();
+  [[nodiscard]] Progress progress() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<Share> rails_;
+  std::vector<Share> endpoints_;
+};
+
+}  // namespace railyard

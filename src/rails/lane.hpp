@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/units.hpp"
+
+namespace railyard {
+
+/// One direction of a rail, an endpoint or a path: what is in flight on it, how fast it has been,
+/// and how much more it may take.
+///
+/// Credits are counted in bytes, so one window suits two large requests or forty small ones. The
+/// window starts small, so that requests are bound to paths late, and grows while that adds speed.
+class Lane {
+ public:
+  static constexpr std::uint64_t largest_charge_bytes = 5 * mib;
+  static constexpr std::uint64_t smallest_charge_bytes = 256 * kib;
+
+  /// `fan` is how many lanes at the other end this one serves by itself.
+  explicit Lane(std::uint64_t fan = 1) : window_bytes_(2 * largest_charge_bytes * fan) {}
+
+  /// Smaller requests take as long as a round trip does, and say nothing of speed.
+  static bool is_bulk(std::uint64_t bytes) { return bytes >= smallest_charge_bytes; }
+
+  [[nodiscard]] bool has_credit() const { return charged_bytes_ < window_bytes_; }
+  [[nodiscard]] unsigned flights() const { return flights_; }
+  [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
+  /// Bytes a second while busy. Unknown if it has been idle for a while, so it gets measured again.
+  [[nodiscard]] std::optional<double> speed(Instant now) const;
+
+  void board(std::uint64_t bytes, Instant now);
+  void advance(std::uint64_t moved_bytes, Instant now);
+  void leave(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now);
+  /// The server asked for less load.
+  void shrink(Instant now);
+
+ private:
+  void count_time(Instant now);
+  void end_round();
+
+  unsigned flights_ = 0;
+  unsigned bulk_flights_ = 0;
+  std::uint64_t queued_bytes_ = 0;
+  std::uint64_t charged_bytes_ = 0;
+  std::uint64_t window_bytes_;
+
+  std::optional<double> speed_;
+  double speed_at_last_raise_ = 0;
+  Instant counted_until_;
+  Instant last_busy_;
+  Instant last_shrunk_;
+  Duration round_time_{};
+  std::uint64_t round_bytes_ = 0;
+  bool round_was_full_ = false;
+};
+
+}  // namespace railyard

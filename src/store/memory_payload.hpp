@@ -1,0 +1,24 @@
+#pragma once
+
+#include "base/units.hpp"
+#include "store/store.hpp"
+
+namespace railyard {
+
+/// Bytes that the caller keeps alive.
+class MemoryPayload final : public Payload {
+ public:
+  explicit MemoryPayload(std::string_view bytes) : bytes_(bytes) {}
+
+  [[nodiscard]] std::uint64_t size() const override { return bytes_.size(); }
+  [[nodiscard]] std::uint64_t window_bytes() const override { return mib; }
+  bool is_hole() override { return false; }
+  void read(std::uint64_t offset, std::span<char> buffer) override {
+    bytes_.copy(buffer.data(), buffer.size(), offset);
+  }
+
+ private:
+  std::string_view bytes_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,135 @@
+#include "store/posix/file_output.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "store/posix/folder_tree.hpp"
+
+namespace railyard::posix {
+namespace {
+
+constexpr std::string_view hidden_prefix = ".railyard-";
+constexpr std::size_t page_bytes = 4096;
+
+bool is_zeros(std::string_view bytes) {
+  return bytes.front() == '\0' && bytes.substr(1) == bytes.substr(0, bytes.size() - 1);
+}
+
+void write_around_zeros(const Descriptor& output, std::uint64_t offset, std::string_view bytes,
+                        std::string_view path) {
+  for (std::size_t start = 0; start < bytes.size();) {
+    std::size_t end = start;
+    while (end < bytes.size() && !is_zeros(bytes.substr(end, page_bytes))) end += page_bytes;
+    output.write_at(offset + start, bytes.substr(start, end - start), path);
+    start = end + page_bytes;
+  }
+}
+
+bool is_sparse(const FileSpec& file) { return file.attributes && file.attributes->sparse; }
+
+// Owners are not restored, so a set-id bit stays only if it would mean what it meant before.
+mode_t final_mode(const FileSpec& file, const Attributes& attributes) {
+  mode_t mode = attributes.mode & 07777;
+  if (file.type == FileType::file) {
+    if ((mode & S_ISUID) != 0 && attributes.owner != ::geteuid()) mode &= ~S_ISUID;
+    if ((mode & S_ISGID) != 0 && attributes.group != ::getegid()) mode &= ~S_ISGID;
+  }
+  return mode;
+}
+
+}  // namespace
+
+std::string temporary_prefix(std::string_view mark) {
+  // Only the part of a mark that stands for the source and destination, so that a transfer also
+  // finds what its forerunners left.
+  return fmt::format("{}{}.", hidden_prefix, mark.substr(0, 16));
+}
+
+mode_t creation_mode(const FileSpec& file) {
+  const bool folder = file.type == FileType::folder;
+  if (!file.attributes || file.attributes->mode == Attributes::unknown) return folder ? 0777 : 0666;
+  return (file.attributes->mode & 0777) | (folder ? 0700 : 0600);
+}
+
+void check_size_limit(std::uint64_t size, std::string_view path) {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    fail_errno(EFBIG, "write", path);
+  }
+}
+
+Descriptor create_temporary(const Descriptor& folder, const std::string& name, const FileSpec& file,
+                            std::string_view path) {
+  check_size_limit(file.size, path);
+  Descriptor output(::openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                             creation_mode(file)));
+  if (!output && errno == ENOENT) throw StartOver(path);
+  if (!output) fail_errno(errno, "create", path);
+  return output;
+}
+
+void set_size(const Descriptor& output, std::uint64_t size, std::string_view path) {
+  if (::ftruncate(output.get(), static_cast<off_t>(size)) != 0) fail_errno(errno, "extend", path);
+}
+
+void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
+                   std::uint64_t offset, Payload& payload, std::string_view path) {
+  if (is_sparse(file) && payload.is_hole()) return;
+  const std::uint64_t window =
+      std::min({payload.size(), payload.window_bytes(), context.buffers.fair_bytes()});
+  const Buffer buffer = context.buffers.acquire(window, context.stop);
+
+  for (std::uint64_t done = 0; done < payload.size(); done += window) {
+    throw_if_stopped(context.stop);
+    const auto bytes = buffer.span().first(std::min(window, payload.size() - done));
+    payload.read(done, bytes);
+    if (is_sparse(file)) {
+      write_around_zeros(output, offset + done, as_view(bytes), path);
+    } else {
+      output.write_at(offset + done, as_view(bytes), path);
+    }
+  }
+}
+
+std::array<timespec, 2> times_of(const Attributes& attributes) {
+  const Duration time(attributes.modified_ns);
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
+  return {{{0, UTIME_OMIT}, {seconds.count(), (time - seconds).count()}}};
+}
+
+void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path) {
+  if (!file.attributes) return;
+  const Attributes& attributes = *file.attributes;
+  // EPERM: another user's folder that we may write in, or a file system with no modes.
+  if (file.exact_mode && attributes.mode != Attributes::unknown &&
+      ::fchmod(output.get(), final_mode(file, attributes)) != 0 && errno != EPERM) {
+    fail_errno(errno, "set the mode of", path);
+  }
+  if (::futimens(output.get(), times_of(attributes).data()) != 0 && errno != EPERM) {
+    fail_errno(errno, "set the time of", path);
+  }
+}
+
+void give_name(const Descriptor& folder, const std::string& temporary, std::string_view key,
+               std::string_view path) {
+  if (::renameat(folder.get(), temporary.c_str(), folder.get(), leaf_of(key).c_str()) == 0) return;
+  if (errno == ENOENT) throw StartOver(path);
+  fail_errno(errno, "write", path);
+}
+
+UploadHandle UploadHandle::parse(std::string_view upload, std::string_view path) {
+  auto handle = decode<UploadHandle>(upload, path);
+  if (!handle.name.starts_with(hidden_prefix) || handle.name.find('/') != std::string::npos) {
+    throw StartOver(path);
+  }
+  return handle;
+}
+
+}  // namespace railyard::posix

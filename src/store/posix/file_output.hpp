@@ -1,0 +1,51 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <array>
+#include <string>
+
+#include "base/context.hpp"
+#include "base/descriptor.hpp"
+#include "store/store.hpp"
+
+// The steps of writing one file, shared by whole files and by those that come in parts.
+namespace railyard::posix {
+
+/// What the names of a transfer's temporary files start with.
+std::string temporary_prefix(std::string_view mark);
+
+/// The mode to create a file or a folder with, before the umask.
+mode_t creation_mode(const FileSpec& file);
+
+/// Creates a new, empty file. Throws if `file` would pass the process's file-size limit, since the
+/// kernel would answer that with a signal.
+Descriptor create_temporary(const Descriptor& folder, const std::string& name, const FileSpec& file,
+                            std::string_view path);
+
+void check_size_limit(std::uint64_t size, std::string_view path);
+void set_size(const Descriptor& output, std::uint64_t size, std::string_view path);
+
+/// Writes the payload at an offset. In a sparse file, pages of zeros are left unwritten.
+void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
+                   std::uint64_t offset, Payload& payload, std::string_view path);
+
+void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path);
+
+/// Renames a temporary file to the last name of `key`. Throws StartOver if it has gone.
+void give_name(const Descriptor& folder, const std::string& temporary, std::string_view key,
+               std::string_view path);
+
+/// For utimensat(): the time of last access stays as it is.
+std::array<timespec, 2> times_of(const Attributes& attributes);
+
+/// The name of an upload's temporary file and its inode, which tells it from others once renamed.
+struct UploadHandle {
+  std::string name;
+  std::uint64_t inode = 0;
+
+  static UploadHandle parse(std::string_view upload, std::string_view path);
+  static void fields(auto& self, auto& codec) { codec(self.name, self.inode); }
+};
+
+}  // namespace railyard::posix

@@ -1,0 +1,150 @@
+#include "store/posix/folder_tree.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+
+#include "base/error.hpp"
+#include "base/path.hpp"
+
+namespace railyard::posix {
+namespace {
+
+constexpr std::size_t handles_kept = 64;
+constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+
+// Like mkdir -p, and durable.
+void make_with_parents(const std::string& path, mode_t mode) {
+  const std::string parent(parent_of(path));
+  if (::access(parent.c_str(), F_OK) != 0 && errno == ENOENT) make_with_parents(parent, 0777);
+  if (::mkdir(path.c_str(), mode) != 0 && errno != EEXIST) fail_errno(errno, "create", path);
+  // A drop box may be written but not read, and then cannot be synced.
+  if (const Descriptor above(::open(parent.c_str(), folder_flags)); above) above.sync(parent);
+}
+
+}  // namespace
+
+std::string leaf_of(std::string_view key) { return std::string(name_in_parent(key)); }
+
+FolderTree::FolderTree(std::string root) : root_(std::move(root)) {
+  if (!root_.ends_with('/')) root_ += '/';
+}
+
+std::string FolderTree::locate(std::string_view key) const {
+  std::string path = root_;
+  path += key;
+  if (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return path;
+}
+
+Descriptor FolderTree::open_to_read(std::string_view key, int flags) const {
+  std::string path = locate(key);
+  Descriptor above;
+  while (path.size() >= PATH_MAX) {
+    const std::size_t cut = path.rfind('/', PATH_MAX - 1);
+    above = Descriptor(::openat(above.get(), path.substr(0, cut).c_str(), O_PATH | O_CLOEXEC));
+    if (!above) return {};
+    path.erase(0, cut + 1);
+  }
+  return Descriptor(::openat(above.get(), path.c_str(), flags | O_CLOEXEC));
+}
+
+FolderTree::Handle FolderTree::make(std::string_view folder, mode_t mode) {
+  return descend(folder, &mode);
+}
+
+FolderTree::Handle FolderTree::find(std::string_view folder) { return descend(folder, nullptr); }
+
+FolderTree::Handle FolderTree::descend(std::string_view folder, const mode_t* mode) {
+  std::string_view reached = folder;
+  Handle handle = recall(reached);
+  if (handle) return handle;
+  if (const auto objection = path_objection(folder)) {
+    fail(ErrorKind::invalid, "cannot use {}: {}", locate(folder), *objection);
+  }
+  while (!handle && !reached.empty()) handle = recall(reached = parent_of(reached));
+
+  const mode_t usual = 0777;
+  const auto mode_here = [&] { return mode == nullptr || reached == folder ? mode : &usual; };
+  if (!handle) handle = open_root(mode_here());
+  while (handle && reached != folder) {
+    reached = folder.substr(0, folder.find('/', reached.size()) + 1);
+    handle = open_child(*handle, reached, mode_here());
+  }
+  return handle;
+}
+
+FolderTree::Handle FolderTree::open_root(const mode_t* mode) {
+  const std::lock_guard lock(making_);
+  Descriptor root(::open(root_.c_str(), folder_flags));
+  if (!root && errno == ENOENT) {
+    if (mode == nullptr) return nullptr;
+    make_with_parents(locate(""), *mode);
+    root = Descriptor(::open(root_.c_str(), folder_flags));
+  }
+  if (!root) fail_errno(errno, "open the folder", locate(""));
+  auto handle = std::make_shared<const Descriptor>(std::move(root));
+  remember("", handle);
+  return handle;
+}
+
+FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_view folder,
+                                          const mode_t* mode) {
+  const std::string name = leaf_of(folder);
+  const auto open = [&] {
+    return Descriptor(::openat(parent.get(), name.c_str(), folder_flags | O_NOFOLLOW));
+  };
+  Descriptor child = open();
+  if (!child && errno == ENOENT) {
+    if (mode == nullptr) return nullptr;
+    // On a parallel file system a mkdir locks the parent even when it fails, so try just one.
+    const std::lock_guard lock(making_);
+    child = open();
+    if (!child) {
+      if (::mkdirat(parent.get(), name.c_str(), *mode) != 0 && errno != EEXIST) {
+        fail_errno(errno, "create the folder", locate(folder));
+      }
+      child = open();
+    }
+  }
+  if (!child && (errno == ENOTDIR || errno == ELOOP)) {
+    fail(ErrorKind::conflict,
+         "{} must be a folder, but a file or a symbolic link is there; move it away",
+         locate(folder));
+  }
+  if (!child) fail_errno(errno, "open the folder", locate(folder));
+  auto handle = std::make_shared<const Descriptor>(std::move(child));
+  remember(folder, handle);
+  return handle;
+}
+
+FolderTree::Handle FolderTree::recall(std::string_view folder) {
+  const std::lock_guard lock(mutex_);
+  const auto found =
+      std::ranges::find_if(recent_, [&](const auto& kept) { return kept.first == folder; });
+  if (found == recent_.end()) return nullptr;
+  recent_.splice(recent_.begin(), recent_, found);
+  return found->second;
+}
+
+void FolderTree::remember(std::string_view folder, Handle handle) {
+  const std::lock_guard lock(mutex_);
+  recent_.emplace_front(folder, std::move(handle));
+  if (recent_.size() > handles_kept) recent_.pop_back();
+}
+
+void FolderTree::forget() {
+  const std::lock_guard lock(mutex_);
+  recent_.clear();
+}
+
+void FolderTree::sync(std::string_view folder) {
+  const Handle handle = find(folder);
+  if (!handle) fail_errno(ENOENT, "sync", locate(folder));
+  handle->sync(locate(folder));
+}
+
+}  // namespace railyard::posix

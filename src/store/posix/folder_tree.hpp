@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+
+namespace railyard::posix {
+
+/// Turns keys into descriptors, below one root. Paths may be longer than PATH_MAX. Thread-safe.
+class FolderTree {
+ public:
+  using Handle = std::shared_ptr<const Descriptor>;
+
+  /// The root is absolute, and need not exist.
+  explicit FolderTree(std::string root);
+
+  [[nodiscard]] std::string locate(std::string_view key) const;
+
+  /// Follows links on the way. Returns an invalid descriptor, with errno set, if it fails.
+  [[nodiscard]] Descriptor open_to_read(std::string_view key, int flags) const;
+
+  /// Opens a folder to change it, making it if need be. Below the root no link is followed, so
+  /// nothing done through the handle lands outside. Recent handles are kept.
+  Handle make(std::string_view folder, mode_t mode = 0777);
+
+  /// Likewise, but null if the folder is absent.
+  Handle find(std::string_view folder);
+
+  /// Drops the kept handles, of folders that may have been removed.
+  void forget();
+
+  void sync(std::string_view folder);
+
+ private:
+  Handle descend(std::string_view folder, const mode_t* mode);
+  Handle open_root(const mode_t* mode);
+  Handle open_child(const Descriptor& parent, std::string_view folder, const mode_t* mode);
+  Handle recall(std::string_view folder);
+  void remember(std::string_view folder, Handle handle);
+
+  std::string root_;  ///< Ends in '/'.
+  std::mutex making_;
+  std::mutex mutex_;
+  std::list<std::pair<std::string, Handle>> recent_;
+};
+
+/// A key's last name, as the *at() calls want it.
+std::string leaf_of(std::string_view key);
+
+}  // namespace railyard::posix

@@ -1,0 +1,280 @@
+#include "store/posix/posix_store.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <thread>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "store/posix/file_output.hpp"
+#include "store/posix/posix_writer.hpp"
+#include "store/posix/walk.hpp"
+
+namespace railyard::posix {
+namespace {
+
+struct stat status_of(const Descriptor& file, std::string_view path) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) fail_errno(errno, "look at", path);
+  return status;
+}
+
+class PosixReader final : public Reader {
+ public:
+  PosixReader(Descriptor file, std::string path, Fingerprint expected)
+      : file_(std::move(file)), path_(std::move(path)), expected_(std::move(expected)) {}
+
+  void read(std::uint64_t offset, std::span<char> buffer) override {
+    if (file_.read_at(offset, buffer, path_) != buffer.size()) fail_changed(path_);
+    validate();
+  }
+
+  bool is_hole(std::uint64_t offset, std::uint64_t length) override {
+    const off_t data = ::lseek(file_.get(), static_cast<off_t>(offset), SEEK_DATA);
+    const bool hole = data < 0 ? errno == ENXIO : static_cast<std::uint64_t>(data) >= offset + length;
+    validate();
+    return hole;
+  }
+
+ private:
+  // After the read, since a write changes the times before it changes the bytes.
+  void validate() const {
+    const Fingerprint found = fingerprint_of(status_of(file_, path_));
+    if (found.size != expected_.size || (!expected_.tag.empty() && found.tag != expected_.tag)) {
+      fail_changed(path_);
+    }
+  }
+
+  Descriptor file_;
+  std::string path_;
+  Fingerprint expected_;
+};
+
+class PosixStore final : public Store {
+ public:
+  PosixStore(std::string root, const Context& context)
+      : tree_(std::move(root)), context_(context) {}
+
+  [[nodiscard]] StoreTraits traits() const override {
+    // Threads mostly wait, for a disk or for a file system's servers.
+    return {.file_system = true,
+            .width = std::clamp<std::size_t>(4UL * std::thread::hardware_concurrency(), 4, 32)};
+  }
+
+  [[nodiscard]] std::string locate(std::string_view key) const override {
+    return tree_.locate(key);
+  }
+
+  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
+    return path_objection(key);
+  }
+
+  std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override {
+    const Descriptor file = tree_.open_to_read(key, O_PATH | (follow_link ? 0 : O_NOFOLLOW));
+    if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
+    if (!file) fail_errno(errno, "look at", locate(key));
+    auto info = describe(tree_, key, status_of(file, locate(key)), file.get(), "");
+    if (!info) {
+      fail(ErrorKind::invalid, "{} is a socket, a FIFO or a device; name a file or a folder",
+           locate(key));
+    }
+    return info;
+  }
+
+  void list(std::string_view folder, Listing listing, const Visitor& visit) override {
+    walk(tree_, context_, folder, listing, visit);
+  }
+
+  std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
+    // O_NONBLOCK, lest a FIFO has taken the file's place.
+    Descriptor file = tree_.open_to_read(key, O_RDONLY | O_NONBLOCK);
+    if (!file) fail_errno(errno, "read", locate(key));
+    return std::make_unique<PosixReader>(std::move(file), locate(key), expected);
+  }
+
+  std::optional<std::string> get(std::string_view key) override {
+    throw_if_stopped(context_.stop);
+    const std::string path = locate(key);
+    const Descriptor file = tree_.open_to_read(key, O_RDONLY | O_NONBLOCK);
+    if (!file && errno == ENOENT) return std::nullopt;
+    if (!file) fail_errno(errno, "read", path);
+    const auto size = static_cast<std::uint64_t>(status_of(file, path).st_size);
+    if (size > largest_frame_bytes) fail_damaged(path, "it is far too large");
+    std::string bytes(size, '\0');
+    bytes.resize(file.read_at(0, bytes, path));
+    return bytes;
+  }
+
+  // O_EXCL would show a file before its content. A rename onto a folder that is not empty fails on
+  // every file system, and shows the content whole.
+  bool create(std::string_view key, std::string_view bytes) override {
+    throw_if_stopped(context_.stop);
+    const std::string_view folder = parent_of(key);
+    const std::string_view above = parent_of(folder);
+    const std::string path = locate(key);
+    const std::string staged = fmt::format("{}.new-{}/", above, context_.runtime.random_id());
+    const std::string staged_file = staged + leaf_of(key);
+
+    tree_.forget();
+    const auto parent = tree_.make(above);
+    int refusal = 0;
+    try {
+      Descriptor output = create_temporary(*tree_.make(staged), leaf_of(key), {.size = bytes.size()}, path);
+      output.write_at(0, bytes, path);
+      output.sync(path);
+      output.close(path);
+      tree_.sync(staged);
+      if (::renameat(parent->get(), leaf_of(staged).c_str(), parent->get(),
+                     leaf_of(folder).c_str()) != 0) {
+        refusal = errno;
+      }
+    } catch (const Error&) {
+      remove({staged_file, staged});
+      throw;
+    }
+    if (refusal != 0) {
+      remove({staged_file, staged});
+      if (refusal == ENOTEMPTY || refusal == EEXIST) return false;
+      fail_errno(refusal, "create", path);
+    }
+
+    try {
+      sync_up_from(above);
+    } catch (const Error& error) {
+      fail(ErrorKind::outcome_unknown, "{} was written, but whether it lasts is unknown: {}", path,
+           error.what());
+    }
+    return true;
+  }
+
+  void put_note(std::string_view key, std::string_view bytes) override {
+    const std::string path = locate(key);
+    const std::string temporary = ".new-" + context_.runtime.random_id();
+    const auto folder = tree_.make(parent_of(key));
+    Descriptor output = create_temporary(*folder, temporary, {.size = bytes.size()}, path);
+    try {
+      output.write_at(0, bytes, path);
+      output.close(path);
+      give_name(*folder, temporary, key, path);
+    } catch (const Error&) {
+      ::unlinkat(folder->get(), temporary.c_str(), 0);
+      throw;
+    }
+  }
+
+  std::unique_ptr<Writer> writer(std::string_view mark) override {
+    return std::make_unique<PosixWriter>(tree_, context_, mark);
+  }
+
+  std::string begin_upload(const FileSpec& file, std::string_view mark) override {
+    const std::string path = locate(file.key);
+    const std::string name = temporary_prefix(mark) + context_.runtime.random_id();
+    Descriptor output = create_temporary(*tree_.make(parent_of(file.key)), name, file, path);
+    const std::string upload = encode(UploadHandle{name, status_of(output, path).st_ino});
+    try {
+      set_size(output, file.size, path);
+      output.sync(path);
+      output.close(path);
+    } catch (const Error&) {
+      abort_upload(file.key, upload);
+      throw;
+    }
+    return upload;
+  }
+
+  void finish_upload(const FileSpec& file, std::string_view upload,
+                     const std::vector<std::string>& /*parts*/) override {
+    const std::string path = locate(file.key);
+    const UploadHandle handle = UploadHandle::parse(upload, path);
+    const auto folder = tree_.make(parent_of(file.key));
+    Descriptor output(
+        ::openat(folder->get(), handle.name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+    if (!output && errno != ENOENT) fail_errno(errno, "open", path);
+    if (output) {
+      if (static_cast<std::uint64_t>(status_of(output, path).st_size) != file.size) {
+        throw StartOver(path);
+      }
+      apply_attributes(output, file, path);
+      output.sync(path);
+      output.close(path);
+    }
+
+    const std::string name = leaf_of(file.key);
+    if (::renameat(folder->get(), handle.name.c_str(), folder->get(), name.c_str()) != 0) {
+      if (errno != ENOENT) fail_errno(errno, "write", path);
+      struct stat status{};
+      const bool finished_before =
+          ::fstatat(folder->get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+          status.st_ino == handle.inode && is_written(file, {});
+      if (!finished_before) throw StartOver(path);
+    }
+    sync_up_from(parent_of(file.key));
+  }
+
+  void abort_upload(std::string_view key, std::string_view upload) override {
+    remove({std::string(parent_of(key)) + UploadHandle::parse(upload, locate(key)).name});
+  }
+
+  bool is_written(const FileSpec& file, std::string_view /*mark*/) override {
+    const auto found = stat(file.key, false);
+    if (!found || found->type != file.type || found->link_target != file.link_target) return false;
+    if (file.type != FileType::file) return true;
+    if (found->fingerprint.size != file.size) return false;
+    if (!file.attributes) return true;
+    // Some file systems keep whole seconds only.
+    const std::int64_t lost = file.attributes->modified_ns - found->attributes.modified_ns;
+    const bool coarse = found->attributes.modified_ns % Duration(1s).count() == 0;
+    return lost == 0 || (coarse && lost > 0 && Duration(lost) < 1s);
+  }
+
+  void settle_folder(const FileSpec& folder) override {
+    if (const auto handle = tree_.find(folder.key)) {
+      apply_attributes(*handle, folder, locate(folder.key));
+    }
+  }
+
+  void sweep(std::string_view folder, std::string_view mark) override {
+    Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
+    if (!handle && errno == ENOENT) return;
+    const std::string prefix = temporary_prefix(mark);
+    std::vector<std::string> leftovers;
+    read_folder(std::move(handle), locate(folder), [&](std::string_view name, unsigned char) {
+      if (name.starts_with(prefix)) leftovers.push_back(std::string(folder).append(name));
+    });
+    remove(leftovers);
+  }
+
+  void remove(const std::vector<std::string>& keys) override {
+    for (const std::string& key : keys) {
+      const bool is_folder = is_folder_key(key);
+      int status = 0;
+      if (key.empty()) {
+        status = ::rmdir(locate(key).c_str());
+      } else if (const auto folder = tree_.find(parent_of(key))) {
+        status = ::unlinkat(folder->get(), leaf_of(key).c_str(), is_folder ? AT_REMOVEDIR : 0);
+      }
+      if (status != 0 && errno != ENOENT) fail_errno(errno, "remove", locate(key));
+      if (is_folder) tree_.forget();
+    }
+  }
+
+ private:
+  void sync_up_from(std::string_view folder) {
+    for (; !folder.empty(); folder = parent_of(folder)) tree_.sync(folder);
+    tree_.sync("");
+  }
+
+  FolderTree tree_;
+  const Context& context_;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> open_store(std::string root, const Context& context) {
+  return std::make_unique<PosixStore>(std::move(root), context);
+}
+
+}  // namespace railyard::posix

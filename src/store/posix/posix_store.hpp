@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/context.hpp"
+#include "store/store.hpp"
+
+namespace railyard::posix {
+
+/// A folder of any POSIX file system. It uses no hard links, locks or RENAME_NOREPLACE. The root is
+/// an absolute path, made on the first write. The context must outlive the store.
+std::unique_ptr<Store> open_store(std::string root, const Context& context);
+
+}  // namespace railyard::posix

@@ -1,0 +1,174 @@
+#include "store/posix/posix_writer.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "store/posix/file_output.hpp"
+
+namespace railyard::posix {
+namespace {
+
+// syncfs also waits for every other program's writes, which only many files make up for.
+constexpr std::size_t most_synced_singly = 16;
+constexpr std::uint64_t largest_small_file_bytes = mib;
+
+// FUSE does not pass syncfs on to its server.
+bool honours_syncfs(const Descriptor& folder) {
+  struct statfs status{};
+  return ::fstatfs(folder.get(), &status) == 0 && status.f_type != FUSE_SUPER_MAGIC;
+}
+
+}  // namespace
+
+PosixWriter::PosixWriter(FolderTree& tree, const Context& context, std::string_view mark)
+    : tree_(tree),
+      context_(context),
+      prefix_(fmt::format("{}{:016x}-", temporary_prefix(mark), context.runtime.random())) {}
+
+PosixWriter::~PosixWriter() {
+  try {
+    for (const Unnamed& file : unnamed_) {
+      const auto folder = tree_.find(parent_of(file.key));
+      if (folder) ::unlinkat(folder->get(), file.temporary.c_str(), 0);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next run sweeps them away.
+  }
+}
+
+void PosixWriter::put(const FileSpec& file, Payload& payload) {
+  if (file.type == FileType::folder) return put_folder(file);
+
+  const auto folder = tree_.make(parent_of(file.key));
+  touch(parent_of(file.key), folder);
+  const std::string path = tree_.locate(file.key);
+  const std::string temporary = prefix_ + std::to_string(count_++);
+  try {
+    if (file.type == FileType::link) {
+      put_link(file, *folder, temporary);
+    } else {
+      Descriptor output = create_temporary(*folder, temporary, file, path);
+      if (file.attributes && file.attributes->sparse) set_size(output, file.size, path);
+      write_payload(context_, output, file, 0, payload, path);
+      apply_attributes(output, file, path);
+      close_or_defer(std::move(output), file, path);
+    }
+  } catch (...) {
+    ::unlinkat(folder->get(), temporary.c_str(), 0);
+    throw;
+  }
+  const std::lock_guard lock(mutex_);
+  unnamed_.push_back({file.key, temporary});
+}
+
+void PosixWriter::put_folder(const FileSpec& folder) {
+  const auto handle = tree_.make(folder.key, creation_mode(folder));
+  touch(folder.key, handle);
+  // An earlier restore may have left it read-only. settle_folder() has the last word.
+  struct stat status{};
+  if (folder.exact_mode && ::fstat(handle->get(), &status) == 0 && (status.st_mode & 0700) != 0700) {
+    ::fchmod(handle->get(), status.st_mode | 0700);
+  }
+}
+
+void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,
+                           const std::string& temporary) {
+  if (::symlinkat(link.link_target.c_str(), folder.get(), temporary.c_str()) != 0) {
+    fail_errno(errno, "create the link", tree_.locate(link.key));
+  }
+  if (link.attributes) {
+    // Not every file system keeps a link's time.
+    ::utimensat(folder.get(), temporary.c_str(), times_of(*link.attributes).data(),
+                AT_SYMLINK_NOFOLLOW);
+  }
+}
+
+void PosixWriter::keep(const FileSpec& file) {
+  const auto folder = tree_.make(parent_of(file.key));
+  touch(parent_of(file.key), folder);
+  const std::string path = tree_.locate(file.key);
+  Descriptor kept(::openat(folder->get(), leaf_of(file.key).c_str(),
+                           O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  if (!kept && errno == ENOENT) throw StartOver(path);
+  if (!kept) fail_errno(errno, "open", path);
+  apply_attributes(kept, file, path);
+  close_or_defer(std::move(kept), file, path);
+}
+
+std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload, Part part,
+                                  Payload& payload) {
+  const std::string path = tree_.locate(file.key);
+  check_size_limit(file.size, path);
+  const auto folder = tree_.make(parent_of(file.key));
+  // Never created here: a late worker would make a file with one part and holes for the rest.
+  Descriptor output(::openat(folder->get(), UploadHandle::parse(upload, path).name.c_str(),
+                             O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+  if (!output && errno == ENOENT) throw StartOver(path);
+  if (!output) fail_errno(errno, "open", path);
+  write_payload(context_, output, file, part.offset, payload, path);
+  output.sync(path);
+  output.close(path);
+  return {};
+}
+
+void PosixWriter::touch(std::string_view folder, const FolderTree::Handle& handle) {
+  const std::lock_guard lock(mutex_);
+  if (touched_.contains(folder)) return;
+  for (std::string_view above = folder; touched_.emplace(above).second;) above = parent_of(above);
+
+  struct stat status{};
+  if (::fstat(handle->get(), &status) != 0) fail_errno(errno, "look at", tree_.locate(folder));
+  if (!file_systems_.contains(status.st_dev)) {
+    Descriptor own(::openat(handle->get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!own) fail_errno(errno, "open the folder", tree_.locate(folder));
+    may_sync_all_ = may_sync_all_ && honours_syncfs(own);
+    file_systems_.emplace(status.st_dev, std::move(own));
+  }
+}
+
+void PosixWriter::close_or_defer(Descriptor output, const FileSpec& file, std::string_view path) {
+  bool sync_now = true;
+  if (file.size <= largest_small_file_bytes) {
+    const std::lock_guard lock(mutex_);
+    if (may_sync_all_ && unsynced_.size() < most_synced_singly) {
+      unsynced_.emplace_back(std::move(output), path);
+      return;
+    }
+    sync_now = !may_sync_all_;
+    must_sync_all_ = must_sync_all_ || may_sync_all_;
+  }
+  if (sync_now) output.sync(path);
+  output.close(path);
+}
+
+void PosixWriter::sync_file_systems() {
+  for (const auto& [device, folder] : file_systems_) {
+    if (::syncfs(folder.get()) != 0) fail_errno(errno, "sync", tree_.locate(""));
+  }
+}
+
+void PosixWriter::flush() {
+  for (auto& [output, path] : std::exchange(unsynced_, {})) {
+    if (!must_sync_all_) output.sync(path);
+    output.close(path);
+  }
+  if (std::exchange(must_sync_all_, false)) sync_file_systems();
+
+  for (; !unnamed_.empty(); unnamed_.pop_back()) {
+    const Unnamed& file = unnamed_.back();
+    give_name(*tree_.make(parent_of(file.key)), file.temporary, file.key, tree_.locate(file.key));
+  }
+
+  if (may_sync_all_ && touched_.size() > most_synced_singly) {
+    sync_file_systems();
+  } else {
+    for (const std::string& folder : touched_) tree_.sync(folder);
+  }
+  touched_.clear();
+}
+
+}  // namespace railyard::posix

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "base/context.hpp"
+#include "store/posix/folder_tree.hpp"
+#include "store/store.hpp"
+
+namespace railyard::posix {
+
+/// Writes each file under a temporary name in its own folder. flush() then
+///
+///   1. makes the data durable: by one syncfs for many small files, else by an fsync each;
+///   2. renames the files into place;
+///   3. makes the names durable, up to the root, since another writer may have made the folders.
+class PosixWriter final : public Writer {
+ public:
+  PosixWriter(FolderTree& tree, const Context& context, std::string_view mark);
+  ~PosixWriter() override;
+
+  void put(const FileSpec& file, Payload& payload) override;
+  void keep(const FileSpec& file) override;
+  std::string put_part(const FileSpec& file, std::string_view upload, Part part,
+                       Payload& payload) override;
+  void flush() override;
+
+ private:
+  struct Unnamed {
+    std::string key;
+    std::string temporary;
+  };
+
+  void put_folder(const FileSpec& folder);
+  void put_link(const FileSpec& link, const Descriptor& folder, const std::string& temporary);
+  void touch(std::string_view folder, const FolderTree::Handle& handle);
+  void close_or_defer(Descriptor output, const FileSpec& file, std::string_view path);
+  void sync_file_systems();
+
+  FolderTree& tree_;
+  const Context& context_;
+  std::string prefix_;
+  std::atomic<std::uint64_t> count_ = 0;
+
+  std::mutex mutex_;
+  std::vector<Unnamed> unnamed_;
+  std::set<std::string, std::less<>> touched_;
+  std::vector<std::pair<Descriptor, std::string>> unsynced_;
+  /// Opened before the first write, since syncfs reports only the errors that came after that.
+  std::map<dev_t, Descriptor> file_systems_;
+  bool may_sync_all_ = true;
+  bool must_sync_all_ = false;
+};
+
+}  // namespace railyard::posix

@@ -1,0 +1,204 @@
+#include "store/posix/walk.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstring>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+
+namespace railyard::posix {
+namespace {
+
+// Times beyond the years 1678 to 2262 are clamped.
+std::int64_t to_nanoseconds(const timespec& time) {
+  constexpr std::int64_t billion = 1'000'000'000;
+  constexpr std::int64_t limit = INT64_MAX / billion - 1;
+  return std::clamp<std::int64_t>(time.tv_sec, -limit, limit) * billion + time.tv_nsec;
+}
+
+// A folder's names in one allocation: a million strings would take three times the memory.
+class SortedNames {
+ public:
+  void add(std::string_view name, bool folder) {
+    starts_.push_back(text_.size());
+    text_ += name;
+    if (folder) text_ += '/';
+    text_ += '\0';
+  }
+
+  void sort() {
+    std::ranges::sort(starts_, [&](std::size_t left, std::size_t right) {
+      return std::strcmp(&text_[left], &text_[right]) < 0;
+    });
+  }
+
+  [[nodiscard]] std::size_t size() const { return starts_.size(); }
+  std::string_view operator[](std::size_t index) const { return &text_[starts_[index]]; }
+
+ private:
+  std::string text_;
+  std::vector<std::size_t> starts_;
+};
+
+class Walker {
+ public:
+  Walker(const FolderTree& tree, const Context& context, Listing listing,
+         const Store::Visitor& visit)
+      : tree_(tree), context_(context), listing_(listing), visit_(visit) {}
+
+  bool walk(const std::string& folder) {
+    Descriptor handle = open(folder);
+    if (!handle) return true;
+    const Visit entered(*this, folder, handle);
+    const SortedNames names = read_names(folder, handle);
+
+    for (std::size_t index = 0; index < names.size(); ++index) {
+      throw_if_stopped(context_.stop);
+      if (!handle) handle = open(folder);
+      if (!handle) break;
+      const auto info = inspect(handle, folder + std::string(names[index]));
+      if (!info) continue;
+      if (!visit_(*info)) return false;
+      if (info->type == FileType::folder && listing_ != Listing::folder) {
+        handle = {};
+        if (!walk(info->key)) return false;
+      }
+    }
+    return true;
+  }
+
+ private:
+  using Identity = std::pair<dev_t, ino_t>;
+
+  // Notes the folders being walked, so that a link back to one of them is seen.
+  struct Visit {
+    Visit(Walker& by, const std::string& folder, const Descriptor& handle) : walker(by) {
+      struct stat status{};
+      if (::fstat(handle.get(), &status) != 0) fail_errno(errno, "list", by.tree_.locate(folder));
+      walker.above_.emplace_back(status.st_dev, status.st_ino);
+    }
+    Visit(const Visit&) = delete;
+    ~Visit() { walker.above_.pop_back(); }
+    Walker& walker;
+  };
+
+  [[nodiscard]] Descriptor open(const std::string& folder) const {
+    Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
+    if (!handle && errno != ENOENT) fail_errno(errno, "list", tree_.locate(folder));
+    return handle;
+  }
+
+  [[nodiscard]] SortedNames read_names(const std::string& folder, const Descriptor& handle) const {
+    SortedNames names;
+    read_folder(Descriptor(::fcntl(handle.get(), F_DUPFD_CLOEXEC, 0)), tree_.locate(folder),
+                [&](std::string_view name, unsigned char type) {
+                  struct stat status{};
+                  const bool unsure = type == DT_UNKNOWN || (type == DT_LNK && follows_links());
+                  const bool found = unsure && stat(handle, std::string(name), status);
+                  names.add(name, found ? S_ISDIR(status.st_mode) : type == DT_DIR);
+                });
+    names.sort();
+    return names;
+  }
+
+  // A link that leads nowhere, or in a circle, stays a link.
+  bool stat(const Descriptor& folder, const std::string& name, struct stat& status) const {
+    if (follows_links()) {
+      if (::fstatat(folder.get(), name.c_str(), &status, 0) == 0) {
+        if (std::ranges::count(above_, Identity(status.st_dev, status.st_ino)) == 0) return true;
+      } else if (errno != ENOENT && errno != ELOOP && errno != ENOTDIR) {
+        return false;
+      }
+    }
+    return ::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+  }
+
+  [[nodiscard]] std::optional<ObjectInfo> inspect(const Descriptor& folder,
+                                                  const std::string& key) const {
+    const std::string name = leaf_of(key);
+    struct stat status{};
+    if (!stat(folder, name, status)) {
+      if (errno == ENOENT) return std::nullopt;
+      fail_errno(errno, "look at", tree_.locate(key));
+    }
+    if (S_ISDIR(status.st_mode) != is_folder_key(key)) fail_changed(tree_.locate(key));
+    auto info = describe(tree_, key, status, folder.get(), name.c_str());
+    if (!info) {
+      context_.notify(fmt::format("left out {}: it is a socket, a FIFO or a device, and holds no data",
+                                  tree_.locate(key)));
+    }
+    return info;
+  }
+
+  [[nodiscard]] bool follows_links() const { return listing_ == Listing::tree_by_links; }
+
+  const FolderTree& tree_;
+  const Context& context_;
+  Listing listing_;
+  const Store::Visitor& visit_;
+  std::vector<Identity> above_;
+};
+
+}  // namespace
+
+Fingerprint fingerprint_of(const struct stat& status) {
+  return {static_cast<std::uint64_t>(status.st_size),
+          to_big_endian(to_nanoseconds(status.st_mtim)) +
+              to_big_endian(to_nanoseconds(status.st_ctim))};
+}
+
+std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
+                                   const struct stat& status, int folder, const char* name) {
+  ObjectInfo info{.key = std::string(key),
+                  .attributes = {.mode = status.st_mode & 07777,
+                                 .owner = status.st_uid,
+                                 .group = status.st_gid,
+                                 .modified_ns = to_nanoseconds(status.st_mtim)},
+                  .changed_ns = to_nanoseconds(status.st_ctim)};
+  if (S_ISREG(status.st_mode)) {
+    info.fingerprint = fingerprint_of(status);
+    // A small file may have no blocks because it lies in its inode.
+    info.attributes.sparse = status.st_blocks * 512 + 4096 <= status.st_size;
+  } else if (S_ISDIR(status.st_mode)) {
+    info.type = FileType::folder;
+    if (!is_folder_key(key)) info.key += '/';
+  } else if (S_ISLNK(status.st_mode)) {
+    info.type = FileType::link;
+    std::array<char, PATH_MAX> target{};
+    const ssize_t length = ::readlinkat(folder, name, target.data(), target.size());
+    if (length < 0) fail_errno(errno, "read the link", tree.locate(key));
+    info.link_target.assign(target.data(), length);
+  } else {
+    return std::nullopt;
+  }
+  return info;
+}
+
+void read_folder(Descriptor folder, std::string_view path,
+                 const std::function<void(std::string_view, unsigned char)>& visit) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(folder ? ::fdopendir(folder.get()) : nullptr,
+                                                   ::closedir);
+  if (!stream) fail_errno(errno, "list", path);
+  folder.release();
+  for (;;) {
+    errno = 0;
+    const dirent* entry = ::readdir(stream.get());  // NOLINT(concurrency-mt-unsafe)
+    if (entry == nullptr && errno != 0) fail_errno(errno, "list", path);
+    if (entry == nullptr) return;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") visit(name, entry->d_type);
+  }
+}
+
+void walk(const FolderTree& tree, const Context& context, std::string_view folder, Listing listing,
+          const Store::Visitor& visit) {
+  Walker(tree, context, listing, visit).walk(std::string(folder));
+}
+
+}  // namespace railyard::posix

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <optional>
+#include <string>
+
+#include "base/context.hpp"
+#include "store/posix/folder_tree.hpp"
+#include "store/store.hpp"
+
+namespace railyard::posix {
+
+Fingerprint fingerprint_of(const struct stat& status);
+
+/// Nothing for a socket, a FIFO or a device. A link's target is read as `name` in `folder`.
+std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
+                                   const struct stat& status, int folder, const char* name);
+
+/// Calls `visit(name, d_type)` for all in a folder, in no order. `path` is for errors.
+void read_folder(Descriptor folder, std::string_view path,
+                 const std::function<void(std::string_view, unsigned char)>& visit);
+
+/// Store::list. Holds the names of one folder at each level, and one descriptor in all.
+void walk(const FolderTree& tree, const Context& context, std::string_view folder, Listing listing,
+          const Store::Visitor& visit);
+
+}  // namespace railyard::posix

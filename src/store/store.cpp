@@ -1,0 +1,63 @@
+#include "store/store.hpp"
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "store/memory_payload.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t keys_removed_at_once = 1000;
+
+}  // namespace
+
+StartOver::StartOver(std::string_view location)
+    : Error(ErrorKind::unavailable,
+            printable(fmt::format("the unfinished copy of {} has gone from the store; run the same "
+                                  "command again",
+                                  location))) {}
+
+void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects) {
+  if (objects.empty()) return;
+  const auto writer = store.writer("0");
+  for (const auto& [key, bytes] : objects) {
+    MemoryPayload payload(bytes);
+    writer->put({.key = key, .size = bytes.size()}, payload);
+  }
+  writer->flush();
+}
+
+bool is_empty_folder(Store& store, std::string_view folder) {
+  bool empty = true;
+  store.list(folder, Listing::folder, [&](const ObjectInfo&) { return empty = false; });
+  return empty;
+}
+
+void remove_tree(Store& store, std::string_view folder, const Store::Visitor& before_each) {
+  std::vector<std::string> doomed;
+  std::vector<std::string> open_folders{std::string(folder)};
+  const auto leave_folder = [&] {
+    doomed.push_back(std::move(open_folders.back()));
+    open_folders.pop_back();
+  };
+
+  store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+    if (before_each) before_each(info);
+    while (!info.key.starts_with(open_folders.back())) leave_folder();
+    (info.type == FileType::folder ? open_folders : doomed).push_back(info.key);
+    if (doomed.size() >= keys_removed_at_once) store.remove(std::exchange(doomed, {}));
+    return true;
+  });
+  while (!open_folders.empty()) leave_folder();
+  store.remove(doomed);
+}
+
+void fail_changed(std::string_view location) {
+  fail(ErrorKind::source_changed,
+       "{} changed while it was being read; run the command again when nothing writes to it",
+       location);
+}
+
+}  // namespace railyard

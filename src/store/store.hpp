@@ -1,0 +1,193 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/path.hpp"  // IWYU pragma: export
+#include "railyard/client.hpp"
+#include "railyard/error.hpp"
+
+namespace railyard {
+
+/// What tells one content of an object from another.
+struct Fingerprint {
+  std::uint64_t size = 0;
+  std::string tag;  ///< An ETag, or a file's times. Where it is expected, empty accepts any.
+
+  bool operator==(const Fingerprint&) const = default;
+  static void fields(auto& self, auto& codec) { codec(self.size, self.tag); }
+};
+
+struct Attributes {
+  static constexpr std::uint32_t unknown = ~0U;
+
+  std::uint32_t mode = unknown;  ///< Permission bits. Objects in S3 have none.
+  std::uint32_t owner = unknown;
+  std::uint32_t group = unknown;
+  std::int64_t modified_ns = 0;
+  bool sparse = false;
+
+  bool operator==(const Attributes&) const = default;
+  static void fields(auto& self, auto& codec) {
+    codec(self.mode, self.owner, self.group, self.modified_ns, self.sparse);
+  }
+};
+
+struct ObjectInfo {
+  std::string key;
+  FileType type = FileType::file;
+  Fingerprint fingerprint;
+  Attributes attributes;
+  std::string link_target;
+  std::int64_t changed_ns = 0;  ///< A file's ctime.
+};
+
+/// A file, folder or link to be written. A store keeps as much of it as it can hold.
+struct FileSpec {
+  std::string key;
+  FileType type = FileType::file;
+  std::uint64_t size = 0;
+  std::optional<Attributes> attributes;
+  bool exact_mode = false;  ///< Otherwise the umask applies, and the owner keeps access.
+  std::string link_target;
+};
+
+/// The bytes of a file or of one part of it.
+class Payload {
+ public:
+  virtual ~Payload() = default;
+
+  [[nodiscard]] virtual std::uint64_t size() const = 0;
+  /// How much is best read at once: a whole number of MiB.
+  [[nodiscard]] virtual std::uint64_t window_bytes() const = 0;
+  /// True if the bytes are all zeros that were never written.
+  virtual bool is_hole() = 0;
+  /// Returns only validated bytes, and the same ones each time. The range starts at a whole MiB and
+  /// ends at one, or at the end.
+  virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
+};
+
+/// Reads one content of one object, from one thread at a time. Throws ErrorKind::not_found if it is
+/// missing, and ErrorKind::source_changed if its fingerprint is not the expected one.
+class Reader {
+ public:
+  virtual ~Reader() = default;
+
+  /// Fills the whole buffer. After an exception the buffer holds nothing of use.
+  virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
+  virtual bool is_hole(std::uint64_t /*offset*/, std::uint64_t /*length*/) { return false; }
+};
+
+struct Part {
+  std::uint32_t index = 0;
+  std::uint64_t offset = 0;
+};
+
+/// A group of writes that become durable together. Thread-safe, but for flush(). Until flush()
+/// returns, each file is either as it was or whole; what is not flushed may be dropped.
+class Writer {
+ public:
+  virtual ~Writer() = default;
+
+  /// Makes the folders above the file too, and never writes through a link.
+  virtual void put(const FileSpec& file, Payload& payload) = 0;
+  /// The file has the right bytes already: gives it its attributes and makes it durable.
+  virtual void keep(const FileSpec& file) = 0;
+  /// Returns what finish_upload() needs of the part. Any process may send any part, even twice.
+  virtual std::string put_part(const FileSpec& file, std::string_view upload, Part part,
+                               Payload& payload) = 0;
+  virtual void flush() = 0;
+};
+
+/// Work in progress has gone from the store, so the transfer must begin again.
+class StartOver : public Error {
+ public:
+  explicit StartOver(std::string_view location);
+};
+
+struct StoreTraits {
+  /// Holds folders, links and modes, and is read without a request over the rails.
+  bool file_system = false;
+  /// How many calls at once keep it busy.
+  std::size_t width = 1;
+  std::uint64_t largest_file_bytes = ~0ULL;
+};
+
+enum class Listing : std::uint8_t {
+  folder,        ///< One level.
+  tree,          ///< All below. S3 shows only the folders that have an object of their own.
+  tree_by_links  ///< Likewise, with links shown as what they point to, if that exists.
+};
+
+/// Storage that exists already, seen from a root. Keys are as in base/path.hpp. Calls block and are
+/// thread-safe; transient faults have been retried by the time one throws.
+///
+/// A `mark` is a short hexadecimal name for one transfer, by which its files are known later.
+class Store {
+ public:
+  /// Returns whether to go on.
+  using Visitor = std::function<bool(const ObjectInfo&)>;
+
+  virtual ~Store() = default;
+
+  [[nodiscard]] virtual StoreTraits traits() const = 0;
+  /// The absolute path or the URL.
+  [[nodiscard]] virtual std::string locate(std::string_view key) const = 0;
+  /// Why the store cannot hold this key, if it can't.
+  [[nodiscard]] virtual std::optional<std::string> objection(std::string_view key) const = 0;
+
+  /// Nothing only if it is provably absent.
+  virtual std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) = 0;
+  /// Visits what is in a folder, in byte order of keys. An absent folder is an empty one.
+  virtual void list(std::string_view folder, Listing listing, const Visitor& visit) = 0;
+  virtual std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) = 0;
+  /// A whole object of at most largest_frame_bytes; nothing only if it is provably absent.
+  virtual std::optional<std::string> get(std::string_view key) = 0;
+  /// Compares the CRC32C of each `part_bytes` of an object, as read, with what the store says of
+  /// them, if it says anything.
+  virtual void confirm_read(std::string_view /*key*/, const Fingerprint& /*expected*/,
+                            std::uint64_t /*part_bytes*/,
+                            const std::vector<std::uint32_t>& /*checksums*/) {}
+
+  /// The one atomic step: the object appears whole and durable, unless the key is taken. The key
+  /// must be the only one in its folder. After a lost reply, false may mean that this very call
+  /// took the key, and an exception that it did or still will: read it back.
+  virtual bool create(std::string_view key, std::string_view bytes) = 0;
+  /// Replaces an object whole. A crash may lose it or leave it empty.
+  virtual void put_note(std::string_view key, std::string_view bytes) = 0;
+
+  virtual std::unique_ptr<Writer> writer(std::string_view mark) = 0;
+  /// Returns a handle that any process may use. The key is untouched until finish_upload().
+  virtual std::string begin_upload(const FileSpec& file, std::string_view mark) = 0;
+  /// Durable on return. Throws StartOver if the upload has gone without becoming the file.
+  virtual void finish_upload(const FileSpec& file, std::string_view upload,
+                             const std::vector<std::string>& parts) = 0;
+  virtual void abort_upload(std::string_view key, std::string_view upload) = 0;
+  /// Whether the file is still as the marked transfer wrote it.
+  virtual bool is_written(const FileSpec& file, std::string_view mark) = 0;
+  /// Sets a folder's attributes, which is for when nothing more will be put in it.
+  virtual void settle_folder(const FileSpec& /*folder*/) {}
+  /// Removes from one folder the temporary files that killed writers with this mark left.
+  virtual void sweep(std::string_view /*folder*/, std::string_view /*mark*/) {}
+
+  /// Removes files, links and empty folders, in order. Absent ones are no error.
+  virtual void remove(const std::vector<std::string>& keys) = 0;
+};
+
+/// Writes small objects and returns once they are durable.
+void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects);
+
+bool is_empty_folder(Store& store, std::string_view folder);
+
+/// Removes a folder and all below it, but never what a link points to.
+void remove_tree(Store& store, std::string_view folder, const Store::Visitor& before_each = {});
+
+[[noreturn]] void fail_changed(std::string_view location);
+
+}  // namespace railyard
