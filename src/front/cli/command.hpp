@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace railyard::cli {
+
+class Context;
+
+/// A flag of one command. Those that all commands take follow from Settings::all().
+struct Flag {
+  std::string_view name;         ///< "dry-run" is --dry-run.
+  std::string_view placeholder;  ///< Empty for a switch.
+  std::string_view help;
+  char letter = 0;
+  bool repeats = false;
+};
+
+/// What the user gave a command, checked against its declaration.
+struct Arguments {
+  std::vector<std::string> operands;
+  std::map<std::string, std::vector<std::string>, std::less<>> flags;
+
+  [[nodiscard]] bool has(std::string_view flag) const { return flags.contains(flag); }
+
+  [[nodiscard]] std::vector<std::string> values(std::string_view flag) const {
+    return has(flag) ? flags.find(flag)->second : std::vector<std::string>{};
+  }
+
+  /// Empty if the flag was not given.
+  [[nodiscard]] std::string value(std::string_view flag) const {
+    return has(flag) ? values(flag).back() : std::string{};
+  }
+};
+
+inline constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max();
+
+/// All there is to a command: its parsing and its help follow from this declaration.
+struct Command {
+  std::string_view name;      ///< One word or two: "save", "net show".
+  std::string_view operands;  ///< As the usage line shows them.
+  std::size_t least_operands = 0;
+  std::size_t most_operands = 0;
+  std::string_view summary;
+  std::string_view details;
+  std::vector<Flag> flags;
+  std::vector<std::string_view> examples;
+  /// Fails by throwing Error.
+  void (*run)(const Arguments&, Context&) = nullptr;
+};
+
+std::vector<Command> container_commands();
+std::vector<Command> file_commands();
+std::vector<Command> network_commands();
+
+}  // namespace railyard::cli

@@ -1,0 +1,170 @@
+// The only file that includes CLI11, which is slow to compile.
+
+#include "command_line.hpp"
+
+#include <fmt/core.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+
+#include "help.hpp"
+#include "railyard/error.hpp"
+#include "railyard/text.hpp"
+
+namespace railyard::cli {
+namespace {
+
+[[noreturn]] void fail_usage(std::string_view problem, const Command* command = nullptr) {
+  const std::string topic = command == nullptr ? "" : fmt::format("{} ", command->name);
+  throw Error(ErrorKind::invalid, fmt::format("{}; see 'railyard {}--help'", problem, topic));
+}
+
+bool is_flag(std::string_view word) { return word.size() > 1 && word.front() == '-'; }
+
+bool takes_value(std::string_view word, std::span<const Command> commands) {
+  const auto matches = [word](const auto& flag) {
+    return !flag.placeholder.empty() && word.starts_with("--") && word.substr(2) == flag.name;
+  };
+  return std::ranges::any_of(Settings::all(), matches) ||
+         std::ranges::any_of(commands, [&](const Command& command) {
+           return std::ranges::any_of(command.flags, matches);
+         });
+}
+
+// Takes the command's name out of the words, so that flags before it parse like those after it.
+// Returns null if the name is absent or, like "net", incomplete.
+const Command* take_command(std::vector<std::string>& words, std::span<const Command> commands) {
+  std::string name;
+  for (auto word = words.begin(); word != words.end();) {
+    if (is_flag(*word)) {
+      word += takes_value(*word, commands) && word + 1 != words.end() ? 2 : 1;
+      continue;
+    }
+    if (name.empty() && *word == "help") {
+      *word = "--help";
+      continue;
+    }
+    name += *word;
+    word = words.erase(word);
+    const auto found = std::ranges::find(commands, name, &Command::name);
+    if (found != commands.end()) return &*found;
+
+    const auto continues = [&](const Command& next) { return next.name.starts_with(name + ' '); };
+    if (std::ranges::none_of(commands, continues)) {
+      fail_usage(fmt::format("there is no command '{}'", name));
+    }
+    name += ' ';
+  }
+  return nullptr;
+}
+
+void declare(CLI::App& parser, const Flag& flag) {
+  std::string names = fmt::format("--{}", flag.name);
+  if (flag.letter != 0) names += fmt::format(",-{}", flag.letter);
+  CLI::Option* option =
+      flag.placeholder.empty() ? parser.add_flag(names) : parser.add_option(names);
+  option->type_name(std::string(flag.placeholder));
+  option->multi_option_policy(flag.repeats ? CLI::MultiOptionPolicy::TakeAll
+                                           : CLI::MultiOptionPolicy::TakeLast);
+}
+
+// What was given for a flag, in order. A switch yields "1", or "0" for --switch=false.
+std::vector<std::string> given(const CLI::App& parser, const Flag& flag) {
+  const CLI::Option* option = parser.get_option(fmt::format("--{}", flag.name));
+  if (option->empty()) return {};
+  if (flag.placeholder.empty()) return {option->as<bool>() ? "1" : "0"};
+  return option->results();
+}
+
+bool is_on(const CLI::App& parser, const Flag& flag) {
+  return given(parser, flag) == std::vector<std::string>{"1"};
+}
+
+// CLI11's own positionals would split a file named "[a,b]" in two, so operands are its leftovers.
+std::vector<std::string> operands_of(const CLI::App& parser, const Command& command) {
+  std::vector<std::string> operands;
+  bool flags_ended = false;
+  for (const std::string& word : parser.remaining()) {
+    if (flags_ended || !is_flag(word)) {
+      operands.push_back(word);
+    } else if (word == "--") {
+      flags_ended = true;
+    } else {
+      fail_usage(fmt::format("there is no flag {}", word.substr(0, word.find('='))), &command);
+    }
+  }
+  return operands;
+}
+
+Arguments arguments_of(const CLI::App& parser, const Command& command) {
+  Arguments arguments{.operands = operands_of(parser, command)};
+  const std::size_t count = arguments.operands.size();
+  if (count < command.least_operands || count > command.most_operands) {
+    fail_usage(fmt::format("too {} arguments: {} takes {}",
+                           count < command.least_operands ? "few" : "many", command.name,
+                           command.operands),
+               &command);
+  }
+
+  // An empty word is nearly always a shell variable that was never set.
+  const auto has_empty = [](const auto& words) {
+    return std::ranges::any_of(words, &std::string::empty);
+  };
+  if (has_empty(arguments.operands)) fail_usage("an argument is empty", &command);
+  for (const Flag& flag : command.flags) {
+    std::vector<std::string> values = given(parser, flag);
+    if (has_empty(values)) fail_usage(fmt::format("--{} is empty", flag.name), &command);
+    if (flag.placeholder.empty() ? is_on(parser, flag) : !values.empty()) {
+      arguments.flags.emplace(flag.name, std::move(values));
+    }
+  }
+  return arguments;
+}
+
+Flag flag_of(const SettingInfo& setting) { return {setting.name, setting.placeholder}; }
+
+Invocation interpret(const CLI::App& parser, const Command* command,
+                     std::span<const Command> commands) {
+  if (is_on(parser, help_flag)) {
+    return {.text = command == nullptr ? overview_help(commands) : command_help(*command)};
+  }
+  if (is_on(parser, version_flag)) return {.text = fmt::format("railyard {}\n", library_version())};
+  if (command == nullptr) fail_usage("the command is missing or incomplete");
+
+  Invocation invocation{.command = command,
+                        .arguments = arguments_of(parser, *command),
+                        .json = is_on(parser, json_flag)};
+  for (const SettingInfo& setting : Settings::all()) {
+    for (std::string& value : given(parser, flag_of(setting))) {
+      invocation.settings.set(setting.name, std::move(value));
+    }
+  }
+  return invocation;
+}
+
+}  // namespace
+
+Invocation parse_command_line(std::vector<std::string> words, std::span<const Command> commands) {
+  const Command* command = take_command(words, commands);
+
+  CLI::App parser;
+  parser.set_help_flag();
+  parser.allow_extras();
+  for (const Flag& flag : {json_flag, help_flag, version_flag}) declare(parser, flag);
+  for (const SettingInfo& setting : Settings::all()) declare(parser, flag_of(setting));
+  if (command != nullptr) {
+    for (const Flag& flag : command->flags) declare(parser, flag);
+  }
+
+  try {
+    std::ranges::reverse(words);  // CLI11 takes them from the back.
+    parser.parse(words);
+    return interpret(parser, command, commands);
+  } catch (const CLI::ParseError& error) {
+    fail_usage(error.what(), command);
+  }
+}
+
+}  // namespace railyard::cli

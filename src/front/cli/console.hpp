@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+// Standard error: messages, and below them, on a terminal, one status line that is redrawn in
+// place. For any thread. Failures to write are ignored, for there is nowhere to report them.
+namespace railyard::cli::console {
+
+/// Prints "railyard: MESSAGE", made printable.
+void say(std::string_view message);
+
+/// Whether a status line can be shown.
+bool is_terminal();
+
+/// The longest status line that does not wrap.
+std::size_t status_width();
+
+/// Replaces the status line. An empty one removes it.
+void show_status(std::string line);
+
+}  // namespace railyard::cli::console

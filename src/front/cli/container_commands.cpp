@@ -1,0 +1,135 @@
+#include <fmt/core.h>
+
+#include "command.hpp"
+#include "context.hpp"
+#include "format.hpp"
+#include "json.hpp"
+#include "railyard/railyard.hpp"
+
+namespace railyard::cli {
+namespace {
+
+void save(const Arguments& arguments, Context& context) {
+  const SaveOptions options{.name = arguments.value("name"), .replace = arguments.has("replace")};
+  const Summary summary = context.with_progress([&](const Monitor& monitor) {
+    return context.client().save(arguments.operands[0], arguments.operands[1], options, monitor);
+  });
+  context.report(fmt::format("saved {}:", summary.version), summary);
+}
+
+void restore(const Arguments& arguments, Context& context) {
+  const std::string& container = arguments.operands[0];
+  const RestoreOptions options{.name = arguments.value("name"),
+                               .include = arguments.values("include"),
+                               .if_exists = arguments.has("if-exists")};
+  const Summary summary = context.with_progress([&](const Monitor& monitor) {
+    return context.client().restore(container, arguments.operands[1], options, monitor);
+  });
+  if (summary.version.empty() && !context.json()) {
+    const std::string wanted = options.name.empty() ? "yet" : options.name;
+    context.summarize(fmt::format("nothing to restore: {} has no version {}", container, wanted));
+  } else {
+    context.report(fmt::format("restored {}:", summary.version), summary);
+  }
+}
+
+std::string tabulate(const std::vector<Version>& versions) {
+  std::vector<Row> rows{{"NAME", "KIND", "FILES", "SIZE", "COMMITTED"}};
+  for (const Version& version : versions) {
+    rows.push_back({version.name, version.kind, std::to_string(version.files),
+                    format_size(version.bytes), format_time(version.committed)});
+  }
+  return format_table(rows);
+}
+
+void versions(const Arguments& arguments, Context& context) {
+  const auto found = context.client().versions(arguments.operands[0], next_monitor());
+  context.print(context.json() ? to_json(found) : tabulate(found));
+}
+
+std::string subject_of(const Damage& damage) {
+  if (damage.path.empty()) return fmt::format("the index of {}", damage.version);
+  return fmt::format("{} in {}", damage.path, damage.version);
+}
+
+void verify(const Arguments& arguments, Context& context) {
+  const std::string& container = arguments.operands[0];
+  const Verification result = context.with_progress([&](const Monitor& monitor) {
+    return context.client().verify(container, {.name = arguments.value("name")}, monitor);
+  });
+
+  if (context.json()) {
+    context.print(to_json(result));
+  } else if (result.damage.empty()) {
+    context.summarize(fmt::format("verified {}: {}",
+                                  format_count(result.versions.size(), "version"),
+                                  format_transfer(result.totals, result.seconds)));
+  } else {
+    for (const Damage& damage : result.damage) {
+      context.print(printable(fmt::format("damaged: {}: {}", subject_of(damage), damage.cause)));
+      context.print("\n");
+    }
+  }
+
+  if (result.damage.empty()) return;
+  const std::string others =
+      result.damage_count > 1 ? fmt::format(" and {} more", result.damage_count - 1) : "";
+  throw Error(ErrorKind::damaged,
+              fmt::format("{} is damaged: {}{}; restore another version, or save again with "
+                          "--replace",
+                          container, subject_of(result.damage.front()), others));
+}
+
+}  // namespace
+
+std::vector<Command> container_commands() {
+  return {
+      {.name = "save",
+       .operands = "DIR CONTAINER",
+       .least_operands = 2,
+       .most_operands = 2,
+       .summary = "Commit a folder as a version of a container",
+       .details = "The version is whole or absent. It keeps empty files and folders, symbolic\n"
+                  "links, modes and times. The container is made if need be.",
+       .flags = {{"name", "NAME", "The version's name; save-N by default"},
+                 {"replace", "", "Take the name from a version that has it"}},
+       .examples = {"railyard save /nvme/step-100 s3://bucket/run42 --name step-100",
+                    "railyard save out /lustre/run42 --name latest --replace"},
+       .run = save},
+      {.name = "restore",
+       .operands = "CONTAINER DIR",
+       .least_operands = 2,
+       .most_operands = 2,
+       .summary = "Write a version's files into a folder",
+       .details = "Each file is checked before it gets its name. Other files are left alone.",
+       .flags = {{"name", "NAME", "The version; the newest by default"},
+                 {.name = "include",
+                  .placeholder = "GLOB",
+                  .help = "Only the paths that match, or lie below a match; may be repeated",
+                  .repeats = true},
+                 {"if-exists", "", "Succeed if there is provably no such version"}},
+       .examples = {"railyard restore s3://bucket/run42 /nvme/restart --if-exists",
+                    "railyard restore /lustre/run42 out --name step-100 --include 'rank-7/*'"},
+       .run = restore},
+      {.name = "versions",
+       .operands = "CONTAINER",
+       .least_operands = 1,
+       .most_operands = 1,
+       .summary = "List a container's versions, oldest first",
+       .details = "Only whole versions are listed.",
+       .examples = {"railyard versions s3://bucket/run42",
+                    "railyard versions /lustre/run42 --json | jq -r '.[-1].name'"},
+       .run = versions},
+      {.name = "verify",
+       .operands = "CONTAINER",
+       .least_operands = 1,
+       .most_operands = 1,
+       .summary = "Check every stored byte against its checksum",
+       .details = "Names each damaged file, and then exits with 6.",
+       .flags = {{"name", "NAME", "Only this version; all by default"}},
+       .examples = {"railyard verify s3://bucket/run42 --name step-100"},
+       .run = verify},
+  };
+}
+
+}  // namespace railyard::cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "output.hpp"
+#include "process.hpp"
+#include "progress_bar.hpp"
+#include "railyard/client.hpp"
+
+namespace railyard::cli {
+
+/// What a command works with: the client, and the way that the user wants to be told.
+class Context {
+ public:
+  Context(const Settings& settings, bool json, Output& output);
+
+  [[nodiscard]] const Client& client() const { return client_; }
+  [[nodiscard]] bool json() const { return json_; }
+
+  /// Makes a call that takes a Monitor, with a progress bar if somebody is watching.
+  template <class Call>
+  [[nodiscard]] auto with_progress(const Call& call) const {
+    const Monitor monitor = next_monitor();
+    std::optional<ProgressBar> bar;
+    if (shows_progress()) bar.emplace(monitor);
+    return call(monitor);
+  }
+
+  /// Prints what the user asked to see, as it is.
+  void print(std::string_view bytes) { output_->write(bytes); }
+
+  /// Prints one line, made printable, unless --quiet is set.
+  void summarize(std::string_view line);
+
+  /// Prints a transfer's JSON, or a summary line that starts with what was done.
+  void report(std::string_view done, const Summary& summary);
+
+ private:
+  [[nodiscard]] bool shows_progress() const;
+
+  bool json_;
+  bool quiet_;
+  Output* output_;
+  Client client_;
+};
+
+}  // namespace railyard::cli

@@ -1,0 +1,140 @@
+#include <fmt/core.h>
+
+#include "command.hpp"
+#include "context.hpp"
+#include "format.hpp"
+#include "json.hpp"
+#include "railyard/railyard.hpp"
+
+namespace railyard::cli {
+namespace {
+
+// Prints files as they come, as lines or as a JSON array.
+class Listing {
+ public:
+  explicit Listing(Context& context) : context_(&context) {}
+
+  Client::FileVisitor visitor() {
+    return [this](const FileInfo& file) {
+      context_->print(context_->json() ? json_.add(file) : line_of(file));
+    };
+  }
+
+  void finish() {
+    if (context_->json()) context_->print(json_.finish());
+  }
+
+ private:
+  static std::string line_of(const FileInfo& file) {
+    std::string name = file.path;
+    if (file.type == FileType::folder) name += '/';
+    if (file.type == FileType::link) name += " -> " + file.link_target;
+    return fmt::format("{:<20}  {:>13}  {}\n", file.modified ? format_time(*file.modified) : "-",
+                       file.type == FileType::file ? std::to_string(file.bytes) : "-",
+                       printable(name));
+  }
+
+  Context* context_;
+  JsonListing json_;
+};
+
+void cp(const Arguments& arguments, Context& context) {
+  const std::vector sources(arguments.operands.begin(), arguments.operands.end() - 1);
+  const CopyOptions options{.recursive = arguments.has("recursive")};
+  const Summary summary = context.with_progress([&](const Monitor& monitor) {
+    return context.client().copy(sources, arguments.operands.back(), options, monitor);
+  });
+  context.report("copied", summary);
+}
+
+void ls(const Arguments& arguments, Context& context) {
+  Listing listing(context);
+  context.client().list(arguments.operands[0], listing.visitor(),
+                        {.recursive = arguments.has("recursive")}, next_monitor());
+  listing.finish();
+}
+
+void cat(const Arguments& arguments, Context& context) {
+  if (context.json()) {
+    throw Error(ErrorKind::invalid, "cat prints the files' own bytes; leave out --json");
+  }
+  const auto sink = [&](std::string_view bytes) { context.print(bytes); };
+  for (const std::string& file : arguments.operands) {
+    context.client().read(file, sink, next_monitor());
+  }
+}
+
+Summary remove_each(const Arguments& arguments, const Client& client,
+                    const Client::FileVisitor& visit) {
+  const RemoveOptions options{.recursive = arguments.has("recursive"),
+                              .dry_run = arguments.has("dry-run")};
+  Summary sum;
+  for (const std::string& location : arguments.operands) {
+    const Summary summary = client.remove(location, visit, options, next_monitor());
+    sum.totals.files += summary.totals.files;
+    sum.totals.bytes += summary.totals.bytes;
+    sum.seconds += summary.seconds;
+  }
+  return sum;
+}
+
+void rm(const Arguments& arguments, Context& context) {
+  if (!arguments.has("dry-run")) {
+    context.report("removed", remove_each(arguments, context.client(), {}));
+    return;
+  }
+  Listing listing(context);
+  const Summary summary = remove_each(arguments, context.client(), listing.visitor());
+  listing.finish();
+  if (!context.json()) context.summarize("would remove " + format_amount(summary.totals));
+}
+
+Flag recursive(std::string_view help) { return {.name = "recursive", .help = help, .letter = 'r'}; }
+
+}  // namespace
+
+std::vector<Command> file_commands() {
+  return {
+      {.name = "cp",
+       .operands = "SOURCE... DEST",
+       .least_operands = 2,
+       .most_operands = any_number,
+       .summary = "Copy plain files and objects",
+       .details =
+           "'cp -r A B' puts A's contents at B, whether or not B exists, so a rerun resumes\n"
+           "and does not nest. Several sources land below DEST, by their names.",
+       .flags = {recursive("Copy folders and all that is below them")},
+       .examples = {"railyard cp model.pt s3://bucket/models/",
+                    "railyard cp -r s3://bucket/dataset /nvme/dataset"},
+       .run = cp},
+      {.name = "ls",
+       .operands = "LOCATION",
+       .least_operands = 1,
+       .most_operands = 1,
+       .summary = "List a folder or a prefix",
+       .details = "Prints each entry's time (UTC), size in bytes and path, in byte order.",
+       .flags = {recursive("List all that is below it")},
+       .examples = {"railyard ls s3://bucket/run42", "railyard ls -r --json /lustre/dataset"},
+       .run = ls},
+      {.name = "cat",
+       .operands = "FILE...",
+       .least_operands = 1,
+       .most_operands = any_number,
+       .summary = "Write files to standard output",
+       .details = "Fetches ahead, over every path.",
+       .examples = {"railyard cat s3://bucket/dataset.tar | tar -x"},
+       .run = cat},
+      {.name = "rm",
+       .operands = "LOCATION...",
+       .least_operands = 1,
+       .most_operands = any_number,
+       .summary = "Remove plain files and objects",
+       .details = "Stops at the first location that cannot be removed.",
+       .flags = {recursive("Remove folders and all that is below them"),
+                 {"dry-run", "", "List what would go, and remove nothing"}},
+       .examples = {"railyard rm -r --dry-run s3://bucket/scratch"},
+       .run = rm},
+  };
+}
+
+}  // namespace railyard::cli

@@ -1,0 +1,179 @@
+// The only file that includes nlohmann-json, which is slow to compile.
+
+#include "json.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "format.hpp"
+#include "railyard/text.hpp"
+
+namespace railyard::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Escapes all but ASCII, so that no name can send control characters to a terminal.
+std::string dump(const Json& value) { return value.dump(-1, ' ', /*ensure_ascii=*/true); }
+
+std::string document(const Json& value) { return dump(value) + '\n'; }
+
+bool is_utf8(const std::string& bytes) {
+  const Json value = bytes;
+  return value.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
+         value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Json text(const std::string& bytes) { return is_utf8(bytes) ? bytes : printable(bytes); }
+
+Json text_or_null(const std::string& bytes) { return bytes.empty() ? Json() : text(bytes); }
+
+// JSON cannot hold a name that is not UTF-8, so its exact bytes go beside it, in KEY_hex.
+void put_name(Json& object, const std::string& key, const std::string& name) {
+  if (is_utf8(name)) {
+    object[key] = name;
+    return;
+  }
+  std::string hex;
+  for (const char byte : name) hex += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  object[key] = printable(name);
+  object[key + "_hex"] = hex;
+}
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <class Item, class Convert>
+Json array_of(const std::vector<Item>& items, Convert convert) {
+  Json array = Json::array();
+  for (const Item& item : items) array.push_back(convert(item));
+  return array;
+}
+
+Json share(const Share& share) { return {{"name", text(share.name)}, {"bytes", share.bytes}}; }
+
+void put_totals(Json& object, const Progress& totals, double seconds) {
+  object["files"] = totals.files;
+  object["bytes"] = totals.bytes;
+  object["moved_bytes"] = totals.moved_bytes;
+  object["skipped_bytes"] = totals.skipped_bytes;
+  object["seconds"] = seconds;
+  object["rails"] = array_of(totals.rails, share);
+  object["endpoints"] = array_of(totals.endpoints, share);
+}
+
+Json version(const Version& version) {
+  Json object;
+  put_name(object, "name", version.name);
+  object["kind"] = version.kind;
+  object["files"] = version.files;
+  object["bytes"] = version.bytes;
+  object["sequence"] = version.sequence;
+  object["committed"] = format_time(version.committed);
+  put_name(object, "folder", version.folder);
+  return object;
+}
+
+Json damage(const Damage& damage) {
+  Json object;
+  put_name(object, "version", damage.version);
+  put_name(object, "path", damage.path);
+  object["cause"] = text(damage.cause);
+  return object;
+}
+
+std::string_view name_of(FileType type) {
+  if (type == FileType::folder) return "folder";
+  return type == FileType::link ? "link" : "file";
+}
+
+Json entry(const FileInfo& file) {
+  Json object;
+  put_name(object, "path", file.path);
+  object["type"] = name_of(file.type);
+  object["bytes"] = file.bytes;
+  object["modified"] = file.modified ? Json(format_time(*file.modified)) : Json();
+  if (file.type == FileType::link) put_name(object, "target", file.link_target);
+  return object;
+}
+
+Json rail(const RailInfo& rail) {
+  return {{"name", text(rail.name)},
+          {"addresses", array_of(rail.addresses, text)},
+          {"up", rail.up},
+          {"link_mbit", or_null(rail.link_mbit)},
+          {"numa_node", or_null(rail.numa_node)},
+          {"nearest_gpu", or_null(rail.nearest_gpu)}};
+}
+
+Json endpoint(const EndpointInfo& endpoint) {
+  return {{"url", text(endpoint.url)},
+          {"address", text_or_null(endpoint.address)},
+          {"rails", array_of(endpoint.rails, text)}};
+}
+
+Json setting(const SettingValue& setting) {
+  return {{"name", setting.name}, {"value", text(setting.value)}, {"origin", text(setting.origin)}};
+}
+
+Json path(const PathCheck& path) {
+  return {{"rail", text(path.rail)},
+          {"endpoint", text(path.endpoint)},
+          {"error", text_or_null(path.error)},
+          {"latency_seconds", path.latency_seconds},
+          {"up_bytes_per_second", path.up_bytes_per_second},
+          {"down_bytes_per_second", path.down_bytes_per_second}};
+}
+
+Json finding(const Finding& finding) {
+  return {{"fatal", finding.fatal}, {"problem", text(finding.problem)}, {"fix", text(finding.fix)}};
+}
+
+}  // namespace
+
+std::string to_json(const Summary& summary) {
+  Json object{{"version", nullptr}};
+  if (!summary.version.empty()) put_name(object, "version", summary.version);
+  put_totals(object, summary.totals, summary.seconds);
+  return document(object);
+}
+
+std::string to_json(const std::vector<Version>& versions) {
+  return document(array_of(versions, version));
+}
+
+std::string to_json(const Verification& verification) {
+  Json object{{"versions", array_of(verification.versions, text)},
+              {"damage_count", verification.damage_count},
+              {"damage", array_of(verification.damage, damage)}};
+  put_totals(object, verification.totals, verification.seconds);
+  return document(object);
+}
+
+std::string to_json(const NetworkView& view) {
+  return document({{"rails", array_of(view.rails, rail)},
+                   {"endpoints", array_of(view.endpoints, endpoint)},
+                   {"settings", array_of(view.settings, setting)}});
+}
+
+std::string to_json(const NetworkCheck& check) {
+  return document({{"paths", array_of(check.paths, path)},
+                   {"same_objects", or_null(check.same_objects)},
+                   {"checks_crc32c", or_null(check.checks_crc32c)},
+                   {"checks_md5", or_null(check.checks_md5)},
+                   {"create_if_absent", or_null(check.create_if_absent)},
+                   {"clock_skew_seconds", or_null(check.clock_skew_seconds)},
+                   {"findings", array_of(check.findings, finding)}});
+}
+
+std::string JsonListing::add(const FileInfo& file) {
+  return (std::exchange(empty_, false) ? "[\n" : ",\n") + dump(entry(file));
+}
+
+std::string JsonListing::finish() const { return empty_ ? "[]\n" : "\n]\n"; }
+
+}  // namespace railyard::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "railyard/client.hpp"
+
+// The documents of --json, as docs/commands.md describes them. Each is ASCII and ends its line.
+namespace railyard::cli {
+
+std::string to_json(const Summary& summary);
+std::string to_json(const std::vector<Version>& versions);
+std::string to_json(const Verification& verification);
+std::string to_json(const NetworkView& view);
+std::string to_json(const NetworkCheck& check);
+
+/// An array of files, given out piece by piece so that a listing of any length takes no memory.
+class JsonListing {
+ public:
+  std::string add(const FileInfo& file);
+  [[nodiscard]] std::string finish() const;
+
+ private:
+  bool empty_ = true;
+};
+
+}  // namespace railyard::cli

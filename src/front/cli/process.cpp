@@ -1,0 +1,133 @@
+#include "process.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <initializer_list>
+#include <mutex>
+#include <thread>
+
+namespace railyard::cli {
+namespace {
+
+// Interrupts a blocked write. Threads accept it only while they write, so the library's system
+// calls never see it.
+constexpr int nudge = SIGURG;
+constexpr timespec nudge_interval{.tv_nsec = 100'000'000};
+
+struct Stop {
+  std::atomic<int> signal = 0;
+  std::mutex mutex;
+  Monitor current;
+};
+
+Stop& stop() {
+  // Never destroyed: a signal may come while the process exits.
+  static auto* const state = new Stop;
+  return *state;
+}
+
+sigset_t set_of(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
+}
+
+void set_handler(int signal, void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  ::sigaction(signal, &action, nullptr);
+}
+
+[[noreturn]] void await_signals() {
+  const sigset_t awaited = set_of({SIGINT, SIGTERM});
+  int first = 0;
+  ::sigwait(&awaited, &first);
+  {
+    const std::scoped_lock lock(stop().mutex);
+    stop().signal = first;
+    stop().current.cancel();
+  }
+
+  // timeout(1) and some launchers signal the process and then its group: that is one request.
+  const sigset_t echo = set_of({first});
+  ::sigtimedwait(&echo, nullptr, &nudge_interval);
+
+  for (;;) {
+    ::kill(::getpid(), nudge);
+    const int second = ::sigtimedwait(&awaited, nullptr, &nudge_interval);
+    if (second > 0) ::_exit(exit_code_of(second));
+  }
+}
+
+// Were one closed, a data file could get its number, and with it a summary or a notice.
+void occupy_standard_descriptors() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+}
+
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Returns 0 or an errno, and leaves in `bytes` what is still to be written.
+int write_some(int descriptor, std::string_view& bytes) {
+  const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
+  if (written >= 0) {
+    bytes.remove_prefix(written);
+    return 0;
+  }
+  if (errno != EAGAIN) return errno;
+  // Whoever shares the descriptor has made it non-blocking.
+  pollfd writable{.fd = descriptor, .events = POLLOUT};
+  return ::poll(&writable, 1, -1) < 0 ? errno : 0;
+}
+
+}  // namespace
+
+void prepare_process() {
+  occupy_standard_descriptors();
+  raise_open_file_limit();
+
+  // With these ignored the write fails instead, and the failure can be explained.
+  set_handler(SIGPIPE, SIG_IGN);
+  set_handler(SIGXFSZ, SIG_IGN);
+  set_handler(nudge, [](int) {});
+
+  const sigset_t blocked = set_of({SIGINT, SIGTERM, nudge});
+  ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  std::thread(await_signals).detach();
+}
+
+Monitor next_monitor() {
+  const std::scoped_lock lock(stop().mutex);
+  stop().current = Monitor();
+  if (stop().signal != 0) stop().current.cancel();
+  return stop().current;
+}
+
+int stop_signal() { return stop().signal; }
+
+int write_unless_stopped(int descriptor, std::string_view bytes) {
+  const sigset_t nudges = set_of({nudge});
+  ::pthread_sigmask(SIG_UNBLOCK, &nudges, nullptr);
+  int error = 0;
+  while (error == 0 && !bytes.empty()) {
+    error = write_some(descriptor, bytes);
+    if (error == 0 || error == EINTR) error = !bytes.empty() && stop_signal() != 0 ? EINTR : 0;
+  }
+  ::pthread_sigmask(SIG_BLOCK, &nudges, nullptr);
+  return error;
+}
+
+}  // namespace railyard::cli
