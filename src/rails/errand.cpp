@@ -52,7 +52,7 @@ Errand::Step Errand::next() {
 }
 
 bool Errand::is_out_of_time() const {
-  const Duration timeout = selector_.policy().transaction_timeout;
+  const Duration timeout = demand_.timeout.value_or(selector_.policy().transaction_timeout);
   if (refused_since_ && (now() - std::max(*refused_since_, yard_.last_answer) > timeout ||
                          now() - *refused_since_ > patient_timeouts * timeout)) {
     return true;
@@ -239,7 +239,7 @@ std::string Errand::post_mortem() const {
       resends_ > policy.retry_count
           ? fmt::format("after {} tries (--retry-count)", resends_)
           : fmt::format("after {:g} s without progress (--transaction-timeout)",
-                        to_seconds(policy.transaction_timeout));
+                        to_seconds(demand_.timeout.value_or(policy.transaction_timeout)));
   return fmt::format("gave up {} on {} ({})", limit, join(rails, ","), found);
 }
 

@@ -22,6 +22,7 @@ struct Demand {
   bool resumes = false;  ///< A second try moves only the bytes that are still missing.
   bool patient = false;  ///< The server may rightly think for minutes.
   std::vector<bool> endpoints;      ///< Those that may serve it. Empty means all.
+  std::optional<Duration> timeout;  ///< In place of the policy's.
   std::optional<std::size_t> path;  ///< To measure just this one.
 };
 

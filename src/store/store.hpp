@@ -167,7 +167,7 @@ class Store {
   virtual std::string begin_upload(const FileSpec& file, std::string_view mark) = 0;
   /// Durable on return. Throws StartOver if the upload has gone without becoming the file.
   virtual void finish_upload(const FileSpec& file, std::string_view upload,
-                             const std::vector<std::string>& parts) = 0;
+                             const std::vector<std::string>& parts, std::string_view mark) = 0;
   virtual void abort_upload(std::string_view key, std::string_view upload) = 0;
   /// Whether the file is still as the marked transfer wrote it.
   virtual bool is_written(const FileSpec& file, std::string_view mark) = 0;

@@ -186,7 +186,7 @@ class PosixStore final : public Store {
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& /*parts*/) override {
+                     const std::vector<std::string>& /*parts*/, std::string_view mark) override {
     const std::string path = locate(file.key);
     const UploadHandle handle = UploadHandle::parse(upload, path);
     const auto folder = tree_.make(parent_of(file.key));
@@ -208,7 +208,7 @@ class PosixStore final : public Store {
       struct stat status{};
       const bool finished_before =
           ::fstatat(folder->get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-          status.st_ino == handle.inode && is_written(file, {});
+          status.st_ino == handle.inode && is_written(file, mark);
       if (!finished_before) throw StartOver(path);
     }
     sync_up_from(parent_of(file.key));

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "base/config.hpp"
+#include "store/s3/credentials.hpp"
+#include "store/s3/endpoint_list.hpp"
+#include "store/s3/transport.hpp"
+
+namespace railyard::s3 {
+
+/// What a store has shown that it does, when tried.
+struct Abilities {
+  bool checks_crc32c = false;
+  bool create_if_absent = false;
+};
+
+/// One bucket in one region, and what has been learnt of it.
+struct Bucket {
+  std::string name;
+  std::string region;
+  bool named_in_host = false;
+  bool is_aws = false;
+  std::shared_ptr<Transport> transport;
+
+  std::mutex vetting;  ///< Held while the store is being tried.
+  std::mutex mutex;    ///< Guards the rest.
+  std::optional<Abilities> abilities;
+  std::vector<bool> vetted;     ///< Endpoints that showed an object written through another.
+  std::vector<bool> witnesses;  ///< Endpoints whose word that an object is absent is taken.
+  Instant next_vetting;
+};
+
+/// Everything that one set of settings leads to: credentials, connections, health and buckets.
+/// Thread-safe.
+class Account {
+ public:
+  Account(Config config, Runtime& runtime);
+
+  [[nodiscard]] const Config& config() const { return config_; }
+  CredentialSource& credentials() { return credentials_; }
+
+  /// Looks up names and routes on first use. With a region, the bucket is known to be there.
+  std::shared_ptr<Bucket> bucket(const std::string& name, const Context& context,
+                                 const std::optional<std::string>& region = {});
+
+  /// No request may be under way.
+  void rest();
+
+ private:
+  std::shared_ptr<Transport> transport_to(const std::vector<Peer>& peers, const Context& context);
+
+  const Config config_;
+  Runtime& runtime_;
+  CredentialSource credentials_;
+  std::mutex mutex_;
+  std::vector<std::pair<std::vector<Peer>, std::shared_ptr<Transport>>> transports_;
+  std::map<std::string, std::shared_ptr<Bucket>> buckets_;
+};
+
+}  // namespace railyard::s3

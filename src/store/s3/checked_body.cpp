@@ -1,0 +1,59 @@
+#include "store/s3/checked_body.hpp"
+
+#include <algorithm>
+
+#include "base/checksum.hpp"
+#include "base/codec.hpp"
+
+namespace railyard::s3 {
+
+std::string crc32c_header(std::uint32_t checksum) { return to_base64(to_big_endian(checksum, 4)); }
+
+CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& context)
+    : payload_(payload), integrity_(integrity) {
+  const std::uint64_t share = context.buffers.fair_bytes();
+  const bool whole = size() <= share;
+  const std::uint64_t window =
+      whole ? size() : std::min(payload.window_bytes(), share / Errand::slots / mib * mib);
+  buffer_ = context.buffers.acquire(whole ? window : window * Errand::slots, context.stop);
+
+  std::uint32_t crc = 0;
+  std::optional<Digest> digest;
+  if (integrity == Integrity::md5) digest.emplace(Digest::Algorithm::md5);
+  // Piece by piece even when whole, to sum each while it is still in the processor's cache.
+  const std::uint64_t step = std::min(window, payload.window_bytes());
+  for (std::uint64_t offset = 0; offset < size(); offset += step) {
+    throw_if_stopped(context.stop);
+    const auto piece = buffer_.span().subspan(whole ? offset : 0, std::min(step, size() - offset));
+    payload.read(offset, piece);
+    if (digest) {
+      digest->add(as_view(piece));
+    } else {
+      crc = crc32c(as_view(piece), crc);
+    }
+  }
+  checksum_ = digest ? to_base64(digest->finish()) : crc32c_header(crc);
+
+  for (std::size_t slot = 0; slot < Errand::slots; ++slot) {
+    windows_[slot] = whole ? Window{.loaded = buffer_.view()}
+                           : Window{.memory = buffer_.span().subspan(slot * window, window)};
+  }
+}
+
+std::string_view CheckedBody::view(std::size_t slot, std::uint64_t offset) {
+  Window& window = windows_[slot];
+  if (offset < window.offset || offset >= window.offset + window.loaded.size()) {
+    window.loaded = {};
+    window.offset = offset - offset % window.memory.size();
+    const auto piece = window.memory.first(std::min(window.memory.size(), size() - window.offset));
+    payload_.read(window.offset, piece);
+    window.loaded = as_view(piece);
+  }
+  return window.loaded.substr(offset - window.offset);
+}
+
+std::string_view CheckedBody::header_name() const {
+  return integrity_ == Integrity::md5 ? "content-md5" : "x-amz-checksum-crc32c";
+}
+
+}  // namespace railyard::s3

@@ -1,0 +1,164 @@
+#include "store/s3/connection.hpp"
+
+#include <curl/curl.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+void start_libcurl() {
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  if (started != CURLE_OK) fail(ErrorKind::failed, "libcurl: {}", curl_easy_strerror(started));
+}
+
+template <class Handle>
+Handle* checked(Handle* handle) {
+  if (handle == nullptr) fail(ErrorKind::failed, "libcurl is out of memory or of descriptors");
+  return handle;
+}
+
+void check(CURLMcode code) {
+  if (code != CURLM_OK) fail(ErrorKind::failed, "libcurl: {}", curl_multi_strerror(code));
+}
+
+}  // namespace
+
+Connection::Connection(const Fabric& fabric, std::size_t path, const Access& access)
+    : rail_(fabric.rails[fabric.paths[path].rail]),
+      endpoint_(fabric.endpoints[fabric.paths[path].endpoint]),
+      path_(fabric.paths[path]),
+      access_(access),
+      error_text_(CURL_ERROR_SIZE, '\0') {
+  start_libcurl();
+  // A share of its own keeps the socket with this handle, whichever driver it joins.
+  share_ = checked(curl_share_init());
+  curl_share_setopt(share_, CURLSHOPT_SHARE, CURL_LOCK_DATA_CONNECT);
+  curl_share_setopt(share_, CURLSHOPT_SHARE, CURL_LOCK_DATA_DNS);
+  easy_ = checked(curl_easy_init());
+  curl_easy_setopt(easy_, CURLOPT_SHARE, share_);
+
+  // The URL keeps the name, which TLS checks and the signature covers.
+  if (endpoint_.address && !Address::parse(peer().host)) {
+    const std::string address = endpoint_.address->text();
+    const std::string pin = endpoint_.address->family == AF_INET6
+                                ? fmt::format("{}:{}:[{}]", peer().host, peer().port, address)
+                                : fmt::format("{}:{}:{}", peer().host, peer().port, address);
+    pinned_address_ = curl_slist_append(nullptr, pin.c_str());
+  }
+}
+
+Connection::~Connection() {
+  curl_easy_cleanup(easy_);
+  curl_share_cleanup(share_);
+  curl_slist_free_all(pinned_address_);
+}
+
+void* Connection::reset() {
+  curl_easy_reset(easy_);
+  socket_error_ = 0;
+  curl_easy_setopt(easy_, CURLOPT_ERRORBUFFER, error_text_.data());
+  curl_easy_setopt(easy_, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(easy_, CURLOPT_PROTOCOLS_STR, "http,https");
+  curl_easy_setopt(easy_, CURLOPT_HTTP_VERSION, CURL_HTTP_VERSION_1_1);
+  curl_easy_setopt(easy_, CURLOPT_PATH_AS_IS, 1L);
+  curl_easy_setopt(easy_, CURLOPT_USERAGENT, "railyard");
+  curl_easy_setopt(easy_, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  curl_easy_setopt(easy_, CURLOPT_RESOLVE, pinned_address_);
+  if (is_direct()) curl_easy_setopt(easy_, CURLOPT_PROXY, "");
+  if (!access_.ca_bundle.empty()) curl_easy_setopt(easy_, CURLOPT_CAINFO, access_.ca_bundle.c_str());
+  // With a folder of certificates as well, libcurl would parse the bundle for every connection.
+  if (!access_.ca_bundle.empty() || curl_version_info(CURLVERSION_NOW)->cainfo != nullptr) {
+    curl_easy_setopt(easy_, CURLOPT_CAPATH, nullptr);
+  }
+
+  const curl_opensocket_callback open = [](void* self, curlsocktype, curl_sockaddr* address) {
+    return static_cast<Connection*>(self)->open_socket(*address);
+  };
+  const curl_closesocket_callback close = [](void* self, curl_socket_t socket) {
+    int& own = static_cast<Connection*>(self)->socket_;
+    if (own == socket) own = -1;
+    return ::close(socket);
+  };
+  curl_easy_setopt(easy_, CURLOPT_OPENSOCKETFUNCTION, open);
+  curl_easy_setopt(easy_, CURLOPT_OPENSOCKETDATA, this);
+  curl_easy_setopt(easy_, CURLOPT_CLOSESOCKETFUNCTION, close);
+  curl_easy_setopt(easy_, CURLOPT_CLOSESOCKETDATA, this);
+  return easy_;
+}
+
+int Connection::open_socket(const curl_sockaddr& address) {
+  Descriptor socket(::socket(address.family, address.socktype | SOCK_CLOEXEC, address.protocol));
+  bool ready = static_cast<bool>(socket);
+  if (ready && path_.source && path_.source->family == address.family) {
+    // Before Linux 5.7 only root may bind a device; then the address and its routing rule must do.
+    ::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, rail_.name.c_str(),
+                 static_cast<socklen_t>(rail_.name.size()));
+    const int on = 1;
+    ::setsockopt(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+    sockaddr_storage source{};
+    const socklen_t length = path_.source->to_socket(source);
+    ready = ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&source), length) == 0;
+  }
+  if (!ready) {
+    socket_error_ = errno;
+    return CURL_SOCKET_BAD;
+  }
+  return socket_ = socket.release();
+}
+
+std::uint64_t Connection::unacknowledged_bytes() const {
+  int queued = 0;
+  return socket_ >= 0 && ::ioctl(socket_, SIOCOUTQ, &queued) == 0 ? queued : 0;
+}
+
+void Connection::abandon() const {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  if (socket_ >= 0) ::setsockopt(socket_, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+std::string Connection::describe(int code) const {
+  long error = socket_error_;
+  if (error == 0) curl_easy_getinfo(easy_, CURLINFO_OS_ERRNO, &error);
+  if (code == CURLE_COULDNT_CONNECT && error != 0) return describe_errno(static_cast<int>(error));
+  if (code == CURLE_OPERATION_TIMEDOUT) return "no answer";
+  return error_text_.front() != '\0' ? error_text_.c_str()
+                                     : curl_easy_strerror(static_cast<CURLcode>(code));
+}
+
+Driver::Driver() : multi_(nullptr, [](void* multi) { curl_multi_cleanup(multi); }) {
+  start_libcurl();
+  multi_.reset(checked(curl_multi_init()));
+}
+
+void Driver::add(void* handle) { check(curl_multi_add_handle(multi_.get(), handle)); }
+
+void Driver::remove(void* handle) { curl_multi_remove_handle(multi_.get(), handle); }
+
+void Driver::work() {
+  int running = 0;
+  check(curl_multi_perform(multi_.get(), &running));
+}
+
+std::optional<Driver::Ending> Driver::next_ending() {
+  int left = 0;
+  const CURLMsg* message = curl_multi_info_read(multi_.get(), &left);
+  if (message == nullptr) return std::nullopt;
+  return Ending{message->easy_handle, message->data.result};
+}
+
+void Driver::wait(Duration at_most) {
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(at_most).count();
+  check(curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(milliseconds), nullptr));
+}
+
+void Driver::wake() { curl_multi_wakeup(multi_.get()); }
+
+}  // namespace railyard::s3

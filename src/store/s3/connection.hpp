@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "rails/fabric.hpp"
+
+struct curl_slist;
+struct curl_sockaddr;
+
+namespace railyard::s3 {
+
+/// How to reach a store, apart from the paths.
+struct Access {
+  std::string ca_bundle;  ///< Empty for the system's certificates.
+};
+
+/// A libcurl handle that is tied to one path and keeps its socket between requests. Any thread may
+/// use it, one at a time.
+class Connection {
+ public:
+  Connection(const Fabric& fabric, std::size_t path, const Access& access);
+  Connection(const Connection&) = delete;
+  ~Connection();
+
+  /// The easy handle, with no options but the path's.
+  void* reset();
+  [[nodiscard]] void* handle() const { return easy_; }
+  [[nodiscard]] const Peer& peer() const { return endpoint_.peer; }
+  [[nodiscard]] bool is_direct() const { return endpoint_.address.has_value(); }
+
+  /// Written to the socket, but not yet acknowledged by the other end.
+  [[nodiscard]] std::uint64_t unacknowledged_bytes() const;
+  /// Makes the next close drop what is queued, so that the loser of a race frees the link at once.
+  void abandon() const;
+  /// Why libcurl failed, in a few words.
+  [[nodiscard]] std::string describe(int code) const;
+
+ private:
+  int open_socket(const curl_sockaddr& address);
+
+  const Rail& rail_;
+  const Endpoint& endpoint_;
+  const Path& path_;
+  const Access& access_;
+  void* share_;
+  void* easy_;
+  curl_slist* pinned_address_ = nullptr;
+  int socket_ = -1;
+  int socket_error_ = 0;
+  std::string error_text_;
+};
+
+/// Drives the connections that one thread is using.
+class Driver {
+ public:
+  struct Ending {
+    void* handle;
+    int code;
+  };
+
+  Driver();
+
+  void add(void* handle);
+  void remove(void* handle);
+  /// Does what can be done without waiting.
+  void work();
+  std::optional<Ending> next_ending();
+  void wait(Duration at_most);
+  /// Ends a wait, from any thread.
+  void wake();
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> multi_;
+};
+
+}  // namespace railyard::s3

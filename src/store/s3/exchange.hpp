@@ -1,0 +1,60 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+
+#include "store/s3/connection.hpp"
+#include "store/s3/http.hpp"
+
+namespace railyard::s3 {
+
+/// One flight of an HTTP call. Destroying it before finish() cuts its connection.
+class Exchange {
+ public:
+  Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Connection> connection,
+           Driver& driver);
+  Exchange(const Exchange&) = delete;
+  ~Exchange();
+
+  [[nodiscard]] void* handle() const { return connection_->handle(); }
+  /// What the other end has acknowledged of the request's body, and has sent of the reply's.
+  [[nodiscard]] std::uint64_t moved_bytes() const;
+
+  /// Takes libcurl's result. Throws if no other path would do better.
+  Verdict finish(int code);
+  Response take_response() { return std::move(response_); }
+  std::unique_ptr<Connection> take_connection() { return std::move(connection_); }
+
+ private:
+  enum class Route : std::uint8_t { undecided, to_download, to_body, refused };
+
+  void set_headers(const Fields& headers);
+  void set_callbacks();
+  template <auto method>
+  static std::size_t callback(char* bytes, std::size_t size, std::size_t count, void* self);
+  std::size_t give(std::span<char> buffer);
+  std::size_t take_header(std::span<char> line);
+  std::size_t take(std::span<char> bytes);
+  [[nodiscard]] Route route() const;
+  [[nodiscard]] bool asks_for_whole_object() const;
+
+  const HttpCall& call_;
+  std::size_t slot_;
+  std::unique_ptr<Connection> connection_;
+  Driver& driver_;
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_;
+  bool driven_ = false;
+
+  std::uint64_t sent_bytes_ = 0;
+  std::uint64_t received_bytes_ = 0;
+  std::uint64_t resumed_at_ = 0;
+  Route route_ = Route::undecided;
+  Response response_;
+  std::exception_ptr failure_;
+};
+
+/// Whether two ETags are the same, with or without their quotes.
+bool same_etag(std::string_view left, std::string_view right);
+std::string_view unquoted(std::string_view etag);
+
+}  // namespace railyard::s3

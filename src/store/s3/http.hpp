@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "rails/errand.hpp"
+#include "store/s3/signature.hpp"
+#include "store/store.hpp"
+
+namespace railyard::s3 {
+
+/// A request's body, which each of an errand's slots reads at its own pace.
+class Body {
+ public:
+  virtual ~Body() = default;
+
+  [[nodiscard]] virtual std::uint64_t size() const = 0;
+  /// At least one byte from the offset on, valid until the slot's next call.
+  virtual std::string_view view(std::size_t slot, std::uint64_t offset) = 0;
+};
+
+/// A range of one content of an object. Only a reply that is exactly that reaches the buffer. The
+/// flights of one request fill it from one thread, each adding only what the other has not.
+struct Download {
+  Fingerprint expected;
+  std::uint64_t offset = 0;
+  std::span<char> buffer;
+  std::uint64_t filled_bytes = 0;
+};
+
+struct Response {
+  int status = 0;
+  Fields headers;
+  std::string body;  ///< Empty if it went to a Download.
+  std::size_t endpoint = 0;
+
+  [[nodiscard]] bool is_success() const { return status >= 200 && status < 300; }
+  /// Empty if there is none.
+  [[nodiscard]] std::string_view header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+};
+
+struct Verdict {
+  Outcome outcome = Outcome::answered;
+  std::string cause;
+};
+
+struct HttpCall {
+  struct Target {
+    std::string url;
+    Fields headers;
+  };
+
+  std::string_view method;
+  std::string subject;  ///< "read s3://bucket/key", for messages.
+  Demand demand;
+  /// Called for each flight, so that each is signed for its own host and time.
+  std::function<Target(const Peer&)> address;
+  std::function<Verdict(const Response&)> judge;
+  Body* body = nullptr;
+  Download* download = nullptr;
+};
+
+}  // namespace railyard::s3

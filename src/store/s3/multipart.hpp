@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/s3/session.hpp"
+
+// S3's multipart uploads. `request` brings the key, and the endpoints that may be used.
+namespace railyard::s3 {
+
+/// Returns a handle, which holds the upload's id and the kind of checksum that its parts carry.
+std::string begin_multipart(Session& session, Request request, Integrity integrity);
+
+/// Throws StartOver if the upload has gone.
+std::string put_multipart(Session& session, Request request, std::string_view handle, Part part,
+                          Payload& payload);
+
+/// False if the upload has gone or lacks a part, as it also seems to once it has been finished.
+bool finish_multipart(Session& session, Request request, std::string_view handle,
+                      const std::vector<std::string>& receipts);
+
+void abort_multipart(Session& session, Request request, std::string_view handle);
+
+}  // namespace railyard::s3

@@ -1,0 +1,102 @@
+#include "store/s3/object_reader.hpp"
+
+#include <algorithm>
+
+#include "base/checksum.hpp"
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "store/s3/exchange.hpp"
+#include "store/s3/vetting.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::string_view crc_header = "x-amz-checksum-crc32c";
+
+// An ETag of 32 digits is the MD5 of the bytes, unless the server encrypts them.
+bool has_md5_etag(const Reply& reply) {
+  const std::string_view etag = unquoted(reply.header("etag"));
+  return etag.size() == 32 && etag.find_first_not_of("0123456789abcdef") == std::string::npos &&
+         reply.header("x-amz-server-side-encryption-customer-algorithm").empty() &&
+         !reply.header("x-amz-server-side-encryption").starts_with("aws:kms");
+}
+
+bool matches_what_is_offered(const Reply& reply, std::string_view bytes) {
+  const std::string_view crc = reply.header(crc_header);
+  if (!crc.empty() && crc.find('-') == std::string::npos) return crc == crc32c_header(crc32c(bytes));
+  return !has_md5_etag(reply) || same_etag(reply.header("etag"), to_hex(md5(bytes)));
+}
+
+}  // namespace
+
+Request ObjectReader::request(std::string_view method) const {
+  Request request{.method = method, .verb = "read", .key = key_};
+  if (!expected_.tag.empty()) request.headers["if-match"] = '"' + expected_.tag + '"';
+  return request;
+}
+
+void ObjectReader::read(std::uint64_t offset, std::span<char> buffer) {
+  if (buffer.empty()) return;
+  const bool checkable = !expected_.tag.empty() && buffer.size() == expected_.size;
+  // A second read tells damage on the way from damage in the store.
+  for (int tries = 0; tries < 2; ++tries) {
+    const Reply reply = fetch(offset, buffer);
+    if (!checkable || matches_what_is_offered(reply, as_view(buffer))) return;
+  }
+  fail_checksum();
+}
+
+Reply ObjectReader::fetch(std::uint64_t offset, std::span<char> buffer) {
+  Download download{expected_, offset, buffer};
+  Request get = request("GET");
+  get.download = &download;
+  if (!expected_.tag.empty() && buffer.size() == expected_.size) {
+    get.headers["x-amz-checksum-mode"] = "ENABLED";
+  }
+  Reply reply = send_read(session_, get);
+  if (reply.is_ok() && download.filled_bytes == buffer.size()) return reply;
+
+  if (reply.status == 200 && buffer.size() < expected_.size &&
+      parse_unsigned(reply.header("content-length")) == expected_.size) {
+    fail(ErrorKind::unsupported, "cannot {}: the server ignores Range; check the endpoint",
+         session_.subject(get));
+  }
+  if (reply.is_ok() || reply.status == 412 || reply.status == 416) {
+    fail_changed(session_.locate(key_));
+  }
+  session_.fail_with(get, reply);
+}
+
+void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums) {
+  Request head = request("HEAD");
+  head.headers["x-amz-checksum-mode"] = "ENABLED";
+  const Reply reply = session_.send(head);
+  const std::string_view offered = reply.header(crc_header);
+  if (!reply.is_ok() || offered.empty()) return;
+
+  std::string in_a_row;
+  std::uint32_t whole = 0;
+  for (std::size_t part = 0; part < checksums.size(); ++part) {
+    in_a_row += to_big_endian(checksums[part], 4);
+    const std::uint64_t length = std::min(part_bytes, expected_.size - part * part_bytes);
+    whole = crc32c_join(whole, checksums[part], length);
+  }
+  const std::string of_parts = crc32c_header(crc32c(in_a_row));
+  if (offered == crc32c_header(whole) || offered.starts_with(of_parts)) return;
+
+  // A checksum of parts can be compared only if the object was cut as it was read.
+  const std::string_view etag = expected_.tag;
+  if (etag.find('-') != std::string_view::npos) {
+    if (!etag.ends_with(fmt::format("-{}", checksums.size()))) return;
+    head.query["partNumber"] = "1";
+    if (parse_unsigned(session_.send(head).header("content-length")) != part_bytes) return;
+  }
+  fail_checksum();
+}
+
+void ObjectReader::fail_checksum() const {
+  fail_damaged(session_.locate(key_), "what was read does not match the server's checksum");
+}
+
+}  // namespace railyard::s3

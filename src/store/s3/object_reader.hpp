@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "store/s3/session.hpp"
+
+namespace railyard::s3 {
+
+/// Reads ranges of one content of an object. A plain object, which is one with an expected ETag, is
+/// also held against the server's CRC32C or MD5 when it is read in one piece.
+class ObjectReader final : public Reader {
+ public:
+  ObjectReader(Session& session, std::string key, Fingerprint expected)
+      : session_(session), key_(std::move(key)), expected_(std::move(expected)) {}
+
+  void read(std::uint64_t offset, std::span<char> buffer) override;
+
+  /// Store::confirm_read.
+  void confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums);
+
+ private:
+  [[nodiscard]] Request request(std::string_view method) const;
+  Reply fetch(std::uint64_t offset, std::span<char> buffer);
+  [[noreturn]] void fail_checksum() const;
+
+  Session& session_;
+  std::string key_;
+  Fingerprint expected_;
+};
+
+}  // namespace railyard::s3

@@ -1,0 +1,76 @@
+#include "store/s3/prober.hpp"
+
+#include <curl/curl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::size_t most_running = 256;
+
+std::string failure_of(const Connection& connection, int code) {
+  if (code != CURLE_OK) return connection.describe(code);
+  // The request is unsigned, so a refusal is as good a sign of life as any.
+  long status = 0;
+  curl_easy_getinfo(connection.handle(), CURLINFO_RESPONSE_CODE, &status);
+  return status >= 500 && status != 501 ? fmt::format("HTTP {}", status) : "";
+}
+
+}  // namespace
+
+Prober::~Prober() {
+  for (const Running& running : running_) driver_.remove(running.connection->handle());
+}
+
+void Prober::start(const Probe& probe) {
+  if (running_.size() >= most_running) {
+    const auto oldest = std::ranges::find_if(
+        running_, [](const Running& running) { return running.probe.kind == Probe::Kind::connect; });
+    if (oldest != running_.end()) {
+      driver_.remove(oldest->connection->handle());
+      running_.erase(oldest);
+    }
+  }
+
+  auto connection = std::make_unique<Connection>(fabric_, probe.path, access_);
+  CURL* easy = connection->reset();
+  Peer peer = connection->peer();
+  if (probe.kind == Probe::Kind::connect) {
+    if (connection->is_direct()) peer.scheme = "http";  // No need for a TLS handshake.
+    curl_easy_setopt(easy, CURLOPT_CONNECT_ONLY, 1L);
+  } else {
+    curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+  }
+  curl_easy_setopt(easy, CURLOPT_URL, peer.url().c_str());
+  curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, static_cast<long>(Probe::timeout / 1ms));
+  driver_.add(easy);
+  running_.push_back({probe, runtime_.now(), std::move(connection)});
+}
+
+std::vector<Prober::Result> Prober::collect(Duration at_most) {
+  std::vector<Result> results = endings();
+  if (!results.empty()) return results;
+  driver_.wait(at_most);
+  return endings();
+}
+
+std::vector<Prober::Result> Prober::endings() {
+  driver_.work();
+  std::vector<Result> results;
+  while (const auto ending = driver_.next_ending()) {
+    const auto ended = std::ranges::find_if(running_, [&](const Running& running) {
+      return running.connection->handle() == ending->handle;
+    });
+    if (ended->probe.kind == Probe::Kind::request || ending->code != CURLE_OPERATION_TIMEDOUT) {
+      results.push_back({ended->probe, runtime_.now() - ended->started,
+                         failure_of(*ended->connection, ending->code)});
+    }
+    driver_.remove(ending->handle);
+    running_.erase(ended);
+  }
+  return results;
+}
+
+}  // namespace railyard::s3

@@ -1,0 +1,275 @@
+#include "store/s3/s3_store.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "store/memory_payload.hpp"
+#include "store/s3/exchange.hpp"
+#include "store/s3/multipart.hpp"
+#include "store/s3/object_reader.hpp"
+#include "store/s3/vetting.hpp"
+#include "store/s3/xml.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::size_t longest_key_bytes = 1024;
+constexpr std::size_t keys_in_a_deletion = 1000;
+constexpr std::uint64_t largest_object_bytes = 10'000 * (5 * gib);
+// Below this, MD5 costs less than finding out whether the server checks CRC32C.
+constexpr std::uint64_t largest_md5_bytes = 64 * kib;
+constexpr const char* mark_header = "x-amz-meta-railyard-transfer";
+
+class S3Store final : public Store {
+ public:
+  S3Store(Account& account, std::string bucket, std::string prefix, const Context& context)
+      : session_(account, std::move(bucket), context), prefix_(std::move(prefix)) {}
+
+  [[nodiscard]] StoreTraits traits() const override {
+    // Each 4 MiB of the budget keeps one more request under way.
+    const std::size_t width = session_.config().memory_bytes / (4 * mib);
+    return {.width = std::clamp<std::size_t>(width, 32, 256),
+            .largest_file_bytes = largest_object_bytes};
+  }
+
+  [[nodiscard]] std::string locate(std::string_view key) const override {
+    return session_.locate(key.empty() ? without_slash(prefix_) : whole(key));
+  }
+
+  // The strictest of what the common servers take, so that a copy can move on to any of them.
+  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
+    if (prefix_.size() + key.size() > longest_key_bytes) {
+      return fmt::format("an S3 key has at most {} bytes", longest_key_bytes);
+    }
+    std::string text(key);
+    std::ranges::replace_if(text, [](char byte) { return byte > 0 && (byte < ' ' || byte == 0x7f); }, '_');
+    if (!is_printable(text)) return "an S3 key must be UTF-8 text";
+    // MinIO looks for these between backslashes too, and ignores spaces around them.
+    std::ranges::replace(text = key, '\\', '/');
+    for (const std::string_view name : split(text, '/')) {
+      if (trim(name) == "." || trim(name) == "..") return "S3 servers refuse '.' and '..' as names";
+    }
+    return std::nullopt;
+  }
+
+  std::optional<ObjectInfo> stat(std::string_view key, bool /*follow_link*/) override {
+    if (is_folder_key(key)) return std::nullopt;
+    const auto reply = head(key);
+    if (!reply) return std::nullopt;
+    const auto size = parse_unsigned(reply->header("content-length"));
+    if (!size) fail(ErrorKind::failed, "the server gives no size for {}", locate(key));
+    return ObjectInfo{
+        .key = std::string(key),
+        .fingerprint = {*size, std::string(unquoted(reply->header("etag")))},
+        .attributes = {.modified_ns = parse_http_date(reply->header("last-modified")).value_or(0)}};
+  }
+
+  void list(std::string_view folder, Listing listing, const Visitor& visit) override {
+    const std::string prefix = whole(folder);
+    Request request{.method = "GET",
+                    .verb = "list",
+                    .query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}},
+                    .result = "ListBucketResult"};
+    if (listing == Listing::folder) request.query["delimiter"] = "/";
+    const auto shows_nothing = [&](const Reply& reply) {
+      return reply.body.find("<Contents>") == std::string::npos &&
+             reply.body.find("<CommonPrefixes>") == std::string::npos;
+    };
+
+    for (Reply reply = send_read(session_, request, shows_nothing);;) {
+      if (!reply.is_ok()) session_.fail_with(request, reply);
+      ListPage page = parse_list_page(reply.body, session_.subject(request));
+      for (ObjectInfo& info : page.objects) {
+        if (!info.key.starts_with(prefix) || info.key == prefix) continue;
+        info.key.erase(0, prefix_.size());
+        if (!visit(info)) return;
+      }
+      if (!page.next_token) return;
+      if (std::exchange(request.query["continuation-token"], *page.next_token) == *page.next_token) {
+        fail(ErrorKind::failed, "cannot list {}: the server repeats a page", locate(folder));
+      }
+      reply = send_read(session_, request, shows_nothing);
+    }
+  }
+
+  std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
+    return std::make_unique<ObjectReader>(session_, whole(key), expected);
+  }
+
+  std::optional<std::string> get(std::string_view key) override {
+    const Request request{.method = "GET", .verb = "read", .key = whole(key)};
+    Reply reply = send_read(session_, request);
+    if (reply.code == "NoSuchKey") return std::nullopt;
+    if (!reply.is_ok()) session_.fail_with(request, reply);
+    return std::move(reply.body);
+  }
+
+  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
+                    const std::vector<std::uint32_t>& checksums) override {
+    ObjectReader(session_, whole(key), expected).confirm(part_bytes, checksums);
+  }
+
+  bool create(std::string_view key, std::string_view bytes) override {
+    if (!abilities_of(session_, prefix_).create_if_absent) {
+      fail(ErrorKind::unsupported,
+           "{} ignores If-None-Match, and without create-if-absent two writers could destroy each "
+           "other's work; upgrade the server or use another store",
+           locate(""));
+    }
+    Request request = writing(key);
+    request.headers["if-none-match"] = "*";
+    MemoryPayload payload(bytes);
+    return put(request, payload, 412);
+  }
+
+  void put_note(std::string_view key, std::string_view bytes) override {
+    MemoryPayload payload(bytes);
+    put(writing(key), payload);
+  }
+
+  std::unique_ptr<Writer> writer(std::string_view mark) override {
+    return std::make_unique<S3Writer>(*this, mark);
+  }
+
+  std::string begin_upload(const FileSpec& file, std::string_view mark) override {
+    Request request = writing(file.key);
+    request.headers[mark_header] = mark;
+    return begin_multipart(session_, request, integrity_for(file.size));
+  }
+
+  void finish_upload(const FileSpec& file, std::string_view upload,
+                     const std::vector<std::string>& parts, std::string_view mark) override {
+    if (!finish_multipart(session_, writing(file.key), upload, parts) && !is_written(file, mark)) {
+      throw StartOver(locate(file.key));
+    }
+  }
+
+  void abort_upload(std::string_view key, std::string_view upload) override {
+    abort_multipart(session_, writing(key), upload);
+  }
+
+  bool is_written(const FileSpec& file, std::string_view mark) override {
+    if (file.type != FileType::file) return true;
+    const auto reply = head(file.key);
+    return reply && reply->header(mark_header) == mark &&
+           parse_unsigned(reply->header("content-length")) == file.size;
+  }
+
+  void remove(const std::vector<std::string>& keys) override {
+    std::vector<std::string> together;
+    for (const std::string& key : keys) {
+      if (whole(key).empty()) continue;
+      // XML cannot carry every key.
+      if (keys.size() == 1 || !is_printable(whole(key))) {
+        remove_one(key);
+        continue;
+      }
+      together.push_back(whole(key));
+      if (together.size() == keys_in_a_deletion) remove_together(std::exchange(together, {}));
+    }
+    if (!together.empty()) remove_together(together);
+  }
+
+ private:
+  // Every PUT is durable by itself, and folders and links have no place here.
+  class S3Writer final : public Writer {
+   public:
+    S3Writer(S3Store& store, std::string_view mark) : store_(store), mark_(mark) {}
+
+    void put(const FileSpec& file, Payload& payload) override {
+      if (file.type != FileType::file) return;
+      Request request = store_.writing(file.key);
+      request.headers[mark_header] = mark_;
+      store_.put(request, payload);
+    }
+
+    std::string put_part(const FileSpec& file, std::string_view upload, Part part,
+                         Payload& payload) override {
+      return put_multipart(store_.session_, store_.writing(file.key), upload, part, payload);
+    }
+
+    void keep(const FileSpec& /*file*/) override {}
+    void flush() override {}
+
+   private:
+    S3Store& store_;
+    std::string mark_;
+  };
+
+  [[nodiscard]] std::string whole(std::string_view key) const {
+    return std::string(prefix_).append(key);
+  }
+
+  Request writing(std::string_view key) {
+    return {.method = "PUT",
+            .verb = "write",
+            .key = whole(key),
+            .demand = {.endpoints = vetted_endpoints(session_, prefix_)}};
+  }
+
+  Integrity integrity_for(std::uint64_t bytes) {
+    const bool crc = bytes > largest_md5_bytes && abilities_of(session_, prefix_).checks_crc32c;
+    return crc ? Integrity::crc32c : Integrity::md5;
+  }
+
+  // False if the server gives the tolerated status.
+  bool put(Request request, Payload& payload, int tolerated_status = 0) {
+    CheckedBody body(payload, integrity_for(payload.size()), session_.context());
+    request.body = &body;
+    const Reply reply = session_.send(request);
+    if (!reply.is_ok() && reply.status != tolerated_status) session_.fail_with(request, reply);
+    return reply.is_ok();
+  }
+
+  std::optional<Reply> head(std::string_view key) {
+    Request request{.method = "HEAD", .verb = "read", .key = whole(key)};
+    Reply reply = send_read(session_, request);
+    if (reply.is_ok()) return reply;
+    if (reply.status == 404 && reply.code != "NoSuchBucket") return std::nullopt;
+    // Only a GET comes with the reason.
+    request.method = "GET";
+    request.headers["range"] = "bytes=0-0";
+    const Reply reason = session_.send(request);
+    session_.fail_with(request, reason.is_ok() ? reply : reason);
+  }
+
+  void remove_one(std::string_view key) {
+    Request request = writing(key);
+    request.method = "DELETE";
+    request.verb = "remove";
+    const Reply reply = session_.send(request);
+    if (!reply.is_ok() && reply.code != "NoSuchKey") session_.fail_with(request, reply);
+  }
+
+  void remove_together(const std::vector<std::string>& keys) {
+    Request request{.method = "POST",
+                    .verb = "remove from",
+                    .query = {{"delete", ""}},
+                    .demand = writing("").demand,
+                    .result = "DeleteResult"};
+    request.demand.patient = true;
+    const std::string document = deletion_document(keys);
+    MemoryPayload payload(document);
+    CheckedBody body(payload, Integrity::md5, session_.context());
+    request.body = &body;
+    const Reply reply = session_.require(request);
+    if (const auto error = first_deletion_error(reply.body, session_.subject(request))) {
+      fail(error->code == "AccessDenied" ? ErrorKind::denied : ErrorKind::failed,
+           "cannot remove {}: the server says {} ({}); check what the credentials allow",
+           session_.locate(error->key), error->code, error->message);
+    }
+  }
+
+  Session session_;
+  std::string prefix_;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> open_store(Account& account, std::string bucket, std::string prefix,
+                                  const Context& context) {
+  return std::make_unique<S3Store>(account, std::move(bucket), std::move(prefix), context);
+}
+
+}  // namespace railyard::s3

@@ -1,0 +1,221 @@
+#include "store/s3/session.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "store/s3/xml.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr int most_detours = 5;
+constexpr std::size_t longest_quoted_message = 200;
+
+bool is_among(std::string_view code, std::initializer_list<std::string_view> codes) {
+  return std::ranges::find(codes, code) != codes.end();
+}
+
+// An object's own bytes may look like an error document, so only some successes are searched.
+ServerError error_in(const Request& request, const Response& response) {
+  if (response.is_success() && request.result == nullptr) return {};
+  ServerError error = parse_error(response.body).value_or(ServerError{});
+  if (error.code.empty()) error.code = response.header("x-minio-error-code");
+  return error;
+}
+
+bool is_out_of_space(int status, std::string_view code) {
+  return status == 507 || is_among(code, {"QuotaExceeded", "XMinioStorageFull", "EntityTooLarge",
+                                          "XMinioAdminBucketQuotaExceeded"});
+}
+
+Verdict judge(const Request& request, const Response& response) {
+  const int status = response.status;
+  const std::string code = error_in(request, response).code;
+  if (response.is_success() && code.empty()) {
+    const bool whole = request.result == nullptr || parse_field(response.body, request.result, "");
+    return whole ? Verdict{} : Verdict{Outcome::failed, "a reply that is not what S3 sends"};
+  }
+
+  std::string cause = printable(trim(fmt::format("HTTP {} {}", status, code.substr(0, 64))));
+  // A reply to HEAD has no body to say which kind of 503 it is.
+  if (status == 429 || code.starts_with("SlowDown") || (status == 503 && request.method == "HEAD") ||
+      is_among(code, {"ConditionalRequestConflict", "OperationAborted", "RequestLimitExceeded"})) {
+    return {Outcome::busy, std::move(cause)};
+  }
+  const bool spoilt_on_the_way =
+      is_among(code, {"BadDigest", "XAmzContentChecksumMismatch"}) && !request.expects_bad_digest;
+  const bool server_fault = status >= 500 && status != 501 && !is_out_of_space(status, code);
+  if (server_fault || spoilt_on_the_way || status == 408 ||
+      is_among(code, {"RequestTimeout", "InternalError", "ServiceUnavailable", "IncompleteBody"})) {
+    return {Outcome::failed, std::move(cause)};
+  }
+  return {};
+}
+
+std::optional<std::string> region_named_by(const Response& response) {
+  const int status = response.status;
+  if (status != 301 && status != 307 && status != 400 && status != 403) return std::nullopt;
+  std::string region(response.header("x-amz-bucket-region"));
+  if (region.empty()) region = parse_error(response.body).value_or(ServerError{}).region;
+  const bool well_formed =
+      !region.empty() && region.size() <= 64 && encode_path(region) == region &&
+      region.find_first_of("./") == std::string::npos;
+  return well_formed ? std::optional(region) : std::nullopt;
+}
+
+bool may_be_stale_credentials(const Request& request, const Reply& reply) {
+  if (request.method == "HEAD") return reply.status == 400 || reply.status == 403;
+  return is_among(reply.code, {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired",
+                               "InvalidToken", "InvalidTokenId", "InvalidAccessKeyId"});
+}
+
+}  // namespace
+
+std::string Session::locate(std::string_view key) const {
+  return key.empty() ? "s3://" + name_ : fmt::format("s3://{}/{}", name_, key);
+}
+
+std::string Session::subject(const Request& request) const {
+  const auto prefix = request.query.find("prefix");
+  return fmt::format("{} {}", request.verb,
+                     locate(prefix == request.query.end() ? request.key : prefix->second));
+}
+
+Reply Session::send(const Request& request) {
+  std::shared_ptr<Bucket> where = bucket();
+  std::optional<Redirect> redirect;
+  for (int detours = 0;; ++detours) {
+    const auto credentials = account_.credentials().current();
+    Reply reply = exchange(request, *where, credentials.get(), redirect);
+    if (reply.is_ok() || detours == most_detours) return reply;
+
+    if (const auto region = region_named_by(reply); region && *region != where->region) {
+      where = account_.bucket(name_, context_, region);
+    } else if (reply.status == 307 && !reply.header("location").empty()) {
+      redirect = parse_redirect(request, *where, reply);
+    } else if (!credentials || !may_be_stale_credentials(request, reply) ||
+               !account_.credentials().renew(*credentials)) {
+      return reply;
+    }
+  }
+}
+
+Reply Session::exchange(const Request& request, const Bucket& bucket,
+                        const Credentials* credentials, const std::optional<Redirect>& redirect) {
+  std::string path = bucket.named_in_host ? "" : "/" + name_;
+  if (!request.key.empty() || path.empty()) path += "/" + request.key;
+  path = redirect ? redirect->path : encode_path(path);
+  const std::string query = redirect ? redirect->query : encode_query(request.query);
+
+  HttpCall call{.method = request.method,
+                .subject = subject(request),
+                .demand = request.demand,
+                .body = request.body,
+                .download = request.download};
+  if (call.demand.endpoints.size() != bucket.transport->fabric().endpoints.size()) {
+    call.demand.endpoints.clear();
+  }
+  if (request.body != nullptr) {
+    call.demand.direction = Direction::up;
+    call.demand.bytes = request.body->size();
+  } else if (request.download != nullptr) {
+    call.demand.bytes = request.download->buffer.size();
+    call.demand.resumes = true;
+    request.download->filled_bytes = 0;
+  }
+  call.judge = [&](const Response& response) { return judge(request, response); };
+  call.address = [&](const Peer& own) {
+    const Peer& peer = redirect ? redirect->peer : own;
+    HttpCall::Target target{peer.url() + path + (query.empty() ? "" : "?") + query,
+                            request.headers};
+    target.headers["host"] = peer.authority();
+    if (request.body != nullptr) {
+      target.headers.emplace(request.body->header_name(), request.body->checksum());
+    }
+    if (credentials != nullptr) {
+      sign({request.method, path, query, bucket.region, context_.runtime.wall_time_ns()},
+           *credentials, target.headers);
+    }
+    return target;
+  };
+
+  Reply reply{bucket.transport->perform(call, context_)};
+  ServerError error = error_in(request, reply);
+  reply.code = std::move(error.code);
+  reply.message = error.message.substr(0, longest_quoted_message);
+  // Some servers quote the token that they refuse.
+  if (credentials != nullptr && !credentials->session_token.empty() &&
+      error.message.find(credentials->session_token.substr(0, 16)) != std::string::npos) {
+    reply.message.clear();
+  }
+  return reply;
+}
+
+Session::Redirect Session::parse_redirect(const Request& request, const Bucket& bucket,
+                                          const Reply& reply) const {
+  const Peer& from = bucket.transport->fabric().endpoints[reply.endpoint].peer;
+  std::string_view rest = reply.header("location");
+  Redirect redirect{from};
+  if (!rest.starts_with('/')) {
+    const std::size_t path = std::min(rest.find('/', rest.find("//") + 2), rest.size());
+    redirect.peer = parse_endpoints(rest.substr(0, path), "the server's redirect").front();
+    rest.remove_prefix(path);
+  }
+  if (from.scheme == "https" && redirect.peer.scheme != "https") {
+    fail(ErrorKind::denied, "cannot {}: {} redirects to plain HTTP; check the server's set-up",
+         subject(request), from.url());
+  }
+  const std::size_t question = std::min(rest.find('?'), rest.size());
+  redirect.path = rest.substr(0, question);
+  if (question < rest.size()) {
+    const auto pieces = split(rest.substr(question + 1), '&');
+    std::vector<std::string> parameters(pieces.begin(), pieces.end());
+    std::ranges::sort(parameters);
+    redirect.query = join(parameters, "&");
+  }
+  return redirect;
+}
+
+Reply Session::require(const Request& request) {
+  Reply reply = send(request);
+  if (!reply.is_ok()) fail_with(request, reply);
+  return reply;
+}
+
+void Session::fail_with(const Request& request, const Reply& reply) {
+  const std::string endpoint = bucket()->transport->fabric().endpoints.at(reply.endpoint).name;
+  std::string cause = reply.code.empty() ? fmt::format("HTTP {}", reply.status) : reply.code;
+  if (!reply.message.empty()) cause += fmt::format(" ({})", reply.message);
+  const auto refuse = [&](ErrorKind kind, const std::string& advice) {
+    fail(kind, "cannot {}: {} says {}; {}", subject(request), endpoint, cause, advice);
+  };
+
+  if (reply.code == "NoSuchBucket") {
+    refuse(ErrorKind::not_found, fmt::format("create the bucket '{}', or check its name", name_));
+  } else if (is_out_of_space(reply.status, reply.code)) {
+    refuse(ErrorKind::no_space, "free some space and run the same command again");
+  } else if (reply.code == "RequestTimeTooSkewed") {
+    refuse(ErrorKind::denied, "set this machine's clock");
+  } else if (reply.status == 401 || reply.status == 403 || may_be_stale_credentials(request, reply)) {
+    refuse(ErrorKind::denied,
+           account_.credentials().current()
+               ? fmt::format("check the credentials from {}, and what they allow",
+                             account_.credentials().origin())
+               : "no credentials were sent; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+                 "name a profile");
+  } else if (reply.status == 404) {
+    refuse(ErrorKind::not_found, "check the name");
+  } else if (is_among(reply.code, {"XMinioObjectExistsAsDirectory", "XMinioParentIsObject",
+                                   "ExistingObjectIsDirectory", "ExistingObjectIsFile"})) {
+    refuse(ErrorKind::conflict, "this store cannot hold a file and a folder of one name");
+  } else if (is_among(reply.code, {"InvalidBucketName", "KeyTooLongError", "InvalidObjectName",
+                                   "XMinioInvalidObjectName"})) {
+    refuse(ErrorKind::invalid, "use another name");
+  }
+  fail(ErrorKind::failed, "cannot {}: {} says {}; check the endpoint and the region",
+       subject(request), endpoint, cause);
+}
+
+}  // namespace railyard::s3

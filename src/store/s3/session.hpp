@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "store/s3/account.hpp"
+#include "store/s3/checked_body.hpp"
+#include "store/s3/http.hpp"
+
+namespace railyard::s3 {
+
+struct Request {
+  std::string_view method;
+  std::string_view verb;  ///< "read", "write" and so on, for messages.
+  std::string key;        ///< Whole; empty for the bucket itself.
+  Fields query;
+  Fields headers;
+  CheckedBody* body = nullptr;
+  Download* download = nullptr;
+  Demand demand;  ///< The direction and the size are filled in from the body or the download.
+  /// Set for a request whose 200 may yet hold an error: the root that a real result has.
+  const char* result = nullptr;
+  bool expects_bad_digest = false;
+};
+
+struct Reply : Response {
+  std::string code;  ///< S3's name for the error, if it is one.
+  std::string message;
+
+  [[nodiscard]] bool is_ok() const { return is_success() && code.empty(); }
+};
+
+/// The requests of one call to one bucket: signs them, follows the bucket to its region, renews
+/// credentials, and tells what is worth retrying. Thread-safe.
+class Session {
+ public:
+  Session(Account& account, std::string bucket, const Context& context)
+      : account_(account), name_(std::move(bucket)), context_(context) {}
+
+  /// Returns the server's last word, be it an error.
+  Reply send(const Request& request);
+  /// Throws unless that word is success.
+  Reply require(const Request& request);
+  [[noreturn]] void fail_with(const Request& request, const Reply& reply);
+
+  [[nodiscard]] std::string locate(std::string_view key) const;
+  [[nodiscard]] std::string subject(const Request& request) const;
+  std::shared_ptr<Bucket> bucket() { return account_.bucket(name_, context_); }
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] const Config& config() const { return account_.config(); }
+
+ private:
+  struct Redirect {
+    Peer peer;
+    std::string path;
+    std::string query;
+  };
+
+  Reply exchange(const Request& request, const Bucket& bucket, const Credentials* credentials,
+                 const std::optional<Redirect>& redirect);
+  [[nodiscard]] Redirect parse_redirect(const Request& request, const Bucket& bucket,
+                                        const Reply& reply) const;
+
+  Account& account_;
+  std::string name_;
+  const Context& context_;
+};
+
+}  // namespace railyard::s3

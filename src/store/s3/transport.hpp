@@ -1,0 +1,58 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/context.hpp"
+#include "store/s3/connection.hpp"
+#include "store/s3/http.hpp"
+#include "store/s3/prober.hpp"
+
+namespace railyard::s3 {
+
+/// HTTP over all the paths of a fabric. Each call is driven by its caller's thread, so the bytes
+/// are spread over as many threads as there are requests. One more thread watches links and sends
+/// probes while there is work. Thread-safe.
+class Transport {
+ public:
+  Transport(Fabric fabric, Access access, const PathPolicy& policy, Runtime& runtime);
+  ~Transport() { rest(); }
+
+  /// Returns the first response that the call's judge accepts. Throws ErrorKind::unavailable if
+  /// there is none within the policy's limits.
+  Response perform(const HttpCall& call, const Context& context);
+
+  [[nodiscard]] const Fabric& fabric() const { return fabric_; }
+
+  /// Which endpoints have a live path. With `settle`, first waits a moment for the doubtful ones.
+  std::vector<bool> live_endpoints(bool settle);
+
+  /// Ends the watching thread, until the next call. No call may be under way.
+  void rest();
+
+ private:
+  class Call;
+
+  void note_work();
+  void watch(const std::stop_token& stop);
+  void watch_links();
+
+  const Fabric fabric_;
+  const Access access_;
+  Runtime& runtime_;
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  Yard yard_;
+  std::vector<std::vector<std::unique_ptr<Connection>>> idle_connections_;
+  std::size_t idle_count_ = 0;
+  std::vector<std::unique_ptr<Driver>> idle_drivers_;
+  Instant last_work_;
+  Prober prober_;
+  std::jthread watcher_;
+};
+
+}  // namespace railyard::s3

@@ -1,0 +1,163 @@
+#include "store/s3/xml.hpp"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <ctime>
+#include <pugixml.hpp>
+#include <sstream>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "store/s3/exchange.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+// Null unless the body is a whole document with that root. A key may be all spaces.
+pugi::xml_node load(pugi::xml_document& document, std::string_view body, const char* root) {
+  body = trim(body);
+  const unsigned options = pugi::parse_escapes | pugi::parse_cdata | pugi::parse_ws_pcdata_single;
+  if (!document.load_buffer(body.data(), body.size(), options, pugi::encoding_utf8)) return {};
+  return document.child(root);
+}
+
+[[noreturn]] void fail_malformed(std::string_view subject) {
+  fail(ErrorKind::failed, "cannot {}: the reply is not what S3 sends; check the endpoint", subject);
+}
+
+pugi::xml_node require(pugi::xml_document& document, std::string_view body, const char* root,
+                       std::string_view subject) {
+  const pugi::xml_node node = load(document, body, root);
+  if (!node) fail_malformed(subject);
+  return node;
+}
+
+ServerError to_error(const pugi::xml_node& node) {
+  return {node.child_value("Code"), node.child_value("Message"), node.child_value("Region"),
+          node.child_value("Key")};
+}
+
+std::string decode_key(std::string text) {
+  std::ranges::replace(text, '+', ' ');
+  int length = 0;
+  const std::unique_ptr<char, void (*)(void*)> decoded(
+      curl_easy_unescape(nullptr, text.c_str(), 0, &length), curl_free);
+  if (!decoded) throw std::bad_alloc();
+  return {decoded.get(), static_cast<std::size_t>(length)};
+}
+
+std::int64_t to_nanoseconds(std::time_t seconds) {
+  constexpr std::time_t limit = 9'000'000'000;
+  return Duration(std::chrono::seconds(std::clamp(seconds, -limit, limit))).count();
+}
+
+// Whole seconds, as a header has them, so that a listing and a HEAD agree.
+std::int64_t parse_iso_date(const char* text) {
+  std::tm fields{};
+  return ::strptime(text, "%Y-%m-%dT%H:%M:%S", &fields) ? to_nanoseconds(::timegm(&fields)) : 0;
+}
+
+std::string to_text(const pugi::xml_document& document) {
+  std::ostringstream text;
+  document.save(text, "", pugi::format_raw);
+  return std::move(text).str();
+}
+
+}  // namespace
+
+std::optional<ServerError> parse_error(std::string_view body) {
+  pugi::xml_document document;
+  const pugi::xml_node error = load(document, body, "Error");
+  return error ? std::optional(to_error(error)) : std::nullopt;
+}
+
+std::optional<std::string> parse_field(std::string_view body, const char* root, const char* child) {
+  pugi::xml_document document;
+  const pugi::xml_node node = load(document, body, root);
+  return node ? std::optional<std::string>(node.child_value(child)) : std::nullopt;
+}
+
+ListPage parse_list_page(std::string_view body, std::string_view subject) {
+  pugi::xml_document document;
+  const pugi::xml_node root = require(document, body, "ListBucketResult", subject);
+  const bool encoded = std::string_view(root.child_value("EncodingType")) == "url";
+  const auto key_in = [&](const pugi::xml_node& node, const char* child) {
+    return encoded ? decode_key(node.child_value(child)) : node.child_value(child);
+  };
+
+  ListPage page;
+  for (const pugi::xml_node& node : root.children("Contents")) {
+    const auto size = parse_unsigned(node.child_value("Size"));
+    if (!size) fail_malformed(subject);
+    ObjectInfo& info = page.objects.emplace_back();
+    info.key = key_in(node, "Key");
+    if (*size == 0 && is_folder_key(info.key)) {
+      info.type = FileType::folder;
+    } else {
+      info.fingerprint = {*size, std::string(unquoted(node.child_value("ETag")))};
+    }
+    info.attributes.modified_ns = parse_iso_date(node.child_value("LastModified"));
+  }
+  for (const pugi::xml_node& node : root.children("CommonPrefixes")) {
+    page.objects.push_back({.key = key_in(node, "Prefix"), .type = FileType::folder});
+  }
+  std::ranges::sort(page.objects, {}, &ObjectInfo::key);
+
+  if (root.child("IsTruncated").text().as_bool()) {
+    page.next_token = root.child_value("NextContinuationToken");
+    if (page.next_token->empty()) fail_malformed(subject);
+  }
+  return page;
+}
+
+std::optional<std::string> parse_parts_page(std::string_view body, std::string_view subject,
+                                            std::vector<PartReceipt>& parts) {
+  pugi::xml_document document;
+  const pugi::xml_node root = require(document, body, "ListPartsResult", subject);
+  for (const pugi::xml_node& node : root.children("Part")) {
+    const std::size_t number = node.child("PartNumber").text().as_uint();
+    if (number >= 1 && number <= parts.size()) parts[number - 1].etag = node.child_value("ETag");
+  }
+  if (!root.child("IsTruncated").text().as_bool()) return std::nullopt;
+  return root.child_value("NextPartNumberMarker");
+}
+
+std::string completion_document(const std::vector<PartReceipt>& parts) {
+  pugi::xml_document document;
+  pugi::xml_node root = document.append_child("CompleteMultipartUpload");
+  unsigned number = 0;
+  for (const auto& [etag, crc32c] : parts) {
+    pugi::xml_node part = root.append_child("Part");
+    part.append_child("PartNumber").text() = ++number;
+    part.append_child("ETag").text() = etag.c_str();
+    if (!crc32c.empty()) part.append_child("ChecksumCRC32C").text() = crc32c.c_str();
+  }
+  return to_text(document);
+}
+
+std::string deletion_document(const std::vector<std::string>& keys) {
+  pugi::xml_document document;
+  pugi::xml_node root = document.append_child("Delete");
+  root.append_child("Quiet").text() = true;
+  for (const std::string& key : keys) {
+    root.append_child("Object").append_child("Key").text() = key.c_str();
+  }
+  return to_text(document);
+}
+
+std::optional<ServerError> first_deletion_error(std::string_view body, std::string_view subject) {
+  pugi::xml_document document;
+  for (const auto& node : require(document, body, "DeleteResult", subject).children("Error")) {
+    if (ServerError error = to_error(node); error.code != "NoSuchKey") return error;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::int64_t> parse_http_date(std::string_view text) {
+  const std::time_t seconds = curl_getdate(std::string(text).c_str(), nullptr);
+  return seconds == -1 ? std::nullopt : std::optional(to_nanoseconds(seconds));
+}
+
+}  // namespace railyard::s3
