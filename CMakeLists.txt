@@ -26,7 +26,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
-  libcurl libcrypto libisal hwloc pugixml libzstd inih nlohmann_json)
+  libcurl libcrypto libisal hwloc pugixml libzstd nlohmann_json)
 
 add_subdirectory(src)
 include(cmake/Install.cmake)

@@ -3,9 +3,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS railyard EXPORT Railyard LIBRARY DESTINATION lib)
 install(DIRECTORY include/railyard DESTINATION include)
-if(TARGET railyard_cli)
-  install(TARGETS railyard_cli RUNTIME DESTINATION bin)
-endif()
+install(TARGETS railyard_cli RUNTIME DESTINATION bin)
 
 # The library's own dependencies are private, so the exported target is the whole package.
 install(EXPORT Railyard NAMESPACE Railyard:: FILE RailyardConfig.cmake

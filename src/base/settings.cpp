@@ -19,6 +19,7 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"profile", "NAME", "", "AWS profile to take credentials and the region from"},
     {"anonymous", "", "0", "Send S3 requests unsigned, even if there are credentials"},
     {"rank", "N", "", "This process's rank; the launcher's by default"},
+    {"node", "NAME", "", "This node's name; the host name by default"},
     {"gpu", "N", "", "Prefer the rails closest to this GPU"},
     {"numa-range", "N", "0", "NUMA distances up to this count as equally near"},
     {"near-only", "", "0", "Leave far rails idle while a near one is healthy"},

@@ -14,7 +14,9 @@ namespace railyard {
 void Spool::append(std::string_view item) {
   const std::uint64_t start = ends_.empty() ? 0 : ends_.back();
   if (!file_ && start + item.size() > memory_bytes_) {
-    file_name_ = std::filesystem::temp_directory_path() / "railyard-XXXXXX";
+    std::error_code error;
+    file_name_ = std::filesystem::temp_directory_path(error) / "railyard-XXXXXX";
+    if (error) fail_errno(error.value(), "find", "the folder for temporary files (TMPDIR)");
     file_ = Descriptor(::mkostemp(file_name_.data(), O_CLOEXEC));
     if (!file_) fail_errno(errno, "create", file_name_);
     ::unlink(file_name_.c_str());

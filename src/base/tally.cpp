@@ -7,7 +7,8 @@ namespace {
 
 void add(std::vector<Share>& shares, std::string_view name, std::uint64_t count) {
   auto place = std::ranges::lower_bound(shares, name, std::less<>(), &Share::name);
-  if (place == shares.end() || place->name != name) place = shares.insert(place, {std::string(name)});
+  if (place == shares.end() || place->name != name)
+    place = shares.insert(place, {std::string(name)});
   place->bytes += count;
 }
 
@@ -17,11 +18,6 @@ void Tally::carried(std::string_view rail, std::string_view endpoint, std::uint6
   const std::lock_guard lock(mutex_);
   add(rails_, rail, count);
   add(endpoints_, endpoint, count);
-}
-
-void Tally::restart() {
-  planned = false;
-  files = bytes = moved_bytes = skipped_bytes = 0;
 }
 
 Progress Tally::progress() const {

@@ -19,8 +19,6 @@ class Tally {
   std::atomic<std::uint64_t> skipped_bytes = 0;
 
   void carried(std::string_view rail, std::string_view endpoint, std::uint64_t count);
-  /// For a transfer that begins again. What the rails carried stays counted.
-  void restart();
   [[nodiscard]] Progress progress() const;
 
  private:

@@ -43,7 +43,7 @@ void remove_tree(Store& store, std::string_view folder, const Store::Visitor& be
     open_folders.pop_back();
   };
 
-  store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+  store.list(folder, Listing::all_names, [&](const ObjectInfo& info) {
     if (before_each) before_each(info);
     while (!info.key.starts_with(open_folders.back())) leave_folder();
     (info.type == FileType::folder ? open_folders : doomed).push_back(info.key);

@@ -120,9 +120,10 @@ struct StoreTraits {
 };
 
 enum class Listing : std::uint8_t {
-  folder,        ///< One level.
-  tree,          ///< All below. S3 shows only the folders that have an object of their own.
-  tree_by_links  ///< Likewise, with links shown as what they point to, if that exists.
+  folder,         ///< One level.
+  tree,           ///< All below. S3 shows only the folders that have an object of their own.
+  tree_by_links,  ///< Likewise, with links shown as what they point to, if that exists.
+  all_names       ///< Likewise, with sockets, FIFOs and devices shown as empty files.
 };
 
 /// Storage that exists already, seen from a root. Keys are as in base/path.hpp. Calls block and are

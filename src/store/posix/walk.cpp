@@ -129,9 +129,10 @@ class Walker {
     }
     if (S_ISDIR(status.st_mode) != is_folder_key(key)) fail_changed(tree_.locate(key));
     auto info = describe(tree_, key, status, folder.get(), name.c_str());
+    if (!info && listing_ == Listing::all_names) return ObjectInfo{.key = key};
     if (!info) {
-      context_.notify(fmt::format("left out {}: it is a socket, a FIFO or a device, and holds no data",
-                                  tree_.locate(key)));
+      context_.notify(fmt::format(
+          "left out {}: it is a socket, a FIFO or a device, and holds no data", tree_.locate(key)));
     }
     return info;
   }

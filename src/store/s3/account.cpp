@@ -36,8 +36,9 @@ std::shared_ptr<Transport> Account::transport_to(const std::vector<Peer>& peers,
   Fabric fabric = discover_fabric(peers, config_);
   for (const std::string& warning : fabric.warnings) context.notify(warning);
   auto transport = std::make_shared<Transport>(
-      std::move(fabric), Access{configured_ca_bundle(config_.settings).text}, config_.policy,
-      runtime_);
+      std::move(fabric),
+      Access{configured_ca_bundle(config_.settings).text, config_.settings.environment()},
+      config_.policy, runtime_);
   transports_.emplace_back(peers, transport);
   return transport;
 }

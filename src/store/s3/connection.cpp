@@ -10,6 +10,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "rails/proxy.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -72,8 +73,10 @@ void* Connection::reset() {
   curl_easy_setopt(easy_, CURLOPT_USERAGENT, "railyard");
   curl_easy_setopt(easy_, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(easy_, CURLOPT_RESOLVE, pinned_address_);
-  if (is_direct()) curl_easy_setopt(easy_, CURLOPT_PROXY, "");
-  if (!access_.ca_bundle.empty()) curl_easy_setopt(easy_, CURLOPT_CAINFO, access_.ca_bundle.c_str());
+  const auto proxy = is_direct() ? std::nullopt : proxy_for(peer(), access_.environment);
+  curl_easy_setopt(easy_, CURLOPT_PROXY, proxy.value_or("").c_str());
+  if (!access_.ca_bundle.empty())
+    curl_easy_setopt(easy_, CURLOPT_CAINFO, access_.ca_bundle.c_str());
   // With a folder of certificates as well, libcurl would parse the bundle for every connection.
   if (!access_.ca_bundle.empty() || curl_version_info(CURLVERSION_NOW)->cainfo != nullptr) {
     curl_easy_setopt(easy_, CURLOPT_CAPATH, nullptr);

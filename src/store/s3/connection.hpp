@@ -13,7 +13,8 @@ namespace railyard::s3 {
 
 /// How to reach a store, apart from the paths.
 struct Access {
-  std::string ca_bundle;  ///< Empty for the system's certificates.
+  std::string ca_bundle;    ///< Empty for the system's certificates.
+  Environment environment;  ///< Names the proxies.
 };
 
 /// A libcurl handle that is tied to one path and keeps its socket between requests. Any thread may

@@ -1,0 +1,68 @@
+#include "client/call.hpp"
+
+#include <cstdio>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace railyard {
+namespace {
+
+Notify notifier(const Config& config, const Client::NoticeHandler& on_notice) {
+  return [&config, &on_notice](std::string_view line) {
+    if (config.quiet) return;
+    if (on_notice) return on_notice(printable(line));
+    std::fputs(fmt::format("railyard: {}\n", printable(line)).c_str(), stderr);
+  };
+}
+
+}  // namespace
+
+Monitor::Monitor() : state_(std::make_shared<State>()) {}
+
+Progress Monitor::progress() const { return state_->tally.progress(); }
+
+void Monitor::cancel() const { state_->stop.request_stop(); }
+
+Client::Client(Settings settings, NoticeHandler on_notice)
+    : state_(std::make_shared<const State>(
+          State{parse_config(std::move(settings)), std::move(on_notice)})) {}
+
+Call::Call(const Config& config, const Client::NoticeHandler& on_notice, Monitor::State& monitor)
+    : EngineUse(config, monitor.tally, monitor.stop.get_token(), notifier(config, on_notice)),
+      started_(context().runtime.now()) {
+  throw_if_stopped(context().stop);
+}
+
+Summary Call::summary(std::string version) {
+  context().tally.planned = true;
+  return {std::move(version), context().tally.progress(),
+          to_seconds(context().runtime.now() - started_)};
+}
+
+Found find(Call& call, const Location& location, Search search) {
+  const auto as_folder = [&]() -> std::optional<Found> {
+    auto store = call.open(location);
+    auto info = store->stat("", true);
+    if (info && info->type != FileType::folder) {
+      fail(ErrorKind::invalid, "{} is not a folder; drop the slash", location.text());
+    }
+    // Listing a bucket shows that it exists, even if it is empty.
+    if (!info && location.bucket && (!is_empty_folder(*store, "") || location.is_root())) {
+      info = ObjectInfo{.type = FileType::folder};
+    }
+    return info ? std::optional(Found{std::move(store), *info}) : std::nullopt;
+  };
+
+  const bool folder_first = location.names_folder || (search.prefer_folder && location.bucket);
+  if (auto folder = folder_first ? as_folder() : std::nullopt) return std::move(*folder);
+  if (!location.names_folder) {
+    auto store = call.open(location.parent());
+    const auto info = store->stat(location.name(), search.follow_link);
+    if (info && info->type != FileType::folder) return {std::move(store), *info};
+  }
+  if (auto folder = folder_first ? std::nullopt : as_folder()) return std::move(*folder);
+  fail(ErrorKind::not_found, "{} does not exist; check the name", location.text());
+}
+
+}  // namespace railyard

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <stop_token>
+
+#include "base/config.hpp"
+#include "railyard/client.hpp"
+#include "store/engine.hpp"
+
+namespace railyard {
+
+struct Monitor::State {
+  std::stop_source stop;
+  Tally tally;
+};
+
+struct Client::State {
+  Config config;
+  NoticeHandler on_notice;
+};
+
+/// One call of a Client, from start to end.
+class Call : public EngineUse {
+ public:
+  Call(const Config& config, const Client::NoticeHandler& on_notice, Monitor::State& monitor);
+
+  [[nodiscard]] Summary summary(std::string version = {});
+
+ private:
+  Instant started_;
+};
+
+/// A file, or a folder that exists, with the store that it is found in.
+struct Found {
+  std::unique_ptr<Store> store;
+  ObjectInfo info;  ///< Its key is empty if it is the store's root.
+};
+
+struct Search {
+  bool follow_link = true;
+  /// In S3 one name may be both an object and a prefix.
+  bool prefer_folder = false;
+};
+
+/// Throws ErrorKind::not_found if there is neither.
+Found find(Call& call, const Location& location, Search search);
+
+}  // namespace railyard

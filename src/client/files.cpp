@@ -1,0 +1,85 @@
+// The calls of Client that list, read and remove plain files.
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "client/call.hpp"
+#include "transfer/stream.hpp"
+
+namespace railyard {
+namespace {
+
+FileInfo to_file_info(const ObjectInfo& info) {
+  FileInfo file{std::string(without_slash(info.key)), info.type, info.fingerprint.size};
+  if (info.attributes != Attributes{})
+    file.modified = Timestamp(Duration(info.attributes.modified_ns));
+  file.link_target = info.link_target;
+  return file;
+}
+
+// "..", or "link/": the folder that this leads to is seldom the one that was meant to go.
+bool ends_in_dots_or_link(std::string_view path) {
+  path = path.substr(0, path.find_last_not_of('/') + 1);
+  std::error_code unreadable;
+  return name_in_parent(path) == "." || name_in_parent(path) == ".." ||
+         std::filesystem::is_symlink(path, unreadable);
+}
+
+}  // namespace
+
+void Client::list(std::string_view location, const FileVisitor& visit, const ListOptions& options,
+                  const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location where = Location::parse(location);
+  const auto [store, info] = find(call, where, {.follow_link = false, .prefer_folder = true});
+  if (info.type != FileType::folder) return visit(to_file_info(info));
+  store->list("", options.recursive ? Listing::tree : Listing::folder, [&](const ObjectInfo& each) {
+    visit(to_file_info(each));
+    return true;
+  });
+}
+
+void Client::read(std::string_view location, const ByteSink& sink, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const auto [store, info] = find(call, Location::parse(location), {});
+  if (info.type == FileType::folder) {
+    fail(ErrorKind::invalid, "{} is a folder; name a file", store->locate(""));
+  }
+  Tally& tally = call.context().tally;
+  ++tally.files;
+  tally.bytes += info.fingerprint.size;
+  tally.planned = true;
+  stream_file(*store, info, sink, call.context());
+}
+
+Summary Client::remove(std::string_view location, const FileVisitor& visit,
+                       const RemoveOptions& options, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location where = Location::parse(location);
+  const auto [store, info] =
+      find(call, where, {.follow_link = false, .prefer_folder = options.recursive});
+  Tally& tally = call.context().tally;
+  const auto count = [&](const ObjectInfo& doomed) {
+    if (doomed.type == FileType::folder) return true;
+    ++tally.files;
+    tally.bytes += doomed.fingerprint.size;
+    if (visit) visit(to_file_info(doomed));
+    return true;
+  };
+
+  if (info.type != FileType::folder) {
+    count(info);
+    if (!options.dry_run) store->remove({info.key});
+  } else if (!options.recursive) {
+    fail(ErrorKind::invalid, "{} is a folder; -r removes it with all that it holds", where.text());
+  } else if (!where.bucket && (where.is_root() || ends_in_dots_or_link(location))) {
+    fail(ErrorKind::invalid, "will not remove {}; name the folder itself", location);
+  } else if (options.dry_run) {
+    store->list("", Listing::all_names, count);
+  } else {
+    remove_tree(*store, "", count);
+  }
+  return call.summary();
+}
+
+}  // namespace railyard

@@ -1,0 +1,86 @@
+#include "container/catalogue.hpp"
+
+#include "base/codec.hpp"
+#include "container/layout.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view versions_prefix = "v";
+
+std::string folder_key(std::string_view stem) { return std::string("f").append(stem); }
+std::string name_key(std::string_view name) { return std::string("n").append(name); }
+std::string retired_key(std::uint64_t sequence) { return "r" + to_big_endian(sequence); }
+std::string version_key(std::uint64_t sequence) {
+  return std::string(versions_prefix) + to_big_endian(sequence);
+}
+
+}  // namespace
+
+VersionRecord Catalogue::parse(std::string_view value) const {
+  const std::string location = store_.locate(tree_.root().key);
+  auto version = decode<VersionRecord>(value, location);
+  if (!is_sound(version.transfer)) fail_damaged(location, "a version in it is malformed");
+  return version;
+}
+
+std::optional<VersionRecord> Catalogue::version_at(const std::string& key) {
+  const auto value = tree_.find(key);
+  return value ? std::optional(parse(*value)) : std::nullopt;
+}
+
+std::optional<VersionRecord> Catalogue::by_name(std::string_view name) {
+  const auto value = tree_.find(name_key(name));
+  if (!value) return std::nullopt;
+  const std::string location = store_.locate(tree_.root().key);
+  auto version = by_sequence(decode<std::uint64_t>(*value, location));
+  if (!version) fail_damaged(location, "a name in it has no version");
+  return version;
+}
+
+std::optional<VersionRecord> Catalogue::by_sequence(std::uint64_t sequence) {
+  return version_at(version_key(sequence));
+}
+
+std::optional<VersionRecord> Catalogue::retired(std::uint64_t sequence) {
+  return version_at(retired_key(sequence));
+}
+
+std::vector<VersionRecord> Catalogue::versions() {
+  std::vector<VersionRecord> found;
+  tree_.scan(versions_prefix, [&](const Row& row) {
+    if (!row.key.starts_with(versions_prefix)) return false;
+    found.push_back(parse(row.value));
+    return true;
+  });
+  return found;
+}
+
+std::uint64_t Catalogue::folders_used(std::string_view stem) {
+  const auto value = tree_.find(folder_key(stem));
+  return value ? decode<std::uint64_t>(*value, store_.locate(tree_.root().key)) : 0;
+}
+
+void Catalogue::add(const VersionRecord& version) {
+  changes_[name_key(version.transfer.name)] = encode(version.transfer.sequence);
+  changes_[version_key(version.transfer.sequence)] = encode(version);
+}
+
+void Catalogue::retire(const VersionRecord& version) {
+  changes_[retired_key(version.transfer.sequence)] = encode(version);
+  if (version.tree.key.empty()) return;
+  changes_[version_key(version.transfer.sequence)].reset();
+  changes_.try_emplace(name_key(version.transfer.name));
+}
+
+void Catalogue::set_folders_used(std::string_view stem, std::uint64_t count) {
+  changes_[folder_key(stem)] = encode(count);
+}
+
+void Catalogue::write(Record& next, Runtime& runtime) {
+  TreeWriter writer(store_, layout::catalogue_stem(next.number), runtime);
+  next.catalogue = writer.update(tree_, changes_);
+  writer.flush();
+}
+
+}  // namespace railyard

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "container/record.hpp"
+
+namespace railyard {
+
+/// A container's versions, and what it must remember of the past, as of one record. Changes are
+/// not seen by its own look-ups.
+class Catalogue {
+ public:
+  Catalogue(Store& store, const Record& record) : store_(store), tree_(store, record.catalogue) {}
+
+  std::optional<VersionRecord> by_name(std::string_view name);
+  std::optional<VersionRecord> by_sequence(std::uint64_t sequence);
+  /// Oldest first.
+  std::vector<VersionRecord> versions();
+  /// A version that has been replaced, or a cancelled transfer, which has no tree.
+  std::optional<VersionRecord> retired(std::uint64_t sequence);
+  /// How many folders have been named after this stem.
+  std::uint64_t folders_used(std::string_view stem);
+
+  void add(const VersionRecord& version);
+  /// Condemns its data. The name is free unless add() gives it to another.
+  void retire(const VersionRecord& version);
+  void set_folders_used(std::string_view stem, std::uint64_t count);
+
+  /// Writes the changed shards durably, and makes the record refer to them.
+  void write(Record& next, Runtime& runtime);
+
+ private:
+  std::optional<VersionRecord> version_at(const std::string& key);
+  [[nodiscard]] VersionRecord parse(std::string_view value) const;
+
+  Store& store_;
+  TreeReader tree_;
+  TreeWriter::Changes changes_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,160 @@
+#include "container/index.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t offset_suffix_bytes = 1 + sizeof(std::uint64_t);
+constexpr std::uint64_t largest_size = INT64_MAX;
+
+struct IndexPiece {
+  bool written = false;  ///< The rows refer to leaves.
+  std::vector<Row> rows;
+
+  static void fields(auto& self, auto& codec) { codec(self.written, self.rows); }
+};
+
+bool is_sound(const Extent& extent, std::uint64_t from, std::uint64_t file_size) {
+  const auto fits = [](std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
+    return length > 0 && offset <= size && length <= size - offset;
+  };
+  return extent.file_offset >= from && fits(extent.file_offset, extent.length, file_size) &&
+         fits(extent.skip, extent.length, extent.stored_bytes) &&
+         fits(extent.stored_offset, extent.stored_bytes, extent.object.size) &&
+         extent.object.size <= largest_size && extent.object.tag.empty() && extent.is_checked() &&
+         extent.block_bytes <= checksum_block_bytes &&
+         extent.checksums.size() == divide_up(extent.stored_bytes, extent.block_bytes) &&
+         !is_folder_key(extent.key) && !path_objection(extent.key);
+}
+
+void validate(const IndexEntry& file, std::string_view location) {
+  const Entry& entry = file.entry;
+  const auto refuse = [&](std::string_view why) {
+    fail_damaged(location, fmt::format("the entry '{}' is unusable, as {}", entry.path, why));
+  };
+  if (const auto objection = path_objection(entry.path)) refuse(*objection);
+  if (entry.type > FileType::link ||
+      is_folder_key(entry.path) != (entry.type == FileType::folder) ||
+      entry.size > (entry.type == FileType::file ? largest_size : 0) ||
+      entry.link_target.empty() == (entry.type == FileType::link) ||
+      entry.link_target.find('\0') != std::string::npos) {
+    refuse("its kind is malformed");
+  }
+  std::uint64_t covered = 0;
+  for (const Extent& extent : file.extents) {
+    if (extent.layout != Layout::plain || extent.targets != std::vector<std::uint32_t>{0}) {
+      fail(ErrorKind::unsupported, "{} has a layout for {} that needs a newer Railyard; upgrade it",
+           location, entry.path);
+    }
+    if (!is_sound(extent, covered, entry.size)) refuse("an extent of it is malformed");
+    covered = extent.file_end();
+  }
+}
+
+}  // namespace
+
+void scan_index(Store& store, const ShardRef& root,
+                const std::function<void(const IndexEntry&)>& visit) {
+  const std::string location = store.locate(root.key);
+  std::optional<IndexEntry> file;
+  const auto finish_file = [&] {
+    if (!file) return;
+    validate(*file, location);
+    visit(*file);
+  };
+
+  TreeReader(store, root).scan("", [&](const Row& row) {
+    const std::size_t path_end = row.key.find('\0');
+    if (path_end == std::string::npos) {
+      if (file && row.key <= file->entry.path) fail_damaged(location, "its rows are out of order");
+      finish_file();
+      file = decode<IndexEntry>(row.value, location);
+      file->entry.path = row.key;
+    } else if (file && row.key.size() == path_end + offset_suffix_bytes &&
+               row.key.compare(0, path_end, file->entry.path) == 0) {
+      std::ranges::move(decode<std::vector<Extent>>(row.value, location),
+                        std::back_inserter(file->extents));
+    } else {
+      fail_damaged(location, "it has extents of no file");
+    }
+    return true;
+  });
+  finish_file();
+}
+
+FileSpec IndexLedger::place(const Segment& segment) const {
+  const Entry& entry = segment.entry;
+  FileSpec file = spec_of(entry, setup_.folder + entry.path);
+  // Control characters are lawful in a key, but break the listings of other tools.
+  const bool nameable =
+      !store_.objection(file.key) && (store_.traits().file_system || is_printable(file.key));
+  if (!nameable) {
+    file.key = fmt::format("{}file-{}{}", setup_.data_folder, segment.ordinal,
+                           entry.type == FileType::folder ? "/" : "");
+  }
+  return file;
+}
+
+std::string IndexLedger::summarize(const std::vector<Arrival>& batch) {
+  IndexPiece summary;
+  for (const auto& [segment, key, hole, checksums] : batch) {
+    std::vector<Extent> extents;
+    if (segment.length > 0 && !hole) {
+      extents.push_back({.file_offset = segment.offset,
+                         .length = segment.length,
+                         .targets = {0},
+                         .key = key,
+                         .object = {segment.entry.size},
+                         .stored_offset = segment.offset,
+                         .stored_bytes = segment.length,
+                         .block_bytes = checksum_block_bytes,
+                         .checksums = checksums});
+    }
+    const std::string& path = segment.entry.path;
+    if (segment.part == 0) {
+      const FileId id{setup_.sequence, segment.ordinal};
+      summary.rows.push_back(
+          {path, encode(IndexEntry{segment.entry, id, setup_.rank, {}, extents})});
+    } else if (!extents.empty()) {
+      summary.rows.push_back({path + '\0' + to_big_endian(segment.offset), encode(extents)});
+    }
+  }
+  return encode(summary);
+}
+
+std::string IndexLedger::combine(const std::vector<std::string>& summaries) {
+  TreeWriter shards = writer();
+  IndexPiece whole{.written = true};
+  std::vector<Row> loose;
+  const auto write_loose = [&] {
+    std::ranges::move(shards.write_level(0, std::exchange(loose, {})),
+                      std::back_inserter(whole.rows));
+  };
+  for (const std::string& encoded : summaries) {
+    auto summary = decode<IndexPiece>(encoded, setup_.data_folder);
+    if (summary.written) write_loose();
+    std::ranges::move(summary.rows, std::back_inserter(summary.written ? whole.rows : loose));
+  }
+  if (whole.rows.empty() && size_of(loose) < leaf_bytes) return encode(IndexPiece{false, loose});
+  write_loose();
+  shards.flush();
+  return encode(whole);
+}
+
+ShardRef IndexLedger::finish(const std::string& summary) {
+  TreeWriter shards = writer();
+  auto [written, rows] = decode<IndexPiece>(summary, setup_.data_folder);
+  ShardRef root = shards.write_root(0, written ? rows : shards.write_level(0, rows));
+  shards.flush();
+  return root;
+}
+
+TreeWriter IndexLedger::writer() const { return {store_, setup_.data_folder + "tree-", runtime_}; }
+
+}  // namespace railyard

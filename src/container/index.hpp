@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "container/shard_tree.hpp"
+#include "transfer/transfer.hpp"
+
+// The index of a version: a shard tree keyed by path and offset. A file has one row under its path,
+// and may have more, under its path, a NUL and an offset, for further extents.
+namespace railyard {
+
+/// Stays with a file through renames and rewrites.
+struct FileId {
+  std::uint64_t sequence = 0;  ///< Of the transfer that made the file.
+  std::uint64_t ordinal = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.sequence, self.ordinal); }
+};
+
+struct ExtendedAttribute {
+  std::string name;
+  std::string value;
+
+  static void fields(auto& self, auto& codec) { codec(self.name, self.value); }
+};
+
+struct IndexEntry {
+  Entry entry;  ///< Its path is the row's key.
+  FileId id;
+  std::uint32_t rank = 0;
+  std::vector<ExtendedAttribute> extended_attributes;
+  std::vector<Extent> extents;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
+          self.rank, self.extended_attributes, self.extents);
+  }
+};
+
+/// Visits every entry in order, with all its extents. Whatever could lead a reader astray, in the
+/// container or outside it, is ErrorKind::damaged.
+void scan_index(Store& store, const ShardRef& root,
+                const std::function<void(const IndexEntry&)>& visit);
+
+/// Lays a save out as plain files in its folder, and builds its index as the receipts are merged:
+/// rows travel in them until there are enough for a leaf, and after that only references do.
+class IndexLedger final : public Ledger {
+ public:
+  struct Setup {
+    std::string folder;       ///< The reserved one.
+    std::string data_folder;  ///< For shards, and for files that the store cannot name.
+    std::uint64_t sequence = 0;
+    std::uint32_t rank = 0;
+  };
+
+  IndexLedger(Store& store, Setup setup, Runtime& runtime)
+      : store_(store), setup_(std::move(setup)), runtime_(runtime) {}
+
+  [[nodiscard]] FileSpec place(const Segment& segment) const override;
+  [[nodiscard]] bool wants_checksums() const override { return true; }
+  std::string summarize(const std::vector<Arrival>& batch) override;
+  std::string combine(const std::vector<std::string>& summaries) override;
+
+  /// Writes the rest of the index, durably.
+  ShardRef finish(const std::string& summary);
+
+ private:
+  [[nodiscard]] TreeWriter writer() const;
+
+  Store& store_;
+  Setup setup_;
+  Runtime& runtime_;
+};
+
+}  // namespace railyard

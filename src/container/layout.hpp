@@ -1,0 +1,34 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+// Where a container keeps what. docs/format.md says what is in each.
+namespace railyard::layout {
+
+inline constexpr std::string_view home = ".railyard/";
+inline constexpr std::string_view hint = ".railyard/head";
+inline constexpr std::string_view log = ".railyard/log/";
+inline constexpr std::string_view data = ".railyard/data/";
+
+inline std::string record(std::uint64_t number) {
+  return fmt::format("{}{:012}/record", log, number);
+}
+
+inline std::string data_of(std::string_view transfer) {
+  return fmt::format("{}{}/", data, transfer);
+}
+
+inline std::string work_of(std::string_view transfer) {
+  return fmt::format("{}work/{}/", home, transfer);
+}
+
+/// The record's number in a shard's key tells clean-up which shards can no longer come into use.
+inline std::string catalogue_stem(std::uint64_t number) {
+  return fmt::format("{}catalogue/{:012}-", data, number);
+}
+
+}  // namespace railyard::layout

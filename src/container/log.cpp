@@ -1,0 +1,138 @@
+// To append:
+//
+//   1. Apply the change to the newest known record, N.
+//   2. Create record N + 1 if it is absent, with a fresh token in it.
+//   3. If that does not plainly succeed, read N + 1. The own token means that it did after all.
+//   4. Otherwise read on to the newest record, and go to 1.
+
+#include "container/log.hpp"
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/layout.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr Duration first_back_off = 2ms;
+constexpr int most_doublings = 8;
+
+}  // namespace
+
+std::optional<Record> Log::read(std::uint64_t number) {
+  const std::string key = layout::record(number);
+  const auto text = store_.get(key);
+  if (!text) return std::nullopt;
+  Record record = parse_record(*text, store_.locate(key));
+  if (record.number != number || (newest_ && record.container != newest_->container)) {
+    fail_damaged(store_.locate(key), "it belongs elsewhere");
+  }
+  return record;
+}
+
+// The number of a record that is known to have been written.
+std::optional<std::uint64_t> Log::find_start() {
+  const auto hint = parse_unsigned(trim(store_.get(layout::hint).value_or("")));
+  if (hint && *hint > 0) return hint;
+
+  bool has_log = false;
+  bool has_data = false;
+  store_.list(layout::home, Listing::folder, [&](const ObjectInfo& info) {
+    has_log = has_log || info.key == layout::log;
+    has_data = has_data || info.key == layout::data;
+    return true;
+  });
+  std::optional<std::uint64_t> highest;
+  if (has_log || has_data) {
+    store_.list(layout::log, Listing::folder, [&](const ObjectInfo& info) {
+      highest = std::max(highest, parse_unsigned(name_in_parent(info.key)));
+      return true;
+    });
+  }
+  // Data is only ever written after the first record.
+  if (has_data && !highest) fail_damaged(store_.locate(layout::log), "its records are missing");
+  return highest;
+}
+
+bool Log::refresh() {
+  if (!newest_) {
+    const auto start = find_start();
+    if (!start) return false;
+    newest_ = read(*start);
+    if (!newest_) fail_damaged(store_.locate(layout::record(*start)), "it is missing");
+  }
+  while (auto next = read(newest_->number + 1)) newest_ = std::move(next);
+  return true;
+}
+
+void Log::create() {
+  if (refresh()) return;
+  offer({.number = 1, .container = context_.runtime.random_id(), .operations = {"create"}});
+}
+
+void Log::append(const Change& change) {
+  for (int losses = 0;; ++losses) {
+    Record next = newest();
+    ++next.number;
+    next.operations.clear();
+    change(next);
+    if (next.operations.empty() || offer(std::move(next))) return;
+    if (losses > 0) {
+      const Duration pause = first_back_off * (1 << std::min(losses, most_doublings));
+      context_.runtime.sleep(context_.runtime.jitter(pause), context_.stop);
+    }
+    refresh();
+  }
+}
+
+bool Log::offer(Record record) {
+  record.writer = context_.runtime.random_id();
+  record.time_ns = context_.runtime.wall_time_ns();
+  const std::string key = layout::record(record.number);
+  std::optional<Error> failure;
+  try {
+    if (store_.create(key, format_record(record))) {
+      newest_ = std::move(record);
+      return true;
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unavailable && error.kind() != ErrorKind::failed) throw;
+    failure = error;
+  }
+
+  const auto fail_unknown = [&](const Error& cause) {
+    fail(ErrorKind::outcome_unknown,
+         "it is unknown whether '{}' took effect in {}; the same command settles it ({})",
+         join(record.operations, ", "), store_.locate(""), cause.what());
+  };
+  std::optional<Record> stored;
+  try {
+    stored = read(record.number);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::damaged) throw;
+    fail_unknown(failure.value_or(error));
+  }
+  if (!stored) {
+    // A request that timed out may still arrive.
+    if (failure && failure->kind() == ErrorKind::unavailable) fail_unknown(*failure);
+    if (failure) throw Error(*failure);
+    fail_damaged(store_.locate(key), "its place is taken, but it is missing");
+  }
+  const bool own = stored->writer == record.writer;
+  newest_ = std::move(stored);
+  if (own) confirm();
+  return own;
+}
+
+void Log::confirm() {
+  const auto writer = store_.writer("0");
+  writer->keep({.key = layout::record(newest().number)});
+  writer->flush();
+}
+
+void Log::leave_hint() { store_.put_note(layout::hint, fmt::format("{}\n", newest().number)); }
+
+}  // namespace railyard

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "base/context.hpp"
+#include "container/record.hpp"
+
+namespace railyard {
+
+/// A container's records, numbered from 1 with no gap and never deleted. Not thread-safe, but any
+/// number of processes may each have one.
+class Log {
+ public:
+  /// Turns a copy of the newest record into the next, naming what it did in `operations`. If it
+  /// names nothing, nothing is appended. It is called again each time another writer wins.
+  using Change = std::function<void(Record& next)>;
+
+  Log(Store& store, const Context& context) : store_(store), context_(context) {}
+
+  /// As of the last refresh() or append().
+  [[nodiscard]] const Record& newest() const { return newest_.value(); }
+
+  /// Reads what others have appended. False only if there provably is no container.
+  bool refresh();
+
+  /// Makes the container unless there is one.
+  void create();
+
+  /// On return the change is durable. Only after ErrorKind::outcome_unknown or cancelled may it
+  /// have happened all the same.
+  void append(const Change& change);
+
+  /// Makes the newest record durable, which its writer may not have lived to do.
+  void confirm();
+
+  /// Notes the newest number, which spares readers a listing.
+  void leave_hint();
+
+ private:
+  std::optional<Record> read(std::uint64_t number);
+  std::optional<std::uint64_t> find_start();
+  bool offer(Record record);
+
+  Store& store_;
+  const Context& context_;
+  std::optional<Record> newest_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,155 @@
+#include "container/shard_tree.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/checksum.hpp"
+#include "base/codec.hpp"
+#include "base/error.hpp"
+
+namespace railyard {
+namespace {
+
+// Wide, so that two levels reach millions of files.
+constexpr std::uint64_t branch_bytes = 512 * kib;
+constexpr std::uint32_t highest_level = 16;
+
+std::uint64_t size_of(const Row& row) { return row.key.size() + row.value.size(); }
+
+// A frame ends in its own checksum, which would make the checksum of all of it say little.
+std::uint32_t checksum_of(std::string_view frame) {
+  return crc32c(frame.substr(0, frame.size() - sizeof(std::uint32_t)));
+}
+
+}  // namespace
+
+std::uint64_t size_of(const std::vector<Row>& rows) {
+  std::uint64_t bytes = 0;
+  for (const Row& row : rows) bytes += size_of(row);
+  return bytes;
+}
+
+std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
+                                              std::optional<std::uint32_t> level) {
+  if (shard.key.empty() && !level) return std::make_shared<const Shard>();
+  auto& [recent_ref, recent] = recent_[level.value_or(highest_level)];
+  if (recent && recent_ref == shard) return recent;
+
+  const std::string location = store_.locate(shard.key);
+  if (is_folder_key(shard.key) || path_objection(shard.key)) {
+    fail_damaged(store_.locate(root_.key), "it refers to a place outside its container");
+  }
+  const auto frame = store_.get(shard.key);
+  if (!frame) fail_damaged(location, "it is missing");
+  auto loaded = decode<Shard>(from_frame(*frame, location), location);
+  if (checksum_of(*frame) != shard.checksum) fail_damaged(location, "it has been replaced");
+  const bool in_order = std::ranges::adjacent_find(loaded.rows, std::greater_equal<>(),
+                                                   &Row::key) == loaded.rows.end();
+  if (!in_order || loaded.rows.empty() || loaded.level >= highest_level ||
+      loaded.level != level.value_or(loaded.level)) {
+    fail_damaged(location, "its rows are malformed");
+  }
+  recent_ref = shard;
+  return recent = std::make_shared<const Shard>(std::move(loaded));
+}
+
+ShardRef TreeReader::child_of(const Row& row) const {
+  return decode<ShardRef>(row.value, store_.locate(root_.key));
+}
+
+void TreeReader::scan(std::string_view from, const std::function<bool(const Row&)>& visit) {
+  scan(*load(root_, std::nullopt), from, visit);
+}
+
+bool TreeReader::scan(const Shard& shard, std::string_view from,
+                      const std::function<bool(const Row&)>& visit) {
+  if (shard.level == 0) {
+    return std::all_of(std::ranges::lower_bound(shard.rows, from, std::less<>(), &Row::key),
+                       shard.rows.end(), visit);
+  }
+  auto child = std::ranges::upper_bound(shard.rows, from, std::less<>(), &Row::key);
+  if (child != shard.rows.begin()) --child;
+  return std::all_of(child, shard.rows.end(), [&](const Row& row) {
+    return scan(*load(child_of(row), shard.level - 1), from, visit);
+  });
+}
+
+std::optional<std::string> TreeReader::find(std::string_view key) {
+  for (auto shard = load(root_, std::nullopt);;) {
+    auto row = std::ranges::upper_bound(shard->rows, key, std::less<>(), &Row::key);
+    if (row-- == shard->rows.begin()) return std::nullopt;
+    if (shard->level == 0) return row->key == key ? std::optional(row->value) : std::nullopt;
+    shard = load(child_of(*row), shard->level - 1);
+  }
+}
+
+std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> rows) {
+  // Even pieces, so that a full shard that gains a row does not shed a tiny one each time.
+  const std::uint64_t total = size_of(rows);
+  const std::uint64_t pieces = divide_up(total, level == 0 ? leaf_bytes : branch_bytes);
+  const std::uint64_t piece_bytes = divide_up(total, std::max(pieces, 1UL));
+
+  std::vector<Row> references;
+  Shard shard{level};
+  std::uint64_t bytes = 0;
+  for (Row& row : rows) {
+    bytes += size_of(row);
+    const bool last = &row == &rows.back();
+    shard.rows.push_back(std::move(row));
+    if (bytes < piece_bytes && !last) continue;
+
+    std::string frame = to_frame(encode(shard));
+    const ShardRef reference{stem_ + runtime_.random_id(), checksum_of(frame)};
+    references.push_back({shard.rows.front().key, encode(reference)});
+    unwritten_.emplace_back(reference.key, std::move(frame));
+    shard.rows.clear();
+    bytes = 0;
+  }
+  return references;
+}
+
+ShardRef TreeWriter::write_root(std::uint32_t level, std::vector<Row> references) {
+  while (references.size() > 1) references = write_level(++level, std::move(references));
+  return references.empty() ? ShardRef{} : decode<ShardRef>(references.front().value, stem_);
+}
+
+ShardRef TreeWriter::update(TreeReader& tree, const Changes& changes) {
+  if (changes.empty()) return tree.root();
+  const auto root = tree.load(tree.root(), std::nullopt);
+  return write_root(root->level, rewrite(tree, *root, changes.begin(), changes.end()));
+}
+
+std::vector<Row> TreeWriter::rewrite(TreeReader& tree, const Shard& shard,
+                                     Changes::const_iterator first, Changes::const_iterator last) {
+  std::vector<Row> rows;
+  if (shard.level == 0) {
+    auto old = shard.rows.begin();
+    for (; first != last; ++first) {
+      const auto& [key, value] = *first;
+      while (old != shard.rows.end() && old->key < key) rows.push_back(*old++);
+      if (old != shard.rows.end() && old->key == key) ++old;
+      if (value) rows.push_back({key, *value});
+    }
+    rows.insert(rows.end(), old, shard.rows.end());
+    return write_level(0, std::move(rows));
+  }
+
+  for (auto child = shard.rows.begin(); child != shard.rows.end(); ++child) {
+    const auto next = std::next(child);
+    const auto end = std::find_if(first, last, [&](const auto& change) {
+      return next != shard.rows.end() && change.first >= next->key;
+    });
+    if (first == end) {
+      rows.push_back(*child);
+      continue;
+    }
+    const auto below = tree.load(tree.child_of(*child), shard.level - 1);
+    std::ranges::move(rewrite(tree, *below, std::exchange(first, end), end),
+                      std::back_inserter(rows));
+  }
+  return write_level(shard.level, std::move(rows));
+}
+
+void TreeWriter::flush() { put_durably(store_, std::exchange(unwritten_, {})); }
+
+}  // namespace railyard

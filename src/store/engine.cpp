@@ -1,0 +1,90 @@
+#include "store/engine.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <list>
+
+#include "store/posix/posix_store.hpp"
+#include "store/s3/account.hpp"
+#include "store/s3/s3_store.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t most_accounts_kept = 8;
+
+bool same_settings(const Settings& left, const Settings& right) {
+  return left.environment() == right.environment() &&
+         std::ranges::all_of(Settings::all(), [&](const SettingInfo& setting) {
+           return left.get(setting.name).text == right.get(setting.name).text;
+         });
+}
+
+}  // namespace
+
+struct EngineUse::Engine {
+  // Never destroyed. In a forked child its locks may be held and its sockets are the parent's.
+  static Engine& current() {
+    static std::atomic<Engine*> shared = nullptr;
+    Engine* known = shared;
+    while (known == nullptr || known->process != ::getpid()) {
+      auto fresh = std::make_unique<Engine>();
+      fresh->inherited = known;
+      if (shared.compare_exchange_strong(known, fresh.get())) return *fresh.release();
+    }
+    return *known;
+  }
+
+  pid_t process = ::getpid();
+  Engine* inherited = nullptr;  ///< Keeps leak checkers quiet.
+  BufferPool buffers{0};
+  std::mutex mutex;
+  std::size_t uses = 0;
+  std::uint64_t budget_bytes = 0;
+  std::list<std::shared_ptr<s3::Account>> accounts;
+};
+
+EngineUse::EngineUse(const Config& config, Tally& tally, std::stop_token stop, Notify notify)
+    : config_(config),
+      engine_(Engine::current()),
+      context_{system_runtime(), engine_.buffers, tally, std::move(stop), std::move(notify)} {
+  const std::lock_guard lock(engine_.mutex);
+  // Calls that overlap share the largest of their budgets.
+  if (engine_.uses++ == 0) engine_.budget_bytes = 0;
+  engine_.budget_bytes = std::max(engine_.budget_bytes, config.memory_bytes);
+  engine_.buffers.set_budget(engine_.budget_bytes);
+}
+
+EngineUse::~EngineUse() {
+  const std::lock_guard lock(engine_.mutex);
+  if (--engine_.uses > 0) return;
+  engine_.buffers.trim();
+  for (const auto& account : engine_.accounts) account->rest();
+}
+
+s3::Account& EngineUse::account() {
+  const std::lock_guard lock(engine_.mutex);
+  if (account_) return *account_;
+  auto& accounts = engine_.accounts;
+  const auto found = std::ranges::find_if(accounts, [&](const auto& account) {
+    return same_settings(account->config().settings, config_.settings);
+  });
+  if (found != accounts.end()) {
+    accounts.splice(accounts.begin(), accounts, found);
+  } else {
+    accounts.push_front(std::make_shared<s3::Account>(config_, context_.runtime));
+    if (accounts.size() > most_accounts_kept) accounts.pop_back();
+  }
+  account_ = accounts.front();
+  return *account_;
+}
+
+std::unique_ptr<Store> EngineUse::open(const Location& folder) {
+  if (!folder.bucket) return posix::open_store(folder.text(), context_);
+  return s3::open_store(account(), *folder.bucket, folder.is_root() ? "" : folder.path + '/',
+                        context_);
+}
+
+}  // namespace railyard

@@ -1,0 +1,91 @@
+#include "store/location.hpp"
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/path.hpp"
+#include "base/text.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view name_letters =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_";
+
+std::string_view without_slashes(std::string_view path) {
+  return path.substr(0, path.find_last_not_of('/') + 1);
+}
+
+std::string canonical(std::string_view path) {
+  std::error_code error;
+  std::filesystem::path result = std::filesystem::absolute(path.empty() ? "." : path, error);
+  if (!error) result = std::filesystem::weakly_canonical(result, error);
+  if (error) fail_errno(error.value(), "find", path);
+  return std::string(without_slashes(result.native()));
+}
+
+Location parse_s3(std::string_view text, std::string_view rest) {
+  const std::string_view bucket = rest.substr(0, rest.find('/'));
+  if (bucket.find('@') != std::string_view::npos) {
+    fail(ErrorKind::invalid, "credentials do not go in an s3:// location; set AWS_ACCESS_KEY_ID");
+  }
+  if (bucket.find_first_not_of('.') == std::string_view::npos ||
+      bucket.find_first_not_of(name_letters) != std::string_view::npos) {
+    fail(ErrorKind::invalid,
+         "{} names no bucket; write s3://BUCKET/KEY, and give the server with --endpoints", text);
+  }
+  // "s3://bucket//key" comes of joining "s3://bucket/" and "/key".
+  rest.remove_prefix(std::min(rest.find_first_not_of('/', bucket.size()), rest.size()));
+  return {std::string(bucket), std::string(without_slashes(rest)), is_folder_key(rest)};
+}
+
+Location parse_path(std::string_view text) {
+  const std::string_view name = name_in_parent(without_slashes(text));
+  if (text.ends_with('/') || name == "." || name == "..") {
+    return {.path = canonical(text), .names_folder = true};
+  }
+  return {.path = canonical(parent_of(text)) + '/' + std::string(name)};
+}
+
+}  // namespace
+
+Location Location::parse(std::string_view text) {
+  if (text.empty() || text.find('\0') != std::string_view::npos) {
+    fail(ErrorKind::invalid, "a location is empty or holds a NUL; give a path or s3://BUCKET/KEY");
+  }
+  const std::size_t colon = text.find_first_not_of(name_letters);
+  const std::string_view after = colon == std::string_view::npos ? "" : text.substr(colon);
+  const std::string scheme = lowercase(text.substr(0, colon));
+  if (!after.starts_with("://")) {
+    if (scheme == "s3" && after.starts_with(':')) {
+      fail(ErrorKind::invalid, "{} is not a location; write s3://BUCKET/KEY, or ./{}", text, text);
+    }
+    return parse_path(text);
+  }
+  if (scheme == "s3") return parse_s3(text, after.substr(3));
+  if (scheme == "file" && after.starts_with(":///")) return parse_path(after.substr(3));
+  fail(ErrorKind::invalid, "'{}://' is no kind of store; give a path or s3://BUCKET/KEY", scheme);
+}
+
+std::string Location::text() const {
+  if (!bucket) return path.empty() ? "/" : path;
+  return path.empty() ? "s3://" + *bucket : fmt::format("s3://{}/{}", *bucket, path);
+}
+
+Location Location::parent() const {
+  return {bucket, std::string(without_slash(parent_of(path))), true};
+}
+
+std::string Location::name() const {
+  return path.empty() ? bucket.value_or("") : std::string(name_in_parent(path));
+}
+
+Location Location::resolved() const {
+  return bucket ? *this : Location{.path = canonical(text()), .names_folder = names_folder};
+}
+
+bool Location::contains(const Location& other) const {
+  return bucket == other.bucket && (path.empty() || (other.path + '/').starts_with(path + '/'));
+}
+
+}  // namespace railyard

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace railyard {
+
+/// A place as users write it: a path, or s3://bucket/key.
+struct Location {
+  std::optional<std::string> bucket;
+  /// A key, or an absolute path whose folders are free of links. Has no slash at its end.
+  std::string path;
+  /// It ended in "/", "." or "..", or is a root, and so cannot be a file.
+  bool names_folder = false;
+
+  static Location parse(std::string_view text);
+
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] bool is_root() const { return path.empty(); }
+  [[nodiscard]] Location parent() const;
+  [[nodiscard]] std::string name() const;
+  /// With the last name followed too, if it is a link.
+  [[nodiscard]] Location resolved() const;
+  /// Whether the other is this very place, or below it.
+  [[nodiscard]] bool contains(const Location& other) const;
+};
+
+}  // namespace railyard

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "railyard/network.hpp"
+#include "store/s3/session.hpp"
+
+namespace railyard::s3 {
+
+/// Tries every path and the store's abilities with scratch objects below `prefix`.
+NetworkCheck check_paths(Session& session, const std::string& prefix);
+
+}  // namespace railyard::s3

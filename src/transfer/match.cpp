@@ -1,0 +1,137 @@
+#include "transfer/match.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "base/text.hpp"
+#include "transfer/segment_payload.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t md5_digits = 32;
+
+bool is_md5_etag(std::string_view tag) {
+  return std::min(tag.find_first_not_of("0123456789abcdef"), tag.size()) == md5_digits &&
+         (tag.size() == md5_digits || tag[md5_digits] == '-');
+}
+
+bool all_segments(std::size_t count, std::size_t width,
+                  const std::function<bool(std::size_t)>& test) {
+  std::atomic<bool> holds = true;
+  parallel_for(count, width, [&](std::size_t index) {
+    if (holds && !test(index)) holds = false;
+  });
+  return holds;
+}
+
+// The same ranges, of another file.
+std::vector<Segment> reading_from(std::vector<Segment> segments, const ObjectInfo& file) {
+  const Extent whole = Extent::of_plain(0, file.key, file.fingerprint);
+  for (Segment& segment : segments) {
+    segment.sources = {whole.slice(segment.offset, segment.offset + segment.length)};
+  }
+  return segments;
+}
+
+bool has_etag(const std::vector<Segment>& segments, const Sources& stores, std::string_view etag,
+              const Context& context) {
+  const bool in_parts = etag.size() > md5_digits;
+  if (!is_md5_etag(etag) || (in_parts && !etag.ends_with(fmt::format("-{}", segments.size())))) {
+    return false;
+  }
+  std::vector<Digest> digests;
+  while (digests.size() < (in_parts ? segments.size() : 1))
+    digests.emplace_back(Digest::Algorithm::md5);
+  parallel_for(segments.size(), in_parts ? width_for(stores) : 1, [&](std::size_t index) {
+    SegmentPayload(segments[index], stores, false)
+        .read_through(context, [&](std::uint64_t, std::string_view bytes) {
+          digests[in_parts ? index : 0].add(bytes);
+          return true;
+        });
+  });
+  std::string sums;
+  for (Digest& digest : digests) sums += digest.finish();
+  return etag.starts_with(to_hex(in_parts ? md5(sums) : sums));
+}
+
+// The recorded checksums, if their blocks are the segment's own.
+std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment) {
+  std::vector<std::uint32_t> checksums;
+  std::uint64_t covered = 0;
+  for (const Extent& extent : segment.sources) {
+    if (extent.block_bytes != checksum_block_bytes || extent.length != extent.stored_bytes ||
+        extent.file_offset != segment.offset + covered || covered % checksum_block_bytes != 0) {
+      return std::nullopt;
+    }
+    checksums.insert(checksums.end(), extent.checksums.begin(), extent.checksums.end());
+    covered += extent.length;
+  }
+  return covered == segment.length ? std::optional(checksums) : std::nullopt;
+}
+
+bool same_bytes(const Segment& wanted, const Sources& sources, const Segment& present,
+                const Sources& destination, const Context& context) {
+  if (const auto recorded = recorded_checksums(wanted)) {
+    return SegmentPayload(present, destination, true).checksums(context) == *recorded;
+  }
+  if (any_remote(sources) && !wanted.sources.empty()) return false;
+
+  // One buffer for both, since a thread that holds one may not wait for another.
+  SegmentPayload left(wanted, sources, false);
+  SegmentPayload right(present, destination, false);
+  const std::uint64_t window = std::min(wanted.length, mib);
+  const Buffer buffer = context.buffers.acquire(2 * window, context.stop);
+  for (std::uint64_t offset = 0; offset < wanted.length; offset += window) {
+    throw_if_stopped(context.stop);
+    const std::uint64_t count = std::min(window, wanted.length - offset);
+    left.read(offset, buffer.span().first(count));
+    right.read(offset, buffer.span().last(count));
+    if (as_view(buffer.span().first(count)) != as_view(buffer.span().last(count))) return false;
+  }
+  return true;
+}
+
+bool compare(const std::vector<Segment>& segments, const Sources& sources, Store& destination,
+             const std::string& key, const Context& context) {
+  const Segment& first = segments.front();
+  const auto present = destination.stat(key, false);
+  if (!present || present->type != FileType::file ||
+      present->fingerprint.size != first.entry.size) {
+    return false;
+  }
+  if (first.entry.size == 0) return true;
+
+  const bool plain = !first.sources.empty() && !first.sources.front().is_checked();
+  const bool from_object = plain && any_remote({sources.at(first.sources.front().targets.at(0))});
+  const std::string source_etag = from_object ? first.sources.front().object.tag : "";
+  if (!destination.traits().file_system) {
+    const std::string& etag = present->fingerprint.tag;
+    if (from_object) return is_md5_etag(etag) && etag == source_etag;
+    return (plain || !any_remote(sources)) && has_etag(segments, sources, etag, context);
+  }
+
+  const Sources here{&destination};
+  const std::vector<Segment> there = reading_from(segments, *present);
+  if (from_object) return has_etag(there, here, source_etag, context);
+  return all_segments(segments.size(), width_for(here), [&](std::size_t index) {
+    return same_bytes(segments[index], sources, there[index], here, context);
+  });
+}
+
+}  // namespace
+
+bool destination_matches(const std::vector<Segment>& segments, const Sources& sources,
+                         Store& destination, const std::string& key, const Context& context) {
+  try {
+    return compare(segments, sources, destination, key, context);
+  } catch (const Error& error) {
+    // What cannot be read is no match. If the fault is the source's, the copy will report it.
+    if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::unavailable) throw;
+    return false;
+  }
+}
+
+}  // namespace railyard

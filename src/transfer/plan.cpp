@@ -1,0 +1,124 @@
+#include "transfer/plan.hpp"
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/text.hpp"
+
+namespace railyard {
+namespace {
+
+// Small parts spread evenly over the rails, and lose little to a fault. S3 allows none smaller.
+constexpr std::uint64_t small_part_bytes = 5 * mib;
+constexpr std::uint64_t large_part_bytes = 8 * mib;
+constexpr std::uint64_t large_file_bytes = 4 * gib;
+constexpr std::uint64_t local_part_bytes = 32 * mib;
+constexpr std::uint64_t most_parts = 10'000;
+
+// A kill loses the batches under way, so they stay a small share of the whole.
+constexpr std::uint64_t batches_wanted = 128;
+constexpr std::uint64_t least_remote_batch_bytes = 4 * mib;
+constexpr std::uint64_t least_local_batch_bytes = 64 * mib;
+constexpr std::uint64_t most_batch_bytes = 256 * mib;
+constexpr std::size_t most_batch_segments = 512;
+
+constexpr std::string_view plan_name = "the plan";
+
+}  // namespace
+
+std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote) {
+  const std::uint64_t remote_bytes =
+      file_bytes > large_file_bytes ? large_part_bytes : small_part_bytes;
+  const std::uint64_t usual = remote ? remote_bytes : local_part_bytes;
+  if (file_bytes <= 2 * usual) return 2 * usual;
+  return std::max(usual, divide_up(file_bytes, most_parts * mib) * mib);
+}
+
+void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, bool remote,
+                       const std::function<void(Segment)>& take) {
+  const std::uint64_t part_bytes = part_bytes_for(entry.size, remote);
+  const auto parts = static_cast<std::uint32_t>(std::max(divide_up(entry.size, part_bytes), 1UL));
+  auto first = extents.begin();
+  for (std::uint32_t part = 0; part < parts; ++part) {
+    const std::uint64_t offset = part * part_bytes;
+    const std::uint64_t end = offset + std::min(part_bytes, entry.size - offset);
+    Segment segment{entry, 0, part, parts, offset, end - offset};
+    while (first != extents.end() && first->file_end() <= offset) ++first;
+    for (auto extent = first; extent != extents.end() && extent->file_offset < end; ++extent) {
+      segment.sources.push_back(extent->slice(offset, end));
+    }
+    take(std::move(segment));
+  }
+}
+
+void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
+  if (entry.type == FileType::file) {
+    ++files_;
+    ++tally_.files;
+  }
+  bytes_ += entry.size;
+  tally_.bytes += entry.size;
+  if (entry.type == FileType::folder &&
+      (batches_with_folders_.empty() || batches_with_folders_.back() != batches_.size())) {
+    batches_with_folders_.push_back(batches_.size());
+  }
+
+  const std::uint64_t full_bytes =
+      std::clamp(bytes_ / batches_wanted,
+                 remote_ ? least_remote_batch_bytes : least_local_batch_bytes, most_batch_bytes);
+  cut_into_segments(entry, extents, remote_, [&](Segment segment) {
+    segment.ordinal = entries_;
+    open_bytes_ += segment.length;
+    open_batch_.push_back(std::move(segment));
+    if (open_bytes_ >= full_bytes || open_batch_.size() == most_batch_segments) close_batch();
+  });
+  ++entries_;
+}
+
+void Plan::close_batch() {
+  const std::string encoded = encode(open_batch_);
+  running_digest_.add(encoded);
+  batches_.append(to_frame(encoded));
+  segment_count_ += open_batch_.size();
+  open_batch_.clear();
+  open_bytes_ = 0;
+}
+
+void Plan::close() {
+  if (!open_batch_.empty() || batches_.size() == 0) close_batch();
+  digest_ = to_hex(running_digest_.finish().substr(0, 16));
+  tally_.planned = true;
+}
+
+std::vector<Segment> Plan::batch(std::size_t index) const {
+  return decode<std::vector<Segment>>(from_frame(batches_.at(index), plan_name), plan_name);
+}
+
+std::vector<Segment> Plan::whole_file(std::size_t index, const Segment& segment) const {
+  if (segment.parts == 1) return {segment};
+  const auto starts_inside = [&](const Segment& first) {
+    return first.ordinal == segment.ordinal && first.part > 0;
+  };
+  while (starts_inside(batch(index).front())) --index;
+  std::vector<Segment> segments;
+  while (segments.size() < segment.parts) {
+    for (Segment& other : batch(index++)) {
+      if (other.ordinal == segment.ordinal) segments.push_back(std::move(other));
+    }
+  }
+  return segments;
+}
+
+void Plan::for_each_folder(const std::function<void(const Entry&)>& visit) const {
+  std::for_each(batches_with_folders_.rbegin(), batches_with_folders_.rend(),
+                [&](std::size_t index) {
+                  const std::vector<Segment> segments = batch(index);
+                  std::for_each(segments.rbegin(), segments.rend(), [&](const Segment& segment) {
+                    if (segment.entry.type == FileType::folder) visit(segment.entry);
+                  });
+                });
+}
+
+std::string short_digest(std::string_view text) { return to_hex(sha256(text).substr(0, 8)); }
+
+}  // namespace railyard

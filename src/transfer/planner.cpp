@@ -1,0 +1,96 @@
+#include "transfer/planner.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace railyard {
+namespace {
+
+// File times move in ticks: of the kernel's clock, or on some file systems of a second.
+constexpr Duration fine_tick = 10ms;
+constexpr Duration coarse_tick = 1s;
+
+}  // namespace
+
+std::optional<std::string> Planner::objection(const Entry& entry) {
+  const std::string& path = entry.path;
+  if (last_path_ && path <= *last_path_) return "it comes twice, or is listed out of order";
+  if (is_folder_key(path) != (entry.type == FileType::folder)) {
+    return "it has content, but its name is a folder's";
+  }
+  if (destination_ != nullptr && entry.size > destination_->traits().largest_file_bytes) {
+    return "it is larger than the destination allows";
+  }
+  if (!holds_tree())
+    return entry.type == FileType::file ? destination_->objection(path) : std::nullopt;
+
+  while (!open_files_.empty() && !path.starts_with(open_files_.back())) open_files_.pop_back();
+  for (const std::string& file : open_files_) {
+    if (path[file.size()] == '/') return fmt::format("{} would be both a file and a folder", file);
+  }
+  if (entry.type != FileType::folder) open_files_.push_back(path);
+  return path_objection(path);
+}
+
+void Planner::add(const Entry& entry, const std::vector<Extent>& extents, const Store& origin,
+                  std::string_view origin_key) {
+  if (const auto reason = objection(entry)) {
+    fail(ErrorKind::invalid, "cannot copy {}: {}; rename it{}", origin.locate(origin_key), *reason,
+         holds_tree() ? "" : ", or use railyard save, which takes any name");
+  }
+  last_path_ = entry.path;
+  if (!holds_tree() && entry.type == FileType::link) {
+    context_.notify(fmt::format("left out the symbolic link {}: S3 cannot hold one",
+                                origin.locate(origin_key)));
+  }
+  if (!holds_tree() && entry.type != FileType::file) return;
+
+  if (holds_tree() && !entry.path.empty()) imply_folders(parent_of(entry.path));
+  if (entry.type == FileType::folder) last_folder_ = entry.path;
+  plan_.add(entry, extents);
+}
+
+void Planner::imply_folders(std::string_view path) {
+  if (last_folder_ && last_folder_->starts_with(path)) return;
+  if (!path.empty()) imply_folders(parent_of(path));
+  last_folder_ = path;
+  plan_.add({.path = *last_folder_, .type = FileType::folder});
+}
+
+void Planner::add_file(const Store& source, std::uint32_t number, const ObjectInfo& file,
+                       std::string path) {
+  std::vector<Extent> extents;
+  if (file.fingerprint.size > 0) {
+    extents.push_back(Extent::of_plain(number, file.key, file.fingerprint));
+    last_change_ns_ = std::max(last_change_ns_, file.changed_ns);
+  }
+  add({std::move(path), file.type, file.fingerprint.size, file.attributes, file.link_target},
+      extents, source, file.key);
+}
+
+bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view folder,
+                       const std::string& path) {
+  const auto root = source.stat(folder, true);
+  if (root) add_file(source, number, *root, path);
+  bool found = root.has_value();
+  source.list(folder, holds_tree() ? Listing::tree : Listing::tree_by_links,
+              [&](const ObjectInfo& info) {
+                add_file(source, number, info, path + info.key.substr(folder.size()));
+                return found = true;
+              });
+  return found;
+}
+
+void Planner::close() {
+  plan_.close();
+  // A second write within the tick of the first would leave the fingerprint as it is.
+  const Duration changed(last_change_ns_);
+  const Duration tick = changed % coarse_tick == 0s ? coarse_tick : fine_tick;
+  const Duration age = Duration(context_.runtime.wall_time_ns()) - changed;
+  if (last_change_ns_ != 0 && age > -tick && age < tick) {
+    context_.runtime.sleep(tick - age, context_.stop);
+  }
+}
+
+}  // namespace railyard

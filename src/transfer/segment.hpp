@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/units.hpp"
+#include "store/store.hpp"
+
+namespace railyard {
+
+/// Each of these has a checksum of its own, counted from the start of its segment.
+inline constexpr std::uint64_t checksum_block_bytes = mib;
+
+/// A file, folder or link of a tree.
+struct Entry {
+  std::string path;  ///< A key, as in base/path.hpp.
+  FileType type = FileType::file;
+  std::uint64_t size = 0;
+  Attributes attributes;
+  std::string link_target;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.path, self.type, self.size, self.attributes, self.link_target);
+  }
+};
+
+enum class Layout : std::uint8_t { plain };
+
+/// Where a range of a file is stored. What no extent covers is zeros.
+///
+/// Checksums belong to the stored blocks, which start at `stored_offset` of the object. The extent
+/// is `length` bytes of those, after the first `skip`.
+struct Extent {
+  std::uint64_t file_offset = 0;
+  std::uint64_t length = 0;
+  Layout layout = Layout::plain;
+  std::vector<std::uint32_t> targets;  ///< Which stores hold the object.
+  std::string key;
+  Fingerprint object;
+  std::uint64_t stored_offset = 0;
+  std::uint64_t stored_bytes = 0;
+  std::uint64_t skip = 0;
+  std::uint32_t block_bytes = 0;  ///< 0 for a plain source, which its fingerprint vouches for.
+  std::vector<std::uint32_t> checksums;
+
+  /// All of an object that has no recorded checksums.
+  static Extent of_plain(std::uint32_t target, std::string key, const Fingerprint& object);
+
+  [[nodiscard]] bool is_checked() const { return block_bytes != 0; }
+  [[nodiscard]] std::uint64_t file_end() const { return file_offset + length; }
+  /// The part that lies between two offsets of the file, which must overlap it.
+  [[nodiscard]] Extent slice(std::uint64_t from, std::uint64_t to) const;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.file_offset, self.length, self.layout, self.targets, self.key, self.object,
+          self.stored_offset, self.stored_bytes, self.skip, self.block_bytes, self.checksums);
+  }
+};
+
+/// The unit that is sent and retried: a whole entry, or one part of a large file.
+struct Segment {
+  Entry entry;
+  std::uint64_t ordinal = 0;  ///< The entry's place in the plan.
+  std::uint32_t part = 0;
+  std::uint32_t parts = 1;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+  std::vector<Extent> sources;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.entry, self.ordinal, self.part, self.parts, self.offset, self.length, self.sources);
+  }
+};
+
+/// The stores that extents' targets refer to.
+using Sources = std::vector<Store*>;
+
+/// Whether any of the stores is reached over the rails.
+bool any_remote(const Sources& stores);
+
+/// How many segments at once keep all the stores busy.
+std::size_t width_for(const Sources& stores);
+
+}  // namespace railyard

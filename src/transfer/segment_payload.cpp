@@ -1,0 +1,170 @@
+#include "transfer/segment_payload.hpp"
+
+#include <algorithm>
+
+#include "base/checksum.hpp"
+#include "base/codec.hpp"
+#include "base/error.hpp"
+
+namespace railyard {
+namespace {
+
+// A file is read in pieces that stay in the processor's cache; a request has to be worth making.
+constexpr std::uint64_t local_window_bytes = mib;
+constexpr std::uint64_t remote_window_bytes = 10 * mib;
+
+// The offset of the first block that fails its checksum.
+std::optional<std::uint64_t> find_damage(const Extent& extent, std::uint64_t position,
+                                         std::string_view bytes) {
+  for (std::uint64_t done = 0; done < bytes.size(); done += extent.block_bytes) {
+    const std::uint32_t recorded = extent.checksums.at((position + done) / extent.block_bytes);
+    if (crc32c(bytes.substr(done, extent.block_bytes)) != recorded) return position + done;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums)
+    : segment_(segment),
+      sources_(sources),
+      checksums_(take_checksums ? divide_up(segment.length, checksum_block_bytes) : 0) {}
+
+Store& SegmentPayload::store_of(const Extent& extent) const {
+  return *sources_.at(extent.targets.at(0));
+}
+
+std::uint64_t SegmentPayload::window_bytes() const {
+  const bool local = segment_.sources.empty() || store_of(segment_.sources[0]).traits().file_system;
+  return local ? local_window_bytes : remote_window_bytes;
+}
+
+bool SegmentPayload::is_hole() {
+  if (!hole_) {
+    hole_ = segment_.entry.attributes.sparse &&
+            std::ranges::all_of(segment_.sources, [&](const Extent& extent) {
+              bool hole = false;
+              if (extent.is_checked()) return false;
+              use_reader(extent, [&](Reader& reader) {
+                hole = reader.is_hole(extent.stored_offset, extent.length);
+              });
+              return hole;
+            });
+  }
+  return *hole_;
+}
+
+void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
+  const std::uint64_t start = segment_.offset + offset;
+  std::uint64_t filled = 0;
+  for (const Extent& extent : segment_.sources) {
+    const std::uint64_t from = std::max(start, extent.file_offset);
+    const std::uint64_t to = std::min(start + buffer.size(), extent.file_end());
+    if (from >= to) continue;
+    std::ranges::fill(buffer.subspan(filled, from - start - filled), '\0');
+    read_extent(extent, extent.skip + (from - extent.file_offset),
+                buffer.subspan(from - start, to - from));
+    filled = to - start;
+  }
+  std::ranges::fill(buffer.subspan(filled), '\0');
+
+  if (checksums_.empty()) return;
+  for (std::uint64_t done = 0; done < buffer.size(); done += checksum_block_bytes) {
+    const std::uint32_t checksum = crc32c(as_view(buffer).substr(done, checksum_block_bytes));
+    auto& kept = checksums_.at((offset + done) / checksum_block_bytes);
+    if (kept.value_or(checksum) != checksum) fail_changed(segment_.entry.path);
+    kept = checksum;
+  }
+}
+
+void SegmentPayload::read_extent(const Extent& extent, std::uint64_t position,
+                                 std::span<char> buffer) {
+  if (!extent.is_checked()) {
+    use_reader(extent,
+               [&](Reader& reader) { reader.read(extent.stored_offset + position, buffer); });
+    return;
+  }
+  while (!buffer.empty()) {
+    const std::uint64_t into_block = position % extent.block_bytes;
+    const bool to_the_end = position + buffer.size() == extent.stored_bytes;
+    std::uint64_t count = buffer.size() - (to_the_end ? 0 : buffer.size() % extent.block_bytes);
+    if (into_block == 0 && count > 0) {
+      read_blocks(extent, position, buffer.first(count));
+    } else {
+      // Only a whole block can be checked.
+      const std::uint64_t start = position - into_block;
+      std::string block(std::min<std::uint64_t>(extent.block_bytes, extent.stored_bytes - start),
+                        0);
+      read_blocks(extent, start, block);
+      count = block.copy(buffer.data(), buffer.size(), into_block);
+    }
+    position += count;
+    buffer = buffer.subspan(count);
+  }
+}
+
+void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
+                                 std::span<char> buffer) {
+  std::optional<std::uint64_t> damage;
+  // A second read tells damage on the way from damage in the store.
+  for (int tries = 0; tries < 2; ++tries) {
+    use_reader(extent,
+               [&](Reader& reader) { reader.read(extent.stored_offset + position, buffer); });
+    damage = find_damage(extent, position, as_view(buffer));
+    if (!damage) return;
+  }
+  fail_damaged(
+      store_of(extent).locate(extent.key),
+      fmt::format("the block at byte {} fails its checksum", extent.stored_offset + *damage));
+}
+
+void SegmentPayload::use_reader(const Extent& extent, const std::function<void(Reader&)>& use) {
+  Store& store = store_of(extent);
+  try {
+    if (reader_extent_ != &extent) {
+      reader_ = store.open(extent.key, extent.object);
+      reader_extent_ = &extent;
+    }
+    use(*reader_);
+  } catch (const Error& error) {
+    const bool missing = error.kind() == ErrorKind::not_found;
+    if (!missing && error.kind() != ErrorKind::source_changed) throw;
+    if (!extent.is_checked()) fail_changed(store.locate(extent.key));
+    fail_damaged(store.locate(extent.key),
+                 missing ? "it is missing"
+                         : fmt::format("its size is not the {} bytes saved", extent.object.size));
+  }
+}
+
+bool SegmentPayload::read_through(
+    const Context& context, const std::function<bool(std::uint64_t, std::string_view)>& visit) {
+  const std::uint64_t window = std::min({size(), window_bytes(), context.buffers.fair_bytes()});
+  const Buffer buffer = context.buffers.acquire(window, context.stop);
+  for (std::uint64_t offset = 0; offset < size(); offset += window) {
+    throw_if_stopped(context.stop);
+    const auto piece = buffer.span().first(std::min(window, size() - offset));
+    read(offset, piece);
+    if (visit && !visit(offset, as_view(piece))) return false;
+  }
+  return true;
+}
+
+std::vector<std::uint32_t> SegmentPayload::checksums(const Context& context) {
+  if (std::ranges::any_of(checksums_, std::logical_not())) read_through(context);
+  std::vector<std::uint32_t> result;
+  result.reserve(checksums_.size());
+  for (const auto& checksum : checksums_) result.push_back(checksum.value());
+  return result;
+}
+
+std::uint32_t join_blocks(const std::vector<std::uint32_t>& checksums, std::uint64_t bytes) {
+  std::uint32_t whole = 0;
+  for (const std::uint32_t checksum : checksums) {
+    const std::uint64_t length = std::min(bytes, checksum_block_bytes);
+    whole = crc32c_join(whole, checksum, length);
+    bytes -= length;
+  }
+  return whole;
+}
+
+}  // namespace railyard

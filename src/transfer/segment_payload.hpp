@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/context.hpp"
+#include "transfer/segment.hpp"
+
+namespace railyard {
+
+/// The bytes of a segment, read from its extents and validated: against recorded checksums if there
+/// are any (else ErrorKind::damaged), otherwise by the source's fingerprint (else
+/// ErrorKind::source_changed). Every byte that Railyard moves or checks passes through here.
+class SegmentPayload final : public Payload {
+ public:
+  /// With `take_checksums`, the CRC32C of each block is kept as it is read.
+  SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums);
+
+  [[nodiscard]] std::uint64_t size() const override { return segment_.length; }
+  [[nodiscard]] std::uint64_t window_bytes() const override;
+  bool is_hole() override;
+  void read(std::uint64_t offset, std::span<char> buffer) override;
+
+  /// Reads it all, a window at a time, for as long as `visit` returns true.
+  bool read_through(const Context& context,
+                    const std::function<bool(std::uint64_t, std::string_view)>& visit = {});
+
+  /// Reads whatever has not been read yet.
+  std::vector<std::uint32_t> checksums(const Context& context);
+
+ private:
+  void read_extent(const Extent& extent, std::uint64_t position, std::span<char> buffer);
+  void read_blocks(const Extent& extent, std::uint64_t position, std::span<char> buffer);
+  void use_reader(const Extent& extent, const std::function<void(Reader&)>& use);
+  [[nodiscard]] Store& store_of(const Extent& extent) const;
+
+  const Segment& segment_;
+  const Sources& sources_;
+  std::unique_ptr<Reader> reader_;
+  const Extent* reader_extent_ = nullptr;
+  std::optional<bool> hole_;
+  std::vector<std::optional<std::uint32_t>> checksums_;
+};
+
+/// The checksum of `bytes` bytes, from those of their blocks.
+std::uint32_t join_blocks(const std::vector<std::uint32_t>& checksums, std::uint64_t bytes);
+
+}  // namespace railyard

@@ -1,0 +1,104 @@
+#include "transfer/stream.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <map>
+
+#include "base/checksum.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "transfer/plan.hpp"
+#include "transfer/segment_payload.hpp"
+
+namespace railyard {
+namespace {
+
+class Stream {
+ public:
+  Stream(Store& store, const ObjectInfo& file, std::uint64_t piece_bytes, Context& context)
+      : sources_{&store},
+        whole_(Extent::of_plain(0, file.key, file.fingerprint)),
+        context_(context),
+        scope_(context),
+        piece_bytes_(piece_bytes),
+        count_(divide_up(whole_.length, piece_bytes_)) {}
+
+  void run(const std::function<void(std::string_view)>& sink) {
+    const std::jthread fetcher = start_thread([&](const std::stop_token& done) {
+      const std::stop_callback hurry(done, [&] { scope_.stop(); });
+      fetch_all();
+    });
+    for (std::uint64_t index = 0; index < count_; ++index) sink(take(index).view());
+  }
+
+ private:
+  void fetch_all() {
+    try {
+      repeat_in_parallel(
+          std::min<std::size_t>(width_for(sources_), count_), [&] { return fetch_next(); },
+          [&] { scope_.stop(); });
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      failure_ = std::current_exception();
+      arrived_.notify_one();
+    }
+  }
+
+  bool fetch_next() {
+    // Buffers are taken in the order of the pieces, or later ones could use up the budget.
+    std::unique_lock turn(turn_);
+    if (next_ == count_) return false;
+    const std::uint64_t index = next_++;
+    Segment segment{.offset = index * piece_bytes_};
+    segment.length = std::min(piece_bytes_, whole_.length - segment.offset);
+    Buffer piece = context_.buffers.acquire(segment.length, context_.stop);
+    turn.unlock();
+
+    segment.sources = {whole_.slice(segment.offset, segment.offset + segment.length)};
+    SegmentPayload(segment, sources_, false).read(0, piece.span());
+    const std::lock_guard lock(mutex_);
+    ready_.emplace(index, std::move(piece));
+    arrived_.notify_one();
+    return true;
+  }
+
+  Buffer take(std::uint64_t index) {
+    std::unique_lock lock(mutex_);
+    arrived_.wait(lock, [&] { return failure_ || ready_.contains(index); });
+    if (failure_) std::rethrow_exception(failure_);
+    return std::move(ready_.extract(index).mapped());
+  }
+
+  Sources sources_;
+  Extent whole_;
+  Context& context_;
+  StopScope scope_;
+  std::uint64_t piece_bytes_;
+  std::uint64_t count_;
+
+  std::mutex turn_;
+  std::uint64_t next_ = 0;
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::map<std::uint64_t, Buffer> ready_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+void stream_file(Store& store, const ObjectInfo& file,
+                 const std::function<void(std::string_view)>& sink, Context& context) {
+  const std::uint64_t piece_bytes =
+      std::min({part_bytes_for(file.fingerprint.size, true), context.buffers.fair_bytes(),
+                store.traits().file_system ? mib : 10 * mib});
+  std::vector<std::uint32_t> checksums;
+  Stream(store, file, piece_bytes, context).run([&](std::string_view piece) {
+    if (!store.traits().file_system) checksums.push_back(crc32c(piece));
+    sink(piece);
+    context.tally.moved_bytes += piece.size();
+  });
+  if (checksums.size() > 1) store.confirm_read(file.key, file.fingerprint, piece_bytes, checksums);
+}
+
+}  // namespace railyard

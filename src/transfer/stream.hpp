@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "base/context.hpp"
+#include "transfer/segment.hpp"
+
+namespace railyard {
+
+/// Hands a plain file's bytes to the sink in order, on the calling thread, while other threads
+/// fetch ahead as far as the memory budget allows.
+void stream_file(Store& store, const ObjectInfo& file,
+                 const std::function<void(std::string_view)>& sink, Context& context);
+
+}  // namespace railyard

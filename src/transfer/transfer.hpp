@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "transfer/plan.hpp"
+
+namespace railyard {
+
+/// A segment that is durable at the destination.
+struct Arrival {
+  Segment segment;
+  std::string key;
+  bool hole = false;
+  std::vector<std::uint32_t> checksums;  ///< Of its blocks, if the ledger asks for them.
+};
+
+/// What the owner of a transfer decides: where things go, and what it keeps of their arrival. Its
+/// summaries travel in the receipts. Called from many threads, and perhaps twice for the same
+/// thing.
+class Ledger {
+ public:
+  virtual ~Ledger() = default;
+
+  [[nodiscard]] virtual FileSpec place(const Segment& segment) const = 0;
+  [[nodiscard]] virtual bool wants_checksums() const { return false; }
+  /// Both take their input in the plan's order.
+  virtual std::string summarize(const std::vector<Arrival>& /*batch*/) { return {}; }
+  virtual std::string combine(const std::vector<std::string>& /*summaries*/) { return {}; }
+};
+
+struct Transfer {
+  const Plan& plan;
+  const Sources& sources;
+  Store& destination;
+  Ledger& ledger;
+  std::string work_folder;  ///< For its bookkeeping, in the destination.
+  std::string mark;
+  bool resumed = false;        ///< There may be receipts already.
+  bool skips_matches = false;  ///< There may be files with the right content already.
+};
+
+/// Sends what has no receipt, and returns the ledger's summary of the whole. All is then durable
+/// under its final key. Throws StartOver if earlier work has been lost.
+std::string run_transfer(const Transfer& transfer, Context& context);
+
+/// Frees what an unfinished transfer holds, but for files that it has finished.
+void discard_work(Store& destination, const std::string& work_folder);
+
+/// False if the same transfer could never succeed, so that its work is not worth keeping.
+bool can_resume_after(const Error& error);
+
+/// A transfer that must start over does so this often before it fails.
+inline constexpr int most_fresh_starts = 2;
+
+/// An entry as a file of the same kind, size and attributes.
+FileSpec spec_of(const Entry& entry, std::string key);
+
+}  // namespace railyard
