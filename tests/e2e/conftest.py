@@ -1,0 +1,151 @@
+"""Fixtures of the end-to-end tests.
+
+RAILYARD_TEST_COMMAND is the command to try. RAILYARD_TEST_S3 lists running servers, as
+"ceph=URL,minio=URL"; without it the tests start their own.
+"""
+
+import os
+import shutil
+import subprocess
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.command import Railyard  # noqa: E402
+from harness.gateway import Gateway  # noqa: E402
+from harness.needs import need  # noqa: E402
+from harness.places import Folder, Place, Prefix  # noqa: E402
+from harness.trees import PART_BYTES, make_tree, noise  # noqa: E402
+from lab import testbed  # noqa: E402
+
+RUNNING = {name: url for name, _, url in (
+    entry.partition("=") for entry in os.environ.get("RAILYARD_TEST_S3", "").split(",") if entry)}
+SERVERS = list(RUNNING) or ["ceph", "minio"]
+INHERITED = ("PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
+
+
+@pytest.fixture(scope="session")
+def server_named() -> Iterator[Callable[[str], testbed.Server]]:
+    with ExitStack() as started:
+        @cache
+        def find(name: str) -> testbed.Server:
+            if name in RUNNING:
+                return testbed.Server(name, RUNNING[name])
+            program = "radosgw" if name == "ceph" else name
+            need(shutil.which(program) is not None, program)
+            return started.enter_context(
+                testbed.ceph_gateway() if name == "ceph" else testbed.minio_server())
+        yield find
+
+
+@pytest.fixture
+def new_place(server_named: Callable[[str], testbed.Server],
+              tmp_path: Path) -> Callable[[str], Place]:
+    """Takes "posix" or a server's name."""
+    def make(kind: str) -> Place:
+        name = uuid.uuid4().hex
+        if kind == "posix":
+            return Folder(make_tree(tmp_path / name, {}))
+        return Prefix(server_named(kind), name)
+    return make
+
+
+@pytest.fixture(params=["posix", *SERVERS])
+def store(request: pytest.FixtureRequest, new_place: Callable[[str], Place]) -> Place:
+    """A place in each kind of store in turn."""
+    return new_place(request.param)
+
+
+@pytest.fixture(params=SERVERS)
+def each_s3(request: pytest.FixtureRequest, new_place: Callable[[str], Place]) -> Place:
+    """A place on each server in turn, for what servers do in different ways."""
+    return new_place(request.param)
+
+
+@pytest.fixture
+def s3(new_place: Callable[[str], Place]) -> Place:
+    """A place on one server, for what does not depend on the server."""
+    return new_place("minio" if "minio" in RUNNING else SERVERS[0])
+
+
+@pytest.fixture
+def ceph(new_place: Callable[[str], Place]) -> Place:
+    """Unlike MinIO, it takes any key."""
+    return new_place("ceph")
+
+
+@pytest.fixture
+def server_url(request: pytest.FixtureRequest) -> str:
+    """That of the place which the test asked for. Without one, a port where nothing listens."""
+    for name in ("store", "each_s3", "s3", "ceph"):
+        place = request.getfixturevalue(name) if name in request.fixturenames else None
+        if isinstance(place, Prefix):
+            return place.server.url
+    return f"http://127.0.0.1:{testbed.free_port()}"
+
+
+@pytest.fixture
+def railyard(server_url: str, tmp_path: Path) -> Iterator[Railyard]:
+    """Runs in tmp_path, which is also its home."""
+    executable = shutil.which(os.environ.get("RAILYARD_TEST_COMMAND", ""))
+    assert executable, "set RAILYARD_TEST_COMMAND to the path of the railyard command"
+    command = Railyard(os.path.abspath(executable), {
+        **{name: os.environ[name] for name in INHERITED if name in os.environ},
+        **testbed.CREDENTIALS, "S3_ENDPOINT_URIS": server_url, "HOME": str(tmp_path)})
+    yield command
+    command.kill_leftovers()
+
+
+@pytest.fixture
+def new_gateway(server_url: str) -> Iterator[Callable[..., Gateway]]:
+    with ExitStack() as gateways:
+        def make(**options: Any) -> Gateway:
+            return gateways.enter_context(closing(Gateway(server_url, **options)))
+        yield make
+
+
+@pytest.fixture
+def gateway(new_gateway: Callable[..., Gateway]) -> Gateway:
+    return new_gateway()
+
+
+@pytest.fixture
+def gateways(new_gateway: Callable[..., Gateway]) -> list[Gateway]:
+    return [new_gateway() for _ in range(4)]
+
+
+@pytest.fixture
+def small(tmp_path: Path) -> Path:
+    return make_tree(tmp_path / "small", {"weights": noise(300_000), "meta/config": b"{}"})
+
+
+@pytest.fixture
+def medium(tmp_path: Path) -> Path:
+    """Its weights go in three parts."""
+    files = {"weights": noise(2 * PART_BYTES + 300_000), "meta/config": b"{}"}
+    return make_tree(tmp_path / "medium", files)
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """One file of eight parts. Shared, so not to be changed."""
+    return make_tree(tmp_path_factory.mktemp("large"), {"weights": noise(8 * PART_BYTES)})
+
+
+@pytest.fixture
+def out(tmp_path: Path) -> Path:
+    """A destination that does not exist yet."""
+    return tmp_path / "out"
+
+
+@pytest.fixture(autouse=True)
+def _free_the_disk(tmp_path: Path) -> Iterator[None]:
+    yield
+    subprocess.run(["find", tmp_path, "-type", "f", "-size", "+1M", "-delete"], capture_output=True)

@@ -1,0 +1,122 @@
+"""Runs the real command, in an environment that holds only what a test puts there."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+from lab.testbed import SECRET_KEY
+
+PATIENCE_S = 60
+
+Word = str | os.PathLike[str]
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    INVALID = 2
+    NOT_FOUND = 3
+    CONFLICT = 4
+    DENIED = 5
+    DAMAGED = 6
+    UNAVAILABLE = 7
+    NO_SPACE = 8
+    SOURCE_CHANGED = 9
+    OUTCOME_UNKNOWN = 10
+    UNSUPPORTED = 11
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+    TERMINATED = 143
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode()
+
+    @property
+    def message(self) -> str:
+        """A failure's message, which comes after any notices."""
+        return self.stderr.splitlines()[-1]
+
+
+@dataclass(frozen=True)
+class Job:
+    process: "subprocess.Popen[bytes]"
+
+    def finish(self, expected: int | None = Exit.OK) -> Result:
+        """Waits, and checks the exit code and what must hold for every run."""
+        stdout, stderr = self.process.communicate(timeout=PATIENCE_S)
+        result = Result(self.process.returncode, stdout or b"", (stderr or b"").decode())
+        assert expected in (None, result.code), f"{self.process.args!r} gave {result}"[:4000]
+        assert all(line.startswith("railyard: ") for line in result.stderr.splitlines()), result
+        assert SECRET_KEY not in result.stderr and SECRET_KEY.encode() not in result.stdout
+        return result
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        """Fails if the command ends first."""
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            assert self.process.poll() is None, f"it ended too soon: {self.finish(None)}"
+            assert time.monotonic() < deadline, "the condition never came true"
+            time.sleep(0.01)
+
+
+@dataclass(frozen=True)
+class Railyard:
+    executable: str
+    environment: Mapping[str, str]
+    wrapper: Sequence[Word] = ()
+    jobs: list[Job] = field(default_factory=list)
+
+    def with_env(self, **variables: str | None) -> "Railyard":
+        """None unsets a variable."""
+        merged: dict[str, str | None] = {**self.environment, **variables}
+        return replace(self, environment={k: v for k, v in merged.items() if v is not None})
+
+    def via(self, *endpoints: object) -> "Railyard":
+        return self.with_env(S3_ENDPOINT_URIS=",".join(map(str, endpoints)))
+
+    def under(self, *wrapper: Word) -> "Railyard":
+        """The wrapper must exec the command, so that signals reach it."""
+        return replace(self, wrapper=[*self.wrapper, *wrapper])
+
+    def start(self, *words: Word, stdout: int = subprocess.PIPE,
+              stderr: int = subprocess.PIPE) -> Job:
+        self.jobs.append(Job(subprocess.Popen(
+            [*self.wrapper, self.executable, *words], env=self.environment,
+            cwd=self.environment["HOME"], stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)))
+        return self.jobs[-1]
+
+    def __call__(self, *words: Word, code: int | None = Exit.OK) -> Result:
+        return self.start(*words).finish(code)
+
+    def json(self, *words: Word, code: int | None = Exit.OK) -> Any:
+        return json.loads(self("--json", *words, code=code).stdout)
+
+    def fails(self, code: int, *words: Word) -> str:
+        """Returns the message, having checked that it is all that the command prints."""
+        result = self("--quiet", *words, code=code)
+        assert result.stdout == b"" and len(result.stderr.splitlines()) == 1, result
+        return result.message
+
+    def version_names(self, container: Word) -> list[str]:
+        """Empty too if there is no container."""
+        result = self("versions", "--json", container, code=None)
+        assert result.code in (Exit.OK, Exit.NOT_FOUND), result
+        return [version["name"] for version in json.loads(result.stdout or b"[]")]
+
+    def kill_leftovers(self) -> None:
+        for job in self.jobs:
+            with job.process:
+                job.process.kill()

@@ -1,0 +1,195 @@
+"""A scriptable faulty gateway in front of a real S3 server. Several act as several endpoints.
+
+    gateway.inject(faults.slow_down, when=is_upload, after=2, times=3)
+"""
+
+import http.client
+import math
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from harness.messages import Reply, Request, anything
+
+# A fault gets the request and the way to the real server. It raises ConnectionError to hang up.
+Forward = Callable[[Request], Reply]
+Fault = Callable[[Request, Forward], Reply]
+Matcher = Callable[[Request], bool]
+
+_CHUNK_BYTES = 256 * 1024
+
+
+@dataclass
+class Rule:
+    fault: Fault
+    when: Matcher
+    after: int
+    times: float
+    matched: int = 0
+    fired: int = 0
+
+    def takes(self, request: Request) -> bool:
+        if not self.when(request):
+            return False
+        self.matched += 1
+        if self.matched <= self.after or self.fired >= self.times:
+            return False
+        self.fired += 1
+        return True
+
+
+@dataclass
+class Exchange:
+    request: Request  # Without its body.
+    body_bytes: int  # Of the request, and once it is sent, of the reply too.
+    status: int | None = None  # Set once the whole reply is sent.
+
+
+class Gateway:
+    def __init__(self, server_url: str, tls: ssl.SSLContext | None = None, port: int = 0) -> None:
+        self._upstream = server_url.removeprefix("http://")
+        self._lock = threading.Lock()
+        self._rules: list[Rule] = []
+        self._log: list[Exchange] = []
+        self._healed = threading.Event()
+        self._bytes_per_second = math.inf
+        self._link_free_at = 0.0
+        self._listener = _Listener(self, tls, port)
+        self.port = self._listener.server_port
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        threading.Thread(target=self._listener.serve_forever, args=[0.02], daemon=True).start()
+
+    def __str__(self) -> str:
+        return self.url
+
+    def inject(self, fault: Fault, when: Matcher = anything, after: int = 0,
+               times: float = math.inf) -> Rule:
+        """Spares the first `after` requests that match. The oldest rule that applies wins."""
+        self._rules.append(Rule(fault, when, after, times))
+        return self._rules[-1]
+
+    def hang(self, when: Matcher = anything, after: int = 0, times: float = math.inf) -> Rule:
+        """Takes requests and neither applies nor answers them."""
+        healed = self._healed
+
+        def fault(request: Request, forward: Forward) -> Reply:
+            healed.wait()
+            raise ConnectionAbortedError
+        return self.inject(fault, when, after, times)
+
+    def throttle(self, bytes_per_second: float) -> None:
+        """All connections share the one slow link."""
+        self._bytes_per_second = bytes_per_second
+
+    def reset(self) -> None:
+        """Ends every fault and forgets the requests so far."""
+        with self._lock:
+            self._rules, self._log, self._bytes_per_second = [], [], math.inf
+            self._healed.set()
+            self._healed = threading.Event()
+
+    def close(self) -> None:
+        self.reset()
+        self._listener.shutdown()
+        self._listener.server_close()
+
+    def requests(self, when: Matcher = anything) -> list[Request]:
+        return [exchange.request for exchange in self._log if when(exchange.request)]
+
+    def served(self, when: Matcher = anything) -> list[Exchange]:
+        """Those that were answered in full, with success."""
+        return [exchange for exchange in self._log
+                if when(exchange.request) and exchange.status in range(200, 300)]
+
+    def bytes(self, when: Matcher = anything) -> int:
+        return sum(exchange.body_bytes for exchange in self._log if when(exchange.request))
+
+    def _admit(self, request: Request) -> tuple[Exchange, Fault]:
+        exchange = Exchange(replace(request, body=b""), len(request.body))
+        with self._lock:
+            self._log.append(exchange)
+            rule = next((rule for rule in self._rules if rule.takes(request)), None)
+        return exchange, rule.fault if rule else lambda request, forward: forward(request)
+
+    def _forward(self, request: Request) -> Reply:
+        # The Host header stays as the client sent it, so that the signature holds.
+        with closing(http.client.HTTPConnection(self._upstream)) as server:
+            server.request(request.method, request.target, request.body or None,
+                           request.without("expect").headers)
+            response = server.getresponse()
+            headers = {name.lower(): value for name, value in response.getheaders()
+                       if name.lower() not in ("connection", "transfer-encoding")}
+            return Reply(response.status, headers, response.read())
+
+    def _pace(self, size: int) -> None:
+        with self._lock:
+            now = time.monotonic()
+            self._link_free_at = max(self._link_free_at, now) + size / self._bytes_per_second
+            pause = self._link_free_at - now
+        time.sleep(pause)
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self, gateway: Gateway, tls: ssl.SSLContext | None, port: int) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.gateway, self.tls = gateway, tls
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        # Clients hang up, and refuse certificates, in the normal course of these tests.
+        with suppress(OSError):
+            request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with self.tls.wrap_socket(request, server_side=True) if self.tls else request as peer:
+                super().finish_request(peer, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server: _Listener
+
+    def relay(self) -> None:
+        gateway = self.server.gateway
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        body = self.receive(int(headers.get("content-length", 0)))
+        request = Request(self.command, self.path, headers, body)
+        exchange, fault = gateway._admit(request)
+        self.answer(fault(request, gateway._forward), exchange)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    def receive(self, size: int) -> bytes:
+        chunks = []
+        while size > 0:
+            chunks.append(self.rfile.read(min(size, _CHUNK_BYTES)))
+            if not chunks[-1]:
+                raise ConnectionResetError
+            size -= len(chunks[-1])
+            self.server.gateway._pace(len(chunks[-1]))
+        return b"".join(chunks)
+
+    def answer(self, reply: Reply, exchange: Exchange) -> None:
+        headers, body = {**reply.headers, "content-length": str(len(reply.body))}, reply.body
+        if self.command == "HEAD":
+            headers, body = {**headers, **reply.headers}, b""
+        self.send_response_only(reply.status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+        if reply.cut:
+            body = body[:len(body) // 2]
+        for start in range(0, len(body), _CHUNK_BYTES):
+            chunk = body[start:start + _CHUNK_BYTES]
+            self.server.gateway._pace(len(chunk))
+            exchange.body_bytes += len(chunk)
+            self.wfile.write(chunk)
+        if reply.cut:
+            raise ConnectionAbortedError
+        exchange.status = reply.status

@@ -1,0 +1,288 @@
+"""Real sockets on the four-rail lab. What a link carried is what the kernel counted."""
+
+import signal
+import subprocess
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from harness.command import Exit, Job, Railyard
+from harness.needs import need, need_namespaces
+from harness.trees import MIB, PART_BYTES, contents, make_tree, noise
+from lab import testbed
+from lab.testbed import GATEWAYS, RAILS, Lab
+
+SIZE = 24 * PART_BYTES
+LINKS = RAILS + GATEWAYS
+SAVED = "s3://lab/saved"
+
+Configure = Callable[[str, str, str], None]
+
+
+class Meter:
+    """Counts each link's bytes from now on."""
+
+    def __init__(self, lab: Lab, links: Iterable[str] = LINKS) -> None:
+        self._lab = lab
+        self._start = {link: lab.bytes(link) for link in links}
+
+    def __getitem__(self, link: str) -> int:
+        return self._lab.bytes(link) - self._start[link]
+
+    def total(self) -> int:
+        return sum(self[rail] for rail in RAILS)
+
+    def busy(self) -> set[str]:
+        """The links that carried data, and not just probes."""
+        return {link for link in self._start if self[link] > MIB}
+
+
+@pytest.fixture(scope="module")
+def cluster() -> Iterator[Lab]:
+    need_namespaces()
+    with testbed.lab(mbit=200) as built:
+        yield built
+
+
+@pytest.fixture
+def lab(cluster: Lab) -> Iterator[Lab]:
+    yield cluster
+    cluster.reset()
+
+
+@pytest.fixture
+def node(railyard: Railyard, lab: Lab) -> Railyard:
+    """The command on the lab's client."""
+    return railyard.under(*lab.on_client).with_env(**lab.environment)
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return make_tree(tmp_path_factory.mktemp("checkpoint"), {"weights": noise(SIZE)})
+
+
+@pytest.fixture
+def box(node: Railyard, lab: Lab) -> Iterator[str]:
+    location = f"s3://lab/{uuid.uuid4().hex}"
+    yield location
+    lab.reset()
+    node("rm", "-r", location, code=None)  # The lab's store is in memory.
+
+
+@pytest.fixture(params=["save", "restore"])
+def transfer(request: pytest.FixtureRequest, node: Railyard, checkpoint: Path, box: str,
+             out: Path) -> Iterator[list[str]]:
+    """The words of a transfer in each direction. Checks afterwards that it is whole."""
+    if request.param == "save":
+        yield ["save", str(checkpoint), box]
+        assert node.json("verify", box)["bytes"] == SIZE
+    else:
+        node("save", checkpoint, SAVED, "--name", "once")
+        yield ["restore", SAVED, str(out)]
+        assert contents(out) == contents(checkpoint)
+
+
+@pytest.fixture
+def configure(lab: Lab) -> Iterator[Configure]:
+    """Runs a command on the "client" or the "store", and after the test another that undoes it."""
+    def run(host: str, command: str) -> None:
+        subprocess.run([*lab.on_client[:-1], f"{lab.name}-{host}", *command.split()], check=True)
+
+    with ExitStack() as changes:
+        def change(host: str, command: str, undo: str) -> None:
+            run(host, command)
+            changes.callback(run, host, undo)
+        yield change
+
+
+def add_address(configure: Configure, link: str, address: str) -> None:
+    options = "nodad" if ":" in address else ""
+    configure("client" if link in RAILS else "store",
+              f"ip address add {address} dev {link} {options}",
+              f"ip address delete {address} dev {link}")
+
+
+def under_way(node: Railyard, lab: Lab, words: list[str], fraction: float = 0.2) -> Job:
+    meter = Meter(lab, RAILS)
+    job = node.start(*words)
+    job.wait_until(lambda: meter.total() > fraction * SIZE)
+    return job
+
+
+def test_one_file_uses_every_rail_and_gateway(node: Railyard, lab: Lab,
+                                              transfer: list[str]) -> None:
+    meter = Meter(lab)
+    report = node.json(*transfer)
+    assert all(meter[link] > SIZE / 8 for link in LINKS)
+    assert SIZE < meter.total() < 1.05 * SIZE  # Headers take about 2%.
+    assert [share["name"] for share in report["rails"]] == list(RAILS)
+    for share in report["rails"]:
+        assert share["bytes"] == pytest.approx(meter[share["name"]], rel=0.1)
+
+
+@pytest.mark.parametrize("rails", ["rail1,rail3", "tcp(rail1),o2ib1(rail3)"])
+def test_rails_limits_the_interfaces(node: Railyard, lab: Lab, medium: Path, box: str,
+                                     rails: str) -> None:
+    meter = Meter(lab, RAILS)
+    node("save", medium, box, "--rails", rails)
+    assert meter.busy() == {"rail1", "rail3"}
+
+
+def test_a_rail_and_a_gateway_go_silent(node: Railyard, lab: Lab, transfer: list[str]) -> None:
+    job = under_way(node, lab, [*transfer, "--transaction-timeout", "600"])
+    lab.blackhole("rail1")
+    lab.blackhole("gw2")
+    notices = job.finish().stderr
+    assert "rail1" in notices or lab.endpoints[2] in notices
+
+
+def test_a_link_goes_down(node: Railyard, lab: Lab, transfer: list[str]) -> None:
+    job = under_way(node, lab, [*transfer, "--transaction-timeout", "600"])
+    lab.link_down("rail0")
+    assert any("rail0" in line and "down" in line for line in job.finish().stderr.splitlines())
+
+
+def test_a_slow_rail_gets_less(node: Railyard, lab: Lab, transfer: list[str]) -> None:
+    lab.rate("rail2", 20)
+    meter = Meter(lab, RAILS)
+    node(*transfer)
+    assert meter["rail2"] < SIZE / 10 and meter.total() < 1.2 * SIZE
+
+
+@pytest.mark.parametrize("harm, mend", [("blackhole rail3", "heal rail3"),
+                                        ("link rail3 down", "link rail3 up")])
+def test_a_healed_rail_carries_data_again(node: Railyard, lab: Lab, checkpoint: Path, box: str,
+                                          harm: str, mend: str) -> None:
+    for rail in ("rail0", "rail1", "rail2"):
+        lab.rate(rail, 30)
+    lab.control(*harm.split())
+    job = under_way(node, lab, ["save", str(checkpoint), box], fraction=0.15)
+    meter = Meter(lab, ["rail3"])
+    lab.control(*mend.split())
+    job.wait_until(meter.busy)
+    lab.reset()
+    assert "rail3" in job.finish().stderr
+
+
+def test_each_rail_reaches_only_one_gateway(node: Railyard, lab: Lab, checkpoint: Path,
+                                            box: str) -> None:
+    for index, rail in enumerate(RAILS):
+        for gateway in set(GATEWAYS) - {GATEWAYS[(index + 1) % 4]}:
+            lab.blackhole(rail, gateway)
+    meter = Meter(lab)
+    node("save", checkpoint, box)
+    assert meter.busy() == set(LINKS)
+
+
+def test_every_path_dies_and_the_same_command_resumes(node: Railyard, lab: Lab,
+                                                      transfer: list[str]) -> None:
+    words = [*transfer, "--transaction-timeout", "2"]
+    job = under_way(node, lab, words, fraction=0.5)
+    for gateway in GATEWAYS:
+        lab.blackhole(gateway)
+    message = job.finish(Exit.UNAVAILABLE).message
+    assert "rail" in message.removeprefix("railyard") and "198.18.0.10" in message
+    lab.reset()
+    assert node.json(*words)["skipped_bytes"] > 0
+
+
+def test_an_outage_shorter_than_the_timeout_is_no_error(node: Railyard, lab: Lab, checkpoint: Path,
+                                                        box: str) -> None:
+    job = under_way(node, lab, ["save", str(checkpoint), box])
+    for rail in RAILS:
+        lab.link_down(rail)
+    with pytest.raises(subprocess.TimeoutExpired):
+        job.process.wait(timeout=1.5)
+    lab.reset()
+    job.finish()
+
+
+def test_after_a_kill_little_is_sent_twice(node: Railyard, lab: Lab, transfer: list[str]) -> None:
+    meter = Meter(lab, RAILS)
+    job = under_way(node, lab, transfer, fraction=0.6)
+    job.process.kill()
+    job.finish(-signal.SIGKILL)
+    node(*transfer)
+    # What is lost is what was in flight, however large the file: two parts on each rail.
+    assert meter.total() < 1.03 * (SIZE + 2 * len(RAILS) * PART_BYTES)
+
+
+def test_rank_keeps_to_its_gateway_until_that_fails(node: Railyard, lab: Lab, medium: Path,
+                                                    box: str) -> None:
+    ranked = node.with_env(RAILYARD_STRATEGY="rank", SLURM_PROCID="6")
+    meter = Meter(lab, GATEWAYS)
+    ranked("save", medium, f"{box}/first")
+    assert meter.busy() == {"gw2"}
+
+    lab.blackhole("gw2")
+    ranked("save", medium, f"{box}/second")
+    assert meter.busy() > {"gw2"}
+
+
+def test_every_address_of_a_name_becomes_an_endpoint(node: Railyard, lab: Lab, large: Path,
+                                                     box: str, tmp_path: Path) -> None:
+    hosts = tmp_path / "hosts"
+    hosts.write_text("".join(f"198.18.0.{host} store.test\n" for host in range(101, 105)))
+    named = node.via("http://store.test:9000").under(
+        "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts)
+    meter = Meter(lab, GATEWAYS)
+    named("save", large, f"{box}/one", "--no-discovery")
+    assert len(meter.busy()) == 1
+    named("save", large, f"{box}/all")
+    assert meter.busy() == set(GATEWAYS)
+
+
+def test_two_separate_subnets(node: Railyard, lab: Lab, configure: Configure, large: Path,
+                              box: str) -> None:
+    for index, (rail, gateway) in enumerate(zip(RAILS, GATEWAYS)):
+        add_address(configure, rail, f"198.19.{index // 2}.{1 + index}/24")
+        add_address(configure, gateway, f"198.19.{index // 2}.{101 + index}/24")
+    meter = Meter(lab, RAILS)
+    node.via("http://198.19.1.{103..104}:9000")("save", large, f"{box}/one")
+    assert meter.busy() == {"rail2", "rail3"}
+
+    meter = Meter(lab, RAILS)
+    node.via("http://198.19.0.101:9000", "http://198.19.1.103:9000")("save", large, f"{box}/both")
+    assert meter.busy() == set(RAILS)
+
+
+def test_ipv6(node: Railyard, lab: Lab, configure: Configure, large: Path, box: str) -> None:
+    need(testbed.has_minio(), "minio, since the lab's Ceph listens on IPv4 only")
+    for index, link in enumerate(LINKS):
+        add_address(configure, link, f"fd00:18::{1 + index}/64")
+    meter = Meter(lab, RAILS)
+    node.via("http://[fd00:18::{5..8}]:9000")("save", large, box)
+    assert meter.busy() == set(RAILS)
+
+
+def test_net_show_lists_the_rails(node: Railyard, lab: Lab) -> None:
+    lab.link_down("rail2")
+    view = node.json("net", "show")
+    assert [(rail["name"], rail["up"]) for rail in view["rails"] if rail["name"] in RAILS] == [
+        (rail, rail != "rail2") for rail in RAILS]
+    assert [endpoint["url"] for endpoint in view["endpoints"]] == list(lab.endpoints)
+    (line,) = [line for line in node("net", "show").text.splitlines() if line.startswith("rail1")]
+    assert "198.18.0.2" in line and "Mbit/s" in line
+
+
+def test_net_check_shows_the_one_path_that_is_silent(node: Railyard, lab: Lab, box: str) -> None:
+    lab.blackhole("rail1", "gw3")
+    paths = node.json("net", "check", box, "--transaction-timeout", "2")["paths"]
+    assert len(paths) == 16
+    assert [(path["rail"], path["endpoint"]) for path in paths if path["error"]] == [
+        ("rail1", lab.endpoints[3])]
+
+
+@pytest.mark.parametrize("knob, wrong, right", [("rp_filter", 1, 0), ("arp_ignore", 0, 1)])
+def test_net_check_prints_the_fix_for_a_kernel_setting(
+        node: Railyard, lab: Lab, configure: Configure, box: str, knob: str, wrong: int,
+        right: int) -> None:
+    configure("client", f"sysctl -q net.ipv4.conf.all.{knob}={wrong}",
+              f"sysctl -q net.ipv4.conf.all.{knob}={right}")
+    lab.reset()  # So that addresses are resolved anew.
+    report = node.via(lab.endpoints[0]).json("net", "check", box, "--transaction-timeout", "2",
+                                             code=None)
+    assert any(knob in finding["fix"] for finding in report["findings"])

@@ -1,0 +1,181 @@
+"""A transfer that is stopped, killed or cut off loses nothing, and the same command resumes."""
+
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import faults
+from harness.command import Exit, Job, Railyard, Word
+from harness.gateway import Gateway
+from harness.messages import is_complete, is_data, is_log_write, is_upload
+from harness.places import Prefix
+from harness.trees import PART_BYTES, contents, flip_bit, make_tree, noise, totals
+
+STOPS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+# Time for a client to note what has arrived. No request shows from outside that it has.
+SETTLE_S = 1.0
+
+
+def stop(job: Job, how: signal.Signals) -> None:
+    job.process.send_signal(how)
+    if how == signal.SIGKILL:
+        job.finish(-how)
+    else:
+        assert "resume" in job.finish(128 + how).message
+
+
+def interrupt(railyard: Railyard, gateway: Gateway, how: signal.Signals, *words: Word,
+              after: int = 5) -> int:
+    """Stops a transfer once so many requests for data are served. Returns their bytes."""
+    gateway.hang(when=is_data, after=after)
+    job = railyard.via(gateway).start(*words)
+    job.wait_until(lambda: len(gateway.served(is_data)) == after)
+    time.sleep(SETTLE_S)
+    stop(job, how)
+    arrived = sum(exchange.body_bytes for exchange in gateway.served(is_data))
+    gateway.reset()
+    return arrived
+
+
+@pytest.mark.parametrize("how", STOPS)
+def test_save_resumes(railyard: Railyard, each_s3: Prefix, gateway: Gateway, large: Path,
+                      out: Path, how: signal.Signals) -> None:
+    box, size = each_s3 / "box", totals(large)[1]
+    arrived = interrupt(railyard, gateway, how, "save", large, box, "--name", "v1")
+    assert railyard.version_names(box) == []
+    assert railyard.json("restore", box, out, "--if-exists")["version"] is None
+
+    report = railyard.via(gateway).json("save", large, box, "--name", "v1")
+    assert (report["skipped_bytes"], report["moved_bytes"]) == (arrived, size - arrived)
+    assert gateway.bytes(is_data) == size - arrived
+    assert each_s3.paths("box/v1") == ["box/v1/weights"]
+    assert each_s3.paths("box/.railyard/work") == []
+    railyard("restore", box, out)
+    assert contents(out) == contents(large)
+
+
+@pytest.mark.parametrize("how", STOPS)
+@pytest.mark.parametrize("command", ["restore", "cp"])
+def test_a_download_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path,
+                            out: Path, command: str, how: signal.Signals) -> None:
+    railyard("save", large, s3 / "box", "--name", "v1")
+    words = ["restore", s3 / "box"] if command == "restore" else ["cp", "-r", s3 / "box/v1"]
+    arrived = interrupt(railyard, gateway, how, *words, out)
+    assert all(path.name.startswith(".railyard-") for path in out.iterdir())
+
+    report = railyard.via(gateway).json(*words, out)
+    assert report["skipped_bytes"] == arrived
+    assert gateway.bytes(is_data) == totals(large)[1] - arrived
+    assert contents(out) == contents(large)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_cp_to_s3_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path,
+                          how: signal.Signals) -> None:
+    arrived = interrupt(railyard, gateway, how, "cp", "-r", large, s3 / "copy")
+    assert "copy/weights" not in s3.paths()
+    railyard.via(gateway)("cp", "-r", large, s3 / "copy")
+    assert gateway.bytes(is_data) == totals(large)[1] - arrived
+    assert s3.contents() == {"copy/weights": (large / "weights").read_bytes()}
+
+
+def test_a_save_of_small_files_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                       tmp_path: Path, out: Path) -> None:
+    source = make_tree(tmp_path / "source", {f"{i:03}": noise(200_000, i) for i in range(150)})
+    interrupt(railyard, gateway, signal.SIGTERM, "save", source, s3 / "box", after=100)
+    railyard.via(gateway)("save", source, s3 / "box")
+    assert 100 + len(gateway.requests(is_upload)) <= 1.25 * 150
+    assert len(railyard.version_names(s3 / "box")) == 1
+    railyard("restore", s3 / "box", out)
+    assert contents(out) == contents(source)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_save_to_a_folder_resumes(railyard: Railyard, tmp_path: Path, out: Path,
+                                    how: signal.Signals) -> None:
+    source = make_tree(tmp_path / "source", {f"{i % 9}/{i}": noise(4096, i) for i in range(3000)})
+    job = railyard.start("save", source, "box", "--name", "v1")
+    job.wait_until((tmp_path / "box/v1").exists)
+    stop(job, how)
+    assert railyard.version_names("box") == []
+    railyard("save", source, "box", "--name", "v1")
+    railyard("restore", "box", out)
+    assert contents(out) == contents(tmp_path / "box/v1") == contents(source)
+
+
+def test_a_source_that_changed_meanwhile_is_sent_afresh(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, medium: Path, out: Path) -> None:
+    save = ("save", str(medium), s3 / "box", "--name", "v1")
+    interrupt(railyard, gateway, signal.SIGKILL, *save, after=3)
+    (medium / "weights").write_bytes(noise((medium / "weights").stat().st_size, "other"))
+    railyard(*save)
+    railyard("restore", s3 / "box", out)
+    assert contents(out) == contents(medium)
+
+
+def test_a_partial_download_that_was_damaged_meanwhile_is_not_trusted(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
+    railyard("save", large, s3 / "box")
+    interrupt(railyard, gateway, signal.SIGKILL, "restore", s3 / "box", out)
+    partial = max(out.rglob("*"), key=lambda path: path.stat().st_size)
+    held = partial.read_bytes()
+    partial.write_bytes(b"".join(flip_bit(held[start:start + PART_BYTES])
+                                 for start in range(0, len(held), PART_BYTES)))
+    railyard("restore", s3 / "box", out)
+    assert contents(out) == contents(large)
+
+
+def test_an_upload_that_the_server_dropped_is_started_over(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
+    gateway.hang(when=is_upload, after=3)
+    job = railyard.via(gateway).start("save", large, s3 / "box")
+    job.wait_until(lambda: len(gateway.served(is_upload)) == 3)
+    stop(job, signal.SIGTERM)
+    expired = gateway.requests(is_upload)[0].query["uploadId"]
+    gateway.reset()
+
+    gateway.inject(faults.refuse(404, "NoSuchUpload"),
+                   when=lambda request: request.query.get("uploadId") == expired)
+    railyard.via(gateway)("save", large, s3 / "box")
+    railyard("restore", s3 / "box", out)
+    assert contents(out) == contents(large)
+
+
+def test_a_kill_between_complete_and_commit(railyard: Railyard, each_s3: Prefix, gateway: Gateway,
+                                            medium: Path, out: Path) -> None:
+    commit = gateway.hang(when=lambda r: is_log_write(r) and bool(gateway.served(is_complete)))
+    job = railyard.via(gateway).start("save", medium, each_s3 / "box")
+    job.wait_until(lambda: commit.fired)
+    stop(job, signal.SIGKILL)
+    gateway.reset()
+    assert railyard.version_names(each_s3 / "box") == []
+
+    railyard.via(gateway)("save", medium, each_s3 / "box")
+    assert gateway.bytes(is_upload) < PART_BYTES
+    railyard("restore", each_s3 / "box", out)
+    assert contents(out) == contents(medium)
+
+
+def test_an_outage_fails_after_the_timeout_and_resumes(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
+    gateway.inject(faults.drop, when=is_upload, after=5)
+    message = railyard.via(gateway).fails(Exit.UNAVAILABLE, "save", large, s3 / "box",
+                                          "--transaction-timeout", "2")
+    assert gateway.url in message and "weights" in message
+    gateway.reset()
+    assert railyard.via(gateway).json("save", large, s3 / "box")["skipped_bytes"] == 5 * PART_BYTES
+    railyard("restore", s3 / "box", out)
+    assert contents(out) == contents(large)
+
+
+def test_a_signal_stops_a_wait_for_a_silent_store(railyard: Railyard, s3: Prefix,
+                                                  gateway: Gateway) -> None:
+    gateway.hang()
+    for command in ("ls", "cat", "rm", "versions", "verify"):
+        before = len(gateway.requests())
+        job = railyard.via(gateway).start(command, s3 / "x", "--transaction-timeout", "600")
+        job.wait_until(lambda: len(gateway.requests()) > before)
+        job.process.send_signal(signal.SIGINT)
+        assert "stopped" in job.finish(Exit.INTERRUPTED).message

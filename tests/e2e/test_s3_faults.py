@@ -1,0 +1,207 @@
+"""A store that errs, loses replies or is busy."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import faults
+from harness.command import Exit, Railyard
+from harness.gateway import Fault, Gateway, Matcher
+from harness.messages import (Request, anything, is_complete, is_data, is_download, is_initiate,
+                              is_listing, is_log_write, is_upload)
+from harness.places import Prefix
+from harness.trees import PART_BYTES, contents, totals
+
+
+def round_trip(railyard: Railyard, place: Prefix, source: Path, out: Path) -> None:
+    railyard("save", source, place / "box", "--name", "v1")
+    assert railyard.version_names(place / "box") == ["v1"]
+    railyard("restore", place / "box", out)
+    assert contents(out) == contents(source)
+
+
+def first_try_of_each() -> Matcher:
+    seen = set()
+
+    def is_new(request: Request) -> bool:
+        identity = (request.method, request.target, request.headers.get("range"))
+        new = identity not in seen
+        seen.add(identity)
+        return new
+    return is_new
+
+
+@pytest.mark.parametrize("fault, when", [
+    (faults.drop, is_data),
+    (faults.cut_reply, is_download),
+    (faults.cut_reply, is_listing),
+    (faults.internal_error, is_download),
+    (faults.late_error, is_complete),
+    pytest.param(faults.refuse(400, "RequestTimeout"), is_upload, id="RequestTimeout"),
+    pytest.param(faults.refuse(429, "TooManyRequests"), anything, id="429"),
+    pytest.param(faults.refuse(502, "BadGateway"), anything, id="502"),
+    pytest.param(faults.refuse(409, "ConditionalRequestConflict"), is_log_write, id="409"),
+])
+def test_passing_faults_are_retried(railyard: Railyard, s3: Prefix, gateway: Gateway, medium: Path,
+                                    out: Path, fault: Fault, when: Matcher) -> None:
+    rule = gateway.inject(fault, when, times=2)
+    round_trip(railyard.via(gateway), s3, medium, out)
+    assert rule.fired == 2
+
+
+@pytest.mark.parametrize("when", [is_log_write, is_initiate, is_upload, is_complete])
+def test_a_reply_is_lost_after_the_request_was_applied(
+        railyard: Railyard, each_s3: Prefix, gateway: Gateway, medium: Path, out: Path,
+        when: Matcher) -> None:
+    is_new = first_try_of_each()
+    rule = gateway.inject(faults.lose_reply, lambda request: when(request) and is_new(request))
+    round_trip(railyard.via(gateway), each_s3, medium, out)
+    assert rule.fired
+    assert each_s3.paths("box/v1") == ["box/v1/meta/config", "box/v1/weights"]
+
+
+@pytest.mark.parametrize("fault", [faults.lose_reply, faults.internal_error])
+def test_every_request_fails_once(railyard: Railyard, s3: Prefix, gateway: Gateway, medium: Path,
+                                  out: Path, fault: Fault) -> None:
+    rule = gateway.inject(fault, first_try_of_each())
+    round_trip(railyard.via(gateway), s3, medium, out)
+    assert rule.fired > 10
+
+
+@pytest.mark.parametrize("fault", [faults.lose_reply, faults.drop])
+def test_a_commit_with_an_unknown_outcome_says_so_and_a_rerun_settles_it(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path, out: Path,
+        fault: Fault) -> None:
+    commit = gateway.inject(fault, lambda r: is_log_write(r) and bool(gateway.served(is_upload)))
+    gateway.inject(faults.drop, lambda request: commit.fired > 0)
+    message = railyard.via(gateway).fails(Exit.OUTCOME_UNKNOWN, "save", small, s3 / "box",
+                                          "--name", "v1", "--transaction-timeout", "1")
+    assert "again" in message
+    round_trip(railyard, s3, small, out)
+
+
+@pytest.mark.parametrize("command", ["save", "cp -r"])
+def test_a_bit_flipped_on_the_way_up_is_never_stored(
+        railyard: Railyard, each_s3: Prefix, gateway: Gateway, medium: Path, command: str) -> None:
+    is_new = first_try_of_each()
+    rule = gateway.inject(faults.corrupt_request, lambda r: is_upload(r) and is_new(r))
+    railyard.via(gateway)(*command.split(), medium, each_s3 / "to")
+    assert rule.fired == 4
+    stored = [each_s3.read(path) for path in each_s3.paths() if "/.railyard" not in path]
+    assert stored == [b"{}", (medium / "weights").read_bytes()]
+
+
+def test_a_bit_flipped_on_the_way_down_is_fetched_again_or_reported(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, medium: Path, out: Path) -> None:
+    once = gateway.inject(faults.corrupt_reply, is_download, times=1)
+    round_trip(railyard.via(gateway), s3, medium, out)
+    assert once.fired
+
+    gateway.inject(faults.corrupt_reply, is_download)
+    railyard.via(gateway).fails(Exit.DAMAGED, "restore", s3 / "box", out / "again")
+    assert not (out / "again/weights").exists()
+
+
+def test_an_error_document_is_never_taken_for_data(railyard: Railyard, s3: Prefix,
+                                                   gateway: Gateway) -> None:
+    s3.write("file", b"the real bytes" * 100)
+    gateway.inject(faults.internal_error, is_download, times=2)
+    assert railyard.via(gateway)("cat", s3 / "file").stdout == b"the real bytes" * 100
+
+
+def test_a_complete_that_keeps_failing_after_200_commits_nothing(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, medium: Path) -> None:
+    gateway.inject(faults.late_error, is_complete)
+    message = railyard.via(gateway).fails(Exit.UNAVAILABLE, "save", medium, s3 / "box",
+                                          "--retry-count", "1", "--transaction-timeout", "1")
+    assert "weights" in message and "InternalError" in message
+    assert railyard.version_names(s3 / "box") == []
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_retry_count(railyard: Railyard, s3: Prefix, gateway: Gateway, count: int) -> None:
+    s3.write("file", b"x")
+    rule = gateway.inject(faults.internal_error, is_download)
+    railyard.via(gateway).fails(Exit.UNAVAILABLE, "cat", s3 / "file", "--retry-count", str(count))
+    assert rule.fired == 1 + count
+
+
+def test_a_failed_listing_is_a_failure(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                       small: Path, out: Path) -> None:
+    railyard("save", small, s3 / "box")
+    gateway.inject(faults.refuse(403, "AccessDenied"), is_listing)
+    for words in (["cp", "-r", s3 / "box", str(out)], ["rm", "-r", s3 / "box"], ["ls", s3 / "box"]):
+        assert "AccessDenied" in railyard.via(gateway).fails(Exit.DENIED, *words)
+
+
+def test_if_exists_tells_an_outage_from_a_first_run(railyard: Railyard, gateway: Gateway,
+                                                    out: Path) -> None:
+    words = ["restore", "s3://lab/box", str(out), "--if-exists", "--transaction-timeout", "0.5"]
+    assert "refused" in railyard.fails(Exit.UNAVAILABLE, *words).lower()
+    gateway.hang()
+    assert gateway.url in railyard.via(gateway).fails(Exit.UNAVAILABLE, *words)
+
+
+def test_no_bucket(railyard: Railyard, each_s3: Prefix, small: Path, out: Path) -> None:
+    box = "s3://no-such-bucket/box"
+    for words in (["save", str(small), box], ["cp", "-r", str(small), box], ["ls", box],
+                  ["cat", box], ["restore", box, str(out), "--if-exists"]):
+        assert "bucket" in railyard.fails(Exit.NOT_FOUND, *words).replace("no-such-bucket", "")
+
+
+def test_a_full_store(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path) -> None:
+    gateway.inject(faults.refuse(403, "QuotaExceeded"), is_upload)
+    assert "Quota" in railyard.via(gateway).fails(Exit.NO_SPACE, "save", small, s3 / "box")
+
+
+def test_a_store_without_create_if_absent_is_refused_for_containers(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path) -> None:
+    gateway.inject(faults.ignore_conditions)
+    railyard.via(gateway).fails(Exit.UNSUPPORTED, "save", small, s3 / "box")
+    assert railyard.version_names(s3 / "box") == []
+    railyard.via(gateway)("cp", "-r", small, s3 / "copy")
+    assert s3.paths("copy") == ["copy/meta/config", "copy/weights"]
+
+
+def test_a_redirect_is_followed(railyard: Railyard, s3: Prefix, gateways: list[Gateway],
+                                medium: Path, out: Path) -> None:
+    router, target = gateways[:2]
+    router.inject(faults.redirect(target.url), is_data)
+    round_trip(railyard.via(router), s3, medium, out)
+    assert target.bytes(is_data) == 2 * totals(medium)[1]
+
+
+def test_a_wrong_region_is_corrected(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path,
+                                     out: Path) -> None:
+    gateway.inject(faults.insist_on_region)
+    round_trip(railyard.via(gateway).with_env(AWS_REGION="eu-west-3"), s3, small, out)
+    assert gateway.requests()[0].credential[2] == "eu-west-3"
+
+
+def test_slow_down_brings_less_load_and_no_blame(railyard: Railyard, s3: Prefix,
+                                                 gateways: list[Gateway], large: Path) -> None:
+    def is_in_busy_spell(request: Request) -> bool:
+        if not is_upload(request):
+            return False
+        upload_times.append(time.monotonic())
+        return upload_times[-1] < upload_times[0] + 1.5
+
+    upload_times: list[float] = []
+    rules = [gateway.inject(faults.slow_down, is_in_busy_spell) for gateway in gateways]
+    result = railyard.via(*gateways)("save", large, s3 / "box")
+    assert 0 < sum(rule.fired for rule in rules) <= 6 * 8
+    assert sum(len(gateway.served(is_upload)) for gateway in gateways) == 8
+    assert "health" not in result.stderr
+
+
+@pytest.mark.parametrize("when", [is_upload, is_complete, is_download])
+def test_two_second_replies_bring_no_storm_of_duplicates(
+        railyard: Railyard, s3: Prefix, gateways: list[Gateway], large: Path, out: Path,
+        when: Matcher) -> None:
+    for gateway in gateways:
+        gateway.inject(faults.delay(2), when)
+    round_trip(railyard.via(*gateways), s3, large, out)
+    assert sum(len(gateway.requests(is_complete)) for gateway in gateways) == 1
+    assert sum(len(gateway.requests(is_upload)) for gateway in gateways) <= 8 + 2
+    assert sum(gateway.bytes(is_download) for gateway in gateways) <= (8 + 2) * PART_BYTES
