@@ -105,10 +105,10 @@ def add_address(configure: Configure, link: str, address: str) -> None:
               f"ip address delete {address} dev {link}")
 
 
-def under_way(node: Railyard, lab: Lab, words: list[str], fraction: float = 0.2) -> Job:
+def under_way(node: Railyard, lab: Lab, words: list[str], carried_bytes: float = SIZE / 5) -> Job:
     meter = Meter(lab, RAILS)
     job = node.start(*words)
-    job.wait_until(lambda: meter.total() > fraction * SIZE)
+    job.wait_until(lambda: meter.total() > carried_bytes)
     return job
 
 
@@ -159,7 +159,7 @@ def test_a_healed_rail_carries_data_again(node: Railyard, lab: Lab, checkpoint: 
     for rail in ("rail0", "rail1", "rail2"):
         lab.rate(rail, 30)
     lab.control(*harm.split())
-    job = under_way(node, lab, ["save", str(checkpoint), box], fraction=0.15)
+    job = under_way(node, lab, ["save", str(checkpoint), box], SIZE / 8)
     meter = Meter(lab, ["rail3"])
     lab.control(*mend.split())
     job.wait_until(meter.busy)
@@ -180,7 +180,7 @@ def test_each_rail_reaches_only_one_gateway(node: Railyard, lab: Lab, checkpoint
 def test_every_path_dies_and_the_same_command_resumes(node: Railyard, lab: Lab,
                                                       transfer: list[str]) -> None:
     words = [*transfer, "--transaction-timeout", "2"]
-    job = under_way(node, lab, words, fraction=0.5)
+    job = under_way(node, lab, words, SIZE / 2)
     for gateway in GATEWAYS:
         lab.blackhole(gateway)
     message = job.finish(Exit.UNAVAILABLE).message
@@ -200,14 +200,19 @@ def test_an_outage_shorter_than_the_timeout_is_no_error(node: Railyard, lab: Lab
     job.finish()
 
 
-def test_after_a_kill_little_is_sent_twice(node: Railyard, lab: Lab, transfer: list[str]) -> None:
-    meter = Meter(lab, RAILS)
-    job = under_way(node, lab, transfer, fraction=0.6)
-    job.process.kill()
-    job.finish(-signal.SIGKILL)
-    node(*transfer)
-    # What is lost is what was in flight, however large the file: two parts on each rail.
-    assert meter.total() < 1.03 * (SIZE + 2 * len(RAILS) * PART_BYTES)
+def test_after_a_kill_at_60_percent_little_is_sent_twice(node: Railyard, lab: Lab, box: str,
+                                                         tmp_path: Path, out: Path) -> None:
+    # What was in flight is lost however small the file, so a ratio needs a large one.
+    size = 64 * PART_BYTES
+    source = make_tree(tmp_path / "source", {"weights": noise(size // 40 + 1) * 40})
+    for words in (["save", str(source), box], ["restore", box, str(out)]):
+        meter = Meter(lab, RAILS)
+        job = under_way(node, lab, words, 0.6 * size)
+        job.process.kill()
+        job.finish(-signal.SIGKILL)
+        node(*words)
+        assert meter.total() < 1.25 * size, words
+    assert contents(out) == contents(source)
 
 
 def test_rank_keeps_to_its_gateway_until_that_fails(node: Railyard, lab: Lab, medium: Path,

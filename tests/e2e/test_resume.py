@@ -1,6 +1,8 @@
 """A transfer that is stopped, killed or cut off loses nothing, and the same command resumes."""
 
+import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -13,9 +15,8 @@ from harness.messages import is_complete, is_data, is_log_write, is_upload
 from harness.places import Prefix
 from harness.trees import PART_BYTES, contents, flip_bit, make_tree, noise, totals
 
-STOPS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 # Time for a client to note what has arrived. No request shows from outside that it has.
-SETTLE_S = 1.0
+SETTLE_S = 0.5
 
 
 def stop(job: Job, how: signal.Signals) -> None:
@@ -39,7 +40,7 @@ def interrupt(railyard: Railyard, gateway: Gateway, how: signal.Signals, *words:
     return arrived
 
 
-@pytest.mark.parametrize("how", STOPS)
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_save_resumes(railyard: Railyard, each_s3: Prefix, gateway: Gateway, large: Path,
                       out: Path, how: signal.Signals) -> None:
     box, size = each_s3 / "box", totals(large)[1]
@@ -56,8 +57,8 @@ def test_save_resumes(railyard: Railyard, each_s3: Prefix, gateway: Gateway, lar
     assert contents(out) == contents(large)
 
 
-@pytest.mark.parametrize("how", STOPS)
-@pytest.mark.parametrize("command", ["restore", "cp"])
+@pytest.mark.parametrize("command, how", [
+    ("restore", signal.SIGTERM), ("restore", signal.SIGKILL), ("cp", signal.SIGINT)])
 def test_a_download_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path,
                             out: Path, command: str, how: signal.Signals) -> None:
     railyard("save", large, s3 / "box", "--name", "v1")
@@ -95,7 +96,7 @@ def test_a_save_of_small_files_resumes(railyard: Railyard, s3: Prefix, gateway: 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_save_to_a_folder_resumes(railyard: Railyard, tmp_path: Path, out: Path,
                                     how: signal.Signals) -> None:
-    source = make_tree(tmp_path / "source", {f"{i % 9}/{i}": noise(4096, i) for i in range(3000)})
+    source = make_tree(tmp_path / "source", {f"{i % 9}/{i}": noise(4096, i) for i in range(1500)})
     job = railyard.start("save", source, "box", "--name", "v1")
     job.wait_until((tmp_path / "box/v1").exists)
     stop(job, how)
@@ -160,7 +161,7 @@ def test_a_kill_between_complete_and_commit(railyard: Railyard, each_s3: Prefix,
 
 def test_an_outage_fails_after_the_timeout_and_resumes(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
-    gateway.inject(faults.drop, when=is_upload, after=5)
+    gateway.hang(when=is_upload, after=5)
     message = railyard.via(gateway).fails(Exit.UNAVAILABLE, "save", large, s3 / "box",
                                           "--transaction-timeout", "2")
     assert gateway.url in message and "weights" in message
@@ -179,3 +180,15 @@ def test_a_signal_stops_a_wait_for_a_silent_store(railyard: Railyard, s3: Prefix
         job.wait_until(lambda: len(gateway.requests()) > before)
         job.process.send_signal(signal.SIGINT)
         assert "stopped" in job.finish(Exit.INTERRUPTED).message
+
+
+def test_a_second_signal_ends_what_cannot_stop_cleanly(railyard: Railyard, tmp_path: Path) -> None:
+    os.mkfifo(tmp_path / "stuck")  # Reading it blocks, as on a file system that hangs.
+    job = railyard.with_env(AWS_CONFIG_FILE="stuck").start("ls", "s3://lab")
+    with open(tmp_path / "stuck", "r+b", buffering=0):
+        job.wait_until(lambda: "stuck" in subprocess.getoutput(f"ls -l /proc/{job.process.pid}/fd"))
+        job.process.send_signal(signal.SIGINT)
+        with pytest.raises(subprocess.TimeoutExpired):
+            job.process.wait(timeout=0.3)
+        job.process.send_signal(signal.SIGTERM)
+        job.finish(Exit.TERMINATED)

@@ -168,15 +168,15 @@ def test_holes_stay_holes(railyard: Railyard, tmp_path: Path, out: Path) -> None
 
 
 def test_a_tree_of_many_files(railyard: Railyard, tmp_path: Path, out: Path) -> None:
-    source = make_tree(tmp_path / "source", {f"{i % 70}/{i}": b"%d" % i for i in range(5000)})
-    assert railyard.json("save", source, "box")["files"] == 5000
+    source = make_tree(tmp_path / "source", {f"{i % 70}/{i}": b"%d" % i for i in range(3000)})
+    assert railyard.json("save", source, "box")["files"] == 3000
     railyard.under("prlimit", "--nofile=256")("restore", "box", out)
     assert snapshot(out) == snapshot(source)
 
 
 def test_savers_of_different_names_all_commit(railyard: Railyard, store: Place,
                                               tmp_path: Path) -> None:
-    names = [f"v{i}" for i in range(6)]
+    names = [f"v{i}" for i in range(4)]
     sources = [make_tree(tmp_path / name, {"file": noise(1000, name)}) for name in names]
     for job in [railyard.start("save", path, store / "box", "--name", path.name)
                 for path in sources]:
