@@ -1,0 +1,212 @@
+#include "support/faulty_store.hpp"
+
+#include "base/error.hpp"
+#include "support/simulation.hpp"
+
+namespace railyard {
+
+void Script::at(std::size_t step, Fault fault) {
+  const std::lock_guard lock(mutex_);
+  faults_[step] = fault;
+}
+
+std::size_t Script::steps() const {
+  const std::lock_guard lock(mutex_);
+  return steps_;
+}
+
+bool Script::has_killed() const {
+  const std::lock_guard lock(mutex_);
+  return killed_;
+}
+
+void Script::play(StoreRequest& request, const std::function<void()>& apply) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (killed_) die();
+    request.step = steps_++;
+  }
+  if (latency > 0s || time_per_mib > 0s) {
+    const double mibs = static_cast<double>(request.bytes) / mib;
+    runtime_.sleep(runtime_.jitter(latency) + from_seconds(to_seconds(time_per_mib) * mibs), {});
+  }
+  if (before) before(request);
+  strike(request, Fault::When::before);
+  apply();
+  strike(request, Fault::When::after);
+}
+
+void Script::strike(const StoreRequest& request, Fault::When when) {
+  const std::lock_guard lock(mutex_);
+  const auto fault = faults_.find(request.step);
+  if (fault != faults_.end() && fault->second.when == when) {
+    if (const auto kind = fault->second.error) {
+      fail(*kind, "a planted fault at step {}, on '{}'", request.step, request.key);
+    }
+    killed_ = true;
+  }
+  if (killed_) die();
+}
+
+class FaultyStore::FaultyReader final : public Reader {
+ public:
+  FaultyReader(FaultyStore& store, std::string_view key, const Fingerprint& expected)
+      : store_(store), key_(key), inner_(store.inner_.open(key, expected)) {}
+
+  void read(std::uint64_t offset, std::span<char> buffer) override {
+    store_.send(Verb::read, key_, buffer.size(), [&] { inner_->read(offset, buffer); });
+  }
+
+  bool is_hole(std::uint64_t offset, std::uint64_t length) override {
+    return inner_->is_hole(offset, length);
+  }
+
+ private:
+  FaultyStore& store_;
+  std::string key_;
+  std::unique_ptr<Reader> inner_;
+};
+
+class FaultyStore::FaultyWriter final : public Writer {
+ public:
+  FaultyWriter(FaultyStore& store, std::string_view mark)
+      : store_(store), inner_(store.inner_.writer(mark)) {}
+
+  void put(const FileSpec& file, Payload& payload) override {
+    store_.send(Verb::put, file.key, payload.size(), [&] { inner_->put(file, payload); });
+  }
+
+  void keep(const FileSpec& file) override {
+    store_.send(Verb::keep, file.key, 0, [&] { inner_->keep(file); });
+  }
+
+  std::string put_part(const FileSpec& file, std::string_view upload, Part part,
+                       Payload& payload) override {
+    std::string receipt;
+    store_.send(Verb::put_part, file.key, payload.size(),
+                [&] { receipt = inner_->put_part(file, upload, part, payload); });
+    return receipt;
+  }
+
+  void flush() override {
+    store_.send(Verb::flush, "", 0, [&] { inner_->flush(); });
+  }
+
+ private:
+  FaultyStore& store_;
+  std::unique_ptr<Writer> inner_;
+};
+
+void FaultyStore::send(Verb verb, std::string_view key, const std::uint64_t& bytes,
+                       const std::function<void()>& apply) {
+  StoreRequest request{verb, std::string(key), bytes};
+  script_.play(request, [&] {
+    apply();
+    request.bytes = bytes;
+    const std::lock_guard lock(mutex_);
+    applied_.push_back(request);
+  });
+}
+
+FaultyStore::Traffic FaultyStore::traffic(const Filter& filter) const {
+  const std::lock_guard lock(mutex_);
+  Traffic sum;
+  for (const StoreRequest& request : applied_) {
+    if (filter && !filter(request)) continue;
+    ++sum.requests;
+    sum.bytes += request.bytes;
+  }
+  return sum;
+}
+
+FaultyStore::Traffic FaultyStore::traffic(Verb verb, std::string_view key_prefix) const {
+  return traffic([&](const StoreRequest& request) {
+    return request.verb == verb && request.key.starts_with(key_prefix);
+  });
+}
+
+std::optional<ObjectInfo> FaultyStore::stat(std::string_view key, bool follow_link) {
+  std::optional<ObjectInfo> info;
+  send(Verb::stat, key, 0, [&] { info = inner_.stat(key, follow_link); });
+  return info;
+}
+
+void FaultyStore::list(std::string_view folder, Listing listing, const Visitor& visit) {
+  std::uint64_t bytes = 0;
+  send(Verb::list, folder, bytes, [&] {
+    inner_.list(folder, listing, [&](const ObjectInfo& info) {
+      bytes += info.key.size();
+      return visit(info);
+    });
+  });
+}
+
+std::unique_ptr<Reader> FaultyStore::open(std::string_view key, const Fingerprint& expected) {
+  return std::make_unique<FaultyReader>(*this, key, expected);
+}
+
+std::optional<std::string> FaultyStore::get(std::string_view key) {
+  std::optional<std::string> object;
+  std::uint64_t bytes = 0;
+  send(Verb::get, key, bytes, [&] {
+    object = inner_.get(key);
+    if (object) bytes = object->size();
+  });
+  return object;
+}
+
+void FaultyStore::confirm_read(std::string_view key, const Fingerprint& expected,
+                               std::uint64_t part_bytes,
+                               const std::vector<std::uint32_t>& checksums) {
+  send(Verb::confirm_read, key, 0,
+       [&] { inner_.confirm_read(key, expected, part_bytes, checksums); });
+}
+
+bool FaultyStore::create(std::string_view key, std::string_view bytes) {
+  bool created = false;
+  send(Verb::create, key, bytes.size(), [&] { created = inner_.create(key, bytes); });
+  return created;
+}
+
+void FaultyStore::put_note(std::string_view key, std::string_view bytes) {
+  send(Verb::put_note, key, bytes.size(), [&] { inner_.put_note(key, bytes); });
+}
+
+std::unique_ptr<Writer> FaultyStore::writer(std::string_view mark) {
+  return std::make_unique<FaultyWriter>(*this, mark);
+}
+
+std::string FaultyStore::begin_upload(const FileSpec& file, std::string_view mark) {
+  std::string upload;
+  send(Verb::begin_upload, file.key, 0, [&] { upload = inner_.begin_upload(file, mark); });
+  return upload;
+}
+
+void FaultyStore::finish_upload(const FileSpec& file, std::string_view upload,
+                                const std::vector<std::string>& parts, std::string_view mark) {
+  send(Verb::finish_upload, file.key, 0, [&] { inner_.finish_upload(file, upload, parts, mark); });
+}
+
+void FaultyStore::abort_upload(std::string_view key, std::string_view upload) {
+  send(Verb::abort_upload, key, 0, [&] { inner_.abort_upload(key, upload); });
+}
+
+bool FaultyStore::is_written(const FileSpec& file, std::string_view mark) {
+  bool written = false;
+  send(Verb::is_written, file.key, 0, [&] { written = inner_.is_written(file, mark); });
+  return written;
+}
+
+void FaultyStore::settle_folder(const FileSpec& folder) {
+  send(Verb::settle_folder, folder.key, 0, [&] { inner_.settle_folder(folder); });
+}
+
+void FaultyStore::sweep(std::string_view folder, std::string_view mark) {
+  send(Verb::sweep, folder, 0, [&] { inner_.sweep(folder, mark); });
+}
+
+void FaultyStore::remove(const std::vector<std::string>& keys) {
+  send(Verb::remove, keys.empty() ? "" : keys.front(), 0, [&] { inner_.remove(keys); });
+}
+
+}  // namespace railyard

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "base/runtime.hpp"
+#include "store/store.hpp"
+
+namespace railyard {
+
+/// A call that would reach a real store. Opening a reader or a writer is none.
+struct StoreRequest {
+  enum class Verb : std::uint8_t {
+    stat,
+    list,
+    read,
+    get,
+    confirm_read,
+    is_written,
+    create,
+    put_note,
+    put,
+    keep,
+    put_part,
+    flush,
+    begin_upload,
+    finish_upload,
+    abort_upload,
+    settle_folder,
+    sweep,
+    remove
+  };
+
+  Verb verb = Verb::stat;
+  std::string key;
+  std::uint64_t bytes = 0;  ///< Sent or received; of a listing, its keys.
+  std::size_t step = 0;     ///< How many requests the worker made before, to any store.
+
+  [[nodiscard]] bool writes() const { return verb >= Verb::create; }
+};
+
+struct Fault {
+  enum class When : std::uint8_t { before, after };
+
+  When when = When::before;  ///< After the request has been applied, only its reply is lost.
+  /// With none, the worker is killed: this request and all later ones die().
+  std::optional<ErrorKind> error;
+};
+
+/// What befalls one worker's requests, to whichever store. Set it up before they begin, or from
+/// its hook.
+class Script {
+ public:
+  /// A request first sleeps for between half of `latency` and all of it, and for its bytes.
+  Duration latency{};
+  Duration time_per_mib{};
+  /// Runs just before a request is applied. It may sleep, throw, or set a fault for this step.
+  std::function<void(const StoreRequest&)> before;
+
+  explicit Script(Runtime& runtime) : runtime_(runtime) {}
+
+  void at(std::size_t step, Fault fault);
+  [[nodiscard]] std::size_t steps() const;
+  [[nodiscard]] bool has_killed() const;
+
+  /// Numbers the request, and applies it if the script lets it.
+  void play(StoreRequest& request, const std::function<void()>& apply);
+
+ private:
+  void strike(const StoreRequest& request, Fault::When when);
+
+  Runtime& runtime_;
+  mutable std::mutex mutex_;
+  std::map<std::size_t, Fault> faults_;
+  std::size_t steps_ = 0;
+  bool killed_ = false;
+};
+
+/// One worker's view of a store: it follows the script, and counts.
+class FaultyStore final : public Store {
+ public:
+  using Verb = StoreRequest::Verb;
+  using Filter = std::function<bool(const StoreRequest&)>;
+  struct Traffic {
+    std::uint64_t requests = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  FaultyStore(Store& inner, Script& script) : inner_(inner), script_(script) {}
+
+  /// Of the requests that were applied.
+  [[nodiscard]] Traffic traffic(const Filter& filter = {}) const;
+  [[nodiscard]] Traffic traffic(Verb verb, std::string_view key_prefix = "") const;
+
+  [[nodiscard]] StoreTraits traits() const override { return inner_.traits(); }
+  [[nodiscard]] std::string locate(std::string_view key) const override {
+    return inner_.locate(key);
+  }
+  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
+    return inner_.objection(key);
+  }
+  std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override;
+  void list(std::string_view folder, Listing listing, const Visitor& visit) override;
+  std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override;
+  std::optional<std::string> get(std::string_view key) override;
+  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
+                    const std::vector<std::uint32_t>& checksums) override;
+  bool create(std::string_view key, std::string_view bytes) override;
+  void put_note(std::string_view key, std::string_view bytes) override;
+  std::unique_ptr<Writer> writer(std::string_view mark) override;
+  std::string begin_upload(const FileSpec& file, std::string_view mark) override;
+  void finish_upload(const FileSpec& file, std::string_view upload,
+                     const std::vector<std::string>& parts, std::string_view mark) override;
+  void abort_upload(std::string_view key, std::string_view upload) override;
+  bool is_written(const FileSpec& file, std::string_view mark) override;
+  void settle_folder(const FileSpec& folder) override;
+  void sweep(std::string_view folder, std::string_view mark) override;
+  void remove(const std::vector<std::string>& keys) override;
+
+ private:
+  class FaultyReader;
+  class FaultyWriter;
+
+  /// `apply` may add to `bytes`, where only the reply tells.
+  void send(Verb verb, std::string_view key, const std::uint64_t& bytes,
+            const std::function<void()>& apply);
+
+  Store& inner_;
+  Script& script_;
+  mutable std::mutex mutex_;
+  std::vector<StoreRequest> applied_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "base/runtime.hpp"
+#include "store/store.hpp"
+#include "support/content.hpp"
+
+namespace railyard {
+
+enum class Manners : std::uint8_t { posix, s3 };
+
+/// A store in memory that promises no more than store.hpp does. Workers share one, each through a
+/// FaultyStore of its own. It follows no links.
+class MemoryStore final : public Store {
+ public:
+  struct Options {
+    Manners manners = Manners::posix;
+    std::string name = "store";
+    std::size_t width = 1;  ///< With 1, the library starts no threads.
+    /// Keeps only the checksums of what Writers put, bookkeeping apart. Needs a width of 1.
+    bool forgets_data = false;
+  };
+
+  explicit MemoryStore(Options options) : options_(std::move(options)) {}
+
+  /// Puts a file there durably, as another program would.
+  void set(const std::string& key, Content content);
+  /// Throws if there is no such file.
+  [[nodiscard]] Content content(std::string_view key) const;
+  /// The keys of all files and links that start with the prefix.
+  [[nodiscard]] std::vector<std::string> files(std::string_view prefix = "") const;
+  [[nodiscard]] std::size_t open_uploads() const;
+
+  /// A power cut, once all writers have died. Parts that were not flushed are lost. Each note is
+  /// lost, emptied or kept, and on POSIX each removal undone or kept, by chance.
+  void crash(Runtime& chance);
+  /// As if its creator had died before the sync: a crash loses it, unless a Writer keeps it.
+  void unsync(const std::string& key);
+
+  [[nodiscard]] StoreTraits traits() const override { return {is_posix(), options_.width}; }
+  [[nodiscard]] std::string locate(std::string_view key) const override;
+  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override;
+  std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override;
+  void list(std::string_view folder, Listing listing, const Visitor& visit) override;
+  std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override;
+  std::optional<std::string> get(std::string_view key) override;
+  bool create(std::string_view key, std::string_view bytes) override;
+  void put_note(std::string_view key, std::string_view bytes) override;
+  std::unique_ptr<Writer> writer(std::string_view mark) override;
+  std::string begin_upload(const FileSpec& file, std::string_view mark) override;
+  void finish_upload(const FileSpec& file, std::string_view upload,
+                     const std::vector<std::string>& parts, std::string_view mark) override;
+  void abort_upload(std::string_view key, std::string_view upload) override;
+  bool is_written(const FileSpec& file, std::string_view mark) override;
+  void settle_folder(const FileSpec& folder) override;
+  void remove(const std::vector<std::string>& keys) override;
+
+ private:
+  class MemoryReader;
+  class MemoryWriter;
+
+  struct Object {
+    ObjectInfo info;
+    Content content;
+    std::string mark;
+    std::string upload;  ///< That it was made from, if any.
+  };
+  struct StoredPart {
+    Content content;
+    bool synced = false;
+  };
+  /// Parts by their offsets.
+  using Upload = std::map<std::uint64_t, StoredPart>;
+  struct Unsynced {
+    std::optional<Object> before;
+    bool surely_lost = false;
+  };
+
+  [[nodiscard]] bool is_posix() const { return options_.manners == Manners::posix; }
+  Content drain(const FileSpec& file, Payload& payload);
+  std::optional<ObjectInfo> next_in(std::string_view folder, Listing listing, std::string& from);
+
+  // These need the lock.
+  [[nodiscard]] const Object* find(std::string_view key) const;
+  void make_folders(std::string_view folder);
+  Object& install(const FileSpec& file, Content content, std::string_view mark = {});
+  Unsynced undo_for(std::string_view key);
+
+  Options options_;
+  mutable std::recursive_mutex mutex_;
+  std::map<std::string, Object, std::less<>> objects_;
+  std::map<std::string, Upload, std::less<>> uploads_;
+  std::map<std::string, Unsynced, std::less<>> unsynced_;
+  std::uint64_t changes_ = 0;
+  std::string scratch_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,174 @@
+#include "support/simulation.hpp"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+#include "railyard/error.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t stack_bytes = 512 * kib;
+constexpr Duration wall_time_at_start = 1'800'000'000s;
+
+class Baton {
+ public:
+  Baton() { ::sem_init(&semaphore_, 0, 0); }
+  Baton(const Baton&) = delete;
+  ~Baton() { ::sem_destroy(&semaphore_); }
+
+  void give() { ::sem_post(&semaphore_); }
+  void await() {
+    while (::sem_wait(&semaphore_) != 0) {
+    }
+  }
+
+ private:
+  sem_t semaphore_{};
+};
+
+}  // namespace
+
+void die() {
+  if (std::uncaught_exceptions() > 0) throw Error(ErrorKind::unavailable, "the worker is dead");
+  throw Killed{};
+}
+
+struct Simulation::Thread {
+  Simulation* simulation = nullptr;
+  WorkerId id = 0;
+  std::function<void()> body;
+  pthread_t handle{};
+  Baton baton;
+  Instant wakes;
+  Instant paused_until;
+  Duration next_pause{};
+  bool killed = false;
+  bool joined = false;
+};
+
+Simulation::Simulation(std::uint64_t seed) : random_(seed), caller_(std::make_unique<Thread>()) {}
+
+Simulation::~Simulation() {
+  for (const auto& thread : threads_) kill(thread->id);
+  try {
+    run();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): whoever wanted the result has called run().
+  }
+}
+
+std::int64_t Simulation::wall_time_ns() const { return (wall_time_at_start + elapsed()).count(); }
+
+void Simulation::sleep(Duration duration, const std::stop_token& stop) {
+  if (running_ == nullptr) {
+    throw_if_stopped(stop);
+    now_ += duration;
+    return;
+  }
+  Thread& self = *running_;
+  if (self.killed) die();
+  throw_if_stopped(stop);
+  schedule(self, now_ + duration);
+  pause(self.id, std::exchange(self.next_pause, {}));
+  {
+    const std::stop_callback on_stop(stop, [&] { wake(self); });
+    if (Thread& next = next_to_run(); &next != &self) {
+      next.baton.give();
+      self.baton.await();
+    }
+  }
+  if (self.killed) die();
+  throw_if_stopped(stop);
+}
+
+Simulation::WorkerId Simulation::spawn(std::function<void()> body, Duration delay) {
+  auto thread = std::make_unique<Thread>();
+  thread->simulation = this;
+  thread->id = threads_.size();
+  thread->body = std::move(body);
+
+  pthread_attr_t attributes;
+  ::pthread_attr_init(&attributes);
+  ::pthread_attr_setstacksize(&attributes, stack_bytes);
+  const int code = ::pthread_create(&thread->handle, &attributes, start, thread.get());
+  ::pthread_attr_destroy(&attributes);
+  if (code != 0) throw std::system_error(code, std::generic_category(), "cannot start a worker");
+
+  schedule(*thread, now_ + delay);
+  return threads_.emplace_back(std::move(thread))->id;
+}
+
+void Simulation::pause(WorkerId id, Duration duration) {
+  Thread& thread = *threads_.at(id);
+  if (duration == 0s || thread.killed) return;
+  if (sleepers_.erase({thread.wakes, id}) > 0) {
+    thread.paused_until = thread.wakes + duration;
+    schedule(thread, thread.paused_until);
+  } else {
+    thread.next_pause += duration;
+  }
+}
+
+void Simulation::kill(WorkerId id) {
+  Thread& thread = *threads_.at(id);
+  thread.killed = true;
+  thread.paused_until = {};
+  wake(thread);
+}
+
+void Simulation::run(Duration patience) {
+  deadline_ = now_ + patience;
+  next_to_run().baton.give();
+  caller_->baton.await();
+  for (const auto& thread : threads_) {
+    if (!std::exchange(thread->joined, true)) ::pthread_join(thread->handle, nullptr);
+  }
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void* Simulation::start(void* argument) {
+  Thread& self = *static_cast<Thread*>(argument);
+  self.baton.await();
+  Simulation& simulation = *self.simulation;
+  try {
+    if (!self.killed) self.body();
+  } catch (const Killed&) {  // NOLINT(bugprone-empty-catch): that is how a killed worker ends.
+  } catch (...) {
+    if (!simulation.failure_ && !self.killed) simulation.failure_ = std::current_exception();
+  }
+  simulation.next_to_run().baton.give();
+  return nullptr;
+}
+
+void Simulation::schedule(Thread& thread, Instant time) {
+  thread.wakes = time;
+  sleepers_.emplace(time, thread.id);
+}
+
+void Simulation::wake(Thread& thread) {
+  if (sleepers_.erase({thread.wakes, thread.id}) > 0) {
+    schedule(thread, std::max(now_, thread.paused_until));
+  }
+}
+
+Simulation::Thread& Simulation::next_to_run() {
+  if (sleepers_.empty()) {
+    running_ = nullptr;
+    return *caller_;
+  }
+  if (sleepers_.begin()->first > deadline_) {
+    if (!failure_) failure_ = std::make_exception_ptr(std::runtime_error("the workers never end"));
+    for (const auto& thread : threads_) kill(thread->id);
+  }
+  const auto [time, id] = sleepers_.extract(sleepers_.begin()).value();
+  now_ = std::max(now_, time);
+  running_ = threads_[id].get();
+  return *running_;
+}
+
+}  // namespace railyard

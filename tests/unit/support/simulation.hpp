@@ -1,0 +1,66 @@
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <random>
+#include <set>
+
+#include "base/runtime.hpp"
+
+namespace railyard {
+
+/// Unwinds a worker that has been killed. It is no Error, so the library does not act on it.
+struct Killed {};
+
+/// Throws Killed; or, to a destructor that cleans up after one, an Error that it can swallow.
+[[noreturn]] void die();
+
+/// Workers on a virtual clock. Each is a thread, but only one runs at a time, until it sleeps, so a
+/// seed decides the whole run. Workers must share no lock and start no threads of their own.
+/// Outside run(), sleeping just moves the clock.
+class Simulation final : public Runtime {
+ public:
+  using WorkerId = std::size_t;
+
+  explicit Simulation(std::uint64_t seed = 1);
+  ~Simulation() override;
+
+  [[nodiscard]] Instant now() const override { return now_; }
+  [[nodiscard]] std::int64_t wall_time_ns() const override;
+  std::uint64_t random() override { return random_(); }
+  void sleep(Duration duration, const std::stop_token& stop) override;
+
+  [[nodiscard]] Duration elapsed() const { return now_.time_since_epoch(); }
+
+  /// Workers are numbered from 0. They too may call these three.
+  WorkerId spawn(std::function<void()> body, Duration delay = {});
+  /// Makes its present or next sleep this much longer.
+  void pause(WorkerId id, Duration duration);
+  /// It dies in its present or next sleep, and in every later one.
+  void kill(WorkerId id);
+
+  /// Returns when all workers have ended, and rethrows the first exception that left one, other
+  /// than Killed. If they outlast `patience` they are killed, and it throws.
+  void run(Duration patience = std::chrono::hours(24));
+
+ private:
+  struct Thread;
+
+  static void* start(void* argument);
+  void schedule(Thread& thread, Instant time);
+  void wake(Thread& thread);
+  Thread& next_to_run();
+
+  std::mt19937_64 random_;
+  Instant now_;
+  Instant deadline_;
+  std::unique_ptr<Thread> caller_;
+  std::deque<std::unique_ptr<Thread>> threads_;
+  std::set<std::pair<Instant, WorkerId>> sleepers_;
+  Thread* running_ = nullptr;
+  std::exception_ptr failure_;
+};
+
+}  // namespace railyard
