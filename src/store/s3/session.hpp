@@ -37,6 +37,9 @@ class Session {
  public:
   Session(Account& account, std::string bucket, const Context& context)
       : account_(account), name_(std::move(bucket)), context_(context) {}
+  /// To the same bucket, under another context.
+  Session(const Session& other, const Context& context)
+      : Session(other.account_, other.name_, context) {}
 
   /// Returns the server's last word, be it an error.
   Reply send(const Request& request);
