@@ -58,8 +58,8 @@ bool Errand::is_out_of_time() const {
     return true;
   }
   const bool thinking = demand_.patient && std::ranges::any_of(slots_, [&](const auto& slot) {
-    return slot && selector_.health().reach(slot->flight.path) != Reach::dead;
-  });
+                          return slot && selector_.health().reach(slot->flight.path) != Reach::dead;
+                        });
   return now() - last_progress_ > (thinking ? patient_timeouts * timeout : timeout);
 }
 
@@ -67,7 +67,8 @@ Errand::Step Errand::first_flight() {
   if (resends_ > selector_.policy().retry_count) return {Step::Kind::give_up};
   if (now() < not_before_) return {};
   const bool queues = Lane::is_bulk(bytes_to_move()) && !demand_.path;
-  if (queues && !place_) place_ = queue_.insert(tried_.empty() ? queue_.end() : queue_.begin(), this);
+  if (queues && !place_)
+    place_ = queue_.insert(tried_.empty() ? queue_.end() : queue_.begin(), this);
   // Waiting behind others that are moving is progress too.
   if (place_) last_progress_ = std::max(last_progress_, yard_.last_progress);
   if (place_ && queue_.front() != this) return {};
@@ -192,9 +193,10 @@ void Errand::end(std::size_t slot, Outcome outcome, std::string cause) {
     return;
   }
   refused_since_.reset();
+  // A measurement reports a failure rather than hide it.
+  if (demand_.path) resends_ = selector_.policy().retry_count + 1;
   if (outcome == Outcome::unreachable) {
     selector_.health().unreachable(own.flight.path, std::move(cause));
-    if (demand_.path) resends_ = selector_.policy().retry_count + 1;
     return;
   }
   selector_.health().failed(own.flight.path, std::move(cause));
@@ -216,7 +218,8 @@ void Errand::win(std::size_t slot) {
   }
 
   const std::optional<Slot>& loser = slots_[1 - slot];
-  if (loser && loser->raced_for == Trouble::silent && loser->flight.last_progress < flight.started) {
+  if (loser && loser->raced_for == Trouble::silent &&
+      loser->flight.last_progress < flight.started) {
     selector_.health().failed(loser->flight.path, "no reply, while others were answering");
     yard_.race_allowance += 1;
   }
@@ -224,6 +227,7 @@ void Errand::win(std::size_t slot) {
 }
 
 std::string Errand::post_mortem() const {
+  if (demand_.path) return last_cause_.empty() ? "no answer" : last_cause_;
   const PathPolicy& policy = selector_.policy();
   std::vector<std::string> rails;
   for (const Rail& rail : selector_.fabric().rails) rails.push_back(rail.name);

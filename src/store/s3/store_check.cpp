@@ -1,0 +1,125 @@
+#include "store/s3/store_check.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "base/parallel.hpp"
+#include "store/s3/scratch.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::size_t endpoints_asked_at_once = 16;
+
+using Doors = std::vector<std::size_t>;
+
+class StoreCheck {
+ public:
+  StoreCheck(Session& session, const std::string& prefix, NetworkCheck& check)
+      : session_(session), prefix_(prefix), check_(check) {}
+
+  void run(Doors unsorted) {
+    while (!unsorted.empty()) sort_first(unsorted);
+    if (stores_.empty()) {
+      if (!failures_.empty()) check_.findings.push_back(failures_.begin()->second);
+      return;
+    }
+    // The store that is meant is the one with the most endpoints, or else the first.
+    const Doors& meant = *std::ranges::max_element(stores_, {}, &Doors::size);
+    report_strays(meant);
+    try {
+      try_abilities(meant.front());
+    } catch (const Error& error) {
+      check_.findings.push_back(finding_from(error));
+    }
+  }
+
+ private:
+  // Writes through the first door, and takes out all through which that can be read.
+  void sort_first(Doors& unsorted) {
+    const std::size_t first = unsorted.front();
+    unsorted.erase(unsorted.begin());
+    Scratch scratch(session_, prefix_, first);
+    const std::string token = session_.context().runtime.random_id();
+    try {
+      const Reply reply = scratch.write(token);
+      if (!reply.is_ok()) session_.fail_with(scratch.request("PUT"), reply);
+      session_.require(scratch.request("GET"));
+    } catch (const Error& error) {
+      failures_[first] = finding_from(error);
+      return;
+    }
+
+    Doors& store = stores_.emplace_back(1, first);
+    std::mutex mutex;
+    parallel_for(unsorted.size(), endpoints_asked_at_once, [&](std::size_t index) {
+      Request get = scratch.request("GET");
+      get.demand.path = unsorted[index];
+      try {
+        const bool sees_it = session_.send(get).body == token;
+        const std::lock_guard lock(mutex);
+        if (sees_it) store.push_back(unsorted[index]);
+      } catch (const Error& error) {
+        const std::lock_guard lock(mutex);
+        failures_[unsorted[index]] = finding_from(error);
+      }
+    });
+    std::erase_if(unsorted, [&](std::size_t door) {
+      return failures_.contains(door) || std::ranges::count(store, door) > 0;
+    });
+  }
+
+  void report_strays(const Doors& meant) {
+    check_.same_objects = true;
+    const auto stray = [&](std::size_t door, const std::string& why) {
+      check_.same_objects = false;
+      check_.findings.push_back(
+          {true,
+           fmt::format("endpoint {} does not serve the same objects as the others: {}",
+                       check_.paths[door].endpoint, why),
+           "take it out of --endpoints, or make it a gateway of the same store"});
+    };
+    for (const Doors& store : stores_) {
+      if (&store == &meant) continue;
+      for (const std::size_t door : store) stray(door, "it lacks what they wrote");
+    }
+    for (const auto& [door, finding] : failures_) {
+      if (finding.fatal) stray(door, finding.problem);
+    }
+  }
+
+  void try_abilities(std::size_t door) {
+    Scratch scratch(session_, prefix_, door);
+    scratch.write("first");
+    check_.create_if_absent = scratch.write("second", {{"if-none-match", "*"}}).status == 412 &&
+                              session_.require(scratch.request("GET")).body == "first";
+    if (check_.create_if_absent == false) {
+      check_.findings.push_back(
+          {true, "the store does not honour create-if-absent, so it cannot hold a container",
+           "upgrade it, or let the proxy before it pass If-None-Match on PUT"});
+    }
+    check_.checks_crc32c = scratch.is_guarded_by(Integrity::crc32c);
+    check_.checks_md5 = scratch.is_guarded_by(Integrity::md5);
+    if (check_.checks_crc32c == false && check_.checks_md5 == false) {
+      check_.findings.push_back(
+          {false, "the store accepts a wrong checksum, so damage on the way shows only on reading",
+           "run railyard verify after each save, or upgrade the store"});
+    }
+  }
+
+  Session& session_;
+  const std::string& prefix_;
+  NetworkCheck& check_;
+  std::vector<Doors> stores_;
+  std::map<std::size_t, Finding> failures_;
+};
+
+}  // namespace
+
+void check_store(Session& session, const std::string& prefix, const std::vector<std::size_t>& doors,
+                 NetworkCheck& check) {
+  StoreCheck(session, prefix, check).run(doors);
+}
+
+}  // namespace railyard::s3
