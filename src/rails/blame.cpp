@@ -90,6 +90,8 @@ std::vector<std::string> Health::take_news() {
   if (!changed_ || sensitivity_ == 0) return {};
   const bool unsettled = std::ranges::count(paths_, Reach::doubted, &State::reach) > 0;
   if (unsettled && runtime_.now() - *changed_ < news_may_wait) return {};
+  const bool inquiring = std::ranges::any_of(paths_, &State::suspected);
+  if (inquiring && runtime_.now() - *changed_ < Probe::timeout + news_may_wait) return {};
   changed_.reset();
 
   std::vector<std::string> news;
@@ -100,6 +102,9 @@ std::vector<std::string> Health::take_news() {
   });
   // The paths of a healed rail regain their health one by one, and the last of them are no news.
   for (const auto& [suspect, cause] : blame()) {
+    if (reported_.contains({.rail = suspect.rail}) ||
+        reported_.contains({.endpoint = suspect.endpoint}))
+      continue;
     if (!has_worsened(suspect) || !reported_.insert(suspect).second) continue;
     news.push_back(
         fmt::format("{} is sick (health {}): {}", name_of(suspect), health_of(suspect), cause));

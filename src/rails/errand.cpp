@@ -107,8 +107,9 @@ Errand::Step Errand::second_flight(std::size_t slot) {
   if (demand_.path || resends_ >= selector_.policy().retry_count || now() < not_before_) return {};
   if (trouble == Trouble::none) {
     const bool may_be_last = queue_.empty() && Lane::is_bulk(own.flight.bytes) &&
+                             own.flight.moved_bytes > 0 &&
                              own.flight.moved_bytes < own.flight.bytes &&
-                             now() - own.flight.started >= least_age_to_race;
+                             now() - own.flight.first_progress >= least_age_to_race;
     if (!may_be_last) return {};
     trouble = Trouble::slow;
   }
@@ -130,8 +131,10 @@ Errand::Step Errand::second_flight(std::size_t slot) {
 bool Errand::is_worth_racing(const Flight& flight, std::size_t path) const {
   const auto left = selector_.time_left(flight);
   const auto instead = selector_.time_for(path, demand_.direction, bytes_to_move());
-  return path != flight.path && left && instead &&
-         *left > *instead * race_gain_ratio + race_gain_seconds;
+  if (path == flight.path || !left || !instead) return false;
+  // A far or thoughtful server would keep the rival waiting for its first byte just as long.
+  const double wait = to_seconds(flight.first_progress - flight.started);
+  return *left > (wait + *instead) * race_gain_ratio + race_gain_seconds;
 }
 
 // Two flights are under way. One of them goes if the other must be raced in its turn, or if a

@@ -13,6 +13,7 @@ constexpr int probes_before_verdict = 3;
 constexpr Duration dead_probe_interval = 500ms;
 constexpr Duration shortest_rest = 100ms;
 constexpr Duration longest_rest = 2s;
+constexpr Duration suspicion_interval = 5s;
 constexpr std::size_t most_probes_a_tick = 64;
 
 }  // namespace
@@ -59,13 +60,25 @@ void Health::doubt(std::size_t path, Instant since) {
   state.next_probe = runtime_.now();
 }
 
+bool Health::are_neighbours(std::size_t path, std::size_t other) const {
+  return fabric_.paths[path].rail == fabric_.paths[other].rail ||
+         fabric_.paths[path].endpoint == fabric_.paths[other].endpoint;
+}
+
 void Health::doubt_neighbours(std::size_t path, Instant since) {
-  const Path& suspect = fabric_.paths[path];
   for (std::size_t other = 0; other < paths_.size(); ++other) {
-    const Path& neighbour = fabric_.paths[other];
-    if (neighbour.rail == suspect.rail || neighbour.endpoint == suspect.endpoint) {
-      doubt(other, since);
-    }
+    if (are_neighbours(path, other)) doubt(other, since);
+  }
+}
+
+void Health::suspect_neighbours(std::size_t path) {
+  if (fabric_.rails.size() == 1 || fabric_.endpoints.size() == 1) return;  // Blame is plain.
+  const Instant now = runtime_.now();
+  for (std::size_t other = 0; other < paths_.size(); ++other) {
+    State& state = paths_[other];
+    if (!are_neighbours(path, other) || is_sick(other) || now < state.next_suspicion) continue;
+    state.suspected = true;
+    state.next_suspicion = now + suspicion_interval;
   }
 }
 
@@ -73,6 +86,7 @@ void Health::lower(State& state, std::string cause) {
   state.health = std::max(state.health - sensitivity_, 0);
   state.cause = std::move(cause);
   state.worsened = true;
+  state.suspected = false;
   changed_ = changed_.value_or(runtime_.now());
 }
 
@@ -86,7 +100,11 @@ void Health::succeeded(std::size_t path) {
 }
 
 void Health::failed(std::size_t path, std::string cause) {
-  State& state = paths_[path];
+  count_failure(paths_[path], std::move(cause));
+  if (is_sick(path)) suspect_neighbours(path);
+}
+
+void Health::count_failure(State& state, std::string cause) {
   lower(state, std::move(cause));
   // A gateway that answers probes but fails real requests is left alone for longer each time.
   const unsigned doublings = std::min(state.failures_in_a_row++, 8U);
@@ -154,7 +172,8 @@ std::optional<Probe> Health::attend(std::size_t path, Instant now) {
       state.next_probe = now + dead_probe_interval;
       return Probe{path, Probe::Kind::connect};
     case Reach::alive:
-      if (state.health == full || state.request_probe_out) return std::nullopt;
+      if ((state.health == full && !state.suspected) || state.request_probe_out)
+        return std::nullopt;
       state.request_probe_out = true;
       return Probe{path, Probe::Kind::request};
   }
@@ -174,13 +193,13 @@ void Health::probe_ended(const Probe& probe, Duration took, const std::string& f
     return;
   }
 
-  state.request_probe_out = false;
+  state.request_probe_out = state.suspected = false;
   if (failure.empty()) {
     const unsigned failures = state.failures_in_a_row;
     succeeded(probe.path);
     state.failures_in_a_row = failures;
   } else {
-    failed(probe.path, failure);
+    count_failure(state, failure);
     doubt(probe.path, runtime_.now() - took);
   }
 }

@@ -78,6 +78,8 @@ class Health {
     Instant next_probe;
     bool worsened = false;  ///< Since the last news.
     bool request_probe_out = false;
+    bool suspected = false;  ///< A neighbour has failed, and a probe is to show whose fault it was.
+    Instant next_suspicion;
     unsigned failures_in_a_row = 0;
   };
   /// A rail, an endpoint, or with both set the path between them.
@@ -96,6 +98,9 @@ class Health {
   [[nodiscard]] std::string name_of(const Suspect& suspect) const;
   [[nodiscard]] std::map<Suspect, std::string> blame() const;
   void lower(State& state, std::string cause);
+  void count_failure(State& state, std::string cause);
+  [[nodiscard]] bool are_neighbours(std::size_t path, std::size_t other) const;
+  void suspect_neighbours(std::size_t path);
   void doubt_neighbours(std::size_t path, Instant since);
   std::optional<Probe> attend(std::size_t path, Instant now);
 

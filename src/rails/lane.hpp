@@ -24,6 +24,7 @@ class Lane {
   static bool is_bulk(std::uint64_t bytes) { return bytes >= smallest_charge_bytes; }
 
   [[nodiscard]] bool has_credit() const { return charged_bytes_ < window_bytes_; }
+  [[nodiscard]] bool is_idle() const { return charged_bytes_ == 0 && queued_bytes_ == 0; }
   [[nodiscard]] unsigned flights() const { return flights_; }
   [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
   /// Bytes a second while busy. Unknown if it has been idle for a while, so it gets measured again.

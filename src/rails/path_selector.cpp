@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -25,6 +26,14 @@ std::size_t place_after(std::size_t index, std::size_t first, std::size_t count)
   return (index + count - first % count) % count;
 }
 
+// Which of its `near` rails a rank starts on. A launcher fills the sockets one after the other, or
+// deals ranks to them in turn, and does not say which. Moving on by one more after each lap spreads
+// a socket's ranks over its rails either way.
+std::size_t first_rail(std::size_t local_rank, std::size_t near, std::size_t all) {
+  const std::size_t sockets = std::max<std::size_t>(all / near, 1);
+  return local_rank + local_rank / std::lcm(near, sockets);
+}
+
 }  // namespace
 
 PathSelector::PathSelector(const Fabric& fabric, const PathPolicy& policy, Runtime& runtime)
@@ -42,9 +51,9 @@ PathSelector::PathSelector(const Fabric& fabric, const PathPolicy& policy, Runti
   for (const Rail& rail : fabric.rails) {
     const auto equals = std::ranges::count(fabric.rails, rail.distance, &Rail::distance);
     const Lane lane(divide_up(endpoint_count, rail_count));
-    rails_.push_back({{lane, lane},
-                      place_after(seen[rail.distance]++,
-                                  policy.launch.local_rank.value_or(policy.launch.rank), equals)});
+    const std::size_t first =
+        first_rail(policy.launch.local_rank.value_or(policy.launch.rank), equals, rail_count);
+    rails_.push_back({{lane, lane}, place_after(seen[rail.distance]++, first, equals)});
   }
   for (std::size_t endpoint = 0; endpoint < endpoint_count; ++endpoint) {
     const Lane lane(divide_up(rail_count, endpoint_count));
@@ -174,7 +183,8 @@ Flight PathSelector::board(std::size_t path, Direction direction, std::uint64_t 
     link->lane(direction).board(bytes, now);
     link->last_turn = turn_;
   }
-  return {.path = path, .direction = direction, .bytes = bytes, .started = now, .last_progress = now};
+  return {
+      .path = path, .direction = direction, .bytes = bytes, .started = now, .last_progress = now};
 }
 
 void PathSelector::advance(Flight& flight, std::uint64_t moved_bytes) {
@@ -187,6 +197,7 @@ void PathSelector::advance(Flight& flight, std::uint64_t moved_bytes) {
   }
   flight.longest_silence = std::max(flight.longest_silence, now - flight.last_progress);
   if (moved_bytes == flight.moved_bytes) return;
+  if (flight.moved_bytes == 0) flight.first_progress = now;
   flight.moved_bytes = moved_bytes;
   flight.last_progress = now;
   health_.heard(flight.path);
@@ -214,6 +225,14 @@ void PathSelector::note_busy(const Flight& flight) {
   endpoints_[fabric_.paths[flight.path].endpoint].lane(flight.direction).shrink(runtime_.now());
 }
 
+bool PathSelector::is_idle() const {
+  const auto idle = [](const Link& link) {
+    return std::ranges::all_of(link.lanes, &Lane::is_idle);
+  };
+  return std::ranges::all_of(rails_, idle) && std::ranges::all_of(endpoints_, idle) &&
+         std::ranges::all_of(paths_, idle);
+}
+
 std::optional<double> PathSelector::time_left(const Flight& flight) const {
   // A flight that shares its links is slow only until the others end, so judge the links.
   const bool alone = rail_of(flight.path).lane(flight.direction).flights() == 1 &&
@@ -231,7 +250,8 @@ std::optional<double> PathSelector::time_for(std::size_t path, Direction directi
   for (const Link* link : {&rail_of(path), &endpoint_of(path)}) {
     const Lane& lane = link->lane(direction);
     if (const auto speed = lane.speed(runtime_.now())) {
-      const double seconds = static_cast<double>(lane.queued_bytes() + bytes) / std::max(*speed, 1.0);
+      const double seconds =
+          static_cast<double>(lane.queued_bytes() + bytes) / std::max(*speed, 1.0);
       longest = std::max(longest.value_or(0), seconds);
     }
   }

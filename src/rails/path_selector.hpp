@@ -19,8 +19,8 @@ enum class Direction : std::uint8_t { up, down };
 struct Demand {
   Direction direction = Direction::down;
   std::uint64_t bytes = 0;
-  bool resumes = false;  ///< A second try moves only the bytes that are still missing.
-  bool patient = false;  ///< The server may rightly think for minutes.
+  bool resumes = false;             ///< A second try moves only the bytes that are still missing.
+  bool patient = false;             ///< The server may rightly think for minutes.
   std::vector<bool> endpoints;      ///< Those that may serve it. Empty means all.
   std::optional<Duration> timeout;  ///< In place of the policy's.
   std::optional<std::size_t> path;  ///< To measure just this one.
@@ -33,6 +33,7 @@ struct Flight {
   std::uint64_t bytes = 0;
   std::uint64_t moved_bytes = 0;
   Instant started;
+  Instant first_progress;
   Instant last_progress;
   Duration longest_silence{};
   bool boarded = true;  ///< Holds credits, and counts towards speeds.
@@ -70,6 +71,9 @@ class PathSelector {
   [[nodiscard]] std::optional<double> time_left(const Flight& flight) const;
   [[nodiscard]] std::optional<double> time_for(std::size_t path, Direction direction,
                                                std::uint64_t bytes) const;
+
+  /// Whether every credit has come back.
+  [[nodiscard]] bool is_idle() const;
 
   [[nodiscard]] const Fabric& fabric() const { return fabric_; }
   [[nodiscard]] const PathPolicy& policy() const { return policy_; }
