@@ -20,6 +20,12 @@ namespace {
 constexpr Duration first_back_off = 2ms;
 constexpr int most_doublings = 8;
 
+[[noreturn]] void fail_unknown(const Store& store, const Record& record, const Error& cause) {
+  fail(ErrorKind::outcome_unknown,
+       "it is unknown whether '{}' took effect in {}; the same command settles it ({})",
+       join(record.operations, ", "), store.locate(""), cause.what());
+}
+
 }  // namespace
 
 std::optional<Record> Log::read(std::uint64_t number) {
@@ -99,25 +105,22 @@ bool Log::offer(Record record) {
       return true;
     }
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unavailable && error.kind() != ErrorKind::failed) throw;
+    // Any other refusal may answer a repeat of a request that has succeeded.
+    if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::outcome_unknown) throw;
     failure = error;
   }
 
-  const auto fail_unknown = [&](const Error& cause) {
-    fail(ErrorKind::outcome_unknown,
-         "it is unknown whether '{}' took effect in {}; the same command settles it ({})",
-         join(record.operations, ", "), store_.locate(""), cause.what());
-  };
   std::optional<Record> stored;
   try {
     stored = read(record.number);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::damaged) throw;
-    fail_unknown(failure.value_or(error));
+    fail_unknown(store_, record, failure.value_or(error));
   }
   if (!stored) {
     // A request that timed out may still arrive.
-    if (failure && failure->kind() == ErrorKind::unavailable) fail_unknown(*failure);
+    if (failure && failure->kind() == ErrorKind::unavailable)
+      fail_unknown(store_, record, *failure);
     if (failure) throw Error(*failure);
     fail_damaged(store_.locate(key), "its place is taken, but it is missing");
   }
@@ -128,9 +131,14 @@ bool Log::offer(Record record) {
 }
 
 void Log::confirm() {
-  const auto writer = store_.writer("0");
-  writer->keep({.key = layout::record(newest().number)});
-  writer->flush();
+  try {
+    const auto writer = store_.writer("0");
+    writer->keep({.key = layout::record(newest().number)});
+    writer->flush();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    fail_unknown(store_, newest(), error);
+  }
 }
 
 void Log::leave_hint() { store_.put_note(layout::hint, fmt::format("{}\n", newest().number)); }

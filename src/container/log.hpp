@@ -31,7 +31,8 @@ class Log {
   /// have happened all the same.
   void append(const Change& change);
 
-  /// Makes the newest record durable, which its writer may not have lived to do.
+  /// Makes the newest record durable, which its writer may not have lived to do. Throws
+  /// ErrorKind::outcome_unknown if it cannot: readers see the record, but it may not last.
   void confirm();
 
   /// Notes the newest number, which spares readers a listing.
