@@ -58,7 +58,13 @@ ShardRef TreeReader::child_of(const Row& row) const {
 }
 
 void TreeReader::scan(std::string_view from, const std::function<bool(const Row&)>& visit) {
-  scan(*load(root_, std::nullopt), from, visit);
+  // Shards that overlap could repeat rows without end.
+  std::optional<std::string> last;
+  scan(*load(root_, std::nullopt), from, [&](const Row& row) {
+    if (last && row.key <= *last) fail_damaged(store_.locate(root_.key), "its shards overlap");
+    last = row.key;
+    return visit(row);
+  });
 }
 
 bool TreeReader::scan(const Shard& shard, std::string_view from,
