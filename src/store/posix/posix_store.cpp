@@ -28,13 +28,19 @@ class PosixReader final : public Reader {
       : file_(std::move(file)), path_(std::move(path)), expected_(std::move(expected)) {}
 
   void read(std::uint64_t offset, std::span<char> buffer) override {
-    if (file_.read_at(offset, buffer, path_) != buffer.size()) fail_changed(path_);
+    try {
+      if (file_.read_at(offset, buffer, path_) != buffer.size()) fail_changed(path_);
+    } catch (const Error&) {
+      validate();  // A folder or a FIFO may have taken the file's place.
+      throw;
+    }
     validate();
   }
 
   bool is_hole(std::uint64_t offset, std::uint64_t length) override {
     const off_t data = ::lseek(file_.get(), static_cast<off_t>(offset), SEEK_DATA);
-    const bool hole = data < 0 ? errno == ENXIO : static_cast<std::uint64_t>(data) >= offset + length;
+    const bool hole =
+        data < 0 ? errno == ENXIO : static_cast<std::uint64_t>(data) >= offset + length;
     validate();
     return hole;
   }
@@ -42,8 +48,10 @@ class PosixReader final : public Reader {
  private:
   // After the read, since a write changes the times before it changes the bytes.
   void validate() const {
-    const Fingerprint found = fingerprint_of(status_of(file_, path_));
-    if (found.size != expected_.size || (!expected_.tag.empty() && found.tag != expected_.tag)) {
+    const struct stat status = status_of(file_, path_);
+    const Fingerprint found = fingerprint_of(status);
+    if (!S_ISREG(status.st_mode) || found.size != expected_.size ||
+        (!expected_.tag.empty() && found.tag != expected_.tag)) {
       fail_changed(path_);
     }
   }
@@ -91,7 +99,7 @@ class PosixStore final : public Store {
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
     // O_NONBLOCK, lest a FIFO has taken the file's place.
     Descriptor file = tree_.open_to_read(key, O_RDONLY | O_NONBLOCK);
-    if (!file) fail_errno(errno, "read", locate(key));
+    if (!file) fail_errno(errno == ENOTDIR ? ENOENT : errno, "read", locate(key));
     return std::make_unique<PosixReader>(std::move(file), locate(key), expected);
   }
 
@@ -122,7 +130,8 @@ class PosixStore final : public Store {
     const auto parent = tree_.make(above);
     int refusal = 0;
     try {
-      Descriptor output = create_temporary(*tree_.make(staged), leaf_of(key), {.size = bytes.size()}, path);
+      Descriptor output =
+          create_temporary(*tree_.make(staged), leaf_of(key), {.size = bytes.size()}, path);
       output.write_at(0, bytes, path);
       output.sync(path);
       output.close(path);

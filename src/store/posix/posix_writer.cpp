@@ -70,7 +70,8 @@ void PosixWriter::put_folder(const FileSpec& folder) {
   touch(folder.key, handle);
   // An earlier restore may have left it read-only. settle_folder() has the last word.
   struct stat status{};
-  if (folder.exact_mode && ::fstat(handle->get(), &status) == 0 && (status.st_mode & 0700) != 0700) {
+  if (folder.exact_mode && ::fstat(handle->get(), &status) == 0 &&
+      (status.st_mode & 0700) != 0700) {
     ::fchmod(handle->get(), status.st_mode | 0700);
   }
 }
@@ -104,12 +105,21 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   const std::string path = tree_.locate(file.key);
   check_size_limit(file.size, path);
   const auto folder = tree_.make(parent_of(file.key));
+  const std::string temporary = UploadHandle::parse(upload, path).name;
   // Never created here: a late worker would make a file with one part and holes for the rest.
-  Descriptor output(::openat(folder->get(), UploadHandle::parse(upload, path).name.c_str(),
-                             O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
-  if (!output && errno == ENOENT) throw StartOver(path);
+  Descriptor output(::openat(folder->get(), temporary.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+  // EACCES: whoever was finishing it has made it read-only, and may have died before the rename.
+  if (!output && (errno == ENOENT || errno == EACCES)) {
+    // If it has become the file, its finisher may not have lived to sync the name.
+    touch(parent_of(file.key), folder);
+    throw StartOver(path);
+  }
   if (!output) fail_errno(errno, "open", path);
   write_payload(context_, output, file, part.offset, payload, path);
+  // A late part has the right bytes, but moves the time of a file that is finished.
+  if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {
+    apply_attributes(output, file, path);
+  }
   output.sync(path);
   output.close(path);
   return {};
@@ -117,7 +127,8 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
 
 void PosixWriter::touch(std::string_view folder, const FolderTree::Handle& handle) {
   const std::lock_guard lock(mutex_);
-  if (touched_.contains(folder)) return;
+  // Not `touched_`: a folder above one that was written in may be on another file system.
+  if (!written_in_.emplace(folder).second) return;
   for (std::string_view above = folder; touched_.emplace(above).second;) above = parent_of(above);
 
   struct stat status{};
@@ -169,6 +180,7 @@ void PosixWriter::flush() {
     for (const std::string& folder : touched_) tree_.sync(folder);
   }
   touched_.clear();
+  written_in_.clear();
 }
 
 }  // namespace railyard::posix

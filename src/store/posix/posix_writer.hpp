@@ -46,7 +46,8 @@ class PosixWriter final : public Writer {
 
   std::mutex mutex_;
   std::vector<Unnamed> unnamed_;
-  std::set<std::string, std::less<>> touched_;
+  std::set<std::string, std::less<>> written_in_;
+  std::set<std::string, std::less<>> touched_;  ///< Those, and the folders above them.
   std::vector<std::pair<Descriptor, std::string>> unsynced_;
   /// Opened before the first write, since syncfs reports only the errors that came after that.
   std::map<dev_t, Descriptor> file_systems_;
