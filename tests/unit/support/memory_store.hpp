@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <ostream>
 
 #include "base/runtime.hpp"
 #include "store/store.hpp"
@@ -10,6 +11,10 @@
 namespace railyard {
 
 enum class Manners : std::uint8_t { posix, s3 };
+
+inline std::ostream& operator<<(std::ostream& out, Manners manners) {
+  return out << (manners == Manners::posix ? "posix" : "s3");
+}
 
 /// A store in memory that promises no more than store.hpp does. Workers share one, each through a
 /// FaultyStore of its own. It follows no links.

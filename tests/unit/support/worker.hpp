@@ -20,14 +20,14 @@ struct Outcome {
 
 /// All that one simulated process has to itself.
 struct Worker {
-  Worker(Runtime& runtime, Store& from, Store& to)
+  Worker(Runtime& runtime, Store& from, Store& to, Duration latency = 2ms)
       : script(runtime),
         source(from, script),
         destination(to, script),
         context{runtime, buffers, tally, stop.get_token(),
                 [this](std::string_view line) { notices.emplace_back(line); }} {
-    script.latency = 2ms;
-    script.time_per_mib = 1ms;
+    script.latency = latency;
+    script.time_per_mib = latency / 2;
   }
 
   Outcome attempt(const std::function<void()>& call) {

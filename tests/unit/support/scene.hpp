@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+
+#include "container/save.hpp"
+#include "support/memory_store.hpp"
+#include "support/worker.hpp"
+
+namespace railyard {
+
+/// Each file's size and checksum, and each link's target.
+using Contents = std::map<std::string, std::string>;
+Contents contents_of(MemoryStore& store);
+
+/// A few small files, an empty one and, where the store has them, a link.
+void fill_small(MemoryStore& store, std::uint64_t seed = 0);
+/// Those, and a file that crosses the rails in three parts and as many batches.
+void fill_large(MemoryStore& store, std::uint64_t seed = 0);
+
+/// A container in memory, with a source of the other manners, so that their transfers are cut
+/// into small parts.
+struct Scene {
+  explicit Scene(Manners manners, std::uint64_t seed = 1);
+
+  /// Workers that save from a source, and that restore into a target.
+  Worker saver(Store& from) { return {simulation, from, store}; }
+  Worker saver() { return saver(source); }
+  Worker restorer(Store& target) { return {simulation, store, target}; }
+
+  /// The names of the versions, oldest first.
+  std::vector<std::string> versions();
+  /// What a restore brings back, which must succeed. With no name, of the newest.
+  Contents restored(const std::string& name = "");
+
+  Simulation simulation;
+  MemoryStore source;
+  MemoryStore store;
+};
+
+Outcome save(Worker& worker, const SaveRequest& request);
+inline Outcome save(Worker&& worker, const SaveRequest& request) { return save(worker, request); }
+Outcome restore(Worker& worker, const std::string& name = "");
+inline Outcome restore(Worker&& worker, const std::string& name = "") {
+  return restore(worker, name);
+}
+
+/// Plants the fault at the worker's Nth request that writes, counted from 0.
+void at_write(Worker& worker, std::size_t number, Fault fault);
+
+}  // namespace railyard

@@ -1,0 +1,116 @@
+#include "support/system_calls.hpp"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+
+namespace railyard {
+namespace {
+
+std::atomic<SystemCalls*> watcher = nullptr;
+
+std::string path_of(int descriptor, const char* name) {
+  std::error_code unknown;
+  const auto path =
+      std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), unknown);
+  return name == nullptr ? path : path / name;
+}
+
+bool refused(const char* call, int descriptor, const char* name = nullptr, int new_folder = -1,
+             const char* new_name = nullptr) {
+  SystemCalls* const current = watcher;
+  if (current == nullptr) return false;
+  const int before = errno;
+  const SystemCalls::Call described{call, path_of(descriptor, name),
+                                    new_name == nullptr ? "" : path_of(new_folder, new_name)};
+  errno = before;
+  return current->refuses(described);
+}
+
+template <class Function>
+Function* next(Function& /*own*/, const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+SystemCalls::SystemCalls(std::string root, Judge judge)
+    : root_(std::move(root)), judge_(std::move(judge)) {
+  watcher = this;
+}
+
+SystemCalls::~SystemCalls() { watcher = nullptr; }
+
+std::vector<SystemCalls::Call> SystemCalls::calls() const {
+  const std::lock_guard lock(mutex_);
+  return calls_;
+}
+
+bool SystemCalls::refuses(const Call& call) {
+  if (!call.path.starts_with(root_)) return false;
+  const std::lock_guard lock(mutex_);
+  const int code = judge_ ? judge_(call) : 0;
+  if (code == 0) {
+    calls_.push_back(call);
+  } else {
+    errno = code;
+  }
+  return code != 0;
+}
+
+}  // namespace railyard
+
+using railyard::next;
+using railyard::refused;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
+  static auto* const real = next(pwrite, "pwrite");
+  return refused("pwrite", file) ? -1 : real(file, bytes, count, offset);
+}
+
+int fsync(int file) {
+  static auto* const real = next(fsync, "fsync");
+  return railyard::watcher == nullptr ? real(file) : -static_cast<int>(refused("fsync", file));
+}
+
+int syncfs(int file) noexcept {
+  static auto* const real = next(syncfs, "syncfs");
+  return railyard::watcher == nullptr ? real(file) : -static_cast<int>(refused("syncfs", file));
+}
+
+// As in the kernel, a close that fails has closed.
+int close(int file) {
+  static auto* const real = next(close, "close");
+  const bool fails = railyard::watcher != nullptr &&
+                     (::fcntl(file, F_GETFL) & O_ACCMODE) == O_WRONLY && refused("close", file);
+  const int status = real(file);
+  return fails ? -1 : status;
+}
+
+int renameat(int folder, const char* name, int new_folder, const char* new_name) noexcept {
+  static auto* const real = next(renameat, "renameat");
+  if (refused("renameat", folder, name, new_folder, new_name)) return -1;
+  return real(folder, name, new_folder, new_name);
+}
+
+int mkdirat(int folder, const char* name, mode_t mode) noexcept {
+  static auto* const real = next(mkdirat, "mkdirat");
+  return refused("mkdirat", folder, name) ? -1 : real(folder, name, mode);
+}
+
+dirent* readdir(DIR* folder) {
+  static auto* const real = next(readdir, "readdir");
+  return refused("readdir", ::dirfd(folder)) ? nullptr : real(folder);
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
