@@ -139,6 +139,23 @@ TEST_P(Crash, ARerunDoesNotTrustReceiptsForFilesThatHaveGone) {
   EXPECT_EQ(scene.restored(), contents_of(scene.source));
 }
 
+// Enough batches for two levels of receipts, which then carry references to the index's leaves.
+TEST(ManyFiles, SurviveACrashThatLosesSomeReceipts) {
+  constexpr std::uint64_t files = 9000;
+  Scene scene(Manners::s3);
+  for (std::uint64_t file = 0; file < files; ++file) {
+    scene.source.set(std::to_string(file), Content::computed(8, file));
+  }
+  Worker victim = scene.saver();
+  victim.script.before = [&](const StoreRequest& request) {
+    if (victim.tally.moved_bytes > 8 * (files - 100)) victim.script.at(request.step, {});
+  };
+  ASSERT_TRUE(save(victim, {"v"}).killed);
+  scene.store.crash(scene.simulation);
+  ASSERT_EQ(save(scene.saver(), {"v"}).message, "");
+  EXPECT_TRUE(scene.restored() == contents_of(scene.source));
+}
+
 TEST(UnsyncedCommit, IsMadeDurableByTheRerunThatFindsIt) {
   Scene scene(Manners::posix);
   fill_small(scene.source);

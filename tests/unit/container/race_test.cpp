@@ -113,6 +113,19 @@ TEST_P(RaceThreads, TheNewestIsTheLastToBeginNotTheLastToEnd) {
   EXPECT_EQ(duel.restored(), contents_of(duel.other_source));
 }
 
+TEST_P(RaceThreads, ASlowReplacementDoesNotUndoOneThatBeganLater) {
+  Duel duel(GetParam(), 1);
+  duel.left.script.before = [&](const StoreRequest& request) {
+    if (request.key == "v/config") duel.simulation.sleep(hours(1), {});
+  };
+  duel.simulation.spawn([&] { save(duel.left, {"v", true}); });
+  duel.simulation.spawn([&] { save(duel.right, {"v", true}); }, 60s);
+  duel.simulation.run();
+  EXPECT_EQ(duel.left.outcome.error, ErrorKind::conflict);
+  EXPECT_THAT(duel.versions(), ElementsAre("v"));
+  EXPECT_EQ(duel.restored("v"), contents_of(duel.other_source));
+}
+
 TEST_P(RaceThreads, ManySaversLoseNoCommit) {
   Scene scene(GetParam());
   fill_small(scene.source);
