@@ -6,6 +6,19 @@
 namespace railyard {
 namespace {
 
+std::string home_of(std::string_view origin) {
+  return fmt::format(".railyard-{}/", short_digest(origin));
+}
+
+std::vector<std::string> work_folders_in(Store& destination, const std::string& home) {
+  std::vector<std::string> found;
+  destination.list(home, Listing::folder, [&](const ObjectInfo& info) {
+    if (info.type == FileType::folder) found.push_back(info.key);
+    return true;
+  });
+  return found;
+}
+
 class PlainCopy final : public Ledger {
  public:
   PlainCopy(const Plan& plan, const Sources& sources, std::string_view origin, Store& destination,
@@ -15,7 +28,7 @@ class PlainCopy final : public Ledger {
         destination_(destination),
         context_(context),
         mark_(short_digest(origin) + plan.digest()),
-        home_(fmt::format(".railyard-{}/", short_digest(origin))),
+        home_(home_of(origin)),
         work_(home_ + plan.digest() + '/'),
         root_is_new_(!destination.stat("", true)),
         was_empty_(plan.files() > 1 && is_empty_folder(destination, "")) {}
@@ -65,11 +78,7 @@ class PlainCopy final : public Ledger {
   // Discards what was begun from an earlier state of the source. Returns whether this very
   // transfer has been begun.
   bool clear_out_forerunners() {
-    std::vector<std::string> found;
-    destination_.list(home_, Listing::folder, [&](const ObjectInfo& info) {
-      if (info.type == FileType::folder) found.push_back(info.key);
-      return true;
-    });
+    std::vector<std::string> found = work_folders_in(destination_, home_);
     const bool begun = std::erase(found, work_) > 0;
     for (const std::string& stale : found) discard_work(destination_, stale);
     if (!begun && !found.empty()) remove_bookkeeping();
@@ -114,6 +123,15 @@ class PlainCopy final : public Ledger {
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context) {
   PlainCopy(plan, sources, origin, destination, context).run();
+}
+
+void abandon_plain_copy(std::string_view origin, Store& destination,
+                        const std::vector<std::string>& folders) {
+  const std::string home = home_of(origin);
+  for (const std::string& work : work_folders_in(destination, home))
+    discard_work(destination, work);
+  remove_tree(destination, home);
+  for (const std::string& folder : folders) destination.sweep(folder, short_digest(origin));
 }
 
 }  // namespace railyard

@@ -12,4 +12,9 @@ namespace railyard {
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context);
 
+/// Frees what unfinished copies from `origin` hold, whatever their plans were: uploads,
+/// bookkeeping, and temporary files in these folders. Finished files stay.
+void abandon_plain_copy(std::string_view origin, Store& destination,
+                        const std::vector<std::string>& folders);
+
 }  // namespace railyard
