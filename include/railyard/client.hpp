@@ -77,6 +77,18 @@ struct CopyOptions {
   bool recursive = false;
 };
 
+struct FilePair {
+  std::string source;
+  std::string destination;  ///< The file's own name, never a folder to put it in.
+};
+
+struct CopyEachOptions {
+  bool keep_attributes = true;  ///< Otherwise modes follow the umask, and times are the copy's.
+  /// Copies nothing, but frees what an unfinished copy of the same pairs holds. Files that it has
+  /// finished stay. The sources need not exist any more.
+  bool abandon = false;
+};
+
 struct ListOptions {
   bool recursive = false;
 };
@@ -123,6 +135,11 @@ class RAILYARD_API Client {
   /// several sources land below it, by their names.
   Summary copy(const std::vector<std::string>& sources, std::string_view destination,
                const CopyOptions& options = {}, const Monitor& monitor = {}) const;
+
+  /// Copies each file to its own destination, in any stores, making the folders above it. Any
+  /// number of processes may copy different files into one folder at once.
+  Summary copy_each(const std::vector<FilePair>& pairs, const CopyEachOptions& options = {},
+                    const Monitor& monitor = {}) const;
 
   /// Visits a file, or what is in a folder, in byte order, on the calling thread.
   void list(std::string_view location, const FileVisitor& visit, const ListOptions& options = {},
