@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Railyard VERSION 0.1.0 LANGUAGES CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
+option(RAILYARD_MPI "Build the front ends that need MPI, if there is one" ON)
 option(RAILYARD_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -18,4 +18,5 @@ target_link_options(railyard PRIVATE LINKER:-z,nodelete)
 set_target_properties(railyard PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+add_subdirectory(front/axl)
 add_subdirectory(front/cli)

@@ -1,0 +1,85 @@
+#include "front/axl/folders.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <map>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "front/axl/failure.hpp"
+#include "front/axl/files.hpp"
+
+namespace railyard::axl {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Between ranks, each path ends in a NUL.
+std::vector<std::string> paths_in(const std::string& list) {
+  std::vector<std::string> paths;
+  std::istringstream stream(list);
+  for (std::string path; std::getline(stream, path, '\0');) paths.push_back(path);
+  return paths;
+}
+
+std::string missing_folders(const std::vector<Share>& shares, bool may_make) {
+  std::set<fs::path> seen;
+  std::string missing;
+  for (const Share& share : shares) {
+    for (const FilePair& file : share) {
+      if (is_s3(file.destination)) continue;
+      fs::path folder = fs::path(file.destination).parent_path();
+      for (; seen.insert(folder).second; folder = folder.parent_path()) {
+        if (::access(folder.c_str(), F_OK) == 0) break;
+        if (!may_make) refuse("{} does not exist; make it, or unset AXL_MKDIR", folder.native());
+        missing += folder.native() + '\0';
+      }
+    }
+  }
+  return missing;
+}
+
+// A folder goes to a rank that needs it, since it may be local to that rank's node.
+std::vector<std::string> without_repeats(std::vector<std::string> lists) {
+  std::set<std::string> taken;
+  for (std::string& list : lists) {
+    for (const std::string& folder : paths_in(std::exchange(list, {}))) {
+      if (taken.insert(folder).second) list += folder + '\0';
+    }
+  }
+  return lists;
+}
+
+// Its parent is missing still if a rank of another node made it, on that node.
+void make_folder(const fs::path& folder) {
+  if (::access(folder.parent_path().c_str(), F_OK) != 0 && errno == ENOENT) {
+    make_folder(folder.parent_path());
+  }
+  std::error_code error;
+  fs::create_directory(folder, error);
+  if (error) {
+    refuse("cannot create the folder {}: {}; check the path", folder.native(), error.message());
+  }
+  sync_folder_of(folder);
+}
+
+}  // namespace
+
+void prepare_folders(const Group& group, const std::vector<Share>& shares, bool may_make) {
+  std::string missing;
+  agree(group, [&] { missing = missing_folders(shares, may_make); });
+
+  std::map<std::ptrdiff_t, std::vector<std::string>> by_depth;
+  for (std::string& folder : paths_in(group.scatter(without_repeats(group.gather(missing))))) {
+    by_depth[std::ranges::count(folder, '/')].push_back(std::move(folder));
+  }
+  for (std::ptrdiff_t depth = 1; !group.all(by_depth.empty()); by_depth.erase(depth++)) {
+    agree(group, [&] { std::ranges::for_each(by_depth[depth], make_folder); });
+  }
+}
+
+}  // namespace railyard::axl

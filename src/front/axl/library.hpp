@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "front/axl/transfer.hpp"
+
+namespace railyard::axl {
+
+/// What lasts from the first AXL_Init to the last AXL_Finalize: the settings and the ids.
+/// Thread-safe.
+class Library {
+ public:
+  using Transfers = std::map<int, std::shared_ptr<Transfer>>;
+
+  /// A forked child has one of its own, which starts closed.
+  static Library& current();
+
+  void open();
+  void close();
+
+  /// These throw while it is closed.
+  [[nodiscard]] Setup setup() const;
+  [[nodiscard]] Transfers transfers() const;
+  [[nodiscard]] std::shared_ptr<Transfer> find(int id) const;
+
+  int add(std::shared_ptr<Transfer> transfer);
+  void forget(int id);
+
+ private:
+  Library();
+  void require_open() const;
+
+  int process_;
+  mutable std::mutex mutex_;
+  int opened_ = 0;
+  int next_id_ = 0;
+  std::optional<Setup> setup_;
+  Transfers transfers_;
+};
+
+}  // namespace railyard::axl

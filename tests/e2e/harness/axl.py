@@ -1,0 +1,81 @@
+"""A C program that makes AXL's calls, built as a user builds one. See axl/caller.c."""
+
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.command import Job, Railyard
+from harness.places import Prefix
+from lab.testbed import BUCKET, SIGNED_CURL
+
+SOURCE = Path(__file__).parents[1] / "axl/caller.c"
+
+# Shared memory and loopback only, as root too, with more ranks than cores.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1", "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_osc": "sm",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_plm": "isolated", "OMPI_MCA_odls_base_sigkill_timeout": "0",
+}
+
+
+def build_caller(folder: Path, *compiler: str) -> Path:
+    build = Path(os.environ["RAILYARD_TEST_COMMAND"]).parents[1]
+    subprocess.check_output(["cmake", "--install", build, "--prefix", folder])
+    flags = subprocess.check_output(
+        ["pkg-config", "--cflags", "--libs", folder / "lib/pkgconfig/railyard-axl.pc"], text=True)
+    subprocess.check_call([*compiler, "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror",
+                           SOURCE, "-o", folder / "caller", *shlex.split(flags)])
+    return folder / "caller"
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A script is the calls after AXL_Init."""
+
+    command: Railyard
+    ranks: int = 1
+
+    def with_env(self, **variables: str) -> "Caller":
+        return replace(self, command=self.command.with_env(**variables))
+
+    def via(self, endpoint: object) -> "Caller":
+        return replace(self, command=self.command.via(endpoint))
+
+    def on(self, ranks: int) -> "Caller":
+        return Caller(self.command.with_env(**OPEN_MPI).under("mpirun", "-n", str(ranks)), ranks)
+
+    def start(self, script: str) -> Job:
+        # A busy machine makes for notices of health.
+        return self.command.with_env(RAILYARD_QUIET="1").start("init", *script.split())
+
+    def outcome(self, job: Job) -> tuple[list[int], list[str]]:
+        """The codes, which all ranks must agree on, and the lines on standard error."""
+        result = job.finish()
+        lines = result.text.splitlines()
+        assert lines == lines[:1] * self.ranks, result
+        initialized, *codes = map(int, lines[0].split())
+        assert initialized == 0, result
+        return codes, result.stderr.splitlines()
+
+    def run(self, script: str) -> tuple[list[int], list[str]]:
+        return self.outcome(self.start(script))
+
+    def succeeds(self, script: str) -> None:
+        codes, messages = self.run(script)
+        assert set(codes) == {0} and messages == [], (codes, messages)
+
+    def fails(self, script: str) -> str:
+        """The last call alone must fail, with one line, which is returned."""
+        (*before, last), messages = self.run(script)
+        assert not any(before) and last != 0 and len(messages) == 1, (before, last, messages)
+        return messages[0]
+
+
+def open_uploads(place: Prefix) -> int:
+    """Includes any empty one that a repeated request began, of which no client knows."""
+    listing = subprocess.check_output([*SIGNED_CURL, f"{place.server.url}/{BUCKET}?uploads="])
+    return listing.count(f"<Key>{place.prefix}/".encode())
