@@ -44,15 +44,42 @@ struct Summary {
   double seconds = 0;
 };
 
+struct WorkerInfo {
+  std::uint32_t rank = 0;
+  std::string node;
+  std::optional<Timestamp> last_seen;  ///< At work, by the store's clock. Known for crews only.
+};
+
+/// A save that has been begun, and neither committed nor cancelled.
+struct TransferInfo {
+  std::string id;
+  std::string name;
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t done_bytes = 0;
+  Timestamp begun;
+  std::vector<WorkerInfo> workers;  ///< Of its latest launch.
+};
+
+/// Who takes part in a call. Workers find each other through the store, by the settings "rank" and
+/// "size" or the launcher's variables, and all return or throw alike.
+enum class Sharing : std::uint8_t {
+  alone,
+  collective,  ///< Every rank makes the same call, on the same source and destination.
+  node_local,  ///< Likewise, but the folder to save from or to restore to is each node's own.
+};
+
 struct SaveOptions {
   std::string name;      ///< If empty, "save-" and the version's sequence.
   bool replace = false;  ///< Take the name from a version that has it.
+  Sharing sharing = Sharing::alone;
 };
 
 struct RestoreOptions {
   std::string name;                  ///< If empty, the newest version.
   std::vector<std::string> include;  ///< Globs for paths, or for folders above them.
   bool if_exists = false;            ///< Succeed, naming no version, if there is provably none.
+  Sharing sharing = Sharing::alone;
 };
 
 struct VerifyOptions {
@@ -73,8 +100,13 @@ struct Verification {
   double seconds = 0;
 };
 
+struct CancelOptions {
+  bool dry_run = false;
+};
+
 struct CopyOptions {
   bool recursive = false;
+  Sharing sharing = Sharing::alone;  ///< Not node_local.
 };
 
 struct FilePair {
@@ -130,6 +162,15 @@ class RAILYARD_API Client {
   /// Reads every byte that the versions need. Damage to them is returned, not thrown.
   [[nodiscard]] Verification verify(std::string_view container, const VerifyOptions& options = {},
                                     const Monitor& monitor = {}) const;
+
+  /// The unfinished saves, oldest first.
+  [[nodiscard]] std::vector<TransferInfo> transfers(std::string_view container,
+                                                    const Monitor& monitor = {}) const;
+
+  /// Stops a save, wherever its workers are, and frees what it held. The id may be cut short.
+  TransferInfo cancel_transfer(std::string_view container, std::string_view id,
+                               const CancelOptions& options = {},
+                               const Monitor& monitor = {}) const;
 
   /// Copies plain files and objects. One folder's contents land at the destination itself;
   /// several sources land below it, by their names.

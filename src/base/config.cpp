@@ -77,7 +77,14 @@ Launch launch_of(const Settings& settings) {
     if (to_count(rank) != launch.rank) launch.local_rank.reset();
     launch.rank = to_count(rank);
     launch.origin = rank.origin;
+    launch.size_is_known = launch.size_is_known && launch.rank < launch.size;
     launch.size = std::max(launch.size, launch.rank + 1);
+  }
+  if (const Settings::Value size = settings.get("size"); !size.text.empty()) {
+    launch.size = to_count(size);
+    launch.size_is_known = true;
+    if (launch.size <= launch.rank)
+      refuse(size, fmt::format("more than the rank, {}", launch.rank));
   }
   return launch;
 }
@@ -89,6 +96,7 @@ Config parse_config(Settings settings) {
   const Settings& given = config.settings;
   config.memory_bytes = to_memory(given.get("memory"));
   config.anonymous = to_switch(given.get("anonymous"));
+  config.wait = to_timeout(given.get("wait"));
   config.quiet = to_switch(given.get("quiet"));
 
   PathPolicy& policy = config.policy;

@@ -15,6 +15,7 @@ enum class Strategy : std::uint8_t { adaptive, round_robin, least_connections, r
 struct Launch {
   std::uint32_t rank = 0;
   std::uint32_t size = 1;
+  bool size_is_known = false;               ///< Otherwise it is just large enough for the rank.
   std::optional<std::uint32_t> local_rank;  ///< Among the ranks of this node.
   std::optional<std::uint32_t> nodes;
   std::string origin = "default";  ///< The flag or variable that gave the rank.
@@ -44,6 +45,7 @@ struct Config {
   PathPolicy policy;
   std::string strategy_origin;
   std::uint64_t memory_bytes = 0;
+  Duration wait = 30s;
   bool anonymous = false;
   bool quiet = false;
 };

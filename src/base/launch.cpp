@@ -68,8 +68,10 @@ Launch read_launch(const Environment& environment) {
         fail(ErrorKind::invalid, "{} is {}, but {} is only {}; correct or unset them",
              launcher.rank, *rank, launcher.size, *size);
       }
-      launch = {
-          .rank = *rank, .size = size.value_or(*rank + 1), .origin = std::string(launcher.rank)};
+      launch = {.rank = *rank,
+                .size = size.value_or(*rank + 1),
+                .size_is_known = size.has_value(),
+                .origin = std::string(launcher.rank)};
     }
     // Slurm, Flux and PALS set PMI's rank beside their own, but give the placement only once.
     if (*rank == launch->rank && size.value_or(launch->size) == launch->size) {

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/parallel.hpp"
 
 namespace railyard {
 namespace {
@@ -34,6 +35,24 @@ class SystemRuntime final : public Runtime {
 };
 
 }  // namespace
+
+std::unique_ptr<Runtime::Task> Runtime::start(std::function<void(const std::stop_token&)> body) {
+  struct ThreadTask final : Task {
+    std::jthread thread;
+  };
+  auto task = std::make_unique<ThreadTask>();
+  try {
+    task->thread = start_thread([body = std::move(body)](const std::stop_token& stop) {
+      try {
+        body(stop);
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      }
+    });
+  } catch (const std::system_error& error) {
+    fail(ErrorKind::failed, "cannot start a thread: {}; raise the limit (ulimit -u)", error.what());
+  }
+  return task;
+}
 
 std::string Runtime::random_id() {
   const std::uint64_t high = random();

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <stop_token>
 #include <string>
 
@@ -11,6 +13,11 @@ namespace railyard {
 /// Time, randomness and waiting. Protocols take them from here, so a simulation can supply its own.
 class Runtime {
  public:
+  /// Work beside the caller's. Destroying it asks it to stop, and waits.
+  struct Task {
+    virtual ~Task() = default;
+  };
+
   virtual ~Runtime() = default;
 
   [[nodiscard]] virtual Instant now() const = 0;
@@ -19,6 +26,8 @@ class Runtime {
   virtual std::uint64_t random() = 0;
   /// Throws ErrorKind::cancelled as soon as a stop is requested.
   virtual void sleep(Duration duration, const std::stop_token& stop) = 0;
+  /// By default, on a thread. An Error that leaves the body just ends it.
+  virtual std::unique_ptr<Task> start(std::function<void(const std::stop_token&)> body);
 
   /// 32 hexadecimal digits that nobody else has.
   std::string random_id();

@@ -19,6 +19,8 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"profile", "NAME", "", "AWS profile to take credentials and the region from"},
     {"anonymous", "", "0", "Send S3 requests unsigned, even if there are credentials"},
     {"rank", "N", "", "This process's rank; the launcher's by default"},
+    {"size", "N", "", "How many workers share a collective transfer; the launcher's by default"},
+    {"wait", "SECONDS", "30", "How long a node-local transfer waits for a missing node"},
     {"node", "NAME", "", "This node's name; the host name by default"},
     {"gpu", "N", "", "Prefer the rails closest to this GPU"},
     {"numa-range", "N", "0", "NUMA distances up to this count as equally near"},

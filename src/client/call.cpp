@@ -1,9 +1,14 @@
 #include "client/call.hpp"
 
+#include <unistd.h>
+
+#include <array>
+#include <climits>
 #include <cstdio>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/posix/posix_store.hpp"
 
 namespace railyard {
 namespace {
@@ -38,6 +43,26 @@ Summary Call::summary(std::string version) {
   context().tally.planned = true;
   return {std::move(version), context().tally.progress(),
           to_seconds(context().runtime.now() - started_)};
+}
+
+std::string node_name(const Settings& settings) {
+  if (std::string given = settings.get("node").text; !given.empty()) return given;
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
+Worker worker_for(const Config& config, const Location& meeting_place) {
+  const Launch& launch = config.policy.launch;
+  const bool has_rank = launch.origin != "default";
+  if (has_rank != launch.size_is_known && (has_rank || launch.size > 1)) {
+    fail(ErrorKind::invalid, "a collective transfer needs both a rank and a size; set {}",
+         has_rank ? "--size" : "--rank");
+  }
+  // With --node, one machine plays many nodes, and they do share its disks.
+  const bool real_nodes = launch.nodes > 1U && config.settings.get("node").text.empty();
+  return {launch.rank, launch.size, printable(node_name(config.settings)), config.wait,
+          real_nodes && !meeting_place.bucket && posix::is_on_local_disk(meeting_place.text())};
 }
 
 Found find(Call& call, const Location& location, Search search) {

@@ -5,6 +5,7 @@
 #include "base/config.hpp"
 #include "railyard/client.hpp"
 #include "store/engine.hpp"
+#include "transfer/muster.hpp"
 
 namespace railyard {
 
@@ -28,6 +29,11 @@ class Call : public EngineUse {
  private:
   Instant started_;
 };
+
+std::string node_name(const Settings& settings);
+
+/// This process as one of a crew that meets at a location.
+Worker worker_for(const Config& config, const Location& meeting_place);
 
 /// A file, or a folder that exists, with the store that it is found in.
 struct Found {

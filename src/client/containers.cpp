@@ -1,10 +1,6 @@
 // The calls of Client that work on containers.
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -12,23 +8,18 @@
 #include "container/layout.hpp"
 #include "container/restore.hpp"
 #include "container/save.hpp"
+#include "container/transfers.hpp"
 #include "container/verify.hpp"
 
 namespace railyard {
 namespace {
 
-std::string node_name(const Settings& settings) {
-  if (std::string given = settings.get("node").text; !given.empty()) return given;
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
-}
-
-void require_folder_or_nothing(Store& store) {
-  const auto info = store.stat("", true);
-  if (info && info->type != FileType::folder) {
-    fail(ErrorKind::invalid, "{} is a file; name a folder", store.locate(""));
+// Tells jobs apart that restore from one container at the same time.
+std::string job_id(const Settings& settings) {
+  for (const char* variable : {"SLURM_JOB_ID", "PBS_JOBID", "FLUX_JOB_ID", "LSB_JOBID"}) {
+    if (auto id = lookup(settings.environment(), variable)) return *id;
   }
+  return {};
 }
 
 // Versions lie in their container as plain files, which a restore could overwrite.
@@ -89,28 +80,67 @@ Summary Client::save(std::string_view folder, std::string_view container,
   }
   const auto source = call.open(from);
   const auto store = call.open(to);
-  require_folder_or_nothing(*source);
   require_folder_or_nothing(*store);
   const SaveRequest request{options.name, options.replace, node_name(config.settings),
                             config.policy.launch.rank};
-  return call.summary(save_version(*source, *store, request, call.context()).transfer.name);
+  const VersionRecord version =
+      options.sharing == Sharing::alone
+          ? save_version(*source, *store, request, call.context())
+          : save_with_crew(*source, *store, request, worker_for(config, to),
+                           options.sharing == Sharing::node_local, call.context());
+  Summary summary = call.summary(version.transfer.name);
+  summary.totals.files = version.transfer.files;
+  summary.totals.bytes = version.transfer.bytes;
+  return summary;
 }
 
 Summary Client::restore(std::string_view container, std::string_view folder,
                         const RestoreOptions& options, const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Config& config = state_->config;
+  Call call(config, state_->on_notice, *monitor.state_);
   const Location from = Location::parse(container).resolved();
   const Location to = Location::parse(folder).resolved();
-  const Opened opened(call, from);
-  if (options.if_exists && (!opened.exists || !opened.container.find(options.name))) {
-    return call.summary();
-  }
-  const VersionRecord version = opened.require(options.name);
-  if (from.contains(to)) refuse_overwriting(opened.container, from, to);
+  const auto store = call.open(from);
   const auto destination = call.open(to);
   require_folder_or_nothing(*destination);
-  restore_version(*opened.store, version, options.include, *destination, call.context());
-  return call.summary(version.transfer.name);
+  const auto find_version = [&]() -> std::optional<VersionRecord> {
+    const Opened opened(call, from);
+    if (options.if_exists && (!opened.exists || !opened.container.find(options.name))) return {};
+    const VersionRecord version = opened.require(options.name);
+    if (from.contains(to)) refuse_overwriting(opened.container, from, to);
+    return version;
+  };
+
+  const bool node_local = options.sharing == Sharing::node_local;
+  // A node-local crew meets in the container, so there has to be one.
+  if (options.sharing == Sharing::alone || node_local) {
+    const auto version = find_version();
+    if (!version) return call.summary();
+    if (!node_local) {
+      restore_version(*store, *version, options.include, *destination, call.context());
+      return call.summary(version->transfer.name);
+    }
+  }
+  const CrewRestore request{find_version, options.name, options.include, node_local,
+                            job_id(config.settings)};
+  return call.summary(restore_with_crew(
+      *store, request, *destination, worker_for(config, node_local ? from : to), call.context()));
+}
+
+std::vector<TransferInfo> Client::transfers(std::string_view container,
+                                            const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Opened opened(call, Location::parse(container));
+  opened.require();
+  return list_transfers(opened.container);
+}
+
+TransferInfo Client::cancel_transfer(std::string_view container, std::string_view id,
+                                     const CancelOptions& options, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Opened opened(call, Location::parse(container));
+  opened.require();
+  return railyard::cancel_transfer(opened.container, id, options.dry_run, call.context());
 }
 
 std::vector<Version> Client::versions(std::string_view container, const Monitor& monitor) const {
@@ -118,7 +148,7 @@ std::vector<Version> Client::versions(std::string_view container, const Monitor&
   const Opened opened(call, Location::parse(container));
   opened.require();
   std::vector<Version> versions;
-  for (const auto& [transfer, tree, committed_ns] : opened.container.versions()) {
+  for (const auto& [transfer, tree, node_trees, committed_ns] : opened.container.versions()) {
     versions.push_back({transfer.name, transfer.kind, transfer.sequence, transfer.files,
                         transfer.bytes, Timestamp(Duration(committed_ns)),
                         std::string(without_slash(transfer.folder))});

@@ -22,8 +22,26 @@ struct Item {
 /// The sources of a copy. Files of one folder share a store.
 class Items {
  public:
-  void add(Call& call, const Location& location, bool recursive) {
-    auto [store, info] = find(call, location, {.prefer_folder = recursive});
+  /// In a crew, the others must hear of a source that this worker cannot find. So the error waits
+  /// until it has joined them, and the source is taken for what the flags suggest.
+  void add(Call& call, const Location& location, const CopyOptions& options) {
+    try {
+      add(find(call, location, {.prefer_folder = options.recursive}), location, options.recursive);
+    } catch (const Error& error) {
+      if (options.sharing == Sharing::alone || error.kind() == ErrorKind::invalid) throw;
+      failure = failure.value_or(error);
+      const ObjectInfo guess{.type = options.recursive ? FileType::folder : FileType::file};
+      add({call.open(location), guess}, location, options.recursive);
+    }
+  }
+
+  std::vector<Item> all;
+  Sources stores;
+  std::optional<Error> failure;
+
+ private:
+  void add(Found found, const Location& location, bool recursive) {
+    auto& [store, info] = found;
     const bool folder = info.type == FileType::folder;
     if (folder && !recursive) {
       fail(ErrorKind::invalid, "{} is a folder; -r copies all that it holds", location.text());
@@ -37,21 +55,28 @@ class Items {
                    location.name() + (folder ? "/" : "")});
   }
 
-  std::vector<Item> all;
-  Sources stores;
-
- private:
   std::vector<std::unique_ptr<Store>> owned_;
   std::map<std::string, std::uint32_t> numbers_;
 };
 
+bool is_prefix(Store& store) {
+  try {
+    return !is_empty_folder(store, "");
+  } catch (const Error& error) {
+    // Credentials that may only write can still upload one object.
+    if (error.kind() != ErrorKind::denied) throw;
+    return false;
+  }
+}
+
 // The folder that the items' paths are below.
 Location settle_paths(Call& call, std::vector<Item>& items, const Location& destination) {
-  const auto present = call.open(destination)->stat("", true);
+  const auto store = call.open(destination);
+  const auto present = store->stat("", true);
   const bool is_folder = present && present->type == FileType::folder;
   Item& first = items.front();
   if (items.size() == 1 && first.info.type != FileType::folder && !is_folder &&
-      !destination.names_folder) {
+      !destination.names_folder && !(destination.bucket && is_prefix(*store))) {
     first.path = destination.name();
     return destination.parent();
   }
@@ -82,25 +107,9 @@ void refuse_copy_onto_itself(const Item& item, const Location& folder) {
   }
 }
 
-}  // namespace
-
-Summary Client::copy(const std::vector<std::string>& sources, std::string_view destination,
-                     const CopyOptions& options, const Monitor& monitor) const {
-  if (sources.empty()) fail(ErrorKind::invalid, "there is nothing to copy; name a source");
-  Call call(state_->config, state_->on_notice, *monitor.state_);
-  const Location to = Location::parse(destination);
-  Items items;
-  for (const std::string& source : sources)
-    items.add(call, Location::parse(source), options.recursive);
-  const Location folder = settle_paths(call, items.all, to);
-  const auto store = call.open(folder);
-
-  Plan plan(any_remote(items.stores) || any_remote({store.get()}), call.context().tally);
-  Planner planner(plan, store.get(), call.context());
-  std::string origin;
+void plan_copy(Plan& plan, const Items& items, const Store& destination, const Context& context) {
+  Planner planner(plan, &destination, context);
   for (const Item& item : items.all) {
-    refuse_copy_onto_itself(item, folder);
-    origin += item.location.text() + '\0' + item.path + '\0';
     if (item.info.type != FileType::folder) {
       planner.add_file(*item.store, item.number, item.info, item.path);
     } else if (!planner.add_tree(*item.store, item.number, "", item.path)) {
@@ -108,7 +117,73 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
     }
   }
   planner.close();
-  copy_plainly(plan, items.stores, origin, *store, call.context());
+}
+
+class CrewCopy final : public SharedCopy {
+ public:
+  CrewCopy(const Items& items, std::string origin, Store& destination, Context& context)
+      : SharedCopy(destination, context),
+        items_(items),
+        origin_(std::move(origin)),
+        destination_(destination) {}
+
+  void run(const Worker& worker, Context& context) {
+    std::string names;
+    std::string sources;
+    for (const Item& item : items_.all) {
+      names += item.path + '\0';
+      sources += ' ' + describe_source(*item.store, item.info.key);
+    }
+    if (items_.all.size() > 1)
+      sources = fmt::format(" {} sources {}", items_.all.size(), short_digest(sources));
+    serve(destination_, crew_home_for("cp " + names), "cp" + sources, worker, *this, context);
+  }
+
+  void work(Crew& crew, bool afresh) override {
+    if (items_.failure) throw Error(*items_.failure);
+    const auto planning = [&](Plan& plan) {
+      plan_copy(plan, items_, destination_, crew.context());
+      return "";
+    };
+    share(Team::whole(crew), items_.stores, origin_, planning, afresh);
+    crew.conclude([&] { return finish(); });
+  }
+
+ private:
+  const Items& items_;
+  std::string origin_;
+  Store& destination_;
+};
+
+}  // namespace
+
+Summary Client::copy(const std::vector<std::string>& sources, std::string_view destination,
+                     const CopyOptions& options, const Monitor& monitor) const {
+  if (sources.empty()) fail(ErrorKind::invalid, "there is nothing to copy; name a source");
+  if (options.sharing == Sharing::node_local) {
+    fail(ErrorKind::invalid, "only a save or a restore can be node-local");
+  }
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location to = Location::parse(destination);
+  Items items;
+  for (const std::string& source : sources) items.add(call, Location::parse(source), options);
+  const Location folder = settle_paths(call, items.all, to);
+  const auto store = call.open(folder);
+
+  std::string origin;
+  for (const Item& item : items.all) {
+    refuse_copy_onto_itself(item, folder);
+    origin += item.location.text() + '\0' + item.path + '\0';
+  }
+
+  Context& context = call.context();
+  if (options.sharing == Sharing::collective) {
+    CrewCopy(items, origin, *store, context).run(worker_for(state_->config, folder), context);
+  } else {
+    Plan plan(any_remote(items.stores) || any_remote({store.get()}), context.tally);
+    plan_copy(plan, items, *store, context);
+    copy_plainly(plan, items.stores, origin, *store, context);
+  }
   return call.summary();
 }
 

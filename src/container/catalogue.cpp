@@ -6,14 +6,10 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view versions_prefix = "v";
-
 std::string folder_key(std::string_view stem) { return std::string("f").append(stem); }
 std::string name_key(std::string_view name) { return std::string("n").append(name); }
 std::string retired_key(std::uint64_t sequence) { return "r" + to_big_endian(sequence); }
-std::string version_key(std::uint64_t sequence) {
-  return std::string(versions_prefix) + to_big_endian(sequence);
-}
+std::string version_key(std::uint64_t sequence) { return "v" + to_big_endian(sequence); }
 
 }  // namespace
 
@@ -46,10 +42,14 @@ std::optional<VersionRecord> Catalogue::retired(std::uint64_t sequence) {
   return version_at(retired_key(sequence));
 }
 
-std::vector<VersionRecord> Catalogue::versions() {
+std::vector<VersionRecord> Catalogue::versions() { return versions_under("v"); }
+
+std::vector<VersionRecord> Catalogue::all_retired() { return versions_under("r"); }
+
+std::vector<VersionRecord> Catalogue::versions_under(std::string_view prefix) {
   std::vector<VersionRecord> found;
-  tree_.scan(versions_prefix, [&](const Row& row) {
-    if (!row.key.starts_with(versions_prefix)) return false;
+  tree_.scan(prefix, [&](const Row& row) {
+    if (!row.key.starts_with(prefix)) return false;
     found.push_back(parse(row.value));
     return true;
   });

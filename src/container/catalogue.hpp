@@ -20,6 +20,7 @@ class Catalogue {
   std::vector<VersionRecord> versions();
   /// A version that has been replaced, or a cancelled transfer, which has no tree.
   std::optional<VersionRecord> retired(std::uint64_t sequence);
+  std::vector<VersionRecord> all_retired();
   /// How many folders have been named after this stem.
   std::uint64_t folders_used(std::string_view stem);
 
@@ -32,6 +33,7 @@ class Catalogue {
   void write(Record& next, Runtime& runtime);
 
  private:
+  std::vector<VersionRecord> versions_under(std::string_view prefix);
   std::optional<VersionRecord> version_at(const std::string& key);
   [[nodiscard]] VersionRecord parse(std::string_view value) const;
 

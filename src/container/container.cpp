@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "container/catalogue.hpp"
 #include "container/layout.hpp"
-#include "transfer/transfer.hpp"
+#include "transfer/work.hpp"
 
 namespace railyard {
 namespace {
@@ -51,6 +51,26 @@ std::vector<VersionRecord> Container::versions() const {
   return Catalogue(store_, log_.newest()).versions();
 }
 
+std::vector<Reservation> Container::cancelled() const {
+  std::vector<Reservation> found;
+  for (const VersionRecord& retired : Catalogue(store_, log_.newest()).all_retired()) {
+    if (retired.tree.key.empty()) found.push_back(retired.transfer);
+  }
+  return found;
+}
+
+bool Container::is_open(const Reservation& transfer) const {
+  return std::ranges::count(transfers(), transfer.id, &Reservation::id) > 0;
+}
+
+Error Container::cancellation_of(const Reservation& transfer) const {
+  return {
+      ErrorKind::conflict,
+      printable(fmt::format("the save of '{}' in {} was cancelled, or a later save of its source "
+                            "took over; run it again if it is still wanted",
+                            transfer.name, store_.locate("")))};
+}
+
 Container::Grant Container::reserve(const Intent& intent) {
   const Reservation& wanted = intent.transfer;
   Grant grant;
@@ -58,13 +78,11 @@ Container::Grant Container::reserve(const Intent& intent) {
     grant = {};
     Catalogue catalogue(store_, next);
     const auto holder = wanted.name.empty() ? next.newest : catalogue.by_name(wanted.name);
-    if (holder && !intent.replace) {
-      if (same_work(holder->transfer, wanted)) {
-        grant = {holder->transfer, true, holder};
-        return;
-      }
-      if (!wanted.name.empty()) fail_taken(wanted.name);
+    if (holder && !intent.anew && same_work(holder->transfer, wanted)) {
+      grant = {holder->transfer, true, holder};
+      return;
     }
+    if (holder && !intent.replace && !wanted.name.empty()) fail_taken(wanted.name);
     for (const Reservation& open : next.transfers) {
       // One that began before the name's holder could never replace it.
       const bool outrun = holder && holder->transfer.sequence > open.sequence;
@@ -73,7 +91,8 @@ Container::Grant Container::reserve(const Intent& intent) {
         return;
       }
       // On another node, the same path may be another folder.
-      if (open.origin == wanted.origin && open.node == wanted.node)
+      if (open.origin == wanted.origin &&
+          (open.node == wanted.node || open.node.empty() || wanted.node.empty()))
         grant.superseded.push_back(open);
     }
     for (const Reservation& stale : grant.superseded) {
@@ -111,25 +130,20 @@ std::string Container::unused_folder(Catalogue& catalogue, const std::string& na
   }
 }
 
-VersionRecord Container::commit(const Reservation& transfer, const ShardRef& tree, bool replace) {
-  VersionRecord version;
+VersionRecord Container::commit(VersionRecord version, bool replace) {
+  const Reservation transfer = version.transfer;
   bool by_another = false;
   log_.append([&](Record& next) {
     if (!take_out(next, transfer)) {
       const auto committed = committed_in(next, transfer);
-      if (!committed) {
-        fail(ErrorKind::conflict,
-             "the save of '{}' in {} was cancelled, or a later save of its source took over; run "
-             "it again if it is still wanted",
-             transfer.name, store_.locate(""));
-      }
+      if (!committed) throw cancellation_of(transfer);
       version = *committed;
       by_another = true;
       return;
     }
 
     Catalogue catalogue(store_, next);
-    version = {transfer, tree, context_.runtime.wall_time_ns()};
+    version.committed_ns = context_.runtime.wall_time_ns();
     if (const auto holder = catalogue.by_name(transfer.name)) {
       if (!replace) fail_taken(transfer.name);
       if (holder->transfer.sequence > transfer.sequence) {

@@ -18,6 +18,7 @@ class Container {
   struct Intent {
     Reservation transfer;
     bool replace = false;
+    bool anew = false;  ///< Even if a version was saved from the very same source.
   };
 
   struct Grant {
@@ -42,10 +43,19 @@ class Container {
   /// Oldest first.
   [[nodiscard]] std::vector<VersionRecord> versions() const;
 
+  /// The unfinished transfers, and those that were cancelled.
+  [[nodiscard]] const std::vector<Reservation>& transfers() const {
+    return log_.newest().transfers;
+  }
+  [[nodiscard]] std::vector<Reservation> cancelled() const;
+  [[nodiscard]] bool is_open(const Reservation& transfer) const;
+  /// What the workers of a cancelled transfer end with.
+  [[nodiscard]] Error cancellation_of(const Reservation& transfer) const;
+
   /// Finds the transfer again, or gives it a sequence and a folder that were never used.
   Grant reserve(const Intent& intent);
   /// Throws ErrorKind::conflict if the name has been taken or the transfer cancelled since.
-  VersionRecord commit(const Reservation& transfer, const ShardRef& tree, bool replace);
+  VersionRecord commit(VersionRecord version, bool replace);
   /// Ends the transfer for good. If a commit has ended it first, returns that version.
   std::optional<VersionRecord> cancel(const Reservation& transfer);
   /// The version that the transfer has become by now, if any.

@@ -20,6 +20,10 @@ struct IndexPiece {
   static void fields(auto& self, auto& codec) { codec(self.written, self.rows); }
 };
 
+Row extent_row(const std::string& path, const Extent& extent) {
+  return {path + '\0' + to_big_endian(extent.file_offset), encode(std::vector{extent})};
+}
+
 bool is_sound(const Extent& extent, std::uint64_t from, std::uint64_t file_size) {
   const auto fits = [](std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
     return length > 0 && offset <= size && length <= size - offset;
@@ -59,44 +63,54 @@ void validate(const IndexEntry& file, std::string_view location) {
 
 }  // namespace
 
+std::optional<IndexEntry> IndexCursor::next() {
+  const Row* row = rows_.row();
+  if (row == nullptr) return std::nullopt;
+  auto file = decode<IndexEntry>(row->value, location_);
+  const std::string& path = file.entry.path = row->key;
+
+  for (rows_.advance(); (row = rows_.row()) != nullptr; rows_.advance()) {
+    if (row->key <= path) fail_damaged(location_, "its rows are out of order");
+    if (row->key.find('\0') == std::string::npos) break;
+    if (row->key.size() != path.size() + offset_suffix_bytes ||
+        !row->key.starts_with(path + '\0')) {
+      fail_damaged(location_, "it has extents of no file");
+    }
+    std::ranges::move(decode<std::vector<Extent>>(row->value, location_),
+                      std::back_inserter(file.extents));
+  }
+  validate(file, location_);
+  return file;
+}
+
 void scan_index(Store& store, const ShardRef& root,
                 const std::function<void(const IndexEntry&)>& visit) {
-  const std::string location = store.locate(root.key);
-  std::optional<IndexEntry> file;
-  const auto finish_file = [&] {
-    if (!file) return;
-    validate(*file, location);
-    visit(*file);
-  };
+  IndexCursor cursor(store, root);
+  while (const auto file = cursor.next()) visit(*file);
+}
 
-  TreeReader(store, root).scan("", [&](const Row& row) {
-    const std::size_t path_end = row.key.find('\0');
-    if (path_end == std::string::npos) {
-      if (file && row.key <= file->entry.path) fail_damaged(location, "its rows are out of order");
-      finish_file();
-      file = decode<IndexEntry>(row.value, location);
-      file->entry.path = row.key;
-    } else if (file && row.key.size() == path_end + offset_suffix_bytes &&
-               row.key.compare(0, path_end, file->entry.path) == 0) {
-      std::ranges::move(decode<std::vector<Extent>>(row.value, location),
-                        std::back_inserter(file->extents));
-    } else {
-      fail_damaged(location, "it has extents of no file");
-    }
-    return true;
-  });
-  finish_file();
+std::vector<Row> rows_of(IndexEntry file) {
+  std::vector<Row> rows{{file.entry.path}};
+  const auto later = std::ranges::find_if(
+      file.extents, [](const Extent& extent) { return extent.file_offset > 0; });
+  std::for_each(later, file.extents.end(),
+                [&](const Extent& extent) { rows.push_back(extent_row(file.entry.path, extent)); });
+  file.extents.erase(later, file.extents.end());
+  rows.front().value = encode(file);
+  return rows;
 }
 
 FileSpec IndexLedger::place(const Segment& segment) const {
   const Entry& entry = segment.entry;
   FileSpec file = spec_of(entry, setup_.folder + entry.path);
+  // Several nodes may write this file, each with a time of its own. The index has the true ones.
+  if (setup_.node && file.attributes) file.attributes->modified_ns = Attributes::unknown_time;
   // Control characters are lawful in a key, but break the listings of other tools.
   const bool nameable =
       !store_.objection(file.key) && (store_.traits().file_system || is_printable(file.key));
   if (!nameable) {
-    file.key = fmt::format("{}file-{}{}", setup_.data_folder, segment.ordinal,
-                           entry.type == FileType::folder ? "/" : "");
+    file.key = fmt::format("{}file-{}-{}{}", setup_.data_folder, setup_.node.value_or(0),
+                           segment.ordinal, entry.type == FileType::folder ? "/" : "");
   }
   return file;
 }
@@ -122,7 +136,7 @@ std::string IndexLedger::summarize(const std::vector<Arrival>& batch) {
       summary.rows.push_back(
           {path, encode(IndexEntry{segment.entry, id, setup_.rank, {}, extents})});
     } else if (!extents.empty()) {
-      summary.rows.push_back({path + '\0' + to_big_endian(segment.offset), encode(extents)});
+      summary.rows.push_back(extent_row(path, extents.front()));
     }
   }
   return encode(summary);

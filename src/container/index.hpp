@@ -39,10 +39,24 @@ struct IndexEntry {
   }
 };
 
-/// Visits every entry in order, with all its extents. Whatever could lead a reader astray, in the
+/// Gives every entry in order, with all its extents. Whatever could lead a reader astray, in the
 /// container or outside it, is ErrorKind::damaged.
+class IndexCursor {
+ public:
+  IndexCursor(Store& store, const ShardRef& root)
+      : rows_(store, root), location_(store.locate(root.key)) {}
+
+  std::optional<IndexEntry> next();
+
+ private:
+  TreeCursor rows_;
+  std::string location_;
+};
+
 void scan_index(Store& store, const ShardRef& root,
                 const std::function<void(const IndexEntry&)>& visit);
+
+std::vector<Row> rows_of(IndexEntry file);
 
 /// Lays a save out as plain files in its folder, and builds its index as the receipts are merged:
 /// rows travel in them until there are enough for a leaf, and after that only references do.
@@ -53,6 +67,7 @@ class IndexLedger final : public Ledger {
     std::string data_folder;  ///< For shards, and for files that the store cannot name.
     std::uint64_t sequence = 0;
     std::uint32_t rank = 0;
+    std::optional<std::uint32_t> node;  ///< Its number, if other nodes fill the folder too.
   };
 
   IndexLedger(Store& store, Setup setup, Runtime& runtime)
@@ -62,6 +77,8 @@ class IndexLedger final : public Ledger {
   [[nodiscard]] bool wants_checksums() const override { return true; }
   std::string summarize(const std::vector<Arrival>& batch) override;
   std::string combine(const std::vector<std::string>& summaries) override;
+
+  [[nodiscard]] std::optional<std::uint32_t> node() const { return setup_.node; }
 
   /// Writes the rest of the index, durably.
   ShardRef finish(const std::string& summary);

@@ -26,6 +26,10 @@ inline std::string work_of(std::string_view transfer) {
   return fmt::format("{}work/{}/", home, transfer);
 }
 
+inline std::string crew_home(std::string_view crew) {
+  return work_of(fmt::format("crew-{}", crew));
+}
+
 /// The record's number in a shard's key tells clean-up which shards can no longer come into use.
 inline std::string catalogue_stem(std::uint64_t number) {
   return fmt::format("{}catalogue/{:012}-", data, number);

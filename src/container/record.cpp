@@ -11,8 +11,8 @@ namespace railyard {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardRef, key, checksum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reservation, id, sequence, name, kind, folder, origin, plan,
-                                   node, files, bytes, begun_ns)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VersionRecord, transfer, tree, committed_ns)
+                                   node, crew, nodes, files, bytes, begun_ns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VersionRecord, transfer, tree, node_trees, committed_ns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, number, container, properties, writer, time_ns,
                                    operations, last_sequence, catalogue, transfers)
 
@@ -52,7 +52,8 @@ bool is_sound(const Reservation& transfer) {
     return folder.find('/') == folder.size() - 1 && !path_objection(folder) && !folder.empty() &&
            !folder.starts_with(".railyard");
   };
-  return is_one_name(transfer.folder) && is_one_name(transfer.id + '/');
+  return is_one_name(transfer.folder) && is_one_name(transfer.id + '/') &&
+         transfer.crew.find('/') == std::string::npos;
 }
 
 }  // namespace railyard

@@ -16,27 +16,30 @@ struct Reservation {
   std::uint64_t sequence = 0;
   std::string name;
   std::string kind;
-  std::string folder;  ///< Ends in '/'.
-  std::string origin;  ///< A digest of the source's location and the name that was asked for.
-  std::string plan;    ///< The plan's digest.
-  std::string node;
+  std::string folder;       ///< Ends in '/'.
+  std::string origin;       ///< A digest of the source's location and the name that was asked for.
+  std::string plan;         ///< The plan's digest.
+  std::string node;         ///< Of a lone saver; empty for a crew.
+  std::string crew;         ///< Names the folder where a crew for it meets.
+  std::uint32_t nodes = 0;  ///< Of a node-local save; otherwise 0.
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::int64_t begun_ns = 0;
 
   static void fields(auto& self, auto& codec) {
     codec(self.id, self.sequence, self.name, self.kind, self.folder, self.origin, self.plan,
-          self.node, self.files, self.bytes, self.begun_ns);
+          self.node, self.crew, self.nodes, self.files, self.bytes, self.begun_ns);
   }
 };
 
 struct VersionRecord {
   Reservation transfer;
   ShardRef tree;
+  ShardRef node_trees;  ///< Of a node-local save.
   std::int64_t committed_ns = 0;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.transfer, self.tree, self.committed_ns);
+    codec(self.transfer, self.tree, self.node_trees, self.committed_ns);
   }
 };
 

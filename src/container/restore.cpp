@@ -4,11 +4,15 @@
 
 #include <algorithm>
 
+#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/index.hpp"
+#include "container/layout.hpp"
+#include "container/union.hpp"
 #include "transfer/copy.hpp"
 #include "transfer/planner.hpp"
+#include "transfer/roll_call.hpp"
 
 namespace railyard {
 namespace {
@@ -20,17 +24,15 @@ bool matches(std::string_view glob, std::string_view path) {
   return ::fnmatch(pattern.c_str(), name.c_str(), FNM_LEADING_DIR) == 0;
 }
 
-}  // namespace
-
-void restore_version(Store& store, const VersionRecord& version,
-                     const std::vector<std::string>& globs, Store& destination, Context& context) {
+void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const ShardRef& tree,
+                  const std::vector<std::string>& globs, const Store& destination,
+                  const Context& context) {
   const std::string& folder = version.transfer.folder;
-  Plan plan(any_remote({&store, &destination}), context.tally);
   Planner planner(plan, &destination, context);
 
   std::vector<Entry> unwanted_folders;
   bool found = false;
-  scan_index(store, version.tree, [&](const IndexEntry& file) {
+  scan_index(store, tree, [&](const IndexEntry& file) {
     const Entry& entry = file.entry;
     std::erase_if(unwanted_folders,
                   [&](const Entry& above) { return !entry.path.starts_with(above.path); });
@@ -45,13 +47,113 @@ void restore_version(Store& store, const VersionRecord& version,
     planner.add(entry, file.extents, store, folder + entry.path);
     found = true;
   });
-  if (!found && !globs.empty()) {
+  // One node may well have no match.
+  if (!found && !globs.empty() && tree == version.tree) {
     fail(ErrorKind::not_found, "nothing in version '{}' of {} matches {}; check --include",
          version.transfer.name, store.locate(""), join(globs, " or "));
   }
   planner.close();
-  // Ranks that each restore their own files into one folder must not take each other for stale.
-  copy_plainly(plan, {&store}, store.locate("") + '\0' + join(globs, "\n"), destination, context);
+}
+
+// Ranks that each restore their own files into one folder must not take each other for stale.
+std::string origin_of(const Store& store, const std::vector<std::string>& globs) {
+  return store.locate("") + '\0' + join(globs, "\n");
+}
+
+class SharedRestore final : public SharedCopy {
+ public:
+  SharedRestore(Store& store, const CrewRestore& request, Store& destination, Context& context)
+      : SharedCopy(destination, context),
+        store_(store),
+        request_(request),
+        destination_(destination),
+        context_(context) {}
+
+  void work(Crew& crew, bool afresh) override {
+    const auto own = request_.find();
+    const std::string chosen = crew.once("version", [&] {
+      if (own && request_.node_local) assign_nodes(crew, *own);
+      return own ? encode(*own) : "";
+    });
+    if (chosen.empty()) return crew.conclude([] { return ""; });
+    const auto version = decode<VersionRecord>(chosen, store_.locate(""));
+    request_.node_local ? work_by_node(crew, version, afresh)
+                        : work_together(crew, version, afresh);
+  }
+
+ private:
+  void work_together(Crew& crew, const VersionRecord& version, bool afresh) {
+    const auto planning = [&](Plan& plan) {
+      plan_restore(plan, store_, version, version.tree, request_.globs, destination_, context_);
+      return version.transfer.name;
+    };
+    share(Team::whole(crew), {&store_}, origin_of(store_, request_.globs), planning, afresh);
+    crew.conclude([&] { return finish(); });
+  }
+
+  void assign_nodes(Crew& crew, const VersionRecord& version) {
+    const Reservation& saved = version.transfer;
+    if (saved.nodes == 0) {
+      fail(ErrorKind::invalid, "version '{}' was not saved with --node-local; restore it without",
+           saved.name);
+    }
+    const std::vector<Node> nodes = call_the_roll(crew);
+    if (nodes.size() != saved.nodes) {
+      fail(
+          ErrorKind::invalid,
+          "version '{}' was saved by {} nodes, but this crew has {}; use as many nodes, or restore "
+          "it without --node-local",
+          saved.name, saved.nodes, nodes.size());
+    }
+    post_places(crew, nodes);
+  }
+
+  void work_by_node(Crew& crew, const VersionRecord& version, bool afresh) {
+    const Place place = own_place(crew);
+    const std::string here = destination_.locate("");
+    const std::string agreed =
+        crew.once(place.team.task("folder"), [&] { return std::string(here); });
+    if (agreed != here) {
+      fail(ErrorKind::invalid, "ranks on one node name both {} and {}; give them the same folder",
+           agreed, here);
+    }
+    const auto planning = [&](Plan& plan) {
+      plan_restore(plan, store_, version, tree_of_node(store_, version, place.node_number),
+                   request_.globs, destination_, context_);
+      return version.transfer.name;
+    };
+    share(place.team, {&store_},
+          origin_of(store_, request_.globs) + std::to_string(place.node_number), planning, afresh);
+    crew.once(place.team.task("done"), [&] { return finish(); });
+    crew.once("all-done", [&] { return gather(crew, call_the_roll(crew), "done").front(); });
+    crew.conclude([&] { return version.transfer.name; });
+  }
+
+  Store& store_;
+  const CrewRestore& request_;
+  Store& destination_;
+  Context& context_;
+};
+
+}  // namespace
+
+void restore_version(Store& store, const VersionRecord& version,
+                     const std::vector<std::string>& globs, Store& destination, Context& context) {
+  Plan plan(any_remote({&store, &destination}), context.tally);
+  plan_restore(plan, store, version, version.tree, globs, destination, context);
+  copy_plainly(plan, {&store}, origin_of(store, globs), destination, context);
+}
+
+std::string restore_with_crew(Store& store, const CrewRestore& request, Store& destination,
+                              const Worker& worker, Context& context) {
+  SharedRestore restore(store, request, destination, context);
+  const std::string globs = join(request.globs, " ");
+  const std::string layout = fmt::format("restore {} {} {}", store.locate(""), request.name, globs);
+  if (!request.node_local) {
+    return serve(destination, crew_home_for("restore " + globs), layout, worker, restore, context);
+  }
+  const std::string home = layout::crew_home("restore-" + short_digest(request.job));
+  return serve(store, home, layout, worker, restore, context);
 }
 
 }  // namespace railyard

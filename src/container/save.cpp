@@ -9,127 +9,105 @@
 
 #include "container/save.hpp"
 
-#include "base/error.hpp"
 #include "base/text.hpp"
-#include "container/index.hpp"
 #include "container/layout.hpp"
-#include "transfer/planner.hpp"
+#include "container/saving.hpp"
 
 namespace railyard {
 namespace {
 
-class Save {
+constexpr Duration cancellation_check_interval = 1s;
+
+class LoneSave {
  public:
-  Save(Store& source, Store& store, const SaveRequest& request, Context& context)
-      : sources_{&source},
+  LoneSave(Store& source, Store& store, const SaveRequest& request, Context& context)
+      : saving_(source, store, request, context),
         store_(store),
         request_(request),
         context_(context),
-        container_(store, context),
-        plan_(any_remote({&source, &store}), context.tally) {}
+        plan_(saving_.is_remote(), context.tally) {}
 
   VersionRecord run() {
-    check_version_name(request_.name);
-    Planner planner(plan_, nullptr, context_);
-    if (!planner.add_tree(*sources_[0], 0, "", "")) {
-      fail(ErrorKind::not_found, "there is nothing at {}; check the path", sources_[0]->locate(""));
-    }
-    planner.close();
-    container_.open_or_create();
-
+    saving_.walk(plan_);
     for (int starts = 0;; ++starts) {
-      const Container::Grant grant = container_.reserve(intent());
-      for (const Reservation& stale : grant.superseded) {
-        try_to("free an earlier, unfinished save", [&] { container_.discard(stale); });
-      }
+      const Container::Grant grant = saving_.reserve({.origin = saving_.source_location(),
+                                                      .plan = plan_.digest(),
+                                                      .node = printable(request_.node),
+                                                      .files = plan_.files(),
+                                                      .bytes = plan_.bytes()},
+                                                     request_.replace);
       if (grant.committed) context_.tally.skipped_bytes = plan_.bytes();
       const auto version = grant.committed ? grant.committed : attempt(grant, starts);
       if (!version) continue;
-      try_to("tidy up after the commit", [&] { tidy_up(grant); });
+      saving_.try_to("tidy up after the commit", [&] { tidy_up(grant); });
       return *version;
     }
   }
 
  private:
-  [[nodiscard]] Container::Intent intent() const {
-    return {{.name = request_.name,
-             .kind = "checkpoint",
-             .origin = short_digest(sources_[0]->locate("") + '\0' + request_.name),
-             .plan = plan_.digest(),
-             .node = printable(request_.node),
-             .files = plan_.files(),
-             .bytes = plan_.bytes()},
-            request_.replace};
-  }
-
   // Nothing if the transfer has been given up, and a new one should be begun.
   std::optional<VersionRecord> attempt(const Container::Grant& grant, int starts) {
     const Reservation& transfer = grant.transfer;
     try {
-      IndexLedger ledger = ledger_for(transfer);
-      const std::string summary =
-          run_transfer({plan_, sources_, store_, ledger, layout::work_of(transfer.id), transfer.id,
-                        grant.resumed},
-                       context_);
-      return container_.commit(transfer, ledger.finish(summary), request_.replace);
+      IndexLedger ledger = saving_.ledger(transfer);
+      const std::string summary = send(saving_.transfer(plan_, ledger, grant), transfer);
+      return saving_.container().commit({transfer, ledger.finish(summary)}, request_.replace);
     } catch (const StartOver&) {
-      auto version = abandon(transfer);
+      saving_.refuse_if_cancelled(transfer);
+      auto version = saving_.abandon(transfer);
       if (!version && starts == most_fresh_starts) throw;
       return version;
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::unavailable ||
+      if (context_.stop.token().stop_requested() || error.kind() == ErrorKind::unavailable ||
           error.kind() == ErrorKind::outcome_unknown) {
         throw;
       }
-      // The same save may have run twice at once, and the other have cleared up under this one.
+      // Another process may have ended the transfer, and cleared up under this one.
       std::optional<VersionRecord> version;
+      bool cancelled = false;
       try {
-        version = can_resume_after(error) ? container_.outcome_of(transfer) : abandon(transfer);
+        version = saving_.container().outcome_of(transfer);
+        cancelled = !version && !saving_.container().is_open(transfer);
+        if (!version && (cancelled || !can_resume_after(error)))
+          version = saving_.abandon(transfer);
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
       }
+      if (cancelled) throw saving_.container().cancellation_of(transfer);
       if (!version) throw;
       return version;
     }
   }
 
-  std::optional<VersionRecord> abandon(const Reservation& transfer) {
-    auto version = container_.cancel(transfer);
-    if (!version) try_to("free an unfinished save", [&] { container_.discard(transfer); });
-    return version;
+  // Stops if the log says that the transfer has ended, which anyone may bring about.
+  std::string send(const Transfer& transfer, const Reservation& reservation) {
+    if (plan_.batch_count() == 1) return run_transfer(transfer, context_);
+    StopScope scope(context_);
+    const auto watch = context_.runtime.start([&](const std::stop_token& stop) {
+      Container watched = saving_.container();
+      do {
+        context_.runtime.sleep(cancellation_check_interval, stop);
+        watched.open();
+      } while (watched.is_open(reservation));
+      scope.stop();
+    });
+    return run_transfer(transfer, context_);
   }
 
   void tidy_up(const Container::Grant& grant) {
-    const Reservation& transfer = grant.transfer;
-    container_.leave_hint();
-    if (plan_.batch_count() > 1) remove_tree(store_, layout::work_of(transfer.id));
-    // Only now: before the commit, a temporary file may be a live writer's.
-    if (!grant.resumed) return;
-    store_.sweep(layout::data_of(transfer.id), transfer.id);
-    plan_.for_each_folder(
-        [&](const Entry& folder) { store_.sweep(transfer.folder + folder.path, transfer.id); });
-  }
-
-  [[nodiscard]] IndexLedger ledger_for(const Reservation& transfer) const {
-    return {store_,
-            {transfer.folder, layout::data_of(transfer.id), transfer.sequence, request_.rank},
-            context_.runtime};
-  }
-
-  // For what only frees space, and so must not turn a success into a failure.
-  void try_to(std::string_view what, const std::function<void()>& action) const {
-    try {
-      action();
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::conflict) return;
-      context_.notify(fmt::format("could not {}: {}", what, error.what()));
+    saving_.container().leave_hint();
+    if (plan_.batch_count() > 1 || grant.resumed) {
+      remove_tree(store_, layout::work_of(grant.transfer.id));
     }
+    if (!grant.resumed) return;
+    saving_.sweep(plan_, grant.transfer);
+    const auto launch = newest_launch(store_, layout::crew_home(grant.transfer.crew));
+    if (launch && !grant.committed) clear_away(store_, *launch);
   }
 
-  Sources sources_;
+  Saving saving_;
   Store& store_;
   const SaveRequest& request_;
   Context& context_;
-  Container container_;
   Plan plan_;
 };
 
@@ -137,7 +115,7 @@ class Save {
 
 VersionRecord save_version(Store& source, Store& store, const SaveRequest& request,
                            Context& context) {
-  return Save(source, store, request, context).run();
+  return LoneSave(source, store, request, context).run();
 }
 
 }  // namespace railyard

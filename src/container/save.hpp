@@ -3,7 +3,7 @@
 #include <string>
 
 #include "container/container.hpp"
-#include "transfer/plan.hpp"
+#include "transfer/muster.hpp"
 
 namespace railyard {
 
@@ -17,5 +17,10 @@ struct SaveRequest {
 /// Commits all that is in `source` as a version of the container at the root of `store`.
 VersionRecord save_version(Store& source, Store& store, const SaveRequest& request,
                            Context& context);
+
+/// Likewise, as one worker of a crew. With `node_local`, each node has a source of its own, and the
+/// version is their union.
+VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
+                             const Worker& worker, bool node_local, Context& context);
 
 }  // namespace railyard

@@ -89,6 +89,24 @@ std::optional<std::string> TreeReader::find(std::string_view key) {
   }
 }
 
+TreeCursor::TreeCursor(Store& store, const ShardRef& root) : tree_(store, root) {
+  path_.emplace_back(tree_.load(root, std::nullopt), 0);
+}
+
+const Row* TreeCursor::row() {
+  while (!path_.empty()) {
+    auto& [shard, place] = path_.back();
+    if (place == shard->rows.size()) {
+      path_.pop_back();
+    } else if (shard->level == 0) {
+      return &shard->rows[place];
+    } else {
+      path_.emplace_back(tree_.load(tree_.child_of(shard->rows[place++]), shard->level - 1), 0);
+    }
+  }
+  return nullptr;
+}
+
 std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> rows) {
   // Even pieces, so that a full shard that gains a row does not shed a tiny one each time.
   const std::uint64_t total = size_of(rows);

@@ -67,6 +67,20 @@ class TreeReader {
   std::map<std::uint32_t, std::pair<ShardRef, std::shared_ptr<const Shard>>> recent_;
 };
 
+/// Goes through a tree's rows in order, holding one shard of each level.
+class TreeCursor {
+ public:
+  TreeCursor(Store& store, const ShardRef& root);
+
+  /// Null at the end. Valid until advance().
+  const Row* row();
+  void advance() { ++path_.back().second; }
+
+ private:
+  TreeReader tree_;
+  std::vector<std::pair<std::shared_ptr<const Shard>, std::size_t>> path_;
+};
+
 /// Writes shards under keys that are never used twice: `stem` and a random id. They are durable
 /// once flush() returns. Not thread-safe.
 class TreeWriter {

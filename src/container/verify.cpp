@@ -6,6 +6,7 @@
 
 #include "base/parallel.hpp"
 #include "container/index.hpp"
+#include "container/union.hpp"
 #include "transfer/segment_payload.hpp"
 
 namespace railyard {
@@ -30,6 +31,9 @@ void verify_version(Store& store, const VersionRecord& version, Verification& re
     scan_index(store, version.tree, [&](const IndexEntry& file) {
       if (file.entry.type == FileType::file) plan.add(file.entry, file.extents);
     });
+    for (std::uint32_t node = 0; node < version.transfer.nodes; ++node) {
+      scan_index(store, tree_of_node(store, version, node), [](const IndexEntry&) {});
+    }
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     note("", error);

@@ -29,6 +29,13 @@ void put_durably(Store& store, const std::vector<std::pair<std::string, std::str
   writer->flush();
 }
 
+void require_folder_or_nothing(Store& store) {
+  const auto info = store.stat("", true);
+  if (info && info->type != FileType::folder) {
+    fail(ErrorKind::invalid, "{} is a file; name a folder", store.locate(""));
+  }
+}
+
 bool is_empty_folder(Store& store, std::string_view folder) {
   bool empty = true;
   store.list(folder, Listing::folder, [&](const ObjectInfo&) { return empty = false; });

@@ -26,11 +26,12 @@ struct Fingerprint {
 
 struct Attributes {
   static constexpr std::uint32_t unknown = ~0U;
+  static constexpr std::int64_t unknown_time = INT64_MIN;
 
   std::uint32_t mode = unknown;  ///< Permission bits. Objects in S3 have none.
   std::uint32_t owner = unknown;
   std::uint32_t group = unknown;
-  std::int64_t modified_ns = 0;
+  std::int64_t modified_ns = unknown_time;
   bool sparse = false;
 
   bool operator==(const Attributes&) const = default;
@@ -172,6 +173,16 @@ class Store {
   virtual void abort_upload(std::string_view key, std::string_view upload) = 0;
   /// Whether the file is still as the marked transfer wrote it.
   virtual bool is_written(const FileSpec& file, std::string_view mark) = 0;
+  /// Whether an upload that has gone has become the file.
+  virtual bool has_become(const FileSpec& file, std::string_view /*upload*/,
+                          std::string_view mark) {
+    return is_written(file, mark);
+  }
+  /// Where an upload's bytes lie until it is finished, if they can be read, and changed, there.
+  [[nodiscard]] virtual std::optional<std::string> staging_key(std::string_view /*key*/,
+                                                               std::string_view /*upload*/) const {
+    return std::nullopt;
+  }
   /// Sets a folder's attributes, which is for when nothing more will be put in it.
   virtual void settle_folder(const FileSpec& /*folder*/) {}
   /// Removes from one folder the temporary files that killed writers with this mark left.
@@ -183,6 +194,8 @@ class Store {
 
 /// Writes small objects and returns once they are durable.
 void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects);
+
+void require_folder_or_nothing(Store& store);
 
 bool is_empty_folder(Store& store, std::string_view folder);
 

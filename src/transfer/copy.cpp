@@ -1,137 +1,234 @@
 #include "transfer/copy.hpp"
 
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/codec.hpp"
 #include "base/error.hpp"
-#include "transfer/transfer.hpp"
+#include "store/memory_payload.hpp"
+#include "transfer/shared_plan.hpp"
+#include "transfer/work.hpp"
 
 namespace railyard {
 namespace {
 
-std::string home_of(std::string_view origin) {
-  return fmt::format(".railyard-{}/", short_digest(origin));
-}
+constexpr std::string_view hidden_prefix = ".railyard-";
+constexpr std::string_view crew_prefix = ".railyard-crew-";
 
-std::vector<std::string> work_folders_in(Store& destination, const std::string& home) {
-  std::vector<std::string> found;
-  destination.list(home, Listing::folder, [&](const ObjectInfo& info) {
-    if (info.type == FileType::folder) found.push_back(info.key);
-    return true;
-  });
-  return found;
-}
+/// What the destination was like before the copy.
+struct Survey {
+  bool has_files = false;
+  bool has_leftovers = false;
+  bool resumed = false;
+  Attributes root;  ///< Those that the root is to get, if any.
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.has_files, self.has_leftovers, self.resumed, self.root);
+  }
+};
+
+struct Brief {
+  Plan::Head plan;
+  Survey survey;
+  std::string label;
+
+  static void fields(auto& self, auto& codec) { codec(self.plan, self.survey, self.label); }
+};
+
+}  // namespace
 
 class PlainCopy final : public Ledger {
  public:
-  PlainCopy(const Plan& plan, const Sources& sources, std::string_view origin, Store& destination,
+  PlainCopy(const Plan& plan, Sources sources, std::string_view origin, Store& destination,
             Context& context)
       : plan_(plan),
-        sources_(sources),
+        sources_(std::move(sources)),
         destination_(destination),
         context_(context),
         mark_(short_digest(origin) + plan.digest()),
-        home_(home_of(origin)),
-        work_(home_ + plan.digest() + '/'),
-        root_is_new_(!destination.stat("", true)),
-        was_empty_(plan.files() > 1 && is_empty_folder(destination, "")) {}
+        home_(fmt::format("{}{}/", hidden_prefix, short_digest(origin))),
+        work_(home_ + plan.digest() + '/') {}
+
+  Survey survey;
 
   [[nodiscard]] FileSpec place(const Segment& segment) const override {
     return spec_for(segment.entry);
   }
 
-  void run() {
+  Transfer transfer(const Team* team = nullptr) {
+    return {plan_, sources_,       destination_,     *this, work_,
+            mark_, survey.resumed, survey.has_files, team};
+  }
+
+  void look_around() {
+    const Entry root = plan_.segment_count() == 0 ? Entry{} : plan_.batch(0).front().entry;
     // One small file should cost no more than its own requests.
-    const bool may_have_forerunners =
-        !was_empty_ && (plan_.files() > 1 || plan_.bytes() > 10 * mib);
-    bool resumed = may_have_forerunners && clear_out_forerunners();
+    if (plan_.files() <= 1 && plan_.bytes() <= mib && root.attributes.mode == Attributes::unknown) {
+      survey = {.has_files = true};
+      return;
+    }
+    destination_.list("", Listing::folder, [&](const ObjectInfo& info) {
+      if (info.key.starts_with(crew_prefix)) return true;
+      survey.has_leftovers = true;
+      survey.has_files = !info.key.starts_with(hidden_prefix);
+      return !survey.has_files;
+    });
+    // A folder that is in other use, such as /tmp or a project's, is not the copy's to change.
+    const auto present = destination_.stat("", true);
+    const bool shared = present && (present->attributes.mode & (S_ISVTX | S_ISGID)) != 0;
+    const bool restored_before = present && present->attributes.mode == root.attributes.mode;
+    if (root.path.empty() && ((!survey.has_files && !shared) || restored_before))
+      survey.root = root.attributes;
+    if (survey.has_files && present) open_sealed_folders();
+    if (survey.has_leftovers) survey.resumed = clear_out_forerunners();
+    survey.has_files = survey.has_leftovers;
+  }
+
+  void run_alone() {
+    look_around();
     for (int starts = 0;; ++starts) {
       try {
-        run_transfer({plan_, sources_, destination_, *this, work_, mark_, resumed,
-                      !was_empty_ || starts > 0},
-                     context_);
+        run_transfer(transfer(), context_);
         break;
       } catch (const StartOver&) {
         discard();
         if (starts == most_fresh_starts) throw;
-        resumed = false;
       } catch (const Error& error) {
-        if (!can_resume_after(error)) give_up();
+        give_up(error);
         throw;
       }
     }
+    if (plan_.batch_count() > 1 || survey.resumed) remove_bookkeeping();
+    settle_folders(survey.has_leftovers);
+    settle_root();
+  }
 
-    if (plan_.batch_count() > 1 || resumed) remove_bookkeeping();
-    const bool may_have_leftovers = may_have_forerunners || (!was_empty_ && plan_.bytes() > mib);
+  void settle_folders(bool sweep) {
+    if (!destination_.traits().file_system) return;
     plan_.for_each_folder([&](const Entry& folder) {
-      if (may_have_leftovers) destination_.sweep(folder.path, mark_);
-      destination_.settle_folder(spec_for(folder));
+      if (sweep) destination_.sweep(folder.path, mark_);
+      if (!folder.path.empty()) destination_.settle_folder(spec_for(folder));
     });
   }
 
+  // Last of all, as the bookkeeping lies in it.
+  void settle_root() { destination_.settle_folder(spec_for({.type = FileType::folder})); }
+
+  void remove_bookkeeping() {
+    despite_others([&] { remove_tree(destination_, home_); });
+  }
+
+  void discard() {
+    survey.resumed = false;
+    survey.has_files = true;
+    despite_others([&] { discard_work(destination_, work_); });
+    if (destination_.traits().file_system) despite_others([&] { destination_.remove({home_}); });
+  }
+
+  void give_up(const Error& error) {
+    try {
+      if (!can_resume_after(error)) discard();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
+    }
+  }
+
  private:
-  [[nodiscard]] FileSpec spec_for(const Entry& entry) const {
+  [[nodiscard]] FileSpec spec_for(Entry entry) const {
+    if (entry.path.empty()) entry.attributes = survey.root;
     FileSpec file = spec_of(entry, entry.path);
-    // A folder that was there before, such as /tmp, is not the copy's to change.
-    if (entry.path.empty() && !root_is_new_) file.attributes.reset();
     file.exact_mode = file.attributes.has_value();
     return file;
+  }
+
+  // An earlier copy has left the read-only folders read-only.
+  void open_sealed_folders() {
+    std::vector<FileSpec> sealed;
+    plan_.for_each_folder([&](const Entry& folder) {
+      if ((folder.attributes.mode & S_IRWXU) != S_IRWXU) sealed.push_back(spec_for(folder));
+    });
+    const auto writer = destination_.writer(mark_);
+    MemoryPayload nothing("");
+    std::for_each(sealed.rbegin(), sealed.rend(),
+                  [&](const FileSpec& folder) { writer->put(folder, nothing); });
   }
 
   // Discards what was begun from an earlier state of the source. Returns whether this very
   // transfer has been begun.
   bool clear_out_forerunners() {
-    std::vector<std::string> found = work_folders_in(destination_, home_);
+    std::vector<std::string> found;
+    destination_.list(home_, Listing::folder, [&](const ObjectInfo& info) {
+      if (info.type == FileType::folder) found.push_back(info.key);
+      return true;
+    });
     const bool begun = std::erase(found, work_) > 0;
     for (const std::string& stale : found) discard_work(destination_, stale);
     if (!begun && !found.empty()) remove_bookkeeping();
     return begun;
   }
 
-  void discard() {
-    if (plan_.batch_count() == 1) return;
-    discard_work(destination_, work_);
-    remove_bookkeeping();
-  }
-
-  void give_up() {
-    try {
-      discard();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
-    }
-  }
-
-  void remove_bookkeeping() {
-    try {
-      remove_tree(destination_, home_);
-    } catch (const Error& error) {
-      // Not empty: the same copy is running twice, and the other will remove it.
-      if (error.kind() != ErrorKind::conflict) throw;
-    }
-  }
-
   const Plan& plan_;
-  const Sources& sources_;
+  Sources sources_;
   Store& destination_;
   Context& context_;
   std::string mark_;
   std::string home_;
   std::string work_;
-  bool root_is_new_;
-  bool was_empty_;
 };
-
-}  // namespace
 
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context) {
-  PlainCopy(plan, sources, origin, destination, context).run();
+  PlainCopy(plan, sources, origin, destination, context).run_alone();
 }
 
-void abandon_plain_copy(std::string_view origin, Store& destination,
-                        const std::vector<std::string>& folders) {
-  const std::string home = home_of(origin);
-  for (const std::string& work : work_folders_in(destination, home))
-    discard_work(destination, work);
-  remove_tree(destination, home);
-  for (const std::string& folder : folders) destination.sweep(folder, short_digest(origin));
+std::string crew_home_for(std::string_view what) {
+  return fmt::format("{}{}/", crew_prefix, short_digest(what));
+}
+
+SharedCopy::SharedCopy(Store& destination, Context& context)
+    : destination_(destination), context_(context) {}
+
+SharedCopy::~SharedCopy() = default;
+
+void SharedCopy::share(const Team& team, const Sources& sources, std::string_view origin,
+                       const Planning& planning, bool afresh) {
+  const std::string encoded = team.crew.once(team.task("brief"), [&] {
+    Plan plan(any_remote(sources) || any_remote({&destination_}), context_.tally);
+    const std::string label = planning(plan);
+    PlainCopy copy(plan, sources, origin, destination_, context_);
+    copy.look_around();
+    if (afresh) copy.discard();
+    prepare_work(copy.transfer(), context_);
+    publish_plan(plan, team.crew);
+    return encode(Brief{plan.head(), copy.survey, label});
+  });
+  const auto brief = decode<Brief>(encoded, destination_.locate(""));
+  label_ = brief.label;
+  plan_ = published_plan(brief.plan, team.crew);
+  copy_ = std::make_unique<PlainCopy>(*plan_, sources, origin, destination_, context_);
+  copy_->survey = brief.survey;
+  run_transfer(copy_->transfer(&team), context_);
+}
+
+std::string SharedCopy::finish() {
+  copy_->settle_folders(true);
+  return label_;
+}
+
+void SharedCopy::tidy(bool first) {
+  if (copy_) first ? copy_->remove_bookkeeping() : copy_->discard();
+}
+
+void SharedCopy::after_all() {
+  if (copy_) copy_->settle_root();
+}
+
+void SharedCopy::give_up(const Error& error) {
+  if (copy_) copy_->give_up(error);
+}
+
+std::optional<std::string> SharedCopy::recall() {
+  return copy_ ? std::optional(label_) : std::nullopt;
 }
 
 }  // namespace railyard

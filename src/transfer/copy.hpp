@@ -1,20 +1,52 @@
 #pragma once
 
-#include <string_view>
+#include <functional>
+#include <memory>
+#include <string>
 
-#include "transfer/plan.hpp"
+#include "transfer/crew.hpp"
+#include "transfer/transfer.hpp"
 
+// Carries out a plan as plain files: what cp and restore have in common. Files are replaced by
+// rename, and those that provably match are skipped. Bookkeeping lies in the destination, in a
+// folder named after the `origin`, until the copy has succeeded.
 namespace railyard {
 
-/// Carries out a plan as plain files: what cp and restore have in common. Files are replaced by
-/// rename, and those that provably match are skipped. Bookkeeping lies in the destination, in a
-/// folder named after `origin`, until the copy has succeeded.
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context);
 
-/// Frees what unfinished copies from `origin` hold, whatever their plans were: uploads,
-/// bookkeeping, and temporary files in these folders. Finished files stay.
-void abandon_plain_copy(std::string_view origin, Store& destination,
-                        const std::vector<std::string>& folders);
+/// Where a crew that copies into a destination meets, below it.
+std::string crew_home_for(std::string_view what);
+
+class PlainCopy;
+
+/// One worker's part in a copy that a team shares.
+class SharedCopy : public Mission {
+ public:
+  /// Fills and closes the plan, and returns a label for it that all the workers get.
+  using Planning = std::function<std::string(Plan&)>;
+
+  SharedCopy(Store& destination, Context& context);
+  ~SharedCopy() override;
+
+  void tidy(bool first) override;
+  void after_all() override;
+  void give_up(const Error& error) override;
+  std::optional<std::string> recall() override;
+
+ protected:
+  /// Returns when all the files are in place. Only one worker plans.
+  void share(const Team& team, const Sources& sources, std::string_view origin,
+             const Planning& planning, bool afresh);
+  /// For one worker, after share(): settles the folders, and returns the label.
+  std::string finish();
+
+ private:
+  Store& destination_;
+  Context& context_;
+  std::string label_;
+  std::unique_ptr<Plan> plan_;
+  std::unique_ptr<PlainCopy> copy_;
+};
 
 }  // namespace railyard

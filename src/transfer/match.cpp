@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "base/text.hpp"
+#include "transfer/crew.hpp"
 #include "transfer/segment_payload.hpp"
 
 namespace railyard {
@@ -95,26 +96,21 @@ bool same_bytes(const Segment& wanted, const Sources& sources, const Segment& pr
 }
 
 bool compare(const std::vector<Segment>& segments, const Sources& sources, Store& destination,
-             const std::string& key, const Context& context) {
+             const ObjectInfo& present, const Context& context) {
   const Segment& first = segments.front();
-  const auto present = destination.stat(key, false);
-  if (!present || present->type != FileType::file ||
-      present->fingerprint.size != first.entry.size) {
-    return false;
-  }
   if (first.entry.size == 0) return true;
 
   const bool plain = !first.sources.empty() && !first.sources.front().is_checked();
   const bool from_object = plain && any_remote({sources.at(first.sources.front().targets.at(0))});
   const std::string source_etag = from_object ? first.sources.front().object.tag : "";
   if (!destination.traits().file_system) {
-    const std::string& etag = present->fingerprint.tag;
+    const std::string& etag = present.fingerprint.tag;
     if (from_object) return is_md5_etag(etag) && etag == source_etag;
     return (plain || !any_remote(sources)) && has_etag(segments, sources, etag, context);
   }
 
   const Sources here{&destination};
-  const std::vector<Segment> there = reading_from(segments, *present);
+  const std::vector<Segment> there = reading_from(segments, present);
   if (from_object) return has_etag(there, here, source_etag, context);
   return all_segments(segments.size(), width_for(here), [&](std::size_t index) {
     return same_bytes(segments[index], sources, there[index], here, context);
@@ -123,15 +119,37 @@ bool compare(const std::vector<Segment>& segments, const Sources& sources, Store
 
 }  // namespace
 
-bool destination_matches(const std::vector<Segment>& segments, const Sources& sources,
-                         Store& destination, const std::string& key, const Context& context) {
-  try {
-    return compare(segments, sources, destination, key, context);
-  } catch (const Error& error) {
-    // What cannot be read is no match. If the fault is the source's, the copy will report it.
-    if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::unavailable) throw;
-    return false;
-  }
+bool destination_matches(const Transfer& transfer, std::size_t batch, const Segment& segment,
+                         const Context& context) {
+  if (!transfer.skips_matches || segment.entry.type != FileType::file) return false;
+  // What cannot be read is no match. If the fault is the source's, the copy will report it.
+  const auto unless_unreadable = [](const std::function<bool()>& test) {
+    try {
+      return test();
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::unavailable) throw;
+      return false;
+    }
+  };
+  std::optional<ObjectInfo> present;
+  const bool same_size = unless_unreadable([&] {
+    present = transfer.destination.stat(transfer.ledger.place(segment).key, false);
+    return present && present->type == FileType::file &&
+           present->fingerprint.size == segment.entry.size;
+  });
+  if (!same_size) return false;
+
+  const auto same_content = [&] {
+    return unless_unreadable([&] {
+      return compare(transfer.plan.whole_file(batch, segment), transfer.sources,
+                     transfer.destination, present.value(), context);
+    });
+  };
+  const Team* team = transfer.team;
+  if (team == nullptr || segment.parts == 1) return same_content();
+  // Many workers have parts of this file, and one reading of it is enough.
+  return team->crew.once(team->task(fmt::format("match-{}", segment.ordinal)),
+                         [&] { return same_content() ? "same" : "other"; }) == "same";
 }
 
 }  // namespace railyard

@@ -12,15 +12,16 @@ namespace {
 constexpr std::uint64_t small_part_bytes = 5 * mib;
 constexpr std::uint64_t large_part_bytes = 8 * mib;
 constexpr std::uint64_t large_file_bytes = 4 * gib;
-constexpr std::uint64_t local_part_bytes = 32 * mib;
+constexpr std::uint64_t local_part_bytes = 16 * mib;
 constexpr std::uint64_t most_parts = 10'000;
 
 // A kill loses the batches under way, so they stay a small share of the whole.
 constexpr std::uint64_t batches_wanted = 128;
 constexpr std::uint64_t least_remote_batch_bytes = 4 * mib;
-constexpr std::uint64_t least_local_batch_bytes = 64 * mib;
+constexpr std::uint64_t least_local_batch_bytes = 16 * mib;
 constexpr std::uint64_t most_batch_bytes = 256 * mib;
-constexpr std::size_t most_batch_segments = 512;
+constexpr std::uint64_t least_batch_segments = 64;
+constexpr std::uint64_t most_batch_segments = 512;
 
 constexpr std::string_view plan_name = "the plan";
 
@@ -51,26 +52,31 @@ void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, b
   }
 }
 
+Plan::Plan(Head head, FrameSource frames, Tally& tally)
+    : head_(std::move(head)), frames_(std::move(frames)), tally_(tally) {
+  tally.files = head_.files;
+  tally.bytes = head_.bytes;
+  tally.planned = true;
+}
+
 void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
   if (entry.type == FileType::file) {
-    ++files_;
+    ++head_.files;
     ++tally_.files;
   }
-  bytes_ += entry.size;
+  head_.bytes += entry.size;
   tally_.bytes += entry.size;
-  if (entry.type == FileType::folder &&
-      (batches_with_folders_.empty() || batches_with_folders_.back() != batches_.size())) {
-    batches_with_folders_.push_back(batches_.size());
-  }
 
   const std::uint64_t full_bytes =
-      std::clamp(bytes_ / batches_wanted,
+      std::clamp(head_.bytes / batches_wanted,
                  remote_ ? least_remote_batch_bytes : least_local_batch_bytes, most_batch_bytes);
+  const std::uint64_t full_count =
+      std::clamp(entries_ / 2, least_batch_segments, most_batch_segments);
   cut_into_segments(entry, extents, remote_, [&](Segment segment) {
     segment.ordinal = entries_;
     open_bytes_ += segment.length;
     open_batch_.push_back(std::move(segment));
-    if (open_bytes_ >= full_bytes || open_batch_.size() == most_batch_segments) close_batch();
+    if (open_bytes_ >= full_bytes || open_batch_.size() >= full_count) close_batch();
   });
   ++entries_;
 }
@@ -79,19 +85,26 @@ void Plan::close_batch() {
   const std::string encoded = encode(open_batch_);
   running_digest_.add(encoded);
   batches_.append(to_frame(encoded));
-  segment_count_ += open_batch_.size();
+  has_folders_.push_back(std::ranges::any_of(
+      open_batch_, [](const Segment& segment) { return segment.entry.type == FileType::folder; }));
+  ++head_.batches;
+  head_.segments += open_batch_.size();
   open_batch_.clear();
   open_bytes_ = 0;
 }
 
 void Plan::close() {
-  if (!open_batch_.empty() || batches_.size() == 0) close_batch();
-  digest_ = to_hex(running_digest_.finish().substr(0, 16));
+  if (!open_batch_.empty() || head_.batches == 0) close_batch();
+  head_.digest = to_hex(running_digest_.finish().substr(0, 16));
   tally_.planned = true;
 }
 
+std::string Plan::frame_of(std::size_t batch) const {
+  return frames_ ? frames_(batch) : batches_.at(batch);
+}
+
 std::vector<Segment> Plan::batch(std::size_t index) const {
-  return decode<std::vector<Segment>>(from_frame(batches_.at(index), plan_name), plan_name);
+  return decode<std::vector<Segment>>(from_frame(frame_of(index), plan_name), plan_name);
 }
 
 std::vector<Segment> Plan::whole_file(std::size_t index, const Segment& segment) const {
@@ -110,13 +123,13 @@ std::vector<Segment> Plan::whole_file(std::size_t index, const Segment& segment)
 }
 
 void Plan::for_each_folder(const std::function<void(const Entry&)>& visit) const {
-  std::for_each(batches_with_folders_.rbegin(), batches_with_folders_.rend(),
-                [&](std::size_t index) {
-                  const std::vector<Segment> segments = batch(index);
-                  std::for_each(segments.rbegin(), segments.rend(), [&](const Segment& segment) {
-                    if (segment.entry.type == FileType::folder) visit(segment.entry);
-                  });
-                });
+  for (std::size_t index = batch_count(); index-- > 0;) {
+    if (!frames_ && !has_folders_[index]) continue;
+    const std::vector<Segment> segments = batch(index);
+    std::for_each(segments.rbegin(), segments.rend(), [&](const Segment& segment) {
+      if (segment.entry.type == FileType::folder) visit(segment.entry);
+    });
+  }
 }
 
 std::string short_digest(std::string_view text) { return to_hex(sha256(text).substr(0, 8)); }

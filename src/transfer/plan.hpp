@@ -25,18 +25,36 @@ void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, b
 /// again and shows that the source has not changed since. Little of it is held in memory.
 class Plan {
  public:
+  struct Head {
+    std::string digest;
+    std::uint64_t files = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t segments = 0;
+    std::uint64_t batches = 0;
+
+    static void fields(auto& self, auto& codec) {
+      codec(self.digest, self.files, self.bytes, self.segments, self.batches);
+    }
+  };
+  using FrameSource = std::function<std::string(std::size_t batch)>;
+
+  /// An empty plan, to be filled.
   Plan(bool remote, Tally& tally) : remote_(remote), tally_(tally) {}
+  /// A plan that another process has made.
+  Plan(Head head, FrameSource frames, Tally& tally);
 
   /// In byte order of paths.
   void add(const Entry& entry, const std::vector<Extent>& extents = {});
   /// After this, any number of threads may read.
   void close();
 
-  [[nodiscard]] const std::string& digest() const { return digest_; }
-  [[nodiscard]] std::uint64_t files() const { return files_; }
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
-  [[nodiscard]] std::uint64_t segment_count() const { return segment_count_; }
-  [[nodiscard]] std::size_t batch_count() const { return batches_.size(); }
+  [[nodiscard]] const Head& head() const { return head_; }
+  [[nodiscard]] const std::string& digest() const { return head_.digest; }
+  [[nodiscard]] std::uint64_t files() const { return head_.files; }
+  [[nodiscard]] std::uint64_t bytes() const { return head_.bytes; }
+  [[nodiscard]] std::uint64_t segment_count() const { return head_.segments; }
+  [[nodiscard]] std::size_t batch_count() const { return head_.batches; }
+  [[nodiscard]] std::string frame_of(std::size_t batch) const;
   [[nodiscard]] std::vector<Segment> batch(std::size_t index) const;
   /// All the segments of a file, given one of them and its batch.
   [[nodiscard]] std::vector<Segment> whole_file(std::size_t index, const Segment& segment) const;
@@ -47,18 +65,16 @@ class Plan {
  private:
   void close_batch();
 
-  bool remote_;
+  Head head_;
+  FrameSource frames_;
+  bool remote_ = false;
   Tally& tally_;
   Spool batches_;
-  std::vector<std::size_t> batches_with_folders_;
+  std::vector<bool> has_folders_;
   std::vector<Segment> open_batch_;
   std::uint64_t open_bytes_ = 0;
   std::uint64_t entries_ = 0;
-  std::uint64_t files_ = 0;
-  std::uint64_t bytes_ = 0;
-  std::uint64_t segment_count_ = 0;
   Digest running_digest_{Digest::Algorithm::sha256};
-  std::string digest_;
 };
 
 /// 16 hexadecimal digits that stand for a text.

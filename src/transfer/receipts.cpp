@@ -5,20 +5,22 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "base/text.hpp"
 
 namespace railyard {
 
-ReceiptTree::ReceiptTree(Store& store, std::string folder, std::size_t batch_count, Merge merge)
-    : store_(store),
-      folder_(std::move(folder)),
-      merge_(std::move(merge)),
-      level_sizes_{batch_count},
-      was_done_(batch_count) {
-  while (level_sizes_.back() > 1) level_sizes_.push_back(divide_up(level_sizes_.back(), fan_out));
+std::string ReceiptTree::Node::name() const { return fmt::format("{}-{}", level, index); }
+
+std::optional<ReceiptTree::Node> ReceiptTree::Node::parse(std::string_view name) {
+  const auto pieces = split(name, '-');
+  const auto level = parse_unsigned(pieces.front());
+  const auto index = parse_unsigned(pieces.back());
+  return pieces.size() == 2 && level && index ? std::optional(Node{*level, *index}) : std::nullopt;
 }
 
-std::string ReceiptTree::key_of(Node node) const {
-  return fmt::format("{}{}-{}", folder_, node.level, node.index);
+ReceiptTree::ReceiptTree(Store& store, std::string folder, std::size_t batch_count)
+    : store_(store), folder_(std::move(folder)), level_sizes_{batch_count} {
+  while (level_sizes_.back() > 1) level_sizes_.push_back(divide_up(level_sizes_.back(), fan_out));
 }
 
 std::vector<ReceiptTree::Node> ReceiptTree::children_of(Node node) const {
@@ -31,29 +33,44 @@ std::vector<ReceiptTree::Node> ReceiptTree::children_of(Node node) const {
   return children;
 }
 
+bool ReceiptTree::exists(Node node) const {
+  const auto info = store_.stat(folder_ + node.name(), false);
+  return info && info->fingerprint.size > 0;
+}
+
 std::optional<std::string> ReceiptTree::fetch(Node node) const {
-  const std::string key = key_of(node);
+  const std::string key = folder_ + node.name();
   const auto frame = store_.get(key);
   try {
     return frame ? std::optional(from_frame(*frame, store_.locate(key))) : std::nullopt;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
+    store_.remove({key});
     return std::nullopt;
   }
 }
 
-std::vector<std::string> ReceiptTree::survey(std::size_t width) {
-  std::vector<std::string> highest;
-  for (std::vector<Node> asked = children_of(root()); !asked.empty();) {
+std::string ReceiptTree::require(Node node) const {
+  auto receipt = fetch(node);
+  if (!receipt) throw StartOver(store_.locate(folder_ + node.name()));
+  return std::move(*receipt);
+}
+
+void ReceiptTree::put(Node node, std::string_view receipt) const {
+  store_.put_note(folder_ + node.name(), to_frame(receipt));
+}
+
+std::map<ReceiptTree::Node, std::string> ReceiptTree::survey(std::size_t width) const {
+  std::map<Node, std::string> highest;
+  for (std::vector<Node> asked{root()}; !asked.empty();) {
     std::vector<std::optional<std::string>> found(asked.size());
     parallel_for(asked.size(), width,
                  [&](std::size_t index) { found[index] = fetch(asked[index]); });
 
     std::vector<Node> below;
     for (std::size_t index = 0; index < asked.size(); ++index) {
-      if (const auto& receipt = found[index]) {
-        mark_done(asked[index]);
-        highest.push_back(held_[asked[index]] = *receipt);
+      if (auto& receipt = found[index]) {
+        highest.emplace(asked[index], std::move(*receipt));
       } else {
         std::ranges::copy(children_of(asked[index]), std::back_inserter(below));
       }
@@ -61,49 +78,6 @@ std::vector<std::string> ReceiptTree::survey(std::size_t width) {
     asked = std::move(below);
   }
   return highest;
-}
-
-void ReceiptTree::mark_done(Node node) {
-  if (node.level == 0) was_done_[node.index] = true;
-  for (const Node child : children_of(node)) mark_done(child);
-}
-
-void ReceiptTree::catch_up() {
-  std::vector<Node> found;
-  for (const auto& [node, receipt] : held_) found.push_back(node);
-  for (const Node node : found) complete_parent(node);
-}
-
-void ReceiptTree::record(std::size_t batch, std::string receipt) {
-  hold({0, batch}, std::move(receipt));
-}
-
-void ReceiptTree::hold(Node node, std::string receipt) {
-  // The root needs no note: its children give it again. So one batch leaves no trace at all.
-  if (node != root()) store_.put_note(key_of(node), to_frame(receipt));
-  {
-    const std::lock_guard lock(mutex_);
-    held_[node] = std::move(receipt);
-  }
-  if (node != root()) complete_parent(node);
-}
-
-void ReceiptTree::complete_parent(Node node) {
-  const Node parent{node.level + 1, node.index / fan_out};
-  const std::vector<Node> children = children_of(parent);
-  std::vector<std::string> receipts;
-  {
-    const std::lock_guard lock(mutex_);
-    if (!std::ranges::all_of(children, [&](Node child) { return held_.contains(child); })) return;
-    for (const Node child : children) receipts.push_back(std::move(held_.extract(child).mapped()));
-  }
-  hold(parent, merge_(receipts));
-}
-
-std::optional<std::string> ReceiptTree::total() const {
-  const std::lock_guard lock(mutex_);
-  const auto found = held_.find(root());
-  return found == held_.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace railyard

@@ -157,9 +157,12 @@ std::vector<std::uint32_t> SegmentPayload::checksums(const Context& context) {
   return result;
 }
 
-std::uint32_t join_blocks(const std::vector<std::uint32_t>& checksums, std::uint64_t bytes) {
+std::uint32_t SegmentPayload::checksum(const Context& context) {
+  std::uint64_t bytes = size();
+  // Zeros only shift the register, which begins and ends inverted.
+  if (is_hole()) return crc32c_join(~0U, ~0U, bytes);
   std::uint32_t whole = 0;
-  for (const std::uint32_t checksum : checksums) {
+  for (const std::uint32_t checksum : checksums(context)) {
     const std::uint64_t length = std::min(bytes, checksum_block_bytes);
     whole = crc32c_join(whole, checksum, length);
     bytes -= length;

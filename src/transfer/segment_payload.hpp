@@ -28,6 +28,8 @@ class SegmentPayload final : public Payload {
 
   /// Reads whatever has not been read yet.
   std::vector<std::uint32_t> checksums(const Context& context);
+  /// Likewise, of all the bytes together.
+  std::uint32_t checksum(const Context& context);
 
  private:
   void read_extent(const Extent& extent, std::uint64_t position, std::span<char> buffer);
@@ -42,8 +44,5 @@ class SegmentPayload final : public Payload {
   std::optional<bool> hole_;
   std::vector<std::optional<std::uint32_t>> checksums_;
 };
-
-/// The checksum of `bytes` bytes, from those of their blocks.
-std::uint32_t join_blocks(const std::vector<std::uint32_t>& checksums, std::uint64_t bytes);
 
 }  // namespace railyard

@@ -1,10 +1,9 @@
-// The one mechanism behind save, restore and cp:
+// The one mechanism behind save, restore and cp, for one worker or for thousands:
 //
-//   1. If resuming, find the receipts, and check that what they vouch for is still there.
-//   2. Threads take segments in the plan's order, from batches that have no receipt.
-//   3. Whoever sends a batch's last segment makes the batch durable, and then leaves its receipt.
-//   4. Receipts are merged upwards. The first merge that sees all parts of a file finishes it.
-//   5. The root receipt is the whole transfer.
+//   1. The schedule names a batch that has no receipt. Threads take its segments in order.
+//   2. Whoever sends a batch's last segment makes the batch durable, and then leaves its receipt.
+//   3. Receipts are merged upwards. The first merge that sees all parts of a file finishes it.
+//   4. The root's receipt is the whole transfer's.
 //
 // Any step may run twice, in this process or in another, with the same result.
 
@@ -12,51 +11,20 @@
 
 #include <algorithm>
 #include <atomic>
-#include <set>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "transfer/match.hpp"
-#include "transfer/receipts.hpp"
+#include "transfer/schedule.hpp"
 #include "transfer/segment_payload.hpp"
 #include "transfer/uploads.hpp"
+#include "transfer/work.hpp"
 
 namespace railyard {
 namespace {
 
-constexpr std::string_view receipts_folder = "receipts/";
-constexpr std::string_view uploads_folder = "uploads/";
-
-/// Consecutive parts of a file that is not finished yet.
-struct OpenFile {
-  Segment first;
-  std::string upload;  ///< Empty if parts went to several, as when another process finished it.
-  std::vector<std::string> parts;
-  std::vector<std::uint32_t> checksums;  ///< Of each part, where the source can confirm them.
-
-  static void fields(auto& self, auto& codec) {
-    codec(self.first, self.upload, self.parts, self.checksums);
-  }
-};
-
-struct Receipt {
-  std::vector<OpenFile> open_files;
-  std::string summary;
-
-  void add(OpenFile file) {
-    if (open_files.empty() || open_files.back().first.ordinal != file.first.ordinal) {
-      open_files.push_back(std::move(file));
-      return;
-    }
-    OpenFile& earlier = open_files.back();
-    if (earlier.upload != file.upload) earlier.upload.clear();
-    std::ranges::move(file.parts, std::back_inserter(earlier.parts));
-    std::ranges::copy(file.checksums, std::back_inserter(earlier.checksums));
-  }
-
-  static void fields(auto& self, auto& codec) { codec(self.open_files, self.summary); }
-};
+using Node = ReceiptTree::Node;
 
 struct Batch {
   std::size_t index = 0;
@@ -73,29 +41,25 @@ class Run {
       : job_(transfer),
         context_(context),
         width_(std::max(width_for(job_.sources), job_.destination.traits().width)),
-        receipts_(job_.destination, job_.work_folder + std::string(receipts_folder),
-                  job_.plan.batch_count(),
-                  [this](const auto& children) { return merge(children); }),
+        receipts_(receipts_of(job_)),
+        schedule_(receipts_, job_.team,
+                  job_.resumed && job_.team == nullptr ? audit_work(job_, context)
+                                                       : std::map<Node, std::string>(),
+                  context),
         uploads_(job_.destination,
-                 job_.plan.batch_count() > 1
+                 job_.plan.batch_count() > 1 || job_.team != nullptr
                      ? std::optional(job_.work_folder + std::string(uploads_folder))
                      : std::nullopt,
-                 job_.mark, job_.resumed) {}
+                 job_.mark, job_.resumed || job_.team != nullptr) {}
 
   std::string run() {
-    if (job_.resumed) {
-      audit(receipts_.survey(width_));
-      receipts_.catch_up();
-    }
     {
       StopScope scope(context_);
       repeat_in_parallel(
-          std::min<std::size_t>(width_, job_.plan.segment_count()), [&] { return send_next(); },
+          std::min<std::size_t>(width_, job_.plan.segment_count()), [&] { return step(); },
           [&] { scope.stop(); });
     }
-    Receipt total = read(receipts_.total().value());
-    for (const OpenFile& file : total.open_files) require_written(file.first);
-    return std::move(total.summary);
+    return job_.team != nullptr ? "" : read(schedule_.receipt_of(receipts_.root())).summary;
   }
 
  private:
@@ -103,60 +67,39 @@ class Run {
     return decode<Receipt>(receipt, job_.destination.locate(job_.work_folder));
   }
 
-  // Between two runs, someone may well have cleared out the half-filled folder.
-  void audit(const std::vector<std::string>& found) {
-    std::set<std::uint64_t> unfinished;
-    for (const std::string& receipt : found) {
-      for (const OpenFile& file : read(receipt).open_files) unfinished.insert(file.first.ordinal);
-    }
-    std::vector<std::pair<std::size_t, Segment>> finished;
-    for (std::size_t batch = 0; batch < job_.plan.batch_count(); ++batch) {
-      if (receipts_.was_done(batch)) {
-        for (Segment& segment : job_.plan.batch(batch)) {
-          context_.tally.skipped_bytes += segment.length;
-          if (segment.part > 0 || unfinished.contains(segment.ordinal)) continue;
-          finished.emplace_back(batch, std::move(segment));
-        }
-      }
-      if (finished.size() < 32 * width_ && batch + 1 < job_.plan.batch_count()) continue;
-      parallel_for(finished.size(), width_, [&](std::size_t index) {
-        const auto& [its_batch, segment] = finished[index];
-        const FileSpec file = job_.ledger.place(segment);
-        if (!job_.destination.is_written(file, job_.mark) && !matches(its_batch, segment, file)) {
-          throw StartOver(job_.destination.locate(file.key));
-        }
-      });
-      finished.clear();
-    }
+  void check() const {
+    throw_if_stopped(context_.stop);
+    if (job_.team != nullptr) job_.team->crew.check();
   }
 
-  bool send_next() {
-    throw_if_stopped(context_.stop);
+  bool step() {
     std::unique_lock lock(mutex_);
-    if (!current_ || current_->taken == current_->arrivals.size()) current_ = open_next_batch();
-    const std::shared_ptr<Batch> batch = current_;
-    if (!batch) return false;
-    if (batch->arrivals.empty()) {
-      close(*batch);
-      return true;
+    check();
+    if (!current_) {
+      const std::optional<Node> node = schedule_.next();
+      if (!node) return false;
+      if (node->level > 0) {
+        lock.unlock();
+        merge(*node);
+        return true;
+      }
+      current_ = open_batch(node->index);
     }
+    const std::shared_ptr<Batch> batch = current_;
     const std::size_t place = batch->taken++;
+    if (batch->taken >= batch->arrivals.size()) current_.reset();
     lock.unlock();
 
-    send(*batch, place);
-    if (++batch->sent == batch->arrivals.size()) close(*batch);
+    if (!batch->arrivals.empty()) send(*batch, place);
+    if (++batch->sent >= batch->arrivals.size()) close(*batch);
     return true;
   }
 
-  std::shared_ptr<Batch> open_next_batch() {
-    while (next_batch_ < job_.plan.batch_count() && receipts_.was_done(next_batch_)) ++next_batch_;
-    if (next_batch_ == job_.plan.batch_count()) return nullptr;
+  std::shared_ptr<Batch> open_batch(std::size_t index) {
     auto batch = std::make_shared<Batch>();
-    batch->index = next_batch_++;
+    batch->index = index;
     batch->writer = job_.destination.writer(job_.mark);
-    for (Segment& segment : job_.plan.batch(batch->index)) {
-      batch->arrivals.push_back({std::move(segment)});
-    }
+    for (Segment& segment : job_.plan.batch(index)) batch->arrivals.push_back({std::move(segment)});
     batch->parts.resize(batch->arrivals.size());
     return batch;
   }
@@ -165,7 +108,7 @@ class Run {
     Arrival& arrival = batch.arrivals[place];
     const Segment& segment = arrival.segment;
     const FileSpec file = job_.ledger.place(segment);
-    const auto is_there = [&] { return matches(batch.index, segment, file); };
+    const auto is_there = [&] { return destination_matches(job_, batch.index, segment, context_); };
     const auto upload =
         segment.parts > 1 ? uploads_.join(segment.ordinal, file, is_there) : std::nullopt;
     arrival.key = file.key;
@@ -175,7 +118,8 @@ class Run {
       return;
     }
 
-    const bool confirmable = upload && is_plain_object(segment);
+    const bool confirmable =
+        upload && (is_plain_object(segment) || job_.destination.traits().file_system);
     SegmentPayload payload(segment, job_.sources, job_.ledger.wants_checksums() || confirmable);
     if (upload) {
       batch.parts[place] = send_part(*batch.writer, file, *upload, segment, payload);
@@ -185,60 +129,70 @@ class Run {
     arrival.hole = payload.is_hole();
     if (!arrival.hole) arrival.checksums = payload.checksums(context_);
     if (confirmable) {
-      batch.parts[place].value().checksums = {join_blocks(arrival.checksums, segment.length)};
+      batch.parts[place].value().checksums = {payload.checksum(context_)};
     }
     context_.tally.moved_bytes += segment.length;
   }
 
   OpenFile send_part(Writer& writer, const FileSpec& file, const std::string& upload,
                      const Segment& segment, Payload& payload) {
-    OpenFile part{segment};
+    OpenFile part{.first = segment, .upload = upload, .parts = {""}};
     if (!is_plain_object(segment)) part.first.sources.clear();
     try {
       part.parts = {writer.put_part(file, upload, {segment.part, segment.offset}, payload)};
-      part.upload = upload;
     } catch (const StartOver&) {
-      require_written(segment);
-      part.parts = {""};
+      part.finished = job_.destination.has_become(file, upload, job_.mark);
+      if (!part.finished) throw;
     }
     return part;
   }
 
   void close(Batch& batch) {
+    check();
     batch.writer->flush();
     batch.writer.reset();
     Receipt receipt{.summary = job_.ledger.summarize(batch.arrivals)};
+    for (const Arrival& arrival : batch.arrivals) receipt.bytes += arrival.segment.length;
     for (auto& part : batch.parts) {
       if (part) receipt.add(std::move(*part));
     }
-    receipts_.record(batch.index, finish_files(std::move(receipt)));
+    record({0, batch.index}, std::move(receipt));
   }
 
-  std::string merge(const std::vector<std::string>& children) {
+  void merge(Node node) {
+    const std::vector<Node> children = receipts_.children_of(node);
+    std::vector<Receipt> receipts(children.size());
+    parallel_for(children.size(), job_.team != nullptr ? width_ : 1, [&](std::size_t index) {
+      receipts[index] = read(schedule_.receipt_of(children[index]));
+    });
     Receipt merged;
     std::vector<std::string> summaries;
-    for (const std::string& child : children) {
-      Receipt receipt = read(child);
+    for (Receipt& receipt : receipts) {
+      merged.bytes += receipt.bytes;
       for (OpenFile& file : receipt.open_files) merged.add(std::move(file));
       summaries.push_back(std::move(receipt.summary));
     }
     merged.summary = job_.ledger.combine(summaries);
-    return finish_files(std::move(merged));
+    check();
+    record(node, std::move(merged));
   }
 
-  std::string finish_files(Receipt receipt) {
+  void record(Node node, Receipt receipt) {
     const auto whole = std::ranges::stable_partition(receipt.open_files, [](const OpenFile& file) {
       return file.parts.size() < file.first.parts;
     });
     parallel_for(whole.size(), width_, [&](std::size_t index) { finish(whole.begin()[index]); });
     receipt.open_files.erase(whole.begin(), whole.end());
-    return encode(receipt);
+    // Some parts were skipped as matching, and others were not.
+    if (node == receipts_.root() && !receipt.open_files.empty()) start_over(receipt.open_files[0]);
+    schedule_.record(node, encode(receipt));
   }
 
   void finish(const OpenFile& file) {
     const Segment& first = file.first;
-    if (file.upload.empty()) return require_written(first);
-    if (!file.checksums.empty()) {
+    if (file.finished) return;
+    if (file.upload.empty()) start_over(file);
+    if (is_plain_object(first)) {
       const Extent& source = first.sources.at(0);
       job_.sources.at(source.targets.at(0))
           ->confirm_read(source.key, source.object, first.length, file.checksums);
@@ -247,11 +201,8 @@ class Run {
     uploads_.forget(first.ordinal);
   }
 
-  void require_written(const Segment& segment) {
-    const FileSpec file = job_.ledger.place(segment);
-    if (!job_.destination.is_written(file, job_.mark)) {
-      throw StartOver(job_.destination.locate(file.key));
-    }
+  [[noreturn]] void start_over(const OpenFile& file) const {
+    throw StartOver(job_.destination.locate(job_.ledger.place(file.first).key));
   }
 
   [[nodiscard]] bool is_plain_object(const Segment& segment) const {
@@ -259,32 +210,21 @@ class Run {
            any_remote({job_.sources.at(segment.sources[0].targets.at(0))});
   }
 
-  bool matches(std::size_t batch, const Segment& segment, const FileSpec& file) {
-    return job_.skips_matches && file.type == FileType::file &&
-           destination_matches(job_.plan.whole_file(batch, segment), job_.sources, job_.destination,
-                               file.key, context_);
-  }
-
   const Transfer& job_;
   Context& context_;
   std::size_t width_;
   ReceiptTree receipts_;
+  Schedule schedule_;
   Uploads uploads_;
   std::mutex mutex_;
   std::shared_ptr<Batch> current_;
-  std::size_t next_batch_ = 0;
 };
 
 }  // namespace
 
 std::string run_transfer(const Transfer& transfer, Context& context) {
-  context.tally.moved_bytes = context.tally.skipped_bytes = 0;
+  if (transfer.team == nullptr) context.tally.moved_bytes = context.tally.skipped_bytes = 0;
   return Run(transfer, context).run();
-}
-
-void discard_work(Store& destination, const std::string& work_folder) {
-  Uploads::abort_all(destination, work_folder + std::string(uploads_folder));
-  remove_tree(destination, work_folder);
 }
 
 bool can_resume_after(const Error& error) {

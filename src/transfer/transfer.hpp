@@ -29,6 +29,8 @@ class Ledger {
   virtual std::string combine(const std::vector<std::string>& /*summaries*/) { return {}; }
 };
 
+struct Team;
+
 struct Transfer {
   const Plan& plan;
   const Sources& sources;
@@ -38,14 +40,13 @@ struct Transfer {
   std::string mark;
   bool resumed = false;        ///< There may be receipts already.
   bool skips_matches = false;  ///< There may be files with the right content already.
+  const Team* team = nullptr;  ///< With a team, one of its workers has called prepare_work().
 };
 
-/// Sends what has no receipt, and returns the ledger's summary of the whole. All is then durable
-/// under its final key. Throws StartOver if earlier work has been lost.
+/// Sends what has no receipt. On return all is durable under its final key. A lone worker gets the
+/// ledger's summary of the whole; for a team there is summary_of_work(). Throws StartOver if
+/// earlier work has been lost.
 std::string run_transfer(const Transfer& transfer, Context& context);
-
-/// Frees what an unfinished transfer holds, but for files that it has finished.
-void discard_work(Store& destination, const std::string& work_folder);
 
 /// False if the same transfer could never succeed, so that its work is not worth keeping.
 bool can_resume_after(const Error& error);

@@ -78,10 +78,10 @@ void Uploads::forget(std::uint64_t ordinal) {
 }
 
 void Uploads::abort_all(Store& store, const std::string& folder) {
-  store.list(folder, Listing::folder, [&](const ObjectInfo& info) {
-    if (info.type != FileType::folder) return true;
+  store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+    if (info.type != FileType::file || name_in_parent(info.key) != offer_name) return true;
     try {
-      const auto offer = read_offer(store, info.key + std::string(offer_name));
+      const auto offer = read_offer(store, info.key);
       if (offer) store.abort_upload(offer->key, offer->upload);
     } catch (const StartOver&) {  // NOLINT(bugprone-empty-catch): a damaged offer names nothing.
     }

@@ -28,7 +28,7 @@ class Uploads {
                                   const std::function<bool()>& is_needless);
   void forget(std::uint64_t ordinal);
 
-  /// Aborts all that were offered in a folder.
+  /// Aborts all that were offered anywhere below a folder.
   static void abort_all(Store& store, const std::string& folder);
 
  private:

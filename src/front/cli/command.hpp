@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "railyard/railyard.hpp"
+
 namespace railyard::cli {
 
 class Context;
@@ -53,6 +55,19 @@ struct Command {
   /// Fails by throwing Error.
   void (*run)(const Arguments&, Context&) = nullptr;
 };
+
+inline constexpr Flag collective_flag{"collective", "",
+                                      "Share the work among all ranks of a launch"};
+inline constexpr Flag node_local_flag{"node-local", "",
+                                      "With --collective: DIR is each node's own"};
+
+inline Sharing sharing_of(const Arguments& arguments) {
+  const bool node_local = arguments.has(node_local_flag.name);
+  if (arguments.has(collective_flag.name))
+    return node_local ? Sharing::node_local : Sharing::collective;
+  if (node_local) throw Error(ErrorKind::invalid, "--node-local needs --collective; add it");
+  return Sharing::alone;
+}
 
 std::vector<Command> container_commands();
 std::vector<Command> file_commands();

@@ -1,5 +1,8 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <set>
+
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
@@ -10,7 +13,9 @@ namespace railyard::cli {
 namespace {
 
 void save(const Arguments& arguments, Context& context) {
-  const SaveOptions options{.name = arguments.value("name"), .replace = arguments.has("replace")};
+  const SaveOptions options{.name = arguments.value("name"),
+                            .replace = arguments.has("replace"),
+                            .sharing = sharing_of(arguments)};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().save(arguments.operands[0], arguments.operands[1], options, monitor);
   });
@@ -21,7 +26,8 @@ void restore(const Arguments& arguments, Context& context) {
   const std::string& container = arguments.operands[0];
   const RestoreOptions options{.name = arguments.value("name"),
                                .include = arguments.values("include"),
-                               .if_exists = arguments.has("if-exists")};
+                               .if_exists = arguments.has("if-exists"),
+                               .sharing = sharing_of(arguments)};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().restore(container, arguments.operands[1], options, monitor);
   });
@@ -45,6 +51,42 @@ std::string tabulate(const std::vector<Version>& versions) {
 void versions(const Arguments& arguments, Context& context) {
   const auto found = context.client().versions(arguments.operands[0], next_monitor());
   context.print(context.json() ? to_json(found) : tabulate(found));
+}
+
+std::string describe_workers(const std::vector<WorkerInfo>& workers) {
+  std::set<std::string> nodes;
+  for (const WorkerInfo& worker : workers) nodes.insert(worker.node);
+  return fmt::format("{} on {}", workers.size(),
+                     nodes.size() == 1 ? *nodes.begin() : format_count(nodes.size(), "node"));
+}
+
+std::string tabulate(const std::vector<TransferInfo>& transfers) {
+  std::vector<Row> rows{{"ID", "NAME", "DONE", "SIZE", "BEGUN", "WORKERS", "LAST SEEN"}};
+  for (const TransferInfo& transfer : transfers) {
+    std::optional<Timestamp> seen;
+    for (const WorkerInfo& worker : transfer.workers) seen = std::max(seen, worker.last_seen);
+    const double done = static_cast<double>(transfer.done_bytes) /
+                        static_cast<double>(std::max<std::uint64_t>(transfer.bytes, 1));
+    rows.push_back({transfer.id, transfer.name, fmt::format("{:.0f}%", 100 * done),
+                    format_size(transfer.bytes), format_time(transfer.begun),
+                    describe_workers(transfer.workers), seen ? format_time(*seen) : "-"});
+  }
+  return format_table(rows);
+}
+
+void transfers(const Arguments& arguments, Context& context) {
+  const std::string& container = arguments.operands[0];
+  if (!arguments.has("cancel")) {
+    const auto found = context.client().transfers(container, next_monitor());
+    return context.print(context.json() ? to_json(found) : tabulate(found));
+  }
+  const CancelOptions options{.dry_run = arguments.has("dry-run")};
+  const TransferInfo transfer = context.client().cancel_transfer(
+      container, arguments.value("cancel"), options, next_monitor());
+  if (context.json()) return context.print(to_json(std::vector{transfer}));
+  context.summarize(fmt::format("{} the save of {}, of which {} had arrived",
+                                options.dry_run ? "would cancel" : "cancelled", transfer.name,
+                                format_size(transfer.done_bytes)));
 }
 
 std::string subject_of(const Damage& damage) {
@@ -92,9 +134,12 @@ std::vector<Command> container_commands() {
        .details = "The version is whole or absent. It keeps empty files and folders, symbolic\n"
                   "links, modes and times. The container is made if need be.",
        .flags = {{"name", "NAME", "The version's name; save-N by default"},
-                 {"replace", "", "Take the name from a version that has it"}},
+                 {"replace", "", "Take the name from a version that has it"},
+                 collective_flag,
+                 node_local_flag},
        .examples = {"railyard save /nvme/step-100 s3://bucket/run42 --name step-100",
-                    "railyard save out /lustre/run42 --name latest --replace"},
+                    "railyard save out /lustre/run42 --name latest --replace",
+                    "srun railyard save --collective /lustre/step-100 s3://bucket/run42"},
        .run = save},
       {.name = "restore",
        .operands = "CONTAINER DIR",
@@ -107,7 +152,9 @@ std::vector<Command> container_commands() {
                   .placeholder = "GLOB",
                   .help = "Only the paths that match, or lie below a match; may be repeated",
                   .repeats = true},
-                 {"if-exists", "", "Succeed if there is provably no such version"}},
+                 {"if-exists", "", "Succeed if there is provably no such version"},
+                 collective_flag,
+                 node_local_flag},
        .examples = {"railyard restore s3://bucket/run42 /nvme/restart --if-exists",
                     "railyard restore /lustre/run42 out --name step-100 --include 'rank-7/*'"},
        .run = restore},
@@ -129,6 +176,17 @@ std::vector<Command> container_commands() {
        .flags = {{"name", "NAME", "Only this version; all by default"}},
        .examples = {"railyard verify s3://bucket/run42 --name step-100"},
        .run = verify},
+      {.name = "transfers",
+       .operands = "CONTAINER",
+       .least_operands = 1,
+       .most_operands = 1,
+       .summary = "List a container's unfinished saves, or cancel one",
+       .details = "Cancelling works from any machine, whether or not the save's job still runs.",
+       .flags = {{"cancel", "ID", "Stop this save and free what it held"},
+                 {"dry-run", "", "With --cancel: only say what would go"}},
+       .examples = {"railyard transfers s3://bucket/run42",
+                    "railyard transfers s3://bucket/run42 --cancel 3f9c2a"},
+       .run = transfers},
   };
 }
 

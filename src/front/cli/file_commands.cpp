@@ -40,7 +40,8 @@ class Listing {
 
 void cp(const Arguments& arguments, Context& context) {
   const std::vector sources(arguments.operands.begin(), arguments.operands.end() - 1);
-  const CopyOptions options{.recursive = arguments.has("recursive")};
+  const CopyOptions options{.recursive = arguments.has("recursive"),
+                            .sharing = sharing_of(arguments)};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().copy(sources, arguments.operands.back(), options, monitor);
   });
@@ -103,7 +104,7 @@ std::vector<Command> file_commands() {
        .details =
            "'cp -r A B' puts A's contents at B, whether or not B exists, so a rerun resumes\n"
            "and does not nest. Several sources land below DEST, by their names.",
-       .flags = {recursive("Copy folders and all that is below them")},
+       .flags = {recursive("Copy folders and all that is below them"), collective_flag},
        .examples = {"railyard cp model.pt s3://bucket/models/",
                     "railyard cp -r s3://bucket/dataset /nvme/dataset"},
        .run = cp},

@@ -78,6 +78,22 @@ Json version(const Version& version) {
   return object;
 }
 
+Json worker(const WorkerInfo& worker) {
+  return {{"rank", worker.rank},
+          {"node", text(worker.node)},
+          {"last_seen", worker.last_seen ? Json(format_time(*worker.last_seen)) : Json()}};
+}
+
+Json transfer(const TransferInfo& transfer) {
+  return {{"id", text(transfer.id)},
+          {"name", text(transfer.name)},
+          {"files", transfer.files},
+          {"bytes", transfer.bytes},
+          {"done_bytes", transfer.done_bytes},
+          {"begun", format_time(transfer.begun)},
+          {"workers", array_of(transfer.workers, worker)}};
+}
+
 Json damage(const Damage& damage) {
   Json object;
   put_name(object, "version", damage.version);
@@ -144,6 +160,10 @@ std::string to_json(const Summary& summary) {
 
 std::string to_json(const std::vector<Version>& versions) {
   return document(array_of(versions, version));
+}
+
+std::string to_json(const std::vector<TransferInfo>& transfers) {
+  return document(array_of(transfers, transfer));
 }
 
 std::string to_json(const Verification& verification) {

@@ -10,6 +10,7 @@ namespace railyard::cli {
 
 std::string to_json(const Summary& summary);
 std::string to_json(const std::vector<Version>& versions);
+std::string to_json(const std::vector<TransferInfo>& transfers);
 std::string to_json(const Verification& verification);
 std::string to_json(const NetworkView& view);
 std::string to_json(const NetworkCheck& check);

@@ -99,6 +99,8 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
 }
 
 std::array<timespec, 2> times_of(const Attributes& attributes) {
+  if (attributes.modified_ns == Attributes::unknown_time)
+    return {{{0, UTIME_OMIT}, {0, UTIME_OMIT}}};
   const Duration time(attributes.modified_ns);
   const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
   return {{{0, UTIME_OMIT}, {seconds.count(), (time - seconds).count()}}};

@@ -1,6 +1,8 @@
 #include "store/posix/posix_store.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -232,7 +234,7 @@ class PosixStore final : public Store {
     if (!found || found->type != file.type || found->link_target != file.link_target) return false;
     if (file.type != FileType::file) return true;
     if (found->fingerprint.size != file.size) return false;
-    if (!file.attributes) return true;
+    if (!file.attributes || file.attributes->modified_ns == Attributes::unknown_time) return true;
     // Some file systems keep whole seconds only.
     const std::int64_t lost = file.attributes->modified_ns - found->attributes.modified_ns;
     const bool coarse = found->attributes.modified_ns % Duration(1s).count() == 0;
@@ -281,6 +283,15 @@ class PosixStore final : public Store {
 };
 
 }  // namespace
+
+bool is_on_local_disk(std::string path) {
+  struct statfs status{};
+  while (::statfs(path.c_str(), &status) != 0 && path.size() > 1) path = parent_of(path);
+  return std::ranges::count(
+             std::to_array<decltype(status.f_type)>({TMPFS_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,
+                                                     BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC}),
+             status.f_type) > 0;
+}
 
 std::unique_ptr<Store> open_store(std::string root, const Context& context) {
   return std::make_unique<PosixStore>(std::move(root), context);

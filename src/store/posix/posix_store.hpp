@@ -12,4 +12,7 @@ namespace railyard::posix {
 /// an absolute path, made on the first write. The context must outlive the store.
 std::unique_ptr<Store> open_store(std::string root, const Context& context);
 
+/// Whether the path is, or would be, on a kind of file system that one machine mounts by itself.
+bool is_on_local_disk(std::string path);
+
 }  // namespace railyard::posix

@@ -87,8 +87,11 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
     parts.push_back(decode<PartReceipt>(receipt, session.locate(request.key)));
   }
 
-  Reply reply = complete(session, request, parts);
-  if (reply.code == "InvalidPart") {
+  // Ceph answers 500 for an upload that has been aborted, which no retry would mend.
+  Request first_try = request;
+  first_try.expects_internal_error = true;
+  Reply reply = complete(session, first_try, parts);
+  if (reply.code == "InvalidPart" || reply.status == 500) {
     if (!refresh_etags(session, request, parts)) return false;
     reply = complete(session, request, parts);
   }

@@ -38,9 +38,11 @@ Verdict judge(const Request& request, const Response& response) {
     return whole ? Verdict{} : Verdict{Outcome::failed, "a reply that is not what S3 sends"};
   }
 
+  if (status == 500 && request.expects_internal_error) return {};
   std::string cause = printable(trim(fmt::format("HTTP {} {}", status, code.substr(0, 64))));
   // A reply to HEAD has no body to say which kind of 503 it is.
-  if (status == 429 || code.starts_with("SlowDown") || (status == 503 && request.method == "HEAD") ||
+  if (status == 429 || code.starts_with("SlowDown") ||
+      (status == 503 && request.method == "HEAD") ||
       is_among(code, {"ConditionalRequestConflict", "OperationAborted", "RequestLimitExceeded"})) {
     return {Outcome::busy, std::move(cause)};
   }
@@ -59,9 +61,9 @@ std::optional<std::string> region_named_by(const Response& response) {
   if (status != 301 && status != 307 && status != 400 && status != 403) return std::nullopt;
   std::string region(response.header("x-amz-bucket-region"));
   if (region.empty()) region = parse_error(response.body).value_or(ServerError{}).region;
-  const bool well_formed =
-      !region.empty() && region.size() <= 64 && encode_path(region) == region &&
-      region.find_first_of("./") == std::string::npos;
+  const bool well_formed = !region.empty() && region.size() <= 64 &&
+                           encode_path(region) == region &&
+                           region.find_first_of("./") == std::string::npos;
   return well_formed ? std::optional(region) : std::nullopt;
 }
 
@@ -198,7 +200,8 @@ void Session::fail_with(const Request& request, const Reply& reply) {
     refuse(ErrorKind::no_space, "free some space and run the same command again");
   } else if (reply.code == "RequestTimeTooSkewed") {
     refuse(ErrorKind::denied, "set this machine's clock");
-  } else if (reply.status == 401 || reply.status == 403 || may_be_stale_credentials(request, reply)) {
+  } else if (reply.status == 401 || reply.status == 403 ||
+             may_be_stale_credentials(request, reply)) {
     refuse(ErrorKind::denied,
            account_.credentials().current()
                ? fmt::format("check the credentials from {}, and what they allow",

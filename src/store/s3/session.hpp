@@ -22,6 +22,7 @@ struct Request {
   /// Set for a request whose 200 may yet hold an error: the root that a real result has.
   const char* result = nullptr;
   bool expects_bad_digest = false;
+  bool expects_internal_error = false;
 };
 
 struct Reply : Response {

@@ -1,0 +1,215 @@
+// A crew takes the same steps as a lone saver, but each of those that need one worker is claimed.
+// In a node-local save each node plans and sends as a team of its own, into the one reserved
+// folder.
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/layout.hpp"
+#include "container/saving.hpp"
+#include "container/union.hpp"
+#include "transfer/roll_call.hpp"
+#include "transfer/shared_plan.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+struct Brief {
+  Reservation transfer;
+  bool resumed = false;
+  bool committed = false;
+  Plan::Head plan;  ///< Empty in a node-local save.
+
+  [[nodiscard]] Container::Grant grant() const { return {transfer, resumed}; }
+  static void fields(auto& self, auto& codec) {
+    codec(self.transfer, self.resumed, self.committed, self.plan);
+  }
+};
+
+struct NodePlan {
+  std::string source;
+  Plan::Head head;
+
+  static void fields(auto& self, auto& codec) { codec(self.source, self.head); }
+};
+
+class CrewSave final : public Mission {
+ public:
+  CrewSave(Store& source, Store& store, const SaveRequest& request, bool node_local,
+           Context& context)
+      : saving_(source, store, request, context),
+        store_(store),
+        request_(request),
+        node_local_(node_local),
+        context_(context) {}
+
+  void work(Crew& crew, bool afresh) override {
+    const auto lost = afresh && brief_ ? std::optional(brief_->transfer) : std::nullopt;
+    node_local_ ? work_by_node(crew, lost) : work_together(crew, lost);
+  }
+
+  void tidy(bool first) override {
+    if (!brief_) return;
+    const std::string work = layout::work_of(brief_->transfer.id);
+    despite_others([&] { first ? remove_tree(store_, work) : discard_work(store_, work); });
+  }
+
+  void give_up(const Error& error) override {
+    if (brief_ && !can_resume_after(error)) saving_.abandon(brief_->transfer);
+  }
+
+  std::optional<std::string> recall() override {
+    if (!brief_) return std::nullopt;
+    saving_.refuse_if_cancelled(brief_->transfer);
+    const auto version = saving_.container().outcome_of(brief_->transfer);
+    return version ? std::optional(encode(*version)) : std::nullopt;
+  }
+
+ private:
+  template <class T>
+  T once(Crew& crew, const std::string& task, const std::function<T()>& compute) {
+    return decode<T>(crew.once(task, [&] { return encode(compute()); }), store_.locate(""));
+  }
+
+  Brief reserve(Reservation wanted, const std::optional<Reservation>& lost) {
+    if (lost) {
+      saving_.refuse_if_cancelled(*lost);
+      saving_.abandon(*lost);
+    }
+    // A worker that starts after the commit must find its work done, even with --replace.
+    const auto grant = saving_.reserve(std::move(wanted), false);
+    if (grant.committed) context_.tally.skipped_bytes = grant.transfer.bytes;
+    return {grant.transfer, grant.resumed, grant.committed.has_value()};
+  }
+
+  void commit(Crew& crew, const std::function<VersionRecord()>& version,
+              const std::function<void()>& after = {}) {
+    crew.conclude([&] {
+      Container& container = saving_.container();
+      auto committed = container.outcome_of(brief_.value().transfer);
+      if (!committed) committed = container.commit(version(), request_.replace);
+      saving_.try_to("tidy up after the commit", [&] {
+        container.leave_hint();
+        if (after) after();
+      });
+      return encode(*committed);
+    });
+  }
+
+  void work_together(Crew& crew, const std::optional<Reservation>& lost) {
+    const Team team = Team::whole(crew);
+    brief_ = once<Brief>(crew, "brief", [&] {
+      Plan plan(saving_.is_remote(), context_.tally);
+      saving_.walk(plan);
+      Brief brief = reserve({.origin = saving_.source_location(),
+                             .plan = plan.digest(),
+                             .files = plan.files(),
+                             .bytes = plan.bytes()},
+                            lost);
+      brief.plan = plan.head();
+      brief_ = brief;
+      if (brief.committed) return brief;
+      IndexLedger ledger = saving_.ledger(brief.transfer);
+      prepare_work(saving_.transfer(plan, ledger, brief.grant()), context_);
+      publish_plan(plan, crew);
+      return brief;
+    });
+    const Brief& brief = *brief_;
+    const auto plan = published_plan(brief.plan, crew);
+    if (brief.committed) return commit(crew, {});
+
+    IndexLedger ledger = saving_.ledger(brief.transfer);
+    const Transfer transfer = saving_.transfer(*plan, ledger, brief.grant(), &team);
+    run_transfer(transfer, context_);
+    commit(
+        crew,
+        [&] { return VersionRecord{brief.transfer, ledger.finish(summary_of_work(transfer))}; },
+        [&] { saving_.sweep(*plan, brief.transfer); });
+  }
+
+  void work_by_node(Crew& crew, const std::optional<Reservation>& lost) {
+    const Team neighbours{crew, team_name(crew.worker().node)};
+    const auto own = once<NodePlan>(crew, neighbours.task("plan"), [&] {
+      Plan plan(saving_.is_remote(), context_.tally);
+      saving_.walk(plan);
+      publish_plan(plan, crew);
+      return NodePlan{saving_.source_location(), plan.head()};
+    });
+    if (own.source != saving_.source_location()) {
+      fail(ErrorKind::invalid, "ranks on one node name both {} and {}; give them the same folder",
+           own.source, saving_.source_location());
+    }
+    // No folder is reserved until every node's plan is known, so a key never gets other content.
+    brief_ = once<Brief>(crew, "brief", [&] { return reserve_for_nodes(crew, lost); });
+    const Brief& brief = *brief_;
+    const auto plan = published_plan(own.head, crew);
+    if (brief.committed) return commit(crew, {});
+
+    const Place place = own_place(crew);
+    IndexLedger ledger = saving_.ledger(brief.transfer, place.node_number);
+    const Transfer transfer = saving_.transfer(*plan, ledger, brief.grant(), &place.team);
+    crew.once(place.team.task("ready"), [&] {
+      prepare_work(transfer, context_);
+      return "";
+    });
+    run_transfer(transfer, context_);
+    once<ShardRef>(crew, place.team.task("tree"),
+                   [&] { return ledger.finish(summary_of_work(transfer)); });
+
+    auto version = once<VersionRecord>(crew, "union", [&] {
+      const std::vector<Node> nodes = call_the_roll(crew);
+      const std::vector<std::string> trees = gather(crew, nodes, "tree");
+      std::vector<NodeTree> parts;
+      for (std::size_t number = 0; number < nodes.size(); ++number) {
+        parts.push_back({nodes[number].name, decode<ShardRef>(trees[number], store_.locate(""))});
+      }
+      return unite(store_, brief.transfer, parts, context_.runtime);
+    });
+    commit(crew, [&] { return version; }, [&] { sweep_tree(version); });
+  }
+
+  Brief reserve_for_nodes(Crew& crew, const std::optional<Reservation>& lost) {
+    const std::vector<Node> nodes = call_the_roll(crew);
+    Reservation wanted{.origin = "each node", .nodes = static_cast<std::uint32_t>(nodes.size())};
+    std::string digests;
+    for (const std::string& encoded : gather(crew, nodes, "plan")) {
+      const Plan::Head head = decode<NodePlan>(encoded, store_.locate("")).head;
+      digests += head.digest;
+      wanted.files += head.files;
+      wanted.bytes += head.bytes;
+    }
+    wanted.plan = to_hex(sha256(digests).substr(0, 16));
+    post_places(crew, nodes);
+    return reserve(std::move(wanted), lost);
+  }
+
+  void sweep_tree(const VersionRecord& version) {
+    if (!store_.traits().file_system) return;
+    scan_index(store_, version.tree, [&](const IndexEntry& file) {
+      if (file.entry.type != FileType::folder) return;
+      store_.sweep(version.transfer.folder + file.entry.path, version.transfer.id);
+    });
+  }
+
+  Saving saving_;
+  Store& store_;
+  const SaveRequest& request_;
+  bool node_local_;
+  Context& context_;
+  std::optional<Brief> brief_;
+};
+
+}  // namespace
+
+VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
+                             const Worker& worker, bool node_local, Context& context) {
+  CrewSave save(source, store, request, node_local, context);
+  const std::string layout =
+      fmt::format("save {}{}", node_local ? "--node-local" : describe_source(source, ""),
+                  request.replace ? " --replace" : "");
+  const std::string home = layout::crew_home(short_digest(request.name));
+  return decode<VersionRecord>(serve(store, home, layout, worker, save, context), store.locate(""));
+}
+
+}  // namespace railyard

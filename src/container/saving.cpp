@@ -1,0 +1,82 @@
+#include "container/saving.hpp"
+
+#include "base/error.hpp"
+#include "container/layout.hpp"
+#include "transfer/planner.hpp"
+
+namespace railyard {
+
+Saving::Saving(Store& source, Store& store, const SaveRequest& request, Context& context)
+    : sources_{&source},
+      store_(store),
+      request_(request),
+      context_(context),
+      container_(store, context) {
+  check_version_name(request.name);
+}
+
+void Saving::walk(Plan& plan) {
+  require_folder_or_nothing(*sources_.front());
+  Planner planner(plan, nullptr, context_);
+  if (!planner.add_tree(*sources_.front(), 0, "", "")) {
+    fail(ErrorKind::not_found, "there is nothing at {}; check the path", source_location());
+  }
+  planner.close();
+}
+
+Container::Grant Saving::reserve(Reservation wanted, bool anew) {
+  wanted.name = request_.name;
+  wanted.kind = "checkpoint";
+  wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
+  wanted.crew = short_digest(request_.name);
+  container_.open_or_create();
+  Container::Grant grant = container_.reserve({wanted, request_.replace, anew});
+  for (const Reservation& stale : grant.superseded) {
+    try_to("free an earlier, unfinished save", [&] { container_.discard(stale); });
+  }
+  return grant;
+}
+
+IndexLedger Saving::ledger(const Reservation& transfer, std::optional<std::uint32_t> node) const {
+  return {store_,
+          {transfer.folder, layout::data_of(transfer.id), transfer.sequence, request_.rank, node},
+          context_.runtime};
+}
+
+Transfer Saving::transfer(const Plan& plan, IndexLedger& ledger, const Container::Grant& grant,
+                          const Team* team) const {
+  std::string work = layout::work_of(grant.transfer.id);
+  if (const auto node = ledger.node()) work += fmt::format("node-{}/", *node);
+  return {plan, sources_, store_, ledger, work, grant.transfer.id, grant.resumed, false, team};
+}
+
+std::optional<VersionRecord> Saving::abandon(const Reservation& transfer) {
+  container_.open();
+  auto version = container_.cancel(transfer);
+  if (!version) try_to("free an unfinished save", [&] { container_.discard(transfer); });
+  return version;
+}
+
+void Saving::refuse_if_cancelled(const Reservation& transfer) {
+  if (container_.outcome_of(transfer) || container_.is_open(transfer)) return;
+  try_to("free a cancelled save", [&] { container_.discard(transfer); });
+  throw container_.cancellation_of(transfer);
+}
+
+void Saving::sweep(const Plan& plan, const Reservation& transfer) {
+  if (!store_.traits().file_system) return;
+  store_.sweep(layout::data_of(transfer.id), transfer.id);
+  plan.for_each_folder(
+      [&](const Entry& folder) { store_.sweep(transfer.folder + folder.path, transfer.id); });
+}
+
+void Saving::try_to(std::string_view what, const std::function<void()>& action) const {
+  try {
+    despite_others(action);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) return;
+    context_.notify(fmt::format("could not {}: {}", what, error.what()));
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "container/index.hpp"
+#include "container/save.hpp"
+#include "transfer/plan.hpp"
+
+namespace railyard {
+
+/// The steps of a save that are the same for one worker and for a crew.
+class Saving {
+ public:
+  Saving(Store& source, Store& store, const SaveRequest& request, Context& context);
+
+  Container& container() { return container_; }
+  [[nodiscard]] bool is_remote() const { return any_remote({sources_.front(), &store_}); }
+  [[nodiscard]] std::string source_location() const { return sources_.front()->locate(""); }
+
+  void walk(Plan& plan);
+
+  /// Makes the container if need be, and frees what earlier states of the source left unfinished.
+  /// `wanted` brings the origin, the plan's digest, the node and the totals. With `anew`, a version
+  /// of the very same source is no reason to stop.
+  Container::Grant reserve(Reservation wanted, bool anew);
+
+  /// For the files of one node of a node-local save, or else for all.
+  [[nodiscard]] IndexLedger ledger(const Reservation& transfer,
+                                   std::optional<std::uint32_t> node = std::nullopt) const;
+  [[nodiscard]] Transfer transfer(const Plan& plan, IndexLedger& ledger,
+                                  const Container::Grant& grant, const Team* team = nullptr) const;
+
+  /// Cancels the transfer and frees what it held. If it has been committed, returns the version.
+  std::optional<VersionRecord> abandon(const Reservation& transfer);
+  /// Throws, having freed what this process wrote since, if someone else has cancelled it.
+  void refuse_if_cancelled(const Reservation& transfer);
+
+  /// Removes killed writers' temporary files. Only for when no writer is needed any more.
+  void sweep(const Plan& plan, const Reservation& transfer);
+
+  /// For what only frees space, and so must not turn a success into a failure.
+  void try_to(std::string_view what, const std::function<void()>& action) const;
+
+ private:
+  Sources sources_;
+  Store& store_;
+  const SaveRequest& request_;
+  Context& context_;
+  Container container_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "transfer/muster.hpp"
+
+namespace railyard {
+
+/// Who is doing which task of a launch. A claim only saves work: it is never released, and whoever
+/// finds its holder dead or slow claims the task again under the next number. Thread-safe.
+class Claims {
+ public:
+  /// While one is held, this worker's heart beats for others to see.
+  using Claim = std::shared_ptr<const void>;
+
+  Claims(Store& store, const Muster& launch, std::uint32_t rank, const Context& context)
+      : store_(store), folder_(launch.folder()), rank_(rank), context_(context) {}
+
+  /// Null if another worker has the task. With `patience`, a live holder keeps it only that long.
+  Claim take(const std::string& task, std::optional<Duration> patience = std::nullopt);
+
+  [[nodiscard]] bool holds_any() const { return token_.use_count() > 1; }
+  void beat();
+
+  /// For how long this worker has seen no beat of that one.
+  Duration silence_of(std::uint32_t rank);
+
+ private:
+  struct Watched {
+    std::uint32_t generation = 0;
+    std::optional<std::uint32_t> holder;
+    Instant since;
+  };
+  struct Heart {
+    std::optional<std::string> beat;
+    Instant changed;
+    Instant read;
+  };
+
+  std::uint32_t holder_of(const std::string& task, std::uint32_t generation);
+
+  Store& store_;
+  std::string folder_;
+  std::uint32_t rank_;
+  const Context& context_;
+  const Claim token_ = std::make_shared<char>();
+  std::atomic<std::uint64_t> beats_ = 0;
+  std::mutex mutex_;
+  std::map<std::string, Watched> watched_;
+  std::map<std::uint32_t, Heart> hearts_;
+};
+
+/// Where a worker's beats are noted.
+std::string heart_key(const std::string& launch_folder, std::uint32_t rank);
+
+}  // namespace railyard

@@ -1,0 +1,301 @@
+// The life of a launch, for each of its workers:
+//
+//   1. Join it. A pulse now shows life, and watches for the end.
+//   2. Do the mission's work. Steps that need one worker go to whoever claims them.
+//   3. One worker waits a moment for latecomers, seals the verdict, commits, and posts the outcome.
+//      Any worker's error that is posted before the seal is the verdict instead.
+//   4. After success that worker clears the launch away, and then the others what they wrote late.
+
+#include "transfer/crew.hpp"
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "transfer/transfer.hpp"
+
+namespace railyard {
+namespace {
+
+using State = Decision::State;
+
+constexpr Duration shortest_pulse = 50ms;
+constexpr Duration longest_pulse = 500ms;
+constexpr Duration shortest_poll = 10ms;
+constexpr Duration longest_poll = 700ms;
+constexpr Duration asleep_after = 2s;
+constexpr Duration wait_for_latecomers = 2s;
+constexpr Duration clearing_time_for_each_worker = 5ms;
+// These few show that a launch is alive. All would wear out one key.
+constexpr std::uint32_t ranks_that_pulse = 8;
+
+std::optional<Decision> read_decision(Store& store, const Muster& launch, std::string_view name) {
+  const std::string key = launch.decision_key(name);
+  const auto content = read_elected(store, key);
+  return content ? std::optional(decode<Decision>(*content, store.locate(key))) : std::nullopt;
+}
+
+class Counted {
+ public:
+  explicit Counted(std::atomic<int>& count) : count_(count) { ++count_; }
+  Counted(const Counted&) = delete;
+  ~Counted() { --count_; }
+
+ private:
+  std::atomic<int>& count_;
+};
+
+}  // namespace
+
+std::string Team::task(std::string_view what) const { return fmt::format("{}-{}", name, what); }
+
+Crew::Crew(Store& store, Muster launch, Worker worker, Context& context)
+    : store_(store),
+      launch_(std::move(launch)),
+      worker_(std::move(worker)),
+      context_(context),
+      claims_(store, launch_, worker_.rank, context),
+      joined_(context.runtime.now()),
+      looked_(joined_) {}
+
+Duration Crew::poll_interval(Instant idle_since) const {
+  return std::clamp<Duration>((context_.runtime.now() - idle_since) / 3, shortest_poll,
+                              longest_poll);
+}
+
+void Crew::pause(Instant idle_since) const {
+  context_.runtime.sleep(poll_interval(idle_since), context_.stop);
+}
+
+Decision Crew::look() {
+  const Instant asked = context_.runtime.now();
+  std::unique_lock lock(mutex_);
+  Decision found = decision_;
+  lock.unlock();
+  if (found.is_final()) return found;
+
+  if (found.state == State::open) found = read_decision(store_, launch_, "verdict").value_or(found);
+  if (found.state == State::sealed)
+    found = read_decision(store_, launch_, "outcome").value_or(found);
+  if (found.state != State::done && !still_stands(store_, launch_)) found = {State::cleared_away};
+
+  lock.lock();
+  if (!decision_.is_final() && found.state != State::open) decision_ = found;
+  looked_ = asked;
+  return decision_;
+}
+
+Decision Crew::decide(std::string_view name, const Decision& own) {
+  store_.create(launch_.decision_key(name), to_frame(encode(own)));
+  return look();
+}
+
+void Crew::check() {
+  if (context_.runtime.now() - looked_.load() > asleep_after && look().is_final()) fail_cancelled();
+  throw_if_stopped(context_.stop);
+}
+
+std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_end) {
+  return context_.runtime.start([this, at_the_end = std::move(at_the_end)](const auto& stop) {
+    while (!stop.stop_requested()) {
+      try {
+        if (look().is_final() && at_the_end) return at_the_end();
+        if (claims_.holds_any()) claims_.beat();
+        if (worker_.rank < ranks_that_pulse || leading_ > 0) {
+          store_.put_note(launch_.pulse_key(), context_.runtime.random_id());
+        }
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
+      }
+      // Quick at first, when the others are arriving.
+      const Duration age = context_.runtime.now() - joined_;
+      const bool awaited = leading_ > 0 || worker_.rank == launch_.founder;
+      context_.runtime.sleep(
+          awaited ? std::clamp(age / 2, shortest_pulse, longest_pulse) : longest_pulse, stop);
+    }
+  });
+}
+
+std::optional<std::string> Crew::result_of(const std::string& task) const {
+  return read_elected(store_, fmt::format("{}results/{}/result", launch_.folder(), task));
+}
+
+std::string Crew::once(const std::string& task, const std::function<std::string()>& compute) {
+  for (const Instant began = context_.runtime.now();; pause(began)) {
+    if (auto result = result_of(task)) return std::move(*result);
+    check();
+    if (const auto claim = claims_.take(task)) {
+      const Counted leading(leading_);
+      const std::string own = compute();
+      check();
+      const auto result =
+          elect(store_, fmt::format("{}results/{}/result", launch_.folder(), task), own);
+      if (result) return *result;
+    }
+  }
+}
+
+std::map<std::uint32_t, std::string> Crew::await_latecomers() {
+  std::map<std::uint32_t, std::string> members;
+  for (const Instant began = context_.runtime.now();; pause(began)) {
+    read_members(store_, launch_, members);
+    if (members.size() >= worker_.size || context_.runtime.now() - joined_ > wait_for_latecomers) {
+      return members;
+    }
+  }
+}
+
+void Crew::conclude(const std::function<std::string()>& commit) {
+  Claims::Claim claim;
+  for (const Instant began = context_.runtime.now(); !claim;) {
+    if (look().is_final()) return;
+    claim = claims_.take("conclusion");
+    if (!claim) pause(began);
+  }
+
+  const Counted leading(leading_);
+  // One that comes with another layout or source must get its word in before the commit.
+  if (context_.runtime.now() - joined_ <= wait_for_latecomers || worker_.may_be_cut_off) {
+    const auto members = await_latecomers();
+    const auto is_here = [&](const auto& member) { return member.second == worker_.node; };
+    if (worker_.may_be_cut_off && std::ranges::all_of(members, is_here)) {
+      fail(ErrorKind::invalid,
+           "no other node sees {}, which is on a disk of {}; give all workers one shared "
+           "destination, or use --node-local",
+           store_.locate(""), worker_.node);
+    }
+  }
+  if (decide("verdict", {State::sealed}).is_final()) return;
+  committing_ = true;
+  decide("outcome", {.state = State::done, .text = commit(), .rank = worker_.rank});
+}
+
+std::optional<Error> Crew::attempt(const std::function<void()>& work) {
+  StopScope scope(context_);
+  const auto pulse = start_pulse([&] { scope.stop(); });
+  try {
+    work();
+    return std::nullopt;
+  } catch (const StartOver& error) {
+    lost_work_ = true;
+    return error;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+Decision Crew::run(Mission& mission, const std::string& layout, bool afresh) {
+  for (bool again = false;; again = true) {
+    const auto error = attempt([&] {
+      if (layout != launch_.layout) {
+        fail(ErrorKind::invalid,
+             "the workers disagree: rank {} has [{}], but rank {} has [{}]; give all the same "
+             "command and source, or use --node-local if each node has its own folder",
+             launch_.founder, launch_.layout, worker_.rank, layout);
+      }
+      mission.work(*this, afresh);
+    });
+    if (!error) return look();
+
+    Decision decision;
+    try {
+      decision = report(*error, mission);
+    } catch (const Error&) {
+      throw Error(*error);
+    }
+    if (decision.is_final() && (layout == launch_.layout || decision.state == State::failed)) {
+      return decision;
+    }
+    // Sealed: all is sent, and the error is only that of a copy which was no longer needed.
+    if (again || decision.state != State::sealed || layout != launch_.layout) throw Error(*error);
+  }
+}
+
+Decision Crew::report(const Error& error, Mission& mission) {
+  Decision decision = look();
+  const bool own_affair = error.kind() == ErrorKind::cancelled ||
+                          (error.kind() == ErrorKind::unavailable && !lost_work_);
+  if (decision.is_final() || (decision.state == State::sealed && !committing_)) return decision;
+  if (own_affair) return {};
+
+  const Decision own{lost_work_ ? State::lost_work : State::failed, error.kind(),
+                     fmt::format("rank {} on {}: {}", worker_.rank, worker_.node, error.what()),
+                     worker_.rank};
+  decision = decide(committing_ ? "outcome" : "verdict", own);
+  if (decision.state != State::failed || decision.text != own.text) return decision;
+
+  // Staying a moment lets latecomers tell that this failure is their launch's, and not an old one.
+  try {
+    const Counted leading(leading_);
+    const auto pulse = start_pulse({});
+    if (context_.runtime.now() - joined_ <= wait_for_latecomers) await_latecomers();
+    if (!can_resume_after(error)) context_.runtime.sleep(2 * longest_pulse, context_.stop);
+    mission.give_up(error);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
+  }
+  return decision;
+}
+
+void Crew::leave(Mission& mission, const Decision& decision) {
+  const bool first = decision.state == State::done && decision.rank == worker_.rank;
+  try {
+    const Instant began = context_.runtime.now();
+    // Ranks step in one after another, should the first have died while it was clearing up.
+    const Duration patience =
+        silence_of_the_dead + (worker_.size + worker_.rank) * clearing_time_for_each_worker;
+    while (!first && context_.runtime.now() - began < patience && still_stands(store_, launch_)) {
+      pause(began);
+    }
+    mission.tidy(first);
+    clear_away(store_, launch_);
+    mission.after_all();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) return;
+    context_.notify(fmt::format("could not tidy up after the transfer: {}", error.what()));
+  }
+}
+
+std::string serve(Store& store, const std::string& home, const std::string& layout,
+                  const Worker& worker, Mission& mission, Context& context) {
+  const std::string whole_layout = fmt::format("{}, {} workers", layout, worker.size);
+  bool afresh = false;
+  for (int starts = 0;; ++starts) {
+    Crew crew(store, join_launch(store, home, whole_layout, worker, context), worker, context);
+    Decision decision = crew.run(mission, whole_layout, afresh);
+    if (decision.state == State::cleared_away) {
+      const auto result = mission.recall();
+      if (!result) {
+        clear_away(store, crew.launch());
+        continue;
+      }
+      decision.text = *result;
+    } else if (decision.state == State::lost_work && starts < most_fresh_starts) {
+      afresh = true;
+      continue;
+    } else if (decision.state != State::done) {
+      throw_error(decision.kind, decision.text);
+    }
+    crew.leave(mission, decision);
+    return decision.text;
+  }
+}
+
+std::string describe_source(Store& source, std::string_view key) {
+  try {
+    const auto info = source.traits().file_system ? source.stat(key, true) : std::nullopt;
+    if (!info) return source.locate(key);
+    return fmt::format("{} modified at {} ns", source.locate(key), info->attributes.modified_ns);
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void call_off(Store& store, const std::string& home, const Error& error, const Context& context) {
+  const auto launch = newest_launch(store, home);
+  if (!launch) return;
+  const Decision verdict{State::failed, error.kind(), error.what()};
+  store.create(launch->decision_key("verdict"), to_frame(encode(verdict)));
+  context.runtime.sleep(3 * longest_pulse, context.stop);
+  clear_away(store, *launch);
+}
+
+}  // namespace railyard

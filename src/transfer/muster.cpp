@@ -1,0 +1,163 @@
+#include "transfer/muster.hpp"
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "base/text.hpp"
+
+namespace railyard {
+namespace {
+
+struct Member {
+  std::string node;
+  std::string token;
+
+  static void fields(auto& self, auto& codec) { codec(self.node, self.token); }
+};
+
+std::string record_key(const std::string& home, std::uint64_t number) {
+  return fmt::format("{}{}/launch", home, number);
+}
+
+std::string member_key(const Muster& launch, std::uint32_t rank) {
+  return fmt::format("{}members/{}/member", launch.folder(), rank);
+}
+
+std::optional<Muster> to_launch(Store& store, const std::string& home, std::uint64_t number,
+                                const std::optional<std::string>& content) {
+  if (!content) return std::nullopt;
+  auto launch = decode<Muster>(*content, store.locate(home));
+  if (launch.id.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    fail_damaged(store.locate(record_key(home, number)), "its id is malformed");
+  }
+  launch.home = home;
+  launch.number = number;
+  return launch;
+}
+
+std::optional<Muster> read_launch(Store& store, const std::string& home, std::uint64_t number) {
+  return to_launch(store, home, number, read_elected(store, record_key(home, number)));
+}
+
+std::vector<std::string> folders_in(Store& store, const std::string& folder) {
+  std::vector<std::string> folders;
+  store.list(folder, Listing::folder, [&](const ObjectInfo& info) {
+    if (info.type == FileType::folder) folders.push_back(info.key);
+    return true;
+  });
+  return folders;
+}
+
+bool shows_life(Store& store, const Muster& launch, const Context& context) {
+  const Instant began = context.runtime.now();
+  const auto pulse = store.get(launch.pulse_key());
+  for (Duration waited{}; waited < silence_of_the_dead; waited = context.runtime.now() - began) {
+    context.runtime.sleep(std::clamp<Duration>(waited / 2, 20ms, 250ms), context.stop);
+    const auto later = store.get(launch.pulse_key());
+    if (later && later != pulse) return true;
+    if (!still_stands(store, launch) || read_launch(store, launch.home, launch.number + 1)) break;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string Muster::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
+
+std::string Muster::decision_key(std::string_view name) const {
+  return fmt::format("{}{}-{}.{}/{}", home, number, id, name, name);
+}
+
+std::optional<std::string> read_elected(Store& store, const std::string& key) {
+  const auto frame = store.get(key);
+  return frame ? std::optional(from_frame(*frame, store.locate(key))) : std::nullopt;
+}
+
+std::optional<std::string> elect(Store& store, const std::string& key, std::string_view content) {
+  if (store.create(key, to_frame(content))) return std::string(content);
+  return read_elected(store, key);
+}
+
+std::optional<Muster> newest_launch(Store& store, const std::string& home) {
+  std::optional<std::uint64_t> newest;
+  for (const std::string& folder : folders_in(store, home)) {
+    newest = std::max(newest, parse_unsigned(name_in_parent(folder)));
+  }
+  return newest ? read_launch(store, home, *newest) : std::nullopt;
+}
+
+Muster join_launch(Store& store, const std::string& home, const std::string& layout,
+                   const Worker& worker, const Context& context) {
+  std::optional<Muster> launch = newest_launch(store, home);
+  bool is_own =
+      launch && !store.get(member_key(*launch, worker.rank)) && shows_life(store, *launch, context);
+  const std::string member = encode(Member{worker.node, context.runtime.random_id()});
+  for (;; is_own = true) {
+    if (is_own && launch) {
+      if (launch->layout != layout) return *launch;
+      if (elect(store, member_key(*launch, worker.rank), member) == member) return *launch;
+    }
+    const std::uint64_t number = launch && still_stands(store, *launch) ? launch->number + 1 : 1;
+    const Muster own{.id = context.runtime.random_id(), .layout = layout, .founder = worker.rank};
+    launch = to_launch(store, home, number, elect(store, record_key(home, number), encode(own)));
+  }
+}
+
+bool still_stands(Store& store, const Muster& launch) {
+  const auto found = read_launch(store, launch.home, launch.number);
+  return found && found->id == launch.id;
+}
+
+void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, std::string>& nodes) {
+  std::vector<std::uint32_t> ranks;
+  for (const std::string& folder : folders_in(store, launch.folder() + "members/")) {
+    const auto rank = parse_unsigned(name_in_parent(folder));
+    if (rank && !nodes.contains(static_cast<std::uint32_t>(*rank))) {
+      ranks.push_back(static_cast<std::uint32_t>(*rank));
+    }
+  }
+  std::vector<std::optional<std::string>> members(ranks.size());
+  parallel_for(ranks.size(), store.traits().width, [&](std::size_t index) {
+    members[index] = read_elected(store, member_key(launch, ranks[index]));
+  });
+  for (std::size_t index = 0; index < ranks.size(); ++index) {
+    if (const auto& member = members[index]) {
+      nodes[ranks[index]] = decode<Member>(*member, store.locate(launch.folder())).node;
+    }
+  }
+}
+
+void clear_away(Store& store, const Muster& launch) {
+  // Its own folder, whose loss a worker would act on, goes while the decisions still explain it.
+  const auto stage_of = [](std::string_view name) {
+    if (name.find('.') != std::string_view::npos) return 2;
+    return name.find('-') == std::string_view::npos ? 1 : 0;
+  };
+  const auto later = read_launch(store, launch.home, launch.number);
+  const std::string own = fmt::format("{}-{}", launch.number, launch.id);
+  const bool begun_anew = !later || later->id != launch.id;
+
+  const std::vector<std::string> folders = folders_in(store, launch.home);
+  for (const int stage : {0, 1, 2}) {
+    for (const std::string& folder : folders) {
+      const std::string_view name = name_in_parent(folder);
+      const auto number = parse_unsigned(name.substr(0, name.find('-')));
+      // Once the record has gone, its number may be another launch's.
+      const bool doomed = begun_anew ? name.starts_with(own) : number && *number <= launch.number;
+      if (doomed && stage_of(name) == stage) despite_others([&] { remove_tree(store, folder); });
+    }
+  }
+  if (store.traits().file_system) despite_others([&] { store.remove({launch.home}); });
+}
+
+void despite_others(const std::function<void()>& removal) {
+  try {
+    removal();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::conflict && error.kind() != ErrorKind::not_found) throw;
+  }
+}
+
+}  // namespace railyard

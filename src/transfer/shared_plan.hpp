@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "transfer/crew.hpp"
+#include "transfer/plan.hpp"
+
+// One worker walks the source and publishes the plan in shards. The others read only the shards of
+// the batches that they take.
+namespace railyard {
+
+void publish_plan(const Plan& plan, Crew& crew);
+
+/// The plan that was published with this head.
+std::unique_ptr<Plan> published_plan(const Plan::Head& head, Crew& crew);
+
+}  // namespace railyard

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "transfer/receipt.hpp"
+#include "transfer/receipts.hpp"
+#include "transfer/transfer.hpp"
+
+// A transfer's bookkeeping in its work folder, as seen from outside a run.
+namespace railyard {
+
+inline constexpr std::string_view receipts_folder = "receipts/";
+inline constexpr std::string_view uploads_folder = "uploads/";
+
+ReceiptTree receipts_of(const Transfer& transfer);
+
+/// Finds an earlier run's highest receipts, and checks that the files which they vouch for are
+/// still there: between two runs, someone may well have cleared out the half-filled folder. Throws
+/// StartOver if not.
+std::map<ReceiptTree::Node, std::string> audit_work(const Transfer& transfer, Context& context);
+
+/// Readies a transfer for a team: audits it if it is resumed, and makes the folders that several
+/// batches write into, so that every other folder is made by the one worker that fills it.
+void prepare_work(const Transfer& transfer, Context& context);
+
+/// The ledger's summary of a transfer that a team has finished.
+std::string summary_of_work(const Transfer& transfer);
+
+/// The bytes that have receipts.
+std::uint64_t bytes_done_in(Store& store, const std::string& work_folder);
+
+/// Frees what an unfinished transfer holds, but for files that it has finished.
+void discard_work(Store& destination, const std::string& work_folder);
+
+}  // namespace railyard
