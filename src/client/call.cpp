@@ -52,7 +52,7 @@ std::string node_name(const Settings& settings) {
   return name.data();
 }
 
-Worker worker_for(const Config& config, const Location& meeting_place) {
+WorkerSetup worker_for(const Config& config, const Location& meeting_place) {
   const Launch& launch = config.policy.launch;
   const bool has_rank = launch.origin != "default";
   if (has_rank != launch.size_is_known && (has_rank || launch.size > 1)) {

@@ -33,7 +33,7 @@ class Call : public EngineUse {
 std::string node_name(const Settings& settings);
 
 /// This process as one of a crew that meets at a location.
-Worker worker_for(const Config& config, const Location& meeting_place);
+WorkerSetup worker_for(const Config& config, const Location& meeting_place);
 
 /// A file, or a folder that exists, with the store that it is found in.
 struct Found {

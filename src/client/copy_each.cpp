@@ -197,17 +197,7 @@ Summary Client::copy_each(const std::vector<FilePair>& pairs, const CopyEachOpti
   std::list<PlannedCopy> copies;
   for (const Bundle& bundle : bundles) copies.emplace_back(call, bundle, options.keep_attributes);
 
-  // Each transfer counts its bytes from zero.
-  Tally& tally = call.context().tally;
-  std::uint64_t moved_bytes = 0;
-  std::uint64_t skipped_bytes = 0;
-  for (; !copies.empty(); copies.pop_front()) {
-    copies.front().run();
-    moved_bytes += tally.moved_bytes;
-    skipped_bytes += tally.skipped_bytes;
-  }
-  tally.moved_bytes = moved_bytes;
-  tally.skipped_bytes = skipped_bytes;
+  for (; !copies.empty(); copies.pop_front()) copies.front().run();
   return call.summary();
 }
 

@@ -127,7 +127,7 @@ class CrewCopy final : public SharedCopy {
         origin_(std::move(origin)),
         destination_(destination) {}
 
-  void run(const Worker& worker, Context& context) {
+  void run(const WorkerSetup& worker, Context& context) {
     std::string names;
     std::string sources;
     for (const Item& item : items_.all) {

@@ -203,7 +203,7 @@ class CrewSave final : public Mission {
 }  // namespace
 
 VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
-                             const Worker& worker, bool node_local, Context& context) {
+                             const WorkerSetup& worker, bool node_local, Context& context) {
   CrewSave save(source, store, request, node_local, context);
   const std::string layout =
       fmt::format("save {}{}", node_local ? "--node-local" : describe_source(source, ""),

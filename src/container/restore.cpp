@@ -145,7 +145,7 @@ void restore_version(Store& store, const VersionRecord& version,
 }
 
 std::string restore_with_crew(Store& store, const CrewRestore& request, Store& destination,
-                              const Worker& worker, Context& context) {
+                              const WorkerSetup& worker, Context& context) {
   SharedRestore restore(store, request, destination, context);
   const std::string globs = join(request.globs, " ");
   const std::string layout = fmt::format("restore {} {} {}", store.locate(""), request.name, globs);

@@ -30,6 +30,6 @@ struct CrewRestore {
 
 /// As one worker of a crew. Returns the version's name, which is empty if there was none.
 std::string restore_with_crew(Store& store, const CrewRestore& request, Store& destination,
-                              const Worker& worker, Context& context);
+                              const WorkerSetup& worker, Context& context);
 
 }  // namespace railyard

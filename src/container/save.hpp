@@ -21,6 +21,6 @@ VersionRecord save_version(Store& source, Store& store, const SaveRequest& reque
 /// Likewise, as one worker of a crew. With `node_local`, each node has a source of its own, and the
 /// version is their union.
 VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
-                             const Worker& worker, bool node_local, Context& context);
+                             const WorkerSetup& worker, bool node_local, Context& context);
 
 }  // namespace railyard

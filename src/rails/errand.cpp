@@ -234,20 +234,28 @@ std::string Errand::post_mortem() const {
   const PathPolicy& policy = selector_.policy();
   std::vector<std::string> rails;
   for (const Rail& rail : selector_.fabric().rails) rails.push_back(rail.name);
-  std::string found = selector_.health().diagnosis();
-  if (found.empty() || refused_since_) {
-    std::size_t path = tried_.empty() ? 0 : tried_.back();
-    for (const auto& slot : slots_) path = slot ? slot->flight.path : path;
-    const Fabric& fabric = selector_.fabric();
-    found = fmt::format("endpoint {}: {}", fabric.endpoints[fabric.paths[path].endpoint].name,
-                        last_cause_.empty() ? "no reply" : last_cause_);
+  const Fabric& fabric = selector_.fabric();
+  const auto at = [&](std::size_t path, std::string_view cause) {
+    return fmt::format("endpoint {}: {}", fabric.endpoints[fabric.paths[path].endpoint].name,
+                       cause);
+  };
+  std::vector<std::string> found;
+  if (std::string sick = selector_.health().diagnosis(); !sick.empty()) found.push_back(sick);
+  if (!tried_.empty() && !last_cause_.empty() && (found.empty() || refused_since_)) {
+    found.push_back(at(tried_.back(), last_cause_));
   }
+  for (const auto& slot : slots_) {
+    if (slot && selector_.health().reach(slot->flight.path) != Reach::dead) {
+      found.push_back(at(slot->flight.path, "no reply"));
+    }
+  }
+  if (found.empty()) found.emplace_back("no path has answered");
   const std::string limit =
       resends_ > policy.retry_count
           ? fmt::format("after {} tries (--retry-count)", resends_)
           : fmt::format("after {:g} s without progress (--transaction-timeout)",
                         to_seconds(demand_.timeout.value_or(policy.transaction_timeout)));
-  return fmt::format("gave up {} on {} ({})", limit, join(rails, ","), found);
+  return fmt::format("gave up {} on {} ({})", limit, join(rails, ","), join(found, ", "));
 }
 
 }  // namespace railyard

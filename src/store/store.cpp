@@ -42,6 +42,15 @@ bool is_empty_folder(Store& store, std::string_view folder) {
   return empty;
 }
 
+std::vector<std::string> folders_in(Store& store, std::string_view folder) {
+  std::vector<std::string> folders;
+  store.list(folder, Listing::folder, [&](const ObjectInfo& info) {
+    if (info.type == FileType::folder) folders.push_back(info.key);
+    return true;
+  });
+  return folders;
+}
+
 void remove_tree(Store& store, std::string_view folder, const Store::Visitor& before_each) {
   std::vector<std::string> doomed;
   std::vector<std::string> open_folders{std::string(folder)};

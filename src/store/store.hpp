@@ -198,6 +198,7 @@ void put_durably(Store& store, const std::vector<std::pair<std::string, std::str
 void require_folder_or_nothing(Store& store);
 
 bool is_empty_folder(Store& store, std::string_view folder);
+std::vector<std::string> folders_in(Store& store, std::string_view folder);
 
 /// Removes a folder and all below it, but never what a link points to.
 void remove_tree(Store& store, std::string_view folder, const Store::Visitor& before_each = {});

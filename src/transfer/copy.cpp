@@ -16,6 +16,10 @@ namespace {
 constexpr std::string_view hidden_prefix = ".railyard-";
 constexpr std::string_view crew_prefix = ".railyard-crew-";
 
+std::string home_of(std::string_view origin) {
+  return fmt::format("{}{}/", hidden_prefix, short_digest(origin));
+}
+
 /// What the destination was like before the copy.
 struct Survey {
   bool has_files = false;
@@ -47,7 +51,7 @@ class PlainCopy final : public Ledger {
         destination_(destination),
         context_(context),
         mark_(short_digest(origin) + plan.digest()),
-        home_(fmt::format("{}{}/", hidden_prefix, short_digest(origin))),
+        home_(home_of(origin)),
         work_(home_ + plan.digest() + '/') {}
 
   Survey survey;
@@ -156,11 +160,7 @@ class PlainCopy final : public Ledger {
   // Discards what was begun from an earlier state of the source. Returns whether this very
   // transfer has been begun.
   bool clear_out_forerunners() {
-    std::vector<std::string> found;
-    destination_.list(home_, Listing::folder, [&](const ObjectInfo& info) {
-      if (info.type == FileType::folder) found.push_back(info.key);
-      return true;
-    });
+    std::vector<std::string> found = folders_in(destination_, home_);
     const bool begun = std::erase(found, work_) > 0;
     for (const std::string& stale : found) discard_work(destination_, stale);
     if (!begun && !found.empty()) remove_bookkeeping();
@@ -179,6 +179,12 @@ class PlainCopy final : public Ledger {
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context) {
   PlainCopy(plan, sources, origin, destination, context).run_alone();
+}
+
+void abandon_plain_copy(std::string_view origin, Store& destination,
+                        const std::vector<std::string>& folders) {
+  discard_work(destination, home_of(origin));
+  for (const std::string& folder : folders) destination.sweep(folder, short_digest(origin));
 }
 
 std::string crew_home_for(std::string_view what) {

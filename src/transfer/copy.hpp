@@ -15,6 +15,11 @@ namespace railyard {
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context);
 
+/// Frees what unfinished copies from `origin` hold, whatever their plans were: uploads,
+/// bookkeeping, and temporary files in these folders. Finished files stay.
+void abandon_plain_copy(std::string_view origin, Store& destination,
+                        const std::vector<std::string>& folders);
+
 /// Where a crew that copies into a destination meets, below it.
 std::string crew_home_for(std::string_view what);
 

@@ -49,7 +49,7 @@ class Counted {
 
 std::string Team::task(std::string_view what) const { return fmt::format("{}-{}", name, what); }
 
-Crew::Crew(Store& store, Muster launch, Worker worker, Context& context)
+Crew::Crew(Store& store, Muster launch, WorkerSetup worker, Context& context)
     : store_(store),
       launch_(std::move(launch)),
       worker_(std::move(worker)),
@@ -255,7 +255,7 @@ void Crew::leave(Mission& mission, const Decision& decision) {
 }
 
 std::string serve(Store& store, const std::string& home, const std::string& layout,
-                  const Worker& worker, Mission& mission, Context& context) {
+                  const WorkerSetup& worker, Mission& mission, Context& context) {
   const std::string whole_layout = fmt::format("{}, {} workers", layout, worker.size);
   bool afresh = false;
   for (int starts = 0;; ++starts) {

@@ -34,7 +34,7 @@ class Mission {
 /// error: the same on all of them. Only a worker that is cancelled, or cannot reach a store, leaves
 /// by itself. `layout` describes the command, and must be the same on all.
 std::string serve(Store& store, const std::string& home, const std::string& layout,
-                  const Worker& worker, Mission& mission, Context& context);
+                  const WorkerSetup& worker, Mission& mission, Context& context);
 
 /// A source's part of a layout: its location and its time, which differs between two nodes'
 /// folders of one name.
@@ -62,9 +62,9 @@ struct Decision {
 /// One worker's view of a launch. Whatever waits throws ErrorKind::cancelled when the launch ends.
 class Crew {
  public:
-  Crew(Store& store, Muster launch, Worker worker, Context& context);
+  Crew(Store& store, Muster launch, WorkerSetup worker, Context& context);
 
-  [[nodiscard]] const Worker& worker() const { return worker_; }
+  [[nodiscard]] const WorkerSetup& worker() const { return worker_; }
   [[nodiscard]] const Muster& launch() const { return launch_; }
   [[nodiscard]] Store& store() const { return store_; }
   [[nodiscard]] const Context& context() const { return context_; }
@@ -84,8 +84,8 @@ class Crew {
   void check();
 
  private:
-  friend std::string serve(Store&, const std::string&, const std::string&, const Worker&, Mission&,
-                           Context&);
+  friend std::string serve(Store&, const std::string&, const std::string&, const WorkerSetup&,
+                           Mission&, Context&);
 
   Decision run(Mission& mission, const std::string& layout, bool afresh);
   std::optional<Error> attempt(const std::function<void()>& work);
@@ -98,7 +98,7 @@ class Crew {
 
   Store& store_;
   const Muster launch_;
-  const Worker worker_;
+  const WorkerSetup worker_;
   Context& context_;
   Claims claims_;
   Instant joined_;

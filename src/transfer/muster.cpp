@@ -41,15 +41,6 @@ std::optional<Muster> read_launch(Store& store, const std::string& home, std::ui
   return to_launch(store, home, number, read_elected(store, record_key(home, number)));
 }
 
-std::vector<std::string> folders_in(Store& store, const std::string& folder) {
-  std::vector<std::string> folders;
-  store.list(folder, Listing::folder, [&](const ObjectInfo& info) {
-    if (info.type == FileType::folder) folders.push_back(info.key);
-    return true;
-  });
-  return folders;
-}
-
 bool shows_life(Store& store, const Muster& launch, const Context& context) {
   const Instant began = context.runtime.now();
   const auto pulse = store.get(launch.pulse_key());
@@ -89,7 +80,7 @@ std::optional<Muster> newest_launch(Store& store, const std::string& home) {
 }
 
 Muster join_launch(Store& store, const std::string& home, const std::string& layout,
-                   const Worker& worker, const Context& context) {
+                   const WorkerSetup& worker, const Context& context) {
   std::optional<Muster> launch = newest_launch(store, home);
   bool is_own =
       launch && !store.get(member_key(*launch, worker.rank)) && shows_life(store, *launch, context);

@@ -15,7 +15,7 @@ namespace railyard {
 inline constexpr Duration silence_of_the_dead = 2500ms;
 
 /// One process of a crew.
-struct Worker {
+struct WorkerSetup {
   std::uint32_t rank = 0;
   std::uint32_t size = 1;
   std::string node;
@@ -45,7 +45,7 @@ struct Muster {
 /// is the worker's own if its rank is free in it, and it was founded or showed life after the
 /// worker began to look. With another layout than the launch's, the worker is not enlisted.
 Muster join_launch(Store& store, const std::string& home, const std::string& layout,
-                   const Worker& worker, const Context& context);
+                   const WorkerSetup& worker, const Context& context);
 
 std::optional<Muster> newest_launch(Store& store, const std::string& home);
 

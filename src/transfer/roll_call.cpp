@@ -119,7 +119,7 @@ void post_places(Crew& crew, const std::vector<Node>& nodes) {
 }
 
 Place own_place(Crew& crew) {
-  const Worker& worker = crew.worker();
+  const WorkerSetup& worker = crew.worker();
   const std::string key = place_key(crew, worker.node);
   const auto content = read_elected(crew.store(), key);
   if (!content) throw StartOver(crew.store().locate(key));

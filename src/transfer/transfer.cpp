@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -223,8 +224,16 @@ class Run {
 }  // namespace
 
 std::string run_transfer(const Transfer& transfer, Context& context) {
-  if (transfer.team == nullptr) context.tally.moved_bytes = context.tally.skipped_bytes = 0;
-  return Run(transfer, context).run();
+  Tally& tally = context.tally;
+  const std::uint64_t moved_before = tally.moved_bytes;
+  const std::uint64_t skipped_before = tally.skipped_bytes;
+  try {
+    return Run(transfer, context).run();
+  } catch (const StartOver&) {
+    if (transfer.team == nullptr)
+      std::tie(tally.moved_bytes, tally.skipped_bytes) = std::pair(moved_before, skipped_before);
+    throw;
+  }
 }
 
 bool can_resume_after(const Error& error) {

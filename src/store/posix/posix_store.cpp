@@ -216,17 +216,35 @@ class PosixStore final : public Store {
     const std::string name = leaf_of(file.key);
     if (::renameat(folder->get(), handle.name.c_str(), folder->get(), name.c_str()) != 0) {
       if (errno != ENOENT) fail_errno(errno, "write", path);
-      struct stat status{};
-      const bool finished_before =
-          ::fstatat(folder->get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-          status.st_ino == handle.inode && is_written(file, mark);
-      if (!finished_before) throw StartOver(path);
+      if (!has_become(file, upload, mark)) throw StartOver(path);
+      return;
     }
     sync_up_from(parent_of(file.key));
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
-    remove({std::string(parent_of(key)) + UploadHandle::parse(upload, locate(key)).name});
+    remove({staging_key(key, upload).value()});
+  }
+
+  [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
+                                                       std::string_view upload) const override {
+    return std::string(parent_of(key)) + UploadHandle::parse(upload, locate(key)).name;
+  }
+
+  // An older file may well have the same size and time, but not the upload's inode.
+  bool has_become(const FileSpec& file, std::string_view upload,
+                  std::string_view /*mark*/) override {
+    const std::string path = locate(file.key);
+    const Descriptor found = tree_.open_to_read(file.key, O_PATH | O_NOFOLLOW);
+    if (!found) return false;
+    const struct stat status = status_of(found, path);
+    if (status.st_ino != UploadHandle::parse(upload, path).inode ||
+        static_cast<std::uint64_t>(status.st_size) != file.size) {
+      return false;
+    }
+    // Whoever renamed it may not have lived to do this.
+    sync_up_from(parent_of(file.key));
+    return true;
   }
 
   bool is_written(const FileSpec& file, std::string_view /*mark*/) override {

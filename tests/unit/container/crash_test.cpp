@@ -32,7 +32,7 @@ TEST_P(Crash, AtEveryStepOfASaveLeavesAWholeVersionOrNoneAndARerunFinishes) {
     const Contents wanted = contents_of(scene.source);
     Worker victim = scene.saver();
     at_write(victim, step, {});
-    const Outcome outcome = save(victim, {"v"});
+    const Ending outcome = save(victim, {"v"});
     scene.store.crash(scene.simulation);
 
     if (outcome.killed && scene.versions().empty()) {
@@ -93,7 +93,7 @@ TEST_P(Crash, AtEveryStepOfARestoreLeavesEachFileOldOrNewAndARerunFinishes) {
 
     Worker victim = scene.restorer(target);
     at_write(victim, step, {});
-    const Outcome outcome = restore(victim);
+    const Ending outcome = restore(victim);
     target.crash(scene.simulation);
     Contents found = contents_of(target);
     for (const auto& [key, content] : wanted) {
@@ -156,6 +156,27 @@ TEST(ManyFiles, SurviveACrashThatLosesSomeReceipts) {
   EXPECT_TRUE(scene.restored() == contents_of(scene.source));
 }
 
+TEST(LostUpload, IsNotMistakenForAnOldFileOfTheSameSizeAndTime) {
+  Scene scene(Manners::s3);
+  fill_large(scene.source);
+  ASSERT_EQ(save(scene.saver(), {"v"}).message, "");
+  MemoryStore target({.name = "target"});
+  fill_large(target, 7);
+  const auto writer = target.writer("0");
+  writer->keep({.key = "model", .attributes = scene.source.stat("model", false)->attributes});
+
+  Worker victim = scene.restorer(target);
+  victim.script.before = [&](const StoreRequest& request) {
+    if (request.verb == Verb::put_part) victim.script.at(request.step, {});
+  };
+  ASSERT_TRUE(restore(victim).killed);
+  for (int id = 0; target.open_uploads() > 0; ++id) {
+    target.abort_upload("model", "upload-" + std::to_string(id));
+  }
+  ASSERT_EQ(restore(scene.restorer(target)).message, "");
+  EXPECT_EQ(contents_of(target), contents_of(scene.source));
+}
+
 TEST(UnsyncedCommit, IsMadeDurableByTheRerunThatFindsIt) {
   Scene scene(Manners::posix);
   fill_small(scene.source);
@@ -174,7 +195,7 @@ TEST(UnsyncedCommit, IsMadeDurableByTheRerunThatFindsIt) {
 class LostReply : public Crash {
  protected:
   // Whatever a save says must be true, and a rerun must settle the rest.
-  static void expect_honest(Scene& scene, const Outcome& outcome) {
+  static void expect_honest(Scene& scene, const Ending& outcome) {
     scene.store.crash(scene.simulation);
     if (outcome.error != ErrorKind::outcome_unknown) {
       EXPECT_EQ(scene.versions().size(), outcome.succeeded() ? 1U : 0U) << outcome.message;
@@ -227,7 +248,7 @@ TEST_P(LostReply, ACommitThatTimedOutMayStillArrive) {
   worker.script.before = [&](const StoreRequest& request) {
     if (is_commit(request)) fail(ErrorKind::unavailable, "no answer");
   };
-  const Outcome outcome = save(worker, {"v"});
+  const Ending outcome = save(worker, {"v"});
   EXPECT_EQ(outcome.error, ErrorKind::outcome_unknown);
   EXPECT_THAT(outcome.message, testing::HasSubstr("the same command settles it"));
   expect_honest(scene, outcome);

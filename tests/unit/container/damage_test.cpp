@@ -32,7 +32,7 @@ class Damaged : public testing::Test, public Scene {
   bool is_noticed() {
     Worker worker = saver();
     Verification report;
-    const Outcome outcome = worker.attempt([&] {
+    const Ending outcome = worker.attempt([&] {
       Container container(store, worker.context);
       ASSERT_TRUE(container.open());
       for (const VersionRecord& version : container.versions()) {
@@ -43,11 +43,11 @@ class Damaged : public testing::Test, public Scene {
   }
 
   /// With this in the key's place, or nothing, a restore must fail or be right, file by file.
-  Outcome restore_with(const std::string& key, const std::optional<std::string>& bytes) {
+  Ending restore_with(const std::string& key, const std::optional<std::string>& bytes) {
     const Content sound = store.content(key);
     bytes ? store.set(key, Content(*bytes)) : store.remove({key});
     MemoryStore target({.name = "target", .forgets_data = true});
-    const Outcome outcome = restore(restorer(target), "v");
+    const Ending outcome = restore(restorer(target), "v");
     const Contents wanted = contents_of(source);
     if (outcome.succeeded()) {
       EXPECT_EQ(contents_of(target), wanted);
@@ -74,11 +74,11 @@ class Damaged : public testing::Test, public Scene {
     container.commit(grant.transfer, root, true);
   }
 
-  Outcome restore_forged(const std::vector<IndexEntry>& entries) {
+  Ending restore_forged(const std::vector<IndexEntry>& entries) {
     forge(entries);
     MemoryStore target({.name = "target"});
     Worker worker = restorer(target);
-    const Outcome outcome = restore(worker);
+    const Ending outcome = restore(worker);
     if (!outcome.succeeded()) {
       EXPECT_EQ(worker.destination.traffic(&StoreRequest::writes).requests, 0U);
     }
@@ -106,7 +106,7 @@ TEST_F(Damaged, EveryByteThatAVersionNeedsIsChecked) {
     SCOPED_TRACE(key);
     const std::string sound = store.get(key).value();
     for (std::size_t offset = 0; offset < sound.size(); ++offset) {
-      const Outcome outcome = restore_with(key, flipped(sound, offset));
+      const Ending outcome = restore_with(key, flipped(sound, offset));
       // A record's format number cannot be under a checksum that it defines.
       ASSERT_THAT(outcome.error, AnyOf(ErrorKind::damaged, ErrorKind::unsupported)) << offset;
       ASSERT_THAT(outcome.message, HasSubstr(key));
@@ -174,7 +174,7 @@ TEST_F(Damaged, ANewerFormatIsNeitherReadNorWritten) {
   store.set(layout::record(4), Content("{\"format\":2}\nwhatever the future holds"));
   MemoryStore target({});
   Worker writer = saver();
-  for (const Outcome& outcome : {restore(restorer(target)), save(writer, {"w"})}) {
+  for (const Ending& outcome : {restore(restorer(target)), save(writer, {"w"})}) {
     EXPECT_EQ(outcome.error, ErrorKind::unsupported);
     EXPECT_THAT(outcome.message, HasSubstr("upgrade"));
   }

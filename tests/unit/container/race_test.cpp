@@ -194,7 +194,7 @@ TEST_P(RaceThreads, ASourceThatChangesAtAnyReadCommitsNothing) {
     worker.script.before = [&](const StoreRequest& request) {
       if (request.verb == Verb::read && reads++ == step) fill_large(scene.source, 9);
     };
-    const Outcome outcome = save(worker, {"v"});
+    const Ending outcome = save(worker, {"v"});
     if (reads <= step) break;
     EXPECT_EQ(outcome.error, ErrorKind::source_changed);
     EXPECT_THAT(scene.versions(), testing::IsEmpty());

@@ -197,6 +197,12 @@ bool FaultyStore::is_written(const FileSpec& file, std::string_view mark) {
   return written;
 }
 
+bool FaultyStore::has_become(const FileSpec& file, std::string_view upload, std::string_view mark) {
+  bool became = false;
+  send(Verb::is_written, file.key, 0, [&] { became = inner_.has_become(file, upload, mark); });
+  return became;
+}
+
 void FaultyStore::settle_folder(const FileSpec& folder) {
   send(Verb::settle_folder, folder.key, 0, [&] { inner_.settle_folder(folder); });
 }

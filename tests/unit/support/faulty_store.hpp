@@ -114,6 +114,11 @@ class FaultyStore final : public Store {
                      const std::vector<std::string>& parts, std::string_view mark) override;
   void abort_upload(std::string_view key, std::string_view upload) override;
   bool is_written(const FileSpec& file, std::string_view mark) override;
+  bool has_become(const FileSpec& file, std::string_view upload, std::string_view mark) override;
+  [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
+                                                       std::string_view upload) const override {
+    return inner_.staging_key(key, upload);
+  }
   void settle_folder(const FileSpec& folder) override;
   void sweep(std::string_view folder, std::string_view mark) override;
   void remove(const std::vector<std::string>& keys) override;

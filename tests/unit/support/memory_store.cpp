@@ -268,6 +268,12 @@ bool MemoryStore::is_written(const FileSpec& file, std::string_view mark) {
           file.attributes->modified_ns == object->info.attributes.modified_ns);
 }
 
+bool MemoryStore::has_become(const FileSpec& file, std::string_view upload, std::string_view mark) {
+  const std::lock_guard lock(mutex_);
+  const Object* object = find(file.key);
+  return is_posix() ? object != nullptr && object->upload == upload : is_written(file, mark);
+}
+
 void MemoryStore::settle_folder(const FileSpec& folder) {
   const std::lock_guard lock(mutex_);
   if (folder.attributes && find(folder.key) != nullptr) {

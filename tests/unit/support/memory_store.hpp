@@ -59,6 +59,7 @@ class MemoryStore final : public Store {
                      const std::vector<std::string>& parts, std::string_view mark) override;
   void abort_upload(std::string_view key, std::string_view upload) override;
   bool is_written(const FileSpec& file, std::string_view mark) override;
+  bool has_become(const FileSpec& file, std::string_view upload, std::string_view mark) override;
   void settle_folder(const FileSpec& folder) override;
   void remove(const std::vector<std::string>& keys) override;
 

@@ -47,17 +47,17 @@ std::vector<std::string> Scene::versions() {
 
 Contents Scene::restored(const std::string& name) {
   MemoryStore target({.name = "target", .forgets_data = true});
-  const Outcome outcome = restore(restorer(target), name);
+  const Ending outcome = restore(restorer(target), name);
   return outcome.succeeded() ? contents_of(target)
                              : Contents{{"the restore failed", outcome.message}};
 }
 
-Outcome save(Worker& worker, const SaveRequest& request) {
+Ending save(Worker& worker, const SaveRequest& request) {
   return worker.attempt(
       [&] { save_version(worker.source, worker.destination, request, worker.context); });
 }
 
-Outcome restore(Worker& worker, const std::string& name) {
+Ending restore(Worker& worker, const std::string& name) {
   return worker.attempt([&] {
     Container container(worker.source, worker.context);
     const auto version = container.open() ? container.find(name) : std::nullopt;

@@ -37,10 +37,10 @@ struct Scene {
   MemoryStore store;
 };
 
-Outcome save(Worker& worker, const SaveRequest& request);
-inline Outcome save(Worker&& worker, const SaveRequest& request) { return save(worker, request); }
-Outcome restore(Worker& worker, const std::string& name = "");
-inline Outcome restore(Worker&& worker, const std::string& name = "") {
+Ending save(Worker& worker, const SaveRequest& request);
+inline Ending save(Worker&& worker, const SaveRequest& request) { return save(worker, request); }
+Ending restore(Worker& worker, const std::string& name = "");
+inline Ending restore(Worker&& worker, const std::string& name = "") {
   return restore(worker, name);
 }
 

@@ -50,7 +50,47 @@ struct Simulation::Thread {
   Duration next_pause{};
   bool killed = false;
   bool joined = false;
+  bool ended = false;
+  Thread* task = nullptr;
+  Thread* awaited_by = nullptr;
 };
+
+class Simulation::SimulatedTask final : public Task {
+ public:
+  SimulatedTask(Simulation& simulation, std::function<void(const std::stop_token&)> body)
+      : simulation_(simulation), owner_(*simulation.running_) {
+    const WorkerId id = simulation.spawn([this, body = std::move(body)] {
+      try {
+        body(stop_.get_token());
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as on a real thread.
+      }
+    });
+    owner_.task = simulation.threads_[id].get();
+  }
+
+  ~SimulatedTask() override {
+    Thread& task = *std::exchange(owner_.task, nullptr);
+    stop_.request_stop();
+    if (!task.ended) {
+      task.awaited_by = &owner_;
+      simulation_.next_to_run().baton.give();
+      owner_.baton.await();
+    }
+    task.joined = true;
+    ::pthread_join(task.handle, nullptr);
+  }
+
+ private:
+  Simulation& simulation_;
+  Thread& owner_;
+  std::stop_source stop_;
+};
+
+std::unique_ptr<Runtime::Task> Simulation::start(std::function<void(const std::stop_token&)> body) {
+  // Outside run() nothing can happen beside the caller.
+  if (running_ == nullptr) return std::make_unique<Task>();
+  return std::make_unique<SimulatedTask>(*this, std::move(body));
+}
 
 Simulation::Simulation(std::uint64_t seed) : random_(seed), caller_(std::make_unique<Thread>()) {}
 
@@ -74,7 +114,11 @@ void Simulation::sleep(Duration duration, const std::stop_token& stop) {
   if (self.killed) die();
   throw_if_stopped(stop);
   schedule(self, now_ + duration);
-  pause(self.id, std::exchange(self.next_pause, {}));
+  if (self.next_pause > 0s) {
+    sleepers_.erase({self.wakes, self.id});
+    self.paused_until = self.wakes + std::exchange(self.next_pause, {});
+    schedule(self, self.paused_until);
+  }
   {
     const std::stop_callback on_stop(stop, [&] { wake(self); });
     if (Thread& next = next_to_run(); &next != &self) {
@@ -95,7 +139,7 @@ Simulation::WorkerId Simulation::spawn(std::function<void()> body, Duration dela
   pthread_attr_t attributes;
   ::pthread_attr_init(&attributes);
   ::pthread_attr_setstacksize(&attributes, stack_bytes);
-  const int code = ::pthread_create(&thread->handle, &attributes, start, thread.get());
+  const int code = ::pthread_create(&thread->handle, &attributes, run_thread, thread.get());
   ::pthread_attr_destroy(&attributes);
   if (code != 0) throw std::system_error(code, std::generic_category(), "cannot start a worker");
 
@@ -106,6 +150,7 @@ Simulation::WorkerId Simulation::spawn(std::function<void()> body, Duration dela
 void Simulation::pause(WorkerId id, Duration duration) {
   Thread& thread = *threads_.at(id);
   if (duration == 0s || thread.killed) return;
+  if (thread.task != nullptr) pause(thread.task->id, duration);
   if (sleepers_.erase({thread.wakes, id}) > 0) {
     thread.paused_until = thread.wakes + duration;
     schedule(thread, thread.paused_until);
@@ -116,6 +161,7 @@ void Simulation::pause(WorkerId id, Duration duration) {
 
 void Simulation::kill(WorkerId id) {
   Thread& thread = *threads_.at(id);
+  if (thread.task != nullptr) kill(thread.task->id);
   thread.killed = true;
   thread.paused_until = {};
   wake(thread);
@@ -131,7 +177,7 @@ void Simulation::run(Duration patience) {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-void* Simulation::start(void* argument) {
+void* Simulation::run_thread(void* argument) {
   Thread& self = *static_cast<Thread*>(argument);
   self.baton.await();
   Simulation& simulation = *self.simulation;
@@ -141,6 +187,8 @@ void* Simulation::start(void* argument) {
   } catch (...) {
     if (!simulation.failure_ && !self.killed) simulation.failure_ = std::current_exception();
   }
+  self.ended = true;
+  if (self.awaited_by != nullptr) simulation.schedule(*self.awaited_by, simulation.now_);
   simulation.next_to_run().baton.give();
   return nullptr;
 }

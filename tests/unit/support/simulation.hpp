@@ -31,6 +31,8 @@ class Simulation final : public Runtime {
   [[nodiscard]] std::int64_t wall_time_ns() const override;
   std::uint64_t random() override { return random_(); }
   void sleep(Duration duration, const std::stop_token& stop) override;
+  /// A task is killed and paused with the worker that started it.
+  std::unique_ptr<Task> start(std::function<void(const std::stop_token&)> body) override;
 
   [[nodiscard]] Duration elapsed() const { return now_.time_since_epoch(); }
 
@@ -48,7 +50,9 @@ class Simulation final : public Runtime {
  private:
   struct Thread;
 
-  static void* start(void* argument);
+  class SimulatedTask;
+
+  static void* run_thread(void* argument);
   void schedule(Thread& thread, Instant time);
   void wake(Thread& thread);
   Thread& next_to_run();

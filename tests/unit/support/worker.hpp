@@ -10,7 +10,7 @@
 namespace railyard {
 
 /// How a worker's call ended.
-struct Outcome {
+struct Ending {
   bool killed = false;
   std::optional<ErrorKind> error;
   std::string message;
@@ -30,7 +30,7 @@ struct Worker {
     script.time_per_mib = latency / 2;
   }
 
-  Outcome attempt(const std::function<void()>& call) {
+  Ending attempt(const std::function<void()>& call) {
     try {
       call();
       outcome = {script.has_killed()};
@@ -50,7 +50,7 @@ struct Worker {
   std::stop_source stop;
   std::vector<std::string> notices;
   Context context;
-  Outcome outcome;  ///< Of the last attempt.
+  Ending outcome;  ///< Of the last attempt.
 };
 
 }  // namespace railyard

@@ -75,11 +75,11 @@ class PosixThreads : public testing::Test {
     return posix::open_store(root + '/' + name, host.context);
   }
 
-  Outcome save_into(const std::string& name) {
+  Ending save_into(const std::string& name) {
     return save(Worker(system_runtime(), source, *open(name), 0s), {"v"});
   }
 
-  Outcome restore_into(const std::string& container, const std::string& name) {
+  Ending restore_into(const std::string& container, const std::string& name) {
     return restore(Worker(system_runtime(), *open(container), *open(name), 0s));
   }
 
@@ -134,7 +134,7 @@ TEST_F(PosixThreads, AnyCallThatFailsBeforeTheCommitIsDurableFailsTheSave) {
       failed = call;
       return EIO;
     });
-    const Outcome outcome = save_into(name);
+    const Ending outcome = save_into(name);
     // Only the hint is written after the commit.
     if (failed.value().path.starts_with(root + '/' + name + "/.railyard/.new-")) {
       EXPECT_EQ(outcome.message, "");
@@ -154,7 +154,7 @@ TEST_F(PosixThreads, AnyCallThatFailsFailsAnUpload) {
   for (int step = 0;; ++step) {
     int calls = 0;
     const SystemCalls system(root, [&](const Call&) { return calls++ == step ? ENOSPC : 0; });
-    const Outcome outcome = host.attempt([&] {
+    const Ending outcome = host.attempt([&] {
       const auto store = open(std::to_string(step));
       const std::string upload = store->begin_upload(file, "1");
       send_only_part(*store, upload);

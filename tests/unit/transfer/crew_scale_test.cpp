@@ -1,0 +1,60 @@
+// What a crew's bookkeeping costs each worker, as the crew grows and each one's work stays the
+// same.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "support/crew_scene.hpp"
+
+namespace railyard {
+namespace {
+
+struct Cost {
+  double requests = 0;
+  double bytes = 0;
+};
+
+// One batch for each worker, of 4 MiB, with about a second's sending in it.
+Cost mean_cost(std::uint32_t size) {
+  Simulation simulation(size);
+  MemoryStore source({.name = "source"});
+  MemoryStore store({.manners = Manners::s3, .forgets_data = true});
+  for (std::uint32_t rank = 0; rank < size; ++rank) {
+    source.set(fmt::format("rank-{:04}", rank), Content::computed(4 * mib, rank));
+  }
+  SimulatedCrew crew(simulation, size, source, store);
+  for (Worker& worker : crew.workers) worker.script.time_per_mib = 100ms;
+  crew.run(saving({"v"}));
+  EXPECT_EQ(crew.complaints(), "");
+  EXPECT_LE(crew.moved_bytes(), 4 * mib * size * 11 / 10);
+
+  Cost cost;
+  for (const Worker& worker : crew.workers) {
+    const auto is_bookkeeping = [](const StoreRequest& request) {
+      return !request.key.starts_with("v/");
+    };
+    cost.requests += static_cast<double>(worker.destination.traffic().requests) / size;
+    cost.bytes += static_cast<double>(worker.destination.traffic(is_bookkeeping).bytes) / size;
+  }
+  fmt::print("crew of {}: {:.0f} requests and {:.0f} bytes of bookkeeping a worker, {:.1f} s\n",
+             size, cost.requests, cost.bytes, to_seconds(simulation.elapsed()));
+  return cost;
+}
+
+void expect_logarithmic_growth(std::uint32_t size) {
+  const Cost small = mean_cost(64);
+  const Cost large = mean_cost(size);
+  const double allowed = std::log2(size) / std::log2(64);
+  EXPECT_LE(large.requests, small.requests * allowed);
+  EXPECT_LE(large.bytes, small.bytes * allowed);
+}
+
+TEST(CrewScale, Of512) { expect_logarithmic_growth(512); }
+
+// Too slow for every run: the benchmark runs it.
+TEST(CrewScale, DISABLED_Of4096) { expect_logarithmic_growth(4096); }
+
+}  // namespace
+}  // namespace railyard
