@@ -76,13 +76,14 @@ Launch launch_of(const Settings& settings) {
     // Copies that a script numbers by itself all inherit the script's own local rank.
     if (to_count(rank) != launch.rank) launch.local_rank.reset();
     launch.rank = to_count(rank);
+    launch.size_is_guess =
+        launch.size_is_guess || launch.origin == "default" || launch.rank >= launch.size;
     launch.origin = rank.origin;
-    launch.size_is_known = launch.size_is_known && launch.rank < launch.size;
     launch.size = std::max(launch.size, launch.rank + 1);
   }
   if (const Settings::Value size = settings.get("size"); !size.text.empty()) {
     launch.size = to_count(size);
-    launch.size_is_known = true;
+    launch.size_is_guess = false;
     if (launch.size <= launch.rank)
       refuse(size, fmt::format("more than the rank, {}", launch.rank));
   }

@@ -15,10 +15,10 @@ enum class Strategy : std::uint8_t { adaptive, round_robin, least_connections, r
 struct Launch {
   std::uint32_t rank = 0;
   std::uint32_t size = 1;
-  bool size_is_known = false;               ///< Otherwise it is just large enough for the rank.
   std::optional<std::uint32_t> local_rank;  ///< Among the ranks of this node.
   std::optional<std::uint32_t> nodes;
   std::string origin = "default";  ///< The flag or variable that gave the rank.
+  bool size_is_guess = false;      ///< Nothing gave it: it is just large enough for the rank.
 
   bool operator==(const Launch&) const = default;
 };

@@ -70,8 +70,8 @@ Launch read_launch(const Environment& environment) {
       }
       launch = {.rank = *rank,
                 .size = size.value_or(*rank + 1),
-                .size_is_known = size.has_value(),
-                .origin = std::string(launcher.rank)};
+                .origin = std::string(launcher.rank),
+                .size_is_guess = !size};
     }
     // Slurm, Flux and PALS set PMI's rank beside their own, but give the placement only once.
     if (*rank == launch->rank && size.value_or(launch->size) == launch->size) {

@@ -55,7 +55,7 @@ std::string node_name(const Settings& settings) {
 WorkerSetup worker_for(const Config& config, const Location& meeting_place) {
   const Launch& launch = config.policy.launch;
   const bool has_rank = launch.origin != "default";
-  if (has_rank != launch.size_is_known && (has_rank || launch.size > 1)) {
+  if (has_rank ? launch.size_is_guess : launch.size > 1) {
     fail(ErrorKind::invalid, "a collective transfer needs both a rank and a size; set {}",
          has_rank ? "--size" : "--rank");
   }

@@ -129,7 +129,7 @@ TEST(Launch, ALauncherThatAgreesWithPmiGivesThePlacement) {
 
 TEST(Launch, TheSizeIsAlwaysAboveTheRank) {
   EXPECT_EQ(launch_of({{"PALS_RANKID", "7"}, {"PALS_LOCAL_RANKID", "3"}}),
-            (Launch{7, 8, 3, {}, "PALS_RANKID"}));
+            (Launch{7, 8, 3, {}, "PALS_RANKID", true}));
   EXPECT_EQ(launch_of({{"RANK", "-1"}}), Launch{});
   EXPECT_THAT(refusal([] { launch_of({{"RANK", "4"}, {"WORLD_SIZE", "4"}}); }),
               HasSubstr("WORLD_SIZE"));

@@ -71,7 +71,7 @@ class Damaged : public testing::Test, public Scene {
     TreeWriter writer(store, layout::data_of(grant.transfer.id), simulation);
     const ShardRef root = writer.write_root(0, writer.write_level(0, rows));
     writer.flush();
-    container.commit(grant.transfer, root, true);
+    container.commit({grant.transfer, root}, true);
   }
 
   Ending restore_forged(const std::vector<IndexEntry>& entries) {

@@ -304,10 +304,7 @@ TEST_P(StoreThreads, AnAbortedUploadNeverBecomesTheFile) {
   open().abort_upload(file.key, upload);
   store.abort_upload(file.key, upload);
   EXPECT_THROW(send_part(store, upload, 1), StartOver);
-  // Ceph answers this with 500, which the store takes for an outage.
-  if (GetParam().name != "ceph") {
-    EXPECT_THROW(store.finish_upload(file, upload, parts, mark), StartOver);
-  }
+  EXPECT_THROW(store.finish_upload(file, upload, parts, mark), StartOver);
   EXPECT_TRUE(store.get(file.key) == old);
   EXPECT_THAT(list("", Listing::tree), ElementsAre(file.key));
 }
