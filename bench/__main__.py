@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench.figures import client, faults, folders, speed, waste
+from bench.figures import client, crew, faults, folders, speed, waste
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
 from bench.report import Row, markdown
@@ -23,7 +23,8 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
     figure.__name__.replace("_", "-"): figure for figure in (
         speed.speed, client.cpu, client.small_files, folders.folder_small, folders.folder_large,
         client.memory_large, client.memory_many, waste.resume, faults.silent, speed.slow_rail,
-        speed.slow_gateway, faults.heal, speed.pairs, waste.duplicates)
+        speed.slow_gateway, faults.heal, speed.pairs, waste.duplicates, crew.crew, crew.takeover,
+        crew.crew_scale)
 }
 
 

@@ -67,8 +67,11 @@ class Process:
                 f"{shlex.join(self._words)}: status {self._child.returncode}: {last_words}")
         return Usage(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._child.send_signal(signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
         self._child.wait()
         os.close(self._ended)
 

@@ -1,0 +1,109 @@
+"""One transfer that several workers share: its speed, the death of one, and its cost at scale."""
+
+import math
+import re
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from bench.cluster import CHECKPOINT, Leg, one_link, round_trip
+from bench.movers import DIRECTIONS, environment
+from bench.plan import CannotRun, Plan, Readings
+from bench.process import Command, CommandFailed, Process
+from bench.report import Row, Target, listing
+from lab.testbed import RAILS
+
+_SIZES = (64, 512, 4096)
+_COSTS = re.compile(r"crew of (\d+): ([\d.]+) requests and ([\d.]+) bytes of bookkeeping a worker")
+
+
+def crew(plan: Plan) -> Iterator[Row]:
+    """Four workers, with one rail each, share one large file."""
+    sample = CHECKPOINT.scaled(plan.scale)
+    links = one_link()
+
+    def trial() -> Readings:
+        traffic: Readings = {}
+
+        def share_of_links(leg: Leg) -> float:
+            link = links[leg.direction]
+            with _workers(leg) as (workers, finish):
+                seconds = finish(workers)
+            traffic[f"{leg.direction} bytes"] = leg.carried() / link.framing / sample.total_bytes
+            return sample.total_bytes / seconds / (4 * link.bytes_per_second)
+
+        return round_trip(plan.railyard, sample, share_of_links) | traffic
+
+    readings = plan.alone(trial)
+    for direction in DIRECTIONS:
+        what = f"{direction} {sample}, four workers with a rail each"
+        limit = 4 * links[direction].bytes_per_second / 1e6
+        yield Target("at least", 0.80, "{:.1%}").judge(
+            what, readings[direction], f"share of {limit:.1f} MB/s (4 x curl on one link)")
+        yield Target("at most", 1.1, "{:.3f}x").judge(
+            what, readings[f"{direction} bytes"], "bytes on the rails, over the data")
+
+
+def takeover(plan: Plan) -> Iterator[Row]:
+    """The same, and rank 0 is killed at 50%."""
+    sample = CHECKPOINT.scaled(plan.scale)
+    links = one_link()
+
+    # An upper bound on the wait: it also counts the start, the commit and what is sent again.
+    def seconds_lost(leg: Leg) -> float:
+        link = links[leg.direction]
+        with _workers(leg) as (workers, finish):
+            leg.wait_for_bytes(workers[0], 0.5 * sample.total_bytes)
+            workers[0].kill()
+            before = leg.carried() / link.framing
+            allowed = (before / 4 + (sample.total_bytes - before) / 3) / link.bytes_per_second
+            return finish(workers[1:]) - allowed
+
+    lost = plan.alone(lambda: round_trip(plan.railyard, sample, seconds_lost))
+    for direction in DIRECTIONS:
+        yield Target("at most", 5, "{:.2f} s").judge(
+            f"{direction} {sample}, one of four workers is killed", lost[direction],
+            "time beyond what four links, then three, allow")
+
+
+def crew_scale(plan: Plan) -> Iterator[Row]:
+    """A worker's bookkeeping in simulated crews of 64, 512 and 4,096."""
+    simulation = plan.program.with_name("unit_tests")
+    if not simulation.is_file():
+        raise CannotRun("needs unit_tests beside the command")
+    run = subprocess.run(
+        [simulation, "--gtest_filter=CrewScale.*", "--gtest_also_run_disabled_tests"],
+        env=environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    costs = {int(size): (float(requests), float(volume))
+             for size, requests, volume in _COSTS.findall(run.stdout)}
+    if run.returncode != 0 or not costs.keys() >= set(_SIZES):
+        raise CommandFailed(f"{simulation}: status {run.returncode}: {run.stdout[-2000:]}")
+
+    smallest, *larger = _SIZES
+    for column, what in enumerate(("store requests", "bytes of bookkeeping")):
+        measured = listing({f"crew of {size:,}:": costs[size][column] for size in _SIZES},
+                           "{:,.0f}")
+        for size in larger:
+            yield Target("at most", math.log(size, smallest), "{:.2f}x").judge(
+                f"a worker's {what}, from a crew of {smallest} to one of {size:,}",
+                costs[size][column] / costs[smallest][column], measured)
+
+
+@contextmanager
+def _workers(leg: Leg) -> Iterator[tuple[list[Process], Callable[[list[Process]], float]]]:
+    """The workers, and a function that waits for some of them and gives the time since launch."""
+    def finish(survivors: list[Process]) -> float:
+        for worker in survivors:
+            worker.finish()
+        return time.monotonic() - launched
+
+    launched = time.monotonic()
+    with ExitStack() as running:
+        yield [running.enter_context(_worker(leg, rank).start()) for rank in range(4)], finish
+
+
+def _worker(leg: Leg, rank: int) -> Command:
+    return Command(
+        [*leg.command.words, "--collective", f"--rank={rank}", "--size=4", f"--node=node{rank}",
+         f"--rails={RAILS[rank]}"], leg.command.environment)
