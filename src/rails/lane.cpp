@@ -9,8 +9,11 @@ constexpr Duration round_length = 150ms;
 constexpr Duration speed_keeps_for = 3s;
 constexpr double weight_of_new_round = 0.5;
 constexpr double worthwhile_gain = 1.3;
-// What a window may always hold, in time. A fault or a kill loses no more than this.
-constexpr double harmless_queue_seconds = 0.5;
+// A window may always hold this much, in time. Beyond that it grows only for a gain, or now and
+// then to try, and never to where a fault or a kill would lose much.
+constexpr double harmless_queue_seconds = 0.03;
+constexpr double longest_tried_queue_seconds = 0.4;
+constexpr Duration time_between_tries = 3s;
 
 std::uint64_t charge_for(std::uint64_t bytes) {
   return std::clamp(bytes, Lane::smallest_charge_bytes, Lane::largest_charge_bytes);
@@ -73,8 +76,10 @@ void Lane::end_round() {
   speed_ = speed_ ? *speed_ + weight_of_new_round * (measured - *speed_) : measured;
 
   const bool gained = measured > worthwhile_gain * speed_at_last_raise_;
-  const bool harmless = static_cast<double>(window_bytes_) < *speed_ * harmless_queue_seconds;
-  if (round_was_full_ && (gained || harmless)) {
+  const bool time_to_try = counted_until_ - last_raised_ > time_between_tries;
+  const double allowed = time_to_try ? longest_tried_queue_seconds : harmless_queue_seconds;
+  if (round_was_full_ && (gained || static_cast<double>(window_bytes_) < *speed_ * allowed)) {
+    last_raised_ = counted_until_;
     window_bytes_ += std::max(window_bytes_ / 2, largest_charge_bytes);
     speed_at_last_raise_ = measured;
   }

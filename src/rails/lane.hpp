@@ -51,6 +51,7 @@ class Lane {
   Instant counted_until_;
   Instant last_busy_;
   Instant last_shrunk_;
+  Instant last_raised_;
   Duration round_time_{};
   std::uint64_t round_bytes_ = 0;
   bool round_was_full_ = false;

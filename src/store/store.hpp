@@ -69,6 +69,8 @@ class Payload {
   [[nodiscard]] virtual std::uint64_t window_bytes() const = 0;
   /// True if the bytes are all zeros that were never written.
   virtual bool is_hole() = 0;
+  /// The CRC32C of the range that was read last, if reading it has yielded that anyway.
+  [[nodiscard]] virtual std::optional<std::uint32_t> last_checksum() const { return std::nullopt; }
   /// Returns only validated bytes, and the same ones each time. The range starts at a whole MiB and
   /// ends at one, or at the end.
   virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
@@ -143,6 +145,9 @@ class Store {
   [[nodiscard]] virtual std::string locate(std::string_view key) const = 0;
   /// Why the store cannot hold this key, if it can't.
   [[nodiscard]] virtual std::optional<std::string> objection(std::string_view key) const = 0;
+
+  /// Waits until one more large read, or write, would not just stand in a queue with its buffer.
+  virtual void await_room(bool /*to_write*/) {}
 
   /// Nothing only if it is provably absent.
   virtual std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) = 0;

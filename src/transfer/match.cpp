@@ -58,21 +58,6 @@ bool has_etag(const std::vector<Segment>& segments, const Sources& stores, std::
   return etag.starts_with(to_hex(in_parts ? md5(sums) : sums));
 }
 
-// The recorded checksums, if their blocks are the segment's own.
-std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment) {
-  std::vector<std::uint32_t> checksums;
-  std::uint64_t covered = 0;
-  for (const Extent& extent : segment.sources) {
-    if (extent.block_bytes != checksum_block_bytes || extent.length != extent.stored_bytes ||
-        extent.file_offset != segment.offset + covered || covered % checksum_block_bytes != 0) {
-      return std::nullopt;
-    }
-    checksums.insert(checksums.end(), extent.checksums.begin(), extent.checksums.end());
-    covered += extent.length;
-  }
-  return covered == segment.length ? std::optional(checksums) : std::nullopt;
-}
-
 bool same_bytes(const Segment& wanted, const Sources& sources, const Segment& present,
                 const Sources& destination, const Context& context) {
   if (const auto recorded = recorded_checksums(wanted)) {

@@ -25,10 +25,30 @@ std::optional<std::uint64_t> find_damage(const Extent& extent, std::uint64_t pos
 
 }  // namespace
 
+std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment) {
+  std::vector<std::uint32_t> checksums;
+  std::uint64_t covered = 0;
+  for (const Extent& extent : segment.sources) {
+    if (extent.block_bytes != checksum_block_bytes || extent.length != extent.stored_bytes ||
+        extent.file_offset != segment.offset + covered || covered % checksum_block_bytes != 0) {
+      return std::nullopt;
+    }
+    checksums.insert(checksums.end(), extent.checksums.begin(), extent.checksums.end());
+    covered += extent.length;
+  }
+  return covered == segment.length ? std::optional(checksums) : std::nullopt;
+}
+
 SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums)
     : segment_(segment),
       sources_(sources),
-      checksums_(take_checksums ? divide_up(segment.length, checksum_block_bytes) : 0) {}
+      checksums_(take_checksums ? divide_up(segment.length, checksum_block_bytes) : 0) {
+  // What is read will be held to these, so it need not be summed a second time.
+  if (const auto recorded = take_checksums ? recorded_checksums(segment) : std::nullopt) {
+    checksums_.assign(recorded->begin(), recorded->end());
+    recorded_ = true;
+  }
+}
 
 Store& SegmentPayload::store_of(const Extent& extent) const {
   return *sources_.at(extent.targets.at(0));
@@ -68,12 +88,15 @@ void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
   }
   std::ranges::fill(buffer.subspan(filled), '\0');
 
-  if (checksums_.empty()) return;
+  if (checksums_.empty() || recorded_) return;
+  last_checksum_ = 0;
   for (std::uint64_t done = 0; done < buffer.size(); done += checksum_block_bytes) {
     const std::uint32_t checksum = crc32c(as_view(buffer).substr(done, checksum_block_bytes));
     auto& kept = checksums_.at((offset + done) / checksum_block_bytes);
     if (kept.value_or(checksum) != checksum) fail_changed(segment_.entry.path);
     kept = checksum;
+    const std::uint64_t length = std::min(checksum_block_bytes, buffer.size() - done);
+    last_checksum_ = done == 0 ? checksum : crc32c_join(*last_checksum_, checksum, length);
   }
 }
 

@@ -9,6 +9,9 @@
 
 namespace railyard {
 
+/// The source's recorded checksums, if their blocks are the segment's own.
+std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment);
+
 /// The bytes of a segment, read from its extents and validated: against recorded checksums if there
 /// are any (else ErrorKind::damaged), otherwise by the source's fingerprint (else
 /// ErrorKind::source_changed). Every byte that Railyard moves or checks passes through here.
@@ -20,6 +23,9 @@ class SegmentPayload final : public Payload {
   [[nodiscard]] std::uint64_t size() const override { return segment_.length; }
   [[nodiscard]] std::uint64_t window_bytes() const override;
   bool is_hole() override;
+  [[nodiscard]] std::optional<std::uint32_t> last_checksum() const override {
+    return last_checksum_;
+  }
   void read(std::uint64_t offset, std::span<char> buffer) override;
 
   /// Reads it all, a window at a time, for as long as `visit` returns true.
@@ -41,7 +47,9 @@ class SegmentPayload final : public Payload {
   const Sources& sources_;
   std::unique_ptr<Reader> reader_;
   const Extent* reader_extent_ = nullptr;
+  bool recorded_ = false;
   std::optional<bool> hole_;
+  std::optional<std::uint32_t> last_checksum_;
   std::vector<std::optional<std::uint32_t>> checksums_;
 };
 

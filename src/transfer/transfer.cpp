@@ -27,6 +27,8 @@ namespace {
 
 using Node = ReceiptTree::Node;
 
+constexpr std::uint64_t least_paced_bytes = 4 * mib;
+
 struct Batch {
   std::size_t index = 0;
   std::unique_ptr<Writer> writer;
@@ -89,11 +91,19 @@ class Run {
     const std::shared_ptr<Batch> batch = current_;
     const std::size_t place = batch->taken++;
     if (batch->taken >= batch->arrivals.size()) current_.reset();
+    if (!batch->arrivals.empty()) pace(batch->arrivals[place].segment);
     lock.unlock();
 
     if (!batch->arrivals.empty()) send(*batch, place);
     if (++batch->sent >= batch->arrivals.size()) close(*batch);
     return true;
+  }
+
+  // Buffers that only wait cost page faults, and crowd the others out of the processor's cache.
+  void pace(const Segment& segment) const {
+    if (segment.length < least_paced_bytes || segment.sources.empty()) return;
+    job_.sources.at(segment.sources[0].targets.at(0))->await_room(false);
+    job_.destination.await_room(true);
   }
 
   std::shared_ptr<Batch> open_batch(std::size_t index) {

@@ -70,8 +70,9 @@ class PosixStore final : public Store {
 
   [[nodiscard]] StoreTraits traits() const override {
     // Threads mostly wait, for a disk or for a file system's servers.
-    return {.file_system = true,
-            .width = std::clamp<std::size_t>(4UL * std::thread::hardware_concurrency(), 4, 32)};
+    static const auto width =
+        std::clamp<std::size_t>(4UL * std::thread::hardware_concurrency(), 4, 32);
+    return {.file_system = true, .width = width};
   }
 
   [[nodiscard]] std::string locate(std::string_view key) const override {

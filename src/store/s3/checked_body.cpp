@@ -28,6 +28,8 @@ CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& c
     payload.read(offset, piece);
     if (digest) {
       digest->add(as_view(piece));
+    } else if (const auto known = payload.last_checksum()) {
+      crc = crc32c_join(crc, *known, piece.size());
     } else {
       crc = crc32c(as_view(piece), crc);
     }

@@ -43,7 +43,8 @@ class S3Store final : public Store {
       return fmt::format("an S3 key has at most {} bytes", longest_key_bytes);
     }
     std::string text(key);
-    std::ranges::replace_if(text, [](char byte) { return byte > 0 && (byte < ' ' || byte == 0x7f); }, '_');
+    std::ranges::replace_if(
+        text, [](char byte) { return byte > 0 && (byte < ' ' || byte == 0x7f); }, '_');
     if (!is_printable(text)) return "an S3 key must be UTF-8 text";
     // MinIO looks for these between backslashes too, and ignores spaces around them.
     std::ranges::replace(text = key, '\\', '/');
@@ -51,6 +52,11 @@ class S3Store final : public Store {
       if (trim(name) == "." || trim(name) == "..") return "S3 servers refuse '.' and '..' as names";
     }
     return std::nullopt;
+  }
+
+  void await_room(bool to_write) override {
+    session_.bucket()->transport->await_room(to_write ? Direction::up : Direction::down,
+                                             session_.context());
   }
 
   std::optional<ObjectInfo> stat(std::string_view key, bool /*follow_link*/) override {
@@ -86,7 +92,8 @@ class S3Store final : public Store {
         if (!visit(info)) return;
       }
       if (!page.next_token) return;
-      if (std::exchange(request.query["continuation-token"], *page.next_token) == *page.next_token) {
+      if (std::exchange(request.query["continuation-token"], *page.next_token) ==
+          *page.next_token) {
         fail(ErrorKind::failed, "cannot list {}: the server repeats a page", locate(folder));
       }
       reply = send_read(session_, request, shows_nothing);

@@ -14,6 +14,8 @@ constexpr Duration tick = 20ms;
 constexpr Duration link_check_interval = 50ms;
 constexpr Duration watch_after_work = 2s;
 constexpr Duration longest_settling = 50ms;
+constexpr std::size_t requests_kept_ready = 2;
+constexpr Duration time_to_get_ready = 4ms;
 constexpr std::size_t most_idle_connections = 256;
 
 }  // namespace
@@ -24,6 +26,7 @@ class Transport::Call {
   Call(Transport& transport, const HttpCall& call, const Context& context)
       : transport_(transport), call_(call), context_(context) {
     const std::lock_guard lock(transport_.mutex_);
+    ++transport_.calls_;
     errand_.emplace(transport_.yard_, call.demand);
     if (!transport_.idle_drivers_.empty()) {
       driver_ = std::move(transport_.idle_drivers_.back());
@@ -37,6 +40,7 @@ class Transport::Call {
     for (Slot& slot : slots_) slot.exchange.reset();
     const std::lock_guard lock(transport_.mutex_);
     errand_.reset();
+    --transport_.calls_;
     if (driver_) transport_.idle_drivers_.push_back(std::move(driver_));
     wake_queue();
   }
@@ -97,7 +101,8 @@ class Transport::Call {
     slot.exchange.reset();
     if (step.kind == Errand::Step::Kind::launch) {
       if (!connection) {
-        connection = std::make_unique<Connection>(transport_.fabric_, step.path, transport_.access_);
+        connection =
+            std::make_unique<Connection>(transport_.fabric_, step.path, transport_.access_);
       }
       slot.path = step.path;
       slot.counted_bytes = 0;
@@ -178,6 +183,19 @@ Response Transport::perform(const HttpCall& call, const Context& context) {
   return Call(*this, call, context).run();
 }
 
+void Transport::await_room(Direction direction, const Context& context) {
+  const auto& queue = yard_.queues[static_cast<std::size_t>(direction)];
+  auto& recent = let_through_[static_cast<std::size_t>(direction)];
+  for (std::unique_lock lock(mutex_);;) {
+    throw_if_stopped(context.stop);
+    const Instant now = runtime_.now();
+    while (!recent.empty() && now - recent.front() >= time_to_get_ready) recent.pop_front();
+    const std::size_t ready = requests_kept_ready + calls_ / 8;
+    if (queue.size() + recent.size() < ready) return recent.push_back(now);
+    changed_.wait_for(lock, recent.empty() ? tick : recent.front() + time_to_get_ready - now);
+  }
+}
+
 std::vector<bool> Transport::live_endpoints(bool settle) {
   std::unique_lock lock(mutex_);
   note_work();
@@ -191,7 +209,8 @@ std::vector<bool> Transport::live_endpoints(bool settle) {
   const auto is_settled = [&] {
     const std::vector<bool> live = with_reach(Reach::alive);
     const std::vector<bool> doubted = with_reach(Reach::doubted);
-    return std::ranges::equal(live, doubted, [](bool alive, bool doubt) { return alive || !doubt; });
+    return std::ranges::equal(live, doubted,
+                              [](bool alive, bool doubt) { return alive || !doubt; });
   };
   if (settle) changed_.wait_for(lock, longest_settling, is_settled);
   return with_reach(Reach::alive);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <condition_variable>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -24,6 +26,9 @@ class Transport {
   /// Returns the first response that the call's judge accepts. Throws ErrorKind::unavailable if
   /// there is none within the policy's limits.
   Response perform(const HttpCall& call, const Context& context);
+
+  /// Waits until few bulk requests are queued, and few have just been let through to join them.
+  void await_room(Direction direction, const Context& context);
 
   [[nodiscard]] const Fabric& fabric() const { return fabric_; }
 
@@ -51,6 +56,8 @@ class Transport {
   std::size_t idle_count_ = 0;
   std::vector<std::unique_ptr<Driver>> idle_drivers_;
   Instant last_work_;
+  std::size_t calls_ = 0;
+  std::array<std::deque<Instant>, 2> let_through_;
   Prober prober_;
   std::jthread watcher_;
 };
