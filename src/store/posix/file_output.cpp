@@ -1,6 +1,7 @@
 #include "store/posix/file_output.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -80,7 +81,8 @@ void set_size(const Descriptor& output, std::uint64_t size, std::string_view pat
 }
 
 void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
-                   std::uint64_t offset, Payload& payload, std::string_view path) {
+                   std::uint64_t offset, Payload& payload, std::string_view path,
+                   std::mutex* turn) {
   if (is_sparse(file) && payload.is_hole()) return;
   const std::uint64_t window =
       std::min({payload.size(), payload.window_bytes(), context.buffers.fair_bytes()});
@@ -90,12 +92,18 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
     throw_if_stopped(context.stop);
     const auto bytes = buffer.span().first(std::min(window, payload.size() - done));
     payload.read(done, bytes);
+    const auto lock = turn != nullptr ? std::unique_lock(*turn) : std::unique_lock<std::mutex>();
     if (is_sparse(file)) {
       write_around_zeros(output, offset + done, as_view(bytes), path);
     } else {
       output.write_at(offset + done, as_view(bytes), path);
     }
   }
+}
+
+bool is_local_file_system(std::int64_t type) {
+  return type == TMPFS_MAGIC || type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
+         type == BTRFS_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
 }
 
 std::array<timespec, 2> times_of(const Attributes& attributes) {

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <mutex>
 #include <string>
 
 #include "base/context.hpp"
@@ -26,9 +27,14 @@ Descriptor create_temporary(const Descriptor& folder, const std::string& name, c
 void check_size_limit(std::uint64_t size, std::string_view path);
 void set_size(const Descriptor& output, std::uint64_t size, std::string_view path);
 
-/// Writes the payload at an offset. In a sparse file, pages of zeros are left unwritten.
+/// Writes the payload at an offset. In a sparse file, pages of zeros are left unwritten. Each
+/// write holds `turn`, if there is one.
 void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
-                   std::uint64_t offset, Payload& payload, std::string_view path);
+                   std::uint64_t offset, Payload& payload, std::string_view path,
+                   std::mutex* turn = nullptr);
+
+/// Whether a type from statfs() is one that a machine mounts by itself.
+bool is_local_file_system(std::int64_t type);
 
 void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path);
 

@@ -1,7 +1,6 @@
 #include "store/posix/posix_store.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -178,7 +177,7 @@ class PosixStore final : public Store {
   }
 
   std::unique_ptr<Writer> writer(std::string_view mark) override {
-    return std::make_unique<PosixWriter>(tree_, context_, mark);
+    return std::make_unique<PosixWriter>(tree_, turns_, context_, mark);
   }
 
   std::string begin_upload(const FileSpec& file, std::string_view mark) override {
@@ -298,6 +297,7 @@ class PosixStore final : public Store {
   }
 
   FolderTree tree_;
+  PosixWriter::Turns turns_;
   const Context& context_;
 };
 
@@ -306,10 +306,7 @@ class PosixStore final : public Store {
 bool is_on_local_disk(std::string path) {
   struct statfs status{};
   while (::statfs(path.c_str(), &status) != 0 && path.size() > 1) path = parent_of(path);
-  return std::ranges::count(
-             std::to_array<decltype(status.f_type)>({TMPFS_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,
-                                                     BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC}),
-             status.f_type) > 0;
+  return is_local_file_system(status.f_type);
 }
 
 std::unique_ptr<Store> open_store(std::string root, const Context& context) {

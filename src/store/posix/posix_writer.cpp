@@ -17,16 +17,20 @@ namespace {
 constexpr std::size_t most_synced_singly = 16;
 constexpr std::uint64_t largest_small_file_bytes = mib;
 
-// FUSE does not pass syncfs on to its server.
-bool honours_syncfs(const Descriptor& folder) {
+std::int64_t file_system_of(const Descriptor& file) {
   struct statfs status{};
-  return ::fstatfs(folder.get(), &status) == 0 && status.f_type != FUSE_SUPER_MAGIC;
+  return ::fstatfs(file.get(), &status) == 0 ? status.f_type : FUSE_SUPER_MAGIC;
 }
+
+// FUSE does not pass syncfs on to its server.
+bool honours_syncfs(const Descriptor& folder) { return file_system_of(folder) != FUSE_SUPER_MAGIC; }
 
 }  // namespace
 
-PosixWriter::PosixWriter(FolderTree& tree, const Context& context, std::string_view mark)
+PosixWriter::PosixWriter(FolderTree& tree, Turns& turns, const Context& context,
+                         std::string_view mark)
     : tree_(tree),
+      turns_(turns),
       context_(context),
       prefix_(fmt::format("{}{:016x}-", temporary_prefix(mark), context.runtime.random())) {}
 
@@ -115,7 +119,9 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
     throw StartOver(path);
   }
   if (!output) fail_errno(errno, "open", path);
-  write_payload(context_, output, file, part.offset, payload, path);
+  std::mutex& turn = turns_[std::hash<std::string>()(temporary) % turns_.size()];
+  const bool takes_turns = is_local_file_system(file_system_of(output));
+  write_payload(context_, output, file, part.offset, payload, path, takes_turns ? &turn : nullptr);
   // A late part has the right bytes, but moves the time of a file that is finished.
   if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {
     apply_attributes(output, file, path);

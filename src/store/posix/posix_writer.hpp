@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -18,7 +19,11 @@ namespace railyard::posix {
 ///   3. makes the names durable, up to the root, since another writer may have made the folders.
 class PosixWriter final : public Writer {
  public:
-  PosixWriter(FolderTree& tree, const Context& context, std::string_view mark);
+  /// A local file system lets one thread at a time write to a file, and makes the others spin.
+  /// They sleep on one of these instead.
+  using Turns = std::array<std::mutex, 64>;
+
+  PosixWriter(FolderTree& tree, Turns& turns, const Context& context, std::string_view mark);
   ~PosixWriter() override;
 
   void put(const FileSpec& file, Payload& payload) override;
@@ -40,6 +45,7 @@ class PosixWriter final : public Writer {
   void sync_file_systems();
 
   FolderTree& tree_;
+  Turns& turns_;
   const Context& context_;
   std::string prefix_;
   std::atomic<std::uint64_t> count_ = 0;

@@ -132,8 +132,11 @@ std::string Connection::describe(int code) const {
   if (error == 0) curl_easy_getinfo(easy_, CURLINFO_OS_ERRNO, &error);
   if (code == CURLE_COULDNT_CONNECT && error != 0) return describe_errno(static_cast<int>(error));
   if (code == CURLE_OPERATION_TIMEDOUT) return "no answer";
-  return error_text_.front() != '\0' ? error_text_.c_str()
-                                     : curl_easy_strerror(static_cast<CURLcode>(code));
+  // libcurl may quote a proxy's URL, password and all.
+  const std::string_view text = error_text_.c_str();
+  return !text.empty() && text.find('@') == std::string_view::npos
+             ? error_text_.c_str()
+             : curl_easy_strerror(static_cast<CURLcode>(code));
 }
 
 Driver::Driver() : multi_(nullptr, [](void* multi) { curl_multi_cleanup(multi); }) {

@@ -14,7 +14,7 @@ namespace railyard::s3 {
 namespace {
 
 // Large enough to make system calls rare, small enough to stay in the core's own cache.
-constexpr long bulk_buffer_bytes = 256 * kib;
+constexpr long bulk_buffer_bytes = 512 * kib;
 constexpr std::size_t most_headers = 256;
 constexpr std::size_t largest_error_bytes = mib;
 

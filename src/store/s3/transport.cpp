@@ -10,7 +10,7 @@
 namespace railyard::s3 {
 namespace {
 
-constexpr Duration tick = 20ms;
+constexpr Duration tick = 30ms;
 constexpr Duration link_check_interval = 50ms;
 constexpr Duration watch_after_work = 2s;
 constexpr Duration longest_settling = 50ms;
@@ -192,7 +192,8 @@ void Transport::await_room(Direction direction, const Context& context) {
     while (!recent.empty() && now - recent.front() >= time_to_get_ready) recent.pop_front();
     const std::size_t ready = requests_kept_ready + calls_ / 8;
     if (queue.size() + recent.size() < ready) return recent.push_back(now);
-    changed_.wait_for(lock, recent.empty() ? tick : recent.front() + time_to_get_ready - now);
+    changed_.wait_for(lock,
+                      queue.size() >= ready ? tick : recent.front() + time_to_get_ready - now);
   }
 }
 
@@ -259,7 +260,7 @@ void Transport::watch(const std::stop_token& stop) {
 
     try {
       for (const Probe& probe : probes) prober_.start(probe);
-      results = prober_.collect(tick / 2);
+      results = prober_.collect(tick);
     } catch (const std::exception& error) {
       results.clear();
       for (const Probe& probe : probes) results.push_back({probe, 0s, error.what()});
