@@ -6,7 +6,7 @@
 namespace railyard {
 
 /// Bytes that the caller keeps alive.
-class MemoryPayload final : public Payload {
+class MemoryPayload : public Payload {
  public:
   explicit MemoryPayload(std::string_view bytes) : bytes_(bytes) {}
 

@@ -17,6 +17,7 @@ namespace railyard::s3 {
 struct Abilities {
   bool checks_crc32c = false;
   bool create_if_absent = false;
+  bool checks_trailers = false;
 };
 
 /// One bucket in one region, and what has been learnt of it.

@@ -4,6 +4,7 @@
 
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
+#include "store/s3/trailed_body.hpp"
 
 namespace railyard::s3 {
 
@@ -54,8 +55,18 @@ std::string_view CheckedBody::view(std::size_t slot, std::uint64_t offset) {
   return window.loaded.substr(offset - window.offset);
 }
 
-std::string_view CheckedBody::header_name() const {
-  return integrity_ == Integrity::md5 ? "content-md5" : "x-amz-checksum-crc32c";
+void CheckedBody::add_headers(Fields& headers) const {
+  headers.emplace(integrity_ == Integrity::md5 ? "content-md5" : crc32c_header_name, checksum_);
+}
+
+std::unique_ptr<Body> body_for(Payload& payload, Integrity integrity, bool trailers,
+                               const Context& context) {
+  // A payload that comes over the rails is better fetched in one request, ahead of time.
+  const bool streams = payload.size() > mib && payload.window_bytes() == mib;
+  if (trailers && streams && integrity == Integrity::crc32c) {
+    return std::make_unique<TrailedBody>(payload, context);
+  }
+  return std::make_unique<CheckedBody>(payload, integrity, context);
 }
 
 }  // namespace railyard::s3

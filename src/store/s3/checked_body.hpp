@@ -21,10 +21,8 @@ class CheckedBody final : public Body {
 
   [[nodiscard]] std::uint64_t size() const override { return payload_.size(); }
   std::string_view view(std::size_t slot, std::uint64_t offset) override;
-
-  [[nodiscard]] std::string_view header_name() const;
-  /// In base64.
-  [[nodiscard]] const std::string& checksum() const { return checksum_; }
+  void add_headers(Fields& headers) const override;
+  [[nodiscard]] std::string checksum() const override { return checksum_; }
 
  private:
   struct Window {
@@ -40,6 +38,11 @@ class CheckedBody final : public Body {
   std::string checksum_;
 };
 
+inline constexpr const char* crc32c_header_name = "x-amz-checksum-crc32c";
 std::string crc32c_header(std::uint32_t checksum);
+
+/// The cheapest body for a payload. `trailers` says that the server checks them.
+std::unique_ptr<Body> body_for(Payload& payload, Integrity integrity, bool trailers,
+                               const Context& context);
 
 }  // namespace railyard::s3

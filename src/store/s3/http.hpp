@@ -21,6 +21,10 @@ class Body {
   [[nodiscard]] virtual std::uint64_t size() const = 0;
   /// At least one byte from the offset on, valid until the slot's next call.
   virtual std::string_view view(std::size_t slot, std::uint64_t offset) = 0;
+  /// Those that make the server check it.
+  virtual void add_headers(Fields& headers) const = 0;
+  /// In base64. Known at the latest once it has been sent.
+  [[nodiscard]] virtual std::string checksum() const = 0;
 };
 
 /// A range of one content of an object. Only a reply that is exactly that reaches the buffer. The

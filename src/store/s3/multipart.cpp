@@ -66,16 +66,16 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
 }
 
 std::string put_multipart(Session& session, Request request, std::string_view handle, Part part,
-                          Payload& payload) {
+                          Payload& payload, bool trailers) {
   const Upload upload = address(session, request, "PUT", handle);
   request.query["partNumber"] = std::to_string(part.index + 1);
-  CheckedBody body(payload, upload.integrity, session.context());
-  request.body = &body;
+  const auto body = body_for(payload, upload.integrity, trailers, session.context());
+  request.body = body.get();
   const Reply reply = session.send(request);
   if (has_gone(reply)) throw StartOver(session.locate(request.key));
   if (!reply.is_ok()) session.fail_with(request, reply);
   return encode(PartReceipt{std::string(reply.header("etag")),
-                            upload.integrity == Integrity::crc32c ? body.checksum() : ""});
+                            upload.integrity == Integrity::crc32c ? body->checksum() : ""});
 }
 
 bool finish_multipart(Session& session, Request request, std::string_view handle,

@@ -14,7 +14,7 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
 
 /// Throws StartOver if the upload has gone.
 std::string put_multipart(Session& session, Request request, std::string_view handle, Part part,
-                          Payload& payload);
+                          Payload& payload, bool trailers);
 
 /// False if the upload has gone or lacks a part, as it also seems to once it has been finished.
 bool finish_multipart(Session& session, Request request, std::string_view handle,

@@ -193,7 +193,8 @@ class S3Store final : public Store {
 
     std::string put_part(const FileSpec& file, std::string_view upload, Part part,
                          Payload& payload) override {
-      return put_multipart(store_.session_, store_.writing(file.key), upload, part, payload);
+      return put_multipart(store_.session_, store_.writing(file.key), upload, part, payload,
+                           store_.takes_trailer(payload));
     }
 
     void keep(const FileSpec& /*file*/) override {}
@@ -220,10 +221,15 @@ class S3Store final : public Store {
     return crc ? Integrity::crc32c : Integrity::md5;
   }
 
+  bool takes_trailer(const Payload& payload) {
+    return payload.size() > largest_md5_bytes && abilities_of(session_, prefix_).checks_trailers;
+  }
+
   // False if the server gives the tolerated status.
   bool put(Request request, Payload& payload, int tolerated_status = 0) {
-    CheckedBody body(payload, integrity_for(payload.size()), session_.context());
-    request.body = &body;
+    const auto body = body_for(payload, integrity_for(payload.size()), takes_trailer(payload),
+                               session_.context());
+    request.body = body.get();
     const Reply reply = session_.send(request);
     if (!reply.is_ok() && reply.status != tolerated_status) session_.fail_with(request, reply);
     return reply.is_ok();

@@ -133,9 +133,7 @@ Reply Session::exchange(const Request& request, const Bucket& bucket,
     HttpCall::Target target{peer.url() + path + (query.empty() ? "" : "?") + query,
                             request.headers};
     target.headers["host"] = peer.authority();
-    if (request.body != nullptr) {
-      target.headers.emplace(request.body->header_name(), request.body->checksum());
-    }
+    if (request.body != nullptr) request.body->add_headers(target.headers);
     if (credentials != nullptr) {
       sign({request.method, path, query, bucket.region, context_.runtime.wall_time_ns()},
            *credentials, target.headers);

@@ -16,7 +16,7 @@ struct Request {
   std::string key;        ///< Whole; empty for the bucket itself.
   Fields query;
   Fields headers;
-  CheckedBody* body = nullptr;
+  Body* body = nullptr;
   Download* download = nullptr;
   Demand demand;  ///< The direction and the size are filled in from the body or the download.
   /// Set for a request whose 200 may yet hold an error: the root that a real result has.

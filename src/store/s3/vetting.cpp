@@ -7,6 +7,7 @@
 #include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "store/memory_payload.hpp"
+#include "store/s3/trailed_body.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -53,6 +54,17 @@ std::optional<Reply> ask(Session& session, Request request, std::vector<bool> en
     return std::nullopt;
   }
 }
+
+/// The scratch bytes, with whatever checksum is claimed for them.
+class VouchedPayload final : public MemoryPayload {
+ public:
+  explicit VouchedPayload(std::uint32_t checksum)
+      : MemoryPayload(scratch_bytes), checksum_(checksum) {}
+  [[nodiscard]] std::optional<std::uint32_t> last_checksum() const override { return checksum_; }
+
+ private:
+  std::uint32_t checksum_;
+};
 
 class Trial {
  public:
@@ -134,17 +146,19 @@ class Trial {
     });
 
     // If the credentials may not read, a refusal is the same everywhere and tells nothing.
-    const bool may_read = std::ranges::count(statuses, 403) == 0 ||
-                          session_.send({.method = "HEAD", .verb = "read", .key = key_,
-                                         .demand = {.endpoints = *home_}})
-                              .is_ok();
+    const bool may_read =
+        std::ranges::count(statuses, 403) == 0 ||
+        session_
+            .send({.method = "HEAD", .verb = "read", .key = key_, .demand = {.endpoints = *home_}})
+            .is_ok();
     std::vector<std::string> agreeing;
     std::vector<std::string> differing;
     for (std::size_t endpoint = 0; endpoint < live.size(); ++endpoint) {
       const int status = statuses[endpoint];
       if (status == 200 || (status == 403 && !may_read)) vetted[endpoint] = true;
       if (!vetted[endpoint] && status == 0) continue;
-      (vetted[endpoint] ? agreeing : differing).push_back(transport.fabric().endpoints[endpoint].name);
+      (vetted[endpoint] ? agreeing : differing)
+          .push_back(transport.fabric().endpoints[endpoint].name);
     }
     // The scratch object may itself have gone to the stray one.
     if (differing.size() > agreeing.size()) fail_stray(session_, agreeing, differing);
@@ -157,9 +171,23 @@ class Trial {
     request.demand.endpoints = vetted;
     Abilities abilities;
     abilities.checks_crc32c = refuses_wrong_checksum(session_, request, Integrity::crc32c);
+    abilities.checks_trailers = abilities.checks_crc32c && checks_trailers(request);
     request.headers["if-none-match"] = "*";
     abilities.create_if_absent = put_scratch(session_, request, Integrity::md5).status == 412;
     return abilities;
+  }
+
+  // A server that does not know the encoding would store its framing as data, and take any trailer.
+  bool checks_trailers(Request request) {
+    request.expects_bad_digest = true;
+    request.expects_internal_error = true;
+    const auto takes = [&](std::uint32_t checksum) {
+      VouchedPayload payload(checksum);
+      TrailedBody body(payload, session_.context());
+      request.body = &body;
+      return session_.send(request).is_ok();
+    };
+    return !takes(~crc32c(scratch_bytes)) && takes(crc32c(scratch_bytes));
   }
 
   Session& session_;
