@@ -46,6 +46,7 @@ class Stream {
   }
 
   bool fetch_next() {
+    throw_if_stopped(context_.stop);
     // Buffers are taken in the order of the pieces, or later ones could use up the budget.
     std::unique_lock turn(turn_);
     if (next_ == count_) return false;

@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import struct
+import subprocess
 import termios
 from contextlib import suppress
 from pathlib import Path
@@ -156,6 +157,15 @@ def test_a_signal_stops_it_while_it_waits_for_a_pipe(
         job.wait_until(lambda: unread_bytes(reader) == fcntl.fcntl(reader, fcntl.F_GETPIPE_SZ))
         job.process.send_signal(stop)
         assert "stopped" in job.finish(128 + stop).message
+
+
+def test_a_signal_stops_a_cat_that_never_waits(railyard: Railyard, tmp_path: Path) -> None:
+    with open(tmp_path / "endless", "wb") as endless:
+        endless.truncate(1 << 42)
+    job = railyard.start("cat", "endless", stdout=subprocess.DEVNULL)
+    job.wait_until(lambda: "endless" in subprocess.getoutput(f"ls -l /proc/{job.process.pid}/fd"))
+    job.process.send_signal(signal.SIGINT)
+    assert "stopped" in job.finish(Exit.INTERRUPTED).message
 
 
 def test_the_limit_of_open_files_is_raised(railyard: Railyard, large: Path) -> None:
