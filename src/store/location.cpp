@@ -24,13 +24,19 @@ std::string canonical(std::string_view path) {
   return std::string(without_slashes(result.native()));
 }
 
+// For a malformed location, before it is quoted. A secret key may hold slashes.
+void refuse_credentials_in(std::string_view text) {
+  if (text.find('@') == std::string_view::npos) return;
+  fail(ErrorKind::invalid,
+       "credentials do not go in a location; write s3://BUCKET/KEY, and set AWS_ACCESS_KEY_ID and "
+       "AWS_SECRET_ACCESS_KEY");
+}
+
 Location parse_s3(std::string_view text, std::string_view rest) {
   const std::string_view bucket = rest.substr(0, rest.find('/'));
-  if (bucket.find('@') != std::string_view::npos) {
-    fail(ErrorKind::invalid, "credentials do not go in an s3:// location; set AWS_ACCESS_KEY_ID");
-  }
   if (bucket.find_first_not_of('.') == std::string_view::npos ||
       bucket.find_first_not_of(name_letters) != std::string_view::npos) {
+    refuse_credentials_in(text);
     fail(ErrorKind::invalid,
          "{} names no bucket; write s3://BUCKET/KEY, and give the server with --endpoints", text);
   }
@@ -58,6 +64,7 @@ Location Location::parse(std::string_view text) {
   const std::string scheme = lowercase(text.substr(0, colon));
   if (!after.starts_with("://")) {
     if (scheme == "s3" && after.starts_with(':')) {
+      refuse_credentials_in(text);
       fail(ErrorKind::invalid, "{} is not a location; write s3://BUCKET/KEY, or ./{}", text, text);
     }
     return parse_path(text);

@@ -38,8 +38,9 @@ TEST(Location, ContainsGoesByWholeNames) {
 }
 
 TEST(Location, MistakesAreRefusedWithoutShowingSecrets) {
-  for (const char* text : {"", "s3://", "s3:/b/k", "s3://../k", "s3://host:9000/b", "gs://b",
-                           "s3://key:hunter2@b/k", "https://key:hunter2@host/b"}) {
+  for (const char* text :
+       {"", "s3://", "s3:/b/k", "s3://../k", "s3://host:9000/b", "gs://b", "s3://key:hunter2@b/k",
+        "s3://key:hunter2/x@b/k", "s3:key:hunter2@b", "https://key:hunter2@host/b"}) {
     EXPECT_THAT(refusal([&] { Location::parse(text); }),
                 testing::Not(testing::HasSubstr("hunter2")));
   }
