@@ -1,5 +1,6 @@
 // The calls of Client that list, read and remove plain files.
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -25,13 +26,32 @@ bool ends_in_dots_or_link(std::string_view path) {
          std::filesystem::is_symlink(path, unreadable);
 }
 
+// A location drops these slashes, but to S3 they are part of a key: "s3://bucket//" is how other
+// tools name the keys that begin with one. It is also what an unset variable leaves.
+bool has_dropped_slashes(std::string_view url) {
+  url.remove_prefix(url.find("//") + 2);
+  return url.ends_with("//") || url.substr(std::min(url.find('/'), url.size())).starts_with("//");
+}
+
+// Also finds an empty folder in S3, which is an object of its own and nothing else.
+Found find_entry(Call& call, const Location& where, bool prefer_folder) {
+  try {
+    return find(call, where, {.follow_link = false, .prefer_folder = prefer_folder});
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::not_found || !where.bucket || where.is_root()) throw;
+    const auto marker = call.open(where.parent())->stat(where.name() + '/', false);
+    if (!marker) throw;
+    return {call.open(where), *marker};
+  }
+}
+
 }  // namespace
 
 void Client::list(std::string_view location, const FileVisitor& visit, const ListOptions& options,
                   const Monitor& monitor) const {
   Call call(state_->config, state_->on_notice, *monitor.state_);
   const Location where = Location::parse(location);
-  const auto [store, info] = find(call, where, {.follow_link = false, .prefer_folder = true});
+  const auto [store, info] = find_entry(call, where, /*prefer_folder=*/true);
   if (info.type != FileType::folder) return visit(to_file_info(info));
   store->list("", options.recursive ? Listing::tree : Listing::folder, [&](const ObjectInfo& each) {
     visit(to_file_info(each));
@@ -56,8 +76,12 @@ Summary Client::remove(std::string_view location, const FileVisitor& visit,
                        const RemoveOptions& options, const Monitor& monitor) const {
   Call call(state_->config, state_->on_notice, *monitor.state_);
   const Location where = Location::parse(location);
-  const auto [store, info] =
-      find(call, where, {.follow_link = false, .prefer_folder = options.recursive});
+  if (where.bucket && has_dropped_slashes(location)) {
+    fail(ErrorKind::invalid,
+         "will not remove {}, which has a doubled slash; if {} is meant, say so", location,
+         where.text());
+  }
+  const auto [store, info] = find_entry(call, where, options.recursive);
   Tally& tally = call.context().tally;
   const auto count = [&](const ObjectInfo& doomed) {
     if (doomed.type == FileType::folder) return true;

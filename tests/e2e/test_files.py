@@ -12,6 +12,7 @@ from harness.messages import is_listing, is_upload
 from harness.places import Folder, Place, Prefix
 from harness.trees import (NOT_UTF8, contents, flip_bit, make_awkward_tree, make_plain_tree,
                            make_tree, noise, snapshot, totals)
+from lab.testbed import BUCKET
 
 FILES = {"top/a": b"1", "top/b.x": b"22", "top/b/c": b"333", "top/b/d/e": b"", "topmost": b"55555"}
 
@@ -216,3 +217,27 @@ def test_rm_removes_a_link_and_not_its_target(railyard: Railyard, small: Path, o
         link.symlink_to(small)
     railyard("rm", "-r", out / "link", out / "folder")
     assert contents(out) == {} and contents(small) == before
+
+
+@pytest.mark.parametrize("doubled", ["{bucket}//{prefix}/top", "{bucket}/{prefix}/top//"])
+def test_rm_refuses_a_doubled_slash(railyard: Railyard, s3: Prefix, doubled: str) -> None:
+    s3.fill(FILES)
+    location = doubled.format(bucket=f"s3://{BUCKET}", prefix=s3.prefix)
+    assert "slash" in railyard.fails(Exit.INVALID, "rm", "-r", location)
+    assert s3.contents() == FILES
+
+
+def test_an_empty_folder_of_another_tool_is_listed_and_removed(railyard: Railyard,
+                                                               each_s3: Prefix) -> None:
+    each_s3.fill({"empty/": b"", "other": b"1"})
+    assert railyard.json("ls", each_s3 / "empty") == []
+    railyard("rm", "-r", each_s3 / "empty")
+    assert each_s3.paths() == ["other"]
+
+
+def test_a_key_may_hold_control_characters(railyard: Railyard, each_s3: Prefix, tmp_path: Path,
+                                           out: Path) -> None:
+    source = make_tree(tmp_path / "source", {"it\u00e2\u0080\u0099s": b"1", "bell\a": b"2"})
+    railyard("cp", "-r", source, each_s3 / "to")
+    railyard("cp", "-r", each_s3 / "to", out)
+    assert contents(out) == contents(source)

@@ -182,6 +182,16 @@ def test_a_signal_stops_a_wait_for_a_silent_store(railyard: Railyard, s3: Prefix
         assert "stopped" in job.finish(Exit.INTERRUPTED).message
 
 
+def test_a_signal_leaves_no_scratch_object(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                           small: Path) -> None:
+    trial = gateway.hang(lambda r: r.method == "PUT" and "-probe-" in r.path, after=1)
+    job = railyard.via(gateway).start("cp", small / "weights", s3 / "weights")
+    job.wait_until(lambda: trial.fired)
+    job.process.send_signal(signal.SIGINT)
+    job.finish(Exit.INTERRUPTED)
+    assert s3.paths() == []
+
+
 def test_a_second_signal_ends_what_cannot_stop_cleanly(railyard: Railyard, tmp_path: Path) -> None:
     os.mkfifo(tmp_path / "stuck")  # Reading it blocks, as on a file system that hangs.
     job = railyard.with_env(AWS_CONFIG_FILE="stuck").start("ls", "s3://lab")

@@ -8,10 +8,10 @@ import pytest
 from harness import faults
 from harness.command import Exit, Railyard
 from harness.gateway import Fault, Gateway, Matcher
-from harness.messages import (Request, anything, is_complete, is_data, is_download, is_initiate,
-                              is_listing, is_log_write, is_upload)
+from harness.messages import (Reply, Request, anything, is_complete, is_data, is_download,
+                              is_initiate, is_listing, is_log_write, is_upload)
 from harness.places import Prefix
-from harness.trees import PART_BYTES, contents, totals
+from harness.trees import PART_BYTES, contents, make_tree, noise, totals
 
 
 def round_trip(railyard: Railyard, place: Prefix, source: Path, out: Path) -> None:
@@ -103,6 +103,18 @@ def test_a_bit_flipped_on_the_way_down_is_fetched_again_or_reported(
     assert not (out / "again/weights").exists()
 
 
+def test_a_body_larger_than_the_memory_budget_is_sent_again_whole(
+        railyard: Railyard, each_s3: Prefix, gateway: Gateway, tmp_path: Path) -> None:
+    weights = noise(2 * PART_BYTES - 1)
+    make_tree(tmp_path / "source", {"weights": weights})
+    is_new = first_try_of_each()
+    rule = gateway.inject(faults.drop, lambda request: is_upload(request) and is_new(request))
+    frugal = railyard.via(gateway).with_env(RAILYARD_MEMORY="8MiB")
+    frugal("cp", "source/weights", each_s3 / "first")
+    frugal("cp", each_s3 / "first", each_s3 / "second")
+    assert rule.fired == 2 and each_s3.read("second") == weights
+
+
 def test_an_error_document_is_never_taken_for_data(railyard: Railyard, s3: Prefix,
                                                    gateway: Gateway) -> None:
     s3.write("file", b"the real bytes" * 100)
@@ -153,6 +165,27 @@ def test_no_bucket(railyard: Railyard, each_s3: Prefix, small: Path, out: Path) 
 def test_a_full_store(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path) -> None:
     gateway.inject(faults.refuse(403, "QuotaExceeded"), is_upload)
     assert "Quota" in railyard.via(gateway).fails(Exit.NO_SPACE, "save", small, s3 / "box")
+
+
+@pytest.mark.parametrize("code", ["QuotaExceeded", "AccessDenied"])
+def test_rm_empties_a_store_that_takes_no_writes(railyard: Railyard, s3: Prefix,
+                                                 gateways: list[Gateway], code: str) -> None:
+    s3.fill({"old/a": b"1", "old/b": b"2"})
+    for gateway in gateways:
+        gateway.inject(faults.refuse(403, code), lambda request: request.method == "PUT")
+    railyard.via(*gateways)("rm", "-r", s3 / "old")
+    assert s3.paths() == []
+
+
+def test_a_key_that_fails_in_a_batch_is_removed_alone(railyard: Railyard, s3: Prefix,
+                                                      gateway: Gateway) -> None:
+    s3.fill({"old/a": b"1", "old/b": b"2"})
+    result = b"<DeleteResult><Error><Code>InternalError</Code></Error></DeleteResult>"
+    gateway.inject(lambda *_: Reply(200, body=result), lambda request: "delete" in request.query)
+    gateway.inject(faults.refuse(403, "AccessDenied"), lambda r: r.path.endswith("/b"), times=1)
+    assert "old/b" in railyard.via(gateway).fails(Exit.DENIED, "rm", "-r", s3 / "old")
+    railyard.via(gateway)("rm", "-r", s3 / "old")
+    assert s3.paths() == []
 
 
 def test_a_store_without_create_if_absent_is_refused_for_containers(

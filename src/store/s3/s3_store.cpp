@@ -21,6 +21,17 @@ constexpr std::uint64_t largest_object_bytes = 10'000 * (5 * gib);
 constexpr std::uint64_t largest_md5_bytes = 64 * kib;
 constexpr const char* mark_header = "x-amz-meta-railyard-transfer";
 
+// A key may hold any control character but NUL. U+0080 to U+009F are common in garbled names.
+std::string without_controls(std::string_view key) {
+  std::string text(key);
+  for (std::size_t at = 0; at < key.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(key[at]);
+    if ((byte > 0 && byte < 0x20) || byte == 0x7f) text[at] = '_';
+    if (at > 0 && key[at - 1] == '\xc2' && byte >= 0x80 && byte < 0xa0) text[at] = '\xa0';
+  }
+  return text;
+}
+
 class S3Store final : public Store {
  public:
   S3Store(Account& account, std::string bucket, std::string prefix, const Context& context)
@@ -42,12 +53,10 @@ class S3Store final : public Store {
     if (prefix_.size() + key.size() > longest_key_bytes) {
       return fmt::format("an S3 key has at most {} bytes", longest_key_bytes);
     }
-    std::string text(key);
-    std::ranges::replace_if(
-        text, [](char byte) { return byte > 0 && (byte < ' ' || byte == 0x7f); }, '_');
-    if (!is_printable(text)) return "an S3 key must be UTF-8 text";
+    if (!is_printable(without_controls(key))) return "an S3 key must be UTF-8 text";
     // MinIO looks for these between backslashes too, and ignores spaces around them.
-    std::ranges::replace(text = key, '\\', '/');
+    std::string text(key);
+    std::ranges::replace(text, '\\', '/');
     for (const std::string_view name : split(text, '/')) {
       if (trim(name) == "." || trim(name) == "..") return "S3 servers refuse '.' and '..' as names";
     }
@@ -60,9 +69,10 @@ class S3Store final : public Store {
   }
 
   std::optional<ObjectInfo> stat(std::string_view key, bool /*follow_link*/) override {
-    if (is_folder_key(key)) return std::nullopt;
+    if (key.empty()) return std::nullopt;
     const auto reply = head(key);
     if (!reply) return std::nullopt;
+    if (is_folder_key(key)) return ObjectInfo{.key = std::string(key), .type = FileType::folder};
     const auto size = parse_unsigned(reply->header("content-length"));
     if (!size) fail(ErrorKind::failed, "the server gives no size for {}", locate(key));
     return ObjectInfo{
@@ -153,7 +163,7 @@ class S3Store final : public Store {
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
-    abort_multipart(session_, writing(key), upload);
+    abort_multipart(session_, removing(key), upload);
   }
 
   bool is_written(const FileSpec& file, std::string_view mark) override {
@@ -172,7 +182,7 @@ class S3Store final : public Store {
         remove_one(key);
         continue;
       }
-      together.push_back(whole(key));
+      together.push_back(key);
       if (together.size() == keys_in_a_deletion) remove_together(std::exchange(together, {}));
     }
     if (!together.empty()) remove_together(together);
@@ -216,6 +226,13 @@ class S3Store final : public Store {
             .demand = {.endpoints = vetted_endpoints(session_, prefix_)}};
   }
 
+  Request removing(std::string_view key) {
+    return {.method = "DELETE",
+            .verb = "remove",
+            .key = whole(key),
+            .demand = {.endpoints = endpoints_for_removal(session_, prefix_)}};
+  }
+
   Integrity integrity_for(std::uint64_t bytes) {
     const bool crc = bytes > largest_md5_bytes && abilities_of(session_, prefix_).checks_crc32c;
     return crc ? Integrity::crc32c : Integrity::md5;
@@ -248,9 +265,7 @@ class S3Store final : public Store {
   }
 
   void remove_one(std::string_view key) {
-    Request request = writing(key);
-    request.method = "DELETE";
-    request.verb = "remove";
+    const Request request = removing(key);
     const Reply reply = session_.send(request);
     if (!reply.is_ok() && reply.code != "NoSuchKey") session_.fail_with(request, reply);
   }
@@ -259,19 +274,17 @@ class S3Store final : public Store {
     Request request{.method = "POST",
                     .verb = "remove from",
                     .query = {{"delete", ""}},
-                    .demand = writing("").demand,
+                    .demand = removing("").demand,
                     .result = "DeleteResult"};
     request.demand.patient = true;
-    const std::string document = deletion_document(keys);
+    const std::string document = deletion_document(prefix_, keys);
     MemoryPayload payload(document);
     CheckedBody body(payload, Integrity::md5, session_.context());
     request.body = &body;
     const Reply reply = session_.require(request);
-    if (const auto error = first_deletion_error(reply.body, session_.subject(request))) {
-      fail(error->code == "AccessDenied" ? ErrorKind::denied : ErrorKind::failed,
-           "cannot remove {}: the server says {} ({}); check what the credentials allow",
-           session_.locate(error->key), error->code, error->message);
-    }
+    if (is_all_deleted(reply.body, session_.subject(request))) return;
+    // A key can fail by itself, and in passing. Alone it is retried, or refused with a reason.
+    for (const std::string& key : keys) remove_one(key);
   }
 
   Session session_;

@@ -76,8 +76,11 @@ class Trial {
   ~Trial() {
     if (!home_) return;
     try {
+      Context unstoppable = session_.context();
+      unstoppable.stop = {};
+      Session session(session_, unstoppable);
       // Credentials that may only write leave these few bytes behind.
-      ask(session_, {.method = "DELETE", .verb = "remove", .key = key_}, *home_, patience());
+      ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *home_, patience());
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -250,6 +253,18 @@ std::vector<bool> vetted_endpoints(Session& session, const std::string& prefix) 
     if (turn && is_due(*bucket, runtime.now())) Trial(session, prefix).run();
   }
   return vetted();
+}
+
+std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix) {
+  try {
+    return vetted_endpoints(session, prefix);
+  } catch (const Error& error) {
+    const bool refused = error.kind() == ErrorKind::no_space || error.kind() == ErrorKind::denied;
+    const auto bucket = session.bucket();
+    const std::lock_guard lock(bucket->mutex);
+    if (!refused || !any(bucket->witnesses)) throw;
+    return bucket->witnesses;
+  }
 }
 
 Reply send_read(Session& session, Request request,

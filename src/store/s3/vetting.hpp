@@ -17,6 +17,10 @@ Abilities abilities_of(Session& session, const std::string& prefix);
 /// ErrorKind::conflict, naming the endpoint, if one does not show what the others wrote.
 std::vector<bool> vetted_endpoints(Session& session, const std::string& prefix);
 
+/// Likewise, but a store that takes no scratch object, being full, must still be emptied. Then they
+/// are the endpoints that have shown an object.
+std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix);
+
 /// Sends a read. If an endpoint that has not yet shown any object finds nothing, another is asked
 /// too, so that a stray endpoint is never taken for proof that something is absent.
 Reply send_read(Session& session, Request request,

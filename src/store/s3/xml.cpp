@@ -35,8 +35,7 @@ pugi::xml_node require(pugi::xml_document& document, std::string_view body, cons
 }
 
 ServerError to_error(const pugi::xml_node& node) {
-  return {node.child_value("Code"), node.child_value("Message"), node.child_value("Region"),
-          node.child_value("Key")};
+  return {node.child_value("Code"), node.child_value("Message"), node.child_value("Region")};
 }
 
 std::string decode_key(std::string text) {
@@ -137,22 +136,22 @@ std::string completion_document(const std::vector<PartReceipt>& parts) {
   return to_text(document);
 }
 
-std::string deletion_document(const std::vector<std::string>& keys) {
+std::string deletion_document(const std::string& prefix, const std::vector<std::string>& keys) {
   pugi::xml_document document;
   pugi::xml_node root = document.append_child("Delete");
   root.append_child("Quiet").text() = true;
   for (const std::string& key : keys) {
-    root.append_child("Object").append_child("Key").text() = key.c_str();
+    root.append_child("Object").append_child("Key").text() = (prefix + key).c_str();
   }
   return to_text(document);
 }
 
-std::optional<ServerError> first_deletion_error(std::string_view body, std::string_view subject) {
+bool is_all_deleted(std::string_view body, std::string_view subject) {
   pugi::xml_document document;
   for (const auto& node : require(document, body, "DeleteResult", subject).children("Error")) {
-    if (ServerError error = to_error(node); error.code != "NoSuchKey") return error;
+    if (to_error(node).code != "NoSuchKey") return false;
   }
-  return std::nullopt;
+  return true;
 }
 
 std::optional<std::int64_t> parse_http_date(std::string_view text) {

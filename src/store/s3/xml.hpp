@@ -15,7 +15,6 @@ struct ServerError {
   std::string code;
   std::string message;
   std::string region;
-  std::string key;
 };
 
 /// Nothing if the body is not an error document.
@@ -43,8 +42,8 @@ std::optional<std::string> parse_parts_page(std::string_view body, std::string_v
                                             std::vector<PartReceipt>& parts);
 
 std::string completion_document(const std::vector<PartReceipt>& parts);
-std::string deletion_document(const std::vector<std::string>& keys);
-std::optional<ServerError> first_deletion_error(std::string_view body, std::string_view subject);
+std::string deletion_document(const std::string& prefix, const std::vector<std::string>& keys);
+bool is_all_deleted(std::string_view body, std::string_view subject);
 
 /// Nanoseconds since 1970, from the date in a header.
 std::optional<std::int64_t> parse_http_date(std::string_view text);
