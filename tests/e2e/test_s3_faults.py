@@ -7,7 +7,7 @@ import pytest
 
 from harness import faults
 from harness.command import Exit, Railyard
-from harness.gateway import Fault, Gateway, Matcher
+from harness.gateway import Fault, Forward, Gateway, Matcher
 from harness.messages import (Reply, Request, anything, is_complete, is_data, is_download,
                               is_initiate, is_listing, is_log_write, is_upload)
 from harness.places import Prefix
@@ -145,6 +145,21 @@ def test_a_failed_listing_is_a_failure(railyard: Railyard, s3: Prefix, gateway: 
     gateway.inject(faults.refuse(403, "AccessDenied"), is_listing)
     for words in (["cp", "-r", s3 / "box", str(out)], ["rm", "-r", s3 / "box"], ["ls", s3 / "box"]):
         assert "AccessDenied" in railyard.via(gateway).fails(Exit.DENIED, *words)
+
+
+def test_pages_in_the_order_of_seaweedfs(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                         out: Path) -> None:
+    def page(request: Request, forward: Forward) -> Reply:
+        first = "continuation-token" not in request.query
+        key = f"{s3.prefix}/{'train/0' if first else 'train.csv'}"
+        return Reply(200, {"server": "SeaweedFS 30GB 4.18"}, (
+            f"<ListBucketResult><Contents><Key>{key}</Key><Size>0</Size></Contents>"
+            f"<IsTruncated>{str(first).lower()}</IsTruncated>"
+            "<NextContinuationToken>next</NextContinuationToken></ListBucketResult>").encode())
+
+    gateway.inject(page, is_listing)
+    railyard.via(gateway)("cp", "-r", s3 / "", out)
+    assert (out / "train/0").is_file() and (out / "train.csv").is_file()
 
 
 def test_if_exists_tells_an_outage_from_a_first_run(railyard: Railyard, gateway: Gateway,

@@ -32,6 +32,11 @@ std::string without_controls(std::string_view key) {
   return text;
 }
 
+// Then "train.csv" comes after all of "train/", any number of pages too late for byte order.
+bool walks_folder_by_folder(const Reply& listing) {
+  return listing.header("server").starts_with("SeaweedFS");
+}
+
 class S3Store final : public Store {
  public:
   S3Store(Account& account, std::string bucket, std::string prefix, const Context& context)
@@ -93,13 +98,18 @@ class S3Store final : public Store {
              reply.body.find("<CommonPrefixes>") == std::string::npos;
     };
 
+    std::vector<ObjectInfo> unvisited;
     for (Reply reply = send_read(session_, request, shows_nothing);;) {
       if (!reply.is_ok()) session_.fail_with(request, reply);
       ListPage page = parse_list_page(reply.body, session_.subject(request));
       for (ObjectInfo& info : page.objects) {
         if (!info.key.starts_with(prefix) || info.key == prefix) continue;
         info.key.erase(0, prefix_.size());
-        if (!visit(info)) return;
+        unvisited.push_back(std::move(info));
+      }
+      if (!page.next_token || listing == Listing::folder || !walks_folder_by_folder(reply)) {
+        std::ranges::sort(unvisited, {}, &ObjectInfo::key);
+        if (!std::ranges::all_of(std::exchange(unvisited, {}), std::cref(visit))) return;
       }
       if (!page.next_token) return;
       if (std::exchange(request.query["continuation-token"], *page.next_token) ==

@@ -102,7 +102,6 @@ ListPage parse_list_page(std::string_view body, std::string_view subject) {
   for (const pugi::xml_node& node : root.children("CommonPrefixes")) {
     page.objects.push_back({.key = key_in(node, "Prefix"), .type = FileType::folder});
   }
-  std::ranges::sort(page.objects, {}, &ObjectInfo::key);
 
   if (root.child("IsTruncated").text().as_bool()) {
     page.next_token = root.child_value("NextContinuationToken");
