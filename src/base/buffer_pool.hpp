@@ -35,7 +35,8 @@ class Buffer {
 };
 
 /// Hands out buffers within a budget, first come first served, and reuses them so that their pages
-/// are faulted in once. Thread-safe. To stay clear of deadlock, hold no buffer while asking for one.
+/// are faulted in once. Thread-safe. To stay clear of deadlock, hold no buffer while asking for
+/// one.
 class BufferPool {
  public:
   explicit BufferPool(std::uint64_t budget_bytes) : budget_bytes_(budget_bytes) {}

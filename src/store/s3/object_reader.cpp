@@ -24,7 +24,8 @@ bool has_md5_etag(const Reply& reply) {
 
 bool matches_what_is_offered(const Reply& reply, std::string_view bytes) {
   const std::string_view crc = reply.header(crc_header);
-  if (!crc.empty() && crc.find('-') == std::string::npos) return crc == crc32c_header(crc32c(bytes));
+  if (!crc.empty() && crc.find('-') == std::string::npos)
+    return crc == crc32c_header(crc32c(bytes));
   return !has_md5_etag(reply) || same_etag(reply.header("etag"), to_hex(md5(bytes)));
 }
 

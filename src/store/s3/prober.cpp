@@ -26,8 +26,9 @@ Prober::~Prober() {
 
 void Prober::start(const Probe& probe) {
   if (running_.size() >= most_running) {
-    const auto oldest = std::ranges::find_if(
-        running_, [](const Running& running) { return running.probe.kind == Probe::Kind::connect; });
+    const auto oldest = std::ranges::find_if(running_, [](const Running& running) {
+      return running.probe.kind == Probe::Kind::connect;
+    });
     if (oldest != running_.end()) {
       driver_.remove(oldest->connection->handle());
       running_.erase(oldest);
