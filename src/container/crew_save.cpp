@@ -72,7 +72,10 @@ class CrewSave final : public Mission {
     return decode<T>(crew.once(task, [&] { return encode(compute()); }), store_.locate(""));
   }
 
-  Brief reserve(Reservation wanted, const std::optional<Reservation>& lost) {
+  Brief reserve(Crew& crew, Reservation wanted, const std::optional<Reservation>& lost) {
+    // A worker that slept through its walk must not begin another save, of a source that has
+    // changed.
+    crew.check();
     if (lost) {
       saving_.refuse_if_cancelled(*lost);
       saving_.abandon(*lost);
@@ -97,24 +100,36 @@ class CrewSave final : public Mission {
     });
   }
 
-  void work_together(Crew& crew, const std::optional<Reservation>& lost) {
-    const Team team = Team::whole(crew);
-    brief_ = once<Brief>(crew, "brief", [&] {
-      Plan plan(saving_.is_remote(), context_.tally);
-      saving_.walk(plan);
-      Brief brief = reserve({.origin = saving_.source_location(),
+  Brief prepare(Crew& crew, std::optional<Reservation> lost) {
+    Plan plan(saving_.is_remote(), context_.tally);
+    saving_.walk(plan);
+    const Reservation wanted{.origin = saving_.source_location(),
                              .plan = plan.digest(),
                              .files = plan.files(),
-                             .bytes = plan.bytes()},
-                            lost);
+                             .bytes = plan.bytes()};
+    for (int starts = 0;; ++starts) {
+      Brief& brief = brief_.emplace(reserve(crew, wanted, lost));
       brief.plan = plan.head();
-      brief_ = brief;
       if (brief.committed) return brief;
-      IndexLedger ledger = saving_.ledger(brief.transfer);
-      prepare_work(saving_.transfer(plan, ledger, brief.grant()), context_);
+      try {
+        IndexLedger ledger = saving_.ledger(brief.transfer);
+        prepare_work(saving_.transfer(plan, ledger, brief.grant()), context_);
+      } catch (const StartOver&) {
+        // No other worker knows this transfer yet, and so none could give it up.
+        if (starts == most_fresh_starts) throw;
+        lost = brief.transfer;
+        continue;
+      }
       publish_plan(plan, crew);
+      // Until the brief is out, a cancellation cannot find this crew.
+      saving_.refuse_if_cancelled(brief.transfer);
       return brief;
-    });
+    }
+  }
+
+  void work_together(Crew& crew, const std::optional<Reservation>& lost) {
+    const Team team = Team::whole(crew);
+    brief_ = once<Brief>(crew, "brief", [&] { return prepare(crew, lost); });
     const Brief& brief = *brief_;
     const auto plan = published_plan(brief.plan, crew);
     if (brief.committed) return commit(crew, {});
@@ -181,11 +196,12 @@ class CrewSave final : public Mission {
     }
     wanted.plan = to_hex(sha256(digests).substr(0, 16));
     post_places(crew, nodes);
-    return reserve(std::move(wanted), lost);
+    return reserve(crew, std::move(wanted), lost);
   }
 
   void sweep_tree(const VersionRecord& version) {
     if (!store_.traits().file_system) return;
+    store_.sweep(layout::data_of(version.transfer.id), version.transfer.id);
     scan_index(store_, version.tree, [&](const IndexEntry& file) {
       if (file.entry.type != FileType::folder) return;
       store_.sweep(version.transfer.folder + file.entry.path, version.transfer.id);
@@ -201,6 +217,14 @@ class CrewSave final : public Mission {
 };
 
 }  // namespace
+
+std::optional<Muster> crew_of(Store& store, const Reservation& transfer) {
+  return newest_launch(store, layout::crew_home(transfer.crew), [&](const Muster& launch) {
+    const std::string key = launch.result_key("brief");
+    const auto brief = read_elected(store, key);
+    return brief && decode<Brief>(*brief, store.locate(key)).transfer.id == transfer.id;
+  });
+}
 
 VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
                              const WorkerSetup& worker, bool node_local, Context& context) {

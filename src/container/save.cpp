@@ -98,10 +98,14 @@ class LoneSave {
     if (plan_.batch_count() > 1 || grant.resumed) {
       remove_tree(store_, layout::work_of(grant.transfer.id));
     }
-    if (!grant.resumed) return;
-    saving_.sweep(plan_, grant.transfer);
-    const auto launch = newest_launch(store_, layout::crew_home(grant.transfer.crew));
-    if (launch && !grant.committed) clear_away(store_, *launch);
+    std::vector<Reservation> begun_before = grant.superseded;
+    if (grant.resumed) {
+      saving_.sweep(plan_, grant.transfer);
+      begun_before.push_back(grant.transfer);
+    }
+    for (const Reservation& transfer : begun_before) {
+      if (const auto launch = crew_of(store_, transfer)) clear_away(store_, *launch);
+    }
   }
 
   Saving saving_;

@@ -23,4 +23,7 @@ VersionRecord save_version(Store& source, Store& store, const SaveRequest& reque
 VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
                              const WorkerSetup& worker, bool node_local, Context& context);
 
+/// The last crew that worked on a transfer, alive or dead. Others may meet in the same place.
+std::optional<Muster> crew_of(Store& store, const Reservation& transfer);
+
 }  // namespace railyard

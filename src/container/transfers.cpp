@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/layout.hpp"
+#include "container/save.hpp"
 #include "transfer/crew.hpp"
 #include "transfer/work.hpp"
 
@@ -16,8 +17,9 @@ constexpr std::size_t shortest_id = 4;
 Timestamp to_timestamp(std::int64_t time_ns) { return Timestamp(Duration(time_ns)); }
 
 std::vector<WorkerInfo> workers_of(Store& store, const Reservation& transfer) {
-  const auto launch = newest_launch(store, layout::crew_home(transfer.crew));
-  if (!launch || !transfer.node.empty()) return {{.node = transfer.node}};
+  const auto launch = crew_of(store, transfer);
+  if (!launch && transfer.node.empty()) return {};
+  if (!launch) return {{.node = transfer.node}};
 
   std::map<std::string, std::int64_t> beats;
   store.list(parent_of(heart_key(launch->folder(), 0)), Listing::folder,
@@ -75,19 +77,13 @@ TransferInfo cancel_transfer(Container& container, std::string_view id, bool dry
   TransferInfo info = describe(store, transfer);
   if (dry_run) return info;
 
-  const bool was_open = container.is_open(transfer);
   if (container.cancel(transfer)) {
     fail(ErrorKind::conflict,
          "the transfer {} has just been committed as '{}'; nothing was removed", transfer.id,
          transfer.name);
   }
-  const bool home_in_use =
-      std::ranges::any_of(container.transfers(), [&](const Reservation& other) {
-        return other.crew == transfer.crew && other.node.empty() &&
-               other.sequence > transfer.sequence;
-      });
-  if (was_open && !home_in_use) {
-    call_off(store, layout::crew_home(transfer.crew), container.cancellation_of(transfer), context);
+  if (const auto launch = crew_of(store, transfer)) {
+    call_off(store, *launch, container.cancellation_of(transfer), context);
   }
   // A lone saver that is still writing frees the rest when it notices.
   despite_others([&] { container.discard(transfer); });

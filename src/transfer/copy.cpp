@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <mutex>
+#include <ranges>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -36,9 +38,23 @@ struct Brief {
   Plan::Head plan;
   Survey survey;
   std::string label;
+  Entry last_file;
 
-  static void fields(auto& self, auto& codec) { codec(self.plan, self.survey, self.label); }
+  static void fields(auto& self, auto& codec) {
+    codec(self.plan, self.survey, self.label, self.last_file);
+  }
 };
+
+// With an empty path if there is none.
+Entry last_file_of(const Plan& plan) {
+  for (std::size_t batch = plan.batch_count(); batch-- > 0;) {
+    const std::vector<Segment> segments = plan.batch(batch);
+    for (const Segment& segment : segments | std::views::reverse) {
+      if (segment.entry.type == FileType::file) return segment.entry;
+    }
+  }
+  return {};
+}
 
 }  // namespace
 
@@ -55,8 +71,13 @@ class PlainCopy final : public Ledger {
         work_(home_ + plan.digest() + '/') {}
 
   Survey survey;
+  Entry last_file;
 
   [[nodiscard]] FileSpec place(const Segment& segment) const override {
+    if (segment.entry.type == FileType::file) {
+      const std::lock_guard lock(mutex_);
+      file_in_hand_ = segment.entry;
+    }
     return spec_for(segment.entry);
   }
 
@@ -73,10 +94,14 @@ class PlainCopy final : public Ledger {
       return;
     }
     destination_.list("", Listing::folder, [&](const ObjectInfo& info) {
-      if (info.key.starts_with(crew_prefix)) return true;
-      survey.has_leftovers = true;
-      survey.has_files = !info.key.starts_with(hidden_prefix);
-      return !survey.has_files;
+      const bool hidden = info.key.starts_with(hidden_prefix);
+      if (info.key.starts_with(crew_prefix)) {
+        if (info.type == FileType::folder) crew_homes_.push_back(info.key);
+      } else {
+        survey.has_leftovers = true;
+        survey.has_files = survey.has_files || !hidden;
+      }
+      return hidden || info.key < hidden_prefix;
     });
     // A folder that is in other use, such as /tmp or a project's, is not the copy's to change.
     const auto present = destination_.stat("", true);
@@ -104,8 +129,21 @@ class PlainCopy final : public Ledger {
       }
     }
     if (plan_.batch_count() > 1 || survey.resumed) remove_bookkeeping();
-    settle_folders(survey.has_leftovers);
+    clear_away_dead_crews();
+    settle_folders(survey.has_leftovers || !crew_homes_.empty());
     settle_root();
+  }
+
+  // Success clears a launch away, but so does whoever empties the destination, or another crew
+  // that copies into it. Then the file that a worker had in hand, or the last one, is not there.
+  void require_signs_of_success() {
+    for (const Entry& file : {file_in_hand_, last_file}) {
+      if (file.path.empty() || is_in_place(spec_for(file))) continue;
+      fail(ErrorKind::outcome_unknown,
+           "the crew's records have gone from {}, and {} is not as the crew was to leave it; run "
+           "the same command again if the copy is still wanted",
+           destination_.locate(""), destination_.locate(file.path));
+    }
   }
 
   void settle_folders(bool sweep) {
@@ -145,6 +183,21 @@ class PlainCopy final : public Ledger {
     return file;
   }
 
+  bool is_in_place(const FileSpec& file) {
+    // An object that was skipped as matching has no mark.
+    if (survey.has_files && destination_.traits().file_system)
+      return destination_.is_written(file, mark_);
+    const auto present = destination_.stat(file.key, false);
+    return present && present->fingerprint.size == file.size;
+  }
+
+  void clear_away_dead_crews() {
+    for (const std::string& home : crew_homes_) {
+      const auto launch = newest_launch(destination_, home);
+      if (launch && !shows_life(destination_, *launch, context_)) clear_away(destination_, *launch);
+    }
+  }
+
   // An earlier copy has left the read-only folders read-only.
   void open_sealed_folders() {
     std::vector<FileSpec> sealed;
@@ -174,6 +227,9 @@ class PlainCopy final : public Ledger {
   std::string mark_;
   std::string home_;
   std::string work_;
+  std::vector<std::string> crew_homes_;
+  mutable std::mutex mutex_;
+  mutable Entry file_in_hand_;
 };
 
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
@@ -201,19 +257,22 @@ void SharedCopy::share(const Team& team, const Sources& sources, std::string_vie
   const std::string encoded = team.crew.once(team.task("brief"), [&] {
     Plan plan(any_remote(sources) || any_remote({&destination_}), context_.tally);
     const std::string label = planning(plan);
+    team.crew.check();
     PlainCopy copy(plan, sources, origin, destination_, context_);
     copy.look_around();
     if (afresh) copy.discard();
     prepare_work(copy.transfer(), context_);
     publish_plan(plan, team.crew);
-    return encode(Brief{plan.head(), copy.survey, label});
+    return encode(Brief{plan.head(), copy.survey, label, last_file_of(plan)});
   });
   const auto brief = decode<Brief>(encoded, destination_.locate(""));
   label_ = brief.label;
   plan_ = published_plan(brief.plan, team.crew);
   copy_ = std::make_unique<PlainCopy>(*plan_, sources, origin, destination_, context_);
   copy_->survey = brief.survey;
+  copy_->last_file = brief.last_file;
   run_transfer(copy_->transfer(&team), context_);
+  delivered_ = true;
 }
 
 std::string SharedCopy::finish() {
@@ -234,7 +293,9 @@ void SharedCopy::give_up(const Error& error) {
 }
 
 std::optional<std::string> SharedCopy::recall() {
-  return copy_ ? std::optional(label_) : std::nullopt;
+  if (!copy_) return std::nullopt;
+  if (!delivered_) copy_->require_signs_of_success();
+  return label_;
 }
 
 }  // namespace railyard

@@ -50,6 +50,7 @@ class SharedCopy : public Mission {
   Store& destination_;
   Context& context_;
   std::string label_;
+  bool delivered_ = false;
   std::unique_ptr<Plan> plan_;
   std::unique_ptr<PlainCopy> copy_;
 };

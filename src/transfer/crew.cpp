@@ -26,7 +26,8 @@ constexpr Duration longest_poll = 700ms;
 constexpr Duration asleep_after = 2s;
 constexpr Duration wait_for_latecomers = 2s;
 constexpr Duration clearing_time_for_each_worker = 5ms;
-// These few show that a launch is alive. All would wear out one key.
+// The founder and these few show that a launch is alive. All would wear out one key. They are
+// spread over the crew, since neighbouring ranks share a node, and go missing together.
 constexpr std::uint32_t ranks_that_pulse = 8;
 
 std::optional<Decision> read_decision(Store& store, const Muster& launch, std::string_view name) {
@@ -90,25 +91,29 @@ Decision Crew::decide(std::string_view name, const Decision& own) {
   return look();
 }
 
+void Crew::confirm() {
+  if (look().is_final()) fail_cancelled();
+}
+
 void Crew::check() {
-  if (context_.runtime.now() - looked_.load() > asleep_after && look().is_final()) fail_cancelled();
+  if (context_.runtime.now() - looked_.load() > asleep_after) confirm();
   throw_if_stopped(context_.stop);
 }
 
 std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_end) {
   return context_.runtime.start([this, at_the_end = std::move(at_the_end)](const auto& stop) {
     while (!stop.stop_requested()) {
+      const bool awaited = leading_ > 0 || worker_.rank == launch_.founder;
       try {
         if (look().is_final() && at_the_end) return at_the_end();
         if (claims_.holds_any()) claims_.beat();
-        if (worker_.rank < ranks_that_pulse || leading_ > 0) {
+        if (awaited || worker_.rank % divide_up(worker_.size, ranks_that_pulse) == 0) {
           store_.put_note(launch_.pulse_key(), context_.runtime.random_id());
         }
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
       // Quick at first, when the others are arriving.
       const Duration age = context_.runtime.now() - joined_;
-      const bool awaited = leading_ > 0 || worker_.rank == launch_.founder;
       context_.runtime.sleep(
           awaited ? std::clamp(age / 2, shortest_pulse, longest_pulse) : longest_pulse, stop);
     }
@@ -116,7 +121,7 @@ std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_en
 }
 
 std::optional<std::string> Crew::result_of(const std::string& task) const {
-  return read_elected(store_, fmt::format("{}results/{}/result", launch_.folder(), task));
+  return read_elected(store_, launch_.result_key(task));
 }
 
 std::string Crew::once(const std::string& task, const std::function<std::string()>& compute) {
@@ -124,12 +129,11 @@ std::string Crew::once(const std::string& task, const std::function<std::string(
     if (auto result = result_of(task)) return std::move(*result);
     check();
     if (const auto claim = claims_.take(task)) {
+      confirm();
       const Counted leading(leading_);
       const std::string own = compute();
       check();
-      const auto result =
-          elect(store_, fmt::format("{}results/{}/result", launch_.folder(), task), own);
-      if (result) return *result;
+      if (const auto result = elect(store_, launch_.result_key(task), own)) return *result;
     }
   }
 }
@@ -262,7 +266,13 @@ std::string serve(Store& store, const std::string& home, const std::string& layo
     Crew crew(store, join_launch(store, home, whole_layout, worker, context), worker, context);
     Decision decision = crew.run(mission, whole_layout, afresh);
     if (decision.state == State::cleared_away) {
-      const auto result = mission.recall();
+      std::optional<std::string> result;
+      try {
+        result = mission.recall();
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::unavailable) clear_away(store, crew.launch());
+        throw;
+      }
       if (!result) {
         clear_away(store, crew.launch());
         continue;
@@ -289,13 +299,11 @@ std::string describe_source(Store& source, std::string_view key) {
   }
 }
 
-void call_off(Store& store, const std::string& home, const Error& error, const Context& context) {
-  const auto launch = newest_launch(store, home);
-  if (!launch) return;
+void call_off(Store& store, const Muster& launch, const Error& error, const Context& context) {
   const Decision verdict{State::failed, error.kind(), error.what()};
-  store.create(launch->decision_key("verdict"), to_frame(encode(verdict)));
+  store.create(launch.decision_key("verdict"), to_frame(encode(verdict)));
   context.runtime.sleep(3 * longest_pulse, context.stop);
-  clear_away(store, *launch);
+  clear_away(store, launch);
 }
 
 }  // namespace railyard

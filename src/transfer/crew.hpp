@@ -40,8 +40,8 @@ std::string serve(Store& store, const std::string& home, const std::string& layo
 /// folders of one name.
 std::string describe_source(Store& source, std::string_view key);
 
-/// Ends the newest launch in `home` with an error, from outside, and waits for it to stop.
-void call_off(Store& store, const std::string& home, const Error& error, const Context& context);
+/// Ends a launch with an error, from outside, and waits for it to stop.
+void call_off(Store& store, const Muster& launch, const Error& error, const Context& context);
 
 /// How a launch stands. Two elections end it: the verdict, which is the first error or else the
 /// seal that lets a commit begin; and, after a seal, the outcome of that commit.
@@ -82,6 +82,8 @@ class Crew {
   void pause(Instant idle_since) const;
   /// Before a write: a worker that has been asleep must first see whether the launch goes on.
   void check();
+  /// Likewise, however lately it has looked. Work that seems undone may have been cleared away.
+  void confirm();
 
  private:
   friend std::string serve(Store&, const std::string&, const std::string&, const WorkerSetup&,

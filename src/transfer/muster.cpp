@@ -1,6 +1,7 @@
 #include "transfer/muster.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -9,6 +10,8 @@
 
 namespace railyard {
 namespace {
+
+constexpr int most_tries_to_join = 4;
 
 struct Member {
   std::string node;
@@ -41,45 +44,7 @@ std::optional<Muster> read_launch(Store& store, const std::string& home, std::ui
   return to_launch(store, home, number, read_elected(store, record_key(home, number)));
 }
 
-bool shows_life(Store& store, const Muster& launch, const Context& context) {
-  const Instant began = context.runtime.now();
-  const auto pulse = store.get(launch.pulse_key());
-  for (Duration waited{}; waited < silence_of_the_dead; waited = context.runtime.now() - began) {
-    context.runtime.sleep(std::clamp<Duration>(waited / 2, 20ms, 250ms), context.stop);
-    const auto later = store.get(launch.pulse_key());
-    if (later && later != pulse) return true;
-    if (!still_stands(store, launch) || read_launch(store, launch.home, launch.number + 1)) break;
-  }
-  return false;
-}
-
-}  // namespace
-
-std::string Muster::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
-
-std::string Muster::decision_key(std::string_view name) const {
-  return fmt::format("{}{}-{}.{}/{}", home, number, id, name, name);
-}
-
-std::optional<std::string> read_elected(Store& store, const std::string& key) {
-  const auto frame = store.get(key);
-  return frame ? std::optional(from_frame(*frame, store.locate(key))) : std::nullopt;
-}
-
-std::optional<std::string> elect(Store& store, const std::string& key, std::string_view content) {
-  if (store.create(key, to_frame(content))) return std::string(content);
-  return read_elected(store, key);
-}
-
-std::optional<Muster> newest_launch(Store& store, const std::string& home) {
-  std::optional<std::uint64_t> newest;
-  for (const std::string& folder : folders_in(store, home)) {
-    newest = std::max(newest, parse_unsigned(name_in_parent(folder)));
-  }
-  return newest ? read_launch(store, home, *newest) : std::nullopt;
-}
-
-Muster join_launch(Store& store, const std::string& home, const std::string& layout,
+Muster try_to_join(Store& store, const std::string& home, const std::string& layout,
                    const WorkerSetup& worker, const Context& context) {
   std::optional<Muster> launch = newest_launch(store, home);
   bool is_own =
@@ -93,6 +58,65 @@ Muster join_launch(Store& store, const std::string& home, const std::string& lay
     const std::uint64_t number = launch && still_stands(store, *launch) ? launch->number + 1 : 1;
     const Muster own{.id = context.runtime.random_id(), .layout = layout, .founder = worker.rank};
     launch = to_launch(store, home, number, elect(store, record_key(home, number), encode(own)));
+  }
+}
+
+}  // namespace
+
+std::string Muster::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
+
+std::string Muster::decision_key(std::string_view name) const {
+  return fmt::format("{}{}-{}.{}/{}", home, number, id, name, name);
+}
+
+std::string Muster::result_key(std::string_view task) const {
+  return fmt::format("{}results/{}/result", folder(), task);
+}
+
+std::optional<std::string> read_elected(Store& store, const std::string& key) {
+  const auto frame = store.get(key);
+  return frame ? std::optional(from_frame(*frame, store.locate(key))) : std::nullopt;
+}
+
+std::optional<std::string> elect(Store& store, const std::string& key, std::string_view content) {
+  if (store.create(key, to_frame(content))) return std::string(content);
+  return read_elected(store, key);
+}
+
+std::optional<Muster> newest_launch(Store& store, const std::string& home,
+                                    const std::function<bool(const Muster&)>& is_wanted) {
+  std::set<std::uint64_t, std::greater<>> numbers;
+  for (const std::string& folder : folders_in(store, home)) {
+    if (const auto number = parse_unsigned(name_in_parent(folder))) numbers.insert(*number);
+  }
+  for (const std::uint64_t number : numbers) {
+    auto launch = read_launch(store, home, number);
+    if (!is_wanted || (launch && is_wanted(*launch))) return launch;
+  }
+  return std::nullopt;
+}
+
+bool shows_life(Store& store, const Muster& launch, const Context& context) {
+  const Instant began = context.runtime.now();
+  const auto pulse = store.get(launch.pulse_key());
+  for (Duration waited{}; waited < silence_of_the_dead; waited = context.runtime.now() - began) {
+    context.runtime.sleep(std::clamp<Duration>(waited / 2, 20ms, 250ms), context.stop);
+    const auto later = store.get(launch.pulse_key());
+    if (later && later != pulse) return true;
+    if (!still_stands(store, launch) || read_launch(store, launch.home, launch.number + 1)) break;
+  }
+  return false;
+}
+
+Muster join_launch(Store& store, const std::string& home, const std::string& layout,
+                   const WorkerSetup& worker, const Context& context) {
+  for (int tries = 1;; ++tries) {
+    try {
+      return try_to_join(store, home, layout, worker, context);
+    } catch (const Error& error) {
+      // A launch that is being cleared away takes its folders from under a latecomer.
+      if (error.kind() != ErrorKind::not_found || tries == most_tries_to_join) throw;
+    }
   }
 }
 
@@ -135,8 +159,9 @@ void clear_away(Store& store, const Muster& launch) {
     for (const std::string& folder : folders) {
       const std::string_view name = name_in_parent(folder);
       const auto number = parse_unsigned(name.substr(0, name.find('-')));
-      // Once the record has gone, its number may be another launch's.
-      const bool doomed = begun_anew ? name.starts_with(own) : number && *number <= launch.number;
+      // Once the record has gone, its number may be another launch's. What has no number is left
+      // by a worker that was killed in an election.
+      const bool doomed = begun_anew ? name.starts_with(own) : number <= launch.number;
       if (doomed && stage_of(name) == stage) despite_others([&] { remove_tree(store, folder); });
     }
   }

@@ -37,6 +37,7 @@ struct Muster {
   [[nodiscard]] std::string pulse_key() const { return folder() + "pulse"; }
   /// For the two decisions that end a launch. They outlast its folder and its record.
   [[nodiscard]] std::string decision_key(std::string_view name) const;
+  [[nodiscard]] std::string result_key(std::string_view task) const;
 
   static void fields(auto& self, auto& codec) { codec(self.id, self.layout, self.founder); }
 };
@@ -47,9 +48,13 @@ struct Muster {
 Muster join_launch(Store& store, const std::string& home, const std::string& layout,
                    const WorkerSetup& worker, const Context& context);
 
-std::optional<Muster> newest_launch(Store& store, const std::string& home);
+std::optional<Muster> newest_launch(Store& store, const std::string& home,
+                                    const std::function<bool(const Muster&)>& is_wanted = {});
 
-/// False once the launch has been cleared away, which only success or a cancellation does.
+/// Watches its pulse, for up to silence_of_the_dead.
+bool shows_life(Store& store, const Muster& launch, const Context& context);
+
+/// False once the launch has been cleared away.
 bool still_stands(Store& store, const Muster& launch);
 
 /// Adds the nodes of ranks that have enlisted since.

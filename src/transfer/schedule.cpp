@@ -132,9 +132,11 @@ bool Schedule::take(Node node) {
       patience = longest_task_ ? std::max(least_patience, patience_in_tasks * *longest_task_)
                                : blind_patience;
     }
+    const bool idle = running_.empty();
     lock.unlock();
     claim = team_->crew.claims().take(team_->task(node.name()), patience);
     if (!claim) return false;
+    if (idle) team_->crew.confirm();
     lock.lock();
   }
   running_[node] = {std::move(claim), context_.runtime.now()};
