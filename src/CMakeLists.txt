@@ -4,8 +4,11 @@ file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS
 add_library(railyard_layers STATIC ${layer_sources})
 target_include_directories(railyard_layers PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(railyard_layers PUBLIC PkgConfig::Dependencies fmt::fmt Threads::Threads)
+# Parsing these takes most of the time that a file takes to compile.
+target_precompile_headers(railyard_layers PRIVATE <algorithm> <chrono> <condition_variable>
+  <functional> <map> <memory> <mutex> <optional> <string> <thread> <vector> <fmt/core.h>)
 set_source_files_properties(base/version.cpp PROPERTIES
-  COMPILE_DEFINITIONS RAILYARD_VERSION="${PROJECT_VERSION}")
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS RAILYARD_VERSION="${PROJECT_VERSION}")
 
 add_library(railyard SHARED $<TARGET_OBJECTS:railyard_layers>)
 add_library(Railyard::railyard ALIAS railyard)

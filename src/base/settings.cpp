@@ -19,7 +19,7 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"profile", "NAME", "", "AWS profile to take credentials and the region from"},
     {"anonymous", "", "0", "Send S3 requests unsigned, even if there are credentials"},
     {"rank", "N", "", "This process's rank; the launcher's by default"},
-    {"size", "N", "", "How many workers share a collective transfer; the launcher's by default"},
+    {"size", "N", "", "The number of ranks; the launcher's by default"},
     {"wait", "SECONDS", "30", "How long a node-local transfer waits for a missing node"},
     {"node", "NAME", "", "This node's name; the host name by default"},
     {"gpu", "N", "", "Prefer the rails closest to this GPU"},

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/posix/posix_store.hpp"
+#include "transfer/clashes.hpp"
 
 namespace railyard {
 namespace {
@@ -63,6 +64,11 @@ WorkerSetup worker_for(const Config& config, const Location& meeting_place) {
   const bool real_nodes = launch.nodes > 1U && config.settings.get("node").text.empty();
   return {launch.rank, launch.size, printable(node_name(config.settings)), config.wait,
           real_nodes && !meeting_place.bucket && posix::is_on_local_disk(meeting_place.text())};
+}
+
+void refuse_object_at(Call& call, const Location& folder) {
+  if (folder.bucket && !folder.is_root())
+    refuse_object_as_folder(*call.open(folder.parent()), folder.name() + '/');
 }
 
 Found find(Call& call, const Location& location, Search search) {

@@ -35,6 +35,9 @@ std::string node_name(const Settings& settings);
 /// This process as one of a crew that meets at a location.
 WorkerSetup worker_for(const Config& config, const Location& meeting_place);
 
+/// For a location that is to be written below: see transfer/clashes.hpp.
+void refuse_object_at(Call& call, const Location& folder);
+
 /// A file, or a folder that exists, with the store that it is found in.
 struct Found {
   std::unique_ptr<Store> store;

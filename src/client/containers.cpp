@@ -81,6 +81,7 @@ Summary Client::save(std::string_view folder, std::string_view container,
   const auto source = call.open(from);
   const auto store = call.open(to);
   require_folder_or_nothing(*store);
+  refuse_object_at(call, to);
   const SaveRequest request{options.name, options.replace, node_name(config.settings),
                             config.policy.launch.rank};
   const VersionRecord version =
@@ -103,6 +104,7 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   const auto store = call.open(from);
   const auto destination = call.open(to);
   require_folder_or_nothing(*destination);
+  refuse_object_at(call, to);
   const auto find_version = [&]() -> std::optional<VersionRecord> {
     const Opened opened(call, from);
     if (options.if_exists && (!opened.exists || !opened.container.find(options.name))) return {};

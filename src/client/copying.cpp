@@ -105,6 +105,15 @@ void refuse_copy_onto_itself(const Item& item, const Location& folder) {
   if (source.contains(target) && (is_tree || target.contains(source))) {
     fail(ErrorKind::invalid, "cannot copy {} into itself; name another destination", source.text());
   }
+  // `cp -r a .` would put a/a/x onto a/x.
+  if (!is_tree || !target.contains(source)) return;
+  const std::string inner =
+      source.path.substr(target.is_root() && target.bucket ? 0 : target.path.size() + 1);
+  if (item.store->stat(inner, false) || !is_empty_folder(*item.store, inner + '/')) {
+    fail(ErrorKind::invalid,
+         "copying {} to {} would overwrite the source; name another destination", source.text(),
+         target.text());
+  }
 }
 
 void plan_copy(Plan& plan, const Items& items, const Store& destination, const Context& context) {
@@ -168,6 +177,7 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
   Items items;
   for (const std::string& source : sources) items.add(call, Location::parse(source), options);
   const Location folder = settle_paths(call, items.all, to);
+  refuse_object_at(call, folder);
   const auto store = call.open(folder);
 
   std::string origin;

@@ -18,6 +18,7 @@ bool connects(const Fabric& fabric, const Path& path, const std::string& device,
   if (!path.source || !endpoint.address) return false;
   const Descriptor socket(
       ::socket(path.source->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket) return false;
   ::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, device.c_str(),
                static_cast<socklen_t>(device.size()));
 

@@ -9,6 +9,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "store/memory_payload.hpp"
+#include "transfer/clashes.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"
 
@@ -109,7 +110,7 @@ class PlainCopy final : public Ledger {
     const bool restored_before = present && present->attributes.mode == root.attributes.mode;
     if (root.path.empty() && ((!survey.has_files && !shared) || restored_before))
       survey.root = root.attributes;
-    if (survey.has_files && present) open_sealed_folders();
+    if (survey.has_files) present ? open_sealed_folders() : refuse_clashes(plan_, destination_);
     if (survey.has_leftovers) survey.resumed = clear_out_forerunners();
     survey.has_files = survey.has_leftovers;
   }

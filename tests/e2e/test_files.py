@@ -241,3 +241,19 @@ def test_a_key_may_hold_control_characters(railyard: Railyard, each_s3: Prefix, 
     railyard("cp", "-r", source, each_s3 / "to")
     railyard("cp", "-r", each_s3 / "to", out)
     assert contents(out) == contents(source)
+
+
+@pytest.mark.parametrize("taken", ["copy", "copy/meta"])
+def test_an_object_where_a_folder_must_go_is_refused(railyard: Railyard, s3: Prefix, small: Path,
+                                                     taken: str) -> None:
+    s3.write(taken, b"in the way")
+    assert taken in railyard.fails(Exit.CONFLICT, "cp", "-r", small, s3 / "copy")
+    assert s3.contents() == {taken: b"in the way"}
+
+
+def test_a_copy_never_overwrites_its_own_source(railyard: Railyard, tmp_path: Path) -> None:
+    files = {"n/x": b"outer", "n/n/x": b"inner"}
+    folder = Folder(tmp_path / "top")
+    folder.fill(files)
+    assert "overwrite" in railyard.fails(Exit.INVALID, "cp", "-r", folder / "n", folder.root)
+    assert folder.contents() == files

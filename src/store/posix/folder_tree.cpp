@@ -43,13 +43,14 @@ std::string FolderTree::locate(std::string_view key) const {
 Descriptor FolderTree::open_to_read(std::string_view key, int flags) const {
   std::string path = locate(key);
   Descriptor above;
+  const auto base = [&] { return above ? above.get() : AT_FDCWD; };
   while (path.size() >= PATH_MAX) {
     const std::size_t cut = path.rfind('/', PATH_MAX - 1);
-    above = Descriptor(::openat(above.get(), path.substr(0, cut).c_str(), O_PATH | O_CLOEXEC));
+    above = Descriptor(::openat(base(), path.substr(0, cut).c_str(), O_PATH | O_CLOEXEC));
     if (!above) return {};
     path.erase(0, cut + 1);
   }
-  return Descriptor(::openat(above.get(), path.c_str(), flags | O_CLOEXEC));
+  return Descriptor(::openat(base(), path.c_str(), flags | O_CLOEXEC));
 }
 
 FolderTree::Handle FolderTree::make(std::string_view folder, mode_t mode) {

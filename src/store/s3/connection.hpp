@@ -6,8 +6,8 @@
 
 #include "rails/fabric.hpp"
 
-struct curl_slist;
-struct curl_sockaddr;
+struct curl_slist;     // NOLINT(readability-identifier-naming)
+struct curl_sockaddr;  // NOLINT(readability-identifier-naming)
 
 namespace railyard::s3 {
 

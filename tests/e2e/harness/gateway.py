@@ -111,7 +111,8 @@ class Gateway:
         return sum(exchange.body_bytes for exchange in self._log if when(exchange.request))
 
     def _admit(self, request: Request) -> tuple[Exchange, Fault]:
-        exchange = Exchange(replace(request, body=b""), len(request.body))
+        unframed = int(request.headers.get("x-amz-decoded-content-length", len(request.body)))
+        exchange = Exchange(replace(request, body=b""), unframed)
         with self._lock:
             self._log.append(exchange)
             rule = next((rule for rule in self._rules if rule.takes(request)), None)

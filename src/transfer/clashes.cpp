@@ -1,0 +1,42 @@
+#include "transfer/clashes.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+
+namespace railyard {
+
+void refuse_object_as_folder(Store& store, const std::string& folder) {
+  try {
+    if (!store.stat(without_slash(folder), false) || !is_empty_folder(store, folder)) return;
+  } catch (const Error& error) {
+    // Credentials that may only write cannot look, and the writes will tell of anything worse.
+    if (error.kind() == ErrorKind::denied) return;
+    throw;
+  }
+  fail(ErrorKind::conflict, "{} must be a folder, but an object has that name; remove it first",
+       store.locate(without_slash(folder)));
+}
+
+void refuse_clashes(const Plan& plan, Store& destination) {
+  std::string previous;
+  std::vector<std::string> own_files;  // Those whose path a later one may still begin with.
+  for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
+    std::vector<std::string> folders;
+    for (const Segment& segment : plan.batch(batch)) {
+      const std::string& path = segment.entry.path;
+      if (segment.part > 0) continue;
+      std::erase_if(own_files, [&](const std::string& file) { return !path.starts_with(file); });
+      for (auto folder = parent_of(path); !previous.starts_with(folder);
+           folder = parent_of(folder)) {
+        if (std::ranges::count(own_files, without_slash(folder)) == 0) folders.emplace_back(folder);
+      }
+      own_files.push_back(previous = path);
+    }
+    parallel_for(folders.size(), destination.traits().width,
+                 [&](std::size_t index) { refuse_object_as_folder(destination, folders[index]); });
+  }
+}
+
+}  // namespace railyard
