@@ -22,7 +22,7 @@ std::optional<std::string> Planner::objection(const Entry& entry) {
   if (destination_ != nullptr && entry.size > destination_->traits().largest_file_bytes) {
     return "it is larger than the destination allows";
   }
-  if (!holds_tree())
+  if (destination_ != nullptr && !holds_tree())
     return entry.type == FileType::file ? destination_->objection(path) : std::nullopt;
 
   while (!open_files_.empty() && !path.starts_with(open_files_.back())) open_files_.pop_back();

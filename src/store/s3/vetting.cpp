@@ -187,8 +187,9 @@ class Trial {
     const auto takes = [&](std::uint32_t checksum) {
       VouchedPayload payload(checksum);
       TrailedBody body(payload, session_.context());
-      request.body = &body;
-      return session_.send(request).is_ok();
+      Request put = request;
+      put.body = &body;
+      return session_.send(put).is_ok();
     };
     return !takes(~crc32c(scratch_bytes)) && takes(crc32c(scratch_bytes));
   }
