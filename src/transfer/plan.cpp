@@ -15,8 +15,8 @@ constexpr std::uint64_t large_file_bytes = 4 * gib;
 constexpr std::uint64_t local_part_bytes = 16 * mib;
 constexpr std::uint64_t most_parts = 10'000;
 
-// A kill loses the batches under way, so they stay a small share of the whole.
-constexpr std::uint64_t batches_wanted = 128;
+// A kill loses the batches under way, and each worker of the largest crew should get one.
+constexpr std::uint64_t batches_wanted = 4096;
 constexpr std::uint64_t least_remote_batch_bytes = 4 * mib;
 constexpr std::uint64_t least_local_batch_bytes = 16 * mib;
 constexpr std::uint64_t most_batch_bytes = 256 * mib;

@@ -16,6 +16,8 @@ constexpr Duration claims_last_for = 1s;
 // Launchers start workers unevenly, and a share is best done by its owner.
 constexpr Duration owners_head_start = 1s;
 constexpr int looks_in_a_round = 8;
+constexpr std::uint32_t workers_that_look_often = 32;
+constexpr Duration longest_idle_sleep = 1500ms;
 
 // A live worker's batch is sent again once it has taken this long, and this many times as long as
 // any of the idle worker's own.
@@ -70,7 +72,10 @@ void Schedule::wait(Instant idle_since, std::uint64_t records_seen) {
                        has_news);
   } else {
     lock.unlock();
-    team_->crew.pause(idle_since);
+    // One worker's look is enough, so in a large crew each looks less often.
+    const Duration interval =
+        team_->crew.poll_interval(idle_since) * std::max(team_->size / workers_that_look_often, 1U);
+    context_.runtime.sleep(std::min(interval, longest_idle_sleep), context_.stop);
   }
 }
 
