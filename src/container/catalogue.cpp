@@ -8,8 +8,12 @@ namespace {
 
 std::string folder_key(std::string_view stem) { return std::string("f").append(stem); }
 std::string name_key(std::string_view name) { return std::string("n").append(name); }
-std::string retired_key(std::uint64_t sequence) { return "r" + to_big_endian(sequence); }
-std::string version_key(std::uint64_t sequence) { return "v" + to_big_endian(sequence); }
+std::string retired_key(std::uint64_t sequence) {
+  return std::string("r").append(to_big_endian(sequence));
+}
+std::string version_key(std::uint64_t sequence) {
+  return std::string("v").append(to_big_endian(sequence));
+}
 
 }  // namespace
 

@@ -25,7 +25,7 @@ bool matches(std::string_view pattern, std::string_view host) {
   if (pattern.starts_with('.')) pattern.remove_prefix(1);
   if (pattern.ends_with('.')) pattern.remove_suffix(1);
   if (host.ends_with('.')) host.remove_suffix(1);
-  return host == pattern || host.ends_with("." + std::string(pattern));
+  return host == pattern || host.ends_with(std::string(".").append(pattern));
 }
 
 }  // namespace
