@@ -91,10 +91,7 @@ Errand::Trouble Errand::examine(Slot& slot) {
     health.doubt(flight.path, now() - health.patience());
     slot.next_doubt = now() + std::clamp<Duration>(silence, health.patience(), 1s);
   }
-  // A frozen gateway still takes connections. One more try for each timeout is no storm.
-  if (demand_.patient) {
-    return silence > selector_.policy().transaction_timeout ? Trouble::silent : Trouble::none;
-  }
+  if (demand_.patient) return Trouble::none;
   const Duration allowed =
       yard_.usual_silence ? std::max(least_silence_allowed, silences_allowed * *yard_.usual_silence)
                           : first_silence_allowed;

@@ -61,15 +61,16 @@ TEST(Config, EverySettingReachesItsField) {
                                    {"RAILYARD_TRANSACTION_TIMEOUT", "2.5"},
                                    {"RAILYARD_NO_DISCOVERY", "1"},
                                    {"RAILYARD_QUIET", "true"}});
-  const PathPolicy expected{.strategy = Strategy::least_connections,
-                            .launch = {.rank = 2, .size = 3, .origin = "RAILYARD_RANK"},
-                            .gpu = 0,
-                            .numa_range = 21,
-                            .near_only = true,
-                            .health_sensitivity = 1000,
-                            .retry_count = 0,
-                            .transaction_timeout = 2500ms,
-                            .discovery = false};
+  const PathPolicy expected{
+      .strategy = Strategy::least_connections,
+      .launch = {.rank = 2, .size = 3, .origin = "RAILYARD_RANK", .size_is_guess = true},
+      .gpu = 0,
+      .numa_range = 21,
+      .near_only = true,
+      .health_sensitivity = 1000,
+      .retry_count = 0,
+      .transaction_timeout = 2500ms,
+      .discovery = false};
   EXPECT_EQ(config.policy, expected);
   EXPECT_EQ(config.memory_bytes, least_memory_bytes);
   EXPECT_TRUE(config.anonymous && config.quiet);

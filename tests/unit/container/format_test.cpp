@@ -81,8 +81,8 @@ TEST(Format, AContainerWrittenFromTheSpecificationIsRestored) {
                                      bytes("file\0\0\0\0\0\0\0\0\x01"s) + bytes('\x01' + extent));
 
   const std::string version = '\x01' + "1\x01"s + bytes("v") + bytes("checkpoint") + bytes("v/") +
-                              "\0\0\0\x01\x04\0"s + bytes(".railyard/data/1/tree-1") +
-                              encode(index) + '\0';
+                              "\0\0\0\0\0\x01\x04\0"s + bytes(".railyard/data/1/tree-1") +
+                              encode(index) + "\0\0\0"s;
   const std::uint32_t catalogue =
       put_shard(".railyard/data/catalogue/1", '\x02' + bytes("nv") + bytes("\x01") +
                                                   bytes("v\0\0\0\0\0\0\0\x01"s) + bytes(version));
