@@ -83,7 +83,8 @@ bool TreeReader::scan(const Shard& shard, std::string_view from,
 std::optional<std::string> TreeReader::find(std::string_view key) {
   for (auto shard = load(root_, std::nullopt);;) {
     auto row = std::ranges::upper_bound(shard->rows, key, std::less<>(), &Row::key);
-    if (row-- == shard->rows.begin()) return std::nullopt;
+    if (row == shard->rows.begin()) return std::nullopt;
+    --row;
     if (shard->level == 0) return row->key == key ? std::optional(row->value) : std::nullopt;
     shard = load(child_of(*row), shard->level - 1);
   }
