@@ -11,6 +11,7 @@
 #include "base/program.hpp"
 #include "rails/fabric_text.hpp"
 #include "rails/rail_info.hpp"
+#include "support/fixtures.hpp"
 #include "support/refusal.hpp"
 
 namespace railyard {
@@ -126,7 +127,7 @@ TEST_F(KernelFabric, ARailWithoutCarrierIsKeptAndReadsAsDown) {
 TEST_F(KernelFabric, ARecordedTopologyPlacesTheRails) {
   plug("ib0", "10.0.0.1/24");
   plug("ib5", "10.0.0.2/24");
-  const Environment environment{{"HWLOC_XMLFILE", FIXTURES "/topology/eight-gpus.xml"},
+  const Environment environment{{"HWLOC_XMLFILE", fixture("topology/eight-gpus.xml")},
                                 {"RAILYARD_GPU", "5"}};
   const Fabric fabric = discover("10.0.0.9", environment);
   EXPECT_LT(fabric.rails.at(1).distance, fabric.rails.at(0).distance);

@@ -4,6 +4,7 @@
 
 #include "rails/simulation.hpp"
 #include "rails/topology.hpp"
+#include "support/fixtures.hpp"
 
 namespace railyard {
 namespace {
@@ -41,7 +42,7 @@ class Process {
                       const PathPolicy& policy) {
     Fabric fabric = simulation::full_mesh(8, 8);
     for (Rail& rail : fabric.rails) rail.name.replace(0, 4, "ib");
-    Topology::from_xml(FIXTURES "/topology/" + machine + ".xml")
+    Topology::from_xml(fixture("topology/" + machine + ".xml"))
         .measure(fabric.rails, position, policy.numa_range);
     return fabric;
   }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "support/fixtures.hpp"
 #include "support/refusal.hpp"
 
 namespace railyard {
@@ -11,8 +12,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Optional;
 
-Topology two_sockets() { return Topology::from_xml(FIXTURES "/topology/two-sockets.xml"); }
-Topology eight_gpus() { return Topology::from_xml(FIXTURES "/topology/eight-gpus.xml"); }
+Topology two_sockets() { return Topology::from_xml(fixture("topology/two-sockets.xml")); }
+Topology eight_gpus() { return Topology::from_xml(fixture("topology/eight-gpus.xml")); }
 
 std::vector<Distance> measure(const Topology& topology, const Position& from, unsigned range = 0) {
   std::vector<Rail> rails{{"ib0"}, {"ib4"}, {"unplaced"}};
@@ -64,7 +65,7 @@ TEST(Topology, RailsWithinTheRangeAreEqual) {
 TEST(Topology, AMissingGpuOrRecordingIsRefused) {
   EXPECT_THAT(refusal([] { measure(eight_gpus(), {{0}, 8}); }), HasSubstr("0 to 7"));
   EXPECT_THAT(refusal([] { measure(two_sockets(), {{0}, 0}); }), HasSubstr("no GPU"));
-  EXPECT_THAT(refusal([] { Topology::from_xml(FIXTURES "/absent.xml"); }), HasSubstr("absent.xml"));
+  EXPECT_THAT(refusal([] { Topology::from_xml(fixture("absent.xml")); }), HasSubstr("absent.xml"));
 }
 
 TEST(Topology, IsLoadedOnlyWhereItCanMatter) {
@@ -73,7 +74,7 @@ TEST(Topology, IsLoadedOnlyWhereItCanMatter) {
   };
   EXPECT_FALSE(load({}));
   EXPECT_TRUE(load({{"RAILYARD_GPU", "0"}}));
-  EXPECT_THAT(load({{"HWLOC_XMLFILE", FIXTURES "/topology/eight-gpus.xml"}}),
+  EXPECT_THAT(load({{"HWLOC_XMLFILE", fixture("topology/eight-gpus.xml")}}),
               Optional(testing::Property(&Topology::gpu_count, 8)));
 }
 
