@@ -104,6 +104,48 @@ struct CancelOptions {
   bool dry_run = false;
 };
 
+struct ScavengeOptions {
+  bool dry_run = false;
+  bool clean = false;  ///< Afterwards, remove from the cache what is safe in the container.
+};
+
+/// What a scavenge found in its cache, and what became of it.
+struct ScavengedDataset {
+  enum class Fate : std::uint8_t {
+    saved,
+    saved_before,
+    would_save,  ///< In a dry run.
+    not_needed,  ///< A checkpoint, and another one is to be restarted from.
+    incomplete,  ///< Files are missing that parity cannot rebuild.
+  };
+
+  std::string name;
+  std::string kind;
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  Fate fate = Fate::saved;
+  std::string missing_ranks;  ///< Such as "0-3,7".
+  std::string rebuilt_ranks;  ///< Those that this worker helped to rebuild from parity.
+  bool cleaned = false;       ///< Removed from the cache or, in a dry run, would be.
+};
+
+struct Scavenging {
+  std::vector<ScavengedDataset> datasets;  ///< Oldest first.
+  Progress totals;
+  double seconds = 0;
+};
+
+/// When the jobs that checkpoint into a container are to stop. Any one condition is enough.
+struct Halt {
+  bool now = false;
+  std::optional<std::uint32_t> checkpoints;  ///< How many more may be completed.
+  std::optional<Timestamp> after;
+  std::optional<Timestamp> before;  ///< By `margin`, or else by the job's own.
+  std::optional<std::chrono::seconds> margin;
+
+  bool operator==(const Halt&) const = default;
+};
+
 struct CopyOptions {
   bool recursive = false;
   Sharing sharing = Sharing::alone;  ///< Not node_local.
@@ -171,6 +213,16 @@ class RAILYARD_API Client {
   TransferInfo cancel_transfer(std::string_view container, std::string_view id,
                                const CancelOptions& options = {},
                                const Monitor& monitor = {}) const;
+
+  /// One worker of any number that rescue, from a dead job's caches, the datasets that were bound
+  /// for the container. It waits for a missing node for as long as the setting "wait" says. An
+  /// incomplete dataset is returned, not thrown.
+  Scavenging scavenge(std::string_view cache, std::string_view container,
+                      const ScavengeOptions& options = {}, const Monitor& monitor = {}) const;
+
+  /// The conditions hold for every job, until they are replaced. Halt{} clears them.
+  void set_halt(std::string_view container, const Halt& halt, const Monitor& monitor = {}) const;
+  [[nodiscard]] Halt halt(std::string_view container, const Monitor& monitor = {}) const;
 
   /// Copies plain files and objects. One folder's contents land at the destination itself;
   /// several sources land below it, by their names.

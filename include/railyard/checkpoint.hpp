@@ -1,0 +1,137 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "railyard/client.hpp"
+#include "railyard/group.hpp"
+
+namespace railyard {
+
+/// How cached files outlive the loss of nodes.
+enum class Redundancy : std::uint8_t {
+  single,        ///< They do not.
+  partner,       ///< A second copy, in the next failure group of a set.
+  xor_parity,    ///< Any one member of a set may be lost.
+  reed_solomon,  ///< Any `set_failures` members may.
+};
+
+/// One way of keeping datasets. `cache` and `failure_group` are each rank's own.
+struct CacheLevel {
+  std::string cache = "/dev/shm";
+  std::uint32_t cache_size = 1;  ///< Checkpoints kept there, beside the one being written.
+  bool bypass = false;           ///< Write straight into the container, if that is a folder.
+  /// If unset, XOR where there are nodes enough, with no warning where there are not.
+  std::optional<Redundancy> redundancy;
+  std::uint32_t set_size = 8;
+  std::uint32_t set_failures = 2;
+  std::string failure_group;  ///< Names what fails together with this rank; its node by default.
+  /// A checkpoint takes the level with the largest interval that divides its number.
+  std::uint32_t interval = 1;
+  bool for_output = false;  ///< Outputs take this level.
+};
+
+/// But for what is said to be a rank's own, rank 0's options hold for all.
+struct CheckpointOptions {
+  std::string container;  ///< If empty, RAILYARD_CONTAINER, or else the prefix.
+  /// The folder that all the application's files lie below; the working folder by default.
+  std::string prefix;
+  std::vector<CacheLevel> levels{CacheLevel{}};
+
+  /// Every Nth checkpoint is flushed, and the last one by finish(). With 0, only outputs are.
+  std::uint32_t flush_every = 1;
+  bool flush_in_background = true;
+  std::uint64_t flush_bytes_per_second = 0;  ///< For the whole job; 0 for no limit.
+  std::uint32_t keep = 0;                    ///< Checkpoints kept in the container; 0 for all.
+
+  bool fetch = true;            ///< Restart from the container too, not only from the cache.
+  bool global_restart = false;  ///< Any rank may read any file, even with as many ranks as before.
+  bool purge_cache = false;     ///< Begin by removing this container's datasets from the cache.
+  /// Restart from this checkpoint, or from this plain folder below the prefix.
+  std::string current;
+
+  /// The rules of need_checkpoint(), each off at 0: every Nth call; after so long; and as often as
+  /// keeps checkpoints within this percentage of the run.
+  std::uint32_t checkpoint_calls = 0;
+  std::chrono::duration<double> checkpoint_period{0};
+  double checkpoint_overhead = 0;
+
+  /// should_exit() holds from `halt_margin` before `end_time`.
+  std::optional<Timestamp> end_time;
+  std::chrono::seconds halt_margin{0};
+};
+
+/// What a dataset is for. A mere checkpoint may be dropped unflushed; an output may not.
+enum class Purpose : std::uint8_t { checkpoint = 1, output = 2, both = 3 };
+
+/// Lets a job write checkpoints at the speed of its cache, and restart from the newest whole one.
+///
+///     Checkpointer job(options, group);
+///     while (const auto name = job.have_restart()) {
+///       job.start_restart();
+///       if (job.complete_restart(read_state(job.route(*name + "/state")))) break;
+///     }
+///     job.start_output("step-100");
+///     job.complete_output(write_state(job.route("step-100/state")));
+///     job.finish();
+///
+/// Calls are collective, but for route() and folder(), and throw the same Error on all ranks. Only
+/// route() may be called from several threads. The group is never used in the background.
+class RAILYARD_API Checkpointer {
+ public:
+  /// With no group, the job is this process alone. Flushes what an earlier run still owed.
+  explicit Checkpointer(const CheckpointOptions& options, std::shared_ptr<Group> group = nullptr,
+                        Settings settings = {}, Client::NoticeHandler on_notice = {});
+  Checkpointer(Checkpointer&&) noexcept;
+  Checkpointer& operator=(Checkpointer&&) noexcept;
+  /// Not collective. Stops the flushes under way, which the next run or a scavenge finishes.
+  ~Checkpointer();
+
+  /// Returns the name, which is "dataset.N" if none is given, or `unnamed_stem` and N. A name that
+  /// comes again supersedes the old dataset.
+  std::string start_output(std::string_view name = {}, Purpose purpose = Purpose::checkpoint,
+                           std::string_view unnamed_stem = "dataset.");
+  /// False, and the dataset is dropped, unless every rank says that it is valid.
+  bool complete_output(bool valid = true);
+
+  /// The name of the newest checkpoint that is whole, which has been made ready and checked.
+  std::optional<std::string> have_restart();
+  std::string start_restart();
+  /// False unless every rank says that it is valid. have_restart() then offers an older one.
+  bool complete_restart(bool valid = true);
+
+  /// The path to open for a file, which is named absolutely or from the working folder. In an
+  /// output, this adds the file and makes its folders. In a restart it also takes a bare base name,
+  /// and throws ErrorKind::not_found for a file that the checkpoint lacks. Otherwise, the name.
+  std::string route(std::string_view name);
+  /// The folder that stands for the prefix. In an output, all that is put in it belongs to the
+  /// dataset. In a restart, it holds the files that this rank wrote, or all if they were another
+  /// number of ranks or `global_restart` is set.
+  std::string folder();
+
+  bool need_checkpoint();
+  /// Whether the job's time is nearly up, or `railyard halt` has asked it to stop.
+  bool should_exit();
+
+  /// Offers no checkpoint newer than this one for a restart.
+  void set_current(std::string_view name);
+  /// Forgets a dataset, but leaves its files at the paths that the application named.
+  void drop(std::string_view name);
+  void remove(std::string_view name);
+
+  /// Returns when all the flushes that are due have committed.
+  void wait();
+  /// Likewise, having made the last checkpoint due, unless `flush_every` is 0.
+  void finish();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace railyard
