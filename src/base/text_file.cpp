@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -35,10 +36,12 @@ std::string read_whole(const std::string& path) {
 }  // namespace
 
 std::vector<TextLine> read_text_lines(const std::string& path) {
-  const std::string content = read_whole(path);
+  std::string content = read_whole(path);
   if (content.find('\0') != std::string::npos) {
     fail(ErrorKind::invalid, "{} is UTF-16, or is not text; save it as UTF-8", path);
   }
+
+  if (content.find('\n') == std::string::npos) std::ranges::replace(content, '\r', '\n');
 
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   std::vector<TextLine> lines;

@@ -104,6 +104,13 @@ TEST(EndpointList, AFileWorksAsPeopleSaveIt) {
               ElementsAre("http://a:1", "http://b1", "http://b2"));
 }
 
+TEST(EndpointList, LinesMayEndInACarriageReturnAlone) {
+  HomeFolder home;
+  const std::string path = home.write("list", "# rack 1\rhttp://a\r\rhttp://b\r");
+  EXPECT_THAT(configured(home.settings({{"S3_ENDPOINT_FILE", path}})),
+              ElementsAre("http://a", "http://b"));
+}
+
 TEST(EndpointList, ABadFileIsNamedWithItsFault) {
   HomeFolder home;
   const auto fault_of = [&](const std::string& path) {
