@@ -107,6 +107,13 @@ std::size_t Exchange::callback(char* bytes, std::size_t size, std::size_t count,
 }
 
 void Exchange::set_callbacks() {
+  // Counted here, because libcurl repeats a request by itself if a kept connection gives no reply.
+  const curl_prereq_callback count = [](void* sends, char*, char*, int, int) {
+    if (sends != nullptr) ++*static_cast<unsigned*>(sends);
+    return CURL_PREREQFUNC_OK;
+  };
+  curl_easy_setopt(handle(), CURLOPT_PREREQFUNCTION, count);
+  curl_easy_setopt(handle(), CURLOPT_PREREQDATA, call_.sends);
   // libcurl rewinds when a kept connection turns out to have been closed.
   const curl_seek_callback rewind = [](void* self, curl_off_t offset, int) {
     static_cast<Exchange*>(self)->sent_bytes_ = offset;

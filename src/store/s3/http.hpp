@@ -69,6 +69,7 @@ struct HttpCall {
   std::function<Verdict(const Response&)> judge;
   Body* body = nullptr;
   Download* download = nullptr;
+  unsigned* sends = nullptr;  ///< Counts each time that the request sets out for a server.
 };
 
 }  // namespace railyard::s3

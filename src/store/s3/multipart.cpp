@@ -1,5 +1,7 @@
 #include "store/s3/multipart.hpp"
 
+#include <algorithm>
+
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "store/memory_payload.hpp"
@@ -9,12 +11,21 @@ namespace railyard::s3 {
 namespace {
 
 constexpr int most_pages_of_parts = 10'000;
+// A patient request is waited for ten times as long.
+constexpr Duration unraced_timeout = 1s;
+// Servers give times in whole seconds, and their gateways' clocks differ a little.
+constexpr Duration clock_slack = 2s;
 
 struct Upload {
   std::string id;
   Integrity integrity = Integrity::md5;
+  // When, by the server's clock, strays may have been begun. Both are 0 if there can be none.
+  std::int64_t strays_from_ns = 0;
+  std::int64_t strays_until_ns = 0;
 
-  static void fields(auto& self, auto& codec) { codec(self.id, self.integrity); }
+  static void fields(auto& self, auto& codec) {
+    codec(self.id, self.integrity, self.strays_from_ns, self.strays_until_ns);
+  }
 };
 
 Upload address(const Session& session, Request& request, std::string_view method,
@@ -53,6 +64,52 @@ bool refresh_etags(Session& session, Request request, std::vector<PartReceipt>& 
   return true;
 }
 
+// The loser of a race would leave a stray, so only a gateway that seems to hang is raced.
+Reply initiate(Session& session, const Request& request) {
+  const Duration timeout =
+      std::min(unraced_timeout, session.config().policy.transaction_timeout / 10);
+  Request unraced = request;
+  unraced.demand.patient = true;
+  unraced.demand.timeout = timeout;
+  const Instant start = session.context().runtime.now();
+  try {
+    return session.require(unraced);
+  } catch (const Error& error) {
+    const bool timed_out = session.context().runtime.now() - start >= timeout;
+    if (error.kind() != ErrorKind::unavailable || !timed_out) throw;
+  }
+  Reply reply = session.require(request);
+  ++reply.sends;
+  return reply;
+}
+
+// Not before the upload is finished: until then an empty one may be the one that a crew elects.
+// Another program's is told apart by its parts, or by when it began.
+void abort_strays(Session& session, Request request, const Upload& finished) {
+  if (finished.strays_until_ns == 0) return;
+  const Request listing{.method = "GET",
+                        .verb = "list the uploads of",
+                        .query = {{"uploads", ""}, {"prefix", request.key}},
+                        .demand = request.demand,
+                        .result = "ListMultipartUploadsResult"};
+  try {
+    const std::string subject = session.subject(listing);
+    for (const auto& [id, begun_ns] :
+         parse_uploads_page(session.require(listing).body, subject, request.key)) {
+      if (begun_ns < finished.strays_from_ns || begun_ns > finished.strays_until_ns) continue;
+      request.query = {{"uploadId", id}};
+      request.method = "GET";
+      const Reply parts = session.send(request);
+      if (!parts.is_ok() || !lists_no_part(parts.body, subject)) continue;
+      request.method = "DELETE";
+      session.send(request);
+    }
+  } catch (const Error& error) {
+    // The file is whole, and a stray holds no data. Not everyone has the right to list uploads.
+    if (error.kind() == ErrorKind::cancelled) throw;
+  }
+}
+
 }  // namespace
 
 std::string begin_multipart(Session& session, Request request, Integrity integrity) {
@@ -61,8 +118,15 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
   request.result = "InitiateMultipartUploadResult";
   request.headers["content-length"] = "0";
   if (integrity == Integrity::crc32c) request.headers["x-amz-checksum-algorithm"] = "CRC32C";
-  const Reply reply = session.require(request);
-  return encode(Upload{parse_field(reply.body, request.result, "UploadId").value(), integrity});
+  const Instant start = session.context().runtime.now();
+  const Reply reply = initiate(session, request);
+  Upload upload{parse_field(reply.body, request.result, "UploadId").value(), integrity};
+  if (const auto date_ns = parse_http_date(reply.header("date")); date_ns && reply.sends > 1) {
+    const Duration took = session.context().runtime.now() - start;
+    upload.strays_from_ns = *date_ns - (took + clock_slack).count();
+    upload.strays_until_ns = *date_ns + clock_slack.count();
+  }
+  return encode(upload);
 }
 
 std::string put_multipart(Session& session, Request request, std::string_view handle, Part part,
@@ -80,7 +144,7 @@ std::string put_multipart(Session& session, Request request, std::string_view ha
 
 bool finish_multipart(Session& session, Request request, std::string_view handle,
                       const std::vector<std::string>& receipts) {
-  address(session, request, "POST", handle);
+  const Upload upload = address(session, request, "POST", handle);
   std::vector<PartReceipt> parts;
   parts.reserve(receipts.size());
   for (const std::string& receipt : receipts) {
@@ -97,6 +161,7 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
   }
   if (has_gone(reply) || reply.code == "InvalidPart") return false;
   if (!reply.is_ok()) session.fail_with(request, reply);
+  abort_strays(session, request, upload);
   return true;
 }
 

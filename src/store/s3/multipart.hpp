@@ -10,6 +10,8 @@
 namespace railyard::s3 {
 
 /// Returns a handle, which holds the upload's id and the kind of checksum that its parts carry.
+/// If the request had to be repeated, the server may have begun other uploads, whose ids nobody
+/// learns. The handle notes that, and whoever finishes the upload aborts those strays.
 std::string begin_multipart(Session& session, Request request, Integrity integrity);
 
 /// Throws StartOver if the upload has gone.

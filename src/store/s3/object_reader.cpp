@@ -12,8 +12,6 @@
 namespace railyard::s3 {
 namespace {
 
-constexpr std::string_view crc_header = "x-amz-checksum-crc32c";
-
 // An ETag of 32 digits is the MD5 of the bytes, unless the server encrypts them.
 bool has_md5_etag(const Reply& reply) {
   const std::string_view etag = unquoted(reply.header("etag"));
@@ -23,7 +21,7 @@ bool has_md5_etag(const Reply& reply) {
 }
 
 bool matches_what_is_offered(const Reply& reply, std::string_view bytes) {
-  const std::string_view crc = reply.header(crc_header);
+  const std::string_view crc = reply.header(crc32c_header_name);
   if (!crc.empty() && crc.find('-') == std::string::npos)
     return crc == crc32c_header(crc32c(bytes));
   return !has_md5_etag(reply) || same_etag(reply.header("etag"), to_hex(md5(bytes)));
@@ -73,7 +71,7 @@ void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint
   Request head = request("HEAD");
   head.headers["x-amz-checksum-mode"] = "ENABLED";
   const Reply reply = session_.send(head);
-  const std::string_view offered = reply.header(crc_header);
+  const std::string_view offered = reply.header(crc32c_header_name);
   if (!reply.is_ok() || offered.empty()) return;
 
   std::string in_a_row;

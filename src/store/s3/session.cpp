@@ -128,6 +128,8 @@ Reply Session::exchange(const Request& request, const Bucket& bucket,
     request.download->filled_bytes = 0;
   }
   call.judge = [&](const Response& response) { return judge(request, response); };
+  unsigned sends = 0;
+  call.sends = &sends;
   call.address = [&](const Peer& own) {
     const Peer& peer = redirect ? redirect->peer : own;
     HttpCall::Target target{peer.url() + path + (query.empty() ? "" : "?") + query,
@@ -142,6 +144,7 @@ Reply Session::exchange(const Request& request, const Bucket& bucket,
   };
 
   Reply reply{bucket.transport->perform(call, context_)};
+  reply.sends = sends;
   ServerError error = error_in(request, reply);
   reply.code = std::move(error.code);
   reply.message = error.message.substr(0, longest_quoted_message);

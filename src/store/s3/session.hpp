@@ -28,6 +28,7 @@ struct Request {
 struct Reply : Response {
   std::string code;  ///< S3's name for the error, if it is one.
   std::string message;
+  unsigned sends = 0;  ///< More than one, and the server may have applied the request twice.
 
   [[nodiscard]] bool is_ok() const { return is_success() && code.empty(); }
 };

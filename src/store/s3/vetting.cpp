@@ -217,7 +217,7 @@ bool is_due(Bucket& bucket, Instant now) {
 
 bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) {
   if (integrity == Integrity::crc32c) {
-    put.headers["x-amz-checksum-crc32c"] = crc32c_header(~crc32c(scratch_bytes));
+    put.headers[crc32c_header_name] = crc32c_header(~crc32c(scratch_bytes));
   } else {
     put.headers["content-md5"] = to_base64(md5(""));
   }

@@ -122,6 +122,24 @@ std::optional<std::string> parse_parts_page(std::string_view body, std::string_v
   return root.child_value("NextPartNumberMarker");
 }
 
+std::vector<OpenUpload> parse_uploads_page(std::string_view body, std::string_view subject,
+                                           std::string_view key) {
+  pugi::xml_document document;
+  const pugi::xml_node root = require(document, body, "ListMultipartUploadsResult", subject);
+  std::vector<OpenUpload> uploads;
+  for (const pugi::xml_node& node : root.children("Upload")) {
+    if (node.child_value("Key") != key) continue;
+    uploads.push_back(
+        {node.child_value("UploadId"), parse_iso_date(node.child_value("Initiated"))});
+  }
+  return uploads;
+}
+
+bool lists_no_part(std::string_view body, std::string_view subject) {
+  pugi::xml_document document;
+  return !require(document, body, "ListPartsResult", subject).child("Part");
+}
+
 std::string completion_document(const std::vector<PartReceipt>& parts) {
   pugi::xml_document document;
   pugi::xml_node root = document.append_child("CompleteMultipartUpload");

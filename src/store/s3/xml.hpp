@@ -41,6 +41,16 @@ struct PartReceipt {
 std::optional<std::string> parse_parts_page(std::string_view body, std::string_view subject,
                                             std::vector<PartReceipt>& parts);
 
+struct OpenUpload {
+  std::string id;
+  std::int64_t begun_ns = 0;
+};
+
+/// Those of exactly this key.
+std::vector<OpenUpload> parse_uploads_page(std::string_view body, std::string_view subject,
+                                           std::string_view key);
+bool lists_no_part(std::string_view body, std::string_view subject);
+
 std::string completion_document(const std::vector<PartReceipt>& parts);
 std::string deletion_document(const std::string& prefix, const std::vector<std::string>& keys);
 bool is_all_deleted(std::string_view body, std::string_view subject);
