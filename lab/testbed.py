@@ -3,6 +3,7 @@
 Each context manager yields once the bucket BUCKET exists, and leaves nothing behind.
 """
 
+import json
 import os
 import shutil
 import signal
@@ -94,6 +95,12 @@ class Lab:
         """The kernel's count of what the link's host has sent, received, or both."""
         return int(self.control("bytes", link, *([direction] if direction else [])))
 
+    def all_bytes(self) -> dict[str, int]:
+        """What each link's host has sent and received. Quick enough to watch a transfer with."""
+        return {link["ifname"]: link["stats64"]["tx"]["bytes"] + link["stats64"]["rx"]["bytes"]
+                for host in ("client", "store") for link in json.loads(subprocess.check_output(
+                    [self.on_client[0], "-n", f"{self.name}-{host}", "-json", "-stats", "link"]))}
+
     def control(self, *arguments: str) -> str:
         return subprocess.check_output(
             [_SCRIPTS / "lab", *arguments], env={**os.environ, "LAB_NAME": self.name}, text=True)
@@ -109,9 +116,13 @@ def can_build_lab() -> bool:
     return os.geteuid() == 0 and subprocess.run(probe, capture_output=True).returncode == 0
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """It refuses connections until a server listens on it, and is given to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield int(holder.getsockname()[1])
 
 
 @contextmanager
@@ -128,8 +139,8 @@ def lab(mbit: int = 200, name: str | None = None) -> Iterator[Lab]:
 @contextmanager
 def ceph_gateway() -> Iterator[Server]:
     """Ceph's gateway, with its objects in memory. Takes about ten seconds to start."""
-    port = free_port()
-    with tempfile.TemporaryDirectory(prefix="ceph-", ignore_cleanup_errors=True) as state:
+    with (reserved_port() as port,
+          tempfile.TemporaryDirectory(prefix="ceph-", ignore_cleanup_errors=True) as state):
         try:
             subprocess.run([_SCRIPTS / "start-rgw", state, str(port)], check=True)
             yield Server("ceph", f"http://127.0.0.1:{port}")
@@ -145,9 +156,9 @@ def minio_server(tls: bool = False, parent: Path | None = None) -> Iterator[Serv
 
     With `tls`, its certificate is self-signed and valid for 127.0.0.1 and localhost.
     """
-    address = f"127.0.0.1:{free_port()}"
-    with tempfile.TemporaryDirectory(prefix="minio-", dir=parent) as folder:
-        state = Path(folder)
+    with (reserved_port() as port,
+          tempfile.TemporaryDirectory(prefix="minio-", dir=parent) as folder):
+        address, state = f"127.0.0.1:{port}", Path(folder)
         server = Server("minio", f"http://{address}")
         if tls:
             server = Server("minio", f"https://{address}", _make_certificate(state / "certs"))

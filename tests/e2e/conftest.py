@@ -22,6 +22,8 @@ from harness.command import Railyard  # noqa: E402
 from harness.gateway import Gateway  # noqa: E402
 from harness.needs import need  # noqa: E402
 from harness.places import Folder, Place, Prefix  # noqa: E402
+from harness.timing import (  # noqa: E402, F401
+    pytest_runtest_makereport, pytest_runtest_protocol)
 from harness.trees import PART_BYTES, make_tree, noise  # noqa: E402
 from lab import testbed  # noqa: E402
 
@@ -82,13 +84,19 @@ def ceph(new_place: Callable[[str], Place]) -> Place:
 
 
 @pytest.fixture
-def server_url(request: pytest.FixtureRequest) -> str:
+def dead_port() -> Iterator[int]:
+    with testbed.reserved_port() as port:
+        yield port
+
+
+@pytest.fixture
+def server_url(request: pytest.FixtureRequest, dead_port: int) -> str:
     """That of the place which the test asked for. Without one, a port where nothing listens."""
     for name in ("store", "each_s3", "s3", "ceph"):
         place = request.getfixturevalue(name) if name in request.fixturenames else None
         if isinstance(place, Prefix):
             return place.server.url
-    return f"http://127.0.0.1:{testbed.free_port()}"
+    return f"http://127.0.0.1:{dead_port}"
 
 
 @pytest.fixture
@@ -106,8 +114,10 @@ def railyard(server_url: str, tmp_path: Path) -> Iterator[Railyard]:
 @pytest.fixture
 def new_gateway(server_url: str) -> Iterator[Callable[..., Gateway]]:
     with ExitStack() as gateways:
-        def make(**options: Any) -> Gateway:
-            return gateways.enter_context(closing(Gateway(server_url, **options)))
+        def make(port: int = 0, **options: Any) -> Gateway:
+            # Once a test has closed the gateway, no other test's may appear on its port.
+            port = port or gateways.enter_context(testbed.reserved_port())
+            return gateways.enter_context(closing(Gateway(server_url, port=port, **options)))
         yield make
 
 

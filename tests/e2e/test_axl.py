@@ -36,9 +36,9 @@ def is_receipt(request: Request) -> bool:
 
 def stall(axl: Caller, gateway: Gateway, script: str) -> Job:
     """Runs until a few parts have arrived, and no more can."""
-    gateway.hang(when=is_data, after=PARTS_SERVED)
+    gateway.stall_after(PARTS_SERVED)
     job = axl.via(gateway).start(script)
-    job.wait_until(lambda: len(gateway.served(is_data)) == PARTS_SERVED)
+    job.wait_until(lambda: gateway.pieces() == PARTS_SERVED)
     return job
 
 
@@ -101,10 +101,11 @@ def test_it_copies_in_the_background(axl: Caller, s3: Prefix, gateway: Gateway, 
 def test_modes_and_times_are_kept_on_request(axl: Caller, small: Path, out: Path) -> None:
     (small / "weights").chmod(0o750)
     os.utime(small / "weights", (1e9, 1e9))
+    began = time.time()
     axl.succeeds("create sync NULL add small plain dispatch")
     plain = (out.parent / "plain/weights").stat()
     assert plain.st_mode == (small / "meta/config").stat().st_mode
-    assert abs(plain.st_mtime - time.time()) < 60
+    assert plain.st_mtime > began - 1
 
     axl.with_env(AXL_COPY_METADATA="1").succeeds("create sync NULL add small out dispatch")
     assert snapshot(out)["weights"] == snapshot(small)["weights"]
@@ -117,7 +118,7 @@ def test_folders_are_not_made_if_forbidden(axl: Caller, small: Path, out: Path) 
 
 def test_a_killed_upload_resumes(axl: Caller, s3: Prefix, gateway: Gateway, large: Path) -> None:
     job = stall(axl, gateway, f"create sync state add {large} {s3 / 'tree'} dispatch")
-    job.wait_until(lambda: len(gateway.served(is_receipt)) == PARTS_SERVED)
+    job.wait_until(lambda: gateway.pieces(is_receipt) == PARTS_SERVED)
     kill(job, gateway)
     assert "resume or cancel" in axl.fails("create state_file state wait")
 

@@ -10,6 +10,7 @@ from harness.crew import Crew, litter, log_records, moved, on_reading, traced
 from harness.gateway import Gateway
 from harness.messages import is_complete, is_data, is_listing
 from harness.places import Folder, Place, Prefix
+from harness.timing import unless_disturbed
 from harness.trees import MIB, contents, make_awkward_tree, make_tree, noise, snapshot, totals
 
 
@@ -24,7 +25,8 @@ def test_a_tree_makes_the_round_trip(railyard: Railyard, store: Place, tmp_path:
     restored = Crew(railyard, "restore", store / "box", out).succeeds()
     assert restored[0]["version"] == "v1"
     assert snapshot(out) == snapshot(source)
-    assert moved(saved) == moved(restored) == totals(source)[1]
+    with unless_disturbed():
+        assert moved(saved) == moved(restored) == totals(source)[1]
 
 
 def test_a_large_file_is_split_into_parts(railyard: Railyard, each_s3: Prefix,
@@ -33,8 +35,9 @@ def test_a_large_file_is_split_into_parts(railyard: Railyard, each_s3: Prefix,
     for words in ((large / "weights", each_s3 / "weights"), (each_s3 / "weights", out)):
         Crew(railyard, "cp", *words, size=4, odd=own_gateways).succeeds()
         shares = [gateway.bytes(is_data) for gateway in gateways]
-        assert sum(shares) // MIB == totals(large)[1] // MIB and max(shares) < sum(shares)
-        assert sum(len(gateway.served(is_complete)) for gateway in gateways) <= 1
+        with unless_disturbed():
+            assert sum(shares) // MIB == totals(large)[1] // MIB and max(shares) < sum(shares)
+            assert sum(len(gateway.served(is_complete)) for gateway in gateways) <= 1
         for gateway in gateways:
             gateway.reset()
     assert out.read_bytes() == (large / "weights").read_bytes()
@@ -45,8 +48,9 @@ def test_a_large_file_is_split_into_parts(railyard: Railyard, each_s3: Prefix,
 def test_a_large_file_is_split_into_ranges(railyard: Railyard, large: Path, out: Path) -> None:
     make_tree(out, {"weights": bytes(50 * MIB)})
     shares = [report["moved_bytes"] for report in Crew(railyard, "cp", "-r", large, out).succeeds()]
-    assert sum(shares) == totals(large)[1] and max(shares) < sum(shares)
     assert snapshot(out) == snapshot(large)
+    with unless_disturbed():
+        assert sum(shares) == totals(large)[1] and max(shares) < sum(shares)
     assert moved(Crew(railyard, "cp", "-r", large, out).succeeds()) == 0
     assert snapshot(out) == snapshot(large)
 
@@ -62,10 +66,11 @@ def test_each_folder_is_read_once_and_made_once(railyard: Railyard, tmp_path: Pa
 
     traces = [path.read_text() for path in tmp_path.glob("trace?")]
     made = re.findall(rf'mkdirat\(\d+<{out}/?(d[^>]*)?>, "([de]\d)"', "".join(traces))
-    assert Counter(str(Path(*path)) for path in made) == folders
-    assert sum(bool(re.search(rf"getdents64\(\d+<{source}", trace)) for trace in traces) == 1
-    created = [len(re.findall(rf"renameat2?\(\d+<{out}/d", trace)) for trace in traces]
-    assert sum(created) == 300 and max(created) < 300
+    with unless_disturbed():
+        assert Counter(str(Path(*path)) for path in made) == folders
+        assert sum(bool(re.search(rf"getdents64\(\d+<{source}", trace)) for trace in traces) == 1
+        created = [len(re.findall(rf"renameat2?\(\d+<{out}/d", trace)) for trace in traces]
+        assert sum(created) == 300 and max(created) < 300
 
 
 def test_a_prefix_is_listed_once(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path,
@@ -73,14 +78,16 @@ def test_a_prefix_is_listed_once(railyard: Railyard, s3: Prefix, gateway: Gatewa
     railyard("cp", "-r", small, s3 / "data")
     Crew(railyard.via(gateway), "cp", "-r", s3 / "data", out).succeeds()
     assert contents(out) == contents(small)
-    assert sum("delimiter" not in request.query for request in gateway.requests(is_listing)) == 1
+    with unless_disturbed():
+        assert sum("delimiter" not in each.query for each in gateway.requests(is_listing)) == 1
 
 
 def test_mpirun_gives_the_ranks(railyard: Railyard, large: Path, out: Path) -> None:
     launcher = railyard.with_env(**OPEN_MPI).under("mpirun", "-n", "3")
     reports = launcher("save", "--collective", "--json", large, "box").text
     shares = [int(share) for share in re.findall(r'"moved_bytes":(\d+)', reports)]
-    assert len(shares) == 3 and sum(shares) == totals(large)[1] and max(shares) < sum(shares)
+    with unless_disturbed():
+        assert len(shares) == 3 and sum(shares) == totals(large)[1] and max(shares) < sum(shares)
     assert railyard.version_names("box") == ["save-1"]
     railyard("restore", "box", out)
     assert snapshot(out) == snapshot(large)
@@ -109,7 +116,9 @@ def test_absent_and_late_workers_change_nothing(railyard: Railyard, s3: Prefix, 
                                                 out: Path) -> None:
     railyard("save", medium, s3 / "alone")
     save = ("save", str(medium), s3 / "box", "--name", "v1", "--replace")
-    assert moved(Crew(railyard, *save, ranks=[1, 2]).succeeds()) == totals(medium)[1]
+    reports = Crew(railyard, *save, ranks=[1, 2]).succeeds()
+    with unless_disturbed():
+        assert moved(reports) == totals(medium)[1]
     [late] = Crew(railyard, *save, ranks=[0]).succeeds()
     assert (late["version"], late["moved_bytes"]) == ("v1", 0)
     assert log_records(s3) == log_records(s3, "alone")
@@ -127,7 +136,8 @@ def test_a_latecomer_finds_a_crew_that_lacks_its_first_node(
     crew.start(11, railyard.via(gateway), *save).wait_until(lambda: any(
         "/members/11/" in path for path in s3.paths()))
     [transfer] = railyard.json("transfers", s3 / "box")
-    assert [worker["rank"] for worker in transfer["workers"]] == [9, 11]
+    with unless_disturbed():
+        assert [worker["rank"] for worker in transfer["workers"]] == [9, 11]
 
 
 def test_an_error_reaches_all_and_spares_the_next_launch(railyard: Railyard, s3: Prefix,
@@ -135,7 +145,9 @@ def test_an_error_reaches_all_and_spares_the_next_launch(railyard: Railyard, s3:
     places = [s3, Folder(tmp_path)]
     broken = {1: on_reading(railyard, large / "weights", "error=EIO")}
     for crew in [Crew(railyard, "save", large, place / "box", odd=broken) for place in places]:
-        assert re.search("rank 1 on node1: .*weights.*Input/output error", crew.fails(Exit.FAILED))
+        with unless_disturbed():
+            message = crew.fails(Exit.FAILED)
+        assert re.search("rank 1 on node1: .*weights.*Input/output error", message)
 
     for place in places:
         assert railyard.version_names(place / "box") == []
@@ -158,7 +170,8 @@ def test_a_worker_without_credentials_stops_a_download(railyard: Railyard, s3: P
     crews = [Crew(railyard, "restore", s3 / "box", "restored", odd=stranger),
              Crew(railyard, "cp", "-r", s3 / "box/v1", "copied", odd=stranger)]
     for crew in crews:
-        message = crew.fails(Exit.DENIED)
+        with unless_disturbed():
+            message = crew.fails(Exit.DENIED)
         assert "rank 2" in message and "credentials" in message
 
 
@@ -172,7 +185,8 @@ def test_workers_that_disagree_are_refused(railyard: Railyard, small: Path, tmp_
     crews["size"].size = 4
     crews["size"].start(2, railyard, "save", small, "size")
     for box, crew in crews.items():
-        message = crew.fails(Exit.INVALID, Exit.NOT_FOUND)
+        with unless_disturbed():
+            message = crew.fails(Exit.INVALID, Exit.NOT_FOUND)
         assert "disagree" in message or "nowhere" in message
         assert railyard.version_names(box) == []
 

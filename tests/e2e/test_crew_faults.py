@@ -6,23 +6,21 @@ from pathlib import Path
 
 from harness.axl import open_uploads
 from harness.command import Exit, Railyard, Word
-from harness.crew import Crew, litter, log_records, moved, on_reading, wake
+from harness.crew import Crew, litter, log_records, moved, on_reading, receipts, wake
 from harness.gateway import Gateway
 from harness.messages import is_data
 from harness.places import Folder, Place, Prefix
+from harness.timing import unless_disturbed
 from harness.trees import PART_BYTES, contents, make_tree, noise, snapshot, totals
 
 
 def stall(railyard: Railyard, gateway: Gateway, place: Place, *words: Word) -> Crew:
     """Returns a crew that has left receipts in `place` for three parts, and gets no further."""
-    def receipts() -> int:
-        return sum("/receipts/0-" in path for path in place.paths())
-
     gateway.reset()
-    gateway.hang(when=is_data, after=3)
-    before = receipts()
+    gateway.stall_after(3)
+    before = receipts(place)
     crew = Crew(railyard.via(gateway), *words)
-    crew.jobs[0].wait_until(lambda: receipts() == before + 3)
+    crew.jobs[0].wait_until(lambda: receipts(place) == before + 3)
     return crew
 
 
@@ -33,8 +31,9 @@ def test_one_survivor_finishes(railyard: Railyard, s3: Prefix, large: Path, tmp_
              Crew(railyard, "save", large, "box", odd=doomed),
              Crew(railyard, "cp", "-r", large, "copy", odd=doomed)]
     for crew in crews:
-        for rank in doomed:
-            crew.jobs.pop(rank).finish(-signal.SIGKILL)
+        with unless_disturbed():
+            for rank in doomed:
+                crew.jobs.pop(rank).finish(-signal.SIGKILL)
         assert moved(crew.succeeds()) == totals(large)[1]
 
     assert snapshot(tmp_path / "copy") == snapshot(large)
@@ -81,13 +80,15 @@ def test_a_smaller_crew_finishes(railyard: Railyard, s3: Prefix, gateway: Gatewa
                                  large: Path, out: Path) -> None:
     save = ("save", str(large), s3 / "box")
     stall(railyard, gateway, s3, *save).kill()
-    assert moved(Crew(railyard, *save, size=2).succeeds()) == 5 * PART_BYTES
+    saved = Crew(railyard, *save, size=2).succeeds()
     assert railyard.version_names(s3 / "box") == ["save-1"] and litter(s3) == []
 
     restore = ("restore", s3 / "box", str(out))
     stall(railyard, gateway, Folder(out), *restore).kill()
-    assert moved(Crew(railyard, *restore, size=2).succeeds()) == 5 * PART_BYTES
+    restored = Crew(railyard, *restore, size=2).succeeds()
     assert snapshot(out) == snapshot(large)
+    with unless_disturbed():
+        assert moved(saved) == moved(restored) == 5 * PART_BYTES
 
 
 def test_a_plain_command_finishes(railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path,

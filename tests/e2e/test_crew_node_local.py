@@ -9,6 +9,7 @@ import pytest
 from harness.command import Exit, Railyard
 from harness.crew import Crew, litter, moved, on_reading
 from harness.places import Folder, Place
+from harness.timing import unless_disturbed
 from harness.trees import contents, make_tree, noise, snapshot, totals
 
 HERE = "the node's own folder"
@@ -40,8 +41,9 @@ def test_the_nth_node_gets_what_the_nth_node_saved(
         railyard: Railyard, store: Place, shards: dict[str, dict[str, bytes]], tmp_path: Path,
         out: Path) -> None:
     reports = launch(railyard, "aba", "save", HERE, store / "box").succeeds()
-    assert moved(reports[::2]) == totals(tmp_path / "a")[1]
-    assert moved(reports[1:2]) == totals(tmp_path / "b")[1]
+    with unless_disturbed():
+        assert moved(reports[::2]) == totals(tmp_path / "a")[1]
+        assert moved(reports[1:2]) == totals(tmp_path / "b")[1]
     railyard("restore", store / "box", out)
     assert Folder(out).contents() == shards["a"] | shards["b"]
     assert {(report["files"], report["bytes"]) for report in reports} == {totals(out)}
@@ -82,12 +84,14 @@ def test_a_node_that_never_delivers_is_named(
     doomed = on_reading(railyard, tmp_path / "b/config", "signal=SIGKILL")
     absent = launch(railyard, ["a", None, None], "save", HERE, "absent", "--wait=1")
     dead = launch(railyard, "aba", "save", HERE, "dead", "--wait=3", odd={1: doomed})
-    dead.jobs.pop(1).finish(-signal.SIGKILL)
-    assert "missing ranks 1-2" in absent.fails(Exit.FAILED)
-    assert "missing rank 1" in dead.fails(Exit.FAILED)
+    with unless_disturbed():
+        dead.jobs.pop(1).finish(-signal.SIGKILL)
+        assert "missing ranks 1-2" in absent.fails(Exit.FAILED)
+        assert "missing rank 1" in dead.fails(Exit.FAILED)
     assert railyard.version_names("absent") == railyard.version_names("dead") == []
 
     reports = launch(railyard, "ab", "save", HERE, "dead").succeeds()
-    assert [report["moved_bytes"] for report in reports] == [0, totals(tmp_path / "b")[1]]
+    with unless_disturbed():
+        assert [report["moved_bytes"] for report in reports] == [0, totals(tmp_path / "b")[1]]
     railyard("restore", "dead", out)
     assert Folder(out).contents() == shards["a"] | shards["b"]

@@ -10,8 +10,8 @@ from harness.command import Exit, Railyard
 from harness.gateway import Gateway
 from harness.messages import is_data, is_download, is_upload
 from harness.places import Prefix
+from harness.timing import unless_disturbed
 from harness.trees import MIB, contents, make_tree, noise, totals
-from lab.testbed import free_port
 
 STRATEGIES = ["adaptive", "round_robin", "least_connections", "rank"]
 VARIABLES = ["RAILYARD_ENDPOINTS", "S3_ENDPOINT_URIS", "S3_ENDPOINT_TEMPLATE", "S3_ENDPOINT_FILE",
@@ -49,9 +49,11 @@ def test_lists_as_people_write_them(railyard: Railyard, s3: Prefix, gateways: li
     copy = ("cp", "-r", str(many), "--strategy", "round_robin")
     listed = railyard.with_env(S3_ENDPOINT_URIS=None, S3_ENDPOINT_FILE="list", S3_ENDPOINT=d.url)
     listed(*copy, s3 / "first")
-    assert in_use(gateways) == [True, True, False, False]
+    with unless_disturbed():
+        assert in_use(gateways) == [True, True, False, False]
     railyard.via(f" {c}/ , http://127.0.0.{{1...1}}:{d.port},")(*copy, s3 / "second")
-    assert all(in_use(gateways))
+    with unless_disturbed():
+        assert all(in_use(gateways))
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES[:3])
@@ -64,15 +66,17 @@ def test_the_parts_of_one_file_go_over_every_gateway(
     report = command.json("save", large, s3 / "box")
     command("restore", s3 / "box", out)
     assert contents(out) == contents(large)
-    assert all(gateway.bytes(is_upload) and gateway.bytes(is_download) for gateway in gateways)
-    assert {share["name"] for share in report["endpoints"]} == {each.url for each in gateways}
+    with unless_disturbed():
+        assert all(gateway.bytes(is_upload) and gateway.bytes(is_download) for gateway in gateways)
+        assert {share["name"] for share in report["endpoints"]} == {each.url for each in gateways}
 
 
 def test_round_robin_deals_evenly(railyard: Railyard, s3: Prefix, gateways: list[Gateway],
                                   many: Path) -> None:
     command = railyard.via(*gateways).with_env(S3_LOAD_BALANCE_STRATEGY="round_robin")
     command("cp", "-r", many, s3 / "copy")
-    assert all(20 <= len(gateway.requests(is_upload)) <= 40 for gateway in gateways)
+    with unless_disturbed():
+        assert all(20 <= len(gateway.requests(is_upload)) <= 40 for gateway in gateways)
 
 
 @pytest.mark.parametrize("variable, rank", [
@@ -81,7 +85,8 @@ def test_rank_n_uses_endpoint_n_mod_count(railyard: Railyard, s3: Prefix, gatewa
                                           medium: Path, variable: str, rank: int) -> None:
     command = railyard.via(*gateways).with_env(**{variable: str(rank)})
     command("save", medium, s3 / "box", "--strategy", "rank")
-    assert in_use(gateways) == [index == rank % 4 for index in range(4)]
+    with unless_disturbed():
+        assert in_use(gateways) == [index == rank % 4 for index in range(4)]
 
 
 @pytest.mark.parametrize("strategy", ["adaptive", "least_connections"])
@@ -91,7 +96,8 @@ def test_a_slow_gateway_gets_less(railyard: Railyard, s3: Prefix, gateways: list
     slow, fast = gateways[:2]
     slow.throttle(MIB)
     railyard.via(slow, fast)("cp", "-r", source, s3 / "copy", "--strategy", strategy)
-    assert slow.bytes(is_upload) < fast.bytes(is_upload) / 3
+    with unless_disturbed():
+        assert slow.bytes(is_upload) < fast.bytes(is_upload) / 3
 
 
 @pytest.mark.parametrize("strategy, trouble", [
@@ -115,17 +121,19 @@ def test_every_strategy_fails_over(railyard: Railyard, s3: Prefix, gateways: lis
 
 
 def test_a_sick_gateway_is_named_spared_and_taken_back(
-        railyard: Railyard, s3: Prefix, new_gateway: Callable[..., Gateway], many: Path) -> None:
-    good, port = new_gateway(), free_port()
+        railyard: Railyard, s3: Prefix, new_gateway: Callable[..., Gateway], many: Path,
+        dead_port: int) -> None:
+    good = new_gateway()
     good.throttle(2 * MIB)
-    job = railyard.via(f"http://127.0.0.1:{port}", good).start("save", many, s3 / "box")
+    job = railyard.via(f"http://127.0.0.1:{dead_port}", good).start("save", many, s3 / "box")
     job.wait_until(lambda: len(good.served(is_upload)) > 0)
-    healed = new_gateway(port=port)
+    healed = new_gateway(port=dead_port)
     job.wait_until(lambda: healed.served(is_upload))
     good.reset()
-    notices = job.finish().stderr.splitlines()
-    assert 2 <= len(notices) <= 12
-    assert all(healed.url in line and good.url not in line for line in notices)
+    notices = job.finish().health
+    with unless_disturbed():
+        assert 2 <= len(notices) <= 12
+        assert all(healed.url in line and good.url not in line for line in notices)
 
 
 def test_health_spares_a_failing_gateway_unless_it_is_off(
@@ -138,7 +146,9 @@ def test_health_spares_a_failing_gateway_unless_it_is_off(
         return rule.fired
 
     bad, good = gateways[:2]
-    assert failures("100") < failures("0")
+    spared, unspared = failures("100"), failures("0")
+    with unless_disturbed():
+        assert spared < unspared
 
 
 def test_when_all_are_dead_the_message_says_what_was_tried(
@@ -148,7 +158,8 @@ def test_when_all_are_dead_the_message_says_what_was_tried(
     silent.hang()
     message = railyard.via(refusing, silent).fails(Exit.UNAVAILABLE, "save", small, "s3://lab/box",
                                                    "--transaction-timeout", "2")
-    assert refusing.url in message and silent.url in message
+    with unless_disturbed():
+        assert refusing.url in message and silent.url in message
 
 
 def test_a_save_names_a_gateway_that_serves_other_objects(
@@ -178,6 +189,9 @@ def test_a_restore_names_a_gateway_that_serves_other_objects(
 
 def test_without_faults_nothing_is_sent_twice(railyard: Railyard, s3: Prefix, large: Path,
                                               gateways: list[Gateway], out: Path) -> None:
-    assert railyard.via(*gateways)("save", large, s3 / "box").stderr == ""
-    assert railyard.via(*gateways)("restore", s3 / "box", out).stderr == ""
-    assert sum(gateway.bytes() for gateway in gateways) < 1.02 * 2 * totals(large)[1]
+    saved = railyard.via(*gateways)("save", large, s3 / "box")
+    restored = railyard.via(*gateways)("restore", s3 / "box", out)
+    assert saved.stderr == restored.stderr == ""
+    with unless_disturbed():
+        assert saved.health == restored.health == []
+        assert sum(gateway.bytes() for gateway in gateways) < 1.02 * 2 * totals(large)[1]

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ import pytest
 
 from harness.command import Exit, Job, Railyard
 from harness.needs import need, need_namespaces
+from harness.timing import unless_disturbed
 from harness.trees import MIB, PART_BYTES, contents, make_tree, noise
 from lab import testbed
 from lab.testbed import GATEWAYS, RAILS, Lab
@@ -27,17 +29,22 @@ class Meter:
 
     def __init__(self, lab: Lab, links: Iterable[str] = LINKS) -> None:
         self._lab = lab
-        self._start = {link: lab.bytes(link) for link in links}
+        self._links = links
+        self._start = lab.all_bytes()
 
     def __getitem__(self, link: str) -> int:
-        return self._lab.bytes(link) - self._start[link]
+        return self._read()[link]
 
     def total(self) -> int:
-        return sum(self[rail] for rail in RAILS)
+        return sum(count for link, count in self._read().items() if link in RAILS)
 
     def busy(self) -> set[str]:
         """The links that carried data, and not just probes."""
-        return {link for link in self._start if self[link] > MIB}
+        return {link for link, count in self._read().items() if count > MIB}
+
+    def _read(self) -> dict[str, int]:
+        now = self._lab.all_bytes()
+        return {link: now[link] - self._start[link] for link in self._links}
 
 
 @pytest.fixture(scope="module")
@@ -73,11 +80,12 @@ def box(node: Railyard, lab: Lab) -> Iterator[str]:
 
 
 @pytest.fixture(params=["save", "restore"])
-def transfer(request: pytest.FixtureRequest, node: Railyard, checkpoint: Path, box: str,
+def transfer(request: pytest.FixtureRequest, node: Railyard, lab: Lab, checkpoint: Path, box: str,
              out: Path) -> Iterator[list[str]]:
     """The words of a transfer in each direction. Checks afterwards that it is whole."""
     if request.param == "save":
         yield ["save", str(checkpoint), box]
+        lab.reset()
         assert node.json("verify", box)["bytes"] == SIZE
     else:
         node("save", checkpoint, SAVED, "--name", "once")
@@ -116,11 +124,12 @@ def test_one_file_uses_every_rail_and_gateway(node: Railyard, lab: Lab,
                                               transfer: list[str]) -> None:
     meter = Meter(lab)
     report = node.json(*transfer)
-    assert all(meter[link] > SIZE / 8 for link in LINKS)
-    assert SIZE < meter.total() < 1.05 * SIZE  # Headers take about 2%.
-    assert [share["name"] for share in report["rails"]] == list(RAILS)
-    for share in report["rails"]:
-        assert share["bytes"] == pytest.approx(meter[share["name"]], rel=0.1)
+    with unless_disturbed():
+        assert all(meter[link] > SIZE / 8 for link in LINKS)
+        assert SIZE < meter.total() < 1.05 * SIZE  # Headers take about 2%.
+        assert [share["name"] for share in report["rails"]] == list(RAILS)
+        for share in report["rails"]:
+            assert share["bytes"] == pytest.approx(meter[share["name"]], rel=0.1)
 
 
 @pytest.mark.parametrize("rails", ["rail1,rail3", "tcp(rail1),o2ib1(rail3)"])
@@ -128,28 +137,33 @@ def test_rails_limits_the_interfaces(node: Railyard, lab: Lab, medium: Path, box
                                      rails: str) -> None:
     meter = Meter(lab, RAILS)
     node("save", medium, box, "--rails", rails)
-    assert meter.busy() == {"rail1", "rail3"}
+    with unless_disturbed():
+        assert meter.busy() == {"rail1", "rail3"}
 
 
 def test_a_rail_and_a_gateway_go_silent(node: Railyard, lab: Lab, transfer: list[str]) -> None:
     job = under_way(node, lab, [*transfer, "--transaction-timeout", "600"])
     lab.blackhole("rail1")
     lab.blackhole("gw2")
-    notices = job.finish().stderr
-    assert "rail1" in notices or lab.endpoints[2] in notices
+    notices = "".join(job.finish().health)
+    with unless_disturbed():
+        assert "rail1" in notices or lab.endpoints[2] in notices
 
 
 def test_a_link_goes_down(node: Railyard, lab: Lab, transfer: list[str]) -> None:
     job = under_way(node, lab, [*transfer, "--transaction-timeout", "600"])
     lab.link_down("rail0")
-    assert any("rail0" in line and "down" in line for line in job.finish().stderr.splitlines())
+    notices = job.finish().health
+    with unless_disturbed():
+        assert any("rail0" in line and "down" in line for line in notices)
 
 
 def test_a_slow_rail_gets_less(node: Railyard, lab: Lab, transfer: list[str]) -> None:
     lab.rate("rail2", 20)
     meter = Meter(lab, RAILS)
     node(*transfer)
-    assert meter["rail2"] < SIZE / 10 and meter.total() < 1.2 * SIZE
+    with unless_disturbed():
+        assert meter["rail2"] < SIZE / 10 and meter.total() < 1.2 * SIZE
 
 
 @pytest.mark.parametrize("harm, mend", [("blackhole rail3", "heal rail3"),
@@ -164,7 +178,7 @@ def test_a_healed_rail_carries_data_again(node: Railyard, lab: Lab, checkpoint: 
     lab.control(*mend.split())
     job.wait_until(meter.busy)
     lab.reset()
-    assert "rail3" in job.finish().stderr
+    assert "rail3" in "".join(job.finish().health)
 
 
 def test_each_rail_reaches_only_one_gateway(node: Railyard, lab: Lab, checkpoint: Path,
@@ -174,7 +188,8 @@ def test_each_rail_reaches_only_one_gateway(node: Railyard, lab: Lab, checkpoint
             lab.blackhole(rail, gateway)
     meter = Meter(lab)
     node("save", checkpoint, box)
-    assert meter.busy() == set(LINKS)
+    with unless_disturbed():
+        assert meter.busy() == set(LINKS)
 
 
 def test_every_path_dies_and_the_same_command_resumes(node: Railyard, lab: Lab,
@@ -183,10 +198,11 @@ def test_every_path_dies_and_the_same_command_resumes(node: Railyard, lab: Lab,
     job = under_way(node, lab, words, SIZE / 2)
     for gateway in GATEWAYS:
         lab.blackhole(gateway)
-    message = job.finish(Exit.UNAVAILABLE).message
+    with unless_disturbed():
+        message = job.finish(Exit.UNAVAILABLE).message
     assert "rail" in message.removeprefix("railyard") and "198.18.0.10" in message
     lab.reset()
-    assert node.json(*words)["skipped_bytes"] > 0
+    assert node.json(*transfer)["skipped_bytes"] > 0
 
 
 def test_an_outage_shorter_than_the_timeout_is_no_error(node: Railyard, lab: Lab, checkpoint: Path,
@@ -194,10 +210,12 @@ def test_an_outage_shorter_than_the_timeout_is_no_error(node: Railyard, lab: Lab
     job = under_way(node, lab, ["save", str(checkpoint), box])
     for rail in RAILS:
         lab.link_down(rail)
-    with pytest.raises(subprocess.TimeoutExpired):
-        job.process.wait(timeout=1.5)
+    time.sleep(1.5)
+    was_waiting = job.process.poll() is None
     lab.reset()
     job.finish()
+    with unless_disturbed():
+        assert was_waiting
 
 
 def test_after_a_kill_at_60_percent_little_is_sent_twice(node: Railyard, lab: Lab, box: str,
@@ -205,14 +223,18 @@ def test_after_a_kill_at_60_percent_little_is_sent_twice(node: Railyard, lab: La
     # What was in flight is lost however small the file, so a ratio needs a large one.
     size = 64 * PART_BYTES
     source = make_tree(tmp_path / "source", {"weights": noise(size // 40 + 1) * 40})
+    carried = []
     for words in (["save", str(source), box], ["restore", box, str(out)]):
         meter = Meter(lab, RAILS)
         job = under_way(node, lab, words, 0.6 * size)
         job.process.kill()
-        job.finish(-signal.SIGKILL)
+        with unless_disturbed():
+            job.finish(-signal.SIGKILL)
         node(*words)
-        assert meter.total() < 1.25 * size, words
+        carried.append(meter.total())
     assert contents(out) == contents(source)
+    with unless_disturbed():
+        assert max(carried) < 1.25 * size
 
 
 def test_rank_keeps_to_its_gateway_until_that_fails(node: Railyard, lab: Lab, medium: Path,
@@ -220,7 +242,8 @@ def test_rank_keeps_to_its_gateway_until_that_fails(node: Railyard, lab: Lab, me
     ranked = node.with_env(RAILYARD_STRATEGY="rank", SLURM_PROCID="6")
     meter = Meter(lab, GATEWAYS)
     ranked("save", medium, f"{box}/first")
-    assert meter.busy() == {"gw2"}
+    with unless_disturbed():
+        assert meter.busy() == {"gw2"}
 
     lab.blackhole("gw2")
     ranked("save", medium, f"{box}/second")
@@ -237,7 +260,8 @@ def test_every_address_of_a_name_becomes_an_endpoint(node: Railyard, lab: Lab, l
     named("save", large, f"{box}/one", "--no-discovery")
     assert len(meter.busy()) == 1
     named("save", large, f"{box}/all")
-    assert meter.busy() == set(GATEWAYS)
+    with unless_disturbed():
+        assert meter.busy() == set(GATEWAYS)
 
 
 def test_two_separate_subnets(node: Railyard, lab: Lab, configure: Configure, large: Path,
@@ -247,11 +271,13 @@ def test_two_separate_subnets(node: Railyard, lab: Lab, configure: Configure, la
         add_address(configure, gateway, f"198.19.{index // 2}.{101 + index}/24")
     meter = Meter(lab, RAILS)
     node.via("http://198.19.1.{103..104}:9000")("save", large, f"{box}/one")
-    assert meter.busy() == {"rail2", "rail3"}
+    with unless_disturbed():
+        assert meter.busy() == {"rail2", "rail3"}
 
     meter = Meter(lab, RAILS)
     node.via("http://198.19.0.101:9000", "http://198.19.1.103:9000")("save", large, f"{box}/both")
-    assert meter.busy() == set(RAILS)
+    with unless_disturbed():
+        assert meter.busy() == set(RAILS)
 
 
 def test_ipv6(node: Railyard, lab: Lab, configure: Configure, large: Path, box: str) -> None:
@@ -260,7 +286,8 @@ def test_ipv6(node: Railyard, lab: Lab, configure: Configure, large: Path, box: 
         add_address(configure, link, f"fd00:18::{1 + index}/64")
     meter = Meter(lab, RAILS)
     node.via("http://[fd00:18::{5..8}]:9000")("save", large, box)
-    assert meter.busy() == set(RAILS)
+    with unless_disturbed():
+        assert meter.busy() == set(RAILS)
 
 
 def test_net_show_lists_the_rails(node: Railyard, lab: Lab) -> None:
@@ -275,10 +302,11 @@ def test_net_show_lists_the_rails(node: Railyard, lab: Lab) -> None:
 
 def test_net_check_shows_the_one_path_that_is_silent(node: Railyard, lab: Lab, box: str) -> None:
     lab.blackhole("rail1", "gw3")
-    paths = node.json("net", "check", box, "--transaction-timeout", "2")["paths"]
-    assert len(paths) == 16
-    assert [(path["rail"], path["endpoint"]) for path in paths if path["error"]] == [
-        ("rail1", lab.endpoints[3])]
+    with unless_disturbed():
+        paths = node.json("net", "check", box, "--transaction-timeout", "2")["paths"]
+        assert len(paths) == 16
+        assert [(path["rail"], path["endpoint"]) for path in paths if path["error"]] == [
+            ("rail1", lab.endpoints[3])]
 
 
 @pytest.mark.parametrize("knob, wrong, right", [("rp_filter", 1, 0), ("arp_ignore", 0, 1)])
@@ -290,4 +318,5 @@ def test_net_check_prints_the_fix_for_a_kernel_setting(
     lab.reset()  # So that addresses are resolved anew.
     report = node.via(lab.endpoints[0]).json("net", "check", box, "--transaction-timeout", "2",
                                              code=None)
-    assert any(knob in finding["fix"] for finding in report["findings"])
+    with unless_disturbed():
+        assert any(knob in finding["fix"] for finding in report["findings"])

@@ -124,7 +124,8 @@ def test_an_object_that_is_overwritten_is_never_read_as_a_mixture(
     each_s3.write("weights", original)
     gateway.inject(faults.meanwhile(lambda: each_s3.write("weights", original[::-1])),
                    when=is_download, after=1, times=1)
-    result = railyard.via(gateway)(command, each_s3 / "weights", "--memory", "8MiB",
+    # A race could fetch the old bytes before the write lands.
+    result = railyard.via(gateway)(command, each_s3 / "weights", "--memory=8MiB", "--retry-count=0",
                                    *([out] if command == "cp" else []), code=Exit.SOURCE_CHANGED)
     assert "weights" in result.message
     assert original.startswith(result.stdout) and not out.exists()

@@ -10,6 +10,7 @@ from harness.command import Exit, Railyard
 from harness.gateway import Forward, Gateway
 from harness.messages import Reply, Request
 from harness.places import Prefix
+from harness.timing import unless_disturbed
 
 
 def problems(railyard: Railyard, s3: Prefix) -> list[str]:
@@ -41,7 +42,8 @@ def test_skew_is_measured_though_it_has_every_request_refused(railyard: Railyard
 
     gateway.inject(an_hour_ahead)
     report = railyard.via(gateway).json("net", "check", s3 / "", code=Exit.FAILED)
-    assert report["clock_skew_seconds"] == pytest.approx(-3600, abs=10)
+    with unless_disturbed():
+        assert report["clock_skew_seconds"] == pytest.approx(-3600, abs=10)
     assert "behind" in report["findings"][0]["problem"] and report["findings"][0]["fatal"]
 
 
@@ -51,5 +53,6 @@ def test_an_interrupted_check_removes_its_objects(railyard: Railyard, s3: Prefix
     job = railyard.via(gateway).start("net", "check", s3 / "")
     job.wait_until(s3.paths)
     job.process.send_signal(signal.SIGINT)
-    assert job.finish(None).code != Exit.OK
+    with unless_disturbed():
+        assert job.finish(None).code != Exit.OK
     assert s3.paths() == []

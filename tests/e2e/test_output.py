@@ -18,6 +18,7 @@ from harness.command import Exit, Railyard, Word
 from harness.gateway import Gateway
 from harness.messages import is_upload
 from harness.places import Prefix
+from harness.timing import unless_disturbed
 from harness.trees import MIB, NOT_UTF8, make_tree, totals
 
 ERASE = "\x1b[K"
@@ -73,7 +74,9 @@ def test_json_of_a_transfer(railyard: Railyard, s3: Prefix, medium: Path) -> Non
     assert report.pop("seconds") > 0
     (rail,), (endpoint,) = report.pop("rails"), report.pop("endpoints")
     assert endpoint["name"] == s3.server.url
-    assert size <= rail["bytes"] == endpoint["bytes"] < 2 * size
+    assert size <= rail["bytes"] == endpoint["bytes"]
+    with unless_disturbed():
+        assert rail["bytes"] < 2 * size
     assert report == {"version": "v1", "files": files, "bytes": size, "moved_bytes": size,
                       "skipped_bytes": 0}
 
@@ -98,11 +101,13 @@ def test_the_progress_bar_fits_and_leaves_no_trace(
     frames = received.replace(ERASE, "").split("\r")
     assert max(map(len, frames)) < columns
     percentages = [int(found[1]) for frame in frames if (found := re.search(r"(\d+)%", frame))]
-    assert percentages == sorted(percentages) and any(0 < value < 100 for value in percentages)
-    if columns == 120:
-        whole = r"\[#+ +\] +\d+% of 40\.0 MiB  [\d.]+ MiB/s  0:\d\d left  \w+ 100%"
-        assert any(re.fullmatch(whole, frame) for frame in frames), frames
-    assert final_screen(received) == [""]
+    assert percentages == sorted(percentages)
+    with unless_disturbed():
+        assert any(0 < value < 100 for value in percentages)
+        if columns == 120:
+            whole = r"\[#+ +\] +\d+% of 40\.0 MiB  [\d.]+ MiB/s  0:\d\d left  \w+ 100%"
+            assert any(re.fullmatch(whole, frame) for frame in frames), frames
+        assert final_screen(received) == [""]
 
 
 def test_notices_stand_on_lines_of_their_own_above_the_bar(

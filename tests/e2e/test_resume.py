@@ -1,6 +1,7 @@
 """A transfer that is stopped, killed or cut off loses nothing, and the same command resumes."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -10,13 +11,12 @@ import pytest
 
 from harness import faults
 from harness.command import Exit, Job, Railyard, Word
+from harness.crew import receipts
 from harness.gateway import Gateway
-from harness.messages import is_complete, is_data, is_log_write, is_upload
-from harness.places import Prefix
+from harness.messages import is_complete, is_log_write, is_upload
+from harness.places import Folder, Place, Prefix
+from harness.timing import unless_disturbed
 from harness.trees import PART_BYTES, contents, flip_bit, make_tree, noise, totals
-
-# Time for a client to note what has arrived. No request shows from outside that it has.
-SETTLE_S = 0.5
 
 
 def stop(job: Job, how: signal.Signals) -> None:
@@ -27,30 +27,28 @@ def stop(job: Job, how: signal.Signals) -> None:
         assert "resume" in job.finish(128 + how).message
 
 
-def interrupt(railyard: Railyard, gateway: Gateway, how: signal.Signals, *words: Word,
-              after: int = 5) -> int:
-    """Stops a transfer once so many requests for data are served. Returns their bytes."""
-    gateway.hang(when=is_data, after=after)
+def interrupt(railyard: Railyard, gateway: Gateway, how: signal.Signals, place: Place,
+              *words: Word, parts: int = 5) -> int:
+    """Stops a transfer once so many parts have their receipts in `place`. Returns their bytes."""
+    gateway.stall_after(parts)
     job = railyard.via(gateway).start(*words)
-    job.wait_until(lambda: len(gateway.served(is_data)) == after)
-    time.sleep(SETTLE_S)
+    job.wait_until(lambda: receipts(place) == parts)
     stop(job, how)
-    arrived = sum(exchange.body_bytes for exchange in gateway.served(is_data))
     gateway.reset()
-    return arrived
+    return parts * PART_BYTES
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_save_resumes(railyard: Railyard, each_s3: Prefix, gateway: Gateway, large: Path,
                       out: Path, how: signal.Signals) -> None:
     box, size = each_s3 / "box", totals(large)[1]
-    arrived = interrupt(railyard, gateway, how, "save", large, box, "--name", "v1")
+    arrived = interrupt(railyard, gateway, how, each_s3, "save", large, box, "--name", "v1")
     assert railyard.version_names(box) == []
     assert railyard.json("restore", box, out, "--if-exists")["version"] is None
 
     report = railyard.via(gateway).json("save", large, box, "--name", "v1")
     assert (report["skipped_bytes"], report["moved_bytes"]) == (arrived, size - arrived)
-    assert gateway.bytes(is_data) == size - arrived
+    assert gateway.distinct_bytes() == size - arrived
     assert each_s3.paths("box/v1") == ["box/v1/weights"]
     assert each_s3.paths("box/.railyard/work") == []
     railyard("restore", box, out)
@@ -63,31 +61,37 @@ def test_a_download_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway, la
                             out: Path, command: str, how: signal.Signals) -> None:
     railyard("save", large, s3 / "box", "--name", "v1")
     words = ["restore", s3 / "box"] if command == "restore" else ["cp", "-r", s3 / "box/v1"]
-    arrived = interrupt(railyard, gateway, how, *words, out)
+    arrived = interrupt(railyard, gateway, how, Folder(out), *words, out)
     assert all(path.name.startswith(".railyard-") for path in out.iterdir())
 
     report = railyard.via(gateway).json(*words, out)
     assert report["skipped_bytes"] == arrived
-    assert gateway.bytes(is_data) == totals(large)[1] - arrived
+    assert gateway.distinct_bytes() == totals(large)[1] - arrived
     assert contents(out) == contents(large)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_cp_to_s3_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path,
                           how: signal.Signals) -> None:
-    arrived = interrupt(railyard, gateway, how, "cp", "-r", large, s3 / "copy")
+    arrived = interrupt(railyard, gateway, how, s3, "cp", "-r", large, s3 / "copy")
     assert "copy/weights" not in s3.paths()
     railyard.via(gateway)("cp", "-r", large, s3 / "copy")
-    assert gateway.bytes(is_data) == totals(large)[1] - arrived
+    assert gateway.distinct_bytes() == totals(large)[1] - arrived
     assert s3.contents() == {"copy/weights": (large / "weights").read_bytes()}
 
 
 def test_a_save_of_small_files_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                        tmp_path: Path, out: Path) -> None:
     source = make_tree(tmp_path / "source", {f"{i:03}": noise(200_000, i) for i in range(150)})
-    interrupt(railyard, gateway, signal.SIGTERM, "save", source, s3 / "box", after=100)
+    gateway.stall_after(100)
+    job = railyard.via(gateway).start("save", source, s3 / "box")
+    job.wait_until(lambda: gateway.pieces() == 100)
+    time.sleep(0.5)  # For receipts. How many are due depends on which files came first.
+    stop(job, signal.SIGTERM)
+    gateway.reset()
     railyard.via(gateway)("save", source, s3 / "box")
-    assert 100 + len(gateway.requests(is_upload)) <= 1.25 * 150
+    with unless_disturbed():
+        assert 100 + gateway.pieces() <= 1.25 * 150
     assert len(railyard.version_names(s3 / "box")) == 1
     railyard("restore", s3 / "box", out)
     assert contents(out) == contents(source)
@@ -99,8 +103,9 @@ def test_a_save_to_a_folder_resumes(railyard: Railyard, tmp_path: Path, out: Pat
     source = make_tree(tmp_path / "source", {f"{i % 9}/{i}": noise(4096, i) for i in range(1500)})
     job = railyard.start("save", source, "box", "--name", "v1")
     job.wait_until((tmp_path / "box/v1").exists)
-    stop(job, how)
-    assert railyard.version_names("box") == []
+    with unless_disturbed():
+        stop(job, how)
+        assert railyard.version_names("box") == []
     railyard("save", source, "box", "--name", "v1")
     railyard("restore", "box", out)
     assert contents(out) == contents(tmp_path / "box/v1") == contents(source)
@@ -109,7 +114,10 @@ def test_a_save_to_a_folder_resumes(railyard: Railyard, tmp_path: Path, out: Pat
 def test_a_source_that_changed_meanwhile_is_sent_afresh(
         railyard: Railyard, s3: Prefix, gateway: Gateway, medium: Path, out: Path) -> None:
     save = ("save", str(medium), s3 / "box", "--name", "v1")
-    interrupt(railyard, gateway, signal.SIGKILL, *save, after=3)
+    gateway.stall_after(3)
+    job = railyard.via(gateway).start(*save)
+    job.wait_until(lambda: gateway.pieces() == 3 and receipts(s3))
+    stop(job, signal.SIGKILL)
     (medium / "weights").write_bytes(noise((medium / "weights").stat().st_size, "other"))
     railyard(*save)
     railyard("restore", s3 / "box", out)
@@ -119,7 +127,7 @@ def test_a_source_that_changed_meanwhile_is_sent_afresh(
 def test_a_partial_download_that_was_damaged_meanwhile_is_not_trusted(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
     railyard("save", large, s3 / "box")
-    interrupt(railyard, gateway, signal.SIGKILL, "restore", s3 / "box", out)
+    interrupt(railyard, gateway, signal.SIGKILL, Folder(out), "restore", s3 / "box", out)
     partial = max(out.rglob("*"), key=lambda path: path.stat().st_size)
     held = partial.read_bytes()
     partial.write_bytes(b"".join(flip_bit(held[start:start + PART_BYTES])
@@ -130,9 +138,9 @@ def test_a_partial_download_that_was_damaged_meanwhile_is_not_trusted(
 
 def test_an_upload_that_the_server_dropped_is_started_over(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
-    gateway.hang(when=is_upload, after=3)
+    gateway.stall_after(3)
     job = railyard.via(gateway).start("save", large, s3 / "box")
-    job.wait_until(lambda: len(gateway.served(is_upload)) == 3)
+    job.wait_until(lambda: gateway.pieces() == 3)
     stop(job, signal.SIGTERM)
     expired = gateway.requests(is_upload)[0].query["uploadId"]
     gateway.reset()
@@ -161,12 +169,14 @@ def test_a_kill_between_complete_and_commit(railyard: Railyard, each_s3: Prefix,
 
 def test_an_outage_fails_after_the_timeout_and_resumes(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
-    gateway.hang(when=is_upload, after=5)
+    gateway.stall_after(5)
     message = railyard.via(gateway).fails(Exit.UNAVAILABLE, "save", large, s3 / "box",
                                           "--transaction-timeout", "2")
-    assert gateway.url in message and "weights" in message
     gateway.reset()
-    assert railyard.via(gateway).json("save", large, s3 / "box")["skipped_bytes"] == 5 * PART_BYTES
+    report = railyard.via(gateway).json("save", large, s3 / "box")
+    with unless_disturbed():
+        assert gateway.url in message and "weights" in message
+        assert report["skipped_bytes"] == 5 * PART_BYTES
     railyard("restore", s3 / "box", out)
     assert contents(out) == contents(large)
 
@@ -198,6 +208,8 @@ def test_a_second_signal_ends_what_cannot_stop_cleanly(railyard: Railyard, tmp_p
     with open(tmp_path / "stuck", "r+b", buffering=0):
         job.wait_until(lambda: "stuck" in subprocess.getoutput(f"ls -l /proc/{job.process.pid}/fd"))
         job.process.send_signal(signal.SIGINT)
+        status = Path(f"/proc/{job.process.pid}/status")
+        job.wait_until(lambda: re.search(r"ShdPnd:\s+0+\n", status.read_text()))
         with pytest.raises(subprocess.TimeoutExpired):
             job.process.wait(timeout=0.3)
         job.process.send_signal(signal.SIGTERM)

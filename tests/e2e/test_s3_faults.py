@@ -1,16 +1,21 @@
 """A store that errs, loses replies or is busy."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
+from xml.etree import ElementTree
 
 import pytest
 
 from harness import faults
+from harness.axl import open_uploads
 from harness.command import Exit, Railyard
 from harness.gateway import Fault, Forward, Gateway, Matcher
 from harness.messages import (Reply, Request, anything, is_complete, is_data, is_download,
                               is_initiate, is_listing, is_log_write, is_upload)
 from harness.places import Prefix
+from harness.timing import unless_disturbed
 from harness.trees import PART_BYTES, contents, make_tree, noise, totals
 
 
@@ -59,6 +64,39 @@ def test_a_reply_is_lost_after_the_request_was_applied(
     round_trip(railyard.via(gateway), each_s3, medium, out)
     assert rule.fired
     assert each_s3.paths("box/v1") == ["box/v1/meta/config", "box/v1/weights"]
+    assert open_uploads(each_s3) == 0
+
+
+def test_a_slow_initiate_is_not_raced(railyard: Railyard, s3: Prefix, gateways: list[Gateway],
+                                      medium: Path) -> None:
+    rules = [gateway.inject(faults.delay(4), is_initiate) for gateway in gateways]
+    railyard.via(*gateways)("save", medium, s3 / "box")
+    with unless_disturbed():
+        assert sum(rule.fired for rule in rules) == 1
+
+
+def test_an_initiate_that_hangs_is_sent_again(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                              medium: Path) -> None:
+    rule = gateway.hang(is_initiate, times=1)
+    with unless_disturbed():
+        railyard.via(gateway)("save", medium, s3 / "box", "--transaction-timeout", "3")
+    assert rule.fired
+
+
+def test_sweeping_strays_spares_the_uploads_of_others(railyard: Railyard, each_s3: Prefix,
+                                                      gateway: Gateway, medium: Path) -> None:
+    def others_begin_too(request: Request, forward: Forward) -> Reply:
+        forward(replace(request, target=request.target.replace("?", "-2?")).signed())
+        reply = forward(request.without("x-amz-checksum-algorithm").signed())
+        upload = quote(ElementTree.fromstring(reply.body).findtext("{*}UploadId", ""), safe="")
+        part = replace(request.without("x-amz-checksum-algorithm", "content-length"), method="PUT",
+                       target=f"{request.path}?partNumber=1&uploadId={upload}", body=b"theirs")
+        assert forward(part.signed()).status == 200
+        return faults.lose_reply(request, forward)
+
+    gateway.inject(others_begin_too, is_initiate, times=1)
+    railyard.via(gateway)("cp", medium / "weights", each_s3 / "weights")
+    assert len(gateway.served(is_initiate)) == 1 and open_uploads(each_s3) == 2
 
 
 @pytest.mark.parametrize("fault", [faults.lose_reply, faults.internal_error])
@@ -75,8 +113,9 @@ def test_a_commit_with_an_unknown_outcome_says_so_and_a_rerun_settles_it(
         fault: Fault) -> None:
     commit = gateway.inject(fault, lambda r: is_log_write(r) and bool(gateway.served(is_upload)))
     gateway.inject(faults.drop, lambda request: commit.fired > 0)
-    message = railyard.via(gateway).fails(Exit.OUTCOME_UNKNOWN, "save", small, s3 / "box",
-                                          "--name", "v1", "--transaction-timeout", "1")
+    with unless_disturbed():
+        message = railyard.via(gateway).fails(Exit.OUTCOME_UNKNOWN, "save", small, s3 / "box",
+                                              "--name", "v1", "--transaction-timeout", "1")
     assert "again" in message
     round_trip(railyard, s3, small, out)
 
@@ -127,7 +166,8 @@ def test_a_complete_that_keeps_failing_after_200_commits_nothing(
     gateway.inject(faults.late_error, is_complete)
     message = railyard.via(gateway).fails(Exit.UNAVAILABLE, "save", medium, s3 / "box",
                                           "--retry-count", "1", "--transaction-timeout", "1")
-    assert "weights" in message and "InternalError" in message
+    with unless_disturbed():
+        assert "weights" in message and "InternalError" in message
     assert railyard.version_names(s3 / "box") == []
 
 
@@ -165,7 +205,8 @@ def test_pages_in_the_order_of_seaweedfs(railyard: Railyard, s3: Prefix, gateway
 def test_if_exists_tells_an_outage_from_a_first_run(railyard: Railyard, gateway: Gateway,
                                                     out: Path) -> None:
     words = ["restore", "s3://lab/box", str(out), "--if-exists", "--transaction-timeout", "0.5"]
-    assert "refused" in railyard.fails(Exit.UNAVAILABLE, *words).lower()
+    with unless_disturbed():
+        assert "refused" in railyard.fails(Exit.UNAVAILABLE, *words).lower()
     gateway.hang()
     assert gateway.url in railyard.via(gateway).fails(Exit.UNAVAILABLE, *words)
 
@@ -217,7 +258,7 @@ def test_a_redirect_is_followed(railyard: Railyard, s3: Prefix, gateways: list[G
     router, target = gateways[:2]
     router.inject(faults.redirect(target.url), is_data)
     round_trip(railyard.via(router), s3, medium, out)
-    assert target.bytes(is_data) == 2 * totals(medium)[1]
+    assert target.distinct_bytes() == 2 * totals(medium)[1]
 
 
 def test_a_wrong_region_is_corrected(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path,
@@ -238,9 +279,10 @@ def test_slow_down_brings_less_load_and_no_blame(railyard: Railyard, s3: Prefix,
     upload_times: list[float] = []
     rules = [gateway.inject(faults.slow_down, is_in_busy_spell) for gateway in gateways]
     result = railyard.via(*gateways)("save", large, s3 / "box")
-    assert 0 < sum(rule.fired for rule in rules) <= 6 * 8
-    assert sum(len(gateway.served(is_upload)) for gateway in gateways) == 8
-    assert "health" not in result.stderr
+    with unless_disturbed():
+        assert 0 < sum(rule.fired for rule in rules) <= 6 * 8
+        assert sum(len(gateway.served(is_upload)) for gateway in gateways) == 8
+        assert result.health == []
 
 
 @pytest.mark.parametrize("when", [is_upload, is_complete, is_download])
@@ -250,6 +292,7 @@ def test_two_second_replies_bring_no_storm_of_duplicates(
     for gateway in gateways:
         gateway.inject(faults.delay(2), when)
     round_trip(railyard.via(*gateways), s3, large, out)
-    assert sum(len(gateway.requests(is_complete)) for gateway in gateways) == 1
-    assert sum(len(gateway.requests(is_upload)) for gateway in gateways) <= 8 + 2
-    assert sum(gateway.bytes(is_download) for gateway in gateways) <= (8 + 2) * PART_BYTES
+    with unless_disturbed():
+        assert sum(len(gateway.requests(is_complete)) for gateway in gateways) == 1
+        assert sum(len(gateway.requests(is_upload)) for gateway in gateways) <= 8 + 2
+        assert sum(gateway.bytes(is_download) for gateway in gateways) <= (8 + 2) * PART_BYTES

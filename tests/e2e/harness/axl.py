@@ -49,7 +49,6 @@ class Caller:
         return Caller(self.command.with_env(**OPEN_MPI).under("mpirun", "-n", str(ranks)), ranks)
 
     def start(self, script: str) -> Job:
-        # A busy machine makes for notices of health.
         return self.command.with_env(RAILYARD_QUIET="1").start("init", *script.split())
 
     def outcome(self, job: Job) -> tuple[list[int], list[str]]:
@@ -76,6 +75,5 @@ class Caller:
 
 
 def open_uploads(place: Prefix) -> int:
-    """Includes any empty one that a repeated request began, of which no client knows."""
     listing = subprocess.check_output([*SIGNED_CURL, f"{place.server.url}/{BUCKET}?uploads="])
     return listing.count(f"<Key>{place.prefix}/".encode())

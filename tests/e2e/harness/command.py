@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +10,12 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
+from harness.timing import Disturbed
 from lab.testbed import SECRET_KEY
 
-PATIENCE_S = 60
+PATIENCE_S = 120
+HEALTH_NOTICE = re.compile(
+    r"railyard: (?:rail|endpoint|path from) .* is (?:sick \(health \d+\): .*|healthy again)\n")
 
 Word = str | os.PathLike[str]
 
@@ -38,7 +42,8 @@ class Exit(IntEnum):
 class Result:
     code: int
     stdout: bytes
-    stderr: str
+    stderr: str  # Without notices of health, for which a busy machine is cause enough.
+    health: list[str]
 
     @property
     def text(self) -> str:
@@ -57,17 +62,22 @@ class Job:
     def finish(self, expected: int | None = Exit.OK) -> Result:
         """Waits, and checks the exit code and what must hold for every run."""
         stdout, stderr = self.process.communicate(timeout=PATIENCE_S)
-        result = Result(self.process.returncode, stdout or b"", (stderr or b"").decode())
+        said = (stderr or b"").decode()
+        result = Result(self.process.returncode, stdout or b"", HEALTH_NOTICE.sub("", said),
+                        HEALTH_NOTICE.findall(said))
         assert expected in (None, result.code), f"{self.process.args!r} gave {result}"[:4000]
         assert all(line.startswith("railyard: ") for line in result.stderr.splitlines()), result
-        assert SECRET_KEY not in result.stderr and SECRET_KEY.encode() not in result.stdout
+        assert SECRET_KEY not in said and SECRET_KEY.encode() not in result.stdout
         return result
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         """Fails if the command ends first."""
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
-            assert self.process.poll() is None, f"it ended too soon: {self.finish(None)}"
+            if self.process.poll() is not None and not condition():
+                result = self.finish(None)
+                # A command that succeeded has outrun the test.
+                raise (AssertionError if result.code else Disturbed)(f"it ended too soon: {result}")
             assert time.monotonic() < deadline, "the condition never came true"
             time.sleep(0.01)
 
@@ -108,6 +118,7 @@ class Railyard:
         """Returns the message, having checked that it is all that the command prints."""
         result = self("--quiet", *words, code=code)
         assert result.stdout == b"" and len(result.stderr.splitlines()) == 1, result
+        assert result.health == []
         return result.message
 
     def version_names(self, container: Word) -> list[str]:

@@ -85,5 +85,10 @@ def litter(place: Place, container: str = "box") -> list[str]:
     return [path for path in place.paths(f"{container}/") if any(mark in path for mark in marks)]
 
 
+def receipts(place: Place) -> int:
+    """How many batches are noted as done. A part of a large file is a batch."""
+    return sum("/receipts/0-" in path for path in place.paths())
+
+
 def log_records(place: Place, container: str = "box") -> int:
     return len(place.paths(f"{container}/.railyard/log/"))

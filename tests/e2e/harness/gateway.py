@@ -5,6 +5,7 @@
 
 import http.client
 import math
+import re
 import socket
 import ssl
 import threading
@@ -15,7 +16,7 @@ from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from harness.messages import Reply, Request, anything
+from harness.messages import Reply, Request, anything, is_data
 
 # A fault gets the request and the way to the real server. It raises ConnectionError to hang up.
 Forward = Callable[[Request], Reply]
@@ -83,6 +84,16 @@ class Gateway:
             raise ConnectionAbortedError
         return self.inject(fault, when, after, times)
 
+    def stall_after(self, pieces: int) -> None:
+        """Passes so many pieces of data, however often each is sent, and hangs on all others."""
+        passed: set[object] = set()
+
+        def is_beyond(request: Request) -> bool:
+            if is_data(request) and len(passed) < pieces:
+                passed.add(request.piece)
+            return is_data(request) and request.piece not in passed
+        self.hang(is_beyond)
+
     def throttle(self, bytes_per_second: float) -> None:
         """All connections share the one slow link."""
         self._bytes_per_second = bytes_per_second
@@ -109,6 +120,20 @@ class Gateway:
 
     def bytes(self, when: Matcher = anything) -> int:
         return sum(exchange.body_bytes for exchange in self._log if when(exchange.request))
+
+    def pieces(self, when: Matcher = is_data) -> int:
+        """How many requests were served. Repeats, which a busy machine causes, do not count."""
+        return len({exchange.request.piece for exchange in self.served(when)})
+
+    def distinct_bytes(self, when: Matcher = is_data) -> int:
+        """The size of all that was sent or asked for, without repeats."""
+        sizes: dict[object, int] = {}
+        for request, size in ((each.request, each.body_bytes) for each in self._log):
+            if when(request):
+                if found := re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("range", "")):
+                    size = int(found[2]) + 1 - int(found[1])
+                sizes[request.piece] = max(size, sizes.get(request.piece, 0))
+        return sum(sizes.values())
 
     def _admit(self, request: Request) -> tuple[Exchange, Fault]:
         unframed = int(request.headers.get("x-amz-decoded-content-length", len(request.body)))

@@ -24,6 +24,11 @@ class Request:
         return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
 
     @property
+    def piece(self) -> tuple[str, ...]:
+        """The same for its repeats, though they ask for only the end of a range."""
+        return (self.method, self.target, self.headers.get("range", "").partition("-")[2])
+
+    @property
     def credential(self) -> list[str]:
         """The access key, day and region that it was signed with; empty if it was not."""
         _, found, rest = self.headers.get("authorization", "").partition("Credential=")

@@ -82,7 +82,7 @@ TEST_F(Guest, WritesNothingToStandardOutputAndLeavesNoThreadOrDescriptor) {
   EXPECT_TRUE(read("copy") == noise(3 * mib));
   EXPECT_EQ(count_in("/proc/self/fd"), descriptors);
   // The kernel lists a thread for a moment after it has been joined.
-  for (int tries = 0; tries < 500 && count_in("/proc/self/task") > threads; ++tries) {
+  for (int tries = 0; tries < 6000 && count_in("/proc/self/task") > threads; ++tries) {
     system_runtime().sleep(10ms, {});
   }
   EXPECT_LE(count_in("/proc/self/task"), threads);

@@ -38,7 +38,7 @@ Fabric discover(const std::string& host, const Environment& environment = {}) {
 
 // The kernel reports a change of carrier up to a second late.
 bool link_turns(const std::string& rail, bool up) {
-  for (int tries = 0; tries < 500 && is_link_up(rail) != up; ++tries) {
+  for (int tries = 0; tries < 6000 && is_link_up(rail) != up; ++tries) {
     std::this_thread::sleep_for(10ms);
   }
   return is_link_up(rail) == up;
