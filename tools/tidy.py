@@ -1,5 +1,8 @@
 """tidy.py BUILD_FOLDER [FILE...]: runs clang-tidy on what it has not yet found clean.
 
+Files are checked in bundles, which is several times faster. Those of a bundle that is not clean are
+checked again one by one, and only that is reported.
+
 A clean result is remembered in the user's cache, under a hash of all that could change it: the
 tool, its configuration, the compiler's flags, and the contents of the file and of its headers.
 The checkout's own location is left out, so that checkouts share results.
@@ -11,10 +14,13 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from bundles import bundle
 
 TIDY = "clang-tidy-19"
 ROOT = Path(__file__).resolve().parents[1]
@@ -30,7 +36,7 @@ TEST_OPTIONS = ["--checks=-clang-analyzer-*"]
 class Unit:
     file: Path
     directory: str
-    compiler: list[str]  # The command, without its output.
+    compiler: tuple[str, ...]  # The command, without its input and output.
 
     @property
     def options(self) -> list[str]:
@@ -43,7 +49,7 @@ def read_units(build: Path) -> list[Unit]:
         words = shlex.split(entry["command"])
         output = words.index("-o")
         file = Path(entry["file"]).resolve()
-        units[file] = Unit(file, entry["directory"], words[:output] + words[output + 2:])
+        units[file] = Unit(file, entry["directory"], tuple(words[:output]))
     return list(units.values())
 
 
@@ -60,24 +66,52 @@ def tool_and_configuration(folder: Path) -> str:
 
 
 def fingerprint(unit: Unit) -> str:
-    rule = subprocess.check_output([*unit.compiler, "-M"], cwd=unit.directory, text=True)
+    rule = subprocess.check_output([*unit.compiler, "-M", unit.file], cwd=unit.directory,
+                                   text=True)
     _target, *inputs = shlex.split(rule.replace("\\\n", " "))
     facts = [tool_and_configuration(unit.file.parent), *unit.options, *unit.compiler,
-             *(digest(Path(unit.directory, name)) for name in inputs)]
+             str(unit.file), *(digest(Path(unit.directory, name)) for name in inputs)]
     return hashlib.sha256("\0".join(facts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def is_clean(unit: Unit, build: Path) -> bool:
-    marker = CLEAN / fingerprint(unit)
-    if marker.exists():
-        return True
-    result = subprocess.run([TIDY, "--quiet", "-p", str(build), *unit.options, str(unit.file)],
-                            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+def tidy(file: Path, like: Unit, *flags: str) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(
+        [TIDY, "--quiet", *like.options, file, "--", *like.compiler[1:], *flags],
+        cwd=like.directory, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def are_clean_together(units: list[Unit]) -> bool:
+    # Only under this name does the analyzer follow paths through the sources that a file includes.
+    with tempfile.NamedTemporaryFile("w", prefix="UnifiedSource-", suffix=".cpp",
+                                     dir=units[0].directory) as file:
+        file.writelines(f'#include "{unit.file}"\n' for unit in units)
+        file.flush()
+        return tidy(Path(file.name), units[0], "-w").returncode == 0
+
+
+def is_clean(unit: Unit) -> bool:
+    result = tidy(unit.file, unit)
     if result.returncode != 0:
         print(result.stdout, end="", flush=True)
-        return False
-    marker.touch()
-    return True
+    return result.returncode == 0
+
+
+def clean_ones(units: list[Unit]) -> list[Unit]:
+    if len(units) > 1 and are_clean_together(units):
+        return units
+    clean = list(filter(is_clean, units))
+    if len(units) > 1 and clean == units:
+        print(f"note: the bundle of {units[0].file} is clean only file by file, which is slow")
+    return clean
+
+
+def in_bundles(units: list[Unit]) -> list[list[Unit]]:
+    alike: dict[tuple[str, ...], dict[Path, Unit]] = {}
+    for unit in units:
+        alike.setdefault(unit.compiler, {})[unit.file] = unit
+    bundles = [[group[file] for file in files]
+               for group in alike.values() for files in bundle(group)]
+    return sorted(bundles, key=len, reverse=True)
 
 
 def main(build: Path, only: set[Path]) -> int | str:
@@ -86,7 +120,12 @@ def main(build: Path, only: set[Path]) -> int | str:
         return f"{build} does not compile {min(unknown)}"
     CLEAN.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        failures = list(pool.map(lambda unit: is_clean(unit, build), units)).count(False)
+        markers = {unit: CLEAN / name for unit, name in zip(units, pool.map(fingerprint, units))}
+        unchecked = [unit for unit in units if not markers[unit].exists()]
+        for clean in pool.map(clean_ones, in_bundles(unchecked)):
+            for unit in clean:
+                markers[unit].touch()
+    failures = sum(not marker.exists() for marker in markers.values())
     return f"clang-tidy: {failures} of {len(units)} files have findings" if failures else 0
 
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "rails/simulation.hpp"
+#include "support/seeds.hpp"
 
 namespace railyard::simulation {
 namespace {
@@ -70,7 +71,7 @@ void expect_to_finish(const Scenario& site) {
 }
 
 TEST(FaultSchedule, TheWorkEndsOnceTheFaultsHeal) {
-  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(1000); ++seed) {
     Dice dice(seed);
     const std::size_t rails = 1 + dice.below(3);
     Scenario site = dice.site(rails, 1 + dice.below(3));
@@ -80,7 +81,7 @@ TEST(FaultSchedule, TheWorkEndsOnceTheFaultsHeal) {
 }
 
 TEST(FaultSchedule, NothingFailsWhileOnePathLives) {
-  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(1000); ++seed) {
     Dice dice(seed);
     const std::size_t rails = 1 + dice.below(3);
     Scenario site = dice.site(rails, 2 + dice.below(3));
@@ -90,7 +91,7 @@ TEST(FaultSchedule, NothingFailsWhileOnePathLives) {
 }
 
 TEST(FaultSchedule, BothHoldForEightRailsAndSixtyFourGateways) {
-  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(10); ++seed) {
     Dice dice(seed);
     Scenario site = dice.site(8, 64);
     dice.add_passing_faults(site);

@@ -6,6 +6,7 @@
 #include "container/restore.hpp"
 #include "container/transfers.hpp"
 #include "support/crew_scene.hpp"
+#include "support/seeds.hpp"
 
 namespace railyard {
 namespace {
@@ -84,7 +85,7 @@ TEST_P(Crews, ShareTheWorkAndWalkOnce) {
 }
 
 TEST_P(Crews, SurviveAllButOneKilledAtAnyMoment) {
-  for (std::uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(60) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Site site(GetParam(), seed);
     SimulatedCrew crew = site.savers(4);
@@ -119,7 +120,7 @@ TEST_P(Crews, SurviveTheLeaderKilledAtEachOfItsWrites) {
 }
 
 TEST_P(Crews, RestoreSurvivesKillsAndLeavesNothingBehind) {
-  for (std::uint64_t seed = 0; seed < 20 && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(20) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Site site(GetParam(), seed);
     save(site.saver(), {"v"});
@@ -145,7 +146,7 @@ TEST_P(Crews, AnAbsentRankZeroIsNoObstacleAndALateOneFindsItDone) {
 }
 
 TEST_P(Crews, AWorkerThatWakesAnHourLateHarmsNothing) {
-  for (std::uint64_t seed = 0; seed < 30 && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(30) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Site site(GetParam(), seed);
     const Contents saved = contents_of(site.source);
@@ -176,7 +177,7 @@ TEST_P(Crews, AWorkerThatWakesAnHourLateHarmsNothing) {
 
 TEST_P(Crews, ASmallerCrewFinishesWhatADeadOneBegan) {
   std::uint64_t spared_bytes = 0;
-  for (std::uint64_t seed = 0; seed < 20 && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(20) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Site site(GetParam(), seed);
     SimulatedCrew dead = site.savers(4);
@@ -219,7 +220,7 @@ TEST_P(Crews, AnErrorReachesAllAndSparesTheNextLaunch) {
 }
 
 TEST_P(Crews, WorkersThatDisagreeAreAllRefused) {
-  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(10); ++seed) {
     Site site(GetParam(), seed);
     MemoryStore other({.name = "elsewhere"});
     fill_small(other);
