@@ -27,8 +27,8 @@ ROOT = Path(__file__).resolve().parents[1]
 CLEAN = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "railyard" / "tidy"
 
 # The analyzer's default depth costs several times the rest of the run, and far more in tests.
-PRODUCT_OPTIONS = [f"--extra-arg={word}"
-                   for word in ("-Xclang", "-analyzer-config", "-Xclang", "mode=shallow")]
+PRODUCT_OPTIONS = [f"--extra-arg={word}" for word in (
+    "-Xclang", "-analyzer-config", "-Xclang", "mode=shallow,max-nodes=10000")]
 TEST_OPTIONS = ["--checks=-clang-analyzer-*"]
 
 

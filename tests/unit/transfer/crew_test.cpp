@@ -177,7 +177,7 @@ TEST_P(Crews, AWorkerThatWakesAnHourLateHarmsNothing) {
 
 TEST_P(Crews, ASmallerCrewFinishesWhatADeadOneBegan) {
   std::uint64_t spared_bytes = 0;
-  for (std::uint64_t seed = 0; seed < seed_count(20) && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < 20 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Site site(GetParam(), seed);
     SimulatedCrew dead = site.savers(4);
