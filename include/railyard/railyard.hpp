@@ -1,7 +1,7 @@
 #pragma once
 
 // IWYU pragma: begin_exports
-#include "railyard/checkpoint.hpp"  // IWYU pragma: export
+#include "railyard/checkpoint.hpp"
 #include "railyard/client.hpp"
 #include "railyard/error.hpp"
 #include "railyard/monitor.hpp"

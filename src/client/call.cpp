@@ -8,11 +8,11 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/pooled_store.hpp"
 #include "store/posix/posix_store.hpp"
 #include "transfer/clashes.hpp"
 
 namespace railyard {
-namespace {
 
 Notify notifier(const Config& config, const Client::NoticeHandler& on_notice) {
   return [&config, &on_notice](std::string_view line) {
@@ -22,7 +22,21 @@ Notify notifier(const Config& config, const Client::NoticeHandler& on_notice) {
   };
 }
 
-}  // namespace
+Opened::Opened(Call& call, const Location& location)
+    : store(open_container_store(call, location.resolved())), container(*store, call.context()) {
+  require_folder_or_nothing(*store);
+  exists = container.open();
+}
+
+void Opened::require() const {
+  if (exists) return;
+  fail(ErrorKind::not_found, "there is no container at {}; check the location", store->locate(""));
+}
+
+VersionRecord Opened::require(std::string_view name) const {
+  require();
+  return container.require(name);
+}
 
 Monitor::Monitor() : state_(std::make_shared<State>()) {}
 

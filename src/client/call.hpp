@@ -3,6 +3,7 @@
 #include <stop_token>
 
 #include "base/config.hpp"
+#include "container/container.hpp"
 #include "railyard/client.hpp"
 #include "store/engine.hpp"
 #include "transfer/muster.hpp"
@@ -28,6 +29,22 @@ class Call : public EngineUse {
 
  private:
   Instant started_;
+};
+
+/// Both must outlive it.
+Notify notifier(const Config& config, const Client::NoticeHandler& on_notice);
+
+/// The container at a location, as of now, if there is one.
+struct Opened {
+  Opened(Call& call, const Location& location);
+
+  /// These throw ErrorKind::not_found.
+  void require() const;
+  [[nodiscard]] VersionRecord require(std::string_view name) const;
+
+  std::unique_ptr<Store> store;
+  Container container;
+  bool exists = false;
 };
 
 std::string node_name(const Settings& settings);

@@ -5,7 +5,9 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
+#include "container/history.hpp"
 #include "container/layout.hpp"
+#include "container/pooled_store.hpp"
 #include "container/restore.hpp"
 #include "container/save.hpp"
 #include "container/transfers.hpp"
@@ -36,35 +38,6 @@ void refuse_overwriting(const Container& container, const Location& root, const 
   }
 }
 
-/// A container for reading.
-struct Opened {
-  Opened(Call& call, const Location& location)
-      : store(call.open(location)), container(*store, call.context()) {
-    require_folder_or_nothing(*store);
-    exists = container.open();
-  }
-
-  void require() const {
-    if (exists) return;
-    fail(ErrorKind::not_found, "there is no container at {}; check the location",
-         store->locate(""));
-  }
-
-  [[nodiscard]] VersionRecord require(std::string_view name) const {
-    require();
-    if (auto version = container.find(name)) return *version;
-    if (name.empty()) {
-      fail(ErrorKind::not_found, "{} has no version yet: no save has finished", store->locate(""));
-    }
-    fail(ErrorKind::not_found, "{} has no version named '{}'; railyard versions lists them",
-         store->locate(""), name);
-  }
-
-  std::unique_ptr<Store> store;
-  Container container;
-  bool exists = false;
-};
-
 }  // namespace
 
 Summary Client::save(std::string_view folder, std::string_view container,
@@ -79,7 +52,7 @@ Summary Client::save(std::string_view folder, std::string_view container,
          to.text());
   }
   const auto source = call.open(from);
-  const auto store = call.open(to);
+  const auto store = open_container_store(call, to);
   require_folder_or_nothing(*store);
   refuse_object_at(call, to);
   const SaveRequest request{options.name, options.replace, node_name(config.settings),
@@ -101,7 +74,7 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   Call call(config, state_->on_notice, *monitor.state_);
   const Location from = Location::parse(container).resolved();
   const Location to = Location::parse(folder).resolved();
-  const auto store = call.open(from);
+  const auto store = open_container_store(call, from);
   const auto destination = call.open(to);
   require_folder_or_nothing(*destination);
   refuse_object_at(call, to);
@@ -119,7 +92,10 @@ Summary Client::restore(std::string_view container, std::string_view folder,
     const auto version = find_version();
     if (!version) return call.summary();
     if (!node_local) {
-      restore_version(*store, *version, options.include, *destination, call.context());
+      Container watched(*store, call.context());
+      read_unless_removed(watched, *version, [&] {
+        restore_version(*store, *version, options.include, *destination, call.context());
+      });
       return call.summary(version->transfer.name);
     }
   }
@@ -150,9 +126,10 @@ std::vector<Version> Client::versions(std::string_view container, const Monitor&
   const Opened opened(call, Location::parse(container));
   opened.require();
   std::vector<Version> versions;
-  for (const auto& [transfer, tree, node_trees, committed_ns] : opened.container.versions()) {
+  for (const VersionRecord& version : opened.container.versions()) {
+    const Reservation& transfer = version.transfer;
     versions.push_back({transfer.name, transfer.kind, transfer.sequence, transfer.files,
-                        transfer.bytes, Timestamp(Duration(committed_ns)),
+                        transfer.bytes, Timestamp(Duration(version.committed_ns)),
                         std::string(without_slash(transfer.folder))});
   }
   return versions;

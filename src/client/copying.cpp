@@ -154,7 +154,7 @@ class CrewCopy final : public SharedCopy {
       plan_copy(plan, items_, destination_, crew.context());
       return "";
     };
-    share(Team::whole(crew), items_.stores, origin_, planning, afresh);
+    share(crew.whole_team(), items_.stores, origin_, planning, afresh);
     crew.conclude([&] { return finish(); });
   }
 

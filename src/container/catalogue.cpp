@@ -8,8 +8,12 @@ namespace {
 
 std::string folder_key(std::string_view stem) { return std::string("f").append(stem); }
 std::string name_key(std::string_view name) { return std::string("n").append(name); }
-std::string retired_key(std::uint64_t sequence) {
-  return std::string("r").append(to_big_endian(sequence));
+std::string dataset_key(std::string_view origin) { return std::string("o").append(origin); }
+std::string retired_key(const Reservation& transfer) {
+  return std::string("r").append(to_big_endian(transfer.sequence)).append(transfer.id);
+}
+std::string buried_key(const Reservation& transfer) {
+  return std::string("b").append(to_big_endian(transfer.sequence)).append(transfer.id);
 }
 std::string version_key(std::uint64_t sequence) {
   return std::string("v").append(to_big_endian(sequence));
@@ -42,13 +46,20 @@ std::optional<VersionRecord> Catalogue::by_sequence(std::uint64_t sequence) {
   return version_at(version_key(sequence));
 }
 
-std::optional<VersionRecord> Catalogue::retired(std::uint64_t sequence) {
-  return version_at(retired_key(sequence));
+std::optional<VersionRecord> Catalogue::outcome_of(const Reservation& transfer) {
+  auto version = by_sequence(transfer.sequence);
+  if (!version || version->transfer.id != transfer.id) version = version_at(retired_key(transfer));
+  if (!version) version = version_at(buried_key(transfer));
+  return version && !version->tree.key.empty() ? version : std::nullopt;
+}
+
+bool Catalogue::has_dataset(std::string_view origin) {
+  return tree_.find(dataset_key(origin)).has_value();
 }
 
 std::vector<VersionRecord> Catalogue::versions() { return versions_under("v"); }
 
-std::vector<VersionRecord> Catalogue::all_retired() { return versions_under("r"); }
+std::vector<VersionRecord> Catalogue::retired() { return versions_under("r"); }
 
 std::vector<VersionRecord> Catalogue::versions_under(std::string_view prefix) {
   std::vector<VersionRecord> found;
@@ -68,10 +79,16 @@ std::uint64_t Catalogue::folders_used(std::string_view stem) {
 void Catalogue::add(const VersionRecord& version) {
   changes_[name_key(version.transfer.name)] = encode(version.transfer.sequence);
   changes_[version_key(version.transfer.sequence)] = encode(version);
+  if (version.transfer.dataset.ranks > 0) changes_[dataset_key(version.transfer.origin)] = "";
+}
+
+void Catalogue::bury(const VersionRecord& version) {
+  changes_[retired_key(version.transfer)].reset();
+  if (!version.tree.key.empty()) changes_[buried_key(version.transfer)] = encode(version);
 }
 
 void Catalogue::retire(const VersionRecord& version) {
-  changes_[retired_key(version.transfer.sequence)] = encode(version);
+  changes_[retired_key(version.transfer)] = encode(version);
   if (version.tree.key.empty()) return;
   changes_[version_key(version.transfer.sequence)].reset();
   changes_.try_emplace(name_key(version.transfer.name));

@@ -18,15 +18,21 @@ class Catalogue {
   std::optional<VersionRecord> by_sequence(std::uint64_t sequence);
   /// Oldest first.
   std::vector<VersionRecord> versions();
-  /// A version that has been replaced, or a cancelled transfer, which has no tree.
-  std::optional<VersionRecord> retired(std::uint64_t sequence);
-  std::vector<VersionRecord> all_retired();
+  /// The version that a transfer became, even if it has been removed since.
+  std::optional<VersionRecord> outcome_of(const Reservation& transfer);
+  /// Removed or replaced versions, and cancelled transfers, which have no tree. Their data is still
+  /// to be freed.
+  std::vector<VersionRecord> retired();
+  /// Whether a job's dataset has ever been committed.
+  bool has_dataset(std::string_view origin);
   /// How many folders have been named after this stem.
   std::uint64_t folders_used(std::string_view stem);
 
   void add(const VersionRecord& version);
   /// Condemns its data. The name is free unless add() gives it to another.
   void retire(const VersionRecord& version);
+  /// For one that is retired, once its data has been freed.
+  void bury(const VersionRecord& version);
   void set_folders_used(std::string_view stem, std::uint64_t count);
 
   /// Writes the changed shards durably, and makes the record refer to them.

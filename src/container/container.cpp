@@ -30,10 +30,14 @@ void cancel_in(Record& next, Catalogue& catalogue, const Reservation& transfer) 
 
 }  // namespace
 
+bool is_version_name(std::string_view name) {
+  return name.size() <= longest_version_name_bytes && is_printable(name) && trim(name) == name &&
+         name.find_first_of("/\\") == std::string_view::npos && name != "." && name != ".." &&
+         !name.starts_with(".railyard");
+}
+
 void check_version_name(std::string_view name) {
-  if (name.size() > longest_version_name_bytes || !is_printable(name) || trim(name) != name ||
-      name.find_first_of("/\\") != std::string_view::npos || name == "." || name == ".." ||
-      name.starts_with(".railyard")) {
+  if (!is_version_name(name)) {
     fail(ErrorKind::invalid,
          "'{}' cannot name a version; use up to {} bytes of text that could name a folder, with no "
          "slash or control character in it and no space at its ends",
@@ -41,21 +45,57 @@ void check_version_name(std::string_view name) {
   }
 }
 
+std::string Container::property(std::string_view name) const {
+  const auto found = state().properties.find(name);
+  return found == state().properties.end() ? "" : found->second;
+}
+
+void Container::consult(const std::function<void(const Record&, Catalogue&)>& read) const {
+  log_.consult([&](const Record& record) {
+    Catalogue catalogue(store_, record);
+    read(record, catalogue);
+  });
+}
+
+void Container::change(const std::function<void(Record& next, Catalogue&)>& change) {
+  log_.append([&](Record& next) {
+    Catalogue catalogue(store_, next);
+    change(next, catalogue);
+    if (!next.operations.empty()) catalogue.write(next, context_.runtime);
+  });
+}
+
 std::optional<VersionRecord> Container::find(std::string_view name) const {
-  const Record& record = log_.newest();
-  if (name.empty() || (record.newest && record.newest->transfer.name == name)) return record.newest;
-  return Catalogue(store_, record).by_name(name);
+  std::optional<VersionRecord> found;
+  consult([&](const Record& record, Catalogue& catalogue) {
+    const bool newest = name.empty() || (record.newest && record.newest->transfer.name == name);
+    found = newest ? record.newest : catalogue.by_name(name);
+  });
+  return found;
+}
+
+VersionRecord Container::require(std::string_view name) const {
+  if (auto version = find(name)) return *version;
+  if (name.empty()) {
+    fail(ErrorKind::not_found, "{} has no version yet: no save has finished", store_.locate(""));
+  }
+  fail(ErrorKind::not_found, "{} has no version named '{}'; railyard versions lists them",
+       store_.locate(""), name);
 }
 
 std::vector<VersionRecord> Container::versions() const {
-  return Catalogue(store_, log_.newest()).versions();
+  std::vector<VersionRecord> found;
+  consult([&](const Record&, Catalogue& catalogue) { found = catalogue.versions(); });
+  return found;
 }
 
 std::vector<Reservation> Container::cancelled() const {
   std::vector<Reservation> found;
-  for (const VersionRecord& retired : Catalogue(store_, log_.newest()).all_retired()) {
-    if (retired.tree.key.empty()) found.push_back(retired.transfer);
-  }
+  consult([&](const Record&, Catalogue& catalogue) {
+    for (const VersionRecord& retired : catalogue.retired()) {
+      if (retired.tree.key.empty()) found.push_back(retired.transfer);
+    }
+  });
   return found;
 }
 
@@ -74,9 +114,8 @@ Error Container::cancellation_of(const Reservation& transfer) const {
 Container::Grant Container::reserve(const Intent& intent) {
   const Reservation& wanted = intent.transfer;
   Grant grant;
-  log_.append([&](Record& next) {
+  change([&](Record& next, Catalogue& catalogue) {
     grant = {};
-    Catalogue catalogue(store_, next);
     const auto holder = wanted.name.empty() ? next.newest : catalogue.by_name(wanted.name);
     if (holder && !intent.anew && same_work(holder->transfer, wanted)) {
       grant = {holder->transfer, true, holder};
@@ -105,16 +144,56 @@ Container::Grant Container::reserve(const Intent& intent) {
       transfer.sequence = ++next.last_sequence;
       if (wanted.name.empty()) transfer.name = fmt::format("save-{}", transfer.sequence);
     } while (wanted.name.empty() && catalogue.by_name(transfer.name));
-    transfer.id = context_.runtime.random_id();
-    transfer.folder = unused_folder(catalogue, transfer.name);
-    transfer.begun_ns = context_.runtime.wall_time_ns();
-    next.transfers.push_back(transfer);
-    next.operations.push_back("reserve " + transfer.name);
-    catalogue.write(next, context_.runtime);
+    admit(transfer, next, catalogue);
   });
   // Nothing may rest on a record that a power cut could still take back.
   if (grant.resumed) log_.confirm();
   return grant;
+}
+
+std::uint64_t Container::take_sequence(std::string_view name, std::uint64_t least) {
+  change([&](Record& next, Catalogue&) {
+    next.last_sequence = std::max(next.last_sequence, least) + 1;
+    next.operations.push_back(fmt::format("begin {}", name));
+  });
+  return state().last_sequence;
+}
+
+std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wanted) {
+  std::optional<Grant> grant;
+  change([&](Record& next, Catalogue& catalogue) {
+    grant.reset();
+    if (catalogue.has_dataset(wanted.origin)) return;
+    const auto holder = catalogue.by_name(wanted.name);
+    // A dataset that began while the store was away has only guessed its sequence.
+    bool taken = wanted.sequence == 0 || catalogue.by_sequence(wanted.sequence);
+    if (holder && wanted.sequence > 0 && holder->transfer.sequence > wanted.sequence) return;
+    for (const Reservation& open : next.transfers) {
+      if (same_work(open, wanted)) {
+        grant = {open, true};
+        return;
+      }
+      taken = taken || (open.sequence == wanted.sequence && open.origin != wanted.origin);
+    }
+    Reservation& transfer = grant.emplace(Grant{wanted}).transfer;
+    if (taken) transfer.sequence = next.last_sequence + 1;
+    next.last_sequence = std::max(next.last_sequence, transfer.sequence);
+    admit(transfer, next, catalogue);
+  });
+  if (!grant || grant->resumed) log_.confirm();
+  return grant;
+}
+
+void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue) {
+  transfer.id = context_.runtime.random_id();
+  // The application's own names, which may well be the dataset's, are kept free for links.
+  const bool hidden = transfer.dataset.ranks > 0 && store_.traits().file_system &&
+                      transfer.placement == Placement{};
+  transfer.folder = hidden ? layout::data_of(transfer.id).append(layout::hidden_files)
+                           : unused_folder(catalogue, transfer.name);
+  transfer.begun_ns = context_.runtime.wall_time_ns();
+  next.transfers.push_back(transfer);
+  next.operations.push_back("reserve " + transfer.name);
 }
 
 std::string Container::unused_folder(Catalogue& catalogue, const std::string& name) {
@@ -133,16 +212,16 @@ std::string Container::unused_folder(Catalogue& catalogue, const std::string& na
 VersionRecord Container::commit(VersionRecord version, bool replace) {
   const Reservation transfer = version.transfer;
   bool by_another = false;
-  log_.append([&](Record& next) {
+  version.base = transfer.id;
+  change([&](Record& next, Catalogue& catalogue) {
     if (!take_out(next, transfer)) {
-      const auto committed = committed_in(next, transfer);
+      const auto committed = catalogue.outcome_of(transfer);
       if (!committed) throw cancellation_of(transfer);
       version = *committed;
       by_another = true;
       return;
     }
 
-    Catalogue catalogue(store_, next);
     version.committed_ns = context_.runtime.wall_time_ns();
     if (const auto holder = catalogue.by_name(transfer.name)) {
       if (!replace) fail_taken(transfer.name);
@@ -153,9 +232,14 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       catalogue.retire(*holder);
     }
     catalogue.add(version);
-    if (!next.newest || next.newest->transfer.sequence < transfer.sequence) next.newest = version;
+    if (!next.newest || is_newer(version, *next.newest)) next.newest = version;
     next.operations.push_back("commit " + transfer.name);
-    catalogue.write(next, context_.runtime);
+    // A dataset that was moved to other nodes may have been under way from the old ones too.
+    for (const Reservation& twin : std::vector(next.transfers)) {
+      if (transfer.dataset.ranks == 0 || twin.origin != transfer.origin) continue;
+      take_out(next, twin);
+      cancel_in(next, catalogue, twin);
+    }
   });
   if (by_another) log_.confirm();
   return version;
@@ -163,37 +247,46 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
 
 std::optional<VersionRecord> Container::cancel(const Reservation& transfer) {
   bool was_open = false;
-  log_.append([&](Record& next) {
+  change([&](Record& next, Catalogue& catalogue) {
     was_open = take_out(next, transfer);
-    if (!was_open) return;
-    Catalogue catalogue(store_, next);
-    cancel_in(next, catalogue, transfer);
-    catalogue.write(next, context_.runtime);
+    if (was_open) cancel_in(next, catalogue, transfer);
   });
   if (was_open) return std::nullopt;
   log_.confirm();
-  return committed_in(log_.newest(), transfer);
+  std::optional<VersionRecord> version;
+  consult([&](const Record&, Catalogue& catalogue) { version = catalogue.outcome_of(transfer); });
+  return version;
 }
 
 std::optional<VersionRecord> Container::outcome_of(const Reservation& transfer) {
   log_.refresh();
-  auto version = committed_in(log_.newest(), transfer);
+  if (is_open(transfer)) return std::nullopt;
+  std::optional<VersionRecord> version;
+  consult([&](const Record&, Catalogue& catalogue) { version = catalogue.outcome_of(transfer); });
   if (version) log_.confirm();
   return version;
 }
 
-std::optional<VersionRecord> Container::committed_in(const Record& record,
-                                                     const Reservation& transfer) {
-  Catalogue catalogue(store_, record);
-  auto version = catalogue.by_sequence(transfer.sequence);
-  if (!version) version = catalogue.retired(transfer.sequence);
-  return version && !version->tree.key.empty() ? version : std::nullopt;
-}
-
 void Container::discard(const Reservation& transfer) {
   discard_work(store_, layout::work_of(transfer.id));
-  remove_tree(store_, layout::data_of(transfer.id));
-  remove_tree(store_, transfer.folder);
+  for (Store* target : store_.with_targets()) {
+    if (target->is_enabled()) remove_tree(*target, layout::data_of(transfer.id));
+  }
+  Store& holder = holder_of_files(store_, transfer);
+  if (holder.is_enabled()) remove_tree(holder, transfer.folder);
+}
+
+Store& holder_of_files(Store& store, const Reservation& transfer) {
+  const std::uint32_t number = transfer.placement.targets.front();
+  return number == 0 ? store : target_of(store.with_targets(), number);
+}
+
+bool is_newer(const VersionRecord& version, const VersionRecord& other) {
+  // A snapshot shows a state that is older than its sequence.
+  const auto rank = [](const Reservation& transfer) {
+    return std::pair(transfer.kind != snapshot_kind, transfer.sequence);
+  };
+  return rank(version.transfer) > rank(other.transfer);
 }
 
 void Container::fail_taken(std::string_view name) const {

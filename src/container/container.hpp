@@ -35,9 +35,21 @@ class Container {
 
   /// Reads the newest state. False only if there provably is no container.
   bool open() { return log_.refresh(); }
-  void open_or_create() { log_.create(); }
+  /// Says whether it was made.
+  bool open_or_create(Properties properties = {}) { return log_.create(std::move(properties)); }
 
   [[nodiscard]] Store& store() const { return store_; }
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] const Record& state() const { return log_.newest(); }
+  /// Empty if it is not set.
+  [[nodiscard]] std::string property(std::string_view name) const;
+
+  /// Either may be called again, on a newer state. A change names what it did in `operations`.
+  void consult(const std::function<void(const Record&, Catalogue&)>& read) const;
+  void change(const std::function<void(Record& next, Catalogue&)>& change);
+  /// Before anything rests on a record that another process wrote.
+  void confirm() { log_.confirm(); }
+
   /// With no name, the newest.
   [[nodiscard]] std::optional<VersionRecord> find(std::string_view name) const;
   /// Oldest first.
@@ -54,12 +66,21 @@ class Container {
 
   /// Finds the transfer again, or gives it a sequence and a folder that were never used.
   Grant reserve(const Intent& intent);
+  /// A sequence above `least` for a dataset that is begun, and may be reserved later or never.
+  std::uint64_t take_sequence(std::string_view name, std::uint64_t least);
+  /// Finds a dataset's transfer again, or makes one with the sequence that it has, if any. Nothing
+  /// if the dataset has been committed, or a later one has its name.
+  std::optional<Grant> reserve_dataset(const Reservation& wanted);
   /// Throws ErrorKind::conflict if the name has been taken or the transfer cancelled since.
   VersionRecord commit(VersionRecord version, bool replace);
   /// Ends the transfer for good. If a commit has ended it first, returns that version.
   std::optional<VersionRecord> cancel(const Reservation& transfer);
   /// The version that the transfer has become by now, if any.
   std::optional<VersionRecord> outcome_of(const Reservation& transfer);
+
+  [[noreturn]] void fail_taken(std::string_view name) const;
+  /// Like find(), but throws ErrorKind::not_found.
+  [[nodiscard]] VersionRecord require(std::string_view name) const;
 
   /// Spares readers a listing of the log.
   void leave_hint() { log_.leave_hint(); }
@@ -68,15 +89,20 @@ class Container {
   void discard(const Reservation& transfer);
 
  private:
-  std::optional<VersionRecord> committed_in(const Record& record, const Reservation& transfer);
+  void admit(Reservation& transfer, Record& next, Catalogue& catalogue);
   std::string unused_folder(Catalogue& catalogue, const std::string& name);
-  [[noreturn]] void fail_taken(std::string_view name) const;
 
   Store& store_;
   const Context& context_;
-  Log log_;
+  mutable Log log_;
 };
 
+/// The store in which a transfer's folder of plain files lies.
+Store& holder_of_files(Store& store, const Reservation& transfer);
+
+bool is_newer(const VersionRecord& version, const VersionRecord& other);
+
+bool is_version_name(std::string_view name);
 /// Throws unless a version may have this name.
 void check_version_name(std::string_view name);
 

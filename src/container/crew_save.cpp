@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/layout.hpp"
+#include "container/prune.hpp"
 #include "container/saving.hpp"
 #include "container/union.hpp"
 #include "transfer/roll_call.hpp"
@@ -67,11 +68,6 @@ class CrewSave final : public Mission {
   }
 
  private:
-  template <class T>
-  T once(Crew& crew, const std::string& task, const std::function<T()>& compute) {
-    return decode<T>(crew.once(task, [&] { return encode(compute()); }), store_.locate(""));
-  }
-
   Brief reserve(Crew& crew, Reservation wanted, const std::optional<Reservation>& lost) {
     // A worker that slept through its walk must not begin another save, of a source that has
     // changed.
@@ -92,10 +88,11 @@ class CrewSave final : public Mission {
       Container& container = saving_.container();
       auto committed = container.outcome_of(brief_.value().transfer);
       if (!committed) committed = container.commit(version(), request_.replace);
-      saving_.try_to("tidy up after the commit", [&] {
+      try_to(context_, "tidy up after the commit", [&] {
         container.leave_hint();
         if (after) after();
       });
+      try_to(context_, "remove old checkpoints", [&] { enforce_keep(container); });
       return encode(*committed);
     });
   }
@@ -128,8 +125,8 @@ class CrewSave final : public Mission {
   }
 
   void work_together(Crew& crew, const std::optional<Reservation>& lost) {
-    const Team team = Team::whole(crew);
-    brief_ = once<Brief>(crew, "brief", [&] { return prepare(crew, lost); });
+    const Team team = crew.whole_team();
+    brief_ = crew.agree_on<Brief>("brief", [&] { return prepare(crew, lost); });
     const Brief& brief = *brief_;
     const auto plan = published_plan(brief.plan, crew);
     if (brief.committed) return commit(crew, {});
@@ -145,7 +142,7 @@ class CrewSave final : public Mission {
 
   void work_by_node(Crew& crew, const std::optional<Reservation>& lost) {
     const Team neighbours{crew, team_name(crew.worker().node)};
-    const auto own = once<NodePlan>(crew, neighbours.task("plan"), [&] {
+    const auto own = crew.agree_on<NodePlan>(neighbours.task("plan"), [&] {
       Plan plan(saving_.is_remote(), context_.tally);
       saving_.walk(plan);
       publish_plan(plan, crew);
@@ -156,7 +153,7 @@ class CrewSave final : public Mission {
            own.source, saving_.source_location());
     }
     // No folder is reserved until every node's plan is known, so a key never gets other content.
-    brief_ = once<Brief>(crew, "brief", [&] { return reserve_for_nodes(crew, lost); });
+    brief_ = crew.agree_on<Brief>("brief", [&] { return reserve_for_nodes(crew, lost); });
     const Brief& brief = *brief_;
     const auto plan = published_plan(own.head, crew);
     if (brief.committed) return commit(crew, {});
@@ -169,10 +166,10 @@ class CrewSave final : public Mission {
       return "";
     });
     run_transfer(transfer, context_);
-    once<ShardRef>(crew, place.team.task("tree"),
-                   [&] { return ledger.finish(summary_of_work(transfer)); });
+    crew.agree_on<ShardRef>(place.team.task("tree"),
+                            [&] { return ledger.finish(summary_of_work(transfer)); });
 
-    auto version = once<VersionRecord>(crew, "union", [&] {
+    auto version = crew.agree_on<VersionRecord>("union", [&] {
       const std::vector<Node> nodes = call_the_roll(crew);
       const std::vector<std::string> trees = gather(crew, nodes, "tree");
       std::vector<NodeTree> parts;
@@ -181,7 +178,7 @@ class CrewSave final : public Mission {
       }
       return unite(store_, brief.transfer, parts, context_.runtime);
     });
-    commit(crew, [&] { return version; }, [&] { sweep_tree(version); });
+    commit(crew, [&] { return version; }, [&] { sweep_version(store_, version); });
   }
 
   Brief reserve_for_nodes(Crew& crew, const std::optional<Reservation>& lost) {
@@ -197,15 +194,6 @@ class CrewSave final : public Mission {
     wanted.plan = to_hex(sha256(digests).substr(0, 16));
     post_places(crew, nodes);
     return reserve(crew, std::move(wanted), lost);
-  }
-
-  void sweep_tree(const VersionRecord& version) {
-    if (!store_.traits().file_system) return;
-    store_.sweep(layout::data_of(version.transfer.id), version.transfer.id);
-    scan_index(store_, version.tree, [&](const IndexEntry& file) {
-      if (file.entry.type != FileType::folder) return;
-      store_.sweep(version.transfer.folder + file.entry.path, version.transfer.id);
-    });
   }
 
   Saving saving_;

@@ -6,6 +6,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/layout.hpp"
 
 namespace railyard {
 namespace {
@@ -20,8 +21,8 @@ struct IndexPiece {
   static void fields(auto& self, auto& codec) { codec(self.written, self.rows); }
 };
 
-Row extent_row(const std::string& path, const Extent& extent) {
-  return {path + '\0' + to_big_endian(extent.file_offset), encode(std::vector{extent})};
+std::string extent_key(const std::string& path, const Extent& extent) {
+  return path + '\0' + to_big_endian(extent.file_offset);
 }
 
 bool is_sound(const Extent& extent, std::uint64_t from, std::uint64_t file_size) {
@@ -61,7 +62,52 @@ void validate(const IndexEntry& file, std::string_view location) {
   }
 }
 
+// False if the row is the next entry's.
+bool add_extents(IndexEntry& file, const Row& row, std::string_view location) {
+  const std::string& path = file.entry.path;
+  if (row.key.find('\0') == std::string::npos) return false;
+  if (row.key.size() != path.size() + offset_suffix_bytes || !row.key.starts_with(path + '\0')) {
+    fail_damaged(location, "it has extents of no file");
+  }
+  std::ranges::move(decode<std::vector<Extent>>(row.value, location),
+                    std::back_inserter(file.extents));
+  return true;
+}
+
 }  // namespace
+
+std::optional<IndexEntry> IndexReader::first_from(std::string_view from) {
+  std::optional<IndexEntry> file;
+  tree_.scan(from, [&](const Row& row) {
+    if (file) return add_extents(*file, row, location_);
+    if (row.key.find('\0') != std::string::npos) return true;
+    file = decode<IndexEntry>(row.value, location_);
+    file->entry.path = row.key;
+    // Going on could cost another shard.
+    return (file->extents.empty() ? 0 : file->extents.back().file_end()) < file->entry.size;
+  });
+  if (file) validate(*file, location_);
+  return file;
+}
+
+std::optional<IndexEntry> IndexReader::find(const std::string& path) {
+  return tree_.find(path) ? first_from(path) : std::nullopt;
+}
+
+std::vector<Extent> extents_of(const Arrival& arrival, std::uint32_t target) {
+  const Segment& segment = arrival.segment;
+  if (arrival.stowed) return *arrival.stowed;
+  if (segment.length == 0 || arrival.hole) return {};
+  return {{.file_offset = segment.offset,
+           .length = segment.length,
+           .targets = {target},
+           .key = arrival.key,
+           .object = {segment.entry.size},
+           .stored_offset = segment.offset,
+           .stored_bytes = segment.length,
+           .block_bytes = checksum_block_bytes,
+           .checksums = arrival.checksums}};
+}
 
 std::optional<IndexEntry> IndexCursor::next() {
   const Row* row = rows_.row();
@@ -71,13 +117,7 @@ std::optional<IndexEntry> IndexCursor::next() {
 
   for (rows_.advance(); (row = rows_.row()) != nullptr; rows_.advance()) {
     if (row->key <= path) fail_damaged(location_, "its rows are out of order");
-    if (row->key.find('\0') == std::string::npos) break;
-    if (row->key.size() != path.size() + offset_suffix_bytes ||
-        !row->key.starts_with(path + '\0')) {
-      fail_damaged(location_, "it has extents of no file");
-    }
-    std::ranges::move(decode<std::vector<Extent>>(row->value, location_),
-                      std::back_inserter(file.extents));
+    if (!add_extents(file, *row, location_)) break;
   }
   validate(file, location_);
   return file;
@@ -93,50 +133,53 @@ std::vector<Row> rows_of(IndexEntry file) {
   std::vector<Row> rows{{file.entry.path}};
   const auto later = std::ranges::find_if(
       file.extents, [](const Extent& extent) { return extent.file_offset > 0; });
-  std::for_each(later, file.extents.end(),
-                [&](const Extent& extent) { rows.push_back(extent_row(file.entry.path, extent)); });
+  std::for_each(later, file.extents.end(), [&](const Extent& extent) {
+    rows.push_back({extent_key(file.entry.path, extent), encode(std::vector{extent})});
+  });
   file.extents.erase(later, file.extents.end());
   rows.front().value = encode(file);
   return rows;
 }
 
+IndexLedger::IndexLedger(Store& store, Setup setup, Runtime& runtime)
+    : store_(store),
+      setup_(std::move(setup)),
+      data_folder_(layout::data_of(setup_.transfer.id)),
+      runtime_(runtime) {}
+
 FileSpec IndexLedger::place(const Segment& segment) const {
   const Entry& entry = segment.entry;
-  FileSpec file = spec_of(entry, setup_.folder + entry.path);
+  FileSpec file = spec_of(entry, setup_.transfer.folder + entry.path);
   // Several nodes may write this file, each with a time of its own. The index has the true ones.
-  if (setup_.node && file.attributes) file.attributes->modified_ns = Attributes::unknown_time;
+  if (setup_.node && entry.writer == Attributes::unknown && file.attributes)
+    file.attributes->modified_ns = Attributes::unknown_time;
   // Control characters are lawful in a key, but break the listings of other tools.
   const bool nameable =
       !store_.objection(file.key) && (store_.traits().file_system || is_printable(file.key));
   if (!nameable) {
-    file.key = fmt::format("{}file-{}-{}{}", setup_.data_folder, setup_.node.value_or(0),
-                           segment.ordinal, entry.type == FileType::folder ? "/" : "");
+    file.key = fmt::format("{}file-{}-{}{}", data_folder_, setup_.node.value_or(0), segment.ordinal,
+                           entry.type == FileType::folder ? "/" : "");
   }
   return file;
 }
 
 std::string IndexLedger::summarize(const std::vector<Arrival>& batch) {
   IndexPiece summary;
-  for (const auto& [segment, key, hole, checksums] : batch) {
-    std::vector<Extent> extents;
-    if (segment.length > 0 && !hole) {
-      extents.push_back({.file_offset = segment.offset,
-                         .length = segment.length,
-                         .targets = {0},
-                         .key = key,
-                         .object = {segment.entry.size},
-                         .stored_offset = segment.offset,
-                         .stored_bytes = segment.length,
-                         .block_bytes = checksum_block_bytes,
-                         .checksums = checksums});
-    }
+  for (const Arrival& arrival : batch) {
+    const Segment& segment = arrival.segment;
+    const std::vector<Extent> extents = extents_of(arrival);
     const std::string& path = segment.entry.path;
     if (segment.part == 0) {
-      const FileId id{setup_.sequence, segment.ordinal};
+      const FileId id{setup_.transfer.sequence, segment.ordinal};
+      const std::uint32_t writer = segment.entry.writer;
       summary.rows.push_back(
-          {path, encode(IndexEntry{segment.entry, id, setup_.rank, {}, extents})});
+          {path, encode(IndexEntry{segment.entry,
+                                   id,
+                                   writer == Attributes::unknown ? setup_.rank : writer,
+                                   {},
+                                   extents})});
     } else if (!extents.empty()) {
-      summary.rows.push_back(extent_row(path, extents.front()));
+      summary.rows.push_back({extent_key(path, extents.front()), encode(extents)});
     }
   }
   return encode(summary);
@@ -151,7 +194,7 @@ std::string IndexLedger::combine(const std::vector<std::string>& summaries) {
                       std::back_inserter(whole.rows));
   };
   for (const std::string& encoded : summaries) {
-    auto summary = decode<IndexPiece>(encoded, setup_.data_folder);
+    auto summary = decode<IndexPiece>(encoded, data_folder_);
     if (summary.written) write_loose();
     std::ranges::move(summary.rows, std::back_inserter(summary.written ? whole.rows : loose));
   }
@@ -163,12 +206,12 @@ std::string IndexLedger::combine(const std::vector<std::string>& summaries) {
 
 ShardRef IndexLedger::finish(const std::string& summary) {
   TreeWriter shards = writer();
-  auto [written, rows] = decode<IndexPiece>(summary, setup_.data_folder);
+  auto [written, rows] = decode<IndexPiece>(summary, data_folder_);
   ShardRef root = shards.write_root(0, written ? rows : shards.write_level(0, rows));
   shards.flush();
   return root;
 }
 
-TreeWriter IndexLedger::writer() const { return {store_, setup_.data_folder + "tree-", runtime_}; }
+TreeWriter IndexLedger::writer() const { return {store_, data_folder_ + "tree-", runtime_}; }
 
 }  // namespace railyard

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "container/shard_tree.hpp"
+#include "container/record.hpp"
 #include "transfer/transfer.hpp"
 
 // The index of a version: a shard tree keyed by path and offset. A file has one row under its path,
@@ -53,6 +53,24 @@ class IndexCursor {
   std::string location_;
 };
 
+/// Looks up entries, checked as IndexCursor checks them. Not thread-safe.
+class IndexReader {
+ public:
+  IndexReader(Store& store, const ShardRef& root)
+      : tree_(store, root), location_(store.locate(root.key)) {}
+
+  std::optional<IndexEntry> find(const std::string& path);
+  /// The first entry whose path is not below `from` in byte order.
+  std::optional<IndexEntry> first_from(std::string_view from);
+
+ private:
+  TreeReader tree_;
+  std::string location_;
+};
+
+/// Where a segment has been put.
+std::vector<Extent> extents_of(const Arrival& arrival, std::uint32_t target = 0);
+
 void scan_index(Store& store, const ShardRef& root,
                 const std::function<void(const IndexEntry&)>& visit);
 
@@ -63,15 +81,12 @@ std::vector<Row> rows_of(IndexEntry file);
 class IndexLedger final : public Ledger {
  public:
   struct Setup {
-    std::string folder;       ///< The reserved one.
-    std::string data_folder;  ///< For shards, and for files that the store cannot name.
-    std::uint64_t sequence = 0;
+    Reservation transfer;
     std::uint32_t rank = 0;
     std::optional<std::uint32_t> node;  ///< Its number, if other nodes fill the folder too.
   };
 
-  IndexLedger(Store& store, Setup setup, Runtime& runtime)
-      : store_(store), setup_(std::move(setup)), runtime_(runtime) {}
+  IndexLedger(Store& store, Setup setup, Runtime& runtime);
 
   [[nodiscard]] FileSpec place(const Segment& segment) const override;
   [[nodiscard]] bool wants_checksums() const override { return true; }
@@ -88,6 +103,7 @@ class IndexLedger final : public Ledger {
 
   Store& store_;
   Setup setup_;
+  std::string data_folder_;  ///< For shards, and for data that is not laid out as plain files.
   Runtime& runtime_;
 };
 

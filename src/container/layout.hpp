@@ -13,6 +13,10 @@ inline constexpr std::string_view home = ".railyard/";
 inline constexpr std::string_view hint = ".railyard/head";
 inline constexpr std::string_view log = ".railyard/log/";
 inline constexpr std::string_view data = ".railyard/data/";
+inline constexpr std::string_view work = ".railyard/work/";
+inline constexpr std::string_view catalogue = ".railyard/data/catalogue/";
+/// In a transfer's data folder, for a dataset whose files get links under the application's names.
+inline constexpr std::string_view hidden_files = "files/";
 
 inline std::string record(std::uint64_t number) {
   return fmt::format("{}{:012}/record", log, number);
@@ -23,7 +27,7 @@ inline std::string data_of(std::string_view transfer) {
 }
 
 inline std::string work_of(std::string_view transfer) {
-  return fmt::format("{}work/{}/", home, transfer);
+  return fmt::format("{}{}/", work, transfer);
 }
 
 inline std::string crew_home(std::string_view crew) {
@@ -32,7 +36,7 @@ inline std::string crew_home(std::string_view crew) {
 
 /// The record's number in a shard's key tells clean-up which shards can no longer come into use.
 inline std::string catalogue_stem(std::uint64_t number) {
-  return fmt::format("{}catalogue/{:012}-", data, number);
+  return fmt::format("{}{:012}-", catalogue, number);
 }
 
 }  // namespace railyard::layout

@@ -74,17 +74,33 @@ bool Log::refresh() {
   return true;
 }
 
-void Log::create() {
-  if (refresh()) return;
-  offer({.number = 1, .container = context_.runtime.random_id(), .operations = {"create"}});
+bool Log::create(Properties properties) {
+  return !refresh() && offer({.number = 1,
+                              .container = context_.runtime.random_id(),
+                              .properties = std::move(properties),
+                              .operations = {"create"}});
+}
+
+void Log::consult(const std::function<void(const Record&)>& read) {
+  for (;;) {
+    const std::uint64_t number = newest().number;
+    try {
+      return read(newest());
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged || !refresh() || newest().number == number) throw;
+    }
+  }
 }
 
 void Log::append(const Change& change) {
   for (int losses = 0;; ++losses) {
-    Record next = newest();
-    ++next.number;
-    next.operations.clear();
-    change(next);
+    Record next;
+    consult([&](const Record& record) {
+      next = record;
+      ++next.number;
+      next.operations.clear();
+      change(next);
+    });
     if (next.operations.empty() || offer(std::move(next))) return;
     if (losses > 0) {
       const Duration pause = first_back_off * (1 << std::min(losses, most_doublings));

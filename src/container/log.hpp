@@ -24,8 +24,12 @@ class Log {
   /// Reads what others have appended. False only if there provably is no container.
   bool refresh();
 
-  /// Makes the container unless there is one.
-  void create();
+  /// Makes the container unless there is one, and says whether it did.
+  bool create(Properties properties);
+
+  /// Reads what the newest record refers to. A clean-up may remove that as soon as there is a newer
+  /// record, and then `read` is called again.
+  void consult(const std::function<void(const Record&)>& read);
 
   /// On return the change is durable. Only after ErrorKind::outcome_unknown or cancelled may it
   /// have happened all the same.

@@ -6,13 +6,17 @@
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "container/layout.hpp"
 
 namespace railyard {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShardRef, key, checksum)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DatasetTag, name, number, checkpoint_number, ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, object_class, pack, targets)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reservation, id, sequence, name, kind, folder, origin, plan,
-                                   node, crew, nodes, files, bytes, begun_ns)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VersionRecord, transfer, tree, node_trees, committed_ns)
+                                   node, crew, nodes, files, bytes, begun_ns, placement, dataset)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(VersionRecord, transfer, tree, node_trees, committed_ns, base,
+                                   leaves_files)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, number, container, properties, writer, time_ns,
                                    operations, last_sequence, catalogue, transfers)
 
@@ -52,8 +56,11 @@ bool is_sound(const Reservation& transfer) {
     return folder.find('/') == folder.size() - 1 && !path_objection(folder) && !folder.empty() &&
            !folder.starts_with(".railyard");
   };
-  return is_one_name(transfer.folder) && is_one_name(transfer.id + '/') &&
-         transfer.crew.find('/') == std::string::npos;
+  const bool hidden = transfer.folder.starts_with(layout::data) &&
+                      transfer.folder.ends_with(layout::hidden_files) &&
+                      !path_objection(transfer.folder);
+  return (is_one_name(transfer.folder) || hidden) && is_one_name(transfer.id + '/') &&
+         !transfer.placement.targets.empty() && transfer.crew.find('/') == std::string::npos;
 }
 
 }  // namespace railyard

@@ -10,6 +10,32 @@
 
 namespace railyard {
 
+inline constexpr std::string_view checkpoint_kind = "checkpoint";
+inline constexpr std::string_view output_kind = "output";
+inline constexpr std::string_view snapshot_kind = "snapshot";
+
+/// What a job said of a version that it wrote. Empty for others.
+struct DatasetTag {
+  std::string name;  ///< As the application gave it, escaped as a version's name is.
+  std::uint64_t number = 0;
+  std::uint64_t checkpoint_number = 0;  ///< Counts the job's checkpoints; 0 for a mere output.
+  std::uint32_t ranks = 0;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.name, self.number, self.checkpoint_number, self.ranks);
+  }
+};
+
+/// How a transfer lays out its data: fixed when it is reserved, so that all its workers agree.
+struct Placement {
+  std::string object_class = "S1";
+  bool pack = false;
+  std::vector<std::uint32_t> targets{0};
+
+  bool operator==(const Placement&) const = default;
+  static void fields(auto& self, auto& codec) { codec(self.object_class, self.pack, self.targets); }
+};
+
 /// A transfer's claim to a sequence and a folder, and what finds it again.
 struct Reservation {
   std::string id;
@@ -25,10 +51,13 @@ struct Reservation {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::int64_t begun_ns = 0;
+  Placement placement;
+  DatasetTag dataset;
 
   static void fields(auto& self, auto& codec) {
     codec(self.id, self.sequence, self.name, self.kind, self.folder, self.origin, self.plan,
-          self.node, self.crew, self.nodes, self.files, self.bytes, self.begun_ns);
+          self.node, self.crew, self.nodes, self.files, self.bytes, self.begun_ns, self.placement,
+          self.dataset);
   }
 };
 
@@ -37,17 +66,24 @@ struct VersionRecord {
   ShardRef tree;
   ShardRef node_trees;  ///< Of a node-local save.
   std::int64_t committed_ns = 0;
+  /// The transfer that wrote the tree and all its data: the version's own, or for a snapshot or a
+  /// rollback another.
+  std::string base;
+  bool leaves_files = false;  ///< It was dropped: its plain files are the user's now.
 
   static void fields(auto& self, auto& codec) {
-    codec(self.transfer, self.tree, self.node_trees, self.committed_ns);
+    codec(self.transfer, self.tree, self.node_trees, self.committed_ns, self.base,
+          self.leaves_files);
   }
 };
+
+using Properties = std::map<std::string, std::string, std::less<>>;
 
 /// The whole state of a container after one change.
 struct Record {
   std::uint64_t number = 0;
   std::string container;
-  std::map<std::string, std::string> properties;
+  Properties properties;
   std::string writer;  ///< A token, by which a writer knows its own record.
   std::int64_t time_ns = 0;
   std::vector<std::string> operations;  ///< What changed, for people to read.

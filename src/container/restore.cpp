@@ -87,7 +87,7 @@ class SharedRestore final : public SharedCopy {
       plan_restore(plan, store_, version, version.tree, request_.globs, destination_, context_);
       return version.transfer.name;
     };
-    share(Team::whole(crew), {&store_}, origin_of(store_, request_.globs), planning, afresh);
+    share(crew.whole_team(), {&store_}, origin_of(store_, request_.globs), planning, afresh);
     crew.conclude([&] { return finish(); });
   }
 

@@ -11,6 +11,7 @@
 
 #include "base/text.hpp"
 #include "container/layout.hpp"
+#include "container/prune.hpp"
 #include "container/saving.hpp"
 
 namespace railyard {
@@ -39,7 +40,8 @@ class LoneSave {
       if (grant.committed) context_.tally.skipped_bytes = plan_.bytes();
       const auto version = grant.committed ? grant.committed : attempt(grant, starts);
       if (!version) continue;
-      saving_.try_to("tidy up after the commit", [&] { tidy_up(grant); });
+      try_to(context_, "tidy up after the commit", [&] { tidy_up(grant); });
+      try_to(context_, "remove old checkpoints", [&] { enforce_keep(saving_.container()); });
       return *version;
     }
   }
@@ -80,13 +82,14 @@ class LoneSave {
 
   // Stops if the log says that the transfer has ended, which anyone may bring about.
   std::string send(const Transfer& transfer, const Reservation& reservation) {
-    if (plan_.batch_count() == 1) return run_transfer(transfer, context_);
     StopScope scope(context_);
     const auto watch = context_.runtime.start([&](const std::stop_token& stop) {
       Container watched = saving_.container();
       do {
         context_.runtime.sleep(cancellation_check_interval, stop);
         watched.open();
+        pulsed_ = true;
+        if (watched.is_open(reservation)) show_life(watched, reservation);
       } while (watched.is_open(reservation));
       scope.stop();
     });
@@ -95,7 +98,7 @@ class LoneSave {
 
   void tidy_up(const Container::Grant& grant) {
     saving_.container().leave_hint();
-    if (plan_.batch_count() > 1 || grant.resumed) {
+    if (plan_.batch_count() > 1 || grant.resumed || pulsed_) {
       remove_tree(store_, layout::work_of(grant.transfer.id));
     }
     std::vector<Reservation> begun_before = grant.superseded;
@@ -113,6 +116,7 @@ class LoneSave {
   const SaveRequest& request_;
   Context& context_;
   Plan plan_;
+  bool pulsed_ = false;
 };
 
 }  // namespace

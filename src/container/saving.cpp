@@ -26,21 +26,19 @@ void Saving::walk(Plan& plan) {
 
 Container::Grant Saving::reserve(Reservation wanted, bool anew) {
   wanted.name = request_.name;
-  wanted.kind = "checkpoint";
+  wanted.kind = checkpoint_kind;
   wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
   wanted.crew = short_digest(request_.name);
   container_.open_or_create();
   Container::Grant grant = container_.reserve({wanted, request_.replace, anew});
   for (const Reservation& stale : grant.superseded) {
-    try_to("free an earlier, unfinished save", [&] { container_.discard(stale); });
+    try_to(context_, "free an earlier, unfinished save", [&] { container_.discard(stale); });
   }
   return grant;
 }
 
 IndexLedger Saving::ledger(const Reservation& transfer, std::optional<std::uint32_t> node) const {
-  return {store_,
-          {transfer.folder, layout::data_of(transfer.id), transfer.sequence, request_.rank, node},
-          context_.runtime};
+  return {store_, {transfer, request_.rank, node}, context_.runtime};
 }
 
 Transfer Saving::transfer(const Plan& plan, IndexLedger& ledger, const Container::Grant& grant,
@@ -53,13 +51,13 @@ Transfer Saving::transfer(const Plan& plan, IndexLedger& ledger, const Container
 std::optional<VersionRecord> Saving::abandon(const Reservation& transfer) {
   container_.open();
   auto version = container_.cancel(transfer);
-  if (!version) try_to("free an unfinished save", [&] { container_.discard(transfer); });
+  if (!version) try_to(context_, "free an unfinished save", [&] { container_.discard(transfer); });
   return version;
 }
 
 void Saving::refuse_if_cancelled(const Reservation& transfer) {
   if (container_.outcome_of(transfer) || container_.is_open(transfer)) return;
-  try_to("free a cancelled save", [&] { container_.discard(transfer); });
+  try_to(context_, "free a cancelled save", [&] { container_.discard(transfer); });
   throw container_.cancellation_of(transfer);
 }
 
@@ -70,13 +68,13 @@ void Saving::sweep(const Plan& plan, const Reservation& transfer) {
       [&](const Entry& folder) { store_.sweep(transfer.folder + folder.path, transfer.id); });
 }
 
-void Saving::try_to(std::string_view what, const std::function<void()>& action) const {
-  try {
-    despite_others(action);
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::cancelled) return;
-    context_.notify(fmt::format("could not {}: {}", what, error.what()));
-  }
+void sweep_version(Store& store, const VersionRecord& version) {
+  if (!store.traits().file_system) return;
+  store.sweep(layout::data_of(version.transfer.id), version.transfer.id);
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    if (file.entry.type != FileType::folder) return;
+    store.sweep(version.transfer.folder + file.entry.path, version.transfer.id);
+  });
 }
 
 }  // namespace railyard

@@ -36,9 +36,6 @@ class Saving {
   /// Removes killed writers' temporary files. Only for when no writer is needed any more.
   void sweep(const Plan& plan, const Reservation& transfer);
 
-  /// For what only frees space, and so must not turn a success into a failure.
-  void try_to(std::string_view what, const std::function<void()>& action) const;
-
  private:
   Sources sources_;
   Store& store_;
@@ -46,5 +43,8 @@ class Saving {
   Context& context_;
   Container container_;
 };
+
+/// Removes the temporary files that killed writers left in a version's folders.
+void sweep_version(Store& store, const VersionRecord& version);
 
 }  // namespace railyard

@@ -70,6 +70,12 @@ void remove_tree(Store& store, std::string_view folder, const Store::Visitor& be
   store.remove(doomed);
 }
 
+void remove_if_empty(Store& store, const std::string& folder) {
+  bool empty = true;
+  store.list(folder, Listing::all_names, [&](const ObjectInfo&) { return empty = false; });
+  if (empty) store.remove({folder});
+}
+
 void fail_changed(std::string_view location) {
   fail(ErrorKind::source_changed,
        "{} changed while it was being read; run the command again when nothing writes to it",

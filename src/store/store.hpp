@@ -71,6 +71,8 @@ class Payload {
   virtual bool is_hole() = 0;
   /// The CRC32C of the range that was read last, if reading it has yielded that anyway.
   [[nodiscard]] virtual std::optional<std::uint32_t> last_checksum() const { return std::nullopt; }
+  /// All the bytes, if they lie in memory, so that a writer needs no buffer of its own.
+  [[nodiscard]] virtual std::optional<std::string_view> in_memory() const { return std::nullopt; }
   /// Returns only validated bytes, and the same ones each time. The range starts at a whole MiB and
   /// ends at one, or at the end.
   virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
@@ -146,6 +148,12 @@ class Store {
   /// Why the store cannot hold this key, if it can't.
   [[nodiscard]] virtual std::optional<std::string> objection(std::string_view key) const = 0;
 
+  /// The stores that a container here keeps data in, by their numbers: this one, and then its
+  /// pool's targets.
+  virtual std::vector<Store*> with_targets() { return {this}; }
+  /// False for a target that is known to be lost.
+  virtual bool is_enabled() { return true; }
+
   /// Waits until one more large read, or write, would not just stand in a queue with its buffer.
   virtual void await_room(bool /*to_write*/) {}
 
@@ -207,6 +215,9 @@ std::vector<std::string> folders_in(Store& store, std::string_view folder);
 
 /// Removes a folder and all below it, but never what a link points to.
 void remove_tree(Store& store, std::string_view folder, const Store::Visitor& before_each = {});
+
+/// Removes a folder unless something is in it.
+void remove_if_empty(Store& store, const std::string& folder);
 
 [[noreturn]] void fail_changed(std::string_view location);
 

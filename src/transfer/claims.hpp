@@ -18,8 +18,8 @@ class Claims {
   /// While one is held, this worker's heart beats for others to see.
   using Claim = std::shared_ptr<const void>;
 
-  Claims(Store& store, const Muster& launch, std::uint32_t rank, const Context& context)
-      : store_(store), folder_(launch.folder()), rank_(rank), context_(context) {}
+  Claims(Store& store, std::string folder, std::uint32_t rank, const Context& context)
+      : store_(store), folder_(std::move(folder)), rank_(rank), context_(context) {}
 
   /// Null if another worker has the task. With `patience`, a live holder keeps it only that long.
   Claim take(const std::string& task, std::optional<Duration> patience = std::nullopt);

@@ -21,9 +21,6 @@ using State = Decision::State;
 
 constexpr Duration shortest_pulse = 50ms;
 constexpr Duration longest_pulse = 500ms;
-constexpr Duration shortest_poll = 10ms;
-constexpr Duration longest_poll = 700ms;
-constexpr Duration asleep_after = 2s;
 constexpr Duration wait_for_latecomers = 2s;
 constexpr Duration clearing_time_for_each_worker = 5ms;
 // The founder and these few show that a launch is alive. All would wear out one key. They are
@@ -36,58 +33,35 @@ std::optional<Decision> read_decision(Store& store, const Muster& launch, std::s
   return content ? std::optional(decode<Decision>(*content, store.locate(key))) : std::nullopt;
 }
 
-class Counted {
- public:
-  explicit Counted(std::atomic<int>& count) : count_(count) { ++count_; }
-  Counted(const Counted&) = delete;
-  ~Counted() { --count_; }
-
- private:
-  std::atomic<int>& count_;
-};
-
 }  // namespace
 
-std::string Team::task(std::string_view what) const { return fmt::format("{}-{}", name, what); }
-
 Crew::Crew(Store& store, Muster launch, WorkerSetup worker, Context& context)
-    : store_(store),
+    : Coworkers(store, launch.folder(), worker.rank, context),
       launch_(std::move(launch)),
       worker_(std::move(worker)),
-      context_(context),
-      claims_(store, launch_, worker_.rank, context),
-      joined_(context.runtime.now()),
-      looked_(joined_) {}
-
-Duration Crew::poll_interval(Instant idle_since) const {
-  return std::clamp<Duration>((context_.runtime.now() - idle_since) / 3, shortest_poll,
-                              longest_poll);
-}
-
-void Crew::pause(Instant idle_since) const {
-  context_.runtime.sleep(poll_interval(idle_since), context_.stop);
-}
+      joined_(context.runtime.now()) {}
 
 Decision Crew::look() {
-  const Instant asked = context_.runtime.now();
+  const Instant asked = context().runtime.now();
   std::unique_lock lock(mutex_);
   Decision found = decision_;
   lock.unlock();
   if (found.is_final()) return found;
 
-  if (found.state == State::open) found = read_decision(store_, launch_, "verdict").value_or(found);
+  if (found.state == State::open)
+    found = read_decision(store(), launch_, "verdict").value_or(found);
   if (found.state == State::sealed)
-    found = read_decision(store_, launch_, "outcome").value_or(found);
-  if (found.state != State::done && !still_stands(store_, launch_)) found = {State::cleared_away};
+    found = read_decision(store(), launch_, "outcome").value_or(found);
+  if (found.state != State::done && !still_stands(store(), launch_)) found = {State::cleared_away};
 
   lock.lock();
   if (!decision_.is_final() && found.state != State::open) decision_ = found;
-  looked_ = asked;
+  looked_at(asked);
   return decision_;
 }
 
 Decision Crew::decide(std::string_view name, const Decision& own) {
-  store_.create(launch_.decision_key(name), to_frame(encode(own)));
+  store().create(launch_.decision_key(name), to_frame(encode(own)));
   return look();
 }
 
@@ -95,54 +69,31 @@ void Crew::confirm() {
   if (look().is_final()) fail_cancelled();
 }
 
-void Crew::check() {
-  if (context_.runtime.now() - looked_.load() > asleep_after) confirm();
-  throw_if_stopped(context_.stop);
-}
-
 std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_end) {
-  return context_.runtime.start([this, at_the_end = std::move(at_the_end)](const auto& stop) {
+  return context().runtime.start([this, at_the_end = std::move(at_the_end)](const auto& stop) {
     while (!stop.stop_requested()) {
-      const bool awaited = leading_ > 0 || worker_.rank == launch_.founder;
+      const bool awaited = is_leading() || worker_.rank == launch_.founder;
       try {
         if (look().is_final() && at_the_end) return at_the_end();
-        if (claims_.holds_any()) claims_.beat();
+        if (claims().holds_any()) claims().beat();
         if (awaited || worker_.rank % divide_up(worker_.size, ranks_that_pulse) == 0) {
-          store_.put_note(launch_.pulse_key(), context_.runtime.random_id());
+          store().put_note(launch_.pulse_key(), context().runtime.random_id());
         }
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
       // Quick at first, when the others are arriving.
-      const Duration age = context_.runtime.now() - joined_;
-      context_.runtime.sleep(
+      const Duration age = context().runtime.now() - joined_;
+      context().runtime.sleep(
           awaited ? std::clamp(age / 2, shortest_pulse, longest_pulse) : longest_pulse, stop);
     }
   });
 }
 
-std::optional<std::string> Crew::result_of(const std::string& task) const {
-  return read_elected(store_, launch_.result_key(task));
-}
-
-std::string Crew::once(const std::string& task, const std::function<std::string()>& compute) {
-  for (const Instant began = context_.runtime.now();; pause(began)) {
-    if (auto result = result_of(task)) return std::move(*result);
-    check();
-    if (const auto claim = claims_.take(task)) {
-      confirm();
-      const Counted leading(leading_);
-      const std::string own = compute();
-      check();
-      if (const auto result = elect(store_, launch_.result_key(task), own)) return *result;
-    }
-  }
-}
-
 std::map<std::uint32_t, std::string> Crew::await_latecomers() {
   std::map<std::uint32_t, std::string> members;
-  for (const Instant began = context_.runtime.now();; pause(began)) {
-    read_members(store_, launch_, members);
-    if (members.size() >= worker_.size || context_.runtime.now() - joined_ > wait_for_latecomers) {
+  for (const Instant began = context().runtime.now();; pause(began)) {
+    read_members(store(), launch_, members);
+    if (members.size() >= worker_.size || context().runtime.now() - joined_ > wait_for_latecomers) {
       return members;
     }
   }
@@ -150,22 +101,22 @@ std::map<std::uint32_t, std::string> Crew::await_latecomers() {
 
 void Crew::conclude(const std::function<std::string()>& commit) {
   Claims::Claim claim;
-  for (const Instant began = context_.runtime.now(); !claim;) {
+  for (const Instant began = context().runtime.now(); !claim;) {
     if (look().is_final()) return;
-    claim = claims_.take("conclusion");
+    claim = claims().take("conclusion");
     if (!claim) pause(began);
   }
 
-  const Counted leading(leading_);
+  const Leading leading(*this);
   // One that comes with another layout or source must get its word in before the commit.
-  if (context_.runtime.now() - joined_ <= wait_for_latecomers || worker_.may_be_cut_off) {
+  if (context().runtime.now() - joined_ <= wait_for_latecomers || worker_.may_be_cut_off) {
     const auto members = await_latecomers();
     const auto is_here = [&](const auto& member) { return member.second == worker_.node; };
     if (worker_.may_be_cut_off && std::ranges::all_of(members, is_here)) {
       fail(ErrorKind::invalid,
            "no other node sees {}, which is on a disk of {}; give all workers one shared "
            "destination, or use --node-local",
-           store_.locate(""), worker_.node);
+           store().locate(""), worker_.node);
     }
   }
   if (decide("verdict", {State::sealed}).is_final()) return;
@@ -174,7 +125,7 @@ void Crew::conclude(const std::function<std::string()>& commit) {
 }
 
 std::optional<Error> Crew::attempt(const std::function<void()>& work) {
-  StopScope scope(context_);
+  StopScope scope(context());
   const auto pulse = start_pulse([&] { scope.stop(); });
   try {
     work();
@@ -229,10 +180,10 @@ Decision Crew::report(const Error& error, Mission& mission) {
 
   // Staying a moment lets latecomers tell that this failure is their launch's, and not an old one.
   try {
-    const Counted leading(leading_);
+    const Leading leading(*this);
     const auto pulse = start_pulse({});
-    if (context_.runtime.now() - joined_ <= wait_for_latecomers) await_latecomers();
-    if (!can_resume_after(error)) context_.runtime.sleep(2 * longest_pulse, context_.stop);
+    if (context().runtime.now() - joined_ <= wait_for_latecomers) await_latecomers();
+    if (!can_resume_after(error)) context().runtime.sleep(2 * longest_pulse, context().stop);
     mission.give_up(error);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
   }
@@ -242,19 +193,19 @@ Decision Crew::report(const Error& error, Mission& mission) {
 void Crew::leave(Mission& mission, const Decision& decision) {
   const bool first = decision.state == State::done && decision.rank == worker_.rank;
   try {
-    const Instant began = context_.runtime.now();
+    const Instant began = context().runtime.now();
     // Ranks step in one after another, should the first have died while it was clearing up.
     const Duration patience =
         silence_of_the_dead + (worker_.size + worker_.rank) * clearing_time_for_each_worker;
-    while (!first && context_.runtime.now() - began < patience && still_stands(store_, launch_)) {
+    while (!first && context().runtime.now() - began < patience && still_stands(store(), launch_)) {
       pause(began);
     }
     mission.tidy(first);
-    clear_away(store_, launch_);
+    clear_away(store(), launch_);
     mission.after_all();
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) return;
-    context_.notify(fmt::format("could not tidy up after the transfer: {}", error.what()));
+    context().notify(fmt::format("could not tidy up after the transfer: {}", error.what()));
   }
 }
 

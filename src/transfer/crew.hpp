@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "transfer/claims.hpp"
+#include "transfer/coworkers.hpp"
 
 namespace railyard {
 
@@ -60,30 +60,18 @@ struct Decision {
 };
 
 /// One worker's view of a launch. Whatever waits throws ErrorKind::cancelled when the launch ends.
-class Crew {
+class Crew final : public Coworkers {
  public:
   Crew(Store& store, Muster launch, WorkerSetup worker, Context& context);
 
   [[nodiscard]] const WorkerSetup& worker() const { return worker_; }
   [[nodiscard]] const Muster& launch() const { return launch_; }
-  [[nodiscard]] Store& store() const { return store_; }
-  [[nodiscard]] const Context& context() const { return context_; }
-  Claims& claims() { return claims_; }
+  Team whole_team() { return {*this, "all", worker_.rank, worker_.size}; }
 
-  /// One worker computes it and all get it. Another takes over if that one dies.
-  std::string once(const std::string& task, const std::function<std::string()>& compute);
-  [[nodiscard]] std::optional<std::string> result_of(const std::string& task) const;
-
-  /// Likewise, for the last step. No error of another worker counts once it has begun.
+  /// Like once(), for the last step. No error of another worker counts once it has begun.
   void conclude(const std::function<std::string()>& commit);
 
-  /// How long to wait before looking again: the longer nothing has happened, the longer.
-  [[nodiscard]] Duration poll_interval(Instant idle_since) const;
-  void pause(Instant idle_since) const;
-  /// Before a write: a worker that has been asleep must first see whether the launch goes on.
-  void check();
-  /// Likewise, however lately it has looked. Work that seems undone may have been cleared away.
-  void confirm();
+  void confirm() override;
 
  private:
   friend std::string serve(Store&, const std::string&, const std::string&, const WorkerSetup&,
@@ -98,29 +86,13 @@ class Crew {
   Decision decide(std::string_view name, const Decision& own);
   std::map<std::uint32_t, std::string> await_latecomers();
 
-  Store& store_;
   const Muster launch_;
   const WorkerSetup worker_;
-  Context& context_;
-  Claims claims_;
   Instant joined_;
-  std::atomic<Instant> looked_;
-  std::atomic<int> leading_ = 0;  ///< Steps under way that all the others wait for.
   bool committing_ = false;
   bool lost_work_ = false;
   std::mutex mutex_;
   Decision decision_;
-};
-
-/// The workers that share one plan: the whole crew, or its ranks on one node.
-struct Team {
-  Crew& crew;
-  std::string name;  ///< Starts the names of its tasks.
-  std::uint32_t place = 0;
-  std::uint32_t size = 1;
-
-  static Team whole(Crew& crew) { return {crew, "all", crew.worker().rank, crew.worker().size}; }
-  [[nodiscard]] std::string task(std::string_view what) const;
 };
 
 }  // namespace railyard

@@ -70,7 +70,11 @@ std::string Muster::decision_key(std::string_view name) const {
 }
 
 std::string Muster::result_key(std::string_view task) const {
-  return fmt::format("{}results/{}/result", folder(), task);
+  return railyard::result_key(folder(), task);
+}
+
+std::string result_key(std::string_view folder, std::string_view task) {
+  return fmt::format("{}results/{}/result", folder, task);
 }
 
 std::optional<std::string> read_elected(Store& store, const std::string& key) {
@@ -173,6 +177,15 @@ void despite_others(const std::function<void()>& removal) {
     removal();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::conflict && error.kind() != ErrorKind::not_found) throw;
+  }
+}
+
+void try_to(const Context& context, std::string_view what, const std::function<void()>& removal) {
+  try {
+    despite_others(removal);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) return;
+    context.notify(fmt::format("could not {}: {}", what, error.what()));
   }
 }
 

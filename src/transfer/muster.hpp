@@ -63,6 +63,9 @@ void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, st
 /// Removes this launch and all before it. Safe beside others who do the same, or still write.
 void clear_away(Store& store, const Muster& launch);
 
+/// Where the result of a task lies, for those who work together in a folder.
+std::string result_key(std::string_view folder, std::string_view task);
+
 /// Creates the object unless it exists, and returns what it then holds, if it is still there.
 std::optional<std::string> elect(Store& store, const std::string& key, std::string_view content);
 
@@ -71,5 +74,8 @@ std::optional<std::string> read_elected(Store& store, const std::string& key);
 
 /// Runs a removal that another worker may be doing, or undoing, at the same time.
 void despite_others(const std::function<void()>& removal);
+
+/// Likewise, for what only frees space, and so must not turn a success into a failure.
+void try_to(const Context& context, std::string_view what, const std::function<void()>& removal);
 
 }  // namespace railyard

@@ -37,6 +37,11 @@ Schedule::Schedule(const ReceiptTree& receipts, const Team* team, std::map<Node,
   for (const auto& [node, receipt] : held_) done_.insert(node);
   if (team == nullptr) return;
   const std::size_t count = receipts.batch_count();
+  if (team->size == 0) {
+    focus_ = context.runtime.random() % count;
+    began_ -= owners_head_start;
+    return;
+  }
   own_next_ = divide_up(count * team->place, team->size);
   own_end_ = divide_up(count * (team->place + 1), team->size);
   focus_ = std::min(own_next_, count - 1);

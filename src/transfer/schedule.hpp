@@ -6,7 +6,7 @@
 #include <mutex>
 #include <set>
 
-#include "transfer/crew.hpp"
+#include "transfer/coworkers.hpp"
 #include "transfer/receipts.hpp"
 
 namespace railyard {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+
 namespace railyard {
 
 Extent Extent::of_plain(std::uint32_t target, std::string key, const Fingerprint& object) {
@@ -29,10 +31,21 @@ Extent Extent::slice(std::uint64_t from, std::uint64_t to) const {
               .stored_offset = stored_offset + first_block * grain,
               .stored_bytes = std::min(end_block * grain, stored_bytes) - first_block * grain,
               .skip = start - first_block * grain,
-              .block_bytes = block_bytes};
+              .block_bytes = block_bytes,
+              .data_cells = data_cells,
+              .cell_checksums = cell_checksums};
   if (is_checked())
     part.checksums.assign(checksums.data() + first_block, checksums.data() + end_block);
   return part;
+}
+
+Store& target_of(const Sources& stores, std::uint32_t number) {
+  if (number >= stores.size()) {
+    fail(ErrorKind::damaged,
+         "{} has data on target {} of a pool, but is in no such pool; move it back",
+         stores.front()->locate(""), number);
+  }
+  return *stores[number];
 }
 
 bool any_remote(const Sources& stores) {

@@ -19,13 +19,17 @@ struct Entry {
   std::uint64_t size = 0;
   Attributes attributes;
   std::string link_target;
+  std::uint32_t writer = Attributes::unknown;  ///< The rank that wrote it, if a cache knows.
 
   static void fields(auto& self, auto& codec) {
-    codec(self.path, self.type, self.size, self.attributes, self.link_target);
+    codec(self.path, self.type, self.size, self.attributes, self.link_target, self.writer);
   }
 };
 
-enum class Layout : std::uint8_t { plain };
+enum class Layout : std::uint8_t {
+  plain,  ///< Each target has the whole object.
+  coded,  ///< Each has one cell: equal pieces of the object, and then their parity.
+};
 
 /// Where a range of a file is stored. What no extent covers is zeros.
 ///
@@ -43,6 +47,8 @@ struct Extent {
   std::uint64_t skip = 0;
   std::uint32_t block_bytes = 0;  ///< 0 for a plain source, which its fingerprint vouches for.
   std::vector<std::uint32_t> checksums;
+  std::uint32_t data_cells = 0;
+  std::vector<std::uint32_t> cell_checksums;  ///< Tell which cell of a coded object is damaged.
 
   /// All of an object that has no recorded checksums.
   static Extent of_plain(std::uint32_t target, std::string key, const Fingerprint& object);
@@ -54,7 +60,8 @@ struct Extent {
 
   static void fields(auto& self, auto& codec) {
     codec(self.file_offset, self.length, self.layout, self.targets, self.key, self.object,
-          self.stored_offset, self.stored_bytes, self.skip, self.block_bytes, self.checksums);
+          self.stored_offset, self.stored_bytes, self.skip, self.block_bytes, self.checksums,
+          self.data_cells, self.cell_checksums);
   }
 };
 
@@ -75,6 +82,9 @@ struct Segment {
 
 /// The stores that extents' targets refer to.
 using Sources = std::vector<Store*>;
+
+/// Throws ErrorKind::damaged if there is no such store, as when a container has left its pool.
+Store& target_of(const Sources& stores, std::uint32_t number);
 
 /// Whether any of the stores is reached over the rails.
 bool any_remote(const Sources& stores);

@@ -11,13 +11,13 @@ namespace {
 
 constexpr std::size_t batches_in_a_shard = 16;
 
-std::string shard_key(const Crew& crew, const std::string& digest, std::size_t shard) {
-  return fmt::format("{}plans/{}-{}", crew.launch().folder(), short_digest(digest), shard);
+std::string shard_key(const Coworkers& crew, const std::string& digest, std::size_t shard) {
+  return fmt::format("{}plans/{}-{}", crew.folder(), short_digest(digest), shard);
 }
 
 class ShardReader {
  public:
-  ShardReader(Crew& crew, std::string digest) : crew_(crew), digest_(std::move(digest)) {}
+  ShardReader(Coworkers& crew, std::string digest) : crew_(crew), digest_(std::move(digest)) {}
 
   std::string frame_of(std::size_t batch) {
     const std::lock_guard lock(mutex_);
@@ -33,7 +33,7 @@ class ShardReader {
   }
 
  private:
-  Crew& crew_;
+  Coworkers& crew_;
   std::string digest_;
   std::mutex mutex_;
   std::optional<std::size_t> loaded_;
@@ -42,7 +42,7 @@ class ShardReader {
 
 }  // namespace
 
-void publish_plan(const Plan& plan, Crew& crew) {
+void publish_plan(const Plan& plan, Coworkers& crew) {
   const std::size_t shards = divide_up(plan.batch_count(), batches_in_a_shard);
   parallel_for(shards, crew.store().traits().width, [&](std::size_t shard) {
     std::vector<std::string> frames;
@@ -54,7 +54,7 @@ void publish_plan(const Plan& plan, Crew& crew) {
   });
 }
 
-std::unique_ptr<Plan> published_plan(const Plan::Head& head, Crew& crew) {
+std::unique_ptr<Plan> published_plan(const Plan::Head& head, Coworkers& crew) {
   const auto reader = std::make_shared<ShardReader>(crew, head.digest);
   return std::make_unique<Plan>(
       head, [reader](std::size_t batch) { return reader->frame_of(batch); }, crew.context().tally);

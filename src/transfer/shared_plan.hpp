@@ -2,16 +2,16 @@
 
 #include <memory>
 
-#include "transfer/crew.hpp"
+#include "transfer/coworkers.hpp"
 #include "transfer/plan.hpp"
 
 // One worker walks the source and publishes the plan in shards. The others read only the shards of
 // the batches that they take.
 namespace railyard {
 
-void publish_plan(const Plan& plan, Crew& crew);
+void publish_plan(const Plan& plan, Coworkers& crew);
 
 /// The plan that was published with this head.
-std::unique_ptr<Plan> published_plan(const Plan::Head& head, Crew& crew);
+std::unique_ptr<Plan> published_plan(const Plan::Head& head, Coworkers& crew);
 
 }  // namespace railyard

@@ -28,6 +28,7 @@ namespace {
 using Node = ReceiptTree::Node;
 
 constexpr std::uint64_t least_paced_bytes = 4 * mib;
+constexpr Duration longest_burst = 100ms;
 
 struct Batch {
   std::size_t index = 0;
@@ -100,7 +101,14 @@ class Run {
   }
 
   // Buffers that only wait cost page faults, and crowd the others out of the processor's cache.
-  void pace(const Segment& segment) const {
+  void pace(const Segment& segment) {
+    if (job_.bytes_per_second > 0) {
+      const Instant now = context_.runtime.now();
+      allowed_at_ = std::max(allowed_at_, now - longest_burst) +
+                    from_seconds(static_cast<double>(segment.length) /
+                                 static_cast<double>(job_.bytes_per_second));
+      if (allowed_at_ > now) context_.runtime.sleep(allowed_at_ - now, context_.stop);
+    }
     if (segment.length < least_paced_bytes || segment.sources.empty()) return;
     job_.sources.at(segment.sources[0].targets.at(0))->await_room(false);
     job_.destination.await_room(true);
@@ -229,6 +237,7 @@ class Run {
   Uploads uploads_;
   std::mutex mutex_;
   std::shared_ptr<Batch> current_;
+  Instant allowed_at_ = context_.runtime.now();
 };
 
 }  // namespace

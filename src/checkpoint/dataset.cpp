@@ -1,0 +1,149 @@
+#include "checkpoint/dataset.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.hpp"
+#include "container/container.hpp"
+#include "transfer/plan.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+constexpr std::uint64_t cell_grain_bytes = 4 * kib;
+constexpr std::size_t longest_escaped_bytes = 180;
+
+}  // namespace
+
+std::string Dataset::name() const { return unescape_name(tag.name); }
+
+std::vector<Rank> Dataset::ranks_of(std::uint32_t part) const {
+  std::vector<Rank> ranks;
+  for (Rank rank = 0; rank < part_of_rank.size(); ++rank) {
+    if (part_of_rank[rank] == part) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+Reservation Dataset::reservation() const {
+  return {.sequence = anchored ? sequence : 0,
+          .name = version_name_for(name()),
+          .kind = std::string(is_output ? output_kind : checkpoint_kind),
+          .origin = id,
+          .plan = attempt,
+          .crew = run,
+          .nodes = parts,
+          .files = files,
+          .bytes = bytes,
+          .dataset = tag};
+}
+
+Extent Piece::extent(std::uint32_t target, std::string key) const {
+  return {.file_offset = offset,
+          .length = length,
+          .targets = {target},
+          .key = std::move(key),
+          .object = {entry.size},
+          .stored_offset = offset,
+          .stored_bytes = length,
+          .block_bytes = checksums.empty() ? 0 : static_cast<std::uint32_t>(checksum_block_bytes),
+          .checksums = checksums};
+}
+
+std::vector<Extent> Share::stream(std::uint32_t target, const std::string& folder) const {
+  std::vector<Extent> extents;
+  std::uint64_t position = 0;
+  for (const Piece& piece : pieces) {
+    if (piece.length == 0) continue;
+    extents.push_back(piece.extent(target, folder + piece.entry.path));
+    extents.back().file_offset = std::exchange(position, position + piece.length);
+  }
+  return extents;
+}
+
+const Share* ParitySet::share_of(Rank rank) const {
+  const auto found = std::ranges::find(members, rank, &Share::rank);
+  return found == members.end() || std::ranges::count(guests, rank) > 0 ? nullptr : &*found;
+}
+
+std::uint64_t ParitySet::cell_bytes() const {
+  const std::uint64_t longest = std::ranges::max_element(members, {}, &Share::bytes)->bytes;
+  return std::max(divide_up(longest, code.data_cells * cell_grain_bytes), 1UL) * cell_grain_bytes;
+}
+
+std::vector<ParitySet::Cell> ParitySet::stripe(std::uint32_t stripe) const {
+  const std::uint64_t size = cell_bytes();
+  const std::size_t count = members.size();
+  const auto data_cell = [&](std::size_t of_stripe, std::uint32_t cell) {
+    const Share& member = members[(of_stripe + code.parity_cells + cell) % count];
+    const std::uint64_t offset = std::min(cell * size, member.bytes);
+    return Cell{member.rank, false, offset, std::min(size, member.bytes - offset)};
+  };
+  const auto parity_bytes = [&](std::size_t of_stripe) {
+    std::uint64_t longest = 0;
+    for (std::uint32_t cell = 0; cell < code.data_cells; ++cell) {
+      longest = std::max(longest, data_cell(of_stripe, cell).bytes);
+    }
+    return longest;
+  };
+
+  std::vector<Cell> cells;
+  for (std::uint32_t cell = 0; cell < code.data_cells; ++cell)
+    cells.push_back(data_cell(stripe, cell));
+  for (std::uint32_t parity = 0; parity < code.parity_cells; ++parity) {
+    // A member's parity is that of its own stripe, then of the one before, and so on.
+    std::uint64_t offset = 0;
+    for (std::uint32_t later = 1; later <= parity; ++later) offset += parity_bytes(stripe + later);
+    cells.push_back({members[(stripe + parity) % count].rank, true, offset, parity_bytes(stripe)});
+  }
+  return cells;
+}
+
+std::uint32_t ParitySet::stripe_of(Rank rank, std::uint32_t cell) const {
+  const auto place = std::ranges::find(members, rank, &Share::rank) - members.begin();
+  return static_cast<std::uint32_t>((place + members.size() - code.parity_cells - cell) %
+                                    members.size());
+}
+
+std::string escape_name(std::string_view name) {
+  std::string escaped;
+  for (const char letter : name) {
+    const bool plain = letter > ' ' && letter <= '~' && letter != '%' && letter != '/' &&
+                       letter != '\\' && (letter != '.' || !escaped.empty());
+    escaped +=
+        plain ? std::string(1, letter) : fmt::format("%{:02X}", static_cast<std::uint8_t>(letter));
+  }
+  return escaped;
+}
+
+std::string unescape_name(std::string_view escaped) {
+  std::string name;
+  for (std::size_t at = 0; at < escaped.size(); ++at) {
+    auto byte = static_cast<std::uint8_t>(escaped[at]);
+    if (byte == '%' && at + 2 < escaped.size()) {
+      std::from_chars(&escaped[at + 1], &escaped[at + 2] + 1, byte, 16);
+      at += 2;
+    }
+    name += static_cast<char>(byte);
+  }
+  return name;
+}
+
+std::string version_name_for(std::string_view name) {
+  if (is_version_name(name)) return std::string(name);
+  const std::string escaped = escape_name(name);
+  if (escaped.size() <= longest_escaped_bytes) return escaped;
+  return fmt::format("{}-{}", escaped.substr(0, longest_escaped_bytes), short_digest(name));
+}
+
+std::string name_for_restart(const Reservation& transfer) {
+  return transfer.dataset.ranks > 0 ? unescape_name(transfer.dataset.name) : transfer.name;
+}
+
+bool is_restartable(const Reservation& transfer) {
+  if (transfer.kind == snapshot_kind) return false;
+  return transfer.dataset.ranks > 0 ? transfer.dataset.checkpoint_number > 0
+                                    : transfer.kind == checkpoint_kind;
+}
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,251 @@
+#include "checkpoint/job.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "container/prune.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+constexpr std::size_t longest_dataset_name_bytes = 1023;
+
+Level find_seat(Peers& peers, const CacheLevel& options, const std::string& container,
+                const std::string& node, const Context& context) {
+  std::optional<Cache> cache;
+  Whereabouts own{node, "", options.failure_group};
+  peers.together([&] { own.cache = cache.emplace(options.cache, container).prepare(context); });
+  const std::vector<Whereabouts> all = peers.gather(own);
+  Seating seating;
+  const auto seat = peers.deal<Seat>([&] { return (seating = arrange(all, options)).seats; });
+  const auto parts =
+      peers.announce<std::vector<std::uint32_t>>([&] { return seating.part_of_rank; });
+  Level level{options, cache.value(), seat, parts, seating.warning};
+  // Each rank spells its own folder, but all must tell alike which levels share one.
+  level.store_id = peers.announce<std::string>([&] { return own.cache; });
+  return level;
+}
+
+struct Ids {
+  std::string name;
+  Purpose purpose = Purpose::checkpoint;
+  std::string id;
+  std::string attempt;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.name, self.purpose, self.id, self.attempt);
+  }
+};
+
+}  // namespace
+
+Job::Job(Peers peers, CheckpointOptions options, Site site, const std::string& node)
+    : peers_(std::move(peers)),
+      options_(std::move(options)),
+      site_(std::move(site)),
+      visit_(site_),
+      holdings_(peers_, site_, levels_, options_, visit_.context()),
+      setting_{peers_, options_, levels_, visit_, holdings_} {
+  Context& context = visit_.context();
+  for (const CacheLevel& level : options_.levels) {
+    levels_.push_back(find_seat(peers_, level, options_.container, node, context));
+    const std::string& warning = levels_.back().warning;
+    if (!warning.empty() && !level.bypass) context.notify(warning);
+  }
+  if (peers_.leads()) pace_.emplace(options_, site_, liaison_.emplace(site_), context.runtime);
+  run_ = peers_.announce<std::string>([&] { return context.runtime.random_id(); });
+  counts_ = restart_.emplace(setting_, liaison()).counts();
+}
+
+void Job::require_no_phase(std::string_view call) const {
+  if (!output_ && reading_ == nullptr) return;
+  fail(ErrorKind::invalid, "cannot {} during {}; complete that first", call,
+       output_ ? "an output" : "a restart");
+}
+
+std::uint32_t Job::level_for(const DatasetTag& tag, bool is_output) const {
+  const auto fitness = [&](const Level& level) {
+    const std::uint32_t interval = level.options.interval;
+    const bool divides = std::max(tag.checkpoint_number, 1UL) % interval == 0;
+    return std::pair(is_output && level.options.for_output, divides ? interval : 0);
+  };
+  return static_cast<std::uint32_t>(std::ranges::max_element(levels_, {}, fitness) -
+                                    levels_.begin());
+}
+
+std::string Job::start_output(std::string_view name, Purpose purpose,
+                              std::string_view unnamed_stem) {
+  require_no_phase("start an output");
+  output_began_ = visit_.context().runtime.now();
+  const std::string own =
+      name.empty() ? fmt::format("{}{}", unnamed_stem, counts_.dataset + 1) : std::string(name);
+  const auto ids = peers_.announce<Ids>([&] {
+    if (own.size() > longest_dataset_name_bytes) {
+      fail(ErrorKind::invalid, "a dataset's name has {} bytes; use at most {}", own.size(),
+           longest_dataset_name_bytes);
+    }
+    Runtime& runtime = visit_.context().runtime;
+    return Ids{own, purpose, runtime.random_id(), runtime.random_id()};
+  });
+  peers_.together([&] {
+    if (own == ids.name && purpose == ids.purpose) return;
+    fail(ErrorKind::invalid,
+         "it starts the dataset '{}', but rank 0 '{}'; give all ranks the same name and purpose",
+         own, ids.name);
+  });
+
+  Dataset dataset{
+      .id = ids.id, .run = run_, .sequence = counts_.sequence + 1, .anchored = counts_.anchored};
+  const std::uint64_t number = purpose != Purpose::output ? counts_.checkpoint + 1 : 0;
+  dataset.tag = {escape_name(own), counts_.dataset + 1, number, peers_.size()};
+  dataset.is_output = purpose != Purpose::checkpoint;
+  dataset.level = level_for(dataset.tag, dataset.is_output);
+  const Level& level = levels_[dataset.level];
+  dataset.is_due = dataset.is_output || level.options.bypass ||
+                   (options_.flush_every > 0 && number % options_.flush_every == 0);
+  level.adopt(dataset, ids.attempt);
+
+  restart_->close(false);
+  holdings_.make_room(dataset.level);
+  output_.emplace(setting_, liaison(), std::move(dataset));
+  ++counts_.dataset;
+  return own;
+}
+
+bool Job::complete_output(bool valid) {
+  if (!output_) fail(ErrorKind::invalid, "there is no output to complete; start one first");
+  const std::shared_ptr<void> ending(nullptr, [&](void*) { output_.reset(); });
+  if (!peers_.all(valid)) {
+    output_->abandon();
+    return false;
+  }
+  try {
+    output_->complete();
+  } catch (const Error&) {
+    output_->abandon();
+    throw;
+  }
+
+  const Dataset& dataset = output_->dataset();
+  counts_.sequence = dataset.sequence;
+  counts_.anchored = dataset.anchored;
+  counts_.checkpoint = std::max(counts_.checkpoint, dataset.tag.checkpoint_number);
+  output_->is_in_place() ? holdings_.note_committed(dataset) : holdings_.add(dataset, true);
+  const bool bypass = levels_[dataset.level].options.bypass;
+  try {
+    if (dataset.is_due && (bypass || !options_.flush_in_background)) holdings_.wait();
+  } catch (const Error& error) {
+    if (bypass) throw;
+    if (peers_.leads()) visit_.context().notify(error.what());
+  }
+  if (pace_ && dataset.is_checkpoint()) pace_->note_checkpoint(output_began_);
+  return true;
+}
+
+std::optional<std::string> Job::have_restart() {
+  require_no_phase("look for a restart");
+  const Restart::Offer* offer = restart_->offer();
+  return offer != nullptr ? std::optional(offer->name) : std::nullopt;
+}
+
+std::string Job::start_restart() {
+  require_no_phase("start a restart");
+  reading_ = restart_->offer();
+  if (reading_ == nullptr)
+    fail(ErrorKind::not_found,
+         "there is no checkpoint to restart from; ask first whether there is one");
+  return reading_->name;
+}
+
+bool Job::complete_restart(bool valid) {
+  if (reading_ == nullptr)
+    fail(ErrorKind::invalid, "there is no restart to complete; start one first");
+  const Restart::Offer& offer = *std::exchange(reading_, nullptr);
+  if (!peers_.all(valid)) {
+    restart_->reject();
+    return false;
+  }
+  if (offer.checkpoint_number > 0) counts_.checkpoint = offer.checkpoint_number;
+  restart_->close(false);
+  return true;
+}
+
+// The last name is not followed: it may be a link to an older dataset's file.
+std::optional<std::string> Job::below_prefix(std::string_view name) const {
+  const Location file = Location::parse(name);
+  const Location prefix = Location::parse(options_.prefix + '/');
+  std::error_code error;
+  const std::string as_written = std::filesystem::absolute(name, error).lexically_normal().native();
+  for (const Location& place : {file, Location{.path = std::string(without_slash(as_written))}}) {
+    if (prefix.contains(place) && place.path != prefix.path)
+      return place.path.substr(prefix.path.size() + 1);
+  }
+  return std::nullopt;
+}
+
+std::string Job::route(std::string_view name) {
+  if (!output_ && reading_ == nullptr) return std::string(name);
+  const auto path = below_prefix(name);
+  if (output_) {
+    if (!path || path->starts_with(".railyard") || path_objection(*path)) {
+      fail(ErrorKind::invalid, "{} is not a file below the prefix {}; name one that is", name,
+           options_.prefix);
+    }
+    return output_->route(*path);
+  }
+  const bool bare = name.find('/') == std::string_view::npos;
+  if (auto found = reading_->files->find(path, bare ? std::string(name) : "")) return *found;
+  fail(ErrorKind::not_found,
+       "{} has no file {} within this rank's reach; check the name, or ask for a global restart",
+       reading_->name, name);
+}
+
+std::string Job::folder() {
+  if (output_) return output_->folder();
+  return reading_ != nullptr ? reading_->files->folder() : options_.prefix;
+}
+
+bool Job::need_checkpoint() { return peers_.unite(pace_ && pace_->need_checkpoint() ? 1 : 0) != 0; }
+
+bool Job::should_exit() { return peers_.unite(pace_ && pace_->should_exit() ? 1 : 0) != 0; }
+
+void Job::set_current(std::string_view name) {
+  require_no_phase("choose a checkpoint");
+  restart_->set_current(std::string(name));
+}
+
+void Job::remove(std::string_view name, bool leave_files) {
+  require_no_phase("remove a dataset");
+  const auto chosen = peers_.announce<std::string>([&] { return std::string(name); });
+  restart_->forget(chosen);
+  holdings_.discard([&](const Dataset& dataset) { return dataset.name() == chosen; });
+  peers_.together([&] {
+    if (!peers_.leads() || !visit_.container().open()) return;
+    retire(visit_.container(), [&](std::vector<VersionRecord>& versions) {
+      named(version_name_for(chosen))(versions);
+      for (VersionRecord& version : versions) version.leaves_files = leave_files;
+    });
+    free_retired(visit_.container());
+  });
+}
+
+void Job::wait() {
+  require_no_phase("wait for flushes");
+  holdings_.wait();
+}
+
+void Job::finish() {
+  reading_ = nullptr;
+  if (output_) complete_output(false);
+  if (options_.flush_every > 0) holdings_.flush_newest_checkpoint();
+  holdings_.wait();
+  restart_->close(true);
+  holdings_.await_removals();
+  // So that a checkpoint counts towards a halt, even if the job ends at once.
+  if (const auto last =
+          liaison_ ? liaison_->try_post([](Container&) { return true; }) : std::nullopt)
+    liaison_->await(*last);
+}
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/output.hpp"
+#include "checkpoint/pace.hpp"
+
+namespace railyard::checkpoint {
+
+/// One rank's Checkpointer: see railyard/checkpoint.hpp.
+class Job {
+ public:
+  Job(Peers peers, CheckpointOptions options, Site site, const std::string& node);
+
+  std::string start_output(std::string_view name, Purpose purpose, std::string_view unnamed_stem);
+  bool complete_output(bool valid);
+  std::optional<std::string> have_restart();
+  std::string start_restart();
+  bool complete_restart(bool valid);
+  std::string route(std::string_view name);
+  std::string folder();
+  bool need_checkpoint();
+  bool should_exit();
+  void set_current(std::string_view name);
+  void remove(std::string_view name, bool leave_files);
+  void wait();
+  void finish();
+
+ private:
+  void require_no_phase(std::string_view call) const;
+  [[nodiscard]] std::uint32_t level_for(const DatasetTag& tag, bool is_output) const;
+  [[nodiscard]] std::optional<std::string> below_prefix(std::string_view name) const;
+  Liaison* liaison() { return liaison_ ? &*liaison_ : nullptr; }
+
+  Peers peers_;
+  CheckpointOptions options_;
+  Site site_;
+  Visit visit_;
+  std::vector<Level> levels_;
+  std::optional<Liaison> liaison_;
+  std::optional<Pace> pace_;
+  Holdings holdings_;
+  Setting setting_;
+  std::optional<Restart> restart_;
+  std::string run_;
+  Counts counts_;
+  std::optional<Output> output_;
+  Instant output_began_;
+  Restart::Offer* reading_ = nullptr;
+};
+
+/// Collective. Checks each rank's options, and gives all those of rank 0, with the container and
+/// the prefix made absolute. Each rank keeps its own caches and failure groups.
+CheckpointOptions agree_on_options(Peers& peers, CheckpointOptions options,
+                                   const Environment& environment);
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "checkpoint/census.hpp"
+#include "checkpoint/restart.hpp"
+
+namespace railyard::checkpoint {
+
+/// A dataset while it is being written: into the cache, or straight into its transfer's folder.
+/// Calls are collective, but for those that give paths.
+class Output {
+ public:
+  /// The dataset's sequence is the least that it may get.
+  Output(const Setting& setting, Liaison* liaison, Dataset dataset);
+
+  std::string route(const std::string& path);
+  std::string folder();
+
+  /// Makes it complete: in the cache, or committed. After an error, abandon() it.
+  void complete();
+  void abandon();
+
+  [[nodiscard]] const Dataset& dataset() const { return dataset_; }
+  [[nodiscard]] bool is_in_place() const { return transfer_.has_value(); }
+
+ private:
+  void reserve_in_place();
+  void settle_sequence();
+
+  Setting setting_;
+  Liaison* liaison_;
+  Dataset dataset_;
+  const Level& level_;
+  Shelf shelf_;
+  std::optional<Reservation> transfer_;
+  std::string folder_;
+  std::optional<std::shared_future<std::uint64_t>> sequence_;
+  std::unique_ptr<Runtime::Task> pulse_;
+  std::mutex mutex_;
+  Written written_;
+};
+
+}  // namespace railyard::checkpoint

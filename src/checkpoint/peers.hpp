@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/codec.hpp"
+#include "railyard/group.hpp"
+
+namespace railyard::checkpoint {
+
+using Rank = std::uint32_t;
+
+/// Collective steps over a Group, each in as many rounds as the logarithm of its size. Rank 0
+/// leads.
+class Peers {
+ public:
+  /// With no group, this process is alone.
+  explicit Peers(std::shared_ptr<Group> group) : group_(std::move(group)) {}
+
+  [[nodiscard]] Rank rank() const { return group_ ? group_->rank() : 0; }
+  [[nodiscard]] Rank size() const { return group_ ? group_->size() : 1; }
+  [[nodiscard]] bool leads() const { return rank() == 0; }
+
+  void exchange(std::span<const Group::Outgoing> outgoing,
+                std::span<const Group::Incoming> incoming);
+  /// Messages of any length, for the caller itself too. Returns those from `senders`, in order.
+  std::vector<std::string> swap(const std::vector<std::pair<Rank, std::string>>& messages,
+                                const std::vector<Rank>& senders);
+
+  /// The bitwise OR of every rank's flags.
+  std::uint64_t unite(std::uint64_t flags);
+  bool all(bool own) { return unite(own ? 0 : 1) == 0; }
+
+  /// Runs a step on each rank. If any fails, all throw the error of the lowest.
+  void together(const std::function<void()>& step);
+
+  /// The leader computes a value for all.
+  template <class T>
+  T announce(const std::function<T()>& compute) {
+    std::string bytes;
+    together([&] { bytes = leads() ? encode(compute()) : ""; });
+    return decode<T>(broadcast(std::move(bytes)), origin);
+  }
+
+  /// The leader gets every rank's value; the others get none.
+  template <class T>
+  std::vector<T> gather(const T& own) {
+    std::vector<T> values;
+    for (const std::string& bytes : gather_bytes(encode(own)))
+      values.push_back(decode<T>(bytes, origin));
+    return values;
+  }
+
+  /// The leader computes a value for each rank.
+  template <class T>
+  T deal(const std::function<std::vector<T>()>& compute) {
+    std::vector<std::string> bytes;
+    together([&] {
+      for (const T& value : leads() ? compute() : std::vector<T>()) bytes.push_back(encode(value));
+    });
+    return decode<T>(scatter(std::move(bytes)), origin);
+  }
+
+  static constexpr std::string_view origin = "a message of another rank";
+
+ private:
+  using Merge = std::function<void(std::string& own, std::string more)>;
+
+  [[nodiscard]] Rank parent() const { return rank() & (rank() - 1); }
+  [[nodiscard]] std::vector<Rank> children() const;
+  std::string reduce(std::string own, const Merge& merge);
+  std::string broadcast(std::string bytes);
+  std::vector<std::string> gather_bytes(std::string own);
+  std::string scatter(std::vector<std::string> bytes);
+
+  std::shared_ptr<Group> group_;
+};
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,333 @@
+#include "checkpoint/restart.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <ranges>
+
+#include "base/error.hpp"
+#include "checkpoint/rescue.hpp"
+#include "transfer/roll_call.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+// The job's own nodes have just met, so those that are going to come are there at once.
+constexpr Duration wait_for_own_nodes = 3s;
+
+/// What the container holds, as far as a starting job cares.
+struct Past {
+  std::uint64_t last_sequence = 0;
+  std::vector<VersionRecord> versions;
+  std::set<std::string> settled;
+};
+
+Past read_past(Container& container, const std::vector<Dataset>& cached) {
+  if (!container.open()) return {};
+  Past past{container.state().last_sequence, container.versions()};
+  for (const Dataset& dataset : cached) {
+    if (is_settled(container, dataset)) past.settled.insert(dataset.id);
+  }
+  if (!past.settled.empty()) container.confirm();
+  return past;
+}
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::is_directory(path, error);
+}
+
+}  // namespace
+
+Restart::Restart(const Setting& setting, Liaison* liaison) : setting_(setting) {
+  Peers& peers = setting.peers;
+  std::vector<Dataset> own;
+  peers.together([&] { own = survey_caches(); });
+  const auto surveys = peers.gather(own);
+  const auto owed =
+      peers.announce<std::vector<Dataset>>([&] { return line_up(surveys, *liaison); });
+  counts_ = peers.announce<Counts>([&] { return counts_; });
+  for (const auto& [folder, output] : outputs_) {
+    if (std::ranges::count(owed, output.id, &Dataset::id) == 0) setting.holdings.inherit(folder);
+  }
+  for (const Dataset& dataset : owed) take_up(dataset);
+  if (!setting.options.current.empty()) set_current(setting.options.current);
+}
+
+void Restart::warn(const std::string& message) const {
+  if (setting_.peers.leads()) setting_.visit.context().notify(message);
+}
+
+std::vector<Dataset> Restart::survey_caches() {
+  const Context& context = setting_.visit.context();
+  const std::vector<Level>& levels = setting_.levels;
+  std::vector<Dataset> datasets;
+  std::set<std::string> seen;
+  for (std::uint32_t number = 0; number < levels.size(); ++number) {
+    const Cache& cache = levels[number].cache;
+    if (!levels[number].seat.keeps_cache() || !seen.insert(cache.folder()).second) continue;
+    for (auto& [folder, ordinal, dataset] : cache.survey(context)) {
+      if (setting_.options.purge_cache) {
+        Shelf(folder, context).remove();
+        continue;
+      }
+      if (dataset && dataset->is_output) {
+        outputs_.emplace_back(folder, *dataset);
+      } else {
+        setting_.holdings.inherit(folder);
+      }
+      if (!dataset) continue;
+      if (dataset->level >= levels.size() ||
+          levels[dataset->level].cache.folder() != cache.folder()) {
+        dataset->level = number;
+      }
+      datasets.push_back(std::move(*dataset));
+    }
+  }
+  return datasets;
+}
+
+// Returns those that are owed to the container, oldest first.
+std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& surveys,
+                                      Liaison& liaison) {
+  std::vector<Dataset> cached;
+  for (const Dataset& dataset : surveys | std::views::join) {
+    if (std::ranges::count(cached, dataset.attempt, &Dataset::attempt) == 0)
+      cached.push_back(dataset);
+  }
+  std::ranges::sort(cached, {}, &Dataset::age);
+
+  const auto answer =
+      liaison.post([cached](Container& container) { return read_past(container, cached); });
+  const bool fetch = setting_.options.fetch;
+  // Without the container, a first run cannot be told from an outage.
+  const std::optional<Past> known = fetch && cached.empty() ? answer.get() : liaison.await(answer);
+  if (!known && fetch) {
+    outage_.emplace(ErrorKind::unavailable,
+                    "no cached checkpoint can be restarted from, and the container could not be "
+                    "read; start again when it can");
+  }
+  const Past past = known.value_or(Past{});
+  versions_ = past.versions;
+  counts_ = {.sequence = past.last_sequence, .anchored = known.has_value()};
+  if (known && versions_.empty() && cached.empty() &&
+      is_folder(setting_.options.prefix + "/.scr") && setting_.options.current.empty()) {
+    warn(
+        fmt::format("{} was written by SCR, whose index Railyard does not read; to restart from "
+                    "one of its checkpoints, set SCR_CURRENT to its folder",
+                    setting_.options.prefix));
+  }
+
+  std::uint64_t restart_point = 0;
+  for (const VersionRecord& version : versions_) {
+    const Reservation& transfer = version.transfer;
+    counts_.dataset = std::max(counts_.dataset, transfer.dataset.number);
+    counts_.checkpoint = std::max(counts_.checkpoint, transfer.dataset.checkpoint_number);
+    if (!is_restartable(transfer)) continue;
+    restart_point = transfer.sequence;
+    if (fetch) {
+      candidates_.push_front({Candidate::Kind::stored,
+                              name_for_restart(transfer),
+                              transfer.origin,
+                              transfer.sequence,
+                              {},
+                              version});
+    }
+  }
+
+  std::vector<Dataset> owed;
+  for (Dataset& dataset : cached) {
+    counts_.sequence = std::max(counts_.sequence, dataset.sequence);
+    counts_.dataset = std::max(counts_.dataset, dataset.tag.number);
+    counts_.checkpoint = std::max(counts_.checkpoint, dataset.tag.checkpoint_number);
+    counts_.anchored = counts_.anchored || dataset.anchored;
+    const bool outdated =
+        !dataset.is_output && dataset.anchored && dataset.sequence < restart_point;
+    dataset.is_due = dataset.is_due && !outdated && !past.settled.contains(dataset.id);
+    if (dataset.is_due) owed.push_back(dataset);
+    if (!dataset.is_checkpoint()) continue;
+    const auto flushed = std::ranges::find(versions_, dataset.id, [](const VersionRecord& version) {
+      return version.transfer.origin;
+    });
+    // One that was flushed and has been removed since is not wanted back.
+    if (flushed == versions_.end() && past.settled.contains(dataset.id)) continue;
+    candidates_.push_front(
+        {Candidate::Kind::cached, dataset.name(), dataset.id,
+         flushed == versions_.end() ? dataset.sequence : flushed->transfer.sequence, dataset,
+         flushed == versions_.end() ? VersionRecord{} : *flushed});
+  }
+  std::ranges::stable_sort(candidates_, std::greater<>(), &Candidate::sequence);
+  // The newest attempt of each comes first.
+  std::ranges::stable_sort(owed, [](const Dataset& left, const Dataset& right) {
+    return std::tuple(left.sequence, right.generation) <
+           std::tuple(right.sequence, left.generation);
+  });
+  return owed;
+}
+
+void Restart::take_up(const Dataset& owed) {
+  try {
+    if (!bring_back(owed)) flush_first(owed);
+  } catch (const Error& error) {
+    warn(fmt::format("{} was never flushed, and cannot be now: {}", owed.name(), error.what()));
+    return;
+  }
+  const std::string in_use = recovered_.contains(owed.id) ? recovered_.at(owed.id).attempt : "";
+  for (const auto& [folder, output] : outputs_) {
+    if (output.id == owed.id && output.attempt != in_use) setting_.holdings.inherit(folder);
+  }
+}
+
+// Nothing if the dataset's ranks cannot be these.
+std::optional<Dataset> Restart::bring_back(const Dataset& dataset) {
+  if (recovered_.contains(dataset.id)) return recovered_.at(dataset.id);
+  if (dataset.tag.ranks != setting_.peers.size()) return std::nullopt;
+  auto recovered =
+      recover(setting_.peers, dataset, setting_.levels[dataset.level], setting_.visit.context());
+  if (!recovered) return std::nullopt;
+  setting_.holdings.add(*recovered, false);
+  return recovered_[dataset.id] = *recovered;
+}
+
+// Only the container can give any rank any file.
+VersionRecord Restart::flush_first(const Dataset& dataset) {
+  Visit& visit = setting_.visit;
+  const Level& level = setting_.levels[dataset.level];
+  setting_.peers.together([&] {
+    if (!level.seat.flushes) return;
+    const Shelf shelf(level.cache.folder_of(dataset), visit.context());
+    const Rescued rescued =
+        rescue(visit.container(), dataset, &shelf, wait_for_own_nodes, visit.context());
+    if (rescued.end != Delivery::End::unfinished) return;
+    fail(ErrorKind::damaged,
+         "the caches lack the files of ranks {}, and parity cannot rebuild them",
+         format_ranks(rescued.missing));
+  });
+  return setting_.peers.announce<VersionRecord>([&] {
+    visit.container().open();
+    const auto version = visit.container().find(version_name_for(dataset.name()));
+    if (!version || version->transfer.origin != dataset.id)
+      fail(ErrorKind::damaged, "another dataset has taken its name");
+    return *version;
+  });
+}
+
+std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
+  Peers& peers = setting_.peers;
+  Visit& visit = setting_.visit;
+  if (candidate.kind == Candidate::Kind::plain)
+    return RestartFiles::plain(setting_.options.prefix, candidate.origin, visit);
+
+  std::optional<VersionRecord> version;
+  if (!candidate.version.tree.key.empty()) version = candidate.version;
+  if (candidate.kind == Candidate::Kind::cached) {
+    const auto dataset =
+        setting_.options.global_restart ? std::nullopt : bring_back(candidate.dataset);
+    if (dataset) {
+      std::unique_ptr<RestartFiles> files;
+      peers.together([&] {
+        files = RestartFiles::cached(*dataset, setting_.levels[dataset->level], peers.rank(),
+                                     version, visit);
+      });
+      return files;
+    }
+    if (!version)
+      version = flush_first(recovered_.contains(candidate.origin) ? recovered_.at(candidate.origin)
+                                                                  : candidate.dataset);
+  }
+
+  const Level& level = setting_.levels.front();
+  const std::string shelf = level.cache.folder_of({.attempt = peers.announce<std::string>([&] {
+    return visit.context().runtime.random_id();
+  })});
+  if (level.seat.keeps_cache()) {
+    for (const std::string& earlier : std::exchange(fetched_, {shelf}))
+      Shelf(earlier, visit.context()).remove();
+    setting_.holdings.inherit(shelf);
+  }
+  return RestartFiles::stored(peers, version.value(), level, shelf, visit);
+}
+
+Restart::Offer* Restart::offer() {
+  while (!offer_) {
+    const auto candidate = setting_.peers.announce<Candidate>([&] {
+      if (candidates_.empty() && outage_) throw Error(*outage_);
+      return candidates_.empty() ? Candidate{} : candidates_.front();
+    });
+    if (candidate.kind == Candidate::Kind::none) return nullptr;
+    const bool cached = candidate.kind == Candidate::Kind::cached;
+    try {
+      const DatasetTag& tag = cached ? candidate.dataset.tag : candidate.version.transfer.dataset;
+      offer_ = {candidate.name, candidate.origin, tag.checkpoint_number, prepare(candidate)};
+    } catch (const Error& error) {
+      // Any other fault may pass, and is no reason to go back in time.
+      if (error.kind() != ErrorKind::damaged) throw;
+      warn(fmt::format("cannot restart from {} in the {}: {}", candidate.name,
+                       cached ? "cache" : "container", error.what()));
+      if (setting_.peers.leads()) candidates_.pop_front();
+    }
+  }
+  return &*offer_;
+}
+
+void Restart::reject() {
+  const std::string origin = offer_.value().origin;
+  offer_.reset();
+  std::erase_if(candidates_,
+                [&](const Candidate& candidate) { return candidate.origin == origin; });
+  setting_.holdings.pass_over(origin);
+}
+
+void Restart::set_current(const std::string& name) {
+  setting_.peers.together([&] {
+    if (!setting_.peers.leads()) return;
+    const auto found = std::ranges::find(candidates_, name, &Candidate::name);
+    if (found != candidates_.end()) {
+      candidates_.erase(candidates_.begin(), found);
+      return;
+    }
+    const auto version = std::ranges::find(
+        versions_, name, [](const VersionRecord& other) { return other.transfer.name; });
+    const std::string& prefix = setting_.options.prefix;
+    const std::string folder(without_slash((std::filesystem::path(prefix) / name)
+                                               .lexically_normal()
+                                               .lexically_relative(prefix)
+                                               .native()));
+    if (version != versions_.end()) {
+      const Reservation& transfer = version->transfer;
+      std::erase_if(candidates_,
+                    [&](const Candidate& other) { return other.sequence > transfer.sequence; });
+      candidates_.push_front({Candidate::Kind::stored,
+                              name_for_restart(transfer),
+                              transfer.origin,
+                              transfer.sequence,
+                              {},
+                              *version});
+    } else if (!folder.empty() && !path_objection(folder) && is_folder(prefix + '/' + folder)) {
+      candidates_ = {{Candidate::Kind::plain, folder, folder}};
+    } else {
+      fail(ErrorKind::not_found,
+           "'{}' is neither a checkpoint nor a folder in {}; railyard versions lists the "
+           "checkpoints",
+           name, prefix);
+    }
+  });
+  offer_.reset();
+}
+
+void Restart::forget(const std::string& name) {
+  if (offer_ && offer_->name == name) offer_.reset();
+  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.name == name; });
+}
+
+void Restart::close(bool free_files) {
+  offer_.reset();
+  outage_.reset();
+  candidates_.clear();
+  if (!free_files) return;
+  const Context& context = setting_.visit.context();
+  for (const std::string& shelf : std::exchange(fetched_, {})) {
+    try_to(context, "free the cache", [&] { Shelf(shelf, context).remove(); });
+  }
+}
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "checkpoint/holdings.hpp"
+#include "checkpoint/restart_files.hpp"
+
+namespace railyard::checkpoint {
+
+/// What a job starts with.
+struct Setting {
+  Peers& peers;
+  const CheckpointOptions& options;
+  const std::vector<Level>& levels;
+  Visit& visit;
+  Holdings& holdings;
+};
+
+/// The highest numbers that earlier runs have used.
+struct Counts {
+  std::uint64_t sequence = 0;
+  std::uint64_t dataset = 0;
+  std::uint64_t checkpoint = 0;
+  bool anchored = false;  ///< The sequence is known to be the log's.
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.sequence, self.dataset, self.checkpoint, self.anchored);
+  }
+};
+
+/// What earlier runs have left in the caches and the container, and the choice among it. Calls are
+/// collective. Choosing changes nothing that another run could restart from.
+class Restart {
+ public:
+  struct Offer {
+    std::string name;
+    std::string origin;
+    std::uint64_t checkpoint_number = 0;
+    std::unique_ptr<RestartFiles> files;
+  };
+
+  /// Also takes up the flushes that are still owed.
+  Restart(const Setting& setting, Liaison* liaison);
+
+  [[nodiscard]] const Counts& counts() const { return counts_; }
+  /// The newest checkpoint that is whole, ready to be read; null if there is none.
+  Offer* offer();
+  void reject();
+  void set_current(const std::string& name);
+  void forget(const std::string& name);
+  /// Nothing more is offered. Frees what was fetched, if `free_files`.
+  void close(bool free_files);
+
+ private:
+  struct Candidate {
+    enum class Kind : std::uint8_t { none, cached, stored, plain };
+
+    Kind kind = Kind::none;
+    std::string name;
+    std::string origin;
+    std::uint64_t sequence = 0;
+    Dataset dataset;
+    VersionRecord version;  ///< Of a cached one too, if it has been flushed.
+
+    static void fields(auto& self, auto& codec) {
+      codec(self.kind, self.name, self.origin, self.sequence, self.dataset, self.version);
+    }
+  };
+
+  std::vector<Dataset> survey_caches();
+  std::vector<Dataset> line_up(const std::vector<std::vector<Dataset>>& surveys, Liaison& liaison);
+  void take_up(const Dataset& owed);
+  std::optional<Dataset> bring_back(const Dataset& dataset);
+  VersionRecord flush_first(const Dataset& dataset);
+  std::unique_ptr<RestartFiles> prepare(const Candidate& candidate);
+  void warn(const std::string& message) const;
+
+  Setting setting_;
+  Counts counts_;
+  std::deque<Candidate> candidates_;  ///< The leader's, newest first.
+  std::vector<VersionRecord> versions_;
+  std::optional<Error> outage_;
+  std::map<std::string, Dataset> recovered_;
+  std::vector<std::pair<std::string, Dataset>> outputs_;  ///< In own caches, by their shelves.
+  std::vector<std::string> fetched_;
+  std::optional<Offer> offer_;
+};
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,210 @@
+#include "checkpoint/scavenge.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "base/error.hpp"
+#include "checkpoint/rescue.hpp"
+#include "container/layout.hpp"
+#include "container/links.hpp"
+#include "transfer/roll_call.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+using Fate = ScavengedDataset::Fate;
+
+class Scavenger {
+ public:
+  Scavenger(const Cache& cache, Store& store, const ScavengeOptions& options, Duration wait,
+            Context& context)
+      : cache_(cache),
+        options_(options),
+        wait_(wait),
+        context_(context),
+        container_(store, context),
+        shelves_(cache.survey(context)) {
+    std::vector<Dataset> found;
+    for (const Cache::Found& shelf : shelves_) {
+      if (shelf.dataset) found.push_back(*shelf.dataset);
+    }
+    std::ranges::sort(found, {}, &Dataset::age);
+    for (Dataset& dataset : found) {
+      visited_.insert(dataset.attempt);
+      runs_.insert(dataset.run);
+      if (items_.empty() || items_.back().newest().id != dataset.id) {
+        items_.push_back({{},
+                          {dataset.name(), dataset.reservation().kind, dataset.files, dataset.bytes,
+                           Fate::not_needed}});
+      }
+      items_.back().attempts.push_back(std::move(dataset));
+    }
+  }
+
+  std::vector<ScavengedDataset> run() {
+    exists_ = container_.open();
+    if (items_.empty() && !options_.dry_run) lend_a_hand();
+    for (Item& item : items_) {
+      if (item.newest().is_output) save(item);
+    }
+    for (Item& item : items_ | std::views::reverse) {
+      if (!item.newest().is_checkpoint() || follows_a_lost_output(item)) continue;
+      if (!item.newest().is_output) save(item);
+      if (item.report.fate != Fate::incomplete) break;
+    }
+
+    std::vector<ScavengedDataset> reports;
+    for (Item& item : items_) {
+      if (item.report.fate == Fate::not_needed && is_in_container(item))
+        item.report.fate = Fate::saved_before;
+    }
+    if (options_.clean) clean();
+    for (const Item& item : items_) reports.push_back(item.report);
+    return reports;
+  }
+
+ private:
+  struct Item {
+    std::vector<Dataset> attempts;
+    ScavengedDataset report;
+
+    [[nodiscard]] const Dataset& newest() const { return attempts.back(); }
+    [[nodiscard]] bool is_safe() const {
+      return report.fate != Fate::incomplete && report.fate != Fate::not_needed;
+    }
+  };
+
+  bool is_in_container(const Item& item) {
+    exists_ = container_.open();
+    return exists_ && is_settled(container_, item.newest());
+  }
+
+  bool is_outdated(const Dataset& dataset) {
+    return exists_ && !dataset.is_output && dataset.anchored &&
+           newest_restart_point(container_) > dataset.sequence;
+  }
+
+  [[nodiscard]] bool follows_a_lost_output(const Item& item) const {
+    return std::ranges::any_of(items_, [&](const Item& other) {
+      return other.newest().is_output && other.report.fate == Fate::incomplete &&
+             other.newest().run == item.newest().run && other.newest().age() < item.newest().age();
+    });
+  }
+
+  void save(Item& item) {
+    if (is_in_container(item)) {
+      item.report.fate = Fate::saved_before;
+      if (!options_.dry_run) finish_publishing(item.newest());
+    } else if (is_outdated(item.newest())) {
+      item.report.fate = Fate::not_needed;
+    } else if (options_.dry_run) {
+      item.report.fate = Fate::would_save;
+    } else {
+      for (const Dataset& attempt : item.attempts | std::views::reverse) {
+        if (save(attempt, item.report)) break;
+      }
+    }
+  }
+
+  bool save(const Dataset& dataset, ScavengedDataset& report) {
+    const Shelf shelf(cache_.folder_of(dataset), context_);
+    for (;;) {
+      const Rescued rescued = rescue(
+          container_, dataset, &shelf, wait_, context_,
+          [&](const Container& now) { return find_stranger(now, dataset.sequence).has_value(); });
+      const bool whole = rescued.end != Delivery::End::unfinished;
+      if (whole || !rescued.missing.empty()) {
+        report.fate = whole ? Fate::saved : Fate::incomplete;
+        report.missing_ranks = format_ranks(rescued.missing);
+        report.rebuilt_ranks = whole ? format_ranks(rescued.rebuilt) : "";
+        return whole;
+      }
+      // The job died while it was marking its caches, and others have a dataset that this lacks.
+      if (const auto stranger = find_stranger(container_, dataset.sequence)) visit(*stranger);
+      if (is_outdated(dataset) && !is_settled(container_, dataset)) return true;
+    }
+  }
+
+  [[nodiscard]] std::optional<Reservation> find_stranger(const Container& now,
+                                                         std::uint64_t least_sequence) const {
+    for (const Reservation& open : now.transfers()) {
+      if (open.dataset.ranks > 0 && open.sequence >= least_sequence &&
+          !visited_.contains(open.plan) && (runs_.empty() || runs_.contains(open.crew))) {
+        return open;
+      }
+    }
+    return std::nullopt;
+  }
+
+  // With nothing of its own, a worker can still share the rebuilding.
+  void lend_a_hand() {
+    while (const auto open = exists_ ? find_stranger(container_, newest_restart_point(container_))
+                                     : std::nullopt) {
+      visit(*open);
+    }
+  }
+
+  void visit(const Reservation& transfer) {
+    visited_.insert(transfer.plan);
+    const std::string key = layout::work_of(transfer.id) + "dataset";
+    const auto note = read_elected(container_.store(), key);
+    if (!note) return;
+    const auto dataset = decode<Dataset>(*note, container_.store().locate(key));
+    const Shelf shelf(cache_.folder_of(dataset), context_);
+    rescue(container_, dataset, &shelf, wait_, context_);
+  }
+
+  // Whoever committed it may not have lived to do this.
+  void finish_publishing(const Dataset& dataset) {
+    const auto version = container_.find(version_name_for(dataset.name()));
+    if (!version || version->transfer.origin != dataset.id) return;
+    if (!is_empty_folder(container_.store(), layout::work_of(version->transfer.id))) {
+      container_.confirm();
+      publish(container_, *version);
+    }
+  }
+
+  void clean() {
+    std::uint64_t safe_number = 0;
+    for (const Item& item : items_) {
+      if (item.is_safe() && item.newest().is_checkpoint()) safe_number = item.newest().tag.number;
+    }
+    if (exists_ && !options_.dry_run) container_.confirm();
+    const auto remove = [&](const std::string& folder) {
+      if (!options_.dry_run) Shelf(folder, context_).remove();
+    };
+    for (Item& item : items_) {
+      const Dataset& dataset = item.newest();
+      item.report.cleaned = item.is_safe() || is_outdated(dataset) ||
+                            (!dataset.is_output && dataset.tag.number < safe_number);
+      if (!item.report.cleaned) continue;
+      for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
+    }
+    // One that is newer may be a live job's, or complete on other nodes.
+    for (const Cache::Found& shelf : shelves_) {
+      if (!shelf.dataset && shelf.number <= safe_number) remove(shelf.folder);
+    }
+  }
+
+  const Cache& cache_;
+  const ScavengeOptions& options_;
+  Duration wait_;
+  Context& context_;
+  Container container_;
+  bool exists_ = false;
+  std::vector<Cache::Found> shelves_;
+  std::vector<Item> items_;  ///< Oldest first.
+  std::set<std::string> visited_;
+  std::set<std::string> runs_;
+};
+
+}  // namespace
+
+std::vector<ScavengedDataset> scavenge(const Cache& cache, Store& store,
+                                       const ScavengeOptions& options, Duration wait,
+                                       Context& context) {
+  return Scavenger(cache, store, options, wait, context).run();
+}
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,20 @@
+#include "checkpoint/site.hpp"
+
+#include "base/error.hpp"
+#include "container/pooled_store.hpp"
+
+namespace railyard::checkpoint {
+
+Container& Visit::container() {
+  if (container_) return *container_;
+  store_ = open_container_store(engine_, site_.container);
+  require_folder_or_nothing(*store_);
+  return container_.emplace(*store_, context());
+}
+
+void Liaison::note_absence(std::string_view cause) {
+  if (std::exchange(away_, true)) return;
+  site_.notify(fmt::format("going on without {} for now: {}", site_.container.text(), cause));
+}
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,117 @@
+#include "container/history.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+#include "container/catalogue.hpp"
+
+namespace railyard {
+namespace {
+
+// The source is looked up in the very record that the change follows, so it still has its data.
+VersionRecord borrow(VersionRecord version, std::string_view kind, Record& next, Runtime& runtime) {
+  Reservation& transfer = version.transfer;
+  transfer.id = runtime.random_id();
+  transfer.sequence = ++next.last_sequence;
+  transfer.kind = kind;
+  transfer.origin = transfer.id;
+  transfer.begun_ns = version.committed_ns = runtime.wall_time_ns();
+  return version;
+}
+
+}  // namespace
+
+VersionRecord snapshot(Container& container, const std::string& name) {
+  check_version_name(name);
+  VersionRecord made;
+  bool again = false;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    const VersionRecord present = next.newest ? *next.newest : container.require("");
+    if (const auto holder = catalogue.by_name(name)) {
+      // A rerun settles an unknown outcome.
+      again = holder->transfer.kind == snapshot_kind && holder->tree == present.tree;
+      if (!again) {
+        fail(ErrorKind::conflict, "{} has a version named '{}' already; use another name",
+             container.store().locate(""), name);
+      }
+      made = *holder;
+      return;
+    }
+    made = borrow(present, snapshot_kind, next, container.context().runtime);
+    made.transfer.name = name;
+    catalogue.add(made);
+    next.operations.push_back("snapshot " + name);
+  });
+  if (again) container.confirm();
+  return made;
+}
+
+VersionRecord roll_back(Container& container, const std::string& name) {
+  VersionRecord made;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    const auto old = catalogue.by_name(name);
+    const VersionRecord source = old ? *old : container.require(name);
+    do {
+      made = borrow(source, checkpoint_kind, next, container.context().runtime);
+      made.transfer.name = fmt::format("rollback-{}", made.transfer.sequence);
+    } while (catalogue.by_name(made.transfer.name));
+    catalogue.add(made);
+    next.newest = made;
+    next.operations.push_back("rollback " + name);
+  });
+  return made;
+}
+
+Choice beyond_newest_checkpoints(std::uint64_t kept) {
+  return [kept](std::vector<VersionRecord>& versions) {
+    std::erase_if(versions, [](const VersionRecord& version) {
+      return version.transfer.kind != checkpoint_kind;
+    });
+    versions.resize(versions.size() - std::min(versions.size(), kept));
+  };
+}
+
+Choice named(std::string name) {
+  return [name = std::move(name)](std::vector<VersionRecord>& versions) {
+    std::erase_if(versions,
+                  [&](const VersionRecord& version) { return version.transfer.name != name; });
+  };
+}
+
+std::vector<VersionRecord> retire(Container& container, const Choice& choose) {
+  std::vector<VersionRecord> chosen;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    const std::vector<VersionRecord> all = catalogue.versions();
+    choose(chosen = all);
+    std::set<std::uint64_t> going;
+    for (const VersionRecord& version : chosen) {
+      catalogue.retire(version);
+      going.insert(version.transfer.sequence);
+    }
+    if (chosen.empty()) return;
+    next.operations.push_back(chosen.size() == 1 ? "remove " + chosen.front().transfer.name
+                                                 : fmt::format("remove {} versions", going.size()));
+    next.newest.reset();
+    for (const VersionRecord& version : all) {
+      if (going.contains(version.transfer.sequence)) continue;
+      if (!next.newest || is_newer(version, *next.newest)) next.newest = version;
+    }
+  });
+  return chosen;
+}
+
+void read_unless_removed(Container& container, const VersionRecord& version,
+                         const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    const auto holder = container.open() ? container.find(version.transfer.name) : std::nullopt;
+    if (holder && holder->transfer.id == version.transfer.id) throw;
+    fail(ErrorKind::not_found, "version '{}' of {} was removed while it was read; choose another",
+         version.transfer.name, container.store().locate(""));
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "container/container.hpp"
+
+// Changes to a container's list of versions. None of them moves or deletes data.
+namespace railyard {
+
+/// Names the newest version's tree.
+VersionRecord snapshot(Container& container, const std::string& name);
+
+/// Makes an old version's tree the newest, as a checkpoint named "rollback-" and its sequence.
+VersionRecord roll_back(Container& container, const std::string& name);
+
+/// Is given all the versions, oldest first, and leaves those that are to go.
+using Choice = std::function<void(std::vector<VersionRecord>&)>;
+
+Choice beyond_newest_checkpoints(std::uint64_t kept);
+Choice named(std::string name);
+
+/// Removes versions from the list, which condemns their data, and returns them.
+std::vector<VersionRecord> retire(Container& container, const Choice& choose);
+
+/// Runs a read of a version. If that meets damage because the version has been removed, says so.
+void read_unless_removed(Container& container, const VersionRecord& version,
+                         const std::function<void()>& read);
+
+}  // namespace railyard

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "container/container.hpp"
+
+// In a container that is a folder, a dataset's files lie in a hidden folder, and the paths that the
+// application named are links to them: hard ones, or else symbolic. No version depends on a link.
+namespace railyard {
+
+bool has_links(const VersionRecord& version);
+
+/// Replaces what is at those paths, unless a later version has them, and never touches the folder
+/// of a saved version. May be done again.
+void make_links(const Container& container, const VersionRecord& version);
+
+/// Removes the links that still lead to the version's files, and folders that this empties. If the
+/// version leaves its files, each link becomes the file instead.
+void remove_links(Store& store, const VersionRecord& version);
+
+}  // namespace railyard

@@ -1,0 +1,300 @@
+// Why clean-up is safe beside writers:
+//
+//   1. A version can take a tree only from one that exists in the record before its own. So data
+//      that is retired, and shared by no version, is never needed again.
+//   2. A transfer is reserved before it writes. So a folder that was listed before a record was
+//      read, and that the record does not know, belongs to a transfer that has ended.
+//   3. A record takes catalogue shards only from the one before it, or writes them under its own
+//      number. So an older shard that the newest record does not reach is never reached again.
+//
+// Clocks and silence only nominate a transfer. The record that cancels it is what condemns it.
+
+#include "container/prune.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/checksum.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/catalogue.hpp"
+#include "container/index.hpp"
+#include "container/layout.hpp"
+#include "container/links.hpp"
+#include "transfer/muster.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr Duration abandoned_after = std::chrono::hours(24);
+constexpr Duration watched_for = 5s;
+constexpr std::size_t keys_removed_at_once = 1000;
+
+struct Activity {
+  std::uint32_t digest = 0;
+  std::int64_t latest_ns = 0;
+};
+
+Activity activity_in(Store& store, const std::vector<std::string>& folders) {
+  Activity activity;
+  for (const std::string& folder : folders) {
+    store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+      activity.digest = crc32c(info.key + info.fingerprint.tag, activity.digest);
+      activity.latest_ns = std::max(activity.latest_ns, info.attributes.modified_ns);
+      return true;
+    });
+  }
+  return activity;
+}
+
+/// Transfers, and meeting places of crews, that nobody is going to finish.
+struct Dead {
+  std::vector<Reservation> transfers;
+  std::vector<std::string> crew_homes;
+};
+
+Dead find_dead(const Container& container) {
+  Store& store = container.store();
+  const Context& context = container.context();
+  struct Suspect {
+    std::optional<Reservation> transfer;
+    std::vector<std::string> folders;
+    Activity before;
+  };
+  std::vector<Suspect> suspects;
+  std::set<std::string> spoken_for;
+  for (const Reservation& transfer : container.transfers()) {
+    Suspect suspect{transfer, {layout::work_of(transfer.id), layout::crew_home(transfer.crew)}};
+    spoken_for.insert(suspect.folders.back());
+    suspect.before = activity_in(store, suspect.folders);
+    const Duration idle(context.runtime.wall_time_ns() -
+                        std::max(suspect.before.latest_ns, transfer.begun_ns));
+    const auto& newest = container.state().newest;
+    const bool outrun = transfer.kind == checkpoint_kind && newest &&
+                        newest->transfer.kind == checkpoint_kind &&
+                        newest->transfer.sequence > transfer.sequence;
+    if (outrun || idle > abandoned_after) suspects.push_back(std::move(suspect));
+  }
+  for (const std::string& folder : folders_in(store, layout::work)) {
+    if (!name_in_parent(folder).starts_with("crew-") || spoken_for.contains(folder)) continue;
+    suspects.push_back({std::nullopt, {folder}, activity_in(store, {folder})});
+  }
+
+  Dead dead;
+  if (!suspects.empty()) context.runtime.sleep(watched_for, context.stop);
+  for (const Suspect& suspect : suspects) {
+    if (activity_in(store, suspect.folders).digest != suspect.before.digest) continue;
+    if (suspect.transfer) dead.transfers.push_back(*suspect.transfer);
+    dead.crew_homes.push_back(suspect.folders.back());
+  }
+  return dead;
+}
+
+std::set<std::string> bases_of(const std::vector<VersionRecord>& versions) {
+  std::set<std::string> bases;
+  for (const VersionRecord& version : versions) bases.insert(version.base);
+  return bases;
+}
+
+bool owns_data(const VersionRecord& version) { return version.base == version.transfer.id; }
+
+// By the index, so that whatever else has been put in the folder stays.
+void remove_plain_files(Store& store, const VersionRecord& version) {
+  Store& holder = holder_of_files(store, version.transfer);
+  const std::string& root = version.transfer.folder;
+  if (!holder.is_enabled() || (!holder.stat(root, false) && is_empty_folder(holder, root))) return;
+  std::vector<std::string> files;
+  std::vector<std::string> folders;
+  const auto leave_folders = [&](std::string_view next) {
+    for (; !folders.empty() && !next.starts_with(folders.back()); folders.pop_back()) {
+      holder.remove(std::exchange(files, {}));
+      remove_if_empty(holder, folders.back());
+    }
+  };
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    const std::string key = root + file.entry.path;
+    leave_folders(key);
+    const bool elsewhere = !file.extents.empty() && file.extents.front().key != key;
+    if (elsewhere || holder.objection(key)) return;
+    (file.entry.type == FileType::folder ? folders : files).push_back(key);
+    if (files.size() == keys_removed_at_once) holder.remove(std::exchange(files, {}));
+  });
+  leave_folders("");
+  holder.remove(files);
+}
+
+void remove_own_folders(Store& store, std::string_view id) {
+  discard_work(store, layout::work_of(id));
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) remove_tree(*target, layout::data_of(id));
+  }
+}
+
+void free_data(Container& container, const VersionRecord& version) {
+  Store& store = container.store();
+  if (version.tree.key.empty()) return container.discard(version.transfer);
+  if (!owns_data(version)) return;
+  try {
+    remove_links(store, version);
+    if (!has_links(version) && !version.leaves_files) remove_plain_files(store, version);
+  } catch (const Error& error) {
+    // The index goes last, so an earlier run has removed the files.
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  remove_own_folders(store, version.transfer.id);
+}
+
+void collect_shards(TreeReader& tree, const ShardRef& shard, std::optional<std::uint32_t> level,
+                    std::set<std::string>& keys) {
+  keys.insert(shard.key);
+  if (level == 0U) return;
+  const auto loaded = tree.load(shard, level);
+  if (loaded->level == 0) return;
+  for (const Row& row : loaded->rows)
+    collect_shards(tree, tree.child_of(row), loaded->level - 1, keys);
+}
+
+void free_old_catalogues(Container& container) {
+  Store& store = container.store();
+  std::set<std::string> reached;
+  container.consult([&](const Record& record, Catalogue&) {
+    TreeReader tree(store, record.catalogue);
+    collect_shards(tree, record.catalogue, std::nullopt, reached);
+  });
+  container.confirm();
+  std::vector<std::string> doomed;
+  store.list(layout::catalogue, Listing::folder, [&](const ObjectInfo& info) {
+    const auto number = parse_unsigned(split(name_in_parent(info.key), '-').front());
+    if (number && *number <= container.state().number && !reached.contains(info.key)) {
+      doomed.push_back(info.key);
+    }
+    return true;
+  });
+  store.remove(doomed);
+}
+
+// What workers wrote after their transfer had ended, or left when they died after its commit.
+void free_strays(Container& container) {
+  Store& store = container.store();
+  std::set<std::string> with_work;
+  std::set<std::string> with_data;
+  const auto list_ids = [](Store& holder, std::string_view folder, std::set<std::string>& ids) {
+    for (const std::string& key : folders_in(holder, folder)) {
+      const std::string_view id = name_in_parent(key);
+      if (id.size() == 32 && id.find_first_not_of("0123456789abcdef") == id.npos) ids.emplace(id);
+    }
+  };
+  list_ids(store, layout::work, with_work);
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) list_ids(*target, layout::data, with_data);
+  }
+
+  container.open();
+  container.consult([&](const Record& record, Catalogue& catalogue) {
+    for (const VersionRecord& version : catalogue.versions()) with_data.erase(version.base);
+    for (const VersionRecord& version : catalogue.retired()) with_data.erase(version.transfer.id);
+    for (const Reservation& transfer : record.transfers) {
+      with_data.erase(transfer.id);
+      with_work.erase(transfer.id);
+    }
+  });
+  container.confirm();
+  for (const std::string& id : with_work) {
+    despite_others([&] { discard_work(store, layout::work_of(id)); });
+  }
+  for (const std::string& id : with_data) despite_others([&] { remove_own_folders(store, id); });
+}
+
+std::vector<VersionRecord> unshared(std::vector<VersionRecord> retired,
+                                    const std::vector<VersionRecord>& versions) {
+  const std::set<std::string> needed = bases_of(versions);
+  std::erase_if(retired,
+                [&](const VersionRecord& version) { return needed.contains(version.transfer.id); });
+  return retired;
+}
+
+std::uint64_t size_of_data(const std::vector<VersionRecord>& versions) {
+  std::uint64_t bytes = 0;
+  for (const VersionRecord& version : versions) {
+    if (owns_data(version)) bytes += version.transfer.bytes;
+  }
+  return bytes;
+}
+
+Pruned foresee(Container& container, const Choice& choose) {
+  Pruned pruned;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    std::vector<VersionRecord> staying = catalogue.versions();
+    choose(pruned.versions = staying);
+    std::vector<VersionRecord> retired = catalogue.retired();
+    std::set<std::string> going;
+    for (const VersionRecord& version : pruned.versions) {
+      retired.push_back(version);
+      going.insert(version.transfer.id);
+    }
+    std::erase_if(
+        staying, [&](const VersionRecord& version) { return going.contains(version.transfer.id); });
+    pruned.freed_bytes = size_of_data(unshared(std::move(retired), staying));
+  });
+  pruned.dead_transfers = find_dead(container).transfers;
+  return pruned;
+}
+
+}  // namespace
+
+std::uint64_t free_retired(Container& container) {
+  std::vector<VersionRecord> doomed;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    doomed = catalogue.retired();
+    if (!doomed.empty()) doomed = unshared(std::move(doomed), catalogue.versions());
+  });
+  if (doomed.empty()) return 0;
+  container.confirm();
+  for (const VersionRecord& version : doomed) {
+    despite_others([&] { free_data(container, version); });
+  }
+  // With a target away, what it holds is freed by a later run.
+  const Sources targets = container.store().with_targets();
+  if (std::ranges::all_of(targets, &Store::is_enabled)) {
+    container.change([&](Record& next, Catalogue& catalogue) {
+      for (const VersionRecord& version : doomed) catalogue.bury(version);
+      next.operations.emplace_back("free");
+    });
+  }
+  container.leave_hint();
+  free_old_catalogues(container);
+  return size_of_data(doomed);
+}
+
+Pruned prune(Container& container, const Choice& choose, bool dry_run) {
+  if (dry_run) return foresee(container, choose);
+  Pruned pruned{retire(container, choose)};
+  const Dead dead = find_dead(container);
+  for (const Reservation& transfer : dead.transfers) {
+    if (!container.cancel(transfer)) pruned.dead_transfers.push_back(transfer);
+  }
+  for (const std::string& home : dead.crew_homes) {
+    if (const auto launch = newest_launch(container.store(), home))
+      clear_away(container.store(), *launch);
+  }
+  pruned.freed_bytes = free_retired(container);
+  free_strays(container);
+  container.leave_hint();
+  free_old_catalogues(container);
+  return pruned;
+}
+
+void enforce_keep(Container& container) {
+  const std::uint64_t kept = parse_unsigned(container.property(keep_property)).value_or(0);
+  if (kept == 0) return;
+  retire(container, beyond_newest_checkpoints(kept));
+  free_retired(container);
+}
+
+void show_life(const Container& container, const Reservation& transfer) {
+  container.store().put_note(layout::work_of(transfer.id) + "pulse",
+                             container.context().runtime.random_id());
+}
+
+}  // namespace railyard

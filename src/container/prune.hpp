@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "container/history.hpp"
+
+namespace railyard {
+
+inline constexpr std::string_view keep_property = "keep";
+
+struct Pruned {
+  std::vector<VersionRecord> versions;
+  std::vector<Reservation> dead_transfers;
+  std::uint64_t freed_bytes = 0;  ///< The sizes of the versions whose data nothing shares.
+};
+
+/// Removes the chosen versions and the dead transfers, and then all that nothing needs. It may be
+/// killed and run again, beside any other work on the container.
+Pruned prune(Container& container, const Choice& choose, bool dry_run);
+
+/// Deletes the data of retired versions that no other version shares, and returns their size.
+std::uint64_t free_retired(Container& container);
+
+/// After a commit: removes the checkpoints beyond the container's own limit, if it has one.
+void enforce_keep(Container& container);
+
+/// Tells a clean-up that the transfer is being worked on.
+void show_life(const Container& container, const Reservation& transfer);
+
+}  // namespace railyard

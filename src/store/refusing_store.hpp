@@ -1,0 +1,43 @@
+#pragma once
+
+#include "store/store.hpp"
+
+namespace railyard {
+
+/// Answers every request with one error. A store that offers less than all overrides the rest.
+class RefusingStore : public Store {
+ public:
+  RefusingStore(std::string root, Error refusal)
+      : root_(std::move(root)), refusal_(std::move(refusal)) {}
+
+  using Key = std::string_view;
+
+  [[nodiscard]] StoreTraits traits() const override { return {}; }
+  [[nodiscard]] std::string locate(Key key) const override { return (root_ + '/').append(key); }
+  [[nodiscard]] std::optional<std::string> objection(Key) const override { return std::nullopt; }
+  bool is_enabled() override { return false; }
+
+  std::optional<ObjectInfo> stat(Key, bool) override { refuse(); }
+  void list(Key, Listing, const Visitor&) override { refuse(); }
+  std::unique_ptr<Reader> open(Key, const Fingerprint&) override { refuse(); }
+  std::optional<std::string> get(Key) override { refuse(); }
+  bool create(Key, std::string_view) override { refuse(); }
+  void put_note(Key, std::string_view) override { refuse(); }
+  std::unique_ptr<Writer> writer(std::string_view) override { refuse(); }
+  std::string begin_upload(const FileSpec&, std::string_view) override { refuse(); }
+  void finish_upload(const FileSpec&, std::string_view, const std::vector<std::string>&,
+                     std::string_view) override {
+    refuse();
+  }
+  void abort_upload(Key, std::string_view) override { refuse(); }
+  bool is_written(const FileSpec&, std::string_view) override { refuse(); }
+  void remove(const std::vector<std::string>&) override { refuse(); }
+
+ private:
+  [[noreturn]] void refuse() const { throw Error(refusal_); }
+
+  std::string root_;
+  Error refusal_;
+};
+
+}  // namespace railyard
