@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Railyard VERSION 0.1.0 LANGUAGES CXX)
+project(Railyard VERSION 0.1.0 LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
 option(RAILYARD_MPI "Build the front ends that need MPI, if there is one" ON)
@@ -28,9 +28,18 @@ find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
   libcurl libcrypto libisal hwloc pugixml libzstd nlohmann_json)
+if(RAILYARD_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI COMPONENTS C CXX)
+endif()
 
 add_subdirectory(src)
 include(cmake/Install.cmake)
+
+if(TARGET railyard_scr)
+  add_subdirectory(examples)
+  add_subdirectory(lab)
+endif()
 
 if(BUILD_TESTING)
   enable_testing()

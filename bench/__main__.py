@@ -11,11 +11,12 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench.figures import client, crew, faults, folders, speed, waste
+from bench.figures import checkpoints, client, crew, faults, folders, speed, waste
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
 from bench.report import Row, markdown
 from bench.sample import WrongBytes
+from lab.job import JobFailed
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 
@@ -24,7 +25,7 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         speed.speed, client.cpu, client.small_files, folders.folder_small, folders.folder_large,
         client.memory_large, client.memory_many, waste.resume, faults.silent, speed.slow_rail,
         speed.slow_gateway, faults.heal, speed.pairs, waste.duplicates, crew.crew, crew.takeover,
-        crew.crew_scale)
+        crew.crew_scale, checkpoints.checkpoint, checkpoints.scavenge, checkpoints.crashes)
 }
 
 
@@ -60,7 +61,7 @@ def measure(name: str, plan: Plan) -> list[Row]:
         return list(FIGURES[name](plan))
     except CannotRun as reason:
         return [Row(name, str(reason), "", "", "not run")]
-    except (CommandFailed, WrongBytes) as failure:
+    except (CommandFailed, JobFailed, WrongBytes) as failure:
         print(f"  {failure}", file=sys.stderr)
         return [Row(name, "", "", "", "failed")]
 

@@ -46,7 +46,7 @@ class Leg:
 
 
 @contextmanager
-def _fresh_lab() -> Iterator[tuple[testbed.Lab, Path]]:
+def fresh_lab() -> Iterator[tuple[testbed.Lab, Path]]:
     """The lab, and its client's /proc/net/dev, which is cheap enough to poll."""
     if not testbed.can_build_lab():
         raise CannotRun("the lab needs root")
@@ -61,7 +61,7 @@ def _fresh_lab() -> Iterator[tuple[testbed.Lab, Path]]:
 def round_trip(mover: Mover, sample: Sample, measure: Callable[[Leg], float]) -> Readings:
     """Saves and restores on a new lab. `measure` runs each leg, and need not undo its faults."""
     readings: Readings = {}
-    with (_fresh_lab() as (lab, counters), written(sample, MEMORY, copies=3) as source,
+    with (fresh_lab() as (lab, counters), written(sample, MEMORY, copies=3) as source,
           scratch(MEMORY) as restored):
         for direction, folder in zip(DIRECTIONS, (source, restored)):
             command = mover.command(direction, folder, lab.endpoints)
@@ -82,7 +82,7 @@ def one_link() -> dict[Direction, Link]:
     """What curl gets from one rail and one gateway: the limit that the figures are shares of."""
     sample = Sample(1, 128 * MIB)
     links = {}
-    with _fresh_lab() as (lab, counters), written(sample, MEMORY, copies=2) as source:
+    with fresh_lab() as (lab, counters), written(sample, MEMORY, copies=2) as source:
         curl = [*testbed.SIGNED_CURL, "--interface", "rail0", "--output", "/dev/null",
                 f"{lab.endpoints[0]}/{testbed.BUCKET}/link"]
         upload = [*curl, "--upload-file", str(sample.path(source, 0))]

@@ -11,7 +11,7 @@ from lab import testbed
 Direction = Literal["save", "restore"]
 DIRECTIONS: tuple[Direction, ...] = ("save", "restore")
 
-_REMOTE = f"{testbed.BUCKET}/bench"
+REMOTE = f"{testbed.BUCKET}/bench"
 
 
 def environment() -> dict[str, str]:
@@ -35,7 +35,7 @@ class Railyard:
     name = "railyard"
 
     def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
-        ends = [str(folder), f"s3://{_REMOTE}"]
+        ends = [str(folder), f"s3://{REMOTE}"]
         return Command(
             [str(self.program), direction, *(ends if direction == "save" else ends[::-1])],
             {**environment(), "S3_ENDPOINT_URIS": ",".join(endpoints)})
@@ -45,8 +45,8 @@ class S5cmd:
     name = "s5cmd"
 
     def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
-        ends = {"save": [f"{folder}/", f"s3://{_REMOTE}/"],
-                "restore": [f"s3://{_REMOTE}/*", f"{folder}/"]}[direction]
+        ends = {"save": [f"{folder}/", f"s3://{REMOTE}/"],
+                "restore": [f"s3://{REMOTE}/*", f"{folder}/"]}[direction]
         return Command(["s5cmd", "--log", "error", "--endpoint-url", endpoints[0], "cp", *ends],
                        environment())
 
@@ -55,7 +55,7 @@ class Rclone:
     name = "rclone"
 
     def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
-        ends = [str(folder), f":s3:{_REMOTE}"]
+        ends = [str(folder), f":s3:{REMOTE}"]
         return Command(
             ["rclone", "copy", "--config=", "--s3-provider=Minio", "--s3-env-auth",
              "--s3-no-check-bucket", f"--s3-endpoint={endpoints[0]}",

@@ -24,3 +24,6 @@ set_target_properties(railyard PROPERTIES
 
 add_subdirectory(front/axl)
 add_subdirectory(front/cli)
+if(RAILYARD_MPI AND MPI_FOUND)
+  add_subdirectory(front/scr)
+endif()

@@ -28,7 +28,7 @@ def crew(plan: Plan) -> Iterator[Row]:
 
         def share_of_links(leg: Leg) -> float:
             link = links[leg.direction]
-            with _workers(leg) as (workers, finish):
+            with four_workers(leg) as (workers, finish):
                 seconds = finish(workers)
             traffic[f"{leg.direction} bytes"] = leg.carried() / link.framing / sample.total_bytes
             return sample.total_bytes / seconds / (4 * link.bytes_per_second)
@@ -53,7 +53,7 @@ def takeover(plan: Plan) -> Iterator[Row]:
     # An upper bound on the wait: it also counts the start, the commit and what is sent again.
     def seconds_lost(leg: Leg) -> float:
         link = links[leg.direction]
-        with _workers(leg) as (workers, finish):
+        with four_workers(leg) as (workers, finish):
             leg.wait_for_bytes(workers[0], 0.5 * sample.total_bytes)
             workers[0].kill()
             before = leg.carried() / link.framing
@@ -91,7 +91,8 @@ def crew_scale(plan: Plan) -> Iterator[Row]:
 
 
 @contextmanager
-def _workers(leg: Leg) -> Iterator[tuple[list[Process], Callable[[list[Process]], float]]]:
+def four_workers(leg: Leg, collective: bool = True
+                 ) -> Iterator[tuple[list[Process], Callable[[list[Process]], float]]]:
     """The workers, and a function that waits for some of them and gives the time since launch."""
     def finish(survivors: list[Process]) -> float:
         for worker in survivors:
@@ -100,10 +101,11 @@ def _workers(leg: Leg) -> Iterator[tuple[list[Process], Callable[[list[Process]]
 
     launched = time.monotonic()
     with ExitStack() as running:
-        yield [running.enter_context(_worker(leg, rank).start()) for rank in range(4)], finish
+        yield [running.enter_context(_worker(leg, rank, collective).start())
+               for rank in range(4)], finish
 
 
-def _worker(leg: Leg, rank: int) -> Command:
-    return Command(
-        [*leg.command.words, "--collective", f"--rank={rank}", "--size=4", f"--node=node{rank}",
-         f"--rails={RAILS[rank]}"], leg.command.environment)
+def _worker(leg: Leg, rank: int, collective: bool) -> Command:
+    ranking = ["--collective", f"--rank={rank}", "--size=4"] if collective else []
+    return Command([*leg.command.words, *ranking, f"--node=node{rank}", f"--rails={RAILS[rank]}"],
+                   leg.command.environment)

@@ -26,6 +26,8 @@ from harness.timing import (  # noqa: E402, F401
     pytest_runtest_makereport, pytest_runtest_protocol)
 from harness.trees import PART_BYTES, make_tree, noise  # noqa: E402
 from lab import testbed  # noqa: E402
+from lab.job import Job  # noqa: E402
+from lab.states import States  # noqa: E402
 
 RUNNING = {name: url for name, _, url in (
     entry.partition("=") for entry in os.environ.get("RAILYARD_TEST_S3", "").split(",") if entry)}
@@ -109,6 +111,26 @@ def railyard(server_url: str, tmp_path: Path) -> Iterator[Railyard]:
         **testbed.CREDENTIALS, "S3_ENDPOINT_URIS": server_url, "HOME": str(tmp_path)})
     yield command
     command.kill_leftovers()
+
+
+@pytest.fixture
+def job(railyard: Railyard, tmp_path: Path) -> Job:
+    """Four ranks of an SCR application, on the nodes a to d, with SCR's defaults."""
+    driver = Path(railyard.executable).with_name("scr_driver")
+    need(shutil.which("ompi_info") is not None and driver.exists(), "Open MPI")
+    return Job(driver, tmp_path, railyard.environment)
+
+
+@pytest.fixture
+def cached_job(job: Job) -> Job:
+    """The same, using the cache and flushing no checkpoint."""
+    return job.with_env(SCR_CACHE_BYPASS="0", SCR_FLUSH="0")
+
+
+@pytest.fixture
+def states(tmp_path: Path) -> States:
+    """Uneven: one rank's file is empty, and one has several blocks."""
+    return States(tmp_path, (300_001, 0, 2_500_000, 17))
 
 
 @pytest.fixture

@@ -1,34 +1,22 @@
 """A C program that makes AXL's calls, built as a user builds one. See axl/caller.c."""
 
-import os
-import shlex
 import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.command import Job, Railyard
+from harness.installing import install
 from harness.places import Prefix
+from lab.job import OPEN_MPI
 from lab.testbed import BUCKET, SIGNED_CURL
 
 SOURCE = Path(__file__).parents[1] / "axl/caller.c"
 
-# Shared memory and loopback only, as root too, with more ranks than cores.
-OPEN_MPI = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1", "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_osc": "sm",
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_oob_tcp_if_include": "lo",
-    "OMPI_MCA_plm": "isolated", "OMPI_MCA_odls_base_sigkill_timeout": "0",
-}
-
 
 def build_caller(folder: Path, *compiler: str) -> Path:
-    build = Path(os.environ["RAILYARD_TEST_COMMAND"]).parents[1]
-    subprocess.check_output(["cmake", "--install", build, "--prefix", folder])
-    flags = subprocess.check_output(
-        ["pkg-config", "--cflags", "--libs", folder / "lib/pkgconfig/railyard-axl.pc"], text=True)
+    flags = install(folder, "railyard-axl")
     subprocess.check_call([*compiler, "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror",
-                           SOURCE, "-o", folder / "caller", *shlex.split(flags)])
+                           SOURCE, "-o", folder / "caller", *flags])
     return folder / "caller"
 
 

@@ -1,0 +1,75 @@
+#include "front/scr/world.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <optional>
+
+#include "railyard/text.hpp"
+
+namespace railyard::scr {
+namespace {
+
+// Without MPI, every process is the first.
+bool is_first_rank() {
+  int rank = 0;
+  if (MpiGroup::mpi_is_running()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  return rank == 0;
+}
+
+std::uint32_t least(const MpiGroup& world, std::uint32_t value) {
+  MpiGroup::check(
+      MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT32_T, MPI_MIN, world.communicator()));
+  return value;
+}
+
+}  // namespace
+
+void tell(std::string_view line) noexcept {
+  try {
+    std::fputs(fmt::format("railyard: {}\n", printable(line)).c_str(), stderr);
+  } catch (const std::bad_alloc&) {
+    std::fputs("railyard: out of memory\n", stderr);
+  }
+}
+
+bool attempt(Teller teller, const Step& step) noexcept {
+  try {
+    step();
+    return true;
+  } catch (const Told&) {
+    return false;
+  } catch (const std::exception& error) {
+    if (teller == Teller::this_rank || is_first_rank()) tell(error.what());
+    return false;
+  }
+}
+
+void agree(const MpiGroup& world, const Step& step) {
+  std::optional<std::string> cause;
+  try {
+    step();
+  } catch (const Told&) {
+    throw;
+  } catch (const std::exception& error) {
+    cause = error.what();
+  }
+  const std::uint32_t teller = least(world, cause ? world.rank() : world.size());
+  if (teller == world.size()) return;
+  if (cause && teller == world.rank()) {
+    tell(teller == 0 ? *cause : fmt::format("rank {}: {}", teller, *cause));
+  }
+  throw Told();
+}
+
+bool holds_for_all(const MpiGroup& world, bool holds) { return least(world, holds ? 1 : 0) == 1; }
+
+std::string broadcast(const MpiGroup& world, std::string text) {
+  int size = static_cast<int>(text.size());
+  MpiGroup::check(MPI_Bcast(&size, 1, MPI_INT, 0, world.communicator()));
+  text.resize(size);
+  MpiGroup::check(MPI_Bcast(text.data(), size, MPI_CHAR, 0, world.communicator()));
+  return text;
+}
+
+}  // namespace railyard::scr
