@@ -48,7 +48,7 @@ struct Command {
   std::string_view operands;  ///< As the usage line shows them.
   std::size_t least_operands = 0;
   std::size_t most_operands = 0;
-  std::string_view summary;
+  std::string_view summary;  ///< Empty for a command that only Railyard itself runs.
   std::string_view details;
   std::vector<Flag> flags;
   std::vector<std::string_view> examples;
@@ -70,6 +70,7 @@ inline Sharing sharing_of(const Arguments& arguments) {
 }
 
 std::vector<Command> container_commands();
+std::vector<Command> checkpoint_commands();
 std::vector<Command> file_commands();
 std::vector<Command> network_commands();
 

@@ -24,7 +24,8 @@ bool is_on(const Settings::Value& value) {
 }  // namespace
 
 Context::Context(const Settings& settings, bool json, Output& output)
-    : json_(json),
+    : settings_(settings),
+      json_(json),
       quiet_(is_on(settings.get("quiet"))),
       output_(&output),
       client_(settings, [quiet = quiet_](std::string_view notice) {
@@ -33,6 +34,10 @@ Context::Context(const Settings& settings, bool json, Output& output)
 
 void Context::summarize(std::string_view line) {
   if (!quiet_) print(printable(line) + '\n');
+}
+
+void Context::notice(std::string_view line) const {
+  if (!quiet_) console::say(line);
 }
 
 void Context::report(std::string_view done, const Summary& summary) {

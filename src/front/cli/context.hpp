@@ -16,6 +16,7 @@ class Context {
   Context(const Settings& settings, bool json, Output& output);
 
   [[nodiscard]] const Client& client() const { return client_; }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] bool json() const { return json_; }
 
   /// Makes a call that takes a Monitor, with a progress bar if somebody is watching.
@@ -33,12 +34,16 @@ class Context {
   /// Prints one line, made printable, unless --quiet is set.
   void summarize(std::string_view line);
 
+  /// Prints one line on standard error, unless --quiet is set.
+  void notice(std::string_view line) const;
+
   /// Prints a transfer's JSON, or a summary line that starts with what was done.
   void report(std::string_view done, const Summary& summary);
 
  private:
   [[nodiscard]] bool shows_progress() const;
 
+  Settings settings_;
   bool json_;
   bool quiet_;
   Output* output_;

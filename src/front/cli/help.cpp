@@ -56,6 +56,7 @@ std::string common_flags() {
 std::string overview_help(std::span<const Command> commands) {
   std::vector<Row> rows;
   for (const Command& command : commands) {
+    if (command.summary.empty()) continue;
     rows.push_back(
         {fmt::format("{} {}", command.name, command.operands), std::string(command.summary)});
   }

@@ -4,10 +4,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/text.hpp"
 #include "format.hpp"
+#include "hosts/protocol.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard::cli {
@@ -30,16 +34,18 @@ Json text(const std::string& bytes) { return is_utf8(bytes) ? bytes : printable(
 
 Json text_or_null(const std::string& bytes) { return bytes.empty() ? Json() : text(bytes); }
 
+Json time_or_null(const std::optional<Timestamp>& time) {
+  return time ? Json(format_time(*time)) : Json();
+}
+
 // JSON cannot hold a name that is not UTF-8, so its exact bytes go beside it, in KEY_hex.
 void put_name(Json& object, const std::string& key, const std::string& name) {
   if (is_utf8(name)) {
     object[key] = name;
     return;
   }
-  std::string hex;
-  for (const char byte : name) hex += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   object[key] = printable(name);
-  object[key + "_hex"] = hex;
+  object[key + "_hex"] = to_hex(name);
 }
 
 template <class Value>
@@ -81,7 +87,7 @@ Json version(const Version& version) {
 Json worker(const WorkerInfo& worker) {
   return {{"rank", worker.rank},
           {"node", text(worker.node)},
-          {"last_seen", worker.last_seen ? Json(format_time(*worker.last_seen)) : Json()}};
+          {"last_seen", time_or_null(worker.last_seen)}};
 }
 
 Json transfer(const TransferInfo& transfer) {
@@ -112,7 +118,7 @@ Json entry(const FileInfo& file) {
   put_name(object, "path", file.path);
   object["type"] = name_of(file.type);
   object["bytes"] = file.bytes;
-  object["modified"] = file.modified ? Json(format_time(*file.modified)) : Json();
+  object["modified"] = time_or_null(file.modified);
   if (file.type == FileType::link) put_name(object, "target", file.link_target);
   return object;
 }
@@ -147,6 +153,50 @@ Json path(const PathCheck& path) {
 
 Json finding(const Finding& finding) {
   return {{"fatal", finding.fatal}, {"problem", text(finding.problem)}, {"fix", text(finding.fix)}};
+}
+
+constexpr auto fates = std::to_array<std::string_view>(
+    {"saved", "saved_before", "would_save", "not_needed", "incomplete"});
+
+Json dataset(const ScavengedDataset& dataset) {
+  Json object;
+  put_name(object, "name", dataset.name);
+  object["kind"] = dataset.kind;
+  object["files"] = dataset.files;
+  object["bytes"] = dataset.bytes;
+  object["fate"] = fates.at(static_cast<std::size_t>(dataset.fate));
+  object["missing_ranks"] = dataset.missing_ranks;
+  object["rebuilt_ranks"] = dataset.rebuilt_ranks;
+  object["cleaned"] = dataset.cleaned;
+  return object;
+}
+
+ScavengedDataset dataset_from(const Json& object) {
+  const auto* fate = std::ranges::find(fates, object.at("fate").get<std::string>());
+  const std::string exact = from_hex(object.value("name_hex", "")).value_or("");
+  return {.name = exact.empty() ? object.at("name").get<std::string>() : exact,
+          .kind = object.at("kind"),
+          .files = object.at("files"),
+          .bytes = object.at("bytes"),
+          .fate = static_cast<ScavengedDataset::Fate>(std::min(fate, &fates.back()) - fates.data()),
+          .missing_ranks = object.at("missing_ranks"),
+          .rebuilt_ranks = object.at("rebuilt_ranks"),
+          .cleaned = object.at("cleaned")};
+}
+
+std::vector<Share> shares_from(const Json& array) {
+  std::vector<Share> shares;
+  for (const Json& object : array) shares.push_back({object.at("name"), object.at("bytes")});
+  return shares;
+}
+
+Json scavenged_host(const HostReport& report) {
+  const auto own = scavenging_from_json(report.output);
+  return {{"name", report.host},
+          {"state", name_of(report.state)},
+          {"exit_code", report.state == HostState::ended ? Json(report.exit_code) : Json()},
+          {"error", text_or_null(report.error())},
+          {"moved_bytes", own ? Json(own->totals.moved_bytes) : Json()}};
 }
 
 }  // namespace
@@ -188,6 +238,39 @@ std::string to_json(const NetworkCheck& check) {
                    {"create_if_absent", or_null(check.create_if_absent)},
                    {"clock_skew_seconds", or_null(check.clock_skew_seconds)},
                    {"findings", array_of(check.findings, finding)}});
+}
+
+std::string to_json(const Halt& halt) {
+  return document({{"now", halt.now},
+                   {"checkpoints", or_null(halt.checkpoints)},
+                   {"after", time_or_null(halt.after)},
+                   {"before", time_or_null(halt.before)},
+                   {"seconds", halt.margin ? Json(halt.margin->count()) : Json()}});
+}
+
+std::string to_json(const Scavenging& scavenging, const std::vector<HostReport>& hosts) {
+  Json object{{"datasets", array_of(scavenging.datasets, dataset)}};
+  if (!hosts.empty()) object["hosts"] = array_of(hosts, scavenged_host);
+  put_totals(object, scavenging.totals, scavenging.seconds);
+  return document(object);
+}
+
+std::optional<Scavenging> scavenging_from_json(const std::string& document) {
+  try {
+    const Json object = Json::parse(document);
+    Scavenging scavenging{.totals = {.files = object.at("files"),
+                                     .bytes = object.at("bytes"),
+                                     .moved_bytes = object.at("moved_bytes"),
+                                     .skipped_bytes = object.at("skipped_bytes"),
+                                     .rails = shares_from(object.at("rails")),
+                                     .endpoints = shares_from(object.at("endpoints"))}};
+    for (const Json& entry : object.at("datasets")) {
+      scavenging.datasets.push_back(dataset_from(entry));
+    }
+    return scavenging;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
 }
 
 std::string JsonListing::add(const FileInfo& file) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "hosts/report.hpp"
 #include "railyard/client.hpp"
 
 // The documents of --json, as docs/commands.md describes them. Each is ASCII and ends its line.
@@ -14,6 +16,12 @@ std::string to_json(const std::vector<TransferInfo>& transfers);
 std::string to_json(const Verification& verification);
 std::string to_json(const NetworkView& view);
 std::string to_json(const NetworkCheck& check);
+std::string to_json(const Halt& halt);
+/// With no hosts, the document of one worker.
+std::string to_json(const Scavenging& scavenging, const std::vector<HostReport>& hosts);
+
+/// Reads a worker's document back. Returns nothing for any other text.
+std::optional<Scavenging> scavenging_from_json(const std::string& document);
 
 /// An array of files, given out piece by piece so that a listing of any length takes no memory.
 class JsonListing {

@@ -8,6 +8,7 @@
 #include "command_line.hpp"
 #include "console.hpp"
 #include "context.hpp"
+#include "hosts/agent.hpp"
 #include "output.hpp"
 #include "process.hpp"
 #include "railyard/error.hpp"
@@ -16,8 +17,9 @@ namespace railyard::cli {
 namespace {
 
 std::vector<Command> all_commands() {
-  std::vector<Command> commands;
-  for (const auto& group : {container_commands(), file_commands(), network_commands()}) {
+  std::vector<Command> commands{agent_command()};
+  for (const auto& group :
+       {container_commands(), checkpoint_commands(), file_commands(), network_commands()}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

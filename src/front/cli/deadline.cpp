@@ -1,0 +1,33 @@
+#include "deadline.hpp"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <mutex>
+
+#include "console.hpp"
+
+namespace railyard::cli {
+namespace {
+
+constexpr Duration time_to_return = 3s;
+
+bool reaches(Instant time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_until(lock, stop, time, [] { return false; });
+  return !stop.stop_requested();
+}
+
+}  // namespace
+
+Deadline::Deadline(Instant time, const Monitor& monitor, const Error& error)
+    : watcher_([=](const std::stop_token& stop) {
+        if (!reaches(time, stop)) return;
+        monitor.cancel();
+        if (!reaches(time + time_to_return, stop)) return;
+        console::say(error.what());
+        ::_exit(static_cast<int>(error.kind()));
+      }) {}
+
+}  // namespace railyard::cli

@@ -1,0 +1,21 @@
+#include "report.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace railyard::cli {
+
+std::string_view name_of(HostState state) {
+  constexpr auto names =
+      std::to_array<std::string_view>({"ended", "unreachable", "lost", "hung", "stopped"});
+  return names.at(static_cast<std::size_t>(state));
+}
+
+std::string HostReport::error() const {
+  if (succeeded()) return {};
+  return messages.empty() ? fmt::format("the worker ended with status {}", exit_code)
+                          : messages.back();
+}
+
+}  // namespace railyard::cli

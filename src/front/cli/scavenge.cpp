@@ -1,0 +1,194 @@
+#include "scavenge.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "context.hpp"
+#include "deadline.hpp"
+#include "format.hpp"
+#include "hosts/hosts.hpp"
+#include "json.hpp"
+#include "scavenge_merge.hpp"
+#include "time_syntax.hpp"
+
+namespace railyard::cli {
+namespace {
+
+using Fate = ScavengedDataset::Fate;
+
+constexpr std::size_t most_notices = 50;
+
+Instant now() { return std::chrono::steady_clock::now(); }
+
+struct Request {
+  explicit Request(const Arguments& arguments)
+      : cache(arguments.operands[0]),
+        container(arguments.operands[1]),
+        options{.dry_run = arguments.has("dry-run"), .clean = arguments.has("clean")},
+        time_allowed(arguments.value("deadline")) {
+    if (time_allowed.empty()) return;
+    const auto span = parse_span(time_allowed);
+    if (!span || *span == Duration()) {
+      fail(ErrorKind::invalid, "--deadline cannot be '{}'; use a duration, such as 90, 5m or 1h30m",
+           time_allowed);
+    }
+    deadline = now() + *span;
+  }
+
+  [[nodiscard]] Error out_of_time() const {
+    return {ErrorKind::unavailable,
+            printable(fmt::format("stopped scavenging {} at the deadline of {}; run it again, and "
+                                  "it resumes",
+                                  cache, time_allowed))};
+  }
+
+  std::string cache;
+  std::string container;
+  ScavengeOptions options;
+  std::string time_allowed;
+  std::optional<Instant> deadline;
+};
+
+std::string describe(const ScavengedDataset& dataset, bool dry_run) {
+  constexpr auto fates = std::to_array<std::string_view>(
+      {"saved", "saved before", "would be saved", "not needed", "incomplete"});
+  std::string line = fmt::format("{} ({}, {}): {}", dataset.name, dataset.kind,
+                                 format_amount({.files = dataset.files, .bytes = dataset.bytes}),
+                                 fates.at(static_cast<std::size_t>(dataset.fate)));
+  if (!dataset.missing_ranks.empty()) {
+    line += fmt::format("; the files of ranks {} are missing", dataset.missing_ranks);
+  }
+  if (!dataset.rebuilt_ranks.empty()) {
+    line += fmt::format("; ranks {} rebuilt from parity", dataset.rebuilt_ranks);
+  }
+  if (dataset.cleaned) line += dry_run ? "; would be removed from the cache" : "; cache freed";
+  return line;
+}
+
+std::string describe(const HostReport& host) {
+  if (const auto own = scavenging_from_json(host.output); own && host.state == HostState::ended) {
+    return fmt::format("{}: done, {} sent", host.host, format_size(own->totals.moved_bytes));
+  }
+  const std::string_view state = host.state == HostState::ended ? "failed" : name_of(host.state);
+  return fmt::format("{}: {}: {}", host.host, state, host.error());
+}
+
+void print(const Request& request, const Scavenging& result, const std::vector<HostReport>& hosts,
+           Context& context) {
+  if (context.json()) return context.print(to_json(result, hosts));
+  for (const HostReport& host : hosts) context.summarize(describe(host));
+  for (const ScavengedDataset& dataset : result.datasets) {
+    context.summarize(describe(dataset, request.options.dry_run));
+  }
+}
+
+bool is_kept(const ScavengedDataset& dataset) {
+  return dataset.fate != Fate::incomplete && dataset.fate != Fate::not_needed;
+}
+
+void require_whole(const Request& request, const Scavenging& result) {
+  std::vector<std::string> losses;
+  const ScavengedDataset* fallback = nullptr;
+  for (const ScavengedDataset& dataset : result.datasets) {
+    if (dataset.fate == Fate::incomplete) {
+      losses.push_back(
+          fmt::format("{} lacks the files of ranks {}", dataset.name, dataset.missing_ranks));
+    }
+    if (is_kept(dataset) && dataset.kind == "checkpoint") fallback = &dataset;
+  }
+  if (losses.empty()) return;
+  std::string instead = "the cache has no whole checkpoint to save instead";
+  if (fallback != nullptr) {
+    instead = fmt::format("{} {} saved instead", fallback->name,
+                          fallback->fate == Fate::would_save ? "would be" : "is");
+  }
+  fail(ErrorKind::damaged,
+       "in {}, {}, which parity cannot rebuild; {}. If their nodes come back, scavenge again",
+       request.cache, join(losses, " and "), instead);
+}
+
+void conclude(const Request& request, const Scavenging& result, Context& context) {
+  require_whole(request, result);
+  const auto has = [&](Fate fate) {
+    return std::ranges::count(result.datasets, fate, &ScavengedDataset::fate) > 0;
+  };
+  if (context.json() || has(Fate::would_save)) return;
+  context.summarize(
+      has(Fate::saved) ? fmt::format("scavenged {}", format_transfer(result.totals, result.seconds))
+                       : fmt::format("nothing to save: {} holds nothing that {} lacks",
+                                     request.cache, request.container));
+}
+
+Scavenging work(const Request& request, const Context& context) {
+  try {
+    return context.with_progress([&](const Monitor& monitor) {
+      std::optional<Deadline> deadline;
+      if (request.deadline) deadline.emplace(*request.deadline, monitor, request.out_of_time());
+      return context.client().scavenge(request.cache, request.container, request.options, monitor);
+    });
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled && stop_signal() == 0 && request.deadline &&
+        now() >= *request.deadline) {
+      throw request.out_of_time();
+    }
+    throw;
+  }
+}
+
+std::vector<std::string> worker_words(const Request& request) {
+  std::vector<std::string> words{"scavenge", "--json", absolute_location(request.cache),
+                                 absolute_location(request.container)};
+  if (request.options.dry_run) words.emplace_back("--dry-run");
+  if (request.options.clean) words.emplace_back("--clean");
+  // For a worker that is cut off, and does not know it.
+  if (request.deadline) words.push_back(fmt::format("--deadline={}", request.time_allowed));
+  return words;
+}
+
+void pass_on_notices(const std::vector<HostReport>& hosts, const Context& context) {
+  std::set<std::string_view> seen;
+  for (const HostReport& host : hosts) {
+    const std::size_t count =
+        host.messages.size() - (host.succeeded() || host.messages.empty() ? 0 : 1);
+    for (std::size_t at = 0; at < count && seen.size() < most_notices; ++at) {
+      if (seen.insert(host.messages[at]).second) {
+        context.notice(fmt::format("{}: {}", host.host, host.messages[at]));
+      }
+    }
+  }
+}
+
+void launch(const Request& request, const Arguments& arguments, Context& context) {
+  const Instant begun = now();
+  const auto hosts =
+      run_on_hosts(arguments, context.settings(), worker_words(request), request.deadline);
+  Scavenging result = merge_scavengings(hosts);
+  result.seconds = to_seconds(now() - begun);
+  pass_on_notices(hosts, context);
+  print(request, result, hosts, context);
+
+  const auto doubt = reason_for_doubt(hosts, result);
+  const bool cut_short = std::ranges::count(hosts, HostState::stopped, &HostReport::state) > 0;
+  if (cut_short || (doubt && request.deadline && now() >= *request.deadline)) {
+    throw request.out_of_time();
+  }
+  if (doubt) throw Error(*doubt);
+  conclude(request, result, context);
+}
+
+}  // namespace
+
+void scavenge(const Arguments& arguments, Context& context) {
+  const Request request(arguments);
+  if (uses_hosts(arguments)) return launch(request, arguments, context);
+  const Scavenging result = work(request, context);
+  print(request, result, {}, context);
+  conclude(request, result, context);
+}
+
+}  // namespace railyard::cli
