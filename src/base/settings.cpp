@@ -20,7 +20,7 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"anonymous", "", "0", "Send S3 requests unsigned, even if there are credentials"},
     {"rank", "N", "", "This process's rank; the launcher's by default"},
     {"size", "N", "", "The number of ranks; the launcher's by default"},
-    {"wait", "SECONDS", "30", "How long scavenging, or a node-local transfer, waits for a node"},
+    {"wait", "SECONDS", "30", "How long scavenging or a node-local transfer waits for a node"},
     {"node", "NAME", "", "This node's name; the host name by default"},
     {"gpu", "N", "", "Prefer the rails closest to this GPU"},
     {"numa-range", "N", "0", "NUMA distances up to this count as equally near"},

@@ -9,7 +9,7 @@ from harness.command import Exit, Railyard
 from harness.trees import contents, make_tree
 
 COMMANDS = ["save", "restore", "versions", "verify", "cp", "ls", "cat", "rm", "net show",
-            "net check"]
+            "net check", "scavenge", "halt"]
 REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
 
 

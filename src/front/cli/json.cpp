@@ -155,7 +155,7 @@ Json finding(const Finding& finding) {
   return {{"fatal", finding.fatal}, {"problem", text(finding.problem)}, {"fix", text(finding.fix)}};
 }
 
-constexpr auto fates = std::to_array<std::string_view>(
+constexpr auto fate_names = std::to_array<std::string_view>(
     {"saved", "saved_before", "would_save", "not_needed", "incomplete"});
 
 Json dataset(const ScavengedDataset& dataset) {
@@ -164,7 +164,7 @@ Json dataset(const ScavengedDataset& dataset) {
   object["kind"] = dataset.kind;
   object["files"] = dataset.files;
   object["bytes"] = dataset.bytes;
-  object["fate"] = fates.at(static_cast<std::size_t>(dataset.fate));
+  object["fate"] = fate_names.at(static_cast<std::size_t>(dataset.fate));
   object["missing_ranks"] = dataset.missing_ranks;
   object["rebuilt_ranks"] = dataset.rebuilt_ranks;
   object["cleaned"] = dataset.cleaned;
@@ -172,13 +172,14 @@ Json dataset(const ScavengedDataset& dataset) {
 }
 
 ScavengedDataset dataset_from(const Json& object) {
-  const auto* fate = std::ranges::find(fates, object.at("fate").get<std::string>());
+  const auto* fate = std::ranges::find(fate_names, object.at("fate").get<std::string>());
   const std::string exact = from_hex(object.value("name_hex", "")).value_or("");
   return {.name = exact.empty() ? object.at("name").get<std::string>() : exact,
           .kind = object.at("kind"),
           .files = object.at("files"),
           .bytes = object.at("bytes"),
-          .fate = static_cast<ScavengedDataset::Fate>(std::min(fate, &fates.back()) - fates.data()),
+          .fate = static_cast<ScavengedDataset::Fate>(std::min(fate, &fate_names.back()) -
+                                                      fate_names.data()),
           .missing_ranks = object.at("missing_ranks"),
           .rebuilt_ranks = object.at("rebuilt_ranks"),
           .cleaned = object.at("cleaned")};

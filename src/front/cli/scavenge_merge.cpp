@@ -15,8 +15,9 @@ namespace {
 
 using Fate = ScavengedDataset::Fate;
 
-// A late worker may complete what an early one gave up.
-constexpr std::array best_first{Fate::saved, Fate::saved_before, Fate::would_save, Fate::incomplete,
+// A late worker may complete what an early one gave up. What was saved before may be an older
+// dataset of the same name.
+constexpr std::array best_first{Fate::saved, Fate::incomplete, Fate::saved_before, Fate::would_save,
                                 Fate::not_needed};
 
 std::string united(std::string_view left, std::string_view right) {

@@ -18,7 +18,7 @@
 namespace railyard::cli {
 namespace {
 
-constexpr int step_ms = 20;
+constexpr int tick_ms = 20;
 constexpr int pulses_in_patience = 8;
 constexpr Duration time_to_stop = 5s;
 constexpr std::size_t most_output_bytes = 4 * mib;
@@ -79,7 +79,7 @@ class Worker {
   void stop() {
     child_.signal(SIGTERM);
     const Instant limit = std::chrono::steady_clock::now() + time_to_stop;
-    while (!has_ended() && std::chrono::steady_clock::now() < limit) ::poll(nullptr, 0, step_ms);
+    while (!has_ended() && std::chrono::steady_clock::now() < limit) ::poll(nullptr, 0, tick_ms);
   }
 
  private:
@@ -141,7 +141,7 @@ void serve(const Arguments& arguments, Context& context) {
       next_pulse = now + order.patience() / pulses_in_patience;
     }
     if (relay.is_active()) relay.step();
-    if (is_abandoned(relay.is_active() ? 0 : step_ms)) return worker.stop();
+    if (is_abandoned(relay.is_active() ? 0 : tick_ms)) return worker.stop();
     if (worker.has_ended() && !std::exchange(reported, true)) {
       send(report_lines(worker.report(sender)));
     }

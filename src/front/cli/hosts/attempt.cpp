@@ -15,7 +15,7 @@ namespace railyard::cli {
 namespace {
 
 constexpr Duration time_to_leave = 2s;
-constexpr std::size_t longest_complaint = 400;
+constexpr std::size_t longest_complaint = 300;
 constexpr std::size_t pipe_bytes = 64 * kib;
 
 }  // namespace
@@ -58,11 +58,11 @@ bool Attempt::listen(const Listener& listener) {
 void Attempt::take_line(std::string_view line, const Listener& listener) {
   const auto event = parse_event(line);
   if (!event) {
-    // Login banners come before the cause, and rules of dashes around it.
+    // Some programs say the cause first, some last, and some between rules of dashes.
     if (line.find_first_not_of("-=* \t\r") == std::string_view::npos) return;
     complaint_ += fmt::format("{}{}", complaint_.empty() ? "" : " ", trim(line));
     if (complaint_.size() > longest_complaint) {
-      complaint_.replace(0, complaint_.size() - longest_complaint, "...");
+      complaint_.replace(longest_complaint / 2, complaint_.size() - longest_complaint, " ... ");
     }
     return;
   }
@@ -73,6 +73,7 @@ void Attempt::take_line(std::string_view line, const Listener& listener) {
                          : places_.find(event->sender == "-" ? label : event->sender);
   if (found == places_.end()) return;
   const std::size_t place = found->second;
+  complaint_.clear();  // It was a login's banner, or did no harm.
   if (event->kind == EventKind::busy || event->kind == EventKind::idle) {
     return listener.on_pulse(place, event->kind);
   }

@@ -173,7 +173,7 @@ bool Fleet::review_host(const Run& run, std::size_t index, bool ended) {
   if (!relayed && now_ > host.heard + patience) {
     any_hung_ = true;
     give_up(host, HostState::hung, fmt::format("no answer for {:g} s", to_seconds(patience)));
-  } else if (host.greeted && any_succeeded_ && host.heard > host.busy + patience) {
+  } else if (host.greeted && any_ended_ && host.heard > host.busy + patience) {
     give_up(host, HostState::hung,
             fmt::format("its worker has not run for {:g} s", to_seconds(patience)));
   }
@@ -197,7 +197,7 @@ void Fleet::conclude(Host& host, HostReport report) {
   if (std::exchange(host.reported, true)) return;
   host.run = nullptr;
   --open_hosts_;
-  any_succeeded_ = any_succeeded_ || report.succeeded();
+  any_ended_ = any_ended_ || report.state == HostState::ended;
   report.host = host.name;
   listener_.on_report(std::move(report));
 }

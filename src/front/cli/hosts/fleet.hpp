@@ -21,7 +21,7 @@ namespace railyard::cli {
 /// 2. If an attempt ends or stalls, its hosts are dealt into smaller groups, until each bad host
 ///    fails alone. A host may thus get two workers; the first report counts.
 /// 3. A host that is silent for the order's patience has hung. So has one whose worker has not run
-///    for as long, once another has succeeded.
+///    for as long, once another has ended.
 class Fleet {
  public:
   struct Listener {
@@ -87,7 +87,7 @@ class Fleet {
   Instant begun_;
   bool any_greeted_ = false;
   bool any_hung_ = false;
-  bool any_succeeded_ = false;
+  bool any_ended_ = false;
   std::string last_complaint_;
 };
 

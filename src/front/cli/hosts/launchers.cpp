@@ -22,7 +22,7 @@ Words operator+(Words left, const Words& right) {
 
 // For the remote login shell, which may be csh or fish. Some of pdsh's modules expand '%' and
 // others do not, so none is left.
-std::string quoted(std::string_view word) {
+std::string shell_word(std::string_view word) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || std::string_view("/._-").find(letter) != std::string::npos;
   };
@@ -41,7 +41,7 @@ std::string quoted(std::string_view word) {
 }
 
 Words for_shell(Words words) {
-  for (std::string& word : words) word = quoted(word);
+  for (std::string& word : words) word = shell_word(word);
   return words;
 }
 
