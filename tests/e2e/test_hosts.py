@@ -8,6 +8,7 @@ import pytest
 
 from harness.command import Exit, Railyard
 from harness.hosts import eventually, processes_in, states_of, with_program
+from harness.timing import unless_disturbed
 from lab.testbed import SECRET_KEY
 
 # Like sshd, it hands the command to a shell, in a new environment and another folder.
@@ -134,6 +135,8 @@ def test_20000_irregular_names_need_few_short_commands(railyard: Railyard, tmp_p
         "scavenge", "cache", "box", "--hosts=@hosts", f"--launcher={name}", "--wait=1h",
         "--deadline=1", code=Exit.UNAVAILABLE)
     assert list(states_of(report)) == hosts
+    with unless_disturbed():
+        assert (tmp_path / "calls").exists()
     calls = (tmp_path / "calls").read_text().splitlines()
     assert len(calls) <= 48 and max(map(len, calls)) < 16_000
     assert not list(tmp_path.glob(".railyard-launch-*"))

@@ -43,9 +43,9 @@ def test_a_dead_host_is_no_failure_if_parity_covers_it(
         report = through(remote, launcher).json(
             "scavenge", "cache", s3 / "box", "--hosts=a,b,dead,d", f"--launcher={launcher}",
             "--wait=3")
-    assert states_of(report) == {"a": "ended", "b": "ended", "dead": "unreachable", "d": "ended"}
-    assert report["hosts"][2]["error"]
-    assert fates(report) == {"one": "saved"} and report["datasets"][0]["rebuilt_ranks"] == "2"
+        assert list(states_of(report).values()) == ["ended", "ended", "unreachable", "ended"]
+        assert report["datasets"][0]["rebuilt_ranks"] == "2"
+    assert report["hosts"][2]["error"] and fates(report) == {"one": "saved"}
     assert holds(remote, s3 / "box", states, "one")
     calls = (tmp_path / "ssh/calls").read_text()
     assert SECRET_KEY not in calls and SECRET_KEY.encode().hex() not in calls

@@ -49,7 +49,7 @@ def test_the_newest_checkpoint_is_saved_once(store: Place, railyard: Railyard, c
     assert railyard.version_names(box) == ["two"]
 
 
-def test_workers_divide_a_shared_cache_and_send_no_parity(
+def test_workers_divide_one_large_file_of_a_shared_cache(
         s3: Place, railyard: Railyard, gateway: Gateway, cached_job: Job, tmp_path: Path) -> None:
     states = States(tmp_path, (8 * PART_BYTES, 1000, 1000, 1000))
     job = replace(bound_for(cached_job, s3 / "box"), shared_cache=True)
@@ -58,8 +58,17 @@ def test_workers_divide_a_shared_cache_and_send_no_parity(
     results = scavenge(railyard.via(gateway), job, s3 / "box", ALL_COME, "--json", "--memory=8M")
     assert holds(railyard, s3 / "box", states, "one")
     with unless_disturbed():
-        assert gateway.bytes(lambda request: request.method == "PUT") < 1.1 * sum(states.sizes)
+        # The last few parts may be raced; each worker sending all would make it four times.
+        assert gateway.bytes(is_upload) < 2 * sum(states.sizes)
         assert sum(json.loads(result.stdout)["moved_bytes"] > 3000 for result in results) > 1
+
+
+def test_no_parity_is_sent_when_every_node_comes(s3: Place, railyard: Railyard, gateway: Gateway,
+                                                 cached_job: Job, states: States) -> None:
+    die_after(bound_for(cached_job, s3 / "box"), states.write("one"))
+    scavenge(railyard.via(gateway), cached_job, s3 / "box", ALL_COME)
+    others = [request for request in gateway.requests() if not is_upload(request)]
+    assert others and max(len(request.body) for request in others) < 50_000
 
 
 def test_a_missing_node_is_rebuilt(store: Place, railyard: Railyard, cached_job: Job,
