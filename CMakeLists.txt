@@ -21,7 +21,7 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 
 # GCC 12 sees overlaps and overflows in std::string, and designated initializers omit fields by design.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
-  -Wno-missing-field-initializers "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow>")
+  -Wno-missing-field-initializers "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow;-Wno-array-bounds>")
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)

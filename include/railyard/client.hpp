@@ -73,6 +73,8 @@ struct SaveOptions {
   std::string name;      ///< If empty, "save-" and the version's sequence.
   bool replace = false;  ///< Take the name from a version that has it.
   Sharing sharing = Sharing::alone;
+  std::string object_class;  ///< "S1", "SX", "RP_n" or "EC_kPp"; if empty, the container's.
+  bool pack = false;         ///< Small files share objects, even if the container's do not.
 };
 
 struct RestoreOptions {
@@ -84,12 +86,18 @@ struct RestoreOptions {
 
 struct VerifyOptions {
   std::string name;  ///< If empty, every version.
+  /// Rebuild what a pool has lost. A disabled target that is there but empty is put back in
+  /// service.
+  bool repair = false;
+  /// With `repair`: a target's location or number, and the location that is to take its place.
+  std::vector<std::pair<std::string, std::string>> replacements;
 };
 
 struct Damage {
-  std::string version;
-  std::string path;  ///< Empty if the version's index is what is damaged.
+  std::string version;  ///< Empty for a mirror of the log or of the list of versions.
+  std::string path;     ///< Empty if the version's index is what is damaged.
   std::string cause;
+  bool repairable = false;  ///< A copy or a cell is lost, but others make up for it.
 };
 
 struct Verification {
@@ -98,6 +106,7 @@ struct Verification {
   std::uint64_t damage_count = 0;
   Progress totals;
   double seconds = 0;
+  std::uint64_t repaired_count = 0;  ///< Copies, cells, shards and records that were rebuilt.
 };
 
 struct CancelOptions {
@@ -127,6 +136,7 @@ struct ScavengedDataset {
   std::string missing_ranks;  ///< Such as "0-3,7".
   std::string rebuilt_ranks;  ///< Those that this worker helped to rebuild from parity.
   bool cleaned = false;       ///< Removed from the cache or, in a dry run, would be.
+  std::string id;             ///< The same for all workers. A name may come again; this does not.
 };
 
 struct Scavenging {

@@ -41,7 +41,7 @@ bool await_reservation(Container& container, const Dataset& dataset, const Conte
 Delivery::Delivery(const Container& container, const Container::Grant& grant, const Setup& setup,
                    Context& context)
     : Coworkers(container.store(), layout::work_of(grant.transfer.id),
-                static_cast<std::uint32_t>(context.runtime.random()), context),
+                static_cast<std::uint32_t>(context.runtime.random() % Claims::leisurely) | (setup.bytes_per_second > 0 ? Claims::leisurely : 0), context),
       setup_(setup),
       transfer_(grant.transfer),
       resumed_(grant.resumed),
@@ -102,7 +102,8 @@ std::optional<Error> Delivery::attempt(const Work& work) {
       context().runtime.sleep(pause, stop);
       try {
         if (!is_open()) return is_leading() ? void() : scope.stop();
-        beat(seen);
+        if (claims().holds_any()) claims().beat();
+        if (setup_.part) keep_fresh(sign_of_life(*setup_.part), seen);
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
     }
@@ -118,13 +119,9 @@ std::optional<Error> Delivery::attempt(const Work& work) {
   }
 }
 
-void Delivery::beat(std::optional<std::string>& seen) {
-  if (claims().holds_any()) claims().beat();
-  if (!setup_.part) return;
-  // Of all who share a cache, one at a time is enough.
-  const std::string key = sign_of_life(*setup_.part);
-  const auto sign = store().get(key);
-  if (std::exchange(seen, sign) == sign)
+void Delivery::keep_fresh(const std::string& key, std::optional<std::string>& seen) {
+  const auto note = store().get(key);
+  if (std::exchange(seen, note) == note)
     store().put_note(key, seen.emplace(context().runtime.random_id()));
 }
 

@@ -40,6 +40,8 @@ class Delivery final : public Coworkers {
   /// As of a moment ago.
   [[nodiscard]] std::shared_ptr<const Container> container() const;
   [[nodiscard]] std::string sign_of_life(std::uint32_t part) const;
+  /// Changes a note, unless another worker has since it was `seen`: thousands would wear out a key.
+  void keep_fresh(const std::string& key, std::optional<std::string>& seen);
 
   /// Returns when the part has its index. `shares` are asked for only if nobody has planned it yet.
   /// `source` has their files below Shelf::files.
@@ -61,7 +63,6 @@ class Delivery final : public Coworkers {
 
   std::optional<Error> attempt(const Work& work);
   bool is_open();
-  void beat(std::optional<std::string>& seen);
   void commit();
 
   const Setup& setup_;

@@ -178,8 +178,7 @@ std::optional<std::string> Job::below_prefix(std::string_view name) const {
   std::error_code error;
   const std::string as_written = std::filesystem::absolute(name, error).lexically_normal().native();
   for (const Location& place : {file, Location{.path = std::string(without_slash(as_written))}}) {
-    if (prefix.contains(place) && place.path != prefix.path)
-      return place.path.substr(prefix.path.size() + 1);
+    if (prefix.contains(place) && place.path != prefix.path) return prefix.path_to(place);
   }
   return std::nullopt;
 }

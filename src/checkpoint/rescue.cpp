@@ -95,13 +95,28 @@ class Rescue {
     last_news_ = runtime_.now();
   }
 
+  // Holds off a verdict.
+  std::unique_ptr<Runtime::Task> show_work(std::function<bool()> matters) {
+    return runtime_.start([this, matters = std::move(matters)](const std::stop_token& stop) {
+      for (std::optional<std::string> seen;;) {
+        runtime_.sleep(busy_interval, stop);
+        if (matters()) delivery_.keep_fresh(key("busy"), seen);
+      }
+    });
+  }
+
   void deliver_own() {
+    const auto part = delivery_.setup().part;
+    if (!part) return;
+    // An earlier run may have given this part up.
+    const auto busy = show_work(
+        [&] { return store_.stat(key(fmt::format("wanted/{}", *part)), false).has_value(); });
     try {
       delivery_.deliver_own();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       delivery_.context().notify(error.what());
-      want(delivery_.setup().part.value(), offers_.find_damage());
+      want(*part, offers_.find_damage());
     }
   }
 
@@ -125,17 +140,15 @@ class Rescue {
   // Returns whether anything was new.
   bool help() {
     if (wanted_.empty()) return false;
-    const auto busy = runtime_.start([&](const std::stop_token& stop) {
-      for (;;) {
-        runtime_.sleep(busy_interval, stop);
-        if (delivery_.claims().holds_any()) store_.put_note(key("busy"), runtime_.random_id());
-      }
-    });
     offers_.refresh();
-    offers_.make(lost_);
+    {
+      const auto busy = show_work([&] { return delivery_.claims().holds_any(); });
+      offers_.make(lost_);
+    }
     const std::size_t count = offers_.refresh();
     if (std::exchange(offers_tried_, count) == count) return false;
 
+    const auto busy = show_work([] { return true; });
     const Salvage salvage = offers_.salvage(lost_);
     missing_.clear();
     std::ranges::copy_if(lost_, std::back_inserter(missing_),

@@ -38,6 +38,7 @@ class Scavenger {
                           {dataset.name(), dataset.reservation().kind, dataset.files, dataset.bytes,
                            Fate::not_needed}});
       }
+      items_.back().report.id = dataset.id;
       items_.back().attempts.push_back(std::move(dataset));
     }
   }
@@ -47,6 +48,11 @@ class Scavenger {
     if (items_.empty() && !options_.dry_run) lend_a_hand();
     for (Item& item : items_) {
       if (item.newest().is_output) save(item);
+    }
+    for (Item& item : items_) {
+      if (item.report.fate != Fate::incomplete || !is_in_container(item)) continue;
+      item.report.fate = Fate::saved;
+      item.report.missing_ranks.clear();
     }
     for (Item& item : items_ | std::views::reverse) {
       if (!item.newest().is_checkpoint() || follows_a_lost_output(item)) continue;

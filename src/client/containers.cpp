@@ -11,7 +11,6 @@
 #include "container/restore.hpp"
 #include "container/save.hpp"
 #include "container/transfers.hpp"
-#include "container/verify.hpp"
 
 namespace railyard {
 namespace {
@@ -26,8 +25,7 @@ std::string job_id(const Settings& settings) {
 
 // Versions lie in their container as plain files, which a restore could overwrite.
 void refuse_overwriting(const Container& container, const Location& root, const Location& target) {
-  const std::string below =
-      (target.path + '/').substr(root.is_root() && root.bucket ? 0 : root.path.size() + 1);
+  const std::string below = root.path_to(target) + '/';
   const auto holds_target = [&](const VersionRecord& version) {
     return below.starts_with(version.transfer.folder);
   };
@@ -55,8 +53,9 @@ Summary Client::save(std::string_view folder, std::string_view container,
   const auto store = open_container_store(call, to);
   require_folder_or_nothing(*store);
   refuse_object_at(call, to);
-  const SaveRequest request{options.name, options.replace, node_name(config.settings),
-                            config.policy.launch.rank};
+  const SaveRequest request{
+      options.name,         options.replace, node_name(config.settings), config.policy.launch.rank,
+      options.object_class, options.pack};
   const VersionRecord version =
       options.sharing == Sharing::alone
           ? save_version(*source, *store, request, call.context())
@@ -133,23 +132,6 @@ std::vector<Version> Client::versions(std::string_view container, const Monitor&
                         std::string(without_slash(transfer.folder))});
   }
   return versions;
-}
-
-Verification Client::verify(std::string_view container, const VerifyOptions& options,
-                            const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
-  const Opened opened(call, Location::parse(container));
-  opened.require();
-  Verification report;
-  for (const VersionRecord& version : options.name.empty()
-                                          ? opened.container.versions()
-                                          : std::vector{opened.require(options.name)}) {
-    verify_version(*opened.store, version, report, call.context());
-  }
-  const Summary summary = call.summary();
-  report.totals = summary.totals;
-  report.seconds = summary.seconds;
-  return report;
 }
 
 }  // namespace railyard

@@ -6,6 +6,8 @@
 #include "base/text.hpp"
 #include "container/catalogue.hpp"
 #include "container/layout.hpp"
+#include "container/object_class.hpp"
+#include "container/pooled_store.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {
@@ -111,6 +113,13 @@ Error Container::cancellation_of(const Reservation& transfer) const {
                             transfer.name, store_.locate("")))};
 }
 
+Placement Container::placement(std::string_view object_class, bool pack) const {
+  const std::string name =
+      object_class.empty() ? property(object_class_property) : std::string(object_class);
+  return place_on(store_, name.empty() ? ObjectClass{} : ObjectClass::parse(name),
+                  pack || property(pack_property) == "1", state().last_sequence);
+}
+
 Container::Grant Container::reserve(const Intent& intent) {
   const Reservation& wanted = intent.transfer;
   Grant grant;
@@ -122,10 +131,14 @@ Container::Grant Container::reserve(const Intent& intent) {
       return;
     }
     if (holder && !intent.replace && !wanted.name.empty()) fail_taken(wanted.name);
+    const Placement chosen = placement(intent.object_class, intent.pack);
     for (const Reservation& open : next.transfers) {
+      const bool laid_out_alike = open.placement.object_class == chosen.object_class &&
+                                  open.placement.pack == chosen.pack &&
+                                  is_usable(open.placement, store_);
       // One that began before the name's holder could never replace it.
       const bool outrun = holder && holder->transfer.sequence > open.sequence;
-      if (same_work(open, wanted) && !outrun) {
+      if (same_work(open, wanted) && !outrun && laid_out_alike) {
         grant = {open, true};
         return;
       }
@@ -140,6 +153,7 @@ Container::Grant Container::reserve(const Intent& intent) {
     }
 
     Reservation& transfer = grant.transfer = wanted;
+    transfer.placement = chosen;
     do {
       transfer.sequence = ++next.last_sequence;
       if (wanted.name.empty()) transfer.name = fmt::format("save-{}", transfer.sequence);
@@ -169,13 +183,14 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
     bool taken = wanted.sequence == 0 || catalogue.by_sequence(wanted.sequence);
     if (holder && wanted.sequence > 0 && holder->transfer.sequence > wanted.sequence) return;
     for (const Reservation& open : next.transfers) {
-      if (same_work(open, wanted)) {
+      if (same_work(open, wanted) && is_usable(open.placement, store_)) {
         grant = {open, true};
         return;
       }
       taken = taken || (open.sequence == wanted.sequence && open.origin != wanted.origin);
     }
     Reservation& transfer = grant.emplace(Grant{wanted}).transfer;
+    transfer.placement = placement();
     if (taken) transfer.sequence = next.last_sequence + 1;
     next.last_sequence = std::max(next.last_sequence, transfer.sequence);
     admit(transfer, next, catalogue);
@@ -185,25 +200,27 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
 }
 
 void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue) {
+  refuse_past_quota(store_, transfer, next);
   transfer.id = context_.runtime.random_id();
   // The application's own names, which may well be the dataset's, are kept free for links.
   const bool hidden = transfer.dataset.ranks > 0 && store_.traits().file_system &&
                       transfer.placement == Placement{};
   transfer.folder = hidden ? layout::data_of(transfer.id).append(layout::hidden_files)
-                           : unused_folder(catalogue, transfer.name);
+                           : unused_folder(catalogue, transfer);
   transfer.begun_ns = context_.runtime.wall_time_ns();
   next.transfers.push_back(transfer);
   next.operations.push_back("reserve " + transfer.name);
 }
 
-std::string Container::unused_folder(Catalogue& catalogue, const std::string& name) {
+std::string Container::unused_folder(Catalogue& catalogue, const Reservation& transfer) {
+  Store& holder = holder_of_files(store_, transfer);
   // Without a tilde of its own, no name can be mistaken for another's second folder.
-  std::string stem = name;
+  std::string stem = transfer.name;
   std::ranges::replace(stem, '~', '_');
   for (std::uint64_t count = catalogue.folders_used(stem) + 1;; ++count) {
     const std::string folder = count == 1 ? stem : fmt::format("{}~{}", stem, count);
     // The container's folder may hold the user's own files too.
-    if (store_.stat(folder, false) || !is_empty_folder(store_, folder + '/')) continue;
+    if (holder.stat(folder, false) || !is_empty_folder(holder, folder + '/')) continue;
     catalogue.set_folders_used(stem, count);
     return folder + '/';
   }
@@ -273,7 +290,8 @@ void Container::discard(const Reservation& transfer) {
     if (target->is_enabled()) remove_tree(*target, layout::data_of(transfer.id));
   }
   Store& holder = holder_of_files(store_, transfer);
-  if (holder.is_enabled()) remove_tree(holder, transfer.folder);
+  if (holder.is_enabled() && ObjectClass::parse(transfer.placement.object_class).is_plain())
+    remove_tree(holder, transfer.folder);
 }
 
 Store& holder_of_files(Store& store, const Reservation& transfer) {

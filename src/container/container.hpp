@@ -18,7 +18,9 @@ class Container {
   struct Intent {
     Reservation transfer;
     bool replace = false;
-    bool anew = false;  ///< Even if a version was saved from the very same source.
+    bool anew = false;         ///< Even if a version was saved from the very same source.
+    std::string object_class;  ///< If empty, the container's.
+    bool pack = false;         ///< Even if the container does not.
   };
 
   struct Grant {
@@ -64,6 +66,9 @@ class Container {
   /// What the workers of a cancelled transfer end with.
   [[nodiscard]] Error cancellation_of(const Reservation& transfer) const;
 
+  /// Where a transfer that began now would put its data. An empty class is the container's.
+  [[nodiscard]] Placement placement(std::string_view object_class = {}, bool pack = false) const;
+
   /// Finds the transfer again, or gives it a sequence and a folder that were never used.
   Grant reserve(const Intent& intent);
   /// A sequence above `least` for a dataset that is begun, and may be reserved later or never.
@@ -90,7 +95,7 @@ class Container {
 
  private:
   void admit(Reservation& transfer, Record& next, Catalogue& catalogue);
-  std::string unused_folder(Catalogue& catalogue, const std::string& name);
+  std::string unused_folder(Catalogue& catalogue, const Reservation& transfer);
 
   Store& store_;
   const Context& context_;

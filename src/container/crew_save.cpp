@@ -218,8 +218,9 @@ VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& req
                              const WorkerSetup& worker, bool node_local, Context& context) {
   CrewSave save(source, store, request, node_local, context);
   const std::string layout =
-      fmt::format("save {}{}", node_local ? "--node-local" : describe_source(source, ""),
-                  request.replace ? " --replace" : "");
+      fmt::format("save {}{}{}{}", node_local ? "--node-local" : describe_source(source, ""),
+                  request.replace ? " --replace" : "", request.pack ? " --pack" : "",
+                  request.object_class.empty() ? "" : ' ' + request.object_class);
   const std::string home = layout::crew_home(short_digest(request.name));
   return decode<VersionRecord>(serve(store, home, layout, worker, save, context), store.locate(""));
 }

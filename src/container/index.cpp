@@ -6,6 +6,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/container.hpp"
 #include "container/layout.hpp"
 
 namespace railyard {
@@ -38,6 +39,15 @@ bool is_sound(const Extent& extent, std::uint64_t from, std::uint64_t file_size)
          !is_folder_key(extent.key) && !path_objection(extent.key);
 }
 
+bool has_sound_cells(const Extent& extent) {
+  const std::size_t cells = extent.targets.size();
+  if (extent.cell_checksums.empty()) return cells == 1 && extent.layout == Layout::plain;
+  const bool coded = extent.data_cells > 0 && extent.data_cells < cells;
+  return cells == extent.cell_checksums.size() && cells <= ErasureCode::most_cells &&
+         extent.object.size <= Stowage::largest_object_bytes &&
+         (extent.layout == Layout::coded ? coded : extent.data_cells == 0);
+}
+
 void validate(const IndexEntry& file, std::string_view location) {
   const Entry& entry = file.entry;
   const auto refuse = [&](std::string_view why) {
@@ -53,11 +63,12 @@ void validate(const IndexEntry& file, std::string_view location) {
   }
   std::uint64_t covered = 0;
   for (const Extent& extent : file.extents) {
-    if (extent.layout != Layout::plain || extent.targets != std::vector<std::uint32_t>{0}) {
+    if (extent.layout > Layout::coded) {
       fail(ErrorKind::unsupported, "{} has a layout for {} that needs a newer Railyard; upgrade it",
            location, entry.path);
     }
-    if (!is_sound(extent, covered, entry.size)) refuse("an extent of it is malformed");
+    if (!is_sound(extent, covered, entry.size) || !has_sound_cells(extent))
+      refuse("an extent of it is malformed");
     covered = extent.file_end();
   }
 }
@@ -94,14 +105,15 @@ std::optional<IndexEntry> IndexReader::find(const std::string& path) {
   return tree_.find(path) ? first_from(path) : std::nullopt;
 }
 
-std::vector<Extent> extents_of(const Arrival& arrival, std::uint32_t target) {
+std::vector<Extent> extents_of(const Arrival& arrival) {
   const Segment& segment = arrival.segment;
   if (arrival.stowed) return *arrival.stowed;
   if (segment.length == 0 || arrival.hole) return {};
+  const auto [target, key] = layout::split_target(arrival.key);
   return {{.file_offset = segment.offset,
            .length = segment.length,
            .targets = {target},
-           .key = arrival.key,
+           .key = std::string(key),
            .object = {segment.entry.size},
            .stored_offset = segment.offset,
            .stored_bytes = segment.length,
@@ -145,6 +157,8 @@ IndexLedger::IndexLedger(Store& store, Setup setup, Runtime& runtime)
     : store_(store),
       setup_(std::move(setup)),
       data_folder_(layout::data_of(setup_.transfer.id)),
+      stowage_(setup_.transfer, setup_.node.value_or(0)),
+      holder_(holder_of_files(store, setup_.transfer)),
       runtime_(runtime) {}
 
 FileSpec IndexLedger::place(const Segment& segment) const {
@@ -155,11 +169,12 @@ FileSpec IndexLedger::place(const Segment& segment) const {
     file.attributes->modified_ns = Attributes::unknown_time;
   // Control characters are lawful in a key, but break the listings of other tools.
   const bool nameable =
-      !store_.objection(file.key) && (store_.traits().file_system || is_printable(file.key));
+      !holder_.objection(file.key) && (holder_.traits().file_system || is_printable(file.key));
   if (!nameable) {
     file.key = fmt::format("{}file-{}-{}{}", data_folder_, setup_.node.value_or(0), segment.ordinal,
                            entry.type == FileType::folder ? "/" : "");
   }
+  file.key = layout::on_target(setup_.transfer.placement.targets.front(), file.key);
   return file;
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "container/record.hpp"
+#include "container/stowage.hpp"
 #include "transfer/transfer.hpp"
 
 // The index of a version: a shard tree keyed by path and offset. A file has one row under its path,
@@ -69,14 +69,14 @@ class IndexReader {
 };
 
 /// Where a segment has been put.
-std::vector<Extent> extents_of(const Arrival& arrival, std::uint32_t target = 0);
+std::vector<Extent> extents_of(const Arrival& arrival);
 
 void scan_index(Store& store, const ShardRef& root,
                 const std::function<void(const IndexEntry&)>& visit);
 
 std::vector<Row> rows_of(IndexEntry file);
 
-/// Lays a save out as plain files in its folder, and builds its index as the receipts are merged:
+/// Lays a save out as its placement says, and builds its index as the receipts are merged:
 /// rows travel in them until there are enough for a leaf, and after that only references do.
 class IndexLedger final : public Ledger {
  public:
@@ -90,6 +90,16 @@ class IndexLedger final : public Ledger {
 
   [[nodiscard]] FileSpec place(const Segment& segment) const override;
   [[nodiscard]] bool wants_checksums() const override { return true; }
+  [[nodiscard]] Way way_of(const Segment& segment) const override {
+    return stowage_.way_of(segment);
+  }
+  void stow(Writer& writer, std::span<Arrival* const> arrivals, const Sources& sources,
+            const Context& context) override {
+    stowage_.stow(writer, arrivals, sources, context);
+  }
+  [[nodiscard]] bool has_stowed(const std::vector<Segment>& batch) const override {
+    return stowage_.is_there(store_, batch);
+  }
   std::string summarize(const std::vector<Arrival>& batch) override;
   std::string combine(const std::vector<std::string>& summaries) override;
 
@@ -104,6 +114,8 @@ class IndexLedger final : public Ledger {
   Store& store_;
   Setup setup_;
   std::string data_folder_;  ///< For shards, and for data that is not laid out as plain files.
+  Stowage stowage_;
+  Store& holder_;  ///< Of the plain files.
   Runtime& runtime_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 // Where a container keeps what. docs/format.md says what is in each.
 namespace railyard::layout {
@@ -29,6 +30,11 @@ inline std::string data_of(std::string_view transfer) {
 inline std::string work_of(std::string_view transfer) {
   return fmt::format("{}{}/", work, transfer);
 }
+
+/// A key that the store of a container in a pool takes to one of the pool's targets.
+std::string on_target(std::uint32_t number, std::string_view key);
+/// The reverse. The number is 0 for a key of the container's own location.
+std::pair<std::uint32_t, std::string_view> split_target(std::string_view key);
 
 inline std::string crew_home(std::string_view crew) {
   return work_of(fmt::format("crew-{}", crew));

@@ -87,7 +87,8 @@ class SharedRestore final : public SharedCopy {
       plan_restore(plan, store_, version, version.tree, request_.globs, destination_, context_);
       return version.transfer.name;
     };
-    share(crew.whole_team(), {&store_}, origin_of(store_, request_.globs), planning, afresh);
+    share(crew.whole_team(), store_.with_targets(), origin_of(store_, request_.globs), planning,
+          afresh);
     crew.conclude([&] { return finish(); });
   }
 
@@ -122,7 +123,7 @@ class SharedRestore final : public SharedCopy {
                    request_.globs, destination_, context_);
       return version.transfer.name;
     };
-    share(place.team, {&store_},
+    share(place.team, store_.with_targets(),
           origin_of(store_, request_.globs) + std::to_string(place.node_number), planning, afresh);
     crew.once(place.team.task("done"), [&] { return finish(); });
     crew.once("all-done", [&] { return gather(crew, call_the_roll(crew), "done").front(); });
@@ -139,9 +140,10 @@ class SharedRestore final : public SharedCopy {
 
 void restore_version(Store& store, const VersionRecord& version,
                      const std::vector<std::string>& globs, Store& destination, Context& context) {
-  Plan plan(any_remote({&store, &destination}), context.tally);
+  const Sources sources = store.with_targets();
+  Plan plan(any_remote(sources) || any_remote({&destination}), context.tally);
   plan_restore(plan, store, version, version.tree, globs, destination, context);
-  copy_plainly(plan, {&store}, origin_of(store, globs), destination, context);
+  copy_plainly(plan, sources, origin_of(store, globs), destination, context);
 }
 
 std::string restore_with_crew(Store& store, const CrewRestore& request, Store& destination,

@@ -12,6 +12,8 @@ struct SaveRequest {
   bool replace = false;
   std::string node;
   std::uint32_t rank = 0;
+  std::string object_class;  ///< If empty, the container's.
+  bool pack = false;
 };
 
 /// Commits all that is in `source` as a version of the container at the root of `store`.

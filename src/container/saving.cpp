@@ -13,6 +13,9 @@ Saving::Saving(Store& source, Store& store, const SaveRequest& request, Context&
       context_(context),
       container_(store, context) {
   check_version_name(request.name);
+  // Refused before the container is made.
+  if (!request.object_class.empty())
+    place_on(store, ObjectClass::parse(request.object_class), false, 0);
 }
 
 void Saving::walk(Plan& plan) {
@@ -30,7 +33,8 @@ Container::Grant Saving::reserve(Reservation wanted, bool anew) {
   wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
   wanted.crew = short_digest(request_.name);
   container_.open_or_create();
-  Container::Grant grant = container_.reserve({wanted, request_.replace, anew});
+  Container::Grant grant =
+      container_.reserve({wanted, request_.replace, anew, request_.object_class, request_.pack});
   for (const Reservation& stale : grant.superseded) {
     try_to(context_, "free an earlier, unfinished save", [&] { container_.discard(stale); });
   }
@@ -62,18 +66,21 @@ void Saving::refuse_if_cancelled(const Reservation& transfer) {
 }
 
 void Saving::sweep(const Plan& plan, const Reservation& transfer) {
-  if (!store_.traits().file_system) return;
-  store_.sweep(layout::data_of(transfer.id), transfer.id);
+  Store& holder = holder_of_files(store_, transfer);
+  if (!holder.traits().file_system) return;
+  holder.sweep(layout::data_of(transfer.id), transfer.id);
+  if (!ObjectClass::parse(transfer.placement.object_class).is_plain()) return;
   plan.for_each_folder(
-      [&](const Entry& folder) { store_.sweep(transfer.folder + folder.path, transfer.id); });
+      [&](const Entry& folder) { holder.sweep(transfer.folder + folder.path, transfer.id); });
 }
 
 void sweep_version(Store& store, const VersionRecord& version) {
-  if (!store.traits().file_system) return;
-  store.sweep(layout::data_of(version.transfer.id), version.transfer.id);
+  Store& holder = holder_of_files(store, version.transfer);
+  if (!holder.traits().file_system) return;
+  holder.sweep(layout::data_of(version.transfer.id), version.transfer.id);
   scan_index(store, version.tree, [&](const IndexEntry& file) {
     if (file.entry.type != FileType::folder) return;
-    store.sweep(version.transfer.folder + file.entry.path, version.transfer.id);
+    holder.sweep(version.transfer.folder + file.entry.path, version.transfer.id);
   });
 }
 

@@ -12,7 +12,9 @@ class Saving {
   Saving(Store& source, Store& store, const SaveRequest& request, Context& context);
 
   Container& container() { return container_; }
-  [[nodiscard]] bool is_remote() const { return any_remote({sources_.front(), &store_}); }
+  [[nodiscard]] bool is_remote() const {
+    return any_remote(sources_) || any_remote(store_.with_targets());
+  }
   [[nodiscard]] std::string source_location() const { return sources_.front()->locate(""); }
 
   void walk(Plan& plan);

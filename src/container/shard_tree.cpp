@@ -29,6 +29,19 @@ std::uint64_t size_of(const std::vector<Row>& rows) {
   return bytes;
 }
 
+Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
+                  std::string_view location) {
+  auto loaded = decode<Shard>(from_frame(frame, location), location);
+  if (checksum_of(frame) != shard.checksum) fail_damaged(location, "it has been replaced");
+  const bool in_order = std::ranges::adjacent_find(loaded.rows, std::greater_equal<>(),
+                                                   &Row::key) == loaded.rows.end();
+  if (!in_order || loaded.rows.empty() || loaded.level >= highest_level ||
+      loaded.level != level.value_or(loaded.level)) {
+    fail_damaged(location, "its rows are malformed");
+  }
+  return loaded;
+}
+
 std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
                                               std::optional<std::uint32_t> level) {
   if (shard.key.empty() && !level) return std::make_shared<const Shard>();
@@ -41,14 +54,7 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
   }
   const auto frame = store_.get(shard.key);
   if (!frame) fail_damaged(location, "it is missing");
-  auto loaded = decode<Shard>(from_frame(*frame, location), location);
-  if (checksum_of(*frame) != shard.checksum) fail_damaged(location, "it has been replaced");
-  const bool in_order = std::ranges::adjacent_find(loaded.rows, std::greater_equal<>(),
-                                                   &Row::key) == loaded.rows.end();
-  if (!in_order || loaded.rows.empty() || loaded.level >= highest_level ||
-      loaded.level != level.value_or(loaded.level)) {
-    fail_damaged(location, "its rows are malformed");
-  }
+  Shard loaded = parse_shard(*frame, shard, level, location);
   recent_ref = shard;
   return recent = std::make_shared<const Shard>(std::move(loaded));
 }

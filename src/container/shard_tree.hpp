@@ -43,6 +43,11 @@ inline constexpr std::uint64_t leaf_bytes = 128 * kib;
 
 std::uint64_t size_of(const std::vector<Row>& rows);
 
+/// Throws ErrorKind::damaged unless it is the shard that is referred to, and of the level, if
+/// known.
+Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
+                  std::string_view location);
+
 /// Loads only the shards that it needs. Not thread-safe.
 class TreeReader {
  public:

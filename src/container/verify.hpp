@@ -1,13 +1,19 @@
 #pragma once
 
 #include "base/context.hpp"
-#include "container/record.hpp"
+#include "container/container.hpp"
 #include "railyard/client.hpp"
 
 namespace railyard {
 
-/// Reads and checks the index and every byte of a version, and adds what is damaged to the report.
+/// Reads and checks the index and every stored byte of a version, copies and parity too, and adds
+/// what is damaged to the report. With `repair`, it rebuilds what can be rebuilt.
 void verify_version(Store& store, const VersionRecord& version, Verification& report,
-                    Context& context);
+                    Context& context, bool repair = false);
+
+/// Likewise for a pool's mirrors of the catalogue, which comes before all versions.
+void verify_catalogue(const Container& container, Verification& report, bool repair);
+/// And for those of the log, which comes after them.
+void verify_log(const Container& container, Verification& report, bool repair);
 
 }  // namespace railyard

@@ -64,27 +64,30 @@ EngineUse::~EngineUse() {
   for (const auto& account : engine_.accounts) account->rest();
 }
 
-s3::Account& EngineUse::account() {
+s3::Account& EngineUse::account(const std::string& endpoints) {
   const std::lock_guard lock(engine_.mutex);
-  if (account_) return *account_;
+  auto& own = accounts_[endpoints];
+  if (own) return *own;
+  Config config = config_;
+  if (!endpoints.empty()) config.settings.set("endpoints", endpoints);
   auto& accounts = engine_.accounts;
   const auto found = std::ranges::find_if(accounts, [&](const auto& account) {
-    return same_settings(account->config().settings, config_.settings);
+    return same_settings(account->config().settings, config.settings);
   });
   if (found != accounts.end()) {
     accounts.splice(accounts.begin(), accounts, found);
   } else {
-    accounts.push_front(std::make_shared<s3::Account>(config_, context_.runtime));
+    accounts.push_front(std::make_shared<s3::Account>(config, context_.runtime));
     if (accounts.size() > most_accounts_kept) accounts.pop_back();
   }
-  account_ = accounts.front();
-  return *account_;
+  own = accounts.front();
+  return *own;
 }
 
-std::unique_ptr<Store> EngineUse::open(const Location& folder) {
+std::unique_ptr<Store> EngineUse::open(const Location& folder, const std::string& endpoints) {
   if (!folder.bucket) return posix::open_store(folder.text(), context_);
-  return s3::open_store(account(), *folder.bucket, folder.is_root() ? "" : folder.path + '/',
-                        context_);
+  return s3::open_store(account(endpoints), *folder.bucket,
+                        folder.is_root() ? "" : folder.path + '/', context_);
 }
 
 }  // namespace railyard

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "base/config.hpp"
@@ -25,9 +26,11 @@ class EngineUse {
   Context& context() { return context_; }
 
   /// The store whose root is that folder. It must not outlive this use.
-  std::unique_ptr<Store> open(const Location& folder);
+  /// `endpoints`, if any, take the place of the settings'.
+  std::unique_ptr<Store> open(const Location& folder, const std::string& endpoints = {});
 
-  s3::Account& account();
+  [[nodiscard]] const Config& config() const { return config_; }
+  s3::Account& account(const std::string& endpoints = {});
 
  private:
   struct Engine;
@@ -35,7 +38,7 @@ class EngineUse {
   const Config& config_;
   Engine& engine_;
   Context context_;
-  std::shared_ptr<s3::Account> account_;
+  std::map<std::string, std::shared_ptr<s3::Account>> accounts_;
 };
 
 }  // namespace railyard

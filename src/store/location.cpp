@@ -83,6 +83,14 @@ Location Location::parent() const {
   return {bucket, std::string(without_slash(parent_of(path))), true};
 }
 
+Location Location::child(std::string_view name) const {
+  return {bucket, bucket && is_root() ? std::string(name) : fmt::format("{}/{}", path, name)};
+}
+
+std::string Location::path_to(const Location& below) const {
+  return below.path.substr(std::min(child("").path.size(), below.path.size()));
+}
+
 std::string Location::name() const {
   return path.empty() ? bucket.value_or("") : std::string(name_in_parent(path));
 }

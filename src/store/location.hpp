@@ -19,11 +19,14 @@ struct Location {
   [[nodiscard]] std::string text() const;
   [[nodiscard]] bool is_root() const { return path.empty(); }
   [[nodiscard]] Location parent() const;
+  [[nodiscard]] Location child(std::string_view name) const;
   [[nodiscard]] std::string name() const;
   /// With the last name followed too, if it is a link.
   [[nodiscard]] Location resolved() const;
   /// Whether the other is this very place, or below it.
   [[nodiscard]] bool contains(const Location& other) const;
+  /// The path of a place that this one contains, from here on.
+  [[nodiscard]] std::string path_to(const Location& below) const;
 };
 
 }  // namespace railyard

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -153,6 +154,8 @@ class Store {
   virtual std::vector<Store*> with_targets() { return {this}; }
   /// False for a target that is known to be lost.
   virtual bool is_enabled() { return true; }
+  /// Set by readers that have other targets to turn to, and will now try this one last.
+  std::atomic<bool> has_timed_out = false;
 
   /// Waits until one more large read, or write, would not just stand in a queue with its buffer.
   virtual void await_room(bool /*to_write*/) {}

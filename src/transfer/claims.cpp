@@ -28,7 +28,8 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> pati
     // A heart beats only under a claim, so its silence before the claim means nothing.
     const Duration held = context_.runtime.now() - watched.since;
     const bool dead = std::min(silence_of(*watched.holder), held) >= silence_of_the_dead;
-    if (!dead && held < patience.value_or(Duration::max())) break;
+    const bool outpaced = (*watched.holder & ~rank_ & leisurely) != 0;
+    if (!dead && !outpaced && held < patience.value_or(Duration::max())) break;
     watched = {watched.generation + 1};
   }
 

@@ -18,6 +18,9 @@ class Claims {
   /// While one is held, this worker's heart beats for others to see.
   using Claim = std::shared_ptr<const void>;
 
+  /// In the id of a worker that is held to a bandwidth. Those that are not do not wait for it.
+  static constexpr std::uint32_t leisurely = 1U << 31;
+
   Claims(Store& store, std::string folder, std::uint32_t rank, const Context& context)
       : store_(store), folder_(std::move(folder)), rank_(rank), context_(context) {}
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/erasure_code.hpp"
 #include "base/units.hpp"
 #include "store/store.hpp"
 
@@ -48,13 +49,21 @@ struct Extent {
   std::uint32_t block_bytes = 0;  ///< 0 for a plain source, which its fingerprint vouches for.
   std::vector<std::uint32_t> checksums;
   std::uint32_t data_cells = 0;
-  std::vector<std::uint32_t> cell_checksums;  ///< Tell which cell of a coded object is damaged.
+  /// Of an object of Railyard's own: the CRC32C of all that each target has.
+  std::vector<std::uint32_t> cell_checksums;
 
   /// All of an object that has no recorded checksums.
   static Extent of_plain(std::uint32_t target, std::string key, const Fingerprint& object);
 
   [[nodiscard]] bool is_checked() const { return block_bytes != 0; }
   [[nodiscard]] std::uint64_t file_end() const { return file_offset + length; }
+  /// The size of what each target has.
+  [[nodiscard]] std::uint64_t cell_bytes() const {
+    return layout == Layout::coded ? divide_up(object.size, data_cells) : object.size;
+  }
+  [[nodiscard]] ErasureCode code() const {
+    return {data_cells, static_cast<std::uint32_t>(targets.size()) - data_cells};
+  }
   /// The part that lies between two offsets of the file, which must overlap it.
   [[nodiscard]] Extent slice(std::uint64_t from, std::uint64_t to) const;
 

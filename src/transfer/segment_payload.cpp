@@ -5,6 +5,7 @@
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "transfer/cells.hpp"
 
 namespace railyard {
 namespace {
@@ -51,7 +52,7 @@ SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, b
 }
 
 Store& SegmentPayload::store_of(const Extent& extent) const {
-  return *sources_.at(extent.targets.at(0));
+  return target_of(sources_, extent.targets.at(0));
 }
 
 std::uint64_t SegmentPayload::window_bytes() const {
@@ -128,6 +129,10 @@ void SegmentPayload::read_extent(const Extent& extent, std::uint64_t position,
 
 void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
                                  std::span<char> buffer) {
+  if (extent.targets.size() > 1) {
+    return read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
+                            [&] { return !find_damage(extent, position, as_view(buffer)); });
+  }
   std::optional<std::uint64_t> damage;
   // A second read tells damage on the way from damage in the store.
   for (int tries = 0; tries < 2; ++tries) {

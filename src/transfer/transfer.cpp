@@ -16,7 +16,9 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "store/memory_payload.hpp"
 #include "transfer/match.hpp"
+#include "transfer/packs.hpp"
 #include "transfer/schedule.hpp"
 #include "transfer/segment_payload.hpp"
 #include "transfer/uploads.hpp"
@@ -35,6 +37,7 @@ struct Batch {
   std::unique_ptr<Writer> writer;
   std::vector<Arrival> arrivals;
   std::vector<std::optional<OpenFile>> parts;
+  bool reads_packs = false;
   std::size_t taken = 0;
   std::atomic<std::size_t> sent = 0;
 };
@@ -90,6 +93,14 @@ class Run {
       current_ = open_batch(node->index);
     }
     const std::shared_ptr<Batch> batch = current_;
+    // A pack is one request, so it is batches that go side by side.
+    if (batch->reads_packs) {
+      current_.reset();
+      lock.unlock();
+      send_unpacking(*batch);
+      close(*batch);
+      return true;
+    }
     const std::size_t place = batch->taken++;
     if (batch->taken >= batch->arrivals.size()) current_.reset();
     if (!batch->arrivals.empty()) pace(batch->arrivals[place].segment);
@@ -110,7 +121,7 @@ class Run {
       if (allowed_at_ > now) context_.runtime.sleep(allowed_at_ - now, context_.stop);
     }
     if (segment.length < least_paced_bytes || segment.sources.empty()) return;
-    job_.sources.at(segment.sources[0].targets.at(0))->await_room(false);
+    target_of(job_.sources, segment.sources[0].targets.at(0)).await_room(false);
     job_.destination.await_room(true);
   }
 
@@ -120,12 +131,47 @@ class Run {
     batch->writer = job_.destination.writer(job_.mark);
     for (Segment& segment : job_.plan.batch(index)) batch->arrivals.push_back({std::move(segment)});
     batch->parts.resize(batch->arrivals.size());
+    batch->reads_packs = !job_.ledger.wants_checksums() &&
+                         std::ranges::count_if(batch->arrivals, is_packed, &Arrival::segment) > 1;
     return batch;
+  }
+
+  void send_unpacking(Batch& batch) {
+    std::vector<const Segment*> packed;
+    std::vector<std::size_t> places;
+    std::vector<bool> sent(batch.arrivals.size());
+    for (std::size_t place = 0; place < sent.size(); ++place) {
+      const Segment& segment = batch.arrivals[place].segment;
+      if (is_packed(segment) && !destination_matches(job_, batch.index, segment, context_)) {
+        packed.push_back(&segment);
+        places.push_back(place);
+      } else {
+        send(batch, place);
+        sent[place] = true;
+      }
+    }
+    read_packs(packed, job_.sources, context_, [&](std::size_t index, std::string_view bytes) {
+      MemoryPayload payload(bytes);
+      batch.writer->put(job_.ledger.place(*packed[index]), payload);
+      context_.tally.moved_bytes += bytes.size();
+      sent[places[index]] = true;
+    });
+    for (const std::size_t place : places) {
+      if (!sent[place]) send(batch, place);
+    }
+  }
+
+  void stow(Batch& batch, const std::vector<Arrival*>& arrivals) {
+    if (!arrivals.empty()) job_.ledger.stow(*batch.writer, arrivals, job_.sources, context_);
+    for (const Arrival* arrival : arrivals) context_.tally.moved_bytes += arrival->segment.length;
   }
 
   void send(Batch& batch, std::size_t place) {
     Arrival& arrival = batch.arrivals[place];
     const Segment& segment = arrival.segment;
+    const Ledger::Way way = job_.ledger.way_of(segment);
+    if (way == Ledger::Way::alone) stow(batch, {&arrival});
+    if (way != Ledger::Way::plain) return;
     const FileSpec file = job_.ledger.place(segment);
     const auto is_there = [&] { return destination_matches(job_, batch.index, segment, context_); };
     const auto upload =
@@ -167,6 +213,11 @@ class Run {
   }
 
   void close(Batch& batch) {
+    std::vector<Arrival*> packed;
+    for (Arrival& arrival : batch.arrivals) {
+      if (job_.ledger.way_of(arrival.segment) == Ledger::Way::packed) packed.push_back(&arrival);
+    }
+    stow(batch, packed);
     check();
     batch.writer->flush();
     batch.writer.reset();

@@ -16,33 +16,22 @@ struct Arrival {
   std::optional<std::vector<Extent>> stowed;  ///< Where it lies, if not in a file of its own.
 };
 
-class SegmentPayload;
-
-/// Keeps segments of one batch in some other way than as plain files.
-class Stower {
- public:
-  virtual ~Stower() = default;
-
-  /// Called from many threads.
-  virtual void stow(Arrival& arrival, SegmentPayload& payload) = 0;
-  /// Makes them durable. By now each has its extents.
-  virtual void flush() = 0;
-};
-
 /// What the owner of a transfer decides: where things go, and what it keeps of their arrival. Its
 /// summaries travel in the receipts. Called from many threads, and perhaps twice for the same
 /// thing.
 class Ledger {
  public:
+  /// A plain segment becomes a file of the destination, or part of one. The others are stowed.
+  enum class Way : std::uint8_t { plain, alone, packed };
+
   virtual ~Ledger() = default;
 
   [[nodiscard]] virtual FileSpec place(const Segment& segment) const = 0;
   [[nodiscard]] virtual bool wants_checksums() const { return false; }
-  [[nodiscard]] virtual bool stows(const Segment& /*segment*/) const { return false; }
-  /// The arrivals outlive it.
-  virtual std::unique_ptr<Stower> stower(std::vector<Arrival>& /*batch*/, const Context&) {
-    return nullptr;
-  }
+  [[nodiscard]] virtual Way way_of(const Segment& /*segment*/) const { return Way::plain; }
+  /// Writes one segment that goes alone, or all of a batch that are packed, and says where.
+  virtual void stow(Writer& /*writer*/, std::span<Arrival* const> /*arrivals*/,
+                    const Sources& /*sources*/, const Context& /*context*/) {}
   /// Whether what an earlier run stowed of the batch is still there.
   [[nodiscard]] virtual bool has_stowed(const std::vector<Segment>& /*batch*/) const {
     return true;

@@ -32,7 +32,9 @@ void make_shared_folders(const Transfer& transfer) {
           writer->put(transfer.ledger.place(folder), nothing);
         }
       }
-      if (segment.entry.type == FileType::folder) above.push_back(std::move(segment));
+      if (segment.entry.type == FileType::folder &&
+          transfer.ledger.way_of(segment) == Ledger::Way::plain)
+        above.push_back(std::move(segment));
     }
   }
   writer->flush();
@@ -101,8 +103,12 @@ std::map<Node, std::string> audit_work(const Transfer& transfer, Context& contex
     Node node{0, batch};
     while (!found.contains(node) && node != receipts.root()) node = node.parent();
     if (!found.contains(node)) continue;
-    for (Segment& segment : transfer.plan.batch(batch)) {
-      if (segment.part > 0 || unfinished.contains(segment.ordinal)) continue;
+    std::vector<Segment> segments = transfer.plan.batch(batch);
+    if (!transfer.ledger.has_stowed(segments)) throw StartOver(destination.locate(""));
+    for (Segment& segment : segments) {
+      if (segment.part > 0 || unfinished.contains(segment.ordinal) ||
+          transfer.ledger.way_of(segment) != Ledger::Way::plain)
+        continue;
       finished.emplace_back(batch, std::move(segment));
     }
     if (finished.size() >= files_audited_at_once) check_finished();

@@ -86,17 +86,20 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
   if (is_sparse(file) && payload.is_hole()) return;
   const std::uint64_t window =
       std::min({payload.size(), payload.window_bytes(), context.buffers.fair_bytes()});
-  const Buffer buffer = context.buffers.acquire(window, context.stop);
+  const auto ready = payload.in_memory();
+  const Buffer buffer = ready ? Buffer() : context.buffers.acquire(window, context.stop);
 
   for (std::uint64_t done = 0; done < payload.size(); done += window) {
     throw_if_stopped(context.stop);
-    const auto bytes = buffer.span().first(std::min(window, payload.size() - done));
-    payload.read(done, bytes);
+    const std::size_t count = std::min(window, payload.size() - done);
+    if (!ready) payload.read(done, buffer.span().first(count));
+    const std::string_view bytes =
+        ready ? ready->substr(done, count) : buffer.view().substr(0, count);
     const auto lock = turn != nullptr ? std::unique_lock(*turn) : std::unique_lock<std::mutex>();
     if (is_sparse(file)) {
-      write_around_zeros(output, offset + done, as_view(bytes), path);
+      write_around_zeros(output, offset + done, bytes, path);
     } else {
-      output.write_at(offset + done, as_view(bytes), path);
+      output.write_at(offset + done, bytes, path);
     }
   }
 }

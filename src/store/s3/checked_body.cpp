@@ -12,6 +12,12 @@ std::string crc32c_header(std::uint32_t checksum) { return to_base64(to_big_endi
 
 CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& context)
     : payload_(payload), integrity_(integrity) {
+  if (const auto bytes = payload.in_memory()) {
+    checksum_ =
+        integrity == Integrity::md5 ? to_base64(md5(*bytes)) : crc32c_header(crc32c(*bytes));
+    windows_.fill({.loaded = *bytes});
+    return;
+  }
   const std::uint64_t share = context.buffers.fair_bytes();
   const bool whole = size() <= share;
   const std::uint64_t window =
@@ -62,7 +68,8 @@ void CheckedBody::add_headers(Fields& headers) const {
 std::unique_ptr<Body> body_for(Payload& payload, Integrity integrity, bool trailers,
                                const Context& context) {
   // A payload that comes over the rails is better fetched in one request, ahead of time.
-  const bool streams = payload.size() > mib && payload.window_bytes() == mib;
+  const bool streams =
+      payload.size() > mib && payload.window_bytes() == mib && !payload.in_memory();
   if (trailers && streams && integrity == Integrity::crc32c) {
     return std::make_unique<TrailedBody>(payload, context);
   }

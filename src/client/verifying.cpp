@@ -1,0 +1,87 @@
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "client/call.hpp"
+#include "container/mend.hpp"
+#include "container/pool.hpp"
+#include "container/pooled_store.hpp"
+#include "container/verify.hpp"
+
+namespace railyard {
+namespace {
+
+std::uint32_t number_of_target(const Pool& pool, std::string_view text) {
+  std::uint64_t number = parse_unsigned(text).value_or(0);
+  for (std::size_t index = 0; number == 0 && index < pool.targets.size(); ++index) {
+    if (pool.targets[index].location == PoolTarget::parse(text).location) number = index + 1;
+  }
+  if (number == 0 || number > pool.targets.size()) {
+    fail(ErrorKind::not_found, "the pool {} has no target {}; railyard pool query lists them",
+         pool.location.text(), text);
+  }
+  return static_cast<std::uint32_t>(number);
+}
+
+// Returns how many records the container's own location was given back.
+std::size_t prepare_repair(Call& call, const Location& container, const VerifyOptions& options) {
+  auto pool = container.is_root() ? std::nullopt : find_pool(call, container.parent());
+  if (!pool) {
+    if (!options.replacements.empty())
+      fail(ErrorKind::invalid, "{} is in no pool, and so has no target to replace",
+           container.text());
+    return 0;
+  }
+  for (const auto& [old, fresh] : options.replacements) {
+    const PoolTarget target = PoolTarget::parse(fresh);
+    // A rerun finds the old one gone.
+    if (std::ranges::count(pool->targets, target) == 0)
+      replace_target(call, *pool, number_of_target(*pool, old), target);
+  }
+  for (std::uint32_t number = 1; number <= pool->targets.size(); ++number) {
+    if (!probe_target(call, *pool, number)) continue;
+    const PoolTarget target = pool->targets[number - 1];
+    try_to(call.context(), fmt::format("put the target {} back in service", target.location),
+           [&] { replace_target(call, *pool, number, target); });
+  }
+  return restore_log(*open_container_store(call, container));
+}
+
+}  // namespace
+
+Verification Client::verify(std::string_view container, const VerifyOptions& options,
+                            const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location location = Location::parse(container).resolved();
+  Verification report;
+  if (options.repair) report.repaired_count = prepare_repair(call, location, options);
+  Opened opened(call, location);
+  opened.require();
+
+  verify_catalogue(opened.container, report, options.repair);
+  for (const VersionRecord& version : options.name.empty()
+                                          ? opened.container.versions()
+                                          : std::vector{opened.require(options.name)}) {
+    const std::uint64_t count_before = report.damage_count;
+    const std::size_t listed_before = report.damage.size();
+    verify_version(*opened.store, version, report, call.context(), options.repair);
+    if (report.damage_count == count_before) continue;
+    // What has been removed in the meantime is not damaged.
+    const auto present =
+        opened.container.open() ? opened.container.find(version.transfer.name) : std::nullopt;
+    if (present && present->transfer.id == version.transfer.id) continue;
+    if (!options.name.empty()) std::ignore = opened.require(options.name);
+    report.damage_count = count_before;
+    report.damage.resize(listed_before);
+    report.versions.pop_back();
+  }
+  const bool all_mended =
+      options.name.empty() && std::ranges::none_of(report.damage, &Damage::repairable);
+  if (options.name.empty()) verify_log(opened.container, report, options.repair && all_mended);
+  const Summary summary = call.summary();
+  report.totals = summary.totals;
+  report.seconds = summary.seconds;
+  return report;
+}
+
+}  // namespace railyard

@@ -1,0 +1,176 @@
+#include "container/mend.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/layout.hpp"
+#include "container/pooled_store.hpp"
+#include "container/stowage.hpp"
+#include "store/memory_payload.hpp"
+#include "transfer/cells.hpp"
+
+namespace railyard {
+namespace {
+
+// The container's own location first, as it is.
+Sources copies_of(Store& store) {
+  Sources stores = store.with_targets();
+  stores.front() = &home_of(store);
+  std::erase_if(stores, [](Store* target) { return !target->is_enabled(); });
+  return stores;
+}
+
+void put_cell(Store& store, const std::string& key, std::string_view bytes) {
+  const auto writer = store.writer("0");
+  MemoryPayload payload(bytes);
+  writer->put({.key = key, .size = bytes.size()}, payload);
+  writer->flush();
+}
+
+/// Returns a sound copy, if there is one.
+std::optional<std::string> check_copies(
+    const Sources& stores, const std::string& key, bool repair, Condition& condition,
+    const std::function<void(const std::string&, const std::string&)>& check) {
+  std::optional<std::string> sound;
+  Sources lacking;
+  for (Store* store : stores) {
+    try {
+      const auto bytes = store->get(key);
+      if (!bytes) fail_damaged(store->locate(key), "it is missing");
+      check(*bytes, store->locate(key));
+      sound = bytes;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      condition.faults.emplace_back(error.what());
+      lacking.push_back(store);
+    }
+  }
+  condition.readable = condition.readable && sound;
+  if (!repair || !sound) return sound;
+  for (Store* store : lacking) put_cell(*store, key, *sound);
+  condition.mended += lacking.size();
+  return sound;
+}
+
+void check_below(const Sources& stores, const ShardRef& reference,
+                 std::optional<std::uint32_t> level, bool repair, Condition& condition) {
+  Shard shard;
+  check_copies(stores, reference.key, repair, condition,
+               [&](const std::string& frame, const std::string& location) {
+                 shard = parse_shard(frame, reference, level, location);
+               });
+  if (shard.level == 0) return;
+  for (const Row& row : shard.rows) {
+    const auto child = decode<ShardRef>(row.value, reference.key);
+    if (is_folder_key(child.key) || path_objection(child.key))
+      fail_damaged(reference.key, "it refers to a place outside its container");
+    check_below(stores, child, shard.level - 1, repair, condition);
+  }
+}
+
+}  // namespace
+
+Condition check_object(const Extent& object, const Sources& stores, bool repair,
+                       const Context& context) {
+  const bool coded = object.layout == Layout::coded;
+  const std::uint64_t bytes = object.cell_bytes();
+  // Of copies, a sound one is kept while the others pass beside it.
+  const Buffer room =
+      context.buffers.acquire(bytes * (coded ? object.targets.size() : 2), context.stop);
+  Condition condition;
+  std::vector<std::uint32_t> whole;
+  std::vector<std::uint32_t> lost;
+  std::vector<std::string_view> inputs;
+  const auto cell_of = [&](std::uint32_t number) {
+    return room.span().subspan((coded ? number : std::min(whole.size(), 1UL)) * bytes, bytes);
+  };
+  for (std::uint32_t number = 0; number < object.targets.size(); ++number) {
+    const std::span<char> cell = cell_of(number);
+    if (const auto fault = read_cell(object, stores, number, cell)) {
+      condition.faults.emplace_back(fault->what());
+      lost.push_back(number);
+    } else if (whole.size() < std::max(object.data_cells, 1U)) {
+      whole.push_back(number);
+      inputs.push_back(as_view(cell));
+    }
+  }
+  condition.readable = whole.size() == std::max(object.data_cells, 1U);
+  if (!repair || !condition.readable) return condition;
+
+  for (const std::uint32_t number : lost) {
+    Store& target = target_of(stores, object.targets[number]);
+    if (!target.is_enabled()) continue;
+    if (coded) combine(object.code().recipe(number, whole), inputs, cell_of(number));
+    put_cell(target, object.key, coded ? as_view(cell_of(number)) : inputs.front());
+    ++condition.mended;
+  }
+  return condition;
+}
+
+Condition check_shards(Store& store, const ShardRef& root, bool repair) {
+  Condition condition;
+  const Sources stores = copies_of(store);
+  if (stores.size() > 1 && !is_folder_key(root.key) && !path_objection(root.key))
+    check_below(stores, root, std::nullopt, repair, condition);
+  return condition;
+}
+
+Condition check_records(Store& store, const Record& newest, bool repair) {
+  Condition condition;
+  const Sources stores = copies_of(store);
+  if (stores.size() == 1) return condition;
+  for (const std::uint64_t number : std::set<std::uint64_t, std::greater<>>{newest.number, 1}) {
+    check_copies(stores, layout::record(number), repair, condition,
+                 [&](const std::string& text, const std::string& location) {
+                   if (parse_record(text, location).container != newest.container)
+                     fail_damaged(location, "it is another container's");
+                 });
+  }
+  return condition;
+}
+
+std::size_t restore_log(Store& store) {
+  const Sources stores = copies_of(store);
+  Store& home = *stores.front();
+  std::set<std::uint64_t, std::greater<>> numbers;
+  for (Store* target : std::span(stores).subspan(1)) {
+    for (const std::string& folder : folders_in(*target, layout::log)) {
+      if (const auto number = parse_unsigned(name_in_parent(folder))) numbers.insert(*number);
+    }
+  }
+
+  const auto read = [](Store& from, std::uint64_t number) -> std::optional<Record> {
+    try {
+      const auto text = from.get(layout::record(number));
+      return text ? std::optional(parse_record(*text, from.locate(layout::record(number))))
+                  : std::nullopt;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      return std::nullopt;
+    }
+  };
+  std::optional<Record> newest;
+  std::size_t restored = 0;
+  for (const std::uint64_t number : numbers) {
+    const auto own = read(home, number);
+    std::optional<Record> record = own;
+    for (Store* target : own ? std::span<Store* const>() : std::span(stores).subspan(1)) {
+      // A target that was away may still have the log of a container that has been destroyed since.
+      const auto copy = read(*target, number);
+      if (copy && (!record || copy->time_ns > record->time_ns)) record = copy;
+    }
+    if (!record || (newest && record->container != newest->container)) continue;
+    if (!newest) newest = record;
+    if (own) continue;
+    put_cell(home, layout::record(number), format_record(*record));
+    ++restored;
+  }
+  if (restored > 0) home.put_note(layout::hint, fmt::format("{}\n", newest.value().number));
+  return restored;
+}
+
+}  // namespace railyard

@@ -1,0 +1,266 @@
+#include "container/pool.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/catalogue.hpp"
+#include "container/layout.hpp"
+#include "container/object_class.hpp"
+#include "store/s3/endpoint_list.hpp"
+#include "transfer/muster.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view endpoints_suffix = "?endpoints=";
+constexpr std::size_t most_targets = 1024;
+
+struct Marker {
+  std::string pool;
+  std::string location;
+  std::uint32_t number = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.pool, self.location, self.number); }
+};
+
+std::optional<Marker> read_marker(Store& target) {
+  const std::string key(Pool::marker);
+  const auto content = read_elected(target, key);
+  return content ? std::optional(decode<Marker>(*content, target.locate(key))) : std::nullopt;
+}
+
+void write_marker(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+  put_durably(*open_target(engine, pool, number),
+              {{std::string(Pool::marker),
+                to_frame(encode(Marker{pool.id, pool.location.text(), number}))}});
+}
+
+Properties properties_of(const Pool& pool) {
+  Properties properties{{"id", pool.id},
+                        {"quota", std::to_string(pool.quota_bytes)},
+                        {"group", pool.group},
+                        {"endpoints", pool.endpoints}};
+  for (std::size_t index = 0; index < pool.targets.size(); ++index) {
+    properties[fmt::format("target.{}", index + 1)] = pool.targets[index].location;
+    properties[fmt::format("target.{}.endpoints", index + 1)] = pool.targets[index].endpoints;
+  }
+  return properties;
+}
+
+Pool pool_from(const Location& location, const Container& log) {
+  Pool pool{location,
+            log.property("id"),
+            {},
+            parse_unsigned(log.property("quota")).value_or(0),
+            log.property("group"),
+            log.property("endpoints")};
+  for (std::size_t number = 1; !log.property(fmt::format("target.{}", number)).empty(); ++number) {
+    pool.targets.push_back({log.property(fmt::format("target.{}", number)),
+                            log.property(fmt::format("target.{}.endpoints", number))});
+  }
+  return pool;
+}
+
+// In a folder such as /tmp, anyone could plant a pool whose targets are their own.
+bool is_planted(Store& parent, Store& record) {
+  const auto folder = parent.traits().file_system ? parent.stat("", true) : std::nullopt;
+  if (!folder || (folder->attributes.mode & S_ISVTX) == 0) return false;
+  const std::uint32_t owner = record.stat("", false).value_or(ObjectInfo{}).attributes.owner;
+  return owner != ::geteuid() && owner != folder->attributes.owner;
+}
+
+void refuse_overlap(const Pool& pool, std::size_t index) {
+  const Location target = Location::parse(pool.targets[index].location);
+  const auto refuse = [&](std::string_view other) {
+    fail(ErrorKind::invalid, "the target {} overlaps {}; give each target a place of its own",
+         target.text(), other);
+  };
+  if (target.contains(pool.location) && pool.targets[index].endpoints.empty())
+    refuse("the pool's own location");
+  for (std::size_t other = 0; other < pool.targets.size(); ++other) {
+    const Location place = Location::parse(pool.targets[other].location);
+    if (other != index && pool.targets[other].endpoints == pool.targets[index].endpoints &&
+        (place.contains(target) || target.contains(place))) {
+      refuse(place.text());
+    }
+  }
+}
+
+[[noreturn]] void fail_in_use(const Store& target, const Marker& marker) {
+  fail(ErrorKind::conflict, "{} is target {} of the pool {}; name another place", target.locate(""),
+       marker.number, marker.location);
+}
+
+}  // namespace
+
+PoolTarget PoolTarget::parse(std::string_view text) {
+  const std::size_t suffix = text.find(endpoints_suffix);
+  const Location location = Location::parse(text.substr(0, suffix)).resolved();
+  if (!is_printable(location.text())) {
+    fail(ErrorKind::invalid, "the target {} is not plain text; rename it", location.text());
+  }
+  if (suffix == std::string_view::npos) return {location.text()};
+  const std::string endpoints(text.substr(suffix + endpoints_suffix.size()));
+  if (!location.bucket)
+    fail(ErrorKind::invalid, "{} is a folder, and so has no endpoints", location.text());
+  s3::parse_endpoints(endpoints, "--target");
+  return {location.text(), endpoints};
+}
+
+std::optional<Pool> find_pool(EngineUse& engine, const Location& location) {
+  const auto store = engine.open(location.child(Pool::home));
+  try {
+    if (!store->stat(layout::record(1), false)) return std::nullopt;
+  } catch (const Error& error) {
+    // Credentials are often good for one prefix only. A container knows if it needs a pool.
+    if (error.kind() == ErrorKind::denied) return std::nullopt;
+    throw;
+  }
+  Container log(*store, engine.context());
+  if (is_planted(*engine.open(location), *store) || !log.open()) return std::nullopt;
+  return pool_from(location, log);
+}
+
+Pool create_pool(EngineUse& engine, Pool pool) {
+  if (pool.targets.size() > most_targets)
+    fail(ErrorKind::invalid, "a pool may have at most {} targets", most_targets);
+  if (!pool.endpoints.empty()) s3::parse_endpoints(pool.endpoints, "the pool's endpoints");
+  const auto refuse_other = [&] {
+    fail(ErrorKind::conflict, "{} is a pool already; railyard pool query shows it",
+         pool.location.text());
+  };
+  if (const auto present = find_pool(engine, pool.location)) {
+    pool.id = present->id;
+    if (properties_of(pool) != properties_of(*present)) refuse_other();
+    return pool;
+  }
+  for (std::uint32_t number = 1; number <= pool.targets.size(); ++number) {
+    refuse_overlap(pool, number - 1);
+    const auto target = open_target(engine, pool, number);
+    const auto marker = read_marker(*target);
+    if (!marker) continue;
+    if (marker->location != pool.location.text() || marker->number != number ||
+        (!pool.id.empty() && marker->pool != pool.id)) {
+      fail_in_use(*target, *marker);
+    }
+    pool.id = marker->pool;
+  }
+  if (pool.id.empty()) pool.id = engine.context().runtime.random_id();
+  for (std::uint32_t number = 1; number <= pool.targets.size(); ++number)
+    write_marker(engine, pool, number);
+
+  const auto store = engine.open(pool.location.child(Pool::home));
+  Container log(*store, engine.context());
+  if (!log.open_or_create(properties_of(pool))) refuse_other();
+  log.leave_hint();
+  return pool;
+}
+
+std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uint32_t number,
+                                   std::string_view label) {
+  const PoolTarget& target = pool.targets.at(number - 1);
+  const Location root = Location::parse(target.location);
+  return engine.open(label.empty() ? root : root.child(label),
+                     target.endpoints.empty() && root.bucket
+                         ? discovered_endpoints(engine.config(), pool)
+                         : target.endpoints);
+}
+
+std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+  try {
+    const auto marker = read_marker(*open_target(engine, pool, number));
+    if (!marker) return "it is empty, or not mounted";
+    if (marker->pool != pool.id || marker->number != number) return "it has become another target";
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    return error.what();
+  }
+}
+
+void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const PoolTarget& target) {
+  const bool moves = std::exchange(pool.targets.at(number - 1), target) != target;
+  refuse_overlap(pool, number - 1);
+  const auto root = open_target(engine, pool, number);
+  try {
+    const auto marker = read_marker(*root);
+    if (marker && (marker->pool != pool.id || marker->number != number))
+      fail_in_use(*root, *marker);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  write_marker(engine, pool, number);
+  if (!moves) return;
+  const auto store = engine.open(pool.location.child(Pool::home));
+  Container log(*store, engine.context());
+  log.open();
+  log.change([&](Record& next, Catalogue&) {
+    next.properties[fmt::format("target.{}", number)] = target.location;
+    next.properties[fmt::format("target.{}.endpoints", number)] = target.endpoints;
+    next.operations.push_back(fmt::format("replace target {}", number));
+  });
+  log.leave_hint();
+}
+
+std::string discovered_endpoints(const Config& config, const Pool& pool) {
+  const auto given = pool.endpoints.empty() || !config.policy.discovery
+                         ? std::nullopt
+                         : s3::configured_endpoints(config.settings);
+  if (!given) return {};
+  std::vector<std::string> urls;
+  for (const Peer& peer : given->peers) urls.push_back(peer.url());
+  const auto is_secure = [](const std::string& url) { return url.starts_with("https:"); };
+  const bool secure = std::ranges::any_of(urls, is_secure);
+  for (const Peer& peer : s3::parse_endpoints(pool.endpoints, "the pool's endpoints")) {
+    const std::string url = peer.url();
+    if ((!secure || is_secure(url)) && std::ranges::count(urls, url) == 0) urls.push_back(url);
+  }
+  return urls.size() > given->peers.size() ? join(urls, ",") : "";
+}
+
+std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool) {
+  const auto root = engine.open(pool.location);
+  std::vector<std::string> labels;
+  for (const std::string& folder : folders_in(*root, "")) {
+    const std::string label(without_slash(folder));
+    if (label != Pool::home && !is_empty_folder(*root, folder + std::string(layout::log)))
+      labels.push_back(label);
+  }
+  return labels;
+}
+
+std::uint64_t stored_bytes(const Container& container, const Record* next) {
+  std::uint64_t bytes = 0;
+  container.consult([&](const Record& record, Catalogue& catalogue) {
+    const auto size_of = [](const Reservation& transfer) {
+      return ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
+    };
+    bytes = 0;
+    const bool replaced = next != nullptr && next->container == record.container;
+    for (const Reservation& transfer : (replaced ? *next : record).transfers)
+      bytes += size_of(transfer);
+    for (const auto& versions : {catalogue.versions(), catalogue.retired()}) {
+      for (const VersionRecord& version : versions) {
+        if (version.base == version.transfer.id) bytes += size_of(version.transfer);
+      }
+    }
+  });
+  return bytes;
+}
+
+std::uint64_t stored_bytes(EngineUse& engine, const Pool& pool, const Record* next) {
+  std::uint64_t bytes = 0;
+  for (const std::string& label : labels_in(engine, pool)) {
+    const auto store = engine.open(pool.location.child(label));
+    Container container(*store, engine.context());
+    if (container.open()) bytes += stored_bytes(container, next);
+  }
+  return bytes;
+}
+
+}  // namespace railyard

@@ -1,0 +1,326 @@
+#include "container/pooled_store.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "base/text.hpp"
+#include "container/layout.hpp"
+#include "container/object_class.hpp"
+#include "container/pool.hpp"
+#include "store/refusing_store.hpp"
+#include "transfer/segment.hpp"
+
+namespace railyard {
+namespace {
+
+bool is_mirrored(std::string_view key) {
+  if (is_folder_key(key)) return false;
+  if (key.starts_with(layout::log) || key.starts_with(layout::catalogue)) return true;
+  return key.starts_with(layout::data) && parent_of(parent_of(key)) == layout::data &&
+         name_in_parent(key).starts_with("tree-");
+}
+
+class PooledStore final : public Store {
+ public:
+  PooledStore(EngineUse& engine, Location location)
+      : engine_(engine),
+        location_(std::move(location)),
+        first_home_(engine.open(location_)),
+        home_(first_home_.get()) {}
+
+  Store& home() const { return *home_; }
+  EngineUse& engine() { return engine_; }
+
+  const Pool* pool() {
+    const std::lock_guard lock(mutex_);
+    if (!loaded_) load();
+    return pool_ ? &*pool_ : nullptr;
+  }
+
+  std::vector<Store*> with_targets() override {
+    pool();
+    std::vector<Store*> stores{this};
+    for (const auto& target : targets_) stores.push_back(target.get());
+    return stores;
+  }
+
+  [[nodiscard]] StoreTraits traits() const override {
+    StoreTraits traits = home().traits();
+    traits.width = std::max(traits.width, targets_width_.load());
+    return traits;
+  }
+
+  [[nodiscard]] std::string locate(std::string_view key) const override {
+    const auto [store, own] = route(key);
+    return store.locate(own);
+  }
+
+  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
+    const auto [store, own] = route(key);
+    return store.objection(own);
+  }
+
+  void await_room(bool to_write) override {
+    if (targets_width_ == 0) home().await_room(to_write);
+  }
+
+  std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override {
+    const auto [store, own] = route(key);
+    auto info = store.stat(own, follow_link);
+    if (info) info->key.insert(0, key.substr(0, key.size() - own.size()));
+    return info;
+  }
+
+  void list(std::string_view folder, Listing listing, const Visitor& visit) override {
+    bool has_log = false;
+    home().list(folder, listing, [&](const ObjectInfo& info) {
+      has_log = has_log || info.key == layout::log;
+      return visit(info);
+    });
+    if (folder == layout::home && listing == Listing::folder && !has_log) refuse_if_lost();
+  }
+
+  std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
+    const auto [store, own] = route(key);
+    return store.open(own, expected);
+  }
+
+  std::optional<std::string> get(std::string_view key) override { return home().get(key); }
+
+  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
+                    const std::vector<std::uint32_t>& checksums) override {
+    home().confirm_read(key, expected, part_bytes, checksums);
+  }
+
+  bool create(std::string_view key, std::string_view bytes) override {
+    const std::vector<Store*> mirrors = mirrors_of(key);
+    if (!home().create(key, bytes)) return false;
+    try {
+      mirror(mirrors, key, bytes);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
+      fail(ErrorKind::outcome_unknown,
+           "{} was written, but not mirrored; the same command settles it ({})", locate(key),
+           error.what());
+    }
+    return true;
+  }
+
+  void put_note(std::string_view key, std::string_view bytes) override {
+    home().put_note(key, bytes);
+  }
+
+  std::unique_ptr<Writer> writer(std::string_view mark) override {
+    return std::make_unique<RoutingWriter>(*this, mark);
+  }
+
+  std::string begin_upload(const FileSpec& file, std::string_view mark) override {
+    const auto [store, own] = route(file);
+    return store.begin_upload(own, mark);
+  }
+
+  void finish_upload(const FileSpec& file, std::string_view upload,
+                     const std::vector<std::string>& parts, std::string_view mark) override {
+    const auto [store, own] = route(file);
+    store.finish_upload(own, upload, parts, mark);
+  }
+
+  void abort_upload(std::string_view key, std::string_view upload) override {
+    const auto [store, own] = route(key);
+    if (store.is_enabled()) store.abort_upload(own, upload);
+  }
+
+  bool is_written(const FileSpec& file, std::string_view mark) override {
+    const auto [store, own] = route(file);
+    return store.is_written(own, mark);
+  }
+
+  bool has_become(const FileSpec& file, std::string_view upload, std::string_view mark) override {
+    const auto [store, own] = route(file);
+    return store.has_become(own, upload, mark);
+  }
+
+  [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
+                                                       std::string_view upload) const override {
+    const auto [store, own] = route(key);
+    auto staging = store.staging_key(own, upload);
+    if (staging) staging->insert(0, key.substr(0, key.size() - own.size()));
+    return staging;
+  }
+
+  void settle_folder(const FileSpec& folder) override { home().settle_folder(folder); }
+
+  void sweep(std::string_view folder, std::string_view mark) override {
+    const auto [store, own] = route(folder);
+    store.sweep(own, mark);
+  }
+
+  void remove(const std::vector<std::string>& keys) override {
+    std::vector<std::string> mirrored;
+    std::ranges::copy_if(keys, std::back_inserter(mirrored), is_mirrored);
+    for (Store* target : mirrored.empty() ? std::vector<Store*>() : mirrors_of(mirrored.front()))
+      target->remove(mirrored);
+    home().remove(keys);
+  }
+
+ private:
+  class RoutingWriter final : public Writer {
+   public:
+    RoutingWriter(PooledStore& store, std::string_view mark) : store_(store), mark_(mark) {}
+
+    void put(const FileSpec& file, Payload& payload) override {
+      for (Store* target : store_.mirrors_of(file.key)) writer_for(*target).put(file, payload);
+      const auto [store, own] = store_.route(file);
+      writer_for(store).put(own, payload);
+    }
+
+    void keep(const FileSpec& file) override {
+      // Its writer may not have lived to mirror it either.
+      if (const auto mirrors = store_.mirrors_of(file.key); !mirrors.empty()) {
+        if (const auto bytes = store_.get(file.key)) mirror(mirrors, file.key, *bytes);
+      }
+      const auto [store, own] = store_.route(file);
+      writer_for(store).keep(own);
+    }
+
+    std::string put_part(const FileSpec& file, std::string_view upload, Part part,
+                         Payload& payload) override {
+      const auto [store, own] = store_.route(file);
+      return writer_for(store).put_part(own, upload, part, payload);
+    }
+
+    void flush() override {
+      for (const auto& [store, writer] : writers_) writer->flush();
+    }
+
+   private:
+    Writer& writer_for(Store& store) {
+      const std::lock_guard lock(mutex_);
+      auto& writer = writers_[&store];
+      if (!writer) writer = store.writer(mark_);
+      return *writer;
+    }
+
+    PooledStore& store_;
+    std::string mark_;
+    std::mutex mutex_;
+    std::map<Store*, std::unique_ptr<Writer>> writers_;
+  };
+
+  void load() {
+    if (!location_.is_root()) pool_ = find_pool(engine_, location_.parent());
+    if (pool_) {
+      const Pool& pool = *pool_;
+      targets_.resize(pool.targets.size());
+      parallel_for(targets_.size(), targets_.size(), [&](std::size_t index) {
+        targets_[index] = open_or_disable(pool, static_cast<std::uint32_t>(index + 1));
+      });
+      for (const auto& target : targets_)
+        targets_width_ = std::max(targets_width_.load(), target->traits().width);
+      if (const auto endpoints =
+              location_.bucket ? discovered_endpoints(engine_.config(), pool) : "";
+          !endpoints.empty()) {
+        discovered_home_ = engine_.open(location_, endpoints);
+        home_ = discovered_home_.get();
+      }
+    }
+    loaded_ = true;
+  }
+
+  std::unique_ptr<Store> open_or_disable(const Pool& pool, std::uint32_t number) {
+    const auto cause = probe_target(engine_, pool, number);
+    if (!cause) return open_target(engine_, pool, number, location_.name());
+    const std::string& root = pool.targets[number - 1].location;
+    const std::string message =
+        printable(fmt::format("target {} of the pool, {}, is disabled: {}", number, root, *cause));
+    engine_.context().notify(message);
+    return std::make_unique<RefusingStore>(root + '/' + location_.name(),
+                                           Error(ErrorKind::damaged, message));
+  }
+
+  [[nodiscard]] std::pair<Store&, std::string_view> route(std::string_view key) const {
+    const auto [number, own] = layout::split_target(key);
+    // NOLINTNEXTLINE(*-const-cast): finding the pool changes nothing that a caller can see.
+    return {
+        number == 0 ? home() : target_of(const_cast<PooledStore*>(this)->with_targets(), number),
+        own};
+  }
+
+  [[nodiscard]] std::pair<Store&, FileSpec> route(FileSpec file) const {
+    const auto [store, own] = route(std::string_view(file.key));
+    file.key = std::string(own);
+    return {store, std::move(file)};
+  }
+
+  std::vector<Store*> mirrors_of(std::string_view key) {
+    if (!is_mirrored(key)) return {};
+    std::vector<Store*> mirrors = with_targets();
+    std::erase_if(mirrors, [&](Store* store) { return store == this || !store->is_enabled(); });
+    return mirrors;
+  }
+
+  static void mirror(const std::vector<Store*>& mirrors, std::string_view key,
+                     std::string_view bytes) {
+    parallel_for(mirrors.size(), mirrors.size(), [&](std::size_t index) {
+      put_durably(*mirrors[index], {{std::string(key), std::string(bytes)}});
+    });
+  }
+
+  // Otherwise a reader would find no version, and a writer would begin a new log over the mirrors.
+  void refuse_if_lost() {
+    for (Store* target : mirrors_of(layout::record(1))) {
+      // Another process may be making the container at this very moment.
+      if (is_empty_folder(*target, layout::log) || !is_empty_folder(home(), layout::log)) continue;
+      fail(ErrorKind::damaged,
+           "{} has lost its log, which the pool's targets still have; railyard verify --repair "
+           "brings it back",
+           locate(""));
+    }
+  }
+
+  EngineUse& engine_;
+  Location location_;
+  std::unique_ptr<Store> first_home_;
+  std::unique_ptr<Store> discovered_home_;
+  std::atomic<Store*> home_;
+  std::mutex mutex_;
+  bool loaded_ = false;
+  std::optional<Pool> pool_;
+  std::vector<std::unique_ptr<Store>> targets_;
+  std::atomic<std::size_t> targets_width_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> open_container_store(EngineUse& engine, const Location& location) {
+  return std::make_unique<PooledStore>(engine, location);
+}
+
+const Pool* pool_of(Store& store) {
+  auto* pooled = dynamic_cast<PooledStore*>(&store);
+  return pooled != nullptr ? pooled->pool() : nullptr;
+}
+
+Store& home_of(Store& store) {
+  const auto* pooled = dynamic_cast<PooledStore*>(&store);
+  return pooled != nullptr ? pooled->home() : store;
+}
+
+void refuse_past_quota(Store& store, const Reservation& transfer, const Record& next) {
+  const Pool* pool = pool_of(store);
+  if (pool == nullptr || pool->quota_bytes == 0) return;
+  const std::uint64_t used = stored_bytes(dynamic_cast<PooledStore&>(store).engine(), *pool, &next);
+  const std::uint64_t wanted =
+      ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
+  if (used + wanted <= pool->quota_bytes) return;
+  fail(ErrorKind::no_space,
+       "'{}' needs {}, but the pool {} holds {} of its quota of {}; railyard prune frees space",
+       transfer.name, format_size(wanted), pool->location.text(), format_size(used),
+       format_size(pool->quota_bytes));
+}
+
+}  // namespace railyard

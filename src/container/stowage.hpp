@@ -1,0 +1,51 @@
+#pragma once
+
+#include <span>
+
+#include "container/object_class.hpp"
+#include "transfer/transfer.hpp"
+
+namespace railyard {
+
+/// Keeps segments as objects of Railyard's own: spread over targets, copied or coded, and with
+/// small files packed together. A plan always gives the same objects, so any may be written twice.
+class Stowage {
+ public:
+  /// Small enough to be coded in memory, and to be spread evenly.
+  static constexpr std::uint64_t largest_object_bytes = 8 * mib;
+
+  Stowage(const Reservation& transfer, std::uint32_t node);
+
+  [[nodiscard]] Ledger::Way way_of(const Segment& segment) const;
+  /// One segment that goes alone, or all those of a batch that are packed.
+  void stow(Writer& writer, std::span<Arrival* const> arrivals, const Sources& sources,
+            const Context& context) const;
+  [[nodiscard]] bool is_there(Store& store, const std::vector<Segment>& batch) const;
+
+ private:
+  struct Slice {
+    std::size_t segment = 0;
+    std::uint64_t offset = 0;
+    std::uint64_t length = 0;
+  };
+  struct Object {
+    Extent whole;  ///< Without checksums.
+    std::vector<Slice> slices;
+  };
+
+  [[nodiscard]] std::vector<Object> objects_of(const std::vector<const Segment*>& segments) const;
+  [[nodiscard]] Extent locate(const Segment& first, std::uint64_t offset,
+                              std::size_t packs_before) const;
+
+  Placement placement_;
+  ObjectClass class_;
+  std::string folder_;
+  std::uint32_t node_;
+};
+
+/// The cells of an object that lies at the start of `room`, which has space for them all. Each goes
+/// to the target at the same place in the extent.
+std::vector<std::string_view> make_cells(const Extent& object, std::span<char> room);
+std::uint64_t room_for_cells(const Extent& object);
+
+}  // namespace railyard
