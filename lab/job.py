@@ -22,7 +22,7 @@ OPEN_MPI = {
     "OMPI_MCA_plm": "isolated", "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
 
-_PATIENCE_S = 60
+_PATIENCE_S = 120
 
 # Words for the driver, in which "@" is the rank.
 Step = str | Callable[[int], str]

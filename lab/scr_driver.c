@@ -10,6 +10,7 @@
  *   read NAME COPY         routes a file and copies it
  *   spoil                  makes this rank invalid in this phase, as a failed read or write does
  *   await FILE             waits, with no call, until the file exists
+ *   unlink FILE, pause MICROSECONDS
  *   clock                  waits for all ranks, and answers with the time in seconds */
 #define _DEFAULT_SOURCE
 
@@ -148,6 +149,8 @@ static int obey(const char* verb) {
   if (!strcmp(verb, "read")) return spoiling(read_file());
   if (!strcmp(verb, "spoil")) return valid = 0;
   if (!strcmp(verb, "await")) return await(next());
+  if (!strcmp(verb, "unlink")) return unlink(next());
+  if (!strcmp(verb, "pause")) return usleep(atoi(next()));
   if (!strcmp(verb, "clock")) return tell_time();
   abort();
 }

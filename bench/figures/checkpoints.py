@@ -30,15 +30,15 @@ def checkpoint(plan: Plan) -> Iterator[Row]:
 
     def trial(scheme: str, source: Path) -> Readings:
         with _job(plan) as job:
-            rounds = (f"clock write plain-{number}-@ clock start c{number} 1 write c{number}/@ "
-                      "complete clock" for number in range(_ROUNDS))
+            # The pause stands for computing, and keeps an eviction from slowing the plain writing.
+            rounds = (f"clock write plain-@ clock unlink plain-@ clock start c{number} 1 "
+                      f"write c{number}/@ complete clock pause 200000" for number in range(_ROUNDS))
             outcome = job.with_env(SCR_COPY_TYPE=scheme).succeed(_load(sample, source, 0), *rounds)
         times = [float(answer) for answer in outcome.answers("clock")]
-        before, between, after = times[0::3], times[1::3], times[2::3]
-        return {"writing": statistics.median(b - a for a, b in zip(before, between)),
-                "held": statistics.median(b - a for a, b in zip(between, after))}
+        spans = [end - start for start, end in zip(times[0::2], times[1::2])]
+        return {"writing": statistics.median(spans[0::2]), "held": statistics.median(spans[1::2])}
 
-    with written(sample, MEMORY, copies=4 * (_ROUNDS + 4)) as source:
+    with written(sample, MEMORY, copies=20) as source:
         readings = plan.medians({scheme: partial(trial, scheme, source) for scheme in _ALLOWED})
     for scheme, allowed in _ALLOWED.items():
         writing, held = readings[scheme]["writing"], readings[scheme]["held"]
