@@ -5,7 +5,7 @@
  * It restarts from the newest checkpoint, and pauses so long in each step. The result depends only
  * on the steps and the number of ranks. The status is 0 once all steps are done, 3 if it was asked
  * to stop before that, and 1 or 2 after an error. */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT */
 
 #include <mpi.h>
 #include <scr.h>

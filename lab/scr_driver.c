@@ -12,7 +12,7 @@
  *   await FILE             waits, with no call, until the file exists
  *   unlink FILE, pause MICROSECONDS
  *   clock                  waits for all ranks, and answers with the time in seconds */
-#define _DEFAULT_SOURCE
+#define _DEFAULT_SOURCE /* NOLINT */
 
 #include <fcntl.h>
 #include <mpi.h>

@@ -49,6 +49,7 @@ def test_each_bad_setting_is_named(job: Job, tmp_path: Path) -> None:
     files = {
         "line": (b"\n# fine\nexport SCR_FLUSH=1\n", "line:3"),
         "two": (b"SCR_FLUSH=1 SCR_FETCH=0\n", "one setting a line"),
+        "quoted": (b'CKPT="0 TYPE=RS"\n', "quote each value"),
         "wide": ("SCR_FLUSH=1\n".encode("utf-16"), "UTF-16"),
         "unset": (b"SCR_PREFIX=/scratch/$NO_SUCH\n", "$NO_SUCH"),
         "type": (b"SCR_COPY_TYPE=FILE\nCKPT=0 TYPE=RAID\n", "type:2: TYPE=RAID"),

@@ -45,6 +45,9 @@ void Source::apply(const std::vector<Term>& statement, const std::string& origin
          "{}: {} follows the value of {}; give one setting a line, and quote a value that has "
          "spaces",
          origin, statement[1].key, head.key);
+  } else if (statement.size() == 1 && name.find('=', name.find(' ')) != std::string::npos) {
+    fail(ErrorKind::invalid, "{}: the quotes of {} enclose its fields; quote each value by itself",
+         origin, head.key);
   } else {
     Descriptor& descriptor = kinds[head.key][name];
     descriptor.name = {name, origin};
