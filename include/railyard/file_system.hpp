@@ -1,0 +1,200 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "railyard/client.hpp"
+#include "railyard/error.hpp"
+#include "railyard/group.hpp"
+
+namespace railyard {
+
+/// A refusal that POSIX has a name for.
+class RAILYARD_API FileError : public Error {
+ public:
+  FileError(ErrorKind kind, const std::string& message, int code)
+      : Error(kind, message), code_(code) {}
+
+  [[nodiscard]] int code() const noexcept { return code_; }
+
+ private:
+  int code_;
+};
+
+/// The errno that stands for any error of the library.
+RAILYARD_API int errno_of(const Error& error);
+
+enum class CommitPolicy : std::uint8_t {
+  /// close() and sync() commit their file, and a change of names or attributes commits itself.
+  on_close,
+  write_back,  ///< Likewise, but only sync() waits. The rest follows within about a second.
+  on_request,  ///< Only FileSystem::commit() does. Without it, nothing is kept.
+};
+
+struct FileSystemOptions {
+  std::string version;  ///< This one, read-only. If empty, the newest tree, as it changes.
+  bool read_only = false;
+  bool create = true;  ///< Make the container if there is none, unless it is only to be read.
+  CommitPolicy commits = CommitPolicy::on_close;
+  std::string staging;  ///< A local folder; TMPDIR by default. What is staged has no name there.
+  std::uint64_t staging_bytes = 256 << 20;  ///< Past this, writes wait for uploads.
+};
+
+struct Status {
+  FileType type = FileType::file;
+  std::uint64_t id = 0;  ///< Stays with it through renames, and is the same on every node.
+  std::uint64_t bytes = 0;
+  std::uint32_t mode = 0;  ///< Permission bits. They are kept, not enforced.
+  std::uint32_t owner = 0;
+  std::uint32_t group = 0;
+  Timestamp modified;
+  Timestamp changed;  ///< Moves with every change, of content or of attributes.
+  std::string link_target;
+};
+
+struct FolderEntry {
+  std::string name;
+  Status status;
+};
+
+/// What is unset stays as it is; for something new, it is the usual, or the process's own.
+struct StatusChange {
+  std::optional<std::uint32_t> mode;
+  std::optional<std::uint32_t> owner;
+  std::optional<std::uint32_t> group;
+  std::optional<Timestamp> modified;
+};
+
+/// An open file. Thread-safe; copies refer to the same opening. It outlives a rename or a removal.
+/// If the last copy goes without close(), its writes wait for the next commit.
+class RAILYARD_API File {
+ public:
+  struct State;
+
+  /// Fills the buffer unless the file ends first, and returns the count.
+  std::size_t read(std::uint64_t offset, std::span<char> buffer) const;
+  std::size_t read(std::uint64_t offset, std::span<const std::span<char>> buffers) const;
+  void write(std::uint64_t offset, std::string_view bytes) const;
+  void write(std::uint64_t offset, std::span<const std::string_view> pieces) const;
+  /// Atomic among those who share the FileSystem. Returns where the bytes went.
+  std::uint64_t append(std::string_view bytes) const;
+  void truncate(std::uint64_t bytes) const;
+
+  [[nodiscard]] Status status() const;
+  void change_status(const StatusChange& change) const;
+
+  /// Commits the file's writes or, if commits are on request, uploads them.
+  void sync() const;
+  /// What close() does, but the file stays open.
+  void flush() const;
+  void close() const;
+
+  /// For a front end that lets another process write straight into the staging file: there, from
+  /// `staging_offset` on, is room for `bytes` of this file from the offset that was asked for.
+  struct Loan {
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+    int staging_descriptor = -1;
+    std::uint64_t staging_offset = 0;
+  };
+  [[nodiscard]] Loan lend(std::uint64_t offset) const;
+  /// Ends a loan, whose first `written` bytes become a write of this moment.
+  void settle(const Loan& loan, std::uint64_t written) const;
+
+  /// For a front end that lets another process read straight from the store, by a MapReader.
+  struct Map {
+    std::uint64_t bytes = 0;  ///< From the offset on. 0 at the file's end, or where data is staged.
+    std::string text;
+  };
+  /// Covers as much as fits a text of this size. It is out of date once the file changes.
+  [[nodiscard]] Map map(std::uint64_t offset, std::size_t most_text_bytes) const;
+
+ private:
+  friend class FileSystem;
+  explicit File(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+/// A container as a tree of files. Paths start at its root, with or without a slash; symbolic links
+/// are kept, and never followed. Thread-safe; copies refer to the same connection. In a forked
+/// child it connects anew and opens its files again by name, without what the parent has not
+/// committed.
+///
+/// open() and list() see all that was committed before them, on any node. status() may be a second
+/// behind, but never says that a committed file is missing. docs/files.md has the whole contract.
+class RAILYARD_API FileSystem {
+ public:
+  struct State;
+
+  explicit FileSystem(std::string_view container, const FileSystemOptions& options = {},
+                      Settings settings = {}, Client::NoticeHandler on_notice = {});
+
+  /// `flags` are open(2)'s: O_RDONLY, O_WRONLY or O_RDWR, with O_CREAT, O_EXCL and O_TRUNC.
+  [[nodiscard]] File open(std::string_view path, int flags, const StatusChange& if_new = {}) const;
+
+  /// Nothing if it does not exist.
+  [[nodiscard]] std::optional<Status> status(std::string_view path) const;
+  /// Up to `most` entries, in a fixed order. To go on, pass the last one as `after`.
+  [[nodiscard]] std::vector<FolderEntry> list(std::string_view folder,
+                                              const FolderEntry* after = nullptr,
+                                              std::size_t most = SIZE_MAX) const;
+
+  void make_folder(std::string_view path, const StatusChange& status = {}) const;
+  void make_link(std::string_view path, std::string_view target,
+                 const StatusChange& status = {}) const;
+  /// As rename(2). Copies no data.
+  void rename(std::string_view from, std::string_view to, bool replace = true) const;
+  void remove_file(std::string_view path) const;
+  void remove_folder(std::string_view path) const;
+  void change_status(std::string_view path, const StatusChange& change) const;
+
+  [[nodiscard]] std::map<std::string, std::string> attributes(std::string_view path) const;
+  /// With no value, removes it.
+  void set_attribute(std::string_view path, std::string_view name,
+                     std::optional<std::string_view> value) const;
+
+  /// Commits every change so far, those of open files too, at once. After an error they are still
+  /// pending. Changes that are pending when the last copy and the last File go are lost.
+  void commit() const;
+  /// Collective: one commit of all the ranks' changes, with the same result on all. Afterwards each
+  /// rank's open files show the others' writes.
+  void commit(std::shared_ptr<Group> group) const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+/// Reads, checked and ahead, what File::map() describes. Thread-safe, and works after a fork.
+class RAILYARD_API MapReader {
+ public:
+  struct State;
+
+  explicit MapReader(std::string_view container, Settings settings = {},
+                     Client::NoticeHandler on_notice = {});
+
+  /// One reader's way through one map.
+  class RAILYARD_API Cursor {
+   public:
+    struct Position;
+    /// The range must lie within the map's.
+    void read(std::uint64_t offset, std::span<char> buffer) const;
+
+   private:
+    friend class MapReader;
+    std::shared_ptr<State> reader_;
+    std::shared_ptr<Position> position_;
+  };
+  [[nodiscard]] Cursor open(std::string_view map_text) const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace railyard
