@@ -32,12 +32,17 @@ class Mover(Protocol):
 @dataclass(frozen=True)
 class Railyard:
     program: Path
+    save_flags: tuple[str, ...] = ()
     name = "railyard"
+
+    def saving(self, *flags: str) -> "Railyard":
+        return Railyard(self.program, flags)
 
     def command(self, direction: Direction, folder: Path, endpoints: tuple[str, ...]) -> Command:
         ends = [str(folder), f"s3://{REMOTE}"]
+        words = [*ends, *self.save_flags] if direction == "save" else ends[::-1]
         return Command(
-            [str(self.program), direction, *(ends if direction == "save" else ends[::-1])],
+            [str(self.program), direction, *words],
             {**environment(), "S3_ENDPOINT_URIS": ",".join(endpoints)})
 
 

@@ -15,10 +15,10 @@ from lab import testbed
 def cpu(plan: Plan) -> Iterator[Row]:
     """CPU for a GiB, and the busiest thread's share of it."""
     sample = Sample(1, GIB).scaled(plan.scale)
-    results = plan.beside_peers(lambda mover: _round_trip(mover, sample))
+    results = plan.beside_peers(lambda mover: loopback_round_trip(mover, sample))
     for direction, bound in zip(DIRECTIONS, (0.3, 1.2)):
-        yield _against_s5cmd(f"{direction} {sample}, CPU", results, f"{direction} CPU",
-                             Target("at most", bound, "{:.2f}x s5cmd"))
+        yield against_s5cmd(f"{direction} {sample}, CPU", results, f"{direction} CPU",
+                            Target("at most", bound, "{:.2f}x s5cmd"))
     for direction in DIRECTIONS:
         shares = {name: readings[f"{direction} thread"] for name, readings in results.items()}
         yield Target("under", 0.9, "{:.0%}").judge(
@@ -29,10 +29,10 @@ def cpu(plan: Plan) -> Iterator[Row]:
 def small_files(plan: Plan) -> Iterator[Row]:
     """10,000 files of 4 KiB."""
     sample = Sample(10_000, 4 * KIB).scaled(plan.scale)
-    results = plan.beside_peers(lambda mover: _round_trip(mover, sample))
+    results = plan.beside_peers(lambda mover: loopback_round_trip(mover, sample))
     for direction in DIRECTIONS:
-        yield _against_s5cmd(f"{direction} {sample}, time", results, f"{direction} time",
-                             Target("under", 1, "{:.2f}x s5cmd"))
+        yield against_s5cmd(f"{direction} {sample}, time", results, f"{direction} time",
+                            Target("under", 1, "{:.2f}x s5cmd"))
 
 
 def memory_large(plan: Plan) -> Iterator[Row]:
@@ -51,7 +51,7 @@ def _minio(parent: Path) -> AbstractContextManager[testbed.Server]:
     return testbed.minio_server(parent=parent)
 
 
-def _round_trip(mover: Mover, sample: Sample) -> Readings:
+def loopback_round_trip(mover: Mover, sample: Sample) -> Readings:
     readings = {}
     with (_minio(MEMORY) as server, written(sample, MEMORY, copies=3) as source,
           scratch(MEMORY) as restored):
@@ -66,7 +66,7 @@ def _round_trip(mover: Mover, sample: Sample) -> Readings:
     return readings
 
 
-def _against_s5cmd(what: str, results: dict[str, Readings], key: str, target: Target) -> Row:
+def against_s5cmd(what: str, results: dict[str, Readings], key: str, target: Target) -> Row:
     seconds = {name: readings[key] for name, readings in results.items()}
     ratio = seconds["railyard"] / seconds["s5cmd"] if "s5cmd" in seconds else None
     return target.judge(what, ratio, listing(seconds, "{:.2f} s"))

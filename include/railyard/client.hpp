@@ -263,6 +263,7 @@ class RAILYARD_API Client {
                                            const Monitor& monitor = {}) const;
 
  private:
+  friend class Call;
   struct State;
   std::shared_ptr<const State> state_;
 };

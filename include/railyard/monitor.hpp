@@ -38,6 +38,7 @@ class RAILYARD_API Monitor {
   void cancel() const;
 
  private:
+  friend class Call;
   friend class Client;
   std::shared_ptr<State> state_;
 };

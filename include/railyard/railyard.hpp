@@ -3,9 +3,11 @@
 // IWYU pragma: begin_exports
 #include "railyard/checkpoint.hpp"
 #include "railyard/client.hpp"
+#include "railyard/containers.hpp"
 #include "railyard/error.hpp"
 #include "railyard/monitor.hpp"
 #include "railyard/network.hpp"
+#include "railyard/pools.hpp"
 #include "railyard/settings.hpp"
 #include "railyard/text.hpp"
 // IWYU pragma: end_exports

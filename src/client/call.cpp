@@ -28,9 +28,12 @@ Opened::Opened(Call& call, const Location& location)
   exists = container.open();
 }
 
+void fail_no_container(std::string_view location) {
+  fail(ErrorKind::not_found, "there is no container at {}; check the location", location);
+}
+
 void Opened::require() const {
-  if (exists) return;
-  fail(ErrorKind::not_found, "there is no container at {}; check the location", store->locate(""));
+  if (!exists) fail_no_container(store->locate(""));
 }
 
 VersionRecord Opened::require(std::string_view name) const {

@@ -24,6 +24,8 @@ struct Client::State {
 class Call : public EngineUse {
  public:
   Call(const Config& config, const Client::NoticeHandler& on_notice, Monitor::State& monitor);
+  Call(const Client& client, const Monitor& monitor)
+      : Call(client.state_->config, client.state_->on_notice, *monitor.state_) {}
 
   [[nodiscard]] Summary summary(std::string version = {});
 
@@ -46,6 +48,8 @@ struct Opened {
   Container container;
   bool exists = false;
 };
+
+[[noreturn]] void fail_no_container(std::string_view location);
 
 std::string node_name(const Settings& settings);
 

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
+#include "client/describe.hpp"
 #include "container/history.hpp"
 #include "container/layout.hpp"
 #include "container/pooled_store.hpp"
@@ -126,10 +127,7 @@ std::vector<Version> Client::versions(std::string_view container, const Monitor&
   opened.require();
   std::vector<Version> versions;
   for (const VersionRecord& version : opened.container.versions()) {
-    const Reservation& transfer = version.transfer;
-    versions.push_back({transfer.name, transfer.kind, transfer.sequence, transfer.files,
-                        transfer.bytes, Timestamp(Duration(version.committed_ns)),
-                        std::string(without_slash(transfer.folder))});
+    versions.push_back(describe_version(version));
   }
   return versions;
 }

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
+#include "container/history.hpp"
 #include "container/mend.hpp"
 #include "container/pool.hpp"
 #include "container/pooled_store.hpp"
@@ -70,7 +71,7 @@ Verification Client::verify(std::string_view container, const VerifyOptions& opt
     const auto present =
         opened.container.open() ? opened.container.find(version.transfer.name) : std::nullopt;
     if (present && present->transfer.id == version.transfer.id) continue;
-    if (!options.name.empty()) std::ignore = opened.require(options.name);
+    if (!options.name.empty()) fail_removed(opened.container, version);
     report.damage_count = count_before;
     report.damage.resize(listed_before);
     report.versions.pop_back();

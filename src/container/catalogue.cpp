@@ -1,5 +1,7 @@
 #include "container/catalogue.hpp"
 
+#include <algorithm>
+
 #include "base/codec.hpp"
 #include "container/layout.hpp"
 
@@ -53,6 +55,13 @@ std::optional<VersionRecord> Catalogue::outcome_of(const Reservation& transfer) 
   return version && !version->tree.key.empty() ? version : std::nullopt;
 }
 
+bool Catalogue::has_removed(std::string_view name) {
+  const auto is_it = [&](const VersionRecord& version) {
+    return version.transfer.name == name && !version.tree.key.empty();
+  };
+  return std::ranges::any_of(retired(), is_it) || std::ranges::any_of(versions_under("b"), is_it);
+}
+
 bool Catalogue::has_dataset(std::string_view origin) {
   return tree_.find(dataset_key(origin)).has_value();
 }
@@ -99,6 +108,7 @@ void Catalogue::set_folders_used(std::string_view stem, std::uint64_t count) {
 }
 
 void Catalogue::write(Record& next, Runtime& runtime) {
+  if (changes_.empty()) return;
   TreeWriter writer(store_, layout::catalogue_stem(next.number), runtime);
   next.catalogue = writer.update(tree_, changes_);
   writer.flush();

@@ -200,6 +200,10 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
 }
 
 void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue) {
+  if (next.properties.contains(destroyed_property)) {
+    fail(ErrorKind::conflict, "{} is being destroyed; railyard cont destroy finishes that",
+         store_.locate(""));
+  }
   refuse_past_quota(store_, transfer, next);
   transfer.id = context_.runtime.random_id();
   // The application's own names, which may well be the dataset's, are kept free for links.

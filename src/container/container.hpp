@@ -10,6 +10,9 @@ namespace railyard {
 
 class Catalogue;
 
+/// Set while the container is being destroyed.
+inline constexpr std::string_view destroyed_property = "destroyed";
+
 /// A tree of files with a history, at the root of a store. Each change is one record, and is
 /// replayed on the newest state if another writer gets in first. Not thread-safe.
 class Container {

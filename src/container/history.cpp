@@ -101,17 +101,23 @@ std::vector<VersionRecord> retire(Container& container, const Choice& choose) {
   return chosen;
 }
 
-void read_unless_removed(Container& container, const VersionRecord& version,
+void read_unless_removed(const Container& container, const VersionRecord& version,
                          const std::function<void()>& read) {
   try {
     read();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    const auto holder = container.open() ? container.find(version.transfer.name) : std::nullopt;
+    // Afresh, since even the log may have gone.
+    Container now(container.store(), container.context());
+    const auto holder = now.open() ? now.find(version.transfer.name) : std::nullopt;
     if (holder && holder->transfer.id == version.transfer.id) throw;
-    fail(ErrorKind::not_found, "version '{}' of {} was removed while it was read; choose another",
-         version.transfer.name, container.store().locate(""));
+    fail_removed(container, version);
   }
+}
+
+void fail_removed(const Container& container, const VersionRecord& version) {
+  fail(ErrorKind::not_found, "version '{}' of {} was removed while it was read; choose another",
+       version.transfer.name, container.store().locate(""));
 }
 
 }  // namespace railyard

@@ -25,7 +25,8 @@ Choice named(std::string name);
 std::vector<VersionRecord> retire(Container& container, const Choice& choose);
 
 /// Runs a read of a version. If that meets damage because the version has been removed, says so.
-void read_unless_removed(Container& container, const VersionRecord& version,
+void read_unless_removed(const Container& container, const VersionRecord& version,
                          const std::function<void()>& read);
+[[noreturn]] void fail_removed(const Container& container, const VersionRecord& version);
 
 }  // namespace railyard

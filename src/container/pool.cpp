@@ -11,6 +11,7 @@
 #include "container/catalogue.hpp"
 #include "container/layout.hpp"
 #include "container/object_class.hpp"
+#include "store/posix/group_access.hpp"
 #include "store/s3/endpoint_list.hpp"
 #include "transfer/muster.hpp"
 
@@ -19,6 +20,7 @@ namespace {
 
 constexpr std::string_view endpoints_suffix = "?endpoints=";
 constexpr std::size_t most_targets = 1024;
+constexpr std::size_t longest_label_bytes = 127;
 
 struct Marker {
   std::string pool;
@@ -34,7 +36,13 @@ std::optional<Marker> read_marker(Store& target) {
   return content ? std::optional(decode<Marker>(*content, target.locate(key))) : std::nullopt;
 }
 
+void give_to_group(const Pool& pool, const Location& folder) {
+  if (const auto group = pool.group_id(); group && !folder.bucket)
+    posix::claim_folder(folder.text(), *group);
+}
+
 void write_marker(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+  give_to_group(pool, Location::parse(pool.targets.at(number - 1).location));
   put_durably(*open_target(engine, pool, number),
               {{std::string(Pool::marker),
                 to_frame(encode(Marker{pool.id, pool.location.text(), number}))}});
@@ -98,6 +106,11 @@ void refuse_overlap(const Pool& pool, std::size_t index) {
 
 }  // namespace
 
+std::optional<std::uint32_t> Pool::group_id() const {
+  const auto number = parse_unsigned(group);
+  return number ? std::optional(static_cast<std::uint32_t>(*number)) : std::nullopt;
+}
+
 PoolTarget PoolTarget::parse(std::string_view text) {
   const std::size_t suffix = text.find(endpoints_suffix);
   const Location location = Location::parse(text.substr(0, suffix)).resolved();
@@ -151,10 +164,11 @@ Pool create_pool(EngineUse& engine, Pool pool) {
     pool.id = marker->pool;
   }
   if (pool.id.empty()) pool.id = engine.context().runtime.random_id();
+  give_to_group(pool, pool.location);
   for (std::uint32_t number = 1; number <= pool.targets.size(); ++number)
     write_marker(engine, pool, number);
 
-  const auto store = engine.open(pool.location.child(Pool::home));
+  const auto store = engine.open(pool.location.child(Pool::home), {}, pool.group_id());
   Container log(*store, engine.context());
   if (!log.open_or_create(properties_of(pool))) refuse_other();
   log.leave_hint();
@@ -168,7 +182,8 @@ std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uin
   return engine.open(label.empty() ? root : root.child(label),
                      target.endpoints.empty() && root.bucket
                          ? discovered_endpoints(engine.config(), pool)
-                         : target.endpoints);
+                         : target.endpoints,
+                     pool.group_id());
 }
 
 std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std::uint32_t number) {
@@ -196,7 +211,7 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
   }
   write_marker(engine, pool, number);
   if (!moves) return;
-  const auto store = engine.open(pool.location.child(Pool::home));
+  const auto store = engine.open(pool.location.child(Pool::home), {}, pool.group_id());
   Container log(*store, engine.context());
   log.open();
   log.change([&](Record& next, Catalogue&) {
@@ -221,6 +236,21 @@ std::string discovered_endpoints(const Config& config, const Pool& pool) {
     if ((!secure || is_secure(url)) && std::ranges::count(urls, url) == 0) urls.push_back(url);
   }
   return urls.size() > given->peers.size() ? join(urls, ",") : "";
+}
+
+void check_label(const Pool& pool, std::string_view label) {
+  const bool lawful = lowercase(label).find_first_not_of(
+                          "abcdefghijklmnopqrstuvwxyz0123456789:.-_") == std::string::npos;
+  if (!lawful || label.size() > longest_label_bytes || label.starts_with(".railyard")) {
+    fail(ErrorKind::invalid,
+         "'{}' cannot label a container of the pool {}; use up to {} letters, digits and :.-_",
+         label, pool.location.text(), longest_label_bytes);
+  }
+  for (const PoolTarget& target : pool.targets) {
+    if (!pool.location.child(label).contains(Location::parse(target.location))) continue;
+    fail(ErrorKind::conflict, "the pool's target {} lies there; use another label than '{}'",
+         target.location, label);
+  }
 }
 
 std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool) {

@@ -29,8 +29,10 @@ struct Pool {
   std::string id;
   std::vector<PoolTarget> targets;  ///< Numbered from 1.
   std::uint64_t quota_bytes = 0;    ///< 0 for none.
-  std::string group;
+  std::string group;                ///< A Unix group's number, or empty.
   std::string endpoints;
+
+  [[nodiscard]] std::optional<std::uint32_t> group_id() const;
 };
 
 /// Nothing if there provably is none, or none that this user may see.
@@ -54,6 +56,9 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
 /// The endpoints to use for the pool's own store: the client's and, unless discovery is off, the
 /// pool's. Where the client's are all HTTPS, so are these. Empty if the pool adds none.
 std::string discovered_endpoints(const Config& config, const Pool& pool);
+
+/// Throws unless a container of the pool may have this label.
+void check_label(const Pool& pool, std::string_view label);
 
 std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool);
 

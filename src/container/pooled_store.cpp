@@ -97,6 +97,8 @@ class PooledStore final : public Store {
   }
 
   bool create(std::string_view key, std::string_view bytes) override {
+    learn_group();
+    if (key == layout::record(1)) check_new_container();
     const std::vector<Store*> mirrors = mirrors_of(key);
     if (!home().create(key, bytes)) return false;
     try {
@@ -111,14 +113,17 @@ class PooledStore final : public Store {
   }
 
   void put_note(std::string_view key, std::string_view bytes) override {
+    learn_group();
     home().put_note(key, bytes);
   }
 
   std::unique_ptr<Writer> writer(std::string_view mark) override {
+    learn_group();
     return std::make_unique<RoutingWriter>(*this, mark);
   }
 
   std::string begin_upload(const FileSpec& file, std::string_view mark) override {
+    learn_group();
     const auto [store, own] = route(file);
     return store.begin_upload(own, mark);
   }
@@ -211,6 +216,19 @@ class PooledStore final : public Store {
     std::map<Store*, std::unique_ptr<Writer>> writers_;
   };
 
+  // The pool decides whom the very first file is for.
+  void learn_group() {
+    if (!location_.bucket) pool();
+  }
+
+  void check_new_container() {
+    if (const Pool* parent = pool()) check_label(*parent, location_.name());
+    if (home().stat(fmt::format("{}/{}", Pool::home, layout::record(1)), false)) {
+      fail(ErrorKind::invalid, "{0} is a pool; name a container in it, as {0}/LABEL",
+           location_.text());
+    }
+  }
+
   void load() {
     if (!location_.is_root()) pool_ = find_pool(engine_, location_.parent());
     if (pool_) {
@@ -223,8 +241,8 @@ class PooledStore final : public Store {
         targets_width_ = std::max(targets_width_.load(), target->traits().width);
       if (const auto endpoints =
               location_.bucket ? discovered_endpoints(engine_.config(), pool) : "";
-          !endpoints.empty()) {
-        discovered_home_ = engine_.open(location_, endpoints);
+          !endpoints.empty() || pool.group_id()) {
+        discovered_home_ = engine_.open(location_, endpoints, pool.group_id());
         home_ = discovered_home_.get();
       }
     }

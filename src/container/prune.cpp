@@ -21,6 +21,7 @@
 #include "container/index.hpp"
 #include "container/layout.hpp"
 #include "container/links.hpp"
+#include "container/object_class.hpp"
 #include "transfer/muster.hpp"
 #include "transfer/work.hpp"
 
@@ -51,7 +52,7 @@ Activity activity_in(Store& store, const std::vector<std::string>& folders) {
 /// Transfers, and meeting places of crews, that nobody is going to finish.
 struct Dead {
   std::vector<Reservation> transfers;
-  std::vector<std::string> crew_homes;
+  std::vector<Muster> launches;
 };
 
 Dead find_dead(const Container& container) {
@@ -61,6 +62,7 @@ Dead find_dead(const Container& container) {
     std::optional<Reservation> transfer;
     std::vector<std::string> folders;
     Activity before;
+    std::optional<Muster> launch;
   };
   std::vector<Suspect> suspects;
   std::set<std::string> spoken_for;
@@ -81,12 +83,15 @@ Dead find_dead(const Container& container) {
     suspects.push_back({std::nullopt, {folder}, activity_in(store, {folder})});
   }
 
+  // One that is founded after the watch must not be taken for its forerunner.
+  for (Suspect& suspect : suspects) suspect.launch = newest_launch(store, suspect.folders.back());
+
   Dead dead;
   if (!suspects.empty()) context.runtime.sleep(watched_for, context.stop);
   for (const Suspect& suspect : suspects) {
     if (activity_in(store, suspect.folders).digest != suspect.before.digest) continue;
     if (suspect.transfer) dead.transfers.push_back(*suspect.transfer);
-    dead.crew_homes.push_back(suspect.folders.back());
+    if (suspect.launch) dead.launches.push_back(*suspect.launch);
   }
   return dead;
 }
@@ -99,17 +104,39 @@ std::set<std::string> bases_of(const std::vector<VersionRecord>& versions) {
 
 bool owns_data(const VersionRecord& version) { return version.base == version.transfer.id; }
 
+// A folder that stands where a file was is not Railyard's, and must not hold up the others.
+void remove_files(Store& holder, const std::vector<std::string>& keys) {
+  try {
+    holder.remove(keys);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::conflict) throw;
+    for (const std::string& key : keys) despite_others([&] { holder.remove({key}); });
+  }
+}
+
 // By the index, so that whatever else has been put in the folder stays.
 void remove_plain_files(Store& store, const VersionRecord& version) {
   Store& holder = holder_of_files(store, version.transfer);
   const std::string& root = version.transfer.folder;
-  if (!holder.is_enabled() || (!holder.stat(root, false) && is_empty_folder(holder, root))) return;
+  if (!holder.stat(root, false) && is_empty_folder(holder, root)) return;
+  const bool has_folders = holder.traits().file_system;
   std::vector<std::string> files;
   std::vector<std::string> folders;
   const auto leave_folders = [&](std::string_view next) {
     for (; !folders.empty() && !next.starts_with(folders.back()); folders.pop_back()) {
-      holder.remove(std::exchange(files, {}));
-      remove_if_empty(holder, folders.back());
+      remove_files(holder, std::exchange(files, {}));
+      despite_others([&] {
+        holder.sweep(folders.back(), version.transfer.id);
+        remove_if_empty(holder, folders.back());
+      });
+    }
+  };
+  // A version that was saved from S3 has no entries for its folders.
+  const auto enter_folders = [&](const std::string& key) {
+    for (std::size_t slash = folders.empty() ? root.size() - 1
+                                             : key.find('/', folders.back().size());
+         slash != key.npos; slash = key.find('/', slash + 1)) {
+      folders.push_back(key.substr(0, slash + 1));
     }
   };
   scan_index(store, version.tree, [&](const IndexEntry& file) {
@@ -117,11 +144,13 @@ void remove_plain_files(Store& store, const VersionRecord& version) {
     leave_folders(key);
     const bool elsewhere = !file.extents.empty() && file.extents.front().key != key;
     if (elsewhere || holder.objection(key)) return;
-    (file.entry.type == FileType::folder ? folders : files).push_back(key);
-    if (files.size() == keys_removed_at_once) holder.remove(std::exchange(files, {}));
+    if (has_folders) enter_folders(key);
+    // In S3 a folder's own object can go while others have its prefix.
+    if (!has_folders || file.entry.type != FileType::folder) files.push_back(key);
+    if (files.size() == keys_removed_at_once) remove_files(holder, std::exchange(files, {}));
   });
   leave_folders("");
-  holder.remove(files);
+  remove_files(holder, files);
 }
 
 void remove_own_folders(Store& store, std::string_view id) {
@@ -135,9 +164,12 @@ void free_data(Container& container, const VersionRecord& version) {
   Store& store = container.store();
   if (version.tree.key.empty()) return container.discard(version.transfer);
   if (!owns_data(version)) return;
+  const bool plain = ObjectClass::parse(version.transfer.placement.object_class).is_plain();
+  // Only the index tells which files to remove once their target is back.
+  if (plain && !holder_of_files(store, version.transfer).is_enabled()) return;
   try {
     remove_links(store, version);
-    if (!has_links(version) && !version.leaves_files) remove_plain_files(store, version);
+    if (plain && !has_links(version) && !version.leaves_files) remove_plain_files(store, version);
   } catch (const Error& error) {
     // The index goes last, so an earlier run has removed the files.
     if (error.kind() != ErrorKind::damaged) throw;
@@ -163,15 +195,19 @@ void free_old_catalogues(Container& container) {
     collect_shards(tree, record.catalogue, std::nullopt, reached);
   });
   container.confirm();
-  std::vector<std::string> doomed;
-  store.list(layout::catalogue, Listing::folder, [&](const ObjectInfo& info) {
-    const auto number = parse_unsigned(split(name_in_parent(info.key), '-').front());
-    if (number && *number <= container.state().number && !reached.contains(info.key)) {
-      doomed.push_back(info.key);
-    }
-    return true;
-  });
-  store.remove(doomed);
+  // A target that was away has mirrors of shards that the container's own location has not.
+  for (Store* holder : store.with_targets()) {
+    if (!holder->is_enabled()) continue;
+    std::vector<std::string> doomed;
+    holder->list(layout::catalogue, Listing::folder, [&](const ObjectInfo& info) {
+      const auto number = parse_unsigned(split(name_in_parent(info.key), '-').front());
+      if (number && *number <= container.state().number && !reached.contains(info.key)) {
+        doomed.push_back(info.key);
+      }
+      return true;
+    });
+    holder->remove(doomed);
+  }
 }
 
 // What workers wrote after their transfer had ended, or left when they died after its commit.
@@ -223,25 +259,29 @@ std::uint64_t size_of_data(const std::vector<VersionRecord>& versions) {
 }
 
 Pruned foresee(Container& container, const Choice& choose) {
-  Pruned pruned;
-  container.consult([&](const Record&, Catalogue& catalogue) {
-    std::vector<VersionRecord> staying = catalogue.versions();
-    choose(pruned.versions = staying);
-    std::vector<VersionRecord> retired = catalogue.retired();
-    std::set<std::string> going;
-    for (const VersionRecord& version : pruned.versions) {
-      retired.push_back(version);
-      going.insert(version.transfer.id);
-    }
-    std::erase_if(
-        staying, [&](const VersionRecord& version) { return going.contains(version.transfer.id); });
-    pruned.freed_bytes = size_of_data(unshared(std::move(retired), staying));
-  });
+  Pruned pruned{container.versions()};
+  choose(pruned.versions);
+  pruned.freed_bytes = freed_without(container, pruned.versions);
   pruned.dead_transfers = find_dead(container).transfers;
   return pruned;
 }
 
 }  // namespace
+
+std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going) {
+  std::set<std::string> ids;
+  for (const VersionRecord& version : going) ids.insert(version.transfer.id);
+  std::uint64_t bytes = 0;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    std::vector<VersionRecord> retired = catalogue.retired();
+    std::vector<VersionRecord> staying;
+    for (VersionRecord& version : catalogue.versions()) {
+      (ids.contains(version.transfer.id) ? retired : staying).push_back(std::move(version));
+    }
+    bytes = size_of_data(unshared(std::move(retired), staying));
+  });
+  return bytes;
+}
 
 std::uint64_t free_retired(Container& container) {
   std::vector<VersionRecord> doomed;
@@ -274,10 +314,7 @@ Pruned prune(Container& container, const Choice& choose, bool dry_run) {
   for (const Reservation& transfer : dead.transfers) {
     if (!container.cancel(transfer)) pruned.dead_transfers.push_back(transfer);
   }
-  for (const std::string& home : dead.crew_homes) {
-    if (const auto launch = newest_launch(container.store(), home))
-      clear_away(container.store(), *launch);
-  }
+  for (const Muster& launch : dead.launches) clear_away(container.store(), launch);
   pruned.freed_bytes = free_retired(container);
   free_strays(container);
   container.leave_hint();

@@ -21,6 +21,9 @@ Pruned prune(Container& container, const Choice& choose, bool dry_run);
 /// Deletes the data of retired versions that no other version shares, and returns their size.
 std::uint64_t free_retired(Container& container);
 
+/// What free_retired() would return once these versions were retired too.
+std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going);
+
 /// After a commit: removes the checkpoints beyond the container's own limit, if it has one.
 void enforce_keep(Container& container);
 

@@ -7,6 +7,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/history.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
 #include "container/union.hpp"
@@ -77,8 +78,10 @@ class SharedRestore final : public SharedCopy {
     });
     if (chosen.empty()) return crew.conclude([] { return ""; });
     const auto version = decode<VersionRecord>(chosen, store_.locate(""));
-    request_.node_local ? work_by_node(crew, version, afresh)
-                        : work_together(crew, version, afresh);
+    read_unless_removed(Container(store_, context_), version, [&] {
+      request_.node_local ? work_by_node(crew, version, afresh)
+                          : work_together(crew, version, afresh);
+    });
   }
 
  private:

@@ -39,16 +39,22 @@ std::vector<WorkerInfo> workers_of(Store& store, const Reservation& transfer) {
 }
 
 TransferInfo describe(Store& store, const Reservation& transfer) {
+  TransferInfo info = outline_transfer(transfer);
+  info.done_bytes = bytes_done_in(store, layout::work_of(transfer.id));
+  info.workers = workers_of(store, transfer);
+  return info;
+}
+
+}  // namespace
+
+TransferInfo outline_transfer(const Reservation& transfer) {
   return {transfer.id,
           transfer.name,
           transfer.files,
           transfer.bytes,
-          bytes_done_in(store, layout::work_of(transfer.id)),
-          to_timestamp(transfer.begun_ns),
-          workers_of(store, transfer)};
+          0,
+          to_timestamp(transfer.begun_ns)};
 }
-
-}  // namespace
 
 std::vector<TransferInfo> list_transfers(Container& container) {
   std::vector<TransferInfo> found;

@@ -8,6 +8,9 @@
 
 namespace railyard {
 
+/// All but its progress and its workers, which the store would have to be asked for.
+TransferInfo outline_transfer(const Reservation& transfer);
+
 /// The unfinished transfers, oldest first.
 std::vector<TransferInfo> list_transfers(Container& container);
 

@@ -84,8 +84,9 @@ s3::Account& EngineUse::account(const std::string& endpoints) {
   return *own;
 }
 
-std::unique_ptr<Store> EngineUse::open(const Location& folder, const std::string& endpoints) {
-  if (!folder.bucket) return posix::open_store(folder.text(), context_);
+std::unique_ptr<Store> EngineUse::open(const Location& folder, const std::string& endpoints,
+                                       std::optional<std::uint32_t> group) {
+  if (!folder.bucket) return posix::open_store(folder.text(), context_, group);
   return s3::open_store(account(endpoints), *folder.bucket,
                         folder.is_root() ? "" : folder.path + '/', context_);
 }

@@ -27,7 +27,9 @@ class EngineUse {
 
   /// The store whose root is that folder. It must not outlive this use.
   /// `endpoints`, if any, take the place of the settings'.
-  std::unique_ptr<Store> open(const Location& folder, const std::string& endpoints = {});
+  /// With a `group`, what is written in a file system is for that Unix group and nobody else.
+  std::unique_ptr<Store> open(const Location& folder, const std::string& endpoints = {},
+                              std::optional<std::uint32_t> group = {});
 
   [[nodiscard]] const Config& config() const { return config_; }
   s3::Account& account(const std::string& endpoints = {});

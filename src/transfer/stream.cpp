@@ -8,28 +8,34 @@
 #include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "transfer/extents.hpp"
 #include "transfer/plan.hpp"
-#include "transfer/segment_payload.hpp"
 
 namespace railyard {
 namespace {
 
 class Stream {
  public:
-  Stream(Store& store, const ObjectInfo& file, std::uint64_t piece_bytes, Context& context)
-      : sources_{&store},
-        whole_(Extent::of_plain(0, file.key, file.fingerprint)),
+  Stream(const std::vector<Extent>& extents, std::uint64_t size, const Sources& sources,
+         std::uint64_t piece_bytes, Context& context)
+      : sources_(sources),
+        extents_(extents),
+        size_(size),
         context_(context),
         scope_(context),
         piece_bytes_(piece_bytes),
-        count_(divide_up(whole_.length, piece_bytes_)) {}
+        count_(divide_up(size, piece_bytes_)) {}
 
   void run(const std::function<void(std::string_view)>& sink) {
     const std::jthread fetcher = start_thread([&](const std::stop_token& done) {
       const std::stop_callback hurry(done, [&] { scope_.stop(); });
       fetch_all();
     });
-    for (std::uint64_t index = 0; index < count_; ++index) sink(take(index).view());
+    for (std::uint64_t index = 0; index < count_; ++index) {
+      const Buffer piece = take(index);
+      sink(piece.view());
+      context_.tally.moved_bytes += piece.view().size();
+    }
   }
 
  private:
@@ -51,13 +57,11 @@ class Stream {
     std::unique_lock turn(turn_);
     if (next_ == count_) return false;
     const std::uint64_t index = next_++;
-    Segment segment{.offset = index * piece_bytes_};
-    segment.length = std::min(piece_bytes_, whole_.length - segment.offset);
-    Buffer piece = context_.buffers.acquire(segment.length, context_.stop);
+    const std::uint64_t offset = index * piece_bytes_;
+    Buffer piece = context_.buffers.acquire(std::min(piece_bytes_, size_ - offset), context_.stop);
     turn.unlock();
 
-    segment.sources = {whole_.slice(segment.offset, segment.offset + segment.length)};
-    SegmentPayload(segment, sources_, false).read(0, piece.span());
+    read_extents(extents_, sources_, offset, piece.span());
     const std::lock_guard lock(mutex_);
     ready_.emplace(index, std::move(piece));
     arrived_.notify_one();
@@ -71,8 +75,9 @@ class Stream {
     return std::move(ready_.extract(index).mapped());
   }
 
-  Sources sources_;
-  Extent whole_;
+  const Sources& sources_;
+  const std::vector<Extent>& extents_;
+  std::uint64_t size_;
   Context& context_;
   StopScope scope_;
   std::uint64_t piece_bytes_;
@@ -86,20 +91,30 @@ class Stream {
   std::exception_ptr failure_;
 };
 
+std::uint64_t piece_bytes_for(std::uint64_t size, const Sources& sources, const Context& context) {
+  return std::min({part_bytes_for(size, true), context.buffers.fair_bytes(),
+                   any_remote(sources) ? 10 * mib : mib});
+}
+
 }  // namespace
 
 void stream_file(Store& store, const ObjectInfo& file,
                  const std::function<void(std::string_view)>& sink, Context& context) {
-  const std::uint64_t piece_bytes =
-      std::min({part_bytes_for(file.fingerprint.size, true), context.buffers.fair_bytes(),
-                store.traits().file_system ? mib : 10 * mib});
+  const Sources sources{&store};
+  const std::vector whole{Extent::of_plain(0, file.key, file.fingerprint)};
+  const std::uint64_t piece_bytes = piece_bytes_for(file.fingerprint.size, sources, context);
   std::vector<std::uint32_t> checksums;
-  Stream(store, file, piece_bytes, context).run([&](std::string_view piece) {
-    if (!store.traits().file_system) checksums.push_back(crc32c(piece));
-    sink(piece);
-    context.tally.moved_bytes += piece.size();
-  });
+  Stream(whole, file.fingerprint.size, sources, piece_bytes, context)
+      .run([&](std::string_view piece) {
+        if (!store.traits().file_system) checksums.push_back(crc32c(piece));
+        sink(piece);
+      });
   if (checksums.size() > 1) store.confirm_read(file.key, file.fingerprint, piece_bytes, checksums);
+}
+
+void stream_extents(const std::vector<Extent>& extents, std::uint64_t size, const Sources& sources,
+                    const std::function<void(std::string_view)>& sink, Context& context) {
+  Stream(extents, size, sources, piece_bytes_for(size, sources, context), context).run(sink);
 }
 
 }  // namespace railyard

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <charconv>
 #include <cstddef>
 #include <functional>
 #include <limits>
@@ -38,6 +39,17 @@ struct Arguments {
   [[nodiscard]] std::string value(std::string_view flag) const {
     return has(flag) ? values(flag).back() : std::string{};
   }
+
+  /// Nothing if the flag was not given.
+  [[nodiscard]] std::optional<std::uint64_t> count(std::string_view flag) const {
+    if (!has(flag)) return std::nullopt;
+    const std::string text = value(flag);
+    std::uint64_t number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error == std::errc() && end == text.data() + text.size()) return number;
+    throw Error(ErrorKind::invalid, std::string("--").append(flag).append(
+                                        " takes a whole number, not '" + printable(text) + "'"));
+  }
 };
 
 inline constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max();
@@ -71,6 +83,9 @@ inline Sharing sharing_of(const Arguments& arguments) {
 
 std::vector<Command> container_commands();
 std::vector<Command> checkpoint_commands();
+std::vector<Command> history_commands();
+std::vector<Command> cont_commands();
+std::vector<Command> pool_commands();
 std::vector<Command> file_commands();
 std::vector<Command> network_commands();
 

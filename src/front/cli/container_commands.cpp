@@ -15,7 +15,9 @@ namespace {
 void save(const Arguments& arguments, Context& context) {
   const SaveOptions options{.name = arguments.value("name"),
                             .replace = arguments.has("replace"),
-                            .sharing = sharing_of(arguments)};
+                            .sharing = sharing_of(arguments),
+                            .object_class = arguments.value("oclass"),
+                            .pack = arguments.has("pack")};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().save(arguments.operands[0], arguments.operands[1], options, monitor);
   });
@@ -90,36 +92,65 @@ void transfers(const Arguments& arguments, Context& context) {
 }
 
 std::string subject_of(const Damage& damage) {
+  if (damage.version.empty()) return "the log or the list of versions";
   if (damage.path.empty()) return fmt::format("the index of {}", damage.version);
   return fmt::format("{} in {}", damage.path, damage.version);
 }
 
+VerifyOptions verify_options(const Arguments& arguments) {
+  VerifyOptions options{.name = arguments.value("name"), .repair = arguments.has("repair")};
+  const auto old = arguments.values("replace-target");
+  const auto fresh = arguments.values("with");
+  if (old.size() != fresh.size() || (!old.empty() && !options.repair)) {
+    throw Error(ErrorKind::invalid,
+                "to replace a target, give --repair --replace-target TARGET --with STORE");
+  }
+  for (std::size_t index = 0; index < old.size(); ++index) {
+    options.replacements.emplace_back(old[index], fresh[index]);
+  }
+  return options;
+}
+
+std::string_view advice_on(const Verification& result, bool repaired) {
+  if (!std::ranges::all_of(result.damage, &Damage::repairable)) {
+    return "restore another version, or save again with --replace";
+  }
+  return repaired ? "bring back the disabled target, or name another with --replace-target"
+                  : "all can still be read, and verify --repair rebuilds it";
+}
+
 void verify(const Arguments& arguments, Context& context) {
   const std::string& container = arguments.operands[0];
-  const Verification result = context.with_progress([&](const Monitor& monitor) {
-    return context.client().verify(container, {.name = arguments.value("name")}, monitor);
-  });
+  const VerifyOptions options = verify_options(arguments);
+  const Verification result = context.with_progress(
+      [&](const Monitor& monitor) { return context.client().verify(container, options, monitor); });
 
   if (context.json()) {
     context.print(to_json(result));
-  } else if (result.damage.empty()) {
-    context.summarize(fmt::format("verified {}: {}",
-                                  format_count(result.versions.size(), "version"),
-                                  format_transfer(result.totals, result.seconds)));
   } else {
+    if (result.repaired_count > 0) {
+      context.summarize(fmt::format("repaired {}", format_count(result.repaired_count, "object")));
+    }
     for (const Damage& damage : result.damage) {
-      context.print(printable(fmt::format("damaged: {}: {}", subject_of(damage), damage.cause)));
+      context.print(
+          printable(fmt::format("{}: {}: {}", damage.repairable ? "repairable" : "damaged",
+                                subject_of(damage), damage.cause)));
       context.print("\n");
+    }
+    if (result.damage.empty()) {
+      context.summarize(fmt::format("verified {}: {}",
+                                    format_count(result.versions.size(), "version"),
+                                    format_transfer(result.totals, result.seconds)));
     }
   }
 
   if (result.damage.empty()) return;
   const std::string others =
       result.damage_count > 1 ? fmt::format(" and {} more", result.damage_count - 1) : "";
+  const auto worst = std::ranges::min_element(result.damage, {}, &Damage::repairable);
   throw Error(ErrorKind::damaged,
-              fmt::format("{} is damaged: {}{}; restore another version, or save again with "
-                          "--replace",
-                          container, subject_of(result.damage.front()), others));
+              fmt::format("{} is damaged: {}{}; {}", container, subject_of(*worst), others,
+                          advice_on(result, options.repair)));
 }
 
 }  // namespace
@@ -135,6 +166,8 @@ std::vector<Command> container_commands() {
                   "links, modes and times. The container is made if need be.",
        .flags = {{"name", "NAME", "The version's name; save-N by default"},
                  {"replace", "", "Take the name from a version that has it"},
+                 {"oclass", "CLASS", "S1, SX, RP_n or EC_kPp; the container's by default"},
+                 {"pack", "", "Let small files share large objects"},
                  collective_flag,
                  node_local_flag},
        .examples = {"railyard save /nvme/step-100 s3://bucket/run42 --name step-100",
@@ -173,8 +206,18 @@ std::vector<Command> container_commands() {
        .most_operands = 1,
        .summary = "Check every stored byte against its checksum",
        .details = "Names each damaged file, and then exits with 6.",
-       .flags = {{"name", "NAME", "Only this version; all by default"}},
-       .examples = {"railyard verify s3://bucket/run42 --name step-100"},
+       .flags = {{"name", "NAME", "Only this version; all by default"},
+                 {"repair", "", "Rebuild lost copies, cells and mirrors from what is left"},
+                 {.name = "replace-target",
+                  .placeholder = "TARGET",
+                  .help = "With --repair: give up this target, by number or location",
+                  .repeats = true},
+                 {.name = "with",
+                  .placeholder = "STORE",
+                  .help = "What takes that target's place",
+                  .repeats = true}},
+       .examples = {"railyard verify s3://bucket/run42 --name step-100",
+                    "railyard verify /home/pool/run42 --repair --replace-target 3 --with /gpfs/t7"},
        .run = verify},
       {.name = "transfers",
        .operands = "CONTAINER",

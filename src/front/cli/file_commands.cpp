@@ -4,6 +4,7 @@
 #include "context.hpp"
 #include "format.hpp"
 #include "json.hpp"
+#include "railyard/containers.hpp"
 #include "railyard/railyard.hpp"
 
 namespace railyard::cli {
@@ -48,10 +49,30 @@ void cp(const Arguments& arguments, Context& context) {
   context.report("copied", summary);
 }
 
+constexpr Flag name_flag{"name", "NAME", "Look into this version of a container"};
+constexpr Flag newest_flag{"newest", "", "Look into the newest version of a container"};
+
+// Nothing if plain files are meant.
+std::optional<BrowseOptions> version_of(const Arguments& arguments) {
+  if (!arguments.has("name") && !arguments.has("newest")) return std::nullopt;
+  if (arguments.has("name") && arguments.has("newest")) {
+    throw Error(ErrorKind::invalid, "--name and --newest both choose a version; drop one");
+  }
+  return BrowseOptions{arguments.value("name"), arguments.has("recursive")};
+}
+
 void ls(const Arguments& arguments, Context& context) {
   Listing listing(context);
-  context.client().list(arguments.operands[0], listing.visitor(),
-                        {.recursive = arguments.has("recursive")}, next_monitor());
+  if (const auto version = version_of(arguments)) {
+    Containers(context.client())
+        .list(arguments.operands, listing.visitor(), *version, next_monitor());
+  } else if (arguments.operands.size() > 1) {
+    throw Error(ErrorKind::invalid,
+                "too many arguments: ls takes a PATH only with --name or --newest; add one");
+  } else {
+    context.client().list(arguments.operands[0], listing.visitor(),
+                          {.recursive = arguments.has("recursive")}, next_monitor());
+  }
   listing.finish();
 }
 
@@ -60,6 +81,9 @@ void cat(const Arguments& arguments, Context& context) {
     throw Error(ErrorKind::invalid, "cat prints the files' own bytes; leave out --json");
   }
   const auto sink = [&](std::string_view bytes) { context.print(bytes); };
+  if (const auto version = version_of(arguments)) {
+    return Containers(context.client()).read(arguments.operands, sink, *version, next_monitor());
+  }
   for (const std::string& file : arguments.operands) {
     context.client().read(file, sink, next_monitor());
   }
@@ -109,21 +133,26 @@ std::vector<Command> file_commands() {
                     "railyard cp -r s3://bucket/dataset /nvme/dataset"},
        .run = cp},
       {.name = "ls",
-       .operands = "LOCATION",
+       .operands = "LOCATION [PATH]",
        .least_operands = 1,
-       .most_operands = 1,
-       .summary = "List a folder or a prefix",
-       .details = "Prints each entry's time (UTC), size in bytes and path, in byte order.",
-       .flags = {recursive("List all that is below it")},
-       .examples = {"railyard ls s3://bucket/run42", "railyard ls -r --json /lustre/dataset"},
+       .most_operands = 2,
+       .summary = "List a folder, a prefix or a version",
+       .details = "Prints each entry's time (UTC), size in bytes and path, in byte order. In a\n"
+                  "version, name CONTAINER/PATH or CONTAINER PATH.",
+       .flags = {recursive("List all that is below it"), name_flag, newest_flag},
+       .examples = {"railyard ls s3://bucket/run42", "railyard ls -r --json /lustre/dataset",
+                    "railyard ls s3://bucket/run42/ranks --name step-100"},
        .run = ls},
       {.name = "cat",
        .operands = "FILE...",
        .least_operands = 1,
        .most_operands = any_number,
        .summary = "Write files to standard output",
-       .details = "Fetches ahead, over every path.",
-       .examples = {"railyard cat s3://bucket/dataset.tar | tar -x"},
+       .details = "Fetches ahead, over every path. In a version, name CONTAINER/PATH... or\n"
+                  "CONTAINER PATH...; every byte is checked.",
+       .flags = {name_flag, newest_flag},
+       .examples = {"railyard cat s3://bucket/dataset.tar | tar -x",
+                    "railyard cat s3://bucket/run42/config.json --newest"},
        .run = cat},
       {.name = "rm",
        .operands = "LOCATION...",

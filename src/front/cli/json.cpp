@@ -105,6 +105,50 @@ Json damage(const Damage& damage) {
   put_name(object, "version", damage.version);
   put_name(object, "path", damage.path);
   object["cause"] = text(damage.cause);
+  object["repairable"] = damage.repairable;
+  return object;
+}
+
+Json transfer_in_brief(const TransferInfo& transfer) {
+  return {{"id", text(transfer.id)}, {"name", text(transfer.name)}, {"bytes", transfer.bytes}};
+}
+
+Json attributes(const AttributeMap& all) {
+  Json object = Json::object();
+  for (const auto& [name, value] : all) object[printable(name)] = text(value);
+  return object;
+}
+
+Json container(const ContainerInfo& info) {
+  Json object;
+  put_name(object, "label", info.label);
+  put_name(object, "location", info.location);
+  object.update({{"id", text_or_null(info.id)},
+                 {"pool", text_or_null(info.pool)},
+                 {"oclass", text_or_null(info.object_class)},
+                 {"pack", info.pack},
+                 {"keep", or_null(info.keep)},
+                 {"versions", info.versions},
+                 {"snapshots", info.snapshots},
+                 {"newest", text_or_null(info.newest)},
+                 {"transfers", info.transfers},
+                 {"bytes", info.bytes},
+                 {"attributes", attributes(info.attributes)}});
+  return object;
+}
+
+void put_space(Json& object, const std::optional<Space>& space) {
+  object["total_bytes"] = space ? Json(space->total_bytes) : Json();
+  object["free_bytes"] = space ? Json(space->free_bytes) : Json();
+}
+
+Json target(const TargetInfo& info) {
+  Json object{{"number", info.number},
+              {"location", text(info.location)},
+              {"endpoints", text_or_null(info.endpoints)},
+              {"disabled", !info.problem.empty()},
+              {"problem", text_or_null(info.problem)}};
+  put_space(object, info.space);
   return object;
 }
 
@@ -220,8 +264,43 @@ std::string to_json(const std::vector<TransferInfo>& transfers) {
 std::string to_json(const Verification& verification) {
   Json object{{"versions", array_of(verification.versions, text)},
               {"damage_count", verification.damage_count},
-              {"damage", array_of(verification.damage, damage)}};
+              {"damage", array_of(verification.damage, damage)},
+              {"repaired_count", verification.repaired_count}};
   put_totals(object, verification.totals, verification.seconds);
+  return document(object);
+}
+
+std::string to_json(const Version& one) { return document(version(one)); }
+
+std::string to_json(const Removal& removal) {
+  return document({{"versions", array_of(removal.versions, version)},
+                   {"cancelled", array_of(removal.cancelled, transfer_in_brief)},
+                   {"unfinished", array_of(removal.unfinished, transfer_in_brief)},
+                   {"freed_bytes", removal.freed_bytes}});
+}
+
+std::string to_json(const AttributeMap& all) { return document(attributes(all)); }
+
+std::string to_json(const ContainerInfo& info) { return document(container(info)); }
+
+std::string to_json(const std::vector<ContainerInfo>& containers) {
+  return document(array_of(containers, container));
+}
+
+std::string to_json(const PoolInfo& pool) {
+  const auto is_disabled = [](const TargetInfo& info) { return !info.problem.empty(); };
+  Json object{{"location", text(pool.location)},
+              {"id", text(pool.id)},
+              {"group", text_or_null(pool.group)},
+              {"endpoints", text_or_null(pool.endpoints)},
+              {"targets", array_of(pool.targets, target)},
+              {"disabled", std::ranges::count_if(pool.targets, is_disabled)},
+              {"containers", pool.containers},
+              {"quota_bytes", or_null(pool.quota_bytes)},
+              {"used_bytes", pool.used_bytes},
+              {"needs_repair", pool.needs_repair},
+              {"to_repair", array_of(pool.to_repair, text)}};
+  put_space(object, pool.space);
   return document(object);
 }
 

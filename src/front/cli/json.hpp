@@ -6,6 +6,7 @@
 
 #include "hosts/report.hpp"
 #include "railyard/client.hpp"
+#include "railyard/pools.hpp"
 
 // The documents of --json, as docs/commands.md describes them. Each is ASCII and ends its line.
 namespace railyard::cli {
@@ -14,6 +15,12 @@ std::string to_json(const Summary& summary);
 std::string to_json(const std::vector<Version>& versions);
 std::string to_json(const std::vector<TransferInfo>& transfers);
 std::string to_json(const Verification& verification);
+std::string to_json(const Version& one);
+std::string to_json(const Removal& removal);
+std::string to_json(const AttributeMap& all);
+std::string to_json(const ContainerInfo& info);
+std::string to_json(const std::vector<ContainerInfo>& containers);
+std::string to_json(const PoolInfo& pool);
 std::string to_json(const NetworkView& view);
 std::string to_json(const NetworkCheck& check);
 std::string to_json(const Halt& halt);

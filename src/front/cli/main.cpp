@@ -19,7 +19,8 @@ namespace {
 std::vector<Command> all_commands() {
   std::vector<Command> commands{agent_command()};
   for (const auto& group :
-       {container_commands(), checkpoint_commands(), file_commands(), network_commands()}) {
+       {container_commands(), history_commands(), cont_commands(), pool_commands(),
+        checkpoint_commands(), file_commands(), network_commands()}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

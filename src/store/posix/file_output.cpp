@@ -67,12 +67,13 @@ void check_size_limit(std::uint64_t size, std::string_view path) {
 }
 
 Descriptor create_temporary(const Descriptor& folder, const std::string& name, const FileSpec& file,
-                            std::string_view path) {
+                            SharedWith group, std::string_view path) {
   check_size_limit(file.size, path);
   Descriptor output(::openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                              creation_mode(file)));
   if (!output && errno == ENOENT) throw StartOver(path);
   if (!output) fail_errno(errno, "create", path);
+  if (group) share_file(output, creation_mode(file), path);
   return output;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/context.hpp"
 #include "base/descriptor.hpp"
+#include "store/posix/group_access.hpp"
 #include "store/store.hpp"
 
 // The steps of writing one file, shared by whole files and by those that come in parts.
@@ -22,7 +23,7 @@ mode_t creation_mode(const FileSpec& file);
 /// Creates a new, empty file. Throws if `file` would pass the process's file-size limit, since the
 /// kernel would answer that with a signal.
 Descriptor create_temporary(const Descriptor& folder, const std::string& name, const FileSpec& file,
-                            std::string_view path);
+                            SharedWith group, std::string_view path);
 
 void check_size_limit(std::uint64_t size, std::string_view path);
 void set_size(const Descriptor& output, std::uint64_t size, std::string_view path);

@@ -16,11 +16,23 @@ namespace {
 constexpr std::size_t handles_kept = 64;
 constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
 
+// False, with errno set, if it neither exists nor can be made.
+bool make_folder(int parent, const std::string& name, mode_t mode, SharedWith group,
+                 std::string_view path) {
+  if (::mkdirat(parent, name.c_str(), group ? 0770 : mode) != 0) return errno == EEXIST;
+  if (!group) return true;
+  const Descriptor made(::openat(parent, name.c_str(), folder_flags | O_NOFOLLOW));
+  if (made) share_folder(made, *group, path);
+  return static_cast<bool>(made);
+}
+
 // Like mkdir -p, and durable.
-void make_with_parents(const std::string& path, mode_t mode) {
+void make_with_parents(const std::string& path, mode_t mode, SharedWith group) {
   const std::string parent(parent_of(path));
-  if (::access(parent.c_str(), F_OK) != 0 && errno == ENOENT) make_with_parents(parent, 0777);
-  if (::mkdir(path.c_str(), mode) != 0 && errno != EEXIST) fail_errno(errno, "create", path);
+  if (::access(parent.c_str(), F_OK) != 0 && errno == ENOENT) {
+    make_with_parents(parent, 0777, group);
+  }
+  if (!make_folder(AT_FDCWD, path, mode, group, path)) fail_errno(errno, "create", path);
   // A drop box may be written but not read, and then cannot be synced.
   if (const Descriptor above(::open(parent.c_str(), folder_flags)); above) above.sync(parent);
 }
@@ -29,7 +41,7 @@ void make_with_parents(const std::string& path, mode_t mode) {
 
 std::string leaf_of(std::string_view key) { return std::string(name_in_parent(key)); }
 
-FolderTree::FolderTree(std::string root) : root_(std::move(root)) {
+FolderTree::FolderTree(std::string root, SharedWith group) : root_(std::move(root)), group_(group) {
   if (!root_.ends_with('/')) root_ += '/';
 }
 
@@ -83,7 +95,7 @@ FolderTree::Handle FolderTree::open_root(const mode_t* mode) {
   Descriptor root(::open(root_.c_str(), folder_flags));
   if (!root && errno == ENOENT) {
     if (mode == nullptr) return nullptr;
-    make_with_parents(locate(""), *mode);
+    make_with_parents(locate(""), *mode, group_);
     root = Descriptor(::open(root_.c_str(), folder_flags));
   }
   if (!root) fail_errno(errno, "open the folder", locate(""));
@@ -105,7 +117,7 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
     const std::lock_guard lock(making_);
     child = open();
     if (!child) {
-      if (::mkdirat(parent.get(), name.c_str(), *mode) != 0 && errno != EEXIST) {
+      if (!make_folder(parent.get(), name, *mode, group_, locate(folder))) {
         fail_errno(errno, "create the folder", locate(folder));
       }
       child = open();

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/descriptor.hpp"
+#include "store/posix/group_access.hpp"
 
 namespace railyard::posix {
 
@@ -18,7 +19,9 @@ class FolderTree {
   using Handle = std::shared_ptr<const Descriptor>;
 
   /// The root is absolute, and need not exist.
-  explicit FolderTree(std::string root);
+  explicit FolderTree(std::string root, SharedWith group = {});
+
+  [[nodiscard]] SharedWith group() const { return group_; }
 
   [[nodiscard]] std::string locate(std::string_view key) const;
 
@@ -45,6 +48,7 @@ class FolderTree {
   void remember(std::string_view folder, Handle handle);
 
   std::string root_;  ///< Ends in '/'.
+  SharedWith group_;
   std::mutex making_;
   std::mutex mutex_;
   std::list<std::pair<std::string, Handle>> recent_;

@@ -64,8 +64,8 @@ class PosixReader final : public Reader {
 
 class PosixStore final : public Store {
  public:
-  PosixStore(std::string root, const Context& context)
-      : tree_(std::move(root)), context_(context) {}
+  PosixStore(std::string root, const Context& context, SharedWith group)
+      : tree_(std::move(root), group), context_(context) {}
 
   [[nodiscard]] StoreTraits traits() const override {
     // Threads mostly wait, for a disk or for a file system's servers.
@@ -132,8 +132,8 @@ class PosixStore final : public Store {
     const auto parent = tree_.make(above);
     int refusal = 0;
     try {
-      Descriptor output =
-          create_temporary(*tree_.make(staged), leaf_of(key), {.size = bytes.size()}, path);
+      Descriptor output = create_temporary(*tree_.make(staged), leaf_of(key),
+                                           {.size = bytes.size()}, tree_.group(), path);
       output.write_at(0, bytes, path);
       output.sync(path);
       output.close(path);
@@ -165,7 +165,8 @@ class PosixStore final : public Store {
     const std::string path = locate(key);
     const std::string temporary = ".new-" + context_.runtime.random_id();
     const auto folder = tree_.make(parent_of(key));
-    Descriptor output = create_temporary(*folder, temporary, {.size = bytes.size()}, path);
+    Descriptor output =
+        create_temporary(*folder, temporary, {.size = bytes.size()}, tree_.group(), path);
     try {
       output.write_at(0, bytes, path);
       output.close(path);
@@ -183,7 +184,8 @@ class PosixStore final : public Store {
   std::string begin_upload(const FileSpec& file, std::string_view mark) override {
     const std::string path = locate(file.key);
     const std::string name = temporary_prefix(mark) + context_.runtime.random_id();
-    Descriptor output = create_temporary(*tree_.make(parent_of(file.key)), name, file, path);
+    Descriptor output =
+        create_temporary(*tree_.make(parent_of(file.key)), name, file, tree_.group(), path);
     const std::string upload = encode(UploadHandle{name, status_of(output, path).st_ino});
     try {
       set_size(output, file.size, path);
@@ -309,8 +311,8 @@ bool is_on_local_disk(std::string path) {
   return is_local_file_system(status.f_type);
 }
 
-std::unique_ptr<Store> open_store(std::string root, const Context& context) {
-  return std::make_unique<PosixStore>(std::move(root), context);
+std::unique_ptr<Store> open_store(std::string root, const Context& context, SharedWith group) {
+  return std::make_unique<PosixStore>(std::move(root), context, group);
 }
 
 }  // namespace railyard::posix

@@ -55,7 +55,7 @@ void PosixWriter::put(const FileSpec& file, Payload& payload) {
     if (file.type == FileType::link) {
       put_link(file, *folder, temporary);
     } else {
-      Descriptor output = create_temporary(*folder, temporary, file, path);
+      Descriptor output = create_temporary(*folder, temporary, file, tree_.group(), path);
       if (file.attributes && file.attributes->sparse) set_size(output, file.size, path);
       write_payload(context_, output, file, 0, payload, path);
       apply_attributes(output, file, path);

@@ -1,0 +1,47 @@
+#include "client/describe.hpp"
+
+#include <set>
+
+#include "base/text.hpp"
+#include "container/attributes.hpp"
+#include "container/object_class.hpp"
+#include "container/prune.hpp"
+
+namespace railyard {
+
+Version describe_version(const VersionRecord& version) {
+  const Reservation& transfer = version.transfer;
+  return {transfer.name,
+          transfer.kind,
+          transfer.sequence,
+          transfer.files,
+          transfer.bytes,
+          Timestamp(Duration(version.committed_ns)),
+          std::string(without_slash(transfer.folder))};
+}
+
+ContainerInfo describe_container(const Container& container, const Location& location,
+                                 std::string pool) {
+  const std::vector<VersionRecord> versions = container.versions();
+  const Record& state = container.state();
+  const std::string object_class = container.property(object_class_property);
+  ContainerInfo info{.location = location.text(),
+                     .label = location.name(),
+                     .id = state.container,
+                     .pool = std::move(pool),
+                     .object_class = object_class.empty() ? ObjectClass().name : object_class,
+                     .pack = container.property(pack_property) == "1",
+                     .keep = parse_unsigned(container.property(keep_property)),
+                     .versions = versions.size(),
+                     .newest = state.newest ? state.newest->transfer.name : "",
+                     .transfers = state.transfers.size(),
+                     .attributes = attributes_of(state)};
+  std::set<std::string_view> bases;
+  for (const VersionRecord& version : versions) {
+    if (version.transfer.kind == snapshot_kind) ++info.snapshots;
+    if (bases.insert(version.base).second) info.bytes += version.transfer.bytes;
+  }
+  return info;
+}
+
+}  // namespace railyard

@@ -1,0 +1,128 @@
+// To destroy:
+//
+//   1. Commit the end of every version and transfer. From this record on, no save can begin.
+//   2. Give workers time to notice, and free the data as any clean-up does.
+//   3. Commit a record that refers to nothing, so that the rest may go in any order.
+//   4. Remove the container's own files, and that record last.
+
+#include "container/destroy.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "container/catalogue.hpp"
+#include "container/layout.hpp"
+#include "container/save.hpp"
+#include "transfer/crew.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+bool holds_files(Store& store, std::string_view folder) {
+  bool found = false;
+  store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+    found = info.type != FileType::folder;
+    return !found;
+  });
+  return found;
+}
+
+Pruned end_everything(Container& container) {
+  Pruned ended;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    ended = {catalogue.versions(), std::exchange(next.transfers, {})};
+    for (const VersionRecord& version : ended.versions) catalogue.retire(version);
+    for (const Reservation& transfer : ended.dead_transfers) catalogue.retire({transfer});
+    next.newest.reset();
+    next.properties[std::string(destroyed_property)] = "1";
+    next.operations.emplace_back("destroy");
+  });
+  return ended;
+}
+
+void stop_workers(Container& container, const std::vector<Reservation>& transfers) {
+  const Context& context = container.context();
+  for (const Reservation& transfer : transfers) {
+    if (const auto launch = crew_of(container.store(), transfer)) {
+      call_off(container.store(), *launch, container.cancellation_of(transfer), context);
+    }
+  }
+  if (!transfers.empty()) context.runtime.sleep(silence_of_the_dead, context.stop);
+}
+
+void remove_home(Store& store, std::string_view last_record) {
+  discard_work(store, std::string(layout::work));
+  remove_tree(store, layout::data);
+  store.remove({std::string(layout::hint)});
+  if (store.traits().file_system) {
+    std::vector<std::string> scraps;
+    store.list(layout::home, Listing::folder, [&](const ObjectInfo& info) {
+      if (name_in_parent(info.key).starts_with(".new-")) scraps.push_back(info.key);
+      return true;
+    });
+    store.remove(scraps);
+  }
+  std::vector<std::string> older;
+  for (const std::string& folder : folders_in(store, layout::log)) {
+    if (last_record.starts_with(folder)) continue;
+    older.push_back(folder + "record");
+    older.push_back(folder);
+  }
+  store.remove(older);
+  remove_tree(store, layout::log);
+  remove_if_empty(store, std::string(layout::home));
+}
+
+void remove_homes(Store& store, std::string_view last_record) {
+  const Sources targets = store.with_targets();
+  std::for_each(targets.rbegin(), targets.rend(), [&](Store* target) {
+    if (!target->is_enabled()) return;
+    remove_home(*target, last_record);
+    remove_root_if_empty(*target);
+  });
+}
+
+}  // namespace
+
+void remove_root_if_empty(Store& store) {
+  try {
+    if (store.traits().file_system) remove_if_empty(store, "");
+  } catch (const Error& error) {
+    // It may be a mount point, or lie in a folder that is not the user's to change.
+    if (error.kind() == ErrorKind::cancelled) throw;
+  }
+}
+
+std::optional<Pruned> destroy(Container& container, bool dry_run) {
+  Store& store = container.store();
+  // An earlier run may have been killed after the last record had gone, but not its folder.
+  const std::string home(layout::home);
+  // A listing of this folder also tells if the log has been lost, and not removed.
+  if ((!is_empty_folder(store, home) || store.stat(home, false)) && !holds_files(store, home)) {
+    if (!dry_run) remove_homes(store, "");
+    return Pruned{};
+  }
+  if (!container.open()) return std::nullopt;
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) continue;
+    container.context().notify(
+        fmt::format("whatever {} holds stays there, as its target is away", target->locate("")));
+  }
+  if (dry_run) {
+    return Pruned{container.versions(), container.transfers(),
+                  freed_without(container, container.versions())};
+  }
+
+  Pruned ended = end_everything(container);
+  stop_workers(container, ended.dead_transfers);
+  ended.freed_bytes = free_retired(container);
+  container.change([](Record& next, Catalogue&) {
+    next.catalogue = {};
+    next.operations.emplace_back("forget");
+  });
+  remove_homes(store, layout::record(container.state().number));
+  return ended;
+}
+
+}  // namespace railyard

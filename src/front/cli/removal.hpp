@@ -1,0 +1,15 @@
+#pragma once
+
+#include "command.hpp"
+#include "railyard/containers.hpp"
+
+namespace railyard::cli {
+
+inline constexpr Flag dry_run_flag{"dry-run", "", "Say what would go, and remove nothing"};
+
+/// A line for each version and transfer, and one for their sum. A dry run prints them even with
+/// --quiet.
+void report_removal(Context& context, std::string_view container, const Removal& removal,
+                    bool dry_run);
+
+}  // namespace railyard::cli

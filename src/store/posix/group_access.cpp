@@ -1,0 +1,102 @@
+#include "store/posix/group_access.hpp"
+
+#include <endian.h>
+#include <grp.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <filesystem>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "store/posix/folder_tree.hpp"
+
+namespace railyard::posix {
+namespace {
+
+constexpr mode_t shared_folder_mode = S_ISGID | 0770;
+
+// An entry lists every member, so it has no fixed size.
+template <class LookUp>
+std::optional<std::pair<gid_t, std::string>> find_group(const LookUp& look_up) {
+  for (std::vector<char> room(16 * kib);; room.resize(4 * room.size())) {
+    struct group entry{};
+    struct group* found = nullptr;
+    if (look_up(&entry, room.data(), room.size(), &found) == ERANGE) continue;
+    if (found == nullptr) return std::nullopt;
+    return std::pair(entry.gr_gid, std::string(entry.gr_name));
+  }
+}
+
+bool is_shared(const Descriptor& folder, gid_t group) {
+  struct stat status{};
+  return ::fstat(folder.get(), &status) == 0 && status.st_gid == group &&
+         (status.st_mode & 07777) == shared_folder_mode;
+}
+
+void set_default_acl(const Descriptor& folder) {
+  const auto entry = [](std::uint16_t tag, std::uint16_t rights) {
+    return posix_acl_xattr_entry{htole16(tag), htole16(rights), ~0U};
+  };
+  const struct {
+    posix_acl_xattr_header header;
+    std::array<posix_acl_xattr_entry, 3> entries;
+  } acl{{htole32(POSIX_ACL_XATTR_VERSION)},
+        {entry(ACL_USER_OBJ, 7), entry(ACL_GROUP_OBJ, 7), entry(ACL_OTHER, 0)}};
+  // Not every file system has them, and the modes do nearly as well.
+  ::fsetxattr(folder.get(), "system.posix_acl_default", &acl, sizeof acl, 0);
+}
+
+}  // namespace
+
+gid_t group_id(const std::string& name) {
+  const auto found = find_group([&](auto... rest) { return ::getgrnam_r(name.c_str(), rest...); });
+  if (found) return found->first;
+  const auto number = parse_unsigned(name);
+  if (!number || *number >= static_cast<gid_t>(-1)) {
+    fail(ErrorKind::invalid, "there is no group '{}'; 'id' lists yours", name);
+  }
+  return static_cast<gid_t>(*number);
+}
+
+std::string group_name(gid_t group) {
+  const auto found = find_group([&](auto... rest) { return ::getgrgid_r(group, rest...); });
+  return found ? found->second : std::to_string(group);
+}
+
+void share_folder(const Descriptor& folder, gid_t group, std::string_view path) {
+  // It may be another member's, or an administrator's, and then cannot be changed.
+  if (!is_shared(folder, group) && (::fchown(folder.get(), static_cast<uid_t>(-1), group) != 0 ||
+                                    ::fchmod(folder.get(), shared_folder_mode) != 0)) {
+    if (errno != EPERM) fail_errno(errno, "set the group of", path);
+    fail(ErrorKind::denied,
+         "cannot give {} to the group {}; that takes a member of the group who owns the folder",
+         path, group_name(group));
+  }
+  set_default_acl(folder);
+}
+
+void claim_folder(const std::string& path, gid_t group) {
+  const FolderTree::Handle folder = FolderTree(path, group).make("");
+  std::error_code unreadable;
+  if (!is_shared(*folder, group) && !std::filesystem::is_empty(path, unreadable)) {
+    fail(ErrorKind::conflict,
+         "will not give {} to the group {}, as it is not empty; name a new folder", path,
+         group_name(group));
+  }
+  share_folder(*folder, group, path);
+}
+
+void share_file(const Descriptor& file, mode_t mode, std::string_view path) {
+  const mode_t executable = (mode & S_IXUSR) != 0 ? 0110 : 0;
+  if (::fchmod(file.get(), 0660 | executable) != 0) fail_errno(errno, "set the mode of", path);
+}
+
+}  // namespace railyard::posix

@@ -1,0 +1,289 @@
+// Promise 2: clean-up takes nothing that a version needs, and in the end leaves nothing else.
+
+#include "container/prune.hpp"
+
+#include <gmock/gmock.h>
+
+#include "container/destroy.hpp"
+#include "container/layout.hpp"
+#include "container/restore.hpp"
+#include "support/crew_scene.hpp"
+#include "support/seeds.hpp"
+
+namespace railyard {
+namespace {
+
+using std::chrono::hours;
+using testing::AnyOf;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using Verb = StoreRequest::Verb;
+
+Ending edit(Worker& worker, const std::function<void(Container&)>& change) {
+  return worker.attempt([&] {
+    Container container(worker.destination, worker.context);
+    if (container.open()) change(container);
+  });
+}
+
+Ending keep_newest(Worker& worker, std::uint64_t kept) {
+  return edit(worker, [&](Container& box) { prune(box, beyond_newest_checkpoints(kept), false); });
+}
+
+/// A container whose versions have three files each, and whose history is known.
+struct Archive : Scene {
+  using Scene::Scene;
+
+  void add(const std::string& name) {
+    fill_small(source, 10 * saved.size());
+    saved[name] = contents_of(source);
+    ASSERT_EQ(save(saver(), {name}).message, "");
+  }
+
+  void apply(const std::function<void(Container&)>& change) {
+    Worker worker = saver();
+    ASSERT_EQ(edit(worker, change).message, "");
+  }
+
+  void prune_to(std::uint64_t kept) {
+    Worker worker = saver();
+    ASSERT_EQ(keep_newest(worker, kept).message, "");
+  }
+
+  void die_saving(const std::string& name) {
+    MemoryStore large({source.traits().file_system ? Manners::posix : Manners::s3, "large"});
+    fill_large(large);
+    Worker victim = saver(large);
+    victim.script.before = [&, parts = 0](const StoreRequest& request) mutable {
+      if (request.verb == Verb::put_part && ++parts == 2) victim.script.at(request.step, {});
+    };
+    ASSERT_TRUE(save(victim, {name}).killed);
+  }
+
+  std::vector<VersionRecord> records() {
+    std::vector<VersionRecord> found;
+    apply([&](Container& box) { found = box.versions(); });
+    return found;
+  }
+
+  /// Snapshots and rollbacks keep the folder, and so the name, of the save that they came from.
+  void expect_all_whole() {
+    for (const VersionRecord& version : records()) {
+      const std::string origin(without_slash(version.transfer.folder));
+      EXPECT_EQ(restored(version.transfer.name), saved.at(origin)) << version.transfer.name;
+    }
+  }
+
+  std::vector<std::string> unneeded() {
+    std::vector<std::string> needed{std::string(layout::log), std::string(layout::hint)};
+    apply([&](Container& box) { needed.push_back(box.state().catalogue.key); });
+    for (const VersionRecord& version : records()) {
+      needed.insert(needed.end(), {version.transfer.folder, layout::data_of(version.base)});
+    }
+    std::vector<std::string> files = store.files();
+    std::erase_if(files, [&](const std::string& key) {
+      return std::ranges::any_of(needed, [&](const auto& own) { return key.starts_with(own); });
+    });
+    return files;
+  }
+
+  /// A snapshot, a rollback, a dead transfer, and a file of the user's among the versions' own.
+  void fill() {
+    add("a");
+    apply([](Container& box) { snapshot(box, "kept"); });
+    add("b");
+    add("c");
+    die_saving("dead");
+    apply([](Container& box) { roll_back(box, "b"); });
+    store.set("c/ranks/notes", Content("the user's own"));
+  }
+
+  std::map<std::string, Contents> saved;
+};
+
+class PruneThreads : public testing::TestWithParam<Manners> {};
+INSTANTIATE_TEST_SUITE_P(Every, PruneThreads, testing::Values(Manners::posix, Manners::s3),
+                         testing::PrintToStringParamName());
+
+TEST_P(PruneThreads, KilledAtAnyStepItHarmsNothingAndARerunFinishes) {
+  for (std::size_t step = 0, killed = 1; killed != 0 && !HasFailure(); ++step) {
+    SCOPED_TRACE(step);
+    Archive archive(GetParam(), step);
+    archive.fill();
+    Worker victim = archive.saver();
+    at_write(victim, step, {});
+    killed = keep_newest(victim, 1).killed ? 1 : 0;
+    archive.expect_all_whole();
+
+    archive.prune_to(1);
+    EXPECT_THAT(archive.versions(), ElementsAre("kept", "rollback-6"));
+    EXPECT_THAT(archive.unneeded(), ElementsAre("c/ranks/notes"));
+    EXPECT_EQ(archive.store.open_uploads(), 0U);
+    archive.store.crash(archive.simulation);
+    archive.expect_all_whole();
+    EXPECT_TRUE(killed != 0 || step > 15);
+  }
+}
+
+TEST_P(PruneThreads, DestroyKilledAtAnyStepIsFinishedByARerun) {
+  const auto destroy_as = [](Worker& worker) {
+    return worker.attempt([&] {
+      Container container(worker.destination, worker.context);
+      destroy(container, false);
+    });
+  };
+  for (std::size_t step = 0, killed = 1; killed != 0 && !HasFailure(); ++step) {
+    SCOPED_TRACE(step);
+    Archive archive(GetParam(), step);
+    archive.fill();
+    Worker victim = archive.saver();
+    at_write(victim, step, {});
+    killed = destroy_as(victim).killed ? 1 : 0;
+    archive.expect_all_whole();
+
+    Worker rerun = archive.saver();
+    EXPECT_EQ(destroy_as(rerun).message, "");
+    EXPECT_THAT(archive.store.files(), ElementsAre("c/ranks/notes"));
+    EXPECT_EQ(archive.store.open_uploads(), 0U);
+  }
+}
+
+TEST_P(PruneThreads, ADryRunWritesNothingAndForeseesAll) {
+  Archive archive(GetParam());
+  archive.fill();
+  Pruned foreseen;
+  Worker worker = archive.saver();
+  edit(worker, [&](Container& box) { foreseen = prune(box, beyond_newest_checkpoints(1), true); });
+  EXPECT_EQ(worker.destination.traffic(&StoreRequest::writes).requests, 0U);
+  archive.apply([&](Container& box) {
+    const Pruned done = prune(box, beyond_newest_checkpoints(1), false);
+    for (const Pruned& each : {foreseen, done}) {
+      EXPECT_EQ(each.versions.size(), 3U);
+      EXPECT_EQ(each.dead_transfers.size(), 1U);
+      EXPECT_EQ(each.freed_bytes, 3100U);
+    }
+  });
+}
+
+TEST_P(PruneThreads, IsSafeBesideSaversSnapshotsRollbacksReadersAndItself) {
+  for (std::uint64_t seed = 0; seed < seed_count(120) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Archive archive(GetParam(), seed);
+    Simulation& simulation = archive.simulation;
+    for (const char* name : {"a", "b", "c"}) archive.add(name);
+
+    std::deque<Worker> workers;
+    std::deque<MemoryStore> folders;
+    const auto launch = [&](Store& from, Store& to, const std::function<void(Worker&)>& job) {
+      Worker& worker =
+          workers.emplace_back(simulation, from, to, 1ms * (1 + simulation.random() % 8));
+      if (simulation.random() % 4 == 0) at_write(worker, simulation.random() % 20, {});
+      simulation.spawn([&worker, job] { job(worker); }, 1ms * (simulation.random() % 150));
+    };
+    const auto launch_edit = [&](const std::function<void(Container&)>& change) {
+      launch(archive.source, archive.store, [change](Worker& worker) { edit(worker, change); });
+    };
+    for (const std::string name : {"d", "e"}) {
+      MemoryStore& source = folders.emplace_back(MemoryStore::Options{Manners::s3, name});
+      source.set("deep/state", Content::computed(2000, folders.size()));
+      archive.saved[name] = contents_of(source);
+      launch(source, archive.store, [name](Worker& worker) { save(worker, {name}); });
+      launch_edit([name](Container& box) { snapshot(box, name + "-snapshot"); });
+      launch_edit([](Container& box) { prune(box, beyond_newest_checkpoints(1), false); });
+    }
+    for (const char* name : {"a", "b"}) {
+      launch_edit([name](Container& box) { roll_back(box, name); });
+    }
+    launch_edit([](Container& box) { prune(box, named("d-snapshot"), false); });
+    MemoryStore target({.name = "target"});
+    launch(archive.store, target, [](Worker& worker) {
+      worker.attempt([&] {
+        Container box(worker.source, worker.context);
+        box.open();
+        const VersionRecord version = box.require("a");
+        read_unless_removed(box, version, [&] {
+          restore_version(worker.source, version, {}, worker.destination, worker.context);
+        });
+      });
+    });
+    simulation.run();
+
+    for (const Worker& worker : workers) {
+      if (worker.outcome.killed) continue;
+      EXPECT_THAT(worker.outcome.error, AnyOf(std::nullopt, ErrorKind::not_found))
+          << worker.outcome.message;
+    }
+    if (workers.back().outcome.succeeded()) {
+      EXPECT_EQ(contents_of(target), archive.saved["a"]);
+    }
+    EXPECT_TRUE(workers[0].outcome.killed || workers[0].outcome.succeeded());
+    archive.expect_all_whole();
+
+    simulation.sleep(hours(25), {});
+    archive.prune_to(1);
+    archive.expect_all_whole();
+    EXPECT_THAT(archive.unneeded(), IsEmpty());
+  }
+}
+
+TEST_P(PruneThreads, ASlowSaverIsSparedAndASilentOneFailsCleanly) {
+  for (const bool silent : {false, true}) {
+    Archive archive(GetParam());
+    MemoryStore source({Manners::s3, "slow"});
+    source.set("state", Content::computed(2000, 5));
+    archive.saved["slow"] = contents_of(source);
+    Worker slow = archive.saver(source);
+    slow.script.before = [&](const StoreRequest& request) {
+      if (request.key == "slow/state" || (silent && request.key.ends_with("pulse"))) {
+        archive.simulation.sleep(100s, {});
+      }
+    };
+    archive.simulation.spawn([&] { save(slow, {"slow"}); });
+    archive.simulation.spawn(
+        [&] {
+          archive.add("quick");
+          archive.prune_to(2);
+        },
+        10s);
+    archive.simulation.run();
+    EXPECT_EQ(slow.outcome.error, silent ? std::optional(ErrorKind::conflict) : std::nullopt);
+    EXPECT_EQ(archive.versions().size(), silent ? 1U : 2U);
+    archive.expect_all_whole();
+    archive.prune_to(2);
+    EXPECT_THAT(archive.unneeded(), IsEmpty());
+  }
+}
+
+TEST_P(PruneThreads, ACrewsWorkerThatWakesAfterAPruneHarmsNothing) {
+  for (std::uint64_t seed = 0; seed < seed_count(24) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Archive archive(GetParam(), seed);
+    MemoryStore source({GetParam() == Manners::s3 ? Manners::posix : Manners::s3, "shared"});
+    fill_large(source);
+    SimulatedCrew crew(archive.simulation, 3, source, archive.store);
+    crew.start(saving({"v"}));
+    crew.workers[1].script.before = [&, writes = 0UL](const StoreRequest& request) mutable {
+      if (crew.workers[1].tally.planned && request.verb >= Verb::put && writes++ == seed) {
+        archive.simulation.pause(crew.ids[1], hours(1));
+      }
+    };
+    archive.simulation.spawn(
+        [&] {
+          archive.add("later");
+          archive.prune_to(1);
+        },
+        600s);
+    archive.simulation.run();
+    EXPECT_EQ(crew.complaints(), "");
+    EXPECT_THAT(archive.versions(), ElementsAre("later"));
+    archive.expect_all_whole();
+
+    archive.prune_to(1);
+    // Without its index, a late file in the removed version's folder cannot be told from a user's.
+    EXPECT_THAT(archive.unneeded(), testing::Each(testing::StartsWith("v/")));
+    EXPECT_EQ(archive.store.open_uploads(), 0U);
+  }
+}
+
+}  // namespace
+}  // namespace railyard
