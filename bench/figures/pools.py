@@ -78,11 +78,12 @@ def striped(plan: Plan) -> Iterator[Row]:
                                {**environment(), **lab.environment})
             pool = f"s3://{testbed.BUCKET}/pool"
             on_client("pool", "create", pool, *(
-                f"--target=s3://{testbed.BUCKET}/target-{number}" for number in range(4))).run()
-            seconds = {"save": on_client("save", source, f"{pool}/box", "--oclass=SX").run().seconds,
-                       "restore": on_client("restore", f"{pool}/box", restored).run().seconds}
+                f"--target=s3://{testbed.BUCKET}/target-{number}?endpoints={endpoint}"
+                for number, endpoint in enumerate(lab.endpoints))).run()
+            saved = on_client("save", source, f"{pool}/box", "--oclass=SX").run()
+            brought_back = on_client("restore", f"{pool}/box", restored).run()
             sample.check(restored)
-        return seconds
+        return {"save": saved.seconds, "restore": brought_back.seconds}
 
     seconds = plan.alone(trial)
     for direction in DIRECTIONS:

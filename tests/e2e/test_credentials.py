@@ -1,8 +1,6 @@
 """Who the command says it is, and whom it trusts."""
 
 import json
-import ssl
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from harness.command import Exit, Railyard
 from harness.gateway import Gateway
 from harness.messages import is_upload
 from harness.places import Prefix
+from harness.tls import certify
 from harness.trees import contents, make_tree
 from lab.testbed import ACCESS_KEY, SECRET_KEY
 
@@ -35,17 +34,6 @@ def use_process(home: Path, script: str) -> None:
 def keys_document(**more: str) -> bytes:
     return json.dumps({"Version": 1, "AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY,
                        **more}).encode()
-
-
-def certify(folder: Path, subject: str) -> tuple[ssl.SSLContext, str]:
-    """A server's context with a self-signed certificate, and the path of that."""
-    certificate, key = folder / f"{subject}.crt", folder / f"{subject}.key"
-    subprocess.run(["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test",
-                    "-addext", f"subjectAltName={subject}", "-keyout", key, "-out", certificate],
-                   check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    return context, str(certificate)
 
 
 @pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])

@@ -157,13 +157,13 @@ def test_ls_and_cat_look_into_any_version(railyard: Railyard, store: Place, tmp_
     assert paths(box, "--name", "old") == paths(source)
     assert paths(box, "-r", "--name", "old") == paths(source, "-r")
     assert sorted(paths(box, "-r", "--name", "old")) == sorted(contents(source))
-    assert paths(f"{box}/a", "--name", "old") == paths(box, "./a/", "--name", "old") == ["b", "link"]
-    assert railyard("ls", f"{box}/a/b/c", "--name", "old").text == railyard("ls", "source/a/b/c").text
+    assert paths(f"{box}/a", "--name=old") == paths(box, "./a/", "--name=old") == ["b", "link"]
+    assert railyard("ls", f"{box}/a/b/c", "--name=old").text == railyard("ls", "source/a/b/c").text
     assert paths(box, "-r", "--newest") == ["deep", "deep/state"]
 
     assert railyard("cat", box, "--name", "old", "--", *files).stdout == b"".join(files.values())
     assert railyard("cat", f"{box}/a/link", f"{box}/a.b", "--name", "old").text == "afterbetween"
-    assert "leads to no file" in railyard.fails(Exit.INVALID, "cat", box, "outside", "--name", "old")
+    assert "leads to no file" in railyard.fails(Exit.INVALID, "cat", box, "outside", "--name=old")
     assert "folder" in railyard.fails(Exit.INVALID, "cat", f"{box}/a", "--name", "old")
     assert "'a0' in version 'new'" in railyard.fails(Exit.NOT_FOUND, "ls", f"{box}/a0", "--newest")
 

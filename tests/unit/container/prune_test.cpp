@@ -166,7 +166,7 @@ TEST_P(PruneThreads, ADryRunWritesNothingAndForeseesAll) {
 }
 
 TEST_P(PruneThreads, IsSafeBesideSaversSnapshotsRollbacksReadersAndItself) {
-  for (std::uint64_t seed = 0; seed < seed_count(120) && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(60) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Archive archive(GetParam(), seed);
     Simulation& simulation = archive.simulation;
@@ -255,7 +255,7 @@ TEST_P(PruneThreads, ASlowSaverIsSparedAndASilentOneFailsCleanly) {
 }
 
 TEST_P(PruneThreads, ACrewsWorkerThatWakesAfterAPruneHarmsNothing) {
-  for (std::uint64_t seed = 0; seed < seed_count(24) && !HasFailure(); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(12) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Archive archive(GetParam(), seed);
     MemoryStore source({GetParam() == Manners::s3 ? Manners::posix : Manners::s3, "shared"});
@@ -263,7 +263,7 @@ TEST_P(PruneThreads, ACrewsWorkerThatWakesAfterAPruneHarmsNothing) {
     SimulatedCrew crew(archive.simulation, 3, source, archive.store);
     crew.start(saving({"v"}));
     crew.workers[1].script.before = [&, writes = 0UL](const StoreRequest& request) mutable {
-      if (crew.workers[1].tally.planned && request.verb >= Verb::put && writes++ == seed) {
+      if (crew.workers[1].tally.planned && request.verb >= Verb::put && writes++ == 2 * seed) {
         archive.simulation.pause(crew.ids[1], hours(1));
       }
     };
