@@ -92,7 +92,7 @@ std::set<std::string> lost_labels(Call& call, const Pool& pool, const PoolInfo& 
     for (const std::string& folder : folders_in(*root, "")) {
       const std::string label(without_slash(folder));
       if (std::ranges::count(labels, label) == 0 && !lost.contains(label) &&
-          !is_empty_folder(*root, folder + std::string(layout::log))) {
+          !is_empty_folder(*root, std::string(folder).append(layout::log))) {
         lost.insert(label);
       }
     }

@@ -258,7 +258,7 @@ std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool) {
   std::vector<std::string> labels;
   for (const std::string& folder : folders_in(*root, "")) {
     const std::string label(without_slash(folder));
-    if (label != Pool::home && !is_empty_folder(*root, folder + std::string(layout::log)))
+    if (label != Pool::home && !is_empty_folder(*root, std::string(folder).append(layout::log)))
       labels.push_back(label);
   }
   return labels;
