@@ -25,6 +25,33 @@ bool matches(std::string_view glob, std::string_view path) {
   return ::fnmatch(pattern.c_str(), name.c_str(), FNM_LEADING_DIR) == 0;
 }
 
+// What every path that matches starts with.
+std::string common_stem(const std::vector<std::string>& globs) {
+  std::optional<std::string_view> stem;
+  for (std::string_view glob : globs) {
+    if (glob.starts_with("./")) glob.remove_prefix(2);
+    glob = without_slash(glob).substr(0, glob.find_first_of("*?[\\"));
+    if (stem) glob = {glob.begin(), std::ranges::mismatch(glob, *stem).in1};
+    stem = glob;
+  }
+  return std::string(stem.value_or(""));
+}
+
+// Visits the entries that start with the stem, and the folders above them.
+void scan_near(Store& store, const ShardRef& tree, const std::string& stem,
+               const std::function<void(const IndexEntry&)>& visit) {
+  if (stem.empty()) return scan_index(store, tree, visit);
+  IndexReader index(store, tree);
+  for (std::size_t length = 0; length < stem.size(); ++length) {
+    const std::string above = stem.substr(0, length);
+    if (const auto folder = is_folder_key(above) ? index.find(above) : std::nullopt) visit(*folder);
+  }
+  for (auto file = index.first_from(stem); file && file->entry.path.starts_with(stem);
+       file = index.first_from(file->entry.path + '\1')) {
+    visit(*file);
+  }
+}
+
 void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const ShardRef& tree,
                   const std::vector<std::string>& globs, const Store& destination,
                   const Context& context) {
@@ -33,7 +60,7 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
 
   std::vector<Entry> unwanted_folders;
   bool found = false;
-  scan_index(store, tree, [&](const IndexEntry& file) {
+  scan_near(store, tree, common_stem(globs), [&](const IndexEntry& file) {
     const Entry& entry = file.entry;
     std::erase_if(unwanted_folders,
                   [&](const Entry& above) { return !entry.path.starts_with(above.path); });
