@@ -74,15 +74,18 @@ TEST(Format, AContainerWrittenFromTheSpecificationIsRestored) {
   // "file" is a zero, then bytes 3 to 5 of the block "123456789", which is at 2 in its object.
   scene.store.set("v/object", Content("..123456789"));
   const std::string extent = "\x01\x03\0\x01\0"s + bytes("v/object") + "\x0b\0\x02\x09\x03\x10"s +
-                             "\x01\x83\xa5\x9a\x98\x0e";
+                             "\x01\x83\xa5\x9a\x98\x0e\0\0"s;
   const std::string entry = "\0\x04\xa4\x03\0\0\x0e\0\0\x01\0\0\0\0"s;
   const std::uint32_t index = put_shard(
       ".railyard/data/1/tree-1", '\x02' + bytes("file") + bytes(entry) +
                                      bytes("file\0\0\0\0\0\0\0\0\x01"s) + bytes('\x01' + extent));
 
+  const std::string placement = bytes("S1") + "\0\x01\0"s;
+  const std::string no_dataset(4, '\0');
   const std::string version = '\x01' + "1\x01"s + bytes("v") + bytes("checkpoint") + bytes("v/") +
-                              "\0\0\0\0\0\x01\x04\0"s + bytes(".railyard/data/1/tree-1") +
-                              encode(index) + "\0\0\0"s;
+                              "\0\0\0\0\0\x01\x04\0"s + placement + no_dataset +
+                              bytes(".railyard/data/1/tree-1") + encode(index) + "\0\0\0"s +
+                              bytes("1") + '\0';
   const std::uint32_t catalogue =
       put_shard(".railyard/data/catalogue/1", '\x02' + bytes("nv") + bytes("\x01") +
                                                   bytes("v\0\0\0\0\0\0\0\x01"s) + bytes(version));
