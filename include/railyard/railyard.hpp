@@ -5,6 +5,7 @@
 #include "railyard/client.hpp"
 #include "railyard/containers.hpp"
 #include "railyard/error.hpp"
+#include "railyard/file_system.hpp"
 #include "railyard/monitor.hpp"
 #include "railyard/network.hpp"
 #include "railyard/pools.hpp"

@@ -6,19 +6,28 @@ namespace railyard {
 
 void Background::add(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
+  if (stop_.stop_requested()) return;
   tasks_.push_back(std::move(task));
   added_.notify_one();
-  if (thread_.joinable()) return;
-  thread_ = start_thread([this](const std::stop_token& stop) {
-    std::unique_lock waiting(mutex_);
-    while (added_.wait(waiting, stop, [&] { return !tasks_.empty(); }) && !stop.stop_requested()) {
+  if (tasks_.size() <= idle_ || threads_.size() == most_threads_) return;
+  ++idle_;
+  threads_.push_back(start_thread([this](const std::stop_token&) { work(); }));
+}
+
+void Background::work() {
+  std::unique_lock lock(mutex_);
+  while (added_.wait(lock, stop_.get_token(), [&] { return !tasks_.empty(); }) &&
+         !stop_.stop_requested()) {
+    --idle_;
+    {
       const std::function<void()> next = std::move(tasks_.front());
       tasks_.pop_front();
-      waiting.unlock();
+      lock.unlock();
       next();
-      waiting.lock();
     }
-  });
+    lock.lock();
+    ++idle_;
+  }
 }
 
 }  // namespace railyard

@@ -6,22 +6,36 @@
 #include <future>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 namespace railyard {
 
-/// Runs tasks in order on one thread, which starts with the first. Destroying it requests a stop,
-/// waits for the task under way, and drops the rest.
+/// Begins tasks in order, on threads that start as they are needed. Destroying it requests a stop,
+/// waits for the tasks under way, and drops the rest.
 class Background {
  public:
-  Background() = default;
+  explicit Background(std::size_t most_threads = 1) : most_threads_(most_threads) {}
   Background(const Background&) = delete;
   ~Background() { stop_.request_stop(); }
 
   template <class Task>
   auto post(Task task) {
-    const auto packaged = std::make_shared<std::packaged_task<decltype(task())()>>(std::move(task));
-    auto result = packaged->get_future().share();
-    add([packaged] { (*packaged)(); });
+    // Apart from the result, which may outlive it, so that what the task holds is let go of.
+    using Result = decltype(task());
+    const auto promise = std::make_shared<std::promise<Result>>();
+    auto result = promise->get_future().share();
+    add([promise, task = std::move(task)] {
+      try {
+        if constexpr (std::is_void_v<Result>) {
+          task();
+          promise->set_value();
+        } else {
+          promise->set_value(task());
+        }
+      } catch (...) {
+        promise->set_exception(std::current_exception());
+      }
+    });
     return result;
   }
 
@@ -29,12 +43,15 @@ class Background {
 
  private:
   void add(std::function<void()> task);
+  void work();
 
+  std::size_t most_threads_;
   std::stop_source stop_;
   std::mutex mutex_;
   std::condition_variable_any added_;
   std::deque<std::function<void()>> tasks_;
-  std::jthread thread_;
+  std::size_t idle_ = 0;
+  std::vector<std::jthread> threads_;
 };
 
 bool is_ready(const auto& future) {

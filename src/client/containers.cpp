@@ -127,7 +127,7 @@ std::vector<Version> Client::versions(std::string_view container, const Monitor&
   opened.require();
   std::vector<Version> versions;
   for (const VersionRecord& version : opened.container.versions()) {
-    versions.push_back(describe_version(version));
+    if (version.transfer.kind != edit_kind) versions.push_back(describe_version(version));
   }
   return versions;
 }

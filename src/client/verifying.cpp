@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
+#include "container/catalogue.hpp"
 #include "container/history.hpp"
 #include "container/mend.hpp"
 #include "container/pool.hpp"
@@ -60,9 +61,14 @@ Verification Client::verify(std::string_view container, const VerifyOptions& opt
   opened.require();
 
   verify_catalogue(opened.container, report, options.repair);
-  for (const VersionRecord& version : options.name.empty()
-                                          ? opened.container.versions()
-                                          : std::vector{opened.require(options.name)}) {
+  std::vector<VersionRecord> versions;
+  if (options.name.empty()) {
+    opened.container.consult(
+        [&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
+  } else {
+    versions = {opened.require(options.name)};
+  }
+  for (const VersionRecord& version : versions) {
     const std::uint64_t count_before = report.damage_count;
     const std::size_t listed_before = report.damage.size();
     verify_version(*opened.store, version, report, call.context(), options.repair);

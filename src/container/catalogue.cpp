@@ -68,6 +68,12 @@ bool Catalogue::has_dataset(std::string_view origin) {
 
 std::vector<VersionRecord> Catalogue::versions() { return versions_under("v"); }
 
+std::vector<VersionRecord> Catalogue::in_use() {
+  std::vector<VersionRecord> all = versions();
+  if (newest_ && is_edited_head(*newest_)) all.push_back(*newest_);
+  return all;
+}
+
 std::vector<VersionRecord> Catalogue::retired() { return versions_under("r"); }
 
 std::vector<VersionRecord> Catalogue::versions_under(std::string_view prefix) {

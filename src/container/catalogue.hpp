@@ -12,12 +12,15 @@ namespace railyard {
 /// not seen by its own look-ups.
 class Catalogue {
  public:
-  Catalogue(Store& store, const Record& record) : store_(store), tree_(store, record.catalogue) {}
+  Catalogue(Store& store, const Record& record)
+      : store_(store), tree_(store, record.catalogue), newest_(record.newest) {}
 
   std::optional<VersionRecord> by_name(std::string_view name);
   std::optional<VersionRecord> by_sequence(std::uint64_t sequence);
   /// Oldest first.
   std::vector<VersionRecord> versions();
+  /// Those, and the newest tree if it has been edited: all that need their data.
+  std::vector<VersionRecord> in_use();
   /// The version that a transfer became, even if it has been removed since.
   std::optional<VersionRecord> outcome_of(const Reservation& transfer);
   /// Removed or replaced versions, and cancelled transfers, which have no tree. Their data is still
@@ -47,6 +50,7 @@ class Catalogue {
 
   Store& store_;
   TreeReader tree_;
+  std::optional<VersionRecord> newest_;
   TreeWriter::Changes changes_;
 };
 

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/catalogue.hpp"
+#include "container/edits.hpp"
 #include "container/layout.hpp"
 #include "container/object_class.hpp"
 #include "container/pooled_store.hpp"
@@ -253,7 +254,10 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       catalogue.retire(*holder);
     }
     catalogue.add(version);
-    if (!next.newest || is_newer(version, *next.newest)) next.newest = version;
+    if (!next.newest || is_newer(version, *next.newest)) {
+      set_edits_aside(next, catalogue, context_);
+      next.newest = version;
+    }
     next.operations.push_back("commit " + transfer.name);
     // A dataset that was moved to other nodes may have been under way from the old ones too.
     for (const Reservation& twin : std::vector(next.transfers)) {
@@ -304,11 +308,13 @@ Store& holder_of_files(Store& store, const Reservation& transfer) {
 }
 
 bool is_newer(const VersionRecord& version, const VersionRecord& other) {
-  // A snapshot shows a state that is older than its sequence.
-  const auto rank = [](const Reservation& transfer) {
-    return std::pair(transfer.kind != snapshot_kind, transfer.sequence);
+  // A snapshot, or an edit that was set aside, shows a state that is older than its sequence.
+  const auto rank = [](const VersionRecord& any) {
+    const std::string& kind = any.transfer.kind;
+    return std::pair(kind != snapshot_kind && (kind != edit_kind || is_edited_head(any)),
+                     any.transfer.sequence);
   };
-  return rank(version.transfer) > rank(other.transfer);
+  return rank(version) > rank(other);
 }
 
 void Container::fail_taken(std::string_view name) const {

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "container/catalogue.hpp"
+#include "container/edits.hpp"
 
 namespace railyard {
 namespace {
@@ -52,6 +53,7 @@ VersionRecord roll_back(Container& container, const std::string& name) {
   container.change([&](Record& next, Catalogue& catalogue) {
     const auto old = catalogue.by_name(name);
     const VersionRecord source = old ? *old : container.require(name);
+    set_edits_aside(next, catalogue, container.context());
     do {
       made = borrow(source, checkpoint_kind, next, container.context().runtime);
       made.transfer.name = fmt::format("rollback-{}", made.transfer.sequence);
@@ -92,6 +94,7 @@ std::vector<VersionRecord> retire(Container& container, const Choice& choose) {
     if (chosen.empty()) return;
     next.operations.push_back(chosen.size() == 1 ? "remove " + chosen.front().transfer.name
                                                  : fmt::format("remove {} versions", going.size()));
+    if (next.newest && is_edited_head(*next.newest)) return;
     next.newest.reset();
     for (const VersionRecord& version : all) {
       if (going.contains(version.transfer.sequence)) continue;

@@ -48,6 +48,20 @@ bool has_sound_cells(const Extent& extent) {
          (extent.layout == Layout::coded ? coded : extent.data_cells == 0);
 }
 
+// False if the row is the next entry's.
+bool add_extents(IndexEntry& file, const Row& row, std::string_view location) {
+  const std::string& path = file.entry.path;
+  if (row.key.find('\0') == std::string::npos) return false;
+  if (row.key.size() != path.size() + offset_suffix_bytes || !row.key.starts_with(path + '\0')) {
+    fail_damaged(location, "it has extents of no file");
+  }
+  std::ranges::move(decode<std::vector<Extent>>(row.value, location),
+                    std::back_inserter(file.extents));
+  return true;
+}
+
+}  // namespace
+
 void validate(const IndexEntry& file, std::string_view location) {
   const Entry& entry = file.entry;
   const auto refuse = [&](std::string_view why) {
@@ -73,21 +87,13 @@ void validate(const IndexEntry& file, std::string_view location) {
   }
 }
 
-// False if the row is the next entry's.
-bool add_extents(IndexEntry& file, const Row& row, std::string_view location) {
-  const std::string& path = file.entry.path;
-  if (row.key.find('\0') == std::string::npos) return false;
-  if (row.key.size() != path.size() + offset_suffix_bytes || !row.key.starts_with(path + '\0')) {
-    fail_damaged(location, "it has extents of no file");
-  }
-  std::ranges::move(decode<std::vector<Extent>>(row.value, location),
-                    std::back_inserter(file.extents));
-  return true;
+std::vector<Extent> extents_in(const Row& row, std::string_view location) {
+  if (row.key.find('\0') == std::string::npos)
+    return decode<IndexEntry>(row.value, location).extents;
+  return decode<std::vector<Extent>>(row.value, location);
 }
 
-}  // namespace
-
-std::optional<IndexEntry> IndexReader::first_from(std::string_view from) {
+std::optional<IndexEntry> IndexReader::first_from(std::string_view from, bool all_extents) {
   std::optional<IndexEntry> file;
   tree_.scan(from, [&](const Row& row) {
     if (file) return add_extents(*file, row, location_);
@@ -95,14 +101,15 @@ std::optional<IndexEntry> IndexReader::first_from(std::string_view from) {
     file = decode<IndexEntry>(row.value, location_);
     file->entry.path = row.key;
     // Going on could cost another shard.
-    return (file->extents.empty() ? 0 : file->extents.back().file_end()) < file->entry.size;
+    return all_extents &&
+           (file->extents.empty() ? 0 : file->extents.back().file_end()) < file->entry.size;
   });
   if (file) validate(*file, location_);
   return file;
 }
 
-std::optional<IndexEntry> IndexReader::find(const std::string& path) {
-  return tree_.find(path) ? first_from(path) : std::nullopt;
+std::optional<IndexEntry> IndexReader::find(const std::string& path, bool all_extents) {
+  return tree_.find(path) ? first_from(path, all_extents) : std::nullopt;
 }
 
 std::vector<Extent> extents_of(const Arrival& arrival) {

@@ -16,6 +16,7 @@ struct FileId {
   std::uint64_t sequence = 0;  ///< Of the transfer that made the file.
   std::uint64_t ordinal = 0;
 
+  auto operator<=>(const FileId&) const = default;
   static void fields(auto& self, auto& codec) { codec(self.sequence, self.ordinal); }
 };
 
@@ -32,10 +33,11 @@ struct IndexEntry {
   std::uint32_t rank = 0;
   std::vector<ExtendedAttribute> extended_attributes;
   std::vector<Extent> extents;
+  std::int64_t changed_ns = 0;  ///< Of its last edit, if any.
 
   static void fields(auto& self, auto& codec) {
     codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
-          self.rank, self.extended_attributes, self.extents);
+          self.rank, self.extended_attributes, self.extents, self.changed_ns);
   }
 };
 
@@ -56,17 +58,24 @@ class IndexCursor {
 /// Looks up entries, checked as IndexCursor checks them. Not thread-safe.
 class IndexReader {
  public:
-  IndexReader(Store& store, const ShardRef& root)
-      : tree_(store, root), location_(store.locate(root.key)) {}
+  IndexReader(Store& store, const ShardRef& root, ShardCache* cache = nullptr)
+      : tree_(store, root, cache), location_(store.locate(root.key)) {}
 
-  std::optional<IndexEntry> find(const std::string& path);
+  /// Without `all_extents`, an entry has only those of its first row.
+  std::optional<IndexEntry> find(const std::string& path, bool all_extents = true);
   /// The first entry whose path is not below `from` in byte order.
-  std::optional<IndexEntry> first_from(std::string_view from);
+  std::optional<IndexEntry> first_from(std::string_view from, bool all_extents = true);
 
  private:
   TreeReader tree_;
   std::string location_;
 };
+
+/// Throws for whatever in an entry could lead a reader astray.
+void validate(const IndexEntry& file, std::string_view location);
+
+/// Of a row of either kind.
+std::vector<Extent> extents_in(const Row& row, std::string_view location);
 
 /// Where a segment has been put.
 std::vector<Extent> extents_of(const Arrival& arrival);

@@ -20,7 +20,8 @@ namespace {
 bool is_mirrored(std::string_view key) {
   if (is_folder_key(key)) return false;
   if (key.starts_with(layout::log) || key.starts_with(layout::catalogue)) return true;
-  return key.starts_with(layout::data) && parent_of(parent_of(key)) == layout::data &&
+  return key.starts_with(layout::data) &&
+         (parent_of(parent_of(key)) == layout::data || key.starts_with(layout::edits)) &&
          name_in_parent(key).starts_with("tree-");
 }
 

@@ -18,6 +18,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/catalogue.hpp"
+#include "container/edits.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
 #include "container/links.hpp"
@@ -228,7 +229,7 @@ void free_strays(Container& container) {
 
   container.open();
   container.consult([&](const Record& record, Catalogue& catalogue) {
-    for (const VersionRecord& version : catalogue.versions()) with_data.erase(version.base);
+    for (const VersionRecord& version : catalogue.in_use()) with_data.erase(version.base);
     for (const VersionRecord& version : catalogue.retired()) with_data.erase(version.transfer.id);
     for (const Reservation& transfer : record.transfers) {
       with_data.erase(transfer.id);
@@ -275,7 +276,7 @@ std::uint64_t freed_without(const Container& container, const std::vector<Versio
   container.consult([&](const Record&, Catalogue& catalogue) {
     std::vector<VersionRecord> retired = catalogue.retired();
     std::vector<VersionRecord> staying;
-    for (VersionRecord& version : catalogue.versions()) {
+    for (VersionRecord& version : catalogue.in_use()) {
       (ids.contains(version.transfer.id) ? retired : staying).push_back(std::move(version));
     }
     bytes = size_of_data(unshared(std::move(retired), staying));
@@ -287,7 +288,7 @@ std::uint64_t free_retired(Container& container) {
   std::vector<VersionRecord> doomed;
   container.consult([&](const Record&, Catalogue& catalogue) {
     doomed = catalogue.retired();
-    if (!doomed.empty()) doomed = unshared(std::move(doomed), catalogue.versions());
+    if (!doomed.empty()) doomed = unshared(std::move(doomed), catalogue.in_use());
   });
   if (doomed.empty()) return 0;
   container.confirm();
@@ -315,6 +316,7 @@ Pruned prune(Container& container, const Choice& choose, bool dry_run) {
     if (!container.cancel(transfer)) pruned.dead_transfers.push_back(transfer);
   }
   for (const Muster& launch : dead.launches) clear_away(container.store(), launch);
+  free_edits(container, true);
   pruned.freed_bytes = free_retired(container);
   free_strays(container);
   container.leave_hint();

@@ -13,6 +13,9 @@ namespace railyard {
 inline constexpr std::string_view checkpoint_kind = "checkpoint";
 inline constexpr std::string_view output_kind = "output";
 inline constexpr std::string_view snapshot_kind = "snapshot";
+inline constexpr std::string_view edit_kind = "edit";
+/// Ends the name of the newest tree once it has been edited. No version's name has a slash.
+inline constexpr std::string_view edited_suffix = "/edited";
 
 /// What a job said of a version that it wrote. Empty for others.
 struct DatasetTag {
@@ -66,8 +69,8 @@ struct VersionRecord {
   ShardRef tree;
   ShardRef node_trees;  ///< Of a node-local save.
   std::int64_t committed_ns = 0;
-  /// The transfer that wrote the tree and all its data: the version's own, or for a snapshot or a
-  /// rollback another.
+  /// The transfer that wrote the tree and its data, but for edits since: the version's own, or for
+  /// a snapshot, a rollback or an edit another. Empty if all is edits.
   std::string base;
   bool leaves_files = false;  ///< It was dropped: its plain files are the user's now.
 
@@ -76,6 +79,11 @@ struct VersionRecord {
           self.leaves_files);
   }
 };
+
+/// The newest tree, if it has been edited, is in the record only, and not in the catalogue.
+inline bool is_edited_head(const VersionRecord& version) {
+  return version.transfer.name.ends_with(edited_suffix);
+}
 
 using Properties = std::map<std::string, std::string, std::less<>>;
 

@@ -13,6 +13,7 @@ namespace {
 // Wide, so that two levels reach millions of files.
 constexpr std::uint64_t branch_bytes = 512 * kib;
 constexpr std::uint32_t highest_level = 16;
+constexpr std::size_t most_shards_cached = 32;
 
 std::uint64_t size_of(const Row& row) { return row.key.size() + row.value.size(); }
 
@@ -42,11 +43,30 @@ Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<s
   return loaded;
 }
 
+std::shared_ptr<const Shard> ShardCache::find(const ShardRef& shard) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(recent_, shard, &decltype(recent_)::value_type::first);
+  if (found == recent_.end()) return nullptr;
+  recent_.splice(recent_.begin(), recent_, found);
+  return found->second;
+}
+
+void ShardCache::add(const ShardRef& shard, std::shared_ptr<const Shard> loaded) {
+  const std::lock_guard lock(mutex_);
+  recent_.emplace_front(shard, std::move(loaded));
+  if (recent_.size() > most_shards_cached) recent_.pop_back();
+}
+
 std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
                                               std::optional<std::uint32_t> level) {
   if (shard.key.empty() && !level) return std::make_shared<const Shard>();
   auto& [recent_ref, recent] = recent_[level.value_or(highest_level)];
   if (recent && recent_ref == shard) return recent;
+  if (auto cached = cache_ != nullptr ? cache_->find(shard) : nullptr;
+      cached && cached->level == level.value_or(cached->level)) {
+    recent_ref = shard;
+    return recent = std::move(cached);
+  }
 
   const std::string location = store_.locate(shard.key);
   if (is_folder_key(shard.key) || path_objection(shard.key)) {
@@ -56,7 +76,9 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
   if (!frame) fail_damaged(location, "it is missing");
   Shard loaded = parse_shard(*frame, shard, level, location);
   recent_ref = shard;
-  return recent = std::make_shared<const Shard>(std::move(loaded));
+  recent = std::make_shared<const Shard>(std::move(loaded));
+  if (cache_ != nullptr) cache_->add(shard, recent);
+  return recent;
 }
 
 ShardRef TreeReader::child_of(const Row& row) const {

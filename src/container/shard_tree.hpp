@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -48,10 +50,22 @@ std::uint64_t size_of(const std::vector<Row>& rows);
 Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
                   std::string_view location);
 
+/// The shards that were used last, for readers of trees that share most of theirs. Thread-safe.
+class ShardCache {
+ public:
+  std::shared_ptr<const Shard> find(const ShardRef& shard);
+  void add(const ShardRef& shard, std::shared_ptr<const Shard> loaded);
+
+ private:
+  std::mutex mutex_;
+  std::list<std::pair<ShardRef, std::shared_ptr<const Shard>>> recent_;
+};
+
 /// Loads only the shards that it needs. Not thread-safe.
 class TreeReader {
  public:
-  TreeReader(Store& store, ShardRef root) : store_(store), root_(std::move(root)) {}
+  TreeReader(Store& store, ShardRef root, ShardCache* cache = nullptr)
+      : store_(store), root_(std::move(root)), cache_(cache) {}
 
   /// Visits the rows from a key on, in order, for as long as `visit` returns true.
   void scan(std::string_view from, const std::function<bool(const Row&)>& visit);
@@ -68,6 +82,7 @@ class TreeReader {
 
   Store& store_;
   ShardRef root_;
+  ShardCache* cache_;
   /// The last shard loaded at each level.
   std::map<std::uint32_t, std::pair<ShardRef, std::shared_ptr<const Shard>>> recent_;
 };

@@ -13,13 +13,6 @@ namespace {
 constexpr std::uint64_t largest_packed_bytes = mib;
 constexpr std::uint64_t entries_in_a_folder = 4096;
 
-}  // namespace
-
-std::uint64_t room_for_cells(const Extent& object) {
-  return object.layout == Layout::coded ? object.cell_bytes() * object.targets.size()
-                                        : object.object.size;
-}
-
 std::vector<std::string_view> make_cells(const Extent& object, std::span<char> room) {
   const std::uint64_t bytes = object.cell_bytes();
   if (object.layout == Layout::plain) return {object.targets.size(), as_view(room.first(bytes))};
@@ -37,6 +30,38 @@ std::vector<std::string_view> make_cells(const Extent& object, std::span<char> r
   return cells;
 }
 
+}  // namespace
+
+std::uint64_t room_for_cells(const Extent& object) {
+  return object.layout == Layout::coded ? object.cell_bytes() * object.targets.size()
+                                        : object.object.size;
+}
+
+Extent lay_out(const Placement& placement, std::string key, std::uint64_t turn) {
+  const ObjectClass object_class = ObjectClass::parse(placement.object_class);
+  Extent object{.layout = object_class.code ? Layout::coded : Layout::plain,
+                .key = std::move(key),
+                .data_cells = object_class.code ? object_class.code->data_cells : 0};
+  for (std::uint32_t cell = 0; cell < object_class.width(); ++cell) {
+    object.targets.push_back(placement.targets[(turn + cell) % placement.targets.size()]);
+  }
+  return object;
+}
+
+std::vector<std::uint32_t> put_cells(Writer& writer, const Extent& object, std::span<char> room,
+                                     std::optional<std::uint32_t> checksum) {
+  std::vector<std::uint32_t> checksums;
+  for (const std::string_view cell : make_cells(object, room)) {
+    MemoryPayload payload(cell);
+    writer.put({.key = layout::on_target(object.targets[checksums.size()], object.key),
+                .size = cell.size()},
+               payload);
+    if (!checksum || object.layout == Layout::coded) checksum = crc32c(cell);
+    checksums.push_back(*checksum);
+  }
+  return checksums;
+}
+
 Stowage::Stowage(const Reservation& transfer, std::uint32_t node)
     : placement_(transfer.placement),
       class_(ObjectClass::parse(placement_.object_class)),
@@ -52,19 +77,14 @@ Extent Stowage::locate(const Segment& first, std::uint64_t offset, std::size_t p
   const std::uint64_t piece = offset / largest_object_bytes;
   const std::uint64_t pieces =
       divide_up(part_bytes_for(first.entry.size, false), largest_object_bytes);
-  Extent object{
-      .layout = class_.code ? Layout::coded : Layout::plain,
-      .key = fmt::format("{}objects/{}-{}/{}-{}-{}", folder_, node_,
-                         first.ordinal / entries_in_a_folder, first.ordinal, first.part, piece),
-      .data_cells = class_.code ? class_.code->data_cells : 0};
+  std::string key =
+      fmt::format("{}objects/{}-{}/{}-{}-{}", folder_, node_, first.ordinal / entries_in_a_folder,
+                  first.ordinal, first.part, piece);
   // Packs begin at ordinals that are all multiples of one number.
   std::uint64_t turn =
       first.ordinal + first.part * (first.length > largest_object_bytes ? pieces : 1) + piece;
-  if (way_of(first) == Ledger::Way::packed) turn = crc32c(object.key) + packs_before;
-  for (std::uint32_t cell = 0; cell < class_.width(); ++cell) {
-    object.targets.push_back(placement_.targets[(node_ + turn + cell) % placement_.targets.size()]);
-  }
-  return object;
+  if (way_of(first) == Ledger::Way::packed) turn = crc32c(key) + packs_before;
+  return lay_out(placement_, std::move(key), node_ + turn);
 }
 
 std::vector<Stowage::Object> Stowage::objects_of(
@@ -123,14 +143,8 @@ void Stowage::stow(Writer& writer, std::span<Arrival* const> arrivals, const Sou
       filled += length;
     }
 
-    std::vector<std::uint32_t> cell_checksums;
-    for (const std::string_view cell : make_cells(whole, room.span())) {
-      MemoryPayload payload(cell);
-      writer.put({.key = layout::on_target(whole.targets[cell_checksums.size()], whole.key),
-                  .size = cell.size()},
-                 payload);
-      cell_checksums.push_back(class_.code ? crc32c(cell) : checksum);
-    }
+    const std::vector<std::uint32_t> cell_checksums =
+        put_cells(writer, whole, room.span(), checksum);
     for (std::size_t index = 0; index < slices.size(); ++index) {
       extents[index].cell_checksums = cell_checksums;
       arrivals[slices[index].segment]->stowed.value().push_back(std::move(extents[index]));

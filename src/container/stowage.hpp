@@ -43,9 +43,13 @@ class Stowage {
   std::uint32_t node_;
 };
 
-/// The cells of an object that lies at the start of `room`, which has space for them all. Each goes
-/// to the target at the same place in the extent.
-std::vector<std::string_view> make_cells(const Extent& object, std::span<char> room);
+/// An object's layout and targets. Successive turns go round the placement's targets.
+Extent lay_out(const Placement& placement, std::string key, std::uint64_t turn);
+
+/// Writes the copies or cells of an object that lies at the start of `room`, which has space for
+/// them all, and returns their checksums. The object's own is taken as given, if it is.
+std::vector<std::uint32_t> put_cells(Writer& writer, const Extent& object, std::span<char> room,
+                                     std::optional<std::uint32_t> checksum = std::nullopt);
 std::uint64_t room_for_cells(const Extent& object);
 
 }  // namespace railyard

@@ -209,6 +209,7 @@ Json dataset(const ScavengedDataset& dataset) {
   object["files"] = dataset.files;
   object["bytes"] = dataset.bytes;
   object["fate"] = fate_names.at(static_cast<std::size_t>(dataset.fate));
+  object["id"] = dataset.id;
   object["missing_ranks"] = dataset.missing_ranks;
   object["rebuilt_ranks"] = dataset.rebuilt_ranks;
   object["cleaned"] = dataset.cleaned;
@@ -226,7 +227,8 @@ ScavengedDataset dataset_from(const Json& object) {
                                                       fate_names.data()),
           .missing_ranks = object.at("missing_ranks"),
           .rebuilt_ranks = object.at("rebuilt_ranks"),
-          .cleaned = object.at("cleaned")};
+          .cleaned = object.at("cleaned"),
+          .id = object.at("id")};
 }
 
 std::vector<Share> shares_from(const Json& array) {

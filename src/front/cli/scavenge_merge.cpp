@@ -48,13 +48,12 @@ void absorb(ScavengedDataset& known, ScavengedDataset seen) {
   }
 }
 
-// Both lists are oldest first, and a name may come again.
+// Both lists are oldest first.
 void add_datasets(std::vector<ScavengedDataset>& known, const std::vector<ScavengedDataset>& seen) {
   auto next = known.begin();
   for (const ScavengedDataset& dataset : seen) {
-    const auto same = std::find_if(next, known.end(), [&](const ScavengedDataset& other) {
-      return other.name == dataset.name && other.kind == dataset.kind;
-    });
+    const auto same = std::find_if(
+        next, known.end(), [&](const ScavengedDataset& other) { return other.id == dataset.id; });
     if (same != known.end()) absorb(*same, dataset);
     next = std::next(same != known.end() ? same : known.insert(next, dataset));
   }

@@ -1,0 +1,386 @@
+#include "railyard/file_system.hpp"
+
+#include <fcntl.h>
+
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "client/call.hpp"
+#include "client/per_process.hpp"
+#include "container/pooled_store.hpp"
+#include "fs/volume.hpp"
+#include "transfer/extents.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t longest_link_bytes = 4095;
+constexpr std::size_t longest_attribute_bytes = 64 * kib;
+constexpr std::size_t most_attribute_bytes = mib;
+constexpr std::uint64_t longest_map_bytes = gib;
+constexpr std::string_view map_name = "a file's map";
+
+/// What a connection is made from.
+struct Address {
+  Address(std::string_view container, Settings settings, Client::NoticeHandler handler)
+      : location(Location::parse(container).resolved()),
+        config(parse_config(std::move(settings))),
+        on_notice(std::move(handler)) {}
+
+  Location location;
+  Config config;
+  Client::NoticeHandler on_notice;
+};
+
+struct Connection {
+  explicit Connection(const Address& address)
+      : engine(address.config, tally, stop.get_token(),
+               notifier(address.config, address.on_notice)),
+        store(open_container_store(engine, address.location)) {
+    require_folder_or_nothing(*store);
+  }
+
+  Tally tally;
+  std::stop_source stop;
+  EngineUse engine;
+  std::unique_ptr<Store> store;
+};
+
+std::string clean(std::string_view path) {
+  if (path.size() > longest_path_bytes) fs::refuse(ENAMETOOLONG, "use", path);
+  std::vector<std::string> names;
+  for (const std::string_view name : split(path, '/')) {
+    if (name.size() > longest_name_bytes) fs::refuse(ENAMETOOLONG, "use", path);
+    if (name.find('\0') != std::string_view::npos || (name == ".." && names.empty()))
+      fs::refuse(EINVAL, "use", path);
+    if (name == "..") names.pop_back();
+    if (!name.empty() && name != "." && name != "..") names.emplace_back(name);
+  }
+  return join(names, "/");
+}
+
+fs::Edit restatement(const StatusChange& change) {
+  return {.kind = fs::Edit::Kind::restate, .attributes = fs::attributes_of(change)};
+}
+
+}  // namespace
+
+int errno_of(const Error& error) {
+  if (const auto* known = dynamic_cast<const FileError*>(&error)) return known->code();
+  switch (error.kind()) {
+    case ErrorKind::invalid:
+      return EINVAL;
+    case ErrorKind::not_found:
+      return ENOENT;
+    case ErrorKind::conflict:
+      return EEXIST;
+    case ErrorKind::denied:
+      return EACCES;
+    case ErrorKind::no_space:
+      return ENOSPC;
+    case ErrorKind::unsupported:
+      return ENOTSUP;
+    case ErrorKind::cancelled:
+      return ECANCELED;
+    default:
+      return EIO;
+  }
+}
+
+struct FileSystem::State {
+  struct Mounted : Connection {
+    Mounted(const Address& address, const FileSystemOptions& options)
+        : Connection(address),
+          volume(*store, options, address.config.memory_bytes, engine.context()) {}
+
+    fs::Volume volume;
+  };
+
+  State(Address where, FileSystemOptions how)
+      : address(std::move(where)),
+        options(std::move(how)),
+        mounted([this] { return std::make_unique<Mounted>(address, options); }) {}
+
+  fs::Volume& volume() { return mounted.get().volume; }
+
+  Address address;
+  FileSystemOptions options;
+  PerProcess<Mounted> mounted;
+};
+
+struct File::State {
+  struct Opening {
+    Opening(fs::Volume& where, fs::NodePtr opened) : volume(where), node(std::move(opened)) {}
+    Opening(const Opening&) = delete;
+    ~Opening() { release(); }
+
+    void release() {
+      if (!closed.exchange(true)) volume.release(node);
+    }
+
+    fs::Volume& volume;
+    fs::NodePtr node;
+    std::atomic<bool> closed = false;
+    std::mutex mutex;
+    fs::ReadPattern pattern;
+    std::map<std::uint64_t, std::shared_ptr<fs::Chunk>> loans;
+  };
+
+  State(std::shared_ptr<FileSystem::State> owner, std::string name, int open_flags,
+        const StatusChange& if_new)
+      : file_system(std::move(owner)),
+        path(std::move(name)),
+        flags(open_flags),
+        opening([this, if_new] {
+          fs::Volume& volume = file_system->volume();
+          auto opened = std::make_unique<Opening>(volume, volume.open(path, flags, if_new));
+          // A forked child opens it again, and must not empty it again.
+          flags &= ~(O_EXCL | O_TRUNC);
+          return opened;
+        }) {}
+
+  Opening& open(int refused_mode = -1) {
+    Opening& own = opening.get();
+    if (own.closed || (flags & O_ACCMODE) == refused_mode)
+      fs::refuse(EBADF, refused_mode == O_RDONLY ? "write" : "use", path);
+    return own;
+  }
+
+  std::shared_ptr<FileSystem::State> file_system;
+  std::string path;
+  std::atomic<int> flags;
+  PerProcess<Opening> opening;
+};
+
+std::size_t File::read(std::uint64_t offset, std::span<char> buffer) const {
+  State::Opening& own = state_->open(O_WRONLY);
+  std::unique_lock lock(own.mutex);
+  const auto ahead = own.pattern.note(offset, buffer.size(), own.volume.most_ahead_bytes());
+  lock.unlock();
+  return own.volume.read(own.node, offset, buffer, ahead);
+}
+
+std::size_t File::read(std::uint64_t offset, std::span<const std::span<char>> buffers) const {
+  std::size_t done = 0;
+  for (const std::span<char> buffer : buffers) {
+    const std::size_t count = read(offset + done, buffer);
+    done += count;
+    if (count < buffer.size()) break;
+  }
+  return done;
+}
+
+void File::write(std::uint64_t offset, std::string_view bytes) const {
+  State::Opening& own = state_->open(O_RDONLY);
+  own.volume.write(own.node, offset, bytes);
+}
+
+void File::write(std::uint64_t offset, std::span<const std::string_view> pieces) const {
+  for (const std::string_view piece : pieces)
+    write(std::exchange(offset, offset + piece.size()), piece);
+}
+
+std::uint64_t File::append(std::string_view bytes) const {
+  const std::lock_guard turn(state_->open(O_RDONLY).node->appending);
+  const std::uint64_t end = status().bytes;
+  write(end, bytes);
+  return end;
+}
+
+void File::truncate(std::uint64_t bytes) const {
+  State::Opening& own = state_->open(O_RDONLY);
+  own.volume.truncate(own.node, bytes);
+}
+
+Status File::status() const { return state_->open().volume.status(state_->open().node); }
+
+void File::change_status(const StatusChange& change) const {
+  state_->open().volume.restate(state_->open().node, restatement(change));
+}
+
+void File::sync() const { state_->open().volume.sync(state_->open().node); }
+
+void File::flush() const { state_->open().volume.flush(state_->open().node); }
+
+void File::close() const {
+  State::Opening& own = state_->open();
+  const std::shared_ptr<void> closing(nullptr, [&](void*) { own.release(); });
+  if ((state_->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY) own.volume.flush(own.node);
+}
+
+File::Loan File::lend(std::uint64_t offset) const {
+  State::Opening& own = state_->open(O_RDONLY);
+  const auto chunk = own.volume.lend(offset);
+  const Loan loan{offset, fs::Staging::slot_bytes - offset % fs::Staging::slot_bytes,
+                  chunk->descriptor(), chunk->place_of(offset)};
+  const std::lock_guard lock(own.mutex);
+  own.loans[loan.staging_offset] = chunk;
+  return loan;
+}
+
+void File::settle(const Loan& loan, std::uint64_t written) const {
+  State::Opening& own = state_->open(O_RDONLY);
+  std::unique_lock lock(own.mutex);
+  const auto lent = own.loans.extract(loan.staging_offset);
+  lock.unlock();
+  if (!lent || written > loan.bytes) fs::refuse(EINVAL, "settle a loan of", state_->path);
+  own.volume.adopt(own.node, lent.mapped(), loan.offset, written);
+}
+
+File::Map File::map(std::uint64_t offset, std::size_t most_text_bytes) const {
+  std::ignore = status();
+  fs::Node& node = *state_->open(O_WRONLY).node;
+  std::unique_lock lock(node.mutex);
+  const fs::Content::Reading reading = node.content.plan_read(offset, longest_map_bytes);
+  lock.unlock();
+
+  std::uint64_t end = offset + reading.bytes;
+  for (const auto& [chunk, ranges] : reading.staged) end = std::min(end, ranges.begin()->first);
+  std::vector<Extent> extents;
+  std::size_t text_bytes = sizeof(std::uint64_t);
+  for (Extent& extent : slice_extents(reading.stored, offset, end)) {
+    text_bytes += encode(extent).size();
+    if (text_bytes > most_text_bytes) {
+      end = extent.file_offset;
+      break;
+    }
+    extents.push_back(std::move(extent));
+  }
+  return {end - offset, encode(extents)};
+}
+
+FileSystem::FileSystem(std::string_view container, const FileSystemOptions& options,
+                       Settings settings, Client::NoticeHandler on_notice) {
+  FileSystemOptions settled = options;
+  settled.read_only = options.read_only || !options.version.empty();
+  if (settled.staging.empty())
+    settled.staging = lookup(settings.environment(), "TMPDIR").value_or("/tmp");
+  settled.staging_bytes = std::max(settled.staging_bytes, fs::Staging::slot_bytes);
+  if (!settled.read_only && ::access(settled.staging.c_str(), W_OK | X_OK) != 0)
+    fail_errno(errno, "stage writes in", settled.staging);
+  state_ = std::make_shared<State>(Address(container, std::move(settings), std::move(on_notice)),
+                                   settled);
+}
+
+File FileSystem::open(std::string_view path, int flags, const StatusChange& if_new) const {
+  return File(std::make_shared<File::State>(state_, clean(path), flags, if_new));
+}
+
+std::optional<Status> FileSystem::status(std::string_view path) const {
+  Status status;
+  return state_->volume().look_up(clean(path), &status) ? std::optional(status) : std::nullopt;
+}
+
+std::vector<FolderEntry> FileSystem::list(std::string_view folder, const FolderEntry* after,
+                                          std::size_t most) const {
+  return state_->volume().list(clean(folder), after, most);
+}
+
+void FileSystem::make_folder(std::string_view path, const StatusChange& status) const {
+  state_->volume().make(clean(path), FileType::folder, "", status);
+}
+
+void FileSystem::make_link(std::string_view path, std::string_view target,
+                           const StatusChange& status) const {
+  if (target.empty() || target.find('\0') != std::string_view::npos)
+    fs::refuse(ENOENT, "make the link", path);
+  if (target.size() > longest_link_bytes) fs::refuse(ENAMETOOLONG, "make the link", path);
+  state_->volume().make(clean(path), FileType::link, target, status);
+}
+
+void FileSystem::rename(std::string_view from, std::string_view to, bool replace) const {
+  state_->volume().rename(clean(from), clean(to), replace);
+}
+
+void FileSystem::remove_file(std::string_view path) const {
+  state_->volume().remove(clean(path), false);
+}
+
+void FileSystem::remove_folder(std::string_view path) const {
+  state_->volume().remove(clean(path), true);
+}
+
+void FileSystem::change_status(std::string_view path, const StatusChange& change) const {
+  state_->volume().restate(clean(path), restatement(change));
+}
+
+std::map<std::string, std::string> FileSystem::attributes(std::string_view path) const {
+  const auto file = state_->volume().look_up(clean(path));
+  if (!file) fs::refuse(ENOENT, "look at", clean(path));
+  std::map<std::string, std::string> all;
+  for (const auto& [name, value] : file->extended_attributes) all[name] = value;
+  return all;
+}
+
+void FileSystem::set_attribute(std::string_view path, std::string_view name,
+                               std::optional<std::string_view> value) const {
+  if (name.empty() || name.size() > longest_name_bytes)
+    fs::refuse(ERANGE, "name an attribute so, of", path);
+  std::size_t bytes = value.value_or("").size();
+  if (bytes > longest_attribute_bytes) fs::refuse(E2BIG, "set so large an attribute of", path);
+  for (const auto& [other, text] : attributes(path))
+    bytes += other == name ? 0 : other.size() + text.size();
+  if (value && bytes > most_attribute_bytes) fs::refuse(ENOSPC, "set more attributes of", path);
+  state_->volume().restate(clean(path),
+                           {.kind = value ? fs::Edit::Kind::label : fs::Edit::Kind::unlabel,
+                            .text = std::string(name),
+                            .value = std::string(value.value_or(""))});
+}
+
+void FileSystem::commit() const { state_->volume().commit_all(); }
+
+void FileSystem::commit(std::shared_ptr<Group> group) const {
+  checkpoint::Peers peers(std::move(group));
+  state_->volume().commit_all(peers);
+}
+
+struct MapReader::State {
+  struct Reading : Connection {
+    explicit Reading(const Address& address)
+        : Connection(address), blocks(*store, address.config.memory_bytes, engine.context()) {}
+    Reading(const Reading&) = delete;
+    ~Reading() { stop.request_stop(); }
+
+    fs::BlockCache blocks;
+    std::mutex mutex;  ///< For the cursors' patterns, so that a fork leaves none locked.
+  };
+
+  explicit State(Address where)
+      : address(std::move(where)), reading([this] { return std::make_unique<Reading>(address); }) {}
+
+  Address address;
+  PerProcess<Reading> reading;
+};
+
+struct MapReader::Cursor::Position {
+  std::vector<Extent> extents;
+  fs::ReadPattern pattern;
+};
+
+MapReader::MapReader(std::string_view container, Settings settings, Client::NoticeHandler on_notice)
+    : state_(
+          std::make_shared<State>(Address(container, std::move(settings), std::move(on_notice)))) {}
+
+MapReader::Cursor MapReader::open(std::string_view map_text) const {
+  Cursor cursor;
+  cursor.reader_ = state_;
+  cursor.position_ = std::make_shared<Cursor::Position>(
+      Cursor::Position{decode<std::vector<Extent>>(map_text, map_name)});
+  validate({.entry = {.path = "map", .size = INT64_MAX}, .extents = cursor.position_->extents},
+           map_name);
+  return cursor;
+}
+
+void MapReader::Cursor::read(std::uint64_t offset, std::span<char> buffer) const {
+  State::Reading& own = reader_->reading.get();
+  std::unique_lock lock(own.mutex);
+  const auto [from, to] =
+      position_->pattern.note(offset, buffer.size(), own.blocks.most_ahead_bytes());
+  lock.unlock();
+  own.blocks.fetch_ahead(slice_extents(position_->extents, from, to));
+  own.blocks.read(slice_extents(position_->extents, offset, offset + buffer.size()), offset,
+                  buffer);
+}
+
+}  // namespace railyard

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "container/container.hpp"
+
+// Edits change the newest tree without making a version of it. Their objects and shards belong to
+// no transfer: each has an *epoch* in its key, the number of a record from before it was written.
+namespace railyard {
+
+struct EditDestination {
+  std::uint64_t epoch = 0;
+  Placement placement;
+};
+
+std::string edit_object_key(std::uint64_t epoch, Runtime& runtime);
+/// Nothing unless it is the key of an edit's object or shard.
+std::optional<std::uint64_t> epoch_of(std::string_view key);
+
+/// Asks clean-up to spare the objects of this epoch and later, for an hour.
+void post_hold(Store& store, const std::string& id, std::uint64_t epoch);
+void remove_hold(Store& store, const std::string& id);
+
+/// `edit` is given the newest tree, or an empty one, and a writer for its changes. It is called
+/// again if another commit gets in first. `least_epoch` is that of the new objects that it refers
+/// to.
+void commit_edits(Container& container, std::optional<std::uint64_t> least_epoch,
+                  const std::function<void(VersionRecord&, TreeWriter&)>& edit);
+
+/// Before a version takes the newest tree's place: if that has been edited, it is kept for a week,
+/// under a name.
+void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context);
+
+/// Whether a writer should now call free_edits().
+bool is_time_to_free_edits(const Container& container);
+
+/// Deletes the objects and shards that no tree needs. Unless `at_once`, those that the newest tree
+/// had in the last minutes stay, for whoever is still reading them.
+void free_edits(Container& container, bool at_once);
+
+}  // namespace railyard

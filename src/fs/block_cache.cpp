@@ -1,0 +1,135 @@
+#include "fs/block_cache.hpp"
+
+#include <algorithm>
+
+#include "transfer/extents.hpp"
+
+namespace railyard::fs {
+namespace {
+
+// Large enough to be worth a request, and small enough that the last ones end together.
+constexpr std::uint64_t longest_run_bytes = 2 * mib;
+constexpr std::uint64_t cost_of_a_run_bytes = 512;
+// The kernel sends its own read-ahead from several threads, and so a little out of order.
+constexpr std::uint64_t slack_bytes = 2 * mib;
+constexpr std::uint64_t least_straight_bytes = 256 * kib;
+
+}  // namespace
+
+std::pair<std::uint64_t, std::uint64_t> ReadPattern::note(std::uint64_t offset, std::uint64_t bytes,
+                                                          std::uint64_t most_ahead_bytes) {
+  const std::uint64_t slack = std::min(slack_bytes, run_bytes_);
+  const bool goes_on = offset + slack >= end_ && offset <= end_ + slack;
+  if (!goes_on) *this = {};
+  run_bytes_ += bytes;
+  end_ = std::max(end_, offset + bytes);
+  if (!goes_on || run_bytes_ < least_straight_bytes) return {};
+  const std::uint64_t to =
+      (end_ + std::min(16 * run_bytes_, most_ahead_bytes)) / longest_run_bytes * longest_run_bytes;
+  const std::uint64_t from = std::max(fetched_, end_);
+  if (to <= from) return {};
+  return {from, fetched_ = to};
+}
+
+// Of the blocks from this position of the object on. Null if it is ahead, and there is no room.
+std::shared_ptr<BlockCache::Run> BlockCache::run_at(const Extent& extent, std::uint64_t position,
+                                                    bool ahead) {
+  const std::lock_guard lock(mutex_);
+  const auto next = runs_.upper_bound({extent.key, position});
+  if (next != runs_.begin()) {
+    const std::shared_ptr<Run>& run = std::prev(next)->second;
+    if (run->blocks.key == extent.key &&
+        position < run->blocks.stored_offset + run->blocks.stored_bytes) {
+      by_age_.splice(by_age_.end(), by_age_, run->place);
+      return run;
+    }
+  }
+
+  Extent whole = extent;
+  whole.file_offset = extent.stored_offset;
+  whole.skip = 0;
+  whole.length = extent.stored_bytes;
+  const std::uint64_t start = position - (position - extent.stored_offset) % extent.block_bytes;
+  const std::uint64_t most =
+      std::max<std::uint64_t>(std::min(longest_run_bytes, budget_bytes_ / 4) / extent.block_bytes,
+                              1) *
+      extent.block_bytes;
+  const auto run = std::make_shared<Run>();
+  run->blocks = whole.slice(start, start + most);
+
+  const std::uint64_t cost = run->blocks.length + cost_of_a_run_bytes;
+  for (auto oldest = by_age_.begin();
+       held_bytes_ + cost > budget_bytes_ && oldest != by_age_.end();) {
+    const std::shared_ptr<Run>& victim = runs_.at(*oldest++);
+    if (victim.use_count() == 1) forget(*victim);
+  }
+  if (ahead && held_bytes_ + cost > budget_bytes_) return nullptr;
+  const Key key{extent.key, start};
+  if (runs_.contains(key)) forget(*runs_.at(key));
+  run->place = by_age_.insert(by_age_.end(), key);
+  held_bytes_ += cost;
+  if (ahead) fetchers_.post([this, run] { fetch(*run); });
+  return runs_[key] = run;
+}
+
+void BlockCache::forget(Run& run) {
+  held_bytes_ -= run.blocks.length + cost_of_a_run_bytes;
+  const auto place = run.place;
+  runs_.erase(*place);
+  by_age_.erase(place);
+}
+
+// Whoever needs it first fetches it. After a failure the next one tries again.
+void BlockCache::fetch(Run& run) {
+  const std::lock_guard lock(run.mutex);
+  if (run.bytes) return;
+  throw_if_stopped(context_.stop);
+  auto bytes =
+      std::make_unique_for_overwrite<char[]>(run.blocks.length);  // NOLINT(*-avoid-c-arrays)
+  read_extents({run.blocks}, store_.with_targets(), run.blocks.file_offset,
+               {bytes.get(), run.blocks.length});
+  context_.tally.moved_bytes += run.blocks.length;
+  run.bytes = std::move(bytes);
+}
+
+void BlockCache::read(const std::vector<Extent>& extents, std::uint64_t offset,
+                      std::span<char> buffer) {
+  if (buffer.size() > longest_run_bytes)
+    fetch_ahead(slice_extents(extents, offset, offset + most_ahead_bytes()));
+  std::uint64_t filled = 0;
+  for (const Extent& extent : extents) {
+    std::ranges::fill(buffer.subspan(filled, extent.file_offset - offset - filled), '\0');
+    filled = extent.file_offset - offset;
+    const std::uint64_t start = extent.stored_offset + extent.skip;
+    for (std::uint64_t position = start; position < start + extent.length;) {
+      if (buffer.size() > most_ahead_bytes())
+        fetch_ahead(slice_extents(extents, offset + filled, offset + filled + most_ahead_bytes()));
+      const std::shared_ptr<Run> run = run_at(extent, position, false);
+      fetch(*run);
+      const std::uint64_t count =
+          std::min(start + extent.length, run->blocks.file_end()) - position;
+      std::copy_n(&run->bytes[position - run->blocks.file_offset], count, &buffer[filled]);
+      position += count;
+      filled += count;
+      // One that has been read to its end is the first to go, before any that waits to be read.
+      if (position != run->blocks.file_end() || run->blocks.length < mib) continue;
+      const std::lock_guard lock(mutex_);
+      const auto cached = runs_.find({extent.key, run->blocks.stored_offset});
+      if (cached != runs_.end()) by_age_.splice(by_age_.begin(), by_age_, cached->second->place);
+    }
+  }
+  std::ranges::fill(buffer.subspan(filled), '\0');
+}
+
+void BlockCache::fetch_ahead(const std::vector<Extent>& extents) {
+  for (const Extent& extent : extents) {
+    const std::uint64_t start = extent.stored_offset + extent.skip;
+    for (std::uint64_t position = start; position < start + extent.length;) {
+      const std::shared_ptr<Run> run = run_at(extent, position, true);
+      if (!run) return;
+      position = run->blocks.file_end();
+    }
+  }
+}
+
+}  // namespace railyard::fs

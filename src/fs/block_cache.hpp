@@ -1,0 +1,64 @@
+#pragma once
+
+#include <future>
+#include <list>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "base/background.hpp"
+#include "base/context.hpp"
+#include "transfer/segment.hpp"
+
+namespace railyard::fs {
+
+/// Tells a reader that goes straight through a file from one that jumps. Not thread-safe.
+class ReadPattern {
+ public:
+  /// Notes a read, and returns the range that should be fetched ahead of it now, if any.
+  std::pair<std::uint64_t, std::uint64_t> note(std::uint64_t offset, std::uint64_t bytes,
+                                               std::uint64_t most_ahead_bytes);
+
+ private:
+  std::uint64_t end_ = 0;
+  std::uint64_t run_bytes_ = 0;
+  std::uint64_t fetched_ = 0;
+};
+
+/// Checked blocks of stored objects, within a budget. Objects never change, so nothing in it is
+/// ever stale, whichever file it was read for. Thread-safe.
+class BlockCache {
+ public:
+  BlockCache(Store& store, std::uint64_t budget_bytes, const Context& context)
+      : store_(store), budget_bytes_(budget_bytes), context_(context) {}
+
+  /// What no extent covers is zeros.
+  void read(const std::vector<Extent>& extents, std::uint64_t offset, std::span<char> buffer);
+  /// As far as the budget allows.
+  void fetch_ahead(const std::vector<Extent>& extents);
+  [[nodiscard]] std::uint64_t most_ahead_bytes() const { return budget_bytes_ * 3 / 4; }
+
+ private:
+  using Key = std::pair<std::string, std::uint64_t>;
+  struct Run {
+    Extent blocks;
+    std::unique_ptr<char[]> bytes;  // NOLINT(*-avoid-c-arrays): left uninitialised.
+    std::mutex mutex;
+    std::list<Key>::iterator place;
+  };
+
+  std::shared_ptr<Run> run_at(const Extent& extent, std::uint64_t position, bool ahead);
+  void fetch(Run& run);
+  void forget(Run& run);
+
+  Store& store_;
+  std::uint64_t budget_bytes_;
+  const Context& context_;
+  std::mutex mutex_;
+  std::map<Key, std::shared_ptr<Run>> runs_;
+  std::list<Key> by_age_;
+  std::uint64_t held_bytes_ = 0;
+  Background fetchers_{24};
+};
+
+}  // namespace railyard::fs

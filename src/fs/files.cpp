@@ -1,0 +1,222 @@
+// The calls of a Volume that take open files.
+
+#include <algorithm>
+#include <cerrno>
+
+#include "fs/volume.hpp"
+#include "transfer/extents.hpp"
+
+namespace railyard::fs {
+namespace {
+
+constexpr std::uint64_t largest_size = INT64_MAX;
+
+}  // namespace
+
+Status Volume::status(const NodePtr& node) {
+  on_draft([&] { catch_up(*node); });
+  const std::lock_guard own(node->mutex);
+  return node->content.status();
+}
+
+std::size_t Volume::read(const NodePtr& node, std::uint64_t offset, std::span<char> buffer,
+                         const std::pair<std::uint64_t, std::uint64_t>& ahead) {
+  for (bool again = false;; again = true) {
+    const Instant began = context_.runtime.now();
+    if (node->generation != generation_) on_draft([&] { catch_up(*node); });
+    Lock own(node->mutex);
+    const Content::Reading reading = node->content.plan_read(offset, buffer.size());
+    const std::vector<Extent> later =
+        slice_extents(node->content.extents(), ahead.first, ahead.second);
+    own.unlock();
+
+    blocks_.fetch_ahead(later);
+    try {
+      blocks_.read(reading.stored, offset, buffer.first(reading.bytes));
+    } catch (const Error& error) {
+      // Those bytes may have been overwritten long ago, and freed since.
+      if (error.kind() != ErrorKind::damaged || again) throw;
+      refresh(began);
+      continue;
+    }
+    for (const auto& [chunk, ranges] : reading.staged) {
+      for (const auto& [from, to] : ranges)
+        chunk->read(from, buffer.subspan(from - offset, to - from));
+    }
+    return reading.bytes;
+  }
+}
+
+std::vector<NodePtr> Volume::all_nodes(bool only_due) {
+  const std::lock_guard lock(mutex_);
+  std::vector<NodePtr> nodes;
+  for (const auto& [path, node] : nodes_) {
+    if (node->is_due || !only_due) nodes.push_back(node);
+  }
+  if (!only_due) nodes.insert(nodes.end(), orphans_.begin(), orphans_.end());
+  return nodes;
+}
+
+void Volume::make_room() {
+  // Uploads that are under way come first. Chunks that are not full go only if that is not enough.
+  for (bool sends = false; staging_.used_bytes() >= options_.staging_bytes; sends = true) {
+    const std::vector<NodePtr> nodes = all_nodes();
+    if (sends) return upload(nodes);
+    for (const NodePtr& node : nodes) {
+      Lock own(node->mutex);
+      for (const auto& upload : node->content.uploads()) {
+        own.unlock();
+        upload->await();
+        own.lock();
+        node->content.settle();
+        if (staging_.used_bytes() < options_.staging_bytes) return;
+      }
+    }
+  }
+}
+
+// Needs the node's lock.
+void Volume::send(const NodePtr& node, std::uint64_t offset) {
+  Uploader::Posting posting(uploader_);
+  node->content.send(std::ref(posting), offset);
+  node->content.settle();
+  wake_tender();
+}
+
+void Volume::write(const NodePtr& node, std::uint64_t offset, std::string_view bytes) {
+  if (offset > largest_size || bytes.size() > largest_size - offset)
+    refuse(EFBIG, "write", "an open file");
+  while (!bytes.empty()) {
+    make_room();
+    const std::string_view part =
+        bytes.substr(0, Staging::slot_bytes - offset % Staging::slot_bytes);
+    const std::lock_guard own(node->mutex);
+    if (node->content.write(offset, part, now_ns())) send(node, offset);
+    offset += part.size();
+    bytes.remove_prefix(part.size());
+  }
+}
+
+std::shared_ptr<Chunk> Volume::lend(std::uint64_t offset) {
+  if (offset > largest_size - Staging::slot_bytes) refuse(EFBIG, "write", "an open file");
+  make_room();
+  return std::make_shared<Chunk>(staging_, Chunk::start_for(offset));
+}
+
+void Volume::adopt(const NodePtr& node, std::shared_ptr<Chunk> chunk, std::uint64_t offset,
+                   std::uint64_t bytes) {
+  const std::lock_guard own(node->mutex);
+  if (bytes > 0 && node->content.adopt(std::move(chunk), offset, bytes, now_ns()))
+    send(node, offset);
+}
+
+void Volume::truncate(const NodePtr& node, std::uint64_t size) {
+  if (size > largest_size) refuse(EFBIG, "truncate", "an open file");
+  on_draft([&] { catch_up(*node); });
+  Lock own(node->mutex);
+  for (node->content.settle(); !node->content.uploads().empty(); node->content.settle()) {
+    const auto upload = node->content.uploads().front();
+    own.unlock();
+    upload->await();
+    own.lock();
+  }
+  node->content.truncate(size, now_ns());
+}
+
+void Volume::upload(const std::vector<NodePtr>& nodes) {
+  std::vector<std::shared_ptr<Upload>> uploads;
+  {
+    Uploader::Posting posting(uploader_);
+    for (const NodePtr& node : nodes) {
+      const std::lock_guard own(node->mutex);
+      node->content.send(std::ref(posting));
+      std::ranges::move(node->content.uploads(), std::back_inserter(uploads));
+    }
+  }
+  if (!uploads.empty()) wake_tender();
+  for (const auto& upload : uploads) upload->await();
+  for (const NodePtr& node : nodes) {
+    const std::lock_guard own(node->mutex);
+    node->content.settle();
+  }
+}
+
+void Volume::push(const std::vector<NodePtr>& nodes) {
+  std::vector<NodePtr> kept = nodes;
+  Lock lock(mutex_);
+  std::erase_if(kept, [](const NodePtr& node) { return node->is_removed; });
+  lock.unlock();
+  upload(kept);
+
+  lock.lock();
+  for (const NodePtr& node : kept) {
+    if (node->is_removed) continue;
+    Lock own(node->mutex);
+    std::vector<Edit> edits = node->content.take_edits();
+    node->is_due = node->is_due && node->content.is_dirty();
+    own.unlock();
+    node->has_changes = node->has_changes || !edits.empty();
+    for (Edit& edit : edits) edit.path = node->path;
+    // They are kept whatever happens. If the draft cannot take them now, it is made anew.
+    edits_.insert(edits_.end(), edits.begin(), edits.end());
+    try {
+      for (const Edit& edit : draft_ ? edits : std::vector<Edit>()) draft_->apply(edit);
+    } catch (const Error&) {
+      draft_.reset();
+    }
+    if (!edits.empty() && node->openings == 0) owes_commit_ = true;
+    forget_if_unused(node);
+  }
+}
+
+void Volume::sync(const NodePtr& node) {
+  push({node});
+  if (options_.commits == CommitPolicy::on_request) return;
+  Lock lock(mutex_);
+  if (node->is_removed) return;
+  lock.unlock();
+  try {
+    commit();
+  } catch (const Error&) {
+    owes_commit_ = true;
+    throw;
+  }
+  lock.lock();
+  node->has_changes = false;
+  if (std::exchange(node->is_stale, false)) refuse(ESTALE, "commit the writes to", node->path);
+}
+
+void Volume::flush(const NodePtr& node) {
+  Lock lock(mutex_);
+  Lock own(node->mutex);
+  const bool is_dirty = node->content.is_dirty();
+  own.unlock();
+  if (node->is_removed || (!is_dirty && !node->has_changes && !node->is_stale)) return;
+  node->is_due = is_dirty;
+  wake_tender();
+  lock.unlock();
+  if (options_.commits == CommitPolicy::on_close) sync(node);
+}
+
+void Volume::forget_if_unused(const NodePtr& node) {
+  const std::lock_guard own(node->mutex);
+  if (node->openings > 0) return;
+  std::erase(orphans_, node);
+  node->is_due = node->content.is_dirty();
+  for (auto [entry, end] = nodes_.equal_range(node->path); entry != end && !node->is_due; ++entry) {
+    if (entry->second != node) continue;
+    nodes_.erase(entry);
+    break;
+  }
+}
+
+void Volume::release(const NodePtr& node) {
+  const std::lock_guard lock(mutex_);
+  --node->openings;
+  forget_if_unused(node);
+  if (node->openings > 0 || (!node->is_due && !node->has_changes)) return;
+  owes_commit_ = true;
+  wake_tender();
+}
+
+}  // namespace railyard::fs

@@ -1,0 +1,93 @@
+#include "fs/staging.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+
+namespace railyard::fs {
+namespace {
+
+constexpr std::uint64_t page_bytes = 4 * kib;
+
+}  // namespace
+
+std::uint64_t Staging::take_slot() {
+  const std::lock_guard lock(mutex_);
+  if (!file_) {
+    std::string path = folder_ + "/railyard-XXXXXX";
+    file_ = Descriptor(::mkostemp(path.data(), O_CLOEXEC));
+    if (!file_) fail_errno(errno, "stage writes in", folder_);
+    ::unlink(path.c_str());
+  }
+  if (free_.empty()) return std::exchange(end_, end_ + slot_bytes);
+  const std::uint64_t start = free_.back();
+  free_.pop_back();
+  return start;
+}
+
+void Staging::free_slot(std::uint64_t start) {
+  // Where that is not to be had, the slot keeps its space until it is used again.
+  ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(start),
+              slot_bytes);
+  const std::lock_guard lock(mutex_);
+  free_.push_back(start);
+}
+
+Chunk::~Chunk() {
+  staging_.free_slot(slot_);
+  staging_.used_bytes_ -= cost_bytes_;
+}
+
+void Chunk::account() {
+  // Each range may touch a page more than its size needs.
+  const std::uint64_t cost =
+      std::max(cost_bytes_, std::min(bytes_ + ranges_.size() * page_bytes, Staging::slot_bytes));
+  staging_.used_bytes_ += cost - std::exchange(cost_bytes_, cost);
+}
+
+void Chunk::write(std::uint64_t offset, std::string_view bytes) {
+  staging_.file_.write_at(place_of(offset), bytes, staging_.folder_);
+  mark(offset, offset + bytes.size());
+}
+
+void Chunk::mark(std::uint64_t from, std::uint64_t to) {
+  auto range = ranges_.upper_bound(from);
+  if (range != ranges_.begin() && std::prev(range)->second >= from) --range;
+  for (; range != ranges_.end() && range->first <= to; range = ranges_.erase(range)) {
+    bytes_ -= range->second - range->first;
+    from = std::min(from, range->first);
+    to = std::max(to, range->second);
+  }
+  ranges_[from] = to;
+  bytes_ += to - from;
+  account();
+}
+
+void Chunk::truncate(std::uint64_t size) {
+  ranges_ = within(0, size);
+  bytes_ = 0;
+  for (const auto& [from, to] : ranges_) bytes_ += to - from;
+}
+
+void Chunk::read(std::uint64_t offset, std::span<char> buffer) const {
+  if (staging_.file_.read_at(place_of(offset), buffer, staging_.folder_) != buffer.size()) {
+    fail(ErrorKind::damaged, "writes that were staged in {} have gone; check that disk",
+         staging_.folder_);
+  }
+}
+
+Chunk::Ranges Chunk::within(std::uint64_t from, std::uint64_t to) const {
+  Ranges found;
+  auto range = ranges_.upper_bound(from);
+  if (range != ranges_.begin()) --range;
+  for (; range != ranges_.end() && range->first < to; ++range) {
+    if (range->second > from) found[std::max(range->first, from)] = std::min(range->second, to);
+  }
+  return found;
+}
+
+}  // namespace railyard::fs

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/units.hpp"
+
+namespace railyard::fs {
+
+/// Local room for writes that have not been uploaded: one sparse file with no name, in slots.
+/// Thread-safe.
+class Staging {
+ public:
+  static constexpr std::uint64_t slot_bytes = 4 * mib;
+
+  explicit Staging(std::string folder) : folder_(std::move(folder)) {}
+
+  [[nodiscard]] std::uint64_t used_bytes() const { return used_bytes_; }
+
+ private:
+  friend class Chunk;
+
+  std::uint64_t take_slot();
+  void free_slot(std::uint64_t start);
+
+  std::string folder_;
+  std::mutex mutex_;
+  Descriptor file_;
+  std::uint64_t end_ = 0;
+  std::vector<std::uint64_t> free_;
+  std::atomic<std::uint64_t> used_bytes_ = 0;
+};
+
+/// The writes to one slot-sized range of a file. Offsets are the file's. Only reading is
+/// thread-safe.
+class Chunk {
+ public:
+  using Ranges = std::map<std::uint64_t, std::uint64_t>;  ///< From starts to ends.
+
+  Chunk(Staging& staging, std::uint64_t start)
+      : staging_(staging), start_(start), slot_(staging.take_slot()) {}
+  Chunk(const Chunk&) = delete;
+  ~Chunk();
+
+  static std::uint64_t start_for(std::uint64_t offset) {
+    return offset - offset % Staging::slot_bytes;
+  }
+
+  [[nodiscard]] const Ranges& ranges() const { return ranges_; }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] int descriptor() const { return staging_.file_.get(); }
+  [[nodiscard]] std::uint64_t place_of(std::uint64_t offset) const {
+    return slot_ + (offset - start_);
+  }
+
+  void write(std::uint64_t offset, std::string_view bytes);
+  /// For bytes that have been put at place_of() some other way.
+  void mark(std::uint64_t from, std::uint64_t to);
+  void truncate(std::uint64_t size);
+  void read(std::uint64_t offset, std::span<char> buffer) const;
+  /// Those of its ranges that lie between two offsets.
+  [[nodiscard]] Ranges within(std::uint64_t from, std::uint64_t to) const;
+
+ private:
+  void account();
+
+  Staging& staging_;
+  std::uint64_t start_;
+  std::uint64_t slot_;
+  Ranges ranges_;
+  std::uint64_t bytes_ = 0;
+  std::uint64_t cost_bytes_ = 0;
+};
+
+}  // namespace railyard::fs
