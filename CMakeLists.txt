@@ -3,6 +3,7 @@ project(Railyard VERSION 0.1.0 LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
 option(RAILYARD_MPI "Build the front ends that need MPI, if there is one" ON)
+option(RAILYARD_FUSE "Build the mount, if there is libfuse" ON)
 option(RAILYARD_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -28,6 +29,9 @@ find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
   libcurl libcrypto libisal hwloc pugixml libzstd nlohmann_json)
+if(RAILYARD_FUSE)
+  pkg_check_modules(Fuse IMPORTED_TARGET fuse3>=3.12)
+endif()
 if(RAILYARD_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI COMPONENTS C CXX)

@@ -24,6 +24,9 @@ set_target_properties(railyard PROPERTIES
 
 add_subdirectory(front/axl)
 add_subdirectory(front/cli)
+if(RAILYARD_FUSE AND Fuse_FOUND)
+  add_subdirectory(front/fuse)
+endif()
 if(RAILYARD_MPI AND MPI_FOUND)
   add_subdirectory(front/scr)
 endif()

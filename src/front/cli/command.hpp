@@ -87,6 +87,7 @@ std::vector<Command> history_commands();
 std::vector<Command> cont_commands();
 std::vector<Command> pool_commands();
 std::vector<Command> file_commands();
+std::vector<Command> mount_commands();
 std::vector<Command> network_commands();
 
 }  // namespace railyard::cli

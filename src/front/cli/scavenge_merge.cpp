@@ -76,9 +76,7 @@ bool has_no_cache(const HostReport& host) {
 }
 
 Error failure_of(const HostReport& host, std::string_view meaning) {
-  const bool has_kind =
-      host.state == HostState::ended && host.exit_code <= static_cast<int>(ErrorKind::unsupported);
-  return {has_kind ? static_cast<ErrorKind>(host.exit_code) : ErrorKind::unavailable,
+  return {kind_of_exit(host.exit_code).value_or(ErrorKind::unavailable),
           printable(fmt::format("{}: {}: {}", meaning, host.host, host.error()))};
 }
 

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "railyard/error.hpp"
 
 namespace railyard::cli {
 
@@ -16,6 +19,9 @@ enum class HostState : std::uint8_t {
 };
 
 std::string_view name_of(HostState state);
+
+/// The kind of error that a failed worker's status stands for, if any.
+std::optional<ErrorKind> kind_of_exit(int exit_code);
 
 /// What became of one host.
 struct HostReport {

@@ -1,0 +1,185 @@
+// Open files. Locks have no operations here, so the kernel keeps them, for its own node.
+
+#include <fcntl.h>
+
+#include <tuple>
+#include <vector>
+
+#include "mount.hpp"
+
+namespace railyard::fuse {
+namespace {
+
+int access_of(const Mount& mount) { return mount.options.read_only ? O_RDONLY : O_RDWR; }
+
+Handle& add_handle(const InodePtr& inode, const File& file, const Stamp& stamp,
+                   fuse_file_info& info) {
+  const bool writes =
+      (info.flags & O_ACCMODE) != O_RDONLY || (info.flags & (O_CREAT | O_TRUNC)) != 0;
+  Handle& handle = inode->add({inode, file, writes, stamp});
+  info.fh = reinterpret_cast<std::uintptr_t>(&handle);
+  info.keep_cache = stamp == inode->cached();
+  return handle;
+}
+
+// The kernel may have the name and the size from before another node's commit. ESTALE makes it look
+// again, but only once, so the second try must do with what it finds.
+File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::Hold& hold) {
+  const std::optional<File> opened = inode.file();
+  if (!hold.has_path() && opened) return *opened;
+
+  const bool is_retry = mount.retries.take(thread, hold.path());
+  std::optional<File> file;
+  try {
+    file = mount.files.open(hold.path(), access_of(mount));
+  } catch (const FileError& error) {
+    const int code = error.code();
+    if (is_retry || (code != ENOENT && code != ENOTDIR && code != EISDIR && code != ELOOP)) throw;
+  }
+  if (file) {
+    const Status status = file->status();
+    if (inode.is(status) && (is_retry || status.bytes == inode.told().bytes)) return *file;
+    if (is_retry && opened) return *opened;
+    if (is_retry) {
+      inode.tell(status);
+      return *file;
+    }
+  }
+  mount.retries.expect(thread, hold.path());
+  throw Refusal{ESTALE};
+}
+
+void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
+  const InodePtr inode = mount.inodes.at(number);
+  const auto hold = mount.inodes.hold({*inode});
+  mount.before_access(inode);
+  const File file = open_newest(mount, fuse_req_ctx(request)->pid, *inode, hold);
+  if ((info->flags & O_TRUNC) != 0) {
+    file.truncate(0);
+    inode->tell(file.status());
+  }
+  const Stamp stamp(file.status());
+  if (stamp != inode->cached()) mount.invalidate_status(*inode);
+  const Handle& handle = add_handle(inode, file, stamp, *info);
+  if (fuse_reply_open(request, info) != 0) inode->remove(handle);
+}
+
+void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
+            fuse_file_info* info) {
+  const InodePtr folder = mount.inodes.at(parent);
+  const auto hold = mount.inodes.hold({*folder, name});
+  const File file =
+      mount.files.open(hold.path(), O_RDWR | O_CREAT | (info->flags & (O_EXCL | O_TRUNC)),
+                       status_for_new(request, *folder, mode));
+  const Status status = file.status();
+  const InodePtr inode = mount.inodes.remember({*folder, name}, status);
+  const Handle& handle = add_handle(inode, file, Stamp(status), *info);
+  const fuse_entry_param entry = to_entry(*inode, status);
+  if (fuse_reply_create(request, &entry, info) == 0) return;
+  inode->remove(handle);
+  mount.inodes.forget(entry.ino, 1);
+}
+
+Handle& use(const Mount& mount, const fuse_file_info* info) {
+  Handle& handle = handle_of(info);
+  mount.before_access(handle.inode);
+  return handle;
+}
+
+void read(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, std::size_t bytes, off_t offset,
+          fuse_file_info* info) {
+  const Handle& handle = use(mount, info);
+  // Only now is it certain that the kernel has dropped what was older than this opening.
+  handle.inode->set_cached(handle.opened_at);
+  thread_local std::vector<char> buffer;
+  if (buffer.size() < bytes) buffer.resize(bytes);
+  fuse_reply_buf(request, buffer.data(), handle.file.read(offset, {buffer.data(), bytes}));
+}
+
+void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* data,
+           std::size_t bytes, off_t offset, fuse_file_info* info) {
+  const Handle& handle = use(mount, info);
+  const InodePtr inode = handle.inode;
+  const auto expected = static_cast<std::uint64_t>(offset);
+  std::uint64_t actual = expected;
+  if ((info->flags & O_APPEND) != 0 && info->writepage == 0) {
+    actual = handle.file.append({data, bytes});
+  } else {
+    handle.file.write(expected, {data, bytes});
+  }
+  inode->note_write(expected + bytes);
+  fuse_reply_write(request, bytes);
+  // The kernel had an old size, and has cached the bytes in the wrong place.
+  if (actual != expected) mount.invalidate_pages(*inode);
+}
+
+void fallocate(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int mode, off_t offset,
+               off_t bytes, fuse_file_info* info) {
+  if (mode != 0) throw Refusal{EOPNOTSUPP};
+  const Handle& handle = use(mount, info);
+  const auto end = static_cast<std::uint64_t>(offset + bytes);
+  if (end > handle.file.status().bytes) handle.file.truncate(end);
+  handle.inode->note_write(end);
+  fuse_reply_err(request, 0);
+}
+
+void flush(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
+  const Handle& handle = use(mount, info);
+  if (handle.writes) handle.file.flush();
+  fuse_reply_err(request, 0);
+}
+
+void fsync(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int /*data_only*/,
+           fuse_file_info* info) {
+  const Handle& handle = use(mount, info);
+  if (!mount.options.read_only) handle.file.sync();
+  fuse_reply_err(request, 0);
+}
+
+// A mapping may have been written since the last flush.
+void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
+  Handle& handle = handle_of(info);
+  const InodePtr inode = handle.inode;
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const std::exception&) {
+      std::ignore = mount.report_failure();
+    }
+  };
+  attempt([&] { mount.before_access(inode); });
+  attempt([&] { mount.hooks.before_release(handle); });
+  // The handle goes first: while it is there, the inode answers for a file that may be replaced.
+  const std::optional<File> written = handle.writes ? std::optional(handle.file) : std::nullopt;
+  inode->remove(handle);
+  if (written) attempt([&] { written->flush(); });
+  fuse_reply_err(request, 0);
+}
+
+void ioctl(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, unsigned command,
+           void* /*argument*/, fuse_file_info* info, unsigned flags, const void* input,
+           std::size_t input_bytes, std::size_t most_output_bytes) {
+  if ((flags & FUSE_IOCTL_DIR) != 0) throw Refusal{ENOTTY};
+  const std::string output = mount.hooks.ioctl({request,
+                                                handle_of(info),
+                                                command,
+                                                {static_cast<const char*>(input), input_bytes},
+                                                most_output_bytes});
+  fuse_reply_ioctl(request, 0, output.data(), output.size());
+}
+
+}  // namespace
+
+void add_file_operations(fuse_lowlevel_ops& operations) {
+  operations.open = operation<open>;
+  operations.create = operation<create>;
+  operations.read = operation<read>;
+  operations.write = operation<write>;
+  operations.fallocate = operation<fallocate>;
+  operations.flush = operation<flush>;
+  operations.fsync = operation<fsync>;
+  operations.release = operation<release>;
+  operations.ioctl = operation<ioctl>;
+}
+
+}  // namespace railyard::fuse

@@ -1,0 +1,182 @@
+#include "inodes.hpp"
+
+#include <fuse_lowlevel.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace railyard::fuse {
+
+std::optional<File> Inode::file() const {
+  const std::scoped_lock lock(mutex_);
+  if (handles_.empty()) return std::nullopt;
+  return handles_.back().file;
+}
+
+Handle& Inode::add(Handle handle) {
+  const std::scoped_lock lock(mutex_);
+  return handles_.emplace_back(std::move(handle));
+}
+
+void Inode::remove(const Handle& handle) {
+  std::list<Handle> removed;  // Goes once the lock is free.
+  const std::scoped_lock lock(mutex_);
+  removed.splice(removed.end(), handles_, std::ranges::find(handles_, &handle, [](auto& each) {
+                   return static_cast<const Handle*>(&each);
+                 }));
+}
+
+Status Inode::told() const {
+  const std::scoped_lock lock(mutex_);
+  return told_;
+}
+
+void Inode::tell(const Status& status) {
+  const std::scoped_lock lock(mutex_);
+  told_ = status;
+}
+
+void Inode::note_write(std::uint64_t end) {
+  const std::scoped_lock lock(mutex_);
+  told_.bytes = std::max(told_.bytes, end);
+}
+
+bool Inode::is(const Status& status) const {
+  const std::scoped_lock lock(mutex_);
+  return status.type == type_ && (type_ == FileType::folder || status.id == told_.id);
+}
+
+Stamp Inode::cached() const {
+  const std::scoped_lock lock(mutex_);
+  return cached_;
+}
+
+void Inode::set_cached(const Stamp& stamp) {
+  const std::scoped_lock lock(mutex_);
+  cached_ = stamp;
+}
+
+Inodes::Hold::Hold(Inodes& table, std::initializer_list<Name> names, bool moves)
+    : table_(table), moves_(moves) {
+  std::unique_lock lock(table_.mutex_);
+  table_.released_.wait(lock, [&] {
+    paths_.clear();
+    for (const Name& name : names) {
+      if (auto path = path_of(name)) paths_.push_back(std::move(*path));
+    }
+    if (paths_.size() < names.size()) paths_.clear();
+    return std::ranges::none_of(table_.holds_, [&](const Hold* other) {
+      return other->moves_ && (other->covers(*this) || (moves_ && covers(*other)));
+    });
+  });
+  place_ = table_.holds_.insert(table_.holds_.end(), this);
+  if (!moves_) return;
+  table_.released_.wait(lock, [&] {
+    return std::ranges::none_of(table_.holds_,
+                                [&](const Hold* other) { return other != this && covers(*other); });
+  });
+}
+
+Inodes::Hold::~Hold() {
+  const std::scoped_lock lock(table_.mutex_);
+  table_.holds_.erase(place_);
+  table_.released_.notify_all();
+}
+
+const std::string& Inodes::Hold::path(std::size_t index) const {
+  if (!has_path()) throw Refusal{ESTALE};
+  return paths_.at(index);
+}
+
+bool Inodes::Hold::covers(const Hold& other) const {
+  for (const std::string& top : paths_) {
+    for (const std::string& path : other.paths_) {
+      if (path == top || (path.starts_with(top) && path[top.size()] == '/')) return true;
+    }
+  }
+  return false;
+}
+
+Inodes::Inodes(const Status& root) : last_number_(FUSE_ROOT_ID) {
+  inodes_[FUSE_ROOT_ID] = std::make_shared<Inode>(FUSE_ROOT_ID, root);
+}
+
+InodePtr Inodes::at(std::uint64_t number) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = inodes_.find(number);
+  if (found == inodes_.end()) throw Refusal{ESTALE};
+  return found->second;
+}
+
+InodePtr Inodes::find(const Name& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = name.inode.children_.find(name.name);
+  return found == name.inode.children_.end() ? nullptr : inodes_.at(found->second->number_);
+}
+
+InodePtr Inodes::remember(const Name& name, const Status& status) {
+  const std::scoped_lock lock(mutex_);
+  Inode* inode = detach(name);
+  if (inode == nullptr || !inode->is(status)) {
+    const std::uint64_t number = ++last_number_;
+    inode = (inodes_[number] = std::make_shared<Inode>(number, status)).get();
+  }
+  attach(*inode, name);
+  inode->tell(status);
+  ++inode->lookups_;
+  return inodes_.at(inode->number_);
+}
+
+void Inodes::forget(std::uint64_t number, std::uint64_t lookups) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = inodes_.find(number);
+  if (found == inodes_.end() || number == FUSE_ROOT_ID) return;
+  Inode& inode = *found->second;
+  inode.lookups_ -= std::min(lookups, inode.lookups_);
+  if (inode.lookups_ > 0) return;
+  if (inode.parent_ != nullptr) detach({*inode.parent_, inode.name_});
+  for (const auto& [name, child] : inode.children_) child->parent_ = nullptr;
+  inode.children_.clear();
+  inodes_.erase(found);
+}
+
+void Inodes::move(const Name& from, const Name& to) {
+  const std::scoped_lock lock(mutex_);
+  Inode* inode = detach(from);
+  detach(to);
+  if (inode != nullptr) attach(*inode, to);
+}
+
+void Inodes::remove(const Name& name) {
+  const std::scoped_lock lock(mutex_);
+  detach(name);
+}
+
+std::optional<std::string> Inodes::path_of(const Name& name) {
+  std::vector<std::string_view> names;
+  if (!name.name.empty()) names.push_back(name.name);
+  for (const Inode* inode = &name.inode; inode->number_ != FUSE_ROOT_ID; inode = inode->parent_) {
+    if (inode->parent_ == nullptr) return std::nullopt;
+    names.emplace_back(inode->name_);
+  }
+  std::string path;
+  for (auto each = names.rbegin(); each != names.rend(); ++each) path.append("/").append(*each);
+  return path.empty() ? "/" : path;
+}
+
+Inode* Inodes::detach(const Name& name) {
+  const auto found = name.inode.children_.find(name.name);
+  if (found == name.inode.children_.end()) return nullptr;
+  Inode* inode = found->second;
+  name.inode.children_.erase(found);
+  inode->parent_ = nullptr;
+  return inode;
+}
+
+void Inodes::attach(Inode& inode, const Name& name) {
+  inode.parent_ = &name.inode;
+  inode.name_ = name.name;
+  name.inode.children_[inode.name_] = &inode;
+}
+
+}  // namespace railyard::fuse

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "railyard/file_system.hpp"
+
+// The kernel speaks of numbers, and the file API of paths. This table lies between them.
+namespace railyard::fuse {
+
+/// Equal for two statuses of a file only if its content is the same.
+struct Stamp {
+  Stamp() = default;
+  explicit Stamp(const Status& status)
+      : id(status.id), bytes(status.bytes), changed(status.changed) {}
+  bool operator==(const Stamp&) const = default;
+
+  std::uint64_t id = 0;
+  std::uint64_t bytes = 0;
+  Timestamp changed;
+};
+
+class Inode;
+using InodePtr = std::shared_ptr<Inode>;
+
+/// One open(2) of a file. `file` can be written whenever the mount can.
+struct Handle {
+  InodePtr inode;
+  File file;
+  bool writes = false;
+  Stamp opened_at;
+};
+
+/// What the kernel knows by one number. Thread-safe.
+class Inode {
+ public:
+  Inode(std::uint64_t number, const Status& status)
+      : number_(number), type_(status.type), told_(status) {}
+
+  [[nodiscard]] std::uint64_t number() const { return number_; }
+  [[nodiscard]] FileType type() const { return type_; }
+  /// Its latest opening, if it is open.
+  [[nodiscard]] std::optional<File> file() const;
+
+  /// The reference is good until remove().
+  Handle& add(Handle handle);
+  void remove(const Handle& handle);
+
+  /// The status that the kernel has.
+  [[nodiscard]] Status told() const;
+  void tell(const Status& status);
+  void note_write(std::uint64_t end);
+  /// Whether a path with this status still leads here. A folder is known by its path alone.
+  [[nodiscard]] bool is(const Status& status) const;
+
+  /// The kernel's pages are no older than this.
+  [[nodiscard]] Stamp cached() const;
+  void set_cached(const Stamp& stamp);
+
+ private:
+  friend class Inodes;
+
+  const std::uint64_t number_;
+  const FileType type_;
+
+  mutable std::mutex mutex_;
+  std::list<Handle> handles_;
+  Status told_;
+  Stamp cached_;
+
+  // Guarded by the table's mutex. With no parent it is the root, or has lost its name.
+  Inode* parent_ = nullptr;
+  std::string name_;
+  std::map<std::string, Inode*, std::less<>> children_;
+  std::uint64_t lookups_ = 0;
+};
+
+/// Thread-safe.
+class Inodes {
+ public:
+  /// A name in a folder or, if that is empty, the inode itself.
+  struct Name {
+    Inode& inode;
+    std::string_view name = {};
+  };
+
+  /// Paths that no other request renames or removes while this lives. A thread holds one at a time.
+  class Hold {
+   public:
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
+
+    /// False if an inode has lost its name.
+    [[nodiscard]] bool has_path() const { return !paths_.empty(); }
+    /// Throws ESTALE if there is none.
+    [[nodiscard]] const std::string& path(std::size_t index = 0) const;
+
+   private:
+    friend class Inodes;
+    Hold(Inodes& table, std::initializer_list<Name> names, bool moves);
+    [[nodiscard]] bool covers(const Hold& other) const;
+
+    Inodes& table_;
+    std::vector<std::string> paths_;
+    bool moves_;
+    std::list<const Hold*>::iterator place_;
+  };
+
+  explicit Inodes(const Status& root);
+
+  /// Throws ESTALE for a number that the kernel has forgotten.
+  [[nodiscard]] InodePtr at(std::uint64_t number) const;
+  /// Null if the kernel does not know the name.
+  [[nodiscard]] InodePtr find(const Name& name) const;
+
+  [[nodiscard]] Hold hold(const Name& name) { return {*this, {name}, false}; }
+  /// Waits until nobody else uses these paths, or any below them.
+  [[nodiscard]] Hold hold_to_move(std::initializer_list<Name> names) {
+    return {*this, names, true};
+  }
+
+  /// Counts one lookup. If the name now leads to another file, that gets a new inode.
+  InodePtr remember(const Name& name, const Status& status);
+  void forget(std::uint64_t number, std::uint64_t lookups);
+  void move(const Name& from, const Name& to);
+  void remove(const Name& name);
+
+ private:
+  [[nodiscard]] static std::optional<std::string> path_of(const Name& name);
+  static Inode* detach(const Name& name);
+  static void attach(Inode& inode, const Name& name);
+
+  mutable std::mutex mutex_;
+  std::condition_variable released_;
+  std::unordered_map<std::uint64_t, InodePtr> inodes_;
+  std::uint64_t last_number_;
+  std::list<const Hold*> holds_;
+};
+
+/// Ends a request with this errno, and logs nothing.
+struct Refusal {
+  int code;
+};
+
+}  // namespace railyard::fuse

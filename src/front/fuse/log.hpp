@@ -1,0 +1,34 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "railyard/settings.hpp"
+
+namespace railyard::fuse {
+
+/// Where the messages go that an errno cannot carry. Thread-safe.
+class Log {
+ public:
+  Log(const Settings& settings, std::string folder);
+
+  /// Until then, messages go to standard error.
+  void use_file();
+  void say(std::string_view message) noexcept;
+
+ private:
+  void append(const std::string& line) const;
+
+  std::string file_;
+  std::string folder_;
+  std::mutex mutex_;
+  bool uses_file_ = false;
+  std::string last_message_;
+  long last_second_ = 0;
+};
+
+/// "railyard: MESSAGE" on standard error.
+void complain(std::string_view message);
+
+}  // namespace railyard::fuse

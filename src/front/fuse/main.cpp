@@ -1,0 +1,246 @@
+// The program behind `railyard mount` and `railyard unmount`, apart so that the command needs no
+// libfuse. The command has checked its words, and passes the settings as variables:
+//
+//   railyard-fuse mount DIR CONTAINER [FLAG=VALUE]...
+//   railyard-fuse unmount DIR
+//
+// It prints what it did, and fails as the command does.
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <filesystem>
+#include <span>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/value_syntax.hpp"
+#include "farewell.hpp"
+#include "session.hpp"
+
+namespace railyard::fuse {
+namespace {
+
+constexpr std::string_view write_back_mark = "write-back:";
+
+struct Order {
+  explicit Order(std::span<char*> words) : folder(resolve(words[0])), container(words[1]) {
+    for (const std::string_view word : words.subspan(2)) {
+      const std::string_view flag = word.substr(0, word.find('='));
+      const std::string_view value = word.substr(word.find('=') + 1);
+      if (flag == "name") options.version = value;
+      if (flag == "name" || flag == "read-only") options.read_only = true;
+      if (flag == "write-back") options.commits = CommitPolicy::write_back;
+      if (flag == "staging") options.staging = value;
+      if (flag == "staging-size") options.staging_bytes = parse_size(value).value();
+      if (flag == "allow-other") allows_others = true;
+      if (flag == "foreground") foreground = true;
+    }
+    if (container.starts_with('/')) container = resolve(container);
+    while (container.size() > 1 && container.ends_with('/')) container.pop_back();
+  }
+
+  /// The kernel's table is the only record of a mount, so the source says what is mounted, and how.
+  [[nodiscard]] Mounted entry() const {
+    std::string source(options.commits == CommitPolicy::write_back ? write_back_mark : "");
+    source += container;
+    if (!options.version.empty()) source.append("@").append(options.version);
+    return {source, "fuse.railyard", options.read_only, allows_others};
+  }
+
+  std::string folder;
+  std::string container;
+  FileSystemOptions options;
+  bool allows_others = false;
+  bool foreground = false;
+};
+
+void report(std::string_view done) {
+  std::fwrite(done.data(), 1, done.size(), stdout);
+  std::fflush(stdout);
+}
+
+// The daemon would wait for itself.
+void refuse_hiding(const Order& order, const Settings& settings) {
+  const std::string staging = order.options.staging.empty()
+                                  ? lookup(settings.environment(), "TMPDIR").value_or("/tmp")
+                                  : order.options.staging;
+  const auto refuse_if_hidden = [&](const std::string& path, std::string_view what) {
+    if (!(path + '/').starts_with(order.folder + '/') && order.folder != "/") return;
+    fail(ErrorKind::invalid, "a mount on {} would hide {}, {}; use another folder", order.folder,
+         what, path);
+  };
+  refuse_if_hidden(order.container, "the container");
+  refuse_if_hidden(resolve(staging), "the staging folder");
+}
+
+bool is_mounted_already(const Order& order) {
+  for (;;) {
+    const auto mounted = mounted_on(order.folder);
+    if (!mounted || !mounted->is_railyard()) return false;
+    if (is_stale(order.folder)) {
+      remove_mount(order.folder, true);
+    } else if (mounted == order.entry()) {
+      return true;
+    } else {
+      fail(ErrorKind::conflict, "{} has another mount, {}{}; unmount it, or use another folder",
+           order.folder, mounted->source, mounted->read_only ? " (read-only)" : "");
+    }
+  }
+}
+
+/// Forks. The parent exits once the child is ready, or as the child does.
+class Background {
+ public:
+  Background() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno(errno, "make", "a pipe");
+    const Descriptor read_end(ends[0]);
+    ready_ = Descriptor(ends[1]);
+    const pid_t child = ::fork();
+    if (child < 0) fail_errno(errno, "start", "the mount's daemon");
+    if (child == 0) return;
+
+    ready_ = {};
+    char sign = 0;
+    if (::read(read_end.get(), &sign, 1) == 1) ::_exit(0);
+    int status = 0;
+    ::waitpid(child, &status, 0);
+    if (WIFEXITED(status)) ::_exit(WEXITSTATUS(status));
+    fail(ErrorKind::failed, "the mount's daemon ended with signal {}; try --foreground",
+         WTERMSIG(status));
+  }
+
+  void announce_ready() {
+    const Descriptor nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(nothing.get(), stream);
+    [[maybe_unused]] const int moved = ::chdir("/");
+    [[maybe_unused]] const auto sent = ::write(ready_.get(), "", 1);
+    ready_ = {};
+  }
+
+ private:
+  Descriptor ready_;
+};
+
+[[noreturn]] void serve(const Order& order, const Settings& settings, Descriptor turn,
+                        std::optional<Background>& background) {
+  // Never destroyed: the library's threads may send a notice while the process exits.
+  Log& log = *new Log(settings, order.folder);
+  Mount mount(FileSystem(order.container, order.options, settings,
+                         [&log](std::string_view notice) { log.say(notice); }),
+              order.options, log);
+  const Farewell farewell;
+  mount.farewell_address = farewell.address();
+
+  std::error_code unmade;
+  std::filesystem::create_directories(order.folder, unmade);
+  if (unmade) fail_errno(unmade.value(), "make the folder", order.folder);
+
+  std::optional<Session> session(std::in_place, mount, order.folder, order.entry());
+  turn = {};
+  if (background) {
+    report("mounted");
+    log.use_file();
+    background->announce_ready();
+  }
+  const std::string served = outcome_of([&] { session->serve(); });
+  const std::string committed = outcome_of([&] { mount.commit(); });
+  session.reset();
+  farewell.say(committed);
+  try {
+    require_success(committed, "changes that were not committed are lost");
+    require_success(served, "the mount has ended");
+  } catch (const Error& error) {
+    log.say(error.what());
+    ::_exit(static_cast<int>(error.kind()));
+  }
+  ::_exit(0);
+}
+
+void mount(const Order& order) {
+  const Settings settings;
+  refuse_hiding(order, settings);
+  std::optional<Background> background;
+  if (!order.foreground) background.emplace();
+
+  Descriptor turn = take_turn(order.folder);
+  if (!is_mounted_already(order)) serve(order, settings, std::move(turn), background);
+  if (order.foreground) {
+    fail(ErrorKind::conflict, "{} is mounted already; unmount it, or leave out --foreground",
+         order.folder);
+  }
+  report("already mounted");
+}
+
+void clear_stale(const std::string& folder, const Mounted& mounted) {
+  remove_mount(folder, true);
+  if (mounted.source.starts_with(write_back_mark)) {
+    fail(ErrorKind::outcome_unknown,
+         "cleared {}, whose daemon had died; with --write-back its last changes may be lost, so "
+         "mount it and check them",
+         folder);
+  }
+  report("cleared the stale mount on");
+}
+
+void unmount(const std::string& folder) {
+  const Descriptor turn = take_turn(folder);
+  const auto mounted = mounted_on(folder);
+  if (!mounted) return report("nothing is mounted on");
+  if (!mounted->is_railyard()) {
+    fail(ErrorKind::invalid, "{} is a mount of {}, not of a container; use umount", folder,
+         mounted->type);
+  }
+
+  std::string answer(2 * PIPE_BUF, '\0');
+  const ssize_t bytes =
+      ::getxattr(folder.c_str(), commit_attribute.data(), answer.data(), answer.size());
+  if (const int code = errno; bytes < 0) {
+    if (is_stale(folder)) return clear_stale(folder, *mounted);
+    fail_errno(code, "commit", folder);
+  }
+  answer.resize(bytes);
+  const std::size_t line_end = answer.find('\n');
+  require_success(answer.substr(line_end + 1),
+                  fmt::format("{} stays mounted, as it cannot commit", folder));
+
+  const FarewellListener daemon(answer.substr(0, line_end));
+  remove_mount(folder, false);
+  require_success(daemon.dismiss(),
+                  fmt::format("what was written while {} was being unmounted is lost", folder));
+  report("unmounted");
+}
+
+int run(std::span<char*> words) {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const std::string_view verb = words.empty() ? "" : words[0];
+    if (verb == "mount" && words.size() >= 3) {
+      mount(Order(words.subspan(1)));
+    } else if (verb == "unmount" && words.size() == 2) {
+      unmount(resolve(words[1]));
+    } else {
+      fail(ErrorKind::invalid, "this program is not for running by hand; use `railyard mount`");
+    }
+    return 0;
+  } catch (const Error& error) {
+    complain(error.what());
+    return static_cast<int>(error.kind());
+  } catch (const std::exception& error) {
+    complain(error.what());
+    return static_cast<int>(ErrorKind::failed);
+  }
+}
+
+}  // namespace
+}  // namespace railyard::fuse
+
+int main(int argc, char** argv) { return railyard::fuse::run({argv + 1, argv + argc}); }

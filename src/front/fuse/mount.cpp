@@ -1,0 +1,93 @@
+#include "mount.hpp"
+
+#include <sys/stat.h>
+
+#include <new>
+
+namespace railyard::fuse {
+namespace {
+
+bool is_routine(int code) {
+  return code == ENOENT || code == EEXIST || code == ENOTEMPTY || code == ENOTDIR ||
+         code == EISDIR || code == ENODATA || code == ENAMETOOLONG;
+}
+
+}  // namespace
+
+void Retries::expect(pid_t thread, const std::string& path) {
+  const std::scoped_lock lock(mutex_);
+  paths_[thread] = path;
+}
+
+bool Retries::take(pid_t thread, std::string_view path) {
+  const std::scoped_lock lock(mutex_);
+  const auto expected = paths_.extract(thread);
+  return expected && expected.mapped() == path;
+}
+
+Mount::Mount(FileSystem connected, const FileSystemOptions& chosen, Log& messages)
+    : files(std::move(connected)),
+      options(chosen),
+      log(messages),
+      inodes(files.status("/").value()) {}
+
+void Mount::before_access(const InodePtr& inode) const {
+  if (inode && inode->type() == FileType::file) hooks.before_access(*inode);
+}
+
+void Mount::commit() const {
+  if (options.read_only) return;
+  hooks.before_commit();
+  files.commit();
+}
+
+void Mount::invalidate_status(const Inode& inode) const {
+  fuse_lowlevel_notify_inval_inode(session, inode.number(), -1, 0);
+}
+
+void Mount::invalidate_pages(const Inode& inode, std::uint64_t offset, std::uint64_t bytes) const {
+  fuse_lowlevel_notify_inval_inode(session, inode.number(), static_cast<off_t>(offset),
+                                   static_cast<off_t>(bytes));
+}
+
+int Mount::report_failure() const noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    const int code = errno_of(error);
+    if (dynamic_cast<const FileError*>(&error) == nullptr || !is_routine(code)) {
+      log.say(error.what());
+    }
+    return code;
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  } catch (const std::exception& error) {
+    log.say(error.what());
+    return EIO;
+  }
+}
+
+fuse_entry_param to_entry(const Inode& inode, const Status& status) {
+  return {.ino = inode.number(),
+          .attr = to_stat(status),
+          .attr_timeout = trust_seconds,
+          .entry_timeout = trust_seconds};
+}
+
+Status status_of(const Mount& mount, const Inode& inode, const Inodes::Hold& hold) {
+  if (const auto file = inode.file()) return file->status();
+  const auto status = mount.files.status(hold.path());
+  if (!status || !inode.is(*status)) throw Refusal{ESTALE};
+  return *status;
+}
+
+StatusChange status_for_new(fuse_req_t request, const Inode& folder, mode_t mode) {
+  const fuse_ctx& caller = *fuse_req_ctx(request);
+  const Status parent = folder.told();
+  const bool inherits = (parent.mode & S_ISGID) != 0;
+  if (inherits && S_ISDIR(mode)) mode |= S_ISGID;
+  return {
+      .mode = mode & ALLPERMS, .owner = caller.uid, .group = inherits ? parent.group : caller.gid};
+}
+
+}  // namespace railyard::fuse

@@ -1,0 +1,118 @@
+// Looking up, making, moving and removing names.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <tuple>
+
+#include "mount.hpp"
+
+namespace railyard::fuse {
+namespace {
+
+void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
+                 const std::string& path) {
+  const auto status = mount.files.status(path);
+  if (!status) {
+    mount.inodes.remove(name);
+    mount.retries.take(fuse_req_ctx(request)->pid);
+    throw Refusal{ENOENT};
+  }
+  const fuse_entry_param entry = to_entry(*mount.inodes.remember(name, *status), *status);
+  if (fuse_reply_entry(request, &entry) != 0) mount.inodes.forget(entry.ino, 1);
+}
+
+void lookup(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name) {
+  const InodePtr folder = mount.inodes.at(parent);
+  const auto hold = mount.inodes.hold({*folder, name});
+  mount.before_access(mount.inodes.find({*folder, name}));
+  reply_entry(mount, request, {*folder, name}, hold.path());
+}
+
+void forget(Mount& mount, fuse_req_t request, fuse_ino_t number, std::uint64_t lookups) {
+  mount.inodes.forget(number, lookups);
+  fuse_reply_none(request);
+}
+
+void readlink(Mount& mount, fuse_req_t request, fuse_ino_t number) {
+  const InodePtr inode = mount.inodes.at(number);
+  const auto hold = mount.inodes.hold({*inode});
+  // An open must follow a link as it is now, and a listing catches up with other nodes.
+  std::ignore = mount.files.list("/", nullptr, 1);
+  const auto status = mount.files.status(hold.path());
+  if (!status || status->type != FileType::link) throw Refusal{ESTALE};
+  fuse_reply_readlink(request, status->link_target.c_str());
+}
+
+void mknod(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
+           dev_t /*device*/) {
+  if (!S_ISREG(mode)) throw Refusal{EPERM};
+  const InodePtr folder = mount.inodes.at(parent);
+  const auto hold = mount.inodes.hold({*folder, name});
+  mount.files.open(hold.path(), O_WRONLY | O_CREAT | O_EXCL, status_for_new(request, *folder, mode))
+      .close();
+  reply_entry(mount, request, {*folder, name}, hold.path());
+}
+
+void mkdir(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode) {
+  const InodePtr folder = mount.inodes.at(parent);
+  const auto hold = mount.inodes.hold({*folder, name});
+  mount.files.make_folder(hold.path(), status_for_new(request, *folder, mode | S_IFDIR));
+  reply_entry(mount, request, {*folder, name}, hold.path());
+}
+
+void symlink(Mount& mount, fuse_req_t request, const char* target, fuse_ino_t parent,
+             const char* name) {
+  const InodePtr folder = mount.inodes.at(parent);
+  const auto hold = mount.inodes.hold({*folder, name});
+  mount.files.make_link(hold.path(), target, status_for_new(request, *folder, ACCESSPERMS));
+  reply_entry(mount, request, {*folder, name}, hold.path());
+}
+
+// EPERM is what programs take to mean "no hard links here", and they rename or copy instead.
+void link(fuse_req_t request, fuse_ino_t /*number*/, fuse_ino_t /*parent*/, const char* /*name*/) {
+  fuse_reply_err(request, EPERM);
+}
+
+template <void (FileSystem::*erase)(std::string_view) const>
+void remove(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name) {
+  const InodePtr folder = mount.inodes.at(parent);
+  const auto hold = mount.inodes.hold_to_move({{*folder, name}});
+  mount.before_access(mount.inodes.find({*folder, name}));
+  (mount.files.*erase)(hold.path());
+  mount.inodes.remove({*folder, name});
+  fuse_reply_err(request, 0);
+}
+
+void rename(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name,
+            fuse_ino_t new_parent, const char* new_name, unsigned flags) {
+  if ((flags & ~RENAME_NOREPLACE) != 0) throw Refusal{EINVAL};
+  const InodePtr folder = mount.inodes.at(parent);
+  const InodePtr new_folder = mount.inodes.at(new_parent);
+  const Inodes::Name from{*folder, name};
+  const Inodes::Name to{*new_folder, new_name};
+  const auto hold = mount.inodes.hold_to_move({from, to});
+  mount.before_access(mount.inodes.find(from));
+  mount.before_access(mount.inodes.find(to));
+  mount.files.rename(hold.path(0), hold.path(1), flags == 0);
+  mount.inodes.move(from, to);
+  fuse_reply_err(request, 0);
+}
+
+}  // namespace
+
+void add_name_operations(fuse_lowlevel_ops& operations) {
+  operations.lookup = operation<lookup>;
+  operations.forget = operation<forget>;
+  operations.readlink = operation<readlink>;
+  operations.mknod = operation<mknod>;
+  operations.mkdir = operation<mkdir>;
+  operations.symlink = operation<symlink>;
+  operations.link = link;
+  operations.unlink = operation<remove<&FileSystem::remove_file>>;
+  operations.rmdir = operation<remove<&FileSystem::remove_folder>>;
+  operations.rename = operation<rename>;
+}
+
+}  // namespace railyard::fuse

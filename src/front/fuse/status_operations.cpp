@@ -1,0 +1,161 @@
+// Status and extended attributes.
+
+#include <fcntl.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/path.hpp"
+#include "base/units.hpp"
+#include "farewell.hpp"
+#include "mount.hpp"
+
+namespace railyard::fuse {
+namespace {
+
+void reply_status(fuse_req_t request, Inode& inode, const Status& status, bool has_name) {
+  inode.tell(status);
+  struct stat result = to_stat(status);
+  if (!has_name) result.st_nlink = 0;
+  fuse_reply_attr(request, &result, trust_seconds);
+}
+
+void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
+  const InodePtr inode = mount.inodes.at(number);
+  const auto hold = mount.inodes.hold({*inode});
+  mount.before_access(inode);
+  const bool is_gone = !hold.has_path() && !inode->file();
+  reply_status(request, *inode, is_gone ? inode->told() : status_of(mount, *inode, hold),
+               hold.has_path());
+}
+
+// Like the kernel's own file systems, it takes the nearest time that it can hold.
+Timestamp to_timestamp(const timespec& time) {
+  constexpr auto limit = std::chrono::floor<std::chrono::seconds>(Timestamp::duration::max()) - 1s;
+  return Timestamp(std::clamp(std::chrono::seconds(time.tv_sec), -limit, limit) +
+                   std::chrono::nanoseconds(time.tv_nsec));
+}
+
+std::optional<StatusChange> change_of(const struct stat& wanted, int fields) {
+  StatusChange change;
+  if ((fields & FUSE_SET_ATTR_MODE) != 0) change.mode = wanted.st_mode & ALLPERMS;
+  if ((fields & FUSE_SET_ATTR_UID) != 0) change.owner = wanted.st_uid;
+  if ((fields & FUSE_SET_ATTR_GID) != 0) change.group = wanted.st_gid;
+  if ((fields & FUSE_SET_ATTR_MTIME_NOW) != 0) {
+    // Truncating sets the time anyway.
+    if ((fields & FUSE_SET_ATTR_SIZE) == 0) change.modified = std::chrono::system_clock::now();
+  } else if ((fields & FUSE_SET_ATTR_MTIME) != 0) {
+    change.modified = to_timestamp(wanted.st_mtim);
+  }
+  if (change.mode || change.owner || change.group || change.modified) return change;
+  return std::nullopt;
+}
+
+void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* wanted, int fields,
+             fuse_file_info* info) {
+  const InodePtr inode = mount.inodes.at(number);
+  const auto hold = mount.inodes.hold({*inode});
+  mount.before_access(inode);
+  std::ignore = status_of(mount, *inode, hold);  // The path may lead to another file by now.
+  const auto file = inode->file();
+
+  if ((fields & FUSE_SET_ATTR_SIZE) != 0) {
+    const File target = file ? *file : mount.files.open(hold.path(), O_WRONLY);
+    target.truncate(wanted->st_size);
+    if (info == nullptr) target.flush();  // No close follows truncate(2).
+  }
+  if (const auto change = change_of(*wanted, fields)) {
+    file ? file->change_status(*change) : mount.files.change_status(hold.path(), *change);
+  }
+  reply_status(request, *inode, status_of(mount, *inode, hold), hold.has_path());
+}
+
+// A store does not tell how much room it has, and programs refuse to write where there is none.
+void statfs(fuse_req_t request, fuse_ino_t /*number*/) {
+  constexpr std::uint64_t block_bytes = 4 * kib;
+  constexpr std::uint64_t plenty = (std::uint64_t{1} << 50) / block_bytes;
+  struct statvfs room{};
+  room.f_bsize = room.f_frsize = block_bytes;
+  room.f_blocks = room.f_bfree = room.f_bavail = room.f_files = room.f_ffree = plenty;
+  room.f_namemax = longest_name_bytes;
+  fuse_reply_statfs(request, &room);
+}
+
+// The kernel asks for security.capability before every write, so other kinds must cost nothing.
+bool is_kept(std::string_view name) { return name.starts_with("user."); }
+
+void reply_value(fuse_req_t request, std::string_view value, std::size_t room) {
+  if (room == 0) {
+    fuse_reply_xattr(request, value.size());
+  } else if (value.size() > room) {
+    fuse_reply_err(request, ERANGE);
+  } else {
+    fuse_reply_buf(request, value.data(), value.size());
+  }
+}
+
+std::map<std::string, std::string> attributes_of(Mount& mount, fuse_ino_t number) {
+  const InodePtr inode = mount.inodes.at(number);
+  const auto hold = mount.inodes.hold({*inode});
+  if (!hold.has_path()) return {};
+  return mount.files.attributes(hold.path());
+}
+
+void getxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* name,
+              std::size_t room) {
+  if (number == FUSE_ROOT_ID && name == commit_attribute) {
+    const std::string outcome = outcome_of([&] { mount.commit(); });
+    return reply_value(request, mount.farewell_address + '\n' + outcome, room);
+  }
+  if (!is_kept(name)) throw Refusal{ENODATA};
+  const auto attributes = attributes_of(mount, number);
+  const auto found = attributes.find(name);
+  if (found == attributes.end()) throw Refusal{ENODATA};
+  reply_value(request, found->second, room);
+}
+
+void listxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, std::size_t room) {
+  std::string names;
+  for (const auto& [name, value] : attributes_of(mount, number)) {
+    if (is_kept(name)) names.append(name).push_back('\0');
+  }
+  reply_value(request, names, room);
+}
+
+void change_attribute(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* name,
+                      std::optional<std::string_view> value, int flags) {
+  if (!is_kept(name)) throw Refusal{EOPNOTSUPP};
+  const InodePtr inode = mount.inodes.at(number);
+  const auto hold = mount.inodes.hold({*inode});
+  mount.before_access(inode);
+  const bool exists = mount.files.attributes(hold.path()).contains(name);
+  if (exists && (flags & XATTR_CREATE) != 0) throw Refusal{EEXIST};
+  if (!exists && (flags & XATTR_REPLACE) != 0) throw Refusal{ENODATA};
+  mount.files.set_attribute(hold.path(), name, value);
+  fuse_reply_err(request, 0);
+}
+
+void setxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* name,
+              const char* value, std::size_t bytes, int flags) {
+  change_attribute(mount, request, number, name, std::string_view(value, bytes), flags);
+}
+
+void removexattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* name) {
+  change_attribute(mount, request, number, name, std::nullopt, XATTR_REPLACE);
+}
+
+}  // namespace
+
+void add_status_operations(fuse_lowlevel_ops& operations) {
+  operations.getattr = operation<getattr>;
+  operations.setattr = operation<setattr>;
+  operations.statfs = statfs;
+  operations.getxattr = operation<getxattr>;
+  operations.listxattr = operation<listxattr>;
+  operations.setxattr = operation<setxattr>;
+  operations.removexattr = operation<removexattr>;
+}
+
+}  // namespace railyard::fuse
