@@ -20,6 +20,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.command import Railyard  # noqa: E402
 from harness.gateway import Gateway  # noqa: E402
+from harness.mounting import Mounter, need_fuse  # noqa: E402
 from harness.needs import need  # noqa: E402
 from harness.places import Folder, Place, Prefix  # noqa: E402
 from harness.timing import (  # noqa: E402, F401
@@ -111,6 +112,15 @@ def railyard(server_url: str, tmp_path: Path) -> Iterator[Railyard]:
         **testbed.CREDENTIALS, "S3_ENDPOINT_URIS": server_url, "HOME": str(tmp_path)})
     yield command
     command.kill_leftovers()
+
+
+@pytest.fixture
+def mount(railyard: Railyard, tmp_path: Path) -> Iterator[Mounter]:
+    """mount(container, *flags) returns a new folder that shows the container."""
+    need_fuse(railyard)
+    mounter = Mounter(railyard, tmp_path)
+    yield mounter
+    mounter.clear_away()
 
 
 @pytest.fixture
