@@ -35,6 +35,7 @@ class Process:
         self._started = time.monotonic()
         self._child = subprocess.Popen(command.words, env=command.environment,
                                        stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.id = self._child.pid
         self._ended = os.pidfd_open(self._child.pid)
 
     def wait_until(self, condition: Callable[[], bool]) -> bool:

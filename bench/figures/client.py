@@ -45,7 +45,7 @@ def memory_many(plan: Plan) -> Iterator[Row]:
     return _peak_memory(plan, Sample(200_000, 4 * KIB).scaled(plan.scale), MEMORY)
 
 
-def _minio(parent: Path) -> AbstractContextManager[testbed.Server]:
+def local_minio(parent: Path) -> AbstractContextManager[testbed.Server]:
     if not testbed.has_minio():
         raise CannotRun("needs minio on PATH")
     return testbed.minio_server(parent=parent)
@@ -53,7 +53,7 @@ def _minio(parent: Path) -> AbstractContextManager[testbed.Server]:
 
 def loopback_round_trip(mover: Mover, sample: Sample) -> Readings:
     readings = {}
-    with (_minio(MEMORY) as server, written(sample, MEMORY, copies=3) as source,
+    with (local_minio(MEMORY) as server, written(sample, MEMORY, copies=3) as source,
           scratch(MEMORY) as restored):
         for direction, folder in zip(DIRECTIONS, (source, restored)):
             with mover.command(direction, folder, (server.url,)).start() as process:
@@ -73,7 +73,7 @@ def against_s5cmd(what: str, results: dict[str, Readings], key: str, target: Tar
 
 
 def _peak_memory(plan: Plan, sample: Sample, parent: Path) -> Iterator[Row]:
-    with _minio(parent) as server, written(sample, parent, copies=2) as folder:
+    with local_minio(parent) as server, written(sample, parent, copies=2) as folder:
         saved = plan.railyard.command("save", folder, (server.url,)).run()
         shutil.rmtree(folder)  # Makes room.
         restored = plan.railyard.command("restore", folder, (server.url,)).run()

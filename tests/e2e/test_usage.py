@@ -9,9 +9,10 @@ from harness.command import Exit, Railyard
 from harness.trees import contents, make_tree
 
 COMMANDS = ["save", "restore", "versions", "verify", "cp", "ls", "cat", "rm", "net show",
-            "net check", "scavenge", "halt", "mount", "unmount", "snapshot", "rollback", "prune", "pool create",
+            "net check", "scavenge", "halt", "snapshot", "rollback", "prune", "pool create",
             "pool query", "pool destroy", "cont create", "cont list", "cont query", "cont destroy",
-            "cont set-attr", "cont get-attr", "cont list-attrs", "cont del-attr"]
+            "cont set-attr", "cont get-attr", "cont list-attrs", "cont del-attr", "mount",
+            "unmount"]
 REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
 
 
