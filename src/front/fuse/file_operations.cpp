@@ -16,7 +16,7 @@ Handle& add_handle(const InodePtr& inode, const File& file, const Stamp& stamp,
                    fuse_file_info& info) {
   const bool writes =
       (info.flags & O_ACCMODE) != O_RDONLY || (info.flags & (O_CREAT | O_TRUNC)) != 0;
-  Handle& handle = inode->add({inode, file, writes, stamp});
+  Handle& handle = inode->add(file, writes, stamp);
   info.fh = reinterpret_cast<std::uintptr_t>(&handle);
   info.keep_cache = stamp == inode->cached();
   return handle;
@@ -38,6 +38,7 @@ File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::Hold& h
   }
   if (file) {
     const Status status = file->status();
+    inode.follow_merge();
     if (inode.is(status) && (is_retry || status.bytes == inode.told().bytes)) return *file;
     if (is_retry && opened) return *opened;
     if (is_retry) {
@@ -98,8 +99,9 @@ void read(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, std::size_t b
 
 void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* data,
            std::size_t bytes, off_t offset, fuse_file_info* info) {
-  const Handle& handle = use(mount, info);
+  Handle& handle = use(mount, info);
   const InodePtr inode = handle.inode;
+  if (info->writepage != 0) handle.has_mapped_writes = true;
   const auto expected = static_cast<std::uint64_t>(offset);
   std::uint64_t actual = expected;
   if ((info->flags & O_APPEND) != 0 && info->writepage == 0) {
@@ -136,7 +138,8 @@ void fsync(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int /*data_o
   fuse_reply_err(request, 0);
 }
 
-// A mapping may have been written since the last flush.
+// It comes late, when the file may be half rewritten through another handle. So it commits only
+// for a mapping, whose writes no close follows.
 void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
   Handle& handle = handle_of(info);
   const InodePtr inode = handle.inode;
@@ -150,7 +153,8 @@ void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_
   attempt([&] { mount.before_access(inode); });
   attempt([&] { mount.hooks.before_release(handle); });
   // The handle goes first: while it is there, the inode answers for a file that may be replaced.
-  const std::optional<File> written = handle.writes ? std::optional(handle.file) : std::nullopt;
+  const std::optional<File> written =
+      handle.has_mapped_writes ? std::optional(handle.file) : std::nullopt;
   inode->remove(handle);
   if (written) attempt([&] { written->flush(); });
   fuse_reply_err(request, 0);

@@ -13,9 +13,9 @@ std::optional<File> Inode::file() const {
   return handles_.back().file;
 }
 
-Handle& Inode::add(Handle handle) {
+Handle& Inode::add(const File& file, bool writes, const Stamp& stamp) {
   const std::scoped_lock lock(mutex_);
-  return handles_.emplace_back(std::move(handle));
+  return handles_.emplace_back(shared_from_this(), file, writes, stamp);
 }
 
 void Inode::remove(const Handle& handle) {
@@ -39,6 +39,14 @@ void Inode::tell(const Status& status) {
 void Inode::note_write(std::uint64_t end) {
   const std::scoped_lock lock(mutex_);
   told_.bytes = std::max(told_.bytes, end);
+}
+
+void Inode::follow_merge() {
+  const auto opened = file();
+  if (!opened) return;
+  const std::uint64_t id = opened->status().id;
+  const std::scoped_lock lock(mutex_);
+  told_.id = id;
 }
 
 bool Inode::is(const Status& status) const {

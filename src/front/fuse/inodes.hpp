@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <list>
@@ -40,10 +41,11 @@ struct Handle {
   File file;
   bool writes = false;
   Stamp opened_at;
+  std::atomic<bool> has_mapped_writes = false;
 };
 
 /// What the kernel knows by one number. Thread-safe.
-class Inode {
+class Inode : public std::enable_shared_from_this<Inode> {
  public:
   Inode(std::uint64_t number, const Status& status)
       : number_(number), type_(status.type), told_(status) {}
@@ -54,13 +56,15 @@ class Inode {
   [[nodiscard]] std::optional<File> file() const;
 
   /// The reference is good until remove().
-  Handle& add(Handle handle);
+  Handle& add(const File& file, bool writes, const Stamp& stamp);
   void remove(const Handle& handle);
 
   /// The status that the kernel has.
   [[nodiscard]] Status told() const;
   void tell(const Status& status);
   void note_write(std::uint64_t end);
+  /// A file that two nodes create at once ends with the id of the first to commit.
+  void follow_merge();
   /// Whether a path with this status still leads here. A folder is known by its path alone.
   [[nodiscard]] bool is(const Status& status) const;
 

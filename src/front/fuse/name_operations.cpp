@@ -19,6 +19,7 @@ void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
     mount.retries.take(fuse_req_ctx(request)->pid);
     throw Refusal{ENOENT};
   }
+  if (const InodePtr known = mount.inodes.find(name)) known->follow_merge();
   const fuse_entry_param entry = to_entry(*mount.inodes.remember(name, *status), *status);
   if (fuse_reply_entry(request, &entry) != 0) mount.inodes.forget(entry.ino, 1);
 }
