@@ -93,7 +93,7 @@ def test_both_commands_are_safe_to_repeat(railyard: Railyard, mount: Mounter, bo
     (Exit.NOT_FOUND, "box m --name second", "second"),
     (Exit.NOT_FOUND, "box m --staging nowhere", "nowhere"),
     (Exit.CONFLICT, "box small/weights", "weights"),
-    (Exit.UNAVAILABLE, "s3://lab/a m --retry-count 0", "127.0.0.1"),
+    (Exit.UNAVAILABLE, "s3://lab/a m --transaction-timeout 1", "127.0.0.1"),
 ])
 def test_a_failure_is_one_message_and_no_mount(railyard: Railyard, mount: Mounter, small: Path,
                                                code: int, words: str, culprit: str) -> None:

@@ -122,6 +122,12 @@ InodePtr Inodes::find(const Name& name) const {
   return found == name.inode.children_.end() ? nullptr : inodes_.at(found->second->number_);
 }
 
+bool Inodes::is_trusted(const Name& name) const {
+  const InodePtr inode = find(name);
+  const std::scoped_lock lock(mutex_);
+  return inode && to_seconds(std::chrono::steady_clock::now() - inode->looked_up_) < trust_seconds;
+}
+
 InodePtr Inodes::remember(const Name& name, const Status& status) {
   const std::scoped_lock lock(mutex_);
   Inode* inode = detach(name);
@@ -132,6 +138,7 @@ InodePtr Inodes::remember(const Name& name, const Status& status) {
   attach(*inode, name);
   inode->tell(status);
   ++inode->lookups_;
+  inode->looked_up_ = std::chrono::steady_clock::now();
   return inodes_.at(inode->number_);
 }
 

@@ -15,10 +15,14 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/units.hpp"
 #include "railyard/file_system.hpp"
 
 // The kernel speaks of numbers, and the file API of paths. This table lies between them.
 namespace railyard::fuse {
+
+/// How long the kernel may trust a name or a status. It never remembers that a name is missing.
+inline constexpr double trust_seconds = 1;
 
 /// Equal for two statuses of a file only if its content is the same.
 struct Stamp {
@@ -88,6 +92,7 @@ class Inode : public std::enable_shared_from_this<Inode> {
   std::string name_;
   std::map<std::string, Inode*, std::less<>> children_;
   std::uint64_t lookups_ = 0;
+  Instant looked_up_;
 };
 
 /// Thread-safe.
@@ -134,6 +139,9 @@ class Inodes {
   [[nodiscard]] Hold hold_to_move(std::initializer_list<Name> names) {
     return {*this, names, true};
   }
+
+  /// Whether the kernel was told of this name so lately that it still trusts it.
+  [[nodiscard]] bool is_trusted(const Name& name) const;
 
   /// Counts one lookup. If the name now leads to another file, that gets a new inode.
   InodePtr remember(const Name& name, const Status& status);

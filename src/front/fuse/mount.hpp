@@ -16,9 +16,6 @@
 
 namespace railyard::fuse {
 
-/// How long the kernel may trust a name or a status. It never remembers that a name is missing.
-inline constexpr double trust_seconds = 1;
-
 /// An ioctl on an open file. Its sizes are those that the command's number declares.
 struct Ioctl {
   fuse_req_t request;  ///< For fuse_req_ctx(); the mount sends the reply.

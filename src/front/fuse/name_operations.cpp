@@ -11,6 +11,9 @@
 namespace railyard::fuse {
 namespace {
 
+// A status may be a second behind other nodes, but a listing is not.
+void catch_up(const Mount& mount) { std::ignore = mount.files.list("/", nullptr, 1); }
+
 void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
                  const std::string& path) {
   const auto status = mount.files.status(path);
@@ -28,6 +31,8 @@ void lookup(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* nam
   const InodePtr folder = mount.inodes.at(parent);
   const auto hold = mount.inodes.hold({*folder, name});
   mount.before_access(mount.inodes.find({*folder, name}));
+  // The kernel asks again so soon only when it must be sure, as for O_EXCL.
+  if (mount.inodes.is_trusted({*folder, name})) catch_up(mount);
   reply_entry(mount, request, {*folder, name}, hold.path());
 }
 
@@ -39,8 +44,7 @@ void forget(Mount& mount, fuse_req_t request, fuse_ino_t number, std::uint64_t l
 void readlink(Mount& mount, fuse_req_t request, fuse_ino_t number) {
   const InodePtr inode = mount.inodes.at(number);
   const auto hold = mount.inodes.hold({*inode});
-  // An open must follow a link as it is now, and a listing catches up with other nodes.
-  std::ignore = mount.files.list("/", nullptr, 1);
+  catch_up(mount);  // An open must follow a link as it is now.
   const auto status = mount.files.status(hold.path());
   if (!status || status->type != FileType::link) throw Refusal{ESTALE};
   fuse_reply_readlink(request, status->link_target.c_str());

@@ -151,8 +151,9 @@ class Trial:
         return None if code else (wanted, got)
 
     def open(self, path: str | None = None) -> None:
+        exclusive = 0 if path else os.O_EXCL  # It may be a second behind another node.
         flags = self.random.choice([0, os.O_CREAT, os.O_CREAT, os.O_CREAT | os.O_TRUNC,
-                                    os.O_CREAT | os.O_EXCL])
+                                    os.O_CREAT | exclusive])
         if pair := self.both("open", path or self.random.choice(PATHS), os.O_RDWR | flags):
             self.files.append(pair)
 
