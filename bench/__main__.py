@@ -11,7 +11,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench.figures import checkpoints, client, crew, faults, folders, mounts, pools, speed, waste
+from bench.figures import (
+    checkpoints, client, crew, faults, folders, interception, mounts, pools, speed, waste)
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
 from bench.report import Row, markdown
@@ -27,6 +28,7 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         speed.slow_gateway, faults.heal, speed.pairs, waste.duplicates, crew.crew, crew.takeover,
         crew.crew_scale, checkpoints.checkpoint, checkpoints.scavenge, checkpoints.crashes,
         pools.packed, pools.millions, pools.many_versions, pools.striped, pools.erasure,
+        interception.interception, interception.mpi_io,
         mounts.mount_speed, mounts.mount_memory, mounts.mount_commits)
 }
 

@@ -1,2 +1,5 @@
 add_executable(scr_driver scr_driver.c)
 target_link_libraries(scr_driver PRIVATE Railyard::scr MPI::MPI_C)
+
+add_executable(mpiio_driver mpiio_driver.c)
+target_link_libraries(mpiio_driver PRIVATE MPI::MPI_C)

@@ -59,6 +59,7 @@ void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* i
     file.truncate(0);
     inode->tell(file.status());
   }
+  mount.hooks.after_change(*inode);
   const Stamp stamp(file.status());
   if (stamp != inode->cached()) mount.invalidate_status(*inode);
   const Handle& handle = add_handle(inode, file, stamp, *info);
@@ -74,6 +75,7 @@ void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* nam
                        status_for_new(request, *folder, mode));
   const Status status = file.status();
   const InodePtr inode = mount.inodes.remember({*folder, name}, status);
+  mount.hooks.after_change(*inode);
   const Handle& handle = add_handle(inode, file, Stamp(status), *info);
   const fuse_entry_param entry = to_entry(*inode, status);
   if (fuse_reply_create(request, &entry, info) == 0) return;
@@ -109,6 +111,7 @@ void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* 
   } else {
     handle.file.write(expected, {data, bytes});
   }
+  mount.hooks.after_change(*inode);
   inode->note_write(expected + bytes);
   fuse_reply_write(request, bytes);
   // The kernel had an old size, and has cached the bytes in the wrong place.

@@ -22,6 +22,7 @@
 #include "base/text.hpp"
 #include "base/value_syntax.hpp"
 #include "farewell.hpp"
+#include "interception.hpp"
 #include "session.hpp"
 
 namespace railyard::fuse {
@@ -136,6 +137,7 @@ class Background {
   Mount mount(FileSystem(order.container, order.options, settings,
                          [&log](std::string_view notice) { log.say(notice); }),
               order.options, log);
+  Interception interception(mount, order.container, settings);
   const Farewell farewell;
   mount.farewell_address = farewell.address();
 

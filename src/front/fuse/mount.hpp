@@ -34,6 +34,8 @@ struct Hooks {
   };
   /// Before anything reads or changes the content or the status of a regular file.
   std::function<void(Inode&)> before_access = [](Inode&) {};
+  /// Once a file's content may have changed, and before the reply says so.
+  std::function<void(Inode&)> after_change = [](Inode&) {};
   /// After before_access, when the handle is about to go.
   std::function<void(Handle&)> before_release = [](Handle&) {};
   /// Before a commit of the whole mount.

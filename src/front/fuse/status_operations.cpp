@@ -64,6 +64,7 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
   if ((fields & FUSE_SET_ATTR_SIZE) != 0) {
     const File target = file ? *file : mount.files.open(hold.path(), O_WRONLY);
     target.truncate(wanted->st_size);
+    mount.hooks.after_change(*inode);
     if (info == nullptr) target.flush();  // No close follows truncate(2).
   }
   if (const auto change = change_of(*wanted, fields)) {

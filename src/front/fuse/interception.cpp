@@ -1,0 +1,259 @@
+#include "interception.hpp"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <condition_variable>
+#include <cstring>
+#include <future>
+#include <random>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace railyard::fuse {
+namespace {
+
+using namespace intercept;
+using namespace std::chrono_literals;
+
+constexpr auto sweep_period = 1s;
+constexpr auto patience_with_writer = 100ms;
+
+RemoteFile remote(int descriptor) {
+  struct stat status{};
+  if (::fstat(descriptor, &status) != 0) fail_errno(errno, "share", "the staging file");
+  return {::getpid(), descriptor, status.st_dev, status.st_ino};
+}
+
+void make_shared_and_robust(pthread_mutex_t& mutex) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_init(&mutex, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
+SharedBlock* make_shared_block(const Descriptor& file) {
+  void* address = MAP_FAILED;
+  if (file && ::ftruncate(file.get(), sizeof(SharedBlock)) == 0) {
+    address =
+        ::mmap(nullptr, sizeof(SharedBlock), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  }
+  if (address == MAP_FAILED) fail_errno(errno, "make", "the mount's shared memory");
+  auto* block = new (address) SharedBlock{};
+  std::random_device random;
+  block->mount_id = std::uint64_t{random()} << 32 | random();
+  make_shared_and_robust(block->alive);
+  for (LeaseSlot& slot : block->leases) make_shared_and_robust(slot.writing);
+  return block;
+}
+
+/// Whether nobody is in the middle of a write, or ceases to be in time.
+bool is_vacated(LeaseSlot& slot, std::chrono::nanoseconds patience) {
+  const auto limit = std::chrono::steady_clock::now().time_since_epoch() + patience;
+  const timespec deadline{limit / 1s, (limit % 1s).count()};
+  if (!holds(slot.writing, pthread_mutex_clocklock(&slot.writing, CLOCK_MONOTONIC, &deadline))) {
+    return false;
+  }
+  pthread_mutex_unlock(&slot.writing);
+  return true;
+}
+
+std::string read_back(const File::Loan& loan, std::uint64_t bytes) {
+  std::string data(bytes, '\0');
+  if (::pread(loan.staging_descriptor, data.data(), bytes,
+              static_cast<off_t>(loan.staging_offset)) != static_cast<ssize_t>(bytes)) {
+    fail_errno(EIO, "read", "the staging file");
+  }
+  return data;
+}
+
+/// What is too long is left out, and then processes read through the mount.
+void copy_text(std::string_view text, std::span<char> to) {
+  if (text.size() < to.size()) text.copy(to.data(), text.size());
+}
+
+template <class Message>
+std::string bytes_of(const Message& message) {
+  return {reinterpret_cast<const char*>(&message), sizeof message};
+}
+
+std::uint64_t offset_in(const Ioctl& call) {
+  std::uint64_t offset = 0;
+  if (call.input.size() < sizeof offset) throw Refusal{EINVAL};
+  std::memcpy(&offset, call.input.data(), sizeof offset);
+  return offset;
+}
+
+}  // namespace
+
+Interception::Interception(Mount& mount, std::string_view container, const Settings& settings)
+    : mount_(mount),
+      shared_file_(::memfd_create("railyard-leases", MFD_CLOEXEC)),
+      shared_(make_shared_block(shared_file_)) {
+  greeting_.shared_block = remote(shared_file_.get());
+  std::string variables;
+  for (const char* name : store_variables) {
+    if (const auto value = lookup(settings.environment(), name)) {
+      variables.append(name).append("=").append(*value).push_back('\0');
+    }
+  }
+  copy_text(variables, greeting_.variables);
+  if (variables.size() < greeting_.variables.size()) copy_text(container, greeting_.container);
+
+  std::promise<void> started;
+  std::future<void> is_alive = started.get_future();
+  sweeper_ = std::jthread([this, started = std::move(started)](std::stop_token stop) mutable {
+    pthread_mutex_lock(&shared_->alive);
+    started.set_value();
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any timer;
+    while (!timer.wait_for(lock, stop, sweep_period, [&] { return stop.stop_requested(); }))
+      sweep();
+  });
+  is_alive.wait();
+
+  mount.hooks.ioctl = [this](const Ioctl& call) { return answer(call); };
+  mount.hooks.before_access = [this](Inode& inode) { recall(inode.number()); };
+  mount.hooks.after_change = [this](Inode& inode) { end_maps(inode); };
+  mount.hooks.before_release = [this](Handle& handle) { abandon(handle); };
+  mount.hooks.before_commit = [this] {
+    for (const Slot& slot : slots_) recall(slot.inode);
+  };
+}
+
+std::string Interception::answer(const Ioctl& call) {
+  // Other users could not open what the answers point to.
+  const uid_t user = fuse_req_ctx(call.request)->uid;
+  if (user != ::geteuid() && user != 0) throw Refusal{ENOTTY};
+  if (call.command == greet_request) return bytes_of(greeting_);
+  if (call.command == lease_request) return bytes_of(grant(call.handle, offset_in(call)));
+  if (call.command == map_request) return bytes_of(map(call.handle, offset_in(call)));
+  throw Refusal{ENOTTY};
+}
+
+Lease Interception::grant(Handle& handle, std::uint64_t offset) {
+  if (!handle.writes || mount_.options.read_only) throw Refusal{EBADF};
+  const Inode& inode = *handle.inode;
+  // Lending may wait for room, which this opening's last lease should not be holding up.
+  recall_if(inode.number(), [&](const Tenancy& other) { return other.handle == &handle; });
+  const File::Loan loan = handle.file.lend(offset);
+  Lease lease{.offset = offset};
+  try {
+    lease.staging = remote(loan.staging_descriptor);
+    const std::scoped_lock one_at_a_time(granting_);
+    recall_if(inode.number(), [&](const Tenancy& other) {
+      return other.loan.offset < offset + loan.bytes &&
+             offset < other.loan.offset + other.loan.bytes;
+    });
+    for (std::uint32_t index = 0; index < slots_.size() && lease.bytes == 0; ++index) {
+      Slot& slot = slots_[index];
+      const std::unique_lock lock(slot.mutex, std::try_to_lock);
+      if (!lock || slot.tenancy) continue;
+      last_serial_ = last_serial_ % UINT32_MAX + 1;
+      slot.tenancy = Tenancy{handle.file, loan, &handle};
+      slot.inode = inode.number();
+      shared_->leases[index].progress = progress_of(last_serial_, 0);
+      lease.bytes = std::min<std::uint64_t>(loan.bytes, UINT32_MAX);
+      lease.mount_id = shared_->mount_id;
+      lease.slot = index;
+      lease.serial = last_serial_;
+      lease.staging_offset = loan.staging_offset;
+    }
+  } catch (const std::exception&) {
+    handle.file.settle(loan, 0);
+    throw;
+  }
+  if (lease.bytes == 0) {
+    handle.file.settle(loan, 0);
+    return lease;
+  }
+  end_maps(inode);
+  mount_.invalidate_pages(inode, offset, lease.bytes);
+  return lease;
+}
+
+MapMessage Interception::map(const Handle& handle, std::uint64_t offset) {
+  MapMessage message{.range = {.offset = offset, .mount_id = shared_->mount_id}};
+  message.range.counter = handle.inode->number() % shared_->changes.size();
+  message.range.count = shared_->changes[message.range.counter];
+  recall(handle.inode->number());
+  const File::Map map = handle.file.map(offset, message.text.size());
+  message.range.bytes = map.bytes;
+  message.text_bytes = map.text.copy(message.text.data(), message.text.size());
+  return message;
+}
+
+void Interception::recall_if(std::uint64_t inode,
+                             const std::function<bool(const Tenancy&)>& condition) {
+  for (std::size_t index = 0; index < slots_.size() && inode != 0; ++index) {
+    Slot& slot = slots_[index];
+    if (slot.inode != inode) continue;
+    const std::scoped_lock lock(slot.mutex);
+    if (slot.inode == inode && condition(*slot.tenancy)) recall_slot(index);
+  }
+}
+
+void Interception::recall(std::uint64_t inode) {
+  recall_if(inode, [](const Tenancy&) { return true; });
+}
+
+// For a lease whose recall has failed, which its writer has been told by now.
+void Interception::abandon(const Handle& handle) {
+  for (Slot& slot : slots_) {
+    if (slot.inode != handle.inode->number()) continue;
+    const std::scoped_lock lock(slot.mutex);
+    if (slot.inode == 0 || slot.tenancy->handle != &handle) continue;
+    slot.tenancy->unsettled_bytes = 0;
+    slot.inode = 0;
+  }
+}
+
+// Needs the slot's lock. An error comes again at each recall, so that the writer's close fails.
+void Interception::recall_slot(std::size_t index) {
+  Slot& slot = slots_[index];
+  Tenancy& tenancy = *slot.tenancy;
+  LeaseSlot& lease = shared_->leases[index];
+  if (!tenancy.unsettled_bytes) {
+    tenancy.unsettled_bytes = std::min(lease.progress.exchange(0) & UINT32_MAX, tenancy.loan.bytes);
+  }
+  if (is_vacated(lease, patience_with_writer)) {
+    tenancy.file.settle(tenancy.loan, *tenancy.unsettled_bytes);
+    slot.tenancy.reset();
+  } else {
+    // The writer is stopped, or waits for this very request. The room stays its own until it
+    // leaves.
+    tenancy.file.write(tenancy.loan.offset, read_back(tenancy.loan, *tenancy.unsettled_bytes));
+    tenancy.unsettled_bytes = 0;
+  }
+  slot.inode = 0;
+}
+
+void Interception::end_maps(const Inode& inode) {
+  ++shared_->changes[inode.number() % shared_->changes.size()];
+}
+
+// Takes back idle leases, and has maps renewed, which is how they learn of other nodes' commits.
+void Interception::sweep() {
+  for (auto& counter : shared_->changes) ++counter;
+  for (std::size_t index = 0; index < slots_.size(); ++index) {
+    Slot& slot = slots_[index];
+    const std::scoped_lock lock(slot.mutex);
+    if (!slot.tenancy) continue;
+    LeaseSlot& lease = shared_->leases[index];
+    const std::uint64_t progress = lease.progress;
+    if (std::exchange(slot.tenancy->progress_seen, progress) != progress) continue;
+    try {
+      if (is_vacated(lease, {})) recall_slot(index);
+    } catch (const std::exception&) {
+      std::ignore = mount_.report_failure();
+      if (slot.inode == 0) slot.tenancy.reset();
+    }
+  }
+}
+
+}  // namespace railyard::fuse

@@ -1,0 +1,88 @@
+#include "front/intercept/mounts.hpp"
+
+#include <dlfcn.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/statfs.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+#include "front/intercept/identity.hpp"
+
+namespace railyard::intercept {
+namespace {
+
+constinit std::array<Mount, 64> mounts;
+constinit std::atomic<std::size_t> mounts_used = 0;
+
+// Asking a network file system what it is costs a round trip, so the answer is kept.
+constinit std::array<std::atomic<std::uint64_t>, 64> other_devices{};
+
+bool is_fuse(int descriptor, std::uint64_t device) {
+  auto& other = other_devices[minor(device) % other_devices.size()];
+  if (major(device) != 0 || other == device) return false;
+  struct statfs status;
+  if (::fstatfs(descriptor, &status) != 0) return false;
+  if (status.f_type != FUSE_SUPER_MAGIC) other = device;
+  return status.f_type == FUSE_SUPER_MAGIC;
+}
+
+}  // namespace
+
+Mount* Mount::of(int descriptor, std::uint64_t device) {
+  for (Mount& mount : std::span(mounts).first(std::min(mounts_used.load(), mounts.size()))) {
+    if (mount.device_ == device && mount.is_alive()) return &mount;
+  }
+  if (!is_fuse(descriptor, device)) return nullptr;
+  Mount met;
+  if (mounts_used >= mounts.size() || !met.greet(descriptor)) return nullptr;
+  // Two threads may both add it, which is harmless.
+  const std::size_t index = mounts_used++;
+  if (index >= mounts.size()) return nullptr;
+  Mount& mount = mounts[index];
+  mount.shared_ = met.shared_;
+  mount.greeting_ = met.greeting_;
+  mount.device_ = device;
+  return &mount;
+}
+
+bool Mount::greet(int descriptor) {
+  if (::ioctl(descriptor, greet_request, &greeting_) != 0) return false;
+  OwnDescriptor block = OwnDescriptor::open(greeting_.shared_block);
+  void* address =
+      ::mmap(nullptr, sizeof(SharedBlock), PROT_READ | PROT_WRITE, MAP_SHARED, block.get(), 0);
+  block.close();
+  shared_ = static_cast<SharedBlock*>(address);
+  return address != MAP_FAILED;
+}
+
+bool Mount::is_alive() {
+  if (device_ == 0) return false;
+  const int result = pthread_mutex_trylock(&shared_->alive);
+  if (result == EBUSY) return true;
+  if (holds(shared_->alive, result)) pthread_mutex_unlock(&shared_->alive);
+  device_ = 0;
+  return false;
+}
+
+bool Mount::connect() {
+  // Nobody waits for this: until it is done, other threads read through the kernel.
+  Stage expected = Stage::idle;
+  if (!stage_.compare_exchange_strong(expected, Stage::unable)) return is_connected();
+  if (greeting_.container.front() == '\0') return false;
+  void* module = ::dlopen("$ORIGIN/" RAILYARD_READER_MODULE, RTLD_NOW | RTLD_LOCAL);
+  if (module == nullptr) return false;
+  reader_ = static_cast<const Reader*>(::dlsym(module, reader_symbol));
+  if (reader_ == nullptr) return false;
+  connection_ = reader_->connect(greeting_.container.data(), greeting_.variables.data());
+  if (connection_ != nullptr) stage_ = Stage::connected;
+  return is_connected();
+}
+
+void Mount::note_read(bool succeeded) {
+  Stage expected = Stage::connected;
+  stage_.compare_exchange_strong(expected, succeeded ? Stage::proven : Stage::unable);
+}
+
+}  // namespace railyard::intercept

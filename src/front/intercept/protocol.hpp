@@ -1,0 +1,87 @@
+#pragma once
+
+#include <pthread.h>
+#include <sys/ioctl.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+
+// What librailyard_il.so and a mount's daemon say to each other: by ioctls on a file of the mount,
+// and through one block of shared memory. Any change here needs new ioctl numbers.
+namespace railyard::intercept {
+
+/// A descriptor of the daemon, to be opened through /proc.
+struct RemoteFile {
+  std::int32_t process = 0;
+  std::int32_t descriptor = 0;
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+};
+
+struct alignas(64) LeaseSlot {
+  /// Held while a process writes to the lent room, which must not be reused meanwhile.
+  pthread_mutex_t writing;
+  /// See progress_of(). The daemon recalls the lease by taking this and leaving 0.
+  std::atomic<std::uint64_t> progress;
+};
+
+constexpr std::uint64_t progress_of(std::uint32_t serial, std::uint64_t written) {
+  return std::uint64_t{serial} << 32 | written;
+}
+
+struct SharedBlock {
+  std::uint64_t mount_id;
+  pthread_mutex_t alive;  ///< The daemon holds it until it ends.
+  std::array<LeaseSlot, 16> leases;
+  /// A map holds for as long as the counter that came with it stands still. Files share counters.
+  std::array<std::atomic<std::uint64_t>, 512> changes;
+};
+
+/// These say where an S3 store is. A process that sets none of them takes the daemon's.
+inline constexpr std::array store_variables = {
+    "RAILYARD_ENDPOINTS", "S3_ENDPOINT_URIS",    "S3_ENDPOINT_TEMPLATE",
+    "S3_ENDPOINT_FILE",   "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL",
+    "S3_ENDPOINT",        "RAILYARD_PROFILE",    "AWS_PROFILE"};
+
+struct Greeting {
+  RemoteFile shared_block;
+  std::array<char, 4096> container;
+  std::array<char, 8192> variables;  ///< NAME=VALUE, each ended by a NUL; an empty one is last.
+};
+
+struct Lease {
+  std::uint64_t offset = 0;  ///< The question. All else is the answer.
+  std::uint64_t bytes = 0;   ///< 0 is a refusal.
+  std::uint64_t mount_id = 0;
+  std::uint32_t slot = 0;
+  std::uint32_t serial = 0;
+  RemoteFile staging;
+  std::uint64_t staging_offset = 0;
+};
+
+struct MapRange {
+  std::uint64_t offset = 0;  ///< The question. All else is the answer.
+  std::uint64_t bytes = 0;   ///< 0 is a refusal.
+  std::uint64_t mount_id = 0;
+  std::uint64_t counter = 0;
+  std::uint64_t count = 0;
+};
+
+struct MapMessage {
+  MapRange range;
+  std::uint64_t text_bytes;
+  std::array<char, 16000> text;  ///< An ioctl carries less than 16 KiB.
+};
+
+inline constexpr unsigned greet_request = _IOR('Y', 0xe0, Greeting);
+inline constexpr unsigned lease_request = _IOWR('Y', 0xe1, Lease);
+inline constexpr unsigned map_request = _IOWR('Y', 0xe2, MapMessage);
+
+/// Takes what a locking call returned. The death of a writer leaves nothing to repair.
+inline bool holds(pthread_mutex_t& mutex, int result) {
+  return result == 0 || (result == EOWNERDEAD && pthread_mutex_consistent(&mutex) == 0);
+}
+
+}  // namespace railyard::intercept

@@ -1,0 +1,59 @@
+#include "front/intercept/reader.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "front/intercept/protocol.hpp"
+#include "railyard/file_system.hpp"
+
+namespace railyard::intercept {
+
+struct Connection {
+  MapReader maps;
+};
+
+struct Cursor {
+  std::string map_text;
+  MapReader::Cursor position;
+};
+
+namespace {
+
+// Errors go unsaid: the call is repeated through the mount, which reports those that are real.
+
+Connection* connect(const char* container, const char* variables) try {
+  Environment environment = Settings().environment();
+  const auto is_set = [&](const char* name) { return !environment[name].empty(); };
+  if (std::ranges::none_of(store_variables, is_set)) {
+    for (std::string_view each = variables; !each.empty(); each = each.data() + each.size() + 1) {
+      const std::size_t equals = each.find('=');
+      environment[std::string(each.substr(0, equals))] = each.substr(equals + 1);
+    }
+  }
+  return new Connection{MapReader(container, Settings(std::move(environment)))};
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+Cursor* open(Connection& connection, std::string_view map_text, Cursor* previous) try {
+  if (previous != nullptr && previous->map_text == map_text) return previous;
+  delete previous;
+  return new Cursor{std::string(map_text), connection.maps.open(map_text)};
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+bool read(Cursor& cursor, std::uint64_t offset, std::span<char> buffer) try {
+  cursor.position.read(offset, buffer);
+  return true;
+} catch (const std::exception&) {
+  return false;
+}
+
+void close(Cursor* cursor) { delete cursor; }
+
+}  // namespace
+
+extern "C" RAILYARD_API const Reader railyard_il_reader{connect, open, read, close};
+
+}  // namespace railyard::intercept

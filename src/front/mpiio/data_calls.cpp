@@ -1,0 +1,141 @@
+// The calls that read and write. MPI applies the view and the datatypes, but always in its
+// blocking, independent call. A rank's writes are its own until the next sync, so if they went
+// through another rank, as collective buffering has it, the writer could not read them back or
+// overwrite them.
+
+#include <utility>
+
+#include "front/mpiio/errors.hpp"
+#include "front/mpiio/handles.hpp"
+#include "front/mpiio/placeholder.hpp"
+
+namespace railyard::mpiio {
+namespace {
+
+using Transfer = std::function<int(MPI_Status*)>;
+
+int finish_now(MPI_File handle, MPI_Status* status, const Transfer& transfer) {
+  take_failure();
+  const int error = transfer(status);
+  const int cause = take_failure();
+  if (error == MPI_SUCCESS) return raise(handle, cause);
+  return cause != MPI_SUCCESS ? cause : error;
+}
+
+int finish_as_request(MPI_File handle, MPI_Request* request, const Transfer& transfer) {
+  if (request == nullptr) return raise(handle, MPI_ERR_REQUEST);
+  *request = MPI_REQUEST_NULL;
+  auto status = std::make_unique<MPI_Status>();
+  if (const int error = finish_now(handle, status.get(), transfer)) return error;
+  const auto query = [](void* kept, MPI_Status* wanted) -> int {
+    *wanted = *static_cast<MPI_Status*>(kept);
+    wanted->MPI_ERROR = MPI_SUCCESS;
+    return MPI_Status_set_cancelled(wanted, 0);
+  };
+  const auto release = [](void* kept) -> int {
+    delete static_cast<MPI_Status*>(kept);
+    return MPI_SUCCESS;
+  };
+  const auto cancel = [](void*, int) -> int { return MPI_SUCCESS; };
+  const int error = MPI_Grequest_start(query, release, cancel, status.release(), request);
+  return error != MPI_SUCCESS ? error : MPI_Grequest_complete(*request);
+}
+
+int refuse(MPI_File handle, const Refusal& refusal) {
+  tell(refusal.what());
+  return raise(handle, refusal.error_class());
+}
+
+int refuse_unpaired(MPI_File handle, const SharedFile& file) {
+  return refuse(handle, {MPI_ERR_IO, file.location(), "a split collective call is out of turn",
+                         "end each one before the next begins"});
+}
+
+int begin_split(MPI_File handle, SharedFile& file, const Transfer& transfer) {
+  if (file.split_status) return refuse_unpaired(handle, file);
+  MPI_Status status{};
+  const int error = finish_now(handle, &status, transfer);
+  if (error == MPI_SUCCESS) file.split_status = status;
+  return error;
+}
+
+int end_split(MPI_File handle, SharedFile& file, MPI_Status* status) {
+  const auto kept = std::exchange(file.split_status, std::nullopt);
+  if (!kept) return refuse_unpaired(handle, file);
+  if (status != MPI_STATUS_IGNORE) *status = *kept;
+  return MPI_SUCCESS;
+}
+
+int refuse_shared_pointer(MPI_File handle, const SharedFile& file) {
+  return refuse(handle, {MPI_ERR_UNSUPPORTED_OPERATION, file.location(),
+                         "the shared file pointer is not supported",
+                         "use offsets, or each rank's own pointer"});
+}
+
+}  // namespace
+}  // namespace railyard::mpiio
+
+using namespace railyard::mpiio;
+
+// NOLINTBEGIN(readability-identifier-naming, bugprone-macro-parentheses)
+
+#define LIST(...) __VA_ARGS__
+
+#define WRAP(name, parameters, arguments, in_container)   \
+  FILE_CALL(name, (MPI_File handle, LIST parameters)) {   \
+    const auto file = file_of(handle);                    \
+    if (!file) return REAL(name)(handle, LIST arguments); \
+    return in_container;                                  \
+  }
+
+#define BY(plain, arguments) [&](MPI_Status* to) { return REAL(plain)(handle, LIST arguments, to); }
+
+#define BLOCKING(name, plain, parameters, arguments)                           \
+  WRAP(name, (LIST parameters, MPI_Status * status), (LIST arguments, status), \
+       finish_now(handle, status, BY(plain, arguments)))
+
+#define IMMEDIATE(name, plain, parameters, arguments)                             \
+  WRAP(name, (LIST parameters, MPI_Request * request), (LIST arguments, request), \
+       finish_as_request(handle, request, BY(plain, arguments)))
+
+/// `c` is empty, or the suffix of the calls that take large counts.
+#define FAMILY(verb, c, parameters, arguments)                \
+  BLOCKING(verb##c, verb##c, parameters, arguments)           \
+  BLOCKING(verb##_all##c, verb##c, parameters, arguments)     \
+  IMMEDIATE(i##verb##c, verb##c, parameters, arguments)       \
+  IMMEDIATE(i##verb##_all##c, verb##c, parameters, arguments) \
+  WRAP(verb##_all_begin##c, parameters, arguments,            \
+       begin_split(handle, *file, BY(verb##c, arguments)))
+
+#define SHARED(name, parameters, arguments) \
+  WRAP(name, parameters, arguments, refuse_shared_pointer(handle, *file))
+
+#define TRANSFERS(verb, c, Data, Count)                                                           \
+  FAMILY(verb, c, (Data data, Count count, MPI_Datatype type), (data, count, type))               \
+  FAMILY(verb##_at, c, (MPI_Offset offset, Data data, Count count, MPI_Datatype type),            \
+         (offset, data, count, type))                                                             \
+  SHARED(verb##_shared##c, (Data data, Count count, MPI_Datatype type, MPI_Status * status),      \
+         (data, count, type, status))                                                             \
+  SHARED(verb##_ordered##c, (Data data, Count count, MPI_Datatype type, MPI_Status * status),     \
+         (data, count, type, status))                                                             \
+  SHARED(i##verb##_shared##c, (Data data, Count count, MPI_Datatype type, MPI_Request * request), \
+         (data, count, type, request))                                                            \
+  SHARED(verb##_ordered_begin##c, (Data data, Count count, MPI_Datatype type), (data, count, type))
+
+#define END(name, Data) \
+  WRAP(name, (Data data, MPI_Status * status), (data, status), end_split(handle, *file, status))
+
+TRANSFERS(read, , void*, int)
+TRANSFERS(write, , const void*, int)
+#if MPI_VERSION >= 4
+TRANSFERS(read, _c, void*, MPI_Count)
+TRANSFERS(write, _c, const void*, MPI_Count)
+#endif
+END(read_all_end, void*)
+END(read_at_all_end, void*)
+END(write_all_end, const void*)
+END(write_at_all_end, const void*)
+SHARED(seek_shared, (MPI_Offset offset, int whence), (offset, whence))
+SHARED(get_position_shared, (MPI_Offset * offset), (offset))
+
+// NOLINTEND(readability-identifier-naming, bugprone-macro-parentheses)

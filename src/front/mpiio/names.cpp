@@ -1,0 +1,48 @@
+#include "front/mpiio/names.hpp"
+
+#include <filesystem>
+
+#include "front/mpiio/errors.hpp"
+#include "railyard/file_system.hpp"
+
+namespace railyard::mpiio {
+namespace {
+
+constexpr std::string_view prefix = "railyard:";
+
+bool is_container(const std::string& location) {
+  try {
+    std::ignore = FileSystem(location, {.read_only = true}).status("");
+    return true;
+  } catch (const Error& error) {
+    // A user's rights may well end below the root.
+    if (error.kind() == ErrorKind::not_found || error.kind() == ErrorKind::denied) return false;
+    throw;
+  }
+}
+
+}  // namespace
+
+std::optional<std::string_view> location_in(const char* name) {
+  if (name == nullptr || !std::string_view(name).starts_with(prefix)) return std::nullopt;
+  return name + prefix.size();
+}
+
+Place find_place(std::string_view location) {
+  const std::size_t scheme_end = location.find("://");
+  const std::string scheme(scheme_end == location.npos ? "" : location.substr(0, scheme_end + 3));
+  std::filesystem::path file = location.substr(scheme.size());
+  if (scheme.empty() && !file.empty()) file = std::filesystem::absolute(file);
+  file = file.lexically_normal();
+  if (!file.has_filename() || !file.parent_path().has_filename()) {
+    throw Refusal(MPI_ERR_BAD_FILE, std::string(prefix).append(location),
+                  "this names no file in a container", "write railyard:CONTAINER/FILE");
+  }
+  for (auto folder = file.parent_path(); folder.has_filename(); folder = folder.parent_path()) {
+    const std::string container = scheme + folder.string();
+    if (is_container(container)) return {container, file.lexically_relative(folder)};
+  }
+  return {scheme + file.parent_path().string(), file.filename()};
+}
+
+}  // namespace railyard::mpiio
