@@ -75,8 +75,9 @@ def mount_memory(plan: Plan) -> Iterator[Row]:
             started, reads = time.monotonic(), 4 * sample.files
             with ThreadPoolExecutor(8) as threads:
                 list(threads.map(read, range(reads)))
-            return {"MiB": (mount.peak_bytes() - idle) / MIB, "idle MiB": idle / MIB,
-                    "reads a second": reads / (time.monotonic() - started)}
+            seconds, peak = time.monotonic() - started, mount.peak_bytes()
+        return {"MiB": (peak - idle) / MIB, "idle MiB": idle / MIB,
+                "reads a second": reads / seconds}
 
     results = _beside_rclone(plan, trial)
     yield Target("at most", _BUDGET_BYTES / MIB, "{:.0f} MiB").judge(
