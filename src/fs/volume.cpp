@@ -11,6 +11,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "container/layout.hpp"
 #include "container/prune.hpp"
 #include "transfer/muster.hpp"
 
@@ -75,7 +76,12 @@ void Volume::require_writable(std::string_view action, std::string_view path) co
 
 void Volume::refresh(Instant since) {
   if (!options_.version.empty() || refreshed_.load() > since) return;
-  const std::lock_guard log(log_mutex_);
+  Lock log(log_mutex_, std::try_to_lock);
+  if (!log) {
+    // Were opens to wait for the commit that is under way, no closes would gather for the next.
+    if (!store_.get(layout::record(adopted_ + 1))) return;
+    log.lock();
+  }
   if (refreshed_.load() > since) return;
   const Instant asked = context_.runtime.now();
   container_.open();
@@ -86,6 +92,7 @@ void Volume::refresh(Instant since) {
 void Volume::adopt_commit(std::size_t edits, const Conflicts& conflicts) {
   const ShardRef tree = container_.state().newest.value_or(VersionRecord{}).tree;
   const std::lock_guard lock(mutex_);
+  adopted_ = container_.state().number;
   if (edits == 0 && tree == tree_) return;
   tree_ = tree;
   draft_.reset();

@@ -127,6 +127,7 @@ class Volume {
   std::mutex mutex_;
   ShardCache shards_;
   ShardRef tree_;
+  std::atomic<std::uint64_t> adopted_ = 0;  ///< The record that has that tree.
   std::atomic<std::uint64_t> generation_ = 1;
   std::optional<Draft> draft_;
   Draft::Aliases aliases_;
