@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench.figures import (
-    checkpoints, client, crew, faults, folders, interception, mounts, pools, speed, waste)
+    checkpoints, client, crew, faults, folders, interception, mounts, pools, speed, training, waste)
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
 from bench.report import Row, markdown
@@ -29,7 +29,8 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         crew.crew_scale, checkpoints.checkpoint, checkpoints.scavenge, checkpoints.crashes,
         pools.packed, pools.millions, pools.many_versions, pools.striped, pools.erasure,
         interception.interception, interception.mpi_io,
-        mounts.mount_speed, mounts.mount_memory, mounts.mount_commits)
+        mounts.mount_speed, mounts.mount_memory, mounts.mount_commits,
+        training.train, training.python_reader)
 }
 
 

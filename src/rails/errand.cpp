@@ -26,6 +26,12 @@ constexpr Duration least_age_to_race = 300ms;
 constexpr double race_gain_ratio = 1.5;
 constexpr double race_gain_seconds = 0.15;
 
+// A small download ends too soon to be measured, so it is judged against the many like it.
+constexpr std::uint64_t largest_small_download_bytes = 4 * mib;
+constexpr std::int64_t small_downloads_averaged = 32;
+constexpr int usual_times_allowed = 5;
+constexpr Duration least_lateness = 100ms;
+
 Duration back_off(unsigned times) {
   return std::min(first_back_off * (1 << std::min(times, 8U)), longest_back_off);
 }
@@ -101,10 +107,22 @@ Errand::Trouble Errand::examine(Slot& slot) {
   return overdue ? Trouble::silent : Trouble::none;
 }
 
+bool Errand::is_small_download() const {
+  return demand_.resumes && demand_.bytes <= largest_small_download_bytes;
+}
+
+bool Errand::is_late(const Flight& flight) const {
+  return is_small_download() && yard_.small_downloads >= small_downloads_averaged &&
+         yard_.race_allowance >= 1 &&
+         now() - flight.started >
+             std::max(least_lateness, usual_times_allowed * yard_.usual_small_download);
+}
+
 Errand::Step Errand::second_flight(std::size_t slot) {
   Slot& own = *slots_[slot];
   Trouble trouble = examine(own);
   if (demand_.path || resends_ >= selector_.policy().retry_count || now() < not_before_) return {};
+  if (trouble == Trouble::none && is_late(own.flight)) trouble = Trouble::late;
   if (trouble == Trouble::none) {
     const bool may_be_last = queue_.empty() && Lane::is_bulk(own.flight.bytes) &&
                              own.flight.moved_bytes > 0 &&
@@ -124,7 +142,7 @@ Errand::Step Errand::second_flight(std::size_t slot) {
   tried_ = std::move(avoided);
   ++resends_;
   if (stalled) selector_.leave(own.flight);
-  if (trouble == Trouble::silent) yard_.race_allowance -= 1;
+  if (trouble == Trouble::silent || trouble == Trouble::late) yard_.race_allowance -= 1;
   return launch(1 - slot, *path);
 }
 
@@ -220,7 +238,13 @@ void Errand::win(std::size_t slot) {
     yard_.usual_silence = std::max(flight.longest_silence, usual - usual / 16);
   }
 
+  if (is_small_download()) {
+    const auto weight = std::min(++yard_.small_downloads, small_downloads_averaged);
+    yard_.usual_small_download += (now() - flight.started - yard_.usual_small_download) / weight;
+  }
+
   const std::optional<Slot>& loser = slots_[1 - slot];
+  if (loser && loser->raced_for == Trouble::late) yard_.race_allowance += 1;
   if (loser && loser->raced_for == Trouble::silent &&
       loser->flight.last_progress < flight.started) {
     selector_.health().failed(loser->flight.path, "no reply, while others were answering");

@@ -30,6 +30,9 @@ struct Yard {
   std::array<std::list<const Errand*>, 2> queues;
   /// How long servers have lately been silent in requests that ended well.
   std::optional<Duration> usual_silence;
+  /// How long small downloads have lately taken, and how many have ended.
+  Duration usual_small_download{};
+  std::int64_t small_downloads = 0;
   /// Bounds the races against a server that may only be thinking. One that is won costs nothing.
   double race_allowance = 2;
   Instant last_progress;
@@ -64,7 +67,7 @@ class Errand {
   [[nodiscard]] std::string post_mortem() const;
 
  private:
-  enum class Trouble : std::uint8_t { none, slow, silent, cut_off };
+  enum class Trouble : std::uint8_t { none, slow, late, silent, cut_off };
 
   struct Slot {
     Flight flight;
@@ -79,6 +82,8 @@ class Errand {
   Step launch(std::size_t slot, std::size_t path);
   Step drop(std::size_t slot);
   Trouble examine(Slot& slot);
+  [[nodiscard]] bool is_small_download() const;
+  [[nodiscard]] bool is_late(const Flight& flight) const;
   void win(std::size_t slot);
   void leave_queue();
   [[nodiscard]] bool is_out_of_time() const;

@@ -23,6 +23,7 @@ from harness.gateway import Gateway  # noqa: E402
 from harness.mounting import Mounter, need_fuse  # noqa: E402
 from harness.needs import need  # noqa: E402
 from harness.places import Folder, Place, Prefix  # noqa: E402
+from harness.python import Python  # noqa: E402
 from harness.timing import (  # noqa: E402, F401
     pytest_runtest_makereport, pytest_runtest_protocol)
 from harness.trees import PART_BYTES, make_tree, noise  # noqa: E402
@@ -121,6 +122,11 @@ def mount(railyard: Railyard, tmp_path: Path) -> Iterator[Mounter]:
     mounter = Mounter(railyard, tmp_path)
     yield mounter
     mounter.clear_away()
+
+
+@pytest.fixture
+def python(railyard: Railyard) -> Python:
+    return Python.beside(railyard)
 
 
 @pytest.fixture

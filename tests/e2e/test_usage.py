@@ -12,7 +12,7 @@ COMMANDS = ["save", "restore", "versions", "verify", "cp", "ls", "cat", "rm", "n
             "net check", "scavenge", "halt", "snapshot", "rollback", "prune", "pool create",
             "pool query", "pool destroy", "cont create", "cont list", "cont query", "cont destroy",
             "cont set-attr", "cont get-attr", "cont list-attrs", "cont del-attr", "mount",
-            "unmount"]
+            "unmount", "bench datagen", "bench train", "bench checkpoint"]
 REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
 
 

@@ -89,5 +89,6 @@ std::vector<Command> pool_commands();
 std::vector<Command> file_commands();
 std::vector<Command> mount_commands();
 std::vector<Command> network_commands();
+std::vector<Command> bench_commands();
 
 }  // namespace railyard::cli

@@ -123,7 +123,16 @@ Arguments arguments_of(const CLI::App& parser, const Command& command) {
   return arguments;
 }
 
-Flag flag_of(const SettingInfo& setting) { return {setting.name, setting.placeholder}; }
+// Those of the settings, but for any that the command takes in a way of its own.
+std::vector<Flag> setting_flags(const Command* command) {
+  std::vector<Flag> flags;
+  for (const SettingInfo& setting : Settings::all()) {
+    if (command == nullptr || std::ranges::count(command->flags, setting.name, &Flag::name) == 0) {
+      flags.push_back({setting.name, setting.placeholder});
+    }
+  }
+  return flags;
+}
 
 Invocation interpret(const CLI::App& parser, const Command* command,
                      std::span<const Command> commands) {
@@ -136,8 +145,8 @@ Invocation interpret(const CLI::App& parser, const Command* command,
   Invocation invocation{.command = command,
                         .arguments = arguments_of(parser, *command),
                         .json = is_on(parser, json_flag)};
-  for (const SettingInfo& setting : Settings::all()) {
-    for (std::string& value : given(parser, flag_of(setting))) {
+  for (const Flag& setting : setting_flags(command)) {
+    for (std::string& value : given(parser, setting)) {
       invocation.settings.set(setting.name, std::move(value));
     }
   }
@@ -153,7 +162,7 @@ Invocation parse_command_line(std::vector<std::string> words, std::span<const Co
   parser.set_help_flag();
   parser.allow_extras();
   for (const Flag& flag : {json_flag, help_flag, version_flag}) declare(parser, flag);
-  for (const SettingInfo& setting : Settings::all()) declare(parser, flag_of(setting));
+  for (const Flag& setting : setting_flags(command)) declare(parser, setting);
   if (command != nullptr) {
     for (const Flag& flag : command->flags) declare(parser, flag);
   }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "bench/report.hpp"
 #include "format.hpp"
 #include "hosts/protocol.hpp"
 #include "railyard/text.hpp"
@@ -361,4 +362,64 @@ std::string JsonListing::add(const FileInfo& file) {
 
 std::string JsonListing::finish() const { return empty_ ? "[]\n" : "\n]\n"; }
 
+namespace bench {
+namespace {
+
+void put_setting(Json& object, std::string_view model, const Launch& launch, bool fits_in_memory) {
+  object["model"] = model;
+  object["rank"] = launch.rank;
+  object["ranks"] = launch.size;
+  object["fits_in_memory"] = fits_in_memory;
+  object["note"] = disclaimer;
+}
+
+Json outcome_of(const TrainingResult& result, double pass_mark) {
+  Json object{{"strategy", result.strategy},
+              {"utilization", result.utilization},
+              {"passed", result.utilization >= pass_mark},
+              {"epoch_utilizations", result.epoch_utilizations},
+              {"samples", result.totals.files},
+              {"samples_per_second", static_cast<double>(result.totals.files) / result.seconds},
+              {"bytes_per_second", static_cast<double>(result.totals.bytes) / result.seconds}};
+  for (const auto& [name, share] :
+       {std::pair("p50", 0.5), {"p90", 0.9}, {"p99", 0.99}, {"max", 1}}) {
+    object["latency_seconds"][name] = percentile(result, share);
+  }
+  put_totals(object, result.totals, result.seconds);
+  return object;
+}
+
+Json outcome_of(const std::vector<Summary>& runs, std::uint64_t bytes) {
+  const Summary sum = sum_of(runs);
+  Json object{{"bytes_per_second", static_cast<double>(bytes * runs.size()) / sum.seconds},
+              {"each_seconds", array_of(runs, [](const Summary& run) { return run.seconds; })}};
+  put_totals(object, sum.totals, sum.seconds);
+  return object;
+}
+
+}  // namespace
+
+std::string to_json(const Training& training, const std::vector<TrainingResult>& results,
+                    bool fits_in_memory) {
+  const TrainingModel& model = training.dataset.model;
+  const auto outcome = [&](const auto& result) { return outcome_of(result, model.pass_mark); };
+  Json object = outcome(results.front());
+  object["pass_mark"] = model.pass_mark;
+  object["accelerator_type"] = training.workload.accelerator;
+  object["accelerators"] = training.accelerators;
+  object["strategies"] = array_of(results, outcome);
+  put_setting(object, model.name, training.launch, fits_in_memory);
+  return document(object);
+}
+
+std::string to_json(const Checkpointing& plan, const CheckpointResult& result,
+                    bool fits_in_memory) {
+  Json object{{"checkpoint_bytes", result.bytes},
+              {"save", outcome_of(result.saves, result.bytes)},
+              {"load", outcome_of(result.loads, result.bytes)}};
+  put_setting(object, plan.model.name, plan.launch, fits_in_memory);
+  return document(object);
+}
+
+}  // namespace bench
 }  // namespace railyard::cli

@@ -18,9 +18,9 @@ namespace {
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands{agent_command()};
-  for (const auto& group :
-       {container_commands(), history_commands(), cont_commands(), pool_commands(),
-        checkpoint_commands(), file_commands(), mount_commands(), network_commands()}) {
+  for (const auto& group : {container_commands(), history_commands(), cont_commands(),
+                            pool_commands(), checkpoint_commands(), file_commands(),
+                            mount_commands(), network_commands(), bench_commands()}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

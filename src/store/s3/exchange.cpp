@@ -54,7 +54,7 @@ Exchange::Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Conne
     const auto option = call.body != nullptr ? CURLOPT_UPLOAD_BUFFERSIZE : CURLOPT_BUFFERSIZE;
     curl_easy_setopt(easy, option, bulk_buffer_bytes);
   }
-  if (const Download* download = call.download) {
+  if (const Download* download = call.download; download != nullptr && !download->adopt) {
     resumed_at_ = std::min<std::uint64_t>(download->filled_bytes, download->buffer.size() - 1);
     if (!asks_for_whole_object()) {
       headers["range"] = fmt::format("bytes={}-{}", download->offset + resumed_at_,
@@ -150,8 +150,12 @@ std::size_t Exchange::take_header(std::span<char> line) {
 }
 
 Exchange::Route Exchange::route() const {
-  const Download* download = call_.download;
+  Download* download = call_.download;
   if (download == nullptr || !response_.is_success()) return Route::to_body;
+  if (download->adopt) {
+    if (!download->adopt(response_)) return Route::refused;
+    download->adopt = nullptr;
+  }
 
   const auto& [size, tag] = download->expected;
   const std::uint64_t first = download->offset + resumed_at_;

@@ -27,6 +27,8 @@ class Body {
   [[nodiscard]] virtual std::string checksum() const = 0;
 };
 
+struct Response;
+
 /// A range of one content of an object. Only a reply that is exactly that reaches the buffer. The
 /// flights of one request fill it from one thread, each adding only what the other has not.
 struct Download {
@@ -34,6 +36,9 @@ struct Download {
   std::uint64_t offset = 0;
   std::span<char> buffer;
   std::uint64_t filled_bytes = 0;
+  /// Set while the object is unknown, so that all of it is asked for. The first success is shown to
+  /// it, and it sets `expected` and `buffer`, or returns false to turn the reply down.
+  std::function<bool(const Response&)> adopt;
 };
 
 struct Response {

@@ -67,6 +67,34 @@ Reply ObjectReader::fetch(std::uint64_t offset, std::span<char> buffer) {
   session_.fail_with(get, reply);
 }
 
+std::optional<Fingerprint> ObjectReader::read_if_placed(std::uint64_t likely_bytes,
+                                                        const SmallReads::Placer& place) {
+  Download download;
+  bool is_known = false;
+  download.adopt = [&](const Response& response) {
+    const auto size = parse_unsigned(response.header("content-length"));
+    if (is_known || !size || response.status != 200) return false;
+    is_known = true;
+    download.expected = expected_ = {*size, std::string(unquoted(response.header("etag")))};
+    download.buffer = place(*size).value_or(std::span<char>());
+    return !download.buffer.empty();
+  };
+  Request get = request("GET");
+  get.download = &download;
+  get.demand.bytes = likely_bytes;
+  get.headers["x-amz-checksum-mode"] = "ENABLED";
+  const Reply reply = send_read(session_, get);
+  if (!reply.is_ok() && reply.status != 416) session_.fail_with(get, reply);
+  // An empty object has no first byte to be adopted at.
+  if (!is_known && reply.header("content-length") == "0") download.adopt(reply);
+  if (!is_known) return std::nullopt;
+
+  const std::span<char> buffer = download.buffer;
+  if (download.filled_bytes < buffer.size()) fail_changed(session_.locate(key_));
+  if (!buffer.empty() && !matches_what_is_offered(reply, as_view(buffer))) read(0, buffer);
+  return expected_;
+}
+
 void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums) {
   Request head = request("HEAD");
   head.headers["x-amz-checksum-mode"] = "ENABLED";

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "store/s3/session.hpp"
+#include "store/small_reads.hpp"
 
 namespace railyard::s3 {
 
@@ -15,6 +16,10 @@ class ObjectReader final : public Reader {
       : session_(session), key_(std::move(key)), expected_(std::move(expected)) {}
 
   void read(std::uint64_t offset, std::span<char> buffer) override;
+
+  /// SmallReads::read_if_placed, for a reader that expects nothing yet.
+  std::optional<Fingerprint> read_if_placed(std::uint64_t likely_bytes,
+                                            const SmallReads::Placer& place);
 
   /// Store::confirm_read.
   void confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums);

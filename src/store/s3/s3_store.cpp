@@ -37,7 +37,7 @@ bool walks_folder_by_folder(const Reply& listing) {
   return listing.header("server").starts_with("SeaweedFS");
 }
 
-class S3Store final : public Store {
+class S3Store final : public Store, public SmallReads {
  public:
   S3Store(Account& account, std::string bucket, std::string prefix, const Context& context)
       : session_(account, std::move(bucket), context), prefix_(std::move(prefix)) {}
@@ -122,6 +122,11 @@ class S3Store final : public Store {
 
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
     return std::make_unique<ObjectReader>(session_, whole(key), expected);
+  }
+
+  std::optional<Fingerprint> read_if_placed(std::string_view key, std::uint64_t likely_bytes,
+                                            const Placer& place) override {
+    return ObjectReader(session_, whole(key), {}).read_if_placed(likely_bytes, place);
   }
 
   std::optional<std::string> get(std::string_view key) override {

@@ -123,7 +123,7 @@ Reply Session::exchange(const Request& request, const Bucket& bucket,
     call.demand.direction = Direction::up;
     call.demand.bytes = request.body->size();
   } else if (request.download != nullptr) {
-    call.demand.bytes = request.download->buffer.size();
+    if (!request.download->adopt) call.demand.bytes = request.download->buffer.size();
     call.demand.resumes = true;
     request.download->filled_bytes = 0;
   }

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "railyard/client.hpp"
+
+namespace railyard {
+
+struct PrefetchOptions {
+  /// The location is a container, and the names are its files. Otherwise they are plain files or
+  /// objects below it.
+  bool container = false;
+  std::string version;  ///< Implies `container`. If empty, the newest tree when reading begins.
+  /// A large object comes in several pieces, so that not even the one that is being waited for
+  /// takes memory beyond the budget.
+  bool in_pieces = false;
+};
+
+/// One object or, if pieces were asked for, the next piece of one.
+struct Fetched {
+  std::size_t index = 0;  ///< Of its name.
+  std::uint64_t offset = 0;
+  std::uint64_t object_bytes = 0;
+  /// Where the bytes arrived. They are the caller's now, and no longer count against the budget.
+  std::shared_ptr<char> memory;
+  std::size_t size = 0;
+  /// From the object's first request until these bytes had arrived and been checked.
+  std::chrono::nanoseconds latency{0};
+
+  [[nodiscard]] std::span<char> bytes() const { return {memory.get(), size}; }
+  [[nodiscard]] bool is_last() const { return offset + size == object_bytes; }
+};
+
+/// Yields the bytes of named objects in order, and fetches ahead over all paths. It lists nothing.
+///
+/// The setting "memory" bounds what this reader has fetched and nobody has asked for yet. That is
+/// apart from the budget of transfers, so a reader that waits never holds up a checkpoint.
+///
+/// Thread-safe. In a forked child it goes on from the first object that had not been handed over in
+/// full, on connections of its own.
+class RAILYARD_API Prefetcher {
+ public:
+  /// Begins to fetch. Throws only for a bad setting, location or name.
+  Prefetcher(std::string_view location, std::vector<std::string> names,
+             const PrefetchOptions& options = {}, Settings settings = {},
+             Client::NoticeHandler on_notice = {});
+  Prefetcher(Prefetcher&&) noexcept;
+  Prefetcher& operator=(Prefetcher&&) noexcept;
+  ~Prefetcher();
+
+  /// Nothing after the last. An object that cannot be read throws Error in its turn, and the call
+  /// after that goes on with the next name.
+  std::optional<Fetched> next();
+  /// Whether next() would now return, or throw, at once.
+  bool wait_for(std::chrono::nanoseconds longest);
+
+  /// From now on next() throws ErrorKind::cancelled. Not for use in a signal handler.
+  void cancel();
+
+  /// `moved_bytes` have arrived; `files` and `bytes` are of the objects whose size is known so far.
+  [[nodiscard]] Progress progress() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+// MLPerf Storage's workloads, by the figures of its own configuration files.
+namespace railyard::cli::bench {
+
+struct TrainingModel {
+  std::string_view name;
+  std::string_view extension;
+  double mean_bytes = 0;
+  double deviation_bytes = 0;
+  double pass_mark = 0;
+};
+
+/// One model on one kind of accelerator.
+struct Workload {
+  std::string_view model;
+  std::string_view accelerator;
+  std::uint64_t batch = 0;
+  double step_seconds = 0;
+};
+
+struct CheckpointModel {
+  std::string_view name;
+  double bytes = 0;
+  std::uint32_t ranks = 0;
+};
+
+// Each throws ErrorKind::invalid, and says what there is.
+const TrainingModel& training_model(std::string_view name);
+/// With no accelerator, the model's fastest.
+const Workload& workload_of(const TrainingModel& model, std::string_view accelerator);
+const CheckpointModel& checkpoint_model(std::string_view name);
+
+/// One sample a file.
+struct Dataset {
+  const TrainingModel& model;
+  std::uint64_t files = 0;
+  std::uint64_t subfolders = 0;
+
+  [[nodiscard]] std::string name_of(std::uint64_t file) const;
+  [[nodiscard]] std::uint64_t bytes_of(std::uint64_t file) const;
+};
+
+/// SplitMix64, so that all ranks draw the same numbers, whatever they were built with.
+class Noise {
+ public:
+  explicit Noise(std::uint64_t seed) : state_(seed) { state_ = (*this)(); }
+
+  std::uint64_t operator()() {
+    std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return bits ^ (bits >> 31);
+  }
+
+ private:
+  std::uint64_t state_;
+};
+
+}  // namespace railyard::cli::bench

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runs.hpp"
+
+namespace railyard::cli::bench {
+
+inline constexpr std::string_view disclaimer =
+    "This is modelled on MLPerf Storage, and is not an official result.";
+
+std::string describe(const Training& training, const std::vector<TrainingResult>& results);
+std::string describe(const Checkpointing& plan, const CheckpointResult& result);
+
+/// The latency that this share of the samples did not exceed.
+double percentile(const TrainingResult& result, double share);
+/// All the runs as one.
+Summary sum_of(const std::vector<Summary>& runs);
+
+// In json.cpp, with the other documents.
+std::string to_json(const Training& training, const std::vector<TrainingResult>& results,
+                    bool fits_in_memory);
+std::string to_json(const Checkpointing& plan, const CheckpointResult& result, bool fits_in_memory);
+
+}  // namespace railyard::cli::bench

@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "base/error.hpp"
+#include "railyard/prefetch.hpp"
+#include "runs.hpp"
+
+namespace railyard::cli::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Every rank shuffles alike, and takes every Nth, so that together they read each sample once.
+std::vector<std::string> names_for(const Training& training, std::uint64_t epoch) {
+  std::vector<std::uint64_t> order(training.dataset.files);
+  std::iota(order.begin(), order.end(), 0);
+  Noise noise(epoch);
+  for (std::size_t left = order.size(); left > 1; --left) {
+    std::swap(order[left - 1], order[noise() % left]);
+  }
+  std::vector<std::string> names;
+  for (std::size_t at = training.launch.rank; at < order.size(); at += training.launch.size) {
+    names.push_back(training.dataset.name_of(order[at]));
+  }
+  return names;
+}
+
+// Returns its latency.
+double take_sample(Prefetcher& reader) {
+  for (;;) {
+    do {
+      if (stop_signal() != 0) fail_cancelled();
+    } while (!reader.wait_for(50ms));
+    const Fetched piece = reader.next().value();
+    if (piece.is_last()) return to_seconds(piece.latency);
+  }
+}
+
+// Returns the utilization. The accelerators meet at every step, so a step takes a batch for each.
+double run_epoch(const Training& training, Prefetcher& reader, std::uint64_t samples,
+                 std::vector<double>& latencies) {
+  const std::uint64_t samples_a_step = training.workload.batch * training.accelerators;
+  const std::uint64_t steps = divide_up(samples, samples_a_step);
+  // The first step does not count, unless it is the only one.
+  const std::uint64_t first_counted = steps > 1 ? 1 : 0;
+  Clock::time_point counted_from;
+  for (std::uint64_t step = 0; step < steps; ++step) {
+    if (step == first_counted) counted_from = Clock::now();
+    for (auto left = std::min(samples_a_step, samples - step * samples_a_step); left > 0; --left) {
+      latencies.push_back(take_sample(reader));
+    }
+    std::this_thread::sleep_for(from_seconds(training.workload.step_seconds));
+  }
+  return static_cast<double>(steps - first_counted) * training.workload.step_seconds /
+         to_seconds(Clock::now() - counted_from);
+}
+
+void add_shares(std::vector<Share>& sum, const std::vector<Share>& more) {
+  for (const Share& share : more) {
+    auto known = std::ranges::find(sum, share.name, &Share::name);
+    if (known == sum.end()) known = sum.insert(known, {share.name});
+    known->bytes += share.bytes;
+  }
+  std::ranges::sort(sum, {}, &Share::name);
+}
+
+}  // namespace
+
+void add_to(Progress& sum, const Progress& more) {
+  sum.files += more.files;
+  sum.bytes += more.bytes;
+  sum.moved_bytes += more.moved_bytes;
+  sum.skipped_bytes += more.skipped_bytes;
+  add_shares(sum.rails, more.rails);
+  add_shares(sum.endpoints, more.endpoints);
+}
+
+TrainingResult train(const Training& training, const Settings& settings, const Context& context) {
+  TrainingResult result{.strategy = settings.get("strategy").text};
+  const Clock::time_point started = Clock::now();
+  for (std::uint64_t epoch = 0; epoch < training.epochs; ++epoch) {
+    std::vector<std::string> names = names_for(training, epoch);
+    const std::uint64_t samples = names.size();
+    Prefetcher reader(training.store, std::move(names), {.in_pieces = true}, settings,
+                      [&](std::string_view line) { context.notice(line); });
+    try {
+      result.epoch_utilizations.push_back(run_epoch(training, reader, samples, result.latencies));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::not_found) throw;
+      fail(error.kind(),
+           "{}, or run 'railyard bench datagen' with the same --files and --subfolders",
+           error.what());
+    }
+    result.utilization += result.epoch_utilizations.back() / static_cast<double>(training.epochs);
+    add_to(result.totals, reader.progress());
+  }
+  result.seconds = to_seconds(Clock::now() - started);
+  std::ranges::sort(result.latencies);
+  return result;
+}
+
+}  // namespace railyard::cli::bench

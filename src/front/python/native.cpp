@@ -1,0 +1,321 @@
+// railyard._native: the library's calls as they are, without the GIL. Names go in and come out as
+// bytes. The package's Python does the rest.
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <unistd.h>
+
+#include "railyard/checkpoint.hpp"
+#include "railyard/file_system.hpp"
+#include "railyard/prefetch.hpp"
+#include "railyard/text.hpp"
+
+namespace railyard {
+namespace {
+
+namespace py = pybind11;
+
+using Given = std::map<std::string, std::string>;
+using Text = const std::string&;
+
+class Unlocked {
+ public:
+  Unlocked() = default;
+  Unlocked(const Unlocked&) = delete;
+  ~Unlocked() {
+    // A call that Ctrl-C left behind may end while Python does, which would then abort its thread.
+    while (!was_exiting_ && Py_IsInitialized() == 0) ::pause();
+    PyEval_RestoreThread(thread_);
+  }
+
+ private:
+  bool was_exiting_ = Py_IsInitialized() == 0;
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
+
+const py::call_guard<Unlocked> unlocking;
+
+auto unlocked(const auto& call) {
+  const Unlocked guard;
+  return call();
+}
+
+// With the GIL held, no Python thread changes the environment meanwhile.
+Settings settings_of(const Given& given) {
+  Settings settings;
+  for (const auto& [name, value] : given) settings.set(name, value);
+  return settings;
+}
+
+class View {
+ public:
+  View(const py::buffer& buffer, int flags) {
+    if (PyObject_GetBuffer(buffer.ptr(), &view_, flags) != 0) throw py::error_already_set();
+  }
+  View(const View&) = delete;
+  ~View() { PyBuffer_Release(&view_); }
+
+  [[nodiscard]] std::span<char> span() const {
+    return {static_cast<char*>(view_.buf), static_cast<std::size_t>(view_.len)};
+  }
+
+ private:
+  Py_buffer view_{};
+};
+
+py::dict to_python(const std::vector<Share>& shares) {
+  py::dict result;
+  for (const Share& share : shares) result[py::str(printable(share.name))] = share.bytes;
+  return result;
+}
+
+py::tuple to_python(const Progress& totals) {
+  return py::make_tuple(totals.files, totals.bytes, totals.moved_bytes, totals.skipped_bytes,
+                        to_python(totals.rails), to_python(totals.endpoints));
+}
+
+py::tuple to_python(const Summary& summary) {
+  return py::make_tuple(py::bytes(summary.version), summary.seconds, to_python(summary.totals));
+}
+
+py::tuple to_python(const Status& status) {
+  return py::make_tuple(static_cast<int>(status.type), status.bytes, status.mode,
+                        status.modified.time_since_epoch().count());
+}
+
+// Its owner keeps the Python object alive, so that no thread needs the GIL to let go of this.
+class PythonGroup final : public Group {
+ public:
+  explicit PythonGroup(py::handle group)
+      : group_(group),
+        rank_(group.attr("rank").cast<std::uint32_t>()),
+        size_(group.attr("size").cast<std::uint32_t>()) {}
+
+  [[nodiscard]] std::uint32_t rank() const override { return rank_; }
+  [[nodiscard]] std::uint32_t size() const override { return size_; }
+
+  void exchange(std::span<const Outgoing> outgoing, std::span<const Incoming> incoming) override {
+    const py::gil_scoped_acquire gil;
+    try {
+      group_.attr("exchange")(messages_of(outgoing), messages_of(incoming));
+    } catch (const py::error_already_set& error) {
+      const std::string cause = printable(std::string(py::repr(error.value())));
+      throw Error(
+          ErrorKind::failed,
+          std::string("cannot reach the other ranks: ").append(cause).append("; restart the job"));
+    }
+  }
+
+ private:
+  // All are writable, since PyTorch has no other kind of tensor.
+  static py::list messages_of(const auto& messages) {
+    py::list list;
+    for (const auto& [peer, bytes] : messages) {
+      list.append(py::make_tuple(
+          peer, py::memoryview::from_memory(const_cast<char*>(bytes.data()), std::ssize(bytes))));
+    }
+    return list;
+  }
+
+  py::handle group_;
+  std::uint32_t rank_;
+  std::uint32_t size_;
+};
+
+void bind_client(py::module_& module) {
+  py::class_<Monitor>(module, "Monitor").def(py::init()).def("cancel", &Monitor::cancel, unlocking);
+
+  py::class_<Client>(module, "Client")
+      .def(py::init([](const Given& given) { return Client(settings_of(given)); }))
+      .def("save",
+           [](const Client& client, Text folder, Text container, Text name, bool replace,
+              bool collective, const Monitor& monitor) {
+             const SaveOptions options{name, replace,
+                                       collective ? Sharing::collective : Sharing::alone};
+             return to_python(
+                 unlocked([&] { return client.save(folder, container, options, monitor); }));
+           })
+      .def("restore",
+           [](const Client& client, Text container, Text folder, Text name,
+              const std::vector<std::string>& include, bool if_exists, bool collective,
+              const Monitor& monitor) {
+             const RestoreOptions options{name, include, if_exists,
+                                          collective ? Sharing::collective : Sharing::alone};
+             return to_python(
+                 unlocked([&] { return client.restore(container, folder, options, monitor); }));
+           })
+      .def("copy",
+           [](const Client& client, const std::vector<std::string>& sources, Text destination,
+              bool recursive, bool collective, const Monitor& monitor) {
+             const CopyOptions options{recursive,
+                                       collective ? Sharing::collective : Sharing::alone};
+             return to_python(
+                 unlocked([&] { return client.copy(sources, destination, options, monitor); }));
+           })
+      .def("versions", [](const Client& client, Text container, const Monitor& monitor) {
+        py::list list;
+        for (const Version& each : unlocked([&] { return client.versions(container, monitor); })) {
+          list.append(py::make_tuple(py::bytes(each.name), each.kind, each.sequence, each.files,
+                                     each.bytes, each.committed.time_since_epoch().count()));
+        }
+        return list;
+      });
+}
+
+// Waits in short spells, between which signals are answered.
+py::object next_of(Prefetcher& reader) {
+  std::optional<Fetched> fetched;
+  while (!unlocked([&] {
+    const bool ready = reader.wait_for(std::chrono::milliseconds(50));
+    if (ready) fetched = reader.next();
+    return ready;
+  })) {
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  }
+  if (!fetched) return py::none();
+  const Fetched& found = *fetched;
+  return py::make_tuple(found.index, found.offset, found.object_bytes,
+                        std::chrono::duration<double>(found.latency).count(),
+                        py::memoryview(py::cast(Fetched(found))));
+}
+
+void bind_reader(py::module_& module) {
+  py::class_<Fetched>(module, "Fetched", py::buffer_protocol()).def_buffer([](Fetched& fetched) {
+    return py::buffer_info(reinterpret_cast<std::uint8_t*>(fetched.memory.get()),
+                           static_cast<py::ssize_t>(fetched.size));
+  });
+
+  py::class_<Prefetcher>(module, "Prefetcher")
+      .def(py::init([](Text location, std::vector<std::string> names, bool container, Text version,
+                       bool in_pieces, const Given& given) {
+        return Prefetcher(location, std::move(names), {container, version, in_pieces},
+                          settings_of(given));
+      }))
+      .def("next", &next_of)
+      .def("cancel", &Prefetcher::cancel, unlocking)
+      .def("progress", [](const Prefetcher& reader) { return to_python(reader.progress()); });
+}
+
+CheckpointOptions checkpoint_options_of(const py::dict& given) {
+  CheckpointOptions options;
+  const auto take = [&]<class Value>(const char* name, Value& value) {
+    value = given[name].cast<Value>();
+  };
+  take("container", options.container);
+  take("prefix", options.prefix);
+  take("flush_every", options.flush_every);
+  take("keep", options.keep);
+  take("global_restart", options.global_restart);
+  CacheLevel& level = options.levels[0];
+  take("cache", level.cache);
+  take("cache_size", level.cache_size);
+  if (!given["redundancy"].is_none()) {
+    level.redundancy = static_cast<Redundancy>(given["redundancy"].cast<int>());
+  }
+  if (!given["end_time"].is_none()) {
+    options.end_time = Timestamp(std::chrono::seconds(given["end_time"].cast<std::int64_t>()));
+  }
+  options.halt_margin = std::chrono::seconds(given["halt_margin"].cast<std::int64_t>());
+  return options;
+}
+
+void bind_checkpointer(py::module_& module) {
+  py::class_<Checkpointer>(module, "Checkpointer")
+      .def(py::init([](const py::dict& wanted, py::handle peers, const Given& given) {
+             const CheckpointOptions options = checkpoint_options_of(wanted);
+             const auto group = peers.is_none() ? nullptr : std::make_shared<PythonGroup>(peers);
+             const Settings settings = settings_of(given);
+             return unlocked([&] { return Checkpointer(options, group, settings); });
+           }),
+           py::keep_alive<1, 3>())
+      .def("start_output",
+           [](Checkpointer& job, Text name) {
+             return py::bytes(unlocked([&] { return job.start_output(name), job.folder(); }));
+           })
+      .def("start_restart",
+           [](Checkpointer& job) -> py::object {
+             if (!unlocked([&] { return job.have_restart(); })) return py::none();
+             const py::bytes name(unlocked([&] { return job.start_restart(); }));
+             return py::make_tuple(name, py::bytes(unlocked([&] { return job.folder(); })));
+           })
+      .def("complete_output", &Checkpointer::complete_output, unlocking)
+      .def("complete_restart", &Checkpointer::complete_restart, unlocking)
+      .def("should_exit", &Checkpointer::should_exit, unlocking)
+      .def("wait", &Checkpointer::wait, unlocking)
+      .def("finish", &Checkpointer::finish, unlocking);
+}
+
+void bind_files(py::module_& module) {
+  py::class_<File>(module, "File")
+      .def("read",
+           [](const File& file, std::uint64_t offset, const py::buffer& buffer) {
+             const View view(buffer, PyBUF_WRITABLE);
+             return unlocked([&] { return file.read(offset, view.span()); });
+           })
+      .def("write",
+           [](const File& file, std::optional<std::uint64_t> offset, const py::buffer& buffer) {
+             const View view(buffer, PyBUF_SIMPLE);
+             const std::string_view bytes(view.span().data(), view.span().size());
+             const Unlocked guard;
+             if (!offset) return file.append(bytes) + bytes.size();
+             file.write(*offset, bytes);
+             return *offset + bytes.size();
+           })
+      .def(
+          "size", [](const File& file) { return file.status().bytes; }, unlocking)
+      .def("truncate", &File::truncate, unlocking)
+      .def("close", &File::close, unlocking);
+
+  py::class_<FileSystem>(module, "FileSystem")
+      .def(py::init([](Text container, Text version, bool read_only, const Given& given) {
+        const Settings settings = settings_of(given);
+        return unlocked([&] { return FileSystem(container, {version, read_only}, settings); });
+      }))
+      .def(
+          "open",
+          [](const FileSystem& tree, Text path, int flags) { return tree.open(path, flags); },
+          unlocking)
+      .def("status",
+           [](const FileSystem& tree, Text path) -> py::object {
+             const auto status = unlocked([&] { return tree.status(path); });
+             if (!status) return py::none();
+             return to_python(*status);
+           })
+      .def("list",
+           [](const FileSystem& tree, Text folder) {
+             py::list list;
+             for (const FolderEntry& entry : unlocked([&] { return tree.list(folder); })) {
+               list.append(py::make_tuple(py::bytes(entry.name), to_python(entry.status)));
+             }
+             return list;
+           })
+      .def(
+          "make_folder", [](const FileSystem& tree, Text path) { tree.make_folder(path); },
+          unlocking)
+      .def("rename", &FileSystem::rename, unlocking)
+      .def("remove_file", &FileSystem::remove_file, unlocking)
+      .def("remove_folder", &FileSystem::remove_folder, unlocking);
+}
+
+// Given an errno, OSError's constructor chooses the subclass.
+void raise_os_error(std::exception_ptr thrown) {
+  try {
+    if (thrown) std::rethrow_exception(std::move(thrown));
+  } catch (const Error& error) {
+    const py::object raised = py::handle(PyExc_OSError)(errno_of(error), printable(error.what()));
+    raised.attr("exit_code") = static_cast<int>(error.kind());
+    PyErr_SetObject(raised.get_type().ptr(), raised.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace railyard
+
+PYBIND11_MODULE(_native, module) {
+  module.attr("version") = railyard::library_version();
+  pybind11::register_local_exception_translator(railyard::raise_os_error);
+  railyard::bind_client(module);
+  railyard::bind_reader(module);
+  railyard::bind_checkpointer(module);
+  railyard::bind_files(module);
+}

@@ -1,0 +1,129 @@
+"""Checkpoints that stop a job only while it writes to a cache."""
+
+import errno
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+from railyard import _native
+from railyard._calls import Name, Result, Setting, encode, interruptibly, settings_of
+from railyard._groups import group_of
+
+Redundancy = Literal["single", "partner", "xor", "reed_solomon"]  # In the library's order.
+
+
+class Restart(NamedTuple):
+    name: str
+    folder: Path
+
+
+class Checkpointer:
+    """Gives cache folders to write into, and flushes them to a container in the background.
+
+        with Checkpointer("s3://bucket/run42", cache="/nvme", group=torch.distributed) as job:
+            with job.restart() as found:
+                if found:
+                    load(found.folder)
+            with job.checkpoint("step-100") as folder:
+                write(folder)
+
+    With a group, every call is collective, and the ranks' files make one version. The group is an
+    mpi4py communicator, torch.distributed or one of its Gloo groups, or a railyard.Group.
+    """
+
+    def __init__(self, container: Name, *, cache: Name = "/dev/shm", group: object = None,
+                 redundancy: Redundancy | None = None, cache_size: int = 1, flush_every: int = 1,
+                 keep: int = 0, global_restart: bool = False, end_time: datetime | None = None,
+                 halt_margin: float = 0, **settings: Setting) -> None:
+        schemes = get_args(Redundancy)
+        if redundancy not in (None, *schemes):
+            raise ValueError(f"redundancy is {redundancy!r}; give one of {', '.join(schemes)}")
+        counts = {"cache_size": cache_size, "flush_every": flush_every, "keep": keep}
+        for name, count in counts.items():
+            if count not in range(2**32):
+                raise ValueError(f"{name} is {count!r}; give a whole number, 0 or more")
+        options = {
+            **counts, "container": encode(container), "cache": encode(cache),
+            # Nothing is routed by name, so the prefix only has to be some folder.
+            "prefix": b"/" if encode(container) else b"",
+            "redundancy": schemes.index(redundancy) if redundancy else None,
+            "global_restart": global_restart, "halt_margin": round(halt_margin),
+            "end_time": int(end_time.timestamp()) if end_time else None}
+        peers, given = group_of(group), settings_of(settings)
+        self._main_thread_only = getattr(peers, "main_thread_only", False)
+        self._job: _native.Checkpointer | None = None
+        self._job = self._run(lambda: _native.Checkpointer(options, peers, given))
+
+    @contextmanager
+    def checkpoint(self, name: str | None = None) -> Iterator[Path]:
+        """All that is put in the folder becomes the checkpoint, unless the block raises on any
+        rank. Then it is dropped, and the other ranks raise OSError."""
+        folder = self._call(lambda job: job.start_output(encode(name)))
+        with self._agreeing(_native.Checkpointer.complete_output, "write the checkpoint"):
+            yield Path(os.fsdecode(folder))
+
+    @contextmanager
+    def restart(self) -> Iterator[Restart | None]:
+        """Gives the newest whole checkpoint, if there is one, to be read within the block. If that
+        raises on any rank, the others raise OSError, and the next call gives an older one."""
+        found = self._call(_native.Checkpointer.start_restart)
+        if found is None:
+            yield None
+            return
+        with self._agreeing(_native.Checkpointer.complete_restart, "read the checkpoint"):
+            yield Restart(os.fsdecode(found[0]), Path(os.fsdecode(found[1])))
+
+    def should_exit(self) -> bool:
+        """Whether `end_time` is within `halt_margin` seconds, or `railyard halt` asks for it."""
+        return self._call(_native.Checkpointer.should_exit)
+
+    def wait(self) -> None:
+        """Returns when the flushes that are due have committed."""
+        self._call(_native.Checkpointer.wait)
+
+    def close(self) -> None:
+        """Returns when the last checkpoint has committed."""
+        if self._job:
+            self._call(_native.Checkpointer.finish)
+            self._job = None
+
+    def __enter__(self) -> "Checkpointer":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        # After an exception the other ranks may never join in. The next run finishes the flush.
+        try:
+            if kind is None:
+                self.close()
+        finally:
+            self._job = None
+
+    @contextmanager
+    def _agreeing(self, complete: Callable[[_native.Checkpointer, bool], bool],
+                  what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            with suppress(OSError):
+                self._call(lambda job: complete(job, False))
+            raise
+        if not self._call(lambda job: complete(job, True)):
+            raise OSError(errno.ECANCELED, f"another rank failed to {what}; see its error")
+
+    def _call(self, call: Callable[[_native.Checkpointer], Result]) -> Result:
+        if self._job is None:
+            raise ValueError("the Checkpointer is closed, or was interrupted; make a new one")
+        return self._run(partial(call, self._job))
+
+    def _run(self, call: Callable[[], Result]) -> Result:
+        try:
+            return call() if self._main_thread_only else interruptibly(call)
+        except BaseException as error:
+            # Only the library's errors have this. After any other, the call may still be running.
+            if not hasattr(error, "exit_code"):
+                self._job = None
+            raise

@@ -1,0 +1,139 @@
+"""The files of a container, as Python's own."""
+
+import errno
+import io
+import os
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING, Any, cast, overload
+
+from railyard import _native
+from railyard._calls import Name, Setting, encode, interruptibly, settings_of
+
+if TYPE_CHECKING:
+    from _typeshed import OpenBinaryMode, OpenTextMode, ReadableBuffer, WriteableBuffer
+
+# Reads and writes that are larger pass the buffer by.
+_BUFFER_BYTES = 256 * 1024
+_PIECE_BYTES = 32 * 1024 * 1024
+_FLAGS = {"r": 0, "w": os.O_CREAT | os.O_TRUNC, "x": os.O_CREAT | os.O_EXCL, "a": os.O_CREAT}
+
+
+def _piece_of(buffer: "ReadableBuffer") -> memoryview:
+    """A call that uses its caller's memory cannot be left behind by Ctrl-C, so it is kept short."""
+    return memoryview(buffer).cast("B")[:_PIECE_BYTES]
+
+
+class RawFile(io.RawIOBase):
+    def __init__(self, file: _native.File, name: str, mode: str) -> None:
+        self._file, self.name, self.mode = file, name, mode
+        self._position = file.size() if "a" in mode else 0
+
+    def readable(self) -> bool:
+        return "r" in self.mode or "+" in self.mode
+
+    def writable(self) -> bool:
+        return not is_read_only(self.mode)
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        count = self._open_file().read(self._position, _piece_of(buffer))
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        return b"".join(iter(self._read_piece, b""))
+
+    def _read_piece(self) -> bytes:
+        left = max(self._open_file().size() - self._position, 0)
+        return self.read(min(left, _PIECE_BYTES)) or b""
+
+    def write(self, buffer: "ReadableBuffer") -> int:
+        file, offset = self._open_file(), None if "a" in self.mode else self._position
+        piece = _piece_of(buffer)
+        self._position = file.write(offset, piece)
+        return len(piece)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        file = self._open_file()
+        if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
+            raise ValueError(f"whence is {whence}; give 0, 1 or 2")
+        offset += file.size() if whence == os.SEEK_END else self._position * whence
+        if offset < 0:
+            raise OSError(errno.EINVAL, "cannot seek before the start", self.name)
+        self._position = offset
+        return offset
+
+    def truncate(self, size: int | None = None) -> int:
+        file, end = self._open_file(), self._position if size is None else size
+        interruptibly(lambda: file.truncate(end))
+        return end
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            interruptibly(self._file.close)
+
+    def _open_file(self) -> _native.File:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return self._file
+
+
+def is_read_only(mode: str) -> bool:
+    return "r" in mode and "+" not in mode
+
+
+def connect(container: Name, version: str | None, read_only: bool,
+            settings: dict[str, Setting]) -> _native.FileSystem:
+    return interruptibly(lambda: _native.FileSystem(
+        encode(container), encode(version), read_only, settings_of(settings)))
+
+
+def make_folders(tree: _native.FileSystem, path: bytes) -> None:
+    if path.strip(b"/") and tree.status(path) is None:
+        make_folders(tree, os.path.dirname(path.rstrip(b"/")))
+        with suppress(FileExistsError):
+            tree.make_folder(path)
+
+
+def flags_of(mode: str) -> int:
+    kind = mode.replace("+", "", 1).replace("t" if "t" in mode else "b", "", 1)
+    if kind not in _FLAGS:
+        raise ValueError(f"invalid mode: {mode!r}")
+    return _FLAGS[kind] | (os.O_RDWR if "+" in mode else os.O_WRONLY * (kind != "r"))
+
+
+def open_binary(tree: _native.FileSystem, path: bytes, mode: str) -> IO[bytes]:
+    flags = flags_of(mode)
+    if flags & os.O_CREAT:
+        interruptibly(lambda: make_folders(tree, os.path.dirname(path)))
+    raw = RawFile(interruptibly(lambda: tree.open(path, flags)), os.fsdecode(path), mode)
+    kind = io.BufferedRandom if "+" in mode else (
+        io.BufferedReader if "r" in mode else io.BufferedWriter)
+    return cast(IO[bytes], kind(raw, _BUFFER_BYTES))
+
+
+@overload
+def open(container: Name, path: Name, mode: "OpenBinaryMode", *, version: str | None = ...,
+         **settings: Setting) -> IO[bytes]: ...
+
+
+@overload
+def open(container: Name, path: Name, mode: "OpenTextMode" = ..., *, version: str | None = ...,
+         encoding: str | None = ..., errors: str | None = ..., newline: str | None = ...,
+         **settings: Setting) -> IO[str]: ...
+
+
+def open(container: Name, path: Name, mode: str = "r", *, version: str | None = None,
+         encoding: Any = None, errors: Any = None, newline: Any = None,
+         **settings: Setting) -> IO[Any]:
+    """Like the built-in, for a file of a container's newest tree or of a version. Writing makes
+    the container and the folders above the file, and closing commits it."""
+    flags_of(mode)
+    tree = connect(container, version, is_read_only(mode), settings)
+    file = open_binary(tree, encode(path), mode)
+    if "b" in mode:
+        return file
+    return io.TextIOWrapper(file, encoding, errors, newline)

@@ -1,0 +1,155 @@
+"""The Python package. Its reader is in test_reader.py."""
+
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from harness.command import Exit, Railyard
+from harness.needs import need
+from harness.places import Place
+from harness.python import Python
+from harness.trees import contents
+
+
+def test_transfers(python: Python, store: Place, small: Path, tmp_path: Path) -> None:
+    python("""
+        saved = railyard.save(Path("small"), args[0], "one", memory="16MiB")
+        assert (saved.version, saved.files, saved.bytes) == ("one", 2, 300_002)
+        assert [(each.name, each.files) for each in railyard.versions(args[0])] == [("one", 2)]
+        assert railyard.restore(args[0], "out").version == "one"
+        assert railyard.restore(args[0], "part", include="meta").files == 1
+        assert railyard.restore(args[0], "none", "two", if_exists=True).version is None
+        railyard.copy(args[0] + "/one", b"copy", recursive=True)
+    """, store / "box")
+    assert contents(tmp_path / "out") == contents(tmp_path / "copy") == contents(small)
+
+
+def test_errors_are_the_matching_ones(python: Python, s3: Place, small: Path) -> None:
+    python("""
+        with raises(FileNotFoundError, "no container"):
+            railyard.versions(args[0])
+        railyard.save("small", args[0], "one")
+        with raises(FileExistsError, "one"):
+            railyard.save("small/meta", args[0], "one")
+        with raises(OSError, "no setting 'memry'"):
+            railyard.versions(args[0], memry=1)
+        with raises(ValueError, "null"):
+            railyard.versions("a\\0b")
+        os.environ["AWS_SECRET_ACCESS_KEY"] = "wrong"
+        with raises(PermissionError, "credentials"):
+            railyard.versions(args[0])
+    """, s3 / "box")
+
+
+def test_open(railyard: Railyard, python: Python, s3: Place, small: Path, out: Path) -> None:
+    railyard("save", small, s3 / "box", "--name", "one")
+    python("""
+        box, weights = args[0], Path("small/weights").read_bytes()
+        with railyard.open(box, "weights", "rb") as file:
+            assert file.read() == weights and file.seek(-299_990, os.SEEK_END) == 10
+            assert file.readinto(buffer := bytearray(280_000)) and buffer == weights[10:280_010]
+        for mode, text in (("x", "é\\n"), ("a", "two\\n")):
+            with railyard.open(box, "new/er/notes", mode, encoding="utf-8") as file:
+                file.write(text)
+        with railyard.open(box, "weights", "r+b") as file:
+            file.truncate(3)
+            file.write(b"ab")
+        assert railyard.open(box, "weights", "rb").read() == b"ab" + weights[2:3]
+        assert railyard.open(box, "weights", "rb", version="one").read() == weights
+        for kind, path, mode in ((FileNotFoundError, "no", "r"), (IsADirectoryError, "meta", "r"),
+                                 (FileExistsError, "weights", "x"), (ValueError, "weights", "rw")):
+            with raises(kind):
+                railyard.open(box, path, mode)
+    """, s3 / "box")
+    railyard("restore", s3 / "box", out)
+    assert (out / "new/er/notes").read_bytes() == "é\ntwo\n".encode()
+
+
+def test_fsspec(python: Python, s3: Place) -> None:
+    need(all(map(find_spec, ("fsspec", "h5py"))), "fsspec and h5py")
+    python("""
+        import fsspec, h5py, multiprocessing, railyard.fsspec
+        root = args[0] + ":"
+        with fsspec.open(f"railyard://{root}/a/b.h5", "w+b") as file, h5py.File(file, "w") as data:
+            data["squares"] = [n * n for n in range(1000)]
+        with fsspec.open(f"railyard://{root}/a/b.h5") as file, h5py.File(file) as data:
+            assert data["squares"][999] == 999**2
+        tree = fsspec.filesystem("railyard")
+        tree.pipe(f"{root}/c", b"text")
+        tree.mv(f"{root}/c", f"{root}/a/c")
+        tree.copy(f"{root}/a/c", f"{root}/d")
+        assert tree.find(root) == [f"{root}/a/b.h5", f"{root}/a/c", f"{root}/d"]
+        assert tree.glob(f"{root}/*/*.h5") == [f"{root}/a/b.h5"]
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            assert pool.map(tree.cat_file, [f"{root}/a/c", f"{root}/d"]) == [b"text"] * 2
+        tree.rm(f"{root}/a", recursive=True)
+        assert tree.ls(root, detail=False) == [f"{root}/d"]
+        assert not tree.exists(args[0] + "2:/d")
+    """, s3 / "box")
+    assert s3.paths("box2") == []
+
+
+def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) -> None:
+    python("""
+        from datetime import datetime
+        with railyard.Checkpointer(args[0], cache="cache") as job:
+            with job.restart() as found:
+                assert found is None
+            for name in ("one", "two"):
+                with job.checkpoint(name) as folder:
+                    (folder / "state").write_text(name)
+            with raises(ZeroDivisionError), job.checkpoint("spoilt") as folder:
+                (folder / "state").write_text(str(1 / 0))
+            assert not job.should_exit()
+        with railyard.Checkpointer(args[0], cache="other", end_time=datetime.now(),
+                                   halt_margin=60) as job:
+            with raises(ZeroDivisionError), job.restart() as found:
+                assert (found.folder / "state").read_text() == found.name == "two"
+                1 / 0
+            with job.restart() as found:
+                assert (found.folder / "state").read_text() == "one"
+            assert job.should_exit()
+    """, store / "box")
+    assert railyard.version_names(store / "box") == ["one", "two"]
+
+
+def test_a_checkpointer_over_mpi(railyard: Railyard, python: Python, tmp_path: Path) -> None:
+    need(bool(find_spec("mpi4py") and shutil.which("mpirun")), "mpi4py")
+    mpirun = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader",
+              "--mca", "oob_tcp_if_include", "lo", "-n", "2")
+    job = Python(python.command.under(*mpirun)).start("""
+        from mpi4py import MPI
+        rank = MPI.COMM_WORLD.rank
+        with railyard.Checkpointer("box", cache=f"cache{rank}", group=MPI.COMM_WORLD,
+                                   node=f"node{rank}", redundancy="xor") as job:
+            with raises(KeyError if rank else OSError), job.checkpoint("spoilt"):
+                {0: "fine"}[rank]
+            with job.checkpoint("joint") as folder:
+                (folder / f"rank{rank}").write_text(str(rank) * 100_000)
+    """).process
+    assert job.communicate(timeout=120) and job.returncode == Exit.OK
+    assert railyard.version_names("box") == ["joint"]
+    railyard("restore", "box", "out")
+    assert [(tmp_path / f"out/rank{n}").read_text() for n in "01"] == [n * 100_000 for n in "01"]
+
+
+@pytest.mark.usefixtures("python")
+def test_pip_installs_it(railyard: Railyard, small: Path, tmp_path: Path) -> None:
+    need(all(map(find_spec, ("pip", "fsspec"))), "pip and fsspec")
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-index",
+                    "--disable-pip-version-check", "--target", tmp_path / "site",
+                    f"--config-settings=build={Path(railyard.executable).parents[1]}",
+                    Path(__file__).parents[2]], check=True)
+    assert (tmp_path / "site/railyard/py.typed").exists()
+    installed = Python(Python.beside(railyard).command.with_env(PYTHONPATH=str(tmp_path / "site")))
+    installed("""
+        import fsspec
+        assert "/site/railyard/librailyard" in Path("/proc/self/maps").read_text()
+        railyard.save("small", "box")
+        with fsspec.open("railyard://box:/meta/config") as file:
+            assert file.read() == b"{}"
+    """)

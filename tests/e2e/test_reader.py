@@ -1,0 +1,178 @@
+"""The prefetching reader, driven from Python."""
+
+import hashlib
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+
+import pytest
+
+from harness import faults
+from harness.command import Railyard
+from harness.gateway import Gateway
+from harness.messages import is_download
+from harness.places import Place
+from harness.python import Python, said_by
+from harness.timing import unless_disturbed
+from harness.trees import flip_bit, make_tree, noise
+
+MIB = 1 << 20
+READ = """
+    with railyard.Reader(args[0], args[2:], **json.loads(args[1])) as reader:
+        for sample in reader:
+            if sample.offset == 0:
+                digest = hashlib.md5()
+            digest.update(sample.data)
+            if sample.offset + len(sample.data) == sample.size:
+                assert sample.latency > 0
+                say([sample.name, digest.hexdigest()])
+"""
+
+
+def digests(files: Mapping[str, bytes], names: list[str]) -> list[list[str]]:
+    return [[name, hashlib.md5(files[name]).hexdigest()] for name in names]
+
+
+def few(place: Place, count: int = 4) -> dict[str, bytes]:
+    files = {f"f{number}": noise(1000 + number, number) for number in range(count)}
+    place.fill(files)
+    return files
+
+
+def test_any_sizes_come_in_order(railyard: Railyard, python: Python, store: Place,
+                                 tmp_path: Path) -> None:
+    files = {"empty": b"", "a b/é+%": noise(17), "mid": noise(MIB + 1), "big": noise(9 * MIB + 3)}
+    make_tree(tmp_path / "source", files)
+    railyard("cp", "-r", "source", store / "plain")
+    railyard("save", "source", store / "box")
+    names = ["mid", "big", "empty", "big", "a b/é+%", "mid", "empty", "a b/é+%"]
+    for place, container in (("plain", "false"), ("box", "true")):
+        for pieces in ("false", "true"):
+            options = f'{{"memory": "8MiB", "container": {container}, "in_pieces": {pieces}}}'
+            assert python(READ, store / place, options, *names) == digests(files, names)
+
+
+def test_a_small_object_takes_one_request(python: Python, s3: Place, gateway: Gateway) -> None:
+    files = {**few(s3), "empty": b"", "largest": noise(MIB)}
+    s3.fill(files)
+    assert python.via(gateway)(READ, s3 / "", "{}", *files) == digests(files, list(files))
+    with unless_disturbed():
+        assert len(gateway.requests(is_download)) == len(gateway.requests()) == len(files)
+
+
+def test_versions_and_windows_of_names(railyard: Railyard, python: Python, tmp_path: Path) -> None:
+    for name in ("old", "new"):
+        make_tree(tmp_path / name, {f"d/{n}": f"{name}{n}".encode() for n in range(50)})
+        railyard("save", name, "box", "--name", name, "--pack")
+    python("""
+        order = [n * 37 % 50 for n in range(4000)]
+        for version, options in (("old", {"version": "old"}), ("new", {"container": True})):
+            kept = list(railyard.Reader("box", (f"d/{n}" for n in order), **options))
+            assert [sample.data for sample in kept] == [f"{version}{n}".encode() for n in order]
+        with raises(FileNotFoundError, "nosuch"):
+            next(railyard.Reader("box", ["d/1"], version="nosuch"))
+        with raises(FileNotFoundError, "no regular file d"):
+            next(railyard.Reader("box", ["d"], container=True))
+        for name in ("../box", "/d/1", "d/", ""):
+            with raises(OSError, "give a file's path"):
+                railyard.Reader("box", [name])
+    """)
+
+
+def test_a_failure_comes_in_its_turn(python: Python, store: Place) -> None:
+    few(store)
+    python("""
+        reader = railyard.Reader(args[0], ["f0", "absent", "f1"])
+        assert next(reader).name == "f0"
+        with raises(FileNotFoundError, "absent"):
+            next(reader)
+        assert [sample.name for sample in reader] == ["f1"]
+    """, store / "")
+
+
+@pytest.mark.parametrize("fault", [faults.corrupt_reply, faults.cut_reply, faults.internal_error])
+def test_passing_faults_are_mended(python: Python, s3: Place, gateway: Gateway, fault) -> None:
+    files = few(s3, 1)
+    rule = gateway.inject(fault, is_download, times=1)
+    assert python.via(gateway)(READ, s3 / "", "{}", *files) == digests(files, list(files))
+    assert rule.fired
+
+
+def test_damage_is_never_returned(railyard: Railyard, python: Python, s3: Place, gateway: Gateway,
+                                  small: Path) -> None:
+    railyard("save", small, s3 / "box", "--name", "v")
+    s3.write("box/v/weights", flip_bit(s3.read("box/v/weights")))
+    script = """
+        with raises(OSError, "checksum"):
+            next(railyard.Reader(args[0], ["weights"], container=args[0].endswith("box")))
+    """
+    python(script, s3 / "box")
+    gateway.inject(faults.corrupt_reply, is_download)
+    python.via(gateway)(script, s3 / "box/v")
+
+
+def test_a_straggler_is_raced(python: Python, s3: Place, gateway: Gateway) -> None:
+    files = few(s3)
+    rule = gateway.hang(is_download, after=40, times=1)
+    names = list(files) * 15
+    assert python.via(gateway)(READ, s3 / "", "{}", *names) == digests(files, names)
+    assert rule.fired
+
+
+def test_it_fetches_ahead_within_the_budget(python: Python, tmp_path: Path) -> None:
+    make_tree(tmp_path, {"small": noise(300_000), "large": noise(20 * MIB)})
+    python("""
+        import time
+        for name, pieces in (("small", False), ("large", False), ("large", True)):
+            reader = railyard.Reader(".", [name] * 100, memory="8MiB", in_pieces=pieces)
+            taken = 0
+            for _ in range(3):
+                while reader.totals().moved_bytes < taken + 2**21:
+                    time.sleep(0.01)
+                time.sleep(0.05)
+                assert reader.totals().moved_bytes <= taken + 9 * 2**20
+                taken += len(next(reader).data)
+    """)
+
+
+def test_a_forked_child_goes_on(python: Python, s3: Place) -> None:
+    files = few(s3)
+    said = python("""
+        reader = railyard.Reader(args[0], args[1:])
+        first = next(reader)
+        child = os.fork()
+        if child:
+            assert os.waitpid(child, 0)[1] == 0
+        say([[each.name, hashlib.md5(each.data).hexdigest()] for each in [first, *reader]])
+    """, s3 / "", *files)
+    assert said == [digests(files, list(files))] * 2
+
+
+def test_closing_wakes_a_thread_that_waits(python: Python, gateway: Gateway) -> None:
+    gateway.hang(is_download)
+    python.via(gateway)("""
+        import threading
+        reader = railyard.Reader("s3://lab/x", ["f"], transaction_timeout=600)
+        threading.Timer(0.2, reader.close).start()
+        with raises((OSError, ValueError)):
+            next(reader)
+    """)
+
+
+@pytest.mark.parametrize("call", [
+    "next(railyard.Reader('s3://lab/x', ['f']))", "railyard.versions('s3://lab/x')",
+    "railyard.open('s3://lab/x', 'f')", "railyard.Checkpointer('s3://lab/x', cache='.').wait()"])
+def test_ctrl_c_is_answered(python: Python, gateway: Gateway, call: str) -> None:
+    gateway.hang(lambda request: request.path != "/")
+    job = python.via(gateway).start(f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.environ.update(RAILYARD_TRANSACTION_TIMEOUT="600", RAILYARD_QUIET="1")
+        with raises(KeyboardInterrupt):
+            {call}
+            signal.pause()
+        say("interrupted")
+    """)
+    job.wait_until(gateway.requests)
+    job.process.send_signal(signal.SIGINT)
+    assert said_by(job) == ["interrupted"]
