@@ -15,11 +15,6 @@ import torch.distributed as dist
 
 import railyard
 
-try:
-    import torch.distributed.checkpoint as dcp
-except ImportError:  # Before PyTorch 2.
-    import torch.distributed._shard.checkpoint as dcp
-
 BATCH = 24  # Over all ranks, so that their number does not change what is learnt.
 FEATURES = 256
 
@@ -33,10 +28,16 @@ def names_from(step: int, steps: int, files: int) -> list[str]:
     return order[step * BATCH:steps * BATCH][dist.get_rank()::dist.get_world_size()]
 
 
+def save(model: Any, folder: Path) -> None:
+    """Each rank writes one shard of the weights."""
+    weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+    shard = weights.tensor_split(dist.get_world_size())[dist.get_rank()]
+    torch.save(shard.clone(), folder / f"shard-{dist.get_rank():05}.pt")
+
+
 def load(model: Any, folder: Path) -> None:
-    state = model.state_dict()
-    dcp.load_state_dict(state, dcp.FileSystemReader(folder))
-    model.load_state_dict(state)
+    shards = [torch.load(path) for path in sorted(folder.glob("shard-*.pt"))]
+    torch.nn.utils.vector_to_parameters(torch.cat(shards), model.parameters())
 
 
 def train(given: argparse.Namespace, job: railyard.Checkpointer) -> None:
@@ -62,7 +63,7 @@ def train(given: argparse.Namespace, job: railyard.Checkpointer) -> None:
             if step % given.every and step < given.steps:
                 continue
             with job.checkpoint(f"step-{step}") as folder:
-                dcp.save_state_dict(model.state_dict(), dcp.FileSystemWriter(folder))
+                save(model, folder)
             if dist.get_rank() == 0:
                 print(f"step {step}: weights sum to {model.module.weight.sum():.5f}", flush=True)
             if job.should_exit():
@@ -82,7 +83,7 @@ def main() -> None:
     dist.init_process_group("gloo")
     if BATCH % dist.get_world_size():
         parser.error(f"the number of ranks must divide the batch of {BATCH}")
-    # In a distributed checkpoint, any rank may need any other's file.
+    # Every rank reads all the shards.
     with railyard.Checkpointer(given.container, cache=given.cache, group=dist,
                                global_restart=True) as job:
         train(given, job)
