@@ -119,8 +119,8 @@ class Background {
   }
 
   void announce_ready() {
-    const Descriptor nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
-    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(nothing.get(), stream);
+    // The command has made standard input /dev/null.
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(STDIN_FILENO, stream);
     [[maybe_unused]] const int moved = ::chdir("/");
     [[maybe_unused]] const auto sent = ::write(ready_.get(), "", 1);
     ready_ = {};

@@ -65,7 +65,10 @@ std::string options_for(const Mounted& as) {
 /// Collects what libfuse and fusermount3 print, so that a failure is one message.
 class CapturedErrors {
  public:
-  CapturedErrors() { ::dup2(file_.get(), STDERR_FILENO); }
+  CapturedErrors() {
+    if (!original_ || !file_) fail_errno(errno, "make", "a file in memory");
+    ::dup2(file_.get(), STDERR_FILENO);
+  }
   CapturedErrors(const CapturedErrors&) = delete;
   CapturedErrors& operator=(const CapturedErrors&) = delete;
   ~CapturedErrors() { ::dup2(original_.get(), STDERR_FILENO); }
