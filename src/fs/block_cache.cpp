@@ -13,6 +13,7 @@ constexpr std::uint64_t cost_of_a_run_bytes = 512;
 // The kernel sends its own read-ahead from several threads, and so a little out of order.
 constexpr std::uint64_t slack_bytes = 2 * mib;
 constexpr std::uint64_t least_straight_bytes = 256 * kib;
+constexpr std::uint64_t strides_ahead = 3;
 
 }  // namespace
 
@@ -20,9 +21,17 @@ std::pair<std::uint64_t, std::uint64_t> ReadPattern::note(std::uint64_t offset, 
                                                           std::uint64_t most_ahead_bytes) {
   const std::uint64_t slack = std::min(slack_bytes, run_bytes_);
   const bool goes_on = offset + slack >= end_ && offset <= end_ + slack;
+  const std::uint64_t gap = offset > end_ ? offset - end_ : 0;
+  const bool strides = !goes_on && gap > 0 && gap == gap_;
   if (!goes_on) *this = {};
+  gap_ = gap;
   run_bytes_ += bytes;
   end_ = std::max(end_, offset + bytes);
+  // Ranks that take turns in a file each skip the others' bytes.
+  if (strides && bytes >= least_straight_bytes && bytes <= most_ahead_bytes / strides_ahead) {
+    const std::uint64_t start = offset + strides_ahead * (gap + bytes);
+    return {start, start + bytes};
+  }
   if (!goes_on || run_bytes_ < least_straight_bytes) return {};
   const std::uint64_t to =
       (end_ + std::min(16 * run_bytes_, most_ahead_bytes)) / longest_run_bytes * longest_run_bytes;

@@ -23,6 +23,7 @@ class ReadPattern {
   std::uint64_t end_ = 0;
   std::uint64_t run_bytes_ = 0;
   std::uint64_t fetched_ = 0;
+  std::uint64_t gap_ = 0;  ///< What the last read skipped.
 };
 
 /// Checked blocks of stored objects, within a budget. Objects never change, so nothing in it is
