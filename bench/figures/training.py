@@ -99,6 +99,7 @@ def python_reader(plan: Plan) -> Iterator[Row]:
         script = [sys.executable, str(READER), STORE, str(files)]
         # With one batch for the whole dataset, the command only reads, and then takes one step.
         reading = _words(plan, "train", files, "--accelerators", str(files))
+        rate(reading)  # The server is slower on its first reading.
         found = plan.medians({"C++": partial(rate, reading, STEP_S),
                               "Python": partial(rate, [*script, "railyard"]),
                               "boto3": partial(rate, [*script, "boto3"])})
