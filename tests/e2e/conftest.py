@@ -81,6 +81,12 @@ def s3(new_place: Callable[[str], Place]) -> Place:
     return new_place("minio" if "minio" in RUNNING else SERVERS[0])
 
 
+@pytest.fixture(params=["posix", "s3"])
+def folder_or_s3(request: pytest.FixtureRequest, new_place: Callable[[str], Place]) -> Place:
+    """For hundreds of commits, which take minutes on Ceph."""
+    return new_place("posix") if request.param == "posix" else request.getfixturevalue("s3")
+
+
 @pytest.fixture
 def ceph(new_place: Callable[[str], Place]) -> Place:
     """Unlike MinIO, it takes any key."""
@@ -96,7 +102,7 @@ def dead_port() -> Iterator[int]:
 @pytest.fixture
 def server_url(request: pytest.FixtureRequest, dead_port: int) -> str:
     """That of the place which the test asked for. Without one, a port where nothing listens."""
-    for name in ("store", "each_s3", "s3", "ceph"):
+    for name in ("store", "each_s3", "folder_or_s3", "s3", "ceph"):
         place = request.getfixturevalue(name) if name in request.fixturenames else None
         if isinstance(place, Prefix):
             return place.server.url

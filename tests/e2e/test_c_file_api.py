@@ -31,7 +31,9 @@ def test_the_contract(railyard: Railyard, contract: Path, store: Place, small: P
     replace(railyard, executable=str(contract))(store / "box")
 
 
-def test_random_calls_and_crashes(railyard: Railyard, store: Place, tmp_path: Path) -> None:
+def test_random_calls_and_crashes(
+        railyard: Railyard, folder_or_s3: Place, tmp_path: Path) -> None:
+    store = folder_or_s3
     library = Path(railyard.executable).parents[1] / "lib/librailyard.so"
     model = make_tree(tmp_path / "model", {})
     for seed, flags in enumerate([ON_CLOSE, ON_REQUEST, WRITE_BACK, ON_REQUEST]):

@@ -39,7 +39,9 @@ def run(name: str, *words: Word, folder: Path) -> str:
                                    env={"PATH": os.environ["PATH"]}, timeout=PATIENCE_S)
 
 
-def test_random_operations_and_crashes(railyard: Railyard, mount: Mounter, store: Place) -> None:
+def test_random_operations_and_crashes(
+        railyard: Railyard, mount: Mounter, folder_or_s3: Place) -> None:
+    store = folder_or_s3
     model, folder = make_tree(mount.home / "model", {}), mount.home / "folder"
     for seed, flags in enumerate([[], ["--write-back"], []]):
         mount(store / "box", "--staging-size", "4M", *flags, at=folder)
@@ -57,7 +59,9 @@ def test_random_operations_and_crashes(railyard: Railyard, mount: Mounter, store
     assert contents(mount.home / "restored") == contents(model)
 
 
-def test_random_operations_from_two_nodes(mount: Mounter, store: Place) -> None:
+def test_random_operations_from_two_nodes(
+        mount: Mounter, folder_or_s3: Place) -> None:
+    store = folder_or_s3
     nodes = [Posix(mount(store / "box")) for _ in range(2)]
     Trial(make_tree(mount.home / "model", {}), None, type(store).__name__).run_in_turns(nodes, 80)
 
