@@ -9,6 +9,9 @@
 namespace railyard::checkpoint {
 namespace {
 
+// For the node's other ranks, which are still on their way out of the collective call.
+constexpr Duration head_start = 20ms;
+
 constexpr std::uint64_t still_running = 1;
 constexpr std::uint64_t saw_the_commit = 2;
 constexpr std::uint64_t has_failed = 4;
@@ -106,7 +109,8 @@ void Holdings::evict() {
 
 void Holdings::remove(const std::string& folder) {
   try_to(context_, "free the cache", [&] { Shelf(folder, context_).condemn(); });
-  removal_ = remover_.post([this, folder] {
+  removal_ = remover_.post([this, folder, start = context_.runtime.now() + head_start] {
+    context_.runtime.sleep(std::max<Duration>(start - context_.runtime.now(), 0s), {});
     try_to(context_, "free the cache", [&] { Shelf(folder, context_).remove(); });
   });
 }

@@ -24,7 +24,7 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view holds = ".railyard/holds/";
+constexpr std::string_view holds = ".railyard/work/holds/";
 constexpr std::uint64_t epochs_in_a_folder = 1024;
 constexpr Duration hold_lasts = std::chrono::hours(1);
 constexpr Duration freed_every = std::chrono::minutes(10);

@@ -12,6 +12,9 @@ namespace {
 // slow worker's share can be taken without sending anything twice.
 constexpr std::size_t least_claims_held = 6;
 constexpr Duration claims_last_for = 1s;
+// With no shares, whoever comes first gets the last batches, while the others stand idle.
+constexpr std::size_t least_claims_without_a_share = 3;
+constexpr Duration claims_without_a_share_last_for = 500ms;
 
 // Launchers start workers unevenly, and a share is best done by its owner.
 constexpr Duration owners_head_start = 1s;
@@ -87,10 +90,13 @@ void Schedule::wait(Instant idle_since, std::uint64_t records_seen) {
 bool Schedule::has_room() {
   const std::lock_guard lock(mutex_);
   const Instant now = context_.runtime.now();
-  while (!lately_ended_.empty() && now - lately_ended_.front() > claims_last_for) {
+  const bool has_share = team_ == nullptr || team_->size > 0;
+  const Duration lately = has_share ? claims_last_for : claims_without_a_share_last_for;
+  while (!lately_ended_.empty() && now - lately_ended_.front() > lately) {
     lately_ended_.pop_front();
   }
-  return team_ == nullptr || running_.size() < std::max(least_claims_held, lately_ended_.size());
+  const std::size_t least = has_share ? least_claims_held : least_claims_without_a_share;
+  return team_ == nullptr || running_.size() < std::max(least, lately_ended_.size());
 }
 
 std::optional<Schedule::Node> Schedule::own_next() {

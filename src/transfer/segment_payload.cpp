@@ -130,8 +130,15 @@ void SegmentPayload::read_extent(const Extent& extent, std::uint64_t position,
 void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
                                  std::span<char> buffer) {
   if (extent.targets.size() > 1) {
-    return read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
-                            [&] { return !find_damage(extent, position, as_view(buffer)); });
+    try {
+      return read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
+                              [&] { return !find_damage(extent, position, as_view(buffer)); });
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
+      const std::string& path = segment_.entry.path;
+      fail(error.kind(), "cannot read {} of {}: {}", path.empty() ? "a file" : path,
+           sources_.front()->locate(""), error.what());
+    }
   }
   std::optional<std::uint64_t> damage;
   // A second read tells damage on the way from damage in the store.
