@@ -41,7 +41,9 @@ bool await_reservation(Container& container, const Dataset& dataset, const Conte
 Delivery::Delivery(const Container& container, const Container::Grant& grant, const Setup& setup,
                    Context& context)
     : Coworkers(container.store(), layout::work_of(grant.transfer.id),
-                static_cast<std::uint32_t>(context.runtime.random() % Claims::leisurely) | (setup.bytes_per_second > 0 ? Claims::leisurely : 0), context),
+                static_cast<std::uint32_t>(context.runtime.random() % Claims::leisurely) |
+                    (setup.bytes_per_second > 0 ? Claims::leisurely : 0),
+                context),
       setup_(setup),
       transfer_(grant.transfer),
       resumed_(grant.resumed),
@@ -246,7 +248,7 @@ bool is_settled(const Container& container, const Dataset& dataset) {
   container.consult([&](const Record&, Catalogue& catalogue) {
     const auto holder = catalogue.by_name(version_name_for(dataset.name()));
     settled = catalogue.has_dataset(dataset.id) ||
-              (dataset.anchored && holder && holder->transfer.sequence > dataset.sequence);
+              (holder && is_later(holder->transfer, dataset.reservation()));
   });
   return settled;
 }

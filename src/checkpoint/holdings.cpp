@@ -1,6 +1,7 @@
 #include "checkpoint/holdings.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -81,6 +82,21 @@ void Holdings::look_at(Held& held, bool wait) {
 
 void Holdings::look_at_all() {
   for (Held& held : held_) look_at(held, false);
+  excuse_outdone();
+}
+
+// Nobody would restart from a checkpoint once a later one is in the container.
+void Holdings::excuse_outdone() {
+  bool outdone = false;
+  for (Held& held : held_ | std::views::reverse) {
+    if (outdone && held.state == State::failed && !held.dataset.is_output) {
+      if (peers_.leads())
+        context_.notify(fmt::format("{} could not be flushed, but a later checkpoint has been",
+                                    held.dataset.name()));
+      held.state = State::resting;
+    }
+    outdone = outdone || (held.state == State::flushed && held.dataset.is_checkpoint());
+  }
 }
 
 bool Holdings::is_surplus(const Held& held) const {
@@ -131,7 +147,7 @@ void Holdings::add(const Dataset& dataset, bool is_new) {
                                               [](const Held& held) { return held.dataset.age(); });
   Held& held = *held_.insert(place, {dataset});
   if (dataset.is_due) start_flush(held);
-  std::erase(inherited_, levels_[dataset.level].cache.folder_of(dataset));
+  spare(dataset);
   if (is_new) make_way(dataset);
 }
 
@@ -151,7 +167,12 @@ void Holdings::pass_over(const std::string& id) {
 
 void Holdings::make_way(const Dataset& successor) {
   if (successor.is_checkpoint()) {
-    for (const std::string& folder : std::exchange(inherited_, {})) remove(folder);
+    // Another level may protect its checkpoints better than this one does.
+    const Level& level = levels_[successor.level];
+    for (const std::string& folder : std::exchange(inherited_, {})) {
+      level.options.bypass || folder.starts_with(level.cache.folder()) ? remove(folder)
+                                                                       : inherit(folder);
+    }
   }
   evict();
 }
@@ -182,6 +203,7 @@ void Holdings::wait() {
     if (held.state == State::failed) start_flush(held);
   }
   for (Held& held : held_) look_at(held, true);
+  excuse_outdone();
   evict();
   for (const Held& held : held_) {
     if (held.state == State::failed) throw Error(held.failure.value());

@@ -20,6 +20,11 @@ class Holdings {
   /// A shelf that is not this run's. It goes once the run has completed a checkpoint.
   void inherit(std::string folder) { inherited_.push_back(std::move(folder)); }
 
+  /// Takes that back.
+  void spare(const Dataset& dataset) {
+    std::erase(inherited_, levels_[dataset.level].cache.folder_of(dataset));
+  }
+
   /// Starts its flush if it is due. With `is_new`, it may take older ones' room.
   void add(const Dataset& dataset, bool is_new);
   /// For a dataset that has gone straight into the container.
@@ -50,6 +55,7 @@ class Holdings {
   void start_flush(Held& held);
   void look_at(Held& held, bool wait);
   void look_at_all();
+  void excuse_outdone();
   [[nodiscard]] bool is_surplus(const Held& held) const;
   void make_way(const Dataset& successor);
   void evict();

@@ -106,6 +106,12 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
                    (options_.flush_every > 0 && number % options_.flush_every == 0);
   level.adopt(dataset, ids.attempt);
 
+  if (purpose != Purpose::output) last_checkpoint_ = own;
+  if (purpose == Purpose::output && own == last_checkpoint_ && peers_.leads()) {
+    visit_.context().notify(fmt::format(
+        "the output {} supersedes the checkpoint of that name; name it otherwise to keep both",
+        own));
+  }
   restart_->close(false);
   holdings_.make_room(dataset.level);
   output_.emplace(setting_, liaison(), std::move(dataset));

@@ -44,6 +44,7 @@ class Job {
   std::optional<Restart> restart_;
   std::string run_;
   Counts counts_;
+  std::string last_checkpoint_;
   std::optional<Output> output_;
   Instant output_began_;
   Restart::Offer* reading_ = nullptr;

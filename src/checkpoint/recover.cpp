@@ -213,7 +213,7 @@ class Recovery {
       for (const Membership& membership : manifest->memberships) {
         if (share == nullptr) share = membership.set.share_of(remains.rank);
       }
-      messages.emplace_back(remains.rank, encode(*share));
+      messages.emplace_back(remains.rank, encode(share != nullptr ? *share : Share{}));
     }
     const Rank sender = table_[table_[peers_.rank()].informant].holder;
     return decode<Share>(peers_.swap(messages, {sender}).front(), Peers::origin);

@@ -50,6 +50,7 @@ Restart::Restart(const Setting& setting, Liaison* liaison) : setting_(setting) {
     if (std::ranges::count(owed, output.id, &Dataset::id) == 0) setting.holdings.inherit(folder);
   }
   for (const Dataset& dataset : owed) take_up(dataset);
+  for (const Dataset& output : lost_outputs_) go_back_before(output);
   if (!setting.options.current.empty()) set_current(setting.options.current);
 }
 
@@ -117,6 +118,13 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
                     setting_.options.prefix));
   }
 
+  if (known && past.last_sequence == 0 && std::ranges::any_of(cached, &Dataset::anchored)) {
+    warn(
+        fmt::format("{} has gone, but the cache still has datasets for it, which are used; to "
+                    "start afresh, set SCR_CACHE_PURGE=1 or purge_cache",
+                    setting_.options.container));
+  }
+
   std::uint64_t restart_point = 0;
   for (const VersionRecord& version : versions_) {
     const Reservation& transfer = version.transfer;
@@ -164,13 +172,27 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
   return owed;
 }
 
+// As a scavenge does, so that the run makes the output again; but never back to the very start.
+void Restart::go_back_before(const Dataset& output) {
+  const auto follows = [&](const Candidate& candidate) {
+    return candidate.version.tree.key.empty() && candidate.dataset.run == output.run &&
+           candidate.dataset.tag.number > output.tag.number;
+  };
+  if (saved_.contains(output.id) || std::ranges::all_of(candidates_, follows)) return;
+  if (std::erase_if(candidates_, follows) > 0)
+    warn(fmt::format("passing over the checkpoints that follow the lost {}", output.name()));
+}
+
 void Restart::take_up(const Dataset& owed) {
   try {
     if (!bring_back(owed)) flush_first(owed);
   } catch (const Error& error) {
     warn(fmt::format("{} was never flushed, and cannot be now: {}", owed.name(), error.what()));
+    if (error.kind() != ErrorKind::damaged) setting_.holdings.spare(owed);
+    if (error.kind() == ErrorKind::damaged && owed.is_output) lost_outputs_.push_back(owed);
     return;
   }
+  saved_.insert(owed.id);
   const std::string in_use = recovered_.contains(owed.id) ? recovered_.at(owed.id).attempt : "";
   for (const auto& [folder, output] : outputs_) {
     if (output.id == owed.id && output.attempt != in_use) setting_.holdings.inherit(folder);
@@ -241,7 +263,7 @@ std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
   })});
   if (level.seat.keeps_cache()) {
     for (const std::string& earlier : std::exchange(fetched_, {shelf}))
-      Shelf(earlier, visit.context()).remove();
+      try_to(visit.context(), "free the cache", [&] { Shelf(earlier, visit.context()).remove(); });
     setting_.holdings.inherit(shelf);
   }
   return RestartFiles::stored(peers, version.value(), level, shelf, visit);

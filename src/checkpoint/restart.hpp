@@ -72,6 +72,7 @@ class Restart {
   std::vector<Dataset> survey_caches();
   std::vector<Dataset> line_up(const std::vector<std::vector<Dataset>>& surveys, Liaison& liaison);
   void take_up(const Dataset& owed);
+  void go_back_before(const Dataset& output);
   std::optional<Dataset> bring_back(const Dataset& dataset);
   VersionRecord flush_first(const Dataset& dataset);
   std::unique_ptr<RestartFiles> prepare(const Candidate& candidate);
@@ -84,6 +85,8 @@ class Restart {
   std::optional<Error> outage_;
   std::map<std::string, Dataset> recovered_;
   std::vector<std::pair<std::string, Dataset>> outputs_;  ///< In own caches, by their shelves.
+  std::vector<Dataset> lost_outputs_;
+  std::set<std::string> saved_;  ///< Another attempt at a lost output may have been whole.
   std::vector<std::string> fetched_;
   std::optional<Offer> offer_;
 };

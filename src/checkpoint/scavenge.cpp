@@ -187,9 +187,14 @@ class Scavenger {
       if (!item.report.cleaned) continue;
       for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
     }
-    // One that is newer may be a live job's, or complete on other nodes.
+    // One that is newer may be a live job's, or complete on other nodes. Number 0 is what
+    // a job has fetched to restart from.
     for (const Cache::Found& shelf : shelves_) {
-      if (!shelf.dataset && shelf.number <= safe_number) remove(shelf.folder);
+      const auto is_for_it = [&](const Reservation& open) {
+        return shelf.folder.ends_with(open.plan);
+      };
+      if (shelf.dataset || shelf.number == 0 || shelf.number > safe_number) continue;
+      if (!exists_ || std::ranges::none_of(container_.transfers(), is_for_it)) remove(shelf.folder);
     }
   }
 

@@ -367,8 +367,11 @@ MapReader::Cursor MapReader::open(std::string_view map_text) const {
   cursor.reader_ = state_;
   cursor.position_ = std::make_shared<Cursor::Position>(
       Cursor::Position{decode<std::vector<Extent>>(map_text, map_name)});
-  validate({.entry = {.path = "map", .size = INT64_MAX}, .extents = cursor.position_->extents},
-           map_name);
+  IndexEntry file;
+  file.entry.path = "map";
+  file.entry.size = INT64_MAX;
+  file.extents = cursor.position_->extents;
+  validate(file, map_name);
   return cursor;
 }
 

@@ -180,9 +180,21 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
     grant.reset();
     if (catalogue.has_dataset(wanted.origin)) return;
     const auto holder = catalogue.by_name(wanted.name);
-    // A dataset that began while the store was away has only guessed its sequence.
-    bool taken = wanted.sequence == 0 || catalogue.by_sequence(wanted.sequence);
-    if (holder && wanted.sequence > 0 && holder->transfer.sequence > wanted.sequence) return;
+    if (holder && is_later(holder->transfer, wanted)) return;
+    // A dataset that began while the store was away has only guessed its sequence, or has none. It
+    // gets a new one then, and so must those of its run that come after it.
+    const auto overtakes = [&](const Reservation& other) {
+      return other.sequence > wanted.sequence && is_later(wanted, other);
+    };
+    bool taken = wanted.sequence == 0 || catalogue.by_sequence(wanted.sequence) ||
+                 (holder && overtakes(holder->transfer)) ||
+                 (next.newest && overtakes(next.newest->transfer)) ||
+                 std::ranges::any_of(next.transfers, overtakes);
+    if (taken && wanted.kind == checkpoint_kind && next.newest &&
+        next.newest->transfer.kind == checkpoint_kind &&
+        next.newest->transfer.crew == wanted.crew && is_later(next.newest->transfer, wanted)) {
+      return;
+    }
     for (const Reservation& open : next.transfers) {
       if (same_work(open, wanted) && is_usable(open.placement, store_)) {
         grant = {open, true};
@@ -305,6 +317,13 @@ void Container::discard(const Reservation& transfer) {
 Store& holder_of_files(Store& store, const Reservation& transfer) {
   const std::uint32_t number = transfer.placement.targets.front();
   return number == 0 ? store : target_of(store.with_targets(), number);
+}
+
+bool is_later(const Reservation& transfer, const Reservation& other) {
+  if (transfer.dataset.ranks > 0 && other.dataset.ranks > 0 && transfer.crew == other.crew) {
+    return transfer.dataset.number > other.dataset.number;
+  }
+  return other.sequence > 0 && transfer.sequence > other.sequence;
 }
 
 bool is_newer(const VersionRecord& version, const VersionRecord& other) {

@@ -108,6 +108,8 @@ class Container {
 /// The store in which a transfer's folder of plain files lies.
 Store& holder_of_files(Store& store, const Reservation& transfer);
 
+/// By when they began: for datasets of one run by their numbers, and otherwise by sequence.
+bool is_later(const Reservation& transfer, const Reservation& other);
 bool is_newer(const VersionRecord& version, const VersionRecord& other);
 
 bool is_version_name(std::string_view name);

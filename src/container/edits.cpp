@@ -135,6 +135,10 @@ void commit_edits(Container& container, std::optional<std::uint64_t> least_epoch
                   const std::function<void(VersionRecord&, TreeWriter&)>& edit) {
   Runtime& runtime = container.context().runtime;
   container.change([&](Record& next, Catalogue&) {
+    if (next.properties.contains(destroyed_property)) {
+      fail(ErrorKind::not_found, "{} is being destroyed, and takes no more changes",
+           container.store().locate(""));
+    }
     if (least_epoch && *least_epoch < number_in(next, floor_property)) {
       fail(ErrorKind::conflict,
            "writes to {} lay uncommitted for so long, with no sign of life, that they have been "

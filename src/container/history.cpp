@@ -6,6 +6,8 @@
 #include "base/error.hpp"
 #include "container/catalogue.hpp"
 #include "container/edits.hpp"
+#include "container/links.hpp"
+#include "transfer/muster.hpp"
 
 namespace railyard {
 namespace {
@@ -17,6 +19,7 @@ VersionRecord borrow(VersionRecord version, std::string_view kind, Record& next,
   transfer.sequence = ++next.last_sequence;
   transfer.kind = kind;
   transfer.origin = transfer.id;
+  transfer.crew.clear();
   transfer.begun_ns = version.committed_ns = runtime.wall_time_ns();
   return version;
 }
@@ -62,6 +65,8 @@ VersionRecord roll_back(Container& container, const std::string& name) {
     next.newest = made;
     next.operations.push_back("rollback " + name);
   });
+  try_to(container.context(), "point the application's paths at it",
+         [&] { make_links(container, made); });
   return made;
 }
 

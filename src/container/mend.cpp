@@ -153,23 +153,38 @@ std::size_t restore_log(Store& store) {
       return std::nullopt;
     }
   };
-  std::optional<Record> newest;
+  // A target that was away may still have the log of a container that has been destroyed since.
+  std::map<Store*, Record> latest;
+  for (const std::uint64_t number : numbers) {
+    for (Store* holder : stores) {
+      if (latest.contains(holder)) continue;
+      if (auto record = read(*holder, number)) latest[holder] = std::move(*record);
+    }
+  }
+  if (latest.empty()) return 0;
+  const auto time_of = [](const auto& entry) { return entry.second.time_ns; };
+  const std::string id =
+      (latest.contains(&home) ? latest.at(&home)
+                              : std::ranges::max_element(latest, {}, time_of)->second)
+          .container;
+
+  std::uint64_t newest = 0;
   std::size_t restored = 0;
   for (const std::uint64_t number : numbers) {
-    const auto own = read(home, number);
-    std::optional<Record> record = own;
-    for (Store* target : own ? std::span<Store* const>() : std::span(stores).subspan(1)) {
-      // A target that was away may still have the log of a container that has been destroyed since.
-      const auto copy = read(*target, number);
-      if (copy && (!record || copy->time_ns > record->time_ns)) record = copy;
+    bool is_home = read(home, number).has_value();
+    for (Store* target : std::span(stores).subspan(1)) {
+      const bool has_stranger = latest.contains(target) && latest.at(target).container != id;
+      const auto copy = is_home && !has_stranger ? std::nullopt : read(*target, number);
+      if (copy && copy->container != id) {
+        remove_tree(*target, parent_of(layout::record(number)));
+      } else if (copy && !std::exchange(is_home, true)) {
+        put_cell(home, layout::record(number), format_record(*copy));
+        ++restored;
+      }
     }
-    if (!record || (newest && record->container != newest->container)) continue;
-    if (!newest) newest = record;
-    if (own) continue;
-    put_cell(home, layout::record(number), format_record(*record));
-    ++restored;
+    if (is_home) newest = std::max(newest, number);
   }
-  if (restored > 0) home.put_note(layout::hint, fmt::format("{}\n", newest.value().number));
+  if (restored > 0) home.put_note(layout::hint, fmt::format("{}\n", newest));
   return restored;
 }
 

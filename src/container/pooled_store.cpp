@@ -101,6 +101,7 @@ class PooledStore final : public Store {
     learn_group();
     if (key == layout::record(1)) check_new_container();
     const std::vector<Store*> mirrors = mirrors_of(key);
+    if (key.starts_with(layout::log)) refuse_if_mirror();
     if (!home().create(key, bytes)) return false;
     try {
       mirror(mirrors, key, bytes);
@@ -289,6 +290,22 @@ class PooledStore final : public Store {
     });
   }
 
+  // A target's folder looks just like the container, and a repair would believe its records.
+  void refuse_if_mirror() {
+    if (is_no_mirror_ || location_.is_root() || pool() != nullptr) return;
+    const auto parent = engine_.open(location_.parent());
+    try {
+      is_no_mirror_ = !parent->stat(Pool::marker, false);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      is_no_mirror_ = true;
+    }
+    if (is_no_mirror_) return;
+    fail(ErrorKind::invalid,
+         "{} is a target of a pool; change the container at the pool's own location",
+         parent->locate(""));
+  }
+
   // Otherwise a reader would find no version, and a writer would begin a new log over the mirrors.
   void refuse_if_lost() {
     for (Store* target : mirrors_of(layout::record(1))) {
@@ -308,6 +325,7 @@ class PooledStore final : public Store {
   std::atomic<Store*> home_;
   std::mutex mutex_;
   bool loaded_ = false;
+  std::atomic<bool> is_no_mirror_ = false;
   std::optional<Pool> pool_;
   std::vector<std::unique_ptr<Store>> targets_;
   std::atomic<std::size_t> targets_width_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "container/edits.hpp"
 #include "transfer/extents.hpp"
 
 namespace railyard::fs {
@@ -32,6 +33,18 @@ Content::Reading Content::plan_read(std::uint64_t offset, std::uint64_t bytes) c
     add(open->second);
   if (!is_all_staged) reading.stored = slice_extents(view_.extents, offset, end);
   return reading;
+}
+
+std::uint64_t Content::least_epoch(bool of_all) const {
+  std::uint64_t least = sent_.empty() ? ~0ULL : 0;
+  const auto note = [&](const Extent& extent) {
+    least = std::min(least, epoch_of(extent.key).value_or(least));
+  };
+  if (of_all) std::ranges::for_each(view_.extents, note);
+  for (const Edit& edit : edits_) {
+    if (!edit.extents.empty()) note(edit.extents.front());
+  }
+  return least;
 }
 
 void Content::touch(std::int64_t now_ns) {

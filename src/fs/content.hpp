@@ -50,6 +50,8 @@ class Content {
   [[nodiscard]] bool is_dirty() const {
     return !open_.empty() || !sent_.empty() || !edits_.empty() || modified_ns_;
   }
+  /// Of the objects that it has uploaded and not handed over, or of all. 0 during an upload.
+  [[nodiscard]] std::uint64_t least_epoch(bool of_all) const;
   [[nodiscard]] Reading plan_read(std::uint64_t offset, std::uint64_t bytes) const;
 
   /// Within one chunk. Returns whether that is full.

@@ -183,7 +183,9 @@ void Volume::sync(const NodePtr& node) {
   }
   lock.lock();
   node->has_changes = false;
-  if (std::exchange(node->is_stale, false)) refuse(ESTALE, "commit the writes to", node->path);
+  if (!std::exchange(node->is_stale, false)) return;
+  has_lost_writes_ = false;
+  refuse(ESTALE, "commit the writes to", node->path);
 }
 
 void Volume::flush(const NodePtr& node) {

@@ -18,7 +18,7 @@ EditDestination Hold::destination() {
   ++uses_;
   if (destination_) return *destination_;
   container_.open();
-  post(std::min(container_.state().number, epoch_.value_or(~0ULL)));
+  if (container_.state().number < epoch_.value_or(nothing)) post(container_.state().number);
   // A clean-up that has missed the hold began before this look, and spares what is newer.
   container_.open();
   return destination_.emplace(EditDestination{container_.state().number, container_.placement()});
@@ -27,7 +27,7 @@ EditDestination Hold::destination() {
 void Hold::extend_to(std::uint64_t epoch) {
   const std::lock_guard lock(mutex_);
   ++uses_;
-  if (epoch < epoch_.value_or(~0ULL)) post(epoch);
+  if (epoch < epoch_.value_or(nothing)) post(epoch);
 }
 
 std::uint64_t Hold::uses() const {
@@ -35,22 +35,18 @@ std::uint64_t Hold::uses() const {
   return uses_;
 }
 
-bool Hold::is_held() const {
+void Hold::move_to(std::uint64_t epoch, std::uint64_t uses) {
   const std::lock_guard lock(mutex_);
-  return epoch_.has_value();
-}
-
-void Hold::release(std::uint64_t uses) {
-  const std::lock_guard lock(mutex_);
-  if (!epoch_ || uses != uses_) return;
-  destination_.reset();
-  epoch_.reset();
-  remove_hold(container_.store(), id_);
-}
-
-void Hold::renew() {
-  const std::lock_guard lock(mutex_);
-  if (epoch_ && container_.context().runtime.now() - posted_ >= renewed_after) post(*epoch_);
+  if (!epoch_) return;
+  if (uses != uses_) epoch = *epoch_;
+  if (epoch == nothing) {
+    destination_.reset();
+    epoch_.reset();
+    remove_hold(container_.store(), id_);
+  } else if (container_.context().runtime.now() - posted_ >= renewed_after) {
+    destination_.reset();
+    post(std::max(epoch, *epoch_));
+  }
 }
 
 }  // namespace railyard::fs

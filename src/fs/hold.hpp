@@ -10,6 +10,8 @@ namespace railyard::fs {
 /// Keeps clean-up off this process's objects that no tree has yet, or has any more. Thread-safe.
 class Hold {
  public:
+  static constexpr std::uint64_t nothing = ~0ULL;
+
   Hold(Store& store, const Context& context)
       : container_(store, context), id_(context.runtime.random_id()) {}
 
@@ -20,11 +22,9 @@ class Hold {
 
   /// Counts the calls of destination().
   [[nodiscard]] std::uint64_t uses() const;
-  /// Lets go, unless it has been used since uses() said so.
-  void release(std::uint64_t uses);
-  /// Shows that its holder lives, if that is due.
-  void renew();
-  [[nodiscard]] bool is_held() const;
+  /// Says which is the oldest epoch still needed, unless it has been used since uses() said so. To
+  /// be called often: it also shows that the holder lives.
+  void move_to(std::uint64_t epoch, std::uint64_t uses);
 
  private:
   void post(std::uint64_t epoch);

@@ -184,9 +184,7 @@ void Volume::orphan(const std::string& path, const IndexEntry& file) {
   const NodePtr node = node_at(file);
   if (!node) return;
   Lock own(node->mutex);
-  std::uint64_t least = ~0ULL;
-  for (const Extent& extent : node->content.extents())
-    least = std::min(least, epoch_of(extent.key).value_or(least));
+  const std::uint64_t least = node->content.least_epoch(true);
   own.unlock();
   if (node->openings > 0) {
     hold_.extend_to(least);

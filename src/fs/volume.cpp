@@ -64,8 +64,17 @@ Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t bud
 
 Volume::~Volume() {
   tender_.reset();
+  try {
+    if (options_.commits == CommitPolicy::write_back) {
+      push(all_nodes(true));
+      commit();
+    }
+  } catch (const std::exception& error) {
+    context_.notify(
+        fmt::format("files that were closed have not been committed: {}", error.what()));
+  }
   try_to(context_, "tidy up", [&] {
-    hold_.release(hold_.uses());
+    hold_.move_to(Hold::nothing, hold_.uses());
     if (edits_committed_ > 0) container_.leave_hint();
   });
 }
@@ -85,6 +94,7 @@ void Volume::refresh(Instant since) {
   if (refreshed_.load() > since) return;
   const Instant asked = context_.runtime.now();
   container_.open();
+  settle_doubts();
   adopt_commit(0, {});
   refreshed_ = asked;
 }
@@ -99,6 +109,7 @@ void Volume::adopt_commit(std::size_t edits, const Conflicts& conflicts) {
   ++generation_;
   edits_.erase(edits_.begin(), edits_.begin() + static_cast<std::ptrdiff_t>(edits));
   edits_committed_ += edits;
+  has_lost_writes_ = has_lost_writes_ || !conflicts.gone.empty();
   aliases_.insert(conflicts.merged.begin(), conflicts.merged.end());
   for (const auto& [path, node] : conflicts.gone.empty() ? decltype(nodes_)() : nodes_) {
     const std::lock_guard own(node->mutex);
@@ -144,18 +155,34 @@ void Volume::finish_change() {
   if (options_.commits == CommitPolicy::on_close) commit();
 }
 
-Conflicts Volume::publish(const std::vector<Edit>& edits) {
+// Edits that have been committed must not be made again: a rename is not the same twice.
+void Volume::settle_doubts() {
+  while (!doubts_.empty() && doubts_.front().number <= container_.state().number) {
+    const Doubt& doubt = doubts_.front();
+    const std::string key = layout::record(doubt.number);
+    const auto newest = parse_record(store_.get(key).value_or(""), store_.locate(key)).newest;
+    if (newest && newest->tree == doubt.tree) {
+      container_.confirm();
+      adopt_commit(doubt.edits, doubt.conflicts);
+    }
+    doubts_.erase(doubts_.begin());
+  }
+}
+
+Conflicts Volume::publish(const std::vector<Edit>& edits, std::optional<Doubt>& attempt) {
   Lock lock(mutex_);
   const Draft::Aliases aliases = aliases_;
   lock.unlock();
   Conflicts conflicts;
-  // Others have most likely committed since, and a lost race costs far more than a look.
-  container_.open();
   commit_edits(container_, least_epoch_of(edits), [&](VersionRecord& version, TreeWriter& shards) {
+    attempt.reset();
+    const std::uint64_t number = container_.state().number + 1;
+    if (!doubts_.empty() && doubts_.front().number < number) throw StartOver(store_.locate(""));
     Draft fresh(store_, version.tree, shards_, aliases);
     for (const Edit& edit : edits) fresh.apply(edit);
     fresh.write(shards, version);
     conflicts = fresh.conflicts();
+    attempt = {number, version.tree, edits.size(), conflicts};
   });
   for (const std::string& notice : conflicts.notices) context_.notify(notice);
   if (container_.state().number >= hinted_ + records_between_hints) {
@@ -172,18 +199,32 @@ void Volume::commit() {
   lock.unlock();
 
   const std::lock_guard log(log_mutex_);
-  lock.lock();
-  if (edits_committed_ >= wanted) return;
-  const std::vector<Edit> edits = edits_;
-  lock.unlock();
-  const Instant asked = context_.runtime.now();
-  adopt_commit(edits.size(), publish(edits));
-  refreshed_ = asked;
+  // Only what holds the log's lock changes this count.
+  while (edits_committed_ < wanted) {
+    const Instant asked = context_.runtime.now();
+    // Others have most likely committed since, and a lost race costs far more than a look.
+    container_.open();
+    settle_doubts();
+    lock.lock();
+    const std::vector<Edit> edits = edits_;
+    lock.unlock();
+    std::optional<Doubt> attempt;
+    try {
+      if (!edits.empty()) adopt_commit(edits.size(), publish(edits, attempt));
+      refreshed_ = asked;
+    } catch (const Error&) {
+      if (attempt) doubts_.push_back(std::move(*attempt));
+      if (attempt || doubts_.empty() || doubts_.front().number > container_.state().number) throw;
+    }
+  }
 }
 
 void Volume::commit_all() {
   push(all_nodes());
   commit();
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(has_lost_writes_, false))
+    refuse(ESTALE, "commit", "a file that has been removed or replaced");
 }
 
 void Volume::commit_all(checkpoint::Peers& peers) {
@@ -197,7 +238,9 @@ void Volume::commit_all(checkpoint::Peers& peers) {
   std::vector<Edit> all;
   for (auto& edits : peers.gather(own)) std::ranges::move(edits, std::back_inserter(all));
   const auto outcome = peers.announce<Outcome>([&] {
-    const Conflicts conflicts = all.empty() ? Conflicts{} : publish(all);
+    std::optional<Doubt> attempt;
+    container_.open();
+    const Conflicts conflicts = all.empty() ? Conflicts{} : publish(all, attempt);
     Outcome told{.gone = conflicts.gone};
     for (const auto& [id, first] : conflicts.merged)
       told.merged.insert(told.merged.end(), {id, first});
@@ -209,7 +252,8 @@ void Volume::commit_all(checkpoint::Peers& peers) {
   }
   peers.together([&] {
     if (options_.version.empty() && container_.open()) adopt_commit(own.size(), conflicts);
-    if (!conflicts.gone.empty())
+    const std::lock_guard own_lock(mutex_);
+    if (std::exchange(has_lost_writes_, false))
       refuse(ESTALE, "commit", "a file that has been removed or replaced");
   });
 }
@@ -220,16 +264,21 @@ void Volume::wake_tender() {
   });
 }
 
-void Volume::let_go_if_idle() {
+void Volume::review_hold() {
   const std::uint64_t uses = hold_.uses();
   Lock lock(mutex_);
-  const auto is_dirty = [](const auto& entry) {
-    const std::lock_guard own(entry.second->mutex);
-    return entry.second->content.is_dirty();
-  };
-  const bool idle = edits_.empty() && orphans_.empty() && std::ranges::none_of(nodes_, is_dirty);
+  std::uint64_t least = least_epoch_of(edits_).value_or(Hold::nothing);
+  for (const auto& [path, node] : nodes_) {
+    const std::lock_guard own(node->mutex);
+    node->content.settle();
+    least = std::min(least, node->content.least_epoch(false));
+  }
+  for (const NodePtr& node : orphans_) {
+    const std::lock_guard own(node->mutex);
+    least = std::min(least, node->content.least_epoch(true));
+  }
   lock.unlock();
-  idle ? hold_.release(uses) : hold_.renew();
+  hold_.move_to(least, uses);
 }
 
 void Volume::tend(const std::stop_token& stop) {
@@ -242,7 +291,7 @@ void Volume::tend(const std::stop_token& stop) {
         // A file that is only being created can wait for its close.
         if (options_.commits == CommitPolicy::write_back || owes_commit_.exchange(false)) commit();
       }
-      let_go_if_idle();
+      review_hold();
       std::unique_lock log(log_mutex_);
       Container own = container_;
       log.unlock();

@@ -77,6 +77,14 @@ class Volume {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
+  /// A commit that has failed, but whose record may be there, or yet arrive.
+  struct Doubt {
+    std::uint64_t number = 0;
+    ShardRef tree;
+    std::size_t edits = 0;
+    Conflicts conflicts;
+  };
+
   [[nodiscard]] std::int64_t now_ns() const { return context_.runtime.wall_time_ns(); }
   void require_writable(std::string_view action, std::string_view path) const;
 
@@ -87,11 +95,12 @@ class Volume {
   void add(Edit edit);
   void finish_change();
   void commit();
-  Conflicts publish(const std::vector<Edit>& edits);
+  Conflicts publish(const std::vector<Edit>& edits, std::optional<Doubt>& attempt);
+  void settle_doubts();
   void adopt_commit(std::size_t edits, const Conflicts& conflicts);
   void tend(const std::stop_token& stop);
   void wake_tender();
-  void let_go_if_idle();
+  void review_hold();
 
   // These need the lock.
   Draft& draft();
@@ -123,6 +132,7 @@ class Volume {
   Container container_;
   std::atomic<Instant> refreshed_;
   std::uint64_t hinted_ = 0;
+  std::vector<Doubt> doubts_;
 
   std::mutex mutex_;
   ShardCache shards_;
@@ -133,6 +143,7 @@ class Volume {
   Draft::Aliases aliases_;
   std::vector<Edit> edits_;
   std::uint64_t edits_committed_ = 0;
+  bool has_lost_writes_ = false;
   std::uint64_t ordinal_ = 0;
   std::multimap<std::string, NodePtr> nodes_;
   std::vector<NodePtr> orphans_;

@@ -7,8 +7,8 @@ namespace railyard {
 /// Answers every request with one error. A store that offers less than all overrides the rest.
 class RefusingStore : public Store {
  public:
-  RefusingStore(std::string root, Error refusal)
-      : root_(std::move(root)), refusal_(std::move(refusal)) {}
+  RefusingStore(std::string root, const Error& refusal)
+      : root_(std::move(root)), kind_(refusal.kind()), message_(refusal.what()) {}
 
   using Key = std::string_view;
 
@@ -34,10 +34,11 @@ class RefusingStore : public Store {
   void remove(const std::vector<std::string>&) override { refuse(); }
 
  private:
-  [[noreturn]] void refuse() const { throw Error(refusal_); }
+  [[noreturn]] void refuse() const { throw Error(kind_, message_); }
 
   std::string root_;
-  Error refusal_;
+  ErrorKind kind_;
+  std::string message_;
 };
 
 }  // namespace railyard

@@ -217,6 +217,23 @@ TEST(Job, TheNextRunFlushesAnOutputThatIsStillOwed) {
   EXPECT_THAT(Client().transfers(cluster.prefix()), IsEmpty());
 }
 
+TEST(Job, AnOutageOfTheStoreNeitherReordersNorEvictsWhatIsDue) {
+  Cluster cluster(Redundancy::single);
+  cluster.options.flush_every = 1;
+  cluster.options.fetch = false;
+  cluster.options.flush_in_background = false;
+  std::ofstream(cluster.prefix()) << "in the way";
+  cluster.run("ab", writing(1));
+  cluster.run("a", [&](const Rank& rank) {
+    rank.write("ck", {{"state", "older"}});
+    EXPECT_EQ(Cluster::find(cluster.cache_of('a'), "log-0").size(), 1);
+    std::filesystem::remove(cluster.prefix());
+    rank.write("ck", {{"state", "newer"}});
+    rank.job.finish();
+  });
+  EXPECT_EQ(cluster.restored().at("state"), "newer");
+}
+
 TEST(Job, KeepsDropsAndRemovesDatasets) {
   Cluster cluster(Redundancy::single);
   cluster.options.flush_every = 1;

@@ -130,6 +130,20 @@ TEST_F(PoolOfFour, ReadsAroundLossAndDamageAndRepairsBoth) {
   }
 }
 
+TEST_F(PoolOfFour, ARepairBelievesNeitherAnOlderContainerNorAChangedMirror) {
+  for (int saves = 0; saves < 3; ++saves) save("RP_2", true);
+  fs::rename(home.path("t3"), home.path("away"));
+  for (const std::string place : {"pool", "t1", "t2", "t4"})
+    fs::remove_all(home.path(place + "/box"));
+  save("RP_2", true);
+  fs::rename(home.path("away"), home.path("t3"));
+  EXPECT_EQ(client.verify(box, {.repair = true}).damage_count, 0);
+  EXPECT_TRUE(restores());
+  EXPECT_THAT(
+      refusal([&] { client.save(home.path("source"), home.path("t1/box"), {.name = "w"}); }),
+      HasSubstr("is a target of a pool"));
+}
+
 TEST_F(PoolOfFour, ItsOwnLocationComesBackFromTheTargets) {
   save("RP_2", false);
   fs::remove_all(home.path("pool"));
