@@ -28,10 +28,11 @@ File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::Hold& h
   const std::optional<File> opened = inode.file();
   if (!hold.has_path() && opened) return *opened;
 
-  const bool is_retry = mount.retries.take(thread, hold.path());
+  const std::string path = hold.has_path() ? hold.path() : mount.inodes.replaced_at(inode);
+  const bool is_retry = mount.retries.take(thread, path);
   std::optional<File> file;
   try {
-    file = mount.files.open(hold.path(), access_of(mount));
+    file = mount.files.open(path, access_of(mount));
   } catch (const FileError& error) {
     const int code = error.code();
     if (is_retry || (code != ENOENT && code != ENOTDIR && code != EISDIR && code != ELOOP)) throw;
@@ -46,7 +47,7 @@ File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::Hold& h
       return *file;
     }
   }
-  mount.retries.expect(thread, hold.path());
+  mount.retries.expect(thread, path);
   throw Refusal{ESTALE};
 }
 

@@ -122,6 +122,12 @@ InodePtr Inodes::find(const Name& name) const {
   return found == name.inode.children_.end() ? nullptr : inodes_.at(found->second->number_);
 }
 
+std::string Inodes::replaced_at(const Inode& inode) const {
+  const std::scoped_lock lock(mutex_);
+  if (!inode.replaced_at_) throw Refusal{ESTALE};
+  return *inode.replaced_at_;
+}
+
 bool Inodes::is_trusted(const Name& name) const {
   const InodePtr inode = find(name);
   const std::scoped_lock lock(mutex_);
@@ -132,6 +138,7 @@ InodePtr Inodes::remember(const Name& name, const Status& status) {
   const std::scoped_lock lock(mutex_);
   Inode* inode = detach(name);
   if (inode == nullptr || !inode->is(status)) {
+    if (inode != nullptr) inode->replaced_at_ = path_of(name);
     const std::uint64_t number = ++last_number_;
     inode = (inodes_[number] = std::make_shared<Inode>(number, status)).get();
   }
@@ -158,7 +165,7 @@ void Inodes::forget(std::uint64_t number, std::uint64_t lookups) {
 void Inodes::move(const Name& from, const Name& to) {
   const std::scoped_lock lock(mutex_);
   Inode* inode = detach(from);
-  detach(to);
+  if (Inode* replaced = detach(to)) replaced->replaced_at_ = path_of(to);
   if (inode != nullptr) attach(*inode, to);
 }
 

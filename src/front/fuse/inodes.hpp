@@ -90,6 +90,7 @@ class Inode : public std::enable_shared_from_this<Inode> {
   // Guarded by the table's mutex. With no parent it is the root, or has lost its name.
   Inode* parent_ = nullptr;
   std::string name_;
+  std::optional<std::string> replaced_at_;
   std::map<std::string, Inode*, std::less<>> children_;
   std::uint64_t lookups_ = 0;
   Instant looked_up_;
@@ -140,6 +141,8 @@ class Inodes {
     return {*this, names, true};
   }
 
+  /// The path that it had when another file took its name. Otherwise throws ESTALE.
+  [[nodiscard]] std::string replaced_at(const Inode& inode) const;
   /// Whether the kernel was told of this name so lately that it still trusts it.
   [[nodiscard]] bool is_trusted(const Name& name) const;
 

@@ -26,9 +26,14 @@ void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
   const InodePtr inode = mount.inodes.at(number);
   const auto hold = mount.inodes.hold({*inode});
   mount.before_access(inode);
-  const bool is_gone = !hold.has_path() && !inode->file();
-  reply_status(request, *inode, is_gone ? inode->told() : status_of(mount, *inode, hold),
-               hold.has_path());
+  Status status = inode->told();
+  try {
+    status = status_of(mount, *inode, hold);
+  } catch (const Refusal&) {
+    // A file's name is trusted for a second at most, and ESTALE would use up an open's one retry.
+    if (hold.has_path() && inode->type() == FileType::folder) throw;
+  }
+  reply_status(request, *inode, status, hold.has_path());
 }
 
 // Like the kernel's own file systems, it takes the nearest time that it can hold.
