@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bench.cluster import CHECKPOINT, fresh_lab, one_link
 from bench.figures.client import against_s5cmd, loopback_round_trip
+from bench.mounts import need_mounts
 from bench.movers import DIRECTIONS, S5cmd, environment
 from bench.plan import MEMORY, CannotRun, Plan, Readings, scratch, written
 from bench.process import Command, CommandFailed
@@ -42,6 +43,8 @@ def millions(plan: Plan) -> Iterator[Row]:
             f"{few[step]:.2f} s, then {many[step]:.2f} s")
     yield Target("at most", 5, "{:.0f}").judge(
         f"requests to find one of {files:,} files", many["requests"], "of the container's objects")
+    yield Target("under", 1024, "{:.0f} KiB").judge(
+        f"a commit that changes one of {files:,} files", many["edit"] / 1024, "through a mount")
 
 
 def many_versions(plan: Plan) -> Iterator[Row]:
@@ -135,7 +138,24 @@ def _crowded(plan: Plan, files: int) -> Readings:
             raise WrongBytes(f"{path} differs from its source")
         return {"save": saved.seconds, "save memory": saved.peak_bytes,
                 "ls": listed.seconds, "ls memory": listed.peak_bytes,
-                "requests": _objects_read(_run(plan, "ls", box, path, "--newest"), box)}
+                "requests": _objects_read(_run(plan, "ls", box, path, "--newest"), box),
+                "edit": _bytes_to_change(plan, box, path)}
+
+
+def _bytes_to_change(plan: Plan, box: Path, path: str) -> int:
+    """What rewriting one file through a mount adds to the container."""
+    def stored() -> int:
+        return sum(file.stat().st_size for file in box.rglob("*") if file.is_file())
+
+    need_mounts(plan.railyard)
+    before, folder = stored(), box.with_name("mount")
+    folder.mkdir()
+    _run(plan, "mount", box, folder).run()
+    try:
+        (folder / path).write_text("changed")
+    finally:
+        _run(plan, "unmount", folder).run()
+    return stored() - before
 
 
 def _write_tiny_files(root: Path, files: int) -> None:

@@ -75,7 +75,7 @@ TEST(Format, AContainerWrittenFromTheSpecificationIsRestored) {
   scene.store.set("v/object", Content("..123456789"));
   const std::string extent = "\x01\x03\0\x01\0"s + bytes("v/object") + "\x0b\0\x02\x09\x03\x10"s +
                              "\x01\x83\xa5\x9a\x98\x0e\0\0"s;
-  const std::string entry = "\0\x04\xa4\x03\0\0\x0e\0\0\x01\0\0\0\0"s;
+  const std::string entry = "\0\x04\xa4\x03\0\0\x0e\0\0\x01\0\0\0\0\0"s;
   const std::uint32_t index = put_shard(
       ".railyard/data/1/tree-1", '\x02' + bytes("file") + bytes(entry) +
                                      bytes("file\0\0\0\0\0\0\0\0\x01"s) + bytes('\x01' + extent));
