@@ -1,6 +1,7 @@
 #include "base/checksum.hpp"
 
 #include <isa-l/crc.h>
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 
 #include "base/error.hpp"
@@ -15,6 +16,8 @@ unsigned char* raw(const char* bytes) {
 
 // Fetched once: OpenSSL otherwise looks the algorithm up, under a lock, for every digest.
 const EVP_MD* fetch(Digest::Algorithm algorithm) {
+  // A program may exit while a transfer's threads are still using it.
+  [[maybe_unused]] static const int started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // MD5 only detects damage here, so a FIPS system may use it too.
   static const EVP_MD* const md5_method = EVP_MD_fetch(nullptr, "MD5", "-fips");
   static const EVP_MD* const sha256_method = EVP_MD_fetch(nullptr, "SHA256", nullptr);

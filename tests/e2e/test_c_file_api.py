@@ -26,7 +26,8 @@ def contract(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder / "contract"
 
 
-def test_the_contract(railyard: Railyard, contract: Path, store: Place, small: Path) -> None:
+def test_the_contract(railyard: Railyard, contract: Path, folder_or_s3: Place, small: Path) -> None:
+    store = folder_or_s3
     railyard("save", small, store / "box", "--name", "first")
     replace(railyard, executable=str(contract))(store / "box")
 

@@ -10,7 +10,9 @@ from harness.timing import unless_disturbed
 
 
 def finding_about(word: str, report: Any) -> Any:
-    (finding,) = [each for each in report["findings"] if word in each["problem"]]
+    """The gravest: a busy machine may add that a path is slow."""
+    finding = max((each for each in report["findings"] if word in each["problem"]),
+                  key=lambda each: each["fatal"])
     assert finding["fix"]
     return finding
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -39,13 +38,10 @@ def test_slurm_requeues_a_preempted_job_but_not_a_halted_one(user: Railyard,
                       EXAMPLES / "heat.slurm", 1_000_000, 20)
         eventually(lambda: "checkpointed" in text_of(log), lambda: text_of(log))
         cluster("scancel", "--batch", "--signal=USR1", job)
-        eventually(lambda: cluster("squeue", "-ho%T") == "PENDING", log.read_text)
-        saved, = user.version_names("run")
-        assert "localhost: done" in log.read_text()
-
-        shutil.rmtree(tmp_path / "cache")
-        cluster("scontrol", "update", f"JobId={job}", "StartTime=now")
-        eventually(lambda: f"restarted from {saved}\n" in log.read_text(), log.read_text)
+        # Slurm holds a requeued job back until its old credential has expired.
+        eventually(lambda: re.search(r"restarted from \S+\n", text_of(log)), lambda: text_of(log))
+        saved, = re.findall(r"restarted from (\S+)", log.read_text())
+        assert re.search(rf"localhost: done.*\n{saved} .*: saved; cache freed", log.read_text())
         user("halt", "run")
         eventually(lambda: not cluster("squeue", "-h"), log.read_text)
     last, = re.findall(r"stopped at step (\d+)", log.read_text())

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
+#include <openssl/crypto.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -16,7 +17,11 @@ namespace railyard::s3 {
 namespace {
 
 void start_libcurl() {
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  static const CURLcode started = [] {
+    // A program may exit while a transfer's threads are still using it.
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+    return curl_global_init(CURL_GLOBAL_DEFAULT);
+  }();
   if (started != CURLE_OK) fail(ErrorKind::failed, "libcurl: {}", curl_easy_strerror(started));
 }
 
