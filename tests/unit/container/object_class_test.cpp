@@ -10,7 +10,7 @@
 namespace railyard {
 namespace {
 
-namespace fs = std::filesystem;
+namespace disk = std::filesystem;
 using testing::HasSubstr;
 
 TEST(ObjectClass, TakesTheSpellingsOfDaos) {
@@ -76,7 +76,7 @@ class PoolOfFour : public testing::Test {
   }
 
   bool restores() {
-    fs::remove_all(home.path("out"));
+    disk::remove_all(home.path("out"));
     client.restore(box, home.path("out"));
     return std::ranges::all_of(files, [&](const auto& file) {
       return read_file(home.path("out/" + file.first)) == file.second;
@@ -84,7 +84,7 @@ class PoolOfFour : public testing::Test {
   }
 
   void damage_objects(const std::string& target) {
-    for (const auto& entry : fs::recursive_directory_iterator(home.path(target))) {
+    for (const auto& entry : disk::recursive_directory_iterator(home.path(target))) {
       if (entry.is_regular_file() && entry.path().native().find("/objects/") != std::string::npos)
         flip_a_byte(entry.path());
     }
@@ -110,7 +110,7 @@ TEST_F(PoolOfFour, EveryClassRestoresPackedOrNot) {
 TEST_F(PoolOfFour, ReadsAroundLossAndDamageAndRepairsBoth) {
   for (const std::string object_class : {"RP_3", "EC_2P2"}) {
     save(object_class, true);
-    fs::remove_all(home.path("t1"));
+    disk::remove_all(home.path("t1"));
     damage_objects("t2");
     EXPECT_TRUE(restores());
     EXPECT_TRUE(client.verify(box).damage.at(0).repairable);
@@ -123,8 +123,8 @@ TEST_F(PoolOfFour, ReadsAroundLossAndDamageAndRepairsBoth) {
 
     EXPECT_GT(client.verify(box, {.repair = true}).repaired_count, 0);
     EXPECT_EQ(client.verify(box).damage_count, 0);
-    fs::remove_all(home.path("t3"));
-    fs::remove_all(home.path("t4"));
+    disk::remove_all(home.path("t3"));
+    disk::remove_all(home.path("t4"));
     EXPECT_TRUE(restores());
     EXPECT_EQ(client.verify(box, {.repair = true}).damage_count, 0);
   }
@@ -132,11 +132,11 @@ TEST_F(PoolOfFour, ReadsAroundLossAndDamageAndRepairsBoth) {
 
 TEST_F(PoolOfFour, ARepairBelievesNeitherAnOlderContainerNorAChangedMirror) {
   for (int saves = 0; saves < 3; ++saves) save("RP_2", true);
-  fs::rename(home.path("t3"), home.path("away"));
+  disk::rename(home.path("t3"), home.path("away"));
   for (const std::string place : {"pool", "t1", "t2", "t4"})
-    fs::remove_all(home.path(place + "/box"));
+    disk::remove_all(home.path(place + "/box"));
   save("RP_2", true);
-  fs::rename(home.path("away"), home.path("t3"));
+  disk::rename(home.path("away"), home.path("t3"));
   EXPECT_EQ(client.verify(box, {.repair = true}).damage_count, 0);
   EXPECT_TRUE(restores());
   EXPECT_THAT(
@@ -146,15 +146,15 @@ TEST_F(PoolOfFour, ARepairBelievesNeitherAnOlderContainerNorAChangedMirror) {
 
 TEST_F(PoolOfFour, ItsOwnLocationComesBackFromTheTargets) {
   save("RP_2", false);
-  fs::remove_all(home.path("pool"));
-  fs::remove_all(home.path("t2"));
+  disk::remove_all(home.path("pool"));
+  disk::remove_all(home.path("t2"));
   create();
   EXPECT_THAT(refusal([&] { save("RP_2", false); }, ErrorKind::damaged),
               HasSubstr("has lost its log"));
   EXPECT_EQ(client.verify(box, {.repair = true, .replacements = {{"2", home.path("spare")}}})
                 .damage_count,
             0);
-  fs::remove_all(home.path("t1"));
+  disk::remove_all(home.path("t1"));
   EXPECT_TRUE(restores());
 }
 

@@ -13,7 +13,7 @@
 namespace railyard {
 namespace {
 
-namespace fs = std::filesystem;
+namespace disk = std::filesystem;
 
 struct Mail {
   std::mutex mutex;
@@ -132,12 +132,12 @@ std::string Cluster::cache_of(char node) const {
 }
 
 void Cluster::wipe(const std::string& nodes) const {
-  for (const char node : nodes) fs::remove_all(cache_of(node));
+  for (const char node : nodes) disk::remove_all(cache_of(node));
 }
 
 std::vector<std::string> Cluster::find(const std::string& folder, const std::string& name) {
   std::vector<std::string> paths;
-  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+  for (const auto& entry : disk::recursive_directory_iterator(folder)) {
     if (entry.path().filename() == name) paths.push_back(entry.path());
   }
   std::ranges::sort(paths);
@@ -146,7 +146,7 @@ std::vector<std::string> Cluster::find(const std::string& folder, const std::str
 
 std::vector<std::string> Cluster::versions() const {
   std::vector<std::string> names;
-  if (!fs::exists(prefix() + "/.railyard/log")) return names;
+  if (!disk::exists(prefix() + "/.railyard/log")) return names;
   for (const Version& version : Client(home_.settings()).versions(prefix()))
     names.push_back(version.name);
   return names;
@@ -156,7 +156,7 @@ Files Cluster::restored(const std::string& name) const {
   const HomeFolder out;
   Client(home_.settings()).restore(prefix(), out.path("out"), {.name = name});
   Files files;
-  for (const auto& entry : fs::recursive_directory_iterator(out.path("out"))) {
+  for (const auto& entry : disk::recursive_directory_iterator(out.path("out"))) {
     if (entry.is_regular_file())
       files[entry.path().lexically_relative(out.path("out"))] = read_file(entry.path());
   }
