@@ -67,7 +67,7 @@ Delivery::End Delivery::run(Container& container, const Setup& setup, Context& c
     Delivery delivery(container, *grant, setup, context);
     const std::optional<Error> error = delivery.attempt(work);
     if (error &&
-        (error->kind() == ErrorKind::unavailable ? !delivery.lost_work_
+        (error->kind() == ErrorKind::unavailable ? !delivery.has_lost_work()
                                                  : context.stop.token().stop_requested())) {
       throw Error(*error);
     }
@@ -75,7 +75,7 @@ Delivery::End Delivery::run(Container& container, const Setup& setup, Context& c
     const Reservation& transfer = grant->transfer;
     container.open();
     if (error && container.is_open(transfer) &&
-        (delivery.lost_work_ || is_settled(container, dataset))) {
+        (delivery.has_lost_work() || is_settled(container, dataset))) {
       container.cancel(transfer);
     }
     if (container.is_open(transfer)) {
@@ -88,9 +88,9 @@ Delivery::End Delivery::run(Container& container, const Setup& setup, Context& c
       version ? discard_work(container.store(), delivery.folder()) : container.discard(transfer);
     });
     if (version) return End::committed;
-    if (delivery.lost_work_ && error && starts == most_fresh_starts) throw Error(*error);
+    if (delivery.has_lost_work() && error && starts == most_fresh_starts) throw Error(*error);
     // One that a user has cancelled stays so, unless another worker has begun again.
-    if (!delivery.lost_work_ && !await_reservation(container, dataset, context)) {
+    if (!delivery.has_lost_work() && !await_reservation(container, dataset, context)) {
       throw container.cancellation_of(transfer);
     }
   }
@@ -110,15 +110,7 @@ std::optional<Error> Delivery::attempt(const Work& work) {
       }
     }
   });
-  try {
-    work(*this);
-    return std::nullopt;
-  } catch (const StartOver& error) {
-    lost_work_ = true;
-    return error;
-  } catch (const Error& error) {
-    return error;
-  }
+  return error_of([&] { work(*this); });
 }
 
 void Delivery::keep_fresh(const std::string& key, std::optional<std::string>& seen) {

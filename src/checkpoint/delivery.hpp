@@ -68,7 +68,6 @@ class Delivery final : public Coworkers {
   const Setup& setup_;
   Reservation transfer_;
   bool resumed_;
-  bool lost_work_ = false;
   bool committed_here_ = false;
   mutable std::mutex mutex_;
   std::shared_ptr<const Container> container_;

@@ -4,9 +4,9 @@
 
 #include <array>
 #include <climits>
-#include <cstdio>
 
 #include "base/error.hpp"
+#include "base/tell.hpp"
 #include "base/text.hpp"
 #include "container/pooled_store.hpp"
 #include "store/posix/posix_store.hpp"
@@ -18,7 +18,7 @@ Notify notifier(const Config& config, const Client::NoticeHandler& on_notice) {
   return [&config, &on_notice](std::string_view line) {
     if (config.quiet) return;
     if (on_notice) return on_notice(printable(line));
-    std::fputs(fmt::format("railyard: {}\n", printable(line)).c_str(), stderr);
+    tell(line);
   };
 }
 
@@ -78,9 +78,10 @@ WorkerSetup worker_for(const Config& config, const Location& meeting_place) {
          has_rank ? "--size" : "--rank");
   }
   // With --node, one machine plays many nodes, and they do share its disks.
-  const bool real_nodes = launch.nodes > 1U && config.settings.get("node").text.empty();
-  return {launch.rank, launch.size, printable(node_name(config.settings)), config.wait,
-          real_nodes && !meeting_place.bucket && posix::is_on_local_disk(meeting_place.text())};
+  const bool on_own_disk = config.settings.get("node").text.empty() && !meeting_place.bucket &&
+                           posix::is_on_local_disk(meeting_place.text());
+  return {launch.rank, launch.size, printable(node_name(config.settings)),
+          config.wait, on_own_disk, launch.nodes > 1U};
 }
 
 void refuse_object_at(Call& call, const Location& folder) {

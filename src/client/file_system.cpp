@@ -5,9 +5,9 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "base/per_process.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
-#include "client/per_process.hpp"
 #include "container/pooled_store.hpp"
 #include "fs/volume.hpp"
 #include "transfer/extents.hpp"

@@ -5,9 +5,9 @@
 #include <variant>
 
 #include "base/error.hpp"
+#include "base/per_process.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
-#include "client/per_process.hpp"
 #include "container/index.hpp"
 #include "transfer/prefetch.hpp"
 

@@ -1,11 +1,9 @@
 #include "store/engine.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <atomic>
 #include <list>
 
+#include "base/per_process.hpp"
 #include "store/posix/posix_store.hpp"
 #include "store/s3/account.hpp"
 #include "store/s3/s3_store.hpp"
@@ -25,20 +23,6 @@ bool same_settings(const Settings& left, const Settings& right) {
 }  // namespace
 
 struct EngineUse::Engine {
-  // Never destroyed. In a forked child its locks may be held and its sockets are the parent's.
-  static Engine& current() {
-    static std::atomic<Engine*> shared = nullptr;
-    Engine* known = shared;
-    while (known == nullptr || known->process != ::getpid()) {
-      auto fresh = std::make_unique<Engine>();
-      fresh->inherited = known;
-      if (shared.compare_exchange_strong(known, fresh.get())) return *fresh.release();
-    }
-    return *known;
-  }
-
-  pid_t process = ::getpid();
-  Engine* inherited = nullptr;  ///< Keeps leak checkers quiet.
   BufferPool buffers{0};
   std::mutex mutex;
   std::size_t uses = 0;
@@ -48,7 +32,7 @@ struct EngineUse::Engine {
 
 EngineUse::EngineUse(const Config& config, Tally& tally, std::stop_token stop, Notify notify)
     : config_(config),
-      engine_(Engine::current()),
+      engine_(process_wide<Engine>()),
       context_{system_runtime(), engine_.buffers, tally, std::move(stop), std::move(notify)} {
   const std::lock_guard lock(engine_.mutex);
   // Calls that overlap share the largest of their budgets.

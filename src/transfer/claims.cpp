@@ -7,6 +7,14 @@ namespace railyard {
 namespace {
 
 constexpr Duration beat_keeps_for = 200ms;
+// A thread can hang in a file system while the heart beats on. Some tasks rightly show no progress
+// for long, so each new holder gets twice the time of the last.
+constexpr Duration stillness_of_the_hung = 30s;
+constexpr std::uint32_t most_doublings = 10;
+
+std::string_view progress_in(const std::optional<std::string>& beat) {
+  return beat ? std::string_view(*beat).substr(beat->find(' ') + 1) : "";
+}
 
 }  // namespace
 
@@ -27,9 +35,12 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> pati
     if (*watched.holder == rank_) break;
     // A heart beats only under a claim, so its silence before the claim means nothing.
     const Duration held = context_.runtime.now() - watched.since;
-    const bool dead = std::min(silence_of(*watched.holder), held) >= silence_of_the_dead;
+    const Heart heart = listen_to(*watched.holder);
+    const bool dead = std::min(heart.read - heart.changed, held) >= silence_of_the_dead;
+    const bool hung = std::min(heart.read - heart.advanced, held) >=
+                      stillness_of_the_hung * (1 << std::min(watched.generation, most_doublings));
     const bool outpaced = (*watched.holder & ~rank_ & leisurely) != 0;
-    if (!dead && !outpaced && held < patience.value_or(Duration::max())) break;
+    if (!dead && !hung && !outpaced && held < patience.value_or(Duration::max())) break;
     watched = {watched.generation + 1};
   }
 
@@ -50,13 +61,22 @@ std::uint32_t Claims::holder_of(const std::string& task, std::uint32_t generatio
   return decode<std::uint32_t>(*holder, store_.locate(key));
 }
 
-void Claims::beat() { store_.put_note(heart_key(folder_, rank_), std::to_string(++beats_)); }
+void Claims::beat() {
+  const Tally& tally = context_.tally;
+  const std::uint64_t progress = tally.files + tally.moved_bytes + tally.skipped_bytes;
+  store_.put_note(heart_key(folder_, rank_), fmt::format("{} {:x}", ++beats_, progress));
+}
 
 Duration Claims::silence_of(std::uint32_t rank) {
+  const Heart heart = listen_to(rank);
+  return heart.read - heart.changed;
+}
+
+Claims::Heart Claims::listen_to(std::uint32_t rank) {
   std::unique_lock lock(mutex_);
   const auto known = hearts_.find(rank);
   if (known != hearts_.end() && context_.runtime.now() - known->second.read < beat_keeps_for) {
-    return known->second.read - known->second.changed;
+    return known->second;
   }
   lock.unlock();
 
@@ -67,9 +87,11 @@ Duration Claims::silence_of(std::uint32_t rank) {
   lock.lock();
   const auto [place, first] = hearts_.try_emplace(rank);
   Heart& heart = place->second;
-  if (first || heart.beat != beat) heart = {std::move(beat), answered};
+  if (first || progress_in(heart.beat) != progress_in(beat)) heart.advanced = answered;
+  if (first || heart.beat != beat) heart.changed = answered;
+  heart.beat = std::move(beat);
   heart.read = std::max(asked, heart.changed);
-  return heart.read - heart.changed;
+  return heart;
 }
 
 }  // namespace railyard

@@ -12,7 +12,7 @@
 namespace railyard {
 
 /// Who is doing which task of a launch. A claim only saves work: it is never released, and whoever
-/// finds its holder dead or slow claims the task again under the next number. Thread-safe.
+/// finds its holder dead, hung or slow claims the task again under the next number. Thread-safe.
 class Claims {
  public:
   /// While one is held, this worker's heart beats for others to see.
@@ -42,10 +42,12 @@ class Claims {
   struct Heart {
     std::optional<std::string> beat;
     Instant changed;
+    Instant advanced;  ///< When a beat last told of more work done.
     Instant read;
   };
 
   std::uint32_t holder_of(const std::string& task, std::uint32_t generation);
+  Heart listen_to(std::uint32_t rank);
 
   Store& store_;
   std::string folder_;

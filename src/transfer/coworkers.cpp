@@ -36,6 +36,18 @@ void Coworkers::check() {
   throw_if_stopped(context_.stop);
 }
 
+std::optional<Error> Coworkers::error_of(const std::function<void()>& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const StartOver& error) {
+    lost_work_ = true;
+    return error;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
 std::optional<std::string> Coworkers::result_of(const std::string& task) const {
   return read_elected(store_, result_key(folder_, task));
 }

@@ -23,7 +23,7 @@ class Coworkers {
   [[nodiscard]] Context& context() const { return context_; }
   Claims& claims() { return claims_; }
 
-  /// One worker computes it and all get it. Another takes over if that one dies.
+  /// One worker computes it and all get it. Another takes over if that one dies or hangs.
   std::string once(const std::string& task, const std::function<std::string()>& compute);
   template <class T>
   T agree_on(const std::string& task, const std::function<T()>& compute) {
@@ -54,6 +54,10 @@ class Coworkers {
   [[nodiscard]] bool is_leading() const { return leading_ > 0; }
   void looked_at(Instant time) { looked_ = time; }
 
+  std::optional<Error> error_of(const std::function<void()>& work);
+  /// Whether that error was a StartOver.
+  [[nodiscard]] bool has_lost_work() const { return lost_work_; }
+
  private:
   Store& store_;
   std::string folder_;
@@ -61,6 +65,7 @@ class Coworkers {
   Claims claims_;
   std::atomic<Instant> looked_;
   std::atomic<int> leading_ = 0;
+  bool lost_work_ = false;
 };
 
 /// The workers that share one plan: a whole crew, its ranks on one node, or those who see a cache.

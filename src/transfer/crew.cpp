@@ -89,14 +89,27 @@ std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_en
   });
 }
 
-std::map<std::uint32_t, std::string> Crew::await_latecomers() {
-  std::map<std::uint32_t, std::string> members;
-  for (const Instant began = context().runtime.now();; pause(began)) {
-    read_members(store(), launch_, members);
-    if (members.size() >= worker_.size || context().runtime.now() - joined_ > wait_for_latecomers) {
-      return members;
-    }
+void Crew::await_latecomers() {
+  const Instant began = context().runtime.now();
+  while (context().runtime.now() - joined_ <= wait_for_latecomers &&
+         enlisted_ranks(store(), launch_).size() < worker_.size) {
+    pause(began);
   }
+}
+
+// Workers that have a destination each look absent to each other.
+void Crew::check_not_cut_off() const {
+  std::map<std::uint32_t, std::string> members;
+  read_members(store(), launch_, members);
+  const auto is_here = [&](const auto& member) { return member.second == worker_.node; };
+  if (!std::ranges::all_of(members, is_here)) return;
+  const std::string advice = fmt::format(
+      "{}, which is on a disk of {}; give all workers one shared destination, or use --node-local",
+      store().locate(""), worker_.node);
+  if (worker_.has_other_nodes) fail(ErrorKind::invalid, "no other node sees {}", advice);
+  if (members.size() == worker_.size) return;
+  context().notify(fmt::format("{} of {} workers came; workers on other nodes cannot see {}",
+                               members.size(), worker_.size, advice));
 }
 
 void Crew::conclude(const std::function<std::string()>& commit) {
@@ -109,16 +122,8 @@ void Crew::conclude(const std::function<std::string()>& commit) {
 
   const Leading leading(*this);
   // One that comes with another layout or source must get its word in before the commit.
-  if (context().runtime.now() - joined_ <= wait_for_latecomers || worker_.may_be_cut_off) {
-    const auto members = await_latecomers();
-    const auto is_here = [&](const auto& member) { return member.second == worker_.node; };
-    if (worker_.may_be_cut_off && std::ranges::all_of(members, is_here)) {
-      fail(ErrorKind::invalid,
-           "no other node sees {}, which is on a disk of {}; give all workers one shared "
-           "destination, or use --node-local",
-           store().locate(""), worker_.node);
-    }
-  }
+  await_latecomers();
+  if (worker_.meets_on_own_disk) check_not_cut_off();
   if (decide("verdict", {State::sealed}).is_final()) return;
   committing_ = true;
   decide("outcome", {.state = State::done, .text = commit(), .rank = worker_.rank});
@@ -127,15 +132,7 @@ void Crew::conclude(const std::function<std::string()>& commit) {
 std::optional<Error> Crew::attempt(const std::function<void()>& work) {
   StopScope scope(context());
   const auto pulse = start_pulse([&] { scope.stop(); });
-  try {
-    work();
-    return std::nullopt;
-  } catch (const StartOver& error) {
-    lost_work_ = true;
-    return error;
-  } catch (const Error& error) {
-    return error;
-  }
+  return error_of(work);
 }
 
 Decision Crew::run(Mission& mission, const std::string& layout, bool afresh) {
@@ -168,11 +165,11 @@ Decision Crew::run(Mission& mission, const std::string& layout, bool afresh) {
 Decision Crew::report(const Error& error, Mission& mission) {
   Decision decision = look();
   const bool own_affair = error.kind() == ErrorKind::cancelled ||
-                          (error.kind() == ErrorKind::unavailable && !lost_work_);
+                          (error.kind() == ErrorKind::unavailable && !has_lost_work());
   if (decision.is_final() || (decision.state == State::sealed && !committing_)) return decision;
   if (own_affair) return {};
 
-  const Decision own{lost_work_ ? State::lost_work : State::failed, error.kind(),
+  const Decision own{has_lost_work() ? State::lost_work : State::failed, error.kind(),
                      fmt::format("rank {} on {}: {}", worker_.rank, worker_.node, error.what()),
                      worker_.rank};
   decision = decide(committing_ ? "outcome" : "verdict", own);
@@ -182,7 +179,7 @@ Decision Crew::report(const Error& error, Mission& mission) {
   try {
     const Leading leading(*this);
     const auto pulse = start_pulse({});
-    if (context().runtime.now() - joined_ <= wait_for_latecomers) await_latecomers();
+    await_latecomers();
     if (!can_resume_after(error)) context().runtime.sleep(2 * longest_pulse, context().stop);
     mission.give_up(error);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.

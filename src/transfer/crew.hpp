@@ -84,13 +84,13 @@ class Crew final : public Coworkers {
   std::unique_ptr<Runtime::Task> start_pulse(std::function<void()> at_the_end);
   Decision look();
   Decision decide(std::string_view name, const Decision& own);
-  std::map<std::uint32_t, std::string> await_latecomers();
+  void await_latecomers();
+  void check_not_cut_off() const;
 
   const Muster launch_;
   const WorkerSetup worker_;
   Instant joined_;
   bool committing_ = false;
-  bool lost_work_ = false;
   std::mutex mutex_;
   Decision decision_;
 };

@@ -129,14 +129,19 @@ bool still_stands(Store& store, const Muster& launch) {
   return found && found->id == launch.id;
 }
 
-void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, std::string>& nodes) {
+std::vector<std::uint32_t> enlisted_ranks(Store& store, const Muster& launch) {
   std::vector<std::uint32_t> ranks;
   for (const std::string& folder : folders_in(store, launch.folder() + "members/")) {
-    const auto rank = parse_unsigned(name_in_parent(folder));
-    if (rank && !nodes.contains(static_cast<std::uint32_t>(*rank))) {
+    if (const auto rank = parse_unsigned(name_in_parent(folder))) {
       ranks.push_back(static_cast<std::uint32_t>(*rank));
     }
   }
+  return ranks;
+}
+
+void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, std::string>& nodes) {
+  std::vector<std::uint32_t> ranks = enlisted_ranks(store, launch);
+  std::erase_if(ranks, [&](std::uint32_t rank) { return nodes.contains(rank); });
   std::vector<std::optional<std::string>> members(ranks.size());
   parallel_for(ranks.size(), store.traits().width, [&](std::size_t index) {
     members[index] = read_elected(store, member_key(launch, ranks[index]));

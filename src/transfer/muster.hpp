@@ -19,9 +19,9 @@ struct WorkerSetup {
   std::uint32_t rank = 0;
   std::uint32_t size = 1;
   std::string node;
-  Duration wait = 30s;  ///< For a node whose part nobody else can do.
-  /// The launcher names several nodes, yet the destination is on a disk of this one.
-  bool may_be_cut_off = false;
+  Duration wait = 30s;             ///< For a node whose part nobody else can do.
+  bool meets_on_own_disk = false;  ///< Where no other node is likely to see the launch.
+  bool has_other_nodes = false;    ///< By the launcher's word.
 };
 
 /// One start of a crew. All that belongs to a launch rather than to the transfer (members, claims,
@@ -57,7 +57,10 @@ bool shows_life(Store& store, const Muster& launch, const Context& context);
 /// False once the launch has been cleared away.
 bool still_stands(Store& store, const Muster& launch);
 
-/// Adds the nodes of ranks that have enlisted since.
+/// Takes one listing.
+std::vector<std::uint32_t> enlisted_ranks(Store& store, const Muster& launch);
+
+/// Adds the nodes of ranks that have enlisted since, with a request for each.
 void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, std::string>& nodes);
 
 /// Removes this launch and all before it. Safe beside others who do the same, or still write.

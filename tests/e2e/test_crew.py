@@ -195,3 +195,9 @@ def test_a_destination_on_one_nodes_disk_is_refused(railyard: Railyard, small: P
     job = railyard.with_env(SLURM_PROCID="1", SLURM_NTASKS="2", SLURM_NNODES="2")
     assert "no other node sees" in job.fails(Exit.INVALID, "save", "--collective", small, "box")
     assert railyard.version_names("box") == []
+
+
+def test_a_lone_worker_on_its_own_disk_says_that_others_cannot_see_it(
+        railyard: Railyard, small: Path) -> None:
+    result = railyard("save", "--collective", "--rank=1", "--size=2", small, "box")
+    assert "1 of 2 workers came; workers on other nodes cannot see" in result.stderr

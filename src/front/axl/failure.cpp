@@ -1,8 +1,6 @@
 #include "front/axl/failure.hpp"
 
-#include <cstdio>
-
-#include "railyard/text.hpp"
+#include "base/tell.hpp"
 
 namespace railyard::axl {
 namespace {
@@ -10,14 +8,6 @@ namespace {
 struct AlreadyTold : std::exception {};
 
 }  // namespace
-
-void tell(std::string_view line) noexcept {
-  try {
-    std::fputs(fmt::format("railyard: {}\n", printable(line)).c_str(), stderr);
-  } catch (const std::bad_alloc&) {
-    std::fputs("railyard: out of memory\n", stderr);
-  }
-}
 
 bool attempt(const std::function<void()>& step) noexcept {
   try {

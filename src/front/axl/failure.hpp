@@ -15,9 +15,6 @@ template <class... Args>
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Prints one line on standard error.
-void tell(std::string_view line) noexcept;
-
 /// Returns whether the step ran without an exception, which it prints.
 bool attempt(const std::function<void()>& step) noexcept;
 

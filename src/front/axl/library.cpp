@@ -1,10 +1,8 @@
 #include "front/axl/library.hpp"
 
-#include <unistd.h>
-
-#include <atomic>
 #include <charconv>
 
+#include "base/per_process.hpp"
 #include "front/axl/failure.hpp"
 #include "front/axl/lock.hpp"
 
@@ -33,18 +31,7 @@ Setup read_setup() {
 
 }  // namespace
 
-Library::Library() : process_(::getpid()) {}
-
-// Never destroyed. In a forked child its locks may be held, and its transfers have no threads.
-Library& Library::current() {
-  static std::atomic<Library*> shared = nullptr;
-  Library* known = shared;
-  while (known == nullptr || known->process_ != ::getpid()) {
-    std::unique_ptr<Library> fresh(new Library);
-    if (shared.compare_exchange_strong(known, fresh.get())) return *fresh.release();
-  }
-  return *known;
-}
+Library& Library::current() { return process_wide<Library>(); }
 
 void Library::require_open() const {
   if (opened_ == 0) refuse("AXL is not initialized; call AXL_Init first");

@@ -30,10 +30,8 @@ class Library {
   void forget(int id);
 
  private:
-  Library();
   void require_open() const;
 
-  int process_;
   mutable std::mutex mutex_;
   int opened_ = 0;
   int next_id_ = 0;

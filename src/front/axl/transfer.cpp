@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/tell.hpp"
 #include "front/axl/failure.hpp"
 #include "front/axl/lock.hpp"
 #include "railyard/text.hpp"

@@ -130,7 +130,7 @@ const char* SCR_Configf(const char* format, ...) {
   const int length = ::vasprintf(&config, format, arguments);
   va_end(arguments);
   if (length < 0) {
-    scr::tell("SCR_Configf cannot format its arguments; check them");
+    railyard::tell("SCR_Configf cannot format its arguments; check them");
     return nullptr;
   }
   const char* answer = SCR_Config(config);

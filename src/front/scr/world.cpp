@@ -2,10 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <cstdio>
 #include <optional>
-
-#include "railyard/text.hpp"
 
 namespace railyard::scr {
 namespace {
@@ -24,14 +21,6 @@ std::uint32_t least(const MpiGroup& world, std::uint32_t value) {
 }
 
 }  // namespace
-
-void tell(std::string_view line) noexcept {
-  try {
-    std::fputs(fmt::format("railyard: {}\n", printable(line)).c_str(), stderr);
-  } catch (const std::bad_alloc&) {
-    std::fputs("railyard: out of memory\n", stderr);
-  }
-}
 
 bool attempt(Teller teller, const Step& step) noexcept {
   try {

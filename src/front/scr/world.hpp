@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/tell.hpp"
 #include "railyard/mpi.hpp"
 
 // How the ranks of MPI_COMM_WORLD come to fail together, with one message.
@@ -14,9 +15,6 @@ using Step = std::function<void()>;
 
 /// A failure that needs no more words.
 struct Told : std::exception {};
-
-/// Prints one line on standard error.
-void tell(std::string_view line) noexcept;
 
 /// Who prints a failure that the ranks have not agreed on.
 enum class Teller : std::uint8_t { this_rank, first_rank };

@@ -20,6 +20,10 @@ bool Script::has_killed() const {
   return killed_;
 }
 
+void Script::pass_entry() const {
+  if (time_per_entry > 0s) runtime_.sleep(time_per_entry, {});
+}
+
 void Script::play(StoreRequest& request, const std::function<void()>& apply) {
   {
     const std::lock_guard lock(mutex_);
@@ -136,6 +140,7 @@ void FaultyStore::list(std::string_view folder, Listing listing, const Visitor& 
   send(Verb::list, folder, bytes, [&] {
     inner_.list(folder, listing, [&](const ObjectInfo& info) {
       bytes += info.key.size();
+      script_.pass_entry();
       return visit(info);
     });
   });

@@ -55,6 +55,7 @@ class Script {
   /// A request first sleeps for between half of `latency` and all of it, and for its bytes.
   Duration latency{};
   Duration time_per_mib{};
+  Duration time_per_entry{};  ///< Of a listing.
   /// Runs just before a request is applied. It may sleep, throw, or set a fault for this step.
   std::function<void(const StoreRequest&)> before;
 
@@ -64,6 +65,7 @@ class Script {
   [[nodiscard]] std::size_t steps() const;
   [[nodiscard]] bool has_killed() const;
 
+  void pass_entry() const;
   /// Numbers the request, and applies it if the script lets it.
   void play(StoreRequest& request, const std::function<void()>& apply);
 

@@ -248,6 +248,45 @@ TEST_P(Crews, ASlowWorkerIsOvertaken) {
   site.expect_saved_once();
 }
 
+TEST_P(Crews, AWorkerThatHangsWithALivePulseIsOvertaken) {
+  const std::vector<FaultyStore::Filter> steps{
+      [](const StoreRequest& request) { return request.verb == Verb::list && request.key.empty(); },
+      [](const StoreRequest& request) {
+        return request.verb == Verb::put_note && request.key.ends_with("receipts/1-0");
+      },
+      [](const StoreRequest& request) {
+        return request.verb == Verb::create && request.key == layout::record(3);
+      }};
+  for (const auto& is_the_step : steps) {
+    Site site(GetParam(), 1);
+    SimulatedCrew crew = site.savers(3);
+    int hangs = 0;
+    for (Worker& worker : crew.workers) {
+      worker.script.before = [&](const StoreRequest& request) {
+        if (is_the_step(request) && hangs++ == 0) site.simulation.sleep(hours(1), {});
+      };
+    }
+    crew.start(saving({"v"}));
+    site.simulation.spawn([&] { EXPECT_EQ(site.commits(), 1); }, 40s);
+    site.simulation.run();
+    EXPECT_GE(site.simulation.elapsed(), hours(1));
+    EXPECT_EQ(crew.complaints(), "");
+    site.expect_saved_once();
+  }
+}
+
+TEST_P(Crews, ALongWalkThatGetsOnIsNotRepeated) {
+  Site site(GetParam(), 1);
+  SimulatedCrew crew = site.savers(3);
+  for (Worker& worker : crew.workers) worker.script.time_per_entry = 1s;
+  crew.run(saving({"v"}));
+  EXPECT_EQ(crew.complaints(), "");
+  EXPECT_GT(site.simulation.elapsed(), 140s);
+  std::uint64_t walks = 0;
+  for (const Worker& worker : crew.workers) walks += worker.source.traffic(Verb::list).requests;
+  EXPECT_EQ(walks, 1);
+}
+
 TEST_P(Crews, CancellingStopsTheWorkersAndFreesTheData) {
   Site site(GetParam(), 1);
   SimulatedCrew crew = site.savers(3);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <new>
+#include <string_view>
+
+#include "railyard/text.hpp"
+
+namespace railyard {
+
+/// Prints "railyard: LINE" on standard error, made printable, in one write.
+inline void tell(std::string_view line) noexcept {
+  try {
+    std::fputs(fmt::format("railyard: {}\n", printable(line)).c_str(), stderr);
+  } catch (const std::bad_alloc&) {
+    std::fputs("railyard: out of memory\n", stderr);
+  }
+}
+
+}  // namespace railyard
