@@ -21,7 +21,7 @@ from lab.crash import CheckpointLost, crash_and_restart
 from lab.job import Job, JobFailed
 
 _ALLOWED = {"SINGLE": 1.5, "XOR": 2.5, "RS": 3.5}
-_ROUNDS = 5
+_ROUNDS = 9
 
 
 def checkpoint(plan: Plan) -> Iterator[Row]:

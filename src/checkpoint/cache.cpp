@@ -21,6 +21,7 @@ namespace {
 
 constexpr const char* mark_key = "dataset";
 constexpr const char* manifests = "ranks/";
+constexpr const char* parity_folder = "parity";
 
 template <class T>
 std::optional<T> read_if_whole(Store& store, const std::string& key, const Context& context) {
@@ -71,7 +72,7 @@ Shelf::Shelf(std::string folder, const Context& context)
     : folder_(std::move(folder)), context_(context), store_(posix::open_store(folder_, context)) {}
 
 std::string Shelf::parity_key(Rank rank, std::uint32_t set) {
-  return fmt::format("parity/{}-{}", rank, set);
+  return fmt::format("{}/{}-{}", parity_folder, rank, set);
 }
 
 void Shelf::put(const Manifest& manifest) const {
@@ -133,6 +134,20 @@ void Shelf::condemn() const { store_->remove({mark_key}); }
 void Shelf::remove() const {
   condemn();
   despite_others([&] { remove_tree(*store_, ""); });
+}
+
+void Shelf::strip() const {
+  condemn();
+  for (const char* folder : {manifests, files})
+    despite_others([&] { remove_tree(*store_, folder); });
+}
+
+void Shelf::take_parity_files(const Shelf& stripped) const {
+  // Without them, new ones are made.
+  std::error_code ignored;
+  std::filesystem::create_directories(folder_, ignored);
+  std::filesystem::rename(stripped.store_->locate(parity_folder), store_->locate(parity_folder),
+                          ignored);
 }
 
 Cache::Cache(const std::string& base, std::string_view container) {

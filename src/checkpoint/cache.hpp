@@ -39,6 +39,10 @@ class Shelf {
   /// Makes it no dataset any more, at once. remove() frees its space.
   void condemn() const;
   void remove() const;
+  /// Like remove(), but leaves the parity files for take_parity_files().
+  void strip() const;
+  /// Takes a stripped shelf's, to write over: that costs half as much as new pages in tmpfs.
+  void take_parity_files(const Shelf& stripped) const;
 
  private:
   std::string folder_;

@@ -118,21 +118,32 @@ void Holdings::evict() {
       continue;
     }
     const Level& level = levels_[held->dataset.level];
-    if (level.seat.keeps_cache()) remove(level.cache.folder_of(held->dataset));
+    if (level.seat.keeps_cache()) {
+      const std::string folder = level.cache.folder_of(held->dataset);
+      const bool leaves_parity = held->is_new && !level.seat.sets.empty() &&
+                                 !level.options.bypass &&
+                                 stripped_.try_emplace(held->dataset.level, folder).second;
+      remove(folder, leaves_parity ? &Shelf::strip : &Shelf::remove);
+    }
     held = held_.erase(held);
   }
 }
 
-void Holdings::remove(const std::string& folder) {
+void Holdings::remove(const std::string& folder, void (Shelf::*removal)() const) {
   try_to(context_, "free the cache", [&] { Shelf(folder, context_).condemn(); });
-  removal_ = remover_.post([this, folder, start = context_.runtime.now() + head_start] {
+  removal_ = remover_.post([this, folder, removal, start = context_.runtime.now() + head_start] {
     context_.runtime.sleep(std::max<Duration>(start - context_.runtime.now(), 0s), {});
-    try_to(context_, "free the cache", [&] { Shelf(folder, context_).remove(); });
+    try_to(context_, "free the cache", [&] { (Shelf(folder, context_).*removal)(); });
   });
 }
 
 void Holdings::await_removals() const {
   if (removal_.valid()) removal_.wait();
+}
+
+void Holdings::free_evicted() {
+  for (const auto& [level, folder] : std::exchange(stripped_, {})) remove(folder);
+  await_removals();
 }
 
 void Holdings::add(const Dataset& dataset, bool is_new) {
@@ -145,7 +156,7 @@ void Holdings::add(const Dataset& dataset, bool is_new) {
   }
   const auto place = std::ranges::upper_bound(held_, dataset.age(), {},
                                               [](const Held& held) { return held.dataset.age(); });
-  Held& held = *held_.insert(place, {dataset});
+  Held& held = *held_.insert(place, {dataset, is_new});
   if (dataset.is_due) start_flush(held);
   spare(dataset);
   if (is_new) make_way(dataset);
@@ -184,7 +195,8 @@ void Holdings::flush_newest_checkpoint() {
   if (newest != held_.rend() && newest->state == State::resting) start_flush(*newest);
 }
 
-void Holdings::make_room(std::uint32_t level) {
+void Holdings::make_room(const Dataset& next) {
+  const std::uint32_t level = next.level;
   // One more than the cache's size may be there: the last complete one's forerunner, or an output.
   std::size_t surplus = std::ranges::count_if(
       held_, [&](const Held& held) { return held.dataset.level == level && is_surplus(held); });
@@ -195,6 +207,11 @@ void Holdings::make_room(std::uint32_t level) {
   }
   evict();
   await_removals();
+  if (const auto left = stripped_.extract(level)) {
+    const Shelf stripped(left.mapped(), context_);
+    Shelf(levels_[level].cache.folder_of(next), context_).take_parity_files(stripped);
+    try_to(context_, "free the cache", [&] { stripped.remove(); });
+  }
 }
 
 void Holdings::wait() {

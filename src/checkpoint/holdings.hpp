@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "checkpoint/delivery.hpp"
@@ -34,18 +35,19 @@ class Holdings {
   /// Makes the newest checkpoint due.
   void flush_newest_checkpoint();
   /// Waits for flushes that keep more in a cache than it is meant to hold.
-  void make_room(std::uint32_t level);
+  void make_room(const Dataset& next);
   /// Waits for all flushes. Throws if one has failed; the next call tries it again.
   void wait();
   /// Takes datasets out of the caches, whether or not they were due.
   void discard(const std::function<bool(const Dataset&)>& is_chosen);
-  /// Returns when the space of evicted datasets is free. Not collective.
-  void await_removals() const;
+  /// Returns when all the space of evicted datasets is free. Not collective.
+  void free_evicted();
 
  private:
   enum class State : std::uint8_t { resting, flushing, failed, flushed };
   struct Held {
     Dataset dataset;
+    bool is_new = false;  ///< This run wrote it, so its parity files are named as the next one's.
     State state = State::resting;
     std::shared_future<Delivery::End> flush;
     std::optional<Error> failure;
@@ -59,7 +61,8 @@ class Holdings {
   [[nodiscard]] bool is_surplus(const Held& held) const;
   void make_way(const Dataset& successor);
   void evict();
-  void remove(const std::string& folder);
+  void remove(const std::string& folder, void (Shelf::*removal)() const = &Shelf::remove);
+  void await_removals() const;
 
   Peers& peers_;
   const Site& site_;
@@ -68,6 +71,7 @@ class Holdings {
   const Context& context_;
   std::vector<Held> held_;  ///< Oldest first.
   std::vector<std::string> inherited_;
+  std::map<std::uint32_t, std::string> stripped_;  ///< By level: a shelf that is only parity files.
   std::shared_future<void> removal_;
   Background remover_;
   Background flusher_;

@@ -113,7 +113,7 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
         own));
   }
   restart_->close(false);
-  holdings_.make_room(dataset.level);
+  holdings_.make_room(dataset);
   output_.emplace(setting_, liaison(), std::move(dataset));
   ++counts_.dataset;
   return own;
@@ -246,7 +246,7 @@ void Job::finish() {
   if (options_.flush_every > 0) holdings_.flush_newest_checkpoint();
   holdings_.wait();
   restart_->close(true);
-  holdings_.await_removals();
+  holdings_.free_evicted();
   // So that a checkpoint counts towards a halt, even if the job ends at once.
   if (const auto last =
           liaison_ ? liaison_->try_post([](Container&) { return true; }) : std::nullopt)

@@ -67,6 +67,26 @@ TEST(JobThreads, RestartsFromCachesAndParityOnAnyNodes) {
   }
 }
 
+TEST(Job, WritesOverEvictedParityWhateverItsSizeAndLeavesNoneOver) {
+  Cluster cluster(Redundancy::reed_solomon);
+  const auto parity_files = [&] { return Cluster::find(cluster.cache_of('a'), "0-0"); };
+  std::vector<std::filesystem::path> links;
+  cluster.run("abcd", finishing([&](const Rank& rank) {
+                for (const std::size_t bytes : {3'000'000, 10}) {
+                  rank.write("other",
+                             {{"file-" + std::to_string(rank.number), noise(bytes, rank.number)}});
+                  if (rank.number > 0 || !links.empty()) continue;
+                  std::filesystem::create_hard_link(
+                      parity_files().at(0), links.emplace_back(cluster.cache_of('a') + "/first"));
+                }
+                writing(1)(rank);
+              }));
+  ASSERT_EQ(parity_files().size(), 1);
+  EXPECT_TRUE(std::filesystem::equivalent(parity_files()[0], links.at(0)));
+  cluster.wipe("cd");
+  cluster.run("abxy", restarting_from(1));
+}
+
 TEST(Job, FallsBackWhenMoreIsLostThanParityCoversAndSpoilsNothing) {
   Cluster cluster;
   cluster.options.flush_every = 2;
