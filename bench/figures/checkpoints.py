@@ -33,9 +33,7 @@ def checkpoint(plan: Plan) -> Iterator[Row]:
             # The pause stands for computing, and keeps an eviction from slowing the plain writing.
             rounds = (f"clock write plain-@ clock unlink plain-@ clock start c{number} 1 "
                       f"write c{number}/@ complete clock pause 200000" for number in range(_ROUNDS))
-            # Open MPI's default, which the lab turns off because some containers forbid it.
-            job = job.with_env(SCR_COPY_TYPE=scheme, OMPI_MCA_btl_vader_single_copy_mechanism="cma")
-            outcome = job.succeed(_load(sample, source, 0), *rounds)
+            outcome = job.with_env(SCR_COPY_TYPE=scheme).succeed(_load(sample, source, 0), *rounds)
         times = [float(answer) for answer in outcome.answers("clock")]
         spans = [end - start for start, end in zip(times[0::2], times[1::2])]
         return {"writing": statistics.median(spans[0::2]), "held": statistics.median(spans[1::2])}
