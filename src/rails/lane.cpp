@@ -25,6 +25,12 @@ std::optional<double> Lane::speed(Instant now) const {
   return bulk_flights_ == 0 && now - last_busy_ > speed_keeps_for ? std::nullopt : speed_;
 }
 
+std::optional<double> Lane::time_for(std::uint64_t bytes, Instant now) const {
+  const auto measured = speed(now);
+  if (!measured) return std::nullopt;
+  return static_cast<double>(queued_bytes_ + bytes) / std::max(*measured, 1.0);
+}
+
 void Lane::board(std::uint64_t bytes, Instant now) {
   speed_ = speed(now);
   count_time(now);

@@ -29,6 +29,8 @@ class Lane {
   [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
   /// Bytes a second while busy. Unknown if it has been idle for a while, so it gets measured again.
   [[nodiscard]] std::optional<double> speed(Instant now) const;
+  /// Seconds to move what is queued and that much more.
+  [[nodiscard]] std::optional<double> time_for(std::uint64_t bytes, Instant now) const;
 
   void board(std::uint64_t bytes, Instant now);
   void advance(std::uint64_t moved_bytes, Instant now);

@@ -1,6 +1,7 @@
 #include "rails/path_selector.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <tuple>
@@ -10,6 +11,8 @@ namespace railyard {
 namespace {
 
 constexpr double equal_cost_ratio = 1.1;
+// Links that share a bottleneck, or are shared with other nodes, differ by less than this.
+constexpr double crawling_ratio = 3;
 constexpr Duration latency_keeps_for = 2s;
 // Differences well below this are noise.
 constexpr Duration latency_floor = 5ms;
@@ -92,6 +95,7 @@ std::optional<std::size_t> PathSelector::choose(const Choice& choice) const {
   if (policy_.strategy == Strategy::round_robin) {
     keep_least(paths, [&](std::size_t path) { return endpoint_of(path).last_turn; });
   }
+  if (policy_.strategy == Strategy::adaptive) drop_crawling(paths, choice);
   keep_with_credit(paths, choice);
   keep_least(paths, distance);
   if (policy_.strategy == Strategy::least_connections) {
@@ -127,6 +131,29 @@ PathSelector::Paths PathSelector::healthiest(const Choice& choice) const {
                       fabric_.paths[choice.tried.back()].rail == own.rail);
   });
   return paths;
+}
+
+// One request keeps a crawling link full. More would only have to be sent again at the end.
+void PathSelector::drop_crawling(Paths& paths, const Choice& choice) const {
+  if (choice.urgent || !Lane::is_bulk(choice.bytes)) return;
+  const Instant now = runtime_.now();
+  const auto drop_slowest = [&](const auto& link_of) {
+    const auto lane_of = [&](std::size_t path) -> const Lane& {
+      return std::invoke(link_of, this, path).lane(choice.demand.direction);
+    };
+    const auto time_on = [&](const Lane& lane) { return lane.time_for(choice.bytes, now); };
+    std::optional<double> least;
+    for (const std::size_t path : paths) {
+      const auto time = time_on(lane_of(path));
+      if (time && (!least || *time < *least)) least = time;
+    }
+    std::erase_if(paths, [&](std::size_t path) {
+      const Lane& lane = lane_of(path);
+      return least && lane.queued_bytes() > 0 && time_on(lane) > crawling_ratio * *least;
+    });
+  };
+  drop_slowest(&PathSelector::rail_of);
+  drop_slowest(&PathSelector::endpoint_of);
 }
 
 void PathSelector::keep_with_credit(Paths& paths, const Choice& choice) const {
@@ -171,9 +198,20 @@ void PathSelector::keep_fastest(Paths& paths, const Choice& choice) const {
     return seconds;
   };
 
-  double least = cost(paths.front());
-  for (const std::size_t path : paths) least = std::min(least, cost(path));
-  std::erase_if(paths, [&](std::size_t path) { return cost(path) > least * equal_cost_ratio; });
+  const auto keep_within = [&](double ratio) {
+    double least = cost(paths.front());
+    for (const std::size_t path : paths) least = std::min(least, cost(path));
+    std::erase_if(paths, [&](std::size_t path) { return cost(path) > least * ratio; });
+  };
+  // Behind one full rail, an endpoint seems faster for having more of its requests. Left to that,
+  // nodes would pile on some endpoints and leave others idle.
+  if (Lane::is_bulk(choice.bytes)) {
+    keep_within(crawling_ratio);
+    keep_least(paths, [&](std::size_t path) {
+      return endpoint_of(path).lane(direction).queued_bytes() > 0;
+    });
+  }
+  keep_within(equal_cost_ratio);
 }
 
 Flight PathSelector::board(std::size_t path, Direction direction, std::uint64_t bytes) {
@@ -248,12 +286,7 @@ std::optional<double> PathSelector::time_for(std::size_t path, Direction directi
                                              std::uint64_t bytes) const {
   std::optional<double> longest;
   for (const Link* link : {&rail_of(path), &endpoint_of(path)}) {
-    const Lane& lane = link->lane(direction);
-    if (const auto speed = lane.speed(runtime_.now())) {
-      const double seconds =
-          static_cast<double>(lane.queued_bytes() + bytes) / std::max(*speed, 1.0);
-      longest = std::max(longest.value_or(0), seconds);
-    }
+    longest = std::max(longest, link->lane(direction).time_for(bytes, runtime_.now()));
   }
   return longest;
 }

@@ -100,6 +100,7 @@ class PathSelector {
   std::array<Link*, 3> links_of(std::size_t path);
 
   [[nodiscard]] Paths healthiest(const Choice& choice) const;
+  void drop_crawling(Paths& paths, const Choice& choice) const;
   void keep_with_credit(Paths& paths, const Choice& choice) const;
   void keep_fastest(Paths& paths, const Choice& choice) const;
 

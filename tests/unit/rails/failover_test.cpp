@@ -58,7 +58,9 @@ TEST_P(Failover, ASilentRailAndGatewayCostUnderASecond) {
 TEST_P(Failover, ASlowLinkAddsWhatItCan) {
   for (const Fault& fault : {Fault{Ailment::slow, 1}, Fault{Ailment::slow, {}, 2}}) {
     site.faults = {fault};
-    EXPECT_GT(links_used(finish()), 0.9 * 3.1) << (fault.rail ? "rail" : "gateway");
+    const Report report = finish();
+    EXPECT_GT(links_used(report), 0.9 * 3.1) << (fault.rail ? "rail" : "gateway");
+    EXPECT_LT(report.duplicate_share, 0.02) << (fault.rail ? "rail" : "gateway");
   }
 }
 
@@ -108,7 +110,8 @@ TEST_P(Failover, ARankLeavesItsOwnGatewayOnlyWhileThatIsDead) {
 TEST_P(Failover, ATwoSecondReplyCausesNoStorm) {
   site.think_time = 2s;
   const Report report = finish();
-  EXPECT_LE(report.flights, site.requests + 2);
+  EXPECT_LE(report.flights, site.requests * 21 / 20);
+  EXPECT_LT(report.duplicate_share, 0.01);
   EXPECT_THAT(report.news, IsEmpty());
 }
 
