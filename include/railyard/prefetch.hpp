@@ -31,7 +31,8 @@ struct Fetched {
   /// Where the bytes arrived. They are the caller's now, and no longer count against the budget.
   std::shared_ptr<char> memory;
   std::size_t size = 0;
-  /// From the object's first request until these bytes had arrived and been checked.
+  /// From the object's first request until these bytes had arrived and been checked, without the
+  /// time that a large one waited for its turn.
   std::chrono::nanoseconds latency{0};
 
   [[nodiscard]] std::span<char> bytes() const { return {memory.get(), size}; }
@@ -40,8 +41,8 @@ struct Fetched {
 
 /// Yields the bytes of named objects in order, and fetches ahead over all paths. It lists nothing.
 ///
-/// The setting "memory" bounds what this reader has fetched and nobody has asked for yet. That is
-/// apart from the budget of transfers, so a reader that waits never holds up a checkpoint.
+/// What it has fetched, and nobody has asked for yet, counts against the process's memory budget.
+/// It takes at most three quarters of what other readers have left, so it never stops a checkpoint.
 ///
 /// Thread-safe. In a forked child it goes on from the first object that had not been handed over in
 /// full, on connections of its own.

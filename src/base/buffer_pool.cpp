@@ -91,6 +91,7 @@ std::size_t BufferPool::fair_bytes() const {
 void BufferPool::set_budget(std::uint64_t budget_bytes) {
   const std::lock_guard lock(mutex_);
   budget_bytes_ = budget_bytes;
+  while (!idle_.empty() && lent_bytes_ + idle_bytes_ > budget_bytes_) unmap_last_idle();
   if (!waiters_.empty()) waiters_.front().notify_one();
 }
 

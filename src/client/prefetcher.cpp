@@ -170,7 +170,7 @@ struct Reading {
     prefetch.emplace(*origin,
                      Prefetch::Setup{order.finished, order.names.size(), order.config.memory_bytes,
                                      store->traits().width, order.options.in_pieces},
-                     call.context());
+                     process_wide<Budget>(), call.context());
   }
   Reading(const Reading&) = delete;
   ~Reading() { monitor.stop.request_stop(); }

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/per_process.hpp"
+#include "store/budget.hpp"
 #include "store/posix/posix_store.hpp"
 #include "store/s3/account.hpp"
 #include "store/s3/s3_store.hpp"
@@ -23,7 +24,7 @@ bool same_settings(const Settings& left, const Settings& right) {
 }  // namespace
 
 struct EngineUse::Engine {
-  BufferPool buffers{0};
+  Budget& budget = process_wide<Budget>();
   std::mutex mutex;
   std::size_t uses = 0;
   std::uint64_t budget_bytes = 0;
@@ -33,18 +34,19 @@ struct EngineUse::Engine {
 EngineUse::EngineUse(const Config& config, Tally& tally, std::stop_token stop, Notify notify)
     : config_(config),
       engine_(process_wide<Engine>()),
-      context_{system_runtime(), engine_.buffers, tally, std::move(stop), std::move(notify)} {
+      context_{system_runtime(), engine_.budget.buffers(), tally, std::move(stop),
+               std::move(notify)} {
   const std::lock_guard lock(engine_.mutex);
   // Calls that overlap share the largest of their budgets.
   if (engine_.uses++ == 0) engine_.budget_bytes = 0;
   engine_.budget_bytes = std::max(engine_.budget_bytes, config.memory_bytes);
-  engine_.buffers.set_budget(engine_.budget_bytes);
+  engine_.budget.set_total(engine_.budget_bytes);
 }
 
 EngineUse::~EngineUse() {
   const std::lock_guard lock(engine_.mutex);
   if (--engine_.uses > 0) return;
-  engine_.buffers.trim();
+  engine_.budget.buffers().trim();
   for (const auto& account : engine_.accounts) account->rest();
 }
 

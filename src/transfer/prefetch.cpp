@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <system_error>
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
@@ -26,20 +27,28 @@ std::shared_ptr<char> allocate(std::uint64_t bytes) {
 
 }  // namespace
 
-Prefetch::Prefetch(Origin& origin, const Setup& setup, Context& context)
+Prefetch::Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& context)
     : origin_(origin),
       setup_(setup),
       largest_piece_bytes_(std::clamp(setup.budget_bytes / 8 / mib * mib, mib, 10 * mib)),
       context_(context),
       next_index_(setup.first),
+      share_(budget, setup.budget_bytes),
       last_size_(mib / 2),
       on_stop_(context.stop.token(), [this] {
         const std::lock_guard lock(mutex_);
         stopped_ = true;
         arrived_.notify_all();
       }) {
-  for (std::size_t count = 0; count < setup.width; ++count) {
-    threads_.push_back(start_thread([this](const std::stop_token& ended) { work(ended); }));
+  try {
+    while (threads_.size() < setup.width) {
+      threads_.push_back(start_thread([this](const std::stop_token& ended) { work(ended); }));
+    }
+  } catch (const std::system_error& error) {
+    // Those that did start do all the work.
+    if (!threads_.empty()) return;
+    fail(ErrorKind::failed, "cannot start a thread to read ahead: {}; raise 'ulimit -u'",
+         error.what());
   }
 }
 
@@ -47,7 +56,7 @@ void Prefetch::work(const std::stop_token& ended) {
   Lock lock(mutex_);
   while (work_offered_.wait(lock, ended, [&] { return may_continue() || may_open(); }) &&
          !stopped_) {
-    may_continue() ? fetch_piece(lock) : open_next(lock);
+    unfinished_.empty() ? open_next(lock) : fetch_piece(lock);
     if (is_ready()) arrived_.notify_all();
   }
 }
@@ -55,8 +64,8 @@ void Prefetch::work(const std::stop_token& ended) {
 // A whole object that is being waited for is the caller's already.
 bool Prefetch::has_room(std::uint64_t bytes) const {
   const bool first_is_free = asked_ && !setup_.in_pieces && !objects_.empty();
-  return held_bytes_ - (first_is_free ? objects_.front().held_bytes : 0) + bytes <=
-         setup_.budget_bytes;
+  return share_.held_bytes() - (first_is_free ? objects_.front().held_bytes : 0) + bytes <=
+         share_.limit_bytes();
 }
 
 bool Prefetch::may_continue() const {
@@ -75,8 +84,10 @@ std::uint64_t Prefetch::opening_bytes() const {
 }
 
 bool Prefetch::may_open() const {
-  return next_index_ < setup_.end && unfinished_.empty() && has_room(opening_bytes()) &&
-         opening_bytes_ + opening_bytes() <= setup_.budget_bytes / 2;
+  if (next_index_ == setup_.end || !unfinished_.empty()) return false;
+  // Other readers may have left too little, and need never give any back.
+  if (objects_.empty()) return true;
+  return has_room(opening_bytes()) && opening_bytes_ + opening_bytes() <= setup_.budget_bytes / 2;
 }
 
 // Each thread that takes work wakes one more, so that an object does not wake them all.
@@ -85,7 +96,7 @@ void Prefetch::offer_work() {
 }
 
 void Prefetch::hold(Object& object, std::uint64_t bytes) {
-  held_bytes_ += bytes - std::exchange(object.held_bytes, bytes);
+  share_.hold(share_.held_bytes() + bytes - std::exchange(object.held_bytes, bytes));
 }
 
 void Prefetch::attempt(Lock& lock, Object& object, const std::function<void()>& step) {
@@ -146,12 +157,15 @@ void Prefetch::divide(Object& object) {
       any_remote(origin_.sources())) {
     object.checksums.resize(divide_up(size, object.piece_bytes));
   }
+  object.located_at = context_.runtime.now();
   unfinished_.emplace(object.index, &object);
 }
 
 void Prefetch::fetch_piece(Lock& lock) {
   Object& object = *unfinished_.begin()->second;
   const Origin::Located& located = object.located;
+  // Waiting for its turn is no latency of the store's.
+  if (object.begun_bytes == 0) object.begun += context_.runtime.now() - object.located_at;
   Piece& piece = object.pieces.emplace_back(
       Piece{object.begun_bytes, std::min(object.piece_bytes, located.size - object.begun_bytes)});
   object.begun_bytes += piece.size;

@@ -9,6 +9,7 @@
 
 #include "base/context.hpp"
 #include "railyard/prefetch.hpp"
+#include "store/budget.hpp"
 #include "store/small_reads.hpp"
 #include "transfer/segment.hpp"
 
@@ -45,7 +46,7 @@ class Prefetch {
   };
 
   /// The context must have been stopped by the time that this is destroyed.
-  Prefetch(Origin& origin, const Setup& setup, Context& context);
+  Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& context);
 
   bool wait_for(Duration longest);
   /// Sets `finished` to the number of names that have been handed over in full, or have failed.
@@ -62,6 +63,7 @@ class Prefetch {
   struct Object {
     std::size_t index = 0;
     Instant begun;
+    Instant located_at;
     Origin::Located located;
     std::uint64_t piece_bytes = 0;
     std::shared_ptr<char> memory;  ///< Unless each piece has its own.
@@ -102,7 +104,7 @@ class Prefetch {
   std::deque<Object> objects_;
   std::map<std::size_t, Object*> unfinished_;  ///< By index, those with pieces yet to begin.
   std::size_t next_index_;
-  std::uint64_t held_bytes_ = 0;
+  Budget::Share share_;
   std::uint64_t opening_bytes_ = 0;  ///< Held for objects whose size is not known yet.
   std::uint64_t last_size_;
   bool asked_ = false;  ///< Somebody waits for the first of the objects.
