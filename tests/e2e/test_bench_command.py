@@ -35,6 +35,7 @@ def test_ranks_share_the_files_and_each_epoch_reads_all(railyard: Railyard, s3: 
                                "--accelerator-type", "b200", "--epochs", "2"):
         assert (report["samples"], report["bytes"]) == (30, 30 * 322_957)
         assert 0 < report["utilization"] <= 1 and report["fits_in_memory"]
+        assert report["seconds"] > 2 * 0.04755
         assert report["passed"] == (report["utilization"] >= 0.85)
         assert 0 < report["latency_seconds"]["p50"] <= report["latency_seconds"]["max"]
         assert report["endpoints"][0]["bytes"] >= report["bytes"]
@@ -42,6 +43,25 @@ def test_ranks_share_the_files_and_each_epoch_reads_all(railyard: Railyard, s3: 
     assert len(reads) == 30 and min(reads.values()) >= 2
     with unless_disturbed():
         assert len(gateway.requests()) == 60
+
+
+def test_the_order_is_shuffled_and_misses_no_file(railyard: Railyard, tmp_path: Path) -> None:
+    """A rank stops at the first file that is missing, which shows where its order begins."""
+    def first_of(rank: int, files: int) -> str:
+        message = railyard.with_env(RANK=str(rank), WORLD_SIZE=str(files)).fails(
+            Exit.NOT_FOUND, "bench", "train", "retinanet", tmp_path, "--files", str(files))
+        return message.partition("img_")[2].partition("_")[0]
+
+    assert first_of(0, 1) == "0"
+    order = [int(first_of(rank, 17)) for rank in range(17)]
+    assert sorted(order) == list(range(17)) != order
+
+
+def test_ranks_say_that_they_do_not_meet(railyard: Railyard) -> None:
+    words = ("cosmoflow", "data", "--files", "2")
+    railyard("bench", "datagen", *words)
+    assert "do not meet" not in railyard("bench", "train", *words).text
+    assert "do not meet" in railyard("bench", "train", *words, "--rank=1", "--size=2").text
 
 
 def test_strategies_side_by_side(railyard: Railyard, s3: Place) -> None:
@@ -75,6 +95,7 @@ def test_checkpoints(railyard: Railyard, store: Place, tmp_path: Path) -> None:
     (Exit.INVALID, "train retinanet data --files 0", "--files"),
     (Exit.INVALID, "train retinanet data --files 1 --accelerator-type a100", "b200, mi355"),
     (Exit.INVALID, "train retinanet data --files 1 --strategy rank,best", "best"),
+    (Exit.INVALID, "train retinanet data --files 10000001", "more ranks"),
     (Exit.NOT_FOUND, "train retinanet data --files 1", "bench datagen"),
     (Exit.INVALID, "checkpoint llama3-8b data --scale nan", "--scale"),
     (Exit.NO_SPACE, "checkpoint llama3-1t data --scale 1000", "--staging"),

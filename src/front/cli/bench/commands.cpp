@@ -14,6 +14,8 @@ namespace {
 using namespace bench;
 
 constexpr std::uint64_t most_of_anything = 1'000'000'000;
+// Their names and latencies take about 1 GB.
+constexpr std::uint64_t most_files_a_rank = 10'000'000;
 
 constexpr Flag files_flag{"files", "N", "The number of files in the dataset"};
 constexpr Flag subfolders_flag{"subfolders", "S",
@@ -100,6 +102,10 @@ void run_train(const Arguments& arguments, Context& context) {
     fail(ErrorKind::invalid, "{} ranks cannot share {}; raise --files", training.launch.size,
          format_count(dataset.files, "file"));
   }
+  if (divide_up(dataset.files, training.launch.size) > most_files_a_rank) {
+    fail(ErrorKind::invalid, "a rank reads at most {} files; lower --files, or start more ranks",
+         most_files_a_rank);
+  }
   const std::vector<Settings> contenders = contenders_of(arguments, context);
   const bool fits = warn_if_it_fits_in_memory(
       dataset.model.mean_bytes * static_cast<double>(dataset.files), training.launch, context);
@@ -148,7 +154,9 @@ std::vector<Command> bench_commands() {
        .most_operands = 2,
        .summary = "Measure how busy a store keeps accelerators",
        .details =
-           "Reads what 'bench datagen' wrote. Modelled on MLPerf Storage; no official result.",
+           "Reads what 'bench datagen' wrote. Modelled on MLPerf Storage; no official result.\n"
+           "Ranks share the files and report apart; unlike MLPerf's, they do not meet at each "
+           "step.",
        .flags = {files_flag,
                  subfolders_flag,
                  {"accelerator-type", "NAME",

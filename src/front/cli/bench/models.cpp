@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numbers>
+#include <utility>
 #include <vector>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace railyard::cli::bench {
 namespace {
@@ -74,6 +77,23 @@ std::string Dataset::name_of(std::uint64_t file) const {
   const std::string folder = subfolders > 1 ? padded(file % subfolders, subfolders) + '/' : "";
   return fmt::format("train/{}img_{}_of_{}.{}", folder, padded(file, files), files,
                      model.extension);
+}
+
+// A Feistel network, applied again until it lands on a file, so that no rank holds the whole order.
+std::uint64_t Dataset::shuffled(std::uint64_t place, std::uint64_t epoch) const {
+  constexpr std::uint64_t rounds = 4;
+  const std::uint64_t half_bits = divide_up(std::bit_width(files), 2);
+  const std::uint64_t half = (std::uint64_t{1} << half_bits) - 1;
+  do {
+    std::uint64_t high = place >> half_bits;
+    std::uint64_t low = place & half;
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+      Noise noise((epoch * rounds + round) << half_bits | low);
+      high = std::exchange(low, high ^ (noise() & half));
+    }
+    place = high << half_bits | low;
+  } while (place >= files);
+  return place;
 }
 
 // Box and Muller's transform, cut off on both sides so that the mean stays and no file is empty.

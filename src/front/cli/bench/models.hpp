@@ -43,6 +43,8 @@ struct Dataset {
 
   [[nodiscard]] std::string name_of(std::uint64_t file) const;
   [[nodiscard]] std::uint64_t bytes_of(std::uint64_t file) const;
+  /// The file at a place in an epoch's order.
+  [[nodiscard]] std::uint64_t shuffled(std::uint64_t place, std::uint64_t epoch) const;
 };
 
 /// SplitMix64, so that all ranks draw the same numbers, whatever they were built with.

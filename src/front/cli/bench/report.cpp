@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "../format.hpp"
 #include "railyard/text.hpp"
@@ -74,11 +75,13 @@ std::string describe(const Training& training, const std::vector<TrainingResult>
     for (std::size_t row = 0; row < rows.size(); ++row) rows[row].push_back(cells[row]);
     columns.push_back(result.totals);
   }
-  return finish(fmt::format("{}{} on {} {}, {} of {}", rank_of(training.launch), model.name,
-                            training.accelerators, training.workload.accelerator,
-                            format_count(training.epochs, "epoch"),
-                            format_count(training.dataset.files, "file")),
-                std::move(rows), columns);
+  const std::string text =
+      finish(fmt::format("{}{} on {} {}, {} of {}", rank_of(training.launch), model.name,
+                         training.accelerators, training.workload.accelerator,
+                         format_count(training.epochs, "epoch"),
+                         format_count(training.dataset.files, "file")),
+             std::move(rows), columns);
+  return training.launch.size > 1 ? fmt::format("{}{}\n", text, ranks_apart) : text;
 }
 
 std::string describe(const Checkpointing& plan, const CheckpointResult& result) {

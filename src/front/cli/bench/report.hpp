@@ -9,6 +9,9 @@ namespace railyard::cli::bench {
 
 inline constexpr std::string_view disclaimer =
     "This is modelled on MLPerf Storage, and is not an official result.";
+inline constexpr std::string_view ranks_apart =
+    "Unlike MLPerf's, the ranks do not meet at each step: a job would do no better than the "
+    "lowest.";
 
 std::string describe(const Training& training, const std::vector<TrainingResult>& results);
 std::string describe(const Checkpointing& plan, const CheckpointResult& result);

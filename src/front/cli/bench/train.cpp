@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 #include <thread>
 
 #include "base/error.hpp"
@@ -13,15 +12,10 @@ using Clock = std::chrono::steady_clock;
 
 // Every rank shuffles alike, and takes every Nth, so that together they read each sample once.
 std::vector<std::string> names_for(const Training& training, std::uint64_t epoch) {
-  std::vector<std::uint64_t> order(training.dataset.files);
-  std::iota(order.begin(), order.end(), 0);
-  Noise noise(epoch);
-  for (std::size_t left = order.size(); left > 1; --left) {
-    std::swap(order[left - 1], order[noise() % left]);
-  }
+  const Dataset& dataset = training.dataset;
   std::vector<std::string> names;
-  for (std::size_t at = training.launch.rank; at < order.size(); at += training.launch.size) {
-    names.push_back(training.dataset.name_of(order[at]));
+  for (std::uint64_t at = training.launch.rank; at < dataset.files; at += training.launch.size) {
+    names.push_back(dataset.name_of(dataset.shuffled(at, epoch)));
   }
   return names;
 }
@@ -38,22 +32,28 @@ double take_sample(Prefetcher& reader) {
 }
 
 // Returns the utilization. The accelerators meet at every step, so a step takes a batch for each.
+// This thread is the host, which gathers the next batch while they compute. A step begins when its
+// batch is whole and the step before has ended.
 double run_epoch(const Training& training, Prefetcher& reader, std::uint64_t samples,
                  std::vector<double>& latencies) {
   const std::uint64_t samples_a_step = training.workload.batch * training.accelerators;
   const std::uint64_t steps = divide_up(samples, samples_a_step);
+  const Duration compute = from_seconds(training.workload.step_seconds);
   // The first step does not count, unless it is the only one.
   const std::uint64_t first_counted = steps > 1 ? 1 : 0;
+  Clock::time_point busy_until = Clock::now();
   Clock::time_point counted_from;
   for (std::uint64_t step = 0; step < steps; ++step) {
-    if (step == first_counted) counted_from = Clock::now();
+    if (step == first_counted) counted_from = busy_until;
     for (auto left = std::min(samples_a_step, samples - step * samples_a_step); left > 0; --left) {
       latencies.push_back(take_sample(reader));
     }
-    std::this_thread::sleep_for(from_seconds(training.workload.step_seconds));
+    const Clock::time_point begins = std::max(busy_until, Clock::now());
+    std::this_thread::sleep_until(begins);
+    busy_until = begins + compute;
   }
-  return static_cast<double>(steps - first_counted) * training.workload.step_seconds /
-         to_seconds(Clock::now() - counted_from);
+  std::this_thread::sleep_until(busy_until);
+  return to_seconds(compute * (steps - first_counted)) / to_seconds(busy_until - counted_from);
 }
 
 void add_shares(std::vector<Share>& sum, const std::vector<Share>& more) {
@@ -92,9 +92,10 @@ TrainingResult train(const Training& training, const Settings& settings, const C
            "{}, or run 'railyard bench datagen' with the same --files and --subfolders",
            error.what());
     }
-    result.utilization += result.epoch_utilizations.back() / static_cast<double>(training.epochs);
+    result.utilization += result.epoch_utilizations.back();
     add_to(result.totals, reader.progress());
   }
+  result.utilization /= static_cast<double>(training.epochs);
   result.seconds = to_seconds(Clock::now() - started);
   std::ranges::sort(result.latencies);
   return result;
