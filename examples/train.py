@@ -2,16 +2,21 @@
 
     railyard bench datagen retinanet s3://bucket/data --files 480
     torchrun --nproc_per_node 2 examples/train.py s3://bucket/data s3://bucket/run42 --files 480
+
+Needs a PyTorch with fully_shard, and no GPU.
 """
 
 import argparse
 import random
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 import railyard
 
@@ -28,26 +33,24 @@ def names_from(step: int, steps: int, files: int) -> list[str]:
     return order[step * BATCH:steps * BATCH][dist.get_rank()::dist.get_world_size()]
 
 
-def save(model: Any, folder: Path) -> None:
-    """Each rank writes one shard of the weights."""
-    weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
-    shard = weights.tensor_split(dist.get_world_size())[dist.get_rank()]
-    torch.save(shard.clone(), folder / f"shard-{dist.get_rank():05}.pt")
-
-
-def load(model: Any, folder: Path) -> None:
-    shards = [torch.load(path) for path in sorted(folder.glob("shard-*.pt"))]
-    torch.nn.utils.vector_to_parameters(torch.cat(shards), model.parameters())
+def state_of(model: Any, optimizer: Any) -> dict[str, Any]:
+    """This rank's shards."""
+    return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer)))
 
 
 def train(given: argparse.Namespace, job: railyard.Checkpointer) -> None:
     torch.manual_seed(0)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(FEATURES, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.005)
+    model = torch.nn.Sequential(torch.nn.Linear(FEATURES, 24), torch.nn.Tanh(),
+                                torch.nn.Linear(24, FEATURES))
+    fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
+    optimizer = torch.optim.Adam(model.parameters())
     step = 0
     with job.restart() as found:
         if found:
-            load(model, found.folder)
+            state = state_of(model, optimizer)
+            dcp.load(state, checkpoint_id=found.folder)
+            set_state_dict(model, optimizer, model_state_dict=state["model"],
+                           optim_state_dict=state["optimizer"])
             step = int(found.name.removeprefix("step-"))
 
     with railyard.Reader(given.data, names_from(step, given.steps, given.files)) as reader:
@@ -55,7 +58,7 @@ def train(given: argparse.Namespace, job: railyard.Checkpointer) -> None:
             inputs = torch.stack([
                 torch.frombuffer(sample.data, dtype=torch.uint8, count=FEATURES) / 255
                 for sample in islice(reader, BATCH // dist.get_world_size())])
-            loss = torch.nn.functional.mse_loss(model(inputs), inputs[:, :1])
+            loss = torch.nn.functional.mse_loss(model(inputs), inputs)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -63,9 +66,11 @@ def train(given: argparse.Namespace, job: railyard.Checkpointer) -> None:
             if step % given.every and step < given.steps:
                 continue
             with job.checkpoint(f"step-{step}") as folder:
-                save(model, folder)
+                dcp.save(state_of(model, optimizer), checkpoint_id=folder)
+            mean_loss = loss.detach() / dist.get_world_size()
+            dist.all_reduce(mean_loss)
             if dist.get_rank() == 0:
-                print(f"step {step}: weights sum to {model.module.weight.sum():.5f}", flush=True)
+                print(f"step {step}: loss {mean_loss:.6f}", flush=True)
             if job.should_exit():
                 break
 
@@ -79,14 +84,17 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=10, help="steps between checkpoints")
     parser.add_argument("--cache", default="/dev/shm")
     given = parser.parse_args()
+    if min(given.files, given.every) < 1:
+        parser.error("--files and --every must be 1 or more")
 
     dist.init_process_group("gloo")
     if BATCH % dist.get_world_size():
         parser.error(f"the number of ranks must divide the batch of {BATCH}")
-    # Every rank reads all the shards.
+    # Only rank 0 writes the metadata, and a rank may load from any other's shards.
     with railyard.Checkpointer(given.container, cache=given.cache, group=dist,
                                global_restart=True) as job:
         train(given, job)
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
