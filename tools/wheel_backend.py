@@ -5,26 +5,36 @@
 
 import base64
 import hashlib
+import io
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+VERSION = re.findall(r"Railyard VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
+METADATA = (f"Metadata-Version: 2.1\nName: railyard\nVersion: {VERSION}\n"
+            "Summary: Moves checkpoints and datasets over every NIC and gateway\n"
+            "Requires-Python: >=3.10\n")
+SOURCES = ("CMakeLists.txt", "README.md", "cmake", "examples", "include", "pyproject.toml", "src",
+           "tools/wheel_backend.py")
 
 
 def _cmake(*words: str | Path) -> None:
-    subprocess.run(["cmake", *words], check=True)
+    if not shutil.which("cmake") or subprocess.call(["cmake", *words]) != 0:
+        sys.exit("cannot build Railyard with CMake and Ninja; './dev setup' installs what it needs")
 
 
 def _build(given: str | None) -> Path:
     build = ROOT / (given or f"build/{sys.implementation.cache_tag}")
     if not given:
         _cmake("-S", ROOT, "-B", build, "-GNinja", "-DBUILD_TESTING=OFF", "-DRAILYARD_MPI=OFF",
-               f"-DPython_EXECUTABLE={sys.executable}")
+               "-DRAILYARD_FUSE=OFF", f"-DPython_EXECUTABLE={sys.executable}")
     if not (build / "python").is_dir():
         sys.exit(f"{build} has no Python package; install pybind11-dev and python3-dev")
     _cmake("--build", build, "--target", "railyard_python")
@@ -43,17 +53,17 @@ def build_wheel(wheel_directory: str, config_settings: dict[str, str] | None = N
     build = _build((config_settings or {}).get("build"))
     with tempfile.TemporaryDirectory() as tree:
         _cmake("--install", build, "--component", "python", "--prefix", tree)
-        files = {f"railyard/{path.name}": path.read_bytes()
-                 for path in sorted(Path(tree, "railyard").iterdir())}
+        paths = sorted(Path(tree, "railyard").iterdir())
+        # A wheel holds no links, so the library goes under its link's name.
+        linked = {path.resolve() for path in paths if path.is_symlink()}
+        files = {f"railyard/{path.name}": path.read_bytes() for path in paths
+                 if path.is_symlink() or path.resolve() not in linked}
 
-    version = re.findall(r"Railyard VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
     python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
     tag = f"{python}-{python}{sys.abiflags}-{re.sub('[-.]', '_', sysconfig.get_platform())}"
-    info = f"railyard-{version}.dist-info"
+    info = f"railyard-{VERSION}.dist-info"
     for name, text in {
-        "METADATA": f"Metadata-Version: 2.1\nName: railyard\nVersion: {version}\n"
-                    "Summary: Moves checkpoints and datasets over every NIC and gateway\n"
-                    "Requires-Python: >=3.10\n",
+        "METADATA": METADATA,
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: railyard\nRoot-Is-Purelib: false\nTag: {tag}\n",
         "entry_points.txt": "[fsspec.specs]\nrailyard = railyard.fsspec:RailyardFileSystem\n",
     }.items():
@@ -61,8 +71,20 @@ def build_wheel(wheel_directory: str, config_settings: dict[str, str] | None = N
     records = "".join(_record(name, content) for name, content in files.items())
     files[f"{info}/RECORD"] = f"{records}{info}/RECORD,,\n".encode()
 
-    wheel = f"railyard-{version}-{tag}.whl"
+    wheel = f"railyard-{VERSION}-{tag}.whl"
     with zipfile.ZipFile(Path(wheel_directory, wheel), "w") as archive:
         for name, content in files.items():
             archive.writestr(name, content)
     return wheel
+
+
+def build_sdist(sdist_directory: str, config_settings: dict[str, str] | None = None) -> str:
+    stem = f"railyard-{VERSION}"
+    with tarfile.open(Path(sdist_directory, f"{stem}.tar.gz"), "w:gz") as archive:
+        for name in SOURCES:
+            archive.add(ROOT / name, f"{stem}/{name}",
+                        filter=lambda each: None if "__pycache__" in each.name else each)
+        description = tarfile.TarInfo(f"{stem}/PKG-INFO")
+        description.size = len(METADATA)
+        archive.addfile(description, io.BytesIO(METADATA.encode()))
+    return f"{stem}.tar.gz"

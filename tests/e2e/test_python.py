@@ -69,6 +69,40 @@ def test_open(railyard: Railyard, python: Python, s3: Place, small: Path, out: P
     assert (out / "new/er/notes").read_bytes() == "é\ntwo\n".encode()
 
 
+def test_bad_arguments_leave_a_file_alone(python: Python) -> None:
+    python("""
+        with railyard.open("box", "notes", "w") as file:
+            assert file.write("kept") and (file.mode, file.buffer.mode) == ("w", "wb")
+        for mode, options in (("w", {"encoding": "utf-9"}), ("w", {"newline": "x"}),
+                              ("w", {"errors": "no"}), ("wb", {"encoding": "utf-8"})):
+            with raises((LookupError, ValueError)):
+                railyard.open("box", "notes", mode, **options)
+        with raises(OSError, "before the start"), railyard.open("box", "notes", "r+b") as file:
+            file.truncate(-1)
+        assert railyard.open("box", "notes", node=Path("a"), quiet=True, wait=1.5).read() == "kept"
+    """)
+
+
+def test_a_file_left_open_is_committed_at_exit(python: Python) -> None:
+    python("file = railyard.open('box', 'notes', 'w'); file.write('last words')")
+    assert python("say(railyard.open('box', 'notes').read())") == ["last words"]
+
+
+def test_reading_makes_no_second_copy(python: Python) -> None:
+    python("""
+        import tracemalloc
+        content = os.urandom(2**20 + 1) * 33
+        with railyard.open("box", "large", "wb") as file:
+            file.write(content)
+        file, room = railyard.open("box", "large", "rb"), bytearray(len(content))
+        tracemalloc.start()
+        assert file.readinto(room) == len(room) and room == content
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+        assert file.seek(0) == 0 and file.read() == content
+        assert tracemalloc.get_traced_memory()[1] < len(content) + 2**20
+    """)
+
+
 def test_fsspec(python: Python, s3: Place) -> None:
     need(all(map(find_spec, ("fsspec", "h5py"))), "fsspec and h5py")
     python("""
@@ -88,7 +122,11 @@ def test_fsspec(python: Python, s3: Place) -> None:
             assert pool.map(tree.cat_file, [f"{root}/a/c", f"{root}/d"]) == [b"text"] * 2
         tree.rm(f"{root}/a", recursive=True)
         assert tree.ls(root, detail=False) == [f"{root}/d"]
+        assert tree.cat_file(f"{root}/d", -3, -1) == b"ex"
+        assert abs(tree.modified(f"{root}/d").timestamp() - tree.info(f"{root}/d")["mtime"]) < 1
         assert not tree.exists(args[0] + "2:/d")
+        with raises(IsADirectoryError, "CONTAINER:/PATH"):
+            tree.open(args[0] + "2/d", "wb")
     """, s3 / "box")
     assert s3.paths("box2") == []
 
@@ -115,6 +153,19 @@ def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) 
             assert job.should_exit()
     """, store / "box")
     assert railyard.version_names(store / "box") == ["one", "two"]
+
+
+@pytest.mark.parametrize("ending, code", [("sys.exit()", 0), ("sys.exit(3)", 3), ("1 / 0", 1)])
+def test_a_lone_job_commits_however_it_ends(railyard: Railyard, python: Python, ending: str,
+                                            code: int) -> None:
+    job = python.start(f"""
+        with railyard.Checkpointer("box", cache="cache", flush_every=5, end_time=2e9) as job:
+            with job.checkpoint("last") as folder:
+                (folder / "state").write_text("state")
+            {ending}
+    """).process
+    assert job.communicate() and job.returncode == code
+    assert railyard.version_names("box") == ["last"]
 
 
 def test_a_checkpointer_over_mpi(railyard: Railyard, python: Python, tmp_path: Path) -> None:
@@ -145,6 +196,8 @@ def test_pip_installs_it(railyard: Railyard, small: Path, tmp_path: Path) -> Non
                     f"--config-settings=build={Path(railyard.executable).parents[1]}",
                     Path(__file__).parents[2]], check=True)
     assert (tmp_path / "site/railyard/py.typed").exists()
+    # The loader takes an empty entry of a search path for the working folder.
+    (tmp_path / "libcurl.so.4").write_text("no library")
     installed = Python(Python.beside(railyard).command.with_env(PYTHONPATH=str(tmp_path / "site")))
     installed("""
         import fsspec

@@ -88,7 +88,8 @@ def test_loader_workers_and_urls(torch: Python, s3: Place) -> None:
                         yield torch.frombuffer(sample.data, dtype=torch.uint8)
 
         with railyard.Reader(args[0], names * 100):
-            loaded = list(DataLoader(Samples(), None, num_workers=2, multiprocessing_context="fork"))
+            loader = DataLoader(Samples(), None, num_workers=2, multiprocessing_context="fork")
+            loaded = list(loader)
         assert [each.tolist() for each in loaded] == [[n] * 1000 for n in range(20)]
         with fsspec.open(url := f"railyard://{args[1]}:/model.pt", "wb") as file:
             torch.save({"weights": torch.arange(1_000_000)}, file)

@@ -130,9 +130,25 @@ def test_it_fetches_ahead_within_the_budget(python: Python, tmp_path: Path) -> N
                 while reader.totals().moved_bytes < taken + 2**21:
                     time.sleep(0.01)
                 time.sleep(0.05)
-                assert reader.totals().moved_bytes <= taken + 9 * 2**20
+                assert reader.totals().moved_bytes <= taken + 7 * 2**20
                 taken += len(next(reader).data)
     """)
+
+
+def test_a_full_reader_stops_no_save_and_no_other_reader(python: Python, s3: Place,
+                                                         tmp_path: Path) -> None:
+    make_tree(tmp_path, {"sample": noise(300_000), "state/weights": noise(9 * MIB)})
+    python("""
+        import time
+        os.environ["RAILYARD_MEMORY"] = "8MiB"
+        readers = [railyard.Reader(".", ["sample"] * 50) for _ in range(5)]
+        while sum(reader.totals().moved_bytes for reader in readers) < 5 * 2**20:
+            time.sleep(0.01)
+        assert railyard.save("state", args[0]).files == 1
+        # Each may have the next sample, whatever is left, and several may decide at once.
+        assert sum(reader.totals().moved_bytes for reader in readers) < 10 * 2**20
+        assert [len(list(reader)) for reader in reversed(readers)] == [50] * 5
+    """, s3 / "box")
 
 
 def test_a_forked_child_goes_on(python: Python, s3: Place) -> None:
@@ -157,6 +173,26 @@ def test_closing_wakes_a_thread_that_waits(python: Python, gateway: Gateway) -> 
         with raises((OSError, ValueError)):
             next(reader)
     """)
+
+
+def test_ctrl_c_during_a_read_loses_no_byte(python: Python, s3: Place, gateway: Gateway,
+                                            railyard: Railyard, small: Path) -> None:
+    railyard("save", small, s3 / "box", "--name", "v")
+    rule = gateway.hang(lambda request: request.path.endswith("/weights"))
+    job = python.via(gateway).start("""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        file = railyard.open(args[0], "weights", "rb", transaction_timeout=600, quiet=True)
+        with raises(KeyboardInterrupt):
+            file.read(10)
+        Path("interrupted").touch()
+        assert file.read() == Path("small/weights").read_bytes()
+    """, s3 / "box")
+    job.wait_until(lambda: rule.fired)
+    job.process.send_signal(signal.SIGINT)
+    job.wait_until((small.parent / "interrupted").exists)
+    gateway.reset()
+    job.finish()
 
 
 @pytest.mark.parametrize("call", [

@@ -9,12 +9,18 @@ endforeach()
 
 Python_add_library(railyard_python MODULE WITH_SOABI native.cpp)
 target_link_libraries(railyard_python PRIVATE railyard pybind11::headers)
+# A Python may bring newer copies of these and of libstdc++, as conda's does, and its other modules
+# then fail beside the system's. Only with an RPATH, not a RUNPATH, does its own path count too.
+set(shared_with_python ${Dependencies_LINK_LIBRARIES})
+list(FILTER shared_with_python INCLUDE REGEX "lib(crypto|zstd)[^/]*$")
+target_link_libraries(railyard_python PRIVATE ${shared_with_python})
+target_link_options(railyard_python PRIVATE LINKER:--disable-new-dtags,--no-as-needed)
 # It only passes calls on, and optimizing it would double the time that it takes to compile.
 target_compile_options(railyard_python PRIVATE -O0)
 set_target_properties(railyard_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 
 set(in_wheel DESTINATION railyard COMPONENT python EXCLUDE_FROM_ALL)
-install(TARGETS railyard_python LIBRARY ${in_wheel})
+# As a target, the library loses the build's search path, which includes the working folder.
+install(TARGETS railyard_python railyard LIBRARY ${in_wheel} NAMELINK_SKIP)
 install(FILES ${python_sources} ${in_wheel})
-install(FILES $<TARGET_FILE:railyard> RENAME $<TARGET_SONAME_FILE_NAME:railyard> ${in_wheel})

@@ -40,6 +40,17 @@ auto unlocked(const auto& call) {
   return call();
 }
 
+// These wait for their threads as they go, and those may be waiting for a store.
+struct DeleteUnlocked {
+  void operator()(const auto* object) const {
+    const Unlocked guard;
+    delete object;
+  }
+};
+
+template <class Object>
+using Threaded = py::class_<Object, std::unique_ptr<Object, DeleteUnlocked>>;
+
 // With the GIL held, no Python thread changes the environment meanwhile.
 Settings settings_of(const Given& given) {
   Settings settings;
@@ -185,7 +196,7 @@ void bind_reader(py::module_& module) {
                            static_cast<py::ssize_t>(fetched.size));
   });
 
-  py::class_<Prefetcher>(module, "Prefetcher")
+  Threaded<Prefetcher>(module, "Prefetcher")
       .def(py::init([](Text location, std::vector<std::string> names, bool container, Text version,
                        bool in_pieces, const Given& given) {
         return Prefetcher(location, std::move(names), {container, version, in_pieces},
@@ -220,7 +231,7 @@ CheckpointOptions checkpoint_options_of(const py::dict& given) {
 }
 
 void bind_checkpointer(py::module_& module) {
-  py::class_<Checkpointer>(module, "Checkpointer")
+  Threaded<Checkpointer>(module, "Checkpointer")
       .def(py::init([](const py::dict& wanted, py::handle peers, const Given& given) {
              const CheckpointOptions options = checkpoint_options_of(wanted);
              const auto group = peers.is_none() ? nullptr : std::make_shared<PythonGroup>(peers);
@@ -246,7 +257,7 @@ void bind_checkpointer(py::module_& module) {
 }
 
 void bind_files(py::module_& module) {
-  py::class_<File>(module, "File")
+  Threaded<File>(module, "File")
       .def("read",
            [](const File& file, std::uint64_t offset, const py::buffer& buffer) {
              const View view(buffer, PyBUF_WRITABLE);
@@ -266,7 +277,7 @@ void bind_files(py::module_& module) {
       .def("truncate", &File::truncate, unlocking)
       .def("close", &File::close, unlocking);
 
-  py::class_<FileSystem>(module, "FileSystem")
+  Threaded<FileSystem>(module, "FileSystem")
       .def(py::init([](Text container, Text version, bool read_only, const Given& given) {
         const Settings settings = settings_of(given);
         return unlocked([&] { return FileSystem(container, {version, read_only}, settings); });

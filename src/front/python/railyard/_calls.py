@@ -1,13 +1,14 @@
 """What all calls into the library share: names, settings, and Ctrl-C."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Setting = str | int | float | bool | Iterable[str] | None
+Setting = Name | int | float | bool | Iterable[str] | None
 Result = TypeVar("Result")
 
 
@@ -26,18 +27,16 @@ def encode_all(names: Name | Iterable[Name]) -> list[bytes]:
 
 
 def settings_of(given: Mapping[str, Setting]) -> dict[str, bytes]:
-    def text(value: Setting) -> str:
-        if isinstance(value, (str, int, float)):
-            return str(value)
-        return ",".join(value or ())
-    return {name.replace("_", "-"): encode(text(value))
+    return {name.replace("_", "-"):
+            b",".join(encode_all(str(value) if isinstance(value, (int, float)) else value))
             for name, value in given.items() if value is not None}
 
 
 def interruptibly(call: Callable[[], Result], cancel: Callable[[], None] | None = None) -> Result:
     """Leaves the main thread free for signals. If a handler raises, the call is cancelled and
     waited for or, if it cannot be cancelled, left to end by itself."""
-    if threading.current_thread() is not threading.main_thread():
+    # A file that was left open is closed as Python ends, when no thread would ever run.
+    if sys.is_finalizing() or threading.current_thread() is not threading.main_thread():
         return call()
     outcome: Future[Result] = Future()
 
@@ -48,7 +47,10 @@ def interruptibly(call: Callable[[], Result], cancel: Callable[[], None] | None 
             outcome.set_exception(error)
 
     thread = threading.Thread(target=run, daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:  # At the limit of threads, or in an exit handler of Python 3.12.
+        return call()
     try:
         # A signal that lands on another thread does not end a wait.
         while not wait([outcome], timeout=0.1).done:

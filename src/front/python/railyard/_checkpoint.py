@@ -2,6 +2,7 @@
 
 import errno
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -37,23 +38,27 @@ class Checkpointer:
 
     def __init__(self, container: Name, *, cache: Name = "/dev/shm", group: object = None,
                  redundancy: Redundancy | None = None, cache_size: int = 1, flush_every: int = 1,
-                 keep: int = 0, global_restart: bool = False, end_time: datetime | None = None,
-                 halt_margin: float = 0, **settings: Setting) -> None:
+                 keep: int = 0, global_restart: bool = False,
+                 end_time: datetime | float | None = None, halt_margin: float = 0,
+                 **settings: Setting) -> None:
         schemes = get_args(Redundancy)
         if redundancy not in (None, *schemes):
             raise ValueError(f"redundancy is {redundancy!r}; give one of {', '.join(schemes)}")
         counts = {"cache_size": cache_size, "flush_every": flush_every, "keep": keep}
         for name, count in counts.items():
-            if count not in range(2**32):
+            if not (isinstance(count, int) and 0 <= count < 2**32):
                 raise ValueError(f"{name} is {count!r}; give a whole number, 0 or more")
+        if isinstance(end_time, datetime):
+            end_time = end_time.timestamp()
         options = {
             **counts, "container": encode(container), "cache": encode(cache),
             # Nothing is routed by name, so the prefix only has to be some folder.
             "prefix": b"/" if encode(container) else b"",
             "redundancy": schemes.index(redundancy) if redundancy else None,
             "global_restart": global_restart, "halt_margin": round(halt_margin),
-            "end_time": int(end_time.timestamp()) if end_time else None}
+            "end_time": None if end_time is None else int(end_time)}
         peers, given = group_of(group), settings_of(settings)
+        self._is_alone = peers is None or peers.size == 1
         self._main_thread_only = getattr(peers, "main_thread_only", False)
         self._job: _native.Checkpointer | None = None
         self._job = self._run(lambda: _native.Checkpointer(options, peers, given))
@@ -94,11 +99,16 @@ class Checkpointer:
     def __enter__(self) -> "Checkpointer":
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        # After an exception the other ranks may never join in. The next run finishes the flush.
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if kind is None:
+            if error is None or (isinstance(error, SystemExit) and not error.code):
                 self.close()
+            # Other ranks might never join in. For them, the next run finishes the flush.
+            elif self._is_alone and isinstance(error, (Exception, SystemExit)):
+                try:
+                    self.close()
+                except OSError as failure:
+                    warnings.warn(f"the last checkpoint is not committed: {failure}", stacklevel=2)
         finally:
             self._job = None
 

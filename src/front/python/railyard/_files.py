@@ -1,5 +1,6 @@
 """The files of a container, as Python's own."""
 
+import codecs
 import errno
 import io
 import os
@@ -38,16 +39,29 @@ class RawFile(io.RawIOBase):
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        count = self._open_file().read(self._position, _piece_of(buffer))
-        self._position += count
+        piece = _piece_of(buffer)
+        if len(piece) > _BUFFER_BYTES:
+            count = self._open_file().read(self._position, piece)
+            self._position += count
+        else:
+            content = self._read_own(len(piece))
+            count = len(content)
+            piece[:count] = content
         return count
 
     def readall(self) -> bytes:
-        return b"".join(iter(self._read_piece, b""))
+        return self._read_own(max(self._open_file().size() - self._position, 0))
 
-    def _read_piece(self) -> bytes:
-        left = max(self._open_file().size() - self._position, 0)
-        return self.read(min(left, _PIECE_BYTES)) or b""
+    def _read_own(self, most: int) -> bytes:
+        """Into memory of its own, which Ctrl-C can leave behind. BytesIO gives that up uncopied."""
+        file, start, done = self._open_file(), self._position, 0
+        room = io.BytesIO(bytes(most))
+        while done < most and (count := interruptibly(
+                lambda: file.read(start + done, room.getbuffer()[done:done + _PIECE_BYTES]))):
+            done += count
+        self._position += done
+        room.truncate(done)
+        return room.getvalue()
 
     def write(self, buffer: "ReadableBuffer") -> int:
         file, offset = self._open_file(), None if "a" in self.mode else self._position
@@ -67,6 +81,8 @@ class RawFile(io.RawIOBase):
 
     def truncate(self, size: int | None = None) -> int:
         file, end = self._open_file(), self._position if size is None else size
+        if end < 0:
+            raise OSError(errno.EINVAL, "cannot truncate before the start", self.name)
         interruptibly(lambda: file.truncate(end))
         return end
 
@@ -109,7 +125,8 @@ def open_binary(tree: _native.FileSystem, path: bytes, mode: str) -> IO[bytes]:
     flags = flags_of(mode)
     if flags & os.O_CREAT:
         interruptibly(lambda: make_folders(tree, os.path.dirname(path)))
-    raw = RawFile(interruptibly(lambda: tree.open(path, flags)), os.fsdecode(path), mode)
+    raw = RawFile(interruptibly(lambda: tree.open(path, flags)), os.fsdecode(path),
+                  mode.replace("t", "").replace("b", "") + "b")
     kind = io.BufferedRandom if "+" in mode else (
         io.BufferedReader if "r" in mode else io.BufferedWriter)
     return cast(IO[bytes], kind(raw, _BUFFER_BYTES))
@@ -131,9 +148,16 @@ def open(container: Name, path: Name, mode: str = "r", *, version: str | None = 
          **settings: Setting) -> IO[Any]:
     """Like the built-in, for a file of a container's newest tree or of a version. Writing makes
     the container and the folders above the file, and closing commits it."""
+    # All is checked first, since opening may empty the file.
     flags_of(mode)
+    if "b" in mode and (encoding, errors, newline) != (None, None, None):
+        raise ValueError("binary mode takes no encoding, errors or newline")
+    io.TextIOWrapper(io.BytesIO(), encoding, errors, newline)
+    codecs.lookup_error(errors or "strict")
     tree = connect(container, version, is_read_only(mode), settings)
     file = open_binary(tree, encode(path), mode)
     if "b" in mode:
         return file
-    return io.TextIOWrapper(file, encoding, errors, newline)
+    text = io.TextIOWrapper(file, encoding, errors, newline)
+    vars(text)["mode"] = mode
+    return text

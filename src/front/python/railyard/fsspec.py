@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from datetime import datetime, timezone
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem, register_implementation
@@ -57,6 +58,9 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
                        for name, status in self._call(path, _native.FileSystem.list, True)]
         return entries if detail else [entry["name"] for entry in entries]
 
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(self.info(path)["mtime"], timezone.utc)
+
     def mkdir(self, path: str, create_parents: bool = True, **options: Any) -> None:
         if create_parents:
             self.makedirs(path)
@@ -98,7 +102,14 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if not autocommit and not is_read_only(mode):
             raise NotImplementedError("a container's files commit as they close, not together")
         container, inside = _split(path)
-        return open_binary(self._tree(container, is_read_only(mode)), encode(inside), mode)
+        if not inside:
+            raise IsADirectoryError(
+                errno.EISDIR, f"{path} names no file in a container; give CONTAINER:/PATH")
+        file = open_binary(self._tree(container, is_read_only(mode)), encode(inside), mode)
+        if is_read_only(mode):
+            vars(file)["size"] = file.seek(0, os.SEEK_END)  # Ranges and blocks rely on it.
+            file.seek(0)
+        return file
 
     def _call(self, url: str, call: Callable[[_native.FileSystem, bytes], Result],
               read_only: bool = False) -> Result:
