@@ -13,6 +13,7 @@ from pathlib import Path
 
 from bench.figures import (
     checkpoints, client, crew, faults, folders, interception, mounts, pools, speed, training, waste)
+from bench.figures.soak import soak
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
 from bench.report import Row, markdown
@@ -30,7 +31,7 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         pools.packed, pools.millions, pools.many_versions, pools.striped, pools.erasure,
         interception.interception, interception.mpi_io,
         mounts.mount_speed, mounts.mount_memory, mounts.mount_commits,
-        training.train, training.python_reader)
+        training.train, training.python_reader, soak)
 }
 
 
@@ -45,6 +46,7 @@ def parse_arguments() -> tuple[list[str], Plan]:
     parser.add_argument("--command", type=Path, default=BUILD / "release/bin/railyard",
                         help="the railyard to measure (the release build)")
     parser.add_argument("--disk", type=Path, default=BUILD, help="a folder on a disk (build/)")
+    parser.add_argument("--seed", type=int, default=1, help="of the soak's choices (1)")
     given = parser.parse_intermixed_args()
 
     if unknown := [name for name in given.names if name not in FIGURES]:
@@ -57,7 +59,7 @@ def parse_arguments() -> tuple[list[str], Plan]:
         parser.error(f"{given.disk} is not a folder; make it, or give --disk")
     return given.names or list(FIGURES), Plan(
         given.command.resolve(), given.repeats, not given.no_peers, given.scale,
-        given.disk.resolve())
+        given.disk.resolve(), given.seed)
 
 
 def measure(name: str, plan: Plan) -> list[Row]:

@@ -30,6 +30,7 @@ class Plan:
     with_peers: bool
     scale: float
     disk: Path
+    seed: int = 1
 
     @property
     def railyard(self) -> Railyard:

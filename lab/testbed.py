@@ -60,6 +60,7 @@ class Lab:
 
     name: str
     mbit: int
+    store: str | None = None  # A value for LAB_STORE.
     endpoints = tuple(f"http://198.18.0.{host}:9000" for host in range(101, 105))
 
     @property
@@ -102,8 +103,9 @@ class Lab:
                     [self.on_client[0], "-n", f"{self.name}-{host}", "-json", "-stats", "link"]))}
 
     def control(self, *arguments: str) -> str:
+        chosen = {"LAB_NAME": self.name, **({"LAB_STORE": self.store} if self.store else {})}
         return subprocess.check_output(
-            [_SCRIPTS / "lab", *arguments], env={**os.environ, "LAB_NAME": self.name}, text=True)
+            [_SCRIPTS / "lab", *arguments], env={**os.environ, **chosen}, text=True)
 
 
 def has_minio() -> bool:
@@ -126,9 +128,9 @@ def reserved_port() -> Iterator[int]:
 
 
 @contextmanager
-def lab(mbit: int = 200, name: str | None = None) -> Iterator[Lab]:
+def lab(mbit: int = 200, name: str | None = None, store: str | None = None) -> Iterator[Lab]:
     """Needs root. The name is, by default, one that no other process uses."""
-    cluster = Lab(name or f"railyard-{os.getpid()}", mbit)
+    cluster = Lab(name or f"railyard-{os.getpid()}", mbit, store)
     try:
         cluster.control("up", str(mbit))
         yield cluster

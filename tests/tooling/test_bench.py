@@ -1,10 +1,16 @@
 """The benchmark can be trusted to notice wrong bytes, a failed command and a missed target."""
 
+from pathlib import Path
+
 import pytest
 
+from bench.movers import Railyard
 from bench.process import Command, CommandFailed
 from bench.report import Target
 from bench.sample import MIB, Sample, WrongBytes
+from bench.soak.site import LOST, WRONG, Site
+from bench.soak.versions import Model
+from lab.testbed import Lab
 
 SAMPLE = Sample(2, 2 * MIB)
 
@@ -44,3 +50,17 @@ def test_a_failed_command_gives_no_figure():
 def test_verdicts(relation, verdicts):
     target = Target(relation, 2, "{}")
     assert [target.judge("", result, "").verdict for result in (1, 2, 3)] == verdicts
+
+
+def test_the_soak_notices_a_lost_version_and_one_that_comes_back():
+    model = Model(present={1, 2, 3, 4}, undecided={5})
+    model.begin_prune(keep=3)
+    assert model.settle({2, 4, 5}) == ({3}, set())
+    assert model.settle({1, 2, 4, 5}) == (set(), {1})
+
+
+def test_the_soak_notices_wrong_and_missing_files():
+    site = Site(Railyard(Path("railyard")), Lab("none", 1), "seed", end=0)
+    site.compare({"same": b"a", "changed": b"b", "extra": b""},
+                 {"same": b"a", "changed": b"c", "missing": b""}, "a version")
+    assert (site.tally.counts[WRONG], site.tally.counts[LOST]) == (2, 1)
