@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.cluster import CHECKPOINT, Leg, fresh_lab, one_link
-from bench.figures.crew import four_workers
+from bench.figures.crew import four_workers, judge_shared
 from bench.movers import REMOTE, environment
 from bench.plan import MEMORY, CannotRun, Plan, Readings, scratch, written
 from bench.process import Command
@@ -76,11 +76,7 @@ def scavenge(plan: Plan) -> Iterator[Row]:
     readings = plan.medians({name: partial(trial, sample) for name, sample in samples.items()})
     for name, sample in samples.items():
         what = f"scavenge {sample} from a shared cache, four workers with a rail each"
-        yield Target("at least", 0.80, "{:.1%}").judge(
-            what, readings[name]["share"],
-            f"share of {4 * link.bytes_per_second / 1e6:.1f} MB/s (4 x curl on one link)")
-        yield Target("at most", 1.1, "{:.3f}x").judge(
-            what, readings[name]["bytes"], "bytes on the rails, over the data")
+        yield from judge_shared(what, 0.80, link, readings[name]["share"], readings[name]["bytes"])
 
 
 def crashes(plan: Plan) -> Iterator[Row]:

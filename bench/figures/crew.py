@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from bench.cluster import CHECKPOINT, Leg, one_link, round_trip
+from bench.cluster import CHECKPOINT, Leg, Link, one_link, round_trip
 from bench.movers import DIRECTIONS, environment
 from bench.plan import CannotRun, Plan, Readings
 from bench.process import Command, CommandFailed, Process
@@ -38,11 +38,15 @@ def crew(plan: Plan) -> Iterator[Row]:
     readings = plan.alone(trial)
     for direction in DIRECTIONS:
         what = f"{direction} {sample}, four workers with a rail each"
-        limit = 4 * links[direction].bytes_per_second / 1e6
-        yield Target("at least", 0.80, "{:.1%}").judge(
-            what, readings[direction], f"share of {limit:.1f} MB/s (4 x curl on one link)")
-        yield Target("at most", 1.1, "{:.3f}x").judge(
-            what, readings[f"{direction} bytes"], "bytes on the rails, over the data")
+        yield from judge_shared(what, 0.80, links[direction], readings[direction],
+                                readings[f"{direction} bytes"])
+
+
+def judge_shared(what: str, least: float, link: Link, share: float, volume: float) -> Iterator[Row]:
+    """Four processes' share of four links, and their bytes over the data."""
+    yield Target("at least", least, "{:.1%}").judge(
+        what, share, f"share of {4 * link.bytes_per_second / 1e6:.1f} MB/s (4 x curl on one link)")
+    yield Target("at most", 1.1, "{:.3f}x").judge(what, volume, "bytes on the rails, over the data")
 
 
 def takeover(plan: Plan) -> Iterator[Row]:

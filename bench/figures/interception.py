@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.cluster import CHECKPOINT, Leg, fresh_lab, one_link
+from bench.figures.crew import judge_shared
 from bench.movers import DIRECTIONS, REMOTE, environment
 from bench.plan import MEMORY, CannotRun, Plan, Readings, scratch, written
 from bench.process import Command, CommandFailed
@@ -74,11 +75,8 @@ def mpi_io(plan: Plan) -> Iterator[Row]:
     readings = plan.alone(trial)
     for direction, verb in zip(DIRECTIONS, ("write", "read")):
         what = f"{verb} {sample} through MPI-IO, four ranks with a rail each"
-        limit = 4 * links[direction].bytes_per_second / 1e6
-        yield Target("at least", 0.75, "{:.1%}").judge(
-            what, readings[direction], f"share of {limit:.1f} MB/s (4 x curl on one link)")
-        yield Target("at most", 1.1, "{:.3f}x").judge(
-            what, readings[f"{direction} bytes"], "bytes on the rails, over the data")
+        yield from judge_shared(what, 0.75, links[direction], readings[direction],
+                                readings[f"{direction} bytes"])
 
 
 def _built(plan: Plan, name: str) -> Path:

@@ -2,6 +2,7 @@
 
 #include "checkpoint/census.hpp"
 #include "container/index.hpp"
+#include "container/links.hpp"
 #include "transfer/segment_payload.hpp"
 
 namespace railyard::checkpoint {
@@ -27,6 +28,7 @@ VersionRecord commit_in_place(Container& container, const Reservation& transfer,
   version.transfer.files = dataset.files;
   version.transfer.bytes = dataset.bytes;
   version.transfer.nodes = 0;
+  promise_links(store, version);
   return container.commit(version, true);
 }
 

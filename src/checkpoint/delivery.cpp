@@ -1,6 +1,7 @@
 #include "checkpoint/delivery.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.hpp"
 #include "base/parallel.hpp"
@@ -20,6 +21,8 @@ namespace {
 constexpr Duration pulse_interval = 400ms;
 constexpr Duration wait_for_a_reservation = 2s;
 constexpr Duration first_look = 10ms;
+// A job flushes one dataset at a time, so only the last few can have been cut short.
+constexpr std::size_t most_unpublished = 8;
 
 std::string team_of(std::uint32_t part) { return fmt::format("part-{}", part); }
 
@@ -213,6 +216,7 @@ void Delivery::commit() {
   Reservation whole = transfer_;
   whole.nodes = setup_.dataset.parts;
   const VersionRecord version = unite(store(), whole, parts, context().runtime);
+  promise_links(store(), version);
   // So that the pulse, on seeing the commit, does not cut it short.
   const Leading leading(*this);
   Container(*container()).commit(version, true);
@@ -233,6 +237,15 @@ void publish(Container& container, const VersionRecord& version) {
     enforce_keep(container);
     free_retired(container);
   });
+}
+
+void finish_publishing(Container& container, const std::vector<VersionRecord>& versions) {
+  for (const VersionRecord& version :
+       versions | std::views::reverse | std::views::take(most_unpublished)) {
+    if (!are_links_due(container.store(), version)) continue;
+    container.confirm();
+    publish(container, version);
+  }
 }
 
 bool is_settled(const Container& container, const Dataset& dataset) {

@@ -78,6 +78,9 @@ class Delivery final : public Coworkers {
 /// what it has superseded.
 void publish(Container& container, const VersionRecord& version);
 
+/// Publishes those of the container's versions whose job did not live to make their links.
+void finish_publishing(Container& container, const std::vector<VersionRecord>& versions);
+
 /// Whether the container has, or has had, the dataset or a later one of its name.
 bool is_settled(const Container& container, const Dataset& dataset);
 

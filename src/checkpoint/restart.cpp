@@ -24,6 +24,8 @@ struct Past {
 Past read_past(Container& container, const std::vector<Dataset>& cached) {
   if (!container.open()) return {};
   Past past{container.state().last_sequence, container.versions()};
+  try_to(container.context(), "make a dataset's links",
+         [&] { finish_publishing(container, past.versions); });
   for (const Dataset& dataset : cached) {
     if (is_settled(container, dataset)) past.settled.insert(dataset.id);
   }

@@ -165,7 +165,8 @@ class Scavenger {
   void finish_publishing(const Dataset& dataset) {
     const auto version = container_.find(version_name_for(dataset.name()));
     if (!version || version->transfer.origin != dataset.id) return;
-    if (!is_empty_folder(container_.store(), layout::work_of(version->transfer.id))) {
+    if (are_links_due(container_.store(), *version) ||
+        !is_empty_folder(container_.store(), layout::work_of(version->transfer.id))) {
       container_.confirm();
       publish(container_, *version);
     }

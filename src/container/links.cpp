@@ -50,10 +50,22 @@ void link(const fs::path& stored, const fs::path& named, const std::string& uniq
   if (error) fail_errno(error.value(), "make the link", named.native());
 }
 
+std::string promise_key(const VersionRecord& version) {
+  return layout::data_of(version.transfer.id) + "links-due";
+}
+
 }  // namespace
 
 bool has_links(const VersionRecord& version) {
   return version.transfer.folder.starts_with(layout::data);
+}
+
+void promise_links(Store& store, const VersionRecord& version) {
+  if (has_links(version)) store.put_note(promise_key(version), "links");
+}
+
+bool are_links_due(Store& store, const VersionRecord& version) {
+  return has_links(version) && store.stat(promise_key(version), false);
 }
 
 void make_links(const Container& container, const VersionRecord& version) {
@@ -86,6 +98,7 @@ void make_links(const Container& container, const VersionRecord& version) {
     link(store.locate(version.transfer.folder + path), store.locate(path),
          container.context().runtime.random_id());
   });
+  store.remove({promise_key(version)});
 }
 
 void remove_links(Store& store, const VersionRecord& version) {

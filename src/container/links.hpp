@@ -8,6 +8,10 @@ namespace railyard {
 
 bool has_links(const VersionRecord& version);
 
+/// Before the commit. make_links() takes it back, so it outlasts only a kill between the two.
+void promise_links(Store& store, const VersionRecord& version);
+bool are_links_due(Store& store, const VersionRecord& version);
+
 /// Replaces what is at those paths, unless a later version has them, and never touches the folder
 /// of a saved version. May be done again.
 void make_links(const Container& container, const VersionRecord& version);

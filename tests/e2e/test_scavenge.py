@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.command import Exit, Railyard
+from harness.crew import traced
 from harness.gateway import Gateway
 from harness.messages import is_upload
 from harness.places import Place
@@ -47,6 +48,18 @@ def test_the_newest_checkpoint_is_saved_once(store: Place, railyard: Railyard, c
     again = railyard("scavenge", job.cache("a"), box, ALL_COME).text
     assert "two (checkpoint, 4 files, 2.7 MiB): saved before\nnothing to save" in again
     assert railyard.version_names(box) == ["two"]
+
+
+def test_paths_are_symbolic_links_where_there_are_no_hard_ones(
+        railyard: Railyard, cached_job: Job, states: States) -> None:
+    job = replace(cached_job, shared_cache=True)
+    die_after(job, states.write("one"))
+    refusing = traced(railyard, "/dev/null", "-e", "inject=?link,linkat:error=EPERM")
+    scavenge(refusing, job, job.prefix, ALL_COME, nodes="a")
+    named = job.prefix / "one/state-1"
+    assert named.is_symlink() and named.read_bytes() == states.content("one", 1)
+    railyard("prune", job.prefix, "--name", "one")
+    assert not named.parent.exists()
 
 
 def test_workers_divide_one_large_file_of_a_shared_cache(

@@ -139,6 +139,26 @@ TEST(Job, AnotherNumberOfRanksReadsAnyFileEvenIfItWasNeverFlushed) {
   });
 }
 
+TEST(Job, MakesTheLinksThatTheLastOneCouldNotButLeavesTheUsersChanges) {
+  for (const bool bypass : {false, true}) {
+    Cluster cluster(Redundancy::single);
+    cluster.options.flush_every = 1;
+    cluster.options.levels[0].bypass = bypass;
+    const std::string named = cluster.prefix() + "/out";
+    const auto starting = [](const Rank&) {};
+    std::filesystem::create_directories(named + "/in-the-way");
+    cluster.run("a", finishing([](const Rank& rank) { rank.write("v", {{"out", "one"}}); }));
+    EXPECT_THAT(cluster.notices(), HasSubstr("not all its paths lead to it"));
+
+    std::filesystem::remove_all(named);
+    cluster.run("b", starting);
+    EXPECT_EQ(read_file(named), "one");
+    std::filesystem::remove(named);
+    cluster.run("b", starting);
+    EXPECT_FALSE(std::filesystem::exists(named));
+  }
+}
+
 TEST(Job, ANameThatComesAgainSupersedesOnlyOnceItIsWhole) {
   for (const bool bypass : {false, true}) {
     Cluster cluster(Redundancy::single);
