@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(Railyard VERSION 0.1.0 LANGUAGES C CXX)
+project(Railyard VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Moves checkpoints between compute nodes and storage over every NIC and gateway")
 
 option(BUILD_TESTING "Build the tests" ON)
 option(RAILYARD_MPI "Build the front ends that need MPI, if there is one" ON)
@@ -20,6 +21,8 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${RAILYARD_WERROR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
+# So that libraries from a conda environment or a site's module are found without being loaded.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # GCC 12 sees overlaps and overflows in std::string, and designated initializers omit fields by design.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
@@ -27,6 +30,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 11)
+  # Newer ones no longer declare fmt::format in fmt/core.h unasked.
+  target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
+endif()
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
   libcurl libcrypto libisal hwloc pugixml libzstd nlohmann_json)
@@ -47,7 +54,9 @@ if(RAILYARD_PYTHON)
 endif()
 
 add_subdirectory(src)
+include(cmake/Libraries.cmake)
 include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(TARGET railyard_scr)
   add_subdirectory(examples)

@@ -19,8 +19,6 @@ target_include_directories(railyard PUBLIC
 target_link_libraries(railyard PRIVATE PkgConfig::Dependencies fmt::fmt Threads::Threads)
 # Threads of the library may outlive a dlclose.
 target_link_options(railyard PRIVATE LINKER:-z,nodelete)
-set_target_properties(railyard PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 add_subdirectory(front/axl)
 add_subdirectory(front/cli)

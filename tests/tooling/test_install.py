@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tools import surface
+
+BUILD = Path(os.environ.get("RAILYARD_TEST_COMMAND", "build/release/bin/railyard")).parents[1]
 CONSUMER = Path(__file__).parent / "consumer"
 
 
@@ -16,9 +19,8 @@ def output(*command, env=None):
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    build = Path(os.environ["RAILYARD_TEST_COMMAND"]).parents[1]
     folder = tmp_path_factory.mktemp("install")
-    output("cmake", "--install", build, "--prefix", folder / "first")
+    output("cmake", "--install", BUILD, "--prefix", folder / "first")
     return (folder / "first").rename(folder / "moved")
 
 
@@ -48,3 +50,79 @@ def test_a_program_saves_what_the_installed_command_restores(prefix, tmp_path, b
 def test_the_command_does_not_load_the_library_from_the_build_tree(prefix):
     loaded = output("ldd", prefix / "bin/railyard")
     assert all(str(prefix) in line for line in loaded.splitlines() if "librailyard" in line)
+
+
+def help_of(prefix, *command):
+    return output(prefix / "bin/railyard", "help", *command)
+
+
+def test_the_manual_page_has_what_the_help_has(prefix):
+    shown = subprocess.run(["man", "--warnings", "railyard"], capture_output=True, text=True, env={
+        "PATH": f"{prefix}/bin:/usr/bin:/bin", "MANWIDTH": "400", "LC_ALL": "C.UTF-8"})
+    assert (shown.returncode, shown.stderr) == (0, "")
+    page = " ".join(shown.stdout.split())
+    for command in surface.commands(prefix / "bin/railyard"):
+        own_help = help_of(prefix, *command.split()).split("Flags of every command:")[0]
+        for line in own_help.splitlines()[1:]:
+            assert line in ("Flags:", "Examples:") or " ".join(line.split()) in page
+    assert "--retry-count N, RAILYARD_RETRY_COUNT" in page and "10 outcome unknown" in page
+
+
+def completions(prefix, *words):
+    """The last word is the one under the cursor."""
+    script = """set -u; source "$0"; COMP_WORDS=(railyard "$@"); COMP_CWORD=$#; COMPREPLY=()
+                _railyard; echo "${COMPREPLY[@]}" """
+    return output("bash", "-c", script, prefix / "share/bash-completion/completions/railyard",
+                  *words).split()
+
+
+@pytest.mark.parametrize("words, expected", [
+    (["sa"], ["save"]),
+    (["help", "res"], ["restore"]),
+    (["ne"], ["net"]),
+    (["net", ""], ["check", "show"]),
+    (["--memory", "1G", "net", "--quiet", "c"], ["check"]),
+    (["--memory", "=", "1G", "sa"], ["save"]),
+    (["--name", "net", "sa"], ["save"]),
+    (["save", "a", "b", "--repl"], ["--replace"]),
+    (["restore", "--repl"], []),
+    (["pool", "create", "--quo"], ["--quota"]),
+    (["--retry"], ["--retry-count"]),
+    (["save", ""], []),
+    (["save", "--name", "--"], []),
+    (["cp", "--", "--rec"], []),
+    (["$(echo", "a]", "--retry"], ["--retry-count"]),
+])
+def test_completion(prefix, words, expected):
+    assert completions(prefix, *words) == expected
+
+
+def test_completion_has_every_flag(prefix):
+    assert {f"{command} {flag}" for command in surface.commands(prefix / "bin/railyard")
+            for flag in completions(prefix, *command.split(), "--")} >= {
+        flag for flag in surface.flags(prefix / "bin/railyard") if " --" in flag}
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_modulefile_finds_the_moved_tree(prefix, tmp_path, linked):
+    modules = prefix / "share/modulefiles"
+    if linked:
+        (tmp_path / "railyard").mkdir()
+        (tmp_path / "railyard/site").symlink_to(next(modules.glob("railyard/*")))
+    script = """source /usr/share/modules/init/bash; module use "$0"; module load railyard
+                command -v railyard; realpath "$(pkg-config --variable=prefix railyard)" """
+    found = output("bash", "-c", script, tmp_path if linked else modules,
+                   env={"PATH": "/usr/bin:/bin"})
+    assert found.split() == [f"{prefix}/bin/railyard", str(prefix)]
+
+
+def test_the_debian_package_runs_and_names_what_it_needs(tmp_path):
+    output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    (package,) = tmp_path.glob("railyard_*.deb")
+    needed = {entry.split()[0] for entry in output("dpkg-deb", "-f", package, "Depends").split(",")}
+    assert needed >= {"libc6", "libcurl4", "libhwloc15", "libisal2"}
+    assert not any(name.endswith("-dev") or "railyard" in name for name in needed)
+
+    output("dpkg-deb", "--extract", package, tmp_path / "root")
+    version = output("dpkg-deb", "-f", package, "Version")
+    assert output(tmp_path / "root/usr/bin/railyard", "--version", env={}) == f"railyard {version}"

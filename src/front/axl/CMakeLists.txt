@@ -19,8 +19,7 @@ foreach(target IN LISTS axl_targets)
   string(REPLACE railyard_ "" short_name ${target})
   target_include_directories(${target}
     PRIVATE ${PROJECT_SOURCE_DIR}/src INTERFACE $<INSTALL_INTERFACE:include/railyard/axl>)
-  set_target_properties(${target} PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME ${short_name})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${short_name})
 endforeach()
 
 install(TARGETS ${axl_targets} EXPORT Railyard LIBRARY DESTINATION lib)

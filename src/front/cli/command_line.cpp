@@ -161,7 +161,7 @@ Invocation parse_command_line(std::vector<std::string> words, std::span<const Co
   CLI::App parser;
   parser.set_help_flag();
   parser.allow_extras();
-  for (const Flag& flag : {json_flag, help_flag, version_flag}) declare(parser, flag);
+  for (const Flag& flag : general_flags) declare(parser, flag);
   for (const Flag& setting : setting_flags(command)) declare(parser, setting);
   if (command != nullptr) {
     for (const Flag& flag : command->flags) declare(parser, flag);

@@ -4,27 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "command.hpp"
+#include "all_commands.hpp"
 #include "command_line.hpp"
 #include "console.hpp"
 #include "context.hpp"
-#include "hosts/agent.hpp"
 #include "output.hpp"
 #include "process.hpp"
 #include "railyard/error.hpp"
 
 namespace railyard::cli {
 namespace {
-
-std::vector<Command> all_commands() {
-  std::vector<Command> commands{agent_command()};
-  for (const auto& group : {container_commands(), history_commands(), cont_commands(),
-                            pool_commands(), checkpoint_commands(), file_commands(),
-                            mount_commands(), network_commands(), bench_commands()}) {
-    commands.insert(commands.end(), group.begin(), group.end());
-  }
-  return commands;
-}
 
 void execute(std::span<char*> words, Output& output) {
   const std::vector<Command> commands = all_commands();

@@ -6,8 +6,7 @@ target_link_libraries(railyard_mpiio PRIVATE railyard fmt::fmt MPI::MPI_CXX ${CM
 target_link_options(railyard_mpiio PRIVATE LINKER:-z,nodelete)
 # A Fortran program names none of its symbols, so the linker would drop it.
 target_link_options(railyard_mpiio INTERFACE LINKER:--no-as-needed)
-set_target_properties(railyard_mpiio PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME mpiio)
+set_target_properties(railyard_mpiio PROPERTIES EXPORT_NAME mpiio)
 
 install(TARGETS railyard_mpiio EXPORT Railyard LIBRARY DESTINATION lib)
 configure_file(railyard-mpiio.pc.in railyard-mpiio.pc @ONLY)

@@ -7,8 +7,7 @@ target_link_options(railyard_scr PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nod
 target_include_directories(railyard_scr INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/railyard/scr>
   $<INSTALL_INTERFACE:include/railyard/scr>)
-set_target_properties(railyard_scr PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME scr)
+set_target_properties(railyard_scr PROPERTIES EXPORT_NAME scr)
 
 install(TARGETS railyard_scr EXPORT Railyard LIBRARY DESTINATION lib)
 configure_file(railyard-scr.pc.in railyard-scr.pc @ONLY)

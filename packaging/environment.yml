@@ -1,0 +1,23 @@
+# What building Railyard takes, for a user without root. It has no MPI or HDF5: use the site's own.
+name: railyard
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gcc=12
+  - gxx=12
+  - cmake>=3.25
+  - ninja
+  - pkg-config
+  - cli11
+  - fmt
+  - isa-l
+  - libcurl
+  - libhwloc
+  - nlohmann_json
+  - openssl
+  - pugixml
+  - zstd
+  # pkg-config wants the files of what libcurl and hwloc use themselves.
+  - libxml2-devel
+  - zlib

@@ -1,0 +1,34 @@
+#include "all_commands.hpp"
+
+#include "completion.hpp"
+#include "context.hpp"
+#include "hosts/agent.hpp"
+#include "manual_page.hpp"
+
+namespace railyard::cli {
+namespace {
+
+// The build runs these, and installs what they print.
+template <std::string (*generate)(std::span<const Command>)>
+Command generator(std::string_view name) {
+  return {.name = name, .run = [](const Arguments&, Context& context) {
+            std::vector<Command> listed = all_commands();
+            std::erase_if(listed, [](const Command& command) { return command.summary.empty(); });
+            context.print(generate(listed));
+          }};
+}
+
+}  // namespace
+
+std::vector<Command> all_commands() {
+  std::vector<Command> commands{agent_command(), generator<manual_page>("print-manual-page"),
+                                generator<bash_completion>("print-completion")};
+  for (const auto& group : {container_commands(), history_commands(), cont_commands(),
+                            pool_commands(), checkpoint_commands(), file_commands(),
+                            mount_commands(), network_commands(), bench_commands()}) {
+    commands.insert(commands.end(), group.begin(), group.end());
+  }
+  return commands;
+}
+
+}  // namespace railyard::cli

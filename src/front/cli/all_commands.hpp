@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "command.hpp"
+
+namespace railyard::cli {
+
+/// In the order in which the help lists them.
+std::vector<Command> all_commands();
+
+}  // namespace railyard::cli
