@@ -1,9 +1,11 @@
 """The table of results."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
+
+Verdict = Literal["pass", "miss", "no peer", "not run", "failed"]
 
 _RELATIONS = {
     "at least": operator.ge, "at most": operator.le, "under": operator.lt,
@@ -31,7 +33,7 @@ class Row:
     measured: str
     result: str
     target: str
-    verdict: Literal["pass", "miss", "no peer", "not run", "failed"]
+    verdict: Verdict
 
 
 def listing(values: dict[str, float], template: str) -> str:
@@ -42,3 +44,11 @@ def markdown(rows: Iterable[Row]) -> str:
     lines = [("Figure", "Measured", "Result", "Target", "Verdict"), ("---",) * 5,
              *((row.what, row.measured, row.result, row.target, row.verdict) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def rows_in(printed: str) -> Iterator[Row]:
+    """Those that `markdown` wrote, among any other text."""
+    for line in printed.splitlines():
+        match [cell.strip() for cell in line.strip().strip("|").split("|")]:
+            case [what, measured, result, target, "pass" | "miss" | "no peer" as verdict]:
+                yield Row(what, measured, result, target, cast(Verdict, verdict))

@@ -1,12 +1,14 @@
 """The benchmark can be trusted to notice wrong bytes, a failed command and a missed target."""
 
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
+from bench.chart import NothingToDraw, chart
 from bench.movers import Railyard
 from bench.process import Command, CommandFailed
-from bench.report import Target
+from bench.report import Row, Target, markdown
 from bench.sample import MIB, Sample, WrongBytes
 from bench.soak.site import LOST, WRONG, Site
 from bench.soak.versions import Model
@@ -64,3 +66,24 @@ def test_the_soak_notices_wrong_and_missing_files():
     site.compare({"same": b"a", "changed": b"b", "extra": b""},
                  {"same": b"a", "changed": b"c", "missing": b""}, "a version")
     assert (site.tally.counts[WRONG], site.tally.counts[LOST]) == (2, 1)
+
+
+def cpu_table(measured):
+    return markdown([Row("save 1 GiB, CPU", measured, "", "", "pass"),
+                     Row("restore 1 GiB, CPU", "railyard 7.00 s", "", "", "pass")])
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_chart_draws_the_last_readings_to_scale(newline):
+    printed = "\n".join([cpu_table("railyard 9.00 s"), "  railyard: save CPU 3",
+                         cpu_table("railyard 1.00 s, s5cmd 4.00 s")])
+    drawing = ElementTree.fromstring(chart(printed.replace("\n", newline)))
+    assert [text.text for text in drawing.findall("{*}text")] == [
+        "CPU to save 1 GiB (less is better)", "Railyard", "1.00 s", "s5cmd", "4.00 s"]
+    ours, theirs = (int(bar.get("width")) for bar in drawing.findall("{*}rect[@x]"))
+    assert theirs == 4 * ours
+
+
+def test_no_chart_is_drawn_from_runs_that_failed():
+    with pytest.raises(NothingToDraw):
+        chart(markdown([Row("cpu", "", "", "", "failed")]))
