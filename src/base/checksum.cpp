@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 
 #include "base/error.hpp"
+#include "base/fork_guard.hpp"
 #include "base/units.hpp"
 
 namespace railyard {
@@ -60,6 +61,7 @@ std::uint32_t crc32c(std::string_view bytes, std::uint32_t before) {
 }
 
 Digest::Digest(Algorithm algorithm) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  const ForkGuard guard;
   require(EVP_DigestInit_ex(context_.get(), fetch(algorithm), nullptr));
 }
 

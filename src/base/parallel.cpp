@@ -1,11 +1,15 @@
 #include "base/parallel.hpp"
 
+#include <openssl/crypto.h>
+
 #include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <exception>
 #include <system_error>
 #include <vector>
+
+#include "base/fork_guard.hpp"
 
 namespace railyard {
 namespace {
@@ -28,7 +32,12 @@ class SignalsBlocked {
 
 std::jthread start_thread(std::function<void(std::stop_token)> body) {
   const SignalsBlocked inherited;
-  return std::jthread(std::move(body));
+  return std::jthread([work = std::move(body)](const std::stop_token& stop) {
+    work(stop);
+    // Left to the thread's end, this would take OpenSSL's lock unguarded.
+    const ForkGuard guard;
+    OPENSSL_thread_stop();
+  });
 }
 
 void repeat_in_parallel(std::size_t width, const std::function<bool()>& step,

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/fork_guard.hpp"
 #include "base/text.hpp"
 
 namespace railyard {
@@ -101,6 +102,7 @@ bool Prefix::contains(const Address& other) const {
 std::vector<Address> resolve(const std::string& host) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
+  const ForkGuard guard;
   if (::getaddrinfo(host.c_str(), nullptr, &hints, &first) != 0) return {};
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, ::freeaddrinfo);
 

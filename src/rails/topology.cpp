@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/fork_guard.hpp"
 #include "base/text.hpp"
 #include "rails/interfaces.hpp"
 
@@ -126,7 +127,10 @@ std::vector<unsigned> nodes_of_cpus(hwloc_topology_t topology, const std::vector
 Topology::Topology() {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) throw std::bad_alloc();
-  handle_.reset(topology, hwloc_topology_destroy);
+  handle_.reset(topology, [](hwloc_topology_t loaded) {
+    const ForkGuard guard;
+    hwloc_topology_destroy(loaded);
+  });
   hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
   hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
   // A NIC may sit on a node outside the job's cgroup, and a guest must not move its host's threads.
@@ -135,6 +139,7 @@ Topology::Topology() {
 }
 
 Topology Topology::of_machine() {
+  const ForkGuard guard;
   Topology topology;
   // These would start the vendors' runtimes, which takes seconds and does not survive a fork.
   for (const char* component : {"cuda", "nvml", "rsmi", "levelzero", "opencl", "gl"}) {

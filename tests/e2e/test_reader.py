@@ -14,6 +14,7 @@ from harness.messages import is_download
 from harness.places import Place
 from harness.python import Python, said_by
 from harness.timing import unless_disturbed
+from harness.tls import certify
 from harness.trees import flip_bit, make_tree, noise
 
 MIB = 1 << 20
@@ -162,6 +163,28 @@ def test_a_forked_child_goes_on(python: Python, s3: Place) -> None:
         say([[each.name, hashlib.md5(each.data).hexdigest()] for each in [first, *reader]])
     """, s3 / "", *files)
     assert said == [digests(files, list(files))] * 2
+
+
+def test_a_fork_catches_no_lock_of_a_library(python: Python, s3: Place, new_gateway,
+                                             tmp_path: Path) -> None:
+    """The first requests of a process take the most locks, so each round has a new parent."""
+    context, bundle = certify(tmp_path, "IP:127.0.0.1")
+    gateway = new_gateway(tls=context)
+    Python(python.command.via(gateway).with_env(AWS_CA_BUNDLE=bundle))("""
+        import signal, time
+        def in_child(action):
+            if child := os.fork():
+                return child
+            signal.alarm(100)
+            os._exit(not action())
+        def all_succeed(children):
+            return not any([os.waitpid(child, 0)[1] for child in children])
+        def read_and_fork():
+            reader = railyard.Reader(args[0], args[1:], quiet=True)
+            return all_succeed([time.sleep(0.0005) or in_child(lambda: len(list(reader)) == 4)
+                                for _ in range(4)])
+        assert all(all_succeed([in_child(read_and_fork)]) for _ in range(3))
+    """, s3 / "", *few(s3))
 
 
 def test_closing_wakes_a_thread_that_waits(python: Python, gateway: Gateway) -> None:

@@ -11,12 +11,14 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/fork_guard.hpp"
 #include "rails/proxy.hpp"
 
 namespace railyard::s3 {
 namespace {
 
 void start_libcurl() {
+  const ForkGuard guard;
   static const CURLcode started = [] {
     // A program may exit while a transfer's threads are still using it.
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
@@ -62,6 +64,7 @@ Connection::Connection(const Fabric& fabric, std::size_t path, const Access& acc
 }
 
 Connection::~Connection() {
+  const ForkGuard guard;
   curl_easy_cleanup(easy_);
   curl_share_cleanup(share_);
   curl_slist_free_all(pinned_address_);
@@ -144,16 +147,24 @@ std::string Connection::describe(int code) const {
              : curl_easy_strerror(static_cast<CURLcode>(code));
 }
 
-Driver::Driver() : multi_(nullptr, [](void* multi) { curl_multi_cleanup(multi); }) {
+Driver::Driver()
+    : multi_(nullptr, [](void* multi) {
+        const ForkGuard guard;
+        curl_multi_cleanup(multi);
+      }) {
   start_libcurl();
   multi_.reset(checked(curl_multi_init()));
 }
 
 void Driver::add(void* handle) { check(curl_multi_add_handle(multi_.get(), handle)); }
 
-void Driver::remove(void* handle) { curl_multi_remove_handle(multi_.get(), handle); }
+void Driver::remove(void* handle) {
+  const ForkGuard guard;
+  curl_multi_remove_handle(multi_.get(), handle);
+}
 
 void Driver::work() {
+  const ForkGuard guard;
   int running = 0;
   check(curl_multi_perform(multi_.get(), &running));
 }

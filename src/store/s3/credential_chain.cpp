@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/fork_guard.hpp"
 #include "base/program.hpp"
 #include "base/text.hpp"
 #include "store/s3/profile.hpp"
@@ -79,6 +80,7 @@ std::optional<std::int64_t> parse_time_ns(const std::string& text) {
   const std::chrono::seconds offset(time.tm_gmtoff);
   // People write the year 9999 for "never", which nanoseconds cannot hold.
   time.tm_year = std::clamp(time.tm_year, 1970 - 1900, 2200 - 1900);
+  const ForkGuard guard;
   return Duration(std::chrono::seconds(::timegm(&time)) - offset).count();
 }
 

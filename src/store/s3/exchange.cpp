@@ -8,6 +8,7 @@
 #include "base/buffer_pool.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/fork_guard.hpp"
 #include "base/text.hpp"
 
 namespace railyard::s3 {
@@ -98,6 +99,7 @@ void Exchange::set_headers(const Fields& headers) {
 template <auto method>
 std::size_t Exchange::callback(char* bytes, std::size_t size, std::size_t count, void* self) {
   auto& exchange = *static_cast<Exchange*>(self);
+  const ForkGuard::Pause pause;
   try {
     return (exchange.*method)({bytes, size * count});
   } catch (...) {

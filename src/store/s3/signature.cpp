@@ -10,6 +10,7 @@
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
+#include "base/fork_guard.hpp"
 #include "base/text.hpp"
 
 namespace railyard::s3 {
@@ -37,6 +38,7 @@ std::string encode(std::string_view text, bool keep_slashes) {
 }
 
 Hash hmac(std::string_view key, std::string_view message) {
+  const ForkGuard guard;
   Hash result{};
   if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
            reinterpret_cast<const unsigned char*>(message.data()), message.size(),

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "base/fork_guard.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "store/s3/exchange.hpp"
@@ -55,6 +56,7 @@ std::int64_t to_nanoseconds(std::time_t seconds) {
 // Whole seconds, as a header has them, so that a listing and a HEAD agree.
 std::int64_t parse_iso_date(const char* text) {
   std::tm fields{};
+  const ForkGuard guard;  // timegm takes the time zone's lock.
   return ::strptime(text, "%Y-%m-%dT%H:%M:%S", &fields) ? to_nanoseconds(::timegm(&fields)) : 0;
 }
 
