@@ -1,5 +1,7 @@
 #include "base/value_syntax.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <limits>
 #include <string>
@@ -8,6 +10,8 @@
 
 namespace railyard {
 namespace {
+
+constexpr Duration longest_duration = std::chrono::years(50);
 
 struct Quantity {
   std::string_view number;
@@ -52,7 +56,15 @@ std::optional<Duration> time_in(std::string_view unit) {
   if (unit.empty() || unit == "s") return 1s;
   if (unit == "m" || unit == "min") return 60s;
   if (unit == "h") return 3600s;
+  if (unit == "d") return 24 * 3600s;
   return std::nullopt;
+}
+
+// Two fields could be hours and minutes or, as in Slurm, minutes and seconds.
+std::optional<Duration> parse_clock_reading(std::string_view text) {
+  const auto fields = split(text, ':');
+  if (fields.size() != 3) return std::nullopt;
+  return parse_duration(fmt::format("{}h{}m{}s", fields[0], fields[1], fields[2]));
 }
 
 }  // namespace
@@ -64,11 +76,22 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
 }
 
 std::optional<Duration> parse_duration(std::string_view text) {
-  const Quantity quantity = split_unit(text);
-  const auto unit = time_in(quantity.unit);
-  const auto count = unit ? multiply(quantity.number, unit->count()) : std::nullopt;
-  if (!count || *count > static_cast<std::uint64_t>(Duration::max().count())) return std::nullopt;
-  return Duration(*count);
+  text = trim(text);
+  if (text.find(':') != std::string_view::npos) return parse_clock_reading(text);
+  Duration total{};
+  for (bool first = true; first || !text.empty(); first = false) {
+    const std::size_t end = std::min(
+        text.find_first_of("0123456789", text.find_first_not_of("0123456789.")), text.size());
+    const Quantity part = split_unit(text.substr(0, end));
+    // "1h30" does not mean thirty seconds to everyone.
+    const auto unit = part.unit.empty() && !first ? std::nullopt : time_in(part.unit);
+    const auto count = unit ? multiply(part.number, unit->count()) : std::nullopt;
+    if (!count || *count > static_cast<std::uint64_t>((longest_duration - total).count()))
+      return std::nullopt;
+    total += Duration(*count);
+    text.remove_prefix(end);
+  }
+  return total;
 }
 
 std::optional<bool> parse_switch(std::string_view text) {

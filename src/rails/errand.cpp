@@ -244,12 +244,14 @@ void Errand::win(std::size_t slot) {
   }
 
   const std::optional<Slot>& loser = slots_[1 - slot];
-  if (loser && loser->raced_for == Trouble::late) yard_.race_allowance += 1;
-  if (loser && loser->raced_for == Trouble::silent &&
-      loser->flight.last_progress < flight.started) {
+  const Trouble trouble = loser ? loser->raced_for : Trouble::none;
+  // A bulk flight that is late shows in its links' speed. A small one would leave no trace.
+  const bool was_mute =
+      (trouble == Trouble::silent && loser->flight.last_progress < flight.started) ||
+      (trouble == Trouble::late && loser->flight.moved_bytes == 0 && !Lane::is_bulk(flight.bytes));
+  if (was_mute)
     selector_.health().failed(loser->flight.path, "no reply, while others were answering");
-    yard_.race_allowance += 1;
-  }
+  if (was_mute || trouble == Trouble::late) yard_.race_allowance += 1;
   yard_.race_allowance = std::min(yard_.race_allowance, most_races_saved);
 }
 

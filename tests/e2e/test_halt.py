@@ -8,7 +8,7 @@ import pytest
 from harness.command import Exit, Railyard
 from harness.places import Place
 
-NONE = {"now": False, "checkpoints": None, "after": None, "before": None, "seconds": None}
+NONE = {"now": False, "checkpoints": None, "after": None, "before": None, "margin_seconds": None}
 
 
 def test_conditions_add_up_until_they_are_cleared(store: Place, railyard: Railyard) -> None:
@@ -16,7 +16,7 @@ def test_conditions_add_up_until_they_are_cleared(store: Place, railyard: Railya
     assert railyard("halt", box, "--checkpoints=3").text == "halt after 3 more checkpoints\n"
     railyard("halt", box, "--before=@2000000000", "--seconds=5m")
     railyard("halt", box, "--checkpoints=2")
-    expected = {**NONE, "checkpoints": 2, "before": "2033-05-18T03:33:20Z", "seconds": 300}
+    expected = {**NONE, "checkpoints": 2, "before": "2033-05-18T03:33:20Z", "margin_seconds": 300}
     assert railyard.json("halt", box, "--list") == expected
     assert railyard.json("halt", box) == {**expected, "now": True}
     assert railyard("halt", box, "--list", "--quiet").text.splitlines() == [

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/value_syntax.hpp"
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
@@ -37,7 +38,7 @@ Halt conditions_of(const Arguments& arguments) {
     halt.checkpoints = static_cast<std::uint32_t>(*count);
   }
   if (arguments.has("seconds")) {
-    const auto span = parse_span(arguments.value("seconds"));
+    const auto span = parse_duration(arguments.value("seconds"));
     if (!span) refuse(arguments, "seconds", "a duration, such as 300 or 5m");
     halt.margin = std::chrono::ceil<std::chrono::seconds>(*span);
   }
@@ -120,7 +121,7 @@ std::vector<Command> checkpoint_commands() {
                  {"checkpoints", "N", "After N more checkpoints"},
                  {"after", "TIME", "Once this time has passed"},
                  {"before", "TIME", "Ahead of this time, by the margin"},
-                 {"seconds", "S", "The margin; the job's own by default"},
+                 {"seconds", "DURATION", "The margin; the job's own by default"},
                  {"list", "", "Print the conditions"},
                  {"clear", "", "Remove the conditions that are set"}},
        .examples = {"railyard halt /lustre/run42 --checkpoints 1",

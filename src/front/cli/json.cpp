@@ -328,7 +328,7 @@ std::string to_json(const Halt& halt) {
                    {"checkpoints", or_null(halt.checkpoints)},
                    {"after", time_or_null(halt.after)},
                    {"before", time_or_null(halt.before)},
-                   {"seconds", halt.margin ? Json(halt.margin->count()) : Json()}});
+                   {"margin_seconds", halt.margin ? Json(halt.margin->count()) : Json()}});
 }
 
 std::string to_json(const Scavenging& scavenging, const std::vector<HostReport>& hosts) {

@@ -8,13 +8,13 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/value_syntax.hpp"
 #include "context.hpp"
 #include "deadline.hpp"
 #include "format.hpp"
 #include "hosts/hosts.hpp"
 #include "json.hpp"
 #include "scavenge_merge.hpp"
-#include "time_syntax.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -32,7 +32,7 @@ struct Request {
         options{.dry_run = arguments.has("dry-run"), .clean = arguments.has("clean")},
         time_allowed(arguments.value("deadline")) {
     if (time_allowed.empty()) return;
-    const auto span = parse_span(time_allowed);
+    const auto span = parse_duration(time_allowed);
     if (!span || *span == Duration()) {
       fail(ErrorKind::invalid, "--deadline cannot be '{}'; use a duration, such as 90, 5m or 1h30m",
            time_allowed);

@@ -13,18 +13,8 @@ namespace {
 
 namespace chrono = std::chrono;
 
-constexpr Duration longest_span = chrono::years(50);
 constexpr chrono::sys_days latest_day = chrono::year(2200) / 1 / 1;
 constexpr std::string_view digits = "0123456789";
-
-// Two fields could be hours and minutes or, as in Slurm, minutes and seconds.
-std::optional<Duration> parse_clock_span(std::string_view text) {
-  const auto fields = split(text, ':');
-  if (fields.size() != 3) return std::nullopt;
-  return parse_span(
-      std::string(fields[0]).append("h").append(fields[1]).append("m").append(fields[2]).append(
-          "s"));
-}
 
 std::optional<Timestamp> from_epoch(std::int64_t seconds) {
   const chrono::sys_seconds time{chrono::seconds(seconds)};
@@ -83,38 +73,16 @@ std::optional<Timestamp> parse_date(const char* text) {
 
 }  // namespace
 
-std::optional<Duration> parse_span(std::string_view text) {
-  text = trim(text);
-  if (text.find(':') != std::string_view::npos) return parse_clock_span(text);
-  Duration total{};
-  bool first = true;
-  do {
-    const std::size_t unit = std::min(text.find_first_not_of("0123456789."), text.size());
-    const std::size_t end = std::min(text.find_first_of(digits, unit), text.size());
-    const bool in_days = lowercase(trim(text.substr(unit, end - unit))) == "d";
-    const auto part = parse_duration(text.substr(0, in_days ? unit : end));
-    const int scale = in_days ? 24 * 3600 : 1;
-    // "1h30" does not mean thirty seconds to everyone.
-    if (!part || (unit == end && !first) || *part > (longest_span - total) / scale) {
-      return std::nullopt;
-    }
-    total += *part * scale;
-    text.remove_prefix(end);
-    first = false;
-  } while (!text.empty());
-  return total;
-}
-
 std::optional<Timestamp> parse_time(std::string_view text, Timestamp now) {
   const std::string word = lowercase(trim(text));
   if (word == "now") return now;
   if (word.starts_with('+')) {
-    const auto span = parse_span(word.substr(1));
+    const auto span = parse_duration(word.substr(1));
     return span ? std::optional(now + *span) : std::nullopt;
   }
   if (word.starts_with('@')) {
-    const auto span = parse_duration(word.substr(1) + 's');
-    return span ? from_epoch(chrono::floor<chrono::seconds>(*span).count()) : std::nullopt;
+    const auto seconds = parse_unsigned(split(std::string_view(word).substr(1), '.').front());
+    return seconds ? from_epoch(static_cast<std::int64_t>(*seconds)) : std::nullopt;
   }
   if (word.find(':') <= 2) return parse_time_of_day(word.c_str(), now);
   // Seconds since 1970, or 01-02-03, must not pass for a date.

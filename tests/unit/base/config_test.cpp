@@ -27,10 +27,12 @@ TEST(ValueSyntax, Sizes) {
 }
 
 TEST(ValueSyntax, Durations) {
-  for (const char* text : {"90", "90.0s", "1.5m", "1.5 min", "90000ms", "0.025H"}) {
+  for (const char* text :
+       {"90", "90.0s", "1.5m", "1.5 min", "90000ms", "0.025H", "1m30s", "1m 30s", "0:01:30"}) {
     EXPECT_EQ(parse_duration(text), 90s) << text;
   }
-  for (const char* text : {"", "s", "-1", "inf", "nan", "1d", "10000000000"}) {
+  for (const char* text :
+       {"", "s", "-1", "inf", "nan", "1w", "1h30", "1:30", "::", "10000000000"}) {
     EXPECT_EQ(parse_duration(text), std::nullopt) << text;
   }
 }

@@ -39,7 +39,7 @@ TEST(Stragglers, ALateSmallDownloadIsRacedLongBeforeItCountsAsSilent) {
 
 TEST(Stragglers, AGatewayThatLosesEveryRaceIsAvoided) {
   for (std::uint64_t seed = 0; seed < seed_count(8); ++seed) {
-    for (const std::uint64_t bytes : {320 * kib}) {
+    for (const std::uint64_t bytes : {4 * kib, 320 * kib}) {
       Scenario site = samples(seed, bytes);
       site.requests = 400;
       EXPECT_LT(cost_of_a_hang(site, 1s, for_ever), 1) << seed << ' ' << bytes;
