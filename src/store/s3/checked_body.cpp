@@ -49,7 +49,7 @@ CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& c
   }
 }
 
-std::string_view CheckedBody::view(std::size_t slot, std::uint64_t offset) {
+std::size_t CheckedBody::read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) {
   Window& window = windows_[slot];
   if (offset < window.offset || offset >= window.offset + window.loaded.size()) {
     window.loaded = {};
@@ -58,7 +58,7 @@ std::string_view CheckedBody::view(std::size_t slot, std::uint64_t offset) {
     payload_.read(window.offset, piece);
     window.loaded = as_view(piece);
   }
-  return window.loaded.substr(offset - window.offset);
+  return window.loaded.copy(buffer.data(), buffer.size(), offset - window.offset);
 }
 
 void CheckedBody::add_headers(Fields& headers) const {

@@ -20,7 +20,7 @@ class CheckedBody final : public Body {
   CheckedBody(Payload& payload, Integrity integrity, const Context& context);
 
   [[nodiscard]] std::uint64_t size() const override { return payload_.size(); }
-  std::string_view view(std::size_t slot, std::uint64_t offset) override;
+  std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
   void add_headers(Fields& headers) const override;
   [[nodiscard]] std::string checksum() const override { return checksum_; }
 

@@ -52,8 +52,13 @@ Exchange::Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Conne
     curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(call.body->size()));
   }
   if (Lane::is_bulk(call.demand.bytes)) {
-    const auto option = call.body != nullptr ? CURLOPT_UPLOAD_BUFFERSIZE : CURLOPT_BUFFERSIZE;
-    curl_easy_setopt(easy, option, bulk_buffer_bytes);
+    if (call.body != nullptr) {
+      curl_easy_setopt(
+          easy, CURLOPT_UPLOAD_BUFFERSIZE,
+          std::max(bulk_buffer_bytes, static_cast<long>(call.body->wanted_buffer_bytes())));
+    } else {
+      curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, bulk_buffer_bytes);
+    }
   }
   if (const Download* download = call.download; download != nullptr && !download->adopt) {
     resumed_at_ = std::min<std::uint64_t>(download->filled_bytes, download->buffer.size() - 1);
@@ -133,7 +138,7 @@ void Exchange::set_callbacks() {
 
 std::size_t Exchange::give(std::span<char> buffer) {
   if (sent_bytes_ == call_.body->size()) return 0;
-  const std::size_t count = call_.body->view(slot_, sent_bytes_).copy(buffer.data(), buffer.size());
+  const std::size_t count = call_.body->read(slot_, sent_bytes_, buffer);
   sent_bytes_ += count;
   return count;
 }

@@ -19,8 +19,10 @@ class Body {
   virtual ~Body() = default;
 
   [[nodiscard]] virtual std::uint64_t size() const = 0;
-  /// At least one byte from the offset on, valid until the slot's next call.
-  virtual std::string_view view(std::size_t slot, std::uint64_t offset) = 0;
+  /// Puts at least one byte from the offset on into the buffer, and returns how many.
+  virtual std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) = 0;
+  /// A buffer of this size would spare a copy.
+  [[nodiscard]] virtual std::size_t wanted_buffer_bytes() const { return 0; }
   /// Those that make the server check it.
   virtual void add_headers(Fields& headers) const = 0;
   /// In base64. Known at the latest once it has been sent.

@@ -11,9 +11,6 @@ namespace railyard::s3 {
 namespace {
 
 constexpr std::uint64_t chunk_bytes = mib;
-// On each side of a chunk, for its length and for the trailer.
-constexpr std::uint64_t margin_bytes = 64;
-constexpr std::uint64_t window_bytes = chunk_bytes + 2 * margin_bytes;
 constexpr std::string_view line_end = "\r\n";
 
 std::string head_of(std::uint64_t length) { return fmt::format("{:x}\r\n", length); }
@@ -43,30 +40,31 @@ std::uint64_t TrailedBody::size() const {
          trailer_of(crc32c_header(0)).size();
 }
 
-std::string_view TrailedBody::view(std::size_t slot, std::uint64_t offset) {
+std::size_t TrailedBody::read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) {
   const std::uint64_t stride = framed_bytes(chunk_bytes);
   const std::uint64_t chunk = std::min(offset / stride, checksums_.size() - 1);
+  if (offset == chunk * stride && buffer.size() >= window_bytes) return load(chunk, buffer).size();
   Window& window = windows_[slot];
   if (window.chunk != chunk) {
     window.chunk.reset();
-    window = {chunk, load(slot, chunk)};
+    window = {chunk, load(chunk, buffer_.span().subspan(slot * window_bytes, window_bytes))};
   }
-  return window.framed.substr(offset - chunk * stride);
+  return window.framed.copy(buffer.data(), buffer.size(), offset - chunk * stride);
 }
 
-std::string_view TrailedBody::load(std::size_t slot, std::uint64_t chunk) {
-  const auto data = buffer_.span().subspan(slot * window_bytes + margin_bytes, length_of(chunk));
+std::string_view TrailedBody::load(std::uint64_t chunk, std::span<char> room) {
+  const std::string head = head_of(length_of(chunk));
+  const auto data = room.subspan(head.size(), length_of(chunk));
   payload_.read(chunk * chunk_bytes, data);
   const auto known = payload_.last_checksum();
   checksums_[chunk] = known ? *known : crc32c(as_view(data));
 
   // A flight reads from the start, so by its last chunk every checksum is known.
-  const std::string head = head_of(data.size());
   std::string tail(line_end);
   if (chunk + 1 == checksums_.size()) tail += trailer_of(checksum());
-  std::ranges::copy(head, data.data() - head.size());
+  std::ranges::copy(head, room.data());
   std::ranges::copy(tail, data.data() + data.size());
-  return {data.data() - head.size(), head.size() + data.size() + tail.size()};
+  return {room.data(), head.size() + data.size() + tail.size()};
 }
 
 void TrailedBody::add_headers(Fields& headers) const {

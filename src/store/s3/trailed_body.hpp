@@ -15,18 +15,22 @@ class TrailedBody final : public Body {
   TrailedBody(Payload& payload, const Context& context);
 
   [[nodiscard]] std::uint64_t size() const override;
-  std::string_view view(std::size_t slot, std::uint64_t offset) override;
+  std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
+  [[nodiscard]] std::size_t wanted_buffer_bytes() const override { return window_bytes; }
   void add_headers(Fields& headers) const override;
   [[nodiscard]] std::string checksum() const override;
 
  private:
+  /// A chunk with its length, and the trailer.
+  static constexpr std::uint64_t window_bytes = mib + 128;
+
   struct Window {
     std::optional<std::uint64_t> chunk;
     std::string_view framed;
   };
 
   [[nodiscard]] std::uint64_t length_of(std::uint64_t chunk) const;
-  std::string_view load(std::size_t slot, std::uint64_t chunk);
+  std::string_view load(std::uint64_t chunk, std::span<char> room);
 
   Payload& payload_;
   std::vector<std::uint32_t> checksums_;

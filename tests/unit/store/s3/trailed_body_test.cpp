@@ -26,7 +26,8 @@ TEST(TrailedBody, TwoFlightsAtTheirOwnPaceSendTheSameFraming) {
   while (sent[0].size() < expected.size()) {
     for (const std::size_t slot : {0, 1}) {
       if (sent[slot].size() == expected.size()) continue;
-      sent[slot] += body.view(slot, sent[slot].size()).substr(0, slot == 0 ? 70'001 : 300'007);
+      std::string buffer(slot == 0 ? 70'001 : body.wanted_buffer_bytes(), '?');
+      sent[slot].append(buffer, 0, body.read(slot, sent[slot].size(), buffer));
     }
   }
   EXPECT_TRUE(sent[0] == expected);
