@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <openssl/crypto.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -128,6 +129,11 @@ int Connection::open_socket(const curl_sockaddr& address) {
 std::uint64_t Connection::unacknowledged_bytes() const {
   int queued = 0;
   return socket_ >= 0 && ::ioctl(socket_, SIOCOUTQ, &queued) == 0 ? queued : 0;
+}
+
+void Connection::acknowledge_now() const {
+  const int on = 1;
+  if (socket_ >= 0) ::setsockopt(socket_, IPPROTO_TCP, TCP_QUICKACK, &on, sizeof on);
 }
 
 void Connection::abandon() const {

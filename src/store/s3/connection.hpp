@@ -33,6 +33,9 @@ class Connection {
 
   /// Written to the socket, but not yet acknowledged by the other end.
   [[nodiscard]] std::uint64_t unacknowledged_bytes() const;
+  /// A server with Nagle's algorithm, as Ceph's is by default, holds a short body back until its
+  /// headers are acknowledged, and the kernel would delay that by 40 ms.
+  void acknowledge_now() const;
   /// Makes the next close drop what is queued, so that the loser of a race frees the link at once.
   void abandon() const;
   /// Why libcurl failed, in a few words.

@@ -150,6 +150,7 @@ std::size_t Exchange::take_header(std::span<char> line) {
     long status = 0;
     curl_easy_getinfo(handle(), CURLINFO_RESPONSE_CODE, &status);
     response_ = {.status = static_cast<int>(status)};
+    connection_->acknowledge_now();
   } else if (colon != std::string_view::npos && response_.headers.size() < most_headers) {
     response_.headers.emplace(lowercase(text.substr(0, colon)), trim(text.substr(colon + 1)));
   }
