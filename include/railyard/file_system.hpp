@@ -88,6 +88,9 @@ class RAILYARD_API File {
 
   [[nodiscard]] Status status() const;
   void change_status(const StatusChange& change) const;
+  /// For a front end with a cache. Within a process, it is the same twice only if the content is.
+  /// 0 says nothing.
+  [[nodiscard]] std::uint64_t revision() const;
 
   /// Commits the file's writes or, if commits are on request, uploads them.
   void sync() const;

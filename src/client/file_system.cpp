@@ -134,8 +134,12 @@ struct File::State {
         flags(open_flags),
         opening([this, if_new] {
           fs::Volume& volume = file_system->volume();
-          auto opened = std::make_unique<Opening>(volume, volume.open(path, flags, if_new));
-          // A forked child opens it again, and must not empty it again.
+          auto opened = std::make_unique<Opening>(volume, volume.open(path, flags, if_new, id));
+          // A forked child opens it again: the same file, which it must not empty again.
+          if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) {
+            const std::lock_guard lock(opened->node->mutex);
+            id = opened->node->content.id();
+          }
           flags &= ~(O_EXCL | O_TRUNC);
           return opened;
         }) {}
@@ -150,6 +154,7 @@ struct File::State {
   std::shared_ptr<FileSystem::State> file_system;
   std::string path;
   std::atomic<int> flags;
+  std::optional<FileId> id;
   PerProcess<Opening> opening;
 };
 
@@ -195,6 +200,8 @@ void File::truncate(std::uint64_t bytes) const {
 
 Status File::status() const { return state_->open().volume.status(state_->open().node); }
 
+std::uint64_t File::revision() const { return state_->open().volume.revision(state_->open().node); }
+
 void File::change_status(const StatusChange& change) const {
   state_->open().volume.restate(state_->open().node, restatement(change));
 }
@@ -211,7 +218,7 @@ void File::close() const {
 
 File::Loan File::lend(std::uint64_t offset) const {
   State::Opening& own = state_->open(O_RDONLY);
-  const auto chunk = own.volume.lend(offset);
+  const auto chunk = own.volume.lend(own.node, offset);
   const Loan loan{offset, fs::Staging::slot_bytes - offset % fs::Staging::slot_bytes,
                   chunk->descriptor(), chunk->place_of(offset)};
   const std::lock_guard lock(own.mutex);

@@ -11,6 +11,7 @@
 #include "container/edits.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <unordered_set>
 
 #include "base/codec.hpp"
@@ -20,6 +21,7 @@
 #include "container/history.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
+#include "railyard/file_system.hpp"
 
 namespace railyard {
 namespace {
@@ -34,6 +36,9 @@ constexpr std::size_t objects_removed_at_once = 1000;
 constexpr const char* floor_property = "edits.floor";
 constexpr const char* mark_property = "edits.mark";
 constexpr const char* mark_time_property = "edits.marked_ns";
+constexpr const char* written_property = "edits.written";
+constexpr const char* freed_property = "edits.freed";
+constexpr std::string_view edit_operation = "edit";
 
 std::uint64_t number_in(const Record& record, std::string_view name) {
   return parse_unsigned(lookup(record.properties, name).value_or("")).value_or(0);
@@ -41,6 +46,10 @@ std::uint64_t number_in(const Record& record, std::string_view name) {
 
 std::string stem_of(std::string_view kind, std::uint64_t epoch) {
   return fmt::format("{}{}/{}-{}-", layout::edits, epoch / epochs_in_a_folder, kind, epoch);
+}
+
+std::uint64_t with_redundancy(const Extent& extent, std::uint64_t bytes) {
+  return divide_up(bytes, std::max(extent.data_cells, 1U)) * extent.targets.size();
 }
 
 void mark(Record& next, Runtime& runtime) {
@@ -72,6 +81,8 @@ class Reached {
     return hashes_.contains(std::hash<std::string>()(key));
   }
 
+  [[nodiscard]] std::uint64_t stored_bytes() const { return stored_bytes_; }
+
   void add(const ShardRef& shard, std::optional<std::uint32_t> level = std::nullopt) {
     // A save's shard refers to nothing that came after it.
     if (!epoch_of(shard.key) || !shards_.insert(shard.key).second) return;
@@ -83,8 +94,10 @@ class Reached {
         add(tree.child_of(row), loaded->level - 1);
         continue;
       }
-      for (const Extent& extent : extents_in(row, store_.locate(shard.key)))
-        hashes_.insert(std::hash<std::string>()(extent.key));
+      for (const Extent& extent : extents_in(row, store_.locate(shard.key))) {
+        if (epoch_of(extent.key) && hashes_.insert(std::hash<std::string>()(extent.key)).second)
+          stored_bytes_ += with_redundancy(extent, extent.object.size);
+      }
     }
   }
 
@@ -92,6 +105,7 @@ class Reached {
   Store& store_;
   std::unordered_set<std::string> shards_;
   std::unordered_set<std::size_t> hashes_;
+  std::uint64_t stored_bytes_ = 0;
 };
 
 void remove_unreached(Store& store, std::uint64_t floor, const Reached& reached) {
@@ -131,19 +145,36 @@ void post_hold(Store& store, const std::string& id, std::uint64_t epoch) {
 
 void remove_hold(Store& store, const std::string& id) { store.remove({std::string(holds) + id}); }
 
-void commit_edits(Container& container, std::optional<std::uint64_t> least_epoch,
-                  const std::function<void(VersionRecord&, TreeWriter&)>& edit) {
+void fail_destroyed(const Store& store) {
+  throw FileError(ErrorKind::not_found,
+                  printable(fmt::format("{} has been destroyed; mount it, or connect to it, anew",
+                                        store.locate(""))),
+                  ESTALE);
+}
+
+void refuse_if_destroyed(const Container& container) {
+  if (container.state().properties.contains(destroyed_property)) fail_destroyed(container.store());
+}
+
+void NewObjects::add(const Extent& object, std::uint64_t bytes) {
+  least_epoch = std::min(least_epoch.value_or(~0ULL), epoch_of(object.key).value_or(~0ULL));
+  stored_bytes += with_redundancy(object, bytes);
+}
+
+bool try_to_commit_edits(Container& container, const NewObjects& objects,
+                         const std::function<void(VersionRecord&, TreeWriter&)>& edit) {
   Runtime& runtime = container.context().runtime;
+  int attempts = 0;
   container.change([&](Record& next, Catalogue&) {
-    if (next.properties.contains(destroyed_property)) {
-      fail(ErrorKind::not_found, "{} is being destroyed, and takes no more changes",
-           container.store().locate(""));
-    }
-    if (least_epoch && *least_epoch < number_in(next, floor_property)) {
-      fail(ErrorKind::conflict,
-           "writes to {} lay uncommitted for so long, with no sign of life, that they have been "
-           "cleared away; connect again, and repeat them",
-           container.store().locate(""));
+    refuse_if_destroyed(container);
+    if (++attempts > 1) return;
+    if (objects.least_epoch && *objects.least_epoch < number_in(next, floor_property)) {
+      throw FileError(ErrorKind::conflict,
+                      printable(fmt::format(
+                          "writes to {} lay uncommitted for so long, with no sign of life, that "
+                          "they have been cleared away; connect again, and repeat them",
+                          container.store().locate(""))),
+                      ESTALE);
     }
     VersionRecord version = next.newest.value_or(VersionRecord{{.folder = "edits/"}});
     TreeWriter shards(container.store(), stem_of("tree", next.number), runtime);
@@ -164,8 +195,20 @@ void commit_edits(Container& container, std::optional<std::uint64_t> least_epoch
     version.committed_ns = runtime.wall_time_ns();
     next.newest = version;
     if (!next.properties.contains(mark_property)) mark(next, runtime);
-    next.operations.emplace_back("edit");
+    next.properties[written_property] =
+        std::to_string(number_in(next, written_property) + objects.stored_bytes);
+    next.operations.emplace_back(edit_operation);
   });
+  return attempts == 1;
+}
+
+bool is_edit(const Record& record) {
+  return record.operations.size() == 1 && record.operations.front() == edit_operation;
+}
+
+std::uint64_t edited_bytes(const Record& record) {
+  const std::uint64_t written = number_in(record, written_property);
+  return written - std::min(written, number_in(record, freed_property));
 }
 
 void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context) {
@@ -198,6 +241,7 @@ void free_edits(Container& container, bool at_once) {
   std::optional<std::uint64_t> floor;
   container.change([&](Record& next, Catalogue&) {
     floor.reset();
+    if (next.properties.contains(destroyed_property)) return;
     if (!at_once && !is_time_to_free_edits(container)) return;
     floor = at_once ? next.number : number_in(next, mark_property);
     mark(next, runtime);
@@ -216,6 +260,7 @@ void free_edits(Container& container, bool at_once) {
     });
   });
   container.change([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
     if (*floor <= number_in(next, floor_property)) return;
     next.properties[floor_property] = std::to_string(*floor);
     next.operations.emplace_back("free edits");
@@ -223,9 +268,12 @@ void free_edits(Container& container, bool at_once) {
   container.confirm();
 
   std::optional<Reached> reached;
-  container.consult([&](const Record&, Catalogue& catalogue) {
+  std::uint64_t freed_bytes = 0;
+  container.consult([&](const Record& record, Catalogue& catalogue) {
     reached.emplace(store);
     for (const VersionRecord& version : catalogue.in_use()) reached->add(version.tree);
+    const std::uint64_t written = number_in(record, written_property);
+    freed_bytes = written - std::min(written, reached->stored_bytes());
   });
   try {
     if (then) reached.value().add(then->tree);
@@ -236,6 +284,12 @@ void free_edits(Container& container, bool at_once) {
   for (Store* target : store.with_targets()) {
     if (target->is_enabled()) remove_unreached(*target, *floor, reached.value());
   }
+  container.change([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
+    if (freed_bytes <= number_in(next, freed_property)) return;
+    next.properties[freed_property] = std::to_string(freed_bytes);
+    next.operations.emplace_back("count edits");
+  });
 }
 
 }  // namespace railyard

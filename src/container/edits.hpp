@@ -10,6 +10,8 @@
 // no transfer: each has an *epoch* in its key, the number of a record from before it was written.
 namespace railyard {
 
+struct Extent;
+
 struct EditDestination {
   std::uint64_t epoch = 0;
   Placement placement;
@@ -23,11 +25,26 @@ std::optional<std::uint64_t> epoch_of(std::string_view key);
 void post_hold(Store& store, const std::string& id, std::uint64_t epoch);
 void remove_hold(Store& store, const std::string& id);
 
-/// `edit` is given the newest tree, or an empty one, and a writer for its changes. It is called
-/// again if another commit gets in first. `least_epoch` is that of the new objects that it refers
-/// to.
-void commit_edits(Container& container, std::optional<std::uint64_t> least_epoch,
-                  const std::function<void(VersionRecord&, TreeWriter&)>& edit);
+/// The objects that a commit brings into the tree.
+struct NewObjects {
+  std::optional<std::uint64_t> least_epoch;
+  std::uint64_t stored_bytes = 0;
+
+  void add(const Extent& object, std::uint64_t bytes);
+};
+
+/// One attempt; false if another record has got in first. `edit` is given the newest tree, or an
+/// empty one, and a writer for its changes.
+bool try_to_commit_edits(Container& container, const NewObjects& objects,
+                         const std::function<void(VersionRecord&, TreeWriter&)>& edit);
+bool is_edit(const Record& record);
+
+/// What edits' objects take in the store, copies and parity included, until they are freed.
+std::uint64_t edited_bytes(const Record& record);
+
+/// Both throw ESTALE; the second only if the container's removal has begun.
+[[noreturn]] void fail_destroyed(const Store& store);
+void refuse_if_destroyed(const Container& container);
 
 /// Before a version takes the newest tree's place: if that has been edited, it is kept for a week,
 /// under a name.

@@ -3,7 +3,8 @@
 //   1. Apply the change to the newest known record, N.
 //   2. Create record N + 1 if it is absent, with a fresh token in it.
 //   3. If that does not plainly succeed, read N + 1. The own token means that it did after all.
-//   4. Otherwise read on to the newest record, and go to 1.
+//   4. Otherwise read on to the newest record, and go to 1. Edits may come without a pause, so
+//      whoever keeps losing to them queues.
 
 #include "container/log.hpp"
 
@@ -12,13 +13,16 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/edits.hpp"
 #include "container/layout.hpp"
+#include "container/turn.hpp"
 
 namespace railyard {
 namespace {
 
 constexpr Duration first_back_off = 2ms;
 constexpr int most_doublings = 8;
+constexpr int records_before_strides = 3;
 
 [[noreturn]] void fail_unknown(const Store& store, const Record& record, const Error& cause) {
   fail(ErrorKind::outcome_unknown,
@@ -70,7 +74,18 @@ bool Log::refresh() {
     newest_ = read(*start);
     if (!newest_) fail_damaged(store_.locate(layout::record(*start)), "it is missing");
   }
-  while (auto next = read(newest_->number + 1)) newest_ = std::move(next);
+  // Each record has the whole state, so one that is far behind strides ahead, and then closes in.
+  bool has_overshot = false;
+  for (std::uint64_t stride = 1, found = 0; stride > 0;) {
+    auto next = read(newest_->number + stride);
+    if (!next) {
+      has_overshot = true;
+      stride /= 2;
+      continue;
+    }
+    newest_ = std::move(next);
+    if (!has_overshot && ++found >= records_before_strides) stride *= 2;
+  }
   return true;
 }
 
@@ -93,7 +108,9 @@ void Log::consult(const std::function<void(const Record&)>& read) {
 }
 
 void Log::append(const Change& change) {
+  Turn turn(store_, context_, [this] { refresh(); });
   for (int losses = 0;; ++losses) {
+    const Instant began = context_.runtime.now();
     Record next;
     consult([&](const Record& record) {
       next = record;
@@ -102,7 +119,9 @@ void Log::append(const Change& change) {
       change(next);
     });
     if (next.operations.empty() || offer(std::move(next))) return;
-    if (losses > 0) {
+    if (losses > 0 && is_edit(newest())) {
+      turn.await(context_.runtime.now() - began);
+    } else if (losses > 0) {
       const Duration pause = first_back_off * (1 << std::min(losses, most_doublings));
       context_.runtime.sleep(context_.runtime.jitter(pause), context_.stop);
     }

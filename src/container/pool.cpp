@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/catalogue.hpp"
+#include "container/edits.hpp"
 #include "container/layout.hpp"
 #include "container/object_class.hpp"
 #include "store/posix/group_access.hpp"
@@ -270,7 +271,7 @@ std::uint64_t stored_bytes(const Container& container, const Record* next) {
     const auto size_of = [](const Reservation& transfer) {
       return ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
     };
-    bytes = 0;
+    bytes = edited_bytes(record);
     const bool replaced = next != nullptr && next->container == record.container;
     for (const Reservation& transfer : (replaced ? *next : record).transfers)
       bytes += size_of(transfer);

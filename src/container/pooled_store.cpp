@@ -347,6 +347,12 @@ Store& home_of(Store& store) {
   return pooled != nullptr ? pooled->home() : store;
 }
 
+std::uint64_t room_in_quota(Store& store) {
+  const Pool& pool = *pool_of(store);
+  const std::uint64_t used = stored_bytes(dynamic_cast<PooledStore&>(store).engine(), pool);
+  return pool.quota_bytes - std::min(pool.quota_bytes, used);
+}
+
 void refuse_past_quota(Store& store, const Reservation& transfer, const Record& next) {
   const Pool* pool = pool_of(store);
   if (pool == nullptr || pool->quota_bytes == 0) return;

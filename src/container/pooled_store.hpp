@@ -26,4 +26,7 @@ Store& home_of(Store& store);
 /// The transfers that the next record ends do not count.
 void refuse_past_quota(Store& store, const Reservation& transfer, const Record& next);
 
+/// What is left of the quota of the store's pool, which must have one.
+std::uint64_t room_in_quota(Store& store);
+
 }  // namespace railyard

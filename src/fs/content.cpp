@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/codec.hpp"
 #include "container/edits.hpp"
 #include "transfer/extents.hpp"
 
@@ -47,6 +48,24 @@ std::uint64_t Content::least_epoch(bool of_all) const {
   return least;
 }
 
+std::uint64_t Content::written_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const auto& [start, chunk] : open_) bytes += chunk->bytes();
+  for (const Sent& sent : sent_) bytes += sent.chunk->bytes();
+  for (const Edit& edit : edits_) bytes += edit.written_bytes();
+  return bytes;
+}
+
+std::uint64_t Content::revision() {
+  if (!open_.empty() || !sent_.empty()) return 0;
+  if (revision_ != 0) return revision_;
+  Encoder places;
+  places(view_.entry.size);
+  for (const Extent& extent : view_.extents)
+    places(extent.file_offset, extent.length, extent.key, extent.stored_offset + extent.skip);
+  return revision_ = std::hash<std::string>()(places.take()) | 1;
+}
+
 void Content::touch(std::int64_t now_ns) {
   modified_ns_ = now_ns;
   changed_ns_ = std::max({now_ns, changed_ns_ + 1, view_.changed_ns + 1});
@@ -84,6 +103,7 @@ void Content::add(Edit edit) {
   change(view_, edit);
   view_.changed_ns = changed_ns;
   edits_.push_back(std::move(edit));
+  revision_ = 0;
 }
 
 void Content::truncate(std::uint64_t size, std::int64_t now_ns) {
@@ -146,6 +166,7 @@ std::vector<Edit> Content::take_edits() {
 
 void Content::rebase(IndexEntry stored) {
   view_ = std::move(stored);
+  revision_ = 0;
   for (Edit& edit : std::exchange(edits_, {})) add(std::move(edit));
 }
 

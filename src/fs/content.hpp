@@ -52,6 +52,10 @@ class Content {
   }
   /// Of the objects that it has uploaded and not handed over, or of all. 0 during an upload.
   [[nodiscard]] std::uint64_t least_epoch(bool of_all) const;
+  /// Of the writes that it has not handed over.
+  [[nodiscard]] std::uint64_t written_bytes() const;
+  /// A digest of where its bytes are stored; 0 while some are only staged.
+  [[nodiscard]] std::uint64_t revision();
   [[nodiscard]] Reading plan_read(std::uint64_t offset, std::uint64_t bytes) const;
 
   /// Within one chunk. Returns whether that is full.
@@ -91,6 +95,7 @@ class Content {
   std::uint64_t staged_end_ = 0;
   std::optional<std::int64_t> modified_ns_;
   std::int64_t changed_ns_ = 0;
+  std::uint64_t revision_ = 0;  ///< Of the view, once it has been asked for.
 };
 
 }  // namespace railyard::fs

@@ -118,9 +118,14 @@ std::string Draft::make_way_for(const std::string& path, bool folder, const Edit
     }
     free_path = parent + std::string(name_in_parent(path));
   }
-  if (!at(key_of(free_path, !folder), false)) return free_path;
-  const std::string aside = fmt::format("{}{}~{:016x}", parent_of(free_path),
-                                        name_in_parent(free_path).substr(0, 200), edit.id.sequence);
+  return at(key_of(free_path, !folder), false) ? step_aside(free_path, folder, edit) : free_path;
+}
+
+// A node's folders of one name stay one folder, but each of its files gets a name of its own.
+std::string Draft::step_aside(const std::string& path, bool folder, const Edit& edit) {
+  std::string aside =
+      fmt::format("{}{}~{:016x}", parent_of(path), name_in_parent(path).substr(0, 200),
+                  edit.id.sequence + (folder ? 0 : edit.id.ordinal));
   conflicts_.notices.push_back(
       fmt::format("another node has made /{} too, so this one's is /{}", path, aside));
   return aside;
@@ -128,13 +133,18 @@ std::string Draft::make_way_for(const std::string& path, bool folder, const Edit
 
 void Draft::create(const Edit& edit) {
   const bool folder = edit.type == FileType::folder;
-  const std::string key = key_of(make_way_for(edit.path, folder, edit), folder);
+  std::string key = key_of(make_way_for(edit.path, folder, edit), folder);
   const auto present = at(key, false);
   if (present && present->id == edit.id) return;
   if (present && present->entry.type == edit.type && (folder || !edit.exclusive)) {
     aliases_[edit.id] = present->id;
-    conflicts_.merged.emplace_back(edit.id, present->id);
+    conflicts_.merged.push_back({edit.id, present->id});
     return;
+  }
+  // What asked for a free name must not cost another node its bytes.
+  if (present && present->entry.type == FileType::file) {
+    key = step_aside(key, false, edit);
+    if (edit.type == FileType::file) conflicts_.displaced.push_back(edit.id);
   }
   edit_in_place(
       {{key, edit.type, 0, edit.attributes, edit.text}, edit.id, 0, {}, {}, edit.time_ns});
@@ -182,8 +192,9 @@ void Draft::apply(const Edit& edit) {
   if (edit.kind == Edit::Kind::remove) return remove(edit);
   if (edit.kind == Edit::Kind::rename) return rename(edit);
   if (IndexEntry* file = subject_of(edit)) return change(*file, edit);
-  if (edit.kind == Edit::Kind::write && std::ranges::count(conflicts_.gone, edit.id) == 0) {
-    conflicts_.gone.push_back(edit.id);
+  const FileId id = true_id(edit.id);
+  if (edit.kind == Edit::Kind::write && std::ranges::count(conflicts_.gone, id) == 0) {
+    conflicts_.gone.push_back(id);
     conflicts_.notices.push_back(fmt::format(
         "another node has removed or replaced /{}, and this one's writes to it have gone with it",
         edit.path));

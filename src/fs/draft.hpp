@@ -10,10 +10,20 @@ namespace railyard::fs {
 
 /// What became of edits that met other nodes' changes.
 struct Conflicts {
-  std::vector<std::pair<FileId, FileId>>
-      merged;                ///< A new entry, and the one that was there first.
-  std::vector<FileId> gone;  ///< Written to, but removed by another node.
+  /// A new entry, and the one that was there first.
+  struct Merge {
+    FileId id;
+    FileId first;
+
+    static void fields(auto& self, auto& codec) { codec(self.id, self.first); }
+  };
+
+  std::vector<Merge> merged;
+  std::vector<FileId> gone;       ///< Written to, but removed by another node.
+  std::vector<FileId> displaced;  ///< Made exclusively, but another node's file has the name.
   std::vector<std::string> notices;
+
+  static void fields(auto& self, auto& codec) { codec(self.merged, self.gone, self.displaced); }
 };
 
 /// A tree with edits made on top of it. Paths have no slash at their end. Not thread-safe.
@@ -47,6 +57,7 @@ class Draft {
   IndexEntry* subject_of(const Edit& edit);
   void touch_folder_of(const std::string& path, std::int64_t time_ns);
   std::string make_way_for(const std::string& path, bool folder, const Edit& edit);
+  std::string step_aside(const std::string& path, bool folder, const Edit& edit);
   void create(const Edit& edit);
   void remove(const Edit& edit);
   void rename(const Edit& edit);

@@ -59,8 +59,14 @@ void restate(Attributes& attributes, const Attributes& fresh) {
 
 }  // namespace
 
+std::uint64_t Edit::written_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const Extent& extent : extents) bytes += extent.length;
+  return bytes;
+}
+
 void change(IndexEntry& file, const Edit& edit) {
-  // Never the same twice, whatever the clocks say: it tells a node that its cached pages are stale.
+  // Never the same twice, whatever the clocks say.
   file.changed_ns = std::max(edit.time_ns, file.changed_ns + 1);
   restate(file.entry.attributes, edit.attributes);
   if (edit.kind == Edit::Kind::truncate) truncate(file, edit);

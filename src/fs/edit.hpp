@@ -39,6 +39,8 @@ struct Edit {
   std::vector<std::string> objects_seen;
   std::vector<Extent> extents;  ///< In order.
 
+  [[nodiscard]] std::uint64_t written_bytes() const;
+
   static void fields(auto& self, auto& codec) {
     codec(self.kind, self.path, self.id, self.time_ns, self.type, self.exclusive, self.attributes,
           self.text, self.value, self.size, self.size_seen, self.objects_seen, self.extents);

@@ -10,11 +10,23 @@ namespace railyard::fs {
 namespace {
 
 constexpr std::uint64_t largest_size = INT64_MAX;
+// Other threads may take the space that one has just made.
+constexpr int most_refusals_of_space = 16;
 
 }  // namespace
 
+void Volume::bring_up_to_date(Node& node) {
+  if (node.generation != generation_) on_draft([&] { catch_up(node); });
+}
+
+std::uint64_t Volume::revision(const NodePtr& node) {
+  bring_up_to_date(*node);
+  const std::lock_guard own(node->mutex);
+  return node->content.revision();
+}
+
 Status Volume::status(const NodePtr& node) {
-  on_draft([&] { catch_up(*node); });
+  bring_up_to_date(*node);
   const std::lock_guard own(node->mutex);
   return node->content.status();
 }
@@ -23,7 +35,7 @@ std::size_t Volume::read(const NodePtr& node, std::uint64_t offset, std::span<ch
                          const std::pair<std::uint64_t, std::uint64_t>& ahead) {
   for (bool again = false;; again = true) {
     const Instant began = context_.runtime.now();
-    if (node->generation != generation_) on_draft([&] { catch_up(*node); });
+    bring_up_to_date(*node);
     Lock own(node->mutex);
     const Content::Reading reading = node->content.plan_read(offset, buffer.size());
     const std::vector<Extent> later =
@@ -57,6 +69,22 @@ std::vector<NodePtr> Volume::all_nodes(bool only_due) {
   return nodes;
 }
 
+std::uint64_t Volume::uncommitted_bytes() {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t bytes = 0;
+  for (const Edit& edit : edits_) bytes += edit.written_bytes();
+  for (const auto& [path, node] : nodes_) {
+    const std::lock_guard own(node->mutex);
+    bytes += node->content.written_bytes();
+  }
+  return bytes;
+}
+
+// The commit that a close has left for later must not take half of the next rewriting with it.
+void Volume::keep_closed_state(const NodePtr& node) {
+  if (node->is_due && options_.commits == CommitPolicy::write_back) push({node}, true);
+}
+
 void Volume::make_room() {
   // Uploads that are under way come first. Chunks that are not full go only if that is not enough.
   for (bool sends = false; staging_.used_bytes() >= options_.staging_bytes; sends = true) {
@@ -86,19 +114,31 @@ void Volume::send(const NodePtr& node, std::uint64_t offset) {
 void Volume::write(const NodePtr& node, std::uint64_t offset, std::string_view bytes) {
   if (offset > largest_size || bytes.size() > largest_size - offset)
     refuse(EFBIG, "write", "an open file");
-  while (!bytes.empty()) {
+  keep_closed_state(node);
+  allowance_.take(bytes.size());
+  for (int refusals = 0; !bytes.empty();) {
     make_room();
     const std::string_view part =
         bytes.substr(0, Staging::slot_bytes - offset % Staging::slot_bytes);
-    const std::lock_guard own(node->mutex);
-    if (node->content.write(offset, part, now_ns())) send(node, offset);
+    try {
+      const std::lock_guard own(node->mutex);
+      if (node->content.write(offset, part, now_ns())) send(node, offset);
+    } catch (const Error& error) {
+      // The staging disk has less room than the staging space.
+      if (error.kind() != ErrorKind::no_space || ++refusals > most_refusals_of_space) throw;
+      upload(all_nodes());
+      continue;
+    }
+    refusals = 0;
     offset += part.size();
     bytes.remove_prefix(part.size());
   }
 }
 
-std::shared_ptr<Chunk> Volume::lend(std::uint64_t offset) {
+std::shared_ptr<Chunk> Volume::lend(const NodePtr& node, std::uint64_t offset) {
   if (offset > largest_size - Staging::slot_bytes) refuse(EFBIG, "write", "an open file");
+  keep_closed_state(node);
+  allowance_.take(Staging::slot_bytes - offset % Staging::slot_bytes);
   make_room();
   return std::make_shared<Chunk>(staging_, Chunk::start_for(offset));
 }
@@ -112,7 +152,8 @@ void Volume::adopt(const NodePtr& node, std::shared_ptr<Chunk> chunk, std::uint6
 
 void Volume::truncate(const NodePtr& node, std::uint64_t size) {
   if (size > largest_size) refuse(EFBIG, "truncate", "an open file");
-  on_draft([&] { catch_up(*node); });
+  keep_closed_state(node);
+  bring_up_to_date(*node);
   Lock own(node->mutex);
   for (node->content.settle(); !node->content.uploads().empty(); node->content.settle()) {
     const auto upload = node->content.uploads().front();
@@ -141,24 +182,26 @@ void Volume::upload(const std::vector<NodePtr>& nodes) {
   }
 }
 
-void Volume::push(const std::vector<NodePtr>& nodes) {
+void Volume::push(const std::vector<NodePtr>& nodes, bool only_due) {
   std::vector<NodePtr> kept = nodes;
   Lock lock(mutex_);
   std::erase_if(kept, [](const NodePtr& node) { return node->is_removed; });
+  std::map<NodePtr, std::uint64_t> flushes;
+  for (const NodePtr& node : kept) flushes[node] = node->flushes;
   lock.unlock();
   upload(kept);
 
   lock.lock();
   for (const NodePtr& node : kept) {
-    if (node->is_removed) continue;
+    if (node->is_removed || (only_due && !node->is_due)) continue;
     Lock own(node->mutex);
     std::vector<Edit> edits = node->content.take_edits();
-    node->is_due = node->is_due && node->content.is_dirty();
+    node->is_due = node->is_due && node->flushes != flushes[node] && node->content.is_dirty();
     own.unlock();
-    node->has_changes = node->has_changes || !edits.empty();
     for (Edit& edit : edits) edit.path = node->path;
     // They are kept whatever happens. If the draft cannot take them now, it is made anew.
     edits_.insert(edits_.end(), edits.begin(), edits.end());
+    if (!edits.empty()) node->last_edit = last_edit();
     try {
       for (const Edit& edit : draft_ ? edits : std::vector<Edit>()) draft_->apply(edit);
     } catch (const Error&) {
@@ -182,10 +225,11 @@ void Volume::sync(const NodePtr& node) {
     throw;
   }
   lock.lock();
-  node->has_changes = false;
-  if (!std::exchange(node->is_stale, false)) return;
-  has_lost_writes_ = false;
-  refuse(ESTALE, "commit the writes to", node->path);
+  const int code = std::exchange(node->conflict, 0);
+  if (code == 0) return;
+  const std::lock_guard own(node->mutex);
+  unreported_.erase(true_id(node->content.id()));
+  refuse(code, code == EEXIST ? "create" : "commit the writes to", node->path);
 }
 
 void Volume::flush(const NodePtr& node) {
@@ -193,8 +237,9 @@ void Volume::flush(const NodePtr& node) {
   Lock own(node->mutex);
   const bool is_dirty = node->content.is_dirty();
   own.unlock();
-  if (node->is_removed || (!is_dirty && !node->has_changes && !node->is_stale)) return;
+  if (node->is_removed || (!is_dirty && !has_edits(*node) && node->conflict == 0)) return;
   node->is_due = is_dirty;
+  ++node->flushes;
   wake_tender();
   lock.unlock();
   if (options_.commits == CommitPolicy::on_close) sync(node);
@@ -216,7 +261,7 @@ void Volume::release(const NodePtr& node) {
   const std::lock_guard lock(mutex_);
   --node->openings;
   forget_if_unused(node);
-  if (node->openings > 0 || (!node->is_due && !node->has_changes)) return;
+  if (node->openings > 0 || (!node->is_due && !has_edits(*node))) return;
   owes_commit_ = true;
   wake_tender();
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "container/edits.hpp"
+#include "fs/witness.hpp"
 
 namespace railyard::fs {
 
@@ -12,8 +13,8 @@ class Hold {
  public:
   static constexpr std::uint64_t nothing = ~0ULL;
 
-  Hold(Store& store, const Context& context)
-      : container_(store, context), id_(context.runtime.random_id()) {}
+  Hold(Store& store, Witness& witness, const Context& context)
+      : witness_(witness), container_(store, context), id_(context.runtime.random_id()) {}
 
   /// Where the next object goes. It is held from now on.
   EditDestination destination();
@@ -28,7 +29,9 @@ class Hold {
 
  private:
   void post(std::uint64_t epoch);
+  void catch_up();
 
+  Witness& witness_;
   mutable std::mutex mutex_;
   Container container_;
   std::string id_;

@@ -132,7 +132,8 @@ std::vector<FolderEntry> Volume::list(const std::string& folder, const FolderEnt
   return entries;
 }
 
-NodePtr Volume::open(const std::string& path, int flags, const StatusChange& if_new) {
+NodePtr Volume::open(const std::string& path, int flags, const StatusChange& if_new,
+                     std::optional<FileId> id_if_new) {
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   if (writes) require_writable("write", path);
   refresh(context_.runtime.now());
@@ -142,6 +143,7 @@ NodePtr Volume::open(const std::string& path, int flags, const StatusChange& if_
     if ((flags & O_CREAT) != 0 && !draft().find(path)) {
       Edit edit = creation(path, FileType::file, if_new);
       edit.exclusive = (flags & O_EXCL) != 0;
+      edit.id = id_if_new.value_or(edit.id);
       add(std::move(edit));
       created = true;
     } else if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0 && !created) {
@@ -156,7 +158,7 @@ NodePtr Volume::open(const std::string& path, int flags, const StatusChange& if_
       nodes_.emplace(path, node);
     }
     ++node->openings;
-    node->has_changes = node->has_changes || created;
+    if (created) node->last_edit = last_edit();
   });
   try {
     if (writes && !created && (flags & O_TRUNC) != 0) truncate(node, 0);
@@ -274,9 +276,9 @@ void Volume::restate(const NodePtr& node, Edit edit) {
     edit.id = node->content.id();
     const bool is_dirty = node->content.is_dirty();
     own.unlock();
+    waits_for_close = node->is_removed || (node->openings > 0 && (is_dirty || has_edits(*node)));
     if (!node->is_removed) add(edit);
-    waits_for_close = node->is_removed || (node->openings > 0 && (is_dirty || node->has_changes));
-    node->has_changes = node->has_changes || waits_for_close;
+    if (waits_for_close) node->last_edit = last_edit();
     own.lock();
     node->content.note(edit);
   });

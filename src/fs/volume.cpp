@@ -3,6 +3,7 @@
 //   1. Upload the files' staged writes, and add edits for them to the list.
 //   2. Make the whole list again on the newest tree, write the changed shards, and append a record.
 //      Those who ask for a commit meanwhile wait, and the first of them commits for all.
+//      After a lost race, queue behind the other nodes that have lost, and do this step again.
 //   3. Drop those edits. The rest are made again on the new tree when it is next looked at.
 
 #include "fs/volume.hpp"
@@ -12,7 +13,9 @@
 
 #include "base/error.hpp"
 #include "container/layout.hpp"
+#include "container/object_class.hpp"
 #include "container/prune.hpp"
+#include "container/turn.hpp"
 #include "transfer/muster.hpp"
 
 namespace railyard::fs {
@@ -20,21 +23,22 @@ namespace {
 
 constexpr Duration tended_every = 500ms;
 constexpr std::uint64_t records_between_hints = 16;
+constexpr std::uint64_t commits_between_looks = 8;
 
-struct Outcome {
-  std::vector<FileId> merged;  ///< In pairs.
-  std::vector<FileId> gone;
+/// A rank's part in a collective commit.
+struct RankEdits {
+  std::vector<Edit> edits;
+  std::uint64_t awaited_record = ~0ULL;  ///< The first that may turn out to have some of them.
 
-  static void fields(auto& self, auto& codec) { codec(self.merged, self.gone); }
+  static void fields(auto& self, auto& codec) { codec(self.edits, self.awaited_record); }
 };
 
-std::optional<std::uint64_t> least_epoch_of(const std::vector<Edit>& edits) {
-  std::optional<std::uint64_t> least;
+NewObjects objects_of(const std::vector<Edit>& edits) {
+  NewObjects objects;
   for (const Edit& edit : edits) {
-    if (!edit.extents.empty())
-      least = std::min(least.value_or(~0ULL), epoch_of(edit.extents.front().key).value());
+    if (!edit.extents.empty()) objects.add(edit.extents.front(), edit.written_bytes());
   }
-  return least;
+  return objects;
 }
 
 }  // namespace
@@ -48,7 +52,10 @@ Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t bud
       id_sequence_(context.runtime.random() | 1ULL << 63),
       staging_(options.staging),
       blocks_(store, budget_bytes / 2, context),
-      hold_(store, context),
+      witness_(store, context.runtime),
+      hold_(store, witness_, context),
+      allowance_(store, context, [this] { return uncommitted_bytes(); }),
+      quiet_commits_(commits_between_looks + 1),
       container_(store, context),
       refreshed_(context.runtime.now()),
       uploader_(store, [this] { return hold_.destination(); }, budget_bytes / 3, context) {
@@ -57,7 +64,8 @@ Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t bud
   } else if (!container_.open()) {
     fail(ErrorKind::not_found, "there is no container at {}; check the location", store.locate(""));
   }
-  hinted_ = container_.state().number;
+  witness_.meet(container_.state());
+  allowance_.set_class(container_.property(object_class_property));
   tree_ = options.version.empty() ? container_.state().newest.value_or(VersionRecord{}).tree
                                   : container_.require(options.version).tree;
 }
@@ -66,7 +74,7 @@ Volume::~Volume() {
   tender_.reset();
   try {
     if (options_.commits == CommitPolicy::write_back) {
-      push(all_nodes(true));
+      push(all_nodes(true), true);
       commit();
     }
   } catch (const std::exception& error) {
@@ -75,7 +83,10 @@ Volume::~Volume() {
   }
   try_to(context_, "tidy up", [&] {
     hold_.move_to(Hold::nothing, hold_.uses());
-    if (edits_committed_ > 0) container_.leave_hint();
+    if (edits_committed_ == 0) return;
+    witness_.require_now();
+    container_.open();
+    if (container_.property(destroyed_property).empty()) container_.leave_hint();
   });
 }
 
@@ -93,10 +104,20 @@ void Volume::refresh(Instant since) {
   }
   if (refreshed_.load() > since) return;
   const Instant asked = context_.runtime.now();
-  container_.open();
-  settle_doubts();
-  adopt_commit(0, {});
+  catch_up_with_log();
   refreshed_ = asked;
+}
+
+void Volume::catch_up_with_log() {
+  witness_.require();
+  container_.open();
+  settle_attempts();
+  adopt_commit(0, {});
+}
+
+FileId Volume::true_id(FileId id) const {
+  const auto alias = aliases_.find(id);
+  return alias == aliases_.end() ? id : alias->second;
 }
 
 void Volume::adopt_commit(std::size_t edits, const Conflicts& conflicts) {
@@ -109,11 +130,16 @@ void Volume::adopt_commit(std::size_t edits, const Conflicts& conflicts) {
   ++generation_;
   edits_.erase(edits_.begin(), edits_.begin() + static_cast<std::ptrdiff_t>(edits));
   edits_committed_ += edits;
-  has_lost_writes_ = has_lost_writes_ || !conflicts.gone.empty();
-  aliases_.insert(conflicts.merged.begin(), conflicts.merged.end());
-  for (const auto& [path, node] : conflicts.gone.empty() ? decltype(nodes_)() : nodes_) {
+  for (const auto& [id, first] : conflicts.merged) aliases_.emplace(id, first);
+
+  std::map<FileId, int> codes;
+  for (const FileId id : conflicts.displaced) codes[id] = unreported_[id] = EEXIST;
+  for (const FileId id : conflicts.gone) codes[id] = unreported_[id] = ESTALE;
+  if (codes.empty()) return;
+  for (const auto& [path, node] : nodes_) {
     const std::lock_guard own(node->mutex);
-    node->is_stale = node->is_stale || std::ranges::count(conflicts.gone, node->content.id()) > 0;
+    const auto code = codes.find(true_id(node->content.id()));
+    if (code != codes.end()) node->conflict = code->second;
   }
 }
 
@@ -156,106 +182,157 @@ void Volume::finish_change() {
 }
 
 // Edits that have been committed must not be made again: a rename is not the same twice.
-void Volume::settle_doubts() {
-  while (!doubts_.empty() && doubts_.front().number <= container_.state().number) {
-    const Doubt& doubt = doubts_.front();
-    const std::string key = layout::record(doubt.number);
-    const auto newest = parse_record(store_.get(key).value_or(""), store_.locate(key)).newest;
-    if (newest && newest->tree == doubt.tree) {
-      container_.confirm();
-      adopt_commit(doubt.edits, doubt.conflicts);
+void Volume::settle_attempts() {
+  while (!unsettled_.empty() && unsettled_.front().number <= container_.state().number) {
+    const Attempt& attempt = unsettled_.front();
+    if (attempt.has_succeeded) {
+      adopt_commit(attempt.edits, attempt.conflicts);
+    } else {
+      const std::string key = layout::record(attempt.number);
+      const auto newest = parse_record(store_.get(key).value_or(""), store_.locate(key)).newest;
+      if (newest && newest->tree == attempt.tree) {
+        container_.confirm();
+        adopt_commit(attempt.edits, attempt.conflicts);
+      }
     }
-    doubts_.erase(doubts_.begin());
+    unsettled_.erase(unsettled_.begin());
   }
 }
 
-Conflicts Volume::publish(const std::vector<Edit>& edits, std::optional<Doubt>& attempt) {
+// It tries for the very next record only, so at most one of the unsettled attempts succeeds.
+bool Volume::publish(const std::vector<Edit>& edits, Attempt& attempt) {
   Lock lock(mutex_);
   const Draft::Aliases aliases = aliases_;
   lock.unlock();
-  Conflicts conflicts;
-  commit_edits(container_, least_epoch_of(edits), [&](VersionRecord& version, TreeWriter& shards) {
-    attempt.reset();
-    const std::uint64_t number = container_.state().number + 1;
-    if (!doubts_.empty() && doubts_.front().number < number) throw StartOver(store_.locate(""));
+  const auto make_tree = [&](VersionRecord& version, TreeWriter& shards) {
     Draft fresh(store_, version.tree, shards_, aliases);
     for (const Edit& edit : edits) fresh.apply(edit);
     fresh.write(shards, version);
-    conflicts = fresh.conflicts();
-    attempt = {number, version.tree, edits.size(), conflicts};
-  });
-  for (const std::string& notice : conflicts.notices) context_.notify(notice);
-  if (container_.state().number >= hinted_ + records_between_hints) {
-    hinted_ = container_.state().number;
-    try_to(context_, "leave a hint", [&] { container_.leave_hint(); });
+    attempt = {container_.state().number + 1, version.tree, edits.size(), fresh.conflicts()};
+  };
+  if (!try_to_commit_edits(container_, objects_of(edits), make_tree)) {
+    attempt = {};
+    return false;
   }
-  return conflicts;
+  attempt.number = container_.state().number;
+  attempt.has_succeeded = true;
+  for (const std::string& notice : attempt.conflicts.notices) context_.notify(notice);
+  if (attempt.number % records_between_hints == 0)
+    try_to(context_, "leave a hint", [&] { container_.leave_hint(); });
+  return true;
+}
+
+// Needs the commits' lock. Alone, it looks for a queue only now and then, as that is a listing.
+void Volume::take_turns(const std::function<void()>& get_ready,
+                        const std::function<bool()>& attempt) {
+  witness_.require_now();
+  Turn turn(store_, context_, get_ready);
+  if (quiet_commits_ < commits_between_looks || quiet_commits_ % commits_between_looks == 0)
+    turn.await_others(last_attempt_);
+  for (;;) {
+    const Instant began = context_.runtime.now();
+    const bool is_done = attempt();
+    last_attempt_ = context_.runtime.now() - began;
+    if (is_done) break;
+    turn.await(last_attempt_);
+  }
+  quiet_commits_ = turn.has_queued() ? 0 : quiet_commits_ + 1;
 }
 
 void Volume::commit() {
   Lock lock(mutex_);
-  const std::uint64_t wanted = edits_committed_ + edits_.size();
+  const std::uint64_t wanted = last_edit();
   if (edits_.empty()) return;
   lock.unlock();
 
-  const std::lock_guard log(log_mutex_);
-  // Only what holds the log's lock changes this count.
-  while (edits_committed_ < wanted) {
+  const std::lock_guard committing(commit_mutex_);
+  lock.lock();
+  if (edits_committed_ >= wanted) return;
+  lock.unlock();
+  const auto try_once = [&] {
+    const std::lock_guard log(log_mutex_);
     const Instant asked = context_.runtime.now();
     // Others have most likely committed since, and a lost race costs far more than a look.
-    container_.open();
-    settle_doubts();
+    catch_up_with_log();
     lock.lock();
     const std::vector<Edit> edits = edits_;
     lock.unlock();
-    std::optional<Doubt> attempt;
+    Attempt attempt;
     try {
-      if (!edits.empty()) adopt_commit(edits.size(), publish(edits, attempt));
-      refreshed_ = asked;
+      if (!edits.empty() && !publish(edits, attempt)) return false;
     } catch (const Error&) {
-      if (attempt) doubts_.push_back(std::move(*attempt));
-      if (attempt || doubts_.empty() || doubts_.front().number > container_.state().number) throw;
+      if (attempt.number != 0) unsettled_.push_back(std::move(attempt));
+      throw;
     }
-  }
+    adopt_commit(edits.size(), attempt.conflicts);
+    refreshed_ = asked;
+    return true;
+  };
+  take_turns([&] { refresh(context_.runtime.now()); }, try_once);
+}
+
+void Volume::report_conflicts() {
+  const std::lock_guard lock(mutex_);
+  if (unreported_.empty()) return;
+  const int code = std::exchange(unreported_, {}).begin()->second;
+  refuse(code, "commit",
+         code == EEXIST ? "a file that another node has made too"
+                        : "a file that has been removed or replaced");
 }
 
 void Volume::commit_all() {
   push(all_nodes());
   commit();
-  const std::lock_guard lock(mutex_);
-  if (std::exchange(has_lost_writes_, false))
-    refuse(ESTALE, "commit", "a file that has been removed or replaced");
+  report_conflicts();
+}
+
+// False if a rank has first to learn what became of an earlier attempt. Every rank hears of the
+// leader's attempt before it hears of any failure, and so can settle it by itself.
+bool Volume::commit_together(checkpoint::Peers& peers) {
+  peers.together([&] {
+    if (!unsettled_.empty()) catch_up_with_log();
+  });
+  Lock lock(mutex_);
+  RankEdits own{edits_, unsettled_.empty() ? ~0ULL : unsettled_.front().number};
+  for (Edit& edit : own.edits) edit.id = true_id(edit.id);
+  lock.unlock();
+
+  RankEdits all;
+  for (RankEdits& each : peers.gather(own)) {
+    std::ranges::move(each.edits, std::back_inserter(all.edits));
+    all.awaited_record = std::min(all.awaited_record, each.awaited_record);
+  }
+  std::exception_ptr failure;
+  auto attempt = peers.announce<Attempt>([&] {
+    Attempt made{.has_succeeded = all.edits.empty()};
+    const auto try_once = [&] {
+      container_.open();
+      return container_.state().number >= all.awaited_record || publish(all.edits, made);
+    };
+    try {
+      if (!made.has_succeeded) take_turns([&] { container_.open(); }, try_once);
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    return made;
+  });
+  attempt.edits = own.edits.size();
+  if (attempt.number != 0) unsettled_.push_back(attempt);
+  peers.together([&] {
+    if (failure) std::rethrow_exception(failure);
+    if (!attempt.has_succeeded || !options_.version.empty()) return;
+    catch_up_with_log();
+    report_conflicts();
+  });
+  return attempt.has_succeeded;
 }
 
 void Volume::commit_all(checkpoint::Peers& peers) {
   peers.together([&] { push(all_nodes()); });
+  const std::lock_guard committing(commit_mutex_);
   const std::lock_guard log(log_mutex_);
-  Lock lock(mutex_);
-  std::vector<Edit> own = edits_;
-  for (Edit& edit : own) edit.id = aliases_.contains(edit.id) ? aliases_.at(edit.id) : edit.id;
-  lock.unlock();
-
-  std::vector<Edit> all;
-  for (auto& edits : peers.gather(own)) std::ranges::move(edits, std::back_inserter(all));
-  const auto outcome = peers.announce<Outcome>([&] {
-    std::optional<Doubt> attempt;
-    container_.open();
-    const Conflicts conflicts = all.empty() ? Conflicts{} : publish(all, attempt);
-    Outcome told{.gone = conflicts.gone};
-    for (const auto& [id, first] : conflicts.merged)
-      told.merged.insert(told.merged.end(), {id, first});
-    return told;
-  });
-  Conflicts conflicts{.gone = outcome.gone};
-  for (std::size_t index = 0; index + 1 < outcome.merged.size(); index += 2) {
-    conflicts.merged.emplace_back(outcome.merged[index], outcome.merged[index + 1]);
+  while (!commit_together(peers)) {
   }
-  peers.together([&] {
-    if (options_.version.empty() && container_.open()) adopt_commit(own.size(), conflicts);
-    const std::lock_guard own_lock(mutex_);
-    if (std::exchange(has_lost_writes_, false))
-      refuse(ESTALE, "commit", "a file that has been removed or replaced");
-  });
 }
 
 void Volume::wake_tender() {
@@ -267,7 +344,7 @@ void Volume::wake_tender() {
 void Volume::review_hold() {
   const std::uint64_t uses = hold_.uses();
   Lock lock(mutex_);
-  std::uint64_t least = least_epoch_of(edits_).value_or(Hold::nothing);
+  std::uint64_t least = objects_of(edits_).least_epoch.value_or(Hold::nothing);
   for (const auto& [path, node] : nodes_) {
     const std::lock_guard own(node->mutex);
     node->content.settle();
@@ -281,25 +358,31 @@ void Volume::review_hold() {
   hold_.move_to(least, uses);
 }
 
+void Volume::free_what_has_expired() {
+  Lock log(log_mutex_);
+  Container own = container_;
+  log.unlock();
+  if (!is_time_to_free_edits(own)) return;
+  witness_.require_now();
+  own.open();
+  refuse_if_destroyed(own);
+  free_edits(own, false);
+  free_retired(own);
+  refresh(context_.runtime.now());
+}
+
 void Volume::tend(const std::stop_token& stop) {
   std::string last_failure;
   for (;;) {
     context_.runtime.sleep(tended_every, stop);
     try {
       if (options_.commits != CommitPolicy::on_request) {
-        push(all_nodes(true));
+        push(all_nodes(true), true);
         // A file that is only being created can wait for its close.
         if (options_.commits == CommitPolicy::write_back || owes_commit_.exchange(false)) commit();
       }
       review_hold();
-      std::unique_lock log(log_mutex_);
-      Container own = container_;
-      log.unlock();
-      if (is_time_to_free_edits(own)) {
-        free_edits(own, false);
-        free_retired(own);
-        refresh(context_.runtime.now());
-      }
+      free_what_has_expired();
       last_failure.clear();
     } catch (const Error& error) {
       owes_commit_ = true;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "checkpoint/peers.hpp"
+#include "fs/allowance.hpp"
 #include "fs/block_cache.hpp"
 #include "fs/draft.hpp"
 #include "fs/hold.hpp"
@@ -22,9 +23,10 @@ struct Node {
   std::size_t openings = 0;
   std::atomic<std::uint64_t> generation = 0;  ///< Of the tree that it last looked at.
   bool is_removed = false;                    ///< By this process. Its writes are never committed.
-  bool is_due = false;                        ///< Its writes go into the next commit.
-  bool has_changes = false;                   ///< Edits of it wait for a commit.
-  bool is_stale = false;  ///< Another node removed it, and writes have been lost.
+  std::atomic<bool> is_due = false;           ///< Its writes go into the next commit.
+  std::uint64_t flushes = 0;
+  std::uint64_t last_edit = 0;  ///< Its number among all the volume's, from 1.
+  int conflict = 0;             ///< The errno for a commit that met another node's change.
 
   std::mutex mutex;  ///< Taken after the volume's, and never held over a request.
   Content content;
@@ -47,7 +49,9 @@ class Volume {
   std::optional<IndexEntry> look_up(const std::string& path, Status* status = nullptr);
   std::vector<FolderEntry> list(const std::string& folder, const FolderEntry* after,
                                 std::size_t most);
-  NodePtr open(const std::string& path, int flags, const StatusChange& if_new);
+  /// A forked child gives the id of the file that its parent may have yet to commit.
+  NodePtr open(const std::string& path, int flags, const StatusChange& if_new,
+               std::optional<FileId> id_if_new = {});
   void make(const std::string& path, FileType type, std::string_view target,
             const StatusChange& status);
   void remove(const std::string& path, bool folder);
@@ -58,11 +62,12 @@ class Volume {
 
   // Content: files.cpp.
   Status status(const NodePtr& node);
+  std::uint64_t revision(const NodePtr& node);
   std::size_t read(const NodePtr& node, std::uint64_t offset, std::span<char> buffer,
                    const std::pair<std::uint64_t, std::uint64_t>& ahead);
   [[nodiscard]] std::uint64_t most_ahead_bytes() const { return blocks_.most_ahead_bytes(); }
   void write(const NodePtr& node, std::uint64_t offset, std::string_view bytes);
-  std::shared_ptr<Chunk> lend(std::uint64_t offset);
+  std::shared_ptr<Chunk> lend(const NodePtr& node, std::uint64_t offset);
   void adopt(const NodePtr& node, std::shared_ptr<Chunk> chunk, std::uint64_t offset,
              std::uint64_t bytes);
   void truncate(const NodePtr& node, std::uint64_t size);
@@ -77,12 +82,17 @@ class Volume {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  /// A commit that has failed, but whose record may be there, or yet arrive.
-  struct Doubt {
-    std::uint64_t number = 0;
+  /// An attempt to commit. If it has failed, its record may yet be there, or arrive.
+  struct Attempt {
+    std::uint64_t number = 0;  ///< 0 if it never came to a record.
     ShardRef tree;
     std::size_t edits = 0;
     Conflicts conflicts;
+    bool has_succeeded = false;
+
+    static void fields(auto& self, auto& codec) {
+      codec(self.number, self.tree, self.conflicts, self.has_succeeded);
+    }
   };
 
   [[nodiscard]] std::int64_t now_ns() const { return context_.runtime.wall_time_ns(); }
@@ -95,14 +105,24 @@ class Volume {
   void add(Edit edit);
   void finish_change();
   void commit();
-  Conflicts publish(const std::vector<Edit>& edits, std::optional<Doubt>& attempt);
-  void settle_doubts();
-  void adopt_commit(std::size_t edits, const Conflicts& conflicts);
+  void take_turns(const std::function<void()>& get_ready, const std::function<bool()>& attempt);
+  void report_conflicts();
+  void free_what_has_expired();
   void tend(const std::stop_token& stop);
   void wake_tender();
   void review_hold();
 
+  // These need the log's lock.
+  void catch_up_with_log();
+  bool publish(const std::vector<Edit>& edits, Attempt& attempt);
+  bool commit_together(checkpoint::Peers& peers);
+  void settle_attempts();
+  void adopt_commit(std::size_t edits, const Conflicts& conflicts);
+
   // These need the lock.
+  [[nodiscard]] std::uint64_t last_edit() const { return edits_committed_ + edits_.size(); }
+  [[nodiscard]] bool has_edits(const Node& node) const { return node.last_edit > edits_committed_; }
+  [[nodiscard]] FileId true_id(FileId id) const;
   Draft& draft();
   IndexEntry require(const std::string& path, std::string_view action);
   void require_room_for(const std::string& path, std::string_view action);
@@ -113,11 +133,14 @@ class Volume {
   void forget_if_unused(const NodePtr& node);
   std::vector<NodePtr> nodes_below(const std::string& path);
 
+  void bring_up_to_date(Node& node);
+  void keep_closed_state(const NodePtr& node);
+  std::uint64_t uncommitted_bytes();
   void make_room();
   void send(const NodePtr& node, std::uint64_t offset);
   void upload(const std::vector<NodePtr>& nodes);
   /// Uploads their writes, and makes edits of them.
-  void push(const std::vector<NodePtr>& nodes);
+  void push(const std::vector<NodePtr>& nodes, bool only_due = false);
   std::vector<NodePtr> all_nodes(bool only_due = false);
 
   Store& store_;
@@ -126,13 +149,18 @@ class Volume {
   const std::uint64_t id_sequence_;
   Staging staging_;
   BlockCache blocks_;
+  Witness witness_;
   Hold hold_;
+  Allowance allowance_;
+
+  std::mutex commit_mutex_;  ///< Taken first, and held while others have their turns.
+  std::uint64_t quiet_commits_;
+  Duration last_attempt_{};
 
   std::mutex log_mutex_;  ///< Taken before `mutex_`, and held over requests.
   Container container_;
   std::atomic<Instant> refreshed_;
-  std::uint64_t hinted_ = 0;
-  std::vector<Doubt> doubts_;
+  std::vector<Attempt> unsettled_;
 
   std::mutex mutex_;
   ShardCache shards_;
@@ -143,7 +171,7 @@ class Volume {
   Draft::Aliases aliases_;
   std::vector<Edit> edits_;
   std::uint64_t edits_committed_ = 0;
-  bool has_lost_writes_ = false;
+  std::map<FileId, int> unreported_;  ///< Conflicts, with their errno.
   std::uint64_t ordinal_ = 0;
   std::multimap<std::string, NodePtr> nodes_;
   std::vector<NodePtr> orphans_;

@@ -21,7 +21,7 @@ pytest.register_assert_rewrite("harness")
 from harness.command import Railyard  # noqa: E402
 from harness.gateway import Gateway  # noqa: E402
 from harness.mounting import Mounter, need_fuse  # noqa: E402
-from harness.needs import need  # noqa: E402
+from harness.needs import need, need_namespaces  # noqa: E402
 from harness.places import Folder, Place, Prefix  # noqa: E402
 from harness.python import Python  # noqa: E402
 from harness.timing import (  # noqa: E402, F401
@@ -81,12 +81,6 @@ def s3(new_place: Callable[[str], Place]) -> Place:
     return new_place("minio" if "minio" in RUNNING else SERVERS[0])
 
 
-@pytest.fixture(params=["posix", "s3"])
-def folder_or_s3(request: pytest.FixtureRequest, new_place: Callable[[str], Place]) -> Place:
-    """For hundreds of commits, which take minutes on Ceph."""
-    return new_place("posix") if request.param == "posix" else request.getfixturevalue("s3")
-
-
 @pytest.fixture
 def ceph(new_place: Callable[[str], Place]) -> Place:
     """Unlike MinIO, it takes any key."""
@@ -102,7 +96,7 @@ def dead_port() -> Iterator[int]:
 @pytest.fixture
 def server_url(request: pytest.FixtureRequest, dead_port: int) -> str:
     """That of the place which the test asked for. Without one, a port where nothing listens."""
-    for name in ("store", "each_s3", "folder_or_s3", "s3", "ceph"):
+    for name in ("store", "each_s3", "s3", "ceph"):
         place = request.getfixturevalue(name) if name in request.fixturenames else None
         if isinstance(place, Prefix):
             return place.server.url
@@ -197,6 +191,15 @@ def large(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def out(tmp_path: Path) -> Path:
     """A destination that does not exist yet."""
     return tmp_path / "out"
+
+
+@pytest.fixture
+def tiny_disk(tmp_path: Path) -> Iterator[Path]:
+    need_namespaces()
+    disk = make_tree(tmp_path / "disk", {})
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.fixture(autouse=True)

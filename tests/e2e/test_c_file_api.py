@@ -26,15 +26,12 @@ def contract(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder / "contract"
 
 
-def test_the_contract(railyard: Railyard, contract: Path, folder_or_s3: Place, small: Path) -> None:
-    store = folder_or_s3
+def test_the_contract(railyard: Railyard, contract: Path, store: Place, small: Path) -> None:
     railyard("save", small, store / "box", "--name", "first")
     replace(railyard, executable=str(contract))(store / "box")
 
 
-def test_random_calls_and_crashes(
-        railyard: Railyard, folder_or_s3: Place, tmp_path: Path) -> None:
-    store = folder_or_s3
+def test_random_calls_and_crashes(railyard: Railyard, store: Place, tmp_path: Path) -> None:
     library = Path(railyard.executable).parents[1] / "lib/librailyard.so"
     model = make_tree(tmp_path / "model", {})
     for seed, flags in enumerate([ON_CLOSE, ON_REQUEST, WRITE_BACK, ON_REQUEST]):

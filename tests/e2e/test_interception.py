@@ -17,8 +17,9 @@ import pytest
 from harness.command import PATIENCE_S, Railyard
 from harness.mounting import Mounter
 from harness.places import Place
-from harness.trees import MIB, noise
+from harness.trees import MIB, contents, make_tree, noise
 
+HERE = Path(__file__).parent
 REPORT = re.compile(r"railyard: \S+\[\d+\] intercepted \d+ reads of (\d+) bytes and \d+ writes of "
                     r"(\d+) bytes, and left \d+ calls to the mount\n")
 
@@ -65,12 +66,15 @@ def preloaded(railyard: Railyard) -> Preloaded:
     return Preloaded(railyard)
 
 
+def compiled(name: str, folder: Path) -> Path:
+    subprocess.check_call(["cc", "-O1", "-D_FORTIFY_SOURCE=2", "-w", "-o", folder / name,
+                           HERE / f"intercept/{name}.c"])
+    return folder / name
+
+
 @pytest.fixture(scope="module")
 def mixer(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    program = tmp_path_factory.mktemp("mixer") / "mixer"
-    subprocess.check_call(["cc", "-O1", "-D_FORTIFY_SOURCE=2", "-w", "-o", program,
-                           Path(__file__).parent / "intercept/mixer.c"])
-    return program
+    return compiled("mixer", tmp_path_factory.mktemp("mixer"))
 
 
 def ask(process: "subprocess.Popen[bytes]", expression: str) -> str:
@@ -107,6 +111,30 @@ def test_random_calls_match_a_plain_folder(preloaded: Preloaded, mount: Mounter,
     assert run.stdout.splitlines() == expected.splitlines()
     assert run.read_bytes > MIB and run.written_bytes > MIB
     assert (mount(tmp_path / "box") / "f").read_bytes() == (tmp_path / "plain").read_bytes()
+
+
+def test_random_operations_with_two_mounts_and_crashes(railyard: Railyard, mount: Mounter,
+                                                       tmp_path: Path) -> None:
+    preloaded = Preloaded(railyard.with_env(PYTHONPATH=f"{HERE}:{HERE.parents[1]}"))
+    trial = [sys.executable, HERE / "intercept/random_calls.py", make_tree(tmp_path / "model", {})]
+    run = preloaded(*trial, "turns", mount("box"), mount("box"))
+    assert run.read_bytes > MIB and run.written_bytes > MIB
+
+    for seed in "12":
+        folder = mount("box")
+        with subprocess.Popen([*trial, seed, folder], env=preloaded.environment,
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline() == b"spoilt\n"
+            mount.kill(folder)
+            process.kill()
+    assert contents(mount("box")) == contents(tmp_path / "model")
+
+
+def test_streams_in_memory_and_mapped_ones_are_left_alone(preloaded: Preloaded, mount: Mounter,
+                                                          tmp_path: Path) -> None:
+    file = make_tree(mount("box"), {"f": noise(MIB)}) / "f"
+    is_whole = preloaded(compiled("odd_streams", tmp_path), file).stdout == noise(MIB)
+    assert is_whole and file.read_bytes() == noise(MIB)
 
 
 def test_stdio_is_served(preloaded: Preloaded, mount: Mounter, tmp_path: Path) -> None:

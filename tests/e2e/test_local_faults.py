@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,6 @@ from harness import faults
 from harness.command import Exit, Railyard
 from harness.gateway import Gateway
 from harness.messages import is_download, is_upload
-from harness.needs import need_namespaces
 from harness.places import Folder, Place, Prefix
 from harness.trees import (MIB, PART_BYTES, contents, make_awkward_tree, make_tree, noise,
                            snapshot)
@@ -24,15 +22,6 @@ def unprivileged(railyard: Railyard) -> Railyard:
         return railyard
     rights = "-dac_override,-dac_read_search"
     return railyard.under("setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}")
-
-
-@pytest.fixture
-def tiny_disk(tmp_path: Path) -> Iterator[Path]:
-    need_namespaces()
-    disk = make_tree(tmp_path / "disk", {})
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], check=True)
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def writer_of(command: str, railyard: Railyard, source: Path) -> list[str]:

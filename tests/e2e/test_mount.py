@@ -226,6 +226,49 @@ def test_a_file_may_be_larger_than_the_staging_space(mount: Mounter, box: Path) 
     assert (mount(box) / "file").read_bytes() == data
 
 
+def test_a_file_may_be_larger_than_the_staging_disk(mount: Mounter, box: Path,
+                                                    tiny_disk: Path) -> None:
+    data = noise(12 * MIB)
+    with open(mount(box, "--staging", tiny_disk) / "file", "wb", buffering=0) as file:
+        # No chunk is full before the disk is.
+        for offset in [*range(0, len(data), 2 * MIB), *range(MIB, len(data), 2 * MIB)]:
+            assert os.pwrite(file.fileno(), data[offset:offset + MIB], offset) == MIB
+    assert (mount(box) / "file").read_bytes() == data
+
+
+def test_a_pools_quota_holds_for_edits(railyard: Railyard, mount: Mounter) -> None:
+    railyard("pool", "create", "pool", "--target=a", "--target=b", "--quota", "5M")
+    railyard("cont", "create", "pool/box", "--oclass", "RP_2")
+    folder = mount("pool/box")
+    (folder / "first").write_bytes(noise(2 * MIB))
+    assert railyard.json("pool", "query", "pool")["used_bytes"] == 4 * MIB
+    with pytest.raises(OSError) as refusal:
+        (folder / "second").write_bytes(noise(MIB))
+    assert refusal.value.errno == errno.EDQUOT and "quota" in mount.log()
+
+    for file in folder.iterdir():
+        file.unlink()
+    railyard("unmount", folder)
+    railyard("prune", "pool/box", "--keep", "1")
+    assert railyard.json("pool", "query", "pool")["used_bytes"] == 0
+    (mount("pool/box") / "second").write_bytes(noise(2 * MIB))
+
+
+def test_a_destroyed_container_is_not_written_to(railyard: Railyard, mount: Mounter,
+                                                 store: Place) -> None:
+    folder = mount(store / "box")
+    (folder / "file").write_text("old")
+    railyard("cont", "destroy", store / "box")
+    for change in ((folder / "folder").mkdir, lambda: (folder / "file").write_text("new")):
+        with pytest.raises(OSError) as refusal:
+            change()
+        assert refusal.value.errno == errno.ESTALE
+    assert store.paths() == [] and "has been destroyed" in mount.log()
+
+    (mount(store / "box", at=folder) / "other").write_text("anew")
+    assert contents(mount(store / "box")) == {"other": b"anew"}
+
+
 @pytest.fixture
 def public() -> Iterator[Path]:
     """Unlike tmp_path, any user can reach it."""

@@ -39,9 +39,7 @@ def run(name: str, *words: Word, folder: Path) -> str:
                                    env={"PATH": os.environ["PATH"]}, timeout=PATIENCE_S)
 
 
-def test_random_operations_and_crashes(
-        railyard: Railyard, mount: Mounter, folder_or_s3: Place) -> None:
-    store = folder_or_s3
+def test_random_operations_and_crashes(railyard: Railyard, mount: Mounter, store: Place) -> None:
     model, folder = make_tree(mount.home / "model", {}), mount.home / "folder"
     for seed, flags in enumerate([[], ["--write-back"], []]):
         mount(store / "box", "--staging-size", "4M", *flags, at=folder)
@@ -59,9 +57,7 @@ def test_random_operations_and_crashes(
     assert contents(mount.home / "restored") == contents(model)
 
 
-def test_random_operations_from_two_nodes(
-        mount: Mounter, folder_or_s3: Place) -> None:
-    store = folder_or_s3
+def test_random_operations_from_two_nodes(mount: Mounter, store: Place) -> None:
     nodes = [Posix(mount(store / "box")) for _ in range(2)]
     Trial(make_tree(mount.home / "model", {}), None, type(store).__name__).run_in_turns(nodes, 80)
 
@@ -108,6 +104,49 @@ def test_the_next_open_sees_another_nodes_close(here: Path, there: Path) -> None
     (here / "file").unlink()
     with pytest.raises(FileNotFoundError):
         (there / "file").read_text()
+
+
+def test_cached_pages_never_hide_bytes_that_were_written_earlier_and_committed_later(
+        here: Path, there: Path) -> None:
+    (here / "file").write_text("----")
+    with open(there / "file", "r+b", buffering=0) as early:
+        early.write(b"e")
+        with open(here / "file", "r+b", buffering=0) as late:
+            os.pwrite(late.fileno(), b"l", 3)
+            assert (here / "file").read_text() == "---l"
+            early.close()
+    assert (here / "file").read_text() == "e--l"
+
+
+def test_cached_pages_do_not_outlive_a_rollback(railyard: Railyard, here: Path) -> None:
+    (here / "file").write_text("good")
+    railyard("snapshot", "box", "--name", "before")
+    assert (here / "file").read_text() == "good"
+    with open(here / "file", "r+") as file:
+        file.write("evil")
+    railyard("rollback", "box", "--name", "before")
+    assert (here / "file").read_text() == "good"
+
+
+def test_an_open_reader_follows_a_file_that_grows_elsewhere(here: Path, there: Path) -> None:
+    (here / "log").write_text("first ")
+    with open(there / "log", "rb", buffering=0) as reader:
+        assert reader.read() == b"first "
+        with open(here / "log", "a") as writer:
+            writer.write("second")
+        eventually(lambda: os.pread(reader.fileno(), 100, 0) == b"first second")
+
+
+def test_an_exclusive_creation_never_replaces_another_nodes_file(here: Path, there: Path) -> None:
+    late = open(here / "lock", "xb", buffering=0)
+    late.write(b"late")
+    with open(there / "lock", "xb") as first:
+        first.write(b"first")
+    with pytest.raises(FileExistsError):
+        late.close()
+    assert [(name[:5], data) for name, data in sorted(contents(there).items())] == [
+        ("lock", b"first"), ("lock~", b"late")]
+    assert (here / "lock").read_text() == "first"
 
 
 def test_the_next_open_follows_a_link_as_it_is_now(here: Path, there: Path) -> None:

@@ -12,13 +12,12 @@ namespace {
 
 int access_of(const Mount& mount) { return mount.options.read_only ? O_RDONLY : O_RDWR; }
 
-Handle& add_handle(const InodePtr& inode, const File& file, const Stamp& stamp,
-                   fuse_file_info& info) {
+Handle& add_handle(const InodePtr& inode, const File& file, fuse_file_info& info) {
   const bool writes =
       (info.flags & O_ACCMODE) != O_RDONLY || (info.flags & (O_CREAT | O_TRUNC)) != 0;
-  Handle& handle = inode->add(file, writes, stamp);
+  Handle& handle = inode->add(file, writes, file.revision());
   info.fh = reinterpret_cast<std::uintptr_t>(&handle);
-  info.keep_cache = stamp == inode->cached();
+  info.keep_cache = inode->keeps_pages_for(handle.opened_at);
   return handle;
 }
 
@@ -61,9 +60,9 @@ void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* i
     inode->tell(file.status());
   }
   mount.hooks.after_change(*inode);
-  const Stamp stamp(file.status());
-  if (stamp != inode->cached()) mount.invalidate_status(*inode);
-  const Handle& handle = add_handle(inode, file, stamp, *info);
+  const bool has_changed = file.status().changed != inode->told().changed;
+  const Handle& handle = add_handle(inode, file, *info);
+  if (has_changed || info->keep_cache == 0) mount.invalidate_status(*inode);
   if (fuse_reply_open(request, info) != 0) inode->remove(handle);
 }
 
@@ -77,7 +76,7 @@ void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* nam
   const Status status = file.status();
   const InodePtr inode = mount.inodes.remember({*folder, name}, status);
   mount.hooks.after_change(*inode);
-  const Handle& handle = add_handle(inode, file, Stamp(status), *info);
+  const Handle& handle = add_handle(inode, file, *info);
   const fuse_entry_param entry = to_entry(*inode, status);
   if (fuse_reply_create(request, &entry, info) == 0) return;
   inode->remove(handle);
@@ -93,11 +92,11 @@ Handle& use(const Mount& mount, const fuse_file_info* info) {
 void read(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, std::size_t bytes, off_t offset,
           fuse_file_info* info) {
   const Handle& handle = use(mount, info);
-  // Only now is it certain that the kernel has dropped what was older than this opening.
-  handle.inode->set_cached(handle.opened_at);
   thread_local std::vector<char> buffer;
   if (buffer.size() < bytes) buffer.resize(bytes);
-  fuse_reply_buf(request, buffer.data(), handle.file.read(offset, {buffer.data(), bytes}));
+  const std::size_t count = handle.file.read(offset, {buffer.data(), bytes});
+  handle.inode->note_read(handle, handle.file.revision());
+  fuse_reply_buf(request, buffer.data(), count);
 }
 
 void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* data,

@@ -13,9 +13,14 @@ std::optional<File> Inode::file() const {
   return handles_.back().file;
 }
 
-Handle& Inode::add(const File& file, bool writes, const Stamp& stamp) {
+bool Inode::has_writer() const {
   const std::scoped_lock lock(mutex_);
-  return handles_.emplace_back(shared_from_this(), file, writes, stamp);
+  return std::ranges::any_of(handles_, &Handle::writes);
+}
+
+Handle& Inode::add(const File& file, bool writes, std::uint64_t revision) {
+  const std::scoped_lock lock(mutex_);
+  return handles_.emplace_back(shared_from_this(), file, writes, revision);
 }
 
 void Inode::remove(const Handle& handle) {
@@ -39,6 +44,7 @@ void Inode::tell(const Status& status) {
 void Inode::note_write(std::uint64_t end) {
   const std::scoped_lock lock(mutex_);
   told_.bytes = std::max(told_.bytes, end);
+  pages_revision_ = 0;
 }
 
 void Inode::follow_merge() {
@@ -54,14 +60,22 @@ bool Inode::is(const Status& status) const {
   return status.type == type_ && (type_ == FileType::folder || status.id == told_.id);
 }
 
-Stamp Inode::cached() const {
+bool Inode::keeps_pages_for(std::uint64_t revision) {
   const std::scoped_lock lock(mutex_);
-  return cached_;
+  if (std::exchange(pages_revision_, revision) != revision) are_older_pages_gone_ = false;
+  return revision != 0 && are_older_pages_gone_;
 }
 
-void Inode::set_cached(const Stamp& stamp) {
+void Inode::note_read(const Handle& handle, std::uint64_t revision) {
   const std::scoped_lock lock(mutex_);
-  cached_ = stamp;
+  if (revision != pages_revision_) pages_revision_ = 0;
+  // Only a read makes it certain that the kernel has done with the opening.
+  if (handle.opened_at == pages_revision_) are_older_pages_gone_ = true;
+}
+
+void Inode::distrust_pages() {
+  const std::scoped_lock lock(mutex_);
+  pages_revision_ = 0;
 }
 
 Inodes::Hold::Hold(Inodes& table, std::initializer_list<Name> names, bool moves)

@@ -24,18 +24,6 @@ namespace railyard::fuse {
 /// How long the kernel may trust a name or a status. It never remembers that a name is missing.
 inline constexpr double trust_seconds = 1;
 
-/// Equal for two statuses of a file only if its content is the same.
-struct Stamp {
-  Stamp() = default;
-  explicit Stamp(const Status& status)
-      : id(status.id), bytes(status.bytes), changed(status.changed) {}
-  bool operator==(const Stamp&) const = default;
-
-  std::uint64_t id = 0;
-  std::uint64_t bytes = 0;
-  Timestamp changed;
-};
-
 class Inode;
 using InodePtr = std::shared_ptr<Inode>;
 
@@ -44,7 +32,7 @@ struct Handle {
   InodePtr inode;
   File file;
   bool writes = false;
-  Stamp opened_at;
+  std::uint64_t opened_at = 0;  ///< The revision.
   std::atomic<bool> has_mapped_writes = false;
 };
 
@@ -59,8 +47,10 @@ class Inode : public std::enable_shared_from_this<Inode> {
   /// Its latest opening, if it is open.
   [[nodiscard]] std::optional<File> file() const;
 
+  [[nodiscard]] bool has_writer() const;
+
   /// The reference is good until remove().
-  Handle& add(const File& file, bool writes, const Stamp& stamp);
+  Handle& add(const File& file, bool writes, std::uint64_t revision);
   void remove(const Handle& handle);
 
   /// The status that the kernel has.
@@ -72,9 +62,10 @@ class Inode : public std::enable_shared_from_this<Inode> {
   /// Whether a path with this status still leads here. A folder is known by its path alone.
   [[nodiscard]] bool is(const Status& status) const;
 
-  /// The kernel's pages are no older than this.
-  [[nodiscard]] Stamp cached() const;
-  void set_cached(const Stamp& stamp);
+  /// Whether all the kernel's pages are of this revision. If not, the opening must drop them.
+  bool keeps_pages_for(std::uint64_t revision);
+  void note_read(const Handle& handle, std::uint64_t revision);
+  void distrust_pages();
 
  private:
   friend class Inodes;
@@ -85,7 +76,8 @@ class Inode : public std::enable_shared_from_this<Inode> {
   mutable std::mutex mutex_;
   std::list<Handle> handles_;
   Status told_;
-  Stamp cached_;
+  std::uint64_t pages_revision_ = 0;
+  bool are_older_pages_gone_ = false;
 
   // Guarded by the table's mutex. With no parent it is the root, or has lost its name.
   Inode* parent_ = nullptr;

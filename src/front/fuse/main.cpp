@@ -85,7 +85,7 @@ bool is_mounted_already(const Order& order) {
   for (;;) {
     const auto mounted = mounted_on(order.folder);
     if (!mounted || !mounted->is_railyard()) return false;
-    if (is_stale(order.folder)) {
+    if (is_stale(order.folder) || shows_destroyed_container(order.folder)) {
       remove_mount(order.folder, true);
     } else if (mounted == order.entry()) {
       return true;

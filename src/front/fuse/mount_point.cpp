@@ -84,6 +84,12 @@ bool is_stale(const std::string& folder) {
   return ::statfs(folder.c_str(), &room) != 0 && (errno == ENOTCONN || errno == ECONNABORTED);
 }
 
+bool shows_destroyed_container(const std::string& folder) {
+  struct statx status{};
+  return ::statx(AT_FDCWD, folder.c_str(), AT_STATX_FORCE_SYNC, STATX_MODE, &status) != 0 &&
+         errno == ESTALE;
+}
+
 std::optional<std::uint64_t> device_of(const std::string& folder) {
   struct statx status{};
   if (::statx(AT_FDCWD, folder.c_str(), AT_STATX_DONT_SYNC, 0, &status) != 0) return std::nullopt;

@@ -28,6 +28,8 @@ std::optional<Mounted> mounted_on(const std::string& folder);
 /// Whether it is a mount whose daemon has gone.
 bool is_stale(const std::string& folder);
 
+bool shows_destroyed_container(const std::string& folder);
+
 /// Tells one mount from the next. Asks no daemon.
 std::optional<std::uint64_t> device_of(const std::string& folder);
 

@@ -22,10 +22,20 @@ void reply_status(fuse_req_t request, Inode& inode, const Status& status, bool h
   fuse_reply_attr(request, &result, trust_seconds);
 }
 
+// So that a reader follows a file that another node is adding to. It can do without, though.
+void catch_up_for_readers(const Mount& mount, const Inode& inode) {
+  try {
+    if (inode.file() && !inode.has_writer()) std::ignore = mount.files.status("/");
+  } catch (const Error&) {
+    std::ignore = mount.report_failure();
+  }
+}
+
 void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
   const InodePtr inode = mount.inodes.at(number);
   const auto hold = mount.inodes.hold({*inode});
   mount.before_access(inode);
+  catch_up_for_readers(mount, *inode);
   Status status = inode->told();
   try {
     status = status_of(mount, *inode, hold);
@@ -69,6 +79,7 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
   if ((fields & FUSE_SET_ATTR_SIZE) != 0) {
     const File target = file ? *file : mount.files.open(hold.path(), O_WRONLY);
     target.truncate(wanted->st_size);
+    inode->distrust_pages();
     mount.hooks.after_change(*inode);
     if (info == nullptr) target.flush();  // No close follows truncate(2).
   }

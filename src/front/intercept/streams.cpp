@@ -28,7 +28,15 @@ namespace {
 /// Makes stdio ask the kernel for the offset, in place of the one that it remembers.
 constexpr off64_t unknown_offset = -1;
 
-bool is_candidate(FILE* stream) { return is_on_mount(stream->_fileno) && stream->_mode <= 0; }
+/// Without this flag, as in a stream in memory, the descriptor's field holds any number.
+constexpr int has_descriptor = 0x2000;
+/// Opened with "m": its buffer is a mapping of the file.
+constexpr int is_mapped = 1;
+
+bool is_candidate(FILE* stream) {
+  return (stream->_flags & has_descriptor) != 0 && is_on_mount(stream->_fileno) &&
+         (stream->_flags2 & is_mapped) == 0 && stream->_mode <= 0;
+}
 
 /// Writes what is buffered and then the data, and returns how much of the data went.
 std::size_t drain(FILE* stream, const char* data, std::size_t bytes) {

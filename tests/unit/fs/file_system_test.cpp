@@ -317,17 +317,36 @@ TEST_F(Mounts, WorksOnInAForkedChild) {
   const FileSystem files = connect();
   put(files, "file", "parent");
   const File file = files.open("file", O_RDWR);
+  const File fresh = files.open("fresh", O_RDWR | O_CREAT | O_EXCL);
   const pid_t child = ::fork();
   if (child == 0) {
     ::_exit(errno_from([&] {
       file.append(read_all(file));
       file.close();
+      fresh.write(0, "child");
+      fresh.close();
     }));
   }
   int status = -1;
   ::waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
-  EXPECT_TRUE(all_in(files) == (Files{{"file", "parentparent"}}));
+  fresh.write(5, "parent");
+  fresh.close();
+  EXPECT_TRUE(all_in(files) == (Files{{"file", "parentparent"}, {"fresh", "childparent"}}));
+}
+
+TEST_F(Mounts, WriteBackCommitsAFileAsItWasClosed) {
+  const FileSystem files = connect(CommitPolicy::write_back);
+  put(files, "emptied", "closed");
+  put(files, "overwritten", "closed");
+  const File emptied = files.open("emptied", O_WRONLY | O_TRUNC);
+  const File overwritten = files.open("overwritten", O_WRONLY);
+  overwritten.write(0, "half");
+  put(files, "last", "1");
+  const FileSystem other = connect();
+  while (other.status("last").value_or(Status{}).bytes == 0) std::this_thread::sleep_for(10ms);
+  EXPECT_TRUE(all_in(other) ==
+              (Files{{"emptied", "closed"}, {"last", "1"}, {"overwritten", "closed"}}));
 }
 
 }  // namespace

@@ -75,6 +75,12 @@ void on_threads(std::size_t count, const std::function<void(std::uint32_t)>& bod
 
 }  // namespace
 
+void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Group>)>& body) {
+  Mail mail;
+  on_threads(count,
+             [&](std::uint32_t rank) { body(std::make_shared<ThreadGroup>(mail, rank, count)); });
+}
+
 bool Cluster::Rank::write(const std::string& name, const Files& files, Purpose purpose) const {
   job.start_output(name, purpose);
   for (const auto& [path, bytes] : files)
@@ -106,13 +112,11 @@ Client::NoticeHandler Cluster::listener() {
 }
 
 void Cluster::run(const std::string& nodes, const Program& program) {
-  Mail mail;
-  const auto size = static_cast<std::uint32_t>(nodes.size());
-  on_threads(size, [&](std::uint32_t rank) {
+  on_ranks(static_cast<std::uint32_t>(nodes.size()), [&](const std::shared_ptr<Group>& group) {
+    const std::uint32_t rank = group->rank();
     CheckpointOptions own = options;
     for (CacheLevel& level : own.levels) level.cache = cache_of(nodes[rank]);
-    Checkpointer job(own, std::make_shared<ThreadGroup>(mail, rank, size),
-                     home_.settings({{"RAILYARD_NODE", {nodes[rank]}}}), listener());
+    Checkpointer job(own, group, home_.settings({{"RAILYARD_NODE", {nodes[rank]}}}), listener());
     program({rank, job, *this});
   });
 }

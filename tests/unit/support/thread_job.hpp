@@ -58,6 +58,9 @@ class Cluster {
   std::string notices_;
 };
 
+/// Runs a body on so many threads, as the ranks of one group.
+void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Group>)>& body);
+
 std::string read_file(const std::string& path);
 void flip_a_byte(const std::string& path);
 
