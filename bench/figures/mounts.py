@@ -109,6 +109,10 @@ def mount_commits(plan: Plan) -> Iterator[Row]:
         rates = {name: readings["closes"] for name, readings in results.items()}
         yield Row(f"closes a second, {mounts} x {writers} mounts and writers",
                   listing(rates, "{:.0f}"), f"{rates['railyard']:.0f}", "none is lost", "pass")
+    shares = {name: readings["least share"] for name, readings in results.items()}
+    yield Target("at least", 0.5 / 16, "{:.1%}").judge(
+        "the slowest of sixteen mounts: share of the closes", shares["railyard"],
+        listing(shares, "{:.1%}"))
 
 
 def _write_until(folders: Sequence[Path], end: float) -> list[int]:

@@ -26,14 +26,19 @@ Turn::~Turn() {
 }
 
 std::vector<std::string> Turn::places_ahead() {
-  std::vector<std::string> ahead;
-  std::vector<std::string> abandoned;
+  std::vector<ObjectInfo> places;
+  std::int64_t latest_ns = 0;
   store_.list(turn_folder, Listing::folder, [&](const ObjectInfo& info) {
-    if (has_queued() && info.key >= key_) return false;
-    const Duration age(context_.runtime.wall_time_ns() - info.attributes.modified_ns);
-    if (number_of_place(info.key)) (age > longest_turn ? abandoned : ahead).push_back(info.key);
+    latest_ns = std::max(latest_ns, info.attributes.modified_ns);
+    if (number_of_place(info.key) && (!has_queued() || info.key < key_)) places.push_back(info);
     return true;
   });
+  // By the store's own clock, so that what a killed job has left goes all at once.
+  const std::int64_t oldest_ns = latest_ns - longest_turn.count();
+  std::vector<std::string> ahead;
+  std::vector<std::string> abandoned;
+  for (const ObjectInfo& place : places)
+    (place.attributes.modified_ns < oldest_ns ? abandoned : ahead).push_back(place.key);
   if (!abandoned.empty()) store_.remove(abandoned);
   return ahead;
 }

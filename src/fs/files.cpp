@@ -48,6 +48,7 @@ std::size_t Volume::read(const NodePtr& node, std::uint64_t offset, std::span<ch
     } catch (const Error& error) {
       // Those bytes may have been overwritten long ago, and freed since.
       if (error.kind() != ErrorKind::damaged || again) throw;
+      witness_.require_now();
       refresh(began);
       continue;
     }

@@ -163,6 +163,7 @@ void Volume::on_draft(const std::function<void()>& step) {
       draft_.reset();
       if (error.kind() != ErrorKind::damaged) throw;
       lock.unlock();
+      witness_.require_now();
       refresh(began);
       lock.lock();
       if (tree_ == tree) throw;
@@ -283,6 +284,8 @@ void Volume::report_conflicts() {
 void Volume::commit_all() {
   push(all_nodes());
   commit();
+  // The process may be about to end, and a hold that it left would stop clean-up for an hour.
+  if (all_nodes().empty()) try_to(context_, "tidy up", [&] { review_hold(); });
   report_conflicts();
 }
 

@@ -266,7 +266,8 @@ def test_a_destroyed_container_is_not_written_to(railyard: Railyard, mount: Moun
     assert store.paths() == [] and "has been destroyed" in mount.log()
 
     (mount(store / "box", at=folder) / "other").write_text("anew")
-    assert contents(mount(store / "box")) == {"other": b"anew"}
+    assert [(file.name, file.read_text()) for file in mount(store / "box").iterdir()] == [
+        ("other", "anew")]
 
 
 @pytest.fixture

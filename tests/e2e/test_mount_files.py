@@ -144,8 +144,8 @@ def test_an_exclusive_creation_never_replaces_another_nodes_file(here: Path, the
         first.write(b"first")
     with pytest.raises(FileExistsError):
         late.close()
-    assert [(name[:5], data) for name, data in sorted(contents(there).items())] == [
-        ("lock", b"first"), ("lock~", b"late")]
+    assert [(file.name[:5], file.read_text()) for file in sorted(there.iterdir())] == [
+        ("lock", "first"), ("lock~", "late")]
     assert (here / "lock").read_text() == "first"
 
 
