@@ -1,13 +1,13 @@
 #include "front/intercept/mounts.hpp"
 
 #include <dlfcn.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 
+#include "base/fuse_magic.hpp"
 #include "front/intercept/identity.hpp"
 
 namespace railyard::intercept {
@@ -24,8 +24,8 @@ bool is_fuse(int descriptor, std::uint64_t device) {
   if (major(device) != 0 || other == device) return false;
   struct statfs status;
   if (::fstatfs(descriptor, &status) != 0) return false;
-  if (status.f_type != FUSE_SUPER_MAGIC) other = device;
-  return status.f_type == FUSE_SUPER_MAGIC;
+  if (status.f_type != fuse_magic) other = device;
+  return status.f_type == fuse_magic;
 }
 
 }  // namespace

@@ -1,13 +1,13 @@
 #include "store/posix/posix_writer.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "base/fuse_magic.hpp"
 #include "store/posix/file_output.hpp"
 
 namespace railyard::posix {
@@ -19,11 +19,11 @@ constexpr std::uint64_t largest_small_file_bytes = mib;
 
 std::int64_t file_system_of(const Descriptor& file) {
   struct statfs status{};
-  return ::fstatfs(file.get(), &status) == 0 ? status.f_type : FUSE_SUPER_MAGIC;
+  return ::fstatfs(file.get(), &status) == 0 ? status.f_type : fuse_magic;
 }
 
 // FUSE does not pass syncfs on to its server.
-bool honours_syncfs(const Descriptor& folder) { return file_system_of(folder) != FUSE_SUPER_MAGIC; }
+bool honours_syncfs(const Descriptor& folder) { return file_system_of(folder) != fuse_magic; }
 
 }  // namespace
 
