@@ -1,6 +1,7 @@
 #include "client/describe.hpp"
 
-#include <set>
+#include <algorithm>
+#include <map>
 
 #include "base/text.hpp"
 #include "container/attributes.hpp"
@@ -36,11 +37,14 @@ ContainerInfo describe_container(const Container& container, const Location& loc
                      .newest = state.newest ? state.newest->transfer.name : "",
                      .transfers = state.transfers.size(),
                      .attributes = attributes_of(state)};
-  std::set<std::string_view> bases;
+  // Trees with one base share their data, but edits may have added to it.
+  std::map<std::string_view, std::uint64_t> largest;
+  if (state.newest) largest[state.newest->base] = state.newest->transfer.bytes;
   for (const VersionRecord& version : versions) {
     if (version.transfer.kind == snapshot_kind) ++info.snapshots;
-    if (bases.insert(version.base).second) info.bytes += version.transfer.bytes;
+    largest[version.base] = std::max(largest[version.base], version.transfer.bytes);
   }
+  for (const auto& [base, bytes] : largest) info.bytes += bytes;
   return info;
 }
 

@@ -137,10 +137,11 @@ def test_streams_in_memory_and_mapped_ones_are_left_alone(preloaded: Preloaded, 
     assert is_whole and file.read_bytes() == noise(MIB)
 
 
-def test_stdio_is_served(preloaded: Preloaded, mount: Mounter, tmp_path: Path) -> None:
+@pytest.mark.parametrize("count", ["seq 500000", "seq -f %07g 300000"], ids=["fwrite", "printf"])
+def test_stdio_is_served(preloaded: Preloaded, mount: Mounter, count: str, tmp_path: Path) -> None:
     file = mount(tmp_path / "box") / "f"
-    wrote = preloaded("sh", "-c", 'exec seq 500000 > "$0"', file)
-    assert file.read_bytes() == subprocess.check_output(["seq", "500000"])
+    wrote = preloaded("sh", "-c", f'exec {count} > "$0"', file)
+    assert file.read_bytes() == subprocess.check_output(count.split())
     read = preloaded("md5sum", file)
     assert read.stdout == subprocess.check_output(["md5sum", file])
     assert wrote.written_bytes > MIB and read.read_bytes > MIB

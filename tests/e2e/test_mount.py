@@ -67,6 +67,7 @@ def test_edits_do_not_crowd_the_versions(railyard: Railyard, mount: Mounter, box
     for index in range(20):
         (folder / f"{index}").write_text("x")
     assert railyard.version_names(box) == ["first"]
+    assert railyard.json("cont", "query", box)["bytes"] == 300_002 + 20
 
 
 def test_both_commands_are_safe_to_repeat(railyard: Railyard, mount: Mounter, box: Path) -> None:

@@ -198,6 +198,27 @@ int __fprintf_chk(FILE* stream, int flag, const char* format, ...) {
   return result;
 }
 
+int printf(const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const int result = vfprintf(stdout, format, arguments);
+  va_end(arguments);
+  return result;
+}
+
+int __printf_chk(int flag, const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const int result = __vfprintf_chk(stdout, flag, format, arguments);
+  va_end(arguments);
+  return result;
+}
+
+int puts(const char* text) {
+  if (!make_room(stdout)) return EOF;
+  return NEXT(puts)(text);
+}
+
 int fclose(FILE* stream) {
   forget(stream->_fileno);
   return NEXT(fclose)(stream);

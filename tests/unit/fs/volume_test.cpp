@@ -133,6 +133,23 @@ TEST_F(VolumesThreads, AWriterThatWouldLoseEveryRaceGetsItsTurn) {
   EXPECT_LT(commits, most_commits);
 }
 
+TEST_F(Volumes, OnlyWhatHasChangedIsUploadedAndARenameCopiesNothing) {
+  Editor editor(store);
+  const auto uploaded = [&] {
+    const auto is_data = [](const StoreRequest& request) {
+      return request.verb == StoreRequest::Verb::put &&
+             name_in_parent(request.key).starts_with("object");
+    };
+    editor.volume->commit_all();
+    return editor.worker.destination.traffic(is_data).bytes;
+  };
+  editor.put("file", std::string(mib, 'x'));
+  EXPECT_EQ(uploaded(), mib);
+  editor.put("file", "new");
+  editor.volume->rename("file", "other", true);
+  EXPECT_EQ(uploaded(), mib + 3);
+}
+
 TEST_F(Volumes, ADeadWriterLosesItsPlaceInTheQueue) {
   Editor editor(store);
   store.put_note(std::string(turns) + "000000000001-dead", "1000");
@@ -170,6 +187,30 @@ class ShiftedClock final : public Runtime {
 
   std::atomic<Duration> shift = Duration();
 };
+
+TEST_F(VolumesThreads, WhatEditsLeaveBehindExpiresByItself) {
+  ShiftedClock clock;
+  Editor editor(store, clock);
+  const auto objects = [&] {
+    return std::ranges::count_if(store.files(layout::edits), [](const std::string& key) {
+      return name_in_parent(key).starts_with("object");
+    });
+  };
+  for (const std::string_view bytes : {"first", "later"}) {
+    editor.put("file", bytes);
+    editor.volume->commit_all();
+  }
+  ASSERT_EQ(objects(), 2);
+  while (objects() > 1) {
+    clock.shift = clock.shift.load() + std::chrono::minutes(1);
+    std::this_thread::sleep_for(10ms);
+  }
+  Editor other(store);
+  const NodePtr file = other.volume->open("file", O_RDONLY, {});
+  std::string bytes(5, '-');
+  other.volume->read(file, 0, bytes, {});
+  EXPECT_EQ(bytes, "later");
+}
 
 TEST_F(VolumesThreads, AnIdleConnectionWritesNothingWhereItsContainerWas) {
   ShiftedClock clock;
