@@ -34,7 +34,7 @@ struct Bundle {
   std::span<const Move> moves;
 
   [[nodiscard]] std::string key_of(const Move& move) const {
-    return move.destination.path.substr(root.is_root() && root.bucket ? 0 : root.path.size() + 1);
+    return root.path_to(move.destination);
   }
 
   [[nodiscard]] std::string origin() const {

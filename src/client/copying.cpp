@@ -95,11 +95,7 @@ Location settle_paths(Call& call, std::vector<Item>& items, const Location& dest
 }
 
 void refuse_copy_onto_itself(const Item& item, const Location& folder) {
-  Location target = folder;
-  if (!item.path.empty()) {
-    target.path += target.is_root() && target.bucket ? "" : "/";
-    target.path += without_slash(item.path);
-  }
+  const Location target = item.path.empty() ? folder : folder.child(without_slash(item.path));
   const Location source = item.location.resolved();
   const bool is_tree = item.info.type == FileType::folder;
   if (source.contains(target) && (is_tree || target.contains(source))) {
@@ -107,8 +103,7 @@ void refuse_copy_onto_itself(const Item& item, const Location& folder) {
   }
   // `cp -r a .` would put a/a/x onto a/x.
   if (!is_tree || !target.contains(source)) return;
-  const std::string inner =
-      source.path.substr(target.is_root() && target.bucket ? 0 : target.path.size() + 1);
+  const std::string inner = target.path_to(source);
   if (item.store->stat(inner, false) || !is_empty_folder(*item.store, inner + '/')) {
     fail(ErrorKind::invalid,
          "copying {} to {} would overwrite the source; name another destination", source.text(),

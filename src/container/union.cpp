@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
+#include "transfer/file_stack.hpp"
 
 namespace railyard {
 namespace {
@@ -77,13 +78,8 @@ class Union {
   }
 
   void add(IndexEntry file, std::size_t node) {
-    const std::string& path = file.entry.path;
-    while (!open_files_.empty() && !path.starts_with(open_files_.back().first))
-      open_files_.pop_back();
-    for (const auto& [other, owner] : open_files_) {
-      if (path[other.size()] == '/') refuse(other, owner, node);
-    }
-    if (file.entry.type != FileType::folder) open_files_.emplace_back(path, node);
+    for (const auto& [other, owner] : files_.pass(file.entry.path, node))
+      refuse(other, owner, node);
     if (file.entry.type == FileType::file) ++version_.transfer.files;
     version_.transfer.bytes += file.entry.size;
 
@@ -115,7 +111,7 @@ class Union {
   std::vector<IndexCursor> cursors_;
   std::vector<IndexEntry> heads_;
   std::set<std::pair<std::string, std::size_t>> order_;
-  std::vector<std::pair<std::string, std::size_t>> open_files_;
+  FileStack files_;
   std::vector<Row> loose_;
   std::uint64_t loose_bytes_ = 0;
   std::vector<Row> leaves_;

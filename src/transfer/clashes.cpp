@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "transfer/file_stack.hpp"
 
 namespace railyard {
 
@@ -21,18 +22,19 @@ void refuse_object_as_folder(Store& store, const std::string& folder) {
 
 void refuse_clashes(const Plan& plan, Store& destination) {
   std::string previous;
-  std::vector<std::string> own_files;  // Those whose path a later one may still begin with.
+  FileStack own_files;
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     std::vector<std::string> folders;
     for (const Segment& segment : plan.batch(batch)) {
       const std::string& path = segment.entry.path;
       if (segment.part > 0) continue;
-      std::erase_if(own_files, [&](const std::string& file) { return !path.starts_with(file); });
+      const auto above = own_files.pass(path);
       for (auto folder = parent_of(path); !previous.starts_with(folder);
            folder = parent_of(folder)) {
-        if (std::ranges::count(own_files, without_slash(folder)) == 0) folders.emplace_back(folder);
+        if (std::ranges::count(above, without_slash(folder), &FileStack::File::path) == 0)
+          folders.emplace_back(folder);
       }
-      own_files.push_back(previous = path);
+      previous = path;
     }
     parallel_for(folders.size(), destination.traits().width,
                  [&](std::size_t index) { refuse_object_as_folder(destination, folders[index]); });

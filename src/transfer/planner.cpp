@@ -25,11 +25,8 @@ std::optional<std::string> Planner::objection(const Entry& entry) {
   if (destination_ != nullptr && !holds_tree())
     return entry.type == FileType::file ? destination_->objection(path) : std::nullopt;
 
-  while (!open_files_.empty() && !path.starts_with(open_files_.back())) open_files_.pop_back();
-  for (const std::string& file : open_files_) {
-    if (path[file.size()] == '/') return fmt::format("{} would be both a file and a folder", file);
-  }
-  if (entry.type != FileType::folder) open_files_.push_back(path);
+  if (const auto above = files_.pass(path); !above.empty())
+    return fmt::format("{} would be both a file and a folder", above.front().path);
   return path_objection(path);
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "transfer/file_stack.hpp"
 #include "transfer/plan.hpp"
 
 namespace railyard {
@@ -42,8 +43,7 @@ class Planner {
   const Context& context_;
   std::optional<std::string> last_path_;
   std::optional<std::string> last_folder_;
-  /// Files whose path a later one may still begin with.
-  std::vector<std::string> open_files_;
+  FileStack files_;
   std::int64_t last_change_ns_ = 0;
 };
 

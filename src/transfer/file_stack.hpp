@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace railyard {
+
+/// Finds, among paths that pass in byte order, a name that is both a file's and a folder's. Other
+/// paths may come between the two, as "a.b" does between "a" and "a/b".
+class FileStack {
+ public:
+  struct File {
+    std::string path;
+    std::size_t owner = 0;  ///< Whatever the caller wants to be told again.
+  };
+
+  /// Returns the earlier files that this path takes for folders, outermost first.
+  std::vector<File> pass(std::string_view path, std::size_t owner = 0) {
+    while (!files_.empty() && !path.starts_with(files_.back().path)) files_.pop_back();
+    std::vector<File> above;
+    for (const File& file : files_) {
+      if (path.substr(file.path.size()).starts_with('/')) above.push_back(file);
+    }
+    if (!path.empty() && !path.ends_with('/')) files_.push_back({std::string(path), owner});
+    return above;
+  }
+
+ private:
+  /// Those whose path a later one may still begin with.
+  std::vector<File> files_;
+};
+
+}  // namespace railyard
