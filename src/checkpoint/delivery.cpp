@@ -88,7 +88,9 @@ Delivery::End Delivery::run(Container& container, const Setup& setup, Context& c
     const auto version = container.outcome_of(transfer);
     if (version && delivery.committed_here_) publish(container, *version);
     try_to(context, "tidy up after a flush", [&] {
-      version ? discard_work(container.store(), delivery.folder()) : container.discard(transfer);
+      if (version) return discard_work(container.store(), delivery.folder());
+      despite_others([&] { container.discard(transfer); });
+      delivery.trail_.remove_files(container.store(), transfer, context.runtime);
     });
     if (version) return End::committed;
     if (delivery.has_lost_work() && error && starts == most_fresh_starts) throw Error(*error);
@@ -161,10 +163,12 @@ void Delivery::deliver(std::uint32_t part, Store& source,
     publish_plan(plan, *this);
     return plan.head();
   });
-  const auto plan = published_plan(head, *this);
+  const auto plan =
+      trail_.follow(published_plan(head, *this), store(), transfer_, part, context().tally);
   const Transfer transfer = transfer_of(*plan);
   // Scavengers may come long after the job, and check again what it has left.
   once(team.task(setup_.size > 0 ? "ready" : "audited"), [&] {
+    take_inventory(store(), transfer_, *plan, part, context().runtime);
     prepare_work(transfer, context());
     return "";
   });

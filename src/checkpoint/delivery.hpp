@@ -6,6 +6,7 @@
 
 #include "checkpoint/cache.hpp"
 #include "container/container.hpp"
+#include "container/plain_files.hpp"
 #include "transfer/coworkers.hpp"
 #include "transfer/plan.hpp"
 
@@ -72,6 +73,7 @@ class Delivery final : public Coworkers {
   mutable std::mutex mutex_;
   std::shared_ptr<const Container> container_;
   std::map<std::uint32_t, ShardRef> indexes_;
+  Trail trail_;
 };
 
 /// What follows the commit of a dataset: links under the application's names, and the freeing of

@@ -90,11 +90,14 @@ ContainerInfo Containers::query(std::string_view container, const Monitor& monit
 Removal Containers::destroy(std::string_view container, const DestroyOptions& options,
                             const Monitor& monitor) const {
   Call call(client_, monitor);
-  const auto store = open_container_store(call, Location::parse(container).resolved());
+  const Location location = Location::parse(container).resolved();
+  const auto store = open_container_store(call, location);
   require_folder_or_nothing(*store);
   Container doomed(*store, call.context());
   const auto ended = railyard::destroy(doomed, options.dry_run);
   if (!ended) fail_no_container(store->locate(""));
+  if (const Pool* pool = options.dry_run ? nullptr : pool_of(*store))
+    note_vacancy(call, *pool, doomed, location.name());
   return describe_removal(*ended);
 }
 
@@ -143,6 +146,10 @@ Removal Containers::prune(std::string_view container, const PruneOptions& option
       railyard::prune(opened.container,
                       options.keep ? beyond_newest_checkpoints(*options.keep) : named(options.name),
                       options.dry_run));
+  if (const Pool* pool = options.dry_run ? nullptr : pool_of(*opened.store)) {
+    if (std::ranges::all_of(opened.store->with_targets(), &Store::is_enabled))
+      clear_vacancies(call, *pool);
+  }
   for (const Reservation& transfer : opened.container.transfers()) {
     if (std::ranges::count(removal.cancelled, transfer.id, &TransferInfo::id) == 0) {
       removal.unfinished.push_back(outline_transfer(transfer));

@@ -12,6 +12,7 @@
 #include "base/value_syntax.hpp"
 #include "client/call.hpp"
 #include "client/describe.hpp"
+#include "container/catalogue.hpp"
 #include "container/destroy.hpp"
 #include "container/layout.hpp"
 #include "container/mend.hpp"
@@ -88,16 +89,30 @@ std::set<std::string> lost_labels(Call& call, const Pool& pool, const PoolInfo& 
   std::set<std::string> lost;
   for (const TargetInfo& target : info.targets) {
     if (target.number == 0 || !target.problem.empty()) continue;
-    const auto root = open_target(call, pool, target.number);
-    for (const std::string& folder : folders_in(*root, "")) {
-      const std::string label(without_slash(folder));
-      if (std::ranges::count(labels, label) == 0 && !lost.contains(label) &&
-          !is_empty_folder(*root, std::string(folder).append(layout::log))) {
-        lost.insert(label);
-      }
+    for (const std::string& label : labels_in(*open_target(call, pool, target.number))) {
+      if (std::ranges::count(labels, label) == 0) lost.insert(label);
     }
   }
   return lost;
+}
+
+// A target that was away has had the newest record since, but not the indexes that it missed.
+bool lacks_mirrors(const Container& container) {
+  Store& store = container.store();
+  const Sources stores = store.with_targets();
+  if (stores.size() == 1) return false;
+  if (!check_records(store, container.state(), false).faults.empty()) return true;
+  std::vector<std::string> roots;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    for (const VersionRecord& version : catalogue.in_use()) roots.push_back(version.tree.key);
+  });
+  std::atomic<bool> lacks = false;
+  parallel_for(roots.size(), width_for(stores), [&](std::size_t index) {
+    for (Store* target : stores) {
+      if (!lacks && !roots[index].empty() && !target->stat(roots[index], false)) lacks = true;
+    }
+  });
+  return lacks;
 }
 
 PoolInfo describe_pool(Call& call, const Pool& pool) {
@@ -115,10 +130,12 @@ PoolInfo describe_pool(Call& call, const Pool& pool) {
   for (const std::string& label : labels) {
     try {
       const Opened opened(call, pool.location.child(label));
-      if (!opened.exists) continue;
+      if (!opened.exists) {
+        --info.containers;
+        continue;
+      }
       info.used_bytes += stored_bytes(opened.container);
-      if (degraded || !check_records(*opened.store, opened.container.state(), false).faults.empty())
-        to_repair.insert(label);
+      if (degraded || lacks_mirrors(opened.container)) to_repair.insert(label);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       to_repair.insert(label);
@@ -218,10 +235,10 @@ std::vector<ContainerInfo> Pools::destroy(std::string_view pool, const DestroyOp
   if (options.dry_run) return containers;
 
   for (const std::string& folder : folders_in(*call.open(location), "")) {
-    if (without_slash(folder) == Pool::home) continue;
+    if (without_slash(folder) == Pool::home || folder == "lost+found/") continue;
     const auto store = open_container_store(call, location.child(without_slash(folder)));
     Container container(*store, call.context());
-    railyard::destroy(container, false);
+    railyard::destroy(container, false, AbsentData::forgotten);
   }
   for (const TargetInfo& target : info.targets) {
     if (target.number == 0 || !target.problem.empty()) continue;

@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
 #include "container/catalogue.hpp"
+#include "container/destroy.hpp"
 #include "container/history.hpp"
 #include "container/mend.hpp"
 #include "container/pool.hpp"
@@ -36,9 +38,11 @@ std::size_t prepare_repair(Call& call, const Location& container, const VerifyOp
   }
   for (const auto& [old, fresh] : options.replacements) {
     const PoolTarget target = PoolTarget::parse(fresh);
-    // A rerun finds the old one gone.
-    if (std::ranges::count(pool->targets, target) == 0)
-      replace_target(call, *pool, number_of_target(*pool, old), target);
+    // A rerun finds no target at the old location.
+    const bool done = std::ranges::count(pool->targets, target) > 0 && !parse_unsigned(old) &&
+                      std::ranges::count(pool->targets, PoolTarget::parse(old).location,
+                                         &PoolTarget::location) == 0;
+    if (!done) replace_target(call, *pool, number_of_target(*pool, old), target);
   }
   for (std::uint32_t number = 1; number <= pool->targets.size(); ++number) {
     if (!probe_target(call, *pool, number)) continue;
@@ -46,7 +50,9 @@ std::size_t prepare_repair(Call& call, const Location& container, const VerifyOp
     try_to(call.context(), fmt::format("put the target {} back in service", target.location),
            [&] { replace_target(call, *pool, number, target); });
   }
-  return restore_log(*open_container_store(call, container));
+  const std::size_t restored = restore_log(*open_container_store(call, container));
+  clear_vacancies(call, *pool);
+  return restored;
 }
 
 }  // namespace
@@ -68,11 +74,20 @@ Verification Client::verify(std::string_view container, const VerifyOptions& opt
   } else {
     versions = {opened.require(options.name)};
   }
+  std::set<std::string> sound_trees;
   for (const VersionRecord& version : versions) {
+    // Snapshots and rollbacks share all their bytes with their source.
+    if (sound_trees.contains(version.tree.key)) {
+      report.versions.push_back(version.transfer.name);
+      continue;
+    }
     const std::uint64_t count_before = report.damage_count;
     const std::size_t listed_before = report.damage.size();
     verify_version(*opened.store, version, report, call.context(), options.repair);
-    if (report.damage_count == count_before) continue;
+    if (report.damage_count == count_before) {
+      sound_trees.insert(version.tree.key);
+      continue;
+    }
     // What has been removed in the meantime is not damaged.
     const auto present =
         opened.container.open() ? opened.container.find(version.transfer.name) : std::nullopt;

@@ -90,7 +90,12 @@ void Browser::read(std::string_view path, const std::function<void(std::string_v
   }
   ++context.tally.files;
   context.tally.bytes += file.entry.size;
-  stream_extents(file.extents, file.entry.size, store_.with_targets(), sink, context);
+  try {
+    stream_extents(file.extents, file.entry.size, store_.with_targets(), sink, context);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::unavailable) throw;
+    fail(error.kind(), "cannot read '{}' in version '{}': {}", path, name_, error.what());
+  }
 }
 
 }  // namespace railyard

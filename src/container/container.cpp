@@ -8,7 +8,9 @@
 #include "container/edits.hpp"
 #include "container/layout.hpp"
 #include "container/object_class.hpp"
+#include "container/plain_files.hpp"
 #include "container/pooled_store.hpp"
+#include "transfer/muster.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {
@@ -29,6 +31,24 @@ bool take_out(Record& record, const Reservation& transfer) {
 void cancel_in(Record& next, Catalogue& catalogue, const Reservation& transfer) {
   catalogue.retire({transfer});
   next.operations.push_back("cancel " + transfer.name);
+}
+
+void refuse_to_replace_snapshot(const VersionRecord& holder, const Store& store) {
+  if (holder.transfer.kind != snapshot_kind) return;
+  fail(ErrorKind::conflict,
+       "{} has a snapshot named '{}' already; use another name, or remove it with prune --name",
+       store.locate(""), holder.transfer.name);
+}
+
+// A job cannot be asked for another name, and neither its dataset nor the snapshot may be lost.
+void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context& context) {
+  Reservation& transfer = snapshot.transfer;
+  const std::string wanted = transfer.name;
+  transfer.name = fmt::format("snapshot-{}", transfer.sequence);
+  while (catalogue.by_name(transfer.name)) transfer.name += '+';
+  catalogue.add(snapshot);
+  context.notify(fmt::format("the snapshot '{}' is now '{}', since a job has written that name",
+                             wanted, transfer.name));
 }
 
 }  // namespace
@@ -131,7 +151,10 @@ Container::Grant Container::reserve(const Intent& intent) {
       grant = {holder->transfer, true, holder};
       return;
     }
-    if (holder && !intent.replace && !wanted.name.empty()) fail_taken(wanted.name);
+    if (holder && !wanted.name.empty()) {
+      refuse_to_replace_snapshot(*holder, store_);
+      if (!intent.replace) fail_taken(wanted.name);
+    }
     const Placement chosen = placement(intent.object_class, intent.pack);
     for (const Reservation& open : next.transfers) {
       const bool laid_out_alike = open.placement.object_class == chosen.object_class &&
@@ -257,7 +280,11 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
     }
 
     version.committed_ns = context_.runtime.wall_time_ns();
-    if (const auto holder = catalogue.by_name(transfer.name)) {
+    const auto holder = catalogue.by_name(transfer.name);
+    if (holder && holder->transfer.kind == snapshot_kind && transfer.dataset.ranks > 0) {
+      rename_snapshot(*holder, catalogue, context_);
+    } else if (holder) {
+      refuse_to_replace_snapshot(*holder, store_);
       if (!replace) fail_taken(transfer.name);
       if (holder->transfer.sequence > transfer.sequence) {
         fail(ErrorKind::conflict, "a save of '{}' in {} that began later has finished first",
@@ -279,6 +306,7 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
     }
   });
   if (by_another) log_.confirm();
+  try_to(context_, "tidy up after the commit", [&] { drop_inventory(store_, transfer); });
   return version;
 }
 
@@ -305,13 +333,15 @@ std::optional<VersionRecord> Container::outcome_of(const Reservation& transfer) 
 }
 
 void Container::discard(const Reservation& transfer) {
+  // What says which files and uploads are the transfer's must stay until they can be reached.
+  if (!holder_of_files(store_, transfer).is_enabled() &&
+      ObjectClass::parse(transfer.placement.object_class).is_plain())
+    return;
   discard_work(store_, layout::work_of(transfer.id));
+  remove_unfinished_files(store_, transfer);
   for (Store* target : store_.with_targets()) {
     if (target->is_enabled()) remove_tree(*target, layout::data_of(transfer.id));
   }
-  Store& holder = holder_of_files(store_, transfer);
-  if (holder.is_enabled() && ObjectClass::parse(transfer.placement.object_class).is_plain())
-    remove_tree(holder, transfer.folder);
 }
 
 Store& holder_of_files(Store& store, const Reservation& transfer) {

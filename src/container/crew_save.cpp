@@ -82,6 +82,12 @@ class CrewSave final : public Mission {
     return {grant.transfer, grant.resumed, grant.committed.has_value()};
   }
 
+  std::unique_ptr<Plan> follow(std::unique_ptr<Plan> plan,
+                               std::optional<std::uint32_t> node = std::nullopt) {
+    return saving_.trail().follow(std::move(plan), store_, brief_.value().transfer, node,
+                                  context_.tally);
+  }
+
   void commit(Crew& crew, const std::function<VersionRecord()>& version,
               const std::function<void()>& after = {}) {
     crew.conclude([&] {
@@ -109,6 +115,7 @@ class CrewSave final : public Mission {
       brief.plan = plan.head();
       if (brief.committed) return brief;
       try {
+        saving_.take_inventory(plan, brief.transfer);
         IndexLedger ledger = saving_.ledger(brief.transfer);
         prepare_work(saving_.transfer(plan, ledger, brief.grant()), context_);
       } catch (const StartOver&) {
@@ -128,7 +135,7 @@ class CrewSave final : public Mission {
     const Team team = crew.whole_team();
     brief_ = crew.agree_on<Brief>("brief", [&] { return prepare(crew, lost); });
     const Brief& brief = *brief_;
-    const auto plan = published_plan(brief.plan, crew);
+    const auto plan = follow(published_plan(brief.plan, crew));
     if (brief.committed) return commit(crew, {});
 
     IndexLedger ledger = saving_.ledger(brief.transfer);
@@ -155,13 +162,15 @@ class CrewSave final : public Mission {
     // No folder is reserved until every node's plan is known, so a key never gets other content.
     brief_ = crew.agree_on<Brief>("brief", [&] { return reserve_for_nodes(crew, lost); });
     const Brief& brief = *brief_;
-    const auto plan = published_plan(own.head, crew);
+    auto plan = published_plan(own.head, crew);
     if (brief.committed) return commit(crew, {});
 
     const Place place = own_place(crew);
+    plan = follow(std::move(plan), place.node_number);
     IndexLedger ledger = saving_.ledger(brief.transfer, place.node_number);
     const Transfer transfer = saving_.transfer(*plan, ledger, brief.grant(), &place.team);
     crew.once(place.team.task("ready"), [&] {
+      saving_.take_inventory(*plan, brief.transfer, place.node_number);
       prepare_work(transfer, context_);
       return "";
     });

@@ -4,6 +4,8 @@
 //   2. Give workers time to notice, and free the data as any clean-up does.
 //   3. Commit a record that refers to nothing, so that the rest may go in any order.
 //   4. Remove the container's own files, and that record last.
+//
+// While a target is away, step 3 leaves the log vacant instead, and step 4 has to wait.
 
 #include "container/destroy.hpp"
 
@@ -12,12 +14,17 @@
 #include "base/error.hpp"
 #include "container/catalogue.hpp"
 #include "container/layout.hpp"
+#include "container/pool.hpp"
+#include "container/pooled_store.hpp"
 #include "container/save.hpp"
+#include "container/vacancy.hpp"
 #include "transfer/crew.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {
 namespace {
+
+constexpr std::string_view vacancies = "vacancies/";
 
 bool holds_files(Store& store, std::string_view folder) {
   bool found = false;
@@ -35,6 +42,7 @@ Pruned end_everything(Container& container) {
     for (const VersionRecord& version : ended.versions) catalogue.retire(version);
     for (const Reservation& transfer : ended.dead_transfers) catalogue.retire({transfer});
     next.newest.reset();
+    next.properties.erase(vacant_property);
     next.properties[std::string(destroyed_property)] = "1";
     next.operations.emplace_back("destroy");
   });
@@ -83,6 +91,47 @@ void remove_homes(Store& store, std::string_view last_record) {
   });
 }
 
+bool is_all_freed(const Container& container) {
+  bool freed = false;
+  container.consult(
+      [&](const Record&, Catalogue& catalogue) { freed = catalogue.retired().empty(); });
+  return freed && std::ranges::all_of(container.store().with_targets(), &Store::is_enabled);
+}
+
+void leave_vacant(Container& container) {
+  prune(container, [](std::vector<VersionRecord>& versions) { versions.clear(); }, false);
+  container.change([](Record& next, Catalogue&) {
+    // Another run may have got here first, and the label have been used since.
+    if (!next.properties.contains(destroyed_property)) return;
+    next.properties[vacant_property] = "1";
+    next.operations.emplace_back("vacate");
+  });
+  container.leave_hint();
+}
+
+// Only for a log that is being destroyed or, if so asked, only for a vacant one.
+bool remove_log(Container& container, bool if_vacant) {
+  bool ended = false;
+  container.change([&](Record& next, Catalogue&) {
+    ended = if_vacant ? is_vacant(next) : next.properties.contains(destroyed_property);
+    if (!ended) return;
+    next.properties.erase(vacant_property);
+    next.catalogue = {};
+    next.operations.emplace_back("forget");
+  });
+  if (ended) remove_homes(container.store(), layout::record(container.state().number));
+  return ended;
+}
+
+bool has_log(Store& store) { return store.stat(layout::record(1), false).has_value(); }
+
+// Whether there is nothing more to wait for.
+bool clear_vacancy(Container& container) {
+  if (!has_log(container.store()) || container.open()) return true;
+  free_retired(container);
+  return is_all_freed(container) && remove_log(container, true);
+}
+
 }  // namespace
 
 void remove_root_if_empty(Store& store) {
@@ -94,7 +143,7 @@ void remove_root_if_empty(Store& store) {
   }
 }
 
-std::optional<Pruned> destroy(Container& container, bool dry_run) {
+std::optional<Pruned> destroy(Container& container, bool dry_run, AbsentData absent) {
   Store& store = container.store();
   // An earlier run may have been killed after the last record had gone, but not its folder.
   const std::string home(layout::home);
@@ -103,11 +152,15 @@ std::optional<Pruned> destroy(Container& container, bool dry_run) {
     if (!dry_run) remove_homes(store, "");
     return Pruned{};
   }
-  if (!container.open()) return std::nullopt;
+  // A vacant log does not count as a container, but is opened all the same.
+  if (const bool logged = has_log(store); !container.open() && !logged) return std::nullopt;
   for (Store* target : store.with_targets()) {
     if (target->is_enabled()) continue;
     container.context().notify(
-        fmt::format("whatever {} holds stays there, as its target is away", target->locate("")));
+        fmt::format("whatever {} holds stays there, as its target is away{}", target->locate(""),
+                    absent == AbsentData::awaited
+                        ? "; once that is back, any prune or repair in the pool frees it"
+                        : ""));
   }
   if (dry_run) {
     return Pruned{container.versions(), container.transfers(),
@@ -117,12 +170,31 @@ std::optional<Pruned> destroy(Container& container, bool dry_run) {
   Pruned ended = end_everything(container);
   stop_workers(container, ended.dead_transfers);
   ended.freed_bytes = free_retired(container);
-  container.change([](Record& next, Catalogue&) {
-    next.catalogue = {};
-    next.operations.emplace_back("forget");
-  });
-  remove_homes(store, layout::record(container.state().number));
+  if (absent == AbsentData::awaited && !is_all_freed(container)) {
+    leave_vacant(container);
+  } else {
+    remove_log(container, false);
+  }
   return ended;
+}
+
+void note_vacancy(EngineUse& engine, const Pool& pool, const Container& destroyed,
+                  std::string_view label) {
+  if (!has_log(destroyed.store())) return;
+  put_durably(*open_pool_home(engine, pool), {{std::string(vacancies).append(label), "\n"}});
+}
+
+void clear_vacancies(EngineUse& engine, const Pool& pool) {
+  const auto home = open_pool_home(engine, pool);
+  home->list(vacancies, Listing::folder, [&](const ObjectInfo& note) {
+    const Location location = pool.location.child(name_in_parent(note.key));
+    try_to(engine.context(), "finish destroying " + location.text(), [&] {
+      const auto store = open_container_store(engine, location);
+      Container container(*store, engine.context());
+      if (clear_vacancy(container)) home->remove({note.key});
+    });
+    return true;
+  });
 }
 
 }  // namespace railyard

@@ -16,6 +16,7 @@
 #include "container/edits.hpp"
 #include "container/layout.hpp"
 #include "container/turn.hpp"
+#include "container/vacancy.hpp"
 
 namespace railyard {
 namespace {
@@ -23,6 +24,7 @@ namespace {
 constexpr Duration first_back_off = 2ms;
 constexpr int most_doublings = 8;
 constexpr int records_before_strides = 3;
+constexpr Duration surely_there_for = 1s;
 
 [[noreturn]] void fail_unknown(const Store& store, const Record& record, const Error& cause) {
   fail(ErrorKind::outcome_unknown,
@@ -86,14 +88,23 @@ bool Log::refresh() {
     newest_ = std::move(next);
     if (!has_overshot && ++found >= records_before_strides) stride *= 2;
   }
-  return true;
+  return !is_vacant(*newest_);
 }
 
 bool Log::create(Properties properties) {
-  return !refresh() && offer({.number = 1,
-                              .container = context_.runtime.random_id(),
-                              .properties = std::move(properties),
-                              .operations = {"create"}});
+  if (refresh()) return false;
+  if (!newest_) {
+    return offer({.number = 1,
+                  .container = context_.runtime.random_id(),
+                  .properties = std::move(properties),
+                  .operations = {"create"}});
+  }
+  bool made = false;
+  append([&](Record& next) {
+    made = is_vacant(next);
+    if (made) occupy(next, properties);
+  });
+  return made;
 }
 
 void Log::consult(const std::function<void(const Record&)>& read) {
@@ -102,7 +113,9 @@ void Log::consult(const std::function<void(const Record&)>& read) {
     try {
       return read(newest());
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::damaged || !refresh() || newest().number == number) throw;
+      if (error.kind() != ErrorKind::damaged) throw;
+      refresh();
+      if (newest().number == number) throw;
     }
   }
 }
@@ -130,6 +143,13 @@ void Log::append(const Change& change) {
 }
 
 bool Log::offer(Record record) {
+  // A job may outlive its container, and its record would begin a log with no past, or spoil the
+  // next container's.
+  if (newest_ && Duration(context_.runtime.wall_time_ns() - newest_->time_ns) > surely_there_for &&
+      !read(newest_->number)) {
+    fail(ErrorKind::not_found, "{} has been destroyed since it was opened; start again",
+         store_.locate(""));
+  }
   record.writer = context_.runtime.random_id();
   record.time_ns = context_.runtime.wall_time_ns();
   const std::string key = layout::record(record.number);

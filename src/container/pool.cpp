@@ -67,7 +67,8 @@ Pool pool_from(const Location& location, const Container& log) {
             {},
             parse_unsigned(log.property("quota")).value_or(0),
             log.property("group"),
-            log.property("endpoints")};
+            log.property("endpoints"),
+            log.state().number};
   for (std::size_t number = 1; !log.property(fmt::format("target.{}", number)).empty(); ++number) {
     pool.targets.push_back({log.property(fmt::format("target.{}", number)),
                             log.property(fmt::format("target.{}.endpoints", number))});
@@ -105,6 +106,43 @@ void refuse_overlap(const Pool& pool, std::size_t index) {
        marker.number, marker.location);
 }
 
+// They would be taken for mirrors: closed to changes, and removed with a container of their name.
+void refuse_containers_in(Store& target) {
+  const std::vector<std::string> labels = labels_in(target);
+  if (labels.empty()) return;
+  fail(ErrorKind::conflict, "{} holds the container {}; give the target a folder of its own",
+       target.locate(""), labels.front());
+}
+
+// A repair rebuilds from copies and parity. It moves nothing that has neither.
+void refuse_to_strand_data(EngineUse& engine, const Pool& pool, std::uint32_t number,
+                           const PoolTarget& fresh) {
+  for (const std::string& label : labels_in(engine, pool)) {
+    const auto store = engine.open(pool.location.child(label));
+    Container container(*store, engine.context());
+    if (!container.open()) continue;
+    std::vector<VersionRecord> versions;
+    container.consult([&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
+    const std::string usual = container.property(object_class_property);
+    const bool protects_edits = !usual.empty() && ObjectClass::parse(usual).width() > 1;
+    for (const VersionRecord& version : versions) {
+      const Placement& placement = version.transfer.placement;
+      const bool saved_there = ObjectClass::parse(placement.object_class).width() == 1 &&
+                               std::ranges::count(placement.targets, number) > 0;
+      const bool edited_there =
+          !protects_edits && version.tree.key.starts_with(layout::edits) &&
+          !is_empty_folder(*open_target(engine, pool, number, label), layout::edits);
+      if (!saved_there && !edited_there) continue;
+      fail(ErrorKind::conflict,
+           "{} is up, and may have the only copy of data of '{}' in {}; first copy all that it "
+           "holds "
+           "to {}, hidden files too",
+           pool.targets[number - 1].location, version.transfer.name, store->locate(""),
+           fresh.location);
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<std::uint32_t> Pool::group_id() const {
@@ -140,6 +178,18 @@ std::optional<Pool> find_pool(EngineUse& engine, const Location& location) {
   return pool_from(location, log);
 }
 
+std::optional<Pool> pool_if_changed(EngineUse& engine, const Pool& pool) {
+  if (!open_pool_home(engine, pool)->stat(layout::record(pool.record + 1), false))
+    return std::nullopt;
+  auto now = find_pool(engine, pool.location);
+  return now && now->id == pool.id && now->targets.size() == pool.targets.size() ? now
+                                                                                 : std::nullopt;
+}
+
+std::unique_ptr<Store> open_pool_home(EngineUse& engine, const Pool& pool) {
+  return engine.open(pool.location.child(Pool::home), {}, pool.group_id());
+}
+
 Pool create_pool(EngineUse& engine, Pool pool) {
   if (pool.targets.size() > most_targets)
     fail(ErrorKind::invalid, "a pool may have at most {} targets", most_targets);
@@ -164,12 +214,16 @@ Pool create_pool(EngineUse& engine, Pool pool) {
     }
     pool.id = marker->pool;
   }
-  if (pool.id.empty()) pool.id = engine.context().runtime.random_id();
+  if (pool.id.empty()) {
+    for (std::uint32_t number = 1; number <= pool.targets.size(); ++number)
+      refuse_containers_in(*open_target(engine, pool, number));
+    pool.id = engine.context().runtime.random_id();
+  }
   give_to_group(pool, pool.location);
   for (std::uint32_t number = 1; number <= pool.targets.size(); ++number)
     write_marker(engine, pool, number);
 
-  const auto store = engine.open(pool.location.child(Pool::home), {}, pool.group_id());
+  const auto store = open_pool_home(engine, pool);
   Container log(*store, engine.context());
   if (!log.open_or_create(properties_of(pool))) refuse_other();
   log.leave_hint();
@@ -200,19 +254,26 @@ std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std
 }
 
 void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const PoolTarget& target) {
+  const Pool before = pool;
   const bool moves = std::exchange(pool.targets.at(number - 1), target) != target;
   refuse_overlap(pool, number - 1);
   const auto root = open_target(engine, pool, number);
+  std::optional<Marker> marker;
   try {
-    const auto marker = read_marker(*root);
+    marker = read_marker(*root);
     if (marker && (marker->pool != pool.id || marker->number != number))
       fail_in_use(*root, *marker);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
   }
+  const bool old_is_up = moves && !probe_target(engine, before, number);
+  if (moves && !marker) {
+    refuse_containers_in(*root);
+    if (old_is_up) refuse_to_strand_data(engine, before, number, target);
+  }
   write_marker(engine, pool, number);
   if (!moves) return;
-  const auto store = engine.open(pool.location.child(Pool::home), {}, pool.group_id());
+  const auto store = open_pool_home(engine, pool);
   Container log(*store, engine.context());
   log.open();
   log.change([&](Record& next, Catalogue&) {
@@ -221,6 +282,12 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
     next.operations.push_back(fmt::format("replace target {}", number));
   });
   log.leave_hint();
+  // Whoever is still writing there stops. With other endpoints alone, it may be the very same
+  // place.
+  if (old_is_up && before.targets[number - 1].location != target.location) {
+    try_to(engine.context(), "retire the old target",
+           [&] { open_target(engine, before, number)->remove({std::string(Pool::marker)}); });
+  }
 }
 
 std::string discovered_endpoints(const Config& config, const Pool& pool) {
@@ -254,15 +321,23 @@ void check_label(const Pool& pool, std::string_view label) {
   }
 }
 
-std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool) {
-  const auto root = engine.open(pool.location);
+std::vector<std::string> labels_in(Store& root) {
   std::vector<std::string> labels;
-  for (const std::string& folder : folders_in(*root, "")) {
-    const std::string label(without_slash(folder));
-    if (label != Pool::home && !is_empty_folder(*root, std::string(folder).append(layout::log)))
-      labels.push_back(label);
+  for (const std::string& folder : folders_in(root, "")) {
+    try {
+      if (!folder.starts_with(".railyard") &&
+          !is_empty_folder(root, std::string(folder).append(layout::log)))
+        labels.emplace_back(without_slash(folder));
+    } catch (const Error& error) {
+      // Such as lost+found.
+      if (error.kind() != ErrorKind::denied) throw;
+    }
   }
   return labels;
+}
+
+std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool) {
+  return labels_in(*engine.open(pool.location));
 }
 
 std::uint64_t stored_bytes(const Container& container, const Record* next) {
@@ -289,7 +364,13 @@ std::uint64_t stored_bytes(EngineUse& engine, const Pool& pool, const Record* ne
   for (const std::string& label : labels_in(engine, pool)) {
     const auto store = engine.open(pool.location.child(label));
     Container container(*store, engine.context());
-    if (container.open()) bytes += stored_bytes(container, next);
+    try {
+      if (container.open()) bytes += stored_bytes(container, next);
+    } catch (const Error& error) {
+      // One damaged container must not stop the saves of all the others.
+      if (error.kind() != ErrorKind::damaged) throw;
+      engine.context().notify(fmt::format("the quota leaves out {}: {}", label, error.what()));
+    }
   }
   return bytes;
 }

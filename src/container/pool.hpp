@@ -31,12 +31,19 @@ struct Pool {
   std::uint64_t quota_bytes = 0;    ///< 0 for none.
   std::string group;                ///< A Unix group's number, or empty.
   std::string endpoints;
+  std::uint64_t record = 0;  ///< The number of the one that it was read from.
 
   [[nodiscard]] std::optional<std::uint32_t> group_id() const;
 };
 
 /// Nothing if there provably is none, or none that this user may see.
 std::optional<Pool> find_pool(EngineUse& engine, const Location& location);
+
+/// The pool as it is now, if a target has been replaced since.
+std::optional<Pool> pool_if_changed(EngineUse& engine, const Pool& pool);
+
+/// The folder of the pool's own log.
+std::unique_ptr<Store> open_pool_home(EngineUse& engine, const Pool& pool);
 
 /// Marks the targets, and then records the pool. If the targets carry the marks of a pool at this
 /// very location, whose record has been lost, the new one takes its place. May be done again.
@@ -50,7 +57,8 @@ std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uin
 std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std::uint32_t number);
 
 /// Puts an empty target in service, at the old one's location or at a new one. Each container then
-/// has to be repaired.
+/// has to be repaired. Refuses to leave behind a target that is up and has the only copy of any
+/// data.
 void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const PoolTarget& target);
 
 /// The endpoints to use for the pool's own store: the client's and, unless discovery is off, the
@@ -60,6 +68,8 @@ std::string discovered_endpoints(const Config& config, const Pool& pool);
 /// Throws unless a container of the pool may have this label.
 void check_label(const Pool& pool, std::string_view label);
 
+/// The folders of a pool's own location, or of a target, that hold a log.
+std::vector<std::string> labels_in(Store& root);
 std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool);
 
 /// What a container's versions and unfinished transfers take, copies and parity included.

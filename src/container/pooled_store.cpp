@@ -11,7 +11,7 @@
 #include "container/layout.hpp"
 #include "container/object_class.hpp"
 #include "container/pool.hpp"
-#include "store/refusing_store.hpp"
+#include "container/targets.hpp"
 #include "transfer/segment.hpp"
 
 namespace railyard {
@@ -23,6 +23,14 @@ bool is_mirrored(std::string_view key) {
   return key.starts_with(layout::data) &&
          (parent_of(parent_of(key)) == layout::data || key.starts_with(layout::edits)) &&
          name_in_parent(key).starts_with("tree-");
+}
+
+using Numbers = std::vector<std::uint32_t>;
+
+std::pair<std::uint32_t, FileSpec> split_key(FileSpec file) {
+  const auto [number, own] = layout::split_target(file.key);
+  file.key = std::string(own);
+  return {number, std::move(file)};
 }
 
 class PooledStore final : public Store {
@@ -43,10 +51,7 @@ class PooledStore final : public Store {
   }
 
   std::vector<Store*> with_targets() override {
-    pool();
-    std::vector<Store*> stores{this};
-    for (const auto& target : targets_) stores.push_back(target.get());
-    return stores;
+    return with_self(pool() != nullptr ? targets_->current() : Sources());
   }
 
   [[nodiscard]] StoreTraits traits() const override {
@@ -100,7 +105,7 @@ class PooledStore final : public Store {
   bool create(std::string_view key, std::string_view bytes) override {
     learn_group();
     if (key == layout::record(1)) check_new_container();
-    const std::vector<Store*> mirrors = mirrors_of(key);
+    const Numbers mirrors = mirrors_of(key);
     if (key.starts_with(layout::log)) refuse_if_mirror();
     if (!home().create(key, bytes)) return false;
     try {
@@ -126,14 +131,16 @@ class PooledStore final : public Store {
 
   std::string begin_upload(const FileSpec& file, std::string_view mark) override {
     learn_group();
-    const auto [store, own] = route(file);
-    return store.begin_upload(own, mark);
+    const auto [number, own] = split_key(file);
+    return for_writing(number).begin_upload(own, mark);
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
                      const std::vector<std::string>& parts, std::string_view mark) override {
-    const auto [store, own] = route(file);
+    const auto [number, own] = split_key(file);
+    Store& store = for_writing(number);
     store.finish_upload(own, upload, parts, mark);
+    if (number > 0) targets_->confirm(number, store);
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
@@ -169,8 +176,8 @@ class PooledStore final : public Store {
   void remove(const std::vector<std::string>& keys) override {
     std::vector<std::string> mirrored;
     std::ranges::copy_if(keys, std::back_inserter(mirrored), is_mirrored);
-    for (Store* target : mirrored.empty() ? std::vector<Store*>() : mirrors_of(mirrored.front()))
-      target->remove(mirrored);
+    for (const std::uint32_t number : mirrored.empty() ? Numbers() : mirrors_of(mirrored.front()))
+      unless_gone(number, [&] { for_writing(number).remove(mirrored); });
     home().remove(keys);
   }
 
@@ -180,42 +187,61 @@ class PooledStore final : public Store {
     RoutingWriter(PooledStore& store, std::string_view mark) : store_(store), mark_(mark) {}
 
     void put(const FileSpec& file, Payload& payload) override {
-      for (Store* target : store_.mirrors_of(file.key)) writer_for(*target).put(file, payload);
-      const auto [store, own] = store_.route(file);
-      writer_for(store).put(own, payload);
+      for (const std::uint32_t number : store_.mirrors_of(file.key))
+        store_.unless_gone(number, [&] { writer_for(number, false).put(file, payload); });
+      const auto [number, own] = split_key(file);
+      writer_for(number, true).put(own, payload);
     }
 
     void keep(const FileSpec& file) override {
       // Its writer may not have lived to mirror it either.
-      if (const auto mirrors = store_.mirrors_of(file.key); !mirrors.empty()) {
-        if (const auto bytes = store_.get(file.key)) mirror(mirrors, file.key, *bytes);
+      if (const Numbers mirrors = store_.mirrors_of(file.key); !mirrors.empty()) {
+        if (const auto bytes = store_.get(file.key)) store_.mirror(mirrors, file.key, *bytes);
       }
-      const auto [store, own] = store_.route(file);
-      writer_for(store).keep(own);
+      const auto [number, own] = split_key(file);
+      writer_for(number, true).keep(own);
     }
 
     std::string put_part(const FileSpec& file, std::string_view upload, Part part,
                          Payload& payload) override {
-      const auto [store, own] = store_.route(file);
-      return writer_for(store).put_part(own, upload, part, payload);
+      const auto [number, own] = split_key(file);
+      return writer_for(number, true).put_part(own, upload, part, payload);
     }
 
     void flush() override {
-      for (const auto& [store, writer] : writers_) writer->flush();
+      for (const auto& each : outlets_) {
+        const std::uint32_t number = each.first;
+        const Outlet& outlet = each.second;
+        const auto flush = [&] {
+          outlet.writer->flush();
+          if (number > 0) store_.targets_->confirm(number, *outlet.store);
+        };
+        outlet.has_data ? flush() : store_.unless_gone(number, flush);
+      }
     }
 
    private:
-    Writer& writer_for(Store& store) {
+    struct Outlet {
+      Store* store = nullptr;
+      std::unique_ptr<Writer> writer;
+      bool has_data = false;  ///< And not mirrors alone.
+    };
+
+    Writer& writer_for(std::uint32_t number, bool is_data) {
       const std::lock_guard lock(mutex_);
-      auto& writer = writers_[&store];
-      if (!writer) writer = store.writer(mark_);
-      return *writer;
+      if (!outlets_.contains(number)) {
+        Store& store = store_.for_writing(number);
+        outlets_.emplace(number, Outlet{&store, store.writer(mark_)});
+      }
+      Outlet& outlet = outlets_.at(number);
+      outlet.has_data = outlet.has_data || is_data;
+      return *outlet.writer;
     }
 
     PooledStore& store_;
     std::string mark_;
     std::mutex mutex_;
-    std::map<Store*, std::unique_ptr<Writer>> writers_;
+    std::map<std::uint32_t, Outlet> outlets_;
   };
 
   // The pool decides whom the very first file is for.
@@ -235,12 +261,8 @@ class PooledStore final : public Store {
     if (!location_.is_root()) pool_ = find_pool(engine_, location_.parent());
     if (pool_) {
       const Pool& pool = *pool_;
-      targets_.resize(pool.targets.size());
-      parallel_for(targets_.size(), targets_.size(), [&](std::size_t index) {
-        targets_[index] = open_or_disable(pool, static_cast<std::uint32_t>(index + 1));
-      });
-      for (const auto& target : targets_)
-        targets_width_ = std::max(targets_width_.load(), target->traits().width);
+      targets_ = std::make_unique<Targets>(engine_, pool, location_.name());
+      if (!pool.targets.empty()) targets_width_ = width_for(targets_->known());
       if (const auto endpoints =
               location_.bucket ? discovered_endpoints(engine_.config(), pool) : "";
           !endpoints.empty() || pool.group_id()) {
@@ -251,23 +273,25 @@ class PooledStore final : public Store {
     loaded_ = true;
   }
 
-  std::unique_ptr<Store> open_or_disable(const Pool& pool, std::uint32_t number) {
-    const auto cause = probe_target(engine_, pool, number);
-    if (!cause) return open_target(engine_, pool, number, location_.name());
-    const std::string& root = pool.targets[number - 1].location;
-    const std::string message =
-        printable(fmt::format("target {} of the pool, {}, is disabled: {}", number, root, *cause));
-    engine_.context().notify(message);
-    return std::make_unique<RefusingStore>(root + '/' + location_.name(),
-                                           Error(ErrorKind::damaged, message));
+  Sources with_self(Sources targets) {
+    targets.insert(targets.begin(), this);
+    return targets;
+  }
+
+  Store& target(std::uint32_t number) {
+    return target_of(with_self(pool() != nullptr ? targets_->known() : Sources()), number);
+  }
+
+  Store& for_writing(std::uint32_t number) {
+    if (number == 0) return home();
+    target(number);
+    return targets_->for_writing(number);
   }
 
   [[nodiscard]] std::pair<Store&, std::string_view> route(std::string_view key) const {
     const auto [number, own] = layout::split_target(key);
     // NOLINTNEXTLINE(*-const-cast): finding the pool changes nothing that a caller can see.
-    return {
-        number == 0 ? home() : target_of(const_cast<PooledStore*>(this)->with_targets(), number),
-        own};
+    return {number == 0 ? home() : const_cast<PooledStore*>(this)->target(number), own};
   }
 
   [[nodiscard]] std::pair<Store&, FileSpec> route(FileSpec file) const {
@@ -276,17 +300,32 @@ class PooledStore final : public Store {
     return {store, std::move(file)};
   }
 
-  std::vector<Store*> mirrors_of(std::string_view key) {
+  Numbers mirrors_of(std::string_view key) {
     if (!is_mirrored(key)) return {};
-    std::vector<Store*> mirrors = with_targets();
-    std::erase_if(mirrors, [&](Store* store) { return store == this || !store->is_enabled(); });
+    const Sources stores = with_targets();
+    Numbers mirrors;
+    for (std::uint32_t number = 1; number < stores.size(); ++number) {
+      if (stores[number]->is_enabled()) mirrors.push_back(number);
+    }
     return mirrors;
   }
 
-  static void mirror(const std::vector<Store*>& mirrors, std::string_view key,
-                     std::string_view bytes) {
+  // A target that has gone since it was probed needs no mirror either.
+  void unless_gone(std::uint32_t number, const std::function<void()>& write) {
+    try {
+      write();
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled || !targets_->has_gone(number)) throw;
+    }
+  }
+
+  void mirror(const Numbers& mirrors, std::string_view key, std::string_view bytes) {
     parallel_for(mirrors.size(), mirrors.size(), [&](std::size_t index) {
-      put_durably(*mirrors[index], {{std::string(key), std::string(bytes)}});
+      unless_gone(mirrors[index], [&] {
+        Store& store = for_writing(mirrors[index]);
+        put_durably(store, {{std::string(key), std::string(bytes)}});
+        targets_->confirm(mirrors[index], store);
+      });
     });
   }
 
@@ -308,7 +347,8 @@ class PooledStore final : public Store {
 
   // Otherwise a reader would find no version, and a writer would begin a new log over the mirrors.
   void refuse_if_lost() {
-    for (Store* target : mirrors_of(layout::record(1))) {
+    for (Store* target : with_targets()) {
+      if (target == this || !target->is_enabled()) continue;
       // Another process may be making the container at this very moment.
       if (is_empty_folder(*target, layout::log) || !is_empty_folder(home(), layout::log)) continue;
       fail(ErrorKind::damaged,
@@ -327,7 +367,7 @@ class PooledStore final : public Store {
   bool loaded_ = false;
   std::atomic<bool> is_no_mirror_ = false;
   std::optional<Pool> pool_;
-  std::vector<std::unique_ptr<Store>> targets_;
+  std::unique_ptr<Targets> targets_;
   std::atomic<std::size_t> targets_width_ = 0;
 };
 

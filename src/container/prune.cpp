@@ -19,10 +19,10 @@
 #include "base/text.hpp"
 #include "container/catalogue.hpp"
 #include "container/edits.hpp"
-#include "container/index.hpp"
 #include "container/layout.hpp"
 #include "container/links.hpp"
 #include "container/object_class.hpp"
+#include "container/plain_files.hpp"
 #include "transfer/muster.hpp"
 #include "transfer/work.hpp"
 
@@ -31,7 +31,7 @@ namespace {
 
 constexpr Duration abandoned_after = std::chrono::hours(24);
 constexpr Duration watched_for = 5s;
-constexpr std::size_t keys_removed_at_once = 1000;
+constexpr std::uint64_t commits_between_sweeps = 32;
 
 struct Activity {
   std::uint32_t digest = 0;
@@ -105,55 +105,6 @@ std::set<std::string> bases_of(const std::vector<VersionRecord>& versions) {
 
 bool owns_data(const VersionRecord& version) { return version.base == version.transfer.id; }
 
-// A folder that stands where a file was is not Railyard's, and must not hold up the others.
-void remove_files(Store& holder, const std::vector<std::string>& keys) {
-  try {
-    holder.remove(keys);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::conflict) throw;
-    for (const std::string& key : keys) despite_others([&] { holder.remove({key}); });
-  }
-}
-
-// By the index, so that whatever else has been put in the folder stays.
-void remove_plain_files(Store& store, const VersionRecord& version) {
-  Store& holder = holder_of_files(store, version.transfer);
-  const std::string& root = version.transfer.folder;
-  if (!holder.stat(root, false) && is_empty_folder(holder, root)) return;
-  const bool has_folders = holder.traits().file_system;
-  std::vector<std::string> files;
-  std::vector<std::string> folders;
-  const auto leave_folders = [&](std::string_view next) {
-    for (; !folders.empty() && !next.starts_with(folders.back()); folders.pop_back()) {
-      remove_files(holder, std::exchange(files, {}));
-      despite_others([&] {
-        holder.sweep(folders.back(), version.transfer.id);
-        remove_if_empty(holder, folders.back());
-      });
-    }
-  };
-  // A version that was saved from S3 has no entries for its folders.
-  const auto enter_folders = [&](const std::string& key) {
-    for (std::size_t slash = folders.empty() ? root.size() - 1
-                                             : key.find('/', folders.back().size());
-         slash != key.npos; slash = key.find('/', slash + 1)) {
-      folders.push_back(key.substr(0, slash + 1));
-    }
-  };
-  scan_index(store, version.tree, [&](const IndexEntry& file) {
-    const std::string key = root + file.entry.path;
-    leave_folders(key);
-    const bool elsewhere = !file.extents.empty() && file.extents.front().key != key;
-    if (elsewhere || holder.objection(key)) return;
-    if (has_folders) enter_folders(key);
-    // In S3 a folder's own object can go while others have its prefix.
-    if (!has_folders || file.entry.type != FileType::folder) files.push_back(key);
-    if (files.size() == keys_removed_at_once) remove_files(holder, std::exchange(files, {}));
-  });
-  leave_folders("");
-  remove_files(holder, files);
-}
-
 void remove_own_folders(Store& store, std::string_view id) {
   discard_work(store, layout::work_of(id));
   for (Store* target : store.with_targets()) {
@@ -161,21 +112,36 @@ void remove_own_folders(Store& store, std::string_view id) {
   }
 }
 
-void free_data(Container& container, const VersionRecord& version) {
+// False if some of it is on a target that is away, and so is left to a later run. The mirrors of
+// its index on other such targets become strays.
+bool free_data(Container& container, const VersionRecord& version) {
   Store& store = container.store();
-  if (version.tree.key.empty()) return container.discard(version.transfer);
-  if (!owns_data(version)) return;
-  const bool plain = ObjectClass::parse(version.transfer.placement.object_class).is_plain();
+  const Reservation& transfer = version.transfer;
+  if (!version.tree.key.empty() && !owns_data(version)) return true;
+  const auto is_reachable = [&] {
+    const Sources stores = store.with_targets();
+    return std::ranges::all_of(transfer.placement.targets, [&](std::uint32_t number) {
+      return target_of(stores, number).is_enabled();
+    });
+  };
+  const bool was_reachable = is_reachable();
+  if (version.tree.key.empty()) {
+    despite_others([&] { container.discard(transfer); });
+    return was_reachable && is_reachable();
+  }
   // Only the index tells which files to remove once their target is back.
-  if (plain && !holder_of_files(store, version.transfer).is_enabled()) return;
+  const bool plain = ObjectClass::parse(transfer.placement.object_class).is_plain();
+  if (plain && !was_reachable) return false;
   try {
     remove_links(store, version);
-    if (plain && !has_links(version) && !version.leaves_files) remove_plain_files(store, version);
+    if (!version.leaves_files) remove_plain_files(store, version, container.context().runtime);
   } catch (const Error& error) {
     // The index goes last, so an earlier run has removed the files.
     if (error.kind() != ErrorKind::damaged) throw;
   }
-  remove_own_folders(store, version.transfer.id);
+  if (plain && !is_reachable()) return false;
+  despite_others([&] { remove_own_folders(store, transfer.id); });
+  return was_reachable && is_reachable();
 }
 
 void collect_shards(TreeReader& tree, const ShardRef& shard, std::optional<std::uint32_t> level,
@@ -230,7 +196,10 @@ void free_strays(Container& container) {
   container.open();
   container.consult([&](const Record& record, Catalogue& catalogue) {
     for (const VersionRecord& version : catalogue.in_use()) with_data.erase(version.base);
-    for (const VersionRecord& version : catalogue.retired()) with_data.erase(version.transfer.id);
+    for (const VersionRecord& version : catalogue.retired()) {
+      with_data.erase(version.transfer.id);
+      if (version.tree.key.empty()) with_work.erase(version.transfer.id);
+    }
     for (const Reservation& transfer : record.transfers) {
       with_data.erase(transfer.id);
       with_work.erase(transfer.id);
@@ -292,12 +261,12 @@ std::uint64_t free_retired(Container& container) {
   });
   if (doomed.empty()) return 0;
   container.confirm();
-  for (const VersionRecord& version : doomed) {
-    despite_others([&] { free_data(container, version); });
-  }
-  // With a target away, what it holds is freed by a later run.
-  const Sources targets = container.store().with_targets();
-  if (std::ranges::all_of(targets, &Store::is_enabled)) {
+  std::erase_if(doomed, [&](const VersionRecord& version) {
+    bool freed = true;
+    despite_others([&] { freed = free_data(container, version); });
+    return !freed;
+  });
+  if (!doomed.empty()) {
     container.change([&](Record& next, Catalogue& catalogue) {
       for (const VersionRecord& version : doomed) catalogue.bury(version);
       next.operations.emplace_back("free");
@@ -326,9 +295,17 @@ Pruned prune(Container& container, const Choice& choose, bool dry_run) {
 
 void enforce_keep(Container& container) {
   const std::uint64_t kept = parse_unsigned(container.property(keep_property)).value_or(0);
-  if (kept == 0) return;
-  retire(container, beyond_newest_checkpoints(kept));
-  free_retired(container);
+  if (kept > 0) {
+    retire(container, beyond_newest_checkpoints(kept));
+    free_retired(container);
+    return;
+  }
+  // Each record writes parts of the catalogue anew, and nobody may ever prune. Writers take turns
+  // by their random tokens, since a job's commits may skip any given numbers.
+  const Record& record = container.state();
+  if (record.number > 2 * commits_between_sweeps &&
+      crc32c(record.writer) % commits_between_sweeps == 0)
+    free_old_catalogues(container);
 }
 
 void show_life(const Container& container, const Reservation& transfer) {

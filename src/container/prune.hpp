@@ -24,7 +24,8 @@ std::uint64_t free_retired(Container& container);
 /// What free_retired() would return once these versions were retired too.
 std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going);
 
-/// After a commit: removes the checkpoints beyond the container's own limit, if it has one.
+/// After a commit: removes the checkpoints beyond the container's own limit, if it has one, and
+/// now and then the catalogue's old shards.
 void enforce_keep(Container& container);
 
 /// Tells a clean-up that the transfer is being worked on.

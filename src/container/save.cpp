@@ -30,6 +30,7 @@ class LoneSave {
 
   VersionRecord run() {
     saving_.walk(plan_);
+    saving_.trail().follow(plan_);
     for (int starts = 0;; ++starts) {
       const Container::Grant grant = saving_.reserve({.origin = saving_.source_location(),
                                                       .plan = plan_.digest(),
@@ -51,6 +52,7 @@ class LoneSave {
   std::optional<VersionRecord> attempt(const Container::Grant& grant, int starts) {
     const Reservation& transfer = grant.transfer;
     try {
+      saving_.take_inventory(plan_, transfer);
       IndexLedger ledger = saving_.ledger(transfer);
       const std::string summary = send(saving_.transfer(plan_, ledger, grant), transfer);
       return saving_.container().commit({transfer, ledger.finish(summary)}, request_.replace);

@@ -52,16 +52,26 @@ Transfer Saving::transfer(const Plan& plan, IndexLedger& ledger, const Container
   return {plan, sources_, store_, ledger, work, grant.transfer.id, grant.resumed, false, team};
 }
 
+void Saving::take_inventory(const Plan& plan, const Reservation& transfer,
+                            std::optional<std::uint32_t> node) {
+  railyard::take_inventory(store_, transfer, plan, node, context_.runtime);
+}
+
+void Saving::discard(const Reservation& transfer) {
+  despite_others([&] { container_.discard(transfer); });
+  trail_.remove_files(store_, transfer, context_.runtime);
+}
+
 std::optional<VersionRecord> Saving::abandon(const Reservation& transfer) {
   container_.open();
   auto version = container_.cancel(transfer);
-  if (!version) try_to(context_, "free an unfinished save", [&] { container_.discard(transfer); });
+  if (!version) try_to(context_, "free an unfinished save", [&] { discard(transfer); });
   return version;
 }
 
 void Saving::refuse_if_cancelled(const Reservation& transfer) {
   if (container_.outcome_of(transfer) || container_.is_open(transfer)) return;
-  try_to(context_, "free a cancelled save", [&] { container_.discard(transfer); });
+  try_to(context_, "free a cancelled save", [&] { discard(transfer); });
   throw container_.cancellation_of(transfer);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "container/index.hpp"
+#include "container/plain_files.hpp"
 #include "container/save.hpp"
 #include "transfer/plan.hpp"
 
@@ -30,6 +31,11 @@ class Saving {
   [[nodiscard]] Transfer transfer(const Plan& plan, IndexLedger& ledger,
                                   const Container::Grant& grant, const Team* team = nullptr) const;
 
+  /// For before the first file of a plan is written.
+  void take_inventory(const Plan& plan, const Reservation& transfer,
+                      std::optional<std::uint32_t> node = std::nullopt);
+  Trail& trail() { return trail_; }
+
   /// Cancels the transfer and frees what it held. If it has been committed, returns the version.
   std::optional<VersionRecord> abandon(const Reservation& transfer);
   /// Throws, having freed what this process wrote since, if someone else has cancelled it.
@@ -39,11 +45,14 @@ class Saving {
   void sweep(const Plan& plan, const Reservation& transfer);
 
  private:
+  void discard(const Reservation& transfer);
+
   Sources sources_;
   Store& store_;
   const SaveRequest& request_;
   Context& context_;
   Container container_;
+  Trail trail_;
 };
 
 /// Removes the temporary files that killed writers left in a version's folders.

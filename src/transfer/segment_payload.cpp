@@ -129,28 +129,32 @@ void SegmentPayload::read_extent(const Extent& extent, std::uint64_t position,
 
 void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
                                  std::span<char> buffer) {
-  if (extent.targets.size() > 1) {
-    try {
-      return read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
-                              [&] { return !find_damage(extent, position, as_view(buffer)); });
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::cancelled) throw;
-      const std::string& path = segment_.entry.path;
-      fail(error.kind(), "cannot read {} of {}: {}", path.empty() ? "a file" : path,
-           sources_.front()->locate(""), error.what());
+  const auto read_alone = [&] {
+    std::optional<std::uint64_t> damage;
+    // A second read tells damage on the way from damage in the store.
+    for (int tries = 0; tries < 2; ++tries) {
+      use_reader(extent,
+                 [&](Reader& reader) { reader.read(extent.stored_offset + position, buffer); });
+      damage = find_damage(extent, position, as_view(buffer));
+      if (!damage) return;
     }
+    fail_damaged(
+        store_of(extent).locate(extent.key),
+        fmt::format("the block at byte {} fails its checksum", extent.stored_offset + *damage));
+  };
+  try {
+    if (extent.targets.size() == 1) return read_alone();
+    read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
+                     [&] { return !find_damage(extent, position, as_view(buffer)); });
+  } catch (const Error& error) {
+    // Only a plain file's key tells whose bytes these are.
+    const bool is_named = extent.cell_checksums.empty() && store_of(extent).is_enabled();
+    if (is_named || error.kind() == ErrorKind::cancelled) throw;
+    const std::string& path = segment_.entry.path;
+    const std::string container = sources_.front()->locate("");
+    if (path.empty()) fail(error.kind(), "in {}, {}", container, error.what());
+    fail(error.kind(), "cannot read {} of {}: {}", path, container, error.what());
   }
-  std::optional<std::uint64_t> damage;
-  // A second read tells damage on the way from damage in the store.
-  for (int tries = 0; tries < 2; ++tries) {
-    use_reader(extent,
-               [&](Reader& reader) { reader.read(extent.stored_offset + position, buffer); });
-    damage = find_damage(extent, position, as_view(buffer));
-    if (!damage) return;
-  }
-  fail_damaged(
-      store_of(extent).locate(extent.key),
-      fmt::format("the block at byte {} fails its checksum", extent.stored_offset + *damage));
 }
 
 void SegmentPayload::use_reader(const Extent& extent, const std::function<void(Reader&)>& use) {

@@ -10,7 +10,10 @@ from harness.command import Exit, Railyard
 from harness.gateway import Gateway
 from harness.messages import is_download
 from harness.places import Place
+from harness.scavenging import holds
 from harness.trees import NAMES_FOR_ANY_STORE, PART_BYTES, contents, flip_bit, make_tree, noise
+from lab.job import Job
+from lab.states import States
 
 
 def save_steps(railyard: Railyard, box: str, *names: str) -> None:
@@ -52,6 +55,17 @@ def test_snapshots_and_rollbacks_copy_nothing_and_keep_their_data(railyard: Rail
         railyard("prune", box, "--name", "good")
     assert plain_files(store) == ["box/b/deep/state"]
     railyard("verify", box)
+
+
+def test_a_job_that_writes_a_snapshots_name_loses_neither(railyard: Railyard, job: Job,
+                                                          states: States) -> None:
+    box = str(job.prefix)
+    save_steps(railyard, box, "a")
+    railyard("snapshot", box, "--name", "one")
+    job.succeed(states.write("one"))
+    assert railyard.version_names(box) == ["a", "snapshot-2", "one"]
+    assert state_of(railyard, box, "--name", "snapshot-2") == "a"
+    assert holds(railyard, box, states, "one")
 
 
 def test_prune_and_destroy_leave_the_users_files(railyard: Railyard, store: Place) -> None:
@@ -191,6 +205,7 @@ def test_attributes(railyard: Railyard) -> None:
 
 def test_mistakes_change_nothing(railyard: Railyard, tmp_path: Path) -> None:
     save_steps(railyard, "box", "a", "b")
+    railyard("snapshot", "box", "--name", "kept")
     before = contents(tmp_path / "box")
     for code, culprit, words in [
         (Exit.INVALID, "--keep", "prune box"),
@@ -201,6 +216,7 @@ def test_mistakes_change_nothing(railyard: Railyard, tmp_path: Path) -> None:
         (Exit.NOT_FOUND, "'c'", "rollback box --name c"),
         (Exit.INVALID, "--name", "snapshot box"),
         (Exit.CONFLICT, "'a'", "snapshot box --name a"),
+        (Exit.CONFLICT, "prune --name", "save step box --name kept --replace"),
         (Exit.CONFLICT, "already", "cont create box --keep 1"),
         (Exit.INVALID, "--keep", "cont create other --keep 0"),
         (Exit.NOT_FOUND, "no container", "cont destroy step"),

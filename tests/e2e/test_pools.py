@@ -80,9 +80,19 @@ def test_the_quota_refuses_a_save_before_any_byte_moves(railyard: Railyard, stor
     railyard("save", small, f"{pool}/a", "--name", "w")
 
 
+def test_a_damaged_container_does_not_stop_the_others_saves(railyard: Railyard, small: Path,
+                                                            tmp_path: Path) -> None:
+    railyard("pool", "create", "pool", "--quota", "1G")
+    railyard("save", small, "pool/damaged")
+    shutil.rmtree(tmp_path / "pool/damaged/.railyard/data")
+    assert "leaves out damaged" in railyard("save", small, "pool/box").stderr
+
+
 def test_mistakes_are_refused(railyard: Railyard, small: Path, tmp_path: Path) -> None:
     railyard("pool", "create", "pool", "--target", "pool/t1", "--target", "t2")
     railyard("cont", "create", "alone")
+    railyard("cont", "create", "used/box")
+    railyard("cont", "create", "pool/made")
     before = contents(tmp_path)
     for code, culprit, words in [
         (Exit.INVALID, "--quota", "pool create new --quota lots"),
@@ -90,6 +100,9 @@ def test_mistakes_are_refused(railyard: Railyard, small: Path, tmp_path: Path) -
         (Exit.INVALID, "policy", "pool create s3://lab/new --group 0"),
         (Exit.INVALID, "overlaps", "pool create new --target a --target a/b"),
         (Exit.CONFLICT, "target 2", "pool create new --target t2"),
+        (Exit.CONFLICT, "holds the container box", "pool create new --target used"),
+        (Exit.CONFLICT, "holds the", "verify pool/made --repair --replace-target 2 --with used"),
+        (Exit.INVALID, "overlaps", "verify pool/made --repair --replace-target 1 --with t2"),
         (Exit.CONFLICT, "is a container", "pool create alone"),
         (Exit.CONFLICT, "not empty", f"pool create small --group {os.getgid()}"),
         (Exit.INVALID, "needs 3 targets", "cont create pool/box --oclass RP_3"),
@@ -184,6 +197,13 @@ def test_a_groups_pool_is_for_its_members_and_nobody_else(railyard: Railyard,
         for words in (["versions", box], ["restore", box, "loot", "--if-exists"],
                       ["ls", "far/a"], ["pool", "query", "pool"], ["cont", "create", "pool/own"]):
             outsider.fails(Exit.DENIED, *words)
+
+    closed = [commons / "pool/lost+found", commons / "far/a/lost+found"]
+    for folder in closed:
+        folder.mkdir(0o700)
+    assert bob.json("pool", "query", "pool")["containers"] == 2
+    for folder in closed:
+        folder.rmdir()
 
     shutil.rmtree(commons / "far/b")
     bob("verify", "pool/copies", "--repair")

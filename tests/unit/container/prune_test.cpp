@@ -19,6 +19,9 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using Verb = StoreRequest::Verb;
 
+// The last has the name of a file that the dead transfer was to write.
+const std::vector<std::string> users_files{"c/ranks/notes", "dead/notes", "dead/ranks/1/state"};
+
 Ending edit(Worker& worker, const std::function<void(Container&)>& change) {
   return worker.attempt([&] {
     Container container(worker.destination, worker.context);
@@ -87,7 +90,7 @@ struct Archive : Scene {
     return files;
   }
 
-  /// A snapshot, a rollback, a dead transfer, and a file of the user's among the versions' own.
+  /// A snapshot, a rollback, a dead transfer, and files of the user's among their own.
   void fill() {
     add("a");
     apply([](Container& box) { snapshot(box, "kept"); });
@@ -95,7 +98,7 @@ struct Archive : Scene {
     add("c");
     die_saving("dead");
     apply([](Container& box) { roll_back(box, "b"); });
-    store.set("c/ranks/notes", Content("the user's own"));
+    for (const std::string& key : users_files) store.set(key, Content("the user's own"));
   }
 
   std::map<std::string, Contents> saved;
@@ -117,7 +120,7 @@ TEST_P(PruneThreads, KilledAtAnyStepItHarmsNothingAndARerunFinishes) {
 
     archive.prune_to(1);
     EXPECT_THAT(archive.versions(), ElementsAre("kept", "rollback-6"));
-    EXPECT_THAT(archive.unneeded(), ElementsAre("c/ranks/notes"));
+    EXPECT_EQ(archive.unneeded(), users_files);
     EXPECT_EQ(archive.store.open_uploads(), 0U);
     archive.store.crash(archive.simulation);
     archive.expect_all_whole();
@@ -143,9 +146,29 @@ TEST_P(PruneThreads, DestroyKilledAtAnyStepIsFinishedByARerun) {
 
     Worker rerun = archive.saver();
     EXPECT_EQ(destroy_as(rerun).message, "");
-    EXPECT_THAT(archive.store.files(), ElementsAre("c/ranks/notes"));
+    EXPECT_EQ(archive.store.files(), users_files);
     EXPECT_EQ(archive.store.open_uploads(), 0U);
   }
+}
+
+TEST_P(PruneThreads, AWriterThatOutlivesItsContainerLeavesNoRecord) {
+  Archive archive(GetParam());
+  archive.add("a");
+  Worker job = archive.saver();
+  const Ending ending = edit(job, [&](Container& stale) {
+    archive.apply([](Container& box) { destroy(box, false); });
+    archive.simulation.sleep(10s, {});
+    stale.take_sequence("b", 0);
+  });
+  EXPECT_EQ(ending.error, ErrorKind::not_found);
+  EXPECT_THAT(archive.store.files(), IsEmpty());
+}
+
+TEST_P(PruneThreads, OldCataloguesDoNotPileUpWhereNobodyPrunes) {
+  Archive archive(GetParam());
+  for (int number = 0; number < 150; ++number) archive.add(std::to_string(number));
+  EXPECT_LT(archive.store.files(layout::catalogue).size(), 150U);
+  EXPECT_EQ(archive.versions().size(), 150U);
 }
 
 TEST_P(PruneThreads, ADryRunWritesNothingAndForeseesAll) {
