@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,8 +54,7 @@ def many_versions(plan: Plan) -> Iterator[Row]:
     with scratch(MEMORY) as folder:
         Sample(2, KIB).write(folder / "source")
         for box, versions in (("one", 1), ("many", count)):
-            for number in range(versions):
-                _run(plan, "save", folder / "source", folder / box, f"--name={number}").run()
+            _save_versions(plan, folder / "source", folder / box, versions)
 
         def opening(box: str) -> Readings:
             words = ("ls", folder / box, "--newest")
@@ -123,6 +123,19 @@ def erasure(plan: Plan) -> Iterator[Row]:
 
 def _run(plan: Plan, *words: object) -> Command:
     return Command([str(plan.program), *map(str, words)], environment())
+
+
+def _save_versions(plan: Plan, source: Path, box: Path, count: int) -> None:
+    """In one process if it can, since starting the command takes longer than a small save."""
+    packages = plan.program.parents[1] / "python"
+    if not packages.is_dir():
+        for number in range(count):
+            _run(plan, "save", source, box, f"--name={number}").run()
+        return
+    script = ("import railyard, sys\n"
+              "for number in range(int(sys.argv[3])): railyard.save(*sys.argv[1:3], str(number))")
+    Command([sys.executable, "-c", script, str(source), str(box), str(count)],
+            {**environment(), "PYTHONPATH": str(packages)}).run()
 
 
 def _crowded(plan: Plan, files: int) -> Readings:
