@@ -22,7 +22,8 @@ EditDestination Hold::destination() {
   const std::lock_guard lock(mutex_);
   ++uses_;
   destination_ ? witness_.require() : witness_.require_now();
-  if (destination_) return *destination_;
+  // Targets come and go.
+  if (destination_) return {destination_->epoch, container_.placement()};
   catch_up();
   if (container_.state().number < epoch_.value_or(nothing)) post(container_.state().number);
   // A clean-up that has missed the hold began before this look, and spares what is newer.

@@ -81,7 +81,7 @@ std::pair<std::shared_ptr<Upload>, std::uint64_t> Uploader::Posting::operator()(
 }
 
 Extent Uploader::store(const Parcel& parcel) {
-  const auto [epoch, placement] = destination_();
+  auto [epoch, placement] = destination_();
   const std::uint64_t turn = context_.runtime.random() >> 1;
   Extent object = lay_out(placement, edit_object_key(epoch, context_.runtime), turn);
   object.object.size = object.length = object.stored_bytes = parcel.bytes;
@@ -99,9 +99,20 @@ Extent Uploader::store(const Parcel& parcel) {
   for (std::uint64_t at = 0; at < filled; at += block_bytes)
     object.checksums.push_back(crc32c(bytes.substr(at, block_bytes)));
 
-  const auto writer = store_.writer("0");
-  object.cell_checksums = put_cells(*writer, object, room.span());
-  writer->flush();
+  while (object.cell_checksums.empty()) {
+    try {
+      const auto writer = store_.writer("0");
+      auto checksums = put_cells(*writer, object, room.span());
+      writer->flush();
+      object.cell_checksums = std::move(checksums);
+    } catch (const Error& error) {
+      // If a target has just gone, the others may be enough.
+      if (error.kind() == ErrorKind::cancelled || is_usable(placement, store_)) throw;
+      placement = destination_().placement;
+      object.key = edit_object_key(epoch, context_.runtime);
+      object.targets = lay_out(placement, object.key, turn).targets;
+    }
+  }
   context_.tally.moved_bytes += filled;
   return object;
 }

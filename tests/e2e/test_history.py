@@ -197,6 +197,7 @@ def test_attributes(railyard: Railyard) -> None:
     assert "64.0 KiB" in railyard.fails(Exit.INVALID, "cont", "set-attr", "box", "a", "x" * 65536)
     assert "255" in railyard.fails(Exit.INVALID, "cont", "set-attr", "box", "n" * 256, "x")
     assert "UTF-8" in railyard.fails(Exit.INVALID, "cont", "set-attr", "box", "a", "\udce9")
+    assert "would remove" in railyard("cont", "del-attr", "box", "keep", "--dry-run").text
     railyard("cont", "del-attr", "box", "keep")
     for verb in ("get-attr", "del-attr"):
         assert "'keep'" in railyard.fails(Exit.NOT_FOUND, "cont", verb, "box", "keep")

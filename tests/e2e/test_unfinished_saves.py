@@ -37,10 +37,12 @@ def die_saving(railyard: Railyard, source: str, box: str, holder: Place, *flags:
 
 
 @pytest.mark.parametrize("remover", ["cancel", "destroy", "save"])
+@pytest.mark.parametrize("kind", ["posix", "s3"])
 def test_the_users_files_outlast_an_unfinished_save(
-        railyard: Railyard, folder_or_s3: Place, s3: Place, gateway: Gateway, source: str,
+        railyard: Railyard, new_place, s3: Place, gateway: Gateway, source: str, kind: str,
         remover: str) -> None:
-    store, box = folder_or_s3, folder_or_s3 / "box"
+    store = s3 if kind == "s3" else new_place(kind)
+    box = store / "box"
     die_saving(railyard.via(gateway), source, box, store)
     own = {f"box/v/{path}": content for path, content in OWN.items()}
     store.fill(own)
@@ -89,11 +91,11 @@ def test_a_finished_save_keeps_no_inventory(railyard: Railyard, small: Path,
     assert not list((tmp_path / "box").rglob("inventory"))
 
 
-def test_prune_takes_no_file_for_one_that_was_packed(railyard: Railyard, folder_or_s3: Place,
+def test_prune_takes_no_file_for_one_that_was_packed(railyard: Railyard, store: Place,
                                                      tmp_path: Path) -> None:
     source = make_tree(tmp_path / "source", {"empty": b"", "small": b"1", "large": noise(2 << 20)})
-    railyard("save", source, folder_or_s3 / "box", "--name=v", "--pack")
+    railyard("save", source, store / "box", "--name=v", "--pack")
     own = {"box/v/empty": b"own", "box/v/small": b"own"}
-    folder_or_s3.fill(own)
-    railyard("prune", folder_or_s3 / "box", "--keep=0")
-    assert holdings(folder_or_s3) == sorted(own)
+    store.fill(own)
+    railyard("prune", store / "box", "--keep=0")
+    assert holdings(store) == sorted(own)

@@ -75,7 +75,7 @@ void change_attribute(const Arguments& arguments, Context& context) {
   if (context.json()) list_attributes(arguments, context);
 }
 
-void get_attribute(const Arguments& arguments, Context& context) {
+AttributeMap require_attribute(const Arguments& arguments, Context& context) {
   const std::vector<std::string>& words = arguments.operands;
   const auto all = Containers(context.client()).attributes(words[0], next_monitor());
   const auto found = all.find(words[1]);
@@ -85,7 +85,19 @@ void get_attribute(const Arguments& arguments, Context& context) {
         printable(fmt::format("{} has no attribute '{}'; railyard cont list-attrs lists them",
                               words[0], words[1])));
   }
-  context.print(context.json() ? to_json(AttributeMap{*found}) : found->second + '\n');
+  return {*found};
+}
+
+void get_attribute(const Arguments& arguments, Context& context) {
+  const AttributeMap found = require_attribute(arguments, context);
+  context.print(context.json() ? to_json(found) : found.begin()->second + '\n');
+}
+
+void remove_attribute(const Arguments& arguments, Context& context) {
+  if (!arguments.has("dry-run")) return change_attribute(arguments, context);
+  const std::string name = require_attribute(arguments, context).begin()->first;
+  if (context.json()) return list_attributes(arguments, context);
+  context.print(printable(fmt::format("would remove the attribute {}", name)) + '\n');
 }
 
 }  // namespace
@@ -158,8 +170,9 @@ std::vector<Command> cont_commands() {
        .most_operands = 2,
        .summary = "Remove an attribute",
        .details = "Exits with 3 if there is none of that name.",
+       .flags = {dry_run_flag},
        .examples = {"railyard cont del-attr /lustre/climate/run42 grid"},
-       .run = change_attribute},
+       .run = remove_attribute},
   };
 }
 
