@@ -13,6 +13,7 @@
 #include "container/saving.hpp"
 #include "container/union.hpp"
 #include "transfer/shared_plan.hpp"
+#include "transfer/stillness.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard::checkpoint {
@@ -105,12 +106,13 @@ std::optional<Error> Delivery::attempt(const Work& work) {
   StopScope scope(context());
   const auto pulse = context().runtime.start([&](const std::stop_token& stop) {
     std::optional<std::string> seen;
+    Stillness stillness(context());
     for (Duration pause = 50ms;; pause = std::min(2 * pause, pulse_interval)) {
       context().runtime.sleep(pause, stop);
       try {
         if (!is_open()) return is_leading() ? void() : scope.stop();
         if (claims().holds_any()) claims().beat();
-        if (setup_.part) keep_fresh(sign_of_life(*setup_.part), seen);
+        if (setup_.part && !stillness.is_hung()) keep_fresh(sign_of_life(*setup_.part), seen);
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
     }

@@ -16,6 +16,7 @@
 #include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "checkpoint/offers.hpp"
+#include "transfer/stillness.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -98,9 +99,10 @@ class Rescue {
   // Holds off a verdict.
   std::unique_ptr<Runtime::Task> show_work(std::function<bool()> matters) {
     return runtime_.start([this, matters = std::move(matters)](const std::stop_token& stop) {
+      Stillness stillness(delivery_.context());
       for (std::optional<std::string> seen;;) {
         runtime_.sleep(busy_interval, stop);
-        if (matters()) delivery_.keep_fresh(key("busy"), seen);
+        if (!stillness.is_hung() && matters()) delivery_.keep_fresh(key("busy"), seen);
       }
     });
   }

@@ -37,6 +37,20 @@ void refuse_overwriting(const Container& container, const Location& root, const 
   }
 }
 
+// With --if-exists, it would pass for a first run.
+void refuse_folder_of_version(Call& call, Store& store, const Location& location) {
+  if (location.is_root() || is_empty_folder(store, "")) return;
+  try {
+    const Opened parent(call, location.parent());
+    if (!parent.exists || !parent.container.find(location.name())) return;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    return;
+  }
+  fail(ErrorKind::invalid, "{} is a version, not a container; restore {} with --name {}",
+       location.text(), location.parent().text(), location.name());
+}
+
 }  // namespace
 
 Summary Client::save(std::string_view folder, std::string_view container,
@@ -80,6 +94,7 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   refuse_object_at(call, to);
   const auto find_version = [&]() -> std::optional<VersionRecord> {
     const Opened opened(call, from);
+    if (!opened.exists) refuse_folder_of_version(call, *opened.store, from);
     if (options.if_exists && (!opened.exists || !opened.container.find(options.name))) return {};
     const VersionRecord version = opened.require(options.name);
     if (from.contains(to)) refuse_overwriting(opened.container, from, to);

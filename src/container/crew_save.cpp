@@ -120,7 +120,7 @@ class CrewSave final : public Mission {
         prepare_work(saving_.transfer(plan, ledger, brief.grant()), context_);
       } catch (const StartOver&) {
         // No other worker knows this transfer yet, and so none could give it up.
-        if (starts == most_fresh_starts) throw;
+        if (starts == most_fresh_starts || crew.result_of("brief")) throw;
         lost = brief.transfer;
         continue;
       }

@@ -2,14 +2,13 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "transfer/stillness.hpp"
 
 namespace railyard {
 namespace {
 
 constexpr Duration beat_keeps_for = 200ms;
-// A thread can hang in a file system while the heart beats on. Some tasks rightly show no progress
-// for long, so each new holder gets twice the time of the last.
-constexpr Duration stillness_of_the_hung = 30s;
+// Some tasks rightly show no progress for long, so each new holder gets twice the time of the last.
 constexpr std::uint32_t most_doublings = 10;
 
 std::string_view progress_in(const std::optional<std::string>& beat) {
@@ -62,14 +61,14 @@ std::uint32_t Claims::holder_of(const std::string& task, std::uint32_t generatio
 }
 
 void Claims::beat() {
-  const Tally& tally = context_.tally;
-  const std::uint64_t progress = tally.files + tally.moved_bytes + tally.skipped_bytes;
-  store_.put_note(heart_key(folder_, rank_), fmt::format("{} {:x}", ++beats_, progress));
+  store_.put_note(heart_key(folder_, rank_),
+                  fmt::format("{} {:x}", ++beats_, progress_of(context_.tally)));
 }
 
-Duration Claims::silence_of(std::uint32_t rank) {
+bool Claims::is_lost(std::uint32_t rank, Duration wait) {
   const Heart heart = listen_to(rank);
-  return heart.read - heart.changed;
+  return heart.read - heart.changed >= std::max(wait, 2 * silence_of_the_dead) ||
+         heart.read - heart.advanced >= wait + stillness_of_the_hung;
 }
 
 Claims::Heart Claims::listen_to(std::uint32_t rank) {

@@ -30,8 +30,8 @@ class Claims {
   [[nodiscard]] bool holds_any() const { return token_.use_count() > 1; }
   void beat();
 
-  /// For how long this worker has seen no beat of that one.
-  Duration silence_of(std::uint32_t rank);
+  /// Whether this worker has seen that one dead, or hung, for so long.
+  bool is_lost(std::uint32_t rank, Duration wait);
 
  private:
   struct Watched {

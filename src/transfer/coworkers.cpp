@@ -59,7 +59,14 @@ std::string Coworkers::once(const std::string& task, const std::function<std::st
     if (const auto claim = claims_.take(task)) {
       confirm();
       const Leading leading(*this);
-      const std::string own = compute();
+      std::string own;
+      try {
+        own = compute();
+      } catch (const Error&) {
+        // One that has been overtaken may stumble over the others' further work.
+        if (auto result = result_of(task)) return std::move(*result);
+        throw;
+      }
       check();
       if (const auto result = elect(store_, result_key(folder_, task), own)) return *result;
     }

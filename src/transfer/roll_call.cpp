@@ -84,8 +84,7 @@ std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std:
     parallel_for(nodes.size(), crew.store().traits().width, [&](std::size_t number) {
       if (found[number]) return;
       const auto is_silent = [&](std::uint32_t rank) {
-        return crew.claims().silence_of(rank) >=
-               std::max(crew.worker().wait, 2 * silence_of_the_dead);
+        return crew.claims().is_lost(rank, crew.worker().wait);
       };
       const Node& node = nodes[number];
       silent[number] =
@@ -102,7 +101,7 @@ std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std:
     }
     if (missing.empty()) break;
     // The live nodes finish first, so that a rerun has only the dead ones' files to send.
-    if (!any_at_work) fail_missing(crew, missing, "no sign of life");
+    if (!any_at_work) fail_missing(crew, missing, "dead or hung");
   }
 
   std::vector<std::string> results;

@@ -22,8 +22,8 @@ std::string team_name(const std::string& node);
 /// to call. Throws, naming the ranks, if some have not come within the worker's `wait`.
 std::vector<Node> call_the_roll(Crew& crew);
 
-/// Waits for each node's result of a task. Throws, naming its ranks, if a node has shown no life
-/// for the worker's `wait`.
+/// Waits for each node's result of a task. Throws, naming its ranks, if a node has been dead or
+/// hung for the worker's `wait`.
 std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std::string_view what);
 
 /// Tells each node its number and its ranks, in a note of its own so that none reads them all.

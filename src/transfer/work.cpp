@@ -41,7 +41,8 @@ void make_shared_folders(const Transfer& transfer) {
 }
 
 // A temporary file lies open to whatever happens between two runs.
-void audit_parts(const Transfer& transfer, const OpenFile& open, const Context& context) {
+void audit_parts(const Transfer& transfer, const OpenFile& open, const Context& context,
+                 const std::function<void(std::uint64_t)>& count) {
   Store& destination = transfer.destination;
   const FileSpec file = transfer.ledger.place(open.first);
   const auto key =
@@ -62,6 +63,7 @@ void audit_parts(const Transfer& transfer, const OpenFile& open, const Context& 
     if (SegmentPayload(part, here, true).checksum(context) != open.checksums[index]) {
       throw StartOver(destination.locate(file.key));
     }
+    count(part.length);
   });
 }
 
@@ -76,14 +78,20 @@ std::map<Node, std::string> audit_work(const Transfer& transfer, Context& contex
   Store& destination = transfer.destination;
   const ReceiptTree receipts = receipts_of(transfer);
   auto found = receipts.survey(destination.traits().width);
+  // Counted as they are checked, so that a long audit is seen to get on.
+  std::atomic<std::uint64_t> uncounted_bytes = 0;
+  const auto count = [&](std::uint64_t bytes) {
+    uncounted_bytes -= bytes;
+    context.tally.skipped_bytes += bytes;
+  };
   std::vector<OpenFile> runs;
   for (const auto& [node, encoded] : found) {
     const auto receipt = decode<Receipt>(encoded, destination.locate(transfer.work_folder));
-    context.tally.skipped_bytes += receipt.bytes;
+    uncounted_bytes += receipt.bytes;
     std::ranges::copy(receipt.open_files, std::back_inserter(runs));
   }
   parallel_for(runs.size(), destination.traits().width,
-               [&](std::size_t index) { audit_parts(transfer, runs[index], context); });
+               [&](std::size_t index) { audit_parts(transfer, runs[index], context, count); });
   std::set<std::uint64_t> unfinished;
   for (const OpenFile& run : runs) unfinished.insert(run.first.ordinal);
 
@@ -96,6 +104,7 @@ std::map<Node, std::string> audit_work(const Transfer& transfer, Context& contex
           !destination_matches(transfer, batch, segment, context)) {
         throw StartOver(destination.locate(file.key));
       }
+      count(segment.length);
     });
     finished.clear();
   };
@@ -114,6 +123,7 @@ std::map<Node, std::string> audit_work(const Transfer& transfer, Context& contex
     if (finished.size() >= files_audited_at_once) check_finished();
   }
   check_finished();
+  count(uncounted_bytes);
   return found;
 }
 

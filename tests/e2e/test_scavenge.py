@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.command import Exit, Railyard
-from harness.crew import traced
+from harness.crew import on_reading, stop_tracing, traced
 from harness.gateway import Gateway
 from harness.messages import is_upload
 from harness.places import Place
@@ -92,6 +92,22 @@ def test_a_missing_node_is_rebuilt(store: Place, railyard: Railyard, cached_job:
     with unless_disturbed():
         results = scavenge(railyard, cached_job, box, ONE_IS_GONE, nodes="abd")
     assert any("ranks 2 rebuilt from parity" in result.text for result in results)
+    assert holds(railyard, box, states, "one")
+
+
+def test_a_node_whose_disk_hangs_is_rebuilt(railyard: Railyard, cached_job: Job,
+                                            states: States) -> None:
+    box = cached_job.prefix
+    die_after(cached_job, states.write("one"))
+    state, = cached_job.cache("c").rglob("state-2")
+    hanging = on_reading(railyard, state, "delay_enter=100s").with_env(RAILYARD_NODE="c")
+    hung = hanging.start("scavenge", cached_job.cache("c"), box, ONE_IS_GONE)
+    try:
+        with unless_disturbed():
+            scavenge(railyard, cached_job, box, ONE_IS_GONE, nodes="abd")
+            assert hung.process.poll() is None
+    finally:
+        stop_tracing(hung)
     assert holds(railyard, box, states, "one")
 
 

@@ -151,6 +151,8 @@ def test_if_exists_succeeds_on_a_first_run(railyard: Railyard, store: Place, sma
     assert "v2" in railyard.fails(Exit.NOT_FOUND, "restore", store / "box", out, "--name", "v2")
     assert railyard.json("restore", store / "box", out, "--if-exists", "--name", "v2")["files"] == 0
     assert railyard.json("restore", store / "box", out, "--if-exists")["version"] == "v1"
+    assert "--name v1" in railyard.fails(
+        Exit.INVALID, "restore", store / "box/v1", out, "--if-exists")
 
 
 def test_holes_stay_holes(railyard: Railyard, tmp_path: Path, out: Path) -> None:

@@ -1,6 +1,7 @@
 """The workers of a collective transfer, each a process on a node of its own."""
 
 import json
+import os
 import signal
 import time
 from collections.abc import Iterable, Mapping
@@ -59,6 +60,15 @@ class Crew:
 def traced(railyard: Railyard, log: Word, *options: Word) -> Railyard:
     """Under strace, which stays out of the way: signals and the exit code are the command's."""
     return railyard.under("strace", "-DD", "-f", "-qq", "-o", log, *options)
+
+
+def stop_tracing(job: Job) -> None:
+    """Even a killed command cannot end while strace holds one of its calls back."""
+    if job.process.poll() is not None:
+        return
+    status = Path(f"/proc/{job.process.pid}/status").read_text()
+    if tracer := int(status.split("TracerPid:")[1].split()[0]):
+        os.kill(tracer, signal.SIGKILL)
 
 
 def on_reading(railyard: Railyard, file: Path, effect: str) -> Railyard:

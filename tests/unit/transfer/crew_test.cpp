@@ -371,6 +371,21 @@ TEST_P(Crews, NodeLocalRefusesOnePathWithTwoContents) {
   EXPECT_THAT(shards.store.files("v/"), IsEmpty());
 }
 
+TEST_P(Crews, NodeLocalNamesTheRanksOfANodeWhoseDiskHangs) {
+  Shards shards(GetParam());
+  SimulatedCrew crew = shards.savers();
+  for (const int rank : {2, 3}) {
+    crew.workers[rank].script.before = [&](const StoreRequest& request) {
+      if (request.verb == Verb::read) shards.simulation.sleep(200s, {});
+    };
+  }
+  crew.start(saving({"v"}, true));
+  shards.simulation.spawn(
+      [&] { EXPECT_THAT(crew.workers[0].outcome.message, HasSubstr("missing ranks 2-3")); }, 90s);
+  shards.simulation.run();
+  EXPECT_THAT(shards.versions(), IsEmpty());
+}
+
 TEST_P(Crews, NodeLocalNamesTheRanksThatNeverDeliver) {
   for (const bool came : {false, true}) {
     Shards shards(GetParam());
