@@ -1,0 +1,84 @@
+"""What earlier builds stored is read whole. A failure here means that users would lose data."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness.command import Railyard
+from harness.timing import unless_disturbed
+from harness.trees import contents, snapshot
+
+ARCHIVES = ["format-1.tar.xz"]
+
+
+@pytest.fixture(params=ARCHIVES)
+def expected(request: pytest.FixtureRequest, tmp_path: Path) -> Any:
+    """Unpacks the archive."""
+    archive = Path(__file__).parents[1] / "fixtures/frozen" / request.param
+    subprocess.run(["tar", "-xf", archive, "--no-same-owner", "--warning=no-unknown-keyword",
+                    "-C", tmp_path], check=True)
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+def restored(railyard: Railyard, box: str, name: str) -> Path:
+    out = Path(railyard.environment["HOME"], f"out-{os.urandom(8).hex()}")
+    railyard("restore", box, out, *([f"--name={name}"] if name else []))
+    return out
+
+
+def expect_whole(railyard: Railyard, box: str, versions: dict[str, Any]) -> None:
+    """The version with no name is the edited tree, whose times are not known."""
+    for name, wanted in versions.items():
+        found = (snapshot if name else contents)(restored(railyard, box, name))
+        assert json.loads(json.dumps(found)) == wanted, (box, name)
+
+
+def test_containers_of_every_class_are_read_and_go_on(railyard: Railyard, expected: Any,
+                                                      small: Path, tmp_path: Path) -> None:
+    moves = [f"--{flag}{number}" for number in "1234" for flag in ("replace-target=", "with=t")]
+    assert railyard.json("verify", "pool/s1", "--repair", *moves)["repaired_count"] == 0
+    for box, versions in expected["containers"].items():
+        railyard("verify", box)
+        assert railyard.json("cont", "list-attrs", box) == expected["attributes"]
+        expect_whole(railyard, box, versions)
+
+    for target, boxes in {"t1": ["rp", "xor", "packed"], "t2": ["rs"]}.items():
+        shutil.rmtree(tmp_path / target)
+        for box in (f"pool/{label}" for label in boxes):
+            expect_whole(railyard, box, expected["containers"][box])
+
+    railyard("save", small, "alone")
+    railyard("prune", "alone", "--keep=1")
+    expect_whole(railyard, "alone",
+                 {"naïve snapshot": expected["containers"]["alone"]["naïve snapshot"]})
+
+
+def test_a_jobs_output_is_read(railyard: Railyard, expected: Any) -> None:
+    assert [(each["name"], each["kind"]) for each in railyard.json("versions", "job")] == [
+        ("one", "output")]
+    railyard("verify", "job")
+    assert contents(restored(railyard, "job", "one")) == expected["dataset"]
+
+
+@pytest.mark.parametrize("scheme, survivors", [("XOR", "bcd"), ("RS", "bd")])
+def test_a_cache_is_scavenged_from_its_parity(railyard: Railyard, expected: Any, tmp_path: Path,
+                                              scheme: str, survivors: str) -> None:
+    box, caches = str(tmp_path / "box"), tmp_path / scheme / "caches"
+    for node in survivors:
+        # A cache's folders are named after its user and its container.
+        (home,) = (caches / node).iterdir()
+        (datasets,) = (folder for folder in home.iterdir() if folder.name != "id")
+        datasets.rename(home / hashlib.sha256(box.encode()).hexdigest()[:16])
+        home.rename(home.with_name(f"railyard-{os.geteuid()}"))
+    workers = [railyard.with_env(RAILYARD_NODE=node).start(
+        "scavenge", caches / node, box, "--wait=2") for node in survivors]
+    with unless_disturbed():
+        results = [worker.finish() for worker in workers]
+    assert any("rebuilt from parity" in result.text for result in results)
+    assert contents(restored(railyard, box, "one")) == expected["dataset"]
