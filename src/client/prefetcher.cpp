@@ -19,6 +19,10 @@ namespace {
 constexpr std::size_t first_window_names = 1024;
 constexpr std::size_t largest_window_names = 32768;
 
+// A large budget is for holding batches. With hundreds of small requests at once, each waits so
+// long that the first batches come late, and the threads spend their time waking each other.
+constexpr std::size_t most_requests_ahead = 64;
+
 /// What outlives a fork. Nothing in it is guarded by a lock.
 struct Order {
   Config config;
@@ -169,7 +173,8 @@ struct Reading {
     if (order.cancelled) monitor.stop.request_stop();
     prefetch.emplace(*origin,
                      Prefetch::Setup{order.finished, order.names.size(), order.config.memory_bytes,
-                                     store->traits().width, order.options.in_pieces},
+                                     std::min(store->traits().width, most_requests_ahead),
+                                     order.options.in_pieces},
                      process_wide<Budget>(), call.context());
   }
   Reading(const Reading&) = delete;

@@ -71,6 +71,9 @@ bool Prefetch::has_room(std::uint64_t bytes) const {
 bool Prefetch::may_continue() const {
   if (unfinished_.empty()) return false;
   const Object& object = *unfinished_.begin()->second;
+  // Out of its turn, a large one would fill the budget, and keep it until all before it had gone.
+  const bool is_early = !unsized_.empty() && *unsized_.begin() < object.index;
+  if (is_early && object.located.size > largest_piece_bytes_) return false;
   // Later objects may hold the whole budget, and cannot give it back before this one has gone.
   const bool must_move =
       &object == &objects_.front() && (setup_.in_pieces ? object.pieces.empty() : asked_);
@@ -122,6 +125,7 @@ void Prefetch::open_next(Lock& lock) {
   const std::uint64_t likely_bytes = last_size_;
   hold(object, room);
   opening_bytes_ += room;
+  unsized_.insert(object.index);
 
   // Turning down a reply costs its connection, so among large objects the size is asked for.
   SmallReads::Placer place;
@@ -137,6 +141,7 @@ void Prefetch::open_next(Lock& lock) {
     if (!object.memory && !setup_.in_pieces) object.memory = allocate(object.located.size);
   });
   opening_bytes_ -= room;
+  unsized_.erase(object.index);
   hold(object, least_held_bytes);
   if (object.failure) return;
 

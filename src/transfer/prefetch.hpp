@@ -5,6 +5,7 @@
 #include <exception>
 #include <list>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "base/context.hpp"
@@ -103,6 +104,7 @@ class Prefetch {
   std::condition_variable arrived_;
   std::deque<Object> objects_;
   std::map<std::size_t, Object*> unfinished_;  ///< By index, those with pieces yet to begin.
+  std::set<std::size_t> unsized_;              ///< Those whose first request is under way.
   std::size_t next_index_;
   Budget::Share share_;
   std::uint64_t opening_bytes_ = 0;  ///< Held for objects whose size is not known yet.

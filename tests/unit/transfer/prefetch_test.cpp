@@ -86,6 +86,39 @@ TEST(PrefetchThreads, ReadersShareOneBudgetAndOneThatWaitsStopsNoOther) {
   EXPECT_EQ(onlooker.limit_bytes(), 12 * mib);
 }
 
+/// Objects of zeros, each larger than the budget. The first one's size comes last.
+struct SlowToBegin final : Origin {
+  Located locate(std::size_t index, std::uint64_t /*likely_bytes*/,
+                 const SmallReads::Placer& /*place*/) override {
+    if (index == 0) may_answer.wait(false);
+    return {.size = 2 * whole_budget};
+  }
+  const Sources& sources() override { return none; }
+
+  std::atomic<bool> may_answer = false;
+  Sources none;
+};
+
+TEST(PrefetchThreads, ALargeObjectTakesNoMemoryOutOfItsTurn) {
+  Budget budget;
+  budget.set_total(whole_budget);
+  Tally tally;
+  Context context{system_runtime(), budget.buffers(), tally};
+  SlowToBegin origin;
+  Prefetch prefetch(origin, {.end = 2, .budget_bytes = whole_budget, .width = 4, .in_pieces = true},
+                    budget, context);
+  while (tally.files == 0) std::this_thread::sleep_for(1ms);
+  EXPECT_FALSE(prefetch.wait_for(20ms));
+  EXPECT_EQ(tally.moved_bytes, 0);
+
+  origin.may_answer = true;
+  origin.may_answer.notify_all();
+  std::atomic<std::size_t> finished = 0;
+  std::uint64_t bytes = 0;
+  while (const auto piece = prefetch.next(finished)) bytes += piece->size;
+  EXPECT_EQ(bytes, 4 * whole_budget);
+}
+
 TEST(PrefetchThreads, GoesOnOneByOneIfNothingIsLeft) {
   Budget budget;
   budget.set_total(whole_budget);
