@@ -24,9 +24,10 @@ def source(s3: Place, gateway: Gateway) -> str:
 
 
 def holdings(place: Place) -> list[str]:
+    """Without bookkeeping, which a killed saver's last request may yet bring."""
     return [path for path in place.paths("box/")
             if not path.startswith(("box/.railyard/log/", "box/.railyard/head",
-                                    "box/.railyard/data/catalogue/"))]
+                                    "box/.railyard/work/", "box/.railyard/data/catalogue/"))]
 
 
 def die_saving(railyard: Railyard, source: str, box: str, holder: Place, *flags: str) -> None:
@@ -63,6 +64,8 @@ def test_a_crew_that_is_cancelled_leaves_only_the_users_files(
     store = new_place("posix")
     crew = Crew(railyard.via(gateway), "save", source, store / "box", "--name=v", *flags, size=2)
     crew.jobs[0].wait_until(lambda: store.paths("box/v/a/first"))
+    crew.jobs[0].wait_until(
+        lambda: len(railyard.json("transfers", store / "box")[0]["workers"]) == 2)
     store.write("box/v/a/notes", b"own")
     railyard("transfers", store / "box", "--cancel",
              railyard.json("transfers", store / "box")[0]["id"])
