@@ -98,6 +98,14 @@ class RAILYARD_API File {
   void flush() const;
   void close() const;
 
+  struct Range {
+    std::uint64_t from = 0;
+    std::uint64_t to = 0;
+  };
+  /// If commits are on request: takes back the connection's writes to these ranges, but for those
+  /// that are shared or committed. The ranges must be in order, and not overlap.
+  void withdraw(std::span<const Range> ranges) const;
+
   /// For a front end that lets another process write straight into the staging file: there, from
   /// `staging_offset` on, is room for `bytes` of this file from the offset that was asked for.
   struct Loan {
@@ -169,6 +177,9 @@ class RAILYARD_API FileSystem {
   /// Collective: one commit of all the ranks' changes, with the same result on all. Afterwards each
   /// rank's open files show the others' writes.
   void commit(std::shared_ptr<Group> group) const;
+  /// Collective, if commits are on request: each rank comes to see the others' changes so far, and
+  /// later ones win over them. Nothing is committed; the next commit must be this group's.
+  void share(std::shared_ptr<Group> group) const;
 
  private:
   std::shared_ptr<State> state_;

@@ -216,6 +216,11 @@ void File::close() const {
   if ((state_->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY) own.volume.flush(own.node);
 }
 
+void File::withdraw(std::span<const Range> ranges) const {
+  State::Opening& own = state_->open(O_RDONLY);
+  own.volume.withdraw(own.node, ranges);
+}
+
 File::Loan File::lend(std::uint64_t offset) const {
   State::Opening& own = state_->open(O_RDONLY);
   const auto chunk = own.volume.lend(own.node, offset);
@@ -340,6 +345,11 @@ void FileSystem::commit() const { state_->volume().commit_all(); }
 void FileSystem::commit(std::shared_ptr<Group> group) const {
   checkpoint::Peers peers(std::move(group));
   state_->volume().commit_all(peers);
+}
+
+void FileSystem::share(std::shared_ptr<Group> group) const {
+  checkpoint::Peers peers(std::move(group));
+  state_->volume().share(peers);
 }
 
 struct MapReader::State {

@@ -130,6 +130,7 @@ void Volume::adopt_commit(std::size_t edits, const Conflicts& conflicts) {
   ++generation_;
   edits_.erase(edits_.begin(), edits_.begin() + static_cast<std::ptrdiff_t>(edits));
   edits_committed_ += edits;
+  shared_edits_ -= std::min(shared_edits_, edits);
   for (const auto& [id, first] : conflicts.merged) aliases_.emplace(id, first);
 
   std::map<FileId, int> codes;
@@ -297,6 +298,10 @@ bool Volume::commit_together(checkpoint::Peers& peers) {
   });
   Lock lock(mutex_);
   RankEdits own{edits_, unsettled_.empty() ? ~0ULL : unsettled_.front().number};
+  const std::size_t count = edits_.size();
+  // The leader brings those that all have.
+  const auto shared = static_cast<std::ptrdiff_t>(peers.leads() ? 0 : shared_edits_);
+  own.edits.erase(own.edits.begin(), own.edits.begin() + shared);
   for (Edit& edit : own.edits) edit.id = true_id(edit.id);
   lock.unlock();
 
@@ -319,7 +324,7 @@ bool Volume::commit_together(checkpoint::Peers& peers) {
     }
     return made;
   });
-  attempt.edits = own.edits.size();
+  attempt.edits = count;
   if (attempt.number != 0) unsettled_.push_back(attempt);
   peers.together([&] {
     if (failure) std::rethrow_exception(failure);

@@ -75,6 +75,10 @@ class Volume {
   void flush(const NodePtr& node);
   void release(const NodePtr& node);
 
+  // Ahead of a group's commit: sharing.cpp.
+  void withdraw(const NodePtr& node, std::span<const File::Range> ranges);
+  void share(checkpoint::Peers& peers);
+
   // Commits: volume.cpp.
   void commit_all();
   void commit_all(checkpoint::Peers& peers);
@@ -117,6 +121,7 @@ class Volume {
   bool publish(const std::vector<Edit>& edits, Attempt& attempt);
   bool commit_together(checkpoint::Peers& peers);
   void settle_attempts();
+  void require_settled();
   void adopt_commit(std::size_t edits, const Conflicts& conflicts);
 
   // These need the lock.
@@ -170,6 +175,7 @@ class Volume {
   std::optional<Draft> draft_;
   Draft::Aliases aliases_;
   std::vector<Edit> edits_;
+  std::size_t shared_edits_ = 0;  ///< The first so many are the same on all ranks of a group.
   std::uint64_t edits_committed_ = 0;
   std::map<FileId, int> unreported_;  ///< Conflicts, with their errno.
   std::uint64_t ordinal_ = 0;

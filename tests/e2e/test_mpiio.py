@@ -1,8 +1,10 @@
-"""librailyard_mpiio.so under Open MPI. Every run also checks that all ranks got the same result."""
+"""librailyard_mpiio.so under Open MPI and MPICH. Every run also checks that all ranks agree."""
 
+import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -16,26 +18,34 @@ from harness.trees import MIB, make_tree
 from lab.job import OPEN_MPI
 
 RANKS = 3
+ROOT = Path(__file__).parents[2]
+PROGRAMS = Path(__file__).parent / "mpiio"
+BINDINGS = ("-UMODERN", "-DMODERN")
 HOWS = ("own", "at", "all", "at_all", "later", "later_all", "split")
 
 
 @dataclass(frozen=True)
 class Mpi:
     railyard: Railyard
+    build: Path
+    launcher: tuple[str, ...] = ("mpirun", "-n", str(RANKS))
+
+    @property
+    def preloading(self) -> tuple[str, ...]:
+        return "env", f"LD_PRELOAD={self.build}/lib/librailyard_mpiio.so"
 
     def with_env(self, **variables: str) -> "Mpi":
-        return Mpi(self.railyard.with_env(**variables))
+        return replace(self, railyard=self.railyard.with_env(**variables))
 
     def launch(self, *words: str | Path) -> "subprocess.CompletedProcess[str]":
         environment = {**OPEN_MPI, "RAILYARD_QUIET": "1", **self.railyard.environment}
-        return subprocess.run(["mpirun", "-n", str(RANKS), *words], env=environment, text=True,
+        return subprocess.run([*self.launcher, *words], env=environment, text=True,
                               cwd=environment["HOME"], capture_output=True, timeout=PATIENCE_S)
 
     def run(self, script: str, *wrapper: str) -> tuple[list[str], list[str]]:
         """The outcome of each verb of mpiio_driver.c, and Railyard's messages."""
-        build = Path(self.railyard.executable).parents[1]
-        done = self.launch("-x", f"LD_PRELOAD={build}/lib/librailyard_mpiio.so", *wrapper,
-                           build / "bin/mpiio_driver", *script.split())
+        done = self.launch(*self.preloading, *wrapper, self.build / "bin/mpiio_driver",
+                           *script.split())
         assert (done.returncode != 0) == script.endswith("die"), done
         return ([line.split()[1] for line in done.stdout.splitlines() if len(line.split()) == 3],
                 [line for line in done.stderr.splitlines() if line.startswith("railyard: ")])
@@ -57,7 +67,7 @@ class Mpi:
 @pytest.fixture
 def mpi(railyard: Railyard) -> Mpi:
     need(shutil.which("ompi_info") is not None, "Open MPI")
-    return Mpi(railyard)
+    return Mpi(railyard, Path(railyard.executable).parents[1])
 
 
 @pytest.fixture(params=["ompio", "romio321"])
@@ -65,7 +75,7 @@ def each_mpi(request: pytest.FixtureRequest, mpi: Mpi) -> Mpi:
     return mpi.with_env(OMPI_MCA_io=request.param)
 
 
-def test_every_call_does_what_it_does_to_a_plain_file(each_mpi: Mpi, tmp_path: Path) -> None:
+def compare_every_call(mpi: Mpi, tmp_path: Path) -> None:
     def script(prefix: str) -> str:
         return " ".join(
             f"open {prefix}{how} rwc write {how} {grain} {grain * 30} {seed} sync sync rotate "
@@ -77,9 +87,13 @@ def test_every_call_does_what_it_does_to_a_plain_file(each_mpi: Mpi, tmp_path: P
 
     plain = make_tree(tmp_path / "plain", {})
     # Open MPI's ROMIO has no non-blocking collectives of its own.
-    expected = each_mpi.with_env(OMPI_MCA_io="ompio").succeeds(script("plain/"))
-    assert each_mpi.succeeds(script("railyard:box/")) == expected
-    assert each_mpi.restored("box") == Folder(plain).contents()
+    expected = mpi.with_env(OMPI_MCA_io="ompio").succeeds(script("plain/"))
+    assert mpi.succeeds(script("railyard:box/")) == expected
+    assert mpi.restored("box") == Folder(plain).contents()
+
+
+def test_every_call_does_what_it_does_to_a_plain_file(each_mpi: Mpi, tmp_path: Path) -> None:
+    compare_every_call(each_mpi, tmp_path)
 
 
 def test_ranks_share_a_file_in_every_store(mpi: Mpi, store: Place, tmp_path: Path) -> None:
@@ -93,6 +107,53 @@ def test_ranks_share_a_file_in_every_store(mpi: Mpi, store: Place, tmp_path: Pat
 def test_a_rank_sees_and_overwrites_its_own_collective_writes(each_mpi: Mpi) -> None:
     each_mpi.succeeds("open railyard:box/f rwc write all 8 800 1 read at 8 800 1 write at 8 800 2 "
                       "write all 8 800 3 sync rotate read all 8 800 3 close")
+
+
+# The driver passes a barrier before and after each read or write.
+TAKING_OVER = ("open railyard:other/f rwc write at 8 800 1 rotate read at 8 800 1 "
+               "write own 8 800 2 rotate read later 8 800 2 resize 0 write at 8 400 3 rotate "
+               "write at 8 400 4 close open railyard:other/f r read at 8 400 4 close")
+
+
+def test_after_a_barrier_ranks_see_and_overwrite_each_others_bytes(each_mpi: Mpi) -> None:
+    each_mpi.succeeds(TAKING_OVER)
+
+
+def run_ordering(mpi: Mpi, thread_level: str) -> str:
+    done = mpi.launch(*mpi.preloading, sys.executable, "-m", "mpi4py.run", PROGRAMS / "ordering.py",
+                      thread_level)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def test_overlaps_are_put_in_order_or_refused(mpi: Mpi) -> None:
+    said = run_ordering(mpi, "single")
+    assert re.search("rewritten: .* different bytes, at offset 77,.* put an MPI_Barrier", said)
+    assert re.search("stale: rank 0 read old bytes .* at offset 5000,.* put an MPI_Barrier", said)
+    old = b"." * 10_000
+    assert mpi.restored("box") == {
+        "barriers": b"." + b"0" * 10_000 + b"12", "collective": b"xxx2" + old[4:],
+        "pair-0": b"xx" + old[2:], "pair-1": b"x" + old[1:], "harmless": b"=" * 10_000,
+        "rewritten": old, "stale": old}
+
+
+def test_one_thread_passes_barriers_while_another_uses_the_file(mpi: Mpi) -> None:
+    assert not run_ordering(mpi, "multiple")
+    assert mpi.restored("box")["threads"] == b"444" + b"." * 9997
+
+
+def test_parallel_hdf5_needs_no_flush(mpi: Mpi, tmp_path: Path) -> None:
+    flags = subprocess.run(["pkg-config", "--cflags", "--libs", "hdf5-openmpi"], text=True,
+                           capture_output=True).stdout.split()
+    need(bool(flags) and shutil.which("h5dump") is not None, "parallel HDF5, and HDF5's tools")
+    subprocess.check_call(["mpicc", PROGRAMS / "parallel_hdf5.c", *flags, "-o", tmp_path / "app"])
+    for name in ("plain", "railyard:box/f"):
+        done = mpi.launch(*mpi.preloading, "./app", name, "3000")
+        assert done.returncode == 0, done
+    mpi.restored("box")
+    dumps = [subprocess.check_output(["h5dump", name], cwd=tmp_path).partition(b"\n")[2]
+             for name in ("plain", "restored/f")]
+    assert dumps[0] == dumps[1] and b"group-2999" in dumps[0]
 
 
 @pytest.mark.parametrize("way", ["lockedfile", "individual"])
@@ -154,13 +215,41 @@ def test_after_one_ranks_failed_write_nothing_is_committed(each_mpi: Mpi, tmp_pa
     assert each_mpi.restored("box") == before
 
 
-@pytest.mark.parametrize("binding", ["-UMODERN", "-DMODERN"])
-def test_a_linked_fortran_program(mpi: Mpi, binding: str, tmp_path: Path) -> None:
+def compare_fortran(mpi: Mpi, home: Path, compiler: str, binding: str, *flags: str) -> None:
     need(shutil.which("gfortran") is not None, "gfortran")
-    flags = install(tmp_path / "prefix", "railyard-mpiio")
-    subprocess.check_call(["mpif90", binding, Path(__file__).parent / "mpiio/caller.F90", *flags,
-                           "-o", "caller"], cwd=tmp_path)
-    for name in ("plain", "railyard:box/f"):
+    subprocess.check_call([compiler, binding, PROGRAMS / "caller.F90", *flags, "-o", "caller"],
+                          cwd=home)
+    for name in ("plain.dat", f"railyard:box{binding}/f"):
         done = mpi.launch("./caller", name)
         assert done.returncode == 0, done
-    assert mpi.restored("box") == {"f": (tmp_path / "plain").read_bytes()}
+    assert mpi.restored(f"box{binding}") == {"f": (home / "plain.dat").read_bytes()}
+
+
+@pytest.mark.parametrize("binding", BINDINGS)
+def test_a_linked_fortran_program(mpi: Mpi, binding: str, tmp_path: Path) -> None:
+    compare_fortran(mpi, tmp_path, "mpif90", binding,
+                    *install(tmp_path / "prefix", "railyard-mpiio"))
+
+
+def test_c_and_fortran_under_mpich(railyard: Railyard, tmp_path: Path) -> None:
+    need(shutil.which("mpicxx.mpich") is not None, "MPICH")
+    core, build = Path(railyard.executable).parents[1] / "lib", tmp_path / "mpich"
+    # A build serves one MPI. As one source, this front end takes a fraction of the time.
+    sources = [*ROOT.glob("src/front/mpiio/*.cpp"), *ROOT.glob("src/front/places/*.cpp"),
+               ROOT / "src/front/intercept/calls.cpp"]
+    make_tree(build, {"lib/all.cpp": "".join(f'#include "{each}"\n' for each in sources).encode(),
+                      "bin/driver.c": (ROOT / "lab/mpiio_driver.c").read_bytes()})
+    subprocess.check_call(["mpicc.mpich", "driver.c", "-o", "mpiio_driver"], cwd=build / "bin")
+    subprocess.check_call(
+        ["mpicxx.mpich", "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "all.cpp",
+         "-DMPICH_SKIP_MPICXX", f"-I{ROOT}/src", f"-I{ROOT}/include", f"-L{core}",
+         f"-Wl,-rpath,{core}", "-lrailyard", "-lfmt", "-o", "librailyard_mpiio.so"],
+        cwd=build / "lib")
+    # Its ranks spin while they wait, so there are only two.
+    mpich = Mpi(railyard.with_env(UCX_TLS="self,posix"), build, (
+        "mpirun.mpich", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", "2"))
+    compare_every_call(mpich, tmp_path)
+    mpich.succeeds(TAKING_OVER)
+    for binding in BINDINGS:
+        compare_fortran(mpich, tmp_path, "mpif90.mpich", binding, "-Wl,--no-as-needed",
+                        f"{build}/lib/librailyard_mpiio.so")

@@ -1,5 +1,6 @@
-add_library(railyard_mpiio SHARED data_calls.cpp errors.cpp file_calls.cpp names.cpp
-  placeholder.cpp shared_file.cpp ../intercept/calls.cpp)
+add_library(railyard_mpiio SHARED communicators.cpp data_calls.cpp errors.cpp file_calls.cpp
+  ledger.cpp meetings.cpp placeholder.cpp shared_file.cpp ../intercept/calls.cpp
+  ../places/place.cpp)
 target_include_directories(railyard_mpiio PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(railyard_mpiio PRIVATE -U_FORTIFY_SOURCE)
 target_link_libraries(railyard_mpiio PRIVATE railyard fmt::fmt MPI::MPI_CXX ${CMAKE_DL_LIBS})

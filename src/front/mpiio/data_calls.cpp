@@ -1,6 +1,6 @@
 // The calls that read and write. MPI applies the view and the datatypes, but always in its
-// blocking, independent call. A rank's writes are its own until the next sync, so if they went
-// through another rank, as collective buffering has it, the writer could not read them back or
+// blocking, independent call. A rank's writes are its own until the ranks next meet, so if they
+// went through another rank, as collective buffering has it, the writer could not read them back or
 // overwrite them.
 
 #include <utility>
@@ -20,6 +20,22 @@ int finish_now(MPI_File handle, MPI_Status* status, const Transfer& transfer) {
   const int cause = take_failure();
   if (error == MPI_SUCCESS) return raise(handle, cause);
   return cause != MPI_SUCCESS ? cause : error;
+}
+
+int meet_others(MPI_File handle, SharedFile& file) {
+  return run(handle, [&] { return file.meet(); });
+}
+
+/// A collective read sees all that was written before it, and a collective write wins over that.
+int finish_in_turn(MPI_File handle, SharedFile& file, bool reads, MPI_Status* status,
+                   const Transfer& transfer) {
+  if (const int error = reads ? meet_others(handle, file) : MPI_SUCCESS) return error;
+  file.ledger().begin_round();
+  const int error = finish_now(handle, status, transfer);
+  file.ledger().begin_round();
+  const int meeting =
+      !reads && file.meets_after_writing() ? meet_others(handle, file) : MPI_SUCCESS;
+  return error != MPI_SUCCESS ? error : meeting;
 }
 
 int finish_as_request(MPI_File handle, MPI_Request* request, const Transfer& transfer) {
@@ -51,10 +67,10 @@ int refuse_unpaired(MPI_File handle, const SharedFile& file) {
                          "end each one before the next begins"});
 }
 
-int begin_split(MPI_File handle, SharedFile& file, const Transfer& transfer) {
+int begin_split(MPI_File handle, SharedFile& file, bool reads, const Transfer& transfer) {
   if (file.split_status) return refuse_unpaired(handle, file);
   MPI_Status status{};
-  const int error = finish_now(handle, &status, transfer);
+  const int error = finish_in_turn(handle, file, reads, &status, transfer);
   if (error == MPI_SUCCESS) file.split_status = status;
   return error;
 }
@@ -94,6 +110,12 @@ using namespace railyard::mpiio;
   WRAP(name, (LIST parameters, MPI_Status * status), (LIST arguments, status), \
        finish_now(handle, status, BY(plain, arguments)))
 
+#define READS(verb) std::string_view(#verb).starts_with("read")
+
+#define COLLECTIVE(name, plain, parameters, arguments)                         \
+  WRAP(name, (LIST parameters, MPI_Status * status), (LIST arguments, status), \
+       finish_in_turn(handle, *file, READS(plain), status, BY(plain, arguments)))
+
 #define IMMEDIATE(name, plain, parameters, arguments)                             \
   WRAP(name, (LIST parameters, MPI_Request * request), (LIST arguments, request), \
        finish_as_request(handle, request, BY(plain, arguments)))
@@ -101,11 +123,11 @@ using namespace railyard::mpiio;
 /// `c` is empty, or the suffix of the calls that take large counts.
 #define FAMILY(verb, c, parameters, arguments)                \
   BLOCKING(verb##c, verb##c, parameters, arguments)           \
-  BLOCKING(verb##_all##c, verb##c, parameters, arguments)     \
+  COLLECTIVE(verb##_all##c, verb##c, parameters, arguments)   \
   IMMEDIATE(i##verb##c, verb##c, parameters, arguments)       \
   IMMEDIATE(i##verb##_all##c, verb##c, parameters, arguments) \
   WRAP(verb##_all_begin##c, parameters, arguments,            \
-       begin_split(handle, *file, BY(verb##c, arguments)))
+       begin_split(handle, *file, READS(verb), BY(verb##c, arguments)))
 
 #define SHARED(name, parameters, arguments) \
   WRAP(name, parameters, arguments, refuse_shared_pointer(handle, *file))

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <cerrno>
-#include <cstdio>
 
 #include "railyard/file_system.hpp"
 #include "railyard/text.hpp"
@@ -62,15 +61,6 @@ int attempt(const std::function<void()>& work) {
   return failure.error_class;
 }
 
-void tell(std::string_view message) {
-  std::fputs(fmt::format("railyard: {}\n", message).c_str(), stderr);
-}
-
-Client::NoticeHandler notice_handler() {
-  if (Settings().get("quiet").text != "0") return {};
-  return tell;
-}
-
 int raise(MPI_File handle, int error_class) {
   if (error_class == MPI_SUCCESS) return error_class;
 #ifdef OPEN_MPI
@@ -85,6 +75,12 @@ int raise(MPI_File handle, int error_class) {
 #endif
   MPI_File_call_errhandler(handle, error_class);
   return error_class;
+}
+
+int run(MPI_File handle, const std::function<int()>& step) {
+  int result = MPI_SUCCESS;
+  const int failure = attempt([&] { result = step(); });
+  return raise(handle, failure != MPI_SUCCESS ? failure : result);
 }
 
 }  // namespace railyard::mpiio

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "railyard/client.hpp"
+#include "front/places/place.hpp"
 #include "railyard/error.hpp"
 
 namespace railyard::mpiio {
@@ -35,11 +35,13 @@ Failure failure_of(const std::function<void()>& work);
 /// Tells of a failure, and returns its class.
 int attempt(const std::function<void()>& work);
 
-/// On standard error, since an MPI error has no room for the cause.
-void tell(std::string_view message);
-Client::NoticeHandler notice_handler();
+// An MPI error has no room for the cause.
+using places::tell;
 
 /// Gives an error to the file's handler, which may be MPI_FILE_NULL's, and returns it.
 int raise(MPI_File handle, int error_class);
+
+/// Likewise, for a step that returns an error class, and throws if MPI itself fails.
+int run(MPI_File handle, const std::function<int()>& step);
 
 }  // namespace railyard::mpiio

@@ -1,12 +1,13 @@
-// The calls that open, commit, resize and delete a file.
+// The calls that open, commit, resize and delete a file, and those that order its accesses.
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/handles.hpp"
-#include "front/mpiio/names.hpp"
 #include "front/mpiio/placeholder.hpp"
 
 namespace railyard::mpiio {
@@ -23,11 +24,12 @@ Handles& handles() {
   return *instance;
 }
 
-// Data sieving writes back bytes that a rank did not change, over those of other ranks. OMPIO takes
-// no hint for it, only this variable, which it reads when it opens its first file.
+// Data sieving reads and writes back bytes that are other ranks'. OMPIO takes no hint for it, only
+// these variables, which it reads when it opens its first file.
 [[gnu::constructor]] void turn_off_ompio_sieving() {
 #ifdef OPEN_MPI
   ::setenv("OMPI_MCA_fbtl_posix_write_datasieving", "0", 1);
+  ::setenv("OMPI_MCA_fbtl_posix_read_datasieving", "0", 1);
 #endif
 }
 
@@ -39,6 +41,7 @@ class SafeHints {
       MPI_Info_create(&info_);
     }
     MPI_Info_set(info_, "romio_ds_write", "disable");
+    MPI_Info_set(info_, "romio_ds_read", "disable");
     MPI_Info_set(info_, "romio_no_indep_rw", "false");
   }
   SafeHints(const SafeHints&) = delete;
@@ -50,11 +53,13 @@ class SafeHints {
   MPI_Info info_ = MPI_INFO_NULL;
 };
 
-/// For a step that returns an error class, and throws if MPI itself fails.
-int run(MPI_File handle, const std::function<int()>& step) {
-  int result = MPI_SUCCESS;
-  const int failure = attempt([&] { result = step(); });
-  return raise(handle, failure != MPI_SUCCESS ? failure : result);
+/// In the same order on all ranks.
+std::vector<std::shared_ptr<SharedFile>> open_files() {
+  std::vector<std::shared_ptr<SharedFile>> files;
+  const std::lock_guard lock(handles().mutex);
+  for (const auto& [handle, file] : handles().files) files.push_back(file);
+  std::ranges::sort(files, {}, &SharedFile::token);
+  return files;
 }
 
 }  // namespace
@@ -68,6 +73,7 @@ std::shared_ptr<SharedFile> file_of(MPI_File handle) {
 }  // namespace railyard::mpiio
 
 using namespace railyard::mpiio;
+using namespace railyard::places;
 
 // NOLINTBEGIN(readability-identifier-naming)
 
@@ -111,7 +117,7 @@ FILE_CALL(sync, (MPI_File handle)) {
 FILE_CALL(delete, (const char* name, MPI_Info info)) {
   const auto location = location_in(name);
   if (!location) return REAL(delete)(name, info);
-  const Failure failure = failure_of([&] { delete_file(*location); });
+  const Failure failure = failure_of([&] { delete_file(find_place(*location)); });
   // Programs delete a file just in case it exists.
   if (failure && failure.error_class != MPI_ERR_NO_SUCH_FILE) tell(failure.message);
   return raise(MPI_FILE_NULL, failure.error_class);
@@ -145,8 +151,24 @@ FILE_CALL(set_atomicity, (MPI_File handle, int atomic)) {
   return run(handle, [&]() -> int {
     throw Refusal(MPI_ERR_UNSUPPORTED_OPERATION, file->location(),
                   "atomic mode is not supported among several ranks",
-                  "call MPI_File_sync between a write and another rank's access");
+                  "call MPI_Barrier or MPI_File_sync between a write and another rank's access");
   });
+}
+
+OWN_CALL(Barrier, (MPI_Comm ranks)) {
+  if (const int error = NEXT(PMPI_Barrier)(ranks)) return error;
+  // A file's failure is for its next sync to return.
+  for (const auto& file : open_files()) attempt([&] { file->pass_barrier(ranks); });
+  return MPI_SUCCESS;
+}
+
+OWN_CALL(Scatterv, (const void* parts, const int* counts, const int* starts, MPI_Datatype part_type,
+                    void* own, int own_count, MPI_Datatype own_type, int root, MPI_Comm ranks)) {
+  const int error =
+      NEXT(PMPI_Scatterv)(parts, counts, starts, part_type, own, own_count, own_type, root, ranks);
+  if (error != MPI_SUCCESS) return error;
+  for (const auto& file : open_files()) attempt([&] { file->note_scattering(ranks); });
+  return MPI_SUCCESS;
 }
 
 // NOLINTEND(readability-identifier-naming)

@@ -50,7 +50,7 @@ int open_made_up(const char* path) {
   return descriptor;
 }
 
-std::size_t move(const File& file, const intercept::Request& request, std::uint64_t offset) {
+std::size_t move(SharedFile& file, const intercept::Request& request, std::uint64_t offset) {
   std::vector<std::span<char>> buffers;
   std::vector<std::string_view> pieces;
   std::size_t bytes = 0;
@@ -59,8 +59,9 @@ std::size_t move(const File& file, const intercept::Request& request, std::uint6
     pieces.emplace_back(static_cast<char*>(base), length);
     bytes += length;
   }
-  if (request.direction == intercept::Direction::read) return file.read(offset, buffers);
-  file.write(offset, pieces);
+  if (request.direction == intercept::Direction::read)
+    return file.read({offset, offset + bytes}, buffers);
+  file.write({offset, offset + bytes}, pieces);
   return bytes;
 }
 
@@ -85,7 +86,7 @@ std::optional<ssize_t> railyard::intercept::serve(const Request& request) {
   const off_t offset = request.offset ? *request.offset : ::lseek(request.descriptor, 0, SEEK_CUR);
   ssize_t count = 0;
   Failure failure =
-      failure_of([&] { count = static_cast<ssize_t>(move(shared->file(), request, offset)); });
+      failure_of([&] { count = static_cast<ssize_t>(move(*shared, request, offset)); });
   if (failure) {
     // Whatever is missing, it is not the open file.
     if (failure.error_class == MPI_ERR_NO_SUCH_FILE) failure.error_class = MPI_ERR_IO;

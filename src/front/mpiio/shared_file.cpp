@@ -6,22 +6,21 @@
 #include <climits>
 #include <random>
 
+#include "front/mpiio/communicators.hpp"
 #include "front/mpiio/errors.hpp"
-#include "front/mpiio/names.hpp"
 
 namespace railyard::mpiio {
 
 SharedFile::SharedFile(MPI_Comm communicator, std::string location, int access_mode)
     : group_(std::make_shared<MpiGroup>(communicator)),
+      opened_with_(identity_of(communicator)),
       location_(std::move(location)),
       access_mode_(access_mode) {}
 
 int SharedFile::open() {
   if (const int error = on_all([&] { check_access_mode(); })) return error;
   if (const int error = on_first([&] {
-        Place place = find_place(location_);
-        container_ = std::move(place.container);
-        path_ = std::move(place.path);
+        place_ = places::find_place(location_);
         std::random_device random;
         token_ = fmt::format("{:08x}{:08x}", random(), random());
         connect(has(MPI_MODE_CREATE));
@@ -29,16 +28,18 @@ int SharedFile::open() {
       })) {
     return error;
   }
-  for (std::string* text : {&container_, &path_, &token_}) broadcast(*text);
-  return on_all([&] {
+  for (std::string* text : {&place_.container, &place_.path, &token_}) broadcast(*text);
+  const int error = on_all([&] {
     if (!files_) connect(false);
     // MPI holds calls to the access mode itself.
-    file_ = files_->open(path_, has(MPI_MODE_RDONLY) ? O_RDONLY : O_RDWR);
+    file_ = files_->open(place_.path, has(MPI_MODE_RDONLY) ? O_RDONLY : O_RDWR);
   });
+  if (error == MPI_SUCCESS && has_meetings()) prepare_meetings();
+  return error;
 }
 
 int SharedFile::resize(MPI_Offset bytes, bool only_grow) {
-  std::uint64_t largest = 0;
+  const std::lock_guard turn(collective_);
   if (const int error = on_all([&] {
         if (has(MPI_MODE_RDONLY)) {
           throw Refusal(MPI_ERR_READ_ONLY, location_, "it is open read-only", "open it to write");
@@ -50,35 +51,62 @@ int SharedFile::resize(MPI_Offset bytes, bool only_grow) {
           throw Refusal(MPI_ERR_ARG, location_, "the new size is negative, or differs among ranks",
                         "give the same size on all");
         }
-        largest = file_->status().bytes;
       })) {
     return error;
   }
-  MpiGroup::check(
-      MPI_Allreduce(MPI_IN_PLACE, &largest, 1, MPI_UINT64_T, MPI_MAX, group_->communicator()));
+  if (const int error = settle(Purpose::to_share)) return error;
   const auto wanted = static_cast<std::uint64_t>(bytes);
-  const int error =
-      on_all([&] { file_->truncate(only_grow ? std::max(wanted, largest) : wanted); });
+  const int error = on_all(
+      [&] { file_->truncate(only_grow ? std::max(wanted, file_->status().bytes) : wanted); });
   if (error != MPI_SUCCESS) note_failed_write(error);
   return error;
 }
 
 int SharedFile::sync() {
+  const std::lock_guard turn(collective_);
+  return commit();
+}
+
+int SharedFile::commit() {
   // Opening is what brings in others' commits.
-  if (has(MPI_MODE_RDONLY)) return on_all([&] { std::ignore = files_->open(path_, O_RDONLY); });
+  if (has(MPI_MODE_RDONLY))
+    return on_all([&] { std::ignore = files_->open(place_.path, O_RDONLY); });
   if (const int error = on_all([&] {
         if (write_failure_ == MPI_SUCCESS) return;
-        throw Refusal(write_failure_, location_, "a write failed, so it stays as of its last sync",
+        throw Refusal(write_failure_, location_,
+                      "a read or a write went wrong, so it stays as of its last sync",
                       "open it again, and repeat what came after");
       })) {
     return error;
   }
-  return on_all([&] { files_->commit(group_); });
+  if (const int error = settle(Purpose::to_commit)) return error;
+  const int error = on_all([&] { files_->commit(group_); });
+  if (error == MPI_SUCCESS && has_meetings()) restart_ledger();
+  return error;
 }
 
 int SharedFile::close() {
-  if (has(MPI_MODE_DELETE_ON_CLOSE)) return on_first([&] { delete_file(location_); });
-  return has(MPI_MODE_RDONLY) ? MPI_SUCCESS : sync();
+  const std::lock_guard turn(collective_);
+  if (has_meetings()) end_meetings();
+  if (has(MPI_MODE_DELETE_ON_CLOSE)) return on_first([&] { places::delete_file(place_); });
+  return has(MPI_MODE_RDONLY) ? MPI_SUCCESS : commit();
+}
+
+std::size_t SharedFile::read(File::Range range, std::span<const std::span<char>> buffers) {
+  const std::shared_lock access(accessing_);
+  if (is_apart_) {
+    throw Refusal(MPI_ERR_IO, location_, "the ranks no longer see the same bytes",
+                  "open it again, as of its last sync");
+  }
+  const std::size_t bytes = file_->read(range.from, buffers);
+  if (has_meetings()) ledger_.note_read(range);
+  return bytes;
+}
+
+void SharedFile::write(File::Range range, std::span<const std::string_view> pieces) {
+  const std::shared_lock access(accessing_);
+  if (has_meetings()) ledger_.note_write(range);
+  file_->write(range.from, pieces);
 }
 
 /// Of the ranks that fail, the lowest speaks for all.
@@ -127,28 +155,14 @@ void SharedFile::check_access_mode() const {
 }
 
 void SharedFile::connect(bool create) {
-  files_.emplace(
-      container_,
-      FileSystemOptions{
-          .read_only = has(MPI_MODE_RDONLY), .create = create, .commits = CommitPolicy::on_request},
-      Settings(), notice_handler());
+  files_ = places::connect_to(place_, has(MPI_MODE_RDONLY), create);
 }
 
 /// A new file is committed at once, empty, so that all ranks open the same one.
 void SharedFile::create_file() {
-  for (auto end = path_.find('/'); end != std::string::npos; end = path_.find('/', end + 1)) {
-    if (!files_->status(path_.substr(0, end))) files_->make_folder(path_.substr(0, end));
-  }
-  files_->open(path_, O_RDWR | O_CREAT | (has(MPI_MODE_EXCL) ? O_EXCL : 0)).close();
+  places::make_folders_above(*files_, place_.path);
+  files_->open(place_.path, O_RDWR | O_CREAT | (has(MPI_MODE_EXCL) ? O_EXCL : 0)).close();
   files_->commit();
-}
-
-void delete_file(std::string_view location) {
-  const Place place = find_place(location);
-  const FileSystem files(place.container, {.create = false, .commits = CommitPolicy::on_request},
-                         Settings(), notice_handler());
-  files.remove_file(place.path);
-  files.commit();
 }
 
 }  // namespace railyard::mpiio

@@ -29,15 +29,15 @@ program caller
   values = [(1000 * rank + i, i = 1, size(values))]
   call MPI_File_write_all(file, values, size(values), MPI_INTEGER, status, error)
   if (error /= MPI_SUCCESS) stop 2
-  call MPI_File_sync(file, error)
   call MPI_Barrier(MPI_COMM_WORLD, error)
-  call MPI_File_sync(file, error)
 
   next = mod(rank + 1, ranks)
   call view(next)
   call MPI_File_iread(file, values, size(values), MPI_INTEGER, request, error)
   call MPI_Wait(request, status, error)
   if (any(values /= [(1000 * next + i, i = 1, size(values))])) stop 3
+  call MPI_File_sync(file, error)
+  if (error /= MPI_SUCCESS) stop 5
   call MPI_File_close(file, error)
   if (error /= MPI_SUCCESS) stop 4
   call MPI_Finalize(error)

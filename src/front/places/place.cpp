@@ -1,11 +1,12 @@
-#include "front/mpiio/names.hpp"
+#include "front/places/place.hpp"
 
+#include <cerrno>
+#include <cstdio>
 #include <filesystem>
 
-#include "front/mpiio/errors.hpp"
-#include "railyard/file_system.hpp"
+#include "railyard/text.hpp"
 
-namespace railyard::mpiio {
+namespace railyard::places {
 namespace {
 
 constexpr std::string_view prefix = "railyard:";
@@ -35,8 +36,10 @@ Place find_place(std::string_view location) {
   if (scheme.empty() && !file.empty()) file = std::filesystem::absolute(file);
   file = file.lexically_normal();
   if (!file.has_filename() || !file.parent_path().has_filename()) {
-    throw Refusal(MPI_ERR_BAD_FILE, std::string(prefix).append(location),
-                  "this names no file in a container", "write railyard:CONTAINER/FILE");
+    throw FileError(ErrorKind::invalid,
+                    printable(std::string(prefix).append(location)) +
+                        ": this names no file in a container; write railyard:CONTAINER/FILE",
+                    EISDIR);
   }
   for (auto folder = file.parent_path(); folder.has_filename(); folder = folder.parent_path()) {
     const std::string container = scheme + folder.string();
@@ -45,4 +48,27 @@ Place find_place(std::string_view location) {
   return {scheme + file.parent_path().string(), file.filename()};
 }
 
-}  // namespace railyard::mpiio
+FileSystem connect_to(const Place& place, bool read_only, bool create) {
+  const Settings settings;
+  return FileSystem(place.container,
+                    {.read_only = read_only, .create = create, .commits = CommitPolicy::on_request},
+                    settings, settings.get("quiet").text == "0" ? tell : Client::NoticeHandler());
+}
+
+void make_folders_above(const FileSystem& files, const std::string& path) {
+  for (auto end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1)) {
+    if (!files.status(path.substr(0, end))) files.make_folder(path.substr(0, end));
+  }
+}
+
+void delete_file(const Place& place) {
+  const FileSystem files = connect_to(place, false, false);
+  files.remove_file(place.path);
+  files.commit();
+}
+
+void tell(std::string_view message) {
+  std::fputs(std::string("railyard: ").append(message).append("\n").c_str(), stderr);
+}
+
+}  // namespace railyard::places

@@ -1,0 +1,196 @@
+// A rank's writes are its own until the ranks meet: at a barrier, a collective read, a change of
+// size or a sync. Then:
+//
+//   1. Each learns where the others have written, and compares that with its ledger. If it has read
+//      bytes that another had written, the file is spoilt, and is never committed again.
+//   2. It withdraws what another has overwritten in a later round.
+//   3. All upload their writes and share the edits, or leave that to the commit that follows.
+//   4. Where two wrote in one round, nobody knows who was last. That is harmless if each still
+//   finds
+//      its own bytes there, and otherwise spoils the file.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "front/intercept/next.hpp"
+#include "front/mpiio/communicators.hpp"
+#include "front/mpiio/errors.hpp"
+#include "front/mpiio/shared_file.hpp"
+
+namespace railyard::mpiio {
+namespace {
+
+constexpr std::uint64_t compared_at_once_bytes = 1 << 20;
+constexpr std::string_view how_to_order =
+    "put an MPI_Barrier of all its ranks, an MPI_File_sync or an H5Fflush between the two";
+
+enum Vote : std::uint8_t { has_written = 1, is_busy = 2 };
+
+int unite(int flags, const MpiGroup& group) {
+  MpiGroup::check(MPI_Allreduce(MPI_IN_PLACE, &flags, 1, MPI_INT, MPI_BOR, group.communicator()));
+  return flags;
+}
+
+std::vector<Ledger::Write> writes_of_others(const std::vector<Ledger::Write>& own,
+                                            const MpiGroup& group, const std::string& location) {
+  constexpr std::uint64_t words_each = sizeof(Ledger::Write) / sizeof(std::uint64_t);
+  const std::uint64_t own_words = own.size() * words_each;
+  std::vector<std::uint64_t> words(group.size());
+  MpiGroup::check(MPI_Allgather(&own_words, 1, MPI_UINT64_T, words.data(), 1, MPI_UINT64_T,
+                                group.communicator()));
+  std::vector<int> counts;
+  std::vector<int> starts;
+  std::uint64_t total = 0;
+  for (const std::uint64_t count : words) {
+    starts.push_back(static_cast<int>(total));
+    counts.push_back(static_cast<int>(count));
+    total += count;
+  }
+  if (total > INT_MAX) {
+    throw Refusal(MPI_ERR_IO, location, "it has been written in too many pieces",
+                  "write longer ones, or sync more often");
+  }
+  std::vector<Ledger::Write> all(total / words_each);
+  MpiGroup::check(MPI_Allgatherv(own.data(), counts[group.rank()], MPI_UINT64_T, all.data(),
+                                 counts.data(), starts.data(), MPI_UINT64_T, group.communicator()));
+  const auto first = all.begin() + starts[group.rank()] / static_cast<int>(words_each);
+  all.erase(first, first + std::ssize(own));
+  return all;
+}
+
+/// Of each piece of the ranges, by its offset.
+std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(const File& file,
+                                                             std::span<const File::Range> ranges) {
+  std::vector<std::pair<std::uint64_t, std::size_t>> hashes;
+  std::string bytes;
+  for (auto [from, to] : ranges) {
+    for (; from < to; from += compared_at_once_bytes) {
+      bytes.resize(std::min(to - from, compared_at_once_bytes));
+      bytes.resize(file.read(from, bytes));
+      hashes.emplace_back(from, std::hash<std::string>()(bytes));
+    }
+  }
+  return hashes;
+}
+
+}  // namespace
+
+void SharedFile::prepare_meetings() {
+  int threads = MPI_THREAD_SINGLE;
+  MpiGroup::check(MPI_Query_thread(&threads));
+  has_threads_ = unite(threads == MPI_THREAD_MULTIPLE ? 1 : 0, *group_) != 0;
+  voters_.emplace(group_->communicator());
+  restart_ledger();
+}
+
+// Another thread may be at a barrier, and waiting for the votes of ranks that are here already.
+void SharedFile::end_meetings() {
+  std::unique_lock count(counting_);
+  is_closing_ = true;
+  count.unlock();
+  std::uint64_t most = 0;
+  MpiGroup::check(MPI_Allreduce(&votes_, &most, 1, MPI_UINT64_T, MPI_MAX, group_->communicator()));
+  const std::lock_guard vote(voting_);
+  for (; votes_ < most; ++votes_) unite(is_busy, *voters_);
+}
+
+// Threads may pass the barriers of two communicators in any order, so with them only one counts.
+bool SharedFile::counts(MPI_Comm barrier) {
+  const std::uintptr_t identity = identity_of(barrier);
+  if (identity == opened_with_ || has_threads_) return identity == opened_with_;
+  const auto [known, is_new] = covers_group_.try_emplace(identity);
+  if (is_new) known->second = covers(barrier, group_->communicator());
+  return known->second;
+}
+
+void SharedFile::pass_barrier(MPI_Comm ranks) {
+  if (!has_meetings() || !counts(ranks)) return;
+  std::unique_lock count(counting_);
+  if (is_closing_) return;
+  ++votes_;
+  count.unlock();
+
+  std::unique_lock vote(voting_);
+  const std::unique_lock turn(collective_, std::try_to_lock);
+  const int votes =
+      unite((turn ? 0 : is_busy) | (ledger_.has_writes() ? has_written : 0), *voters_);
+  vote.unlock();
+  if (votes == 0) ledger_.forget_reads();
+  if (votes != has_written || is_apart_) return;
+  if (const int error = settle(Purpose::to_share)) {
+    note_failed_write(error);
+    is_apart_ = true;
+  }
+}
+
+void SharedFile::note_scattering(MPI_Comm ranks) {
+  if (has(MPI_MODE_RDWR) && identity_of(ranks) == opened_with_) {
+    scatterer_ = std::this_thread::get_id();
+  }
+}
+
+// Another thread's writes may come before the scattering on one rank, and after it on the next.
+bool SharedFile::meets_after_writing() const {
+  const std::thread::id scatterer = scatterer_;
+  return has_threads_ ? scatterer == std::this_thread::get_id() : scatterer != std::thread::id();
+}
+
+int SharedFile::meet() {
+  const std::lock_guard turn(collective_);
+  // Once the ranks are apart, each read fails by itself.
+  return is_apart_ ? MPI_SUCCESS : settle(Purpose::to_share);
+}
+
+int SharedFile::settle(Purpose purpose) {
+  if (!has_meetings()) return MPI_SUCCESS;
+  const std::lock_guard alone(accessing_);
+  if (unite(ledger_.has_writes() ? has_written : 0, *group_) == 0) {
+    ledger_.forget_reads();
+    return MPI_SUCCESS;
+  }
+  const auto spoil_unless = [&](const std::function<void()>& check) {
+    const int error = on_all(check);
+    if (error != MPI_SUCCESS) note_failed_write(error);
+    is_apart_ = is_apart_ || error != MPI_SUCCESS;
+    return error;
+  };
+  const auto refuse = [&](std::string_view what, std::uint64_t offset) {
+    throw Refusal(MPI_ERR_IO, location_,
+                  fmt::format("rank {} {}, at offset {}, so it stays as of its last sync",
+                              group_->rank(), what, offset),
+                  how_to_order);
+  };
+
+  Ledger::Findings found;
+  if (const int error = spoil_unless([&] {
+        found = ledger_.compare(writes_of_others(ledger_.writes(), *group_, location_));
+        if (found.stale) refuse("read old bytes where another had written", *found.stale);
+      })) {
+    return error;
+  }
+  std::vector<std::pair<std::uint64_t, std::size_t>> own;
+  if (const int error = on_all([&] {
+        own = hashes_of(*file_, found.contested);
+        file_->withdraw(found.overwritten);
+      })) {
+    return error;
+  }
+  if (purpose == Purpose::to_commit && unite(own.empty() ? 0 : 1, *group_) == 0) return MPI_SUCCESS;
+  if (const int error = on_all([&] { files_->share(group_); })) return error;
+  const int error = spoil_unless([&] {
+    const auto changed = std::ranges::mismatch(own, hashes_of(*file_, found.contested)).in1;
+    if (changed != own.end()) refuse("and another wrote different bytes", changed->first);
+  });
+  restart_ledger();
+  return error;
+}
+
+void SharedFile::restart_ledger() {
+  const std::int64_t entered_ns = Ledger::now_ns();
+  MpiGroup::check(NEXT(PMPI_Barrier)(group_->communicator()));
+  ledger_.restart(entered_ns, Ledger::now_ns());
+}
+
+}  // namespace railyard::mpiio
