@@ -5,6 +5,8 @@ project(Railyard VERSION 0.1.0 LANGUAGES C CXX
 option(BUILD_TESTING "Build the tests" ON)
 option(RAILYARD_MPI "Build the front ends that need MPI, if there is one" ON)
 option(RAILYARD_FUSE "Build the mount, if there is libfuse" ON)
+option(RAILYARD_HDF5 "Build the HDF5 driver, if there is HDF5" ON)
+set(RAILYARD_HDF5_PLUGIN_FOR "" CACHE PATH "An HDF5 of 1.14 or later to build the plug-in for")
 option(RAILYARD_PYTHON "Build the Python package, if there is pybind11" ON)
 option(RAILYARD_WERROR "Treat warnings as errors" OFF)
 
@@ -39,6 +41,10 @@ pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
   libcurl libcrypto libisal hwloc pugixml libzstd nlohmann_json)
 if(RAILYARD_FUSE)
   pkg_check_modules(Fuse IMPORTED_TARGET fuse3>=3.12)
+endif()
+if(RAILYARD_HDF5)
+  # On Debian, "hdf5" may be a parallel build.
+  pkg_search_module(Hdf5 hdf5-serial>=1.10 hdf5>=1.10)
 endif()
 if(RAILYARD_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench.figures import (
-    checkpoints, client, crew, faults, folders, interception, mounts, pools, speed, training, waste)
+    checkpoints, client, crew, faults, folders, interception, mounts, pools, speed, training, waste,
+    ways_in)
 from bench.figures.soak import soak
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
@@ -29,7 +30,7 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         speed.slow_gateway, faults.heal, speed.pairs, waste.duplicates, crew.crew, crew.takeover,
         crew.crew_scale, checkpoints.checkpoint, checkpoints.scavenge, checkpoints.crashes,
         pools.packed, pools.millions, pools.many_versions, pools.striped, pools.erasure,
-        interception.interception, interception.mpi_io,
+        interception.interception, interception.mpi_io, ways_in.ways_in, ways_in.hdf5_kills,
         mounts.mount_speed, mounts.mount_memory, mounts.mount_commits,
         training.train, training.python_reader, soak)
 }

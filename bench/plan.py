@@ -36,6 +36,13 @@ class Plan:
     def railyard(self) -> Railyard:
         return Railyard(self.program)
 
+    def built(self, name: str) -> Path:
+        """Another file of the command's build."""
+        path = self.program.parents[1] / name
+        if not path.exists():
+            raise CannotRun(f"needs {path}")
+        return path
+
     def medians(self, trials: Mapping[str, Callable[[], Readings]]) -> dict[str, Readings]:
         """The trials take turns, so that a noisy minute falls on all of them alike."""
         runs = defaultdict(list)

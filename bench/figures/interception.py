@@ -24,7 +24,7 @@ _STARTS = 200
 def interception(plan: Plan) -> Iterator[Row]:
     """dd bs=16k into a container in tmpfs, and starting a program, with and without it."""
     sample = CHECKPOINT.scaled(plan.scale)
-    ways = {"with": {**environment(), "LD_PRELOAD": str(_built(plan, "lib/librailyard_il.so"))},
+    ways = {"with": {**environment(), "LD_PRELOAD": str(plan.built("lib/librailyard_il.so"))},
             "without": environment()}
 
     def trial(source: Path, variables: dict[str, str]) -> Readings:
@@ -52,7 +52,7 @@ def interception(plan: Plan) -> Iterator[Row]:
 def mpi_io(plan: Plan) -> Iterator[Row]:
     """Four ranks, with one rail each, write one file in turns of 1 MiB, and read it back."""
     sample = CHECKPOINT.scaled(plan.scale)
-    library, driver = _built(plan, "lib/librailyard_mpiio.so"), _built(plan, "bin/mpiio_driver")
+    library, driver = plan.built("lib/librailyard_mpiio.so"), plan.built("bin/mpiio_driver")
     links = one_link()
     name, turns = f"railyard:s3://{REMOTE}/out.dat", f"{MIB} {sample.total_bytes // len(RAILS)} 1"
     scripts = {"save": f"open {name} wc write at_all {turns} close",
@@ -77,13 +77,6 @@ def mpi_io(plan: Plan) -> Iterator[Row]:
         what = f"{verb} {sample} through MPI-IO, four ranks with a rail each"
         yield from judge_shared(what, 0.75, links[direction], readings[direction],
                                 readings[f"{direction} bytes"])
-
-
-def _built(plan: Plan, name: str) -> Path:
-    path = plan.program.parents[1] / name
-    if not path.exists():
-        raise CannotRun(f"needs {path}")
-    return path
 
 
 @contextmanager

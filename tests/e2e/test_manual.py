@@ -21,6 +21,7 @@ RUN = {"railyard", "srun", "pdsh", "export", "tar", "dd", "diff", "cc", "c++", "
        "mpirun", "h5cc", "h5pcc", "fusermount3"}
 NOT_RUN = {
     "builds or tests the project": {"./dev", "cmake", "pip", "python3", "conda"},
+    "is tried in test_hdf5.py": {"h5dump"},
     "changes the host": {"sudo", "sysctl", "ip"},
     "is tried in test_lab.py, test_install.py or test_scavenge_scripts.py": {
         "lab/lab", "module", "sbatch", "qsub"},

@@ -1,0 +1,130 @@
+#include "front/hdf5/stored_file.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "railyard/text.hpp"
+
+namespace railyard::hdf5 {
+
+StoredFile::StoredFile(places::Place place, int flags)
+    : place_(std::move(place)),
+      process_(::getpid()),
+      files_(places::connect_to(place_, (flags & O_ACCMODE) == O_RDONLY, (flags & O_CREAT) != 0)),
+      file_(open(flags)),
+      size_(file_.status().bytes) {}
+
+// A file that is made anew is another file, so it never mixes with a second writer's.
+File StoredFile::open(int flags) {
+  const std::string& path = place_.path;
+  const auto old = files_.status(path);
+  if ((flags & O_CREAT) == 0 || (old && (flags & (O_TRUNC | O_EXCL)) == 0)) {
+    File file = files_.open(path, flags & O_ACCMODE);
+    known_ = file.status();
+    return file;
+  }
+  if (old && old->type == FileType::folder) refuse(EISDIR, "it is a folder", "give another name");
+  StatusChange kept;
+  if (old && old->type == FileType::file && (flags & O_EXCL) == 0) {
+    kept = {old->mode, old->owner, old->group};
+    files_.remove_file(path);
+  }
+  places::make_folders_above(files_, path);
+  is_dirty_ = true;
+  return files_.open(path, O_RDWR | O_CREAT | O_EXCL, kept);
+}
+
+std::size_t StoredFile::read(std::uint64_t offset, std::span<char> buffer) {
+  std::size_t count = 0;
+  spoil_on_failure([&] {
+    if (is_dirty_) require_own_process();
+    count = file_.read(offset, buffer);
+    // The connection moves on to a later commit once the old bytes have been freed.
+    if (!is_dirty_) require_as_known(file_.status());
+  });
+  return count;
+}
+
+void StoredFile::write(std::uint64_t offset, std::string_view bytes) {
+  spoil_on_failure([&] {
+    require_own_process();
+    is_dirty_ = true;
+    file_.write(offset, bytes);
+    size_ = std::max<std::uint64_t>(size_, offset + bytes.size());
+  });
+}
+
+void StoredFile::resize(std::uint64_t bytes) {
+  if (bytes == size_) return;
+  spoil_on_failure([&] {
+    require_own_process();
+    is_dirty_ = true;
+    file_.truncate(bytes);
+    size_ = bytes;
+  });
+}
+
+void StoredFile::commit() {
+  if (!is_dirty_) return;
+  if (is_spoilt_) {
+    refuse(EIO, "an earlier call failed, so it stays as of its last flush",
+           "open it again, and repeat what came after");
+  }
+  require_own_process();
+  file_.sync();
+  require_no_other_writer();
+  known_.reset();
+  try {
+    files_.commit();
+  } catch (const FileError&) {
+    // A conflict is told only once.
+    is_spoilt_ = true;
+    throw;
+  }
+  known_ = file_.status();
+  is_dirty_ = false;
+}
+
+void StoredFile::require_no_other_writer() {
+  if (!known_) return;
+  if (!onlooker_) onlooker_ = places::connect_to(place_, true, false);
+  Status now;
+  try {
+    now = onlooker_->open(place_.path, O_RDONLY).status();
+  } catch (const FileError& error) {
+    if (error.code() != ENOENT) throw;
+  }
+  require_as_known(now);
+}
+
+void StoredFile::require_as_known(const Status& now) const {
+  if (!known_ || (now.id == known_->id && now.modified == known_->modified)) return;
+  refuse(ESTALE, "another process has changed, moved or removed it",
+         "open it again, and let one process write it at a time");
+}
+
+// A forked child lacks the writes that its parent has not committed.
+void StoredFile::require_own_process() const {
+  if (::getpid() == process_) return;
+  refuse(EBADF, "it was open for writing when this process was forked",
+         "close it before the fork, or leave it to the parent");
+}
+
+void StoredFile::spoil_on_failure(const std::function<void()>& step) {
+  try {
+    step();
+  } catch (...) {
+    is_spoilt_ = true;
+    throw;
+  }
+}
+
+void StoredFile::refuse(int code, std::string_view cause, std::string_view advice) const {
+  std::string message = printable(place_.container + '/' + place_.path);
+  throw FileError(ErrorKind::failed, message.append(": ").append(cause).append("; ").append(advice),
+                  code);
+}
+
+}  // namespace railyard::hdf5

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+
+#include "front/hdf5/open_file.hpp"
+#include "front/places/place.hpp"
+
+namespace railyard::hdf5 {
+
+/// A file in a container. Each has a connection of its own, so that a commit publishes no other
+/// file, and so that a reader stays with the commit that it opened.
+class StoredFile final : public OpenFile {
+ public:
+  StoredFile(places::Place place, int flags);
+
+  [[nodiscard]] std::uint64_t size() const override { return size_; }
+  std::size_t read(std::uint64_t offset, std::span<char> buffer) override;
+  void write(std::uint64_t offset, std::string_view bytes) override;
+  void resize(std::uint64_t bytes) override;
+  void commit() override;
+
+ private:
+  File open(int flags);
+  void require_as_known(const Status& now) const;
+  void require_own_process() const;
+  void require_no_other_writer();
+  /// After a failure HDF5 carries on, with structures that may be half-changed.
+  void spoil_on_failure(const std::function<void()>& step);
+  [[noreturn]] void refuse(int code, std::string_view cause, std::string_view advice) const;
+
+  places::Place place_;
+  pid_t process_;
+  FileSystem files_;
+  /// What is committed. Unknown if this file is to replace that, and after a commit has failed.
+  std::optional<Status> known_;
+  bool is_dirty_ = false;
+  File file_;
+  std::uint64_t size_;
+  bool is_spoilt_ = false;
+  std::optional<FileSystem> onlooker_;  ///< Sees the container without this file's changes.
+};
+
+}  // namespace railyard::hdf5
