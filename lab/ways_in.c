@@ -83,8 +83,8 @@ static void by_hdf5(void) {
 }
 
 static void by_file_api(void) {
-  railyard_fs* files;
-  railyard_file* file;
+  railyard_fs* files = NULL;
+  railyard_file* file = NULL;
   require(!railyard_fs_connect(container, NULL, &files) &&
               !railyard_fs_open(files, name, writes ? O_WRONLY | O_CREAT : O_RDONLY, 0644, &file),
           "opening");
