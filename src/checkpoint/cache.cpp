@@ -10,6 +10,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "checkpoint/soundness.hpp"
 #include "store/location.hpp"
 #include "store/posix/posix_store.hpp"
 #include "transfer/extents.hpp"
@@ -35,35 +36,23 @@ std::optional<T> read_if_whole(Store& store, const std::string& key, const Conte
   }
 }
 
-bool is_id(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
-bool is_sound(const Piece& piece) {
-  return !path_objection(piece.entry.path) && piece.offset % checksum_block_bytes == 0 &&
-         piece.offset <= piece.entry.size && piece.length <= piece.entry.size - piece.offset &&
-         piece.checksums.size() == divide_up(piece.length, checksum_block_bytes);
-}
-
-bool is_sound(const Share& share, Rank ranks) {
-  std::uint64_t bytes = 0;
-  for (const Piece& piece : share.pieces) bytes += piece.length;
-  const auto exists = [&](Rank rank) { return rank < ranks; };
-  return exists(share.rank) && bytes == share.bytes &&
-         std::ranges::all_of(share.companions, exists) &&
-         std::ranges::all_of(share.pieces, [](const Piece& piece) { return is_sound(piece); });
-}
-
-bool is_sound(const Manifest& manifest, Rank ranks) {
-  return is_sound(manifest.share, ranks) &&
-         std::ranges::all_of(manifest.memberships, [&](const Membership& membership) {
-           const ParitySet& set = membership.set;
-           return is_sound(membership.parity) && set.code.data_cells > 0 &&
-                  std::max(set.code.data_cells, set.code.parity_cells) < ErasureCode::most_cells &&
-                  set.code.cells() <= set.members.size() &&
-                  std::ranges::all_of(
-                      set.members, [&](const Share& share) { return is_sound(share, ranks); });
-         });
+// In a folder that is open to all, anyone may have taken a name first, and can swap what is below
+// it.
+void refuse_planted(const std::filesystem::path& base) {
+  std::filesystem::path reached;
+  for (const std::filesystem::path& name : base) {
+    struct stat above{};
+    struct stat status{};
+    const bool is_open = ::stat(reached.c_str(), &above) == 0 && (above.st_mode & S_IWOTH) != 0;
+    reached /= name;
+    if (::lstat(reached.c_str(), &status) != 0) return;
+    if (is_open && status.st_uid != ::geteuid() && status.st_uid != 0 &&
+        status.st_uid != above.st_uid) {
+      fail(ErrorKind::denied,
+           "{} is another user's, in a folder that is open to all; use another cache",
+           reached.native());
+    }
+  }
 }
 
 }  // namespace
@@ -121,11 +110,7 @@ void Shelf::mark_complete(const Dataset& dataset) const {
 
 std::optional<Dataset> Shelf::dataset() const {
   auto found = read_if_whole<Dataset>(*store_, mark_key, context_);
-  const bool fits = found && is_id(found->attempt) && is_id(found->id) && is_id(found->run) &&
-                    folder_.ends_with(found->attempt) && found->tag.ranks > 0 &&
-                    found->part_of_rank.size() == found->tag.ranks &&
-                    found->parts <= found->tag.ranks &&
-                    std::ranges::max(found->part_of_rank) < found->parts;
+  const bool fits = found && is_sound(*found) && folder_.ends_with(found->attempt);
   return fits ? found : std::nullopt;
 }
 
@@ -153,24 +138,35 @@ void Shelf::take_parity_files(const Shelf& stripped) const {
 Cache::Cache(const std::string& base, std::string_view container) {
   const Location location = Location::parse(base).resolved();
   if (location.bucket) fail(ErrorKind::invalid, "the cache {} is not a folder; name one", base);
-  base_ = location.text();
+  // As it was given, since resolving it has followed any link.
+  base_ = base.starts_with("file://") ? location.text() : std::filesystem::absolute(base).native();
   home_ = fmt::format("{}/railyard-{}", location.path, ::geteuid());
   folder_ = fmt::format("{}/{}", home_, short_digest(container));
 }
 
 // The base may be open to all, as /dev/shm is.
 void Cache::require_own() const {
+  refuse_planted(parent_of(home_));
   struct stat status{};
-  if (::lstat(home_.c_str(), &status) != 0) return;
+  if (::lstat(home_.c_str(), &status) != 0) fail_errno(errno, "look at the cache", home_);
   if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid()) {
     fail(ErrorKind::denied, "{} is not a folder of this user's; remove it, or use another cache",
          home_);
   }
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    fail(ErrorKind::denied,
+         "other users may write to {}; remove it, or check what is in it and run chmod 700 on it",
+         home_);
+  }
+  if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0 && ::chmod(home_.c_str(), S_IRWXU) != 0) {
+    fail_errno(errno, "keep other users out of", home_);
+  }
 }
 
 std::string Cache::prepare(const Context& context) const {
+  refuse_planted(base_);
   std::error_code error;
-  std::filesystem::create_directories(base_, error);
+  std::filesystem::create_directories(parent_of(home_), error);
   if (::mkdir(home_.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
     fail_errno(error ? error.value() : errno, "make the cache", home_);
   }
@@ -186,8 +182,10 @@ std::string Cache::folder_of(const Dataset& dataset) const {
 }
 
 std::vector<Cache::Found> Cache::survey(const Context& context) const {
-  require_own();
   std::vector<Found> found;
+  refuse_planted(base_);
+  if (struct stat status{}; ::lstat(home_.c_str(), &status) != 0 && errno == ENOENT) return found;
+  require_own();
   for (const std::string& key : folders_in(*posix::open_store(folder_, context), "")) {
     const auto pieces = split(without_slash(key), '-');
     const auto number = parse_unsigned(pieces.front());
