@@ -4,12 +4,16 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace railyard {
 namespace {
 
 constexpr std::size_t npos = std::string_view::npos;
 constexpr std::string_view separators = ", \t\r\n\f\v";
+constexpr std::size_t longest_template_bytes = 64 * kib;
+constexpr std::size_t longest_item_bytes = kib;
+constexpr std::ptrdiff_t most_braces = 16;
 
 std::size_t item_length(std::string_view list) {
   bool in_braces = false;
@@ -27,10 +31,15 @@ class Expansion {
 
   void add(std::string_view item) {
     if (room() == 0) refuse_length();
+    require_short(item.size(), longest_template_bytes);
+    if (std::ranges::count(item, '{') > most_braces) {
+      fail(ErrorKind::invalid, "{} has an item with more than the limit of {} ranges; split it",
+           origin_, most_braces);
+    }
     std::vector<std::string> stems{""};
     for (std::string_view rest = item; !rest.empty();) {
       const std::size_t open = std::min(rest.find_first_of("{}"), rest.size());
-      for (std::string& stem : stems) stem += rest.substr(0, open);
+      stems = multiply(stems, {std::string(rest.substr(0, open))});
       if (open == rest.size()) break;
 
       const std::size_t close = rest.find_first_of("{}", open + 1);
@@ -54,12 +63,21 @@ class Expansion {
          most_items_);
   }
 
+  void require_short(std::size_t bytes, std::size_t longest_bytes) const {
+    if (bytes <= longest_bytes) return;
+    fail(ErrorKind::invalid, "{} has an item past the limit of {} bytes; shorten it", origin_,
+         longest_bytes);
+  }
+
   [[nodiscard]] std::vector<std::string> multiply(const std::vector<std::string>& stems,
                                                   const std::vector<std::string>& endings) const {
     if (endings.size() > room() / stems.size()) refuse_length();
     std::vector<std::string> products;
     for (const std::string& stem : stems) {
-      for (const std::string& ending : endings) products.push_back(stem + ending);
+      for (const std::string& ending : endings) {
+        require_short(stem.size() + ending.size(), longest_item_bytes);
+        products.push_back(stem + ending);
+      }
     }
     return products;
   }
@@ -87,6 +105,7 @@ class Expansion {
 
     const auto padded = [](std::string_view bound) { return bound.size() > 1 && bound[0] == '0'; };
     const std::size_t width = padded(from) || padded(to) ? std::max(from.size(), to.size()) : 1;
+    require_short(width, longest_item_bytes);
     std::vector<std::string> numbers;
     for (std::uint64_t step = 0; step <= *last - *first; ++step) {
       numbers.push_back(fmt::format("{:0{}}", *first + step, width));

@@ -16,6 +16,7 @@ namespace railyard {
 namespace {
 
 constexpr std::uint64_t most_bytes = 16 * mib;
+constexpr std::ptrdiff_t most_lines = 1'000'000;
 
 // Reads in sequence, because the file may be a pipe.
 std::string read_whole(const std::string& path) {
@@ -42,6 +43,10 @@ std::vector<TextLine> read_text_lines(const std::string& path) {
   }
 
   if (content.find('\n') == std::string::npos) std::ranges::replace(content, '\r', '\n');
+  if (std::ranges::count(content, '\n') > most_lines) {
+    fail(ErrorKind::invalid, "{} has over {} lines, too many for settings; check the path", path,
+         most_lines);
+  }
 
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   std::vector<TextLine> lines;

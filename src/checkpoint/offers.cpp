@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "checkpoint/soundness.hpp"
 #include "container/index.hpp"
 #include "transfer/extents.hpp"
+#include "transfer/soundness.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -127,7 +130,13 @@ std::size_t Offers::refresh() {
   store.list(delivery_.folder() + "offers/", Listing::folder, [&](const ObjectInfo& info) {
     if (offers_.contains(info.key) || name_in_parent(info.key).starts_with('.')) return true;
     if (const auto content = read_elected(store, info.key)) {
-      offers_[info.key] = decode<Offer>(*content, store.locate(info.key));
+      auto offer = decode<Offer>(*content, store.locate(info.key));
+      const Rank ranks = delivery_.setup().dataset.tag.ranks;
+      if (offer.rank >= ranks || !is_sound(offer.set, ranks) ||
+          !are_sound(offer.parity, 0, INT64_MAX) || !are_sound(offer.stream, 0, INT64_MAX)) {
+        fail_damaged(store.locate(info.key), "it is malformed");
+      }
+      offers_[info.key] = std::move(offer);
     }
     return true;
   });

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/rescue.hpp"
+#include "checkpoint/soundness.hpp"
 #include "container/layout.hpp"
 #include "container/links.hpp"
 #include "transfer/roll_call.hpp"
@@ -157,6 +158,7 @@ class Scavenger {
     const auto note = read_elected(container_.store(), key);
     if (!note) return;
     const auto dataset = decode<Dataset>(*note, container_.store().locate(key));
+    if (!is_sound(dataset)) fail_damaged(container_.store().locate(key), "it is malformed");
     const Shelf shelf(cache_.folder_of(dataset), context_);
     rescue(container_, dataset, &shelf, wait_, context_);
   }

@@ -8,12 +8,14 @@
 #include "base/text.hpp"
 #include "container/container.hpp"
 #include "container/layout.hpp"
+#include "transfer/soundness.hpp"
 
 namespace railyard {
 namespace {
 
 constexpr std::size_t offset_suffix_bytes = 1 + sizeof(std::uint64_t);
 constexpr std::uint64_t largest_size = INT64_MAX;
+static_assert(Stowage::largest_object_bytes <= largest_object_with_cells_bytes);
 
 struct IndexPiece {
   bool written = false;  ///< The rows refer to leaves.
@@ -26,26 +28,10 @@ std::string extent_key(const std::string& path, const Extent& extent) {
   return path + '\0' + to_big_endian(extent.file_offset);
 }
 
-bool is_sound(const Extent& extent, std::uint64_t from, std::uint64_t file_size) {
-  const auto fits = [](std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
-    return length > 0 && offset <= size && length <= size - offset;
-  };
-  return extent.file_offset >= from && fits(extent.file_offset, extent.length, file_size) &&
-         fits(extent.skip, extent.length, extent.stored_bytes) &&
-         fits(extent.stored_offset, extent.stored_bytes, extent.object.size) &&
-         extent.object.size <= largest_size && extent.object.tag.empty() && extent.is_checked() &&
-         extent.block_bytes <= checksum_block_bytes &&
-         extent.checksums.size() == divide_up(extent.stored_bytes, extent.block_bytes) &&
-         !is_folder_key(extent.key) && !path_objection(extent.key);
-}
-
-bool has_sound_cells(const Extent& extent) {
-  const std::size_t cells = extent.targets.size();
-  if (extent.cell_checksums.empty()) return cells == 1 && extent.layout == Layout::plain;
-  const bool coded = extent.data_cells > 0 && extent.data_cells < cells;
-  return cells == extent.cell_checksums.size() && cells <= ErasureCode::most_cells &&
-         extent.object.size <= Stowage::largest_object_bytes &&
-         (extent.layout == Layout::coded ? coded : extent.data_cells == 0);
+// Beyond what any extent must be.
+bool belongs_in_index(const Extent& extent) {
+  return extent.object.tag.empty() && extent.is_checked() && !is_folder_key(extent.key) &&
+         !path_objection(extent.key);
 }
 
 // False if the row is the next entry's.
@@ -75,15 +61,15 @@ void validate(const IndexEntry& file, std::string_view location) {
       entry.link_target.find('\0') != std::string::npos) {
     refuse("its kind is malformed");
   }
-  std::uint64_t covered = 0;
   for (const Extent& extent : file.extents) {
     if (extent.layout > Layout::coded) {
       fail(ErrorKind::unsupported, "{} has a layout for {} that needs a newer Railyard; upgrade it",
            location, entry.path);
     }
-    if (!is_sound(extent, covered, entry.size) || !has_sound_cells(extent))
-      refuse("an extent of it is malformed");
-    covered = extent.file_end();
+  }
+  if (!are_sound(file.extents, 0, entry.size) ||
+      !std::ranges::all_of(file.extents, belongs_in_index)) {
+    refuse("an extent of it is malformed");
   }
 }
 

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "container/layout.hpp"
 #include "container/pooled_store.hpp"
+#include "container/shard_order.hpp"
 #include "container/stowage.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/cells.hpp"
@@ -56,19 +57,27 @@ std::optional<std::string> check_copies(
   return sound;
 }
 
-void check_below(const Sources& stores, const ShardRef& reference,
-                 std::optional<std::uint32_t> level, bool repair, Condition& condition) {
+// With no rows if no copy can be read.
+Shard check_shard(const Sources& stores, const ShardRef& reference,
+                  std::optional<std::uint32_t> level, bool repair, Condition& condition) {
   Shard shard;
   check_copies(stores, reference.key, repair, condition,
                [&](const std::string& frame, const std::string& location) {
                  shard = parse_shard(frame, reference, level, location);
                });
+  return shard;
+}
+
+void check_below(const Sources& stores, const Shard& shard, const std::string& key, bool repair,
+                 Condition& condition) {
   if (shard.level == 0) return;
   for (const Row& row : shard.rows) {
-    const auto child = decode<ShardRef>(row.value, reference.key);
-    if (is_folder_key(child.key) || path_objection(child.key))
-      fail_damaged(reference.key, "it refers to a place outside its container");
-    check_below(stores, child, shard.level - 1, repair, condition);
+    const auto reference = decode<ShardRef>(row.value, key);
+    if (is_folder_key(reference.key) || path_objection(reference.key))
+      fail_damaged(key, "it refers to a place outside its container");
+    const Shard child = check_shard(stores, reference, shard.level - 1, repair, condition);
+    if (!child.rows.empty()) require_in_place(child, shard, row, key);
+    check_below(stores, child, reference.key, repair, condition);
   }
 }
 
@@ -115,7 +124,8 @@ Condition check_shards(Store& store, const ShardRef& root, bool repair) {
   Condition condition;
   const Sources stores = copies_of(store);
   if (stores.size() > 1 && !is_folder_key(root.key) && !path_objection(root.key))
-    check_below(stores, root, std::nullopt, repair, condition);
+    check_below(stores, check_shard(stores, root, std::nullopt, repair, condition), root.key,
+                repair, condition);
   return condition;
 }
 

@@ -146,8 +146,7 @@ bool free_data(Container& container, const VersionRecord& version) {
 
 void collect_shards(TreeReader& tree, const ShardRef& shard, std::optional<std::uint32_t> level,
                     std::set<std::string>& keys) {
-  keys.insert(shard.key);
-  if (level == 0U) return;
+  if (!keys.insert(shard.key).second || level == 0U) return;
   const auto loaded = tree.load(shard, level);
   if (loaded->level == 0) return;
   for (const Row& row : loaded->rows)

@@ -6,12 +6,16 @@
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "container/shard_order.hpp"
 
 namespace railyard {
 namespace {
 
 // Wide, so that two levels reach millions of files.
 constexpr std::uint64_t branch_bytes = 512 * kib;
+constexpr std::uint64_t largest_shard_bytes = 8 * mib;
+// An empty row is two bytes, but takes 64 in memory.
+constexpr std::uint64_t most_shard_rows = 1 << 18;
 constexpr std::uint32_t highest_level = 16;
 constexpr std::size_t most_shards_cached = 32;
 
@@ -20,6 +24,19 @@ std::uint64_t size_of(const Row& row) { return row.key.size() + row.value.size()
 // A frame ends in its own checksum, which would make the checksum of all of it say little.
 std::uint32_t checksum_of(std::string_view frame) {
   return crc32c(frame.substr(0, frame.size() - sizeof(std::uint32_t)));
+}
+
+bool is_within_limits(std::string_view content, std::string_view location) {
+  std::uint32_t level = 0;
+  std::uint64_t rows = 0;
+  Decoder(content, location)(level, rows);
+  return content.size() <= largest_shard_bytes && rows <= most_shard_rows;
+}
+
+std::shared_ptr<const Shard> load_below(TreeReader& tree, const Shard& parent, const Row& row) {
+  auto child = tree.load(tree.child_of(row), parent.level - 1);
+  require_in_place(*child, parent, row, tree.root().key);
+  return child;
 }
 
 }  // namespace
@@ -32,7 +49,11 @@ std::uint64_t size_of(const std::vector<Row>& rows) {
 
 Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
                   std::string_view location) {
-  auto loaded = decode<Shard>(from_frame(frame, location), location);
+  const std::string content = from_frame(frame, location);
+  if (!is_within_limits(content, location)) {
+    fail_damaged(location, "its size is past the format's limit");
+  }
+  auto loaded = decode<Shard>(content, location);
   if (checksum_of(frame) != shard.checksum) fail_damaged(location, "it has been replaced");
   const bool in_order = std::ranges::adjacent_find(loaded.rows, std::greater_equal<>(),
                                                    &Row::key) == loaded.rows.end();
@@ -86,7 +107,7 @@ ShardRef TreeReader::child_of(const Row& row) const {
 }
 
 void TreeReader::scan(std::string_view from, const std::function<bool(const Row&)>& visit) {
-  // Shards that overlap could repeat rows without end.
+  // A parent has no bound for what is below its last row.
   std::optional<std::string> last;
   scan(*load(root_, std::nullopt), from, [&](const Row& row) {
     if (last && row.key <= *last) fail_damaged(store_.locate(root_.key), "its shards overlap");
@@ -104,7 +125,7 @@ bool TreeReader::scan(const Shard& shard, std::string_view from,
   auto child = std::ranges::upper_bound(shard.rows, from, std::less<>(), &Row::key);
   if (child != shard.rows.begin()) --child;
   return std::all_of(child, shard.rows.end(), [&](const Row& row) {
-    return scan(*load(child_of(row), shard.level - 1), from, visit);
+    return scan(*load_below(*this, shard, row), from, visit);
   });
 }
 
@@ -114,7 +135,7 @@ std::optional<std::string> TreeReader::find(std::string_view key) {
     if (row == shard->rows.begin()) return std::nullopt;
     --row;
     if (shard->level == 0) return row->key == key ? std::optional(row->value) : std::nullopt;
-    shard = load(child_of(*row), shard->level - 1);
+    shard = load_below(*this, *shard, *row);
   }
 }
 
@@ -130,7 +151,7 @@ const Row* TreeCursor::row() {
     } else if (shard->level == 0) {
       return &shard->rows[place];
     } else {
-      path_.emplace_back(tree_.load(tree_.child_of(shard->rows[place++]), shard->level - 1), 0);
+      path_.emplace_back(load_below(tree_, *shard, shard->rows[place++]), 0);
     }
   }
   return nullptr;
@@ -151,7 +172,13 @@ std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> r
     shard.rows.push_back(std::move(row));
     if (bytes < piece_bytes && !last) continue;
 
-    std::string frame = to_frame(encode(shard));
+    const std::string content = encode(shard);
+    if (!is_within_limits(content, stem_)) {
+      fail(ErrorKind::failed,
+           "the index of {} passes the limit of {} MiB for one shard; split the file",
+           shard.rows.back().key, largest_shard_bytes / mib);
+    }
+    std::string frame = to_frame(content);
     const ShardRef reference{stem_ + runtime_.random_id(), checksum_of(frame)};
     references.push_back({shard.rows.front().key, encode(reference)});
     unwritten_.emplace_back(reference.key, std::move(frame));
@@ -196,7 +223,7 @@ std::vector<Row> TreeWriter::rewrite(TreeReader& tree, const Shard& shard,
       rows.push_back(*child);
       continue;
     }
-    const auto below = tree.load(tree.child_of(*child), shard.level - 1);
+    const auto below = load_below(tree, shard, *child);
     std::ranges::move(rewrite(tree, *below, std::exchange(first, end), end),
                       std::back_inserter(rows));
   }

@@ -4,6 +4,7 @@
 
 #include "base/codec.hpp"
 #include "base/text.hpp"
+#include "transfer/soundness.hpp"
 
 namespace railyard {
 namespace {
@@ -104,7 +105,10 @@ std::string Plan::frame_of(std::size_t batch) const {
 }
 
 std::vector<Segment> Plan::batch(std::size_t index) const {
-  return decode<std::vector<Segment>>(from_frame(frame_of(index), plan_name), plan_name);
+  if (index >= batch_count()) fail_damaged(plan_name, "a file in it lacks parts");
+  auto segments = parse_batch(from_frame(frame_of(index), plan_name), plan_name);
+  if (segments.empty() && segment_count() > 0) fail_damaged(plan_name, "a batch in it is empty");
+  return segments;
 }
 
 std::vector<Segment> Plan::whole_file(std::size_t index, const Segment& segment) const {

@@ -29,7 +29,10 @@ class ShardReader {
       frames_ = decode<std::vector<std::string>>(*content, crew_.store().locate(key));
       loaded_ = shard;
     }
-    return frames_.at(batch % batches_in_a_shard);
+    if (batch % batches_in_a_shard >= frames_.size()) {
+      fail_damaged(crew_.store().locate(shard_key(crew_, digest_, shard)), "it lacks a batch");
+    }
+    return frames_[batch % batches_in_a_shard];
   }
 
  private:

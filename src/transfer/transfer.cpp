@@ -21,6 +21,7 @@
 #include "transfer/packs.hpp"
 #include "transfer/schedule.hpp"
 #include "transfer/segment_payload.hpp"
+#include "transfer/soundness.hpp"
 #include "transfer/uploads.hpp"
 #include "transfer/work.hpp"
 
@@ -71,7 +72,7 @@ class Run {
 
  private:
   [[nodiscard]] Receipt read(std::string_view receipt) const {
-    return decode<Receipt>(receipt, job_.destination.locate(job_.work_folder));
+    return parse_receipt(receipt, job_.destination.locate(job_.work_folder));
   }
 
   void check() const {

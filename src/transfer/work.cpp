@@ -3,11 +3,11 @@
 #include <atomic>
 #include <set>
 
-#include "base/codec.hpp"
 #include "base/parallel.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/match.hpp"
 #include "transfer/segment_payload.hpp"
+#include "transfer/soundness.hpp"
 #include "transfer/uploads.hpp"
 
 namespace railyard {
@@ -86,7 +86,7 @@ std::map<Node, std::string> audit_work(const Transfer& transfer, Context& contex
   };
   std::vector<OpenFile> runs;
   for (const auto& [node, encoded] : found) {
-    const auto receipt = decode<Receipt>(encoded, destination.locate(transfer.work_folder));
+    const auto receipt = parse_receipt(encoded, destination.locate(transfer.work_folder));
     uncounted_bytes += receipt.bytes;
     std::ranges::copy(receipt.open_files, std::back_inserter(runs));
   }
@@ -134,8 +134,8 @@ void prepare_work(const Transfer& transfer, Context& context) {
 
 std::string summary_of_work(const Transfer& transfer) {
   const ReceiptTree receipts = receipts_of(transfer);
-  return decode<Receipt>(receipts.require(receipts.root()),
-                         transfer.destination.locate(transfer.work_folder))
+  return parse_receipt(receipts.require(receipts.root()),
+                       transfer.destination.locate(transfer.work_folder))
       .summary;
 }
 
@@ -158,7 +158,7 @@ std::uint64_t bytes_done_in(Store& store, const std::string& work_folder) {
   parallel_for(highest.size(), store.traits().width, [&](std::size_t index) {
     const auto& [folder, node] = highest[index];
     const auto receipt = ReceiptTree(store, folder, 1).fetch(node);
-    if (receipt) bytes += decode<Receipt>(*receipt, store.locate(folder)).bytes;
+    if (receipt) bytes += parse_receipt(*receipt, store.locate(folder)).bytes;
   });
   return bytes;
 }

@@ -1,7 +1,8 @@
 add_library(railyard_axl SHARED
   axl.cpp calls.cpp failure.cpp files.cpp folders.cpp library.cpp state_file.cpp transfer.cpp)
-target_link_libraries(railyard_axl PRIVATE
-  railyard PkgConfig::Dependencies fmt::fmt Threads::Threads)
+# The archive lends only base's encoding, which the shared library does not export.
+target_link_libraries(railyard_axl PRIVATE railyard railyard_layers)
+target_link_options(railyard_axl PRIVATE LINKER:--exclude-libs,ALL)
 # A transfer's thread may outlive a dlclose.
 target_link_options(railyard_axl PRIVATE LINKER:-z,nodelete)
 set(axl_targets railyard_axl)

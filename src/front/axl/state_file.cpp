@@ -1,37 +1,50 @@
-// A state file is the line "railyard-axl FORMAT CRC32C", then the CBOR that the checksum covers.
+// A state file is the line "railyard-axl FORMAT CRC32C", then the StoredState that the checksum
+// covers.
 
 #include "front/axl/state_file.hpp"
 
-#include <isa-l/crc.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
-#include <nlohmann/json.hpp>
 
+#include "base/checksum.hpp"
+#include "base/codec.hpp"
 #include "front/axl/failure.hpp"
+#include "railyard/error.hpp"
 
-namespace railyard {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FilePair, source, destination)
-
-namespace axl {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(State, synchronous, keep_attributes, stage, shares)
-
+namespace railyard::axl {
 namespace {
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 constexpr std::string_view signature = "railyard-axl 1 ";
+constexpr std::uint64_t largest_state_bytes = gib;
 
-std::string heading_for(std::string body) {
-  auto* bytes = reinterpret_cast<unsigned char*>(body.data());
-  return fmt::format("{}{:08x}\n", signature,
-                     ~crc32_iscsi(bytes, static_cast<int>(body.size()), ~0U));
+struct StoredPair : FilePair {
+  static void fields(auto& self, auto& codec) { codec(self.source, self.destination); }
+};
+
+struct StoredState {
+  bool synchronous = false;
+  bool keep_attributes = false;
+  Stage stage = Stage::created;
+  std::vector<std::vector<StoredPair>> shares;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.synchronous, self.keep_attributes, self.stage, self.shares);
+  }
+};
+
+std::string heading_for(std::string_view body) {
+  return fmt::format("{}{:08x}\n", signature, crc32c(body));
+}
+
+[[noreturn]] void refuse_state(const std::string& source, bool is_ours) {
+  refuse("the state file {} is damaged{}; remove it and add the files again", source,
+         is_ours ? "" : ", or in a format that this Railyard does not know");
 }
 
 void check(bool worked, std::string_view action, const std::string& path) {
@@ -46,35 +59,50 @@ std::string draft_of(const std::string& path) { return path + ".new"; }
 }  // namespace
 
 std::string encode(const State& state) {
-  std::string body;
-  nlohmann::json::to_cbor(state, body);
+  StoredState stored{state.synchronous, state.keep_attributes, state.stage};
+  for (const Share& share : state.shares) {
+    auto& pairs = stored.shares.emplace_back();
+    for (const FilePair& pair : share) pairs.push_back({pair});
+  }
+  const std::string body = railyard::encode(stored);
   return heading_for(body) + body;
 }
 
 State decode(const std::string& bytes, const std::string& source) {
-  const std::string body = bytes.substr(bytes.find('\n') + 1);
-  if (!bytes.starts_with(heading_for(body))) {
-    refuse("the state file {} is damaged{}; remove it and add the files again", source,
-           bytes.starts_with(signature) ? "" : ", or in a format that this Railyard does not know");
+  const std::string_view body = std::string_view(bytes).substr(bytes.find('\n') + 1);
+  if (!bytes.starts_with(heading_for(body))) refuse_state(source, bytes.starts_with(signature));
+  StoredState stored;
+  try {
+    stored = railyard::decode<StoredState>(body, source);
+  } catch (const Error&) {
+    refuse_state(source, true);
   }
-  return nlohmann::json::from_cbor(body).get<State>();
+  if (stored.stage > Stage::cancelled) refuse_state(source, true);
+  State state{stored.synchronous, stored.keep_attributes, stored.stage};
+  for (const auto& pairs : stored.shares) state.shares.emplace_back(pairs.begin(), pairs.end());
+  return state;
 }
 
 std::optional<State> read_state_file(const std::string& path) {
+  std::error_code error;
+  const std::uint64_t size = std::filesystem::file_size(path, error);
+  if (error == std::errc::no_such_file_or_directory) return std::nullopt;
+  errno = error.value();
+  check(!error, "read the state file", path);
+  if (size > largest_state_bytes) refuse_state(path, false);
   const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  if (!file && errno == ENOENT) return std::nullopt;
   check(file != nullptr, "read the state file", path);
-  std::string bytes;
-  std::array<char, BUFSIZ> buffer{};
-  while (std::feof(file.get()) == 0) {
-    bytes.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), file.get()));
-    check(std::ferror(file.get()) == 0, "read the state file", path);
-  }
+  std::string bytes(size, '\0');
+  bytes.resize(std::fread(bytes.data(), 1, size, file.get()));
+  check(std::ferror(file.get()) == 0, "read the state file", path);
   return decode(bytes, path);
 }
 
 void write_state_file(const std::string& path, const State& state) {
   const std::string bytes = encode(state);
+  if (bytes.size() > largest_state_bytes) {
+    refuse("the state file {} would pass the limit of 1 GiB; split the transfer", path);
+  }
   const std::string draft = draft_of(path);
   File file(std::fopen(draft.c_str(), "wbe"), std::fclose);
   check(file && std::fwrite(bytes.data(), bytes.size(), 1, file.get()) == 1 &&
@@ -99,5 +127,4 @@ void sync_folder_of(const std::string& path) {
   check(handle && ::fsync(::fileno(handle.get())) == 0, "sync", folder);
 }
 
-}  // namespace axl
-}  // namespace railyard
+}  // namespace railyard::axl

@@ -12,6 +12,7 @@ namespace railyard::scr {
 namespace {
 
 constexpr std::string_view setting_prefix = "SCR_";
+constexpr std::size_t most_terms = 200'000;
 
 bool is_descriptor(std::string_view key) {
   return key == "CKPT" || key == "STORE" || key == "GROUPS";
@@ -83,9 +84,14 @@ std::string Parameters::read_file() const {
 void Parameters::add_file(std::string_view text) {
   const std::string path = file_path();
   std::size_t number = 0;
+  std::size_t terms = 0;
   for (const std::string_view line : split(text, '\n')) {
     const std::string origin = fmt::format("{}:{}", path, ++number);
     const std::vector<Term> statement = parse_statement(line, origin);
+    terms += statement.size();
+    if (terms > most_terms) {
+      fail(ErrorKind::invalid, "{} passes the limit of {} values; shorten it", path, most_terms);
+    }
     if (!statement.empty()) file_.apply(statement, origin);
   }
 }

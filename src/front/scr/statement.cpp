@@ -4,9 +4,12 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace railyard::scr {
 namespace {
+
+constexpr std::size_t longest_statement_bytes = 64 * kib;
 
 bool is_name_letter(char letter) {
   return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
@@ -45,6 +48,10 @@ std::string take_value(std::string_view& text, std::string_view key, std::string
 }  // namespace
 
 std::vector<Term> parse_statement(std::string_view text, std::string_view origin) {
+  if (text.size() > longest_statement_bytes) {
+    fail(ErrorKind::invalid, "{} passes the limit of {} bytes; shorten it", origin,
+         longest_statement_bytes);
+  }
   std::vector<Term> terms;
   while (skip_to_word(text)) {
     const std::string_view key = take(text, text.find_first_of(" \t="));
@@ -79,6 +86,10 @@ Expansion expand_variables(std::string_view text, const Environment& environment
     text = rest;
     if (const auto found = environment.find(name); found != environment.end()) {
       result.text += found->second;
+      if (result.text.size() > longest_statement_bytes) {
+        fail(ErrorKind::invalid, "${} takes a value past the limit of {} bytes; shorten it", name,
+             longest_statement_bytes);
+      }
     } else if (result.missing.empty()) {
       result.missing = name;
     }

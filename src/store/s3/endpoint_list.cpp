@@ -12,6 +12,7 @@ namespace railyard::s3 {
 namespace {
 
 constexpr std::size_t npos = std::string_view::npos;
+constexpr std::size_t most_endpoint_mentions = 16 * most_endpoints;
 constexpr std::string_view label_letters = "abcdefghijklmnopqrstuvwxyz0123456789-";
 constexpr std::string_view host_letters = "abcdefghijklmnopqrstuvwxyz0123456789-._";
 
@@ -61,7 +62,9 @@ Peer parse_endpoint(std::string_view url, std::string_view origin) {
   return peer;
 }
 
-void add_endpoints(std::string_view list, std::string_view origin, std::vector<Peer>& peers) {
+// Returns how many the list names, with repeats.
+std::size_t add_endpoints(std::string_view list, std::string_view origin,
+                          std::vector<Peer>& peers) {
   // First of all, because the other messages quote the text.
   if (list.find_first_of("@?") != npos) {
     fail(ErrorKind::invalid,
@@ -69,7 +72,8 @@ void add_endpoints(std::string_view list, std::string_view origin, std::vector<P
          "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
          origin);
   }
-  for (const std::string& url : expand_list(unquote(list), most_endpoints, origin)) {
+  const std::vector<std::string> urls = expand_list(unquote(list), most_endpoints, origin);
+  for (const std::string& url : urls) {
     Peer peer = parse_endpoint(unquote(url), origin);
     if (std::ranges::find(peers, peer) != peers.end()) continue;
     if (peers.size() == most_endpoints) {
@@ -78,6 +82,7 @@ void add_endpoints(std::string_view list, std::string_view origin, std::vector<P
     }
     peers.push_back(std::move(peer));
   }
+  return urls.size();
 }
 
 void require_some(const std::vector<Peer>& peers, std::string_view origin) {
@@ -99,10 +104,16 @@ EndpointList from_file(const Settings::Value& path) {
     // Whatever the cause, it is the setting that is at fault, not the store.
     fail(ErrorKind::invalid, "{}: {}", path.origin, error.what());
   }
+  std::size_t mentions = 0;
   for (const TextLine& line : lines) {
     const std::size_t comment = std::min(line.text.find(" #"), line.text.find("\t#"));
-    add_endpoints(line.text.substr(0, comment), fmt::format("{}, line {}", path.text, line.number),
-                  list.peers);
+    mentions += add_endpoints(line.text.substr(0, comment),
+                              fmt::format("{}, line {}", path.text, line.number), list.peers);
+    if (mentions > most_endpoint_mentions) {
+      fail(ErrorKind::invalid,
+           "{} names endpoints more than the limit of {} times; drop the repeats", path.text,
+           most_endpoint_mentions);
+    }
   }
   require_some(list.peers, list.origin);
   return list;

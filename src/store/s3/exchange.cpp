@@ -192,7 +192,8 @@ std::size_t Exchange::take(std::span<char> bytes) {
     }
   } else if (route_ == Route::to_body) {
     const std::uint64_t limit = response_.is_success() ? largest_frame_bytes : largest_error_bytes;
-    if (response_.body.size() + bytes.size() > limit) {
+    const std::uint64_t announced = parse_unsigned(response_.header("content-length")).value_or(0);
+    if (std::max(announced, response_.body.size() + bytes.size()) > limit) {
       fail(ErrorKind::damaged, "cannot {}: the reply is larger than {}; check the endpoint",
            call_.subject, format_size(limit));
     }

@@ -16,9 +16,19 @@
 namespace railyard::s3 {
 namespace {
 
+// Parsed, each takes some 100 bytes. A page of a listing has about 20,000.
+constexpr std::ptrdiff_t most_markup = 500'000;
+constexpr std::size_t largest_document_bytes = 16 * mib;
+
 // Null unless the body is a whole document with that root. A key may be all spaces.
 pugi::xml_node load(pugi::xml_document& document, std::string_view body, const char* root) {
   body = trim(body);
+  const auto starts_node = [](char byte) { return byte == '<' || byte == '='; };
+  if (body.size() > largest_document_bytes ||
+      std::ranges::count_if(body, starts_node) > most_markup) {
+    fail(ErrorKind::damaged,
+         "a server's reply is larger than any that S3 sends; check the endpoint");
+  }
   const unsigned options = pugi::parse_escapes | pugi::parse_cdata | pugi::parse_ws_pcdata_single;
   if (!document.load_buffer(body.data(), body.size(), options, pugi::encoding_utf8)) return {};
   return document.child(root);

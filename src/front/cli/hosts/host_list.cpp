@@ -3,7 +3,9 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <functional>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/list_syntax.hpp"
@@ -15,6 +17,7 @@ namespace {
 
 constexpr std::size_t npos = std::string_view::npos;
 constexpr std::size_t longest_name = 253;
+constexpr std::ptrdiff_t most_brackets = 16;
 // PBS names a host once for each of its cores.
 constexpr std::size_t most_mentions = 40 * most_hosts;
 
@@ -27,8 +30,7 @@ bool is_host_name(const std::string& name) {
          ::inet_pton(AF_INET6, name.c_str(), &address) == 1;
 }
 
-std::vector<std::string_view> items_of(std::string_view list) {
-  std::vector<std::string_view> items;
+void for_each_item(std::string_view list, const std::function<void(std::string_view)>& visit) {
   bool in_brackets = false;
   std::size_t start = 0;
   for (std::size_t at = 0; at <= list.size(); ++at) {
@@ -36,10 +38,9 @@ std::vector<std::string_view> items_of(std::string_view list) {
       if (list[at] == '[' || list[at] == ']') in_brackets = list[at] == '[';
       if (in_brackets || std::string_view(", \t\r\n").find(list[at]) == npos) continue;
     }
-    if (at > start) items.push_back(unquote(list.substr(start, at - start)));
+    if (at > start) visit(unquote(list.substr(start, at - start)));
     start = at + 1;
   }
-  return items;
 }
 
 class HostList {
@@ -65,7 +66,7 @@ class HostList {
 
  private:
   [[noreturn]] void refuse(std::string_view problem) const {
-    fail(ErrorKind::invalid, "{}: '{:.80}' {}", origin_, printable(item_), problem);
+    fail(ErrorKind::invalid, "{}: '{}' {}", origin_, item_.substr(0, 80), problem);
   }
 
   [[noreturn]] void refuse_length() const {
@@ -74,6 +75,7 @@ class HostList {
   }
 
   [[nodiscard]] std::vector<std::string> expand(std::string_view rest) const {
+    if (std::ranges::count(rest, '[') > most_brackets) refuse("has too many ranges; split it");
     std::vector<std::string> stems{""};
     while (!rest.empty()) {
       const std::size_t open = std::min(rest.find_first_of("[]"), rest.size());
@@ -104,6 +106,7 @@ class HostList {
 
   // As in Slurm, the first number of a range gives the width.
   [[nodiscard]] std::vector<std::string> numbers(std::string_view ranges) const {
+    if (std::cmp_greater_equal(std::ranges::count(ranges, ','), most_hosts)) refuse_length();
     std::vector<std::string> found;
     for (const std::string_view range : split(ranges, ',')) {
       const std::size_t dash = range.find('-');
@@ -130,7 +133,7 @@ class HostList {
 };
 
 std::vector<std::string> parse(std::string_view list, std::string_view origin, HostList hosts) {
-  for (const std::string_view item : items_of(unquote(list))) hosts.add(item, origin);
+  for_each_item(unquote(list), [&](std::string_view item) { hosts.add(item, origin); });
   return hosts.finish(origin);
 }
 
@@ -154,9 +157,9 @@ std::vector<std::string> read_hosts(const std::string& path) {
   for (const TextLine& line : read_text_lines(path)) {
     const std::string origin = fmt::format("{}, line {}", path, line.number);
     const std::string_view text = std::string_view(line.text).substr(0, line.text.find('#'));
-    for (const std::string_view item : items_of(unquote(text))) {
+    for_each_item(unquote(text), [&](std::string_view item) {
       if (item.find("slots=") == npos) hosts.add(without_slots(item), origin);
-    }
+    });
   }
   return hosts.finish(path);
 }
