@@ -1,0 +1,183 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/checksum.hpp"
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "checkpoint/soundness.hpp"
+#include "container/catalogue.hpp"
+#include "container/index.hpp"
+#include "front/axl/state_file.hpp"
+#include "store/refusing_store.hpp"
+#include "targets.hpp"
+#include "transfer/extents.hpp"
+#include "transfer/soundness.hpp"
+
+namespace railyard::fuzz {
+namespace {
+
+constexpr std::string_view input_name = "the input";
+
+struct ZeroReader final : Reader {
+  void read(std::uint64_t, std::span<char> buffer) override { std::ranges::fill(buffer, 0); }
+};
+
+/// Has the shards of one tree. Any other object is zeros.
+class TreeStore final : public RefusingStore {
+ public:
+  TreeStore() : RefusingStore("store", Error(ErrorKind::failed, "it only reads")) {}
+
+  /// The input is a list of shards, whose last is the root. Above the leaves, a row's value is just
+  /// the number of an earlier shard.
+  ShardRef plant(std::string_view input) {
+    std::vector<ShardRef> planted;
+    for (Shard& shard : decode<std::vector<Shard>>(input, input_name)) {
+      for (Row& row : shard.rows) {
+        const auto child = parse_unsigned(row.value);
+        if (shard.level > 0 && child && *child < planted.size())
+          row.value = encode(planted[*child]);
+      }
+      const std::string key = std::to_string(planted.size());
+      const std::string& frame = frames_[key] = to_frame(encode(shard));
+      planted.push_back({key, crc32c(std::string_view(frame).substr(0, frame.size() - 4))});
+    }
+    return planted.empty() ? ShardRef{} : planted.back();
+  }
+
+  std::optional<std::string> get(Key key) override { return lookup_frame(std::string(key)); }
+  std::unique_ptr<Reader> open(Key, const Fingerprint&) override {
+    return std::make_unique<ZeroReader>();
+  }
+  bool is_enabled() override { return true; }
+
+ private:
+  [[nodiscard]] std::optional<std::string> lookup_frame(const std::string& key) const {
+    return frames_.contains(key) ? std::optional(frames_.at(key)) : std::nullopt;
+  }
+
+  std::map<std::string, std::string> frames_;
+};
+
+void read_both_ends(const std::vector<Extent>& extents) {
+  TreeStore store;
+  const Sources sources(8, &store);
+  std::array<char, 100> buffer{};
+  for (const Extent& extent : extents) {
+    const auto piece = std::span(buffer).first(std::min(buffer.size(), extent.length));
+    for (const std::uint64_t offset : {extent.file_offset, extent.file_end() - piece.size()}) {
+      try {
+        read_extents(extents, sources, offset, piece);
+      } catch (const Error&) {
+        // Few checksums are those of zeros.
+      }
+    }
+  }
+}
+
+void take_frame(std::string_view input) {
+  const std::string start = std::string("RAILYARD").append(input);
+  from_frame(start + to_big_endian(crc32c(start), 4), input_name);
+}
+
+void take_index(std::string_view input) {
+  TreeStore store;
+  const ShardRef root = store.plant(input);
+  IndexReader reader(store, root);
+  reader.first_from("m");
+  scan_index(store, root, [&](const IndexEntry& file) {
+    expect(!path_objection(file.entry.path), "a path leaves its tree");
+    reader.find(file.entry.path);
+    read_both_ends(file.extents);
+  });
+}
+
+void take_catalogue(std::string_view input) {
+  TreeStore store;
+  Catalogue catalogue(store, {.catalogue = store.plant(input)});
+  for (const auto& versions : {catalogue.versions(), catalogue.retired()}) {
+    for (const VersionRecord& version : versions) {
+      expect(!path_objection(version.transfer.folder), "a folder leaves its container");
+      catalogue.by_name(version.transfer.name);
+      catalogue.outcome_of(version.transfer);
+      catalogue.has_removed(version.transfer.name);
+      catalogue.folders_used(version.transfer.name);
+    }
+  }
+}
+
+/// The first line stands for the header, with "C" for the checksum.
+void take_record(std::string_view input) {
+  const std::size_t line_end = input.find('\n');
+  std::string text(input);
+  if (const std::size_t mark = text.find('C'); mark < line_end) {
+    text.replace(mark, 1, std::to_string(crc32c(input.substr(line_end + 1))));
+  }
+  const std::string written = format_record(parse_record(text, input_name));
+  expect(format_record(parse_record(written, input_name)) == written, "a record changes");
+}
+
+void take_plan(std::string_view input) {
+  for (const Segment& segment : parse_batch(input, input_name)) read_both_ends(segment.sources);
+}
+
+void take_receipt(std::string_view input) {
+  for (const OpenFile& file : parse_receipt(input, input_name).open_files) {
+    std::uint64_t left = file.first.entry.size - file.first.offset;
+    for (std::size_t part = 0; part < file.checksums.size(); ++part) {
+      expect(left > 0, "a part lies past the end of its file");
+      left -= std::min(left, file.first.length);
+    }
+  }
+}
+
+/// A dataset, and then a manifest of it.
+struct CacheFiles {
+  checkpoint::Dataset dataset;
+  checkpoint::Manifest manifest;
+
+  static void fields(auto& self, auto& codec) { codec(self.dataset, self.manifest); }
+};
+
+void take_cache(std::string_view input) {
+  const auto files = decode<CacheFiles>(input, input_name);
+  const checkpoint::Dataset& dataset = files.dataset;
+  if (!is_sound(dataset) || !is_sound(files.manifest, dataset.tag.ranks)) {
+    fail_damaged(input_name, "it is unsound");
+  }
+  expect(is_printable(checkpoint::escape_name(dataset.name())), "a name is no text");
+  const auto stream = files.manifest.share.stream(0, "files/");
+  expect(are_sound(stream, 0, files.manifest.share.bytes), "a stream cannot be read");
+  read_both_ends(stream);
+  for (const checkpoint::Membership& membership : files.manifest.memberships) {
+    const checkpoint::ParitySet& set = membership.set;
+    for (const auto& cell : set.stripe(set.stripe_of(files.manifest.share.rank, 0))) {
+      expect(cell.rank < dataset.part_of_rank.size(), "a cell is on no rank");
+      expect(cell.bytes <= set.cell_bytes(), "a cell is too long");
+    }
+  }
+}
+
+void take_axl_state(std::string_view input) {
+  const std::string file = fmt::format("railyard-axl 1 {:08x}\n{}", crc32c(input), input);
+  axl::State state;
+  try {
+    state = axl::decode(file, "state");
+  } catch (const std::runtime_error& refusal) {
+    throw_error(ErrorKind::damaged, refusal.what());
+  }
+  const std::string written = axl::encode(state);
+  expect(axl::encode(axl::decode(written, "state")) == written, "a state changes");
+}
+
+}  // namespace
+
+Targets stored_targets() {
+  return {{"frame", take_frame},   {"index", take_index},  {"catalogue", take_catalogue},
+          {"record", take_record}, {"plan", take_plan},    {"receipt", take_receipt},
+          {"cache", take_cache},   {"axl", take_axl_state}};
+}
+
+}  // namespace railyard::fuzz

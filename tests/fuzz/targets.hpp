@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "railyard/error.hpp"
+
+namespace railyard::fuzz {
+
+/// Parses an input, and uses the result as the product would. It may refuse the input with an
+/// Error; anything else that goes wrong is a fault.
+using Target = void (*)(std::string_view input);
+using Targets = std::map<std::string, Target, std::less<>>;
+
+/// Of what Railyard stores. Each adds the checksums and the compression that would keep a random
+/// input from the decoders.
+Targets stored_targets();
+/// Of what people write.
+Targets typed_targets();
+
+inline Target target_named(const std::string& name) {
+  Targets all = stored_targets();
+  all.merge(typed_targets());
+  if (!all.contains(name)) throw std::invalid_argument("there is no target '" + name + "'");
+  return all.at(name);
+}
+
+inline void expect(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+inline bool accepts(Target target, std::string_view input) {
+  try {
+    target(input);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace railyard::fuzz
