@@ -51,11 +51,10 @@ void take_rails(std::string_view input) {
 void take_value(std::string_view input) {
   const auto size = parse_size(input);
   const auto duration = parse_duration(input);
-  const auto span = cli::parse_span(input);
   const auto time = cli::parse_time(input, Timestamp(1'700'000'000s));
-  expect(duration.value_or(0s) >= 0s && span.value_or(0s) >= 0s, "a time is negative");
+  expect(duration.value_or(0s) >= 0s, "a duration is negative");
   expect(is_printable(printable(input)), "a control character gets through");
-  if (!size && !duration && !span && !time && !parse_switch(input)) {
+  if (!size && !duration && !time && !parse_switch(input)) {
     fail(ErrorKind::invalid, "it is no value");
   }
 }
