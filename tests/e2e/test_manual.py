@@ -17,11 +17,10 @@ from harness.trees import contents, make_tree, noise
 from lab.job import OPEN_MPI
 from tools import surface
 
-RUN = {"railyard", "srun", "pdsh", "export", "tar", "dd", "diff", "cc", "c++", "mpicc", "mpifort",
-       "mpirun", "h5cc", "h5pcc", "fusermount3"}
+RUN = {"railyard", "srun", "pdsh", "export", "tar", "dd", "cc", "mpicc", "mpifort", "mpirun",
+       "python3", "h5dump"}
 NOT_RUN = {
-    "builds or tests the project": {"./dev", "cmake", "pip", "python3", "conda"},
-    "is tried in test_hdf5.py": {"h5dump"},
+    "builds or tests the project": {"./dev", "cmake", "pip", "python3 -m", "conda"},
     "changes the host": {"sudo", "sysctl", "ip"},
     "is tried in test_lab.py, test_install.py or test_scavenge_scripts.py": {
         "lab/lab", "module", "sbatch", "qsub"},
@@ -85,6 +84,17 @@ def provide_programs(stage, script):
     (home / "in").write_bytes(noise(300_000))
 
 
+def with_new_hdf5(stage, script):
+    """The script, with the HDF5 first on PATH that the plug-in was built for."""
+    cache = Path(stage.railyard.executable).parents[1] / "CMakeCache.txt"
+    folder = re.search("RAILYARD_HDF5_PLUGIN_FOR:.*=(.+)", cache.read_text())
+    need(folder is not None, "HDF5 1.14")
+    (stage.home / "hdf5").symlink_to(folder[1])
+    (stage.home / "unchanged.py").write_text(
+        "import h5py\nwith h5py.File('fields/step-7.h5', 'w') as file: file['x'] = 7\n")
+    return f"PATH=~/hdf5/bin:$PATH\n{script}"
+
+
 def begin_a_save(stage, gateway, large):
     """Leaves it unfinished, and returns its id."""
     gateway.stall_after(1)
@@ -103,6 +113,8 @@ def test_the_commands_run(stage, request, block):
         request.getfixturevalue("mount")
     save_what_is_read(stage, script)
     provide_programs(stage, script)
+    if "HDF5_DRIVER" in script:
+        script = with_new_hdf5(stage, script)
     if "--cancel" in script:
         script = script.replace("3f9c2a", begin_a_save(
             stage, request.getfixturevalue("gateway"), request.getfixturevalue("large")))

@@ -48,7 +48,8 @@ def test_the_core_exports_only_names_that_its_headers_declare():
 
 
 @pytest.mark.parametrize("name", ["librailyard", "librailyard_axl", "librailyard_axl_mpi",
-                                  "librailyard_il", "librailyard_mpiio", "librailyard_scr"])
+                                  "librailyard_hdf5", "librailyard_il", "librailyard_mpiio",
+                                  "librailyard_scr"])
 def test_the_soname_is_the_released_one(name):
     dynamic = subprocess.check_output(["readelf", "--dynamic", library_named(name)], text=True)
     assert f"[{name}.so.0]" in dynamic

@@ -55,7 +55,8 @@ class Block:
 
 
 def program_of(command: str) -> str:
-    return re.sub(r"^(\w+=\S* +)*", "", command).partition(" ")[0]
+    words = re.sub(r"^(\w+=\S* +)*", "", command).split(" ")
+    return "python3 -m" if words[:2] == ["python3", "-m"] else words[0]
 
 
 def blocks() -> Iterator[Block]:
