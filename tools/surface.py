@@ -16,7 +16,7 @@ _VARIABLE = re.compile(
     r'"((?:RAILYARD|S3|AWS|SCR|AXL|SLURM|PBS|FLUX|PALS|PMI|OMPI|MV2|MPI)_[A-Z0-9_]+'
     r'|(?:LOCAL_|GROUP_)?(?:RANK|WORLD_SIZE))"')
 # Between Railyard's own programs and libraries, which are always of one build.
-_PRIVATE = re.compile(r"RAILYARD_HOST_ORDER$|railyard::axl::|railyard_il_reader$")
+_PRIVATE = re.compile(r"RAILYARD_HOST_ORDER$|railyard::(axl|internal)::|railyard_il_reader$")
 _STRING = "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >"
 _STRING_VIEW = "std::basic_string_view<char, std::char_traits<char> >"
 

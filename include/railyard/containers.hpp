@@ -84,8 +84,8 @@ class RAILYARD_API Containers {
   Version snapshot(std::string_view container, std::string_view name,
                    const Monitor& monitor = {}) const;
   /// Makes a version's files the newest, as a new checkpoint. Copies nothing.
-  Version roll_back(std::string_view container, std::string_view name,
-                    const Monitor& monitor = {}) const;
+  Version rollback(std::string_view container, std::string_view name,
+                   const Monitor& monitor = {}) const;
   /// Removes versions, then dead transfers, then all that nothing needs.
   Removal prune(std::string_view container, const PruneOptions& options,
                 const Monitor& monitor = {}) const;

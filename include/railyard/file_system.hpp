@@ -14,6 +14,9 @@
 #include "railyard/group.hpp"
 
 namespace railyard {
+namespace internal {
+struct Access;
+}
 
 /// A refusal that POSIX has a name for.
 class RAILYARD_API FileError : public Error {
@@ -88,9 +91,6 @@ class RAILYARD_API File {
 
   [[nodiscard]] Status status() const;
   void change_status(const StatusChange& change) const;
-  /// For a front end with a cache. Within a process, it is the same twice only if the content is.
-  /// 0 says nothing.
-  [[nodiscard]] std::uint64_t revision() const;
 
   /// Commits the file's writes or, if commits are on request, uploads them.
   void sync() const;
@@ -98,36 +98,9 @@ class RAILYARD_API File {
   void flush() const;
   void close() const;
 
-  struct Range {
-    std::uint64_t from = 0;
-    std::uint64_t to = 0;
-  };
-  /// If commits are on request: takes back the connection's writes to these ranges, but for those
-  /// that are shared or committed. The ranges must be in order, and not overlap.
-  void withdraw(std::span<const Range> ranges) const;
-
-  /// For a front end that lets another process write straight into the staging file: there, from
-  /// `staging_offset` on, is room for `bytes` of this file from the offset that was asked for.
-  struct Loan {
-    std::uint64_t offset = 0;
-    std::uint64_t bytes = 0;
-    int staging_descriptor = -1;
-    std::uint64_t staging_offset = 0;
-  };
-  [[nodiscard]] Loan lend(std::uint64_t offset) const;
-  /// Ends a loan, whose first `written` bytes become a write of this moment.
-  void settle(const Loan& loan, std::uint64_t written) const;
-
-  /// For a front end that lets another process read straight from the store, by a MapReader.
-  struct Map {
-    std::uint64_t bytes = 0;  ///< From the offset on. 0 at the file's end, or where data is staged.
-    std::string text;
-  };
-  /// Covers as much as fits a text of this size. It is out of date once the file changes.
-  [[nodiscard]] Map map(std::uint64_t offset, std::size_t most_text_bytes) const;
-
  private:
   friend class FileSystem;
+  friend struct internal::Access;
   explicit File(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
@@ -177,37 +150,9 @@ class RAILYARD_API FileSystem {
   /// Collective: one commit of all the ranks' changes, with the same result on all. Afterwards each
   /// rank's open files show the others' writes.
   void commit(std::shared_ptr<Group> group) const;
-  /// Collective, if commits are on request: each rank comes to see the others' changes so far, and
-  /// later ones win over them. Nothing is committed; the next commit must be this group's.
-  void share(std::shared_ptr<Group> group) const;
 
  private:
-  std::shared_ptr<State> state_;
-};
-
-/// Reads, checked and ahead, what File::map() describes. Thread-safe, and works after a fork.
-class RAILYARD_API MapReader {
- public:
-  struct State;
-
-  explicit MapReader(std::string_view container, Settings settings = {},
-                     Client::NoticeHandler on_notice = {});
-
-  /// One reader's way through one map.
-  class RAILYARD_API Cursor {
-   public:
-    struct Position;
-    /// The range must lie within the map's.
-    void read(std::uint64_t offset, std::span<char> buffer) const;
-
-   private:
-    friend class MapReader;
-    std::shared_ptr<State> reader_;
-    std::shared_ptr<Position> position_;
-  };
-  [[nodiscard]] Cursor open(std::string_view map_text) const;
-
- private:
+  friend struct internal::Access;
   std::shared_ptr<State> state_;
 };
 

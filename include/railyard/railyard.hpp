@@ -9,6 +9,7 @@
 #include "railyard/monitor.hpp"
 #include "railyard/network.hpp"
 #include "railyard/pools.hpp"
+#include "railyard/prefetch.hpp"
 #include "railyard/settings.hpp"
 #include "railyard/text.hpp"
 // IWYU pragma: end_exports

@@ -5,12 +5,8 @@
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "base/per_process.hpp"
 #include "base/text.hpp"
-#include "client/call.hpp"
-#include "container/pooled_store.hpp"
-#include "fs/volume.hpp"
-#include "transfer/extents.hpp"
+#include "client/connection.hpp"
 
 namespace railyard {
 namespace {
@@ -18,34 +14,6 @@ namespace {
 constexpr std::size_t longest_link_bytes = 4095;
 constexpr std::size_t longest_attribute_bytes = 64 * kib;
 constexpr std::size_t most_attribute_bytes = mib;
-constexpr std::uint64_t longest_map_bytes = gib;
-constexpr std::string_view map_name = "a file's map";
-
-/// What a connection is made from.
-struct Address {
-  Address(std::string_view container, Settings settings, Client::NoticeHandler handler)
-      : location(Location::parse(container).resolved()),
-        config(parse_config(std::move(settings))),
-        on_notice(std::move(handler)) {}
-
-  Location location;
-  Config config;
-  Client::NoticeHandler on_notice;
-};
-
-struct Connection {
-  explicit Connection(const Address& address)
-      : engine(address.config, tally, stop.get_token(),
-               notifier(address.config, address.on_notice)),
-        store(open_container_store(engine, address.location)) {
-    require_folder_or_nothing(*store);
-  }
-
-  Tally tally;
-  std::stop_source stop;
-  EngineUse engine;
-  std::unique_ptr<Store> store;
-};
 
 std::string clean(std::string_view path) {
   if (path.size() > longest_path_bytes) fs::refuse(ENAMETOOLONG, "use", path);
@@ -87,76 +55,6 @@ int errno_of(const Error& error) {
       return EIO;
   }
 }
-
-struct FileSystem::State {
-  struct Mounted : Connection {
-    Mounted(const Address& address, const FileSystemOptions& options)
-        : Connection(address),
-          volume(*store, options, address.config.memory_bytes, engine.context()) {}
-
-    fs::Volume volume;
-  };
-
-  State(Address where, FileSystemOptions how)
-      : address(std::move(where)),
-        options(std::move(how)),
-        mounted([this] { return std::make_unique<Mounted>(address, options); }) {}
-
-  fs::Volume& volume() { return mounted.get().volume; }
-
-  Address address;
-  FileSystemOptions options;
-  PerProcess<Mounted> mounted;
-};
-
-struct File::State {
-  struct Opening {
-    Opening(fs::Volume& where, fs::NodePtr opened) : volume(where), node(std::move(opened)) {}
-    Opening(const Opening&) = delete;
-    ~Opening() { release(); }
-
-    void release() {
-      if (!closed.exchange(true)) volume.release(node);
-    }
-
-    fs::Volume& volume;
-    fs::NodePtr node;
-    std::atomic<bool> closed = false;
-    std::mutex mutex;
-    fs::ReadPattern pattern;
-    std::map<std::uint64_t, std::shared_ptr<fs::Chunk>> loans;
-  };
-
-  State(std::shared_ptr<FileSystem::State> owner, std::string name, int open_flags,
-        const StatusChange& if_new)
-      : file_system(std::move(owner)),
-        path(std::move(name)),
-        flags(open_flags),
-        opening([this, if_new] {
-          fs::Volume& volume = file_system->volume();
-          auto opened = std::make_unique<Opening>(volume, volume.open(path, flags, if_new, id));
-          // A forked child opens it again: the same file, which it must not empty again.
-          if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) {
-            const std::lock_guard lock(opened->node->mutex);
-            id = opened->node->content.id();
-          }
-          flags &= ~(O_EXCL | O_TRUNC);
-          return opened;
-        }) {}
-
-  Opening& open(int refused_mode = -1) {
-    Opening& own = opening.get();
-    if (own.closed || (flags & O_ACCMODE) == refused_mode)
-      fs::refuse(EBADF, refused_mode == O_RDONLY ? "write" : "use", path);
-    return own;
-  }
-
-  std::shared_ptr<FileSystem::State> file_system;
-  std::string path;
-  std::atomic<int> flags;
-  std::optional<FileId> id;
-  PerProcess<Opening> opening;
-};
 
 std::size_t File::read(std::uint64_t offset, std::span<char> buffer) const {
   State::Opening& own = state_->open(O_WRONLY);
@@ -200,8 +98,6 @@ void File::truncate(std::uint64_t bytes) const {
 
 Status File::status() const { return state_->open().volume.status(state_->open().node); }
 
-std::uint64_t File::revision() const { return state_->open().volume.revision(state_->open().node); }
-
 void File::change_status(const StatusChange& change) const {
   state_->open().volume.restate(state_->open().node, restatement(change));
 }
@@ -216,52 +112,6 @@ void File::close() const {
   if ((state_->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY) own.volume.flush(own.node);
 }
 
-void File::withdraw(std::span<const Range> ranges) const {
-  State::Opening& own = state_->open(O_RDONLY);
-  own.volume.withdraw(own.node, ranges);
-}
-
-File::Loan File::lend(std::uint64_t offset) const {
-  State::Opening& own = state_->open(O_RDONLY);
-  const auto chunk = own.volume.lend(own.node, offset);
-  const Loan loan{offset, fs::Staging::slot_bytes - offset % fs::Staging::slot_bytes,
-                  chunk->descriptor(), chunk->place_of(offset)};
-  const std::lock_guard lock(own.mutex);
-  own.loans[loan.staging_offset] = chunk;
-  return loan;
-}
-
-void File::settle(const Loan& loan, std::uint64_t written) const {
-  State::Opening& own = state_->open(O_RDONLY);
-  std::unique_lock lock(own.mutex);
-  const auto lent = own.loans.extract(loan.staging_offset);
-  lock.unlock();
-  if (!lent || written > loan.bytes) fs::refuse(EINVAL, "settle a loan of", state_->path);
-  own.volume.adopt(own.node, lent.mapped(), loan.offset, written);
-}
-
-File::Map File::map(std::uint64_t offset, std::size_t most_text_bytes) const {
-  std::ignore = status();
-  fs::Node& node = *state_->open(O_WRONLY).node;
-  std::unique_lock lock(node.mutex);
-  const fs::Content::Reading reading = node.content.plan_read(offset, longest_map_bytes);
-  lock.unlock();
-
-  std::uint64_t end = offset + reading.bytes;
-  for (const auto& [chunk, ranges] : reading.staged) end = std::min(end, ranges.begin()->first);
-  std::vector<Extent> extents;
-  std::size_t text_bytes = sizeof(std::uint64_t);
-  for (Extent& extent : slice_extents(reading.stored, offset, end)) {
-    text_bytes += encode(extent).size();
-    if (text_bytes > most_text_bytes) {
-      end = extent.file_offset;
-      break;
-    }
-    extents.push_back(std::move(extent));
-  }
-  return {end - offset, encode(extents)};
-}
-
 FileSystem::FileSystem(std::string_view container, const FileSystemOptions& options,
                        Settings settings, Client::NoticeHandler on_notice) {
   FileSystemOptions settled = options;
@@ -271,7 +121,7 @@ FileSystem::FileSystem(std::string_view container, const FileSystemOptions& opti
   settled.staging_bytes = std::max(settled.staging_bytes, fs::Staging::slot_bytes);
   if (!settled.read_only && ::access(settled.staging.c_str(), W_OK | X_OK) != 0)
     fail_errno(errno, "stage writes in", settled.staging);
-  state_ = std::make_shared<State>(Address(container, std::move(settings), std::move(on_notice)),
+  state_ = std::make_shared<State>(Approach(container, std::move(settings), std::move(on_notice)),
                                    settled);
 }
 
@@ -345,62 +195,6 @@ void FileSystem::commit() const { state_->volume().commit_all(); }
 void FileSystem::commit(std::shared_ptr<Group> group) const {
   checkpoint::Peers peers(std::move(group));
   state_->volume().commit_all(peers);
-}
-
-void FileSystem::share(std::shared_ptr<Group> group) const {
-  checkpoint::Peers peers(std::move(group));
-  state_->volume().share(peers);
-}
-
-struct MapReader::State {
-  struct Reading : Connection {
-    explicit Reading(const Address& address)
-        : Connection(address), blocks(*store, address.config.memory_bytes, engine.context()) {}
-    Reading(const Reading&) = delete;
-    ~Reading() { stop.request_stop(); }
-
-    fs::BlockCache blocks;
-    std::mutex mutex;  ///< For the cursors' patterns, so that a fork leaves none locked.
-  };
-
-  explicit State(Address where)
-      : address(std::move(where)), reading([this] { return std::make_unique<Reading>(address); }) {}
-
-  Address address;
-  PerProcess<Reading> reading;
-};
-
-struct MapReader::Cursor::Position {
-  std::vector<Extent> extents;
-  fs::ReadPattern pattern;
-};
-
-MapReader::MapReader(std::string_view container, Settings settings, Client::NoticeHandler on_notice)
-    : state_(
-          std::make_shared<State>(Address(container, std::move(settings), std::move(on_notice)))) {}
-
-MapReader::Cursor MapReader::open(std::string_view map_text) const {
-  Cursor cursor;
-  cursor.reader_ = state_;
-  cursor.position_ = std::make_shared<Cursor::Position>(
-      Cursor::Position{decode<std::vector<Extent>>(map_text, map_name)});
-  IndexEntry file;
-  file.entry.path = "map";
-  file.entry.size = INT64_MAX;
-  file.extents = cursor.position_->extents;
-  validate(file, map_name);
-  return cursor;
-}
-
-void MapReader::Cursor::read(std::uint64_t offset, std::span<char> buffer) const {
-  State::Reading& own = reader_->reading.get();
-  std::unique_lock lock(own.mutex);
-  const auto [from, to] =
-      position_->pattern.note(offset, buffer.size(), own.blocks.most_ahead_bytes());
-  lock.unlock();
-  own.blocks.fetch_ahead(slice_extents(position_->extents, from, to));
-  own.blocks.read(slice_extents(position_->extents, offset, offset + buffer.size()), offset,
-                  buffer);
 }
 
 }  // namespace railyard

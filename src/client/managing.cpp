@@ -124,11 +124,11 @@ Version Containers::snapshot(std::string_view container, std::string_view name,
   return describe_version(made);
 }
 
-Version Containers::roll_back(std::string_view container, std::string_view name,
-                              const Monitor& monitor) const {
+Version Containers::rollback(std::string_view container, std::string_view name,
+                             const Monitor& monitor) const {
   Call call(client_, monitor);
   Existing opened(call, container);
-  const VersionRecord made = railyard::roll_back(opened.container, std::string(name));
+  const VersionRecord made = roll_back(opened.container, std::string(name));
   opened.tidy_up();
   try_to(call.context(), "remove old checkpoints", [&] { enforce_keep(opened.container); });
   return describe_version(made);

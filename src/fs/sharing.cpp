@@ -10,11 +10,11 @@ namespace railyard::fs {
 namespace {
 
 std::vector<Extent> outside(const std::vector<Extent>& extents,
-                            std::span<const File::Range> ranges) {
+                            std::span<const internal::Range> ranges) {
   std::vector<Extent> kept;
   std::uint64_t from = extents.front().file_offset;
   const std::uint64_t end = extents.back().file_end();
-  for (auto range = std::ranges::upper_bound(ranges, from, {}, &File::Range::to);
+  for (auto range = std::ranges::upper_bound(ranges, from, {}, &internal::Range::to);
        range != ranges.end() && range->from < end; from = range++->to) {
     if (from < range->from)
       std::ranges::move(slice_extents(extents, from, range->from), std::back_inserter(kept));
@@ -34,7 +34,7 @@ void Volume::require_settled() {
        store_.locate(""));
 }
 
-void Volume::withdraw(const NodePtr& node, std::span<const File::Range> ranges) {
+void Volume::withdraw(const NodePtr& node, std::span<const internal::Range> ranges) {
   if (ranges.empty()) return;
   push({node});
   const std::lock_guard log(log_mutex_);

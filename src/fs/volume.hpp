@@ -10,6 +10,7 @@
 #include "fs/draft.hpp"
 #include "fs/hold.hpp"
 #include "fs/uploader.hpp"
+#include "railyard/internal.hpp"
 
 namespace railyard::fs {
 
@@ -76,7 +77,7 @@ class Volume {
   void release(const NodePtr& node);
 
   // Ahead of a group's commit: sharing.cpp.
-  void withdraw(const NodePtr& node, std::span<const File::Range> ranges);
+  void withdraw(const NodePtr& node, std::span<const internal::Range> ranges);
   void share(checkpoint::Peers& peers);
 
   // Commits: volume.cpp.

@@ -29,7 +29,7 @@ void snapshot(const Arguments& arguments, Context& context) {
 void rollback(const Arguments& arguments, Context& context) {
   const std::string name = required_name(arguments, "rollback");
   report(context, fmt::format("rolled back to {} as", name),
-         Containers(context.client()).roll_back(arguments.operands[0], name, next_monitor()));
+         Containers(context.client()).rollback(arguments.operands[0], name, next_monitor()));
 }
 
 void prune(const Arguments& arguments, Context& context) {

@@ -15,7 +15,7 @@ int access_of(const Mount& mount) { return mount.options.read_only ? O_RDONLY : 
 Handle& add_handle(const InodePtr& inode, const File& file, fuse_file_info& info) {
   const bool writes =
       (info.flags & O_ACCMODE) != O_RDONLY || (info.flags & (O_CREAT | O_TRUNC)) != 0;
-  Handle& handle = inode->add(file, writes, file.revision());
+  Handle& handle = inode->add(file, writes, internal::revision(file));
   info.fh = reinterpret_cast<std::uintptr_t>(&handle);
   info.keep_cache = inode->keeps_pages_for(handle.opened_at);
   return handle;
@@ -95,7 +95,7 @@ void read(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, std::size_t b
   thread_local std::vector<char> buffer;
   if (buffer.size() < bytes) buffer.resize(bytes);
   const std::size_t count = handle.file.read(offset, {buffer.data(), bytes});
-  handle.inode->note_read(handle, handle.file.revision());
+  handle.inode->note_read(handle, internal::revision(handle.file));
   fuse_reply_buf(request, buffer.data(), count);
 }
 

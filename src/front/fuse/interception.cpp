@@ -62,7 +62,7 @@ bool is_vacated(LeaseSlot& slot, std::chrono::nanoseconds patience) {
   return true;
 }
 
-std::string read_back(const File::Loan& loan, std::uint64_t bytes) {
+std::string read_back(const internal::Loan& loan, std::uint64_t bytes) {
   std::string data(bytes, '\0');
   if (::pread(loan.staging_descriptor, data.data(), bytes,
               static_cast<off_t>(loan.staging_offset)) != static_cast<ssize_t>(bytes)) {
@@ -141,7 +141,7 @@ Lease Interception::grant(Handle& handle, std::uint64_t offset) {
   const Inode& inode = *handle.inode;
   // Lending may wait for room, which this opening's last lease should not be holding up.
   recall_if(inode.number(), [&](const Tenancy& other) { return other.handle == &handle; });
-  const File::Loan loan = handle.file.lend(offset);
+  const internal::Loan loan = internal::lend(handle.file, offset);
   Lease lease{.offset = offset};
   try {
     lease.staging = remote(loan.staging_descriptor);
@@ -165,11 +165,11 @@ Lease Interception::grant(Handle& handle, std::uint64_t offset) {
       lease.staging_offset = loan.staging_offset;
     }
   } catch (const std::exception&) {
-    handle.file.settle(loan, 0);
+    internal::settle(handle.file, loan, 0);
     throw;
   }
   if (lease.bytes == 0) {
-    handle.file.settle(loan, 0);
+    internal::settle(handle.file, loan, 0);
     return lease;
   }
   end_maps(inode);
@@ -182,7 +182,7 @@ MapMessage Interception::map(const Handle& handle, std::uint64_t offset) {
   message.range.counter = handle.inode->number() % shared_->changes.size();
   message.range.count = shared_->changes[message.range.counter];
   recall(handle.inode->number());
-  const File::Map map = handle.file.map(offset, message.text.size());
+  const internal::Map map = internal::map_of(handle.file, offset, message.text.size());
   message.range.bytes = map.bytes;
   message.text_bytes = map.text.copy(message.text.data(), message.text.size());
   return message;
@@ -222,7 +222,7 @@ void Interception::recall_slot(std::size_t index) {
     tenancy.unsettled_bytes = std::min(lease.progress.exchange(0) & UINT32_MAX, tenancy.loan.bytes);
   }
   if (is_vacated(lease, patience_with_writer)) {
-    tenancy.file.settle(tenancy.loan, *tenancy.unsettled_bytes);
+    internal::settle(tenancy.file, tenancy.loan, *tenancy.unsettled_bytes);
     slot.tenancy.reset();
   } else {
     // The writer is stopped, or waits for this very request. The room stays its own until it

@@ -25,7 +25,7 @@ class Interception {
  private:
   struct Tenancy {
     File file;
-    File::Loan loan;
+    internal::Loan loan;
     const Handle* handle = nullptr;
     std::optional<std::uint64_t> unsettled_bytes;  ///< Set once it is recalled.
     std::uint64_t progress_seen = 0;

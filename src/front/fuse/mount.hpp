@@ -12,7 +12,7 @@
 #include "client/posix_status.hpp"
 #include "inodes.hpp"
 #include "log.hpp"
-#include "railyard/file_system.hpp"
+#include "railyard/internal.hpp"
 
 namespace railyard::fuse {
 

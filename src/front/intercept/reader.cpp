@@ -4,17 +4,17 @@
 #include <string>
 
 #include "front/intercept/protocol.hpp"
-#include "railyard/file_system.hpp"
+#include "railyard/internal.hpp"
 
 namespace railyard::intercept {
 
 struct Connection {
-  MapReader maps;
+  internal::MapReader maps;
 };
 
 struct Cursor {
   std::string map_text;
-  MapReader::Cursor position;
+  internal::MapReader::Cursor position;
 };
 
 namespace {
@@ -30,7 +30,7 @@ Connection* connect(const char* container, const char* variables) try {
       environment[std::string(each.substr(0, equals))] = each.substr(equals + 1);
     }
   }
-  return new Connection{MapReader(container, Settings(std::move(environment)))};
+  return new Connection{internal::MapReader(container, Settings(std::move(environment)))};
 } catch (const std::exception&) {
   return nullptr;
 }

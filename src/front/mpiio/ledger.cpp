@@ -13,21 +13,21 @@ constexpr std::size_t most_reads = 1 << 19;
 // Clocks are slewed by at most 500 parts in a million.
 constexpr std::int64_t slewed_by_one_in = 2000;
 
-std::vector<File::Range> united(std::vector<File::Range> ranges) {
-  std::ranges::sort(ranges, {}, &File::Range::from);
-  std::vector<File::Range> joined;
-  for (const File::Range& range : ranges) {
+std::vector<internal::Range> united(std::vector<internal::Range> ranges) {
+  std::ranges::sort(ranges, {}, &internal::Range::from);
+  std::vector<internal::Range> joined;
+  for (const internal::Range& range : ranges) {
     if (joined.empty() || joined.back().to < range.from) joined.push_back(range);
     joined.back().to = std::max(joined.back().to, range.to);
   }
   return joined;
 }
 
-std::vector<File::Range> without(const std::vector<File::Range>& ranges,
-                                 const std::vector<File::Range>& holes) {
-  std::vector<File::Range> rest;
+std::vector<internal::Range> without(const std::vector<internal::Range>& ranges,
+                                     const std::vector<internal::Range>& holes) {
+  std::vector<internal::Range> rest;
   for (auto [from, to] : ranges) {
-    for (auto hole = std::ranges::upper_bound(holes, from, {}, &File::Range::to);
+    for (auto hole = std::ranges::upper_bound(holes, from, {}, &internal::Range::to);
          hole != holes.end() && hole->from < to; from = hole++->to) {
       if (from < hole->from) rest.push_back({from, hole->from});
     }
@@ -60,7 +60,7 @@ void Ledger::begin_round() {
   ++round_;
 }
 
-void Ledger::note_write(File::Range range) {
+void Ledger::note_write(internal::Range range) {
   if (range.from == range.to) return;
   const std::lock_guard lock(mutex_);
   const std::int64_t passed_ns = now_ns() - left_ns_;
@@ -77,15 +77,15 @@ void Ledger::note_write(File::Range range) {
       fresh.range = {std::min(fresh.range.from, was.range.from), std::max(range.to, was.range.to)};
       continue;
     }
-    for (const File::Range rest :
-         {File::Range{was.range.from, range.from}, File::Range{range.to, was.range.to}}) {
+    for (const internal::Range rest :
+         {internal::Range{was.range.from, range.from}, internal::Range{range.to, was.range.to}}) {
       if (rest.from < rest.to) writes_[rest.to] = {rest, was.round, was.first_round, was.first_ns};
     }
   }
   writes_[fresh.range.to] = fresh;
 }
 
-void Ledger::note_read(File::Range range) {
+void Ledger::note_read(internal::Range range) {
   if (range.to - range.from <= longest_guess_bytes) range.to = std::min(range.to, range.from + 1);
   const std::lock_guard lock(mutex_);
   const std::int64_t passed_ns = now_ns() - entered_ns_;
@@ -149,7 +149,7 @@ Ledger::Findings Ledger::compare(std::span<const Write> others) const {
     for (auto own = writes_.upper_bound(from); own != writes_.end() && own->second.range.from < to;
          ++own) {
       const auto& [range, round, first_round, first_ns] = own->second;
-      const File::Range both{std::max(from, range.from), std::min(to, range.to)};
+      const internal::Range both{std::max(from, range.from), std::min(to, range.to)};
       if (round < other.round) found.overwritten.push_back(both);
       if (round == other.round) found.contested.push_back(both);
     }

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "railyard/file_system.hpp"
+#include "railyard/internal.hpp"
 
 namespace railyard::mpiio {
 
@@ -18,7 +18,7 @@ namespace railyard::mpiio {
 class Ledger {
  public:
   struct Write {
-    File::Range range;
+    internal::Range range;
     std::uint64_t round = 0;  ///< Of the last write to these bytes.
     std::uint64_t first_round = 0;
     std::int64_t first_ns = 0;  ///< The first came no sooner than this after the meeting.
@@ -26,9 +26,9 @@ class Ledger {
 
   /// How this rank's accesses stand to the others' writes. Ranges are in order, and do not overlap.
   struct Findings {
-    std::vector<File::Range> overwritten;  ///< By another rank, in a later round.
-    std::vector<File::Range> contested;    ///< Written by another rank in the same round.
-    std::optional<std::uint64_t> stale;    ///< A byte that was read without another's write to it.
+    std::vector<internal::Range> overwritten;  ///< By another rank, in a later round.
+    std::vector<internal::Range> contested;    ///< Written by another rank in the same round.
+    std::optional<std::uint64_t> stale;  ///< A byte that was read without another's write to it.
   };
 
   static std::int64_t now_ns();
@@ -40,9 +40,9 @@ class Ledger {
   void begin_round();
 
   /// Before the write.
-  void note_write(File::Range range);
+  void note_write(internal::Range range);
   /// After the read.
-  void note_read(File::Range range);
+  void note_read(internal::Range range);
 
   [[nodiscard]] bool has_writes() const;
   [[nodiscard]] std::vector<Write> writes() const;
@@ -50,7 +50,7 @@ class Ledger {
 
  private:
   struct Read {
-    File::Range range;
+    internal::Range range;
     std::uint64_t own_round = 0;  ///< Of this rank's write that it saw; 0 if none.
     std::uint64_t round = 0;
     std::int64_t last_ns = 0;  ///< It ended no later than this after the meeting.

@@ -61,8 +61,8 @@ std::vector<Ledger::Write> writes_of_others(const std::vector<Ledger::Write>& ow
 }
 
 /// Of each piece of the ranges, by its offset.
-std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(const File& file,
-                                                             std::span<const File::Range> ranges) {
+std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(
+    const File& file, std::span<const internal::Range> ranges) {
   std::vector<std::pair<std::uint64_t, std::size_t>> hashes;
   std::string bytes;
   for (auto [from, to] : ranges) {
@@ -173,12 +173,12 @@ int SharedFile::settle(Purpose purpose) {
   std::vector<std::pair<std::uint64_t, std::size_t>> own;
   if (const int error = on_all([&] {
         own = hashes_of(*file_, found.contested);
-        file_->withdraw(found.overwritten);
+        internal::withdraw(*file_, found.overwritten);
       })) {
     return error;
   }
   if (purpose == Purpose::to_commit && unite(own.empty() ? 0 : 1, *group_) == 0) return MPI_SUCCESS;
-  if (const int error = on_all([&] { files_->share(group_); })) return error;
+  if (const int error = on_all([&] { internal::share(*files_, group_); })) return error;
   const int error = spoil_unless([&] {
     const auto changed = std::ranges::mismatch(own, hashes_of(*file_, found.contested)).in1;
     if (changed != own.end()) refuse("and another wrote different bytes", changed->first);

@@ -92,7 +92,7 @@ int SharedFile::close() {
   return has(MPI_MODE_RDONLY) ? MPI_SUCCESS : commit();
 }
 
-std::size_t SharedFile::read(File::Range range, std::span<const std::span<char>> buffers) {
+std::size_t SharedFile::read(internal::Range range, std::span<const std::span<char>> buffers) {
   const std::shared_lock access(accessing_);
   if (is_apart_) {
     throw Refusal(MPI_ERR_IO, location_, "the ranks no longer see the same bytes",
@@ -103,7 +103,7 @@ std::size_t SharedFile::read(File::Range range, std::span<const std::span<char>>
   return bytes;
 }
 
-void SharedFile::write(File::Range range, std::span<const std::string_view> pieces) {
+void SharedFile::write(internal::Range range, std::span<const std::string_view> pieces) {
   const std::shared_lock access(accessing_);
   if (has_meetings()) ledger_.note_write(range);
   file_->write(range.from, pieces);

@@ -15,7 +15,7 @@
 
 #include "front/mpiio/ledger.hpp"
 #include "front/places/place.hpp"
-#include "railyard/file_system.hpp"
+#include "railyard/internal.hpp"
 #include "railyard/mpi.hpp"
 
 namespace railyard::mpiio {
@@ -42,8 +42,8 @@ class SharedFile {
   void note_scattering(MPI_Comm ranks);
   [[nodiscard]] bool meets_after_writing() const;
 
-  std::size_t read(File::Range range, std::span<const std::span<char>> buffers);
-  void write(File::Range range, std::span<const std::string_view> pieces);
+  std::size_t read(internal::Range range, std::span<const std::span<char>> buffers);
+  void write(internal::Range range, std::span<const std::string_view> pieces);
   [[nodiscard]] Ledger& ledger() { return ledger_; }
 
   [[nodiscard]] const File& file() const { return *file_; }

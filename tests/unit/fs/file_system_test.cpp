@@ -10,6 +10,7 @@
 
 #include "base/units.hpp"
 #include "container/prune.hpp"
+#include "railyard/internal.hpp"
 #include "store/engine.hpp"
 #include "support/content.hpp"
 #include "support/thread_job.hpp"
@@ -301,15 +302,15 @@ TEST_F(Mounts, ASaveSetsEditsAsideAndAPruneFreesWhatNothingNeeds) {
 TEST_F(Mounts, LendsStagingAndMapsWhatIsStored) {
   const File file = connect().open("file", O_RDWR | O_CREAT);
   file.write(0, "head");
-  const File::Loan loan = file.lend(4);
+  const internal::Loan loan = internal::lend(file, 4);
   ASSERT_EQ(::pwrite(loan.staging_descriptor, "tail!", 5, static_cast<off_t>(loan.staging_offset)),
             5);
-  file.settle(loan, 4);
-  EXPECT_EQ(file.map(0, 4096).bytes, 0);
+  internal::settle(file, loan, 4);
+  EXPECT_EQ(internal::map_of(file, 0, 4096).bytes, 0);
   file.sync();
-  const File::Map map = file.map(2, 4096);
+  const internal::Map map = internal::map_of(file, 2, 4096);
   std::string bytes(map.bytes, 'x');
-  MapReader(box, home.settings()).open(map.text).read(2, bytes);
+  internal::MapReader(box, home.settings()).open(map.text).read(2, bytes);
   EXPECT_EQ(bytes, "adtail");
 }
 
