@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <cstdio>
 #include <new>
 #include <string_view>
@@ -13,7 +11,7 @@ namespace railyard {
 /// Prints "railyard: LINE" on standard error, made printable, in one write.
 inline void tell(std::string_view line) noexcept {
   try {
-    std::fputs(fmt::format("railyard: {}\n", printable(line)).c_str(), stderr);
+    std::fputs(printable(line).insert(0, "railyard: ").append("\n").c_str(), stderr);
   } catch (const std::bad_alloc&) {
     std::fputs("railyard: out of memory\n", stderr);
   }

@@ -7,11 +7,6 @@ namespace {
 
 using std::chrono::seconds;
 
-std::optional<std::uint64_t> number_in(const Record& record, std::string_view name) {
-  const auto text = lookup(record.properties, name);
-  return text ? parse_unsigned(*text) : std::nullopt;
-}
-
 std::int64_t to_epoch(Timestamp time) {
   return std::chrono::floor<seconds>(time).time_since_epoch().count();
 }

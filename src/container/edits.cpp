@@ -40,10 +40,6 @@ constexpr const char* written_property = "edits.written";
 constexpr const char* freed_property = "edits.freed";
 constexpr std::string_view edit_operation = "edit";
 
-std::uint64_t number_in(const Record& record, std::string_view name) {
-  return parse_unsigned(lookup(record.properties, name).value_or("")).value_or(0);
-}
-
 std::string stem_of(std::string_view kind, std::uint64_t epoch) {
   return fmt::format("{}{}/{}-{}-", layout::edits, epoch / epochs_in_a_folder, kind, epoch);
 }
@@ -168,7 +164,7 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
   container.change([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
     if (++attempts > 1) return;
-    if (objects.least_epoch && *objects.least_epoch < number_in(next, floor_property)) {
+    if (objects.least_epoch && *objects.least_epoch < number_in(next, floor_property).value_or(0)) {
       throw FileError(ErrorKind::conflict,
                       printable(fmt::format(
                           "writes to {} lay uncommitted for so long, with no sign of life, that "
@@ -196,7 +192,7 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
     next.newest = version;
     if (!next.properties.contains(mark_property)) mark(next, runtime);
     next.properties[written_property] =
-        std::to_string(number_in(next, written_property) + objects.stored_bytes);
+        std::to_string(number_in(next, written_property).value_or(0) + objects.stored_bytes);
     next.operations.emplace_back(edit_operation);
   });
   return attempts == 1;
@@ -207,8 +203,8 @@ bool is_edit(const Record& record) {
 }
 
 std::uint64_t edited_bytes(const Record& record) {
-  const std::uint64_t written = number_in(record, written_property);
-  return written - std::min(written, number_in(record, freed_property));
+  const std::uint64_t written = number_in(record, written_property).value_or(0);
+  return written - std::min(written, number_in(record, freed_property).value_or(0));
 }
 
 void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context) {
@@ -227,7 +223,7 @@ void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context)
 
 bool is_time_to_free_edits(const Container& container) {
   const auto marked_ns =
-      static_cast<std::int64_t>(number_in(container.state(), mark_time_property));
+      static_cast<std::int64_t>(number_in(container.state(), mark_time_property).value_or(0));
   return marked_ns != 0 &&
          Duration(container.context().runtime.wall_time_ns() - marked_ns) > freed_every;
 }
@@ -243,7 +239,7 @@ void free_edits(Container& container, bool at_once) {
     floor.reset();
     if (next.properties.contains(destroyed_property)) return;
     if (!at_once && !is_time_to_free_edits(container)) return;
-    floor = at_once ? next.number : number_in(next, mark_property);
+    floor = at_once ? next.number : number_in(next, mark_property).value_or(0);
     mark(next, runtime);
     next.operations.emplace_back("mark");
   });
@@ -261,7 +257,7 @@ void free_edits(Container& container, bool at_once) {
   });
   container.change([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
-    if (*floor <= number_in(next, floor_property)) return;
+    if (*floor <= number_in(next, floor_property).value_or(0)) return;
     next.properties[floor_property] = std::to_string(*floor);
     next.operations.emplace_back("free edits");
   });
@@ -272,7 +268,7 @@ void free_edits(Container& container, bool at_once) {
   container.consult([&](const Record& record, Catalogue& catalogue) {
     reached.emplace(store);
     for (const VersionRecord& version : catalogue.in_use()) reached->add(version.tree);
-    const std::uint64_t written = number_in(record, written_property);
+    const std::uint64_t written = number_in(record, written_property).value_or(0);
     freed_bytes = written - std::min(written, reached->stored_bytes());
   });
   try {
@@ -286,7 +282,7 @@ void free_edits(Container& container, bool at_once) {
   }
   container.change([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
-    if (freed_bytes <= number_in(next, freed_property)) return;
+    if (freed_bytes <= number_in(next, freed_property).value_or(0)) return;
     next.properties[freed_property] = std::to_string(freed_bytes);
     next.operations.emplace_back("count edits");
   });

@@ -6,6 +6,7 @@
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "container/layout.hpp"
 
 namespace railyard {
@@ -43,6 +44,10 @@ bool has_whole_numbers(const nlohmann::json& value, int depth = 0) {
 }
 
 }  // namespace
+
+std::optional<std::uint64_t> number_in(const Record& record, std::string_view name) {
+  return parse_unsigned(lookup(record.properties, name).value_or(""));
+}
 
 std::string format_record(const Record& record) {
   nlohmann::json json = record;

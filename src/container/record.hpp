@@ -101,6 +101,9 @@ struct Record {
   std::vector<Reservation> transfers;  ///< The unfinished ones.
 };
 
+/// The property of that name, if it is a number.
+std::optional<std::uint64_t> number_in(const Record& record, std::string_view name);
+
 std::string format_record(const Record& record);
 
 /// Throws ErrorKind::damaged, or ErrorKind::unsupported for a newer format.

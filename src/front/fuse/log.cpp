@@ -12,6 +12,7 @@
 #include <filesystem>
 
 #include "base/descriptor.hpp"
+#include "base/tell.hpp"
 #include "base/text.hpp"
 
 namespace railyard::fuse {
@@ -49,7 +50,7 @@ void Log::say(std::string_view message) noexcept {
     if (message == last_message_ && now == last_second_) return;
     last_message_ = message;
     last_second_ = now;
-    if (!uses_file_) return complain(message);
+    if (!uses_file_) return tell(message);
 
     std::tm parts{};
     std::array<char, 32> time{};
@@ -68,10 +69,6 @@ void Log::append(const std::string& line) const {
   if (!file || ::write(file.get(), line.data(), line.size()) < 0) {
     ::syslog(LOG_USER | LOG_WARNING, "%s", line.c_str());
   }
-}
-
-void complain(std::string_view message) {
-  std::fputs(fmt::format("railyard: {}\n", printable(message)).c_str(), stderr);
 }
 
 }  // namespace railyard::fuse

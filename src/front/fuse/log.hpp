@@ -28,7 +28,4 @@ class Log {
   long last_second_ = 0;
 };
 
-/// "railyard: MESSAGE" on standard error.
-void complain(std::string_view message);
-
 }  // namespace railyard::fuse

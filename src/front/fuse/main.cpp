@@ -19,6 +19,7 @@
 #include <span>
 
 #include "base/error.hpp"
+#include "base/tell.hpp"
 #include "base/text.hpp"
 #include "base/value_syntax.hpp"
 #include "farewell.hpp"
@@ -234,10 +235,10 @@ int run(std::span<char*> words) {
     }
     return 0;
   } catch (const Error& error) {
-    complain(error.what());
+    tell(error.what());
     return static_cast<int>(error.kind());
   } catch (const std::exception& error) {
-    complain(error.what());
+    tell(error.what());
     return static_cast<int>(ErrorKind::failed);
   }
 }

@@ -18,6 +18,7 @@
 #include <functional>
 #include <utility>
 
+#include "base/tell.hpp"
 #include "front/hdf5/open_file.hpp"
 #include "front/places/place.hpp"
 #include "railyard/hdf5.h"
@@ -54,7 +55,7 @@ herr_t attempt(hid_t what, const std::function<void()>& work) noexcept {
     return 0;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
-    if (what == H5E_WRITEERROR) places::tell(error.what());
+    if (what == H5E_WRITEERROR) tell(error.what());
     H5Epush2(H5E_DEFAULT, "railyard", "driver", 0, H5E_ERR_CLS, H5E_VFL, what, "%s (errno = %d)",
              error.what(), known != nullptr ? errno_of(*known) : EIO);
     return -1;

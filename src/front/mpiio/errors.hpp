@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/tell.hpp"
 #include "front/places/place.hpp"
 #include "railyard/error.hpp"
 
@@ -36,7 +37,6 @@ Failure failure_of(const std::function<void()>& work);
 int attempt(const std::function<void()>& work);
 
 // An MPI error has no room for the cause.
-using places::tell;
 
 /// Gives an error to the file's handler, which may be MPI_FILE_NULL's, and returns it.
 int raise(MPI_File handle, int error_class);

@@ -1,10 +1,9 @@
 #include "front/places/place.hpp"
 
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
 
-#include "railyard/text.hpp"
+#include "base/tell.hpp"
 
 namespace railyard::places {
 namespace {
@@ -65,10 +64,6 @@ void delete_file(const Place& place) {
   const FileSystem files = connect_to(place, false, false);
   files.remove_file(place.path);
   files.commit();
-}
-
-void tell(std::string_view message) {
-  std::fputs(std::string("railyard: ").append(message).append("\n").c_str(), stderr);
 }
 
 }  // namespace railyard::places

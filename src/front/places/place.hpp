@@ -27,7 +27,4 @@ void make_folders_above(const FileSystem& files, const std::string& path);
 
 void delete_file(const Place& place);
 
-/// On standard error.
-void tell(std::string_view message);
-
 }  // namespace railyard::places
