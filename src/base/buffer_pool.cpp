@@ -26,15 +26,13 @@ void Buffer::Return::operator()(char* memory) const {
   }
 }
 
-Buffer BufferPool::acquire(std::size_t size, const std::stop_token& stop) {
-  Buffer buffer;
-  buffer.size_ = size;
-  if (size < smallest_pooled_bytes) {
-    buffer.memory_ = {new char[size], {nullptr, size}};
-    return buffer;
-  }
+std::size_t BufferPool::capacity_for(std::size_t size) {
+  return size < smallest_pooled_bytes ? size : divide_up(size, grain_bytes) * grain_bytes;
+}
 
-  const std::size_t capacity = divide_up(size, grain_bytes) * grain_bytes;
+Buffer BufferPool::acquire(std::size_t size, const std::stop_token& stop) {
+  if (size < smallest_pooled_bytes) return lend(size);
+  const std::size_t capacity = capacity_for(size);
   std::unique_lock lock(mutex_);
   const auto turn = waiters_.emplace(waiters_.end());
   const bool granted = turn->wait(lock, stop, [&] {
@@ -44,7 +42,23 @@ Buffer BufferPool::acquire(std::size_t size, const std::stop_token& stop) {
   waiters_.erase(turn);
   if (!waiters_.empty()) waiters_.front().notify_one();
   if (!granted) fail_cancelled();
+  return lend(size);
+}
 
+Buffer BufferPool::overdraw(std::size_t size) {
+  const std::lock_guard lock(mutex_);
+  return lend(size);
+}
+
+// Needs the lock, unless it is from the heap.
+Buffer BufferPool::lend(std::size_t size) {
+  Buffer buffer;
+  buffer.size_ = size;
+  if (size < smallest_pooled_bytes) {
+    buffer.memory_ = {new char[size], {nullptr, size}};
+    return buffer;
+  }
+  const std::size_t capacity = capacity_for(size);
   buffer.memory_ = {reuse_or_map(capacity), {this, capacity}};
   lent_bytes_ += capacity;
   return buffer;

@@ -45,6 +45,11 @@ class BufferPool {
   /// Waits until the budget allows it, or until nothing else is lent.
   Buffer acquire(std::size_t size, const std::stop_token& stop);
 
+  /// Never waits: for an owner that keeps to the budget by itself.
+  Buffer overdraw(std::size_t size);
+  /// What a buffer of this size takes.
+  static std::size_t capacity_for(std::size_t size);
+
   /// The most that one request should hold, so that several can be under way.
   [[nodiscard]] std::size_t fair_bytes() const;
 
@@ -56,6 +61,7 @@ class BufferPool {
  private:
   friend struct Buffer::Return;
 
+  Buffer lend(std::size_t size);
   char* reuse_or_map(std::size_t capacity);
   void give_back(std::span<char> memory);
   void unmap_last_idle();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/per_process.hpp"
 #include "transfer/extents.hpp"
 
 namespace railyard::fs {
@@ -9,7 +10,7 @@ namespace {
 
 // Large enough to be worth a request, and small enough that the last ones end together.
 constexpr std::uint64_t longest_run_bytes = 2 * mib;
-constexpr std::uint64_t cost_of_a_run_bytes = 512;
+constexpr std::size_t most_fetchers = 24;
 // The kernel sends its own read-ahead from several threads, and so a little out of order.
 constexpr std::uint64_t slack_bytes = 2 * mib;
 constexpr std::uint64_t least_straight_bytes = 256 * kib;
@@ -40,20 +41,20 @@ std::pair<std::uint64_t, std::uint64_t> ReadPattern::note(std::uint64_t offset, 
   return {from, fetched_ = to};
 }
 
-// Of the blocks from this position of the object on. Null if it is ahead, and there is no room.
-std::shared_ptr<BlockCache::Run> BlockCache::run_at(const Extent& extent, std::uint64_t position,
-                                                    bool ahead) {
-  const std::lock_guard lock(mutex_);
-  const auto next = runs_.upper_bound({extent.key, position});
-  if (next != runs_.begin()) {
-    const std::shared_ptr<Run>& run = std::prev(next)->second;
-    if (run->blocks.key == extent.key &&
-        position < run->blocks.stored_offset + run->blocks.stored_bytes) {
-      by_age_.splice(by_age_.end(), by_age_, run->place);
-      return run;
-    }
-  }
+BlockCache::BlockCache(Store& store, std::uint64_t budget_bytes, const Context& context)
+    : store_(store),
+      budget_bytes_(budget_bytes),
+      context_(context),
+      runs_(process_wide<RunTable>()),
+      fetchers_(most_fetchers) {}
 
+BlockCache::~BlockCache() {
+  fetchers_.reset();
+  runs_.clear(this);
+}
+
+// Of the blocks from this position of the object on. Null if it is ahead, and there is no room.
+std::shared_ptr<Run> BlockCache::run_at(const Extent& extent, std::uint64_t position, bool ahead) {
   Extent whole = extent;
   whole.file_offset = extent.stored_offset;
   whole.skip = 0;
@@ -63,29 +64,9 @@ std::shared_ptr<BlockCache::Run> BlockCache::run_at(const Extent& extent, std::u
       std::max<std::uint64_t>(std::min(longest_run_bytes, budget_bytes_ / 4) / extent.block_bytes,
                               1) *
       extent.block_bytes;
-  const auto run = std::make_shared<Run>();
-  run->blocks = whole.slice(start, start + most);
-
-  const std::uint64_t cost = run->blocks.length + cost_of_a_run_bytes;
-  for (auto oldest = by_age_.begin();
-       held_bytes_ + cost > budget_bytes_ && oldest != by_age_.end();) {
-    const std::shared_ptr<Run>& victim = runs_.at(*oldest++);
-    if (victim.use_count() == 1) forget(*victim);
-  }
-  if (ahead && held_bytes_ + cost > budget_bytes_) return nullptr;
-  const Key key{extent.key, start};
-  if (runs_.contains(key)) forget(*runs_.at(key));
-  run->place = by_age_.insert(by_age_.end(), key);
-  held_bytes_ += cost;
-  if (ahead) fetchers_.post([this, run] { fetch(*run); });
-  return runs_[key] = run;
-}
-
-void BlockCache::forget(Run& run) {
-  held_bytes_ -= run.blocks.length + cost_of_a_run_bytes;
-  const auto place = run.place;
-  runs_.erase(*place);
-  by_age_.erase(place);
+  const auto found = runs_.take(this, whole.slice(start, start + most), budget_bytes_, !ahead);
+  if (ahead && found.is_new) fetchers_->post([this, run = found.run] { fetch(*run); });
+  return found.run;
 }
 
 // Whoever needs it first fetches it. After a failure the next one tries again.
@@ -93,10 +74,8 @@ void BlockCache::fetch(Run& run) {
   const std::lock_guard lock(run.mutex);
   if (run.bytes) return;
   throw_if_stopped(context_.stop);
-  auto bytes =
-      std::make_unique_for_overwrite<char[]>(run.blocks.length);  // NOLINT(*-avoid-c-arrays)
-  read_extents({run.blocks}, store_.with_targets(), run.blocks.file_offset,
-               {bytes.get(), run.blocks.length});
+  Buffer bytes = runs_.room_for(run);
+  read_extents({run.blocks}, store_.with_targets(), run.blocks.file_offset, bytes.span());
   context_.tally.moved_bytes += run.blocks.length;
   run.bytes = std::move(bytes);
 }
@@ -117,14 +96,12 @@ void BlockCache::read(const std::vector<Extent>& extents, std::uint64_t offset,
       fetch(*run);
       const std::uint64_t count =
           std::min(start + extent.length, run->blocks.file_end()) - position;
-      std::copy_n(&run->bytes[position - run->blocks.file_offset], count, &buffer[filled]);
+      std::copy_n(&run->bytes->span()[position - run->blocks.file_offset], count, &buffer[filled]);
       position += count;
       filled += count;
       // One that has been read to its end is the first to go, before any that waits to be read.
-      if (position != run->blocks.file_end() || run->blocks.length < mib) continue;
-      const std::lock_guard lock(mutex_);
-      const auto cached = runs_.find({extent.key, run->blocks.stored_offset});
-      if (cached != runs_.end()) by_age_.splice(by_age_.begin(), by_age_, cached->second->place);
+      if (position == run->blocks.file_end() && run->blocks.length >= mib)
+        runs_.drop_first(this, *run);
     }
   }
   std::ranges::fill(buffer.subspan(filled), '\0');

@@ -1,14 +1,10 @@
 #pragma once
 
-#include <future>
-#include <list>
-#include <map>
-#include <mutex>
 #include <span>
 
 #include "base/background.hpp"
 #include "base/context.hpp"
-#include "transfer/segment.hpp"
+#include "fs/run_table.hpp"
 
 namespace railyard::fs {
 
@@ -26,12 +22,13 @@ class ReadPattern {
   std::uint64_t gap_ = 0;  ///< What the last read skipped.
 };
 
-/// Checked blocks of stored objects, within a budget. Objects never change, so nothing in it is
-/// ever stale, whichever file it was read for. Thread-safe.
+/// Checked blocks of a store's objects, kept in the RunTable. Objects never change, so nothing in
+/// it is ever stale, whichever file it was read for. Thread-safe.
 class BlockCache {
  public:
-  BlockCache(Store& store, std::uint64_t budget_bytes, const Context& context)
-      : store_(store), budget_bytes_(budget_bytes), context_(context) {}
+  BlockCache(Store& store, std::uint64_t budget_bytes, const Context& context);
+  BlockCache(const BlockCache&) = delete;
+  ~BlockCache();
 
   /// What no extent covers is zeros.
   void read(const std::vector<Extent>& extents, std::uint64_t offset, std::span<char> buffer);
@@ -40,26 +37,14 @@ class BlockCache {
   [[nodiscard]] std::uint64_t most_ahead_bytes() const { return budget_bytes_ * 3 / 4; }
 
  private:
-  using Key = std::pair<std::string, std::uint64_t>;
-  struct Run {
-    Extent blocks;
-    std::unique_ptr<char[]> bytes;  // NOLINT(*-avoid-c-arrays): left uninitialised.
-    std::mutex mutex;
-    std::list<Key>::iterator place;
-  };
-
   std::shared_ptr<Run> run_at(const Extent& extent, std::uint64_t position, bool ahead);
   void fetch(Run& run);
-  void forget(Run& run);
 
   Store& store_;
   std::uint64_t budget_bytes_;
   const Context& context_;
-  std::mutex mutex_;
-  std::map<Key, std::shared_ptr<Run>> runs_;
-  std::list<Key> by_age_;
-  std::uint64_t held_bytes_ = 0;
-  Background fetchers_{24};
+  RunTable& runs_;
+  std::optional<Background> fetchers_;
 };
 
 }  // namespace railyard::fs
