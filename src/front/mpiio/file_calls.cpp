@@ -119,7 +119,7 @@ FILE_CALL(delete, (const char* name, MPI_Info info)) {
   if (!location) return REAL(delete)(name, info);
   const Failure failure = failure_of([&] { delete_file(find_place(*location)); });
   // Programs delete a file just in case it exists.
-  if (failure && failure.error_class != MPI_ERR_NO_SUCH_FILE) tell(failure.message);
+  if (failure && failure.error_class != MPI_ERR_NO_SUCH_FILE) railyard::tell(failure.message);
   return raise(MPI_FILE_NULL, failure.error_class);
 }
 
