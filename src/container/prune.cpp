@@ -157,6 +157,8 @@ void free_old_catalogues(Container& container) {
   Store& store = container.store();
   std::set<std::string> reached;
   container.consult([&](const Record& record, Catalogue&) {
+    // A try that failed has shards whose children it never came to.
+    reached.clear();
     TreeReader tree(store, record.catalogue);
     collect_shards(tree, record.catalogue, std::nullopt, reached);
   });

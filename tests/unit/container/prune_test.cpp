@@ -128,6 +128,35 @@ TEST_P(PruneThreads, KilledAtAnyStepItHarmsNothingAndARerunFinishes) {
   }
 }
 
+TEST(Prune, AReadOfTheCatalogueThatFailsOnceCostsNoShard) {
+  Archive archive(Manners::s3);
+  archive.add("a");
+  // So many that the catalogue has two levels.
+  archive.apply([](Container& box) {
+    for (int number = 0; number < 200; ++number) snapshot(box, fmt::format("{:0200}", number));
+  });
+  const auto before = archive.versions();
+
+  Worker pruner = archive.saver();
+  bool has_hinted = false;
+  bool has_failed = false;
+  pruner.script.before = [&](const StoreRequest& request) {
+    has_hinted = has_hinted || (request.writes() && request.key == layout::hint);
+    if (!has_hinted || !request.key.starts_with(layout::catalogue) ||
+        std::exchange(has_failed, true)) {
+      return;
+    }
+    // With a new record, the read is tried again.
+    Container other(archive.store, pruner.context);
+    other.open();
+    other.take_sequence("b", 0);
+    pruner.script.at(request.step, {.error = ErrorKind::damaged});
+  };
+  EXPECT_EQ(keep_newest(pruner, 1).message, "");
+  EXPECT_TRUE(has_failed);
+  EXPECT_EQ(archive.versions(), before);
+}
+
 TEST_P(PruneThreads, DestroyKilledAtAnyStepIsFinishedByARerun) {
   const auto destroy_as = [](Worker& worker) {
     return worker.attempt([&] {
