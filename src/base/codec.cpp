@@ -3,6 +3,7 @@
 #include <zstd.h>
 
 #include "base/checksum.hpp"
+#include "base/damage.hpp"
 #include "base/error.hpp"
 
 namespace railyard {
@@ -88,7 +89,7 @@ std::string from_frame(std::string_view frame, std::string_view source) {
 }
 
 void fail_damaged(std::string_view source, std::string_view cause) {
-  fail(ErrorKind::damaged, "{} is damaged: {}; use another version or another copy", source, cause);
+  fail(ErrorKind::damaged, "{}{}: {}{}", source, damage_verdict, cause, damage_advice);
 }
 
 void fail_newer_format(std::string_view source, std::uint64_t format) {

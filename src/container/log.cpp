@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "base/codec.hpp"
+#include "base/damage.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/edits.hpp"
@@ -32,13 +33,27 @@ constexpr Duration surely_there_for = 1s;
        join(record.operations, ", "), store.locate(""), cause.what());
 }
 
+// Without its newest record a container has no other version to offer.
+[[noreturn]] void fail_lost(const Store& store, std::string_view finding) {
+  fail(ErrorKind::damaged,
+       "the log of {} is damaged: {}; in a pool with targets, railyard verify --repair brings it "
+       "back, and otherwise only its plain files can be copied out, unchecked",
+       store.locate(""), finding);
+}
+
 }  // namespace
 
 std::optional<Record> Log::read(std::uint64_t number) {
   const std::string key = layout::record(number);
   const auto text = store_.get(key);
   if (!text) return std::nullopt;
-  Record record = parse_record(*text, store_.locate(key));
+  Record record;
+  try {
+    record = parse_record(*text, store_.locate(key));
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    fail_lost(store_, finding_in(error.what()));
+  }
   if (record.number != number || (newest_ && record.container != newest_->container)) {
     fail_damaged(store_.locate(key), "it belongs elsewhere");
   }
@@ -65,7 +80,7 @@ std::optional<std::uint64_t> Log::find_start() {
     });
   }
   // Data is only ever written after the first record.
-  if (has_data && !highest) fail_damaged(store_.locate(layout::log), "its records are missing");
+  if (has_data && !highest) fail_lost(store_, store_.locate(layout::log) + " has no records");
   return highest;
 }
 
@@ -74,7 +89,7 @@ bool Log::refresh() {
     const auto start = find_start();
     if (!start) return false;
     newest_ = read(*start);
-    if (!newest_) fail_damaged(store_.locate(layout::record(*start)), "it is missing");
+    if (!newest_) fail_lost(store_, store_.locate(layout::record(*start)) + " is missing");
   }
   // Each record has the whole state, so one that is far behind strides ahead, and then closes in.
   bool has_overshot = false;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/damage.hpp"
 #include "base/parallel.hpp"
 #include "container/index.hpp"
 #include "container/mend.hpp"
@@ -17,6 +18,7 @@ constexpr std::size_t most_damage_listed = 1000;
 constexpr std::size_t extents_at_once = 16384;
 
 void note(Verification& report, Damage damage) {
+  damage.cause = finding_in(std::move(damage.cause));
   if (report.damage_count++ < most_damage_listed) report.damage.push_back(std::move(damage));
 }
 

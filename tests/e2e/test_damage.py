@@ -52,6 +52,7 @@ def test_verify_names_every_damaged_file_and_no_other(
     result = railyard("verify", store / "box", code=Exit.DAMAGED)
     assert sorted(line.split(": ")[1] for line in result.text.splitlines()) == [
         "deleted in bad", "flipped in bad", "truncated in bad"]
+    assert "is damaged" not in result.text and "another" not in result.text
     assert "2 more" in result.message
     assert railyard("verify", store / "box", "--name", "good").text.startswith("verified 1 version")
     railyard("restore", store / "box", out, "--name", "bad", "--include", "intact")
@@ -79,13 +80,14 @@ def test_a_damaged_index(railyard: Railyard, store: Place, small: Path, out: Pat
     assert "the index of v1" in railyard("verify", store / "box", code=Exit.DAMAGED).text
 
 
-@pytest.mark.parametrize("harm", [flip, truncate])
+@pytest.mark.parametrize("harm", [flip, truncate, delete])
 def test_a_damaged_log_is_not_taken_for_a_first_run(railyard: Railyard, store: Place, small: Path,
                                                     out: Path, harm: Harm) -> None:
     railyard("save", small, store / "box")
     harm(store, store.paths("box/.railyard/log/")[-1])
     assert "log" in railyard.fails(Exit.DAMAGED, "restore", store / "box", out, "--if-exists")
-    assert "log" in railyard.fails(Exit.DAMAGED, "versions", store / "box")
+    message = railyard.fails(Exit.DAMAGED, "versions", store / "box")
+    assert "log" in message and "plain files" in message and "another version" not in message
 
 
 def test_a_newer_format_is_refused_and_left_alone(railyard: Railyard, store: Place, small: Path,
