@@ -144,7 +144,7 @@ def test_a_live_crew_is_listed_and_cancelled(railyard: Railyard, s3: Prefix, gat
         (0, "node0"), (1, "node1"), (2, "node2")]
     assert all(cell in railyard("transfers", box).text for cell in ("38%", "3 on 3 nodes"))
 
-    railyard("transfers", box, "--cancel", transfer["id"], "--dry-run")
+    assert railyard.json("transfers", box, "--cancel", transfer["id"], "--dry-run")["name"] == "v1"
     assert len(railyard.json("transfers", box)) == 1
     railyard("transfers", box, "--cancel", transfer["id"])
     assert "cancelled" in crew.fails(Exit.CONFLICT)

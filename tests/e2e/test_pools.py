@@ -37,7 +37,7 @@ def test_a_pools_life(railyard: Railyard, store: Place, small: Path, out: Path) 
     store.fill(own)
     before = store.paths()
     assert "--recursive" in railyard.fails(Exit.CONFLICT, "pool", "destroy", pool)
-    assert railyard.json("pool", "destroy", pool, "-r", "--dry-run") == listed
+    assert railyard.json("pool", "destroy", pool, "-r", "--dry-run") == {"containers": listed}
     assert store.paths() == before
     railyard("pool", "destroy", pool, "--recursive")
     assert store.contents() == own

@@ -85,7 +85,7 @@ void transfers(const Arguments& arguments, Context& context) {
   const CancelOptions options{.dry_run = arguments.has("dry-run")};
   const TransferInfo transfer = context.client().cancel_transfer(
       container, arguments.value("cancel"), options, next_monitor());
-  if (context.json()) return context.print(to_json(std::vector{transfer}));
+  if (context.json()) return context.print(to_json(transfer));
   context.summarize(fmt::format("{} the save of {}, of which {} had arrived",
                                 options.dry_run ? "would cancel" : "cancelled", transfer.name,
                                 format_size(transfer.done_bytes)));

@@ -264,6 +264,8 @@ std::string to_json(const std::vector<TransferInfo>& transfers) {
   return document(array_of(transfers, transfer));
 }
 
+std::string to_json(const TransferInfo& one) { return document(transfer(one)); }
+
 std::string to_json(const Verification& verification) {
   Json object{{"versions", array_of(verification.versions, text)},
               {"damage_count", verification.damage_count},
@@ -305,6 +307,10 @@ std::string to_json(const PoolInfo& pool) {
               {"to_repair", array_of(pool.to_repair, text)}};
   put_space(object, pool.space);
   return document(object);
+}
+
+std::string destroyed_pool_to_json(const std::vector<ContainerInfo>& containers) {
+  return document({{"containers", array_of(containers, container)}});
 }
 
 std::string to_json(const NetworkView& view) {

@@ -14,6 +14,7 @@ namespace railyard::cli {
 std::string to_json(const Summary& summary);
 std::string to_json(const std::vector<Version>& versions);
 std::string to_json(const std::vector<TransferInfo>& transfers);
+std::string to_json(const TransferInfo& one);
 std::string to_json(const Verification& verification);
 std::string to_json(const Version& one);
 std::string to_json(const Removal& removal);
@@ -21,6 +22,7 @@ std::string to_json(const AttributeMap& all);
 std::string to_json(const ContainerInfo& info);
 std::string to_json(const std::vector<ContainerInfo>& containers);
 std::string to_json(const PoolInfo& pool);
+std::string destroyed_pool_to_json(const std::vector<ContainerInfo>& containers);
 std::string to_json(const NetworkView& view);
 std::string to_json(const NetworkCheck& check);
 std::string to_json(const Halt& halt);

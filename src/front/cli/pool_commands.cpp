@@ -69,7 +69,7 @@ void destroy(const Arguments& arguments, Context& context) {
   const std::string& pool = arguments.operands[0];
   const DestroyOptions options{arguments.has("dry-run"), arguments.has("recursive")};
   const auto gone = Pools(context.client()).destroy(pool, options, next_monitor());
-  if (context.json()) return context.print(to_json(gone));
+  if (context.json()) return context.print(destroyed_pool_to_json(gone));
   const std::string_view done = options.dry_run ? "would destroy" : "destroyed";
   for (const ContainerInfo& container : gone) {
     context.summarize(fmt::format("{} the container {}: {}, {}", done, container.label,
