@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/codec.hpp"
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "transfer/soundness.hpp"
 
@@ -84,6 +85,13 @@ void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
 
 void Plan::close_batch() {
   const std::string encoded = encode(open_batch_);
+  if (encoded.size() > largest_frame_bytes) {
+    const auto ranges = [](const Segment& segment) { return segment.sources.size(); };
+    fail(ErrorKind::failed,
+         "{} was written in too many separate ranges to be planned; read it with railyard cat or "
+         "through a mount, and write it anew",
+         std::ranges::max_element(open_batch_, {}, ranges)->entry.path);
+  }
   running_digest_.add(encoded);
   batches_.append(to_frame(encoded));
   has_folders_.push_back(std::ranges::any_of(

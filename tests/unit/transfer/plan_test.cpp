@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "base/codec.hpp"
 #include "support/memory_store.hpp"
 #include "support/property.hpp"
+#include "support/refusal.hpp"
 #include "transfer/segment_payload.hpp"
 
 namespace railyard {
@@ -41,6 +43,16 @@ TEST(Extent, ASliceOfASliceReadsTheRightBytesAndZerosAround) {
     SegmentPayload(segment, sources, false).read(0, read);
     RC_ASSERT(read == wanted);
   });
+}
+
+TEST(Plan, NamesAFileOfTooManyRanges) {
+  std::vector extents(64, Extent::of_plain(0, std::string(largest_frame_bytes / 64, 'k'), {1}));
+  for (std::size_t index = 0; index < extents.size(); ++index) extents[index].file_offset = index;
+  Tally tally;
+  Plan plan(false, tally);
+  plan.add({.path = "plain"}, {});
+  plan.add({.path = "scattered", .size = extents.size()}, extents);
+  EXPECT_THAT(refusal([&] { plan.close(); }, ErrorKind::failed), testing::StartsWith("scattered"));
 }
 
 TEST(Plan, PartsFitS3sLimitsAtEverySize) {
