@@ -135,9 +135,10 @@ TEST_F(PosixThreads, AnyCallThatFailsBeforeTheCommitIsDurableFailsTheSave) {
       return EIO;
     });
     const Ending outcome = save_into(name);
-    // Only the hint is written after the commit.
-    if (failed.value().path.starts_with(root + '/' + name + "/.railyard/.new-")) {
+    // The first step after the commit is to clear the inventory away.
+    if (failed.value().name == "readdir" && failed->path.ends_with("/inventory")) {
       EXPECT_EQ(outcome.message, "");
+      EXPECT_TRUE(open(name)->get(".railyard/log/000000000003/record").has_value());
       break;
     }
     SCOPED_TRACE(failed->name + ' ' + failed->path);
