@@ -24,6 +24,7 @@ constexpr std::uint64_t least_local_batch_bytes = 16 * mib;
 constexpr std::uint64_t most_batch_bytes = 256 * mib;
 constexpr std::uint64_t least_batch_segments = 64;
 constexpr std::uint64_t most_batch_segments = 512;
+constexpr std::uint64_t most_batch_extents = 16'384;
 
 constexpr std::string_view plan_name = "the plan";
 
@@ -77,8 +78,11 @@ void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
   cut_into_segments(entry, extents, remote_, [&](Segment segment) {
     segment.ordinal = entries_;
     open_bytes_ += segment.length;
+    open_extents_ += segment.sources.size();
     open_batch_.push_back(std::move(segment));
-    if (open_bytes_ >= full_bytes || open_batch_.size() >= full_count) close_batch();
+    if (open_bytes_ >= full_bytes || open_batch_.size() >= full_count ||
+        open_extents_ >= most_batch_extents)
+      close_batch();
   });
   ++entries_;
 }
@@ -99,7 +103,7 @@ void Plan::close_batch() {
   ++head_.batches;
   head_.segments += open_batch_.size();
   open_batch_.clear();
-  open_bytes_ = 0;
+  open_bytes_ = open_extents_ = 0;
 }
 
 void Plan::close() {

@@ -73,6 +73,7 @@ class Plan {
   std::vector<bool> has_folders_;
   std::vector<Segment> open_batch_;
   std::uint64_t open_bytes_ = 0;
+  std::uint64_t open_extents_ = 0;
   std::uint64_t entries_ = 0;
   Digest running_digest_{Digest::Algorithm::sha256};
 };

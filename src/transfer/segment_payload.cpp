@@ -78,16 +78,26 @@ bool SegmentPayload::is_hole() {
 void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
   const std::uint64_t start = segment_.offset + offset;
   std::uint64_t filled = 0;
+  std::vector<const Extent*> inside;
   for (const Extent& extent : segment_.sources) {
     const std::uint64_t from = std::max(start, extent.file_offset);
     const std::uint64_t to = std::min(start + buffer.size(), extent.file_end());
     if (from >= to) continue;
     std::ranges::fill(buffer.subspan(filled, from - start - filled), '\0');
-    read_extent(extent, extent.skip + (from - extent.file_offset),
-                buffer.subspan(from - start, to - from));
+    inside.push_back(&extent);
     filled = to - start;
   }
   std::ranges::fill(buffer.subspan(filled), '\0');
+  // Object by object, so that writers who took turns at a fine grain cost one read for each block.
+  std::ranges::sort(inside, {}, [](const Extent* extent) {
+    return std::tuple(std::string_view(extent->key), extent->stored_offset + extent->skip);
+  });
+  for (const Extent* extent : inside) {
+    const std::uint64_t from = std::max(start, extent->file_offset);
+    const std::uint64_t to = std::min(start + buffer.size(), extent->file_end());
+    read_extent(*extent, extent->skip + (from - extent->file_offset),
+                buffer.subspan(from - start, to - from));
+  }
 
   if (checksums_.empty() || recorded_) return;
   last_checksum_ = 0;
@@ -116,15 +126,24 @@ void SegmentPayload::read_extent(const Extent& extent, std::uint64_t position,
       read_blocks(extent, position, buffer.first(count));
     } else {
       // Only a whole block can be checked.
-      const std::uint64_t start = position - into_block;
-      std::string block(std::min<std::uint64_t>(extent.block_bytes, extent.stored_bytes - start),
-                        0);
-      read_blocks(extent, start, block);
-      count = block.copy(buffer.data(), buffer.size(), into_block);
+      count =
+          whole_block(extent, position - into_block).copy(buffer.data(), buffer.size(), into_block);
     }
     position += count;
     buffer = buffer.subspan(count);
   }
+}
+
+const std::string& SegmentPayload::whole_block(const Extent& extent, std::uint64_t position) {
+  const BlockName name{extent.key, extent.stored_offset + position,
+                       std::min<std::uint64_t>(extent.block_bytes, extent.stored_bytes - position),
+                       extent.checksums.at(position / extent.block_bytes)};
+  if (name == last_block_name_) return last_block_;
+  last_block_name_.reset();
+  last_block_.resize(name.bytes);
+  read_blocks(extent, position, last_block_);
+  last_block_name_ = name;
+  return last_block_;
 }
 
 void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,

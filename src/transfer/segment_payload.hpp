@@ -38,13 +38,25 @@ class SegmentPayload final : public Payload {
   std::uint32_t checksum(const Context& context);
 
  private:
+  struct BlockName {
+    std::string_view key;
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+    std::uint32_t checksum = 0;
+
+    bool operator==(const BlockName&) const = default;
+  };
+
   void read_extent(const Extent& extent, std::uint64_t position, std::span<char> buffer);
+  const std::string& whole_block(const Extent& extent, std::uint64_t position);
   void read_blocks(const Extent& extent, std::uint64_t position, std::span<char> buffer);
   void use_reader(const Extent& extent, const std::function<void(Reader&)>& use);
   [[nodiscard]] Store& store_of(const Extent& extent) const;
 
   const Segment& segment_;
   const Sources& sources_;
+  std::optional<BlockName> last_block_name_;
+  std::string last_block_;
   std::unique_ptr<Reader> reader_;
   const Extent* reader_extent_ = nullptr;
   bool recorded_ = false;

@@ -6,6 +6,8 @@
 #include "support/memory_store.hpp"
 #include "support/property.hpp"
 #include "support/refusal.hpp"
+#include "support/worker.hpp"
+#include "transfer/extents.hpp"
 #include "transfer/segment_payload.hpp"
 
 namespace railyard {
@@ -43,6 +45,39 @@ TEST(Extent, ASliceOfASliceReadsTheRightBytesAndZerosAround) {
     SegmentPayload(segment, sources, false).read(0, read);
     RC_ASSERT(read == wanted);
   });
+}
+
+TEST(Extent, WritersWhoTookTurnsAtAFineGrainCostOneReadForEachBlock) {
+  constexpr std::size_t writers = 3;
+  constexpr std::size_t grain = 8;
+  constexpr std::uint32_t block_bytes = 100;
+  constexpr std::size_t blocks = 4;
+  const std::string all = noise(writers * blocks * block_bytes);
+  MemoryStore store({});
+  std::vector<Extent> objects;
+  for (std::size_t writer = 0; writer < writers; ++writer) {
+    std::string bytes;
+    for (std::size_t at = writer * grain; at < all.size(); at += writers * grain)
+      bytes += all.substr(at, grain);
+    Extent& object =
+        objects.emplace_back(Extent::of_plain(0, std::to_string(writer), {bytes.size()}));
+    object.block_bytes = block_bytes;
+    for (std::size_t at = 0; at < bytes.size(); at += block_bytes)
+      object.checksums.push_back(crc32c(bytes.substr(at, block_bytes)));
+    store.set(object.key, Content(bytes));
+  }
+  std::vector<Extent> extents;
+  for (std::size_t turn = 0; turn < all.size() / grain; ++turn) {
+    const std::size_t at = turn / writers * grain;
+    extents.push_back(objects[turn % writers].slice(at, at + grain));
+    extents.back().file_offset = turn * grain;
+  }
+
+  Worker reader(system_runtime(), store, store, 0s);
+  std::string read(all.size(), '?');
+  read_extents(extents, {&reader.source}, 0, read);
+  EXPECT_EQ(read, all);
+  EXPECT_EQ(reader.source.traffic(StoreRequest::Verb::read).requests, writers * blocks);
 }
 
 TEST(Plan, NamesAFileOfTooManyRanges) {
