@@ -35,7 +35,9 @@ struct Version {
   std::uint64_t files = 0;     ///< Regular files.
   std::uint64_t bytes = 0;
   Timestamp committed;
-  std::string folder;  ///< Where its plain files lie, below the container.
+  std::string folder;        ///< Where its plain files lie, below the container.
+  std::string object_class;  ///< As it was saved. Edits have the container's.
+  bool pack = false;
 };
 
 struct Summary {

@@ -18,7 +18,9 @@ Version describe_version(const VersionRecord& version) {
           transfer.files,
           transfer.bytes,
           Timestamp(Duration(version.committed_ns)),
-          std::string(without_slash(transfer.folder))};
+          std::string(without_slash(transfer.folder)),
+          transfer.placement.object_class,
+          transfer.placement.pack};
 }
 
 ContainerInfo describe_container(const Container& container, const Location& location,

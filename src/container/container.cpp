@@ -143,11 +143,17 @@ Placement Container::placement(std::string_view object_class, bool pack) const {
 
 Container::Grant Container::reserve(const Intent& intent) {
   const Reservation& wanted = intent.transfer;
+  const auto is_as_asked = [&](const Placement& saved) {
+    return (saved.pack || !intent.pack) &&
+           (intent.object_class.empty() ||
+            ObjectClass::parse(intent.object_class).name == saved.object_class);
+  };
   Grant grant;
   change([&](Record& next, Catalogue& catalogue) {
     grant = {};
     const auto holder = wanted.name.empty() ? next.newest : catalogue.by_name(wanted.name);
-    if (holder && !intent.anew && same_work(holder->transfer, wanted)) {
+    if (holder && !intent.anew && same_work(holder->transfer, wanted) &&
+        is_as_asked(holder->transfer.placement)) {
       grant = {holder->transfer, true, holder};
       return;
     }

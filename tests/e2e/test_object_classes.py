@@ -99,6 +99,20 @@ def test_s1_is_plain_files_on_one_target_and_sx_uses_all(new_site: Callable[...,
     site.expect_whole("--name", "v")
 
 
+def test_an_unchanged_source_is_not_taken_for_saved_in_another_class(
+        new_site: Callable[..., Site], railyard: Railyard) -> None:
+    site = new_site(2)
+    save = ("save", site.source, "pool/box")
+    for flag in ("--oclass=RP_2", "--pack"):
+        assert "--replace" in railyard.fails(Exit.CONFLICT, *save, "--name=v", flag)
+    for _ in range(2):
+        railyard(*save, "--oclass=RP_2GX")
+    assert [(each["oclass"], each["pack"]) for each in railyard.json("versions", "pool/box")] == [
+        ("S1", False), ("RP_2", False)]
+    site.lose(site.targets[0])
+    site.expect_whole()
+
+
 def test_repair_onto_a_replacement(new_site: Callable[..., Site], railyard: Railyard,
                                    tmp_path: Path) -> None:
     site = new_site(3, "--oclass", "EC_2P1")

@@ -82,6 +82,8 @@ Json version(const Version& version) {
   object["sequence"] = version.sequence;
   object["committed"] = format_time(version.committed);
   put_name(object, "folder", version.folder);
+  object["oclass"] = version.object_class;
+  object["pack"] = version.pack;
   return object;
 }
 
