@@ -64,7 +64,7 @@ def destroyed(railyard: Railyard, small: Path, tmp_path: Path) -> Path:
 def test_a_container_destroyed_without_a_target_stays_destroyed(
         railyard: Railyard, destroyed: Path, tmp_path: Path, words: str) -> None:
     info = railyard.json("pool", "query", "pool")
-    assert (info["containers"], info["used_bytes"], info["needs_repair"]) == (1, 0, False)
+    assert (info["container_count"], info["used_bytes"], info["needs_repair"]) == (1, 0, False)
     assert [each["label"] for each in railyard.json("cont", "list", "pool")] == ["other"]
     railyard(*words.split())
     assert files_in(destroyed / "box") == ["v/notes"]

@@ -108,7 +108,8 @@ def test_a_containers_own_keep_prunes_after_each_commit(railyard: Railyard, stor
     assert railyard.version_names(box) == ["first", "d", rollback]
     assert plain_files(store) == ["box/a/deep/state", "box/d/deep/state"]
     info = railyard.json("cont", "query", box)
-    assert [info[key] for key in ("keep", "versions", "snapshots", "bytes", "newest", "pool")] == [
+    fields = ("keep", "version_count", "snapshot_count", "bytes", "newest", "pool")
+    assert [info[key] for key in fields] == [
         2, 3, 1, 2, rollback, None]
 
 

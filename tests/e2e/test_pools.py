@@ -31,7 +31,8 @@ def test_a_pools_life(railyard: Railyard, store: Place, small: Path, out: Path) 
     assert [(each["label"], each["pack"], each["bytes"]) for each in listed] == [
         ("Run:4.2-a_b", True, 0), ("saved", False, 300_002)]
     info = railyard.json("pool", "query", pool)
-    assert (info["containers"], info["used_bytes"], info["needs_repair"]) == (2, 300_002, False)
+    assert (info["container_count"], info["used_bytes"]) == (2, 300_002)
+    assert not info["needs_repair"]
 
     own = {"pool/saved/v/notes": b"1", "pool/other/notes": b"2"}
     store.fill(own)
@@ -52,7 +53,7 @@ def test_query_tells_targets_space_and_the_need_of_repair(railyard: Railyard, s3
     info = railyard.json("pool", "query", "pool")
     total = shutil.disk_usage(tmp_path).total
     assert [target["total_bytes"] for target in info["targets"]] == [total, total, None]
-    assert (info["total_bytes"], info["used_bytes"], info["disabled"]) == (total, 600_004, 0)
+    assert (info["total_bytes"], info["used_bytes"], info["disabled_count"]) == (total, 600_004, 0)
 
     shutil.rmtree(tmp_path / "made/b")
     info = railyard.json("pool", "query", "pool")
@@ -201,7 +202,7 @@ def test_a_groups_pool_is_for_its_members_and_nobody_else(railyard: Railyard,
     closed = [commons / "pool/lost+found", commons / "far/a/lost+found"]
     for folder in closed:
         folder.mkdir(0o700)
-    assert bob.json("pool", "query", "pool")["containers"] == 2
+    assert bob.json("pool", "query", "pool")["container_count"] == 2
     for folder in closed:
         folder.rmdir()
 
