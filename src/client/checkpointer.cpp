@@ -100,6 +100,11 @@ void Client::set_halt(std::string_view container, const Halt& halt, const Monito
   Opened opened(call, Location::parse(container));
   if (!opened.exists && halt == Halt{}) return;
   opened.container.open_or_create();
+  if (!opened.exists) {
+    call.context().notify(
+        fmt::format("{} had no container, so one was made; if a job is running, check the location",
+                    container));
+  }
   checkpoint::write_halt(opened.container, halt);
   opened.container.leave_hint();
 }

@@ -13,8 +13,9 @@ NONE = {"now": False, "checkpoints": None, "after": None, "before": None, "margi
 
 def test_conditions_add_up_until_they_are_cleared(store: Place, railyard: Railyard) -> None:
     box = store / "box"
-    assert railyard("halt", box, "--checkpoints=3").text == "halt after 3 more checkpoints\n"
-    railyard("halt", box, "--before=@2000000000", "--seconds=5m")
+    first = railyard("halt", box, "--checkpoints=3")
+    assert first.text == "halt after 3 more checkpoints\n" and "had no container" in first.stderr
+    assert railyard("halt", box, "--before=@2000000000", "--seconds=5m").stderr == ""
     railyard("halt", box, "--checkpoints=2")
     expected = {**NONE, "checkpoints": 2, "before": "2033-05-18T03:33:20Z", "margin_seconds": 300}
     assert railyard.json("halt", box, "--list") == expected
