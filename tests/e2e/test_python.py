@@ -131,6 +131,19 @@ def test_fsspec(python: Python, s3: Place) -> None:
     assert s3.paths("box2") == []
 
 
+def test_fsspec_reports_a_missing_bucket(python: Python, s3: Place) -> None:
+    need(bool(find_spec("fsspec")), "fsspec")
+    python("""
+        import fsspec, railyard.fsspec
+        tree = fsspec.filesystem("railyard")
+        tree.pipe("box:/d/a", b"kept")
+        for call in (tree.copy, tree.mv):
+            with raises(FileNotFoundError, "bucket"):
+                call("box:/d", "s3://no-such-bucket/box:/d", recursive=True)
+        assert tree.cat_file("box:/d/a") == b"kept"
+    """)
+
+
 def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) -> None:
     python("""
         from datetime import datetime

@@ -81,6 +81,10 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         else:
             self._call(path, _native.FileSystem.remove_file)
 
+    def copy(self, path1: Any, path2: Any, recursive: bool = False, **options: Any) -> None:
+        # By default fsspec skips what is not found, be it the destination's bucket.
+        super().copy(path1, path2, recursive, **{"on_error": "raise", **options})
+
     def cp_file(self, path1: str, path2: str, **options: Any) -> None:
         if self.isdir(path1):
             self.makedirs(path2, exist_ok=True)
