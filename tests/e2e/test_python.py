@@ -144,6 +144,26 @@ def test_fsspec_reports_a_missing_bucket(python: Python, s3: Place) -> None:
     """)
 
 
+def test_fsspec_loses_no_file_to_itself(python: Python) -> None:
+    need(bool(find_spec("fsspec")), "fsspec")
+    python("""
+        import fsspec, railyard.fsspec, shutil
+        tree = fsspec.filesystem("railyard")
+        tree.pipe({"box:/d/a": b"a", "box:/d/e/b": b"b"})
+        os.symlink("box", "link")
+        for same in ("box:/d//a", "box:/d/e/../a", "link:/d/a", f"file://{os.getcwd()}/box:/d/a"):
+            with raises(shutil.SameFileError):
+                tree.cp_file("box:/d/a", same)
+            tree.mv("box:/d/a", same)
+        for source in ("box:/d", "box:/d/*"):
+            with raises(OSError, "into itself"):
+                tree.mv(source, "box:/d/e", recursive=True)
+        assert tree.cat(tree.find("box:")) == {"box:/d/a": b"a", "box:/d/e/b": b"b"}
+        tree.mv("box:/d", "other:/d", recursive=True)
+        assert (tree.find("box:"), tree.cat_file("other:/d/e/b")) == ([], b"b")
+    """)
+
+
 def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) -> None:
     python("""
         from datetime import datetime

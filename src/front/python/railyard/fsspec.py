@@ -23,6 +23,15 @@ def _split(url: str) -> tuple[str, str]:
     return container.rstrip("/"), "".join(path).strip("/")
 
 
+def _place(url: str) -> tuple[str, str]:
+    """The same for every spelling of one file. Its path starts and ends with a slash."""
+    container, path = _split(url)
+    scheme, remote, rest = container.removeprefix("file://").partition("://")
+    where = f"{scheme.lower()}://{re.sub('/+', '/', rest, count=1)}" if remote else (
+        os.path.realpath(scheme))
+    return where, os.path.normpath(f"/{path}").rstrip("/") + "/"
+
+
 def _describe(name: str, status: "_native._Status") -> dict[str, Any]:
     kind, size, mode, modified_ns = status
     return {"name": name, "type": _TYPES[kind], "size": size, "mode": mode,
@@ -88,18 +97,22 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def cp_file(self, path1: str, path2: str, **options: Any) -> None:
         if self.isdir(path1):
             self.makedirs(path2, exist_ok=True)
-        elif self._strip_protocol(path1) == self._strip_protocol(path2):
+        elif _place(path1) == _place(path2):
             raise shutil.SameFileError(f"cannot copy {path1} onto itself")
         else:
             with self._open(path1, "rb") as source, self._open(path2, "wb") as destination:
                 shutil.copyfileobj(source, destination, self.blocksize)
 
     def mv(self, path1: str, path2: str, *arguments: Any, **options: Any) -> None:
-        container, target = _split(path2)
-        if _split(path1)[0] == container and self.exists(path1) and not self.isdir(path2):
+        container, target = _place(path2)
+        if _place(path1)[0] == container and self.exists(path1) and not self.isdir(path2):
             self._call(path1, lambda tree, source: tree.rename(source, encode(target), True))
-        else:
-            super().mv(path1, path2, *arguments, **options)
+            return
+        # The rest is a copy and a removal, which would take the copy with it.
+        for where, moved in map(_place, self.expand_path(path1)):
+            if where == container and target.startswith(moved):
+                raise OSError(errno.EINVAL, f"cannot move {path1} into itself; name another folder")
+        super().mv(path1, path2, *arguments, **options)
 
     def _open(self, path: str, mode: str = "rb", block_size: int | None = None,
               autocommit: bool = True, **options: Any) -> IO[bytes]:
