@@ -188,6 +188,15 @@ def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) 
     assert railyard.version_names(store / "box") == ["one", "two"]
 
 
+def test_a_far_end_time_never_comes(python: Python) -> None:
+    python("""
+        from datetime import datetime
+        for end_time in (datetime(9999, 1, 1), 1e10, float("inf")):
+            with railyard.Checkpointer("box", cache="cache", end_time=end_time) as job:
+                assert not job.should_exit()
+    """)
+
+
 @pytest.mark.parametrize("ending, code", [("sys.exit()", 0), ("sys.exit(3)", 3), ("1 / 0", 1)])
 def test_a_lone_job_commits_however_it_ends(railyard: Railyard, python: Python, ending: str,
                                             code: int) -> None:

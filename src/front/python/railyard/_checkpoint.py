@@ -15,6 +15,7 @@ from railyard._calls import Name, Result, Setting, encode, interruptibly, settin
 from railyard._groups import group_of
 
 Redundancy = Literal["single", "partner", "xor", "reed_solomon"]  # In the library's order.
+_LATEST_TIME_S = 2**33  # The library counts nanoseconds, in 63 bits.
 
 
 class Restart(NamedTuple):
@@ -56,7 +57,7 @@ class Checkpointer:
             "prefix": b"/" if encode(container) else b"",
             "redundancy": schemes.index(redundancy) if redundancy else None,
             "global_restart": global_restart, "halt_margin": round(halt_margin),
-            "end_time": None if end_time is None else int(end_time)}
+            "end_time": None if end_time is None else int(min(end_time, _LATEST_TIME_S))}
         peers, given = group_of(group), settings_of(settings)
         self._is_alone = peers is None or peers.size == 1
         self._main_thread_only = getattr(peers, "main_thread_only", False)
