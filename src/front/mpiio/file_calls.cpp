@@ -1,5 +1,7 @@
 // The calls that open, commit, resize and delete a file, and those that order its accesses.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -9,6 +11,7 @@
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/handles.hpp"
 #include "front/mpiio/placeholder.hpp"
+#include "railyard/text.hpp"
 
 namespace railyard::mpiio {
 namespace {
@@ -16,6 +19,7 @@ namespace {
 struct Handles {
   std::mutex mutex;
   std::map<MPI_File, std::shared_ptr<SharedFile>> files;
+  std::map<MPI_File, pid_t> led;  ///< Those open for writing of which that process is rank 0.
 };
 
 /// Never destroyed, since a program may close its files while it exits.
@@ -31,6 +35,18 @@ Handles& handles() {
   ::setenv("OMPI_MCA_fbtl_posix_write_datasieving", "0", 1);
   ::setenv("OMPI_MCA_fbtl_posix_read_datasieving", "0", 1);
 #endif
+}
+
+// A plain file would have kept its writes, so the user may not expect to lose them.
+[[gnu::destructor]] void tell_of_unclosed_files() {
+  // A forked child may have inherited the lock held.
+  const std::unique_lock lock(handles().mutex, std::try_to_lock);
+  if (!lock) return;
+  for (const auto& [handle, process] : handles().led) {
+    if (process != ::getpid()) continue;
+    tell(printable(handles().files[handle]->location()) +
+         ": it was never closed, so it stays as of its last sync; call MPI_File_close");
+  }
 }
 
 /// The caller's hints, but for ROMIO's sieving and its late opening.
@@ -92,8 +108,11 @@ FILE_CALL(open, (MPI_Comm ranks, const char* name, int mode, MPI_Info info, MPI_
   const int error =
       REAL(open)(ranks, placeholder.name().c_str(), mode, SafeHints(info).get(), handle);
   if (error != MPI_SUCCESS) return error;
+  int rank = 0;
+  MPI_Comm_rank(ranks, &rank);
   const std::lock_guard lock(handles().mutex);
   handles().files[*handle] = file;
+  if (rank == 0 && (mode & MPI_MODE_RDONLY) == 0) handles().led[*handle] = ::getpid();
   return MPI_SUCCESS;
 }
 
@@ -104,6 +123,7 @@ FILE_CALL(close, (MPI_File * handle)) {
   {
     const std::lock_guard lock(handles().mutex);
     handles().files.erase(*handle);
+    handles().led.erase(*handle);
   }
   const int closing = REAL(close)(handle);
   return committing != MPI_SUCCESS ? committing : closing;
