@@ -252,6 +252,23 @@ def test_damage_is_an_error(linked: Hdf5) -> None:
     linked("assert 'box/v/f' in str(error_of(read, 'box/f'))")
 
 
+def test_a_virtual_datasets_unreadable_source_is_told_of(plugged: Hdf5, s3: Place) -> None:
+    assert not plugged.into("box")(f"""
+        write("{s3 / 'far/source.h5'}", [1, 2])
+        layout = h5py.VirtualLayout((2,), "i8")
+        layout[:] = h5py.VirtualSource("{s3 / 'far/source.h5'}", "x", (2,))
+        with open_file("view.h5", "w") as file:
+            file.create_virtual_dataset("x", layout)
+        assert list(read("view.h5")) == [1, 2]
+        error_of(read, "absent.h5")
+    """)
+    messages = plugged.into("box")("""
+        os.environ["AWS_SECRET_ACCESS_KEY"] = "wrong"
+        read("view.h5")
+    """)
+    assert messages and "credentials" in messages[0]
+
+
 def test_hdf5s_own_tools_work_unchanged(plugged: Hdf5, s3: Place) -> None:
     plugged.plain()("write('input.h5', numpy.arange(1000))")
     plugged.launch(plugged.programs / "h5repack", "-f", "GZIP=1", "input.h5", s3 / "box/out.h5")

@@ -47,6 +47,12 @@ struct Handle : H5FD_t {
 Handle& own(H5FD_t* handle) { return *static_cast<Handle*>(handle); }
 const Handle& own(const H5FD_t* handle) { return *static_cast<const Handle*>(handle); }
 
+// HDF5 gives fill values, and no error, for a virtual dataset's source that it fails to open.
+bool is_stores_failure(const Error* error) {
+  return error != nullptr && error->kind() != ErrorKind::not_found &&
+         dynamic_cast<const FileError*>(error) == nullptr;
+}
+
 // A failure goes on HDF5's stack, where h5py looks for "errno = ". One that loses data is printed
 // too, as few programs check H5Fclose. HDF5 tries names that it expects to fail, so those are not.
 herr_t attempt(hid_t what, const std::function<void()>& work) noexcept {
@@ -55,7 +61,8 @@ herr_t attempt(hid_t what, const std::function<void()>& work) noexcept {
     return 0;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
-    if (what == H5E_WRITEERROR) tell(error.what());
+    if (what == H5E_WRITEERROR || (what == H5E_CANTOPENFILE && is_stores_failure(known)))
+      tell(error.what());
     H5Epush2(H5E_DEFAULT, "railyard", "driver", 0, H5E_ERR_CLS, H5E_VFL, what, "%s (errno = %d)",
              error.what(), known != nullptr ? errno_of(*known) : EIO);
     return -1;
