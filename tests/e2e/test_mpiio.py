@@ -134,7 +134,7 @@ def test_overlaps_are_put_in_order_or_refused(mpi: Mpi) -> None:
     assert mpi.restored("box") == {
         "barriers": b"." + b"0" * 10_000 + b"12", "collective": b"xxx2" + old[4:],
         "pair-0": b"xx" + old[2:], "pair-1": b"x" + old[1:], "harmless": b"=" * 10_000,
-        "rewritten": old, "stale": old}
+        "widened": b"b" * 100 + old[100:], "rewritten": old, "stale": old}
 
 
 def test_one_thread_passes_barriers_while_another_uses_the_file(mpi: Mpi) -> None:

@@ -36,8 +36,6 @@ Failure failure_of(const std::function<void()>& work);
 /// Tells of a failure, and returns its class.
 int attempt(const std::function<void()>& work);
 
-// An MPI error has no room for the cause.
-
 /// Gives an error to the file's handler, which may be MPI_FILE_NULL's, and returns it.
 int raise(MPI_File handle, int error_class);
 

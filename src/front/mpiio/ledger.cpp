@@ -64,25 +64,34 @@ void Ledger::note_write(internal::Range range) {
   if (range.from == range.to) return;
   const std::lock_guard lock(mutex_);
   const std::int64_t passed_ns = now_ns() - left_ns_;
-  Write fresh{range, round_, round_, passed_ns - passed_ns / slewed_by_one_in};
-  // Also takes in the neighbour before it, so that a rank which writes straight on has one entry.
-  auto old = writes_.lower_bound(range.from);
-  if (old != writes_.end() && old->first == range.from && old->second.round != round_) ++old;
-  while (old != writes_.end() && old->second.range.from < range.to) {
-    const Write was = old->second;
-    old = writes_.erase(old);
-    fresh.first_round = std::min(fresh.first_round, was.first_round);
-    fresh.first_ns = std::min(fresh.first_ns, was.first_ns);
-    if (was.round == round_) {
-      fresh.range = {std::min(fresh.range.from, was.range.from), std::max(range.to, was.range.to)};
-      continue;
-    }
-    for (const internal::Range rest :
-         {internal::Range{was.range.from, range.from}, internal::Range{range.to, was.range.to}}) {
-      if (rest.from < rest.to) writes_[rest.to] = {rest, was.round, was.first_round, was.first_ns};
-    }
+  const std::int64_t began_ns = passed_ns - passed_ns / slewed_by_one_in;
+  std::vector<Write> overlapped;
+  for (auto old = writes_.upper_bound(range.from);
+       old != writes_.end() && old->second.range.from < range.to; old = writes_.erase(old)) {
+    overlapped.push_back(old->second);
   }
-  writes_[fresh.range.to] = fresh;
+  for (const auto& [was, round, first_round, first_ns] : overlapped) {
+    const internal::Range both{std::max(was.from, range.from), std::min(was.to, range.to)};
+    add_write({{range.from, both.from}, round_, round_, began_ns});
+    add_write({{was.from, both.from}, round, first_round, first_ns});
+    add_write({both, round_, first_round, first_ns});
+    add_write({{both.to, was.to}, round, first_round, first_ns});
+    range.from = both.to;
+  }
+  add_write({range, round_, round_, began_ns});
+}
+
+// It takes in a like neighbour before it, so that a rank which writes straight on has one entry.
+void Ledger::add_write(Write write) {
+  if (write.range.from == write.range.to) return;
+  const auto before = writes_.find(write.range.from);
+  if (before != writes_.end() && before->second.round == write.round &&
+      before->second.first_round == write.first_round) {
+    write.range.from = before->second.range.from;
+    write.first_ns = std::min(write.first_ns, before->second.first_ns);
+    writes_.erase(before);
+  }
+  writes_[write.range.to] = write;
 }
 
 void Ledger::note_read(internal::Range range) {
@@ -92,7 +101,7 @@ void Ledger::note_read(internal::Range range) {
   const auto note_until = [&](std::uint64_t end, std::uint64_t own_round) {
     end = std::min(end, range.to);
     if (end <= range.from) return;
-    add({{range.from, end}, own_round, round_, passed_ns + passed_ns / slewed_by_one_in});
+    add_read({{range.from, end}, own_round, round_, passed_ns + passed_ns / slewed_by_one_in});
     range.from = end;
   };
   for (auto own = writes_.upper_bound(range.from); own != writes_.end() && range.from < range.to;
@@ -104,7 +113,7 @@ void Ledger::note_read(internal::Range range) {
 }
 
 // When there are too many, neighbours become one. That may raise a false alarm, but hides nothing.
-void Ledger::add(const Read& read) {
+void Ledger::add_read(const Read& read) {
   if (reads_.size() == most_reads) {
     std::ranges::sort(reads_, {}, [](const Read& each) { return each.range.from; });
     for (std::size_t index = 0; index < most_reads / 2; ++index) {

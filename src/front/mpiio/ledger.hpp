@@ -56,7 +56,8 @@ class Ledger {
     std::int64_t last_ns = 0;  ///< It ended no later than this after the meeting.
   };
 
-  void add(const Read& read);
+  void add_write(Write write);
+  void add_read(const Read& read);
 
   mutable std::mutex mutex_;
   std::uint64_t round_ = 1;

@@ -93,6 +93,15 @@ def harmless_overlaps():
     file.Close()
 
 
+def read_between_a_write_and_a_wider_one():
+    file = fresh("widened")
+    file.Write_at_all(0, b"a" * 10 * (RANK == 1))
+    assert read(file, 50, 10) == b"." * 10
+    file.Write_at_all(0, b"")
+    file.Write_at_all(0, b"b" * 100 * (RANK == 1))
+    file.Close()
+
+
 def unordered_writes():
     file = fresh("rewritten")
     in_turn(lambda: file.Write_at(77, mark(RANK)))
@@ -125,5 +134,5 @@ if sys.argv[1] == "multiple":
     barriers_beside_another_threads_calls()
 else:
     for case in (collective_calls, barriers_of_other_communicators, harmless_overlaps,
-                 unordered_writes, stale_read):
+                 read_between_a_write_and_a_wider_one, unordered_writes, stale_read):
         case()
