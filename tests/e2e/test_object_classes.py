@@ -113,6 +113,19 @@ def test_an_unchanged_source_is_not_taken_for_saved_in_another_class(
     site.expect_whole()
 
 
+@pytest.mark.parametrize("oclass", ["SX", "RP_2", "EC_2P1"])
+def test_objects_that_fill_the_budget_hold_nothing_up(
+        new_site: Callable[..., Site], railyard: Railyard, oclass: str) -> None:
+    site = new_site(3, f"--oclass={oclass}", "--pack")
+    make_tree(site.source, {"larger": noise(33 * MIB)})
+    site.railyard = railyard.with_env(RAILYARD_MEMORY="8MiB")
+    site.railyard("save", site.source, "pool/box")
+    if oclass != "SX":
+        site.lose(site.targets[1])
+        site.railyard("verify", "pool/box", "--repair")
+    site.expect_whole()
+
+
 def test_repair_onto_a_replacement(new_site: Callable[..., Site], railyard: Railyard,
                                    tmp_path: Path) -> None:
     site = new_site(3, "--oclass", "EC_2P1")

@@ -28,7 +28,10 @@ std::string trailer_of(const std::string& checksum) {
 TrailedBody::TrailedBody(Payload& payload, const Context& context)
     : payload_(payload),
       checksums_(divide_up(payload.size(), chunk_bytes)),
-      buffer_(context.buffers.acquire(Errand::slots * window_bytes, context.stop)) {}
+      // Whoever has the bytes in memory may hold a buffer, or a lock that the holders wait for.
+      buffer_(payload.in_memory()
+                  ? context.buffers.overdraw(Errand::slots * window_bytes)
+                  : context.buffers.acquire(Errand::slots * window_bytes, context.stop)) {}
 
 std::uint64_t TrailedBody::length_of(std::uint64_t chunk) const {
   return std::min(chunk_bytes, payload_.size() - chunk * chunk_bytes);
