@@ -20,7 +20,7 @@ constexpr std::size_t largest_fair_bytes = 64 * mib;
 
 void Buffer::Return::operator()(char* memory) const {
   if (pool != nullptr) {
-    pool->give_back({memory, capacity});
+    pool->give_back({memory, capacity}, is_kept);
   } else {
     delete[] memory;
   }
@@ -37,12 +37,27 @@ Buffer BufferPool::acquire(std::size_t size, const std::stop_token& stop) {
   const auto turn = waiters_.emplace(waiters_.end());
   const bool granted = turn->wait(lock, stop, [&] {
     return turn == waiters_.begin() &&
-           (lent_bytes_ == 0 || lent_bytes_ + capacity <= budget_bytes_);
+           (lent_bytes_ == kept_bytes_ || lent_bytes_ + capacity <= budget_bytes_);
   });
   waiters_.erase(turn);
   if (!waiters_.empty()) waiters_.front().notify_one();
   if (!granted) fail_cancelled();
   return lend(size);
+}
+
+std::optional<Buffer> BufferPool::acquire_if_spare(std::size_t size) {
+  const std::lock_guard lock(mutex_);
+  if (!waiters_.empty() || lent_bytes_ + capacity_for(size) > budget_bytes_ / 4 * 3) return {};
+  return lend(size);
+}
+
+void BufferPool::keep(Buffer& buffer) {
+  Buffer::Return& loan = buffer.memory_.get_deleter();
+  if (loan.pool == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  loan.is_kept = true;
+  kept_bytes_ += loan.capacity;
+  if (!waiters_.empty()) waiters_.front().notify_one();
 }
 
 Buffer BufferPool::overdraw(std::size_t size) {
@@ -55,11 +70,11 @@ Buffer BufferPool::lend(std::size_t size) {
   Buffer buffer;
   buffer.size_ = size;
   if (size < smallest_pooled_bytes) {
-    buffer.memory_ = {new char[size], {nullptr, size}};
+    buffer.memory_ = {new char[size], {nullptr, size, false}};
     return buffer;
   }
   const std::size_t capacity = capacity_for(size);
-  buffer.memory_ = {reuse_or_map(capacity), {this, capacity}};
+  buffer.memory_ = {reuse_or_map(capacity), {this, capacity, false}};
   lent_bytes_ += capacity;
   return buffer;
 }
@@ -83,11 +98,12 @@ char* BufferPool::reuse_or_map(std::size_t capacity) {
   return static_cast<char*>(memory);
 }
 
-void BufferPool::give_back(std::span<char> memory) {
+void BufferPool::give_back(std::span<char> memory, bool is_kept) {
   const std::lock_guard lock(mutex_);
   idle_.push_back(memory);
   idle_bytes_ += memory.size();
   lent_bytes_ -= memory.size();
+  if (is_kept) kept_bytes_ -= memory.size();
   if (!waiters_.empty()) waiters_.front().notify_one();
 }
 

@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string_view>
@@ -27,6 +28,7 @@ class Buffer {
   struct Return {
     BufferPool* pool;
     std::size_t capacity;
+    bool is_kept;
     void operator()(char* memory) const;
   };
 
@@ -42,9 +44,14 @@ class BufferPool {
   explicit BufferPool(std::uint64_t budget_bytes) : budget_bytes_(budget_bytes) {}
   ~BufferPool() { trim(); }
 
-  /// Waits until the budget allows it, or until nothing else is lent.
+  /// Waits until the budget allows it, or until nothing is lent that will come back by itself.
   Buffer acquire(std::size_t size, const std::stop_token& stop);
 
+  /// For what is fetched ahead of need: nothing unless it leaves a quarter of the budget free.
+  std::optional<Buffer> acquire_if_spare(std::size_t size);
+  /// Its return now depends on the application, which may first make another call. So nobody waits
+  /// for it.
+  void keep(Buffer& buffer);
   /// Never waits: for an owner that keeps to the budget by itself.
   Buffer overdraw(std::size_t size);
   /// What a buffer of this size takes.
@@ -63,7 +70,7 @@ class BufferPool {
 
   Buffer lend(std::size_t size);
   char* reuse_or_map(std::size_t capacity);
-  void give_back(std::span<char> memory);
+  void give_back(std::span<char> memory, bool is_kept);
   void unmap_last_idle();
 
   mutable std::mutex mutex_;
@@ -71,6 +78,7 @@ class BufferPool {
   std::vector<std::span<char>> idle_;
   std::uint64_t budget_bytes_;
   std::uint64_t lent_bytes_ = 0;
+  std::uint64_t kept_bytes_ = 0;  ///< Of those that are lent.
   std::uint64_t idle_bytes_ = 0;
 };
 

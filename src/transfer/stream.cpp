@@ -32,9 +32,13 @@ class Stream {
       fetch_all();
     });
     for (std::uint64_t index = 0; index < count_; ++index) {
-      const Buffer piece = take(index);
+      Buffer piece = take(index);
       sink(piece.view());
       context_.tally.moved_bytes += piece.view().size();
+      piece = {};
+      const std::lock_guard lock(mutex_);
+      ++handed_over_;
+      freed_.notify_one();
     }
   }
 
@@ -58,7 +62,7 @@ class Stream {
     if (next_ == count_) return false;
     const std::uint64_t index = next_++;
     const std::uint64_t offset = index * piece_bytes_;
-    Buffer piece = context_.buffers.acquire(std::min(piece_bytes_, size_ - offset), context_.stop);
+    Buffer piece = room_for(index, std::min(piece_bytes_, size_ - offset));
     turn.unlock();
 
     read_extents(extents_, sources_, offset, piece.span());
@@ -66,6 +70,20 @@ class Stream {
     ready_.emplace(index, std::move(piece));
     arrived_.notify_one();
     return true;
+  }
+
+  // The sink may call the library, so the pieces that wait for it must hold up nobody.
+  Buffer room_for(std::uint64_t index, std::size_t bytes) {
+    std::optional<Buffer> room;
+    std::unique_lock lock(mutex_);
+    freed_.wait(lock, context_.stop.token(), [&] {
+      return index == handed_over_ || (room = context_.buffers.acquire_if_spare(bytes));
+    });
+    lock.unlock();
+    throw_if_stopped(context_.stop);
+    if (!room) room = context_.buffers.acquire(bytes, context_.stop);
+    context_.buffers.keep(*room);
+    return std::move(*room);
   }
 
   Buffer take(std::uint64_t index) {
@@ -87,6 +105,8 @@ class Stream {
   std::uint64_t next_ = 0;
   std::mutex mutex_;
   std::condition_variable arrived_;
+  std::condition_variable_any freed_;
+  std::uint64_t handed_over_ = 0;
   std::map<std::uint64_t, Buffer> ready_;
   std::exception_ptr failure_;
 };

@@ -59,6 +59,22 @@ class Guest : public testing::Test {
   Client client{home.settings({{"RAILYARD_MEMORY", "8MiB"}})};
 };
 
+TEST_F(Guest, ASinkMayCallTheLibraryHoweverMuchHasBeenFetchedAhead) {
+  write_hole("long", 64 * mib);
+  const std::string other = noise(3 * mib);
+  home.write("other", other);
+  EXPECT_TRUE(holds_in_child([&] {
+    int copies = 0;
+    client.read(home.path("long"), [&](std::string_view) {
+      if (copies == 3) return;
+      const std::string name = std::to_string(++copies);
+      client.copy({home.path("other")}, home.path(name));
+      if (read(name) != other) throw std::runtime_error("wrong bytes");
+    });
+    return copies == 3;
+  }));
+}
+
 TEST_F(Guest, WritesNothingToStandardOutputAndLeavesNoThreadOrDescriptor) {
   const auto threads = count_in("/proc/self/task");
   const auto descriptors = count_in("/proc/self/fd");
