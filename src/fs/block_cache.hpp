@@ -34,7 +34,10 @@ class BlockCache {
   void read(const std::vector<Extent>& extents, std::uint64_t offset, std::span<char> buffer);
   /// As far as the budget allows.
   void fetch_ahead(const std::vector<Extent>& extents);
-  [[nodiscard]] std::uint64_t most_ahead_bytes() const { return budget_bytes_ * 3 / 4; }
+  /// Less than the table holds, or runs would push each other out before they are read.
+  [[nodiscard]] std::uint64_t most_ahead_bytes() const {
+    return std::min(budget_bytes_, runs_.limit_bytes()) * 3 / 4;
+  }
 
  private:
   std::shared_ptr<Run> run_at(const Extent& extent, std::uint64_t position, bool ahead);

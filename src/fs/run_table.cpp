@@ -53,6 +53,11 @@ RunTable::Found RunTable::take(Owner owner, Extent blocks, std::uint64_t most_by
   return {run, true};
 }
 
+std::uint64_t RunTable::limit_bytes() {
+  const std::lock_guard lock(mutex_);
+  return share_.limit_bytes();
+}
+
 void RunTable::drop_first(Owner owner, const Run& run) {
   const std::lock_guard lock(mutex_);
   const auto place = places_.find(key_of(owner, run.blocks));

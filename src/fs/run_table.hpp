@@ -33,6 +33,8 @@ class RunTable {
   /// The run that has the first of these blocks, or else a new one for them all. To make room, runs
   /// go until the table is within `most_bytes`. If they cannot, one that is not `needed` is null.
   Found take(Owner owner, Extent blocks, std::uint64_t most_bytes, bool needed);
+  /// What the process's budget leaves it just now.
+  [[nodiscard]] std::uint64_t limit_bytes();
   /// Never waits.
   Buffer room_for(const Run& run) { return memory_.overdraw(run.blocks.length); }
 
