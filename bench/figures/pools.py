@@ -33,12 +33,13 @@ def packed(plan: Plan) -> Iterator[Row]:
 
 
 def millions(plan: Plan) -> Iterator[Row]:
-    """A container of 2 million files, and one of a tenth. Run once."""
+    """A container of 2 million files, and one of a tenth."""
     files = max(10, round(2000 * plan.scale / 10) * 10) * _FILES_PER_FOLDER
-    few, many = _crowded(plan, files // 10), _crowded(plan, files)
+    few, many = plan.medians({"few": lambda: _crowded(plan, files // 10),
+                              "many": lambda: _crowded(plan, files)}).values()
     for step in ("save", "ls"):
         yield Target("under", 256, "{:.0f} MiB").judge(
-            f"{step} {files:,} files, peak memory", many[f"{step} memory"] / MIB, "one run")
+            f"{step} {files:,} files, peak memory", many[f"{step} memory"] / MIB, "packed")
         yield Target("at most", 12, "{:.1f}x").judge(
             f"{step}, time for ten times the files", many[step] / few[step],
             f"{few[step]:.2f} s, then {many[step]:.2f} s")
