@@ -284,8 +284,10 @@ def test_an_ordinary_user(public: Path) -> None:
     need_namespaces()
     install(public / "prefix", "railyard")
     # The device and the mounts are the namespace's own, and its processes end with its first.
+    # fusermount3 reads /etc/mtab, which a system that has never booted lacks.
     prepare = """set -e; mkdir dev; mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229
         mount --bind dev/fuse /dev/fuse
+        cp -a /etc dev; ln -sf /proc/self/mounts dev/etc/mtab; mount --bind dev/etc /etc
         exec setpriv --reuid 65534 --regid 65534 --clear-groups sh -ec "$0" """
     use = """railyard mount box folder --foreground &
         until grep -q " $PWD/folder " /proc/mounts; do kill -0 $!; sleep 0.1; done
