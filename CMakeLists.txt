@@ -49,6 +49,10 @@ endif()
 if(RAILYARD_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI COMPONENTS C CXX)
+  if(MPI_CXX_COMPILER AND NOT MPI_FOUND)
+    message(WARNING "The MPI of ${MPI_CXX_COMPILER} does not work with this compiler, so SCR's "
+      "interface and MPI-IO are left out. See docs/install.md.")
+  endif()
 endif()
 if(RAILYARD_PYTHON)
   # Debian's own comes first: it sees the modules that apt installs.
