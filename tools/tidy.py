@@ -4,8 +4,9 @@ Files are checked in bundles, which is several times faster. Those of a bundle t
 checked again one by one, and only that is reported.
 
 A clean result is remembered in the user's cache, under a hash of all that could change it: the
-tool, its configuration, the compiler's flags, and the contents of the file and of its headers.
-The checkout's own location is left out, so that checkouts share results.
+tool, its configuration, the compiler's flags, and the contents of the bundle's files and of their
+headers. The checkout's own location is left out, so that checkouts share results. A file may lean
+on what its neighbours include, so bundles are chosen without regard to the cache.
 """
 
 import hashlib
@@ -96,13 +97,16 @@ def is_clean(unit: Unit) -> bool:
     return result.returncode == 0
 
 
-def clean_ones(units: list[Unit]) -> list[Unit]:
-    if len(units) > 1 and are_clean_together(units):
-        return units
-    clean = list(filter(is_clean, units))
-    if len(units) > 1 and clean == units:
-        print(f"note: the bundle of {units[0].file} is clean only file by file, which is slow")
-    return clean
+def count_findings(units: list[Unit]) -> int:
+    """How many of a bundle's files are not clean."""
+    marker = CLEAN / hashlib.sha256("".join(map(fingerprint, units)).encode()).hexdigest()
+    if not marker.exists() and (len(units) == 1 or not are_clean_together(units)):
+        if unclean := sum(not is_clean(unit) for unit in units):
+            return unclean
+        if len(units) > 1:
+            print(f"note: the bundle of {units[0].file} is clean only file by file, which is slow")
+    marker.touch()
+    return 0
 
 
 def in_bundles(units: list[Unit]) -> list[list[Unit]]:
@@ -120,12 +124,7 @@ def main(build: Path, only: set[Path]) -> int | str:
         return f"{build} does not compile {min(unknown)}"
     CLEAN.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        markers = {unit: CLEAN / name for unit, name in zip(units, pool.map(fingerprint, units))}
-        unchecked = [unit for unit in units if not markers[unit].exists()]
-        for clean in pool.map(clean_ones, in_bundles(unchecked)):
-            for unit in clean:
-                markers[unit].touch()
-    failures = sum(not marker.exists() for marker in markers.values())
+        failures = sum(pool.map(count_findings, in_bundles(units)))
     return f"clang-tidy: {failures} of {len(units)} files have findings" if failures else 0
 
 

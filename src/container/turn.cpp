@@ -1,5 +1,7 @@
 #include "container/turn.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/text.hpp"
