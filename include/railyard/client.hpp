@@ -35,8 +35,8 @@ struct Version {
   std::uint64_t files = 0;     ///< Regular files.
   std::uint64_t bytes = 0;
   Timestamp committed;
-  std::string folder;        ///< Where its plain files lie, below the container.
-  std::string object_class;  ///< As it was saved. Edits have the container's.
+  std::string folder;  ///< Where its plain files lie, below the container.
+  std::string oclass;  ///< The object class that it was saved in. Edits have the container's.
   bool pack = false;
 };
 
@@ -75,8 +75,8 @@ struct SaveOptions {
   std::string name;      ///< If empty, "save-" and the version's sequence.
   bool replace = false;  ///< Take the name from a version that has it.
   Sharing sharing = Sharing::alone;
-  std::string object_class;  ///< "S1", "SX", "RP_n" or "EC_kPp"; if empty, the container's.
-  bool pack = false;         ///< Small files share objects, even if the container's do not.
+  std::string oclass;  ///< "S1", "SX", "RP_n" or "EC_kPp"; if empty, the container's.
+  bool pack = false;   ///< Small files share objects, even if the container's do not.
 };
 
 struct RestoreOptions {

@@ -15,7 +15,7 @@ namespace railyard {
 using AttributeMap = std::map<std::string, std::string>;
 
 struct ContainerOptions {
-  std::string object_class;           ///< "S1" if empty; or "SX", "RP_2", "EC_4P2" and the like.
+  std::string oclass;                 ///< "S1" if empty; or "SX", "RP_2", "EC_4P2" and the like.
   bool pack = false;                  ///< Small files share large objects.
   std::optional<std::uint64_t> keep;  ///< Each commit removes the checkpoints beyond so many.
 };
@@ -25,14 +25,14 @@ struct ContainerInfo {
   std::string label;  ///< The last name of the location.
   std::string id;
   std::string pool;  ///< Empty if it stands alone.
-  std::string object_class;
+  std::string oclass;
   bool pack = false;
   std::optional<std::uint64_t> keep;
-  std::uint64_t versions = 0;  ///< Snapshots among them.
-  std::uint64_t snapshots = 0;
+  std::uint64_t version_count = 0;  ///< Snapshots among them.
+  std::uint64_t snapshot_count = 0;
   std::string newest;
-  std::uint64_t transfers = 0;  ///< Unfinished.
-  std::uint64_t bytes = 0;      ///< Of its versions' files. What several share counts once.
+  std::uint64_t transfer_count = 0;  ///< Unfinished.
+  std::uint64_t bytes = 0;           ///< Of its versions' files. What several share counts once.
   AttributeMap attributes;
 };
 

@@ -39,7 +39,7 @@ struct PoolInfo {
   std::string group;
   std::string endpoints;
   std::vector<TargetInfo> targets;
-  std::uint64_t containers = 0;
+  std::uint64_t container_count = 0;
   std::optional<std::uint64_t> quota_bytes;
   std::uint64_t used_bytes = 0;  ///< As the quota counts them.
   std::optional<Space> space;    ///< Of the targets that tell. Each file system counts once.

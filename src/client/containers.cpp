@@ -69,8 +69,8 @@ Summary Client::save(std::string_view folder, std::string_view container,
   require_folder_or_nothing(*store);
   refuse_object_at(call, to);
   const SaveRequest request{
-      options.name,         options.replace, node_name(config.settings), config.policy.launch.rank,
-      options.object_class, options.pack};
+      options.name,   options.replace, node_name(config.settings), config.policy.launch.rank,
+      options.oclass, options.pack};
   const VersionRecord version =
       options.sharing == Sharing::alone
           ? save_version(*source, *store, request, call.context())

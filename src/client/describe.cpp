@@ -32,18 +32,18 @@ ContainerInfo describe_container(const Container& container, const Location& loc
                      .label = location.name(),
                      .id = state.container,
                      .pool = std::move(pool),
-                     .object_class = object_class.empty() ? ObjectClass().name : object_class,
+                     .oclass = object_class.empty() ? ObjectClass().name : object_class,
                      .pack = container.property(pack_property) == "1",
                      .keep = parse_unsigned(container.property(keep_property)),
-                     .versions = versions.size(),
+                     .version_count = versions.size(),
                      .newest = state.newest ? state.newest->transfer.name : "",
-                     .transfers = state.transfers.size(),
+                     .transfer_count = state.transfers.size(),
                      .attributes = attributes_of(state)};
   // Trees with one base share their data, but edits may have added to it.
   std::map<std::string_view, std::uint64_t> largest;
   if (state.newest) largest[state.newest->base] = state.newest->transfer.bytes;
   for (const VersionRecord& version : versions) {
-    if (version.transfer.kind == snapshot_kind) ++info.snapshots;
+    if (version.transfer.kind == snapshot_kind) ++info.snapshot_count;
     largest[version.base] = std::max(largest[version.base], version.transfer.bytes);
   }
   for (const auto& [base, bytes] : largest) info.bytes += bytes;

@@ -60,7 +60,7 @@ ContainerInfo Containers::create(std::string_view container, const ContainerOpti
     fail(ErrorKind::invalid, "--keep 0 would remove each checkpoint at once; give 1 or more");
   }
   const ObjectClass object_class =
-      options.object_class.empty() ? ObjectClass() : ObjectClass::parse(options.object_class);
+      options.oclass.empty() ? ObjectClass() : ObjectClass::parse(options.oclass);
   Properties properties{{std::string(object_class_property), object_class.name}};
   if (options.pack) properties.emplace(pack_property, "1");
   if (options.keep) properties.emplace(keep_property, std::to_string(*options.keep));
@@ -72,8 +72,8 @@ ContainerInfo Containers::create(std::string_view container, const ContainerOpti
   place_on(*opened.store, object_class, options.pack, 0);
   if (!opened.container.open_or_create(properties)) opened.container.confirm();
   ContainerInfo info = describe_opened(opened, location);
-  if (info.object_class != object_class.name || info.pack != options.pack ||
-      info.keep != options.keep || !opened.container.property(destroyed_property).empty()) {
+  if (info.oclass != object_class.name || info.pack != options.pack || info.keep != options.keep ||
+      !opened.container.property(destroyed_property).empty()) {
     fail(ErrorKind::conflict,
          "{} is a container already, with other properties; railyard cont query shows them",
          info.location);

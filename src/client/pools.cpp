@@ -126,12 +126,12 @@ PoolInfo describe_pool(Call& call, const Pool& pool) {
       info.targets, [](const TargetInfo& target) { return !target.problem.empty(); });
   const std::vector<std::string> labels = labels_in(call, pool);
   std::set<std::string> to_repair = lost_labels(call, pool, info, labels);
-  info.containers = labels.size() + to_repair.size();
+  info.container_count = labels.size() + to_repair.size();
   for (const std::string& label : labels) {
     try {
       const Opened opened(call, pool.location.child(label));
       if (!opened.exists) {
-        --info.containers;
+        --info.container_count;
         continue;
       }
       info.used_bytes += stored_bytes(opened.container);

@@ -18,7 +18,7 @@ void create(const Arguments& arguments, Context& context) {
       Containers(context.client()).create(arguments.operands[0], options, next_monitor());
   if (context.json()) return context.print(to_json(made));
   context.summarize(fmt::format("created the container {}, of class {}{}", made.location,
-                                made.object_class, made.pool.empty() ? "" : ", in its pool"));
+                                made.oclass, made.pool.empty() ? "" : ", in its pool"));
 }
 
 void list(const Arguments& arguments, Context& context) {
@@ -26,7 +26,7 @@ void list(const Arguments& arguments, Context& context) {
   if (context.json()) return context.print(to_json(found));
   std::vector<Row> rows{{"LABEL", "CLASS", "VERSIONS", "SIZE", "NEWEST"}};
   for (const ContainerInfo& each : found) {
-    rows.push_back({each.label, each.object_class, std::to_string(each.versions),
+    rows.push_back({each.label, each.oclass, std::to_string(each.version_count),
                     format_size(each.bytes), or_dash(each.newest)});
   }
   context.print(format_table(rows));
@@ -38,13 +38,13 @@ void query(const Arguments& arguments, Context& context) {
   context.print(format_table({{"Container", info.location},
                               {"Id", info.id},
                               {"Pool", or_dash(info.pool)},
-                              {"Object class", info.object_class},
+                              {"Object class", info.oclass},
                               {"Packing", info.pack ? "on" : "off"},
                               {"Keeps", info.keep ? format_count(*info.keep, "checkpoint") : "all"},
-                              {"Versions", std::to_string(info.versions)},
-                              {"Snapshots", std::to_string(info.snapshots)},
+                              {"Versions", std::to_string(info.version_count)},
+                              {"Snapshots", std::to_string(info.snapshot_count)},
                               {"Newest", or_dash(info.newest)},
-                              {"Unfinished saves", std::to_string(info.transfers)},
+                              {"Unfinished saves", std::to_string(info.transfer_count)},
                               {"Size", format_size(info.bytes)},
                               {"Attributes", std::to_string(info.attributes.size())}}));
 }

@@ -16,7 +16,7 @@ void save(const Arguments& arguments, Context& context) {
   const SaveOptions options{.name = arguments.value("name"),
                             .replace = arguments.has("replace"),
                             .sharing = sharing_of(arguments),
-                            .object_class = arguments.value("oclass"),
+                            .oclass = arguments.value("oclass"),
                             .pack = arguments.has("pack")};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().save(arguments.operands[0], arguments.operands[1], options, monitor);

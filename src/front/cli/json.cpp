@@ -82,7 +82,7 @@ Json version(const Version& version) {
   object["sequence"] = version.sequence;
   object["committed"] = format_time(version.committed);
   put_name(object, "folder", version.folder);
-  object["oclass"] = version.object_class;
+  object["oclass"] = version.oclass;
   object["pack"] = version.pack;
   return object;
 }
@@ -128,13 +128,13 @@ Json container(const ContainerInfo& info) {
   put_name(object, "location", info.location);
   object.update({{"id", text_or_null(info.id)},
                  {"pool", text_or_null(info.pool)},
-                 {"oclass", text_or_null(info.object_class)},
+                 {"oclass", text_or_null(info.oclass)},
                  {"pack", info.pack},
                  {"keep", or_null(info.keep)},
-                 {"version_count", info.versions},
-                 {"snapshot_count", info.snapshots},
+                 {"version_count", info.version_count},
+                 {"snapshot_count", info.snapshot_count},
                  {"newest", text_or_null(info.newest)},
-                 {"transfer_count", info.transfers},
+                 {"transfer_count", info.transfer_count},
                  {"bytes", info.bytes},
                  {"attributes", attributes(info.attributes)}});
   return object;
@@ -302,7 +302,7 @@ std::string to_json(const PoolInfo& pool) {
               {"endpoints", text_or_null(pool.endpoints)},
               {"targets", array_of(pool.targets, target)},
               {"disabled_count", std::ranges::count_if(pool.targets, is_disabled)},
-              {"container_count", pool.containers},
+              {"container_count", pool.container_count},
               {"quota_bytes", or_null(pool.quota_bytes)},
               {"used_bytes", pool.used_bytes},
               {"needs_repair", pool.needs_repair},

@@ -54,7 +54,7 @@ void query(const Arguments& arguments, Context& context) {
   std::vector<Row> rows{{"Pool", pool.location},
                         {"Id", pool.id},
                         {"Targets", fmt::format("{}, {} disabled", pool.targets.size(), disabled)},
-                        {"Containers", std::to_string(pool.containers)},
+                        {"Containers", std::to_string(pool.container_count)},
                         {"Used", format_size(pool.used_bytes)},
                         {"Quota", pool.quota_bytes ? format_size(*pool.quota_bytes) : "none"},
                         {"Total", pool.space ? format_size(pool.space->total_bytes) : "unknown"},
@@ -73,7 +73,7 @@ void destroy(const Arguments& arguments, Context& context) {
   const std::string_view done = options.dry_run ? "would destroy" : "destroyed";
   for (const ContainerInfo& container : gone) {
     context.summarize(fmt::format("{} the container {}: {}, {}", done, container.label,
-                                  format_count(container.versions, "version"),
+                                  format_count(container.version_count, "version"),
                                   format_size(container.bytes)));
   }
   context.summarize(fmt::format("{} the pool {}", done, pool));

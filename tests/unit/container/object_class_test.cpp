@@ -72,7 +72,7 @@ class PoolOfFour : public testing::Test {
 
   void save(const std::string& object_class, bool pack) {
     client.save(home.path("source"), box,
-                {.name = "v", .replace = true, .object_class = object_class, .pack = pack});
+                {.name = "v", .replace = true, .oclass = object_class, .pack = pack});
   }
 
   bool restores() {
