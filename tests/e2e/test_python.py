@@ -28,6 +28,33 @@ def test_transfers(python: Python, store: Place, small: Path, tmp_path: Path) ->
     assert contents(tmp_path / "out") == contents(tmp_path / "copy") == contents(small)
 
 
+def test_a_save_takes_a_class_and_packs(railyard: Railyard, python: Python, small: Path,
+                                        out: Path) -> None:
+    railyard("pool", "create", "pool", "--target=t1", "--target=t2")
+    python('railyard.save("small", "pool/box", oclass="RP_2", pack=True)')
+    [version] = railyard.json("versions", "pool/box")
+    assert (version["oclass"], version["pack"]) == ("RP_2", True)
+    railyard("restore", "pool/box", out)
+    assert contents(out) == contents(small)
+
+
+def test_nodes_save_and_restore_their_own_folders(python: Python, tmp_path: Path) -> None:
+    python("""
+        from concurrent.futures import ProcessPoolExecutor
+        def work(rank):
+            own = {"node_local": True, "rank": rank, "size": 2, "node": f"n{rank}"}
+            Path(f"in{rank}").mkdir()
+            Path(f"in{rank}/shard{rank}").write_text(str(rank))
+            railyard.save(f"in{rank}", "box", "one", **own)
+            railyard.restore("box", f"out{rank}", **own)
+        with ProcessPoolExecutor(2) as ranks:
+            list(ranks.map(work, range(2)))
+        assert railyard.versions("box")[0].files == 2
+    """)
+    for rank in range(2):
+        assert contents(tmp_path / f"out{rank}") == contents(tmp_path / f"in{rank}")
+
+
 def test_errors_are_the_matching_ones(python: Python, s3: Place, small: Path) -> None:
     python("""
         with raises(FileNotFoundError, "no container"):

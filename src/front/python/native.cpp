@@ -133,6 +133,11 @@ class PythonGroup final : public Group {
   std::uint32_t size_;
 };
 
+Sharing sharing_of(bool collective, bool node_local) {
+  if (node_local) return Sharing::node_local;
+  return collective ? Sharing::collective : Sharing::alone;
+}
+
 void bind_client(py::module_& module) {
   py::class_<Monitor>(module, "Monitor").def(py::init()).def("cancel", &Monitor::cancel, unlocking);
 
@@ -140,26 +145,25 @@ void bind_client(py::module_& module) {
       .def(py::init([](const Given& given) { return Client(settings_of(given)); }))
       .def("save",
            [](const Client& client, Text folder, Text container, Text name, bool replace,
-              bool collective, const Monitor& monitor) {
-             const SaveOptions options{name, replace,
-                                       collective ? Sharing::collective : Sharing::alone};
+              Text oclass, bool pack, bool collective, bool node_local, const Monitor& monitor) {
+             const SaveOptions options{name, replace, sharing_of(collective, node_local), oclass,
+                                       pack};
              return to_python(
                  unlocked([&] { return client.save(folder, container, options, monitor); }));
            })
       .def("restore",
            [](const Client& client, Text container, Text folder, Text name,
               const std::vector<std::string>& include, bool if_exists, bool collective,
-              const Monitor& monitor) {
+              bool node_local, const Monitor& monitor) {
              const RestoreOptions options{name, include, if_exists,
-                                          collective ? Sharing::collective : Sharing::alone};
+                                          sharing_of(collective, node_local)};
              return to_python(
                  unlocked([&] { return client.restore(container, folder, options, monitor); }));
            })
       .def("copy",
            [](const Client& client, const std::vector<std::string>& sources, Text destination,
               bool recursive, bool collective, const Monitor& monitor) {
-             const CopyOptions options{recursive,
-                                       collective ? Sharing::collective : Sharing::alone};
+             const CopyOptions options{recursive, sharing_of(collective, false)};
              return to_python(
                  unlocked([&] { return client.copy(sources, destination, options, monitor); }));
            })

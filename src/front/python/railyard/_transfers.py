@@ -51,18 +51,19 @@ def _transfer(call: "Callable[[_native.Monitor], _native._Summary]") -> Summary:
 
 
 def save(folder: Name, container: Name, name: str | None = None, *, replace: bool = False,
-         collective: bool = False, **settings: Setting) -> Summary:
+         oclass: str | None = None, pack: bool = False, collective: bool = False,
+         node_local: bool = False, **settings: Setting) -> Summary:
     """Commits a folder as a version, making the container if need be."""
     return _transfer(partial(_client(settings).save, encode(folder), encode(container),
-                             encode(name), replace, collective))
+                             encode(name), replace, encode(oclass), pack, collective, node_local))
 
 
 def restore(container: Name, folder: Name, name: str | None = None, *,
             include: Name | Iterable[Name] = (), if_exists: bool = False, collective: bool = False,
-            **settings: Setting) -> Summary:
+            node_local: bool = False, **settings: Setting) -> Summary:
     """Writes a version, the newest by default, into a folder. `include` takes globs."""
     return _transfer(partial(_client(settings).restore, encode(container), encode(folder),
-                             encode(name), encode_all(include), if_exists, collective))
+                             encode(name), encode_all(include), if_exists, collective, node_local))
 
 
 def copy(source: Name | Iterable[Name], destination: Name, *, recursive: bool = False,
