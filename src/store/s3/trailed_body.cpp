@@ -11,6 +11,8 @@ namespace railyard::s3 {
 namespace {
 
 constexpr std::uint64_t chunk_bytes = mib;
+// A chunk's length and line ends, and the trailer.
+constexpr std::uint64_t framing_bytes = 128;
 constexpr std::string_view line_end = "\r\n";
 
 std::string head_of(std::uint64_t length) { return fmt::format("{:x}\r\n", length); }
@@ -28,10 +30,8 @@ std::string trailer_of(const std::string& checksum) {
 TrailedBody::TrailedBody(Payload& payload, const Context& context)
     : payload_(payload),
       checksums_(divide_up(payload.size(), chunk_bytes)),
-      // Whoever has the bytes in memory may hold a buffer, or a lock that the holders wait for.
-      buffer_(payload.in_memory()
-                  ? context.buffers.overdraw(Errand::slots * window_bytes)
-                  : context.buffers.acquire(Errand::slots * window_bytes, context.stop)) {}
+      window_bytes_(length_of(0) + framing_bytes),
+      buffer_(context.buffers.acquire(Errand::slots * window_bytes_, context.stop)) {}
 
 std::uint64_t TrailedBody::length_of(std::uint64_t chunk) const {
   return std::min(chunk_bytes, payload_.size() - chunk * chunk_bytes);
@@ -46,11 +46,11 @@ std::uint64_t TrailedBody::size() const {
 std::size_t TrailedBody::read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) {
   const std::uint64_t stride = framed_bytes(chunk_bytes);
   const std::uint64_t chunk = std::min(offset / stride, checksums_.size() - 1);
-  if (offset == chunk * stride && buffer.size() >= window_bytes) return load(chunk, buffer).size();
+  if (offset == chunk * stride && buffer.size() >= window_bytes_) return load(chunk, buffer).size();
   Window& window = windows_[slot];
   if (window.chunk != chunk) {
     window.chunk.reset();
-    window = {chunk, load(chunk, buffer_.span().subspan(slot * window_bytes, window_bytes))};
+    window = {chunk, load(chunk, buffer_.span().subspan(slot * window_bytes_, window_bytes_))};
   }
   return window.framed.copy(buffer.data(), buffer.size(), offset - chunk * stride);
 }

@@ -16,14 +16,11 @@ class TrailedBody final : public Body {
 
   [[nodiscard]] std::uint64_t size() const override;
   std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
-  [[nodiscard]] std::size_t wanted_buffer_bytes() const override { return window_bytes; }
+  [[nodiscard]] std::size_t wanted_buffer_bytes() const override { return window_bytes_; }
   void add_headers(Fields& headers) const override;
   [[nodiscard]] std::string checksum() const override;
 
  private:
-  /// A chunk with its length, and the trailer.
-  static constexpr std::uint64_t window_bytes = mib + 128;
-
   struct Window {
     std::optional<std::uint64_t> chunk;
     std::string_view framed;
@@ -34,6 +31,7 @@ class TrailedBody final : public Body {
 
   Payload& payload_;
   std::vector<std::uint32_t> checksums_;
+  std::uint64_t window_bytes_;
   Buffer buffer_;
   std::array<Window, Errand::slots> windows_;
 };
