@@ -1,7 +1,5 @@
 // The calls that open, commit, resize and delete a file, and those that order its accesses.
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -11,7 +9,6 @@
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/handles.hpp"
 #include "front/mpiio/placeholder.hpp"
-#include "railyard/text.hpp"
 
 namespace railyard::mpiio {
 namespace {
@@ -19,7 +16,6 @@ namespace {
 struct Handles {
   std::mutex mutex;
   std::map<MPI_File, std::shared_ptr<SharedFile>> files;
-  std::map<MPI_File, pid_t> led;  ///< Those open for writing of which that process is rank 0.
 };
 
 /// Never destroyed, since a program may close its files while it exits.
@@ -42,9 +38,9 @@ Handles& handles() {
   // A forked child may have inherited the lock held.
   const std::unique_lock lock(handles().mutex, std::try_to_lock);
   if (!lock) return;
-  for (const auto& [handle, process] : handles().led) {
-    if (process != ::getpid()) continue;
-    tell(printable(handles().files[handle]->location()) +
+  for (const auto& [handle, file] : handles().files) {
+    if (!file->is_led_for_writing_here()) continue;
+    tell(file->location() +
          ": it was never closed, so it stays as of its last sync; call MPI_File_close");
   }
 }
@@ -108,11 +104,8 @@ FILE_CALL(open, (MPI_Comm ranks, const char* name, int mode, MPI_Info info, MPI_
   const int error =
       REAL(open)(ranks, placeholder.name().c_str(), mode, SafeHints(info).get(), handle);
   if (error != MPI_SUCCESS) return error;
-  int rank = 0;
-  MPI_Comm_rank(ranks, &rank);
   const std::lock_guard lock(handles().mutex);
   handles().files[*handle] = file;
-  if (rank == 0 && (mode & MPI_MODE_RDONLY) == 0) handles().led[*handle] = ::getpid();
   return MPI_SUCCESS;
 }
 
@@ -123,7 +116,6 @@ FILE_CALL(close, (MPI_File * handle)) {
   {
     const std::lock_guard lock(handles().mutex);
     handles().files.erase(*handle);
-    handles().led.erase(*handle);
   }
   const int closing = REAL(close)(handle);
   return committing != MPI_SUCCESS ? committing : closing;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <functional>
@@ -49,6 +50,10 @@ class SharedFile {
   [[nodiscard]] const File& file() const { return *file_; }
   [[nodiscard]] const std::string& location() const { return location_; }
   [[nodiscard]] bool is_alone() const { return group_->size() == 1; }
+  /// By rank 0 itself, not by a child that it forked.
+  [[nodiscard]] bool is_led_for_writing_here() const {
+    return group_->rank() == 0 && !has(MPI_MODE_RDONLY) && opener_ == ::getpid();
+  }
   /// The same on all ranks, and different for each opening.
   [[nodiscard]] const std::string& token() const { return token_; }
 
@@ -80,6 +85,7 @@ class SharedFile {
 
   std::shared_ptr<MpiGroup> group_;
   std::uintptr_t opened_with_;
+  pid_t opener_ = ::getpid();
   std::string location_;
   int access_mode_;
   places::Place place_;
