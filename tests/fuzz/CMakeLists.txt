@@ -6,8 +6,9 @@ set(target_sources stored_targets.cpp typed_targets.cpp ${src}/front/axl/state_f
 if(RAILYARD_FUZZ)
   # Only the parsers and what they call. The linker drops the functions that need more.
   set(parsers base/checksum base/codec base/config base/descriptor base/erasure_code base/error
-    base/fork_guard base/launch base/list_syntax base/parallel base/path base/settings base/text
-    base/text_file base/value_syntax rails/address rails/fabric rails/rail_list
+    base/expansion base/fork_guard base/launch base/list_syntax base/parallel base/path
+    base/settings base/text base/text_file base/value_syntax
+    rails/address rails/fabric rails/rail_list
     store/s3/endpoint_list store/s3/profile store/store
     transfer/cells transfer/extents transfer/segment transfer/segment_payload
     transfer/soundness container/catalogue container/index container/record container/shard_tree
