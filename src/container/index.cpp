@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::size_t offset_suffix_bytes = 1 + sizeof(std::uint64_t);
 constexpr std::uint64_t largest_size = INT64_MAX;
-static_assert(Stowage::largest_object_bytes <= largest_object_with_cells_bytes);
 
 struct IndexPiece {
   bool written = false;  ///< The rows refer to leaves.

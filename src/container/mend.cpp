@@ -73,8 +73,7 @@ void check_below(const Sources& stores, const Shard& shard, const std::string& k
   if (shard.level == 0) return;
   for (const Row& row : shard.rows) {
     const auto reference = decode<ShardRef>(row.value, key);
-    if (is_folder_key(reference.key) || path_objection(reference.key))
-      fail_damaged(key, "it refers to a place outside its container");
+    require_inside(reference, key);
     const Shard child = check_shard(stores, reference, shard.level - 1, repair, condition);
     if (!child.rows.empty()) require_in_place(child, shard, row, key);
     check_below(stores, child, reference.key, repair, condition);

@@ -3,9 +3,16 @@
 #include <string_view>
 
 #include "base/codec.hpp"
+#include "base/path.hpp"
 #include "container/shard_tree.hpp"
 
 namespace railyard {
+
+/// Throws ErrorKind::damaged, naming `referrer`, unless the shard's key is one of its container's.
+inline void require_inside(const ShardRef& shard, std::string_view referrer) {
+  if (is_folder_key(shard.key) || path_objection(shard.key))
+    fail_damaged(referrer, "it refers to a place outside its container");
+}
 
 /// Throws ErrorKind::damaged unless the child's keys lie from its row's up to the next row's. So no
 /// walk meets a shard twice, as it could do without end in a tree of a few shards.

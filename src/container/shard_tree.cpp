@@ -90,9 +90,7 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
   }
 
   const std::string location = store_.locate(shard.key);
-  if (is_folder_key(shard.key) || path_objection(shard.key)) {
-    fail_damaged(store_.locate(root_.key), "it refers to a place outside its container");
-  }
+  require_inside(shard, store_.locate(root_.key));
   const auto frame = store_.get(shard.key);
   if (!frame) fail_damaged(location, "it is missing");
   Shard loaded = parse_shard(*frame, shard, level, location);

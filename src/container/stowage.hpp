@@ -3,6 +3,7 @@
 #include <span>
 
 #include "container/object_class.hpp"
+#include "transfer/soundness.hpp"
 #include "transfer/transfer.hpp"
 
 namespace railyard {
@@ -12,7 +13,7 @@ namespace railyard {
 class Stowage {
  public:
   /// Small enough to be coded in memory, and to be spread evenly.
-  static constexpr std::uint64_t largest_object_bytes = 8 * mib;
+  static constexpr std::uint64_t largest_object_bytes = largest_object_with_cells_bytes;
 
   Stowage(const Reservation& transfer, std::uint32_t node);
 
