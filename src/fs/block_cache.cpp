@@ -82,16 +82,17 @@ void BlockCache::fetch(Run& run) {
 
 void BlockCache::read(const std::vector<Extent>& extents, std::uint64_t offset,
                       std::span<char> buffer) {
+  const std::uint64_t ahead_bytes = most_ahead_bytes();
   if (buffer.size() > longest_run_bytes)
-    fetch_ahead(slice_extents(extents, offset, offset + most_ahead_bytes()));
+    fetch_ahead(slice_extents(extents, offset, offset + ahead_bytes));
   std::uint64_t filled = 0;
   for (const Extent& extent : extents) {
     std::ranges::fill(buffer.subspan(filled, extent.file_offset - offset - filled), '\0');
     filled = extent.file_offset - offset;
     const std::uint64_t start = extent.stored_offset + extent.skip;
     for (std::uint64_t position = start; position < start + extent.length;) {
-      if (buffer.size() > most_ahead_bytes())
-        fetch_ahead(slice_extents(extents, offset + filled, offset + filled + most_ahead_bytes()));
+      if (buffer.size() > ahead_bytes)
+        fetch_ahead(slice_extents(extents, offset + filled, offset + filled + ahead_bytes));
       const std::shared_ptr<Run> run = run_at(extent, position, false);
       fetch(*run);
       const std::uint64_t count =

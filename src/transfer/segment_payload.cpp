@@ -78,26 +78,28 @@ bool SegmentPayload::is_hole() {
 void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
   const std::uint64_t start = segment_.offset + offset;
   std::uint64_t filled = 0;
-  std::vector<const Extent*> inside;
+  struct Overlap {
+    const Extent* extent;
+    std::uint64_t position;
+    std::span<char> room;
+  };
+  std::vector<Overlap> overlaps;
   for (const Extent& extent : segment_.sources) {
     const std::uint64_t from = std::max(start, extent.file_offset);
     const std::uint64_t to = std::min(start + buffer.size(), extent.file_end());
     if (from >= to) continue;
     std::ranges::fill(buffer.subspan(filled, from - start - filled), '\0');
-    inside.push_back(&extent);
+    overlaps.push_back({&extent, extent.skip + (from - extent.file_offset),
+                        buffer.subspan(from - start, to - from)});
     filled = to - start;
   }
   std::ranges::fill(buffer.subspan(filled), '\0');
   // Object by object, so that writers who took turns at a fine grain cost one read for each block.
-  std::ranges::sort(inside, {}, [](const Extent* extent) {
-    return std::tuple(std::string_view(extent->key), extent->stored_offset + extent->skip);
+  std::ranges::sort(overlaps, {}, [](const Overlap& each) {
+    return std::tuple(std::string_view(each.extent->key),
+                      each.extent->stored_offset + each.position);
   });
-  for (const Extent* extent : inside) {
-    const std::uint64_t from = std::max(start, extent->file_offset);
-    const std::uint64_t to = std::min(start + buffer.size(), extent->file_end());
-    read_extent(*extent, extent->skip + (from - extent->file_offset),
-                buffer.subspan(from - start, to - from));
-  }
+  for (const auto& [extent, position, room] : overlaps) read_extent(*extent, position, room);
 
   if (checksums_.empty() || recorded_) return;
   last_checksum_ = 0;
