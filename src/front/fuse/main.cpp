@@ -7,6 +7,7 @@
 // It prints what it did, and fails as the command does.
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -133,6 +134,8 @@ class Background {
 
 [[noreturn]] void serve(const Order& order, const Settings& settings, Descriptor turn,
                         std::optional<Background>& background) {
+  // With a heap for each thread, every one comes to keep the most that its thread ever needed.
+  ::mallopt(M_ARENA_MAX, 1);
   // Never destroyed: the library's threads may send a notice while the process exits.
   Log& log = *new Log(settings, order.folder);
   Mount mount(FileSystem(order.container, order.options, settings,

@@ -19,7 +19,8 @@ namespace {
 
 // Requests mostly wait for the store, and closes share a commit only if they wait side by side.
 constexpr unsigned most_threads = 128;
-constexpr unsigned most_idle_threads = 16;
+// Each keeps a buffer for the largest write.
+constexpr unsigned most_idle_threads = 8;
 constexpr unsigned most_background_requests = 64;
 
 std::atomic<fuse_session*> serving;
