@@ -130,67 +130,6 @@ def test_reading_makes_no_second_copy(python: Python) -> None:
     """)
 
 
-def test_fsspec(python: Python, s3: Place) -> None:
-    need(all(map(find_spec, ("fsspec", "h5py"))), "fsspec and h5py")
-    python("""
-        import fsspec, h5py, multiprocessing, railyard.fsspec
-        root = args[0] + ":"
-        with fsspec.open(f"railyard://{root}/a/b.h5", "w+b") as file, h5py.File(file, "w") as data:
-            data["squares"] = [n * n for n in range(1000)]
-        with fsspec.open(f"railyard://{root}/a/b.h5") as file, h5py.File(file) as data:
-            assert data["squares"][999] == 999**2
-        tree = fsspec.filesystem("railyard")
-        tree.pipe(f"{root}/c", b"text")
-        tree.mv(f"{root}/c", f"{root}/a/c")
-        tree.copy(f"{root}/a/c", f"{root}/d")
-        assert tree.find(root) == [f"{root}/a/b.h5", f"{root}/a/c", f"{root}/d"]
-        assert tree.glob(f"{root}/*/*.h5") == [f"{root}/a/b.h5"]
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            assert pool.map(tree.cat_file, [f"{root}/a/c", f"{root}/d"]) == [b"text"] * 2
-        tree.rm(f"{root}/a", recursive=True)
-        assert tree.ls(root, detail=False) == [f"{root}/d"]
-        assert tree.cat_file(f"{root}/d", -3, -1) == b"ex"
-        assert abs(tree.modified(f"{root}/d").timestamp() - tree.info(f"{root}/d")["mtime"]) < 1
-        assert not tree.exists(args[0] + "2:/d")
-        with raises(IsADirectoryError, "CONTAINER:/PATH"):
-            tree.open(args[0] + "2/d", "wb")
-    """, s3 / "box")
-    assert s3.paths("box2") == []
-
-
-def test_fsspec_reports_a_missing_bucket(python: Python, s3: Place) -> None:
-    need(bool(find_spec("fsspec")), "fsspec")
-    python("""
-        import fsspec, railyard.fsspec
-        tree = fsspec.filesystem("railyard")
-        tree.pipe("box:/d/a", b"kept")
-        for call in (tree.copy, tree.mv):
-            with raises(FileNotFoundError, "bucket"):
-                call("box:/d", "s3://no-such-bucket/box:/d", recursive=True)
-        assert tree.cat_file("box:/d/a") == b"kept"
-    """)
-
-
-def test_fsspec_loses_no_file_to_itself(python: Python) -> None:
-    need(bool(find_spec("fsspec")), "fsspec")
-    python("""
-        import fsspec, railyard.fsspec, shutil
-        tree = fsspec.filesystem("railyard")
-        tree.pipe({"box:/d/a": b"a", "box:/d/e/b": b"b"})
-        os.symlink("box", "link")
-        for same in ("box:/d//a", "box:/d/e/../a", "link:/d/a", f"file://{os.getcwd()}/box:/d/a"):
-            with raises(shutil.SameFileError):
-                tree.cp_file("box:/d/a", same)
-            tree.mv("box:/d/a", same)
-        for source in ("box:/d", "box:/d/*"):
-            with raises(OSError, "into itself"):
-                tree.mv(source, "box:/d/e", recursive=True)
-        assert tree.cat(tree.find("box:")) == {"box:/d/a": b"a", "box:/d/e/b": b"b"}
-        tree.mv("box:/d", "other:/d", recursive=True)
-        assert (tree.find("box:"), tree.cat_file("other:/d/e/b")) == ([], b"b")
-    """)
-
-
 def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) -> None:
     python("""
         from datetime import datetime

@@ -4,8 +4,9 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem, register_implementation
@@ -15,6 +16,13 @@ from railyard._calls import Result, encode, interruptibly
 from railyard._files import connect, is_read_only, make_folders, open_binary
 
 _TYPES = ("file", "directory", "link")
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+Pairs = list[tuple[Any, Any]]
+
+
+class _Unlisted(Exception):
+    """Carries an OSError past fsspec's walk, which takes any for an empty folder."""
 
 
 def _split(url: str) -> tuple[str, str]:
@@ -23,13 +31,39 @@ def _split(url: str) -> tuple[str, str]:
     return container.rstrip("/"), "".join(path).strip("/")
 
 
-def _place(url: str) -> tuple[str, str]:
-    """The same for every spelling of one file. Its path starts and ends with a slash."""
+def _place(url: str) -> tuple[str, PurePosixPath]:
+    """The same for every spelling of one file."""
     container, path = _split(url)
     scheme, remote, rest = container.removeprefix("file://").partition("://")
     where = f"{scheme.lower()}://{re.sub('/+', '/', rest, count=1)}" if remote else (
         os.path.realpath(scheme))
-    return where, os.path.normpath(f"/{path}").rstrip("/") + "/"
+    return where, PurePosixPath(os.path.normpath(f"/{path}"))
+
+
+def _paired(sources: Any, targets: Any) -> Pairs:
+    """Given two lists, fsspec 2022 sorts only the first."""
+    if isinstance(sources, list) and isinstance(targets, list):
+        return list(zip(sources, targets, strict=True))
+    return [(sources, targets)]
+
+
+def _refuse_overwriting(pairs: Pairs) -> None:
+    sources = {_place(source) for source, _ in pairs}
+    filled: dict[tuple[str, PurePosixPath], str] = {}
+    for source, target in pairs:
+        if _place(target) in sources:
+            raise shutil.SameFileError(f"cannot copy {source} onto {target}, which is a source too")
+        if (first := filled.setdefault(_place(target), source)) != source:
+            raise FileExistsError(errno.EEXIST, f"{first} and {source} would both become {target}")
+
+
+def _refuse_moving_inwards(pairs: Pairs) -> None:
+    sources = {_place(source): source for source, _ in pairs}
+    for container, path in (_place(target) for _, target in pairs):
+        for folder in path.parents:
+            if source := sources.get((container, folder)):
+                raise OSError(errno.EINVAL,
+                              f"cannot move {source} into itself; name another folder")
 
 
 def _describe(name: str, status: "_native._Status") -> dict[str, Any]:
@@ -60,12 +94,33 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         return _describe(self._strip_protocol(path), status)
 
+    # fsspec's own three take an outage for absence.
+    def exists(self, path: str, **options: Any) -> bool:
+        return self._type_of(path) is not None
+
+    def isdir(self, path: str) -> bool:
+        return self._type_of(path) == "directory"
+
+    def isfile(self, path: str) -> bool:
+        return self._type_of(path) == "file"
+
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
-        entries = [self.info(path)]
-        if entries[0]["type"] == "directory":
-            entries = [_describe(f"{entries[0]['name']}/{os.fsdecode(name)}", status)
-                       for name, status in self._call(path, _native.FileSystem.list, True)]
+        try:
+            entries = [self.info(path)]
+            if entries[0]["type"] == "directory":
+                entries = [_describe(f"{entries[0]['name']}/{os.fsdecode(name)}", status)
+                           for name, status in self._call(path, _native.FileSystem.list, True)]
+        except OSError as error:
+            if options.get("_walking") and not isinstance(error, _ABSENT):
+                raise _Unlisted(error) from None
+            raise
         return entries if detail else [entry["name"] for entry in entries]
+
+    def walk(self, *arguments: Any, **options: Any) -> Iterator[Any]:
+        try:
+            yield from super().walk(*arguments, **{**options, "_walking": True})
+        except _Unlisted as carrier:
+            raise carrier.args[0] from None
 
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(self.info(path)["mtime"], timezone.utc)
@@ -90,29 +145,71 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         else:
             self._call(path, _native.FileSystem.remove_file)
 
-    def copy(self, path1: Any, path2: Any, recursive: bool = False, **options: Any) -> None:
-        # By default fsspec skips what is not found, be it the destination's bucket.
-        super().copy(path1, path2, recursive, **{"on_error": "raise", **options})
+    def get(self, rpath: Any, lpath: Any, *arguments: Any, **options: Any) -> None:
+        for pair in _paired(rpath, lpath):
+            super().get(*pair, *arguments, **options)
+
+    def put(self, lpath: Any, rpath: Any, *arguments: Any, **options: Any) -> None:
+        for pair in _paired(lpath, rpath):
+            super().put(*pair, *arguments, **options)
+
+    def copy(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
+             on_error: str | None = None, **options: Any) -> None:
+        pairs = self._plan(path1, path2, recursive, maxdepth)
+        _refuse_overwriting(pairs)
+        for pair in pairs:
+            try:
+                self.cp_file(*pair)
+            except FileNotFoundError:
+                # fsspec skips these unasked, though the cause may be the destination's bucket.
+                if on_error != "ignore":
+                    raise
 
     def cp_file(self, path1: str, path2: str, **options: Any) -> None:
-        if self.isdir(path1):
+        if "_planned" in options:
+            options["_planned"].append((path1, path2))
+        elif self.isdir(path1):
             self.makedirs(path2, exist_ok=True)
-        elif _place(path1) == _place(path2):
-            raise shutil.SameFileError(f"cannot copy {path1} onto itself")
         else:
+            _refuse_overwriting([(path1, path2)])
             with self._open(path1, "rb") as source, self._open(path2, "wb") as destination:
                 shutil.copyfileobj(source, destination, self.blocksize)
 
-    def mv(self, path1: str, path2: str, *arguments: Any, **options: Any) -> None:
-        container, target = _place(path2)
-        if _place(path1)[0] == container and self.exists(path1) and not self.isdir(path2):
-            self._call(path1, lambda tree, source: tree.rename(source, encode(target), True))
+    def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
+           **options: Any) -> None:
+        if self._is_renaming(path1, path2):
+            target = encode(_place(path2)[1])
+            self._call(path1, lambda tree, source: tree.rename(source, target, True))
             return
-        # The rest is a copy and a removal, which would take the copy with it.
-        for where, moved in map(_place, self.expand_path(path1)):
-            if where == container and target.startswith(moved):
-                raise OSError(errno.EINVAL, f"cannot move {path1} into itself; name another folder")
-        super().mv(path1, path2, *arguments, **options)
+        pairs = self._plan(path1, path2, recursive, maxdepth)
+        _refuse_moving_inwards(pairs)
+        _refuse_overwriting(pairs)
+        for pair in pairs:
+            self.cp_file(*pair)
+        # Only what was copied, and a folder after its files.
+        for source in sorted({source for source, _ in pairs}, reverse=True):
+            self.rm_file(source)
+
+    def _is_renaming(self, source: Any, target: Any) -> bool:
+        if isinstance(source, list) or isinstance(target, list):
+            return False
+        source, target = os.fspath(source), os.fspath(target)
+        if _place(source)[0] != _place(target)[0] or not self.exists(source):
+            return False
+        return not self.isdir(target) and (self.isdir(source) or not target.endswith("/"))
+
+    def _plan(self, sources: Any, targets: Any, recursive: bool, maxdepth: int | None) -> Pairs:
+        """What fsspec would copy where. Its rules for that differ from version to version."""
+        planned: Pairs = []
+        for pair in _paired(sources, targets):
+            super().copy(*pair, recursive=recursive, maxdepth=maxdepth, _planned=planned)
+        return planned
+
+    def _type_of(self, path: str) -> str | None:
+        try:
+            return str(self.info(path)["type"])
+        except _ABSENT:
+            return None
 
     def _open(self, path: str, mode: str = "rb", block_size: int | None = None,
               autocommit: bool = True, **options: Any) -> IO[bytes]:
