@@ -134,19 +134,24 @@ Error Container::cancellation_of(const Reservation& transfer) const {
                             transfer.name, store_.locate("")))};
 }
 
+std::string Container::class_for(std::string_view asked) const {
+  return asked.empty() ? property(object_class_property) : std::string(asked);
+}
+
+bool Container::packs(bool asked) const { return asked || property(pack_property) == "1"; }
+
 Placement Container::placement(std::string_view object_class, bool pack) const {
-  const std::string name =
-      object_class.empty() ? property(object_class_property) : std::string(object_class);
-  return place_on(store_, name.empty() ? ObjectClass{} : ObjectClass::parse(name),
-                  pack || property(pack_property) == "1", state().last_sequence);
+  const std::string name = class_for(object_class);
+  return place_on(store_, name.empty() ? ObjectClass{} : ObjectClass::parse(name), packs(pack),
+                  state().last_sequence);
 }
 
 Container::Grant Container::reserve(const Intent& intent) {
   const Reservation& wanted = intent.transfer;
   const auto is_as_asked = [&](const Placement& saved) {
-    return (saved.pack || !intent.pack) &&
-           (intent.object_class.empty() ||
-            ObjectClass::parse(intent.object_class).name == saved.object_class);
+    const std::string name = class_for(intent.object_class);
+    return (saved.pack || !packs(intent.pack)) &&
+           (name.empty() || ObjectClass::parse(name).name == saved.object_class);
   };
   Grant grant;
   change([&](Record& next, Catalogue& catalogue) {

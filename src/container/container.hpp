@@ -97,6 +97,8 @@ class Container {
   void discard(const Reservation& transfer);
 
  private:
+  [[nodiscard]] std::string class_for(std::string_view asked) const;
+  [[nodiscard]] bool packs(bool asked) const;
   void admit(Reservation& transfer, Record& next, Catalogue& catalogue);
   std::string unused_folder(Catalogue& catalogue, const Reservation& transfer);
 

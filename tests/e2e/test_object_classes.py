@@ -113,6 +113,17 @@ def test_an_unchanged_source_is_not_taken_for_saved_in_another_class(
     site.expect_whole()
 
 
+def test_nor_in_another_class_than_the_containers(new_site: Callable[..., Site],
+                                                  railyard: Railyard) -> None:
+    site = new_site(2, "--oclass=RP_2")
+    save = ("save", site.source, "pool/box", "--name=thin")
+    railyard(*save, "--oclass=S1")
+    assert "--replace" in railyard.fails(Exit.CONFLICT, *save)
+    railyard(*save, "--replace")
+    site.lose(site.targets[0])
+    site.expect_whole()
+
+
 @pytest.mark.parametrize("oclass", ["SX", "RP_2", "EC_2P1"])
 def test_objects_that_fill_the_budget_hold_nothing_up(
         new_site: Callable[..., Site], railyard: Railyard, oclass: str) -> None:
