@@ -110,7 +110,13 @@ void Volume::refresh(Instant since) {
 
 void Volume::catch_up_with_log() {
   witness_.require();
-  container_.open();
+  try {
+    container_.open();
+  } catch (const Error& error) {
+    // The next record may be that of a container that has taken this one's place.
+    if (error.kind() == ErrorKind::damaged) witness_.require_now();
+    throw;
+  }
   settle_attempts();
   adopt_commit(0, {});
 }

@@ -10,6 +10,7 @@
 
 #include "base/units.hpp"
 #include "container/prune.hpp"
+#include "railyard/containers.hpp"
 #include "railyard/internal.hpp"
 #include "store/engine.hpp"
 #include "support/content.hpp"
@@ -277,6 +278,15 @@ TEST_F(Mounts, WritesFollowARenameOnAnotherNodeAndAreNeverLostInSilence) {
   const Files all = all_in(there);
   EXPECT_EQ(all.at("out/moved"), "12");
   EXPECT_EQ(all.lower_bound("clash~")->second, "2");
+}
+
+TEST_F(Mounts, AContainerThatTookAnothersPlaceIsNoDamage) {
+  put(connect(), "file", "old");
+  const FileSystem reader(box, {.read_only = true}, home.settings());
+  Containers(client).destroy(box);
+  const FileSystem successor = connect();
+  for (int commit = 0; commit < 10; ++commit) put(successor, "file", "new");
+  EXPECT_EQ(errno_from([&] { read_all(reader.open("file", O_RDONLY)); }), ESTALE);
 }
 
 TEST_F(Mounts, ASaveSetsEditsAsideAndAPruneFreesWhatNothingNeeds) {
