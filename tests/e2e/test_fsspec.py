@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.command import Railyard
+from harness.command import Exit, Railyard
 from harness.needs import need
 from harness.places import Place
 from harness.python import Python
@@ -122,8 +122,11 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(
     make_tree(tmp_path / "in", {"d/a": b"a", "d/z": b"z",
                                 **{f"d/many/{number:0200}": b"" for number in range(3000)}})
     railyard("save", "in", "box", "--pack")
-    shards = sorted((tmp_path / "box").rglob("tree-*"))
-    shards[len(shards) // 2].unlink()
+    for shard in (tmp_path / "box").rglob("tree-*"):
+        shard.rename(tmp_path / "aside")
+        if railyard("ls", "--newest", "box/d", code=None).code == Exit.OK:
+            break
+        (tmp_path / "aside").rename(shard)
     python("""
         import fsspec, railyard.fsspec
         tree = fsspec.filesystem("railyard")
