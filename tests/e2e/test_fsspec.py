@@ -78,13 +78,16 @@ def test_it_loses_no_file_to_itself(python: Python) -> None:
 
 @pytest.mark.parametrize("names, call", [
     (["p/a/x", "p/a/a/y"], 'mv("box:/p/a", "box:/p", recursive=True)'),
-    (["p/a/x", "p/a/a/x"], 'mv("box:/p/a", "box:/p/", recursive=True)'),
+    (["p/a/x", "p/a/a/x"], 'mv("box:/p/a/", "box:/p/", recursive=True)'),
     (["a/x", "a/b/x"], 'copy("box:/a/", "box:/a/b/", recursive=True)'),
     (["a", "b"], 'mv(["box:/a", "box:/b"], ["box:/b", "box:/c"])'),
     (["a", "b"], 'mv(["box:/a", "box:/b"], ["box:/c", "box:/c"])'),
+    (["a/x", "b/x"], 'get(["box:/a/x", "box:/b/x"], "out/")'),
+    (["a/x"], 'mv("box:/a", "other:/a")'),
+    (["a"], 'mv(["box:/a", "box:/missing"], "box:/d/", recursive=True)'),
 ])
-def test_what_would_overwrite_its_own_files_is_refused(python: Python, names: list[str],
-                                                       call: str) -> None:
+def test_what_would_lose_or_skip_a_file_is_refused(python: Python, names: list[str],
+                                                   call: str) -> None:
     python(f"""
         import fsspec, railyard.fsspec
         tree = fsspec.filesystem("railyard")
@@ -117,6 +120,56 @@ def test_files_go_where_they_are_sent(python: Python) -> None:
     """)
 
 
+@pytest.mark.parametrize("source, target, options, expected", [
+    ("d/w[1]", "new", "", {"new": "d/w[1]"}),
+    ("d/w[1]", "old", "", {"old/w[1]": "d/w[1]"}),
+    ("d/w[0-9]", "new", "", {"new/w1": "d/w1"}),
+    ("d/*", "new", "", {"new/w1": "d/w1", "new/w[1]": "d/w[1]"}),
+    ("d/s[1]", "new", "recursive=True", {"new/x": "d/s[1]/x", "new/t/x": "d/s[1]/t/x"}),
+    ("d/s[1]", "old", "recursive=True, maxdepth=1", {"old/s[1]/x": "d/s[1]/x"}),
+    ("d/s[1]/", "old", "recursive=True, maxdepth=1", {"old/x": "d/s[1]/x"}),
+    ("d/s*", "new", "recursive=True, maxdepth=1", {"new/s[1]/x": "d/s[1]/x", "new/s1/x": "d/s1/x"}),
+])
+def test_copy_get_and_put_agree(python: Python, source: str, target: str, options: str,
+                                expected: dict[str, str]) -> None:
+    python(f"""
+        import fsspec, railyard.fsspec
+        tree, local = fsspec.filesystem("railyard"), fsspec.filesystem("file", auto_mkdir=True)
+        here = os.getcwd()
+        for name in ("d/w1", "d/w[1]", "d/s1/x", "d/s[1]/x", "d/s[1]/t/x"):
+            tree.pipe("box:/" + name, name.encode())
+            local.pipe(here + "/in/" + name, name.encode())
+        for call, origin, files, root in ((tree.copy, "box:", tree, "copied:"),
+                                          (tree.put, here + "/in", tree, "put:"),
+                                          (tree.get, "box:", local, here + "/got")):
+            files.makedirs(root + "/old")
+            call(origin + "/{source}", Path(root, "{target}"), {options})
+            assert {{name.removeprefix(root + "/"): files.cat_file(name).decode()
+                    for name in files.find(root)}} == {expected}, call
+    """)
+
+
+def test_names_and_versions_mean_what_they_say(python: Python) -> None:
+    python("""
+        import fsspec, railyard.fsspec
+        tree = fsspec.filesystem("railyard")
+        tree.pipe({"box:/w1": b"plain", "box:/w[1]": b"odd", "box:/w[2]": b"", "box:/w2": b""})
+        tree.rm("box:/w[2]")
+        tree.mv(("box:/w[1]", "box:/w1"), ("box:/a", Path("box:/b")))
+        assert tree.cat(tree.find("box:")) == {"box:/a": b"odd", "box:/b": b"plain", "box:/w2": b""}
+        Path("kept").write_text("kept")
+        with raises(FileNotFoundError):
+            tree.get_file("box:/missing", "kept")
+        with raises(ValueError, "version"):
+            tree.get("box:/a", "kept", version="one")
+        with raises(ValueError, "version"):
+            tree.cat_file("box:/a", version="one")
+        assert Path("kept").read_text() == "kept"
+        tree.rm("box:", recursive=True)
+        assert tree.ls("box:") == []
+    """)
+
+
 def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(
         railyard: Railyard, python: Python, tmp_path: Path) -> None:
     make_tree(tmp_path / "in", {"d/a": b"a", "d/z": b"z",
@@ -134,6 +187,8 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_empty(
         for call, target in ((tree.copy, "other:/d"), (tree.mv, "other:/d"), (tree.get, "out")):
             with raises(OSError, "is damaged"):
                 call("box:/d", target, recursive=True)
+        with raises(OSError, "is damaged"):
+            tree.find("box:/d")
         with raises(OSError, "is damaged"):
             all(tree.exists(f"box:/d/many/{number:0200}") for number in range(3000))
         assert tree.isfile("box:/d/a") and not tree.exists("box:/d/a/b")

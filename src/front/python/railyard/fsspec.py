@@ -10,15 +10,15 @@ from pathlib import PurePosixPath
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem, register_implementation
+from fsspec.implementations.local import LocalFileSystem
 
 from railyard import _native
 from railyard._calls import Result, encode, interruptibly
 from railyard._files import connect, is_read_only, make_folders, open_binary
+from railyard._pairing import Pairs, is_pattern, listed, pair_up, tree_at
 
 _TYPES = ("file", "directory", "link")
 _ABSENT = (FileNotFoundError, NotADirectoryError)
-
-Pairs = list[tuple[Any, Any]]
 
 
 class _Unlisted(Exception):
@@ -40,21 +40,11 @@ def _place(url: str) -> tuple[str, PurePosixPath]:
     return where, PurePosixPath(os.path.normpath(f"/{path}"))
 
 
-def _paired(sources: Any, targets: Any) -> Pairs:
-    """Given two lists, fsspec 2022 sorts only the first."""
-    if isinstance(sources, list) and isinstance(targets, list):
-        return list(zip(sources, targets, strict=True))
-    return [(sources, targets)]
-
-
 def _refuse_overwriting(pairs: Pairs) -> None:
     sources = {_place(source) for source, _ in pairs}
-    filled: dict[tuple[str, PurePosixPath], str] = {}
     for source, target in pairs:
         if _place(target) in sources:
             raise shutil.SameFileError(f"cannot copy {source} onto {target}, which is a source too")
-        if (first := filled.setdefault(_place(target), source)) != source:
-            raise FileExistsError(errno.EEXIST, f"{first} and {source} would both become {target}")
 
 
 def _refuse_moving_inwards(pairs: Pairs) -> None:
@@ -64,6 +54,13 @@ def _refuse_moving_inwards(pairs: Pairs) -> None:
             if source := sources.get((container, folder)):
                 raise OSError(errno.EINVAL,
                               f"cannot move {source} into itself; name another folder")
+
+
+def _each(pairs: Pairs, copy: Callable[..., None], callback: Any = None, **options: Any) -> None:
+    if callback:
+        callback.set_size(len(pairs))
+    for pair in callback.wrap(pairs) if callback else pairs:
+        copy(*pair, **options)
 
 
 def _describe(name: str, status: "_native._Status") -> dict[str, Any]:
@@ -89,6 +86,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return ":/".join(_split(os.fspath(path))).rstrip("/")
 
     def info(self, path: str, **options: Any) -> dict[str, Any]:
+        self._refuse_other_version(options)
         status = self._call(path, _native.FileSystem.status, read_only=True)
         if status is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -96,7 +94,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     # fsspec's own three take an outage for absence.
     def exists(self, path: str, **options: Any) -> bool:
-        return self._type_of(path) is not None
+        return self._type_of(path, **options) is not None
 
     def isdir(self, path: str) -> bool:
         return self._type_of(path) == "directory"
@@ -106,7 +104,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
         try:
-            entries = [self.info(path)]
+            entries = [self.info(path, **options)]
             if entries[0]["type"] == "directory":
                 entries = [_describe(f"{entries[0]['name']}/{os.fsdecode(name)}", status)
                            for name, status in self._call(path, _native.FileSystem.list, True)]
@@ -140,35 +138,45 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self._call(path, _native.FileSystem.remove_folder)
 
     def rm_file(self, path: str) -> None:
-        if self.isdir(path):
-            self.rmdir(path)
-        else:
+        if not self.isdir(path):
             self._call(path, _native.FileSystem.remove_file)
+        elif _split(path)[1]:  # The root stays.
+            self.rmdir(path)
 
-    def get(self, rpath: Any, lpath: Any, *arguments: Any, **options: Any) -> None:
-        for pair in _paired(rpath, lpath):
-            super().get(*pair, *arguments, **options)
+    def expand_path(self, path: Any, recursive: bool = False, maxdepth: int | None = None,
+                    **options: Any) -> list[str]:
+        roots = [root for name in self._strip_protocol(listed(path))
+                 for root in (self.glob(name) if is_pattern(self, name) else [name])]
+        if not roots:
+            raise FileNotFoundError(errno.ENOENT, "nothing matches", path)
+        return sorted({name for root in roots
+                       for name in tree_at(self, root, maxdepth if recursive else 0)})
 
-    def put(self, lpath: Any, rpath: Any, *arguments: Any, **options: Any) -> None:
-        for pair in _paired(lpath, rpath):
-            super().put(*pair, *arguments, **options)
+    def get(self, rpath: Any, lpath: Any, recursive: bool = False, callback: Any = None,
+            maxdepth: int | None = None, **options: Any) -> None:
+        pairs = pair_up(self, rpath, LocalFileSystem(), lpath, recursive, maxdepth)
+        _each(pairs, self.get_file, callback, **options)
+
+    def get_file(self, rpath: str, lpath: Any, *arguments: Any, **options: Any) -> None:
+        # fsspec 2022 empties the local file first, and makes no folder for it.
+        self.info(rpath, **options)
+        if isinstance(lpath, str):
+            os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
+        super().get_file(rpath, lpath, *arguments, **options)
+
+    def put(self, lpath: Any, rpath: Any, recursive: bool = False, callback: Any = None,
+            maxdepth: int | None = None, **options: Any) -> None:
+        pairs = pair_up(LocalFileSystem(), lpath, self, rpath, recursive, maxdepth)
+        _each(pairs, self.put_file, callback, **options)
 
     def copy(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
-             on_error: str | None = None, **options: Any) -> None:
-        pairs = self._plan(path1, path2, recursive, maxdepth)
+             **options: Any) -> None:
+        pairs = pair_up(self, path1, self, path2, recursive, maxdepth)
         _refuse_overwriting(pairs)
-        for pair in pairs:
-            try:
-                self.cp_file(*pair)
-            except FileNotFoundError:
-                # fsspec skips these unasked, though the cause may be the destination's bucket.
-                if on_error != "ignore":
-                    raise
+        _each(pairs, self.cp_file, **options)
 
     def cp_file(self, path1: str, path2: str, **options: Any) -> None:
-        if "_planned" in options:
-            options["_planned"].append((path1, path2))
-        elif self.isdir(path1):
+        if self.info(path1, **options)["type"] == "directory":
             self.makedirs(path2, exist_ok=True)
         else:
             _refuse_overwriting([(path1, path2)])
@@ -177,42 +185,39 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
            **options: Any) -> None:
-        if self._is_renaming(path1, path2):
-            target = encode(_place(path2)[1])
-            self._call(path1, lambda tree, source: tree.rename(source, target, True))
+        self._refuse_other_version(options)
+        if maxdepth is None and self._is_renaming(path1, path2):
+            target = encode(_place(os.fspath(path2))[1])
+            self._call(os.fspath(path1), lambda tree, source: tree.rename(source, target, True))
             return
-        pairs = self._plan(path1, path2, recursive, maxdepth)
+        pairs = pair_up(self, path1, self, path2, recursive, maxdepth)
         _refuse_moving_inwards(pairs)
         _refuse_overwriting(pairs)
-        for pair in pairs:
-            self.cp_file(*pair)
+        _each(pairs, self.cp_file, **options)
         # Only what was copied, and a folder after its files.
         for source in sorted({source for source, _ in pairs}, reverse=True):
             self.rm_file(source)
 
     def _is_renaming(self, source: Any, target: Any) -> bool:
-        if isinstance(source, list) or isinstance(target, list):
+        if not all(isinstance(name, (str, os.PathLike)) for name in (source, target)):
             return False
         source, target = os.fspath(source), os.fspath(target)
-        if _place(source)[0] != _place(target)[0] or not self.exists(source):
-            return False
-        return not self.isdir(target) and (self.isdir(source) or not target.endswith("/"))
+        return (_place(source)[0] == _place(target)[0] and self.exists(source)
+                and not target.endswith("/") and not self.isdir(target))
 
-    def _plan(self, sources: Any, targets: Any, recursive: bool, maxdepth: int | None) -> Pairs:
-        """What fsspec would copy where. Its rules for that differ from version to version."""
-        planned: Pairs = []
-        for pair in _paired(sources, targets):
-            super().copy(*pair, recursive=recursive, maxdepth=maxdepth, _planned=planned)
-        return planned
-
-    def _type_of(self, path: str) -> str | None:
+    def _type_of(self, path: str, **options: Any) -> str | None:
         try:
-            return str(self.info(path)["type"])
+            return str(self.info(path, **options)["type"])
         except _ABSENT:
             return None
 
+    def _refuse_other_version(self, options: dict[str, Any]) -> None:
+        if options.get("version", self._version) != self._version:
+            raise ValueError("a call cannot choose the version; give it to fsspec.filesystem()")
+
     def _open(self, path: str, mode: str = "rb", block_size: int | None = None,
               autocommit: bool = True, **options: Any) -> IO[bytes]:
+        self._refuse_other_version(options)
         if not autocommit and not is_read_only(mode):
             raise NotImplementedError("a container's files commit as they close, not together")
         container, inside = _split(path)
@@ -227,7 +232,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _call(self, url: str, call: Callable[[_native.FileSystem, bytes], Result],
               read_only: bool = False) -> Result:
-        container, path = _split(url)
+        container, path = _split(os.fspath(url))
         tree = self._tree(container, read_only)
         return interruptibly(lambda: call(tree, encode(path)))
 
