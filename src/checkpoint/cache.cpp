@@ -21,6 +21,7 @@ namespace railyard::checkpoint {
 namespace {
 
 constexpr const char* mark_key = "dataset";
+constexpr const char* writing_key = "writing";
 constexpr const char* manifests = "ranks/";
 constexpr const char* parity_folder = "parity";
 
@@ -64,6 +65,20 @@ std::string Shelf::parity_key(Rank rank, std::uint32_t set) {
   return fmt::format("{}/{}-{}", parity_folder, rank, set);
 }
 
+// Not through `store_`, which would hold on to the folder, even once that has been removed.
+void Shelf::begin_writing() const {
+  posix::open_store(folder_, context_)->put_note(writing_key, "");
+}
+
+void Shelf::end_writing() const {
+  if (::unlink(store_->locate(writing_key).c_str()) == 0) return;
+  if (errno != ENOENT) fail_errno(errno, "remove", store_->locate(writing_key));
+  fail(ErrorKind::source_changed,
+       "{} was removed while it was written; keep cleaners, and other jobs of this container, out "
+       "of the cache",
+       folder_);
+}
+
 void Shelf::put(const Manifest& manifest) const {
   put_durably(*store_,
               {{manifests + std::to_string(manifest.share.rank), to_frame(encode(manifest))}});
@@ -93,7 +108,8 @@ void Shelf::check(const Share& share) const {
     const std::string key = files + piece.entry.path;
     if (piece.length > 0) continue;
     const auto found = store_->stat(key, false);
-    if (!found || found->type != piece.entry.type || found->fingerprint.size != piece.entry.size) {
+    if (!found || found->type != piece.entry.type || found->fingerprint.size != piece.entry.size ||
+        found->link_target != piece.entry.link_target) {
       fail_damaged(store_->locate(key), found ? "it has been changed" : "it is missing");
     }
   }
@@ -114,7 +130,7 @@ std::optional<Dataset> Shelf::dataset() const {
   return fits ? found : std::nullopt;
 }
 
-void Shelf::condemn() const { store_->remove({mark_key}); }
+void Shelf::condemn() const { store_->remove({mark_key, writing_key}); }
 
 void Shelf::remove() const {
   condemn();

@@ -22,6 +22,11 @@ class Shelf {
   [[nodiscard]] Store& store() const { return *store_; }
   static std::string parity_key(Rank rank, std::uint32_t set);
 
+  /// Around the application's writing. The second throws if the shelf has been removed meanwhile,
+  /// though the application may have made its folders again.
+  void begin_writing() const;
+  void end_writing() const;
+
   void put(const Manifest& manifest) const;
   /// The ranks that have left a manifest here, in order.
   [[nodiscard]] std::vector<Rank> ranks() const;

@@ -34,6 +34,13 @@ Output::Output(const Setting& setting, Liaison* liaison, Dataset dataset)
       return sequence;
     });
   }
+  if (!transfer_) on_each_shelf(&Shelf::begin_writing);
+}
+
+void Output::on_each_shelf(void (Shelf::*step)() const) {
+  setting_.peers.together([&] {
+    if (level_.seat.keeps_cache()) (shelf_.*step)();
+  });
 }
 
 void Output::reserve_in_place() {
@@ -97,6 +104,7 @@ void Output::complete() {
   Context& context = setting_.visit.context();
   if (!transfer_) {
     Share share = take_census(peers, shelf_.store(), Shelf::files, written_, dataset_);
+    on_each_shelf(&Shelf::end_writing);
     settle_sequence();
     Seat seat = level_.seat;
     if (level_.options.bypass) seat.sets.clear();

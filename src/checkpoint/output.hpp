@@ -26,6 +26,7 @@ class Output {
   [[nodiscard]] bool is_in_place() const { return transfer_.has_value(); }
 
  private:
+  void on_each_shelf(void (Shelf::*step)() const);
   void reserve_in_place();
   void settle_sequence();
 

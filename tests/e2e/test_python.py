@@ -154,6 +154,46 @@ def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) 
     assert railyard.version_names(store / "box") == ["one", "two"]
 
 
+@pytest.mark.parametrize("removal", [
+    'shutil.rmtree(f"cache/railyard-{os.geteuid()}")',
+    'with start() as twin, twin.checkpoint("twin") as other: (other / "x").write_text("twin")',
+])
+def test_a_checkpoint_that_is_removed_as_it_is_written_fails(python: Python, removal: str) -> None:
+    python(f"""
+        import shutil
+        def start(): return railyard.Checkpointer("box", cache="cache")
+        with start() as job:
+            with raises(OSError, "removed while"), job.checkpoint("half") as folder:
+                (folder / "model").write_text("lost")
+                {removal}
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / "optimizer").write_text("alone")
+        assert "half" not in [each.name for each in railyard.versions("box")]
+    """)
+
+
+def test_a_checkpoint_may_follow_ctrl_c(python: Python) -> None:
+    python("""
+        with railyard.Checkpointer("box", cache="cache") as job:
+            with raises(KeyboardInterrupt), job.checkpoint("cut"):
+                raise KeyboardInterrupt
+            with job.checkpoint("last") as folder:
+                (folder / "state").write_text("saved")
+        assert [each.name for each in railyard.versions("box")] == ["last"]
+    """)
+
+
+def test_a_link_that_has_changed_in_the_cache_is_not_offered(python: Python) -> None:
+    python("""
+        with railyard.Checkpointer("box", cache="cache") as job, job.checkpoint() as folder:
+            (folder / "link").symlink_to("right")
+        (folder / "link").unlink()
+        (folder / "link").symlink_to("wrong")
+        with railyard.Checkpointer("box", cache="cache") as job, job.restart() as found:
+            assert os.readlink(found.folder / "link") == "right"
+    """)
+
+
 def test_a_far_end_time_never_comes(python: Python) -> None:
     python("""
         from datetime import datetime

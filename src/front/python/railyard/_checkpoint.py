@@ -69,7 +69,9 @@ class Checkpointer:
         """All that is put in the folder becomes the checkpoint, unless the block raises on any
         rank. Then it is dropped, and the other ranks raise OSError."""
         folder = self._call(lambda job: job.start_output(encode(name)))
-        with self._agreeing(_native.Checkpointer.complete_output, "write the checkpoint"):
+        # A job that catches Ctrl-C may want a last checkpoint. In a group, not all ranks may come.
+        failures = BaseException if self._is_alone else Exception
+        with self._agreeing(_native.Checkpointer.complete_output, "write the checkpoint", failures):
             yield Path(os.fsdecode(folder))
 
     @contextmanager
@@ -92,7 +94,7 @@ class Checkpointer:
         self._call(_native.Checkpointer.wait)
 
     def close(self) -> None:
-        """Returns when the last checkpoint has committed."""
+        """Returns when the last checkpoint has committed, unless `flush_every` is 0."""
         if self._job:
             self._call(_native.Checkpointer.finish)
             self._job = None
@@ -114,12 +116,12 @@ class Checkpointer:
             self._job = None
 
     @contextmanager
-    def _agreeing(self, complete: Callable[[_native.Checkpointer, bool], bool],
-                  what: str) -> Iterator[None]:
+    def _agreeing(self, complete: Callable[[_native.Checkpointer, bool], bool], what: str,
+                  failures: type[BaseException] = Exception) -> Iterator[None]:
         try:
             yield
-        except Exception:
-            with suppress(OSError):
+        except failures:
+            with suppress(OSError, ValueError):
                 self._call(lambda job: complete(job, False))
             raise
         if not self._call(lambda job: complete(job, True)):
