@@ -126,10 +126,11 @@ struct StoreTraits {
 };
 
 enum class Listing : std::uint8_t {
-  folder,         ///< One level.
-  tree,           ///< All below. S3 shows only the folders that have an object of their own.
-  tree_by_links,  ///< Likewise, with links shown as what they point to, if that exists.
-  all_names       ///< Likewise, with sockets, FIFOs and devices shown as empty files.
+  folder,  ///< One level.
+  tree,    ///< All below. S3 shows only the folders that have an object of their own.
+  source,  ///< Likewise, but a name that goes during the walk is ErrorKind::source_changed.
+  source_by_links,  ///< Likewise, with links shown as what they point to, if that exists.
+  all_names         ///< As `tree`, with sockets, FIFOs and devices shown as empty files.
 };
 
 /// Storage that exists already, seen from a root. Keys are as in base/path.hpp. Calls block and are

@@ -71,7 +71,7 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
   const auto root = source.stat(folder, true);
   if (root) add_file(source, number, *root, path);
   bool found = root.has_value();
-  source.list(folder, holds_tree() ? Listing::tree : Listing::tree_by_links,
+  source.list(folder, holds_tree() ? Listing::source : Listing::source_by_links,
               [&](const ObjectInfo& info) {
                 add_file(source, number, info, path + info.key.substr(folder.size()));
                 return found = true;

@@ -91,6 +91,7 @@ class Walker {
   [[nodiscard]] Descriptor open(const std::string& folder) const {
     Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
     if (!handle && errno != ENOENT) fail_errno(errno, "list", tree_.locate(folder));
+    if (!handle && !above_.empty()) note_gone(folder);
     return handle;
   }
 
@@ -124,8 +125,9 @@ class Walker {
     const std::string name = leaf_of(key);
     struct stat status{};
     if (!stat(folder, name, status)) {
-      if (errno == ENOENT) return std::nullopt;
-      fail_errno(errno, "look at", tree_.locate(key));
+      if (errno != ENOENT) fail_errno(errno, "look at", tree_.locate(key));
+      note_gone(key);
+      return std::nullopt;
     }
     if (S_ISDIR(status.st_mode) != is_folder_key(key)) fail_changed(tree_.locate(key));
     auto info = describe(tree_, key, status, folder.get(), name.c_str());
@@ -137,7 +139,12 @@ class Walker {
     return info;
   }
 
-  [[nodiscard]] bool follows_links() const { return listing_ == Listing::tree_by_links; }
+  [[nodiscard]] bool follows_links() const { return listing_ == Listing::source_by_links; }
+
+  // It may have been renamed, and would then be left out under both names.
+  void note_gone(const std::string& key) const {
+    if (listing_ == Listing::source || follows_links()) fail_changed(tree_.locate(key));
+  }
 
   const FolderTree& tree_;
   const Context& context_;

@@ -209,7 +209,8 @@ TEST_P(StoreThreads, ListingsAreInByteOrder) {
   const Keys keys{"B", "a b", "a-b/c", "a.b", "a/b.c", "a/b/c", "a/c", "a0", "\xc3\xa9"};
   for (const std::string& key : keys) put(key, key);
   EXPECT_EQ(list("", Listing::tree), keys);
-  EXPECT_EQ(list("", Listing::tree_by_links), keys);
+  EXPECT_EQ(list("", Listing::source), keys);
+  EXPECT_EQ(list("", Listing::source_by_links), keys);
   EXPECT_THAT(list("", Listing::folder),
               ElementsAre("B", "a b", "a-b/", "a.b", "a/", "a0", "\xc3\xa9"));
   EXPECT_THAT(list("a/", Listing::folder), ElementsAre("a/b.c", "a/b/", "a/c"));
