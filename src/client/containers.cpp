@@ -7,7 +7,9 @@
 #include "client/call.hpp"
 #include "client/describe.hpp"
 #include "container/history.hpp"
+#include "container/index.hpp"
 #include "container/layout.hpp"
+#include "container/pool.hpp"
 #include "container/pooled_store.hpp"
 #include "container/restore.hpp"
 #include "container/save.hpp"
@@ -24,16 +26,42 @@ std::string job_id(const Settings& settings) {
   return {};
 }
 
-// Versions lie in their container as plain files, which a restore could overwrite.
-void refuse_overwriting(const Container& container, const Location& root, const Location& target) {
-  const std::string below = root.path_to(target) + '/';
-  const auto holds_target = [&](const VersionRecord& version) {
-    return below.starts_with(version.transfer.folder);
+// Versions lie as plain files in their container and on its targets, where a restore could
+// overwrite them.
+void refuse_overwriting(const Container& container, const Location& root,
+                        const VersionRecord& restored, const Location& destination) {
+  std::vector<Location> places{root};
+  if (const Pool* pool = pool_of(container.store())) {
+    for (const PoolTarget& target : pool->targets)
+      places.push_back(Location::parse(target.location).child(root.name()));
+  }
+  const auto is_used = [&](const std::function<bool(const std::string&)>& is_hit) {
+    const auto is_folder_hit = [&](const VersionRecord& version) {
+      return is_hit(version.transfer.folder);
+    };
+    return is_hit(std::string(layout::home)) ||
+           std::ranges::any_of(container.versions(), is_folder_hit);
   };
-  if (target.contains(root) || below.starts_with(layout::home) ||
-      std::ranges::any_of(container.versions(), holds_target)) {
-    fail(ErrorKind::invalid,
-         "cannot restore into {}, which the container uses; name another folder", target.text());
+  for (const Location& place : places) {
+    if (place.contains(destination)) {
+      const std::string below = place.path_to(destination) + '/';
+      if (destination.contains(place) ||
+          is_used([&](const std::string& folder) { return below.starts_with(folder); }))
+        fail(ErrorKind::invalid,
+             "cannot restore into {}, which the container uses; name another folder",
+             destination.text());
+    } else if (destination.contains(place)) {
+      IndexReader index(container.store(), restored.tree);
+      const auto is_restored = [&](const std::string& folder) {
+        const std::string path = destination.path_to(place) + '/' + folder;
+        const auto first = index.first_from(path);
+        return first && first->entry.path.starts_with(path);
+      };
+      if (is_restored("") && is_used(is_restored))
+        fail(ErrorKind::invalid,
+             "restoring into {} would overwrite the container's files in {}; name another folder",
+             destination.text(), place.text());
+    }
   }
 }
 
@@ -93,11 +121,14 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   require_folder_or_nothing(*destination);
   refuse_object_at(call, to);
   const auto find_version = [&]() -> std::optional<VersionRecord> {
-    const Opened opened(call, from);
-    if (!opened.exists) refuse_folder_of_version(call, *opened.store, from);
-    if (options.if_exists && (!opened.exists || !opened.container.find(options.name))) return {};
-    const VersionRecord version = opened.require(options.name);
-    if (from.contains(to)) refuse_overwriting(opened.container, from, to);
+    require_folder_or_nothing(*store);
+    Container source(*store, call.context());
+    const bool exists = source.open();
+    if (!exists) refuse_folder_of_version(call, *store, from);
+    if (options.if_exists && (!exists || !source.find(options.name))) return {};
+    if (!exists) fail_no_container(store->locate(""));
+    const VersionRecord version = source.require(options.name);
+    refuse_overwriting(source, from, version, to);
     return version;
   };
 

@@ -27,13 +27,8 @@ namespace {
   fail(ErrorKind::not_found, "there is no pool at {}; check the location", location.text());
 }
 
-// Asks first, since find_pool() takes a refusal for an absence.
-bool has_pool_record(Call& call, const Location& location) {
-  return call.open(location.child(Pool::home))->stat(layout::record(1), false).has_value();
-}
-
 Pool require_pool(Call& call, const Location& location) {
-  auto pool = has_pool_record(call, location) ? find_pool(call, location) : std::nullopt;
+  auto pool = has_pool_record(*call.open(location)) ? find_pool(call, location) : std::nullopt;
   if (!pool) fail_no_pool(location);
   return std::move(*pool);
 }
@@ -210,7 +205,7 @@ std::vector<ContainerInfo> Pools::destroy(std::string_view pool, const DestroyOp
                                           const Monitor& monitor) const {
   Call call(client_, monitor);
   const Location location = Location::parse(pool).resolved();
-  if (!has_pool_record(call, location)) {
+  if (!has_pool_record(*call.open(location))) {
     const auto remains = call.open(location.child(Pool::home));
     if (!remains->stat("", false) && is_empty_folder(*remains, "")) fail_no_pool(location);
     if (!options.dry_run) remove_pool_record(call, location);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -106,12 +107,38 @@ void refuse_overlap(const Pool& pool, std::size_t index) {
        marker.number, marker.location);
 }
 
+// A copy of a pool's own location has its id and its targets. One that was moved keeps them.
+bool is_the_originals(EngineUse& engine, const Marker& marker, const Pool& pool) {
+  std::error_code unknown;
+  if (marker.location == pool.location.text() ||
+      std::filesystem::equivalent(marker.location, pool.location.text(), unknown))
+    return false;
+  const auto original = find_pool(engine, Location::parse(marker.location));
+  return original && original->id == pool.id;
+}
+
 // They would be taken for mirrors: closed to changes, and removed with a container of their name.
 void refuse_containers_in(Store& target) {
+  if (has_pool_record(target)) {
+    fail(ErrorKind::conflict, "{} is a pool; give the target a folder of its own",
+         target.locate(""));
+  }
   const std::vector<std::string> labels = labels_in(target);
   if (labels.empty()) return;
   fail(ErrorKind::conflict, "{} holds the container {}; give the target a folder of its own",
        target.locate(""), labels.front());
+}
+
+bool holds_all_of(Store& copy, Store& original, const std::vector<std::string>& labels) {
+  bool holds = true;
+  for (const std::string& label : labels) {
+    original.list(label + '/', Listing::tree, [&](const ObjectInfo& info) {
+      if (info.type != FileType::file) return holds;
+      const auto found = copy.stat(info.key, false);
+      return holds = holds && found && found->fingerprint.size == info.fingerprint.size;
+    });
+  }
+  return holds;
 }
 
 // A repair rebuilds from copies and parity. It moves nothing that has neither.
@@ -135,8 +162,7 @@ void refuse_to_strand_data(EngineUse& engine, const Pool& pool, std::uint32_t nu
       if (!saved_there && !edited_there) continue;
       fail(ErrorKind::conflict,
            "{} is up, and may have the only copy of data of '{}' in {}; first copy all that it "
-           "holds "
-           "to {}, hidden files too",
+           "holds to {}, hidden files too",
            pool.targets[number - 1].location, version.transfer.name, store->locate(""),
            fresh.location);
     }
@@ -162,6 +188,10 @@ PoolTarget PoolTarget::parse(std::string_view text) {
     fail(ErrorKind::invalid, "{} is a folder, and so has no endpoints", location.text());
   s3::parse_endpoints(endpoints, "--target");
   return {location.text(), endpoints};
+}
+
+bool has_pool_record(Store& root) {
+  return root.stat(fmt::format("{}/{}", Pool::home, layout::record(1)), false).has_value();
 }
 
 std::optional<Pool> find_pool(EngineUse& engine, const Location& location) {
@@ -203,6 +233,8 @@ Pool create_pool(EngineUse& engine, Pool pool) {
     if (properties_of(pool) != properties_of(*present)) refuse_other();
     return pool;
   }
+  const auto root = engine.open(pool.location);
+  if (const auto marker = read_marker(*root)) fail_in_use(*root, *marker);
   for (std::uint32_t number = 1; number <= pool.targets.size(); ++number) {
     refuse_overlap(pool, number - 1);
     const auto target = open_target(engine, pool, number);
@@ -246,6 +278,8 @@ std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std
     const auto marker = read_marker(*open_target(engine, pool, number));
     if (!marker) return "it is empty, or not mounted";
     if (marker->pool != pool.id || marker->number != number) return "it has become another target";
+    if (is_the_originals(engine, *marker, pool))
+      return fmt::format("it belongs to the pool {}, of which this is a copy", marker->location);
     return std::nullopt;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;
@@ -261,16 +295,17 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
   std::optional<Marker> marker;
   try {
     marker = read_marker(*root);
-    if (marker && (marker->pool != pool.id || marker->number != number))
+    if (marker && (marker->pool != pool.id || marker->number != number ||
+                   is_the_originals(engine, *marker, pool)))
       fail_in_use(*root, *marker);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
   }
   const bool old_is_up = moves && !probe_target(engine, before, number);
-  if (moves && !marker) {
-    refuse_containers_in(*root);
-    if (old_is_up) refuse_to_strand_data(engine, before, number, target);
-  }
+  if (moves && !marker) refuse_containers_in(*root);
+  if (old_is_up && !(marker && holds_all_of(*root, *open_target(engine, before, number),
+                                            labels_in(engine, before))))
+    refuse_to_strand_data(engine, before, number, target);
   write_marker(engine, pool, number);
   if (!moves) return;
   const auto store = open_pool_home(engine, pool);

@@ -36,6 +36,9 @@ struct Pool {
   [[nodiscard]] std::optional<std::uint32_t> group_id() const;
 };
 
+/// Unlike find_pool(), it takes no refusal for an absence.
+bool has_pool_record(Store& root);
+
 /// Nothing if there provably is none, or none that this user may see.
 std::optional<Pool> find_pool(EngineUse& engine, const Location& location);
 

@@ -51,7 +51,9 @@ class PooledStore final : public Store {
   }
 
   std::vector<Store*> with_targets() override {
-    return with_self(pool() != nullptr ? targets_->current() : Sources());
+    const Sources targets = pool() != nullptr ? targets_->current() : Sources();
+    if (!is_log_checked_) refuse_if_behind(targets);
+    return with_self(targets);
   }
 
   [[nodiscard]] StoreTraits traits() const override {
@@ -95,7 +97,14 @@ class PooledStore final : public Store {
     return store.open(own, expected);
   }
 
-  std::optional<std::string> get(std::string_view key) override { return home().get(key); }
+  std::optional<std::string> get(std::string_view key) override {
+    auto bytes = home().get(key);
+    if (bytes && !is_log_checked_ && key.starts_with(layout::log)) {
+      const auto number = parse_unsigned(name_in_parent(parent_of(key)));
+      newest_read_ = std::max(newest_read_.load(), number.value_or(0));
+    }
+    return bytes;
+  }
 
   void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
                     const std::vector<std::uint32_t>& checksums) override {
@@ -251,7 +260,7 @@ class PooledStore final : public Store {
 
   void check_new_container() {
     if (const Pool* parent = pool()) check_label(*parent, location_.name());
-    if (home().stat(fmt::format("{}/{}", Pool::home, layout::record(1)), false)) {
+    if (has_pool_record(home())) {
       fail(ErrorKind::invalid, "{0} is a pool; name a container in it, as {0}/LABEL",
            location_.text());
     }
@@ -358,6 +367,35 @@ class PooledStore final : public Store {
     }
   }
 
+  // As it is when the pool's own location has come back from a backup. A clean-up would then take
+  // the later versions for strays. A record is mirrored only after it is written here.
+  void refuse_if_behind(const Sources& targets) {
+    const std::uint64_t newest = newest_read_;
+    if (newest == 0) return;
+    const auto container_of = [](Store& store, std::uint64_t number) {
+      const auto text = store.get(layout::record(number));
+      return text ? parse_record(*text, store.locate(layout::record(number))).container : "";
+    };
+    std::vector<std::string> continued(targets.size());
+    parallel_for(targets.size(), targets.size(), [&](std::size_t index) {
+      try {
+        continued[index] = container_of(*targets[index], newest + 1);
+      } catch (const Error& error) {
+        if (error.kind() == ErrorKind::cancelled) throw;
+      }
+    });
+    std::erase(continued, "");
+    // A target that was away may have the log of a container that has been destroyed since.
+    if (!continued.empty() && !home().get(layout::record(newest + 1)) &&
+        std::ranges::count(continued, container_of(home(), newest)) > 0) {
+      fail(ErrorKind::damaged,
+           "{} has lost the end of its log, which the pool's targets still have; railyard verify "
+           "--repair brings it back",
+           locate(""));
+    }
+    is_log_checked_ = true;
+  }
+
   EngineUse& engine_;
   Location location_;
   std::unique_ptr<Store> first_home_;
@@ -366,6 +404,8 @@ class PooledStore final : public Store {
   std::mutex mutex_;
   bool loaded_ = false;
   std::atomic<bool> is_no_mirror_ = false;
+  std::atomic<bool> is_log_checked_ = false;
+  std::atomic<std::uint64_t> newest_read_ = 0;
   std::optional<Pool> pool_;
   std::unique_ptr<Targets> targets_;
   std::atomic<std::size_t> targets_width_ = 0;

@@ -85,6 +85,15 @@ void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,
   if (::symlinkat(link.link_target.c_str(), folder.get(), temporary.c_str()) != 0) {
     fail_errno(errno, "create the link", tree_.locate(link.key));
   }
+  struct stat present{};
+  struct stat pointed_to{};
+  if (::fstatat(folder.get(), leaf_of(link.key).c_str(), &present, AT_SYMLINK_NOFOLLOW) == 0 &&
+      present.st_nlink == 1 && ::fstatat(folder.get(), temporary.c_str(), &pointed_to, 0) == 0 &&
+      present.st_dev == pointed_to.st_dev && present.st_ino == pointed_to.st_ino) {
+    fail(ErrorKind::conflict,
+         "cannot replace {} with a link to itself; move it away, or name another destination",
+         tree_.locate(link.key));
+  }
   if (link.attributes) {
     // Not every file system keeps a link's time.
     ::utimensat(folder.get(), temporary.c_str(), times_of(*link.attributes).data(),
