@@ -112,25 +112,30 @@ void Volume::send(const NodePtr& node, std::uint64_t offset) {
   wake_tender();
 }
 
+// The step runs under the node's lock, and says whether it has filled the chunk at the offset.
+void Volume::stage(const NodePtr& node, std::uint64_t offset, const std::function<bool()>& step) {
+  for (int refusals = 0;; upload(all_nodes())) {
+    try {
+      const std::lock_guard own(node->mutex);
+      if (step()) send(node, offset);
+      return;
+    } catch (const Error& error) {
+      // The staging disk has less room than the staging space.
+      if (error.kind() != ErrorKind::no_space || ++refusals > most_refusals_of_space) throw;
+    }
+  }
+}
+
 void Volume::write(const NodePtr& node, std::uint64_t offset, std::string_view bytes) {
   if (offset > largest_size || bytes.size() > largest_size - offset)
     refuse(EFBIG, "write", "an open file");
   keep_closed_state(node);
   allowance_.take(bytes.size());
-  for (int refusals = 0; !bytes.empty();) {
+  while (!bytes.empty()) {
     make_room();
     const std::string_view part =
         bytes.substr(0, Staging::slot_bytes - offset % Staging::slot_bytes);
-    try {
-      const std::lock_guard own(node->mutex);
-      if (node->content.write(offset, part, now_ns())) send(node, offset);
-    } catch (const Error& error) {
-      // The staging disk has less room than the staging space.
-      if (error.kind() != ErrorKind::no_space || ++refusals > most_refusals_of_space) throw;
-      upload(all_nodes());
-      continue;
-    }
-    refusals = 0;
+    stage(node, offset, [&] { return node->content.write(offset, part, now_ns()); });
     offset += part.size();
     bytes.remove_prefix(part.size());
   }
@@ -144,11 +149,10 @@ std::shared_ptr<Chunk> Volume::lend(const NodePtr& node, std::uint64_t offset) {
   return std::make_shared<Chunk>(staging_, Chunk::start_for(offset));
 }
 
-void Volume::adopt(const NodePtr& node, std::shared_ptr<Chunk> chunk, std::uint64_t offset,
+void Volume::adopt(const NodePtr& node, const std::shared_ptr<Chunk>& chunk, std::uint64_t offset,
                    std::uint64_t bytes) {
-  const std::lock_guard own(node->mutex);
-  if (bytes > 0 && node->content.adopt(std::move(chunk), offset, bytes, now_ns()))
-    send(node, offset);
+  if (bytes > 0)
+    stage(node, offset, [&] { return node->content.adopt(chunk, offset, bytes, now_ns()); });
 }
 
 void Volume::truncate(const NodePtr& node, std::uint64_t size) {
@@ -226,7 +230,8 @@ void Volume::sync(const NodePtr& node) {
     throw;
   }
   lock.lock();
-  const int code = std::exchange(node->conflict, 0);
+  // It stands until the last release, as a forked child's close would swallow a single report.
+  const int code = node->conflict;
   if (code == 0) return;
   const std::lock_guard own(node->mutex);
   unreported_.erase(true_id(node->content.id()));
@@ -250,12 +255,9 @@ void Volume::forget_if_unused(const NodePtr& node) {
   const std::lock_guard own(node->mutex);
   if (node->openings > 0) return;
   std::erase(orphans_, node);
+  node->conflict = 0;
   node->is_due = node->content.is_dirty();
-  for (auto [entry, end] = nodes_.equal_range(node->path); entry != end && !node->is_due; ++entry) {
-    if (entry->second != node) continue;
-    nodes_.erase(entry);
-    break;
-  }
+  if (!node->is_due && !node->is_removed) unlist(node);
 }
 
 void Volume::release(const NodePtr& node) {

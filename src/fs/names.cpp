@@ -76,7 +76,33 @@ NodePtr Volume::node_at(const IndexEntry& file) {
     const std::lock_guard own(node.mutex);
     if (draft().true_id(node.content.id()) == file.id) return entry->second;
   }
-  return nullptr;
+  // Another node may have renamed it.
+  const auto found = nodes_by_id_.find(file.id);
+  if (found == nodes_by_id_.end()) return nullptr;
+  NodePtr node = found->second;
+  move(node, file.entry.path);
+  catch_up(*node);
+  return node;
+}
+
+void Volume::enlist(const NodePtr& node) {
+  nodes_.emplace(node->path, node);
+  nodes_by_id_[node->first_id] = node;
+}
+
+void Volume::unlist(const NodePtr& node) {
+  auto [entry, end] = nodes_.equal_range(node->path);
+  while (entry != end && entry->second != node) ++entry;
+  if (entry == end) return;
+  nodes_.erase(entry);
+  nodes_by_id_.erase(node->first_id);
+}
+
+void Volume::move(const NodePtr& node, std::string path) {
+  unlist(node);
+  node->path = std::move(path);
+  node->generation = 0;
+  enlist(node);
 }
 
 std::vector<NodePtr> Volume::nodes_below(const std::string& path) {
@@ -155,7 +181,7 @@ NodePtr Volume::open(const std::string& path, int flags, const StatusChange& if_
     if (!node) {
       node = std::make_shared<Node>(path, draft().find(path, true).value(), staging_);
       node->generation = generation_.load();
-      nodes_.emplace(path, node);
+      enlist(node);
     }
     ++node->openings;
     if (created) node->last_edit = last_edit();
@@ -182,7 +208,7 @@ void Volume::make(const std::string& path, FileType type, std::string_view targe
 }
 
 // Its objects are in no tree any more, but whoever has it open still reads them.
-void Volume::orphan(const std::string& path, const IndexEntry& file) {
+void Volume::orphan(const IndexEntry& file) {
   const NodePtr node = node_at(file);
   if (!node) return;
   Lock own(node->mutex);
@@ -193,9 +219,7 @@ void Volume::orphan(const std::string& path, const IndexEntry& file) {
     orphans_.push_back(node);
   }
   node->is_removed = true;
-  auto entry = nodes_.lower_bound(path);
-  while (entry->second != node) ++entry;
-  nodes_.erase(entry);
+  unlist(node);
 }
 
 void Volume::remove(const std::string& path, bool folder) {
@@ -207,7 +231,7 @@ void Volume::remove(const std::string& path, bool folder) {
     if (path.empty()) refuse(EBUSY, "remove", path);
     if (folder && draft().next_in(file.entry.path, file.entry.path))
       refuse(ENOTEMPTY, "remove", path);
-    orphan(path, file);
+    orphan(file);
     add({Edit::Kind::remove, path, file.id});
   });
   finish_change();
@@ -234,16 +258,9 @@ void Volume::rename(const std::string& from, const std::string& to, bool replace
       refuse(is_folder(file) ? ENOTDIR : EISDIR, "rename to", to);
     if (present && is_folder(file) && draft().next_in(to + '/', to + '/'))
       refuse(ENOTEMPTY, "rename to", to);
-    if (present) orphan(to, *present);
+    if (present) orphan(*present);
     add({.kind = Edit::Kind::rename, .path = from, .id = file.id, .text = to});
-    for (const NodePtr& node : nodes_below(from)) {
-      auto entry = nodes_.lower_bound(node->path);
-      while (entry->second != node) ++entry;
-      nodes_.erase(entry);
-      node->path = to + node->path.substr(from.size());
-      node->generation = 0;
-      nodes_.emplace(node->path, node);
-    }
+    for (const NodePtr& node : nodes_below(from)) move(node, to + node->path.substr(from.size()));
   });
   finish_change();
 }

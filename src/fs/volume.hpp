@@ -17,7 +17,9 @@ namespace railyard::fs {
 /// A file that is open, or has writes to commit.
 struct Node {
   Node(std::string where, IndexEntry stored, Staging& staging)
-      : path(std::move(where)), content(std::move(stored), staging) {}
+      : first_id(stored.id), path(std::move(where)), content(std::move(stored), staging) {}
+
+  const FileId first_id;
 
   // Under the volume's lock.
   std::string path;
@@ -69,7 +71,7 @@ class Volume {
   [[nodiscard]] std::uint64_t most_ahead_bytes() const { return blocks_.most_ahead_bytes(); }
   void write(const NodePtr& node, std::uint64_t offset, std::string_view bytes);
   std::shared_ptr<Chunk> lend(const NodePtr& node, std::uint64_t offset);
-  void adopt(const NodePtr& node, std::shared_ptr<Chunk> chunk, std::uint64_t offset,
+  void adopt(const NodePtr& node, const std::shared_ptr<Chunk>& chunk, std::uint64_t offset,
              std::uint64_t bytes);
   void truncate(const NodePtr& node, std::uint64_t size);
   void sync(const NodePtr& node);
@@ -134,8 +136,11 @@ class Volume {
   void require_room_for(const std::string& path, std::string_view action);
   Edit creation(const std::string& path, FileType type, const StatusChange& status);
   NodePtr node_at(const IndexEntry& file);
+  void enlist(const NodePtr& node);
+  void unlist(const NodePtr& node);
+  void move(const NodePtr& node, std::string path);
   void catch_up(Node& node);
-  void orphan(const std::string& path, const IndexEntry& file);
+  void orphan(const IndexEntry& file);
   void forget_if_unused(const NodePtr& node);
   std::vector<NodePtr> nodes_below(const std::string& path);
 
@@ -143,6 +148,7 @@ class Volume {
   void keep_closed_state(const NodePtr& node);
   std::uint64_t uncommitted_bytes();
   void make_room();
+  void stage(const NodePtr& node, std::uint64_t offset, const std::function<bool()>& step);
   void send(const NodePtr& node, std::uint64_t offset);
   void upload(const std::vector<NodePtr>& nodes);
   /// Uploads their writes, and makes edits of them.
@@ -181,6 +187,7 @@ class Volume {
   std::map<FileId, int> unreported_;  ///< Conflicts, with their errno.
   std::uint64_t ordinal_ = 0;
   std::multimap<std::string, NodePtr> nodes_;
+  std::map<FileId, NodePtr> nodes_by_id_;
   std::vector<NodePtr> orphans_;
 
   Uploader uploader_;

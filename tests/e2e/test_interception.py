@@ -103,6 +103,16 @@ def test_data_bypasses_the_mount(preloaded: Preloaded, mount: Mounter, store: Pl
     assert wrote.written_bytes > len(data) / 2 and read.read_bytes > len(data) / 2
 
 
+def test_a_full_staging_disk_drops_no_write(preloaded: Preloaded, mount: Mounter, tiny_disk: Path,
+                                            tmp_path: Path) -> None:
+    subprocess.run(["mount", "-o", "remount,size=1m", tiny_disk], check=True)
+    data = noise(2_000_000)
+    (tmp_path / "source").write_bytes(data)
+    file = mount(tmp_path / "box", "--staging", tiny_disk) / "f"
+    wrote = preloaded("dd", f"if={tmp_path}/source", f"of={file}", "bs=100000", "status=none")
+    assert wrote.written_bytes > 0 and (mount(tmp_path / "box") / "f").read_bytes() == data
+
+
 @pytest.mark.parametrize("seed", ["1", "2", "3"])
 def test_random_calls_match_a_plain_folder(preloaded: Preloaded, mount: Mounter, mixer: Path,
                                            seed: str, tmp_path: Path) -> None:

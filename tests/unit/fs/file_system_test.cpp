@@ -274,10 +274,28 @@ TEST_F(Mounts, WritesFollowARenameOnAnotherNodeAndAreNeverLostInSilence) {
   for (const File& file : {moved, removed, fresh}) file.append("2");
   moved.close();
   fresh.close();
+  EXPECT_EQ(errno_from([&] { removed.sync(); }), ESTALE);
   EXPECT_EQ(errno_from([&] { removed.close(); }), ESTALE);
   const Files all = all_in(there);
   EXPECT_EQ(all.at("out/moved"), "12");
   EXPECT_EQ(all.lower_bound("clash~")->second, "2");
+}
+
+TEST_F(Mounts, AnOpenFileThatAnotherNodeRenamesStaysOneFile) {
+  const FileSystem here = connect();
+  here.make_folder("in");
+  const File first = here.open("in/log", O_WRONLY | O_CREAT);
+  first.append("1");
+  first.sync();
+  first.append("2");
+  connect().rename("in", "out");
+  const File second = here.open("out/log", O_RDWR);
+  EXPECT_EQ(read_all(second), "12");
+  second.append("3");
+  second.close();
+  first.append("4");
+  first.close();
+  EXPECT_EQ(all_in(connect()).at("out/log"), "1234");
 }
 
 TEST_F(Mounts, AContainerThatTookAnothersPlaceIsNoDamage) {
