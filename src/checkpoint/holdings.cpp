@@ -227,6 +227,13 @@ void Holdings::wait() {
   }
 }
 
+void Holdings::flush(const std::function<bool(const Dataset&)>& is_chosen) {
+  for (Held& held : held_) {
+    if (is_chosen(held.dataset) && held.state == State::resting) start_flush(held);
+  }
+  wait();
+}
+
 void Holdings::discard(const std::function<bool(const Dataset&)>& is_chosen) {
   for (Held& held : held_) {
     if (is_chosen(held.dataset)) look_at(held, true);

@@ -38,6 +38,8 @@ class Holdings {
   void make_room(const Dataset& next);
   /// Waits for all flushes. Throws if one has failed; the next call tries it again.
   void wait();
+  /// Makes these due, and then waits.
+  void flush(const std::function<bool(const Dataset&)>& is_chosen);
   /// Takes datasets out of the caches, whether or not they were due.
   void discard(const std::function<bool(const Dataset&)>& is_chosen);
   /// Returns when all the space of evicted datasets is free. Not collective.

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "container/links.hpp"
 #include "container/prune.hpp"
 
 namespace railyard::checkpoint {
@@ -77,6 +78,7 @@ std::uint32_t Job::level_for(const DatasetTag& tag, bool is_output) const {
 std::string Job::start_output(std::string_view name, Purpose purpose,
                               std::string_view unnamed_stem) {
   require_no_phase("start an output");
+  has_failed_to_start_ = true;
   output_began_ = visit_.context().runtime.now();
   const std::string own =
       name.empty() ? fmt::format("{}{}", unnamed_stem, counts_.dataset + 1) : std::string(name);
@@ -115,11 +117,13 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
   restart_->close(false);
   holdings_.make_room(dataset);
   output_.emplace(setting_, liaison(), std::move(dataset));
+  has_failed_to_start_ = false;
   ++counts_.dataset;
   return own;
 }
 
 bool Job::complete_output(bool valid) {
+  has_failed_to_start_ = false;
   if (!output_) fail(ErrorKind::invalid, "there is no output to complete; start one first");
   const std::shared_ptr<void> ending(nullptr, [&](void*) { output_.reset(); });
   if (!peers_.all(valid)) {
@@ -190,7 +194,13 @@ std::optional<std::string> Job::below_prefix(std::string_view name) const {
 }
 
 std::string Job::route(std::string_view name) {
-  if (!output_ && reading_ == nullptr) return std::string(name);
+  if (!output_ && reading_ == nullptr) {
+    // The name itself may be a link to the last good checkpoint's file.
+    if (has_failed_to_start_)
+      fail(ErrorKind::invalid, "cannot route {}, as its output did not start; start it again",
+           name);
+    return std::string(name);
+  }
   const auto path = below_prefix(name);
   if (output_) {
     if (!path || path->starts_with(".railyard") || path_objection(*path)) {
@@ -223,8 +233,17 @@ void Job::set_current(std::string_view name) {
 void Job::remove(std::string_view name, bool leave_files) {
   require_no_phase("remove a dataset");
   const auto chosen = peers_.announce<std::string>([&] { return std::string(name); });
+  const auto is_chosen = [&](const Dataset& dataset) { return dataset.name() == chosen; };
+  if (leave_files) {
+    holdings_.flush(is_chosen);
+    peers_.together([&] {
+      if (!peers_.leads() || !visit_.container().open()) return;
+      if (const auto version = visit_.container().find(version_name_for(chosen)))
+        leave_at_named_paths(visit_.container(), *version);
+    });
+  }
   restart_->forget(chosen);
-  holdings_.discard([&](const Dataset& dataset) { return dataset.name() == chosen; });
+  holdings_.discard(is_chosen);
   peers_.together([&] {
     if (!peers_.leads() || !visit_.container().open()) return;
     retire(visit_.container(), [&](std::vector<VersionRecord>& versions) {

@@ -46,6 +46,7 @@ class Job {
   Counts counts_;
   std::string last_checkpoint_;
   std::optional<Output> output_;
+  bool has_failed_to_start_ = false;
   Instant output_began_;
   Restart::Offer* reading_ = nullptr;
 };

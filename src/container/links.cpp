@@ -101,6 +101,24 @@ void make_links(const Container& container, const VersionRecord& version) {
   store.remove({promise_key(version)});
 }
 
+void leave_at_named_paths(const Container& container, const VersionRecord& version) {
+  if (!has_links(version)) return;
+  Store& store = container.store();
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    const Entry& entry = file.entry;
+    const fs::path named = store.locate(entry.path);
+    std::error_code error;
+    if (entry.type == FileType::file && !fs::is_regular_file(named, error)) {
+      link(store.locate(version.transfer.folder + entry.path), named,
+           container.context().runtime.random_id());
+    } else if (entry.type == FileType::link && !fs::exists(fs::symlink_status(named, error))) {
+      fs::create_directories(named.parent_path(), error);
+      fs::create_symlink(entry.link_target, named, error);
+      if (error) fail_errno(error.value(), "make the link", named.native());
+    }
+  });
+}
+
 void remove_links(Store& store, const VersionRecord& version) {
   if (!has_links(version)) return;
   const auto all = [](const std::string&) { return true; };

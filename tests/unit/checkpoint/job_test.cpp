@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "support/content.hpp"
@@ -288,6 +289,38 @@ TEST(Job, KeepsDropsAndRemovesDatasets) {
   EXPECT_EQ(read_file(cluster.prefix() + "/2/state"), "2");
   EXPECT_EQ(Cluster::find(cluster.prefix(), "state").size(), 3);
   cluster.run("a", [](const Rank& rank) { EXPECT_EQ(rank.job.have_restart(), "3"); });
+}
+
+TEST(Job, DropsNoFileThatHasNoOtherPlace) {
+  Cluster cluster;
+  cluster.options.flush_every = 0;
+  const std::string named = cluster.prefix() + "/state";
+  cluster.run("a", [&](const Rank& rank) {
+    rank.write("cached", {{"state", "cached"}});
+    rank.job.drop("cached");
+    EXPECT_EQ(read_file(named), "cached");
+
+    rank.write("hindered", {{"state", "hindered"}}, Purpose::output);
+    rank.job.wait();
+    std::filesystem::remove(named);
+    std::filesystem::create_directories(named + "/in-the-way");
+    EXPECT_THROW(rank.job.drop("hindered"), Error);
+    std::filesystem::remove_all(named);
+    rank.job.drop("hindered");
+    EXPECT_EQ(read_file(named), "hindered");
+  });
+  EXPECT_THAT(cluster.versions(), IsEmpty());
+}
+
+TEST(Job, RoutesNothingForAnOutputThatDidNotStart) {
+  Cluster cluster;
+  cluster.run("ab", [&](const Rank& rank) {
+    const std::string named = cluster.prefix() + "/state";
+    EXPECT_THROW(rank.job.start_output(std::to_string(rank.number)), Error);
+    EXPECT_THROW(std::ignore = rank.job.route(named), Error);
+    EXPECT_THROW(rank.job.complete_output(true), Error);
+    EXPECT_EQ(rank.job.route(named), named);
+  });
 }
 
 TEST(Job, HaltsAfterSoManyCheckpoints) {
