@@ -72,6 +72,12 @@ def test_each_folder_is_made_once(axl: Caller, tmp_path: Path, out: Path) -> Non
     assert Folder(out / "all/deep").contents() == shards
 
 
+def test_ranks_that_share_a_destination_are_warned(axl: Caller, tmp_path: Path) -> None:
+    make_shards(tmp_path, 10)
+    _, messages = axl.on(RANKS).run("create sync NULL add cache/shard@ out/same dispatch")
+    assert len(messages) == 1 and "only one will be kept" in messages[0]
+
+
 def test_one_ranks_failure_is_everyones(axl: Caller, tmp_path: Path, out: Path) -> None:
     make_shards(tmp_path, 10)
     make_tree(tmp_path, {"some/0": b"", "some/2": b"", "out/1/shard1/in-the-way": b""})

@@ -9,7 +9,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
+#include <ranges>
 
+#include "base/tell.hpp"
 #include "front/axl/failure.hpp"
 #include "front/axl/files.hpp"
 #include "front/axl/folders.hpp"
@@ -58,6 +61,18 @@ std::vector<Share> collect(const Group& group, const State& own) {
     std::ranges::move(decode(hand, "of a rank").shares, std::back_inserter(shares));
   }
   return shares;
+}
+
+// No refusal, since the folder may be each node's own.
+void warn_of_shared_destination(const std::vector<Share>& shares) {
+  std::map<std::string_view, std::string_view> sources;
+  for (const auto& [source, destination] : shares | std::views::join) {
+    const std::string_view first = sources.try_emplace(destination, source).first->second;
+    if (first == source) continue;
+    return tell(fmt::format(
+        "ranks copy both {} and {} to {}; unless that is each node's own, only one will be kept",
+        first, source, destination));
+  }
 }
 
 State first_state(const Setup& setup, int type, Transfer::Identity& identity) {
@@ -118,6 +133,7 @@ void start(const Group& group, Transfer& transfer, bool resuming) {
 
   if (!group.all(own.stage == Stage::finished)) {
     std::vector<Share> shares = all_new ? collect(group, own) : std::vector<Share>{};
+    warn_of_shared_destination(shares);
     if (all_new && !transfer.identity.shared) shares = own.shares;
     record(group, transfer, Stage::dispatched, std::move(shares));
     prepare_folders(group, own.shares, transfer.setup.make_folders);
