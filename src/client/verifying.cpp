@@ -45,7 +45,10 @@ std::size_t prepare_repair(Call& call, const Location& container, const VerifyOp
     if (!done) replace_target(call, *pool, number_of_target(*pool, old), target);
   }
   for (std::uint32_t number = 1; number <= pool->targets.size(); ++number) {
-    if (!probe_target(call, *pool, number)) continue;
+    if (!probe_target(call, *pool, number)) {
+      note_move(call, *pool, number);
+      continue;
+    }
     const PoolTarget target = pool->targets[number - 1];
     try_to(call.context(), fmt::format("put the target {} back in service", target.location),
            [&] { replace_target(call, *pool, number, target); });

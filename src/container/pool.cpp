@@ -287,6 +287,11 @@ std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std
   }
 }
 
+void note_move(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+  const auto marker = read_marker(*open_target(engine, pool, number));
+  if (marker && marker->location != pool.location.text()) write_marker(engine, pool, number);
+}
+
 void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const PoolTarget& target) {
   const Pool before = pool;
   const bool moves = std::exchange(pool.targets.at(number - 1), target) != target;

@@ -59,6 +59,9 @@ std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uin
 /// Why the target is disabled, if it is.
 std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std::uint32_t number);
 
+/// Tells an enabled target where its pool is now.
+void note_move(EngineUse& engine, const Pool& pool, std::uint32_t number);
+
 /// Puts an empty target in service, at the old one's location or at a new one. Each container then
 /// has to be repaired. Refuses to leave behind a target that is up and has the only copy of any
 /// data.

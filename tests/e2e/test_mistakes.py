@@ -37,6 +37,10 @@ def test_a_copy_of_a_pool_leaves_the_targets_alone(railyard: Railyard, pool: Pat
 def test_a_pool_may_be_moved(railyard: Railyard, pool: Path) -> None:
     pool.rename(pool.with_name("moved"))
     railyard("save", "two", "moved/box", "--name=two")
+    railyard("verify", "moved/box", "--repair")
+    shutil.copytree(pool.with_name("moved"), pool.with_name("copy"))
+    railyard("prune", "copy/box", "--keep=1", code=None)
+    railyard.fails(Exit.CONFLICT, "pool", "create", "pool", "--target=t1")
     assert sorted(names(railyard, "moved/box")) == ["one", "two"]
 
 
