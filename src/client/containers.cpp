@@ -1,8 +1,12 @@
 // The calls of Client that work on containers.
 
+#include <sys/xattr.h>
+
 #include <algorithm>
+#include <climits>
 
 #include "base/error.hpp"
+#include "base/fuse_marks.hpp"
 #include "base/text.hpp"
 #include "client/call.hpp"
 #include "client/describe.hpp"
@@ -65,6 +69,20 @@ void refuse_overwriting(const Container& container, const Location& root,
   }
 }
 
+// The save would have the edits that the mount has yet to commit, and the mount would make them
+// again.
+void refuse_own_write_back_mount(const Location& folder, const Location& container) {
+  if (folder.bucket) return;
+  std::string mounted(PATH_MAX, '\0');
+  const ssize_t bytes =
+      ::getxattr(folder.text().c_str(), write_back_attribute, mounted.data(), mounted.size());
+  if (bytes <= 0 || Location::parse(mounted.substr(0, bytes)).resolved().text() != container.text())
+    return;
+  fail(ErrorKind::invalid,
+       "{} is in a --write-back mount of {} itself; unmount it, and use railyard snapshot",
+       folder.text(), container.text());
+}
+
 // With --if-exists, it would pass for a first run.
 void refuse_folder_of_version(Call& call, Store& store, const Location& location) {
   if (location.is_root() || is_empty_folder(store, "")) return;
@@ -92,6 +110,7 @@ Summary Client::save(std::string_view folder, std::string_view container,
          "cannot save {} into {}, which is part of it; put the container elsewhere", from.text(),
          to.text());
   }
+  refuse_own_write_back_mount(from, to);
   const auto source = call.open(from);
   const auto store = open_container_store(call, to);
   require_folder_or_nothing(*store);

@@ -237,6 +237,27 @@ def test_a_file_may_be_larger_than_the_staging_disk(mount: Mounter, box: Path,
     assert (mount(box) / "file").read_bytes() == data
 
 
+def test_a_write_back_mount_is_not_saved_over_itself(railyard: Railyard, mount: Mounter,
+                                                     box: Path) -> None:
+    folder = mount(box, "--write-back")
+    (folder / "below").mkdir()
+    for source in (folder, folder / "below"):
+        assert "snapshot" in railyard.fails(Exit.INVALID, "save", source, box)
+    railyard("save", folder, "other")
+
+
+def test_a_childs_close_does_not_hide_a_lost_write(mount: Mounter, box: Path) -> None:
+    here, there = mount(box), mount(box)
+    with open(here / "file", "wb", buffering=0) as file:
+        os.fsync(file.fileno())
+        file.write(b"lost")
+        (there / "file").unlink()
+        subprocess.run(["true"], check=True)
+        with pytest.raises(OSError) as refusal:
+            file.close()
+        assert refusal.value.errno == errno.ESTALE
+
+
 def test_a_pools_quota_holds_for_edits(railyard: Railyard, mount: Mounter) -> None:
     railyard("pool", "create", "pool", "--target=a", "--target=b", "--quota", "5M")
     railyard("cont", "create", "pool/box", "--oclass", "RP_2")

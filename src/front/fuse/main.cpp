@@ -144,6 +144,7 @@ class Background {
   Interception interception(mount, order.container, settings);
   const Farewell farewell;
   mount.farewell_address = farewell.address();
+  mount.container = order.container;
 
   std::error_code unmade;
   std::filesystem::create_directories(order.folder, unmade);

@@ -82,6 +82,7 @@ struct Mount {
   fuse_session* session = nullptr;
   /// What `unmount` is told: see farewell.hpp.
   std::string farewell_address;
+  std::string container;
 };
 
 /// Makes a libfuse operation of a function that replies last, or throws.

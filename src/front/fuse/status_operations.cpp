@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/fuse_marks.hpp"
 #include "base/path.hpp"
 #include "base/units.hpp"
 #include "farewell.hpp"
@@ -126,6 +127,9 @@ void getxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* n
     const std::string outcome = outcome_of([&] { mount.commit(); });
     return reply_value(request, mount.farewell_address + '\n' + outcome, room);
   }
+  if (mount.options.commits == CommitPolicy::write_back &&
+      std::string_view(name) == write_back_attribute)
+    return reply_value(request, mount.container, room);
   if (!is_kept(name)) throw Refusal{ENODATA};
   const auto attributes = attributes_of(mount, number);
   const auto found = attributes.find(name);

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "base/fuse_magic.hpp"
+#include "base/fuse_marks.hpp"
 #include "front/intercept/identity.hpp"
 
 namespace railyard::intercept {

@@ -7,7 +7,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "base/fuse_magic.hpp"
+#include "base/fuse_marks.hpp"
 #include "store/posix/file_output.hpp"
 
 namespace railyard::posix {
