@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
-#include <ranges>
 
 #include "base/tell.hpp"
 #include "front/axl/failure.hpp"
@@ -63,15 +62,17 @@ std::vector<Share> collect(const Group& group, const State& own) {
   return shares;
 }
 
-// No refusal, since the folder may be each node's own.
+// No refusal, since the folder may be each node's own. A rank's own clashes are refused later.
 void warn_of_shared_destination(const std::vector<Share>& shares) {
-  std::map<std::string_view, std::string_view> sources;
-  for (const auto& [source, destination] : shares | std::views::join) {
-    const std::string_view first = sources.try_emplace(destination, source).first->second;
-    if (first == source) continue;
-    return tell(fmt::format(
-        "ranks copy both {} and {} to {}; unless that is each node's own, only one will be kept",
-        first, source, destination));
+  std::map<std::string_view, std::pair<const Share*, std::string_view>> firsts;
+  for (const Share& share : shares) {
+    for (const auto& [source, destination] : share) {
+      const auto [owner, first] = firsts.try_emplace(destination, &share, source).first->second;
+      if (owner == &share || first == source) continue;
+      return tell(fmt::format(
+          "ranks copy both {} and {} to {}; unless that is each node's own, only one will be kept",
+          first, source, destination));
+    }
   }
 }
 
