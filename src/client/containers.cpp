@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "client/call.hpp"
 #include "client/describe.hpp"
+#include "client/version_guard.hpp"
 #include "container/history.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
@@ -115,6 +116,7 @@ Summary Client::save(std::string_view folder, std::string_view container,
   const auto store = open_container_store(call, to);
   require_folder_or_nothing(*store);
   refuse_object_at(call, to);
+  refuse_changing_versions(call, to);
   const SaveRequest request{
       options.name,   options.replace, node_name(config.settings), config.policy.launch.rank,
       options.oclass, options.pack};

@@ -17,6 +17,7 @@
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "client/call.hpp"
+#include "client/version_guard.hpp"
 #include "transfer/copy.hpp"
 #include "transfer/planner.hpp"
 
@@ -128,6 +129,7 @@ class PlannedCopy {
                        bundle.key_of(bundle.moves[index]));
     }
     planner.close();
+    refuse_changing_versions(call, bundle.root, *plan_, sources_);
   }
 
   void run() {

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "client/call.hpp"
+#include "client/version_guard.hpp"
 #include "transfer/copy.hpp"
 #include "transfer/planner.hpp"
 
@@ -125,13 +126,16 @@ void plan_copy(Plan& plan, const Items& items, const Store& destination, const C
 
 class CrewCopy final : public SharedCopy {
  public:
-  CrewCopy(const Items& items, std::string origin, Store& destination, Context& context)
-      : SharedCopy(destination, context),
+  CrewCopy(Call& call, const Items& items, std::string origin, Location folder, Store& destination)
+      : SharedCopy(destination, call.context()),
+        call_(call),
         items_(items),
         origin_(std::move(origin)),
+        folder_(std::move(folder)),
         destination_(destination) {}
 
   void run(const WorkerSetup& worker, Context& context) {
+    refuse_changing_versions(call_, folder_);
     std::string names;
     std::string sources;
     for (const Item& item : items_.all) {
@@ -147,6 +151,7 @@ class CrewCopy final : public SharedCopy {
     if (items_.failure) throw Error(*items_.failure);
     const auto planning = [&](Plan& plan) {
       plan_copy(plan, items_, destination_, crew.context());
+      refuse_changing_versions(call_, folder_, plan, items_.stores);
       return "";
     };
     share(crew.whole_team(), items_.stores, origin_, planning, afresh);
@@ -154,8 +159,10 @@ class CrewCopy final : public SharedCopy {
   }
 
  private:
+  Call& call_;
   const Items& items_;
   std::string origin_;
+  Location folder_;
   Store& destination_;
 };
 
@@ -183,10 +190,11 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
 
   Context& context = call.context();
   if (options.sharing == Sharing::collective) {
-    CrewCopy(items, origin, *store, context).run(worker_for(state_->config, folder), context);
+    CrewCopy(call, items, origin, folder, *store).run(worker_for(state_->config, folder), context);
   } else {
     Plan plan(any_remote(items.stores) || any_remote({store.get()}), context.tally);
     plan_copy(plan, items, *store, context);
+    refuse_changing_versions(call, folder, plan, items.stores);
     copy_plainly(plan, items.stores, origin, *store, context);
   }
   return call.summary();

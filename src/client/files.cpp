@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "client/call.hpp"
+#include "client/version_guard.hpp"
 #include "transfer/stream.hpp"
 
 namespace railyard {
@@ -91,13 +92,16 @@ Summary Client::remove(std::string_view location, const FileVisitor& visit,
     return true;
   };
 
-  if (info.type != FileType::folder) {
+  const bool is_folder = info.type == FileType::folder;
+  if (is_folder && !options.recursive)
+    fail(ErrorKind::invalid, "{} is a folder; -r removes it with all that it holds", where.text());
+  if (is_folder && !where.bucket && (where.is_root() || ends_in_dots_or_link(location)))
+    fail(ErrorKind::invalid, "will not remove {}; name the folder itself", location);
+  refuse_removing_versions(call, where, is_folder);
+
+  if (!is_folder) {
     count(info);
     if (!options.dry_run) store->remove({info.key});
-  } else if (!options.recursive) {
-    fail(ErrorKind::invalid, "{} is a folder; -r removes it with all that it holds", where.text());
-  } else if (!where.bucket && (where.is_root() || ends_in_dots_or_link(location))) {
-    fail(ErrorKind::invalid, "will not remove {}; name the folder itself", location);
   } else if (options.dry_run) {
     store->list("", Listing::all_names, count);
   } else {

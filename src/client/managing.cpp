@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "client/call.hpp"
 #include "client/describe.hpp"
+#include "client/version_guard.hpp"
 #include "container/attributes.hpp"
 #include "container/catalogue.hpp"
 #include "container/destroy.hpp"
@@ -68,6 +69,7 @@ ContainerInfo Containers::create(std::string_view container, const ContainerOpti
   Call call(client_, monitor);
   const Location location = Location::parse(container).resolved();
   refuse_object_at(call, location);
+  refuse_changing_versions(call, location);
   Opened opened(call, location);
   place_on(*opened.store, object_class, options.pack, 0);
   if (!opened.container.open_or_create(properties)) opened.container.confirm();

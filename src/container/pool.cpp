@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/catalogue.hpp"
+#include "container/copy_check.hpp"
 #include "container/edits.hpp"
 #include "container/layout.hpp"
 #include "container/object_class.hpp"
@@ -77,14 +78,6 @@ Pool pool_from(const Location& location, const Container& log) {
   return pool;
 }
 
-// In a folder such as /tmp, anyone could plant a pool whose targets are their own.
-bool is_planted(Store& parent, Store& record) {
-  const auto folder = parent.traits().file_system ? parent.stat("", true) : std::nullopt;
-  if (!folder || (folder->attributes.mode & S_ISVTX) == 0) return false;
-  const std::uint32_t owner = record.stat("", false).value_or(ObjectInfo{}).attributes.owner;
-  return owner != ::geteuid() && owner != folder->attributes.owner;
-}
-
 void refuse_overlap(const Pool& pool, std::size_t index) {
   const Location target = Location::parse(pool.targets[index].location);
   const auto refuse = [&](std::string_view other) {
@@ -107,12 +100,14 @@ void refuse_overlap(const Pool& pool, std::size_t index) {
        marker.number, marker.location);
 }
 
+bool is_same_place(const std::string& left, const std::string& right) {
+  std::error_code unknown;
+  return left == right || std::filesystem::equivalent(left, right, unknown);
+}
+
 // A copy of a pool's own location has its id and its targets. One that was moved keeps them.
 bool is_the_originals(EngineUse& engine, const Marker& marker, const Pool& pool) {
-  std::error_code unknown;
-  if (marker.location == pool.location.text() ||
-      std::filesystem::equivalent(marker.location, pool.location.text(), unknown))
-    return false;
+  if (is_same_place(marker.location, pool.location.text())) return false;
   const auto original = find_pool(engine, Location::parse(marker.location));
   return original && original->id == pool.id;
 }
@@ -127,18 +122,6 @@ void refuse_containers_in(Store& target) {
   if (labels.empty()) return;
   fail(ErrorKind::conflict, "{} holds the container {}; give the target a folder of its own",
        target.locate(""), labels.front());
-}
-
-bool holds_all_of(Store& copy, Store& original, const std::vector<std::string>& labels) {
-  bool holds = true;
-  for (const std::string& label : labels) {
-    original.list(label + '/', Listing::tree, [&](const ObjectInfo& info) {
-      if (info.type != FileType::file) return holds;
-      const auto found = copy.stat(info.key, false);
-      return holds = holds && found && found->fingerprint.size == info.fingerprint.size;
-    });
-  }
-  return holds;
 }
 
 // A repair rebuilds from copies and parity. It moves nothing that has neither.
@@ -192,6 +175,26 @@ PoolTarget PoolTarget::parse(std::string_view text) {
 
 bool has_pool_record(Store& root) {
   return root.stat(fmt::format("{}/{}", Pool::home, layout::record(1)), false).has_value();
+}
+
+bool is_planted(Store& parent, Store& home) {
+  const auto folder = parent.traits().file_system ? parent.stat("", true) : std::nullopt;
+  if (!folder || (folder->attributes.mode & S_ISVTX) == 0) return false;
+  const std::uint32_t owner = home.stat("", false).value_or(ObjectInfo{}).attributes.owner;
+  return owner != ::geteuid() && owner != folder->attributes.owner;
+}
+
+std::optional<Pool> pool_of_target(EngineUse& engine, const Location& location) {
+  try {
+    const auto marker = read_marker(*engine.open(location));
+    auto pool = marker ? find_pool(engine, Location::parse(marker->location)) : std::nullopt;
+    if (!pool || pool->id != marker->pool || marker->number - 1 >= pool->targets.size()) return {};
+    const bool in_use = is_same_place(pool->targets[marker->number - 1].location, location.text());
+    return in_use ? pool : std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::denied) throw;
+    return std::nullopt;
+  }
 }
 
 std::optional<Pool> find_pool(EngineUse& engine, const Location& location) {
@@ -309,7 +312,7 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
   const bool old_is_up = moves && !probe_target(engine, before, number);
   if (moves && !marker) refuse_containers_in(*root);
   if (old_is_up && !(marker && holds_all_of(*root, *open_target(engine, before, number),
-                                            labels_in(engine, before))))
+                                            labels_in(engine, before), engine.context())))
     refuse_to_strand_data(engine, before, number, target);
   write_marker(engine, pool, number);
   if (!moves) return;

@@ -42,6 +42,13 @@ bool has_pool_record(Store& root);
 /// Nothing if there provably is none, or none that this user may see.
 std::optional<Pool> find_pool(EngineUse& engine, const Location& location);
 
+/// In a folder such as /tmp, anyone could plant records. Whether `home`, which is in `parent`, is
+/// such a stranger's.
+bool is_planted(Store& parent, Store& home);
+
+/// The pool that has a target at this location now, if there is one to be seen.
+std::optional<Pool> pool_of_target(EngineUse& engine, const Location& location);
+
 /// The pool as it is now, if a target has been replaced since.
 std::optional<Pool> pool_if_changed(EngineUse& engine, const Pool& pool);
 
