@@ -38,7 +38,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
 endif()
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
-  libcurl libcrypto libisal hwloc pugixml libzstd nlohmann_json)
+  libcurl libcrypto libisal hwloc pugixml libxxhash libzstd nlohmann_json)
 if(RAILYARD_FUSE)
   pkg_check_modules(Fuse IMPORTED_TARGET fuse3>=3.12)
 endif()

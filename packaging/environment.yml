@@ -17,6 +17,7 @@ dependencies:
   - nlohmann_json
   - openssl
   - pugixml
+  - xxhash
   - zstd
   # pkg-config wants the files of what libcurl and hwloc use themselves.
   - libxml2-devel

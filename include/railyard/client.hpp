@@ -71,25 +71,43 @@ enum class Sharing : std::uint8_t {
   node_local,  ///< Likewise, but the folder to save from or to restore to is each node's own.
 };
 
+/// What a save does about symbolic links that lead out of its folder.
+enum class OutsideLinks : std::uint8_t {
+  refuse,  ///< It fails, since the version would lack what they lead to.
+  follow,  ///< It saves what each link leads to, in the link's place. So too for links that stay
+           ///< inside.
+  keep,    ///< It saves them as links.
+};
+
 struct SaveOptions {
   std::string name;      ///< If empty, "save-" and the version's sequence.
   bool replace = false;  ///< Take the name from a version that has it.
   Sharing sharing = Sharing::alone;
-  std::string oclass;  ///< "S1", "SX", "RP_n" or "EC_kPp"; if empty, the container's.
-  bool pack = false;   ///< Small files share objects, even if the container's do not.
+  std::string oclass;        ///< "S1", "SX", "RP_n" or "EC_kPp"; if empty, the container's.
+  bool pack = false;         ///< Small files share objects, even if the container's do not.
+  bool allow_empty = false;  ///< Otherwise a folder whose files hold no bytes is refused.
+  OutsideLinks outside_links = OutsideLinks::refuse;
 };
+
+/// What a restore does about files in its folder that are from another version of the container,
+/// and that the restored version lacks.
+enum class StaleFiles : std::uint8_t { refuse, remove, keep };
 
 struct RestoreOptions {
   std::string name;                  ///< If empty, the newest version.
   std::vector<std::string> include;  ///< Globs for paths, or for folders above them.
-  bool if_exists = false;            ///< Succeed, naming no version, if there is provably none.
+  bool if_exists = false;            ///< Succeed, naming no version, if there has never been one.
   Sharing sharing = Sharing::alone;
+  StaleFiles stale_files = StaleFiles::refuse;
+  /// Replace each file as it arrives. This needs no room for both versions, but a failure leaves a
+  /// mix of them, under a marker, until the same call succeeds.
+  bool in_place = false;
 };
 
 struct VerifyOptions {
   std::string name;  ///< If empty, every version.
   /// Rebuild what a pool has lost. A disabled target that is there but empty is put back in
-  /// service.
+  /// service. If the newest records are lost for good, go back to the last whole one.
   bool repair = false;
   /// With `repair`: a target's location or number, and the location that is to take its place.
   std::vector<std::pair<std::string, std::string>> replacements;
@@ -109,6 +127,7 @@ struct Verification {
   Progress totals;
   double seconds = 0;
   std::uint64_t repaired_count = 0;  ///< Copies, cells, shards and records that were rebuilt.
+  std::string log_loss;  ///< What went, if a repair had to go back to an earlier record.
 };
 
 struct CancelOptions {
@@ -205,7 +224,8 @@ class RAILYARD_API Client {
   Summary save(std::string_view folder, std::string_view container, const SaveOptions& options = {},
                const Monitor& monitor = {}) const;
 
-  /// Writes a version's files, checked, into a folder, and leaves other files there alone.
+  /// Writes a version's files, checked, into a folder. They get their names only when all have
+  /// arrived. Files that are from no version of the container are left alone.
   Summary restore(std::string_view container, std::string_view folder,
                   const RestoreOptions& options = {}, const Monitor& monitor = {}) const;
 

@@ -99,6 +99,7 @@ Config parse_config(Settings settings) {
   config.anonymous = to_switch(given.get("anonymous"));
   config.wait = to_timeout(given.get("wait"));
   config.quiet = to_switch(given.get("quiet"));
+  config.start_afresh = to_switch(given.get("start-afresh"));
 
   PathPolicy& policy = config.policy;
   const Settings::Value strategy = strategy_setting(given);

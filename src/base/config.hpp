@@ -48,6 +48,7 @@ struct Config {
   Duration wait = 30s;
   bool anonymous = false;
   bool quiet = false;
+  bool start_afresh = false;
 };
 
 inline constexpr std::uint64_t least_memory_bytes = 8 * mib;

@@ -29,6 +29,7 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"retry-count", "N", "10", "Times that a failed request is sent again"},
     {"transaction-timeout", "DURATION", "30", "How long a request may go without progress"},
     {"no-discovery", "", "0", "Use one address of an endpoint's host name, not all"},
+    {"start-afresh", "", "0", "Let a job start from nothing if none of its checkpoints is usable"},
     {"quiet", "", "0", "Print no progress, summary or notices"},
 });
 

@@ -246,8 +246,8 @@ void Job::remove(std::string_view name, bool leave_files) {
   holdings_.discard(is_chosen);
   peers_.together([&] {
     if (!peers_.leads() || !visit_.container().open()) return;
-    retire(visit_.container(), [&](std::vector<VersionRecord>& versions) {
-      named(version_name_for(chosen))(versions);
+    retire(visit_.container(), [&](std::vector<VersionRecord>& versions, const Record& record) {
+      named(version_name_for(chosen))(versions, record);
       for (VersionRecord& version : versions) version.leaves_files = leave_files;
     });
     free_retired(visit_.container());

@@ -21,7 +21,9 @@ class Shelf {
     if (!open(call)) {
       for (root_ = location; !root_.is_root() && !container_;) {
         root_ = root_.parent();
-        if (call.open(root_)->stat(layout::record(1), false)) open(call);
+        const auto above = call.open(root_);
+        // A purge may have taken the first record.
+        if (above->stat(layout::record(1), false) || above->stat(layout::hint, false)) open(call);
       }
       if (!container_) fail_no_container(location.text());
       inner_path_ = root_.path_to(location);

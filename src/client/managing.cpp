@@ -48,7 +48,8 @@ Removal describe_removal(const Pruned& pruned) {
 void require_now_or_once(const Container& container, std::string_view name) {
   bool known = false;
   container.consult([&](const Record&, Catalogue& catalogue) {
-    known = catalogue.by_name(name) || catalogue.has_removed(name);
+    known = catalogue.by_name(name) ||
+            catalogue.has_removed([&](const Reservation& version) { return version.name == name; });
   });
   if (!known) std::ignore = container.require(name);
 }
@@ -140,6 +141,10 @@ Removal Containers::prune(std::string_view container, const PruneOptions& option
                           const Monitor& monitor) const {
   if (options.keep.has_value() != options.name.empty()) {
     fail(ErrorKind::invalid, "prune takes either --keep N or --name NAME; give one of them");
+  }
+  if (options.keep == 0U) {
+    fail(ErrorKind::invalid,
+         "--keep 0 would remove every checkpoint; give 1 or more, or remove a version by --name");
   }
   Call call(client_, monitor);
   Existing opened(call, container);

@@ -184,7 +184,7 @@ PoolInfo Pools::create(std::string_view pool, const PoolOptions& options,
   refuse_object_at(call, wanted.location);
   const auto root = call.open(wanted.location);
   require_folder_or_nothing(*root);
-  if (root->stat(layout::record(1), false)) {
+  if (highest_record_number(*root)) {
     fail(ErrorKind::conflict, "{} is a container; give the pool a place of its own",
          root->locate(""));
   }

@@ -55,9 +55,9 @@ std::optional<VersionRecord> Catalogue::outcome_of(const Reservation& transfer) 
   return version && !version->tree.key.empty() ? version : std::nullopt;
 }
 
-bool Catalogue::has_removed(std::string_view name) {
+bool Catalogue::has_removed(const std::function<bool(const Reservation&)>& is_wanted) {
   const auto is_it = [&](const VersionRecord& version) {
-    return version.transfer.name == name && !version.tree.key.empty();
+    return is_wanted(version.transfer) && !version.tree.key.empty();
   };
   return std::ranges::any_of(retired(), is_it) || std::ranges::any_of(versions_under("b"), is_it);
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "container/record.hpp"
 
 namespace railyard {
@@ -26,8 +27,8 @@ class Catalogue {
   /// Removed or replaced versions, and cancelled transfers, which have no tree. Their data is still
   /// to be freed.
   std::vector<VersionRecord> retired();
-  /// Whether a version of this name has ever been removed. Reads much of the catalogue.
-  bool has_removed(std::string_view name);
+  /// Whether such a version has ever been removed. Reads much of the catalogue.
+  bool has_removed(const std::function<bool(const Reservation&)>& is_wanted);
   /// Whether a job's dataset has ever been committed.
   bool has_dataset(std::string_view origin);
   /// How many folders have been named after this stem.

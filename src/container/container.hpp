@@ -24,6 +24,8 @@ class Container {
     bool anew = false;         ///< Even if a version was saved from the very same source.
     std::string object_class;  ///< If empty, the container's.
     bool pack = false;         ///< Even if the container does not.
+    /// The id of a damaged version of this source. The transfer takes its name and its sequence.
+    std::string mends;
   };
 
   struct Grant {
@@ -79,8 +81,11 @@ class Container {
   /// Finds a dataset's transfer again, or makes one with the sequence that it has, if any. Nothing
   /// if the dataset has been committed, or a later one has its name.
   std::optional<Grant> reserve_dataset(const Reservation& wanted);
-  /// Throws ErrorKind::conflict if the name has been taken or the transfer cancelled since.
+  /// Throws ErrorKind::conflict if the name has been taken or the transfer cancelled since, and
+  /// StartOver if some of its data has gone from the store.
   VersionRecord commit(VersionRecord version, bool replace);
+  /// Whether a commit through this object has taken the name of a version, whose data can now go.
+  [[nodiscard]] bool has_replaced() const { return has_replaced_; }
   /// Ends the transfer for good. If a commit has ended it first, returns that version.
   std::optional<VersionRecord> cancel(const Reservation& transfer);
   /// The version that the transfer has become by now, if any.
@@ -105,6 +110,7 @@ class Container {
   Store& store_;
   const Context& context_;
   mutable Log log_;
+  bool has_replaced_ = false;
 };
 
 /// The store in which a transfer's folder of plain files lies.

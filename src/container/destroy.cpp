@@ -99,7 +99,9 @@ bool is_all_freed(const Container& container) {
 }
 
 void leave_vacant(Container& container) {
-  prune(container, [](std::vector<VersionRecord>& versions) { versions.clear(); }, false);
+  prune(
+      container, [](std::vector<VersionRecord>& versions, const Record&) { versions.clear(); },
+      false);
   container.change([](Record& next, Catalogue&) {
     // Another run may have got here first, and the label have been used since.
     if (!next.properties.contains(destroyed_property)) return;
@@ -123,7 +125,7 @@ bool remove_log(Container& container, bool if_vacant) {
   return ended;
 }
 
-bool has_log(Store& store) { return store.stat(layout::record(1), false).has_value(); }
+bool has_log(Store& store) { return highest_record_number(store).has_value(); }
 
 // Whether there is nothing more to wait for.
 bool clear_vacancy(Container& container) {

@@ -244,12 +244,10 @@ void free_edits(Container& container, bool at_once) {
     next.operations.emplace_back("mark");
   });
   if (!floor) return;
-  const auto marked = store.get(layout::record(*floor));
-  const auto then =
-      marked ? parse_record(*marked, store.locate(layout::record(*floor))).newest : std::nullopt;
+  const auto then = read_record(store, *floor).value_or(Record{}).newest;
   floor = std::min(*floor, least_held(container));
 
-  retire(container, [&](std::vector<VersionRecord>& versions) {
+  retire(container, [&](std::vector<VersionRecord>& versions, const Record&) {
     std::erase_if(versions, [&](const VersionRecord& version) {
       return version.transfer.kind != edit_kind ||
              Duration(runtime.wall_time_ns() - version.transfer.begun_ns) < kept_aside_for;

@@ -3,14 +3,18 @@
 #include <algorithm>
 #include <set>
 
+#include <ranges>
 #include "base/error.hpp"
 #include "container/catalogue.hpp"
 #include "container/edits.hpp"
 #include "container/links.hpp"
+#include "container/object_class.hpp"
 #include "transfer/muster.hpp"
 
 namespace railyard {
 namespace {
+
+constexpr const char* spared_property = "keep.spared_through";
 
 // The source is looked up in the very record that the change follows, so it still has its data.
 VersionRecord borrow(VersionRecord version, std::string_view kind, Record& next, Runtime& runtime) {
@@ -71,26 +75,44 @@ VersionRecord roll_back(Container& container, const std::string& name) {
 }
 
 Choice beyond_newest_checkpoints(std::uint64_t kept) {
-  return [kept](std::vector<VersionRecord>& versions) {
-    std::erase_if(versions, [](const VersionRecord& version) {
-      return version.transfer.kind != checkpoint_kind;
-    });
-    versions.resize(versions.size() - std::min(versions.size(), kept));
+  return [kept](std::vector<VersionRecord>& versions, const Record& record) {
+    const std::uint64_t spared_through = number_in(record, spared_property).value_or(0);
+    std::vector<VersionRecord> going;
+    std::uint64_t newer = 0;
+    std::uint64_t newer_with_bytes = 0;
+    for (VersionRecord& version : versions | std::views::reverse) {
+      const Reservation& transfer = version.transfer;
+      if (transfer.kind != checkpoint_kind || transfer.sequence <= spared_through) continue;
+      const bool goes = (transfer.bytes > 0 ? newer_with_bytes++ : newer) >= kept;
+      ++newer;
+      if (goes) going.push_back(std::move(version));
+    }
+    versions.assign(going.rbegin(), going.rend());
   };
 }
 
 Choice named(std::string name) {
-  return [name = std::move(name)](std::vector<VersionRecord>& versions) {
+  return [name = std::move(name)](std::vector<VersionRecord>& versions, const Record&) {
     std::erase_if(versions,
                   [&](const VersionRecord& version) { return version.transfer.name != name; });
   };
+}
+
+void spare_from_keep(Container& container) {
+  container.change([](Record& next, Catalogue& catalogue) {
+    const std::vector<VersionRecord> versions = catalogue.versions();
+    const std::uint64_t last = versions.empty() ? 0 : versions.back().transfer.sequence;
+    if (last <= number_in(next, spared_property).value_or(0)) return;
+    next.properties[spared_property] = std::to_string(last);
+    next.operations.emplace_back("spare");
+  });
 }
 
 std::vector<VersionRecord> retire(Container& container, const Choice& choose) {
   std::vector<VersionRecord> chosen;
   container.change([&](Record& next, Catalogue& catalogue) {
     const std::vector<VersionRecord> all = catalogue.versions();
-    choose(chosen = all);
+    choose(chosen = all, next);
     std::set<std::uint64_t> going;
     for (const VersionRecord& version : chosen) {
       catalogue.retire(version);
@@ -118,8 +140,12 @@ void read_unless_removed(const Container& container, const VersionRecord& versio
     // Afresh, since even the log may have gone.
     Container now(container.store(), container.context());
     const auto holder = now.open() ? now.find(version.transfer.name) : std::nullopt;
-    if (holder && holder->transfer.id == version.transfer.id) throw;
-    fail_removed(container, version);
+    if (!holder || holder->transfer.id != version.transfer.id) fail_removed(container, version);
+    // Without a pool there are no other targets, and the damage says so.
+    if (container.store().with_targets().size() == 1 ||
+        is_usable(version.transfer.placement, container.store()))
+      throw;
+    throw_error(ErrorKind::unavailable, error.what());
   }
 }
 

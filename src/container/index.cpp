@@ -156,9 +156,12 @@ IndexLedger::IndexLedger(Store& store, Setup setup, Runtime& runtime)
 FileSpec IndexLedger::place(const Segment& segment) const {
   const Entry& entry = segment.entry;
   FileSpec file = spec_of(entry, setup_.transfer.folder + entry.path);
-  // Several nodes may write this file, each with a time of its own. The index has the true ones.
-  if (setup_.node && entry.writer == Attributes::unknown && file.attributes)
-    file.attributes->modified_ns = Attributes::unknown_time;
+  file.read_only = true;
+  if (file.attributes) {
+    // The source's time, which the index keeps, would make an old file due for a purge at once.
+    file.attributes->modified_ns = setup_.transfer.begun_ns;
+    file.attributes->mode = segment.access().mode;
+  }
   // Control characters are lawful in a key, but break the listings of other tools.
   const bool nameable =
       !holder_.objection(file.key) && (holder_.traits().file_system || is_printable(file.key));

@@ -98,6 +98,7 @@ class IndexLedger final : public Ledger {
   IndexLedger(Store& store, Setup setup, Runtime& runtime);
 
   [[nodiscard]] FileSpec place(const Segment& segment) const override;
+  [[nodiscard]] const Store& holder(const Store& /*destination*/) const override { return holder_; }
   [[nodiscard]] bool wants_checksums() const override { return true; }
   [[nodiscard]] Way way_of(const Segment& segment) const override {
     return stowage_.way_of(segment);

@@ -36,34 +36,47 @@ constexpr Duration surely_there_for = 1s;
 // Without its newest record a container has no other version to offer.
 [[noreturn]] void fail_lost(const Store& store, std::string_view finding) {
   fail(ErrorKind::damaged,
-       "the log of {} is damaged: {}; in a pool with targets, railyard verify --repair brings it "
-       "back, and otherwise only its plain files can be copied out, unchecked",
+       "the log of {} is damaged: {}; railyard verify --repair brings it back from a pool's "
+       "targets, or else goes back to the last whole record",
        store.locate(""), finding);
 }
 
 }  // namespace
 
+std::optional<std::uint64_t> highest_record_number(Store& store) {
+  std::optional<std::uint64_t> highest;
+  store.list(layout::log, Listing::folder, [&](const ObjectInfo& info) {
+    highest = std::max(highest, parse_unsigned(name_in_parent(info.key)));
+    return true;
+  });
+  return highest;
+}
+
 std::optional<Record> Log::read(std::uint64_t number) {
-  const std::string key = layout::record(number);
-  const auto text = store_.get(key);
-  if (!text) return std::nullopt;
-  Record record;
+  std::optional<Record> record;
   try {
-    record = parse_record(*text, store_.locate(key));
+    record = read_record(store_, number);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     fail_lost(store_, finding_in(error.what()));
   }
-  if (record.number != number || (newest_ && record.container != newest_->container)) {
-    fail_damaged(store_.locate(key), "it belongs elsewhere");
+  if (record &&
+      (record->number != number || (newest_ && record->container != newest_->container))) {
+    fail_damaged(store_.locate(layout::record(number)), "it belongs elsewhere");
   }
   return record;
 }
 
-// The number of a record that is known to have been written.
-std::optional<std::uint64_t> Log::find_start() {
+std::optional<std::uint64_t> Log::read_hint() {
   const auto hint = parse_unsigned(trim(store_.get(layout::hint).value_or("")));
-  if (hint && *hint > 0) return hint;
+  return hint > 0U ? hint : std::nullopt;
+}
+
+// Reads a record to go on from. False if there is provably none.
+bool Log::read_start() {
+  std::optional<std::uint64_t> hint = read_hint();
+  if (hint) newest_ = read(*hint);
+  if (newest_) return true;
 
   bool has_log = false;
   bool has_data = false;
@@ -72,25 +85,41 @@ std::optional<std::uint64_t> Log::find_start() {
     has_data = has_data || info.key == layout::data;
     return true;
   });
-  std::optional<std::uint64_t> highest;
-  if (has_log || has_data) {
-    store_.list(layout::log, Listing::folder, [&](const ObjectInfo& info) {
-      highest = std::max(highest, parse_unsigned(name_in_parent(info.key)));
-      return true;
-    });
-  }
+  // The hint has no checksum, so it is read again before it counts as proof of a lost record.
+  if (hint) hint = read_hint();
+  const auto start = std::max(hint, has_log ? highest_record_number(store_) : std::nullopt);
   // Data is only ever written after the first record.
-  if (has_data && !highest) fail_lost(store_, store_.locate(layout::log) + " has no records");
-  return highest;
+  if (has_data && !start) fail_lost(store_, store_.locate(layout::log) + " has no records");
+  if (!start) return false;
+  newest_ = read(*start);
+  if (!newest_) fail_lost(store_, store_.locate(layout::record(*start)) + " is missing");
+  return true;
+}
+
+// A purge takes records oldest first. So the absence of the next record shows the end of the log
+// only if the known one is still there afterwards. Returns whether it had to move on.
+bool Log::skip_purged_records() {
+  const Instant asked = context_.runtime.now();
+  const std::uint64_t known = newest().number;
+  if (read(known)) {
+    seen_ = asked;
+    return false;
+  }
+  const auto highest = highest_record_number(store_);
+  auto later = highest > known ? read_record(store_, highest.value()) : std::nullopt;
+  if (!later || later->container != newest().container) return false;
+  newest_ = std::move(later);
+  seen_ = asked;
+  return true;
 }
 
 bool Log::refresh() {
+  const Instant asked = context_.runtime.now();
   if (!newest_) {
-    const auto start = find_start();
-    if (!start) return false;
-    newest_ = read(*start);
-    if (!newest_) fail_lost(store_, store_.locate(layout::record(*start)) + " is missing");
+    if (!read_start()) return false;
+    seen_ = asked;
   }
+
   // Each record has the whole state, so one that is far behind strides ahead, and then closes in.
   bool has_overshot = false;
   for (std::uint64_t stride = 1, found = 0; stride > 0;) {
@@ -101,9 +130,11 @@ bool Log::refresh() {
       continue;
     }
     newest_ = std::move(next);
+    seen_ = asked;
     if (!has_overshot && ++found >= records_before_strides) stride *= 2;
   }
-  return !is_vacant(*newest_);
+  if (asked - seen_ > surely_there_for && skip_purged_records()) return refresh();
+  return !is_vacant(newest());
 }
 
 bool Log::create(Properties properties) {
@@ -162,6 +193,7 @@ bool Log::offer(Record record) {
   // next container's.
   if (newest_ && Duration(context_.runtime.wall_time_ns() - newest_->time_ns) > surely_there_for &&
       !read(newest_->number)) {
+    if (skip_purged_records()) return false;
     fail(ErrorKind::not_found, "{} has been destroyed since it was opened; start again",
          store_.locate(""));
   }
@@ -172,6 +204,7 @@ bool Log::offer(Record record) {
   try {
     if (store_.create(key, format_record(record))) {
       newest_ = std::move(record);
+      seen_ = context_.runtime.now();
       return true;
     }
   } catch (const Error& error) {

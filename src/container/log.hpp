@@ -8,8 +8,11 @@
 
 namespace railyard {
 
-/// A container's records, numbered from 1 with no gap and never deleted. Not thread-safe, but any
-/// number of processes may each have one.
+/// The newest record that a listing shows, for when a purge has taken the one that was known.
+std::optional<std::uint64_t> highest_record_number(Store& store);
+
+/// A container's records, numbered from 1. Railyard deletes none, but a purge may take the old
+/// ones. Not thread-safe, but any number of processes may each have one.
 class Log {
  public:
   /// Turns a copy of the newest record into the next, naming what it did in `operations`. If it
@@ -44,12 +47,15 @@ class Log {
 
  private:
   std::optional<Record> read(std::uint64_t number);
-  std::optional<std::uint64_t> find_start();
+  std::optional<std::uint64_t> read_hint();
+  bool read_start();
+  bool skip_purged_records();
   bool offer(Record record);
 
   Store& store_;
   const Context& context_;
   std::optional<Record> newest_;
+  Instant seen_;  ///< When `newest_` was last known to be in the store.
 };
 
 }  // namespace railyard

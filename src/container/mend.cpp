@@ -25,10 +25,10 @@ Sources copies_of(Store& store) {
   return stores;
 }
 
-void put_cell(Store& store, const std::string& key, std::string_view bytes) {
+void put_file(Store& store, const FileSpec& file, std::string_view bytes) {
   const auto writer = store.writer("0");
   MemoryPayload payload(bytes);
-  writer->put({.key = key, .size = bytes.size()}, payload);
+  writer->put(file, payload);
   writer->flush();
 }
 
@@ -40,10 +40,11 @@ std::optional<std::string> check_copies(
   Sources lacking;
   for (Store* store : stores) {
     try {
-      const auto bytes = store->get(key);
-      if (!bytes) fail_damaged(store->locate(key), "it is missing");
-      check(*bytes, store->locate(key));
-      sound = bytes;
+      const bool found = get_checked(*store, key, [&](const std::string& bytes) {
+        check(bytes, store->locate(key));
+        sound = bytes;
+      });
+      if (!found) fail_damaged(store->locate(key), "it is missing");
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       condition.faults.emplace_back(error.what());
@@ -52,7 +53,7 @@ std::optional<std::string> check_copies(
   }
   condition.readable = condition.readable && sound;
   if (!repair || !sound) return sound;
-  for (Store* store : lacking) put_cell(*store, key, *sound);
+  for (Store* store : lacking) put_durably(*store, {{key, *sound}});
   condition.mended += lacking.size();
   return sound;
 }
@@ -107,13 +108,21 @@ Condition check_object(const Extent& object, const Sources& stores, bool repair,
     }
   }
   condition.readable = whole.size() == std::max(object.data_cells, 1U);
-  if (!repair || !condition.readable) return condition;
+  if (!repair || !condition.readable || lost.empty()) return condition;
+
+  // As open as the cells that are left. Those in S3 cannot say, and the bytes may be private.
+  Attributes access = target_of(stores, object.targets[whole.front()])
+                          .stat(object.key, false)
+                          .value_or(ObjectInfo{})
+                          .attributes;
+  if (access.mode == Attributes::unknown) access.mode = 0600;
 
   for (const std::uint32_t number : lost) {
     Store& target = target_of(stores, object.targets[number]);
     if (!target.is_enabled()) continue;
     if (coded) combine(object.code().recipe(number, whole), inputs, cell_of(number));
-    put_cell(target, object.key, coded ? as_view(cell_of(number)) : inputs.front());
+    put_file(target, spec_of_cell(object.key, bytes, access),
+             coded ? as_view(cell_of(number)) : inputs.front());
     ++condition.mended;
   }
   return condition;
@@ -154,9 +163,7 @@ std::size_t restore_log(Store& store) {
 
   const auto read = [](Store& from, std::uint64_t number) -> std::optional<Record> {
     try {
-      const auto text = from.get(layout::record(number));
-      return text ? std::optional(parse_record(*text, from.locate(layout::record(number))))
-                  : std::nullopt;
+      return read_record(from, number);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       return std::nullopt;
@@ -187,7 +194,7 @@ std::size_t restore_log(Store& store) {
       if (copy && copy->container != id) {
         remove_tree(*target, parent_of(layout::record(number)));
       } else if (copy && !std::exchange(is_home, true)) {
-        put_cell(home, layout::record(number), format_record(*copy));
+        put_durably(home, {{layout::record(number), format_record(*copy)}});
         ++restored;
       }
     }

@@ -153,9 +153,8 @@ class Remover {
 
 std::vector<Listed> read_inventory_shard(Store& holder, const std::string& key) {
   try {
-    const auto frame = holder.get(key);
-    if (!frame) return {};
-    return decode<std::vector<Listed>>(from_frame(*frame, key), key);
+    const auto content = read_elected(holder, key);
+    return content ? decode<std::vector<Listed>>(*content, key) : std::vector<Listed>();
   } catch (const Error& error) {
     // One that is still being written, under a temporary name, has no files yet.
     if (error.kind() != ErrorKind::damaged) throw;

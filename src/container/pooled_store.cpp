@@ -72,6 +72,8 @@ class PooledStore final : public Store {
     return store.objection(own);
   }
 
+  FileSystemCalls* file_system_calls() override { return home().file_system_calls(); }
+
   void await_room(bool to_write) override {
     if (targets_width_ == 0) home().await_room(to_write);
   }
@@ -373,8 +375,7 @@ class PooledStore final : public Store {
     const std::uint64_t newest = newest_read_;
     if (newest == 0) return;
     const auto container_of = [](Store& store, std::uint64_t number) {
-      const auto text = store.get(layout::record(number));
-      return text ? parse_record(*text, store.locate(layout::record(number))).container : "";
+      return read_record(store, number).value_or(Record{}).container;
     };
     std::vector<std::string> continued(targets.size());
     parallel_for(targets.size(), targets.size(), [&](std::size_t index) {

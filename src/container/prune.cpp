@@ -231,7 +231,7 @@ std::uint64_t size_of_data(const std::vector<VersionRecord>& versions) {
 
 Pruned foresee(Container& container, const Choice& choose) {
   Pruned pruned{container.versions()};
-  choose(pruned.versions);
+  choose(pruned.versions, container.state());
   pruned.freed_bytes = freed_without(container, pruned.versions);
   pruned.dead_transfers = find_dead(container).transfers;
   return pruned;

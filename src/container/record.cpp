@@ -88,6 +88,14 @@ Record parse_record(std::string_view text, std::string_view location) {
   return record;
 }
 
+std::optional<Record> read_record(Store& store, std::uint64_t number) {
+  const std::string key = layout::record(number);
+  std::optional<Record> record;
+  get_checked(store, key,
+              [&](const std::string& text) { record = parse_record(text, store.locate(key)); });
+  return record;
+}
+
 bool is_sound(const Reservation& transfer) {
   const auto is_one_name = [](const std::string& folder) {
     return folder.find('/') == folder.size() - 1 && !path_objection(folder) && !folder.empty() &&

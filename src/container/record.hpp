@@ -109,6 +109,9 @@ std::string format_record(const Record& record);
 /// Throws ErrorKind::damaged, or ErrorKind::unsupported for a newer format.
 Record parse_record(std::string_view text, std::string_view location);
 
+/// Likewise. Nothing if it is provably absent.
+std::optional<Record> read_record(Store& store, std::uint64_t number);
+
 /// Whether its id and its folder are such that they cannot lead outside the transfer's own.
 bool is_sound(const Reservation& transfer);
 

@@ -91,9 +91,11 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
 
   const std::string location = store_.locate(shard.key);
   require_inside(shard, store_.locate(root_.key));
-  const auto frame = store_.get(shard.key);
-  if (!frame) fail_damaged(location, "it is missing");
-  Shard loaded = parse_shard(*frame, shard, level, location);
+  Shard loaded;
+  const auto parse = [&](const std::string& frame) {
+    loaded = parse_shard(frame, shard, level, location);
+  };
+  if (!get_checked(store_, shard.key, parse)) fail_damaged(location, "it is missing");
   recent_ref = shard;
   recent = std::make_shared<const Shard>(std::move(loaded));
   if (cache_ != nullptr) cache_->add(shard, recent);

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "container/layout.hpp"
+#include "store/access.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/segment_payload.hpp"
 
@@ -48,13 +49,21 @@ Extent lay_out(const Placement& placement, std::string key, std::uint64_t turn) 
   return object;
 }
 
+FileSpec spec_of_cell(std::string key, std::uint64_t size, const Attributes& access) {
+  FileSpec cell{.key = std::move(key), .size = size, .read_only = true};
+  if (access.mode != Attributes::unknown)
+    cell.attributes = Attributes{.mode = access.mode & 0666, .group = access.group};
+  return cell;
+}
+
 std::vector<std::uint32_t> put_cells(Writer& writer, const Extent& object, std::span<char> room,
+                                     const Attributes& access,
                                      std::optional<std::uint32_t> checksum) {
   std::vector<std::uint32_t> checksums;
   for (const std::string_view cell : make_cells(object, room)) {
     MemoryPayload payload(cell);
-    writer.put({.key = layout::on_target(object.targets[checksums.size()], object.key),
-                .size = cell.size()},
+    writer.put(spec_of_cell(layout::on_target(object.targets[checksums.size()], object.key),
+                            cell.size(), access),
                payload);
     if (!checksum || object.layout == Layout::coded) checksum = crc32c(cell);
     checksums.push_back(*checksum);
@@ -112,7 +121,7 @@ void Stowage::stow(Writer& writer, std::span<Arrival* const> arrivals, const Sou
     arrival->stowed.emplace();
   }
   if (way_of(*segments.front()) == Ledger::Way::alone &&
-      SegmentPayload(*segments.front(), sources, false).is_hole())
+      SegmentPayload(*segments.front(), sources, false, &arrivals.front()->hash).is_hole())
     return;
 
   for (auto& [whole, slices] : objects_of(segments)) {
@@ -120,6 +129,7 @@ void Stowage::stow(Writer& writer, std::span<Arrival* const> arrivals, const Sou
     std::vector<Extent> extents;
     std::uint64_t filled = 0;
     std::uint32_t checksum = 0;
+    Attributes access;
     for (const auto& [index, offset, length] : slices) {
       throw_if_stopped(context.stop);
       Extent& extent = extents.emplace_back(whole);
@@ -127,7 +137,8 @@ void Stowage::stow(Writer& writer, std::span<Arrival* const> arrivals, const Sou
       extent.length = extent.stored_bytes = length;
       extent.stored_offset = filled;
       extent.block_bytes = checksum_block_bytes;
-      SegmentPayload payload(*segments[index], sources, false);
+      access = common_access(access, segments[index]->access());
+      SegmentPayload payload(*segments[index], sources, false, &arrivals[index]->hash);
       for (std::uint64_t done = 0; done < length; done += payload.window_bytes()) {
         const auto window =
             room.span().subspan(filled + done, std::min(payload.window_bytes(), length - done));
@@ -144,7 +155,7 @@ void Stowage::stow(Writer& writer, std::span<Arrival* const> arrivals, const Sou
     }
 
     const std::vector<std::uint32_t> cell_checksums =
-        put_cells(writer, whole, room.span(), checksum);
+        put_cells(writer, whole, room.span(), access, checksum);
     for (std::size_t index = 0; index < slices.size(); ++index) {
       extents[index].cell_checksums = cell_checksums;
       arrivals[slices[index].segment]->stowed.value().push_back(std::move(extents[index]));

@@ -48,9 +48,14 @@ class Stowage {
 Extent lay_out(const Placement& placement, std::string key, std::uint64_t turn);
 
 /// Writes the copies or cells of an object that lies at the start of `room`, which has space for
-/// them all, and returns their checksums. The object's own is taken as given, if it is.
+/// them all, and returns their checksums. The object's own is taken as given, if it is. `access` is
+/// as in store/access.hpp.
 std::vector<std::uint32_t> put_cells(Writer& writer, const Extent& object, std::span<char> room,
+                                     const Attributes& access,
                                      std::optional<std::uint32_t> checksum = std::nullopt);
+
+/// A copy or a cell, as a file.
+FileSpec spec_of_cell(std::string key, std::uint64_t size, const Attributes& access);
 std::uint64_t room_for_cells(const Extent& object);
 
 }  // namespace railyard

@@ -9,6 +9,9 @@ namespace railyard {
 
 inline constexpr const char* vacant_property = "vacant";
 
+/// The highest sequence of the containers that this log served before.
+inline constexpr const char* destroyed_through_property = "destroyed.through";
+
 inline bool is_vacant(const Record& record) { return record.properties.contains(vacant_property); }
 
 /// Turns the next record of a vacant log into the first of a new container.
@@ -17,6 +20,7 @@ inline void occupy(Record& next, Properties properties) {
   std::erase_if(next.properties,
                 [](const auto& each) { return !each.first.starts_with("edits."); });
   next.properties["edits.floor"] = std::to_string(next.number);
+  next.properties[destroyed_through_property] = std::to_string(next.last_sequence);
   next.properties.merge(properties);
   next.operations.emplace_back("create");
 }

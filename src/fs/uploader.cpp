@@ -102,7 +102,7 @@ Extent Uploader::store(const Parcel& parcel) {
   while (object.cell_checksums.empty()) {
     try {
       const auto writer = store_.writer("0");
-      auto checksums = put_cells(*writer, object, room.span());
+      auto checksums = put_cells(*writer, object, room.span(), {});
       writer->flush();
       object.cell_checksums = std::move(checksums);
     } catch (const Error& error) {

@@ -1,7 +1,7 @@
 #include "fs/witness.hpp"
 
 #include "container/edits.hpp"
-#include "container/layout.hpp"
+#include "container/log.hpp"
 
 namespace railyard::fs {
 
@@ -13,10 +13,13 @@ void Witness::meet(const Record& record) {
 
 void Witness::require_now() {
   const Instant asked = runtime_.now();
-  const std::string key = layout::record(number_);
-  const auto text = store_.get(key);
-  is_gone_ = !text || parse_record(*text, store_.locate(key)).container != container_;
+  auto record = read_record(store_, number_);
+  if (!record) {
+    if (const auto highest = highest_record_number(store_)) record = read_record(store_, *highest);
+  }
+  is_gone_ = !record || record->container != container_;
   if (is_gone_) fail_destroyed(store_);
+  number_ = record.value().number;
   seen_ = asked;
 }
 

@@ -19,6 +19,22 @@ StartOver::StartOver(std::string_view location)
                                   "command again",
                                   location))) {}
 
+bool get_checked(Store& store, std::string_view key,
+                 const std::function<void(const std::string&)>& check) {
+  for (bool again = false;; again = true) {
+    const auto bytes = store.get(key);
+    if (!bytes) return false;
+    try {
+      check(*bytes);
+      return true;
+    } catch (const Error& error) {
+      // A flipped bit can also turn a format's number into a newer one.
+      if (again || (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::unsupported))
+        throw;
+    }
+  }
+}
+
 void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects) {
   if (objects.empty()) return;
   const auto writer = store.writer("0");

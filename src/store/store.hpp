@@ -58,6 +58,8 @@ struct FileSpec {
   std::optional<Attributes> attributes;
   bool exact_mode = false;  ///< Otherwise the umask applies, and the owner keeps access.
   std::string link_target;
+  bool read_only = false;  ///< A file gets no right to write, whatever its mode.
+  std::string provenance;  ///< If any, noted on the file or folder where the file system can.
 };
 
 /// The bytes of a file or of one part of it.
@@ -88,6 +90,10 @@ class Reader {
   /// Fills the whole buffer. After an exception the buffer holds nothing of use.
   virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
   virtual bool is_hole(std::uint64_t /*offset*/, std::uint64_t /*length*/) { return false; }
+
+  /// For before the first read. True if a write may leave the fingerprint as it is, as one through
+  /// a mapping does, so that only reading the bytes again can show it.
+  virtual bool may_change_unseen() { return false; }
 };
 
 struct Part {
@@ -117,6 +123,8 @@ class StartOver : public Error {
   explicit StartOver(std::string_view location);
 };
 
+class FileSystemCalls;
+
 struct StoreTraits {
   /// Holds folders, links and modes, and is read without a request over the rails.
   bool file_system = false;
@@ -128,7 +136,7 @@ struct StoreTraits {
 enum class Listing : std::uint8_t {
   folder,  ///< One level.
   tree,    ///< All below. S3 shows only the folders that have an object of their own.
-  source,  ///< Likewise, but a name that goes during the walk is ErrorKind::source_changed.
+  source,  ///< Likewise, but names that change during the walk are ErrorKind::source_changed.
   source_by_links,  ///< Likewise, with links shown as what they point to, if that exists.
   all_names         ///< As `tree`, with sockets, FIFOs and devices shown as empty files.
 };
@@ -153,6 +161,8 @@ class Store {
   /// The stores that a container here keeps data in, by their numbers: this one, and then its
   /// pool's targets.
   virtual std::vector<Store*> with_targets() { return {this}; }
+  /// Null unless the store is a real folder.
+  virtual FileSystemCalls* file_system_calls() { return nullptr; }
   /// False for a target that is known to be lost.
   virtual bool is_enabled() { return true; }
   /// Set by readers that have other targets to turn to, and will now try this one last.
@@ -208,6 +218,11 @@ class Store {
   /// Removes files, links and empty folders, in order. Absent ones are no error.
   virtual void remove(const std::vector<std::string>& keys) = 0;
 };
+
+/// Reads a small object and hands it to `check`; false if it is provably absent. One that fails the
+/// check is read once more before that counts, since it may have been damaged on the way.
+bool get_checked(Store& store, std::string_view key,
+                 const std::function<void(const std::string&)>& check);
 
 /// Writes small objects and returns once they are durable.
 void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects);

@@ -108,8 +108,11 @@ class Gathering {
 
 std::optional<Error> read_cell(const Extent& object, const Sources& sources, std::uint32_t number,
                                std::span<char> cell) {
-  if (auto fault = read_range(object, sources, number, 0, cell)) return fault;
-  if (crc32c(as_view(cell)) == object.cell_checksums.at(number)) return std::nullopt;
+  // A second read tells damage on the way from damage in the store.
+  for (int tries = 0; tries < 2; ++tries) {
+    if (auto fault = read_range(object, sources, number, 0, cell)) return fault;
+    if (crc32c(as_view(cell)) == object.cell_checksums.at(number)) return std::nullopt;
+  }
   return Error(
       ErrorKind::damaged,
       printable(fmt::format("{} fails its checksum",

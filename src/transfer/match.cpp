@@ -58,28 +58,6 @@ bool has_etag(const std::vector<Segment>& segments, const Sources& stores, std::
   return etag.starts_with(to_hex(in_parts ? md5(sums) : sums));
 }
 
-bool same_bytes(const Segment& wanted, const Sources& sources, const Segment& present,
-                const Sources& destination, const Context& context) {
-  if (const auto recorded = recorded_checksums(wanted)) {
-    return SegmentPayload(present, destination, true).checksums(context) == *recorded;
-  }
-  if (any_remote(sources) && !wanted.sources.empty()) return false;
-
-  // One buffer for both, since a thread that holds one may not wait for another.
-  SegmentPayload left(wanted, sources, false);
-  SegmentPayload right(present, destination, false);
-  const std::uint64_t window = std::min(wanted.length, mib);
-  const Buffer buffer = context.buffers.acquire(2 * window, context.stop);
-  for (std::uint64_t offset = 0; offset < wanted.length; offset += window) {
-    throw_if_stopped(context.stop);
-    const std::uint64_t count = std::min(window, wanted.length - offset);
-    left.read(offset, buffer.span().first(count));
-    right.read(offset, buffer.span().last(count));
-    if (as_view(buffer.span().first(count)) != as_view(buffer.span().last(count))) return false;
-  }
-  return true;
-}
-
 bool compare(const std::vector<Segment>& segments, const Sources& sources, Store& destination,
              const ObjectInfo& present, const Context& context) {
   const Segment& first = segments.front();
@@ -97,12 +75,34 @@ bool compare(const std::vector<Segment>& segments, const Sources& sources, Store
   const Sources here{&destination};
   const std::vector<Segment> there = reading_from(segments, present);
   if (from_object) return has_etag(there, here, source_etag, context);
+  if (any_remote(sources) && !plain) return false;
   return all_segments(segments.size(), width_for(here), [&](std::size_t index) {
-    return same_bytes(segments[index], sources, there[index], here, context);
+    return have_same_bytes(segments[index], sources, there[index], here, context);
   });
 }
 
 }  // namespace
+
+bool have_same_bytes(const Segment& left, const Sources& left_sources, const Segment& right,
+                     const Sources& right_sources, const Context& context) {
+  SegmentPayload first(left, left_sources, false);
+  SegmentPayload second(right, right_sources, false);
+  if (left.length == 0 || (first.is_hole() && second.is_hole())) return true;
+
+  // One buffer for both, since a thread that holds one may not wait for another.
+  const std::uint64_t window =
+      std::min({left.length, std::max(first.window_bytes(), second.window_bytes()),
+                std::max(context.buffers.fair_bytes() / 2 / mib * mib, mib)});
+  const Buffer buffer = context.buffers.acquire(2 * window, context.stop);
+  for (std::uint64_t offset = 0; offset < left.length; offset += window) {
+    throw_if_stopped(context.stop);
+    const std::uint64_t count = std::min(window, left.length - offset);
+    first.read(offset, buffer.span().first(count));
+    second.read(offset, buffer.span().last(count));
+    if (as_view(buffer.span().first(count)) != as_view(buffer.span().last(count))) return false;
+  }
+  return true;
+}
 
 bool destination_matches(const Transfer& transfer, std::size_t batch, const Segment& segment,
                          const Context& context) {

@@ -4,9 +4,14 @@
 
 namespace railyard {
 
-/// Whether the destination provably has the file's content already. Sizes and times prove nothing:
-/// a file is compared with recorded checksums or with the source's bytes, and an object by the MD5
-/// that its ETag is made of. Nothing is fetched over the rails to find out.
+/// Whether two segments of one length have the same bytes. Reads both, but for holes that they
+/// share.
+bool have_same_bytes(const Segment& left, const Sources& left_sources, const Segment& right,
+                     const Sources& right_sources, const Context& context);
+
+/// Whether the destination provably has the file's content already. Sizes, times and CRCs prove
+/// nothing: a file is compared with the source's bytes, and an object by the MD5 that its ETag is
+/// made of. Nothing is fetched over the rails to find out.
 bool destination_matches(const Transfer& transfer, std::size_t batch, const Segment& segment,
                          const Context& context);
 

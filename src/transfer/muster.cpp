@@ -78,8 +78,10 @@ std::string result_key(std::string_view folder, std::string_view task) {
 }
 
 std::optional<std::string> read_elected(Store& store, const std::string& key) {
-  const auto frame = store.get(key);
-  return frame ? std::optional(from_frame(*frame, store.locate(key))) : std::nullopt;
+  std::optional<std::string> content;
+  get_checked(store, key,
+              [&](const std::string& frame) { content = from_frame(frame, store.locate(key)); });
+  return content;
 }
 
 std::optional<std::string> elect(Store& store, const std::string& key, std::string_view content) {

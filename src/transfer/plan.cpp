@@ -5,6 +5,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/access.hpp"
 #include "transfer/soundness.hpp"
 
 namespace railyard {
@@ -75,7 +76,14 @@ void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
                  remote_ ? least_remote_batch_bytes : least_local_batch_bytes, most_batch_bytes);
   const std::uint64_t full_count =
       std::clamp(entries_ / 2, least_batch_segments, most_batch_segments);
+  std::erase_if(folders_above_,
+                [&](const Entry& folder) { return !entry.path.starts_with(folder.path); });
+  Attributes access = entry.attributes;
+  for (const Entry& folder : folders_above_) access = access_through(access, folder.attributes);
+  if (entry.type == FileType::folder) folders_above_.push_back(entry);
+
   cut_into_segments(entry, extents, remote_, [&](Segment segment) {
+    segment.reachable_mode = access.mode;
     segment.ordinal = entries_;
     open_bytes_ += segment.length;
     open_extents_ += segment.sources.size();
@@ -118,7 +126,9 @@ std::string Plan::frame_of(std::size_t batch) const {
 
 std::vector<Segment> Plan::batch(std::size_t index) const {
   if (index >= batch_count()) fail_damaged(plan_name, "a file in it lacks parts");
-  auto segments = parse_batch(from_frame(frame_of(index), plan_name), plan_name);
+  const std::string frame = frame_of(index);
+  auto segments = read_bookkeeping(
+      plan_name, [&] { return parse_batch(from_frame(frame, plan_name), plan_name); });
   if (segments.empty() && segment_count() > 0) fail_damaged(plan_name, "a batch in it is empty");
   return segments;
 }

@@ -71,6 +71,7 @@ class Plan {
   Tally& tally_;
   Spool batches_;
   std::vector<bool> has_folders_;
+  std::vector<Entry> folders_above_;
   std::vector<Segment> open_batch_;
   std::uint64_t open_bytes_ = 0;
   std::uint64_t open_extents_ = 0;

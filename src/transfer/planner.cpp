@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "transfer/links.hpp"
 
 namespace railyard {
 namespace {
@@ -67,12 +68,15 @@ void Planner::add_file(const Store& source, std::uint32_t number, const ObjectIn
 }
 
 bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view folder,
-                       const std::string& path) {
+                       const std::string& path, OutsideLinks links) {
   const auto root = source.stat(folder, true);
   if (root) add_file(source, number, *root, path);
   bool found = root.has_value();
-  source.list(folder, holds_tree() ? Listing::source : Listing::source_by_links,
+  const bool follows = links == OutsideLinks::follow || !holds_tree();
+  source.list(folder, follows ? Listing::source_by_links : Listing::source,
               [&](const ObjectInfo& info) {
+                if (info.type == FileType::link && links == OutsideLinks::refuse)
+                  refuse_link_out_of_tree(source.locate(info.key), source.locate(folder));
                 add_file(source, number, info, path + info.key.substr(folder.size()));
                 return found = true;
               });

@@ -25,9 +25,10 @@ class Planner {
   void add_file(const Store& source, std::uint32_t number, const ObjectInfo& file,
                 std::string path);
 
-  /// All that is in a folder of that source, below `path`. Returns whether there was anything.
+  /// All that is in a folder of that source, below `path`. Returns whether there was anything. For
+  /// a destination that cannot hold links, they are always followed.
   bool add_tree(Store& source, std::uint32_t number, std::string_view folder,
-                const std::string& path);
+                const std::string& path, OutsideLinks links = OutsideLinks::keep);
 
   void close();
 

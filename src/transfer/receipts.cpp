@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "base/text.hpp"
+#include "transfer/muster.hpp"
 
 namespace railyard {
 
@@ -40,9 +41,8 @@ bool ReceiptTree::exists(Node node) const {
 
 std::optional<std::string> ReceiptTree::fetch(Node node) const {
   const std::string key = folder_ + node.name();
-  const auto frame = store_.get(key);
   try {
-    return frame ? std::optional(from_frame(*frame, store_.locate(key))) : std::nullopt;
+    return read_elected(store_, key);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     store_.remove({key});

@@ -83,9 +83,17 @@ struct Segment {
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
   std::vector<Extent> sources;
+  std::uint32_t reachable_mode =
+      Attributes::unknown;  ///< What the folders above leave of its mode.
+
+  /// As in store/access.hpp.
+  [[nodiscard]] Attributes access() const {
+    return {.mode = entry.attributes.mode & reachable_mode, .group = entry.attributes.group};
+  }
 
   static void fields(auto& self, auto& codec) {
-    codec(self.entry, self.ordinal, self.part, self.parts, self.offset, self.length, self.sources);
+    codec(self.entry, self.ordinal, self.part, self.parts, self.offset, self.length, self.sources,
+          self.reachable_mode);
   }
 };
 

@@ -40,9 +40,11 @@ std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segm
   return covered == segment.length ? std::optional(checksums) : std::nullopt;
 }
 
-SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums)
+SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums,
+                               SegmentHash* hash)
     : segment_(segment),
       sources_(sources),
+      hash_(hash),
       checksums_(take_checksums ? divide_up(segment.length, checksum_block_bytes) : 0) {
   // What is read will be held to these, so it need not be summed a second time.
   if (const auto recorded = take_checksums ? recorded_checksums(segment) : std::nullopt) {
@@ -101,6 +103,7 @@ void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
   });
   for (const auto& [extent, position, room] : overlaps) read_extent(*extent, position, room);
 
+  if (hash_ != nullptr && !hash_->add(offset, as_view(buffer))) fail_changed(segment_.entry.path);
   if (checksums_.empty() || recorded_) return;
   last_checksum_ = 0;
   for (std::uint64_t done = 0; done < buffer.size(); done += checksum_block_bytes) {
@@ -184,6 +187,8 @@ void SegmentPayload::use_reader(const Extent& extent, const std::function<void(R
     if (reader_extent_ != &extent) {
       reader_ = store.open(extent.key, extent.object);
       reader_extent_ = &extent;
+      if (hash_ != nullptr && !extent.is_checked() && reader_->may_change_unseen())
+        hash_->may_change_unseen = true;
     }
     use(*reader_);
   } catch (const Error& error) {

@@ -6,6 +6,7 @@
 
 #include "base/context.hpp"
 #include "transfer/segment.hpp"
+#include "transfer/segment_hash.hpp"
 
 namespace railyard {
 
@@ -17,8 +18,10 @@ std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segm
 /// ErrorKind::source_changed). Every byte that Railyard moves or checks passes through here.
 class SegmentPayload final : public Payload {
  public:
-  /// With `take_checksums`, the CRC32C of each block is kept as it is read.
-  SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums);
+  /// With `take_checksums`, the CRC32C of each block is kept as it is read. A `hash` is given each
+  /// block too, and must outlive this.
+  SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums,
+                 SegmentHash* hash = nullptr);
 
   [[nodiscard]] std::uint64_t size() const override { return segment_.length; }
   [[nodiscard]] std::uint64_t window_bytes() const override;
@@ -55,6 +58,7 @@ class SegmentPayload final : public Payload {
 
   const Segment& segment_;
   const Sources& sources_;
+  SegmentHash* hash_;
   std::optional<BlockName> last_block_name_;
   std::string last_block_;
   std::unique_ptr<Reader> reader_;

@@ -20,4 +20,14 @@ bool are_sound(const std::vector<Extent>& extents, std::uint64_t from, std::uint
 std::vector<Segment> parse_batch(std::string_view bytes, std::string_view source);
 Receipt parse_receipt(std::string_view bytes, std::string_view source);
 
+/// Bookkeeping that cannot be parsed, such as another build's, is only lost work: throws StartOver.
+auto read_bookkeeping(std::string_view source, const auto& parse) {
+  try {
+    return parse();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    throw StartOver(source);
+  }
+}
+
 }  // namespace railyard

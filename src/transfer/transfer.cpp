@@ -3,7 +3,8 @@
 //   1. The schedule names a batch that has no receipt. Threads take its segments in order.
 //   2. Whoever sends a batch's last segment makes the batch durable, and then leaves its receipt.
 //   3. Receipts are merged upwards. The first merge that sees all parts of a file finishes it.
-//   4. The root's receipt is the whole transfer's.
+//   4. Files that may have changed unseen are read again. The root's receipt is the whole
+//   transfer's.
 //
 // Any step may run twice, in this process or in another, with the same result.
 
@@ -17,11 +18,11 @@
 #include "base/error.hpp"
 #include "base/parallel.hpp"
 #include "store/memory_payload.hpp"
+#include "transfer/audit.hpp"
 #include "transfer/match.hpp"
 #include "transfer/packs.hpp"
 #include "transfer/schedule.hpp"
 #include "transfer/segment_payload.hpp"
-#include "transfer/soundness.hpp"
 #include "transfer/uploads.hpp"
 #include "transfer/work.hpp"
 
@@ -71,9 +72,7 @@ class Run {
   }
 
  private:
-  [[nodiscard]] Receipt read(std::string_view receipt) const {
-    return parse_receipt(receipt, job_.destination.locate(job_.work_folder));
-  }
+  [[nodiscard]] Receipt read(std::string_view receipt) const { return read_receipt(job_, receipt); }
 
   void check() const {
     throw_if_stopped(context_.stop);
@@ -154,6 +153,7 @@ class Run {
     read_packs(packed, job_.sources, context_, [&](std::size_t index, std::string_view bytes) {
       MemoryPayload payload(bytes);
       batch.writer->put(job_.ledger.place(*packed[index]), payload);
+      std::ignore = batch.arrivals[places[index]].hash.add(0, bytes);
       context_.tally.moved_bytes += bytes.size();
       sent[places[index]] = true;
     });
@@ -180,19 +180,22 @@ class Run {
     arrival.key = file.key;
     if (segment.parts > 1 ? !upload : is_there()) {
       if (segment.part == 0) batch.writer->keep(file);
+      arrival.skipped = true;
       context_.tally.skipped_bytes += segment.length;
       return;
     }
 
-    const bool confirmable =
-        upload && (is_plain_object(segment) || job_.destination.traits().file_system);
-    SegmentPayload payload(segment, job_.sources, job_.ledger.wants_checksums() || confirmable);
+    const bool confirmable = upload && is_plain_object(segment);
+    SegmentPayload payload(segment, job_.sources, job_.ledger.wants_checksums() || confirmable,
+                           &arrival.hash);
     if (upload) {
       batch.parts[place] = send_part(*batch.writer, file, *upload, segment, payload);
     } else {
       batch.writer->put(file, payload);
     }
     arrival.hole = payload.is_hole();
+    // A part that came too late has not been read.
+    if (!arrival.hole && !arrival.hash.covers(segment.length)) payload.read_through(context_);
     if (!arrival.hole) arrival.checksums = payload.checksums(context_);
     if (confirmable) {
       batch.parts[place].value().checksums = {payload.checksum(context_)};
@@ -223,7 +226,13 @@ class Run {
     batch.writer->flush();
     batch.writer.reset();
     Receipt receipt{.summary = job_.ledger.summarize(batch.arrivals)};
-    for (const Arrival& arrival : batch.arrivals) receipt.bytes += arrival.segment.length;
+    for (std::size_t place = 0; place < batch.arrivals.size(); ++place) {
+      const Arrival& arrival = batch.arrivals[place];
+      receipt.bytes += arrival.segment.length;
+      if (arrival.segment.length == 0 || arrival.skipped) continue;
+      receipt.sent.push_back(
+          {batch.index, place, arrival.hash.value(), arrival.hash.may_change_unseen});
+    }
     for (auto& part : batch.parts) {
       if (part) receipt.add(std::move(*part));
     }
@@ -241,6 +250,8 @@ class Run {
     for (Receipt& receipt : receipts) {
       merged.bytes += receipt.bytes;
       for (OpenFile& file : receipt.open_files) merged.add(std::move(file));
+      std::ranges::copy_if(receipt.sent, std::back_inserter(merged.sent),
+                           &SentBytes::may_change_unseen);
       summaries.push_back(std::move(receipt.summary));
     }
     merged.summary = job_.ledger.combine(summaries);
@@ -249,6 +260,7 @@ class Run {
   }
 
   void record(Node node, Receipt receipt) {
+    if (node == receipts_.root()) read_again(job_, receipt.sent, context_);
     const auto whole = std::ranges::stable_partition(receipt.open_files, [](const OpenFile& file) {
       return file.parts.size() < file.first.parts;
     });

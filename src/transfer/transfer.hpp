@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "transfer/plan.hpp"
+#include "transfer/segment_hash.hpp"
 
 namespace railyard {
 
@@ -14,6 +15,8 @@ struct Arrival {
   bool hole = false;
   std::vector<std::uint32_t> checksums;       ///< Of its blocks, if the ledger asks for them.
   std::optional<std::vector<Extent>> stowed;  ///< Where it lies, if not in a file of its own.
+  SegmentHash hash;
+  bool skipped = false;  ///< The destination had its bytes already.
 };
 
 /// What the owner of a transfer decides: where things go, and what it keeps of their arrival. Its
@@ -27,6 +30,8 @@ class Ledger {
   virtual ~Ledger() = default;
 
   [[nodiscard]] virtual FileSpec place(const Segment& segment) const = 0;
+  /// The store that such a file ends up in, where the destination routes keys to others.
+  [[nodiscard]] virtual const Store& holder(const Store& destination) const { return destination; }
   [[nodiscard]] virtual bool wants_checksums() const { return false; }
   [[nodiscard]] virtual Way way_of(const Segment& /*segment*/) const { return Way::plain; }
   /// Writes one segment that goes alone, or all of a batch that are packed, and says where.

@@ -2,6 +2,7 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "transfer/muster.hpp"
 
 namespace railyard {
 namespace {
@@ -16,10 +17,9 @@ struct Offer {
 };
 
 std::optional<Offer> read_offer(Store& store, const std::string& key) {
-  const auto frame = store.get(key);
-  if (!frame) return std::nullopt;
   try {
-    return decode<Offer>(from_frame(*frame, store.locate(key)), store.locate(key));
+    const auto content = read_elected(store, key);
+    return content ? std::optional(decode<Offer>(*content, store.locate(key))) : std::nullopt;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     throw StartOver(store.locate(key));

@@ -15,10 +15,8 @@ inline constexpr std::string_view uploads_folder = "uploads/";
 
 ReceiptTree receipts_of(const Transfer& transfer);
 
-/// Finds an earlier run's highest receipts, and checks that the files which they vouch for are
-/// still there: between two runs, someone may well have cleared out the half-filled folder. Throws
-/// StartOver if not.
-std::map<ReceiptTree::Node, std::string> audit_work(const Transfer& transfer, Context& context);
+/// Throws StartOver if it is malformed.
+Receipt read_receipt(const Transfer& transfer, std::string_view encoded);
 
 /// Readies a transfer for a team: audits it if it is resumed, and makes the folders that several
 /// batches write into, so that every other folder is made by the one worker that fills it.

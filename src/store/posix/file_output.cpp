@@ -11,6 +11,9 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/hash.hpp"
+#include "store/access.hpp"
+#include "store/posix/folder_calls.hpp"
 #include "store/posix/folder_tree.hpp"
 
 namespace railyard::posix {
@@ -19,15 +22,11 @@ namespace {
 constexpr std::string_view hidden_prefix = ".railyard-";
 constexpr std::size_t page_bytes = 4096;
 
-bool is_zeros(std::string_view bytes) {
-  return bytes.front() == '\0' && bytes.substr(1) == bytes.substr(0, bytes.size() - 1);
-}
-
 void write_around_zeros(const Descriptor& output, std::uint64_t offset, std::string_view bytes,
                         std::string_view path) {
   for (std::size_t start = 0; start < bytes.size();) {
     std::size_t end = start;
-    while (end < bytes.size() && !is_zeros(bytes.substr(end, page_bytes))) end += page_bytes;
+    while (end < bytes.size() && !is_all_zeros(bytes.substr(end, page_bytes))) end += page_bytes;
     output.write_at(offset + start, bytes.substr(start, end - start), path);
     start = end + page_bytes;
   }
@@ -35,9 +34,16 @@ void write_around_zeros(const Descriptor& output, std::uint64_t offset, std::str
 
 bool is_sparse(const FileSpec& file) { return file.attributes && file.attributes->sparse; }
 
-// Owners are not restored, so a set-id bit stays only if it would mean what it meant before.
-mode_t final_mode(const FileSpec& file, const Attributes& attributes) {
-  mode_t mode = attributes.mode & 07777;
+// Whether the mode tells the group from others, and so depends on which group that is.
+bool depends_on_group(const Attributes& attributes) {
+  return (attributes.mode >> 3 & S_IRWXO) != (attributes.mode & S_IRWXO);
+}
+
+// Owners are not restored, so rights and set-id bits stay only if they mean what they meant before.
+mode_t final_mode(const Descriptor& output, const FileSpec& file, const Attributes& attributes) {
+  struct stat status{.st_gid = attributes.group};
+  if (depends_on_group(attributes)) ::fstat(output.get(), &status);
+  mode_t mode = mode_in_group(attributes, status.st_gid) & 07777;
   if (file.type == FileType::file) {
     if ((mode & S_ISUID) != 0 && attributes.owner != ::geteuid()) mode &= ~S_ISUID;
     if ((mode & S_ISGID) != 0 && attributes.group != ::getegid()) mode &= ~S_ISGID;
@@ -53,10 +59,20 @@ std::string temporary_prefix(std::string_view mark) {
   return fmt::format("{}{}.", hidden_prefix, mark.substr(0, 16));
 }
 
-mode_t creation_mode(const FileSpec& file) {
+mode_t creation_mode(const FileSpec& file, const Descriptor* parent) {
   const bool folder = file.type == FileType::folder;
-  if (!file.attributes || file.attributes->mode == Attributes::unknown) return folder ? 0777 : 0666;
-  return (file.attributes->mode & 0777) | (folder ? 0700 : 0600);
+  mode_t mode = folder ? 0777 : 0666;
+  if (file.attributes && file.attributes->mode != Attributes::unknown) {
+    gid_t group = file.attributes->group;
+    if (depends_on_group(*file.attributes)) {
+      struct stat above{};
+      const bool inherits = parent != nullptr && ::fstat(parent->get(), &above) == 0 &&
+                            (above.st_mode & S_ISGID) != 0;
+      group = inherits ? above.st_gid : ::getegid();
+    }
+    mode = (mode_in_group(*file.attributes, group) & 0777) | (folder ? 0700 : 0600);
+  }
+  return file.read_only && !folder ? mode & 0555 : mode;
 }
 
 void check_size_limit(std::uint64_t size, std::string_view path) {
@@ -69,11 +85,12 @@ void check_size_limit(std::uint64_t size, std::string_view path) {
 Descriptor create_temporary(const Descriptor& folder, const std::string& name, const FileSpec& file,
                             SharedWith group, std::string_view path) {
   check_size_limit(file.size, path);
-  Descriptor output(::openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                             creation_mode(file)));
+  const mode_t mode = creation_mode(file, &folder);
+  Descriptor output(
+      ::openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!output && errno == ENOENT) throw StartOver(path);
   if (!output) fail_errno(errno, "create", path);
-  if (group) share_file(output, creation_mode(file), path);
+  if (group) share_file(output, mode, path);
   return output;
 }
 
@@ -122,12 +139,14 @@ void apply_attributes(const Descriptor& output, const FileSpec& file, std::strin
   if (!file.attributes) return;
   const Attributes& attributes = *file.attributes;
   // EPERM: another user's folder that we may write in, or a file system with no modes.
-  if (file.exact_mode && attributes.mode != Attributes::unknown &&
-      ::fchmod(output.get(), final_mode(file, attributes)) != 0 && errno != EPERM) {
-    fail_errno(errno, "set the mode of", path);
-  }
   if (::futimens(output.get(), times_of(attributes).data()) != 0 && errno != EPERM) {
     fail_errno(errno, "set the time of", path);
+  }
+  // After the time, which it records, and before the mode, which may forbid it.
+  if (!file.provenance.empty()) note_provenance(output, file.provenance);
+  if (file.exact_mode && attributes.mode != Attributes::unknown &&
+      ::fchmod(output.get(), final_mode(output, file, attributes)) != 0 && errno != EPERM) {
+    fail_errno(errno, "set the mode of", path);
   }
 }
 

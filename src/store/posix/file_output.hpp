@@ -17,8 +17,9 @@ namespace railyard::posix {
 /// What the names of a transfer's temporary files start with.
 std::string temporary_prefix(std::string_view mark);
 
-/// The mode to create a file or a folder with, before the umask.
-mode_t creation_mode(const FileSpec& file);
+/// The mode to create a file or a folder with, before the umask. It depends on the group that it
+/// will get from its `parent`, which may be null for a root.
+mode_t creation_mode(const FileSpec& file, const Descriptor* parent);
 
 /// Creates a new, empty file. Throws if `file` would pass the process's file-size limit, since the
 /// kernel would answer that with a signal.

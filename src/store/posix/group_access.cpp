@@ -95,8 +95,8 @@ void claim_folder(const std::string& path, gid_t group) {
 }
 
 void share_file(const Descriptor& file, mode_t mode, std::string_view path) {
-  const mode_t executable = (mode & S_IXUSR) != 0 ? 0110 : 0;
-  if (::fchmod(file.get(), 0660 | executable) != 0) fail_errno(errno, "set the mode of", path);
+  const mode_t owners = mode & S_IRWXU;
+  if (::fchmod(file.get(), owners | owners >> 3) != 0) fail_errno(errno, "set the mode of", path);
 }
 
 }  // namespace railyard::posix

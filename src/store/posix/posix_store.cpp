@@ -10,8 +10,11 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "store/posix/acl.hpp"
 #include "store/posix/file_output.hpp"
+#include "store/posix/folder_calls.hpp"
 #include "store/posix/posix_writer.hpp"
+#include "store/posix/unseen_writes.hpp"
 #include "store/posix/walk.hpp"
 
 namespace railyard::posix {
@@ -45,6 +48,8 @@ class PosixReader final : public Reader {
     validate();
     return hole;
   }
+
+  bool may_change_unseen() override { return posix::may_change_unseen(file_); }
 
  private:
   // After the read, since a write changes the times before it changes the bytes.
@@ -82,6 +87,8 @@ class PosixStore final : public Store {
     return path_objection(key);
   }
 
+  FileSystemCalls* file_system_calls() override { return &calls_; }
+
   std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override {
     const Descriptor file = tree_.open_to_read(key, O_PATH | (follow_link ? 0 : O_NOFOLLOW));
     if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
@@ -91,6 +98,9 @@ class PosixStore final : public Store {
       fail(ErrorKind::invalid, "{} is a socket, a FIFO or a device; name a file or a folder",
            locate(key));
     }
+    // Only a source is looked at through links.
+    if (follow_link)
+      info->attributes.mode = mode_without_acl(info->attributes.mode, locate(key), file.get(), "");
     return info;
   }
 
@@ -184,8 +194,10 @@ class PosixStore final : public Store {
   std::string begin_upload(const FileSpec& file, std::string_view mark) override {
     const std::string path = locate(file.key);
     const std::string name = temporary_prefix(mark) + context_.runtime.random_id();
+    FileSpec unfinished = file;
+    unfinished.read_only = false;
     Descriptor output =
-        create_temporary(*tree_.make(parent_of(file.key)), name, file, tree_.group(), path);
+        create_temporary(*tree_.make(parent_of(file.key)), name, unfinished, tree_.group(), path);
     const std::string upload = encode(UploadHandle{name, status_of(output, path).st_ino});
     try {
       set_size(output, file.size, path);
@@ -207,10 +219,12 @@ class PosixStore final : public Store {
         ::openat(folder->get(), handle.name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
     if (!output && errno != ENOENT) fail_errno(errno, "open", path);
     if (output) {
-      if (static_cast<std::uint64_t>(status_of(output, path).st_size) != file.size) {
-        throw StartOver(path);
-      }
+      const struct stat status = status_of(output, path);
+      if (static_cast<std::uint64_t>(status.st_size) != file.size) throw StartOver(path);
       apply_attributes(output, file, path);
+      // EPERM: another member of a group has begun it, or the file system has no modes.
+      if (file.read_only && ::fchmod(output.get(), status.st_mode & 0555) != 0 && errno != EPERM)
+        fail_errno(errno, "set the mode of", path);
       output.sync(path);
       output.close(path);
     }
@@ -301,6 +315,7 @@ class PosixStore final : public Store {
   FolderTree tree_;
   PosixWriter::Turns turns_;
   const Context& context_;
+  FolderCalls calls_{tree_, context_};
 };
 
 }  // namespace

@@ -9,8 +9,8 @@
 
 namespace railyard::posix {
 
-/// A folder of any POSIX file system. It uses no hard links, locks or RENAME_NOREPLACE. The root is
-/// an absolute path, made on the first write. The context must outlive the store.
+/// A folder of any POSIX file system. It needs no hard links, locks or RENAME_NOREPLACE. The root
+/// is an absolute path, made on the first write. The context must outlive the store.
 std::unique_ptr<Store> open_store(std::string root, const Context& context, SharedWith group = {});
 
 /// Whether the path is, or would be, on a kind of file system that one machine mounts by itself.

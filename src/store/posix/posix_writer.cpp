@@ -70,14 +70,17 @@ void PosixWriter::put(const FileSpec& file, Payload& payload) {
 }
 
 void PosixWriter::put_folder(const FileSpec& folder) {
-  const auto handle = tree_.make(folder.key, creation_mode(folder));
+  const auto parent = folder.key.empty() ? nullptr : tree_.make(parent_of(folder.key));
+  const mode_t mode = creation_mode(folder, parent.get());
+  const auto handle = tree_.make(folder.key, mode);
   touch(folder.key, handle);
-  // An earlier restore may have left it read-only. settle_folder() has the last word.
+
   struct stat status{};
-  if (folder.exact_mode && ::fstat(handle->get(), &status) == 0 &&
-      (status.st_mode & 0700) != 0700) {
-    ::fchmod(handle->get(), status.st_mode | 0700);
-  }
+  if (!folder.attributes || tree_.group() || ::fstat(handle->get(), &status) != 0) return;
+  // Another thread may have made it first, for a file, and so too open. An earlier restore may
+  // have left it read-only. settle_folder() has the last word.
+  const mode_t wanted = (status.st_mode & (mode | 07000)) | (folder.exact_mode ? 0700 : 0);
+  if (wanted != (status.st_mode & 07777)) ::fchmod(handle->get(), wanted);
 }
 
 void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,

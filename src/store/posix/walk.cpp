@@ -11,6 +11,9 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/spool.hpp"
+#include "store/posix/acl.hpp"
 
 namespace railyard::posix {
 namespace {
@@ -26,6 +29,7 @@ std::int64_t to_nanoseconds(const timespec& time) {
 class SortedNames {
  public:
   void add(std::string_view name, bool folder) {
+    hash_ += hash128(name);
     starts_.push_back(text_.size());
     text_ += name;
     if (folder) text_ += '/';
@@ -38,12 +42,14 @@ class SortedNames {
     });
   }
 
+  [[nodiscard]] Hash128 hash() const { return hash_; }
   [[nodiscard]] std::size_t size() const { return starts_.size(); }
   std::string_view operator[](std::size_t index) const { return &text_[starts_[index]]; }
 
  private:
   std::string text_;
   std::vector<std::size_t> starts_;
+  Hash128 hash_;
 };
 
 class Walker {
@@ -57,6 +63,7 @@ class Walker {
     if (!handle) return true;
     const Visit entered(*this, folder, handle);
     const SortedNames names = read_names(folder, handle);
+    if (is_source()) passed_.append(encode(Passed{folder, names.hash()}));
 
     for (std::size_t index = 0; index < names.size(); ++index) {
       throw_if_stopped(context_.stop);
@@ -73,8 +80,30 @@ class Walker {
     return true;
   }
 
+  /// A file that is moved into a folder which the walk has passed is seen under neither name. A
+  /// folder's time cannot show that: it is coarse, and network file systems cache it.
+  void require_same_names() const {
+    for (std::size_t index = 0; index < passed_.size(); ++index) {
+      throw_if_stopped(context_.stop);
+      const auto [folder, before] = decode<Passed>(passed_.at(index), "the walk");
+      Descriptor handle = open(folder);
+      if (!handle) fail_changed(tree_.locate(folder));
+      Hash128 now;
+      read_folder(std::move(handle), tree_.locate(folder),
+                  [&](std::string_view name, unsigned char) { now += hash128(name); });
+      if (now != before) fail_changed(tree_.locate(folder));
+    }
+  }
+
  private:
   using Identity = std::pair<dev_t, ino_t>;
+
+  struct Passed {
+    std::string folder;
+    Hash128 names;
+
+    static void fields(auto& self, auto& codec) { codec(self.folder, self.names); }
+  };
 
   // Notes the folders being walked, so that a link back to one of them is seen.
   struct Visit {
@@ -131,6 +160,10 @@ class Walker {
     }
     if (S_ISDIR(status.st_mode) != is_folder_key(key)) fail_changed(tree_.locate(key));
     auto info = describe(tree_, key, status, folder.get(), name.c_str());
+    if (info && info->type != FileType::link && is_source()) {
+      info->attributes.mode =
+          mode_without_acl(info->attributes.mode, tree_.locate(key), folder.get(), name.c_str());
+    }
     if (!info && listing_ == Listing::all_names) return ObjectInfo{.key = key};
     if (!info) {
       context_.notify(fmt::format(
@@ -141,9 +174,11 @@ class Walker {
 
   [[nodiscard]] bool follows_links() const { return listing_ == Listing::source_by_links; }
 
+  [[nodiscard]] bool is_source() const { return listing_ == Listing::source || follows_links(); }
+
   // It may have been renamed, and would then be left out under both names.
   void note_gone(const std::string& key) const {
-    if (listing_ == Listing::source || follows_links()) fail_changed(tree_.locate(key));
+    if (is_source()) fail_changed(tree_.locate(key));
   }
 
   const FolderTree& tree_;
@@ -151,6 +186,7 @@ class Walker {
   Listing listing_;
   const Store::Visitor& visit_;
   std::vector<Identity> above_;
+  Spool passed_;
 };
 
 }  // namespace
@@ -206,7 +242,8 @@ void read_folder(Descriptor folder, std::string_view path,
 
 void walk(const FolderTree& tree, const Context& context, std::string_view folder, Listing listing,
           const Store::Visitor& visit) {
-  Walker(tree, context, listing, visit).walk(std::string(folder));
+  Walker walker(tree, context, listing, visit);
+  if (walker.walk(std::string(folder))) walker.require_same_names();
 }
 
 }  // namespace railyard::posix

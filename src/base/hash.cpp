@@ -1,0 +1,22 @@
+#include "base/hash.hpp"
+
+#include <xxhash.h>
+
+// Picks AVX2 or AVX-512 at run time. Only builds for x86 that have the code install this header.
+#if __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
+namespace railyard {
+
+Hash128 hash128(std::string_view bytes, std::uint64_t seed) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(bytes.data(), bytes.size(), seed);
+  return {hash.low64, hash.high64};
+}
+
+bool is_all_zeros(std::string_view bytes) {
+  return bytes.empty() ||
+         (bytes.front() == '\0' && bytes.substr(1) == bytes.substr(0, bytes.size() - 1));
+}
+
+}  // namespace railyard

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace railyard {
+
+/// Unlike equal CRCs, equal hashes show that two contents are equal.
+struct Hash128 {
+  std::uint64_t low = 0;
+  std::uint64_t high = 0;
+
+  /// Combines the hashes of a set's members, in any order.
+  Hash128& operator+=(const Hash128& other) {
+    low += other.low;
+    high += other.high;
+    return *this;
+  }
+
+  bool operator==(const Hash128&) const = default;
+  static void fields(auto& self, auto& codec) { codec(self.low, self.high); }
+};
+
+/// XXH3-128.
+Hash128 hash128(std::string_view bytes, std::uint64_t seed = 0);
+
+bool is_all_zeros(std::string_view bytes);
+
+}  // namespace railyard

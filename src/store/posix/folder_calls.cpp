@@ -1,0 +1,141 @@
+#include "store/posix/folder_calls.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "base/error.hpp"
+#include "base/path.hpp"
+#include "store/store.hpp"
+
+namespace railyard::posix {
+namespace {
+
+constexpr const char* provenance_attribute = "user.railyard.from";
+constexpr Duration lock_poll_interval = 20ms;
+constexpr Duration lock_notice_after = 10s;
+
+// The attribute outlasts a rewrite in place, so it has what such a write changes.
+std::string provenance_value(const Descriptor& file, std::string_view provenance) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::string(provenance);
+  return fmt::format("{} {} {}.{}", provenance, status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec);
+}
+
+/// The holder removes the file before it unlocks it. Those who wait still have it open, and read
+/// there what the holder has announced, before they queue again on a new file.
+class QueueLock final : public FileLock {
+ public:
+  QueueLock(FolderTree& tree, std::string_view key, const Context& context)
+      : name_(leaf_of(key)), path_(tree.locate(key)) {
+    do {
+      tree.forget();
+      folder_ = tree.make(parent_of(key));
+      file_ = Descriptor(
+          ::openat(folder_->get(), name_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
+      // ENOENT: the last holder has removed the folder. Any other fault will meet the work too.
+      if (!file_ && errno != ENOENT) return;
+    } while (!file_ || !acquire(context));
+  }
+
+  ~QueueLock() override {
+    if (file_) ::unlinkat(folder_->get(), name_.c_str(), 0);
+  }
+
+  [[nodiscard]] bool has_heard(std::string_view text) const override {
+    return heard_.contains(text);
+  }
+
+  // Removed first, so that a kill cannot leave the text for a later process to find.
+  void announce(std::string_view text) override {
+    if (!file_) return;
+    const Descriptor file = std::move(file_);
+    if (::unlinkat(folder_->get(), name_.c_str(), 0) != 0) return;
+    // If this fails, those who wait do the work again.
+    [[maybe_unused]] const ssize_t written = ::pwrite(file.get(), text.data(), text.size(), 0);
+  }
+
+ private:
+  // False if the file has been removed by the time that it is locked.
+  bool acquire(const Context& context) {
+    struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    const Instant began = context.runtime.now();
+    for (bool told = false; ::fcntl(file_.get(), F_OFD_SETLK, &whole) != 0;) {
+      if (errno != EAGAIN && errno != EACCES) return true;
+      if (context.runtime.now() - began > lock_notice_after && !std::exchange(told, true))
+        context.notify(fmt::format("waiting for another process, which holds {}", path_));
+      context.runtime.sleep(lock_poll_interval, context.stop);
+    }
+
+    struct stat held{};
+    struct stat named{};
+    if (::fstat(file_.get(), &held) == 0 &&
+        ::fstatat(folder_->get(), name_.c_str(), &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+        held.st_ino == named.st_ino)
+      return true;
+    std::string text(256, '\0');
+    const ssize_t count = ::pread(file_.get(), text.data(), text.size(), 0);
+    if (count > 0) heard_.insert(text.substr(0, count));
+    return false;
+  }
+
+  std::string name_;
+  std::string path_;
+  FolderTree::Handle folder_;
+  Descriptor file_;
+  std::set<std::string, std::less<>> heard_;
+};
+
+}  // namespace
+
+bool FolderCalls::rename(std::string_view from, std::string_view to) {
+  const auto source = tree_.find(parent_of(from));
+  if (!source) throw StartOver(tree_.locate(to));
+  const auto target = tree_.make(parent_of(to));
+  if (::renameat(source->get(), leaf_of(from).c_str(), target->get(), leaf_of(to).c_str()) == 0) {
+    if (is_folder_key(from)) tree_.forget();
+    return true;
+  }
+  if (errno == ENOENT) throw StartOver(tree_.locate(to));
+  if (is_folder_key(from) && (errno == ENOTEMPTY || errno == EEXIST)) return false;
+  fail_errno(errno, "write", tree_.locate(to));
+}
+
+void FolderCalls::sync_folders(const std::set<std::string>& folders) {
+  for (const std::string& folder : folders) {
+    if (const auto handle = tree_.find(folder)) handle->sync(tree_.locate(folder));
+  }
+}
+
+std::optional<std::uint64_t> FolderCalls::free_bytes() {
+  struct statvfs status{};
+  if (::statvfs(tree_.locate("").c_str(), &status) != 0 || status.f_blocks == 0)
+    return std::nullopt;
+  return (::geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize;
+}
+
+bool FolderCalls::has_provenance(std::string_view key, std::string_view provenance) {
+  const Descriptor file = tree_.open_to_read(key, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  if (!file) return false;
+  const std::string expected = provenance_value(file, provenance);
+  std::string found(expected.size(), '\0');
+  return ::fgetxattr(file.get(), provenance_attribute, found.data(), found.size()) > 0 &&
+         found == expected;
+}
+
+std::unique_ptr<FileLock> FolderCalls::lock(std::string_view key) {
+  return std::make_unique<QueueLock>(tree_, key, context_);
+}
+
+void note_provenance(const Descriptor& file, std::string_view provenance) {
+  const std::string value = provenance_value(file, provenance);
+  ::fsetxattr(file.get(), provenance_attribute, value.data(), value.size(), 0);
+}
+
+}  // namespace railyard::posix

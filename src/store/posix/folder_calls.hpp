@@ -1,0 +1,28 @@
+#pragma once
+
+#include "base/context.hpp"
+#include "store/file_system_calls.hpp"
+#include "store/posix/folder_tree.hpp"
+
+namespace railyard::posix {
+
+/// The tree and the context must outlive it, and its locks.
+class FolderCalls final : public FileSystemCalls {
+ public:
+  FolderCalls(FolderTree& tree, const Context& context) : tree_(tree), context_(context) {}
+
+  bool rename(std::string_view from, std::string_view to) override;
+  void sync_folders(const std::set<std::string>& folders) override;
+  std::optional<std::uint64_t> free_bytes() override;
+  bool has_provenance(std::string_view key, std::string_view provenance) override;
+  std::unique_ptr<FileLock> lock(std::string_view key) override;
+
+ private:
+  FolderTree& tree_;
+  const Context& context_;
+};
+
+/// For a file whose bytes and time are final. Does nothing where there are no extended attributes.
+void note_provenance(const Descriptor& file, std::string_view provenance);
+
+}  // namespace railyard::posix

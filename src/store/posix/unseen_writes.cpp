@@ -1,0 +1,38 @@
+// A write through a shared mapping moves a file's times only if its page was clean, and on tmpfs
+// hardly ever. A file that nobody has open for writing has no such mapping.
+#include "store/posix/unseen_writes.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
+#include <cerrno>
+#include <csignal>
+
+#include "store/posix/file_output.hpp"
+
+namespace railyard::posix {
+
+bool may_change_unseen(const Descriptor& file) {
+  // The kernel grants a read lease only on a file that has no writer. One that comes in the moment
+  // that we hold it raises a signal: SIGURG is ignored by default, whereas SIGIO ends the process.
+  if (::fcntl(file.get(), F_SETSIG, SIGURG) == 0 && ::fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0) {
+    ::fcntl(file.get(), F_SETLEASE, F_UNLCK);
+    return false;
+  }
+  const bool has_writer = errno == EAGAIN;
+
+  struct statfs status{};
+  if (::fstatfs(file.get(), &status) != 0) return true;
+  const bool in_memory = status.f_type == TMPFS_MAGIC || status.f_type == HUGETLBFS_MAGIC ||
+                         status.f_type == RAMFS_MAGIC || status.f_type == OVERLAYFS_SUPER_MAGIC;
+  if (in_memory || (has_writer && is_local_file_system(status.f_type))) return true;
+
+  // Another user's file, or a network file system, where a second read would double the traffic.
+  // Once its pages are clean, the next write moves the times. Clean ones cost nothing here.
+  return ::sync_file_range(
+             file.get(), 0, 0,
+             SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) != 0;
+}
+
+}  // namespace railyard::posix

@@ -1,0 +1,177 @@
+#include "transfer/audit.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/parallel.hpp"
+#include "transfer/match.hpp"
+#include "transfer/segment_payload.hpp"
+#include "transfer/soundness.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+using Node = ReceiptTree::Node;
+
+constexpr std::size_t segments_audited_at_once = 1024;
+
+Hash128 hash_of(const Segment& segment, const Sources& sources, const Context& context) {
+  SegmentHash hash;
+  SegmentPayload payload(segment, sources, false, &hash);
+  if (!payload.is_hole()) payload.read_through(context);
+  return hash.value();
+}
+
+// A version cannot change, and an object's ETag changes with its content.
+bool is_from_plain_file(const Segment& segment, const Sources& sources) {
+  return std::ranges::any_of(segment.sources, [&](const Extent& extent) {
+    return !extent.is_checked() && target_of(sources, extent.targets.at(0)).traits().file_system;
+  });
+}
+
+class Audit {
+ public:
+  Audit(const Transfer& transfer, Context& context)
+      : transfer_(transfer),
+        destination_(transfer.destination),
+        context_(context),
+        width_(std::max(width_for(transfer.sources), destination_.traits().width)),
+        receipts_(receipts_of(transfer)) {}
+
+  std::map<Node, std::string> run() {
+    auto found = receipts_.survey(width_);
+    for (const auto& [node, encoded] : found) {
+      for (OpenFile& file : read_receipt(transfer_, encoded).open_files)
+        unfinished_.emplace(file.first.ordinal, std::move(file));
+    }
+
+    std::vector<std::size_t> batches;
+    for (std::size_t batch = 0; batch < transfer_.plan.batch_count(); ++batch) {
+      Node node{0, batch};
+      while (!found.contains(node) && node != receipts_.root()) node = node.parent();
+      if (found.contains(node)) batches.push_back(batch);
+    }
+    for (std::size_t first = 0; first < batches.size(); first += width_) {
+      const auto some = std::span(batches).subspan(first, std::min(width_, batches.size() - first));
+      std::vector<Receipt> leaves(some.size());
+      parallel_for(some.size(), width_, [&](std::size_t index) {
+        const auto known = found.find({0, some[index]});
+        leaves[index] = read_receipt(
+            transfer_, known != found.end() ? known->second : receipts_.require({0, some[index]}));
+      });
+      for (std::size_t index = 0; index < some.size(); ++index) add(some[index], leaves[index]);
+    }
+    check_waiting();
+    return found;
+  }
+
+ private:
+  struct Item {
+    std::size_t batch = 0;
+    Segment segment;
+    std::optional<Hash128> hash;  ///< None if it has no bytes, or was skipped.
+  };
+
+  void add(std::size_t batch, const Receipt& receipt) {
+    std::vector<Segment> segments = transfer_.plan.batch(batch);
+    if (!transfer_.ledger.has_stowed(segments)) throw StartOver(destination_.locate(""));
+    const std::size_t first = waiting_.size();
+    for (Segment& segment : segments) waiting_.push_back({batch, std::move(segment)});
+    for (const SentBytes& sent : receipt.sent) {
+      if (sent.place >= segments.size()) throw StartOver(destination_.locate(""));
+      waiting_[first + sent.place].hash = sent.hash;
+    }
+    if (waiting_.size() >= segments_audited_at_once) check_waiting();
+  }
+
+  void check_waiting() {
+    parallel_for(waiting_.size(), width_, [&](std::size_t index) {
+      const Item& item = waiting_[index];
+      const FileSpec file = transfer_.ledger.place(item.segment);
+      if (!is_in_source(item) || !is_at_destination(item, file))
+        throw StartOver(destination_.locate(file.key));
+      // Counted as they are checked, so that a long audit is seen to get on.
+      context_.tally.skipped_bytes += item.segment.length;
+    });
+    waiting_.clear();
+  }
+
+  [[nodiscard]] bool is_in_source(const Item& item) const {
+    return !item.hash || !is_from_plain_file(item.segment, transfer_.sources) ||
+           hash_of(item.segment, transfer_.sources, context_) == item.hash;
+  }
+
+  [[nodiscard]] bool is_at_destination(const Item& item, const FileSpec& file) const {
+    const Segment& segment = item.segment;
+    if (transfer_.ledger.way_of(segment) != Ledger::Way::plain) return true;
+    if (item.hash && transfer_.ledger.holder(destination_).traits().file_system)
+      return has_hash(segment, file, *item.hash);
+
+    // An object has the transfer's mark for as long as nobody has replaced it.
+    if (segment.part > 0 || unfinished_.contains(segment.ordinal)) return true;
+    const bool was_skipped = !item.hash && segment.length > 0;
+    return (!was_skipped && destination_.is_written(file, transfer_.mark)) ||
+           destination_matches(transfer_, item.batch, segment, context_);
+  }
+
+  // A file lies open to whatever happens between two runs, also under a temporary name.
+  [[nodiscard]] bool has_hash(Segment segment, const FileSpec& file, const Hash128& hash) const {
+    std::string key = file.key;
+    const auto open = unfinished_.find(segment.ordinal);
+    if (open != unfinished_.end() && !open->second.finished) {
+      const std::string& upload = open->second.upload;
+      if (upload.empty()) return false;
+      const auto staging = destination_.staging_key(file.key, upload);
+      if (!staging) return true;
+      if (!destination_.has_become(file, upload, transfer_.mark)) key = *staging;
+    } else if (segment.part == 0 && !destination_.is_written(file, transfer_.mark) &&
+               !transfer_.skips_matches) {
+      return false;
+    }
+    segment.sources = {Extent::of_plain(0, key, {file.size})
+                           .slice(segment.offset, segment.offset + segment.length)};
+    try {
+      return hash_of(segment, {&destination_}, context_) == hash;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::source_changed && error.kind() != ErrorKind::denied) throw;
+      return false;
+    }
+  }
+
+  const Transfer& transfer_;
+  Store& destination_;
+  Context& context_;
+  std::size_t width_;
+  ReceiptTree receipts_;
+  std::map<std::uint64_t, OpenFile> unfinished_;  ///< By ordinal.
+  std::vector<Item> waiting_;
+};
+
+}  // namespace
+
+std::map<Node, std::string> audit_work(const Transfer& transfer, Context& context) {
+  return Audit(transfer, context).run();
+}
+
+void read_again(const Transfer& transfer, const std::vector<SentBytes>& sent,
+                const Context& context) {
+  std::map<std::uint64_t, std::vector<SentBytes>> by_batch;
+  for (const SentBytes& each : sent) {
+    if (each.may_change_unseen) by_batch[each.batch].push_back(each);
+  }
+  const std::vector<std::pair<std::uint64_t, std::vector<SentBytes>>> batches(by_batch.begin(),
+                                                                              by_batch.end());
+  parallel_for(batches.size(), width_for(transfer.sources), [&](std::size_t index) {
+    const std::vector<Segment> segments = transfer.plan.batch(batches[index].first);
+    for (const SentBytes& each : batches[index].second) {
+      if (each.place >= segments.size()) throw StartOver(transfer.destination.locate(""));
+      const Segment& segment = segments[each.place];
+      if (hash_of(segment, transfer.sources, context) == each.hash) continue;
+      const Extent& source = segment.sources.at(0);
+      fail_changed(target_of(transfer.sources, source.targets.at(0)).locate(source.key));
+    }
+  });
+}
+
+}  // namespace railyard

@@ -1,0 +1,24 @@
+#include "transfer/links.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.hpp"
+
+namespace railyard {
+
+void refuse_link_out_of_tree(const std::string& link, const std::string& root) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path target = fs::canonical(link, error);
+  // A link to nothing, or to a device, has no data to lose.
+  if (error || !(fs::is_regular_file(target, error) || fs::is_directory(target, error))) return;
+  const fs::path top = fs::canonical(root, error);
+  if (std::ranges::mismatch(top, target).in1 == top.end()) return;
+  fail(ErrorKind::invalid,
+       "{} is a link to {}, outside the folder that is saved, so the version would lack that; "
+       "--follow-links saves what links lead to, and --keep-links the links alone",
+       link, target.native());
+}
+
+}  // namespace railyard
