@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench.figures import (
-    checkpoints, client, crew, faults, folders, interception, mounts, pools, speed, training, waste,
-    ways_in)
+    checkpoints, client, crew, faults, folders, interception, mounts, pools, shares, speed,
+    training, waste, ways_in)
 from bench.figures.soak import soak
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
@@ -27,7 +27,8 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
     figure.__name__.replace("_", "-"): figure for figure in (
         speed.speed, client.cpu, client.small_files, folders.folder_small, folders.folder_large,
         client.memory_large, client.memory_many, waste.resume, faults.silent, speed.slow_rail,
-        speed.slow_gateway, faults.heal, speed.pairs, waste.duplicates, crew.crew, crew.takeover,
+        speed.slow_gateway, faults.heal, speed.pairs, shares.shares, waste.duplicates,
+        waste.store_pause, waste.resume_small, crew.crew, crew.crew_small, crew.takeover,
         crew.crew_scale, checkpoints.checkpoint, checkpoints.scavenge, checkpoints.crashes,
         pools.packed, pools.millions, pools.many_versions, pools.striped, pools.erasure,
         interception.interception, interception.mpi_io, ways_in.ways_in, ways_in.hdf5_kills,

@@ -10,10 +10,11 @@ from pathlib import Path
 from bench.movers import DIRECTIONS, Direction, Mover, environment
 from bench.plan import MEMORY, CannotRun, Readings, scratch, written
 from bench.process import Command, Process
-from bench.sample import MIB, Sample
+from bench.sample import KIB, MIB, Sample
 from lab import testbed
 
 CHECKPOINT = Sample(1, 512 * MIB)
+SHARDED_CHECKPOINT = Sample(1000, 200 * KIB)
 
 # Columns of /proc/net/dev: the client sends a save's data, and receives a restore's.
 _BYTES_COLUMN = {"save": 8, "restore": 0}

@@ -62,11 +62,15 @@ class Process:
         _, status, usage = os.wait4(self._child.pid, 0)
         self._child.returncode = os.waitstatus_to_exitcode(status)
         if self._child.returncode != 0:
-            self._log.seek(0)
-            last_words = self._log.read()[-2000:].decode(errors="replace").strip()
+            last_words = self.output()[-2000:].strip()
             raise CommandFailed(
                 f"{shlex.join(self._words)}: status {self._child.returncode}: {last_words}")
         return Usage(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+
+    def output(self) -> str:
+        """Standard output and error together, once the process has ended."""
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
 
     def kill(self) -> None:
         self._child.send_signal(signal.SIGKILL)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from bench.cluster import CHECKPOINT, Leg, Link, one_link, round_trip
+from bench.cluster import CHECKPOINT, SHARDED_CHECKPOINT, Leg, Link, one_link, round_trip
 from bench.movers import DIRECTIONS, environment
 from bench.plan import CannotRun, Plan, Readings
 from bench.process import Command, CommandFailed, Process
@@ -40,6 +40,23 @@ def crew(plan: Plan) -> Iterator[Row]:
         what = f"{direction} {sample}, four workers with a rail each"
         yield from judge_shared(what, 0.80, links[direction], readings[direction],
                                 readings[f"{direction} bytes"])
+
+
+def crew_small(plan: Plan) -> Iterator[Row]:
+    """The same workers share 1,000 files of 200 KiB."""
+    sample = SHARDED_CHECKPOINT.scaled(plan.scale)
+    links = one_link()
+
+    def volume(leg: Leg) -> float:
+        with four_workers(leg) as (workers, finish):
+            finish(workers)
+        return leg.carried() / links[leg.direction].framing / sample.total_bytes
+
+    volumes = plan.alone(lambda: round_trip(plan.railyard, sample, volume))
+    for direction in DIRECTIONS:
+        yield Target("at most", 1.1, "{:.3f}x").judge(
+            f"{direction} {sample}, four workers with a rail each", volumes[direction],
+            "bytes on the rails, over the data")
 
 
 def judge_shared(what: str, least: float, link: Link, share: float, volume: float) -> Iterator[Row]:

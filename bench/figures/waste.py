@@ -1,8 +1,9 @@
 """Bytes that cross the network more than once, by the kernel's counters."""
 
+import time
 from collections.abc import Callable, Iterator
 
-from bench.cluster import CHECKPOINT, Leg, one_link, round_trip
+from bench.cluster import CHECKPOINT, SHARDED_CHECKPOINT, Leg, one_link, round_trip
 from bench.movers import DIRECTIONS
 from bench.plan import Plan
 from bench.report import Row, Target
@@ -12,19 +13,45 @@ from bench.sample import Sample
 def duplicates(plan: Plan) -> Iterator[Row]:
     """Bytes sent twice when nothing is wrong."""
     sample = CHECKPOINT.scaled(plan.scale)
-    for direction, ratio in _traffic(plan, sample, lambda leg: None):
+    for direction, ratio in _traffic(plan, sample, lambda leg: leg.command.run()):
         yield Target("under", 0.02, "{:.2%}").judge(
             f"{direction} {sample}, duplicates with no fault", ratio - 1,
             "bytes on the rails beyond the data and the framing that curl needs")
 
 
-def resume(plan: Plan) -> Iterator[Row]:
-    """kill -9 at 60%, then the same command."""
+def store_pause(plan: Plan) -> Iterator[Row]:
+    """Bytes sent twice when the store answers nothing for 2 s."""
     sample = CHECKPOINT.scaled(plan.scale)
 
+    def run_with_a_pause(leg: Leg) -> None:
+        with leg.command.start() as process:
+            leg.wait_for_bytes(process, 0.4 * sample.total_bytes)
+            leg.lab.control("store", "pause")
+            time.sleep(2)
+            leg.lab.control("store", "resume")
+            process.finish()
+
+    for direction, ratio in _traffic(plan, sample, run_with_a_pause):
+        yield Target("at most", 1.1, "{:.2f}x").judge(
+            f"{direction} {sample}, the store pauses for 2 s", ratio,
+            "bytes on the rails, over the data")
+
+
+def resume(plan: Plan) -> Iterator[Row]:
+    """kill -9 at 60%, then the same command."""
+    return _resumed(plan, CHECKPOINT.scaled(plan.scale))
+
+
+def resume_small(plan: Plan) -> Iterator[Row]:
+    """The same, with 1,000 files of 200 KiB."""
+    return _resumed(plan, SHARDED_CHECKPOINT.scaled(plan.scale))
+
+
+def _resumed(plan: Plan, sample: Sample) -> Iterator[Row]:
     def kill_midway(leg: Leg) -> None:
         with leg.command.start() as process:
             leg.wait_for_bytes(process, 0.6 * sample.total_bytes)
+        leg.command.run()
 
     for direction, ratio in _traffic(plan, sample, kill_midway):
         yield Target("at most", 1.25, "{:.2f}x").judge(
@@ -33,12 +60,11 @@ def resume(plan: Plan) -> Iterator[Row]:
 
 
 def _traffic(plan: Plan, sample: Sample,
-             first: Callable[[Leg], None]) -> Iterator[tuple[str, float]]:
+             run: Callable[[Leg], object]) -> Iterator[tuple[str, float]]:
     links = one_link()
 
     def ratio(leg: Leg) -> float:
-        first(leg)
-        leg.command.run()
+        run(leg)
         return leg.carried() / links[leg.direction].framing / sample.total_bytes
 
     ratios = plan.alone(lambda: round_trip(plan.railyard, sample, ratio))

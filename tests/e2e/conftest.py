@@ -24,8 +24,6 @@ from harness.mounting import Mounter, need_fuse  # noqa: E402
 from harness.needs import need, need_namespaces  # noqa: E402
 from harness.places import Folder, Place, Prefix  # noqa: E402
 from harness.python import Python  # noqa: E402
-from harness.timing import (  # noqa: E402, F401
-    pytest_runtest_makereport, pytest_runtest_protocol)
 from harness.trees import PART_BYTES, make_tree, noise  # noqa: E402
 from lab import testbed  # noqa: E402
 from lab.job import Job  # noqa: E402
@@ -185,6 +183,12 @@ def medium(tmp_path: Path) -> Path:
 def large(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """One file of eight parts. Shared, so not to be changed."""
     return make_tree(tmp_path_factory.mktemp("large"), {"weights": noise(8 * PART_BYTES)})
+
+
+@pytest.fixture(scope="session")
+def larger(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Likewise, of 13 parts: two workers that are held up claim 12, and leave one for a third."""
+    return make_tree(tmp_path_factory.mktemp("larger"), {"weights": noise(13 * PART_BYTES)})
 
 
 @pytest.fixture

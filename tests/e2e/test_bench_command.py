@@ -10,9 +10,8 @@ import pytest
 
 from harness.command import Exit, Railyard, Word
 from harness.gateway import Gateway
-from harness.messages import is_download
+from harness.messages import is_download, is_probe
 from harness.places import Folder, Place
-from harness.timing import unless_disturbed
 
 DATASET = ("--files", "30", "--subfolders", "10")
 NAMES = sorted(f"train/0{n % 10}/img_{n:02}_of_30.jpeg" for n in range(30))
@@ -31,8 +30,8 @@ def test_ranks_share_the_files_and_each_epoch_reads_all(railyard: Railyard, s3: 
     two = s3.read(NAMES[0]) + s3.read(NAMES[1])
     assert len(two) == 2 * 322_957 < len(zlib.compress(two))
 
-    for report in on_two_ranks(railyard.via(gateway), "train", "retinanet", s3 / "", *DATASET,
-                               "--accelerator-type", "b200", "--epochs", "2"):
+    for report in on_two_ranks(railyard.via(gateway).without_hedging(), "train", "retinanet",
+                               s3 / "", *DATASET, "--accelerator-type", "b200", "--epochs", "2"):
         assert (report["samples"], report["bytes"]) == (30, 30 * 322_957)
         assert 0 < report["utilization"] <= 1 and report["fits_in_memory"]
         assert report["seconds"] > 2 * 0.04755
@@ -41,8 +40,7 @@ def test_ranks_share_the_files_and_each_epoch_reads_all(railyard: Railyard, s3: 
         assert report["endpoints"][0]["bytes"] >= report["bytes"]
     reads = Counter(request.path for request in gateway.requests(is_download))
     assert len(reads) == 30 and min(reads.values()) >= 2
-    with unless_disturbed():
-        assert len(gateway.requests()) == 60
+    assert len(gateway.requests(lambda request: not is_probe(request))) == 60
 
 
 def test_the_order_is_shuffled_and_misses_no_file(railyard: Railyard, tmp_path: Path) -> None:

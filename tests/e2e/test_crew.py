@@ -1,16 +1,16 @@
 """Workers share one transfer, with nothing in common but its source and its destination."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from harness.axl import OPEN_MPI, open_uploads
-from harness.command import Exit, Railyard
-from harness.crew import Crew, litter, log_records, moved, on_reading, traced
+from harness.command import PATIENCE_S, Exit, Railyard
+from harness.crew import Crew, held_at, litter, log_records, moved, on_reading, receipts, traced
 from harness.gateway import Gateway
-from harness.messages import is_complete, is_data, is_listing
+from harness.messages import is_data, is_listing
 from harness.places import Folder, Place, Prefix
-from harness.timing import unless_disturbed
 from harness.trees import MIB, contents, make_awkward_tree, make_tree, noise, snapshot, totals
 
 
@@ -25,19 +25,21 @@ def test_a_tree_makes_the_round_trip(railyard: Railyard, store: Place, tmp_path:
     restored = Crew(railyard, "restore", store / "box", out).succeeds()
     assert restored[0]["version"] == "v1"
     assert snapshot(out) == snapshot(source)
-    with unless_disturbed():
-        assert moved(saved) == moved(restored) == totals(source)[1]
+    assert min(moved(saved), moved(restored)) >= totals(source)[1]
 
 
 def test_a_large_file_is_split_into_parts(railyard: Railyard, each_s3: Prefix,
                                           gateways: list[Gateway], large: Path, out: Path) -> None:
-    own_gateways = {rank: railyard.via(gateway) for rank, gateway in enumerate(gateways)}
+    def two_have_a_part() -> bool:
+        return sum(bool(gateway.requests(is_data)) for gateway in gateways) > 1
+
+    own_gateways = {rank: railyard.via(gateway).without_timeout()
+                    for rank, gateway in enumerate(gateways)}
     for words in ((large / "weights", each_s3 / "weights"), (each_s3 / "weights", out)):
+        for gateway in gateways:
+            gateway.hold(is_data, until=two_have_a_part)
         Crew(railyard, "cp", *words, size=4, odd=own_gateways).succeeds()
-        shares = [gateway.bytes(is_data) for gateway in gateways]
-        with unless_disturbed():
-            assert sum(shares) // MIB == totals(large)[1] // MIB and max(shares) < sum(shares)
-            assert sum(len(gateway.served(is_complete)) for gateway in gateways) <= 1
+        assert sum(bool(gateway.served(is_data)) for gateway in gateways) > 1
         for gateway in gateways:
             gateway.reset()
     assert out.read_bytes() == (large / "weights").read_bytes()
@@ -47,49 +49,71 @@ def test_a_large_file_is_split_into_parts(railyard: Railyard, each_s3: Prefix,
 
 def test_a_large_file_is_split_into_ranges(railyard: Railyard, large: Path, out: Path) -> None:
     make_tree(out, {"weights": bytes(50 * MIB)})
-    shares = [report["moved_bytes"] for report in Crew(railyard, "cp", "-r", large, out).succeeds()]
+    crew = Crew(railyard, "cp", "-r", large, out, odd={0: held_at(railyard, large / "weights")},
+                ranks=[0, 1])
+    crew.jobs[0].wait_until(lambda: receipts(Folder(out)) or crew.jobs[1].process.poll() == 0)
+    crew.release()
+    reports = crew.succeeds()
     assert snapshot(out) == snapshot(large)
-    with unless_disturbed():
-        assert sum(shares) == totals(large)[1] and max(shares) < sum(shares)
+    assert moved(reports[1:]) > 0 and moved(reports) >= totals(large)[1]
     assert moved(Crew(railyard, "cp", "-r", large, out).succeeds()) == 0
     assert snapshot(out) == snapshot(large)
 
 
-def test_each_folder_is_read_once_and_made_once(railyard: Railyard, tmp_path: Path,
-                                                out: Path) -> None:
-    source = make_tree(tmp_path / "source", {f"d{i % 3}/e{i % 7}/{i}": b"x" for i in range(300)})
-    folders = Counter(path for path, kind in contents(source).items() if kind == "folder")
+def test_only_the_first_worker_reads_and_makes_the_folders(railyard: Railyard, tmp_path: Path,
+                                                           out: Path) -> None:
+    files = {f"d{i % 3}/e{i % 7}/{i}": b"x" for i in range(300)}
+    source = make_tree(tmp_path / "source", files)
+    copy = ("cp", "-r", str(source), str(out))
+    crew = Crew(held_at(railyard, *(source / name for name in files)), *copy, ranks=[0])
+    crew.jobs[0].wait_until(lambda: len(list(out.glob("d?/e?"))) == 3 * 7)
     options = ("--seccomp-bpf", "-y", "-e", "trace=mkdir,mkdirat,getdents64,renameat,renameat2")
-    Crew(railyard, "cp", "-r", source, out,
-         odd={rank: traced(railyard, f"trace{rank}", *options) for rank in range(3)}).succeeds()
+    for rank in (1, 2):
+        crew.start(rank, traced(railyard, f"trace{rank}", *options), *copy)
+    crew.wait_for_members(Folder(out))
+    crew.kill(0)
+    crew.succeeds()
     assert snapshot(out) == snapshot(source)
 
-    traces = [path.read_text() for path in tmp_path.glob("trace?")]
-    made = re.findall(rf'mkdirat\(\d+<{out}/?(d[^>]*)?>, "([de]\d)"', "".join(traces))
-    with unless_disturbed():
-        assert Counter(str(Path(*path)) for path in made) == folders
-        assert sum(bool(re.search(rf"getdents64\(\d+<{source}", trace)) for trace in traces) == 1
-        created = [len(re.findall(rf"renameat2?\(\d+<{out}/d", trace)) for trace in traces]
-        assert sum(created) == 300 and max(created) < 300
+    trace = "".join(path.read_text() for path in tmp_path.glob("trace?"))
+    assert len(re.findall(rf"renameat2?\(\d+<{out}/d", trace)) >= 300
+    assert not re.search(rf'mkdirat\(\d+<{out}[^>]*>, "[de]\d"', trace)
+    assert not re.search(rf"getdents64\(\d+<{source}", trace)
 
 
-def test_a_prefix_is_listed_once(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path,
-                                 out: Path) -> None:
+def test_only_the_first_worker_lists_a_prefix(railyard: Railyard, s3: Prefix,
+                                              gateways: list[Gateway], small: Path,
+                                              out: Path) -> None:
     railyard("cp", "-r", small, s3 / "data")
-    Crew(railyard.via(gateway), "cp", "-r", s3 / "data", out).succeeds()
+    first, others = gateways[:2]
+    copy = ("cp", "-r", s3 / "data", str(out))
+    first.hang(is_data)
+    crew = Crew(railyard.via(first).without_hedging(), *copy, ranks=[0])
+    crew.jobs[0].wait_until(lambda: first.requests(is_data))
+    for rank in (1, 2):
+        crew.start(rank, railyard.via(others), *copy)
+    crew.wait_for_members(Folder(out))
+    assert sum("delimiter" not in each.query for each in first.requests(is_listing)) == 1
+    crew.kill(0)
+    crew.succeeds()
     assert contents(out) == contents(small)
-    with unless_disturbed():
-        assert sum("delimiter" not in each.query for each in gateway.requests(is_listing)) == 1
+    assert all("delimiter" in each.query for each in others.requests(is_listing))
 
 
-def test_mpirun_gives_the_ranks(railyard: Railyard, large: Path, out: Path) -> None:
-    launcher = railyard.with_env(**OPEN_MPI).under("mpirun", "-n", "3")
-    reports = launcher("save", "--collective", "--json", large, "box").text
+def test_mpirun_gives_the_ranks(railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path,
+                                out: Path) -> None:
+    def joined() -> set[str]:
+        writes = gateway.requests(lambda request: request.method == "PUT")
+        return {rank for each in writes for rank in re.findall(r"/members/(\d+)/", each.path)}
+
+    gateway.hold(is_data, until=lambda: len(joined()) == 3)
+    launcher = railyard.via(gateway).without_timeout().with_env(**OPEN_MPI)
+    reports = launcher.under("mpirun", "-n", "3")(
+        "save", "--collective", "--json", large, s3 / "box").text
     shares = [int(share) for share in re.findall(r'"moved_bytes":(\d+)', reports)]
-    with unless_disturbed():
-        assert len(shares) == 3 and sum(shares) == totals(large)[1] and max(shares) < sum(shares)
-    assert railyard.version_names("box") == ["save-1"]
-    railyard("restore", "box", out)
+    assert joined() == {"0", "1", "2"} and len(shares) == 3 and sum(shares) >= totals(large)[1]
+    assert railyard.version_names(s3 / "box") == ["save-1"]
+    railyard("restore", s3 / "box", out)
     assert snapshot(out) == snapshot(large)
 
 
@@ -117,8 +141,7 @@ def test_absent_and_late_workers_change_nothing(railyard: Railyard, s3: Prefix, 
     railyard("save", medium, s3 / "alone")
     save = ("save", str(medium), s3 / "box", "--name", "v1", "--replace")
     reports = Crew(railyard, *save, ranks=[1, 2]).succeeds()
-    with unless_disturbed():
-        assert moved(reports) == totals(medium)[1]
+    assert moved(reports) >= totals(medium)[1]
     [late] = Crew(railyard, *save, ranks=[0]).succeeds()
     assert (late["version"], late["moved_bytes"]) == ("v1", 0)
     assert log_records(s3) == log_records(s3, "alone")
@@ -131,29 +154,31 @@ def test_a_latecomer_finds_a_crew_that_lacks_its_first_node(
         railyard: Railyard, s3: Prefix, gateway: Gateway, medium: Path) -> None:
     save = ("save", str(medium), s3 / "box")
     gateway.hang(when=is_data)
-    crew = Crew(railyard.via(gateway), *save, size=16, ranks=[9])
+    waiting = railyard.via(gateway).without_hedging()
+    crew = Crew(waiting, *save, size=16, ranks=[9])
     crew.jobs[9].wait_until(lambda: gateway.requests(is_data))
-    crew.start(11, railyard.via(gateway), *save).wait_until(lambda: any(
-        "/members/11/" in path for path in s3.paths()))
+    crew.start(11, waiting, *save)
+    crew.wait_for_members(s3)
     [transfer] = railyard.json("transfers", s3 / "box")
-    with unless_disturbed():
-        assert [worker["rank"] for worker in transfer["workers"]] == [9, 11]
+    assert [worker["rank"] for worker in transfer["workers"]] == [9, 11]
 
 
-def test_an_error_reaches_all_and_spares_the_next_launch(railyard: Railyard, s3: Prefix,
-                                                         large: Path, tmp_path: Path) -> None:
-    places = [s3, Folder(tmp_path)]
-    broken = {1: on_reading(railyard, large / "weights", "error=EIO")}
-    for crew in [Crew(railyard, "save", large, place / "box", odd=broken) for place in places]:
-        with unless_disturbed():
-            message = crew.fails(Exit.FAILED)
-        assert re.search("rank 1 on node1: .*weights.*Input/output error", message)
+@pytest.mark.parametrize("where", ["s3", "folder"])
+def test_an_error_reaches_all_and_spares_the_next_launch(
+        railyard: Railyard, s3: Prefix, larger: Path, tmp_path: Path, where: str) -> None:
+    place = s3 if where == "s3" else Folder(tmp_path)
+    save = ("save", str(larger), place / "box")
+    crew = Crew(held_at(railyard, larger / "weights").without_timeout(), *save, ranks=[0, 2])
+    crew.wait_for_members(place)
+    broken = crew.start(1, on_reading(railyard, larger / "weights", "error=EIO"), *save)
+    broken.process.wait(PATIENCE_S)
+    crew.release()
+    assert re.search("rank 1 on node1: .*weights.*Input/output error", crew.fails(Exit.FAILED))
 
-    for place in places:
-        assert railyard.version_names(place / "box") == []
-        Crew(railyard, "save", large, place / "box").succeeds()
-        assert litter(place) == []
-        assert place.read("box/save-1/weights") == (large / "weights").read_bytes()
+    assert railyard.version_names(place / "box") == []
+    Crew(railyard, *save).succeeds()
+    assert litter(place) == []
+    assert place.read("box/save-1/weights") == (larger / "weights").read_bytes()
 
 
 def test_a_taken_name_is_refused_on_all(railyard: Railyard, small: Path, medium: Path) -> None:
@@ -163,30 +188,36 @@ def test_a_taken_name_is_refused_on_all(railyard: Railyard, small: Path, medium:
     assert railyard.json("versions", "box")[0]["bytes"] == totals(medium)[1]
 
 
-def test_a_worker_without_credentials_stops_a_download(railyard: Railyard, s3: Prefix,
-                                                       large: Path) -> None:
-    railyard("save", large, s3 / "box", "--name", "v1")
-    stranger = {2: railyard.with_env(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None)}
-    crews = [Crew(railyard, "restore", s3 / "box", "restored", odd=stranger),
-             Crew(railyard, "cp", "-r", s3 / "box/v1", "copied", odd=stranger)]
-    for crew in crews:
-        with unless_disturbed():
-            message = crew.fails(Exit.DENIED)
-        assert "rank 2" in message and "credentials" in message
+@pytest.mark.parametrize("command, source", [("restore", "box"), ("cp -r", "box/v1")])
+def test_a_worker_without_credentials_stops_a_download(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, larger: Path, out: Path, command: str,
+        source: str) -> None:
+    railyard("save", larger, s3 / "box", "--name", "v1")
+    words = (*command.split(), s3 / source, str(out))
+    gateway.hang(is_data)
+    waiting = railyard.via(gateway).without_timeout()
+    crew = Crew(waiting, *words, ranks=[0, 1])
+    crew.wait_for_members(Folder(out))
+    crew.start(2, waiting.with_env(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None), *words)
+    message = crew.fails(Exit.DENIED)
+    assert "rank 2" in message and "credentials" in message
 
 
 def test_workers_that_disagree_are_refused(railyard: Railyard, small: Path, tmp_path: Path) -> None:
     twin = make_tree(tmp_path / "twin", {"weights": noise(300_000, "other"), "meta/config": b"{}"})
-    crews = {box: Crew(railyard, "save", small, box, ranks=[0, 1])
+    crews = {box: Crew(held_at(railyard, small / "weights"), "save", small, box, ranks=[0, 1])
              for box in ("source", "absent", "mode", "size")}
+    for box, crew in crews.items():
+        crew.wait_for_members(Folder(tmp_path / box))
     crews["source"].start(2, railyard, "save", twin, "source")
     crews["absent"].start(2, railyard, "save", "nowhere", "absent")
     crews["mode"].start(2, railyard, "save", small, "mode", "--node-local")
     crews["size"].size = 4
     crews["size"].start(2, railyard, "save", small, "size")
     for box, crew in crews.items():
-        with unless_disturbed():
-            message = crew.fails(Exit.INVALID, Exit.NOT_FOUND)
+        crew.jobs[2].process.wait(PATIENCE_S)
+        crew.release()
+        message = crew.fails(Exit.INVALID, Exit.NOT_FOUND)
         assert "disagree" in message or "nowhere" in message
         assert railyard.version_names(box) == []
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from harness.axl import open_uploads
 from harness.command import Exit, Railyard, Word
-from harness.crew import Crew, litter, log_records, moved, on_reading, receipts, wake
+from harness.crew import Crew, held_at, litter, log_records, moved, on_reading, receipts, wake
 from harness.gateway import Gateway
 from harness.messages import is_data
 from harness.places import Folder, Place, Prefix
-from harness.timing import unless_disturbed
 from harness.trees import PART_BYTES, contents, make_tree, noise, snapshot, totals
 
 
@@ -26,14 +25,16 @@ def stall(railyard: Railyard, gateway: Gateway, place: Place, *words: Word) -> C
 
 def test_one_survivor_finishes(railyard: Railyard, s3: Prefix, large: Path, tmp_path: Path,
                                out: Path) -> None:
-    doomed = dict.fromkeys((0, 2), on_reading(railyard, large / "weights", "signal=SIGKILL"))
-    crews = [Crew(railyard, "save", large, s3 / "box", odd=doomed),
-             Crew(railyard, "save", large, "box", odd=doomed),
-             Crew(railyard, "cp", "-r", large, "copy", odd=doomed)]
-    for crew in crews:
-        with unless_disturbed():
-            for rank in doomed:
-                crew.jobs.pop(rank).finish(-signal.SIGKILL)
+    survivor = held_at(railyard, large / "weights").without_timeout()
+    doomed = on_reading(railyard, large / "weights", "signal=SIGKILL")
+    for place, words in ((s3, ("save", str(large), s3 / "box")),
+                         (Folder(tmp_path / "box"), ("save", str(large), "box")),
+                         (Folder(tmp_path / "copy"), ("cp", "-r", str(large), "copy"))):
+        crew = Crew(survivor, *words, ranks=[1])
+        crew.wait_for_members(place)
+        for job in Crew(doomed, *words, ranks=[0, 2]).jobs.values():
+            job.finish(-signal.SIGKILL)
+        crew.release()
         assert moved(crew.succeeds()) == totals(large)[1]
 
     assert snapshot(tmp_path / "copy") == snapshot(large)
@@ -80,15 +81,17 @@ def test_a_smaller_crew_finishes(railyard: Railyard, s3: Prefix, gateway: Gatewa
                                  large: Path, out: Path) -> None:
     save = ("save", str(large), s3 / "box")
     stall(railyard, gateway, s3, *save).kill()
-    saved = Crew(railyard, *save, size=2).succeeds()
+    gateway.reset()
+    Crew(railyard.via(gateway), *save, size=2).succeeds()
+    assert gateway.distinct_bytes() == 5 * PART_BYTES
     assert railyard.version_names(s3 / "box") == ["save-1"] and litter(s3) == []
 
     restore = ("restore", s3 / "box", str(out))
     stall(railyard, gateway, Folder(out), *restore).kill()
-    restored = Crew(railyard, *restore, size=2).succeeds()
+    gateway.reset()
+    Crew(railyard.via(gateway), *restore, size=2).succeeds()
+    assert gateway.distinct_bytes() == 5 * PART_BYTES
     assert snapshot(out) == snapshot(large)
-    with unless_disturbed():
-        assert moved(saved) == moved(restored) == 5 * PART_BYTES
 
 
 def test_a_plain_command_finishes(railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path,

@@ -1,7 +1,7 @@
 """Each node saves a folder of its own into one version, and gets that folder back."""
 
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
@@ -9,7 +9,6 @@ import pytest
 from harness.command import Exit, Railyard
 from harness.crew import Crew, litter, moved, on_reading
 from harness.places import Folder, Place
-from harness.timing import unless_disturbed
 from harness.trees import contents, make_tree, noise, snapshot, totals
 
 HERE = "the node's own folder"
@@ -26,13 +25,12 @@ def shards(tmp_path: Path) -> dict[str, dict[str, bytes]]:
     return files
 
 
-def launch(railyard: Railyard, nodes: Sequence[str | None], *words: str,
-           odd: Mapping[int, Railyard] = {}) -> Crew:
+def launch(railyard: Railyard, nodes: Sequence[str | None], *words: str) -> Crew:
     """`nodes` has each rank's node, or None if the rank is absent."""
     crew = Crew(railyard, size=len(nodes), ranks=[])
     for rank, node in enumerate(nodes):
         if node:
-            crew.start(rank, odd.get(rank, railyard).with_env(RAILYARD_NODE=node),
+            crew.start(rank, railyard.with_env(RAILYARD_NODE=node),
                        *(node if word == HERE else word for word in words), "--node-local")
     return crew
 
@@ -41,9 +39,8 @@ def test_the_nth_node_gets_what_the_nth_node_saved(
         railyard: Railyard, store: Place, shards: dict[str, dict[str, bytes]], tmp_path: Path,
         out: Path) -> None:
     reports = launch(railyard, "aba", "save", HERE, store / "box").succeeds()
-    with unless_disturbed():
-        assert moved(reports[::2]) == totals(tmp_path / "a")[1]
-        assert moved(reports[1:2]) == totals(tmp_path / "b")[1]
+    assert moved(reports[::2]) >= totals(tmp_path / "a")[1]
+    assert moved(reports[1:2]) == totals(tmp_path / "b")[1]
     railyard("restore", store / "box", out)
     assert Folder(out).contents() == shards["a"] | shards["b"]
     assert {(report["files"], report["bytes"]) for report in reports} == {totals(out)}
@@ -83,15 +80,17 @@ def test_a_node_that_never_delivers_is_named(
         railyard: Railyard, shards: dict[str, dict[str, bytes]], tmp_path: Path, out: Path) -> None:
     doomed = on_reading(railyard, tmp_path / "b/config", "signal=SIGKILL")
     absent = launch(railyard, ["a", None, None], "save", HERE, "absent", "--wait=1")
-    dead = launch(railyard, "aba", "save", HERE, "dead", "--wait=3", odd={1: doomed})
-    with unless_disturbed():
-        dead.jobs.pop(1).finish(-signal.SIGKILL)
-        assert "missing ranks 1-2" in absent.fails(Exit.FAILED)
-        assert "missing rank 1" in dead.fails(Exit.FAILED)
+    # The first to come calls the roll, so its --wait is how long the others have to start.
+    first = launch(doomed, [None, "b", None], "save", HERE, "dead", "--wait=100")
+    first.jobs[1].wait_until(lambda: any(
+        "/claims/" in path for path in Folder(tmp_path / "dead").paths()))
+    dead = launch(railyard, ["a", None, "a"], "save", HERE, "dead", "--wait=3")
+    first.jobs[1].finish(-signal.SIGKILL)
+    assert "missing ranks 1-2" in absent.fails(Exit.FAILED)
+    assert "missing rank 1" in dead.fails(Exit.FAILED)
     assert railyard.version_names("absent") == railyard.version_names("dead") == []
 
     reports = launch(railyard, "ab", "save", HERE, "dead").succeeds()
-    with unless_disturbed():
-        assert [report["moved_bytes"] for report in reports] == [0, totals(tmp_path / "b")[1]]
+    assert [report["moved_bytes"] for report in reports] == [0, totals(tmp_path / "b")[1]]
     railyard("restore", "dead", out)
     assert Folder(out).contents() == shards["a"] | shards["b"]

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from harness.command import Railyard
-from harness.timing import unless_disturbed
+from harness.scavenging import ALL_COME, stop_waiting
 from harness.trees import contents, snapshot
 
 ARCHIVES = ["format-1.tar.xz"]
@@ -76,9 +76,9 @@ def test_a_cache_is_scavenged_from_its_parity(railyard: Railyard, expected: Any,
         (datasets,) = (folder for folder in home.iterdir() if folder.name != "id")
         datasets.rename(home / hashlib.sha256(box.encode()).hexdigest()[:16])
         home.rename(home.with_name(f"railyard-{os.geteuid()}"))
+    stop_waiting(railyard, caches / survivors[0], box)
     workers = [railyard.with_env(RAILYARD_NODE=node).start(
-        "scavenge", caches / node, box, "--wait=2") for node in survivors]
-    with unless_disturbed():
-        results = [worker.finish() for worker in workers]
+        "scavenge", caches / node, box, ALL_COME) for node in survivors]
+    results = [worker.finish() for worker in workers]
     assert any("rebuilt from parity" in result.text for result in results)
     assert contents(restored(railyard, box, "one")) == expected["dataset"]

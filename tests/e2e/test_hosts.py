@@ -8,7 +8,6 @@ import pytest
 
 from harness.command import Exit, Railyard
 from harness.hosts import eventually, processes_in, states_of, with_program
-from harness.timing import unless_disturbed
 from lab.testbed import SECRET_KEY
 
 # Like sshd, it hands the command to a shell, in a new environment and another folder.
@@ -131,14 +130,24 @@ def test_20000_irregular_names_need_few_short_commands(railyard: Railyard, tmp_p
     hosts = [f"row{at % 7}-rack{at // 7 % 53}-slot{at}" for at in range(20_000)]
     (tmp_path / "hosts").write_text("\n".join(hosts))
     stalling = with_program(railyard, name, 'echo "$*" >>"$HOME/calls"; exec sleep 600')
-    report = stalling.with_env(TMPDIR=str(tmp_path)).under("prlimit", "--nofile=128").json(
-        "scavenge", "cache", "box", "--hosts=@hosts", f"--launcher={name}", "--wait=1h",
-        "--deadline=1", code=Exit.UNAVAILABLE)
-    assert list(states_of(report)) == hosts
-    with unless_disturbed():
-        assert (tmp_path / "calls").exists()
-    calls = (tmp_path / "calls").read_text().splitlines()
-    assert len(calls) <= 48 and max(map(len, calls)) < 16_000
+    command = stalling.with_env(TMPDIR=str(tmp_path)).under("prlimit", "--nofile=128")
+    words = ("scavenge", "cache", "box", "--hosts=@hosts", f"--launcher={name}", "--wait=1h")
+    log = tmp_path / "calls"
+
+    def calls_are_few_and_short() -> bool:
+        calls = log.read_text().splitlines()
+        return len(calls) <= 48 and all(len(call) < 16_000 for call in calls)
+
+    log.write_text("")
+    job = command.start(*words)
+    job.wait_until(log.read_text)
+    job.process.send_signal(signal.SIGTERM)
+    job.finish(Exit.TERMINATED)
+    assert calls_are_few_and_short()
+
+    log.write_text("")
+    report = command.json(*words, "--deadline=1", code=Exit.UNAVAILABLE)
+    assert list(states_of(report)) == hosts and calls_are_few_and_short()
     assert not list(tmp_path.glob(".railyard-launch-*"))
 
 

@@ -11,8 +11,7 @@ import pytest
 from harness.command import Railyard
 from harness.hosts import eventually, processes_in, program, slurm, ssh_hosts, states_of
 from harness.places import Place
-from harness.scavenging import die_after, fates, holds
-from harness.timing import unless_disturbed
+from harness.scavenging import ALL_COME, die_after, fates, holds, stop_waiting
 from lab.job import OPEN_MPI, Job
 from lab.states import States
 from lab.testbed import SECRET_KEY
@@ -38,13 +37,11 @@ def test_a_dead_host_is_no_failure_if_parity_covers_it(
         s3: Place, remote: Railyard, cached_job: Job, states: States, tmp_path: Path,
         launcher: str) -> None:
     die_after(cached_job.with_env(RAILYARD_CONTAINER=s3 / "box"), states.write("one"))
-    # The workers wait for the dead host, so on a busy machine they may miss each other too.
-    with unless_disturbed():
-        report = through(remote, launcher).json(
-            "scavenge", "cache", s3 / "box", "--hosts=a,b,dead,d", f"--launcher={launcher}",
-            "--wait=3")
-        assert list(states_of(report).values()) == ["ended", "ended", "unreachable", "ended"]
-        assert report["datasets"][0]["rebuilt_ranks"] == "2"
+    stop_waiting(remote, cached_job.cache("a"), s3 / "box")
+    report = through(remote, launcher).json(
+        "scavenge", "cache", s3 / "box", "--hosts=a,b,dead,d", f"--launcher={launcher}", ALL_COME)
+    assert list(states_of(report).values()) == ["ended", "ended", "unreachable", "ended"]
+    assert report["datasets"][0]["rebuilt_ranks"] == "2"
     assert report["hosts"][2]["error"] and fates(report) == {"one": "saved"}
     assert holds(remote, s3 / "box", states, "one")
     calls = (tmp_path / "ssh/calls").read_text()
@@ -68,15 +65,17 @@ def test_no_path_is_read_as_code(remote: Railyard, tmp_path: Path, launcher: str
 def test_hosts_that_hang_are_outlasted(s3: Place, remote: Railyard, cached_job: Job,
                                        states: States, tmp_path: Path) -> None:
     """One never answers, and another's worker is stuck in a system call."""
-    die_after(cached_job.with_env(RAILYARD_CONTAINER=s3 / "box"), states.write("one"))
+    # With one cache for all, no worker needs another to come within --wait.
+    job = replace(cached_job.with_env(RAILYARD_CONTAINER=s3 / "box"), shared_cache=True)
+    die_after(job, states.write("one"))
+    (job.cache("a") / "endpoints").write_text(remote.environment["S3_ENDPOINT_URIS"])
     for node in "abcd":
-        (cached_job.cache(node) / "endpoints").write_text(remote.environment["S3_ENDPOINT_URIS"])
+        cached_job.cache(node).symlink_to(job.cache(node))
     cached_job.cache("e").mkdir()
     os.mkfifo(cached_job.cache("e") / "endpoints")
-    with unless_disturbed():
-        report = remote.with_env(S3_ENDPOINT_URIS=None, S3_ENDPOINT_FILE="cache/endpoints").json(
-            "scavenge", "cache", s3 / "box", "--wait=2", "--hosts=a,b,c,d,e,mute")
-        assert list(states_of(report).values()) == ["ended"] * 4 + ["hung"] * 2
+    report = remote.with_env(S3_ENDPOINT_URIS=None, S3_ENDPOINT_FILE="cache/endpoints").json(
+        "scavenge", "cache", s3 / "box", "--wait=10", "--hosts=a,b,c,d,e,mute")
+    assert list(states_of(report).values()) == ["ended"] * 4 + ["hung"] * 2
     assert holds(remote, s3 / "box", states, "one")
     eventually(lambda: not any(" scavenge " in line for line in processes_in(tmp_path).values()))
 

@@ -1,5 +1,6 @@
 """Real sockets on the four-rail lab. What a link carried is what the kernel counted."""
 
+import json
 import signal
 import subprocess
 import time
@@ -10,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.command import Exit, Job, Railyard
+from harness.command import EXPIRING_TIMEOUT, Exit, Job, Railyard, Result, Word
+from harness.crew import receipts
 from harness.needs import need, need_namespaces
-from harness.timing import unless_disturbed
+from harness.places import Folder
 from harness.trees import MIB, PART_BYTES, contents, make_tree, noise
 from lab import testbed
 from lab.testbed import GATEWAYS, RAILS, Lab
@@ -20,6 +22,7 @@ from lab.testbed import GATEWAYS, RAILS, Lab
 SIZE = 24 * PART_BYTES
 LINKS = RAILS + GATEWAYS
 SAVED = "s3://lab/saved"
+CRAWL_MBIT = 10  # A transfer then lasts until the test has done what it must, and lifts the limit.
 
 Configure = Callable[[str, str, str], None]
 
@@ -113,67 +116,89 @@ def add_address(configure: Configure, link: str, address: str) -> None:
               f"ip address delete {address} dev {link}")
 
 
-def under_way(node: Railyard, lab: Lab, words: list[str], carried_bytes: float = SIZE / 5) -> Job:
+def limit(lab: Lab, mbit: int, rails: Iterable[str] = RAILS) -> None:
+    for rail in rails:
+        lab.rate(rail, mbit)
+
+
+def under_way(node: Railyard, lab: Lab, words: list[str]) -> Job:
+    """It crawls on until the rails are reset or get another limit."""
+    limit(lab, CRAWL_MBIT)
     meter = Meter(lab, RAILS)
     job = node.start(*words)
-    job.wait_until(lambda: meter.total() > carried_bytes)
+    job.wait_until(lambda: meter.total() > PART_BYTES)
     return job
+
+
+def run_over(links: Iterable[str], node: Railyard, lab: Lab, *words: Word) -> Result:
+    """Checks that each of the links carries data, and that no other rail does."""
+    wanted = set(links)
+    limit(lab, CRAWL_MBIT)
+    meter = Meter(lab)
+    job = node.start(*words)
+    job.wait_until(lambda: meter.busy() >= wanted)
+    limit(lab, lab.mbit)
+    result = job.finish()
+    assert meter.busy() & set(RAILS) == wanted & set(RAILS)
+    return result
+
+
+def wait_for_a_receipt(job: Job, node: Railyard, transfer: list[str]) -> None:
+    verb, _, destination = transfer
+    if verb == "save":
+        job.wait_until(lambda: node.json("transfers", destination)[0]["done_bytes"])
+    else:
+        job.wait_until(lambda: receipts(Folder(Path(destination))))
+
+
+def links_of(transfer: list[str]) -> tuple[str, ...]:
+    """Those that are sure to be used. A save does not wait for gateways that are vetted late."""
+    return RAILS if transfer[0] == "save" else LINKS
 
 
 def test_one_file_uses_every_rail_and_gateway(node: Railyard, lab: Lab,
                                               transfer: list[str]) -> None:
     meter = Meter(lab)
-    report = node.json(*transfer)
-    with unless_disturbed():
-        assert all(meter[link] > SIZE / 8 for link in LINKS)
-        assert SIZE < meter.total() < 1.05 * SIZE  # Headers take about 2%.
-        assert [share["name"] for share in report["rails"]] == list(RAILS)
-        for share in report["rails"]:
-            assert share["bytes"] == pytest.approx(meter[share["name"]], rel=0.1)
+    result = run_over(links_of(transfer), node.without_hedging(), lab, "--json", *transfer)
+    shares = {share["name"]: share["bytes"] for share in json.loads(result.stdout)["rails"]}
+    assert list(shares) == list(RAILS) and SIZE <= sum(shares.values()) < 1.01 * SIZE
+    assert all(0 < shares[rail] < meter[rail] for rail in RAILS)
 
 
 @pytest.mark.parametrize("rails", ["rail1,rail3", "tcp(rail1),o2ib1(rail3)"])
-def test_rails_limits_the_interfaces(node: Railyard, lab: Lab, medium: Path, box: str,
+def test_rails_limits_the_interfaces(node: Railyard, lab: Lab, large: Path, box: str,
                                      rails: str) -> None:
-    meter = Meter(lab, RAILS)
-    node("save", medium, box, "--rails", rails)
-    with unless_disturbed():
-        assert meter.busy() == {"rail1", "rail3"}
+    run_over(["rail1", "rail3"], node, lab, "save", large, box, "--rails", rails)
 
 
 def test_a_rail_and_a_gateway_go_silent(node: Railyard, lab: Lab, transfer: list[str]) -> None:
     job = under_way(node, lab, [*transfer, "--transaction-timeout", "600"])
     lab.blackhole("rail1")
     lab.blackhole("gw2")
+    limit(lab, lab.mbit)
     notices = "".join(job.finish().health)
-    with unless_disturbed():
-        assert "rail1" in notices or lab.endpoints[2] in notices
+    assert "rail1" in notices or lab.endpoints[2] in notices
 
 
 def test_a_link_goes_down(node: Railyard, lab: Lab, transfer: list[str]) -> None:
     job = under_way(node, lab, [*transfer, "--transaction-timeout", "600"])
     lab.link_down("rail0")
+    limit(lab, lab.mbit)
     notices = job.finish().health
-    with unless_disturbed():
-        assert any("rail0" in line and "down" in line for line in notices)
+    assert any("rail0" in line and "down" in line for line in notices)
 
 
-def test_a_slow_rail_gets_less(node: Railyard, lab: Lab, transfer: list[str]) -> None:
+def test_a_slow_rail_is_no_failure(node: Railyard, lab: Lab, transfer: list[str]) -> None:
     lab.rate("rail2", 20)
-    meter = Meter(lab, RAILS)
-    node(*transfer)
-    with unless_disturbed():
-        assert meter["rail2"] < SIZE / 10 and meter.total() < 1.2 * SIZE
+    assert node.json(*transfer)["moved_bytes"] == SIZE
 
 
 @pytest.mark.parametrize("harm, mend", [("blackhole rail3", "heal rail3"),
                                         ("link rail3 down", "link rail3 up")])
 def test_a_healed_rail_carries_data_again(node: Railyard, lab: Lab, checkpoint: Path, box: str,
                                           harm: str, mend: str) -> None:
-    for rail in ("rail0", "rail1", "rail2"):
-        lab.rate(rail, 30)
     lab.control(*harm.split())
-    job = under_way(node, lab, ["save", str(checkpoint), box], SIZE / 8)
+    job = under_way(node, lab, ["save", str(checkpoint), box])
     meter = Meter(lab, ["rail3"])
     lab.control(*mend.split())
     job.wait_until(meter.busy)
@@ -181,25 +206,23 @@ def test_a_healed_rail_carries_data_again(node: Railyard, lab: Lab, checkpoint: 
     assert "rail3" in "".join(job.finish().health)
 
 
-def test_each_rail_reaches_only_one_gateway(node: Railyard, lab: Lab, checkpoint: Path,
-                                            box: str) -> None:
+def test_each_rail_reaches_only_one_gateway(node: Railyard, lab: Lab, checkpoint: Path, box: str,
+                                            out: Path) -> None:
     for index, rail in enumerate(RAILS):
         for gateway in set(GATEWAYS) - {GATEWAYS[(index + 1) % 4]}:
             lab.blackhole(rail, gateway)
-    meter = Meter(lab)
     node("save", checkpoint, box)
-    with unless_disturbed():
-        assert meter.busy() == set(LINKS)
+    run_over(LINKS, node, lab, "restore", box, out)
+    assert contents(out) == contents(checkpoint)
 
 
 def test_every_path_dies_and_the_same_command_resumes(node: Railyard, lab: Lab,
                                                       transfer: list[str]) -> None:
-    words = [*transfer, "--transaction-timeout", "2"]
-    job = under_way(node, lab, words, SIZE / 2)
+    job = under_way(node, lab, [*transfer, EXPIRING_TIMEOUT])
+    wait_for_a_receipt(job, node, transfer)
     for gateway in GATEWAYS:
         lab.blackhole(gateway)
-    with unless_disturbed():
-        message = job.finish(Exit.UNAVAILABLE).message
+    message = job.finish(Exit.UNAVAILABLE).message
     assert "rail" in message.removeprefix("railyard") and "198.18.0.10" in message
     lab.reset()
     assert node.json(*transfer)["skipped_bytes"] > 0
@@ -211,39 +234,28 @@ def test_an_outage_shorter_than_the_timeout_is_no_error(node: Railyard, lab: Lab
     for rail in RAILS:
         lab.link_down(rail)
     time.sleep(1.5)
-    was_waiting = job.process.poll() is None
+    assert job.process.poll() is None
     lab.reset()
     job.finish()
-    with unless_disturbed():
-        assert was_waiting
 
 
-def test_after_a_kill_at_60_percent_little_is_sent_twice(node: Railyard, lab: Lab, box: str,
-                                                         tmp_path: Path, out: Path) -> None:
-    # What was in flight is lost however small the file, so a ratio needs a large one.
-    size = 64 * PART_BYTES
-    source = make_tree(tmp_path / "source", {"weights": noise(size // 40 + 1) * 40})
-    carried = []
-    for words in (["save", str(source), box], ["restore", box, str(out)]):
-        meter = Meter(lab, RAILS)
-        job = under_way(node, lab, words, 0.6 * size)
-        job.process.kill()
-        with unless_disturbed():
-            job.finish(-signal.SIGKILL)
-        node(*words)
-        carried.append(meter.total())
-    assert contents(out) == contents(source)
-    with unless_disturbed():
-        assert max(carried) < 1.25 * size
+def test_after_a_kill_the_same_command_resumes(node: Railyard, lab: Lab,
+                                               transfer: list[str]) -> None:
+    job = under_way(node, lab, transfer)
+    wait_for_a_receipt(job, node, transfer)
+    job.process.kill()
+    job.finish(-signal.SIGKILL)
+    lab.reset()
+    report = node.json(*transfer)
+    assert report["skipped_bytes"] > 0 and report["moved_bytes"] == SIZE - report["skipped_bytes"]
 
 
 def test_rank_keeps_to_its_gateway_until_that_fails(node: Railyard, lab: Lab, medium: Path,
                                                     box: str) -> None:
     ranked = node.with_env(RAILYARD_STRATEGY="rank", SLURM_PROCID="6")
     meter = Meter(lab, GATEWAYS)
-    ranked("save", medium, f"{box}/first")
-    with unless_disturbed():
-        assert meter.busy() == {"gw2"}
+    ranked.without_hedging()("save", medium, f"{box}/first")
+    assert meter.busy() == {"gw2"}
 
     lab.blackhole("gw2")
     ranked("save", medium, f"{box}/second")
@@ -259,9 +271,7 @@ def test_every_address_of_a_name_becomes_an_endpoint(node: Railyard, lab: Lab, l
     meter = Meter(lab, GATEWAYS)
     named("save", large, f"{box}/one", "--no-discovery")
     assert len(meter.busy()) == 1
-    named("save", large, f"{box}/all")
-    with unless_disturbed():
-        assert meter.busy() == set(GATEWAYS)
+    run_over(LINKS, named, lab, "restore", f"{box}/one", tmp_path / "out")
 
 
 def test_two_separate_subnets(node: Railyard, lab: Lab, configure: Configure, large: Path,
@@ -269,25 +279,19 @@ def test_two_separate_subnets(node: Railyard, lab: Lab, configure: Configure, la
     for index, (rail, gateway) in enumerate(zip(RAILS, GATEWAYS)):
         add_address(configure, rail, f"198.19.{index // 2}.{1 + index}/24")
         add_address(configure, gateway, f"198.19.{index // 2}.{101 + index}/24")
-    meter = Meter(lab, RAILS)
-    node.via("http://198.19.1.{103..104}:9000")("save", large, f"{box}/one")
-    with unless_disturbed():
-        assert meter.busy() == {"rail2", "rail3"}
-
-    meter = Meter(lab, RAILS)
-    node.via("http://198.19.0.101:9000", "http://198.19.1.103:9000")("save", large, f"{box}/both")
-    with unless_disturbed():
-        assert meter.busy() == set(RAILS)
+    one = node.via("http://198.19.1.{103..104}:9000")
+    run_over(["rail2", "rail3"], one, lab, "save", large, box)
+    both = node.via("http://198.19.0.101:9000", "http://198.19.1.103:9000")
+    run_over(RAILS, both, lab, "restore", box, "out")
 
 
 def test_ipv6(node: Railyard, lab: Lab, configure: Configure, large: Path, box: str) -> None:
     need(testbed.has_minio(), "minio, since the lab's Ceph listens on IPv4 only")
     for index, link in enumerate(LINKS):
         add_address(configure, link, f"fd00:18::{1 + index}/64")
-    meter = Meter(lab, RAILS)
-    node.via("http://[fd00:18::{5..8}]:9000")("save", large, box)
-    with unless_disturbed():
-        assert meter.busy() == set(RAILS)
+    command = node.via("http://[fd00:18::{5..8}]:9000")
+    command("save", large, box)
+    run_over(RAILS, command, lab, "restore", box, "out")
 
 
 def test_net_show_lists_the_rails(node: Railyard, lab: Lab) -> None:
@@ -302,11 +306,10 @@ def test_net_show_lists_the_rails(node: Railyard, lab: Lab) -> None:
 
 def test_net_check_shows_the_one_path_that_is_silent(node: Railyard, lab: Lab, box: str) -> None:
     lab.blackhole("rail1", "gw3")
-    with unless_disturbed():
-        paths = node.json("net", "check", box, "--transaction-timeout", "2")["paths"]
-        assert len(paths) == 16
-        assert [(path["rail"], path["endpoint"]) for path in paths if path["error"]] == [
-            ("rail1", lab.endpoints[3])]
+    paths = node.json("net", "check", box)["paths"]
+    assert len(paths) == 16
+    assert [(path["rail"], path["endpoint"]) for path in paths if path["error"]] == [
+        ("rail1", lab.endpoints[3])]
 
 
 @pytest.mark.parametrize("knob, wrong, right", [("rp_filter", 1, 0), ("arp_ignore", 0, 1)])
@@ -316,7 +319,5 @@ def test_net_check_prints_the_fix_for_a_kernel_setting(
     configure("client", f"sysctl -q net.ipv4.conf.all.{knob}={wrong}",
               f"sysctl -q net.ipv4.conf.all.{knob}={right}")
     lab.reset()  # So that addresses are resolved anew.
-    report = node.via(lab.endpoints[0]).json("net", "check", box, "--transaction-timeout", "2",
-                                             code=None)
-    with unless_disturbed():
-        assert any(knob in finding["fix"] for finding in report["findings"])
+    report = node.via(lab.endpoints[0]).json("net", "check", box, code=None)
+    assert any(knob in finding["fix"] for finding in report["findings"])

@@ -5,8 +5,8 @@ from typing import Any
 from harness import faults
 from harness.command import Exit, Railyard
 from harness.gateway import Gateway
+from harness.net import check_with_clock_error
 from harness.places import Prefix
-from harness.timing import unless_disturbed
 
 
 def finding_about(word: str, report: Any) -> Any:
@@ -40,15 +40,14 @@ def test_show_expands_ranges(railyard: Railyard) -> None:
 
 def test_check_of_a_sound_store(railyard: Railyard, each_s3: Prefix,
                                 gateways: list[Gateway]) -> None:
-    report = railyard.via(*gateways[:2]).json("net", "check", each_s3 / "")
+    report, error_s = check_with_clock_error(railyard.via(*gateways[:2]), each_s3, Exit.OK)
     assert [path["endpoint"] for path in report["paths"]] == [each.url for each in gateways[:2]]
     for path in report["paths"]:
         assert path["error"] is None and path["latency_seconds"] > 0
         assert path["up_bytes_per_second"] > 0 and path["down_bytes_per_second"] > 0
     assert report["same_objects"] and report["create_if_absent"] and report["checks_md5"]
     assert report["checks_crc32c"] == (each_s3.server.name == "minio")
-    with unless_disturbed():
-        assert abs(report["clock_skew_seconds"]) < 5
+    assert abs(report["clock_skew_seconds"]) <= error_s
     assert not any(finding["fatal"] for finding in report["findings"])
     assert each_s3.paths() == []
 
@@ -73,18 +72,16 @@ def test_check_shows_a_dead_endpoint(railyard: Railyard, s3: Prefix,
                                      gateways: list[Gateway]) -> None:
     alive, dead = gateways[:2]
     dead.close()
-    with unless_disturbed():
-        text = railyard.via(alive, dead)("net", "check", s3 / "", "--transaction-timeout=2").text
-        cells = {line.split()[0]: line.split()[1:] for line in text.splitlines() if line}
-        assert cells[alive.url][1] == "ms" and cells[dead.url] == ["failed"]
+    text = railyard.via(alive, dead)("net", "check", s3 / "").text
+    cells = {line.split()[0]: line.split()[1:] for line in text.splitlines() if line}
+    assert cells[alive.url][1] == "ms" and cells[dead.url] == ["failed"]
     assert railyard.via(dead)("net", "check", s3 / "", "--transaction-timeout", "1", code=None).code
 
 
 def test_check_finds_clock_skew(railyard: Railyard, s3: Prefix, gateway: Gateway) -> None:
     gateway.inject(faults.skew_clock(600))
-    report = railyard.via(gateway).json("net", "check", s3 / "", code=None)
-    with unless_disturbed():
-        assert 590 < abs(report["clock_skew_seconds"]) < 610
+    report, error_s = check_with_clock_error(railyard.via(gateway), s3, None)
+    assert abs(report["clock_skew_seconds"] + 600) <= error_s
     assert finding_about("clock", report)
 
 

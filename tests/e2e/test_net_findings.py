@@ -9,8 +9,8 @@ from harness import faults
 from harness.command import Exit, Railyard
 from harness.gateway import Forward, Gateway
 from harness.messages import Reply, Request
+from harness.net import check_with_clock_error
 from harness.places import Prefix
-from harness.timing import unless_disturbed
 
 
 def problems(railyard: Railyard, s3: Prefix) -> list[str]:
@@ -41,18 +41,20 @@ def test_skew_is_measured_though_it_has_every_request_refused(railyard: Railyard
         return faults.skew_clock(3600)(request, lambda same: refuse(same, forward))
 
     gateway.inject(an_hour_ahead)
-    report = railyard.via(gateway).json("net", "check", s3 / "", code=Exit.FAILED)
-    with unless_disturbed():
-        assert report["clock_skew_seconds"] == pytest.approx(-3600, abs=10)
+    report, error_s = check_with_clock_error(railyard.via(gateway), s3, Exit.FAILED)
+    assert report["clock_skew_seconds"] == pytest.approx(-3600, abs=error_s)
     assert "behind" in report["findings"][0]["problem"] and report["findings"][0]["fatal"]
 
 
 def test_an_interrupted_check_removes_its_objects(railyard: Railyard, s3: Prefix,
                                                   gateway: Gateway) -> None:
-    gateway.inject(faults.delay(0.3))
+    def interrupt(request: Request, forward: Forward) -> Reply:
+        reply = forward(request)
+        assert s3.paths()
+        job.process.send_signal(signal.SIGINT)
+        return reply
+
+    gateway.inject(interrupt, lambda request: request.method == "PUT", times=1)
     job = railyard.via(gateway).start("net", "check", s3 / "")
-    job.wait_until(s3.paths)
-    job.process.send_signal(signal.SIGINT)
-    with unless_disturbed():
-        assert job.finish(None).code != Exit.OK
+    job.finish(Exit.INTERRUPTED)
     assert s3.paths() == []

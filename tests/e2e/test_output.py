@@ -1,6 +1,7 @@
 """What the command prints, to terminals, pipes and full disks."""
 
 import fcntl
+import math
 import os
 import pty
 import re
@@ -8,6 +9,7 @@ import signal
 import struct
 import subprocess
 import termios
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,14 +20,17 @@ from harness.command import Exit, Railyard, Word
 from harness.gateway import Gateway
 from harness.messages import is_upload
 from harness.places import Prefix
-from harness.timing import unless_disturbed
 from harness.trees import MIB, NOT_UTF8, make_tree, totals
 
 ERASE = "\x1b[K"
 
 
-def on_terminal(railyard: Railyard, columns: int, *words: Word) -> str:
-    """Runs the command with a terminal as its standard error, and returns what that got."""
+def on_terminal(railyard: Railyard, columns: int, *words: Word,
+                watch: Callable[[str], object] = str) -> str:
+    """Runs the command with a terminal as its standard error, and returns what that got.
+
+    `watch` sees all that has come so far, each time that more comes.
+    """
     master, slave = pty.openpty()
     termios.tcsetwinsize(slave, (24, columns))
     job = railyard.start(*words, stderr=slave)
@@ -34,6 +39,7 @@ def on_terminal(railyard: Railyard, columns: int, *words: Word) -> str:
     with open(master, "rb", buffering=0) as terminal, suppress(OSError):  # EIO marks the end.
         while chunk := terminal.read(4096):
             received += chunk
+            watch(received.decode(errors="replace"))
     assert ERASE not in job.finish().text
     return received.decode()
 
@@ -70,13 +76,11 @@ def test_quiet_drops_the_summary_and_notices(railyard: Railyard, small: Path) ->
 
 def test_json_of_a_transfer(railyard: Railyard, s3: Prefix, medium: Path) -> None:
     files, size = totals(medium)
-    report = railyard.json("save", medium, s3 / "box", "--name", "v1")
+    report = railyard.without_hedging().json("save", medium, s3 / "box", "--name", "v1")
     assert report.pop("seconds") > 0
     (rail,), (endpoint,) = report.pop("rails"), report.pop("endpoints")
     assert endpoint["name"] == s3.server.url
-    assert size <= rail["bytes"] == endpoint["bytes"]
-    with unless_disturbed():
-        assert rail["bytes"] < 2 * size
+    assert size <= rail["bytes"] == endpoint["bytes"] < 2 * size
     assert report == {"version": "v1", "files": files, "bytes": size, "moved_bytes": size,
                       "skipped_bytes": 0}
 
@@ -96,18 +100,22 @@ def test_names_are_exact_in_json_and_harmless_in_text(railyard: Railyard, out: P
 @pytest.mark.parametrize("columns", [20, 50, 120])
 def test_the_progress_bar_fits_and_leaves_no_trace(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, columns: int) -> None:
-    gateway.throttle(50 * MIB)
-    received = on_terminal(railyard.via(gateway), columns, "save", large, s3 / "box")
+    midway = (r"\[#+ +\] +\d\d?% of 40\.0 MiB  [\d.]+ \w+/s  [\d:]+ left  \w+ 100%"
+              if columns == 120 else r"\b[1-9]\d?%")
+
+    def speed_up_once_seen(received: str) -> None:
+        if re.search(midway, received):
+            gateway.throttle(math.inf)
+
+    gateway.throttle(MIB)
+    received = on_terminal(railyard.via(gateway).without_hedging(), columns, "save", large,
+                           s3 / "box", watch=speed_up_once_seen)
     frames = received.replace(ERASE, "").split("\r")
     assert max(map(len, frames)) < columns
     percentages = [int(found[1]) for frame in frames if (found := re.search(r"(\d+)%", frame))]
     assert percentages == sorted(percentages)
-    with unless_disturbed():
-        assert any(0 < value < 100 for value in percentages)
-        if columns == 120:
-            whole = r"\[#+ +\] +\d+% of 40\.0 MiB  [\d.]+ MiB/s  0:\d\d left  \w+ 100%"
-            assert any(re.fullmatch(whole, frame) for frame in frames), frames
-        assert final_screen(received) == [""]
+    assert re.search(midway, received), frames
+    assert final_screen(received) == [""]
 
 
 def test_notices_stand_on_lines_of_their_own_above_the_bar(

@@ -10,10 +10,9 @@ import pytest
 from harness import faults
 from harness.command import Railyard
 from harness.gateway import Gateway
-from harness.messages import is_download
+from harness.messages import is_download, is_probe
 from harness.places import Place
 from harness.python import Python, said_by
-from harness.timing import unless_disturbed
 from harness.tls import certify
 from harness.trees import flip_bit, make_tree, noise
 
@@ -56,9 +55,10 @@ def test_any_sizes_come_in_order(railyard: Railyard, python: Python, store: Plac
 def test_a_small_object_takes_one_request(python: Python, s3: Place, gateway: Gateway) -> None:
     files = {**few(s3), "empty": b"", "largest": noise(MIB)}
     s3.fill(files)
-    assert python.via(gateway)(READ, s3 / "", "{}", *files) == digests(files, list(files))
-    with unless_disturbed():
-        assert len(gateway.requests(is_download)) == len(gateway.requests()) == len(files)
+    reading = Python(python.command.via(gateway).without_hedging())
+    assert reading(READ, s3 / "", "{}", *files) == digests(files, list(files))
+    requests = gateway.requests(lambda request: not is_probe(request))
+    assert len(gateway.requests(is_download)) == len(requests) == len(files)
 
 
 def test_versions_and_windows_of_names(railyard: Railyard, python: Python, tmp_path: Path) -> None:

@@ -4,18 +4,16 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 from harness import faults
-from harness.command import Exit, Job, Railyard, Word
-from harness.crew import receipts
+from harness.command import EXPIRING_TIMEOUT, Exit, Job, Railyard, Word
+from harness.crew import on_reading, receipts
 from harness.gateway import Gateway
 from harness.messages import is_complete, is_log_write, is_upload
 from harness.places import Folder, Place, Prefix
-from harness.timing import unless_disturbed
 from harness.trees import PART_BYTES, contents, flip_bit, make_tree, noise, totals
 
 
@@ -83,15 +81,13 @@ def test_cp_to_s3_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway, larg
 def test_a_save_of_small_files_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                        tmp_path: Path, out: Path) -> None:
     source = make_tree(tmp_path / "source", {f"{i:03}": noise(200_000, i) for i in range(150)})
-    gateway.stall_after(100)
-    job = railyard.via(gateway).start("save", source, s3 / "box")
-    job.wait_until(lambda: gateway.pieces() == 100)
-    time.sleep(0.5)  # For receipts. How many are due depends on which files came first.
+    gateway.hang(lambda request: is_upload(request) and request.path[-3:] >= "100")
+    job = railyard.via(gateway).without_timeout().start("save", source, s3 / "box")
+    job.wait_until(lambda: receipts(s3) >= 3)  # Of 27 files each.
     stop(job, signal.SIGTERM)
     gateway.reset()
     railyard.via(gateway)("save", source, s3 / "box")
-    with unless_disturbed():
-        assert 100 + gateway.pieces() <= 1.25 * 150
+    assert gateway.pieces() <= 150 - 3 * 27
     assert len(railyard.version_names(s3 / "box")) == 1
     railyard("restore", s3 / "box", out)
     assert contents(out) == contents(source)
@@ -101,11 +97,10 @@ def test_a_save_of_small_files_resumes(railyard: Railyard, s3: Prefix, gateway: 
 def test_a_save_to_a_folder_resumes(railyard: Railyard, tmp_path: Path, out: Path,
                                     how: signal.Signals) -> None:
     source = make_tree(tmp_path / "source", {f"{i % 9}/{i}": noise(4096, i) for i in range(1500)})
-    job = railyard.start("save", source, "box", "--name", "v1")
-    job.wait_until((tmp_path / "box/v1").exists)
-    with unless_disturbed():
-        stop(job, how)
-        assert railyard.version_names("box") == []
+    stopping = on_reading(railyard, source / "2/2", f"signal={how.name}")
+    stopping("save", source, "box", "--name", "v1",
+             code=-how if how == signal.SIGKILL else 128 + how)
+    assert (tmp_path / "box/v1").exists() and railyard.version_names("box") == []
     railyard("save", source, "box", "--name", "v1")
     railyard("restore", "box", out)
     assert contents(out) == contents(tmp_path / "box/v1") == contents(source)
@@ -171,12 +166,12 @@ def test_an_outage_fails_after_the_timeout_and_resumes(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
     gateway.stall_after(5)
     message = railyard.via(gateway).fails(Exit.UNAVAILABLE, "save", large, s3 / "box",
-                                          "--transaction-timeout", "2")
+                                          EXPIRING_TIMEOUT)
     gateway.reset()
+    arrived = receipts(s3) * PART_BYTES
     report = railyard.via(gateway).json("save", large, s3 / "box")
-    with unless_disturbed():
-        assert gateway.url in message and "weights" in message
-        assert report["skipped_bytes"] == 5 * PART_BYTES
+    assert gateway.url in message and "weights" in message
+    assert 0 < arrived <= report["skipped_bytes"] <= 5 * PART_BYTES
     railyard("restore", s3 / "box", out)
     assert contents(out) == contents(large)
 

@@ -6,19 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from harness.command import Exit, Railyard
-from harness.crew import on_reading, stop_tracing, traced
+from harness.command import Exit, Railyard, stop_tracing
+from harness.crew import held_at, traced
 from harness.gateway import Gateway
-from harness.messages import is_upload
+from harness.messages import Request, is_upload
 from harness.places import Place
-from harness.scavenging import die_after, fates, holds, scavenge
-from harness.timing import unless_disturbed
+from harness.scavenging import ALL_COME, die_after, fates, holds, scavenge, stop_waiting
 from harness.trees import PART_BYTES, contents
 from lab.job import Job
 from lab.states import OUTPUT, States
 
-ALL_COME = "--wait=100"
-ONE_IS_GONE = "--wait=2"
+ONE_IS_GONE = "--wait=10"  # It must pass, and is also how long the others have to start.
 
 
 def bound_for(job: Job, container: str) -> Job:
@@ -63,17 +61,27 @@ def test_paths_are_symbolic_links_where_there_are_no_hard_ones(
 
 
 def test_workers_divide_one_large_file_of_a_shared_cache(
-        s3: Place, railyard: Railyard, gateway: Gateway, cached_job: Job, tmp_path: Path) -> None:
+        s3: Place, railyard: Railyard, gateways: list[Gateway], cached_job: Job,
+        tmp_path: Path) -> None:
+    def is_part(request: Request) -> bool:
+        return "partNumber" in request.query
+
+    def two_have_different_parts() -> bool:
+        parts = {frozenset(each.piece for each in gateway.requests(is_part))
+                 for gateway in gateways}
+        return len(parts - {frozenset()}) > 1
+
     states = States(tmp_path, (8 * PART_BYTES, 1000, 1000, 1000))
     job = replace(bound_for(cached_job, s3 / "box"), shared_cache=True)
     die_after(job, states.write("one"))
-    gateway.throttle(40e6)
-    results = scavenge(railyard.via(gateway), job, s3 / "box", ALL_COME, "--json", "--memory=8M")
-    assert holds(railyard, s3 / "box", states, "one")
-    with unless_disturbed():
-        # The last few parts may be raced; each worker sending all would make it four times.
-        assert gateway.bytes(is_upload) < 2 * sum(states.sizes)
-        assert sum(json.loads(result.stdout)["moved_bytes"] > 3000 for result in results) > 1
+    workers = []
+    for node, gateway in zip("abcd", gateways):
+        gateway.hold(is_part, until=two_have_different_parts)
+        workers.append(railyard.via(gateway).without_timeout().start(
+            "scavenge", job.cache(node), s3 / "box", ALL_COME, f"--node={node}"))
+    for worker in workers:
+        worker.finish()
+    assert two_have_different_parts() and holds(railyard, s3 / "box", states, "one")
 
 
 def test_no_parity_is_sent_when_every_node_comes(s3: Place, railyard: Railyard, gateway: Gateway,
@@ -89,8 +97,8 @@ def test_a_missing_node_is_rebuilt(store: Place, railyard: Railyard, cached_job:
     box = store / "box"
     die_after(bound_for(cached_job, box), states.write("one"))
     cached_job.wipe("c")
-    with unless_disturbed():
-        results = scavenge(railyard, cached_job, box, ONE_IS_GONE, nodes="abd")
+    stop_waiting(railyard, cached_job.cache("a"), box)
+    results = scavenge(railyard, cached_job, box, ALL_COME, nodes="abd")
     assert any("ranks 2 rebuilt from parity" in result.text for result in results)
     assert holds(railyard, box, states, "one")
 
@@ -100,12 +108,11 @@ def test_a_node_whose_disk_hangs_is_rebuilt(railyard: Railyard, cached_job: Job,
     box = cached_job.prefix
     die_after(cached_job, states.write("one"))
     state, = cached_job.cache("c").rglob("state-2")
-    hanging = on_reading(railyard, state, "delay_enter=100s").with_env(RAILYARD_NODE="c")
+    hanging = held_at(railyard, state).with_env(RAILYARD_NODE="c")
     hung = hanging.start("scavenge", cached_job.cache("c"), box, ONE_IS_GONE)
     try:
-        with unless_disturbed():
-            scavenge(railyard, cached_job, box, ONE_IS_GONE, nodes="abd")
-            assert hung.process.poll() is None
+        scavenge(railyard, cached_job, box, ONE_IS_GONE, nodes="abd")
+        assert hung.process.poll() is None
     finally:
         stop_tracing(hung)
     assert holds(railyard, box, states, "one")
@@ -118,10 +125,9 @@ def test_an_older_checkpoint_stands_in(store: Place, railyard: Railyard, cached_
         "CKPT=0 INTERVAL=1 TYPE=XOR\nCKPT=1 INTERVAL=2 TYPE=SINGLE\n")
     job = bound_for(cached_job, box).with_env(SCR_COPY_TYPE="FILE", SCR_CACHE_SIZE="2")
     die_after(job, states.write("one"), states.write("two"))
-    with unless_disturbed():
-        for result in scavenge(railyard, job, box, ONE_IS_GONE, nodes="abd", code=Exit.DAMAGED):
-            assert "two lacks the files of ranks 2," in result.message
-            assert "one is saved instead" in result.message
+    for result in scavenge(railyard, job, box, ONE_IS_GONE, nodes="abd", code=Exit.DAMAGED):
+        assert "two lacks the files of ranks 2," in result.message
+        assert "one is saved instead" in result.message
     assert railyard.version_names(box) == ["one"] and holds(railyard, box, states, "one")
 
     # The node comes back.

@@ -3,17 +3,21 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
-from harness.timing import Disturbed
 from lab.testbed import SECRET_KEY
 
 PATIENCE_S = 120
+# For a test of the timeout itself. It also applies to the requests that are meant to succeed.
+EXPIRING_TIMEOUT = "--transaction-timeout=8"
 HEALTH_NOTICE = re.compile(
     r"railyard: (?:rail|endpoint|path from) .* is (?:sick \(health \d+\): .*|healthy again)\n")
 
@@ -75,11 +79,19 @@ class Job:
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
             if self.process.poll() is not None and not condition():
-                result = self.finish(None)
-                # A command that succeeded has outrun the test.
-                raise (AssertionError if result.code else Disturbed)(f"it ended too soon: {result}")
+                raise AssertionError(f"it ended too soon: {self.finish(None)}")
             assert time.monotonic() < deadline, "the condition never came true"
             time.sleep(0.01)
+
+
+def stop_tracing(job: Job) -> None:
+    """Even a killed command cannot end while strace holds one of its calls back."""
+    if job.process.poll() is not None:
+        return
+    status = Path(f"/proc/{job.process.pid}/status").read_text()
+    if tracer := int(status.split("TracerPid:")[1].split()[0]):
+        with suppress(ProcessLookupError):
+            os.kill(tracer, signal.SIGKILL)
 
 
 @dataclass(frozen=True)
@@ -96,6 +108,15 @@ class Railyard:
 
     def via(self, *endpoints: object) -> "Railyard":
         return self.with_env(S3_ENDPOINT_URIS=",".join(map(str, endpoints)))
+
+    def without_timeout(self) -> "Railyard":
+        """A request that a test holds back outlasts the test."""
+        return self.with_env(RAILYARD_TRANSACTION_TIMEOUT="600")
+
+    def without_hedging(self) -> "Railyard":
+        """However late a reply is, no request is sent twice and no path is rated sick."""
+        return self.without_timeout().with_env(RAILYARD_RETRY_COUNT="0",
+                                               RAILYARD_HEALTH_SENSITIVITY="0")
 
     def under(self, *wrapper: Word) -> "Railyard":
         """The wrapper must exec the command, so that signals reach it."""
@@ -131,3 +152,4 @@ class Railyard:
         for job in self.jobs:
             with job.process:
                 job.process.kill()
+                stop_tracing(job)

@@ -1,14 +1,13 @@
 """The workers of a collective transfer, each a process on a node of its own."""
 
 import json
-import os
 import signal
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from harness.command import PATIENCE_S, Exit, Job, Railyard, Word
+from harness.command import PATIENCE_S, Exit, Job, Railyard, Word, stop_tracing
 from harness.places import Place
 
 
@@ -28,11 +27,22 @@ class Crew:
             *words, "--collective", f"--rank={rank}", f"--size={self.size}", "--json")
         return self.jobs[rank]
 
+    def wait_for_members(self, place: Place, below: str = "") -> None:
+        """Until all that were started have joined a launch, which must be unable to end."""
+        for rank, job in self.jobs.items():
+            job.wait_until(lambda: any(f"/members/{rank}/" in path for path in place.paths(below)))
+
+    def release(self) -> None:
+        """Lets those go on that are `held_at` a file."""
+        for job in self.jobs.values():
+            stop_tracing(job)
+
     def kill(self, *ranks: int) -> None:
         """All by default."""
         jobs = [self.jobs.pop(rank) for rank in ranks or list(self.jobs)]
         for job in jobs:
             job.process.kill()
+            stop_tracing(job)
         for job in jobs:
             job.finish(-signal.SIGKILL)
 
@@ -62,18 +72,15 @@ def traced(railyard: Railyard, log: Word, *options: Word) -> Railyard:
     return railyard.under("strace", "-DD", "-f", "-qq", "-o", log, *options)
 
 
-def stop_tracing(job: Job) -> None:
-    """Even a killed command cannot end while strace holds one of its calls back."""
-    if job.process.poll() is not None:
-        return
-    status = Path(f"/proc/{job.process.pid}/status").read_text()
-    if tracer := int(status.split("TracerPid:")[1].split()[0]):
-        os.kill(tracer, signal.SIGKILL)
-
-
 def on_reading(railyard: Railyard, file: Path, effect: str) -> Railyard:
     """The effect, such as signal=SIGKILL or error=EIO, meets each thread's reads of the file."""
     return traced(railyard, "/dev/null", "-P", file, "-e", f"inject=pread64:{effect}")
+
+
+def held_at(railyard: Railyard, *files: Path) -> Railyard:
+    """Reads of the files block until stop_tracing(). The other threads go on showing life."""
+    paths = [word for file in files for word in ("-P", str(file))]
+    return traced(railyard, "/dev/null", *paths, "-e", "inject=pread64:delay_enter=600s")
 
 
 def wake(job: Job, code: Exit = Exit.OK) -> str:

@@ -84,6 +84,17 @@ class Gateway:
             raise ConnectionAbortedError
         return self.inject(fault, when, after, times)
 
+    def hold(self, when: Matcher, until: Callable[[], object], after: int = 0) -> Rule:
+        """Passes requests on only once the condition is true."""
+        healed = self._healed
+
+        def fault(request: Request, forward: Forward) -> Reply:
+            while not until():
+                if healed.wait(0.02):
+                    raise ConnectionAbortedError
+            return forward(request)
+        return self.inject(fault, when, after)
+
     def stall_after(self, pieces: int) -> None:
         """Passes so many pieces of data, however often each is sent, and hangs on all others."""
         passed: set[object] = set()
@@ -96,7 +107,8 @@ class Gateway:
 
     def throttle(self, bytes_per_second: float) -> None:
         """All connections share the one slow link."""
-        self._bytes_per_second = bytes_per_second
+        with self._lock:
+            self._bytes_per_second, self._link_free_at = bytes_per_second, 0.0
 
     def reset(self) -> None:
         """Ends every fault and forgets the requests so far."""

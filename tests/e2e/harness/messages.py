@@ -90,6 +90,11 @@ def is_data(request: Request) -> bool:
     return is_upload(request) or is_download(request)
 
 
+def is_probe(request: Request) -> bool:
+    """Of a path's health. A late reply is cause enough for one."""
+    return (request.method, request.path) == ("HEAD", "/")
+
+
 def is_listing(request: Request) -> bool:
     return "list-type" in request.query
 

@@ -8,6 +8,8 @@ from harness.command import Exit, Railyard, Result, Word
 from lab.job import Job
 from lab.states import States
 
+ALL_COME = "--wait=100"
+
 
 def die_after(job: Job, *datasets: str) -> None:
     """Each of the datasets is the steps that write one."""
@@ -22,6 +24,14 @@ def scavenge(railyard: Railyard, job: Job, container: Word, *flags: str, nodes: 
     workers = [railyard.with_env(RAILYARD_NODE=node).start(
         "scavenge", job.cache(node), container, *flags) for node in nodes]
     return [worker.finish(code) for worker in workers]
+
+
+def stop_waiting(railyard: Railyard, cache: Path, container: Word) -> None:
+    """A lone worker gives the other nodes up.
+
+    Later workers then rebuild what they lack at once, so they can run with ALL_COME.
+    """
+    railyard("scavenge", cache, container, "--wait=1", code=Exit.DAMAGED)
 
 
 def fates(report: Any) -> dict[str, str]:
