@@ -1,9 +1,9 @@
 #include "container/history.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
-#include <ranges>
 #include "base/error.hpp"
 #include "container/catalogue.hpp"
 #include "container/edits.hpp"
