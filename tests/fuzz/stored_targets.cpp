@@ -102,7 +102,7 @@ void take_catalogue(std::string_view input) {
       expect(!path_objection(version.transfer.folder), "a folder leaves its container");
       catalogue.by_name(version.transfer.name);
       catalogue.outcome_of(version.transfer);
-      catalogue.has_removed(version.transfer.name);
+      catalogue.has_removed([&](const Reservation& old) { return old.id == version.transfer.id; });
       catalogue.folders_used(version.transfer.name);
     }
   }
