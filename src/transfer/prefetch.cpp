@@ -7,6 +7,7 @@
 #include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "store/garbled_read.hpp"
 #include "transfer/extents.hpp"
 #include "transfer/plan.hpp"
 
@@ -191,14 +192,27 @@ void Prefetch::fetch_piece(Lock& lock) {
   context_.tally.moved_bytes += piece.size;
   if (object.arrived_bytes < located.size) return;
 
-  if (!object.checksums.empty()) {
-    attempt(lock, object, [&] {
-      const Extent& whole = located.extents[0];
-      origin_.sources()[0]->confirm_read(whole.key, whole.object, object.piece_bytes,
-                                         object.checksums);
-    });
-  }
+  if (!object.checksums.empty()) attempt(lock, object, [&] { confirm(object); });
   object.completed = context_.runtime.now();
+}
+
+void Prefetch::confirm(Object& object) {
+  const Extent& whole = object.located.extents[0];
+  const auto check = [&] {
+    origin_.sources()[0]->confirm_read(whole.key, whole.object, object.piece_bytes,
+                                       object.checksums);
+  };
+  try {
+    return check();
+  } catch (const GarbledRead&) {
+    if (setup_.in_pieces) throw;
+  }
+  for (const Piece& piece : object.pieces) {
+    const std::span bytes(object.memory.get() + piece.offset, piece.size);
+    read_extents(object.located.extents, origin_.sources(), piece.offset, bytes);
+    object.checksums[piece.offset / object.piece_bytes] = crc32c(as_view(bytes));
+  }
+  check();
 }
 
 bool Prefetch::is_ready() const {

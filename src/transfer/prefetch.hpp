@@ -88,6 +88,7 @@ class Prefetch {
   void open_next(Lock& lock);
   void divide(Object& object);
   void fetch_piece(Lock& lock);
+  void confirm(Object& object);
   void attempt(Lock& lock, Object& object, const std::function<void()>& step);
   void hold(Object& object, std::uint64_t bytes);
   void offer_work();

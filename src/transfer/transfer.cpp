@@ -17,6 +17,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "store/garbled_read.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
 #include "transfer/match.hpp"
@@ -277,8 +278,12 @@ class Run {
     if (file.upload.empty()) start_over(file);
     if (is_plain_object(first)) {
       const Extent& source = first.sources.at(0);
-      job_.sources.at(source.targets.at(0))
-          ->confirm_read(source.key, source.object, first.length, file.checksums);
+      try {
+        job_.sources.at(source.targets.at(0))
+            ->confirm_read(source.key, source.object, first.length, file.checksums);
+      } catch (const GarbledRead&) {
+        start_over(file);
+      }
     }
     job_.destination.finish_upload(job_.ledger.place(first), file.upload, file.parts, job_.mark);
     uploads_.forget(first.ordinal);

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/fork_guard.hpp"
 #include "base/text.hpp"
+#include "store/s3/foreign_reply.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -159,7 +160,8 @@ std::size_t Exchange::take_header(std::span<char> line) {
 
 Exchange::Route Exchange::route() const {
   Download* download = call_.download;
-  if (download == nullptr || !response_.is_success()) return Route::to_body;
+  if (download == nullptr || !response_.is_success() || !describes_object(response_))
+    return Route::to_body;
   if (download->adopt) {
     if (!download->adopt(response_)) return Route::refused;
     download->adopt = nullptr;

@@ -1,10 +1,14 @@
 #include "store/s3/multipart.hpp"
 
 #include <algorithm>
+#include <charconv>
 
+#include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "store/memory_payload.hpp"
+#include "store/s3/exchange.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
@@ -62,6 +66,27 @@ bool refresh_etags(Session& session, Request request, std::vector<PartReceipt>& 
     request.query["part-number-marker"] = *marker;
   }
   return true;
+}
+
+// An upload that has been finished looks like one that has gone. The object's ETag tells them
+// apart: it is the MD5 of its parts' MD5s. An older object may well have the same size and mark.
+bool is_made_of(Session& session, const Request& upload, const std::vector<PartReceipt>& parts) {
+  std::string digests;
+  for (const PartReceipt& part : parts) {
+    const std::string_view etag = unquoted(part.etag);
+    for (std::size_t at = 0; at + 2 <= etag.size(); at += 2) {
+      unsigned char byte = 0;
+      std::from_chars(etag.data() + at, etag.data() + at + 2, byte, 16);
+      digests += static_cast<char>(byte);
+    }
+  }
+  const Request head{.method = "HEAD",
+                     .verb = "read",
+                     .key = upload.key,
+                     .demand = {.endpoints = upload.demand.endpoints}};
+  const Reply reply = session.send(head);
+  if (!reply.is_ok() && reply.status != 404) session.fail_with(head, reply);
+  return same_etag(reply.header("etag"), fmt::format("{}-{}", to_hex(md5(digests)), parts.size()));
 }
 
 // The loser of a race would leave a stray, so only a gateway that seems to hang is raced.
@@ -156,10 +181,10 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
   first_try.expects_internal_error = true;
   Reply reply = complete(session, first_try, parts);
   if (reply.code == "InvalidPart" || reply.status == 500) {
-    if (!refresh_etags(session, request, parts)) return false;
+    if (!refresh_etags(session, request, parts)) return is_made_of(session, request, parts);
     reply = complete(session, request, parts);
   }
-  if (has_gone(reply) || reply.code == "InvalidPart") return false;
+  if (has_gone(reply) || reply.code == "InvalidPart") return is_made_of(session, request, parts);
   if (!reply.is_ok()) session.fail_with(request, reply);
   abort_strays(session, request, upload);
   return true;

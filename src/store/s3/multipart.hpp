@@ -18,7 +18,7 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
 std::string put_multipart(Session& session, Request request, std::string_view handle, Part part,
                           Payload& payload, bool trailers);
 
-/// False if the upload has gone or lacks a part, as it also seems to once it has been finished.
+/// Also true if an earlier call has finished it. False if the upload has gone or lacks a part.
 bool finish_multipart(Session& session, Request request, std::string_view handle,
                       const std::vector<std::string>& receipts);
 

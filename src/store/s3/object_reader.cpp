@@ -6,6 +6,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/garbled_read.hpp"
 #include "store/s3/exchange.hpp"
 #include "store/s3/vetting.hpp"
 
@@ -96,11 +97,35 @@ std::optional<Fingerprint> ObjectReader::read_if_placed(std::uint64_t likely_byt
 }
 
 void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums) {
+  if (agrees_with_server(part_bytes, checksums)) return;
+  // A second read tells damage on the way from damage in the store.
+  if (!agrees_with_server(part_bytes, read_checksums(part_bytes))) fail_checksum();
+  throw GarbledRead(session_.locate(key_));
+}
+
+std::vector<std::uint32_t> ObjectReader::read_checksums(std::uint64_t part_bytes) {
+  const Context& context = session_.context();
+  const std::uint64_t window = std::min(part_bytes, context.buffers.fair_bytes());
+  const Buffer buffer = context.buffers.acquire(window, context.stop);
+  std::vector<std::uint32_t> checksums(divide_up(expected_.size, part_bytes));
+  for (std::uint64_t offset = 0; offset < expected_.size;) {
+    const auto piece = buffer.span().first(
+        std::min({window, part_bytes - offset % part_bytes, expected_.size - offset}));
+    fetch(offset, piece);
+    std::uint32_t& checksum = checksums[offset / part_bytes];
+    checksum = crc32c(as_view(piece), checksum);
+    offset += piece.size();
+  }
+  return checksums;
+}
+
+bool ObjectReader::agrees_with_server(std::uint64_t part_bytes,
+                                      const std::vector<std::uint32_t>& checksums) {
   Request head = request("HEAD");
   head.headers["x-amz-checksum-mode"] = "ENABLED";
   const Reply reply = session_.send(head);
   const std::string_view offered = reply.header(crc32c_header_name);
-  if (!reply.is_ok() || offered.empty()) return;
+  if (!reply.is_ok() || offered.empty()) return true;
 
   std::string in_a_row;
   std::uint32_t whole = 0;
@@ -110,16 +135,16 @@ void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint
     whole = crc32c_join(whole, checksums[part], length);
   }
   const std::string of_parts = crc32c_header(crc32c(in_a_row));
-  if (offered == crc32c_header(whole) || offered.starts_with(of_parts)) return;
+  if (offered == crc32c_header(whole) || offered.starts_with(of_parts)) return true;
 
   // A checksum of parts can be compared only if the object was cut as it was read.
   const std::string_view etag = expected_.tag;
   if (etag.find('-') != std::string_view::npos) {
-    if (!etag.ends_with(fmt::format("-{}", checksums.size()))) return;
+    if (!etag.ends_with(fmt::format("-{}", checksums.size()))) return true;
     head.query["partNumber"] = "1";
-    if (parse_unsigned(session_.send(head).header("content-length")) != part_bytes) return;
+    if (parse_unsigned(session_.send(head).header("content-length")) != part_bytes) return true;
   }
-  fail_checksum();
+  return false;
 }
 
 void ObjectReader::fail_checksum() const {

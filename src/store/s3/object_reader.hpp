@@ -27,6 +27,9 @@ class ObjectReader final : public Reader {
  private:
   [[nodiscard]] Request request(std::string_view method) const;
   Reply fetch(std::uint64_t offset, std::span<char> buffer);
+  std::vector<std::uint32_t> read_checksums(std::uint64_t part_bytes);
+  /// True too if the server offers nothing to compare with.
+  bool agrees_with_server(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums);
   [[noreturn]] void fail_checksum() const;
 
   Session& session_;

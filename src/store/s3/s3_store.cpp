@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "store/memory_payload.hpp"
 #include "store/s3/exchange.hpp"
+#include "store/s3/foreign_reply.hpp"
 #include "store/s3/multipart.hpp"
 #include "store/s3/object_reader.hpp"
 #include "store/s3/vetting.hpp"
@@ -171,10 +172,9 @@ class S3Store final : public Store, public SmallReads {
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& parts, std::string_view mark) override {
-    if (!finish_multipart(session_, writing(file.key), upload, parts) && !is_written(file, mark)) {
+                     const std::vector<std::string>& parts, std::string_view /*mark*/) override {
+    if (!finish_multipart(session_, writing(file.key), upload, parts))
       throw StartOver(locate(file.key));
-    }
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
@@ -268,14 +268,28 @@ class S3Store final : public Store, public SmallReads {
   }
 
   std::optional<Reply> head(std::string_view key) {
+    return head(key, session_.config().policy.retry_count);
+  }
+
+  std::optional<Reply> head(std::string_view key, std::uint64_t retries) {
     Request request{.method = "HEAD", .verb = "read", .key = whole(key)};
     Reply reply = send_read(session_, request);
     if (reply.is_ok()) return reply;
-    if (reply.status == 404 && reply.code != "NoSuchBucket") return std::nullopt;
+    const bool is_missing = reply.status == 404 && reply.code != "NoSuchBucket";
+    if (is_missing && (has_store_mark(reply) || !reply.code.empty())) return std::nullopt;
     // Only a GET comes with the reason.
     request.method = "GET";
     request.headers["range"] = "bytes=0-0";
     const Reply reason = session_.send(request);
+    if (is_missing && reason.code == "NoSuchKey") return std::nullopt;
+    // An empty object has no first byte.
+    const bool exists = reason.is_ok() || reason.status == 416;
+    if (is_missing && exists && retries > 0) return head(key, retries - 1);
+    if (is_missing && exists) {
+      fail(ErrorKind::unavailable,
+           "cannot read {}: HEAD finds nothing, but GET does; check what is in front of the store",
+           locate(key));
+    }
     session_.fail_with(request, reason.is_ok() ? reply : reason);
   }
 

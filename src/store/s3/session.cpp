@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/s3/foreign_reply.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
@@ -33,10 +34,9 @@ bool is_out_of_space(int status, std::string_view code) {
 Verdict judge(const Request& request, const Response& response) {
   const int status = response.status;
   const std::string code = error_in(request, response).code;
-  if (response.is_success() && code.empty()) {
-    const bool whole = request.result == nullptr || parse_field(response.body, request.result, "");
-    return whole ? Verdict{} : Verdict{Outcome::failed, "a reply that is not what S3 sends"};
-  }
+  if (code.empty() && is_foreign(request, response))
+    return {Outcome::failed, fmt::format("a reply that is not what S3 sends (HTTP {})", status)};
+  if (response.is_success() && code.empty()) return {};
 
   if (status == 500 && request.expects_internal_error) return {};
   std::string cause = printable(trim(fmt::format("HTTP {} {}", status, code.substr(0, 64))));

@@ -90,6 +90,17 @@ std::optional<std::string> parse_field(std::string_view body, const char* root, 
   return node ? std::optional<std::string>(node.child_value(child)) : std::nullopt;
 }
 
+bool is_listing_of(std::string_view body, std::string_view prefix) {
+  pugi::xml_document document;
+  const pugi::xml_node root = load(document, body, "ListBucketResult");
+  if (!root.child("IsTruncated")) return false;
+  // Servers repeat unusual characters in various ways, so only the plain start is compared.
+  const auto is_plain = [](char byte) { return byte >= '-' && byte <= 'z'; };
+  const std::string_view start(prefix.begin(), std::ranges::find_if_not(prefix, is_plain));
+  const pugi::xml_node repeated = root.child("Prefix");
+  return !repeated || decode_key(repeated.child_value()).starts_with(start);
+}
+
 ListPage parse_list_page(std::string_view body, std::string_view subject) {
   pugi::xml_document document;
   const pugi::xml_node root = require(document, body, "ListBucketResult", subject);

@@ -28,6 +28,9 @@ struct ListPage {
   std::optional<std::string> next_token;
 };
 
+/// Whether the body is a page of a listing and, as far as it says, of this prefix.
+bool is_listing_of(std::string_view body, std::string_view prefix);
+
 ListPage parse_list_page(std::string_view body, std::string_view subject);
 
 struct PartReceipt {

@@ -1,0 +1,52 @@
+#include "store/s3/foreign_reply.hpp"
+
+#include "base/text.hpp"
+#include "store/s3/exchange.hpp"
+#include "store/s3/xml.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::size_t md5_digits = 32;
+
+bool has_result(const Request& request, const Response& response) {
+  if (request.query.contains("list-type")) {
+    const auto prefix = request.query.find("prefix");
+    return is_listing_of(response.body, prefix == request.query.end() ? "" : prefix->second);
+  }
+  const auto upload = parse_field(response.body, request.result, "UploadId");
+  const bool initiates = request.method == "POST" && request.query.contains("uploads");
+  return upload && !(initiates && upload->empty());
+}
+
+}  // namespace
+
+bool has_store_mark(const Response& response) {
+  const std::string_view type = response.header("content-type");
+  return !response.header("x-amz-request-id").empty() ||
+         (response.status == 404 &&
+          (type.starts_with("application/xml") || type.starts_with("text/xml")));
+}
+
+bool describes_object(const Response& response) {
+  if (has_store_mark(response)) return true;
+  // A web server gives its pages ETags too, but short ones.
+  const std::size_t digits = unquoted(response.header("etag")).size();
+  return response.header("content-type").starts_with("text/html") ? digits >= md5_digits
+                                                                  : digits > 0;
+}
+
+bool is_foreign(const Request& request, const Response& response) {
+  // A reply to HEAD has no room for an error document.
+  if (!response.is_success()) return response.status == 404 && request.method != "HEAD";
+  if (request.result != nullptr) return !has_result(request, response);
+  if (request.key.empty()) return false;
+
+  const bool is_bare = trim(response.body).empty();
+  if (request.method == "PUT") return !is_bare || response.header("etag").empty();
+  if (request.method == "DELETE")
+    return !is_bare || (response.status != 204 && !has_store_mark(response));
+  return request.query.empty() && !describes_object(response);
+}
+
+}  // namespace railyard::s3
