@@ -43,7 +43,9 @@ enum class CommitPolicy : std::uint8_t {
 struct FileSystemOptions {
   std::string version;  ///< This one, read-only. If empty, the newest tree, as it changes.
   bool read_only = false;
-  bool create = true;  ///< Make the container if there is none, unless it is only to be read.
+  /// Make the container if there is none, unless it is only to be read. A place that holds other
+  /// data is refused, with ErrorKind::conflict.
+  bool create = true;
   CommitPolicy commits = CommitPolicy::on_close;
   std::string staging;  ///< A local folder; TMPDIR by default. What is staged has no name there.
   std::uint64_t staging_bytes = 256 << 20;  ///< Past this, writes wait for uploads.
@@ -75,7 +77,8 @@ struct StatusChange {
 };
 
 /// An open file. Thread-safe; copies refer to the same opening. It outlives a rename or a removal.
-/// If the last copy goes without close(), its writes wait for the next commit.
+/// If the last copy goes without close(), its writes wait for the next commit; unless commits are
+/// on request, that comes at the latest when the connection ends.
 class RAILYARD_API File {
  public:
   struct State;

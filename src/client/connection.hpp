@@ -6,6 +6,7 @@
 
 #include "base/per_process.hpp"
 #include "client/call.hpp"
+#include "client/new_container.hpp"
 #include "container/pooled_store.hpp"
 #include "fs/volume.hpp"
 #include "railyard/file_system.hpp"
@@ -42,7 +43,8 @@ struct FileSystem::State {
   struct Mounted : StoreConnection {
     Mounted(const Approach& approach, const FileSystemOptions& options)
         : StoreConnection(approach),
-          volume(*store, options, approach.config.memory_bytes, engine.context()) {}
+          volume(*store, options, approach.config.memory_bytes, engine.context(),
+                 [&] { require_room_for_container(engine, approach.location, *store); }) {}
 
     fs::Volume volume;
   };

@@ -9,7 +9,7 @@
 
 namespace railyard::fs {
 
-/// Chunks, of any files, that go to the store as one object.
+/// Chunks that go to the store as one object.
 struct Parcel {
   std::vector<std::shared_ptr<const Chunk>> chunks;
   std::uint64_t bytes = 0;

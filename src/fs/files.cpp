@@ -175,6 +175,7 @@ void Volume::upload(const std::vector<NodePtr>& nodes) {
     Uploader::Posting posting(uploader_);
     for (const NodePtr& node : nodes) {
       const std::lock_guard own(node->mutex);
+      posting.begin_file();
       node->content.send(std::ref(posting));
       std::ranges::move(node->content.uploads(), std::back_inserter(uploads));
     }

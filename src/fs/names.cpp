@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/umask.hpp"
 #include "fs/volume.hpp"
 
 namespace railyard::fs {
@@ -45,7 +46,7 @@ Edit Volume::creation(const std::string& path, FileType type, const StatusChange
   Attributes& attributes = edit.attributes;
   const Status folder = status_of(require(above(path), "create"));
   const bool inherits = (folder.mode & S_ISGID) != 0;
-  if (!status.mode) attributes.mode = type == FileType::file ? 0644 : 0755;
+  if (!status.mode) attributes.mode = (type == FileType::file ? 0644 : 0755) & ~current_umask();
   if (type == FileType::link) attributes.mode = 0777;
   if (type == FileType::folder && inherits) attributes.mode |= S_ISGID;
   if (!status.owner) attributes.owner = ::geteuid();

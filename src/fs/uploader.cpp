@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "container/stowage.hpp"
+#include "fs/object_modes.hpp"
 
 namespace railyard::fs {
 namespace {
@@ -11,29 +12,32 @@ namespace {
 // Small, since a read has to fetch a whole one, and these files are read anywhere.
 constexpr std::uint32_t block_bytes = 64 * kib;
 constexpr std::size_t most_senders = 16;
+constexpr std::size_t most_parcels_in_a_batch = 256;
 
 }  // namespace
 
-class ParcelUpload final : public Upload, public std::enable_shared_from_this<ParcelUpload> {
+/// Parcels that become durable together.
+class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
  public:
-  explicit ParcelUpload(Uploader& uploader) : uploader_(uploader) {}
+  explicit UploadBatch(Uploader& uploader) : uploader_(uploader) {}
 
-  Parcel parcel;
+  std::vector<Parcel> parcels;
+  std::uint64_t bytes = 0;
 
   void start() {
     const std::lock_guard lock(mutex_);
     attempt_ = uploader_.senders_.post([self = shared_from_this()] {
-      self->object_ = self->uploader_.store(self->parcel);
-      self->parcel = {};
+      self->objects_ = self->uploader_.store(self->parcels);
+      self->parcels.clear();
       self->done_ = true;
     });
     started_.notify_all();
   }
 
-  bool is_done() override { return done_; }
+  [[nodiscard]] bool is_done() const { return done_; }
 
-  const Extent& await() override {
-    if (done_) return object_;
+  const std::vector<Extent>& await() {
+    if (done_) return objects_;
     std::unique_lock lock(mutex_);
     started_.wait(lock, [&] { return attempt_.valid(); });
     if (is_ready(attempt_) && !done_) {
@@ -46,7 +50,7 @@ class ParcelUpload final : public Upload, public std::enable_shared_from_this<Pa
     const std::shared_future<void> attempt = attempt_;
     lock.unlock();
     attempt.get();
-    return object_;
+    return objects_;
   }
 
  private:
@@ -54,14 +58,32 @@ class ParcelUpload final : public Upload, public std::enable_shared_from_this<Pa
   std::mutex mutex_;
   std::condition_variable started_;
   std::shared_future<void> attempt_;
-  Extent object_;
+  std::vector<Extent> objects_;
   std::atomic<bool> done_ = false;
 };
 
-Uploader::Uploader(Store& store, Destination destination, std::uint64_t budget_bytes,
-                   const Context& context)
+namespace {
+
+class ParcelUpload final : public Upload {
+ public:
+  ParcelUpload(std::shared_ptr<UploadBatch> batch, std::size_t place)
+      : batch_(std::move(batch)), place_(place) {}
+
+  bool is_done() override { return batch_->is_done(); }
+  const Extent& await() override { return batch_->await()[place_]; }
+
+ private:
+  std::shared_ptr<UploadBatch> batch_;
+  std::size_t place_;
+};
+
+}  // namespace
+
+Uploader::Uploader(Store& store, Destination destination, bool keeps_files_apart,
+                   std::uint64_t budget_bytes, const Context& context)
     : store_(store),
       destination_(std::move(destination)),
+      keeps_files_apart_(keeps_files_apart),
       context_(context),
       senders_(std::clamp<std::size_t>(budget_bytes / Staging::slot_bytes, 1, most_senders)) {}
 
@@ -69,21 +91,45 @@ Uploader::Posting::~Posting() {
   if (open_) open_->start();
 }
 
+void Uploader::Posting::begin_file() { is_parcel_closed_ = uploader_.keeps_files_apart_; }
+
 std::pair<std::shared_ptr<Upload>, std::uint64_t> Uploader::Posting::operator()(
     std::shared_ptr<const Chunk> chunk) {
-  if (open_ && open_->parcel.bytes + chunk->bytes() > Staging::slot_bytes)
+  if (open_ && (open_->bytes + chunk->bytes() > Staging::slot_bytes ||
+                open_->parcels.size() == most_parcels_in_a_batch))
     std::exchange(open_, nullptr)->start();
-  if (!open_) open_ = std::make_shared<ParcelUpload>(uploader_);
-  Parcel& parcel = open_->parcel;
+  if (!open_) open_ = std::make_shared<UploadBatch>(uploader_);
+  if (std::exchange(is_parcel_closed_, false) || open_->parcels.empty())
+    open_->parcels.emplace_back();
+  open_->bytes += chunk->bytes();
+  Parcel& parcel = open_->parcels.back();
   const std::uint64_t position = std::exchange(parcel.bytes, parcel.bytes + chunk->bytes());
   parcel.chunks.push_back(std::move(chunk));
-  return {open_, position};
+  return {std::make_shared<ParcelUpload>(open_, open_->parcels.size() - 1), position};
 }
 
-Extent Uploader::store(const Parcel& parcel) {
-  auto [epoch, placement] = destination_();
-  const std::uint64_t turn = context_.runtime.random() >> 1;
-  Extent object = lay_out(placement, edit_object_key(epoch, context_.runtime), turn);
+std::vector<Extent> Uploader::store(const std::vector<Parcel>& parcels) {
+  for (EditDestination destination = destination_();;) {
+    try {
+      const auto writer = store_.writer("0");
+      std::vector<Extent> objects;
+      objects.reserve(parcels.size());
+      for (const Parcel& parcel : parcels) objects.push_back(put(*writer, parcel, destination));
+      writer->flush();
+      for (const Parcel& parcel : parcels) context_.tally.moved_bytes += parcel.bytes;
+      return objects;
+    } catch (const Error& error) {
+      // If a target has just gone, the others may be enough.
+      if (error.kind() == ErrorKind::cancelled || is_usable(destination.placement, store_)) throw;
+      destination.placement = destination_().placement;
+    }
+  }
+}
+
+Extent Uploader::put(Writer& writer, const Parcel& parcel, const EditDestination& destination) {
+  Extent object =
+      lay_out(destination.placement, edit_object_key(destination.epoch, context_.runtime),
+              context_.runtime.random() >> 1);
   object.object.size = object.length = object.stored_bytes = parcel.bytes;
   object.block_bytes = block_bytes;
 
@@ -98,22 +144,7 @@ Extent Uploader::store(const Parcel& parcel) {
   const std::string_view bytes = room.view().substr(0, filled);
   for (std::uint64_t at = 0; at < filled; at += block_bytes)
     object.checksums.push_back(crc32c(bytes.substr(at, block_bytes)));
-
-  while (object.cell_checksums.empty()) {
-    try {
-      const auto writer = store_.writer("0");
-      auto checksums = put_cells(*writer, object, room.span(), {});
-      writer->flush();
-      object.cell_checksums = std::move(checksums);
-    } catch (const Error& error) {
-      // If a target has just gone, the others may be enough.
-      if (error.kind() == ErrorKind::cancelled || is_usable(placement, store_)) throw;
-      placement = destination_().placement;
-      object.key = edit_object_key(epoch, context_.runtime);
-      object.targets = lay_out(placement, object.key, turn).targets;
-    }
-  }
-  context_.tally.moved_bytes += filled;
+  object.cell_checksums = put_cells(writer, object, room.span(), new_object_access);
   return object;
 }
 

@@ -12,31 +12,39 @@ class Uploader {
   /// `destination` is asked before each object is written.
   using Destination = std::function<EditDestination()>;
 
-  Uploader(Store& store, Destination destination, std::uint64_t budget_bytes,
-           const Context& context);
+  /// If it `keeps_files_apart`, no object has bytes of two files.
+  Uploader(Store& store, Destination destination, bool keeps_files_apart,
+           std::uint64_t budget_bytes, const Context& context);
 
-  /// Gathers chunks into parcels. Each leaves when it is full, and the last when this goes.
+  /// Gathers chunks into batches of parcels. Each leaves when it is full, and the last when this
+  /// goes.
   class Posting {
    public:
     explicit Posting(Uploader& uploader) : uploader_(uploader) {}
     Posting(const Posting&) = delete;
     ~Posting();
 
+    /// The chunks that follow are another file's.
+    void begin_file();
     std::pair<std::shared_ptr<Upload>, std::uint64_t> operator()(
         std::shared_ptr<const Chunk> chunk);
 
    private:
     Uploader& uploader_;
-    std::shared_ptr<class ParcelUpload> open_;
+    std::shared_ptr<class UploadBatch> open_;
+    bool is_parcel_closed_ = false;
   };
 
  private:
-  friend class ParcelUpload;
+  friend class UploadBatch;
 
-  Extent store(const Parcel& parcel);
+  /// An object for each, durable on return.
+  std::vector<Extent> store(const std::vector<Parcel>& parcels);
+  Extent put(Writer& writer, const Parcel& parcel, const EditDestination& destination);
 
   Store& store_;
   Destination destination_;
+  const bool keeps_files_apart_;
   const Context& context_;
   Background senders_;
 };

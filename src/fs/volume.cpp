@@ -16,6 +16,7 @@
 #include "container/object_class.hpp"
 #include "container/prune.hpp"
 #include "container/turn.hpp"
+#include "fs/object_modes.hpp"
 #include "transfer/muster.hpp"
 
 namespace railyard::fs {
@@ -44,7 +45,7 @@ NewObjects objects_of(const std::vector<Edit>& edits) {
 }  // namespace
 
 Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t budget_bytes,
-               Context& context)
+               Context& context, const std::function<void()>& before_creating)
     : store_(store),
       options_(options),
       context_(context),
@@ -58,11 +59,16 @@ Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t bud
       quiet_commits_(commits_between_looks + 1),
       container_(store, context),
       refreshed_(context.runtime.now()),
-      uploader_(store, [this] { return hold_.destination(); }, budget_bytes / 3, context) {
-  if (options.create && !options.read_only) {
+      uploader_(
+          store, [this] { return hold_.destination(); },
+          !options.read_only && has_object_modes(store), budget_bytes / 3, context) {
+  if (!container_.open()) {
+    if (!options.create || options.read_only) {
+      fail(ErrorKind::not_found, "there is no container at {}; check the location",
+           store.locate(""));
+    }
+    if (before_creating) before_creating();
     if (container_.open_or_create()) container_.leave_hint();
-  } else if (!container_.open()) {
-    fail(ErrorKind::not_found, "there is no container at {}; check the location", store.locate(""));
   }
   witness_.meet(container_.state());
   allowance_.set_class(container_.property(object_class_property));
@@ -73,7 +79,7 @@ Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t bud
 Volume::~Volume() {
   tender_.reset();
   try {
-    if (options_.commits == CommitPolicy::write_back) {
+    if (options_.commits == CommitPolicy::write_back || has_dropped_files()) {
       push(all_nodes(true), true);
       commit();
     }
@@ -88,6 +94,14 @@ Volume::~Volume() {
     container_.open();
     if (container_.property(destroyed_property).empty()) container_.leave_hint();
   });
+}
+
+// A File that goes out of scope is as good as closed, unless an exception has cut its writing
+// short.
+bool Volume::has_dropped_files() {
+  return options_.commits == CommitPolicy::on_close && std::uncaught_exceptions() == 0 &&
+         std::ranges::any_of(all_nodes(true),
+                             [](const NodePtr& node) { return node->flushes == 0; });
 }
 
 void Volume::require_writable(std::string_view action, std::string_view path) const {
@@ -196,9 +210,14 @@ void Volume::settle_attempts() {
     if (attempt.has_succeeded) {
       adopt_commit(attempt.edits, attempt.conflicts);
     } else {
-      const std::string key = layout::record(attempt.number);
-      const auto newest = parse_record(store_.get(key).value_or(""), store_.locate(key)).newest;
-      if (newest && newest->tree == attempt.tree) {
+      const auto record = read_record(store_, attempt.number);
+      if (!record) {
+        fail(ErrorKind::outcome_unknown,
+             "cannot tell whether a commit arrived, as {} has gone; connect anew, and check the "
+             "last changes",
+             store_.locate(layout::record(attempt.number)));
+      }
+      if (record->newest && record->newest->tree == attempt.tree) {
         container_.confirm();
         adopt_commit(attempt.edits, attempt.conflicts);
       }
@@ -215,6 +234,7 @@ bool Volume::publish(const std::vector<Edit>& edits, Attempt& attempt) {
   const auto make_tree = [&](VersionRecord& version, TreeWriter& shards) {
     Draft fresh(store_, version.tree, shards_, aliases);
     for (const Edit& edit : edits) fresh.apply(edit);
+    set_object_modes(store_, fresh, edits, context_);
     fresh.write(shards, version);
     attempt = {container_.state().number + 1, version.tree, edits.size(), fresh.conflicts()};
   };

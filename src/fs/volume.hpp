@@ -44,8 +44,9 @@ using NodePtr = std::shared_ptr<Node>;
 /// synced or renamed, so that one file's commit never publishes half of another's rewriting.
 class Volume {
  public:
+  /// `before_creating` is called if there is no container and one is to be made, and may throw.
   Volume(Store& store, const FileSystemOptions& options, std::uint64_t budget_bytes,
-         Context& context);
+         Context& context, const std::function<void()>& before_creating = {});
   ~Volume();
 
   // Names: names.cpp.
@@ -114,6 +115,7 @@ class Volume {
   void commit();
   void take_turns(const std::function<void()>& get_ready, const std::function<bool()>& attempt);
   void report_conflicts();
+  bool has_dropped_files();
   void free_what_has_expired();
   void tend(const std::stop_token& stop);
   void wake_tender();

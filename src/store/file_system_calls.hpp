@@ -9,6 +9,8 @@
 
 namespace railyard {
 
+struct Attributes;
+
 /// Lets processes take turns at one job. It only saves work: where the file system has no locks,
 /// each process gets one at once. Destroying it, or dying, lets the next process in.
 class FileLock {
@@ -31,6 +33,9 @@ class FileSystemCalls {
   virtual bool rename(std::string_view from, std::string_view to) = 0;
   /// Makes the names in these folders durable.
   virtual void sync_folders(const std::set<std::string>& folders) = 0;
+  /// Lets the group and others read a file just as far as `access` does (store/access.hpp). False
+  /// if the file stays more open than that, as it is another user's. A missing file passes.
+  virtual bool set_readers(std::string_view key, const Attributes& access) = 0;
   /// What this user may still write. Nothing if the file system does not say.
   virtual std::optional<std::uint64_t> free_bytes() = 0;
   /// Whether it was written with this FileSpec::provenance and, if a file, shows no later change.

@@ -1,4 +1,4 @@
-"""Caches and staged writes are their user's alone, even in a folder that is open to all."""
+"""Caches and staged writes are their user's alone, and no object is more open than its file."""
 
 import os
 import stat
@@ -10,6 +10,7 @@ import pytest
 
 from harness.command import Exit, Railyard
 from harness.mounting import Mounter
+from harness.python import Python
 from lab.job import Job
 from lab.states import States
 
@@ -87,3 +88,52 @@ def test_staged_writes_have_no_name_even_in_a_strangers_folder(mount: Mounter,
                     staged.append(link.stat())
         assert {(stat.S_IMODE(each.st_mode), each.st_nlink) for each in staged} == {(0o600, 0)}
         assert os.listdir(staging) == []
+
+
+def modes_of_objects(store: Path, content: bytes) -> set[int]:
+    return {mode_of(path) for path in store.rglob("*")
+            if path.is_file() and content in path.read_bytes()}
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_an_edits_object_has_the_readers_of_its_file(railyard: Railyard, mount: Mounter,
+                                                     tmp_path: Path, pooled: bool) -> None:
+    store = tmp_path / "store"
+    if pooled:
+        railyard("pool", "create", store / "home", "--target", store / "a", "--target", store / "b")
+        railyard("cont", "create", store / "home/box", "--oclass", "RP_2")
+    folder = mount(store / "home/box", "--write-back")
+
+    def modes() -> list[set[int]]:
+        descriptor = os.open(folder, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+        return [modes_of_objects(store, f"bytes of {name}".encode()) for name in files]
+
+    (folder / "closed").mkdir(0o700)
+    files = {"public": 0o644, "private": 0o600, "team": 0o640, "closed/file": 0o644}
+    for name, mode in files.items():
+        with open(folder / name, "w") as file:
+            os.fchmod(file.fileno(), mode)
+            file.write(f"bytes of {name}")
+    assert modes() == [{0o444}, {0o400}, {0o440}, {0o400}]
+
+    (folder / "public").rename(folder / "closed/public")
+    (folder / "private").chmod(0o644)
+    (folder / "team").chmod(0o600)
+    assert modes() == [{0o400}, {0o444}, {0o400}, {0o400}]
+
+    (folder / "closed").chmod(0o755)
+    assert modes() == [{0o444}, {0o444}, {0o400}, {0o444}]
+
+
+def test_the_file_api_keeps_to_the_umask(railyard: Railyard, python: Python, tmp_path: Path,
+                                         out: Path) -> None:
+    python("""
+        os.umask(0o077)
+        with railyard.open("box", "keys/token", "w") as file:
+            file.write("secret")
+    """)
+    railyard("restore", "box", out)
+    assert (mode_of(out / "keys"), mode_of(out / "keys/token")) == (0o700, 0o600)
+    assert modes_of_objects(tmp_path / "box", b"secret") == {0o400}

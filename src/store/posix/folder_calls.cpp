@@ -11,6 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/path.hpp"
+#include "store/access.hpp"
 #include "store/store.hpp"
 
 namespace railyard::posix {
@@ -111,6 +112,30 @@ void FolderCalls::sync_folders(const std::set<std::string>& folders) {
   for (const std::string& folder : folders) {
     if (const auto handle = tree_.find(folder)) handle->sync(tree_.locate(folder));
   }
+}
+
+bool FolderCalls::set_readers(std::string_view key, const Attributes& access) {
+  constexpr mode_t readers = S_IRGRP | S_IROTH;
+  const std::string path = tree_.locate(key);
+  const auto folder = tree_.find(parent_of(key));
+  if (!folder) return true;
+  const Descriptor file(::openat(folder->get(), leaf_of(key).c_str(),
+                                 O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  // EACCES: it is another user's, and private already.
+  if (!file && (errno == ENOENT || errno == EACCES)) return true;
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0) fail_errno(errno, "look at", path);
+
+  const mode_t wanted = mode_in_group(access, status.st_gid) & readers;
+  if (wanted == (status.st_mode & readers)) return true;
+  const bool closes = (status.st_mode & readers & ~wanted) != 0;
+  if (::fchmod(file.get(), (status.st_mode & S_IRWXU) | wanted) != 0) {
+    if (errno != EPERM && errno != ENOTSUP) fail_errno(errno, "set the mode of", path);
+    // A file system with no modes refuses the owner too.
+    return !closes || status.st_uid == ::geteuid();
+  }
+  if (closes) file.sync(path);
+  return true;
 }
 
 std::optional<std::uint64_t> FolderCalls::free_bytes() {

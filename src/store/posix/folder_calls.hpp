@@ -13,6 +13,7 @@ class FolderCalls final : public FileSystemCalls {
 
   bool rename(std::string_view from, std::string_view to) override;
   void sync_folders(const std::set<std::string>& folders) override;
+  bool set_readers(std::string_view key, const Attributes& access) override;
   std::optional<std::uint64_t> free_bytes() override;
   bool has_provenance(std::string_view key, std::string_view provenance) override;
   std::unique_ptr<FileLock> lock(std::string_view key) override;

@@ -364,6 +364,12 @@ TEST_F(Mounts, WorksOnInAForkedChild) {
   EXPECT_TRUE(all_in(files) == (Files{{"file", "parentparent"}, {"fresh", "childparent"}}));
 }
 
+TEST_F(Mounts, AFileThatGoesUnclosedIsCommittedUnlessCommitsAreOnRequest) {
+  connect().open("kept", O_WRONLY | O_CREAT).write(0, "kept");
+  connect(CommitPolicy::on_request).open("unasked", O_WRONLY | O_CREAT).write(0, "unasked");
+  EXPECT_EQ(restored(), (Files{{"kept", "kept"}}));
+}
+
 TEST_F(Mounts, WriteBackCommitsAFileAsItWasClosed) {
   const FileSystem files = connect(CommitPolicy::write_back);
   put(files, "emptied", "closed");

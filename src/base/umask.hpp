@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstdint>
+
+namespace railyard {
+
+/// The process's umask, read without changing it. 077 if it cannot be told.
+std::uint32_t current_umask();
+
+}  // namespace railyard

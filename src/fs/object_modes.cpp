@@ -1,0 +1,111 @@
+#include "fs/object_modes.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "container/edits.hpp"
+#include "container/pool.hpp"
+#include "container/pooled_store.hpp"
+#include "store/access.hpp"
+#include "store/file_system_calls.hpp"
+
+namespace railyard::fs {
+namespace {
+
+Attributes own_access(const IndexEntry& entry) {
+  const Status status = status_of(entry);
+  return {.mode = status.mode, .group = status.group};
+}
+
+class ModeSetter {
+ public:
+  ModeSetter(Store& store, Draft& draft, const Context& context)
+      : store_(store), draft_(draft), context_(context) {}
+
+  void after_write(const Edit& edit) {
+    if (const auto file = locate(edit.path, edit.id)) set(edit.extents.front(), access_of(*file));
+  }
+
+  /// Also for all that is below a folder.
+  void after_change(const std::string& path, FileId id) {
+    if (const auto entry = locate(path, id)) review(*entry, access_of(*entry));
+  }
+
+  // Most renames stay within a folder, and then change nobody's access.
+  void after_rename(const Edit& edit) {
+    if (parent_of(edit.path) != parent_of(edit.text)) after_change(edit.text, edit.id);
+  }
+
+ private:
+  std::optional<IndexEntry> locate(const std::string& path, FileId id) {
+    auto entry = draft_.find(path);
+    const bool is_it = entry && (path.empty() || entry->id == draft_.true_id(id));
+    return is_it ? entry : draft_.find(path, id);
+  }
+
+  Attributes access_of(const IndexEntry& entry) {
+    const std::string& key = entry.entry.path;
+    if (key.empty()) return own_access(entry);
+    const std::string folder(without_slash(parent_of(key)));
+    if (!folders_.contains(folder)) folders_[folder] = access_of(draft_.find(folder).value());
+    return access_through(own_access(entry), folders_[folder]);
+  }
+
+  void review(const IndexEntry& entry, const Attributes& access) {
+    const std::string& key = entry.entry.path;
+    if (!reviewed_.insert(key).second) return;
+    if (entry.entry.type == FileType::file) {
+      const IndexEntry whole = draft_.find(key, true).value();
+      for (const Extent& extent : whole.extents) set(extent, access);
+    } else if (entry.entry.type == FileType::folder) {
+      for (auto next = draft_.next_in(key, key); next; next = draft_.next_in(key, next->entry.path))
+        review(*next, access_through(own_access(*next), access));
+    }
+  }
+
+  void set(const Extent& extent, const Attributes& access) {
+    if (!epoch_of(extent.key) || !objects_.insert(extent.key).second) return;
+    if (targets_.empty()) targets_ = store_.with_targets();
+    for (const std::uint32_t number : extent.targets) {
+      Store& target = target_of(targets_, number);
+      FileSystemCalls* calls = target.is_enabled() ? target.file_system_calls() : nullptr;
+      if (calls == nullptr || calls->set_readers(extent.key, access)) continue;
+      context_.notify(
+          fmt::format("{} holds bytes of a private file, but only its owner can close it to others",
+                      target.locate(extent.key)));
+    }
+  }
+
+  Store& store_;
+  Draft& draft_;
+  const Context& context_;
+  Sources targets_;
+  std::map<std::string, Attributes> folders_;
+  std::set<std::string> reviewed_;
+  std::set<std::string> objects_;
+};
+
+}  // namespace
+
+bool has_object_modes(Store& store) {
+  const Pool* pool = pool_of(store);
+  if (pool != nullptr && pool->group_id()) return false;
+  if (pool == nullptr || pool->targets.empty()) return store.file_system_calls() != nullptr;
+  return std::ranges::any_of(
+      pool->targets, [](const PoolTarget& target) { return target.location.starts_with('/'); });
+}
+
+void set_object_modes(Store& store, Draft& draft, const std::vector<Edit>& edits,
+                      const Context& context) {
+  if (!has_object_modes(store)) return;
+  ModeSetter setter(store, draft, context);
+  for (const Edit& edit : edits) {
+    const bool sets_access =
+        edit.attributes.mode != Attributes::unknown || edit.attributes.group != Attributes::unknown;
+    if (edit.kind == Edit::Kind::write) setter.after_write(edit);
+    if (edit.kind == Edit::Kind::rename) setter.after_rename(edit);
+    if (edit.kind == Edit::Kind::restate && sets_access) setter.after_change(edit.path, edit.id);
+  }
+}
+
+}  // namespace railyard::fs
