@@ -6,6 +6,17 @@
 /// so this is not installed, and may change in any release.
 namespace railyard::internal {
 
+struct Resolved {
+  std::string name;  ///< The same however the location is spelt.
+  std::string disk;  ///< Names a file system that is one machine's own. Empty if machines share it.
+};
+/// For the location of a file, which need not exist.
+[[nodiscard]] RAILYARD_API Resolved resolve(std::string_view location);
+
+/// For a front end that writes in a folder by itself. Throws, as Client::copy() would, if that lies
+/// in a version's folder or in a container's records.
+RAILYARD_API void require_outside_versions(std::string_view folder);
+
 /// Within a process, it is the same twice only if the file's content is. 0 says nothing.
 [[nodiscard]] RAILYARD_API std::uint64_t revision(const File& file);
 

@@ -16,6 +16,7 @@
 
 #include "base/error.hpp"
 #include "base/parallel.hpp"
+#include "base/umask.hpp"
 #include "client/call.hpp"
 #include "client/version_guard.hpp"
 #include "transfer/copy.hpp"
@@ -160,8 +161,15 @@ class PlannedCopy {
     if (move.source.resolved().text() == move.destination.text()) {
       fail(ErrorKind::invalid, "cannot copy {} onto itself; name another destination", name);
     }
-    if (!keep_attributes_) file->attributes.mode = Attributes::unknown;
+    if (!keep_attributes_) file->attributes.mode = mode_of_copy(file->attributes.mode);
     return std::move(*file);
+  }
+
+  // That of any new file, unless the source is more private.
+  [[nodiscard]] std::uint32_t mode_of_copy(std::uint32_t source) const {
+    constexpr std::uint32_t read_by_all = S_IRGRP | S_IROTH;
+    if ((source & read_by_all) == read_by_all) return Attributes::unknown;
+    return (source & DEFFILEMODE & ~umask_) | S_IRUSR | S_IWUSR;
   }
 
   // Until the end they bear the source's time, by which a rerun tells them from older files.
@@ -177,6 +185,7 @@ class PlannedCopy {
   const Bundle& bundle_;
   Context& context_;
   bool keep_attributes_;
+  std::uint32_t umask_ = current_umask();
   std::unique_ptr<Store> destination_;
   std::vector<std::unique_ptr<Store>> owned_;
   Sources sources_;

@@ -1,6 +1,12 @@
 #include "railyard/internal.hpp"
 
+#include <sys/stat.h>
+
+#include <fstream>
+
 #include "client/connection.hpp"
+#include "client/version_guard.hpp"
+#include "store/posix/posix_store.hpp"
 #include "transfer/extents.hpp"
 
 namespace railyard::internal {
@@ -9,12 +15,36 @@ namespace {
 constexpr std::uint64_t longest_map_bytes = gib;
 constexpr std::string_view map_name = "a file's map";
 
+// The same for all processes of one running kernel.
+std::string read_boot_id() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 }  // namespace
 
 struct Access {
   static File::State& of(const File& file) { return *file.state_; }
   static FileSystem::State& of(const FileSystem& files) { return *files.state_; }
 };
+
+Resolved resolve(std::string_view location) {
+  const Location file = Location::parse(location);
+  if (file.bucket || !posix::is_on_local_disk(file.parent().text())) return {file.text()};
+  struct stat status{};
+  Location folder = file.parent();
+  while (::stat(folder.text().c_str(), &status) != 0 && !folder.is_root()) folder = folder.parent();
+  static const std::string boot_id = read_boot_id();
+  return {file.text(), fmt::format("{}:{}", boot_id, status.st_dev)};
+}
+
+void require_outside_versions(std::string_view folder) {
+  const Approach approach(folder, {}, {});
+  Tally tally;
+  EngineUse engine(approach.config, tally, {}, notifier(approach.config, approach.on_notice));
+  refuse_changing_versions(engine, approach.location);
+}
 
 std::uint64_t revision(const File& file) {
   auto& own = Access::of(file).open();

@@ -12,6 +12,7 @@
 #include "base/value_syntax.hpp"
 #include "client/call.hpp"
 #include "client/describe.hpp"
+#include "client/version_guard.hpp"
 #include "container/catalogue.hpp"
 #include "container/destroy.hpp"
 #include "container/layout.hpp"
@@ -180,7 +181,11 @@ PoolInfo Pools::create(std::string_view pool, const PoolOptions& options,
   wanted.group = group_from(options.group, wanted.location);
   for (const std::string& target : options.targets) {
     wanted.targets.push_back(PoolTarget::parse(target));
+    const Location place = Location::parse(wanted.targets.back().location);
+    // A bucket may lie behind other endpoints than the call's.
+    if (wanted.targets.back().endpoints.empty()) refuse_changing_versions(call, place);
   }
+  refuse_changing_versions(call, wanted.location);
   refuse_object_at(call, wanted.location);
   const auto root = call.open(wanted.location);
   require_folder_or_nothing(*root);

@@ -43,6 +43,19 @@ bool has_folder(Store& store, const std::string& folder) {
   });
 }
 
+// Credentials that may not list may still be able to read the hint.
+bool has_home(Store& store, const std::string& folder) {
+  if (store.traits().file_system) return has_folder(store, folder + std::string(layout::home));
+  return finds([&] {
+    try {
+      return !is_empty_folder(store, folder + std::string(layout::home));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      return store.stat(folder + std::string(layout::hint), false).has_value();
+    }
+  });
+}
+
 // The key of the highest record, even in a log that has gaps. Empty if there is none.
 std::string last_record(Store& container) {
   std::vector<std::string> folders = folders_in(container, layout::log);
@@ -106,14 +119,14 @@ class Changes {
   void check() {
     std::vector<const Names::value_type*> folders;
     for (const auto& each : names_) folders.push_back(&each);
-    std::vector<char> has_home(folders.size());
+    std::vector<char> is_container(folders.size());
     parallel_for(folders.size(), top_.bucket ? store_->traits().width : 1, [&](std::size_t index) {
-      has_home[index] = has_folder(*store_, folders[index]->first + std::string(layout::home));
+      is_container[index] = has_home(*store_, folders[index]->first) ? 1 : 0;
     });
     for (std::size_t index = 0; index < folders.size(); ++index) {
       const auto& [folder, names] = *folders[index];
       if (names.contains(std::string(Pool::marker))) check_marker(folder);
-      if (has_home[index] != 0) check_container(folder, names);
+      if (is_container[index] != 0) check_container(folder, names);
     }
   }
 

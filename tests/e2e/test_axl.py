@@ -98,8 +98,24 @@ def test_it_copies_in_the_background(axl: Caller, s3: Prefix, gateway: Gateway, 
     assert s3.paths() == []
 
 
+def test_a_private_file_stays_private(axl: Caller, small: Path, out: Path) -> None:
+    (small / "weights").chmod(0o700)
+    axl.succeeds("create sync NULL add small out dispatch")
+    assert (out / "weights").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_version_is_no_destination(axl: Caller, railyard: Railyard, small: Path,
+                                     tmp_path: Path) -> None:
+    railyard("save", small, "box", "--name", "v")
+    for destination in ("box/v/weights", "box/v/new/file"):
+        assert "the version 'v'" in axl.fails(
+            f"create sync NULL add small/meta/config {destination} dispatch")
+    assert snapshot(tmp_path / "box/v").keys() == snapshot(small).keys()
+    railyard("verify", "box")
+
+
 def test_modes_and_times_are_kept_on_request(axl: Caller, small: Path, out: Path) -> None:
-    (small / "weights").chmod(0o750)
+    (small / "weights").chmod(0o755)
     os.utime(small / "weights", (1e9, 1e9))
     began = time.time()
     axl.succeeds("create sync NULL add small plain dispatch")

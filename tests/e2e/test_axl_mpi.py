@@ -13,7 +13,7 @@ from harness.axl import Caller, build_caller, open_uploads
 from harness.command import Railyard
 from harness.gateway import Gateway
 from harness.messages import is_complete, is_upload
-from harness.needs import need
+from harness.needs import need, need_namespaces
 from harness.places import Folder, Place, Prefix
 from harness.trees import PART_BYTES, make_tree, noise
 
@@ -72,10 +72,32 @@ def test_each_folder_is_made_once(axl: Caller, tmp_path: Path, out: Path) -> Non
     assert Folder(out / "all/deep").contents() == shards
 
 
-def test_ranks_that_share_a_destination_are_warned(axl: Caller, tmp_path: Path) -> None:
+def test_ranks_that_share_a_destination_fail(axl: Caller, store: Place, tmp_path: Path) -> None:
     make_shards(tmp_path, 10)
-    _, messages = axl.on(RANKS).run("create sync NULL add cache/shard@ out/same dispatch")
-    assert len(messages) == 1 and "only one will be kept" in messages[0]
+    assert "would both land on" in axl.on(RANKS).fails(
+        f"create sync NULL add cache/shard@ {store / 'same'} dispatch")
+    assert store.paths() == []
+    axl.on(RANKS).succeeds(f"create sync NULL add cache/shard0 {store / 'same'} dispatch")
+
+
+def test_a_destination_is_the_same_by_any_name(axl: Caller, tmp_path: Path, out: Path) -> None:
+    make_shards(tmp_path, 10)
+    out.mkdir()
+    for rank in range(RANKS):
+        (tmp_path / f"link{rank}").symlink_to(out)
+    axl.on(RANKS).fails("create sync NULL add cache/shard@ link@/same dispatch")
+    assert list(out.iterdir()) == []
+
+
+def test_one_path_on_each_nodes_own_disk_is_no_clash(axl: Caller, tmp_path: Path,
+                                                     out: Path) -> None:
+    need_namespaces()
+    make_shards(tmp_path, 10)
+    out.mkdir()
+    ranks = axl.on(RANKS)
+    apart = ranks.command.under("unshare", "--mount", "sh", "-c",
+                                'mount -t tmpfs tmpfs out && exec "$@"', "sh")
+    replace(ranks, command=apart).succeeds("create sync NULL add cache/shard@ out/same dispatch")
 
 
 def test_one_ranks_failure_is_everyones(axl: Caller, tmp_path: Path, out: Path) -> None:

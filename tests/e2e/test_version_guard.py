@@ -34,7 +34,9 @@ def test_nothing_changes_a_containers_own_parts(railyard: Railyard, store: Place
                   ["cp", "-r", above, store / "top"], ["cp", "-r", above / "box", box],
                   ["cp", "-r", "--collective", above, store / "top"],
                   ["rm", f"{box}/v/weights"], ["rm", "-r", f"{box}/v"],
-                  ["save", other, f"{box}/v/inner"], ["cont", "create", f"{box}/v"]):
+                  ["save", other, f"{box}/v/inner"], ["cont", "create", f"{box}/v"],
+                  ["pool", "create", f"{box}/v/pool"],
+                  ["pool", "create", "pool", "--target", f"{box}/v/target"]):
         assert "the version 'v'" in railyard.fails(Exit.INVALID, *words)
     for words in (["cp", other / "weights", f"{box}/.railyard/head"], ["cp", "-r", hint, box],
                   ["rm", f"{box}/.railyard/head"], ["rm", "-r", f"{box}/.railyard"],
@@ -42,7 +44,9 @@ def test_nothing_changes_a_containers_own_parts(railyard: Railyard, store: Place
         assert "records of a container" in railyard.fails(Exit.INVALID, *words)
     for folder in (box, store / "top"):
         assert f"cont destroy {box}" in railyard.fails(Exit.INVALID, "rm", "-r", folder)
-    assert store.contents() == before
+    # A crew that fails leaves its verdict where it met.
+    assert {path: store.read(path) for path in store.paths()
+            if not path.startswith("top/.railyard-crew-")} == before
 
 
 def test_a_link_is_no_way_in(railyard: Railyard, small: Path, other: Path, tmp_path: Path) -> None:
@@ -56,7 +60,7 @@ def test_a_link_is_no_way_in(railyard: Railyard, small: Path, other: Path, tmp_p
 
 def test_a_snapshot_keeps_the_folder_of_a_pruned_version(railyard: Railyard, small: Path) -> None:
     railyard("save", small, "box", "--name", "v")
-    railyard("snapshot", "box", "best")
+    railyard("snapshot", "box", "--name", "best")
     railyard("prune", "box", "--name", "v")
     railyard.fails(Exit.INVALID, "rm", "-r", "box/v")
     railyard("verify", "box")
@@ -140,8 +144,11 @@ def test_a_target_moves_only_to_a_true_copy(railyard: Railyard, small: Path, tmp
     assert contents(out) == contents(small)
 
 
-def test_credentials_that_may_not_list_still_upload(railyard: Railyard, s3: Place, gateway: Gateway,
-                                                    other: Path) -> None:
+def test_the_guard_needs_no_right_to_list(railyard: Railyard, s3: Place, gateway: Gateway,
+                                          other: Path) -> None:
+    railyard("save", other, s3 / "box", "--name", "v")
+    s3.write("a/b/file", b"")
     gateway.inject(faults.refuse(403, "AccessDenied"), when=is_listing)
-    railyard.via(gateway)("cp", other / "weights", s3 / "a/b/weights")
-    assert s3.contents() == {"a/b/weights": b"other"}
+    railyard.via(gateway).fails(Exit.INVALID, "rm", s3 / "box/v/weights")
+    railyard.via(gateway)("rm", s3 / "a/b/file")
+    assert s3.paths("a/") == []

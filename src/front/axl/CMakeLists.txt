@@ -1,5 +1,6 @@
 add_library(railyard_axl SHARED
-  axl.cpp calls.cpp failure.cpp files.cpp folders.cpp library.cpp state_file.cpp transfer.cpp)
+  axl.cpp calls.cpp destinations.cpp failure.cpp files.cpp folders.cpp library.cpp state_file.cpp
+  transfer.cpp)
 # The archive lends only base's encoding, which the shared library does not export.
 target_link_libraries(railyard_axl PRIVATE railyard railyard_layers)
 target_link_options(railyard_axl PRIVATE LINKER:--exclude-libs,ALL)

@@ -9,9 +9,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <map>
 
-#include "base/tell.hpp"
+#include "front/axl/destinations.hpp"
 #include "front/axl/failure.hpp"
 #include "front/axl/files.hpp"
 #include "front/axl/folders.hpp"
@@ -60,20 +59,6 @@ std::vector<Share> collect(const Group& group, const State& own) {
     std::ranges::move(decode(hand, "of a rank").shares, std::back_inserter(shares));
   }
   return shares;
-}
-
-// No refusal, since the folder may be each node's own. A rank's own clashes are refused later.
-void warn_of_shared_destination(const std::vector<Share>& shares) {
-  std::map<std::string_view, std::pair<const Share*, std::string_view>> firsts;
-  for (const Share& share : shares) {
-    for (const auto& [source, destination] : share) {
-      const auto [owner, first] = firsts.try_emplace(destination, &share, source).first->second;
-      if (owner == &share || first == source) continue;
-      return tell(fmt::format(
-          "ranks copy both {} and {} to {}; unless that is each node's own, only one will be kept",
-          first, source, destination));
-    }
-  }
 }
 
 State first_state(const Setup& setup, int type, Transfer::Identity& identity) {
@@ -133,8 +118,8 @@ void start(const Group& group, Transfer& transfer, bool resuming) {
   });
 
   if (!group.all(own.stage == Stage::finished)) {
+    if (all_new) refuse_shared_destinations(group, own.shares);
     std::vector<Share> shares = all_new ? collect(group, own) : std::vector<Share>{};
-    warn_of_shared_destination(shares);
     if (all_new && !transfer.identity.shared) shares = own.shares;
     record(group, transfer, Stage::dispatched, std::move(shares));
     prepare_folders(group, own.shares, transfer.setup.make_folders);

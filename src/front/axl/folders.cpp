@@ -12,6 +12,7 @@
 
 #include "front/axl/failure.hpp"
 #include "front/axl/files.hpp"
+#include "railyard/internal.hpp"
 
 namespace railyard::axl {
 namespace {
@@ -36,6 +37,8 @@ std::string missing_folders(const std::vector<Share>& shares, bool may_make) {
       for (; seen.insert(folder).second; folder = folder.parent_path()) {
         if (::access(folder.c_str(), F_OK) == 0) break;
         if (!may_make) refuse("{} does not exist; make it, or unset AXL_MKDIR", folder.native());
+        if (::access(folder.parent_path().c_str(), X_OK) == 0)
+          internal::require_outside_versions(folder.native());
         missing += folder.native() + '\0';
       }
     }
