@@ -7,6 +7,7 @@
 
 #include "railyard/checkpoint.hpp"
 #include "railyard/file_system.hpp"
+#include "railyard/internal.hpp"
 #include "railyard/prefetch.hpp"
 #include "railyard/text.hpp"
 
@@ -261,6 +262,8 @@ void bind_checkpointer(py::module_& module) {
 }
 
 void bind_files(py::module_& module) {
+  module.def("require_outside_versions", &internal::require_outside_versions, unlocking);
+
   Threaded<File>(module, "File")
       .def("read",
            [](const File& file, std::uint64_t offset, const py::buffer& buffer) {
@@ -282,14 +285,23 @@ void bind_files(py::module_& module) {
       .def("close", &File::close, unlocking);
 
   Threaded<FileSystem>(module, "FileSystem")
-      .def(py::init([](Text container, Text version, bool read_only, const Given& given) {
-        const Settings settings = settings_of(given);
-        return unlocked([&] { return FileSystem(container, {version, read_only}, settings); });
-      }))
+      .def(py::init(
+          [](Text container, Text version, bool read_only, bool on_request, const Given& given) {
+            const Settings settings = settings_of(given);
+            const FileSystemOptions options{
+                .version = version,
+                .read_only = read_only,
+                .commits = on_request ? CommitPolicy::on_request : CommitPolicy::on_close};
+            return unlocked([&] { return FileSystem(container, options, settings); });
+          }))
       .def(
           "open",
-          [](const FileSystem& tree, Text path, int flags) { return tree.open(path, flags); },
+          [](const FileSystem& tree, Text path, int flags, std::optional<std::uint32_t> mode) {
+            return tree.open(path, flags, {mode});
+          },
           unlocking)
+      .def(
+          "commit", [](const FileSystem& tree) { tree.commit(); }, unlocking)
       .def("status",
            [](const FileSystem& tree, Text path) -> py::object {
              const auto status = unlocked([&] { return tree.status(path); });

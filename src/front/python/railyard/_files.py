@@ -4,11 +4,13 @@ import codecs
 import errno
 import io
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, cast, overload
 
 from railyard import _native
 from railyard._calls import Name, Setting, encode, interruptibly, settings_of
+from railyard._unwinding import failed_exits
 
 if TYPE_CHECKING:
     from _typeshed import OpenBinaryMode, OpenTextMode, ReadableBuffer, WriteableBuffer
@@ -97,14 +99,53 @@ class RawFile(io.RawIOBase):
         return self._file
 
 
+class WholeFile(RawFile):
+    """Is committed whole or not at all, by a connection that commits only on request."""
+
+    def __init__(self, file: _native.File, name: str, mode: str,
+                 commit: Callable[[], None]) -> None:
+        super().__init__(file, name, mode)
+        self._commit = commit
+        self._earlier_exits = failed_exits()
+        self._write_error: BaseException | None = None
+
+    def write(self, buffer: "ReadableBuffer") -> int:
+        try:
+            count = super().write(buffer)
+        except BaseException as error:
+            self._write_error = error
+            raise
+        self._write_error = None
+        return count
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        try:
+            super().close()
+            if failed_exits() > self._earlier_exits:
+                return
+            # A buffer closes its file even if its last flush has failed.
+            if self._write_error:
+                raise self._write_error
+            interruptibly(self._commit)
+        finally:
+            # The connection goes, with whatever it has not committed.
+            del self._file, self._commit, self._write_error
+
+
+def is_written_whole(mode: str) -> bool:
+    return "w" in mode or "x" in mode
+
+
 def is_read_only(mode: str) -> bool:
     return "r" in mode and "+" not in mode
 
 
-def connect(container: Name, version: str | None, read_only: bool,
-            settings: dict[str, Setting]) -> _native.FileSystem:
+def connect(container: Name, version: str | None, read_only: bool, settings: dict[str, Setting],
+            on_request: bool = False) -> _native.FileSystem:
     return interruptibly(lambda: _native.FileSystem(
-        encode(container), encode(version), read_only, settings_of(settings)))
+        encode(container), encode(version), read_only, on_request, settings_of(settings)))
 
 
 def make_folders(tree: _native.FileSystem, path: bytes) -> None:
@@ -121,12 +162,23 @@ def flags_of(mode: str) -> int:
     return _FLAGS[kind] | (os.O_RDWR if "+" in mode else os.O_WRONLY * (kind != "r"))
 
 
-def open_binary(tree: _native.FileSystem, path: bytes, mode: str) -> IO[bytes]:
+def open_binary(tree: _native.FileSystem, path: bytes, mode: str, permissions: int | None = None,
+                commit: Callable[[], None] | None = None) -> IO[bytes]:
+    """A file that is written whole needs a tree of its own, which commits on request."""
     flags = flags_of(mode)
-    if flags & os.O_CREAT:
-        interruptibly(lambda: make_folders(tree, os.path.dirname(path)))
-    raw = RawFile(interruptibly(lambda: tree.open(path, flags)), os.fsdecode(path),
-                  mode.replace("t", "").replace("b", "") + "b")
+
+    def open_file() -> _native.File:
+        if flags & os.O_CREAT:
+            # Opening first also catches up with the log, which the folders' status may lag behind.
+            with suppress(FileNotFoundError):
+                return tree.open(path, flags, permissions)
+            make_folders(tree, os.path.dirname(path))
+        return tree.open(path, flags, permissions)
+
+    file = interruptibly(open_file)
+    name, raw_mode = os.fsdecode(path), mode.replace("t", "").replace("b", "") + "b"
+    raw = (WholeFile(file, name, raw_mode, commit or tree.commit)
+           if is_written_whole(mode) else RawFile(file, name, raw_mode))
     kind = io.BufferedRandom if "+" in mode else (
         io.BufferedReader if "r" in mode else io.BufferedWriter)
     return cast(IO[bytes], kind(raw, _BUFFER_BYTES))
@@ -147,14 +199,15 @@ def open(container: Name, path: Name, mode: str = "r", *, version: str | None = 
          encoding: Any = None, errors: Any = None, newline: Any = None,
          **settings: Setting) -> IO[Any]:
     """Like the built-in, for a file of a container's newest tree or of a version. Writing makes
-    the container and the folders above the file, and closing commits it."""
+    the container and the folders above the file, and closing commits it. With "w" or "x", a
+    `with` block that raises commits nothing."""
     # All is checked first, since opening may empty the file.
     flags_of(mode)
     if "b" in mode and (encoding, errors, newline) != (None, None, None):
         raise ValueError("binary mode takes no encoding, errors or newline")
     io.TextIOWrapper(io.BytesIO(), encoding, errors, newline)
     codecs.lookup_error(errors or "strict")
-    tree = connect(container, version, is_read_only(mode), settings)
+    tree = connect(container, version, is_read_only(mode), settings, is_written_whole(mode))
     file = open_binary(tree, encode(path), mode)
     if "b" in mode:
         return file

@@ -3,8 +3,10 @@
 import errno
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -14,7 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from railyard import _native
 from railyard._calls import Result, encode, interruptibly
-from railyard._files import connect, is_read_only, make_folders, open_binary
+from railyard._files import connect, is_read_only, is_written_whole, make_folders, open_binary
 from railyard._pairing import Pairs, is_pattern, listed, pair_up, tree_at
 
 _TYPES = ("file", "directory", "link")
@@ -63,6 +65,32 @@ def _each(pairs: Pairs, copy: Callable[..., None], callback: Any = None, **optio
         copy(*pair, **options)
 
 
+def _absolute(container: str) -> str:
+    return container if "://" in container else os.path.abspath(container)
+
+
+def _permissions_of_copy(source_mode: int) -> int | None:
+    """The usual ones, unless the source is more private."""
+    return None if source_mode & 0o044 == 0o044 else 0o600
+
+
+def _replace_local(path: str, permissions: int | None, write: Callable[[str], None]) -> None:
+    """Writes under a temporary name, so that a failure leaves the old file."""
+    temporary = os.path.join(os.path.dirname(path), f".railyard-{secrets.token_hex(8)}")
+    with suppress(FileNotFoundError):
+        permissions = os.stat(path).st_mode & (0o777 if permissions is None else 0o700)
+    os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL,
+                     0o666 if permissions is None else 0o600))
+    try:
+        write(temporary)
+        if permissions is not None:
+            os.chmod(temporary, permissions)
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
 def _describe(name: str, status: "_native._Status") -> dict[str, Any]:
     kind, size, mode, modified_ns = status
     return {"name": name, "type": _TYPES[kind], "size": size, "mode": mode,
@@ -78,6 +106,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         super().__init__()
         self._version, self._settings = version, settings
         self._trees: dict[tuple[str, bool], _native.FileSystem] = {}
+        self._idle_writers: dict[str, list[_native.FileSystem]] = {}
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -158,16 +187,30 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         _each(pairs, self.get_file, callback, **options)
 
     def get_file(self, rpath: str, lpath: Any, *arguments: Any, **options: Any) -> None:
-        # fsspec 2022 empties the local file first, and makes no folder for it.
-        self.info(rpath, **options)
-        if isinstance(lpath, str):
-            os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
-        super().get_file(rpath, lpath, *arguments, **options)
+        info, inherited = self.info(rpath, **options), super().get_file
+
+        def write(target: Any) -> None:
+            inherited(rpath, target, *arguments, **options)
+
+        is_file = info["type"] != "directory"
+        if not isinstance(lpath, (str, os.PathLike)) or (
+                is_file and os.path.exists(lpath) and not os.path.isfile(lpath)):
+            return write(lpath)
+        path = os.path.realpath(lpath)
+        folder = os.path.dirname(path) if is_file else path
+        _native.require_outside_versions(encode(folder))
+        os.makedirs(folder, exist_ok=True)
+        if is_file:
+            _replace_local(path, _permissions_of_copy(info["mode"]), write)
 
     def put(self, lpath: Any, rpath: Any, recursive: bool = False, callback: Any = None,
             maxdepth: int | None = None, **options: Any) -> None:
         pairs = pair_up(LocalFileSystem(), lpath, self, rpath, recursive, maxdepth)
         _each(pairs, self.put_file, callback, **options)
+
+    def put_file(self, lpath: Any, rpath: str, *arguments: Any, **options: Any) -> None:
+        permissions = _permissions_of_copy(os.stat(lpath).st_mode)
+        super().put_file(lpath, rpath, *arguments, _permissions=permissions, **options)
 
     def copy(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
              **options: Any) -> None:
@@ -176,11 +219,13 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         _each(pairs, self.cp_file, **options)
 
     def cp_file(self, path1: str, path2: str, **options: Any) -> None:
-        if self.info(path1, **options)["type"] == "directory":
+        info = self.info(path1, **options)
+        if info["type"] == "directory":
             self.makedirs(path2, exist_ok=True)
         else:
             _refuse_overwriting([(path1, path2)])
-            with self._open(path1, "rb") as source, self._open(path2, "wb") as destination:
+            with self._open(path1, "rb") as source, self._open(
+                    path2, "wb", _permissions=_permissions_of_copy(info["mode"])) as destination:
                 shutil.copyfileobj(source, destination, self.blocksize)
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
@@ -224,11 +269,32 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if not inside:
             raise IsADirectoryError(
                 errno.EISDIR, f"{path} names no file in a container; give CONTAINER:/PATH")
+        if is_written_whole(mode):
+            return self._open_whole(_absolute(container), encode(inside), mode,
+                                    options.get("_permissions"))
         file = open_binary(self._tree(container, is_read_only(mode)), encode(inside), mode)
         if is_read_only(mode):
             vars(file)["size"] = file.seek(0, os.SEEK_END)  # Ranges and blocks rely on it.
             file.seek(0)
         return file
+
+    def _open_whole(self, container: str, path: bytes, mode: str,
+                    permissions: int | None) -> IO[bytes]:
+        """Each such file has a connection to itself, which serves another once it has committed."""
+        idle = self._idle_writers.setdefault(container, [])
+        try:
+            writer = idle.pop()
+        except IndexError:
+            writer = connect(container, self._version, False, self._settings, on_request=True)
+
+        def commit() -> None:
+            writer.commit()
+            idle.append(writer)
+            # Opening makes the shared connection catch up, whose status would lag by a second.
+            if tree := self._trees.get((container, False)) or self._trees.get((container, True)):
+                with suppress(*_ABSENT):
+                    tree.open(path, os.O_RDONLY, None).close()
+        return open_binary(writer, path, mode, permissions, commit)
 
     def _call(self, url: str, call: Callable[[_native.FileSystem, bytes], Result],
               read_only: bool = False) -> Result:
@@ -238,7 +304,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _tree(self, container: str, read_only: bool) -> _native.FileSystem:
         """Only writing makes a container. After that, reads go the same way, and see it all."""
-        where = container if "://" in container else os.path.abspath(container)
+        where = _absolute(container)
         key = (where, read_only and (where, False) not in self._trees)
         if key not in self._trees:
             self._trees[key] = connect(where, self._version, key[1], self._settings)
