@@ -171,11 +171,16 @@ def test_a_killed_job_leaves_the_file_as_of_its_last_sync(mpi: Mpi, tmp_path: Pa
     assert not [path for path in Folder(staging).paths() if "railyard" in path]
 
 
-def test_a_file_that_is_never_closed_is_told_of(mpi: Mpi) -> None:
-    _, messages = mpi.run("open railyard:box/f wc write at 8 80 1 sync write at 8 160 2")
-    assert len(messages) == 1 and "box/f: it was never closed" in messages[0], messages
-    assert len(mpi.restored("box")["f"]) == 80 * RANKS
-    mpi.succeeds("open railyard:box/f r")
+def test_finalize_commits_a_file_that_was_never_closed(each_mpi: Mpi) -> None:
+    each_mpi.succeeds("open railyard:box/f wc write at 8 80 1 sync write at 8 160 2")
+    assert len(each_mpi.restored("box")["f"]) == 160 * RANKS
+    each_mpi.succeeds("open railyard:box/f r")
+
+
+def test_no_container_is_made_among_other_files(mpi: Mpi, small: Path) -> None:
+    outcomes, messages = mpi.run("open railyard:small/f wc")
+    assert outcomes != ["ok"] and len(messages) == 1 and "cont create" in messages[0]
+    assert not (small / ".railyard").exists()
 
 
 def test_the_nearest_container_takes_the_file(mpi: Mpi, small: Path, tmp_path: Path) -> None:

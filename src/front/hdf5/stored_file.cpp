@@ -5,6 +5,7 @@
 
 #include <cerrno>
 
+#include "railyard/internal.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard::hdf5 {
@@ -16,13 +17,17 @@ StoredFile::StoredFile(places::Place place, int flags)
       file_(open(flags)),
       size_(file_.status().bytes) {}
 
+StoredFile::Identity StoredFile::identity_of(const File& file) {
+  return {file.status().id, internal::revision(file)};
+}
+
 // A file that is made anew is another file, so it never mixes with a second writer's.
 File StoredFile::open(int flags) {
   const std::string& path = place_.path;
   const auto old = files_.status(path);
   if ((flags & O_CREAT) == 0 || (old && (flags & (O_TRUNC | O_EXCL)) == 0)) {
     File file = files_.open(path, flags & O_ACCMODE);
-    known_ = file.status();
+    known_ = identity_of(file);
     return file;
   }
   if (old && old->type == FileType::folder) refuse(EISDIR, "it is a folder", "give another name");
@@ -42,7 +47,7 @@ std::size_t StoredFile::read(std::uint64_t offset, std::span<char> buffer) {
     if (is_dirty_) require_own_process();
     count = file_.read(offset, buffer);
     // The connection moves on to a later commit once the old bytes have been freed.
-    if (!is_dirty_) require_as_known(file_.status());
+    if (!is_dirty_) require_as_known(identity_of(file_));
   });
   return count;
 }
@@ -83,24 +88,24 @@ void StoredFile::commit() {
     is_spoilt_ = true;
     throw;
   }
-  known_ = file_.status();
+  known_ = identity_of(file_);
   is_dirty_ = false;
 }
 
 void StoredFile::require_no_other_writer() {
   if (!known_) return;
   if (!onlooker_) onlooker_ = places::connect_to(place_, true, false);
-  Status now;
+  Identity now;
   try {
-    now = onlooker_->open(place_.path, O_RDONLY).status();
+    now = identity_of(onlooker_->open(place_.path, O_RDONLY));
   } catch (const FileError& error) {
     if (error.code() != ENOENT) throw;
   }
   require_as_known(now);
 }
 
-void StoredFile::require_as_known(const Status& now) const {
-  if (!known_ || (now.id == known_->id && now.modified == known_->modified)) return;
+void StoredFile::require_as_known(const Identity& now) const {
+  if (!known_ || now == *known_) return;
   refuse(ESTALE, "another process has changed, moved or removed it",
          "open it again, and let one process write it at a time");
 }

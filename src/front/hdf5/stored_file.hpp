@@ -23,8 +23,12 @@ class StoredFile final : public OpenFile {
   void commit() override;
 
  private:
+  /// Which file it is, and where its bytes are stored. A time could be set back.
+  using Identity = std::pair<std::uint64_t, std::uint64_t>;
+
+  static Identity identity_of(const File& file);
   File open(int flags);
-  void require_as_known(const Status& now) const;
+  void require_as_known(const Identity& now) const;
   void require_own_process() const;
   void require_no_other_writer();
   /// After a failure HDF5 carries on, with structures that may be half-changed.
@@ -35,7 +39,7 @@ class StoredFile final : public OpenFile {
   pid_t process_;
   FileSystem files_;
   /// What is committed. Unknown if this file is to replace that, and after a commit has failed.
-  std::optional<Status> known_;
+  std::optional<Identity> known_;
   bool is_dirty_ = false;
   File file_;
   std::uint64_t size_;

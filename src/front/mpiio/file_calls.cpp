@@ -33,7 +33,7 @@ Handles& handles() {
 #endif
 }
 
-// A plain file would have kept its writes, so the user may not expect to lose them.
+// For a program that ends without MPI_Finalize. A plain file would have kept its writes.
 [[gnu::destructor]] void tell_of_unclosed_files() {
   // A forked child may have inherited the lock held.
   const std::unique_lock lock(handles().mutex, std::try_to_lock);
@@ -66,12 +66,29 @@ class SafeHints {
 };
 
 /// In the same order on all ranks.
-std::vector<std::shared_ptr<SharedFile>> open_files() {
-  std::vector<std::shared_ptr<SharedFile>> files;
+std::vector<std::pair<MPI_File, std::shared_ptr<SharedFile>>> open_files() {
   const std::lock_guard lock(handles().mutex);
-  for (const auto& [handle, file] : handles().files) files.push_back(file);
-  std::ranges::sort(files, {}, &SharedFile::token);
+  std::vector<std::pair<MPI_File, std::shared_ptr<SharedFile>>> files(handles().files.begin(),
+                                                                      handles().files.end());
+  std::ranges::sort(files, {}, [](const auto& each) { return each.second->token(); });
   return files;
+}
+
+int close_open_files(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
+  int first_error = MPI_SUCCESS;
+  for (auto& [handle, file] : open_files()) {
+    const int error = PMPI_File_close(&handle);
+    if (first_error == MPI_SUCCESS) first_error = error;
+  }
+  return first_error;
+}
+
+// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, the oldest last. So this one
+// comes after HDF5's, which flushes and closes HDF5's own files.
+int close_files_at_finalize() {
+  int key = MPI_KEYVAL_INVALID;
+  const int error = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, close_open_files, &key, nullptr);
+  return error != MPI_SUCCESS ? error : MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
 }
 
 }  // namespace
@@ -88,6 +105,16 @@ using namespace railyard::mpiio;
 using namespace railyard::places;
 
 // NOLINTBEGIN(readability-identifier-naming)
+
+OWN_CALL(Init, (int* count, char*** words)) {
+  const int error = NEXT(PMPI_Init)(count, words);
+  return error != MPI_SUCCESS ? error : close_files_at_finalize();
+}
+
+OWN_CALL(Init_thread, (int* count, char*** words, int required, int* provided)) {
+  const int error = NEXT(PMPI_Init_thread)(count, words, required, provided);
+  return error != MPI_SUCCESS ? error : close_files_at_finalize();
+}
 
 FILE_CALL(open, (MPI_Comm ranks, const char* name, int mode, MPI_Info info, MPI_File* handle)) {
   const auto location = location_in(name);
@@ -170,7 +197,7 @@ FILE_CALL(set_atomicity, (MPI_File handle, int atomic)) {
 OWN_CALL(Barrier, (MPI_Comm ranks)) {
   if (const int error = NEXT(PMPI_Barrier)(ranks)) return error;
   // A file's failure is for its next sync to return.
-  for (const auto& file : open_files()) attempt([&] { file->pass_barrier(ranks); });
+  for (const auto& each : open_files()) attempt([&] { each.second->pass_barrier(ranks); });
   return MPI_SUCCESS;
 }
 
@@ -179,7 +206,7 @@ OWN_CALL(Scatterv, (const void* parts, const int* counts, const int* starts, MPI
   const int error =
       NEXT(PMPI_Scatterv)(parts, counts, starts, part_type, own, own_count, own_type, root, ranks);
   if (error != MPI_SUCCESS) return error;
-  for (const auto& file : open_files()) attempt([&] { file->note_scattering(ranks); });
+  for (const auto& each : open_files()) attempt([&] { each.second->note_scattering(ranks); });
   return MPI_SUCCESS;
 }
 
