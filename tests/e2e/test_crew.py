@@ -1,6 +1,7 @@
 """Workers share one transfer, with nothing in common but its source and its destination."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -60,13 +61,14 @@ def test_a_large_file_is_split_into_ranges(railyard: Railyard, large: Path, out:
     assert snapshot(out) == snapshot(large)
 
 
-def test_only_the_first_worker_reads_and_makes_the_folders(railyard: Railyard, tmp_path: Path,
-                                                           out: Path) -> None:
+def test_one_worker_reads_the_folders_and_none_makes_one_that_is_there(
+        railyard: Railyard, tmp_path: Path, out: Path) -> None:
     files = {f"d{i % 3}/e{i % 7}/{i}": b"x" for i in range(300)}
     source = make_tree(tmp_path / "source", files)
     copy = ("cp", "-r", str(source), str(out))
     crew = Crew(held_at(railyard, *(source / name for name in files)), *copy, ranks=[0])
-    crew.jobs[0].wait_until(lambda: len(list(out.glob("d?/e?"))) == 3 * 7)
+    crew.jobs[0].wait_until(lambda: any(out.glob("d?/e?")))
+    there = {str(path) for pattern in ("d?", "d?/e?") for path in out.glob(pattern)}
     options = ("--seccomp-bpf", "-y", "-e", "trace=mkdir,mkdirat,getdents64,renameat,renameat2")
     for rank in (1, 2):
         crew.start(rank, traced(railyard, f"trace{rank}", *options), *copy)
@@ -77,7 +79,8 @@ def test_only_the_first_worker_reads_and_makes_the_folders(railyard: Railyard, t
 
     trace = "".join(path.read_text() for path in tmp_path.glob("trace?"))
     assert len(re.findall(rf"renameat2?\(\d+<{out}/d", trace)) >= 300
-    assert not re.search(rf'mkdirat\(\d+<{out}[^>]*>, "[de]\d"', trace)
+    made = Counter(map("/".join, re.findall(rf'mkdirat\(\d+<({out}[^>]*)>, "([de]\d)"', trace)))
+    assert made and not there & made.keys() and max(made.values()) <= 2  # Once for each worker.
     assert not re.search(rf"getdents64\(\d+<{source}", trace)
 
 

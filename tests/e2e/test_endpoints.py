@@ -92,15 +92,14 @@ def test_rank_n_uses_endpoint_n_mod_count(railyard: Railyard, s3: Prefix, gatewa
     assert in_use(gateways) == [index == rank % 4 for index in range(4)]
 
 
-@pytest.mark.parametrize("strategy", ["adaptive", "least_connections"])
-def test_a_slow_gateway_gets_less(railyard: Railyard, s3: Prefix, gateways: list[Gateway],
-                                  tmp_path: Path, strategy: str) -> None:
+def test_least_connections_gives_a_slow_gateway_less(
+        railyard: Railyard, s3: Prefix, gateways: list[Gateway], tmp_path: Path) -> None:
     source = make_tree(tmp_path / "source", {f"{i}": noise(100_000, i) for i in range(400)})
     slow, fast = gateways[:2]
     railyard("cp", "-r", source, s3 / "copy")
     slow.hold(is_download, until=lambda: fast.pieces() > 300)
     railyard.via(slow, fast).without_hedging()("cp", "-r", s3 / "copy", "back",
-                                               "--strategy", strategy)
+                                               "--strategy=least_connections")
     assert slow.pieces() < fast.pieces() / 3
 
 

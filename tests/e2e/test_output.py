@@ -1,7 +1,6 @@
 """What the command prints, to terminals, pipes and full disks."""
 
 import fcntl
-import math
 import os
 import pty
 import re
@@ -103,13 +102,10 @@ def test_the_progress_bar_fits_and_leaves_no_trace(
     midway = (r"\[#+ +\] +\d\d?% of 40\.0 MiB  [\d.]+ \w+/s  [\d:]+ left  \w+ 100%"
               if columns == 120 else r"\b[1-9]\d?%")
 
-    def speed_up_once_seen(received: str) -> None:
-        if re.search(midway, received):
-            gateway.throttle(math.inf)
-
-    gateway.throttle(MIB)
+    screens = [""]
+    gateway.hold(is_upload, until=lambda: re.search(midway, screens[-1]), after=3)
     received = on_terminal(railyard.via(gateway).without_hedging(), columns, "save", large,
-                           s3 / "box", watch=speed_up_once_seen)
+                           s3 / "box", watch=screens.append)
     frames = received.replace(ERASE, "").split("\r")
     assert max(map(len, frames)) < columns
     percentages = [int(found[1]) for frame in frames if (found := re.search(r"(\d+)%", frame))]

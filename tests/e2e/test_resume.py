@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness import faults
-from harness.command import EXPIRING_TIMEOUT, Exit, Job, Railyard, Word
-from harness.crew import on_reading, receipts
+from harness.command import EXPIRING_TIMEOUT, Exit, Job, Railyard, Word, stop_tracing
+from harness.crew import held_at, receipts
 from harness.gateway import Gateway
 from harness.messages import is_complete, is_log_write, is_upload
 from harness.places import Folder, Place, Prefix
@@ -19,6 +19,7 @@ from harness.trees import PART_BYTES, contents, flip_bit, make_tree, noise, tota
 
 def stop(job: Job, how: signal.Signals) -> None:
     job.process.send_signal(how)
+    stop_tracing(job)
     if how == signal.SIGKILL:
         job.finish(-how)
     else:
@@ -97,10 +98,10 @@ def test_a_save_of_small_files_resumes(railyard: Railyard, s3: Prefix, gateway: 
 def test_a_save_to_a_folder_resumes(railyard: Railyard, tmp_path: Path, out: Path,
                                     how: signal.Signals) -> None:
     source = make_tree(tmp_path / "source", {f"{i % 9}/{i}": noise(4096, i) for i in range(1500)})
-    stopping = on_reading(railyard, source / "2/2", f"signal={how.name}")
-    stopping("save", source, "box", "--name", "v1",
-             code=-how if how == signal.SIGKILL else 128 + how)
-    assert (tmp_path / "box/v1").exists() and railyard.version_names("box") == []
+    job = held_at(railyard, source / "2/2").start("save", source, "box", "--name", "v1")
+    job.wait_until((tmp_path / "box/v1").exists)
+    stop(job, how)
+    assert railyard.version_names("box") == []
     railyard("save", source, "box", "--name", "v1")
     railyard("restore", "box", out)
     assert contents(out) == contents(tmp_path / "box/v1") == contents(source)

@@ -1,6 +1,7 @@
 """`railyard scavenge`, a process on each node, after a real job was killed."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from harness.crew import held_at, traced
 from harness.gateway import Gateway
 from harness.messages import Request, is_upload
 from harness.places import Place
-from harness.scavenging import ALL_COME, die_after, fates, holds, scavenge, stop_waiting
+from harness.scavenging import (ALL_COME, RANKS_AROUND_2, die_after, fates, holds, scavenge,
+                                stop_waiting)
 from harness.trees import PART_BYTES, contents
 from lab.job import Job
 from lab.states import OUTPUT, States
@@ -99,7 +101,8 @@ def test_a_missing_node_is_rebuilt(store: Place, railyard: Railyard, cached_job:
     cached_job.wipe("c")
     stop_waiting(railyard, cached_job.cache("a"), box)
     results = scavenge(railyard, cached_job, box, ALL_COME, nodes="abd")
-    assert any("ranks 2 rebuilt from parity" in result.text for result in results)
+    assert any(re.search(f"ranks ({RANKS_AROUND_2}) rebuilt from parity", result.text)
+               for result in results)
     assert holds(railyard, box, states, "one")
 
 

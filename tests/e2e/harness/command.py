@@ -20,6 +20,8 @@ PATIENCE_S = 120
 EXPIRING_TIMEOUT = "--transaction-timeout=8"
 HEALTH_NOTICE = re.compile(
     r"railyard: (?:rail|endpoint|path from) .* is (?:sick \(health \d+\): .*|healthy again)\n")
+# What strace says when a command is killed while one of its calls is held back.
+_TRACER_NOTICE = re.compile(r"strace: dispatch_event: .*\n")
 
 Word = str | os.PathLike[str]
 
@@ -66,7 +68,7 @@ class Job:
     def finish(self, expected: int | None = Exit.OK) -> Result:
         """Waits, and checks the exit code and what must hold for every run."""
         stdout, stderr = self.process.communicate(timeout=PATIENCE_S)
-        said = (stderr or b"").decode()
+        said = _TRACER_NOTICE.sub("", (stderr or b"").decode())
         result = Result(self.process.returncode, stdout or b"", HEALTH_NOTICE.sub("", said),
                         HEALTH_NOTICE.findall(said))
         assert expected in (None, result.code), f"{self.process.args!r} gave {result}"[:4000]

@@ -9,6 +9,8 @@ from lab.job import Job
 from lab.states import States
 
 ALL_COME = "--wait=100"
+# After stop_waiting(), the ranks of a worker that is slow to deliver may be rebuilt too.
+RANKS_AROUND_2 = "2|1-2|2-3|1-3"
 
 
 def die_after(job: Job, *datasets: str) -> None:
