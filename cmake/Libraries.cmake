@@ -21,3 +21,8 @@ function(seal_libraries folder)
 endfunction()
 
 seal_libraries(${PROJECT_SOURCE_DIR}/src)
+
+# Raised in each release that changes a public C++ structure, so that a program which was not rebuilt
+# fails to start instead of passing options of the wrong size.
+set(core_abi 1)
+set_target_properties(railyard PROPERTIES VERSION ${core_abi}.${PROJECT_VERSION} SOVERSION ${core_abi})

@@ -1,6 +1,6 @@
 """surface.py COMMAND: adds what a build offers to the lists in tests/surface.
 
-The lists hold what has been promised: commands, flags, variables and exported symbols. The tests
+The lists hold what has been promised: commands, flags, variables and C functions. The tests
 fail if an entry is gone, so this never removes one.
 """
 
@@ -73,7 +73,8 @@ def symbols(library: Path) -> set[str]:
 def offered(program: Path) -> dict[str, set[str]]:
     """By the name of the list."""
     return {"commands": commands(program), "flags": flags(program), "variables": variables(program),
-            **{library.stem: symbols(library) for library in libraries(program)}}
+            **{library.stem: set(filter(str.isidentifier, symbols(library)))
+               for library in libraries(program)}}
 
 
 def promised(name: str) -> set[str]:

@@ -47,9 +47,8 @@ def test_the_core_exports_only_names_that_its_headers_declare():
     assert words - set(re.findall(r"\w+", headers)) == set()
 
 
-@pytest.mark.parametrize("name", ["librailyard", "librailyard_axl", "librailyard_axl_mpi",
-                                  "librailyard_hdf5", "librailyard_il", "librailyard_mpiio",
-                                  "librailyard_scr"])
-def test_the_soname_is_the_released_one(name):
+@pytest.mark.parametrize("name", ["librailyard_axl", "librailyard_axl_mpi", "librailyard_hdf5",
+                                  "librailyard_il", "librailyard_mpiio", "librailyard_scr"])
+def test_a_c_interface_keeps_its_soname(name):
     dynamic = subprocess.check_output(["readelf", "--dynamic", library_named(name)], text=True)
     assert f"[{name}.so.0]" in dynamic
