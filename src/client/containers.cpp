@@ -11,6 +11,8 @@
 #include "client/call.hpp"
 #include "client/describe.hpp"
 #include "client/version_guard.hpp"
+#include "container/afresh.hpp"
+#include "container/first_run.hpp"
 #include "container/history.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
@@ -98,6 +100,28 @@ void refuse_folder_of_version(Call& call, Store& store, const Location& location
        location.text(), location.parent().text(), location.name());
 }
 
+// Nothing only for --if-exists, on a true first run.
+std::optional<VersionRecord> version_to_restore(Call& call, Container& source, const Location& from,
+                                                const RestoreOptions& options) {
+  Store& store = source.store();
+  require_folder_or_nothing(store);
+  if (!source.open()) {
+    refuse_folder_of_version(call, store, from);
+    if (!options.if_exists) fail_no_container(store.locate(""));
+    require_first_run(store, OtherFiles::refused);
+    return std::nullopt;
+  }
+  if (!options.if_exists || source.find(options.name)) return source.require(options.name);
+  if (!has_held_versions(source)) {
+    require_all_targets(store);
+    return std::nullopt;
+  }
+  if (source.find("")) return source.require(options.name);
+  fail(ErrorKind::not_found,
+       "{} has had versions, and all have been removed; give --start-afresh to go on without one",
+       store.locate(""));
+}
+
 }  // namespace
 
 Summary Client::save(std::string_view folder, std::string_view container,
@@ -119,7 +143,7 @@ Summary Client::save(std::string_view folder, std::string_view container,
   refuse_changing_versions(call, to);
   const SaveRequest request{
       options.name,   options.replace, node_name(config.settings), config.policy.launch.rank,
-      options.oclass, options.pack};
+      options.oclass, options.pack,    options.allow_empty,        options.outside_links};
   const VersionRecord version =
       options.sharing == Sharing::alone
           ? save_version(*source, *store, request, call.context())
@@ -141,35 +165,39 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   const auto destination = call.open(to);
   require_folder_or_nothing(*destination);
   refuse_object_at(call, to);
-  const auto find_version = [&]() -> std::optional<VersionRecord> {
-    require_folder_or_nothing(*store);
-    Container source(*store, call.context());
-    const bool exists = source.open();
-    if (!exists) refuse_folder_of_version(call, *store, from);
-    if (options.if_exists && (!exists || !source.find(options.name))) return {};
-    if (!exists) fail_no_container(store->locate(""));
-    const VersionRecord version = source.require(options.name);
-    refuse_overwriting(source, from, version, to);
+  const auto find_version = [&](Container& source) {
+    auto version = version_to_restore(call, source, from, options);
+    if (version) refuse_overwriting(source, from, *version, to);
     return version;
   };
-
+  const bool alone = options.sharing == Sharing::alone;
   const bool node_local = options.sharing == Sharing::node_local;
-  // A node-local crew meets in the container, so there has to be one.
-  if (options.sharing == Sharing::alone || node_local) {
-    const auto version = find_version();
-    if (!version) return call.summary();
-    if (!node_local) {
-      Container watched(*store, call.context());
-      read_unless_removed(watched, *version, [&] {
-        restore_version(*store, *version, options.include, *destination, call.context());
-      });
-      return call.summary(version->transfer.name);
+  const auto restore = [&]() -> std::string {
+    Container source(*store, call.context());
+    // A node-local crew meets in the container, so there has to be one.
+    const auto version = alone || node_local ? find_version(source) : std::nullopt;
+    if (!version && (alone || node_local)) return "";
+    if (!alone) {
+      return restore_with_crew(*store, {find_version, options, job_id(config.settings)},
+                               *destination, worker_for(config, node_local ? from : to),
+                               call.context());
     }
+    read_unless_removed(source, version.value(), [&] {
+      restore_version(source, version.value(), options, *destination, call.context());
+    });
+    return version.value().transfer.name;
+  };
+
+  try {
+    return call.summary(restore());
+  } catch (const Error& error) {
+    if (!options.if_exists || !config.start_afresh ||
+        (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::not_found) ||
+        !may_start_afresh(*store, alone ? std::nullopt : std::optional(worker_for(config, from)),
+                          job_id(config.settings), call.context()))
+      throw;
   }
-  const CrewRestore request{find_version, options.name, options.include, node_local,
-                            job_id(config.settings)};
-  return call.summary(restore_with_crew(
-      *store, request, *destination, worker_for(config, node_local ? from : to), call.context()));
+  return {.seconds = call.summary().seconds};
 }
 
 std::vector<TransferInfo> Client::transfers(std::string_view container,

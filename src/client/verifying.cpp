@@ -7,6 +7,7 @@
 #include "container/catalogue.hpp"
 #include "container/destroy.hpp"
 #include "container/history.hpp"
+#include "container/log_recovery.hpp"
 #include "container/mend.hpp"
 #include "container/pool.hpp"
 #include "container/pooled_store.hpp"
@@ -27,45 +28,46 @@ std::uint32_t number_of_target(const Pool& pool, std::string_view text) {
   return static_cast<std::uint32_t>(number);
 }
 
-// Returns how many records the container's own location was given back.
-std::size_t prepare_repair(Call& call, const Location& container, const VerifyOptions& options) {
-  auto pool = container.is_root() ? std::nullopt : find_pool(call, container.parent());
-  if (!pool) {
-    if (!options.replacements.empty())
-      fail(ErrorKind::invalid, "{} is in no pool, and so has no target to replace",
-           container.text());
-    return 0;
-  }
+void replace_targets(Call& call, Pool& pool, const VerifyOptions& options) {
   for (const auto& [old, fresh] : options.replacements) {
     const PoolTarget target = PoolTarget::parse(fresh);
     // A rerun finds no target at the old location.
-    const bool done = std::ranges::count(pool->targets, target) > 0 && !parse_unsigned(old) &&
-                      std::ranges::count(pool->targets, PoolTarget::parse(old).location,
+    const bool done = std::ranges::count(pool.targets, target) > 0 && !parse_unsigned(old) &&
+                      std::ranges::count(pool.targets, PoolTarget::parse(old).location,
                                          &PoolTarget::location) == 0;
-    if (!done) replace_target(call, *pool, number_of_target(*pool, old), target);
+    if (!done) replace_target(call, pool, number_of_target(pool, old), target);
   }
-  for (std::uint32_t number = 1; number <= pool->targets.size(); ++number) {
-    if (!probe_target(call, *pool, number)) {
-      note_move(call, *pool, number);
-      continue;
-    }
+}
+
+// Mends the pool's targets and the container's log.
+void prepare_repair(Call& call, const Location& container, const VerifyOptions& options,
+                    Verification& report) {
+  auto pool = container.is_root() ? std::nullopt : find_pool(call, container.parent());
+  if (!pool && !options.replacements.empty())
+    fail(ErrorKind::invalid, "{} is in no pool, and so has no target to replace", container.text());
+  std::vector<std::uint32_t> disabled;
+  if (pool) replace_targets(call, *pool, options);
+  for (std::uint32_t number = 1; pool && number <= pool->targets.size(); ++number) {
+    probe_target(call, *pool, number) ? disabled.push_back(number) : note_move(call, *pool, number);
+  }
+
+  // Before an empty target is taken for lost: it may be unmounted, and have the newest records.
+  if (pool) report.repaired_count = restore_log(*open_container_store(call, container));
+  const auto store = open_container_store(call, container);
+  require_folder_or_nothing(*store);
+  report.log_loss = recover_log(*store, call.context()).value_or("");
+  if (!pool) return;
+
+  for (const std::uint32_t number : disabled) {
     const PoolTarget target = pool->targets[number - 1];
     try_to(call.context(), fmt::format("put the target {} back in service", target.location),
            [&] { replace_target(call, *pool, number, target); });
   }
-  const std::size_t restored = restore_log(*open_container_store(call, container));
   clear_vacancies(call, *pool);
-  return restored;
 }
 
-}  // namespace
-
-Verification Client::verify(std::string_view container, const VerifyOptions& options,
-                            const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
-  const Location location = Location::parse(container).resolved();
-  Verification report;
-  if (options.repair) report.repaired_count = prepare_repair(call, location, options);
+void verify_container(Call& call, const Location& location, const VerifyOptions& options,
+                      Verification& report) {
   Opened opened(call, location);
   opened.require();
 
@@ -103,6 +105,23 @@ Verification Client::verify(std::string_view container, const VerifyOptions& opt
   const bool all_mended =
       options.name.empty() && std::ranges::none_of(report.damage, &Damage::repairable);
   if (options.name.empty()) verify_log(opened.container, report, options.repair && all_mended);
+}
+
+}  // namespace
+
+Verification Client::verify(std::string_view container, const VerifyOptions& options,
+                            const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location location = Location::parse(container).resolved();
+  Verification report;
+  try {
+    if (options.repair) prepare_repair(call, location, options, report);
+    verify_container(call, location, options, report);
+  } catch (const Error&) {
+    // The report is lost with the failure, and a rerun would find the log whole.
+    if (!report.log_loss.empty()) call.context().notify(report.log_loss);
+    throw;
+  }
   const Summary summary = call.summary();
   report.totals = summary.totals;
   report.seconds = summary.seconds;

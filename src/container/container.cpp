@@ -4,12 +4,14 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/ballast.hpp"
 #include "container/catalogue.hpp"
 #include "container/edits.hpp"
 #include "container/layout.hpp"
 #include "container/object_class.hpp"
 #include "container/plain_files.hpp"
 #include "container/pooled_store.hpp"
+#include "container/stored_objects.hpp"
 #include "transfer/muster.hpp"
 #include "transfer/work.hpp"
 
@@ -66,6 +68,12 @@ void check_version_name(std::string_view name) {
          "slash or control character in it and no space at its ends",
          name.substr(0, longest_version_name_bytes), longest_version_name_bytes);
   }
+}
+
+bool Container::open_or_create(Properties properties) {
+  const bool made = log_.create(std::move(properties));
+  if (made) keep_ballast(store_, context_);
+  return made;
 }
 
 std::string Container::property(std::string_view name) const {
@@ -157,12 +165,13 @@ Container::Grant Container::reserve(const Intent& intent) {
   change([&](Record& next, Catalogue& catalogue) {
     grant = {};
     const auto holder = wanted.name.empty() ? next.newest : catalogue.by_name(wanted.name);
-    if (holder && !intent.anew && same_work(holder->transfer, wanted) &&
+    const bool mends = holder && holder->transfer.id == intent.mends;
+    if (holder && !intent.anew && !mends && same_work(holder->transfer, wanted) &&
         is_as_asked(holder->transfer.placement)) {
       grant = {holder->transfer, true, holder};
       return;
     }
-    if (holder && !wanted.name.empty()) {
+    if (holder && !mends && !wanted.name.empty()) {
       refuse_to_replace_snapshot(*holder, store_);
       if (!intent.replace) fail_taken(wanted.name);
     }
@@ -173,7 +182,8 @@ Container::Grant Container::reserve(const Intent& intent) {
                                   is_usable(open.placement, store_);
       // One that began before the name's holder could never replace it.
       const bool outrun = holder && holder->transfer.sequence > open.sequence;
-      if (same_work(open, wanted) && !outrun && laid_out_alike) {
+      const bool began_to_mend = holder && holder->transfer.sequence == open.sequence;
+      if (same_work(open, wanted) && !outrun && began_to_mend == mends && laid_out_alike) {
         grant = {open, true};
         return;
       }
@@ -189,6 +199,11 @@ Container::Grant Container::reserve(const Intent& intent) {
 
     Reservation& transfer = grant.transfer = wanted;
     transfer.placement = chosen;
+    if (mends) {
+      transfer.name = holder->transfer.name;
+      transfer.sequence = holder->transfer.sequence;
+      return admit(transfer, next, catalogue);
+    }
     do {
       transfer.sequence = ++next.last_sequence;
       if (wanted.name.empty()) transfer.name = fmt::format("save-{}", transfer.sequence);
@@ -281,6 +296,14 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
   const Reservation transfer = version.transfer;
   bool by_another = false;
   version.base = transfer.id;
+  try {
+    require_stored(store_, version);
+  } catch (const StartOver&) {
+    // Another worker may have committed it, and a prune have removed it since.
+    if (const auto committed = outcome_of(transfer)) return *committed;
+    if (!is_open(transfer)) throw cancellation_of(transfer);
+    throw;
+  }
   change([&](Record& next, Catalogue& catalogue) {
     if (!take_out(next, transfer)) {
       const auto committed = catalogue.outcome_of(transfer);
@@ -296,15 +319,19 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       rename_snapshot(*holder, catalogue, context_);
     } else if (holder) {
       refuse_to_replace_snapshot(*holder, store_);
-      if (!replace) fail_taken(transfer.name);
+      // Only a transfer that mends a version has its sequence.
+      if (!replace && holder->transfer.sequence != transfer.sequence) fail_taken(transfer.name);
       if (holder->transfer.sequence > transfer.sequence) {
         fail(ErrorKind::conflict, "a save of '{}' in {} that began later has finished first",
              transfer.name, store_.locate(""));
       }
       catalogue.retire(*holder);
+      has_replaced_ = true;
     }
     catalogue.add(version);
-    if (!next.newest || is_newer(version, *next.newest)) {
+    if (!next.newest || is_newer(version, *next.newest) ||
+        (holder && holder->transfer.sequence == transfer.sequence &&
+         holder->transfer.id == next.newest->transfer.id)) {
       set_edits_aside(next, catalogue, context_);
       next.newest = version;
     }
@@ -318,6 +345,7 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
   });
   if (by_another) log_.confirm();
   try_to(context_, "tidy up after the commit", [&] { drop_inventory(store_, transfer); });
+  keep_ballast(store_, context_);
   return version;
 }
 

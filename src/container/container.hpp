@@ -43,7 +43,7 @@ class Container {
   /// Reads the newest state. False only if there provably is no container.
   bool open() { return log_.refresh(); }
   /// Says whether it was made.
-  bool open_or_create(Properties properties = {}) { return log_.create(std::move(properties)); }
+  bool open_or_create(Properties properties = {});
 
   [[nodiscard]] Store& store() const { return store_; }
   [[nodiscard]] const Context& context() const { return context_; }

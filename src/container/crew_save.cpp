@@ -2,6 +2,8 @@
 // In a node-local save each node plans and sends as a team of its own, into the one reserved
 // folder.
 
+#include <algorithm>
+
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -27,6 +29,21 @@ struct Brief {
     codec(self.transfer, self.resumed, self.committed, self.plan);
   }
 };
+
+// A node-local crew is briefed a second time if the first brief names a version to compare with.
+constexpr const char* first_brief = "brief";
+constexpr const char* second_brief = "brief-after-comparing";
+
+struct United {
+  VersionRecord version;
+  std::vector<std::string> duplicates;
+
+  static void fields(auto& self, auto& codec) { codec(self.version, self.duplicates); }
+};
+
+Brief brief_of(const Container::Grant& grant) {
+  return {grant.transfer, grant.resumed, grant.committed.has_value()};
+}
 
 struct NodePlan {
   std::string source;
@@ -68,7 +85,7 @@ class CrewSave final : public Mission {
   }
 
  private:
-  Brief reserve(Crew& crew, Reservation wanted, const std::optional<Reservation>& lost) {
+  void prepare_to_reserve(Crew& crew, const std::optional<Reservation>& lost) {
     // A worker that slept through its walk must not begin another save, of a source that has
     // changed.
     crew.check();
@@ -76,10 +93,6 @@ class CrewSave final : public Mission {
       saving_.refuse_if_cancelled(*lost);
       saving_.abandon(*lost);
     }
-    // A worker that starts after the commit must find its work done, even with --replace.
-    const auto grant = saving_.reserve(std::move(wanted), false);
-    if (grant.committed) context_.tally.skipped_bytes = grant.transfer.bytes;
-    return {grant.transfer, grant.resumed, grant.committed.has_value()};
   }
 
   std::unique_ptr<Plan> follow(std::unique_ptr<Plan> plan,
@@ -111,7 +124,9 @@ class CrewSave final : public Mission {
                              .files = plan.files(),
                              .bytes = plan.bytes()};
     for (int starts = 0;; ++starts) {
-      Brief& brief = brief_.emplace(reserve(crew, wanted, lost));
+      prepare_to_reserve(crew, lost);
+      // A worker that starts after the commit must find its work done, even with --replace.
+      Brief& brief = brief_.emplace(brief_of(saving_.reserve(wanted, plan, false)));
       brief.plan = plan.head();
       if (brief.committed) return brief;
       try {
@@ -120,7 +135,7 @@ class CrewSave final : public Mission {
         prepare_work(saving_.transfer(plan, ledger, brief.grant()), context_);
       } catch (const StartOver&) {
         // No other worker knows this transfer yet, and so none could give it up.
-        if (starts == most_fresh_starts || crew.result_of("brief")) throw;
+        if (starts == most_fresh_starts || crew.result_of(first_brief)) throw;
         lost = brief.transfer;
         continue;
       }
@@ -133,7 +148,7 @@ class CrewSave final : public Mission {
 
   void work_together(Crew& crew, const std::optional<Reservation>& lost) {
     const Team team = crew.whole_team();
-    brief_ = crew.agree_on<Brief>("brief", [&] { return prepare(crew, lost); });
+    brief_ = crew.agree_on<Brief>(first_brief, [&] { return prepare(crew, lost); });
     const Brief& brief = *brief_;
     const auto plan = follow(published_plan(brief.plan, crew));
     if (brief.committed) return commit(crew, {});
@@ -160,9 +175,16 @@ class CrewSave final : public Mission {
            own.source, saving_.source_location());
     }
     // No folder is reserved until every node's plan is known, so a key never gets other content.
-    brief_ = crew.agree_on<Brief>("brief", [&] { return reserve_for_nodes(crew, lost); });
-    const Brief& brief = *brief_;
+    auto brief = crew.agree_on<Brief>(first_brief, [&] {
+      const std::vector<Node> nodes = call_the_roll(crew);
+      const Reservation wanted = wanted_by(crew, nodes);
+      post_places(crew, nodes);
+      prepare_to_reserve(crew, lost);
+      return brief_of(saving_.reserve_unless_committed(wanted));
+    });
     auto plan = published_plan(own.head, crew);
+    if (brief.committed) brief = compare_by_node(crew, neighbours, *plan, brief.transfer);
+    brief_ = brief;
     if (brief.committed) return commit(crew, {});
 
     const Place place = own_place(crew);
@@ -178,20 +200,61 @@ class CrewSave final : public Mission {
     crew.agree_on<ShardRef>(place.team.task("tree"),
                             [&] { return ledger.finish(summary_of_work(transfer)); });
 
-    auto version = crew.agree_on<VersionRecord>("union", [&] {
+    const auto united = crew.agree_on<United>("union", [&] {
       const std::vector<Node> nodes = call_the_roll(crew);
       const std::vector<std::string> trees = gather(crew, nodes, "tree");
       std::vector<NodeTree> parts;
       for (std::size_t number = 0; number < nodes.size(); ++number) {
         parts.push_back({nodes[number].name, decode<ShardRef>(trees[number], store_.locate(""))});
       }
-      return unite(store_, brief.transfer, parts, context_.runtime);
+      United whole;
+      whole.version = unite(store_, brief.transfer, parts, context_.runtime, &whole.duplicates);
+      return whole;
     });
-    commit(crew, [&] { return version; }, [&] { sweep_version(store_, version); });
+    if (!united.duplicates.empty()) compare_duplicates(crew, place.team, *plan, united);
+    commit(crew, [&] { return united.version; }, [&] { sweep_version(store_, united.version); });
   }
 
-  Brief reserve_for_nodes(Crew& crew, const std::optional<Reservation>& lost) {
-    const std::vector<Node> nodes = call_the_roll(crew);
+  VersionRecord version_of(const Reservation& transfer) {
+    saving_.container().open();
+    if (auto version = saving_.container().outcome_of(transfer)) return *version;
+    throw saving_.container().cancellation_of(transfer);
+  }
+
+  Brief compare_by_node(Crew& crew, const Team& neighbours, const Plan& plan,
+                        const Reservation& saved) {
+    crew.agree_on<Comparison>(neighbours.task("comparison"),
+                              [&] { return saving_.compare(plan, version_of(saved)); });
+    return crew.agree_on<Brief>(second_brief, [&] {
+      const std::vector<Node> nodes = call_the_roll(crew);
+      Comparison worst = Comparison::same;
+      for (const std::string& encoded : gather(crew, nodes, "comparison"))
+        worst = std::max(worst, decode<Comparison>(encoded, store_.locate("")));
+      crew.check();
+      return brief_of(saving_.reserve_after(worst, wanted_by(crew, nodes), version_of(saved)));
+    });
+  }
+
+  // The version has room for one node's file of each path, and the others must be just the same.
+  void compare_duplicates(Crew& crew, const Team& team, const Plan& plan, const United& united) {
+    crew.once(team.task("duplicates"), [&] {
+      const Comparison found = saving_.compare(plan, united.version, [&](const std::string& path) {
+        return std::ranges::binary_search(united.duplicates, path);
+      });
+      if (found == Comparison::damaged)
+        throw StartOver(store_.locate(united.version.transfer.folder));
+      if (found == Comparison::same) return "";
+      fail(ErrorKind::conflict,
+           "{}{} is not the same on all nodes, and a version has room for one; give each node's "
+           "files names of their own",
+           united.duplicates.front(),
+           united.duplicates.size() > 1 ? ", or another path that several nodes have," : "");
+    });
+    crew.once("all-duplicates",
+              [&] { return gather(crew, call_the_roll(crew), "duplicates").front(); });
+  }
+
+  Reservation wanted_by(Crew& crew, const std::vector<Node>& nodes) {
     Reservation wanted{.origin = "each node", .nodes = static_cast<std::uint32_t>(nodes.size())};
     std::string digests;
     for (const std::string& encoded : gather(crew, nodes, "plan")) {
@@ -201,8 +264,7 @@ class CrewSave final : public Mission {
       wanted.bytes += head.bytes;
     }
     wanted.plan = to_hex(sha256(digests).substr(0, 16));
-    post_places(crew, nodes);
-    return reserve(crew, std::move(wanted), lost);
+    return wanted;
   }
 
   Saving saving_;
@@ -217,9 +279,12 @@ class CrewSave final : public Mission {
 
 std::optional<Muster> crew_of(Store& store, const Reservation& transfer) {
   return newest_launch(store, layout::crew_home(transfer.crew), [&](const Muster& launch) {
-    const std::string key = launch.result_key("brief");
-    const auto brief = read_elected(store, key);
-    return brief && decode<Brief>(*brief, store.locate(key)).transfer.id == transfer.id;
+    const auto names_it = [&](const char* task) {
+      const std::string key = launch.result_key(task);
+      const auto brief = read_elected(store, key);
+      return brief && decode<Brief>(*brief, store.locate(key)).transfer.id == transfer.id;
+    };
+    return names_it(first_brief) || (transfer.nodes > 0 && names_it(second_brief));
   });
 }
 
@@ -227,9 +292,13 @@ VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& req
                              const WorkerSetup& worker, bool node_local, Context& context) {
   CrewSave save(source, store, request, node_local, context);
   const std::string layout =
-      fmt::format("save {}{}{}{}", node_local ? "--node-local" : describe_source(source, ""),
+      fmt::format("save {}{}{}{}{}{}", node_local ? "--node-local" : describe_source(source, ""),
                   request.replace ? " --replace" : "", request.pack ? " --pack" : "",
-                  request.object_class.empty() ? "" : ' ' + request.object_class);
+                  request.object_class.empty() ? "" : ' ' + request.object_class,
+                  request.allow_empty ? " --allow-empty" : "",
+                  request.outside_links == OutsideLinks::follow ? " --follow-links"
+                  : request.outside_links == OutsideLinks::keep ? " --keep-links"
+                                                                : "");
   const std::string home = layout::crew_home(short_digest(request.name));
   return decode<VersionRecord>(serve(store, home, layout, worker, save, context), store.locate(""));
 }

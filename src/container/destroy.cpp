@@ -62,6 +62,7 @@ void stop_workers(Container& container, const std::vector<Reservation>& transfer
 void remove_home(Store& store, std::string_view last_record) {
   discard_work(store, std::string(layout::work));
   remove_tree(store, layout::data);
+  if (store.file_system_calls() != nullptr) remove_tree(store, layout::ballast);
   store.remove({std::string(layout::hint)});
   if (store.traits().file_system) {
     std::vector<std::string> scraps;
@@ -169,6 +170,7 @@ std::optional<Pruned> destroy(Container& container, bool dry_run, AbsentData abs
                   freed_without(container, container.versions())};
   }
 
+  make_room_for_records(container);
   Pruned ended = end_everything(container);
   stop_workers(container, ended.dead_transfers);
   ended.freed_bytes = free_retired(container);

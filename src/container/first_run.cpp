@@ -41,11 +41,32 @@ bool has_remains(Store& store) {
   return other || (!begun && store.stat(layout::home, false));
 }
 
+// A destroyed container may leave a vacant log, and another process may just have made a new one.
+bool has_log_without_versions(Store& store) {
+  const auto number = highest_record_number(store);
+  const auto record = number ? read_record(store, *number) : std::nullopt;
+  if (!record || !record->newest) return record.has_value();
+  fail(ErrorKind::unavailable, "{} has got a version just now; run the same command again",
+       store.locate(""));
+}
+
 }  // namespace
+
+void require_all_targets(Store& store) {
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) continue;
+    fail(ErrorKind::unavailable,
+         "cannot tell what {} holds while its target {} is away; bring that back, or give it up "
+         "with railyard verify --repair --replace-target",
+         store.locate(""), target->locate(""));
+  }
+}
 
 void require_first_run(Store& store, OtherFiles other_files) {
   require_parent(store);
+  require_all_targets(store);
   if (has_remains(store)) {
+    if (has_log_without_versions(store)) return;
     fail(ErrorKind::damaged,
          "{} has no log, but a container has been there; bring back the records in {}, or remove "
          "that folder to start from nothing",
@@ -54,6 +75,7 @@ void require_first_run(Store& store, OtherFiles other_files) {
   if (other_files == OtherFiles::allowed) return;
   store.list("", Listing::folder, [&](const ObjectInfo& info) {
     if (info.key == layout::home || info.key == "lost+found/") return true;
+    if (has_log_without_versions(store)) return false;
     fail(ErrorKind::damaged,
          "{} has no log, but has {}, which may be left from a checkpoint; check the location or, "
          "for a first run, make the container with railyard cont create",

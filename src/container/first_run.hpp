@@ -9,8 +9,13 @@ namespace railyard {
 enum class OtherFiles : std::uint8_t { allowed, refused };
 
 /// For a location that has no log. Throws unless it provably never had one: ErrorKind::not_found if
-/// the folder above it is missing, and ErrorKind::damaged if it has remains of a container.
+/// the folder above it is missing, ErrorKind::damaged if it has remains of a container, and as
+/// require_all_targets() does.
 void require_first_run(Store& store, OtherFiles other_files);
+
+/// Throws ErrorKind::unavailable if a target of the store's pool is away. What seems absent or
+/// damaged may then be whole there.
+void require_all_targets(Store& store);
 
 /// Whether the open container has, or once had, a version of any kind.
 bool has_held_versions(const Container& container);

@@ -15,6 +15,7 @@ inline constexpr std::string_view hint = ".railyard/head";
 inline constexpr std::string_view log = ".railyard/log/";
 inline constexpr std::string_view data = ".railyard/data/";
 inline constexpr std::string_view work = ".railyard/work/";
+inline constexpr std::string_view ballast = ".railyard/ballast/";
 inline constexpr std::string_view catalogue = ".railyard/data/catalogue/";
 inline constexpr std::string_view edits = ".railyard/data/edits/";
 /// In a transfer's data folder, for a dataset whose files get links under the application's names.

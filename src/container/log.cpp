@@ -52,6 +52,15 @@ std::optional<std::uint64_t> highest_record_number(Store& store) {
   return highest;
 }
 
+std::optional<std::uint64_t> read_hint(Store& store) {
+  const auto hint = parse_unsigned(trim(store.get(layout::hint).value_or("")));
+  return hint > 0U ? hint : std::nullopt;
+}
+
+void write_hint(Store& store, std::uint64_t number) {
+  store.put_note(layout::hint, fmt::format("{}\n", number));
+}
+
 std::optional<Record> Log::read(std::uint64_t number) {
   std::optional<Record> record;
   try {
@@ -67,14 +76,9 @@ std::optional<Record> Log::read(std::uint64_t number) {
   return record;
 }
 
-std::optional<std::uint64_t> Log::read_hint() {
-  const auto hint = parse_unsigned(trim(store_.get(layout::hint).value_or("")));
-  return hint > 0U ? hint : std::nullopt;
-}
-
 // Reads a record to go on from. False if there is provably none.
 bool Log::read_start() {
-  std::optional<std::uint64_t> hint = read_hint();
+  std::optional<std::uint64_t> hint = read_hint(store_);
   if (hint) newest_ = read(*hint);
   if (newest_) return true;
 
@@ -86,7 +90,7 @@ bool Log::read_start() {
     return true;
   });
   // The hint has no checksum, so it is read again before it counts as proof of a lost record.
-  if (hint) hint = read_hint();
+  if (hint) hint = read_hint(store_);
   const auto start = std::max(hint, has_log ? highest_record_number(store_) : std::nullopt);
   // Data is only ever written after the first record.
   if (has_data && !start) fail_lost(store_, store_.locate(layout::log) + " has no records");
@@ -243,7 +247,5 @@ void Log::confirm() {
     fail_unknown(store_, newest(), error);
   }
 }
-
-void Log::leave_hint() { store_.put_note(layout::hint, fmt::format("{}\n", newest().number)); }
 
 }  // namespace railyard

@@ -11,6 +11,10 @@ namespace railyard {
 /// The newest record that a listing shows, for when a purge has taken the one that was known.
 std::optional<std::uint64_t> highest_record_number(Store& store);
 
+/// The hint names a record that has been written, which spares readers a listing.
+std::optional<std::uint64_t> read_hint(Store& store);
+void write_hint(Store& store, std::uint64_t number);
+
 /// A container's records, numbered from 1. Railyard deletes none, but a purge may take the old
 /// ones. Not thread-safe, but any number of processes may each have one.
 class Log {
@@ -42,12 +46,10 @@ class Log {
   /// ErrorKind::outcome_unknown if it cannot: readers see the record, but it may not last.
   void confirm();
 
-  /// Notes the newest number, which spares readers a listing.
-  void leave_hint();
+  void leave_hint() { write_hint(store_, newest().number); }
 
  private:
   std::optional<Record> read(std::uint64_t number);
-  std::optional<std::uint64_t> read_hint();
   bool read_start();
   bool skip_purged_records();
   bool offer(Record record);

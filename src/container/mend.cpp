@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/layout.hpp"
+#include "container/log.hpp"
 #include "container/pooled_store.hpp"
 #include "container/shard_order.hpp"
 #include "container/stowage.hpp"
@@ -200,7 +201,7 @@ std::size_t restore_log(Store& store) {
     }
     if (is_home) newest = std::max(newest, number);
   }
-  if (restored > 0) home.put_note(layout::hint, fmt::format("{}\n", newest));
+  if (restored > 0) write_hint(home, std::max(newest, read_hint(home).value_or(0)));
   return restored;
 }
 

@@ -17,6 +17,7 @@
 #include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/ballast.hpp"
 #include "container/catalogue.hpp"
 #include "container/edits.hpp"
 #include "container/layout.hpp"
@@ -254,6 +255,12 @@ std::uint64_t freed_without(const Container& container, const std::vector<Versio
   return bytes;
 }
 
+void make_room_for_records(Container& container) {
+  if (!release_ballast(container.store()))
+    try_to(container.context(), "free old lists of versions",
+           [&] { free_old_catalogues(container); });
+}
+
 std::uint64_t free_retired(Container& container) {
   std::vector<VersionRecord> doomed;
   container.consult([&](const Record&, Catalogue& catalogue) {
@@ -280,6 +287,7 @@ std::uint64_t free_retired(Container& container) {
 
 Pruned prune(Container& container, const Choice& choose, bool dry_run) {
   if (dry_run) return foresee(container, choose);
+  make_room_for_records(container);
   Pruned pruned{retire(container, choose)};
   const Dead dead = find_dead(container);
   for (const Reservation& transfer : dead.transfers) {
@@ -291,13 +299,14 @@ Pruned prune(Container& container, const Choice& choose, bool dry_run) {
   free_strays(container);
   container.leave_hint();
   free_old_catalogues(container);
+  keep_ballast(container.store(), container.context());
   return pruned;
 }
 
 void enforce_keep(Container& container) {
   const std::uint64_t kept = parse_unsigned(container.property(keep_property)).value_or(0);
-  if (kept > 0) {
-    retire(container, beyond_newest_checkpoints(kept));
+  if (kept > 0) retire(container, beyond_newest_checkpoints(kept));
+  if (kept > 0 || container.has_replaced()) {
     free_retired(container);
     return;
   }

@@ -18,14 +18,17 @@ struct Pruned {
 /// killed and run again, beside any other work on the container.
 Pruned prune(Container& container, const Choice& choose, bool dry_run);
 
+/// Frees a little room without writing anything, for the record that must come before a deletion.
+void make_room_for_records(Container& container);
+
 /// Deletes the data of retired versions that no other version shares, and returns their size.
 std::uint64_t free_retired(Container& container);
 
 /// What free_retired() would return once these versions were retired too.
 std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going);
 
-/// After a commit: removes the checkpoints beyond the container's own limit, if it has one, and
-/// now and then the catalogue's old shards.
+/// After a commit: frees the version that it replaced, removes the checkpoints beyond the
+/// container's own limit, if it has one, and now and then the catalogue's old shards.
 void enforce_keep(Container& container);
 
 /// Tells a clean-up that the transfer is being worked on.

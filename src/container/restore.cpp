@@ -10,6 +10,7 @@
 #include "container/history.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
+#include "container/stale_files.hpp"
 #include "container/union.hpp"
 #include "transfer/copy.hpp"
 #include "transfer/planner.hpp"
@@ -23,6 +24,11 @@ bool matches(std::string_view glob, std::string_view path) {
   const std::string pattern(without_slash(glob));
   const std::string name(without_slash(path));
   return ::fnmatch(pattern.c_str(), name.c_str(), FNM_LEADING_DIR) == 0;
+}
+
+bool is_included(const std::vector<std::string>& globs, std::string_view path) {
+  return globs.empty() ||
+         std::ranges::any_of(globs, [&](const auto& glob) { return matches(glob, path); });
 }
 
 // What every path that matches starts with.
@@ -64,8 +70,7 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
     const Entry& entry = file.entry;
     std::erase_if(unwanted_folders,
                   [&](const Entry& above) { return !entry.path.starts_with(above.path); });
-    if (!globs.empty() &&
-        std::ranges::none_of(globs, [&](const auto& glob) { return matches(glob, entry.path); })) {
+    if (!is_included(globs, entry.path)) {
       if (entry.type == FileType::folder) unwanted_folders.push_back(entry);
       return;
     }
@@ -88,37 +93,63 @@ std::string origin_of(const Store& store, const std::vector<std::string>& globs)
   return store.locate("") + '\0' + join(globs, "\n");
 }
 
+// `tree_of` is called only by the worker that inspects the destination.
+ReplacementRequest replacement_for(const Container& container, const VersionRecord& version,
+                                   const RestoreOptions& options, Store& destination,
+                                   const std::function<ShardRef()>& tree_of,
+                                   const std::string& node = "") {
+  const auto find_stale = [&container, version, &options, &destination, tree_of] {
+    const auto includes = [&](const std::string& path) {
+      return is_included(options.include, path);
+    };
+    return find_stale_files(container, {version, tree_of(), includes, common_stem(options.include)},
+                            destination, options.stale_files);
+  };
+  return {.container = container.store().locate(""),
+          .version = version.transfer.name,
+          .provenance = container.state().container,
+          .selection = join(options.include, "\n") + node,
+          .in_place = options.in_place,
+          .stale_files = options.stale_files,
+          .find_stale = find_stale};
+}
+
 class SharedRestore final : public SharedCopy {
  public:
   SharedRestore(Store& store, const CrewRestore& request, Store& destination, Context& context)
       : SharedCopy(destination, context),
         store_(store),
+        container_(store, context),
         request_(request),
+        options_(request.options),
         destination_(destination),
         context_(context) {}
 
   void work(Crew& crew, bool afresh) override {
-    const auto own = request_.find();
+    const bool node_local = options_.sharing == Sharing::node_local;
+    const auto own = request_.find(container_);
     const std::string chosen = crew.once("version", [&] {
-      if (own && request_.node_local) assign_nodes(crew, *own);
+      if (own && node_local) assign_nodes(crew, *own);
       return own ? encode(*own) : "";
     });
     if (chosen.empty()) return crew.conclude([] { return ""; });
     const auto version = decode<VersionRecord>(chosen, store_.locate(""));
-    read_unless_removed(Container(store_, context_), version, [&] {
-      request_.node_local ? work_by_node(crew, version, afresh)
-                          : work_together(crew, version, afresh);
+    if (!own && !container_.open()) fail_removed(container_, version);
+    read_unless_removed(container_, version, [&] {
+      node_local ? work_by_node(crew, version, afresh) : work_together(crew, version, afresh);
     });
   }
 
  private:
   void work_together(Crew& crew, const VersionRecord& version, bool afresh) {
     const auto planning = [&](Plan& plan) {
-      plan_restore(plan, store_, version, version.tree, request_.globs, destination_, context_);
+      plan_restore(plan, store_, version, version.tree, options_.include, destination_, context_);
       return version.transfer.name;
     };
-    share(crew.whole_team(), store_.with_targets(), origin_of(store_, request_.globs), planning,
-          afresh);
+    share(crew.whole_team(), store_.with_targets(), origin_of(store_, options_.include), planning,
+          afresh, replacement_for(container_, version, options_, destination_, [version] {
+            return version.tree;
+          }));
     crew.conclude([&] { return finish(); });
   }
 
@@ -148,40 +179,57 @@ class SharedRestore final : public SharedCopy {
       fail(ErrorKind::invalid, "ranks on one node name both {} and {}; give them the same folder",
            agreed, here);
     }
+    const auto own_tree = [this, version, number = place.node_number] {
+      return tree_of_node(store_, version, number);
+    };
     const auto planning = [&](Plan& plan) {
-      plan_restore(plan, store_, version, tree_of_node(store_, version, place.node_number),
-                   request_.globs, destination_, context_);
+      plan_restore(plan, store_, version, own_tree(), options_.include, destination_, context_);
       return version.transfer.name;
     };
-    share(place.team, store_.with_targets(),
-          origin_of(store_, request_.globs) + std::to_string(place.node_number), planning, afresh);
+    const std::string node = std::to_string(place.node_number);
+    share(place.team, store_.with_targets(), origin_of(store_, options_.include) + node, planning,
+          afresh, replacement_for(container_, version, options_, destination_, own_tree, node));
+    // No node gives up its old files before every node has its new ones.
+    crew.once(place.team.task("arrived"), [] { return "yes"; });
+    crew.once("all-arrived", [&] { return gather(crew, call_the_roll(crew), "arrived").front(); });
     crew.once(place.team.task("done"), [&] { return finish(); });
     crew.once("all-done", [&] { return gather(crew, call_the_roll(crew), "done").front(); });
     crew.conclude([&] { return version.transfer.name; });
   }
 
   Store& store_;
+  Container container_;
   const CrewRestore& request_;
+  const RestoreOptions& options_;
   Store& destination_;
   Context& context_;
 };
 
 }  // namespace
 
-void restore_version(Store& store, const VersionRecord& version,
-                     const std::vector<std::string>& globs, Store& destination, Context& context) {
+void restore_version(const Container& container, const VersionRecord& version,
+                     const RestoreOptions& options, Store& destination, Context& context) {
+  Store& store = container.store();
   const Sources sources = store.with_targets();
   Plan plan(any_remote(sources) || any_remote({&destination}), context.tally);
-  plan_restore(plan, store, version, version.tree, globs, destination, context);
-  copy_plainly(plan, sources, origin_of(store, globs), destination, context);
+  plan_restore(plan, store, version, version.tree, options.include, destination, context);
+  replace_plainly(
+      plan, sources, origin_of(store, options.include),
+      replacement_for(container, version, options, destination, [&] { return version.tree; }),
+      destination, context);
 }
 
 std::string restore_with_crew(Store& store, const CrewRestore& request, Store& destination,
                               const WorkerSetup& worker, Context& context) {
   SharedRestore restore(store, request, destination, context);
-  const std::string globs = join(request.globs, " ");
-  const std::string layout = fmt::format("restore {} {} {}", store.locate(""), request.name, globs);
-  if (!request.node_local) {
+  const RestoreOptions& options = request.options;
+  const std::string globs = join(options.include, " ");
+  const std::string layout = fmt::format("restore {} {} {}{}{}", store.locate(""), options.name,
+                                         globs, options.in_place ? " --in-place" : "",
+                                         options.stale_files == StaleFiles::remove ? " --delete"
+                                         : options.stale_files == StaleFiles::keep ? " --merge"
+                                                                                   : "");
+  if (options.sharing != Sharing::node_local) {
     return serve(destination, crew_home_for("restore " + globs), layout, worker, restore, context);
   }
   const std::string home = layout::crew_home("restore-" + short_digest(request.job));

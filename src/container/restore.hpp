@@ -6,25 +6,24 @@
 #include <vector>
 
 #include "base/context.hpp"
-#include "container/record.hpp"
+#include "container/container.hpp"
 #include "transfer/muster.hpp"
 
 namespace railyard {
 
-/// Copies a version out of the container in `store`. With globs, only the entries that match one,
-/// all that is in the folders that do, and the folders above them.
-void restore_version(Store& store, const VersionRecord& version,
-                     const std::vector<std::string>& globs, Store& destination, Context& context);
+/// Copies a version out of an open container. With globs to include, only the entries that match
+/// one, all that is in the folders that do, and the folders above them. The options' name,
+/// `if_exists` and `sharing` are the caller's affair.
+void restore_version(const Container& container, const VersionRecord& version,
+                     const RestoreOptions& options, Store& destination, Context& context);
 
 struct CrewRestore {
   /// Opens the container and finds the version; nothing if none is needed. Every worker calls it,
   /// so that one which cannot read says so, but one answer holds for all.
-  std::function<std::optional<VersionRecord>()> find;
-  std::string name;  ///< The one that was asked for.
-  std::vector<std::string> globs;
-  /// The Nth node gets what the Nth node saved. With no destination in common, the crew meets in
-  /// the container, where `job` keeps it apart from others.
-  bool node_local = false;
+  std::function<std::optional<VersionRecord>(Container&)> find;
+  RestoreOptions options;
+  /// With Sharing::node_local, the Nth node gets what the Nth node saved. Having no destination in
+  /// common, the crew meets in the container, where this keeps it apart from others.
   std::string job;
 };
 

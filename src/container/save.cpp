@@ -1,10 +1,11 @@
 // To save:
 //
 //   1. Walk the source into a plan.
-//   2. Reserve a sequence and a folder in the log, or find the same plan's reservation there.
+//   2. Reserve a sequence and a folder in the log, or find the same plan's reservation there. If
+//      the same plan has been committed, and that version has the source's bytes, all is done.
 //   3. Run the transfer. Files and index leaves are durable before their receipts.
 //   4. Write the rest of the index, durably.
-//   5. Commit. This one record makes the version exist.
+//   5. See that all is still stored, and commit. This one record makes the version exist.
 //   6. Remove the bookkeeping.
 
 #include "container/save.hpp"
@@ -37,8 +38,7 @@ class LoneSave {
                                                       .node = printable(request_.node),
                                                       .files = plan_.files(),
                                                       .bytes = plan_.bytes()},
-                                                     request_.replace);
-      if (grant.committed) context_.tally.skipped_bytes = plan_.bytes();
+                                                     plan_, request_.replace);
       const auto version = grant.committed ? grant.committed : attempt(grant, starts);
       if (!version) continue;
       try_to(context_, "tidy up after the commit", [&] { tidy_up(grant); });

@@ -14,6 +14,8 @@ struct SaveRequest {
   std::uint32_t rank = 0;
   std::string object_class;  ///< If empty, the container's.
   bool pack = false;
+  bool allow_empty = false;
+  OutsideLinks outside_links = OutsideLinks::refuse;
 };
 
 /// Commits all that is in `source` as a version of the container at the root of `store`.

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "container/layout.hpp"
+#include "container/verify.hpp"
 #include "transfer/planner.hpp"
 
 namespace railyard {
@@ -21,20 +22,60 @@ Saving::Saving(Store& source, Store& store, const SaveRequest& request, Context&
 void Saving::walk(Plan& plan) {
   require_folder_or_nothing(*sources_.front());
   Planner planner(plan, nullptr, context_);
-  if (!planner.add_tree(*sources_.front(), 0, "", "")) {
+  if (!planner.add_tree(*sources_.front(), 0, "", "", request_.outside_links)) {
     fail(ErrorKind::not_found, "there is nothing at {}; check the path", source_location());
   }
   planner.close();
 }
 
-Container::Grant Saving::reserve(Reservation wanted, bool anew) {
+Container::Grant Saving::reserve(const Reservation& wanted, const Plan& plan, bool anew) {
+  const Container::Grant grant = reserve_as(wanted, anew, "");
+  if (!grant.committed) return grant;
+  return reserve_after(compare(plan, *grant.committed), wanted, *grant.committed);
+}
+
+Comparison Saving::compare(const Plan& plan, const VersionRecord& version,
+                           const std::function<bool(const std::string&)>& is_wanted) const {
+  return compare_with_version(plan, sources_, store_, version.tree, context_, is_wanted);
+}
+
+Container::Grant Saving::reserve_after(Comparison comparison, const Reservation& wanted,
+                                       const VersionRecord& version) {
+  const Reservation& saved = version.transfer;
+  // A read gets by without some copies or cells, and so does not show that they are all there.
+  if (comparison == Comparison::same &&
+      ObjectClass::parse(saved.placement.object_class).width() > 1 &&
+      !damage_in(store_, version, context_, true).empty())
+    comparison = Comparison::damaged;
+  container_.open();
+  const auto holder = container_.find(saved.name);
+  const bool is_listed = holder && holder->transfer.id == saved.id;
+  if (comparison == Comparison::same && is_listed) {
+    context_.tally.skipped_bytes = saved.bytes;
+    return {saved, true, version};
+  }
+  if (comparison == Comparison::damaged && is_listed) {
+    context_.notify(fmt::format("version '{}' of {} is damaged, and is being saved again",
+                                saved.name, store_.locate("")));
+  }
+  const bool differs = comparison == Comparison::different;
+  return reserve_as(wanted, differs, differs ? "" : saved.id);
+}
+
+Container::Grant Saving::reserve_as(Reservation wanted, bool anew, const std::string& mends) {
+  if (wanted.bytes == 0 && !request_.allow_empty) {
+    fail(ErrorKind::invalid,
+         "{} holds no data, and would become the newest version; check the path, or give "
+         "--allow-empty",
+         source_location());
+  }
   wanted.name = request_.name;
   wanted.kind = checkpoint_kind;
   wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
   wanted.crew = short_digest(request_.name);
   container_.open_or_create();
-  Container::Grant grant =
-      container_.reserve({wanted, request_.replace, anew, request_.object_class, request_.pack});
+  Container::Grant grant = container_.reserve(
+      {wanted, request_.replace, anew, request_.object_class, request_.pack, mends});
   for (const Reservation& stale : grant.superseded) {
     try_to(context_, "free an earlier, unfinished save", [&] { container_.discard(stale); });
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "container/compare.hpp"
 #include "container/index.hpp"
 #include "container/plain_files.hpp"
 #include "container/save.hpp"
@@ -22,8 +23,19 @@ class Saving {
 
   /// Makes the container if need be, and frees what earlier states of the source left unfinished.
   /// `wanted` brings the origin, the plan's digest, the node and the totals. With `anew`, a version
-  /// of the very same source is no reason to stop.
-  Container::Grant reserve(Reservation wanted, bool anew);
+  /// of the very same source is no reason to stop; without, the plan is compared with it.
+  Container::Grant reserve(const Reservation& wanted, const Plan& plan, bool anew);
+
+  /// The same in three steps, for when no one worker sees all the files. The first grant's
+  /// `committed` only shows that names, sizes and times are as in that version.
+  Container::Grant reserve_unless_committed(const Reservation& wanted) {
+    return reserve_as(wanted, false, "");
+  }
+  [[nodiscard]] Comparison compare(
+      const Plan& plan, const VersionRecord& version,
+      const std::function<bool(const std::string&)>& is_wanted = {}) const;
+  Container::Grant reserve_after(Comparison comparison, const Reservation& wanted,
+                                 const VersionRecord& version);
 
   /// For the files of one node of a node-local save, or else for all.
   [[nodiscard]] IndexLedger ledger(const Reservation& transfer,
@@ -45,6 +57,7 @@ class Saving {
   void sweep(const Plan& plan, const Reservation& transfer);
 
  private:
+  Container::Grant reserve_as(Reservation wanted, bool anew, const std::string& mends);
   void discard(const Reservation& transfer);
 
   Sources sources_;

@@ -47,6 +47,10 @@ std::uint64_t size_of(const std::vector<Row>& rows) {
   return bytes;
 }
 
+ShardRef refer_to_shard(std::string key, std::string_view frame) {
+  return {std::move(key), checksum_of(frame)};
+}
+
 Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
                   std::string_view location) {
   const std::string content = from_frame(frame, location);
@@ -179,7 +183,7 @@ std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> r
            shard.rows.back().key, largest_shard_bytes / mib);
     }
     std::string frame = to_frame(content);
-    const ShardRef reference{stem_ + runtime_.random_id(), checksum_of(frame)};
+    const ShardRef reference = refer_to_shard(stem_ + runtime_.random_id(), frame);
     references.push_back({shard.rows.front().key, encode(reference)});
     unwritten_.emplace_back(reference.key, std::move(frame));
     shard.rows.clear();

@@ -45,6 +45,9 @@ inline constexpr std::uint64_t leaf_bytes = 128 * kib;
 
 std::uint64_t size_of(const std::vector<Row>& rows);
 
+/// A reference to whatever shard this is.
+ShardRef refer_to_shard(std::string key, std::string_view frame);
+
 /// Throws ErrorKind::damaged unless it is the shard that is referred to, and of the level, if
 /// known.
 Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,

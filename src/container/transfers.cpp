@@ -4,7 +4,9 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/ballast.hpp"
 #include "container/layout.hpp"
+#include "container/prune.hpp"
 #include "container/save.hpp"
 #include "transfer/crew.hpp"
 #include "transfer/work.hpp"
@@ -83,6 +85,7 @@ TransferInfo cancel_transfer(Container& container, std::string_view id, bool dry
   TransferInfo info = describe(store, transfer);
   if (dry_run) return info;
 
+  make_room_for_records(container);
   if (container.cancel(transfer)) {
     fail(ErrorKind::conflict,
          "the transfer {} has just been committed as '{}'; nothing was removed", transfer.id,
@@ -93,6 +96,7 @@ TransferInfo cancel_transfer(Container& container, std::string_view id, bool dry
   }
   // A lone saver that is still writing frees the rest when it notices.
   despite_others([&] { container.discard(transfer); });
+  keep_ballast(store, context);
   return info;
 }
 

@@ -29,7 +29,7 @@ std::vector<std::uint32_t> block_checksums(const IndexEntry& file) {
   return checksums;
 }
 
-bool same_content(const IndexEntry& left, const IndexEntry& right) {
+bool may_be_same(const IndexEntry& left, const IndexEntry& right) {
   return left.entry.type == right.entry.type && left.entry.size == right.entry.size &&
          left.entry.link_target == right.entry.link_target &&
          block_checksums(left) == block_checksums(right);
@@ -47,14 +47,19 @@ class Union {
     for (std::size_t node = 0; node < nodes.size(); ++node) advance(node);
   }
 
-  VersionRecord write() {
+  VersionRecord write(std::vector<std::string>* duplicates) {
     while (!order_.empty()) {
       const std::size_t node = order_.extract(order_.begin()).value().second;
       IndexEntry file = std::move(heads_[node]);
       advance(node);
-      while (!order_.empty() && order_.begin()->first == file.entry.path) {
+      const auto is_duplicated = [&] {
+        return !order_.empty() && order_.begin()->first == file.entry.path;
+      };
+      if (duplicates != nullptr && file.entry.size > 0 && is_duplicated())
+        duplicates->push_back(file.entry.path);
+      while (is_duplicated()) {
         const std::size_t other = order_.extract(order_.begin()).value().second;
-        if (!same_content(file, heads_[other])) refuse(file.entry.path, node, other);
+        if (!may_be_same(file, heads_[other])) refuse(file.entry.path, node, other);
         advance(other);
       }
       add(std::move(file), node);
@@ -121,8 +126,8 @@ class Union {
 }  // namespace
 
 VersionRecord unite(Store& store, const Reservation& transfer, const std::vector<NodeTree>& nodes,
-                    Runtime& runtime) {
-  return Union(store, transfer, nodes, runtime).write();
+                    Runtime& runtime, std::vector<std::string>* duplicates) {
+  return Union(store, transfer, nodes, runtime).write(duplicates);
 }
 
 ShardRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number) {

@@ -19,7 +19,12 @@ constexpr std::size_t extents_at_once = 16384;
 
 void note(Verification& report, Damage damage) {
   damage.cause = finding_in(std::move(damage.cause));
-  if (report.damage_count++ < most_damage_listed) report.damage.push_back(std::move(damage));
+  if (report.damage_count++ < most_damage_listed) {
+    report.damage.push_back(std::move(damage));
+  } else if (!damage.repairable && std::ranges::all_of(report.damage, &Damage::repairable)) {
+    // A full list must still show that data is lost.
+    report.damage.back() = std::move(damage);
+  }
 }
 
 // What cannot be read at all is told by whoever then tries to.
@@ -160,6 +165,15 @@ void verify_version(Store& store, const VersionRecord& version, Verification& re
   Verifier(store, version, report, context, repair).run();
   std::ranges::sort(std::span(report.damage).subspan(listed_before), {}, &Damage::path);
   report.versions.push_back(version.transfer.name);
+}
+
+std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const Context& context,
+                              bool repair) {
+  Tally uncounted;
+  Context own{context.runtime, context.buffers, uncounted, context.stop, context.notify};
+  Verification report;
+  verify_version(store, version, report, own, repair);
+  return report.damage;
 }
 
 void verify_catalogue(const Container& container, Verification& report, bool repair) {

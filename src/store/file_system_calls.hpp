@@ -17,10 +17,8 @@ class FileLock {
  public:
   virtual ~FileLock() = default;
 
-  /// Whether a process that this one waited for has called announce() with this text.
-  [[nodiscard]] virtual bool has_heard(std::string_view text) const = 0;
-  /// Tells those who wait now, and nobody who comes later.
-  virtual void announce(std::string_view text) = 0;
+  /// Unlocks. Tells those who wait now, and nobody who comes later, that the job has been done.
+  virtual void release_as_done() = 0;
 };
 
 /// What a folder can do and S3 cannot. Keys are the store's. Thread-safe.
@@ -40,8 +38,11 @@ class FileSystemCalls {
   virtual std::optional<std::uint64_t> free_bytes() = 0;
   /// Whether it was written with this FileSpec::provenance and, if a file, shows no later change.
   virtual bool has_provenance(std::string_view key, std::string_view provenance) = 0;
-  /// Waits for the lock. Its file is there only while the lock is held, or after a kill.
-  virtual std::unique_ptr<FileLock> lock(std::string_view key) = 0;
+  /// Throws ErrorKind::conflict if such a link would take the only name of what it leads to.
+  virtual void refuse_link_to_itself(std::string_view key, const std::string& target) = 0;
+  /// Waits for the lock, whose file is there only while it is held, or after a kill. Null if
+  /// another process has meanwhile done this very job, which a short text describes.
+  virtual std::unique_ptr<FileLock> lock(std::string_view key, std::string_view job) = 0;
 };
 
 }  // namespace railyard

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "transfer/crew.hpp"
-#include "transfer/transfer.hpp"
+#include "transfer/plain_copy.hpp"
 
 // Carries out a plan as plain files: what cp and restore have in common. Files are replaced by
 // rename, and those that provably match are skipped. Bookkeeping lies in the destination, in a
@@ -15,15 +15,15 @@ namespace railyard {
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context);
 
+/// Likewise, but all or nothing, as transfer/replacement.hpp says. Any number of processes may do
+/// the same at once.
+void replace_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
+                     const ReplacementRequest& request, Store& destination, Context& context);
+
 /// Frees what unfinished copies from `origin` hold, whatever their plans were: uploads,
 /// bookkeeping, and temporary files in these folders. Finished files stay.
 void abandon_plain_copy(std::string_view origin, Store& destination,
                         const std::vector<std::string>& folders);
-
-/// Where a crew that copies into a destination meets, below it.
-std::string crew_home_for(std::string_view what);
-
-class PlainCopy;
 
 /// One worker's part in a copy that a team shares.
 class SharedCopy : public Mission {
@@ -40,10 +40,12 @@ class SharedCopy : public Mission {
   std::optional<std::string> recall() override;
 
  protected:
-  /// Returns when all the files are in place. Only one worker plans.
+  /// Returns when all the files have arrived. Only one worker plans.
   void share(const Team& team, const Sources& sources, std::string_view origin,
-             const Planning& planning, bool afresh);
-  /// For one worker, after share(): settles the folders, and returns the label.
+             const Planning& planning, bool afresh,
+             const std::optional<ReplacementRequest>& replacement = std::nullopt);
+  /// For one worker, after share(): gives staged files their names, settles the folders, and
+  /// returns the label.
   std::string finish();
 
  private:

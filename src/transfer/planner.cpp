@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "transfer/links.hpp"
+#include "transfer/replacement.hpp"
 
 namespace railyard {
 namespace {
@@ -11,6 +12,14 @@ namespace {
 // File times move in ticks: of the kernel's clock, or on some file systems of a second.
 constexpr Duration fine_tick = 10ms;
 constexpr Duration coarse_tick = 1s;
+
+void refuse_marker(const Store& source, std::string_view key) {
+  if (!name_in_parent(key).starts_with(incomplete_marker)) return;
+  fail(ErrorKind::conflict,
+       "{} shows that a restore has not finished, so the folder may be a mix of versions; run that "
+       "restore again, or remove the file if you have made the folder whole",
+       source.locate(key));
+}
 
 }  // namespace
 
@@ -77,6 +86,7 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
               [&](const ObjectInfo& info) {
                 if (info.type == FileType::link && links == OutsideLinks::refuse)
                   refuse_link_out_of_tree(source.locate(info.key), source.locate(folder));
+                if (destination_ == nullptr) refuse_marker(source, info.key);
                 add_file(source, number, info, path + info.key.substr(folder.size()));
                 return found = true;
               });

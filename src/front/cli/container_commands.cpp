@@ -12,12 +12,27 @@
 namespace railyard::cli {
 namespace {
 
+/// The value that goes with one of two flags that exclude each other, or the usual one.
+template <class Value>
+Value choice_of(const Arguments& arguments, Value usual, std::pair<const char*, Value> first,
+                std::pair<const char*, Value> second) {
+  if (!arguments.has(first.first)) return arguments.has(second.first) ? second.second : usual;
+  if (!arguments.has(second.first)) return first.second;
+  throw Error(ErrorKind::invalid,
+              fmt::format("--{} and --{} contradict each other; give one of them", first.first,
+                          second.first));
+}
+
 void save(const Arguments& arguments, Context& context) {
   const SaveOptions options{.name = arguments.value("name"),
                             .replace = arguments.has("replace"),
                             .sharing = sharing_of(arguments),
                             .oclass = arguments.value("oclass"),
-                            .pack = arguments.has("pack")};
+                            .pack = arguments.has("pack"),
+                            .allow_empty = arguments.has("allow-empty"),
+                            .outside_links = choice_of(arguments, OutsideLinks::refuse,
+                                                       {"follow-links", OutsideLinks::follow},
+                                                       {"keep-links", OutsideLinks::keep})};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().save(arguments.operands[0], arguments.operands[1], options, monitor);
   });
@@ -26,16 +41,20 @@ void save(const Arguments& arguments, Context& context) {
 
 void restore(const Arguments& arguments, Context& context) {
   const std::string& container = arguments.operands[0];
-  const RestoreOptions options{.name = arguments.value("name"),
-                               .include = arguments.values("include"),
-                               .if_exists = arguments.has("if-exists"),
-                               .sharing = sharing_of(arguments)};
+  const RestoreOptions options{
+      .name = arguments.value("name"),
+      .include = arguments.values("include"),
+      .if_exists = arguments.has("if-exists"),
+      .sharing = sharing_of(arguments),
+      .stale_files = choice_of(arguments, StaleFiles::refuse, {"delete", StaleFiles::remove},
+                               {"merge", StaleFiles::keep}),
+      .in_place = arguments.has("in-place")};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().restore(container, arguments.operands[1], options, monitor);
   });
   if (summary.version.empty() && !context.json()) {
-    const std::string wanted = options.name.empty() ? "yet" : options.name;
-    context.summarize(fmt::format("nothing to restore: {} has no version {}", container, wanted));
+    context.summarize(
+        fmt::format("nothing to restore: {} has no version to start from", container));
   } else {
     context.report(fmt::format("restored {}:", summary.version), summary);
   }
@@ -113,7 +132,7 @@ VerifyOptions verify_options(const Arguments& arguments) {
 
 std::string_view advice_on(const Verification& result, bool repaired) {
   if (!std::ranges::all_of(result.damage, &Damage::repairable)) {
-    return "restore another version, or save again with --replace";
+    return "restore another version, or run its save again";
   }
   return repaired ? "bring back the disabled target, or name another with --replace-target"
                   : "all can still be read, and verify --repair rebuilds it";
@@ -128,6 +147,7 @@ void verify(const Arguments& arguments, Context& context) {
   if (context.json()) {
     context.print(to_json(result));
   } else {
+    if (!result.log_loss.empty()) context.print(result.log_loss + '\n');
     if (result.repaired_count > 0) {
       context.summarize(fmt::format("repaired {}", format_count(result.repaired_count, "object")));
     }
@@ -168,6 +188,9 @@ std::vector<Command> container_commands() {
                  {"replace", "", "Take the name from a version that has it"},
                  {"oclass", "CLASS", "S1, SX, RP_n or EC_kPp; the container's by default"},
                  {"pack", "", "Let small files share large objects"},
+                 {"allow-empty", "", "Save a folder that holds no data"},
+                 {"follow-links", "", "Save what symbolic links lead to, in their place"},
+                 {"keep-links", "", "Save links that lead out of DIR as links"},
                  collective_flag,
                  node_local_flag},
        .examples = {"railyard save /nvme/step-100 s3://bucket/run42 --name step-100",
@@ -179,13 +202,17 @@ std::vector<Command> container_commands() {
        .least_operands = 2,
        .most_operands = 2,
        .summary = "Write a version's files into a folder",
-       .details = "Each file is checked before it gets its name. Other files are left alone.",
+       .details = "The files get their names when all have arrived and passed their checks.\n"
+                  "Files that are from no version of the container are left alone.",
        .flags = {{"name", "NAME", "The version; the newest by default"},
                  {.name = "include",
                   .placeholder = "GLOB",
                   .help = "Only the paths that match, or lie below a match; may be repeated",
                   .repeats = true},
-                 {"if-exists", "", "Succeed if there is provably no such version"},
+                 {"if-exists", "", "Succeed if there has provably never been a version"},
+                 {"delete", "", "Remove the files that DIR has from other versions"},
+                 {"merge", "", "Keep the files that DIR has from other versions"},
+                 {"in-place", "", "Replace files as they arrive, for a disk with no room for both"},
                  collective_flag,
                  node_local_flag},
        .examples = {"railyard restore s3://bucket/run42 /nvme/restart --if-exists",
@@ -207,7 +234,8 @@ std::vector<Command> container_commands() {
        .summary = "Check every stored byte against its checksum",
        .details = "Names each damaged file, and then exits with 6.",
        .flags = {{"name", "NAME", "Only this version; all by default"},
-                 {"repair", "", "Rebuild lost copies, cells and mirrors from what is left"},
+                 {"repair", "",
+                  "Rebuild lost copies, cells, mirrors and records from what is left"},
                  {.name = "replace-target",
                   .placeholder = "TARGET",
                   .help = "With --repair: give up this target, by number or location",

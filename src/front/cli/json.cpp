@@ -273,6 +273,7 @@ std::string to_json(const Verification& verification) {
               {"damage_count", verification.damage_count},
               {"damage", array_of(verification.damage, damage)},
               {"repaired_count", verification.repaired_count}};
+  if (!verification.log_loss.empty()) object["log_loss"] = text(verification.log_loss);
   put_totals(object, verification.totals, verification.seconds);
   return document(object);
 }

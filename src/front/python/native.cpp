@@ -146,18 +146,24 @@ void bind_client(py::module_& module) {
       .def(py::init([](const Given& given) { return Client(settings_of(given)); }))
       .def("save",
            [](const Client& client, Text folder, Text container, Text name, bool replace,
-              Text oclass, bool pack, bool collective, bool node_local, const Monitor& monitor) {
-             const SaveOptions options{name, replace, sharing_of(collective, node_local), oclass,
-                                       pack};
+              Text oclass, bool pack, bool allow_empty, int outside_links, bool collective,
+              bool node_local, const Monitor& monitor) {
+             const SaveOptions options{
+                 name, replace,     sharing_of(collective, node_local),      oclass,
+                 pack, allow_empty, static_cast<OutsideLinks>(outside_links)};
              return to_python(
                  unlocked([&] { return client.save(folder, container, options, monitor); }));
            })
       .def("restore",
            [](const Client& client, Text container, Text folder, Text name,
-              const std::vector<std::string>& include, bool if_exists, bool collective,
-              bool node_local, const Monitor& monitor) {
-             const RestoreOptions options{name, include, if_exists,
-                                          sharing_of(collective, node_local)};
+              const std::vector<std::string>& include, bool if_exists, int stale_files,
+              bool in_place, bool collective, bool node_local, const Monitor& monitor) {
+             const RestoreOptions options{name,
+                                          include,
+                                          if_exists,
+                                          sharing_of(collective, node_local),
+                                          static_cast<StaleFiles>(stale_files),
+                                          in_place};
              return to_python(
                  unlocked([&] { return client.restore(container, folder, options, monitor); }));
            })

@@ -30,11 +30,11 @@ std::string provenance_value(const Descriptor& file, std::string_view provenance
 }
 
 /// The holder removes the file before it unlocks it. Those who wait still have it open, and read
-/// there what the holder has announced, before they queue again on a new file.
+/// there which job the holder has done, before they queue again on a new file.
 class QueueLock final : public FileLock {
  public:
-  QueueLock(FolderTree& tree, std::string_view key, const Context& context)
-      : name_(leaf_of(key)), path_(tree.locate(key)) {
+  QueueLock(FolderTree& tree, std::string_view key, std::string_view job, const Context& context)
+      : name_(leaf_of(key)), path_(tree.locate(key)), job_(job) {
     do {
       tree.forget();
       folder_ = tree.make(parent_of(key));
@@ -42,24 +42,23 @@ class QueueLock final : public FileLock {
           ::openat(folder_->get(), name_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
       // ENOENT: the last holder has removed the folder. Any other fault will meet the work too.
       if (!file_ && errno != ENOENT) return;
-    } while (!file_ || !acquire(context));
+    } while (!file_ || (!acquire(context) && !is_done_));
+    if (is_done_) file_ = {};
   }
 
   ~QueueLock() override {
     if (file_) ::unlinkat(folder_->get(), name_.c_str(), 0);
   }
 
-  [[nodiscard]] bool has_heard(std::string_view text) const override {
-    return heard_.contains(text);
-  }
+  [[nodiscard]] bool is_done() const { return is_done_; }
 
   // Removed first, so that a kill cannot leave the text for a later process to find.
-  void announce(std::string_view text) override {
+  void release_as_done() override {
     if (!file_) return;
     const Descriptor file = std::move(file_);
     if (::unlinkat(folder_->get(), name_.c_str(), 0) != 0) return;
     // If this fails, those who wait do the work again.
-    [[maybe_unused]] const ssize_t written = ::pwrite(file.get(), text.data(), text.size(), 0);
+    [[maybe_unused]] const ssize_t written = ::pwrite(file.get(), job_.data(), job_.size(), 0);
   }
 
  private:
@@ -80,17 +79,18 @@ class QueueLock final : public FileLock {
         ::fstatat(folder_->get(), name_.c_str(), &named, AT_SYMLINK_NOFOLLOW) == 0 &&
         held.st_ino == named.st_ino)
       return true;
-    std::string text(256, '\0');
+    std::string text(job_.size() + 1, '\0');
     const ssize_t count = ::pread(file_.get(), text.data(), text.size(), 0);
-    if (count > 0) heard_.insert(text.substr(0, count));
+    is_done_ = count > 0 && text.substr(0, count) == job_;
     return false;
   }
 
   std::string name_;
   std::string path_;
+  std::string job_;
   FolderTree::Handle folder_;
   Descriptor file_;
-  std::set<std::string, std::less<>> heard_;
+  bool is_done_ = false;
 };
 
 }  // namespace
@@ -154,8 +154,23 @@ bool FolderCalls::has_provenance(std::string_view key, std::string_view provenan
          found == expected;
 }
 
-std::unique_ptr<FileLock> FolderCalls::lock(std::string_view key) {
-  return std::make_unique<QueueLock>(tree_, key, context_);
+void FolderCalls::refuse_link_to_itself(std::string_view key, const std::string& target) {
+  const auto folder = tree_.find(parent_of(key));
+  struct stat present{};
+  struct stat pointed_to{};
+  if (folder &&
+      ::fstatat(folder->get(), leaf_of(key).c_str(), &present, AT_SYMLINK_NOFOLLOW) == 0 &&
+      present.st_nlink == 1 && ::fstatat(folder->get(), target.c_str(), &pointed_to, 0) == 0 &&
+      present.st_dev == pointed_to.st_dev && present.st_ino == pointed_to.st_ino) {
+    fail(ErrorKind::conflict,
+         "cannot replace {} with a link to itself; move it away, or name another destination",
+         tree_.locate(key));
+  }
+}
+
+std::unique_ptr<FileLock> FolderCalls::lock(std::string_view key, std::string_view job) {
+  auto lock = std::make_unique<QueueLock>(tree_, key, job, context_);
+  return lock->is_done() ? nullptr : std::move(lock);
 }
 
 void note_provenance(const Descriptor& file, std::string_view provenance) {

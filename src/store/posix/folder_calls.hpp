@@ -16,7 +16,8 @@ class FolderCalls final : public FileSystemCalls {
   bool set_readers(std::string_view key, const Attributes& access) override;
   std::optional<std::uint64_t> free_bytes() override;
   bool has_provenance(std::string_view key, std::string_view provenance) override;
-  std::unique_ptr<FileLock> lock(std::string_view key) override;
+  void refuse_link_to_itself(std::string_view key, const std::string& target) override;
+  std::unique_ptr<FileLock> lock(std::string_view key, std::string_view job) override;
 
  private:
   FolderTree& tree_;

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/fuse_marks.hpp"
 #include "store/posix/file_output.hpp"
+#include "store/posix/folder_calls.hpp"
 
 namespace railyard::posix {
 namespace {
@@ -85,17 +86,9 @@ void PosixWriter::put_folder(const FileSpec& folder) {
 
 void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,
                            const std::string& temporary) {
+  FolderCalls(tree_, context_).refuse_link_to_itself(link.key, link.link_target);
   if (::symlinkat(link.link_target.c_str(), folder.get(), temporary.c_str()) != 0) {
     fail_errno(errno, "create the link", tree_.locate(link.key));
-  }
-  struct stat present{};
-  struct stat pointed_to{};
-  if (::fstatat(folder.get(), leaf_of(link.key).c_str(), &present, AT_SYMLINK_NOFOLLOW) == 0 &&
-      present.st_nlink == 1 && ::fstatat(folder.get(), temporary.c_str(), &pointed_to, 0) == 0 &&
-      present.st_dev == pointed_to.st_dev && present.st_ino == pointed_to.st_ino) {
-    fail(ErrorKind::conflict,
-         "cannot replace {} with a link to itself; move it away, or name another destination",
-         tree_.locate(link.key));
   }
   if (link.attributes) {
     // Not every file system keeps a link's time.

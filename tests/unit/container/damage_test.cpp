@@ -7,6 +7,7 @@
 
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
+#include "container/catalogue.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
 #include "container/verify.hpp"
@@ -71,7 +72,14 @@ class Damaged : public testing::Test, public Scene {
     TreeWriter writer(store, layout::data_of(grant.transfer.id), simulation);
     const ShardRef root = writer.write_root(0, writer.write_level(0, rows));
     writer.flush();
-    container.commit({grant.transfer, root}, true);
+    // Not by commit(), which would refuse it.
+    container.change([&](Record& next, Catalogue& catalogue) {
+      if (next.newest) catalogue.retire(*next.newest);
+      next.newest = {.transfer = grant.transfer, .tree = root, .base = grant.transfer.id};
+      catalogue.add(*next.newest);
+      next.transfers.clear();
+      next.operations.emplace_back("commit v");
+    });
   }
 
   Ending restore_forged(const std::vector<IndexEntry>& entries) {

@@ -254,7 +254,7 @@ TEST_P(PruneThreads, IsSafeBesideSaversSnapshotsRollbacksReadersAndItself) {
         box.open();
         const VersionRecord version = box.require("a");
         read_unless_removed(box, version, [&] {
-          restore_version(worker.source, version, {}, worker.destination, worker.context);
+          restore_version(box, version, {}, worker.destination, worker.context);
         });
       });
     });

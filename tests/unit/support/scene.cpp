@@ -62,7 +62,7 @@ Ending restore(Worker& worker, const std::string& name) {
     Container container(worker.source, worker.context);
     const auto version = container.open() ? container.find(name) : std::nullopt;
     if (!version) fail(ErrorKind::not_found, "there is no version '{}'", name);
-    restore_version(worker.source, *version, {}, worker.destination, worker.context);
+    restore_version(container, *version, {}, worker.destination, worker.context);
   });
 }
 

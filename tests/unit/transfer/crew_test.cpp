@@ -44,12 +44,12 @@ struct Site : Scene {
 
 SimulatedCrew::Job restoring(bool node_local = false) {
   return [=](Worker& worker, const WorkerSetup& setup) {
-    const auto find = [&] {
-      Container container(worker.source, worker.context);
+    const auto find = [](Container& container) {
       return container.open() ? container.find("") : std::nullopt;
     };
-    restore_with_crew(worker.source, {.find = find, .node_local = node_local}, worker.destination,
-                      setup, worker.context);
+    restore_with_crew(worker.source,
+                      {find, {.sharing = node_local ? Sharing::node_local : Sharing::collective}},
+                      worker.destination, setup, worker.context);
   };
 }
 

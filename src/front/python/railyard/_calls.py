@@ -26,6 +26,14 @@ def encode_all(names: Name | Iterable[Name]) -> list[bytes]:
     return [encode(name) for name in names]
 
 
+def choice_of(**switches: bool) -> int:
+    """The place, from 1, of the one switch that is on, or 0 for none."""
+    chosen = [name for name, on in switches.items() if on]
+    if len(chosen) > 1:
+        raise ValueError(f"{' and '.join(chosen)} contradict each other; give one of them")
+    return list(switches).index(chosen[0]) + 1 if chosen else 0
+
+
 def settings_of(given: Mapping[str, Setting]) -> dict[str, bytes]:
     return {name.replace("_", "-"):
             b",".join(encode_all(str(value) if isinstance(value, (int, float)) else value))

@@ -7,7 +7,8 @@ from datetime import datetime, timezone
 from functools import partial
 
 from railyard import _native
-from railyard._calls import Name, Result, Setting, encode, encode_all, interruptibly, settings_of
+from railyard._calls import (Name, Result, Setting, choice_of, encode, encode_all, interruptibly,
+                             settings_of)
 
 
 @dataclass(frozen=True)
@@ -51,19 +52,25 @@ def _transfer(call: "Callable[[_native.Monitor], _native._Summary]") -> Summary:
 
 
 def save(folder: Name, container: Name, name: str | None = None, *, replace: bool = False,
-         oclass: str | None = None, pack: bool = False, collective: bool = False,
+         oclass: str | None = None, pack: bool = False, allow_empty: bool = False,
+         follow_links: bool = False, keep_links: bool = False, collective: bool = False,
          node_local: bool = False, **settings: Setting) -> Summary:
     """Commits a folder as a version, making the container if need be."""
     return _transfer(partial(_client(settings).save, encode(folder), encode(container),
-                             encode(name), replace, encode(oclass), pack, collective, node_local))
+                             encode(name), replace, encode(oclass), pack, allow_empty,
+                             choice_of(follow_links=follow_links, keep_links=keep_links),
+                             collective, node_local))
 
 
 def restore(container: Name, folder: Name, name: str | None = None, *,
-            include: Name | Iterable[Name] = (), if_exists: bool = False, collective: bool = False,
+            include: Name | Iterable[Name] = (), if_exists: bool = False, delete: bool = False,
+            merge: bool = False, in_place: bool = False, collective: bool = False,
             node_local: bool = False, **settings: Setting) -> Summary:
     """Writes a version, the newest by default, into a folder. `include` takes globs."""
     return _transfer(partial(_client(settings).restore, encode(container), encode(folder),
-                             encode(name), encode_all(include), if_exists, collective, node_local))
+                             encode(name), encode_all(include), if_exists,
+                             choice_of(delete=delete, merge=merge), in_place, collective,
+                             node_local))
 
 
 def copy(source: Name | Iterable[Name], destination: Name, *, recursive: bool = False,

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "container/container.hpp"
+#include "transfer/replacement.hpp"
+
+namespace railyard {
+
+/// What a restore is about to write.
+struct RestoredPart {
+  VersionRecord version;
+  ShardRef tree;  ///< The version's, or one node's.
+  /// Whether the restore is asked for this path, or, for a folder, for all that is in it.
+  std::function<bool(const std::string&)> includes;
+  std::string stem;  ///< What every such path starts with.
+};
+
+/// Looks for what the destination has from other versions of the container, and the restore would
+/// not replace. A file is from a version if it has the path and the bytes of one of its files, or
+/// if a restore has noted so on it, which also holds after that version has been removed.
+///
+/// With StaleFiles::remove it returns them, each folder after what is in it. With
+/// StaleFiles::refuse it throws ErrorKind::conflict at the first file.
+std::vector<Inspected> find_stale_files(const Container& container, const RestoredPart& restored,
+                                        Store& destination, StaleFiles policy);
+
+}  // namespace railyard

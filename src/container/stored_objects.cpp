@@ -1,0 +1,75 @@
+#include "container/stored_objects.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "base/hash.hpp"
+#include "base/parallel.hpp"
+#include "container/index.hpp"
+#include "container/layout.hpp"
+#include "container/object_class.hpp"
+
+namespace railyard {
+namespace {
+
+/// What one target lists of a transfer, in 8 bytes an object.
+class Listed {
+ public:
+  void add_all(Store& target, std::string_view folder) {
+    target.list(folder, Listing::all_names, [&](const ObjectInfo& info) {
+      if (info.type == FileType::file) digests_.push_back(digest(info.key, info.fingerprint.size));
+      return true;
+    });
+    std::ranges::sort(digests_);
+  }
+
+  [[nodiscard]] bool has(std::string_view key, std::uint64_t size) const {
+    return std::ranges::binary_search(digests_, digest(key, size));
+  }
+
+ private:
+  static std::uint64_t digest(std::string_view key, std::uint64_t size) {
+    return hash128(key, size).low;
+  }
+
+  std::deque<std::uint64_t> digests_;
+};
+
+}  // namespace
+
+void require_stored(Store& store, const VersionRecord& version) {
+  const Reservation& transfer = version.transfer;
+  const Placement& placement = transfer.placement;
+  const bool plain = ObjectClass::parse(placement.object_class).is_plain();
+  const Sources stores = store.with_targets();
+
+  // A listing takes one request for a thousand objects. It may lag, so what it lacks is looked up.
+  std::map<std::uint32_t, Listed> listed;
+  for (const std::uint32_t number : placement.targets) listed[number];
+  parallel_for(placement.targets.size(), width_for(stores), [&](std::size_t index) {
+    const std::uint32_t number = placement.targets[index];
+    Store& target = target_of(stores, number);
+    if (plain) listed.at(number).add_all(target, transfer.folder);
+    if (!plain || placement.pack) listed.at(number).add_all(target, layout::data_of(transfer.id));
+  });
+
+  const auto require = [&](const Extent& extent) {
+    for (const std::uint32_t number : extent.targets) {
+      if (listed[number].has(extent.key, extent.cell_bytes())) continue;
+      Store& target = target_of(stores, number);
+      const auto found = target.stat(extent.key, false);
+      if (!found || found->fingerprint.size != extent.cell_bytes())
+        throw StartOver(target.locate(extent.key));
+    }
+  };
+  try {
+    scan_index(store, version.tree,
+               [&](const IndexEntry& file) { std::ranges::for_each(file.extents, require); });
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    throw StartOver(store.locate(version.tree.key));
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,252 @@
+#include "transfer/plain_copy.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/error.hpp"
+#include "store/memory_payload.hpp"
+#include "transfer/clashes.hpp"
+#include "transfer/muster.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view hidden_prefix = ".railyard-";
+constexpr std::string_view crew_prefix = ".railyard-crew-";
+constexpr std::string_view lock_prefix = ".railyard-lock-";
+
+}  // namespace
+
+std::string home_of_copy(std::string_view origin) {
+  return fmt::format("{}{}/", hidden_prefix, short_digest(origin));
+}
+
+std::string lock_of_copy(std::string_view origin) {
+  return fmt::format("{}{}", lock_prefix, short_digest(origin));
+}
+
+std::string crew_home_for(std::string_view what) {
+  return fmt::format("{}{}/", crew_prefix, short_digest(what));
+}
+
+PlainCopy::PlainCopy(const Plan& plan, Sources sources, std::string_view origin, Store& destination,
+                     Context& context, std::optional<ReplacementRequest> request)
+    : plan_(plan),
+      sources_(std::move(sources)),
+      destination_(destination),
+      context_(context),
+      request_(std::move(request)) {
+  name_after(origin);
+}
+
+void PlainCopy::name_after(std::string_view origin) {
+  mark_ = short_digest(origin) + plan_.digest();
+  home_ = home_of_copy(origin);
+  if (request_)
+    replacement_.emplace(plan_, *request_, survey.inspection, destination_, short_digest(origin));
+}
+
+// Receipts for staged files say nothing of files in place.
+std::string PlainCopy::work_folder() const {
+  return fmt::format("{}{}{}/", home_, plan_.digest(), survey.inspection.staged ? "-staged" : "");
+}
+
+FileSpec PlainCopy::spec_for(Entry entry) const {
+  if (entry.path.empty()) entry.attributes = survey.root;
+  FileSpec file = spec_of(entry, entry.path);
+  file.exact_mode = file.attributes.has_value();
+  if (request_ && !entry.path.empty()) file.provenance = request_->provenance;
+  return file;
+}
+
+FileSpec PlainCopy::place(const Segment& segment) const {
+  if (segment.entry.type == FileType::file) {
+    const std::lock_guard lock(mutex_);
+    file_in_hand_ = segment.entry;
+  }
+  FileSpec file = spec_for(segment.entry);
+  if (replacement_) file.key = replacement_->key_of(file.key);
+  return file;
+}
+
+Transfer PlainCopy::transfer(const Team* team) {
+  const bool skips_matches = survey.has_files && !survey.inspection.staged;
+  return {plan_, sources_,       destination_,  *this, work_folder(),
+          mark_, survey.resumed, skips_matches, team};
+}
+
+void PlainCopy::list_root() {
+  destination_.list("", Listing::folder, [&](const ObjectInfo& info) {
+    const bool own = info.key.starts_with(hidden_prefix) || info.key.starts_with(incomplete_marker);
+    if (info.key.starts_with(crew_prefix)) {
+      if (info.type == FileType::folder) crew_homes_.push_back(info.key);
+    } else if (!info.key.starts_with(lock_prefix)) {
+      survey.has_leftovers = true;
+      survey.has_files = survey.has_files || !own;
+    }
+    return own || info.key < hidden_prefix;
+  });
+}
+
+void PlainCopy::look_around(bool afresh) {
+  if (replacement_) replacement_->inspect();
+  const Entry root = plan_.segment_count() == 0 ? Entry{} : plan_.batch(0).front().entry;
+  // One small file should cost no more than its own requests.
+  if (!replacement_ && plan_.files() <= 1 && plan_.bytes() <= mib &&
+      root.attributes.mode == Attributes::unknown) {
+    survey.has_files = true;
+  } else {
+    list_root();
+    // A folder that is in other use, such as /tmp or a project's, is not the copy's to change.
+    const auto present = destination_.stat("", true);
+    const bool shared = present && (present->attributes.mode & (S_ISVTX | S_ISGID)) != 0;
+    const bool restored_before = present && present->attributes.mode == root.attributes.mode;
+    if (root.path.empty() && ((!survey.has_files && !shared) || restored_before))
+      survey.root = root.attributes;
+    if (survey.has_files) present ? put_folders(true) : refuse_clashes(plan_, destination_);
+    if (survey.has_leftovers) survey.resumed = clear_out_forerunners();
+    survey.has_files = survey.has_leftovers;
+  }
+  if (afresh) discard(true);
+  if (replacement_) replacement_->begin(survey.resumed);
+}
+
+// Putting a folder that exists lets its owner write in it, and takes away the rights that its
+// source lacks. An earlier copy has left the read-only ones read-only.
+void PlainCopy::put_folders(bool read_only_ones) {
+  const std::vector<std::string>& existing = survey.inspection.existing_folders;
+  std::vector<FileSpec> folders;
+  plan_.for_each_folder([&](const Entry& folder) {
+    if (read_only_ones && (folder.attributes.mode & S_IRWXU) == S_IRWXU) return;
+    if (!survey.inspection.staged || std::ranges::binary_search(existing, folder.path))
+      folders.push_back(spec_for(folder));
+  });
+  const auto writer = destination_.writer(mark_);
+  MemoryPayload nothing("");
+  for (const FileSpec& folder : folders | std::views::reverse) writer->put(folder, nothing);
+}
+
+// Discards what was begun from an earlier state of the source. Returns whether this very transfer
+// has been begun.
+bool PlainCopy::clear_out_forerunners() {
+  std::vector<std::string> found = folders_in(destination_, home_);
+  const bool begun = std::erase(found, work_folder()) > 0;
+  for (const std::string& stale : found) despite_others([&] { discard_work(destination_, stale); });
+  if (!begun && !found.empty()) remove_bookkeeping();
+  return begun;
+}
+
+void PlainCopy::send(const Team* team) {
+  const auto writes = [&] { run_transfer(transfer(team), context_); };
+  replacement_ ? replacement_->while_staging(writes) : writes();
+}
+
+void PlainCopy::finish(bool sweep) {
+  if (survey.inspection.staged) {
+    // So that no file is ever in a folder that is more open than the one it came from.
+    put_folders(false);
+    replacement_.value().rename_all();
+  }
+  if (destination_.traits().file_system) {
+    plan_.for_each_folder([&](const Entry& folder) {
+      if (sweep) destination_.sweep(folder.path, mark_);
+      if (!folder.path.empty()) destination_.settle_folder(spec_for(folder));
+    });
+  }
+  if (replacement_) replacement_->remove_markers();
+}
+
+void PlainCopy::settle_root() { destination_.settle_folder(spec_for({.type = FileType::folder})); }
+
+void PlainCopy::run_alone() {
+  for (int starts = 0;; ++starts) {
+    bool began = false;
+    try {
+      starts == 0 ? look_around(false) : start_over(starts == most_fresh_starts);
+      began = true;
+      send(nullptr);
+      finish(survey.has_leftovers || !crew_homes_.empty());
+      break;
+    } catch (const StartOver&) {
+      discard(true);
+      if (starts == most_fresh_starts) throw;
+    } catch (const Error& error) {
+      // What a version lacks counts as damage, so it is a folder of this copy that has gone.
+      const bool lost_work = replacement_ && error.kind() == ErrorKind::not_found;
+      if (began) lost_work ? discard(true) : give_up(error);
+      if (!lost_work || starts == most_fresh_starts) throw;
+    }
+  }
+  if (plan_.batch_count() > 1 || survey.resumed) remove_bookkeeping();
+  clear_away_dead_crews();
+}
+
+// Processes that a file system gives no lock share their unfinished work, which the first to finish
+// takes away. Work that is `apart` is safe from that, but no later run will find it.
+void PlainCopy::start_over(bool apart) {
+  if (!replacement_) return;
+  if (apart) name_after(context_.runtime.random_id());
+  survey.has_leftovers = true;
+  replacement_.value().inspect();
+  replacement_.value().begin(false);
+}
+
+bool PlainCopy::is_in_place(const FileSpec& file) {
+  // An object that was skipped as matching has no mark.
+  if (survey.has_files && destination_.traits().file_system)
+    return destination_.is_written(file, mark_);
+  const auto present = destination_.stat(file.key, false);
+  return present && present->fingerprint.size == file.size;
+}
+
+// Success clears a launch away, but so does whoever empties the destination, or another crew that
+// copies into it. Then the file that a worker had in hand, or the last one, is not there.
+void PlainCopy::require_signs_of_success(bool delivered) {
+  const auto fail_unknown = [&](std::string_view key) {
+    fail(ErrorKind::outcome_unknown,
+         "the crew's records have gone from {}, and {} is not as the crew was to leave it; run the "
+         "same command again if the copy is still wanted",
+         destination_.locate(""), destination_.locate(key));
+  };
+  if (replacement_ && replacement_->is_unfinished()) fail_unknown("");
+  if (delivered && !survey.inspection.staged) return;
+  for (const Entry& file : {file_in_hand_, last_file}) {
+    if (!file.path.empty() && !is_in_place(spec_for(file))) fail_unknown(file.path);
+  }
+}
+
+void PlainCopy::clear_away_dead_crews() {
+  for (const std::string& home : crew_homes_) {
+    const auto launch = newest_launch(destination_, home);
+    if (launch && !shows_life(destination_, *launch, context_)) clear_away(destination_, *launch);
+  }
+}
+
+void PlainCopy::remove_bookkeeping() {
+  despite_others([&] { remove_tree(destination_, home_); });
+}
+
+void PlainCopy::discard(bool everyones) {
+  survey.resumed = false;
+  survey.has_files = true;
+  despite_others([&] { discard_work(destination_, work_folder()); });
+  if (destination_.traits().file_system) despite_others([&] { destination_.remove({home_}); });
+  if (replacement_) replacement_->discard(everyones);
+}
+
+void PlainCopy::give_up(const Error& error) {
+  try {
+    // Files that wait for a rerun must not keep a disk full that the user was told to fill in
+    // place.
+    const bool fills_disk = error.kind() == ErrorKind::no_space && survey.inspection.staged &&
+                            survey.inspection.replaces_files;
+    if (!can_resume_after(error) || fills_disk) discard(true);
+    if (replacement_) replacement_->close_read_only_folders();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,275 @@
+#include "transfer/replacement.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/parallel.hpp"
+#include "base/text.hpp"
+#include "store/file_system_calls.hpp"
+#include "store/memory_payload.hpp"
+#include "transfer/muster.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t marker_digits = 8;
+
+// Sockets, FIFOs and devices are replaced as files are.
+std::optional<ObjectInfo> look_at(Store& store, std::string_view path) {
+  try {
+    return store.stat(without_slash(path), false);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid) throw;
+    return ObjectInfo{std::string(without_slash(path))};
+  }
+}
+
+std::uint64_t data_bytes_of(const Plan& plan) {
+  std::uint64_t bytes = 0;
+  for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
+    for (const Segment& segment : plan.batch(batch)) {
+      for (const Extent& extent : segment.sources) bytes += extent.length;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Replacement::Replacement(const Plan& plan, const ReplacementRequest& request,
+                         Inspection& inspection, Store& destination, std::string name)
+    : plan_(plan),
+      request_(request),
+      found_(inspection),
+      destination_(destination),
+      name_(std::move(name)),
+      tree_prefix_(fmt::format(".railyard-staged-{}-", name_)),
+      tree_name_(tree_prefix_ + short_digest(plan.digest())),
+      marker_prefix_(fmt::format("{}-{}", incomplete_marker,
+                                 short_digest(request.container).substr(0, marker_digits))),
+      marker_(request.selection.empty()
+                  ? marker_prefix_
+                  : marker_prefix_ + '-' +
+                        short_digest(request.selection).substr(0, marker_digits)),
+      tree_(destination, tree_name_, inspection.existing_folders) {}
+
+void Replacement::inspect() {
+  found_ = {.existing_folders = {""}, .stale = request_.find_stale()};
+  stale_keys_.clear();
+  for (const Inspected& file : found_.stale) stale_keys_.insert(file.key);
+  list_leftovers();
+  if (destination_.file_system_calls() == nullptr) {
+    // One object appears whole by itself.
+    if (plan_.files() > 1 || !found_.stale.empty()) found_.markers.push_back(marker_);
+    return;
+  }
+  found_.staged = !request_.in_place && std::ranges::count(found_.markers, marker_) == 0;
+  found_.markers.push_back(marker_);
+  for_each_present([&](const Entry& entry, const ObjectInfo& present) {
+    refuse_obstacle(entry, present);
+    if (present.type != FileType::folder) {
+      found_.replaces_files = true;
+    } else if (entry.type == FileType::folder) {
+      found_.existing_folders.push_back(entry.path);
+      if ((present.attributes.mode & S_IRWXU) != S_IRWXU)
+        found_.read_only_folders.push_back({entry.path, 0, present.attributes});
+    }
+  });
+  found_.replaces_files = found_.replaces_files || !found_.stale.empty();
+}
+
+void Replacement::list_leftovers() {
+  destination_.list("", Listing::folder, [&](const ObjectInfo& info) {
+    if (info.key.starts_with(tree_prefix_)) old_trees_.emplace(staged_tree_of(info.key));
+    const bool is_marker = info.key.starts_with(marker_prefix_);
+    if (info.key == marker_ || (is_marker && request_.selection.empty()))
+      found_.markers.push_back(info.key);
+    return is_marker || info.key < marker_prefix_;
+  });
+}
+
+// Visits what has the name of an entry, in a folder that exists. Folders come in order, and each
+// before what is in it.
+void Replacement::for_each_present(
+    const std::function<void(const Entry&, const ObjectInfo&)>& visit) {
+  for (std::size_t batch = 0; batch < plan_.batch_count(); ++batch) {
+    std::vector<Entry> files;
+    for (Segment& segment : plan_.batch(batch)) {
+      Entry& entry = segment.entry;
+      if (segment.part > 0 || entry.path.empty() || !tree_.exists(parent_of(entry.path))) continue;
+      if (entry.type != FileType::folder) {
+        files.push_back(std::move(entry));
+      } else if (const auto present = look_at(destination_, entry.path)) {
+        visit(entry, *present);
+      }
+    }
+    std::vector<std::optional<ObjectInfo>> present(files.size());
+    parallel_for(files.size(), destination_.traits().width, [&](std::size_t index) {
+      present[index] = look_at(destination_, files[index].path);
+    });
+    for (std::size_t index = 0; index < files.size(); ++index) {
+      if (const auto& info = present[index]) visit(files[index], *info);
+    }
+  }
+}
+
+void Replacement::refuse_obstacle(const Entry& entry, const ObjectInfo& present) const {
+  const bool is_folder = present.type == FileType::folder;
+  const std::string name(without_slash(entry.path));
+  if (stale_keys_.contains(is_folder ? name + '/' : name)) return;
+  if (is_folder != (entry.type == FileType::folder)) {
+    fail(ErrorKind::conflict, "{} must be a {} is there; move it away", destination_.locate(name),
+         is_folder ? "file, but a folder" : "folder, but a file or a symbolic link");
+  }
+  if (entry.type == FileType::link)
+    destination_.file_system_calls()->refuse_link_to_itself(entry.path, entry.link_target);
+}
+
+std::optional<std::string> Replacement::lack_of_room() const {
+  if (!found_.replaces_files) return std::nullopt;
+  const auto free = destination_.file_system_calls()->free_bytes();
+  if (!free || *free >= plan_.bytes()) return std::nullopt;
+  const std::uint64_t needed = data_bytes_of(plan_);
+  if (*free >= needed) return std::nullopt;
+  return fmt::format("{} is needed and {} is free", format_size(needed), format_size(*free));
+}
+
+void Replacement::advise_in_place(std::string_view cause) const {
+  if (!found_.staged || !found_.replaces_files) return;
+  fail(ErrorKind::no_space,
+       "{} has no room for version '{}' beside the files that it replaces ({}); free some space, "
+       "or give --in-place, which replaces them as it goes",
+       destination_.locate(""), request_.version, cause);
+}
+
+void Replacement::while_staging(const std::function<void()>& writes) const {
+  try {
+    writes();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::no_space) advise_in_place(error.what());
+    throw;
+  }
+}
+
+void Replacement::begin(bool resumed) {
+  if (found_.staged) old_trees_.erase(tree_name_);
+  for (const std::string& name : std::exchange(old_trees_, {}))
+    remove_staged_tree(destination_, name);
+  // What an earlier run has written takes room that this one will not need again.
+  const auto lack = resumed ? std::nullopt : lack_of_room();
+  if (lack) advise_in_place(*lack);
+
+  std::vector<std::string> read_only;
+  for (const Inspected& folder : found_.read_only_folders) read_only.push_back(folder.key);
+  open_folders(read_only);
+  if (found_.staged) return while_staging([&] { tree_.begin(); });
+
+  write_marker();
+  remove_stale();
+  if (!lack) return;
+  // A file is written beside its namesake even in place, and one may be most of the version.
+  for_each_present([&](const Entry& entry, const ObjectInfo& present) {
+    if (entry.type == FileType::file && present.type == FileType::file)
+      destination_.remove({entry.path});
+  });
+}
+
+std::string Replacement::key_of(const std::string& path) const {
+  if (!found_.staged) return path;
+  const std::lock_guard lock(mutex_);
+  written_in_.emplace(tree_.base_of(path));
+  return tree_.key_of(path);
+}
+
+void Replacement::rename_all() {
+  if (!found_.staged) return;
+  if (found_.replaces_files) tree_.require_all(plan_);
+  write_marker();
+  remove_stale();
+  tree_.rename_all(plan_);
+  discard(true);
+}
+
+void Replacement::open_folders(const std::vector<std::string>& folders) {
+  if (folders.empty()) return;
+  const auto writer = destination_.writer(name_);
+  MemoryPayload nothing("");
+  for (const std::string& key : folders) {
+    writer->put(
+        {.key = key, .type = FileType::folder, .attributes = Attributes{}, .exact_mode = true},
+        nothing);
+  }
+}
+
+void Replacement::close_read_only_folders() {
+  for (const Inspected& folder : found_.read_only_folders) {
+    destination_.settle_folder({.key = folder.key,
+                                .type = FileType::folder,
+                                .attributes = folder.attributes,
+                                .exact_mode = true});
+  }
+}
+
+void Replacement::write_marker() {
+  if (found_.markers.empty()) return;
+  const auto write = [&](std::string_view text) {
+    const auto writer = destination_.writer(name_);
+    MemoryPayload payload(text);
+    writer->put({.key = marker_, .size = text.size()}, payload);
+    writer->flush();
+  };
+  try {
+    write(fmt::format(
+        "A restore of version '{}' of {} into this folder has not finished, so the files here may "
+        "be a mix of versions. Run the same command again. That removes this file.\n",
+        request_.version, printable(request_.container)));
+  } catch (const Error& error) {
+    // A full disk still takes an empty file, and the name says enough.
+    if (error.kind() != ErrorKind::no_space) throw;
+    write("");
+  }
+}
+
+void Replacement::remove_stale() {
+  FileSystemCalls* const calls = destination_.file_system_calls();
+  std::vector<std::string> files;
+  std::vector<std::string> folders;
+  std::set<std::string> parents;
+  for (const Inspected& stale : found_.stale) {
+    if (calls != nullptr && !is_folder_key(stale.key)) {
+      // One that has been written since it was inspected is the user's own.
+      const auto now = look_at(destination_, stale.key);
+      if (!now || now->fingerprint.size != stale.size ||
+          now->attributes.modified_ns != stale.attributes.modified_ns)
+        continue;
+    }
+    (is_folder_key(stale.key) ? folders : files).push_back(stale.key);
+    parents.emplace(parent_of(stale.key));
+  }
+  if (calls != nullptr) open_folders({parents.upper_bound(""), parents.end()});
+  if (!files.empty()) destination_.remove(files);
+  for (const std::string& folder : folders) despite_others([&] { destination_.remove({folder}); });
+  if (calls != nullptr) calls->sync_folders(parents);
+}
+
+void Replacement::remove_markers() {
+  if (found_.markers.empty()) return;
+  const std::set<std::string> distinct(found_.markers.begin(), found_.markers.end());
+  destination_.remove({distinct.begin(), distinct.end()});
+  if (FileSystemCalls* const calls = destination_.file_system_calls()) calls->sync_folders({""});
+}
+
+bool Replacement::is_unfinished() const {
+  return destination_.stat(marker_, false) ||
+         (found_.staged && destination_.stat(tree_.key_of(""), false));
+}
+
+void Replacement::discard(bool all) {
+  if (!found_.staged) return;
+  const std::lock_guard lock(mutex_);
+  all ? remove_staged_tree(destination_, tree_name_) : tree_.remove_in(written_in_);
+}
+
+}  // namespace railyard
