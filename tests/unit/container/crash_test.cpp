@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "container/layout.hpp"
 #include "support/scene.hpp"
+#include "transfer/replacement.hpp"
 
 namespace railyard {
 namespace {
@@ -43,7 +44,7 @@ TEST_P(Crash, AtEveryStepOfASaveLeavesAWholeVersionOrNoneAndARerunFinishes) {
 
     Worker again = scene.saver();
     ASSERT_EQ(save(again, {"v"}).message, "");
-    EXPECT_EQ(again.source.traffic(Verb::read).bytes, 0U);
+    EXPECT_EQ(again.tally.moved_bytes, 0U);
     EXPECT_THAT(scene.versions(), ElementsAre("v"));
     EXPECT_THAT(scene.store.files(".railyard/work/"), IsEmpty());
     if (outcome.killed) continue;
@@ -100,6 +101,14 @@ TEST_P(Crash, AtEveryStepOfARestoreLeavesEachFileOldOrNewAndARerunFinishes) {
       ASSERT_THAT(found[key], AnyOf(content, outcome.killed ? old.at(key) : content)) << key;
     }
 
+    const auto is_as_in = [&](const Contents& version) {
+      return std::ranges::all_of(
+          wanted, [&](const auto& file) { return found[file.first] == version.at(file.first); });
+    };
+    const bool marked = std::ranges::any_of(
+        found, [](const auto& file) { return file.first.starts_with(incomplete_marker); });
+    EXPECT_TRUE(marked || is_as_in(old) || is_as_in(wanted));
+
     ASSERT_EQ(restore(scene.restorer(target)).message, "");
     ASSERT_EQ(contents_of(target), wanted);
     if (outcome.killed) continue;
@@ -121,7 +130,7 @@ TEST_P(Crash, ARerunSendsLittleAgain) {
 
   Worker rerun(scene.simulation, scene.source, store);
   ASSERT_EQ(save(rerun, {"v"}).message, "");
-  EXPECT_LE(rerun.source.traffic(Verb::read).bytes, size / 2);
+  EXPECT_LE(rerun.destination.traffic(&StoreRequest::writes).bytes, size / 2);
   EXPECT_EQ(store.content("v/model").checksum(), scene.source.content("model").checksum());
   EXPECT_EQ(store.open_uploads(), 0U);
 }

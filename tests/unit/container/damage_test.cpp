@@ -12,6 +12,7 @@
 #include "container/layout.hpp"
 #include "container/verify.hpp"
 #include "support/scene.hpp"
+#include "transfer/replacement.hpp"
 
 namespace railyard {
 namespace {
@@ -53,7 +54,10 @@ class Damaged : public testing::Test, public Scene {
     if (outcome.succeeded()) {
       EXPECT_EQ(contents_of(target), wanted);
     } else {
-      EXPECT_THAT(contents_of(target), testing::IsSubsetOf(wanted));
+      Contents written = contents_of(target);
+      std::erase_if(written,
+                    [](const auto& file) { return file.first.starts_with(incomplete_marker); });
+      EXPECT_THAT(written, testing::IsSubsetOf(wanted));
       EXPECT_TRUE(is_noticed());
     }
     store.set(key, sound);

@@ -117,7 +117,9 @@ TEST_F(PoolOfFour, ReadsAroundLossAndDamageAndRepairsBoth) {
 
     damage_objects("t3");
     damage_objects("t4");
-    EXPECT_THAT(refusal([&] { restores(); }, ErrorKind::damaged), HasSubstr("its class allows 2"));
+    // The target that is away may yet bring the missing cells back.
+    EXPECT_THAT(refusal([&] { restores(); }, ErrorKind::unavailable),
+                HasSubstr("its class allows 2"));
     damage_objects("t3");
     damage_objects("t4");
 

@@ -195,8 +195,13 @@ TEST_P(PruneThreads, AWriterThatOutlivesItsContainerLeavesNoRecord) {
 
 TEST_P(PruneThreads, OldCataloguesDoNotPileUpWhereNobodyPrunes) {
   Archive archive(GetParam());
-  for (int number = 0; number < 150; ++number) archive.add(std::to_string(number));
-  EXPECT_LT(archive.store.files(layout::catalogue).size(), 150U);
+  // Each save writes two, and a commit sweeps them by chance.
+  std::size_t fewest = SIZE_MAX;
+  for (int number = 0; number < 150; ++number) {
+    archive.add(std::to_string(number));
+    if (number >= 30) fewest = std::min(fewest, archive.store.files(layout::catalogue).size());
+  }
+  EXPECT_LT(fewest, 5U);
   EXPECT_EQ(archive.versions().size(), 150U);
 }
 

@@ -157,7 +157,10 @@ TEST_P(RaceThreads, AWorkerThatWakesAfterTheCommitHarmsNothingThoughItsSourceHas
         60s);
     scene.simulation.run();
     if (scene.simulation.elapsed() < hours(1)) break;
-    EXPECT_EQ(sleeper.outcome.message, "");
+    // One that slept before it reserved has yet to compare the version with the source.
+    if (step % 2 != 0 || sleeper.outcome.error != ErrorKind::source_changed) {
+      EXPECT_EQ(sleeper.outcome.message, "");
+    }
     EXPECT_THAT(scene.versions(), ElementsAre("v"));
     ASSERT_EQ(scene.restored(), wanted);
   }
