@@ -244,8 +244,16 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
         next.newest->transfer.crew == wanted.crew && is_later(next.newest->transfer, wanted)) {
       return;
     }
-    for (const Reservation& open : next.transfers) {
+    for (Reservation& open : next.transfers) {
       if (same_work(open, wanted) && is_usable(open.placement, store_)) {
+        // In bypass it was reserved before it had any bytes for the pool's quota to count.
+        if (open.bytes == 0 && wanted.bytes > 0 && pool_of(store_) != nullptr) {
+          Reservation sized = open;
+          sized.bytes = wanted.bytes;
+          refuse_past_quota(store_, sized, next);
+          open = sized;
+          next.operations.push_back("reserve " + open.name);
+        }
         grant = {open, true};
         return;
       }

@@ -1,5 +1,6 @@
 #include "container/first_run.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -83,14 +84,17 @@ void require_first_run(Store& store, OtherFiles other_files) {
   });
 }
 
-bool has_held_versions(const Container& container) {
+bool has_held_versions(const Container& container,
+                       const std::function<bool(const Reservation&)>& counts) {
   bool held = false;
   container.consult([&](const Record& record, Catalogue& catalogue) {
     const std::uint64_t earlier = number_in(record, destroyed_through_property).value_or(0);
-    held = !is_vacant(record) &&
-           (record.newest || catalogue.has_removed([&](const Reservation& version) {
-             return version.sequence > earlier;
-           }));
+    const bool has_now =
+        counts ? std::ranges::any_of(catalogue.versions(), counts, &VersionRecord::transfer)
+               : record.newest.has_value();
+    held = !is_vacant(record) && (has_now || catalogue.has_removed([&](const Reservation& version) {
+      return version.sequence > earlier && (!counts || counts(version));
+    }));
   });
   return held;
 }

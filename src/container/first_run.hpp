@@ -17,7 +17,8 @@ void require_first_run(Store& store, OtherFiles other_files);
 /// damaged may then be whole there.
 void require_all_targets(Store& store);
 
-/// Whether the open container has, or once had, a version of any kind.
-bool has_held_versions(const Container& container);
+/// Whether the open container has, or once had, a version: of any kind, or one that `counts`.
+bool has_held_versions(const Container& container,
+                       const std::function<bool(const Reservation&)>& counts = {});
 
 }  // namespace railyard
