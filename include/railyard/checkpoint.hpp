@@ -49,6 +49,13 @@ struct CheckpointOptions {
   std::uint64_t flush_bytes_per_second = 0;  ///< For the whole job; 0 for no limit.
   std::uint32_t keep = 0;                    ///< Checkpoints kept in the container; 0 for all.
 
+  /// If the cache is full of checkpoints that await their flush, the oldest makes room for a new
+  /// one and is never stored. Otherwise start_output() waits. Outputs are never evicted unflushed.
+  bool evict_unflushed = false;
+
+  bool allow_empty = false;  ///< Otherwise a checkpoint whose files hold no bytes is refused.
+  OutsideLinks outside_links = OutsideLinks::refuse;
+
   bool fetch = true;            ///< Restart from the container too, not only from the cache.
   bool global_restart = false;  ///< Any rank may read any file, even with as many ranks as before.
   bool purge_cache = false;     ///< Begin by removing this container's datasets from the cache.
@@ -93,13 +100,17 @@ class RAILYARD_API Checkpointer {
   ~Checkpointer();
 
   /// Returns the name, which is "dataset.N" if none is given, or `unnamed_stem` and N. A name that
-  /// comes again supersedes the old dataset.
+  /// comes again supersedes the old dataset. Waits while the cache is full of unflushed datasets.
+  /// Fails if have_restart() has failed. Like wait() and finish(), it throws
+  /// ErrorKind::source_changed, once, for a dataset whose files have changed since its completion.
   std::string start_output(std::string_view name = {}, Purpose purpose = Purpose::checkpoint,
                            std::string_view unnamed_stem = "dataset.");
   /// False, and the dataset is dropped, unless every rank says that it is valid.
   bool complete_output(bool valid = true);
 
   /// The name of the newest checkpoint that is whole, which has been made ready and checked.
+  /// Nothing only on a first run, or once the job has restarted or begun an output. If there were
+  /// checkpoints and none is usable, it throws ErrorKind::damaged, unless `start-afresh` is set.
   std::optional<std::string> have_restart();
   std::string start_restart();
   /// False unless every rank says that it is valid. have_restart() then offers an older one.
@@ -107,8 +118,12 @@ class RAILYARD_API Checkpointer {
 
   /// The path to open for a file, which is named absolutely or from the working folder. In an
   /// output, this adds the file and makes its folders. In a restart it also takes a bare base name,
-  /// and throws ErrorKind::not_found for a file that the checkpoint lacks. Otherwise, the name.
+  /// and throws ErrorKind::not_found for a file that the checkpoint lacks. Otherwise it is the
+  /// name, after unshare().
   std::string route(std::string_view name);
+  /// Makes a path that the application has named safe to write to: a link to a version's file is
+  /// replaced with a copy. It needs no job.
+  static void unshare(std::string_view name);
   /// The folder that stands for the prefix. In an output, all that is put in it belongs to the
   /// dataset. In a restart, it holds the files that this rank wrote, or all if they were another
   /// number of ranks or `global_restart` is set.
@@ -120,7 +135,8 @@ class RAILYARD_API Checkpointer {
 
   /// Offers no checkpoint newer than this one for a restart.
   void set_current(std::string_view name);
-  /// Forgets a dataset, but leaves its files at the paths that the application named.
+  /// Forgets a dataset, but leaves its files at the paths that the application named. Those
+  /// that the application has deleted stay gone.
   void drop(std::string_view name);
   void remove(std::string_view name);
 

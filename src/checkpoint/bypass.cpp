@@ -1,14 +1,61 @@
 #include "checkpoint/bypass.hpp"
 
+#include "base/error.hpp"
+#include "base/parallel.hpp"
 #include "checkpoint/census.hpp"
+#include "checkpoint/stream_io.hpp"
 #include "container/index.hpp"
 #include "container/links.hpp"
+#include "container/object_class.hpp"
+#include "container/pooled_store.hpp"
 #include "transfer/segment_payload.hpp"
 
 namespace railyard::checkpoint {
+namespace {
+
+void count_in_quota(Container& container, const Reservation& transfer, const Dataset& dataset) {
+  if (pool_of(container.store()) == nullptr || !container.is_open(transfer)) return;
+  const auto grant = container.reserve_dataset(dataset.reservation());
+  if (!grant || grant->transfer.id == transfer.id) return;
+  fail(ErrorKind::unavailable, "the target that {} was written to is away; write it again",
+       dataset.name());
+}
+
+void make_read_only(Store& store, const Plan& plan, const IndexLedger& ledger) {
+  for (std::size_t number = 0; number < plan.batch_count(); ++number) {
+    const std::vector<Segment> batch = plan.batch(number);
+    parallel_for(batch.size(), store.traits().width, [&](std::size_t index) {
+      if (batch[index].entry.type != FileType::file || batch[index].part > 0) return;
+      const FileSpec file = ledger.place(batch[index]);
+      Attributes attributes = file.attributes.value();
+      attributes.mode &= 0555;
+      set_mode_and_time(store.locate(file.key), attributes);
+    });
+  }
+}
+
+}  // namespace
+
+std::string hindrance_to_bypass(Container& container) {
+  Store& store = container.store();
+  if (!store.traits().file_system) return "";
+  if (container.open()) {
+    const Placement placement = container.placement();
+    if (placement.pack) return "the container packs its files";
+    if (!has_only_plain_files(placement))
+      return fmt::format("the container has the class {}, and not S1", placement.object_class);
+  }
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled() && !target->traits().file_system)
+      return fmt::format("the pool's target for {} is not a folder", target->locate(""));
+  }
+  return "";
+}
 
 VersionRecord commit_in_place(Container& container, const Reservation& transfer,
-                              const Dataset& dataset, const std::vector<Share>& shares) {
+                              const Dataset& dataset, const std::vector<Share>& shares,
+                              Baseline& baseline) {
+  count_in_quota(container, transfer, dataset);
   Store& store = container.store();
   const Context& context = container.context();
   Plan plan(false, context.tally);
@@ -28,6 +75,9 @@ VersionRecord commit_in_place(Container& container, const Reservation& transfer,
   version.transfer.files = dataset.files;
   version.transfer.bytes = dataset.bytes;
   version.transfer.nodes = 0;
+  baseline.require_unchanged(context);
+  make_read_only(store, plan, ledger);
+  baseline.accept_times(context);
   promise_links(store, version);
   return container.commit(version, true);
 }

@@ -1,16 +1,20 @@
 #include "checkpoint/cache.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <ranges>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "checkpoint/soundness.hpp"
+#include "checkpoint/stream_io.hpp"
 #include "store/location.hpp"
 #include "store/posix/posix_store.hpp"
 #include "transfer/extents.hpp"
@@ -21,7 +25,8 @@ namespace railyard::checkpoint {
 namespace {
 
 constexpr const char* mark_key = "dataset";
-constexpr const char* writing_key = "writing";
+constexpr const char* saved_key = "saved";
+constexpr std::string_view home_stem = "railyard-";
 constexpr const char* manifests = "ranks/";
 constexpr const char* parity_folder = "parity";
 
@@ -56,7 +61,39 @@ void refuse_planted(const std::filesystem::path& base) {
   }
 }
 
+std::vector<Cache::Found> shelves_in(const std::string& folder, const Context& context) {
+  std::vector<Cache::Found> found;
+  for (const std::string& key : folders_in(*posix::open_store(folder, context), "")) {
+    const auto pieces = split(without_slash(key), '-');
+    const auto number = parse_unsigned(pieces.front());
+    if (!number || pieces.size() != 2 || !is_id(pieces.back())) continue;
+    const std::string shelf = fmt::format("{}/{}", folder, without_slash(key));
+    found.push_back({shelf, *number, Shelf(shelf, context).dataset()});
+  }
+  return found;
+}
+
 }  // namespace
+
+ShelfLock::ShelfLock(const std::string& folder) {
+  make_folders(folder);
+  const std::string path = folder + '/' + key;
+  file_ = Descriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!file_) fail_errno(errno, "create", path);
+  while (::flock(file_.get(), LOCK_SH) != 0 && errno == EINTR) {
+  }
+}
+
+// Closing would not release it while a forked child, such as a data loader's, has the descriptor.
+ShelfLock::~ShelfLock() { ::flock(file_.get(), LOCK_UN); }
+
+bool ShelfLock::is_held(const std::string& folder) {
+  const Descriptor file(::open((folder + '/' + key).c_str(), O_RDWR | O_CLOEXEC));
+  if (!file) return false;
+  if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) return errno == EWOULDBLOCK;
+  ::flock(file.get(), LOCK_UN);
+  return false;
+}
 
 Shelf::Shelf(std::string folder, const Context& context)
     : folder_(std::move(folder)), context_(context), store_(posix::open_store(folder_, context)) {}
@@ -74,9 +111,7 @@ void Shelf::end_writing() const {
   if (::unlink(store_->locate(writing_key).c_str()) == 0) return;
   if (errno != ENOENT) fail_errno(errno, "remove", store_->locate(writing_key));
   fail(ErrorKind::source_changed,
-       "{} was removed while it was written; keep cleaners, and other jobs of this container, out "
-       "of the cache",
-       folder_);
+       "{} was removed while it was written; keep cleaners away from a job's files", folder_);
 }
 
 void Shelf::put(const Manifest& manifest) const {
@@ -130,6 +165,14 @@ std::optional<Dataset> Shelf::dataset() const {
   return fits ? found : std::nullopt;
 }
 
+// It makes no folder, as the shelf may have been evicted. A note that is lost only adds caution.
+void Shelf::note_saved() const {
+  const Descriptor note(
+      ::open(store_->locate(saved_key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
+bool Shelf::is_noted_saved() const { return store_->stat(saved_key, false).has_value(); }
+
 void Shelf::condemn() const { store_->remove({mark_key, writing_key}); }
 
 void Shelf::remove() const {
@@ -156,7 +199,7 @@ Cache::Cache(const std::string& base, std::string_view container) {
   if (location.bucket) fail(ErrorKind::invalid, "the cache {} is not a folder; name one", base);
   // As it was given, since resolving it has followed any link.
   base_ = base.starts_with("file://") ? location.text() : std::filesystem::absolute(base).native();
-  home_ = fmt::format("{}/railyard-{}", location.path, ::geteuid());
+  home_ = fmt::format("{}/{}{}", location.path, home_stem, ::geteuid());
   folder_ = fmt::format("{}/{}", home_, short_digest(container));
 }
 
@@ -198,18 +241,44 @@ std::string Cache::folder_of(const Dataset& dataset) const {
 }
 
 std::vector<Cache::Found> Cache::survey(const Context& context) const {
-  std::vector<Found> found;
   refuse_planted(base_);
-  if (struct stat status{}; ::lstat(home_.c_str(), &status) != 0 && errno == ENOENT) return found;
+  if (struct stat status{}; ::lstat(home_.c_str(), &status) != 0 && errno == ENOENT) return {};
   require_own();
-  for (const std::string& key : folders_in(*posix::open_store(folder_, context), "")) {
-    const auto pieces = split(without_slash(key), '-');
-    const auto number = parse_unsigned(pieces.front());
-    if (!number || pieces.size() != 2 || !is_id(pieces.back())) continue;
-    const std::string folder = fmt::format("{}/{}", folder_, without_slash(key));
-    found.push_back({folder, *number, Shelf(folder, context).dataset()});
+  return shelves_in(folder_, context);
+}
+
+std::optional<Cache::Found> Cache::find_unsaved_for_others(const Context& context) const {
+  for (const std::string& key : folders_in(*posix::open_store(home_, context), "")) {
+    const std::string folder = fmt::format("{}/{}", home_, without_slash(key));
+    if (folder == folder_) continue;
+    std::vector<Found> shelves = shelves_in(folder, context);
+    std::ranges::sort(shelves, {}, &Found::number);
+    bool is_superseded = false;
+    for (const Found& shelf : shelves | std::views::reverse) {
+      if (!shelf.dataset) continue;
+      const bool is_saved = Shelf(shelf.folder, context).is_noted_saved();
+      if (!is_saved && (shelf.dataset->is_output || !is_superseded)) return shelf;
+      is_superseded = is_superseded || shelf.dataset->is_checkpoint();
+    }
   }
-  return found;
+  return std::nullopt;
+}
+
+std::optional<std::string> Cache::find_other_users() const {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const bool has_own = fs::exists(home_, error);
+  for (fs::directory_iterator other(parent_of(home_), error); other != fs::directory_iterator();
+       other.increment(error)) {
+    const std::string name = other->path().filename();
+    if (!name.starts_with(home_stem) || !parse_unsigned(name.substr(home_stem.size())) ||
+        name == name_in_parent(home_)) {
+      continue;
+    }
+    const bool is_empty = fs::is_empty(other->path() / name_in_parent(folder_), error);
+    if (!has_own || (!error && !is_empty)) return other->path().native();
+  }
+  return std::nullopt;
 }
 
 }  // namespace railyard::checkpoint

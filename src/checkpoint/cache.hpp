@@ -6,19 +6,39 @@
 #include <vector>
 
 #include "base/context.hpp"
+#include "base/descriptor.hpp"
 #include "checkpoint/dataset.hpp"
 
 namespace railyard::checkpoint {
+
+/// Shows other jobs and scavengers that a live job uses a shelf. Any number may hold it at once.
+/// On a file system with no locks it shows nothing.
+class ShelfLock {
+ public:
+  static constexpr const char* key = "lock";
+
+  /// Makes the folder if need be.
+  explicit ShelfLock(const std::string& folder);
+  ShelfLock(const ShelfLock&) = delete;
+  ~ShelfLock();
+
+  static bool is_held(const std::string& folder);
+
+ private:
+  Descriptor file_;
+};
 
 /// The folder of one attempt at a dataset, in one cache.
 class Shelf {
  public:
   static constexpr const char* files = "files/";
+  static constexpr const char* writing_key = "writing";
 
   /// The context must outlive it.
   Shelf(std::string folder, const Context& context);
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
+  [[nodiscard]] std::string files_folder() const { return folder_ + '/' + files; }
   [[nodiscard]] Store& store() const { return *store_; }
   static std::string parity_key(Rank rank, std::uint32_t set);
 
@@ -40,6 +60,10 @@ class Shelf {
   void mark_complete(const Dataset& dataset) const;
   /// Nothing unless it has been marked.
   [[nodiscard]] std::optional<Dataset> dataset() const;
+
+  /// Notes that the container has the dataset, for a scavenger that is given another container.
+  void note_saved() const;
+  [[nodiscard]] bool is_noted_saved() const;
 
   /// Makes it no dataset any more, at once. remove() frees its space.
   void condemn() const;
@@ -72,6 +96,11 @@ class Cache {
   [[nodiscard]] std::string folder_of(const Dataset& dataset) const;
   /// Every shelf, complete or not.
   [[nodiscard]] std::vector<Found> survey(const Context& context) const;
+  /// A dataset that this user has here for another container, which is not known to have it.
+  [[nodiscard]] std::optional<Found> find_unsaved_for_others(const Context& context) const;
+  /// Another user's cache below the base: one that is seen to have datasets for this container, or
+  /// any if this user has none at all.
+  [[nodiscard]] std::optional<std::string> find_other_users() const;
 
  private:
   void require_own() const;

@@ -1,5 +1,7 @@
 #include "checkpoint/census.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <map>
 
@@ -33,7 +35,15 @@ Report look(Store& store, const std::string& folder, const Written& written, boo
                        info.attributes, info.link_target}});
     return true;
   };
+  std::set<std::string_view> folders;
   for (const std::string& path : written.paths) {
+    // A folder that keeps others out is recorded, so that its files are stored no more openly.
+    for (auto above = parent_of(path); !above.empty() && folders.insert(above).second;
+         above = parent_of(above)) {
+      const auto info = store.stat(folder + std::string(above), false);
+      if (info && info->type == FileType::folder && (info->attributes.mode & S_IXOTH) == 0)
+        report.named.push_back({{std::string(above), info->type, 0, info->attributes}});
+    }
     const auto info = store.stat(folder + path, false);
     if (!info) {
       fail(ErrorKind::not_found, "{} was routed but never written; write every file that is routed",

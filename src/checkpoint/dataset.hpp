@@ -31,6 +31,10 @@ struct Dataset {
   std::vector<std::uint32_t> part_of_rank;
 
   [[nodiscard]] bool is_checkpoint() const { return tag.checkpoint_number > 0; }
+  /// Whether an older checkpoint may give way to it. One with bytes never does to an empty one.
+  [[nodiscard]] bool can_succeed(const Dataset& older) const {
+    return is_checkpoint() && (bytes > 0 || older.bytes == 0);
+  }
   [[nodiscard]] std::string name() const;
   [[nodiscard]] auto age() const { return std::tuple(sequence, tag.number, id, generation); }
   [[nodiscard]] std::vector<Rank> ranks_of(std::uint32_t part) const;

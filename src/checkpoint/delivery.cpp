@@ -175,6 +175,7 @@ void Delivery::deliver(std::uint32_t part, Store& source,
     return "";
   });
   run_transfer(transfer, context());
+  if (part == setup_.part && setup_.check_source) setup_.check_source();
   indexes_[part] = agree_on<ShardRef>(team.task("index"),
                                       [&] { return ledger.finish(summary_of_work(transfer)); });
 }

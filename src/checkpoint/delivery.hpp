@@ -27,6 +27,8 @@ class Delivery final : public Coworkers {
     std::uint32_t place = 0;  ///< In the part's team, if its size is known.
     std::uint32_t size = 0;
     std::uint64_t bytes_per_second = 0;
+    /// Called when the own part has been sent. It throws to keep the part out of any commit.
+    std::function<void()> check_source;
   };
   using Work = std::function<void(Delivery&)>;
 

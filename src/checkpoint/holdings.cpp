@@ -10,21 +10,25 @@
 namespace railyard::checkpoint {
 namespace {
 
-// For the node's other ranks, which are still on their way out of the collective call.
-constexpr Duration head_start = 20ms;
-
 constexpr std::uint64_t still_running = 1;
 constexpr std::uint64_t saw_the_commit = 2;
-constexpr std::uint64_t has_failed = 4;
+
+// So that no later run takes up a checkpoint that this one has seen to be unfinished.
+void require_as_completed(const Baseline& baseline, const Dataset& dataset, const Shelf& shelf,
+                          const Context& context) {
+  const Change change = baseline.find_change(context);
+  if (!change) return;
+  if (dataset.is_checkpoint() && change.kind != Change::Kind::removed) shelf.condemn();
+  fail_changed(change.path);
+}
 
 }  // namespace
 
-void keep_newest(Container& container, std::uint32_t count) {
-  if (count == 0) return;
-  try_to(container.context(), "remove old checkpoints", [&] {
-    retire(container, beyond_newest_checkpoints(count));
-    free_retired(container);
-  });
+void cancel_transfers_of(Container& container, const std::string& id) {
+  if (!container.open()) return;
+  for (const Reservation& open : std::vector(container.transfers())) {
+    if (open.origin == id && !container.cancel(open)) container.discard(open);
+  }
 }
 
 void Holdings::start_flush(Held& held) {
@@ -33,19 +37,26 @@ void Holdings::start_flush(Held& held) {
   const Seat& seat = level.seat;
   if (!seat.flushes) return;
   const std::uint64_t limit = divide_up(options_.flush_bytes_per_second, seat.all_flushers);
-  held.flush = flusher_.post([this, &level, &seat, limit, dataset = held.dataset,
-                              part = held.dataset.part_of_rank[peers_.rank()]] {
-    Visit visit(site_, flusher_.stop_token());
+  held.flush = std::make_shared<Flush>();
+  held.progress = 0;
+  held.end = flusher_.post([this, &level, &seat, limit, dataset = held.dataset, flush = held.flush,
+                            baseline = held.baseline,
+                            part = held.dataset.part_of_rank[peers_.rank()]] {
+    const std::stop_callback forward(flusher_.stop_token(), [&] { flush->stop.request_stop(); });
+    throw_if_stopped(flush->stop.get_token());
+    Visit visit(site_, flush->stop.get_token(), &flush->tally);
     const Shelf shelf(level.cache.folder_of(dataset), visit.context());
-    const Delivery::Setup setup{dataset, &shelf, part, seat.flusher_place, seat.cache_flushers,
-                                limit};
+    Delivery::Setup setup{dataset, &shelf, part, seat.flusher_place, seat.cache_flushers, limit};
+    if (baseline)
+      setup.check_source = [&] {
+        require_as_completed(*baseline, dataset, shelf, visit.context());
+      };
     const auto end =
         Delivery::run(visit.container(), setup, visit.context(), [](Delivery& delivery) {
           delivery.deliver_own();
           delivery.try_to_conclude();
         });
-    if (end == Delivery::End::committed && seat.flusher_place == 0)
-      keep_newest(visit.container(), options_.keep);
+    if (end != Delivery::End::unfinished) shelf.note_saved();
     visit.context().buffers.trim();
     return end;
   });
@@ -54,22 +65,28 @@ void Holdings::start_flush(Held& held) {
 void Holdings::look_at(Held& held, bool wait) {
   if (held.state != State::flushing) return;
   std::uint64_t own = 0;
-  if (held.flush.valid() && !wait && !is_ready(held.flush)) {
+  if (held.end.valid() && !wait && !is_ready(held.end)) {
     own = still_running;
-  } else if (held.flush.valid()) {
+  } else if (held.end.valid()) {
     try {
-      if (held.flush.get() != Delivery::End::unfinished) own = saw_the_commit;
-    } catch (const std::exception&) {
-      own = has_failed;
+      if (held.end.get() != Delivery::End::unfinished) own = saw_the_commit;
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): all ranks hear of it below.
     }
   }
   const std::uint64_t all = peers_.unite(own);
   if ((all & still_running) != 0) return;
-  held.state = (all & saw_the_commit) != 0 ? State::flushed : State::failed;
-  if (held.state == State::flushed) return;
+  if ((all & saw_the_commit) != 0) {
+    held.state = State::flushed;
+    const Level& level = levels_[held.dataset.level];
+    if (level.seat.keeps_cache()) Shelf(level.cache.folder_of(held.dataset), context_).note_saved();
+    is_keep_due_ = options_.keep > 0;
+    std::ranges::move(std::exchange(evicted_unflushed_, {}), std::back_inserter(to_cancel_));
+    return;
+  }
+  held.state = State::failed;
   try {
     peers_.together([&] {
-      if (held.flush.valid()) held.flush.get();
+      if (held.end.valid()) held.end.get();
     });
     fail(ErrorKind::conflict, "its transfer was cancelled");
   } catch (const Error& error) {
@@ -87,165 +104,159 @@ void Holdings::look_at_all() {
 
 // Nobody would restart from a checkpoint once a later one is in the container.
 void Holdings::excuse_outdone() {
-  bool outdone = false;
-  for (Held& held : held_ | std::views::reverse) {
-    if (outdone && held.state == State::failed && !held.dataset.is_output) {
-      if (peers_.leads())
-        context_.notify(fmt::format("{} could not be flushed, but a later checkpoint has been",
-                                    held.dataset.name()));
-      held.state = State::resting;
-    }
-    outdone = outdone || (held.state == State::flushed && held.dataset.is_checkpoint());
-  }
-}
-
-bool Holdings::is_surplus(const Held& held) const {
-  const Level& level = levels_[held.dataset.level];
-  if (!held.dataset.is_checkpoint() || held.is_outdone ||
-      (level.options.bypass && held.dataset.is_due))
-    return true;
-  const auto newer = std::count_if(&held + 1, held_.data() + held_.size(), [&](const Held& other) {
-    return other.dataset.is_checkpoint() && levels_[other.dataset.level].store_id == level.store_id;
-  });
-  return newer >= std::max(level.options.cache_size, 1U);
-}
-
-void Holdings::evict() {
-  for (auto held = held_.begin(); held != held_.end();) {
-    const bool is_owed = held->state == State::flushing || held->state == State::failed;
-    if (is_owed || !is_surplus(*held)) {
-      ++held;
+  for (Held& held : held_) {
+    if (held.state != State::failed || held.dataset.is_output ||
+        !has_successor(held, [](const Held& newer) { return newer.state == State::flushed; })) {
       continue;
     }
-    const Level& level = levels_[held->dataset.level];
-    if (level.seat.keeps_cache()) {
-      const std::string folder = level.cache.folder_of(held->dataset);
-      const bool leaves_parity = held->is_new && !level.seat.sets.empty() &&
-                                 !level.options.bypass &&
-                                 stripped_.try_emplace(held->dataset.level, folder).second;
-      remove(folder, leaves_parity ? &Shelf::strip : &Shelf::remove);
+    if (peers_.leads()) {
+      context_.notify(fmt::format("{} could not be flushed, but a later checkpoint has been",
+                                  held.dataset.name()));
     }
-    held = held_.erase(held);
+    held.state = State::resting;
+    held.failure.reset();
   }
 }
 
-void Holdings::remove(const std::string& folder, void (Shelf::*removal)() const) {
-  try_to(context_, "free the cache", [&] { Shelf(folder, context_).condemn(); });
-  removal_ = remover_.post([this, folder, removal, start = context_.runtime.now() + head_start] {
-    context_.runtime.sleep(std::max<Duration>(start - context_.runtime.now(), 0s), {});
-    try_to(context_, "free the cache", [&] { (Shelf(folder, context_).*removal)(); });
+// Only for when the committed checkpoints have been seen unchanged: one that the application was
+// still writing must not cost an older one its place. The flushers' queue keeps it ahead of the
+// next commit.
+void Holdings::tidy_container(bool wait) {
+  const std::uint32_t kept = std::exchange(is_keep_due_, false) ? options_.keep : 0;
+  const std::vector<std::string> ids = std::exchange(to_cancel_, {});
+  if (peers_.leads() && (kept > 0 || !ids.empty())) {
+    tidying_ = flusher_.post([this, kept, ids] {
+      Visit visit(site_, flusher_.stop_token());
+      try_to(visit.context(), "remove old checkpoints", [&] {
+        Container& container = visit.container();
+        if (!container.open()) return;
+        for (const std::string& id : ids) cancel_transfers_of(container, id);
+        if (kept > 0) retire(container, beyond_newest_checkpoints(kept));
+        free_retired(container);
+      });
+    });
+  }
+  if (!wait || (options_.keep == 0 && !options_.evict_unflushed)) return;
+  peers_.together([&] {
+    if (tidying_.valid()) tidying_.wait();
   });
 }
 
-void Holdings::await_removals() const {
-  if (removal_.valid()) removal_.wait();
-}
-
-void Holdings::free_evicted() {
-  for (const auto& [level, folder] : std::exchange(stripped_, {})) remove(folder);
-  await_removals();
-}
-
-void Holdings::add(const Dataset& dataset, bool is_new) {
+void Holdings::add(Held added) {
   look_at_all();
+  tidy_container(false);
   for (Held& held : held_) {
     if (held.state != State::failed) continue;
     if (peers_.leads())
       context_.notify(fmt::format("flushing again; {}", held.failure.value().what()));
     start_flush(held);
   }
-  const auto place = std::ranges::upper_bound(held_, dataset.age(), {},
+  const auto place = std::ranges::upper_bound(held_, added.dataset.age(), {},
                                               [](const Held& held) { return held.dataset.age(); });
-  Held& held = *held_.insert(place, {dataset, is_new});
-  if (dataset.is_due) start_flush(held);
-  spare(dataset);
-  if (is_new) make_way(dataset);
+  Held& held = *held_.insert(place, std::move(added));
+  if (held.dataset.is_due) start_flush(held);
 }
 
-void Holdings::note_committed(const Dataset& dataset) {
-  for (Held& held : held_) held.is_outdone = held.is_outdone || dataset.is_checkpoint();
+void Holdings::add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
+  const Level& level = levels_[dataset.level];
+  const std::vector<ParitySet>& sets = level.seat.sets;
+  add({.dataset = dataset,
+       .protection = sets.empty() || level.options.bypass ? 0 : sets.front().code.parity_cells,
+       .is_new = true,
+       .baseline = std::move(baseline)});
   make_way(dataset);
+}
+
+void Holdings::add_recovered(const Dataset& dataset) {
+  const Level& level = levels_[dataset.level];
+  const Shelf shelf(level.cache.folder_of(dataset), context_);
+  const auto protection = peers_.announce<std::uint32_t>([&] {
+    const auto sets = shelf.manifest(dataset, 0).value_or(Manifest{}).memberships;
+    return sets.empty() ? 0 : sets.front().set.code.parity_cells;
+  });
+  peers_.together([&] {
+    if (level.seat.keeps_cache()) space_.use(shelf.folder());
+  });
+  add({.dataset = dataset, .protection = protection});
+}
+
+void Holdings::note_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
+  committed_ = {.dataset = dataset, .baseline = std::move(baseline), .state = State::flushed};
+  is_keep_due_ = options_.keep > 0;
+  for (Held& held : held_) held.is_outdone = held.is_outdone || dataset.can_succeed(held.dataset);
+  make_way(dataset);
+}
+
+std::optional<std::string> Holdings::release(const std::string& id) {
+  const auto held =
+      std::ranges::find(held_, id, [](const Held& other) { return other.dataset.id; });
+  if (held->flush) held->flush->stop.request_stop();
+  const Level& level = levels_[held->dataset.level];
+  const std::string folder = level.cache.folder_of(held->dataset);
+  held_.erase(held);
+  return level.seat.keeps_cache() ? std::optional(folder) : std::nullopt;
 }
 
 void Holdings::pass_over(const std::string& id) {
   const auto held =
       std::ranges::find(held_, id, [](const Held& other) { return other.dataset.id; });
   if (held == held_.end() || held->state != State::resting) return;
-  const Level& level = levels_[held->dataset.level];
-  if (level.seat.keeps_cache()) inherit(level.cache.folder_of(held->dataset));
-  held_.erase(held);
+  const Dataset dataset = held->dataset;
+  if (const auto folder = release(id)) space_.inherit(*folder, dataset);
 }
 
-void Holdings::make_way(const Dataset& successor) {
-  if (successor.is_checkpoint()) {
-    // Another level may protect its checkpoints better than this one does.
-    const Level& level = levels_[successor.level];
-    for (const std::string& folder : std::exchange(inherited_, {})) {
-      level.options.bypass || folder.starts_with(level.cache.folder()) ? remove(folder)
-                                                                       : inherit(folder);
+// An empty one does not stand for the one before it.
+void Holdings::flush_newest_checkpoint() {
+  for (Held& held : held_) {
+    if (held.dataset.is_checkpoint() && !held.is_outdone && held.state == State::resting &&
+        !has_successor(held, [](const Held&) { return true; })) {
+      start_flush(held);
     }
   }
-  evict();
 }
 
-void Holdings::flush_newest_checkpoint() {
-  const auto newest = std::find_if(held_.rbegin(), held_.rend(), [](const Held& held) {
-    return held.dataset.is_checkpoint() && !held.is_outdone;
-  });
-  if (newest != held_.rend() && newest->state == State::resting) start_flush(*newest);
-}
-
-void Holdings::make_room(const Dataset& next) {
-  const std::uint32_t level = next.level;
-  // One more than the cache's size may be there: the last complete one's forerunner, or an output.
-  std::size_t surplus = std::ranges::count_if(
-      held_, [&](const Held& held) { return held.dataset.level == level && is_surplus(held); });
-  for (Held& held : held_) {
-    const bool in_the_way = held.dataset.level == level && is_surplus(held) && surplus-- > 1;
-    // A store that is away must not stop the checkpoints.
-    look_at(held, in_the_way && !held.failure);
-  }
-  evict();
-  await_removals();
-  if (const auto left = stripped_.extract(level)) {
-    const Shelf stripped(left.mapped(), context_);
-    Shelf(levels_[level].cache.folder_of(next), context_).take_parity_files(stripped);
-    try_to(context_, "free the cache", [&] { stripped.remove(); });
-  }
-}
-
-void Holdings::wait() {
+void Holdings::await_flushes() {
   look_at_all();
   for (Held& held : held_) {
     if (held.state == State::failed) start_flush(held);
   }
-  for (Held& held : held_) look_at(held, true);
-  excuse_outdone();
-  evict();
+  // Evicting may make another one due.
+  do {
+    for (Held& held : held_) look_at(held, true);
+    excuse_outdone();
+    if (std::ranges::count(held_, State::failed, &Held::state) > 0) require_unchanged();
+    evict();
+  } while (std::ranges::count(held_, State::flushing, &Held::state) > 0);
   for (const Held& held : held_) {
     if (held.state == State::failed) throw Error(held.failure.value());
   }
 }
 
-void Holdings::flush(const std::function<bool(const Dataset&)>& is_chosen) {
-  for (Held& held : held_) {
-    if (is_chosen(held.dataset) && held.state == State::resting) start_flush(held);
-  }
-  wait();
+void Holdings::wait() {
+  require_unchanged();
+  await_flushes();
+  require_unchanged();
+  tidy_container(true);
 }
 
-void Holdings::discard(const std::function<bool(const Dataset&)>& is_chosen) {
+void Holdings::discard(const Selection& is_chosen) {
+  if (committed_ && is_chosen(committed_->dataset)) committed_.reset();
   for (Held& held : held_) {
     if (is_chosen(held.dataset)) look_at(held, true);
   }
-  std::erase_if(held_, [&](const Held& held) { return is_chosen(held.dataset); });
+  tidy_container(true);
+  for (const Held& held : std::vector(held_)) {
+    if (!is_chosen(held.dataset)) continue;
+    if (const auto folder = release(held.dataset.id)) space_.remove(*folder);
+  }
   peers_.together([&] {
     for (const Level& level : levels_) {
       if (!level.seat.keeps_cache()) continue;
       for (const Cache::Found& shelf : level.cache.survey(context_)) {
-        if (shelf.dataset && is_chosen(*shelf.dataset)) Shelf(shelf.folder, context_).remove();
+        if (shelf.dataset && is_chosen(*shelf.dataset)) space_.remove(shelf.folder);
       }
     }
+    space_.finish();
   });
 }
 

@@ -4,8 +4,10 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "checkpoint/bypass.hpp"
 #include "container/links.hpp"
 #include "container/prune.hpp"
+#include "container/unshare.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -46,8 +48,9 @@ Job::Job(Peers peers, CheckpointOptions options, Site site, const std::string& n
       options_(std::move(options)),
       site_(std::move(site)),
       visit_(site_),
-      holdings_(peers_, site_, levels_, options_, visit_.context()),
-      setting_{peers_, options_, levels_, visit_, holdings_} {
+      space_(visit_.context()),
+      holdings_(peers_, site_, levels_, options_, visit_, space_),
+      setting_{peers_, options_, levels_, visit_, space_, holdings_} {
   Context& context = visit_.context();
   for (const CacheLevel& level : options_.levels) {
     levels_.push_back(find_seat(peers_, level, options_.container, node, context));
@@ -57,6 +60,16 @@ Job::Job(Peers peers, CheckpointOptions options, Site site, const std::string& n
   if (peers_.leads()) pace_.emplace(options_, site_, liaison_.emplace(site_), context.runtime);
   run_ = peers_.announce<std::string>([&] { return context.runtime.random_id(); });
   counts_ = restart_.emplace(setting_, liaison()).counts();
+  const bool bypasses = std::ranges::any_of(options_.levels, &CacheLevel::bypass);
+  if (liaison_ && bypasses && counts_.anchored) {
+    const auto answer = liaison_->try_post(hindrance_to_bypass);
+    const std::string hindrance = answer ? liaison_->await(*answer).value_or("") : "";
+    if (!hindrance.empty()) {
+      context.notify(
+          fmt::format("the cache cannot be bypassed, as {}; each dataset goes through {}",
+                      hindrance, options_.levels.front().cache));
+    }
+  }
 }
 
 void Job::require_no_phase(std::string_view call) const {
@@ -79,6 +92,7 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
                               std::string_view unnamed_stem) {
   require_no_phase("start an output");
   has_failed_to_start_ = true;
+  restart_->require_no_failure();
   output_began_ = visit_.context().runtime.now();
   const std::string own =
       name.empty() ? fmt::format("{}{}", unnamed_stem, counts_.dataset + 1) : std::string(name);
@@ -114,8 +128,9 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
         "the output {} supersedes the checkpoint of that name; name it otherwise to keep both",
         own));
   }
-  restart_->close(false);
-  holdings_.make_room(dataset);
+  restart_->close();
+  holdings_.require_unchanged();
+  holdings_.make_room(dataset, pace_ ? &*pace_ : nullptr);
   output_.emplace(setting_, liaison(), std::move(dataset));
   has_failed_to_start_ = false;
   ++counts_.dataset;
@@ -141,12 +156,13 @@ bool Job::complete_output(bool valid) {
   counts_.sequence = dataset.sequence;
   counts_.anchored = dataset.anchored;
   counts_.checkpoint = std::max(counts_.checkpoint, dataset.tag.checkpoint_number);
-  output_->is_in_place() ? holdings_.note_committed(dataset) : holdings_.add(dataset, true);
+  output_->is_in_place() ? holdings_.note_committed(dataset, output_->baseline())
+                         : holdings_.add_written(dataset, output_->baseline());
   const bool bypass = levels_[dataset.level].options.bypass;
   try {
-    if (dataset.is_due && (bypass || !options_.flush_in_background)) holdings_.wait();
+    if (dataset.is_due && (bypass || !options_.flush_in_background)) holdings_.await_flushes();
   } catch (const Error& error) {
-    if (bypass) throw;
+    if (bypass || error.kind() == ErrorKind::source_changed) throw;
     if (peers_.leads()) visit_.context().notify(error.what());
   }
   if (pace_ && dataset.is_checkpoint()) pace_->note_checkpoint(output_began_);
@@ -173,11 +189,17 @@ bool Job::complete_restart(bool valid) {
     fail(ErrorKind::invalid, "there is no restart to complete; start one first");
   const Restart::Offer& offer = *std::exchange(reading_, nullptr);
   if (!peers_.all(valid)) {
+    try {
+      peers_.together([&] { offer.files->require_no_outage(); });
+    } catch (const Error& error) {
+      restart_->give_up(error);
+      throw;
+    }
     restart_->reject();
     return false;
   }
   if (offer.checkpoint_number > 0) counts_.checkpoint = offer.checkpoint_number;
-  restart_->close(false);
+  restart_->close();
   return true;
 }
 
@@ -195,10 +217,10 @@ std::optional<std::string> Job::below_prefix(std::string_view name) const {
 
 std::string Job::route(std::string_view name) {
   if (!output_ && reading_ == nullptr) {
-    // The name itself may be a link to the last good checkpoint's file.
     if (has_failed_to_start_)
       fail(ErrorKind::invalid, "cannot route {}, as its output did not start; start it again",
            name);
+    unshare_from_version(name);
     return std::string(name);
   }
   const auto path = below_prefix(name);
@@ -235,7 +257,7 @@ void Job::remove(std::string_view name, bool leave_files) {
   const auto chosen = peers_.announce<std::string>([&] { return std::string(name); });
   const auto is_chosen = [&](const Dataset& dataset) { return dataset.name() == chosen; };
   if (leave_files) {
-    holdings_.flush(is_chosen);
+    holdings_.hand_over(is_chosen);
     peers_.together([&] {
       if (!peers_.leads() || !visit_.container().open()) return;
       if (const auto version = visit_.container().find(version_name_for(chosen)))
@@ -262,14 +284,25 @@ void Job::wait() {
 void Job::finish() {
   reading_ = nullptr;
   if (output_) complete_output(false);
+  // One dataset that has changed must not keep the others out of the container.
+  std::optional<Error> change;
+  try {
+    holdings_.require_unchanged();
+  } catch (const Error& error) {
+    change = error;
+  }
   if (options_.flush_every > 0) holdings_.flush_newest_checkpoint();
   holdings_.wait();
-  restart_->close(true);
-  holdings_.free_evicted();
+  restart_->close();
+  peers_.together([&] {
+    space_.remove_copies();
+    space_.finish();
+  });
   // So that a checkpoint counts towards a halt, even if the job ends at once.
   if (const auto last =
           liaison_ ? liaison_->try_post([](Container&) { return true; }) : std::nullopt)
     liaison_->await(*last);
+  if (change) throw Error(*change);
 }
 
 }  // namespace railyard::checkpoint

@@ -39,6 +39,7 @@ class Job {
   std::vector<Level> levels_;
   std::optional<Liaison> liaison_;
   std::optional<Pace> pace_;
+  CacheSpace space_;
   Holdings holdings_;
   Setting setting_;
   std::optional<Restart> restart_;

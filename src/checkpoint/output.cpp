@@ -4,6 +4,7 @@
 #include "checkpoint/bypass.hpp"
 #include "checkpoint/seal.hpp"
 #include "checkpoint/stream_io.hpp"
+#include "checkpoint/written_links.hpp"
 #include "container/layout.hpp"
 #include "container/prune.hpp"
 
@@ -18,9 +19,7 @@ Output::Output(const Setting& setting, Liaison* liaison, Dataset dataset)
     : setting_(setting),
       liaison_(liaison),
       dataset_(std::move(dataset)),
-      level_(setting.levels[dataset_.level]),
-      shelf_(level_.cache.folder_of(dataset_), setting.visit.context()),
-      folder_(shelf_.folder() + '/' + Shelf::files) {
+      level_(setting.levels[dataset_.level]) {
   written_.lists_folder = level_.seat.keeps_cache();
   if (level_.options.bypass) {
     reserve_in_place();
@@ -34,12 +33,12 @@ Output::Output(const Setting& setting, Liaison* liaison, Dataset dataset)
       return sequence;
     });
   }
-  if (!transfer_) on_each_shelf(&Shelf::begin_writing);
-}
-
-void Output::on_each_shelf(void (Shelf::*step)() const) {
-  setting_.peers.together([&] {
-    if (level_.seat.keeps_cache()) (shelf_.*step)();
+  if (transfer_) return;
+  const Shelf& shelf = shelf_.emplace(level_.cache.folder_of(dataset_), setting.visit.context());
+  setting.peers.together([&] {
+    if (!level_.seat.keeps_cache()) return;
+    setting.space.use(shelf.folder());
+    shelf.begin_writing();
   });
 }
 
@@ -73,22 +72,30 @@ void Output::reserve_in_place() {
   dataset_.parts = 1;
   written_.lists_folder = peers.leads();
   peers.together([&] {
-    folder_ = setting_.visit.container().store().locate(without_slash(transfer.folder)) + '/';
+    Store& store = setting_.visit.container().store();
+    const std::string data =
+        layout::on_target(transfer.placement.targets.front(), layout::data_of(transfer.id));
+    shelf_.emplace(store.locate(without_slash(data)), setting_.visit.context());
+    // Through the container's store, which refuses a target that is not mounted.
+    if (peers.leads()) put_durably(store, {{data + Shelf::writing_key, ""}});
   });
 }
 
 std::string Output::route(const std::string& path) {
-  make_folders(folder_ + std::string(parent_of(path)));
+  const std::string folder = shelf_.value().files_folder();
+  make_folders(folder);
+  make_folders_like(folder, setting_.options.prefix + '/', parent_of(path));
   const std::lock_guard lock(mutex_);
   written_.paths.insert(path);
-  return folder_ + path;
+  return folder + path;
 }
 
 std::string Output::folder() {
-  make_folders(folder_);
+  const std::string folder = shelf_.value().files_folder();
+  make_folders(folder);
   const std::lock_guard lock(mutex_);
   written_.whole_folder = true;
-  return std::string(without_slash(folder_));
+  return std::string(without_slash(folder));
 }
 
 void Output::settle_sequence() {
@@ -99,32 +106,70 @@ void Output::settle_sequence() {
   dataset_.anchored = true;
 }
 
+Share Output::count_files() {
+  Share share =
+      take_census(setting_.peers, shelf_.value().store(), Shelf::files, written_, dataset_);
+  if (dataset_.is_checkpoint() && dataset_.bytes == 0 && !setting_.options.allow_empty) {
+    fail(ErrorKind::invalid,
+         "the checkpoint {} holds no bytes; finish all writes before it is completed, or set "
+         "allow_empty (SCR_ALLOW_EMPTY=1)",
+         dataset_.name());
+  }
+  return share;
+}
+
+// The baseline comes first, so that a file which the census misses shows as added.
 void Output::complete() {
   Peers& peers = setting_.peers;
-  Context& context = setting_.visit.context();
-  if (!transfer_) {
-    Share share = take_census(peers, shelf_.store(), Shelf::files, written_, dataset_);
-    on_each_shelf(&Shelf::end_writing);
-    settle_sequence();
-    Seat seat = level_.seat;
-    if (level_.options.bypass) seat.sets.clear();
-    return seal(peers, dataset_, shelf_, std::move(share), seat, context);
+  const Context& context = setting_.visit.context();
+  peers.together([&] {
+    if (!written_.lists_folder) return;
+    shelf_.value().end_writing();
+    const std::string folder(without_slash(shelf_.value().files_folder()));
+    resolve_symbolic_links(folder, setting_.options.outside_links, context);
+    if (transfer_) break_hard_links(folder, context);
+    baseline_ = std::make_shared<Baseline>(folder, context);
+  });
+  const auto require_unchanged = [&] {
+    peers.together([&] {
+      if (baseline_) baseline_->require_unchanged(context);
+    });
+  };
+  try {
+    transfer_ ? complete_in_place(count_files()) : complete_in_cache(count_files());
+  } catch (const Error& error) {
+    // A file that changes while it is read looks damaged or missing.
+    if (error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found)
+      require_unchanged();
+    throw;
   }
+  if (!transfer_) require_unchanged();
+}
 
-  Container& container = setting_.visit.container();
-  Share share = take_census(peers, container.store(), transfer_->folder, written_, dataset_);
+void Output::complete_in_cache(Share share) {
+  settle_sequence();
+  Seat seat = level_.seat;
+  if (level_.options.bypass) seat.sets.clear();
+  seal(setting_.peers, dataset_, shelf_.value(), std::move(share), seat, setting_.visit.context());
+}
+
+void Output::complete_in_place(Share share) {
+  Peers& peers = setting_.peers;
+  const Context& context = setting_.visit.context();
+  const Reservation& transfer = transfer_.value();
   peers.together(
-      [&] { take_checksums(share, container.store(), transfer_->folder, level_.seat, context); });
+      [&] { take_checksums(share, shelf_.value().store(), Shelf::files, level_.seat, context); });
   const std::vector<Share> shares = peers.gather(share);
   peers.together([&] {
     if (!peers.leads()) return;
+    Container& container = setting_.visit.container();
     container.open();
-    const VersionRecord version = commit_in_place(container, *transfer_, dataset_, shares);
+    const VersionRecord version =
+        commit_in_place(container, transfer, dataset_, shares, *baseline_);
     pulse_.reset();
     publish(container, version);
     try_to(context, "tidy up after the commit",
-           [&] { remove_tree(container.store(), layout::work_of(transfer_->id)); });
-    keep_newest(container, setting_.options.keep);
+           [&] { remove_tree(container.store(), layout::work_of(transfer.id)); });
   });
 }
 
@@ -133,13 +178,10 @@ void Output::abandon() {
   pulse_.reset();
   setting_.peers.together([&] {
     try_to(context, "free a dataset that was given up", [&] {
-      if (level_.seat.keeps_cache()) shelf_.remove();
-      if (!level_.options.bypass || !setting_.peers.leads()) return;
-      Container& container = setting_.visit.container();
-      container.open();
-      for (const Reservation& open : std::vector(container.transfers())) {
-        if (open.origin == dataset_.id && !container.cancel(open)) container.discard(open);
-      }
+      if (!transfer_ && level_.seat.keeps_cache()) setting_.space.abandon(shelf_.value().folder());
+      setting_.space.finish();
+      if (level_.options.bypass && setting_.peers.leads())
+        cancel_transfers_of(setting_.visit.container(), dataset_.id);
     });
   });
 }

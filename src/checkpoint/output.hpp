@@ -24,9 +24,13 @@ class Output {
 
   [[nodiscard]] const Dataset& dataset() const { return dataset_; }
   [[nodiscard]] bool is_in_place() const { return transfer_.has_value(); }
+  /// Of a complete one. Null but on the rank that lists its folder.
+  [[nodiscard]] std::shared_ptr<const Baseline> baseline() const { return baseline_; }
 
  private:
-  void on_each_shelf(void (Shelf::*step)() const);
+  Share count_files();
+  void complete_in_cache(Share share);
+  void complete_in_place(Share share);
   void reserve_in_place();
   void settle_sequence();
 
@@ -34,9 +38,9 @@ class Output {
   Liaison* liaison_;
   Dataset dataset_;
   const Level& level_;
-  Shelf shelf_;
+  std::optional<Shelf> shelf_;  ///< In place, it is the transfer's data folder.
   std::optional<Reservation> transfer_;
-  std::string folder_;
+  std::shared_ptr<Baseline> baseline_;
   std::optional<std::shared_future<std::uint64_t>> sequence_;
   std::unique_ptr<Runtime::Task> pulse_;
   std::mutex mutex_;

@@ -35,6 +35,10 @@ bool Pace::need_checkpoint() {
   return should_exit();
 }
 
+bool Pace::is_out_of_time() const {
+  return options_.end_time && Timestamp(Duration(runtime_.wall_time_ns())) >= *options_.end_time;
+}
+
 bool Pace::should_exit() {
   if (!looked_ || !site_.container.bucket || runtime_.now() - *looked_ >= remote_look_interval) {
     const auto answer = liaison_.try_post([](Container& container) {

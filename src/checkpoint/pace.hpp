@@ -19,6 +19,8 @@ class Pace {
   void note_checkpoint(Instant started);
   bool need_checkpoint();
   bool should_exit();
+  /// Whether the job's end time itself has come, and not only its margin.
+  [[nodiscard]] bool is_out_of_time() const;
 
  private:
   const CheckpointOptions& options_;

@@ -5,7 +5,11 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "checkpoint/past.hpp"
 #include "checkpoint/rescue.hpp"
+#include "checkpoint/restart_copy.hpp"
+#include "container/history.hpp"
+#include "container/object_class.hpp"
 #include "transfer/roll_call.hpp"
 
 namespace railyard::checkpoint {
@@ -13,25 +17,6 @@ namespace {
 
 // The job's own nodes have just met, so those that are going to come are there at once.
 constexpr Duration wait_for_own_nodes = 3s;
-
-/// What the container holds, as far as a starting job cares.
-struct Past {
-  std::uint64_t last_sequence = 0;
-  std::vector<VersionRecord> versions;
-  std::set<std::string> settled;
-};
-
-Past read_past(Container& container, const std::vector<Dataset>& cached) {
-  if (!container.open()) return {};
-  Past past{container.state().last_sequence, container.versions()};
-  try_to(container.context(), "make a dataset's links",
-         [&] { finish_publishing(container, past.versions); });
-  for (const Dataset& dataset : cached) {
-    if (is_settled(container, dataset)) past.settled.insert(dataset.id);
-  }
-  if (!past.settled.empty()) container.confirm();
-  return past;
-}
 
 bool is_folder(const std::string& path) {
   std::error_code error;
@@ -48,12 +33,22 @@ Restart::Restart(const Setting& setting, Liaison* liaison) : setting_(setting) {
   const auto owed =
       peers.announce<std::vector<Dataset>>([&] { return line_up(surveys, *liaison); });
   counts_ = peers.announce<Counts>([&] { return counts_; });
-  for (const auto& [folder, output] : outputs_) {
-    if (std::ranges::count(owed, output.id, &Dataset::id) == 0) setting.holdings.inherit(folder);
-  }
-  for (const Dataset& dataset : owed) take_up(dataset);
-  for (const Dataset& output : lost_outputs_) go_back_before(output);
+  take_up_all(owed);
   if (!setting.options.current.empty()) set_current(setting.options.current);
+}
+
+void Restart::take_up_all(const std::vector<Dataset>& owed) {
+  for (const auto& [folder, output] : outputs_) {
+    if (std::ranges::count(owed, output.id, &Dataset::id) == 0)
+      setting_.space.inherit(folder, output);
+  }
+  // A flush would make a new container where the real one is out of sight.
+  const bool may_flush = setting_.peers.all(!obstacle_);
+  for (const Dataset& dataset : owed) {
+    may_flush ? take_up(dataset)
+              : setting_.space.spare(setting_.levels[dataset.level].cache.folder_of(dataset));
+  }
+  for (const Dataset& output : lost_outputs_) go_back_before(output);
 }
 
 void Restart::warn(const std::string& message) const {
@@ -69,14 +64,15 @@ std::vector<Dataset> Restart::survey_caches() {
     const Cache& cache = levels[number].cache;
     if (!levels[number].seat.keeps_cache() || !seen.insert(cache.folder()).second) continue;
     for (auto& [folder, ordinal, dataset] : cache.survey(context)) {
+      const bool is_another_jobs = ShelfLock::is_held(folder);
       if (setting_.options.purge_cache) {
-        Shelf(folder, context).remove();
+        if (!is_another_jobs) Shelf(folder, context).remove();
         continue;
       }
-      if (dataset && dataset->is_output) {
+      if (!is_another_jobs && dataset && dataset->is_output) {
         outputs_.emplace_back(folder, *dataset);
-      } else {
-        setting_.holdings.inherit(folder);
+      } else if (!is_another_jobs) {
+        setting_.space.inherit(folder, dataset);
       }
       if (!dataset) continue;
       if (dataset->level >= levels.size() ||
@@ -111,16 +107,20 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
   }
   const Past past = known.value_or(Past{});
   versions_ = past.versions;
-  counts_ = {.sequence = past.last_sequence, .anchored = known.has_value()};
-  if (known && versions_.empty() && cached.empty() &&
-      is_folder(setting_.options.prefix + "/.scr") && setting_.options.current.empty()) {
-    warn(
-        fmt::format("{} was written by SCR, whose index Railyard does not read; to restart from "
-                    "one of its checkpoints, set SCR_CURRENT to its folder",
-                    setting_.options.prefix));
+  counts_ = {.sequence = past.last_sequence, .anchored = known && !past.obstacle};
+  obstacle_ = past.obstacle;
+  if (fetch && past.absent_target) outage_ = past.absent_target;
+  std::error_code error;
+  if (fetch && past.had_checkpoints) {
+    unusable_ = "they have been removed";
+  } else if (fetch && std::filesystem::exists(setting_.options.prefix + "/.scr/index.scr", error)) {
+    unusable_ =
+        "SCR wrote them, whose index Railyard does not read, so SCR_CURRENT must name the "
+        "folder of one";
   }
 
-  if (known && past.last_sequence == 0 && std::ranges::any_of(cached, &Dataset::anchored)) {
+  if (counts_.anchored && past.last_sequence == 0 &&
+      std::ranges::any_of(cached, &Dataset::anchored)) {
     warn(
         fmt::format("{} has gone, but the cache still has datasets for it, which are used; to "
                     "start afresh, set SCR_CACHE_PURGE=1 or purge_cache",
@@ -190,14 +190,15 @@ void Restart::take_up(const Dataset& owed) {
     if (!bring_back(owed)) flush_first(owed);
   } catch (const Error& error) {
     warn(fmt::format("{} was never flushed, and cannot be now: {}", owed.name(), error.what()));
-    if (error.kind() != ErrorKind::damaged) setting_.holdings.spare(owed);
+    if (error.kind() != ErrorKind::damaged)
+      setting_.space.spare(setting_.levels[owed.level].cache.folder_of(owed));
     if (error.kind() == ErrorKind::damaged && owed.is_output) lost_outputs_.push_back(owed);
     return;
   }
   saved_.insert(owed.id);
   const std::string in_use = recovered_.contains(owed.id) ? recovered_.at(owed.id).attempt : "";
   for (const auto& [folder, output] : outputs_) {
-    if (output.id == owed.id && output.attempt != in_use) setting_.holdings.inherit(folder);
+    if (output.id == owed.id && output.attempt != in_use) setting_.space.inherit(folder, output);
   }
 }
 
@@ -208,7 +209,7 @@ std::optional<Dataset> Restart::bring_back(const Dataset& dataset) {
   auto recovered =
       recover(setting_.peers, dataset, setting_.levels[dataset.level], setting_.visit.context());
   if (!recovered) return std::nullopt;
-  setting_.holdings.add(*recovered, false);
+  setting_.holdings.add_recovered(*recovered);
   return recovered_[dataset.id] = *recovered;
 }
 
@@ -260,23 +261,50 @@ std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
   }
 
   const Level& level = setting_.levels.front();
+  peers.together([&] { setting_.space.remove_copies(); });
+  if (level.options.bypass && has_only_plain_files(version.value().transfer.placement)) {
+    if (const auto copy = copy_beside(peers, version.value(), visit, setting_.space))
+      return RestartFiles::copied(peers, version.value(), *copy, visit);
+  }
   const std::string shelf = level.cache.folder_of({.attempt = peers.announce<std::string>([&] {
     return visit.context().runtime.random_id();
   })});
-  if (level.seat.keeps_cache()) {
-    for (const std::string& earlier : std::exchange(fetched_, {shelf}))
-      try_to(visit.context(), "free the cache", [&] { Shelf(earlier, visit.context()).remove(); });
-    setting_.holdings.inherit(shelf);
-  }
-  return RestartFiles::stored(peers, version.value(), level, shelf, visit);
+  peers.together([&] {
+    if (!level.seat.keeps_cache()) return;
+    setting_.space.trim_inherited(level.cache, std::max(level.options.cache_size, 1U), {});
+    setting_.space.finish();
+    setting_.space.use_for_copy(shelf);
+  });
+  return RestartFiles::stored(peers, version.value(), shelf, visit);
 }
 
-Restart::Offer* Restart::offer() {
+void Restart::permit_fresh_start() {
+  if (outage_) throw Error(*outage_);
+  if (unusable_.empty()) return;
+  const std::string& container = setting_.options.container;
+  if (!setting_.visit.site().config.start_afresh) {
+    fail(ErrorKind::damaged,
+         "the job in {} has had checkpoints, but none is usable: {}; to start from nothing, set "
+         "start-afresh (RAILYARD_START_AFRESH=1)",
+         container, unusable_);
+  }
+  if (setting_.options.fetch && !versions_.empty() && setting_.visit.container().open())
+    spare_from_keep(setting_.visit.container());
+  warn(fmt::format("starting afresh, as no checkpoint for {} is usable", container));
+  unusable_.clear();
+}
+
+Restart::Candidate Restart::next_candidate() {
+  if (obstacle_) throw Error(*obstacle_);
+  if (!candidates_.empty()) return candidates_.front();
+  permit_fresh_start();
+  return {};
+}
+
+Restart::Offer* Restart::offer() try {
+  failure_.reset();
   while (!offer_) {
-    const auto candidate = setting_.peers.announce<Candidate>([&] {
-      if (candidates_.empty() && outage_) throw Error(*outage_);
-      return candidates_.empty() ? Candidate{} : candidates_.front();
-    });
+    const auto candidate = setting_.peers.announce<Candidate>([&] { return next_candidate(); });
     if (candidate.kind == Candidate::Kind::none) return nullptr;
     const bool cached = candidate.kind == Candidate::Kind::cached;
     try {
@@ -287,13 +315,28 @@ Restart::Offer* Restart::offer() {
       if (error.kind() != ErrorKind::damaged) throw;
       warn(fmt::format("cannot restart from {} in the {}: {}", candidate.name,
                        cached ? "cache" : "container", error.what()));
+      unusable_ = fmt::format("the oldest, {}, is damaged", candidate.name);
       if (setting_.peers.leads()) candidates_.pop_front();
     }
   }
   return &*offer_;
+} catch (const Error& error) {
+  failure_ = error;
+  throw;
+}
+
+void Restart::give_up(const Error& outage) {
+  offer_.reset();
+  obstacle_ = failure_ = outage;
+}
+
+void Restart::require_no_failure() const {
+  if (!failure_) return;
+  fail(failure_->kind(), "the job cannot go on without its restart, as {}", failure_->what());
 }
 
 void Restart::reject() {
+  unusable_ = fmt::format("the application could not read the oldest, {}", offer_.value().name);
   const std::string origin = offer_.value().origin;
   offer_.reset();
   std::erase_if(candidates_,
@@ -304,6 +347,7 @@ void Restart::reject() {
 void Restart::set_current(const std::string& name) {
   setting_.peers.together([&] {
     if (!setting_.peers.leads()) return;
+    if (obstacle_) throw Error(*obstacle_);
     const auto found = std::ranges::find(candidates_, name, &Candidate::name);
     if (found != candidates_.end()) {
       candidates_.erase(candidates_.begin(), found);
@@ -340,18 +384,16 @@ void Restart::set_current(const std::string& name) {
 
 void Restart::forget(const std::string& name) {
   if (offer_ && offer_->name == name) offer_.reset();
-  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.name == name; });
+  if (std::erase_if(candidates_, [&](const Candidate& other) { return other.name == name; }) > 0)
+    unusable_ = fmt::format("the application has removed {}", name);
 }
 
-void Restart::close(bool free_files) {
+void Restart::close() {
   offer_.reset();
   outage_.reset();
   candidates_.clear();
-  if (!free_files) return;
-  const Context& context = setting_.visit.context();
-  for (const std::string& shelf : std::exchange(fetched_, {})) {
-    try_to(context, "free the cache", [&] { Shelf(shelf, context).remove(); });
-  }
+  obstacle_.reset();
+  unusable_.clear();
 }
 
 }  // namespace railyard::checkpoint

@@ -15,6 +15,7 @@ struct Setting {
   const CheckpointOptions& options;
   const std::vector<Level>& levels;
   Visit& visit;
+  CacheSpace& space;
   Holdings& holdings;
 };
 
@@ -45,13 +46,18 @@ class Restart {
   Restart(const Setting& setting, Liaison* liaison);
 
   [[nodiscard]] const Counts& counts() const { return counts_; }
-  /// The newest checkpoint that is whole, ready to be read; null if there is none.
+  /// The newest checkpoint that is whole, ready to be read; null on a first run, and once closed.
   Offer* offer();
   void reject();
+  /// The offer could not be read, but not for a fault of its own. No older one is offered.
+  void give_up(const Error& outage);
+  /// Throws if the job has asked for a restart in vain. An application that ignored that failure
+  /// would start from nothing, and its checkpoints would push out the real ones.
+  void require_no_failure() const;
   void set_current(const std::string& name);
   void forget(const std::string& name);
-  /// Nothing more is offered. Frees what was fetched, if `free_files`.
-  void close(bool free_files);
+  /// Nothing more is offered.
+  void close();
 
  private:
   struct Candidate {
@@ -71,6 +77,9 @@ class Restart {
 
   std::vector<Dataset> survey_caches();
   std::vector<Dataset> line_up(const std::vector<std::vector<Dataset>>& surveys, Liaison& liaison);
+  void take_up_all(const std::vector<Dataset>& owed);
+  Candidate next_candidate();
+  void permit_fresh_start();
   void take_up(const Dataset& owed);
   void go_back_before(const Dataset& output);
   std::optional<Dataset> bring_back(const Dataset& dataset);
@@ -82,12 +91,16 @@ class Restart {
   Counts counts_;
   std::deque<Candidate> candidates_;  ///< The leader's, newest first.
   std::vector<VersionRecord> versions_;
-  std::optional<Error> outage_;
+  // The leader's too.
+  std::optional<Error> obstacle_;  ///< To any restart.
+  std::optional<Error> outage_;    ///< Why having no candidate left proves nothing.
+  std::string unusable_;           ///< What to say of the checkpoints, if there have been any.
+
+  std::optional<Error> failure_;
   std::map<std::string, Dataset> recovered_;
   std::vector<std::pair<std::string, Dataset>> outputs_;  ///< In own caches, by their shelves.
   std::vector<Dataset> lost_outputs_;
   std::set<std::string> saved_;  ///< Another attempt at a lost output may have been whole.
-  std::vector<std::string> fetched_;
   std::optional<Offer> offer_;
 };
 

@@ -7,61 +7,40 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
 #include "checkpoint/stream_io.hpp"
+#include "container/unshare.hpp"
 #include "store/posix/posix_store.hpp"
 #include "transfer/copy.hpp"
-#include "transfer/extents.hpp"
 
 namespace railyard::checkpoint {
 namespace {
 
-constexpr std::uint64_t checked_at_once_bytes = 16 * mib;
-
 struct Assignment {
-  bool in_place = false;
   std::vector<std::string> paths;
   std::vector<IndexEntry> files;  ///< Their paths are apart, as an index's rows do not repeat them.
-  std::vector<Extent> to_check;
 
-  static void fields(auto& self, auto& codec) {
-    codec(self.in_place, self.paths, self.files, self.to_check);
-  }
+  static void fields(auto& self, auto& codec) { codec(self.paths, self.files); }
 };
 
-bool lies_plainly(const IndexEntry& file, const Reservation& transfer) {
-  std::uint64_t covered = 0;
-  for (const Extent& extent : file.extents) {
-    if (extent.key == transfer.folder + file.entry.path) covered += extent.length;
-  }
-  return covered == file.entry.size;
-}
-
-std::vector<Assignment> assign(Store& store, const VersionRecord& version, Rank ranks,
-                               bool bypass) {
+std::vector<Assignment> assign(Store& store, const VersionRecord& version, Rank ranks) {
   const Reservation& transfer = version.transfer;
-  bool in_place = bypass && store.traits().file_system && transfer.placement == Placement{};
   std::vector<Assignment> assignments(ranks);
   std::uint64_t turn = 0;
   scan_index(store, version.tree, [&](const IndexEntry& file) {
     if (file.entry.path.empty()) return;
-    in_place = in_place && lies_plainly(file, transfer);
     Assignment& own = assignments[(transfer.dataset.ranks > 0 ? file.rank : turn++) % ranks];
     own.paths.push_back(file.entry.path);
     own.files.push_back(file);
   });
-  if (!in_place) return assignments;
-
-  for (Assignment& own : assignments) {
-    own.in_place = true;
-    for (const IndexEntry& file : std::exchange(own.files, {})) {
-      for (std::uint64_t at = 0; at < file.entry.size; at += checked_at_once_bytes) {
-        std::ranges::move(slice_extents(file.extents, at, at + checked_at_once_bytes),
-                          std::back_inserter(assignments[turn++ % ranks].to_check));
-      }
-    }
-  }
   return assignments;
+}
+
+Assignment deal_files(Peers& peers, const VersionRecord& version, Visit& visit) {
+  return peers.deal<Assignment>([&] {
+    std::vector<Assignment> assignments;
+    visit.read(version, [&](Store& store) { assignments = assign(store, version, peers.size()); });
+    return assignments;
+  });
 }
 
 }  // namespace
@@ -70,7 +49,7 @@ std::unique_ptr<RestartFiles> RestartFiles::cached(const Dataset& dataset, const
                                                    Rank rank, std::optional<VersionRecord> version,
                                                    Visit& visit) {
   const Shelf shelf(level.cache.folder_of(dataset), visit.context());
-  std::unique_ptr<RestartFiles> files(new RestartFiles(shelf.folder() + '/' + Shelf::files, visit));
+  std::unique_ptr<RestartFiles> files(new RestartFiles(shelf.files_folder(), visit));
   make_folders(files->folder_);
   for (const Piece& piece : shelf.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
     files->own_paths_.push_back(piece.entry.path);
@@ -80,30 +59,26 @@ std::unique_ptr<RestartFiles> RestartFiles::cached(const Dataset& dataset, const
 }
 
 std::unique_ptr<RestartFiles> RestartFiles::stored(Peers& peers, const VersionRecord& version,
-                                                   const Level& level, const std::string& shelf,
-                                                   Visit& visit) {
-  auto own = peers.deal<Assignment>([&] {
-    return assign(visit.container().store(), version, peers.size(), level.options.bypass);
-  });
+                                                   const std::string& shelf, Visit& visit) {
+  Assignment own = deal_files(peers, version, visit);
   std::unique_ptr<RestartFiles> files(new RestartFiles(shelf + '/' + Shelf::files, visit));
   files->version_ = version;
-  files->in_place_ = own.in_place;
-  files->lacks_files_ = !own.in_place;
+  files->lacks_files_ = true;
   peers.together([&] {
-    Store& store = visit.container().store();
-    if (own.in_place) {
-      files->folder_ = store.locate(version.transfer.folder).append("/");
-      files->folder_.resize(files->folder_.find_last_not_of('/') + 2);
-      parallel_for(own.to_check.size(), store.traits().width, [&](std::size_t index) {
-        check_extents({own.to_check[index]}, {&store}, visit.context());
-      });
-      return;
-    }
     for (std::size_t index = 0; index < own.files.size(); ++index)
       own.files[index].entry.path = own.paths[index];
-    files->fetch([&](const auto& take) { std::ranges::for_each(own.files, take); }, false);
+    files->read_version([&](Store&) {
+      files->fetch([&](const auto& take) { std::ranges::for_each(own.files, take); }, false);
+    });
   });
   files->own_paths_ = std::move(own.paths);
+  return files;
+}
+
+std::unique_ptr<RestartFiles> RestartFiles::copied(Peers& peers, const VersionRecord& version,
+                                                   const std::string& shelf, Visit& visit) {
+  std::unique_ptr<RestartFiles> files(new RestartFiles(shelf + '/' + Shelf::files, visit));
+  files->own_paths_ = deal_files(peers, version, visit).paths;
   return files;
 }
 
@@ -143,13 +118,29 @@ void RestartFiles::fetch(
   context.buffers.trim();
 }
 
+void RestartFiles::read_version(const std::function<void(Store&)>& read) {
+  try {
+    visit_.read(version_.value(), read);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::unavailable) outage_ = error;
+    throw;
+  }
+}
+
+void RestartFiles::require_no_outage() {
+  const std::lock_guard lock(mutex_);
+  if (outage_) throw Error(*outage_);
+}
+
 std::optional<std::string> RestartFiles::find(const std::string& path) {
-  if (!version_ || (!in_place_ && is_here(path)))
-    return is_here(path) ? std::optional(folder_ + path) : std::nullopt;
-  if (!index_) index_.emplace(visit_.container().store(), version_->tree);
-  const auto file = index_->find(path);
-  if (!file) return std::nullopt;
-  if (!in_place_) fetch([&](const auto& take) { take(*file); }, true);
+  if (version_ && !is_here(path)) {
+    read_version([&](Store& store) {
+      if (!index_) index_.emplace(store, version_.value().tree);
+      if (const auto file = index_->find(path)) fetch([&](const auto& take) { take(*file); }, true);
+    });
+  }
+  if (!is_here(path)) return std::nullopt;
+  if (!plain_folder_.empty()) unshare_from_version(folder_ + path);
   return folder_ + path;
 }
 
@@ -164,8 +155,10 @@ std::optional<std::string> RestartFiles::complete(const std::string& base_name) 
   };
   std::ranges::for_each(own_paths_, consider);
   if (paths.empty() && version_) {
-    scan_index(visit_.container().store(), version_->tree,
-               [&](const IndexEntry& file) { consider(file.entry.path); });
+    read_version([&](Store& store) {
+      scan_index(store, version_.value().tree,
+                 [&](const IndexEntry& file) { consider(file.entry.path); });
+    });
   } else if (paths.empty()) {
     posix::open_store(std::string(without_slash(folder_)), visit_.context())
         ->list(plain_folder_, Listing::tree,
@@ -189,11 +182,9 @@ std::optional<std::string> RestartFiles::find(const std::optional<std::string>& 
 std::string RestartFiles::folder() {
   const std::lock_guard lock(mutex_);
   if (lacks_files_) {
-    fetch(
-        [&](const auto& take) {
-          scan_index(visit_.container().store(), version_.value().tree, take);
-        },
-        true);
+    read_version([&](Store& store) {
+      fetch([&](const auto& take) { scan_index(store, version_.value().tree, take); }, true);
+    });
   }
   lacks_files_ = false;
   return std::string(without_slash(folder_));

@@ -16,12 +16,12 @@ class RestartFiles {
   /// Of a recovered dataset. Other nodes' files come from the version, if it has been flushed.
   static std::unique_ptr<RestartFiles> cached(const Dataset& dataset, const Level& level, Rank rank,
                                               std::optional<VersionRecord> version, Visit& visit);
-  /// Collective. The ranks share the checking of every byte: where it lies, if the level bypasses
-  /// the cache and the files are plain; else by fetching each file to the rank that is likely to
-  /// want it.
+  /// Collective. Checks every byte, by fetching each file to the rank that is likely to want it.
   static std::unique_ptr<RestartFiles> stored(Peers& peers, const VersionRecord& version,
-                                              const Level& level, const std::string& shelf,
-                                              Visit& visit);
+                                              const std::string& shelf, Visit& visit);
+  /// Collective. Of a shelf that all ranks see, and that has all the version's files.
+  static std::unique_ptr<RestartFiles> copied(Peers& peers, const VersionRecord& version,
+                                              const std::string& shelf, Visit& visit);
   /// Of files that Railyard did not write, which lie in a folder below the prefix.
   static std::unique_ptr<RestartFiles> plain(const std::string& prefix, const std::string& folder,
                                              Visit& visit);
@@ -30,10 +30,13 @@ class RestartFiles {
   std::optional<std::string> find(const std::optional<std::string>& path,
                                   const std::string& base_name);
   std::string folder();
+  /// Throws the error of any such call that failed because the store was away.
+  void require_no_outage();
 
  private:
   RestartFiles(std::string folder, Visit& visit) : folder_(std::move(folder)), visit_(visit) {}
 
+  void read_version(const std::function<void(Store&)>& read);
   std::optional<std::string> find(const std::string& path);
   std::optional<std::string> complete(const std::string& base_name);
   [[nodiscard]] bool is_here(const std::string& path) const;
@@ -47,7 +50,7 @@ class RestartFiles {
   std::string plain_folder_;
   std::optional<VersionRecord> version_;
   std::optional<IndexReader> index_;
-  bool in_place_ = false;
+  std::optional<Error> outage_;
   bool lacks_files_ = false;
 };
 

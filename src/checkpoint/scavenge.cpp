@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "checkpoint/past.hpp"
 #include "checkpoint/rescue.hpp"
 #include "checkpoint/soundness.hpp"
 #include "container/layout.hpp"
@@ -45,7 +46,9 @@ class Scavenger {
   }
 
   std::vector<ScavengedDataset> run() {
-    exists_ = container_.open();
+    // Datasets must not go to a new container where the real one is out of sight.
+    exists_ = items_.empty() ? container_.open() : open_unless_first_run(container_);
+    if (items_.empty()) require_right_place();
     if (items_.empty() && !options_.dry_run) lend_a_hand();
     for (Item& item : items_) {
       if (item.newest().is_output) save(item);
@@ -65,6 +68,9 @@ class Scavenger {
     for (Item& item : items_) {
       if (item.report.fate == Fate::not_needed && is_in_container(item))
         item.report.fate = Fate::saved_before;
+      if (!item.is_safe() || options_.dry_run) continue;
+      for (const Dataset& attempt : item.attempts)
+        Shelf(cache_.folder_of(attempt), context_).note_saved();
     }
     if (options_.clean) clean();
     for (const Item& item : items_) reports.push_back(item.report);
@@ -81,6 +87,23 @@ class Scavenger {
       return report.fate != Fate::incomplete && report.fate != Fate::not_needed;
     }
   };
+
+  // "Nothing to save" must not be the answer to a mistyped container, or to the wrong user.
+  void require_right_place() const {
+    const std::string container = container_.store().locate("");
+    if (const auto other = exists_ ? std::nullopt : cache_.find_unsaved_for_others(context_)) {
+      fail(ErrorKind::invalid,
+           "there is no container at {}, but {} holds the unsaved {} for another; give the "
+           "container that its job had",
+           container, other->folder, other->dataset.value().name());
+    }
+    if (const auto other = cache_.find_other_users()) {
+      fail(ErrorKind::denied,
+           "this user has no cache for {}, and {} is another user's; scavenge as the user who ran "
+           "the job",
+           container, *other);
+    }
+  }
 
   bool is_in_container(const Item& item) {
     exists_ = container_.open();
@@ -181,12 +204,13 @@ class Scavenger {
     }
     if (exists_ && !options_.dry_run) container_.confirm();
     const auto remove = [&](const std::string& folder) {
-      if (!options_.dry_run) Shelf(folder, context_).remove();
+      if (!options_.dry_run && !ShelfLock::is_held(folder)) Shelf(folder, context_).remove();
     };
     for (Item& item : items_) {
       const Dataset& dataset = item.newest();
       item.report.cleaned = item.is_safe() || is_outdated(dataset) ||
                             (!dataset.is_output && dataset.tag.number < safe_number);
+      if (ShelfLock::is_held(cache_.folder_of(dataset))) item.report.cleaned = false;
       if (!item.report.cleaned) continue;
       for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
     }

@@ -1,6 +1,7 @@
 #include "checkpoint/site.hpp"
 
 #include "base/error.hpp"
+#include "container/history.hpp"
 #include "container/pooled_store.hpp"
 
 namespace railyard::checkpoint {
@@ -10,6 +11,10 @@ Container& Visit::container() {
   store_ = open_container_store(engine_, site_.container);
   require_folder_or_nothing(*store_);
   return container_.emplace(*store_, context());
+}
+
+void Visit::read(const VersionRecord& version, const std::function<void(Store&)>& read) {
+  read_unless_removed(container(), version, [&] { read(container().store()); });
 }
 
 void Liaison::note_absence(std::string_view cause) {

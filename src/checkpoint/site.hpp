@@ -19,11 +19,16 @@ struct Site {
 /// One thread's use of the engine and, once it asks, of the container.
 class Visit {
  public:
-  explicit Visit(const Site& site, std::stop_token stop = {})
-      : site_(site), engine_(site.config, tally_, std::move(stop), site.notify) {}
+  /// A tally must outlive it.
+  explicit Visit(const Site& site, std::stop_token stop = {}, Tally* tally = nullptr)
+      : site_(site),
+        engine_(site.config, tally != nullptr ? *tally : tally_, std::move(stop), site.notify) {}
 
+  [[nodiscard]] const Site& site() const { return site_; }
   Context& context() { return engine_.context(); }
   Container& container();
+  /// Runs a read of a version. What is on a target that is away is unavailable, and not damaged.
+  void read(const VersionRecord& version, const std::function<void(Store&)>& read);
 
  private:
   const Site& site_;

@@ -1,6 +1,7 @@
 #include "checkpoint/stream_io.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,7 +10,9 @@
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
+#include "store/access.hpp"
 #include "store/memory_payload.hpp"
+#include "store/posix/file_output.hpp"
 #include "transfer/transfer.hpp"
 
 namespace railyard::checkpoint {
@@ -118,6 +121,35 @@ void make_folders(const std::string& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (error) fail_errno(error.value(), "make the folder", path);
+}
+
+void make_folders_like(const std::string& root, const std::string& model, std::string_view path) {
+  const std::string folder = root + std::string(path);
+  if (::access(folder.c_str(), F_OK) == 0) return;
+  path.empty() ? make_folders(std::string(parent_of(root)))
+               : make_folders_like(root, model, parent_of(path));
+  struct stat status{};
+  const mode_t mode =
+      ::stat((model + std::string(path)).c_str(), &status) == 0
+          ? mode_in_group({.mode = status.st_mode, .group = status.st_gid}, ::getegid())
+          : 0777;
+  if (::mkdir(folder.c_str(), (mode & 0777) | S_IRWXU) != 0 && errno != EEXIST)
+    fail_errno(errno, "make the folder", folder);
+}
+
+void set_mode_and_time(const std::string& path, const Attributes& attributes) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) fail_errno(errno, "look at", path);
+  // EPERM: a file system that has no modes.
+  if (::utimensat(AT_FDCWD, path.c_str(), posix::times_of(attributes).data(), 0) != 0 &&
+      errno != EPERM) {
+    fail_errno(errno, "set the time of", path);
+  }
+  if (attributes.mode != Attributes::unknown &&
+      ::chmod(path.c_str(), mode_in_group(attributes, status.st_gid) & 0777) != 0 &&
+      errno != EPERM) {
+    fail_errno(errno, "set the mode of", path);
+  }
 }
 
 }  // namespace railyard::checkpoint

@@ -59,4 +59,11 @@ void make_durable(Store& store, const std::string& folder, std::span<const Piece
 
 void make_folders(const std::string& path);
 
+/// Makes the folder `path` below `root`, with those between. None is more open than the one at the
+/// same path below `model`, if that exists. All three end in '/', unless `path` is empty.
+void make_folders_like(const std::string& root, const std::string& model, std::string_view path);
+
+/// Where the file system has them.
+void set_mode_and_time(const std::string& path, const Attributes& attributes);
+
 }  // namespace railyard::checkpoint

@@ -5,9 +5,11 @@
 #include "base/error.hpp"
 #include "checkpoint/halt.hpp"
 #include "checkpoint/job.hpp"
+#include "checkpoint/past.hpp"
 #include "checkpoint/scavenge.hpp"
 #include "client/call.hpp"
 #include "container/pooled_store.hpp"
+#include "container/unshare.hpp"
 
 namespace railyard {
 
@@ -64,6 +66,7 @@ std::optional<std::string> Checkpointer::have_restart() { return state_->job().h
 std::string Checkpointer::start_restart() { return state_->job().start_restart(); }
 bool Checkpointer::complete_restart(bool valid) { return state_->job().complete_restart(valid); }
 std::string Checkpointer::route(std::string_view name) { return state_->job().route(name); }
+void Checkpointer::unshare(std::string_view name) { unshare_from_version(name); }
 std::string Checkpointer::folder() { return state_->job().folder(); }
 bool Checkpointer::need_checkpoint() { return state_->job().need_checkpoint(); }
 bool Checkpointer::should_exit() { return state_->job().should_exit(); }
@@ -99,6 +102,8 @@ void Client::set_halt(std::string_view container, const Halt& halt, const Monito
   Call call(state_->config, state_->on_notice, *monitor.state_);
   Opened opened(call, Location::parse(container));
   if (!opened.exists && halt == Halt{}) return;
+  // A new log where the real one is out of sight would pass for a first run.
+  if (!opened.exists) checkpoint::open_unless_first_run(opened.container);
   opened.container.open_or_create();
   if (!opened.exists) {
     call.context().notify(

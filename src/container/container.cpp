@@ -278,7 +278,8 @@ void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue)
   transfer.id = context_.runtime.random_id();
   // The application's own names, which may well be the dataset's, are kept free for links.
   const bool hidden = transfer.dataset.ranks > 0 && store_.traits().file_system &&
-                      transfer.placement == Placement{};
+                      has_only_plain_files(transfer.placement) &&
+                      holder_of_files(store_, transfer).traits().file_system;
   transfer.folder = hidden ? layout::data_of(transfer.id).append(layout::hidden_files)
                            : unused_folder(catalogue, transfer);
   transfer.begun_ns = context_.runtime.wall_time_ns();

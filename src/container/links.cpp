@@ -1,5 +1,6 @@
 #include "container/links.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,8 @@
 #include "container/catalogue.hpp"
 #include "container/index.hpp"
 #include "container/layout.hpp"
+#include "container/object_class.hpp"
+#include "store/posix/file_copy.hpp"
 
 namespace railyard {
 namespace {
@@ -36,13 +39,53 @@ void for_each_file(Store& store, const VersionRecord& version,
   visit_all();
 }
 
-void link(const fs::path& stored, const fs::path& named, const std::string& unique) {
+fs::path stored_path(Store& store, const Reservation& transfer, const std::string& path) {
+  return store.locate(
+      layout::on_target(transfer.placement.targets.front(), transfer.folder + path));
+}
+
+bool is_version_folder(const Container& container, const std::string& name) {
+  bool is_used = false;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    is_used = catalogue.folders_used(name.substr(0, name.find('~'))) > 0;
+  });
+  return is_used;
+}
+
+// The stored name may have gone, as when the application has deleted the path that it wrote to. A
+// hard link is then known by the time and the mode that only Railyard gives a file.
+bool is_link_to(const fs::path& named, const fs::path& stored, const Reservation& transfer) {
+  std::error_code error;
+  if (fs::exists(stored, error) || error) return fs::equivalent(stored, named, error);
+  if (fs::is_symlink(named, error))
+    return (named.parent_path() / fs::read_symlink(named, error)).lexically_normal() == stored;
+  struct stat status{};
+  return ::stat(named.c_str(), &status) == 0 && (status.st_mode & 0222) == 0 &&
+         std::chrono::seconds(status.st_mtim.tv_sec) + Duration(status.st_mtim.tv_nsec) ==
+             Duration(transfer.begun_ns);
+}
+
+// The file is made writable first, so that a rerun after a kill does not take it for a link.
+void hand_over(const fs::path& stored, const fs::path& named) {
+  std::error_code error;
+  fs::permissions(stored, fs::perms::owner_write, fs::perm_options::add, error);
+  fs::rename(stored, named, error);
+  if (error == std::errc::cross_device_link) return posix::replace_with_copy(stored, named);
+  if (error) fail_errno(error.value(), "leave the file at", named.native());
+}
+
+void link(const fs::path& stored, const fs::path& named, bool on_target,
+          const std::string& unique) {
   std::error_code error;
   if (fs::equivalent(stored, named, error)) return;
   const fs::path temporary = named.parent_path() / fmt::format(".new-{}", unique);
   fs::create_directories(named.parent_path(), error);
-  fs::create_hard_link(stored, temporary, error);
-  if (error) fs::create_symlink(stored.lexically_relative(named.parent_path()), temporary, error);
+  if (on_target) {
+    fs::create_symlink(stored, temporary, error);
+  } else {
+    fs::create_hard_link(stored, temporary, error);
+    if (error) fs::create_symlink(stored.lexically_relative(named.parent_path()), temporary, error);
+  }
   if (!error) fs::rename(temporary, named, error);
   // A rename onto another link to the same file does nothing.
   std::error_code ignored;
@@ -82,9 +125,7 @@ void make_links(const Container& container, const VersionRecord& version) {
   const auto is_free = [&](const std::string& path) {
     const std::string top = path.substr(0, path.find('/'));
     if (top != path && is_reserved.emplace(top, false).second) {
-      container.consult([&](const Record&, Catalogue& catalogue) {
-        is_reserved[top] = catalogue.folders_used(top.substr(0, top.find('~'))) > 0;
-      });
+      is_reserved[top] = is_version_folder(container, top);
       if (is_reserved[top]) {
         container.context().notify(fmt::format(
             "made no links in {}: it is the folder of a saved version", store.locate(top)));
@@ -95,39 +136,62 @@ void make_links(const Container& container, const VersionRecord& version) {
            });
   };
   for_each_file(store, version, is_free, [&](const std::string& path) {
-    link(store.locate(version.transfer.folder + path), store.locate(path),
-         container.context().runtime.random_id());
+    link(stored_path(store, version.transfer, path), store.locate(path),
+         version.transfer.placement.targets.front() > 0, container.context().runtime.random_id());
   });
   store.remove({promise_key(version)});
 }
 
 void leave_at_named_paths(const Container& container, const VersionRecord& version) {
+  const auto refuse = [&](std::string_view cause) {
+    fail(ErrorKind::conflict,
+         "cannot leave the files of {} at their paths, as {}; restore it, and then delete it",
+         version.transfer.name, cause);
+  };
+  if (!has_only_plain_files(version.transfer.placement)) refuse("they are not stored as files");
   if (!has_links(version)) return;
   Store& store = container.store();
+  if (are_links_due(store, version)) make_links(container, version);
+
+  std::vector<Entry> symbolic_links;
+  std::string checked;
+  bool is_deleted = version.transfer.files > 0;
+  std::error_code error;
   scan_index(store, version.tree, [&](const IndexEntry& file) {
-    const Entry& entry = file.entry;
-    const fs::path named = store.locate(entry.path);
-    std::error_code error;
-    if (entry.type == FileType::file && !fs::is_regular_file(named, error)) {
-      link(store.locate(version.transfer.folder + entry.path), named,
+    const std::string& path = file.entry.path;
+    const std::string top = path.substr(0, path.find('/'));
+    if (top != path && std::exchange(checked, top) != top && is_version_folder(container, top))
+      refuse(fmt::format("{} is the folder of a saved version", store.locate(top)));
+    if (file.entry.type == FileType::link) symbolic_links.push_back(file.entry);
+    if (file.entry.type != FileType::file) return;
+    const fs::path named = store.locate(path);
+    // The pool's target may have been moved since the link was made.
+    if (fs::read_symlink(named, error).native().ends_with(version.transfer.folder + path)) {
+      link(stored_path(store, version.transfer, path), named, true,
            container.context().runtime.random_id());
-    } else if (entry.type == FileType::link && !fs::exists(fs::symlink_status(named, error))) {
-      fs::create_directories(named.parent_path(), error);
-      fs::create_symlink(entry.link_target, named, error);
-      if (error) fail_errno(error.value(), "make the link", named.native());
     }
+    is_deleted = is_deleted && !fs::exists(named, error);
   });
+  if (is_deleted) return;
+  for (const Entry& entry : symbolic_links) {
+    const fs::path named = store.locate(entry.path);
+    if (fs::exists(fs::symlink_status(named, error))) continue;
+    fs::create_directories(named.parent_path(), error);
+    fs::create_symlink(entry.link_target, named, error);
+    if (error) fail_errno(error.value(), "make the link", named.native());
+  }
 }
 
 void remove_links(Store& store, const VersionRecord& version) {
   if (!has_links(version)) return;
   const auto all = [](const std::string&) { return true; };
   for_each_file(store, version, all, [&](const std::string& path) {
-    const fs::path stored = store.locate(version.transfer.folder + path);
+    const fs::path stored = stored_path(store, version.transfer, path);
     const fs::path named = store.locate(path);
     std::error_code error;
-    if (!fs::equivalent(stored, named, error)) return;
-    version.leaves_files ? fs::rename(stored, named, error) : void(fs::remove(named, error));
+    if (!is_link_to(named, stored, version.transfer)) return;
+    if (version.leaves_files && fs::exists(stored, error)) return hand_over(stored, named);
+    fs::remove(named, error);
     if (error) fail_errno(error.value(), "remove the link", named.native());
     std::string_view folder = parent_of(path);
     while (!folder.empty() && ::rmdir(store.locate(folder).c_str()) == 0)

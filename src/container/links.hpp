@@ -16,12 +16,12 @@ bool are_links_due(Store& store, const VersionRecord& version);
 /// of a saved version. May be done again.
 void make_links(const Container& container, const VersionRecord& version);
 
-/// Before a version is dropped: fills the paths that have no file, or throws. A file that is there
-/// is the version's, or has superseded it.
+/// Before a version is dropped: makes the links that are still due, or throws if its files cannot
+/// be left. A path whose link the application has deleted stays empty.
 void leave_at_named_paths(const Container& container, const VersionRecord& version);
 
 /// Removes the links that still lead to the version's files, and folders that this empties. If the
-/// version leaves its files, each link becomes the file instead.
+/// version leaves its files, each link becomes the file instead, which its owner may write again.
 void remove_links(Store& store, const VersionRecord& version);
 
 }  // namespace railyard

@@ -80,6 +80,10 @@ Placement place_on(Store& store, const ObjectClass& object_class, bool pack, std
   return {object_class.name, pack, targets};
 }
 
+bool has_only_plain_files(const Placement& placement) {
+  return !placement.pack && ObjectClass::parse(placement.object_class).is_plain();
+}
+
 bool is_usable(const Placement& placement, Store& store) {
   const std::vector<Store*> stores = store.with_targets();
   return std::ranges::all_of(placement.targets, [&](std::uint32_t number) {

@@ -34,4 +34,7 @@ Placement place_on(Store& store, const ObjectClass& object_class, bool pack, std
 /// Whether all its targets are enabled.
 bool is_usable(const Placement& placement, Store& store);
 
+/// Whether each file is one object of its own, which other programs can read.
+bool has_only_plain_files(const Placement& placement);
+
 }  // namespace railyard

@@ -69,7 +69,8 @@ def test_a_failed_attempt_spoils_nothing(cached_job: Job, states: States, bypass
     attempt = ("have start-restart", only(1, "route no/such/file spoil"), "complete-restart")
     outcome = job.run("init", *attempt, *attempt, "have finalize")
     assert outcome.answers("have") == ["new", "old", ""]
-    assert outcome.failures[:2] == [["complete-restart"] * 2, ["route", "complete-restart"] * 2]
+    assert outcome.failures[:2] == [[*["complete-restart"] * 2, "have"],
+                                    [*["route", "complete-restart"] * 2, "have"]]
     restarts_from(job, states, "new")
 
 
@@ -110,18 +111,37 @@ def test_flushing_on_restart_serves_programs_that_read_the_prefix(cached_job: Jo
 def test_a_prefix_that_scr_wrote(job: Job, states: States) -> None:
     make_tree(job.prefix, {".scr/index.scr": b"",
                            **{f"ckpt.7/state-{r}": states.content("scr", r) for r in range(4)}})
-    outcome = job.succeed("have")
+    outcome = job.run("init have finalize")
     [message] = outcome.messages
-    assert outcome.answers("have") == [""] and "SCR_CURRENT" in message
+    assert outcome.failures == [["have"]] * 4 and "SCR_CURRENT" in message
     job.with_env(SCR_CURRENT="ckpt.7").succeed(states.restart("ckpt.7/state-@"),
                                                states.write("ckpt.8"))
     assert states.came_back("scr")
     assert restarts_from(job, states, "ckpt.8").messages == []
 
 
+@pytest.mark.parametrize("bypass", ["1", "0"], ids=["bypass", "cache"])
+def test_a_target_that_is_away_is_no_reason_to_go_back(job: Job, states: States, tmp_path: Path,
+                                                       railyard: Railyard, bypass: str) -> None:
+    railyard("pool", "create", "pool", "--target=t1", "--target=t2")
+    job = job.with_env(RAILYARD_CONTAINER=str(tmp_path / "pool/run"), SCR_CACHE_BYPASS=bypass,
+                       SCR_FLUSH="1", RAILYARD_START_AFRESH="1")
+    job.succeed(states.write("old"), states.write("new"))
+    job.wipe("abcd")
+    [target] = {tmp_path / path.relative_to(tmp_path).parts[0]
+                for path in tmp_path.glob("t?/**/new/state-0")}
+    target.rename(tmp_path / "away")
+    outcome = job.run("init have start next 1 finalize")
+    assert outcome.failures == [["have", "start"]] * 4
+    assert str(target) in outcome.messages[-1]
+    (tmp_path / "away").rename(target)
+    restarts_from(job, states, "new")
+
+
 def test_a_running_job_is_halted(job: Job, railyard: Railyard) -> None:
-    with job.start("init need should-exit await go",
-                   "start c 1 complete need should-exit finalize") as run:
+    with job.with_env(SCR_ALLOW_EMPTY="1").start(
+            "init need should-exit await go",
+            "start c 1 complete need should-exit finalize") as run:
         run.wait_for("should-exit")
         railyard("halt", job.prefix)
         (job.prefix / "go").touch()

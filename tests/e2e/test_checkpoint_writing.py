@@ -94,8 +94,10 @@ def test_unshared_caches_cannot_share_a_file(cached_job: Job, states: States) ->
     restarts_from(cached_job, states, "good")
 
 
-def test_every_tenth_checkpoint_is_flushed_and_the_last(job: Job, railyard: Railyard) -> None:
+def test_every_tenth_checkpoint_is_flushed_and_the_last(job: Job, states: States,
+                                                        railyard: Railyard) -> None:
     job.on("ab").with_env(SCR_CACHE_BYPASS="0").succeed(
+        states.load("c"),
         *(f"start c{number} 1 write c{number}/@ complete" for number in range(1, 13)))
     assert railyard.version_names(job.prefix) == ["c10", "c12"]
 
@@ -124,6 +126,59 @@ def test_a_background_flush_is_held_to_its_bandwidth(cached_job: Job, tmp_path: 
     # Two seconds, less each node's first block. A slow machine can only add to it.
     assert time.monotonic() - begun > 1.4
     assert railyard.version_names(job.prefix) == ["c"]
+
+
+def test_in_an_outage_the_job_waits_for_room_and_says_why(cached_job: Job, states: States,
+                                                          s3: Place, gateway: Gateway,
+                                                          railyard: Railyard) -> None:
+    job = cached_job.on("a").with_env(SCR_FLUSH="1", SCR_FLUSH_ASYNC="1", SCR_COPY_TYPE="SINGLE",
+                                      RAILYARD_CONTAINER=s3 / "run", S3_ENDPOINT_URIS=str(gateway))
+    gateway.hang(when=is_upload)
+    with job.start("init", *(states.write(name) for name in "pqrs"), "finalize") as run:
+        assert "r waits for room in the cache" in run.launcher.stderr.readline()
+        assert sorted(path.parent.name for path in job.cache("a").rglob("state-0")) == ["p", "q"]
+        gateway.reset()
+        assert not any(run.finish().failures)
+    assert railyard.version_names(s3 / "run") == list("pqrs")
+
+
+def test_bypass_writes_to_a_pools_folder_within_its_quota(job: Job, tmp_path: Path,
+                                                          railyard: Railyard) -> None:
+    states = States(tmp_path, (100_000,) * 4)
+    railyard("pool", "create", "pool", "--target=t1", "--quota=1M")
+    container = tmp_path / "pool/run"
+    job = job.with_env(RAILYARD_CONTAINER=str(container))
+    outcome = job.run("init", *(states.write(name) for name in "pqr"), "finalize")
+    assert Path(outcome.answers("write")[0]).is_relative_to(tmp_path / "t1")
+    [message] = outcome.messages
+    assert outcome.failures == [["complete"]] * 4 and "quota" in message
+    assert railyard.version_names(container) == ["p", "q"]
+    railyard("verify", container)
+    restarts_from(job, states, "q")
+
+    job.succeed(f"unlink {container}/p/state-@ drop p drop q")
+    assert not (container / "p/state-0").exists() and not list(tmp_path.glob("t1/**/state-*"))
+    assert (container / "q/state-0").read_bytes() == states.content("q", 0)
+
+
+def test_a_class_that_cannot_be_bypassed_is_named_and_keeps_its_quota(job: Job, tmp_path: Path,
+                                                                      railyard: Railyard) -> None:
+    states = States(tmp_path, (100_000,) * 4)
+    railyard("pool", "create", "pool", "--target=t1", "--target=t2", "--quota=1M")
+    railyard("cont", "create", "pool/run", "--oclass=RP_2")
+    job = job.with_env(RAILYARD_CONTAINER=str(tmp_path / "pool/run"))
+    outcome = job.run("init", states.write("p"), "drop p", states.write("q"))
+    assert "cannot be bypassed" in outcome.messages[0] and "RP_2" in outcome.messages[0]
+    assert outcome.failures == [["drop", "complete"]] * 4 and "quota" in outcome.messages[-1]
+    assert railyard.version_names("pool/run") == ["p"]
+
+
+def test_a_dump_outside_an_output_leaves_the_checkpoint_whole(job: Job, states: States) -> None:
+    outcome = job.run("init", states.write("c", file="state-@"), states.load("dump"),
+                      only(0, "write state-0"), "finalize write state-@")
+    assert not any(outcome.failures)
+    assert (job.prefix / "state-1").read_bytes() == states.content("dump", 1)
+    restarts_from(job, states, "c")
 
 
 def test_old_datasets_are_pruned_dropped_and_deleted(job: Job, states: States,

@@ -154,18 +154,49 @@ def test_a_checkpointer_alone(railyard: Railyard, python: Python, store: Place) 
     assert railyard.version_names(store / "box") == ["one", "two"]
 
 
-@pytest.mark.parametrize("removal", [
-    'shutil.rmtree(f"cache/railyard-{os.geteuid()}")',
-    'with start() as twin, twin.checkpoint("twin") as other: (other / "x").write_text("twin")',
-])
-def test_a_checkpoint_that_is_removed_as_it_is_written_fails(python: Python, removal: str) -> None:
-    python(f"""
+def test_a_checkpointer_starts_over_only_when_told(python: Python) -> None:
+    python("""
+        from pathlib import Path
+        with railyard.Checkpointer("box", cache="cache") as job, job.checkpoint("old") as folder:
+            (folder / "state").write_text("purged")
+        for path in Path("box").rglob("state"):
+            path.unlink()
+        with railyard.Checkpointer("box", cache="new") as job:
+            with raises(OSError, "start-afresh"), job.restart():
+                pass
+        with railyard.Checkpointer("box", cache="new", start_afresh=True) as job:
+            with job.restart() as found:
+                assert found is None
+    """)
+
+
+def test_a_checkpoint_is_what_its_block_wrote(python: Python) -> None:
+    python("""
+        with railyard.Checkpointer("box", cache="cache") as job:
+            with raises(Exception, "allow_empty"), job.checkpoint("empty"):
+                pass
+            with raises(Exception, "follow_links"), job.checkpoint("linked") as folder:
+                (folder / "state").symlink_to(os.__file__)
+        with railyard.Checkpointer("box", cache="cache", follow_links=True) as job:
+            with job.checkpoint("followed") as folder:
+                (folder / "state").symlink_to(os.__file__)
+            job.wait()
+            with job.checkpoint("unfinished") as folder:
+                (folder / "shard").write_text("early")
+            (folder / ".metadata").write_text("late")
+            with raises(OSError, "async_save"):
+                job.wait()
+        assert [each.name for each in railyard.versions("box")] == ["followed"]
+    """)
+
+
+def test_a_checkpoint_that_is_removed_as_it_is_written_fails(python: Python) -> None:
+    python("""
         import shutil
-        def start(): return railyard.Checkpointer("box", cache="cache")
-        with start() as job:
+        with railyard.Checkpointer("box", cache="cache") as job:
             with raises(OSError, "removed while"), job.checkpoint("half") as folder:
                 (folder / "model").write_text("lost")
-                {removal}
+                shutil.rmtree(f"cache/railyard-{os.geteuid()}")
                 folder.mkdir(parents=True, exist_ok=True)
                 (folder / "optimizer").write_text("alone")
         assert "half" not in [each.name for each in railyard.versions("box")]
@@ -185,8 +216,9 @@ def test_a_checkpoint_may_follow_ctrl_c(python: Python) -> None:
 
 def test_a_link_that_has_changed_in_the_cache_is_not_offered(python: Python) -> None:
     python("""
-        with railyard.Checkpointer("box", cache="cache") as job, job.checkpoint() as folder:
-            (folder / "link").symlink_to("right")
+        with railyard.Checkpointer("box", cache="cache", allow_empty=True) as job:
+            with job.checkpoint() as folder:
+                (folder / "link").symlink_to("right")
         (folder / "link").unlink()
         (folder / "link").symlink_to("wrong")
         with railyard.Checkpointer("box", cache="cache") as job, job.restart() as found:

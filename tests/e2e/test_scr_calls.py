@@ -54,7 +54,7 @@ def test_misuse_fails_with_one_message_and_spoils_nothing(job: Job, states: Stat
 def test_datasets_with_no_name_are_numbered_across_runs(job: Job, states: States,
                                                         railyard: Railyard) -> None:
     job.succeed(states.load("one"), "start-checkpoint write state-@ complete-checkpoint")
-    outcome = job.succeed(states.restart(), "start - 1 write state-@ complete")
+    outcome = job.succeed(states.restart(), states.load("two"), "start - 1 write state-@ complete")
     assert outcome.answers("start-restart") == ["scr.dataset.1"] and states.came_back("one")
     assert railyard.version_names(job.prefix) == ["scr.dataset.1", "scr.dataset.2"]
 

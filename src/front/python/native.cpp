@@ -228,6 +228,10 @@ CheckpointOptions checkpoint_options_of(const py::dict& given) {
   take("flush_every", options.flush_every);
   take("keep", options.keep);
   take("global_restart", options.global_restart);
+  take("evict_unflushed", options.evict_unflushed);
+  take("allow_empty", options.allow_empty);
+  if (given["follow_links"].cast<bool>()) options.outside_links = OutsideLinks::follow;
+  if (given["keep_links"].cast<bool>()) options.outside_links = OutsideLinks::keep;
   CacheLevel& level = options.levels[0];
   take("cache", level.cache);
   take("cache_size", level.cache_size);

@@ -28,7 +28,12 @@ void flush_newest_checkpoint(CheckpointOptions options, const std::shared_ptr<Mp
   options.fetch = false;
   options.flush_every = 1;
   Checkpointer run(options, world, settings);
-  run.have_restart();
+  try {
+    run.have_restart();
+  } catch (const Error& error) {
+    // The container may have a whole one, and the application has yet to ask.
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
   run.finish();
 }
 

@@ -93,6 +93,7 @@ int route(const char* name, char* file) {
     if (*name == '\0') fail(ErrorKind::invalid, "SCR_Route_file got an empty name; name a file");
     require_fits(name);
     Library& library = Library::instance();
+    if (!library.is_open()) Checkpointer::unshare(name);
     hand_over(library.is_open() ? library.session().checkpointer.route(name) : name, file);
   }));
 }

@@ -41,6 +41,7 @@ class Translator {
     setup_.debug = settings_.flag("SCR_DEBUG", false);
     read_prefix();
     read_levels();
+    read_contents();
     read_flushing();
     read_restarting();
     read_timing();
@@ -65,7 +66,17 @@ class Translator {
     }
   }
 
+  void read_contents() {
+    options_.allow_empty = settings_.flag("SCR_ALLOW_EMPTY", false);
+    const bool follows = settings_.flag("SCR_FOLLOW_LINKS", false);
+    const bool keeps = settings_.flag("SCR_KEEP_LINKS", false);
+    if (follows && keeps) settings_.refuse("SCR_KEEP_LINKS", "0, or unset SCR_FOLLOW_LINKS");
+    if (follows) options_.outside_links = OutsideLinks::follow;
+    if (keeps) options_.outside_links = OutsideLinks::keep;
+  }
+
   void read_flushing() {
+    options_.evict_unflushed = settings_.flag("SCR_EVICT_UNFLUSHED", false);
     options_.flush_every = settings_.count("SCR_FLUSH", 10);
     options_.flush_in_background = settings_.flag("SCR_FLUSH_ASYNC", false);
     options_.keep = settings_.count("SCR_PREFIX_SIZE", 0);

@@ -21,4 +21,5 @@ def flip_a_bit(file: Path) -> None:
     """In place, as a failing device does."""
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
+    file.chmod(0o600)
     file.write_bytes(content)

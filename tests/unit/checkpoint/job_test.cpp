@@ -300,10 +300,10 @@ TEST(Job, DropsNoFileThatHasNoOtherPlace) {
     rank.job.drop("cached");
     EXPECT_EQ(read_file(named), "cached");
 
-    rank.write("hindered", {{"state", "hindered"}}, Purpose::output);
-    rank.job.wait();
     std::filesystem::remove(named);
     std::filesystem::create_directories(named + "/in-the-way");
+    rank.write("hindered", {{"state", "hindered"}}, Purpose::output);
+    rank.job.wait();
     EXPECT_THROW(rank.job.drop("hindered"), Error);
     std::filesystem::remove_all(named);
     rank.job.drop("hindered");
@@ -325,6 +325,7 @@ TEST(Job, RoutesNothingForAnOutputThatDidNotStart) {
 
 TEST(Job, HaltsAfterSoManyCheckpoints) {
   Cluster cluster;
+  cluster.options.allow_empty = true;
   Client().set_halt(cluster.prefix(), {.checkpoints = 2});
   cluster.run("ab", [](const Rank& rank) {
     int written = 0;

@@ -117,7 +117,9 @@ void Cluster::run(const std::string& nodes, const Program& program) {
     const std::uint32_t rank = group->rank();
     CheckpointOptions own = options;
     for (CacheLevel& level : own.levels) level.cache = cache_of(nodes[rank]);
-    Checkpointer job(own, group, home_.settings({{"RAILYARD_NODE", {nodes[rank]}}}), listener());
+    const Settings settings = home_.settings(
+        {{"RAILYARD_NODE", {nodes[rank]}}, {"RAILYARD_START_AFRESH", start_afresh ? "1" : "0"}});
+    Checkpointer job(own, group, settings, listener());
     program({rank, job, *this});
   });
 }

@@ -47,6 +47,7 @@ class Cluster {
   [[nodiscard]] std::string notices() const;
 
   CheckpointOptions options;
+  bool start_afresh = false;
   std::map<char, char> shares_cache_of;
   std::string wait = "20";  ///< For scavengers. Tests that lose a node shorten it.
 

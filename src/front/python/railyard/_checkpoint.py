@@ -39,7 +39,8 @@ class Checkpointer:
 
     def __init__(self, container: Name, *, cache: Name = "/dev/shm", group: object = None,
                  redundancy: Redundancy | None = None, cache_size: int = 1, flush_every: int = 1,
-                 keep: int = 0, global_restart: bool = False,
+                 keep: int = 0, global_restart: bool = False, evict_unflushed: bool = False,
+                 allow_empty: bool = False, follow_links: bool = False, keep_links: bool = False,
                  end_time: datetime | float | None = None, halt_margin: float = 0,
                  **settings: Setting) -> None:
         schemes = get_args(Redundancy)
@@ -49,6 +50,8 @@ class Checkpointer:
         for name, count in counts.items():
             if not (isinstance(count, int) and 0 <= count < 2**32):
                 raise ValueError(f"{name} is {count!r}; give a whole number, 0 or more")
+        if follow_links and keep_links:
+            raise ValueError("follow_links and keep_links are both set; choose one")
         if isinstance(end_time, datetime):
             end_time = end_time.timestamp()
         options = {
@@ -56,6 +59,8 @@ class Checkpointer:
             # Nothing is routed by name, so the prefix only has to be some folder.
             "prefix": b"/" if encode(container) else b"",
             "redundancy": schemes.index(redundancy) if redundancy else None,
+            "evict_unflushed": evict_unflushed, "allow_empty": allow_empty,
+            "follow_links": follow_links, "keep_links": keep_links,
             "global_restart": global_restart, "halt_margin": round(halt_margin),
             "end_time": None if end_time is None else int(min(end_time, _LATEST_TIME_S))}
         peers, given = group_of(group), settings_of(settings)
@@ -67,7 +72,8 @@ class Checkpointer:
     @contextmanager
     def checkpoint(self, name: str | None = None) -> Iterator[Path]:
         """All that is put in the folder becomes the checkpoint, unless the block raises on any
-        rank. Then it is dropped, and the other ranks raise OSError."""
+        rank. Then it is dropped, and the other ranks raise OSError. All writes must end within the
+        block: if the files change after it, the next checkpoint(), wait() or close() raises."""
         folder = self._call(lambda job: job.start_output(encode(name)))
         # A job that catches Ctrl-C may want a last checkpoint. In a group, not all ranks may come.
         failures = BaseException if self._is_alone else Exception
@@ -76,8 +82,9 @@ class Checkpointer:
 
     @contextmanager
     def restart(self) -> Iterator[Restart | None]:
-        """Gives the newest whole checkpoint, if there is one, to be read within the block. If that
-        raises on any rank, the others raise OSError, and the next call gives an older one."""
+        """Gives the newest whole checkpoint, to be read within the block. If that raises on any
+        rank, the others raise OSError, and the next call gives an older one. Gives None only on a
+        first run: if no checkpoint is usable it raises, unless `start_afresh` is set."""
         found = self._call(_native.Checkpointer.start_restart)
         if found is None:
             yield None

@@ -1,0 +1,121 @@
+#include "checkpoint/restart_copy.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/parallel.hpp"
+#include "checkpoint/stream_io.hpp"
+#include "container/index.hpp"
+#include "container/layout.hpp"
+#include "transfer/extents.hpp"
+#include "transfer/muster.hpp"
+#include "transfer/segment_payload.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+constexpr std::uint64_t piece_bytes = 16 * mib;
+constexpr std::string_view copy_stem = "restart-";
+
+/// What one rank copies.
+struct Portion {
+  std::vector<Piece> pieces;
+  std::vector<std::vector<Extent>> sources;
+
+  static void fields(auto& self, auto& codec) { codec(self.pieces, self.sources); }
+};
+
+std::vector<Portion> divide(Store& store, const VersionRecord& version, Rank ranks) {
+  std::vector<Portion> portions(ranks);
+  std::uint64_t turn = 0;
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    if (file.entry.path.empty()) return;
+    std::uint64_t offset = 0;
+    do {
+      const std::uint64_t length = std::min(piece_bytes, file.entry.size - offset);
+      Portion& portion = portions[turn++ % ranks];
+      portion.pieces.push_back({file.entry, offset, length});
+      portion.sources.push_back(slice_extents(file.extents, offset, offset + length));
+      offset += length;
+    } while (offset < file.entry.size);
+  });
+  return portions;
+}
+
+// Copies that killed jobs have left go first.
+std::string make_shelf(Store& holder, const Context& context, CacheSpace& space) {
+  for (const std::string& key : folders_in(holder, layout::work)) {
+    if (name_in_parent(key).starts_with(copy_stem)) space.remove(holder.locate(without_slash(key)));
+  }
+  space.finish();
+  const std::string key = layout::work_of(std::string(copy_stem) + context.runtime.random_id());
+  holder.put_note(key + ShelfLock::key, "");
+  std::string folder = holder.locate(without_slash(key));
+  space.use_for_copy(folder);
+  // EPERM: a file system that has no modes.
+  if (::chmod(folder.c_str(), S_IRWXU) != 0 && errno != EPERM)
+    fail_errno(errno, "keep other users out of", folder);
+  return folder;
+}
+
+void copy(const Portion& own, const Shelf& shelf, Store& store, const Context& context) {
+  const Sources sources = store.with_targets();
+  const StreamWriter files(shelf.store(), Shelf::files, own.pieces);
+  std::vector<std::uint64_t> starts{0};
+  for (const Piece& piece : own.pieces) starts.push_back(starts.back() + piece.length);
+  parallel_for(own.pieces.size(), store.traits().width, [&](std::size_t index) {
+    const Piece& piece = own.pieces[index];
+    if (own.sources[index].empty()) return;
+    const Segment segment{.entry = piece.entry,
+                          .offset = piece.offset,
+                          .length = piece.length,
+                          .sources = own.sources[index]};
+    SegmentPayload(segment, sources, false)
+        .read_through(context, [&](std::uint64_t offset, std::string_view bytes) {
+          if (!is_all_zeros(bytes)) files.write(starts[index] + offset, bytes);
+          return true;
+        });
+  });
+}
+
+}  // namespace
+
+std::optional<std::string> copy_beside(Peers& peers, const VersionRecord& version, Visit& visit,
+                                       CacheSpace& space) {
+  const Context& context = visit.context();
+  const auto holder = [&]() -> Store& {
+    return holder_of_files(visit.container().store(), version.transfer);
+  };
+  if (!peers.announce<bool>([&] { return holder().traits().file_system; })) return std::nullopt;
+  const auto own = peers.deal<Portion>([&] {
+    std::vector<Portion> portions;
+    visit.read(version, [&](Store& store) { portions = divide(store, version, peers.size()); });
+    return portions;
+  });
+  try {
+    const Shelf shelf(
+        peers.announce<std::string>([&] { return make_shelf(holder(), context, space); }), context);
+    peers.together([&] {
+      make_folders(shelf.files_folder());
+      visit.read(version, [&](Store& store) { copy(own, shelf, store, context); });
+    });
+    peers.together([&] {
+      for (const Piece& piece : own.pieces) {
+        if (piece.entry.type == FileType::file && piece.offset == 0)
+          set_mode_and_time(shelf.files_folder() + piece.entry.path, piece.entry.attributes);
+      }
+    });
+    return shelf.folder();
+  } catch (const Error& error) {
+    space.remove_copies();
+    space.finish();
+    if (error.kind() != ErrorKind::denied && error.kind() != ErrorKind::no_space) throw;
+    return std::nullopt;
+  }
+}
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+namespace railyard::posix {
+
+/// Makes `to`, which must not exist, a durable copy of what `from` leads to, with its time. The
+/// owner may write the copy, and nobody else has a right that the original does not give. A failure
+/// leaves no copy.
+void copy_file(const std::string& from, const std::string& to);
+
+/// Likewise, but the copy takes the place of whatever file or link is at `to`, in one step.
+void replace_with_copy(const std::string& from, const std::string& to);
+
+/// An unused name in the folder of `path`.
+std::string temporary_beside(const std::string& path);
+
+}  // namespace railyard::posix
