@@ -2,7 +2,6 @@
 
 #include <sys/xattr.h>
 
-#include <algorithm>
 #include <climits>
 
 #include "base/error.hpp"
@@ -14,9 +13,6 @@
 #include "container/afresh.hpp"
 #include "container/first_run.hpp"
 #include "container/history.hpp"
-#include "container/index.hpp"
-#include "container/layout.hpp"
-#include "container/pool.hpp"
 #include "container/pooled_store.hpp"
 #include "container/restore.hpp"
 #include "container/save.hpp"
@@ -31,45 +27,6 @@ std::string job_id(const Settings& settings) {
     if (auto id = lookup(settings.environment(), variable)) return *id;
   }
   return {};
-}
-
-// Versions lie as plain files in their container and on its targets, where a restore could
-// overwrite them.
-void refuse_overwriting(const Container& container, const Location& root,
-                        const VersionRecord& restored, const Location& destination) {
-  std::vector<Location> places{root};
-  if (const Pool* pool = pool_of(container.store())) {
-    for (const PoolTarget& target : pool->targets)
-      places.push_back(Location::parse(target.location).child(root.name()));
-  }
-  const auto is_used = [&](const std::function<bool(const std::string&)>& is_hit) {
-    const auto is_folder_hit = [&](const VersionRecord& version) {
-      return is_hit(version.transfer.folder);
-    };
-    return is_hit(std::string(layout::home)) ||
-           std::ranges::any_of(container.versions(), is_folder_hit);
-  };
-  for (const Location& place : places) {
-    if (place.contains(destination)) {
-      const std::string below = place.path_to(destination) + '/';
-      if (destination.contains(place) ||
-          is_used([&](const std::string& folder) { return below.starts_with(folder); }))
-        fail(ErrorKind::invalid,
-             "cannot restore into {}, which the container uses; name another folder",
-             destination.text());
-    } else if (destination.contains(place)) {
-      IndexReader index(container.store(), restored.tree);
-      const auto is_restored = [&](const std::string& folder) {
-        const std::string path = destination.path_to(place) + '/' + folder;
-        const auto first = index.first_from(path);
-        return first && first->entry.path.starts_with(path);
-      };
-      if (is_restored("") && is_used(is_restored))
-        fail(ErrorKind::invalid,
-             "restoring into {} would overwrite the container's files in {}; name another folder",
-             destination.text(), place.text());
-    }
-  }
 }
 
 // The save would have the edits that the mount has yet to commit, and the mount would make them
@@ -166,10 +123,14 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   require_folder_or_nothing(*destination);
   refuse_object_at(call, to);
   const auto find_version = [&](Container& source) {
-    auto version = version_to_restore(call, source, from, options);
-    if (version) refuse_overwriting(source, from, *version, to);
-    return version;
+    return version_to_restore(call, source, from, options);
   };
+  const RestoreGuard guard{
+      [&](const Plan& plan, const Sources& sources) {
+        refuse_changing_versions(call, to, plan, sources);
+      },
+      [&](const std::vector<std::string>& keys) { refuse_removing_versions(call, to, keys); }};
+  if (options.sharing == Sharing::collective) refuse_changing_versions(call, to);
   const bool alone = options.sharing == Sharing::alone;
   const bool node_local = options.sharing == Sharing::node_local;
   const auto restore = [&]() -> std::string {
@@ -178,12 +139,12 @@ Summary Client::restore(std::string_view container, std::string_view folder,
     const auto version = alone || node_local ? find_version(source) : std::nullopt;
     if (!version && (alone || node_local)) return "";
     if (!alone) {
-      return restore_with_crew(*store, {find_version, options, job_id(config.settings)},
+      return restore_with_crew(*store, {find_version, options, job_id(config.settings), guard},
                                *destination, worker_for(config, node_local ? from : to),
                                call.context());
     }
     read_unless_removed(source, version.value(), [&] {
-      restore_version(source, version.value(), options, *destination, call.context());
+      restore_version(source, version.value(), options, *destination, call.context(), guard);
     });
     return version.value().transfer.name;
   };

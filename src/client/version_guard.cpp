@@ -323,4 +323,14 @@ void refuse_removing_versions(Call& call, const Location& doomed, bool is_folder
   if (is_folder) refuse_removing_containers_in(call, doomed);
 }
 
+void refuse_removing_versions(Call& call, const Location& folder,
+                              const std::vector<std::string>& keys) {
+  Changes changes(call, folder, "change");
+  for (const std::string& key : keys) {
+    for (std::string_view part = key; !part.empty(); part = parent_of(part))
+      changes.add_below(part);
+  }
+  changes.check();
+}
+
 }  // namespace railyard

@@ -23,4 +23,8 @@ void refuse_changing_versions(Call& call, const Location& destination, const Pla
 /// other command could remove it.
 void refuse_removing_versions(Call& call, const Location& doomed, bool is_folder);
 
+/// For these files and folders below `folder`, and nothing else that is in them.
+void refuse_removing_versions(Call& call, const Location& folder,
+                              const std::vector<std::string>& keys);
+
 }  // namespace railyard

@@ -95,15 +95,20 @@ std::string origin_of(const Store& store, const std::vector<std::string>& globs)
 
 // `tree_of` is called only by the worker that inspects the destination.
 ReplacementRequest replacement_for(const Container& container, const VersionRecord& version,
-                                   const RestoreOptions& options, Store& destination,
-                                   const std::function<ShardRef()>& tree_of,
+                                   const RestoreOptions& options, const RestoreGuard& guard,
+                                   Store& destination, const std::function<ShardRef()>& tree_of,
                                    const std::string& node = "") {
-  const auto find_stale = [&container, version, &options, &destination, tree_of] {
+  const auto find_stale = [&container, version, &options, &guard, &destination, tree_of] {
     const auto includes = [&](const std::string& path) {
       return is_included(options.include, path);
     };
-    return find_stale_files(container, {version, tree_of(), includes, common_stem(options.include)},
-                            destination, options.stale_files);
+    std::vector<Inspected> stale =
+        find_stale_files(container, {version, tree_of(), includes, common_stem(options.include)},
+                         destination, options.stale_files);
+    std::vector<std::string> keys(stale.size());
+    std::ranges::transform(stale, keys.begin(), &Inspected::key);
+    if (!keys.empty()) guard.check_removal(keys);
+    return stale;
   };
   return {.container = container.store().locate(""),
           .version = version.transfer.name,
@@ -144,12 +149,13 @@ class SharedRestore final : public SharedCopy {
   void work_together(Crew& crew, const VersionRecord& version, bool afresh) {
     const auto planning = [&](Plan& plan) {
       plan_restore(plan, store_, version, version.tree, options_.include, destination_, context_);
+      request_.guard.check_plan(plan, store_.with_targets());
       return version.transfer.name;
     };
     share(crew.whole_team(), store_.with_targets(), origin_of(store_, options_.include), planning,
-          afresh, replacement_for(container_, version, options_, destination_, [version] {
-            return version.tree;
-          }));
+          afresh,
+          replacement_for(container_, version, options_, request_.guard, destination_,
+                          [version] { return version.tree; }));
     crew.conclude([&] { return finish(); });
   }
 
@@ -184,11 +190,14 @@ class SharedRestore final : public SharedCopy {
     };
     const auto planning = [&](Plan& plan) {
       plan_restore(plan, store_, version, own_tree(), options_.include, destination_, context_);
+      request_.guard.check_plan(plan, store_.with_targets());
       return version.transfer.name;
     };
     const std::string node = std::to_string(place.node_number);
     share(place.team, store_.with_targets(), origin_of(store_, options_.include) + node, planning,
-          afresh, replacement_for(container_, version, options_, destination_, own_tree, node));
+          afresh,
+          replacement_for(container_, version, options_, request_.guard, destination_, own_tree,
+                          node));
     // No node gives up its old files before every node has its new ones.
     crew.once(place.team.task("arrived"), [] { return "yes"; });
     crew.once("all-arrived", [&] { return gather(crew, call_the_roll(crew), "arrived").front(); });
@@ -208,15 +217,17 @@ class SharedRestore final : public SharedCopy {
 }  // namespace
 
 void restore_version(const Container& container, const VersionRecord& version,
-                     const RestoreOptions& options, Store& destination, Context& context) {
+                     const RestoreOptions& options, Store& destination, Context& context,
+                     const RestoreGuard& guard) {
   Store& store = container.store();
   const Sources sources = store.with_targets();
   Plan plan(any_remote(sources) || any_remote({&destination}), context.tally);
   plan_restore(plan, store, version, version.tree, options.include, destination, context);
-  replace_plainly(
-      plan, sources, origin_of(store, options.include),
-      replacement_for(container, version, options, destination, [&] { return version.tree; }),
-      destination, context);
+  guard.check_plan(plan, sources);
+  replace_plainly(plan, sources, origin_of(store, options.include),
+                  replacement_for(container, version, options, guard, destination,
+                                  [&] { return version.tree; }),
+                  destination, context);
 }
 
 std::string restore_with_crew(Store& store, const CrewRestore& request, Store& destination,

@@ -102,8 +102,8 @@ def test_an_absent_target_holds_up_only_the_freeing_of_its_own_data(
         railyard: Railyard, small: Path, tmp_path: Path) -> None:
     make_pool(railyard, 2)
     unmount(tmp_path / "t2")
-    railyard("save", small, "pool/box")
-    railyard("prune", "pool/box", "--keep=0")
+    railyard("save", small, "pool/box", "--name=v")
+    railyard("prune", "pool/box", "--name=v")
     assert railyard.json("pool", "query", "pool")["used_bytes"] == 0
 
 
@@ -198,5 +198,5 @@ def test_a_read_that_lacks_its_targets_names_the_file_and_the_container(
     for number in "123":
         unmount(tmp_path / f"t{number}")
     for words in (["restore", "pool/box", "out"], ["cat", "pool/box/deep/state", "--newest"]):
-        message = railyard.fails(Exit.DAMAGED, *words)
+        message = railyard.fails(Exit.UNAVAILABLE, *words)
         assert "deep/state" in message and f"{tmp_path}/pool/box" in message

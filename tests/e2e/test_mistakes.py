@@ -82,7 +82,7 @@ def test_a_restore_overwrites_no_version(railyard: Railyard, pool: Path, tmp_pat
     assert "container uses" in railyard.fails(Exit.INVALID, "restore", "pool/box", "t1/box/one")
     make_tree(tmp_path / "above", {"t1/box/one/file": b"other"})
     railyard("save", "above", "pool/box", "--name=above")
-    assert "would overwrite" in railyard.fails(Exit.INVALID, "restore", "pool/box", tmp_path)
+    assert "container uses" in railyard.fails(Exit.INVALID, "restore", "pool/box", tmp_path)
     railyard("restore", "pool/box", tmp_path, "--name=two")
     assert (tmp_path / "file").read_bytes() == b"two"
     assert len(names(railyard, "pool/box")) == 3
@@ -93,7 +93,7 @@ def test_a_file_is_not_replaced_by_a_link_to_itself(railyard: Railyard, tmp_path
     before = contents(data)
     (tmp_path / "links").mkdir()
     (tmp_path / "links/file").symlink_to(data / "file")
-    railyard("save", "links", "box")
+    railyard("save", "links", "box", "--keep-links")
     for words in (("cp", "-r", "links", data), ("restore", "box", data)):
         assert "a link to itself" in railyard.fails(Exit.CONFLICT, *words)
     assert contents(data) == before

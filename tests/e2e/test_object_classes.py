@@ -79,8 +79,9 @@ def test_reads_outlast_what_the_class_allows_and_no_more(
     site.expect_whole()
 
     harm(site, site.targets[0])
-    assert f"allows {spare}" in railyard.fails(Exit.DAMAGED, "restore", "pool/box", "out")
-    railyard.fails(Exit.DAMAGED, "cat", "pool/box/large", "--newest")
+    code = Exit.UNAVAILABLE if harm is Site.lose else Exit.DAMAGED
+    assert f"allows {spare}" in railyard.fails(code, "restore", "pool/box", "out")
+    railyard.fails(code, "cat", "pool/box/large", "--newest")
     damage = railyard.json("verify", "pool/box", "--repair", code=Exit.DAMAGED)["damage"]
     assert any(each["path"] == "large" and not each["repairable"] for each in damage)
 
@@ -95,7 +96,7 @@ def test_s1_is_plain_files_on_one_target_and_sx_uses_all(new_site: Callable[...,
     weights = (large / "weights").read_bytes()
     assert railyard("cat", "pool/box/weights", "--newest").stdout == weights
     site.lose(next(target for target in site.targets if target is not holder))
-    assert "disabled" in railyard.fails(Exit.DAMAGED, "restore", "pool/box", "out")
+    assert "disabled" in railyard.fails(Exit.UNAVAILABLE, "restore", "pool/box", "out")
     site.expect_whole("--name", "v")
 
 
@@ -179,11 +180,12 @@ def test_what_a_target_holds_is_pruned_once_it_is_back(new_site: Callable[..., S
                                                        railyard: Railyard, tmp_path: Path) -> None:
     site = new_site(1)
     (target,) = site.targets
-    railyard("save", site.source, "pool/box", "--oclass", "SX")
+    railyard("save", site.source, "pool/box", "--oclass", "SX", "--name", "wide")
     Path(target / "").rename(tmp_path / "away")
-    railyard("prune", "pool/box", "--keep", "0")
+    railyard("prune", "pool/box", "--name", "v")
+    railyard("prune", "pool/box", "--name", "wide")
     (tmp_path / "away").rename(target / "")
-    railyard("prune", "pool/box", "--keep", "0")
+    railyard("prune", "pool/box", "--keep", "1")
     assert target.paths("box/v/") == site.data_on(target) == []
     assert len(target.paths("box/.railyard/data/")) == 1
     assert railyard.json("pool", "query", "pool")["used_bytes"] == 0

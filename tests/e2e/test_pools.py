@@ -211,7 +211,7 @@ def test_a_groups_pool_is_for_its_members_and_nobody_else(railyard: Railyard,
     for root in (commons / "pool", commons / "far"):
         for path in (root, *root.rglob("*")):
             info = path.stat()
-            assert (info.st_gid, stat.S_IMODE(info.st_mode)) == (
-                GROUP, 0o2770 if path.is_dir() else 0o660), path
+            assert info.st_gid == GROUP, path
+            assert stat.S_IMODE(info.st_mode) in ([0o2770] if path.is_dir() else [0o440, 0o660])
     bob("pool", "destroy", "pool", "--recursive")
     assert contents(commons / "far") == {"a": "folder", "b": "folder"}

@@ -49,6 +49,29 @@ def test_nothing_changes_a_containers_own_parts(railyard: Railyard, store: Place
             if not path.startswith("top/.railyard-crew-")} == before
 
 
+@pytest.mark.parametrize("crew", [[], ["--collective"]], ids=["alone", "collective"])
+def test_no_restore_changes_a_version(railyard: Railyard, store: Place, box: str, tmp_path: Path,
+                                      crew: list[str]) -> None:
+    railyard("save", make_tree(tmp_path / "above", {"a": b"", "box/v/weights": b"x"}), "source")
+    before = store.contents()
+    for source, folder in ((box, f"{box}/v"), (box, box), ("source", f"{box}/v"),
+                           ("source", f"{box}/.railyard"), ("source", store / "top")):
+        railyard.fails(Exit.INVALID, "restore", source, folder, *crew)
+    assert {path: store.read(path) for path in store.paths()
+            if "/.railyard-crew-" not in path} == before
+    railyard("restore", box, f"{box}/restart", *crew)
+
+
+def test_a_restore_deletes_nothing_of_a_container(railyard: Railyard, small: Path,
+                                                  other: Path) -> None:
+    railyard("save", other, "outer", "--name", "without")
+    railyard("cp", "-r", small, other / "v")
+    railyard("save", other, "outer", "--name", "with")
+    railyard("save", small, "box", "--name", "v")
+    railyard.fails(Exit.INVALID, "restore", "outer", "box", "--name", "without", "--delete")
+    railyard("verify", "box")
+
+
 def test_a_link_is_no_way_in(railyard: Railyard, small: Path, other: Path, tmp_path: Path) -> None:
     railyard("save", small, "box", "--name", "v")
     (tmp_path / "link").symlink_to("box/v")
