@@ -93,7 +93,7 @@ def test_a_file_is_not_replaced_by_a_link_to_itself(railyard: Railyard, tmp_path
     before = contents(data)
     (tmp_path / "links").mkdir()
     (tmp_path / "links/file").symlink_to(data / "file")
-    railyard("save", "links", "box", "--keep-links")
+    railyard("save", "links", "box", "--keep-links", "--allow-empty")
     for words in (("cp", "-r", "links", data), ("restore", "box", data)):
         assert "a link to itself" in railyard.fails(Exit.CONFLICT, *words)
     assert contents(data) == before
