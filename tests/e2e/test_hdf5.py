@@ -12,6 +12,7 @@ import pytest
 
 from harness.command import PATIENCE_S, Railyard
 from harness.installing import install
+from harness.mounting import Mounter
 from harness.needs import need
 from harness.places import Folder, Place
 from harness.scr import flip_a_bit
@@ -186,6 +187,21 @@ def test_a_reader_keeps_its_flush_and_a_second_writer_is_refused(linked: Hdf5) -
         """)
     assert "box/written: another process has changed" in message
     linked.into("box")("assert read('written') == 3 and list(open_file('written', 'r')) == ['x']")
+
+
+def test_a_second_writer_shows_though_it_keeps_the_time(linked: Hdf5, mount: Mounter) -> None:
+    [message] = linked.into("box")(f"""
+        write("f", 1)
+        writer, path = open_file("f", "r+"), "{mount("box")}/f"
+        writer["mine"] = 2
+        before = os.stat(path)
+        with open(path, "r+b") as other:
+            other.write(b"other")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        error_of(writer.flush)
+        os._exit(0)
+        """)
+    assert "box/f: another process has changed" in message
 
 
 def test_of_two_that_make_a_file_the_second_to_flush_is_refused(linked: Hdf5) -> None:
