@@ -243,7 +243,7 @@ def test_a_write_back_mount_is_not_saved_over_itself(railyard: Railyard, mount: 
     (folder / "below").mkdir()
     for source in (folder, folder / "below"):
         assert "snapshot" in railyard.fails(Exit.INVALID, "save", source, box)
-    railyard("save", folder, "other")
+    railyard("save", folder, "other", "--allow-empty")
 
 
 def test_a_childs_close_does_not_hide_a_lost_write(mount: Mounter, box: Path) -> None:
