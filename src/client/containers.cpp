@@ -59,13 +59,15 @@ void refuse_folder_of_version(Call& call, Store& store, const Location& location
 
 // Nothing only for --if-exists, on a true first run.
 std::optional<VersionRecord> version_to_restore(Call& call, Container& source, const Location& from,
-                                                const RestoreOptions& options) {
+                                                const Location& to, const RestoreOptions& options) {
   Store& store = source.store();
   require_folder_or_nothing(store);
   if (!source.open()) {
     refuse_folder_of_version(call, store, from);
     if (!options.if_exists) fail_no_container(store.locate(""));
-    require_first_run(store, OtherFiles::refused);
+    // A crew has met in the destination by now.
+    const std::string below = from.contains(to) ? from.path_to(to) : "";
+    require_first_run(store, OtherFiles::refused, split(below, '/').front());
     return std::nullopt;
   }
   if (!options.if_exists || source.find(options.name)) return source.require(options.name);
@@ -75,7 +77,7 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
   }
   if (source.find("")) return source.require(options.name);
   fail(ErrorKind::not_found,
-       "{} has had versions, and all have been removed; give --start-afresh to go on without one",
+       "{} has had versions, but has none now; give --start-afresh to go on without one",
        store.locate(""));
 }
 
@@ -122,8 +124,10 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   const auto destination = call.open(to);
   require_folder_or_nothing(*destination);
   refuse_object_at(call, to);
+  // Before a crew meets in the destination, which could make the missing folder.
+  if (options.if_exists) require_parent(*store);
   const auto find_version = [&](Container& source) {
-    return version_to_restore(call, source, from, options);
+    return version_to_restore(call, source, from, to, options);
   };
   const RestoreGuard guard{
       [&](const Plan& plan, const Sources& sources) {

@@ -133,7 +133,7 @@ Version Containers::rollback(std::string_view container, std::string_view name,
   Existing opened(call, container);
   const VersionRecord made = roll_back(opened.container, std::string(name));
   opened.tidy_up();
-  try_to(call.context(), "remove old checkpoints", [&] { enforce_keep(opened.container); });
+  try_to(call.context(), "remove old checkpoints", [&] { enforce_keep(opened.container, true); });
   return describe_version(made);
 }
 
@@ -148,11 +148,11 @@ Removal Containers::prune(std::string_view container, const PruneOptions& option
   }
   Call call(client_, monitor);
   Existing opened(call, container);
-  if (!options.keep) require_now_or_once(opened.container, options.name);
-  Removal removal = describe_removal(
-      railyard::prune(opened.container,
-                      options.keep ? beyond_newest_checkpoints(*options.keep) : named(options.name),
-                      options.dry_run));
+  const Choice choice =
+      options.keep ? beyond_newest_checkpoints(*options.keep) : named(options.name);
+  options.keep ? require_whole_survivor(opened.container, choice)
+               : require_now_or_once(opened.container, options.name);
+  Removal removal = describe_removal(railyard::prune(opened.container, choice, options.dry_run));
   if (const Pool* pool = options.dry_run ? nullptr : pool_of(*opened.store)) {
     if (std::ranges::all_of(opened.store->with_targets(), &Store::is_enabled))
       clear_vacancies(call, *pool);

@@ -175,7 +175,9 @@ Container::Grant Container::reserve(const Intent& intent) {
       refuse_to_replace_snapshot(*holder, store_);
       if (!intent.replace) fail_taken(wanted.name);
     }
-    const Placement chosen = placement(intent.object_class, intent.pack);
+    // A version gives way only to one that is as well protected.
+    const Placement chosen =
+        mends ? holder->transfer.placement : placement(intent.object_class, intent.pack);
     for (const Reservation& open : next.transfers) {
       const bool laid_out_alike = open.placement.object_class == chosen.object_class &&
                                   open.placement.pack == chosen.pack &&
@@ -305,13 +307,11 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
   const Reservation transfer = version.transfer;
   bool by_another = false;
   version.base = transfer.id;
-  try {
-    require_stored(store_, version);
-  } catch (const StartOver&) {
+  if (const auto missing = find_missing_object(store_, version)) {
     // Another worker may have committed it, and a prune have removed it since.
     if (const auto committed = outcome_of(transfer)) return *committed;
     if (!is_open(transfer)) throw cancellation_of(transfer);
-    throw;
+    throw StartOver(*missing);
   }
   change([&](Record& next, Catalogue& catalogue) {
     if (!take_out(next, transfer)) {

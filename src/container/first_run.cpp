@@ -1,7 +1,12 @@
 #include "container/first_run.hpp"
 
+#include <mntent.h>
+
 #include <algorithm>
+#include <array>
 #include <filesystem>
+#include <memory>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/path.hpp"
@@ -12,16 +17,16 @@
 namespace railyard {
 namespace {
 
-// An unmounted file system leaves an empty mount point, in which all below looks absent.
-void require_parent(Store& store) {
-  if (store.file_system_calls() == nullptr) return;
-  const std::string parent = std::filesystem::path(store.locate("")).parent_path();
-  std::error_code error;
-  if (std::filesystem::is_directory(parent, error)) return;
-  fail(ErrorKind::not_found,
-       "cannot tell whether {} has a checkpoint, as {} is missing; mount its file system or, for "
-       "a first run, make that folder",
-       store.locate(""), parent);
+std::set<std::string> mount_points_above(const std::string& path, const char* table) {
+  std::set<std::string> found;
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(::setmntent(table, "re"), ::endmntent);
+  mntent entry{};
+  std::array<char, 16384> text{};
+  while (file && ::getmntent_r(file.get(), &entry, text.data(), text.size()) != nullptr) {
+    const std::string folder(without_slash(entry.mnt_dir));
+    if (folder.starts_with('/') && (path + '/').starts_with(folder + '/')) found.insert(folder);
+  }
+  return found;
 }
 
 // A crew meets, and the first record is staged, before there is a log. A first save that failed or
@@ -53,6 +58,33 @@ bool has_log_without_versions(Store& store) {
 
 }  // namespace
 
+// An unmounted file system leaves an empty mount point, in which all below looks absent.
+void require_parent(Store& store) {
+  namespace fs = std::filesystem;
+  if (store.file_system_calls() == nullptr) return;
+  const std::string path = store.locate("");
+  std::error_code error;
+  if (fs::exists(path, error) && !fs::is_empty(path, error)) return;
+  const bool dangles = fs::is_symlink(path, error) && !fs::exists(path, error);
+  const fs::path needed = dangles ? fs::read_symlink(path, error) : fs::path(path).parent_path();
+  if (dangles || !fs::is_directory(needed, error)) {
+    // The caller's own look at the location will tell of a folder that may not be entered.
+    if (error == std::errc::permission_denied) return;
+    fail(ErrorKind::not_found,
+         "cannot tell whether {} has a checkpoint, as {} is missing; mount its file system or, for "
+         "a first run, make that folder",
+         path, needed.native());
+  }
+  const std::set<std::string> mounted = mount_points_above(path, "/proc/self/mounts");
+  for (const std::string& wanted : mount_points_above(path, "/etc/fstab")) {
+    if (mounted.lower_bound(wanted) != mounted.end()) continue;
+    fail(
+        ErrorKind::not_found,
+        "cannot tell whether {} has a checkpoint, as {} is in /etc/fstab but not mounted; mount it",
+        path, wanted);
+  }
+}
+
 void require_all_targets(Store& store) {
   for (Store* target : store.with_targets()) {
     if (target->is_enabled()) continue;
@@ -63,7 +95,7 @@ void require_all_targets(Store& store) {
   }
 }
 
-void require_first_run(Store& store, OtherFiles other_files) {
+void require_first_run(Store& store, OtherFiles other_files, std::string_view own_folder) {
   require_parent(store);
   require_all_targets(store);
   if (has_remains(store)) {
@@ -75,7 +107,9 @@ void require_first_run(Store& store, OtherFiles other_files) {
   }
   if (other_files == OtherFiles::allowed) return;
   store.list("", Listing::folder, [&](const ObjectInfo& info) {
-    if (info.key == layout::home || info.key == "lost+found/") return true;
+    if (info.key == layout::home || info.key == "lost+found/" ||
+        without_slash(info.key) == own_folder)
+      return true;
     if (has_log_without_versions(store)) return false;
     fail(ErrorKind::damaged,
          "{} has no log, but has {}, which may be left from a checkpoint; check the location or, "
@@ -92,9 +126,11 @@ bool has_held_versions(const Container& container,
     const bool has_now =
         counts ? std::ranges::any_of(catalogue.versions(), counts, &VersionRecord::transfer)
                : record.newest.has_value();
-    held = !is_vacant(record) && (has_now || catalogue.has_removed([&](const Reservation& version) {
-      return version.sequence > earlier && (!counts || counts(version));
-    }));
+    held =
+        !is_vacant(record) && (has_now || record.properties.contains(recovered_property) ||
+                               catalogue.has_removed([&](const Reservation& version) {
+                                 return version.sequence > earlier && (!counts || counts(version));
+                               }));
   });
   return held;
 }

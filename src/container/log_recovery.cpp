@@ -134,6 +134,7 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
     last_lost = std::min(last_lost, record.number + most_records_rewritten);
     // Each lost record may have given out a sequence.
     record.last_sequence += last_lost - record.number;
+    record.properties[recovered_property] = "1";
     record.operations = {fmt::format("recover {}", record.number)};
     record.time_ns = context.runtime.wall_time_ns();
     while (record.number++ <= last_lost) {

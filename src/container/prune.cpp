@@ -12,6 +12,7 @@
 #include "container/prune.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/checksum.hpp"
@@ -24,6 +25,7 @@
 #include "container/links.hpp"
 #include "container/object_class.hpp"
 #include "container/plain_files.hpp"
+#include "container/stored_objects.hpp"
 #include "transfer/muster.hpp"
 #include "transfer/work.hpp"
 
@@ -255,6 +257,35 @@ std::uint64_t freed_without(const Container& container, const std::vector<Versio
   return bytes;
 }
 
+void require_whole_survivor(const Container& container, const Choice& choose) {
+  Store& store = container.store();
+  const std::vector<VersionRecord> all = container.versions();
+  std::vector<VersionRecord> going = all;
+  choose(going, container.state());
+  if (going.empty()) return;
+  std::string finding;
+  for (const VersionRecord& version : all | std::views::reverse) {
+    const Reservation& transfer = version.transfer;
+    if (transfer.kind != checkpoint_kind || transfer.bytes == 0) continue;
+    const bool goes = std::ranges::count(going, transfer.id, [](const VersionRecord& each) {
+                        return each.transfer.id;
+                      }) > 0;
+    if (const auto missing = find_missing_object(store, version)) {
+      if (finding.empty()) finding = fmt::format("'{}' lacks {}", transfer.name, *missing);
+      continue;
+    }
+    if (!goes) return;
+    // Another prune may have removed, and freed, the newer ones that this state of the log lists.
+    Container now = container;
+    if (now.open() && now.state().catalogue != container.state().catalogue)
+      return require_whole_survivor(now, choose);
+    fail(ErrorKind::damaged,
+         "will not remove '{}', the newest whole checkpoint of {}, as {}; mend that version, or "
+         "remove it with prune --name",
+         transfer.name, store.locate(""), finding);
+  }
+}
+
 void make_room_for_records(Container& container) {
   if (!release_ballast(container.store()))
     try_to(container.context(), "free old lists of versions",
@@ -303,8 +334,10 @@ Pruned prune(Container& container, const Choice& choose, bool dry_run) {
   return pruned;
 }
 
-void enforce_keep(Container& container) {
+void enforce_keep(Container& container, bool check_survivor) {
   const std::uint64_t kept = parse_unsigned(container.property(keep_property)).value_or(0);
+  if (kept > 0 && check_survivor)
+    require_whole_survivor(container, beyond_newest_checkpoints(kept));
   if (kept > 0) retire(container, beyond_newest_checkpoints(kept));
   if (kept > 0 || container.has_replaced()) {
     free_retired(container);

@@ -18,6 +18,10 @@ struct Pruned {
 /// killed and run again, beside any other work on the container.
 Pruned prune(Container& container, const Choice& choose, bool dry_run);
 
+/// Throws ErrorKind::damaged if the choice would remove a version that has all its objects, and
+/// leave no checkpoint that has.
+void require_whole_survivor(const Container& container, const Choice& choose);
+
 /// Frees a little room without writing anything, for the record that must come before a deletion.
 void make_room_for_records(Container& container);
 
@@ -29,7 +33,8 @@ std::uint64_t freed_without(const Container& container, const std::vector<Versio
 
 /// After a commit: frees the version that it replaced, removes the checkpoints beyond the
 /// container's own limit, if it has one, and now and then the catalogue's old shards.
-void enforce_keep(Container& container);
+/// Only a version that was not just saved, as a rollback's, needs `check_survivor`.
+void enforce_keep(Container& container, bool check_survivor = false);
 
 /// Tells a clean-up that the transfer is being worked on.
 void show_life(const Container& container, const Reservation& transfer);

@@ -55,6 +55,12 @@ Container::Grant Saving::reserve_after(Comparison comparison, const Reservation&
     return {saved, true, version};
   }
   if (comparison == Comparison::damaged && is_listed) {
+    if (!is_usable(saved.placement, store_)) {
+      fail(ErrorKind::unavailable,
+           "version '{}' of {} is of this source, but one of its targets is away; bring that back, "
+           "or save it anew with --replace and without --collective",
+           saved.name, store_.locate(""));
+    }
     context_.notify(fmt::format("version '{}' of {} is damaged, and is being saved again",
                                 saved.name, store_.locate("")));
   }

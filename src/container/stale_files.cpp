@@ -92,7 +92,9 @@ class StaleSearch {
     if (FileSystemCalls* const calls = destination_.file_system_calls()) {
       parallel_for(extras_.size(), destination_.traits().width, [&](std::size_t index) {
         Extra& extra = extras_[index];
-        if (calls->has_provenance(extra.info.key, container_.state().container)) found(extra, "");
+        const std::string& key = extra.info.key;
+        if (calls->has_provenance(key, provenance_of(container_.state().container, key)))
+          found(extra, "");
       });
     }
     const std::vector<VersionRecord>& others = other_versions();

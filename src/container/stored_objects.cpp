@@ -38,7 +38,7 @@ class Listed {
 
 }  // namespace
 
-void require_stored(Store& store, const VersionRecord& version) {
+std::optional<std::string> find_missing_object(Store& store, const VersionRecord& version) {
   const Reservation& transfer = version.transfer;
   const Placement& placement = transfer.placement;
   const bool plain = ObjectClass::parse(placement.object_class).is_plain();
@@ -50,26 +50,31 @@ void require_stored(Store& store, const VersionRecord& version) {
   parallel_for(placement.targets.size(), width_for(stores), [&](std::size_t index) {
     const std::uint32_t number = placement.targets[index];
     Store& target = target_of(stores, number);
+    if (!target.is_enabled()) return;
     if (plain) listed.at(number).add_all(target, transfer.folder);
     if (!plain || placement.pack) listed.at(number).add_all(target, layout::data_of(transfer.id));
   });
 
-  const auto require = [&](const Extent& extent) {
-    for (const std::uint32_t number : extent.targets) {
-      if (listed[number].has(extent.key, extent.cell_bytes())) continue;
-      Store& target = target_of(stores, number);
-      const auto found = target.stat(extent.key, false);
-      if (!found || found->fingerprint.size != extent.cell_bytes())
-        throw StartOver(target.locate(extent.key));
-    }
+  const auto is_on = [&](std::uint32_t number, const Extent& extent) {
+    if (listed[number].has(extent.key, extent.cell_bytes())) return true;
+    Store& target = target_of(stores, number);
+    const auto found = target.is_enabled() ? target.stat(extent.key, false) : std::nullopt;
+    return found && found->fingerprint.size == extent.cell_bytes();
   };
   try {
-    scan_index(store, version.tree,
-               [&](const IndexEntry& file) { std::ranges::for_each(file.extents, require); });
+    IndexCursor index(store, version.tree);
+    while (const auto file = index.next()) {
+      for (const Extent& extent : file->extents) {
+        for (const std::uint32_t number : extent.targets) {
+          if (!is_on(number, extent)) return target_of(stores, number).locate(extent.key);
+        }
+      }
+    }
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    throw StartOver(store.locate(version.tree.key));
+    return store.locate(version.tree.key);
   }
+  return std::nullopt;
 }
 
 }  // namespace railyard

@@ -35,9 +35,10 @@ bool get_checked(Store& store, std::string_view key,
   }
 }
 
-void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects) {
+void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects,
+                 std::string_view mark) {
   if (objects.empty()) return;
-  const auto writer = store.writer("0");
+  const auto writer = store.writer(mark);
   for (const auto& [key, bytes] : objects) {
     MemoryPayload payload(bytes);
     writer->put({.key = key, .size = bytes.size()}, payload);

@@ -225,7 +225,8 @@ bool get_checked(Store& store, std::string_view key,
                  const std::function<void(const std::string&)>& check);
 
 /// Writes small objects and returns once they are durable.
-void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects);
+void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects,
+                 std::string_view mark = "0");
 
 void require_folder_or_nothing(Store& store);
 

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/clashes.hpp"
 #include "transfer/muster.hpp"
@@ -26,6 +27,18 @@ std::string home_of_copy(std::string_view origin) {
 
 std::string lock_of_copy(std::string_view origin) {
   return fmt::format("{}{}", lock_prefix, short_digest(origin));
+}
+
+bool is_bookkeeping(std::string_view path) {
+  constexpr std::size_t digits = 16;
+  return std::ranges::any_of(split(path, '/'), [](std::string_view name) {
+    for (const std::string_view prefix : {staged_prefix, lock_prefix, crew_prefix, hidden_prefix}) {
+      if (name.starts_with(prefix))
+        return name.size() >= prefix.size() + digits &&
+               name.find_first_not_of("0123456789abcdef", prefix.size()) >= prefix.size() + digits;
+    }
+    return false;
+  });
 }
 
 std::string crew_home_for(std::string_view what) {
@@ -58,7 +71,8 @@ FileSpec PlainCopy::spec_for(Entry entry) const {
   if (entry.path.empty()) entry.attributes = survey.root;
   FileSpec file = spec_of(entry, entry.path);
   file.exact_mode = file.attributes.has_value();
-  if (request_ && !entry.path.empty()) file.provenance = request_->provenance;
+  if (request_ && !entry.path.empty())
+    file.provenance = provenance_of(request_->container_id, entry.path);
   return file;
 }
 
@@ -121,7 +135,9 @@ void PlainCopy::put_folders(bool read_only_ones) {
   std::vector<FileSpec> folders;
   plan_.for_each_folder([&](const Entry& folder) {
     if (read_only_ones && (folder.attributes.mode & S_IRWXU) == S_IRWXU) return;
-    if (!survey.inspection.staged || std::ranges::binary_search(existing, folder.path))
+    // Until the renames, a staged copy leaves all but the root to the Replacement.
+    if (!survey.inspection.staged ||
+        (read_only_ones ? folder.path.empty() : std::ranges::binary_search(existing, folder.path)))
       folders.push_back(spec_for(folder));
   });
   const auto writer = destination_.writer(mark_);

@@ -28,6 +28,9 @@ std::string home_of_copy(std::string_view origin);
 std::string lock_of_copy(std::string_view origin);
 std::string crew_home_for(std::string_view what);
 
+/// Whether a path is, or lies in, one of those, a staged tree or a writer's temporary file.
+bool is_bookkeeping(std::string_view path);
+
 /// One worker's part in carrying out a plan as plain files. The steps are for one worker of a
 /// team, but for send() and discard().
 class PlainCopy final : public Ledger {

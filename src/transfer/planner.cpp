@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "transfer/links.hpp"
-#include "transfer/replacement.hpp"
+#include "transfer/plain_copy.hpp"
 
 namespace railyard {
 namespace {
@@ -84,6 +84,9 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
   const bool follows = links == OutsideLinks::follow || !holds_tree();
   source.list(folder, follows ? Listing::source_by_links : Listing::source,
               [&](const ObjectInfo& info) {
+                // What a killed restore has left is no data, and must not pass for a checkpoint.
+                if (destination_ == nullptr && is_bookkeeping(info.key.substr(folder.size())))
+                  return true;
                 if (info.type == FileType::link && links == OutsideLinks::refuse)
                   refuse_link_out_of_tree(source.locate(info.key), source.locate(folder));
                 if (destination_ == nullptr) refuse_marker(source, info.key);

@@ -38,6 +38,10 @@ std::uint64_t data_bytes_of(const Plan& plan) {
 
 }  // namespace
 
+std::string provenance_of(std::string_view container_id, std::string_view path) {
+  return short_digest(fmt::format("{} {}", container_id, path));
+}
+
 Replacement::Replacement(const Plan& plan, const ReplacementRequest& request,
                          Inspection& inspection, Store& destination, std::string name)
     : plan_(plan),
@@ -45,7 +49,7 @@ Replacement::Replacement(const Plan& plan, const ReplacementRequest& request,
       found_(inspection),
       destination_(destination),
       name_(std::move(name)),
-      tree_prefix_(fmt::format(".railyard-staged-{}-", name_)),
+      tree_prefix_(fmt::format("{}{}-", staged_prefix, name_)),
       tree_name_(tree_prefix_ + short_digest(plan.digest())),
       marker_prefix_(fmt::format("{}-{}", incomplete_marker,
                                  short_digest(request.container).substr(0, marker_digits))),
@@ -164,7 +168,7 @@ void Replacement::begin(bool resumed) {
   std::vector<std::string> read_only;
   for (const Inspected& folder : found_.read_only_folders) read_only.push_back(folder.key);
   open_folders(read_only);
-  if (found_.staged) return while_staging([&] { tree_.begin(); });
+  if (found_.staged) return while_staging([&] { tree_.begin(name_); });
 
   write_marker();
   remove_stale();
@@ -214,11 +218,8 @@ void Replacement::close_read_only_folders() {
 
 void Replacement::write_marker() {
   if (found_.markers.empty()) return;
-  const auto write = [&](std::string_view text) {
-    const auto writer = destination_.writer(name_);
-    MemoryPayload payload(text);
-    writer->put({.key = marker_, .size = text.size()}, payload);
-    writer->flush();
+  const auto write = [&](const std::string& text) {
+    put_durably(destination_, {{marker_, text}}, name_);
   };
   try {
     write(fmt::format(

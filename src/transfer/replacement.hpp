@@ -24,6 +24,13 @@ namespace railyard {
 /// Starts the name of a marker.
 inline constexpr std::string_view incomplete_marker = "RAILYARD-RESTORE-INCOMPLETE";
 
+/// Starts the name of a StagedTree.
+inline constexpr std::string_view staged_prefix = ".railyard-staged-";
+
+/// What a restore notes on a file or a folder. It has the path, so that what a user has renamed or
+/// copied is theirs.
+std::string provenance_of(std::string_view container_id, std::string_view path);
+
 /// A file or folder of the destination, as it was when it was inspected.
 struct Inspected {
   std::string key;
@@ -36,7 +43,7 @@ struct Inspected {
 struct ReplacementRequest {
   std::string container;  ///< Its location.
   std::string version;
-  std::string provenance;  ///< As in FileSpec.
+  std::string container_id;
   /// Empty for a whole version, whose restore also settles the markers that parts have left.
   std::string selection;
   bool in_place = false;

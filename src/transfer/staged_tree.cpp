@@ -28,7 +28,7 @@ std::set<std::string> noted_folders(Store& store, std::string_view name) {
     if (const auto note = read_elected(store, note_of(name)))
       folders = decode<std::vector<std::string>>(*note, store.locate(note_of(name)));
   } catch (const Error& error) {
-    // A crash may leave a note empty.
+    // Then the hidden folders below the root stay, which harms nothing.
     if (error.kind() != ErrorKind::damaged) throw;
   }
   folders.emplace_back();
@@ -51,8 +51,9 @@ std::string StagedTree::key_of(std::string_view path) const {
   return fmt::format("{}{}/{}", base, name_, path.substr(base.size()));
 }
 
-void StagedTree::begin() {
-  if (existing_.size() > 1) store_.put_note(note_of(name_), to_frame(encode(existing_)));
+void StagedTree::begin(std::string_view mark) {
+  if (existing_.size() > 1)
+    put_durably(store_, {{note_of(name_), to_frame(encode(existing_))}}, mark);
 }
 
 void StagedTree::require_present(const std::vector<Entry>& entries, bool staged) const {

@@ -24,7 +24,7 @@ class StagedTree {
   [[nodiscard]] std::string key_of(std::string_view path) const;
 
   /// For before the first write: notes where the hidden folders will be, for remove_staged_tree().
-  void begin();
+  void begin(std::string_view mark);
   /// Throws StartOver if a file of the plan has gone.
   void require_all(const Plan& plan) const;
   /// Gives all the files their names, durably. Throws StartOver if one has gone.

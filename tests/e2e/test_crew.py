@@ -134,7 +134,7 @@ def test_nothing_to_move_is_no_obstacle(railyard: Railyard, s3: Prefix, tmp_path
     assert report["version"] is None
     Crew(railyard, "cp", "-r", empty, s3 / "copy").succeeds()
     assert s3.paths() == []
-    Crew(railyard, "save", empty, s3 / "box").succeeds()
+    Crew(railyard, "save", empty, s3 / "box", "--allow-empty").succeeds()
     Crew(railyard, "restore", s3 / "box", out).succeeds()
     assert list(out.iterdir()) == []
 

@@ -63,7 +63,7 @@ def test_saving_again_with_replace_mends_a_version(railyard: Railyard, store: Pl
                                                    out: Path) -> None:
     railyard("save", small, store / "box", "--name", "v1")
     flip(store, "box/v1/weights")
-    assert "--replace" in railyard("verify", store / "box", code=Exit.DAMAGED).message
+    assert "its save again" in railyard("verify", store / "box", code=Exit.DAMAGED).message
     railyard("save", small, store / "box", "--name", "v1", "--replace")
     railyard("restore", store / "box", out)
     assert contents(out) == contents(small)
@@ -87,7 +87,7 @@ def test_a_damaged_log_is_not_taken_for_a_first_run(railyard: Railyard, store: P
     harm(store, store.paths("box/.railyard/log/")[-1])
     assert "log" in railyard.fails(Exit.DAMAGED, "restore", store / "box", out, "--if-exists")
     message = railyard.fails(Exit.DAMAGED, "versions", store / "box")
-    assert "log" in message and "plain files" in message and "another version" not in message
+    assert "log" in message and "--repair" in message and "another version" not in message
 
 
 def test_a_newer_format_is_refused_and_left_alone(railyard: Railyard, store: Place, small: Path,

@@ -7,6 +7,7 @@ import pytest
 
 from harness.command import Exit, Railyard
 from harness.crew import Crew
+from harness.needs import need_namespaces
 from harness.places import Place
 from harness.trees import contents, make_tree
 
@@ -31,7 +32,47 @@ def test_a_file_system_that_is_not_mounted(railyard: Railyard, tmp_path: Path) -
     assert "mount point/alice is missing" in message
 
 
-@pytest.mark.parametrize("gone", [".railyard/log/", ".railyard/", "v/ .railyard/log/ .railyard/data/"])
+def test_a_crew_does_not_make_the_missing_parent(railyard: Railyard, tmp_path: Path) -> None:
+    Crew(railyard, "restore", "lustre/alice/run", "lustre/alice/restart", *AFRESH).fails(
+        Exit.NOT_FOUND)
+    assert not (tmp_path / "lustre").exists()
+
+
+def test_a_crew_may_restore_into_the_place_of_its_container(railyard: Railyard) -> None:
+    for _ in range(2):
+        reports = Crew(railyard, "restore", "run", "run/restart", "--if-exists").succeeds()
+        assert reports[0]["version"] is None
+
+
+def test_a_link_into_a_file_system_that_is_not_mounted(railyard: Railyard, tmp_path: Path) -> None:
+    (tmp_path / "run").symlink_to("lustre/alice/run")
+    assert "lustre/alice" in railyard.fails(Exit.NOT_FOUND, "restore", "run", "out", *AFRESH)
+
+
+def test_a_container_right_below_an_empty_mount_point(railyard: Railyard, tmp_path: Path) -> None:
+    need_namespaces()
+    make_tree(tmp_path / "lustre", {})
+    (tmp_path / "fstab").write_text(f"server:/scratch {tmp_path}/lustre/ lustre defaults 0 0\n")
+
+    def node(setup: str) -> Railyard:
+        script = f'mount --bind fstab /etc/fstab && {setup} && exec "$@"'
+        return railyard.under("unshare", "--mount", "sh", "-c", script, "sh")
+    assert "not mounted" in node("true").fails(Exit.NOT_FOUND, "restore", "lustre/run", "out",
+                                               *AFRESH)
+    assert starts_from_nothing(node("mount -t tmpfs none lustre"), "lustre/run")
+
+
+def test_a_log_that_has_gone_back_may_have_lost_the_only_version(railyard: Railyard, small: Path,
+                                                                 tmp_path: Path) -> None:
+    railyard("save", small, "box")
+    shutil.rmtree(max((tmp_path / "box/.railyard/log").iterdir()))
+    assert railyard.json("verify", "box", "--repair")["versions"] == []
+    railyard.fails(Exit.NOT_FOUND, "restore", "box", "out", "--if-exists")
+    assert starts_from_nothing(railyard, "box", "--start-afresh")
+
+
+@pytest.mark.parametrize("gone", [".railyard/log/", ".railyard/",
+                                  "v/ .railyard/log/ .railyard/data/"])
 def test_the_remains_of_a_container(railyard: Railyard, store: Place, small: Path,
                                     gone: str) -> None:
     railyard("save", small, store / "box", "--name=v")

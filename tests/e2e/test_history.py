@@ -86,12 +86,29 @@ def test_prune_and_destroy_leave_the_users_files(railyard: Railyard, store: Plac
     assert state_of(railyard, box) == "a"
 
 
+def test_keep_spares_the_last_whole_checkpoint(railyard: Railyard, store: Place,
+                                               small: Path) -> None:
+    box = store / "box"
+    railyard("cont", "create", box, "--keep=2")
+    for name in ("whole", "purged"):
+        railyard("save", small, box, "--name", name)
+    store.delete("box/purged/weights")
+    message = railyard.fails(Exit.DAMAGED, "prune", box, "--keep=1")
+    assert "'whole'" in message and "purged/weights" in message
+    assert "'whole'" in railyard("rollback", box, "--name=purged").stderr
+    assert railyard.version_names(box)[0] == "whole"
+
+    railyard("save", small, box, "--name=newer")
+    railyard("prune", box, "--keep=1")
+    assert railyard.version_names(box) == ["newer"]
+
+
 def test_nothing_of_a_folder_outlasts_its_versions(railyard: Railyard, s3: Place,
                                                    tmp_path: Path) -> None:
     s3.fill({"source/a/b/c": b"from S3, where there are no folders"})
     railyard("save", s3 / "source", "box", "--name", "v")
     assert [entry["path"] for entry in railyard.json("ls", "box/a", "--name", "v")] == ["b"]
-    railyard("prune", "box", "--keep", "0")
+    railyard("prune", "box", "--name", "v")
     assert not (tmp_path / "box/v").exists()
     railyard("cont", "destroy", "box")
     assert not (tmp_path / "box").exists()
@@ -221,6 +238,7 @@ def test_mistakes_change_nothing(railyard: Railyard, tmp_path: Path) -> None:
         (Exit.CONFLICT, "prune --name", "save step box --name kept --replace"),
         (Exit.CONFLICT, "already", "cont create box --keep 1"),
         (Exit.INVALID, "--keep", "cont create other --keep 0"),
+        (Exit.INVALID, "--keep", "prune box --keep 0"),
         (Exit.NOT_FOUND, "no container", "cont destroy step"),
         (Exit.NOT_FOUND, "no container", "ls step/deep --newest"),
         (Exit.INVALID, "--newest", "ls box --newest --name a"),

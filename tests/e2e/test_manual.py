@@ -194,9 +194,9 @@ def test_links_lead_somewhere(page):
     (".railyard/data/*/tree-*", Exit.DAMAGED, Exit.OK),
     (".railyard/log/*[12]/record", Exit.OK, Exit.OK),
     (".railyard/log/*/record", Exit.DAMAGED, Exit.DAMAGED),
-    (".railyard", Exit.OK, Exit.NOT_FOUND),
+    (".railyard", Exit.DAMAGED, Exit.NOT_FOUND),
 ])
-def test_a_purge_does_what_the_manual_warns_of(railyard, tmp_path, out, purged, restore, versions):
+def test_a_purge_never_passes_for_a_first_run(railyard, tmp_path, out, purged, restore, versions):
     railyard("save", make_tree(tmp_path / "source", FILES), "run42", "--name", "step-100")
     paths = list((tmp_path / "run42").glob(purged))
     assert paths

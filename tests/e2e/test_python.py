@@ -22,7 +22,7 @@ def test_transfers(python: Python, store: Place, small: Path, tmp_path: Path) ->
         assert [(each.name, each.files) for each in railyard.versions(args[0])] == [("one", 2)]
         assert railyard.restore(args[0], "out").version == "one"
         assert railyard.restore(args[0], "part", include="meta").files == 1
-        assert railyard.restore(args[0], "none", "two", if_exists=True).version is None
+        assert railyard.restore(args[0] + "2", "none", if_exists=True).version is None
         railyard.copy(args[0] + "/one", b"copy", recursive=True)
     """, store / "box")
     assert contents(tmp_path / "out") == contents(tmp_path / "copy") == contents(small)

@@ -199,7 +199,8 @@ def test_files_of_another_version_are_refused_removed_or_kept(
     newer = save_step(railyard, store / "box", 200, 2)
     if came_by.endswith("prune"):
         railyard("prune", store / "box", "--keep=1")
-    own = {"notes": b"mine", "rank3/log": b"mine", "shard3": flip_bit((out / "shard3").read_bytes())}
+    own = {"notes": b"mine", "rank3/log": b"mine",
+           "shard3": flip_bit((out / "shard3").read_bytes())}
     make_tree(out, own)
     before = snapshot(out)
 
@@ -222,6 +223,48 @@ def test_delete_spares_a_file_that_only_shares_a_checksum(railyard: Railyard, ou
     make_tree(out, {"shard1": unsaved})
     railyard("restore", "box", out, "--delete")
     assert (out / "shard1").read_bytes() == unsaved
+
+
+def test_delete_spares_what_the_user_has_renamed_or_copied(railyard: Railyard, out: Path) -> None:
+    save_step(railyard, "box", 100, 2)
+    railyard("restore", "box", out)
+    (out / "shard1").rename(out / "best")
+    shutil.copytree(out / "rank1", out / "backup")
+    newer = save_step(railyard, "box", 200, 1)
+    railyard("restore", "box", out, "--delete")
+    assert set(Folder(out).paths()) == {*Folder(newer).paths(), "best", "backup/state"}
+
+
+def test_a_restore_keeps_out_of_other_containers(railyard: Railyard, tmp_path: Path) -> None:
+    save_step(railyard, "box", 100, 1)
+    save_step(railyard, "other", 200, 1)
+    before = snapshot(tmp_path / "other")
+    for folder in ("other/200", "other/.railyard/log"):
+        railyard.fails(Exit.INVALID, "restore", "box", folder)
+        Crew(railyard, "restore", "box", folder, size=2).fails(Exit.INVALID)
+    assert snapshot(tmp_path / "other") == before
+
+
+def test_what_a_killed_restore_has_staged_is_no_checkpoint(railyard: Railyard, tmp_path: Path,
+                                                           out: Path) -> None:
+    save_step(railyard, "box", 100, 80)
+    on_reading(railyard, tmp_path / "box/100/shard9", "signal=SIGKILL")(
+        "restore", "box", out, code=-signal.SIGKILL)
+    assert "no data" in railyard.fails(Exit.INVALID, "save", out, "box")
+    assert railyard.json("save", make_tree(out, {"state": b"1"}), "box")["files"] == 1
+
+
+def test_a_failure_leaves_the_modes_of_folders(railyard: Railyard, tmp_path: Path,
+                                               out: Path) -> None:
+    source = make_tree(tmp_path / "source", {"closes/a": b"a", "opens/b": b"b"})
+    shutil.copytree(source, out)
+    (source / "closes").chmod(0o500)
+    (out / "opens").chmod(0o555)
+    railyard("save", source, "box", "--name=v")
+    (tmp_path / "box/v/opens/b").unlink()
+    before = {path: path.stat().st_mode for path in out.rglob("*")}
+    railyard.fails(Exit.DAMAGED, "restore", "box", out)
+    assert {path: path.stat().st_mode for path in out.rglob("*")} == before
 
 
 def test_delete_spares_the_last_copy_of_a_damaged_version(railyard: Railyard,

@@ -127,6 +127,23 @@ def test_the_same_save_brings_back_a_lost_copy(railyard: Railyard, small: Path,
         railyard("verify", "pool/box")
 
 
+def test_a_mended_version_is_as_well_protected(railyard: Railyard, small: Path,
+                                               tmp_path: Path) -> None:
+    railyard("pool", "create", "pool", "--target=t1", "--target=t2")
+    railyard("save", small, "pool/box", "--name=v", "--oclass=RP_2", "--pack")
+    (tmp_path / "t1").rename(tmp_path / "away")
+    railyard("save", small, "pool/box", "--name=v", code=Exit.UNAVAILABLE)
+    (tmp_path / "away").rename(tmp_path / "t1")
+    railyard("verify", "pool/box")
+
+    for objects in tmp_path.glob("t?/box/.railyard/data/*/objects"):
+        shutil.rmtree(objects)
+    railyard("save", small, "pool/box", "--name=v")
+    railyard("verify", "pool/box")
+    (version,) = railyard.json("versions", "pool/box")
+    assert (version["oclass"], version["pack"]) == ("RP_2", True)
+
+
 @pytest.mark.parametrize("flags", [[], ["--pack"]])
 def test_what_vanishes_before_the_commit_is_sent_again(
         railyard: Railyard, s3: Place, gateway: Gateway, small: Path, out: Path,

@@ -27,7 +27,8 @@ def holdings(place: Place) -> list[str]:
     """Without bookkeeping, which a killed saver's last request may yet bring."""
     return [path for path in place.paths("box/")
             if not path.startswith(("box/.railyard/log/", "box/.railyard/head",
-                                    "box/.railyard/work/", "box/.railyard/data/catalogue/"))]
+                                    "box/.railyard/ballast/", "box/.railyard/work/",
+                                    "box/.railyard/data/catalogue/"))]
 
 
 def die_saving(railyard: Railyard, source: str, box: str, holder: Place, *flags: str) -> None:
@@ -54,7 +55,7 @@ def test_the_users_files_outlast_an_unfinished_save(
     else:
         s3.delete("source/a/first")
         railyard("save", source, box, "--name=v")
-        railyard("prune", box, "--keep=0")
+        railyard("prune", box, "--name=v")
     assert {path: store.read(path) for path in holdings(store)} == own
 
 
@@ -82,9 +83,9 @@ def test_an_unfinished_save_on_an_absent_target_is_freed_once_that_is_back(
     target.write("box/v/notes", b"own")
     target.root.rename(tmp_path / "away")
     railyard("transfers", "pool/box", "--cancel", railyard.json("transfers", "pool/box")[0]["id"])
-    railyard("prune", "pool/box", "--keep=0")
+    railyard("prune", "pool/box", "--keep=1")
     (tmp_path / "away").rename(target.root)
-    railyard("prune", "pool/box", "--keep=0")
+    railyard("prune", "pool/box", "--keep=1")
     assert holdings(target) == ["box/v/notes"]
 
 
@@ -100,5 +101,5 @@ def test_prune_takes_no_file_for_one_that_was_packed(railyard: Railyard, store: 
     railyard("save", source, store / "box", "--name=v", "--pack")
     own = {"box/v/empty": b"own", "box/v/small": b"own"}
     store.fill(own)
-    railyard("prune", store / "box", "--keep=0")
+    railyard("prune", store / "box", "--name=v")
     assert holdings(store) == sorted(own)

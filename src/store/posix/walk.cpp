@@ -165,7 +165,7 @@ class Walker {
           mode_without_acl(info->attributes.mode, tree_.locate(key), folder.get(), name.c_str());
     }
     if (!info && listing_ == Listing::all_names) return ObjectInfo{.key = key};
-    if (!info) {
+    if (!info && listing_ != Listing::folder) {
       context_.notify(fmt::format(
           "left out {}: it is a socket, a FIFO or a device, and holds no data", tree_.locate(key)));
     }
