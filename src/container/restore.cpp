@@ -112,7 +112,7 @@ ReplacementRequest replacement_for(const Container& container, const VersionReco
   };
   return {.container = container.store().locate(""),
           .version = version.transfer.name,
-          .provenance = container.state().container,
+          .container_id = container.state().container,
           .selection = join(options.include, "\n") + node,
           .in_place = options.in_place,
           .stale_files = options.stale_files,
