@@ -87,7 +87,7 @@ Delivery::End Delivery::run(Container& container, const Setup& setup, Context& c
       return End::unfinished;
     }
     const auto version = container.outcome_of(transfer);
-    if (version && delivery.committed_here_) publish(container, *version);
+    if (version && delivery.committed_here_) publish(container, *version, setup.defers_keep);
     try_to(context, "tidy up after a flush", [&] {
       if (version) return discard_work(container.store(), delivery.folder());
       despite_others([&] { container.discard(transfer); });
@@ -230,7 +230,7 @@ void Delivery::commit() {
   committed_here_ = true;
 }
 
-void publish(Container& container, const VersionRecord& version) {
+void publish(Container& container, const VersionRecord& version, bool defers_keep) {
   const Context& context = container.context();
   try_to(context, "tidy up after the commit", [&] { container.leave_hint(); });
   try {
@@ -241,7 +241,7 @@ void publish(Container& container, const VersionRecord& version) {
   }
   try_to(context, "free old checkpoints", [&] {
     sweep_version(container.store(), version);
-    enforce_keep(container);
+    if (!defers_keep) enforce_keep(container);
     free_retired(container);
   });
 }

@@ -29,6 +29,7 @@ class Delivery final : public Coworkers {
     std::uint64_t bytes_per_second = 0;
     /// Called when the own part has been sent. It throws to keep the part out of any commit.
     std::function<void()> check_source;
+    bool defers_keep = false;  ///< As for publish().
   };
   using Work = std::function<void(Delivery&)>;
 
@@ -79,8 +80,9 @@ class Delivery final : public Coworkers {
 };
 
 /// What follows the commit of a dataset: links under the application's names, and the freeing of
-/// what it has superseded.
-void publish(Container& container, const VersionRecord& version);
+/// what it has superseded. A live job defers the container's `keep` until it has seen the dataset
+/// unchanged.
+void publish(Container& container, const VersionRecord& version, bool defers_keep = false);
 
 /// Publishes those of the container's versions whose job did not live to make their links.
 void finish_publishing(Container& container, const std::vector<VersionRecord>& versions);

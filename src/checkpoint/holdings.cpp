@@ -47,6 +47,7 @@ void Holdings::start_flush(Held& held) {
     Visit visit(site_, flush->stop.get_token(), &flush->tally);
     const Shelf shelf(level.cache.folder_of(dataset), visit.context());
     Delivery::Setup setup{dataset, &shelf, part, seat.flusher_place, seat.cache_flushers, limit};
+    setup.defers_keep = true;
     if (baseline)
       setup.check_source = [&] {
         require_as_completed(*baseline, dataset, shelf, visit.context());
@@ -79,8 +80,9 @@ void Holdings::look_at(Held& held, bool wait) {
     held.state = State::flushed;
     const Level& level = levels_[held.dataset.level];
     if (level.seat.keeps_cache()) Shelf(level.cache.folder_of(held.dataset), context_).note_saved();
-    is_keep_due_ = options_.keep > 0;
-    std::ranges::move(std::exchange(evicted_unflushed_, {}), std::back_inserter(to_cancel_));
+    is_keep_due_ = true;
+    if (peers_.leads()) std::ranges::copy(evicted_unflushed_, std::back_inserter(to_cancel_));
+    evicted_unflushed_.clear();
     return;
   }
   held.state = State::failed;
@@ -122,21 +124,20 @@ void Holdings::excuse_outdone() {
 // still writing must not cost an older one its place. The flushers' queue keeps it ahead of the
 // next commit.
 void Holdings::tidy_container(bool wait) {
-  const std::uint32_t kept = std::exchange(is_keep_due_, false) ? options_.keep : 0;
-  const std::vector<std::string> ids = std::exchange(to_cancel_, {});
-  if (peers_.leads() && (kept > 0 || !ids.empty())) {
-    tidying_ = flusher_.post([this, kept, ids] {
+  if (std::exchange(is_keep_due_, false) && peers_.leads()) {
+    tidying_ = flusher_.post([this, ids = std::exchange(to_cancel_, {})] {
       Visit visit(site_, flusher_.stop_token());
       try_to(visit.context(), "remove old checkpoints", [&] {
         Container& container = visit.container();
         if (!container.open()) return;
         for (const std::string& id : ids) cancel_transfers_of(container, id);
-        if (kept > 0) retire(container, beyond_newest_checkpoints(kept));
+        if (options_.keep > 0) retire(container, beyond_newest_checkpoints(options_.keep));
+        enforce_keep(container);
         free_retired(container);
       });
     });
   }
-  if (!wait || (options_.keep == 0 && !options_.evict_unflushed)) return;
+  if (!wait) return;
   peers_.together([&] {
     if (tidying_.valid()) tidying_.wait();
   });
@@ -182,7 +183,7 @@ void Holdings::add_recovered(const Dataset& dataset) {
 
 void Holdings::note_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
   committed_ = {.dataset = dataset, .baseline = std::move(baseline), .state = State::flushed};
-  is_keep_due_ = options_.keep > 0;
+  is_keep_due_ = true;
   for (Held& held : held_) held.is_outdone = held.is_outdone || dataset.can_succeed(held.dataset);
   make_way(dataset);
 }

@@ -167,7 +167,7 @@ void Output::complete_in_place(Share share) {
     const VersionRecord version =
         commit_in_place(container, transfer, dataset_, shares, *baseline_);
     pulse_.reset();
-    publish(container, version);
+    publish(container, version, true);
     try_to(context, "tidy up after the commit",
            [&] { remove_tree(container.store(), layout::work_of(transfer.id)); });
   });

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <filesystem>
 
 #include "base/descriptor.hpp"
+#include "railyard/railyard.hpp"
 #include "support/refusal.hpp"
 #include "support/thread_job.hpp"
 
@@ -60,6 +62,23 @@ TEST_P(Contents, OneThatIsWrittenToAfterItsCompletionFailsAndCostsNoOlderOne) {
     EXPECT_THAT(cluster.versions(), ElementsAre("old"));
     cluster.run("a", [](const Rank& rank) { EXPECT_EQ(rank.job.have_restart(), "old"); });
   }
+}
+
+TEST_P(Contents, TheContainersOwnKeepWaitsUntilTheNewOneIsSeenUnchanged) {
+  Containers(Client()).create(cluster.prefix(), {.keep = 1});
+  cluster.run("a", [&](const Rank& rank) {
+    const std::string folder = begin_second(rank);
+    std::ofstream(folder + "/shard") << "half";
+    rank.job.complete_output();
+    for (int tries = 0; tries < 6000 && !disk::exists(named("shard")); ++tries) ::usleep(10'000);
+    EXPECT_THAT(cluster.versions(), ElementsAre("old", "new"));
+    std::ofstream(folder + "/metadata") << "late";
+    refusal([&] { rank.job.wait(); }, ErrorKind::source_changed);
+    EXPECT_THAT(cluster.versions(), ElementsAre("old"));
+    rank.write("whole", {{"state", "whole"}});
+    rank.job.finish();
+  });
+  EXPECT_THAT(cluster.versions(), ElementsAre("whole"));
 }
 
 TEST_P(Contents, AWriteThroughAMappingIsSeen) {
