@@ -13,23 +13,12 @@ from harness.command import PATIENCE_S, Exit, Railyard
 from harness.gateway import Gateway
 from harness.messages import is_download
 from harness.mounting import Mounter
-from harness.places import Place
+from harness.places import Place, remount, unmount
 from harness.trees import contents, make_tree
 
 
 def make_pool(railyard: Railyard, targets: int) -> None:
     railyard("pool", "create", "pool", *(f"--target=t{number + 1}" for number in range(targets)))
-
-
-def unmount(target: Path) -> None:
-    """Like a file system, it leaves an empty folder."""
-    target.rename(target.with_suffix(".away"))
-    target.mkdir()
-
-
-def remount(target: Path) -> None:
-    target.rmdir()
-    target.with_suffix(".away").rename(target)
 
 
 def files_in(folder: Path) -> list[str]:

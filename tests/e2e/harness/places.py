@@ -64,6 +64,17 @@ class Folder(Place):
                 for folder, _, names in os.walk(self.root) for name in names]
 
 
+def unmount(folder: Path) -> None:
+    """Like a file system, it leaves an empty folder."""
+    folder.rename(folder.with_suffix(".away"))
+    folder.mkdir()
+
+
+def remount(folder: Path) -> None:
+    folder.rmdir()
+    folder.with_suffix(".away").rename(folder)
+
+
 @dataclass(frozen=True)
 class Prefix(Place):
     """Reached with curl, which shares no code with Railyard's S3 store."""
