@@ -1,6 +1,5 @@
 """What passes a limit of docs/limits.md is refused with one message, within the memory budget."""
 
-import ctypes
 import json
 import os
 import struct
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.checksums import crc32c
 from harness.command import Exit, Railyard, Word
 from harness.gateway import Gateway
 from harness.messages import Reply, is_listing
@@ -29,10 +29,6 @@ def refused(railyard: Railyard, tmp_path: Path):
         assert int(peak.read_text()) * 1024 < BUDGET_BYTES
         return message
     return run
-
-
-def crc32c(data: bytes) -> int:
-    return ~ctypes.CDLL("libisal.so.2").crc32_iscsi(data, len(data), -1) & 0xffffffff
 
 
 def number(value: int) -> bytes:

@@ -9,26 +9,11 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
+from harness.checksums import with_own_crc
 from harness.trees import MIB, make_tree
 
 # As `cp -p` or an unpacked archive leave it. Files of different steps then differ only in bytes.
 _OLD_TIME_S = 1_600_000_000
-
-
-def _crc32c_of_byte(value: int) -> int:
-    for _ in range(8):
-        value = value >> 1 ^ 0x82F63B78 * (value & 1)
-    return value
-
-
-_CRC32C_TABLE = [_crc32c_of_byte(value) for value in range(256)]
-
-
-def crc32c(data: bytes) -> int:
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = crc >> 8 ^ _CRC32C_TABLE[(crc ^ byte) & 0xFF]
-    return crc ^ 0xFFFFFFFF
 
 
 def _write_zarr(folder: Path, dice: random.Random) -> None:
@@ -41,8 +26,7 @@ def _write_zarr(folder: Path, dice: random.Random) -> None:
                 "codecs": [{"name": "bytes"}, {"name": "crc32c"}]}
     make_tree(folder / "field.zarr", {
         "zarr.json": json.dumps(metadata).encode(),
-        **{f"c/{number}": chunk + crc32c(chunk).to_bytes(4, "little")
-           for number, chunk in enumerate(chunks)}})
+        **{f"c/{number}": with_own_crc(chunk) for number, chunk in enumerate(chunks)}})
 
 
 def _write_hdf5(folder: Path, dice: random.Random) -> None:
