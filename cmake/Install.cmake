@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS railyard EXPORT Railyard LIBRARY DESTINATION lib)
-install(DIRECTORY include/railyard DESTINATION include PATTERN internal.hpp EXCLUDE)
+install(DIRECTORY include/railyard DESTINATION include)
 install(TARGETS railyard_cli RUNTIME DESTINATION bin)
 
 # The library's own dependencies are private, so the exported target is the whole package.

@@ -1,7 +1,7 @@
 # The layers are compiled once: into the shared library, and into tests that reach their insides.
 file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS
-  base/*.cpp rails/*.cpp store/*.cpp transfer/*.cpp container/*.cpp checkpoint/*.cpp
-  fs/*.cpp client/*.cpp)
+  base/*.cpp io/*.cpp net/*.cpp store/*.cpp cluster/*.cpp data/*.cpp transfer/*.cpp
+  container/*.cpp checkpoint/*.cpp fs/*.cpp launch/*.cpp api/*.cpp)
 add_library(railyard_layers STATIC ${layer_sources})
 target_include_directories(railyard_layers PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(railyard_layers PUBLIC PkgConfig::Dependencies fmt::fmt Threads::Threads)

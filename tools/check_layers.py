@@ -8,8 +8,14 @@ from pathlib import Path
 
 # Lowest first. The public headers stand below everything, so they can expose nothing private.
 LAYERS = (
-    "include/railyard", "src/base", "src/rails", "src/store", "src/transfer", "src/container",
-    "src/checkpoint", "src/fs", "src/client", "src/front",
+    "include/railyard", "src/base", "src/io", "src/net", "src/store", "src/cluster", "src/data",
+    "src/transfer", "src/container", "src/checkpoint", "src/fs", "src/launch", "src/api",
+    "src/front",
+)
+# Front ends only translate, so they do not see the layers that hold logic.
+OPEN_TO_FRONT_ENDS = (
+    "include/railyard", "src/base", "src/launch", "src/fs/internal.hpp",
+    "src/api/posix_status.hpp", "src/front",
 )
 KEPT_APART = ("src/store/posix", "src/store/s3")
 
@@ -35,6 +41,8 @@ def may_include(file: Path, target: Path) -> bool:
     layer, target_layer = folder_of(file, LAYERS), folder_of(target, LAYERS)
     if not layer or not target_layer or LAYERS.index(target_layer) > LAYERS.index(layer):
         return False
+    if layer == "src/front":
+        return folder_of(target, OPEN_TO_FRONT_ENDS) is not None
     side, target_side = folder_of(file, KEPT_APART), folder_of(target, KEPT_APART)
     return not side or not target_side or side == target_side
 

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/fork_guard.hpp"
+#include "base/text.hpp"
 #include "base/units.hpp"
 
 namespace railyard {
@@ -89,5 +90,7 @@ std::string to_base64(std::string_view bytes) {
   EVP_EncodeBlock(raw(result.data()), raw(bytes.data()), static_cast<int>(bytes.size()));
   return result;
 }
+
+std::string short_digest(std::string_view text) { return to_hex(sha256(text).substr(0, 8)); }
 
 }  // namespace railyard

@@ -34,4 +34,7 @@ std::string md5(std::string_view bytes);
 std::string sha256(std::string_view bytes);
 std::string to_base64(std::string_view bytes);
 
+/// 16 hexadecimal digits that stand for a text.
+std::string short_digest(std::string_view text);
+
 }  // namespace railyard

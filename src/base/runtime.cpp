@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
+#include "base/thread.hpp"
 
 namespace railyard {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "base/context.hpp"
 #include "base/hash.hpp"
+#include "io/context.hpp"
 #include "store/store.hpp"
 
 namespace railyard::checkpoint {

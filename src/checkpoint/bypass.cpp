@@ -1,14 +1,14 @@
 #include "checkpoint/bypass.hpp"
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
-#include "checkpoint/census.hpp"
+#include "checkpoint/file_assignment.hpp"
 #include "checkpoint/stream_io.hpp"
-#include "container/index.hpp"
-#include "container/links.hpp"
-#include "container/object_class.hpp"
-#include "container/pooled_store.hpp"
-#include "transfer/segment_payload.hpp"
+#include "container/format/index.hpp"
+#include "container/format/object_class.hpp"
+#include "container/ops/links.hpp"
+#include "container/pool/pooled_store.hpp"
+#include "data/segment_payload.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -13,12 +13,12 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "checkpoint/soundness.hpp"
 #include "checkpoint/stream_io.hpp"
+#include "checkpoint/validation.hpp"
+#include "cluster/rendezvous.hpp"
+#include "data/extents.hpp"
 #include "store/location.hpp"
 #include "store/posix/posix_store.hpp"
-#include "transfer/extents.hpp"
-#include "transfer/muster.hpp"
 #include "transfer/plan.hpp"
 
 namespace railyard::checkpoint {

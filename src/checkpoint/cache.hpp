@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "base/context.hpp"
 #include "base/descriptor.hpp"
 #include "checkpoint/dataset.hpp"
+#include "io/context.hpp"
 
 namespace railyard::checkpoint {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "transfer/muster.hpp"
+#include "cluster/rendezvous.hpp"
 
 namespace railyard::checkpoint {
 namespace {

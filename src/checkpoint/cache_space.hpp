@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/background.hpp"
 #include "checkpoint/cache.hpp"
+#include "io/background.hpp"
 
 namespace railyard::checkpoint {
 

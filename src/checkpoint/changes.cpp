@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "checkpoint/holdings.hpp"
+#include "checkpoint/cache_manager.hpp"
 #include "checkpoint/stream_io.hpp"
-#include "container/prune.hpp"
+#include "container/gc/prune.hpp"
 #include "store/posix/file_copy.hpp"
 
 namespace railyard::checkpoint {

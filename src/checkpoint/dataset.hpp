@@ -4,9 +4,9 @@
 #include <tuple>
 #include <vector>
 
-#include "base/erasure_code.hpp"
-#include "container/record.hpp"
-#include "transfer/segment.hpp"
+#include "container/format/record.hpp"
+#include "data/erasure_code.hpp"
+#include "data/segment.hpp"
 
 // What a job's caches record of a dataset. docs/format.md specifies it.
 namespace railyard::checkpoint {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "checkpoint/holdings.hpp"
+#include "checkpoint/cache_manager.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "base/error.hpp"
 #include "checkpoint/bypass.hpp"
-#include "container/links.hpp"
-#include "container/prune.hpp"
-#include "container/unshare.hpp"
+#include "container/gc/prune.hpp"
+#include "container/ops/links.hpp"
+#include "container/ops/unshare.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "checkpoint/output.hpp"
-#include "checkpoint/pace.hpp"
+#include "checkpoint/policy.hpp"
 
 namespace railyard::checkpoint {
 

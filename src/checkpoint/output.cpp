@@ -2,11 +2,11 @@
 
 #include "base/error.hpp"
 #include "checkpoint/bypass.hpp"
-#include "checkpoint/seal.hpp"
+#include "checkpoint/encode.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "checkpoint/written_links.hpp"
-#include "container/layout.hpp"
-#include "container/prune.hpp"
+#include "container/format/layout.hpp"
+#include "container/gc/prune.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <optional>
 
-#include "checkpoint/census.hpp"
+#include "checkpoint/file_assignment.hpp"
 #include "checkpoint/restart.hpp"
 
 namespace railyard::checkpoint {

@@ -1,8 +1,8 @@
 #include "checkpoint/past.hpp"
 
 #include "base/error.hpp"
-#include "checkpoint/delivery.hpp"
-#include "container/first_run.hpp"
+#include "checkpoint/flush_session.hpp"
+#include "container/ops/first_run.hpp"
 
 namespace railyard::checkpoint {
 namespace {

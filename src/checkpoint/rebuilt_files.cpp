@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/cache.hpp"
-#include "transfer/extents.hpp"
+#include "data/extents.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -4,7 +4,7 @@
 #include <semaphore>
 
 #include "checkpoint/dataset.hpp"
-#include "store/refusing_store.hpp"
+#include "store/unavailable_store.hpp"
 
 namespace railyard::checkpoint {
 

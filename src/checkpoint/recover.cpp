@@ -12,11 +12,11 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "checkpoint/flows.hpp"
-#include "checkpoint/seal.hpp"
+#include "checkpoint/encode.hpp"
+#include "checkpoint/parity_pipeline.hpp"
 #include "checkpoint/stream_io.hpp"
-#include "transfer/extents.hpp"
-#include "transfer/roll_call.hpp"
+#include "cluster/membership.hpp"
+#include "data/extents.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "checkpoint/cache.hpp"
-#include "checkpoint/peers.hpp"
-#include "checkpoint/seating.hpp"
+#include "checkpoint/redundancy_layout.hpp"
+#include "cluster/collectives.hpp"
 
 namespace railyard::checkpoint {
 

@@ -6,11 +6,11 @@
 
 #include "base/error.hpp"
 #include "checkpoint/past.hpp"
-#include "checkpoint/rescue.hpp"
 #include "checkpoint/restart_copy.hpp"
-#include "container/history.hpp"
-#include "container/object_class.hpp"
-#include "transfer/roll_call.hpp"
+#include "checkpoint/scavenge_worker.hpp"
+#include "cluster/membership.hpp"
+#include "container/format/object_class.hpp"
+#include "container/ops/history.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "checkpoint/holdings.hpp"
+#include "checkpoint/cache_manager.hpp"
 #include "checkpoint/restart_files.hpp"
 
 namespace railyard::checkpoint {

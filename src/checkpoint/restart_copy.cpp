@@ -7,13 +7,13 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
-#include "base/parallel.hpp"
 #include "checkpoint/stream_io.hpp"
-#include "container/index.hpp"
-#include "container/layout.hpp"
-#include "transfer/extents.hpp"
-#include "transfer/muster.hpp"
-#include "transfer/segment_payload.hpp"
+#include "cluster/rendezvous.hpp"
+#include "container/format/index.hpp"
+#include "container/format/layout.hpp"
+#include "data/extents.hpp"
+#include "data/segment_payload.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "checkpoint/cache_space.hpp"
-#include "checkpoint/peers.hpp"
-#include "checkpoint/site.hpp"
+#include "checkpoint/container_handle.hpp"
+#include "cluster/collectives.hpp"
 
 namespace railyard::checkpoint {
 

@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/stream_io.hpp"
-#include "container/unshare.hpp"
+#include "container/ops/unshare.hpp"
 #include "store/posix/posix_store.hpp"
 #include "transfer/copy.hpp"
 

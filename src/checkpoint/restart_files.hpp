@@ -4,9 +4,9 @@
 #include <mutex>
 #include <optional>
 
+#include "checkpoint/container_handle.hpp"
 #include "checkpoint/recover.hpp"
-#include "checkpoint/site.hpp"
-#include "container/index.hpp"
+#include "container/format/index.hpp"
 
 namespace railyard::checkpoint {
 

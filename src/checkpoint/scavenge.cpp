@@ -6,11 +6,11 @@
 
 #include "base/error.hpp"
 #include "checkpoint/past.hpp"
-#include "checkpoint/rescue.hpp"
-#include "checkpoint/soundness.hpp"
-#include "container/layout.hpp"
-#include "container/links.hpp"
-#include "transfer/roll_call.hpp"
+#include "checkpoint/scavenge_worker.hpp"
+#include "checkpoint/validation.hpp"
+#include "cluster/membership.hpp"
+#include "container/format/layout.hpp"
+#include "container/ops/links.hpp"
 
 namespace railyard::checkpoint {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "railyard/client.hpp"
 
 // Links that an application has made among a dataset's files, before those are counted.

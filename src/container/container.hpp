@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "container/log.hpp"
+#include "container/format/log.hpp"
 
 namespace railyard {
 

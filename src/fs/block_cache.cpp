@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/per_process.hpp"
-#include "transfer/extents.hpp"
+#include "data/extents.hpp"
 
 namespace railyard::fs {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <span>
 
-#include "base/background.hpp"
-#include "base/context.hpp"
-#include "fs/run_table.hpp"
+#include "fs/block_lru.hpp"
+#include "io/background.hpp"
+#include "io/context.hpp"
 
 namespace railyard::fs {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "fs/volume.hpp"
-#include "transfer/extents.hpp"
+#include "data/extents.hpp"
+#include "fs/fs_session.hpp"
 
 namespace railyard::fs {
 namespace {

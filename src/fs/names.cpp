@@ -8,7 +8,7 @@
 #include <cerrno>
 
 #include "base/umask.hpp"
-#include "fs/volume.hpp"
+#include "fs/fs_session.hpp"
 
 namespace railyard::fs {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "container/edits.hpp"
-#include "container/pool.hpp"
-#include "container/pooled_store.hpp"
+#include "container/gc/edits.hpp"
+#include "container/pool/pool.hpp"
+#include "container/pool/pooled_store.hpp"
 #include "store/access.hpp"
 #include "store/file_system_calls.hpp"
 

@@ -3,7 +3,7 @@
 // can read that file, gives the object the same readers.
 #pragma once
 
-#include "fs/draft.hpp"
+#include "fs/tree_overlay.hpp"
 
 namespace railyard::fs {
 

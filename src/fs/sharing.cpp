@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "fs/volume.hpp"
-#include "transfer/extents.hpp"
+#include "data/extents.hpp"
+#include "fs/fs_session.hpp"
 
 namespace railyard::fs {
 namespace {

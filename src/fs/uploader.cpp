@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "container/stowage.hpp"
+#include "container/format/object_writer.hpp"
 #include "fs/object_modes.hpp"
 
 namespace railyard::fs {

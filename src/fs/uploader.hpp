@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/background.hpp"
-#include "container/edits.hpp"
-#include "fs/content.hpp"
+#include "container/gc/edits.hpp"
+#include "fs/file_data.hpp"
+#include "io/background.hpp"
 
 namespace railyard::fs {
 

@@ -4,9 +4,9 @@
 #include <list>
 
 #include "base/per_process.hpp"
-#include "store/budget.hpp"
+#include "io/budget.hpp"
 #include "store/posix/posix_store.hpp"
-#include "store/s3/account.hpp"
+#include "store/s3/s3_client.hpp"
 #include "store/s3/s3_store.hpp"
 
 namespace railyard {

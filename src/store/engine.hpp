@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "base/config.hpp"
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "store/location.hpp"
 #include "store/store.hpp"
 

@@ -99,4 +99,9 @@ void fail_changed(std::string_view location) {
        location);
 }
 
+bool can_resume_after(const Error& error) {
+  return error.kind() != ErrorKind::source_changed && error.kind() != ErrorKind::damaged &&
+         error.kind() != ErrorKind::conflict;
+}
+
 }  // namespace railyard

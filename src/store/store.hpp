@@ -241,4 +241,10 @@ void remove_if_empty(Store& store, const std::string& folder);
 
 [[noreturn]] void fail_changed(std::string_view location);
 
+/// False if the same transfer could never succeed, so that its work is not worth keeping.
+bool can_resume_after(const Error& error);
+
+/// A transfer that must start over does so this often before it fails.
+inline constexpr int most_fresh_starts = 2;
+
 }  // namespace railyard

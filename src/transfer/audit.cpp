@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/parallel.hpp"
+#include "data/segment_payload.hpp"
+#include "io/parallel.hpp"
 #include "transfer/match.hpp"
-#include "transfer/segment_payload.hpp"
-#include "transfer/soundness.hpp"
+#include "transfer/validation.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/codec.hpp"
+#include "base/error.hpp"
 #include "store/file_system_calls.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "transfer/crew.hpp"
+#include "cluster/crew.hpp"
 #include "transfer/plain_copy.hpp"
 
 // Carries out a plan as plain files: what cp and restore have in common. Files are replaced by

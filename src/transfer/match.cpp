@@ -4,10 +4,10 @@
 #include <atomic>
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
 #include "base/text.hpp"
-#include "transfer/crew.hpp"
-#include "transfer/segment_payload.hpp"
+#include "cluster/crew.hpp"
+#include "data/segment_payload.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cluster/rendezvous.hpp"
 #include "store/memory_payload.hpp"
-#include "transfer/clashes.hpp"
-#include "transfer/muster.hpp"
+#include "transfer/path_conflicts.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {

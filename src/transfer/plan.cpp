@@ -6,17 +6,10 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/access.hpp"
-#include "transfer/soundness.hpp"
+#include "transfer/validation.hpp"
 
 namespace railyard {
 namespace {
-
-// Small parts spread evenly over the rails, and lose little to a fault. S3 allows none smaller.
-constexpr std::uint64_t small_part_bytes = 5 * mib;
-constexpr std::uint64_t large_part_bytes = 8 * mib;
-constexpr std::uint64_t large_file_bytes = 4 * gib;
-constexpr std::uint64_t local_part_bytes = 16 * mib;
-constexpr std::uint64_t most_parts = 10'000;
 
 // A kill loses the batches under way, and each worker of the largest crew should get one.
 constexpr std::uint64_t batches_wanted = 4096;
@@ -30,31 +23,6 @@ constexpr std::uint64_t most_batch_extents = 16'384;
 constexpr std::string_view plan_name = "the plan";
 
 }  // namespace
-
-std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote) {
-  const std::uint64_t remote_bytes =
-      file_bytes > large_file_bytes ? large_part_bytes : small_part_bytes;
-  const std::uint64_t usual = remote ? remote_bytes : local_part_bytes;
-  if (file_bytes <= 2 * usual) return 2 * usual;
-  return std::max(usual, divide_up(file_bytes, most_parts * mib) * mib);
-}
-
-void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, bool remote,
-                       const std::function<void(Segment)>& take) {
-  const std::uint64_t part_bytes = part_bytes_for(entry.size, remote);
-  const auto parts = static_cast<std::uint32_t>(std::max(divide_up(entry.size, part_bytes), 1UL));
-  auto first = extents.begin();
-  for (std::uint32_t part = 0; part < parts; ++part) {
-    const std::uint64_t offset = part * part_bytes;
-    const std::uint64_t end = offset + std::min(part_bytes, entry.size - offset);
-    Segment segment{entry, 0, part, parts, offset, end - offset};
-    while (first != extents.end() && first->file_end() <= offset) ++first;
-    for (auto extent = first; extent != extents.end() && extent->file_offset < end; ++extent) {
-      segment.sources.push_back(extent->slice(offset, end));
-    }
-    take(std::move(segment));
-  }
-}
 
 Plan::Plan(Head head, FrameSource frames, Tally& tally)
     : head_(std::move(head)), frames_(std::move(frames)), tally_(tally) {
@@ -157,7 +125,5 @@ void Plan::for_each_folder(const std::function<void(const Entry&)>& visit) const
     });
   }
 }
-
-std::string short_digest(std::string_view text) { return to_hex(sha256(text).substr(0, 8)); }
 
 }  // namespace railyard

@@ -6,18 +6,11 @@
 #include <vector>
 
 #include "base/checksum.hpp"
-#include "base/context.hpp"
-#include "base/spool.hpp"
-#include "transfer/segment.hpp"
+#include "data/segment.hpp"
+#include "io/context.hpp"
+#include "io/spill_vector.hpp"
 
 namespace railyard {
-
-/// The size of the parts that a file goes in. `remote` says that they cross the rails.
-std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote);
-
-/// The segments of one file, whose extents are in order and do not overlap.
-void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, bool remote,
-                       const std::function<void(Segment)>& take);
 
 /// All that a transfer has to send, as numbered batches of segments. A batch gets one receipt.
 ///
@@ -78,8 +71,5 @@ class Plan {
   std::uint64_t entries_ = 0;
   Digest running_digest_{Digest::Algorithm::sha256};
 };
-
-/// 16 hexadecimal digits that stand for a text.
-std::string short_digest(std::string_view text);
 
 }  // namespace railyard

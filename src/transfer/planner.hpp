@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "transfer/file_stack.hpp"
 #include "transfer/plan.hpp"
+#include "transfer/prefix_checker.hpp"
 
 namespace railyard {
 

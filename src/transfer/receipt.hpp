@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/hash.hpp"
-#include "transfer/segment.hpp"
+#include "data/segment.hpp"
 
 namespace railyard {
 

@@ -4,9 +4,9 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
-#include "base/parallel.hpp"
 #include "base/text.hpp"
-#include "transfer/muster.hpp"
+#include "cluster/rendezvous.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard {
 

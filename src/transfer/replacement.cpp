@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
 #include "base/text.hpp"
+#include "cluster/rendezvous.hpp"
+#include "io/parallel.hpp"
 #include "store/file_system_calls.hpp"
 #include "store/memory_payload.hpp"
-#include "transfer/muster.hpp"
 
 namespace railyard {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
-#include "base/parallel.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard {
 namespace {

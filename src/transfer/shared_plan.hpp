@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "transfer/coworkers.hpp"
+#include "cluster/coordinator.hpp"
 #include "transfer/plan.hpp"
 
 // One worker walks the source and publishes the plan in shards. The others read only the shards of

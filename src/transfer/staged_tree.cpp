@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/codec.hpp"
-#include "base/parallel.hpp"
+#include "cluster/rendezvous.hpp"
+#include "io/parallel.hpp"
 #include "store/file_system_calls.hpp"
-#include "transfer/muster.hpp"
 
 namespace railyard {
 namespace {

@@ -16,14 +16,14 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
-#include "base/parallel.hpp"
+#include "data/packs.hpp"
+#include "data/segment_payload.hpp"
+#include "io/parallel.hpp"
 #include "store/garbled_read.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
 #include "transfer/match.hpp"
-#include "transfer/packs.hpp"
-#include "transfer/schedule.hpp"
-#include "transfer/segment_payload.hpp"
+#include "transfer/scheduler.hpp"
 #include "transfer/uploads.hpp"
 #include "transfer/work.hpp"
 
@@ -322,11 +322,6 @@ std::string run_transfer(const Transfer& transfer, Context& context) {
       std::tie(tally.moved_bytes, tally.skipped_bytes) = std::pair(moved_before, skipped_before);
     throw;
   }
-}
-
-bool can_resume_after(const Error& error) {
-  return error.kind() != ErrorKind::source_changed && error.kind() != ErrorKind::damaged &&
-         error.kind() != ErrorKind::conflict;
 }
 
 FileSpec spec_of(const Entry& entry, std::string key) {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "data/segment_hash.hpp"
 #include "transfer/plan.hpp"
-#include "transfer/segment_hash.hpp"
 
 namespace railyard {
 
@@ -65,12 +65,6 @@ struct Transfer {
 /// ledger's summary of the whole; for a team there is summary_of_work(). Throws StartOver if
 /// earlier work has been lost.
 std::string run_transfer(const Transfer& transfer, Context& context);
-
-/// False if the same transfer could never succeed, so that its work is not worth keeping.
-bool can_resume_after(const Error& error);
-
-/// A transfer that must start over does so this often before it fails.
-inline constexpr int most_fresh_starts = 2;
 
 /// An entry as a file of the same kind, size and attributes.
 FileSpec spec_of(const Entry& entry, std::string key);

@@ -2,7 +2,7 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
-#include "transfer/muster.hpp"
+#include "cluster/rendezvous.hpp"
 
 namespace railyard {
 namespace {

@@ -4,11 +4,11 @@
 #include <set>
 
 #include "base/codec.hpp"
-#include "base/parallel.hpp"
+#include "io/parallel.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
-#include "transfer/soundness.hpp"
 #include "transfer/uploads.hpp"
+#include "transfer/validation.hpp"
 
 namespace railyard {
 namespace {

@@ -1,18 +1,17 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 set(target_sources stored_targets.cpp typed_targets.cpp ${src}/front/axl/state_file.cpp
-  ${src}/front/cli/hosts/host_list.cpp ${src}/front/cli/time_syntax.cpp
+  ${src}/launch/host_list.cpp ${src}/front/cli/time_syntax.cpp
   ${src}/front/scr/parameters.cpp ${src}/front/scr/statement.cpp)
 
 if(RAILYARD_FUZZ)
   # Only the parsers and what they call. The linker drops the functions that need more.
-  set(parsers base/checksum base/codec base/config base/descriptor base/erasure_code base/error
-    base/expansion base/fork_guard base/launch base/list_syntax base/parallel base/path
-    base/settings base/text base/text_file base/value_syntax
-    rails/address rails/fabric rails/rail_list
+  set(parsers base/checksum base/codec base/config base/descriptor base/error base/expansion
+    base/fork_guard base/launch base/list_syntax base/path base/settings base/text base/text_file
+    base/thread base/value_syntax io/parallel net/address net/path_set net/rail_list
     store/s3/endpoint_list store/s3/profile store/store
-    transfer/cells transfer/extents transfer/segment transfer/segment_payload
-    transfer/soundness container/catalogue container/index container/record container/shard_tree
-    checkpoint/dataset checkpoint/soundness)
+    data/degraded_read data/erasure_code data/extents data/segment data/segment_payload
+    transfer/validation container/format/btree container/format/catalogue container/format/index
+    container/format/record checkpoint/dataset checkpoint/validation)
   list(TRANSFORM parsers REPLACE ".+" "${src}/\\0.cpp")
   list(TRANSFORM target_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
   add_executable(fuzzer ${CMAKE_CURRENT_SOURCE_DIR}/fuzzer.cpp ${target_sources} ${parsers})

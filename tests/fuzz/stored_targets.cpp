@@ -7,14 +7,14 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "checkpoint/soundness.hpp"
-#include "container/catalogue.hpp"
-#include "container/index.hpp"
+#include "checkpoint/validation.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/index.hpp"
+#include "data/extents.hpp"
 #include "front/axl/state_file.hpp"
-#include "store/refusing_store.hpp"
+#include "store/unavailable_store.hpp"
 #include "targets.hpp"
-#include "transfer/extents.hpp"
-#include "transfer/soundness.hpp"
+#include "transfer/validation.hpp"
 
 namespace railyard::fuzz {
 namespace {

@@ -5,10 +5,10 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/value_syntax.hpp"
-#include "front/cli/hosts/host_list.hpp"
 #include "front/cli/time_syntax.hpp"
 #include "front/scr/parameters.hpp"
-#include "rails/rail_list.hpp"
+#include "launch/host_list.hpp"
+#include "net/rail_list.hpp"
 #include "store/s3/endpoint_list.hpp"
 #include "store/s3/profile.hpp"
 #include "targets.hpp"
@@ -26,8 +26,9 @@ class InputFile {
 };
 
 void take_hosts(std::string_view input) {
-  const std::vector<std::string> hosts = cli::read_hosts(InputFile(input).path());
-  expect(!hosts.empty() && hosts.size() <= cli::most_hosts, "the count of hosts is out of range");
+  const std::vector<std::string> hosts = launch::read_hosts(InputFile(input).path());
+  expect(!hosts.empty() && hosts.size() <= launch::most_hosts,
+         "the count of hosts is out of range");
   for (const std::string& host : hosts) {
     expect(is_printable(host) && !host.starts_with('-') &&
                host.find_first_of(" '\"$;&|`\\<>*") == std::string::npos,

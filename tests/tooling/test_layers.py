@@ -24,7 +24,7 @@ def check(root, file, text):
     ("src/store/s3/a.cpp", '"store/s3/request.hpp"'),
     ("src/store/s3/a.cpp", '"store/store.hpp"'),
     ("src/store/open.cpp", '"store/posix/file.hpp"'),
-    ("src/front/cli/a.cpp", '"container/log.hpp"'),
+    ("src/front/cli/a.cpp", '"base/text.hpp"'),
 ])
 def test_allows(tmp_path, file, include):
     assert check(tmp_path, file, f"#include {include}\n") == []
@@ -34,7 +34,8 @@ def test_allows(tmp_path, file, include):
     ("src/base/a.cpp", '"store/store.hpp"', "src/store/store.hpp"),
     ("src/base/a.cpp", "<store/store.hpp>", "src/store/store.hpp"),
     ("src/transfer/a.hpp", '"../container/log.hpp"', "src/container/log.hpp"),
-    ("src/client/a.cpp", '"front/cli/flags.hpp"', "src/front/cli/flags.hpp"),
+    ("src/front/cli/a.cpp", '"container/log.hpp"', "src/container/log.hpp"),
+    ("src/api/a.cpp", '"front/cli/flags.hpp"', "src/front/cli/flags.hpp"),
     ("src/store/s3/a.cpp", '"store/posix/file.hpp"', "src/store/posix/file.hpp"),
     ("src/store/posix/a.cpp", '"store/s3/request.hpp"', "src/store/s3/request.hpp"),
     ("include/railyard/a.hpp", '"base/text.hpp"', "src/base/text.hpp"),

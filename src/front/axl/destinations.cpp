@@ -4,7 +4,7 @@
 
 #include "base/codec.hpp"
 #include "front/axl/failure.hpp"
-#include "railyard/internal.hpp"
+#include "fs/internal.hpp"
 
 namespace railyard::axl {
 namespace {

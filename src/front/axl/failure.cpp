@@ -1,6 +1,6 @@
 #include "front/axl/failure.hpp"
 
-#include "base/tell.hpp"
+#include "base/log.hpp"
 
 namespace railyard::axl {
 namespace {

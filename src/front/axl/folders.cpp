@@ -12,7 +12,7 @@
 
 #include "front/axl/failure.hpp"
 #include "front/axl/files.hpp"
-#include "railyard/internal.hpp"
+#include "fs/internal.hpp"
 
 namespace railyard::axl {
 namespace {

@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/tell.hpp"
+#include "base/log.hpp"
 #include "front/axl/failure.hpp"
 #include "front/axl/lock.hpp"
 #include "railyard/text.hpp"

@@ -2,7 +2,7 @@
 
 #include "completion.hpp"
 #include "context.hpp"
-#include "hosts/agent.hpp"
+#include "host_agent.hpp"
 #include "manual_page.hpp"
 
 namespace railyard::cli {

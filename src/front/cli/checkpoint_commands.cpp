@@ -6,7 +6,7 @@
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
-#include "hosts/hosts.hpp"
+#include "hosts.hpp"
 #include "json.hpp"
 #include "scavenge.hpp"
 #include "time_syntax.hpp"

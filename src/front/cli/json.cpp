@@ -12,7 +12,7 @@
 #include "base/text.hpp"
 #include "bench/report.hpp"
 #include "format.hpp"
-#include "hosts/protocol.hpp"
+#include "launch/protocol.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard::cli {
@@ -221,7 +221,7 @@ Json dataset(const ScavengedDataset& dataset) {
 
 ScavengedDataset dataset_from(const Json& object) {
   const auto* fate = std::ranges::find(fate_names, object.at("fate").get<std::string>());
-  const std::string exact = from_hex(object.value("name_hex", "")).value_or("");
+  const std::string exact = launch::from_hex(object.value("name_hex", "")).value_or("");
   return {.name = exact.empty() ? object.at("name").get<std::string>() : exact,
           .kind = object.at("kind"),
           .files = object.at("files"),
@@ -240,11 +240,11 @@ std::vector<Share> shares_from(const Json& array) {
   return shares;
 }
 
-Json scavenged_host(const HostReport& report) {
+Json scavenged_host(const launch::HostReport& report) {
   const auto own = scavenging_from_json(report.output);
   return {{"name", report.host},
-          {"state", name_of(report.state)},
-          {"exit_code", report.state == HostState::ended ? Json(report.exit_code) : Json()},
+          {"state", launch::name_of(report.state)},
+          {"exit_code", report.state == launch::HostState::ended ? Json(report.exit_code) : Json()},
           {"error", text_or_null(report.error())},
           {"moved_bytes", own ? Json(own->totals.moved_bytes) : Json()}};
 }
@@ -340,7 +340,7 @@ std::string to_json(const Halt& halt) {
                    {"margin_seconds", halt.margin ? Json(halt.margin->count()) : Json()}});
 }
 
-std::string to_json(const Scavenging& scavenging, const std::vector<HostReport>& hosts) {
+std::string to_json(const Scavenging& scavenging, const std::vector<launch::HostReport>& hosts) {
   Json object{{"datasets", array_of(scavenging.datasets, dataset)}};
   if (!hosts.empty()) object["hosts"] = array_of(hosts, scavenged_host);
   put_totals(object, scavenging.totals, scavenging.seconds);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "hosts/report.hpp"
+#include "launch/report.hpp"
 #include "railyard/client.hpp"
 #include "railyard/pools.hpp"
 
@@ -27,7 +27,7 @@ std::string to_json(const NetworkView& view);
 std::string to_json(const NetworkCheck& check);
 std::string to_json(const Halt& halt);
 /// With no hosts, the document of one worker.
-std::string to_json(const Scavenging& scavenging, const std::vector<HostReport>& hosts);
+std::string to_json(const Scavenging& scavenging, const std::vector<launch::HostReport>& hosts);
 
 /// Reads a worker's document back. Returns nothing for any other text.
 std::optional<Scavenging> scavenging_from_json(const std::string& document);

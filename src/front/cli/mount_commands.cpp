@@ -15,8 +15,8 @@
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
-#include "hosts/delivery.hpp"
-#include "hosts/hosts.hpp"
+#include "hosts.hpp"
+#include "launch/spec_delivery.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -58,8 +58,8 @@ std::string text_of(const Descriptor& file) {
 /// Returns what it says that it did, or throws its error.
 std::string run_fuse_program(Words words, const Context& context) {
   words.insert(words.begin(), fuse_program());
-  const Descriptor output = memory_file();
-  const Descriptor errors = memory_file();
+  const Descriptor output = launch::memory_file();
+  const Descriptor errors = launch::memory_file();
   Child child(words, with_settings(context.settings()),
               {.output = output.get(), .errors = errors.get(), .own_session = true}, words[0]);
   while (!child.has_ended()) {
@@ -84,7 +84,8 @@ std::string run_fuse_program(Words words, const Context& context) {
     context.notice(messages[at]);
   }
   if (failed)
-    throw_error(kind_of_exit(child.exit_code()).value_or(ErrorKind::failed), messages.back());
+    throw_error(launch::kind_of_exit(child.exit_code()).value_or(ErrorKind::failed),
+                messages.back());
   return text_of(output);
 }
 
@@ -112,16 +113,16 @@ void run_everywhere(const Arguments& arguments, Context& context, Words words) {
   for (const std::string& operand : arguments.operands) words.push_back(absolute_location(operand));
   const auto hosts = run_on_hosts(arguments, context.settings(), std::move(words));
 
-  std::vector<const HostReport*> failures;
-  for (const HostReport& host : hosts) {
+  std::vector<const launch::HostReport*> failures;
+  for (const launch::HostReport& host : hosts) {
     if (host.succeeded()) continue;
     if (!failures.empty()) context.notice(fmt::format("{}: {}", host.host, host.error()));
     failures.push_back(&host);
   }
   const std::string all = format_count(hosts.size(), "host");
   if (failures.empty()) return context.summarize(fmt::format("{}ed on {}", verb, all));
-  const HostReport& first = *failures.front();
-  fail(kind_of_exit(first.exit_code).value_or(ErrorKind::unavailable),
+  const launch::HostReport& first = *failures.front();
+  fail(launch::kind_of_exit(first.exit_code).value_or(ErrorKind::unavailable),
        "{} failed on {} of {}; {}: {}", verb, failures.size(), all, first.host, first.error());
 }
 

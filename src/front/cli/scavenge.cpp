@@ -12,7 +12,7 @@
 #include "context.hpp"
 #include "deadline.hpp"
 #include "format.hpp"
-#include "hosts/hosts.hpp"
+#include "hosts.hpp"
 #include "json.hpp"
 #include "scavenge_merge.hpp"
 
@@ -70,18 +70,20 @@ std::string describe(const ScavengedDataset& dataset, bool dry_run) {
   return line;
 }
 
-std::string describe(const HostReport& host) {
-  if (const auto own = scavenging_from_json(host.output); own && host.state == HostState::ended) {
+std::string describe(const launch::HostReport& host) {
+  if (const auto own = scavenging_from_json(host.output);
+      own && host.state == launch::HostState::ended) {
     return fmt::format("{}: done, {} sent", host.host, format_size(own->totals.moved_bytes));
   }
-  const std::string_view state = host.state == HostState::ended ? "failed" : name_of(host.state);
+  const std::string_view state =
+      host.state == launch::HostState::ended ? "failed" : launch::name_of(host.state);
   return fmt::format("{}: {}: {}", host.host, state, host.error());
 }
 
-void print(const Request& request, const Scavenging& result, const std::vector<HostReport>& hosts,
-           Context& context) {
+void print(const Request& request, const Scavenging& result,
+           const std::vector<launch::HostReport>& hosts, Context& context) {
   if (context.json()) return context.print(to_json(result, hosts));
-  for (const HostReport& host : hosts) context.summarize(describe(host));
+  for (const launch::HostReport& host : hosts) context.summarize(describe(host));
   for (const ScavengedDataset& dataset : result.datasets) {
     context.summarize(describe(dataset, request.options.dry_run));
   }
@@ -150,9 +152,9 @@ std::vector<std::string> worker_words(const Request& request) {
   return words;
 }
 
-void pass_on_notices(const std::vector<HostReport>& hosts, const Context& context) {
+void pass_on_notices(const std::vector<launch::HostReport>& hosts, const Context& context) {
   std::set<std::string_view> seen;
-  for (const HostReport& host : hosts) {
+  for (const launch::HostReport& host : hosts) {
     const std::size_t count =
         host.messages.size() - (host.succeeded() || host.messages.empty() ? 0 : 1);
     for (std::size_t at = 0; at < count && seen.size() < most_notices; ++at) {
@@ -173,7 +175,8 @@ void launch(const Request& request, const Arguments& arguments, Context& context
   print(request, result, hosts, context);
 
   const auto doubt = reason_for_doubt(hosts, result);
-  const bool cut_short = std::ranges::count(hosts, HostState::stopped, &HostReport::state) > 0;
+  const bool cut_short =
+      std::ranges::count(hosts, launch::HostState::stopped, &launch::HostReport::state) > 0;
   if (cut_short || (doubt && request.deadline && now() >= *request.deadline)) {
     throw request.out_of_time();
   }

@@ -71,20 +71,21 @@ bool is_written(const ScavengedDataset& dataset) {
   return dataset.fate == Fate::saved || dataset.fate == Fate::would_save;
 }
 
-bool has_no_cache(const HostReport& host) {
-  return host.state == HostState::ended && host.exit_code == static_cast<int>(ErrorKind::not_found);
+bool has_no_cache(const launch::HostReport& host) {
+  return host.state == launch::HostState::ended &&
+         host.exit_code == static_cast<int>(ErrorKind::not_found);
 }
 
-Error failure_of(const HostReport& host, std::string_view meaning) {
-  return {kind_of_exit(host.exit_code).value_or(ErrorKind::unavailable),
+Error failure_of(const launch::HostReport& host, std::string_view meaning) {
+  return {launch::kind_of_exit(host.exit_code).value_or(ErrorKind::unavailable),
           printable(fmt::format("{}: {}: {}", meaning, host.host, host.error()))};
 }
 
 }  // namespace
 
-Scavenging merge_scavengings(const std::vector<HostReport>& hosts) {
+Scavenging merge_scavengings(const std::vector<launch::HostReport>& hosts) {
   Scavenging merged;
-  for (const HostReport& host : hosts) {
+  for (const launch::HostReport& host : hosts) {
     const auto own = scavenging_from_json(host.output);
     if (!own) continue;
     add_datasets(merged.datasets, own->datasets);
@@ -100,20 +101,20 @@ Scavenging merge_scavengings(const std::vector<HostReport>& hosts) {
   return merged;
 }
 
-std::optional<Error> reason_for_doubt(const std::vector<HostReport>& hosts,
+std::optional<Error> reason_for_doubt(const std::vector<launch::HostReport>& hosts,
                                       const Scavenging& merged) {
-  const HostReport* failed = nullptr;  // A worker that met an error.
-  const HostReport* absent = nullptr;
+  const launch::HostReport* failed = nullptr;  // A worker that met an error.
+  const launch::HostReport* absent = nullptr;
   bool any_finished = false;
-  for (const HostReport& host : hosts) {
+  for (const launch::HostReport& host : hosts) {
     if (scavenging_from_json(host.output)) {
       any_finished = true;
     } else if (!has_no_cache(host)) {
-      const HostReport*& first = host.state == HostState::ended ? failed : absent;
+      const launch::HostReport*& first = host.state == launch::HostState::ended ? failed : absent;
       if (first == nullptr) first = &host;
     }
   }
-  const HostReport* culprit = failed != nullptr ? failed : absent;
+  const launch::HostReport* culprit = failed != nullptr ? failed : absent;
   if (!any_finished) {
     return failure_of(culprit != nullptr ? *culprit : hosts.front(), "no worker finished");
   }

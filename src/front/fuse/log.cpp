@@ -12,7 +12,7 @@
 #include <filesystem>
 
 #include "base/descriptor.hpp"
-#include "base/tell.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 
 namespace railyard::fuse {

@@ -20,12 +20,12 @@
 #include <span>
 
 #include "base/error.hpp"
-#include "base/tell.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/value_syntax.hpp"
-#include "farewell.hpp"
 #include "interception.hpp"
 #include "session.hpp"
+#include "unmount_channel.hpp"
 
 namespace railyard::fuse {
 namespace {

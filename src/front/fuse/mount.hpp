@@ -9,10 +9,10 @@
 #include <string>
 #include <string_view>
 
-#include "client/posix_status.hpp"
+#include "api/posix_status.hpp"
+#include "fs/internal.hpp"
 #include "inodes.hpp"
 #include "log.hpp"
-#include "railyard/internal.hpp"
 
 namespace railyard::fuse {
 

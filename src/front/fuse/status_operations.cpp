@@ -10,8 +10,8 @@
 #include "base/fuse_marks.hpp"
 #include "base/path.hpp"
 #include "base/units.hpp"
-#include "farewell.hpp"
 #include "mount.hpp"
+#include "unmount_channel.hpp"
 
 namespace railyard::fuse {
 namespace {

@@ -18,7 +18,7 @@
 #include <functional>
 #include <utility>
 
-#include "base/tell.hpp"
+#include "base/log.hpp"
 #include "front/hdf5/open_file.hpp"
 #include "front/places/place.hpp"
 #include "railyard/hdf5.h"

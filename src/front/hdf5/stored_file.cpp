@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "railyard/internal.hpp"
+#include "fs/internal.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard::hdf5 {

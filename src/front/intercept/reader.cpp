@@ -4,7 +4,7 @@
 #include <string>
 
 #include "front/intercept/protocol.hpp"
-#include "railyard/internal.hpp"
+#include "fs/internal.hpp"
 
 namespace railyard::intercept {
 

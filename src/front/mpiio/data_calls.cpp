@@ -7,7 +7,7 @@
 
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/handles.hpp"
-#include "front/mpiio/placeholder.hpp"
+#include "front/mpiio/proxy_fd.hpp"
 
 namespace railyard::mpiio {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/tell.hpp"
+#include "base/log.hpp"
 #include "front/places/place.hpp"
 #include "railyard/error.hpp"
 

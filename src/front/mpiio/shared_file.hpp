@@ -14,9 +14,9 @@
 #include <string_view>
 #include <thread>
 
-#include "front/mpiio/ledger.hpp"
+#include "front/mpiio/access_log.hpp"
 #include "front/places/place.hpp"
-#include "railyard/internal.hpp"
+#include "fs/internal.hpp"
 #include "railyard/mpi.hpp"
 
 namespace railyard::mpiio {

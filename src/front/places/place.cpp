@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "base/tell.hpp"
+#include "base/log.hpp"
 
 namespace railyard::places {
 namespace {

@@ -8,6 +8,7 @@ foreach(source ${python_sources})
 endforeach()
 
 Python_add_library(railyard_python MODULE WITH_SOABI native.cpp)
+target_include_directories(railyard_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(railyard_python PRIVATE railyard pybind11::headers)
 # A Python may bring newer copies of these and of libstdc++, as conda's does, and its other modules
 # then fail beside the system's. Only with an RPATH, not a RUNPATH, does its own path count too.

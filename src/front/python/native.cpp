@@ -5,9 +5,9 @@
 #include <pybind11/stl.h>
 #include <unistd.h>
 
+#include "fs/internal.hpp"
 #include "railyard/checkpoint.hpp"
 #include "railyard/file_system.hpp"
-#include "railyard/internal.hpp"
 #include "railyard/prefetch.hpp"
 #include "railyard/text.hpp"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/tell.hpp"
+#include "base/log.hpp"
 #include "railyard/mpi.hpp"
 
 // How the ranks of MPI_COMM_WORLD come to fail together, with one message.

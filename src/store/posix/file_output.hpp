@@ -6,8 +6,8 @@
 #include <mutex>
 #include <string>
 
-#include "base/context.hpp"
 #include "base/descriptor.hpp"
+#include "io/context.hpp"
 #include "store/posix/group_access.hpp"
 #include "store/store.hpp"
 

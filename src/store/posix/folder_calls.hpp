@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "store/file_system_calls.hpp"
 #include "store/posix/folder_tree.hpp"
 

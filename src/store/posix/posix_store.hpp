@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "store/posix/group_access.hpp"
 #include "store/store.hpp"
 

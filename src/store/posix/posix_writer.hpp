@@ -6,7 +6,7 @@
 #include <mutex>
 #include <set>
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "store/posix/folder_tree.hpp"
 #include "store/store.hpp"
 

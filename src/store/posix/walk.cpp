@@ -12,7 +12,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
-#include "base/spool.hpp"
+#include "io/spill_vector.hpp"
 #include "store/posix/acl.hpp"
 
 namespace railyard::posix {

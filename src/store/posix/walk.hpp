@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "store/posix/folder_tree.hpp"
 #include "store/store.hpp"
 

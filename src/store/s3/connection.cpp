@@ -13,7 +13,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/fork_guard.hpp"
-#include "rails/proxy.hpp"
+#include "net/proxy.hpp"
 
 namespace railyard::s3 {
 namespace {

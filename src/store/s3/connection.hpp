@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "rails/fabric.hpp"
+#include "net/path_set.hpp"
 
 struct curl_slist;     // NOLINT(readability-identifier-naming)
 struct curl_sockaddr;  // NOLINT(readability-identifier-naming)

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "rails/fabric.hpp"
+#include "net/path_set.hpp"
 #include "railyard/settings.hpp"
 
 namespace railyard::s3 {

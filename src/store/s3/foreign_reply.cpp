@@ -1,7 +1,7 @@
 #include "store/s3/foreign_reply.hpp"
 
 #include "base/text.hpp"
-#include "store/s3/exchange.hpp"
+#include "store/s3/http_attempt.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "rails/errand.hpp"
+#include "net/hedged_request.hpp"
 #include "store/s3/signature.hpp"
 #include "store/store.hpp"
 

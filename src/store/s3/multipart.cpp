@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/memory_payload.hpp"
-#include "store/s3/exchange.hpp"
+#include "store/s3/http_attempt.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {

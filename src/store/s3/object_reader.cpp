@@ -7,8 +7,8 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/garbled_read.hpp"
-#include "store/s3/exchange.hpp"
-#include "store/s3/vetting.hpp"
+#include "store/s3/capability_probe.hpp"
+#include "store/s3/http_attempt.hpp"
 
 namespace railyard::s3 {
 namespace {

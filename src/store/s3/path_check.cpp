@@ -12,11 +12,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/parallel.hpp"
-#include "rails/arrival.hpp"
-#include "rails/host_check.hpp"
-#include "rails/path_table.hpp"
-#include "store/s3/path_gauge.hpp"
+#include "io/parallel.hpp"
+#include "net/host_check.hpp"
+#include "net/path_table.hpp"
+#include "net/receiving_nic.hpp"
+#include "store/s3/path_benchmark.hpp"
 #include "store/s3/scratch.hpp"
 #include "store/s3/store_check.hpp"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "rails/health.hpp"
+#include "net/health.hpp"
 #include "store/s3/connection.hpp"
 
 namespace railyard::s3 {

@@ -5,11 +5,11 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/memory_payload.hpp"
-#include "store/s3/exchange.hpp"
+#include "store/s3/capability_probe.hpp"
 #include "store/s3/foreign_reply.hpp"
+#include "store/s3/http_attempt.hpp"
 #include "store/s3/multipart.hpp"
 #include "store/s3/object_reader.hpp"
-#include "store/s3/vetting.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "store/store.hpp"
 
 namespace railyard::s3 {

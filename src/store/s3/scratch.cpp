@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "store/memory_payload.hpp"
-#include "store/s3/vetting.hpp"
+#include "store/s3/capability_probe.hpp"
 
 namespace railyard::s3 {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "store/s3/account.hpp"
-#include "store/s3/checked_body.hpp"
+#include "store/s3/header_checksum_body.hpp"
 #include "store/s3/http.hpp"
+#include "store/s3/s3_client.hpp"
 
 namespace railyard::s3 {
 

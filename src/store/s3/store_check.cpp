@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/parallel.hpp"
+#include "io/parallel.hpp"
 #include "store/s3/scratch.hpp"
 
 namespace railyard::s3 {

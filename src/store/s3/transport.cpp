@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "base/parallel.hpp"
-#include "store/s3/exchange.hpp"
+#include "base/thread.hpp"
+#include "store/s3/http_attempt.hpp"
 
 namespace railyard::s3 {
 namespace {

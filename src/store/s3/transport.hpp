@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "store/s3/connection.hpp"
 #include "store/s3/http.hpp"
 #include "store/s3/prober.hpp"

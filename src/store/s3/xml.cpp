@@ -11,7 +11,7 @@
 #include "base/fork_guard.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "store/s3/exchange.hpp"
+#include "store/s3/http_attempt.hpp"
 
 namespace railyard::s3 {
 namespace {

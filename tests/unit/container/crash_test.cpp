@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/error.hpp"
-#include "container/layout.hpp"
+#include "container/format/layout.hpp"
 #include "support/scene.hpp"
 #include "transfer/replacement.hpp"
 

@@ -7,10 +7,10 @@
 
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
-#include "container/catalogue.hpp"
-#include "container/index.hpp"
-#include "container/layout.hpp"
-#include "container/verify.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/index.hpp"
+#include "container/format/layout.hpp"
+#include "container/ops/verify.hpp"
 #include "support/scene.hpp"
 #include "transfer/replacement.hpp"
 

@@ -5,7 +5,7 @@
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/text.hpp"
-#include "container/index.hpp"
+#include "container/format/index.hpp"
 #include "support/property.hpp"
 #include "support/refusal.hpp"
 #include "support/scene.hpp"

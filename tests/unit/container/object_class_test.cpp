@@ -1,8 +1,8 @@
-#include "container/object_class.hpp"
+#include "container/format/object_class.hpp"
 
 #include <gmock/gmock.h>
 
-#include "container/pool.hpp"
+#include "container/pool/pool.hpp"
 #include "support/content.hpp"
 #include "support/refusal.hpp"
 #include "support/thread_job.hpp"

@@ -1,12 +1,12 @@
 // Promise 2: clean-up takes nothing that a version needs, and in the end leaves nothing else.
 
-#include "container/prune.hpp"
+#include "container/gc/prune.hpp"
 
 #include <gmock/gmock.h>
 
-#include "container/destroy.hpp"
-#include "container/layout.hpp"
-#include "container/restore.hpp"
+#include "container/format/layout.hpp"
+#include "container/gc/destroy.hpp"
+#include "container/ops/restore.hpp"
 #include "support/crew_scene.hpp"
 #include "support/seeds.hpp"
 

@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "base/units.hpp"
-#include "container/prune.hpp"
+#include "container/gc/prune.hpp"
+#include "fs/internal.hpp"
 #include "railyard/containers.hpp"
-#include "railyard/internal.hpp"
 #include "store/engine.hpp"
 #include "support/content.hpp"
 #include "support/thread_job.hpp"

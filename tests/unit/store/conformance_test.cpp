@@ -6,8 +6,8 @@
 #include <cstdlib>
 
 #include "base/checksum.hpp"
-#include "base/parallel.hpp"
 #include "base/text.hpp"
+#include "io/parallel.hpp"
 #include "store/engine.hpp"
 #include "store/memory_payload.hpp"
 #include "support/faulty_store.hpp"

@@ -1,7 +1,7 @@
 #include "support/scene.hpp"
 
 #include "base/error.hpp"
-#include "container/restore.hpp"
+#include "container/ops/restore.hpp"
 #include "store/memory_payload.hpp"
 
 namespace railyard {

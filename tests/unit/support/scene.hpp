@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "container/save.hpp"
+#include "container/ops/save.hpp"
 #include "support/memory_store.hpp"
 #include "support/worker.hpp"
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/context.hpp"
+#include "io/context.hpp"
 #include "support/faulty_store.hpp"
 #include "support/simulation.hpp"
 

@@ -3,12 +3,12 @@
 #include <gmock/gmock.h>
 
 #include "base/codec.hpp"
+#include "data/extents.hpp"
+#include "data/segment_payload.hpp"
 #include "support/memory_store.hpp"
 #include "support/property.hpp"
 #include "support/refusal.hpp"
 #include "support/worker.hpp"
-#include "transfer/extents.hpp"
-#include "transfer/segment_payload.hpp"
 
 namespace railyard {
 namespace {

@@ -1,0 +1,117 @@
+#include "api/call.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "container/pool/pooled_store.hpp"
+#include "store/posix/posix_store.hpp"
+#include "transfer/path_conflicts.hpp"
+
+namespace railyard {
+
+Notify notifier(const Config& config, const Client::NoticeHandler& on_notice) {
+  return [&config, &on_notice](std::string_view line) {
+    if (config.quiet) return;
+    if (on_notice) return on_notice(printable(line));
+    tell(line);
+  };
+}
+
+Opened::Opened(Call& call, const Location& location)
+    : store(open_container_store(call, location.resolved())), container(*store, call.context()) {
+  require_folder_or_nothing(*store);
+  exists = container.open();
+}
+
+void fail_no_container(std::string_view location) {
+  fail(ErrorKind::not_found, "there is no container at {}; check the location", location);
+}
+
+void Opened::require() const {
+  if (!exists) fail_no_container(store->locate(""));
+}
+
+VersionRecord Opened::require(std::string_view name) const {
+  require();
+  return container.require(name);
+}
+
+Monitor::Monitor() : state_(std::make_shared<State>()) {}
+
+Progress Monitor::progress() const { return state_->tally.progress(); }
+
+void Monitor::cancel() const { state_->stop.request_stop(); }
+
+Client::Client(Settings settings, NoticeHandler on_notice)
+    : state_(std::make_shared<const State>(
+          State{parse_config(std::move(settings)), std::move(on_notice)})) {}
+
+Call::Call(const Config& config, const Client::NoticeHandler& on_notice, Monitor::State& monitor)
+    : EngineUse(config, monitor.tally, monitor.stop.get_token(), notifier(config, on_notice)),
+      started_(context().runtime.now()) {
+  throw_if_stopped(context().stop);
+}
+
+Summary Call::summary(std::string version) {
+  context().tally.planned = true;
+  return {std::move(version), context().tally.progress(),
+          to_seconds(context().runtime.now() - started_)};
+}
+
+std::string node_name(const Settings& settings) {
+  if (std::string given = settings.get("node").text; !given.empty()) return given;
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
+WorkerSetup worker_for(const Config& config, const Location& meeting_place) {
+  const Launch& launch = config.policy.launch;
+  const bool has_rank = launch.origin != "default";
+  if (has_rank ? launch.size_is_guess : launch.size > 1) {
+    fail(ErrorKind::invalid, "a collective transfer needs both a rank and a size; set {}",
+         has_rank ? "--size" : "--rank");
+  }
+  // With --node, one machine plays many nodes, and they do share its disks.
+  const bool on_own_disk = config.settings.get("node").text.empty() && !meeting_place.bucket &&
+                           posix::is_on_local_disk(meeting_place.text());
+  return {launch.rank, launch.size, printable(node_name(config.settings)),
+          config.wait, on_own_disk, launch.nodes > 1U};
+}
+
+void refuse_object_at(Call& call, const Location& folder) {
+  if (folder.bucket && !folder.is_root())
+    refuse_object_as_folder(*call.open(folder.parent()), folder.name() + '/');
+}
+
+Found find(Call& call, const Location& location, Search search) {
+  const auto as_folder = [&]() -> std::optional<Found> {
+    auto store = call.open(location);
+    auto info = store->stat("", true);
+    if (info && info->type != FileType::folder) {
+      fail(ErrorKind::invalid, "{} is not a folder; drop the slash", location.text());
+    }
+    // Listing a bucket shows that it exists, even if it is empty.
+    if (!info && location.bucket && (!is_empty_folder(*store, "") || location.is_root())) {
+      info = ObjectInfo{.type = FileType::folder};
+    }
+    return info ? std::optional(Found{std::move(store), *info}) : std::nullopt;
+  };
+
+  const bool folder_first = location.names_folder || (search.prefer_folder && location.bucket);
+  if (auto folder = folder_first ? as_folder() : std::nullopt) return std::move(*folder);
+  if (!location.names_folder) {
+    auto store = call.open(location.parent());
+    const auto info = store->stat(location.name(), search.follow_link);
+    if (info && info->type != FileType::folder) return {std::move(store), *info};
+  }
+  if (auto folder = folder_first ? std::nullopt : as_folder()) return std::move(*folder);
+  fail(ErrorKind::not_found, "{} does not exist; check the name", location.text());
+}
+
+}  // namespace railyard

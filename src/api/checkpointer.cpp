@@ -1,0 +1,123 @@
+// Checkpointer, and the calls of Client that go with it.
+
+#include <unistd.h>
+
+#include "api/call.hpp"
+#include "base/error.hpp"
+#include "checkpoint/halt.hpp"
+#include "checkpoint/job.hpp"
+#include "checkpoint/past.hpp"
+#include "checkpoint/scavenge.hpp"
+#include "container/ops/unshare.hpp"
+#include "container/pool/pooled_store.hpp"
+
+namespace railyard {
+
+struct Checkpointer::State {
+  State() = default;
+  State(const State&) = delete;
+  // A forked child has none of the job's threads to wait for.
+  ~State() {
+    if (process != ::getpid()) std::ignore = own.release();
+  }
+
+  [[nodiscard]] checkpoint::Job& job() const {
+    if (process == ::getpid()) return *own;
+    fail(ErrorKind::invalid,
+         "a forked child cannot use its parent's Checkpointer; make one of its own");
+  }
+
+  pid_t process = ::getpid();
+  Config config;
+  Client::NoticeHandler on_notice;
+  std::unique_ptr<checkpoint::Job> own;
+};
+
+Checkpointer::Checkpointer(const CheckpointOptions& options, std::shared_ptr<Group> group,
+                           Settings settings, Client::NoticeHandler on_notice)
+    : state_(std::make_unique<State>()) {
+  checkpoint::Peers peers(std::move(group));
+  Config& config = state_->config;
+  peers.together([&] { config = parse_config(std::move(settings)); });
+  if (peers.size() > 1) {
+    config.policy.launch.rank = peers.rank();
+    config.policy.launch.size = peers.size();
+  }
+  state_->on_notice = std::move(on_notice);
+  const CheckpointOptions agreed =
+      checkpoint::agree_on_options(peers, options, config.settings.environment());
+  checkpoint::Site site{config, notifier(config, state_->on_notice),
+                        Location::parse(agreed.container)};
+  state_->own =
+      std::make_unique<checkpoint::Job>(peers, agreed, std::move(site), node_name(config.settings));
+}
+
+Checkpointer::Checkpointer(Checkpointer&&) noexcept = default;
+Checkpointer& Checkpointer::operator=(Checkpointer&&) noexcept = default;
+Checkpointer::~Checkpointer() = default;
+
+std::string Checkpointer::start_output(std::string_view name, Purpose purpose,
+                                       std::string_view unnamed_stem) {
+  return state_->job().start_output(name, purpose, unnamed_stem);
+}
+
+bool Checkpointer::complete_output(bool valid) { return state_->job().complete_output(valid); }
+std::optional<std::string> Checkpointer::have_restart() { return state_->job().have_restart(); }
+std::string Checkpointer::start_restart() { return state_->job().start_restart(); }
+bool Checkpointer::complete_restart(bool valid) { return state_->job().complete_restart(valid); }
+std::string Checkpointer::route(std::string_view name) { return state_->job().route(name); }
+void Checkpointer::unshare(std::string_view name) { unshare_from_version(name); }
+std::string Checkpointer::folder() { return state_->job().folder(); }
+bool Checkpointer::need_checkpoint() { return state_->job().need_checkpoint(); }
+bool Checkpointer::should_exit() { return state_->job().should_exit(); }
+void Checkpointer::set_current(std::string_view name) { state_->job().set_current(name); }
+void Checkpointer::drop(std::string_view name) { state_->job().remove(name, true); }
+void Checkpointer::remove(std::string_view name) { state_->job().remove(name, false); }
+void Checkpointer::wait() { state_->job().wait(); }
+void Checkpointer::finish() { state_->job().finish(); }
+
+Scavenging Client::scavenge(std::string_view cache, std::string_view container,
+                            const ScavengeOptions& options, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location to = Location::parse(container).resolved();
+  const checkpoint::Cache own(std::string(cache), to.text());
+  find(call, Location::parse(std::string(cache) + '/'), {});
+  const auto store = open_container_store(call, to);
+  require_folder_or_nothing(*store);
+  Scavenging result{
+      checkpoint::scavenge(own, *store, options, state_->config.wait, call.context())};
+  const Summary summary = call.summary();
+  result.totals = summary.totals;
+  result.totals.files = result.totals.bytes = 0;
+  for (const ScavengedDataset& dataset : result.datasets) {
+    if (dataset.fate != ScavengedDataset::Fate::saved) continue;
+    result.totals.files += dataset.files;
+    result.totals.bytes += dataset.bytes;
+  }
+  result.seconds = summary.seconds;
+  return result;
+}
+
+void Client::set_halt(std::string_view container, const Halt& halt, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Opened opened(call, Location::parse(container));
+  if (!opened.exists && halt == Halt{}) return;
+  // A new log where the real one is out of sight would pass for a first run.
+  if (!opened.exists) checkpoint::open_unless_first_run(opened.container);
+  opened.container.open_or_create();
+  if (!opened.exists) {
+    call.context().notify(
+        fmt::format("{} had no container, so one was made; if a job is running, check the location",
+                    container));
+  }
+  checkpoint::write_halt(opened.container, halt);
+  opened.container.leave_hint();
+}
+
+Halt Client::halt(std::string_view container, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Opened opened(call, Location::parse(container));
+  return opened.exists ? checkpoint::read_halt(opened.container.state()) : Halt{};
+}
+
+}  // namespace railyard

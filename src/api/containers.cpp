@@ -1,0 +1,195 @@
+// The calls of Client that work on containers.
+
+#include <sys/xattr.h>
+
+#include <climits>
+
+#include "api/call.hpp"
+#include "api/describe.hpp"
+#include "api/version_guard.hpp"
+#include "base/error.hpp"
+#include "base/fuse_marks.hpp"
+#include "base/text.hpp"
+#include "container/ops/afresh.hpp"
+#include "container/ops/first_run.hpp"
+#include "container/ops/history.hpp"
+#include "container/ops/restore.hpp"
+#include "container/ops/save.hpp"
+#include "container/ops/transfers.hpp"
+#include "container/pool/pooled_store.hpp"
+
+namespace railyard {
+namespace {
+
+// Tells jobs apart that restore from one container at the same time.
+std::string job_id(const Settings& settings) {
+  for (const char* variable : {"SLURM_JOB_ID", "PBS_JOBID", "FLUX_JOB_ID", "LSB_JOBID"}) {
+    if (auto id = lookup(settings.environment(), variable)) return *id;
+  }
+  return {};
+}
+
+// The save would have the edits that the mount has yet to commit, and the mount would make them
+// again.
+void refuse_own_write_back_mount(const Location& folder, const Location& container) {
+  if (folder.bucket) return;
+  std::string mounted(PATH_MAX, '\0');
+  const ssize_t bytes =
+      ::getxattr(folder.text().c_str(), write_back_attribute, mounted.data(), mounted.size());
+  if (bytes <= 0 || Location::parse(mounted.substr(0, bytes)).resolved().text() != container.text())
+    return;
+  fail(ErrorKind::invalid,
+       "{} is in a --write-back mount of {} itself; unmount it, and use railyard snapshot",
+       folder.text(), container.text());
+}
+
+// With --if-exists, it would pass for a first run.
+void refuse_folder_of_version(Call& call, Store& store, const Location& location) {
+  if (location.is_root() || is_empty_folder(store, "")) return;
+  try {
+    const Opened parent(call, location.parent());
+    if (!parent.exists || !parent.container.find(location.name())) return;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    return;
+  }
+  fail(ErrorKind::invalid, "{} is a version, not a container; restore {} with --name {}",
+       location.text(), location.parent().text(), location.name());
+}
+
+// Nothing only for --if-exists, on a true first run.
+std::optional<VersionRecord> version_to_restore(Call& call, Container& source, const Location& from,
+                                                const Location& to, const RestoreOptions& options) {
+  Store& store = source.store();
+  require_folder_or_nothing(store);
+  if (!source.open()) {
+    refuse_folder_of_version(call, store, from);
+    if (!options.if_exists) fail_no_container(store.locate(""));
+    // A crew has met in the destination by now.
+    const std::string below = from.contains(to) ? from.path_to(to) : "";
+    require_first_run(store, OtherFiles::refused, split(below, '/').front());
+    return std::nullopt;
+  }
+  if (!options.if_exists || source.find(options.name)) return source.require(options.name);
+  if (!has_held_versions(source)) {
+    require_all_targets(store);
+    return std::nullopt;
+  }
+  if (source.find("")) return source.require(options.name);
+  fail(ErrorKind::not_found,
+       "{} has had versions, but has none now; give --start-afresh to go on without one",
+       store.locate(""));
+}
+
+}  // namespace
+
+Summary Client::save(std::string_view folder, std::string_view container,
+                     const SaveOptions& options, const Monitor& monitor) const {
+  const Config& config = state_->config;
+  Call call(config, state_->on_notice, *monitor.state_);
+  const Location from = Location::parse(folder).resolved();
+  const Location to = Location::parse(container).resolved();
+  if (from.contains(to)) {
+    fail(ErrorKind::invalid,
+         "cannot save {} into {}, which is part of it; put the container elsewhere", from.text(),
+         to.text());
+  }
+  refuse_own_write_back_mount(from, to);
+  const auto source = call.open(from);
+  const auto store = open_container_store(call, to);
+  require_folder_or_nothing(*store);
+  refuse_object_at(call, to);
+  refuse_changing_versions(call, to);
+  const SaveRequest request{
+      options.name,   options.replace, node_name(config.settings), config.policy.launch.rank,
+      options.oclass, options.pack,    options.allow_empty,        options.outside_links};
+  const VersionRecord version =
+      options.sharing == Sharing::alone
+          ? save_version(*source, *store, request, call.context())
+          : save_with_crew(*source, *store, request, worker_for(config, to),
+                           options.sharing == Sharing::node_local, call.context());
+  Summary summary = call.summary(version.transfer.name);
+  summary.totals.files = version.transfer.files;
+  summary.totals.bytes = version.transfer.bytes;
+  return summary;
+}
+
+Summary Client::restore(std::string_view container, std::string_view folder,
+                        const RestoreOptions& options, const Monitor& monitor) const {
+  const Config& config = state_->config;
+  Call call(config, state_->on_notice, *monitor.state_);
+  const Location from = Location::parse(container).resolved();
+  const Location to = Location::parse(folder).resolved();
+  const auto store = open_container_store(call, from);
+  const auto destination = call.open(to);
+  require_folder_or_nothing(*destination);
+  refuse_object_at(call, to);
+  // Before a crew meets in the destination, which could make the missing folder.
+  if (options.if_exists) require_parent(*store);
+  const auto find_version = [&](Container& source) {
+    return version_to_restore(call, source, from, to, options);
+  };
+  const RestoreGuard guard{
+      [&](const Plan& plan, const Sources& sources) {
+        refuse_changing_versions(call, to, plan, sources);
+      },
+      [&](const std::vector<std::string>& keys) { refuse_removing_versions(call, to, keys); }};
+  if (options.sharing == Sharing::collective) refuse_changing_versions(call, to);
+  const bool alone = options.sharing == Sharing::alone;
+  const bool node_local = options.sharing == Sharing::node_local;
+  const auto restore = [&]() -> std::string {
+    Container source(*store, call.context());
+    // A node-local crew meets in the container, so there has to be one.
+    const auto version = alone || node_local ? find_version(source) : std::nullopt;
+    if (!version && (alone || node_local)) return "";
+    if (!alone) {
+      return restore_with_crew(*store, {find_version, options, job_id(config.settings), guard},
+                               *destination, worker_for(config, node_local ? from : to),
+                               call.context());
+    }
+    read_unless_removed(source, version.value(), [&] {
+      restore_version(source, version.value(), options, *destination, call.context(), guard);
+    });
+    return version.value().transfer.name;
+  };
+
+  try {
+    return call.summary(restore());
+  } catch (const Error& error) {
+    if (!options.if_exists || !config.start_afresh ||
+        (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::not_found) ||
+        !may_start_afresh(*store, alone ? std::nullopt : std::optional(worker_for(config, from)),
+                          job_id(config.settings), call.context()))
+      throw;
+  }
+  return {.seconds = call.summary().seconds};
+}
+
+std::vector<TransferInfo> Client::transfers(std::string_view container,
+                                            const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Opened opened(call, Location::parse(container));
+  opened.require();
+  return list_transfers(opened.container);
+}
+
+TransferInfo Client::cancel_transfer(std::string_view container, std::string_view id,
+                                     const CancelOptions& options, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Opened opened(call, Location::parse(container));
+  opened.require();
+  return railyard::cancel_transfer(opened.container, id, options.dry_run, call.context());
+}
+
+std::vector<Version> Client::versions(std::string_view container, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Opened opened(call, Location::parse(container));
+  opened.require();
+  std::vector<Version> versions;
+  for (const VersionRecord& version : opened.container.versions()) {
+    if (version.transfer.kind != edit_kind) versions.push_back(describe_version(version));
+  }
+  return versions;
+}
+
+}  // namespace railyard

@@ -1,0 +1,113 @@
+// The calls of Client that list, read and remove plain files.
+
+#include <algorithm>
+#include <filesystem>
+
+#include "api/call.hpp"
+#include "api/version_guard.hpp"
+#include "base/error.hpp"
+#include "data/stream.hpp"
+
+namespace railyard {
+namespace {
+
+FileInfo to_file_info(const ObjectInfo& info) {
+  FileInfo file{std::string(without_slash(info.key)), info.type, info.fingerprint.size};
+  if (info.attributes != Attributes{})
+    file.modified = Timestamp(Duration(info.attributes.modified_ns));
+  file.link_target = info.link_target;
+  return file;
+}
+
+// "..", or "link/": the folder that this leads to is seldom the one that was meant to go.
+bool ends_in_dots_or_link(std::string_view path) {
+  path = path.substr(0, path.find_last_not_of('/') + 1);
+  std::error_code unreadable;
+  return name_in_parent(path) == "." || name_in_parent(path) == ".." ||
+         std::filesystem::is_symlink(path, unreadable);
+}
+
+// A location drops these slashes, but to S3 they are part of a key: "s3://bucket//" is how other
+// tools name the keys that begin with one. It is also what an unset variable leaves.
+bool has_dropped_slashes(std::string_view url) {
+  url.remove_prefix(url.find("//") + 2);
+  return url.ends_with("//") || url.substr(std::min(url.find('/'), url.size())).starts_with("//");
+}
+
+// Also finds an empty folder in S3, which is an object of its own and nothing else.
+Found find_entry(Call& call, const Location& where, bool prefer_folder) {
+  try {
+    return find(call, where, {.follow_link = false, .prefer_folder = prefer_folder});
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::not_found || !where.bucket || where.is_root()) throw;
+    const auto marker = call.open(where.parent())->stat(where.name() + '/', false);
+    if (!marker) throw;
+    return {call.open(where), *marker};
+  }
+}
+
+}  // namespace
+
+void Client::list(std::string_view location, const FileVisitor& visit, const ListOptions& options,
+                  const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location where = Location::parse(location);
+  const auto [store, info] = find_entry(call, where, /*prefer_folder=*/true);
+  if (info.type != FileType::folder) return visit(to_file_info(info));
+  store->list("", options.recursive ? Listing::tree : Listing::folder, [&](const ObjectInfo& each) {
+    visit(to_file_info(each));
+    return true;
+  });
+}
+
+void Client::read(std::string_view location, const ByteSink& sink, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const auto [store, info] = find(call, Location::parse(location), {});
+  if (info.type == FileType::folder) {
+    fail(ErrorKind::invalid, "{} is a folder; name a file", store->locate(""));
+  }
+  Tally& tally = call.context().tally;
+  ++tally.files;
+  tally.bytes += info.fingerprint.size;
+  tally.planned = true;
+  stream_file(*store, info, sink, call.context());
+}
+
+Summary Client::remove(std::string_view location, const FileVisitor& visit,
+                       const RemoveOptions& options, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location where = Location::parse(location);
+  if (where.bucket && has_dropped_slashes(location)) {
+    fail(ErrorKind::invalid,
+         "will not remove {}, which has a doubled slash; if {} is meant, say so", location,
+         where.text());
+  }
+  const auto [store, info] = find_entry(call, where, options.recursive);
+  Tally& tally = call.context().tally;
+  const auto count = [&](const ObjectInfo& doomed) {
+    if (doomed.type == FileType::folder) return true;
+    ++tally.files;
+    tally.bytes += doomed.fingerprint.size;
+    if (visit) visit(to_file_info(doomed));
+    return true;
+  };
+
+  const bool is_folder = info.type == FileType::folder;
+  if (is_folder && !options.recursive)
+    fail(ErrorKind::invalid, "{} is a folder; -r removes it with all that it holds", where.text());
+  if (is_folder && !where.bucket && (where.is_root() || ends_in_dots_or_link(location)))
+    fail(ErrorKind::invalid, "will not remove {}; name the folder itself", location);
+  refuse_removing_versions(call, where, is_folder);
+
+  if (!is_folder) {
+    count(info);
+    if (!options.dry_run) store->remove({info.key});
+  } else if (options.dry_run) {
+    store->list("", Listing::all_names, count);
+  } else {
+    remove_tree(*store, "", count);
+  }
+  return call.summary();
+}
+
+}  // namespace railyard

@@ -1,0 +1,87 @@
+// The calls of Client that look at the network.
+
+#include <algorithm>
+
+#include "api/call.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "net/rail_info.hpp"
+#include "store/s3/path_check.hpp"
+#include "store/s3/s3_client.hpp"
+
+namespace railyard {
+namespace {
+
+std::string bucket_of(const Location& store) {
+  if (!store.bucket) {
+    fail(ErrorKind::invalid,
+         "{} is a folder, whose file system chooses its own network; name an s3:// store",
+         store.text());
+  }
+  return *store.bucket;
+}
+
+std::vector<SettingValue> describe_settings(s3::Account& account) {
+  const Config& config = account.config();
+  std::vector<SettingValue> settings;
+  const auto add = [&](std::string_view name, Settings::Value value) {
+    settings.push_back({std::string(name), std::move(value.text), std::move(value.origin)});
+  };
+  for (const SettingInfo& setting : Settings::all()) {
+    Settings::Value value = config.settings.get(setting.name);
+    if (setting.name == "strategy") {
+      value = {std::string(name_of(config.policy.strategy)), config.strategy_origin};
+    } else if (setting.name == "rank") {
+      value = {std::to_string(config.policy.launch.rank), config.policy.launch.origin};
+    } else if (setting.name == "endpoints") {
+      const auto endpoints = s3::configured_endpoints(config.settings);
+      std::vector<std::string> urls;
+      if (endpoints) std::ranges::transform(endpoints->peers, std::back_inserter(urls), &Peer::url);
+      value = {join(urls, ","), endpoints ? endpoints->origin : value.origin};
+    }
+    add(setting.name, std::move(value));
+  }
+  add("region", s3::configured_region(config.settings));
+  add("ca-bundle", s3::configured_ca_bundle(config.settings));
+  add("credentials",
+      {account.credentials().current() ? "found" : "none", account.credentials().origin()});
+  return settings;
+}
+
+}  // namespace
+
+NetworkView Client::show_network(std::string_view store) const {
+  const Config& config = state_->config;
+  const Monitor monitor;
+  Call call(config, state_->on_notice, *monitor.state_);
+  NetworkView view{.settings = describe_settings(call.account())};
+
+  const bool has_endpoints = s3::configured_endpoints(config.settings).has_value();
+  const auto bucket = store.empty() ? std::nullopt : Location::parse(store).bucket;
+  if (!has_endpoints && !bucket) {
+    view.rails = describe_rails(usable_interfaces(), config);
+    return view;
+  }
+
+  const auto transport = call.account().bucket(bucket.value_or(""), call.context())->transport;
+  const Fabric& fabric = transport->fabric();
+  for (const auto& [name, peer, address] : fabric.endpoints) {
+    view.endpoints.push_back({peer.url(), address ? address->text() : ""});
+  }
+  for (const Path& path : fabric.paths) {
+    view.endpoints[path.endpoint].rails.push_back(fabric.rails[path.rail].name);
+  }
+  std::vector<std::string> names;
+  std::ranges::transform(fabric.rails, std::back_inserter(names), &Rail::name);
+  view.rails = describe_rails(names, config);
+  return view;
+}
+
+NetworkCheck Client::check_network(std::string_view store, const Monitor& monitor) const {
+  Call call(state_->config, state_->on_notice, *monitor.state_);
+  const Location location = Location::parse(store);
+  s3::Session session(call.account(), bucket_of(location), call.context());
+  return s3::check_paths(session, location.is_root() ? "" : location.path + '/');
+}
+
+}  // namespace railyard

@@ -1,0 +1,237 @@
+// Prefetcher: from a location and names to an Origin, and a fresh start after a fork.
+
+#include <algorithm>
+#include <numeric>
+#include <variant>
+
+#include "api/call.hpp"
+#include "base/error.hpp"
+#include "base/per_process.hpp"
+#include "base/text.hpp"
+#include "container/format/index.hpp"
+#include "data/prefetch.hpp"
+
+namespace railyard {
+namespace {
+
+// The index is read in the order of its keys, for many names at once, since shuffled names would
+// each load a shard. The first window is small, so that the first object comes soon.
+constexpr std::size_t first_window_names = 1024;
+constexpr std::size_t largest_window_names = 32768;
+
+// A large budget is for holding batches. With hundreds of small requests at once, each waits so
+// long that the first batches come late, and the threads spend their time waking each other.
+constexpr std::size_t most_requests_ahead = 64;
+
+/// What outlives a fork. Nothing in it is guarded by a lock.
+struct Order {
+  Config config;
+  Client::NoticeHandler on_notice;
+  Location location;
+  std::vector<std::string> names;
+  PrefetchOptions options;
+  std::atomic<std::size_t> finished = 0;
+  std::atomic<bool> cancelled = false;
+  ShardRef tree;
+  std::atomic<bool> has_tree = false;
+};
+
+class PlainOrigin final : public Origin {
+ public:
+  PlainOrigin(Store& store, const std::vector<std::string>& names)
+      : store_(store), sources_{&store}, names_(names) {}
+
+  Located locate(std::size_t index, std::uint64_t likely_bytes,
+                 const SmallReads::Placer& place) override {
+    const std::string& name = names_[index];
+    std::optional<Fingerprint> found;
+    bool was_read = false;
+    if (auto* reads = place ? dynamic_cast<SmallReads*>(&store_) : nullptr) {
+      found = reads->read_if_placed(name, likely_bytes, [&](std::uint64_t size) {
+        const auto room = place(size);
+        was_read = room.has_value();
+        return room;
+      });
+    }
+    if (!found) found = fingerprint_of(name);
+    return {found->size, {Extent::of_plain(0, name, *found)}, was_read};
+  }
+
+  const Sources& sources() override { return sources_; }
+
+ private:
+  Fingerprint fingerprint_of(const std::string& name) {
+    const auto info = store_.stat(name, true);
+    if (!info) fail(ErrorKind::not_found, "{} does not exist; check the name", store_.locate(name));
+    if (info->type != FileType::file) {
+      fail(ErrorKind::invalid, "{} is not a file; name one", store_.locate(name));
+    }
+    return info->fingerprint;
+  }
+
+  Store& store_;
+  Sources sources_;
+  const std::vector<std::string>& names_;
+};
+
+class VersionOrigin final : public Origin {
+ public:
+  VersionOrigin(Call& call, Order& order)
+      : call_(call), order_(order), end_(order.finished.load()) {}
+
+  Located locate(std::size_t index, std::uint64_t /*likely_bytes*/,
+                 const SmallReads::Placer& /*place*/) override {
+    // One thread reads the next window while the others use up this one.
+    if (index >= end_) {
+      const std::lock_guard lock(reading_);
+      while (index >= end_) read_window();
+    } else if (end_ < order_.names.size() && end_ - index < window_names_ / 4) {
+      const std::unique_lock lock(reading_, std::try_to_lock);
+      if (lock && end_ - index < window_names_ / 4) read_window();
+    }
+
+    const std::lock_guard lock(mutex_);
+    auto found = std::move(found_.extract(index).mapped());
+    if (const auto* failure = std::get_if<std::exception_ptr>(&found)) {
+      std::rethrow_exception(*failure);
+    }
+    return std::get<Located>(std::move(found));
+  }
+
+  const Sources& sources() override { return sources_; }
+
+ private:
+  using Answer = std::variant<Located, std::exception_ptr>;
+
+  void open() {
+    opened_.emplace(call_, order_.location);
+    opened_->require();
+    if (!order_.has_tree) {
+      order_.tree = opened_->require(order_.options.version).tree;
+      order_.has_tree = true;
+    }
+    sources_ = opened_->store->with_targets();
+    index_.emplace(*opened_->store, order_.tree);
+  }
+
+  void read_window() {
+    const std::vector<std::string>& names = order_.names;
+    std::vector<std::size_t> window(std::min<std::size_t>(window_names_, names.size() - end_));
+    std::iota(window.begin(), window.end(), end_.load());
+    std::ranges::sort(window, {},
+                      [&](std::size_t index) { return std::string_view(names[index]); });
+
+    // If the index cannot be read, the rest of the window does not wait to find that out again.
+    std::exception_ptr failure;
+    std::map<std::size_t, Answer> answers;
+    for (const std::size_t index : window) {
+      try {
+        if (!failure) answers[index] = look_up(names[index]);
+      } catch (const Error&) {
+        failure = std::current_exception();
+      }
+      if (failure) answers[index] = failure;
+    }
+    const std::lock_guard lock(mutex_);
+    found_.merge(answers);
+    end_ += window.size();
+    window_names_ = std::min(2 * window_names_, largest_window_names);
+  }
+
+  Answer look_up(const std::string& name) {
+    if (!index_) open();
+    auto file = index_->find(name);
+    if (file && file->entry.type == FileType::file) {
+      return Located{file->entry.size, std::move(file->extents)};
+    }
+    return std::make_exception_ptr(Error(
+        ErrorKind::not_found, printable(fmt::format("{} has no regular file {}; check the name",
+                                                    order_.location.text(), name))));
+  }
+
+  Call& call_;
+  Order& order_;
+  std::mutex reading_;
+  std::optional<Opened> opened_;
+  std::optional<IndexReader> index_;
+  Sources sources_;
+  std::atomic<std::size_t> window_names_ = first_window_names;
+  std::atomic<std::size_t> end_;
+  std::mutex mutex_;
+  std::map<std::size_t, Answer> found_;
+};
+
+/// All that belongs to one process.
+struct Reading {
+  explicit Reading(Order& order)
+      : call(order.config, order.on_notice, monitor), store(call.open(order.location)) {
+    if (order.options.container || !order.options.version.empty()) {
+      origin = std::make_unique<VersionOrigin>(call, order);
+    } else {
+      origin = std::make_unique<PlainOrigin>(*store, order.names);
+    }
+    if (order.cancelled) monitor.stop.request_stop();
+    prefetch.emplace(*origin,
+                     Prefetch::Setup{order.finished, order.names.size(), order.config.memory_bytes,
+                                     std::min(store->traits().width, most_requests_ahead),
+                                     order.options.in_pieces},
+                     process_wide<Budget>(), call.context());
+  }
+  Reading(const Reading&) = delete;
+  ~Reading() { monitor.stop.request_stop(); }
+
+  Monitor::State monitor;
+  Call call;
+  std::unique_ptr<Store> store;
+  std::unique_ptr<Origin> origin;
+  std::optional<Prefetch> prefetch;
+};
+
+}  // namespace
+
+struct Prefetcher::State {
+  Reading& reading() { return readings->get(); }
+
+  Order order;
+  std::optional<PerProcess<Reading>> readings;
+};
+
+Prefetcher::Prefetcher(std::string_view location, std::vector<std::string> names,
+                       const PrefetchOptions& options, Settings settings,
+                       Client::NoticeHandler on_notice)
+    : state_(std::make_unique<State>()) {
+  Order& order = state_->order;
+  order.config = parse_config(std::move(settings));
+  order.on_notice = std::move(on_notice);
+  order.location = Location::parse(location).resolved();
+  order.options = options;
+  for (const std::string& name : names) {
+    const auto objection = is_folder_key(name) ? "it names a folder" : path_objection(name);
+    if (!objection) continue;
+    fail(ErrorKind::invalid, "cannot read '{}': {}; give a file's path below {}", name, *objection,
+         order.location.text());
+  }
+  order.names = std::move(names);
+  state_->readings.emplace([&order] { return std::make_unique<Reading>(order); });
+}
+
+Prefetcher::Prefetcher(Prefetcher&&) noexcept = default;
+Prefetcher& Prefetcher::operator=(Prefetcher&&) noexcept = default;
+Prefetcher::~Prefetcher() = default;
+
+std::optional<Fetched> Prefetcher::next() {
+  return state_->reading().prefetch->next(state_->order.finished);
+}
+
+bool Prefetcher::wait_for(std::chrono::nanoseconds longest) {
+  return state_->reading().prefetch->wait_for(longest);
+}
+
+void Prefetcher::cancel() {
+  state_->order.cancelled = true;
+  state_->reading().monitor.stop.request_stop();
+}
+
+Progress Prefetcher::progress() const { return state_->reading().monitor.tally.progress(); }
+
+}  // namespace railyard

@@ -1,0 +1,336 @@
+#include "api/version_guard.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/layout.hpp"
+#include "container/pool/pool.hpp"
+#include "container/pool/pooled_store.hpp"
+#include "data/extents.hpp"
+#include "io/parallel.hpp"
+
+namespace railyard {
+namespace {
+
+// Past this many folders, it pays to ask first whether the destination holds anything.
+constexpr std::size_t most_folders_asked_blindly = 32;
+
+std::string_view home_name() { return without_slash(layout::home); }
+
+// An error that the write itself will report better, if it matters.
+template <class Look>
+bool finds(const Look& look) {
+  try {
+    return look();
+  } catch (const Error& error) {
+    const ErrorKind kind = error.kind();
+    if (kind == ErrorKind::denied || kind == ErrorKind::invalid || kind == ErrorKind::conflict)
+      return false;
+    throw;
+  }
+}
+
+bool has_folder(Store& store, const std::string& folder) {
+  return finds([&] {
+    if (!store.traits().file_system) return !is_empty_folder(store, folder);
+    const auto info = store.stat(without_slash(folder), true);
+    return info && info->type == FileType::folder;
+  });
+}
+
+// Credentials that may not list may still be able to read the hint.
+bool has_home(Store& store, const std::string& folder) {
+  if (store.traits().file_system) return has_folder(store, folder + std::string(layout::home));
+  return finds([&] {
+    try {
+      return !is_empty_folder(store, folder + std::string(layout::home));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      return store.stat(folder + std::string(layout::hint), false).has_value();
+    }
+  });
+}
+
+// The key of the highest record, even in a log that has gaps. Empty if there is none.
+std::string last_record(Store& container) {
+  std::vector<std::string> folders = folders_in(container, layout::log);
+  for (; !folders.empty(); folders.pop_back()) {
+    const auto number = parse_unsigned(name_in_parent(folders.back()));
+    if (number && container.stat(layout::record(*number), false)) return layout::record(*number);
+  }
+  return {};
+}
+
+// Those that have data, or are about to get some, with the names of their versions.
+std::map<std::string, std::string> version_folders(const Container& container) {
+  std::map<std::string, std::string> names;
+  container.consult([&](const Record& record, Catalogue& catalogue) {
+    const std::vector<VersionRecord> used = catalogue.in_use();
+    for (const VersionRecord& retired : catalogue.retired()) {
+      if (std::ranges::count(used, retired.transfer.id, &VersionRecord::base) > 0)
+        names.emplace(retired.transfer.folder, retired.transfer.name);
+    }
+    for (const VersionRecord& version : used)
+      names.emplace(version.transfer.folder, version.transfer.name);
+    for (const Reservation& transfer : record.transfers)
+      names.emplace(transfer.folder, transfer.name);
+  });
+  return names;
+}
+
+/// The names that are to be changed in a bucket or a file system, by the folders that hold them.
+class Changes {
+ public:
+  Changes(EngineUse& engine, const Location& base, std::string_view verb)
+      : engine_(engine), top_{base.bucket}, store_(engine.open(top_)), verb_(verb) {
+    base_ = top_.path_to(base);
+    if (!base_.empty()) base_ += '/';
+    for (std::string_view folder = base_; !folder.empty(); folder = parent_of(folder)) add(folder);
+  }
+
+  /// A file or a folder below the base. The folders above it must be added too.
+  void add_below(std::string_view key) {
+    // Any other file in a container's root is the user's.
+    if (is_folder_key(key) || name_in_parent(key).starts_with(home_name()))
+      add(base_ + std::string(key));
+  }
+
+  void add_plan(const Plan& plan, const Sources& sources) {
+    plan_ = &plan;
+    sources_ = &sources;
+    std::string previous;
+    each_segment([&](const Segment& segment) {
+      const std::string& path = segment.entry.path;
+      if (path.empty()) return;
+      add_below(path);
+      for (auto folder = parent_of(path); !previous.starts_with(folder); folder = parent_of(folder))
+        add_below(folder);
+      previous = path;
+    });
+    if (names_.size() > most_folders_asked_blindly && !base_.empty() && !has_folder(*store_, base_))
+      std::erase_if(names_, [&](const auto& each) { return each.first.starts_with(base_); });
+  }
+
+  void check() {
+    std::vector<const Names::value_type*> folders;
+    for (const auto& each : names_) folders.push_back(&each);
+    std::vector<char> is_container(folders.size());
+    parallel_for(folders.size(), top_.bucket ? store_->traits().width : 1, [&](std::size_t index) {
+      is_container[index] = has_home(*store_, folders[index]->first) ? 1 : 0;
+    });
+    for (std::size_t index = 0; index < folders.size(); ++index) {
+      const auto& [folder, names] = *folders[index];
+      if (names.contains(std::string(Pool::marker))) check_marker(folder);
+      if (is_container[index] != 0) check_container(folder, names);
+    }
+  }
+
+ private:
+  using Names = std::map<std::string, std::set<std::string>>;
+
+  void add(std::string_view key) {
+    names_[std::string(parent_of(key))].emplace(name_in_parent(key));
+    // All that is in a pool's home is the pool's.
+    if (is_folder_key(key) && name_in_parent(key) == Pool::home)
+      names_[std::string(key)].emplace(home_name());
+  }
+
+  void each_segment(const std::function<void(const Segment&)>& visit) const {
+    for (std::size_t batch = 0; plan_ != nullptr && batch < plan_->batch_count(); ++batch)
+      std::ranges::for_each(plan_->batch(batch), visit);
+  }
+
+  [[nodiscard]] Location place_of(std::string_view folder) const {
+    return folder.empty() ? top_ : top_.child(without_slash(folder));
+  }
+
+  // Whether the plan writes to this small file the very bytes that it has.
+  bool is_rewritten_alike(const std::string& key) {
+    const auto present = key.starts_with(base_) ? store_->get(key) : std::nullopt;
+    if (!present) return false;
+    std::string planned;
+    each_segment([&](const Segment& segment) {
+      if (segment.entry.path != std::string_view(key).substr(base_.size()) ||
+          segment.entry.size != present->size())
+        return;
+      planned.resize(present->size());
+      read_extents(segment.sources, *sources_, segment.offset,
+                   std::span(planned).subspan(segment.offset, segment.length));
+    });
+    return !planned.empty() && planned == *present;
+  }
+
+  // A record has a random token and the whole state, so equal records have the same history.
+  bool is_copy_of_source(const std::string& folder, Store& container) {
+    if (!folder.starts_with(base_) || !names_.contains(folder + std::string(layout::home)))
+      return false;
+    const std::string record = last_record(container);
+    return record.empty() ? names_.contains(folder + std::string(layout::log))
+                          : is_rewritten_alike(folder + record);
+  }
+
+  void check_marker(const std::string& folder) {
+    const std::string key = folder + std::string(Pool::marker);
+    if (!finds([&] { return store_->stat(key, false) && !is_rewritten_alike(key); })) return;
+    if (const auto pool = pool_of_target(engine_, place_of(folder))) {
+      fail(ErrorKind::invalid,
+           "cannot {} {}, which marks a target of the pool {}; railyard pool destroy removes it",
+           verb_, store_->locate(key), pool->location.text());
+    }
+  }
+
+  void check_container(const std::string& folder, const std::set<std::string>& names) {
+    const Location root = place_of(folder);
+    const auto store = engine_.open(root);
+    if (is_planted(*store, *engine_.open(root.child(home_name())))) return;
+    if (finds([&] { return is_copy_of_source(folder, *store); })) return;
+    if (root.name() == Pool::home) {
+      fail(ErrorKind::invalid,
+           "cannot {} {}, which holds the records of a pool; only railyard pool changes them",
+           verb_, root.text());
+    }
+    if (names.contains(std::string(home_name()))) {
+      fail(ErrorKind::invalid,
+           "cannot {} {}, which holds the records of a container; name another place, or remove "
+           "the container with railyard cont destroy",
+           verb_, root.child(home_name()).text());
+    }
+
+    std::map<std::string, std::string> versions;
+    try {
+      Container container(*store, engine_.context());
+      if (container.open()) versions = version_folders(container);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::denied) throw;
+      return check_unreadable(*store, names);
+    }
+    for (const std::string& name : names) {
+      const auto version = versions.find(name + '/');
+      if (version == versions.end()) continue;
+      fail(ErrorKind::invalid,
+           "cannot {} {}, which the container uses for the version '{}'; name another place, or "
+           "remove the version with railyard prune",
+           verb_, root.child(name).text(), version->second);
+    }
+  }
+
+  void check_unreadable(Store& container, const std::set<std::string>& names) const {
+    for (const std::string& name : names) {
+      if (!has_folder(container, name + '/') ||
+          has_folder(container, fmt::format("{}/{}", name, layout::home)))
+        continue;
+      fail(ErrorKind::invalid,
+           "cannot {} {}, which may be a version's folder, as the log of {} cannot be read; name "
+           "another place, or see what railyard verify says",
+           verb_, container.locate(name), container.locate(""));
+    }
+  }
+
+  EngineUse& engine_;
+  Location top_;
+  std::unique_ptr<Store> store_;
+  std::string_view verb_;
+  std::string base_;  ///< A folder's key below `top_`, as are those of `names_`.
+  Names names_;
+  const Plan* plan_ = nullptr;
+  const Sources* sources_ = nullptr;
+};
+
+// False if its log is unreadable, or if it has left the pool whose targets it names.
+bool can_be_destroyed(Call& call, const Location& root) {
+  try {
+    const Opened opened(call, root);
+    if (!opened.exists) return !last_record(*opened.store).empty();
+    const std::vector<VersionRecord> versions = opened.container.versions();
+    return pool_of(*opened.store) != nullptr ||
+           std::ranges::all_of(versions, [](const VersionRecord& version) {
+             return version.transfer.placement.targets == Placement().targets;
+           });
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    return false;
+  }
+}
+
+void refuse_removing_target(Call& call, const Location& doomed, const Location& target) {
+  if (const auto pool = pool_of_target(call, target)) {
+    fail(ErrorKind::invalid,
+         "will not remove {}, as {} is a target of the pool {}; use railyard cont destroy or "
+         "railyard pool destroy there",
+         doomed.text(), target.text(), pool->location.text());
+  }
+}
+
+void refuse_removing_container(Call& call, const Location& doomed, const Location& root) {
+  if (!root.is_root()) refuse_removing_target(call, doomed, root.parent());
+  if (!can_be_destroyed(call, root)) return;
+  const bool is_pool = root.name() == Pool::home;
+  fail(ErrorKind::invalid, "will not remove {0}, as {1} is a {2}; run railyard {3} destroy {1}",
+       doomed.text(), (is_pool ? root.parent() : root).text(), is_pool ? "pool" : "container",
+       is_pool ? "pool" : "cont");
+}
+
+void refuse_removing_containers_in(Call& call, const Location& doomed) {
+  const std::string home = fmt::format("/{}", layout::home);
+  std::set<std::string> seen;
+  const auto place_of = [&](std::string_view folder) {
+    return folder.empty() ? doomed : doomed.child(without_slash(folder));
+  };
+  call.open(doomed)->list("", Listing::all_names, [&](const ObjectInfo& info) {
+    if (name_in_parent(info.key) == Pool::marker)
+      refuse_removing_target(call, doomed, place_of(parent_of(info.key)));
+    const std::size_t root_bytes = ('/' + info.key).find(home);
+    if (root_bytes != std::string::npos && seen.insert(info.key.substr(0, root_bytes)).second)
+      refuse_removing_container(call, doomed, place_of(info.key.substr(0, root_bytes)));
+    return true;
+  });
+}
+
+}  // namespace
+
+void refuse_changing_versions(EngineUse& engine, const Location& folder) {
+  Changes(engine, folder, "write in").check();
+}
+
+void refuse_changing_versions(Call& call, const Location& destination, const Plan& plan,
+                              const Sources& sources) {
+  // Only a restore reads from a container's store, which is followed by its targets.
+  const bool restores = !sources.empty() && &home_of(*sources.front()) != sources.front();
+  if (restores && std::ranges::any_of(sources, [&](const Store* source) {
+        return source->locate("") == destination.text();
+      })) {
+    fail(ErrorKind::invalid,
+         "cannot restore into {}, which the container uses; name another folder",
+         destination.text());
+  }
+  Changes changes(call, destination, "write in");
+  changes.add_plan(plan, sources);
+  changes.check();
+}
+
+void refuse_removing_versions(Call& call, const Location& doomed, bool is_folder) {
+  // With no record left, these are only remains.
+  const bool is_remains = is_folder && doomed.name() == home_name() && !doomed.is_root() &&
+                          last_record(*call.open(doomed.parent())).empty();
+  Changes changes(call, is_folder && !is_remains ? doomed : doomed.parent(), "change");
+  if (!is_folder) changes.add_below(doomed.name());
+  changes.check();
+  if (is_folder) refuse_removing_containers_in(call, doomed);
+}
+
+void refuse_removing_versions(Call& call, const Location& folder,
+                              const std::vector<std::string>& keys) {
+  Changes changes(call, folder, "change");
+  for (const std::string& key : keys) {
+    for (std::string_view part = key; !part.empty(); part = parent_of(part))
+      changes.add_below(part);
+  }
+  changes.check();
+}
+
+}  // namespace railyard

@@ -1,0 +1,28 @@
+#include "base/progress_counters.hpp"
+
+#include <algorithm>
+
+namespace railyard {
+namespace {
+
+void add(std::vector<Share>& shares, std::string_view name, std::uint64_t count) {
+  auto place = std::ranges::lower_bound(shares, name, std::less<>(), &Share::name);
+  if (place == shares.end() || place->name != name)
+    place = shares.insert(place, {std::string(name)});
+  place->bytes += count;
+}
+
+}  // namespace
+
+void Tally::carried(std::string_view rail, std::string_view endpoint, std::uint64_t count) {
+  const std::lock_guard lock(mutex_);
+  add(rails_, rail, count);
+  add(endpoints_, endpoint, count);
+}
+
+Progress Tally::progress() const {
+  const std::lock_guard lock(mutex_);
+  return {planned, files, bytes, moved_bytes, skipped_bytes, rails_, endpoints_};
+}
+
+}  // namespace railyard

@@ -1,0 +1,188 @@
+#include "checkpoint/file_assignment.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.hpp"
+#include "checkpoint/stream_io.hpp"
+#include "transfer/planner.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+constexpr std::uint64_t least_piece_bytes = 4 * mib;
+
+struct Report {
+  std::vector<Piece> named;
+  std::vector<Piece> found;  ///< In the folder, by the rank that lists it.
+
+  static void fields(auto& self, auto& codec) { codec(self.named, self.found); }
+};
+
+struct Totals {
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.files, self.bytes); }
+};
+
+Report look(Store& store, const std::string& folder, const Written& written, bool lists) {
+  Report report;
+  const auto add = [&](std::vector<Piece>& pieces, const ObjectInfo& info) {
+    pieces.push_back({{info.key.substr(folder.size()), info.type, info.fingerprint.size,
+                       info.attributes, info.link_target}});
+    return true;
+  };
+  std::set<std::string_view> folders;
+  for (const std::string& path : written.paths) {
+    // A folder that keeps others out is recorded, so that its files are stored no more openly.
+    for (auto above = parent_of(path); !above.empty() && folders.insert(above).second;
+         above = parent_of(above)) {
+      const auto info = store.stat(folder + std::string(above), false);
+      if (info && info->type == FileType::folder && (info->attributes.mode & S_IXOTH) == 0)
+        report.named.push_back({{std::string(above), info->type, 0, info->attributes}});
+    }
+    const auto info = store.stat(folder + path, false);
+    if (!info) {
+      fail(ErrorKind::not_found, "{} was routed but never written; write every file that is routed",
+           path);
+    }
+    if (info->type != FileType::folder) {
+      add(report.named, *info);
+    } else {
+      store.list(folder + path + '/', Listing::tree,
+                 [&](const ObjectInfo& below) { return add(report.named, below); });
+    }
+  }
+  if (lists) {
+    store.list(folder, Listing::tree,
+               [&](const ObjectInfo& info) { return add(report.found, info); });
+  }
+  make_durable(store, folder, report.named);
+  make_durable(store, folder, report.found);
+  return report;
+}
+
+class Census {
+ public:
+  Census(const std::vector<Report>& reports, const Dataset& dataset)
+      : dataset_(dataset), shares_(reports.size()), sharers_(dataset.parts) {
+    for (Rank rank = 0; rank < reports.size(); ++rank) {
+      shares_[rank].rank = rank;
+      sharers_[dataset.part_of_rank[rank]].push_back(rank);
+      for (const Piece& piece : reports[rank].named)
+        note(piece.entry, rank).writers.push_back(rank);
+    }
+    for (Rank rank = 0; rank < reports.size(); ++rank) {
+      for (const Piece& piece : reports[rank].found) note(piece.entry, rank);
+      if (!reports[rank].found.empty()) keep_together(sharers_[dataset.part_of_rank[rank]]);
+    }
+    for (const auto& [path, file] : files_) divide(file);
+  }
+
+  std::vector<Share>& shares() { return shares_; }
+  Totals totals;
+
+ private:
+  struct File {
+    Entry entry;
+    Rank first = 0;
+    std::vector<Rank> writers;
+  };
+
+  File& note(const Entry& entry, Rank rank) {
+    File& file = files_.try_emplace(entry.path, File{entry, rank}).first->second;
+    if (entry.type != FileType::folder &&
+        dataset_.part_of_rank[file.first] != dataset_.part_of_rank[rank]) {
+      fail(ErrorKind::conflict,
+           "ranks {} and {} both wrote {}, but do not share a cache; give each its own file, use a "
+           "cache that they share, or bypass the cache",
+           file.first, rank, entry.path);
+    }
+    // A client of a shared file system may not have seen the others' writes yet.
+    if (entry.size > file.entry.size) file.entry = entry;
+    return file;
+  }
+
+  void keep_together(const std::vector<Rank>& ranks) {
+    for (const Rank rank : ranks) {
+      std::vector<Rank>& companions = shares_[rank].companions;
+      if (rank != ranks.front() && std::ranges::count(companions, ranks.front()) == 0) {
+        companions.push_back(ranks.front());
+      }
+    }
+  }
+
+  void divide(const File& file) {
+    const Entry& entry = file.entry;
+    const auto& ranks =
+        file.writers.empty() ? sharers_[dataset_.part_of_rank[file.first]] : file.writers;
+    if (entry.type == FileType::file) {
+      ++totals.files;
+      totals.bytes += entry.size;
+      keep_together(file.writers);
+    }
+    const std::uint64_t piece_bytes =
+        std::max(least_piece_bytes, divide_up(entry.size, ranks.size() * mib) * mib);
+    std::uint64_t offset = 0;
+    do {
+      const std::uint64_t length = std::min(piece_bytes, entry.size - offset);
+      Share& share = shares_[ranks[turn_++ % ranks.size()]];
+      share.pieces.push_back({entry, offset, length});
+      share.bytes += length;
+      offset += length;
+    } while (offset < entry.size);
+  }
+
+  const Dataset& dataset_;
+  std::vector<Share> shares_;
+  std::vector<std::vector<Rank>> sharers_;
+  std::map<std::string, File> files_;
+  std::size_t turn_ = 0;
+};
+
+}  // namespace
+
+Share take_census(Peers& peers, Store& store, const std::string& folder, const Written& written,
+                  Dataset& dataset) {
+  const bool adopts = !peers.all(!written.whole_folder);
+  Report own;
+  peers.together([&] { own = look(store, folder, written, adopts && written.lists_folder); });
+  const std::vector<Report> reports = peers.gather(own);
+  Totals totals;
+  auto share = peers.deal<Share>([&] {
+    Census census(reports, dataset);
+    totals = census.totals;
+    return std::move(census.shares());
+  });
+  totals = peers.announce<Totals>([&] { return totals; });
+  dataset.files = totals.files;
+  dataset.bytes = totals.bytes;
+  return share;
+}
+
+void plan_shares(Plan& plan, const std::vector<Share>& shares, const Store& origin,
+                 const std::string& folder, const Context& context) {
+  std::map<std::string_view, std::pair<Entry, std::vector<Extent>>> files;
+  for (const Share& share : shares) {
+    for (const Piece& piece : share.pieces) {
+      auto& [entry, extents] = files[piece.entry.path];
+      if (piece.offset == 0) {
+        entry = piece.entry;
+        entry.writer = share.rank;
+      }
+      if (piece.length > 0) extents.push_back(piece.extent(0, folder + piece.entry.path));
+    }
+  }
+  Planner planner(plan, nullptr, context);
+  planner.add({.type = FileType::folder}, {}, origin, folder);
+  for (auto& [path, file] : files) {
+    std::ranges::sort(file.second, {}, &Extent::file_offset);
+    planner.add(file.first, file.second, origin, folder + file.first.path);
+  }
+  planner.close();
+}
+
+}  // namespace railyard::checkpoint

@@ -1,0 +1,141 @@
+#include "cluster/collectives.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include "base/error.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+struct Failure {
+  ErrorKind kind = ErrorKind::failed;
+  std::string message;
+  Rank rank = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.kind, self.message, self.rank); }
+};
+
+template <class Message, class Bytes>
+void add_in_pieces(std::vector<Message>& messages, Rank peer, std::span<Bytes> bytes) {
+  for (std::size_t done = 0; done < bytes.size(); done += gib) {
+    messages.push_back({peer, bytes.subspan(done, std::min(gib, bytes.size() - done))});
+  }
+}
+
+}  // namespace
+
+void Peers::exchange(std::span<const Group::Outgoing> outgoing,
+                     std::span<const Group::Incoming> incoming) {
+  if (!outgoing.empty() || !incoming.empty()) group_->exchange(outgoing, incoming);
+}
+
+std::vector<std::string> Peers::swap(const std::vector<std::pair<Rank, std::string>>& messages,
+                                     const std::vector<Rank>& senders) {
+  std::deque<std::string> own;
+  std::deque<std::string> lengths;
+  std::vector<Group::Outgoing> heads;
+  std::vector<Group::Outgoing> bodies;
+  for (const auto& [to, bytes] : messages) {
+    if (to == rank()) {
+      own.push_back(bytes);
+      continue;
+    }
+    heads.push_back({to, lengths.emplace_back(to_big_endian(bytes.size()))});
+    add_in_pieces(bodies, to, std::span<const char>(bytes));
+  }
+
+  std::vector<std::string> received(senders.size(), to_big_endian(0));
+  std::vector<Group::Incoming> incoming;
+  for (std::size_t index = 0; index < senders.size(); ++index) {
+    if (senders[index] != rank()) incoming.push_back({senders[index], received[index]});
+  }
+  exchange(heads, incoming);
+
+  incoming.clear();
+  for (std::size_t index = 0; index < senders.size(); ++index) {
+    std::string& bytes = received[index];
+    if (senders[index] == rank()) {
+      bytes = std::move(own.at(0));
+      own.pop_front();
+      continue;
+    }
+    std::uint64_t length = 0;
+    for (const char byte : bytes) length = length << 8 | static_cast<std::uint8_t>(byte);
+    bytes.resize(length);
+    add_in_pieces(incoming, senders[index], std::span<char>(bytes));
+  }
+  exchange(bodies, incoming);
+  return received;
+}
+
+// In a binomial tree, the ranks below a rank follow it without a gap.
+std::vector<Rank> Peers::children() const {
+  std::vector<Rank> found;
+  for (std::uint64_t step = 1; (rank() & step) == 0 && rank() + step < size(); step *= 2) {
+    found.push_back(static_cast<Rank>(rank() + step));
+  }
+  return found;
+}
+
+std::string Peers::reduce(std::string own, const Merge& merge) {
+  for (std::string& more : swap({}, children())) merge(own, std::move(more));
+  if (!leads()) swap({{parent(), own}}, {});
+  return own;
+}
+
+std::string Peers::broadcast(std::string bytes) {
+  if (!leads()) bytes = std::move(swap({}, {parent()}).front());
+  std::vector<std::pair<Rank, std::string>> messages;
+  for (const Rank child : children()) messages.emplace_back(child, bytes);
+  swap(messages, {});
+  return bytes;
+}
+
+std::vector<std::string> Peers::gather_bytes(std::string own) {
+  const std::string all =
+      reduce(encode(own), [](std::string& so_far, const std::string& more) { so_far += more; });
+  std::vector<std::string> values(leads() ? size() : 0);
+  Decoder decoder(all, origin);
+  for (std::string& value : values) decoder(value);
+  return values;
+}
+
+std::string Peers::scatter(std::vector<std::string> bytes) {
+  if (!leads()) bytes = decode<std::vector<std::string>>(swap({}, {parent()}).front(), origin);
+  std::vector<std::pair<Rank, std::string>> messages;
+  for (const Rank child : children()) {
+    const std::size_t first = child - rank();
+    const auto below = std::span(bytes).subspan(first, std::min(first, bytes.size() - first));
+    messages.emplace_back(child, encode(std::vector(below.begin(), below.end())));
+  }
+  swap(messages, {});
+  return std::move(bytes.front());
+}
+
+std::uint64_t Peers::unite(std::uint64_t flags) {
+  const auto number = [](const std::string& bytes) { return decode<std::uint64_t>(bytes, origin); };
+  return number(broadcast(reduce(encode(flags), [&](std::string& own, const std::string& more) {
+    own = encode(number(own) | number(more));
+  })));
+}
+
+void Peers::together(const std::function<void()>& step) {
+  std::string own;
+  try {
+    step();
+  } catch (const Error& error) {
+    own = encode(Failure{error.kind(), error.what(), rank()});
+  } catch (const std::exception& error) {
+    own = encode(Failure{ErrorKind::failed, error.what(), rank()});
+  }
+  const std::string first = broadcast(reduce(own, [](std::string& so_far, std::string more) {
+    if (so_far.empty()) so_far = std::move(more);
+  }));
+  if (first.empty()) return;
+  const auto failure = decode<Failure>(first, origin);
+  if (failure.rank == 0) throw_error(failure.kind, failure.message);
+  fail(failure.kind, "rank {}: {}", failure.rank, failure.message);
+}
+
+}  // namespace railyard::checkpoint

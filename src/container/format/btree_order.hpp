@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/codec.hpp"
+#include "base/path.hpp"
+#include "container/format/btree.hpp"
+
+namespace railyard {
+
+/// Throws ErrorKind::damaged, naming `referrer`, unless the shard's key is one of its container's.
+inline void require_inside(const ShardRef& shard, std::string_view referrer) {
+  if (is_folder_key(shard.key) || path_objection(shard.key))
+    fail_damaged(referrer, "it refers to a place outside its container");
+}
+
+/// Throws ErrorKind::damaged unless the child's keys lie from its row's up to the next row's. So no
+/// walk meets a shard twice, as it could do without end in a tree of a few shards.
+inline void require_in_place(const Shard& child, const Shard& parent, const Row& row,
+                             std::string_view location) {
+  const bool is_last = &row == &parent.rows.back();
+  if (child.rows.front().key != row.key ||
+      (!is_last && child.rows.back().key >= std::next(&row)->key)) {
+    fail_damaged(location, "its shards overlap");
+  }
+}
+
+}  // namespace railyard

@@ -1,0 +1,227 @@
+#include "container/format/index.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/container.hpp"
+#include "container/format/layout.hpp"
+#include "transfer/validation.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t offset_suffix_bytes = 1 + sizeof(std::uint64_t);
+constexpr std::uint64_t largest_size = INT64_MAX;
+
+struct IndexPiece {
+  bool written = false;  ///< The rows refer to leaves.
+  std::vector<Row> rows;
+
+  static void fields(auto& self, auto& codec) { codec(self.written, self.rows); }
+};
+
+std::string extent_key(const std::string& path, const Extent& extent) {
+  return path + '\0' + to_big_endian(extent.file_offset);
+}
+
+// Beyond what any extent must be.
+bool belongs_in_index(const Extent& extent) {
+  return extent.object.tag.empty() && extent.is_checked() && !is_folder_key(extent.key) &&
+         !path_objection(extent.key);
+}
+
+// False if the row is the next entry's.
+bool add_extents(IndexEntry& file, const Row& row, std::string_view location) {
+  const std::string& path = file.entry.path;
+  if (row.key.find('\0') == std::string::npos) return false;
+  if (row.key.size() != path.size() + offset_suffix_bytes || !row.key.starts_with(path + '\0')) {
+    fail_damaged(location, "it has extents of no file");
+  }
+  std::ranges::move(decode<std::vector<Extent>>(row.value, location),
+                    std::back_inserter(file.extents));
+  return true;
+}
+
+}  // namespace
+
+void validate(const IndexEntry& file, std::string_view location) {
+  const Entry& entry = file.entry;
+  const auto refuse = [&](std::string_view why) {
+    fail_damaged(location, fmt::format("the entry '{}' is unusable, as {}", entry.path, why));
+  };
+  if (const auto objection = path_objection(entry.path)) refuse(*objection);
+  if (entry.type > FileType::link ||
+      is_folder_key(entry.path) != (entry.type == FileType::folder) ||
+      entry.size > (entry.type == FileType::file ? largest_size : 0) ||
+      entry.link_target.empty() == (entry.type == FileType::link) ||
+      entry.link_target.find('\0') != std::string::npos) {
+    refuse("its kind is malformed");
+  }
+  for (const Extent& extent : file.extents) {
+    if (extent.layout > Layout::coded) {
+      fail(ErrorKind::unsupported, "{} has a layout for {} that needs a newer Railyard; upgrade it",
+           location, entry.path);
+    }
+  }
+  if (!are_sound(file.extents, 0, entry.size) ||
+      !std::ranges::all_of(file.extents, belongs_in_index)) {
+    refuse("an extent of it is malformed");
+  }
+}
+
+std::vector<Extent> extents_in(const Row& row, std::string_view location) {
+  if (row.key.find('\0') == std::string::npos)
+    return decode<IndexEntry>(row.value, location).extents;
+  return decode<std::vector<Extent>>(row.value, location);
+}
+
+std::optional<IndexEntry> IndexReader::first_from(std::string_view from, bool all_extents) {
+  std::optional<IndexEntry> file;
+  tree_.scan(from, [&](const Row& row) {
+    if (file) return add_extents(*file, row, location_);
+    if (row.key.find('\0') != std::string::npos) return true;
+    file = decode<IndexEntry>(row.value, location_);
+    file->entry.path = row.key;
+    // Going on could cost another shard.
+    return all_extents &&
+           (file->extents.empty() ? 0 : file->extents.back().file_end()) < file->entry.size;
+  });
+  if (file) validate(*file, location_);
+  return file;
+}
+
+std::optional<IndexEntry> IndexReader::find(const std::string& path, bool all_extents) {
+  return tree_.find(path) ? first_from(path, all_extents) : std::nullopt;
+}
+
+std::vector<Extent> extents_of(const Arrival& arrival) {
+  const Segment& segment = arrival.segment;
+  if (arrival.stowed) return *arrival.stowed;
+  if (segment.length == 0 || arrival.hole) return {};
+  const auto [target, key] = layout::split_target(arrival.key);
+  return {{.file_offset = segment.offset,
+           .length = segment.length,
+           .targets = {target},
+           .key = std::string(key),
+           .object = {segment.entry.size},
+           .stored_offset = segment.offset,
+           .stored_bytes = segment.length,
+           .block_bytes = checksum_block_bytes,
+           .checksums = arrival.checksums}};
+}
+
+std::optional<IndexEntry> IndexCursor::next() {
+  const Row* row = rows_.row();
+  if (row == nullptr) return std::nullopt;
+  auto file = decode<IndexEntry>(row->value, location_);
+  const std::string& path = file.entry.path = row->key;
+
+  for (rows_.advance(); (row = rows_.row()) != nullptr; rows_.advance()) {
+    if (row->key <= path) fail_damaged(location_, "its rows are out of order");
+    if (!add_extents(file, *row, location_)) break;
+  }
+  validate(file, location_);
+  return file;
+}
+
+void scan_index(Store& store, const ShardRef& root,
+                const std::function<void(const IndexEntry&)>& visit) {
+  IndexCursor cursor(store, root);
+  while (const auto file = cursor.next()) visit(*file);
+}
+
+std::vector<Row> rows_of(IndexEntry file) {
+  std::vector<Row> rows{{file.entry.path}};
+  const auto later = std::ranges::find_if(
+      file.extents, [](const Extent& extent) { return extent.file_offset > 0; });
+  std::for_each(later, file.extents.end(), [&](const Extent& extent) {
+    rows.push_back({extent_key(file.entry.path, extent), encode(std::vector{extent})});
+  });
+  file.extents.erase(later, file.extents.end());
+  rows.front().value = encode(file);
+  return rows;
+}
+
+IndexLedger::IndexLedger(Store& store, Setup setup, Runtime& runtime)
+    : store_(store),
+      setup_(std::move(setup)),
+      data_folder_(layout::data_of(setup_.transfer.id)),
+      stowage_(setup_.transfer, setup_.node.value_or(0)),
+      holder_(holder_of_files(store, setup_.transfer)),
+      runtime_(runtime) {}
+
+FileSpec IndexLedger::place(const Segment& segment) const {
+  const Entry& entry = segment.entry;
+  FileSpec file = spec_of(entry, setup_.transfer.folder + entry.path);
+  file.read_only = true;
+  if (file.attributes) {
+    // The source's time, which the index keeps, would make an old file due for a purge at once.
+    file.attributes->modified_ns = setup_.transfer.begun_ns;
+    file.attributes->mode = segment.access().mode;
+  }
+  // Control characters are lawful in a key, but break the listings of other tools.
+  const bool nameable =
+      !holder_.objection(file.key) && (holder_.traits().file_system || is_printable(file.key));
+  if (!nameable) {
+    file.key = fmt::format("{}file-{}-{}{}", data_folder_, setup_.node.value_or(0), segment.ordinal,
+                           entry.type == FileType::folder ? "/" : "");
+  }
+  file.key = layout::on_target(setup_.transfer.placement.targets.front(), file.key);
+  return file;
+}
+
+std::string IndexLedger::summarize(const std::vector<Arrival>& batch) {
+  IndexPiece summary;
+  for (const Arrival& arrival : batch) {
+    const Segment& segment = arrival.segment;
+    const std::vector<Extent> extents = extents_of(arrival);
+    const std::string& path = segment.entry.path;
+    if (segment.part == 0) {
+      const FileId id{setup_.transfer.sequence, segment.ordinal};
+      const std::uint32_t writer = segment.entry.writer;
+      summary.rows.push_back(
+          {path, encode(IndexEntry{segment.entry,
+                                   id,
+                                   writer == Attributes::unknown ? setup_.rank : writer,
+                                   {},
+                                   extents})});
+    } else if (!extents.empty()) {
+      summary.rows.push_back({extent_key(path, extents.front()), encode(extents)});
+    }
+  }
+  return encode(summary);
+}
+
+std::string IndexLedger::combine(const std::vector<std::string>& summaries) {
+  TreeWriter shards = writer();
+  IndexPiece whole{.written = true};
+  std::vector<Row> loose;
+  const auto write_loose = [&] {
+    std::ranges::move(shards.write_level(0, std::exchange(loose, {})),
+                      std::back_inserter(whole.rows));
+  };
+  for (const std::string& encoded : summaries) {
+    auto summary = decode<IndexPiece>(encoded, data_folder_);
+    if (summary.written) write_loose();
+    std::ranges::move(summary.rows, std::back_inserter(summary.written ? whole.rows : loose));
+  }
+  if (whole.rows.empty() && size_of(loose) < leaf_bytes) return encode(IndexPiece{false, loose});
+  write_loose();
+  shards.flush();
+  return encode(whole);
+}
+
+ShardRef IndexLedger::finish(const std::string& summary) {
+  TreeWriter shards = writer();
+  auto [written, rows] = decode<IndexPiece>(summary, data_folder_);
+  ShardRef root = shards.write_root(0, written ? rows : shards.write_level(0, rows));
+  shards.flush();
+  return root;
+}
+
+TreeWriter IndexLedger::writer() const { return {store_, data_folder_ + "tree-", runtime_}; }
+
+}  // namespace railyard

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "container/format/object_writer.hpp"
+#include "transfer/transfer.hpp"
+
+// The index of a version: a shard tree keyed by path and offset. A file has one row under its path,
+// and may have more, under its path, a NUL and an offset, for further extents.
+namespace railyard {
+
+/// Stays with a file through renames and rewrites.
+struct FileId {
+  std::uint64_t sequence = 0;  ///< Of the transfer that made the file.
+  std::uint64_t ordinal = 0;
+
+  auto operator<=>(const FileId&) const = default;
+  static void fields(auto& self, auto& codec) { codec(self.sequence, self.ordinal); }
+};
+
+struct ExtendedAttribute {
+  std::string name;
+  std::string value;
+
+  static void fields(auto& self, auto& codec) { codec(self.name, self.value); }
+};
+
+struct IndexEntry {
+  Entry entry;  ///< Its path is the row's key.
+  FileId id;
+  std::uint32_t rank = 0;
+  std::vector<ExtendedAttribute> extended_attributes;
+  std::vector<Extent> extents;
+  std::int64_t changed_ns = 0;  ///< Of its last edit, if any.
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
+          self.rank, self.extended_attributes, self.extents, self.changed_ns);
+  }
+};
+
+/// Gives every entry in order, with all its extents. Whatever could lead a reader astray, in the
+/// container or outside it, is ErrorKind::damaged.
+class IndexCursor {
+ public:
+  IndexCursor(Store& store, const ShardRef& root)
+      : rows_(store, root), location_(store.locate(root.key)) {}
+
+  std::optional<IndexEntry> next();
+
+ private:
+  TreeCursor rows_;
+  std::string location_;
+};
+
+/// Looks up entries, checked as IndexCursor checks them. Not thread-safe.
+class IndexReader {
+ public:
+  IndexReader(Store& store, const ShardRef& root, ShardCache* cache = nullptr)
+      : tree_(store, root, cache), location_(store.locate(root.key)) {}
+
+  /// Without `all_extents`, an entry has only those of its first row.
+  std::optional<IndexEntry> find(const std::string& path, bool all_extents = true);
+  /// The first entry whose path is not below `from` in byte order.
+  std::optional<IndexEntry> first_from(std::string_view from, bool all_extents = true);
+
+ private:
+  TreeReader tree_;
+  std::string location_;
+};
+
+/// Throws for whatever in an entry could lead a reader astray.
+void validate(const IndexEntry& file, std::string_view location);
+
+/// Of a row of either kind.
+std::vector<Extent> extents_in(const Row& row, std::string_view location);
+
+/// Where a segment has been put.
+std::vector<Extent> extents_of(const Arrival& arrival);
+
+void scan_index(Store& store, const ShardRef& root,
+                const std::function<void(const IndexEntry&)>& visit);
+
+std::vector<Row> rows_of(IndexEntry file);
+
+/// Lays a save out as its placement says, and builds its index as the receipts are merged:
+/// rows travel in them until there are enough for a leaf, and after that only references do.
+class IndexLedger final : public Ledger {
+ public:
+  struct Setup {
+    Reservation transfer;
+    std::uint32_t rank = 0;
+    std::optional<std::uint32_t> node;  ///< Its number, if other nodes fill the folder too.
+  };
+
+  IndexLedger(Store& store, Setup setup, Runtime& runtime);
+
+  [[nodiscard]] FileSpec place(const Segment& segment) const override;
+  [[nodiscard]] const Store& holder(const Store& /*destination*/) const override { return holder_; }
+  [[nodiscard]] bool wants_checksums() const override { return true; }
+  [[nodiscard]] Way way_of(const Segment& segment) const override {
+    return stowage_.way_of(segment);
+  }
+  void stow(Writer& writer, std::span<Arrival* const> arrivals, const Sources& sources,
+            const Context& context) override {
+    stowage_.stow(writer, arrivals, sources, context);
+  }
+  [[nodiscard]] bool has_stowed(const std::vector<Segment>& batch) const override {
+    return stowage_.is_there(store_, batch);
+  }
+  std::string summarize(const std::vector<Arrival>& batch) override;
+  std::string combine(const std::vector<std::string>& summaries) override;
+
+  [[nodiscard]] std::optional<std::uint32_t> node() const { return setup_.node; }
+
+  /// Writes the rest of the index, durably.
+  ShardRef finish(const std::string& summary);
+
+ private:
+  [[nodiscard]] TreeWriter writer() const;
+
+  Store& store_;
+  Setup setup_;
+  std::string data_folder_;  ///< For shards, and for data that is not laid out as plain files.
+  Stowage stowage_;
+  Store& holder_;  ///< Of the plain files.
+  Runtime& runtime_;
+};
+
+}  // namespace railyard

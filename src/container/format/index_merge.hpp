@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "container/format/record.hpp"
+
+// A node-local version has the index of each node's files, and the index of their union.
+namespace railyard {
+
+struct NodeTree {
+  std::string node;
+  ShardRef tree;
+
+  static void fields(auto& self, auto& codec) { codec(self.node, self.tree); }
+};
+
+/// Writes the union durably, and returns the version that is to be committed. Throws
+/// ErrorKind::conflict if two nodes have one path, and its sizes or checksums differ. Files whose
+/// checksums agree may still differ, so their paths are added to `duplicates`, in order, for each
+/// node to compare its bytes with the version's.
+VersionRecord unite(Store& store, const Reservation& transfer, const std::vector<NodeTree>& nodes,
+                    Runtime& runtime, std::vector<std::string>* duplicates = nullptr);
+
+/// The index of the files that the node with this number saved.
+ShardRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number);
+
+}  // namespace railyard

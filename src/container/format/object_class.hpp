@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "container/format/record.hpp"
+#include "data/erasure_code.hpp"
+
+namespace railyard {
+
+inline constexpr std::string_view object_class_property = "oclass";
+inline constexpr std::string_view pack_property = "pack";
+
+/// How data is spread over a pool's targets.
+struct ObjectClass {
+  std::string name = "S1";    ///< In its plainest spelling.
+  std::uint32_t stripes = 1;  ///< The most targets that a version uses; 0 for all.
+  std::uint32_t copies = 1;
+  std::optional<ErasureCode> code;
+
+  /// "S1", "SX", "RP_2" or "EC_4P2", in any case, and with DAOS's "OC_" and group suffix.
+  static ObjectClass parse(std::string_view text);
+
+  [[nodiscard]] bool is_plain() const { return stripes == 1; }
+  /// How many targets each object lies on.
+  [[nodiscard]] std::uint32_t width() const { return code ? code->cells() : copies; }
+  [[nodiscard]] std::uint64_t stored_bytes(std::uint64_t bytes) const;
+};
+
+/// Gives a class the targets of the store that are enabled. Throws if there are too few. `turn`
+/// spreads versions that do not use them all.
+Placement place_on(Store& store, const ObjectClass& object_class, bool pack, std::uint64_t turn);
+
+/// Whether all its targets are enabled.
+bool is_usable(const Placement& placement, Store& store);
+
+/// Whether each file is one object of its own, which other programs can read.
+bool has_only_plain_files(const Placement& placement);
+
+}  // namespace railyard

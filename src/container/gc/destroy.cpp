@@ -1,0 +1,204 @@
+// To destroy:
+//
+//   1. Commit the end of every version and transfer. From this record on, no save can begin.
+//   2. Give workers time to notice, and free the data as any clean-up does.
+//   3. Commit a record that refers to nothing, so that the rest may go in any order.
+//   4. Remove the container's own files, and that record last.
+//
+// While a target is away, step 3 leaves the log vacant instead, and step 4 has to wait.
+
+#include "container/gc/destroy.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "cluster/crew.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/tombstone.hpp"
+#include "container/ops/save.hpp"
+#include "container/pool/pool.hpp"
+#include "container/pool/pooled_store.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view vacancies = "vacancies/";
+
+bool holds_files(Store& store, std::string_view folder) {
+  bool found = false;
+  store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+    found = info.type != FileType::folder;
+    return !found;
+  });
+  return found;
+}
+
+Pruned end_everything(Container& container) {
+  Pruned ended;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    ended = {catalogue.versions(), std::exchange(next.transfers, {})};
+    for (const VersionRecord& version : ended.versions) catalogue.retire(version);
+    for (const Reservation& transfer : ended.dead_transfers) catalogue.retire({transfer});
+    next.newest.reset();
+    next.properties.erase(vacant_property);
+    next.properties[std::string(destroyed_property)] = "1";
+    next.operations.emplace_back("destroy");
+  });
+  return ended;
+}
+
+void stop_workers(Container& container, const std::vector<Reservation>& transfers) {
+  const Context& context = container.context();
+  for (const Reservation& transfer : transfers) {
+    if (const auto launch = crew_of(container.store(), transfer)) {
+      call_off(container.store(), *launch, container.cancellation_of(transfer), context);
+    }
+  }
+  if (!transfers.empty()) context.runtime.sleep(silence_of_the_dead, context.stop);
+}
+
+void remove_home(Store& store, std::string_view last_record) {
+  discard_work(store, std::string(layout::work));
+  remove_tree(store, layout::data);
+  if (store.file_system_calls() != nullptr) remove_tree(store, layout::ballast);
+  store.remove({std::string(layout::hint)});
+  if (store.traits().file_system) {
+    std::vector<std::string> scraps;
+    store.list(layout::home, Listing::folder, [&](const ObjectInfo& info) {
+      if (name_in_parent(info.key).starts_with(".new-")) scraps.push_back(info.key);
+      return true;
+    });
+    store.remove(scraps);
+  }
+  std::vector<std::string> older;
+  for (const std::string& folder : folders_in(store, layout::log)) {
+    if (last_record.starts_with(folder)) continue;
+    older.push_back(folder + "record");
+    older.push_back(folder);
+  }
+  store.remove(older);
+  remove_tree(store, layout::log);
+  remove_if_empty(store, std::string(layout::home));
+}
+
+void remove_homes(Store& store, std::string_view last_record) {
+  const Sources targets = store.with_targets();
+  std::for_each(targets.rbegin(), targets.rend(), [&](Store* target) {
+    if (!target->is_enabled()) return;
+    remove_home(*target, last_record);
+    remove_root_if_empty(*target);
+  });
+}
+
+bool is_all_freed(const Container& container) {
+  bool freed = false;
+  container.consult(
+      [&](const Record&, Catalogue& catalogue) { freed = catalogue.retired().empty(); });
+  return freed && std::ranges::all_of(container.store().with_targets(), &Store::is_enabled);
+}
+
+void leave_vacant(Container& container) {
+  prune(
+      container, [](std::vector<VersionRecord>& versions, const Record&) { versions.clear(); },
+      false);
+  container.change([](Record& next, Catalogue&) {
+    // Another run may have got here first, and the label have been used since.
+    if (!next.properties.contains(destroyed_property)) return;
+    next.properties[vacant_property] = "1";
+    next.operations.emplace_back("vacate");
+  });
+  container.leave_hint();
+}
+
+// Only for a log that is being destroyed or, if so asked, only for a vacant one.
+bool remove_log(Container& container, bool if_vacant) {
+  bool ended = false;
+  container.change([&](Record& next, Catalogue&) {
+    ended = if_vacant ? is_vacant(next) : next.properties.contains(destroyed_property);
+    if (!ended) return;
+    next.properties.erase(vacant_property);
+    next.catalogue = {};
+    next.operations.emplace_back("forget");
+  });
+  if (ended) remove_homes(container.store(), layout::record(container.state().number));
+  return ended;
+}
+
+bool has_log(Store& store) { return highest_record_number(store).has_value(); }
+
+// Whether there is nothing more to wait for.
+bool clear_vacancy(Container& container) {
+  if (!has_log(container.store()) || container.open()) return true;
+  free_retired(container);
+  return is_all_freed(container) && remove_log(container, true);
+}
+
+}  // namespace
+
+void remove_root_if_empty(Store& store) {
+  try {
+    if (store.traits().file_system) remove_if_empty(store, "");
+  } catch (const Error& error) {
+    // It may be a mount point, or lie in a folder that is not the user's to change.
+    if (error.kind() == ErrorKind::cancelled) throw;
+  }
+}
+
+std::optional<Pruned> destroy(Container& container, bool dry_run, AbsentData absent) {
+  Store& store = container.store();
+  // An earlier run may have been killed after the last record had gone, but not its folder.
+  const std::string home(layout::home);
+  // A listing of this folder also tells if the log has been lost, and not removed.
+  if ((!is_empty_folder(store, home) || store.stat(home, false)) && !holds_files(store, home)) {
+    if (!dry_run) remove_homes(store, "");
+    return Pruned{};
+  }
+  // A vacant log does not count as a container, but is opened all the same.
+  if (const bool logged = has_log(store); !container.open() && !logged) return std::nullopt;
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) continue;
+    container.context().notify(
+        fmt::format("whatever {} holds stays there, as its target is away{}", target->locate(""),
+                    absent == AbsentData::awaited
+                        ? "; once that is back, any prune or repair in the pool frees it"
+                        : ""));
+  }
+  if (dry_run) {
+    return Pruned{container.versions(), container.transfers(),
+                  freed_without(container, container.versions())};
+  }
+
+  make_room_for_records(container);
+  Pruned ended = end_everything(container);
+  stop_workers(container, ended.dead_transfers);
+  ended.freed_bytes = free_retired(container);
+  if (absent == AbsentData::awaited && !is_all_freed(container)) {
+    leave_vacant(container);
+  } else {
+    remove_log(container, false);
+  }
+  return ended;
+}
+
+void note_vacancy(EngineUse& engine, const Pool& pool, const Container& destroyed,
+                  std::string_view label) {
+  if (!has_log(destroyed.store())) return;
+  put_durably(*open_pool_home(engine, pool), {{std::string(vacancies).append(label), "\n"}});
+}
+
+void clear_vacancies(EngineUse& engine, const Pool& pool) {
+  const auto home = open_pool_home(engine, pool);
+  home->list(vacancies, Listing::folder, [&](const ObjectInfo& note) {
+    const Location location = pool.location.child(name_in_parent(note.key));
+    try_to(engine.context(), "finish destroying " + location.text(), [&] {
+      const auto store = open_container_store(engine, location);
+      Container container(*store, engine.context());
+      if (clear_vacancy(container)) home->remove({note.key});
+    });
+    return true;
+  });
+}
+
+}  // namespace railyard

@@ -1,0 +1,289 @@
+// To free what edits have left behind:
+//
+//   1. Append a record, the mark. Whoever takes a hold from now on reads it, and uses a later
+//   epoch.
+//   2. List the holds. The floor is the least of them and of the mark, or of the mark before.
+//   3. Append the floor. No commit that follows may bring in an object from below it.
+//   4. Delete what is below the floor, and reached by no tree of that record.
+//
+// A hold only keeps a slow writer's commit from failing. It is step 3 that keeps the trees whole.
+
+#include "container/gc/edits.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <unordered_set>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/index.hpp"
+#include "container/format/layout.hpp"
+#include "container/ops/history.hpp"
+#include "railyard/file_system.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view holds = ".railyard/work/holds/";
+constexpr std::uint64_t epochs_in_a_folder = 1024;
+constexpr Duration hold_lasts = std::chrono::hours(1);
+constexpr Duration freed_every = std::chrono::minutes(10);
+constexpr Duration kept_aside_for = std::chrono::days(7);
+constexpr std::size_t objects_removed_at_once = 1000;
+
+constexpr const char* floor_property = "edits.floor";
+constexpr const char* mark_property = "edits.mark";
+constexpr const char* mark_time_property = "edits.marked_ns";
+constexpr const char* written_property = "edits.written";
+constexpr const char* freed_property = "edits.freed";
+constexpr std::string_view edit_operation = "edit";
+
+std::string stem_of(std::string_view kind, std::uint64_t epoch) {
+  return fmt::format("{}{}/{}-{}-", layout::edits, epoch / epochs_in_a_folder, kind, epoch);
+}
+
+std::uint64_t with_redundancy(const Extent& extent, std::uint64_t bytes) {
+  return divide_up(bytes, std::max(extent.data_cells, 1U)) * extent.targets.size();
+}
+
+void mark(Record& next, Runtime& runtime) {
+  next.properties[mark_property] = std::to_string(next.number);
+  next.properties[mark_time_property] = std::to_string(runtime.wall_time_ns());
+}
+
+std::uint64_t least_held(const Container& container) {
+  Store& store = container.store();
+  std::uint64_t least = ~0ULL;
+  store.list(holds, Listing::folder, [&](const ObjectInfo& info) {
+    if (Duration(container.context().runtime.wall_time_ns() - info.attributes.modified_ns) >
+        hold_lasts) {
+      store.remove({info.key});
+    } else if (const auto epoch = parse_unsigned(store.get(info.key).value_or(""))) {
+      least = std::min(least, *epoch);
+    }
+    return true;
+  });
+  return least;
+}
+
+/// Two keys with one hash only keep some garbage.
+class Reached {
+ public:
+  explicit Reached(Store& store) : store_(store) {}
+
+  [[nodiscard]] bool has(const std::string& key) const {
+    return hashes_.contains(std::hash<std::string>()(key));
+  }
+
+  [[nodiscard]] std::uint64_t stored_bytes() const { return stored_bytes_; }
+
+  void add(const ShardRef& shard, std::optional<std::uint32_t> level = std::nullopt) {
+    // A save's shard refers to nothing that came after it.
+    if (!epoch_of(shard.key) || !shards_.insert(shard.key).second) return;
+    hashes_.insert(std::hash<std::string>()(shard.key));
+    TreeReader tree(store_, shard);
+    const auto loaded = tree.load(shard, level);
+    for (const Row& row : loaded->rows) {
+      if (loaded->level > 0) {
+        add(tree.child_of(row), loaded->level - 1);
+        continue;
+      }
+      for (const Extent& extent : extents_in(row, store_.locate(shard.key))) {
+        if (epoch_of(extent.key) && hashes_.insert(std::hash<std::string>()(extent.key)).second)
+          stored_bytes_ += with_redundancy(extent, extent.object.size);
+      }
+    }
+  }
+
+ private:
+  Store& store_;
+  std::unordered_set<std::string> shards_;
+  std::unordered_set<std::size_t> hashes_;
+  std::uint64_t stored_bytes_ = 0;
+};
+
+void remove_unreached(Store& store, std::uint64_t floor, const Reached& reached) {
+  for (const std::string& folder : folders_in(store, layout::edits)) {
+    const std::uint64_t first =
+        parse_unsigned(name_in_parent(folder)).value_or(floor) * epochs_in_a_folder;
+    if (first >= floor) continue;
+    std::vector<std::string> doomed;
+    store.list(folder, Listing::folder, [&](const ObjectInfo& info) {
+      if (epoch_of(info.key).value_or(floor) < floor && !reached.has(info.key))
+        doomed.push_back(info.key);
+      if (doomed.size() == objects_removed_at_once) store.remove(std::exchange(doomed, {}));
+      return true;
+    });
+    store.remove(doomed);
+    if (first + epochs_in_a_folder <= floor) remove_if_empty(store, folder);
+  }
+}
+
+}  // namespace
+
+std::string edit_object_key(std::uint64_t epoch, Runtime& runtime) {
+  return stem_of("object", epoch) + runtime.random_id();
+}
+
+std::optional<std::uint64_t> epoch_of(std::string_view key) {
+  if (!key.starts_with(layout::edits)) return std::nullopt;
+  const auto pieces = split(name_in_parent(key), '-');
+  return pieces.size() == 3 && (pieces[0] == "object" || pieces[0] == "tree")
+             ? parse_unsigned(pieces[1])
+             : std::nullopt;
+}
+
+void post_hold(Store& store, const std::string& id, std::uint64_t epoch) {
+  store.put_note(std::string(holds) + id, std::to_string(epoch));
+}
+
+void remove_hold(Store& store, const std::string& id) { store.remove({std::string(holds) + id}); }
+
+void fail_destroyed(const Store& store) {
+  throw FileError(ErrorKind::not_found,
+                  printable(fmt::format("{} has been destroyed; mount it, or connect to it, anew",
+                                        store.locate(""))),
+                  ESTALE);
+}
+
+void refuse_if_destroyed(const Container& container) {
+  if (container.state().properties.contains(destroyed_property)) fail_destroyed(container.store());
+}
+
+void NewObjects::add(const Extent& object, std::uint64_t bytes) {
+  least_epoch = std::min(least_epoch.value_or(~0ULL), epoch_of(object.key).value_or(~0ULL));
+  stored_bytes += with_redundancy(object, bytes);
+}
+
+bool try_to_commit_edits(Container& container, const NewObjects& objects,
+                         const std::function<void(VersionRecord&, TreeWriter&)>& edit) {
+  Runtime& runtime = container.context().runtime;
+  int attempts = 0;
+  container.change([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
+    if (++attempts > 1) return;
+    if (objects.least_epoch && *objects.least_epoch < number_in(next, floor_property).value_or(0)) {
+      throw FileError(ErrorKind::conflict,
+                      printable(fmt::format(
+                          "writes to {} lay uncommitted for so long, with no sign of life, that "
+                          "they have been cleared away; connect again, and repeat them",
+                          container.store().locate(""))),
+                      ESTALE);
+    }
+    VersionRecord version = next.newest.value_or(VersionRecord{{.folder = "edits/"}});
+    TreeWriter shards(container.store(), stem_of("tree", next.number), runtime);
+    const ShardRef before = version.tree;
+    edit(version, shards);
+    if (version.tree == before) return;
+    shards.flush();
+
+    Reservation& transfer = version.transfer;
+    if (!is_edited_head(version)) transfer.name += edited_suffix;
+    // It keeps its place among the saves, so that one which began later replaces it.
+    if (transfer.kind == snapshot_kind) transfer.sequence = 0;
+    transfer.kind = edit_kind;
+    transfer.origin = transfer.id = runtime.random_id();
+    transfer.nodes = 0;
+    transfer.dataset = {};
+    version.node_trees = {};
+    version.committed_ns = runtime.wall_time_ns();
+    next.newest = version;
+    if (!next.properties.contains(mark_property)) mark(next, runtime);
+    next.properties[written_property] =
+        std::to_string(number_in(next, written_property).value_or(0) + objects.stored_bytes);
+    next.operations.emplace_back(edit_operation);
+  });
+  return attempts == 1;
+}
+
+bool is_edit(const Record& record) {
+  return record.operations.size() == 1 && record.operations.front() == edit_operation;
+}
+
+std::uint64_t edited_bytes(const Record& record) {
+  const std::uint64_t written = number_in(record, written_property).value_or(0);
+  return written - std::min(written, number_in(record, freed_property).value_or(0));
+}
+
+void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context) {
+  if (!next.newest || !is_edited_head(*next.newest)) return;
+  VersionRecord edited = *next.newest;
+  do {
+    edited.transfer.sequence = ++next.last_sequence;
+    edited.transfer.name = fmt::format("edit-{}", edited.transfer.sequence);
+  } while (catalogue.by_name(edited.transfer.name));
+  edited.transfer.begun_ns = context.runtime.wall_time_ns();
+  catalogue.add(edited);
+  next.operations.push_back("set aside " + edited.transfer.name);
+  context.notify(fmt::format("the newest tree had been edited; it is kept for a week, as '{}'",
+                             edited.transfer.name));
+}
+
+bool is_time_to_free_edits(const Container& container) {
+  const auto marked_ns =
+      static_cast<std::int64_t>(number_in(container.state(), mark_time_property).value_or(0));
+  return marked_ns != 0 &&
+         Duration(container.context().runtime.wall_time_ns() - marked_ns) > freed_every;
+}
+
+void free_edits(Container& container, bool at_once) {
+  Store& store = container.store();
+  Runtime& runtime = container.context().runtime;
+  if (!container.open() || (!container.state().properties.contains(mark_property) &&
+                            is_empty_folder(store, layout::edits)))
+    return;
+  std::optional<std::uint64_t> floor;
+  container.change([&](Record& next, Catalogue&) {
+    floor.reset();
+    if (next.properties.contains(destroyed_property)) return;
+    if (!at_once && !is_time_to_free_edits(container)) return;
+    floor = at_once ? next.number : number_in(next, mark_property).value_or(0);
+    mark(next, runtime);
+    next.operations.emplace_back("mark");
+  });
+  if (!floor) return;
+  const auto then = read_record(store, *floor).value_or(Record{}).newest;
+  floor = std::min(*floor, least_held(container));
+
+  retire(container, [&](std::vector<VersionRecord>& versions, const Record&) {
+    std::erase_if(versions, [&](const VersionRecord& version) {
+      return version.transfer.kind != edit_kind ||
+             Duration(runtime.wall_time_ns() - version.transfer.begun_ns) < kept_aside_for;
+    });
+  });
+  container.change([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
+    if (*floor <= number_in(next, floor_property).value_or(0)) return;
+    next.properties[floor_property] = std::to_string(*floor);
+    next.operations.emplace_back("free edits");
+  });
+  container.confirm();
+
+  std::optional<Reached> reached;
+  std::uint64_t freed_bytes = 0;
+  container.consult([&](const Record& record, Catalogue& catalogue) {
+    reached.emplace(store);
+    for (const VersionRecord& version : catalogue.in_use()) reached->add(version.tree);
+    const std::uint64_t written = number_in(record, written_property).value_or(0);
+    freed_bytes = written - std::min(written, reached->stored_bytes());
+  });
+  try {
+    if (then) reached.value().add(then->tree);
+  } catch (const Error& error) {
+    // A prune has been there first.
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) remove_unreached(*target, *floor, reached.value());
+  }
+  container.change([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
+    if (freed_bytes <= number_in(next, freed_property).value_or(0)) return;
+    next.properties[freed_property] = std::to_string(freed_bytes);
+    next.operations.emplace_back("count edits");
+  });
+}
+
+}  // namespace railyard

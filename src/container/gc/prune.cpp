@@ -1,0 +1,359 @@
+// Why clean-up is safe beside writers:
+//
+//   1. A version can take a tree only from one that exists in the record before its own. So data
+//      that is retired, and shared by no version, is never needed again.
+//   2. A transfer is reserved before it writes. So a folder that was listed before a record was
+//      read, and that the record does not know, belongs to a transfer that has ended.
+//   3. A record takes catalogue shards only from the one before it, or writes them under its own
+//      number. So an older shard that the newest record does not reach is never reached again.
+//
+// Clocks and silence only nominate a transfer. The record that cancels it is what condemns it.
+
+#include "container/gc/prune.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "base/checksum.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cluster/rendezvous.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/object_class.hpp"
+#include "container/gc/ballast.hpp"
+#include "container/gc/edits.hpp"
+#include "container/gc/plain_files.hpp"
+#include "container/ops/links.hpp"
+#include "container/ops/stored_objects.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr Duration abandoned_after = std::chrono::hours(24);
+constexpr Duration watched_for = 5s;
+constexpr std::uint64_t commits_between_sweeps = 32;
+
+struct Activity {
+  std::uint32_t digest = 0;
+  std::int64_t latest_ns = 0;
+};
+
+Activity activity_in(Store& store, const std::vector<std::string>& folders) {
+  Activity activity;
+  for (const std::string& folder : folders) {
+    store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+      activity.digest = crc32c(info.key + info.fingerprint.tag, activity.digest);
+      activity.latest_ns = std::max(activity.latest_ns, info.attributes.modified_ns);
+      return true;
+    });
+  }
+  return activity;
+}
+
+/// Transfers, and meeting places of crews, that nobody is going to finish.
+struct Dead {
+  std::vector<Reservation> transfers;
+  std::vector<Muster> launches;
+};
+
+Dead find_dead(const Container& container) {
+  Store& store = container.store();
+  const Context& context = container.context();
+  struct Suspect {
+    std::optional<Reservation> transfer;
+    std::vector<std::string> folders;
+    Activity before;
+    std::optional<Muster> launch;
+  };
+  std::vector<Suspect> suspects;
+  std::set<std::string> spoken_for;
+  for (const Reservation& transfer : container.transfers()) {
+    Suspect suspect{transfer, {layout::work_of(transfer.id), layout::crew_home(transfer.crew)}};
+    spoken_for.insert(suspect.folders.back());
+    suspect.before = activity_in(store, suspect.folders);
+    const Duration idle(context.runtime.wall_time_ns() -
+                        std::max(suspect.before.latest_ns, transfer.begun_ns));
+    const auto& newest = container.state().newest;
+    const bool outrun = transfer.kind == checkpoint_kind && newest &&
+                        newest->transfer.kind == checkpoint_kind &&
+                        newest->transfer.sequence > transfer.sequence;
+    if (outrun || idle > abandoned_after) suspects.push_back(std::move(suspect));
+  }
+  for (const std::string& folder : folders_in(store, layout::work)) {
+    if (!name_in_parent(folder).starts_with("crew-") || spoken_for.contains(folder)) continue;
+    suspects.push_back({std::nullopt, {folder}, activity_in(store, {folder})});
+  }
+
+  // One that is founded after the watch must not be taken for its forerunner.
+  for (Suspect& suspect : suspects) suspect.launch = newest_launch(store, suspect.folders.back());
+
+  Dead dead;
+  if (!suspects.empty()) context.runtime.sleep(watched_for, context.stop);
+  for (const Suspect& suspect : suspects) {
+    if (activity_in(store, suspect.folders).digest != suspect.before.digest) continue;
+    if (suspect.transfer) dead.transfers.push_back(*suspect.transfer);
+    if (suspect.launch) dead.launches.push_back(*suspect.launch);
+  }
+  return dead;
+}
+
+std::set<std::string> bases_of(const std::vector<VersionRecord>& versions) {
+  std::set<std::string> bases;
+  for (const VersionRecord& version : versions) bases.insert(version.base);
+  return bases;
+}
+
+bool owns_data(const VersionRecord& version) { return version.base == version.transfer.id; }
+
+void remove_own_folders(Store& store, std::string_view id) {
+  discard_work(store, layout::work_of(id));
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) remove_tree(*target, layout::data_of(id));
+  }
+}
+
+// False if some of it is on a target that is away, and so is left to a later run. The mirrors of
+// its index on other such targets become strays.
+bool free_data(Container& container, const VersionRecord& version) {
+  Store& store = container.store();
+  const Reservation& transfer = version.transfer;
+  if (!version.tree.key.empty() && !owns_data(version)) return true;
+  const auto is_reachable = [&] {
+    const Sources stores = store.with_targets();
+    return std::ranges::all_of(transfer.placement.targets, [&](std::uint32_t number) {
+      return target_of(stores, number).is_enabled();
+    });
+  };
+  const bool was_reachable = is_reachable();
+  if (version.tree.key.empty()) {
+    despite_others([&] { container.discard(transfer); });
+    return was_reachable && is_reachable();
+  }
+  // Only the index tells which files to remove once their target is back.
+  const bool plain = ObjectClass::parse(transfer.placement.object_class).is_plain();
+  if (plain && !was_reachable) return false;
+  try {
+    remove_links(store, version);
+    if (!version.leaves_files) remove_plain_files(store, version, container.context().runtime);
+  } catch (const Error& error) {
+    // The index goes last, so an earlier run has removed the files.
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  if (plain && !is_reachable()) return false;
+  despite_others([&] { remove_own_folders(store, transfer.id); });
+  return was_reachable && is_reachable();
+}
+
+void collect_shards(TreeReader& tree, const ShardRef& shard, std::optional<std::uint32_t> level,
+                    std::set<std::string>& keys) {
+  if (!keys.insert(shard.key).second || level == 0U) return;
+  const auto loaded = tree.load(shard, level);
+  if (loaded->level == 0) return;
+  for (const Row& row : loaded->rows)
+    collect_shards(tree, tree.child_of(row), loaded->level - 1, keys);
+}
+
+void free_old_catalogues(Container& container) {
+  Store& store = container.store();
+  std::set<std::string> reached;
+  container.consult([&](const Record& record, Catalogue&) {
+    // A try that failed has shards whose children it never came to.
+    reached.clear();
+    TreeReader tree(store, record.catalogue);
+    collect_shards(tree, record.catalogue, std::nullopt, reached);
+  });
+  container.confirm();
+  // A target that was away has mirrors of shards that the container's own location has not.
+  for (Store* holder : store.with_targets()) {
+    if (!holder->is_enabled()) continue;
+    std::vector<std::string> doomed;
+    holder->list(layout::catalogue, Listing::folder, [&](const ObjectInfo& info) {
+      const auto number = parse_unsigned(split(name_in_parent(info.key), '-').front());
+      if (number && *number <= container.state().number && !reached.contains(info.key)) {
+        doomed.push_back(info.key);
+      }
+      return true;
+    });
+    holder->remove(doomed);
+  }
+}
+
+// What workers wrote after their transfer had ended, or left when they died after its commit.
+void free_strays(Container& container) {
+  Store& store = container.store();
+  std::set<std::string> with_work;
+  std::set<std::string> with_data;
+  const auto list_ids = [](Store& holder, std::string_view folder, std::set<std::string>& ids) {
+    for (const std::string& key : folders_in(holder, folder)) {
+      const std::string_view id = name_in_parent(key);
+      if (id.size() == 32 && id.find_first_not_of("0123456789abcdef") == id.npos) ids.emplace(id);
+    }
+  };
+  list_ids(store, layout::work, with_work);
+  for (Store* target : store.with_targets()) {
+    if (target->is_enabled()) list_ids(*target, layout::data, with_data);
+  }
+
+  container.open();
+  container.consult([&](const Record& record, Catalogue& catalogue) {
+    for (const VersionRecord& version : catalogue.in_use()) with_data.erase(version.base);
+    for (const VersionRecord& version : catalogue.retired()) {
+      with_data.erase(version.transfer.id);
+      if (version.tree.key.empty()) with_work.erase(version.transfer.id);
+    }
+    for (const Reservation& transfer : record.transfers) {
+      with_data.erase(transfer.id);
+      with_work.erase(transfer.id);
+    }
+  });
+  container.confirm();
+  for (const std::string& id : with_work) {
+    despite_others([&] { discard_work(store, layout::work_of(id)); });
+  }
+  for (const std::string& id : with_data) despite_others([&] { remove_own_folders(store, id); });
+}
+
+std::vector<VersionRecord> unshared(std::vector<VersionRecord> retired,
+                                    const std::vector<VersionRecord>& versions) {
+  const std::set<std::string> needed = bases_of(versions);
+  std::erase_if(retired,
+                [&](const VersionRecord& version) { return needed.contains(version.transfer.id); });
+  return retired;
+}
+
+std::uint64_t size_of_data(const std::vector<VersionRecord>& versions) {
+  std::uint64_t bytes = 0;
+  for (const VersionRecord& version : versions) {
+    if (owns_data(version)) bytes += version.transfer.bytes;
+  }
+  return bytes;
+}
+
+Pruned foresee(Container& container, const Choice& choose) {
+  Pruned pruned{container.versions()};
+  choose(pruned.versions, container.state());
+  pruned.freed_bytes = freed_without(container, pruned.versions);
+  pruned.dead_transfers = find_dead(container).transfers;
+  return pruned;
+}
+
+}  // namespace
+
+std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going) {
+  std::set<std::string> ids;
+  for (const VersionRecord& version : going) ids.insert(version.transfer.id);
+  std::uint64_t bytes = 0;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    std::vector<VersionRecord> retired = catalogue.retired();
+    std::vector<VersionRecord> staying;
+    for (VersionRecord& version : catalogue.in_use()) {
+      (ids.contains(version.transfer.id) ? retired : staying).push_back(std::move(version));
+    }
+    bytes = size_of_data(unshared(std::move(retired), staying));
+  });
+  return bytes;
+}
+
+void require_whole_survivor(const Container& container, const Choice& choose) {
+  Store& store = container.store();
+  const std::vector<VersionRecord> all = container.versions();
+  std::vector<VersionRecord> going = all;
+  choose(going, container.state());
+  if (going.empty()) return;
+  std::string finding;
+  for (const VersionRecord& version : all | std::views::reverse) {
+    const Reservation& transfer = version.transfer;
+    if (transfer.kind != checkpoint_kind || transfer.bytes == 0) continue;
+    const bool goes = std::ranges::count(going, transfer.id, [](const VersionRecord& each) {
+                        return each.transfer.id;
+                      }) > 0;
+    if (const auto missing = find_missing_object(store, version)) {
+      if (finding.empty()) finding = fmt::format("'{}' lacks {}", transfer.name, *missing);
+      continue;
+    }
+    if (!goes) return;
+    // Another prune may have removed, and freed, the newer ones that this state of the log lists.
+    Container now = container;
+    if (now.open() && now.state().catalogue != container.state().catalogue)
+      return require_whole_survivor(now, choose);
+    fail(ErrorKind::damaged,
+         "will not remove '{}', the newest whole checkpoint of {}, as {}; mend that version, or "
+         "remove it with prune --name",
+         transfer.name, store.locate(""), finding);
+  }
+}
+
+void make_room_for_records(Container& container) {
+  if (!release_ballast(container.store()))
+    try_to(container.context(), "free old lists of versions",
+           [&] { free_old_catalogues(container); });
+}
+
+std::uint64_t free_retired(Container& container) {
+  std::vector<VersionRecord> doomed;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    doomed = catalogue.retired();
+    if (!doomed.empty()) doomed = unshared(std::move(doomed), catalogue.in_use());
+  });
+  if (doomed.empty()) return 0;
+  container.confirm();
+  std::erase_if(doomed, [&](const VersionRecord& version) {
+    bool freed = true;
+    despite_others([&] { freed = free_data(container, version); });
+    return !freed;
+  });
+  if (!doomed.empty()) {
+    container.change([&](Record& next, Catalogue& catalogue) {
+      for (const VersionRecord& version : doomed) catalogue.bury(version);
+      next.operations.emplace_back("free");
+    });
+  }
+  container.leave_hint();
+  free_old_catalogues(container);
+  return size_of_data(doomed);
+}
+
+Pruned prune(Container& container, const Choice& choose, bool dry_run) {
+  if (dry_run) return foresee(container, choose);
+  make_room_for_records(container);
+  Pruned pruned{retire(container, choose)};
+  const Dead dead = find_dead(container);
+  for (const Reservation& transfer : dead.transfers) {
+    if (!container.cancel(transfer)) pruned.dead_transfers.push_back(transfer);
+  }
+  for (const Muster& launch : dead.launches) clear_away(container.store(), launch);
+  free_edits(container, true);
+  pruned.freed_bytes = free_retired(container);
+  free_strays(container);
+  container.leave_hint();
+  free_old_catalogues(container);
+  keep_ballast(container.store(), container.context());
+  return pruned;
+}
+
+void enforce_keep(Container& container, bool check_survivor) {
+  const std::uint64_t kept = parse_unsigned(container.property(keep_property)).value_or(0);
+  if (kept > 0 && check_survivor)
+    require_whole_survivor(container, beyond_newest_checkpoints(kept));
+  if (kept > 0) retire(container, beyond_newest_checkpoints(kept));
+  if (kept > 0 || container.has_replaced()) {
+    free_retired(container);
+    return;
+  }
+  // Each record writes parts of the catalogue anew, and nobody may ever prune. Writers take turns
+  // by their random tokens, since a job's commits may skip any given numbers.
+  const Record& record = container.state();
+  if (record.number > 2 * commits_between_sweeps &&
+      crc32c(record.writer) % commits_between_sweeps == 0)
+    free_old_catalogues(container);
+}
+
+void show_life(const Container& container, const Reservation& transfer) {
+  container.store().put_note(layout::work_of(transfer.id) + "pulse",
+                             container.context().runtime.random_id());
+}
+
+}  // namespace railyard

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "container/format/index.hpp"
+
+namespace railyard {
+
+/// Looks into one version, holding one shard of each level of its index. Paths are as users type
+/// them; one that the version lacks is ErrorKind::not_found. Not thread-safe.
+class Browser {
+ public:
+  Browser(Store& store, const VersionRecord& version)
+      : store_(store), name_(version.transfer.name), index_(store, version.tree) {}
+
+  /// Visits a file under its own name, or what is in a folder under paths below that.
+  void list(std::string_view path, bool recursive, const std::function<void(const Entry&)>& visit);
+
+  /// Follows links that stay in the version.
+  void read(std::string_view path, const std::function<void(std::string_view)>& sink,
+            Context& context);
+
+ private:
+  IndexEntry find(std::string_view path);
+  IndexEntry follow(std::string_view path);
+  [[nodiscard]] std::string describe(std::string_view path) const;
+
+  Store& store_;
+  std::string name_;
+  IndexReader index_;
+};
+
+}  // namespace railyard

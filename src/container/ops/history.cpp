@@ -1,0 +1,157 @@
+#include "container/ops/history.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "base/error.hpp"
+#include "cluster/rendezvous.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/object_class.hpp"
+#include "container/gc/edits.hpp"
+#include "container/ops/links.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr const char* spared_property = "keep.spared_through";
+
+// The source is looked up in the very record that the change follows, so it still has its data.
+VersionRecord borrow(VersionRecord version, std::string_view kind, Record& next, Runtime& runtime) {
+  Reservation& transfer = version.transfer;
+  transfer.id = runtime.random_id();
+  transfer.sequence = ++next.last_sequence;
+  transfer.kind = kind;
+  transfer.origin = transfer.id;
+  transfer.crew.clear();
+  transfer.begun_ns = version.committed_ns = runtime.wall_time_ns();
+  return version;
+}
+
+}  // namespace
+
+VersionRecord snapshot(Container& container, const std::string& name) {
+  check_version_name(name);
+  VersionRecord made;
+  bool again = false;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    const VersionRecord present = next.newest ? *next.newest : container.require("");
+    if (const auto holder = catalogue.by_name(name)) {
+      // A rerun settles an unknown outcome.
+      again = holder->transfer.kind == snapshot_kind && holder->tree == present.tree;
+      if (!again) {
+        fail(ErrorKind::conflict, "{} has a version named '{}' already; use another name",
+             container.store().locate(""), name);
+      }
+      made = *holder;
+      return;
+    }
+    made = borrow(present, snapshot_kind, next, container.context().runtime);
+    made.transfer.name = name;
+    catalogue.add(made);
+    next.operations.push_back("snapshot " + name);
+  });
+  if (again) container.confirm();
+  return made;
+}
+
+VersionRecord roll_back(Container& container, const std::string& name) {
+  VersionRecord made;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    const auto old = catalogue.by_name(name);
+    const VersionRecord source = old ? *old : container.require(name);
+    set_edits_aside(next, catalogue, container.context());
+    do {
+      made = borrow(source, checkpoint_kind, next, container.context().runtime);
+      made.transfer.name = fmt::format("rollback-{}", made.transfer.sequence);
+    } while (catalogue.by_name(made.transfer.name));
+    catalogue.add(made);
+    next.newest = made;
+    next.operations.push_back("rollback " + name);
+  });
+  try_to(container.context(), "point the application's paths at it",
+         [&] { make_links(container, made); });
+  return made;
+}
+
+Choice beyond_newest_checkpoints(std::uint64_t kept) {
+  return [kept](std::vector<VersionRecord>& versions, const Record& record) {
+    const std::uint64_t spared_through = number_in(record, spared_property).value_or(0);
+    std::vector<VersionRecord> going;
+    std::uint64_t newer = 0;
+    std::uint64_t newer_with_bytes = 0;
+    for (VersionRecord& version : versions | std::views::reverse) {
+      const Reservation& transfer = version.transfer;
+      if (transfer.kind != checkpoint_kind || transfer.sequence <= spared_through) continue;
+      const bool goes = (transfer.bytes > 0 ? newer_with_bytes++ : newer) >= kept;
+      ++newer;
+      if (goes) going.push_back(std::move(version));
+    }
+    versions.assign(going.rbegin(), going.rend());
+  };
+}
+
+Choice named(std::string name) {
+  return [name = std::move(name)](std::vector<VersionRecord>& versions, const Record&) {
+    std::erase_if(versions,
+                  [&](const VersionRecord& version) { return version.transfer.name != name; });
+  };
+}
+
+void spare_from_keep(Container& container) {
+  container.change([](Record& next, Catalogue& catalogue) {
+    const std::vector<VersionRecord> versions = catalogue.versions();
+    const std::uint64_t last = versions.empty() ? 0 : versions.back().transfer.sequence;
+    if (last <= number_in(next, spared_property).value_or(0)) return;
+    next.properties[spared_property] = std::to_string(last);
+    next.operations.emplace_back("spare");
+  });
+}
+
+std::vector<VersionRecord> retire(Container& container, const Choice& choose) {
+  std::vector<VersionRecord> chosen;
+  container.change([&](Record& next, Catalogue& catalogue) {
+    const std::vector<VersionRecord> all = catalogue.versions();
+    choose(chosen = all, next);
+    std::set<std::uint64_t> going;
+    for (const VersionRecord& version : chosen) {
+      catalogue.retire(version);
+      going.insert(version.transfer.sequence);
+    }
+    if (chosen.empty()) return;
+    next.operations.push_back(chosen.size() == 1 ? "remove " + chosen.front().transfer.name
+                                                 : fmt::format("remove {} versions", going.size()));
+    if (next.newest && is_edited_head(*next.newest)) return;
+    next.newest.reset();
+    for (const VersionRecord& version : all) {
+      if (going.contains(version.transfer.sequence)) continue;
+      if (!next.newest || is_newer(version, *next.newest)) next.newest = version;
+    }
+  });
+  return chosen;
+}
+
+void read_unless_removed(const Container& container, const VersionRecord& version,
+                         const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    // Afresh, since even the log may have gone.
+    Container now(container.store(), container.context());
+    const auto holder = now.open() ? now.find(version.transfer.name) : std::nullopt;
+    if (!holder || holder->transfer.id != version.transfer.id) fail_removed(container, version);
+    // Without a pool there are no other targets, and the damage says so.
+    if (container.store().with_targets().size() == 1 ||
+        is_usable(version.transfer.placement, container.store()))
+      throw;
+    throw_error(ErrorKind::unavailable, error.what());
+  }
+}
+
+void fail_removed(const Container& container, const VersionRecord& version) {
+  fail(ErrorKind::not_found, "version '{}' of {} was removed while it was read; choose another",
+       version.transfer.name, container.store().locate(""));
+}
+
+}  // namespace railyard

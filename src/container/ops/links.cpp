@@ -1,0 +1,202 @@
+#include "container/ops/links.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "base/error.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/index.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/object_class.hpp"
+#include "io/parallel.hpp"
+#include "store/posix/file_copy.hpp"
+
+namespace railyard {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t files_at_once = 4096;
+
+void for_each_file(Store& store, const VersionRecord& version,
+                   const std::function<bool(const std::string&)>& is_wanted,
+                   const std::function<void(const std::string&)>& visit) {
+  std::vector<std::string> paths;
+  const auto visit_all = [&] {
+    parallel_for(paths.size(), store.traits().width, [&](std::size_t at) { visit(paths[at]); });
+    paths.clear();
+  };
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    if (file.entry.type == FileType::file && is_wanted(file.entry.path)) {
+      paths.push_back(file.entry.path);
+    }
+    if (paths.size() == files_at_once) visit_all();
+  });
+  visit_all();
+}
+
+fs::path stored_path(Store& store, const Reservation& transfer, const std::string& path) {
+  return store.locate(
+      layout::on_target(transfer.placement.targets.front(), transfer.folder + path));
+}
+
+bool is_version_folder(const Container& container, const std::string& name) {
+  bool is_used = false;
+  container.consult([&](const Record&, Catalogue& catalogue) {
+    is_used = catalogue.folders_used(name.substr(0, name.find('~'))) > 0;
+  });
+  return is_used;
+}
+
+// The stored name may have gone, as when the application has deleted the path that it wrote to. A
+// hard link is then known by the time and the mode that only Railyard gives a file.
+bool is_link_to(const fs::path& named, const fs::path& stored, const Reservation& transfer) {
+  std::error_code error;
+  if (fs::exists(stored, error) || error) return fs::equivalent(stored, named, error);
+  if (fs::is_symlink(named, error))
+    return (named.parent_path() / fs::read_symlink(named, error)).lexically_normal() == stored;
+  struct stat status{};
+  return ::stat(named.c_str(), &status) == 0 && (status.st_mode & 0222) == 0 &&
+         std::chrono::seconds(status.st_mtim.tv_sec) + Duration(status.st_mtim.tv_nsec) ==
+             Duration(transfer.begun_ns);
+}
+
+// The file is made writable first, so that a rerun after a kill does not take it for a link.
+void hand_over(const fs::path& stored, const fs::path& named) {
+  std::error_code error;
+  fs::permissions(stored, fs::perms::owner_write, fs::perm_options::add, error);
+  fs::rename(stored, named, error);
+  if (error == std::errc::cross_device_link) return posix::replace_with_copy(stored, named);
+  if (error) fail_errno(error.value(), "leave the file at", named.native());
+}
+
+void link(const fs::path& stored, const fs::path& named, bool on_target,
+          const std::string& unique) {
+  std::error_code error;
+  if (fs::equivalent(stored, named, error)) return;
+  const fs::path temporary = named.parent_path() / fmt::format(".new-{}", unique);
+  fs::create_directories(named.parent_path(), error);
+  if (on_target) {
+    fs::create_symlink(stored, temporary, error);
+  } else {
+    fs::create_hard_link(stored, temporary, error);
+    if (error) fs::create_symlink(stored.lexically_relative(named.parent_path()), temporary, error);
+  }
+  if (!error) fs::rename(temporary, named, error);
+  // A rename onto another link to the same file does nothing.
+  std::error_code ignored;
+  fs::remove(temporary, ignored);
+  if (error) fail_errno(error.value(), "make the link", named.native());
+}
+
+std::string promise_key(const VersionRecord& version) {
+  return layout::data_of(version.transfer.id) + "links-due";
+}
+
+}  // namespace
+
+bool has_links(const VersionRecord& version) {
+  return version.transfer.folder.starts_with(layout::data);
+}
+
+void promise_links(Store& store, const VersionRecord& version) {
+  if (has_links(version)) store.put_note(promise_key(version), "links");
+}
+
+bool are_links_due(Store& store, const VersionRecord& version) {
+  return has_links(version) && store.stat(promise_key(version), false);
+}
+
+void make_links(const Container& container, const VersionRecord& version) {
+  if (!has_links(version)) return;
+  Store& store = container.store();
+  std::vector<TreeReader> later;
+  if (container.require("").transfer.id != version.transfer.id) {
+    for (const VersionRecord& other : container.versions()) {
+      if (has_links(other) && is_newer(other, version)) later.emplace_back(store, other.tree);
+    }
+  }
+
+  std::map<std::string, bool> is_reserved;
+  const auto is_free = [&](const std::string& path) {
+    const std::string top = path.substr(0, path.find('/'));
+    if (top != path && is_reserved.emplace(top, false).second) {
+      is_reserved[top] = is_version_folder(container, top);
+      if (is_reserved[top]) {
+        container.context().notify(fmt::format(
+            "made no links in {}: it is the folder of a saved version", store.locate(top)));
+      }
+    }
+    return (top == path || !is_reserved[top]) && std::ranges::none_of(later, [&](TreeReader& tree) {
+             return tree.find(path).has_value();
+           });
+  };
+  for_each_file(store, version, is_free, [&](const std::string& path) {
+    link(stored_path(store, version.transfer, path), store.locate(path),
+         version.transfer.placement.targets.front() > 0, container.context().runtime.random_id());
+  });
+  store.remove({promise_key(version)});
+}
+
+void leave_at_named_paths(const Container& container, const VersionRecord& version) {
+  const auto refuse = [&](std::string_view cause) {
+    fail(ErrorKind::conflict,
+         "cannot leave the files of {} at their paths, as {}; restore it, and then delete it",
+         version.transfer.name, cause);
+  };
+  if (!has_only_plain_files(version.transfer.placement)) refuse("they are not stored as files");
+  if (!has_links(version)) return;
+  Store& store = container.store();
+  if (are_links_due(store, version)) make_links(container, version);
+
+  std::vector<Entry> symbolic_links;
+  std::string checked;
+  bool is_deleted = version.transfer.files > 0;
+  std::error_code error;
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    const std::string& path = file.entry.path;
+    const std::string top = path.substr(0, path.find('/'));
+    if (top != path && std::exchange(checked, top) != top && is_version_folder(container, top))
+      refuse(fmt::format("{} is the folder of a saved version", store.locate(top)));
+    if (file.entry.type == FileType::link) symbolic_links.push_back(file.entry);
+    if (file.entry.type != FileType::file) return;
+    const fs::path named = store.locate(path);
+    // The pool's target may have been moved since the link was made.
+    if (fs::read_symlink(named, error).native().ends_with(version.transfer.folder + path)) {
+      link(stored_path(store, version.transfer, path), named, true,
+           container.context().runtime.random_id());
+    }
+    is_deleted = is_deleted && !fs::exists(named, error);
+  });
+  if (is_deleted) return;
+  for (const Entry& entry : symbolic_links) {
+    const fs::path named = store.locate(entry.path);
+    if (fs::exists(fs::symlink_status(named, error))) continue;
+    fs::create_directories(named.parent_path(), error);
+    fs::create_symlink(entry.link_target, named, error);
+    if (error) fail_errno(error.value(), "make the link", named.native());
+  }
+}
+
+void remove_links(Store& store, const VersionRecord& version) {
+  if (!has_links(version)) return;
+  const auto all = [](const std::string&) { return true; };
+  for_each_file(store, version, all, [&](const std::string& path) {
+    const fs::path stored = stored_path(store, version.transfer, path);
+    const fs::path named = store.locate(path);
+    std::error_code error;
+    if (!is_link_to(named, stored, version.transfer)) return;
+    if (version.leaves_files && fs::exists(stored, error)) return hand_over(stored, named);
+    fs::remove(named, error);
+    if (error) fail_errno(error.value(), "remove the link", named.native());
+    std::string_view folder = parent_of(path);
+    while (!folder.empty() && ::rmdir(store.locate(folder).c_str()) == 0)
+      folder = parent_of(folder);
+  });
+}
+
+}  // namespace railyard

@@ -1,0 +1,208 @@
+#include "container/ops/repair.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/format/btree_order.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/log.hpp"
+#include "container/format/object_writer.hpp"
+#include "container/pool/pooled_store.hpp"
+#include "data/degraded_read.hpp"
+#include "store/memory_payload.hpp"
+
+namespace railyard {
+namespace {
+
+// The container's own location first, as it is.
+Sources copies_of(Store& store) {
+  Sources stores = store.with_targets();
+  stores.front() = &home_of(store);
+  std::erase_if(stores, [](Store* target) { return !target->is_enabled(); });
+  return stores;
+}
+
+void put_file(Store& store, const FileSpec& file, std::string_view bytes) {
+  const auto writer = store.writer("0");
+  MemoryPayload payload(bytes);
+  writer->put(file, payload);
+  writer->flush();
+}
+
+/// Returns a sound copy, if there is one.
+std::optional<std::string> check_copies(
+    const Sources& stores, const std::string& key, bool repair, Condition& condition,
+    const std::function<void(const std::string&, const std::string&)>& check) {
+  std::optional<std::string> sound;
+  Sources lacking;
+  for (Store* store : stores) {
+    try {
+      const bool found = get_checked(*store, key, [&](const std::string& bytes) {
+        check(bytes, store->locate(key));
+        sound = bytes;
+      });
+      if (!found) fail_damaged(store->locate(key), "it is missing");
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      condition.faults.emplace_back(error.what());
+      lacking.push_back(store);
+    }
+  }
+  condition.readable = condition.readable && sound;
+  if (!repair || !sound) return sound;
+  for (Store* store : lacking) put_durably(*store, {{key, *sound}});
+  condition.mended += lacking.size();
+  return sound;
+}
+
+// With no rows if no copy can be read.
+Shard check_shard(const Sources& stores, const ShardRef& reference,
+                  std::optional<std::uint32_t> level, bool repair, Condition& condition) {
+  Shard shard;
+  check_copies(stores, reference.key, repair, condition,
+               [&](const std::string& frame, const std::string& location) {
+                 shard = parse_shard(frame, reference, level, location);
+               });
+  return shard;
+}
+
+void check_below(const Sources& stores, const Shard& shard, const std::string& key, bool repair,
+                 Condition& condition) {
+  if (shard.level == 0) return;
+  for (const Row& row : shard.rows) {
+    const auto reference = decode<ShardRef>(row.value, key);
+    require_inside(reference, key);
+    const Shard child = check_shard(stores, reference, shard.level - 1, repair, condition);
+    if (!child.rows.empty()) require_in_place(child, shard, row, key);
+    check_below(stores, child, reference.key, repair, condition);
+  }
+}
+
+}  // namespace
+
+Condition check_object(const Extent& object, const Sources& stores, bool repair,
+                       const Context& context) {
+  const bool coded = object.layout == Layout::coded;
+  const std::uint64_t bytes = object.cell_bytes();
+  // Of copies, a sound one is kept while the others pass beside it.
+  const Buffer room =
+      context.buffers.acquire(bytes * (coded ? object.targets.size() : 2), context.stop);
+  Condition condition;
+  std::vector<std::uint32_t> whole;
+  std::vector<std::uint32_t> lost;
+  std::vector<std::string_view> inputs;
+  const auto cell_of = [&](std::uint32_t number) {
+    return room.span().subspan((coded ? number : std::min(whole.size(), 1UL)) * bytes, bytes);
+  };
+  for (std::uint32_t number = 0; number < object.targets.size(); ++number) {
+    const std::span<char> cell = cell_of(number);
+    if (const auto fault = read_cell(object, stores, number, cell)) {
+      condition.faults.emplace_back(fault->what());
+      lost.push_back(number);
+    } else if (whole.size() < std::max(object.data_cells, 1U)) {
+      whole.push_back(number);
+      inputs.push_back(as_view(cell));
+    }
+  }
+  condition.readable = whole.size() == std::max(object.data_cells, 1U);
+  if (!repair || !condition.readable || lost.empty()) return condition;
+
+  // As open as the cells that are left. Those in S3 cannot say, and the bytes may be private.
+  Attributes access = target_of(stores, object.targets[whole.front()])
+                          .stat(object.key, false)
+                          .value_or(ObjectInfo{})
+                          .attributes;
+  if (access.mode == Attributes::unknown) access.mode = 0600;
+
+  for (const std::uint32_t number : lost) {
+    Store& target = target_of(stores, object.targets[number]);
+    if (!target.is_enabled()) continue;
+    if (coded) combine(object.code().recipe(number, whole), inputs, cell_of(number));
+    put_file(target, spec_of_cell(object.key, bytes, access),
+             coded ? as_view(cell_of(number)) : inputs.front());
+    ++condition.mended;
+  }
+  return condition;
+}
+
+Condition check_shards(Store& store, const ShardRef& root, bool repair) {
+  Condition condition;
+  const Sources stores = copies_of(store);
+  if (stores.size() > 1 && !is_folder_key(root.key) && !path_objection(root.key))
+    check_below(stores, check_shard(stores, root, std::nullopt, repair, condition), root.key,
+                repair, condition);
+  return condition;
+}
+
+Condition check_records(Store& store, const Record& newest, bool repair) {
+  Condition condition;
+  const Sources stores = copies_of(store);
+  if (stores.size() == 1) return condition;
+  for (const std::uint64_t number : std::set<std::uint64_t, std::greater<>>{newest.number, 1}) {
+    check_copies(stores, layout::record(number), repair, condition,
+                 [&](const std::string& text, const std::string& location) {
+                   if (parse_record(text, location).container != newest.container)
+                     fail_damaged(location, "it is another container's");
+                 });
+  }
+  return condition;
+}
+
+std::size_t restore_log(Store& store) {
+  const Sources stores = copies_of(store);
+  Store& home = *stores.front();
+  std::set<std::uint64_t, std::greater<>> numbers;
+  for (Store* target : std::span(stores).subspan(1)) {
+    for (const std::string& folder : folders_in(*target, layout::log)) {
+      if (const auto number = parse_unsigned(name_in_parent(folder))) numbers.insert(*number);
+    }
+  }
+
+  const auto read = [](Store& from, std::uint64_t number) -> std::optional<Record> {
+    try {
+      return read_record(from, number);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      return std::nullopt;
+    }
+  };
+  // A target that was away may still have the log of a container that has been destroyed since.
+  std::map<Store*, Record> latest;
+  for (const std::uint64_t number : numbers) {
+    for (Store* holder : stores) {
+      if (latest.contains(holder)) continue;
+      if (auto record = read(*holder, number)) latest[holder] = std::move(*record);
+    }
+  }
+  if (latest.empty()) return 0;
+  const auto time_of = [](const auto& entry) { return entry.second.time_ns; };
+  const std::string id =
+      (latest.contains(&home) ? latest.at(&home)
+                              : std::ranges::max_element(latest, {}, time_of)->second)
+          .container;
+
+  std::uint64_t newest = 0;
+  std::size_t restored = 0;
+  for (const std::uint64_t number : numbers) {
+    bool is_home = read(home, number).has_value();
+    for (Store* target : std::span(stores).subspan(1)) {
+      const bool has_stranger = latest.contains(target) && latest.at(target).container != id;
+      const auto copy = is_home && !has_stranger ? std::nullopt : read(*target, number);
+      if (copy && copy->container != id) {
+        remove_tree(*target, parent_of(layout::record(number)));
+      } else if (copy && !std::exchange(is_home, true)) {
+        put_durably(home, {{layout::record(number), format_record(*copy)}});
+        ++restored;
+      }
+    }
+    if (is_home) newest = std::max(newest, number);
+  }
+  if (restored > 0) write_hint(home, std::max(newest, read_hint(home).value_or(0)));
+  return restored;
+}
+
+}  // namespace railyard

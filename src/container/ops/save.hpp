@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+
+#include "cluster/rendezvous.hpp"
+#include "container/container.hpp"
+
+namespace railyard {
+
+struct SaveRequest {
+  std::string name;
+  bool replace = false;
+  std::string node;
+  std::uint32_t rank = 0;
+  std::string object_class;  ///< If empty, the container's.
+  bool pack = false;
+  bool allow_empty = false;
+  OutsideLinks outside_links = OutsideLinks::refuse;
+};
+
+/// Commits all that is in `source` as a version of the container at the root of `store`.
+VersionRecord save_version(Store& source, Store& store, const SaveRequest& request,
+                           Context& context);
+
+/// Likewise, as one worker of a crew. With `node_local`, each node has a source of its own, and the
+/// version is their union.
+VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
+                             const WorkerSetup& worker, bool node_local, Context& context);
+
+/// The last crew that worked on a transfer, alive or dead. Others may meet in the same place.
+std::optional<Muster> crew_of(Store& store, const Reservation& transfer);
+
+}  // namespace railyard

@@ -1,0 +1,80 @@
+#include "container/ops/stored_objects.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "base/hash.hpp"
+#include "container/format/index.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/object_class.hpp"
+#include "io/parallel.hpp"
+
+namespace railyard {
+namespace {
+
+/// What one target lists of a transfer, in 8 bytes an object.
+class Listed {
+ public:
+  void add_all(Store& target, std::string_view folder) {
+    target.list(folder, Listing::all_names, [&](const ObjectInfo& info) {
+      if (info.type == FileType::file) digests_.push_back(digest(info.key, info.fingerprint.size));
+      return true;
+    });
+    std::ranges::sort(digests_);
+  }
+
+  [[nodiscard]] bool has(std::string_view key, std::uint64_t size) const {
+    return std::ranges::binary_search(digests_, digest(key, size));
+  }
+
+ private:
+  static std::uint64_t digest(std::string_view key, std::uint64_t size) {
+    return hash128(key, size).low;
+  }
+
+  std::deque<std::uint64_t> digests_;
+};
+
+}  // namespace
+
+std::optional<std::string> find_missing_object(Store& store, const VersionRecord& version) {
+  const Reservation& transfer = version.transfer;
+  const Placement& placement = transfer.placement;
+  const bool plain = ObjectClass::parse(placement.object_class).is_plain();
+  const Sources stores = store.with_targets();
+
+  // A listing takes one request for a thousand objects. It may lag, so what it lacks is looked up.
+  std::map<std::uint32_t, Listed> listed;
+  for (const std::uint32_t number : placement.targets) listed[number];
+  parallel_for(placement.targets.size(), width_for(stores), [&](std::size_t index) {
+    const std::uint32_t number = placement.targets[index];
+    Store& target = target_of(stores, number);
+    if (!target.is_enabled()) return;
+    if (plain) listed.at(number).add_all(target, transfer.folder);
+    if (!plain || placement.pack) listed.at(number).add_all(target, layout::data_of(transfer.id));
+  });
+
+  const auto is_on = [&](std::uint32_t number, const Extent& extent) {
+    if (listed[number].has(extent.key, extent.cell_bytes())) return true;
+    Store& target = target_of(stores, number);
+    const auto found = target.is_enabled() ? target.stat(extent.key, false) : std::nullopt;
+    return found && found->fingerprint.size == extent.cell_bytes();
+  };
+  try {
+    IndexCursor index(store, version.tree);
+    while (const auto file = index.next()) {
+      for (const Extent& extent : file->extents) {
+        for (const std::uint32_t number : extent.targets) {
+          if (!is_on(number, extent)) return target_of(stores, number).locate(extent.key);
+        }
+      }
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    return store.locate(version.tree.key);
+  }
+  return std::nullopt;
+}
+
+}  // namespace railyard

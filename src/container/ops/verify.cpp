@@ -1,0 +1,187 @@
+#include "container/ops/verify.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "base/damage.hpp"
+#include "container/format/index.hpp"
+#include "container/format/index_merge.hpp"
+#include "container/ops/repair.hpp"
+#include "data/segment_payload.hpp"
+#include "io/parallel.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::size_t most_damage_listed = 1000;
+constexpr std::size_t extents_at_once = 16384;
+
+void note(Verification& report, Damage damage) {
+  damage.cause = finding_in(std::move(damage.cause));
+  if (report.damage_count++ < most_damage_listed) {
+    report.damage.push_back(std::move(damage));
+  } else if (!damage.repairable && std::ranges::all_of(report.damage, &Damage::repairable)) {
+    // A full list must still show that data is lost.
+    report.damage.back() = std::move(damage);
+  }
+}
+
+// What cannot be read at all is told by whoever then tries to.
+void note(Verification& report, const std::string& version, const std::string& path,
+          const Condition& condition) {
+  report.repaired_count += condition.mended;
+  if (condition.readable && condition.faults.size() > condition.mended) {
+    note(report, {version, path, condition.faults.back(), true});
+  }
+}
+
+class Verifier {
+ public:
+  Verifier(Store& store, const VersionRecord& version, Verification& report, Context& context,
+           bool repair)
+      : store_(store),
+        version_(version),
+        name_(version.transfer.name),
+        report_(report),
+        context_(context),
+        repair_(repair),
+        sources_(store.with_targets()),
+        plan_(any_remote(sources_), context.tally) {}
+
+  void run() {
+    try {
+      read_index();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      note(report_, {name_, "", error.what()});
+    }
+    check_objects();
+    plan_.close();
+    StopScope scope(context_);
+    repeat_in_parallel(
+        std::min<std::size_t>(width_for(sources_), plan_.segment_count()),
+        [&] { return check_next_segment(); }, [&] { scope.stop(); });
+  }
+
+ private:
+  void read_index() {
+    note(report_, name_, "", check_shards(store_, version_.tree, repair_));
+    std::size_t extents = 0;
+    scan_index(store_, version_.tree, [&](const IndexEntry& file) {
+      if (file.entry.type != FileType::file) return;
+      files_.push_back(file);
+      extents += 1 + file.extents.size();
+      if (extents < extents_at_once) return;
+      check_objects();
+      extents = 0;
+    });
+    note(report_, name_, "", check_shards(store_, version_.node_trees, repair_));
+    for (std::uint32_t node = 0; node < version_.transfer.nodes; ++node) {
+      const ShardRef tree = tree_of_node(store_, version_, node);
+      note(report_, name_, "", check_shards(store_, tree, repair_));
+      scan_index(store_, tree, [](const IndexEntry&) {});
+    }
+  }
+
+  // Railyard's own objects are checked whole, however many files they hold. The files that this
+  // does not vouch for are planned, to be read as a restore reads them.
+  void check_objects() {
+    std::map<std::string_view, std::size_t> numbers;
+    std::vector<std::pair<const IndexEntry*, const Extent*>> objects;
+    for (const IndexEntry& file : files_) {
+      for (const Extent& extent : file.extents) {
+        if (!extent.cell_checksums.empty() && numbers.emplace(extent.key, objects.size()).second)
+          objects.emplace_back(&file, &extent);
+      }
+    }
+    std::vector<Condition> conditions(objects.size());
+    parallel_for(objects.size(), width_for(sources_), [&](std::size_t index) {
+      conditions[index] = check_object(*objects[index].second, sources_, repair_, context_);
+    });
+    for (std::size_t index = 0; index < objects.size(); ++index)
+      note(report_, name_, objects[index].first->entry.path, conditions[index]);
+
+    for (const IndexEntry& file : files_) {
+      const auto is_vouched_for = [&](const Extent& extent) {
+        return !extent.cell_checksums.empty() && conditions[numbers.at(extent.key)].readable;
+      };
+      if (!std::ranges::all_of(file.extents, is_vouched_for)) {
+        plan_.add(file.entry, file.extents);
+        continue;
+      }
+      ++context_.tally.files;
+      context_.tally.bytes += file.entry.size;
+      context_.tally.moved_bytes += file.entry.size;
+    }
+    files_.clear();
+  }
+
+  bool check_next_segment() {
+    std::unique_lock lock(mutex_);
+    while (waiting_.empty() && next_batch_ < plan_.batch_count()) {
+      waiting_ = plan_.batch(next_batch_++);
+      std::ranges::reverse(waiting_);
+    }
+    if (waiting_.empty()) return false;
+    const Segment segment = std::move(waiting_.back());
+    waiting_.pop_back();
+    lock.unlock();
+
+    try {
+      if (!segment.sources.empty()) SegmentPayload(segment, sources_, false).read_through(context_);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      lock.lock();
+      if (segment.parts == 1 || damaged_files_.insert(segment.ordinal).second) {
+        note(report_, {name_, segment.entry.path, error.what()});
+      }
+    }
+    context_.tally.moved_bytes += segment.length;
+    return true;
+  }
+
+  Store& store_;
+  const VersionRecord& version_;
+  const std::string& name_;
+  Verification& report_;
+  Context& context_;
+  bool repair_;
+  Sources sources_;
+  Plan plan_;
+  std::vector<IndexEntry> files_;
+
+  std::mutex mutex_;
+  std::size_t next_batch_ = 0;
+  std::vector<Segment> waiting_;
+  std::set<std::uint64_t> damaged_files_;
+};
+
+}  // namespace
+
+void verify_version(Store& store, const VersionRecord& version, Verification& report,
+                    Context& context, bool repair) {
+  const std::size_t listed_before = report.damage.size();
+  Verifier(store, version, report, context, repair).run();
+  std::ranges::sort(std::span(report.damage).subspan(listed_before), {}, &Damage::path);
+  report.versions.push_back(version.transfer.name);
+}
+
+std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const Context& context,
+                              bool repair) {
+  Tally uncounted;
+  Context own{context.runtime, context.buffers, uncounted, context.stop, context.notify};
+  Verification report;
+  verify_version(store, version, report, own, repair);
+  return report.damage;
+}
+
+void verify_catalogue(const Container& container, Verification& report, bool repair) {
+  note(report, "", "", check_shards(container.store(), container.state().catalogue, repair));
+}
+
+void verify_log(const Container& container, Verification& report, bool repair) {
+  note(report, "", "", check_records(container.store(), container.state(), repair));
+}
+
+}  // namespace railyard

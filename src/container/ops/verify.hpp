@@ -1,0 +1,23 @@
+#pragma once
+
+#include "container/container.hpp"
+#include "io/context.hpp"
+#include "railyard/client.hpp"
+
+namespace railyard {
+
+/// Reads and checks the index and every stored byte of a version, copies and parity too, and adds
+/// what is damaged to the report. With `repair`, it rebuilds what can be rebuilt.
+void verify_version(Store& store, const VersionRecord& version, Verification& report,
+                    Context& context, bool repair = false);
+
+/// Likewise, for a caller that has other work to count. Returns what is still damaged.
+std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const Context& context,
+                              bool repair);
+
+/// Likewise for a pool's mirrors of the catalogue, which comes before all versions.
+void verify_catalogue(const Container& container, Verification& report, bool repair);
+/// And for those of the log, which comes after them.
+void verify_log(const Container& container, Verification& report, bool repair);
+
+}  // namespace railyard

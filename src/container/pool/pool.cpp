@@ -1,0 +1,421 @@
+#include "container/pool/pool.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cluster/rendezvous.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/object_class.hpp"
+#include "container/gc/edits.hpp"
+#include "container/pool/copy_check.hpp"
+#include "store/posix/group_access.hpp"
+#include "store/s3/endpoint_list.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr std::string_view endpoints_suffix = "?endpoints=";
+constexpr std::size_t most_targets = 1024;
+constexpr std::size_t longest_label_bytes = 127;
+
+struct Marker {
+  std::string pool;
+  std::string location;
+  std::uint32_t number = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.pool, self.location, self.number); }
+};
+
+std::optional<Marker> read_marker(Store& target) {
+  const std::string key(Pool::marker);
+  const auto content = read_elected(target, key);
+  return content ? std::optional(decode<Marker>(*content, target.locate(key))) : std::nullopt;
+}
+
+void give_to_group(const Pool& pool, const Location& folder) {
+  if (const auto group = pool.group_id(); group && !folder.bucket)
+    posix::claim_folder(folder.text(), *group);
+}
+
+void write_marker(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+  give_to_group(pool, Location::parse(pool.targets.at(number - 1).location));
+  put_durably(*open_target(engine, pool, number),
+              {{std::string(Pool::marker),
+                to_frame(encode(Marker{pool.id, pool.location.text(), number}))}});
+}
+
+Properties properties_of(const Pool& pool) {
+  Properties properties{{"id", pool.id},
+                        {"quota", std::to_string(pool.quota_bytes)},
+                        {"group", pool.group},
+                        {"endpoints", pool.endpoints}};
+  for (std::size_t index = 0; index < pool.targets.size(); ++index) {
+    properties[fmt::format("target.{}", index + 1)] = pool.targets[index].location;
+    properties[fmt::format("target.{}.endpoints", index + 1)] = pool.targets[index].endpoints;
+  }
+  return properties;
+}
+
+Pool pool_from(const Location& location, const Container& log) {
+  Pool pool{location,
+            log.property("id"),
+            {},
+            parse_unsigned(log.property("quota")).value_or(0),
+            log.property("group"),
+            log.property("endpoints"),
+            log.state().number};
+  for (std::size_t number = 1; !log.property(fmt::format("target.{}", number)).empty(); ++number) {
+    pool.targets.push_back({log.property(fmt::format("target.{}", number)),
+                            log.property(fmt::format("target.{}.endpoints", number))});
+  }
+  return pool;
+}
+
+void refuse_overlap(const Pool& pool, std::size_t index) {
+  const Location target = Location::parse(pool.targets[index].location);
+  const auto refuse = [&](std::string_view other) {
+    fail(ErrorKind::invalid, "the target {} overlaps {}; give each target a place of its own",
+         target.text(), other);
+  };
+  if (target.contains(pool.location) && pool.targets[index].endpoints.empty())
+    refuse("the pool's own location");
+  for (std::size_t other = 0; other < pool.targets.size(); ++other) {
+    const Location place = Location::parse(pool.targets[other].location);
+    if (other != index && pool.targets[other].endpoints == pool.targets[index].endpoints &&
+        (place.contains(target) || target.contains(place))) {
+      refuse(place.text());
+    }
+  }
+}
+
+[[noreturn]] void fail_in_use(const Store& target, const Marker& marker) {
+  fail(ErrorKind::conflict, "{} is target {} of the pool {}; name another place", target.locate(""),
+       marker.number, marker.location);
+}
+
+bool is_same_place(const std::string& left, const std::string& right) {
+  std::error_code unknown;
+  return left == right || std::filesystem::equivalent(left, right, unknown);
+}
+
+// A copy of a pool's own location has its id and its targets. One that was moved keeps them.
+bool is_the_originals(EngineUse& engine, const Marker& marker, const Pool& pool) {
+  if (is_same_place(marker.location, pool.location.text())) return false;
+  const auto original = find_pool(engine, Location::parse(marker.location));
+  return original && original->id == pool.id;
+}
+
+// They would be taken for mirrors: closed to changes, and removed with a container of their name.
+void refuse_containers_in(Store& target) {
+  if (has_pool_record(target)) {
+    fail(ErrorKind::conflict, "{} is a pool; give the target a folder of its own",
+         target.locate(""));
+  }
+  const std::vector<std::string> labels = labels_in(target);
+  if (labels.empty()) return;
+  fail(ErrorKind::conflict, "{} holds the container {}; give the target a folder of its own",
+       target.locate(""), labels.front());
+}
+
+// A repair rebuilds from copies and parity. It moves nothing that has neither.
+void refuse_to_strand_data(EngineUse& engine, const Pool& pool, std::uint32_t number,
+                           const PoolTarget& fresh) {
+  for (const std::string& label : labels_in(engine, pool)) {
+    const auto store = engine.open(pool.location.child(label));
+    Container container(*store, engine.context());
+    if (!container.open()) continue;
+    std::vector<VersionRecord> versions;
+    container.consult([&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
+    const std::string usual = container.property(object_class_property);
+    const bool protects_edits = !usual.empty() && ObjectClass::parse(usual).width() > 1;
+    for (const VersionRecord& version : versions) {
+      const Placement& placement = version.transfer.placement;
+      const bool saved_there = ObjectClass::parse(placement.object_class).width() == 1 &&
+                               std::ranges::count(placement.targets, number) > 0;
+      const bool edited_there =
+          !protects_edits && version.tree.key.starts_with(layout::edits) &&
+          !is_empty_folder(*open_target(engine, pool, number, label), layout::edits);
+      if (!saved_there && !edited_there) continue;
+      fail(ErrorKind::conflict,
+           "{} is up, and may have the only copy of data of '{}' in {}; first copy all that it "
+           "holds to {}, hidden files too",
+           pool.targets[number - 1].location, version.transfer.name, store->locate(""),
+           fresh.location);
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<std::uint32_t> Pool::group_id() const {
+  const auto number = parse_unsigned(group);
+  return number ? std::optional(static_cast<std::uint32_t>(*number)) : std::nullopt;
+}
+
+PoolTarget PoolTarget::parse(std::string_view text) {
+  const std::size_t suffix = text.find(endpoints_suffix);
+  const Location location = Location::parse(text.substr(0, suffix)).resolved();
+  if (!is_printable(location.text())) {
+    fail(ErrorKind::invalid, "the target {} is not plain text; rename it", location.text());
+  }
+  if (suffix == std::string_view::npos) return {location.text()};
+  const std::string endpoints(text.substr(suffix + endpoints_suffix.size()));
+  if (!location.bucket)
+    fail(ErrorKind::invalid, "{} is a folder, and so has no endpoints", location.text());
+  s3::parse_endpoints(endpoints, "--target");
+  return {location.text(), endpoints};
+}
+
+bool has_pool_record(Store& root) {
+  return root.stat(fmt::format("{}/{}", Pool::home, layout::record(1)), false).has_value();
+}
+
+bool is_planted(Store& parent, Store& home) {
+  const auto folder = parent.traits().file_system ? parent.stat("", true) : std::nullopt;
+  if (!folder || (folder->attributes.mode & S_ISVTX) == 0) return false;
+  const std::uint32_t owner = home.stat("", false).value_or(ObjectInfo{}).attributes.owner;
+  return owner != ::geteuid() && owner != folder->attributes.owner;
+}
+
+std::optional<Pool> pool_of_target(EngineUse& engine, const Location& location) {
+  try {
+    const auto marker = read_marker(*engine.open(location));
+    auto pool = marker ? find_pool(engine, Location::parse(marker->location)) : std::nullopt;
+    if (!pool || pool->id != marker->pool || marker->number - 1 >= pool->targets.size()) return {};
+    const bool in_use = is_same_place(pool->targets[marker->number - 1].location, location.text());
+    return in_use ? pool : std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::denied) throw;
+    return std::nullopt;
+  }
+}
+
+std::optional<Pool> find_pool(EngineUse& engine, const Location& location) {
+  const auto store = engine.open(location.child(Pool::home));
+  try {
+    if (!store->stat(layout::record(1), false)) return std::nullopt;
+  } catch (const Error& error) {
+    // Credentials are often good for one prefix only. A container knows if it needs a pool.
+    if (error.kind() == ErrorKind::denied) return std::nullopt;
+    throw;
+  }
+  Container log(*store, engine.context());
+  if (is_planted(*engine.open(location), *store) || !log.open()) return std::nullopt;
+  return pool_from(location, log);
+}
+
+std::optional<Pool> pool_if_changed(EngineUse& engine, const Pool& pool) {
+  if (!open_pool_home(engine, pool)->stat(layout::record(pool.record + 1), false))
+    return std::nullopt;
+  auto now = find_pool(engine, pool.location);
+  return now && now->id == pool.id && now->targets.size() == pool.targets.size() ? now
+                                                                                 : std::nullopt;
+}
+
+std::unique_ptr<Store> open_pool_home(EngineUse& engine, const Pool& pool) {
+  return engine.open(pool.location.child(Pool::home), {}, pool.group_id());
+}
+
+Pool create_pool(EngineUse& engine, Pool pool) {
+  if (pool.targets.size() > most_targets)
+    fail(ErrorKind::invalid, "a pool may have at most {} targets", most_targets);
+  if (!pool.endpoints.empty()) s3::parse_endpoints(pool.endpoints, "the pool's endpoints");
+  const auto refuse_other = [&] {
+    fail(ErrorKind::conflict, "{} is a pool already; railyard pool query shows it",
+         pool.location.text());
+  };
+  if (const auto present = find_pool(engine, pool.location)) {
+    pool.id = present->id;
+    if (properties_of(pool) != properties_of(*present)) refuse_other();
+    return pool;
+  }
+  const auto root = engine.open(pool.location);
+  if (const auto marker = read_marker(*root)) fail_in_use(*root, *marker);
+  for (std::uint32_t number = 1; number <= pool.targets.size(); ++number) {
+    refuse_overlap(pool, number - 1);
+    const auto target = open_target(engine, pool, number);
+    const auto marker = read_marker(*target);
+    if (!marker) continue;
+    if (marker->location != pool.location.text() || marker->number != number ||
+        (!pool.id.empty() && marker->pool != pool.id)) {
+      fail_in_use(*target, *marker);
+    }
+    pool.id = marker->pool;
+  }
+  if (pool.id.empty()) {
+    for (std::uint32_t number = 1; number <= pool.targets.size(); ++number)
+      refuse_containers_in(*open_target(engine, pool, number));
+    pool.id = engine.context().runtime.random_id();
+  }
+  give_to_group(pool, pool.location);
+  for (std::uint32_t number = 1; number <= pool.targets.size(); ++number)
+    write_marker(engine, pool, number);
+
+  const auto store = open_pool_home(engine, pool);
+  Container log(*store, engine.context());
+  if (!log.open_or_create(properties_of(pool))) refuse_other();
+  log.leave_hint();
+  return pool;
+}
+
+std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uint32_t number,
+                                   std::string_view label) {
+  const PoolTarget& target = pool.targets.at(number - 1);
+  const Location root = Location::parse(target.location);
+  return engine.open(label.empty() ? root : root.child(label),
+                     target.endpoints.empty() && root.bucket
+                         ? discovered_endpoints(engine.config(), pool)
+                         : target.endpoints,
+                     pool.group_id());
+}
+
+std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+  try {
+    const auto marker = read_marker(*open_target(engine, pool, number));
+    if (!marker) return "it is empty, or not mounted";
+    if (marker->pool != pool.id || marker->number != number) return "it has become another target";
+    if (is_the_originals(engine, *marker, pool))
+      return fmt::format("it belongs to the pool {}, of which this is a copy", marker->location);
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    return error.what();
+  }
+}
+
+void note_move(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+  const auto marker = read_marker(*open_target(engine, pool, number));
+  if (marker && marker->location != pool.location.text()) write_marker(engine, pool, number);
+}
+
+void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const PoolTarget& target) {
+  const Pool before = pool;
+  const bool moves = std::exchange(pool.targets.at(number - 1), target) != target;
+  refuse_overlap(pool, number - 1);
+  const auto root = open_target(engine, pool, number);
+  std::optional<Marker> marker;
+  try {
+    marker = read_marker(*root);
+    if (marker && (marker->pool != pool.id || marker->number != number ||
+                   is_the_originals(engine, *marker, pool)))
+      fail_in_use(*root, *marker);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  const bool old_is_up = moves && !probe_target(engine, before, number);
+  if (moves && !marker) refuse_containers_in(*root);
+  if (old_is_up && !(marker && holds_all_of(*root, *open_target(engine, before, number),
+                                            labels_in(engine, before), engine.context())))
+    refuse_to_strand_data(engine, before, number, target);
+  write_marker(engine, pool, number);
+  if (!moves) return;
+  const auto store = open_pool_home(engine, pool);
+  Container log(*store, engine.context());
+  log.open();
+  log.change([&](Record& next, Catalogue&) {
+    next.properties[fmt::format("target.{}", number)] = target.location;
+    next.properties[fmt::format("target.{}.endpoints", number)] = target.endpoints;
+    next.operations.push_back(fmt::format("replace target {}", number));
+  });
+  log.leave_hint();
+  // Whoever is still writing there stops. With other endpoints alone, it may be the very same
+  // place.
+  if (old_is_up && before.targets[number - 1].location != target.location) {
+    try_to(engine.context(), "retire the old target",
+           [&] { open_target(engine, before, number)->remove({std::string(Pool::marker)}); });
+  }
+}
+
+std::string discovered_endpoints(const Config& config, const Pool& pool) {
+  const auto given = pool.endpoints.empty() || !config.policy.discovery
+                         ? std::nullopt
+                         : s3::configured_endpoints(config.settings);
+  if (!given) return {};
+  std::vector<std::string> urls;
+  for (const Peer& peer : given->peers) urls.push_back(peer.url());
+  const auto is_secure = [](const std::string& url) { return url.starts_with("https:"); };
+  const bool secure = std::ranges::any_of(urls, is_secure);
+  for (const Peer& peer : s3::parse_endpoints(pool.endpoints, "the pool's endpoints")) {
+    const std::string url = peer.url();
+    if ((!secure || is_secure(url)) && std::ranges::count(urls, url) == 0) urls.push_back(url);
+  }
+  return urls.size() > given->peers.size() ? join(urls, ",") : "";
+}
+
+void check_label(const Pool& pool, std::string_view label) {
+  const bool lawful = lowercase(label).find_first_not_of(
+                          "abcdefghijklmnopqrstuvwxyz0123456789:.-_") == std::string::npos;
+  if (!lawful || label.size() > longest_label_bytes || label.starts_with(".railyard")) {
+    fail(ErrorKind::invalid,
+         "'{}' cannot label a container of the pool {}; use up to {} letters, digits and :.-_",
+         label, pool.location.text(), longest_label_bytes);
+  }
+  for (const PoolTarget& target : pool.targets) {
+    if (!pool.location.child(label).contains(Location::parse(target.location))) continue;
+    fail(ErrorKind::conflict, "the pool's target {} lies there; use another label than '{}'",
+         target.location, label);
+  }
+}
+
+std::vector<std::string> labels_in(Store& root) {
+  std::vector<std::string> labels;
+  for (const std::string& folder : folders_in(root, "")) {
+    try {
+      if (!folder.starts_with(".railyard") &&
+          !is_empty_folder(root, std::string(folder).append(layout::log)))
+        labels.emplace_back(without_slash(folder));
+    } catch (const Error& error) {
+      // Such as lost+found.
+      if (error.kind() != ErrorKind::denied) throw;
+    }
+  }
+  return labels;
+}
+
+std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool) {
+  return labels_in(*engine.open(pool.location));
+}
+
+std::uint64_t stored_bytes(const Container& container, const Record* next) {
+  std::uint64_t bytes = 0;
+  container.consult([&](const Record& record, Catalogue& catalogue) {
+    const auto size_of = [](const Reservation& transfer) {
+      return ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
+    };
+    bytes = edited_bytes(record);
+    const bool replaced = next != nullptr && next->container == record.container;
+    for (const Reservation& transfer : (replaced ? *next : record).transfers)
+      bytes += size_of(transfer);
+    for (const auto& versions : {catalogue.versions(), catalogue.retired()}) {
+      for (const VersionRecord& version : versions) {
+        if (version.base == version.transfer.id) bytes += size_of(version.transfer);
+      }
+    }
+  });
+  return bytes;
+}
+
+std::uint64_t stored_bytes(EngineUse& engine, const Pool& pool, const Record* next) {
+  std::uint64_t bytes = 0;
+  for (const std::string& label : labels_in(engine, pool)) {
+    const auto store = engine.open(pool.location.child(label));
+    Container container(*store, engine.context());
+    try {
+      if (container.open()) bytes += stored_bytes(container, next);
+    } catch (const Error& error) {
+      // One damaged container must not stop the saves of all the others.
+      if (error.kind() != ErrorKind::damaged) throw;
+      engine.context().notify(fmt::format("the quota leaves out {}: {}", label, error.what()));
+    }
+  }
+  return bytes;
+}
+
+}  // namespace railyard

@@ -1,0 +1,450 @@
+#include "container/pool/pooled_store.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/object_class.hpp"
+#include "container/pool/pool.hpp"
+#include "container/pool/targets.hpp"
+#include "data/segment.hpp"
+#include "io/parallel.hpp"
+
+namespace railyard {
+namespace {
+
+bool is_mirrored(std::string_view key) {
+  if (is_folder_key(key)) return false;
+  if (key.starts_with(layout::log) || key.starts_with(layout::catalogue)) return true;
+  return key.starts_with(layout::data) &&
+         (parent_of(parent_of(key)) == layout::data || key.starts_with(layout::edits)) &&
+         name_in_parent(key).starts_with("tree-");
+}
+
+using Numbers = std::vector<std::uint32_t>;
+
+std::pair<std::uint32_t, FileSpec> split_key(FileSpec file) {
+  const auto [number, own] = layout::split_target(file.key);
+  file.key = std::string(own);
+  return {number, std::move(file)};
+}
+
+class PooledStore final : public Store {
+ public:
+  PooledStore(EngineUse& engine, Location location)
+      : engine_(engine),
+        location_(std::move(location)),
+        first_home_(engine.open(location_)),
+        home_(first_home_.get()) {}
+
+  Store& home() const { return *home_; }
+  EngineUse& engine() { return engine_; }
+
+  const Pool* pool() {
+    const std::lock_guard lock(mutex_);
+    if (!loaded_) load();
+    return pool_ ? &*pool_ : nullptr;
+  }
+
+  std::vector<Store*> with_targets() override {
+    const Sources targets = pool() != nullptr ? targets_->current() : Sources();
+    if (!is_log_checked_) refuse_if_behind(targets);
+    return with_self(targets);
+  }
+
+  [[nodiscard]] StoreTraits traits() const override {
+    StoreTraits traits = home().traits();
+    traits.width = std::max(traits.width, targets_width_.load());
+    return traits;
+  }
+
+  [[nodiscard]] std::string locate(std::string_view key) const override {
+    const auto [store, own] = route(key);
+    return store.locate(own);
+  }
+
+  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
+    const auto [store, own] = route(key);
+    return store.objection(own);
+  }
+
+  FileSystemCalls* file_system_calls() override { return home().file_system_calls(); }
+
+  void await_room(bool to_write) override {
+    if (targets_width_ == 0) home().await_room(to_write);
+  }
+
+  std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override {
+    const auto [store, own] = route(key);
+    auto info = store.stat(own, follow_link);
+    if (info) info->key.insert(0, key.substr(0, key.size() - own.size()));
+    return info;
+  }
+
+  void list(std::string_view folder, Listing listing, const Visitor& visit) override {
+    bool has_log = false;
+    home().list(folder, listing, [&](const ObjectInfo& info) {
+      has_log = has_log || info.key == layout::log;
+      return visit(info);
+    });
+    if (folder == layout::home && listing == Listing::folder && !has_log) refuse_if_lost();
+  }
+
+  std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
+    const auto [store, own] = route(key);
+    return store.open(own, expected);
+  }
+
+  std::optional<std::string> get(std::string_view key) override {
+    auto bytes = home().get(key);
+    if (bytes && !is_log_checked_ && key.starts_with(layout::log)) {
+      const auto number = parse_unsigned(name_in_parent(parent_of(key)));
+      newest_read_ = std::max(newest_read_.load(), number.value_or(0));
+    }
+    return bytes;
+  }
+
+  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
+                    const std::vector<std::uint32_t>& checksums) override {
+    home().confirm_read(key, expected, part_bytes, checksums);
+  }
+
+  bool create(std::string_view key, std::string_view bytes) override {
+    learn_group();
+    if (key == layout::record(1)) check_new_container();
+    const Numbers mirrors = mirrors_of(key);
+    if (key.starts_with(layout::log)) refuse_if_mirror();
+    if (!home().create(key, bytes)) return false;
+    try {
+      mirror(mirrors, key, bytes);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
+      fail(ErrorKind::outcome_unknown,
+           "{} was written, but not mirrored; the same command settles it ({})", locate(key),
+           error.what());
+    }
+    return true;
+  }
+
+  void put_note(std::string_view key, std::string_view bytes) override {
+    learn_group();
+    home().put_note(key, bytes);
+  }
+
+  std::unique_ptr<Writer> writer(std::string_view mark) override {
+    learn_group();
+    return std::make_unique<RoutingWriter>(*this, mark);
+  }
+
+  std::string begin_upload(const FileSpec& file, std::string_view mark) override {
+    learn_group();
+    const auto [number, own] = split_key(file);
+    return for_writing(number).begin_upload(own, mark);
+  }
+
+  void finish_upload(const FileSpec& file, std::string_view upload,
+                     const std::vector<std::string>& parts, std::string_view mark) override {
+    const auto [number, own] = split_key(file);
+    Store& store = for_writing(number);
+    store.finish_upload(own, upload, parts, mark);
+    if (number > 0) targets_->confirm(number, store);
+  }
+
+  void abort_upload(std::string_view key, std::string_view upload) override {
+    const auto [store, own] = route(key);
+    if (store.is_enabled()) store.abort_upload(own, upload);
+  }
+
+  bool is_written(const FileSpec& file, std::string_view mark) override {
+    const auto [store, own] = route(file);
+    return store.is_written(own, mark);
+  }
+
+  bool has_become(const FileSpec& file, std::string_view upload, std::string_view mark) override {
+    const auto [store, own] = route(file);
+    return store.has_become(own, upload, mark);
+  }
+
+  [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
+                                                       std::string_view upload) const override {
+    const auto [store, own] = route(key);
+    auto staging = store.staging_key(own, upload);
+    if (staging) staging->insert(0, key.substr(0, key.size() - own.size()));
+    return staging;
+  }
+
+  void settle_folder(const FileSpec& folder) override { home().settle_folder(folder); }
+
+  void sweep(std::string_view folder, std::string_view mark) override {
+    const auto [store, own] = route(folder);
+    store.sweep(own, mark);
+  }
+
+  void remove(const std::vector<std::string>& keys) override {
+    std::vector<std::string> mirrored;
+    std::ranges::copy_if(keys, std::back_inserter(mirrored), is_mirrored);
+    for (const std::uint32_t number : mirrored.empty() ? Numbers() : mirrors_of(mirrored.front()))
+      unless_gone(number, [&] { for_writing(number).remove(mirrored); });
+    home().remove(keys);
+  }
+
+ private:
+  class RoutingWriter final : public Writer {
+   public:
+    RoutingWriter(PooledStore& store, std::string_view mark) : store_(store), mark_(mark) {}
+
+    void put(const FileSpec& file, Payload& payload) override {
+      for (const std::uint32_t number : store_.mirrors_of(file.key))
+        store_.unless_gone(number, [&] { writer_for(number, false).put(file, payload); });
+      const auto [number, own] = split_key(file);
+      writer_for(number, true).put(own, payload);
+    }
+
+    void keep(const FileSpec& file) override {
+      // Its writer may not have lived to mirror it either.
+      if (const Numbers mirrors = store_.mirrors_of(file.key); !mirrors.empty()) {
+        if (const auto bytes = store_.get(file.key)) store_.mirror(mirrors, file.key, *bytes);
+      }
+      const auto [number, own] = split_key(file);
+      writer_for(number, true).keep(own);
+    }
+
+    std::string put_part(const FileSpec& file, std::string_view upload, Part part,
+                         Payload& payload) override {
+      const auto [number, own] = split_key(file);
+      return writer_for(number, true).put_part(own, upload, part, payload);
+    }
+
+    void flush() override {
+      for (const auto& each : outlets_) {
+        const std::uint32_t number = each.first;
+        const Outlet& outlet = each.second;
+        const auto flush = [&] {
+          outlet.writer->flush();
+          if (number > 0) store_.targets_->confirm(number, *outlet.store);
+        };
+        outlet.has_data ? flush() : store_.unless_gone(number, flush);
+      }
+    }
+
+   private:
+    struct Outlet {
+      Store* store = nullptr;
+      std::unique_ptr<Writer> writer;
+      bool has_data = false;  ///< And not mirrors alone.
+    };
+
+    Writer& writer_for(std::uint32_t number, bool is_data) {
+      const std::lock_guard lock(mutex_);
+      if (!outlets_.contains(number)) {
+        Store& store = store_.for_writing(number);
+        outlets_.emplace(number, Outlet{&store, store.writer(mark_)});
+      }
+      Outlet& outlet = outlets_.at(number);
+      outlet.has_data = outlet.has_data || is_data;
+      return *outlet.writer;
+    }
+
+    PooledStore& store_;
+    std::string mark_;
+    std::mutex mutex_;
+    std::map<std::uint32_t, Outlet> outlets_;
+  };
+
+  // The pool decides whom the very first file is for.
+  void learn_group() {
+    if (!location_.bucket) pool();
+  }
+
+  void check_new_container() {
+    if (const Pool* parent = pool()) check_label(*parent, location_.name());
+    if (has_pool_record(home())) {
+      fail(ErrorKind::invalid, "{0} is a pool; name a container in it, as {0}/LABEL",
+           location_.text());
+    }
+  }
+
+  void load() {
+    if (!location_.is_root()) pool_ = find_pool(engine_, location_.parent());
+    if (pool_) {
+      const Pool& pool = *pool_;
+      targets_ = std::make_unique<Targets>(engine_, pool, location_.name());
+      if (!pool.targets.empty()) targets_width_ = width_for(targets_->known());
+      if (const auto endpoints =
+              location_.bucket ? discovered_endpoints(engine_.config(), pool) : "";
+          !endpoints.empty() || pool.group_id()) {
+        discovered_home_ = engine_.open(location_, endpoints, pool.group_id());
+        home_ = discovered_home_.get();
+      }
+    }
+    loaded_ = true;
+  }
+
+  Sources with_self(Sources targets) {
+    targets.insert(targets.begin(), this);
+    return targets;
+  }
+
+  Store& target(std::uint32_t number) {
+    return target_of(with_self(pool() != nullptr ? targets_->known() : Sources()), number);
+  }
+
+  Store& for_writing(std::uint32_t number) {
+    if (number == 0) return home();
+    target(number);
+    return targets_->for_writing(number);
+  }
+
+  [[nodiscard]] std::pair<Store&, std::string_view> route(std::string_view key) const {
+    const auto [number, own] = layout::split_target(key);
+    // NOLINTNEXTLINE(*-const-cast): finding the pool changes nothing that a caller can see.
+    return {number == 0 ? home() : const_cast<PooledStore*>(this)->target(number), own};
+  }
+
+  [[nodiscard]] std::pair<Store&, FileSpec> route(FileSpec file) const {
+    const auto [store, own] = route(std::string_view(file.key));
+    file.key = std::string(own);
+    return {store, std::move(file)};
+  }
+
+  Numbers mirrors_of(std::string_view key) {
+    if (!is_mirrored(key)) return {};
+    const Sources stores = with_targets();
+    Numbers mirrors;
+    for (std::uint32_t number = 1; number < stores.size(); ++number) {
+      if (stores[number]->is_enabled()) mirrors.push_back(number);
+    }
+    return mirrors;
+  }
+
+  // A target that has gone since it was probed needs no mirror either.
+  void unless_gone(std::uint32_t number, const std::function<void()>& write) {
+    try {
+      write();
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled || !targets_->has_gone(number)) throw;
+    }
+  }
+
+  void mirror(const Numbers& mirrors, std::string_view key, std::string_view bytes) {
+    parallel_for(mirrors.size(), mirrors.size(), [&](std::size_t index) {
+      unless_gone(mirrors[index], [&] {
+        Store& store = for_writing(mirrors[index]);
+        put_durably(store, {{std::string(key), std::string(bytes)}});
+        targets_->confirm(mirrors[index], store);
+      });
+    });
+  }
+
+  // A target's folder looks just like the container, and a repair would believe its records.
+  void refuse_if_mirror() {
+    if (is_no_mirror_ || location_.is_root() || pool() != nullptr) return;
+    const auto parent = engine_.open(location_.parent());
+    try {
+      is_no_mirror_ = !parent->stat(Pool::marker, false);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      is_no_mirror_ = true;
+    }
+    if (is_no_mirror_) return;
+    fail(ErrorKind::invalid,
+         "{} is a target of a pool; change the container at the pool's own location",
+         parent->locate(""));
+  }
+
+  // Otherwise a reader would find no version, and a writer would begin a new log over the mirrors.
+  void refuse_if_lost() {
+    for (Store* target : with_targets()) {
+      if (target == this || !target->is_enabled()) continue;
+      // Another process may be making the container at this very moment.
+      if (is_empty_folder(*target, layout::log) || !is_empty_folder(home(), layout::log)) continue;
+      fail(ErrorKind::damaged,
+           "{} has lost its log, which the pool's targets still have; railyard verify --repair "
+           "brings it back",
+           locate(""));
+    }
+  }
+
+  // As it is when the pool's own location has come back from a backup. A clean-up would then take
+  // the later versions for strays. A record is mirrored only after it is written here.
+  void refuse_if_behind(const Sources& targets) {
+    const std::uint64_t newest = newest_read_;
+    if (newest == 0) return;
+    const auto container_of = [](Store& store, std::uint64_t number) {
+      return read_record(store, number).value_or(Record{}).container;
+    };
+    std::vector<std::string> continued(targets.size());
+    parallel_for(targets.size(), targets.size(), [&](std::size_t index) {
+      try {
+        continued[index] = container_of(*targets[index], newest + 1);
+      } catch (const Error& error) {
+        if (error.kind() == ErrorKind::cancelled) throw;
+      }
+    });
+    std::erase(continued, "");
+    // A target that was away may have the log of a container that has been destroyed since.
+    if (!continued.empty() && !home().get(layout::record(newest + 1)) &&
+        std::ranges::count(continued, container_of(home(), newest)) > 0) {
+      fail(ErrorKind::damaged,
+           "{} has lost the end of its log, which the pool's targets still have; railyard verify "
+           "--repair brings it back",
+           locate(""));
+    }
+    is_log_checked_ = true;
+  }
+
+  EngineUse& engine_;
+  Location location_;
+  std::unique_ptr<Store> first_home_;
+  std::unique_ptr<Store> discovered_home_;
+  std::atomic<Store*> home_;
+  std::mutex mutex_;
+  bool loaded_ = false;
+  std::atomic<bool> is_no_mirror_ = false;
+  std::atomic<bool> is_log_checked_ = false;
+  std::atomic<std::uint64_t> newest_read_ = 0;
+  std::optional<Pool> pool_;
+  std::unique_ptr<Targets> targets_;
+  std::atomic<std::size_t> targets_width_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> open_container_store(EngineUse& engine, const Location& location) {
+  return std::make_unique<PooledStore>(engine, location);
+}
+
+const Pool* pool_of(Store& store) {
+  auto* pooled = dynamic_cast<PooledStore*>(&store);
+  return pooled != nullptr ? pooled->pool() : nullptr;
+}
+
+Store& home_of(Store& store) {
+  const auto* pooled = dynamic_cast<PooledStore*>(&store);
+  return pooled != nullptr ? pooled->home() : store;
+}
+
+std::uint64_t room_in_quota(Store& store) {
+  const Pool& pool = *pool_of(store);
+  const std::uint64_t used = stored_bytes(dynamic_cast<PooledStore&>(store).engine(), pool);
+  return pool.quota_bytes - std::min(pool.quota_bytes, used);
+}
+
+void refuse_past_quota(Store& store, const Reservation& transfer, const Record& next) {
+  const Pool* pool = pool_of(store);
+  if (pool == nullptr || pool->quota_bytes == 0) return;
+  const std::uint64_t used = stored_bytes(dynamic_cast<PooledStore&>(store).engine(), *pool, &next);
+  const std::uint64_t wanted =
+      ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
+  if (used + wanted <= pool->quota_bytes) return;
+  fail(ErrorKind::no_space,
+       "'{}' needs {}, but the pool {} holds {} of its quota of {}; railyard prune frees space",
+       transfer.name, format_size(wanted), pool->location.text(), format_size(used),
+       format_size(pool->quota_bytes));
+}
+
+}  // namespace railyard

@@ -1,0 +1,132 @@
+#include "data/degraded_read.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/checksum.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "io/buffer_pool.hpp"
+
+namespace railyard {
+namespace {
+
+std::optional<Error> read_range(const Extent& object, const Sources& sources, std::uint32_t number,
+                                std::uint64_t offset, std::span<char> buffer) {
+  Store& store = target_of(sources, object.targets[number]);
+  try {
+    store.open(object.key, {object.cell_bytes()})->read(offset, buffer);
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    if (error.kind() == ErrorKind::unavailable) store.has_timed_out = true;
+    if (error.kind() != ErrorKind::not_found && error.kind() != ErrorKind::source_changed)
+      return error;
+    return Error(ErrorKind::damaged,
+                 printable(fmt::format(
+                     "{} {}", store.locate(object.key),
+                     error.kind() == ErrorKind::not_found ? "is missing" : "has another size")));
+  }
+}
+
+/// One read. A copy is a code with one data cell, whose parity is itself.
+class Gathering {
+ public:
+  Gathering(const Extent& object, const Sources& sources, bool checks_cells)
+      : object_(object),
+        sources_(sources),
+        checks_cells_(checks_cells),
+        faults_(object.targets.size()) {}
+
+  void read(std::uint64_t offset, std::span<char> buffer) {
+    const std::uint64_t cell_bytes = object_.cell_bytes();
+    while (!buffer.empty()) {
+      const std::size_t count = std::min(buffer.size(), cell_bytes - offset % cell_bytes);
+      read_in_cell(static_cast<std::uint32_t>(offset / cell_bytes), offset % cell_bytes,
+                   buffer.first(count));
+      offset += count;
+      buffer = buffer.subspan(count);
+    }
+  }
+
+ private:
+  bool fetch(std::uint32_t number, std::uint64_t offset, std::span<char> buffer) {
+    if (faults_[number]) return false;
+    if (!checks_cells_)
+      return !(faults_[number] = read_range(object_, sources_, number, offset, buffer));
+    std::string cell(object_.cell_bytes(), '\0');
+    faults_[number] = read_cell(object_, sources_, number, cell);
+    cell.copy(buffer.data(), buffer.size(), offset);
+    return !faults_[number];
+  }
+
+  void read_in_cell(std::uint32_t wanted, std::uint64_t offset, std::span<char> buffer) {
+    std::vector<std::uint32_t> order(object_.targets.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::uint32_t number) {
+      return std::pair(target_of(sources_, object_.targets[number]).has_timed_out.load(),
+                       number != wanted);
+    });
+
+    std::vector<std::uint32_t> known;
+    std::vector<std::string> inputs;
+    for (const std::uint32_t number : order) {
+      if (!fetch(number, offset, buffer)) continue;
+      if (number == wanted || object_.layout == Layout::plain) return;
+      known.push_back(number);
+      inputs.emplace_back(as_view(buffer));
+      if (known.size() < object_.data_cells) continue;
+      const std::vector<std::string_view> views(inputs.begin(), inputs.end());
+      return combine(object_.code().recipe(wanted, known), views, buffer);
+    }
+    give_up();
+  }
+
+  [[noreturn]] void give_up() const {
+    std::vector<std::string> causes;
+    ErrorKind kind = ErrorKind::damaged;
+    for (const auto& fault : faults_) {
+      if (!fault) continue;
+      causes.emplace_back(fault->what());
+      if (fault->kind() == ErrorKind::unavailable || fault->kind() == ErrorKind::denied)
+        kind = fault->kind();
+    }
+    fail(kind,
+         "{} of an object's {} targets are lost or damaged, and its class allows {}; bring one "
+         "back, or use another version ({})",
+         causes.size(), faults_.size(), faults_.size() - std::max(object_.data_cells, 1U),
+         join(causes, "; "));
+  }
+
+  const Extent& object_;
+  const Sources& sources_;
+  bool checks_cells_;
+  std::vector<std::optional<Error>> faults_;
+};
+
+}  // namespace
+
+std::optional<Error> read_cell(const Extent& object, const Sources& sources, std::uint32_t number,
+                               std::span<char> cell) {
+  // A second read tells damage on the way from damage in the store.
+  for (int tries = 0; tries < 2; ++tries) {
+    if (auto fault = read_range(object, sources, number, 0, cell)) return fault;
+    if (crc32c(as_view(cell)) == object.cell_checksums.at(number)) return std::nullopt;
+  }
+  return Error(
+      ErrorKind::damaged,
+      printable(fmt::format("{} fails its checksum",
+                            target_of(sources, object.targets[number]).locate(object.key))));
+}
+
+void read_around_loss(const Extent& object, const Sources& sources, std::uint64_t offset,
+                      std::span<char> buffer, const std::function<bool()>& is_sound) {
+  for (const bool checks_cells : {false, true}) {
+    Gathering(object, sources, checks_cells).read(offset, buffer);
+    if (is_sound()) return;
+  }
+  fail(ErrorKind::damaged, "{} is not what its index says; use another version",
+       sources.front()->locate(object.key));
+}
+
+}  // namespace railyard

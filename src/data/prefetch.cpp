@@ -1,0 +1,270 @@
+#include "data/prefetch.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/checksum.hpp"
+#include "base/error.hpp"
+#include "base/thread.hpp"
+#include "data/extents.hpp"
+#include "io/parallel.hpp"
+#include "store/garbled_read.hpp"
+
+namespace railyard {
+namespace {
+
+// Bounds the queue, however small the objects are.
+constexpr std::uint64_t least_held_bytes = 16 * kib;
+
+// Not from the engine's pool: the caller may keep it for ever, or free it in a forked child.
+std::shared_ptr<char> allocate(std::uint64_t bytes) {
+  void* memory = std::malloc(std::max<std::uint64_t>(bytes, 1));
+  if (memory == nullptr) {
+    fail(ErrorKind::failed, "out of memory for an object of {} bytes; read it in pieces", bytes);
+  }
+  return {static_cast<char*>(memory), std::free};
+}
+
+}  // namespace
+
+Prefetch::Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& context)
+    : origin_(origin),
+      setup_(setup),
+      largest_piece_bytes_(std::clamp(setup.budget_bytes / 8 / mib * mib, mib, 10 * mib)),
+      context_(context),
+      next_index_(setup.first),
+      share_(budget, setup.budget_bytes),
+      last_size_(mib / 2),
+      on_stop_(context.stop.token(), [this] {
+        const std::lock_guard lock(mutex_);
+        stopped_ = true;
+        arrived_.notify_all();
+      }) {
+  try {
+    while (threads_.size() < setup.width) {
+      threads_.push_back(start_thread([this](const std::stop_token& ended) { work(ended); }));
+    }
+  } catch (const std::system_error& error) {
+    // Those that did start do all the work.
+    if (!threads_.empty()) return;
+    fail(ErrorKind::failed, "cannot start a thread to read ahead: {}; raise 'ulimit -u'",
+         error.what());
+  }
+}
+
+void Prefetch::work(const std::stop_token& ended) {
+  Lock lock(mutex_);
+  while (work_offered_.wait(lock, ended, [&] { return may_continue() || may_open(); }) &&
+         !stopped_) {
+    unfinished_.empty() ? open_next(lock) : fetch_piece(lock);
+    if (is_ready()) arrived_.notify_all();
+  }
+}
+
+// A whole object that is being waited for is the caller's already.
+bool Prefetch::has_room(std::uint64_t bytes) const {
+  const bool first_is_free = asked_ && !setup_.in_pieces && !objects_.empty();
+  return share_.held_bytes() - (first_is_free ? objects_.front().held_bytes : 0) + bytes <=
+         share_.limit_bytes();
+}
+
+bool Prefetch::may_continue() const {
+  if (unfinished_.empty()) return false;
+  const Object& object = *unfinished_.begin()->second;
+  // Out of its turn, a large one would fill the budget, and keep it until all before it had gone.
+  const bool is_early = !unsized_.empty() && *unsized_.begin() < object.index;
+  if (is_early && object.located.size > largest_piece_bytes_) return false;
+  // Later objects may hold the whole budget, and cannot give it back before this one has gone.
+  const bool must_move =
+      &object == &objects_.front() && (setup_.in_pieces ? object.pieces.empty() : asked_);
+  return must_move || has_room(object.piece_bytes);
+}
+
+// The most that is read on the request that finds out the size.
+std::uint64_t Prefetch::opening_bytes() const {
+  if (last_size_ > largest_piece_bytes_) return least_held_bytes;
+  return std::clamp(last_size_ + last_size_ / 2, mib, largest_piece_bytes_);
+}
+
+bool Prefetch::may_open() const {
+  if (next_index_ == setup_.end || !unfinished_.empty()) return false;
+  // Other readers may have left too little, and need never give any back.
+  if (objects_.empty()) return true;
+  return has_room(opening_bytes()) && opening_bytes_ + opening_bytes() <= setup_.budget_bytes / 2;
+}
+
+// Each thread that takes work wakes one more, so that an object does not wake them all.
+void Prefetch::offer_work() {
+  if (may_continue() || may_open()) work_offered_.notify_one();
+}
+
+void Prefetch::hold(Object& object, std::uint64_t bytes) {
+  share_.hold(share_.held_bytes() + bytes - std::exchange(object.held_bytes, bytes));
+}
+
+void Prefetch::attempt(Lock& lock, Object& object, const std::function<void()>& step) {
+  ++object.workers;
+  offer_work();
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    step();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  --object.workers;
+  if (!failure || object.failure) return;
+  object.failure = failure;
+  unfinished_.erase(object.index);
+}
+
+void Prefetch::open_next(Lock& lock) {
+  Object& object = objects_.emplace_back(Object{next_index_++, context_.runtime.now()});
+  const std::uint64_t room = opening_bytes();
+  const std::uint64_t likely_bytes = last_size_;
+  hold(object, room);
+  opening_bytes_ += room;
+  unsized_.insert(object.index);
+
+  // Turning down a reply costs its connection, so among large objects the size is asked for.
+  SmallReads::Placer place;
+  if (likely_bytes <= room) {
+    place = [&](std::uint64_t size) -> std::optional<std::span<char>> {
+      if (size > room) return std::nullopt;
+      object.memory = allocate(size);
+      return std::span(object.memory.get(), size);
+    };
+  }
+  attempt(lock, object, [&] {
+    object.located = origin_.locate(object.index, likely_bytes, place);
+    if (!object.memory && !setup_.in_pieces) object.memory = allocate(object.located.size);
+  });
+  opening_bytes_ -= room;
+  unsized_.erase(object.index);
+  hold(object, least_held_bytes);
+  if (object.failure) return;
+
+  const std::uint64_t size = last_size_ = object.located.size;
+  ++context_.tally.files;
+  context_.tally.bytes += size;
+  if (!object.located.was_read && size > 0) return divide(object);
+  hold(object, std::max(size, least_held_bytes));
+  context_.tally.moved_bytes += size;
+  object.completed = context_.runtime.now();
+}
+
+void Prefetch::divide(Object& object) {
+  const auto& [size, extents, was_read] = object.located;
+  // Cut as it was probably uploaded, since a checksum of parts can be compared only then.
+  object.piece_bytes = std::min({size, part_bytes_for(size, true), largest_piece_bytes_});
+  if (size > object.piece_bytes && !extents.empty() && !extents[0].is_checked() &&
+      any_remote(origin_.sources())) {
+    object.checksums.resize(divide_up(size, object.piece_bytes));
+  }
+  object.located_at = context_.runtime.now();
+  unfinished_.emplace(object.index, &object);
+}
+
+void Prefetch::fetch_piece(Lock& lock) {
+  Object& object = *unfinished_.begin()->second;
+  const Origin::Located& located = object.located;
+  // Waiting for its turn is no latency of the store's.
+  if (object.begun_bytes == 0) object.begun += context_.runtime.now() - object.located_at;
+  Piece& piece = object.pieces.emplace_back(
+      Piece{object.begun_bytes, std::min(object.piece_bytes, located.size - object.begun_bytes)});
+  object.begun_bytes += piece.size;
+  if (object.begun_bytes == located.size) unfinished_.erase(object.index);
+  hold(object, object.held_bytes + piece.size);
+
+  attempt(lock, object, [&] {
+    if (setup_.in_pieces) piece.memory = allocate(piece.size);
+    const std::span bytes(
+        setup_.in_pieces ? piece.memory.get() : object.memory.get() + piece.offset, piece.size);
+    read_extents(located.extents, origin_.sources(), piece.offset, bytes);
+    if (object.checksums.empty()) return;
+    object.checksums[piece.offset / object.piece_bytes] = crc32c(as_view(bytes));
+  });
+  if (object.failure) return;
+  piece.arrived = context_.runtime.now();
+  object.arrived_bytes += piece.size;
+  context_.tally.moved_bytes += piece.size;
+  if (object.arrived_bytes < located.size) return;
+
+  if (!object.checksums.empty()) attempt(lock, object, [&] { confirm(object); });
+  object.completed = context_.runtime.now();
+}
+
+void Prefetch::confirm(Object& object) {
+  const Extent& whole = object.located.extents[0];
+  const auto check = [&] {
+    origin_.sources()[0]->confirm_read(whole.key, whole.object, object.piece_bytes,
+                                       object.checksums);
+  };
+  try {
+    return check();
+  } catch (const GarbledRead&) {
+    if (setup_.in_pieces) throw;
+  }
+  for (const Piece& piece : object.pieces) {
+    const std::span bytes(object.memory.get() + piece.offset, piece.size);
+    read_extents(object.located.extents, origin_.sources(), piece.offset, bytes);
+    object.checksums[piece.offset / object.piece_bytes] = crc32c(as_view(bytes));
+  }
+  check();
+}
+
+bool Prefetch::is_ready() const {
+  if (objects_.empty()) return next_index_ == setup_.end;
+  const Object& object = objects_.front();
+  if (object.failure) return object.workers == 0;
+  if (object.completed) return true;
+  // The last piece waits for the check of the whole.
+  return setup_.in_pieces && !object.pieces.empty() && object.pieces.front().arrived &&
+         object.pieces.front().offset + object.pieces.front().size < object.located.size;
+}
+
+// Returns whether there is an answer.
+bool Prefetch::ask() {
+  if (!std::exchange(asked_, true)) offer_work();
+  return stopped_ || is_ready();
+}
+
+bool Prefetch::wait_for(Duration longest) {
+  Lock lock(mutex_);
+  return arrived_.wait_for(lock, longest, [&] { return ask(); });
+}
+
+std::optional<Fetched> Prefetch::next(std::atomic<std::size_t>& finished) {
+  Lock lock(mutex_);
+  arrived_.wait(lock, [&] { return ask(); });
+  if (stopped_) fail_cancelled();
+  if (objects_.empty()) return std::nullopt;
+
+  Object& object = objects_.front();
+  const std::exception_ptr failure = object.failure;
+  const std::uint64_t size = object.located.size;
+  Fetched fetched{object.index, 0, size, object.memory, size};
+  Instant arrived = object.completed.value_or(object.begun);
+  if (setup_.in_pieces && !failure && !object.pieces.empty()) {
+    Piece& piece = object.pieces.front();
+    fetched = {object.index, piece.offset, size, std::move(piece.memory), piece.size};
+    if (!fetched.is_last()) arrived = piece.arrived.value();
+    hold(object, object.held_bytes - piece.size);
+    object.pieces.pop_front();
+  }
+  fetched.latency = arrived - object.begun;
+  if (fetched.is_last()) {
+    finished = object.index + 1;
+    hold(object, 0);
+    objects_.pop_front();
+  }
+  asked_ = false;
+  offer_work();
+  arrived_.notify_all();
+  if (failure) std::rethrow_exception(failure);
+  return fetched;
+}
+
+}  // namespace railyard

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <list>
+#include <map>
+#include <set>
+#include <thread>
+
+#include "data/segment.hpp"
+#include "io/budget.hpp"
+#include "io/context.hpp"
+#include "railyard/prefetch.hpp"
+#include "store/small_reads.hpp"
+
+namespace railyard {
+
+/// Where the objects of a list of names lie. Thread-safe.
+class Origin {
+ public:
+  struct Located {
+    std::uint64_t size = 0;
+    std::vector<Extent> extents;
+    bool was_read = false;
+  };
+
+  virtual ~Origin() = default;
+
+  /// Given a placer, it may read the object too, if that saves a request.
+  virtual Located locate(std::size_t index, std::uint64_t likely_bytes,
+                         const SmallReads::Placer& place) = 0;
+  /// What the extents refer to. Only for after a locate() has succeeded.
+  virtual const Sources& sources() = 0;
+};
+
+/// The work behind a Prefetcher, in one process. Threads take the oldest work that the budget
+/// allows: the parts of objects whose size is known, and then a new name.
+class Prefetch {
+ public:
+  struct Setup {
+    std::size_t first = 0;
+    std::size_t end = 0;
+    std::uint64_t budget_bytes = 0;
+    std::size_t width = 1;
+    bool in_pieces = false;
+  };
+
+  /// The context must have been stopped by the time that this is destroyed.
+  Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& context);
+
+  bool wait_for(Duration longest);
+  /// Sets `finished` to the number of names that have been handed over in full, or have failed.
+  std::optional<Fetched> next(std::atomic<std::size_t>& finished);
+
+ private:
+  struct Piece {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+    std::shared_ptr<char> memory;
+    std::optional<Instant> arrived;
+  };
+
+  struct Object {
+    std::size_t index = 0;
+    Instant begun;
+    Instant located_at;
+    Origin::Located located;
+    std::uint64_t piece_bytes = 0;
+    std::shared_ptr<char> memory;  ///< Unless each piece has its own.
+    std::list<Piece> pieces;       ///< Begun, and not yet handed over.
+    std::uint64_t begun_bytes = 0;
+    std::uint64_t arrived_bytes = 0;
+    std::uint64_t held_bytes = 0;
+    std::vector<std::uint32_t> checksums;  ///< Of the pieces, if only the whole can be checked.
+    unsigned workers = 0;
+    std::optional<Instant> completed;
+    std::exception_ptr failure;
+  };
+
+  using Lock = std::unique_lock<std::mutex>;
+
+  void work(const std::stop_token& ended);
+  [[nodiscard]] bool may_continue() const;
+  [[nodiscard]] bool may_open() const;
+  [[nodiscard]] bool has_room(std::uint64_t bytes) const;
+  [[nodiscard]] std::uint64_t opening_bytes() const;
+  void open_next(Lock& lock);
+  void divide(Object& object);
+  void fetch_piece(Lock& lock);
+  void confirm(Object& object);
+  void attempt(Lock& lock, Object& object, const std::function<void()>& step);
+  void hold(Object& object, std::uint64_t bytes);
+  void offer_work();
+  bool ask();
+  [[nodiscard]] bool is_ready() const;
+
+  Origin& origin_;
+  const Setup setup_;
+  const std::uint64_t largest_piece_bytes_;
+  Context& context_;
+
+  std::mutex mutex_;
+  std::condition_variable_any work_offered_;
+  std::condition_variable arrived_;
+  std::deque<Object> objects_;
+  std::map<std::size_t, Object*> unfinished_;  ///< By index, those with pieces yet to begin.
+  std::set<std::size_t> unsized_;              ///< Those whose first request is under way.
+  std::size_t next_index_;
+  Budget::Share share_;
+  std::uint64_t opening_bytes_ = 0;  ///< Held for objects whose size is not known yet.
+  std::uint64_t last_size_;
+  bool asked_ = false;  ///< Somebody waits for the first of the objects.
+  bool stopped_ = false;
+  std::stop_callback<std::function<void()>> on_stop_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/units.hpp"
+#include "data/erasure_code.hpp"
+#include "store/store.hpp"
+
+namespace railyard {
+
+/// Each of these has a checksum of its own, counted from the start of its segment.
+inline constexpr std::uint64_t checksum_block_bytes = mib;
+
+/// A file, folder or link of a tree.
+struct Entry {
+  std::string path;  ///< A key, as in base/path.hpp.
+  FileType type = FileType::file;
+  std::uint64_t size = 0;
+  Attributes attributes;
+  std::string link_target;
+  std::uint32_t writer = Attributes::unknown;  ///< The rank that wrote it, if a cache knows.
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.path, self.type, self.size, self.attributes, self.link_target, self.writer);
+  }
+};
+
+enum class Layout : std::uint8_t {
+  plain,  ///< Each target has the whole object.
+  coded,  ///< Each has one cell: equal pieces of the object, and then their parity.
+};
+
+/// Where a range of a file is stored. What no extent covers is zeros.
+///
+/// Checksums belong to the stored blocks, which start at `stored_offset` of the object. The extent
+/// is `length` bytes of those, after the first `skip`.
+struct Extent {
+  std::uint64_t file_offset = 0;
+  std::uint64_t length = 0;
+  Layout layout = Layout::plain;
+  std::vector<std::uint32_t> targets;  ///< Which stores hold the object.
+  std::string key;
+  Fingerprint object;
+  std::uint64_t stored_offset = 0;
+  std::uint64_t stored_bytes = 0;
+  std::uint64_t skip = 0;
+  std::uint32_t block_bytes = 0;  ///< 0 for a plain source, which its fingerprint vouches for.
+  std::vector<std::uint32_t> checksums;
+  std::uint32_t data_cells = 0;
+  /// Of an object of Railyard's own: the CRC32C of all that each target has.
+  std::vector<std::uint32_t> cell_checksums;
+
+  /// All of an object that has no recorded checksums.
+  static Extent of_plain(std::uint32_t target, std::string key, const Fingerprint& object);
+
+  [[nodiscard]] bool is_checked() const { return block_bytes != 0; }
+  [[nodiscard]] std::uint64_t file_end() const { return file_offset + length; }
+  /// The size of what each target has.
+  [[nodiscard]] std::uint64_t cell_bytes() const {
+    return layout == Layout::coded ? divide_up(object.size, data_cells) : object.size;
+  }
+  [[nodiscard]] ErasureCode code() const {
+    return {data_cells, static_cast<std::uint32_t>(targets.size()) - data_cells};
+  }
+  /// The part that lies between two offsets of the file, which must overlap it.
+  [[nodiscard]] Extent slice(std::uint64_t from, std::uint64_t to) const;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.file_offset, self.length, self.layout, self.targets, self.key, self.object,
+          self.stored_offset, self.stored_bytes, self.skip, self.block_bytes, self.checksums,
+          self.data_cells, self.cell_checksums);
+  }
+};
+
+/// The unit that is sent and retried: a whole entry, or one part of a large file.
+struct Segment {
+  Entry entry;
+  std::uint64_t ordinal = 0;  ///< The entry's place in the plan.
+  std::uint32_t part = 0;
+  std::uint32_t parts = 1;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+  std::vector<Extent> sources;
+  std::uint32_t reachable_mode =
+      Attributes::unknown;  ///< What the folders above leave of its mode.
+
+  /// As in store/access.hpp.
+  [[nodiscard]] Attributes access() const {
+    return {.mode = entry.attributes.mode & reachable_mode, .group = entry.attributes.group};
+  }
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.entry, self.ordinal, self.part, self.parts, self.offset, self.length, self.sources,
+          self.reachable_mode);
+  }
+};
+
+/// The stores that extents' targets refer to.
+using Sources = std::vector<Store*>;
+
+/// Throws ErrorKind::damaged if there is no such store, as when a container has left its pool.
+Store& target_of(const Sources& stores, std::uint32_t number);
+
+/// Whether any of the stores is reached over the rails.
+bool any_remote(const Sources& stores);
+
+/// How many segments at once keep all the stores busy.
+std::size_t width_for(const Sources& stores);
+
+/// The size of the parts that a file goes in. `remote` says that they cross the rails.
+std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote);
+
+/// The segments of one file, whose extents are in order and do not overlap.
+void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, bool remote,
+                       const std::function<void(Segment)>& take);
+
+}  // namespace railyard

@@ -1,0 +1,238 @@
+#include "data/segment_payload.hpp"
+
+#include <algorithm>
+
+#include "base/checksum.hpp"
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "data/degraded_read.hpp"
+
+namespace railyard {
+namespace {
+
+// A file is read in pieces that stay in the processor's cache; a request has to be worth making.
+constexpr std::uint64_t local_window_bytes = mib;
+constexpr std::uint64_t remote_window_bytes = 10 * mib;
+
+// The offset of the first block that fails its checksum.
+std::optional<std::uint64_t> find_damage(const Extent& extent, std::uint64_t position,
+                                         std::string_view bytes) {
+  for (std::uint64_t done = 0; done < bytes.size(); done += extent.block_bytes) {
+    const std::uint32_t recorded = extent.checksums.at((position + done) / extent.block_bytes);
+    if (crc32c(bytes.substr(done, extent.block_bytes)) != recorded) return position + done;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment) {
+  std::vector<std::uint32_t> checksums;
+  std::uint64_t covered = 0;
+  for (const Extent& extent : segment.sources) {
+    if (extent.block_bytes != checksum_block_bytes || extent.length != extent.stored_bytes ||
+        extent.file_offset != segment.offset + covered || covered % checksum_block_bytes != 0) {
+      return std::nullopt;
+    }
+    checksums.insert(checksums.end(), extent.checksums.begin(), extent.checksums.end());
+    covered += extent.length;
+  }
+  return covered == segment.length ? std::optional(checksums) : std::nullopt;
+}
+
+SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums,
+                               SegmentHash* hash)
+    : segment_(segment),
+      sources_(sources),
+      hash_(hash),
+      checksums_(take_checksums ? divide_up(segment.length, checksum_block_bytes) : 0) {
+  // What is read will be held to these, so it need not be summed a second time.
+  if (const auto recorded = take_checksums ? recorded_checksums(segment) : std::nullopt) {
+    checksums_.assign(recorded->begin(), recorded->end());
+    recorded_ = true;
+  }
+}
+
+Store& SegmentPayload::store_of(const Extent& extent) const {
+  return target_of(sources_, extent.targets.at(0));
+}
+
+std::uint64_t SegmentPayload::window_bytes() const {
+  const bool local = segment_.sources.empty() || store_of(segment_.sources[0]).traits().file_system;
+  return local ? local_window_bytes : remote_window_bytes;
+}
+
+bool SegmentPayload::is_hole() {
+  if (!hole_) {
+    hole_ = segment_.entry.attributes.sparse &&
+            std::ranges::all_of(segment_.sources, [&](const Extent& extent) {
+              bool hole = false;
+              if (extent.is_checked()) return false;
+              use_reader(extent, [&](Reader& reader) {
+                hole = reader.is_hole(extent.stored_offset, extent.length);
+              });
+              return hole;
+            });
+  }
+  return *hole_;
+}
+
+void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
+  const std::uint64_t start = segment_.offset + offset;
+  std::uint64_t filled = 0;
+  struct Overlap {
+    const Extent* extent;
+    std::uint64_t position;
+    std::span<char> room;
+  };
+  std::vector<Overlap> overlaps;
+  for (const Extent& extent : segment_.sources) {
+    const std::uint64_t from = std::max(start, extent.file_offset);
+    const std::uint64_t to = std::min(start + buffer.size(), extent.file_end());
+    if (from >= to) continue;
+    std::ranges::fill(buffer.subspan(filled, from - start - filled), '\0');
+    overlaps.push_back({&extent, extent.skip + (from - extent.file_offset),
+                        buffer.subspan(from - start, to - from)});
+    filled = to - start;
+  }
+  std::ranges::fill(buffer.subspan(filled), '\0');
+  // Object by object, so that writers who took turns at a fine grain cost one read for each block.
+  std::ranges::sort(overlaps, {}, [](const Overlap& each) {
+    return std::tuple(std::string_view(each.extent->key),
+                      each.extent->stored_offset + each.position);
+  });
+  for (const auto& [extent, position, room] : overlaps) read_extent(*extent, position, room);
+
+  if (hash_ != nullptr && !hash_->add(offset, as_view(buffer))) fail_changed(segment_.entry.path);
+  if (checksums_.empty() || recorded_) return;
+  last_checksum_ = 0;
+  for (std::uint64_t done = 0; done < buffer.size(); done += checksum_block_bytes) {
+    const std::uint32_t checksum = crc32c(as_view(buffer).substr(done, checksum_block_bytes));
+    auto& kept = checksums_.at((offset + done) / checksum_block_bytes);
+    if (kept.value_or(checksum) != checksum) fail_changed(segment_.entry.path);
+    kept = checksum;
+    const std::uint64_t length = std::min(checksum_block_bytes, buffer.size() - done);
+    last_checksum_ = done == 0 ? checksum : crc32c_join(*last_checksum_, checksum, length);
+  }
+}
+
+void SegmentPayload::read_extent(const Extent& extent, std::uint64_t position,
+                                 std::span<char> buffer) {
+  if (!extent.is_checked()) {
+    use_reader(extent,
+               [&](Reader& reader) { reader.read(extent.stored_offset + position, buffer); });
+    return;
+  }
+  while (!buffer.empty()) {
+    const std::uint64_t into_block = position % extent.block_bytes;
+    const bool to_the_end = position + buffer.size() == extent.stored_bytes;
+    std::uint64_t count = buffer.size() - (to_the_end ? 0 : buffer.size() % extent.block_bytes);
+    if (into_block == 0 && count > 0) {
+      read_blocks(extent, position, buffer.first(count));
+    } else {
+      // Only a whole block can be checked.
+      count =
+          whole_block(extent, position - into_block).copy(buffer.data(), buffer.size(), into_block);
+    }
+    position += count;
+    buffer = buffer.subspan(count);
+  }
+}
+
+const std::string& SegmentPayload::whole_block(const Extent& extent, std::uint64_t position) {
+  const BlockName name{extent.key, extent.stored_offset + position,
+                       std::min<std::uint64_t>(extent.block_bytes, extent.stored_bytes - position),
+                       extent.checksums.at(position / extent.block_bytes)};
+  if (name == last_block_name_) return last_block_;
+  last_block_name_.reset();
+  last_block_.resize(name.bytes);
+  read_blocks(extent, position, last_block_);
+  last_block_name_ = name;
+  return last_block_;
+}
+
+void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
+                                 std::span<char> buffer) {
+  const auto read_alone = [&] {
+    std::optional<std::uint64_t> damage;
+    // A second read tells damage on the way from damage in the store.
+    for (int tries = 0; tries < 2; ++tries) {
+      use_reader(extent,
+                 [&](Reader& reader) { reader.read(extent.stored_offset + position, buffer); });
+      damage = find_damage(extent, position, as_view(buffer));
+      if (!damage) return;
+    }
+    fail_damaged(
+        store_of(extent).locate(extent.key),
+        fmt::format("the block at byte {} fails its checksum", extent.stored_offset + *damage));
+  };
+  try {
+    if (extent.targets.size() == 1) return read_alone();
+    read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
+                     [&] { return !find_damage(extent, position, as_view(buffer)); });
+  } catch (const Error& error) {
+    // Only a plain file's key tells whose bytes these are.
+    const bool is_named = extent.cell_checksums.empty() && store_of(extent).is_enabled();
+    if (is_named || error.kind() == ErrorKind::cancelled) throw;
+    const std::string& path = segment_.entry.path;
+    const std::string container = sources_.front()->locate("");
+    if (path.empty()) fail(error.kind(), "in {}, {}", container, error.what());
+    fail(error.kind(), "cannot read {} of {}: {}", path, container, error.what());
+  }
+}
+
+void SegmentPayload::use_reader(const Extent& extent, const std::function<void(Reader&)>& use) {
+  Store& store = store_of(extent);
+  try {
+    if (reader_extent_ != &extent) {
+      reader_ = store.open(extent.key, extent.object);
+      reader_extent_ = &extent;
+      if (hash_ != nullptr && !extent.is_checked() && reader_->may_change_unseen())
+        hash_->may_change_unseen = true;
+    }
+    use(*reader_);
+  } catch (const Error& error) {
+    const bool missing = error.kind() == ErrorKind::not_found;
+    if (!missing && error.kind() != ErrorKind::source_changed) throw;
+    if (!extent.is_checked()) fail_changed(store.locate(extent.key));
+    fail_damaged(store.locate(extent.key),
+                 missing ? "it is missing"
+                         : fmt::format("its size is not the {} bytes saved", extent.object.size));
+  }
+}
+
+bool SegmentPayload::read_through(
+    const Context& context, const std::function<bool(std::uint64_t, std::string_view)>& visit) {
+  const std::uint64_t window = std::min({size(), window_bytes(), context.buffers.fair_bytes()});
+  const Buffer buffer = context.buffers.acquire(window, context.stop);
+  for (std::uint64_t offset = 0; offset < size(); offset += window) {
+    throw_if_stopped(context.stop);
+    const auto piece = buffer.span().first(std::min(window, size() - offset));
+    read(offset, piece);
+    if (visit && !visit(offset, as_view(piece))) return false;
+  }
+  return true;
+}
+
+std::vector<std::uint32_t> SegmentPayload::checksums(const Context& context) {
+  if (std::ranges::any_of(checksums_, std::logical_not())) read_through(context);
+  std::vector<std::uint32_t> result;
+  result.reserve(checksums_.size());
+  for (const auto& checksum : checksums_) result.push_back(checksum.value());
+  return result;
+}
+
+std::uint32_t SegmentPayload::checksum(const Context& context) {
+  std::uint64_t bytes = size();
+  // Zeros only shift the register, which begins and ends inverted.
+  if (is_hole()) return crc32c_join(~0U, ~0U, bytes);
+  std::uint32_t whole = 0;
+  for (const std::uint32_t checksum : checksums(context)) {
+    const std::uint64_t length = std::min(bytes, checksum_block_bytes);
+    whole = crc32c_join(whole, checksum, length);
+    bytes -= length;
+  }
+  return whole;
+}
+
+}  // namespace railyard

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "data/segment.hpp"
+#include "data/segment_hash.hpp"
+#include "io/context.hpp"
+
+namespace railyard {
+
+/// The source's recorded checksums, if their blocks are the segment's own.
+std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment);
+
+/// The bytes of a segment, read from its extents and validated: against recorded checksums if there
+/// are any (else ErrorKind::damaged), otherwise by the source's fingerprint (else
+/// ErrorKind::source_changed). Every byte that Railyard moves or checks passes through here.
+class SegmentPayload final : public Payload {
+ public:
+  /// With `take_checksums`, the CRC32C of each block is kept as it is read. A `hash` is given each
+  /// block too, and must outlive this.
+  SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums,
+                 SegmentHash* hash = nullptr);
+
+  [[nodiscard]] std::uint64_t size() const override { return segment_.length; }
+  [[nodiscard]] std::uint64_t window_bytes() const override;
+  bool is_hole() override;
+  [[nodiscard]] std::optional<std::uint32_t> last_checksum() const override {
+    return last_checksum_;
+  }
+  void read(std::uint64_t offset, std::span<char> buffer) override;
+
+  /// Reads it all, a window at a time, for as long as `visit` returns true.
+  bool read_through(const Context& context,
+                    const std::function<bool(std::uint64_t, std::string_view)>& visit = {});
+
+  /// Reads whatever has not been read yet.
+  std::vector<std::uint32_t> checksums(const Context& context);
+  /// Likewise, of all the bytes together.
+  std::uint32_t checksum(const Context& context);
+
+ private:
+  struct BlockName {
+    std::string_view key;
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+    std::uint32_t checksum = 0;
+
+    bool operator==(const BlockName&) const = default;
+  };
+
+  void read_extent(const Extent& extent, std::uint64_t position, std::span<char> buffer);
+  const std::string& whole_block(const Extent& extent, std::uint64_t position);
+  void read_blocks(const Extent& extent, std::uint64_t position, std::span<char> buffer);
+  void use_reader(const Extent& extent, const std::function<void(Reader&)>& use);
+  [[nodiscard]] Store& store_of(const Extent& extent) const;
+
+  const Segment& segment_;
+  const Sources& sources_;
+  SegmentHash* hash_;
+  std::optional<BlockName> last_block_name_;
+  std::string last_block_;
+  std::unique_ptr<Reader> reader_;
+  const Extent* reader_extent_ = nullptr;
+  bool recorded_ = false;
+  std::optional<bool> hole_;
+  std::optional<std::uint32_t> last_checksum_;
+  std::vector<std::optional<std::uint32_t>> checksums_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "data/segment.hpp"
+#include "io/context.hpp"
+
+namespace railyard {
+
+/// Hands a plain file's bytes to the sink in order, on the calling thread, while other threads
+/// fetch ahead as far as the memory budget allows.
+void stream_file(Store& store, const ObjectInfo& file,
+                 const std::function<void(std::string_view)>& sink, Context& context);
+
+/// Likewise, for a file of a version.
+void stream_extents(const std::vector<Extent>& extents, std::uint64_t size, const Sources& sources,
+                    const std::function<void(std::string_view)>& sink, Context& context);
+
+}  // namespace railyard

@@ -1,0 +1,109 @@
+#include "hosts.hpp"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/value_syntax.hpp"
+#include "launch/host_list.hpp"
+#include "launch/remote_launcher.hpp"
+#include "process.hpp"
+
+namespace railyard::cli {
+namespace {
+
+// These tell processes apart, so no worker inherits them.
+constexpr auto own_variables =
+    std::to_array<const char*>({"RAILYARD_NODE", "RAILYARD_RANK", "RAILYARD_SIZE"});
+
+Environment without_own(Environment environment) {
+  for (const char* name : own_variables) environment.erase(name);
+  return environment;
+}
+
+Environment travelling_variables(const Settings& settings) {
+  Environment variables = settings.environment();
+  std::erase_if(variables, [](const auto& variable) {
+    // Relays run pdsh too.
+    return std::ranges::none_of(std::array{"RAILYARD_", "S3_", "AWS_", "PDSH_"},
+                                [&](const char* stem) { return variable.first.starts_with(stem); });
+  });
+  for (const SettingInfo& setting : Settings::all()) {
+    const Settings::Value value = settings.get(setting.name);
+    if (value.origin != "default") variables[setting.variable()] = value.text;
+  }
+  return without_own(variables);
+}
+
+std::vector<std::string> listed_hosts(const std::vector<std::string>& lists) {
+  std::string all;
+  for (const std::string& list : lists) {
+    all += list.starts_with('@') ? join(launch::read_hosts(list.substr(1)), ",")
+                                 : join(launch::parse_hosts(list, "--hosts"), ",");
+    all += ',';
+  }
+  return launch::parse_hosts(all, "--hosts");
+}
+
+std::vector<std::string> allocated_hosts(const Environment& environment) {
+  for (const char* variable : {"SLURM_JOB_NODELIST", "SLURM_NODELIST"}) {
+    if (const auto list = lookup(environment, variable))
+      return launch::parse_hosts(*list, variable);
+  }
+  if (const auto path = lookup(environment, "PBS_NODEFILE")) return launch::read_hosts(*path);
+  fail(ErrorKind::invalid,
+       "--launcher has no hosts: neither SLURM_JOB_NODELIST nor PBS_NODEFILE is set; add --hosts");
+}
+
+}  // namespace
+
+bool uses_hosts(const Arguments& arguments) {
+  return arguments.has(hosts_flag.name) || arguments.has(launcher_flag.name);
+}
+
+std::string absolute_location(const std::string& location) {
+  const std::size_t slash = location.find('/');
+  const bool has_scheme = slash != std::string::npos && location.find("://") + 1 == slash;
+  return has_scheme ? location : std::filesystem::absolute(location).string();
+}
+
+std::vector<launch::HostReport> run_on_hosts(const Arguments& arguments, const Settings& settings,
+                                             std::vector<std::string> words,
+                                             std::optional<Instant> deadline) {
+  launch::Order order{
+      .launcher = arguments.has(launcher_flag.name) ? arguments.value(launcher_flag.name) : "ssh",
+      .executable = std::filesystem::read_symlink("/proc/self/exe"),
+      .folder = std::filesystem::current_path(),
+      .words = std::move(words),
+      .environment = travelling_variables(settings),
+      .wait = parse_duration(settings.get("wait").text).value_or(Duration())};
+  launch::Launcher launcher =
+      launch::make_launcher(order.launcher, without_own(settings.environment()));
+  if (arguments.has(hosts_flag.name)) {
+    order.hosts = listed_hosts(arguments.values(hosts_flag.name));
+  } else {
+    order.hosts =
+        launcher.allocation.empty() ? allocated_hosts(settings.environment()) : launcher.allocation;
+  }
+
+  std::map<std::string, launch::HostReport> by_name;
+  const auto keep = [&](const launch::HostReport& report) { by_name[report.host] = report; };
+  launch::Fleet fleet(order, std::move(launcher), {.on_report = keep});
+  while (!fleet.is_done()) {
+    if (stop_signal() != 0 || (deadline && std::chrono::steady_clock::now() > *deadline)) {
+      fleet.stop();
+    }
+    fleet.step();
+  }
+  if (stop_signal() != 0) fail_cancelled();
+
+  std::vector<launch::HostReport> reports;
+  reports.reserve(order.hosts.size());
+  for (const std::string& host : order.hosts) reports.push_back(std::move(by_name[host]));
+  return reports;
+}
+
+}  // namespace railyard::cli

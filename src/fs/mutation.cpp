@@ -1,0 +1,126 @@
+#include "fs/mutation.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "data/extents.hpp"
+
+namespace railyard::fs {
+namespace {
+
+void overwrite(std::vector<Extent>& extents, const std::vector<Extent>& fresh) {
+  if (fresh.empty()) return;
+  const auto first =
+      std::ranges::upper_bound(extents, fresh.front().file_offset, {}, &Extent::file_end);
+  const auto last =
+      std::ranges::lower_bound(extents, fresh.back().file_end(), {}, &Extent::file_offset);
+  const std::vector<Extent> old(std::make_move_iterator(first), std::make_move_iterator(last));
+  std::vector<Extent> merged;
+  std::uint64_t from = 0;
+  const auto keep_until = [&](std::uint64_t to) {
+    std::ranges::move(slice_extents(old, from, to), std::back_inserter(merged));
+  };
+  for (const Extent& extent : fresh) {
+    keep_until(extent.file_offset);
+    merged.push_back(extent);
+    from = extent.file_end();
+  }
+  keep_until(~0ULL);
+  extents.insert(extents.erase(first, last), std::make_move_iterator(merged.begin()),
+                 std::make_move_iterator(merged.end()));
+}
+
+void truncate(IndexEntry& file, const Edit& edit) {
+  std::vector<Extent> kept;
+  for (Extent& extent : file.extents) {
+    if (extent.file_end() <= edit.size ||
+        !std::ranges::binary_search(edit.objects_seen, extent.key)) {
+      kept.push_back(std::move(extent));
+    } else if (extent.file_offset < edit.size) {
+      kept.push_back(extent.slice(0, edit.size));
+    }
+  }
+  file.extents = std::move(kept);
+  std::uint64_t& size = file.entry.size;
+  size = std::max({edit.size, size == edit.size_seen ? 0 : size,
+                   file.extents.empty() ? 0 : file.extents.back().file_end()});
+}
+
+void restate(Attributes& attributes, const Attributes& fresh) {
+  if (fresh.mode != Attributes::unknown) attributes.mode = fresh.mode;
+  if (fresh.owner != Attributes::unknown) attributes.owner = fresh.owner;
+  if (fresh.group != Attributes::unknown) attributes.group = fresh.group;
+  if (fresh.modified_ns != Attributes::unknown_time) attributes.modified_ns = fresh.modified_ns;
+}
+
+}  // namespace
+
+std::uint64_t Edit::written_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const Extent& extent : extents) bytes += extent.length;
+  return bytes;
+}
+
+void change(IndexEntry& file, const Edit& edit) {
+  // Never the same twice, whatever the clocks say.
+  file.changed_ns = std::max(edit.time_ns, file.changed_ns + 1);
+  restate(file.entry.attributes, edit.attributes);
+  if (edit.kind == Edit::Kind::truncate) truncate(file, edit);
+  if (edit.kind == Edit::Kind::write) {
+    overwrite(file.extents, edit.extents);
+    file.entry.size = std::max(file.entry.size, edit.extents.back().file_end());
+  }
+  if (edit.kind == Edit::Kind::label || edit.kind == Edit::Kind::unlabel) {
+    std::erase_if(file.extended_attributes,
+                  [&](const ExtendedAttribute& label) { return label.name == edit.text; });
+    if (edit.kind == Edit::Kind::label) file.extended_attributes.push_back({edit.text, edit.value});
+  }
+}
+
+Edit truncation_of(const IndexEntry& file, std::uint64_t size) {
+  Edit edit{
+      .kind = Edit::Kind::truncate, .id = file.id, .size = size, .size_seen = file.entry.size};
+  for (const Extent& extent : file.extents) {
+    if (extent.file_end() > size) edit.objects_seen.push_back(extent.key);
+  }
+  std::ranges::sort(edit.objects_seen);
+  edit.objects_seen.erase(std::ranges::unique(edit.objects_seen).begin(), edit.objects_seen.end());
+  return edit;
+}
+
+Status status_of(const IndexEntry& file) {
+  const Entry& entry = file.entry;
+  const Attributes& attributes = entry.attributes;
+  const auto known = [](std::uint32_t value, std::uint32_t usual) {
+    return value == Attributes::unknown ? usual : value;
+  };
+  const std::int64_t modified_ns =
+      attributes.modified_ns == Attributes::unknown_time ? 0 : attributes.modified_ns;
+  // An odd multiplier spreads the transfers' runs of ordinals over all 64 bits.
+  return {.type = entry.type,
+          .id = file.id.sequence * 0x9e3779b97f4a7c15 + file.id.ordinal + 2,
+          .bytes = entry.type == FileType::link ? entry.link_target.size() : entry.size,
+          .mode = known(attributes.mode, entry.type == FileType::file ? 0644 : 0755),
+          .owner = known(attributes.owner, ::geteuid()),
+          .group = known(attributes.group, ::getegid()),
+          .modified = Timestamp(Duration(modified_ns)),
+          .changed = Timestamp(Duration(file.changed_ns != 0 ? file.changed_ns : modified_ns)),
+          .link_target = entry.link_target};
+}
+
+void refuse(int code, std::string_view action, std::string_view path) {
+  ErrorKind kind = ErrorKind::invalid;
+  if (code == ENOENT || code == ENODATA || code == ESTALE) kind = ErrorKind::not_found;
+  if (code == EEXIST || code == ENOTEMPTY) kind = ErrorKind::conflict;
+  if (code == EROFS) kind = ErrorKind::denied;
+  throw FileError(kind,
+                  printable(fmt::format("cannot {} /{}: {}", action, path.substr(0, 1024),
+                                        describe_errno(code))),
+                  code);
+}
+
+}  // namespace railyard::fs

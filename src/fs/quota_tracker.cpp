@@ -1,0 +1,48 @@
+#include "fs/quota_tracker.hpp"
+
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "container/format/object_class.hpp"
+#include "container/pool/pool.hpp"
+#include "container/pool/pooled_store.hpp"
+#include "railyard/file_system.hpp"
+
+namespace railyard::fs {
+namespace {
+
+// Measuring opens every container of the pool.
+constexpr Duration measured_every = 10s;
+
+}  // namespace
+
+void Allowance::take(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (is_unlimited_ || bytes == 0) return;
+  const Pool* pool = pool_of(store_);
+  is_unlimited_ = pool == nullptr || pool->quota_bytes == 0;
+  if (is_unlimited_) return;
+
+  const ObjectClass object_class =
+      object_class_.empty() ? ObjectClass{} : ObjectClass::parse(object_class_);
+  const std::uint64_t wanted = object_class.stored_bytes(bytes);
+  if (wanted > left_bytes_ || context_.runtime.now() - measured_ > measured_every) {
+    // In this order, a commit in between is counted twice rather than not at all.
+    const std::uint64_t own = object_class.stored_bytes(uncommitted_());
+    const std::uint64_t room = room_in_quota(store_);
+    left_bytes_ = room - std::min(room, own);
+    measured_ = context_.runtime.now();
+  }
+  if (wanted > left_bytes_) {
+    throw FileError(ErrorKind::no_space,
+                    printable(fmt::format(
+                        "cannot write to {}: the pool {} has reached its quota of {}; remove "
+                        "files or versions, and run railyard prune",
+                        store_.locate(""), pool->location.text(), format_size(pool->quota_bytes))),
+                    EDQUOT);
+  }
+  left_bytes_ -= wanted;
+}
+
+}  // namespace railyard::fs

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "io/context.hpp"
+#include "store/store.hpp"
+
+namespace railyard::fs {
+
+/// Holds a connection's writes to its pool's quota, if there is one. They are refused as they are
+/// made, so that whatever has been accepted can be committed. Thread-safe, after set_class().
+class Allowance {
+ public:
+  /// `uncommitted` counts the connection's bytes that the log does not know of yet.
+  Allowance(Store& store, const Context& context, std::function<std::uint64_t()> uncommitted)
+      : store_(store), context_(context), uncommitted_(std::move(uncommitted)) {}
+
+  void set_class(std::string object_class) { object_class_ = std::move(object_class); }
+
+  /// Throws EDQUOT if they do not fit.
+  void take(std::uint64_t bytes);
+
+ private:
+  Store& store_;
+  const Context& context_;
+  std::function<std::uint64_t()> uncommitted_;
+  std::string object_class_;
+
+  std::mutex mutex_;
+  bool is_unlimited_ = false;
+  std::uint64_t left_bytes_ = 0;
+  Instant measured_;
+};
+
+}  // namespace railyard::fs

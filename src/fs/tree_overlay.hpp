@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "fs/mutation.hpp"
+
+namespace railyard::fs {
+
+/// What became of edits that met other nodes' changes.
+struct Conflicts {
+  /// A new entry, and the one that was there first.
+  struct Merge {
+    FileId id;
+    FileId first;
+
+    static void fields(auto& self, auto& codec) { codec(self.id, self.first); }
+  };
+
+  std::vector<Merge> merged;
+  std::vector<FileId> gone;       ///< Written to, but removed by another node.
+  std::vector<FileId> displaced;  ///< Made exclusively, but another node's file has the name.
+  std::vector<std::string> notices;
+
+  static void fields(auto& self, auto& codec) { codec(self.merged, self.gone, self.displaced); }
+};
+
+/// A tree with edits made on top of it. Paths have no slash at their end. Not thread-safe.
+class Draft {
+ public:
+  using Aliases = std::map<FileId, FileId>;
+
+  /// A tree with no rows has an empty root.
+  Draft(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases);
+
+  /// Without `extents`, the result may lack some.
+  std::optional<IndexEntry> find(const std::string& path, bool extents = false);
+  /// Looks through the whole tree if the entry is not at the path.
+  std::optional<IndexEntry> find(const std::string& path, FileId id);
+  /// The next entry of a folder after the one with this key, or the first after the folder's own.
+  std::optional<IndexEntry> next_in(const std::string& folder_key, const std::string& after);
+
+  /// Never fails for a conflict: docs/files.md says what wins.
+  void apply(const Edit& edit);
+
+  [[nodiscard]] const Conflicts& conflicts() const { return conflicts_; }
+  [[nodiscard]] FileId true_id(FileId id) const;
+
+  /// Writes the shards that have changed, and brings the version's tree and totals up to date.
+  void write(TreeWriter& writer, VersionRecord& version);
+
+ private:
+  std::optional<IndexEntry> at(const std::string& key, bool extents);
+  std::optional<IndexEntry> first_from(const std::string& key, bool extents);
+  IndexEntry& edit_in_place(IndexEntry file);
+  IndexEntry* subject_of(const Edit& edit);
+  void touch_folder_of(const std::string& path, std::int64_t time_ns);
+  std::string make_way_for(const std::string& path, bool folder, const Edit& edit);
+  std::string step_aside(const std::string& path, bool folder, const Edit& edit);
+  void create(const Edit& edit);
+  void remove(const Edit& edit);
+  void rename(const Edit& edit);
+
+  Store& store_;
+  ShardRef tree_;
+  ShardCache& shards_;
+  IndexReader base_;
+  Aliases aliases_;
+  std::map<std::string, std::optional<IndexEntry>> changed_;
+  std::map<FileId, std::optional<std::string>> sought_;
+  Conflicts conflicts_;
+};
+
+}  // namespace railyard::fs

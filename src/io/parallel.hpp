@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace railyard {
+
+/// Calls `step` again and again on `width` threads, the caller's among them, until it has returned
+/// false on each. After an exception no new step begins; the first is rethrown when all have ended.
+/// `interrupt` is called then, to hurry the steps under way. A width of 1 starts no thread.
+void repeat_in_parallel(std::size_t width, const std::function<bool()>& step,
+                        const std::function<void()>& interrupt = {});
+
+/// Calls `body` for each index below `count`, starting them in order.
+void parallel_for(std::size_t count, std::size_t width,
+                  const std::function<void(std::size_t)>& body);
+
+}  // namespace railyard

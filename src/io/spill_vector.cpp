@@ -1,0 +1,42 @@
+#include "io/spill_vector.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/error.hpp"
+
+namespace railyard {
+
+void Spool::append(std::string_view item) {
+  const std::uint64_t start = ends_.empty() ? 0 : ends_.back();
+  if (!file_ && start + item.size() > memory_bytes_) {
+    std::error_code error;
+    file_name_ = std::filesystem::temp_directory_path(error) / "railyard-XXXXXX";
+    if (error) fail_errno(error.value(), "find", "the folder for temporary files (TMPDIR)");
+    file_ = Descriptor(::mkostemp(file_name_.data(), O_CLOEXEC));
+    if (!file_) fail_errno(errno, "create", file_name_);
+    ::unlink(file_name_.c_str());
+    file_.write_at(0, std::exchange(memory_, {}), file_name_);
+  }
+  if (file_) {
+    file_.write_at(start, item, file_name_);
+  } else {
+    memory_ += item;
+  }
+  ends_.push_back(start + item.size());
+}
+
+std::string Spool::at(std::size_t index) const {
+  const std::uint64_t start = index == 0 ? 0 : ends_.at(index - 1);
+  const std::uint64_t length = ends_.at(index) - start;
+  if (!file_) return memory_.substr(start, length);
+  std::string item(length, '\0');
+  if (file_.read_at(start, item, file_name_) != length) fail_errno(EIO, "read", file_name_);
+  return item;
+}
+
+}  // namespace railyard

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Lists of hosts. Each function returns names that no shell or launcher can take for anything else,
+// or throws ErrorKind::invalid. A list that is too long is refused before it is built.
+namespace railyard::launch {
+
+inline constexpr std::size_t most_hosts = 100'000;
+
+/// "a,b c", "node[01-99]", "a[1-3,7]b[01-02]". A name that comes again is dropped.
+std::vector<std::string> parse_hosts(std::string_view list, std::string_view origin);
+
+/// Likewise, but names may come again, since their places matter.
+std::vector<std::string> parse_ranked_hosts(std::string_view list, std::string_view origin);
+
+/// A list on each line. Takes comments, and MPI's "node1 slots=4" and "node1:4".
+std::vector<std::string> read_hosts(const std::string& path);
+
+}  // namespace railyard::launch

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <list>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "launch/attempt.hpp"
+#include "launch/launchers.hpp"
+
+namespace railyard::launch {
+
+/// Gets an agent onto each of an order's hosts, and a report from each. For one thread.
+///
+/// 1. The hosts are dealt into groups, and each group gets one attempt. So few processes start many
+///    hosts at nearly the same time.
+/// 2. If an attempt ends or stalls, its hosts are dealt into smaller groups, until each bad host
+///    fails alone. A host may thus get two workers; the first report counts.
+/// 3. A host that is silent for the order's patience has hung. So has one whose worker has not run
+///    for as long, once another has ended.
+class Fleet {
+ public:
+  struct Listener {
+    std::function<void(const std::string& host, EventKind)> on_pulse;
+    /// Called once for each host.
+    std::function<void(HostReport)> on_report;
+  };
+
+  Fleet(Order order, Launcher launcher, Listener listener);
+
+  /// Waits briefly, and does what is due. Throws if the launcher's program cannot start.
+  void step();
+  /// Every host has its report, and the programs have ended.
+  [[nodiscard]] bool is_done() const { return open_hosts_ == 0 && runs_.empty(); }
+  /// Reports on the hosts that have not yet done so. Further steps end the programs.
+  void stop();
+
+ private:
+  using Group = std::vector<std::size_t>;
+  struct Run;
+
+  struct Host {
+    std::string name;
+    const Run* run = nullptr;  ///< Null while it is queued, and once it has its report.
+    bool greeted = false;
+    bool reported = false;
+    bool had_second_try = false;
+    Instant heard;
+    Instant busy;
+  };
+
+  struct Run {
+    Run(Group hosts, Dispatch dispatch, const std::vector<std::string>& names, Instant now)
+        : group(std::move(hosts)), attempt(std::move(dispatch), names), greeted(now) {}
+
+    Group group;
+    Attempt attempt;
+    std::optional<Instant> heard;
+    Instant greeted;  ///< When the latest host did, or else when the run began.
+    std::optional<Instant> spare_since;
+  };
+
+  void deal(const Group& hosts, std::size_t most_groups);
+  void start_queued();
+  void start(const Group& group);
+  bool listen(Run& run);
+  void note_pulse(Run& run, Host& host, EventKind kind);
+  void review(Run& run, bool ended);
+  /// Returns whether the host needs another attempt.
+  bool review_host(const Run& run, std::size_t index, bool ended);
+  void give_up(Host& host, HostState state, std::string cause);
+  void conclude(Host& host, HostReport report);
+
+  Order order_;
+  Launcher launcher_;
+  Listener listener_;
+  std::vector<Host> hosts_;
+  std::size_t open_hosts_;
+  std::size_t most_runs_;
+  std::deque<Group> queue_;
+  std::list<Run> runs_;
+  Instant now_;
+  Instant begun_;
+  bool any_greeted_ = false;
+  bool any_hung_ = false;
+  bool any_ended_ = false;
+  std::string last_complaint_;
+};
+
+}  // namespace railyard::launch

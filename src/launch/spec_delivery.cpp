@@ -1,0 +1,96 @@
+#include "launch/spec_delivery.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <iterator>
+#include <random>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace railyard::launch {
+namespace {
+
+std::string masked(std::string bytes, std::string_view pad) {
+  bytes.resize(std::min(bytes.size(), pad.size()));
+  std::ranges::transform(bytes, pad, bytes.begin(), std::bit_xor<char>());
+  return bytes;
+}
+
+std::string read_all(std::istream& stream) { return {std::istreambuf_iterator<char>(stream), {}}; }
+
+}  // namespace
+
+Descriptor memory_file(std::string_view content) {
+  Descriptor file(::memfd_create("railyard", MFD_CLOEXEC));
+  if (!file) fail_errno(errno, "make", "a file in memory");
+  file.write_at(0, content, "a file in memory");
+  return file;
+}
+
+ScratchFile::ScratchFile(const std::string& folder, std::string_view content)
+    : path_(folder + "/.railyard-launch-XXXXXX") {
+  Descriptor file(::mkostemp(path_.data(), O_CLOEXEC));
+  if (!file) fail_errno(errno, "make a file in", folder);
+  try {
+    file.write_at(0, content, path_);
+    file.close(path_);
+  } catch (const Error&) {
+    ::unlink(path_.c_str());
+    throw;
+  }
+}
+
+ScratchFile::~ScratchFile() { ::unlink(path_.c_str()); }
+
+std::vector<std::string> deliver_by_input(const Order& order, Dispatch& dispatch) {
+  dispatch.input = memory_file(to_hex(encode_order(order)));
+  return {order.executable, std::string(agent_name)};
+}
+
+std::vector<std::string> deliver_by_variable(const Order& order, Dispatch& dispatch) {
+  dispatch.environment[std::string(order_variable)] = to_hex(encode_order(order));
+  return {order.executable, std::string(agent_name), "variable"};
+}
+
+// A file may outlive a killed launch, and all can read a command line. So the one holds the order
+// under a one-time pad, and the other the pad.
+std::vector<std::string> deliver_by_file(const Order& order, Dispatch& dispatch) {
+  const std::string bytes = encode_order(order);
+  std::string pad(bytes.size(), '\0');
+  std::random_device random("/dev/urandom");
+  std::ranges::generate(pad, [&] { return static_cast<char>(random()); });
+
+  const bool writable = ::access(order.folder.c_str(), W_OK) == 0;
+  const std::string home = lookup(dispatch.environment, "HOME").value_or(order.folder);
+  dispatch.file = std::make_unique<ScratchFile>(writable ? order.folder : home, masked(bytes, pad));
+  return {order.executable, std::string(agent_name), to_hex(dispatch.file->path()), to_hex(pad)};
+}
+
+Order receive_order(const std::vector<std::string>& operands, const Environment& environment) {
+  if (operands.size() == 2) {
+    const std::string path = from_hex(operands[0]).value_or("");
+    std::ifstream file(path, std::ios::binary);
+    if (!file) {
+      fail(ErrorKind::not_found, "cannot read {}; with pdsh, work in a folder that all hosts share",
+           path);
+    }
+    return decode_order(masked(read_all(file), from_hex(operands[1]).value_or("")));
+  }
+  const std::string hex =
+      operands.empty() ? read_all(std::cin) : lookup(environment, order_variable).value_or("");
+  if (hex.empty()) {
+    fail(ErrorKind::invalid, "the launcher passed on no {}; use another launcher",
+         operands.empty() ? "standard input" : "environment");
+  }
+  return decode_order(from_hex(hex).value_or(""));
+}
+
+}  // namespace railyard::launch

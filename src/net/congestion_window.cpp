@@ -1,0 +1,97 @@
+#include "net/congestion_window.hpp"
+
+#include <algorithm>
+
+namespace railyard {
+namespace {
+
+constexpr Duration round_length = 150ms;
+constexpr Duration speed_keeps_for = 3s;
+constexpr double weight_of_new_round = 0.5;
+constexpr double worthwhile_gain = 1.3;
+// A window may always hold this much, in time. Beyond that it grows only for a gain, or now and
+// then to try, and never to where a fault or a kill would lose much.
+constexpr double harmless_queue_seconds = 0.03;
+constexpr double longest_tried_queue_seconds = 0.4;
+constexpr Duration time_between_tries = 3s;
+
+std::uint64_t charge_for(std::uint64_t bytes) {
+  return std::clamp(bytes, Lane::smallest_charge_bytes, Lane::largest_charge_bytes);
+}
+
+}  // namespace
+
+std::optional<double> Lane::speed(Instant now) const {
+  return bulk_flights_ == 0 && now - last_busy_ > speed_keeps_for ? std::nullopt : speed_;
+}
+
+std::optional<double> Lane::time_for(std::uint64_t bytes, Instant now) const {
+  const auto measured = speed(now);
+  if (!measured) return std::nullopt;
+  return static_cast<double>(queued_bytes_ + bytes) / std::max(*measured, 1.0);
+}
+
+void Lane::board(std::uint64_t bytes, Instant now) {
+  speed_ = speed(now);
+  count_time(now);
+  ++flights_;
+  charged_bytes_ += charge_for(bytes);
+  if (is_bulk(bytes)) {
+    ++bulk_flights_;
+    queued_bytes_ += bytes;
+  }
+}
+
+void Lane::advance(std::uint64_t moved_bytes, Instant now) {
+  count_time(now);
+  queued_bytes_ -= moved_bytes;
+  round_bytes_ += moved_bytes;
+  round_was_full_ = round_was_full_ || !has_credit();
+  if (round_time_ >= round_length || (round_bytes_ >= 2 * window_bytes_ && round_time_ > 0s)) {
+    end_round();
+  }
+}
+
+void Lane::leave(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now) {
+  count_time(now);
+  --flights_;
+  charged_bytes_ -= charge_for(bytes);
+  if (is_bulk(bytes)) {
+    --bulk_flights_;
+    queued_bytes_ -= unmoved_bytes;
+  }
+}
+
+void Lane::shrink(Instant now) {
+  if (now - last_shrunk_ < round_length) return;
+  last_shrunk_ = now;
+  window_bytes_ = std::max(window_bytes_ / 2, largest_charge_bytes);
+  speed_at_last_raise_ = 0;
+}
+
+void Lane::count_time(Instant now) {
+  if (bulk_flights_ > 0) {
+    round_time_ += now - counted_until_;
+    last_busy_ = now;
+  }
+  counted_until_ = now;
+}
+
+void Lane::end_round() {
+  const double measured = static_cast<double>(round_bytes_) / to_seconds(round_time_);
+  speed_ = speed_ ? *speed_ + weight_of_new_round * (measured - *speed_) : measured;
+
+  const bool gained = measured > worthwhile_gain * speed_at_last_raise_;
+  const bool time_to_try = counted_until_ - last_raised_ > time_between_tries;
+  const double allowed = time_to_try ? longest_tried_queue_seconds : harmless_queue_seconds;
+  if (round_was_full_ && (gained || static_cast<double>(window_bytes_) < *speed_ * allowed)) {
+    last_raised_ = counted_until_;
+    window_bytes_ += std::max(window_bytes_ / 2, largest_charge_bytes);
+    speed_at_last_raise_ = measured;
+  }
+  round_time_ = {};
+  round_bytes_ = 0;
+  round_was_full_ = false;
+}
+
+}  // namespace railyard

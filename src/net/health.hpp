@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/runtime.hpp"
+#include "net/path_set.hpp"
+
+namespace railyard {
+
+enum class Reach : std::uint8_t {
+  doubted,  ///< Not heard from yet, or lately. Takes nothing new until a probe settles it.
+  alive,
+  dead
+};
+
+struct Probe {
+  enum class Kind : std::uint8_t {
+    connect,  ///< Does the path carry packets? A server that is only thinking still answers this.
+    request   ///< Does the gateway serve?
+  };
+  static constexpr Duration timeout = 2s;
+
+  std::size_t path = 0;
+  Kind kind = Kind::connect;
+};
+
+/// The health of each path of a fabric, from 0 to 1000, and whether it can be reached at all.
+/// A rail or an endpoint is as healthy as its best path, so one bad pair blames neither.
+/// Does no I/O, and is not thread-safe.
+class Health {
+ public:
+  static constexpr int full = 1000;
+
+  Health(const Fabric& fabric, int sensitivity, const Runtime& runtime);
+
+  [[nodiscard]] Reach reach(std::size_t path) const;
+  [[nodiscard]] int of_path(std::size_t path) const;
+  [[nodiscard]] int of_rail(std::size_t rail) const { return health_of({.rail = rail}); }
+  [[nodiscard]] int of_endpoint(std::size_t endpoint) const {
+    return health_of({.endpoint = endpoint});
+  }
+  /// When a dead path last came back. Connections from before then may be stuck in back-off.
+  [[nodiscard]] Instant revived_at(std::size_t path) const { return paths_[path].revived; }
+  /// How long a request may be silent before its path is looked into.
+  [[nodiscard]] Duration patience() const;
+  /// What is wrong with each sick part, in one line.
+  [[nodiscard]] std::string diagnosis() const;
+
+  void heard(std::size_t path);
+  /// A request on the path has been silent since then.
+  void doubt(std::size_t path, Instant since);
+  void succeeded(std::size_t path);
+  void failed(std::size_t path, std::string cause);
+  void unreachable(std::size_t path, std::string cause);
+  void set_link(std::size_t rail, bool up);
+
+  /// Call every few milliseconds while there is work. Returns the probes to start now.
+  std::vector<Probe> tick();
+  /// `failure` is empty if it was answered. A connect probe that merely times out is not reported.
+  void probe_ended(const Probe& probe, Duration took, const std::string& failure);
+
+  /// One line for each change since the last call.
+  std::vector<std::string> take_news();
+
+ private:
+  struct State {
+    Reach reach = Reach::doubted;
+    int health = full;
+    std::string cause;
+    Instant heard;
+    Instant revived;
+    std::optional<Instant> first_unanswered_probe;
+    Instant next_probe;
+    bool worsened = false;  ///< Since the last news.
+    bool request_probe_out = false;
+    bool suspected = false;  ///< A neighbour has failed, and a probe is to show whose fault it was.
+    Instant next_suspicion;
+    unsigned failures_in_a_row = 0;
+  };
+  /// A rail, an endpoint, or with both set the path between them.
+  struct Suspect {
+    std::optional<std::size_t> rail;
+    std::optional<std::size_t> endpoint;
+
+    [[nodiscard]] bool covers(const Path& path) const;
+    auto operator<=>(const Suspect&) const = default;
+  };
+
+  [[nodiscard]] Duration time_to_answer() const;
+  [[nodiscard]] bool is_sick(std::size_t path) const;
+  [[nodiscard]] bool has_worsened(const Suspect& suspect) const;
+  [[nodiscard]] int health_of(const Suspect& suspect) const;
+  [[nodiscard]] std::string name_of(const Suspect& suspect) const;
+  [[nodiscard]] std::map<Suspect, std::string> blame() const;
+  void lower(State& state, std::string cause);
+  void count_failure(State& state, std::string cause);
+  [[nodiscard]] bool are_neighbours(std::size_t path, std::size_t other) const;
+  void suspect_neighbours(std::size_t path);
+  void doubt_neighbours(std::size_t path, Instant since);
+  std::optional<Probe> attend(std::size_t path, Instant now);
+
+  const Fabric& fabric_;
+  int sensitivity_;
+  const Runtime& runtime_;
+  std::vector<State> paths_;
+  std::vector<bool> link_up_;
+  std::optional<Duration> round_trip_;
+  std::optional<Instant> changed_;
+  std::set<Suspect> reported_;
+};
+
+}  // namespace railyard

@@ -1,0 +1,304 @@
+#include "store/s3/capability_probe.hpp"
+
+#include <algorithm>
+
+#include "base/checksum.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "io/parallel.hpp"
+#include "store/memory_payload.hpp"
+#include "store/s3/trailer_checksum_body.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::string_view scratch_bytes = "railyard";
+constexpr std::size_t endpoints_asked_at_once = 16;
+constexpr Duration vetting_interval = 250ms;
+// An endpoint that is slower than this to answer is tried again later, and holds nothing up.
+constexpr Duration longest_wait_for_one = 300ms;
+constexpr Duration pause_after_no_answer = 2s;
+
+std::vector<bool> only(std::size_t endpoint, std::size_t count) {
+  std::vector<bool> chosen(count);
+  chosen[endpoint] = true;
+  return chosen;
+}
+
+bool any(const std::vector<bool>& flags) { return std::ranges::count(flags, true) > 0; }
+
+Reply put_scratch(Session& session, Request put, Integrity integrity) {
+  MemoryPayload payload(scratch_bytes);
+  CheckedBody body(payload, integrity, session.context());
+  put.body = &body;
+  return session.send(put);
+}
+
+[[noreturn]] void fail_stray(Session& session, const std::vector<std::string>& strays,
+                             const std::vector<std::string>& others) {
+  fail(ErrorKind::conflict,
+       "the endpoints of {} are not one store: {} does not serve the same objects as {}; take it "
+       "out of the list",
+       session.locate(""), join(strays, " and "), join(others, " and "));
+}
+
+// Nothing if the endpoint does not answer in time.
+std::optional<Reply> ask(Session& session, Request request, std::vector<bool> endpoints,
+                         Duration patience) {
+  request.demand.endpoints = std::move(endpoints);
+  request.demand.timeout = patience;
+  try {
+    return session.send(request);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unavailable) throw;
+    return std::nullopt;
+  }
+}
+
+/// The scratch bytes, with whatever checksum is claimed for them.
+class VouchedPayload final : public MemoryPayload {
+ public:
+  explicit VouchedPayload(std::uint32_t checksum)
+      : MemoryPayload(scratch_bytes), checksum_(checksum) {}
+  [[nodiscard]] std::optional<std::uint32_t> last_checksum() const override { return checksum_; }
+
+ private:
+  std::uint32_t checksum_;
+};
+
+class Trial {
+ public:
+  Trial(Session& session, const std::string& prefix)
+      : session_(session),
+        key_(prefix + ".railyard-probe-" + session.context().runtime.random_id()) {}
+  Trial(const Trial&) = delete;
+
+  ~Trial() {
+    if (!home_) return;
+    try {
+      Context unstoppable = session_.context();
+      unstoppable.stop = {};
+      Session session(session_, unstoppable);
+      // Credentials that may only write leave these few bytes behind.
+      ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *home_, patience());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+
+  void run() {
+    write();
+    const auto bucket = session_.bucket();
+    std::unique_lock lock(bucket->mutex);
+    std::vector<bool> vetted = bucket->vetted;
+    std::optional<Abilities> abilities = bucket->abilities;
+    lock.unlock();
+
+    const bool all_answered = compare_endpoints(*bucket->transport, vetted);
+    if (!abilities) abilities = try_abilities(vetted);
+
+    lock.lock();
+    bucket->abilities = abilities;
+    bucket->vetted = vetted;
+    for (std::size_t endpoint = 0; endpoint < vetted.size(); ++endpoint) {
+      if (vetted[endpoint]) bucket->witnesses[endpoint] = true;
+    }
+    bucket->next_vetting = now() + (all_answered ? vetting_interval : pause_after_no_answer);
+  }
+
+ private:
+  [[nodiscard]] Instant now() const { return session_.context().runtime.now(); }
+  [[nodiscard]] Duration patience() const { return longest_wait_for_one + 2 * write_time_; }
+  [[nodiscard]] Request put() const { return {.method = "PUT", .verb = "write", .key = key_}; }
+
+  void write() {
+    Request request = put();
+    const auto bucket = session_.bucket();
+    {
+      const std::lock_guard lock(bucket->mutex);
+      if (any(bucket->vetted)) request.demand.endpoints = bucket->vetted;
+    }
+    const Instant started = now();
+    const Reply reply = put_scratch(session_, request, Integrity::md5);
+    write_time_ = now() - started;
+    if (!reply.is_ok()) {
+      // Finds out whether it is just this endpoint that lacks the bucket.
+      if (reply.status == 404) send_read(session_, bucket_check(reply.endpoint));
+      session_.fail_with({.verb = "write in", .key = std::string(parent_of(key_))}, reply);
+    }
+    first_ = reply.endpoint;
+    home_ = only(first_, session_.bucket()->vetted.size());
+  }
+
+  Request bucket_check(std::size_t endpoint) {
+    const std::size_t count = session_.bucket()->vetted.size();
+    return {.method = "HEAD", .verb = "find", .demand = {.endpoints = only(endpoint, count)}};
+  }
+
+  bool compare_endpoints(Transport& transport, std::vector<bool>& vetted) {
+    vetted[first_] = true;
+    const std::vector<bool> live = transport.live_endpoints(true);
+    std::vector<int> statuses(live.size());
+    std::vector<std::size_t> unknown;
+    for (std::size_t endpoint = 0; endpoint < live.size(); ++endpoint) {
+      if (live[endpoint] && !vetted[endpoint]) unknown.push_back(endpoint);
+    }
+    parallel_for(unknown.size(), endpoints_asked_at_once, [&](std::size_t index) {
+      const auto reply = ask(session_, {.method = "HEAD", .verb = "read", .key = key_},
+                             only(unknown[index], live.size()), patience());
+      statuses[unknown[index]] = reply ? reply->status : 0;
+    });
+
+    // If the credentials may not read, a refusal is the same everywhere and tells nothing.
+    const bool may_read =
+        std::ranges::count(statuses, 403) == 0 ||
+        session_
+            .send({.method = "HEAD", .verb = "read", .key = key_, .demand = {.endpoints = *home_}})
+            .is_ok();
+    std::vector<std::string> agreeing;
+    std::vector<std::string> differing;
+    for (std::size_t endpoint = 0; endpoint < live.size(); ++endpoint) {
+      const int status = statuses[endpoint];
+      if (status == 200 || (status == 403 && !may_read)) vetted[endpoint] = true;
+      if (!vetted[endpoint] && status == 0) continue;
+      (vetted[endpoint] ? agreeing : differing)
+          .push_back(transport.fabric().endpoints[endpoint].name);
+    }
+    // The scratch object may itself have gone to the stray one.
+    if (differing.size() > agreeing.size()) fail_stray(session_, agreeing, differing);
+    if (!differing.empty()) fail_stray(session_, differing, agreeing);
+    return std::ranges::all_of(unknown, [&](std::size_t endpoint) { return vetted[endpoint]; });
+  }
+
+  Abilities try_abilities(const std::vector<bool>& vetted) {
+    Request request = put();
+    request.demand.endpoints = vetted;
+    Abilities abilities;
+    abilities.checks_crc32c = refuses_wrong_checksum(session_, request, Integrity::crc32c);
+    abilities.checks_trailers = abilities.checks_crc32c && checks_trailers(request);
+    request.headers["if-none-match"] = "*";
+    abilities.create_if_absent = put_scratch(session_, request, Integrity::md5).status == 412;
+    return abilities;
+  }
+
+  // A server that does not know the encoding would store its framing as data, and take any trailer.
+  bool checks_trailers(Request request) {
+    request.expects_bad_digest = true;
+    request.expects_internal_error = true;
+    const auto takes = [&](std::uint32_t checksum) {
+      VouchedPayload payload(checksum);
+      TrailedBody body(payload, session_.context());
+      Request put = request;
+      put.body = &body;
+      return session_.send(put).is_ok();
+    };
+    return !takes(~crc32c(scratch_bytes)) && takes(crc32c(scratch_bytes));
+  }
+
+  Session& session_;
+  std::string key_;
+  std::size_t first_ = 0;
+  std::optional<std::vector<bool>> home_;
+  Duration write_time_{};
+};
+
+// Whether a live endpoint is still to be tried, and it is time to.
+bool is_due(Bucket& bucket, Instant now) {
+  std::unique_lock lock(bucket.mutex);
+  if (std::ranges::count(bucket.vetted, false) == 0) return false;
+  if (!any(bucket.vetted)) return true;
+  if (now < bucket.next_vetting) return false;
+  const std::vector<bool> vetted = bucket.vetted;
+  lock.unlock();
+  return !std::ranges::equal(bucket.transport->live_endpoints(false), vetted,
+                             [](bool live, bool known) { return known || !live; });
+}
+
+}  // namespace
+
+bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) {
+  if (integrity == Integrity::crc32c) {
+    put.headers[crc32c_header_name] = crc32c_header(~crc32c(scratch_bytes));
+  } else {
+    put.headers["content-md5"] = to_base64(md5(""));
+  }
+  put.expects_bad_digest = true;
+  // A server that refuses the header altogether says so by another code.
+  const Reply reply = put_scratch(session, put, integrity);
+  return reply.code == "BadDigest" || reply.code == "XAmzContentChecksumMismatch";
+}
+
+Abilities abilities_of(Session& session, const std::string& prefix) {
+  for (;;) {
+    const auto bucket = session.bucket();
+    const auto known = [&] {
+      const std::lock_guard lock(bucket->mutex);
+      return bucket->abilities;
+    };
+    if (const auto abilities = known()) return *abilities;
+    const std::lock_guard turn(bucket->vetting);
+    if (!known()) Trial(session, prefix).run();
+  }
+}
+
+std::vector<bool> vetted_endpoints(Session& session, const std::string& prefix) {
+  const Runtime& runtime = session.context().runtime;
+  const auto vetted = [&] {
+    const auto bucket = session.bucket();
+    const std::lock_guard lock(bucket->mutex);
+    return bucket->vetted;
+  };
+  const auto bucket = session.bucket();
+  if (is_due(*bucket, runtime.now())) {
+    std::unique_lock turn(bucket->vetting, std::try_to_lock);
+    if (!turn && !any(vetted())) turn.lock();
+    if (turn && is_due(*bucket, runtime.now())) Trial(session, prefix).run();
+  }
+  return vetted();
+}
+
+std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix) {
+  try {
+    return vetted_endpoints(session, prefix);
+  } catch (const Error& error) {
+    const bool refused = error.kind() == ErrorKind::no_space || error.kind() == ErrorKind::denied;
+    const auto bucket = session.bucket();
+    const std::lock_guard lock(bucket->mutex);
+    if (!refused || !any(bucket->witnesses)) throw;
+    return bucket->witnesses;
+  }
+}
+
+Reply send_read(Session& session, Request request,
+                const std::function<bool(const Reply&)>& finds_nothing) {
+  const auto is_nothing = [&](const Reply& reply) {
+    return reply.status == 404 || (reply.is_ok() && finds_nothing && finds_nothing(reply));
+  };
+  const auto is_something = [&](const Reply& reply) { return reply.is_ok() && !is_nothing(reply); };
+  const Instant started = session.context().runtime.now();
+  Reply reply = session.send(request);
+  const Duration took = session.context().runtime.now() - started;
+
+  const auto bucket = session.bucket();
+  std::unique_lock lock(bucket->mutex);
+  if (reply.endpoint >= bucket->witnesses.size() || bucket->witnesses[reply.endpoint]) return reply;
+  if (is_something(reply)) bucket->witnesses[reply.endpoint] = true;
+  if (!is_nothing(reply)) return reply;
+  std::vector<bool> others = bucket->witnesses;
+  lock.unlock();
+
+  if (!any(others)) others = bucket->transport->live_endpoints(true);
+  others[reply.endpoint] = false;
+  if (!any(others)) return reply;
+  const auto second = ask(session, request, others, longest_wait_for_one + 2 * took);
+  const bool has_more = second && (is_something(*second) || (second->is_ok() && !reply.is_ok()));
+  if (!has_more) return reply;
+
+  // The object may have been made between the two questions.
+  request.demand.endpoints = only(reply.endpoint, others.size());
+  reply = session.send(request);
+  if (is_something(reply)) return reply;
+  const auto& endpoints = bucket->transport->fabric().endpoints;
+  fail_stray(session, {endpoints[reply.endpoint].name}, {endpoints[second->endpoint].name});
+}
+
+}  // namespace railyard::s3

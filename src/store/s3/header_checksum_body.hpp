@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "io/context.hpp"
+#include "store/s3/http.hpp"
+
+namespace railyard::s3 {
+
+/// The checksum that the server is asked to compare a body with.
+enum class Integrity : std::uint8_t { md5, crc32c };
+
+/// A body with its checksum, which goes in a header and so must be known before the first byte is
+/// sent. A payload that fits its share of the memory budget is read once. A larger one is read
+/// twice, through a window for each slot.
+class CheckedBody final : public Body {
+ public:
+  CheckedBody(Payload& payload, Integrity integrity, const Context& context);
+
+  [[nodiscard]] std::uint64_t size() const override { return payload_.size(); }
+  std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
+  void add_headers(Fields& headers) const override;
+  [[nodiscard]] std::string checksum() const override { return checksum_; }
+
+ private:
+  struct Window {
+    std::span<char> memory;
+    std::uint64_t offset = 0;
+    std::string_view loaded;
+  };
+
+  Payload& payload_;
+  Integrity integrity_;
+  Buffer buffer_;
+  std::array<Window, Errand::slots> windows_;
+  std::string checksum_;
+};
+
+inline constexpr const char* crc32c_header_name = "x-amz-checksum-crc32c";
+std::string crc32c_header(std::uint32_t checksum);
+
+/// The cheapest body for a payload. `trailers` says that the server checks them.
+std::unique_ptr<Body> body_for(Payload& payload, Integrity integrity, bool trailers,
+                               const Context& context);
+
+}  // namespace railyard::s3

@@ -1,0 +1,248 @@
+#include "store/s3/http_attempt.hpp"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+#include "base/fork_guard.hpp"
+#include "base/text.hpp"
+#include "io/buffer_pool.hpp"
+#include "store/s3/foreign_reply.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+// Large enough to make system calls rare, small enough to stay in the core's own cache.
+constexpr long bulk_buffer_bytes = 512 * kib;
+constexpr std::size_t most_headers = 256;
+constexpr std::size_t largest_error_bytes = mib;
+
+bool is_unreachable(int code) {
+  return code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST ||
+         code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_OPERATION_TIMEDOUT;
+}
+
+}  // namespace
+
+std::string_view unquoted(std::string_view etag) {
+  const bool quoted = etag.size() >= 2 && etag.starts_with('"') && etag.ends_with('"');
+  return quoted ? etag.substr(1, etag.size() - 2) : etag;
+}
+
+bool same_etag(std::string_view left, std::string_view right) {
+  return unquoted(left) == unquoted(right);
+}
+
+Exchange::Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Connection> connection,
+                   Driver& driver)
+    : call_(call),
+      slot_(slot),
+      connection_(std::move(connection)),
+      driver_(driver),
+      headers_(nullptr, curl_slist_free_all) {
+  CURL* easy = connection_->reset();
+  auto [url, headers] = call.address(connection_->peer());
+  curl_easy_setopt(easy, CURLOPT_URL, url.c_str());
+  curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, std::string(call.method).c_str());
+  if (call.method == "HEAD") curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+  if (call.body != nullptr) {
+    curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(call.body->size()));
+  }
+  if (Lane::is_bulk(call.demand.bytes)) {
+    if (call.body != nullptr) {
+      curl_easy_setopt(
+          easy, CURLOPT_UPLOAD_BUFFERSIZE,
+          std::max(bulk_buffer_bytes, static_cast<long>(call.body->wanted_buffer_bytes())));
+    } else {
+      curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, bulk_buffer_bytes);
+    }
+  }
+  if (const Download* download = call.download; download != nullptr && !download->adopt) {
+    resumed_at_ = std::min<std::uint64_t>(download->filled_bytes, download->buffer.size() - 1);
+    if (!asks_for_whole_object()) {
+      headers["range"] = fmt::format("bytes={}-{}", download->offset + resumed_at_,
+                                     download->offset + download->buffer.size() - 1);
+    }
+  }
+  set_headers(headers);
+  set_callbacks();
+  driver_.add(easy);
+  driven_ = true;
+}
+
+Exchange::~Exchange() {
+  if (!driven_) return;
+  connection_->abandon();
+  driver_.remove(handle());
+}
+
+bool Exchange::asks_for_whole_object() const {
+  return resumed_at_ == 0 && call_.download->buffer.size() == call_.download->expected.size;
+}
+
+void Exchange::set_headers(const Fields& headers) {
+  const auto append = [&](const std::string& line) {
+    curl_slist* longer = curl_slist_append(headers_.get(), line.c_str());
+    if (longer == nullptr) throw std::bad_alloc();
+    if (!headers_) headers_.reset(longer);
+  };
+  append("Expect:");
+  append("Accept:");
+  for (const auto& [name, value] : headers) {
+    // Tags and tokens come from servers and stored bookkeeping, and must not add headers.
+    if (!is_printable(value)) {
+      fail(ErrorKind::damaged, "cannot {}: the value for {} is malformed", call_.subject, name);
+    }
+    append(fmt::format("{}: {}", name, value));
+  }
+  curl_easy_setopt(handle(), CURLOPT_HTTPHEADER, headers_.get());
+}
+
+template <auto method>
+std::size_t Exchange::callback(char* bytes, std::size_t size, std::size_t count, void* self) {
+  auto& exchange = *static_cast<Exchange*>(self);
+  const ForkGuard::Pause pause;
+  try {
+    return (exchange.*method)({bytes, size * count});
+  } catch (...) {
+    exchange.failure_ = std::current_exception();
+    return CURL_READFUNC_ABORT;  // To the other callbacks, any wrong count means the same.
+  }
+}
+
+void Exchange::set_callbacks() {
+  // Counted here, because libcurl repeats a request by itself if a kept connection gives no reply.
+  const curl_prereq_callback count = [](void* sends, char*, char*, int, int) {
+    if (sends != nullptr) ++*static_cast<unsigned*>(sends);
+    return CURL_PREREQFUNC_OK;
+  };
+  curl_easy_setopt(handle(), CURLOPT_PREREQFUNCTION, count);
+  curl_easy_setopt(handle(), CURLOPT_PREREQDATA, call_.sends);
+  // libcurl rewinds when a kept connection turns out to have been closed.
+  const curl_seek_callback rewind = [](void* self, curl_off_t offset, int) {
+    static_cast<Exchange*>(self)->sent_bytes_ = offset;
+    return CURL_SEEKFUNC_OK;
+  };
+  curl_easy_setopt(handle(), CURLOPT_SEEKFUNCTION, rewind);
+  curl_easy_setopt(handle(), CURLOPT_READFUNCTION, &callback<&Exchange::give>);
+  curl_easy_setopt(handle(), CURLOPT_HEADERFUNCTION, &callback<&Exchange::take_header>);
+  curl_easy_setopt(handle(), CURLOPT_WRITEFUNCTION, &callback<&Exchange::take>);
+  for (const CURLoption option :
+       {CURLOPT_SEEKDATA, CURLOPT_READDATA, CURLOPT_HEADERDATA, CURLOPT_WRITEDATA}) {
+    curl_easy_setopt(handle(), option, this);
+  }
+}
+
+std::size_t Exchange::give(std::span<char> buffer) {
+  if (sent_bytes_ == call_.body->size()) return 0;
+  const std::size_t count = call_.body->read(slot_, sent_bytes_, buffer);
+  sent_bytes_ += count;
+  return count;
+}
+
+std::size_t Exchange::take_header(std::span<char> line) {
+  const std::string_view text = as_view(line);
+  const std::size_t colon = text.find(':');
+  if (text.starts_with("HTTP/")) {
+    long status = 0;
+    curl_easy_getinfo(handle(), CURLINFO_RESPONSE_CODE, &status);
+    response_ = {.status = static_cast<int>(status)};
+    connection_->acknowledge_now();
+  } else if (colon != std::string_view::npos && response_.headers.size() < most_headers) {
+    response_.headers.emplace(lowercase(text.substr(0, colon)), trim(text.substr(colon + 1)));
+  }
+  return line.size();
+}
+
+Exchange::Route Exchange::route() const {
+  Download* download = call_.download;
+  if (download == nullptr || !response_.is_success() || !describes_object(response_))
+    return Route::to_body;
+  if (download->adopt) {
+    if (!download->adopt(response_)) return Route::refused;
+    download->adopt = nullptr;
+  }
+
+  const auto& [size, tag] = download->expected;
+  const std::uint64_t first = download->offset + resumed_at_;
+  const std::uint64_t end = download->offset + download->buffer.size();
+  const std::string_view length = response_.header("content-length");
+  const bool right_range =
+      response_.status == 206
+          ? response_.header("content-range") == fmt::format("bytes {}-{}/{}", first, end - 1, size)
+          : asks_for_whole_object() && (length.empty() || parse_unsigned(length) == size);
+  const std::string_view etag = response_.header("etag");
+  const bool right_content = tag.empty() || etag.empty() || same_etag(etag, tag);
+  return right_range && right_content ? Route::to_download : Route::refused;
+}
+
+std::size_t Exchange::take(std::span<char> bytes) {
+  if (route_ == Route::undecided) route_ = route();
+  if (route_ == Route::to_download) {
+    Download& download = *call_.download;
+    const std::uint64_t start = resumed_at_ + received_bytes_;
+    const std::uint64_t end = start + bytes.size();
+    if (end > download.buffer.size()) return 0;
+    if (end > download.filled_bytes) {
+      const auto fresh = bytes.subspan(download.filled_bytes - start);
+      std::memcpy(&download.buffer[download.filled_bytes], fresh.data(), fresh.size());
+      download.filled_bytes = end;
+    }
+  } else if (route_ == Route::to_body) {
+    const std::uint64_t limit = response_.is_success() ? largest_frame_bytes : largest_error_bytes;
+    const std::uint64_t announced = parse_unsigned(response_.header("content-length")).value_or(0);
+    if (std::max(announced, response_.body.size() + bytes.size()) > limit) {
+      fail(ErrorKind::damaged, "cannot {}: the reply is larger than {}; check the endpoint",
+           call_.subject, format_size(limit));
+    }
+    response_.body += as_view(bytes);
+  } else {
+    return 0;
+  }
+  received_bytes_ += bytes.size();
+  return bytes.size();
+}
+
+std::uint64_t Exchange::moved_bytes() const {
+  if (call_.download != nullptr) return route_ == Route::to_download ? received_bytes_ : 0;
+  if (call_.body == nullptr || !driven_) return sent_bytes_ + received_bytes_;
+  curl_off_t written = 0;
+  curl_easy_getinfo(handle(), CURLINFO_SIZE_UPLOAD_T, &written);
+  const auto sent = static_cast<std::uint64_t>(written);
+  return sent - std::min(sent, connection_->unacknowledged_bytes()) + received_bytes_;
+}
+
+Verdict Exchange::finish(int code) {
+  driver_.remove(handle());
+  driven_ = false;
+  if (failure_) std::rethrow_exception(failure_);
+  if (route_ == Route::refused) return {};
+  if (code == CURLE_OK) {
+    const bool cut_short = route_ == Route::to_download &&
+                           call_.download->filled_bytes < call_.download->buffer.size();
+    return cut_short ? Verdict{Outcome::failed, "a reply was cut short"} : call_.judge(response_);
+  }
+  // A server may refuse a request and hang up while the body is still being sent.
+  if (response_.status >= 400 && code == CURLE_SEND_ERROR) return call_.judge(response_);
+
+  std::string cause = connection_->describe(code);
+  const std::string url = connection_->peer().url();
+  if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+    fail(ErrorKind::denied,
+         "cannot {}: cannot verify the certificate of {} ({}); check the host name, and set "
+         "AWS_CA_BUNDLE to the file of the authority that signed it",
+         call_.subject, url, cause);
+  }
+  if (code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT ||
+      (code == CURLE_SSL_CONNECT_ERROR && cause.find("wrong version") != std::string::npos)) {
+    fail(ErrorKind::invalid, "cannot {}: {} does not speak that protocol ({}); check the endpoint",
+         call_.subject, url, cause);
+  }
+  return {is_unreachable(code) ? Outcome::unreachable : Outcome::failed, std::move(cause)};
+}
+
+}  // namespace railyard::s3

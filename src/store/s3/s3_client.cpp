@@ -1,0 +1,51 @@
+#include "store/s3/s3_client.hpp"
+
+namespace railyard::s3 {
+
+Account::Account(Config config, Runtime& runtime)
+    : config_(std::move(config)), runtime_(runtime), credentials_(config_, runtime) {}
+
+std::shared_ptr<Bucket> Account::bucket(const std::string& name, const Context& context,
+                                        const std::optional<std::string>& region) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Bucket>& known = buckets_[name];
+  if (known && (!region || known->region == *region)) return known;
+
+  auto found = std::make_shared<Bucket>();
+  found->name = name;
+  found->region = region ? *region : configured_region(config_.settings).text;
+  if (const auto endpoints = configured_endpoints(config_.settings)) {
+    found->transport = transport_to(endpoints->peers, context);
+  } else {
+    const auto [peer, bucket_in_host] = aws_endpoint(name, found->region);
+    found->named_in_host = bucket_in_host;
+    found->is_aws = true;
+    found->transport = transport_to({peer}, context);
+  }
+  // The addresses of AWS's own name are one store by definition.
+  const std::size_t count = found->transport->fabric().endpoints.size();
+  found->vetted = found->witnesses = std::vector<bool>(count, count == 1 || found->is_aws);
+  return known = found;
+}
+
+std::shared_ptr<Transport> Account::transport_to(const std::vector<Peer>& peers,
+                                                 const Context& context) {
+  for (const auto& [known_peers, transport] : transports_) {
+    if (known_peers == peers) return transport;
+  }
+  Fabric fabric = discover_fabric(peers, config_);
+  for (const std::string& warning : fabric.warnings) context.notify(warning);
+  auto transport = std::make_shared<Transport>(
+      std::move(fabric),
+      Access{configured_ca_bundle(config_.settings).text, config_.settings.environment()},
+      config_.policy, runtime_);
+  transports_.emplace_back(peers, transport);
+  return transport;
+}
+
+void Account::rest() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [peers, transport] : transports_) transport->rest();
+}
+
+}  // namespace railyard::s3

@@ -1,0 +1,88 @@
+#include "store/s3/trailer_checksum_body.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/checksum.hpp"
+#include "store/s3/header_checksum_body.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::uint64_t chunk_bytes = mib;
+// A chunk's length and line ends, and the trailer.
+constexpr std::uint64_t framing_bytes = 128;
+constexpr std::string_view line_end = "\r\n";
+
+std::string head_of(std::uint64_t length) { return fmt::format("{:x}\r\n", length); }
+
+std::uint64_t framed_bytes(std::uint64_t length) {
+  return head_of(length).size() + length + line_end.size();
+}
+
+std::string trailer_of(const std::string& checksum) {
+  return fmt::format("0\r\n{}:{}\r\n\r\n", crc32c_header_name, checksum);
+}
+
+}  // namespace
+
+TrailedBody::TrailedBody(Payload& payload, const Context& context)
+    : payload_(payload),
+      checksums_(divide_up(payload.size(), chunk_bytes)),
+      window_bytes_(length_of(0) + framing_bytes),
+      buffer_(context.buffers.acquire(Errand::slots * window_bytes_, context.stop)) {}
+
+std::uint64_t TrailedBody::length_of(std::uint64_t chunk) const {
+  return std::min(chunk_bytes, payload_.size() - chunk * chunk_bytes);
+}
+
+std::uint64_t TrailedBody::size() const {
+  const std::uint64_t last = checksums_.size() - 1;
+  return last * framed_bytes(chunk_bytes) + framed_bytes(length_of(last)) +
+         trailer_of(crc32c_header(0)).size();
+}
+
+std::size_t TrailedBody::read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) {
+  const std::uint64_t stride = framed_bytes(chunk_bytes);
+  const std::uint64_t chunk = std::min(offset / stride, checksums_.size() - 1);
+  if (offset == chunk * stride && buffer.size() >= window_bytes_) return load(chunk, buffer).size();
+  Window& window = windows_[slot];
+  if (window.chunk != chunk) {
+    window.chunk.reset();
+    window = {chunk, load(chunk, buffer_.span().subspan(slot * window_bytes_, window_bytes_))};
+  }
+  return window.framed.copy(buffer.data(), buffer.size(), offset - chunk * stride);
+}
+
+std::string_view TrailedBody::load(std::uint64_t chunk, std::span<char> room) {
+  const std::string head = head_of(length_of(chunk));
+  const auto data = room.subspan(head.size(), length_of(chunk));
+  payload_.read(chunk * chunk_bytes, data);
+  const auto known = payload_.last_checksum();
+  checksums_[chunk] = known ? *known : crc32c(as_view(data));
+
+  // A flight reads from the start, so by its last chunk every checksum is known.
+  std::string tail(line_end);
+  if (chunk + 1 == checksums_.size()) tail += trailer_of(checksum());
+  std::ranges::copy(head, room.data());
+  std::ranges::copy(tail, data.data() + data.size());
+  return {room.data(), head.size() + data.size() + tail.size()};
+}
+
+void TrailedBody::add_headers(Fields& headers) const {
+  headers["content-encoding"] = "aws-chunked";
+  headers["x-amz-content-sha256"] = "STREAMING-UNSIGNED-PAYLOAD-TRAILER";
+  headers["x-amz-decoded-content-length"] = std::to_string(payload_.size());
+  headers["x-amz-trailer"] = crc32c_header_name;
+}
+
+std::string TrailedBody::checksum() const {
+  std::uint32_t whole = 0;
+  for (std::uint64_t chunk = 0; chunk < checksums_.size(); ++chunk) {
+    whole = crc32c_join(whole, checksums_[chunk], length_of(chunk));
+  }
+  return crc32c_header(whole);
+}
+
+}  // namespace railyard::s3

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "io/context.hpp"
+#include "store/s3/http.hpp"
+
+namespace railyard::s3 {
+
+/// A body in S3's "aws-chunked" encoding, whose CRC32C follows it in a trailer. So it is read as it
+/// is sent, once, through a window that stays in the processor's cache, however large it is.
+class TrailedBody final : public Body {
+ public:
+  TrailedBody(Payload& payload, const Context& context);
+
+  [[nodiscard]] std::uint64_t size() const override;
+  std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
+  [[nodiscard]] std::size_t wanted_buffer_bytes() const override { return window_bytes_; }
+  void add_headers(Fields& headers) const override;
+  [[nodiscard]] std::string checksum() const override;
+
+ private:
+  struct Window {
+    std::optional<std::uint64_t> chunk;
+    std::string_view framed;
+  };
+
+  [[nodiscard]] std::uint64_t length_of(std::uint64_t chunk) const;
+  std::string_view load(std::uint64_t chunk, std::span<char> room);
+
+  Payload& payload_;
+  std::vector<std::uint32_t> checksums_;
+  std::uint64_t window_bytes_;
+  Buffer buffer_;
+  std::array<Window, Errand::slots> windows_;
+};
+
+}  // namespace railyard::s3

@@ -1,0 +1,44 @@
+#include "transfer/path_conflicts.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "io/parallel.hpp"
+#include "transfer/prefix_checker.hpp"
+
+namespace railyard {
+
+void refuse_object_as_folder(Store& store, const std::string& folder) {
+  try {
+    if (!store.stat(without_slash(folder), false) || !is_empty_folder(store, folder)) return;
+  } catch (const Error& error) {
+    // Credentials that may only write cannot look, and the writes will tell of anything worse.
+    if (error.kind() == ErrorKind::denied) return;
+    throw;
+  }
+  fail(ErrorKind::conflict, "{} must be a folder, but an object has that name; remove it first",
+       store.locate(without_slash(folder)));
+}
+
+void refuse_clashes(const Plan& plan, Store& destination) {
+  std::string previous;
+  FileStack own_files;
+  for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
+    std::vector<std::string> folders;
+    for (const Segment& segment : plan.batch(batch)) {
+      const std::string& path = segment.entry.path;
+      if (segment.part > 0) continue;
+      const auto above = own_files.pass(path);
+      for (auto folder = parent_of(path); !previous.starts_with(folder);
+           folder = parent_of(folder)) {
+        if (std::ranges::count(above, without_slash(folder), &FileStack::File::path) == 0)
+          folders.emplace_back(folder);
+      }
+      previous = path;
+    }
+    parallel_for(folders.size(), destination.traits().width,
+                 [&](std::size_t index) { refuse_object_as_folder(destination, folders[index]); });
+  }
+}
+
+}  // namespace railyard

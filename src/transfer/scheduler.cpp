@@ -1,0 +1,201 @@
+#include "transfer/scheduler.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.hpp"
+
+namespace railyard {
+namespace {
+
+// Claims that a worker may hold: enough to keep its rails busy, and few enough that the rest of a
+// slow worker's share can be taken without sending anything twice.
+constexpr std::size_t least_claims_held = 6;
+constexpr Duration claims_last_for = 1s;
+// With no shares, whoever comes first gets the last batches, while the others stand idle.
+constexpr std::size_t least_claims_without_a_share = 3;
+constexpr Duration claims_without_a_share_last_for = 500ms;
+
+// Launchers start workers unevenly, and a share is best done by its owner.
+constexpr Duration owners_head_start = 1s;
+constexpr int looks_in_a_round = 8;
+constexpr std::uint32_t workers_that_look_often = 32;
+constexpr Duration longest_idle_sleep = 1500ms;
+
+// A live worker's batch is sent again once it has taken this long, and this many times as long as
+// any of the idle worker's own.
+constexpr Duration least_patience = 3500ms;
+constexpr int patience_in_tasks = 3;
+constexpr Duration blind_patience = 30s;
+
+}  // namespace
+
+Schedule::Schedule(const ReceiptTree& receipts, const Team* team, std::map<Node, std::string> found,
+                   const Context& context)
+    : receipts_(receipts),
+      team_(team),
+      context_(context),
+      began_(context.runtime.now()),
+      held_(std::move(found)) {
+  for (const auto& [node, receipt] : held_) done_.insert(node);
+  if (team == nullptr) return;
+  const std::size_t count = receipts.batch_count();
+  if (team->size == 0) {
+    focus_ = context.runtime.random() % count;
+    began_ -= owners_head_start;
+    return;
+  }
+  own_next_ = divide_up(count * team->place, team->size);
+  own_end_ = divide_up(count * (team->place + 1), team->size);
+  focus_ = std::min(own_next_, count - 1);
+}
+
+std::optional<Schedule::Node> Schedule::next() {
+  for (const Instant idle_since = context_.runtime.now();;) {
+    throw_if_stopped(context_.stop);
+    std::unique_lock lock(mutex_);
+    const std::uint64_t records_seen = records_;
+    lock.unlock();
+
+    if (is_done(receipts_.root(), false)) return std::nullopt;
+    if (has_room()) {
+      if (team_ != nullptr) team_->crew.check();
+      if (const auto own = own_next()) return own;
+      int looks_left = team_ != nullptr ? looks_in_a_round : std::numeric_limits<int>::max();
+      if (const auto found = search(receipts_.root(), looks_left)) return found;
+      if (is_done(receipts_.root(), false)) return std::nullopt;
+      if (looks_left <= 0) focus_ = context_.runtime.random() % receipts_.batch_count();
+    }
+    wait(idle_since, records_seen);
+  }
+}
+
+void Schedule::wait(Instant idle_since, std::uint64_t records_seen) {
+  std::unique_lock lock(mutex_);
+  const auto has_news = [&] { return records_ != records_seen; };
+  if (team_ == nullptr) {
+    recorded_.wait(lock, context_.stop.token(), has_news);
+  } else if (!running_.empty() || has_news()) {
+    recorded_.wait_for(lock, context_.stop.token(), team_->crew.poll_interval(idle_since),
+                       has_news);
+  } else {
+    lock.unlock();
+    // One worker's look is enough, so in a large crew each looks less often.
+    const Duration interval =
+        team_->crew.poll_interval(idle_since) * std::max(team_->size / workers_that_look_often, 1U);
+    context_.runtime.sleep(std::min(interval, longest_idle_sleep), context_.stop);
+  }
+}
+
+bool Schedule::has_room() {
+  const std::lock_guard lock(mutex_);
+  const Instant now = context_.runtime.now();
+  const bool has_share = team_ == nullptr || team_->size > 0;
+  const Duration lately = has_share ? claims_last_for : claims_without_a_share_last_for;
+  while (!lately_ended_.empty() && now - lately_ended_.front() > lately) {
+    lately_ended_.pop_front();
+  }
+  const std::size_t least = has_share ? least_claims_held : least_claims_without_a_share;
+  return team_ == nullptr || running_.size() < std::max(least, lately_ended_.size());
+}
+
+std::optional<Schedule::Node> Schedule::own_next() {
+  while (own_next_ < own_end_) {
+    const Node batch{0, own_next_++};
+    if (!is_done(batch, true) && take(batch)) return batch;
+  }
+  return std::nullopt;
+}
+
+std::optional<Schedule::Node> Schedule::search(Node node, int& looks_left) {
+  if (is_running(node) || is_done(node, true)) return std::nullopt;
+  bool ready = true;
+  for (const Node child : search_order(node)) {
+    if (looks_left <= 0) return std::nullopt;
+    if (const auto found = search(child, looks_left)) return found;
+    ready = ready && is_done(child, false);
+  }
+  if (!ready) return std::nullopt;
+
+  const bool too_early =
+      team_ != nullptr && node.level == 0 && context_.runtime.now() - began_ < owners_head_start;
+  if (too_early || !take(node)) {
+    --looks_left;
+    return std::nullopt;
+  }
+  if (node.level == 0) focus_ = node.index;
+  return node;
+}
+
+// Backwards from the focus, so that a thief begins at the end of a share, far from its owner.
+std::vector<Schedule::Node> Schedule::search_order(Node node) const {
+  std::vector<Node> children = receipts_.children_of(node);
+  if (team_ == nullptr || children.empty()) return children;
+  Node focus{0, focus_};
+  while (focus.level + 1 < node.level) focus = focus.parent();
+  std::ranges::reverse(children);
+  const auto first = std::ranges::find(children, focus);
+  if (first != children.end()) std::ranges::rotate(children, first);
+  return children;
+}
+
+bool Schedule::take(Node node) {
+  Claims::Claim claim;
+  std::unique_lock lock(mutex_);
+  if (team_ != nullptr) {
+    std::optional<Duration> patience;
+    if (node.level == 0 && running_.empty()) {
+      patience = longest_task_ ? std::max(least_patience, patience_in_tasks * *longest_task_)
+                               : blind_patience;
+    }
+    const bool idle = running_.empty();
+    lock.unlock();
+    claim = team_->crew.claims().take(team_->task(node.name()), patience);
+    if (!claim) return false;
+    if (idle) team_->crew.confirm();
+    lock.lock();
+  }
+  running_[node] = {std::move(claim), context_.runtime.now()};
+  return true;
+}
+
+bool Schedule::is_running(Node node) {
+  const std::lock_guard lock(mutex_);
+  return running_.contains(node);
+}
+
+bool Schedule::is_done(Node node, bool ask_store) {
+  std::unique_lock lock(mutex_);
+  if (done_.contains(node)) return true;
+  lock.unlock();
+  if (team_ == nullptr || !ask_store || !receipts_.exists(node)) return false;
+  lock.lock();
+  done_.insert(node);
+  return true;
+}
+
+std::string Schedule::receipt_of(Node node) {
+  std::unique_lock lock(mutex_);
+  if (auto held = held_.extract(node)) return std::move(held.mapped());
+  lock.unlock();
+  return receipts_.require(node);
+}
+
+void Schedule::record(Node node, std::string receipt) {
+  // Nobody else needs a lone worker's root. So a transfer of one batch leaves no trace at all.
+  if (team_ != nullptr || node != receipts_.root()) receipts_.put(node, receipt);
+  const std::lock_guard lock(mutex_);
+  const Instant now = context_.runtime.now();
+  if (node.level == 0) {
+    longest_task_ = std::max(longest_task_.value_or(0s), now - running_.at(node).since);
+    lately_ended_.push_back(now);
+  }
+  if (team_ == nullptr) held_[node] = std::move(receipt);
+  for (const Node child : receipts_.children_of(node)) done_.erase(child);
+  done_.insert(node);
+  running_.erase(node);
+  ++records_;
+  recorded_.notify_all();
+}
+
+}  // namespace railyard

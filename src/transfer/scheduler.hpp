@@ -1,0 +1,67 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "cluster/coordinator.hpp"
+#include "transfer/receipts.hpp"
+
+namespace railyard {
+
+/// Which node of the receipt tree this worker does next: a batch to send, or receipts to merge.
+///
+/// A worker begins with its own share of the batches. Then it searches the tree from the root, near
+/// its share first, for what has no receipt and no live claim, which takes requests in proportion
+/// to the tree's height. With no team, all is its own and it asks the store nothing.
+class Schedule {
+ public:
+  using Node = ReceiptTree::Node;
+
+  /// `found` are receipts that are known to exist.
+  Schedule(const ReceiptTree& receipts, const Team* team, std::map<Node, std::string> found,
+           const Context& context);
+
+  /// Waits until there is something to do. Nothing once the root is done. One thread at a time.
+  std::optional<Node> next();
+
+  /// Of a node that is done. Each is asked for once.
+  std::string receipt_of(Node node);
+  void record(Node node, std::string receipt);
+
+ private:
+  struct Running {
+    Claims::Claim claim;
+    Instant since;
+  };
+
+  std::optional<Node> own_next();
+  std::optional<Node> search(Node node, int& looks_left);
+  [[nodiscard]] std::vector<Node> search_order(Node node) const;
+  bool take(Node node);
+  bool is_done(Node node, bool ask_store);
+  bool is_running(Node node);
+  bool has_room();
+  void wait(Instant idle_since, std::uint64_t records_seen);
+
+  const ReceiptTree& receipts_;
+  const Team* team_;
+  const Context& context_;
+  Instant began_;
+  std::size_t own_next_ = 0;
+  std::size_t own_end_ = 0;
+  std::size_t focus_ = 0;  ///< The batch around which the search begins.
+
+  std::mutex mutex_;
+  std::condition_variable_any recorded_;
+  std::set<Node> done_;
+  std::map<Node, Running> running_;
+  std::map<Node, std::string> held_;  ///< Spares reading back what is at hand.
+  std::deque<Instant> lately_ended_;
+  std::optional<Duration> longest_task_;
+  std::uint64_t records_ = 0;
+};
+
+}  // namespace railyard

@@ -1,0 +1,131 @@
+#include "data/prefetch.hpp"
+
+#include <gtest/gtest.h>
+
+#include <future>
+
+namespace railyard {
+namespace {
+
+constexpr std::uint64_t whole_budget = 16 * mib;
+
+/// Any index names the same object, which is read as a small one is.
+class Repeated final : public Origin {
+ public:
+  Located locate(std::size_t index, std::uint64_t /*likely_bytes*/,
+                 const SmallReads::Placer& place) override {
+    place(object_bytes).value().back() = static_cast<char>(index);
+    return {.size = object_bytes, .was_read = true};
+  }
+  const Sources& sources() override { return sources_; }
+
+  static constexpr std::uint64_t object_bytes = 256 * kib;
+
+ private:
+  Sources sources_;
+};
+
+struct Feeder {
+  explicit Feeder(Budget& budget)
+      : context{system_runtime(), budget.buffers(), tally, stop.get_token()},
+        prefetch(origin, {.end = 200, .budget_bytes = whole_budget, .width = 4}, budget, context) {}
+  Feeder(const Feeder&) = delete;
+  ~Feeder() { stop.request_stop(); }
+
+  void await(std::uint64_t bytes) const {
+    while (tally.moved_bytes < bytes) std::this_thread::sleep_for(1ms);
+  }
+  void expect_all_in_order() {
+    std::size_t count = 0;
+    while (const auto fetched = prefetch.next(finished)) {
+      EXPECT_EQ(fetched->bytes().back(), static_cast<char>(count++));
+    }
+    EXPECT_EQ(count, 200);
+  }
+
+  Repeated origin;
+  Tally tally;
+  std::stop_source stop;
+  Context context;
+  std::atomic<std::size_t> finished = 0;
+  Prefetch prefetch;
+};
+
+TEST(BudgetThreads, ThePoolLendsOnlyWhatTheSharesLeave) {
+  Budget budget;
+  budget.set_total(whole_budget);
+  Budget::Share first(budget, gib);
+  const Budget::Share second(budget, gib);
+  EXPECT_EQ(Budget::Share(budget, 8 * mib).limit_bytes(), 6 * mib);
+  EXPECT_EQ(first.limit_bytes(), 12 * mib);
+  first.hold(12 * mib);
+  EXPECT_EQ(first.limit_bytes(), 12 * mib);
+  EXPECT_EQ(second.limit_bytes(), 3 * mib);
+
+  const Buffer rest = budget.buffers().acquire(4 * mib, {});
+  auto more = std::async(std::launch::async, [&] { return budget.buffers().acquire(mib, {}); });
+  EXPECT_EQ(more.wait_for(20ms), std::future_status::timeout);
+  first.hold(11 * mib);
+  EXPECT_EQ(more.get().span().size(), mib);
+}
+
+TEST(PrefetchThreads, ReadersShareOneBudgetAndOneThatWaitsStopsNoOther) {
+  Budget budget;
+  budget.set_total(whole_budget);
+  const Budget::Share onlooker(budget, gib);
+  {
+    const Feeder idle(budget);
+    idle.await(11 * mib);
+    Feeder busy(budget);
+    busy.await(2 * mib);
+    std::this_thread::sleep_for(20ms);
+    EXPECT_LE(idle.tally.moved_bytes, 12 * mib);
+    EXPECT_LT(idle.tally.moved_bytes + busy.tally.moved_bytes, whole_budget);
+    busy.expect_all_in_order();
+  }
+  EXPECT_EQ(onlooker.limit_bytes(), 12 * mib);
+}
+
+/// Objects of zeros, each larger than the budget. The first one's size comes last.
+struct SlowToBegin final : Origin {
+  Located locate(std::size_t index, std::uint64_t /*likely_bytes*/,
+                 const SmallReads::Placer& /*place*/) override {
+    if (index == 0) may_answer.wait(false);
+    return {.size = 2 * whole_budget};
+  }
+  const Sources& sources() override { return none; }
+
+  std::atomic<bool> may_answer = false;
+  Sources none;
+};
+
+TEST(PrefetchThreads, ALargeObjectTakesNoMemoryOutOfItsTurn) {
+  Budget budget;
+  budget.set_total(whole_budget);
+  Tally tally;
+  Context context{system_runtime(), budget.buffers(), tally};
+  SlowToBegin origin;
+  Prefetch prefetch(origin, {.end = 2, .budget_bytes = whole_budget, .width = 4, .in_pieces = true},
+                    budget, context);
+  while (tally.files == 0) std::this_thread::sleep_for(1ms);
+  EXPECT_FALSE(prefetch.wait_for(20ms));
+  EXPECT_EQ(tally.moved_bytes, 0);
+
+  origin.may_answer = true;
+  origin.may_answer.notify_all();
+  std::atomic<std::size_t> finished = 0;
+  std::uint64_t bytes = 0;
+  while (const auto piece = prefetch.next(finished)) bytes += piece->size;
+  EXPECT_EQ(bytes, 4 * whole_budget);
+}
+
+TEST(PrefetchThreads, GoesOnOneByOneIfNothingIsLeft) {
+  Budget budget;
+  budget.set_total(whole_budget);
+  Budget::Share greedy(budget, gib);
+  greedy.hold(whole_budget);
+  Feeder(budget).expect_all_in_order();
+}
+
+}  // namespace
+}  // namespace railyard

@@ -1,0 +1,230 @@
+#include "fs/fs_session.hpp"
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "container/format/layout.hpp"
+#include "container/gc/destroy.hpp"
+#include "support/memory_store.hpp"
+#include "support/refusal.hpp"
+#include "support/thread_job.hpp"
+#include "support/worker.hpp"
+
+namespace railyard::fs {
+namespace {
+
+constexpr std::string_view turns = ".railyard/work/turns/";
+
+bool writes_a_record(const StoreRequest& request) {
+  return request.key.starts_with(layout::log) && request.verb == StoreRequest::Verb::create;
+}
+
+/// A connection, whose records' replies can be lost.
+struct Editor {
+  explicit Editor(Store& store, Runtime& runtime = system_runtime())
+      : worker(runtime, store, store, 0s) {
+    worker.context.notify = [this](std::string_view) { ++notices; };
+    worker.script.before = [this](const StoreRequest& request) {
+      if (!writes_a_record(request)) return;
+      before_a_record();
+      if (loses_replies)
+        worker.script.at(request.step, {Fault::When::after, ErrorKind::outcome_unknown});
+    };
+    volume.emplace(
+        worker.destination,
+        FileSystemOptions{.commits = CommitPolicy::on_request, .staging = testing::TempDir()},
+        16 * mib, worker.context);
+  }
+
+  void put(const std::string& path, std::string_view bytes) {
+    const NodePtr file = volume->open(path, O_WRONLY | O_CREAT, {});
+    volume->write(file, 0, bytes);
+    volume->release(file);
+  }
+
+  void commit_a_folder(const std::string& path) {
+    volume->make(path, FileType::folder, "", {});
+    volume->commit_all();
+  }
+
+  // Made twice, these edits would put the longer content in both files.
+  void rotate(const std::string& path) {
+    put(path, "short");
+    volume->rename(path, path + ".old", true);
+    put(path, "much longer");
+  }
+
+  void expect_rotated(const std::string& path) {
+    EXPECT_EQ(volume->look_up(path + ".old").value().entry.size, 5);
+    EXPECT_EQ(volume->look_up(path).value().entry.size, 11);
+  }
+
+  Worker worker;
+  std::atomic<int> notices = 0;
+  std::atomic<bool> loses_replies = false;
+  std::function<void()> before_a_record = [] {};
+  std::optional<Volume> volume;
+};
+
+class Volumes : public testing::Test {
+ protected:
+  MemoryStore store{{.manners = Manners::s3}};
+};
+using VolumesThreads = Volumes;
+
+TEST_F(Volumes, EditsAreNotMadeAgainAfterACommitWhoseReplyWasLost) {
+  Editor editor(store);
+  editor.rotate("file");
+  editor.loses_replies = true;
+  refusal([&] { editor.volume->commit_all(); }, ErrorKind::outcome_unknown);
+  editor.loses_replies = false;
+  editor.volume->commit_all();
+  editor.expect_rotated("file");
+  EXPECT_FALSE(store.get(layout::record(3)));
+}
+
+TEST_F(VolumesThreads, NorAreTheyByAGroupWhoeverLostTheReply) {
+  Editor reader(store);
+  on_ranks(3, [&](const std::shared_ptr<Group>& group) {
+    checkpoint::Peers peers(group);
+    Editor editor(store);
+    const std::string own = std::to_string(peers.rank());
+    editor.rotate("together" + own);
+    editor.loses_replies = true;
+    refusal([&] { editor.volume->commit_all(peers); }, ErrorKind::outcome_unknown);
+    editor.loses_replies = false;
+    editor.volume->commit_all(peers);
+
+    editor.rotate("alone" + own);
+    editor.loses_replies = peers.rank() == 2;
+    if (editor.loses_replies)
+      refusal([&] { editor.volume->commit_all(); }, ErrorKind::outcome_unknown);
+    editor.volume->commit_all(peers);
+    for (const std::string rank : {"0", "1", "2"}) {
+      editor.expect_rotated("together" + rank);
+      editor.expect_rotated("alone" + rank);
+    }
+  });
+  EXPECT_TRUE(store.get(layout::record(4)));
+  EXPECT_FALSE(store.get(layout::record(5)));
+}
+
+TEST_F(VolumesThreads, AWriterThatWouldLoseEveryRaceGetsItsTurn) {
+  constexpr int most_commits = 2000;
+  Editor busy(store);
+  Editor slow(store);
+  std::atomic<int> commits = 0;
+  const std::jthread committing([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested() && commits < most_commits; ++commits)
+      busy.commit_a_folder(std::to_string(commits));
+  });
+  slow.before_a_record = [&] {
+    const int seen = commits;
+    while (commits < std::min(seen + 2, most_commits) && store.files(turns).size() < 2)
+      std::this_thread::sleep_for(1ms);
+  };
+
+  slow.commit_a_folder("slow");
+  Container container(slow.worker.destination, slow.worker.context);
+  container.open();
+  container.take_sequence("no edit", 0);
+  EXPECT_LT(commits, most_commits);
+}
+
+TEST_F(Volumes, OnlyWhatHasChangedIsUploadedAndARenameCopiesNothing) {
+  Editor editor(store);
+  const auto uploaded = [&] {
+    const auto is_data = [](const StoreRequest& request) {
+      return request.verb == StoreRequest::Verb::put &&
+             name_in_parent(request.key).starts_with("object");
+    };
+    editor.volume->commit_all();
+    return editor.worker.destination.traffic(is_data).bytes;
+  };
+  editor.put("file", std::string(mib, 'x'));
+  EXPECT_EQ(uploaded(), mib);
+  editor.put("file", "new");
+  editor.volume->rename("file", "other", true);
+  EXPECT_EQ(uploaded(), mib + 3);
+}
+
+TEST_F(Volumes, ADeadWriterLosesItsPlaceInTheQueue) {
+  Editor editor(store);
+  store.put_note(std::string(turns) + "000000000001-dead", "1000");
+  for (int commit = 0; commit < 9; ++commit) editor.commit_a_folder(std::to_string(commit));
+  EXPECT_THAT(store.files(turns), testing::IsEmpty());
+}
+
+TEST_F(Volumes, AnIdleConnectionCatchesUpInFewRequests) {
+  Editor idle(store);
+  Container busy(store, idle.worker.context);
+  busy.open();
+  Editor last(store);
+  for (const int records : {1, 2, 3, 4, 5, 6, 7, 8, 500}) {
+    for (int record = 1; record < records; ++record) busy.take_sequence("any", 0);
+    last.commit_a_folder(std::to_string(records));
+    const auto reads = [&] {
+      return idle.worker.destination.traffic(StoreRequest::Verb::get, layout::log).requests;
+    };
+    const std::uint64_t before = reads();
+    EXPECT_TRUE(idle.volume->look_up(std::to_string(records)));
+    EXPECT_LT(reads() - before, 40);
+  }
+}
+
+class ShiftedClock final : public Runtime {
+ public:
+  [[nodiscard]] Instant now() const override { return system_runtime().now(); }
+  [[nodiscard]] std::int64_t wall_time_ns() const override {
+    return system_runtime().wall_time_ns() + shift.load().count();
+  }
+  std::uint64_t random() override { return system_runtime().random(); }
+  void sleep(Duration duration, const std::stop_token& stop) override {
+    system_runtime().sleep(duration, stop);
+  }
+
+  std::atomic<Duration> shift = Duration();
+};
+
+TEST_F(VolumesThreads, WhatEditsLeaveBehindExpiresByItself) {
+  ShiftedClock clock;
+  Editor editor(store, clock);
+  const auto objects = [&] {
+    return std::ranges::count_if(store.files(layout::edits), [](const std::string& key) {
+      return name_in_parent(key).starts_with("object");
+    });
+  };
+  for (const std::string_view bytes : {"first", "later"}) {
+    editor.put("file", bytes);
+    editor.volume->commit_all();
+  }
+  ASSERT_EQ(objects(), 2);
+  while (objects() > 1) {
+    clock.shift = clock.shift.load() + std::chrono::minutes(1);
+    std::this_thread::sleep_for(10ms);
+  }
+  Editor other(store);
+  const NodePtr file = other.volume->open("file", O_RDONLY, {});
+  std::string bytes(5, '-');
+  other.volume->read(file, 0, bytes, {});
+  EXPECT_EQ(bytes, "later");
+}
+
+TEST_F(VolumesThreads, AnIdleConnectionWritesNothingWhereItsContainerWas) {
+  ShiftedClock clock;
+  {
+    Editor idle(store, clock);
+    idle.put("file", "bytes");
+    idle.volume->commit_all();
+    Container container(store, idle.worker.context);
+    destroy(container, false);
+    clock.shift = std::chrono::hours(1);
+    while (idle.notices == 0 && store.files().empty()) std::this_thread::sleep_for(10ms);
+  }
+  EXPECT_THAT(store.files(), testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace railyard::fs

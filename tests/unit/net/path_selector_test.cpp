@@ -1,0 +1,115 @@
+#include "net/path_selector.hpp"
+
+#include <gmock/gmock.h>
+
+#include "net/simulation.hpp"
+#include "net/topology.hpp"
+#include "support/fixtures.hpp"
+
+namespace railyard {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::SizeIs;
+using testing::UnorderedElementsAre;
+
+/// A process on a recorded machine, with rails ib0 to ib7 and eight gateways that all answer.
+class Process {
+ public:
+  Process(const std::string& machine, const Position& position, const PathPolicy& policy = {})
+      : fabric_(place(machine, position, policy)), selector_(fabric_, policy, clock_) {
+    for (std::size_t path = 0; path < fabric_.paths.size(); ++path) health().heard(path);
+  }
+
+  Health& health() { return selector_.health(); }
+
+  /// The rails of so many large requests, or of as many as get a credit.
+  std::vector<std::size_t> start(std::size_t count) {
+    const Demand demand{.bytes = 5 * mib};
+    std::vector<std::size_t> rails;
+    while (rails.size() < count) {
+      const auto path = selector_.choose({demand, demand.bytes, {}});
+      if (!path) break;
+      selector_.board(*path, demand.direction, demand.bytes);
+      rails.push_back(fabric_.paths[*path].rail);
+    }
+    return rails;
+  }
+
+ private:
+  static Fabric place(const std::string& machine, const Position& position,
+                      const PathPolicy& policy) {
+    Fabric fabric = simulation::full_mesh(8, 8);
+    for (Rail& rail : fabric.rails) rail.name.replace(0, 4, "ib");
+    Topology::from_xml(fixture("topology/" + machine + ".xml"))
+        .measure(fabric.rails, position, policy.numa_range);
+    return fabric;
+  }
+
+  simulation::VirtualClock clock_;
+  Fabric fabric_;
+  PathSelector selector_;
+};
+
+TEST(PathSelector, NearRailsFillFirstAndFarOnesTakeTheRest) {
+  Process process("two-sockets", {{1}});
+  EXPECT_THAT(process.start(8), ElementsAre(4, 5, 6, 7, 4, 5, 6, 7));
+  EXPECT_THAT(process.start(100), ElementsAre(0, 1, 2, 3, 0, 1, 2, 3));
+}
+
+TEST(PathSelector, NearOnlyWaitsForANearRail) {
+  EXPECT_THAT(Process("two-sockets", {{1}}, {.near_only = true}).start(100),
+              testing::AllOf(SizeIs(8), Each(testing::Ge(4))));
+}
+
+TEST(PathSelector, RailsWithinTheNumaRangeTakeTurns) {
+  EXPECT_THAT(Process("two-sockets", {{1}}, {.numa_range = 21}).start(8),
+              ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+TEST(PathSelector, TheGpuCountsBeforeTheProcess) {
+  EXPECT_THAT(Process("eight-gpus", {{0}, 5}).start(8), ElementsAre(5, 5, 4, 4, 6, 7, 6, 7));
+}
+
+TEST(PathSelector, HealthCountsBeforeTheGpu) {
+  Process process("eight-gpus", {{0}, 5}, {.near_only = true});
+  for (std::size_t path = 5 * 8; path < 6 * 8; ++path) process.health().failed(path, "reset");
+  EXPECT_THAT(process.start(100), ElementsAre(4, 4));
+}
+
+TEST(PathSelector, ALinkThatIsDownCountsAtOnce) {
+  Process process("eight-gpus", {{0}, 5});
+  process.health().set_link(5, false);
+  EXPECT_THAT(process.start(1), ElementsAre(4));
+}
+
+TEST(PathSelector, AFailureCostsTheSensitivityAndASuccessGivesItBack) {
+  Process process("two-sockets", {{0}}, {.health_sensitivity = 300});
+  Health& health = process.health();
+  for (const int expected : {700, 400, 100, 0}) {
+    health.failed(0, "reset");
+    EXPECT_EQ(health.of_path(0), expected);
+  }
+  EXPECT_EQ(health.of_rail(0), Health::full);
+  EXPECT_EQ(health.of_endpoint(0), Health::full);
+  health.succeeded(0);
+  EXPECT_EQ(health.of_path(0), 300);
+}
+
+TEST(PathSelector, RanksStartOnDifferentRailsOfTheirOwnSocket) {
+  for (const bool dealt_in_turn : {false, true}) {
+    std::array<std::vector<std::size_t>, 2> first_rails;
+    for (unsigned rank = 0; rank < 8; ++rank) {
+      const unsigned socket = dealt_in_turn ? rank % 2 : rank / 4;
+      Process process("two-sockets", {{socket}},
+                      {.launch = {.rank = 24 + rank, .local_rank = rank}});
+      first_rails[socket].push_back(process.start(1).at(0));
+    }
+    EXPECT_THAT(first_rails[0], UnorderedElementsAre(0, 1, 2, 3)) << dealt_in_turn;
+    EXPECT_THAT(first_rails[1], UnorderedElementsAre(4, 5, 6, 7)) << dealt_in_turn;
+  }
+}
+
+}  // namespace
+}  // namespace railyard
