@@ -15,10 +15,10 @@ namespace railyard {
 
 /// How cached files outlive the loss of nodes.
 enum class Redundancy : std::uint8_t {
-  single,        ///< They do not.
+  single,        ///< No redundancy.
   partner,       ///< A second copy, in the next failure group of a set.
   xor_parity,    ///< Any one member of a set may be lost.
-  reed_solomon,  ///< Any `set_failures` members may.
+  reed_solomon,  ///< Any `set_failures` members of a set may be lost.
 };
 
 /// One way of keeping datasets. `cache` and `failure_group` are each rank's own.
@@ -36,7 +36,7 @@ struct CacheLevel {
   bool for_output = false;  ///< Outputs take this level.
 };
 
-/// But for what is said to be a rank's own, rank 0's options hold for all.
+/// Rank 0's options hold for all ranks, except those that are marked as each rank's own.
 struct CheckpointOptions {
   std::string container;  ///< If empty, RAILYARD_CONTAINER, or else the prefix.
   /// The folder that all the application's files lie below; the working folder by default.
@@ -62,18 +62,19 @@ struct CheckpointOptions {
   /// Restart from this checkpoint, or from this plain folder below the prefix.
   std::string current;
 
-  /// The rules of need_checkpoint(), each off at 0: every Nth call; after so long; and as often as
-  /// keeps checkpoints within this percentage of the run.
+  /// The rules of need_checkpoint(), each off at 0. A checkpoint is needed on every Nth call; once
+  /// the period has passed; and as often as keeps checkpoints within this percentage of the run.
   std::uint32_t checkpoint_calls = 0;
   std::chrono::duration<double> checkpoint_period{0};
   double checkpoint_overhead = 0;
 
-  /// should_exit() holds from `halt_margin` before `end_time`.
+  /// should_exit() returns true from `halt_margin` before `end_time` on.
   std::optional<Timestamp> end_time;
   std::chrono::seconds halt_margin{0};
 };
 
-/// What a dataset is for. A mere checkpoint may be dropped unflushed; an output may not.
+/// What a dataset is for. One that is only a checkpoint may be dropped unflushed; an output may
+/// not.
 enum class Purpose : std::uint8_t { checkpoint = 1, output = 2, both = 3 };
 
 /// Lets a job write checkpoints at the speed of its cache, and restart from the newest whole one.
@@ -91,7 +92,8 @@ enum class Purpose : std::uint8_t { checkpoint = 1, output = 2, both = 3 };
 /// route() may be called from several threads. The group is never used in the background.
 class RAILYARD_API Checkpointer {
  public:
-  /// With no group, the job is this process alone. Flushes what an earlier run still owed.
+  /// With no group, the job is this process alone. Finishes the flushes that an earlier run left
+  /// pending.
   explicit Checkpointer(const CheckpointOptions& options, std::shared_ptr<Group> group = nullptr,
                         Settings settings = {}, Client::NoticeHandler on_notice = {});
   Checkpointer(Checkpointer&&) noexcept;
@@ -105,28 +107,29 @@ class RAILYARD_API Checkpointer {
   /// ErrorKind::source_changed, once, for a dataset whose files have changed since its completion.
   std::string start_output(std::string_view name = {}, Purpose purpose = Purpose::checkpoint,
                            std::string_view unnamed_stem = "dataset.");
-  /// False, and the dataset is dropped, unless every rank says that it is valid.
+  /// Returns false, and drops the dataset, unless every rank passes true.
   bool complete_output(bool valid = true);
 
-  /// The name of the newest checkpoint that is whole, which has been made ready and checked.
-  /// Nothing only on a first run, or once the job has restarted or begun an output. If there were
-  /// checkpoints and none is usable, it throws ErrorKind::damaged, unless `start-afresh` is set.
+  /// Returns the name of the newest checkpoint that is whole, which has been made ready and
+  /// checked. Returns nullopt only on a first run, or once the job has restarted or begun an
+  /// output. If there were checkpoints and none is usable, it throws ErrorKind::damaged, unless
+  /// `start-afresh` is set.
   std::optional<std::string> have_restart();
   std::string start_restart();
-  /// False unless every rank says that it is valid. have_restart() then offers an older one.
+  /// Returns false unless every rank passes true. have_restart() then offers an older checkpoint.
   bool complete_restart(bool valid = true);
 
-  /// The path to open for a file, which is named absolutely or from the working folder. In an
-  /// output, this adds the file and makes its folders. In a restart it also takes a bare base name,
-  /// and throws ErrorKind::not_found for a file that the checkpoint lacks. Otherwise it is the
-  /// name, after unshare().
+  /// Returns the path to open for a file, which is named absolutely or from the working folder. In
+  /// an output, this adds the file and makes its folders. In a restart it also takes a bare base
+  /// name, and throws ErrorKind::not_found for a file that the checkpoint lacks. At other times it
+  /// calls unshare() and returns the name itself.
   std::string route(std::string_view name);
   /// Makes a path that the application has named safe to write to: a link to a version's file is
   /// replaced with a copy. It needs no job.
   static void unshare(std::string_view name);
-  /// The folder that stands for the prefix. In an output, all that is put in it belongs to the
-  /// dataset. In a restart, it holds the files that this rank wrote, or all if they were another
-  /// number of ranks or `global_restart` is set.
+  /// Returns the folder that stands for the prefix. In an output, all that is put in it belongs to
+  /// the dataset. In a restart, it holds the files that this rank wrote; or all files, if another
+  /// number of ranks wrote the checkpoint or `global_restart` is set.
   std::string folder();
 
   bool need_checkpoint();
@@ -142,7 +145,7 @@ class RAILYARD_API Checkpointer {
 
   /// Returns when all the flushes that are due have committed.
   void wait();
-  /// Likewise, having made the last checkpoint due, unless `flush_every` is 0.
+  /// Like wait(), but first makes the last checkpoint due for a flush, unless `flush_every` is 0.
   void finish();
 
  private:

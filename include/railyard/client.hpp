@@ -49,7 +49,8 @@ struct Summary {
 struct WorkerInfo {
   std::uint32_t rank = 0;
   std::string node;
-  std::optional<Timestamp> last_seen;  ///< At work, by the store's clock. Known for crews only.
+  /// The worker's last heartbeat, by the store's clock. Known for crews only.
+  std::optional<Timestamp> last_seen;
 };
 
 /// A save that has been begun, and neither committed nor cancelled.
@@ -60,7 +61,7 @@ struct TransferInfo {
   std::uint64_t bytes = 0;
   std::uint64_t done_bytes = 0;
   Timestamp begun;
-  std::vector<WorkerInfo> workers;  ///< Of its latest launch.
+  std::vector<WorkerInfo> workers;  ///< Those of the save's latest launch.
 };
 
 /// Who takes part in a call. Workers find each other through the store, by the settings "rank" and
@@ -68,15 +69,14 @@ struct TransferInfo {
 enum class Sharing : std::uint8_t {
   alone,
   collective,  ///< Every rank makes the same call, on the same source and destination.
-  node_local,  ///< Likewise, but the folder to save from or to restore to is each node's own.
+  node_local,  ///< Like `collective`, but the folder to save or restore is each node's own.
 };
 
 /// What a save does about symbolic links that lead out of its folder.
 enum class OutsideLinks : std::uint8_t {
-  refuse,  ///< It fails, since the version would lack what they lead to.
-  follow,  ///< It saves what each link leads to, in the link's place. So too for links that stay
-           ///< inside.
-  keep,    ///< It saves them as links.
+  refuse,  ///< The save fails, since the version would lack what the links lead to.
+  follow,  ///< Saves what each link leads to in its place, even for links that stay inside.
+  keep,    ///< Saves the links as links.
 };
 
 struct SaveOptions {
@@ -117,7 +117,7 @@ struct Damage {
   std::string version;  ///< Empty for a mirror of the log or of the list of versions.
   std::string path;     ///< Empty if the version's index is what is damaged.
   std::string cause;
-  bool repairable = false;  ///< A copy or a cell is lost, but others make up for it.
+  bool repairable = false;  ///< A copy or a fragment is lost, but others make up for it.
 };
 
 struct Verification {
@@ -126,8 +126,8 @@ struct Verification {
   std::uint64_t damage_count = 0;
   Progress totals;
   double seconds = 0;
-  std::uint64_t repaired_count = 0;  ///< Copies, cells, shards and records that were rebuilt.
-  std::string log_loss;  ///< What went, if a repair had to go back to an earlier record.
+  std::uint64_t repaired_count = 0;  ///< Copies, fragments, shards and records rebuilt.
+  std::string log_loss;  ///< What was lost, if a repair had to go back to an earlier record.
 };
 
 struct CancelOptions {
@@ -145,7 +145,7 @@ struct ScavengedDataset {
     saved,
     saved_before,
     would_save,  ///< In a dry run.
-    not_needed,  ///< A checkpoint, and another one is to be restarted from.
+    not_needed,  ///< A checkpoint that is not needed, as a restart would use another.
     incomplete,  ///< Files are missing that parity cannot rebuild.
   };
 
@@ -171,7 +171,8 @@ struct Halt {
   bool now = false;
   std::optional<std::uint32_t> checkpoints;  ///< How many more may be completed.
   std::optional<Timestamp> after;
-  std::optional<Timestamp> before;  ///< By `margin`, or else by the job's own.
+  /// Stop ahead of this time by `margin`, or else by the job's own `halt_margin`.
+  std::optional<Timestamp> before;
   std::optional<std::chrono::seconds> margin;
 
   bool operator==(const Halt&) const = default;
@@ -246,9 +247,9 @@ class RAILYARD_API Client {
                                const CancelOptions& options = {},
                                const Monitor& monitor = {}) const;
 
-  /// One worker of any number that rescue, from a dead job's caches, the datasets that were bound
-  /// for the container. It waits for a missing node for as long as the setting "wait" says. An
-  /// incomplete dataset is returned, not thrown.
+  /// Saves a dead job's unflushed datasets from a cache to the container. Any number of workers may
+  /// make this call together. It waits for a missing node for as long as the setting "wait" says.
+  /// An incomplete dataset is returned, not thrown.
   Scavenging scavenge(std::string_view cache, std::string_view container,
                       const ScavengeOptions& options = {}, const Monitor& monitor = {}) const;
 

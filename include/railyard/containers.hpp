@@ -28,11 +28,12 @@ struct ContainerInfo {
   std::string oclass;
   bool pack = false;
   std::optional<std::uint64_t> keep;
-  std::uint64_t version_count = 0;  ///< Snapshots among them.
+  std::uint64_t version_count = 0;  ///< Including snapshots.
   std::uint64_t snapshot_count = 0;
   std::string newest;
-  std::uint64_t transfer_count = 0;  ///< Unfinished.
-  std::uint64_t bytes = 0;           ///< Of its versions' files. What several share counts once.
+  std::uint64_t transfer_count = 0;  ///< Unfinished transfers.
+  /// The size of its versions' files. Data that several versions share counts once.
+  std::uint64_t bytes = 0;
   AttributeMap attributes;
 };
 
@@ -43,7 +44,7 @@ struct PruneOptions {
   bool dry_run = false;
 };
 
-/// What went or, in a dry run, would go.
+/// What was removed or, in a dry run, would be.
 struct Removal {
   std::vector<Version> versions;
   std::vector<TransferInfo> cancelled;
@@ -67,7 +68,7 @@ class RAILYARD_API Containers {
  public:
   explicit Containers(Client client = Client()) : client_(std::move(client)) {}
 
-  /// Succeeds too if there is one already with the very same options.
+  /// Also succeeds if the container exists already with exactly these options.
   ContainerInfo create(std::string_view container, const ContainerOptions& options = {},
                        const Monitor& monitor = {}) const;
   [[nodiscard]] ContainerInfo query(std::string_view container, const Monitor& monitor = {}) const;
@@ -86,7 +87,7 @@ class RAILYARD_API Containers {
   /// Makes a version's files the newest, as a new checkpoint. Copies nothing.
   Version rollback(std::string_view container, std::string_view name,
                    const Monitor& monitor = {}) const;
-  /// Removes versions, then dead transfers, then all that nothing needs.
+  /// Removes versions, then dead transfers, and then deletes all data that nothing refers to.
   Removal prune(std::string_view container, const PruneOptions& options,
                 const Monitor& monitor = {}) const;
 

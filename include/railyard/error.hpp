@@ -18,7 +18,7 @@ enum class ErrorKind {
   unavailable = 7,       ///< The store did not answer in time. The same call resumes.
   no_space = 8,          ///< A full disk, a quota or a file-size limit. The same call resumes.
   source_changed = 9,    ///< The source changed while it was read.
-  outcome_unknown = 10,  ///< A commit may have happened. The same call settles it.
+  outcome_unknown = 10,  ///< A commit may have happened. The same call resolves it.
   unsupported = 11,      ///< A newer format, or a store that lacks create-if-absent.
   cancelled = 130,       ///< Stopped on request. The same call resumes.
 };

@@ -18,7 +18,7 @@ namespace internal {
 struct Access;
 }
 
-/// A refusal that POSIX has a name for.
+/// An error that has a POSIX errno.
 class RAILYARD_API FileError : public Error {
  public:
   FileError(ErrorKind kind, const std::string& message, int code)
@@ -36,12 +36,13 @@ RAILYARD_API int errno_of(const Error& error);
 enum class CommitPolicy : std::uint8_t {
   /// close() and sync() commit their file, and a change of names or attributes commits itself.
   on_close,
-  write_back,  ///< Likewise, but only sync() waits. The rest follows within about a second.
-  on_request,  ///< Only FileSystem::commit() does. Without it, nothing is kept.
+  /// Like `on_close`, but only sync() waits. Other commits follow within about a second.
+  write_back,
+  on_request,  ///< Only FileSystem::commit() commits. Without it, nothing is kept.
 };
 
 struct FileSystemOptions {
-  std::string version;  ///< This one, read-only. If empty, the newest tree, as it changes.
+  std::string version;  ///< A version to open, read-only. If empty, the newest tree, as it changes.
   bool read_only = false;
   /// Make the container if there is none, unless it is only to be read. A place that holds other
   /// data is refused, with ErrorKind::conflict.
@@ -53,7 +54,7 @@ struct FileSystemOptions {
 
 struct Status {
   FileType type = FileType::file;
-  std::uint64_t id = 0;  ///< Stays with it through renames, and is the same on every node.
+  std::uint64_t id = 0;  ///< Survives renames, and is the same on every node.
   std::uint64_t bytes = 0;
   std::uint32_t mode = 0;  ///< Permission bits. They are kept, not enforced.
   std::uint32_t owner = 0;
@@ -68,7 +69,8 @@ struct FolderEntry {
   Status status;
 };
 
-/// What is unset stays as it is; for something new, it is the usual, or the process's own.
+/// An unset field stays as it is. A new entry gets the default mode, the process's user and group,
+/// and the current time.
 struct StatusChange {
   std::optional<std::uint32_t> mode;
   std::optional<std::uint32_t> owner;
@@ -76,9 +78,9 @@ struct StatusChange {
   std::optional<Timestamp> modified;
 };
 
-/// An open file. Thread-safe; copies refer to the same opening. It outlives a rename or a removal.
-/// If the last copy goes without close(), its writes wait for the next commit; unless commits are
-/// on request, that comes at the latest when the connection ends.
+/// An open file. Thread-safe; copies refer to the same handle. It outlives a rename or a removal.
+/// If the last copy is destroyed without close(), its writes wait for the next commit; unless
+/// commits are on request, that comes at the latest when the connection ends.
 class RAILYARD_API File {
  public:
   struct State;
@@ -88,7 +90,7 @@ class RAILYARD_API File {
   std::size_t read(std::uint64_t offset, std::span<const std::span<char>> buffers) const;
   void write(std::uint64_t offset, std::string_view bytes) const;
   void write(std::uint64_t offset, std::span<const std::string_view> pieces) const;
-  /// Atomic among those who share the FileSystem. Returns where the bytes went.
+  /// Atomic among the users of one FileSystem. Returns the offset at which the bytes were written.
   std::uint64_t append(std::string_view bytes) const;
   void truncate(std::uint64_t bytes) const;
 
@@ -97,7 +99,7 @@ class RAILYARD_API File {
 
   /// Commits the file's writes or, if commits are on request, uploads them.
   void sync() const;
-  /// What close() does, but the file stays open.
+  /// Does what close() does, but leaves the file open.
   void flush() const;
   void close() const;
 
@@ -126,7 +128,7 @@ class RAILYARD_API FileSystem {
   /// `flags` are open(2)'s: O_RDONLY, O_WRONLY or O_RDWR, with O_CREAT, O_EXCL and O_TRUNC.
   [[nodiscard]] File open(std::string_view path, int flags, const StatusChange& if_new = {}) const;
 
-  /// Nothing if it does not exist.
+  /// Returns nullopt if the path does not exist.
   [[nodiscard]] std::optional<Status> status(std::string_view path) const;
   /// Up to `most` entries, in a fixed order. To go on, pass the last one as `after`.
   [[nodiscard]] std::vector<FolderEntry> list(std::string_view folder,
@@ -143,12 +145,13 @@ class RAILYARD_API FileSystem {
   void change_status(std::string_view path, const StatusChange& change) const;
 
   [[nodiscard]] std::map<std::string, std::string> attributes(std::string_view path) const;
-  /// With no value, removes it.
+  /// With no value, removes the attribute.
   void set_attribute(std::string_view path, std::string_view name,
                      std::optional<std::string_view> value) const;
 
   /// Commits every change so far, those of open files too, at once. After an error they are still
-  /// pending. Changes that are pending when the last copy and the last File go are lost.
+  /// pending. With CommitPolicy::on_request, changes that are pending when the last copy and the
+  /// last File are destroyed are lost.
   void commit() const;
   /// Collective: one commit of all the ranks' changes, with the same result on all. Afterwards each
   /// rank's open files show the others' writes.

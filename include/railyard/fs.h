@@ -40,7 +40,7 @@ enum {
   RAILYARD_FS_ON_REQUEST = 8  /* Only railyard_fs_commit commits. */
 };
 
-/* Zero is the default of each. */
+/* Zero selects the default of each field. */
 typedef struct railyard_fs_options {
   unsigned flags;
   const char* version;    /* This one, read-only, rather than the newest tree. */
@@ -53,9 +53,9 @@ typedef struct railyard_fs_options {
 /* `options` may be NULL. */
 int railyard_fs_connect(const char* container, const railyard_fs_options* options,
                         railyard_fs** fs);
-/* Commits, unless commits are on request. Frees the handle even if that fails. Takes NULL. */
+/* Commits, unless commits are on request. Frees the handle even if that fails. Accepts NULL. */
 int railyard_fs_disconnect(railyard_fs* fs);
-/* Every change so far, those of open files too. After a failure they are still pending. */
+/* Commits every change so far, those of open files too. After a failure they are still pending. */
 int railyard_fs_commit(railyard_fs* fs);
 
 /* Files */
@@ -63,7 +63,7 @@ int railyard_fs_commit(railyard_fs* fs);
 /* O_RDONLY, O_WRONLY or O_RDWR, with O_CREAT, O_EXCL and O_TRUNC. No umask applies to `mode`. */
 int railyard_fs_open(railyard_fs* fs, const char* path, int flags, mode_t mode,
                      railyard_file** file);
-/* Frees the handle even if it fails. Takes NULL. */
+/* Frees the handle even if closing fails. Accepts NULL. */
 int railyard_file_close(railyard_file* file);
 
 /* `*count` is short only at the file's end. */
@@ -97,7 +97,7 @@ int railyard_fs_opendir(railyard_fs* fs, const char* path, railyard_dir** dir);
 /* `*name` is NULL at the end, and good until the next call. There is no "." or "..". `status` may
  * be NULL. */
 int railyard_dir_read(railyard_dir* dir, const char** name, struct stat* status);
-/* Takes NULL. */
+/* Accepts NULL. */
 int railyard_dir_close(railyard_dir* dir);
 
 /* Attributes */
@@ -110,9 +110,9 @@ int railyard_fs_setxattr(railyard_fs* fs, const char* path, const char* name, co
                          size_t bytes);
 int railyard_fs_removexattr(railyard_fs* fs, const char* path, const char* name);
 
-/* `*bytes` holds the buffer's size, and gets the result's. With a NULL buffer that is all that they
- * do; with one that is too small they give ERANGE. A link's target ends in a NUL, which counts, and
- * so does each name of a list. */
+/* For these three, `*bytes` holds the buffer's size, and gets the result's. With a NULL buffer they
+ * only report the size; with one that is too small they return ERANGE. A link's target ends in a
+ * NUL, which counts, and so does each name of a list. */
 int railyard_fs_readlink(railyard_fs* fs, const char* path, char* buffer, size_t* bytes);
 int railyard_fs_getxattr(railyard_fs* fs, const char* path, const char* name, void* buffer,
                          size_t* bytes);

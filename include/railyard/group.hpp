@@ -25,8 +25,8 @@ class RAILYARD_API Group {
   [[nodiscard]] virtual std::uint32_t rank() const = 0;
   [[nodiscard]] virtual std::uint32_t size() const = 0;
 
-  /// Starts all the messages at once, and returns when all have ended. Those from one rank to
-  /// another match in order, and in size. None is empty, above 1 GiB, or for the caller itself.
+  /// Starts all the messages at once, and returns when all have completed. Messages from one rank
+  /// to another match in order, and in size. None is empty, above 1 GiB, or for the caller itself.
   virtual void exchange(std::span<const Outgoing> outgoing, std::span<const Incoming> incoming) = 0;
 };
 

@@ -34,7 +34,7 @@ class MpiGroup final : public Group {
   MpiGroup(const MpiGroup&) = delete;
   MpiGroup& operator=(const MpiGroup&) = delete;
 
-  /// May come after MPI_Finalize.
+  /// May run after MPI_Finalize.
   ~MpiGroup() override {
     if (mpi_is_running()) MPI_Comm_free(&communicator_);
   }
@@ -58,7 +58,7 @@ class MpiGroup final : public Group {
     for (MPI_Request& request : requests.all) check(MPI_Wait(&request, MPI_STATUS_IGNORE));
   }
 
-  /// The duplicate, for collective calls of the caller's own.
+  /// The duplicated communicator, for collective calls of the caller's own.
   [[nodiscard]] MPI_Comm communicator() const {
     require_mpi();
     return communicator_;
@@ -84,7 +84,7 @@ class MpiGroup final : public Group {
   }
 
  private:
-  /// Withdraws what a failure has left under way, whose buffers are about to go.
+  /// Cancels the requests that a failure has left pending, as their buffers are about to be freed.
   struct Requests {
     explicit Requests(std::size_t count) : all(count, MPI_REQUEST_NULL) {}
     ~Requests() {
@@ -98,7 +98,7 @@ class MpiGroup final : public Group {
     std::vector<MPI_Request> all;
   };
 
-  // MPI would abort the job.
+  // An MPI call before MPI_Init or after MPI_Finalize would abort the job.
   static void require_mpi() {
     if (mpi_is_running()) return;
     throw Error(ErrorKind::invalid,

@@ -52,7 +52,7 @@ struct Finding {
 
 struct NetworkCheck {
   std::vector<PathCheck> paths;
-  // Each of these is unset if no path let it be tried.
+  // Each of these is unset if no working path allowed its test.
   std::optional<bool> same_objects;
   std::optional<bool> checks_crc32c;
   std::optional<bool> checks_md5;

@@ -25,10 +25,10 @@ struct PrefetchOptions {
 
 /// One object or, if pieces were asked for, the next piece of one.
 struct Fetched {
-  std::size_t index = 0;  ///< Of its name.
+  std::size_t index = 0;  ///< The object's position in the list of names.
   std::uint64_t offset = 0;
   std::uint64_t object_bytes = 0;
-  /// Where the bytes arrived. They are the caller's now, and no longer count against the budget.
+  /// The buffer with the bytes. It is the caller's now, and no longer counts against the budget.
   std::shared_ptr<char> memory;
   std::size_t size = 0;
   /// From the object's first request until these bytes had arrived and been checked, without the
@@ -56,10 +56,10 @@ class RAILYARD_API Prefetcher {
   Prefetcher& operator=(Prefetcher&&) noexcept;
   ~Prefetcher();
 
-  /// Nothing after the last. An object that cannot be read throws Error in its turn, and the call
-  /// after that goes on with the next name.
+  /// Returns the next object or piece, or nullopt after the last. An object that cannot be read
+  /// throws Error in its turn, and the call after that goes on with the next name.
   std::optional<Fetched> next();
-  /// Whether next() would now return, or throw, at once.
+  /// Waits for at most `longest`. Returns whether next() would now return, or throw, at once.
   bool wait_for(std::chrono::nanoseconds longest);
 
   /// From now on next() throws ErrorKind::cancelled. Not for use in a signal handler.

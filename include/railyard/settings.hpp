@@ -19,7 +19,7 @@ struct RAILYARD_API SettingInfo {
   std::string_view fallback;     ///< The value when nothing sets it; may be empty.
   std::string_view help;
 
-  /// "RAILYARD_RETRY_COUNT".
+  /// The setting's environment variable, such as "RAILYARD_RETRY_COUNT".
   [[nodiscard]] std::string variable() const;
 };
 

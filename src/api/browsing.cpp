@@ -17,7 +17,8 @@ using Look = std::function<void(Browser&, const std::string& path)>;
 class Shelf {
  public:
   Shelf(Call& call, const Location& location, std::string_view name) : root_(location.resolved()) {
-    // Opening costs more than asking, unless it succeeds.
+    // Try to open the location itself, which is the usual case. For its parents a stat comes first,
+    // as that is cheaper than an open that fails.
     if (!open(call)) {
       for (root_ = location; !root_.is_root() && !container_;) {
         root_ = root_.parent();
@@ -32,7 +33,7 @@ class Shelf {
     browser_.emplace(*store_, version_);
   }
 
-  /// Where in the container the location leads.
+  /// The location's path inside the container.
   [[nodiscard]] const std::string& inner_path() const { return inner_path_; }
 
   void look_at(const std::string& path, const Look& look) {

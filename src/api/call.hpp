@@ -20,7 +20,7 @@ struct Client::State {
   NoticeHandler on_notice;
 };
 
-/// One call of a Client, from start to end.
+/// The engine handle and the timing for one call of a Client.
 class Call : public EngineUse {
  public:
   Call(const Config& config, const Client::NoticeHandler& on_notice, Monitor::State& monitor);
@@ -33,14 +33,15 @@ class Call : public EngineUse {
   Instant started_;
 };
 
-/// Both must outlive it.
+/// Returns a function that passes notices to `on_notice`, or else to standard error. Both arguments
+/// must outlive it.
 Notify notifier(const Config& config, const Client::NoticeHandler& on_notice);
 
-/// The container at a location, as of now, if there is one.
+/// Opens the container at a location, and reads its current state. `exists` says if there is one.
 struct Opened {
   Opened(Call& call, const Location& location);
 
-  /// These throw ErrorKind::not_found.
+  /// These throw ErrorKind::not_found if the container, or the named version, does not exist.
   void require() const;
   [[nodiscard]] VersionRecord require(std::string_view name) const;
 
@@ -53,16 +54,17 @@ struct Opened {
 
 std::string node_name(const Settings& settings);
 
-/// This process as one of a crew that meets at a location.
+/// Describes this process as a worker of a crew that has its rendezvous at the given location.
 WorkerSetup worker_for(const Config& config, const Location& meeting_place);
 
-/// For a location that is to be written below: see transfer/path_conflicts.hpp.
+/// Throws if an S3 object has the name of a folder that is about to be written in. See
+/// transfer/path_conflicts.hpp.
 void refuse_object_at(Call& call, const Location& folder);
 
 /// A file, or a folder that exists, with the store that it is found in.
 struct Found {
   std::unique_ptr<Store> store;
-  ObjectInfo info;  ///< Its key is empty if it is the store's root.
+  ObjectInfo info;  ///< The key is empty for a folder, which is the root of `store`.
 };
 
 struct Search {
@@ -71,7 +73,7 @@ struct Search {
   bool prefer_folder = false;
 };
 
-/// Throws ErrorKind::not_found if there is neither.
+/// Finds the file or folder at a location. Throws ErrorKind::not_found if there is neither.
 Found find(Call& call, const Location& location, Search search);
 
 }  // namespace railyard

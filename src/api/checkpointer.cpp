@@ -102,7 +102,7 @@ void Client::set_halt(std::string_view container, const Halt& halt, const Monito
   Call call(state_->config, state_->on_notice, *monitor.state_);
   Opened opened(call, Location::parse(container));
   if (!opened.exists && halt == Halt{}) return;
-  // A new log where the real one is out of sight would pass for a first run.
+  // If the real container is only out of sight, a new one would make a job look like a first run.
   if (!opened.exists) checkpoint::open_unless_first_run(opened.container);
   opened.container.open_or_create();
   if (!opened.exists) {

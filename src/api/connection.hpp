@@ -13,7 +13,7 @@
 
 namespace railyard {
 
-/// What a connection is made from.
+/// What is needed to connect to a container, and to connect again in a forked child.
 struct Approach {
   Approach(std::string_view container, Settings settings, Client::NoticeHandler handler)
       : location(Location::parse(container).resolved()),
@@ -87,7 +87,8 @@ struct File::State {
         opening([this, if_new] {
           fs::Volume& volume = file_system->volume();
           auto opened = std::make_unique<Opening>(volume, volume.open(path, flags, if_new, id));
-          // A forked child opens it again: the same file, which it must not empty again.
+          // A forked child runs this again. It must get the same file, and must not truncate it
+          // again.
           if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) {
             const std::lock_guard lock(opened->node->mutex);
             id = opened->node->content.id();

@@ -29,8 +29,8 @@ std::string job_id(const Settings& settings) {
   return {};
 }
 
-// The save would have the edits that the mount has yet to commit, and the mount would make them
-// again.
+// The saved version would include edits that the mount has yet to commit, and the mount would then
+// apply them a second time.
 void refuse_own_write_back_mount(const Location& folder, const Location& container) {
   if (folder.bucket) return;
   std::string mounted(PATH_MAX, '\0');
@@ -43,7 +43,7 @@ void refuse_own_write_back_mount(const Location& folder, const Location& contain
        folder.text(), container.text());
 }
 
-// With --if-exists, it would pass for a first run.
+// A version's folder has no log, so with --if-exists it would be mistaken for a first run.
 void refuse_folder_of_version(Call& call, Store& store, const Location& location) {
   if (location.is_root() || is_empty_folder(store, "")) return;
   try {
@@ -57,7 +57,7 @@ void refuse_folder_of_version(Call& call, Store& store, const Location& location
        location.text(), location.parent().text(), location.name());
 }
 
-// Nothing only for --if-exists, on a true first run.
+// Returns nullopt only with --if-exists, on a true first run.
 std::optional<VersionRecord> version_to_restore(Call& call, Container& source, const Location& from,
                                                 const Location& to, const RestoreOptions& options) {
   Store& store = source.store();
@@ -65,7 +65,7 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
   if (!source.open()) {
     refuse_folder_of_version(call, store, from);
     if (!options.if_exists) fail_no_container(store.locate(""));
-    // A crew has met in the destination by now.
+    // A crew's rendezvous has already made the destination, which must not count as other data.
     const std::string below = from.contains(to) ? from.path_to(to) : "";
     require_first_run(store, OtherFiles::refused, split(below, '/').front());
     return std::nullopt;
@@ -124,7 +124,8 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   const auto destination = call.open(to);
   require_folder_or_nothing(*destination);
   refuse_object_at(call, to);
-  // Before a crew meets in the destination, which could make the missing folder.
+  // Check this before a crew's rendezvous in the destination, which could create the missing
+  // folder.
   if (options.if_exists) require_parent(*store);
   const auto find_version = [&](Container& source) {
     return version_to_restore(call, source, from, to, options);
@@ -139,7 +140,7 @@ Summary Client::restore(std::string_view container, std::string_view folder,
   const bool node_local = options.sharing == Sharing::node_local;
   const auto restore = [&]() -> std::string {
     Container source(*store, call.context());
-    // A node-local crew meets in the container, so there has to be one.
+    // A node-local crew has its rendezvous in the container, so the container must exist.
     const auto version = alone || node_local ? find_version(source) : std::nullopt;
     if (!version && (alone || node_local)) return "";
     if (!alone) {

@@ -1,7 +1,7 @@
-// Client::copy_each, which sorts pairs of files into transfers.
+// Client::copy_each, which groups pairs of files into transfers.
 //
-// How they are sorted depends on names and permissions alone, not on the sources or on what has
-// arrived. So a rerun finds the same bookkeeping, and so does a call that abandons the copy.
+// The grouping depends on names and permissions alone, not on the sources or on what has been
+// copied. So a rerun finds the same bookkeeping, and so does a call that abandons the copy.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -30,7 +30,7 @@ struct Move {
   Location destination;
 };
 
-/// The moves of one transfer, in byte order, and the folder that holds its bookkeeping.
+/// The file copies of one transfer, in byte order, and the folder that holds its bookkeeping.
 struct Bundle {
   Location root;
   std::span<const Move> moves;
@@ -67,8 +67,8 @@ std::vector<Move> sorted_moves(const std::vector<FilePair>& pairs) {
   return moves;
 }
 
-// Whether to write in a folder that the caller has put no file in. The top of a bucket is often
-// closed to those who may write below it, and there is no asking.
+// Whether bookkeeping may go in a folder that is not itself the destination of any file. The root
+// of a bucket is often closed to those who may write below it, and S3 has no way to ask.
 bool may_hold_bookkeeping(Location folder) {
   if (folder.is_root()) return false;
   if (folder.bucket) return true;
@@ -79,7 +79,7 @@ bool may_hold_bookkeeping(Location folder) {
   return true;
 }
 
-// Takes from the front as many moves as one transfer can make.
+// Takes from the front as many file copies as one transfer can make.
 Bundle next_bundle(std::span<const Move> moves) {
   Bundle bundle;
   const Location own = moves.front().destination.parent();
@@ -139,7 +139,7 @@ class PlannedCopy {
   }
 
  private:
-  // Files of one folder share a store. Returns the number of each move's.
+  // Files of one folder share a store. Returns each file copy's index in `sources_`.
   std::vector<std::uint32_t> open_sources(Call& call) {
     std::vector<std::uint32_t> numbers;
     std::map<std::string, std::uint32_t> by_folder;
@@ -165,14 +165,15 @@ class PlannedCopy {
     return std::move(*file);
   }
 
-  // That of any new file, unless the source is more private.
+  // A copy gets the default mode for new files, unless its source is more private.
   [[nodiscard]] std::uint32_t mode_of_copy(std::uint32_t source) const {
     constexpr std::uint32_t read_by_all = S_IRGRP | S_IROTH;
     if ((source & read_by_all) == read_by_all) return Attributes::unknown;
     return (source & DEFFILEMODE & ~umask_) | S_IRUSR | S_IWUSR;
   }
 
-  // Until the end they bear the source's time, by which a rerun tells them from older files.
+  // Until the transfer ends, the copies have their source's time, by which a rerun tells them from
+  // older files.
   void touch_files() const {
     parallel_for(bundle_.moves.size(), destination_->traits().width, [&](std::size_t index) {
       const std::string& path = bundle_.moves[index].destination.path;

@@ -1,4 +1,4 @@
-// Client::copy, which decides what lands where.
+// Client::copy, which decides each source's destination.
 
 #include <algorithm>
 #include <map>
@@ -23,8 +23,8 @@ struct Item {
 /// The sources of a copy. Files of one folder share a store.
 class Items {
  public:
-  /// In a crew, the others must hear of a source that this worker cannot find. So the error waits
-  /// until it has joined them, and the source is taken for what the flags suggest.
+  /// In a crew, the other workers must be told of a source that this worker cannot find. So the
+  /// error is deferred until it has joined them, and the source's type is guessed from `recursive`.
   void add(Call& call, const Location& location, const CopyOptions& options) {
     try {
       add(find(call, location, {.prefer_folder = options.recursive}), location, options.recursive);
@@ -70,7 +70,7 @@ bool is_prefix(Store& store) {
   }
 }
 
-// The folder that the items' paths are below.
+// Sets each item's path in the destination, and returns the folder that the paths are below.
 Location settle_paths(Call& call, std::vector<Item>& items, const Location& destination) {
   const auto store = call.open(destination);
   const auto present = store->stat("", true);

@@ -9,7 +9,7 @@ namespace railyard {
 
 Version describe_version(const VersionRecord& version);
 
-/// `pool` is its location, or empty.
+/// `pool` is the location of the container's pool, or empty.
 ContainerInfo describe_container(const Container& container, const Location& location,
                                  std::string pool);
 

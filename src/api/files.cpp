@@ -19,7 +19,8 @@ FileInfo to_file_info(const ObjectInfo& info) {
   return file;
 }
 
-// "..", or "link/": the folder that this leads to is seldom the one that was meant to go.
+// Detects paths such as ".." and "link/", which seldom lead to the folder that the user meant to
+// remove.
 bool ends_in_dots_or_link(std::string_view path) {
   path = path.substr(0, path.find_last_not_of('/') + 1);
   std::error_code unreadable;
@@ -27,14 +28,14 @@ bool ends_in_dots_or_link(std::string_view path) {
          std::filesystem::is_symlink(path, unreadable);
 }
 
-// A location drops these slashes, but to S3 they are part of a key: "s3://bucket//" is how other
-// tools name the keys that begin with one. It is also what an unset variable leaves.
+// Location drops doubled slashes, but to S3 they are part of a key: "s3://bucket//" is how other
+// tools name the keys that begin with a slash. An unset shell variable also leaves them.
 bool has_dropped_slashes(std::string_view url) {
   url.remove_prefix(url.find("//") + 2);
   return url.ends_with("//") || url.substr(std::min(url.find('/'), url.size())).starts_with("//");
 }
 
-// Also finds an empty folder in S3, which is an object of its own and nothing else.
+// Like find(), but also finds an empty folder in S3, which is only a marker object.
 Found find_entry(Call& call, const Location& where, bool prefer_folder) {
   try {
     return find(call, where, {.follow_link = false, .prefer_folder = prefer_folder});

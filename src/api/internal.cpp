@@ -15,7 +15,7 @@ namespace {
 constexpr std::uint64_t longest_map_bytes = gib;
 constexpr std::string_view map_name = "a file's map";
 
-// The same for all processes of one running kernel.
+// The boot id is the same for all processes of one running kernel.
 std::string read_boot_id() {
   std::string id;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
@@ -111,7 +111,9 @@ struct MapReader::State {
     ~Reading() { stop.request_stop(); }
 
     fs::BlockCache blocks;
-    std::mutex mutex;  ///< For the cursors' patterns, so that a fork leaves none locked.
+    /// Guards the cursors' read patterns. It is per process, so a forked child never finds it
+    /// locked.
+    std::mutex mutex;
   };
 
   explicit State(Approach where)

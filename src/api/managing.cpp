@@ -44,7 +44,7 @@ Removal describe_removal(const Pruned& pruned) {
   return removal;
 }
 
-// A rerun finds the version gone, and has still to free its data.
+// Accepts a version that is already removed, since a rerun of prune has still to free its data.
 void require_now_or_once(const Container& container, std::string_view name) {
   bool known = false;
   container.consult([&](const Record&, Catalogue& catalogue) {

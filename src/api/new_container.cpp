@@ -9,7 +9,7 @@
 namespace railyard {
 namespace {
 
-// A pool is refused later, with better advice.
+// A pool's records do not count as data: a pool is refused later, with a better message.
 bool is_data(std::string_view key) {
   return key != layout::home && key != "lost+found/" && without_slash(key) != Pool::home &&
          !key.starts_with(".railyard-probe-") && !key.starts_with(".railyard-check-");

@@ -79,7 +79,7 @@ void add_space(PoolInfo& info) {
   }
 }
 
-// The containers that only the targets know of.
+// The labels of containers that are on the targets, but missing from the pool's own location.
 std::set<std::string> lost_labels(Call& call, const Pool& pool, const PoolInfo& info,
                                   const std::vector<std::string>& labels) {
   std::set<std::string> lost;
@@ -92,7 +92,8 @@ std::set<std::string> lost_labels(Call& call, const Pool& pool, const PoolInfo& 
   return lost;
 }
 
-// A target that was away has had the newest record since, but not the indexes that it missed.
+// Whether a target lacks mirrors of the log or of an index. One that was unavailable for a while
+// may have the newest record, and yet lack the indexes written meanwhile.
 bool lacks_mirrors(const Container& container) {
   Store& store = container.store();
   const Sources stores = store.with_targets();
@@ -142,7 +143,7 @@ PoolInfo describe_pool(Call& call, const Pool& pool) {
   return info;
 }
 
-// One that is damaged, or half destroyed, must not hide the others.
+// A container that is damaged, or half destroyed, must not hide the others.
 std::vector<ContainerInfo> describe_containers(Call& call, const Pool& pool) {
   std::vector<std::string> labels = labels_in(call, pool);
   std::ranges::sort(labels);
@@ -162,7 +163,7 @@ std::vector<ContainerInfo> describe_containers(Call& call, const Pool& pool) {
   return found;
 }
 
-// Without its first record, it is no pool any more.
+// The first record goes first: without it, the location no longer counts as a pool.
 void remove_pool_record(Call& call, const Location& location) {
   const auto record = call.open(location.child(Pool::home));
   record->remove({layout::record(1)});

@@ -1,4 +1,4 @@
-// Prefetcher: from a location and names to an Origin, and a fresh start after a fork.
+// Prefetcher: turns a location and names into an Origin, and starts again in a forked child.
 
 #include <algorithm>
 #include <numeric>
@@ -23,7 +23,7 @@ constexpr std::size_t largest_window_names = 32768;
 // long that the first batches come late, and the threads spend their time waking each other.
 constexpr std::size_t most_requests_ahead = 64;
 
-/// What outlives a fork. Nothing in it is guarded by a lock.
+/// The state that a forked child inherits. Nothing in it is guarded by a lock.
 struct Order {
   Config config;
   Client::NoticeHandler on_notice;
@@ -121,7 +121,7 @@ class VersionOrigin final : public Origin {
     std::ranges::sort(window, {},
                       [&](std::size_t index) { return std::string_view(names[index]); });
 
-    // If the index cannot be read, the rest of the window does not wait to find that out again.
+    // If the index cannot be read, fail the rest of the window at once, without trying it again.
     std::exception_ptr failure;
     std::map<std::size_t, Answer> answers;
     for (const std::size_t index : window) {
@@ -161,7 +161,7 @@ class VersionOrigin final : public Origin {
   std::map<std::size_t, Answer> found_;
 };
 
-/// All that belongs to one process.
+/// The state that each process has for itself. A forked child makes a new one.
 struct Reading {
   explicit Reading(Order& order)
       : call(order.config, order.on_notice, monitor), store(call.open(order.location)) {

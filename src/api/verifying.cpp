@@ -39,7 +39,7 @@ void replace_targets(Call& call, Pool& pool, const VerifyOptions& options) {
   }
 }
 
-// Mends the pool's targets and the container's log.
+// Repairs the pool's targets and the container's log.
 void prepare_repair(Call& call, const Location& container, const VerifyOptions& options,
                     Verification& report) {
   auto pool = container.is_root() ? std::nullopt : find_pool(call, container.parent());
@@ -51,7 +51,8 @@ void prepare_repair(Call& call, const Location& container, const VerifyOptions& 
     probe_target(call, *pool, number) ? disabled.push_back(number) : note_move(call, *pool, number);
   }
 
-  // Before an empty target is taken for lost: it may be unmounted, and have the newest records.
+  // Recover the log before an empty target is treated as lost: the target may only be unmounted,
+  // and hold the newest records.
   if (pool) report.repaired_count = restore_log(*open_container_store(call, container));
   const auto store = open_container_store(call, container);
   require_folder_or_nothing(*store);
@@ -93,7 +94,7 @@ void verify_container(Call& call, const Location& location, const VerifyOptions&
       sound_trees.insert(version.tree.key);
       continue;
     }
-    // What has been removed in the meantime is not damaged.
+    // A version that was removed while it was being verified is not damaged.
     const auto present =
         opened.container.open() ? opened.container.find(version.transfer.name) : std::nullopt;
     if (present && present->transfer.id == version.transfer.id) continue;

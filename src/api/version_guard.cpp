@@ -22,7 +22,8 @@ constexpr std::size_t most_folders_asked_blindly = 32;
 
 std::string_view home_name() { return without_slash(layout::home); }
 
-// An error that the write itself will report better, if it matters.
+// Runs a check, and returns false after an error that the write itself will report better, if it
+// matters.
 template <class Look>
 bool finds(const Look& look) {
   try {
@@ -66,7 +67,7 @@ std::string last_record(Store& container) {
   return {};
 }
 
-// Those that have data, or are about to get some, with the names of their versions.
+// Maps the version folders that have data, or are about to get some, to their versions' names.
 std::map<std::string, std::string> version_folders(const Container& container) {
   std::map<std::string, std::string> names;
   container.consult([&](const Record& record, Catalogue& catalogue) {
@@ -93,7 +94,7 @@ class Changes {
     for (std::string_view folder = base_; !folder.empty(); folder = parent_of(folder)) add(folder);
   }
 
-  /// A file or a folder below the base. The folders above it must be added too.
+  /// Adds a file or a folder below the base. The folders above it must be added too.
   void add_below(std::string_view key) {
     // Any other file in a container's root is the user's.
     if (is_folder_key(key) || name_in_parent(key).starts_with(home_name()))
@@ -149,7 +150,7 @@ class Changes {
     return folder.empty() ? top_ : top_.child(without_slash(folder));
   }
 
-  // Whether the plan writes to this small file the very bytes that it has.
+  // Whether the plan would overwrite this small file with the bytes that it already has.
   bool is_rewritten_alike(const std::string& key) {
     const auto present = key.starts_with(base_) ? store_->get(key) : std::nullopt;
     if (!present) return false;
@@ -235,13 +236,14 @@ class Changes {
   Location top_;
   std::unique_ptr<Store> store_;
   std::string_view verb_;
-  std::string base_;  ///< A folder's key below `top_`, as are those of `names_`.
+  std::string base_;  ///< A folder's key below `top_`, like the keys of `names_`.
   Names names_;
   const Plan* plan_ = nullptr;
   const Sources* sources_ = nullptr;
 };
 
-// False if its log is unreadable, or if it has left the pool whose targets it names.
+// False if the container's log is unreadable, or if the container has left the pool whose targets
+// it names.
 bool can_be_destroyed(Call& call, const Location& root) {
   try {
     const Opened opened(call, root);
@@ -314,7 +316,7 @@ void refuse_changing_versions(Call& call, const Location& destination, const Pla
 }
 
 void refuse_removing_versions(Call& call, const Location& doomed, bool is_folder) {
-  // With no record left, these are only remains.
+  // A `.railyard` with no record left is only the remains of a container, and may be removed.
   const bool is_remains = is_folder && doomed.name() == home_name() && !doomed.is_root() &&
                           last_record(*call.open(doomed.parent())).empty();
   Changes changes(call, is_folder && !is_remains ? doomed : doomed.parent(), "change");

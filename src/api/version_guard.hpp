@@ -1,7 +1,7 @@
 // A container's `.railyard` and its versions' folders change only through its log, and so do their
 // counterparts on a pool's targets, and a pool's own records. These checks keep plain copies and
-// removals away from them. Each throws ErrorKind::invalid, and changes nothing. A place that the
-// credentials may not look at passes.
+// removals out of those protected paths. Each check throws ErrorKind::invalid, and changes nothing.
+// A path that the credentials may not read passes.
 #pragma once
 
 #include "api/call.hpp"
@@ -9,21 +9,22 @@
 
 namespace railyard {
 
-/// For a folder that is about to be written in: refuses one that lies in a container's own parts.
-/// A crew needs this before it meets there, when it has no plan yet.
+/// Refuses to write in a folder that lies in a protected path. A crew needs this check before its
+/// rendezvous in the folder, when it has no plan yet.
 void refuse_changing_versions(EngineUse& engine, const Location& folder);
 
-/// Also refuses a plan that leads from `destination` into such parts, and a restore into the root
-/// of the container that it reads. A plan may bring a container to where there is none, or to an
-/// earlier or unfinished copy of that same container.
+/// Also refuses a plan that writes to a protected path below `destination`, and a restore into the
+/// root of the container that it reads. A plan may copy a container to where there is none, or over
+/// an earlier or unfinished copy of that same container.
 void refuse_changing_versions(Call& call, const Location& destination, const Plan& plan,
                               const Sources& sources);
 
-/// For a file, or a folder with all that it holds. A whole container or target passes only if no
-/// other command could remove it.
+/// Checks the removal of a file, or of a folder with all that it holds. A whole container or target
+/// passes only if no other command could remove it.
 void refuse_removing_versions(Call& call, const Location& doomed, bool is_folder);
 
-/// For these files and folders below `folder`, and nothing else that is in them.
+/// Checks the removal of just these files and folders below `folder`, without the folders'
+/// contents.
 void refuse_removing_versions(Call& call, const Location& folder,
                               const std::vector<std::string>& keys);
 

@@ -18,7 +18,7 @@ unsigned char* raw(const char* bytes) {
 
 // Fetched once: OpenSSL otherwise looks the algorithm up, under a lock, for every digest.
 const EVP_MD* fetch(Digest::Algorithm algorithm) {
-  // A program may exit while a transfer's threads are still using it.
+  // No clean-up at exit: a program may exit while a transfer's threads still use OpenSSL.
   [[maybe_unused]] static const int started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // MD5 only detects damage here, so a FIPS system may use it too.
   static const EVP_MD* const md5_method = EVP_MD_fetch(nullptr, "MD5", "-fips");

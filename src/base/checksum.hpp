@@ -9,10 +9,10 @@ struct evp_md_ctx_st;
 
 namespace railyard {
 
-/// Continues from the checksum of the bytes before these.
+/// The CRC32C of `bytes`. `before` is the CRC32C of any bytes that precede them.
 std::uint32_t crc32c(std::string_view bytes, std::uint32_t before = 0);
 
-/// The checksum of two pieces end to end, from theirs and the length of the second.
+/// The CRC32C of two ranges concatenated, from the CRC32C of each and the length of the second.
 std::uint32_t crc32c_join(std::uint32_t first, std::uint32_t second, std::uint64_t second_bytes);
 
 /// A running cryptographic digest.
@@ -23,7 +23,7 @@ class Digest {
   explicit Digest(Algorithm algorithm);
 
   Digest& add(std::string_view bytes);
-  /// The raw bytes. Ends the digest.
+  /// Returns the digest as raw bytes. Nothing may be added afterwards.
   std::string finish();
 
  private:
@@ -34,7 +34,7 @@ std::string md5(std::string_view bytes);
 std::string sha256(std::string_view bytes);
 std::string to_base64(std::string_view bytes);
 
-/// 16 hexadecimal digits that stand for a text.
+/// The first 16 hexadecimal digits of the text's SHA-256.
 std::string short_digest(std::string_view text);
 
 }  // namespace railyard

@@ -86,7 +86,8 @@ Child::~Child() {
   if (!ended_ && !own_session_) TEMP_FAILURE_RETRY(::waitpid(pid_, nullptr, 0));
 }
 
-// A host that reaps all children, or ignores SIGCHLD, takes the status: it then reads as success.
+// If the host program reaps all children or ignores SIGCHLD, the exit status is lost, and the child
+// appears to have succeeded.
 bool Child::has_ended() {
   ended_ = ended_ || ::waitpid(pid_, &status_, WNOHANG) != 0;
   return ended_;

@@ -11,20 +11,22 @@
 namespace railyard {
 
 struct ChildOptions {
-  /// The descriptors of its standard streams; /dev/null where negative.
+  /// The descriptors for the child's standard streams. A negative one means /dev/null.
   int input = -1;
   int output = -1;
   int errors = -1;
-  /// It has no terminal, and signal() reaches what it starts too. If it is abandoned it is not
-  /// waited for, since a process that is stuck in the kernel outlives SIGKILL.
+  /// Starts the child in a new session: it has no terminal, and signal() reaches its whole process
+  /// group. ~Child() does not wait for such a child, since a process that is stuck in the kernel
+  /// outlives SIGKILL.
   bool own_session = false;
 };
 
-/// A running program, which is killed if it is abandoned. No shell reads its words. It gets this
-/// environment, whose PATH finds it, and none of the caller's other descriptors or signal settings.
+/// A child process, which the destructor kills if it is still running. No shell is involved. The
+/// child gets the given environment, whose PATH is searched for the program, and none of the
+/// caller's other descriptors or signal settings.
 class Child {
  public:
-  /// Throws, calling the program `name`, if it cannot start.
+  /// Throws if the program cannot start. The message calls the program `name`.
   Child(std::vector<std::string> words, const Environment& environment, const ChildOptions& options,
         std::string_view name);
   Child(const Child&) = delete;
@@ -33,12 +35,12 @@ class Child {
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   bool has_ended();
-  /// Does nothing once it has ended.
+  /// Sends a signal, unless the child has ended.
   void signal(int number);
 
-  /// As a shell gives it: 128 and the number, after a signal.
+  /// The exit status as a shell reports it: 128 plus the signal's number, if a signal ended it.
   [[nodiscard]] int exit_code() const;
-  /// "status 1", "signal 9".
+  /// How the child ended, for messages: "status 1" or "signal 9".
   [[nodiscard]] std::string ending() const;
 
  private:

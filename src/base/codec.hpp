@@ -101,10 +101,11 @@ T decode(std::string_view bytes, std::string_view source) {
   return value;
 }
 
-/// Compresses, and adds the format number and a checksum.
+/// Makes a frame: the content compressed, with the format number and a checksum.
 std::string to_frame(std::string_view content);
 
-/// Throws ErrorKind::damaged, or ErrorKind::unsupported for a newer format.
+/// Returns a frame's content. Throws ErrorKind::damaged, or ErrorKind::unsupported for a newer
+/// format.
 std::string from_frame(std::string_view frame, std::string_view source);
 
 [[noreturn]] void fail_damaged(std::string_view source, std::string_view cause);

@@ -16,7 +16,7 @@ constexpr auto strategy_names =
     std::to_array<std::string_view>({"adaptive", "round_robin", "least_connections", "rank"});
 
 constexpr unsigned largest_count = std::numeric_limits<std::int32_t>::max();
-// Leaves room to add a timeout to an instant, many times over.
+// Small enough that many timeouts can be added to an Instant without overflow.
 constexpr Duration longest_timeout = std::chrono::hours(1000);
 
 [[noreturn]] void refuse(const Settings::Value& value, std::string_view allowed) {
@@ -73,7 +73,8 @@ Settings::Value strategy_setting(const Settings& settings) {
 Launch launch_of(const Settings& settings) {
   Launch launch = read_launch(settings.environment());
   if (const Settings::Value rank = settings.get("rank"); !rank.text.empty()) {
-    // Copies that a script numbers by itself all inherit the script's own local rank.
+    // Processes that a script starts with its own --rank values all inherit the script's local
+    // rank, which is then wrong.
     if (to_count(rank) != launch.rank) launch.local_rank.reset();
     launch.rank = to_count(rank);
     launch.size_is_guess =

@@ -18,7 +18,7 @@ struct Launch {
   std::optional<std::uint32_t> local_rank;  ///< Among the ranks of this node.
   std::optional<std::uint32_t> nodes;
   std::string origin = "default";  ///< The flag or variable that gave the rank.
-  bool size_is_guess = false;      ///< Nothing gave it: it is just large enough for the rank.
+  bool size_is_guess = false;      ///< No size was given, so `size` is just above the rank.
 
   bool operator==(const Launch&) const = default;
 };

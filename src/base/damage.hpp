@@ -3,13 +3,13 @@
 #include <string>
 #include <string_view>
 
-// The wording of fail_damaged, for callers that know better what can be done.
+// Parts of fail_damaged()'s message, for callers that replace its advice with their own.
 namespace railyard {
 
 inline constexpr std::string_view damage_verdict = " is damaged";
 inline constexpr std::string_view damage_advice = "; use another version or another copy";
 
-/// Such a message with neither of those, as "SOURCE: CAUSE". Any other stays as it is.
+/// Shortens a message from fail_damaged() to "SOURCE: CAUSE". Returns any other message unchanged.
 inline std::string finding_in(std::string message) {
   const std::size_t verdict = message.rfind(damage_verdict);
   if (verdict == std::string::npos || !message.ends_with(damage_advice)) return message;

@@ -28,7 +28,8 @@ class Descriptor {
                                     std::string_view name) const;
   void write_at(std::uint64_t offset, std::string_view bytes, std::string_view name) const;
   void sync(std::string_view name) const;
-  /// For a file that was written: network file systems report failed writes here.
+  /// Closes and checks the result. Use it after writing: network file systems report failed writes
+  /// on close.
   void close(std::string_view name);
 
  private:

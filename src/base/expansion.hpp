@@ -8,8 +8,8 @@
 
 namespace railyard {
 
-/// Reads a list whose items have choices between brackets, such as "gw{1..4}" or "node[01-99]".
-/// A syntax says what the brackets may hold, and words the refusals.
+/// Expands a list whose items have choices between brackets, such as "gw{1..4}" or "node[01-99]". A
+/// subclass defines what the brackets may hold, and the error messages.
 class Expansion {
  public:
   Expansion(const Expansion&) = delete;
@@ -27,15 +27,16 @@ class Expansion {
   Expansion(std::string_view brackets, std::size_t longest_bytes)
       : brackets_(brackets), longest_bytes_(longest_bytes) {}
 
-  /// The choices of several brackets multiply. More than room() are refused before they are made.
+  /// Returns every combination of the choices in the item's brackets. More than room() results are
+  /// refused before they are built.
   [[nodiscard]] Texts expand(std::string_view item) const;
-  /// Appends the numbers, filled with zeros to the width.
+  /// Appends the numbers from `first` to `last`, padded with zeros to `width` digits.
   void count(std::uint64_t first, std::uint64_t last, std::size_t width, Texts& numbers) const;
 
  private:
   [[nodiscard]] virtual Texts choices(std::string_view inside) const = 0;
   [[nodiscard]] virtual std::size_t room() const = 0;
-  /// Throws.
+  /// Must throw an error that describes the fault.
   virtual void refuse(Fault fault) const = 0;
 
   [[nodiscard]] Texts multiply(const Texts& stems, const Texts& endings) const;

@@ -41,7 +41,7 @@ void after_fork_in_child() {
   forks_under_way = 0;
 }
 
-// At loading, since the first guard may be taken while another thread forks.
+// Registered at load time, since the first guard may be taken while another thread forks.
 [[maybe_unused]] const int fork_handlers =
     ::pthread_atfork(before_fork, [] { --forks_under_way; }, after_fork_in_child);
 

@@ -2,12 +2,13 @@
 
 namespace railyard {
 
-/// OpenSSL, libcurl and others have locks of their own, and a child that is forked while one is
-/// held waits for it for ever. So fork() waits, for a few seconds at most, until no thread has a
-/// guard. Take one around a short call into such a library, and wait for no other thread under it.
+/// Delays fork() while a thread is inside a library that has locks of its own, such as OpenSSL or
+/// libcurl. A child that is forked while such a lock is held would wait for it for ever. So fork()
+/// waits, for a few seconds at most, until no thread has a guard. Take a guard around a short call
+/// into such a library, and wait for no other thread while holding it.
 class ForkGuard {
  public:
-  /// Lifts this thread's guard, for a callback that may take long.
+  /// Suspends this thread's guards, for a callback that may take long.
   class Pause {
    public:
     Pause();

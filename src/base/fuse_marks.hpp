@@ -5,7 +5,8 @@ namespace railyard {
 /// statfs's type for FUSE. <linux/magic.h> has it only since 5.17, and clusters have older headers.
 inline constexpr long fuse_magic = 0x65735546;
 
-/// On all that is in a mount with --write-back, it holds the container's location.
+/// An extended attribute of everything in a --write-back mount. Its value is the container's
+/// location.
 inline constexpr const char* write_back_attribute = "system.railyard.write-back";
 
 }  // namespace railyard

@@ -2,7 +2,8 @@
 
 #include <xxhash.h>
 
-// Picks AVX2 or AVX-512 at run time. Only builds for x86 that have the code install this header.
+// This header picks AVX2 or AVX-512 at run time. Only x86 builds of xxHash that have the dispatcher
+// install it.
 #if __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>
 #endif

@@ -73,7 +73,8 @@ Launch read_launch(const Environment& environment) {
                 .origin = std::string(launcher.rank),
                 .size_is_guess = !size};
     }
-    // Slurm, Flux and PALS set PMI's rank beside their own, but give the placement only once.
+    // Slurm, Flux and PALS set PMI's rank beside their own, but the placement may be in only one of
+    // the two sets of variables.
     if (*rank == launch->rank && size.value_or(launch->size) == launch->size) {
       add_placement(environment, launcher, *launch);
     }

@@ -5,7 +5,7 @@
 #include <string_view>
 
 // A key is a path below a store's root: bytes, with '/' between names. A folder's key ends in '/',
-// but for the root's, which is empty. So byte order puts each folder just before what it holds.
+// except the root's, which is empty. So byte order puts each folder just before its contents.
 namespace railyard {
 
 inline constexpr std::size_t longest_name_bytes = 255;
@@ -21,7 +21,7 @@ std::string_view parent_of(std::string_view key);
 /// "c" for "a/b/c" and for "a/b/c/".
 std::string_view name_in_parent(std::string_view key);
 
-/// Why the key is not a path that stays below its root, if it isn't.
+/// Returns nothing if the key is a valid path that stays below its root, and otherwise the reason.
 std::optional<std::string> path_objection(std::string_view key);
 
 }  // namespace railyard

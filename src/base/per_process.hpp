@@ -6,8 +6,8 @@
 #include <functional>
 #include <memory>
 
-// Things with threads and locks, of which a forked child gets one of its own. The parent's is left
-// untouched there: its locks may be held, and its threads are gone.
+// Objects that own threads or locks, and so are made anew in a forked child. The child never
+// touches the parent's instance: its locks may be held, and its threads are gone.
 namespace railyard {
 
 template <class T>
@@ -16,7 +16,8 @@ struct MadeInProcess {
   std::unique_ptr<T> value;
   MadeInProcess* inherited = nullptr;  ///< Keeps leak checkers quiet.
 
-  /// Takes no lock, which a fork could catch held.
+  /// Returns this process's instance, making it if needed. Takes no lock, since a fork could leave
+  /// one held.
   static T& own(std::atomic<MadeInProcess*>& current, const auto& make) {
     MadeInProcess* known = current;
     while (known == nullptr || known->process != ::getpid()) {

@@ -69,7 +69,8 @@ std::string run_program(std::string_view command, const Environment& environment
   const Descriptor writer(ends[1]);
   Child child(std::move(*words), environment, {.output = writer.get()}, name);
 
-  // The program's end counts, not the pipe's: an agent that it leaves behind may hold that open.
+  // Wait for the program to exit, not for end of file: a daemon that it leaves behind may keep the
+  // pipe open.
   const Instant deadline = std::chrono::steady_clock::now() + limits.time;
   std::string output;
   for (;;) {

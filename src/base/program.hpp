@@ -20,11 +20,12 @@ struct ProgramLimits {
   std::size_t output_bytes = mib;
 };
 
-/// Runs a command with no shell, and returns its standard output. It gets this environment, whose
-/// PATH finds it, and none of the caller's descriptors or signal settings. Safe beside threads.
+/// Runs a command with no shell, and returns its standard output. The program gets the given
+/// environment, whose PATH is searched for it, and none of the caller's descriptors or signal
+/// settings. Thread-safe.
 ///
-/// Throws if it cannot start, fails or passes a limit. The message calls it `name`, and quotes
-/// neither the command nor what it printed, which may hold secrets.
+/// Throws if the program cannot start, fails or passes a limit. The message calls the program
+/// `name`, and quotes neither the command nor its output, which may hold secrets.
 std::string run_program(std::string_view command, const Environment& environment,
                         std::string_view name, const ProgramLimits& limits = {});
 

@@ -9,7 +9,7 @@
 
 namespace railyard {
 
-/// Counts what one call has done. Thread-safe.
+/// The files and bytes that one API call has planned, moved and skipped. Thread-safe.
 class Tally {
  public:
   std::atomic<bool> planned = false;

@@ -13,7 +13,7 @@ namespace railyard {
 /// Time, randomness and waiting. Protocols take them from here, so a simulation can supply its own.
 class Runtime {
  public:
-  /// Work beside the caller's. Destroying it asks it to stop, and waits.
+  /// A background task. The destructor requests a stop, and waits for the task to end.
   struct Task {
     virtual ~Task() = default;
   };
@@ -26,16 +26,18 @@ class Runtime {
   virtual std::uint64_t random() = 0;
   /// Throws ErrorKind::cancelled as soon as a stop is requested.
   virtual void sleep(Duration duration, const std::stop_token& stop) = 0;
-  /// By default, on a thread. An Error that leaves the body just ends it.
+  /// Runs `body` in the background, by default on a new thread. An Error that `body` throws ends
+  /// the task, and is ignored.
   virtual std::unique_ptr<Task> start(std::function<void(const std::stop_token&)> body);
 
-  /// 32 hexadecimal digits that nobody else has.
+  /// A unique id of 32 random hexadecimal digits.
   std::string random_id();
-  /// Between half of the duration and all of it.
+  /// A random time between half of `duration` and all of it.
   Duration jitter(Duration duration);
 };
 
-/// Thread-safe, and stateless so that a forked child never repeats its parent's numbers.
+/// The real clock and the kernel's random numbers. Thread-safe, and stateless so that a forked
+/// child never repeats its parent's numbers.
 Runtime& system_runtime();
 
 void throw_if_stopped(const std::stop_token& stop);

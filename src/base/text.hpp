@@ -23,7 +23,7 @@ std::string to_hex(std::string_view bytes);
 /// True for UTF-8 with no control characters.
 bool is_printable(std::string_view text);
 
-/// Decimal digits and nothing else.
+/// Returns nothing unless the text is only decimal digits, and fits in 64 bits.
 std::optional<std::uint64_t> parse_unsigned(std::string_view text);
 
 /// A variable's value, trimmed. One that is set but blank counts as unset.

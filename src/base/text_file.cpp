@@ -53,7 +53,7 @@ std::vector<TextLine> read_text_lines(const std::string& path) {
   std::size_t number = 0;
   for (std::string_view line : split(content, '\n')) {
     ++number;
-    // Files that were joined have a mark in the middle.
+    // Concatenated files can have a byte order mark in the middle.
     if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
     const std::string_view text = trim(line);
     if (text.empty() || text.starts_with('#')) continue;

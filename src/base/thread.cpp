@@ -29,7 +29,7 @@ std::jthread start_thread(std::function<void(std::stop_token)> body) {
   const SignalsBlocked inherited;
   return std::jthread([work = std::move(body)](const std::stop_token& stop) {
     work(stop);
-    // Left to the thread's end, this would take OpenSSL's lock unguarded.
+    // Otherwise OpenSSL would clean up at thread exit, taking its lock without a ForkGuard.
     const ForkGuard guard;
     OPENSSL_thread_stop();
   });

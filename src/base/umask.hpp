@@ -4,7 +4,7 @@
 
 namespace railyard {
 
-/// The process's umask, read without changing it. 077 if it cannot be told.
+/// The process's umask, read without changing it. 077 if /proc does not show it.
 std::uint32_t current_umask();
 
 }  // namespace railyard

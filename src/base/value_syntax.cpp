@@ -60,7 +60,8 @@ std::optional<Duration> time_in(std::string_view unit) {
   return std::nullopt;
 }
 
-// Two fields could be hours and minutes or, as in Slurm, minutes and seconds.
+// Parses "H:M:S". Two fields are refused: they could be hours and minutes or, as in Slurm, minutes
+// and seconds.
 std::optional<Duration> parse_clock_reading(std::string_view text) {
   const auto fields = split(text, ':');
   if (fields.size() != 3) return std::nullopt;
@@ -83,7 +84,7 @@ std::optional<Duration> parse_duration(std::string_view text) {
     const std::size_t end = std::min(
         text.find_first_of("0123456789", text.find_first_not_of("0123456789.")), text.size());
     const Quantity part = split_unit(text.substr(0, end));
-    // "1h30" does not mean thirty seconds to everyone.
+    // Only the first number may lack a unit: the 30 in "1h30" is ambiguous.
     const auto unit = part.unit.empty() && !first ? std::nullopt : time_in(part.unit);
     const auto count = unit ? multiply(part.number, unit->count()) : std::nullopt;
     if (!count || *count > static_cast<std::uint64_t>((longest_duration - total).count()))

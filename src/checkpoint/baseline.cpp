@@ -56,7 +56,8 @@ std::string_view Change::advice() const {
 
 Baseline::Baseline(std::string folder, const Context& context) : folder_(std::move(folder)) {
   const auto store = posix::open_store(folder_, context);
-  // On a network file system the pages were written back just now, so the next write shows.
+  // On a network file system, dirty pages have just been written back, so the next write will
+  // update the mtime. Only local files need a ctime or a hash.
   const bool is_local = posix::is_on_local_disk(folder_);
   std::int64_t latest_ns = 0;
   store->list("", Listing::tree, [&](const ObjectInfo& info) {
@@ -93,7 +94,7 @@ Change::Kind Baseline::compare(const ObjectInfo& now, Store& store, const Contex
     throw;
   }
   if (file.size == 0 || file.type != FileType::file) return Change::Kind::none;
-  // A new mode or a new link moves the ctime too, and harms nothing.
+  // A chmod or a new hard link also changes the ctime, but not the content.
   const bool is_retimed = now.attributes.modified_ns != file.modified_ns ||
                           (file.changed_ns && file.changed_ns != now.changed_ns &&
                            now.attributes.mode == file.mode && has_one_link(store.locate(now.key)));
@@ -101,7 +102,7 @@ Change::Kind Baseline::compare(const ObjectInfo& now, Store& store, const Contex
 }
 
 Change Baseline::find_change(const Context& context) const {
-  // A new store, as an old one would still see a folder that has been replaced.
+  // Open a new store: an existing one would still see the old folder if it has been replaced.
   const auto store = posix::open_store(folder_, context);
   Change gravest;
   std::set<std::string, std::less<>> seen;

@@ -10,9 +10,9 @@
 
 namespace railyard::checkpoint {
 
-/// How a dataset's folder has come to differ from what it held at completion.
+/// A difference between a dataset's folder and what it held when the dataset was completed.
 struct Change {
-  /// In order of how surely it shows that the application had not finished writing.
+  /// Ordered by how surely each shows that the application had not finished writing.
   enum class Kind : std::uint8_t { none, removed, retimed, written, added };
 
   Kind kind = Kind::none;
@@ -25,17 +25,19 @@ struct Change {
   static void fields(auto& self, auto& codec) { codec(self.kind, self.path); }
 };
 
-/// The names, sizes and times in a folder, and the hashes of the files that are open for writing,
-/// whose times may not move. It lives in memory only. Its const calls are thread-safe.
+/// A snapshot of a folder's names, sizes and times, for detecting later changes. Files that are
+/// open for writing are also hashed, because a write may not update their times. It is never
+/// stored. Its const calls are thread-safe.
 class Baseline {
  public:
   Baseline(std::string folder, const Context& context);
 
-  /// The gravest, if there are several.
+  /// Compares the folder with the snapshot. Of several changes, returns one of the highest kind.
   [[nodiscard]] Change find_change(const Context& context) const;
-  /// Throws ErrorKind::source_changed if there is one.
+  /// Throws ErrorKind::source_changed if the folder has changed.
   void require_unchanged(const Context& context) const;
-  /// After Railyard has set the files' modes and times, and before it links to them.
+  /// Records the files' current modification times, and stops comparing ctimes. Call it after
+  /// Railyard has set the files' modes and times, and before it links to them.
   void accept_times(const Context& context);
 
  private:
@@ -45,7 +47,8 @@ class Baseline {
     std::int64_t modified_ns = 0;
     std::string link_target;
     std::uint32_t mode = 0;
-    /// Its ctime, which shows a write even if the time is set back. Not for one with other links.
+    /// The ctime, which shows a write even if the mtime is set back. Unset for a file that has
+    /// other hard links.
     std::optional<std::int64_t> changed_ns;
     std::optional<Hash128> hash;
   };

@@ -6,12 +6,12 @@
 
 namespace railyard::checkpoint {
 
-/// Why ranks cannot write straight into a container that is a folder. Empty if they can, and for a
-/// container in S3, where nobody expects it.
+/// Returns why ranks cannot write straight into a POSIX container. Empty if they can. Also empty
+/// for a container in S3, where no user expects a bypass.
 std::string hindrance_to_bypass(Container& container);
 
-/// Commits files that the ranks have written, durably, into the transfer's own folder. They must
-/// still be as in the baseline, and then get the modes and times of stored files.
+/// Commits files that the ranks have written, durably, into the transfer's own folder. Throws if
+/// they differ from `baseline`. Gives them the read-only modes and the times of stored files.
 VersionRecord commit_in_place(Container& container, const Reservation& transfer,
                               const Dataset& dataset, const std::vector<Share>& shares,
                               Baseline& baseline);

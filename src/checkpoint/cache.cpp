@@ -42,8 +42,8 @@ std::optional<T> read_if_whole(Store& store, const std::string& key, const Conte
   }
 }
 
-// In a folder that is open to all, anyone may have taken a name first, and can swap what is below
-// it.
+// In a world-writable folder, another user may have created a component of the path first, and
+// could then swap what is below it.
 void refuse_planted(const std::filesystem::path& base) {
   std::filesystem::path reached;
   for (const std::filesystem::path& name : base) {
@@ -84,7 +84,8 @@ ShelfLock::ShelfLock(const std::string& folder) {
   }
 }
 
-// Closing would not release it while a forked child, such as a data loader's, has the descriptor.
+// Closing alone would not release the lock while a forked child, such as a data loader, still has
+// the descriptor.
 ShelfLock::~ShelfLock() { ::flock(file_.get(), LOCK_UN); }
 
 bool ShelfLock::is_held(const std::string& folder) {
@@ -102,7 +103,7 @@ std::string Shelf::parity_key(Rank rank, std::uint32_t set) {
   return fmt::format("{}/{}-{}", parity_folder, rank, set);
 }
 
-// Not through `store_`, which would hold on to the folder, even once that has been removed.
+// Uses a temporary store: `store_` would keep the folder open, even after the folder's removal.
 void Shelf::begin_writing() const {
   posix::open_store(folder_, context_)->put_note(writing_key, "");
 }
@@ -165,7 +166,8 @@ std::optional<Dataset> Shelf::dataset() const {
   return fits ? found : std::nullopt;
 }
 
-// It makes no folder, as the shelf may have been evicted. A note that is lost only adds caution.
+// Creates no folder, as the dataset may have been evicted. Errors are ignored: a missing marker
+// only makes scavengers more cautious.
 void Shelf::note_saved() const {
   const Descriptor note(
       ::open(store_->locate(saved_key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
@@ -187,7 +189,7 @@ void Shelf::strip() const {
 }
 
 void Shelf::take_parity_files(const Shelf& stripped) const {
-  // Without them, new ones are made.
+  // If the rename fails, encoding creates new parity files.
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
   std::filesystem::rename(stripped.store_->locate(parity_folder), store_->locate(parity_folder),
@@ -197,13 +199,13 @@ void Shelf::take_parity_files(const Shelf& stripped) const {
 Cache::Cache(const std::string& base, std::string_view container) {
   const Location location = Location::parse(base).resolved();
   if (location.bucket) fail(ErrorKind::invalid, "the cache {} is not a folder; name one", base);
-  // As it was given, since resolving it has followed any link.
+  // Keep the base as the user gave it, because resolved() has followed any symbolic link.
   base_ = base.starts_with("file://") ? location.text() : std::filesystem::absolute(base).native();
   home_ = fmt::format("{}/{}{}", location.path, home_stem, ::geteuid());
   folder_ = fmt::format("{}/{}", home_, short_digest(container));
 }
 
-// The base may be open to all, as /dev/shm is.
+// The base may be world-writable, as /dev/shm is.
 void Cache::require_own() const {
   refuse_planted(parent_of(home_));
   struct stat status{};

@@ -11,13 +11,13 @@
 
 namespace railyard::checkpoint {
 
-/// Shows other jobs and scavengers that a live job uses a shelf. Any number may hold it at once.
-/// On a file system with no locks it shows nothing.
+/// A shared flock that tells other jobs and scavengers that a live job uses a cached dataset. On a
+/// file system without locks, is_held() is always false.
 class ShelfLock {
  public:
   static constexpr const char* key = "lock";
 
-  /// Makes the folder if need be.
+  /// Creates the folder if it is missing.
   explicit ShelfLock(const std::string& folder);
   ShelfLock(const ShelfLock&) = delete;
   ~ShelfLock();
@@ -42,35 +42,39 @@ class Shelf {
   [[nodiscard]] Store& store() const { return *store_; }
   static std::string parity_key(Rank rank, std::uint32_t set);
 
-  /// Around the application's writing. The second throws if the shelf has been removed meanwhile,
-  /// though the application may have made its folders again.
+  /// Call these before and after the application writes. end_writing() throws if the folder was
+  /// removed in between, even if the application has created it again.
   void begin_writing() const;
   void end_writing() const;
 
   void put(const Manifest& manifest) const;
-  /// The ranks that have left a manifest here, in order.
+  /// The ranks that have a manifest in this cache, in ascending order.
   [[nodiscard]] std::vector<Rank> ranks() const;
-  /// Nothing if it is absent, damaged or another attempt's.
+  /// Returns nothing if the rank's manifest is absent, damaged, or from another attempt.
   [[nodiscard]] std::optional<Manifest> manifest(const Dataset& dataset, Rank rank) const;
-  /// These throw ErrorKind::damaged, naming the file.
+  /// Verify a rank's files, or a parity file, against the recorded sizes and checksums. Both throw
+  /// ErrorKind::damaged, naming the file.
   void check(const Share& share) const;
   void check(const Piece& parity) const;
 
-  /// Once all ranks agree that the dataset is complete.
+  /// Durably writes the completion marker. Call it once all ranks have written their manifests.
   void mark_complete(const Dataset& dataset) const;
-  /// Nothing unless it has been marked.
+  /// Reads the completion marker. Returns nothing if it is absent or invalid.
   [[nodiscard]] std::optional<Dataset> dataset() const;
 
-  /// Notes that the container has the dataset, for a scavenger that is given another container.
+  /// Leaves a hint that the container has the dataset. A scavenger that is given another container
+  /// reads it; see Cache::find_unsaved_for_others().
   void note_saved() const;
   [[nodiscard]] bool is_noted_saved() const;
 
-  /// Makes it no dataset any more, at once. remove() frees its space.
+  /// Deletes the markers, so that the folder stops counting as a dataset at once. The files stay
+  /// until remove().
   void condemn() const;
   void remove() const;
   /// Like remove(), but leaves the parity files for take_parity_files().
   void strip() const;
-  /// Takes a stripped shelf's, to write over: that costs half as much as new pages in tmpfs.
+  /// Moves here the parity files that recycle_parity() left in `recycled`, to be overwritten. In
+  /// tmpfs, overwriting costs half as much as allocating new pages.
   void take_parity_files(const Shelf& stripped) const;
 
  private:
@@ -79,7 +83,7 @@ class Shelf {
   std::shared_ptr<Store> store_;
 };
 
-/// What one user keeps below a cache base for one container.
+/// The cached datasets of one user and one container, below a cache base folder.
 class Cache {
  public:
   struct Found {
@@ -90,16 +94,18 @@ class Cache {
 
   Cache(const std::string& base, std::string_view container);
 
-  /// Makes it, private to the user, and returns the id that all who share it read.
+  /// Creates the cache, private to the user. Returns its id, which is the same for all ranks that
+  /// share the cache.
   [[nodiscard]] std::string prepare(const Context& context) const;
   [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] std::string folder_of(const Dataset& dataset) const;
-  /// Every shelf, complete or not.
+  /// Lists every dataset folder, complete or not.
   [[nodiscard]] std::vector<Found> survey(const Context& context) const;
-  /// A dataset that this user has here for another container, which is not known to have it.
+  /// Finds a dataset that this user has cached for another container, and that is not marked saved.
+  /// Checkpoints that a later one supersedes do not count.
   [[nodiscard]] std::optional<Found> find_unsaved_for_others(const Context& context) const;
-  /// Another user's cache below the base: one that is seen to have datasets for this container, or
-  /// any if this user has none at all.
+  /// Finds another user's cache below the same base that visibly has datasets for this container.
+  /// If this user has no cache at all, any other user's cache counts.
   [[nodiscard]] std::optional<std::string> find_other_users() const;
 
  private:

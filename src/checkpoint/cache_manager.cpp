@@ -13,7 +13,8 @@ namespace {
 constexpr std::uint64_t still_running = 1;
 constexpr std::uint64_t saw_the_commit = 2;
 
-// So that no later run takes up a checkpoint that this one has seen to be unfinished.
+// Throws if the files have changed. A checkpoint that was still being written is also invalidated,
+// so that no later run restarts from it or flushes it.
 void require_as_completed(const Baseline& baseline, const Dataset& dataset, const Shelf& shelf,
                           const Context& context) {
   const Change change = baseline.find_change(context);
@@ -104,7 +105,7 @@ void Holdings::look_at_all() {
   excuse_outdone();
 }
 
-// Nobody would restart from a checkpoint once a later one is in the container.
+// A checkpoint's failed flush no longer matters once a later checkpoint is in the container.
 void Holdings::excuse_outdone() {
   for (Held& held : held_) {
     if (held.state != State::failed || held.dataset.is_output ||
@@ -120,9 +121,9 @@ void Holdings::excuse_outdone() {
   }
 }
 
-// Only for when the committed checkpoints have been seen unchanged: one that the application was
-// still writing must not cost an older one its place. The flushers' queue keeps it ahead of the
-// next commit.
+// Call this only after the committed checkpoints have been seen unchanged: a checkpoint that the
+// application was still writing must not push out an older one. Pruning is queued on the flush
+// thread, so it runs before the next flush commits.
 void Holdings::tidy_container(bool wait) {
   if (std::exchange(is_keep_due_, false) && peers_.leads()) {
     tidying_ = flusher_.post([this, ids = std::exchange(to_cancel_, {})] {
@@ -206,7 +207,7 @@ void Holdings::pass_over(const std::string& id) {
   if (const auto folder = release(id)) space_.inherit(*folder, dataset);
 }
 
-// An empty one does not stand for the one before it.
+// An empty checkpoint is no successor to one with bytes, so both may be flushed.
 void Holdings::flush_newest_checkpoint() {
   for (Held& held : held_) {
     if (held.dataset.is_checkpoint() && !held.is_outdone && held.state == State::resting &&
@@ -221,7 +222,7 @@ void Holdings::await_flushes() {
   for (Held& held : held_) {
     if (held.state == State::failed) start_flush(held);
   }
-  // Evicting may make another one due.
+  // Eviction may start another flush.
   do {
     for (Held& held : held_) look_at(held, true);
     excuse_outdone();

@@ -13,9 +13,9 @@
 
 namespace railyard::checkpoint {
 
-/// The complete datasets that a job has in its caches: flushes them, sees that they do not change,
-/// and evicts them. Every rank has the same list, and all calls are collective. Flushes use no
-/// group.
+/// Manages the complete datasets in a job's caches: flushes them, detects changes to their files,
+/// and evicts them. Every rank has the same list, and all calls are collective. Flushes run on a
+/// background thread and make no collective calls.
 class Holdings {
  public:
   using Selection = std::function<bool(const Dataset&)>;
@@ -30,61 +30,69 @@ class Holdings {
         context_(visit.context()),
         space_(space) {}
 
-  /// These start its flush if it is due. One that this run has written may take older ones' room.
-  /// Only the rank that keeps a cache has a baseline.
+  /// Add a dataset that this run has written, or recovered from an earlier run, and start its flush
+  /// if one is required. A written dataset may evict older ones. `baseline` is null except on the
+  /// rank that manages a cache.
   void add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
   void add_recovered(const Dataset& dataset);
-  /// For a dataset that has gone straight into the container. Only the leader has a baseline.
+  /// Adds a dataset that bypassed the caches and is committed. Only the leader has a `baseline`.
   void note_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
-  /// The application could not restart from it. It is left as an earlier run's.
+  /// Stops tracking a checkpoint that the application could not restart from, unless a flush of it
+  /// has been started. Its folder is then treated as left over from an earlier run.
   void pass_over(const std::string& id);
-  /// Makes the newest checkpoint due.
+  /// Starts flushing the newest checkpoint, unless it is flushed or being flushed already.
   void flush_newest_checkpoint();
 
-  /// Throws ErrorKind::source_changed, once, for a dataset whose files have changed since it was
-  /// completed, and gives that up.
+  /// Throws ErrorKind::source_changed if a dataset's files have changed since it was completed.
+  /// Each such dataset is reported once; changes.cpp decides what becomes of it.
   void require_unchanged();
-  /// Returns when the caches have room for one more dataset. Throws if the flush that would make
-  /// room has failed for good, or the job has to stop. Only the leader has a pace.
+  /// Blocks until the caches have room for `next`. Throws if the flush that would make room has
+  /// failed permanently, or if the job has to stop. `policy` is null except on the leader.
   void make_room(const Dataset& next, Pace* pace);
-  /// Waits for all flushes. Throws if one has failed; the next call tries it again.
+  /// Waits for all flushes. Throws if one has failed; the next call retries that flush.
   void await_flushes();
-  /// Likewise, and then requires them unchanged, and applies `keep`.
+  /// Calls await_flushes(), with require_unchanged() before and after, and then applies `keep`.
   void wait();
-  /// Before they are dropped: takes what the application has left of them out of the caches.
+  /// Call before dropping the chosen datasets. Flushes them, so that their files outlive the
+  /// caches. If the application has deleted some of a dataset's files, copies the rest out instead.
   void hand_over(const Selection& is_chosen);
-  /// Takes datasets out of the caches, whether or not they were due.
+  /// Removes the chosen datasets from the caches, even if they still require a flush.
   void discard(const Selection& is_chosen);
 
  private:
   enum class State : std::uint8_t { resting, flushing, failed, flushed };
-  /// What a rank shares with its flush.
+  /// State shared between a rank's calling thread and its flush thread.
   struct Flush {
     std::stop_source stop;
     Tally tally;
   };
   struct Held {
     Dataset dataset;
-    std::uint32_t protection = 0;  ///< How many members of a set may be lost.
-    bool is_new = false;  ///< This run wrote it, so its parity files are named as the next one's.
+    /// How many members of a parity set may be lost.
+    std::uint32_t protection = 0;
+    /// This run wrote the dataset, so the next dataset can reuse its parity files under their
+    /// names.
+    bool is_new = false;
     std::shared_ptr<const Baseline> baseline;
     State state = State::resting;
     std::shared_ptr<Flush> flush;
     std::shared_future<Delivery::End> end;
     std::optional<Error> failure;
-    bool is_outdone = false;  ///< By a checkpoint that is in the container.
+    /// A later checkpoint has bypassed the caches and is in the container.
+    bool is_outdone = false;
     std::uint64_t progress = 0;
     std::optional<Instant> progressed;
   };
   class Wait;
 
-  // holdings.cpp
+  // cache_manager.cpp
   void add(Held held);
   void start_flush(Held& held);
   void look_at(Held& held, bool wait);
   void look_at_all();
   void excuse_outdone();
-  /// Stops its flush, and takes it off the list. Returns its shelf, on the rank that keeps that.
+  /// Stops the dataset's flush and removes its entry. Returns the dataset's folder on the rank that
+  /// manages the cache, and nothing on other ranks.
   std::optional<std::string> release(const std::string& id);
   void tidy_container(bool wait);
 
@@ -109,10 +117,12 @@ class Holdings {
   Visit& visit_;
   const Context& context_;
   CacheSpace& space_;
-  std::vector<Held> held_;         ///< Oldest first.
-  std::optional<Held> committed_;  ///< The latest that bypassed the caches.
+  std::vector<Held> held_;  ///< Oldest first.
+  /// The latest dataset that bypassed the caches.
+  std::optional<Held> committed_;
   bool is_keep_due_ = false;
-  std::vector<std::string> evicted_unflushed_;  ///< Since the last commit. They may have transfers.
+  /// Ids of datasets evicted without a flush since the last commit. They may have open transfers.
+  std::vector<std::string> evicted_unflushed_;
   std::vector<std::string> to_cancel_;
   std::shared_future<void> tidying_;
   Background flusher_;

@@ -7,7 +7,7 @@
 namespace railyard::checkpoint {
 namespace {
 
-// For the node's other ranks, which are still on their way out of the collective call.
+// Lets the node's other ranks leave the collective call before the removal competes with them.
 constexpr Duration head_start = 20ms;
 
 }  // namespace

@@ -10,37 +10,42 @@
 
 namespace railyard::checkpoint {
 
-/// The shelves that one rank looks after: it keeps other jobs from removing those that its job
-/// uses, and removes the others in the background, unless another job uses them. Not collective.
+/// Locks and removes the dataset folders in the caches that one rank manages. Folders that the job
+/// uses are locked against other jobs. Removal runs in the background, and skips folders that
+/// another job has locked. Not collective.
 class CacheSpace {
  public:
   explicit CacheSpace(const Context& context) : context_(context) {}
 
-  /// Makes the folder if need be. No other job removes it until this one does, or ends.
+  /// Creates the folder if it is missing, and locks it until this job removes it or ends.
   void use(const std::string& folder);
-  /// For a shelf that this run has not written, or has given up. It goes when its room is needed,
-  /// or once a checkpoint of this run supersedes it. Without a dataset it is an unfinished one.
+  /// Registers an *inherited* folder: one that this run has not written, or has given up. It is
+  /// removed when its space is needed, or once a checkpoint of this run supersedes it. `dataset` is
+  /// empty for a folder that was never completed.
   void inherit(const std::string& folder, std::optional<Dataset> dataset);
-  /// Like use(), for a copy of stored files, which goes as an inherited shelf does.
+  /// Like use(), for a restart's copy of stored files. The copy is removed like an inherited
+  /// folder.
   void use_for_copy(const std::string& folder);
-  /// The shelf is not to be removed as an inherited one.
+  /// Takes the folder off the inherited list, so that it is not removed automatically.
   void spare(const std::string& folder);
 
-  /// Removes the copies, and the inherited shelves below a folder; with "", all.
+  /// Removes all restart copies, and the inherited folders whose paths start with `below`.
   void remove_inherited(const std::string& below);
   void remove_copies();
-  /// Removes inherited shelves and copies in a cache, the least useful first, until at most `most`
-  /// are left. Those of the datasets `in_use` are second copies.
+  /// Removes a cache's inherited folders and restart copies, the least useful first, until at most
+  /// `max_count` are left. `in_use` has the ids of datasets that the job holds in other folders;
+  /// their inherited folders are duplicates, and count as least useful.
   void trim_inherited(const Cache& cache, std::size_t most, const std::vector<std::string>& in_use);
 
   void remove(const std::string& folder);
-  /// Like remove(), and again later: a thread that is still writing may make the folder anew.
+  /// Like remove(), but also registers the folder as inherited, because a thread that is still
+  /// writing may create it again.
   void abandon(const std::string& folder);
-  /// Like remove(), but may leave the parity files to the level's next dataset.
+  /// Like remove(), but may leave the parity files for the level's next dataset to overwrite.
   void recycle(const std::string& folder, std::uint32_t level);
-  /// Returns when the space of all that was removed is free, and `next` has those parity files.
+  /// Waits for pending removals, and then moves the level's recycled parity files into `next`.
   void prepare(const std::string& next, std::uint32_t level);
-  /// Returns when the space of all that was removed is free, parity files too.
+  /// Removes any recycled parity files, and waits for all pending removals.
   void finish();
 
  private:
@@ -50,7 +55,7 @@ class CacheSpace {
     bool is_copy = false;
   };
 
-  /// False if another job uses the shelf, and so is left to remove it.
+  /// Returns false, and removes nothing, if another job has locked the folder.
   bool start_removal(const std::string& folder, void (Shelf::*removal)() const);
   void remove_if(const std::function<bool(const Inherited&)>& is_chosen);
   void await_removals() const;
@@ -58,7 +63,8 @@ class CacheSpace {
   const Context& context_;
   std::map<std::string, ShelfLock> locks_;
   std::vector<Inherited> inherited_;
-  std::map<std::uint32_t, std::string> stripped_;  ///< By level: a shelf that is only parity files.
+  /// For each level, a dataset folder in which only the parity files are left.
+  std::map<std::uint32_t, std::string> stripped_;
   std::shared_future<void> removal_;
   Background remover_;
 };

@@ -1,6 +1,6 @@
-// What becomes of a job's Holdings whose files have changed since they were completed. Files that
-// are added or written show that the application had not finished, so the checkpoint is given up.
-// Files that are only removed show a cleaner, and what is left may still be of use.
+// How CacheManager treats a dataset whose files have changed since it was completed. Added or
+// rewritten files show that the application had not finished, so the checkpoint is given up. Files
+// that were only removed suggest a purge, and the rest may still be of use.
 
 #include <algorithm>
 
@@ -45,7 +45,8 @@ Change Holdings::find_change(const Held& held) {
   return peers_.announce<Change>([&] { return std::ranges::max(changes, {}, &Change::kind); });
 }
 
-// False if its version stays: as an output, or because the container has no other checkpoint.
+// Cancels the dataset's transfers and deletes its version. Returns false if the version is kept,
+// which it is if the dataset is an output or the container has no other checkpoint with bytes.
 bool Holdings::withdraw(const Dataset& dataset) {
   return peers_.announce<bool>([&] {
     bool stays = false;
@@ -107,7 +108,7 @@ void Holdings::judge_committed() {
     return version && version->transfer.origin == dataset.id;
   });
   if (!is_version) return;
-  // Stored files are touched to ward off a purge, so a time alone is no reason to remove them.
+  // Users touch stored files to avoid a purge, so a new time alone does not withdraw the version.
   const bool is_withdrawn = change.kind != Change::Kind::retimed && withdraw(dataset);
   is_keep_due_ = false;
   fail_for(change, dataset, outcome_of(is_withdrawn));
@@ -130,7 +131,8 @@ void Holdings::hand_over(const Selection& is_chosen) {
       if (held.state == State::resting) start_flush(held);
       continue;
     }
-    // It can no longer be flushed, and what the application has deleted stays gone.
+    // With files missing, the dataset cannot be flushed. Copy out the rest, so that the files which
+    // the application has deleted stay deleted.
     look_at(held, true);
     const Level& level = levels_[held.dataset.level];
     peers_.together([&] {

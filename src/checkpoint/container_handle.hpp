@@ -9,17 +9,17 @@
 
 namespace railyard::checkpoint {
 
-/// Where a job's container is, and how to get there.
+/// The location of a job's container, and the settings for connecting to it.
 struct Site {
   Config config;
   Notify notify;
   Location container;
 };
 
-/// One thread's use of the engine and, once it asks, of the container.
+/// One thread's handle on the engine and on the container, whose store is opened at first use.
 class Visit {
  public:
-  /// A tally must outlive it.
+  /// `container_config` and `progress` must outlive the handle.
   explicit Visit(const Site& site, std::stop_token stop = {}, Tally* tally = nullptr)
       : site_(site),
         engine_(site.config, tally != nullptr ? *tally : tally_, std::move(stop), site.notify) {}
@@ -27,7 +27,8 @@ class Visit {
   [[nodiscard]] const Site& site() const { return site_; }
   Context& context() { return engine_.context(); }
   Container& container();
-  /// Runs a read of a version. What is on a target that is away is unavailable, and not damaged.
+  /// Calls `read` to read a version's data. If the data is on an unreachable target, the error is
+  /// ErrorKind::unavailable and not ErrorKind::damaged.
   void read(const VersionRecord& version, const std::function<void(Store&)>& read);
 
  private:
@@ -38,8 +39,8 @@ class Visit {
   std::optional<Container> container_;
 };
 
-/// The leader's small errands to the log, run in order in the background, so that a store which is
-/// away holds up a job that writes to its cache only once, and briefly.
+/// Runs the leader's small requests to the container's log, in order, on a background thread. An
+/// unreachable store then delays a job that writes to its cache only once, and briefly.
 class Liaison {
  public:
   explicit Liaison(const Site& site) : site_(site), visit_(site, stop_.get_token()) {}
@@ -50,7 +51,8 @@ class Liaison {
     return thread_.post([this, errand = std::move(errand)] { return errand(visit_.container()); });
   }
 
-  /// Nothing if the errand has failed, or is taking too long.
+  /// Waits for a request's result. Returns nothing if the request fails or times out. While the
+  /// store is thought unreachable, it does not wait.
   template <class T>
   std::optional<T> await(const std::shared_future<T>& answer) {
     if (answer.wait_for(away_ ? 0s : patience) != std::future_status::ready) {
@@ -67,7 +69,8 @@ class Liaison {
     }
   }
 
-  /// Like post(), but while the store is away only one errand at a time waits for it.
+  /// Like post(), but queues nothing and returns nothing if the store is unreachable and an earlier
+  /// request is still waiting for it.
   template <class Errand>
   auto try_post(Errand errand) -> std::optional<decltype(post(errand))> {
     if (away_ && last_.valid() && !is_ready(last_)) return std::nullopt;

@@ -91,7 +91,7 @@ std::vector<ParitySet::Cell> ParitySet::stripe(std::uint32_t stripe) const {
   for (std::uint32_t cell = 0; cell < code.data_cells; ++cell)
     cells.push_back(data_cell(stripe, cell));
   for (std::uint32_t parity = 0; parity < code.parity_cells; ++parity) {
-    // A member's parity is that of its own stripe, then of the one before, and so on.
+    // A member's parity file has its fragment of its own stripe, then of the previous one, etc.
     std::uint64_t offset = 0;
     for (std::uint32_t later = 1; later <= parity; ++later) offset += parity_bytes(stripe + later);
     cells.push_back({members[(stripe + parity) % count].rank, true, offset, parity_bytes(stripe)});

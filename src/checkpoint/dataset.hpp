@@ -8,22 +8,26 @@
 #include "data/erasure_code.hpp"
 #include "data/segment.hpp"
 
-// What a job's caches record of a dataset. docs/format.md specifies it.
+// The records that a job's caches keep about a dataset. docs/format.md specifies them.
 namespace railyard::checkpoint {
 
 using Rank = std::uint32_t;
 
-/// One dataset, as it lies in one arrangement of caches. What one cache holds of it is a *part*.
+/// A dataset and its distribution over a job's caches. What one cache holds of it is a *part*.
 struct Dataset {
   std::string id;
-  std::string attempt;  ///< New each time that a restart moves it or rebuilds it.
+  /// A new id each time that a restart moves or rebuilds the dataset.
+  std::string attempt;
   std::uint32_t generation = 0;
-  std::string run;  ///< The start of the job that wrote it.
+  /// The id of the job's run that wrote the dataset.
+  std::string run;
   std::uint64_t sequence = 0;
-  bool anchored = true;  ///< Otherwise the job never saw the log, and `sequence` is only its own.
+  /// False if the job never reached the log, so that `sequence` is only the job's own count.
+  bool anchored = true;
   DatasetTag tag;
   bool is_output = false;
-  bool is_due = false;  ///< It is to be flushed.
+  /// The dataset must be flushed. This stays set after the flush.
+  bool is_due = false;
   std::uint32_t level = 0;
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
@@ -31,14 +35,15 @@ struct Dataset {
   std::vector<std::uint32_t> part_of_rank;
 
   [[nodiscard]] bool is_checkpoint() const { return tag.checkpoint_number > 0; }
-  /// Whether an older checkpoint may give way to it. One with bytes never does to an empty one.
+  /// Whether this dataset may replace the checkpoint `older`. An empty checkpoint never replaces
+  /// one that has bytes.
   [[nodiscard]] bool can_succeed(const Dataset& older) const {
     return is_checkpoint() && (bytes > 0 || older.bytes == 0);
   }
   [[nodiscard]] std::string name() const;
   [[nodiscard]] auto age() const { return std::tuple(sequence, tag.number, id, generation); }
   [[nodiscard]] std::vector<Rank> ranks_of(std::uint32_t part) const;
-  /// What it asks of the log.
+  /// The pending version to request from the log for this dataset.
   [[nodiscard]] Reservation reservation() const;
 
   static void fields(auto& self, auto& codec) {
@@ -48,14 +53,14 @@ struct Dataset {
   }
 };
 
-/// A range of a file that one rank answers for. It starts at a whole MiB.
+/// A range of a file that one rank is responsible for. Its offset is a multiple of 1 MiB.
 struct Piece {
   Entry entry;
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
   std::vector<std::uint32_t> checksums;
 
-  /// As a range of its file, which lies under this key.
+  /// The range as an extent of the file that is stored under `key`.
   [[nodiscard]] Extent extent(std::uint32_t target, std::string key) const;
 
   static void fields(auto& self, auto& codec) {
@@ -63,14 +68,17 @@ struct Piece {
   }
 };
 
-/// A rank's pieces. Their bytes, end to end, are its *stream*, which is what parity protects.
+/// The file ranges of one rank. Their bytes, concatenated, are the rank's *logical stream*, which
+/// is what parity protects.
 struct Share {
   Rank rank = 0;
   std::uint64_t bytes = 0;
   std::vector<Piece> pieces;
-  std::vector<Rank> companions;  ///< They wrote a file together, and so need the same cache.
+  /// Ranks that wrote a file together with this one, and so must share its cache.
+  std::vector<Rank> companions;
 
-  /// The stream, for files that lie below a folder. With no checksums yet, it is unchecked.
+  /// The logical stream as extents of the files below `folder`. Reads of a range that has no
+  /// checksums yet are not verified.
   [[nodiscard]] std::vector<Extent> stream(std::uint32_t target, const std::string& folder) const;
 
   static void fields(auto& self, auto& codec) {
@@ -78,27 +86,31 @@ struct Share {
   }
 };
 
-/// Ranks of different failure groups that protect each other. Each stream is cut into as many cells
-/// as a stripe has data cells. There are as many stripes as members, each with its cells on the
-/// members from its own number on: parity first, and then data.
+/// Ranks of different failure groups that protect each other with parity. Each logical stream is
+/// cut into as many fragments as the code has data fragments. There is one stripe for each member.
+/// Stripe `s` lies on the members from `s` on, wrapping round: first its parity fragments, and then
+/// its data fragments.
 struct ParitySet {
   struct Cell {
     Rank rank = 0;
     bool is_parity = false;
-    std::uint64_t offset = 0;  ///< In the rank's stream, or in its parity for this set.
+    /// In the rank's logical stream or, for parity, in its parity file for this set.
+    std::uint64_t offset = 0;
     std::uint64_t bytes = 0;
   };
 
   std::uint32_t number = 0;
   ErasureCode code;
-  std::vector<Share> members;  ///< One that only fills up the set has an empty share here.
+  /// A parity-only member, which is added to fill up the set, has no file ranges here.
+  std::vector<Share> members;
   std::vector<Rank> guests;
 
   [[nodiscard]] const Share* share_of(Rank rank) const;
   [[nodiscard]] std::uint64_t cell_bytes() const;
-  /// In the code's order.
+  /// The stripe's fragments in the erasure code's order: data, then parity.
   [[nodiscard]] std::vector<Cell> stripe(std::uint32_t number) const;
-  /// The stripe that has this cell of the rank's stream, as the data cell of the same number.
+  /// The number of the stripe that holds this fragment of the rank's logical stream. The fragment
+  /// has the same number among that stripe's data fragments.
   [[nodiscard]] std::uint32_t stripe_of(Rank rank, std::uint32_t cell) const;
 
   static void fields(auto& self, auto& codec) {
@@ -108,12 +120,12 @@ struct ParitySet {
 
 struct Membership {
   ParitySet set;
-  Piece parity;  ///< The member's own.
+  Piece parity;  ///< This member's parity file for the set.
 
   static void fields(auto& self, auto& codec) { codec(self.set, self.parity); }
 };
 
-/// Written once the rank's files and parity are durable.
+/// One rank's record in a cache. It is written once the rank's files and parity are durable.
 struct Manifest {
   std::string attempt;
   Share share;
@@ -122,14 +134,14 @@ struct Manifest {
   static void fields(auto& self, auto& codec) { codec(self.attempt, self.share, self.memberships); }
 };
 
-/// Any bytes, as text that fits a record, and back.
+/// Percent-encode any bytes as text that a log record can hold, and decode them.
 std::string escape_name(std::string_view name);
 std::string unescape_name(std::string_view escaped);
 
-/// The name itself, if a version may have it.
+/// Returns `name` if it is a valid version name; else an escaped form, shortened if need be.
 std::string version_name_for(std::string_view name);
 
-/// The name that a restart gives the application.
+/// The dataset name that a restart reports to the application.
 std::string name_for_restart(const Reservation& transfer);
 bool is_restartable(const Reservation& transfer);
 

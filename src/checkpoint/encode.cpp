@@ -1,5 +1,5 @@
-// Once any rank has returned from seal(), every cache is marked; and once any cache is marked,
-// every rank's files, parity and manifest are durable.
+// Once any rank has returned from encode_and_mark(), every cache is marked complete. Once any cache
+// is marked complete, every rank's files, parity and manifest are durable.
 
 #include "checkpoint/encode.hpp"
 
@@ -18,7 +18,7 @@ namespace {
 constexpr std::uint64_t bytes_for_a_thread = 16 * mib;
 constexpr std::uint64_t window_bytes = 256 * kib;
 
-// Tells the members of each set each other's shares.
+// Sends this rank's RankFiles to every member of its parity sets, and receives theirs.
 void introduce(Peers& peers, const Share& own, std::vector<Membership>& memberships) {
   std::vector<std::pair<Rank, std::string>> messages;
   std::vector<Rank> senders;
@@ -132,7 +132,7 @@ void seal(Peers& peers, const Dataset& dataset, const Shelf& shelf, Share share,
           const Context& context) {
   Manifest manifest{dataset.attempt, share};
   for (Piece& piece : manifest.share.pieces) piece.checksums.clear();
-  // Either every rank is in a set, or none is.
+  // Either every rank is in a parity set or none is, so all ranks take the same branch.
   for (const ParitySet& set : seat.sets) manifest.memberships.push_back({set});
   if (!seat.sets.empty()) {
     introduce(peers, {share.rank, share.bytes}, manifest.memberships);

@@ -6,12 +6,13 @@
 
 namespace railyard::checkpoint {
 
-/// Gives a share its checksums, from its files below `folder`.
+/// Reads the rank's files below `folder`, and sets the checksums in `rank_files`.
 void take_checksums(Share& share, Store& store, const std::string& folder, const Seat& seat,
                     const Context& context);
 
-/// Collective. Makes durable files a complete dataset: takes checksums and parity in one reading,
-/// writes each rank's manifest, and marks the caches. A share that has checksums is held to them.
+/// Collective. Turns durable files into a complete dataset: computes checksums and parity in one
+/// pass, writes each rank's manifest, and marks the caches complete. If `rank_files` has checksums
+/// already, throws ErrorKind::damaged unless the files match them.
 void seal(Peers& peers, const Dataset& dataset, const Shelf& shelf, Share share, const Seat& seat,
           const Context& context);
 

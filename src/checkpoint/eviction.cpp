@@ -1,4 +1,4 @@
-// Which of a job's Holdings leave the cache, and how the job waits until enough have.
+// How CacheManager chooses the datasets to evict, and how a job waits for room in its caches.
 
 #include <algorithm>
 
@@ -55,7 +55,8 @@ void Holdings::evict() {
   for (std::size_t index = 0; index < held_.size(); ++index) {
     Held& held = held_[index];
     if (is_owed(held) || !is_surplus(held)) continue;
-    // The loss of a node could take its successors, so one or the other must be stored first.
+    // The checkpoint's successors are less well protected, so it or one of them must be flushed
+    // before it is evicted.
     if (held.state == State::resting && held.dataset.is_checkpoint() &&
         !has_equal_successor(held)) {
       if (!has_successor(held, is_owed)) start_flush(held);
@@ -70,14 +71,15 @@ void Holdings::evict() {
 }
 
 void Holdings::make_way(const Dataset& successor) {
-  // Another level may protect its checkpoints better than this one does.
+  // Other levels keep their inherited datasets, which may be better protected than this one, unless
+  // this one bypassed the caches.
   const Level& level = levels_[successor.level];
   if (successor.is_checkpoint() && successor.bytes > 0)
     space_.remove_inherited(level.options.bypass ? "" : level.cache.folder());
   evict();
 }
 
-/// One wait for room. Only the leader's clock decides, so that all ranks take the same steps.
+/// One wait for room in a cache. Only the leader's clock decides, so all ranks take the same steps.
 class Holdings::Wait {
  public:
   Wait(Holdings& holdings, const Dataset& next, Pace* pace)
@@ -107,7 +109,8 @@ class Holdings::Wait {
     }
   }
 
-  // A level that bypasses the cache needs room only if its own datasets have to pass through.
+  // Whether the entry takes room that the next dataset needs. A level that bypasses the cache
+  // competes only with datasets of such levels, which had to go through the cache after all.
   [[nodiscard]] bool competes(const Held& held) const {
     const Level& own = all_.levels_[held.dataset.level];
     return own.store_id == level_.store_id && (own.options.bypass || !level_.options.bypass);
@@ -148,7 +151,8 @@ class Holdings::Wait {
     return !peers_.all(!moves);
   }
 
-  // If every flush were cut short, as a store that is merely slow would have it, none would commit.
+  // While flushes make progress, evicts at most one unflushed checkpoint for each commit. Otherwise
+  // a store that is merely slow would have every flush cut short, and none would commit.
   bool evict_unflushed(bool moves) {
     if (!all_.options_.evict_unflushed || (moves && !all_.evicted_unflushed_.empty())) return false;
     const auto held = std::ranges::find_if(all_.held_, [&](const Held& each) {
@@ -166,7 +170,8 @@ class Holdings::Wait {
     return true;
   }
 
-  // A failure from before this wait may have been mended since, so each flush gets one more try.
+  // The cause of a failure from before this wait may be gone, so each flush is retried at least
+  // once.
   void retry(const Error& failure) {
     if (has_retried_ && !may_pass(failure)) {
       fail(failure.kind(), "the cache has no room for {}, as {}", next_.name(), failure.what());
@@ -181,7 +186,8 @@ class Holdings::Wait {
     }
   }
 
-  // A job that is told to stop writes a last checkpoint, which a healthy flush must not cost it.
+  // Leader only. Reports why the job waits, and throws if the job must stop. A halt ends the wait
+  // only if flushes have failed or stalled, since a halting job still writes a last checkpoint.
   void judge(const std::string& obstacle, const std::optional<Error>& failure, bool moves) {
     const Instant now = runtime_.now();
     const std::string cause =

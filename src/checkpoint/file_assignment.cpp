@@ -16,7 +16,8 @@ constexpr std::uint64_t least_piece_bytes = 4 * mib;
 
 struct Report {
   std::vector<Piece> named;
-  std::vector<Piece> found;  ///< In the folder, by the rank that lists it.
+  /// What a listing of the whole folder found. Only the rank that lists it has any.
+  std::vector<Piece> found;
 
   static void fields(auto& self, auto& codec) { codec(self.named, self.found); }
 };
@@ -37,7 +38,8 @@ Report look(Store& store, const std::string& folder, const Written& written, boo
   };
   std::set<std::string_view> folders;
   for (const std::string& path : written.paths) {
-    // A folder that keeps others out is recorded, so that its files are stored no more openly.
+    // Record each parent folder that other users cannot enter, so that the files below it are as
+    // private in the container.
     for (auto above = parent_of(path); !above.empty() && folders.insert(above).second;
          above = parent_of(above)) {
       const auto info = store.stat(folder + std::string(above), false);

@@ -14,16 +14,18 @@ namespace railyard::checkpoint {
 struct Written {
   std::set<std::string> paths;
   bool whole_folder = false;
-  bool lists_folder = false;  ///< This rank looks for all who share the folder.
+  /// This rank lists the folder on behalf of all ranks that share it.
+  bool lists_folder = false;
 };
 
-/// Collective, once all have stopped writing below `folder`. Makes the files durable, and gives
-/// each rank its share, without checksums: its own files, and a range of those that several wrote.
-/// Counts the dataset's files and bytes.
+/// Collective; call it once all ranks have stopped writing below `folder`. Makes the files durable
+/// and returns this rank's file ranges, without checksums: the files that it alone wrote, and
+/// ranges of files that several ranks wrote. Sets the dataset's counts of files and bytes.
 Share take_census(Peers& peers, Store& store, const std::string& folder, const Written& written,
                   Dataset& dataset);
 
-/// Fills and closes a plan with the files that some shares make up, which lie below `folder`.
+/// Adds to `plan` the files that these ranks' ranges make up, and closes it. The files are below
+/// `folder` in `origin`.
 void plan_shares(Plan& plan, const std::vector<Share>& shares, const Store& origin,
                  const std::string& folder, const Context& context);
 

@@ -22,12 +22,13 @@ namespace {
 constexpr Duration pulse_interval = 400ms;
 constexpr Duration wait_for_a_reservation = 2s;
 constexpr Duration first_look = 10ms;
-// A job flushes one dataset at a time, so only the last few can have been cut short.
+// A job flushes one dataset at a time, so only the last few versions can be unpublished.
 constexpr std::size_t most_unpublished = 8;
 
 std::string team_of(std::uint32_t part) { return fmt::format("part-{}", part); }
 
-// Whether the transfer is there, or needless, within a moment.
+// Waits briefly for another worker to begin the dataset's transfer. Returns whether the transfer
+// exists, or is no longer needed.
 bool await_reservation(Container& container, const Dataset& dataset, const Context& context) {
   for (Duration pause = first_look;; pause *= 2) {
     if (container.open() &&
@@ -56,7 +57,7 @@ Delivery::Delivery(const Container& container, const Container::Grant& grant, co
 Delivery::End Delivery::run(Container& container, const Setup& setup, Context& context,
                             const Work& work) {
   const Dataset& dataset = setup.dataset;
-  // Thousands of nodes need not all race for one record.
+  // The first flusher of part 0 goes ahead, so that thousands of nodes do not race for one record.
   if (setup.size > 0 && (setup.part > 0U || setup.place > 0))
     await_reservation(container, dataset, context);
 
@@ -95,7 +96,7 @@ Delivery::End Delivery::run(Container& container, const Setup& setup, Context& c
     });
     if (version) return End::committed;
     if (delivery.has_lost_work() && error && starts == most_fresh_starts) throw Error(*error);
-    // One that a user has cancelled stays so, unless another worker has begun again.
+    // A transfer that a user has cancelled stays cancelled, unless another worker has begun anew.
     if (!delivery.has_lost_work() && !await_reservation(container, dataset, context)) {
       throw container.cancellation_of(transfer);
     }
@@ -168,7 +169,7 @@ void Delivery::deliver(std::uint32_t part, Store& source,
   const auto plan =
       trail_.follow(published_plan(head, *this), store(), transfer_, part, context().tally);
   const Transfer transfer = transfer_of(*plan);
-  // Scavengers may come long after the job, and check again what it has left.
+  // Scavengers may start long after the job, so they repeat this step under another task name.
   once(team.task(setup_.size > 0 ? "ready" : "audited"), [&] {
     take_inventory(store(), transfer_, *plan, part, context().runtime);
     prepare_work(transfer, context());
@@ -224,7 +225,7 @@ void Delivery::commit() {
   whole.nodes = setup_.dataset.parts;
   const VersionRecord version = unite(store(), whole, parts, context().runtime);
   promise_links(store(), version);
-  // So that the pulse, on seeing the commit, does not cut it short.
+  // Keeps the heartbeat task from stopping this session when it sees the commit.
   const Leading leading(*this);
   Container(*container()).commit(version, true);
   committed_here_ = true;

@@ -12,51 +12,56 @@
 
 namespace railyard::checkpoint {
 
-/// One process's work on bringing a dataset from the caches into the container. A job's flush and a
-/// scavenge are both made of these, and may run at the same time. They have no ranks and no launch:
-/// they meet in the work folder of the dataset's transfer.
+/// One process's work on copying a dataset from the caches into the container. A job's flush and a
+/// scavenge both consist of these sessions, and may run at the same time. Sessions need no ranks
+/// and no common launch: they coordinate in the work folder of the dataset's transfer.
 ///
-/// Each part is sent by those who see its cache, and leaves an index. Whoever finds every part's
-/// index unites them and commits.
+/// Each part is sent by the sessions that can read its cache, and gets an index. A session that
+/// finds every part's index merges them and commits.
 class Delivery final : public Coworkers {
  public:
   struct Setup {
     const Dataset& dataset;
-    const Shelf* shelf = nullptr;  ///< With `part`, unless this process sees none of the dataset.
+    /// `cached` and `part` are both set, unless this process can read none of the dataset.
+    const Shelf* shelf = nullptr;
     std::optional<std::uint32_t> part;
-    std::uint32_t place = 0;  ///< In the part's team, if its size is known.
+    /// This process's rank among those that send `part`. A `team_size` of 0 means unknown.
+    std::uint32_t place = 0;
     std::uint32_t size = 0;
     std::uint64_t bytes_per_second = 0;
-    /// Called when the own part has been sent. It throws to keep the part out of any commit.
+    /// Called after this process has sent `part`. It may throw to keep the part out of any commit.
     std::function<void()> check_source;
-    bool defers_keep = false;  ///< As for publish().
+    bool defers_keep = false;  ///< See publish().
   };
   using Work = std::function<void(Delivery&)>;
 
   enum class End : std::uint8_t { committed, committed_before, unfinished };
 
-  /// Reserves the transfer or finds it, and does the work, which is stopped if the transfer ends.
-  /// Begins again if earlier work has been lost.
+  /// Begins the dataset's transfer or joins it, and runs `work`, which is stopped if another
+  /// process commits or cancels the transfer. Starts over if the transfer's stored state has been
+  /// lost.
   static End run(Container& container, const Setup& setup, Context& context, const Work& work);
 
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] const Reservation& transfer() const { return transfer_; }
-  /// As of a moment ago.
+  /// The container's state when this session last polled it.
   [[nodiscard]] std::shared_ptr<const Container> container() const;
   [[nodiscard]] std::string sign_of_life(std::uint32_t part) const;
-  /// Changes a note, unless another worker has since it was `seen`: thousands would wear out a key.
+  /// Writes a new value to a heartbeat key, unless another worker has done so since the value was
+  /// `seen`. Thousands of workers that all wrote the key would overload it.
   void keep_fresh(const std::string& key, std::optional<std::string>& seen);
 
-  /// Returns when the part has its index. `shares` are asked for only if nobody has planned it yet.
-  /// `source` has their files below Shelf::files.
+  /// Sends a part, and returns once it has an index. `files_of_ranks` is called only if no worker
+  /// has planned the part yet. `source` has the files below CachedDataset::files.
   void deliver(std::uint32_t part, Store& source,
                const std::function<std::vector<Share>()>& shares);
-  /// Throws ErrorKind::damaged if this cache does not have it all.
+  /// Sends the part in this process's cache, if any. Throws ErrorKind::damaged if some of it is
+  /// missing or corrupt.
   void deliver_own();
 
   std::optional<ShardRef> index_of(std::uint32_t part);
-  /// Commits if every part is there, and says whether it was. Looks only as far as the first that
-  /// is not, so that thousands of parts cost each of their senders a few requests.
+  /// If every part has an index, commits or waits for another worker to, and returns true. Stops at
+  /// the first part with no index, so each sender makes few requests even with thousands of parts.
   bool try_to_conclude();
 
   void confirm() override;
@@ -79,15 +84,15 @@ class Delivery final : public Coworkers {
   Trail trail_;
 };
 
-/// What follows the commit of a dataset: links under the application's names, and the freeing of
-/// what it has superseded. A live job defers the container's `keep` until it has seen the dataset
-/// unchanged.
+/// Finishes a dataset's commit: creates links at the application's paths, and frees the versions
+/// that it supersedes. With `defers_keep`, the container's `keep` is not applied; a live job
+/// applies it later, once it has seen the dataset unchanged.
 void publish(Container& container, const VersionRecord& version, bool defers_keep = false);
 
-/// Publishes those of the container's versions whose job did not live to make their links.
+/// Calls publish() for the recent versions whose job died before it had created their links.
 void finish_publishing(Container& container, const std::vector<VersionRecord>& versions);
 
-/// Whether the container has, or has had, the dataset or a later one of its name.
+/// Whether the container has or once had the dataset, or has a later version of the same name.
 bool is_settled(const Container& container, const Dataset& dataset);
 
 /// The sequence of the newest version that a job could restart from, or 0.

@@ -9,7 +9,7 @@ namespace railyard::checkpoint {
 Halt read_halt(const Record& record);
 void write_halt(Container& container, const Halt& halt);
 
-/// Takes one from the checkpoints that may still be completed, if they are limited.
+/// Decrements the number of checkpoints left before a halt, if such a limit is set.
 void count_checkpoint(Container& container);
 
 bool is_time_to_halt(const Halt& halt, Timestamp now, std::chrono::seconds own_margin);

@@ -25,7 +25,7 @@ Level find_seat(Peers& peers, const CacheLevel& options, const std::string& cont
   const auto parts =
       peers.announce<std::vector<std::uint32_t>>([&] { return seating.part_of_rank; });
   Level level{options, cache.value(), seat, parts, seating.warning};
-  // Each rank spells its own folder, but all must tell alike which levels share one.
+  // Ranks may name their caches differently, but must agree on which levels share a cache.
   level.store_id = peers.announce<std::string>([&] { return own.cache; });
   return level;
 }
@@ -203,7 +203,7 @@ bool Job::complete_restart(bool valid) {
   return true;
 }
 
-// The last name is not followed: it may be a link to an older dataset's file.
+// The path's last component is not resolved: it may be a link to an older dataset's file.
 std::optional<std::string> Job::below_prefix(std::string_view name) const {
   const Location file = Location::parse(name);
   const Location prefix = Location::parse(options_.prefix + '/');
@@ -298,7 +298,8 @@ void Job::finish() {
     space_.remove_copies();
     space_.finish();
   });
-  // So that a checkpoint counts towards a halt, even if the job ends at once.
+  // Wait for queued log requests, so that the last checkpoint counts towards a halt even if the
+  // process exits at once.
   if (const auto last =
           liaison_ ? liaison_->try_post([](Container&) { return true; }) : std::nullopt)
     liaison_->await(*last);

@@ -7,7 +7,7 @@
 
 namespace railyard::checkpoint {
 
-/// One rank's Checkpointer: see railyard/checkpoint.hpp.
+/// The implementation of one rank's Checkpointer. railyard/checkpoint.hpp documents the calls.
 class Job {
  public:
   Job(Peers peers, CheckpointOptions options, Site site, const std::string& node);
@@ -52,8 +52,8 @@ class Job {
   Restart::Offer* reading_ = nullptr;
 };
 
-/// Collective. Checks each rank's options, and gives all those of rank 0, with the container and
-/// the prefix made absolute. Each rank keeps its own caches and failure groups.
+/// Collective. Validates rank 0's options and returns them on every rank, with the container and
+/// the prefix made absolute. Each rank keeps its own cache folders and failure groups.
 CheckpointOptions agree_on_options(Peers& peers, CheckpointOptions options,
                                    const Environment& environment);
 

@@ -19,7 +19,7 @@ struct CommonLevel {
   }
 };
 
-/// What is not here, only the leader acts on.
+/// The options that rank 0 sends to all ranks. Only rank 0 uses the remaining options.
 struct Common {
   CheckpointOptions options;
   std::vector<CommonLevel> levels;

@@ -24,7 +24,8 @@ Output::Output(const Setting& setting, Liaison* liaison, Dataset dataset)
   if (level_.options.bypass) {
     reserve_in_place();
   } else if (liaison != nullptr) {
-    // Taken now, so that order is by beginning; but while the application writes.
+    // Request the sequence number now, so that datasets are ordered by when they began. The request
+    // runs while the application writes.
     sequence_ = liaison->try_post([name = version_name_for(dataset_.name()),
                                    least = dataset_.sequence - 1](Container& container) {
       container.open_or_create();
@@ -65,7 +66,8 @@ void Output::reserve_in_place() {
   });
   dataset_.sequence = transfer.sequence;
   dataset_.anchored = true;
-  // In any other folder, the files go by way of the cache, and their flush finds this transfer.
+  // If the container puts the transfer's files in any other folder, they go through the cache, and
+  // their flush joins this transfer.
   if (!transfer.folder.starts_with(layout::data)) return pulse_.reset();
   transfer_ = transfer;
   dataset_.part_of_rank.assign(peers.size(), 0);
@@ -118,7 +120,7 @@ Share Output::count_files() {
   return share;
 }
 
-// The baseline comes first, so that a file which the census misses shows as added.
+// The baseline is taken first, so that a file which assign_files() misses shows as added.
 void Output::complete() {
   Peers& peers = setting_.peers;
   const Context& context = setting_.visit.context();

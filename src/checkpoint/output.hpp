@@ -8,23 +8,25 @@
 
 namespace railyard::checkpoint {
 
-/// A dataset while it is being written: into the cache, or straight into its transfer's folder.
-/// Calls are collective, but for those that give paths.
+/// A dataset that is being written, either into the cache or *in place*: straight into the folder
+/// of its transfer in the container. Calls are collective, except route(), folder() and the
+/// getters.
 class Output {
  public:
-  /// The dataset's sequence is the least that it may get.
+  /// `dataset.sequence` is a lower bound: the log may assign a higher one.
   Output(const Setting& setting, Liaison* liaison, Dataset dataset);
 
   std::string route(const std::string& path);
   std::string folder();
 
-  /// Makes it complete: in the cache, or committed. After an error, abandon() it.
+  /// Completes the dataset in the cache or, if it is in place, commits it. If this throws, call
+  /// abandon().
   void complete();
   void abandon();
 
   [[nodiscard]] const Dataset& dataset() const { return dataset_; }
   [[nodiscard]] bool is_in_place() const { return transfer_.has_value(); }
-  /// Of a complete one. Null but on the rank that lists its folder.
+  /// The completed dataset's baseline. Null except on the rank that lists the dataset's folder.
   [[nodiscard]] std::shared_ptr<const Baseline> baseline() const { return baseline_; }
 
  private:
@@ -38,7 +40,8 @@ class Output {
   Liaison* liaison_;
   Dataset dataset_;
   const Level& level_;
-  std::optional<Shelf> shelf_;  ///< In place, it is the transfer's data folder.
+  /// For a dataset in place, this is the transfer's data folder.
+  std::optional<Shelf> shelf_;
   std::optional<Reservation> transfer_;
   std::shared_ptr<Baseline> baseline_;
   std::optional<std::shared_future<std::uint64_t>> sequence_;

@@ -13,7 +13,7 @@
 namespace railyard::checkpoint {
 namespace {
 
-/// Sends one file to a key, and tells where its bytes lie.
+/// A sink that stores one file under a key. Its summary is the file's encoded extents.
 class Parcel final : public Ledger {
  public:
   explicit Parcel(std::string key) : key_(std::move(key)) {}
@@ -73,7 +73,7 @@ std::vector<Rank> Offers::find_damage() {
   return damaged;
 }
 
-// Nothing if the bytes are damaged.
+// Returns the uploaded extents, or none if the cached bytes are damaged.
 std::vector<Extent> Offers::upload(const std::string& key, const std::vector<Extent>& extents) {
   if (extents.empty() || extents.back().file_end() == 0) return {};
   Context& context = delivery_.context();
@@ -100,7 +100,7 @@ void Offers::make(const std::set<Rank>& lost) {
     const Rank rank = manifest.share.rank;
     for (const Membership& membership : manifest.memberships) {
       const ParitySet& set = membership.set;
-      // Those who share this cache need no offer from it.
+      // A lost rank of this same cache needs no offer: its workers read the parity directly.
       const bool needed = std::ranges::any_of(set.members, [&](const Share& member) {
         return lost.contains(member.rank) && set.share_of(member.rank) != nullptr &&
                setup.dataset.part_of_rank[member.rank] != setup.part;

@@ -8,18 +8,20 @@
 
 namespace railyard::checkpoint {
 
-/// What scavengers put in the container so that lost ranks can be rebuilt: for each surviving
-/// member of their sets, the set's description and the member's parity. Its stream is in the
-/// container already, unless its own part is held up too; then that is offered as well.
+/// Exchanges, through the container, what scavengers need to rebuild lost ranks. For each surviving
+/// member of a lost rank's parity set, a scavenger uploads an *offer*: the set's description and
+/// the member's parity. If the member's own part is not flushed yet, the offer has its logical
+/// stream too.
 class Offers {
  public:
   explicit Offers(Delivery& delivery) : delivery_(delivery) {}
 
-  /// The ranks of the own part whose files are missing or damaged. Reads it all.
+  /// Reads all of this cache's part, and returns the ranks whose files are missing or damaged.
   std::vector<Rank> find_damage();
-  /// Makes those of the own cache's offers that these ranks need, and that nobody else is making.
+  /// Uploads the offers from this cache that the `lost` ranks need, except those that another
+  /// worker has claimed.
   void make(const std::set<Rank>& lost);
-  /// Reads those that are new, and returns how many there are.
+  /// Reads any new offers from the container, and returns the number of all known offers.
   std::size_t refresh();
   Salvage salvage(const std::set<Rank>& lost);
 

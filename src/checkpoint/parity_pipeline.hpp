@@ -7,14 +7,14 @@
 #include "cluster/collectives.hpp"
 #include "data/erasure_code.hpp"
 
-// Making parity, moving a stream to another node and rebuilding one are all the same: bytes that
-// some ranks hold flow to one rank, which combines them.
+// Encoding parity, moving a logical stream to another node and rebuilding a stream are all one
+// operation: some ranks send bytes to one rank, which combines them linearly.
 namespace railyard::checkpoint {
 
 struct Spring {
   Rank holder = 0;
   std::uint64_t bytes = 0;
-  /// Only the holder needs it. Flows that share a spring read each byte of it once.
+  /// Called only on `holder`. Tasks that share an input read each of its bytes once.
   std::function<void(std::uint64_t offset, std::span<char> buffer)> read;
 };
 
@@ -26,9 +26,9 @@ struct Flow {
   std::function<void(std::uint64_t offset, std::string_view bytes)> write;
 };
 
-/// Each rank names at least the flows that it has a part in, and all name them in the same order.
-/// All advance together, a window at a time. A rank that cannot read or write goes on to the end,
-/// for the others' sake, and throws then.
+/// Runs the tasks in lock step, one window at a time. Each rank must list at least the tasks that
+/// it takes part in, and all ranks must list them in the same order. A rank whose read or write
+/// fails keeps exchanging data, so that the others do not hang, and throws at the end.
 void run_flows(Peers& peers, const std::vector<Flow>& flows);
 
 }  // namespace railyard::checkpoint

@@ -25,7 +25,7 @@ bool open_unless_first_run(Container& container) {
     require_first_run(container.store(), OtherFiles::allowed);
     return false;
   } catch (const Error&) {
-    // Another worker may have made it a moment ago.
+    // Another worker may have just created the container.
     if (container.open()) return true;
     throw;
   }

@@ -10,24 +10,27 @@
 
 namespace railyard::checkpoint {
 
-/// What the container holds, as far as a starting job cares.
+/// What a starting job needs to know about its container.
 struct Past {
   std::uint64_t last_sequence = 0;
   std::vector<VersionRecord> versions;
-  std::set<std::string> settled;  ///< The ids of those cached datasets that need no flush.
+  /// The ids of the cached datasets that need no flush.
+  std::set<std::string> settled;
   bool had_checkpoints = false;
-  /// Set if the container may be somewhere else, or is damaged. Then no checkpoint is known to be
-  /// the newest, and nothing is to be flushed.
+  /// Set if the container is damaged, or missing without proof of a first run. No checkpoint is
+  /// then known to be the newest, and nothing may be flushed.
   std::optional<Error> obstacle;
-  /// Set if a target of its pool is away, so that finding no checkpoint proves nothing.
+  /// Set if a target of the container's pool is unreachable. Finding no checkpoint then does not
+  /// prove that there is none.
   std::optional<Error> absent_target;
 };
 
-/// Opens the container. False if there provably has never been one; otherwise it throws as
-/// require_first_run() does.
+/// Opens the container and returns true, or returns false if there provably has never been one.
+/// Otherwise throws as require_first_run() does.
 bool open_unless_first_run(Container& container);
 
-/// Throws if the container cannot be reached. It never makes one.
+/// Reads the history, and creates any links that a dead job left unmade. Throws if the container
+/// cannot be reached. Never creates a container.
 Past read_past(Container& container, const std::vector<Dataset>& cached);
 
 }  // namespace railyard::checkpoint

@@ -5,7 +5,7 @@
 namespace railyard::checkpoint {
 namespace {
 
-// An application may ask at every step, and a request to S3 is no cheap thing.
+// An application may call should_exit() at every step, which is too often for a request to S3.
 constexpr Duration remote_look_interval = 1s;
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 namespace railyard::checkpoint {
 
-/// The leader's judgement of when to checkpoint, and when to stop.
+/// Decides when a job should checkpoint, and when it should stop. Only the leader has one.
 class Pace {
  public:
   Pace(const CheckpointOptions& options, const Site& site, Liaison& liaison, const Runtime& runtime)
@@ -19,7 +19,7 @@ class Pace {
   void note_checkpoint(Instant started);
   bool need_checkpoint();
   bool should_exit();
-  /// Whether the job's end time itself has come, and not only its margin.
+  /// Whether the job's end time has passed. The halt margin is not applied.
   [[nodiscard]] bool is_out_of_time() const;
 
  private:

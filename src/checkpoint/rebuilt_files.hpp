@@ -8,24 +8,26 @@
 
 namespace railyard::checkpoint {
 
-/// What a scavenger can reach of a dataset's streams and parity, wherever they lie.
+/// The logical streams and parity of a dataset that a scavenger can read, from its own cache or
+/// from the container.
 struct Salvage {
   Sources sources;
   std::map<Rank, Share> shares;
   std::map<Rank, ParitySet> set_of;
   std::map<Rank, std::vector<Extent>> streams;
-  std::map<std::pair<Rank, std::uint32_t>, std::vector<Extent>> parities;  ///< By rank and set.
+  /// By rank and parity set number.
+  std::map<std::pair<Rank, std::uint32_t>, std::vector<Extent>> parities;
 
   void learn(const ParitySet& set);
-  /// Null if it is out of reach.
+  /// The extents of the stream or parity file that holds the fragment. Null if it is unavailable.
   [[nodiscard]] const std::vector<Extent>* find(const ParitySet& set,
                                                 const ParitySet::Cell& cell) const;
-  /// Whether the rank's stream is there, or enough to rebuild it.
+  /// Whether the rank's logical stream can be read, or rebuilt from the available fragments.
   [[nodiscard]] bool yields(Rank rank) const;
 };
 
-/// Reads like a cache that has some ranks' files, but makes what it must from parity. What it reads
-/// is checked; what it makes is for the reader to check.
+/// A read-only store with some ranks' files, under the keys that a cache uses. It rebuilds missing
+/// bytes from parity. It verifies the bytes that it reads; the caller must verify rebuilt bytes.
 class RebuiltFiles final : public RefusingStore {
  public:
   RebuiltFiles(const Salvage& salvage, const std::vector<Rank>& ranks, const std::string& label);
@@ -37,7 +39,7 @@ class RebuiltFiles final : public RefusingStore {
   class FileReader;
   static constexpr std::size_t readers_at_once = 4;
 
-  /// Where a piece lies in its rank's stream.
+  /// Where a file range lies in its rank's logical stream.
   struct Stretch {
     Rank rank = 0;
     std::uint64_t position = 0;

@@ -1,10 +1,10 @@
-// To recover:
+// To recover a cached dataset:
 //
-//   1. The ranks of each cache check the files and parity in it, whoever wrote them.
-//   2. The leader tells all who holds what, and who can describe each rank's share.
-//   3. The sets of lost ranks are made known, and each share goes to its rank.
-//   4. Streams flow to their ranks: as they are, or rebuilt.
-//   5. The result is sealed like a new dataset, and so held to the old checksums.
+//   1. The ranks of each cache verify the files and parity in it, whichever rank wrote them.
+//   2. The leader broadcasts who holds each rank's data, and whose manifest lists its files.
+//   3. The parity sets of lost ranks are broadcast, and each rank is sent its RankFiles.
+//   4. Each rank receives its logical stream, either copied or rebuilt from parity.
+//   5. encode_and_mark() completes the new attempt, and verifies it against the old checksums.
 
 #include "checkpoint/recover.hpp"
 
@@ -23,13 +23,14 @@ namespace {
 
 constexpr Rank nobody = ~0U;
 
-/// What is left of one rank's work.
+/// What the caches still have of one rank's files and parity. `holder` is the rank that found it.
 struct Remains {
   Rank rank = 0;
   Rank holder = nobody;
   bool has_stream = false;
   bool has_parity = false;
-  Rank informant = nobody;  ///< The rank whose manifest has its share.
+  /// The rank whose manifest has this rank's RankFiles: itself, or a member of its parity set.
+  Rank informant = nobody;
 
   static void fields(auto& self, auto& codec) {
     codec(self.rank, self.holder, self.has_stream, self.has_parity, self.informant);
@@ -150,7 +151,7 @@ class Recovery {
     return sets;
   }
 
-  /// The numbers of cells that the stripe can be rebuilt from, which may be too few.
+  /// The numbers of the intact fragments to rebuild the stripe from. There may be too few.
   [[nodiscard]] std::vector<std::uint32_t> whole_cells(
       const ParitySet& set, const std::vector<ParitySet::Cell>& cells) const {
     std::vector<std::uint32_t> whole;
@@ -219,7 +220,7 @@ class Recovery {
     return decode<Share>(peers_.swap(messages, {sender}).front(), Peers::origin);
   }
 
-  // The bytes were checked a moment ago, and are checked again where they arrive.
+  // Reads without checksums: inspect() has just verified the bytes, and the receiver will again.
   [[nodiscard]] std::shared_ptr<const Spring> spring_of(const ParitySet::Cell& cell,
                                                         std::uint32_t set) const {
     Spring spring{table_[cell.rank].holder, cell.bytes};

@@ -15,16 +15,17 @@ struct Level {
   std::string warning;
   std::string store_id;  ///< The same for levels that share their caches.
 
-  /// Makes the dataset a new attempt, in these caches.
+  /// Gives the dataset a new attempt id, and this level's mapping of ranks to parts.
   void adopt(Dataset& dataset, std::string attempt) const;
 };
 
-/// Collective, for as many ranks as wrote the dataset. Checks every byte that the caches hold of
-/// it. Unless all is whole and in place, brings each rank its files, from another node or from
-/// parity, as a new attempt that is protected afresh; the old one is left as it was.
+/// Collective; the job must have as many ranks as wrote the dataset. Verifies every cached byte of
+/// the dataset, and returns it as it is if all is intact and in its rank's cache. Otherwise gives
+/// each rank its files, from another node or from parity, and returns a new attempt with new
+/// parity. The old attempt is left unchanged.
 ///
-/// Nothing if ranks that wrote one file no longer share a cache. Throws ErrorKind::damaged if too
-/// much has been lost.
+/// Returns nothing if ranks that wrote one file together no longer share a cache. Throws
+/// ErrorKind::damaged if too much has been lost.
 std::optional<Dataset> recover(Peers& peers, const Dataset& dataset, const Level& level,
                                const Context& context);
 

@@ -12,7 +12,7 @@ namespace {
 
 using Groups = std::vector<std::vector<Rank>>;
 
-// In the order of their lowest ranks.
+// Groups the ranks that have equal keys. The groups are ordered by their lowest ranks.
 template <class Key>
 Groups group_by(std::size_t ranks, const Key& key_of) {
   Groups groups;
@@ -25,8 +25,8 @@ Groups group_by(std::size_t ranks, const Key& key_of) {
   return groups;
 }
 
-// What is lost together: a named group or a node, and with it all who share a cache with it. Only
-// where that would leave a single group is the cache set aside.
+// Groups the ranks that may fail together: those of a named group or else of a node, merged with
+// all that share a cache with them. If merging would leave a single group, caches are ignored.
 Groups failure_groups(const std::vector<Whereabouts>& ranks, const Groups& caches) {
   const Groups named = group_by(ranks.size(), [&](Rank rank) {
     return ranks[rank].failure_group.empty() ? ranks[rank].node : ranks[rank].failure_group;
@@ -51,7 +51,7 @@ std::string_view name_of(Redundancy redundancy) {
   return redundancy == Redundancy::xor_parity ? "XOR" : "RS";
 }
 
-// Dealt round, group after group, so that no set gets two ranks of one group.
+// Assigns ranks to sets round-robin, group after group, so that no set has two ranks of one group.
 std::vector<ParitySet> form_sets(const Groups& groups, std::size_t ranks, std::uint32_t failures,
                                  const CacheLevel& level) {
   const std::size_t wanted_size = std::max(level.set_size, failures + 1);

@@ -6,27 +6,30 @@
 #include "checkpoint/dataset.hpp"
 #include "railyard/checkpoint.hpp"
 
-// From where the ranks are, to who shares a cache and who protects whom.
+// Works out, from the ranks' locations, which ranks share a cache and which form each parity set.
 namespace railyard::checkpoint {
 
 struct Whereabouts {
   std::string node;
-  std::string cache;  ///< Its id.
+  std::string cache;  ///< The cache's id.
   std::string failure_group;
 
   static void fields(auto& self, auto& codec) { codec(self.node, self.cache, self.failure_group); }
 };
 
-/// One rank's place at one level.
+/// One rank's duties at one cache level.
 struct Seat {
-  std::uint32_t place = 0;  ///< Among the ranks that share its cache.
+  /// This rank's index among the `cache_ranks` ranks that share its cache.
+  std::uint32_t place = 0;
   std::uint32_t sharers = 1;
   std::uint32_t node_ranks = 1;
-  bool flushes = false;  ///< One rank does for each node of a cache.
+  /// One rank flushes on each node that uses a cache.
+  bool flushes = false;
   std::uint32_t flusher_place = 0;
   std::uint32_t cache_flushers = 1;
   std::uint32_t all_flushers = 1;
-  std::vector<ParitySet> sets;  ///< In order of their numbers. The shares have only their ranks.
+  /// The rank's parity sets, by ascending number. Of each member, only `rank` is set.
+  std::vector<ParitySet> sets;
 
   [[nodiscard]] bool keeps_cache() const { return place == 0; }
   static void fields(auto& self, auto& codec) {
@@ -38,7 +41,8 @@ struct Seat {
 struct Seating {
   std::vector<std::uint32_t> part_of_rank;
   std::vector<Seat> seats;
-  std::string warning;  ///< If there are too few failure groups for what was asked.
+  /// Set if there are too few failure groups for the requested redundancy.
+  std::string warning;
 };
 
 Seating arrange(const std::vector<Whereabouts>& ranks, const CacheLevel& level);

@@ -15,7 +15,8 @@
 namespace railyard::checkpoint {
 namespace {
 
-// The job's own nodes have just met, so those that are going to come are there at once.
+// The job's nodes have just made a collective call, so every flusher that will start does so at
+// once.
 constexpr Duration wait_for_own_nodes = 3s;
 
 bool is_folder(const std::string& path) {
@@ -42,7 +43,7 @@ void Restart::take_up_all(const std::vector<Dataset>& owed) {
     if (std::ranges::count(owed, output.id, &Dataset::id) == 0)
       setting_.space.inherit(folder, output);
   }
-  // A flush would make a new container where the real one is out of sight.
+  // If the real container is only out of sight, such as unmounted, a flush would create a new one.
   const bool may_flush = setting_.peers.all(!obstacle_);
   for (const Dataset& dataset : owed) {
     may_flush ? take_up(dataset)
@@ -85,7 +86,8 @@ std::vector<Dataset> Restart::survey_caches() {
   return datasets;
 }
 
-// Returns those that are owed to the container, oldest first.
+// Leader only. Fills `candidates_` and `counts_`, and returns the cached datasets that still need a
+// flush, oldest first.
 std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& surveys,
                                       Liaison& liaison) {
   std::vector<Dataset> cached;
@@ -158,7 +160,7 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
     const auto flushed = std::ranges::find(versions_, dataset.id, [](const VersionRecord& version) {
       return version.transfer.origin;
     });
-    // One that was flushed and has been removed since is not wanted back.
+    // A checkpoint that was flushed and then removed from the container is not offered again.
     if (flushed == versions_.end() && past.settled.contains(dataset.id)) continue;
     candidates_.push_front(
         {Candidate::Kind::cached, dataset.name(), dataset.id,
@@ -166,7 +168,7 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
          flushed == versions_.end() ? VersionRecord{} : *flushed});
   }
   std::ranges::stable_sort(candidates_, std::greater<>(), &Candidate::sequence);
-  // The newest attempt of each comes first.
+  // Among the attempts at one dataset, the newest comes first.
   std::ranges::stable_sort(owed, [](const Dataset& left, const Dataset& right) {
     return std::tuple(left.sequence, right.generation) <
            std::tuple(right.sequence, left.generation);
@@ -174,7 +176,8 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
   return owed;
 }
 
-// As a scavenge does, so that the run makes the output again; but never back to the very start.
+// Drops the unflushed checkpoints that follow a lost output, so that this run writes the output
+// again; scavenge() has the same rule. Drops none if no candidate would be left.
 void Restart::go_back_before(const Dataset& output) {
   const auto follows = [&](const Candidate& candidate) {
     return candidate.version.tree.key.empty() && candidate.dataset.run == output.run &&
@@ -202,7 +205,8 @@ void Restart::take_up(const Dataset& owed) {
   }
 }
 
-// Nothing if the dataset's ranks cannot be these.
+// Returns nothing if the job's ranks cannot take over the cached dataset: their number differs, or
+// ranks that wrote one file no longer share a cache.
 std::optional<Dataset> Restart::bring_back(const Dataset& dataset) {
   if (recovered_.contains(dataset.id)) return recovered_.at(dataset.id);
   if (dataset.tag.ranks != setting_.peers.size()) return std::nullopt;
@@ -213,7 +217,7 @@ std::optional<Dataset> Restart::bring_back(const Dataset& dataset) {
   return recovered_[dataset.id] = *recovered;
 }
 
-// Only the container can give any rank any file.
+// For a dataset that recover_cached() cannot serve: only the container can give any rank any file.
 VersionRecord Restart::flush_first(const Dataset& dataset) {
   Visit& visit = setting_.visit;
   const Level& level = setting_.levels[dataset.level];
@@ -311,7 +315,7 @@ Restart::Offer* Restart::offer() try {
       const DatasetTag& tag = cached ? candidate.dataset.tag : candidate.version.transfer.dataset;
       offer_ = {candidate.name, candidate.origin, tag.checkpoint_number, prepare(candidate)};
     } catch (const Error& error) {
-      // Any other fault may pass, and is no reason to go back in time.
+      // Any other error may be transient, and is no reason to offer an older checkpoint.
       if (error.kind() != ErrorKind::damaged) throw;
       warn(fmt::format("cannot restart from {} in the {}: {}", candidate.name,
                        cached ? "cache" : "container", error.what()));

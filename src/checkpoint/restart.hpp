@@ -9,7 +9,7 @@
 
 namespace railyard::checkpoint {
 
-/// What a job starts with.
+/// References to the members of a Job that Restart and Output use.
 struct Setting {
   Peers& peers;
   const CheckpointOptions& options;
@@ -24,15 +24,17 @@ struct Counts {
   std::uint64_t sequence = 0;
   std::uint64_t dataset = 0;
   std::uint64_t checkpoint = 0;
-  bool anchored = false;  ///< The sequence is known to be the log's.
+  /// `sequence` is known to come from the log.
+  bool anchored = false;
 
   static void fields(auto& self, auto& codec) {
     codec(self.sequence, self.dataset, self.checkpoint, self.anchored);
   }
 };
 
-/// What earlier runs have left in the caches and the container, and the choice among it. Calls are
-/// collective. Choosing changes nothing that another run could restart from.
+/// Finds the datasets that earlier runs have left in the caches and the container, and chooses the
+/// checkpoint to restart from. Calls are collective. Choosing changes nothing that another run
+/// could restart from.
 class Restart {
  public:
   struct Offer {
@@ -42,21 +44,22 @@ class Restart {
     std::unique_ptr<RestartFiles> files;
   };
 
-  /// Also takes up the flushes that are still owed.
+  /// Also resumes the flushes that earlier runs left pending.
   Restart(const Setting& setting, Liaison* liaison);
 
   [[nodiscard]] const Counts& counts() const { return counts_; }
-  /// The newest checkpoint that is whole, ready to be read; null on a first run, and once closed.
+  /// The newest intact checkpoint, ready to be read. Null on a first run, and after close().
   Offer* offer();
   void reject();
-  /// The offer could not be read, but not for a fault of its own. No older one is offered.
+  /// Records that an outage kept the offered checkpoint from being read. As the checkpoint itself
+  /// may be intact, no older one is offered.
   void give_up(const Error& outage);
-  /// Throws if the job has asked for a restart in vain. An application that ignored that failure
-  /// would start from nothing, and its checkpoints would push out the real ones.
+  /// Throws if the job's latest request for a restart failed. An application that ignored the
+  /// failure would start from nothing, and its checkpoints would push out the real ones.
   void require_no_failure() const;
   void set_current(const std::string& name);
   void forget(const std::string& name);
-  /// Nothing more is offered.
+  /// After this call, offer() returns null.
   void close();
 
  private:
@@ -68,7 +71,8 @@ class Restart {
     std::string origin;
     std::uint64_t sequence = 0;
     Dataset dataset;
-    VersionRecord version;  ///< Of a cached one too, if it has been flushed.
+    /// Also set for a cached checkpoint that has been flushed.
+    VersionRecord version;
 
     static void fields(auto& self, auto& codec) {
       codec(self.kind, self.name, self.origin, self.sequence, self.dataset, self.version);
@@ -89,18 +93,25 @@ class Restart {
 
   Setting setting_;
   Counts counts_;
-  std::deque<Candidate> candidates_;  ///< The leader's, newest first.
+  /// Newest first. Only the leader has any.
+  std::deque<Candidate> candidates_;
   std::vector<VersionRecord> versions_;
-  // The leader's too.
-  std::optional<Error> obstacle_;  ///< To any restart.
-  std::optional<Error> outage_;    ///< Why having no candidate left proves nothing.
-  std::string unusable_;           ///< What to say of the checkpoints, if there have been any.
+  // Only the leader acts on the next three.
+  /// Set if no restart may be offered.
+  std::optional<Error> obstacle_;
+  /// Set if an outage may hide checkpoints, so that running out of candidates is no first run.
+  std::optional<Error> outage_;
+  /// Why the job's earlier checkpoints are unusable, for a message. Empty if it never had any.
+  std::string unusable_;
 
   std::optional<Error> failure_;
   std::map<std::string, Dataset> recovered_;
-  std::vector<std::pair<std::string, Dataset>> outputs_;  ///< In own caches, by their shelves.
+  /// The outputs in the caches that this rank manages, each with its folder.
+  std::vector<std::pair<std::string, Dataset>> outputs_;
   std::vector<Dataset> lost_outputs_;
-  std::set<std::string> saved_;  ///< Another attempt at a lost output may have been whole.
+  /// Ids of datasets with a resumed flush. An output is not lost if another of its attempts is
+  /// here.
+  std::set<std::string> saved_;
   std::optional<Offer> offer_;
 };
 

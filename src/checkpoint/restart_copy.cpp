@@ -46,7 +46,7 @@ std::vector<Portion> divide(Store& store, const VersionRecord& version, Rank ran
   return portions;
 }
 
-// Copies that killed jobs have left go first.
+// Creates the folder for a copy, after removing the copies that killed jobs have left.
 std::string make_shelf(Store& holder, const Context& context, CacheSpace& space) {
   for (const std::string& key : folders_in(holder, layout::work)) {
     if (name_in_parent(key).starts_with(copy_stem)) space.remove(holder.locate(without_slash(key)));

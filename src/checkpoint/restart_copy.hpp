@@ -9,11 +9,11 @@
 
 namespace railyard::checkpoint {
 
-/// Collective. For a job that bypasses its cache, which may be too small for a checkpoint: makes
-/// one checked copy of a version, for all ranks, in the file system that holds the version. The
-/// application may then do with the files what it likes. Returns the copy's shelf, which the leader
-/// looks after, or nothing if the version is in S3, or that file system is full or closed to this
-/// user.
+/// Collective. Makes one verified copy of a version for all ranks, in the file system that holds
+/// the version. This is for a job that bypasses its cache, which may be too small for a checkpoint.
+/// The application may modify the copied files. Returns the copy's folder, which the leader's
+/// CacheSpace owns. Returns nothing if the version is in S3, or if the file system is full or
+/// denies this user.
 std::optional<std::string> copy_beside(Peers& peers, const VersionRecord& version, Visit& visit,
                                        CacheSpace& space);
 

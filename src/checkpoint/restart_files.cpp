@@ -17,7 +17,8 @@ namespace {
 
 struct Assignment {
   std::vector<std::string> paths;
-  std::vector<IndexEntry> files;  ///< Their paths are apart, as an index's rows do not repeat them.
+  /// An encoded IndexEntry omits its path, so `paths` carries those.
+  std::vector<IndexEntry> files;
 
   static void fields(auto& self, auto& codec) { codec(self.paths, self.files); }
 };

@@ -10,27 +10,32 @@
 
 namespace railyard::checkpoint {
 
-/// Where a restart's files are read. Thread-safe.
+/// Maps the application's paths to the files of the checkpoint that it restarts from, and fetches
+/// them from the container if need be. Thread-safe.
 class RestartFiles {
  public:
-  /// Of a recovered dataset. Other nodes' files come from the version, if it has been flushed.
+  /// For a recovered dataset. Other nodes' files are fetched from `version`, if it has been
+  /// flushed.
   static std::unique_ptr<RestartFiles> cached(const Dataset& dataset, const Level& level, Rank rank,
                                               std::optional<VersionRecord> version, Visit& visit);
-  /// Collective. Checks every byte, by fetching each file to the rank that is likely to want it.
+  /// Collective. For a version in the container. Verifies every byte, by fetching each file into
+  /// `dataset_folder` on the rank that is likely to read it.
   static std::unique_ptr<RestartFiles> stored(Peers& peers, const VersionRecord& version,
                                               const std::string& shelf, Visit& visit);
-  /// Collective. Of a shelf that all ranks see, and that has all the version's files.
+  /// Collective. For a `dataset_folder` that all ranks can read, and that has all the version's
+  /// files.
   static std::unique_ptr<RestartFiles> copied(Peers& peers, const VersionRecord& version,
                                               const std::string& shelf, Visit& visit);
-  /// Of files that Railyard did not write, which lie in a folder below the prefix.
+  /// For files that Railyard did not write, in a folder below the prefix.
   static std::unique_ptr<RestartFiles> plain(const std::string& prefix, const std::string& folder,
                                              Visit& visit);
 
-  /// For a path below the prefix, or else for the base name, if one is given.
+  /// Returns where to read the file at `path`, which is relative to the prefix. Failing that, looks
+  /// for a file called `base_name`, unless that is empty, and throws if there are several.
   std::optional<std::string> find(const std::optional<std::string>& path,
                                   const std::string& base_name);
   std::string folder();
-  /// Throws the error of any such call that failed because the store was away.
+  /// If find() or folder() has failed because the store was unreachable, throws that error again.
   void require_no_outage();
 
  private:
@@ -43,7 +48,8 @@ class RestartFiles {
   void fetch(const std::function<void(const std::function<void(const IndexEntry&)>&)>& files,
              bool alone);
 
-  std::string folder_;  ///< Stands for the prefix. Ends in '/'.
+  /// The folder in which paths relative to the prefix are looked up. Ends in '/'.
+  std::string folder_;
   Visit& visit_;
   std::mutex mutex_;
   std::vector<std::string> own_paths_;

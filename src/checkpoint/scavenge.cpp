@@ -46,7 +46,7 @@ class Scavenger {
   }
 
   std::vector<ScavengedDataset> run() {
-    // Datasets must not go to a new container where the real one is out of sight.
+    // If the real container is only out of sight, datasets must not go to a new one.
     exists_ = items_.empty() ? container_.open() : open_unless_first_run(container_);
     if (items_.empty()) require_right_place();
     if (items_.empty() && !options_.dry_run) lend_a_hand();
@@ -150,7 +150,8 @@ class Scavenger {
         report.rebuilt_ranks = whole ? format_ranks(rescued.rebuilt) : "";
         return whole;
       }
-      // The job died while it was marking its caches, and others have a dataset that this lacks.
+      // The job died while it was marking its caches complete, so other workers are flushing a
+      // dataset that this cache has not marked. Join their transfer.
       if (const auto stranger = find_stranger(container_, dataset.sequence)) visit(*stranger);
       if (is_outdated(dataset) && !is_settled(container_, dataset)) return true;
     }
@@ -167,7 +168,7 @@ class Scavenger {
     return std::nullopt;
   }
 
-  // With nothing of its own, a worker can still share the rebuilding.
+  // A worker whose cache has no complete dataset can still help other workers to rebuild.
   void lend_a_hand() {
     while (const auto open = exists_ ? find_stranger(container_, newest_restart_point(container_))
                                      : std::nullopt) {
@@ -186,7 +187,7 @@ class Scavenger {
     rescue(container_, dataset, &shelf, wait_, context_);
   }
 
-  // Whoever committed it may not have lived to do this.
+  // The process that committed the dataset may have died before it published the version.
   void finish_publishing(const Dataset& dataset) {
     const auto version = container_.find(version_name_for(dataset.name()));
     if (!version || version->transfer.origin != dataset.id) return;
@@ -214,8 +215,9 @@ class Scavenger {
       if (!item.report.cleaned) continue;
       for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
     }
-    // One that is newer may be a live job's, or complete on other nodes. Number 0 is what
-    // a job has fetched to restart from.
+    // Remove unmarked folders too, but none newer than the last saved checkpoint: it may belong to
+    // a live job, or be complete on other nodes. Number 0 is a copy that a job fetched for a
+    // restart.
     for (const Cache::Found& shelf : shelves_) {
       const auto is_for_it = [&](const Reservation& open) {
         return shelf.folder.ends_with(open.plan);

@@ -7,9 +7,8 @@
 
 namespace railyard::checkpoint {
 
-/// One scavenger. Saves the outputs that the cache has, oldest first, and then the newest
-/// checkpoint that is older than any output which was lost, so that the next run makes that output
-/// again.
+/// Runs one scavenger. Saves the cache's outputs, oldest first, and then the newest checkpoint.
+/// Skips checkpoints that follow a lost output, so that the next run writes that output again.
 std::vector<ScavengedDataset> scavenge(const Cache& cache, Store& store,
                                        const ScavengeOptions& options, Duration wait,
                                        Context& context);

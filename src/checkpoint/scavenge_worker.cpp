@@ -1,12 +1,12 @@
-// To rescue a dataset, each worker:
+// To scavenge a dataset, each worker:
 //
-//   1. Delivers its cache's part. If that is damaged, it posts the ranks that are wanted.
-//   2. Offers the parity that wanted ranks need, and joins in delivering any part that it can
-//   rebuild.
-//   3. Unless another does, watches: posts the ranks of silent parts as wanted, commits when all
-//      parts are there, and posts a verdict when the rest is wanted and nobody is getting anywhere.
+//   1. Flushes its cache's part. If that is damaged, it lists the lost ranks under "wanted/".
+//   2. Uploads the parity that wanted ranks need, and helps to flush any part that it can rebuild.
+//   3. Tries to claim the task "watch". The worker that holds it lists the ranks of parts with no
+//      heartbeat as wanted, and commits once all parts are flushed. If all the remaining parts are
+//      wanted and no worker makes progress, it writes a GiveUpRecord under "verdict".
 //
-// Nothing here is final but the commit. A later run with more caches goes on from what is there.
+// Only the commit is final. A later scavenge with more caches continues from what is stored.
 
 #include "checkpoint/scavenge_worker.hpp"
 
@@ -30,10 +30,10 @@ struct Verdict {
   static void fields(auto& self, auto& codec) { codec(self.token, self.missing); }
 };
 
-/// Tells for how long a note has stayed as it is.
+/// Measures how long a heartbeat key has kept the same value.
 class Watch {
  public:
-  /// One that has never been seen has been silent since `began`.
+  /// The time since the value last changed, or since `began` if the key has never been seen.
   Duration silence(Store& store, const std::string& key, Instant began, const Runtime& runtime) {
     const Instant asked = runtime.now();
     auto sign = store.get(key);
@@ -96,7 +96,7 @@ class Rescue {
     last_news_ = runtime_.now();
   }
 
-  // Holds off a verdict.
+  // Refreshes the "busy" heartbeat while `matters` returns true, so that no worker gives up.
   std::unique_ptr<Runtime::Task> show_work(std::function<bool()> matters) {
     return runtime_.start([this, matters = std::move(matters)](const std::stop_token& stop) {
       Stillness stillness(delivery_.context());
@@ -110,7 +110,7 @@ class Rescue {
   void deliver_own() {
     const auto part = delivery_.setup().part;
     if (!part) return;
-    // An earlier run may have given this part up.
+    // An earlier scavenge may have listed this part as wanted. Do not let others give up on it.
     const auto busy = show_work(
         [&] { return store_.stat(key(fmt::format("wanted/{}", *part)), false).has_value(); });
     try {
@@ -139,7 +139,8 @@ class Rescue {
     last_news_ = runtime_.now();
   }
 
-  // Returns whether anything was new.
+  // Uploads offers and rebuilds wanted parts. Returns whether the offers or the wanted ranks had
+  // changed since the last call.
   bool help() {
     if (wanted_.empty()) return false;
     offers_.refresh();
@@ -169,7 +170,7 @@ class Rescue {
     const std::size_t before = result_.rebuilt.size();
     RebuiltFiles files(salvage, ranks, fmt::format("the rebuilt {}", dataset_.name()));
     try {
-      // Noted first, since another worker's commit may end this one's work.
+      // Record the ranks first, since another worker's commit may stop this worker in mid-flush.
       result_.rebuilt.insert(result_.rebuilt.end(), lost.begin(), lost.end());
       delivery_.deliver(part, files, [&] {
         std::vector<Share> shares;
@@ -200,7 +201,7 @@ class Rescue {
           watch.silence(store_, delivery_.sign_of_life(absent[index]), began_, runtime_);
       silent[index] = silence >= std::max(wait_, watch.has_seen_life() ? silence_of_the_dead : 1s);
     });
-    // Those who are still sending their own parts would be late with their offers.
+    // A worker that is still flushing its own part has yet to upload offers, so keep waiting.
     for (std::size_t index = 0; index < absent.size(); ++index) {
       if (silent[index] == 0 && !wanted_.contains(absent[index])) last_news_ = runtime_.now();
     }

@@ -9,13 +9,14 @@ namespace railyard::checkpoint {
 
 struct Rescued {
   Delivery::End end = Delivery::End::unfinished;
-  std::vector<Rank> missing;  ///< Empty if it is unfinished only because the worker turned away.
+  /// The ranks that cannot be rebuilt. Empty if the worker left because of `should_leave`.
+  std::vector<Rank> missing;
   std::vector<Rank> rebuilt;
 };
 
-/// Delivers what this worker's cache has of a dataset, if it has a shelf, and stays until the
-/// dataset is committed or hopeless. Parts that show no life for `wait` are rebuilt from parity.
-/// While it has nothing to do, it asks `turn_away` whether to leave.
+/// Flushes this cache's part of a dataset, unless `cached` is null. Then helps other workers until
+/// the dataset is committed or given up. A part with no heartbeat for `wait` is rebuilt from
+/// parity. While idle, the worker calls `should_leave`, and returns early if that is true.
 Rescued rescue(Container& container, const Dataset& dataset, const Shelf* shelf, Duration wait,
                Context& context, const std::function<bool(const Container&)>& turn_away = {});
 

@@ -25,7 +25,7 @@ std::vector<std::uint64_t> ends_of(std::span<const Piece> pieces) {
   return ends;
 }
 
-/// The piece at a position of the stream, and the offset in it.
+/// The index of the file range at a position of the logical stream, and the offset in that range.
 std::pair<std::size_t, std::uint64_t> find_piece(const std::vector<std::uint64_t>& ends,
                                                  std::uint64_t position) {
   const auto index =

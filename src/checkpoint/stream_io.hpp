@@ -7,17 +7,17 @@
 #include "base/descriptor.hpp"
 #include "checkpoint/dataset.hpp"
 
-// A stream is some pieces, end to end.
+// Checksums and writes of a logical stream: the bytes of a list of file ranges, concatenated.
 namespace railyard::checkpoint {
 
-/// Takes the pieces' checksums from ranges of their stream, which come in any order, each byte
-/// once. Thread-safe.
+/// Computes the checksums of file ranges from the bytes of their logical stream. The bytes may be
+/// added in any order, but each exactly once. add() is thread-safe.
 class StreamSums {
  public:
   explicit StreamSums(std::span<Piece> pieces);
 
   void add(std::uint64_t position, std::string_view bytes);
-  /// Gives the pieces their checksums.
+  /// Stores the checksums in the file ranges. Call it after the last add().
   void finish();
 
  private:
@@ -34,8 +34,8 @@ class StreamSums {
   std::map<std::uint64_t, Fragment> fragments_;
 };
 
-/// Makes the pieces' files below a folder, and writes ranges of their stream. Other ranks may be
-/// writing other pieces of the same files.
+/// Creates the ranges' files below a folder, and writes bytes to them by position in the logical
+/// stream. Other ranks may be writing other ranges of the same files.
 class StreamWriter {
  public:
   StreamWriter(Store& store, std::string folder, std::span<const Piece> pieces);
@@ -52,18 +52,19 @@ class StreamWriter {
   std::vector<std::uint64_t> ends_;
 };
 
-/// Makes files that are written durable, with the folders above them. With `as_recorded`, they get
-/// their entries' modes and times too.
+/// Syncs the ranges' files and the folders above them. With `as_recorded`, also gives the files the
+/// modes and times in their entries.
 void make_durable(Store& store, const std::string& folder, std::span<const Piece> pieces,
                   bool as_recorded = false);
 
 void make_folders(const std::string& path);
 
-/// Makes the folder `path` below `root`, with those between. None is more open than the one at the
-/// same path below `model`, if that exists. All three end in '/', unless `path` is empty.
+/// Creates the folder `path` below `root`, and any missing parents. None gets wider permissions
+/// than the folder at the same path below `model`, if that exists. All three arguments end in '/',
+/// but `path` may be empty.
 void make_folders_like(const std::string& root, const std::string& model, std::string_view path);
 
-/// Where the file system has them.
+/// Sets a file's mode and modification time. A file system that does not support them is no error.
 void set_mode_and_time(const std::string& path, const Attributes& attributes);
 
 }  // namespace railyard::checkpoint

@@ -2,8 +2,8 @@
 
 #include "checkpoint/dataset.hpp"
 
-// Whether what a cache or a scavenger has recorded can be followed: every rank that it names
-// exists, and no path or range leads outside the dataset.
+// Validation of the records that are read from a cache or from another scavenger: every rank that a
+// record names exists, and no path or range leads outside the dataset.
 namespace railyard::checkpoint {
 
 bool is_id(std::string_view text);

@@ -43,7 +43,7 @@ void follow(const fs::path& link, const Context& context) {
   if (fs::is_regular_file(target, error)) return posix::replace_with_copy(target, link);
   if (!fs::is_directory(target, error)) return;
 
-  // Listed while the link is still one, so that a loop through it is refused as such.
+  // List the target before the link is removed, so that a loop through the link is detected.
   const auto source = posix::open_store(target, context);
   std::vector<ObjectInfo> entries;
   source->list("", Listing::source_by_links, [&](const ObjectInfo& info) {

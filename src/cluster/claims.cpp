@@ -32,7 +32,8 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> pati
       watched.since = context_.runtime.now();
     }
     if (*watched.holder == rank_) break;
-    // A heart beats only under a claim, so its silence before the claim means nothing.
+    // A worker sends heartbeats only while it holds a claim, so silence before the claim does not
+    // count.
     const Duration held = context_.runtime.now() - watched.since;
     const Heart heart = listen_to(*watched.holder);
     const bool dead = std::min(heart.read - heart.changed, held) >= silence_of_the_dead;
@@ -79,7 +80,8 @@ Claims::Heart Claims::listen_to(std::uint32_t rank) {
   }
   lock.unlock();
 
-  // Measured between readings, so that time in which this worker was itself stopped is no proof.
+  // Silence is measured between readings, so that time in which this worker was itself suspended
+  // does not count against the other.
   const Instant asked = context_.runtime.now();
   auto beat = store_.get(heart_key(folder_, rank));
   const Instant answered = context_.runtime.now();

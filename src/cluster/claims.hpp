@@ -11,26 +11,30 @@
 
 namespace railyard {
 
-/// Who is doing which task of a launch. A claim only saves work: it is never released, and whoever
-/// finds its holder dead, hung or slow claims the task again under the next number. Thread-safe.
+/// Records which worker does which task of a launch. A claim only avoids duplicate work. It is
+/// never released: a worker that finds the holder dead, hung or slow claims the task again under
+/// the next generation number. Thread-safe.
 class Claims {
  public:
-  /// While one is held, this worker's heart beats for others to see.
+  /// While any Claim is held, the owner of this object must call send_heartbeat() regularly.
   using Claim = std::shared_ptr<const void>;
 
-  /// In the id of a worker that is held to a bandwidth. Those that are not do not wait for it.
+  /// Set in the id of a worker that has a bandwidth limit. A worker with no limit takes over such a
+  /// worker's tasks at once.
   static constexpr std::uint32_t leisurely = 1U << 31;
 
   Claims(Store& store, std::string folder, std::uint32_t rank, const Context& context)
       : store_(store), folder_(std::move(folder)), rank_(rank), context_(context) {}
 
-  /// Null if another worker has the task. With `patience`, a live holder keeps it only that long.
+  /// Claims the task, or returns null if another worker holds it. With `timeout`, takes it even
+  /// from a live holder once that one has been seen to hold it for so long.
   Claim take(const std::string& task, std::optional<Duration> patience = std::nullopt);
 
   [[nodiscard]] bool holds_any() const { return token_.use_count() > 1; }
   void beat();
 
-  /// Whether this worker has seen that one dead, or hung, for so long.
+  /// Whether worker `rank` has been seen dead, or hung, for at least `wait`. Call it repeatedly: it
+  /// compares heartbeats between calls.
   bool is_lost(std::uint32_t rank, Duration wait);
 
  private:
@@ -42,7 +46,7 @@ class Claims {
   struct Heart {
     std::optional<std::string> beat;
     Instant changed;
-    Instant advanced;  ///< When a beat last told of more work done.
+    Instant advanced;  ///< When a heartbeat last showed progress.
     Instant read;
   };
 
@@ -60,7 +64,7 @@ class Claims {
   std::map<std::uint32_t, Heart> hearts_;
 };
 
-/// Where a worker's beats are noted.
+/// The key that a worker writes its heartbeats to.
 std::string heart_key(const std::string& launch_folder, std::uint32_t rank);
 
 }  // namespace railyard

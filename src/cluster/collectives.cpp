@@ -69,7 +69,7 @@ std::vector<std::string> Peers::swap(const std::vector<std::pair<Rank, std::stri
   return received;
 }
 
-// In a binomial tree, the ranks below a rank follow it without a gap.
+// The ranks form a binomial tree, in which each rank's descendants are the ranks right after it.
 std::vector<Rank> Peers::children() const {
   std::vector<Rank> found;
   for (std::uint64_t step = 1; (rank() & step) == 0 && rank() + step < size(); step *= 2) {

@@ -13,8 +13,8 @@ namespace railyard::checkpoint {
 
 using Rank = std::uint32_t;
 
-/// Collective steps over a Group, each in as many rounds as the logarithm of its size. Rank 0
-/// leads.
+/// Collective operations over a Group, each in O(log size) rounds. Every rank must make the same
+/// collective calls in the same order. Rank 0 is the leader.
 class Peers {
  public:
   /// With no group, this process is alone.
@@ -26,7 +26,8 @@ class Peers {
 
   void exchange(std::span<const Group::Outgoing> outgoing,
                 std::span<const Group::Incoming> incoming);
-  /// Messages of any length, for the caller itself too. Returns those from `senders`, in order.
+  /// Sends point-to-point messages of any length, which may be addressed to this rank too. Returns
+  /// one message from each of `senders`, in that order.
   std::vector<std::string> swap(const std::vector<std::pair<Rank, std::string>>& messages,
                                 const std::vector<Rank>& senders);
 
@@ -34,10 +35,10 @@ class Peers {
   std::uint64_t unite(std::uint64_t flags);
   bool all(bool own) { return unite(own ? 0 : 1) == 0; }
 
-  /// Runs a step on each rank. If any fails, all throw the error of the lowest.
+  /// Runs `step` on every rank. If it fails on any, all throw the error of the lowest such rank.
   void together(const std::function<void()>& step);
 
-  /// The leader computes a value for all.
+  /// Runs `compute` on the leader, and returns its value, or throws its error, on every rank.
   template <class T>
   T announce(const std::function<T()>& compute) {
     std::string bytes;
@@ -45,7 +46,7 @@ class Peers {
     return decode<T>(broadcast(std::move(bytes)), origin);
   }
 
-  /// The leader gets every rank's value; the others get none.
+  /// Returns every rank's value on the leader, and an empty list on the others.
   template <class T>
   std::vector<T> gather(const T& own) {
     std::vector<T> values;
@@ -54,7 +55,7 @@ class Peers {
     return values;
   }
 
-  /// The leader computes a value for each rank.
+  /// Runs `compute` on the leader, and returns its Nth value on rank N. All ranks throw its error.
   template <class T>
   T deal(const std::function<std::vector<T>()>& compute) {
     std::vector<std::string> bytes;

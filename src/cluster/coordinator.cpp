@@ -63,7 +63,8 @@ std::string Coworkers::once(const std::string& task, const std::function<std::st
       try {
         own = compute();
       } catch (const Error&) {
-        // One that has been overtaken may stumble over the others' further work.
+        // A worker whose task was taken over may fail because the others have moved on. Their
+        // result counts, not this error.
         if (auto result = result_of(task)) return std::move(*result);
         throw;
       }

@@ -10,11 +10,11 @@
 
 namespace railyard {
 
-/// One of the processes that divide tasks among them through a folder of a store. Whatever waits
-/// throws ErrorKind::cancelled when their work has ended.
+/// Lets this process divide tasks with other workers, through a folder of a store. Every call that
+/// waits throws ErrorKind::cancelled once the shared work has ended.
 class Coworkers {
  public:
-  /// `id` tells this process from the others.
+  /// `id` must be unique among the workers.
   Coworkers(Store& store, std::string folder, std::uint32_t id, Context& context);
   virtual ~Coworkers() = default;
 
@@ -23,7 +23,8 @@ class Coworkers {
   [[nodiscard]] Context& context() const { return context_; }
   Claims& claims() { return claims_; }
 
-  /// One worker computes it and all get it. Another takes over if that one dies or hangs.
+  /// Runs `compute` on one worker, and returns its result on all. Another worker takes over if the
+  /// first dies or hangs.
   std::string once(const std::string& task, const std::function<std::string()>& compute);
   template <class T>
   T agree_on(const std::string& task, const std::function<T()>& compute) {
@@ -31,16 +32,18 @@ class Coworkers {
   }
   [[nodiscard]] std::optional<std::string> result_of(const std::string& task) const;
 
-  /// How long to wait before looking again: the longer nothing has happened, the longer.
+  /// How long to wait before the next poll. It grows with the time since `idle_since`.
   [[nodiscard]] Duration poll_interval(Instant idle_since) const;
   void pause(Instant idle_since) const;
-  /// Before a write: a worker that has been asleep must first see whether the work goes on.
+  /// Call before a write. Calls check_active() if the work's status has not been read lately, as
+  /// when this process was suspended. Also throws if the context is stopped.
   void check();
-  /// Likewise, however lately it has looked. Work that seems undone may have been cleared away.
+  /// Reads the work's status from the store, and throws if the work has ended. A task that seems
+  /// undone may only have had its records removed.
   virtual void confirm() = 0;
 
  protected:
-  /// Marks a step that all the others wait for.
+  /// Held during a step that all other workers wait for.
   class Leading {
    public:
     explicit Leading(Coworkers& worker) : count_(worker.leading_) { ++count_; }
@@ -55,7 +58,7 @@ class Coworkers {
   void looked_at(Instant time) { looked_ = time; }
 
   std::optional<Error> error_of(const std::function<void()>& work);
-  /// Whether that error was a StartOver.
+  /// Whether error_of() has caught a TransferStateLost.
   [[nodiscard]] bool has_lost_work() const { return lost_work_; }
 
  private:
@@ -68,12 +71,13 @@ class Coworkers {
   bool lost_work_ = false;
 };
 
-/// The workers that share one plan: a whole crew, its ranks on one node, or those who see a cache.
+/// The workers that share one plan: a whole crew, its ranks on one node, or the processes that see
+/// one checkpoint cache.
 struct Team {
   Coworkers& crew;
-  std::string name;  ///< Starts the names of its tasks.
+  std::string name;  ///< The prefix of its task names.
   std::uint32_t place = 0;
-  std::uint32_t size = 1;  ///< 0 if nobody knows, and so nobody has a share of their own.
+  std::uint32_t size = 1;  ///< 0 if unknown. Then no worker has a share of its own.
 
   [[nodiscard]] std::string task(std::string_view what) const;
 };

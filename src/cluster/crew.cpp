@@ -1,10 +1,10 @@
 // The life of a launch, for each of its workers:
 //
-//   1. Join it. A pulse now shows life, and watches for the end.
-//   2. Do the mission's work. Steps that need one worker go to whoever claims them.
-//   3. One worker waits a moment for latecomers, seals the verdict, commits, and posts the outcome.
-//      Any worker's error that is posted before the seal is the verdict instead.
-//   4. After success that worker clears the launch away, and then the others what they wrote late.
+//   1. Join the launch. A background task now sends heartbeats, and polls for the launch's end.
+//   2. Run CollectiveJob::work(). Steps that need one worker go to whoever claims them.
+//   3. One worker waits briefly for latecomers, stores `sealed` as the commit decision, commits,
+//      and stores the outcome. An error that a worker stores first is the commit decision instead.
+//   4. After success that worker removes the launch. Then the others remove what they wrote late.
 
 #include "cluster/crew.hpp"
 
@@ -22,8 +22,9 @@ constexpr Duration shortest_pulse = 50ms;
 constexpr Duration longest_pulse = 500ms;
 constexpr Duration wait_for_latecomers = 2s;
 constexpr Duration clearing_time_for_each_worker = 5ms;
-// The founder and these few show that a launch is alive. All would wear out one key. They are
-// spread over the crew, since neighbouring ranks share a node, and go missing together.
+// Only the creator, a current leader and this many ranks write the launch's heartbeat, since all
+// ranks together would overload its key. They are spread over the crew, because neighbouring ranks
+// share a node and fail together.
 constexpr std::uint32_t ranks_that_pulse = 8;
 
 std::optional<Decision> read_decision(Store& store, const Muster& launch, std::string_view name) {
@@ -80,7 +81,7 @@ std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_en
         }
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
-      // Quick at first, when the others are arriving.
+      // Heartbeats are frequent at first, while other workers wait for one in order to join.
       const Duration age = context().runtime.now() - joined_;
       context().runtime.sleep(
           awaited ? std::clamp(age / 2, shortest_pulse, longest_pulse) : longest_pulse, stop);
@@ -96,7 +97,7 @@ void Crew::await_latecomers() {
   }
 }
 
-// Workers that have a destination each look absent to each other.
+// Workers whose destination is a local disk of each node cannot see each other.
 void Crew::check_not_cut_off() const {
   std::map<std::uint32_t, std::string> members;
   read_members(store(), launch_, members);
@@ -120,7 +121,7 @@ void Crew::conclude(const std::function<std::string()>& commit) {
   }
 
   const Leading leading(*this);
-  // One that comes with another layout or source must get its word in before the commit.
+  // A latecomer with another command or source must be able to report that before the commit.
   await_latecomers();
   if (worker_.meets_on_own_disk) check_not_cut_off();
   if (decide("verdict", {State::sealed}).is_final()) return;
@@ -156,7 +157,8 @@ Decision Crew::run(Mission& mission, const std::string& layout, bool afresh) {
     if (decision.is_final() && (layout == launch_.layout || decision.state == State::failed)) {
       return decision;
     }
-    // Sealed: all is sent, and the error is only that of a copy which was no longer needed.
+    // Once the launch is sealed all data is stored, so the error came from duplicate work. Try once
+    // more, to learn the outcome.
     if (again || decision.state != State::sealed || layout != launch_.layout) throw Error(*error);
   }
 }
@@ -174,7 +176,8 @@ Decision Crew::report(const Error& error, Mission& mission) {
   decision = decide(committing_ ? "outcome" : "verdict", own);
   if (decision.state != State::failed || decision.text != own.text) return decision;
 
-  // Staying a moment lets latecomers tell that this failure is their launch's, and not an old one.
+  // Heartbeats go on briefly, so that latecomers join this failed launch and do not take it for an
+  // old one.
   try {
     const Leading leading(*this);
     const auto pulse = start_pulse({});
@@ -190,7 +193,7 @@ void Crew::leave(Mission& mission, const Decision& decision) {
   const bool first = decision.state == State::done && decision.rank == worker_.rank;
   try {
     const Instant began = context().runtime.now();
-    // Ranks step in one after another, should the first have died while it was clearing up.
+    // The other ranks time out one after another, in case the committer dies while it cleans up.
     const Duration patience =
         silence_of_the_dead + (worker_.size + worker_.rank) * clearing_time_for_each_worker;
     while (!first && context().runtime.now() - began < patience && still_stands(store(), launch_)) {

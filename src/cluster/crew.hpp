@@ -11,40 +11,43 @@ namespace railyard {
 
 class Crew;
 
-/// What a crew is to do. Every worker has one, and runs the same steps.
+/// The job that a crew runs. Every worker has an instance, and runs the same steps.
 class Mission {
  public:
   virtual ~Mission() = default;
 
-  /// Ends in Crew::conclude(). `afresh` says that work of the launch before this one has been
-  /// lost, so that whoever prepares this one must first give up the transfer.
+  /// Does the job, and must end by calling Crew::commit_once(). `afresh` means that the previous
+  /// launch lost transfer state, so the worker that prepares this one must first discard the
+  /// transfer.
   virtual void work(Crew& crew, bool afresh) = 0;
-  /// After success, removes the transfer's bookkeeping: first the worker that concluded, and then
-  /// each of the others, for whatever it wrote too late.
+  /// Removes the transfer's bookkeeping after success. Called on the worker that committed, with
+  /// `first` set, and then on each other worker, for whatever that one wrote too late.
   virtual void tidy(bool first) = 0;
-  /// When the launch has been cleared away too.
+  /// Called after clean_up(), once the launch's own records have been removed too.
   virtual void after_all() {}
-  /// For the worker whose error has ended the launch, once the others have stopped.
+  /// Called on the worker whose error ended the launch, once the others have had time to stop.
   virtual void give_up(const Error& error) = 0;
-  /// The launch was cleared away unseen. Returns the result if it succeeded, or nothing to go on.
+  /// Called if the launch was removed before this worker saw its outcome. Returns the result if the
+  /// job succeeded, or nothing to run it again in a new launch.
   virtual std::optional<std::string> recall() = 0;
 };
 
-/// Joins the other workers, through the store alone, and returns the launch's result or throws its
-/// error: the same on all of them. Only a worker that is cancelled, or cannot reach a store, leaves
-/// by itself. `layout` describes the command, and must be the same on all.
+/// Runs `job` with the other workers, which it finds through the store alone. All return the same
+/// result or throw the same error. Only a worker that is cancelled, or cannot reach a store, fails
+/// alone. `command_signature` describes the command, and must be the same on all workers.
 std::string serve(Store& store, const std::string& home, const std::string& layout,
                   const WorkerSetup& worker, Mission& mission, Context& context);
 
-/// A source's part of a layout: its location and its time, which differs between two nodes'
-/// folders of one name.
+/// Describes a source for a command signature: its location and, in a file system, its modification
+/// time, which tells apart two nodes' folders of the same name.
 std::string describe_source(Store& source, std::string_view key);
 
-/// Ends a launch with an error, from outside, and waits for it to stop.
+/// Fails a launch from a process outside it, gives its workers time to stop, and removes it.
 void call_off(Store& store, const Muster& launch, const Error& error, const Context& context);
 
-/// How a launch stands. Two elections end it: the verdict, which is the first error or else the
-/// seal that lets a commit begin; and, after a seal, the outcome of that commit.
+/// The state of a launch. Two decisions end it, each stored by put-if-absent. The commit decision
+/// (key "verdict") is either the first error or `sealed`, which lets a commit begin. After
+/// `sealed`, the outcome (key "outcome") is the result of that commit.
 struct Decision {
   enum class State : std::uint8_t { open, sealed, done, failed, lost_work, cleared_away };
 
@@ -59,7 +62,8 @@ struct Decision {
   }
 };
 
-/// One worker's view of a launch. Whatever waits throws ErrorKind::cancelled when the launch ends.
+/// One worker's view of a launch. Every call that waits throws ErrorKind::cancelled once the launch
+/// has ended.
 class Crew final : public Coworkers {
  public:
   Crew(Store& store, Muster launch, WorkerSetup worker, Context& context);
@@ -68,7 +72,8 @@ class Crew final : public Coworkers {
   [[nodiscard]] const Muster& launch() const { return launch_; }
   Team whole_team() { return {*this, "all", worker_.rank, worker_.size}; }
 
-  /// Like once(), for the last step. No error of another worker counts once it has begun.
+  /// Runs `commit` on one worker, as once() does, and ends the launch with its result. Once the
+  /// commit has begun, other workers' errors are ignored.
   void conclude(const std::function<std::string()>& commit);
 
   void confirm() override;

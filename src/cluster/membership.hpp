@@ -5,7 +5,8 @@
 
 #include "cluster/crew.hpp"
 
-// For a crew whose nodes each have files of their own, so that none can stand in for another.
+// Membership of a crew whose nodes each have files of their own, so that no node can do another's
+// work.
 namespace railyard {
 
 struct Node {
@@ -15,18 +16,20 @@ struct Node {
   static void fields(auto& self, auto& codec) { codec(self.name, self.ranks); }
 };
 
-/// Starts the names of the tasks of the workers on a node.
+/// The prefix of the task names of a node's workers.
 std::string team_name(const std::string& node);
 
-/// Waits for every rank, and returns their nodes in the order of their lowest ranks. For one worker
-/// to call. Throws, naming the ranks, if some have not come within the worker's `wait`.
+/// Waits for every rank to join, and returns their nodes in the order of their lowest ranks. Only
+/// one worker calls it. Throws, naming the missing ranks, if none of them joins for
+/// WorkerSetup::wait.
 std::vector<Node> call_the_roll(Crew& crew);
 
-/// Waits for each node's result of a task. Throws, naming its ranks, if a node has been dead or
-/// hung for the worker's `wait`.
+/// Waits for each node's result of the task `what`. Throws, naming the ranks, if the nodes that are
+/// left have been dead or hung for WorkerSetup::wait.
 std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std::string_view what);
 
-/// Tells each node its number and its ranks, in a note of its own so that none reads them all.
+/// Stores each node's number and ranks for own_assignment(). Each node gets an object of its own,
+/// so that no worker reads the whole list.
 void post_places(Crew& crew, const std::vector<Node>& nodes);
 
 struct Place {
@@ -36,7 +39,7 @@ struct Place {
 
 Place own_place(Crew& crew);
 
-/// "0-3,7".
+/// Formats ranks as ranges: "0-3,7". A very long list is cut, and ends in ",...".
 std::string format_ranks(const std::vector<std::uint32_t>& sorted_ranks);
 
 }  // namespace railyard

@@ -120,7 +120,7 @@ Muster join_launch(Store& store, const std::string& home, const std::string& lay
     try {
       return try_to_join(store, home, layout, worker, context);
     } catch (const Error& error) {
-      // A launch that is being cleared away takes its folders from under a latecomer.
+      // Another worker may be removing an old launch, and with it the folders being written here.
       if (error.kind() != ErrorKind::not_found || tries == most_tries_to_join) throw;
     }
   }
@@ -156,7 +156,8 @@ void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, st
 }
 
 void clear_away(Store& store, const Muster& launch) {
-  // Its own folder, whose loss a worker would act on, goes while the decisions still explain it.
+  // Removes the launch's folder first, then its record, then its decisions. A worker that finds the
+  // folder gone can then still read why.
   const auto stage_of = [](std::string_view name) {
     if (name.find('.') != std::string_view::npos) return 2;
     return name.find('-') == std::string_view::npos ? 1 : 0;
@@ -170,8 +171,8 @@ void clear_away(Store& store, const Muster& launch) {
     for (const std::string& folder : folders) {
       const std::string_view name = name_in_parent(folder);
       const auto number = parse_unsigned(name.substr(0, name.find('-')));
-      // Once the record has gone, its number may be another launch's. What has no number is left
-      // by a worker that was killed in an election.
+      // Once the record has gone, another launch may reuse its number. A folder with no number was
+      // left by a worker that was killed in put_if_absent().
       const bool doomed = begun_anew ? name.starts_with(own) : number <= launch.number;
       if (doomed && stage_of(name) == stage) despite_others([&] { remove_tree(store, folder); });
     }

@@ -6,8 +6,8 @@
 
 namespace railyard {
 
-/// A thread can hang in a file system while its process goes on showing life. So a worker that has
-/// got nothing done for this long is taken for hung. Being wrong costs only work.
+/// A worker that makes no progress for this long counts as hung: a thread can hang in a file system
+/// while its process still sends heartbeats. A false alarm costs only repeated work.
 inline constexpr Duration stillness_of_the_hung = 30s;
 
 /// Changes whenever the worker walks, checks or sends anything.
@@ -15,7 +15,8 @@ inline std::uint64_t progress_of(const Tally& tally) {
   return tally.files + tally.moved_bytes + tally.skipped_bytes;
 }
 
-/// A worker's watch on itself, for one thread to ask now and then.
+/// Tells a worker whether it has itself made no progress for stall_timeout. One thread should poll
+/// it regularly.
 class Stillness {
  public:
   explicit Stillness(const Context& context) : context_(context) {}

@@ -42,7 +42,7 @@ void refuse_to_replace_snapshot(const VersionRecord& holder, const Store& store)
        store.locate(""), holder.transfer.name);
 }
 
-// A job cannot be asked for another name, and neither its dataset nor the snapshot may be lost.
+// A job cannot choose another name for its dataset, so a snapshot that has the name is renamed.
 void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context& context) {
   Reservation& transfer = snapshot.transfer;
   const std::string wanted = transfer.name;
@@ -175,14 +175,14 @@ Container::Grant Container::reserve(const Intent& intent) {
       refuse_to_replace_snapshot(*holder, store_);
       if (!intent.replace) fail_taken(wanted.name);
     }
-    // A version gives way only to one that is as well protected.
+    // A repair keeps the damaged version's placement, so that the data stays as well protected.
     const Placement chosen =
         mends ? holder->transfer.placement : placement(intent.object_class, intent.pack);
     for (const Reservation& open : next.transfers) {
       const bool laid_out_alike = open.placement.object_class == chosen.object_class &&
                                   open.placement.pack == chosen.pack &&
                                   is_usable(open.placement, store_);
-      // One that began before the name's holder could never replace it.
+      // A transfer that began before the version with this name could never replace that version.
       const bool outrun = holder && holder->transfer.sequence > open.sequence;
       const bool began_to_mend = holder && holder->transfer.sequence == open.sequence;
       if (same_work(open, wanted) && !outrun && began_to_mend == mends && laid_out_alike) {
@@ -212,7 +212,7 @@ Container::Grant Container::reserve(const Intent& intent) {
     } while (wanted.name.empty() && catalogue.by_name(transfer.name));
     admit(transfer, next, catalogue);
   });
-  // Nothing may rest on a record that a power cut could still take back.
+  // A resumed transfer's record may not be durable yet: its writer may have died before the sync.
   if (grant.resumed) log_.confirm();
   return grant;
 }
@@ -232,8 +232,8 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
     if (catalogue.has_dataset(wanted.origin)) return;
     const auto holder = catalogue.by_name(wanted.name);
     if (holder && is_later(holder->transfer, wanted)) return;
-    // A dataset that began while the store was away has only guessed its sequence, or has none. It
-    // gets a new one then, and so must those of its run that come after it.
+    // A dataset that began while the store was unavailable has a guessed sequence, or none. If that
+    // is taken or out of order, the dataset gets a new one, and so must later datasets of its run.
     const auto overtakes = [&](const Reservation& other) {
       return other.sequence > wanted.sequence && is_later(wanted, other);
     };
@@ -248,7 +248,8 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
     }
     for (Reservation& open : next.transfers) {
       if (same_work(open, wanted) && is_usable(open.placement, store_)) {
-        // In bypass it was reserved before it had any bytes for the pool's quota to count.
+        // In bypass, the transfer was reserved before its size was known, so the quota is checked
+        // now.
         if (open.bytes == 0 && wanted.bytes > 0 && pool_of(store_) != nullptr) {
           Reservation sized = open;
           sized.bytes = wanted.bytes;
@@ -278,7 +279,8 @@ void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue)
   }
   refuse_past_quota(store_, transfer, next);
   transfer.id = context_.runtime.random_id();
-  // The application's own names, which may well be the dataset's, are kept free for links.
+  // A dataset's folder is hidden, since the application's paths, which may well equal the dataset's
+  // name, must stay free for links.
   const bool hidden = transfer.dataset.ranks > 0 && store_.traits().file_system &&
                       has_only_plain_files(transfer.placement) &&
                       holder_of_files(store_, transfer).traits().file_system;
@@ -291,7 +293,7 @@ void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue)
 
 std::string Container::unused_folder(Catalogue& catalogue, const Reservation& transfer) {
   Store& holder = holder_of_files(store_, transfer);
-  // Without a tilde of its own, no name can be mistaken for another's second folder.
+  // Tildes are replaced, so that no name can collide with another name's "NAME~2" folder.
   std::string stem = transfer.name;
   std::ranges::replace(stem, '~', '_');
   for (std::uint64_t count = catalogue.folders_used(stem) + 1;; ++count) {
@@ -328,7 +330,7 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       rename_snapshot(*holder, catalogue, context_);
     } else if (holder) {
       refuse_to_replace_snapshot(*holder, store_);
-      // Only a transfer that mends a version has its sequence.
+      // Equal sequences mean that this transfer repairs the existing version.
       if (!replace && holder->transfer.sequence != transfer.sequence) fail_taken(transfer.name);
       if (holder->transfer.sequence > transfer.sequence) {
         fail(ErrorKind::conflict, "a save of '{}' in {} that began later has finished first",
@@ -345,7 +347,7 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       next.newest = version;
     }
     next.operations.push_back("commit " + transfer.name);
-    // A dataset that was moved to other nodes may have been under way from the old ones too.
+    // If the dataset moved to other nodes, the old nodes may have an unfinished transfer of it too.
     for (const Reservation& twin : std::vector(next.transfers)) {
       if (transfer.dataset.ranks == 0 || twin.origin != transfer.origin) continue;
       take_out(next, twin);
@@ -381,7 +383,7 @@ std::optional<VersionRecord> Container::outcome_of(const Reservation& transfer) 
 }
 
 void Container::discard(const Reservation& transfer) {
-  // What says which files and uploads are the transfer's must stay until they can be reached.
+  // While the target is disabled, keep the bookkeeping that identifies the files and uploads on it.
   if (!holder_of_files(store_, transfer).is_enabled() &&
       ObjectClass::parse(transfer.placement.object_class).is_plain())
     return;
@@ -405,7 +407,7 @@ bool is_later(const Reservation& transfer, const Reservation& other) {
 }
 
 bool is_newer(const VersionRecord& version, const VersionRecord& other) {
-  // A snapshot, or an edit that was set aside, shows a state that is older than its sequence.
+  // A snapshot, or an automatic snapshot of edits, shows a state that is older than its sequence.
   const auto rank = [](const VersionRecord& any) {
     const std::string& kind = any.transfer.kind;
     return std::pair(kind != snapshot_kind && (kind != edit_kind || is_edited_head(any)),

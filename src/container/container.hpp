@@ -10,21 +10,23 @@ namespace railyard {
 
 class Catalogue;
 
-/// Set while the container is being destroyed.
+/// This property is set while the container is being destroyed.
 inline constexpr std::string_view destroyed_property = "destroyed";
 
-/// A tree of files with a history, at the root of a store. Each change is one record, and is
-/// replayed on the newest state if another writer gets in first. Not thread-safe.
+/// A tree of files with a history, at the root of a store. Each change appends one record to the
+/// log, and is applied again to the newest state if another writer appends first. The store and the
+/// context must outlive the container. Not thread-safe.
 class Container {
  public:
   /// What a transfer wants to save. An empty name asks for one to be chosen.
   struct Intent {
     Reservation transfer;
     bool replace = false;
-    bool anew = false;         ///< Even if a version was saved from the very same source.
+    bool anew = false;         ///< Even if a version has the same source and plan.
     std::string object_class;  ///< If empty, the container's.
-    bool pack = false;         ///< Even if the container does not.
-    /// The id of a damaged version of this source. The transfer takes its name and its sequence.
+    bool pack = false;         ///< Pack even if the container's default is not to.
+    /// The id of a damaged version of this source, if the transfer is to repair one. The transfer
+    /// then takes that version's name and sequence.
     std::string mends;
   };
 
@@ -42,49 +44,57 @@ class Container {
 
   /// Reads the newest state. False only if there provably is no container.
   bool open() { return log_.refresh(); }
-  /// Says whether it was made.
+  /// Opens the container, or creates it with `properties`. Returns true if this call created it.
   bool open_or_create(Properties properties = {});
 
   [[nodiscard]] Store& store() const { return store_; }
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] const Record& state() const { return log_.newest(); }
-  /// Empty if it is not set.
+  /// The value of a property in state(), or "" if it is not set.
   [[nodiscard]] std::string property(std::string_view name) const;
 
-  /// Either may be called again, on a newer state. A change names what it did in `operations`.
+  /// Calls `read` with the newest known record and its catalogue. If garbage collection has removed
+  /// a shard meanwhile, `read` is called again on a newer record.
   void consult(const std::function<void(const Record&, Catalogue&)>& read) const;
+  /// Applies `change` to a copy of the newest record, and appends the result durably. `change` must
+  /// name what it did in `operations`, or nothing is appended. It is called again each time another
+  /// writer appends first. Throws as Log::append() does.
   void change(const std::function<void(Record& next, Catalogue&)>& change);
-  /// Before anything rests on a record that another process wrote.
+  /// Makes the newest record durable. Call it before relying on a record of another process.
   void confirm() { log_.confirm(); }
 
-  /// With no name, the newest.
+  /// The version with this name or, if `name` is empty, the newest.
   [[nodiscard]] std::optional<VersionRecord> find(std::string_view name) const;
-  /// Oldest first.
+  /// The versions in the catalogue, oldest first.
   [[nodiscard]] std::vector<VersionRecord> versions() const;
 
-  /// The unfinished transfers, and those that were cancelled.
+  /// The unfinished transfers.
   [[nodiscard]] const std::vector<Reservation>& transfers() const {
     return log_.newest().transfers;
   }
+  /// The cancelled transfers whose data has not been freed yet.
   [[nodiscard]] std::vector<Reservation> cancelled() const;
   [[nodiscard]] bool is_open(const Reservation& transfer) const;
-  /// What the workers of a cancelled transfer end with.
+  /// The error with which the workers of a cancelled transfer fail.
   [[nodiscard]] Error cancellation_of(const Reservation& transfer) const;
 
   /// Where a transfer that began now would put its data. An empty class is the container's.
   [[nodiscard]] Placement placement(std::string_view object_class = {}, bool pack = false) const;
 
-  /// Finds the transfer again, or gives it a sequence and a folder that were never used.
+  /// Begins a transfer, with a sequence and a folder that were never used. If the same source and
+  /// plan have an unfinished transfer or a version already, returns that one instead.
   Grant reserve(const Intent& intent);
-  /// A sequence above `least` for a dataset that is begun, and may be reserved later or never.
+  /// Allocates a sequence above `after_sequence` for a dataset that a job begins. The dataset may
+  /// be reserved later, or never.
   std::uint64_t take_sequence(std::string_view name, std::uint64_t least);
-  /// Finds a dataset's transfer again, or makes one with the sequence that it has, if any. Nothing
-  /// if the dataset has been committed, or a later one has its name.
+  /// Resumes a dataset's unfinished transfer, or begins one, with the dataset's own sequence if
+  /// that is still usable. Returns nothing if the dataset has been committed, or a later one has
+  /// its name.
   std::optional<Grant> reserve_dataset(const Reservation& wanted);
-  /// Throws ErrorKind::conflict if the name has been taken or the transfer cancelled since, and
-  /// StartOver if some of its data has gone from the store.
+  /// Makes the transfer a version, durably. Throws ErrorKind::conflict if its name has been taken
+  /// or it has been cancelled, and TransferStateLost if some of its data has gone from the store.
   VersionRecord commit(VersionRecord version, bool replace);
-  /// Whether a commit through this object has taken the name of a version, whose data can now go.
+  /// Whether a commit through this object has replaced a version, whose data can now be freed.
   [[nodiscard]] bool has_replaced() const { return has_replaced_; }
   /// Ends the transfer for good. If a commit has ended it first, returns that version.
   std::optional<VersionRecord> cancel(const Reservation& transfer);
@@ -95,7 +105,7 @@ class Container {
   /// Like find(), but throws ErrorKind::not_found.
   [[nodiscard]] VersionRecord require(std::string_view name) const;
 
-  /// Spares readers a listing of the log.
+  /// Writes the newest record's number to the hint, so that readers need not list the log.
   void leave_hint() { log_.leave_hint(); }
 
   /// Deletes what a cancelled transfer wrote.
@@ -116,8 +126,9 @@ class Container {
 /// The store in which a transfer's folder of plain files lies.
 Store& holder_of_files(Store& store, const Reservation& transfer);
 
-/// By when they began: for datasets of one run by their numbers, and otherwise by sequence.
+/// Whether `transfer` began after `other`: by dataset number within one run, and else by sequence.
 bool is_later(const Reservation& transfer, const Reservation& other);
+/// Whether `version` takes precedence over `other` as the container's newest.
 bool is_newer(const VersionRecord& version, const VersionRecord& other);
 
 bool is_version_name(std::string_view name);

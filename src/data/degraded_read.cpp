@@ -29,7 +29,8 @@ std::optional<Error> read_range(const Extent& object, const Sources& sources, st
   }
 }
 
-/// One read. A copy is a code with one data cell, whose parity is itself.
+/// One read of an object that may have lost targets. Replication is treated as a code with one data
+/// fragment, whose parity fragments equal it.
 class Gathering {
  public:
   Gathering(const Extent& object, const Sources& sources, bool checks_cells)
@@ -108,7 +109,7 @@ class Gathering {
 
 std::optional<Error> read_cell(const Extent& object, const Sources& sources, std::uint32_t number,
                                std::span<char> cell) {
-  // A second read tells damage on the way from damage in the store.
+  // A second read tells corruption in transit from corruption in the store.
   for (int tries = 0; tries < 2; ++tries) {
     if (auto fault = read_range(object, sources, number, 0, cell)) return fault;
     if (crc32c(as_view(cell)) == object.cell_checksums.at(number)) return std::nullopt;

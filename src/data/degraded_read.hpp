@@ -5,16 +5,18 @@
 
 #include "data/segment.hpp"
 
-// Reading an object that lies on several targets, as copies or as the cells of a code.
+// Reading an object that is stored on several targets, as replicas or as erasure-coded fragments.
 namespace railyard {
 
-/// Fills the buffer from an offset of the object, going round targets that are lost. If the bytes
-/// are not sound, it finds out which targets are damaged and goes round those too. Throws
-/// ErrorKind::damaged if too many are.
+/// Fills `buffer` from `offset` of the object, using other replicas or parity in place of lost
+/// targets. If `is_valid` rejects the bytes, reads again, checking each fragment and avoiding the
+/// corrupt ones too. If too few targets are left, throws ErrorKind::damaged, or the unavailable or
+/// denied kind that a target failed with.
 void read_around_loss(const Extent& object, const Sources& sources, std::uint64_t offset,
                       std::span<char> buffer, const std::function<bool()>& is_sound);
 
-/// Reads the cell on the extent's Nth target whole. Returns why it is not as recorded, if it isn't.
+/// Reads the whole fragment on the extent's Nth target. Returns an error if it cannot be read or
+/// fails its checksum.
 std::optional<Error> read_cell(const Extent& object, const Sources& sources, std::uint32_t number,
                                std::span<char> cell);
 

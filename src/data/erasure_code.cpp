@@ -50,7 +50,7 @@ Recipe ErasureCode::recipe(std::uint32_t wanted, std::span<const std::uint32_t> 
 
 void combine(const Recipe& recipe, std::span<const std::string_view> inputs,
              std::span<char> output) {
-  // In stretches, over each of which the same inputs have bytes.
+  // Inputs differ in length, so each pass covers a range in which the same inputs have bytes.
   for (std::size_t done = 0; done < output.size();) {
     Recipe factors;
     std::vector<unsigned char*> sources;

@@ -13,11 +13,11 @@ namespace railyard {
 std::vector<Extent> slice_extents(const std::vector<Extent>& extents, std::uint64_t from,
                                   std::uint64_t to);
 
-/// Validated, as SegmentPayload does it.
+/// Fills `buffer` from `offset` of the file. Validates the bytes and throws as SegmentPayload does.
 void read_extents(const std::vector<Extent>& extents, const Sources& sources, std::uint64_t offset,
                   std::span<char> buffer);
 
-/// Reads them through. Throws ErrorKind::damaged unless all is as recorded.
+/// Reads the extents in full. Throws ErrorKind::damaged unless all bytes are as recorded.
 void check_extents(const std::vector<Extent>& extents, const Sources& sources,
                    const Context& context);
 

@@ -14,10 +14,11 @@
 namespace railyard {
 namespace {
 
-// Bounds the queue, however small the objects are.
+// Each object is charged at least this much, which bounds the queue however small the objects are.
 constexpr std::uint64_t least_held_bytes = 16 * kib;
 
-// Not from the engine's pool: the caller may keep it for ever, or free it in a forked child.
+// Does not use the engine's pool: the caller may keep the memory for ever, or free it in a forked
+// child.
 std::shared_ptr<char> allocate(std::uint64_t bytes) {
   void* memory = std::malloc(std::max<std::uint64_t>(bytes, 1));
   if (memory == nullptr) {
@@ -46,7 +47,7 @@ Prefetch::Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& 
       threads_.push_back(start_thread([this](const std::stop_token& ended) { work(ended); }));
     }
   } catch (const std::system_error& error) {
-    // Those that did start do all the work.
+    // The threads that did start do all the work.
     if (!threads_.empty()) return;
     fail(ErrorKind::failed, "cannot start a thread to read ahead: {}; raise 'ulimit -u'",
          error.what());
@@ -62,7 +63,7 @@ void Prefetch::work(const std::stop_token& ended) {
   }
 }
 
-// A whole object that is being waited for is the caller's already.
+// A whole object that the caller is waiting for counts as the caller's memory, not as budget.
 bool Prefetch::has_room(std::uint64_t bytes) const {
   const bool first_is_free = asked_ && !setup_.in_pieces && !objects_.empty();
   return share_.held_bytes() - (first_is_free ? objects_.front().held_bytes : 0) + bytes <=
@@ -72,16 +73,18 @@ bool Prefetch::has_room(std::uint64_t bytes) const {
 bool Prefetch::may_continue() const {
   if (unfinished_.empty()) return false;
   const Object& object = *unfinished_.begin()->second;
-  // Out of its turn, a large one would fill the budget, and keep it until all before it had gone.
+  // A large object fetched ahead of earlier ones would fill the budget until they were all
+  // consumed.
   const bool is_early = !unsized_.empty() && *unsized_.begin() < object.index;
   if (is_early && object.located.size > largest_piece_bytes_) return false;
-  // Later objects may hold the whole budget, and cannot give it back before this one has gone.
+  // The first object may exceed the budget: later ones may hold all of it, and are freed only after
+  // the first is consumed.
   const bool must_move =
       &object == &objects_.front() && (setup_.in_pieces ? object.pieces.empty() : asked_);
   return must_move || has_room(object.piece_bytes);
 }
 
-// The most that is read on the request that finds out the size.
+// The largest object that is read by the same request that finds out its size.
 std::uint64_t Prefetch::opening_bytes() const {
   if (last_size_ > largest_piece_bytes_) return least_held_bytes;
   return std::clamp(last_size_ + last_size_ / 2, mib, largest_piece_bytes_);
@@ -89,12 +92,12 @@ std::uint64_t Prefetch::opening_bytes() const {
 
 bool Prefetch::may_open() const {
   if (next_index_ == setup_.end || !unfinished_.empty()) return false;
-  // Other readers may have left too little, and need never give any back.
+  // One object is always allowed: other readers may hold most of the budget and never free it.
   if (objects_.empty()) return true;
   return has_room(opening_bytes()) && opening_bytes_ + opening_bytes() <= setup_.budget_bytes / 2;
 }
 
-// Each thread that takes work wakes one more, so that an object does not wake them all.
+// Each thread that takes work wakes one more, so that a new object does not wake all threads.
 void Prefetch::offer_work() {
   if (may_continue() || may_open()) work_offered_.notify_one();
 }
@@ -128,7 +131,8 @@ void Prefetch::open_next(Lock& lock) {
   opening_bytes_ += room;
   unsized_.insert(object.index);
 
-  // Turning down a reply costs its connection, so among large objects the size is asked for.
+  // Abandoning a response closes its connection, so if the object is likely to be large, only its
+  // size is requested.
   SmallReads::Placer place;
   if (likely_bytes <= room) {
     place = [&](std::uint64_t size) -> std::optional<std::span<char>> {
@@ -157,7 +161,7 @@ void Prefetch::open_next(Lock& lock) {
 
 void Prefetch::divide(Object& object) {
   const auto& [size, extents, was_read] = object.located;
-  // Cut as it was probably uploaded, since a checksum of parts can be compared only then.
+  // Pieces follow the likely upload parts, since only then can a multipart checksum be compared.
   object.piece_bytes = std::min({size, part_bytes_for(size, true), largest_piece_bytes_});
   if (size > object.piece_bytes && !extents.empty() && !extents[0].is_checked() &&
       any_remote(origin_.sources())) {
@@ -170,7 +174,7 @@ void Prefetch::divide(Object& object) {
 void Prefetch::fetch_piece(Lock& lock) {
   Object& object = *unfinished_.begin()->second;
   const Origin::Located& located = object.located;
-  // Waiting for its turn is no latency of the store's.
+  // Time spent in the queue does not count as the store's latency.
   if (object.begun_bytes == 0) object.begun += context_.runtime.now() - object.located_at;
   Piece& piece = object.pieces.emplace_back(
       Piece{object.begun_bytes, std::min(object.piece_bytes, located.size - object.begun_bytes)});
@@ -220,12 +224,12 @@ bool Prefetch::is_ready() const {
   const Object& object = objects_.front();
   if (object.failure) return object.workers == 0;
   if (object.completed) return true;
-  // The last piece waits for the check of the whole.
+  // The last piece is held back until the whole object has been checked.
   return setup_.in_pieces && !object.pieces.empty() && object.pieces.front().arrived &&
          object.pieces.front().offset + object.pieces.front().size < object.located.size;
 }
 
-// Returns whether there is an answer.
+// Records that the caller is waiting, and returns whether next() can finish now.
 bool Prefetch::ask() {
   if (!std::exchange(asked_, true)) offer_work();
   return stopped_ || is_ready();

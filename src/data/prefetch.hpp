@@ -16,7 +16,7 @@
 
 namespace railyard {
 
-/// Where the objects of a list of names lie. Thread-safe.
+/// Finds where each object of a list of names is stored. Thread-safe.
 class Origin {
  public:
   struct Located {
@@ -27,15 +27,16 @@ class Origin {
 
   virtual ~Origin() = default;
 
-  /// Given a placer, it may read the object too, if that saves a request.
+  /// Returns the size and extents of the object at `index`. Given `place`, it may read the object
+  /// too, if that saves a request, and then sets `was_read`.
   virtual Located locate(std::size_t index, std::uint64_t likely_bytes,
                          const SmallReads::Placer& place) = 0;
-  /// What the extents refer to. Only for after a locate() has succeeded.
+  /// The stores that the extents refer to. Valid only after a locate() has succeeded.
   virtual const Sources& sources() = 0;
 };
 
-/// The work behind a Prefetcher, in one process. Threads take the oldest work that the budget
-/// allows: the parts of objects whose size is known, and then a new name.
+/// Implements a Prefetcher within one process. Threads take the oldest work that the budget allows:
+/// first pieces of objects whose size is known, and then the next name.
 class Prefetch {
  public:
   struct Setup {
@@ -50,7 +51,8 @@ class Prefetch {
   Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& context);
 
   bool wait_for(Duration longest);
-  /// Sets `finished` to the number of names that have been handed over in full, or have failed.
+  /// Waits for the next object or piece, and returns nothing at the end of the list. Sets
+  /// `finished` to the number of names that have been returned in full, or have failed.
   std::optional<Fetched> next(std::atomic<std::size_t>& finished);
 
  private:
@@ -67,7 +69,7 @@ class Prefetch {
     Instant located_at;
     Origin::Located located;
     std::uint64_t piece_bytes = 0;
-    std::shared_ptr<char> memory;  ///< Unless each piece has its own.
+    std::shared_ptr<char> memory;  ///< Null if each piece has its own memory.
     std::list<Piece> pieces;       ///< Begun, and not yet handed over.
     std::uint64_t begun_bytes = 0;
     std::uint64_t arrived_bytes = 0;
@@ -104,13 +106,13 @@ class Prefetch {
   std::condition_variable_any work_offered_;
   std::condition_variable arrived_;
   std::deque<Object> objects_;
-  std::map<std::size_t, Object*> unfinished_;  ///< By index, those with pieces yet to begin.
-  std::set<std::size_t> unsized_;              ///< Those whose first request is under way.
+  std::map<std::size_t, Object*> unfinished_;  ///< Objects with pieces not yet begun, by index.
+  std::set<std::size_t> unsized_;              ///< Objects whose first request is in flight.
   std::size_t next_index_;
   Budget::Share share_;
   std::uint64_t opening_bytes_ = 0;  ///< Held for objects whose size is not known yet.
   std::uint64_t last_size_;
-  bool asked_ = false;  ///< Somebody waits for the first of the objects.
+  bool asked_ = false;  ///< The caller is waiting for the first object.
   bool stopped_ = false;
   std::stop_callback<std::function<void()>> on_stop_;
   std::vector<std::jthread> threads_;

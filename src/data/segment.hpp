@@ -11,7 +11,7 @@
 
 namespace railyard {
 
-/// Each of these has a checksum of its own, counted from the start of its segment.
+/// The size of a checksummed block. Blocks are counted from the start of their segment.
 inline constexpr std::uint64_t checksum_block_bytes = mib;
 
 /// A file, folder or link of a tree.
@@ -30,7 +30,7 @@ struct Entry {
 
 enum class Layout : std::uint8_t {
   plain,  ///< Each target has the whole object.
-  coded,  ///< Each has one cell: equal pieces of the object, and then their parity.
+  coded,  ///< Each target has one fragment: an equal piece of the object, or parity.
 };
 
 /// Where a range of a file is stored. What no extent covers is zeros.
@@ -47,25 +47,25 @@ struct Extent {
   std::uint64_t stored_offset = 0;
   std::uint64_t stored_bytes = 0;
   std::uint64_t skip = 0;
-  std::uint32_t block_bytes = 0;  ///< 0 for a plain source, which its fingerprint vouches for.
+  std::uint32_t block_bytes = 0;  ///< 0 for a plain source, which only its fingerprint checks.
   std::vector<std::uint32_t> checksums;
   std::uint32_t data_cells = 0;
-  /// Of an object of Railyard's own: the CRC32C of all that each target has.
+  /// The CRC32C of each target's copy or fragment. Empty for a plain file.
   std::vector<std::uint32_t> cell_checksums;
 
-  /// All of an object that has no recorded checksums.
+  /// An extent that covers a whole object which has no recorded checksums.
   static Extent of_plain(std::uint32_t target, std::string key, const Fingerprint& object);
 
   [[nodiscard]] bool is_checked() const { return block_bytes != 0; }
   [[nodiscard]] std::uint64_t file_end() const { return file_offset + length; }
-  /// The size of what each target has.
+  /// The size of each target's copy or fragment.
   [[nodiscard]] std::uint64_t cell_bytes() const {
     return layout == Layout::coded ? divide_up(object.size, data_cells) : object.size;
   }
   [[nodiscard]] ErasureCode code() const {
     return {data_cells, static_cast<std::uint32_t>(targets.size()) - data_cells};
   }
-  /// The part that lies between two offsets of the file, which must overlap it.
+  /// The part of this extent between two offsets of the file. The range must overlap the extent.
   [[nodiscard]] Extent slice(std::uint64_t from, std::uint64_t to) const;
 
   static void fields(auto& self, auto& codec) {
@@ -78,16 +78,16 @@ struct Extent {
 /// The unit that is sent and retried: a whole entry, or one part of a large file.
 struct Segment {
   Entry entry;
-  std::uint64_t ordinal = 0;  ///< The entry's place in the plan.
+  std::uint64_t ordinal = 0;  ///< The entry's index in the plan.
   std::uint32_t part = 0;
   std::uint32_t parts = 1;
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
   std::vector<Extent> sources;
   std::uint32_t reachable_mode =
-      Attributes::unknown;  ///< What the folders above leave of its mode.
+      Attributes::unknown;  ///< The mode, as limited by the parent folders.
 
-  /// As in store/access.hpp.
+  /// Who may read the segment's data, in the form that store/access.hpp defines.
   [[nodiscard]] Attributes access() const {
     return {.mode = entry.attributes.mode & reachable_mode, .group = entry.attributes.group};
   }
@@ -101,19 +101,20 @@ struct Segment {
 /// The stores that extents' targets refer to.
 using Sources = std::vector<Store*>;
 
-/// Throws ErrorKind::damaged if there is no such store, as when a container has left its pool.
+/// The store with this target number. Throws ErrorKind::damaged if there is none, as when a
+/// container has been moved out of its pool.
 Store& target_of(const Sources& stores, std::uint32_t number);
 
 /// Whether any of the stores is reached over the rails.
 bool any_remote(const Sources& stores);
 
-/// How many segments at once keep all the stores busy.
+/// How many segments in flight keep all the stores busy.
 std::size_t width_for(const Sources& stores);
 
-/// The size of the parts that a file goes in. `remote` says that they cross the rails.
+/// The part size for a file of this size. `remote` means that the parts cross the rails.
 std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote);
 
-/// The segments of one file, whose extents are in order and do not overlap.
+/// Passes each segment of a file to `take`. The extents must be in order and must not overlap.
 void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, bool remote,
                        const std::function<void(Segment)>& take);
 

@@ -10,7 +10,7 @@
 namespace railyard {
 namespace {
 
-// A file is read in pieces that stay in the processor's cache; a request has to be worth making.
+// Local reads are small, to stay in the CPU cache. Remote reads are large, to amortize the request.
 constexpr std::uint64_t local_window_bytes = mib;
 constexpr std::uint64_t remote_window_bytes = 10 * mib;
 
@@ -46,7 +46,7 @@ SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, b
       sources_(sources),
       hash_(hash),
       checksums_(take_checksums ? divide_up(segment.length, checksum_block_bytes) : 0) {
-  // What is read will be held to these, so it need not be summed a second time.
+  // Reads are verified against the recorded checksums, so those need not be computed again.
   if (const auto recorded = take_checksums ? recorded_checksums(segment) : std::nullopt) {
     checksums_.assign(recorded->begin(), recorded->end());
     recorded_ = true;
@@ -96,7 +96,7 @@ void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
     filled = to - start;
   }
   std::ranges::fill(buffer.subspan(filled), '\0');
-  // Object by object, so that writers who took turns at a fine grain cost one read for each block.
+  // Read object by object, so that finely interleaved writers cost only one read for each block.
   std::ranges::sort(overlaps, {}, [](const Overlap& each) {
     return std::tuple(std::string_view(each.extent->key),
                       each.extent->stored_offset + each.position);
@@ -155,7 +155,7 @@ void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
                                  std::span<char> buffer) {
   const auto read_alone = [&] {
     std::optional<std::uint64_t> damage;
-    // A second read tells damage on the way from damage in the store.
+    // A second read tells corruption in transit from corruption in the store.
     for (int tries = 0; tries < 2; ++tries) {
       use_reader(extent,
                  [&](Reader& reader) { reader.read(extent.stored_offset + position, buffer); });
@@ -171,7 +171,7 @@ void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
     read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
                      [&] { return !find_damage(extent, position, as_view(buffer)); });
   } catch (const Error& error) {
-    // Only a plain file's key tells whose bytes these are.
+    // Only a plain file's key names the user's file, so other errors need the path added.
     const bool is_named = extent.cell_checksums.empty() && store_of(extent).is_enabled();
     if (is_named || error.kind() == ErrorKind::cancelled) throw;
     const std::string& path = segment_.entry.path;
@@ -224,7 +224,7 @@ std::vector<std::uint32_t> SegmentPayload::checksums(const Context& context) {
 
 std::uint32_t SegmentPayload::checksum(const Context& context) {
   std::uint64_t bytes = size();
-  // Zeros only shift the register, which begins and ends inverted.
+  // A run of zeros only shifts the CRC register, which begins and ends inverted.
   if (is_hole()) return crc32c_join(~0U, ~0U, bytes);
   std::uint32_t whole = 0;
   for (const std::uint32_t checksum : checksums(context)) {

@@ -10,16 +10,17 @@
 
 namespace railyard {
 
-/// The source's recorded checksums, if their blocks are the segment's own.
+/// The source's recorded checksums, if their blocks line up exactly with the segment's blocks.
 std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment);
 
-/// The bytes of a segment, read from its extents and validated: against recorded checksums if there
-/// are any (else ErrorKind::damaged), otherwise by the source's fingerprint (else
-/// ErrorKind::source_changed). Every byte that Railyard moves or checks passes through here.
+/// The bytes of a segment, read from its extents and validated. An extent with recorded checksums
+/// is checked against them, and a mismatch is ErrorKind::damaged. Any other is checked by the
+/// source's fingerprint, and a mismatch is ErrorKind::source_changed. Every byte that Railyard
+/// moves or checks passes through here.
 class SegmentPayload final : public Payload {
  public:
-  /// With `take_checksums`, the CRC32C of each block is kept as it is read. A `hash` is given each
-  /// block too, and must outlive this.
+  /// With `take_checksums`, the CRC32C of each block is kept as it is read. Each block is also
+  /// added to `hash`, if given. `segment`, `sources` and `hash` must outlive this object.
   SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums,
                  SegmentHash* hash = nullptr);
 
@@ -31,13 +32,14 @@ class SegmentPayload final : public Payload {
   }
   void read(std::uint64_t offset, std::span<char> buffer) override;
 
-  /// Reads it all, a window at a time, for as long as `visit` returns true.
+  /// Reads the whole segment, and passes each window's offset and bytes to `visit`. Stops and
+  /// returns false if `visit` does.
   bool read_through(const Context& context,
                     const std::function<bool(std::uint64_t, std::string_view)>& visit = {});
 
-  /// Reads whatever has not been read yet.
+  /// The CRC32C of each block. Reads the segment first if any is still unknown.
   std::vector<std::uint32_t> checksums(const Context& context);
-  /// Likewise, of all the bytes together.
+  /// The CRC32C of the whole segment, joined from checksums().
   std::uint32_t checksum(const Context& context);
 
  private:

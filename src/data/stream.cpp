@@ -57,7 +57,7 @@ class Stream {
 
   bool fetch_next() {
     throw_if_stopped(context_.stop);
-    // Buffers are taken in the order of the pieces, or later ones could use up the budget.
+    // Buffers are acquired in the order of the pieces, or later pieces could use up the budget.
     std::unique_lock turn(turn_);
     if (next_ == count_) return false;
     const std::uint64_t index = next_++;
@@ -72,7 +72,7 @@ class Stream {
     return true;
   }
 
-  // The sink may call the library, so the pieces that wait for it must hold up nobody.
+  // The sink may call the library, so no other call may have to wait for the buffers queued for it.
   Buffer room_for(std::uint64_t index, std::size_t bytes) {
     std::optional<Buffer> room;
     std::unique_lock lock(mutex_);

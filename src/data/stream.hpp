@@ -13,7 +13,7 @@ namespace railyard {
 void stream_file(Store& store, const ObjectInfo& file,
                  const std::function<void(std::string_view)>& sink, Context& context);
 
-/// Likewise, for a file of a version.
+/// Like stream_file(), for a file of a version, given by its extents.
 void stream_extents(const std::vector<Extent>& extents, std::uint64_t size, const Sources& sources,
                     const std::function<void(std::string_view)>& sink, Context& context);
 

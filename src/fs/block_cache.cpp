@@ -8,7 +8,7 @@
 namespace railyard::fs {
 namespace {
 
-// Large enough to be worth a request, and small enough that the last ones end together.
+// Large enough to be worth a request, and small enough that a read's last fetches end together.
 constexpr std::uint64_t longest_run_bytes = 2 * mib;
 constexpr std::size_t most_fetchers = 24;
 // The kernel sends its own read-ahead from several threads, and so a little out of order.
@@ -28,7 +28,7 @@ std::pair<std::uint64_t, std::uint64_t> ReadPattern::note(std::uint64_t offset, 
   gap_ = gap;
   run_bytes_ += bytes;
   end_ = std::max(end_, offset + bytes);
-  // Ranks that take turns in a file each skip the others' bytes.
+  // Strided access, as when ranks interleave their blocks in one file.
   if (strides && bytes >= least_straight_bytes && bytes <= most_ahead_bytes / strides_ahead) {
     const std::uint64_t start = offset + strides_ahead * (gap + bytes);
     return {start, start + bytes};
@@ -53,7 +53,8 @@ BlockCache::~BlockCache() {
   runs_.clear(this);
 }
 
-// Of the blocks from this position of the object on. Null if it is ahead, and there is no room.
+// The entry for the blocks from `position` of the object on. Null if it is for read-ahead, and the
+// cache has no room.
 std::shared_ptr<Run> BlockCache::run_at(const Extent& extent, std::uint64_t position, bool ahead) {
   Extent whole = extent;
   whole.file_offset = extent.stored_offset;
@@ -69,7 +70,7 @@ std::shared_ptr<Run> BlockCache::run_at(const Extent& extent, std::uint64_t posi
   return found.run;
 }
 
-// Whoever needs it first fetches it. After a failure the next one tries again.
+// The first thread that needs the entry fetches it. After a failure the next thread tries again.
 void BlockCache::fetch(Run& run) {
   const std::lock_guard lock(run.mutex);
   if (run.bytes) return;
@@ -100,7 +101,7 @@ void BlockCache::read(const std::vector<Extent>& extents, std::uint64_t offset,
       std::copy_n(&run->bytes->span()[position - run->blocks.file_offset], count, &buffer[filled]);
       position += count;
       filled += count;
-      // One that has been read to its end is the first to go, before any that waits to be read.
+      // Evict a large entry that has been read to its end before any that has yet to be read.
       if (position == run->blocks.file_end() && run->blocks.length >= mib)
         runs_.drop_first(this, *run);
     }

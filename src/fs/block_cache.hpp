@@ -8,10 +8,10 @@
 
 namespace railyard::fs {
 
-/// Tells a reader that goes straight through a file from one that jumps. Not thread-safe.
+/// Detects sequential and strided reads of a file, for read-ahead. Not thread-safe.
 class ReadPattern {
  public:
-  /// Notes a read, and returns the range that should be fetched ahead of it now, if any.
+  /// Records a read, and returns the range [first, second) to prefetch now, which may be empty.
   std::pair<std::uint64_t, std::uint64_t> note(std::uint64_t offset, std::uint64_t bytes,
                                                std::uint64_t most_ahead_bytes);
 
@@ -19,22 +19,23 @@ class ReadPattern {
   std::uint64_t end_ = 0;
   std::uint64_t run_bytes_ = 0;
   std::uint64_t fetched_ = 0;
-  std::uint64_t gap_ = 0;  ///< What the last read skipped.
+  std::uint64_t gap_ = 0;  ///< Bytes that the last read skipped over.
 };
 
-/// Checked blocks of a store's objects, kept in the RunTable. Objects never change, so nothing in
-/// it is ever stale, whichever file it was read for. Thread-safe.
+/// A read cache of verified blocks of a store's objects, kept in the process's BlockLru. Objects
+/// never change, so no entry is ever stale, whichever file it was read for. Thread-safe.
 class BlockCache {
  public:
   BlockCache(Store& store, std::uint64_t budget_bytes, const Context& context);
   BlockCache(const BlockCache&) = delete;
   ~BlockCache();
 
-  /// What no extent covers is zeros.
+  /// Fills `buffer` with the file's bytes from `offset` on. Bytes that no extent covers are zeros.
   void read(const std::vector<Extent>& extents, std::uint64_t offset, std::span<char> buffer);
-  /// As far as the budget allows.
+  /// Prefetches these extents in the background, as far as the budget allows.
   void fetch_ahead(const std::vector<Extent>& extents);
-  /// Less than the table holds, or runs would push each other out before they are read.
+  /// The read-ahead limit. It is less than the cache holds, or prefetched entries would evict each
+  /// other before they are read.
   [[nodiscard]] std::uint64_t most_ahead_bytes() const {
     return std::min(budget_bytes_, runs_.limit_bytes()) * 3 / 4;
   }

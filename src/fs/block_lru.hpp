@@ -9,37 +9,40 @@
 
 namespace railyard::fs {
 
-/// Neighbouring blocks of one stored object.
+/// Consecutive blocks of one stored object.
 struct Run {
   Extent blocks;
   std::mutex mutex;
-  std::optional<Buffer> bytes;  ///< Once they have been fetched and checked.
+  std::optional<Buffer> bytes;  ///< Set once fetched and verified.
 };
 
-/// The runs that all connections of a process keep, in one share of its budget. The one that was
-/// used longest ago goes first, whoever's it is. Thread-safe.
+/// The cache entries of all connections of a process, in one share of its memory budget. The least
+/// recently used entry is evicted first, whoever owns it. Thread-safe.
 class RunTable {
  public:
-  /// Stands for a store, as two stores may have the same key.
+  /// Identifies a store, since two stores may have objects with the same key.
   using Owner = const void*;
 
   explicit RunTable(Budget& budget) : share_(budget, UINT64_MAX) {}
-  RunTable();  ///< In the process's budget.
+  RunTable();  ///< Uses the process's budget.
 
   struct Found {
-    std::shared_ptr<Run> run;  ///< It stays in the table for as long as this is held.
+    /// The entry is not evicted to make room while this pointer is held.
+    std::shared_ptr<Run> run;
     bool is_new = false;
   };
-  /// The run that has the first of these blocks, or else a new one for them all. To make room, runs
-  /// go until the table is within `most_bytes`. If they cannot, one that is not `needed` is null.
+  /// Returns the entry that has the first of `blocks`, or else a new one for all of them. Evicts
+  /// entries to stay within `max_bytes`. If there is still no room, a `needed` entry exceeds the
+  /// limit, and any other is returned as null.
   Found take(Owner owner, Extent blocks, std::uint64_t most_bytes, bool needed);
-  /// What the process's budget leaves it just now.
+  /// How many bytes the process's budget allows the cache at present.
   [[nodiscard]] std::uint64_t limit_bytes();
-  /// Never waits.
+  /// Allocates the buffer for an entry's bytes. Never waits.
   Buffer room_for(const Run& run) { return memory_.overdraw(run.blocks.length); }
 
+  /// Makes this entry the next to be evicted.
   void drop_first(Owner owner, const Run& run);
-  /// Nobody may hold a run of theirs.
+  /// Evicts all the owner's entries, none of which may be in use.
   void clear(Owner owner);
 
  private:
@@ -53,7 +56,8 @@ class RunTable {
   static Key key_of(Owner owner, const Extent& blocks);
   Places::iterator forget(Places::iterator place);
 
-  // Not the heap, where runs of many sizes, made by many threads, leave ever more holes.
+  // Entries stay off the heap, which buffers of many sizes from many threads fragment without
+  // bound.
   BufferPool memory_{0};
   std::mutex mutex_;
   Budget::Share share_;

@@ -98,7 +98,7 @@ bool Content::adopt(std::shared_ptr<Chunk> chunk, std::uint64_t offset, std::uin
 }
 
 void Content::add(Edit edit) {
-  // Its time is that of the write, so that arriving in the store is no change to anyone who looks.
+  // The change time was set by the write. The end of an upload must not look like another change.
   const std::int64_t changed_ns = view_.changed_ns;
   change(view_, edit);
   view_.changed_ns = changed_ns;

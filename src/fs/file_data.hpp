@@ -15,26 +15,28 @@ struct Parcel {
   std::uint64_t bytes = 0;
 };
 
-/// A parcel on its way. The result is one extent over all its chunks' ranges, end to end.
+/// The upload of a PendingObject. Its result is one extent that holds the ranges of all its chunks,
+/// end to end.
 class Upload {
  public:
   virtual ~Upload() = default;
 
   [[nodiscard]] virtual bool is_done() = 0;
-  /// If it has failed, tries once more.
+  /// Waits for the upload and returns its extent, or throws. An upload that had already failed is
+  /// tried once more.
   virtual const Extent& await() = 0;
 };
 
-/// A file that is open, or has writes that are not committed, as this node sees it: the stored
-/// file, then edits that have their objects, then chunks on their way, then those still being
-/// written. Not thread-safe.
+/// This node's view of a file that is open, or has uncommitted writes. It has four layers, of which
+/// later ones win: the stored file, mutations whose objects are uploaded, chunks being uploaded,
+/// and chunks still being written. Not thread-safe.
 class Content {
  public:
-  /// Takes a chunk, and says which upload has it and how far into the object.
+  /// Queues a chunk for upload. Returns the upload, and the chunk's offset in the object.
   using Post = std::function<std::pair<std::shared_ptr<Upload>, std::uint64_t>(
       std::shared_ptr<const Chunk>)>;
 
-  /// What a read needs, to be carried out with no lock held.
+  /// Where the bytes of a read are, so that it can be carried out with no lock held.
   struct Reading {
     std::uint64_t bytes = 0;
     std::vector<Extent> stored;
@@ -50,31 +52,34 @@ class Content {
   [[nodiscard]] bool is_dirty() const {
     return !open_.empty() || !sent_.empty() || !edits_.empty() || modified_ns_;
   }
-  /// Of the objects that it has uploaded and not handed over, or of all. 0 during an upload.
+  /// The oldest epoch among the uploaded objects that take_mutations() has not taken or, with
+  /// `of_all`, among all the file's objects. ~0 if there is none, and 0 during an upload.
   [[nodiscard]] std::uint64_t least_epoch(bool of_all) const;
-  /// Of the writes that it has not handed over.
+  /// The size of the writes that take_mutations() has not taken.
   [[nodiscard]] std::uint64_t written_bytes() const;
-  /// A digest of where its bytes are stored; 0 while some are only staged.
+  /// A digest of where the file's bytes are stored; 0 while some are only staged.
   [[nodiscard]] std::uint64_t revision();
   [[nodiscard]] Reading plan_read(std::uint64_t offset, std::uint64_t bytes) const;
 
-  /// Within one chunk. Returns whether that is full.
+  /// Stages a write, which must lie within one chunk. Returns whether the chunk is now full.
   bool write(std::uint64_t offset, std::string_view bytes, std::int64_t now_ns);
+  /// Like write(), for bytes that have been put in `chunk` under a write lease.
   bool adopt(std::shared_ptr<Chunk> chunk, std::uint64_t offset, std::uint64_t bytes,
              std::int64_t now_ns);
-  /// No chunk may be on its way.
+  /// Must not be called while a chunk is being uploaded.
   void truncate(std::uint64_t size, std::int64_t now_ns);
-  /// For a change of attributes, which has gone into the draft by itself.
+  /// Shows a change of attributes in this view. The caller queues the mutation for commit.
   void note(const Edit& edit);
 
-  /// Sends the chunk that has this offset, or all.
+  /// Queues the chunk that holds `offset` for upload, or all chunks if there is no offset.
   void send(const Post& post, std::optional<std::uint64_t> offset = std::nullopt);
   [[nodiscard]] std::vector<std::shared_ptr<Upload>> uploads() const;
-  /// Turns the chunks that have arrived into edits, in order, which frees their slots.
+  /// Turns the chunks whose uploads have finished into mutations, in order, and frees their staging
+  /// slots.
   void settle();
-  /// Hands over those edits, for a commit.
+  /// Removes and returns the mutations that are ready for a commit.
   std::vector<Edit> take_edits();
-  /// The stored file has changed.
+  /// Replaces the stored file with a newer one, and applies the remaining mutations to it.
   void rebase(IndexEntry stored);
 
  private:
@@ -95,7 +100,7 @@ class Content {
   std::uint64_t staged_end_ = 0;
   std::optional<std::int64_t> modified_ns_;
   std::int64_t changed_ns_ = 0;
-  std::uint64_t revision_ = 0;  ///< Of the view, once it has been asked for.
+  std::uint64_t revision_ = 0;  ///< Caches revision(); 0 if not computed.
 };
 
 }  // namespace railyard::fs

@@ -1,4 +1,4 @@
-// The calls of a Volume that take open files.
+// The calls of FsSession that take open files.
 
 #include <algorithm>
 #include <cerrno>
@@ -10,7 +10,7 @@ namespace railyard::fs {
 namespace {
 
 constexpr std::uint64_t largest_size = INT64_MAX;
-// Other threads may take the space that one has just made.
+// A write may need several tries, as other threads can take the staging space that it has freed.
 constexpr int most_refusals_of_space = 16;
 
 }  // namespace
@@ -46,7 +46,7 @@ std::size_t Volume::read(const NodePtr& node, std::uint64_t offset, std::span<ch
     try {
       blocks_.read(reading.stored, offset, buffer.first(reading.bytes));
     } catch (const Error& error) {
-      // Those bytes may have been overwritten long ago, and freed since.
+      // The extents may be out of date: overwritten long ago, and garbage collected since.
       if (error.kind() != ErrorKind::damaged || again) throw;
       witness_.require_now();
       refresh(began);
@@ -81,13 +81,14 @@ std::uint64_t Volume::uncommitted_bytes() {
   return bytes;
 }
 
-// The commit that a close has left for later must not take half of the next rewriting with it.
+// With write_back, a close commits later. Queue the file as it was closed before it changes again,
+// so that the commit does not include half of the next rewrite.
 void Volume::keep_closed_state(const NodePtr& node) {
   if (node->is_due && options_.commits == CommitPolicy::write_back) push({node}, true);
 }
 
 void Volume::make_room() {
-  // Uploads that are under way come first. Chunks that are not full go only if that is not enough.
+  // First wait for the uploads under way. Upload partly filled chunks only if that is not enough.
   for (bool sends = false; staging_.used_bytes() >= options_.staging_bytes; sends = true) {
     const std::vector<NodePtr> nodes = all_nodes();
     if (sends) return upload(nodes);
@@ -104,7 +105,7 @@ void Volume::make_room() {
   }
 }
 
-// Needs the node's lock.
+// The caller holds the inode's lock.
 void Volume::send(const NodePtr& node, std::uint64_t offset) {
   Uploader::Posting posting(uploader_);
   node->content.send(std::ref(posting), offset);
@@ -112,7 +113,7 @@ void Volume::send(const NodePtr& node, std::uint64_t offset) {
   wake_tender();
 }
 
-// The step runs under the node's lock, and says whether it has filled the chunk at the offset.
+// `step` runs under the inode's lock, and returns whether it has filled the chunk at `offset`.
 void Volume::stage(const NodePtr& node, std::uint64_t offset, const std::function<bool()>& step) {
   for (int refusals = 0;; upload(all_nodes())) {
     try {
@@ -120,7 +121,8 @@ void Volume::stage(const NodePtr& node, std::uint64_t offset, const std::functio
       if (step()) send(node, offset);
       return;
     } catch (const Error& error) {
-      // The staging disk has less room than the staging space.
+      // The staging disk may fill up before `staging_bytes` is reached. Uploading frees space on
+      // it.
       if (error.kind() != ErrorKind::no_space || ++refusals > most_refusals_of_space) throw;
     }
   }
@@ -205,7 +207,8 @@ void Volume::push(const std::vector<NodePtr>& nodes, bool only_due) {
     node->is_due = node->is_due && node->flushes != flushes[node] && node->content.is_dirty();
     own.unlock();
     for (Edit& edit : edits) edit.path = node->path;
-    // They are kept whatever happens. If the draft cannot take them now, it is made anew.
+    // Queue the mutations before anything can fail. If the overlay cannot apply them now, it is
+    // rebuilt from the queue when next needed.
     edits_.insert(edits_.end(), edits.begin(), edits.end());
     if (!edits.empty()) node->last_edit = last_edit();
     try {
@@ -231,7 +234,8 @@ void Volume::sync(const NodePtr& node) {
     throw;
   }
   lock.lock();
-  // It stands until the last release, as a forked child's close would swallow a single report.
+  // The error is kept until the last release. If it were reported only once, a forked child's close
+  // could swallow it.
   const int code = node->conflict;
   if (code == 0) return;
   const std::lock_guard own(node->mutex);

@@ -1,10 +1,10 @@
 // To commit:
 //
-//   1. Upload the files' staged writes, and add edits for them to the list.
-//   2. Make the whole list again on the newest tree, write the changed shards, and append a record.
-//      Those who ask for a commit meanwhile wait, and the first of them commits for all.
-//      After a lost race, queue behind the other nodes that have lost, and do this step again.
-//   3. Drop those edits. The rest are made again on the new tree when it is next looked at.
+//   1. Upload the files' staged writes, and queue mutations for them.
+//   2. Apply all queued mutations to the newest tree, write the changed shards, and append a
+//      record. Threads that ask for a commit meanwhile wait, and the first of them commits for all.
+//      If another node appends first, wait in the CommitQueue, and repeat this step.
+//   3. Drop the committed mutations. The rest are applied to the new tree when it is next read.
 
 #include "fs/fs_session.hpp"
 
@@ -26,10 +26,12 @@ constexpr Duration tended_every = 500ms;
 constexpr std::uint64_t records_between_hints = 16;
 constexpr std::uint64_t commits_between_looks = 8;
 
-/// A rank's part in a collective commit.
+/// One rank's contribution to a collective commit.
 struct RankEdits {
   std::vector<Edit> edits;
-  std::uint64_t awaited_record = ~0ULL;  ///< The first that may turn out to have some of them.
+  /// The first log record that may already hold some of these mutations, from an unresolved
+  /// attempt.
+  std::uint64_t awaited_record = ~0ULL;
 
   static void fields(auto& self, auto& codec) { codec(self.edits, self.awaited_record); }
 };
@@ -49,7 +51,7 @@ Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t bud
     : store_(store),
       options_(options),
       context_(context),
-      // No save's sequence is so high.
+      // The top bit keeps these file ids apart from a save's, whose sequence is never so high.
       id_sequence_(context.runtime.random() | 1ULL << 63),
       staging_(options.staging),
       blocks_(store, budget_bytes / 2, context),
@@ -96,8 +98,8 @@ Volume::~Volume() {
   });
 }
 
-// A File that goes out of scope is as good as closed, unless an exception has cut its writing
-// short.
+// A File that was destroyed without close() counts as closed, unless an exception has cut its
+// writing short.
 bool Volume::has_dropped_files() {
   return options_.commits == CommitPolicy::on_close && std::uncaught_exceptions() == 0 &&
          std::ranges::any_of(all_nodes(true),
@@ -112,7 +114,8 @@ void Volume::refresh(Instant since) {
   if (!options_.version.empty() || refreshed_.load() > since) return;
   Lock log(log_mutex_, std::try_to_lock);
   if (!log) {
-    // Were opens to wait for the commit that is under way, no closes would gather for the next.
+    // The log is busy, so wait only if there is a new record. If every open waited for the commit
+    // under way, no closes would accumulate for the next commit.
     if (!store_.get(layout::record(adopted_ + 1))) return;
     log.lock();
   }
@@ -127,7 +130,7 @@ void Volume::catch_up_with_log() {
   try {
     container_.open();
   } catch (const Error& error) {
-    // The next record may be that of a container that has taken this one's place.
+    // The next record may belong to a new container at the same location.
     if (error.kind() == ErrorKind::damaged) witness_.require_now();
     throw;
   }
@@ -203,7 +206,8 @@ void Volume::finish_change() {
   if (options_.commits == CommitPolicy::on_close) commit();
 }
 
-// Edits that have been committed must not be made again: a rename is not the same twice.
+// Finds out which attempts reached the log. Committed mutations must not be applied again, as a
+// rename is not idempotent.
 void Volume::settle_attempts() {
   while (!unsettled_.empty() && unsettled_.front().number <= container_.state().number) {
     const Attempt& attempt = unsettled_.front();
@@ -226,7 +230,7 @@ void Volume::settle_attempts() {
   }
 }
 
-// It tries for the very next record only, so at most one of the unsettled attempts succeeds.
+// Tries for the very next record number only, so at most one of the unresolved attempts succeeds.
 bool Volume::publish(const std::vector<Edit>& edits, Attempt& attempt) {
   Lock lock(mutex_);
   const Draft::Aliases aliases = aliases_;
@@ -250,7 +254,8 @@ bool Volume::publish(const std::vector<Edit>& edits, Attempt& attempt) {
   return true;
 }
 
-// Needs the commits' lock. Alone, it looks for a queue only now and then, as that is a listing.
+// The caller holds `commit_mutex_`. Checking for a queue costs a listing, so a session that has met
+// no contention checks only now and then.
 void Volume::take_turns(const std::function<void()>& get_ready,
                         const std::function<bool()>& attempt) {
   witness_.require_now();
@@ -280,7 +285,8 @@ void Volume::commit() {
   const auto try_once = [&] {
     const std::lock_guard log(log_mutex_);
     const Instant asked = context_.runtime.now();
-    // Others have most likely committed since, and a lost race costs far more than a look.
+    // Other nodes have most likely committed since, and losing the record number to one of them
+    // costs far more than reading the log first.
     catch_up_with_log();
     lock.lock();
     const std::vector<Edit> edits = edits_;
@@ -311,13 +317,14 @@ void Volume::report_conflicts() {
 void Volume::commit_all() {
   push(all_nodes());
   commit();
-  // The process may be about to end, and a hold that it left would stop clean-up for an hour.
+  // The process may be about to end, and a pin left behind would block garbage collection for an
+  // hour.
   if (all_nodes().empty()) try_to(context_, "tidy up", [&] { review_hold(); });
   report_conflicts();
 }
 
-// False if a rank has first to learn what became of an earlier attempt. Every rank hears of the
-// leader's attempt before it hears of any failure, and so can settle it by itself.
+// Returns false if a rank must first resolve an earlier attempt. Every rank is told of the leader's
+// attempt before it is told of any failure, and so can resolve that attempt by itself.
 bool Volume::commit_together(checkpoint::Peers& peers) {
   peers.together([&] {
     if (!unsettled_.empty()) catch_up_with_log();
@@ -325,7 +332,7 @@ bool Volume::commit_together(checkpoint::Peers& peers) {
   Lock lock(mutex_);
   RankEdits own{edits_, unsettled_.empty() ? ~0ULL : unsettled_.front().number};
   const std::size_t count = edits_.size();
-  // The leader brings those that all have.
+  // Only the leader sends the shared mutations, which all ranks have.
   const auto shared = static_cast<std::ptrdiff_t>(peers.leads() ? 0 : shared_edits_);
   own.edits.erase(own.edits.begin(), own.edits.begin() + shared);
   for (Edit& edit : own.edits) edit.id = true_id(edit.id);

@@ -14,34 +14,41 @@
 
 namespace railyard::fs {
 
-/// A file that is open, or has writes to commit.
+/// The in-memory state of a file that is open, or has writes to commit.
 struct Node {
   Node(std::string where, IndexEntry stored, Staging& staging)
       : first_id(stored.id), path(std::move(where)), content(std::move(stored), staging) {}
 
   const FileId first_id;
 
-  // Under the volume's lock.
+  // Guarded by FsSession::mutex_.
   std::string path;
   std::size_t openings = 0;
-  std::atomic<std::uint64_t> generation = 0;  ///< Of the tree that it last looked at.
-  bool is_removed = false;                    ///< By this process. Its writes are never committed.
-  std::atomic<bool> is_due = false;           ///< Its writes go into the next commit.
+  /// The FsSession::generation_ at which `data` was last rebased.
+  std::atomic<std::uint64_t> generation = 0;
+  /// Removed through this session. Its writes are never committed.
+  bool is_removed = false;
+  /// The file has been closed or flushed, so its writes go into the next commit.
+  std::atomic<bool> is_due = false;
   std::uint64_t flushes = 0;
-  std::uint64_t last_edit = 0;  ///< Its number among all the volume's, from 1.
-  int conflict = 0;             ///< The errno for a commit that met another node's change.
+  /// The number of the file's last mutation, counted from 1 over the whole session.
+  std::uint64_t last_edit = 0;
+  /// Set if a commit of this file conflicted with another node's change.
+  int conflict = 0;
 
-  std::mutex mutex;  ///< Taken after the volume's, and never held over a request.
+  /// Guards `data`. Taken after FsSession::mutex_, and never held over a store request.
+  std::mutex mutex;
   Content content;
   std::mutex appending;
 };
 using NodePtr = std::shared_ptr<Node>;
 
-/// One connection to a container: the newest tree that it knows, the edits that wait for a commit,
-/// and the open files. Paths are clean, and have no slash at either end. Thread-safe.
+/// One connection to a container: the newest tree that it knows, the mutations that wait for a
+/// commit, and the open files. Paths are normalized, and have no slash at either end. Thread-safe.
 ///
-/// Names and attributes become edits at once. A file's content does only when the file is closed,
-/// synced or renamed, so that one file's commit never publishes half of another's rewriting.
+/// A change of names or attributes becomes a mutation at once. A file's writes do so only when the
+/// file is closed, synced or renamed, so that committing one file never publishes another that is
+/// half rewritten.
 class Volume {
  public:
   /// `before_creating` is called if there is no container and one is to be made, and may throw.
@@ -49,28 +56,31 @@ class Volume {
          Context& context, const std::function<void()>& before_creating = {});
   ~Volume();
 
-  // Names: names.cpp.
+  // Calls that take paths: names.cpp.
   std::optional<IndexEntry> look_up(const std::string& path, Status* status = nullptr);
   std::vector<FolderEntry> list(const std::string& folder, const FolderEntry* after,
                                 std::size_t most);
-  /// A forked child gives the id of the file that its parent may have yet to commit.
+  /// `id_if_new` is for a forked child, which passes the id of a file that its parent has created
+  /// and may not have committed yet.
   NodePtr open(const std::string& path, int flags, const StatusChange& if_new,
                std::optional<FileId> id_if_new = {});
   void make(const std::string& path, FileType type, std::string_view target,
             const StatusChange& status);
   void remove(const std::string& path, bool folder);
   void rename(const std::string& from, const std::string& to, bool replace);
-  /// Of an entry's attributes, or an open file's.
+  /// Applies a setattr, setxattr or removexattr mutation to a path, or to an open file.
   void restate(const std::string& path, Edit edit);
   void restate(const NodePtr& node, Edit edit);
 
-  // Content: files.cpp.
+  // Calls that take open files: files.cpp.
   Status status(const NodePtr& node);
   std::uint64_t revision(const NodePtr& node);
   std::size_t read(const NodePtr& node, std::uint64_t offset, std::span<char> buffer,
                    const std::pair<std::uint64_t, std::uint64_t>& ahead);
   [[nodiscard]] std::uint64_t most_ahead_bytes() const { return blocks_.most_ahead_bytes(); }
   void write(const NodePtr& node, std::uint64_t offset, std::string_view bytes);
+  /// Returns a staging chunk for another process to write in. adopt_chunk() then makes the bytes
+  /// part of the file.
   std::shared_ptr<Chunk> lend(const NodePtr& node, std::uint64_t offset);
   void adopt(const NodePtr& node, const std::shared_ptr<Chunk>& chunk, std::uint64_t offset,
              std::uint64_t bytes);
@@ -79,20 +89,20 @@ class Volume {
   void flush(const NodePtr& node);
   void release(const NodePtr& node);
 
-  // Ahead of a group's commit: sharing.cpp.
+  // Calls that come before a collective commit: sharing.cpp. internal.hpp has the contracts.
   void withdraw(const NodePtr& node, std::span<const internal::Range> ranges);
   void share(checkpoint::Peers& peers);
 
-  // Commits: volume.cpp.
+  // Commits: fs_session.cpp.
   void commit_all();
   void commit_all(checkpoint::Peers& peers);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  /// An attempt to commit. If it has failed, its record may yet be there, or arrive.
+  /// One attempt to commit. Even if it has failed, its record may be in the log, or arrive later.
   struct Attempt {
-    std::uint64_t number = 0;  ///< 0 if it never came to a record.
+    std::uint64_t number = 0;  ///< The record that it wrote or tried to write, or 0.
     ShardRef tree;
     std::size_t edits = 0;
     Conflicts conflicts;
@@ -108,9 +118,11 @@ class Volume {
 
   /// Catches up with the log, unless that has been done since `since`.
   void refresh(Instant since);
-  /// Runs a step under the lock, and again on the newest tree if the one in hand has expired.
+  /// Runs `step` under `mutex_`. If the step finds damage, the tree in hand may have been garbage
+  /// collected, so the step is run again if there is a newer tree.
   void on_draft(const std::function<void()>& step);
   void add(Edit edit);
+  /// Commits now if the policy is on_close.
   void finish_change();
   void commit();
   void take_turns(const std::function<void()>& get_ready, const std::function<bool()>& attempt);
@@ -121,7 +133,7 @@ class Volume {
   void wake_tender();
   void review_hold();
 
-  // These need the log's lock.
+  // The caller of these must hold `log_mutex_`.
   void catch_up_with_log();
   bool publish(const std::vector<Edit>& edits, Attempt& attempt);
   bool commit_together(checkpoint::Peers& peers);
@@ -129,7 +141,7 @@ class Volume {
   void require_settled();
   void adopt_commit(std::size_t edits, const Conflicts& conflicts);
 
-  // These need the lock.
+  // The caller of these must hold `mutex_`.
   [[nodiscard]] std::uint64_t last_edit() const { return edits_committed_ + edits_.size(); }
   [[nodiscard]] bool has_edits(const Node& node) const { return node.last_edit > edits_committed_; }
   [[nodiscard]] FileId true_id(FileId id) const;
@@ -153,7 +165,7 @@ class Volume {
   void stage(const NodePtr& node, std::uint64_t offset, const std::function<bool()>& step);
   void send(const NodePtr& node, std::uint64_t offset);
   void upload(const std::vector<NodePtr>& nodes);
-  /// Uploads their writes, and makes edits of them.
+  /// Uploads the staged writes of these files, and queues them as mutations for the next commit.
   void push(const std::vector<NodePtr>& nodes, bool only_due = false);
   std::vector<NodePtr> all_nodes(bool only_due = false);
 
@@ -167,11 +179,12 @@ class Volume {
   Hold hold_;
   Allowance allowance_;
 
-  std::mutex commit_mutex_;  ///< Taken first, and held while others have their turns.
+  /// Taken before the other locks, and held while waiting in the commit queue.
+  std::mutex commit_mutex_;
   std::uint64_t quiet_commits_;
   Duration last_attempt_{};
 
-  std::mutex log_mutex_;  ///< Taken before `mutex_`, and held over requests.
+  std::mutex log_mutex_;  ///< Taken before `mutex_`, and held over store requests.
   Container container_;
   std::atomic<Instant> refreshed_;
   std::vector<Attempt> unsettled_;
@@ -179,14 +192,16 @@ class Volume {
   std::mutex mutex_;
   ShardCache shards_;
   ShardRef tree_;
-  std::atomic<std::uint64_t> adopted_ = 0;  ///< The record that has that tree.
+  /// The number of the log record that `tree_` comes from.
+  std::atomic<std::uint64_t> adopted_ = 0;
   std::atomic<std::uint64_t> generation_ = 1;
   std::optional<Draft> draft_;
   Draft::Aliases aliases_;
   std::vector<Edit> edits_;
-  std::size_t shared_edits_ = 0;  ///< The first so many are the same on all ranks of a group.
+  /// How many mutations at the front of `mutations_` are the same on all ranks of a group.
+  std::size_t shared_edits_ = 0;
   std::uint64_t edits_committed_ = 0;
-  std::map<FileId, int> unreported_;  ///< Conflicts, with their errno.
+  std::map<FileId, int> unreported_;  ///< The errno for each file.
   std::uint64_t ordinal_ = 0;
   std::multimap<std::string, NodePtr> nodes_;
   std::map<FileId, NodePtr> nodes_by_id_;

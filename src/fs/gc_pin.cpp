@@ -22,11 +22,12 @@ EditDestination Hold::destination() {
   const std::lock_guard lock(mutex_);
   ++uses_;
   destination_ ? witness_.require() : witness_.require_now();
-  // Targets come and go.
+  // The placement is taken afresh, as a pool's targets can be disabled and enabled.
   if (destination_) return {destination_->epoch, container_.placement()};
   catch_up();
   if (container_.state().number < epoch_.value_or(nothing)) post(container_.state().number);
-  // A clean-up that has missed the hold began before this look, and spares what is newer.
+  // A garbage collection that missed the pin began before this second read of the log, so it spares
+  // the epoch that is read here.
   catch_up();
   return destination_.emplace(EditDestination{container_.state().number, container_.placement()});
 }

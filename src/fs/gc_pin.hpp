@@ -8,7 +8,9 @@
 
 namespace railyard::fs {
 
-/// Keeps clean-up off this process's objects that no tree has yet, or has any more. Thread-safe.
+/// Keeps garbage collection from deleting objects that a session needs but no tree refers to: those
+/// not yet committed, and those of removed files that are still open. The pin is stored under
+/// `work/holds/`, and covers one epoch and all later ones. Thread-safe.
 class Hold {
  public:
   static constexpr std::uint64_t nothing = ~0ULL;
@@ -16,15 +18,16 @@ class Hold {
   Hold(Store& store, Witness& witness, const Context& context)
       : witness_(witness), container_(store, context), id_(context.runtime.random_id()) {}
 
-  /// Where the next object goes. It is held from now on.
+  /// Returns the epoch and placement for the next object, having pinned that epoch.
   EditDestination destination();
-  /// Holds an object that is stored already.
+  /// Lowers the pin to cover the epoch of an object that is already stored.
   void extend_to(std::uint64_t epoch);
 
-  /// Counts the calls of destination().
+  /// Counts the calls of destination() and extend_to().
   [[nodiscard]] std::uint64_t uses() const;
-  /// Says which is the oldest epoch still needed, unless it has been used since uses() said so. To
-  /// be called often: it also shows that the holder lives.
+  /// Reports the oldest epoch still needed; `no_epoch` removes the pin. `epoch` is ignored if
+  /// uses() no longer equals `uses`. Call this often: it also renews the pin, which otherwise
+  /// expires.
   void move_to(std::uint64_t epoch, std::uint64_t uses);
 
  private:

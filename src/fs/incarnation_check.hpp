@@ -7,19 +7,19 @@
 
 namespace railyard::fs {
 
-/// Tells whether a container is still the one that a connection met. The end of its log does not:
-/// after a whole destruction the next record is absent, just as if nothing had happened. So this
-/// looks for a record that once was there or, after a purge, for a later one. Thread-safe, after
-/// meet().
+/// Detects that the container which a session opened has been destroyed, or replaced by another.
+/// The end of the log cannot show this: after a destruction the next record is absent, just as if
+/// nothing had happened. So the check reads a record that is known to have existed or, if that was
+/// purged, the newest one. Thread-safe after remember().
 class Witness {
  public:
   Witness(Store& store, Runtime& runtime) : store_(store), runtime_(runtime) {}
 
   void meet(const Record& record);
 
-  /// Throws ESTALE if it has gone.
+  /// Asks the store, and throws ESTALE if the container has gone.
   void require_now();
-  /// Likewise, but it asks the store only once a second.
+  /// Like check_now(), but trusts a successful check for a second.
   void require();
 
  private:

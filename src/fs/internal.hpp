@@ -2,38 +2,41 @@
 
 #include "railyard/file_system.hpp"
 
-/// What Railyard's own front ends need beyond the file API. They are always of the library's build,
-/// so this is not installed, and may change in any release.
+/// What Railyard's own front ends need beyond the file API. They are always built with the library,
+/// so this header is not installed, and may change in any release.
 namespace railyard::internal {
 
 struct Resolved {
   std::string name;  ///< The same however the location is spelt.
-  std::string disk;  ///< Names a file system that is one machine's own. Empty if machines share it.
+  /// Identifies the file system if it is local to one machine. Empty if machines share it.
+  std::string disk;
 };
-/// For the location of a file, which need not exist.
+/// Resolves the location of a file, which need not exist.
 [[nodiscard]] RAILYARD_API Resolved resolve(std::string_view location);
 
-/// For a front end that writes in a folder by itself. Throws, as Client::copy() would, if that lies
-/// in a version's folder or in a container's records.
+/// For a front end that writes in a folder by itself. Throws, as Client::copy() would, if the
+/// folder lies in a version's folder or in a container's records.
 RAILYARD_API void require_outside_versions(std::string_view folder);
 
-/// Within a process, it is the same twice only if the file's content is. 0 says nothing.
+/// A value that identifies the file's content: within a process, equal values mean equal content.
+/// Returns 0 if it is unknown, as it is while writes are staged.
 [[nodiscard]] RAILYARD_API std::uint64_t revision(const File& file);
 
-/// Collective, if commits are on request: each rank comes to see the others' changes so far, and
-/// later ones win over them. Nothing is committed; the next commit must be this group's.
+/// Collective, and only for CommitPolicy::on_request. Each rank comes to see the others' changes so
+/// far, and later changes win over them. Nothing is committed; the next commit must be this
+/// group's.
 RAILYARD_API void share(const FileSystem& files, std::shared_ptr<Group> group);
 
 struct Range {
   std::uint64_t from = 0;
   std::uint64_t to = 0;
 };
-/// If commits are on request: takes back the connection's writes to these ranges, but for those
-/// that are shared or committed. The ranges must be in order, and not overlap.
+/// Only for CommitPolicy::on_request. Discards the connection's writes to these ranges, except
+/// those that are already shared or committed. The ranges must be in order, and not overlap.
 RAILYARD_API void withdraw(const File& file, std::span<const Range> ranges);
 
-/// Lets another process write straight into the staging file: there, from `staging_offset` on, is
-/// room for `bytes` of the file from the offset that was asked for.
+/// Lets another process write straight into the staging file. The `bytes` of the file from `offset`
+/// on belong at `staging_offset` of `staging_descriptor`.
 struct Loan {
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
@@ -41,19 +44,23 @@ struct Loan {
   std::uint64_t staging_offset = 0;
 };
 [[nodiscard]] RAILYARD_API Loan lend(const File& file, std::uint64_t offset);
-/// Ends a loan, whose first `written` bytes become a write of this moment.
+/// Ends a lease. Its first `written` bytes count as written to the file now.
 RAILYARD_API void settle(const File& file, const Loan& loan, std::uint64_t written);
 
-/// Lets another process read straight from the store, by a MapReader.
+/// Says where a range of a file is stored, so that another process can read it straight from the
+/// store with a MapReader.
 struct Map {
-  std::uint64_t bytes = 0;  ///< From the offset on. 0 at the file's end, or where data is staged.
+  /// The length of the range. 0 at the file's end, or if its first byte is only staged.
+  std::uint64_t bytes = 0;
   std::string text;
 };
-/// Covers as much as fits a text of this size. It is out of date once the file changes.
+/// Maps as much of the file from `offset` on as fits in `max_text_bytes`. The map is out of date
+/// once the file changes.
 [[nodiscard]] RAILYARD_API Map map_of(const File& file, std::uint64_t offset,
                                       std::size_t most_text_bytes);
 
-/// Reads, checked and ahead, what a Map describes. Thread-safe, and works after a fork.
+/// Reads what an ExtentMap describes, with checksums and read-ahead. Thread-safe, and works after a
+/// fork.
 class RAILYARD_API MapReader {
  public:
   struct State;
@@ -61,7 +68,7 @@ class RAILYARD_API MapReader {
   explicit MapReader(std::string_view container, Settings settings = {},
                      Client::NoticeHandler on_notice = {});
 
-  /// One reader's way through one map.
+  /// One reader's position and read-ahead state in one map.
   class RAILYARD_API Cursor {
    public:
     struct Position;

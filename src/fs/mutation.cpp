@@ -66,7 +66,7 @@ std::uint64_t Edit::written_bytes() const {
 }
 
 void change(IndexEntry& file, const Edit& edit) {
-  // Never the same twice, whatever the clocks say.
+  // The change time must increase with every change, whatever the clocks say.
   file.changed_ns = std::max(edit.time_ns, file.changed_ns + 1);
   restate(file.entry.attributes, edit.attributes);
   if (edit.kind == Edit::Kind::truncate) truncate(file, edit);

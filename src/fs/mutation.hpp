@@ -8,8 +8,8 @@
 
 namespace railyard::fs {
 
-/// One change to a tree. It is made on the tree that its node sees, and made again on whichever
-/// tree is the newest when it is committed.
+/// One change to a tree, which the manual calls an edit. It is applied to the tree that its node
+/// sees, and applied again to whichever tree is the newest when it is committed.
 struct Edit {
   enum class Kind : std::uint8_t {
     create,
@@ -23,21 +23,23 @@ struct Edit {
   };
 
   Kind kind = Kind::create;
-  std::string path;  ///< Where the entry was then. A folder's has no slash at its end.
+  /// The entry's path when the mutation was made. A folder's has no slash at its end.
+  std::string path;
   FileId id;
   std::int64_t time_ns = 0;
 
   FileType type = FileType::file;
-  bool exclusive = false;  ///< It is not to be merged with a file that another node has made.
-  Attributes attributes;   ///< Those that are known are set.
-  std::string text;        ///< A link's target, a new path, or an extended attribute's name.
+  /// For a create: never merge with a file of this name that another node has created.
+  bool exclusive = false;
+  Attributes attributes;  ///< The attributes to set. Unknown ones stay as they are.
+  std::string text;       ///< A link's target, a new path, or an extended attribute's name.
   std::string value;
 
   std::uint64_t size = 0;
   std::uint64_t size_seen = 0;
-  /// A truncation cuts only the objects that its node saw: what others wrote came after it.
+  /// A truncation cuts only the objects that its node saw. Other nodes' writes count as later.
   std::vector<std::string> objects_seen;
-  std::vector<Extent> extents;  ///< In order.
+  std::vector<Extent> extents;  ///< For a write, in order of offset.
 
   [[nodiscard]] std::uint64_t written_bytes() const;
 
@@ -47,15 +49,15 @@ struct Edit {
   }
 };
 
-/// Makes a change that is neither a creation, a removal nor a rename.
+/// Applies a mutation to an entry. Not for create, remove or rename, which change the tree.
 void change(IndexEntry& file, const Edit& edit);
 
-/// The edit that truncates a file as it is now.
+/// Returns the mutation that truncates `file`, as it is now, to `size`.
 Edit truncation_of(const IndexEntry& file, std::uint64_t size);
 
 Status status_of(const IndexEntry& file);
 
-/// Throws a FileError.
+/// Throws a FileError with the errno `code`, and the message "cannot ACTION /PATH: CAUSE".
 [[noreturn]] void refuse(int code, std::string_view action, std::string_view path);
 
 }  // namespace railyard::fs

@@ -1,4 +1,4 @@
-// The calls of a Volume that take paths.
+// The calls of FsSession that take paths.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -61,7 +61,7 @@ void Volume::catch_up(Node& node) {
   const FileId id = node.content.id();
   own.unlock();
   const auto there = draft().find(node.path);
-  // If another node has moved it or removed it, it reads on as it was.
+  // If another node has renamed or removed the file, the inode keeps its old content.
   if (there && there->id == draft().true_id(id)) {
     IndexEntry stored = draft().find(node.path, true).value();
     own.lock();
@@ -77,7 +77,7 @@ NodePtr Volume::node_at(const IndexEntry& file) {
     const std::lock_guard own(node.mutex);
     if (draft().true_id(node.content.id()) == file.id) return entry->second;
   }
-  // Another node may have renamed it.
+  // Another node may have renamed the file, so look it up by id.
   const auto found = nodes_by_id_.find(file.id);
   if (found == nodes_by_id_.end()) return nullptr;
   NodePtr node = found->second;
@@ -208,7 +208,7 @@ void Volume::make(const std::string& path, FileType type, std::string_view targe
   finish_change();
 }
 
-// Its objects are in no tree any more, but whoever has it open still reads them.
+// A removed file's objects are in no tree any more, so pin them for whoever still has it open.
 void Volume::orphan(const IndexEntry& file) {
   const NodePtr node = node_at(file);
   if (!node) return;
@@ -241,7 +241,7 @@ void Volume::remove(const std::string& path, bool folder) {
 void Volume::rename(const std::string& from, const std::string& to, bool replace) {
   require_writable("rename", from);
   refresh(context_.runtime.now());
-  // A file that is renamed over another must not get there before its content does.
+  // Queue the writes first, so that a file never replaces another before its content is committed.
   Lock lock(mutex_);
   std::vector<NodePtr> moving = nodes_below(from);
   lock.unlock();

@@ -26,7 +26,7 @@ class ModeSetter {
     if (const auto file = locate(edit.path, edit.id)) set(edit.extents.front(), access_of(*file));
   }
 
-  /// Also for all that is below a folder.
+  /// Sets the modes for an entry and, if it is a folder, for everything below it.
   void after_change(const std::string& path, FileId id) {
     if (const auto entry = locate(path, id)) review(*entry, access_of(*entry));
   }

@@ -12,7 +12,7 @@
 namespace railyard::fs {
 namespace {
 
-// Measuring opens every container of the pool.
+// Measuring the pool's usage is costly: it opens every container of the pool.
 constexpr Duration measured_every = 10s;
 
 }  // namespace

@@ -9,8 +9,8 @@
 
 namespace railyard::fs {
 
-/// Holds a connection's writes to its pool's quota, if there is one. They are refused as they are
-/// made, so that whatever has been accepted can be committed. Thread-safe, after set_class().
+/// Enforces the pool's quota, if there is one, on a session's writes. A write is refused when it is
+/// made, so that whatever has been accepted can be committed. Thread-safe after set_class().
 class Allowance {
  public:
   /// `uncommitted` counts the connection's bytes that the log does not know of yet.
@@ -19,7 +19,7 @@ class Allowance {
 
   void set_class(std::string object_class) { object_class_ = std::move(object_class); }
 
-  /// Throws EDQUOT if they do not fit.
+  /// Counts a write against the quota. Throws EDQUOT if it does not fit.
   void take(std::uint64_t bytes);
 
  private:

@@ -1,4 +1,4 @@
-// The calls of a Volume by which the ranks of a group see each other's edits ahead of a commit.
+// The calls of FsSession by which the ranks of a group see each other's mutations before a commit.
 
 #include <algorithm>
 
@@ -25,7 +25,8 @@ std::vector<Extent> outside(const std::vector<Extent>& extents,
 
 }  // namespace
 
-// Needs the log's lock. An attempt knows its edits by their places in the list.
+// The caller holds `log_mutex_`. An attempt identifies its mutations by their positions in
+// `mutations_`, so the list must not be rearranged while an attempt is unresolved.
 void Volume::require_settled() {
   if (!unsettled_.empty()) catch_up_with_log();
   if (unsettled_.empty()) return;
@@ -70,7 +71,7 @@ void Volume::share(checkpoint::Peers& peers) {
   edits_.insert(edits_.erase(first, first + std::ssize(own)), all.begin(), all.end());
   shared_edits_ += all.size();
   ++generation_;
-  // A write is the same when it is made twice, so after writes alone the draft can stay.
+  // Writes and setattrs are idempotent, so the overlay can be kept if there is nothing else.
   if (shared_edits_ < edits_.size() || std::ranges::any_of(
                                            all,
                                            [](const Edit& edit) {

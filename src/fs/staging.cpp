@@ -30,7 +30,7 @@ std::uint64_t Staging::take_slot() {
 }
 
 void Staging::free_slot(std::uint64_t start) {
-  // Where that is not to be had, the slot keeps its space until it is used again.
+  // If the file system cannot punch holes, the slot keeps its disk space until it is reused.
   ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(start),
               slot_bytes);
   const std::lock_guard lock(mutex_);

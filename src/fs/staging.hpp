@@ -12,8 +12,8 @@
 
 namespace railyard::fs {
 
-/// Local room for writes that have not been uploaded: one sparse file with no name, in slots.
-/// Thread-safe.
+/// Local space for writes that have not been uploaded: one unlinked sparse file, divided into
+/// slots. Thread-safe.
 class Staging {
  public:
   static constexpr std::uint64_t slot_bytes = 4 * mib;
@@ -36,11 +36,11 @@ class Staging {
   std::atomic<std::uint64_t> used_bytes_ = 0;
 };
 
-/// The writes to one slot-sized range of a file. Offsets are the file's. Only reading is
-/// thread-safe.
+/// The staged writes to one slot-sized range of a file. Offsets are positions in that file, not in
+/// the staging file. Only reading is thread-safe.
 class Chunk {
  public:
-  using Ranges = std::map<std::uint64_t, std::uint64_t>;  ///< From starts to ends.
+  using Ranges = std::map<std::uint64_t, std::uint64_t>;  ///< Maps each start to its end.
 
   Chunk(Staging& staging, std::uint64_t start)
       : staging_(staging), start_(start), slot_(staging.take_slot()) {}
@@ -59,11 +59,11 @@ class Chunk {
   }
 
   void write(std::uint64_t offset, std::string_view bytes);
-  /// For bytes that have been put at place_of() some other way.
+  /// Records bytes that were put at staging_offset_of() without write().
   void mark(std::uint64_t from, std::uint64_t to);
   void truncate(std::uint64_t size);
   void read(std::uint64_t offset, std::span<char> buffer) const;
-  /// Those of its ranges that lie between two offsets.
+  /// The written ranges, clipped to [from, to).
   [[nodiscard]] Ranges within(std::uint64_t from, std::uint64_t to) const;
 
  private:

@@ -11,7 +11,7 @@ std::string key_of(const std::string& path, bool folder) {
   return folder && !path.empty() ? path + '/' : path;
 }
 
-/// The least key above this one and, if it is a folder's, all that is in it.
+/// The smallest key that sorts after `key` and, for a folder, after everything in it.
 std::string past(const std::string& key) {
   return key.ends_with('/') ? key.substr(0, key.size() - 1) + '0' : key + '\1';
 }
@@ -96,7 +96,7 @@ IndexEntry* Draft::subject_of(const Edit& edit) {
   const auto own = changed_.find(edit.path);
   if (own != changed_.end() && own->second && own->second->id == true_id(edit.id))
     return &*own->second;
-  // The root is the root, whichever save made it.
+  // The root is matched by path, as its id depends on which save made the tree.
   auto file = edit.path.empty() ? at("", false) : find(edit.path, edit.id);
   return file ? &edit_in_place(std::move(*file)) : nullptr;
 }
@@ -106,8 +106,8 @@ void Draft::touch_folder_of(const std::string& path, std::int64_t time_ns) {
          {.kind = Edit::Kind::restate, .time_ns = time_ns, .attributes = {.modified_ns = time_ns}});
 }
 
-// Brings back the folders above that another node has removed, and steps aside where it has put
-// something of another kind.
+// Returns the path to use. Recreates parent folders that another node has removed, and picks
+// another name where that node has put a file in a folder's place, or the reverse.
 std::string Draft::make_way_for(const std::string& path, bool folder, const Edit& edit) {
   std::string free_path = path;
   if (const std::string above(parent_of(path)); !at(above, false)) {
@@ -121,7 +121,8 @@ std::string Draft::make_way_for(const std::string& path, bool folder, const Edit
   return at(key_of(free_path, !folder), false) ? step_aside(free_path, folder, edit) : free_path;
 }
 
-// A node's folders of one name stay one folder, but each of its files gets a name of its own.
+// The name for an entry that has lost its path to another node's. One session's folders of the same
+// name all get the same new name, but each of its files gets its own.
 std::string Draft::step_aside(const std::string& path, bool folder, const Edit& edit) {
   std::string aside =
       fmt::format("{}{}~{:016x}", parent_of(path), name_in_parent(path).substr(0, 200),
@@ -141,7 +142,7 @@ void Draft::create(const Edit& edit) {
     conflicts_.merged.push_back({edit.id, present->id});
     return;
   }
-  // What asked for a free name must not cost another node its bytes.
+  // A create that needed a free name must not overwrite another node's file.
   if (present && present->entry.type == FileType::file) {
     key = step_aside(key, false, edit);
     if (edit.type == FileType::file) conflicts_.displaced.push_back(edit.id);
@@ -165,7 +166,7 @@ void Draft::rename(const Edit& edit) {
   if (!file) return;
   const std::string from = file->entry.path;
   const bool folder = file->entry.type == FileType::folder;
-  // Another node has moved the one into the other.
+  // Another node has moved the destination into the folder that is being renamed.
   if (folder && (edit.text + '/').starts_with(from)) return;
   const std::string to = key_of(make_way_for(edit.text, folder, edit), folder);
   if (to == from) return;
@@ -219,7 +220,7 @@ void Draft::write(TreeWriter& writer, VersionRecord& version) {
     if (const auto old = base_.find(key, false)) {
       if (old->entry.type == FileType::file) --totals.files;
       totals.bytes -= old->entry.size;
-      // Of a large file's rows, most stay as they are.
+      // Most rows of a large file are unchanged, so write only those that differ.
       tree.scan(key, [&, end = key + '\1'](const Row& row) {
         if (row.key >= end) return false;
         const auto same = fresh.find(row.key);

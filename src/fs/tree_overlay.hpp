@@ -8,9 +8,9 @@
 
 namespace railyard::fs {
 
-/// What became of edits that met other nodes' changes.
+/// The outcome of mutations that conflicted with other nodes' changes.
 struct Conflicts {
-  /// A new entry, and the one that was there first.
+  /// A new entry, and the existing entry of the same name that it was merged into.
   struct Merge {
     FileId id;
     FileId first;
@@ -19,32 +19,35 @@ struct Conflicts {
   };
 
   std::vector<Merge> merged;
-  std::vector<FileId> gone;       ///< Written to, but removed by another node.
-  std::vector<FileId> displaced;  ///< Made exclusively, but another node's file has the name.
+  std::vector<FileId> gone;  ///< Written to, but removed by another node.
+  /// Created exclusively, but another node's file has the name.
+  std::vector<FileId> displaced;
   std::vector<std::string> notices;
 
   static void fields(auto& self, auto& codec) { codec(self.merged, self.gone, self.displaced); }
 };
 
-/// A tree with edits made on top of it. Paths have no slash at their end. Not thread-safe.
+/// A stored tree with mutations applied on top of it, in memory. Paths have no slash at their end.
+/// Not thread-safe.
 class Draft {
  public:
   using Aliases = std::map<FileId, FileId>;
 
-  /// A tree with no rows has an empty root.
+  /// A tree with no rows counts as an empty root folder.
   Draft(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases);
 
-  /// Without `extents`, the result may lack some.
+  /// Unless `extents` is set, the result's list of extents may be incomplete.
   std::optional<IndexEntry> find(const std::string& path, bool extents = false);
-  /// Looks through the whole tree if the entry is not at the path.
+  /// Finds the entry with this id. Scans the whole tree if the entry is not at `path`.
   std::optional<IndexEntry> find(const std::string& path, FileId id);
-  /// The next entry of a folder after the one with this key, or the first after the folder's own.
+  /// The folder's next entry after the key `after`. Pass `folder_key` as `after` for the first.
   std::optional<IndexEntry> next_in(const std::string& folder_key, const std::string& after);
 
   /// Never fails for a conflict: docs/files.md says what wins.
   void apply(const Edit& edit);
 
   [[nodiscard]] const Conflicts& conflicts() const { return conflicts_; }
+  /// The id of the entry that `id` was merged into, or else `id` itself.
   [[nodiscard]] FileId true_id(FileId id) const;
 
   /// Writes the shards that have changed, and brings the version's tree and totals up to date.

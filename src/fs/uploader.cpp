@@ -9,14 +9,14 @@
 namespace railyard::fs {
 namespace {
 
-// Small, since a read has to fetch a whole one, and these files are read anywhere.
+// Blocks are small, since a read must fetch whole blocks, and these files are read at random.
 constexpr std::uint32_t block_bytes = 64 * kib;
 constexpr std::size_t most_senders = 16;
 constexpr std::size_t most_parcels_in_a_batch = 256;
 
 }  // namespace
 
-/// Parcels that become durable together.
+/// Objects that are written by one task, and become durable together.
 class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
  public:
   explicit UploadBatch(Uploader& uploader) : uploader_(uploader) {}
@@ -119,7 +119,7 @@ std::vector<Extent> Uploader::store(const std::vector<Parcel>& parcels) {
       for (const Parcel& parcel : parcels) context_.tally.moved_bytes += parcel.bytes;
       return objects;
     } catch (const Error& error) {
-      // If a target has just gone, the others may be enough.
+      // If a target has just been disabled, try again with a placement on the others.
       if (error.kind() == ErrorKind::cancelled || is_usable(destination.placement, store_)) throw;
       destination.placement = destination_().placement;
     }

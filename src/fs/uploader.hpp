@@ -6,25 +6,25 @@
 
 namespace railyard::fs {
 
-/// Sends chunks to the store in the background, small ones together. Thread-safe.
+/// Uploads chunks in the background, and packs small ones into one object. Thread-safe.
 class Uploader {
  public:
-  /// `destination` is asked before each object is written.
+  /// Gives the epoch and placement for new objects. Called before each batch is written.
   using Destination = std::function<EditDestination()>;
 
-  /// If it `keeps_files_apart`, no object has bytes of two files.
+  /// With `keeps_files_apart`, no object holds bytes of two files.
   Uploader(Store& store, Destination destination, bool keeps_files_apart,
            std::uint64_t budget_bytes, const Context& context);
 
-  /// Gathers chunks into batches of parcels. Each leaves when it is full, and the last when this
-  /// goes.
+  /// Groups chunks into objects, and objects into batches. A batch starts to upload when it is
+  /// full, and the last one when the builder is destroyed.
   class Posting {
    public:
     explicit Posting(Uploader& uploader) : uploader_(uploader) {}
     Posting(const Posting&) = delete;
     ~Posting();
 
-    /// The chunks that follow are another file's.
+    /// Says that the chunks which follow belong to another file.
     void begin_file();
     std::pair<std::shared_ptr<Upload>, std::uint64_t> operator()(
         std::shared_ptr<const Chunk> chunk);
@@ -38,7 +38,7 @@ class Uploader {
  private:
   friend class UploadBatch;
 
-  /// An object for each, durable on return.
+  /// Writes the objects and returns their extents. They are durable on return.
   std::vector<Extent> store(const std::vector<Parcel>& parcels);
   Extent put(Writer& writer, const Parcel& parcel, const EditDestination& destination);
 

@@ -10,8 +10,8 @@
 
 namespace railyard {
 
-/// Begins tasks in order, on threads that start as they are needed. Destroying it requests a stop,
-/// waits for the tasks under way, and drops the rest.
+/// A thread pool that starts tasks in the order posted, and adds threads as they are needed. The
+/// destructor requests a stop, waits for the running tasks, and drops the queued ones.
 class Background {
  public:
   explicit Background(std::size_t most_threads = 1) : most_threads_(most_threads) {}
@@ -20,7 +20,8 @@ class Background {
 
   template <class Task>
   auto post(Task task) {
-    // Apart from the result, which may outlive it, so that what the task holds is let go of.
+    // Not a packaged_task: the future may outlive the task, and must not keep the task's captures
+    // alive.
     using Result = decltype(task());
     const auto promise = std::make_shared<std::promise<Result>>();
     auto result = promise->get_future().share();

@@ -8,23 +8,26 @@
 
 namespace railyard {
 
-/// The memory of a process's engine. Readers that fetch ahead take shares of it, and the pool lends
-/// the rest. Thread-safe.
+/// The memory budget of a process's engine. Readers that fetch ahead take shares of it, and the
+/// buffer pool gets the rest. Thread-safe.
 class Budget {
  public:
-  /// Memory that is held until the application asks for it, and so cannot be waited for. It may
-  /// grow to three quarters of what the other shares leave: there is always some for a transfer, or
-  /// for one more reader, and busy readers tend to equal shares. For one thread at a time.
+  /// One reader's read-ahead memory. It is freed only when the application consumes the data, so
+  /// nobody may wait for it. A share may grow to three quarters of what the other shares leave:
+  /// some memory always remains for a transfer or another reader, and busy readers tend to equal
+  /// shares. For one thread at a time.
   class Share {
    public:
-    /// `own_bytes` takes the place of the budget, if it is less.
+    /// `own_bytes` is this reader's own budget, which applies if it is less than the other shares
+    /// leave.
     Share(Budget& budget, std::uint64_t own_bytes) : budget_(budget), own_bytes_(own_bytes) {}
     Share(const Share&) = delete;
     ~Share() { hold(0); }
 
     [[nodiscard]] std::uint64_t held_bytes() const { return held_bytes_; }
     [[nodiscard]] std::uint64_t limit_bytes() const;
-    /// Never waits. The pool gives way as its buffers come back.
+    /// Sets the size of the share. Never waits: the buffer pool shrinks as its buffers are
+    /// released.
     void hold(std::uint64_t bytes);
 
    private:

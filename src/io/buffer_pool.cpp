@@ -65,7 +65,7 @@ Buffer BufferPool::overdraw(std::size_t size) {
   return lend(size);
 }
 
-// Needs the lock, unless it is from the heap.
+// The caller must hold mutex_, unless the size is below min_pooled_bytes.
 Buffer BufferPool::lend(std::size_t size) {
   Buffer buffer;
   buffer.size_ = size;

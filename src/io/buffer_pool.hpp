@@ -15,7 +15,7 @@ namespace railyard {
 
 class BufferPool;
 
-/// Uninitialised memory, which goes back to its pool.
+/// Uninitialised memory, which returns to its pool on destruction.
 class Buffer {
  public:
   Buffer() = default;
@@ -37,24 +37,25 @@ class Buffer {
 };
 
 /// Hands out buffers within a budget, first come first served, and reuses them so that their pages
-/// are faulted in once. Thread-safe. To stay clear of deadlock, hold no buffer while asking for
-/// one.
+/// are faulted in once. Thread-safe. To avoid deadlock, hold no buffer while acquiring another.
 class BufferPool {
  public:
   explicit BufferPool(std::uint64_t budget_bytes) : budget_bytes_(budget_bytes) {}
   ~BufferPool() { trim(); }
 
-  /// Waits until the budget allows it, or until nothing is lent that will come back by itself.
+  /// Waits until the buffer fits the budget, or until the only buffers in use are those marked with
+  /// keep(). Throws ErrorKind::cancelled on a stop.
   Buffer acquire(std::size_t size, const std::stop_token& stop);
 
-  /// For what is fetched ahead of need: nothing unless it leaves a quarter of the budget free.
+  /// For read-ahead. Never waits, and returns nothing unless nobody is waiting and a quarter of the
+  /// budget would stay free.
   std::optional<Buffer> acquire_if_spare(std::size_t size);
-  /// Its return now depends on the application, which may first make another call. So nobody waits
-  /// for it.
+  /// Marks a buffer as held until the application acts. The application may first make another
+  /// call, so acquire() never waits for such a buffer.
   void keep(Buffer& buffer);
-  /// Never waits: for an owner that keeps to the budget by itself.
+  /// Never waits, and ignores the budget. For a caller that limits its memory by itself.
   Buffer overdraw(std::size_t size);
-  /// What a buffer of this size takes.
+  /// The bytes of the budget that a buffer of this size uses.
   static std::size_t capacity_for(std::size_t size);
 
   /// The most that one request should hold, so that several can be under way.
@@ -78,7 +79,7 @@ class BufferPool {
   std::vector<std::span<char>> idle_;
   std::uint64_t budget_bytes_;
   std::uint64_t lent_bytes_ = 0;
-  std::uint64_t kept_bytes_ = 0;  ///< Of those that are lent.
+  std::uint64_t kept_bytes_ = 0;  ///< The part of in_use_bytes_ marked with keep().
   std::uint64_t idle_bytes_ = 0;
 };
 

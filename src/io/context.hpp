@@ -49,8 +49,9 @@ struct Context {
   Notify notify = [](std::string_view) {};
 };
 
-/// While it lives, the work under a context can be stopped without stopping the whole call, which
-/// may still have to clean up. Scopes nest, on one thread.
+/// Gives a context a stop token of its own until the scope ends. The work under the context can
+/// then be stopped without stopping the whole call, which may still have to clean up. Scopes nest,
+/// on one thread.
 class StopScope {
  public:
   explicit StopScope(Context& context)

@@ -5,9 +5,10 @@
 
 namespace railyard {
 
-/// Calls `step` again and again on `width` threads, the caller's among them, until it has returned
-/// false on each. After an exception no new step begins; the first is rethrown when all have ended.
-/// `interrupt` is called then, to hurry the steps under way. A width of 1 starts no thread.
+/// Calls `step` repeatedly on `concurrency` threads, the caller's among them, until it has returned
+/// false on each. After an exception no new step begins, and `interrupt` is called to hurry the
+/// running steps; the first exception is rethrown when all have ended. A concurrency of 1 starts no
+/// thread.
 void repeat_in_parallel(std::size_t width, const std::function<bool()>& step,
                         const std::function<void()>& interrupt = {});
 

@@ -37,7 +37,8 @@ Attempt::Attempt(Dispatch dispatch, const std::vector<std::string>& hosts)
                  program);
 }
 
-// The program's end counts, not the pipe's: ssh's master connection may hold that open.
+// Waits for the program's exit, not for the pipe's end: ssh's master connection may keep the pipe
+// open.
 bool Attempt::listen(const Listener& listener) {
   const bool ended = child_->has_ended();
   static std::array<char, pipe_bytes> buffer;
@@ -58,7 +59,8 @@ bool Attempt::listen(const Listener& listener) {
 void Attempt::take_line(std::string_view line, const Listener& listener) {
   const auto event = parse_event(line);
   if (!event) {
-    // Some programs say the cause first, some last, and some between rules of dashes.
+    // Keeps the start and the end of the text, since programs put the cause first or last. Skips
+    // lines that are only separators.
     if (line.find_first_not_of("-=* \t\r") == std::string_view::npos) return;
     complaint_ += fmt::format("{}{}", complaint_.empty() ? "" : " ", trim(line));
     if (complaint_.size() > longest_complaint) {
@@ -73,7 +75,7 @@ void Attempt::take_line(std::string_view line, const Listener& listener) {
                          : places_.find(event->sender == "-" ? label : event->sender);
   if (found == places_.end()) return;
   const std::size_t place = found->second;
-  complaint_.clear();  // It was a login's banner, or did no harm.
+  complaint_.clear();  // Text before an event was a login banner, or harmless.
   if (event->kind == EventKind::busy || event->kind == EventKind::idle) {
     return listener.on_pulse(place, event->kind);
   }

@@ -15,7 +15,7 @@ namespace railyard::launch {
 /// One run of a launcher's program for a group of hosts: its process, and what it prints.
 class Attempt {
  public:
-  /// Both take the host's place in the group.
+  /// Both callbacks get the host's index in the group.
   struct Listener {
     std::function<void(std::size_t, EventKind)> on_pulse;
     std::function<void(std::size_t, HostReport)> on_report;
@@ -23,18 +23,19 @@ class Attempt {
 
   Attempt(Dispatch dispatch, const std::vector<std::string>& hosts);
 
-  /// To poll. Negative once nothing more can come.
+  /// The output pipe, for poll(). Negative once it is closed.
   [[nodiscard]] int descriptor() const { return pipe_.get(); }
 
-  /// Takes what has come, without waiting. Returns false once the program has ended.
+  /// Passes the available output to `listener`, without blocking. Returns false once the program
+  /// has ended and its output is drained.
   bool listen(const Listener& listener);
 
-  /// Asks the program to end, and kills it if this is called again a while later.
+  /// Sends SIGTERM on the first call, and SIGKILL on any call after a grace period.
   void dismiss();
-  /// Whether it has outlived being killed.
+  /// Whether terminate() was called so long ago that even SIGKILL should have ended the program.
   [[nodiscard]] bool is_stuck() const;
 
-  /// The program's own words for what went wrong, or how it ended.
+  /// The program's own error output or, if there is none, how it ended.
   [[nodiscard]] std::string complaint() const;
 
  private:

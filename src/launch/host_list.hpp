@@ -11,13 +11,14 @@ namespace railyard::launch {
 
 inline constexpr std::size_t most_hosts = 100'000;
 
-/// "a,b c", "node[01-99]", "a[1-3,7]b[01-02]". A name that comes again is dropped.
+/// Parses a list such as "a,b c", "node[01-99]" or "a[1-3,7]b[01-02]". Drops repeated names.
 std::vector<std::string> parse_hosts(std::string_view list, std::string_view origin);
 
-/// Likewise, but names may come again, since their places matter.
+/// Like parse_hosts(), but keeps repeated names, since a name's position is its rank.
 std::vector<std::string> parse_ranked_hosts(std::string_view list, std::string_view origin);
 
-/// A list on each line. Takes comments, and MPI's "node1 slots=4" and "node1:4".
+/// Reads a file with a list on each line. Accepts comments, and MPI's "node1 slots=4" and
+/// "node1:4".
 std::vector<std::string> read_hosts(const std::string& path);
 
 }  // namespace railyard::launch

@@ -20,8 +20,8 @@ Words operator+(Words left, const Words& right) {
   return left;
 }
 
-// For the remote login shell, which may be csh or fish. Some of pdsh's modules expand '%' and
-// others do not, so none is left.
+// Quotes a word for the remote login shell, which may be csh or fish. No literal '%' is left, since
+// some of pdsh's modules expand it and others do not.
 std::string shell_word(std::string_view word) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || std::string_view("/._-").find(letter) != std::string::npos;
@@ -62,7 +62,7 @@ void ssh(const Order& order, Dispatch& dispatch) {
                    for_shell(deliver_by_input(order, dispatch));
 }
 
-// It passes on neither standard input nor the environment.
+// pdsh passes on neither standard input nor the environment.
 void pdsh(const Order& order, Dispatch& dispatch) {
   dispatch.words = Words{"pdsh", "-b", "-N", "-w", order.hosts.front()} +
                    for_shell(deliver_by_file(order, dispatch));
@@ -103,7 +103,8 @@ void mpiexec(Order order, Dispatch& dispatch) {
                    deliver_by_variable(order, dispatch);
 }
 
-// `flux exec` passes the scheduler by, so it reaches drained nodes too. It takes brokers' ranks.
+// `flux exec` bypasses the scheduler, so it reaches drained nodes too. It takes broker ranks, not
+// host names.
 Launcher flux(const Environment& environment) {
   constexpr std::string_view query = "flux getattr hostlist";
   const Words brokers =

@@ -11,25 +11,27 @@
 // All that is particular to ssh, pdsh, srun, flux, mpiexec and this machine.
 namespace railyard::launch {
 
-/// How one run of a launcher's program gets to a group of hosts.
+/// How many hosts of a group one run of a launcher's program starts.
 enum class Reach : std::uint8_t {
-  one,    ///< It does not: every host needs a run.
-  relay,  ///< It starts the first, whose agent starts the others.
+  one,    ///< Every host needs a run of its own.
+  relay,  ///< The run starts the first host, whose agent starts the others.
   all,
 };
 
 struct Launcher {
   Reach reach = Reach::one;
-  /// Takes an order that names the group.
+  /// Builds the command that starts the spec's hosts.
   std::function<Dispatch(Order)> dispatch;
   /// The hosts that the launcher itself knows to be the job's, if any.
   std::vector<std::string> allocation;
 };
 
-/// Throws ErrorKind::invalid for an unknown name. Its programs run in this environment.
+/// The launcher's programs will run in `environment`. Throws ErrorKind::invalid for an unknown
+/// name.
 Launcher make_launcher(const std::string& name, const Environment& environment);
 
-/// The agent's name for itself, or "-" if the launcher's label is to tell.
+/// The sender name that an agent puts in its events, or "-" if the launcher's line label has to
+/// identify it.
 std::string sender_of(const Order& order, const Environment& environment);
 
 }  // namespace railyard::launch

@@ -11,7 +11,7 @@
 namespace railyard::launch {
 namespace {
 
-// Login scripts and launchers print too.
+// Marks an agent's lines, since login scripts and launchers print to the same stream.
 constexpr std::string_view marker = "@railyard ";
 // srun keeps a line whole up to 1,024 bytes.
 constexpr std::size_t piece_bytes = 320;

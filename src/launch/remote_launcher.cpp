@@ -16,7 +16,8 @@ namespace {
 constexpr int step_ms = 50;
 // Keeps a list of ranks on a command line under 32 KiB.
 constexpr std::size_t largest_group = 4096;
-// So that a run of dead relays costs few rounds.
+// A failed relay's hosts are split among this many new relays, so that many dead ones cost few
+// rounds.
 constexpr std::size_t relays_in_place_of_one = 4;
 
 std::size_t affordable_runs() {
@@ -45,8 +46,9 @@ Fleet::Fleet(Order order, Launcher launcher, Listener listener)
   }
 }
 
-// Neighbours tend to die together. A relay's successors should not be its neighbours, while
-// a launcher that one bad host stops should have the bad ones in few groups.
+// Neighbouring hosts tend to fail together. Relay groups are interleaved, so that a failed relay's
+// replacements are not its neighbours. Other groups are contiguous: one bad host stops a whole
+// group, so the bad hosts should be in few groups.
 void Fleet::deal(const Group& hosts, std::size_t most_groups) {
   std::vector<Group> groups(std::min(most_groups, hosts.size()));
   for (std::size_t at = 0; at < hosts.size(); ++at) {
@@ -87,7 +89,7 @@ void Fleet::start_queued() {
         start(group);
       } catch (const Error& error) {
         if (runs_.empty() || error.kind() == ErrorKind::invalid) throw;
-        return;  // Out of processes, until a run ends.
+        return;  // Out of processes: try again when a run has ended.
       }
     }
     queue_.pop_front();
@@ -141,7 +143,7 @@ void Fleet::review(Run& run, bool ended) {
   }
   deal(stranded, launcher_.reach == Reach::relay ? relays_in_place_of_one : most_runs_ / 2);
 
-  // A program whose agents have reported ends by itself, and more tidily.
+  // A program whose agents have all reported gets a moment to exit cleanly by itself.
   if (needed) {
     run.spare_since.reset();
   } else if (!run.spare_since) {
@@ -155,7 +157,7 @@ bool Fleet::review_host(const Run& run, std::size_t index, bool ended) {
   Host& host = hosts_[index];
   const Duration patience = order_.patience();
   const bool stalled = now_ > run.greeted + std::max<Duration>(order_.wait / 3, 3s);
-  // For as long as a relay speaks, it answers for its hosts.
+  // A relay that still sends events watches its own hosts for silence.
   const bool relayed = launcher_.reach == Reach::relay && index != run.group.front();
   if (ended) last_complaint_ = run.attempt.complaint();
 
@@ -164,7 +166,7 @@ bool Fleet::review_host(const Run& run, std::size_t index, bool ended) {
   } else if (launcher_.reach == Reach::all && run.group.size() > 1) {
     if (ended || !host.greeted) return ended || stalled;
   } else if (ended) {
-    // Copies of mpiexec that start side by side can trip over each other.
+    // Concurrent mpiexec processes can make each other fail at start, so a host gets a second try.
     if (launcher_.reach == Reach::all && !std::exchange(host.had_second_try, true)) return true;
     give_up(host, host.greeted ? HostState::lost : HostState::unreachable, last_complaint_);
     return false;

@@ -14,14 +14,14 @@
 
 namespace railyard::launch {
 
-/// Gets an agent onto each of an order's hosts, and a report from each. For one thread.
+/// Starts an agent on each host of a LaunchSpec, and collects a report from each. Not thread-safe.
 ///
-/// 1. The hosts are dealt into groups, and each group gets one attempt. So few processes start many
-///    hosts at nearly the same time.
-/// 2. If an attempt ends or stalls, its hosts are dealt into smaller groups, until each bad host
+/// 1. The hosts are split into groups, and each group gets one LauncherProcess. So a few processes
+///    start many hosts at nearly the same time.
+/// 2. If a process ends or stalls, its hosts are split into smaller groups, until each bad host
 ///    fails alone. A host may thus get two workers; the first report counts.
-/// 3. A host that is silent for the order's patience has hung. So has one whose worker has not run
-///    for as long, once another has ended.
+/// 3. A host that is silent for LaunchSpec::silence_timeout() counts as hung. Once any worker has
+///    ended, so does a host whose worker has used no CPU time for as long.
 class Fleet {
  public:
   struct Listener {
@@ -32,11 +32,13 @@ class Fleet {
 
   Fleet(Order order, Launcher launcher, Listener listener);
 
-  /// Waits briefly, and does what is due. Throws if the launcher's program cannot start.
+  /// Starts queued groups, waits briefly for events, and handles them and any timeouts. Call it
+  /// until is_done(). Throws if the launcher's program cannot start.
   void step();
   /// Every host has its report, and the programs have ended.
   [[nodiscard]] bool is_done() const { return open_hosts_ == 0 && runs_.empty(); }
-  /// Reports on the hosts that have not yet done so. Further steps end the programs.
+  /// Reports every unfinished host as stopped or unreachable. Further step() calls end the
+  /// programs.
   void stop();
 
  private:
@@ -60,7 +62,8 @@ class Fleet {
     Group group;
     Attempt attempt;
     std::optional<Instant> heard;
-    Instant greeted;  ///< When the latest host did, or else when the run began.
+    /// When a host last sent its first event, or else when the run began.
+    Instant greeted;
     std::optional<Instant> spare_since;
   };
 
@@ -70,7 +73,7 @@ class Fleet {
   bool listen(Run& run);
   void note_pulse(Run& run, Host& host, EventKind kind);
   void review(Run& run, bool ended);
-  /// Returns whether the host needs another attempt.
+  /// Returns whether the host must be launched again.
   bool review_host(const Run& run, std::size_t index, bool ended);
   void give_up(Host& host, HostState state, std::string cause);
   void conclude(Host& host, HostReport report);

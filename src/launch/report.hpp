@@ -11,7 +11,7 @@
 namespace railyard::launch {
 
 enum class HostState : std::uint8_t {
-  ended,        ///< Its worker ran to the end, well or not.
+  ended,        ///< Its worker exited, with any status.
   unreachable,  ///< No worker was seen to start.
   lost,         ///< Its connection ended before its worker did.
   hung,         ///< It, or its worker, went silent.
@@ -27,7 +27,7 @@ std::optional<ErrorKind> kind_of_exit(int exit_code);
 struct HostReport {
   std::string host;
   HostState state = HostState::unreachable;
-  int exit_code = 0;   ///< If it ended.
+  int exit_code = 0;   ///< Valid if `state` is ended.
   std::string output;  ///< The worker's standard output.
   /// The worker's last lines on standard error or, if it did not end, the cause.
   std::vector<std::string> messages;
@@ -37,7 +37,7 @@ struct HostReport {
   }
 
   [[nodiscard]] bool succeeded() const { return state == HostState::ended && exit_code == 0; }
-  /// Empty if it succeeded.
+  /// The message for a failure, or empty if the worker succeeded.
   [[nodiscard]] std::string error() const;
 };
 

@@ -60,8 +60,8 @@ std::vector<std::string> deliver_by_variable(const Order& order, Dispatch& dispa
   return {order.executable, std::string(agent_name), "variable"};
 }
 
-// A file may outlive a killed launch, and all can read a command line. So the one holds the order
-// under a one-time pad, and the other the pad.
+// A file may outlive a killed launch, and any user can read a command line. So the file holds the
+// spec encrypted with a one-time pad, and the command line holds the pad.
 std::vector<std::string> deliver_by_file(const Order& order, Dispatch& dispatch) {
   const std::string bytes = encode_order(order);
   std::string pad(bytes.size(), '\0');

@@ -8,7 +8,7 @@
 #include "base/descriptor.hpp"
 #include "launch/protocol.hpp"
 
-// The ways in which an order gets to its agent, unseen by other users.
+// The ways to pass a LaunchSpec to its agent without showing it to other users.
 namespace railyard::launch {
 
 inline constexpr std::string_view order_variable = "RAILYARD_HOST_ORDER";
@@ -16,7 +16,7 @@ inline constexpr std::string_view order_variable = "RAILYARD_HOST_ORDER";
 /// A file with no name, to be read from its start.
 Descriptor memory_file(std::string_view content = {});
 
-/// Only its owner can read it, and it is removed with this object.
+/// A temporary file that only its owner can read. The destructor removes it.
 class ScratchFile {
  public:
   ScratchFile(const std::string& folder, std::string_view content);
@@ -30,7 +30,7 @@ class ScratchFile {
   std::string path_;
 };
 
-/// One run of a launcher's program.
+/// All that is needed to run a launcher's program once.
 struct Dispatch {
   std::vector<std::string> words;
   Environment environment;
@@ -40,13 +40,14 @@ struct Dispatch {
   std::vector<std::string> aliases;
 };
 
-/// Each returns the agent's command line.
+/// Each deliver_by function attaches the spec to `command`, and returns the agent's command line.
 std::vector<std::string> deliver_by_input(const Order& order, Dispatch& dispatch);
 std::vector<std::string> deliver_by_variable(const Order& order, Dispatch& dispatch);
-/// In the working folder, or else the home folder, which the host must see too.
+/// Puts the file in the working folder or, if that is not writable, in the home folder. The remote
+/// host must see that folder too.
 std::vector<std::string> deliver_by_file(const Order& order, Dispatch& dispatch);
 
-/// The agent's side.
+/// In the agent, reads the spec that a deliver_by function has passed.
 Order receive_order(const std::vector<std::string>& operands, const Environment& environment);
 
 }  // namespace railyard::launch

@@ -15,7 +15,8 @@
 namespace railyard {
 namespace {
 
-// ::ffff:10.0.0.1 travels as IPv4, so it is routed and compared as that.
+// An IPv4-mapped address such as ::ffff:10.0.0.1 travels as IPv4, so it is routed and compared as
+// IPv4.
 Address unmapped(const Address& address) {
   constexpr Prefix mapped{{AF_INET6, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}}, 96};
   if (!mapped.contains(address)) return address;

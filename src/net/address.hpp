@@ -16,7 +16,7 @@ struct Address {
   int family = AF_INET;
   std::array<std::uint8_t, 16> bytes{};
 
-  /// Numeric forms only.
+  /// Parses a numeric address. Does not resolve host names.
   static std::optional<Address> parse(std::string_view text);
   static std::optional<Address> from_socket(const sockaddr* address);
 

@@ -9,8 +9,9 @@ constexpr Duration round_length = 150ms;
 constexpr Duration speed_keeps_for = 3s;
 constexpr double weight_of_new_round = 0.5;
 constexpr double worthwhile_gain = 1.3;
-// A window may always hold this much, in time. Beyond that it grows only for a gain, or now and
-// then to try, and never to where a fault or a kill would lose much.
+// A full window may always grow until it holds harmless_queue_seconds of data. Beyond that it grows
+// only if the last raise added speed, or as a trial every time_between_tries. Trials stop at
+// max_tried_queue_seconds, so that a fault or a kill loses little.
 constexpr double harmless_queue_seconds = 0.03;
 constexpr double longest_tried_queue_seconds = 0.4;
 constexpr Duration time_between_tries = 3s;

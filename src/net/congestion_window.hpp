@@ -7,35 +7,38 @@
 
 namespace railyard {
 
-/// One direction of a rail, an endpoint or a path: what is in flight on it, how fast it has been,
-/// and how much more it may take.
+/// Flow control for one direction of a rail, an endpoint or a path: the bytes in flight, the
+/// measured speed, and whether another attempt may start. Not thread-safe.
 ///
 /// Credits are counted in bytes, so one window suits two large requests or forty small ones. The
-/// window starts small, so that requests are bound to paths late, and grows while that adds speed.
+/// window starts small, so that requests are bound to paths late, and grows while growth adds
+/// speed.
 class Lane {
  public:
   static constexpr std::uint64_t largest_charge_bytes = 5 * mib;
   static constexpr std::uint64_t smallest_charge_bytes = 256 * kib;
 
-  /// `fan` is how many lanes at the other end this one serves by itself.
+  /// `fan_out` scales the initial window: the number of endpoints per rail for a rail's window, and
+  /// of rails per endpoint for an endpoint's.
   explicit Lane(std::uint64_t fan = 1) : window_bytes_(2 * largest_charge_bytes * fan) {}
 
-  /// Smaller requests take as long as a round trip does, and say nothing of speed.
+  /// Whether a request is large enough to measure speed. A smaller one only measures the round
+  /// trip.
   static bool is_bulk(std::uint64_t bytes) { return bytes >= smallest_charge_bytes; }
 
   [[nodiscard]] bool has_credit() const { return charged_bytes_ < window_bytes_; }
   [[nodiscard]] bool is_idle() const { return charged_bytes_ == 0 && queued_bytes_ == 0; }
   [[nodiscard]] unsigned flights() const { return flights_; }
   [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
-  /// Bytes a second while busy. Unknown if it has been idle for a while, so it gets measured again.
+  /// Bytes a second while busy. Unknown after a few idle seconds, so that it gets measured again.
   [[nodiscard]] std::optional<double> speed(Instant now) const;
-  /// Seconds to move what is queued and that much more.
+  /// Seconds to move the queued bytes and `bytes` more. Nothing if the speed is unknown.
   [[nodiscard]] std::optional<double> time_for(std::uint64_t bytes, Instant now) const;
 
   void board(std::uint64_t bytes, Instant now);
   void advance(std::uint64_t moved_bytes, Instant now);
   void leave(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now);
-  /// The server asked for less load.
+  /// Halves the window, because the server asked for less load.
   void shrink(Instant now);
 
  private:

@@ -1,4 +1,4 @@
-// The half of Health that puts it into words.
+// The part of Health that finds the faulty components, and writes messages about them.
 
 #include <fmt/core.h>
 
@@ -10,7 +10,8 @@
 namespace railyard {
 namespace {
 
-// The paths of one dead rail are found out one by one; wait for them, to name the rail alone.
+// The paths of a dead rail are detected one by one. Events wait this long for the rest, so that one
+// event names the rail.
 constexpr Duration news_may_wait = 400ms;
 constexpr std::size_t most_suspects_named = 8;
 
@@ -40,8 +41,8 @@ std::string Health::name_of(const Suspect& suspect) const {
   return fmt::format("path from {} to {}", rail, endpoint);
 }
 
-// The fewest parts that account for all the sick paths, each with a cause. A rail or an endpoint is
-// to blame if none of its paths works while what is at their other end does.
+// Returns the fewest components that account for all the sick paths, each with a cause. A rail or
+// an endpoint is faulty if none of its paths works while the other end of those paths does.
 std::map<Health::Suspect, std::string> Health::blame() const {
   std::vector<bool> rail_works(fabric_.rails.size());
   std::vector<bool> endpoint_works(fabric_.endpoints.size());
@@ -100,7 +101,8 @@ std::vector<std::string> Health::take_news() {
     if (healed) news.push_back(fmt::format("{} is healthy again", name_of(suspect)));
     return healed;
   });
-  // The paths of a healed rail regain their health one by one, and the last of them are no news.
+  // The paths of a healed rail regain their health one by one. Those that lag behind must not be
+  // reported as new faults.
   for (const auto& [suspect, cause] : blame()) {
     if (reported_.contains({.rail = suspect.rail}) ||
         reported_.contains({.endpoint = suspect.endpoint}))

@@ -24,7 +24,7 @@ Health::Health(const Fabric& fabric, int sensitivity, const Runtime& runtime)
       runtime_(runtime),
       paths_(fabric.paths.size()),
       link_up_(fabric.rails.size(), true) {
-  // With no choice, the first request is as good as a probe.
+  // With a single path, the first request serves as the probe.
   if (paths_.size() == 1) paths_.front().reach = Reach::alive;
 }
 
@@ -72,7 +72,7 @@ void Health::doubt_neighbours(std::size_t path, Instant since) {
 }
 
 void Health::suspect_neighbours(std::size_t path) {
-  if (fabric_.rails.size() == 1 || fabric_.endpoints.size() == 1) return;  // Blame is plain.
+  if (fabric_.rails.size() == 1 || fabric_.endpoints.size() == 1) return;  // No end to rule out.
   const Instant now = runtime_.now();
   for (std::size_t other = 0; other < paths_.size(); ++other) {
     State& state = paths_[other];
@@ -106,7 +106,8 @@ void Health::failed(std::size_t path, std::string cause) {
 
 void Health::count_failure(State& state, std::string cause) {
   lower(state, std::move(cause));
-  // A gateway that answers probes but fails real requests is left alone for longer each time.
+  // Back off exponentially, so that a gateway which answers probes but fails real requests is
+  // avoided for longer each time.
   const unsigned doublings = std::min(state.failures_in_a_row++, 8U);
   if (state.reach == Reach::alive) {
     state.next_probe = runtime_.now() + std::min(shortest_rest * (1 << doublings), longest_rest);
@@ -141,7 +142,7 @@ void Health::set_link(std::size_t rail, bool up) {
 std::vector<Probe> Health::tick() {
   const Instant now = runtime_.now();
   std::vector<Probe> probes;
-  // Doubted paths go first: requests are waiting for them.
+  // Suspect paths go first: requests are waiting for them.
   for (const bool urgent : {true, false}) {
     for (std::size_t path = 0; path < paths_.size() && probes.size() < most_probes_a_tick; ++path) {
       if (!link_up_[fabric_.paths[path].rail]) continue;
@@ -187,7 +188,8 @@ void Health::probe_ended(const Probe& probe, Duration took, const std::string& f
       if (state.heard < runtime_.now() - took) unreachable(probe.path, failure);
       return;
     }
-    // A probe that took a second was sent twice by the kernel, and measures nothing.
+    // A connect that took a second had its SYN retransmitted, so it does not measure the round
+    // trip.
     if (took < 1s) round_trip_ = round_trip_ ? (3 * *round_trip_ + took) / 4 : took;
     heard(probe.path);
     return;

@@ -13,14 +13,14 @@
 namespace railyard {
 
 enum class Reach : std::uint8_t {
-  doubted,  ///< Not heard from yet, or lately. Takes nothing new until a probe settles it.
+  doubted,  ///< Not heard from yet, or lately. Takes no new request until a probe is answered.
   alive,
   dead
 };
 
 struct Probe {
   enum class Kind : std::uint8_t {
-    connect,  ///< Does the path carry packets? A server that is only thinking still answers this.
+    connect,  ///< Does the path carry packets? A server that is slow to reply still answers this.
     request   ///< Does the gateway serve?
   };
   static constexpr Duration timeout = 2s;
@@ -29,9 +29,9 @@ struct Probe {
   Kind kind = Kind::connect;
 };
 
-/// The health of each path of a fabric, from 0 to 1000, and whether it can be reached at all.
-/// A rail or an endpoint is as healthy as its best path, so one bad pair blames neither.
-/// Does no I/O, and is not thread-safe.
+/// Tracks each path's health, from 0 to 1000, and its liveness. A path is sick if it is dead or
+/// below full health. A rail or an endpoint is as healthy as its best path, so one bad path counts
+/// against neither of its ends. Does no I/O, and is not thread-safe.
 class Health {
  public:
   static constexpr int full = 1000;
@@ -46,13 +46,14 @@ class Health {
   }
   /// When a dead path last came back. Connections from before then may be stuck in back-off.
   [[nodiscard]] Instant revived_at(std::size_t path) const { return paths_[path].revived; }
-  /// How long a request may be silent before its path is looked into.
+  /// How long an attempt may be silent before its path is marked suspect.
   [[nodiscard]] Duration patience() const;
-  /// What is wrong with each sick part, in one line.
+  /// One line that names each faulty rail, endpoint or path, with the cause.
   [[nodiscard]] std::string diagnosis() const;
 
   void heard(std::size_t path);
-  /// A request on the path has been silent since then.
+  /// Reports that an attempt on the path has been silent since `since`. The path becomes suspect,
+  /// unless it has been heard from after that time or is the only path.
   void doubt(std::size_t path, Instant since);
   void succeeded(std::size_t path);
   void failed(std::size_t path, std::string cause);
@@ -61,10 +62,11 @@ class Health {
 
   /// Call every few milliseconds while there is work. Returns the probes to start now.
   std::vector<Probe> tick();
-  /// `failure` is empty if it was answered. A connect probe that merely times out is not reported.
+  /// Reports a probe's result. `failure` is empty if the probe was answered. Do not report a
+  /// connect probe that merely timed out.
   void probe_ended(const Probe& probe, Duration took, const std::string& failure);
 
-  /// One line for each change since the last call.
+  /// One message for each component that has become sick, or healthy again, since the last call.
   std::vector<std::string> take_news();
 
  private:
@@ -76,9 +78,9 @@ class Health {
     Instant revived;
     std::optional<Instant> first_unanswered_probe;
     Instant next_probe;
-    bool worsened = false;  ///< Since the last news.
+    bool worsened = false;  ///< Since events were last taken.
     bool request_probe_out = false;
-    bool suspected = false;  ///< A neighbour has failed, and a probe is to show whose fault it was.
+    bool suspected = false;  ///< A neighbour failed; a probe must show which end is faulty.
     Instant next_suspicion;
     unsigned failures_in_a_row = 0;
   };

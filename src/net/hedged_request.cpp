@@ -14,19 +14,20 @@ constexpr Duration first_back_off = 50ms;
 constexpr Duration longest_back_off = 2s;
 constexpr int patient_timeouts = 10;
 
-// A live path whose server says nothing is judged against what other requests have needed.
+// An attempt on a live path is hedged after this many times the usual silence of other requests.
 constexpr int silences_allowed = 6;
 constexpr Duration least_silence_allowed = 700ms;
 constexpr Duration first_silence_allowed = 3s;
 constexpr double races_earned_by_an_answer = 0.01;
 constexpr double most_races_saved = 4;
 
-// A slow flight is raced once it has been measured, and only for a clear gain.
+// A slow attempt is hedged only once its speed has been measured, and only for a clear gain.
 constexpr Duration least_age_to_race = 300ms;
 constexpr double race_gain_ratio = 1.5;
 constexpr double race_gain_seconds = 0.15;
 
-// A small download ends too soon to be measured, so it is judged against the many like it.
+// A small download ends too soon for its speed to be measured, so its age is compared with the
+// average time of small downloads.
 constexpr std::uint64_t largest_small_download_bytes = 4 * mib;
 constexpr std::int64_t small_downloads_averaged = 32;
 constexpr int usual_times_allowed = 5;
@@ -150,13 +151,13 @@ bool Errand::is_worth_racing(const Flight& flight, std::size_t path) const {
   const auto left = selector_.time_left(flight);
   const auto instead = selector_.time_for(path, demand_.direction, bytes_to_move());
   if (path == flight.path || !left || !instead) return false;
-  // A far or thoughtful server would keep the rival waiting for its first byte just as long.
+  // A distant or slow server would keep the hedge waiting just as long for its first byte.
   const double wait = to_seconds(flight.first_progress - flight.started);
   return *left > (wait + *instead) * race_gain_ratio + race_gain_seconds;
 }
 
-// Two flights are under way. One of them goes if the other must be raced in its turn, or if a
-// stall has turned out to be a pause.
+// Called while two attempts are running. Drops one if the hedge has stalled too, which frees a slot
+// for another hedge, or if the original has recovered from its stall and is ahead.
 Errand::Step Errand::settle_race() {
   const std::size_t first = slots_[0]->flight.started <= slots_[1]->flight.started ? 0 : 1;
   Slot& original = *slots_[first];
@@ -214,7 +215,7 @@ void Errand::end(std::size_t slot, Outcome outcome, std::string cause) {
     return;
   }
   refused_since_.reset();
-  // A measurement reports a failure rather than hide it.
+  // A request that is pinned to a path is a measurement, so its failure is reported, not retried.
   if (demand_.path) resends_ = selector_.policy().retry_count + 1;
   if (outcome == Outcome::unreachable) {
     selector_.health().unreachable(own.flight.path, std::move(cause));
@@ -233,7 +234,7 @@ void Errand::win(std::size_t slot) {
   yard_.last_answer = yard_.last_progress = now();
   yard_.race_allowance += races_earned_by_an_answer;
   if (!demand_.patient) {
-    // Rises at once and falls slowly, so that it stands for the slower replies.
+    // The estimate rises at once and decays slowly, so that it tracks the slower replies.
     const Duration usual = yard_.usual_silence.value_or(0s);
     yard_.usual_silence = std::max(flight.longest_silence, usual - usual / 16);
   }
@@ -245,7 +246,8 @@ void Errand::win(std::size_t slot) {
 
   const std::optional<Slot>& loser = slots_[1 - slot];
   const Trouble trouble = loser ? loser->raced_for : Trouble::none;
-  // A bulk flight that is late shows in its links' speed. A small one would leave no trace.
+  // A late bulk attempt lowers its links' measured speed. A small one does not, so it has to count
+  // against the path's health.
   const bool was_mute =
       (trouble == Trouble::silent && loser->flight.last_progress < flight.started) ||
       (trouble == Trouble::late && loser->flight.moved_bytes == 0 && !Lane::is_bulk(flight.bytes));

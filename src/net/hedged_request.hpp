@@ -12,36 +12,39 @@
 namespace railyard {
 
 enum class Outcome : std::uint8_t {
-  answered,     ///< The server's last word, whether the caller likes it or not.
-  busy,         ///< It asks for less load, which is no fault of the path.
+  answered,     ///< A final reply, which may be an error. It is not retried.
+  busy,         ///< The server asks for less load, which is no fault of the path.
   failed,       ///< Reset, cut short or a server error.
   unreachable,  ///< No connection, so nothing was sent.
 };
 
 class Errand;
 
-/// What the errands on one fabric share.
+/// The state that all hedged requests on one PathSet share.
 struct Yard {
   Yard(const Fabric& fabric, const PathPolicy& policy, Runtime& runtime)
       : selector(fabric, policy, runtime) {}
 
   PathSelector selector;
-  /// Bulk requests get credits in turn, so that the oldest work ends first.
+  /// Bulk requests that wait for credits: one FIFO queue for each direction, so that the oldest
+  /// work ends first.
   std::array<std::list<const Errand*>, 2> queues;
-  /// How long servers have lately been silent in requests that ended well.
+  /// The longest silence within recent successful attempts, as a decaying maximum.
   std::optional<Duration> usual_silence;
-  /// How long small downloads have lately taken, and how many have ended.
+  /// The moving average of the time that small downloads take, and how many have finished.
   Duration usual_small_download{};
   std::int64_t small_downloads = 0;
-  /// Bounds the races against a server that may only be thinking. One that is won costs nothing.
+  /// Limits hedges against a server that may only be slow. Each costs 1, which is refunded if the
+  /// hedge proves to have been needed.
   double race_allowance = 2;
   Instant last_progress;
   Instant last_answer;
 };
 
-/// One request, from its first flight to its answer: waits for a path, retries, races a flight that
-/// has stalled or is one of the slow last ones, and gives up. It only decides; its owner moves the
-/// bytes, calls next() every few milliseconds, and keeps the yard to one thread at a time.
+/// The retry and hedging policy of one request. It waits for a path, retries failed attempts,
+/// hedges an attempt that has stalled or is one of the slow last ones, and gives up at the policy's
+/// limits. It only decides: its owner moves the bytes, calls next() every few milliseconds, and
+/// lets only one thread at a time use the RequestScheduler and its requests.
 class Errand {
  public:
   static constexpr std::size_t slots = 2;
@@ -57,13 +60,14 @@ class Errand {
   Errand(const Errand&) = delete;
   ~Errand();
 
-  /// Call until it says to wait.
+  /// Returns the owner's next action. Call it repeatedly, until it returns `wait` or `give_up`.
   Step next();
   void advance(std::size_t slot, std::uint64_t moved_bytes);
-  /// After `answered` the errand is over, and the owner drops the other flight.
+  /// Reports how the attempt in a slot ended. After `answered` the request is over, and the owner
+  /// drops the other attempt.
   void end(std::size_t slot, Outcome outcome, std::string cause = {});
 
-  /// Why it gave up, and what it tried.
+  /// After `give_up`: the limit that was reached and what was tried, for the error message.
   [[nodiscard]] std::string post_mortem() const;
 
  private:
@@ -71,7 +75,7 @@ class Errand {
 
   struct Slot {
     Flight flight;
-    std::uint64_t offset = 0;  ///< Of its first byte, if the request resumes.
+    std::uint64_t offset = 0;  ///< Of the attempt's first byte, if the request resumes.
     Instant next_doubt;
     Trouble raced_for = Trouble::none;
   };

@@ -17,7 +17,8 @@ int in_effect(const Sysctl& sysctl, const std::string& interface, const std::str
   return std::max(sysctl("all", setting), sysctl(interface, setting));
 }
 
-// The names of the rails that have such a path. IPv6 has neither ARP nor this filter.
+// The names of the rails with an IPv4 path that satisfies `is_such`. IPv6 has neither ARP nor
+// rp_filter.
 std::vector<std::string> ipv4_rails_with(const Fabric& fabric, const auto& is_such) {
   std::vector<std::string> names;
   for (const Path& path : fabric.paths) {

@@ -9,21 +9,22 @@
 #include "net/path_set.hpp"
 #include "railyard/network.hpp"
 
-// Faults in the set-up of a host that has several NICs. Anyone can see them; root has to mend them.
+// Checks for faults in the network set-up of a host that has several NICs. The checks need no
+// privilege; the fixes need root.
 namespace railyard {
 
 /// The value of net.ipv4.conf.INTERFACE.SETTING; 0 if it cannot be read.
 using Sysctl = std::function<int(const std::string& interface, const std::string& setting)>;
 int read_sysctl(const std::string& interface, const std::string& setting);
 
-/// A strict rp_filter on a rail that shares an endpoint with another.
+/// Finds a strict rp_filter on a rail that shares an endpoint with another rail.
 std::optional<Finding> check_rp_filter(const Fabric& fabric, const Sysctl& sysctl);
 
-/// A rail whose address another NIC on its subnet would answer ARP for.
+/// Finds a rail whose address another NIC on its subnet would answer ARP for.
 std::optional<Finding> check_arp(const Fabric& fabric, const std::vector<Interface>& interfaces,
                                  const Sysctl& sysctl);
 
-/// A loopback endpoint in a job that has, or may have, several nodes.
+/// Finds a loopback endpoint in a job that has, or may have, several nodes.
 std::optional<Finding> check_loopback(const Fabric& fabric, const Launch& launch);
 
 }  // namespace railyard

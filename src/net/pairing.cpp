@@ -15,7 +15,7 @@ constexpr std::string_view loopback_rail = "lo";
 // Why an interface leads to an address, from the weakest reason to the strongest.
 enum class Reach : std::uint8_t { default_route, own_default_route, own_route, same_network };
 
-// One way to an endpoint.
+// A route to an endpoint through one rail.
 struct Way {
   std::string rail;
   std::optional<Address> source;
@@ -125,7 +125,8 @@ class Pairing {
       if (own.address.family != destination.family || own.address.is_link_local()) continue;
       const auto route = host_.find_route({destination, own.address, interface.index});
       if (!route) continue;
-      // Of several addresses, replies surely find the one on the gateway's network.
+      // If the interface has several addresses, prefer the one on the gateway's network, which
+      // replies are sure to reach.
       const std::pair merit(reach_of(*route), route->gateway && own.contains(*route->gateway));
       if (best && merit <= best_merit) continue;
       best = Way{interface.name, own.address, merit.first};
@@ -144,7 +145,8 @@ class Pairing {
     }
     if (rails_are_named()) return ways;
 
-    // Beside a network that was built to reach the store, the default route is for management.
+    // If a dedicated network reaches the store, the default route is taken to be the management
+    // network, and is not used.
     const auto is_purposeful = [](const Way& way) {
       return way.enabled && way.reach >= Reach::own_route;
     };
@@ -182,7 +184,7 @@ class Pairing {
       some_lack_a_route_ = true;
     }
     for (const Address& address : unreached) {
-      // That a host without IPv6 cannot reach a name's IPv6 addresses is no news.
+      // No warning for an address family that this host does not reach at all, as without IPv6.
       if (std::ranges::count(reached, address.family, &Address::family) == 0) continue;
       left_out_.push_back(fmt::format("no rail has a route to {}", name_of(address)));
     }

@@ -29,9 +29,9 @@ std::size_t place_after(std::size_t index, std::size_t first, std::size_t count)
   return (index + count - first % count) % count;
 }
 
-// Which of its `near` rails a rank starts on. A launcher fills the sockets one after the other, or
-// deals ranks to them in turn, and does not say which. Moving on by one more after each lap spreads
-// a socket's ranks over its rails either way.
+// Which of its `near` rails a rank starts on. A launcher places ranks on CPU sockets in blocks or
+// round-robin, and does not say which. Shifting by one more after each cycle spreads a socket's
+// ranks over its rails in both cases.
 std::size_t first_rail(std::size_t local_rank, std::size_t near, std::size_t all) {
   const std::size_t sockets = std::max<std::size_t>(all / near, 1);
   return local_rank + local_rank / std::lcm(near, sockets);
@@ -133,7 +133,8 @@ PathSelector::Paths PathSelector::healthiest(const Choice& choice) const {
   return paths;
 }
 
-// One request keeps a crawling link full. More would only have to be sent again at the end.
+// Drops paths whose rail or endpoint is busy and much slower than the best. One request keeps such
+// a link full, and more would only have to be hedged at the end.
 void PathSelector::drop_crawling(Paths& paths, const Choice& choice) const {
   if (choice.urgent || !Lane::is_bulk(choice.bytes)) return;
   const Instant now = runtime_.now();
@@ -177,7 +178,7 @@ void PathSelector::keep_fastest(Paths& paths, const Choice& choice) const {
   const Instant now = runtime_.now();
   const Direction direction = choice.demand.direction;
 
-  // What is not measured counts as the best, so that it gets a turn.
+  // A link with no measured speed counts as the fastest, so that it gets tried.
   double best_speed = 1;
   for (const Link& rail : rails_) {
     best_speed = std::max(best_speed, rail.lane(direction).speed(now).value_or(0));
@@ -203,8 +204,9 @@ void PathSelector::keep_fastest(Paths& paths, const Choice& choice) const {
     for (const std::size_t path : paths) least = std::min(least, cost(path));
     std::erase_if(paths, [&](std::size_t path) { return cost(path) > least * ratio; });
   };
-  // Behind one full rail, an endpoint seems faster for having more of its requests. Left to that,
-  // nodes would pile on some endpoints and leave others idle.
+  // Prefer idle endpoints. Behind one saturated rail, an endpoint seems faster just for having more
+  // of the rail's requests, so by speed alone nodes would crowd some endpoints and leave others
+  // idle.
   if (Lane::is_bulk(choice.bytes)) {
     keep_within(crawling_ratio);
     keep_least(paths, [&](std::size_t path) {
@@ -272,7 +274,8 @@ bool PathSelector::is_idle() const {
 }
 
 std::optional<double> PathSelector::time_left(const Flight& flight) const {
-  // A flight that shares its links is slow only until the others end, so judge the links.
+  // An attempt that shares its links is slow only until the others end, so estimate from the speed
+  // of the links.
   const bool alone = rail_of(flight.path).lane(flight.direction).flights() == 1 &&
                      endpoint_of(flight.path).lane(flight.direction).flights() == 1;
   const auto shared = time_for(flight.path, flight.direction, 0);

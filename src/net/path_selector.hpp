@@ -19,14 +19,14 @@ enum class Direction : std::uint8_t { up, down };
 struct Demand {
   Direction direction = Direction::down;
   std::uint64_t bytes = 0;
-  bool resumes = false;             ///< A second try moves only the bytes that are still missing.
-  bool patient = false;             ///< The server may rightly think for minutes.
-  std::vector<bool> endpoints;      ///< Those that may serve it. Empty means all.
-  std::optional<Duration> timeout;  ///< In place of the policy's.
-  std::optional<std::size_t> path;  ///< To measure just this one.
+  bool resumes = false;             ///< A retry or hedge moves only the bytes that are missing.
+  bool patient = false;             ///< The server may legitimately take minutes to reply.
+  std::vector<bool> endpoints;      ///< The endpoints that may serve it. Empty means all.
+  std::optional<Duration> timeout;  ///< Replaces the policy's transaction timeout.
+  std::optional<std::size_t> path;  ///< Pins the request to one path, to measure that path.
 };
 
-/// One try at a request, on one path.
+/// One attempt at a request, on one path.
 struct Flight {
   std::size_t path = 0;
   Direction direction = Direction::down;
@@ -36,7 +36,7 @@ struct Flight {
   Instant first_progress;
   Instant last_progress;
   Duration longest_silence{};
-  bool boarded = true;  ///< Holds credits, and counts towards speeds.
+  bool boarded = true;  ///< Until release(). Meanwhile it counts towards speeds.
 };
 
 /// Decides which path takes the next request, in this order: health; a free credit; closeness to
@@ -49,25 +49,25 @@ class PathSelector {
     std::uint64_t bytes;
     /// Paths that have failed this request. They, and their neighbours, come last.
     const std::vector<std::size_t>& tried;
-    /// Go even without a credit. Small requests always do.
+    /// Choose a path even if none has a credit, as is always done for small requests.
     bool urgent = false;
   };
 
   PathSelector(const Fabric& fabric, const PathPolicy& policy, Runtime& runtime);
 
-  /// Nothing if the request has to wait.
+  /// Returns the path for the next attempt, or nothing if the request has to wait.
   [[nodiscard]] std::optional<std::size_t> choose(const Choice& choice) const;
 
   Flight board(std::size_t path, Direction direction, std::uint64_t bytes);
-  /// `moved_bytes` is all that the flight has had acknowledged, or has received.
+  /// `moved_bytes` is the total that the attempt has had acknowledged, or has received.
   void advance(Flight& flight, std::uint64_t moved_bytes);
-  /// Gives back its credits. May be called twice.
+  /// Returns the attempt's credits. A second call does nothing.
   void leave(Flight& flight);
   void note_success(const Flight& flight);
   void note_busy(const Flight& flight);
 
-  /// Seconds until the flight ends if nothing else starts, and what `bytes` would take on a path.
-  /// Nothing if that is not measured.
+  /// time_left() is the seconds until the attempt ends if nothing else starts, and time_for() the
+  /// seconds that `bytes` would take on a path. Both return nothing if the speed is unknown.
   [[nodiscard]] std::optional<double> time_left(const Flight& flight) const;
   [[nodiscard]] std::optional<double> time_for(std::size_t path, Direction direction,
                                                std::uint64_t bytes) const;

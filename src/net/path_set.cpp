@@ -12,7 +12,7 @@
 namespace railyard {
 namespace {
 
-// Those of the main thread, which is the one that a launcher binds.
+// The CPUs that the main thread may run on. That is the thread which a launcher binds.
 std::vector<unsigned> bound_cpus() {
   std::array<cpu_set_t, 8> mask{};  // One set holds only 1,024 CPUs.
   ::sched_getaffinity(::getpid(), sizeof mask, mask.data());

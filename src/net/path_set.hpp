@@ -24,7 +24,7 @@ struct Distance {
 inline constexpr std::string_view kernel_rail = "default";
 
 struct Rail {
-  /// The interface's name, or "default" where the kernel or a proxy chooses the way.
+  /// The interface's name, or "default" where the kernel or a proxy chooses the route.
   std::string name;
   Distance distance;
 };
@@ -52,7 +52,7 @@ struct Endpoint {
 struct Path {
   std::size_t rail = 0;
   std::size_t endpoint = 0;
-  std::optional<Address> source;  ///< With the rail's device, what to bind. Unset: bind nothing.
+  std::optional<Address> source;  ///< The address to bind, with the rail's device. Unset: none.
 };
 
 /// Everything that can carry a request to one store. Each rail and endpoint is on some path.

@@ -8,14 +8,14 @@
 namespace railyard {
 namespace {
 
-// One short measurement is rough.
+// A part is slow below this share of the best speed. It is low, as one short measurement is rough.
 constexpr double slow_share = 0.25;
 
-/// What the paths of one rail or endpoint came to.
+/// The combined result of the paths of one rail or endpoint.
 struct Part {
   bool works = false;
   double best_speed = 0;
-  std::size_t path = 0;  ///< The first of them.
+  std::size_t path = 0;  ///< Its first path.
 };
 
 std::vector<Part> parts_of(const Fabric& fabric, const std::vector<PathCheck>& table,

@@ -6,10 +6,11 @@
 #include "net/path_set.hpp"
 #include "railyard/network.hpp"
 
-// The rail-by-endpoint table of a check: in what order to fill it in, and what it then shows.
+// The rail-by-endpoint table of `net check`: the order in which to measure the paths, and the
+// findings that follow from the results.
 namespace railyard {
 
-/// Deals the paths into rounds, in none of which two share a rail or an endpoint.
+/// Groups the paths into rounds, so that no two paths in a round share a rail or an endpoint.
 std::vector<std::vector<std::size_t>> in_rounds(const Fabric& fabric,
                                                 const std::vector<std::size_t>& paths);
 

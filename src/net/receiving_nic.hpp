@@ -8,9 +8,9 @@
 #include "net/path_set.hpp"
 #include "railyard/network.hpp"
 
-// On which NIC do a path's replies arrive? Where a socket is bound to an address alone, the wrong
-// one costs speed, and shows in the kernel's counters. Where it is bound to the device too, the
-// kernel refuses such replies, and the path looks silent.
+// Detects replies that arrive on another NIC than the path's rail. If a socket is bound only to an
+// address, such replies cost speed, and show in the kernel's counters. If it is bound to the device
+// too, the kernel drops them, and the path looks silent.
 namespace railyard {
 
 /// Bytes that each interface has received, by the kernel's count.

@@ -25,7 +25,7 @@ std::string_view bytes_of(const Plain& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// Zero where the bytes run out.
+// Copies the bytes into a value, padded with zeros if there are too few.
 template <class Plain>
 Plain read_as(std::string_view bytes) {
   Plain value{};

@@ -7,7 +7,7 @@
 
 namespace railyard {
 
-/// Where would a packet go from a socket that is bound like this?
+/// A route lookup, for a socket that is bound to this source address and interface.
 struct RouteQuery {
   Address destination;
   std::optional<Address> source;
@@ -16,12 +16,12 @@ struct RouteQuery {
 
 struct Route {
   unsigned prefix_bits = 0;   ///< 0 for a default route.
-  bool in_main_table = true;  ///< Otherwise a rule led to it.
+  bool in_main_table = true;  ///< Otherwise a policy rule chose another table.
   std::optional<Address> gateway;
 };
 
-/// Asks the kernel, which applies its rules and tables as it would to a real packet. Needs no
-/// privilege and sends nothing. For one thread at a time.
+/// Looks up routes over netlink. The kernel applies its rules and tables as it would to a real
+/// packet. Needs no privilege and sends no packet. For one thread at a time.
 class KernelRoutes {
  public:
   KernelRoutes();

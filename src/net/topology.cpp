@@ -133,7 +133,8 @@ Topology::Topology() {
   });
   hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
   hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-  // A NIC may sit on a node outside the job's cgroup, and a guest must not move its host's threads.
+  // A NIC may sit on a node outside the job's cgroup, and the library must not change the binding
+  // of the host program's threads.
   hwloc_topology_set_flags(
       topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
 }

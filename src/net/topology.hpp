@@ -11,32 +11,32 @@ struct hwloc_topology;
 
 namespace railyard {
 
-/// Where the data lies.
+/// The place in the machine from which distances to rails are measured.
 struct Position {
   std::vector<unsigned> numa_nodes;  ///< The nearest of them counts.
   std::optional<unsigned> gpu;
 };
 
 /// Where a machine's NICs and GPUs sit. NUMA nodes and CPUs have the kernel's numbers; GPUs are
-/// numbered in PCI order. An interface that it cannot place has no node, GPU or distance.
+/// numbered in PCI order. An interface that hwloc cannot place has no node, GPU or distance.
 class Topology {
  public:
   /// Slow: it walks the PCI tree.
   static Topology of_machine();
   /// From what `lstopo FILE.xml` records.
   static Topology from_xml(const std::string& path);
-  /// The recording that HWLOC_XMLFILE names, if any. Else the machine's, unless that cannot
-  /// matter, because none of these interfaces is hardware and no GPU is to be found.
+  /// Loads the file that HWLOC_XMLFILE names, if it is set, or else the machine's topology. Returns
+  /// nothing if the topology cannot matter: none of the interfaces is hardware, and --gpu is unset.
   static std::optional<Topology> load_for(const std::vector<std::string>& interfaces,
                                           const Config& config);
 
   [[nodiscard]] unsigned gpu_count() const;
   [[nodiscard]] std::optional<unsigned> numa_node(const std::string& interface) const;
-  /// The first of several that are equally near.
+  /// The GPU nearest to the interface; the first, if several are equally near.
   [[nodiscard]] std::optional<unsigned> nearest_gpu(const std::string& interface) const;
 
-  /// The nodes of the CPUs that a process is bound to. If those are all the nodes, it is in effect
-  /// unbound, and the answer is the node where it runs.
+  /// The NUMA nodes of the CPUs that a process is bound to. If those are all the nodes, the process
+  /// is in effect unbound, and the result is the node where it runs.
   [[nodiscard]] std::vector<unsigned> home_nodes(const std::vector<unsigned>& bound_cpus,
                                                  unsigned running_cpu) const;
 
@@ -46,8 +46,8 @@ class Topology {
   [[nodiscard]] std::optional<Distance> distance(const std::string& interface,
                                                  const Position& from) const;
 
-  /// Sets each rail's distance, raised to the range. A rail with no known place counts as being as
-  /// near as the nearest.
+  /// Sets each rail's distance, with the NUMA part raised to at least `numa_range`. A rail with no
+  /// known place counts as being as near as the nearest.
   void measure(std::vector<Rail>& rails, const Position& from, unsigned numa_range = 0) const;
 
  private:

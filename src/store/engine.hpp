@@ -14,9 +14,10 @@ namespace s3 {
 class Account;
 }
 
-/// One call's use of the process's engine, which owns the memory budget, the connections and their
-/// health. The engine starts with the first use. When the last use ends it keeps no thread and no
-/// buffer. A forked child leaves its parent's engine untouched and starts its own.
+/// One call's handle on the process's engine, which owns the memory budget, the connections and
+/// their health. The engine starts with the first handle. After the last handle is destroyed, it
+/// keeps no thread and no buffer. A forked child leaves its parent's engine untouched and starts
+/// its own.
 class EngineUse {
  public:
   EngineUse(const Config& config, Tally& tally, std::stop_token stop, Notify notify);
@@ -25,9 +26,9 @@ class EngineUse {
 
   Context& context() { return context_; }
 
-  /// The store whose root is that folder. It must not outlive this use.
-  /// `endpoints`, if any, take the place of the settings'.
-  /// With a `group`, what is written in a file system is for that Unix group and nobody else.
+  /// Opens the store whose root is `folder`. The store must not outlive this handle. `endpoints`,
+  /// if not empty, replace those of the settings. With a `group`, only that Unix group gets access
+  /// to what is written in a file system.
   std::unique_ptr<Store> open(const Location& folder, const std::string& endpoints = {},
                               std::optional<std::uint32_t> group = {});
 

@@ -11,8 +11,9 @@ namespace railyard {
 
 struct Attributes;
 
-/// Lets processes take turns at one job. It only saves work: where the file system has no locks,
-/// each process gets one at once. Destroying it, or dying, lets the next process in.
+/// A lock that makes processes do one job one at a time. It only saves work: where the file system
+/// has no locks, every process gets it at once. It is released on destruction, or if the process
+/// dies.
 class FileLock {
  public:
   virtual ~FileLock() = default;
@@ -21,27 +22,31 @@ class FileLock {
   virtual void release_as_done() = 0;
 };
 
-/// What a folder can do and S3 cannot. Keys are the store's. Thread-safe.
+/// The operations that a file system has and S3 lacks. Keys are relative to the store. Thread-safe.
 class FileSystemCalls {
  public:
   virtual ~FileSystemCalls() = default;
 
-  /// Replaces a file or a link, or an empty folder. False if a folder that is not empty has the
-  /// name. Throws StartOver if `from` has gone.
+  /// Renames `from` to `to`, replacing a file, a link or an empty folder. Returns false if `to` is
+  /// a folder that is not empty. Throws TransferStateLost if `from` has gone.
   virtual bool rename(std::string_view from, std::string_view to) = 0;
   /// Makes the names in these folders durable.
   virtual void sync_folders(const std::set<std::string>& folders) = 0;
-  /// Lets the group and others read a file just as far as `access` does (store/access.hpp). False
-  /// if the file stays more open than that, as it is another user's. A missing file passes.
+  /// Sets a file's read permission for the group and others to what `access` allows
+  /// (store/access.hpp). Returns false if the file stays more open than that, because another user
+  /// owns it. Returns true for a missing file.
   virtual bool set_readers(std::string_view key, const Attributes& access) = 0;
-  /// What this user may still write. Nothing if the file system does not say.
+  /// The free space for this user. Nothing if the file system does not report it.
   virtual std::optional<std::uint64_t> free_bytes() = 0;
-  /// Whether it was written with this FileSpec::provenance and, if a file, shows no later change.
+  /// Whether the file or folder was written with this FileSpec::provenance and, if it is a file,
+  /// shows no later change.
   virtual bool has_provenance(std::string_view key, std::string_view provenance) = 0;
-  /// Throws ErrorKind::conflict if such a link would take the only name of what it leads to.
+  /// Throws ErrorKind::conflict if a link to `target` at `key` would replace the only name of the
+  /// file that it points to.
   virtual void refuse_link_to_itself(std::string_view key, const std::string& target) = 0;
-  /// Waits for the lock, whose file is there only while it is held, or after a kill. Null if
-  /// another process has meanwhile done this very job, which a short text describes.
+  /// Waits for the lock at `key`. The lock file exists only while it is held, or after a kill.
+  /// `job` is a short description of the work. Returns null if another process finished the same
+  /// job during the wait.
   virtual std::unique_ptr<FileLock> lock(std::string_view key, std::string_view job) = 0;
 };
 

@@ -7,8 +7,8 @@
 
 namespace railyard {
 
-/// From Store::confirm_read: the object is sound, but what was read of it was damaged on the way.
-/// A reader that has not yet handed those bytes over reads them again.
+/// Thrown by Store::confirm_read(): the object is intact, but the bytes that were read were
+/// corrupted in transit. A reader that has not yet delivered those bytes reads them again.
 class GarbledRead : public Error {
  public:
   explicit GarbledRead(std::string_view location)

@@ -24,7 +24,8 @@ std::string canonical(std::string_view path) {
   return std::string(without_slashes(result.native()));
 }
 
-// For a malformed location, before it is quoted. A secret key may hold slashes.
+// Call this before quoting a malformed location in a message. It searches the whole text, since a
+// secret key may hold slashes.
 void refuse_credentials_in(std::string_view text) {
   if (text.find('@') == std::string_view::npos) return;
   fail(ErrorKind::invalid,

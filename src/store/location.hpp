@@ -11,7 +11,7 @@ struct Location {
   std::optional<std::string> bucket;
   /// A key, or an absolute path whose folders are free of links. Has no slash at its end.
   std::string path;
-  /// It ended in "/", "." or "..", or is a root, and so cannot be a file.
+  /// The text ended in "/", "." or "..", or is a root, and so cannot name a file.
   bool names_folder = false;
 
   static Location parse(std::string_view text);
@@ -21,11 +21,11 @@ struct Location {
   [[nodiscard]] Location parent() const;
   [[nodiscard]] Location child(std::string_view name) const;
   [[nodiscard]] std::string name() const;
-  /// With the last name followed too, if it is a link.
+  /// This location with its last name resolved too, if that is a symbolic link.
   [[nodiscard]] Location resolved() const;
-  /// Whether the other is this very place, or below it.
+  /// Whether `other` is this location, or is below it.
   [[nodiscard]] bool contains(const Location& other) const;
-  /// The path of a place that this one contains, from here on.
+  /// The path of `below` relative to this location, which must contain it.
   [[nodiscard]] std::string path_to(const Location& below) const;
 };
 

@@ -5,7 +5,7 @@
 
 namespace railyard {
 
-/// Bytes that the caller keeps alive.
+/// A payload over bytes in memory, which the caller keeps alive.
 class MemoryPayload : public Payload {
  public:
   explicit MemoryPayload(std::string_view bytes) : bytes_(bytes) {}

@@ -9,10 +9,12 @@
 
 namespace railyard {
 
-/// Offered by a store in which asking for an object's size costs as much as reading a small one.
+/// An optional interface, for a store where asking for an object's size costs as much as reading a
+/// small object.
 class SmallReads {
  public:
-  /// Is told the size, once, and returns room for exactly that, or nothing to leave it unread.
+  /// Called once with the object's size. Returns a buffer of exactly that size, or nothing to leave
+  /// the object unread.
   using Placer = std::function<std::optional<std::span<char>>(std::uint64_t)>;
 
   virtual ~SmallReads() = default;

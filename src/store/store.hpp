@@ -16,10 +16,10 @@
 
 namespace railyard {
 
-/// What tells one content of an object from another.
+/// Identifies one revision of an object, so that a change to the object is detected.
 struct Fingerprint {
   std::uint64_t size = 0;
-  std::string tag;  ///< An ETag, or a file's times. Where it is expected, empty accepts any.
+  std::string tag;  ///< An ETag, or a file's times. In an expected fingerprint, empty matches any.
 
   bool operator==(const Fingerprint&) const = default;
   static void fields(auto& self, auto& codec) { codec(self.size, self.tag); }
@@ -50,7 +50,7 @@ struct ObjectInfo {
   std::int64_t changed_ns = 0;  ///< A file's ctime.
 };
 
-/// A file, folder or link to be written. A store keeps as much of it as it can hold.
+/// A file, folder or link to be written. A store ignores the properties that it cannot hold.
 struct FileSpec {
   std::string key;
   FileType type = FileType::file;
@@ -59,7 +59,7 @@ struct FileSpec {
   bool exact_mode = false;  ///< Otherwise the umask applies, and the owner keeps access.
   std::string link_target;
   bool read_only = false;  ///< A file gets no right to write, whatever its mode.
-  std::string provenance;  ///< If any, noted on the file or folder where the file system can.
+  std::string provenance;  ///< If not empty, stored as an extended attribute where possible.
 };
 
 /// The bytes of a file or of one part of it.
@@ -68,11 +68,11 @@ class Payload {
   virtual ~Payload() = default;
 
   [[nodiscard]] virtual std::uint64_t size() const = 0;
-  /// How much is best read at once: a whole number of MiB.
+  /// The best size for one read(): a whole number of MiB.
   [[nodiscard]] virtual std::uint64_t window_bytes() const = 0;
   /// True if the bytes are all zeros that were never written.
   virtual bool is_hole() = 0;
-  /// The CRC32C of the range that was read last, if reading it has yielded that anyway.
+  /// The CRC32C of the range that was read last, if read() computed it anyway.
   [[nodiscard]] virtual std::optional<std::uint32_t> last_checksum() const { return std::nullopt; }
   /// All the bytes, if they lie in memory, so that a writer needs no buffer of its own.
   [[nodiscard]] virtual std::optional<std::string_view> in_memory() const { return std::nullopt; }
@@ -81,8 +81,8 @@ class Payload {
   virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
 };
 
-/// Reads one content of one object, from one thread at a time. Throws ErrorKind::not_found if it is
-/// missing, and ErrorKind::source_changed if its fingerprint is not the expected one.
+/// Reads one revision of one object, from one thread at a time. Throws ErrorKind::not_found if the
+/// object is missing, and ErrorKind::source_changed if its fingerprint is not the expected one.
 class Reader {
  public:
   virtual ~Reader() = default;
@@ -91,8 +91,8 @@ class Reader {
   virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
   virtual bool is_hole(std::uint64_t /*offset*/, std::uint64_t /*length*/) { return false; }
 
-  /// For before the first read. True if a write may leave the fingerprint as it is, as one through
-  /// a mapping does, so that only reading the bytes again can show it.
+  /// Call before the first read. True if a write may leave the fingerprint unchanged, as a write
+  /// through mmap can, so that only reading the bytes again would detect it.
   virtual bool may_change_unseen() { return false; }
 };
 
@@ -101,23 +101,26 @@ struct Part {
   std::uint64_t offset = 0;
 };
 
-/// A group of writes that become durable together. Thread-safe, but for flush(). Until flush()
-/// returns, each file is either as it was or whole; what is not flushed may be dropped.
+/// A group of writes that become durable together. Thread-safe, except for flush(). Until flush()
+/// returns, each file is either as it was or whole; writes that are not flushed may be lost.
 class Writer {
  public:
   virtual ~Writer() = default;
 
-  /// Makes the folders above the file too, and never writes through a link.
+  /// Writes a file, folder or link, and makes the folders above it. Never writes through a link.
   virtual void put(const FileSpec& file, Payload& payload) = 0;
-  /// The file has the right bytes already: gives it its attributes and makes it durable.
+  /// For a file that already has the right bytes: sets its attributes, and has flush() make it
+  /// durable.
   virtual void keep(const FileSpec& file) = 0;
-  /// Returns what finish_upload() needs of the part. Any process may send any part, even twice.
+  /// Writes one part of an upload, and returns what finish_upload() needs to know of it. Any
+  /// process may send any part, even twice.
   virtual std::string put_part(const FileSpec& file, std::string_view upload, Part part,
                                Payload& payload) = 0;
   virtual void flush() = 0;
 };
 
-/// Work in progress has gone from the store, so the transfer must begin again.
+/// An unfinished upload or a temporary file has gone from the store, so the transfer must start
+/// over.
 class StartOver : public Error {
  public:
   explicit StartOver(std::string_view location);
@@ -126,9 +129,9 @@ class StartOver : public Error {
 class FileSystemCalls;
 
 struct StoreTraits {
-  /// Holds folders, links and modes, and is read without a request over the rails.
+  /// The store holds folders, links and modes, and is read without requests over the rails.
   bool file_system = false;
-  /// How many calls at once keep it busy.
+  /// How many concurrent calls keep the store busy.
   std::size_t width = 1;
   std::uint64_t largest_file_bytes = ~0ULL;
 };
@@ -136,91 +139,101 @@ struct StoreTraits {
 enum class Listing : std::uint8_t {
   folder,  ///< One level.
   tree,    ///< All below. S3 shows only the folders that have an object of their own.
-  source,  ///< Likewise, but names that change during the walk are ErrorKind::source_changed.
-  source_by_links,  ///< Likewise, with links shown as what they point to, if that exists.
+  source,  ///< As `tree`, but a name that changes during the walk is ErrorKind::source_changed.
+  source_by_links,  ///< As `source`, with links shown as their targets, if those exist.
   all_names         ///< As `tree`, with sockets, FIFOs and devices shown as empty files.
 };
 
-/// Storage that exists already, seen from a root. Keys are as in base/path.hpp. Calls block and are
-/// thread-safe; transient faults have been retried by the time one throws.
+/// A folder of a file system, or a prefix of an S3 bucket. Keys are relative to that root, as in
+/// base/path.hpp. Calls block and are thread-safe; transient faults have been retried by the time a
+/// call throws.
 ///
-/// A `mark` is a short hexadecimal name for one transfer, by which its files are known later.
+/// A `transfer_id` is a short hexadecimal name for one transfer, by which its files are recognised
+/// later.
 class Store {
  public:
-  /// Returns whether to go on.
+  /// Returns false to end the listing.
   using Visitor = std::function<bool(const ObjectInfo&)>;
 
   virtual ~Store() = default;
 
   [[nodiscard]] virtual StoreTraits traits() const = 0;
-  /// The absolute path or the URL.
+  /// The key's absolute path or s3:// URL.
   [[nodiscard]] virtual std::string locate(std::string_view key) const = 0;
-  /// Why the store cannot hold this key, if it can't.
+  /// Returns nothing if the store can hold this key, and otherwise the reason why it cannot.
   [[nodiscard]] virtual std::optional<std::string> objection(std::string_view key) const = 0;
 
-  /// The stores that a container here keeps data in, by their numbers: this one, and then its
-  /// pool's targets.
+  /// The stores that hold the data of a container in this store, indexed by target number: this
+  /// store, and then its pool's targets.
   virtual std::vector<Store*> with_targets() { return {this}; }
-  /// Null unless the store is a real folder.
+  /// Null unless the store is a folder of a real file system.
   virtual FileSystemCalls* file_system_calls() { return nullptr; }
   /// False for a target that is known to be lost.
   virtual bool is_enabled() { return true; }
-  /// Set by readers that have other targets to turn to, and will now try this one last.
+  /// Set after a timeout by readers that have other targets to read from. They then try this store
+  /// last.
   std::atomic<bool> has_timed_out = false;
 
-  /// Waits until one more large read, or write, would not just stand in a queue with its buffer.
+  /// Backpressure: waits until another large read or write could start soon, so that it does not
+  /// hold a buffer while it is queued.
   virtual void await_room(bool /*to_write*/) {}
 
-  /// Nothing only if it is provably absent.
+  /// Describes an object. Returns nothing only if the object is provably absent.
   virtual std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) = 0;
   /// Visits what is in a folder, in byte order of keys. An absent folder is an empty one.
   virtual void list(std::string_view folder, Listing listing, const Visitor& visit) = 0;
   virtual std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) = 0;
-  /// A whole object of at most largest_frame_bytes; nothing only if it is provably absent.
+  /// Reads a whole object of at most max_frame_bytes. Returns nothing only if the object is
+  /// provably absent.
   virtual std::optional<std::string> get(std::string_view key) = 0;
-  /// Compares the CRC32C of each `part_bytes` of an object, as read, with what the store says of
-  /// them, if it says anything.
+  /// Compares `checksums`, the CRC32C of each `part_bytes` of an object as it was read, with the
+  /// store's own checksum, if it has one. Throws GarbledRead or ErrorKind::damaged if they differ.
   virtual void confirm_read(std::string_view /*key*/, const Fingerprint& /*expected*/,
                             std::uint64_t /*part_bytes*/,
                             const std::vector<std::uint32_t>& /*checksums*/) {}
 
-  /// The one atomic step: the object appears whole and durable, unless the key is taken. The key
-  /// must be the only one in its folder. After a lost reply, false may mean that this very call
-  /// took the key, and an exception that it did or still will: read it back.
+  /// Create-if-absent, the store's one atomic step: the object appears whole and durable, or the
+  /// call returns false because the key exists. The key must be the only one in its folder. If a
+  /// reply was lost, this very call may have created the object although it returns false; after an
+  /// exception it may have done so, or still may. Read the object back to find out.
   virtual bool create(std::string_view key, std::string_view bytes) = 0;
-  /// Replaces an object whole. A crash may lose it or leave it empty.
+  /// Replaces an object whole, without syncing it. A crash may lose it or leave it empty.
   virtual void put_note(std::string_view key, std::string_view bytes) = 0;
 
   virtual std::unique_ptr<Writer> writer(std::string_view mark) = 0;
-  /// Returns a handle that any process may use. The key is untouched until finish_upload().
+  /// Begins an upload in parts, and returns a handle that any process may use. The key is untouched
+  /// until finish_upload().
   virtual std::string begin_upload(const FileSpec& file, std::string_view mark) = 0;
-  /// Durable on return. Throws StartOver if the upload has gone without becoming the file.
+  /// Makes the upload the file, durably. Throws TransferStateLost if the upload has gone without
+  /// becoming the file.
   virtual void finish_upload(const FileSpec& file, std::string_view upload,
                              const std::vector<std::string>& parts, std::string_view mark) = 0;
   virtual void abort_upload(std::string_view key, std::string_view upload) = 0;
-  /// Whether the file is still as the marked transfer wrote it.
+  /// Whether the file is still as the transfer with this id wrote it.
   virtual bool is_written(const FileSpec& file, std::string_view mark) = 0;
-  /// Whether an upload that has gone has become the file.
+  /// For an upload that no longer exists: whether it was completed and is now the file.
   virtual bool has_become(const FileSpec& file, std::string_view /*upload*/,
                           std::string_view mark) {
     return is_written(file, mark);
   }
-  /// Where an upload's bytes lie until it is finished, if they can be read, and changed, there.
+  /// The key that holds an upload's bytes until it is finished, if they can be read and changed
+  /// there.
   [[nodiscard]] virtual std::optional<std::string> staging_key(std::string_view /*key*/,
                                                                std::string_view /*upload*/) const {
     return std::nullopt;
   }
-  /// Sets a folder's attributes, which is for when nothing more will be put in it.
+  /// Sets a folder's attributes. Call it after the last write in the folder.
   virtual void settle_folder(const FileSpec& /*folder*/) {}
-  /// Removes from one folder the temporary files that killed writers with this mark left.
-  virtual void sweep(std::string_view /*folder*/, std::string_view /*mark*/) {}
+  /// Removes from one folder the temporary files that killed writers of this transfer left.
+  virtual void sweep(std::string_view /*folder*/, std::string_view /*transfer_id*/) {}
 
   /// Removes files, links and empty folders, in order. Absent ones are no error.
   virtual void remove(const std::vector<std::string>& keys) = 0;
 };
 
-/// Reads a small object and hands it to `check`; false if it is provably absent. One that fails the
-/// check is read once more before that counts, since it may have been damaged on the way.
+/// Reads a small object and passes it to `check`. Returns false if the object is provably absent.
+/// If `check` throws ErrorKind::damaged or ErrorKind::unsupported, the object is read once more,
+/// since it may have been corrupted in transit.
 bool get_checked(Store& store, std::string_view key,
                  const std::function<void(const std::string&)>& check);
 
@@ -244,7 +257,7 @@ void remove_if_empty(Store& store, const std::string& folder);
 /// False if the same transfer could never succeed, so that its work is not worth keeping.
 bool can_resume_after(const Error& error);
 
-/// A transfer that must start over does so this often before it fails.
+/// How many times a transfer may start over before it fails.
 inline constexpr int most_fresh_starts = 2;
 
 }  // namespace railyard

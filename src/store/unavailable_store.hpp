@@ -4,7 +4,8 @@
 
 namespace railyard {
 
-/// Answers every request with one error. A store that offers less than all overrides the rest.
+/// A store that fails every request with the same error. A subclass that supports only some calls
+/// overrides those.
 class RefusingStore : public Store {
  public:
   RefusingStore(std::string root, const Error& refusal)

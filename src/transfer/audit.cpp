@@ -23,7 +23,8 @@ Hash128 hash_of(const Segment& segment, const Sources& sources, const Context& c
   return hash.value();
 }
 
-// A version cannot change, and an object's ETag changes with its content.
+// Only plain files need hashing again: a version cannot change, and an object's ETag changes with
+// its content.
 bool is_from_plain_file(const Segment& segment, const Sources& sources) {
   return std::ranges::any_of(segment.sources, [&](const Extent& extent) {
     return !extent.is_checked() && target_of(sources, extent.targets.at(0)).traits().file_system;
@@ -91,7 +92,7 @@ class Audit {
       const FileSpec file = transfer_.ledger.place(item.segment);
       if (!is_in_source(item) || !is_at_destination(item, file))
         throw StartOver(destination_.locate(file.key));
-      // Counted as they are checked, so that a long audit is seen to get on.
+      // Counted segment by segment, so that a long audit shows progress.
       context_.tally.skipped_bytes += item.segment.length;
     });
     waiting_.clear();
@@ -108,14 +109,14 @@ class Audit {
     if (item.hash && transfer_.ledger.holder(destination_).traits().file_system)
       return has_hash(segment, file, *item.hash);
 
-    // An object has the transfer's mark for as long as nobody has replaced it.
+    // An object carries the transfer's id until somebody replaces it.
     if (segment.part > 0 || unfinished_.contains(segment.ordinal)) return true;
     const bool was_skipped = !item.hash && segment.length > 0;
     return (!was_skipped && destination_.is_written(file, transfer_.mark)) ||
            destination_matches(transfer_, item.batch, segment, context_);
   }
 
-  // A file lies open to whatever happens between two runs, also under a temporary name.
+  // Anything may change a file between two runs, even under a temporary name, so it is read again.
   [[nodiscard]] bool has_hash(Segment segment, const FileSpec& file, const Hash128& hash) const {
     std::string key = file.key;
     const auto open = unfinished_.find(segment.ordinal);

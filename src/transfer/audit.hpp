@@ -1,5 +1,5 @@
-// Sizes and times cannot show that a file still has the bytes that were sent: a write through a
-// mapping moves neither. So the receipts have hashes, and these checks read the bytes again.
+// Sizes and times cannot show that a file still has the bytes that were sent: a write through mmap
+// may change neither. So the receipts have hashes, and these checks read the bytes again.
 #pragma once
 
 #include <map>
@@ -10,12 +10,14 @@
 
 namespace railyard {
 
-/// Finds an earlier run's highest receipts, and checks that what they vouch for is still in the
-/// source and at the destination. Nothing is fetched over the rails. Throws StartOver if not.
+/// Returns an earlier run's highest receipts. Throws TransferStateLost unless the data that they
+/// cover is unchanged, in the source and at the destination. No file data is fetched over the
+/// rails.
 std::map<ReceiptTree::Node, std::string> audit_work(const Transfer& transfer, Context& context);
 
-/// For when all has been read once. If a second read gives the same bytes, there was a moment at
-/// which the source held them all. Throws ErrorKind::source_changed if not.
+/// Call once the whole source has been read. Reads the segments with `may_change_unseen` again, and
+/// throws ErrorKind::source_changed if a hash differs. If none does, there was a moment at which
+/// the source held all the bytes that were sent.
 void read_again(const Transfer& transfer, const std::vector<SentBytes>& sent,
                 const Context& context);
 

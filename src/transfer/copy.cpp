@@ -22,7 +22,7 @@ struct Brief {
   }
 };
 
-// With an empty path if there is none.
+// Returns an entry with an empty path if the plan has no file.
 Entry last_file_of(const Plan& plan) {
   for (std::size_t batch = plan.batch_count(); batch-- > 0;) {
     const std::vector<Segment> segments = plan.batch(batch);

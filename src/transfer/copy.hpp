@@ -15,8 +15,8 @@ namespace railyard {
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                   Store& destination, Context& context);
 
-/// Likewise, but all or nothing, as transfer/replacement.hpp says. Any number of processes may do
-/// the same at once.
+/// Like copy_plainly(), but all or nothing, as transfer/replacement.hpp describes. Any number of
+/// processes may run the same replacement at once.
 void replace_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
                      const ReplacementRequest& request, Store& destination, Context& context);
 
@@ -40,12 +40,12 @@ class SharedCopy : public Mission {
   std::optional<std::string> recall() override;
 
  protected:
-  /// Returns when all the files have arrived. Only one worker plans.
+  /// Runs the copy with the team, and returns when all files are written. Only one worker plans.
   void share(const Team& team, const Sources& sources, std::string_view origin,
              const Planning& planning, bool afresh,
              const std::optional<ReplacementRequest>& replacement = std::nullopt);
-  /// For one worker, after share(): gives staged files their names, settles the folders, and
-  /// returns the label.
+  /// One worker calls this after share(). Renames staged files into place, sets the folders'
+  /// attributes, and returns the label.
   std::string finish();
 
  private:

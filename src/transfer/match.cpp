@@ -28,7 +28,7 @@ bool all_segments(std::size_t count, std::size_t width,
   return holds;
 }
 
-// The same ranges, of another file.
+// Returns the same segments, but reading from `file`.
 std::vector<Segment> reading_from(std::vector<Segment> segments, const ObjectInfo& file) {
   const Extent whole = Extent::of_plain(0, file.key, file.fingerprint);
   for (Segment& segment : segments) {
@@ -107,7 +107,7 @@ bool have_same_bytes(const Segment& left, const Sources& left_sources, const Seg
 bool destination_matches(const Transfer& transfer, std::size_t batch, const Segment& segment,
                          const Context& context) {
   if (!transfer.skips_matches || segment.entry.type != FileType::file) return false;
-  // What cannot be read is no match. If the fault is the source's, the copy will report it.
+  // An unreadable file does not match. If the fault is the source's, the copy will report it.
   const auto unless_unreadable = [](const std::function<bool()>& test) {
     try {
       return test();
@@ -132,7 +132,7 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   };
   const Team* team = transfer.team;
   if (team == nullptr || segment.parts == 1) return same_content();
-  // Many workers have parts of this file, and one reading of it is enough.
+  // Many workers have parts of this file, but only one needs to compare it.
   return team->crew.once(team->task(fmt::format("match-{}", segment.ordinal)),
                          [&] { return same_content() ? "same" : "other"; }) == "same";
 }

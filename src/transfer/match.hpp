@@ -4,8 +4,7 @@
 
 namespace railyard {
 
-/// Whether two segments of one length have the same bytes. Reads both, but for holes that they
-/// share.
+/// Whether two segments of equal length have the same bytes. Reads both, unless both are holes.
 bool have_same_bytes(const Segment& left, const Sources& left_sources, const Segment& right,
                      const Sources& right_sources, const Context& context);
 

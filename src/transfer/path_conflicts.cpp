@@ -12,7 +12,7 @@ void refuse_object_as_folder(Store& store, const std::string& folder) {
   try {
     if (!store.stat(without_slash(folder), false) || !is_empty_folder(store, folder)) return;
   } catch (const Error& error) {
-    // Credentials that may only write cannot look, and the writes will tell of anything worse.
+    // Write-only credentials cannot check this. The writes will report any worse problem.
     if (error.kind() == ErrorKind::denied) return;
     throw;
   }

@@ -2,14 +2,15 @@
 
 #include "transfer/plan.hpp"
 
-// MinIO takes the objects "a" and "a/b" both, and then leaves "a/b" out of its listings.
+// MinIO accepts both the objects "a" and "a/b", and then leaves "a/b" out of its listings.
 namespace railyard {
 
-/// Throws ErrorKind::conflict if an object has the folder's name, unless the store shows that it
-/// can list what is below it all the same.
+/// Throws ErrorKind::conflict if an object has the folder's name, unless the store lists keys below
+/// that folder anyway.
 void refuse_object_as_folder(Store& store, const std::string& folder);
 
-/// Likewise for every folder that the plan writes into, unless the plan itself has both.
+/// Calls refuse_object_as_folder() for every folder that the plan writes into, except where the
+/// plan itself has a file of the folder's name.
 void refuse_clashes(const Plan& plan, Store& destination);
 
 }  // namespace railyard

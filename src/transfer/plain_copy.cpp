@@ -62,7 +62,8 @@ void PlainCopy::name_after(std::string_view origin) {
     replacement_.emplace(plan_, *request_, survey.inspection, destination_, short_digest(origin));
 }
 
-// Receipts for staged files say nothing of files in place.
+// Staged and in-place copies have different work folders: one's receipts are not valid for the
+// other.
 std::string PlainCopy::work_folder() const {
   return fmt::format("{}{}{}/", home_, plan_.digest(), survey.inspection.staged ? "-staged" : "");
 }
@@ -114,7 +115,7 @@ void PlainCopy::look_around(bool afresh) {
     survey.has_files = true;
   } else {
     list_root();
-    // A folder that is in other use, such as /tmp or a project's, is not the copy's to change.
+    // The copy must not change the attributes of a shared folder, such as /tmp or a project's.
     const auto present = destination_.stat("", true);
     const bool shared = present && (present->attributes.mode & (S_ISVTX | S_ISGID)) != 0;
     const bool restored_before = present && present->attributes.mode == root.attributes.mode;
@@ -128,8 +129,8 @@ void PlainCopy::look_around(bool afresh) {
   if (replacement_) replacement_->begin(survey.resumed);
 }
 
-// Putting a folder that exists lets its owner write in it, and takes away the rights that its
-// source lacks. An earlier copy has left the read-only ones read-only.
+// Putting a folder that exists makes it writable for its owner, and removes the permissions that
+// its source lacks. `read_only_ones` selects the folders that an earlier copy has left read-only.
 void PlainCopy::put_folders(bool read_only_ones) {
   const std::vector<std::string>& existing = survey.inspection.existing_folders;
   std::vector<FileSpec> folders;
@@ -145,8 +146,8 @@ void PlainCopy::put_folders(bool read_only_ones) {
   for (const FileSpec& folder : folders | std::views::reverse) writer->put(folder, nothing);
 }
 
-// Discards what was begun from an earlier state of the source. Returns whether this very transfer
-// has been begun.
+// Discards work that was begun from an earlier state of the source. Returns whether there is work
+// of the current plan to resume.
 bool PlainCopy::clear_out_forerunners() {
   std::vector<std::string> found = folders_in(destination_, home_);
   const bool begun = std::erase(found, work_folder()) > 0;
@@ -162,7 +163,7 @@ void PlainCopy::send(const Team* team) {
 
 void PlainCopy::finish(bool sweep) {
   if (survey.inspection.staged) {
-    // So that no file is ever in a folder that is more open than the one it came from.
+    // Restrict the folders first, so that no file is ever in one that is more open than its source.
     put_folders(false);
     replacement_.value().rename_all();
   }
@@ -190,7 +191,8 @@ void PlainCopy::run_alone() {
       discard(true);
       if (starts == most_fresh_starts) throw;
     } catch (const Error& error) {
-      // What a version lacks counts as damage, so it is a folder of this copy that has gone.
+      // Data missing from a version is ErrorKind::damaged, so not_found means that one of this
+      // copy's folders has been removed.
       const bool lost_work = replacement_ && error.kind() == ErrorKind::not_found;
       if (began) lost_work ? discard(true) : give_up(error);
       if (!lost_work || starts == most_fresh_starts) throw;
@@ -200,8 +202,9 @@ void PlainCopy::run_alone() {
   clear_away_dead_crews();
 }
 
-// Processes that a file system gives no lock share their unfinished work, which the first to finish
-// takes away. Work that is `apart` is safe from that, but no later run will find it.
+// Where the file system has no locks, processes share their unfinished work, and the first to
+// finish removes it. With `apart`, this process works under a random name, which is safe from that
+// but cannot be resumed by a later run.
 void PlainCopy::start_over(bool apart) {
   if (!replacement_) return;
   if (apart) name_after(context_.runtime.random_id());
@@ -211,15 +214,16 @@ void PlainCopy::start_over(bool apart) {
 }
 
 bool PlainCopy::is_in_place(const FileSpec& file) {
-  // An object that was skipped as matching has no mark.
+  // An object that was skipped as matching does not carry this transfer's id.
   if (survey.has_files && destination_.traits().file_system)
     return destination_.is_written(file, mark_);
   const auto present = destination_.stat(file.key, false);
   return present && present->fingerprint.size == file.size;
 }
 
-// Success clears a launch away, but so does whoever empties the destination, or another crew that
-// copies into it. Then the file that a worker had in hand, or the last one, is not there.
+// A launch is removed after success, but also by anyone who empties the destination, or by another
+// crew that copies into it. In those cases this worker's current file, or the plan's last file, is
+// missing.
 void PlainCopy::require_signs_of_success(bool delivered) {
   const auto fail_unknown = [&](std::string_view key) {
     fail(ErrorKind::outcome_unknown,
@@ -255,8 +259,8 @@ void PlainCopy::discard(bool everyones) {
 
 void PlainCopy::give_up(const Error& error) {
   try {
-    // Files that wait for a rerun must not keep a disk full that the user was told to fill in
-    // place.
+    // Staged files kept for a rerun would keep the disk full, after the error has advised
+    // --in-place.
     const bool fills_disk = error.kind() == ErrorKind::no_space && survey.inspection.staged &&
                             survey.inspection.replaces_files;
     if (!can_resume_after(error) || fills_disk) discard(true);

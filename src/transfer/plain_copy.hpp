@@ -15,7 +15,7 @@ struct Survey {
   bool has_files = false;
   bool has_leftovers = false;
   bool resumed = false;
-  Attributes root;        ///< Those that the root is to get, if any.
+  Attributes root;        ///< The attributes that the root is to get, if any.
   Inspection inspection;  ///< For a replacement.
 
   static void fields(auto& self, auto& codec) {
@@ -23,16 +23,17 @@ struct Survey {
   }
 };
 
-/// Names in a destination's root, of a copy's bookkeeping, a lock and a crew's meeting place.
+/// Names in a destination's root: of a copy's bookkeeping, of its lock, and of a crew's launches.
 std::string home_of_copy(std::string_view origin);
 std::string lock_of_copy(std::string_view origin);
 std::string crew_home_for(std::string_view what);
 
-/// Whether a path is, or lies in, one of those, a staged tree or a writer's temporary file.
+/// Whether a path is, or is inside, a copy's bookkeeping or lock, a crew's launches, a staged tree
+/// or a writer's temporary file.
 bool is_bookkeeping(std::string_view path);
 
-/// One worker's part in carrying out a plan as plain files. The steps are for one worker of a
-/// team, but for send() and discard().
+/// One worker's part in carrying out a plan as plain files. In a team, every worker calls send()
+/// and discard(), and only one needs to call the other steps.
 class PlainCopy final : public Ledger {
  public:
   /// With a request, the copy is a Replacement.
@@ -45,21 +46,23 @@ class PlainCopy final : public Ledger {
   [[nodiscard]] FileSpec place(const Segment& segment) const override;
   Transfer transfer(const Team* team = nullptr);
 
-  /// All the steps but settle_root(), starting over if need be.
+  /// Runs all steps except set_root_attributes(), and starts over if transfer state is lost.
   void run_alone();
 
-  /// Fills the survey, and readies the destination. `afresh` gives up all earlier work.
+  /// Fills `destination_state`, and prepares the destination. `afresh` discards all earlier work.
   void look_around(bool afresh);
   void send(const Team* team);
-  /// `sweep` removes the temporary files that killed writers have left.
+  /// Renames staged files into place, and sets the folders' attributes. With `remove_temp_files`,
+  /// also removes the temporary files that killed writers have left.
   void finish(bool sweep);
-  /// Last of all, as the bookkeeping lies in the root.
+  /// Must come last, since removing the bookkeeping changes the root.
   void settle_root();
 
-  /// For when the crew's records have gone. Throws unless the copy has evidently succeeded.
+  /// Call if the crew's records have been removed. Throws ErrorKind::outcome_unknown unless the
+  /// destination shows that the copy succeeded. `delivered` means that send() has returned.
   void require_signs_of_success(bool delivered);
   void remove_bookkeeping();
-  /// Gives up unfinished work: everyone's, or after success what this worker wrote too late.
+  /// Discards unfinished work: every worker's or, after success, what this worker wrote too late.
   void discard(bool everyones);
   void give_up(const Error& error);
 

@@ -11,7 +11,8 @@
 namespace railyard {
 namespace {
 
-// A kill loses the batches under way, and each worker of the largest crew should get one.
+// Batches should be many: a kill loses those in flight, and each worker of the largest crew should
+// get one.
 constexpr std::uint64_t batches_wanted = 4096;
 constexpr std::uint64_t least_remote_batch_bytes = 4 * mib;
 constexpr std::uint64_t least_local_batch_bytes = 16 * mib;

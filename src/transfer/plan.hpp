@@ -36,9 +36,9 @@ class Plan {
   /// A plan that another process has made.
   Plan(Head head, FrameSource frames, Tally& tally);
 
-  /// In byte order of paths.
+  /// Adds an entry. Entries must come in byte order of their paths.
   void add(const Entry& entry, const std::vector<Extent>& extents = {});
-  /// After this, any number of threads may read.
+  /// Ends the plan. After this, any number of threads may read it.
   void close();
 
   [[nodiscard]] const Head& head() const { return head_; }
@@ -49,10 +49,10 @@ class Plan {
   [[nodiscard]] std::size_t batch_count() const { return head_.batches; }
   [[nodiscard]] std::string frame_of(std::size_t batch) const;
   [[nodiscard]] std::vector<Segment> batch(std::size_t index) const;
-  /// All the segments of a file, given one of them and its batch.
+  /// All the segments of a file, given one of them and the index of its batch.
   [[nodiscard]] std::vector<Segment> whole_file(std::size_t index, const Segment& segment) const;
 
-  /// Visits the folders, each after all that are in it.
+  /// Visits the plan's folders, each after all the folders in it.
   void for_each_folder(const std::function<void(const Entry&)>& visit) const;
 
  private:

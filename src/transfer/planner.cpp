@@ -84,7 +84,8 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
   const bool follows = links == OutsideLinks::follow || !holds_tree();
   source.list(folder, follows ? Listing::source_by_links : Listing::source,
               [&](const ObjectInfo& info) {
-                // What a killed restore has left is no data, and must not pass for a checkpoint.
+                // Bookkeeping left by a killed restore is not data, and must not be saved as a
+                // checkpoint.
                 if (destination_ == nullptr && is_bookkeeping(info.key.substr(folder.size())))
                   return true;
                 if (info.type == FileType::link && links == OutsideLinks::refuse)
@@ -98,7 +99,8 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
 
 void Planner::close() {
   plan_.close();
-  // A second write within the tick of the first would leave the fingerprint as it is.
+  // Wait until the newest change's tick is over: a second write within the same tick would not
+  // change the file's fingerprint.
   const Duration changed(last_change_ns_);
   const Duration tick = changed % coarse_tick == 0s ? coarse_tick : fine_tick;
   const Duration age = Duration(context_.runtime.wall_time_ns()) - changed;

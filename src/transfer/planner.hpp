@@ -16,17 +16,17 @@ class Planner {
   Planner(Plan& plan, const Store* destination, const Context& context)
       : plan_(plan), destination_(destination), context_(context) {}
 
-  /// In byte order of paths. Folders above the entry that have not been added are implied.
-  /// `origin` says where it comes from, for messages.
+  /// Adds an entry, and any folders above it that are missing. Entries must come in byte order of
+  /// their paths. `origin` and `origin_key` name the entry's source in messages.
   void add(const Entry& entry, const std::vector<Extent>& extents, const Store& origin,
            std::string_view origin_key);
 
-  /// A file of the source with this number, as `path`.
+  /// Adds `file` under `path`. `number` is the index of `source` in the transfer's Sources.
   void add_file(const Store& source, std::uint32_t number, const ObjectInfo& file,
                 std::string path);
 
-  /// All that is in a folder of that source, below `path`. Returns whether there was anything. For
-  /// a destination that cannot hold links, they are always followed.
+  /// Adds everything in `folder` of `source`, below `path`. Returns whether there was anything. If
+  /// the destination cannot hold links, they are always followed.
   bool add_tree(Store& source, std::uint32_t number, std::string_view folder,
                 const std::string& path, OutsideLinks links = OutsideLinks::keep);
 

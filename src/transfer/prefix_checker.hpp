@@ -6,16 +6,16 @@
 
 namespace railyard {
 
-/// Finds, among paths that pass in byte order, a name that is both a file's and a folder's. Other
-/// paths may come between the two, as "a.b" does between "a" and "a/b".
+/// Finds a name that is both a file's and a folder's, among paths that are added in byte order.
+/// Other paths may come between the two, as "a.b" does between "a" and "a/b".
 class FileStack {
  public:
   struct File {
     std::string path;
-    std::size_t owner = 0;  ///< Whatever the caller wants to be told again.
+    std::size_t owner = 0;  ///< The caller's own tag, as given to add().
   };
 
-  /// Returns the earlier files that this path takes for folders, outermost first.
+  /// Adds a path, and returns the earlier files that it uses as folders, outermost first.
   std::vector<File> pass(std::string_view path, std::size_t owner = 0) {
     while (!files_.empty() && !path.starts_with(files_.back().path)) files_.pop_back();
     std::vector<File> above;
@@ -27,7 +27,7 @@ class FileStack {
   }
 
  private:
-  /// Those whose path a later one may still begin with.
+  /// The files whose path may still be a prefix of a later one.
   std::vector<File> files_;
 };
 

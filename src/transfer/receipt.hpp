@@ -12,34 +12,35 @@ namespace railyard {
 /// Consecutive parts of a file that is not finished yet.
 struct OpenFile {
   Segment first;
-  std::string upload;     ///< Empty if parts went to several.
-  bool finished = false;  ///< A part came late, and found that another process had finished it.
+  std::string upload;     ///< Empty if the parts went to different uploads.
+  bool finished = false;  ///< A late part found that another process had finished the file.
   std::vector<std::string> parts;
-  std::vector<std::uint32_t> checksums;  ///< Of each part, if the source can be held to them.
+  std::vector<std::uint32_t> checksums;  ///< Of each part, if the source can confirm them.
 
   static void fields(auto& self, auto& codec) {
     codec(self.first, self.upload, self.finished, self.parts, self.checksums);
   }
 };
 
-/// What the bytes of a segment were when they were sent.
+/// The hash of a segment's bytes as they were sent.
 struct SentBytes {
   std::uint64_t batch = 0;
-  std::uint64_t place = 0;  ///< In the batch.
+  std::uint64_t place = 0;
   Hash128 hash;
-  bool may_change_unseen = false;  ///< As Reader has it.
+  bool may_change_unseen = false;  ///< From Reader::may_change_unseen().
 
   static void fields(auto& self, auto& codec) {
     codec(self.batch, self.place, self.hash, self.may_change_unseen);
   }
 };
 
-/// What a run of batches has left at the destination.
+/// What a range of consecutive batches has left at the destination.
 struct Receipt {
   std::uint64_t bytes = 0;
   std::vector<OpenFile> open_files;
-  std::string summary;  ///< The ledger's.
-  /// A batch's own receipt has all that were sent. A merged one has those that may change unseen.
+  std::string summary;  ///< From Sink::summarize() or Sink::combine().
+  /// A batch's receipt lists every segment that was sent. A merged receipt keeps only those with
+  /// `may_change_unseen`.
   std::vector<SentBytes> sent;
 
   void add(OpenFile file) {

@@ -11,16 +11,16 @@
 
 namespace railyard {
 
-/// Receipts for a plan's batches, summed up in a tree of fixed fan-out. A node's receipt is the
-/// merger of its children's, which anyone may make. The root's is the whole transfer's.
+/// The receipts for a plan's batches, in a tree of fixed fan-out. A node's receipt merges its
+/// children's, and any worker may write it. The root's receipt covers the whole transfer.
 ///
 /// A receipt says that its data is durable. Any two for one node are equally good, and a lost or
-/// torn one only costs work, so they are plain notes: neither synced nor elected. Thread-safe.
+/// torn one only costs work, so they are written with put_unsynced(). Thread-safe.
 class ReceiptTree {
  public:
   static constexpr std::size_t fan_out = 16;
 
-  /// At level 0, a batch.
+  /// A node of the tree. At level 0, `index` is the number of a batch.
   struct Node {
     std::size_t level = 0;
     std::size_t index = 0;
@@ -37,15 +37,15 @@ class ReceiptTree {
   [[nodiscard]] Node root() const { return {level_sizes_.size() - 1, 0}; }
   [[nodiscard]] std::vector<Node> children_of(Node node) const;
 
-  /// Reads none of it: the receipts near the root are large.
+  /// Whether the node has a receipt. Does not read it, since receipts near the root are large.
   [[nodiscard]] bool exists(Node node) const;
-  /// Nothing for a torn one too, which it removes.
+  /// Returns nothing if the receipt is absent or torn. Removes a torn one.
   [[nodiscard]] std::optional<std::string> fetch(Node node) const;
-  /// Throws StartOver if it has gone.
+  /// Like fetch(), but throws TransferStateLost in place of returning nothing.
   [[nodiscard]] std::string require(Node node) const;
   void put(Node node, std::string_view receipt) const;
 
-  /// The highest receipts that there are, found from the root down.
+  /// The existing receipts that have none above them, found from the root down.
   [[nodiscard]] std::map<Node, std::string> survey(std::size_t width) const;
 
  private:

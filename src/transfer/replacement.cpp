@@ -65,7 +65,7 @@ void Replacement::inspect() {
   for (const Inspected& file : found_.stale) stale_keys_.insert(file.key);
   list_leftovers();
   if (destination_.file_system_calls() == nullptr) {
-    // One object appears whole by itself.
+    // A single object is replaced atomically, and needs no marker.
     if (plan_.files() > 1 || !found_.stale.empty()) found_.markers.push_back(marker_);
     return;
   }
@@ -94,8 +94,8 @@ void Replacement::list_leftovers() {
   });
 }
 
-// Visits what has the name of an entry, in a folder that exists. Folders come in order, and each
-// before what is in it.
+// Visits each existing file or folder that has the path of one of the plan's entries. Folders come
+// in order, each before its contents.
 void Replacement::for_each_present(
     const std::function<void(const Entry&, const ObjectInfo&)>& visit) {
   for (std::size_t batch = 0; batch < plan_.batch_count(); ++batch) {
@@ -161,7 +161,7 @@ void Replacement::begin(bool resumed) {
   if (found_.staged) old_trees_.erase(tree_name_);
   for (const std::string& name : std::exchange(old_trees_, {}))
     remove_staged_tree(destination_, name);
-  // What an earlier run has written takes room that this one will not need again.
+  // A resumed run skips the space check, since part of its data is on the disk already.
   const auto lack = resumed ? std::nullopt : lack_of_room();
   if (lack) advise_in_place(*lack);
 
@@ -173,7 +173,8 @@ void Replacement::begin(bool resumed) {
   write_marker();
   remove_stale();
   if (!lack) return;
-  // A file is written beside its namesake even in place, and one may be most of the version.
+  // Even in place, a file is written beside the one it replaces, and a single file may be most of
+  // the version. So the old files are removed first when space is short.
   for_each_present([&](const Entry& entry, const ObjectInfo& present) {
     if (entry.type == FileType::file && present.type == FileType::file)
       destination_.remove({entry.path});
@@ -240,7 +241,7 @@ void Replacement::remove_stale() {
   std::set<std::string> parents;
   for (const Inspected& stale : found_.stale) {
     if (calls != nullptr && !is_folder_key(stale.key)) {
-      // One that has been written since it was inspected is the user's own.
+      // A file that has changed since it was inspected is the user's, and stays.
       const auto now = look_at(destination_, stale.key);
       if (!now || now->fingerprint.size != stale.size ||
           now->attributes.modified_ns != stale.attributes.modified_ns)

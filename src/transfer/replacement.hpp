@@ -6,8 +6,8 @@
 //   4. Remove the stale files, and rename the new ones, durably.
 //   5. Remove the marker.
 //
-// In place, the marker and the removal come first, and each file gets its name when it arrives.
-// That is the way if the user asks for it, in S3, and where a marker shows a mix already.
+// An in-place restore writes the marker and removes the stale files first, and gives each file its
+// name as it arrives. It is used if the user asks, in S3, and where a marker shows a mix already.
 #pragma once
 
 #include <functional>
@@ -21,14 +21,14 @@
 
 namespace railyard {
 
-/// Starts the name of a marker.
+/// The prefix of a marker's name.
 inline constexpr std::string_view incomplete_marker = "RAILYARD-RESTORE-INCOMPLETE";
 
-/// Starts the name of a StagedTree.
+/// The prefix of a StagedTree's name.
 inline constexpr std::string_view staged_prefix = ".railyard-staged-";
 
-/// What a restore notes on a file or a folder. It has the path, so that what a user has renamed or
-/// copied is theirs.
+/// The tag that a restore puts on each file and folder. It depends on the path, so that a file
+/// which the user has renamed or copied counts as the user's.
 std::string provenance_of(std::string_view container_id, std::string_view path);
 
 /// A file or folder of the destination, as it was when it was inspected.
@@ -41,23 +41,24 @@ struct Inspected {
 };
 
 struct ReplacementRequest {
-  std::string container;  ///< Its location.
+  std::string container;  ///< The container's location.
   std::string version;
   std::string container_id;
-  /// Empty for a whole version, whose restore also settles the markers that parts have left.
+  /// Identifies the selected files. Empty for a whole version, whose restore also removes the
+  /// markers that partial restores have left.
   std::string selection;
   bool in_place = false;
   StaleFiles stale_files = StaleFiles::refuse;
-  /// What is to be removed, each folder after all that is in it. Throws to refuse the restore.
+  /// Returns what is to be removed, each folder after its contents. Throws to refuse the restore.
   std::function<std::vector<Inspected>()> find_stale;
 };
 
-/// What step 1 has found. One worker of a team looks, for all.
+/// What step 1 has found. In a team, one worker inspects and shares the result.
 struct Inspection {
   bool staged = false;
   bool replaces_files = false;
-  std::vector<std::string> existing_folders;  ///< Of the plan's, in byte order.
-  std::vector<Inspected> read_only_folders;   ///< Of those.
+  std::vector<std::string> existing_folders;  ///< The plan's folders that exist, in byte order.
+  std::vector<Inspected> read_only_folders;   ///< The existing folders that are read-only.
   std::vector<Inspected> stale;
   std::vector<std::string> markers;  ///< To remove in step 5.
 
@@ -67,15 +68,17 @@ struct Inspection {
   }
 };
 
-/// One worker's part in these steps. key_of() is thread-safe.
+/// One worker's part in the steps at the top of this file. key_of() is thread-safe.
 class Replacement {
  public:
-  /// All that it is given must outlive it. `name` stands for the copy's origin, and is hexadecimal.
+  /// The referenced arguments must outlive this object. `name` is a hexadecimal digest of the
+  /// copy's origin.
   Replacement(const Plan& plan, const ReplacementRequest& request, Inspection& inspection,
               Store& destination, std::string name);
 
   void inspect();
-  /// Removes what other states of this copy have staged, and readies the folder for the writes.
+  /// Removes what earlier plans from the same origin have staged, and prepares the folder for
+  /// writes.
   void begin(bool resumed);
   /// Where an entry of the plan is to be written.
   [[nodiscard]] std::string key_of(const std::string& path) const;
@@ -85,11 +88,12 @@ class Replacement {
 
   /// Whether steps are left to do, by any worker.
   [[nodiscard]] bool is_unfinished() const;
-  /// Removes all that is staged, or only what this worker may have.
+  /// Removes all staged files or, without `all`, only the hidden folders that this worker wrote in.
   void discard(bool all);
-  /// After a failure.
+  /// Call after a failure. Gives the folders that begin() made writable their old modes back.
   void close_read_only_folders();
-  /// Runs writes. A quota shows only when it is met, and the error then says if --in-place helps.
+  /// Runs `writes`, and adds advice on --in-place to an ErrorKind::no_space where that would help.
+  /// A quota cannot be checked beforehand: it shows only when a write exceeds it.
   void while_staging(const std::function<void()>& writes) const;
 
  private:

@@ -12,18 +12,21 @@ namespace {
 // slow worker's share can be taken without sending anything twice.
 constexpr std::size_t least_claims_held = 6;
 constexpr Duration claims_last_for = 1s;
-// With no shares, whoever comes first gets the last batches, while the others stand idle.
+// In a team with no shares a worker holds fewer, or the first to come would take all the last
+// batches while the others stand idle.
 constexpr std::size_t least_claims_without_a_share = 3;
 constexpr Duration claims_without_a_share_last_for = 500ms;
 
-// Launchers start workers unevenly, and a share is best done by its owner.
+// No batch is stolen for this long: launchers start workers unevenly, and a share is best done by
+// its owner.
 constexpr Duration owners_head_start = 1s;
 constexpr int looks_in_a_round = 8;
 constexpr std::uint32_t workers_that_look_often = 32;
 constexpr Duration longest_idle_sleep = 1500ms;
 
-// A live worker's batch is sent again once it has taken this long, and this many times as long as
-// any of the idle worker's own.
+// An idle worker hedges a live worker's batch once that has taken min_hedge_delay, and
+// hedge_delay_factor times the idle worker's own slowest batch. Until it has finished a batch of
+// its own, it waits for initial_hedge_delay.
 constexpr Duration least_patience = 3500ms;
 constexpr int patience_in_tasks = 3;
 constexpr Duration blind_patience = 30s;
@@ -80,7 +83,7 @@ void Schedule::wait(Instant idle_since, std::uint64_t records_seen) {
                        has_news);
   } else {
     lock.unlock();
-    // One worker's look is enough, so in a large crew each looks less often.
+    // It is enough if one worker finds the work, so in a large crew each polls less often.
     const Duration interval =
         team_->crew.poll_interval(idle_since) * std::max(team_->size / workers_that_look_often, 1U);
     context_.runtime.sleep(std::min(interval, longest_idle_sleep), context_.stop);
@@ -127,7 +130,8 @@ std::optional<Schedule::Node> Schedule::search(Node node, int& looks_left) {
   return node;
 }
 
-// Backwards from the focus, so that a thief begins at the end of a share, far from its owner.
+// Searches backwards from the focus, so that stealing begins at the end of a share, far from where
+// its owner is working.
 std::vector<Schedule::Node> Schedule::search_order(Node node) const {
   std::vector<Node> children = receipts_.children_of(node);
   if (team_ == nullptr || children.empty()) return children;
@@ -182,7 +186,8 @@ std::string Schedule::receipt_of(Node node) {
 }
 
 void Schedule::record(Node node, std::string receipt) {
-  // Nobody else needs a lone worker's root. So a transfer of one batch leaves no trace at all.
+  // A lone worker's root receipt is not stored, since nobody else needs it. So a transfer of one
+  // batch writes no receipt at all.
   if (team_ != nullptr || node != receipts_.root()) receipts_.put(node, receipt);
   const std::lock_guard lock(mutex_);
   const Instant now = context_.runtime.now();

@@ -11,11 +11,12 @@
 
 namespace railyard {
 
-/// Which node of the receipt tree this worker does next: a batch to send, or receipts to merge.
+/// Chooses the node of the receipt tree that this worker does next: a batch to send, or receipts to
+/// merge.
 ///
 /// A worker begins with its own share of the batches. Then it searches the tree from the root, near
-/// its share first, for what has no receipt and no live claim, which takes requests in proportion
-/// to the tree's height. With no team, all is its own and it asks the store nothing.
+/// its share first, for a node with no receipt and no live claim. That takes requests in proportion
+/// to the tree's height. With no team, the worker does every node and asks the store nothing.
 class Schedule {
  public:
   using Node = ReceiptTree::Node;
@@ -24,10 +25,10 @@ class Schedule {
   Schedule(const ReceiptTree& receipts, const Team* team, std::map<Node, std::string> found,
            const Context& context);
 
-  /// Waits until there is something to do. Nothing once the root is done. One thread at a time.
+  /// Waits for a node to work on. Returns nothing once the root is done. One thread at a time.
   std::optional<Node> next();
 
-  /// Of a node that is done. Each is asked for once.
+  /// The receipt of a node that is done. Ask only once for each node.
   std::string receipt_of(Node node);
   void record(Node node, std::string receipt);
 
@@ -58,7 +59,7 @@ class Schedule {
   std::condition_variable_any recorded_;
   std::set<Node> done_;
   std::map<Node, Running> running_;
-  std::map<Node, std::string> held_;  ///< Spares reading back what is at hand.
+  std::map<Node, std::string> held_;  ///< Receipts kept in memory, to avoid reading them back.
   std::deque<Instant> lately_ended_;
   std::optional<Duration> longest_task_;
   std::uint64_t records_ = 0;

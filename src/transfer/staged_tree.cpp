@@ -28,7 +28,7 @@ std::set<std::string> noted_folders(Store& store, std::string_view name) {
     if (const auto note = read_elected(store, note_of(name)))
       folders = decode<std::vector<std::string>>(*note, store.locate(note_of(name)));
   } catch (const Error& error) {
-    // Then the hidden folders below the root stay, which harms nothing.
+    // With a damaged list, the hidden folders below the root stay behind, which is harmless.
     if (error.kind() != ErrorKind::damaged) throw;
   }
   folders.emplace_back();
@@ -73,7 +73,7 @@ void StagedTree::require_all(const Plan& plan) const {
 
 void StagedTree::rename_all(const Plan& plan) {
   FileSystemCalls& calls = *store_.file_system_calls();
-  // Those that exist, and those that another process has made since. They take one rename a file.
+  // Folders that existed, or that another process has made since. Their files are renamed singly.
   std::set<std::string> merged(existing_.begin(), existing_.end());
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     std::vector<std::string> files;

@@ -1,10 +1,10 @@
 // The one mechanism behind save, restore and cp, for one worker or for thousands:
 //
-//   1. The schedule names a batch that has no receipt. Threads take its segments in order.
+//   1. The Scheduler names a batch that has no receipt. Threads take its segments in order.
 //   2. Whoever sends a batch's last segment makes the batch durable, and then leaves its receipt.
 //   3. Receipts are merged upwards. The first merge that sees all parts of a file finishes it.
-//   4. Files that may have changed unseen are read again. The root's receipt is the whole
-//   transfer's.
+//   4. Files that may have changed without a new fingerprint are read again. Then the root's
+//      receipt is recorded, which covers the whole transfer.
 //
 // Any step may run twice, in this process or in another, with the same result.
 
@@ -94,7 +94,7 @@ class Run {
       current_ = open_batch(node->index);
     }
     const std::shared_ptr<Batch> batch = current_;
-    // A pack is one request, so it is batches that go side by side.
+    // A pack is read with one request, so one thread takes the whole batch.
     if (batch->reads_packs) {
       current_.reset();
       lock.unlock();
@@ -112,7 +112,8 @@ class Run {
     return true;
   }
 
-  // Buffers that only wait cost page faults, and crowd the others out of the processor's cache.
+  // Applies the bandwidth limit, and holds a large segment back until the stores have room for it.
+  // Buffers that sit in a queue cost page faults, and push the others out of the CPU cache.
   void pace(const Segment& segment) {
     if (job_.bytes_per_second > 0) {
       const Instant now = context_.runtime.now();
@@ -195,7 +196,7 @@ class Run {
       batch.writer->put(file, payload);
     }
     arrival.hole = payload.is_hole();
-    // A part that came too late has not been read.
+    // A part of an upload that was already finished has not been read, but its hash is needed.
     if (!arrival.hole && !arrival.hash.covers(segment.length)) payload.read_through(context_);
     if (!arrival.hole) arrival.checksums = payload.checksums(context_);
     if (confirmable) {
@@ -267,7 +268,7 @@ class Run {
     });
     parallel_for(whole.size(), width_, [&](std::size_t index) { finish(whole.begin()[index]); });
     receipt.open_files.erase(whole.begin(), whole.end());
-    // Some parts were skipped as matching, and others were not.
+    // A file is incomplete at the root if only some of its parts were skipped as matching.
     if (node == receipts_.root() && !receipt.open_files.empty()) start_over(receipt.open_files[0]);
     schedule_.record(node, encode(receipt));
   }

@@ -62,7 +62,7 @@ std::string Uploads::elect(const std::string& offer_key, const FileSpec& file) {
   try {
     if (store_.create(offer_key, to_frame(encode(Offer{file.key, own})))) return own;
   } catch (const Error& error) {
-    // After other errors the offer may stand, and the upload with it.
+    // After any other error the record may have been created, so the upload must stay.
     if (error.kind() == ErrorKind::unsupported) store_.abort_upload(file.key, own);
     throw;
   }

@@ -12,23 +12,25 @@
 
 namespace railyard {
 
-/// Gives all who send parts of one file the same upload. Whoever comes first begins one and offers
-/// it by create-if-absent; a loser aborts its own. The offers also let abandoned uploads be found,
-/// which not every server can list. Thread-safe.
+/// Gives all senders of one file's parts the same multipart upload. Whoever finds none begins one
+/// and records it by put-if-absent; a loser aborts its own. The records also let abandoned uploads
+/// be found, which not every server can list. Thread-safe.
 class Uploads {
  public:
-  /// With no folder nothing is offered: the transfer is too small to be resumed or shared.
+  /// With no `folder` nothing is recorded, for a transfer that is too small to be resumed or
+  /// shared. The destructor then aborts the unfinished uploads.
   Uploads(Store& store, std::optional<std::string> folder, std::string mark, bool resumed)
       : store_(store), folder_(std::move(folder)), mark_(std::move(mark)), resumed_(resumed) {}
   Uploads(const Uploads&) = delete;
   ~Uploads();
 
-  /// Nothing if no upload is under way and `is_needless` says that none is needed.
+  /// Returns the file's upload, and begins one if necessary. Returns nothing if none is under way
+  /// and `is_needless` returns true.
   std::optional<std::string> join(std::uint64_t ordinal, const FileSpec& file,
                                   const std::function<bool()>& is_needless);
   void forget(std::uint64_t ordinal);
 
-  /// Aborts all that were offered anywhere below a folder.
+  /// Aborts every upload that is recorded anywhere below `folder`.
   static void abort_all(Store& store, const std::string& folder);
 
  private:

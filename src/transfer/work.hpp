@@ -15,20 +15,20 @@ inline constexpr std::string_view uploads_folder = "uploads/";
 
 ReceiptTree receipts_of(const Transfer& transfer);
 
-/// Throws StartOver if it is malformed.
+/// Parses a receipt. Throws TransferStateLost if it is malformed.
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded);
 
 /// Readies a transfer for a team: audits it if it is resumed, and makes the folders that several
 /// batches write into, so that every other folder is made by the one worker that fills it.
 void prepare_work(const Transfer& transfer, Context& context);
 
-/// The ledger's summary of a transfer that a team has finished.
+/// The Sink's summary of a transfer that a team has finished.
 std::string summary_of_work(const Transfer& transfer);
 
 /// The bytes that have receipts.
 std::uint64_t bytes_done_in(Store& store, const std::string& work_folder);
 
-/// Frees what an unfinished transfer holds, but for files that it has finished.
+/// Aborts an unfinished transfer's uploads and removes its bookkeeping. Finished files stay.
 void discard_work(Store& destination, const std::string& work_folder);
 
 }  // namespace railyard

@@ -25,13 +25,13 @@ struct ZeroReader final : Reader {
   void read(std::uint64_t, std::span<char> buffer) override { std::ranges::fill(buffer, 0); }
 };
 
-/// Has the shards of one tree. Any other object is zeros.
+/// Holds the nodes of one B-tree. Any other object reads as zeros.
 class TreeStore final : public RefusingStore {
  public:
   TreeStore() : RefusingStore("store", Error(ErrorKind::failed, "it only reads")) {}
 
-  /// The input is a list of shards, whose last is the root. Above the leaves, a row's value is just
-  /// the number of an earlier shard.
+  /// The input is a list of B-tree nodes, whose last is the root. Above the leaves, a row's value
+  /// is just the number of an earlier node.
   ShardRef plant(std::string_view input) {
     std::vector<ShardRef> planted;
     for (Shard& shard : decode<std::vector<Shard>>(input, input_name)) {
@@ -71,7 +71,7 @@ void read_both_ends(const std::vector<Extent>& extents) {
       try {
         read_extents(extents, sources, offset, piece);
       } catch (const Error&) {
-        // Few checksums are those of zeros.
+        // Most reads fail, since few checksums match the store's zeros.
       }
     }
   }

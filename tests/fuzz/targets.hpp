@@ -15,10 +15,10 @@ namespace railyard::fuzz {
 using Target = void (*)(std::string_view input);
 using Targets = std::map<std::string, Target, std::less<>>;
 
-/// Of what Railyard stores. Each adds the checksums and the compression that would keep a random
-/// input from the decoders.
+/// Targets for the formats that Railyard stores. Each adds the checksums and compression itself,
+/// since a random input would otherwise never reach the decoders.
 Targets stored_targets();
-/// Of what people write.
+/// Targets for text that users write.
 Targets typed_targets();
 
 inline Target target_named(const std::string& name) {

@@ -43,7 +43,7 @@ int AXL_Add(int id, const char* source, const char* destination);
 /* Records the files in the state file, makes their folders and starts. */
 int AXL_Dispatch(int id);
 
-/* Likewise, also for a transfer that was reloaded, has failed or was cancelled. */
+/* Like AXL_Dispatch, but also for a transfer that was reloaded, has failed or was cancelled. */
 int AXL_Resume(int id);
 
 /* AXL_SUCCESS once the transfer has ended, well or not. Until then 1, and nothing is printed. */

@@ -24,7 +24,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 /* NOLINTBEGIN(readability-identifier-naming) */
 
-/* Call both between MPI_Init and MPI_Finalize. SCR_Finalize flushes what is owed. */
+/* Call both between MPI_Init and MPI_Finalize. SCR_Finalize finishes the pending flushes. */
 int SCR_Init(void);
 int SCR_Finalize(void);
 
@@ -42,7 +42,7 @@ int SCR_Route_file(const char* name, char* file);
 int SCR_Start_output(const char* name, int flags);
 int SCR_Complete_output(int valid);
 
-/* The same, for a checkpoint with no name. */
+/* Like SCR_Start_output and SCR_Complete_output, for a checkpoint with no name. */
 int SCR_Start_checkpoint(void);
 int SCR_Complete_checkpoint(int valid);
 

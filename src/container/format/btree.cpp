@@ -11,7 +11,7 @@
 namespace railyard {
 namespace {
 
-// Wide, so that two levels reach millions of files.
+// Branches are large, so that two levels reach millions of files.
 constexpr std::uint64_t branch_bytes = 512 * kib;
 constexpr std::uint64_t largest_shard_bytes = 8 * mib;
 // An empty row is two bytes, but takes 64 in memory.
@@ -21,7 +21,7 @@ constexpr std::size_t most_shards_cached = 32;
 
 std::uint64_t size_of(const Row& row) { return row.key.size() + row.value.size(); }
 
-// A frame ends in its own checksum, which would make the checksum of all of it say little.
+// Leaves out the frame's own trailing CRC: the CRC of data that ends in its CRC says little.
 std::uint32_t checksum_of(std::string_view frame) {
   return crc32c(frame.substr(0, frame.size() - sizeof(std::uint32_t)));
 }
@@ -111,7 +111,7 @@ ShardRef TreeReader::child_of(const Row& row) const {
 }
 
 void TreeReader::scan(std::string_view from, const std::function<bool(const Row&)>& visit) {
-  // A parent has no bound for what is below its last row.
+  // A parent gives no upper bound for the keys of its last child, so the order is checked here too.
   std::optional<std::string> last;
   scan(*load(root_, std::nullopt), from, [&](const Row& row) {
     if (last && row.key <= *last) fail_damaged(store_.locate(root_.key), "its shards overlap");
@@ -162,7 +162,7 @@ const Row* TreeCursor::row() {
 }
 
 std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> rows) {
-  // Even pieces, so that a full shard that gains a row does not shed a tiny one each time.
+  // Cut into even pieces, so that a full shard that gains a row does not split off a tiny one.
   const std::uint64_t total = size_of(rows);
   const std::uint64_t pieces = divide_up(total, level == 0 ? leaf_bytes : branch_bytes);
   const std::uint64_t piece_bytes = divide_up(total, std::max(pieces, 1UL));

@@ -13,8 +13,8 @@
 #include "base/units.hpp"
 #include "store/store.hpp"
 
-// A sorted map from bytes to bytes, kept as a copy-on-write tree of compressed shards. The index of
-// a version and the catalogue of a container are each one of these.
+// A sorted map from bytes to bytes, kept as a copy-on-write B-tree. Each node is one compressed
+// object, called a shard. A version's index and a container's catalogue are such trees.
 namespace railyard {
 
 struct ShardRef {
@@ -25,7 +25,7 @@ struct ShardRef {
   static void fields(auto& self, auto& codec) { codec(self.key, self.checksum); }
 };
 
-/// In a leaf, a pair of the map. Above, a child's first key and its encoded ShardRef.
+/// In a leaf, a key and a value of the map. In a branch, a child's first key and encoded ShardRef.
 struct Row {
   std::string key;
   std::string value;
@@ -45,15 +45,15 @@ inline constexpr std::uint64_t leaf_bytes = 128 * kib;
 
 std::uint64_t size_of(const std::vector<Row>& rows);
 
-/// A reference to whatever shard this is.
+/// Makes the reference to the shard that is stored as `frame` under `key`.
 ShardRef refer_to_shard(std::string key, std::string_view frame);
 
-/// Throws ErrorKind::damaged unless it is the shard that is referred to, and of the level, if
-/// known.
+/// Decodes a shard. Throws ErrorKind::damaged unless it is well formed, has the checksum in
+/// `shard`, and is of `level`, if that is given.
 Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
                   std::string_view location);
 
-/// The shards that were used last, for readers of trees that share most of theirs. Thread-safe.
+/// An LRU cache of shards, for readers of trees that have most shards in common. Thread-safe.
 class ShardCache {
  public:
   std::shared_ptr<const Shard> find(const ShardRef& shard);
@@ -64,7 +64,7 @@ class ShardCache {
   std::list<std::pair<ShardRef, std::shared_ptr<const Shard>>> recent_;
 };
 
-/// Loads only the shards that it needs. Not thread-safe.
+/// Reads a tree, loading only the shards that it needs. Not thread-safe.
 class TreeReader {
  public:
   TreeReader(Store& store, ShardRef root, ShardCache* cache = nullptr)
@@ -75,7 +75,7 @@ class TreeReader {
   std::optional<std::string> find(std::string_view key);
 
   [[nodiscard]] const ShardRef& root() const { return root_; }
-  /// The root's level is not known beforehand.
+  /// Reads and checks a shard. `level` is the expected one, or nothing for the root.
   std::shared_ptr<const Shard> load(const ShardRef& shard, std::optional<std::uint32_t> level);
   [[nodiscard]] ShardRef child_of(const Row& row) const;
 
@@ -95,7 +95,7 @@ class TreeCursor {
  public:
   TreeCursor(Store& store, const ShardRef& root);
 
-  /// Null at the end. Valid until advance().
+  /// The current row, or null at the end. Valid until advance().
   const Row* row();
   void advance() { ++path_.back().second; }
 
@@ -116,9 +116,9 @@ class TreeWriter {
 
   /// Cuts sorted rows into shards of a level, and returns the rows that refer to those.
   std::vector<Row> write_level(std::uint32_t level, std::vector<Row> rows);
-  /// Writes all the levels above the shards that these rows refer to.
+  /// Writes all the levels above the shards of `level` that these rows refer to. Returns the root.
   ShardRef write_root(std::uint32_t level, std::vector<Row> references);
-  /// Writes only the shards that change.
+  /// Applies `changes` to a tree, writing only the shards that change. Returns the new root.
   ShardRef update(TreeReader& tree, const Changes& changes);
   void flush();
 

@@ -14,8 +14,8 @@ inline void require_inside(const ShardRef& shard, std::string_view referrer) {
     fail_damaged(referrer, "it refers to a place outside its container");
 }
 
-/// Throws ErrorKind::damaged unless the child's keys lie from its row's up to the next row's. So no
-/// walk meets a shard twice, as it could do without end in a tree of a few shards.
+/// Throws ErrorKind::damaged unless the child's keys start at its parent row's key and end before
+/// the next row's. Without this check, a walk of a few corrupt shards could visit them without end.
 inline void require_in_place(const Shard& child, const Shard& parent, const Row& row,
                              std::string_view location) {
   const bool is_last = &row == &parent.rows.back();

@@ -9,8 +9,8 @@
 
 namespace railyard {
 
-/// A container's versions, and what it must remember of the past, as of one record. Changes are
-/// not seen by its own look-ups.
+/// A container's versions, deleted versions and used names, as of one record. Changes are buffered
+/// until write(), and this object's look-ups do not see them. Not thread-safe.
 class Catalogue {
  public:
   Catalogue(Store& store, const Record& record)
@@ -18,16 +18,16 @@ class Catalogue {
 
   std::optional<VersionRecord> by_name(std::string_view name);
   std::optional<VersionRecord> by_sequence(std::uint64_t sequence);
-  /// Oldest first.
+  /// The versions that exist, oldest first.
   std::vector<VersionRecord> versions();
-  /// Those, and the newest tree if it has been edited: all that need their data.
+  /// All that need their data: versions(), and the newest tree if it has been edited.
   std::vector<VersionRecord> in_use();
   /// The version that a transfer became, even if it has been removed since.
   std::optional<VersionRecord> outcome_of(const Reservation& transfer);
-  /// Removed or replaced versions, and cancelled transfers, which have no tree. Their data is still
-  /// to be freed.
+  /// What still has data to be freed: removed or replaced versions, and cancelled transfers. A
+  /// cancelled transfer has no tree.
   std::vector<VersionRecord> retired();
-  /// Whether such a version has ever been removed. Reads much of the catalogue.
+  /// Whether a version that `is_wanted` accepts has ever been removed. Reads much of the catalogue.
   bool has_removed(const std::function<bool(const Reservation&)>& is_wanted);
   /// Whether a job's dataset has ever been committed.
   bool has_dataset(std::string_view origin);
@@ -35,9 +35,10 @@ class Catalogue {
   std::uint64_t folders_used(std::string_view stem);
 
   void add(const VersionRecord& version);
-  /// Condemns its data. The name is free unless add() gives it to another.
+  /// Deletes a version or a cancelled transfer, so that its data may be freed. A version's name
+  /// becomes free, unless add() gives it to another.
   void retire(const VersionRecord& version);
-  /// For one that is retired, once its data has been freed.
+  /// Records that the data of an entry of marked_deleted() has been freed.
   void bury(const VersionRecord& version);
   void set_folders_used(std::string_view stem, std::uint64_t count);
 

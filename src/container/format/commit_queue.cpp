@@ -35,7 +35,7 @@ std::vector<std::string> Turn::places_ahead() {
     if (number_of_place(info.key) && (!has_queued() || info.key < key_)) places.push_back(info);
     return true;
   });
-  // By the store's own clock, so that what a killed job has left goes all at once.
+  // Age is measured by the store's own clock, so that all tickets of a killed job expire together.
   const std::int64_t oldest_ns = latest_ns - longest_turn.count();
   std::vector<std::string> ahead;
   std::vector<std::string> abandoned;
@@ -73,7 +73,7 @@ void Turn::wait_behind(std::vector<std::string> ahead, Duration attempt) {
     if (std::exchange(first, ahead.front()) != ahead.front()) first_since = runtime.now();
     if (has_overstayed(first, runtime.now() - first_since)) store_.remove({first});
 
-    // It looks seldom while its turn is far off, and wakes early rather than hold the others up.
+    // Poll seldom while far from the front, but wake early rather than hold up the writers behind.
     const auto left = static_cast<std::int64_t>(ahead.size());
     const Duration each = (runtime.now() - joined + std::min(attempt, usual_turn)) /
                           (std::max<std::int64_t>(at_first - left, 0) + 1);

@@ -9,11 +9,12 @@
 
 namespace railyard {
 
-/// A place in the queue of those who want to append to a log. A slow writer would never win a race
-/// against one that commits without a pause, so losers queue, and busy writers look for a queue.
+/// One writer's place in the queue for appending to a log. A slow writer would always lose against
+/// one that commits without a pause, so losers queue, and busy writers check for a queue.
 ///
-/// It is a courtesy, on which no result depends: a place is a note, and those behind it remove one
-/// that has been first for too long. Not thread-safe.
+/// The queue is advisory, and no result depends on it. A place is a ticket: an unsynced object,
+/// which the writers behind it remove if it has been first for too long. The destructor leaves the
+/// queue. Not thread-safe.
 class Turn {
  public:
   /// `get_ready` is called now and then while only one writer is ahead.
@@ -23,9 +24,9 @@ class Turn {
   ~Turn();
 
   /// Joins the queue, or stays in it, and waits until nobody is ahead. `attempt` is how long this
-  /// writer's last one took.
+  /// writer's last attempt to commit took, and sets how long its ticket may be first.
   void await(Duration attempt);
-  /// Likewise, but only if there is a queue.
+  /// Like await(), but returns without joining if nobody is ahead.
   void await_others(Duration attempt);
 
   [[nodiscard]] bool has_queued() const { return !key_.empty(); }

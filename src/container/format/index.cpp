@@ -27,13 +27,13 @@ std::string extent_key(const std::string& path, const Extent& extent) {
   return path + '\0' + to_big_endian(extent.file_offset);
 }
 
-// Beyond what any extent must be.
+// What an index requires of an extent, beyond the checks that apply to all extents.
 bool belongs_in_index(const Extent& extent) {
   return extent.object.tag.empty() && extent.is_checked() && !is_folder_key(extent.key) &&
          !path_objection(extent.key);
 }
 
-// False if the row is the next entry's.
+// Adds a row of further extents to `file`. Returns false if the row is the next entry instead.
 bool add_extents(IndexEntry& file, const Row& row, std::string_view location) {
   const std::string& path = file.entry.path;
   if (row.key.find('\0') == std::string::npos) return false;
@@ -85,7 +85,7 @@ std::optional<IndexEntry> IndexReader::first_from(std::string_view from, bool al
     if (row.key.find('\0') != std::string::npos) return true;
     file = decode<IndexEntry>(row.value, location_);
     file->entry.path = row.key;
-    // Going on could cost another shard.
+    // Stop once the extents reach the end of the file: the next row may be in another shard.
     return all_extents &&
            (file->extents.empty() ? 0 : file->extents.back().file_end()) < file->entry.size;
   });
@@ -158,11 +158,12 @@ FileSpec IndexLedger::place(const Segment& segment) const {
   FileSpec file = spec_of(entry, setup_.transfer.folder + entry.path);
   file.read_only = true;
   if (file.attributes) {
-    // The source's time, which the index keeps, would make an old file due for a purge at once.
+    // The source's time stays in the index only. On the stored file, an old time would make the
+    // file system's purge delete it at once.
     file.attributes->modified_ns = setup_.transfer.begun_ns;
     file.attributes->mode = segment.access().mode;
   }
-  // Control characters are lawful in a key, but break the listings of other tools.
+  // Control characters are legal in a key, but break the listings of other tools.
   const bool nameable =
       !holder_.objection(file.key) && (holder_.traits().file_system || is_printable(file.key));
   if (!nameable) {

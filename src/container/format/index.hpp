@@ -7,11 +7,11 @@
 #include "container/format/object_writer.hpp"
 #include "transfer/transfer.hpp"
 
-// The index of a version: a shard tree keyed by path and offset. A file has one row under its path,
-// and may have more, under its path, a NUL and an offset, for further extents.
+// The index of a version: a B-tree keyed by path and offset. A file has one row under its path, and
+// may have more, under its path, a NUL and an offset, for further extents.
 namespace railyard {
 
-/// Stays with a file through renames and rewrites.
+/// Identifies a file, and stays the same through renames and rewrites.
 struct FileId {
   std::uint64_t sequence = 0;  ///< Of the transfer that made the file.
   std::uint64_t ordinal = 0;
@@ -33,7 +33,7 @@ struct IndexEntry {
   std::uint32_t rank = 0;
   std::vector<ExtendedAttribute> extended_attributes;
   std::vector<Extent> extents;
-  std::int64_t changed_ns = 0;  ///< Of its last edit, if any.
+  std::int64_t changed_ns = 0;  ///< The time of its last edit, or 0.
 
   static void fields(auto& self, auto& codec) {
     codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
@@ -41,8 +41,8 @@ struct IndexEntry {
   }
 };
 
-/// Gives every entry in order, with all its extents. Whatever could lead a reader astray, in the
-/// container or outside it, is ErrorKind::damaged.
+/// Iterates over the entries of an index in path order, each with all its extents. Throws as
+/// validate() does, and ErrorKind::damaged for rows that are out of order.
 class IndexCursor {
  public:
   IndexCursor(Store& store, const ShardRef& root)
@@ -71,13 +71,14 @@ class IndexReader {
   std::string location_;
 };
 
-/// Throws for whatever in an entry could lead a reader astray.
+/// Throws ErrorKind::damaged if the entry is malformed, or has a path or a key that could lead
+/// outside the container or the destination. Throws ErrorKind::unsupported for a newer layout.
 void validate(const IndexEntry& file, std::string_view location);
 
-/// Of a row of either kind.
+/// The extents in a row of an index, whether it is an entry's row or one of further extents.
 std::vector<Extent> extents_in(const Row& row, std::string_view location);
 
-/// Where a segment has been put.
+/// The extents that record where a segment has been written.
 std::vector<Extent> extents_of(const Arrival& arrival);
 
 void scan_index(Store& store, const ShardRef& root,
@@ -85,14 +86,15 @@ void scan_index(Store& store, const ShardRef& root,
 
 std::vector<Row> rows_of(IndexEntry file);
 
-/// Lays a save out as its placement says, and builds its index as the receipts are merged:
-/// rows travel in them until there are enough for a leaf, and after that only references do.
+/// The Sink of a save. It lays the data out as the placement says, and builds the index while the
+/// receipts are merged: receipts carry rows until there are enough for a leaf, and after that only
+/// references to leaves.
 class IndexLedger final : public Ledger {
  public:
   struct Setup {
     Reservation transfer;
     std::uint32_t rank = 0;
-    std::optional<std::uint32_t> node;  ///< Its number, if other nodes fill the folder too.
+    std::optional<std::uint32_t> node;  ///< The node's number, in a node-local save.
   };
 
   IndexLedger(Store& store, Setup setup, Runtime& runtime);
@@ -115,7 +117,7 @@ class IndexLedger final : public Ledger {
 
   [[nodiscard]] std::optional<std::uint32_t> node() const { return setup_.node; }
 
-  /// Writes the rest of the index, durably.
+  /// Writes the rest of the index durably, given the summary of the whole plan. Returns its root.
   ShardRef finish(const std::string& summary);
 
  private:
@@ -125,7 +127,7 @@ class IndexLedger final : public Ledger {
   Setup setup_;
   std::string data_folder_;  ///< For shards, and for data that is not laid out as plain files.
   Stowage stowage_;
-  Store& holder_;  ///< Of the plain files.
+  Store& holder_;  ///< The store that holds the plain files.
   Runtime& runtime_;
 };
 

@@ -15,10 +15,10 @@ struct NodeTree {
   static void fields(auto& self, auto& codec) { codec(self.node, self.tree); }
 };
 
-/// Writes the union durably, and returns the version that is to be committed. Throws
-/// ErrorKind::conflict if two nodes have one path, and its sizes or checksums differ. Files whose
-/// checksums agree may still differ, so their paths are added to `duplicates`, in order, for each
-/// node to compare its bytes with the version's.
+/// Merges the nodes' indexes, writes the result durably, and returns the version to commit. Throws
+/// ErrorKind::conflict if two nodes have the same path with different sizes or checksums. Files
+/// whose checksums agree may still differ, so their paths are added to `duplicates`, in order, for
+/// each node to compare its bytes with the version's.
 VersionRecord unite(Store& store, const Reservation& transfer, const std::vector<NodeTree>& nodes,
                     Runtime& runtime, std::vector<std::string>* duplicates = nullptr);
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-// Where a container keeps what. docs/format.md says what is in each.
+// The keys inside a container. docs/format.md says what each holds.
 namespace railyard::layout {
 
 inline constexpr std::string_view home = ".railyard/";
@@ -18,7 +18,8 @@ inline constexpr std::string_view work = ".railyard/work/";
 inline constexpr std::string_view ballast = ".railyard/ballast/";
 inline constexpr std::string_view catalogue = ".railyard/data/catalogue/";
 inline constexpr std::string_view edits = ".railyard/data/edits/";
-/// In a transfer's data folder, for a dataset whose files get links under the application's names.
+/// A subfolder of a transfer's data folder. It holds the files of a dataset whose application paths
+/// are links to them.
 inline constexpr std::string_view hidden_files = "files/";
 
 inline std::string record(std::uint64_t number) {
@@ -33,16 +34,17 @@ inline std::string work_of(std::string_view transfer) {
   return fmt::format("{}{}/", work, transfer);
 }
 
-/// A key that the store of a container in a pool takes to one of the pool's targets.
+/// Prefixes `key` so that the store of a container in a pool routes it to target `number`.
 std::string on_target(std::uint32_t number, std::string_view key);
-/// The reverse. The number is 0 for a key of the container's own location.
+/// The inverse of on_target(). The number is 0 for a key in the container's own location.
 std::pair<std::uint32_t, std::string_view> split_target(std::string_view key);
 
 inline std::string crew_home(std::string_view crew) {
   return work_of(fmt::format("crew-{}", crew));
 }
 
-/// The record's number in a shard's key tells clean-up which shards can no longer come into use.
+/// The key prefix of the catalogue shards written for a record. The record's number tells garbage
+/// collection which shards can no longer come into use.
 inline std::string catalogue_stem(std::uint64_t number) {
   return fmt::format("{}{:012}-", catalogue, number);
 }

@@ -2,9 +2,9 @@
 //
 //   1. Apply the change to the newest known record, N.
 //   2. Create record N + 1 if it is absent, with a fresh token in it.
-//   3. If that does not plainly succeed, read N + 1. The own token means that it did after all.
-//   4. Otherwise read on to the newest record, and go to 1. Edits may come without a pause, so
-//      whoever keeps losing to them queues.
+//   3. If that does not plainly succeed, read N + 1. If it has this token, it did succeed.
+//   4. Otherwise read on to the newest record, and go to 1. Edits may be committed without a pause,
+//      so a writer that keeps losing to them joins the CommitQueue.
 
 #include "container/format/log.hpp"
 
@@ -33,7 +33,7 @@ constexpr Duration surely_there_for = 1s;
        join(record.operations, ", "), store.locate(""), cause.what());
 }
 
-// Without its newest record a container has no other version to offer.
+// The message suggests a repair: without the newest record, no other version can be read either.
 [[noreturn]] void fail_lost(const Store& store, std::string_view finding) {
   fail(ErrorKind::damaged,
        "the log of {} is damaged: {}; railyard verify --repair brings it back from a pool's "
@@ -76,7 +76,7 @@ std::optional<Record> Log::read(std::uint64_t number) {
   return record;
 }
 
-// Reads a record to go on from. False if there is provably none.
+// Reads a recent record, from which refresh() searches forward. False if there is provably none.
 bool Log::read_start() {
   std::optional<std::uint64_t> hint = read_hint(store_);
   if (hint) newest_ = read(*hint);
@@ -100,8 +100,9 @@ bool Log::read_start() {
   return true;
 }
 
-// A purge takes records oldest first. So the absence of the next record shows the end of the log
-// only if the known one is still there afterwards. Returns whether it had to move on.
+// An external purge deletes the oldest records first. So a missing next record proves the end of
+// the log only if the known record is still there afterwards. Returns true if the known record had
+// gone and `newest_` has moved to a later one.
 bool Log::skip_purged_records() {
   const Instant asked = context_.runtime.now();
   const std::uint64_t known = newest().number;
@@ -124,7 +125,8 @@ bool Log::refresh() {
     seen_ = asked;
   }
 
-  // Each record has the whole state, so one that is far behind strides ahead, and then closes in.
+  // Each record has the whole state, so a reader that is far behind skips records: it doubles its
+  // stride until it overshoots, and then halves it.
   bool has_overshot = false;
   for (std::uint64_t stride = 1, found = 0; stride > 0;) {
     auto next = read(newest_->number + stride);
@@ -193,8 +195,8 @@ void Log::append(const Change& change) {
 }
 
 bool Log::offer(Record record) {
-  // A job may outlive its container, and its record would begin a log with no past, or spoil the
-  // next container's.
+  // Check that the container still exists. A job may outlive it, and the job's record would then
+  // start a log with no beginning, or corrupt the log of a new container.
   if (newest_ && Duration(context_.runtime.wall_time_ns() - newest_->time_ns) > surely_there_for &&
       !read(newest_->number)) {
     if (skip_purged_records()) return false;
@@ -212,7 +214,7 @@ bool Log::offer(Record record) {
       return true;
     }
   } catch (const Error& error) {
-    // Any other refusal may answer a repeat of a request that has succeeded.
+    // Any other error may be the reply to a retry of a request that succeeded, so read back.
     if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::outcome_unknown) throw;
     failure = error;
   }

@@ -8,10 +8,12 @@
 
 namespace railyard {
 
-/// The newest record that a listing shows, for when a purge has taken the one that was known.
+/// The highest record number in a listing of the log. Finds the log's end even if an external purge
+/// has deleted the last known record.
 std::optional<std::uint64_t> highest_record_number(Store& store);
 
-/// The hint names a record that has been written, which spares readers a listing.
+/// The hint is the number of a recent record, so that readers need not list the log. It may be
+/// stale or absent.
 std::optional<std::uint64_t> read_hint(Store& store);
 void write_hint(Store& store, std::uint64_t number);
 
@@ -20,29 +22,30 @@ void write_hint(Store& store, std::uint64_t number);
 class Log {
  public:
   /// Turns a copy of the newest record into the next, naming what it did in `operations`. If it
-  /// names nothing, nothing is appended. It is called again each time another writer wins.
+  /// names nothing, nothing is appended. It is called again each time another writer appends first.
   using Change = std::function<void(Record& next)>;
 
   Log(Store& store, const Context& context) : store_(store), context_(context) {}
 
-  /// As of the last refresh() or append().
+  /// The newest record, as of the last refresh() or append().
   [[nodiscard]] const Record& newest() const { return newest_.value(); }
 
   /// Reads what others have appended. False only if there provably is no container.
   bool refresh();
 
-  /// Makes the container unless there is one, and says whether it did.
+  /// Creates the container unless there is one. Returns true if this call created it.
   bool create(Properties properties);
 
-  /// Reads what the newest record refers to. A clean-up may remove that as soon as there is a newer
-  /// record, and then `read` is called again.
+  /// Calls `read` with the newest known record. Garbage collection may delete the shards of a
+  /// record once there is a newer one, so after ErrorKind::damaged `read` is called again if there
+  /// is.
   void consult(const std::function<void(const Record&)>& read);
 
-  /// On return the change is durable. Only after ErrorKind::outcome_unknown or cancelled may it
-  /// have happened all the same.
+  /// Appends a record, which is durable on return. If it throws, the change has not been made,
+  /// except that after ErrorKind::outcome_unknown or ErrorKind::cancelled it may have been.
   void append(const Change& change);
 
-  /// Makes the newest record durable, which its writer may not have lived to do. Throws
+  /// Makes the newest record durable, in case its writer died before syncing it. Throws
   /// ErrorKind::outcome_unknown if it cannot: readers see the record, but it may not last.
   void confirm();
 

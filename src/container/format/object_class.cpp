@@ -22,7 +22,7 @@ std::optional<ObjectClass> recognize(std::string_view text) {
   if (const auto stripes = text.starts_with('s') ? count_in(text.substr(1)) : std::nullopt) {
     return ObjectClass{fmt::format("S{}", *stripes), *stripes};
   }
-  // How many groups an object has means nothing here, where objects are small.
+  // DAOS's group count is accepted and ignored, since Railyard's objects are small.
   if (const std::size_t group = text.rfind('g'); group != std::string_view::npos) {
     if (text.substr(group) != "gx" && !parse_unsigned(text.substr(group + 1))) return std::nullopt;
     text = text.substr(0, group);

@@ -13,12 +13,13 @@ inline constexpr std::string_view pack_property = "pack";
 
 /// How data is spread over a pool's targets.
 struct ObjectClass {
-  std::string name = "S1";    ///< In its plainest spelling.
+  std::string name = "S1";    ///< The canonical spelling.
   std::uint32_t stripes = 1;  ///< The most targets that a version uses; 0 for all.
   std::uint32_t copies = 1;
   std::optional<ErasureCode> code;
 
-  /// "S1", "SX", "RP_2" or "EC_4P2", in any case, and with DAOS's "OC_" and group suffix.
+  /// Parses "S1", "SX", "RP_2" or "EC_4P2", in any case, with or without DAOS's "OC_" prefix and
+  /// group suffix. Throws ErrorKind::invalid for anything else.
   static ObjectClass parse(std::string_view text);
 
   [[nodiscard]] bool is_plain() const { return stripes == 1; }
@@ -27,11 +28,11 @@ struct ObjectClass {
   [[nodiscard]] std::uint64_t stored_bytes(std::uint64_t bytes) const;
 };
 
-/// Gives a class the targets of the store that are enabled. Throws if there are too few. `turn`
-/// spreads versions that do not use them all.
+/// Chooses targets for a class among the store's enabled ones. Throws if there are too few.
+/// `rotation` picks the first target, to spread versions that do not use them all.
 Placement place_on(Store& store, const ObjectClass& object_class, bool pack, std::uint64_t turn);
 
-/// Whether all its targets are enabled.
+/// Whether all the placement's targets are enabled.
 bool is_usable(const Placement& placement, Store& store);
 
 /// Whether each file is one object of its own, which other programs can read.

@@ -89,7 +89,8 @@ Extent Stowage::locate(const Segment& first, std::uint64_t offset, std::size_t p
   std::string key =
       fmt::format("{}objects/{}-{}/{}-{}-{}", folder_, node_, first.ordinal / entries_in_a_folder,
                   first.ordinal, first.part, piece);
-  // Packs begin at ordinals that are all multiples of one number.
+  // Packs rotate by a hash of their key: their first ordinals may all be multiples of one number,
+  // which would put them all on the same targets.
   std::uint64_t turn =
       first.ordinal + first.part * (first.length > largest_object_bytes ? pieces : 1) + piece;
   if (way_of(first) == Ledger::Way::packed) turn = crc32c(key) + packs_before;

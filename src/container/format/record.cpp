@@ -24,7 +24,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, number, container, properties, writer
 namespace {
 
 constexpr std::size_t longest_header_bytes = 4 * kib;
-// Parsed, each takes some 100 bytes. An unfinished transfer has about 30.
+// A parsed JSON value takes some 100 bytes of memory. An unfinished transfer has about 30 values.
 constexpr std::ptrdiff_t most_record_values = 500'000;
 constexpr int deepest_record_nesting = 16;
 

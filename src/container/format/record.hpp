@@ -17,11 +17,11 @@ inline constexpr std::string_view edit_kind = "edit";
 /// Ends the name of the newest tree once it has been edited. No version's name has a slash.
 inline constexpr std::string_view edited_suffix = "/edited";
 
-/// What a job said of a version that it wrote. Empty for others.
+/// Identifies the job's dataset that a version was made from. Empty for all other versions.
 struct DatasetTag {
   std::string name;  ///< As the application gave it, escaped as a version's name is.
   std::uint64_t number = 0;
-  std::uint64_t checkpoint_number = 0;  ///< Counts the job's checkpoints; 0 for a mere output.
+  std::uint64_t checkpoint_number = 0;  ///< Counts the job's checkpoints; 0 if only an output.
   std::uint32_t ranks = 0;
 
   static void fields(auto& self, auto& codec) {
@@ -39,18 +39,19 @@ struct Placement {
   static void fields(auto& self, auto& codec) { codec(self.object_class, self.pack, self.targets); }
 };
 
-/// A transfer's claim to a sequence and a folder, and what finds it again.
+/// A version from the start of its transfer on: the sequence and the folder reserved for it, and
+/// the digests by which a rerun finds it. The names of the fields are keys in the stored JSON.
 struct Reservation {
   std::string id;
   std::uint64_t sequence = 0;
   std::string name;
   std::string kind;
   std::string folder;       ///< Ends in '/'.
-  std::string origin;       ///< A digest of the source's location and the name that was asked for.
+  std::string origin;       ///< Idempotency key: digest of source location and version name.
   std::string plan;         ///< The plan's digest.
-  std::string node;         ///< Of a lone saver; empty for a crew.
-  std::string crew;         ///< Names the folder where a crew for it meets.
-  std::uint32_t nodes = 0;  ///< Of a node-local save; otherwise 0.
+  std::string node;         ///< The host of a lone saver; empty for a crew.
+  std::string crew;         ///< Names the rendezvous folder of its crew.
+  std::uint32_t nodes = 0;  ///< The number of nodes, if node-local; otherwise 0.
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::int64_t begun_ns = 0;
@@ -67,12 +68,13 @@ struct Reservation {
 struct VersionRecord {
   Reservation transfer;
   ShardRef tree;
-  ShardRef node_trees;  ///< Of a node-local save.
+  ShardRef node_trees;  ///< In a node-local save, leads to the index of each node's files.
   std::int64_t committed_ns = 0;
-  /// The transfer that wrote the tree and its data, but for edits since: the version's own, or for
-  /// a snapshot, a rollback or an edit another. Empty if all is edits.
+  /// The id of the transfer that wrote the tree and its data, later edits apart. It is the
+  /// version's own, except in a snapshot, a rollback or an edited tree. Empty if edits wrote
+  /// everything.
   std::string base;
-  bool leaves_files = false;  ///< It was dropped: its plain files are the user's now.
+  bool leaves_files = false;  ///< Dropped: its plain files are not to be deleted.
 
   static void fields(auto& self, auto& codec) {
     codec(self.transfer, self.tree, self.node_trees, self.committed_ns, self.base,
@@ -80,7 +82,7 @@ struct VersionRecord {
   }
 };
 
-/// The newest tree, if it has been edited, is in the record only, and not in the catalogue.
+/// Whether this is the newest tree after edits, which is in the record but not in the catalogue.
 inline bool is_edited_head(const VersionRecord& version) {
   return version.transfer.name.ends_with(edited_suffix);
 }
@@ -101,18 +103,20 @@ struct Record {
   std::vector<Reservation> transfers;  ///< The unfinished ones.
 };
 
-/// The property of that name, if it is a number.
+/// The value of the property `name`, if it is set and is a number.
 std::optional<std::uint64_t> number_in(const Record& record, std::string_view name);
 
 std::string format_record(const Record& record);
 
-/// Throws ErrorKind::damaged, or ErrorKind::unsupported for a newer format.
+/// Parses what format_record() made. Throws ErrorKind::damaged, or ErrorKind::unsupported for a
+/// newer format. `location` is for messages.
 Record parse_record(std::string_view text, std::string_view location);
 
-/// Likewise. Nothing if it is provably absent.
+/// Reads a record of the log; nothing if it is provably absent. Throws as parse_record() does.
 std::optional<Record> read_record(Store& store, std::uint64_t number);
 
-/// Whether its id and its folder are such that they cannot lead outside the transfer's own.
+/// Whether the id, the folder and the crew of a stored transfer cannot lead outside its own
+/// folders.
 bool is_sound(const Reservation& transfer);
 
 }  // namespace railyard

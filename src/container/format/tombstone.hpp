@@ -2,21 +2,23 @@
 
 #include "container/format/record.hpp"
 
-// A container that is destroyed while a target is away leaves its log, which alone says what is to
-// be deleted there. Such a log is vacant: it counts as no container, and a new one continues it, so
-// that no key is used twice and any clean-up frees what the old one left.
+// A container that is destroyed while a target is disabled keeps its log, which alone says what is
+// to be deleted on that target. Such a log is a tombstone: it counts as no container. A new
+// container continues it, so that no key is used twice and garbage collection frees what the old
+// one left.
 namespace railyard {
 
 inline constexpr const char* vacant_property = "vacant";
 
-/// The highest sequence of the containers that this log served before.
+/// This property holds the highest sequence of the destroyed containers that had this log before.
 inline constexpr const char* destroyed_through_property = "destroyed.through";
 
 inline bool is_vacant(const Record& record) { return record.properties.contains(vacant_property); }
 
-/// Turns the next record of a vacant log into the first of a new container.
+/// Turns the next record of a tombstone log into the first record of a new container.
 inline void occupy(Record& next, Properties properties) {
-  // Clean-up goes on with the old edits, and none that is still uncommitted may come in.
+  // The "edits." properties stay, so that GC still frees the old container's edits. The watermark
+  // is raised, so that none of its uncommitted edits can be committed to the new container.
   std::erase_if(next.properties,
                 [](const auto& each) { return !each.first.starts_with("edits."); });
   next.properties["edits.floor"] = std::to_string(next.number);

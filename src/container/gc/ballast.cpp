@@ -31,7 +31,7 @@ void for_each_file_system(Store& store, const std::function<void(std::uint32_t, 
   });
 }
 
-// Random, since a file system that compresses would give zeros no room.
+// Ballast is random, since zeros would take no space in a file system that compresses.
 std::string random_bytes(Runtime& runtime) {
   std::string bytes;
   while (bytes.size() < ballast_file_bytes) bytes += to_big_endian(runtime.random());

@@ -1,5 +1,6 @@
-// Data may be deleted only after a record has condemned it, and a full disk takes no record. So a
-// container keeps a few files that it can always delete, in each file system that it uses.
+// Data may be deleted only after a record has marked it deleted, and a full disk has no room for
+// that record. So a container keeps ballast in each file system that it uses: a few files that it
+// can always delete.
 #pragma once
 
 #include "io/context.hpp"
@@ -10,7 +11,7 @@ namespace railyard {
 /// Makes the ballast where it is missing and there is room. Never fails.
 void keep_ballast(Store& store, const Context& context);
 
-/// Returns false if a file system of the container had none.
+/// Deletes the ballast. Returns false if a file system of the container had none.
 bool release_ballast(Store& store);
 
 }  // namespace railyard

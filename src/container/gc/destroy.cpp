@@ -1,11 +1,11 @@
 // To destroy:
 //
 //   1. Commit the end of every version and transfer. From this record on, no save can begin.
-//   2. Give workers time to notice, and free the data as any clean-up does.
+//   2. Give workers time to notice, and free the data as a prune does.
 //   3. Commit a record that refers to nothing, so that the rest may go in any order.
 //   4. Remove the container's own files, and that record last.
 //
-// While a target is away, step 3 leaves the log vacant instead, and step 4 has to wait.
+// While a target is disabled, step 3 makes the log a tombstone instead, and step 4 has to wait.
 
 #include "container/gc/destroy.hpp"
 
@@ -104,7 +104,7 @@ void leave_vacant(Container& container) {
       container, [](std::vector<VersionRecord>& versions, const Record&) { versions.clear(); },
       false);
   container.change([](Record& next, Catalogue&) {
-    // Another run may have got here first, and the label have been used since.
+    // Another run may have finished first, and a new container may have the label by now.
     if (!next.properties.contains(destroyed_property)) return;
     next.properties[vacant_property] = "1";
     next.operations.emplace_back("vacate");
@@ -112,7 +112,8 @@ void leave_vacant(Container& container) {
   container.leave_hint();
 }
 
-// Only for a log that is being destroyed or, if so asked, only for a vacant one.
+// Removes the log if it is being destroyed or, with `if_tombstone`, if it is a tombstone. Returns
+// whether it was removed.
 bool remove_log(Container& container, bool if_vacant) {
   bool ended = false;
   container.change([&](Record& next, Catalogue&) {
@@ -128,7 +129,7 @@ bool remove_log(Container& container, bool if_vacant) {
 
 bool has_log(Store& store) { return highest_record_number(store).has_value(); }
 
-// Whether there is nothing more to wait for.
+// Returns true if the tombstone is gone: removed now or earlier, or continued by a new container.
 bool clear_vacancy(Container& container) {
   if (!has_log(container.store()) || container.open()) return true;
   free_retired(container);
@@ -141,7 +142,7 @@ void remove_root_if_empty(Store& store) {
   try {
     if (store.traits().file_system) remove_if_empty(store, "");
   } catch (const Error& error) {
-    // It may be a mount point, or lie in a folder that is not the user's to change.
+    // The root may be a mount point, or lie in a folder that the user may not change.
     if (error.kind() == ErrorKind::cancelled) throw;
   }
 }
@@ -150,12 +151,12 @@ std::optional<Pruned> destroy(Container& container, bool dry_run, AbsentData abs
   Store& store = container.store();
   // An earlier run may have been killed after the last record had gone, but not its folder.
   const std::string home(layout::home);
-  // A listing of this folder also tells if the log has been lost, and not removed.
+  // Listing the home folder also makes a pooled store throw if its log was lost, not removed.
   if ((!is_empty_folder(store, home) || store.stat(home, false)) && !holds_files(store, home)) {
     if (!dry_run) remove_homes(store, "");
     return Pruned{};
   }
-  // A vacant log does not count as a container, but is opened all the same.
+  // open() returns false for a tombstone, but has read its log all the same.
   if (const bool logged = has_log(store); !container.open() && !logged) return std::nullopt;
   for (Store* target : store.with_targets()) {
     if (target->is_enabled()) continue;

@@ -7,24 +7,26 @@ namespace railyard {
 class EngineUse;
 struct Pool;
 
-/// What becomes of the data on a target that is away.
+/// What becomes of the data on a target that is disabled.
 enum class AbsentData : std::uint8_t {
-  awaited,   ///< The log stays, vacant, until that can be freed.
-  forgotten  ///< It stays there for good.
+  awaited,   ///< The log stays, as a tombstone, until the data can be freed.
+  forgotten  ///< The data stays on the target for good.
 };
 
 /// Removes every version and transfer, and then the container's own files. It may be killed and run
-/// again. Nothing if there is neither a container nor the remains of one.
+/// again. Returns nothing if there is neither a container nor the remains of one.
 std::optional<Pruned> destroy(Container& container, bool dry_run,
                               AbsentData absent = AbsentData::awaited);
 
-/// After destroy(), in a pool: notes the label if its log has stayed.
+/// Call after destroy() in a pool. If the log has stayed as a tombstone, lists its label in the
+/// pool.
 void note_vacancy(EngineUse& engine, const Pool& pool, const Container& destroyed,
                   std::string_view label);
-/// Finishes destroying the containers so noted whose targets are all back.
+/// Finishes destroying each container that register_tombstone() listed, if its targets are all
+/// back.
 void clear_vacancies(EngineUse& engine, const Pool& pool);
 
-/// Does nothing if that is not allowed.
+/// Removes the store's root folder if it is empty. A failure to do so is ignored.
 void remove_root_if_empty(Store& store);
 
 }  // namespace railyard

@@ -1,12 +1,15 @@
-// To free what edits have left behind:
+// To collect the garbage that edits have left behind:
 //
-//   1. Append a record, the mark. Whoever takes a hold from now on reads it, and uses a later
-//   epoch.
-//   2. List the holds. The floor is the least of them and of the mark, or of the mark before.
-//   3. Append the floor. No commit that follows may bring in an object from below it.
-//   4. Delete what is below the floor, and reached by no tree of that record.
+//   1. Append a record, the GC start. A writer that takes a GC pin from now on reads that record,
+//      and so uses a later epoch.
+//   2. List the pins. The watermark is the minimum of their epochs and of the GC start: this one
+//      with `at_once`, and otherwise the previous one.
+//   3. Append the watermark. No later commit may add an object whose epoch is below it.
+//   4. Delete what is below the watermark, and reachable from no tree of that record.
 //
-// A hold only keeps a slow writer's commit from failing. It is step 3 that keeps the trees whole.
+// A pin only keeps a slow writer's commit from failing. It is step 3 that keeps the trees whole.
+// The stored names are "holds/" for pins, "edits.mark" for the start, "edits.floor" for the
+// watermark.
 
 #include "container/gc/edits.hpp"
 
@@ -68,7 +71,7 @@ std::uint64_t least_held(const Container& container) {
   return least;
 }
 
-/// Two keys with one hash only keep some garbage.
+/// The edits' keys that are reachable from some trees, as hashes. A collision only keeps garbage.
 class Reached {
  public:
   explicit Reached(Store& store) : store_(store) {}
@@ -80,7 +83,7 @@ class Reached {
   [[nodiscard]] std::uint64_t stored_bytes() const { return stored_bytes_; }
 
   void add(const ShardRef& shard, std::optional<std::uint32_t> level = std::nullopt) {
-    // A save's shard refers to nothing that came after it.
+    // A shard that a save wrote cannot refer to anything of an edit, so it is skipped.
     if (!epoch_of(shard.key) || !shards_.insert(shard.key).second) return;
     hashes_.insert(std::hash<std::string>()(shard.key));
     TreeReader tree(store_, shard);
@@ -181,7 +184,8 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
 
     Reservation& transfer = version.transfer;
     if (!is_edited_head(version)) transfer.name += edited_suffix;
-    // It keeps its place among the saves, so that one which began later replaces it.
+    // An edited tree keeps its version's sequence, so that a save which began later replaces it. A
+    // snapshot's sequence says nothing about the age of its tree, and is dropped.
     if (transfer.kind == snapshot_kind) transfer.sequence = 0;
     transfer.kind = edit_kind;
     transfer.origin = transfer.id = runtime.random_id();
@@ -272,7 +276,7 @@ void free_edits(Container& container, bool at_once) {
   try {
     if (then) reached.value().add(then->tree);
   } catch (const Error& error) {
-    // A prune has been there first.
+    // A prune may have freed that older tree already.
     if (error.kind() != ErrorKind::damaged) throw;
   }
   for (Store* target : store.with_targets()) {

@@ -21,7 +21,7 @@ std::string edit_object_key(std::uint64_t epoch, Runtime& runtime);
 /// Nothing unless it is the key of an edit's object or shard.
 std::optional<std::uint64_t> epoch_of(std::string_view key);
 
-/// Asks clean-up to spare the objects of this epoch and later, for an hour.
+/// Writes a GC pin, which asks gc_edits() to keep objects of this epoch and later, for an hour.
 void post_hold(Store& store, const std::string& id, std::uint64_t epoch);
 void remove_hold(Store& store, const std::string& id);
 
@@ -33,28 +33,29 @@ struct NewObjects {
   void add(const Extent& object, std::uint64_t bytes);
 };
 
-/// One attempt; false if another record has got in first. `edit` is given the newest tree, or an
-/// empty one, and a writer for its changes.
+/// Makes one attempt to commit edits. Returns false if another writer has appended first. `edit` is
+/// given the newest tree, or an empty one, and a writer for its changes.
 bool try_to_commit_edits(Container& container, const NewObjects& objects,
                          const std::function<void(VersionRecord&, TreeWriter&)>& edit);
 bool is_edit(const Record& record);
 
-/// What edits' objects take in the store, copies and parity included, until they are freed.
+/// The stored size of edits' objects that have not been freed, copies and parity included.
 std::uint64_t edited_bytes(const Record& record);
 
-/// Both throw ESTALE; the second only if the container's removal has begun.
+/// Throws a FileError with ESTALE, saying that the container has been destroyed.
 [[noreturn]] void fail_destroyed(const Store& store);
+/// Calls fail_destroyed() if the container's removal has begun.
 void refuse_if_destroyed(const Container& container);
 
-/// Before a version takes the newest tree's place: if that has been edited, it is kept for a week,
-/// under a name.
+/// Call before a version replaces the newest tree. If that tree has been edited, adds it to the
+/// catalogue as "edit-SEQUENCE", which is kept for a week.
 void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context);
 
-/// Whether a writer should now call free_edits().
+/// Whether a writer should now call gc_edits().
 bool is_time_to_free_edits(const Container& container);
 
-/// Deletes the objects and shards that no tree needs. Unless `at_once`, those that the newest tree
-/// had in the last minutes stay, for whoever is still reading them.
+/// Deletes the edits' objects and shards that no tree needs. Unless `at_once`, those that the
+/// newest tree had in the last minutes stay, for whoever is still reading them.
 void free_edits(Container& container, bool at_once);
 
 }  // namespace railyard

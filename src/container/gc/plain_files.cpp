@@ -44,7 +44,8 @@ bool needs_inventory(Store& store, const Reservation& transfer) {
   return holder_of_files(store, transfer).traits().file_system;
 }
 
-// Nothing if it is packed, or lies elsewhere because the store cannot name it.
+// The entry for a segment's plain file. Nothing if the segment is not the file's first, is stored
+// in Railyard's own objects, or has a path that the store cannot name.
 std::optional<Listed> as_listed(const Segment& segment, const IndexLedger& ledger) {
   if (segment.part > 0 || ledger.way_of(segment) != Ledger::Way::plain) return std::nullopt;
   const FileSpec file = ledger.place(segment);
@@ -54,7 +55,7 @@ std::optional<Listed> as_listed(const Segment& segment, const IndexLedger& ledge
                 file.attributes.value_or(Attributes{}).modified_ns, file.link_target};
 }
 
-/// Takes what is in one transfer's folder, best in byte order.
+/// Removes the entries that it is given from one transfer's folder. Works best in byte order.
 class Remover {
  public:
   enum class Proof : std::uint8_t { name, written };
@@ -156,7 +157,7 @@ std::vector<Listed> read_inventory_shard(Store& holder, const std::string& key) 
     const auto content = read_elected(holder, key);
     return content ? decode<std::vector<Listed>>(*content, key) : std::vector<Listed>();
   } catch (const Error& error) {
-    // One that is still being written, under a temporary name, has no files yet.
+    // A part of the list that is still being written, under a temporary name, has no files yet.
     if (error.kind() != ErrorKind::damaged) throw;
     return {};
   }

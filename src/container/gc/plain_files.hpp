@@ -8,30 +8,31 @@
 #include "container/format/record.hpp"
 #include "transfer/plan.hpp"
 
-// A transfer's folder of plain files is open to users, so it is never removed whole. What is
-// Railyard's there is told by the index. Until there is one, it is told in S3 by the transfer's
-// mark on each object, and in a file system by an inventory.
+// Users may put files in a transfer's folder of plain files, so it is never removed whole. The
+// index says which files in it are Railyard's. Until there is an index, in S3 the transfer id on
+// each object says so, and in a file system an intent list (stored as "inventory/").
 namespace railyard {
 
-/// Lists the files that the plan will write, durably. For before the first of them is written.
-/// `node` is as in IndexLedger::Setup.
+/// Durably lists the files that the plan will write. Call it before the first of them is written.
+/// `node` is as in VersionSink::Setup.
 void take_inventory(Store& store, const Reservation& transfer, const Plan& plan,
                     std::optional<std::uint32_t> node, Runtime& runtime);
-/// For once the transfer has been committed.
+/// Removes the intent list. Call it once the transfer has been committed.
 void drop_inventory(Store& store, const Reservation& transfer);
 
-/// These also remove temporary files, and the folders that they leave empty.
+/// Remove the plain files of a version, and those of an unfinished transfer. Both also remove
+/// temporary files, and the folders that they leave empty.
 void remove_plain_files(Store& store, const VersionRecord& version, Runtime& runtime);
 void remove_unfinished_files(Store& store, const Reservation& transfer);
 
-/// What one worker may have written. Workers hear late of a cancellation, when whoever cancelled
-/// has used the inventory up, so each clears up after itself. Thread-safe.
+/// The plain files that one worker may have written. A worker may notice a cancellation only after
+/// the canceller has deleted the intent list, so each worker removes its own files. Thread-safe.
 class Trail {
  public:
-  /// A lone worker's plan, which must outlive this.
+  /// Tracks the whole plan of a lone worker. The plan must outlive this object.
   void follow(const Plan& plan) { whole_ = &plan; }
-  /// A team's plan. Of the one that it returns, which must not outlive this, each batch that is
-  /// read is kept.
+  /// Wraps a team's plan, to track each batch that this worker reads from it. The returned plan
+  /// must not outlive this object.
   std::unique_ptr<Plan> follow(std::unique_ptr<Plan> plan, Store& store,
                                const Reservation& transfer, std::optional<std::uint32_t> node,
                                Tally& tally);
@@ -42,7 +43,7 @@ class Trail {
   const Plan* whole_ = nullptr;
   std::mutex mutex_;
   Spool frames_;
-  std::vector<std::optional<std::uint32_t>> nodes_;  ///< Of each frame.
+  std::vector<std::optional<std::uint32_t>> nodes_;  ///< The node of each of `frames_`.
 };
 
 }  // namespace railyard

@@ -1,13 +1,14 @@
-// Why clean-up is safe beside writers:
+// Why garbage collection is safe beside writers:
 //
 //   1. A version can take a tree only from one that exists in the record before its own. So data
-//      that is retired, and shared by no version, is never needed again.
+//      that is marked deleted, and shared by no version, is never needed again.
 //   2. A transfer is reserved before it writes. So a folder that was listed before a record was
 //      read, and that the record does not know, belongs to a transfer that has ended.
 //   3. A record takes catalogue shards only from the one before it, or writes them under its own
 //      number. So an older shard that the newest record does not reach is never reached again.
 //
-// Clocks and silence only nominate a transfer. The record that cancels it is what condemns it.
+// Clocks and missing heartbeats only make a transfer a suspect. Its data is deleted only after a
+// record has cancelled it.
 
 #include "container/gc/prune.hpp"
 
@@ -53,7 +54,7 @@ Activity activity_in(Store& store, const std::vector<std::string>& folders) {
   return activity;
 }
 
-/// Transfers, and meeting places of crews, that nobody is going to finish.
+/// The transfers, and the launches of crews, that nobody is going to finish.
 struct Dead {
   std::vector<Reservation> transfers;
   std::vector<Muster> launches;
@@ -87,7 +88,7 @@ Dead find_dead(const Container& container) {
     suspects.push_back({std::nullopt, {folder}, activity_in(store, {folder})});
   }
 
-  // One that is founded after the watch must not be taken for its forerunner.
+  // Identify each launch before the wait, so that a newer one is not removed in its place.
   for (Suspect& suspect : suspects) suspect.launch = newest_launch(store, suspect.folders.back());
 
   Dead dead;
@@ -115,8 +116,8 @@ void remove_own_folders(Store& store, std::string_view id) {
   }
 }
 
-// False if some of it is on a target that is away, and so is left to a later run. The mirrors of
-// its index on other such targets become strays.
+// Returns false if some of the data is on a disabled target, and so is left to a later run. Mirrors
+// of the index on other disabled targets become orphans, which free_orphans() removes.
 bool free_data(Container& container, const VersionRecord& version) {
   Store& store = container.store();
   const Reservation& transfer = version.transfer;
@@ -160,13 +161,13 @@ void free_old_catalogues(Container& container) {
   Store& store = container.store();
   std::set<std::string> reached;
   container.consult([&](const Record& record, Catalogue&) {
-    // A try that failed has shards whose children it never came to.
+    // Start again: a failed attempt has marked shards whose children it never visited.
     reached.clear();
     TreeReader tree(store, record.catalogue);
     collect_shards(tree, record.catalogue, std::nullopt, reached);
   });
   container.confirm();
-  // A target that was away has mirrors of shards that the container's own location has not.
+  // A target that was disabled may have mirrors of shards that are gone from the container's home.
   for (Store* holder : store.with_targets()) {
     if (!holder->is_enabled()) continue;
     std::vector<std::string> doomed;
@@ -181,7 +182,7 @@ void free_old_catalogues(Container& container) {
   }
 }
 
-// What workers wrote after their transfer had ended, or left when they died after its commit.
+// Frees what workers wrote after their transfer had ended, or left when they died after its commit.
 void free_strays(Container& container) {
   Store& store = container.store();
   std::set<std::string> with_work;
@@ -343,8 +344,9 @@ void enforce_keep(Container& container, bool check_survivor) {
     free_retired(container);
     return;
   }
-  // Each record writes parts of the catalogue anew, and nobody may ever prune. Writers take turns
-  // by their random tokens, since a job's commits may skip any given numbers.
+  // Each record rewrites catalogue shards, and the user may never prune, so some commits free the
+  // old ones. The writer's random token picks those, since a job's commits may skip any given
+  // numbers.
   const Record& record = container.state();
   if (record.number > 2 * commits_between_sweeps &&
       crc32c(record.writer) % commits_between_sweeps == 0)

@@ -6,12 +6,12 @@
 
 #include "container/container.hpp"
 
-// What users note about a container. Every record repeats it, which is why it is kept small.
+// The user attributes of a container. Every record repeats them, so their size is limited.
 namespace railyard {
 
 std::map<std::string, std::string> attributes_of(const Record& record);
 
-/// With no value, removes it. Throws ErrorKind::invalid beyond the limits.
+/// Sets an attribute or, with no value, removes it. Throws ErrorKind::invalid beyond the limits.
 void set_attribute(Container& container, std::string_view name,
                    const std::optional<std::string>& value);
 

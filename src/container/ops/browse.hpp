@@ -7,17 +7,18 @@
 
 namespace railyard {
 
-/// Looks into one version, holding one shard of each level of its index. Paths are as users type
-/// them; one that the version lacks is ErrorKind::not_found. Not thread-safe.
+/// Lists and reads the files of one version, holding one shard of each level of its index. Paths
+/// are as users type them; one that the version lacks is ErrorKind::not_found. Not thread-safe.
 class Browser {
  public:
   Browser(Store& store, const VersionRecord& version)
       : store_(store), name_(version.transfer.name), index_(store, version.tree) {}
 
-  /// Visits a file under its own name, or what is in a folder under paths below that.
+  /// For a file, visits it with its name as the path. For a folder, visits its entries, with paths
+  /// relative to the folder.
   void list(std::string_view path, bool recursive, const std::function<void(const Entry&)>& visit);
 
-  /// Follows links that stay in the version.
+  /// Passes a file's bytes to `sink`, in order. Follows links that stay inside the version.
   void read(std::string_view path, const std::function<void(std::string_view)>& sink,
             Context& context);
 

@@ -18,7 +18,7 @@ class VersionComparison {
                     const Context& context)
       : sources_(sources), store_(store), index_(store, tree), context_(context) {}
 
-  /// In the plan's order. Returns whether more segments could still change the result.
+  /// Takes segments in the plan's order. Returns whether more could still change the result.
   bool add(Segment segment) {
     try {
       if (segment.part == 0) file_ = index_.find(segment.entry.path);
@@ -94,7 +94,7 @@ Comparison compare_segment(const Segment& segment, const Sources& sources, const
 Comparison compare_with_version(const Plan& plan, const Sources& sources, Store& store,
                                 const ShardRef& tree, const Context& context,
                                 const std::function<bool(const std::string&)>& is_wanted) {
-  // Bytes count as skipped while they are compared, so that progress shows, and no longer.
+  // Bytes count as skipped only while they are compared, so that progress shows.
   const std::uint64_t skipped_before = context.tally.skipped_bytes;
   VersionComparison comparison(sources, store, tree, context);
   bool goes_on = true;

@@ -7,7 +7,7 @@
 
 namespace railyard {
 
-/// Of two findings about one version, the greater holds.
+/// Ordered by precedence: of two results for one version, the greater holds.
 enum class Comparison : std::uint8_t {
   same,
   damaged,  ///< Some of the version cannot be read. Nothing shows a difference.
@@ -20,11 +20,12 @@ Segment same_range_of(const IndexEntry& stored, const Segment& segment);
 /// Whether the checksums that the version has recorded are not those of the segment's blocks.
 bool checksums_differ(const Segment& stored, const std::vector<std::uint32_t>& checksums);
 
-/// `stored` is from same_range_of(), and `store` is its container's.
+/// Compares a segment's bytes with the version's. `stored` is from same_range_of(), and `store` is
+/// the container's.
 Comparison compare_segment(const Segment& segment, const Sources& sources, const Segment& stored,
                            Store& store, const Context& context);
 
-/// Compares a plan's files, or those whose paths are wanted, with their namesakes in an index.
+/// Compares a plan's files, or those that `is_wanted` accepts, with the same paths in an index.
 Comparison compare_with_version(const Plan& plan, const Sources& sources, Store& store,
                                 const ShardRef& tree, const Context& context,
                                 const std::function<bool(const std::string&)>& is_wanted = {});

@@ -1,6 +1,6 @@
-// A crew takes the same steps as a lone saver, but each of those that need one worker is claimed.
-// In a node-local save each node plans and sends as a team of its own, into the one reserved
-// folder.
+// A crew takes the same steps as a lone saver (save.cpp), but a step that needs one worker is run
+// by whoever claims it. In a node-local save, each node plans and sends as a team of its own, into
+// the one reserved folder.
 
 #include <algorithm>
 
@@ -30,7 +30,7 @@ struct Brief {
   }
 };
 
-// A node-local crew is briefed a second time if the first brief names a version to compare with.
+// A node-local crew agrees on a second descriptor if the first names a version to compare with.
 constexpr const char* first_brief = "brief";
 constexpr const char* second_brief = "brief-after-comparing";
 
@@ -86,8 +86,8 @@ class CrewSave final : public Mission {
 
  private:
   void prepare_to_reserve(Crew& crew, const std::optional<Reservation>& lost) {
-    // A worker that slept through its walk must not begin another save, of a source that has
-    // changed.
+    // A worker that stalled during its walk, until the launch ended, must not begin another save of
+    // a source that has changed since.
     crew.check();
     if (lost) {
       saving_.refuse_if_cancelled(*lost);
@@ -140,7 +140,7 @@ class CrewSave final : public Mission {
         continue;
       }
       publish_plan(plan, crew);
-      // Until the brief is out, a cancellation cannot find this crew.
+      // Until the descriptor is published, a cancellation cannot find this crew.
       saving_.refuse_if_cancelled(brief.transfer);
       return brief;
     }
@@ -235,7 +235,7 @@ class CrewSave final : public Mission {
     });
   }
 
-  // The version has room for one node's file of each path, and the others must be just the same.
+  // A version holds one file for each path, so other nodes' files of that path must be identical.
   void compare_duplicates(Crew& crew, const Team& team, const Plan& plan, const United& united) {
     crew.once(team.task("duplicates"), [&] {
       const Comparison found = saving_.compare(plan, united.version, [&](const std::string& path) {

@@ -29,8 +29,8 @@ std::set<std::string> mount_points_above(const std::string& path, const char* ta
   return found;
 }
 
-// A crew meets, and the first record is staged, before there is a log. A first save that failed or
-// was killed leaves only these.
+// Whether a container has been here. A crew's rendezvous and a staged first record do not count:
+// both precede the log, and are all that a failed or killed first save leaves.
 bool has_remains(Store& store) {
   const std::string staged_record = std::string(layout::log) + ".new-";
   const std::string meeting = std::string(layout::work) + "crew-";
@@ -47,7 +47,7 @@ bool has_remains(Store& store) {
   return other || (!begun && store.stat(layout::home, false));
 }
 
-// A destroyed container may leave a vacant log, and another process may just have made a new one.
+// A destroyed container may leave a tombstone, and another process may just have made a new log.
 bool has_log_without_versions(Store& store) {
   const auto number = highest_record_number(store);
   const auto record = number ? read_record(store, *number) : std::nullopt;
@@ -68,7 +68,7 @@ void require_parent(Store& store) {
   const bool dangles = fs::is_symlink(path, error) && !fs::exists(path, error);
   const fs::path needed = dangles ? fs::read_symlink(path, error) : fs::path(path).parent_path();
   if (dangles || !fs::is_directory(needed, error)) {
-    // The caller's own look at the location will tell of a folder that may not be entered.
+    // The caller's own access to the location will report a folder that may not be entered.
     if (error == std::errc::permission_denied) return;
     fail(ErrorKind::not_found,
          "cannot tell whether {} has a checkpoint, as {} is missing; mount its file system or, for "

@@ -8,20 +8,21 @@ namespace railyard {
 /// What may lie where a container is yet to be made. A job's prefix often has its input files.
 enum class OtherFiles : std::uint8_t { allowed, refused };
 
-/// Set once a log has gone back from lost records, which may have had versions.
+/// This property is set once a log has been recovered from lost records, which may have had
+/// versions.
 inline constexpr const char* recovered_property = "recovered";
 
 /// Throws ErrorKind::not_found if the location may only look absent: the folder above it is
 /// missing, it is a link to nothing, or /etc/fstab has a file system above it that is not mounted.
 void require_parent(Store& store);
 
-/// For a location that has no log. Throws unless it provably never had one: ErrorKind::damaged if
-/// it has remains of a container, and as require_parent() and require_all_targets() do. A folder in
-/// it with the name `own_folder` is the caller's.
+/// Throws unless a location that has no log provably never had one: ErrorKind::damaged if it has
+/// remains of a container, and as require_parent() and require_all_targets() do. A folder in it
+/// with the name `own_folder` is the caller's, and is ignored.
 void require_first_run(Store& store, OtherFiles other_files, std::string_view own_folder = {});
 
-/// Throws ErrorKind::unavailable if a target of the store's pool is away. What seems absent or
-/// damaged may then be whole there.
+/// Throws ErrorKind::unavailable if a target of the store's pool is disabled. What seems absent or
+/// damaged may be intact on that target.
 void require_all_targets(Store& store);
 
 /// Whether the open container has, or once had, a version: of any kind, or one that `counts`.

@@ -16,7 +16,8 @@ namespace {
 
 constexpr const char* spared_property = "keep.spared_through";
 
-// The source is looked up in the very record that the change follows, so it still has its data.
+// A new version that shares the tree of `version`. Callers look `version` up in the record that
+// `next` follows, so its data cannot have been freed.
 VersionRecord borrow(VersionRecord version, std::string_view kind, Record& next, Runtime& runtime) {
   Reservation& transfer = version.transfer;
   transfer.id = runtime.random_id();
@@ -37,7 +38,7 @@ VersionRecord snapshot(Container& container, const std::string& name) {
   container.change([&](Record& next, Catalogue& catalogue) {
     const VersionRecord present = next.newest ? *next.newest : container.require("");
     if (const auto holder = catalogue.by_name(name)) {
-      // A rerun settles an unknown outcome.
+      // An identical snapshot counts as success, so that a rerun settles an unknown outcome.
       again = holder->transfer.kind == snapshot_kind && holder->tree == present.tree;
       if (!again) {
         fail(ErrorKind::conflict, "{} has a version named '{}' already; use another name",
@@ -137,11 +138,11 @@ void read_unless_removed(const Container& container, const VersionRecord& versio
     read();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    // Afresh, since even the log may have gone.
+    // The container is opened again from nothing, since even the log may have gone.
     Container now(container.store(), container.context());
     const auto holder = now.open() ? now.find(version.transfer.name) : std::nullopt;
     if (!holder || holder->transfer.id != version.transfer.id) fail_removed(container, version);
-    // Without a pool there are no other targets, and the damage says so.
+    // Without a pool no target can come back, so the original error stands.
     if (container.store().with_targets().size() == 1 ||
         is_usable(version.transfer.placement, container.store()))
       throw;

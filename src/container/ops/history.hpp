@@ -9,16 +9,17 @@
 // Changes to a container's list of versions. None of them moves or deletes data.
 namespace railyard {
 
-/// Names the newest version's tree.
+/// Adds a snapshot: a version with this name that shares the newest tree.
 VersionRecord snapshot(Container& container, const std::string& name);
 
 /// Makes an old version's tree the newest, as a checkpoint named "rollback-" and its sequence.
 VersionRecord roll_back(Container& container, const std::string& name);
 
-/// Is given all the versions, oldest first, and leaves those that are to go.
+/// Selects versions to delete. It is given all of them, oldest first, and erases those to be kept.
 using Choice = std::function<void(std::vector<VersionRecord>&, const Record&)>;
 
-/// A checkpoint that has bytes gives way only to newer ones that have. Spared ones never do.
+/// Selects all but the newest `kept` checkpoints. Only non-empty checkpoints count against a
+/// non-empty one. Those that spare_from_keep() has spared are never selected.
 Choice beyond_newest_checkpoints(std::uint64_t kept);
 Choice named(std::string name);
 
@@ -26,11 +27,11 @@ Choice named(std::string name);
 /// someone may yet rescue them.
 void spare_from_keep(Container& container);
 
-/// Removes versions from the list, which condemns their data, and returns them.
+/// Marks the selected versions deleted, so that their data may be freed, and returns them.
 std::vector<VersionRecord> retire(Container& container, const Choice& choose);
 
-/// Runs a read of a version. If that meets damage because the version has been removed, or
-/// because a target is away, says so.
+/// Calls `read`, which reads the version. ErrorKind::damaged from it becomes ErrorKind::not_found
+/// if the version has been removed, and ErrorKind::unavailable if one of its targets is disabled.
 void read_unless_removed(const Container& container, const VersionRecord& version,
                          const std::function<void()>& read);
 [[noreturn]] void fail_removed(const Container& container, const VersionRecord& version);

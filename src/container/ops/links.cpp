@@ -52,8 +52,8 @@ bool is_version_folder(const Container& container, const std::string& name) {
   return is_used;
 }
 
-// The stored name may have gone, as when the application has deleted the path that it wrote to. A
-// hard link is then known by the time and the mode that only Railyard gives a file.
+// The stored file may have gone, as when the application has deleted the path that it wrote to. A
+// hard link is then recognized by the time and the mode that only Railyard gives a file.
 bool is_link_to(const fs::path& named, const fs::path& stored, const Reservation& transfer) {
   std::error_code error;
   if (fs::exists(stored, error) || error) return fs::equivalent(stored, named, error);

@@ -8,16 +8,18 @@ namespace railyard {
 
 bool has_links(const VersionRecord& version);
 
-/// Before the commit. make_links() takes it back, so it outlasts only a kill between the two.
+/// Records that the version's links are still to be made. Call it before the commit. make_links()
+/// removes the marker, so it stays only if the process is killed between the two.
 void promise_links(Store& store, const VersionRecord& version);
 bool are_links_due(Store& store, const VersionRecord& version);
 
-/// Replaces what is at those paths, unless a later version has them, and never touches the folder
-/// of a saved version. May be done again.
+/// Makes the links at the application's paths. Replaces what is there, unless a later version has
+/// the path, and never touches the folder of a saved version. Idempotent.
 void make_links(const Container& container, const VersionRecord& version);
 
-/// Before a version is dropped: makes the links that are still due, or throws if its files cannot
-/// be left. A path whose link the application has deleted stays empty.
+/// Call before a version is dropped. Makes the links that are still due, or throws if its files
+/// cannot be left at the application's paths. A path whose link the application has deleted stays
+/// empty.
 void leave_at_named_paths(const Container& container, const VersionRecord& version);
 
 /// Removes the links that still lead to the version's files, and folders that this empties. If the

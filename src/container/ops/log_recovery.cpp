@@ -1,6 +1,6 @@
 // To go back to the last whole record, R:
 //
-//   1. Take R's state. If a later clean-up has freed R's catalogue, take the one that it left.
+//   1. Take R's state. If a later GC has freed R's catalogue, take the one that it left.
 //   2. Write that state under each lost number, in order, so that a reader who is behind finds no
 //      gap. Until the last is written the log still counts as damaged, so a rerun goes on.
 //   3. Append one more record, which a process that still holds a lost one will see.
@@ -38,7 +38,7 @@ bool is_whole(Store& store, const ShardRef& catalogue) {
       [&] { TreeReader(store, catalogue).scan("", [](const Row&) { return true; }); });
 }
 
-// The whole catalogues that were written for records after this one, by those records' numbers.
+// The roots of the intact catalogues that were written for records above `after`, by record number.
 std::map<std::uint64_t, ShardRef> later_catalogues(Store& store, std::uint64_t after) {
   std::map<std::uint32_t, std::multimap<std::uint64_t, ShardRef>> by_level;
   store.list(layout::catalogue, Listing::folder, [&](const ObjectInfo& info) {

@@ -18,7 +18,8 @@
 namespace railyard {
 namespace {
 
-// The container's own location first, as it is.
+// The enabled stores that hold copies of records and shards. The container's own location is first,
+// with nothing routed or mirrored.
 Sources copies_of(Store& store) {
   Sources stores = store.with_targets();
   stores.front() = &home_of(store);
@@ -33,7 +34,7 @@ void put_file(Store& store, const FileSpec& file, std::string_view bytes) {
   writer->flush();
 }
 
-/// Returns a sound copy, if there is one.
+/// Checks each store's copy of `key`. Returns the bytes of an intact one, if there is any.
 std::optional<std::string> check_copies(
     const Sources& stores, const std::string& key, bool repair, Condition& condition,
     const std::function<void(const std::string&, const std::string&)>& check) {
@@ -59,7 +60,7 @@ std::optional<std::string> check_copies(
   return sound;
 }
 
-// With no rows if no copy can be read.
+// Returns a shard with no rows if no copy can be read.
 Shard check_shard(const Sources& stores, const ShardRef& reference,
                   std::optional<std::uint32_t> level, bool repair, Condition& condition) {
   Shard shard;
@@ -88,7 +89,7 @@ Condition check_object(const Extent& object, const Sources& stores, bool repair,
                        const Context& context) {
   const bool coded = object.layout == Layout::coded;
   const std::uint64_t bytes = object.cell_bytes();
-  // Of copies, a sound one is kept while the others pass beside it.
+  // A replicated object needs room for two copies: an intact one, and the one being checked.
   const Buffer room =
       context.buffers.acquire(bytes * (coded ? object.targets.size() : 2), context.stop);
   Condition condition;
@@ -111,7 +112,8 @@ Condition check_object(const Extent& object, const Sources& stores, bool repair,
   condition.readable = whole.size() == std::max(object.data_cells, 1U);
   if (!repair || !condition.readable || lost.empty()) return condition;
 
-  // As open as the cells that are left. Those in S3 cannot say, and the bytes may be private.
+  // Rebuilt fragments get the permissions of a surviving one. S3 reports none, and the bytes may be
+  // private, so the mode is then 0600.
   Attributes access = target_of(stores, object.targets[whole.front()])
                           .stat(object.key, false)
                           .value_or(ObjectInfo{})
@@ -170,7 +172,7 @@ std::size_t restore_log(Store& store) {
       return std::nullopt;
     }
   };
-  // A target that was away may still have the log of a container that has been destroyed since.
+  // A target that was disabled may still have the log of a container that has been destroyed since.
   std::map<Store*, Record> latest;
   for (const std::uint64_t number : numbers) {
     for (Store* holder : stores) {

@@ -7,24 +7,25 @@
 #include "data/segment.hpp"
 #include "io/context.hpp"
 
-// Checks what a pool keeps more than once, and makes good what is missing from what is left.
+// Scrubs what a pool stores redundantly. With `repair`, these calls rebuild what is missing or
+// damaged from what is left.
 namespace railyard {
 
 struct Condition {
   bool readable = true;
   std::vector<std::string> faults;
-  std::size_t mended = 0;  ///< So many of the faults have been repaired.
+  std::size_t mended = 0;  ///< How many of the faults have been repaired.
 };
 
-/// Reads every copy or cell of an object.
+/// Reads and checks every copy or fragment of an object.
 Condition check_object(const Extent& object, const Sources& stores, bool repair,
                        const Context& context);
 
-/// Every shard of a tree, in the container's own location and on each target.
+/// Checks every shard of a tree, in the container's own location and on each enabled target.
 Condition check_shards(Store& store, const ShardRef& root, bool repair);
 
-/// That the targets have the newest record, and the first, which a repair gives them last: it shows
-/// that a target lacks nothing of this container.
+/// Checks that the targets have the newest record and the first. A repair writes the first record
+/// last, so its presence shows that a target lacks nothing of this container.
 Condition check_records(Store& store, const Record& newest, bool repair);
 
 /// Gives the container's own location the records that it lacks or has damaged, from the targets.

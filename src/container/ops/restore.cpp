@@ -31,7 +31,7 @@ bool is_included(const std::vector<std::string>& globs, std::string_view path) {
          std::ranges::any_of(globs, [&](const auto& glob) { return matches(glob, path); });
 }
 
-// What every path that matches starts with.
+// The common prefix of all paths that can match one of the globs.
 std::string common_stem(const std::vector<std::string>& globs) {
   std::optional<std::string_view> stem;
   for (std::string_view glob : globs) {
@@ -80,7 +80,7 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
     planner.add(entry, file.extents, store, folder + entry.path);
     found = true;
   });
-  // One node may well have no match.
+  // One node's part of a version may well have no match, so only the whole tree must have one.
   if (!found && !globs.empty() && tree == version.tree) {
     fail(ErrorKind::not_found, "nothing in version '{}' of {} matches {}; check --include",
          version.transfer.name, store.locate(""), join(globs, " or "));
@@ -88,7 +88,8 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
   planner.close();
 }
 
-// Ranks that each restore their own files into one folder must not take each other for stale.
+// Identifies a restore. It includes the globs, so that ranks which each restore their own files
+// into one folder do not take each other's work for a stale attempt.
 std::string origin_of(const Store& store, const std::vector<std::string>& globs) {
   return store.locate("") + '\0' + join(globs, "\n");
 }

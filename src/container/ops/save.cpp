@@ -48,7 +48,7 @@ class LoneSave {
   }
 
  private:
-  // Nothing if the transfer has been given up, and a new one should be begun.
+  // Returns nothing if the transfer has been given up, and a new one should be begun.
   std::optional<VersionRecord> attempt(const Container::Grant& grant, int starts) {
     const Reservation& transfer = grant.transfer;
     try {
@@ -66,7 +66,7 @@ class LoneSave {
           error.kind() == ErrorKind::outcome_unknown) {
         throw;
       }
-      // Another process may have ended the transfer, and cleared up under this one.
+      // Another process may have ended the transfer, and deleted its files while this one wrote.
       std::optional<VersionRecord> version;
       bool cancelled = false;
       try {
@@ -82,7 +82,7 @@ class LoneSave {
     }
   }
 
-  // Stops if the log says that the transfer has ended, which anyone may bring about.
+  // Runs the transfer with a heartbeat. Stops if any process commits or cancels it in the log.
   std::string send(const Transfer& transfer, const Reservation& reservation) {
     StopScope scope(context_);
     const auto watch = context_.runtime.start([&](const std::stop_token& stop) {

@@ -22,12 +22,13 @@ struct SaveRequest {
 VersionRecord save_version(Store& source, Store& store, const SaveRequest& request,
                            Context& context);
 
-/// Likewise, as one worker of a crew. With `node_local`, each node has a source of its own, and the
-/// version is their union.
+/// Like save_version(), as one worker of a crew. With `node_local`, each node has a source of its
+/// own, and the version is their union.
 VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
                              const WorkerSetup& worker, bool node_local, Context& context);
 
-/// The last crew that worked on a transfer, alive or dead. Others may meet in the same place.
+/// The last launch that worked on a transfer, alive or dead. Launches for other transfers may share
+/// its rendezvous folder.
 std::optional<Muster> crew_of(Store& store, const Reservation& transfer);
 
 }  // namespace railyard

@@ -14,7 +14,7 @@ Saving::Saving(Store& source, Store& store, const SaveRequest& request, Context&
       context_(context),
       container_(store, context) {
   check_version_name(request.name);
-  // Refused before the container is made.
+  // An object class that the store cannot hold is refused before the container is created.
   if (!request.object_class.empty())
     place_on(store, ObjectClass::parse(request.object_class), false, 0);
 }
@@ -42,7 +42,7 @@ Comparison Saving::compare(const Plan& plan, const VersionRecord& version,
 Container::Grant Saving::reserve_after(Comparison comparison, const Reservation& wanted,
                                        const VersionRecord& version) {
   const Reservation& saved = version.transfer;
-  // A read gets by without some copies or cells, and so does not show that they are all there.
+  // A read succeeds without some copies or fragments, so it does not show that they are all there.
   if (comparison == Comparison::same &&
       ObjectClass::parse(saved.placement.object_class).width() > 1 &&
       !damage_in(store_, version, context_, true).empty())

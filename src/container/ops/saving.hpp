@@ -21,13 +21,16 @@ class Saving {
 
   void walk(Plan& plan);
 
-  /// Makes the container if need be, and frees what earlier states of the source left unfinished.
-  /// `wanted` brings the origin, the plan's digest, the node and the totals. With `anew`, a version
-  /// of the very same source is no reason to stop; without, the plan is compared with it.
+  /// Begins or resumes the transfer. Creates the container if need be, and frees the unfinished
+  /// transfers of earlier states of the source. `wanted` gives the origin, the plan's digest, the
+  /// node and the totals. If a version has the same source and plan, its bytes are compared with
+  /// the source's, and if they are equal it is returned as `committed`. `force_new` skips that
+  /// check.
   Container::Grant reserve(const Reservation& wanted, const Plan& plan, bool anew);
 
-  /// The same in three steps, for when no one worker sees all the files. The first grant's
-  /// `committed` only shows that names, sizes and times are as in that version.
+  /// reserve() in three steps, for when no one worker sees all the files:
+  /// reserve_unless_committed(), and if that returns `committed`, compare() and reserve_after().
+  /// The first step's `committed` only shows that names, sizes and times are as in that version.
   Container::Grant reserve_unless_committed(const Reservation& wanted) {
     return reserve_as(wanted, false, "");
   }
@@ -37,23 +40,23 @@ class Saving {
   Container::Grant reserve_after(Comparison comparison, const Reservation& wanted,
                                  const VersionRecord& version);
 
-  /// For the files of one node of a node-local save, or else for all.
+  /// The sink for the files of one node of a node-local save or, without `node`, for all files.
   [[nodiscard]] IndexLedger ledger(const Reservation& transfer,
                                    std::optional<std::uint32_t> node = std::nullopt) const;
   [[nodiscard]] Transfer transfer(const Plan& plan, IndexLedger& ledger,
                                   const Container::Grant& grant, const Team* team = nullptr) const;
 
-  /// For before the first file of a plan is written.
+  /// Durably lists the plan's files. Call it before the first of them is written.
   void take_inventory(const Plan& plan, const Reservation& transfer,
                       std::optional<std::uint32_t> node = std::nullopt);
   Trail& trail() { return trail_; }
 
   /// Cancels the transfer and frees what it held. If it has been committed, returns the version.
   std::optional<VersionRecord> abandon(const Reservation& transfer);
-  /// Throws, having freed what this process wrote since, if someone else has cancelled it.
+  /// If another process has cancelled the transfer, frees what this one wrote, and throws.
   void refuse_if_cancelled(const Reservation& transfer);
 
-  /// Removes killed writers' temporary files. Only for when no writer is needed any more.
+  /// Removes killed writers' temporary files. Call it only when no writer is needed any more.
   void sweep(const Plan& plan, const Reservation& transfer);
 
  private:

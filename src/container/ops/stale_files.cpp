@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t names_looked_up_at_once = 4096;
 
-// Bookkeeping, and a container's own folder.
+// Whether the key is Railyard's own: bookkeeping, or a container's hidden folder.
 bool is_railyards(std::string_view key) {
   const std::string_view name = name_in_parent(key);
   return name.starts_with(".railyard") || name.starts_with(incomplete_marker);
@@ -71,7 +71,7 @@ class StaleSearch {
     }
   }
 
-  // With the folders above it, which it keeps from being empty.
+  // Marks the folders above `key` as staying, since they will not be empty.
   void keep(std::string_view key) {
     while (!key.empty() && kept_.emplace(key = parent_of(key)).second) {
     }
@@ -79,7 +79,7 @@ class StaleSearch {
 
   void classify_extras() {
     if (extras_.empty()) return;
-    // Another node's part of the same version is no mix.
+    // Files from another node's part of the same version are not stale.
     if (restored_.tree != restored_.version.tree) {
       find_in(restored_.version);
       std::erase_if(extras_, [&](Extra& extra) {
@@ -102,7 +102,7 @@ class StaleSearch {
       try {
         find_in(others[index]);
       } catch (const Error& error) {
-        // A version whose index is damaged, or has just been removed, tells of no file.
+        // A version whose index is damaged, or has just been removed, identifies no file.
         if (error.kind() != ErrorKind::damaged) throw;
       }
     });
@@ -173,7 +173,7 @@ class StaleSearch {
         if (worst == Comparison::different) return false;
       }
     } catch (const Error& error) {
-      // A file that is being written, or is another user's secret, is not a restored one.
+      // A file that is being written, or that this user may not read, is not a restored one.
       if (error.kind() == ErrorKind::source_changed || error.kind() == ErrorKind::denied)
         return false;
       throw;
@@ -217,7 +217,7 @@ class StaleSearch {
   std::optional<std::vector<VersionRecord>> others_;
   std::vector<std::string> folders_;  ///< To be listed next.
   std::vector<Extra> extras_;
-  std::set<std::string> kept_;  ///< Folders.
+  std::set<std::string> kept_;  ///< The folders that must stay.
   std::vector<Inspected> stale_;
   std::mutex mutex_;
 };

@@ -13,7 +13,7 @@
 namespace railyard {
 namespace {
 
-/// What one target lists of a transfer, in 8 bytes an object.
+/// The objects of a transfer that one target lists, kept as an 8-byte hash of each key and size.
 class Listed {
  public:
   void add_all(Store& target, std::string_view folder) {

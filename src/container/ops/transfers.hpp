@@ -8,13 +8,13 @@
 
 namespace railyard {
 
-/// All but its progress and its workers, which the store would have to be asked for.
+/// Describes a transfer without I/O, and so without its progress and its workers.
 TransferInfo outline_transfer(const Reservation& transfer);
 
 /// The unfinished transfers, oldest first.
 std::vector<TransferInfo> list_transfers(Container& container);
 
-/// Ends the transfer whose id starts like this, stops its workers, and frees what it held.
+/// Cancels the transfer whose id starts with `id`, stops its workers, and frees its data.
 TransferInfo cancel_transfer(Container& container, std::string_view id, bool dry_run,
                              const Context& context);
 

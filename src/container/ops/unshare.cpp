@@ -37,8 +37,8 @@ fs::path in_real_folder(const fs::path& path) {
   return fs::weakly_canonical(path.parent_path(), error) / path.filename();
 }
 
-// Whether this is a hard link to a version's file, in any container above it. One that has been
-// renamed is known by being read-only.
+// Whether this is a hard link to a version's file, in any container above it. A link that has been
+// renamed is recognized by being read-only.
 bool is_hard_link_to_version(const fs::path& named) {
   std::error_code error;
   const fs::file_status status = fs::status(named, error);
@@ -79,7 +79,7 @@ void replace_link(const fs::path& named) {
     return ::stat(named.c_str(), &now) == 0 && now.st_dev == original.st_dev &&
            now.st_ino == original.st_ino;
   };
-  // Taking turns only saves the others their copies, so a file system with no locks will do.
+  // The lock only saves the other ranks from making copies, so a file system with no locks will do.
   ::flock(stored.get(), LOCK_EX);
   if (!is_still_linked()) return;
 

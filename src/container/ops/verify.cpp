@@ -27,7 +27,7 @@ void note(Verification& report, Damage damage) {
   }
 }
 
-// What cannot be read at all is told by whoever then tries to.
+// Reports repairable faults only. Unreadable data is reported by the read that follows.
 void note(Verification& report, const std::string& version, const std::string& path,
           const Condition& condition) {
   report.repaired_count += condition.mended;
@@ -84,8 +84,8 @@ class Verifier {
     }
   }
 
-  // Railyard's own objects are checked whole, however many files they hold. The files that this
-  // does not vouch for are planned, to be read as a restore reads them.
+  // Railyard's own objects are checked whole, however many files they hold. Files that are not
+  // wholly in readable objects of that kind are added to the plan, to be read as a restore would.
   void check_objects() {
     std::map<std::string_view, std::size_t> numbers;
     std::vector<std::pair<const IndexEntry*, const Extent*>> objects;

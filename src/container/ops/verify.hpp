@@ -11,13 +11,15 @@ namespace railyard {
 void verify_version(Store& store, const VersionRecord& version, Verification& report,
                     Context& context, bool repair = false);
 
-/// Likewise, for a caller that has other work to count. Returns what is still damaged.
+/// Like verify_version(), but leaves the caller's progress counters alone. Returns what is still
+/// damaged.
 std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const Context& context,
                               bool repair);
 
-/// Likewise for a pool's mirrors of the catalogue, which comes before all versions.
+/// Checks, and with `repair` restores, a pool's mirrors of the catalogue. Call it before verifying
+/// the versions.
 void verify_catalogue(const Container& container, Verification& report, bool repair);
-/// And for those of the log, which comes after them.
+/// Checks, and with `repair` restores, a pool's mirrors of the log. Call it after the versions.
 void verify_log(const Container& container, Verification& report, bool repair);
 
 }  // namespace railyard

@@ -105,14 +105,16 @@ bool is_same_place(const std::string& left, const std::string& right) {
   return left == right || std::filesystem::equivalent(left, right, unknown);
 }
 
-// A copy of a pool's own location has its id and its targets. One that was moved keeps them.
+// Whether `pool` is a copy of another pool, which still owns the marker's target. A copy has the
+// same id and targets as its original. A pool that was only moved keeps its targets.
 bool is_the_originals(EngineUse& engine, const Marker& marker, const Pool& pool) {
   if (is_same_place(marker.location, pool.location.text())) return false;
   const auto original = find_pool(engine, Location::parse(marker.location));
   return original && original->id == pool.id;
 }
 
-// They would be taken for mirrors: closed to changes, and removed with a container of their name.
+// Containers on a new target would be taken for mirrors: closed to changes, and removed together
+// with the pool's container of the same label.
 void refuse_containers_in(Store& target) {
   if (has_pool_record(target)) {
     fail(ErrorKind::conflict, "{} is a pool; give the target a folder of its own",
@@ -124,7 +126,7 @@ void refuse_containers_in(Store& target) {
        target.locate(""), labels.front());
 }
 
-// A repair rebuilds from copies and parity. It moves nothing that has neither.
+// A repair rebuilds from copies and parity, so data that has neither would stay on the old target.
 void refuse_to_strand_data(EngineUse& engine, const Pool& pool, std::uint32_t number,
                            const PoolTarget& fresh) {
   for (const std::string& label : labels_in(engine, pool)) {
@@ -325,8 +327,8 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
     next.operations.push_back(fmt::format("replace target {}", number));
   });
   log.leave_hint();
-  // Whoever is still writing there stops. With other endpoints alone, it may be the very same
-  // place.
+  // Removing the old target's marker stops whoever is still writing there. If only the endpoints
+  // changed, old and new may be the same place, so the marker stays.
   if (old_is_up && before.targets[number - 1].location != target.location) {
     try_to(engine.context(), "retire the old target",
            [&] { open_target(engine, before, number)->remove({std::string(Pool::marker)}); });
@@ -372,7 +374,7 @@ std::vector<std::string> labels_in(Store& root) {
           !is_empty_folder(root, std::string(folder).append(layout::log)))
         labels.emplace_back(without_slash(folder));
     } catch (const Error& error) {
-      // Such as lost+found.
+      // A folder that may not be read, such as lost+found, is skipped.
       if (error.kind() != ErrorKind::denied) throw;
     }
   }

@@ -205,7 +205,7 @@ class PooledStore final : public Store {
     }
 
     void keep(const FileSpec& file) override {
-      // Its writer may not have lived to mirror it either.
+      // The file's writer may have died before mirroring it, too.
       if (const Numbers mirrors = store_.mirrors_of(file.key); !mirrors.empty()) {
         if (const auto bytes = store_.get(file.key)) store_.mirror(mirrors, file.key, *bytes);
       }
@@ -235,7 +235,7 @@ class PooledStore final : public Store {
     struct Outlet {
       Store* store = nullptr;
       std::unique_ptr<Writer> writer;
-      bool has_data = false;  ///< And not mirrors alone.
+      bool has_data = false;  ///< False if only mirrors were written.
     };
 
     Writer& writer_for(std::uint32_t number, bool is_data) {
@@ -255,7 +255,7 @@ class PooledStore final : public Store {
     std::map<std::uint32_t, Outlet> outlets_;
   };
 
-  // The pool decides whom the very first file is for.
+  // Loads the pool before the first write, since the pool's Unix group applies to every file.
   void learn_group() {
     if (!location_.bucket) pool();
   }
@@ -321,7 +321,7 @@ class PooledStore final : public Store {
     return mirrors;
   }
 
-  // A target that has gone since it was probed needs no mirror either.
+  // Ignores a failure to write a mirror if the target has become disabled since it was probed.
   void unless_gone(std::uint32_t number, const std::function<void()>& write) {
     try {
       write();
@@ -340,7 +340,8 @@ class PooledStore final : public Store {
     });
   }
 
-  // A target's folder looks just like the container, and a repair would believe its records.
+  // Refuses to append to a target's mirror of the log. The mirror looks just like the container,
+  // and a repair would believe the new records.
   void refuse_if_mirror() {
     if (is_no_mirror_ || location_.is_root() || pool() != nullptr) return;
     const auto parent = engine_.open(location_.parent());
@@ -356,7 +357,8 @@ class PooledStore final : public Store {
          parent->locate(""));
   }
 
-  // Otherwise a reader would find no version, and a writer would begin a new log over the mirrors.
+  // Throws if the log is gone but a target has mirrors of it. Otherwise a reader would find no
+  // version, and a writer would begin a new log over the mirrors.
   void refuse_if_lost() {
     for (Store* target : with_targets()) {
       if (target == this || !target->is_enabled()) continue;
@@ -369,8 +371,9 @@ class PooledStore final : public Store {
     }
   }
 
-  // As it is when the pool's own location has come back from a backup. A clean-up would then take
-  // the later versions for strays. A record is mirrored only after it is written here.
+  // Throws if a target has a later record than the container's own location, as after that location
+  // was restored from a backup. Garbage collection would take the later versions for orphans. A
+  // mirror is never ahead otherwise, since a record is mirrored only after it is written.
   void refuse_if_behind(const Sources& targets) {
     const std::uint64_t newest = newest_read_;
     if (newest == 0) return;
@@ -386,7 +389,7 @@ class PooledStore final : public Store {
       }
     });
     std::erase(continued, "");
-    // A target that was away may have the log of a container that has been destroyed since.
+    // A target that was disabled may have the log of a container that has been destroyed since.
     if (!continued.empty() && !home().get(layout::record(newest + 1)) &&
         std::ranges::count(continued, container_of(home(), newest)) > 0) {
       fail(ErrorKind::damaged,

@@ -9,14 +9,14 @@ namespace railyard {
 
 struct Pool;
 
-/// The store of the container at a location. It must not outlive the use.
+/// Opens the store of the container at a location. It must not outlive `engine`.
 ///
 /// If the location's parent is a pool, keys made by layout::on_target() lead to the pool's targets,
 /// and records and shards are mirrored to every target that is enabled before they count as
-/// written. The pool is looked for only when that matters.
+/// written. The pool is looked up when it is first needed.
 std::unique_ptr<Store> open_container_store(EngineUse& engine, const Location& location);
 
-/// Null unless the store came from open_container_store(), and is in a pool.
+/// The store's pool. Null unless the store came from open_container_store(), and is in a pool.
 const Pool* pool_of(Store& store);
 
 /// The container's own location, with nothing routed or mirrored.

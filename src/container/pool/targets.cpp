@@ -32,13 +32,13 @@ std::vector<Store*> Targets::current() {
   const std::unique_lock turn(probing_, std::try_to_lock);
   if (turn && !states_.empty() && engine_.context().runtime.now() - probed_ >= probed_every) {
     try {
-      // Only the caller who has the turn changes it.
+      // Only the holder of `probing_` changes `pool_`, so reading it needs no `mutex_` here.
       if (auto changed = pool_if_changed(engine_, pool_)) {
         const std::lock_guard lock(mutex_);
         pool_ = std::move(*changed);
       }
     } catch (const Error& error) {
-      // Reads need only the targets.
+      // Go on without the pool's log: reads need only the targets.
       if (error.kind() == ErrorKind::cancelled) throw;
     }
     probe_all();
@@ -118,7 +118,8 @@ void Targets::probe(std::uint32_t number) {
   lock.lock();
   State& state = states_[number - 1];
   const bool was_disabled = state.problem.has_value();
-  // A folder that has been filled anew needs a new store too: the old one has the old folders open.
+  // A changed marker needs a new store too: the folder was refilled, and the old store has the old
+  // folders open.
   if (state.store != nullptr && was_disabled == found.problem.has_value() &&
       state.place == found.place && (was_disabled || state.marker == found.marker)) {
     found.store = state.store;
@@ -131,7 +132,7 @@ void Targets::probe(std::uint32_t number) {
     found.store = stores_.emplace_back(open_target(engine_, pool, number, label_)).get();
   }
   found.store->has_timed_out = false;
-  // A watch takes the lock, so it must end outside it.
+  // The old state's watch task takes `mutex_`, so it must be destroyed outside the lock.
   const State before = std::exchange(state, found);
   lock.unlock();
 
@@ -147,7 +148,7 @@ void Targets::watch(std::uint32_t number) {
   auto& task = states_[number - 1].watch;
   if (task) return;
   task = engine_.context().runtime.start([this, number, pool = pool_](const std::stop_token& stop) {
-    // A use of its own, so that this task's end, and nothing else, stops its requests.
+    // The task has an EngineHandle of its own, so that only its own stop token stops its requests.
     Tally tally;
     EngineUse own(engine_.config(), tally, stop, [](std::string_view) {});
     while (probe_target(own, pool, number)) own.context().runtime.sleep(probed_every, stop);

@@ -15,17 +15,19 @@ class Targets {
  public:
   Targets(EngineUse& engine, Pool pool, std::string label);
 
-  /// In order, from target 1. Probes them first, unless that was done a moment ago.
+  /// The targets' stores, from target 1 on. Probes them first, unless that was done a moment ago.
   std::vector<Store*> current();
-  /// As of the last probe.
+  /// The targets' stores as of the last probe, with no I/O.
   [[nodiscard]] std::vector<Store*> known() const;
 
-  /// Throws ErrorKind::unavailable if the target is disabled. A folder's is looked at now: a write
-  /// to a file system that is not mounted would succeed, and be hidden by the next mount.
+  /// The store to write to. Throws ErrorKind::unavailable if the target is disabled. A POSIX
+  /// target's marker is checked on each call: a write to a file system that is not mounted would
+  /// succeed, and be hidden by the next mount.
   Store& for_writing(std::uint32_t number);
-  /// After writes. Throws ErrorKind::unavailable unless they have reached the target.
+  /// Call after writing to `written`. Throws ErrorKind::unavailable if a POSIX target has been
+  /// unmounted or replaced meanwhile, so that the writes may not have reached it.
   void confirm(std::uint32_t number, const Store& written);
-  /// Probes it now.
+  /// Whether the target is disabled. One that was enabled is probed again first.
   bool has_gone(std::uint32_t number);
 
  private:
@@ -33,8 +35,8 @@ class Targets {
     PoolTarget place;
     Store* store = nullptr;
     std::optional<std::string> problem;
-    Fingerprint marker;  ///< In a file system.
-    /// Its last probe took long to fail, so `watch` makes the next ones, with nobody waiting.
+    Fingerprint marker;  ///< The marker file's; only for a POSIX target.
+    /// The last probe was slow to fail, so `watch` makes the next ones in the background.
     bool is_slow = false;
     std::shared_ptr<Runtime::Task> watch;
   };

@@ -9,7 +9,7 @@
 namespace railyard::axl {
 namespace {
 
-// Seen only by programs that have asked MPI to return its errors.
+// MPI returns an error only if the program has asked it to; by default it aborts.
 void check(int code) {
   if (code == MPI_SUCCESS) return;
   std::string cause(MPI_MAX_ERROR_STRING, '\0');
@@ -18,7 +18,8 @@ void check(int code) {
   throw std::runtime_error("MPI failed: " + cause.substr(0, length) + "; check the communicator");
 }
 
-/// Where each rank's bytes lie among all. Every rank works it out, so that all refuse together.
+/// The counts and offsets for MPI_Gatherv and MPI_Scatterv. Every rank computes them, so that all
+/// throw together if the total is too large.
 struct Layout {
   explicit Layout(const std::vector<std::uint64_t>& sizes) {
     for (const std::uint64_t size : sizes) {
@@ -82,7 +83,7 @@ class Ranks final : public Group {
   }
 
  private:
-  // MPI would abort the job for any of these.
+  // Throws where MPI would abort the job: for a null communicator, or if MPI is not running.
   [[nodiscard]] MPI_Comm comm() const {
     int initialized = 0;
     int finalized = 0;

@@ -34,13 +34,15 @@ int with_transfer(const Group& group, int id, const std::function<void(Transfer&
   });
 }
 
-// One rank's own call says nothing of the others, and so leaves a shared state file alone.
+// A non-collective call does not know the other ranks' stages, so it leaves a shared state file
+// alone.
 void record(const Group& group, Transfer& transfer, Stage stage, std::vector<Share> shares = {}) {
   if (transfer.identity.shared && !group.is_collective()) return;
   agree(group, [&] { transfer.record(stage, std::move(shares)); });
 }
 
-// With as many ranks as before, each gets back the files that it added.
+// Divides the recorded file lists among the ranks. With as many ranks as before, each gets back the
+// files that it added.
 std::vector<std::string> deal(const State& state, std::size_t ranks) {
   std::vector<std::string> hands;
   for (std::size_t rank = 0; rank < ranks; ++rank) {
@@ -111,7 +113,7 @@ void start(const Group& group, Transfer& transfer, bool resuming) {
   const bool sees_all = group.is_collective() || !transfer.identity.shared;
   agree(group, [&] {
     if (!resuming) transfer.require_undispatched();
-    // Its files were lost with the job that added them, so success would be a lie.
+    // The list of files died with the job that added them, so reporting success would be wrong.
     if (all_new && all_empty && (resuming || (sees_all && transfer.identity.reloaded))) {
       refuse("transfer '{}' has no files on record; add them again", transfer.identity.name);
     }
@@ -219,7 +221,7 @@ int release(const Group& group, int id) noexcept {
 int stop(const Group& group) noexcept {
   return code_of([&] {
     Library::Transfers transfers;
-    // No state file goes until every rank has freed what it held.
+    // No state file is removed until every rank has cancelled its transfers.
     agree(group, [&] {
       transfers = Library::current().transfers();
       for (const auto& [id, transfer] : transfers) transfer->interrupt();

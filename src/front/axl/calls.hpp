@@ -3,8 +3,8 @@
 #include "front/axl/group.hpp"
 #include "railyard/export.hpp"
 
-// AXL's calls, each written once: those of axl.h are the collective ones in a group of one. They
-// return what the C calls return. Exported for the library that links MPI, and for no one else.
+// The implementation of AXL's calls. Those of axl.h are the collective calls on a group of one.
+// They return what the C calls return. They are exported only for the library that links MPI.
 namespace railyard::axl {
 
 RAILYARD_API int init(const Group& group) noexcept;

@@ -52,7 +52,7 @@ void compare(const std::vector<std::vector<Copy>>& ranks) {
               : disks.begin()->second;
       const bool same_source =
           first.copy->source == copy.source && first.copy->source_disk == copy.source_disk;
-      // A rank's own clashes are refused when it copies.
+      // Conflicts among one rank's own files are refused later, by its copy.
       if (first.rank == rank || same_source) continue;
       refuse("{} of rank {} and {} of rank {} would both land on {}; give each a name of its own",
              first.copy->source, first.rank, copy.source, rank, copy.destination);

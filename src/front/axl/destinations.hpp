@@ -5,8 +5,8 @@
 
 namespace railyard::axl {
 
-/// Collective. Fails on all ranks if two would copy different files to one. Equal paths are
-/// different destinations only on the own disks of different machines.
+/// Collective. Fails on all ranks if two ranks would copy different files to one destination. Equal
+/// paths are different destinations only if they are on the local disks of different machines.
 void refuse_shared_destinations(const Group& group, const std::vector<Share>& own);
 
 }  // namespace railyard::axl

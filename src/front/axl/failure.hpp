@@ -15,11 +15,11 @@ template <class... Args>
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Returns whether the step ran without an exception, which it prints.
+/// Runs the step and returns whether it succeeded. Prints its error, unless agree() has done so.
 bool attempt(const std::function<void()>& step) noexcept;
 
-/// Runs a step that involves no other rank. If it fails on any rank it throws on all, so that none
-/// is left waiting in the next exchange. The cause is printed once, where it arose.
+/// Collective. Runs a step that makes no collective call. If it fails on any rank, all ranks throw,
+/// so that none is left waiting in the next exchange. Each rank that failed prints its error.
 void agree(const Group& group, const std::function<void()>& step);
 
 }  // namespace railyard::axl

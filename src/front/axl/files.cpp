@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Paths below a folder. A file is a single empty path.
+/// Paths relative to a source folder. A source that is a file has the single path "".
 using Names = std::vector<std::string>;
 
 std::string joined(const std::string& folder, const std::string& name) {
@@ -57,7 +57,8 @@ Names files_at(const Client& client, const std::string& source) {
   return {""};
 }
 
-// A prefix does not count just because it has objects: other ranks may be putting them there.
+// Whether the source goes inside the destination, under its base name. An S3 prefix does not count
+// as a folder just because it has objects: other ranks may be putting them there.
 bool takes_base_name(const std::string& destination, bool source_is_file) {
   if (is_s3(destination)) {
     const bool is_bucket =

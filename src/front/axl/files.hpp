@@ -10,7 +10,7 @@ namespace railyard::axl {
 
 inline bool is_s3(std::string_view location) { return location.starts_with("s3://"); }
 
-/// The files that AXL_Add means by a source and a destination. Paths are absolute, since a
+/// Expands AXL_Add's source and destination into pairs of files. The paths are absolute, since a
 /// restarted job may have another working folder.
 std::vector<FilePair> files_meant(const Client& client, const std::string& source,
                                   const std::string& destination);

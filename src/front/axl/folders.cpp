@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Between ranks, each path ends in a NUL.
+// Splits a list that ranks exchange, in which each path ends in a NUL.
 std::vector<std::string> paths_in(const std::string& list) {
   std::vector<std::string> paths;
   std::istringstream stream(list);
@@ -46,7 +46,7 @@ std::string missing_folders(const std::vector<Share>& shares, bool may_make) {
   return missing;
 }
 
-// A folder goes to a rank that needs it, since it may be local to that rank's node.
+// Assigns each folder to the first rank that needs it, since it may be local to that rank's node.
 std::vector<std::string> without_repeats(std::vector<std::string> lists) {
   std::set<std::string> taken;
   for (std::string& list : lists) {
@@ -57,7 +57,7 @@ std::vector<std::string> without_repeats(std::vector<std::string> lists) {
   return lists;
 }
 
-// Its parent is missing still if a rank of another node made it, on that node.
+// The parent may still be missing, if the rank that created it did so on another node's local disk.
 void make_folder(const fs::path& folder) {
   if (::access(folder.parent_path().c_str(), F_OK) != 0 && errno == ENOENT) {
     make_folder(folder.parent_path());

@@ -7,8 +7,9 @@
 
 namespace railyard::axl {
 
-/// Makes the folders that any rank's destinations lack, each once, or refuses if it `may_make`
-/// none. On a parallel file system even a mkdir that fails locks the parent folder.
+/// Collective. Creates the missing folders of all ranks' destinations, or fails if there are any
+/// and `may_make` is false. Only one rank creates each, because on a parallel file system even a
+/// failed mkdir locks the parent folder.
 void prepare_folders(const Group& group, const std::vector<Share>& shares, bool may_make);
 
 }  // namespace railyard::axl

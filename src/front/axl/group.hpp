@@ -15,7 +15,7 @@ class Group {
   [[nodiscard]] virtual bool is_collective() const = 0;
   [[nodiscard]] virtual std::size_t rank() const = 0;
   [[nodiscard]] virtual std::size_t size() const = 0;
-  /// Whether it holds on every rank. Also a barrier.
+  /// Whether `holds` is true on every rank. Also a barrier.
   [[nodiscard]] virtual bool all(bool holds) const = 0;
   /// Rank 0 gets every rank's bytes; the others get nothing.
   [[nodiscard]] virtual std::vector<std::string> gather(const std::string& bytes) const = 0;

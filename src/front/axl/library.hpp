@@ -15,13 +15,13 @@ class Library {
  public:
   using Transfers = std::map<int, std::shared_ptr<Transfer>>;
 
-  /// A forked child has one of its own, which starts closed.
+  /// The process's instance. A forked child gets its own, which starts closed.
   static Library& current();
 
   void open();
   void close();
 
-  /// These throw while it is closed.
+  /// These three throw if the library is closed.
   [[nodiscard]] Setup setup() const;
   [[nodiscard]] Transfers transfers() const;
   [[nodiscard]] std::shared_ptr<Transfer> find(int id) const;

@@ -7,8 +7,9 @@
 
 namespace railyard::axl {
 
-/// Holds a mutex with signals blocked. AXL's callers cancel from signal handlers, which must not
-/// find their own thread holding it. A thread started meanwhile takes no signals at all.
+/// Holds a mutex with all signals blocked. AXL's callers cancel from signal handlers, which would
+/// deadlock if their own thread held the mutex. A thread started under it keeps all signals
+/// blocked.
 class Lock {
  public:
   explicit Lock(std::mutex& mutex) : mutex_(mutex) {

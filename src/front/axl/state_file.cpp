@@ -53,7 +53,7 @@ void check(bool worked, std::string_view action, const std::string& path) {
   refuse("cannot {} {}: {}; check the path and its file system", action, path, cause);
 }
 
-// One name for every attempt, so that killed writers leave no more than one file behind.
+// The name is fixed, so that killed writers leave at most one temporary file behind.
 std::string draft_of(const std::string& path) { return path + ".new"; }
 
 }  // namespace
@@ -122,7 +122,7 @@ void remove_state_file(const std::string& path) {
 void sync_folder_of(const std::string& path) {
   const std::string folder = std::filesystem::path(path).parent_path();
   const File handle(std::fopen(folder.c_str(), "re"), std::fclose);
-  // A drop box may be written but not read, and then cannot be synced.
+  // A folder that is writable but not readable cannot be opened, and so cannot be synced.
   if (!handle && (errno == EACCES || errno == ENOENT)) return;
   check(handle && ::fsync(::fileno(handle.get())) == 0, "sync", folder);
 }

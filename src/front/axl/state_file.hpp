@@ -9,11 +9,11 @@
 
 namespace railyard::axl {
 
-/// The files that one rank added. Whoever takes them over keeps them together, since the list is
-/// what finds their bookkeeping.
+/// The files that one rank added. A rank that takes them over must copy them as the same list,
+/// because the list identifies the copy's stored progress.
 using Share = std::vector<FilePair>;
 
-/// The numbers are stored.
+/// The state file stores these numbers, so they must not change.
 enum class Stage : std::uint8_t { created = 0, dispatched = 1, finished = 2, cancelled = 3 };
 
 /// What a restarted job must know of a transfer. Progress is kept in the destination, not here.
@@ -28,13 +28,13 @@ std::string encode(const State& state);
 /// Throws if the bytes are not as encode() made them. `source` names them in the message.
 State decode(const std::string& bytes, const std::string& source);
 
-/// Nothing only if there is no such file.
+/// Returns nothing only if the file does not exist. Throws for any other failure.
 std::optional<State> read_state_file(const std::string& path);
 /// Durable on return. A crash leaves the old file or the new.
 void write_state_file(const std::string& path, const State& state);
 void remove_state_file(const std::string& path);
 
-/// Makes it durable that an absolute path exists, or that it does not.
+/// Syncs the parent folder of an absolute path, so that the path's creation or removal is durable.
 void sync_folder_of(const std::string& path);
 
 }  // namespace railyard::axl

@@ -26,7 +26,7 @@ class Transfer {
     bool reloaded = false;
   };
 
-  /// `own` has this process's shares. `recorded` is what the state file says, or is to say.
+  /// `own` has this process's files. `recorded` is what the state file holds, or is to hold.
   Transfer(Setup its_setup, Identity its_identity, State own, State recorded);
 
   const Setup setup;
@@ -35,22 +35,23 @@ class Transfer {
   [[nodiscard]] State state() const;
   [[nodiscard]] Stage stage() const;
   [[nodiscard]] bool is_running() const;
-  /// These throw if it is not so.
+  /// These throw unless the transfer is in the state that they name.
   void require_undispatched() const;
   void require_started() const;
   void require_ended() const;
 
   void add(const Share& files);
-  /// Copies on a thread of its own, unless it is doing so already or has finished.
+  /// Starts the copy on a thread of its own, unless the copy is running or has finished.
   void start();
-  /// Throws what the copy threw.
+  /// Waits for the copy. Throws its error, or throws if the transfer was cancelled.
   void wait() const;
   /// Stops the copy, and leaves its work for a later start.
   void interrupt();
   /// Stops the copy, and frees its work. Does nothing before the first start.
   void cancel();
 
-  /// Updates the state file, if this process keeps it. Shares that are not given stay as they were.
+  /// Updates the state file, if this process keeps it. An empty `files_of_ranks` leaves the
+  /// recorded files as they were.
   void record(Stage stage, std::vector<Share> shares = {});
   void remove_record();
 
@@ -61,7 +62,8 @@ class Transfer {
   State own_;
   State recorded_;
   Monitor monitor_;
-  std::shared_future<void> outcome_;  ///< Of the last start, if there was one.
+  /// The result of the latest start(). Not valid before the first.
+  std::shared_future<void> outcome_;
 };
 
 }  // namespace railyard::axl

@@ -8,7 +8,7 @@
 namespace railyard::cli {
 namespace {
 
-// The build runs these, and installs what they print.
+// A hidden command that prints a generated file. The build runs it, and installs the output.
 template <std::string (*generate)(std::span<const Command>)>
 Command generator(std::string_view name) {
   return {.name = name, .run = [](const Arguments&, Context& context) {

@@ -6,7 +6,7 @@
 
 namespace railyard::cli {
 
-/// In the order in which the help lists them.
+/// Every command, hidden ones too, in the order in which the help lists them.
 std::vector<Command> all_commands();
 
 }  // namespace railyard::cli

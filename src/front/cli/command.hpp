@@ -15,7 +15,7 @@ namespace railyard::cli {
 
 class Context;
 
-/// A flag of one command. Those that all commands take follow from Settings::all().
+/// A flag of one command. The settings' flags, which all commands take, come from Settings::all().
 struct Flag {
   std::string_view name;         ///< "dry-run" is --dry-run.
   std::string_view placeholder;  ///< Empty for a switch.
@@ -40,7 +40,7 @@ struct Arguments {
     return has(flag) ? values(flag).back() : std::string{};
   }
 
-  /// Nothing if the flag was not given.
+  /// Nothing if the flag was not given. Throws ErrorKind::invalid unless it is a whole number.
   [[nodiscard]] std::optional<std::uint64_t> count(std::string_view flag) const {
     if (!has(flag)) return std::nullopt;
     const std::string text = value(flag);
@@ -54,7 +54,7 @@ struct Arguments {
 
 inline constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max();
 
-/// All there is to a command: its parsing and its help follow from this declaration.
+/// The declaration of a command, from which its parsing and its help are generated.
 struct Command {
   std::string_view name;      ///< One word or two: "save", "net show".
   std::string_view operands;  ///< As the usage line shows them.

@@ -82,7 +82,8 @@ bool is_on(const CLI::App& parser, const Flag& flag) {
   return given(parser, flag) == std::vector<std::string>{"1"};
 }
 
-// CLI11's own positionals would split a file named "[a,b]" in two, so operands are its leftovers.
+// CLI11's positional arguments would split a file named "[a,b]" in two, so the operands are taken
+// from the words that it leaves unparsed.
 std::vector<std::string> operands_of(const CLI::App& parser, const Command& command) {
   std::vector<std::string> operands;
   bool flags_ended = false;
@@ -123,7 +124,7 @@ Arguments arguments_of(const CLI::App& parser, const Command& command) {
   return arguments;
 }
 
-// Those of the settings, but for any that the command takes in a way of its own.
+// A flag for each setting, except where the command declares its own flag of the same name.
 std::vector<Flag> setting_flags(const Command* command) {
   std::vector<Flag> flags;
   for (const SettingInfo& setting : Settings::all()) {
@@ -168,7 +169,7 @@ Invocation parse_command_line(std::vector<std::string> words, std::span<const Co
   }
 
   try {
-    std::ranges::reverse(words);  // CLI11 takes them from the back.
+    std::ranges::reverse(words);  // CLI11 consumes the words from the back.
     parser.parse(words);
     return interpret(parser, command, commands);
   } catch (const CLI::ParseError& error) {

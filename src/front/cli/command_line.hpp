@@ -10,14 +10,15 @@
 namespace railyard::cli {
 
 struct Invocation {
-  const Command* command = nullptr;  ///< Null if all that is asked for is `text`.
+  const Command* command = nullptr;  ///< Null if only `text` is to be printed.
   std::string text;                  ///< Help, or the version.
   Arguments arguments;
   Settings settings;
   bool json = false;
 };
 
-/// Flags may stand anywhere before a "--". Throws ErrorKind::invalid.
+/// Parses the words after the program's name. Flags may stand anywhere before a "--". Throws
+/// ErrorKind::invalid for bad usage.
 Invocation parse_command_line(std::vector<std::string> words, std::span<const Command> commands);
 
 }  // namespace railyard::cli

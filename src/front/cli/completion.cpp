@@ -44,7 +44,7 @@ constexpr std::string_view completer = R"bash(
 complete -o default -F _railyard railyard
 )bash";
 
-// A flag that takes a value ends in "=".
+// Lists the flags for the script. A flag that takes a value ends in "=".
 std::string words_of(const auto& flags) {
   std::string words;
   for (const auto& flag : flags) {

@@ -7,7 +7,7 @@
 
 namespace railyard::cli {
 
-/// A script that completes commands and their flags, and leaves all else to bash's file names.
+/// A bash script that completes commands and flags. Other words are completed as file names.
 std::string bash_completion(std::span<const Command> commands);
 
 }  // namespace railyard::cli

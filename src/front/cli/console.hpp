@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-// Standard error: messages, and below them, on a terminal, one status line that is redrawn in
-// place. For any thread. Failures to write are ignored, for there is nowhere to report them.
+// Writes to standard error: messages, and below them, on a terminal, one status line that is
+// redrawn in place. Thread-safe. Write errors are ignored, as there is nowhere to report them.
 namespace railyard::cli::console {
 
 /// Prints "railyard: MESSAGE", made printable.

@@ -12,7 +12,7 @@
 namespace railyard::cli {
 namespace {
 
-/// The value that goes with one of two flags that exclude each other, or the usual one.
+/// Returns the value of whichever of two mutually exclusive flags is given, or else `usual`.
 template <class Value>
 Value choice_of(const Arguments& arguments, Value usual, std::pair<const char*, Value> first,
                 std::pair<const char*, Value> second) {

@@ -14,7 +14,7 @@
 namespace railyard::cli {
 namespace {
 
-// The client refuses a value that is neither on nor off.
+// Need not validate: the Client's constructor rejects a value that is neither on nor off.
 bool is_on(const Settings::Value& value) {
   return std::ranges::any_of(std::array{"1", "true", "yes", "on"}, [&](const char* word) {
     return ::strcasecmp(value.text.c_str(), word) == 0;

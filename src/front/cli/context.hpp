@@ -10,7 +10,7 @@
 
 namespace railyard::cli {
 
-/// What a command works with: the client, and the way that the user wants to be told.
+/// What a command works with: the client, the settings, and output that obeys --json and --quiet.
 class Context {
  public:
   Context(const Settings& settings, bool json, Output& output);
@@ -19,7 +19,7 @@ class Context {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] bool json() const { return json_; }
 
-  /// Makes a call that takes a Monitor, with a progress bar if somebody is watching.
+  /// Calls `call` with a Monitor. Shows a progress bar on a terminal, unless --quiet is set.
   template <class Call>
   [[nodiscard]] auto with_progress(const Call& call) const {
     const Monitor monitor = next_monitor();
@@ -28,7 +28,7 @@ class Context {
     return call(monitor);
   }
 
-  /// Prints what the user asked to see, as it is.
+  /// Writes the bytes to standard output unchanged, even with --quiet.
   void print(std::string_view bytes) { output_->write(bytes); }
 
   /// Prints one line, made printable, unless --quiet is set.
@@ -37,7 +37,7 @@ class Context {
   /// Prints one line on standard error, unless --quiet is set.
   void notice(std::string_view line) const;
 
-  /// Prints a transfer's JSON, or a summary line that starts with what was done.
+  /// Prints a transfer's result: as JSON, or as a summary line that starts with `done`.
   void report(std::string_view done, const Summary& summary);
 
  private:

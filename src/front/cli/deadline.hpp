@@ -9,8 +9,8 @@
 
 namespace railyard::cli {
 
-/// Cancels a call at a given time. If the call is stuck, as on a dead file system, and does not
-/// return within seconds of that, this ends the process with the error.
+/// Cancels `monitor` at `time`, unless this object is destroyed first. If the cancelled call is
+/// stuck for a few seconds more, as on a dead file system, prints `error` and exits the process.
 class Deadline {
  public:
   Deadline(Instant time, const Monitor& monitor, const Error& error);

@@ -52,7 +52,7 @@ void cp(const Arguments& arguments, Context& context) {
 constexpr Flag name_flag{"name", "NAME", "Look into this version of a container"};
 constexpr Flag newest_flag{"newest", "", "Look into the newest version of a container"};
 
-// Nothing if plain files are meant.
+// The version that --name or --newest selects. Nothing if neither is given, for plain files.
 std::optional<BrowseOptions> version_of(const Arguments& arguments) {
   if (!arguments.has("name") && !arguments.has("newest")) return std::nullopt;
   if (arguments.has("name") && arguments.has("newest")) {

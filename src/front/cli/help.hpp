@@ -43,7 +43,7 @@ inline constexpr auto exit_codes = std::to_array<ExitCode>({
 
 /// "-r, --recursive", or "--name NAME".
 std::string usage_of(const Flag& flag);
-/// With its default.
+/// A setting's help text, followed by its default value if it has one.
 std::string help_of(const SettingInfo& setting);
 
 std::string overview_help(std::span<const Command> commands);

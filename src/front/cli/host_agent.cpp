@@ -26,7 +26,7 @@ constexpr std::size_t most_message_bytes = 4 * kib;
 
 void send(std::string_view lines) { write_unless_stopped(STDOUT_FILENO, lines); }
 
-// Waits for that long, unless the reader of standard output has gone.
+// Waits up to `wait_ms`. True if standard output has lost its reader, or a stop signal has come.
 bool is_abandoned(int wait_ms) {
   pollfd output{.fd = STDOUT_FILENO};
   return ::poll(&output, 1, wait_ms) > 0 || stop_signal() != 0;
@@ -40,7 +40,8 @@ std::string tail_of(const Descriptor& file, std::size_t most_bytes) {
   return text;
 }
 
-// It writes to files, in a session of its own, so a daemon that it leaves behind holds up nobody.
+// The worker process. It has its own session, and writes to files rather than pipes, so a daemon
+// that it leaves behind blocks nobody.
 class Worker {
  public:
   Worker(const launch::Order& order, const Environment& environment)
@@ -96,7 +97,8 @@ class Worker {
   Duration cpu_time_{-1};
 };
 
-// The hosts that this agent starts. If it cannot, its own starter takes them back when it ends.
+// Starts agents on this agent's other hosts, and forwards their heartbeats and reports. If the
+// relay fails, the process that started this agent retries those hosts once the agent has exited.
 class Relay {
  public:
   Relay(launch::Order order, const Environment& environment) {
@@ -130,7 +132,7 @@ void serve(const Arguments& arguments, Context& context) {
   const std::string sender = launch::sender_of(order, environment);
   environment.erase(std::string(launch::order_variable));
   for (const auto& [name, value] : order.environment) environment[name] = value;
-  // Operands are absolute, so a host that lacks the folder can do without it.
+  // Operands are absolute paths, so the worker can run on a host that lacks the working folder.
   [[maybe_unused]] const int moved = ::chdir(order.folder.c_str());
 
   Worker worker(order, environment);

@@ -4,8 +4,8 @@
 
 namespace railyard::cli {
 
-/// What a launcher starts on a host. It runs the worker, starts the hosts that it is the relay for,
-/// and reports on standard output. When nobody reads that any more, it stops the worker.
+/// The hidden command that a launcher starts on a host. It runs the worker, starts the hosts that
+/// it relays for, and reports on standard output. If nobody reads that output, it stops the worker.
 Command agent_command();
 
 }  // namespace railyard::cli

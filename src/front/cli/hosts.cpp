@@ -15,7 +15,7 @@
 namespace railyard::cli {
 namespace {
 
-// These tell processes apart, so no worker inherits them.
+// These variables identify one process, so no worker inherits them.
 constexpr auto own_variables =
     std::to_array<const char*>({"RAILYARD_NODE", "RAILYARD_RANK", "RAILYARD_SIZE"});
 
@@ -27,7 +27,7 @@ Environment without_own(Environment environment) {
 Environment travelling_variables(const Settings& settings) {
   Environment variables = settings.environment();
   std::erase_if(variables, [](const auto& variable) {
-    // Relays run pdsh too.
+    // PDSH_* is forwarded because relaying agents run pdsh too.
     return std::ranges::none_of(std::array{"RAILYARD_", "S3_", "AWS_", "PDSH_"},
                                 [&](const char* stem) { return variable.first.starts_with(stem); });
   });

@@ -8,8 +8,8 @@
 #include "command.hpp"
 #include "launch/report.hpp"
 
-// Runs a command of this executable once on each of many hosts. A command that wants to declares
-// the two flags, and calls run_on_hosts() if uses_hosts().
+// Runs a command of this executable once on each of many hosts. To support this, a command declares
+// hosts_flag and launcher_flag, and calls run_on_hosts() if uses_hosts() is true.
 namespace railyard::cli {
 
 inline constexpr Flag hosts_flag{.name = "hosts",
@@ -24,12 +24,13 @@ bool uses_hosts(const Arguments& arguments);
 /// A path made absolute, for a worker's command line. An s3:// location stays as it is.
 std::string absolute_location(const std::string& location);
 
-/// The workers get these `words`, this process's settings and working folder, and its RAILYARD_*,
-/// S3_* and AWS_* variables. A host may get two, so the command must bear being repeated. It may
-/// leave a daemon behind, which lives on unless the scheduler ends it with the step.
+/// Starts a worker on each host, with `words` as its arguments, and with this process's settings,
+/// working folder, and RAILYARD_*, S3_*, AWS_* and PDSH_* variables. A host may get two workers, so
+/// the command must be idempotent. A daemon that a worker leaves behind lives on, unless the job
+/// scheduler kills it when the job step ends.
 ///
-/// Returns a report for each host, in the list's order, at the deadline if not before. Throws for
-/// a bad list, a launcher that cannot start, or a signal.
+/// Returns a report for each host, in the list's order. Workers that still run at `deadline` are
+/// stopped. Throws for a bad host list, a launcher that cannot start, or a stop signal.
 std::vector<launch::HostReport> run_on_hosts(const Arguments& arguments, const Settings& settings,
                                              std::vector<std::string> words,
                                              std::optional<Instant> deadline = {});

@@ -39,7 +39,7 @@ Json time_or_null(const std::optional<Timestamp>& time) {
   return time ? Json(format_time(*time)) : Json();
 }
 
-// JSON cannot hold a name that is not UTF-8, so its exact bytes go beside it, in KEY_hex.
+// JSON cannot hold a name that is not UTF-8, so such a name's exact bytes are added as KEY_hex.
 void put_name(Json& object, const std::string& key, const std::string& name) {
   if (is_utf8(name)) {
     object[key] = name;

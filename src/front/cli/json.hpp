@@ -8,7 +8,7 @@
 #include "railyard/client.hpp"
 #include "railyard/pools.hpp"
 
-// The documents of --json, as docs/commands.md describes them. Each is ASCII and ends its line.
+// The documents of --json, as docs/commands.md describes them. Each is ASCII and ends in a newline.
 namespace railyard::cli {
 
 std::string to_json(const Summary& summary);
@@ -26,13 +26,13 @@ std::string destroyed_pool_to_json(const std::vector<ContainerInfo>& containers)
 std::string to_json(const NetworkView& view);
 std::string to_json(const NetworkCheck& check);
 std::string to_json(const Halt& halt);
-/// With no hosts, the document of one worker.
+/// If `hosts` is empty, returns the document of a single worker.
 std::string to_json(const Scavenging& scavenging, const std::vector<launch::HostReport>& hosts);
 
-/// Reads a worker's document back. Returns nothing for any other text.
+/// Parses the document of a single scavenge worker. Returns nothing for any other text.
 std::optional<Scavenging> scavenging_from_json(const std::string& document);
 
-/// An array of files, given out piece by piece so that a listing of any length takes no memory.
+/// Produces a JSON array of files one entry at a time, so that a listing takes constant memory.
 class JsonListing {
  public:
   std::string add(const FileInfo& file);

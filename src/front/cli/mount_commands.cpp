@@ -55,7 +55,7 @@ std::string text_of(const Descriptor& file) {
   return std::string(trim(text));
 }
 
-/// Returns what it says that it did, or throws its error.
+/// Runs railyard-fuse and waits for it. Returns its standard output, or throws its error.
 std::string run_fuse_program(Words words, const Context& context) {
   words.insert(words.begin(), fuse_program());
   const Descriptor output = launch::memory_file();
@@ -185,7 +185,7 @@ void mount(const Arguments& arguments, Context& context) {
   }
 }
 
-// One folder that fails does not keep the others from committing.
+// If one folder fails, the others are still committed and unmounted.
 void unmount(const Arguments& arguments, Context& context) {
   refuse_json(context, "unmount");
   std::ranges::for_each(arguments.operands, require_folder);

@@ -40,7 +40,7 @@ void Output::write(std::string_view bytes) {
 
 void Output::close() {
   flush();
-  // Closing a duplicate reports the same errors, and keeps the number from being reused.
+  // Closing a duplicate reports the same errors, and keeps descriptor 1 from being reused.
   const int duplicate = ::dup(STDOUT_FILENO);
   if (duplicate >= 0 && ::close(duplicate) != 0) check(errno);
 }

@@ -6,7 +6,7 @@
 
 namespace railyard::cli {
 
-/// The reader of standard output has gone, as `head` does. That calls for no message.
+/// Thrown when the reader of standard output has exited, as `head` does. No message is printed.
 struct ClosedPipe : std::exception {};
 
 /// Standard output, buffered unless it is a terminal. For one thread. Throws Error or ClosedPipe.
@@ -16,10 +16,10 @@ class Output {
 
   void write(std::string_view bytes);
 
-  /// Flushes, and closes, which is when a network file system reports a full disk.
+  /// Flushes, and checks the result of close(2), where a network file system reports a full disk.
   void close();
 
-  /// Hands over what was written before a failure, if that is still possible.
+  /// After a command has failed: writes out what is still buffered, and ignores errors.
   void salvage() noexcept;
 
  private:

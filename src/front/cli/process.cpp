@@ -15,8 +15,8 @@
 namespace railyard::cli {
 namespace {
 
-// Interrupts a blocked write. Threads accept it only while they write, so the library's system
-// calls never see it.
+// Interrupts a blocked write. A thread unblocks this signal only in write_unless_stopped(), so the
+// library's system calls never see it.
 constexpr int nudge = SIGURG;
 constexpr timespec nudge_interval{.tv_nsec = 100'000'000};
 
@@ -55,7 +55,7 @@ void set_handler(int signal, void (*handler)(int)) {
     stop().current.cancel();
   }
 
-  // timeout(1) and some launchers signal the process and then its group: that is one request.
+  // timeout(1) and some launchers signal the process and then its group. Ignore the duplicate.
   const sigset_t echo = set_of({first});
   ::sigtimedwait(&echo, nullptr, &nudge_interval);
 
@@ -66,7 +66,8 @@ void set_handler(int signal, void (*handler)(int)) {
   }
 }
 
-// Were one closed, a data file could get its number, and with it a summary or a notice.
+// If a standard descriptor were closed, a data file could get its number, and summaries or notices
+// would be written into that file.
 void occupy_standard_descriptors() {
   for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
@@ -88,7 +89,7 @@ int write_some(int descriptor, std::string_view& bytes) {
     return 0;
   }
   if (errno != EAGAIN) return errno;
-  // Whoever shares the descriptor has made it non-blocking.
+  // Another process that shares the descriptor has made it non-blocking.
   pollfd writable{.fd = descriptor, .events = POLLOUT};
   return ::poll(&writable, 1, -1) < 0 ? errno : 0;
 }
@@ -99,7 +100,7 @@ void prepare_process() {
   occupy_standard_descriptors();
   raise_open_file_limit();
 
-  // With these ignored the write fails instead, and the failure can be explained.
+  // With these signals ignored, the write returns an error that can be reported.
   set_handler(SIGPIPE, SIG_IGN);
   set_handler(SIGXFSZ, SIG_IGN);
   set_handler(nudge, [](int) {});

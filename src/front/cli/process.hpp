@@ -4,24 +4,24 @@
 
 #include "railyard/monitor.hpp"
 
-// What belongs to the whole process, and so is not the library's to touch: signals and limits.
+// Process-wide state, which the library must not touch: signals and resource limits.
 namespace railyard::cli {
 
 /// Call before any thread starts. From then on SIGINT or SIGTERM cancels the current call, and a
 /// second signal ends the process at once.
 void prepare_process();
 
-/// The monitor for the next call of the library. A signal cancels it, even one that came earlier.
+/// A monitor for the next library call. SIGINT or SIGTERM cancels it, even if it came earlier.
 Monitor next_monitor();
 
-/// SIGINT, SIGTERM, or 0 if neither has come.
+/// The stop signal that was received: SIGINT, SIGTERM, or 0 for none.
 int stop_signal();
 
-/// Writes all the bytes and returns 0, or returns an errno: EINTR if the reader keeps it waiting
-/// after a signal has come.
+/// Writes all the bytes and returns 0, or returns an errno. The errno is EINTR if the write is
+/// blocked by its reader after a stop signal has come.
 int write_unless_stopped(int descriptor, std::string_view bytes);
 
-/// The status that a shell gives to a process that the signal has ended.
+/// The exit status that a shell reports for a process that was killed by `signal`.
 constexpr int exit_code_of(int signal) { return 128 + signal; }
 
 }  // namespace railyard::cli

@@ -22,7 +22,7 @@ constexpr std::chrono::milliseconds redraw_interval{100};
 constexpr std::size_t narrowest_bar = 8;
 constexpr std::size_t widest_bar = 40;
 
-// Speed over the last seconds, so that a rail that fails or heals shows in the time left.
+// Measures speed over a sliding window, so that the time left reacts to a rail failing or healing.
 class Speedometer {
  public:
   double bytes_per_second(std::uint64_t moved_bytes) {
@@ -93,7 +93,7 @@ std::string describe(const Progress& progress, double bytes_per_second, std::siz
                                        time_left(progress.bytes - done, bytes_per_second));
   const RailShares rails = shares_of(progress.rails);
 
-  // The fullest wording that leaves room for a bar.
+  // Use the longest text that leaves room for a bar.
   for (const std::string& text : {percent + size + pace + rails.named, percent + pace + rails.named,
                                   percent + pace + rails.brief, percent + pace}) {
     if (text.size() + narrowest_bar > width) continue;

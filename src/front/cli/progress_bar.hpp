@@ -6,7 +6,7 @@
 
 namespace railyard::cli {
 
-/// Shows a call's progress as the console's status line for as long as it lives.
+/// Shows a monitor's progress in the console's status line, until this object is destroyed.
 class ProgressBar {
  public:
   explicit ProgressBar(const Monitor& monitor);

@@ -147,7 +147,7 @@ std::vector<std::string> worker_words(const Request& request) {
                                  absolute_location(request.container)};
   if (request.options.dry_run) words.emplace_back("--dry-run");
   if (request.options.clean) words.emplace_back("--clean");
-  // For a worker that is cut off, and does not know it.
+  // A worker that has silently lost contact with this process must still stop in time.
   if (request.deadline) words.push_back(fmt::format("--deadline={}", request.time_allowed));
   return words;
 }

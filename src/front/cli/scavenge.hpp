@@ -4,7 +4,7 @@
 
 namespace railyard::cli {
 
-/// `railyard scavenge`: one worker, or with hosts the launch of many.
+/// `railyard scavenge`: runs one worker, or with --hosts or --launcher starts one on each host.
 void scavenge(const Arguments& arguments, Context& context);
 
 }  // namespace railyard::cli

@@ -15,8 +15,9 @@ namespace {
 
 using Fate = ScavengedDataset::Fate;
 
-// A late worker may complete what an early one gave up. What was saved before may be an older
-// dataset of the same name.
+// Which fate wins when workers disagree. `saved` beats `incomplete`, as a late worker may finish
+// what an early one gave up. `saved_before` does not, as it may refer to an older dataset of the
+// same name.
 constexpr std::array best_first{Fate::saved, Fate::incomplete, Fate::saved_before, Fate::would_save,
                                 Fate::not_needed};
 
@@ -48,7 +49,7 @@ void absorb(ScavengedDataset& known, ScavengedDataset seen) {
   }
 }
 
-// Both lists are oldest first.
+// Merges `seen` into `known`. Both lists are ordered oldest first.
 void add_datasets(std::vector<ScavengedDataset>& known, const std::vector<ScavengedDataset>& seen) {
   auto next = known.begin();
   for (const ScavengedDataset& dataset : seen) {
@@ -103,7 +104,7 @@ Scavenging merge_scavengings(const std::vector<launch::HostReport>& hosts) {
 
 std::optional<Error> reason_for_doubt(const std::vector<launch::HostReport>& hosts,
                                       const Scavenging& merged) {
-  const launch::HostReport* failed = nullptr;  // A worker that met an error.
+  const launch::HostReport* failed = nullptr;  // A host whose worker exited with an error.
   const launch::HostReport* absent = nullptr;
   bool any_finished = false;
   for (const launch::HostReport& host : hosts) {
@@ -118,7 +119,7 @@ std::optional<Error> reason_for_doubt(const std::vector<launch::HostReport>& hos
   if (!any_finished) {
     return failure_of(culprit != nullptr ? *culprit : hosts.front(), "no worker finished");
   }
-  // Any one node's cache tells of the whole job, so a dataset's fate covers the absent nodes too.
+  // Each node's cache describes the whole job, so a dataset's fate covers the absent nodes too.
   const bool covered = failed != nullptr ? std::ranges::any_of(merged.datasets, is_written)
                                          : !merged.datasets.empty();
   if (culprit == nullptr || covered) return std::nullopt;

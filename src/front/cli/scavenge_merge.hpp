@@ -7,13 +7,14 @@
 #include "railyard/client.hpp"
 #include "railyard/error.hpp"
 
-// What the reports of many scavengers come to.
+// Combines the reports of many scavenge workers into one result.
 namespace railyard::cli {
 
-/// Each dataset once, with the best fate that any worker saw.
+/// Lists each dataset once, with the best fate that any worker reported, and adds up the totals.
 Scavenging merge_scavengings(const std::vector<launch::HostReport>& hosts);
 
-/// The error, if the hosts that failed may hold data that the others knew nothing of.
+/// Returns an error if no worker finished, or if a host that failed may hold data that the other
+/// hosts knew nothing of.
 std::optional<Error> reason_for_doubt(const std::vector<launch::HostReport>& hosts,
                                       const Scavenging& merged);
 

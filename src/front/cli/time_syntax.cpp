@@ -27,7 +27,7 @@ std::optional<Timestamp> from_local(std::tm fields) {
   return from_epoch(std::mktime(&fields));
 }
 
-// Takes the first format that fits off the front of the text.
+// Parses the start of `text` with the first format that matches, and advances `text` past it.
 bool take(const char*& text, std::initializer_list<const char*> formats, std::tm& fields) {
   return std::ranges::any_of(formats, [&](const char* format) {
     std::tm read = fields;
@@ -85,7 +85,7 @@ std::optional<Timestamp> parse_time(std::string_view text, Timestamp now) {
     return seconds ? from_epoch(static_cast<std::int64_t>(*seconds)) : std::nullopt;
   }
   if (word.find(':') <= 2) return parse_time_of_day(word.c_str(), now);
-  // Seconds since 1970, or 01-02-03, must not pass for a date.
+  // A bare Unix time, or 01-02-03, must not be parsed as a date.
   const std::size_t leading = std::min(word.find_first_not_of(digits), word.size());
   return leading == 4 || leading == 8 ? parse_date(word.c_str()) : std::nullopt;
 }

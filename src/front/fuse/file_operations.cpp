@@ -1,4 +1,5 @@
-// Open files. Locks have no operations here, so the kernel keeps them, for its own node.
+// FUSE operations on open files. There are none for locks, so the kernel handles locks itself, and
+// they hold on this node only.
 
 #include <fcntl.h>
 
@@ -21,8 +22,8 @@ Handle& add_handle(const InodePtr& inode, const File& file, fuse_file_info& info
   return handle;
 }
 
-// The kernel may have the name and the size from before another node's commit. ESTALE makes it look
-// again, but only once, so the second try must do with what it finds.
+// The kernel may have cached the name and the size before another node's commit. ESTALE makes it
+// repeat the lookup and the open, but only once, so the retry must accept the file that it finds.
 File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::Hold& hold) {
   const std::optional<File> opened = inode.file();
   if (!hold.has_path() && opened) return *opened;
@@ -141,8 +142,8 @@ void fsync(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int /*data_o
   fuse_reply_err(request, 0);
 }
 
-// It comes late, when the file may be half rewritten through another handle. So it commits only
-// for a mapping, whose writes no close follows.
+// The kernel sends release late, when another handle may have half rewritten the file. So release
+// commits only writes made through mmap, as no close(2) follows those.
 void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
   Handle& handle = handle_of(info);
   const InodePtr inode = handle.inode;
@@ -155,7 +156,8 @@ void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_
   };
   attempt([&] { mount.before_access(inode); });
   attempt([&] { mount.hooks.before_release(handle); });
-  // The handle goes first: while it is there, the inode answers for a file that may be replaced.
+  // Remove the handle before committing: while an inode has a handle, its status comes from that
+  // open file, which may have been replaced.
   const std::optional<File> written =
       handle.has_mapped_writes ? std::optional(handle.file) : std::nullopt;
   inode->remove(handle);

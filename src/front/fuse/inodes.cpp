@@ -25,7 +25,7 @@ Handle& Inode::add(const File& file, bool writes, std::uint64_t revision) {
 }
 
 void Inode::remove(const Handle& handle) {
-  std::list<Handle> removed;  // Goes once the lock is free.
+  std::list<Handle> removed;  // Destroyed after the mutex is unlocked.
   const std::scoped_lock lock(mutex_);
   removed.splice(removed.end(), handles_, std::ranges::find(handles_, &handle, [](auto& each) {
                    return static_cast<const Handle*>(&each);
@@ -70,7 +70,7 @@ bool Inode::keeps_pages_for(std::uint64_t revision) {
 void Inode::note_read(const Handle& handle, std::uint64_t revision) {
   const std::scoped_lock lock(mutex_);
   if (revision != pages_revision_) pages_revision_ = 0;
-  // Only a read makes it certain that the kernel has done with the opening.
+  // Only a read proves that the kernel has finished the open, and so has dropped the older pages.
   if (handle.opened_at == pages_revision_) are_older_pages_gone_ = true;
 }
 

@@ -18,25 +18,25 @@
 #include "base/units.hpp"
 #include "railyard/file_system.hpp"
 
-// The kernel speaks of numbers, and the file API of paths. This table lies between them.
+// The inode table, which translates the kernel's inode numbers to the paths of the file API.
 namespace railyard::fuse {
 
-/// How long the kernel may trust a name or a status. It never remembers that a name is missing.
+/// How long the kernel may cache a name or a status. Missing names are never cached.
 inline constexpr double trust_seconds = 1;
 
 class Inode;
 using InodePtr = std::shared_ptr<Inode>;
 
-/// One open(2) of a file. `file` can be written whenever the mount can.
+/// One open(2) of a file. Whatever its flags, `file` is writable unless the mount is read-only.
 struct Handle {
   InodePtr inode;
   File file;
   bool writes = false;
-  std::uint64_t opened_at = 0;  ///< The revision.
+  std::uint64_t opened_at = 0;  ///< The file's internal::revision() when it was opened.
   std::atomic<bool> has_mapped_writes = false;
 };
 
-/// What the kernel knows by one number. Thread-safe.
+/// A file, folder or link that the kernel knows by one inode number. Thread-safe.
 class Inode : public std::enable_shared_from_this<Inode> {
  public:
   Inode(std::uint64_t number, const Status& status)
@@ -44,25 +44,26 @@ class Inode : public std::enable_shared_from_this<Inode> {
 
   [[nodiscard]] std::uint64_t number() const { return number_; }
   [[nodiscard]] FileType type() const { return type_; }
-  /// Its latest opening, if it is open.
+  /// The File of the newest handle. Nothing if the inode is not open.
   [[nodiscard]] std::optional<File> file() const;
 
   [[nodiscard]] bool has_writer() const;
 
-  /// The reference is good until remove().
+  /// Adds a handle. The reference is valid until remove().
   Handle& add(const File& file, bool writes, std::uint64_t revision);
   void remove(const Handle& handle);
 
-  /// The status that the kernel has.
+  /// The status that was last reported to the kernel.
   [[nodiscard]] Status told() const;
   void tell(const Status& status);
   void note_write(std::uint64_t end);
-  /// A file that two nodes create at once ends with the id of the first to commit.
+  /// Takes over the open file's current id. A file that two nodes create at once ends up with the
+  /// id from the node that commits first.
   void follow_merge();
-  /// Whether a path with this status still leads here. A folder is known by its path alone.
+  /// Whether `status` describes this inode. Folders are identified by path, so any folder matches.
   [[nodiscard]] bool is(const Status& status) const;
 
-  /// Whether all the kernel's pages are of this revision. If not, the opening must drop them.
+  /// Whether all pages that the kernel caches are of `revision`. If not, the open must drop them.
   bool keeps_pages_for(std::uint64_t revision);
   void note_read(const Handle& handle, std::uint64_t revision);
   void distrust_pages();
@@ -79,7 +80,8 @@ class Inode : public std::enable_shared_from_this<Inode> {
   std::uint64_t pages_revision_ = 0;
   bool are_older_pages_gone_ = false;
 
-  // Guarded by the table's mutex. With no parent it is the root, or has lost its name.
+  // The fields below are guarded by Inodes::mutex_. An inode with no parent is the root, or has
+  // been removed or replaced.
   Inode* parent_ = nullptr;
   std::string name_;
   std::optional<std::string> replaced_at_;
@@ -88,25 +90,25 @@ class Inode : public std::enable_shared_from_this<Inode> {
   Instant looked_up_;
 };
 
-/// Thread-safe.
+/// The inodes that the kernel knows, as a tree of names. Thread-safe.
 class Inodes {
  public:
-  /// A name in a folder or, if that is empty, the inode itself.
+  /// The entry `name` in the folder `inode`. If `name` is empty, `inode` itself.
   struct Name {
     Inode& inode;
     std::string_view name = {};
   };
 
-  /// Paths that no other request renames or removes while this lives. A thread holds one at a time.
+  /// Keeps other requests from renaming or removing the locked paths. A thread may hold only one.
   class Hold {
    public:
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
     ~Hold();
 
-    /// False if an inode has lost its name.
+    /// False if one of the inodes has been removed or replaced, and so has no path.
     [[nodiscard]] bool has_path() const { return !paths_.empty(); }
-    /// Throws ESTALE if there is none.
+    /// The path of the name at `index`. Throws ESTALE unless has_path().
     [[nodiscard]] const std::string& path(std::size_t index = 0) const;
 
    private:
@@ -128,17 +130,17 @@ class Inodes {
   [[nodiscard]] InodePtr find(const Name& name) const;
 
   [[nodiscard]] Hold hold(const Name& name) { return {*this, {name}, false}; }
-  /// Waits until nobody else uses these paths, or any below them.
+  /// For rename and remove. Waits until no other request has locked these paths, or any below them.
   [[nodiscard]] Hold hold_to_move(std::initializer_list<Name> names) {
     return {*this, names, true};
   }
 
-  /// The path that it had when another file took its name. Otherwise throws ESTALE.
+  /// The path at which another file replaced `inode`. Throws ESTALE if it was not replaced.
   [[nodiscard]] std::string replaced_at(const Inode& inode) const;
-  /// Whether the kernel was told of this name so lately that it still trusts it.
+  /// Whether the last lookup of this name was less than cache_timeout_seconds ago.
   [[nodiscard]] bool is_trusted(const Name& name) const;
 
-  /// Counts one lookup. If the name now leads to another file, that gets a new inode.
+  /// Counts one lookup. If the name now refers to a different file, that file gets a new inode.
   InodePtr remember(const Name& name, const Status& status);
   void forget(std::uint64_t number, std::uint64_t lookups);
   void move(const Name& from, const Name& to);
@@ -156,7 +158,7 @@ class Inodes {
   std::list<const Hold*> holds_;
 };
 
-/// Ends a request with this errno, and logs nothing.
+/// Thrown to fail a request with this errno, without logging.
 struct Refusal {
   int code;
 };

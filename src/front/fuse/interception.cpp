@@ -51,7 +51,7 @@ SharedBlock* make_shared_block(const Descriptor& file) {
   return block;
 }
 
-/// Whether nobody is in the middle of a write, or ceases to be in time.
+/// Waits up to `timeout` for a write to the slot to finish. True if none is in progress by then.
 bool is_vacated(LeaseSlot& slot, std::chrono::nanoseconds patience) {
   const auto limit = std::chrono::steady_clock::now().time_since_epoch() + patience;
   const timespec deadline{limit / 1s, (limit % 1s).count()};
@@ -71,7 +71,7 @@ std::string read_back(const internal::Loan& loan, std::uint64_t bytes) {
   return data;
 }
 
-/// What is too long is left out, and then processes read through the mount.
+/// Text that does not fit is left out. Processes then read through the mount, not directly.
 void copy_text(std::string_view text, std::span<char> to) {
   if (text.size() < to.size()) text.copy(to.data(), text.size());
 }
@@ -127,7 +127,7 @@ Interception::Interception(Mount& mount, std::string_view container, const Setti
 }
 
 std::string Interception::answer(const Ioctl& call) {
-  // Other users could not open what the answers point to.
+  // Other users could not open the daemon's descriptors that the replies refer to.
   const uid_t user = fuse_req_ctx(call.request)->uid;
   if (user != ::geteuid() && user != 0) throw Refusal{ENOTTY};
   if (call.command == greet_request) return bytes_of(greeting_);
@@ -139,7 +139,7 @@ std::string Interception::answer(const Ioctl& call) {
 Lease Interception::grant(Handle& handle, std::uint64_t offset) {
   if (!handle.writes || mount_.options.read_only) throw Refusal{EBADF};
   const Inode& inode = *handle.inode;
-  // Lending may wait for room, which this opening's last lease should not be holding up.
+  // Acquiring may wait for staging space, so first recall this handle's previous lease.
   recall_if(inode.number(), [&](const Tenancy& other) { return other.handle == &handle; });
   const internal::Loan loan = internal::lend(handle.file, offset);
   Lease lease{.offset = offset};
@@ -202,7 +202,7 @@ void Interception::recall(std::uint64_t inode) {
   recall_if(inode, [](const Tenancy&) { return true; });
 }
 
-// For a lease whose recall has failed, which its writer has been told by now.
+// Drops the handle's leases whose recall has failed. The writer has already received the error.
 void Interception::abandon(const Handle& handle) {
   for (Slot& slot : slots_) {
     if (slot.inode != handle.inode->number()) continue;
@@ -213,7 +213,8 @@ void Interception::abandon(const Handle& handle) {
   }
 }
 
-// Needs the slot's lock. An error comes again at each recall, so that the writer's close fails.
+// The caller holds the slot's mutex. After a failure the lease stays in the slot and each later
+// recall tries again, so that the error reaches the writer's close.
 void Interception::recall_slot(std::size_t index) {
   Slot& slot = slots_[index];
   Tenancy& tenancy = *slot.tenancy;
@@ -225,8 +226,8 @@ void Interception::recall_slot(std::size_t index) {
     internal::settle(tenancy.file, tenancy.loan, *tenancy.unsettled_bytes);
     slot.tenancy.reset();
   } else {
-    // The writer is stopped, or waits for this very request. The room stays its own until it
-    // leaves.
+    // The writer is suspended, or is waiting for this very request. Copy out what it has written,
+    // and keep its staging space reserved until it unlocks the slot.
     tenancy.file.write(tenancy.loan.offset, read_back(tenancy.loan, *tenancy.unsettled_bytes));
     tenancy.unsettled_bytes = 0;
   }
@@ -237,7 +238,7 @@ void Interception::end_maps(const Inode& inode) {
   ++shared_->changes[inode.number() % shared_->changes.size()];
 }
 
-// Takes back idle leases, and has maps renewed, which is how they learn of other nodes' commits.
+// Recalls idle leases, and invalidates all maps so that readers pick up other nodes' commits.
 void Interception::sweep() {
   for (auto& counter : shared_->changes) ++counter;
   for (std::size_t index = 0; index < slots_.size(); ++index) {

@@ -12,11 +12,11 @@
 
 namespace railyard::fuse {
 
-/// The daemon's side of librailyard_il.so. It keeps two things true:
-///  1. While a lease is out, the kernel has neither the file's status nor the lent pages, so
-///  whoever
-///     wants them asks the daemon, which recalls the lease first.
-///  2. A file's counter moves before a change to it is acknowledged, which ends its maps.
+/// The daemon's side of librailyard_il.so: grants write leases and read maps. Its invariants:
+///  1. While a lease is held, the kernel caches neither the file's status nor the leased pages. So
+///     any access to them reaches the daemon, which recalls the lease first.
+///  2. A file's change counter is incremented before a change is acknowledged, which invalidates
+///     the file's maps.
 class Interception {
  public:
   /// Sets the mount's hooks.
@@ -27,11 +27,11 @@ class Interception {
     File file;
     internal::Loan loan;
     const Handle* handle = nullptr;
-    std::optional<std::uint64_t> unsettled_bytes;  ///< Set once it is recalled.
+    std::optional<std::uint64_t> unsettled_bytes;  ///< Written under the lease; set at recall.
     std::uint64_t progress_seen = 0;
   };
   struct Slot {
-    std::atomic<std::uint64_t> inode = 0;  ///< 0 unless the file lacks what was written here.
+    std::atomic<std::uint64_t> inode = 0;  ///< The leased file; 0 once the writes are applied.
     std::mutex mutex;
     std::optional<Tenancy> tenancy;
   };
@@ -48,7 +48,7 @@ class Interception {
 
   Mount& mount_;
   Descriptor shared_file_;
-  /// Never unmapped: the kernel looks at `alive` when its holder ends.
+  /// Never unmapped: the kernel accesses the robust mutex `alive` when its owner exits.
   intercept::SharedBlock* shared_ = nullptr;
   intercept::Greeting greeting_{};
   std::mutex granting_;

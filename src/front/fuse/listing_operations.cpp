@@ -1,4 +1,4 @@
-// Open folders.
+// FUSE operations on open folders.
 
 #include <deque>
 #include <memory>
@@ -11,11 +11,11 @@ namespace {
 
 constexpr std::size_t entries_at_once = 1024;
 
-/// A window on a folder's entries, which are numbered from "." on. The kernel reads an open folder
-/// from one thread at a time.
+/// A sliding window over a folder's entries, which are numbered from 0 for ".". It needs no lock:
+/// the kernel reads an open folder from one thread at a time.
 class Listing {
  public:
-  /// Earlier entries are forgotten; going back to them starts afresh.
+  /// Entries before `number` may be dropped. Seeking back to a dropped one restarts the listing.
   void seek(const Status& folder, std::uint64_t number) {
     if (number == 0 || number < first_) {
       *this = {};
@@ -24,7 +24,7 @@ class Listing {
     wanted_ = number;
   }
 
-  /// Null past the end.
+  /// The entry with this number, or null past the end.
   const FolderEntry* at(const FileSystem& files, const std::string& path, std::uint64_t number) {
     while (number >= first_ + window_.size() && !ended_) {
       for (; first_ < wanted_ && !window_.empty(); ++first_) window_.pop_front();
@@ -74,7 +74,7 @@ void readdir(Mount& mount, fuse_req_t request, fuse_ino_t number, std::size_t ro
 
 void fsyncdir(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int /*data_only*/,
               fuse_file_info* /*info*/) {
-  // Otherwise every change of a name has committed itself.
+  // Without write-back, every change of a name has been committed already.
   if (mount.options.commits == CommitPolicy::write_back) mount.commit();
   fuse_reply_err(request, 0);
 }

@@ -33,7 +33,7 @@ std::string log_file(const Environment& environment) {
 
 Log::Log(const Settings& settings, std::string folder)
     : file_(log_file(settings.environment())), folder_(std::move(folder)) {
-  // Writing there would wait for the very request that has failed.
+  // A log file inside the mount would deadlock on the request whose failure is being logged.
   if (file_.starts_with(folder_ + '/')) file_.clear();
 }
 
@@ -46,7 +46,7 @@ void Log::say(std::string_view message) noexcept {
   try {
     const std::scoped_lock lock(mutex_);
     const std::time_t now = std::time(nullptr);
-    // The kernel retries a failed read page by page.
+    // Drop repeats within one second, as the kernel retries a failed read page by page.
     if (message == last_message_ && now == last_second_) return;
     last_message_ = message;
     last_second_ = now;
@@ -61,7 +61,7 @@ void Log::say(std::string_view message) noexcept {
   }
 }
 
-// The file is made only once there is something to say: a home may be shared by many nodes.
+// The file is created only at the first message, as many nodes may share one home folder.
 void Log::append(const std::string& line) const {
   std::error_code unmade;
   std::filesystem::create_directories(std::filesystem::path(file_).parent_path(), unmade);

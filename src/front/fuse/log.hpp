@@ -8,12 +8,12 @@
 
 namespace railyard::fuse {
 
-/// Where the messages go that an errno cannot carry. Thread-safe.
+/// The daemon's log, for the details that an errno cannot carry. Thread-safe.
 class Log {
  public:
   Log(const Settings& settings, std::string folder);
 
-  /// Until then, messages go to standard error.
+  /// Sends later messages to the log file, or to syslog if that fails, instead of standard error.
   void use_file();
   void say(std::string_view message) noexcept;
 

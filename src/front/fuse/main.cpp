@@ -1,10 +1,10 @@
-// The program behind `railyard mount` and `railyard unmount`, apart so that the command needs no
-// libfuse. The command has checked its words, and passes the settings as variables:
+// The program behind `railyard mount` and `railyard unmount`. It is separate so that `railyard`
+// needs no libfuse. `railyard` validates the arguments, and passes the settings in the environment:
 //
 //   railyard-fuse mount DIR CONTAINER [FLAG=VALUE]...
 //   railyard-fuse unmount DIR
 //
-// It prints what it did, and fails as the command does.
+// It prints what it did on standard output, and uses the error format and exit codes of `railyard`.
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -49,7 +49,8 @@ struct Order {
     while (container.size() > 1 && container.ends_with('/')) container.pop_back();
   }
 
-  /// The kernel's table is the only record of a mount, so the source says what is mounted, and how.
+  /// The mount table is the only record of a mount, so the source field encodes the container, the
+  /// version and write-back mode.
   [[nodiscard]] Mounted entry() const {
     std::string source(options.commits == CommitPolicy::write_back ? write_back_mark : "");
     source += container;
@@ -69,7 +70,7 @@ void report(std::string_view done) {
   std::fflush(stdout);
 }
 
-// The daemon would wait for itself.
+// A daemon whose container or staging folder lay under its own mount point would deadlock.
 void refuse_hiding(const Order& order, const Settings& settings) {
   const std::string staging = order.options.staging.empty()
                                   ? lookup(settings.environment(), "TMPDIR").value_or("/tmp")
@@ -98,7 +99,7 @@ bool is_mounted_already(const Order& order) {
   }
 }
 
-/// Forks. The parent exits once the child is ready, or as the child does.
+/// Forks. The parent exits with 0 once the child is ready, or else with the child's exit status.
 class Background {
  public:
   Background() {
@@ -121,7 +122,7 @@ class Background {
   }
 
   void announce_ready() {
-    // The command has made standard input /dev/null.
+    // `railyard` has redirected standard input to /dev/null.
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(STDIN_FILENO, stream);
     [[maybe_unused]] const int moved = ::chdir("/");
     [[maybe_unused]] const auto sent = ::write(ready_.get(), "", 1);
@@ -134,7 +135,7 @@ class Background {
 
 [[noreturn]] void serve(const Order& order, const Settings& settings, Descriptor turn,
                         std::optional<Background>& background) {
-  // With a heap for each thread, every one comes to keep the most that its thread ever needed.
+  // With a malloc arena for each thread, every arena would keep its own peak memory.
   ::mallopt(M_ARENA_MAX, 1);
   // Never destroyed: the library's threads may send a notice while the process exits.
   Log& log = *new Log(settings, order.folder);

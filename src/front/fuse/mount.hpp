@@ -16,7 +16,7 @@
 
 namespace railyard::fuse {
 
-/// An ioctl on an open file. Its sizes are those that the command's number declares.
+/// An ioctl on an open file. The input and output sizes are those encoded in `command`.
 struct Ioctl {
   fuse_req_t request;  ///< For fuse_req_ctx(); the mount sends the reply.
   Handle& handle;
@@ -25,28 +25,28 @@ struct Ioctl {
   std::size_t most_output_bytes;
 };
 
-/// For whoever lets other processes past the kernel. Set before the mount serves; called on any
-/// thread. What they throw fails the request.
+/// Callbacks for Interception, which lets other processes bypass the kernel. Set them before the
+/// mount serves requests. They are called on any thread, and an exception fails the request.
 struct Hooks {
-  /// Returns the output.
+  /// Handles an ioctl, and returns its output.
   std::function<std::string(const Ioctl&)> ioctl = [](const Ioctl&) -> std::string {
     throw Refusal{ENOTTY};
   };
-  /// Before anything reads or changes the content or the status of a regular file.
+  /// Called before a request reads or changes the content or the status of a regular file.
   std::function<void(Inode&)> before_access = [](Inode&) {};
-  /// Once a file's content may have changed, and before the reply says so.
+  /// Called after a file's content may have changed, and before the request is answered.
   std::function<void(Inode&)> after_change = [](Inode&) {};
-  /// After before_access, when the handle is about to go.
+  /// Called after before_access, just before the handle is destroyed.
   std::function<void(Handle&)> before_release = [](Handle&) {};
-  /// Before a commit of the whole mount.
+  /// Called before a commit of the whole mount.
   std::function<void()> before_commit = [] {};
 };
 
-/// The threads that were told ESTALE by open, which makes the kernel look the path up again, once.
+/// The threads whose open got ESTALE, on which the kernel retries the open once. Thread-safe.
 class Retries {
  public:
   void expect(pid_t thread, const std::string& path);
-  /// Whether this is the second try. Either way, the thread's next one is a first.
+  /// Whether this is the thread's retry for `path`. Forgets the thread either way.
   bool take(pid_t thread, std::string_view path = {});
 
  private:
@@ -54,7 +54,7 @@ class Retries {
   std::map<pid_t, std::string> paths_;
 };
 
-/// One mounted container: all that its requests share.
+/// The state that all requests of one mounted container share.
 struct Mount {
   Mount(FileSystem connected, const FileSystemOptions& chosen, Log& messages);
 
@@ -65,12 +65,12 @@ struct Mount {
 
   /// Makes the kernel ask for the status again. Safe within any request.
   void invalidate_status(const Inode& inode) const;
-  /// Drops cached pages too; with no `bytes`, up to the end. It waits for the reads and writes of
-  /// those pages, so a request that is one of them must reply first.
+  /// Drops the kernel's cached status and pages; if `bytes` is 0, up to the end of the file. Waits
+  /// for reads and writes of those pages, so such a request must reply before it calls this.
   void invalidate_pages(const Inode& inode, std::uint64_t offset = 0,
                         std::uint64_t bytes = 0) const;
 
-  /// Logs the exception that is being handled, unless its errno says it all, and returns that.
+  /// Call in a catch block. Returns the exception's errno, and logs it unless the errno is routine.
   [[nodiscard]] int report_failure() const noexcept;
 
   FileSystem files;
@@ -80,12 +80,12 @@ struct Mount {
   Retries retries;
   Hooks hooks;
   fuse_session* session = nullptr;
-  /// What `unmount` is told: see farewell.hpp.
+  /// UnmountChannel::address(), which is passed to `unmount`: see unmount_channel.hpp.
   std::string farewell_address;
   std::string container;
 };
 
-/// Makes a libfuse operation of a function that replies last, or throws.
+/// Wraps a handler as a libfuse operation. The handler either replies or throws, never both.
 template <auto serve>
 struct Operation;
 
@@ -112,10 +112,10 @@ inline Handle& handle_of(const fuse_file_info* info) {
 
 fuse_entry_param to_entry(const Inode& inode, const Status& status);
 
-/// Of an inode that is open or still has its name. Otherwise throws ESTALE.
+/// The current status of an inode that is open or still has its path. Otherwise throws ESTALE.
 Status status_of(const Mount& mount, const Inode& inode, const Inodes::Hold& hold);
 
-/// The owner, group and mode of what a request makes in a folder.
+/// The owner, group and mode for a file, folder or link that `request` creates in `folder`.
 StatusChange status_for_new(fuse_req_t request, const Inode& folder, mode_t mode);
 
 void add_name_operations(fuse_lowlevel_ops& operations);

@@ -56,7 +56,7 @@ void remove_as_user(const std::string& folder, bool even_if_busy) {
 
 std::string resolve(const std::string& folder) {
   std::filesystem::path path = std::filesystem::absolute(folder);
-  // To pass through a stale mount is an error, even on the way to ".".
+  // Strip a trailing "/" or "/.", as resolving even those fails on a stale mount.
   while (path.has_relative_path() && (!path.has_filename() || path.filename() == ".")) {
     path = path.parent_path();
   }
@@ -103,8 +103,8 @@ void remove_mount(const std::string& folder, bool even_if_busy) {
   fail_errno(errno, "unmount", folder);
 }
 
-// A socket with an abstract name is local to the node, even if the folder is not, and leaves
-// nothing behind. Nobody connects to it.
+// The lock is a socket bound to an abstract name, which is local to the node even if the folder is
+// shared, and leaves no file behind. Nobody connects to it.
 Descriptor take_turn(const std::string& folder) {
   Descriptor turn(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!turn) fail_errno(errno, "make", "a socket");

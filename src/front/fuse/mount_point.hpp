@@ -6,7 +6,7 @@
 
 #include "base/descriptor.hpp"
 
-// A folder, and what the kernel has mounted on it.
+// Inspects, locks and unmounts mount points.
 namespace railyard::fuse {
 
 struct Mounted {
@@ -22,22 +22,22 @@ struct Mounted {
 /// The path as the kernel lists it. Works on a stale mount, and on a folder that is missing.
 std::string resolve(const std::string& folder);
 
-/// The topmost, if there are several.
+/// The mount table's entry for `folder`, if any. Of stacked mounts, returns the topmost.
 std::optional<Mounted> mounted_on(const std::string& folder);
 
-/// Whether it is a mount whose daemon has gone.
+/// Whether `folder` is a mount whose daemon has died.
 bool is_stale(const std::string& folder);
 
 bool shows_destroyed_container(const std::string& folder);
 
-/// Tells one mount from the next. Asks no daemon.
+/// The device number, which tells successive mounts on `folder` apart. Sends no FUSE request.
 std::optional<std::uint64_t> device_of(const std::string& folder);
 
-/// Fails if it is in use, unless `even_if_busy`.
+/// Unmounts `folder`. Throws if the mount is in use, unless `even_if_busy`.
 void remove_mount(const std::string& folder, bool even_if_busy);
 
-/// Waits until no other process of this node is mounting or unmounting there. The turn lasts as
-/// long as the descriptor.
+/// Waits until no other process on this node is mounting or unmounting `folder`, or throws after a
+/// timeout. The lock is held until the returned descriptor is closed.
 Descriptor take_turn(const std::string& folder);
 
 }  // namespace railyard::fuse

@@ -1,4 +1,4 @@
-// Looking up, making, moving and removing names.
+// FUSE operations that look up, create, rename and remove names.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@
 namespace railyard::fuse {
 namespace {
 
-// A status may be a second behind other nodes, but a listing is not.
+// status() may lag other nodes' commits by a second, but list() first catches up with the log.
 void catch_up(const Mount& mount) { std::ignore = mount.files.list("/", nullptr, 1); }
 
 void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
@@ -31,7 +31,7 @@ void lookup(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* nam
   const InodePtr folder = mount.inodes.at(parent);
   const auto hold = mount.inodes.hold({*folder, name});
   mount.before_access(mount.inodes.find({*folder, name}));
-  // The kernel asks again so soon only when it must be sure, as for O_EXCL.
+  // The kernel looks up a name that it has cached only when it must be sure, as for O_EXCL.
   if (mount.inodes.is_trusted({*folder, name})) catch_up(mount);
   reply_entry(mount, request, {*folder, name}, hold.path());
 }
@@ -44,7 +44,7 @@ void forget(Mount& mount, fuse_req_t request, fuse_ino_t number, std::uint64_t l
 void readlink(Mount& mount, fuse_req_t request, fuse_ino_t number) {
   const InodePtr inode = mount.inodes.at(number);
   const auto hold = mount.inodes.hold({*inode});
-  catch_up(mount);  // An open must follow a link as it is now.
+  catch_up(mount);  // An open must follow the link's current target.
   const auto status = mount.files.status(hold.path());
   if (!status || status->type != FileType::link) throw Refusal{ESTALE};
   fuse_reply_readlink(request, status->link_target.c_str());

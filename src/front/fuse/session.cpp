@@ -17,16 +17,16 @@
 namespace railyard::fuse {
 namespace {
 
-// Requests mostly wait for the store, and closes share a commit only if they wait side by side.
+// Requests mostly wait for the store, and only concurrent closes can share a commit.
 constexpr unsigned most_threads = 128;
-// Each keeps a buffer for the largest write.
+// Each idle thread keeps a buffer for the largest write.
 constexpr unsigned most_idle_threads = 8;
 constexpr unsigned most_background_requests = 64;
 
 std::atomic<fuse_session*> serving;
 pthread_t serving_thread;
 
-// Only a signal on its own thread wakes libfuse's loop.
+// libfuse's loop wakes only for a signal on its own thread, so forward the signal there.
 void stop_serving(int signal) {
   fuse_session* session = serving;
   if (session == nullptr) return;
@@ -44,8 +44,8 @@ void stop_on_signals(fuse_session* session) {
 }
 
 void negotiate(void* /*mount*/, fuse_conn_info* connection) {
-  // The kernel's write-back cache sends whole pages, which would undo other nodes' bytes. Pages are
-  // checked at open, not at every read. The kernel itself clears set-id bits.
+  // The kernel's write-back cache sends whole pages, which would overwrite other nodes' bytes.
+  // Cached pages are validated at open, not at every read. The kernel itself clears set-id bits.
   connection->want &=
       ~(FUSE_CAP_WRITEBACK_CACHE | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_HANDLE_KILLPRIV);
   connection->max_write = mib;
@@ -116,7 +116,7 @@ Session::Session(Mount& mount, std::string folder, const Mounted& as) : folder_(
 
 Session::~Session() {
   serving = nullptr;
-  // libfuse unmounts by path, where there may be something else by now.
+  // libfuse unmounts by path, and another mount may be at that path by now.
   if (device_of(folder_) == device_) fuse_session_unmount(session_.get());
 }
 

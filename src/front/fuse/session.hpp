@@ -9,7 +9,8 @@
 
 namespace railyard::fuse {
 
-/// A mount's connection to the kernel, from mounting to unmounting. One to a process.
+/// A mount's connection to the kernel. The constructor mounts, and the destructor unmounts. A
+/// process may have only one.
 class Session {
  public:
   Session(Mount& mount, std::string folder, const Mounted& as);
@@ -17,7 +18,7 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();
 
-  /// Until the mount is taken away, or SIGTERM, SIGINT or SIGHUP comes.
+  /// Serves requests until the folder is unmounted, or SIGTERM, SIGINT or SIGHUP arrives.
   void serve();
 
  private:

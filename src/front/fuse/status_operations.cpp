@@ -1,4 +1,4 @@
-// Status and extended attributes.
+// FUSE operations on file status and extended attributes.
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -23,7 +23,7 @@ void reply_status(fuse_req_t request, Inode& inode, const Status& status, bool h
   fuse_reply_attr(request, &result, trust_seconds);
 }
 
-// So that a reader follows a file that another node is adding to. It can do without, though.
+// Lets a reader follow a file that another node is appending to. A failure is only logged.
 void catch_up_for_readers(const Mount& mount, const Inode& inode) {
   try {
     if (inode.file() && !inode.has_writer()) std::ignore = mount.files.status("/");
@@ -41,13 +41,14 @@ void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
   try {
     status = status_of(mount, *inode, hold);
   } catch (const Refusal&) {
-    // A file's name is trusted for a second at most, and ESTALE would use up an open's one retry.
+    // For a file, reply with the old status: its name is cached for a second at most, and ESTALE
+    // would use up an open's only retry.
     if (hold.has_path() && inode->type() == FileType::folder) throw;
   }
   reply_status(request, *inode, status, hold.has_path());
 }
 
-// Like the kernel's own file systems, it takes the nearest time that it can hold.
+// Clamps to the range of Timestamp, as the kernel's own file systems clamp to theirs.
 Timestamp to_timestamp(const timespec& time) {
   constexpr auto limit = std::chrono::floor<std::chrono::seconds>(Timestamp::duration::max()) - 1s;
   return Timestamp(std::clamp(std::chrono::seconds(time.tv_sec), -limit, limit) +
@@ -90,7 +91,7 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
   reply_status(request, *inode, status_of(mount, *inode, hold), hold.has_path());
 }
 
-// A store does not tell how much room it has, and programs refuse to write where there is none.
+// A store does not report free space, and programs refuse to write where there is none.
 void statfs(fuse_req_t request, fuse_ino_t /*number*/) {
   constexpr std::uint64_t block_bytes = 4 * kib;
   constexpr std::uint64_t plenty = (std::uint64_t{1} << 50) / block_bytes;
@@ -101,7 +102,8 @@ void statfs(fuse_req_t request, fuse_ino_t /*number*/) {
   fuse_reply_statfs(request, &room);
 }
 
-// The kernel asks for security.capability before every write, so other kinds must cost nothing.
+// Only "user." attributes are stored. The kernel asks for security.capability before every write,
+// so other namespaces must be answered at no cost.
 bool is_kept(std::string_view name) { return name.starts_with("user."); }
 
 void reply_value(fuse_req_t request, std::string_view value, std::size_t room) {

@@ -16,7 +16,7 @@
 namespace railyard::fuse {
 namespace {
 
-// One write to a pipe, and one attribute, hold that much.
+// An outcome of this size fits in one atomic pipe write, and in one extended attribute.
 constexpr std::size_t most_outcome_bytes = PIPE_BUF;
 
 }  // namespace
@@ -75,7 +75,7 @@ FarewellListener::FarewellListener(std::string_view address) {
 
 std::string FarewellListener::dismiss() const {
   if (!pipe_) return {};
-  // A copy of the mount in another namespace would keep it serving.
+  // A copy of the mount in another mount namespace would keep the daemon running.
   pollfd end{.fd = pipe_.get(), .events = POLLIN};
   if (::poll(&end, 1, 0) == 0) ::kill(daemon_, SIGTERM);
 

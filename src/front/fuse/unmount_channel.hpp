@@ -8,20 +8,20 @@
 
 #include "base/descriptor.hpp"
 
-// How `unmount` and a daemon talk:
-//  1. Reading an attribute of the mount's root makes the daemon commit. The value is the address of
-//     a pipe of the daemon's, a new line, and the outcome.
-//  2. `unmount` opens that pipe, and takes the mount away.
-//  3. The daemon commits what came in between, writes that outcome to the pipe, and exits.
+// The protocol between `unmount` and a mount's daemon:
+//  1. `unmount` reads commit_attribute on the mount's root, which makes the daemon commit. The
+//     value is the address of the daemon's pipe, a newline, and the commit's outcome.
+//  2. `unmount` opens the pipe, and unmounts the folder.
+//  3. The daemon commits any changes made since step 1, writes the outcome to the pipe, and exits.
 namespace railyard::fuse {
 
-/// The kernel checks no mode for a "system." attribute, and so asks the store nothing first.
+/// The kernel checks no permissions for a "system." attribute, so no store request comes first.
 inline constexpr std::string_view commit_attribute = "system.railyard.commit";
 
-/// Empty if the step succeeds; else the kind and the message of what it throws.
+/// Runs `step` and returns its outcome: empty on success, else the error's kind and message.
 std::string outcome_of(const std::function<void()>& step);
 
-/// Throws the error again, if there was one, with a few words before it.
+/// If `outcome` holds an error, throws it with `preface` in front of its message.
 void require_success(std::string_view outcome, std::string_view preface);
 
 /// The daemon's end of the pipe.
@@ -37,12 +37,13 @@ class Farewell {
   Descriptor write_end_;
 };
 
-/// The other end. It does nothing where the daemon is out of sight, as in another PID namespace.
+/// `unmount`'s end of the pipe. Does nothing if it cannot see the daemon's process, as from another
+/// PID namespace.
 class FarewellListener {
  public:
   explicit FarewellListener(std::string_view address);
 
-  /// Ends the daemon, waits for that, and returns its last outcome.
+  /// Stops the daemon, waits for it to exit, and returns the outcome of its last commit.
   [[nodiscard]] std::string dismiss() const;
 
  private:

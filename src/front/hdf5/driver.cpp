@@ -1,12 +1,12 @@
-// HDF5's virtual file driver. It commits only where HDF5's structures are whole:
+// The HDF5 virtual file driver. It commits only when HDF5's structures are consistent:
 //
-//   - H5Fflush calls `truncate`, and then `flush`. A `flush` alone, which H5Dflush and H5Orefresh
-//     make, has written one object's metadata and nothing that it refers to.
+//   - H5Fflush calls `truncate` and then `flush`, which commits. H5Dflush and H5Orefresh call
+//     `flush` alone, having written one object's metadata but nothing that it refers to.
 //   - H5Fclose still frees space and rewrites the superblock after its `flush`, so `close` commits.
-//     A file that HDF5 gives up on is closed without `truncate`.
+//     A file that HDF5 gives up on is closed without `truncate`, and is not committed.
 //
-// There is no `lock`. With one, HDF5 marks the superblock as being written to, and refuses a file
-// whose writer did not live to remove the mark.
+// The driver has no `lock` callback. With one, HDF5 flags the superblock as open for writing, and
+// refuses a file whose writer died before clearing the flag.
 
 #include <fcntl.h>
 
@@ -32,7 +32,7 @@
 namespace railyard::hdf5 {
 namespace {
 
-// Both last until HDF5 is closed.
+// Both are reset when the HDF5 library shuts down.
 constinit hid_t registered = H5I_INVALID_HID;
 constinit bool has_rehearsed = false;
 
@@ -47,14 +47,16 @@ struct Handle : H5FD_t {
 Handle& own(H5FD_t* handle) { return *static_cast<Handle*>(handle); }
 const Handle& own(const H5FD_t* handle) { return *static_cast<const Handle*>(handle); }
 
-// HDF5 gives fill values, and no error, for a virtual dataset's source that it fails to open.
+// Whether an open failed because of the store. Such a failure must be printed: if HDF5 cannot open
+// a virtual dataset's source, it returns fill values and no error.
 bool is_stores_failure(const Error* error) {
   return error != nullptr && error->kind() != ErrorKind::not_found &&
          dynamic_cast<const FileError*>(error) == nullptr;
 }
 
-// A failure goes on HDF5's stack, where h5py looks for "errno = ". One that loses data is printed
-// too, as few programs check H5Fclose. HDF5 tries names that it expects to fail, so those are not.
+// Runs `work`, and pushes a failure onto HDF5's error stack, where h5py looks for "errno = ". Write
+// errors and the store's failures to open are also printed, as few programs check H5Fclose. Other
+// failures to open are not, as HDF5 tries names that it expects to fail.
 herr_t attempt(hid_t what, const std::function<void()>& work) noexcept {
   try {
     work();
@@ -83,9 +85,9 @@ std::string container_in(hid_t fapl) {
   return configured;
 }
 
-// While HDF5 shuts down, those of its parts that it has never used do nothing, and report success.
-// Without the mark in the superblock, writing may be such a part, and a file that is left open
-// would be committed as zeros. So a file is first written in memory.
+// During HDF5's shutdown, modules that were never used do nothing and report success. As this
+// driver writes no superblock flag at open, the write path may be such a module, and a file left
+// open at exit would be committed as zeros. Writing a file in memory first initializes the module.
 void rehearse_writing() {
   if (has_rehearsed) return;
   const hid_t in_memory = H5Pcreate(H5P_FILE_ACCESS);
@@ -135,7 +137,7 @@ herr_t truncate_to_allocated(H5FD_t* raw, hid_t, hbool_t) {
   return attempt(H5E_WRITEERROR, [&] { handle.file->resize(handle.allocated_end); });
 }
 
-// H5Fstart_swmr_write does not ask whether a driver can, and marks the superblock all the same.
+// H5Fstart_swmr_write sets the superblock's SWMR flag without asking if the driver supports SWMR.
 void refuse_swmr(const Handle& handle) {
   constexpr std::size_t version_at = 8;
   constexpr std::size_t marks_at = 11;
@@ -159,7 +161,7 @@ herr_t flush_handle(H5FD_t* raw, hid_t, hbool_t closing) {
   });
 }
 
-// The default driver's, so that files are laid out the same.
+// The same features as HDF5's default driver, so that files have the same layout.
 herr_t list_features(const H5FD_t*, unsigned long* features) {
   *features = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_ACCUMULATE_METADATA | H5FD_FEAT_DATA_SIEVE |
               H5FD_FEAT_AGGREGATE_SMALLDATA | H5FD_FEAT_DEFAULT_VFD_COMPATIBLE;
@@ -174,7 +176,7 @@ int compare_handles(const H5FD_t* first, const H5FD_t* second) {
 constexpr H5FD_class_t driver = {
 #if HAS_PLUGINS
     .version = H5FD_CLASS_VERSION,
-    .value = 423,  // Of those that HDF5 leaves to unregistered drivers. No file records it.
+    .value = 423,  // In HDF5's range for unregistered drivers. No file records it.
 #endif
     .name = "railyard",
     .maxaddr = INT64_MAX,

@@ -1,4 +1,4 @@
-// From a name to a file: in a container or, if it is only to be read, an ordinary one.
+// Resolves a name to a file in a container or, for reading only, to an ordinary file.
 
 #include "front/hdf5/open_file.hpp"
 
@@ -23,7 +23,7 @@ namespace {
   throw FileError(ErrorKind::failed, printable(name) + ": " + cause, code);
 }
 
-/// A plug-in gets all of a program's files, its inputs too.
+/// A read-only file outside any container. A plug-in gets all of a program's files, inputs too.
 class OrdinaryFile final : public OpenFile {
  public:
   explicit OrdinaryFile(std::string name)
@@ -92,7 +92,7 @@ std::shared_ptr<OpenFile> open_file(const std::string& container, const char* na
     const places::Place place = place_of(container, name);
     return open_once<StoredFile>(place.container + '/' + place.path, place, flags);
   } catch (const Error& error) {
-    // A name such as ../mesh.h5 or /mesh.h5 can be no file of the container.
+    // A name such as ../mesh.h5 or /mesh.h5 cannot be in the container, so it counts as absent.
     const bool is_absent =
         error.kind() == ErrorKind::not_found || dynamic_cast<const FileError*>(&error) != nullptr;
     if (!is_ordinary || !is_absent || (flags & O_CREAT) != 0) throw;

@@ -8,7 +8,7 @@
 
 namespace railyard::hdf5 {
 
-/// The bytes of one file. Failures are thrown. HDF5 makes one call at a time.
+/// The bytes of one file. Methods throw on failure. Not thread-safe: HDF5 makes one call at a time.
 class OpenFile {
  public:
   virtual ~OpenFile() = default;
@@ -18,12 +18,12 @@ class OpenFile {
   virtual std::size_t read(std::uint64_t offset, std::span<char> buffer) = 0;
   virtual void write(std::uint64_t offset, std::string_view bytes) = 0;
   virtual void resize(std::uint64_t bytes) = 0;
-  /// Nothing else does: what has not been committed when the file goes is dropped.
+  /// The only call that commits. Changes that are uncommitted at destruction are dropped.
   virtual void commit() = 0;
 };
 
-/// `container` may be empty, and `flags` are open(2)'s. A file that is open already is given again,
-/// whatever the flags: that is how HDF5 finds out, and then refuses what it must.
+/// `container` may be empty, and `flags` are those of open(2). If the file is already open, returns
+/// the same object whatever the flags. HDF5 detects a second open by that, and rejects conflicts.
 std::shared_ptr<OpenFile> open_file(const std::string& container, const char* name, int flags);
 
 void delete_file(const std::string& container, const char* name);

@@ -21,7 +21,7 @@ StoredFile::Identity StoredFile::identity_of(const File& file) {
   return {file.status().id, internal::revision(file)};
 }
 
-// A file that is made anew is another file, so it never mixes with a second writer's.
+// Truncating on open replaces the file with a new one, so two writers' bytes are never mixed.
 File StoredFile::open(int flags) {
   const std::string& path = place_.path;
   const auto old = files_.status(path);
@@ -46,7 +46,7 @@ std::size_t StoredFile::read(std::uint64_t offset, std::span<char> buffer) {
   spoil_on_failure([&] {
     if (is_dirty_) require_own_process();
     count = file_.read(offset, buffer);
-    // The connection moves on to a later commit once the old bytes have been freed.
+    // The connection switches to a later commit if the old bytes were freed, so check for a change.
     if (!is_dirty_) require_as_known(identity_of(file_));
   });
   return count;
@@ -84,7 +84,7 @@ void StoredFile::commit() {
   try {
     files_.commit();
   } catch (const FileError&) {
-    // A conflict is told only once.
+    // commit() reports a conflict only once, so a second call must not appear to succeed.
     is_spoilt_ = true;
     throw;
   }

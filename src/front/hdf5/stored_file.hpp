@@ -23,7 +23,7 @@ class StoredFile final : public OpenFile {
   void commit() override;
 
  private:
-  /// Which file it is, and where its bytes are stored. A time could be set back.
+  /// The file's id and internal::revision(). A modification time would not do: it can be set back.
   using Identity = std::pair<std::uint64_t, std::uint64_t>;
 
   static Identity identity_of(const File& file);
@@ -31,20 +31,21 @@ class StoredFile final : public OpenFile {
   void require_as_known(const Identity& now) const;
   void require_own_process() const;
   void require_no_other_writer();
-  /// After a failure HDF5 carries on, with structures that may be half-changed.
+  /// Runs `step`. If it throws, all later commits are refused, because HDF5 carries on after a
+  /// failure with structures that may be half-changed.
   void spoil_on_failure(const std::function<void()>& step);
   [[noreturn]] void refuse(int code, std::string_view cause, std::string_view advice) const;
 
   places::Place place_;
   pid_t process_;
   FileSystem files_;
-  /// What is committed. Unknown if this file is to replace that, and after a commit has failed.
+  /// The committed file's identity. Empty if this file is to replace it, or if a commit has failed.
   std::optional<Identity> known_;
   bool is_dirty_ = false;
   File file_;
   std::uint64_t size_;
   bool is_spoilt_ = false;
-  std::optional<FileSystem> onlooker_;  ///< Sees the container without this file's changes.
+  std::optional<FileSystem> onlooker_;  ///< A connection without this file's changes.
 };
 
 }  // namespace railyard::hdf5

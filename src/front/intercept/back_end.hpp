@@ -7,8 +7,9 @@
 #include <optional>
 #include <span>
 
-// What calls.cpp needs of the library that it is built into. Both functions see every descriptor
-// of the process, also from signal handlers, and must be quick with those that are not theirs.
+// The interface between calls.cpp and the library that it is built into: librailyard_il.so or the
+// MPI-IO library. Both functions are called for every descriptor of the process, also from signal
+// handlers, and must return quickly for descriptors that they do not handle.
 namespace railyard::intercept {
 
 enum class Direction : std::uint8_t { read, write };
@@ -17,16 +18,17 @@ struct Request {
   Direction direction = Direction::read;
   int descriptor = -1;
   std::span<const iovec> pieces;
-  std::optional<off_t> offset;  ///< If none, the descriptor's own, which then advances.
+  std::optional<off_t> offset;  ///< If empty, use and advance the descriptor's offset.
 };
 
-/// The call's result, with errno. Nothing if the call is to be passed on.
+/// Performs the request, and returns the call's result, with errno set on failure. Returns nothing
+/// if the C library is to handle the call.
 std::optional<ssize_t> serve(const Request& request);
 
-/// The number is about to stand for something else.
+/// Called just before `descriptor` is closed, or replaced by dup2 or dup3.
 void forget(int descriptor);
 
-/// Higher ones are never served.
+/// Descriptors from this number up are never served.
 inline constexpr int descriptor_limit = 1 << 16;
 
 }  // namespace railyard::intercept

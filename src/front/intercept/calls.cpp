@@ -1,4 +1,4 @@
-// The C library's calls that move a descriptor's data, or end its life.
+// Interposes the C library's calls that read, write, close or replace a descriptor.
 
 #include <unistd.h>
 
@@ -33,7 +33,7 @@ ssize_t flagged(Direction direction, int fd, const iovec* pieces, int count, off
                   pass_on);
 }
 
-// A signal handler may be the first to call these, and must not look them up.
+// A signal handler may be the first to call these functions, and dlsym is not safe there.
 [[gnu::constructor]] void look_up_early() {
   NEXT(read);
   NEXT(write);

@@ -1,6 +1,6 @@
-// The back end for files on a mount. Passing a call on is always right, so nothing here waits for a
-// lock, and the only thing taken on trust is that a descriptor is *not* on a mount. What it refers
-// to, its flags and its offset are asked of the kernel in every call.
+// Implements back_end.hpp for files on a mount. Passing a call on to the kernel is always correct,
+// so nothing here waits for a lock, and the only cached fact that is trusted is that a descriptor
+// is *not* on a mount. Its file, flags and offset are fetched from the kernel in every call.
 
 #include "front/intercept/descriptors.hpp"
 
@@ -15,7 +15,7 @@
 namespace railyard::intercept {
 namespace {
 
-// Linux moves no more in one call.
+// The most that Linux transfers in one read or write call.
 constexpr std::size_t longest_call_bytes = 0x7ffff000;
 
 enum class Kind : std::uint8_t { unknown, elsewhere, on_mount };
@@ -26,14 +26,14 @@ struct Entry {
   DirectFile file;
 };
 
-// All zeros, so only the pages that are used cost anything.
+// These tables start as all zeros, so only the pages that are used take memory.
 constinit std::array<std::atomic<Kind>, descriptor_limit> kinds{};
 constinit std::array<Entry, descriptor_limit> entries{};
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool inside = false;
 
-/// The use of an entry. It is refused to a second thread, and to whatever interrupts this library
-/// or is called by it.
+/// A try-lock on an entry. It fails if another thread holds the entry, or if this thread is already
+/// inside this library, as in a signal handler or a call that the library itself makes.
 class Claim {
  public:
   explicit Claim(Entry& entry) : entry_(entry), held_(!inside && !entry.busy.test_and_set()) {
@@ -65,7 +65,7 @@ bool flags_allow(const Request& request) {
   return (access == O_WRONLY || access == O_RDWR) && (flags & (O_APPEND | O_DSYNC)) == 0;
 }
 
-/// 0 if it is too long.
+/// The request's total length, or 0 if that exceeds max_call_bytes.
 std::size_t length_of(const Request& request) {
   std::size_t total = 0;
   for (const iovec& piece : request.pieces) {
@@ -75,7 +75,7 @@ std::size_t length_of(const Request& request) {
   return total;
 }
 
-/// Directly as far as that goes, and the rest through the kernel.
+/// Transfers as much of the request as possible directly, and the rest through the kernel.
 ssize_t move_at(DirectFile& file, const Request& request, off_t offset) {
   ssize_t done = 0;
   std::size_t direct_bytes = 0;
@@ -118,7 +118,7 @@ std::optional<ssize_t> serve_from(DirectFile& file, const Request& request,
   }
   if (request.offset) return move_at(file, request, offset);
 
-  // Taking the range in one step keeps apart the processes that share the offset.
+  // Advancing the offset in one step gives disjoint ranges to processes that share the descriptor.
   const off_t end = ::lseek(fd, bytes, SEEK_CUR);
   if (end < 0) return std::nullopt;
   const ssize_t done = move_at(file, request, end - bytes);
@@ -126,7 +126,7 @@ std::optional<ssize_t> serve_from(DirectFile& file, const Request& request,
   return done;
 }
 
-/// Brings the entry up to date. Nothing unless the descriptor is on a mount.
+/// Updates the descriptor's entry. Returns the file's status, or nothing if it is not on a mount.
 std::optional<Sighting> identify(int descriptor) {
   const auto seen = look_at(descriptor);
   if (!seen) return std::nullopt;

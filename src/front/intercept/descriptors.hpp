@@ -2,7 +2,8 @@
 
 namespace railyard::intercept {
 
-/// As far as is known, which makes it quick. serve() finds out for sure.
+/// Whether the descriptor is a file on a mount. The answer is cached, so it is fast but may be out
+/// of date. serve() checks again.
 bool is_on_mount(int descriptor);
 
 }  // namespace railyard::intercept

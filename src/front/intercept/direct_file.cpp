@@ -11,12 +11,12 @@
 namespace railyard::intercept {
 namespace {
 
-// The kernel reads so much in one request.
+// The kernel reads a smaller file in one FUSE request.
 constexpr std::uint64_t smallest_direct_file_bytes = 128 << 10;
 constexpr std::size_t always_worthwhile_bytes = 256 << 10;
 constexpr std::uint32_t longest_pause_calls = 64;
 
-/// Such a limit would be held against offsets in the staging file.
+/// RLIMIT_FSIZE would apply to offsets in the staging file, not to those in the program's file.
 bool file_size_is_limited() {
   rlimit limit{};
   return ::getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
@@ -118,9 +118,9 @@ bool DirectFile::map_holds_at(std::uint64_t offset) const {
   return map_spans(offset) && mount_->shared().changes[map_.counter] == map_.count;
 }
 
-// Apart, so that only this path needs a large stack.
+// Not inlined, so that only this path needs stack space for a MapMessage.
 [[gnu::noinline]] bool DirectFile::ask_for_map(std::uint64_t offset) {
-  // From the same start, an unchanged file gives the same map, and the cursor lives on.
+  // Renew from the old offset: an unchanged file then gives the same map, and the cursor is kept.
   MapMessage message{.range = {.offset = map_spans(offset) ? map_.offset : offset}};
   if (::ioctl(descriptor_, map_request, &message) != 0) return false;
   if (message.range.offset != offset && offset - message.range.offset >= message.range.bytes) {
@@ -151,7 +151,7 @@ std::size_t DirectFile::read(std::uint64_t offset, std::span<char> data) {
 }
 
 void DirectFile::drop_map() {
-  // A parent's cursor may wait for threads that a child does not have.
+  // A forked child leaks its parent's cursor: closing it may wait for threads that the child lacks.
   if (cursor_ != nullptr && cursor_process_ == ::getpid()) mount_->reader().close(cursor_);
   cursor_ = nullptr;
   map_ = {};

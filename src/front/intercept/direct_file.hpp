@@ -14,22 +14,23 @@ namespace railyard::intercept {
 /// Shorter reads gain more from the kernel's cache than they lose to FUSE.
 inline constexpr std::size_t shortest_direct_read_bytes = 16 << 10;
 
-/// A descriptor's way around the kernel: its lease and its map. For one thread at a time.
+/// Bypasses the kernel for one descriptor: writes go to the staging file under a lease, and reads
+/// go to the store by a map. For one thread at a time.
 class DirectFile {
  public:
   [[nodiscard]] bool is(const Identity& identity) const { return mount_ && identity_ == identity; }
   void open(int descriptor, const Identity& identity, Mount& mount);
   void close();
 
-  /// Whether a call of this size should start here. Gets the lease or the map that it needs.
+  /// Whether a call of this size should be served directly. Gets the lease or map that it needs.
   bool prepare(Direction direction, std::uint64_t offset, std::size_t bytes,
                std::uint64_t file_bytes);
-  /// Moves some of the first bytes, and returns their count. After 0 the kernel must do the rest.
+  /// Reads or writes a prefix of `data`, and returns its length. After 0, use the kernel instead.
   std::size_t move(Direction direction, std::uint64_t offset, std::span<char> data);
 
  private:
-  /// A lease or a map that serves a single call costs more than it saves. Each time in a row that
-  /// this happens, twice as many calls go to the kernel before the next attempt.
+  /// Exponential backoff for requesting leases and maps. One that serves a single call costs more
+  /// than it saves, so each such case in a row doubles the number of calls left to the kernel.
   class Thrift {
    public:
     bool may_ask(std::size_t bytes);

@@ -12,7 +12,7 @@
 namespace railyard::intercept {
 namespace {
 
-// Above the numbers that shells and programs pick for themselves.
+// Above the descriptor numbers that shells and programs pick for themselves.
 constexpr int lowest_own_descriptor = 300;
 
 std::optional<Sighting> look_at(int folder, const char* path) {
@@ -42,7 +42,7 @@ OwnDescriptor OwnDescriptor::copy_of(int descriptor) {
 OwnDescriptor OwnDescriptor::open(const RemoteFile& file) {
   char path[48];
   std::snprintf(path, sizeof path, "/proc/%d/fd/%d", file.process, file.descriptor);
-  // In another namespace the number is some other process's, whose files must not even be opened.
+  // In another PID namespace the id may be some other process's, whose files must not be opened.
   const auto seen = look_at(AT_FDCWD, path);
   if (!seen || seen->identity != Identity{file.device, file.inode}) return {};
   const int opened = ::open(path, O_RDWR | O_CLOEXEC);

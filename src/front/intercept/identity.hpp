@@ -20,17 +20,17 @@ struct Sighting {
   std::uint64_t bytes = 0;
 };
 
-/// From what the kernel has cached, so it costs no request to any file system.
+/// The status as the kernel has cached it, which costs no file system request. Nothing on failure.
 std::optional<Sighting> look_at(int descriptor);
 
-/// A descriptor that this library keeps. The program knows nothing of it, and may close it or put
-/// another file in its place.
+/// A descriptor that this library keeps open. The program knows nothing of it, and may close it or
+/// reuse its number, so every use checks that it still refers to the same file.
 class OwnDescriptor {
  public:
   static OwnDescriptor copy_of(int descriptor);
   static OwnDescriptor open(const RemoteFile& file);
 
-  /// -1 unless it is still the same file.
+  /// The descriptor, or -1 if it no longer refers to the same file.
   [[nodiscard]] int get() const;
   [[nodiscard]] bool is(const RemoteFile& file) const;
   void close();

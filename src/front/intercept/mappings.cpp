@@ -1,4 +1,5 @@
-// The calls in which the kernel goes by the size that it last heard of, which a lease outruns.
+// Interposes the calls for which the kernel uses its cached file size, which is out of date after
+// writes under a lease. Each refreshes the size first.
 
 #include "front/intercept/mappings.hpp"
 

@@ -4,7 +4,7 @@
 
 namespace railyard::intercept {
 
-/// Whether this process may have mapped the file. If so, the kernel must see all its writes.
+/// Whether this process may have mmapped the file. If so, its writes must go through the kernel.
 bool may_be_mapped(const Identity& file);
 
 }  // namespace railyard::intercept

@@ -16,7 +16,7 @@ namespace {
 constinit std::array<Mount, 64> mounts;
 constinit std::atomic<std::size_t> mounts_used = 0;
 
-// Asking a network file system what it is costs a round trip, so the answer is kept.
+// Devices that are known not to be FUSE. Cached, as fstatfs costs a round trip on a network mount.
 constinit std::array<std::atomic<std::uint64_t>, 64> other_devices{};
 
 bool is_fuse(int descriptor, std::uint64_t device) {
@@ -37,7 +37,7 @@ Mount* Mount::of(int descriptor, std::uint64_t device) {
   if (!is_fuse(descriptor, device)) return nullptr;
   Mount met;
   if (mounts_used >= mounts.size() || !met.greet(descriptor)) return nullptr;
-  // Two threads may both add it, which is harmless.
+  // Two threads may both add the same mount, which is harmless.
   const std::size_t index = mounts_used++;
   if (index >= mounts.size()) return nullptr;
   Mount& mount = mounts[index];
@@ -67,7 +67,7 @@ bool Mount::is_alive() {
 }
 
 bool Mount::connect() {
-  // Nobody waits for this: until it is done, other threads read through the kernel.
+  // No thread waits for the connection: until it is made, the others read through the kernel.
   Stage expected = Stage::idle;
   if (!stage_.compare_exchange_strong(expected, Stage::unable)) return is_connected();
   if (greeting_.container.front() == '\0') return false;

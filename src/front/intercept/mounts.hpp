@@ -8,21 +8,23 @@
 
 namespace railyard::intercept {
 
-/// A mount that this process has met. It is never freed.
+/// A Railyard mount on which this process has used a file. It is never freed.
 class Mount {
  public:
-  /// The one that a regular file is on. Null if it is elsewhere, or if the daemon is out of reach.
+  /// The mount of a regular file. Null if the file is on none, or if the daemon cannot be reached.
   static Mount* of(int descriptor, std::uint64_t device);
 
   [[nodiscard]] SharedBlock& shared() const { return *shared_; }
   [[nodiscard]] bool is_alive();
 
-  /// Loads the reader if need be. False if this process cannot read from the store, or not yet.
+  /// Loads the reader module and connects to the store, on the first call. False if this process
+  /// cannot read from the store, or if another thread is still connecting.
   bool connect();
   [[nodiscard]] bool is_connected() const { return stage_ >= Stage::connected; }
   [[nodiscard]] const Reader& reader() const { return *reader_; }
   [[nodiscard]] Connection& connection() const { return *connection_; }
-  /// If the very first read fails, the process lacks credentials or a route, and tries no more.
+  /// Records a direct read's result. If the very first one fails, the process is taken to lack
+  /// credentials or a route, and makes no more direct reads.
   void note_read(bool succeeded);
 
  private:

@@ -8,8 +8,8 @@
 #include <cerrno>
 #include <cstdint>
 
-// What librailyard_il.so and a mount's daemon say to each other: by ioctls on a file of the mount,
-// and through one block of shared memory. Any change here needs new ioctl numbers.
+// The protocol between librailyard_il.so and a mount's daemon: ioctls on a file of the mount, and
+// one block of shared memory. Any change here needs new ioctl numbers.
 namespace railyard::intercept {
 
 /// A descriptor of the daemon, to be opened through /proc.
@@ -21,9 +21,9 @@ struct RemoteFile {
 };
 
 struct alignas(64) LeaseSlot {
-  /// Held while a process writes to the lent room, which must not be reused meanwhile.
+  /// Held while a process writes to the leased staging space, which must not be reused meanwhile.
   pthread_mutex_t writing;
-  /// See progress_of(). The daemon recalls the lease by taking this and leaving 0.
+  /// The lease's serial and bytes written; see progress_of(). The daemon swaps in 0 to recall it.
   std::atomic<std::uint64_t> progress;
 };
 
@@ -33,13 +33,13 @@ constexpr std::uint64_t progress_of(std::uint32_t serial, std::uint64_t written)
 
 struct SharedBlock {
   std::uint64_t mount_id;
-  pthread_mutex_t alive;  ///< The daemon holds it until it ends.
+  pthread_mutex_t alive;  ///< Locked by the daemon until it exits.
   std::array<LeaseSlot, 16> leases;
-  /// A map holds for as long as the counter that came with it stands still. Files share counters.
+  /// Change counters, which files share. A map is valid while its counter keeps the same value.
   std::array<std::atomic<std::uint64_t>, 512> changes;
 };
 
-/// These say where an S3 store is. A process that sets none of them takes the daemon's.
+/// The variables that locate an S3 store. A process that sets none of them uses the daemon's.
 inline constexpr std::array store_variables = {
     "RAILYARD_ENDPOINTS", "S3_ENDPOINT_URIS",    "S3_ENDPOINT_TEMPLATE",
     "S3_ENDPOINT_FILE",   "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL",
@@ -52,8 +52,8 @@ struct Greeting {
 };
 
 struct Lease {
-  std::uint64_t offset = 0;  ///< The question. All else is the answer.
-  std::uint64_t bytes = 0;   ///< 0 is a refusal.
+  std::uint64_t offset = 0;  ///< Set by the caller. The daemon fills in the other fields.
+  std::uint64_t bytes = 0;   ///< 0 if the daemon refuses.
   std::uint64_t mount_id = 0;
   std::uint32_t slot = 0;
   std::uint32_t serial = 0;
@@ -62,8 +62,8 @@ struct Lease {
 };
 
 struct MapRange {
-  std::uint64_t offset = 0;  ///< The question. All else is the answer.
-  std::uint64_t bytes = 0;   ///< 0 is a refusal.
+  std::uint64_t offset = 0;  ///< Set by the caller. The daemon fills in the other fields.
+  std::uint64_t bytes = 0;   ///< 0 if the daemon refuses.
   std::uint64_t mount_id = 0;
   std::uint64_t counter = 0;
   std::uint64_t count = 0;
@@ -79,7 +79,8 @@ inline constexpr unsigned greet_request = _IOR('Y', 0xe0, Greeting);
 inline constexpr unsigned lease_request = _IOWR('Y', 0xe1, Lease);
 inline constexpr unsigned map_request = _IOWR('Y', 0xe2, MapMessage);
 
-/// Takes what a locking call returned. The death of a writer leaves nothing to repair.
+/// Whether a lock call on a robust mutex, which returned `result`, acquired it. A dead owner counts
+/// as success, as it leaves nothing to repair.
 inline bool holds(pthread_mutex_t& mutex, int result) {
   return result == 0 || (result == EOWNERDEAD && pthread_mutex_consistent(&mutex) == 0);
 }

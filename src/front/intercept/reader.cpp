@@ -19,7 +19,7 @@ struct Cursor {
 
 namespace {
 
-// Errors go unsaid: the call is repeated through the mount, which reports those that are real.
+// Errors are not printed here: the read is retried through the mount, which reports real failures.
 
 Connection* connect(const char* container, const char* variables) try {
   Environment environment = Settings().environment();

@@ -4,17 +4,17 @@
 #include <span>
 #include <string_view>
 
-// The module that reads from the store. It brings in librailyard and all that it needs, so it is
-// loaded only once there is something to read. Failures are null or false.
+// The module that reads from the store. It depends on librailyard and all its libraries, so it is
+// loaded only at the first direct read. Its functions return null or false on failure.
 namespace railyard::intercept {
 
 struct Connection;
 struct Cursor;
 
 struct Reader {
-  /// Takes the texts of a Greeting.
+  /// The arguments are the fields of a Handshake.
   Connection* (*connect)(const char* container, const char* variables);
-  /// Takes over `previous`, if any, and keeps what it has read ahead if the map is the same.
+  /// Takes ownership of `previous`, which may be null. Keeps its read-ahead if the map is the same.
   Cursor* (*open)(Connection& connection, std::string_view map_text, Cursor* previous);
   bool (*read)(Cursor& cursor, std::uint64_t offset, std::span<char> buffer);
   void (*close)(Cursor* cursor);

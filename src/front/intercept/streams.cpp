@@ -1,6 +1,6 @@
-// stdio. Its own reads and writes cannot be interposed, so these calls move the data just before
-// it would. Streams stay the C library's, and every other call on them works as ever. The fields
-// that are used here are part of glibc's binary interface.
+// Interposes stdio. The reads and writes inside stdio cannot be interposed, so these wrappers
+// transfer the data just before stdio would. Streams remain the C library's own, and all other
+// calls on them work unchanged. The FILE fields used here are part of glibc's binary interface.
 
 #include <stdio_ext.h>
 
@@ -28,9 +28,9 @@ namespace {
 /// Makes stdio ask the kernel for the offset, in place of the one that it remembers.
 constexpr off64_t unknown_offset = -1;
 
-/// Without this flag, as in a stream in memory, the descriptor's field holds any number.
+/// A bit of FILE::_flags. Without it, as in a memory stream, _fileno holds an arbitrary number.
 constexpr int has_descriptor = 0x2000;
-/// Opened with "m": its buffer is a mapping of the file.
+/// A bit of FILE::_flags2: the stream was opened with "m", so its buffer is a mapping of the file.
 constexpr int is_mapped = 1;
 
 bool is_candidate(FILE* stream) {
@@ -38,10 +38,10 @@ bool is_candidate(FILE* stream) {
          (stream->_flags2 & is_mapped) == 0 && stream->_mode <= 0;
 }
 
-/// Writes what is buffered and then the data, and returns how much of the data went.
+/// Writes the stream's buffer and then `data`, and returns how many bytes of `data` were written.
 std::size_t drain(FILE* stream, const char* data, std::size_t bytes) {
   const std::size_t pending = __fpending(stream);
-  // Otherwise the buffer does not start at the descriptor's offset.
+  // The buffer starts at the descriptor's offset only if _IO_read_end equals _IO_write_base.
   if (pending == 0 || stream->_IO_read_end != stream->_IO_write_base) return 0;
   const iovec pieces[] = {{stream->_IO_write_base, pending}, {const_cast<char*>(data), bytes}};
   const ssize_t result = serve({Direction::write, stream->_fileno, pieces}).value_or(0);
@@ -62,7 +62,7 @@ std::size_t put(FILE* stream, const char* data, std::size_t bytes) {
   }
   std::size_t done = 0;
   if (__fpending(stream) == 0) {
-    // With one byte, stdio checks the stream and turns it to writing.
+    // Buffering one byte makes stdio validate the stream and switch it to writing.
     if (buffer(0, 1) == 0) return 0;
     done = 1;
   }
@@ -89,7 +89,7 @@ std::size_t get(FILE* stream, char* data, std::size_t bytes) {
   return done + NEXT(fread_unlocked)(data + done, 1, bytes - done, stream);
 }
 
-/// 0 if it overflows.
+/// Returns size * count, or 0 on overflow.
 std::size_t product(std::size_t size, std::size_t count) {
   std::size_t bytes = 0;
   return __builtin_mul_overflow(size, count, &bytes) ? 0 : bytes;
@@ -103,7 +103,7 @@ bool should_get(FILE* stream, std::size_t bytes) {
   return bytes >= shortest_direct_read_bytes && is_candidate(stream);
 }
 
-/// A thread that was cancelled in here would leave the stream locked.
+/// Runs `work` with the stream locked. Cancellation is off, as it would leave the stream locked.
 template <class Work>
 auto locked(FILE* stream, Work work) {
   int cancel_state = 0;
@@ -115,7 +115,8 @@ auto locked(FILE* stream, Work work) {
   return result;
 }
 
-/// For output of unknown length, which then seldom fills the buffer. False if a write fails.
+/// Drains the buffer if it is over half full, so that output of unknown length seldom fills it.
+/// False if a write fails.
 bool make_room(FILE* stream) {
   const auto has_room = [&] { return 2 * __fpending(stream) <= __fbufsize(stream); };
   return !should_put(stream, 1) || locked(stream, [&] {

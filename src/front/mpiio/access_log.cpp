@@ -6,8 +6,8 @@
 namespace railyard::mpiio {
 namespace {
 
-// HDF5 reads up to this much for a piece of metadata whose length it does not know yet, and so runs
-// into other ranks' data. It writes each piece whole, so the first byte tells for all that it uses.
+// HDF5 reads up to this much for metadata whose length it does not know yet, and so runs into other
+// ranks' data. It writes each piece of metadata whole, so only such a read's first byte is logged.
 constexpr std::uint64_t longest_guess_bytes = 4096;
 constexpr std::size_t most_reads = 1 << 19;
 // Clocks are slewed by at most 500 parts in a million.
@@ -81,7 +81,8 @@ void Ledger::note_write(internal::Range range) {
   add_write({range, round_, round_, began_ns});
 }
 
-// It takes in a like neighbour before it, so that a rank which writes straight on has one entry.
+// Merges the write with an adjacent one before it from the same rounds, so that sequential writes
+// take one entry.
 void Ledger::add_write(Write write) {
   if (write.range.from == write.range.to) return;
   const auto before = writes_.find(write.range.from);
@@ -112,7 +113,8 @@ void Ledger::note_read(internal::Range range) {
   note_until(range.to, 0);
 }
 
-// When there are too many, neighbours become one. That may raise a false alarm, but hides nothing.
+// At max_reads, adjacent reads are merged in pairs. That may report a false conflict, but never
+// hides a real one.
 void Ledger::add_read(const Read& read) {
   if (reads_.size() == most_reads) {
     std::ranges::sort(reads_, {}, [](const Read& each) { return each.range.from; });

@@ -11,37 +11,39 @@
 
 namespace railyard::mpiio {
 
-/// What one rank has read and written of a file since the ranks last met, and when. Thread-safe.
+/// The ranges of a file that one rank has read and written since the last sync point, and when.
+/// Thread-safe.
 ///
-/// Collective calls divide time into rounds, which all ranks number alike. Within a round, the
-/// clock can show that a read came before a write, and is trusted for nothing else.
+/// Collective calls divide time into rounds, which have the same numbers on all ranks. Within a
+/// round, the clock is used only to show that a read came before a write.
 class Ledger {
  public:
   struct Write {
     internal::Range range;
-    std::uint64_t round = 0;  ///< Of the last write to these bytes.
+    std::uint64_t round = 0;  ///< The round of the last write to these bytes.
     std::uint64_t first_round = 0;
-    std::int64_t first_ns = 0;  ///< The first came no sooner than this after the meeting.
+    std::int64_t first_ns = 0;  ///< Lower bound on the first write, since the sync point.
   };
 
-  /// How this rank's accesses stand to the others' writes. Ranges are in order, and do not overlap.
+  /// Conflicts of this rank's accesses with others' writes. Ranges are sorted and disjoint.
   struct Findings {
     std::vector<internal::Range> overwritten;  ///< By another rank, in a later round.
     std::vector<internal::Range> contested;    ///< Written by another rank in the same round.
-    std::optional<std::uint64_t> stale;  ///< A byte that was read without another's write to it.
+    std::optional<std::uint64_t> stale;  ///< An offset where a read missed another rank's write.
   };
 
   static std::int64_t now_ns();
 
-  /// Forgets all. There was one instant that lay between these two times on every rank.
+  /// Clears the log. The times are this rank's entry to and exit from a barrier, so one instant
+  /// lies between them on every rank. Later times are measured from that instant.
   void restart(std::int64_t entered_ns, std::int64_t left_ns);
-  /// For a meeting that found no writes.
+  /// For a sync point at which no rank had written.
   void forget_reads();
   void begin_round();
 
-  /// Before the write.
+  /// Call before the write is made.
   void note_write(internal::Range range);
-  /// After the read.
+  /// Call after the read has finished.
   void note_read(internal::Range range);
 
   [[nodiscard]] bool has_writes() const;
@@ -51,9 +53,9 @@ class Ledger {
  private:
   struct Read {
     internal::Range range;
-    std::uint64_t own_round = 0;  ///< Of this rank's write that it saw; 0 if none.
+    std::uint64_t own_round = 0;  ///< The round of this rank's write that it saw; 0 if none.
     std::uint64_t round = 0;
-    std::int64_t last_ns = 0;  ///< It ended no later than this after the meeting.
+    std::int64_t last_ns = 0;  ///< Upper bound on when the read ended, since the sync point.
   };
 
   void add_write(Write write);
@@ -63,7 +65,7 @@ class Ledger {
   std::uint64_t round_ = 1;
   std::int64_t entered_ns_ = 0;
   std::int64_t left_ns_ = 0;
-  std::map<std::uint64_t, Write> writes_;  ///< By their ends. They do not overlap.
+  std::map<std::uint64_t, Write> writes_;  ///< Keyed by range.to. The ranges are disjoint.
   std::vector<Read> reads_;
 };
 

@@ -6,10 +6,10 @@
 
 namespace railyard::mpiio {
 
-/// Unlike the handle, it is never used again for another communicator.
+/// An id for the communicator. Unlike an MPI_Comm handle, it is never reused for another one.
 std::uintptr_t identity_of(MPI_Comm communicator);
 
-/// Whether the first is one group, which holds every rank of the second.
+/// Whether `outer` is an intracommunicator that contains every rank of `inner`.
 bool covers(MPI_Comm outer, MPI_Comm inner);
 
 }  // namespace railyard::mpiio

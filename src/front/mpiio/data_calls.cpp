@@ -1,7 +1,7 @@
-// The calls that read and write. MPI applies the view and the datatypes, but always in its
-// blocking, independent call. A rank's writes are its own until the ranks next meet, so if they
-// went through another rank, as collective buffering has it, the writer could not read them back or
-// overwrite them.
+// The MPI-IO calls that read and write. Each maps to MPI's blocking, independent call, which
+// applies the view and the datatypes. Collective buffering is avoided: a rank's writes are private
+// until the next sync point, so a rank could not read back or overwrite data that another rank had
+// written for it.
 
 #include <utility>
 
@@ -26,7 +26,8 @@ int meet_others(MPI_File handle, SharedFile& file) {
   return run(handle, [&] { return file.meet(); });
 }
 
-/// A collective read sees all that was written before it, and a collective write wins over that.
+/// Runs a collective call in a round of its own. A collective read sees all earlier writes, and a
+/// collective write wins over them.
 int finish_in_turn(MPI_File handle, SharedFile& file, bool reads, MPI_Status* status,
                    const Transfer& transfer) {
   if (const int error = reads ? meet_others(handle, file) : MPI_SUCCESS) return error;

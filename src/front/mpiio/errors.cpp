@@ -64,7 +64,7 @@ int attempt(const std::function<void()>& work) {
 int raise(MPI_File handle, int error_class) {
   if (error_class == MPI_SUCCESS) return error_class;
 #ifdef OPEN_MPI
-  // It has no way to call this one's handler.
+  // Open MPI has no way to call the error handler of MPI_FILE_NULL.
   if (handle == MPI_FILE_NULL) {
     MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
     MPI_File_get_errhandler(handle, &handler);

@@ -12,7 +12,7 @@
 
 namespace railyard::mpiio {
 
-/// A call that MPI has an error class for.
+/// An error that carries the MPI error class to return.
 class Refusal : public Error {
  public:
   Refusal(int error_class, std::string_view location, std::string_view cause,
@@ -33,13 +33,14 @@ struct Failure {
 
 Failure failure_of(const std::function<void()>& work);
 
-/// Tells of a failure, and returns its class.
+/// Runs `work`. If it throws, prints the message. Returns the MPI error class, or MPI_SUCCESS.
 int attempt(const std::function<void()>& work);
 
-/// Gives an error to the file's handler, which may be MPI_FILE_NULL's, and returns it.
+/// Passes an error to the error handler of `handle`, which may be MPI_FILE_NULL, and returns it.
 int raise(MPI_File handle, int error_class);
 
-/// Likewise, for a step that returns an error class, and throws if MPI itself fails.
+/// Runs `step`, and calls raise() with the error class that it returns. An exception from `step` is
+/// printed, and raised as its error class.
 int run(MPI_File handle, const std::function<int()>& step);
 
 }  // namespace railyard::mpiio

@@ -24,7 +24,7 @@ Handles& handles() {
   return *instance;
 }
 
-// Data sieving reads and writes back bytes that are other ranks'. OMPIO takes no hint for it, only
+// Data sieving reads and writes back other ranks' bytes. OMPIO has no hint to disable it, only
 // these variables, which it reads when it opens its first file.
 [[gnu::constructor]] void turn_off_ompio_sieving() {
 #ifdef OPEN_MPI
@@ -33,7 +33,7 @@ Handles& handles() {
 #endif
 }
 
-// For a program that ends without MPI_Finalize. A plain file would have kept its writes.
+// Warns a program that exits without MPI_Finalize: it loses writes that a plain file would keep.
 [[gnu::destructor]] void tell_of_unclosed_files() {
   // A forked child may have inherited the lock held.
   const std::unique_lock lock(handles().mutex, std::try_to_lock);
@@ -45,7 +45,7 @@ Handles& handles() {
   }
 }
 
-/// The caller's hints, but for ROMIO's sieving and its late opening.
+/// A copy of the caller's hints, with ROMIO's data sieving and deferred open turned off.
 class SafeHints {
  public:
   explicit SafeHints(MPI_Info given) {
@@ -65,7 +65,7 @@ class SafeHints {
   MPI_Info info_ = MPI_INFO_NULL;
 };
 
-/// In the same order on all ranks.
+/// The open files, in the same order on all ranks.
 std::vector<std::pair<MPI_File, std::shared_ptr<SharedFile>>> open_files() {
   const std::lock_guard lock(handles().mutex);
   std::vector<std::pair<MPI_File, std::shared_ptr<SharedFile>>> files(handles().files.begin(),
@@ -83,8 +83,8 @@ int close_open_files(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*st
   return first_error;
 }
 
-// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, the oldest last. So this one
-// comes after HDF5's, which flushes and closes HDF5's own files.
+// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, the oldest last. So this
+// callback runs after HDF5's, which flushes and closes HDF5's own files.
 int close_files_at_finalize() {
   int key = MPI_KEYVAL_INVALID;
   const int error = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, close_open_files, &key, nullptr);
@@ -196,7 +196,7 @@ FILE_CALL(set_atomicity, (MPI_File handle, int atomic)) {
 
 OWN_CALL(Barrier, (MPI_Comm ranks)) {
   if (const int error = NEXT(PMPI_Barrier)(ranks)) return error;
-  // A file's failure is for its next sync to return.
+  // A file's failure does not fail the barrier. The file's next sync returns it.
   for (const auto& each : open_files()) attempt([&] { each.second->pass_barrier(ranks); });
   return MPI_SUCCESS;
 }

@@ -31,7 +31,7 @@ SharedFile* file_behind(int descriptor) {
   return descriptor >= 0 && descriptor < descriptor_limit ? files[descriptor].load() : nullptr;
 }
 
-/// A placeholder's, or that of a file which MPI keeps beside it for the shared file pointer.
+/// Whether `path` is a ProxyFd's name, or the side file that MPI makes for the shared file pointer.
 bool is_made_up(const char* path) {
   const std::string_view name = path == nullptr ? "" : path;
   return name.starts_with(folder) && name.find(stem) != name.npos;
@@ -88,7 +88,7 @@ std::optional<ssize_t> railyard::intercept::serve(const Request& request) {
   Failure failure =
       failure_of([&] { count = static_cast<ssize_t>(move(*shared, request, offset)); });
   if (failure) {
-    // Whatever is missing, it is not the open file.
+    // The file is open, so "no such file" can only be about something else.
     if (failure.error_class == MPI_ERR_NO_SUCH_FILE) failure.error_class = MPI_ERR_IO;
     if (std::exchange(last_failure, failure.error_class) == MPI_SUCCESS) tell(failure.message);
     if (request.direction == Direction::write) shared->note_failed_write(failure.error_class);

@@ -4,11 +4,12 @@
 
 #include "front/mpiio/shared_file.hpp"
 
-// MPI opens a name that exists nowhere, and gets a real descriptor of an empty file that cannot be
-// written. The reads and writes that it makes on that descriptor go to the container.
+// Redirects the MPI library's own I/O. MPI opens a path that does not exist, and gets a real
+// descriptor of an empty, unwritable file. Its reads and writes on that descriptor are intercepted,
+// and go to the container.
 namespace railyard::mpiio {
 
-/// While it lives, this thread can open name().
+/// While this object exists, the thread that made it can open name() to reach `file`.
 class Placeholder {
  public:
   explicit Placeholder(SharedFile& file);
@@ -23,7 +24,8 @@ class Placeholder {
   std::string name_;
 };
 
-/// The class of this thread's last failed read or write, which MPI does not always pass on.
+/// Returns and clears the error class of this thread's last failed read or write. MPI does not
+/// always pass that error on.
 int take_failure();
 
 }  // namespace railyard::mpiio

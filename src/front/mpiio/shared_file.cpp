@@ -31,7 +31,7 @@ int SharedFile::open() {
   for (std::string* text : {&place_.container, &place_.path, &token_}) broadcast(*text);
   const int error = on_all([&] {
     if (!files_) connect(false);
-    // MPI holds calls to the access mode itself.
+    // MPI itself enforces the access mode, so a write-only file is opened for reading too.
     file_ = files_->open(place_.path, has(MPI_MODE_RDONLY) ? O_RDONLY : O_RDWR);
   });
   if (error == MPI_SUCCESS && has_meetings()) prepare_meetings();
@@ -68,7 +68,7 @@ int SharedFile::sync() {
 }
 
 int SharedFile::commit() {
-  // Opening is what brings in others' commits.
+  // Opening the file makes the connection catch up with other writers' commits.
   if (has(MPI_MODE_RDONLY))
     return on_all([&] { std::ignore = files_->open(place_.path, O_RDONLY); });
   if (const int error = on_all([&] {
@@ -109,7 +109,7 @@ void SharedFile::write(internal::Range range, std::span<const std::string_view> 
   file_->write(range.from, pieces);
 }
 
-/// Of the ranks that fail, the lowest speaks for all.
+/// Runs `work` on every rank. All return the error of the lowest rank that failed, which prints it.
 int SharedFile::on_all(const std::function<void()>& work) {
   const Failure failure = failure_of(work);
   const auto rank = static_cast<int>(group_->rank());

@@ -33,13 +33,14 @@ class SharedFile {
   int sync();
   int close();
 
-  /// Afterwards each rank sees all that any wrote before.
+  /// Runs a sync point (see sync_points.cpp). Afterwards each rank sees all ranks' earlier writes.
   int meet();
-  /// Meets, if the barrier was one of all the file's ranks. A failure spoils the file.
+  /// Call after an MPI_Barrier on `ranks`. Runs a sync point if the barrier included all of the
+  /// file's ranks. A failure poisons the file: it is never committed again.
   void pass_barrier(MPI_Comm ranks);
-  /// HDF5 1.10 deals out compressed chunks by MPI_Scatterv, and writes them collectively. Any rank
-  /// may then read them with no barrier between, so from that call on, such writes end in a
-  /// meeting.
+  /// Call after an MPI_Scatterv on `ranks`. HDF5 1.10 distributes compressed chunks that way, and
+  /// writes them collectively. Any rank may then read them with no barrier in between, so from this
+  /// call on, each collective write ends in a sync point.
   void note_scattering(MPI_Comm ranks);
   [[nodiscard]] bool meets_after_writing() const;
 
@@ -50,17 +51,17 @@ class SharedFile {
   [[nodiscard]] const File& file() const { return *file_; }
   [[nodiscard]] const std::string& location() const { return location_; }
   [[nodiscard]] bool is_alone() const { return group_->size() == 1; }
-  /// By rank 0 itself, not by a child that it forked.
+  /// Whether this process is rank 0, not a child that it forked, and has the file open for writing.
   [[nodiscard]] bool is_led_for_writing_here() const {
     return group_->rank() == 0 && !has(MPI_MODE_RDONLY) && opener_ == ::getpid();
   }
-  /// The same on all ranks, and different for each opening.
+  /// A random id of this open, which is the same on all ranks.
   [[nodiscard]] const std::string& token() const { return token_; }
 
-  /// MPI may have lost the error, so the file is never committed again.
+  /// Poisons the file, so that it is never committed again: MPI may have dropped the write's error.
   void note_failed_write(int error_class) { write_failure_ = error_class; }
 
-  /// Between the two halves of a split collective call.
+  /// Set between the begin and the end of a split collective call.
   std::optional<MPI_Status> split_status;
 
  private:
@@ -75,7 +76,7 @@ class SharedFile {
   void create_file();
   int commit();
 
-  // meetings.cpp
+  // Defined in sync_points.cpp.
   [[nodiscard]] bool has_meetings() const { return !is_alone() && !has(MPI_MODE_RDONLY); }
   void prepare_meetings();
   void end_meetings();
@@ -94,15 +95,15 @@ class SharedFile {
   std::optional<File> file_;
   std::atomic<int> write_failure_ = MPI_SUCCESS;
 
-  std::mutex collective_;        ///< Held over whatever uses the group.
-  std::shared_mutex accessing_;  ///< Keeps other threads' reads and writes out of a meeting.
+  std::mutex collective_;        ///< Held while group_ is in use.
+  std::shared_mutex accessing_;  ///< Keeps reads and writes out of a sync point.
   Ledger ledger_;
-  std::atomic<bool> is_apart_ = false;  ///< A meeting has failed, so reads might be out of date.
+  std::atomic<bool> is_apart_ = false;  ///< A sync point failed, so reads might be stale.
 
   bool has_threads_ = false;
   std::atomic<std::thread::id> scatterer_;
   std::map<std::uintptr_t, bool> covers_group_;
-  std::mutex voting_;  ///< Held over whatever uses the voters.
+  std::mutex voting_;  ///< Held while voters_ is in use.
   std::optional<MpiGroup> voters_;
   std::mutex counting_;
   std::uint64_t votes_ = 0;

@@ -1,13 +1,12 @@
-// A rank's writes are its own until the ranks meet: at a barrier, a collective read, a change of
-// size or a sync. Then:
+// A rank's writes are private until the next sync point, which the manual calls a meeting: a
+// barrier, a collective read, a resize or a sync. At a sync point:
 //
-//   1. Each learns where the others have written, and compares that with its ledger. If it has read
-//      bytes that another had written, the file is spoilt, and is never committed again.
-//   2. It withdraws what another has overwritten in a later round.
-//   3. All upload their writes and share the edits, or leave that to the commit that follows.
-//   4. Where two wrote in one round, nobody knows who was last. That is harmless if each still
-//   finds
-//      its own bytes there, and otherwise spoils the file.
+//   1. Each rank learns where the others have written, and compares that with its AccessLog. If it
+//      has read bytes that another had written, the file is poisoned: it is never committed again.
+//   2. Each rank withdraws those of its writes that another has overwritten in a later round.
+//   3. All ranks upload their writes and share the changes, or leave that to a commit that follows.
+//   4. Where two ranks wrote the same range in one round, their order is unknown. That is harmless
+//      if each still finds its own bytes there, and otherwise poisons the file.
 
 #include <fmt/core.h>
 
@@ -60,7 +59,7 @@ std::vector<Ledger::Write> writes_of_others(const std::vector<Ledger::Write>& ow
   return all;
 }
 
-/// Of each piece of the ranges, by its offset.
+/// Hashes the ranges in pieces. Returns each piece's offset and hash.
 std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(
     const File& file, std::span<const internal::Range> ranges) {
   std::vector<std::pair<std::uint64_t, std::size_t>> hashes;
@@ -85,7 +84,8 @@ void SharedFile::prepare_meetings() {
   restart_ledger();
 }
 
-// Another thread may be at a barrier, and waiting for the votes of ranks that are here already.
+// On some rank, another thread may be at a barrier, waiting for the votes of ranks that are already
+// closing the file. So those ranks cast the votes that they have missed.
 void SharedFile::end_meetings() {
   std::unique_lock count(counting_);
   is_closing_ = true;
@@ -96,7 +96,8 @@ void SharedFile::end_meetings() {
   for (; votes_ < most; ++votes_) unite(is_busy, *voters_);
 }
 
-// Threads may pass the barriers of two communicators in any order, so with them only one counts.
+// Threads may pass the barriers of two communicators in any order, so with MPI_THREAD_MULTIPLE only
+// the communicator that opened the file gives sync points.
 bool SharedFile::counts(MPI_Comm barrier) {
   const std::uintptr_t identity = identity_of(barrier);
   if (identity == opened_with_ || has_threads_) return identity == opened_with_;
@@ -131,7 +132,8 @@ void SharedFile::note_scattering(MPI_Comm ranks) {
   }
 }
 
-// Another thread's writes may come before the scattering on one rank, and after it on the next.
+// With threads, only the thread that called MPI_Scatterv counts: another thread's write may come
+// before that call on one rank, and after it on the next.
 bool SharedFile::meets_after_writing() const {
   const std::thread::id scatterer = scatterer_;
   return has_threads_ ? scatterer == std::this_thread::get_id() : scatterer != std::thread::id();
@@ -139,7 +141,7 @@ bool SharedFile::meets_after_writing() const {
 
 int SharedFile::meet() {
   const std::lock_guard turn(collective_);
-  // Once the ranks are apart, each read fails by itself.
+  // Once the ranks have diverged, every read fails anyway.
   return is_apart_ ? MPI_SUCCESS : settle(Purpose::to_share);
 }
 

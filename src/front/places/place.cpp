@@ -15,7 +15,7 @@ bool is_container(const std::string& location) {
     std::ignore = FileSystem(location, {.read_only = true}).status("");
     return true;
   } catch (const Error& error) {
-    // A user's rights may well end below the root.
+    // A user may well lack access to the folders nearer the root.
     if (error.kind() == ErrorKind::not_found || error.kind() == ErrorKind::denied) return false;
     throw;
   }

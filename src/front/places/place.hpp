@@ -6,10 +6,10 @@
 
 #include "railyard/file_system.hpp"
 
-// What the MPI-IO and HDF5 front ends share: one name gives both a container and a file in it.
+// Shared by the MPI-IO and HDF5 front ends: splits one name into a container and a path in it.
 namespace railyard::places {
 
-/// What follows "railyard:". Nothing for any other name.
+/// The part of `name` after the prefix "railyard:". Nothing if it lacks that prefix.
 std::optional<std::string_view> location_in(const char* name);
 
 struct Place {
@@ -17,10 +17,11 @@ struct Place {
   std::string path;
 };
 
-/// The container is the nearest one above the file or, if there is none, the file's own folder.
+/// Splits a file's location at the nearest container above the file or, if there is none, at the
+/// file's own folder. Throws if the location cannot name a file in a container.
 Place find_place(std::string_view location);
 
-/// Commits are on request, so that nothing else can publish a file half-written.
+/// Connects with CommitPolicy::on_request, so that no half-written file is committed implicitly.
 FileSystem connect_to(const Place& place, bool read_only, bool create);
 
 void make_folders_above(const FileSystem& files, const std::string& path);

@@ -1,5 +1,5 @@
-// railyard._native: the library's calls as they are, without the GIL. Names go in and come out as
-// bytes. The package's Python does the rest.
+// railyard._native: thin bindings of the library's calls, which run without the GIL. Names go in
+// and come out as bytes. The rest of the package is in Python.
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -24,7 +24,8 @@ class Unlocked {
   Unlocked() = default;
   Unlocked(const Unlocked&) = delete;
   ~Unlocked() {
-    // A call that Ctrl-C left behind may end while Python does, which would then abort its thread.
+    // A call abandoned by Ctrl-C may return while Python shuts down. Taking the GIL then would
+    // abort this thread, so wait for the process to exit.
     while (!was_exiting_ && Py_IsInitialized() == 0) ::pause();
     PyEval_RestoreThread(thread_);
   }
@@ -41,7 +42,7 @@ auto unlocked(const auto& call) {
   return call();
 }
 
-// These wait for their threads as they go, and those may be waiting for a store.
+// For objects whose destructors join threads, which may be waiting for a store.
 struct DeleteUnlocked {
   void operator()(const auto* object) const {
     const Unlocked guard;
@@ -52,7 +53,7 @@ struct DeleteUnlocked {
 template <class Object>
 using Threaded = py::class_<Object, std::unique_ptr<Object, DeleteUnlocked>>;
 
-// With the GIL held, no Python thread changes the environment meanwhile.
+// Call with the GIL held, so that no Python thread changes the environment while it is read.
 Settings settings_of(const Given& given) {
   Settings settings;
   for (const auto& [name, value] : given) settings.set(name, value);
@@ -95,7 +96,8 @@ py::tuple to_python(const Status& status) {
                         status.modified.time_since_epoch().count());
 }
 
-// Its owner keeps the Python object alive, so that no thread needs the GIL to let go of this.
+// Borrows the Python object, which the Checkpointer's binding keeps alive, so that no thread needs
+// the GIL to destroy a PythonGroup.
 class PythonGroup final : public Group {
  public:
   explicit PythonGroup(py::handle group)
@@ -119,7 +121,7 @@ class PythonGroup final : public Group {
   }
 
  private:
-  // All are writable, since PyTorch has no other kind of tensor.
+  // Outgoing views are writable too, since PyTorch has no read-only tensors.
   static py::list messages_of(const auto& messages) {
     py::list list;
     for (const auto& [peer, bytes] : messages) {
@@ -184,7 +186,7 @@ void bind_client(py::module_& module) {
       });
 }
 
-// Waits in short spells, between which signals are answered.
+// Waits in short intervals, and runs Python's signal handlers between them.
 py::object next_of(Prefetcher& reader) {
   std::optional<Fetched> fetched;
   while (!unlocked([&] {

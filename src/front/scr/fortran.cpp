@@ -20,7 +20,7 @@ std::string unpadded(const char* text, int length) {
   return std::string(padded.substr(0, padded.find_last_not_of(' ') + 1));
 }
 
-/// Returns the value for IERROR.
+/// Copies the text into a Fortran string, padded with spaces. Returns the value for IERROR.
 int assign(std::string_view text, char* variable, int length) {
   const bool fitted = attempt(Teller::this_rank, [&] {
     if (text.size() > static_cast<std::size_t>(length)) {

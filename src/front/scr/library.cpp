@@ -9,7 +9,8 @@
 namespace railyard::scr {
 namespace {
 
-/// Rank 0 reads the file for all who name the same one, which spares the file system.
+/// Rank 0 reads the configuration file for all ranks that name the same path, to spare the file
+/// system.
 void add_file_together(const MpiGroup& world, Parameters& parameters) {
   std::string path;
   std::string text;
@@ -22,7 +23,8 @@ void add_file_together(const MpiGroup& world, Parameters& parameters) {
   agree(world, [&] { parameters.add_file(same_file ? text : parameters.read_file()); });
 }
 
-/// A run that finds its restart in the cache, and ends at once.
+/// Implements SCR_FLUSH_ON_RESTART, as a short run that recovers the newest cached checkpoint and
+/// flushes it as it finishes.
 void flush_newest_checkpoint(CheckpointOptions options, const std::shared_ptr<MpiGroup>& world,
                              const Settings& settings) {
   options.fetch = false;
@@ -31,7 +33,7 @@ void flush_newest_checkpoint(CheckpointOptions options, const std::shared_ptr<Mp
   try {
     run.have_restart();
   } catch (const Error& error) {
-    // The container may have a whole one, and the application has yet to ask.
+    // The container may have an intact checkpoint, and the application has not asked for one yet.
     if (error.kind() != ErrorKind::damaged) throw;
   }
   run.finish();

@@ -21,7 +21,8 @@ struct Session {
   Parameters parameters;
   Checkpointer checkpointer;
   bool debug = false;
-  std::string dataset;  ///< That of the latest phase.
+  /// The name of the dataset of the latest output or restart.
+  std::string dataset;
   std::chrono::steady_clock::time_point last_event = std::chrono::steady_clock::now();
 };
 
@@ -37,7 +38,7 @@ class Library {
   void close();
 
   [[nodiscard]] bool is_open() const { return session_.has_value(); }
-  /// Throws if there is none.
+  /// Throws if no session is open.
   Session& session();
 
   struct Reply {

@@ -35,21 +35,21 @@ struct Source {
   std::map<std::string, Descriptors, std::less<>> kinds;
 };
 
-/// SCR's parameters, from the environment, then the file, then the application.
+/// SCR's parameters. The environment overrides the file, which overrides the application.
 class Parameters {
  public:
   Parameters(Environment environment, Source application);
 
   /// $SCR_CONF_FILE, or <prefix>/.scrconf.
   [[nodiscard]] std::string file_path() const;
-  /// That file's text, less its comments. Empty if it is a .scrconf that does not exist.
+  /// The text of file_path(), without comments. Empty if the default .scrconf does not exist.
   [[nodiscard]] std::string read_file() const;
   void add_file(std::string_view text);
 
   [[nodiscard]] const Environment& environment() const { return environment_; }
   /// All settings, with those of the environment that start with SCR_.
   [[nodiscard]] Values settings() const;
-  /// As in SCR, a file that has any of a kind hides all the application's.
+  /// As in SCR, if the file has any descriptor of this kind, the application's are all ignored.
   [[nodiscard]] const Descriptors& descriptors(std::string_view kind) const;
   [[nodiscard]] std::vector<std::string> kinds() const;
 

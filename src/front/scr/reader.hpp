@@ -11,8 +11,8 @@
 
 namespace railyard::scr {
 
-/// Gives types to the settings, or to one descriptor's fields. A value that does not fit its type
-/// throws. Whatever nobody asks for is, by that fact, not supported.
+/// Parses the settings, or one descriptor's fields, as typed values. A value that does not fit its
+/// type throws. unasked() returns the keys that were never read, which are the unsupported ones.
 class Reader {
  public:
   Reader(const Parameters& parameters, Values values);
@@ -25,7 +25,7 @@ class Reader {
   /// 0 if it is not set. As in SCR, a KB is 1,024 bytes.
   std::uint64_t bytes(std::string_view key);
 
-  /// For what Railyard achieves without being told.
+  /// Marks a key as supported without reading it, for behaviour that Railyard has anyway.
   void accept(std::string_view key) { asked_.emplace(key); }
   [[noreturn]] void refuse(std::string_view key, std::string_view wanted) const;
   [[nodiscard]] std::vector<std::string> unasked() const;

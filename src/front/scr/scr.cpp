@@ -67,7 +67,7 @@ int complete(bool (Checkpointer::*phase)(bool), int valid, std::string_view cons
   });
 }
 
-/// The flag is 0 after a failure.
+/// Collective. Stores the answer to a yes-or-no question in `*flag`, or 0 after a failure.
 int ask(std::string_view call, int* flag, const std::function<bool(Checkpointer&)>& question) {
   bool answer = false;
   const int code = collective([&](Session& session) {

@@ -46,8 +46,8 @@ class Translator {
     read_restarting();
     read_timing();
 
-    // The first two have been acted on. A cache holds its own records, and the container, not the
-    // job's id, tells whose they are.
+    // SCR_ENABLE and SCR_CONF_FILE were handled earlier. The other two are not needed: a cache
+    // holds its own records, and the container, not the job's id, tells whose they are.
     for (const char* key : {"SCR_ENABLE", "SCR_CONF_FILE", "SCR_CNTL_BASE", "SCR_JOB_ID"}) {
       settings_.accept(key);
     }
@@ -168,7 +168,7 @@ class Translator {
     reader.refuse(key, choices);
   }
 
-  /// The level's failure group is still the name of a kind of group.
+  /// On entry, `level.failure_group` is a kind of group, such as NODE. own_group() resolves it.
   void add_level(CacheLevel level) {
     for (const auto& [name, store] : parameters_.descriptors("STORE")) {
       const std::string folder = expand_variables(name, parameters_.environment()).text;
@@ -176,11 +176,11 @@ class Translator {
       Reader fields(parameters_, store.fields);
       if (!fields.flag("ENABLED", true)) return;
       level.cache_size = fields.count("COUNT", level.cache_size);
-      fields.accept("GROUP");  // Who shares a cache is found out.
+      fields.accept("GROUP");  // Railyard detects who shares a cache.
       read_flush_type(fields, "FLUSH");
       warn_of_unasked(fields, "STORE's ");
     }
-    // Whoever uses the cache should hear if there are too few nodes for SCR's default.
+    // Set SCR's default explicitly, so that the user is warned if there are too few nodes for it.
     if (!level.redundancy && !level.bypass) level.redundancy = Redundancy::xor_parity;
     level.failure_group = own_group(uppercase(level.failure_group));
     options_.levels.push_back(std::move(level));

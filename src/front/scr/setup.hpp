@@ -19,7 +19,7 @@ struct Setup {
 /// Throws for a value that cannot be used.
 Setup translate(const Parameters& parameters);
 
-/// SCR_ENABLE, which holds whatever else is wrong with the parameters.
+/// Reads only SCR_ENABLE, so that it takes effect even if other parameters are invalid.
 bool is_enabled(const Parameters& parameters);
 
 }  // namespace railyard::scr

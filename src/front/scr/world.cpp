@@ -7,7 +7,7 @@
 namespace railyard::scr {
 namespace {
 
-// Without MPI, every process is the first.
+// If MPI is not running, every process counts as rank 0.
 bool is_first_rank() {
   int rank = 0;
   if (MpiGroup::mpi_is_running()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -8,21 +8,22 @@
 #include "base/log.hpp"
 #include "railyard/mpi.hpp"
 
-// How the ranks of MPI_COMM_WORLD come to fail together, with one message.
+// Error handling that makes all ranks of MPI_COMM_WORLD fail together, with one message.
 namespace railyard::scr {
 
 using Step = std::function<void()>;
 
-/// A failure that needs no more words.
+/// A failure whose message has been printed already.
 struct Told : std::exception {};
 
-/// Who prints a failure that the ranks have not agreed on.
+/// Which rank prints an error that was thrown outside agree().
 enum class Teller : std::uint8_t { this_rank, first_rank };
 
-/// Returns whether the step ran without an exception.
+/// Runs the step and returns whether it succeeded. Prints any error but a ReportedError.
 bool attempt(Teller teller, const Step& step) noexcept;
 
-/// Collective. If the step throws on any rank, the lowest of them prints why, and all throw Told.
+/// Collective. If the step throws on any rank, the lowest such rank prints the error, and all ranks
+/// throw ReportedError.
 void agree(const MpiGroup& world, const Step& step);
 
 /// Collective.

@@ -54,8 +54,8 @@ mode_t final_mode(const Descriptor& output, const FileSpec& file, const Attribut
 }  // namespace
 
 std::string temporary_prefix(std::string_view mark) {
-  // Only the part of a mark that stands for the source and destination, so that a transfer also
-  // finds what its forerunners left.
+  // Use only the part of the id that stands for the source and the destination, so that a transfer
+  // also finds the files that earlier runs left.
   return fmt::format("{}{}.", hidden_prefix, mark.substr(0, 16));
 }
 
@@ -142,7 +142,8 @@ void apply_attributes(const Descriptor& output, const FileSpec& file, std::strin
   if (::futimens(output.get(), times_of(attributes).data()) != 0 && errno != EPERM) {
     fail_errno(errno, "set the time of", path);
   }
-  // After the time, which it records, and before the mode, which may forbid it.
+  // The provenance records the time, so it is set after the time. It is set before the mode, which
+  // may forbid setting it.
   if (!file.provenance.empty()) note_provenance(output, file.provenance);
   if (file.exact_mode && attributes.mode != Attributes::unknown &&
       ::fchmod(output.get(), final_mode(output, file, attributes)) != 0 && errno != EPERM) {

@@ -11,7 +11,7 @@
 #include "store/posix/group_access.hpp"
 #include "store/store.hpp"
 
-// The steps of writing one file, shared by whole files and by those that come in parts.
+// The steps of writing one file, shared by whole-file writes and uploads in parts.
 namespace railyard::posix {
 
 /// What the names of a transfer's temporary files start with.
@@ -29,25 +29,27 @@ Descriptor create_temporary(const Descriptor& folder, const std::string& name, c
 void check_size_limit(std::uint64_t size, std::string_view path);
 void set_size(const Descriptor& output, std::uint64_t size, std::string_view path);
 
-/// Writes the payload at an offset. In a sparse file, pages of zeros are left unwritten. Each
-/// write holds `turn`, if there is one.
+/// Writes the payload at an offset. In a sparse file, pages of zeros are left unwritten. Each write
+/// holds `write_lock`, unless it is null.
 void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
                    std::uint64_t offset, Payload& payload, std::string_view path,
                    std::mutex* turn = nullptr);
 
-/// Whether a type from statfs() is one that a machine mounts by itself.
+/// Whether a type from statfs() is that of a local file system, which only one machine mounts.
 bool is_local_file_system(std::int64_t type);
 
 void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path);
 
-/// Renames a temporary file to the last name of `key`. Throws StartOver if it has gone.
+/// Renames a temporary file to the last name of `key`. Throws TransferStateLost if the file has
+/// gone.
 void give_name(const Descriptor& folder, const std::string& temporary, std::string_view key,
                std::string_view path);
 
 /// For utimensat(): the time of last access stays as it is.
 std::array<timespec, 2> times_of(const Attributes& attributes);
 
-/// The name of an upload's temporary file and its inode, which tells it from others once renamed.
+/// The name and the inode of an upload's temporary file. The inode identifies the file after it is
+/// renamed.
 struct UploadHandle {
   std::string name;
   std::uint64_t inode = 0;

@@ -21,7 +21,8 @@ constexpr const char* provenance_attribute = "user.railyard.from";
 constexpr Duration lock_poll_interval = 20ms;
 constexpr Duration lock_notice_after = 10s;
 
-// The attribute outlasts a rewrite in place, so it has what such a write changes.
+// The attribute survives a rewrite in place, so its value includes the size and the time, which a
+// rewrite changes.
 std::string provenance_value(const Descriptor& file, std::string_view provenance) {
   struct stat status{};
   if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::string(provenance);
@@ -29,8 +30,9 @@ std::string provenance_value(const Descriptor& file, std::string_view provenance
                      status.st_mtim.tv_nsec);
 }
 
-/// The holder removes the file before it unlocks it. Those who wait still have it open, and read
-/// there which job the holder has done, before they queue again on a new file.
+/// A lock file that its holder unlinks before unlocking. The waiters still have the file open, and
+/// read from it which job the holder has done. If it is not their job, they queue again on a new
+/// file.
 class QueueLock final : public FileLock {
  public:
   QueueLock(FolderTree& tree, std::string_view key, std::string_view job, const Context& context)
@@ -40,7 +42,8 @@ class QueueLock final : public FileLock {
       folder_ = tree.make(parent_of(key));
       file_ = Descriptor(
           ::openat(folder_->get(), name_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
-      // ENOENT: the last holder has removed the folder. Any other fault will meet the work too.
+      // ENOENT: the last holder has removed the folder, so try again. On any other error go on
+      // without the lock, since the job itself will meet that error too.
       if (!file_ && errno != ENOENT) return;
     } while (!file_ || (!acquire(context) && !is_done_));
     if (is_done_) file_ = {};
@@ -52,7 +55,8 @@ class QueueLock final : public FileLock {
 
   [[nodiscard]] bool is_done() const { return is_done_; }
 
-  // Removed first, so that a kill cannot leave the text for a later process to find.
+  // The file is unlinked before it is written, so that a kill cannot leave the text for a later
+  // process to find.
   void release_as_done() override {
     if (!file_) return;
     const Descriptor file = std::move(file_);

@@ -6,7 +6,8 @@
 
 namespace railyard::posix {
 
-/// The tree and the context must outlive it, and its locks.
+/// FileSystemCalls for a POSIX folder. The tree and the context must outlive this object and the
+/// locks that it returns.
 class FolderCalls final : public FileSystemCalls {
  public:
   FolderCalls(FolderTree& tree, const Context& context) : tree_(tree), context_(context) {}
@@ -24,7 +25,8 @@ class FolderCalls final : public FileSystemCalls {
   const Context& context_;
 };
 
-/// For a file whose bytes and time are final. Does nothing where there are no extended attributes.
+/// Stores the provenance in an extended attribute, if the file system has those. Call it once the
+/// file's bytes and time are final.
 void note_provenance(const Descriptor& file, std::string_view provenance);
 
 }  // namespace railyard::posix

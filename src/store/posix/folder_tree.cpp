@@ -33,7 +33,7 @@ void make_with_parents(const std::string& path, mode_t mode, SharedWith group) {
     make_with_parents(parent, 0777, group);
   }
   if (!make_folder(AT_FDCWD, path, mode, group, path)) fail_errno(errno, "create", path);
-  // A drop box may be written but not read, and then cannot be synced.
+  // A parent that may be written but not read cannot be opened, and so is not synced.
   if (const Descriptor above(::open(parent.c_str(), folder_flags)); above) above.sync(parent);
 }
 
@@ -113,7 +113,7 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
   Descriptor child = open();
   if (!child && errno == ENOENT) {
     if (mode == nullptr) return nullptr;
-    // On a parallel file system a mkdir locks the parent even when it fails, so try just one.
+    // On a parallel file system even a failing mkdir locks the parent, so only one thread tries it.
     const std::lock_guard lock(making_);
     child = open();
     if (!child) {

@@ -29,13 +29,13 @@ class FolderTree {
   [[nodiscard]] Descriptor open_to_read(std::string_view key, int flags) const;
 
   /// Opens a folder to change it, making it if need be. Below the root no link is followed, so
-  /// nothing done through the handle lands outside. Recent handles are kept.
+  /// nothing done through the handle lands outside. Recent handles are cached.
   Handle make(std::string_view folder, mode_t mode = 0777);
 
-  /// Likewise, but null if the folder is absent.
+  /// As make(), but returns null if the folder is absent.
   Handle find(std::string_view folder);
 
-  /// Drops the kept handles, of folders that may have been removed.
+  /// Drops the cached handles. Call it when folders may have been removed.
   void forget();
 
   void sync(std::string_view folder);

@@ -50,7 +50,7 @@ void set_default_acl(const Descriptor& folder) {
     std::array<posix_acl_xattr_entry, 3> entries;
   } acl{{htole32(POSIX_ACL_XATTR_VERSION)},
         {entry(ACL_USER_OBJ, 7), entry(ACL_GROUP_OBJ, 7), entry(ACL_OTHER, 0)}};
-  // Not every file system has them, and the modes do nearly as well.
+  // Errors are ignored: not every file system has ACLs, and the modes do nearly as well.
   ::fsetxattr(folder.get(), "system.posix_acl_default", &acl, sizeof acl, 0);
 }
 
@@ -72,7 +72,8 @@ std::string group_name(gid_t group) {
 }
 
 void share_folder(const Descriptor& folder, gid_t group, std::string_view path) {
-  // It may be another member's, or an administrator's, and then cannot be changed.
+  // A folder that is already shared is left as it is: it may belong to another user, and then
+  // cannot be changed.
   if (!is_shared(folder, group) && (::fchown(folder.get(), static_cast<uid_t>(-1), group) != 0 ||
                                     ::fchmod(folder.get(), shared_folder_mode) != 0)) {
     if (errno != EPERM) fail_errno(errno, "set the group of", path);

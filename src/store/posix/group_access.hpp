@@ -8,27 +8,28 @@
 
 #include "base/descriptor.hpp"
 
-// Keeping files for one Unix group and nobody else, whatever the umask of whoever makes them.
+// Restricts files to one Unix group, whatever the umask of the process that makes them.
 namespace railyard::posix {
 
-/// With none, modes follow the umask.
+/// The group that files are shared with. If unset, modes follow the umask.
 using SharedWith = std::optional<gid_t>;
 
-/// By name or number. Throws ErrorKind::invalid if this machine does not know the name.
+/// Looks up a group by name or number. Throws ErrorKind::invalid if this machine does not know the
+/// name.
 gid_t group_id(const std::string& name);
 
-/// The number, if it has no name here.
+/// The group's name, or its number if it has no name on this machine.
 std::string group_name(gid_t group);
 
-/// What is made in the folder gets its group. Where there are ACLs, it is also open to that group
-/// from its first moment, even if another program makes it.
+/// Gives the folder to the group, so that what is made in it inherits the group. Where there are
+/// ACLs, new files are also open to the group from the start, even if another program makes them.
 void share_folder(const Descriptor& folder, gid_t group, std::string_view path);
 
-/// Makes a folder for the group, or takes over an empty one. One that has others' files is refused,
-/// unless it is the group's already.
+/// Makes a folder for the group, or takes over an empty one. Throws ErrorKind::conflict for a
+/// folder that is not empty, unless it is already shared with the group.
 void claim_folder(const std::string& path, gid_t group);
 
-/// For a new file in such a folder.
+/// Gives the group the owner's rights to a new file in a shared folder.
 void share_file(const Descriptor& file, mode_t mode, std::string_view path);
 
 }  // namespace railyard::posix

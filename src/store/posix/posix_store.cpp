@@ -52,7 +52,7 @@ class PosixReader final : public Reader {
   bool may_change_unseen() override { return posix::may_change_unseen(file_); }
 
  private:
-  // After the read, since a write changes the times before it changes the bytes.
+  // Call this after the read, since a write changes the times before it changes the bytes.
   void validate() const {
     const struct stat status = status_of(file_, path_);
     const Fingerprint found = fingerprint_of(status);
@@ -98,7 +98,7 @@ class PosixStore final : public Store {
       fail(ErrorKind::invalid, "{} is a socket, a FIFO or a device; name a file or a folder",
            locate(key));
     }
-    // Only a source is looked at through links.
+    // Only a transfer's source is examined with follow_link, and only a source's ACL matters.
     if (follow_link)
       info->attributes.mode = mode_without_acl(info->attributes.mode, locate(key), file.get(), "");
     return info;
@@ -109,7 +109,7 @@ class PosixStore final : public Store {
   }
 
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
-    // O_NONBLOCK, lest a FIFO has taken the file's place.
+    // O_NONBLOCK, so that the open does not hang if a FIFO has replaced the file.
     Descriptor file = tree_.open_to_read(key, O_RDONLY | O_NONBLOCK);
     if (!file) fail_errno(errno == ENOTDIR ? ENOENT : errno, "read", locate(key));
     return std::make_unique<PosixReader>(std::move(file), locate(key), expected);
@@ -128,8 +128,8 @@ class PosixStore final : public Store {
     return bytes;
   }
 
-  // O_EXCL would show a file before its content. A rename onto a folder that is not empty fails on
-  // every file system, and shows the content whole.
+  // O_EXCL would expose the file before its content, so the file is written in a temporary folder,
+  // which is then renamed. On every file system, that fails if the target folder is not empty.
   bool create(std::string_view key, std::string_view bytes) override {
     throw_if_stopped(context_.stop);
     const std::string_view folder = parent_of(key);
@@ -249,7 +249,7 @@ class PosixStore final : public Store {
 
   // An older file may well have the same size and time, but not the upload's inode.
   bool has_become(const FileSpec& file, std::string_view upload,
-                  std::string_view /*mark*/) override {
+                  std::string_view /*transfer_id*/) override {
     const std::string path = locate(file.key);
     const Descriptor found = tree_.open_to_read(file.key, O_PATH | O_NOFOLLOW);
     if (!found) return false;
@@ -258,12 +258,12 @@ class PosixStore final : public Store {
         static_cast<std::uint64_t>(status.st_size) != file.size) {
       return false;
     }
-    // Whoever renamed it may not have lived to do this.
+    // The process that renamed the file may have died before it synced the name.
     sync_up_from(parent_of(file.key));
     return true;
   }
 
-  bool is_written(const FileSpec& file, std::string_view /*mark*/) override {
+  bool is_written(const FileSpec& file, std::string_view /*transfer_id*/) override {
     const auto found = stat(file.key, false);
     if (!found || found->type != file.type || found->link_target != file.link_target) return false;
     if (file.type != FileType::file) return true;

@@ -14,7 +14,8 @@
 namespace railyard::posix {
 namespace {
 
-// syncfs also waits for every other program's writes, which only many files make up for.
+// Up to this many files get an fsync each. syncfs also waits for every other program's writes, so
+// it pays only for many files.
 constexpr std::size_t most_synced_singly = 16;
 constexpr std::uint64_t largest_small_file_bytes = mib;
 
@@ -78,8 +79,9 @@ void PosixWriter::put_folder(const FileSpec& folder) {
 
   struct stat status{};
   if (!folder.attributes || tree_.group() || ::fstat(handle->get(), &status) != 0) return;
-  // Another thread may have made it first, for a file, and so too open. An earlier restore may
-  // have left it read-only. settle_folder() has the last word.
+  // Correct the mode: another thread may have made the folder first, as a file's parent and so too
+  // open, or an earlier restore may have left it read-only. set_dir_attributes() sets the final
+  // mode.
   const mode_t wanted = (status.st_mode & (mode | 07000)) | (folder.exact_mode ? 0700 : 0);
   if (wanted != (status.st_mode & 07777)) ::fchmod(handle->get(), wanted);
 }
@@ -115,11 +117,12 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   check_size_limit(file.size, path);
   const auto folder = tree_.make(parent_of(file.key));
   const std::string temporary = UploadHandle::parse(upload, path).name;
-  // Never created here: a late worker would make a file with one part and holes for the rest.
+  // No O_CREAT: a late worker would make a file with one part and holes for the rest.
   Descriptor output(::openat(folder->get(), temporary.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
-  // EACCES: whoever was finishing it has made it read-only, and may have died before the rename.
+  // EACCES: the worker that was finishing the upload has made the file read-only, and may have died
+  // before the rename.
   if (!output && (errno == ENOENT || errno == EACCES)) {
-    // If it has become the file, its finisher may not have lived to sync the name.
+    // If the upload was completed, the worker that did so may have died before it synced the name.
     touch(parent_of(file.key), folder);
     throw StartOver(path);
   }
@@ -127,7 +130,8 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   std::mutex& turn = turns_[std::hash<std::string>()(temporary) % turns_.size()];
   const bool takes_turns = is_local_file_system(file_system_of(output));
   write_payload(context_, output, file, part.offset, payload, path, takes_turns ? &turn : nullptr);
-  // A late part has the right bytes, but moves the time of a file that is finished.
+  // A part that lands after the upload is finished has the right bytes, but changes the file's
+  // time. Set the attributes again.
   if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {
     apply_attributes(output, file, path);
   }
@@ -138,7 +142,8 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
 
 void PosixWriter::touch(std::string_view folder, const FolderTree::Handle& handle) {
   const std::lock_guard lock(mutex_);
-  // Not `touched_`: a folder above one that was written in may be on another file system.
+  // Do not test `touched_` here: a folder above one that was written in may be on another file
+  // system.
   if (!written_in_.emplace(folder).second) return;
   for (std::string_view above = folder; touched_.emplace(above).second;) above = parent_of(above);
 

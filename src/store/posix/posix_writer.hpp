@@ -19,8 +19,8 @@ namespace railyard::posix {
 ///   3. makes the names durable, up to the root, since another writer may have made the folders.
 class PosixWriter final : public Writer {
  public:
-  /// A local file system lets one thread at a time write to a file, and makes the others spin.
-  /// They sleep on one of these instead.
+  /// A local file system lets one thread at a time write to a file, and makes the others spin. To
+  /// avoid that, writers sleep on one of these mutexes, chosen by the file's name.
   using Turns = std::array<std::mutex, 64>;
 
   PosixWriter(FolderTree& tree, Turns& turns, const Context& context, std::string_view mark);
@@ -53,9 +53,10 @@ class PosixWriter final : public Writer {
   std::mutex mutex_;
   std::vector<Unnamed> unnamed_;
   std::set<std::string, std::less<>> written_in_;
-  std::set<std::string, std::less<>> touched_;  ///< Those, and the folders above them.
+  std::set<std::string, std::less<>> touched_;  ///< written_in_, and the folders above.
   std::vector<std::pair<Descriptor, std::string>> unsynced_;
-  /// Opened before the first write, since syncfs reports only the errors that came after that.
+  /// A descriptor on each file system, for syncfs. It is opened before the first write, since
+  /// syncfs reports only the errors that came after the open.
   std::map<dev_t, Descriptor> file_systems_;
   bool may_sync_all_ = true;
   bool must_sync_all_ = false;

@@ -14,8 +14,9 @@
 namespace railyard::posix {
 
 bool may_change_unseen(const Descriptor& file) {
-  // The kernel grants a read lease only on a file that has no writer. One that comes in the moment
-  // that we hold it raises a signal: SIGURG is ignored by default, whereas SIGIO ends the process.
+  // The kernel grants a read lease only on a file that has no writer. A writer that opens the file
+  // while we hold the lease raises a signal: SIGURG is ignored by default, whereas SIGIO would end
+  // the process.
   if (::fcntl(file.get(), F_SETSIG, SIGURG) == 0 && ::fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0) {
     ::fcntl(file.get(), F_SETLEASE, F_UNLCK);
     return false;
@@ -28,8 +29,9 @@ bool may_change_unseen(const Descriptor& file) {
                          status.f_type == RAMFS_MAGIC || status.f_type == OVERLAYFS_SUPER_MAGIC;
   if (in_memory || (has_writer && is_local_file_system(status.f_type))) return true;
 
-  // Another user's file, or a network file system, where a second read would double the traffic.
-  // Once its pages are clean, the next write moves the times. Clean ones cost nothing here.
+  // This is another user's file, or is on a network file system, where a second read would double
+  // the traffic. Write its dirty pages back instead: once they are clean, the next write changes
+  // the times. That costs nothing if they are clean already.
   return ::sync_file_range(
              file.get(), 0, 0,
              SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) != 0;

@@ -80,8 +80,9 @@ class Walker {
     return true;
   }
 
-  /// A file that is moved into a folder which the walk has passed is seen under neither name. A
-  /// folder's time cannot show that: it is coarse, and network file systems cache it.
+  /// Reads each folder again, and throws if its names have changed. A file that is moved into a
+  /// folder which the walk has passed would be seen under neither name. A folder's time cannot show
+  /// that: it is coarse, and network file systems cache it.
   void require_same_names() const {
     for (std::size_t index = 0; index < passed_.size(); ++index) {
       throw_if_stopped(context_.stop);
@@ -176,7 +177,7 @@ class Walker {
 
   [[nodiscard]] bool is_source() const { return listing_ == Listing::source || follows_links(); }
 
-  // It may have been renamed, and would then be left out under both names.
+  // An entry that has vanished may have been renamed, and would then be left out under both names.
   void note_gone(const std::string& key) const {
     if (is_source()) fail_changed(tree_.locate(key));
   }

@@ -13,7 +13,8 @@ namespace railyard::posix {
 
 Fingerprint fingerprint_of(const struct stat& status);
 
-/// Nothing for a socket, a FIFO or a device. A link's target is read as `name` in `folder`.
+/// Converts a stat result. Returns nothing for a socket, a FIFO or a device. A link's target is
+/// read from `name` in `folder`.
 std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
                                    const struct stat& status, int folder, const char* name);
 
@@ -21,7 +22,8 @@ std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
 void read_folder(Descriptor folder, std::string_view path,
                  const std::function<void(std::string_view, unsigned char)>& visit);
 
-/// Store::list. Holds the names of one folder at each level, and one descriptor in all.
+/// Implements Store::list(). Holds the names of one folder at each level, and one descriptor in
+/// all.
 void walk(const FolderTree& tree, const Context& context, std::string_view folder, Listing listing,
           const Store::Visitor& visit);
 

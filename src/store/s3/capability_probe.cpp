@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view scratch_bytes = "railyard";
 constexpr std::size_t endpoints_asked_at_once = 16;
 constexpr Duration vetting_interval = 250ms;
-// An endpoint that is slower than this to answer is tried again later, and holds nothing up.
+// An endpoint that takes longer than this to answer is probed again later, and delays nothing.
 constexpr Duration longest_wait_for_one = 300ms;
 constexpr Duration pause_after_no_answer = 2s;
 
@@ -163,7 +163,7 @@ class Trial {
       (vetted[endpoint] ? agreeing : differing)
           .push_back(transport.fabric().endpoints[endpoint].name);
     }
-    // The scratch object may itself have gone to the stray one.
+    // The scratch object may itself have gone to the foreign endpoint, so the majority decides.
     if (differing.size() > agreeing.size()) fail_stray(session_, agreeing, differing);
     if (!differing.empty()) fail_stray(session_, differing, agreeing);
     return std::ranges::all_of(unknown, [&](std::size_t endpoint) { return vetted[endpoint]; });
@@ -201,7 +201,7 @@ class Trial {
   Duration write_time_{};
 };
 
-// Whether a live endpoint is still to be tried, and it is time to.
+// Whether a live endpoint has not been probed yet, and the next probe is due.
 bool is_due(Bucket& bucket, Instant now) {
   std::unique_lock lock(bucket.mutex);
   if (std::ranges::count(bucket.vetted, false) == 0) return false;
@@ -293,7 +293,7 @@ Reply send_read(Session& session, Request request,
   const bool has_more = second && (is_something(*second) || (second->is_ok() && !reply.is_ok()));
   if (!has_more) return reply;
 
-  // The object may have been made between the two questions.
+  // The object may have been created between the two requests, so ask the first endpoint again.
   request.demand.endpoints = only(reply.endpoint, others.size());
   reply = session.send(request);
   if (is_something(reply)) return reply;

@@ -21,7 +21,7 @@ namespace {
 void start_libcurl() {
   const ForkGuard guard;
   static const CURLcode started = [] {
-    // A program may exit while a transfer's threads are still using it.
+    // No clean-up at exit: a program may exit while a transfer's threads still use OpenSSL.
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
     return curl_global_init(CURL_GLOBAL_DEFAULT);
   }();
@@ -47,7 +47,7 @@ Connection::Connection(const Fabric& fabric, std::size_t path, const Access& acc
       access_(access),
       error_text_(CURL_ERROR_SIZE, '\0') {
   start_libcurl();
-  // A share of its own keeps the socket with this handle, whichever driver it joins.
+  // A libcurl share of its own keeps the socket with this handle, whichever CurlMulti it joins.
   share_ = checked(curl_share_init());
   curl_share_setopt(share_, CURLSHOPT_SHARE, CURL_LOCK_DATA_CONNECT);
   curl_share_setopt(share_, CURLSHOPT_SHARE, CURL_LOCK_DATA_DNS);

@@ -11,7 +11,7 @@ struct curl_sockaddr;  // NOLINT(readability-identifier-naming)
 
 namespace railyard::s3 {
 
-/// How to reach a store, apart from the paths.
+/// The TLS and proxy settings for a store's connections.
 struct Access {
   std::string ca_bundle;    ///< Empty for the system's certificates.
   Environment environment;  ///< Names the proxies.
@@ -25,18 +25,20 @@ class Connection {
   Connection(const Connection&) = delete;
   ~Connection();
 
-  /// The easy handle, with no options but the path's.
+  /// Clears all options except the path's, and returns the easy handle.
   void* reset();
   [[nodiscard]] void* handle() const { return easy_; }
   [[nodiscard]] const Peer& peer() const { return endpoint_.peer; }
   [[nodiscard]] bool is_direct() const { return endpoint_.address.has_value(); }
 
-  /// Written to the socket, but not yet acknowledged by the other end.
+  /// The bytes that were written to the socket, but not yet acknowledged by the other end.
   [[nodiscard]] std::uint64_t unacknowledged_bytes() const;
-  /// A server with Nagle's algorithm, as Ceph's is by default, holds a short body back until its
-  /// headers are acknowledged, and the kernel would delay that by 40 ms.
+  /// Sends a TCP ACK at once. A server with Nagle's algorithm, as Ceph's is by default, holds a
+  /// short body back until its headers are acknowledged, and the kernel would delay that ACK by 40
+  /// ms.
   void acknowledge_now() const;
-  /// Makes the next close drop what is queued, so that the loser of a race frees the link at once.
+  /// Makes the next close drop unsent data, so that the losing attempt of a hedged request frees
+  /// the link at once.
   void abandon() const;
   /// Why libcurl failed, in a few words.
   [[nodiscard]] std::string describe(int code) const;
@@ -56,7 +58,7 @@ class Connection {
   std::string error_text_;
 };
 
-/// Drives the connections that one thread is using.
+/// A libcurl multi handle, which runs the connections that one thread is using.
 class Driver {
  public:
   struct Ending {

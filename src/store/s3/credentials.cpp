@@ -13,14 +13,14 @@ namespace railyard::s3 {
 namespace {
 
 constexpr Duration renewal_margin = 300s;
-// How long the outcome of a look stands for the other threads that want one.
+// How long a refresh that failed, or found nothing new, stands before another is tried.
 constexpr Duration pause_between_looks = 1s;
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
-// What the last look found.
+// What the last refresh found.
 struct Held {
   std::shared_ptr<const Credentials> credentials;
-  std::string origin;  // Empty before the first look.
+  std::string origin;  // Empty before the first refresh.
   std::int64_t renew_at_ns = 0;
   std::int64_t usable_until_ns = 0;
 };
@@ -69,7 +69,7 @@ struct CredentialSource::State {
             renewal_time_ns(now_ns, expires_ns), expires_ns};
   }
 
-  // Needs look_mutex.
+  // The caller must hold refresh_mutex.
   void look() {
     if (failure && runtime.now() < failure_stands_until) throw Error(*failure);
     try {
@@ -86,7 +86,7 @@ struct CredentialSource::State {
   const bool anonymous;
   Runtime& runtime;
 
-  // A look may run a program, so it has a lock of its own, which is taken first.
+  // A refresh may run a program, so it has a mutex of its own, which is taken before held_mutex.
   std::mutex look_mutex;
   std::optional<Error> failure;
   Instant failure_stands_until;
@@ -108,7 +108,7 @@ std::shared_ptr<const Credentials> CredentialSource::current() {
   const Held held = state_->snapshot();
   if (is_before(held.renew_at_ns)) return held.credentials;
 
-  // While the old ones still work, one thread renews them and the others carry on.
+  // While the old credentials still work, one thread renews them and the others carry on.
   std::unique_lock lock(state_->look_mutex, std::try_to_lock);
   if (!lock && is_before(held.usable_until_ns)) return held.credentials;
   if (!lock) lock.lock();

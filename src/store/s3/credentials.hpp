@@ -29,12 +29,12 @@ class CredentialSource {
   /// Null means anonymous access. Renews credentials shortly before they expire.
   std::shared_ptr<const Credentials> current();
 
-  /// The server refused these: looks again, once for all the threads that they failed. Returns
-  /// whether there are now others to try.
+  /// Call when the server has refused these credentials. Searches again, once for all the threads
+  /// that had them refused. Returns whether there are now others to try.
   bool renew(const Credentials& refused);
 
-  /// For messages: "AWS_ACCESS_KEY_ID", "profile 'lab' in /home/me/.aws/credentials",
-  /// "--anonymous" or "none found".
+  /// Where the credentials came from, for messages: "AWS_ACCESS_KEY_ID", "profile 'lab' in
+  /// /home/me/.aws/credentials", "--anonymous" or "none found".
   std::string origin();
 
  private:

@@ -62,10 +62,10 @@ Peer parse_endpoint(std::string_view url, std::string_view origin) {
   return peer;
 }
 
-// Returns how many the list names, with repeats.
+// Returns how many endpoints the list names, counting repeats.
 std::size_t add_endpoints(std::string_view list, std::string_view origin,
                           std::vector<Peer>& peers) {
-  // First of all, because the other messages quote the text.
+  // Checked first, because the other messages quote the text, which would show a secret.
   if (list.find_first_of("@?") != npos) {
     fail(ErrorKind::invalid,
          "{}: an endpoint holds a user, a password or a query; write only http://HOST:PORT, and "

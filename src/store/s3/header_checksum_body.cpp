@@ -27,7 +27,7 @@ CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& c
   std::uint32_t crc = 0;
   std::optional<Digest> digest;
   if (integrity == Integrity::md5) digest.emplace(Digest::Algorithm::md5);
-  // Piece by piece even when whole, to sum each while it is still in the processor's cache.
+  // Read in pieces even if the whole payload fits, to checksum each while it is in the CPU's cache.
   const std::uint64_t step = std::min(window, payload.window_bytes());
   for (std::uint64_t offset = 0; offset < size(); offset += step) {
     throw_if_stopped(context.stop);

@@ -13,7 +13,7 @@
 
 namespace railyard::s3 {
 
-/// A request's body, which each of an errand's slots reads at its own pace.
+/// A request's body. The attempt in each slot of a HedgedRequest reads it at its own pace.
 class Body {
  public:
   virtual ~Body() = default;
@@ -23,23 +23,25 @@ class Body {
   virtual std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) = 0;
   /// A buffer of this size would spare a copy.
   [[nodiscard]] virtual std::size_t wanted_buffer_bytes() const { return 0; }
-  /// Those that make the server check it.
+  /// Adds the headers that make the server check the body.
   virtual void add_headers(Fields& headers) const = 0;
-  /// In base64. Known at the latest once it has been sent.
+  /// The checksum, in base64. Known at the latest once the body has been sent.
   [[nodiscard]] virtual std::string checksum() const = 0;
 };
 
 struct Response;
 
-/// A range of one content of an object. Only a reply that is exactly that reaches the buffer. The
-/// flights of one request fill it from one thread, each adding only what the other has not.
+/// The destination for a range of one revision of an object. Only a reply with exactly that range
+/// and revision reaches the buffer. The attempts of one request fill the buffer from one thread,
+/// each adding only the bytes that the other has not.
 struct Download {
   Fingerprint expected;
   std::uint64_t offset = 0;
   std::span<char> buffer;
   std::uint64_t filled_bytes = 0;
-  /// Set while the object is unknown, so that all of it is asked for. The first success is shown to
-  /// it, and it sets `expected` and `buffer`, or returns false to turn the reply down.
+  /// Set while the object's size is unknown, so that all of it is requested. It is called with the
+  /// first successful reply, and sets `expected` and `buffer`, or returns false to reject the
+  /// reply.
   std::function<bool(const Response&)> adopt;
 };
 
@@ -71,12 +73,12 @@ struct HttpCall {
   std::string_view method;
   std::string subject;  ///< "read s3://bucket/key", for messages.
   Demand demand;
-  /// Called for each flight, so that each is signed for its own host and time.
+  /// Called for each attempt, so that each is signed for its own host and time.
   std::function<Target(const Peer&)> address;
   std::function<Verdict(const Response&)> judge;
   Body* body = nullptr;
   Download* download = nullptr;
-  unsigned* sends = nullptr;  ///< Counts each time that the request sets out for a server.
+  unsigned* sends = nullptr;  ///< Incremented each time that the request is sent to a server.
 };
 
 }  // namespace railyard::s3

@@ -8,7 +8,7 @@
 
 namespace railyard::s3 {
 
-/// One flight of an HTTP call. Destroying it before finish() cuts its connection.
+/// One attempt at an HTTP call. Destroying it before finish() resets its connection.
 class Exchange {
  public:
   Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Connection> connection,
@@ -17,10 +17,11 @@ class Exchange {
   ~Exchange();
 
   [[nodiscard]] void* handle() const { return connection_->handle(); }
-  /// What the other end has acknowledged of the request's body, and has sent of the reply's.
+  /// The bytes of the request's body that the server has acknowledged, plus the bytes of the
+  /// reply's body that have arrived.
   [[nodiscard]] std::uint64_t moved_bytes() const;
 
-  /// Takes libcurl's result. Throws if no other path would do better.
+  /// Classifies libcurl's result code. Throws for an error that no other path would avoid.
   Verdict finish(int code);
   Response take_response() { return std::move(response_); }
   std::unique_ptr<Connection> take_connection() { return std::move(connection_); }

@@ -15,7 +15,7 @@ namespace railyard::s3 {
 namespace {
 
 constexpr int most_pages_of_parts = 10'000;
-// A patient request is waited for ten times as long.
+// The timeout of a long-running request, which in effect waits ten times as long.
 constexpr Duration unraced_timeout = 1s;
 // Servers give times in whole seconds, and their gateways' clocks differ a little.
 constexpr Duration clock_slack = 2s;
@@ -23,7 +23,7 @@ constexpr Duration clock_slack = 2s;
 struct Upload {
   std::string id;
   Integrity integrity = Integrity::md5;
-  // When, by the server's clock, strays may have been begun. Both are 0 if there can be none.
+  // When, by the server's clock, orphaned uploads may have begun. Both are 0 if there can be none.
   std::int64_t strays_from_ns = 0;
   std::int64_t strays_until_ns = 0;
 
@@ -68,8 +68,8 @@ bool refresh_etags(Session& session, Request request, std::vector<PartReceipt>& 
   return true;
 }
 
-// An upload that has been finished looks like one that has gone. The object's ETag tells them
-// apart: it is the MD5 of its parts' MD5s. An older object may well have the same size and mark.
+// A completed upload looks like an aborted one. The object's ETag tells them apart: it is the MD5
+// of its parts' MD5s. An older object may well have the same size and transfer id.
 bool is_made_of(Session& session, const Request& upload, const std::vector<PartReceipt>& parts) {
   std::string digests;
   for (const PartReceipt& part : parts) {
@@ -89,7 +89,8 @@ bool is_made_of(Session& session, const Request& upload, const std::vector<PartR
   return same_etag(reply.header("etag"), fmt::format("{}-{}", to_hex(md5(digests)), parts.size()));
 }
 
-// The loser of a race would leave a stray, so only a gateway that seems to hang is raced.
+// The losing attempt of a hedged request would leave an orphaned upload, so the request is hedged
+// only once a gateway seems to hang.
 Reply initiate(Session& session, const Request& request) {
   const Duration timeout =
       std::min(unraced_timeout, session.config().policy.transaction_timeout / 10);
@@ -108,8 +109,8 @@ Reply initiate(Session& session, const Request& request) {
   return reply;
 }
 
-// Not before the upload is finished: until then an empty one may be the one that a crew elects.
-// Another program's is told apart by its parts, or by when it began.
+// Call this only after the upload is complete: until then, an empty upload may be the one that a
+// crew chooses. Another program's upload is recognised by having parts, or by when it began.
 void abort_strays(Session& session, Request request, const Upload& finished) {
   if (finished.strays_until_ns == 0) return;
   const Request listing{.method = "GET",
@@ -130,7 +131,7 @@ void abort_strays(Session& session, Request request, const Upload& finished) {
       session.send(request);
     }
   } catch (const Error& error) {
-    // The file is whole, and a stray holds no data. Not everyone has the right to list uploads.
+    // The file is whole, and an orphaned upload holds no data. Not everyone may list uploads.
     if (error.kind() == ErrorKind::cancelled) throw;
   }
 }
@@ -176,7 +177,7 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
     parts.push_back(decode<PartReceipt>(receipt, session.locate(request.key)));
   }
 
-  // Ceph answers 500 for an upload that has been aborted, which no retry would mend.
+  // Ceph answers 500 for an upload that has been aborted, and no retry would change that.
   Request first_try = request;
   first_try.expects_internal_error = true;
   Reply reply = complete(session, first_try, parts);

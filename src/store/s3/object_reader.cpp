@@ -39,7 +39,7 @@ Request ObjectReader::request(std::string_view method) const {
 void ObjectReader::read(std::uint64_t offset, std::span<char> buffer) {
   if (buffer.empty()) return;
   const bool checkable = !expected_.tag.empty() && buffer.size() == expected_.size;
-  // A second read tells damage on the way from damage in the store.
+  // A second read distinguishes corruption in transit from damage in the store.
   for (int tries = 0; tries < 2; ++tries) {
     const Reply reply = fetch(offset, buffer);
     if (!checkable || matches_what_is_offered(reply, as_view(buffer))) return;
@@ -86,7 +86,7 @@ std::optional<Fingerprint> ObjectReader::read_if_placed(std::uint64_t likely_byt
   get.headers["x-amz-checksum-mode"] = "ENABLED";
   const Reply reply = send_read(session_, get);
   if (!reply.is_ok() && reply.status != 416) session_.fail_with(get, reply);
-  // An empty object has no first byte to be adopted at.
+  // adopt() is called on the first byte of the body, which an empty object does not have.
   if (!is_known && reply.header("content-length") == "0") download.adopt(reply);
   if (!is_known) return std::nullopt;
 
@@ -98,7 +98,7 @@ std::optional<Fingerprint> ObjectReader::read_if_placed(std::uint64_t likely_byt
 
 void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums) {
   if (agrees_with_server(part_bytes, checksums)) return;
-  // A second read tells damage on the way from damage in the store.
+  // A second read distinguishes corruption in transit from damage in the store.
   if (!agrees_with_server(part_bytes, read_checksums(part_bytes))) fail_checksum();
   throw GarbledRead(session_.locate(key_));
 }
@@ -137,7 +137,8 @@ bool ObjectReader::agrees_with_server(std::uint64_t part_bytes,
   const std::string of_parts = crc32c_header(crc32c(in_a_row));
   if (offered == crc32c_header(whole) || offered.starts_with(of_parts)) return true;
 
-  // A checksum of parts can be compared only if the object was cut as it was read.
+  // A checksum of parts can be compared only if the object was uploaded with the part size in which
+  // it was read.
   const std::string_view etag = expected_.tag;
   if (etag.find('-') != std::string_view::npos) {
     if (!etag.ends_with(fmt::format("-{}", checksums.size()))) return true;

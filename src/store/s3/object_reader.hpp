@@ -8,8 +8,8 @@
 
 namespace railyard::s3 {
 
-/// Reads ranges of one content of an object. A plain object, which is one with an expected ETag, is
-/// also held against the server's CRC32C or MD5 when it is read in one piece.
+/// Reads ranges of one revision of an object. A plain object, which is one with an expected ETag,
+/// is also checked against the server's CRC32C or MD5 when it is read in one piece.
 class ObjectReader final : public Reader {
  public:
   ObjectReader(Session& session, std::string key, Fingerprint expected)
@@ -17,11 +17,11 @@ class ObjectReader final : public Reader {
 
   void read(std::uint64_t offset, std::span<char> buffer) override;
 
-  /// SmallReads::read_if_placed, for a reader that expects nothing yet.
+  /// Implements SmallReads::read_if_placed(), for a reader with no expected fingerprint yet.
   std::optional<Fingerprint> read_if_placed(std::uint64_t likely_bytes,
                                             const SmallReads::Placer& place);
 
-  /// Store::confirm_read.
+  /// Implements Store::confirm_read().
   void confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums);
 
  private:

@@ -9,8 +9,9 @@
 
 namespace railyard::s3 {
 
-/// Fills in a path's latency and speeds. Ever larger objects go up and down until one takes
-/// `long_enough`, so a slow path costs little more time than a fast one. Throws if the path fails.
+/// Measures a path's latency and speeds into `row`. Ever larger objects are uploaded and downloaded
+/// until one takes `long_enough`, so a slow path costs little more time than a fast one. Throws if
+/// the path fails.
 void gauge_path(Session& session, const std::string& prefix, std::size_t path, Duration long_enough,
                 PathCheck& row);
 

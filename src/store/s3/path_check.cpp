@@ -1,7 +1,8 @@
 // The steps of a check:
-// 1. Greet every path at once. Silent ones cost one short wait, and take no further part.
-// 2. Compare the endpoints' clocks with this host's. A refusal bears a date too.
-// 3. Compare the endpoints' objects, and try what the store checks.
+// 1. Send a first request on every path at once. Silent paths cost one short wait, and take no
+//    further part.
+// 2. Compare the endpoints' clocks with this host's. An error reply has a date too.
+// 3. Check that the endpoints serve the same objects, and probe the store's capabilities.
 // 4. Measure the paths, several at a time where they share no link.
 // 5. See where each rail's replies arrive, and look at the host's settings.
 
@@ -33,12 +34,12 @@ constexpr Duration time_to_measure_all = 2s;
 constexpr double notable_skew_seconds = 60;
 constexpr double refused_skew_seconds = 15 * 60;
 
-/// What the first request on a path brought.
+/// The result of the first request on a path.
 struct Greeting {
   bool answered = false;
   bool refused = false;
   std::optional<double> skew_seconds;  ///< This host's clock, less the server's.
-  std::optional<Finding> obstacle;     ///< Such as a certificate: no other path would do better.
+  std::optional<Finding> obstacle;     ///< An error that no other path would avoid.
 };
 
 std::optional<double> skew_of(const Reply& reply, const Runtime& runtime) {
@@ -92,7 +93,8 @@ class Survey {
     if (finding) check_.findings.push_back(std::move(*finding));
   }
 
-  // Runs a step on one path. Its failure is the path's, and the check goes on.
+  // Runs a step on one path. An error is recorded against the path and returned, and the check goes
+  // on.
   std::optional<Finding> attempt(std::size_t path, const auto& step) {
     try {
       step();
@@ -204,7 +206,7 @@ class Survey {
   }
 
   void blame_failed_paths() {
-    // A failure that has its explanation already is not put down to a cable as well.
+    // A failure that an earlier finding explains is not reported as a dead path as well.
     const bool explained = std::ranges::any_of(check_.findings, &Finding::fatal);
     const bool some_work = !working_paths().empty();
     std::vector<PathCheck> table = check_.paths;
@@ -220,7 +222,7 @@ class Survey {
   const std::string& prefix_;
   const Fabric& fabric_;
   std::vector<Greeting> greetings_;
-  std::vector<std::optional<Finding>> misled_;  ///< For each rail whose replies go astray.
+  std::vector<std::optional<Finding>> misled_;  ///< By rail: its replies use another NIC.
   NetworkCheck check_;
 };
 

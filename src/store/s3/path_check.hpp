@@ -7,7 +7,8 @@
 
 namespace railyard::s3 {
 
-/// Tries every path and the store's abilities with scratch objects below `prefix`.
+/// Runs `net check`: tests every path and the store's capabilities, with scratch objects below
+/// `prefix`.
 NetworkCheck check_paths(Session& session, const std::string& prefix);
 
 }  // namespace railyard::s3

@@ -12,7 +12,7 @@ constexpr std::size_t most_running = 256;
 
 std::string failure_of(const Connection& connection, int code) {
   if (code != CURLE_OK) return connection.describe(code);
-  // The request is unsigned, so a refusal is as good a sign of life as any.
+  // The request is unsigned, so a 4xx reply also shows that the gateway is serving.
   long status = 0;
   curl_easy_getinfo(connection.handle(), CURLINFO_RESPONSE_CODE, &status);
   return status >= 500 && status != 501 ? fmt::format("HTTP {}", status) : "";

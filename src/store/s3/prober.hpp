@@ -25,7 +25,7 @@ class Prober {
   ~Prober();
 
   void start(const Probe& probe);
-  /// Returns as soon as some have ended, or the time is up.
+  /// Returns the results of finished probes, as soon as there are any or the time is up.
   std::vector<Result> collect(Duration at_most);
   void wake() { driver_.wake(); }
 

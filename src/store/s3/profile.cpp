@@ -87,7 +87,8 @@ ProfileSection::ProfileSection(const std::string& path,
              line.number, most_profile_keys, longest_profile_key_bytes);
       }
       values_[parent + key] = value;
-      // Services have nested keys. A blank aws_session_token above a stray indent has none.
+      // A key with a blank value, such as "s3 =", starts nested keys. A blank aws_session_token
+      // above an accidentally indented line does not.
       if (parent.empty() && value.empty() && !key.starts_with("aws_")) {
         parent = key + ".";
         parent_indent = line.indent;

@@ -18,8 +18,8 @@ class ProfileSection {
   ProfileSection(const std::string& path, std::initializer_list<std::string_view> titles,
                  std::string origin);
 
-  /// Without quotes or a trailing comment; nothing if blank. A key that is indented below "s3 ="
-  /// is called "s3.KEY".
+  /// A key's value, without quotes or a trailing comment; nothing if it is blank. A key that is
+  /// indented below "s3 =" is called "s3.KEY".
   [[nodiscard]] std::optional<std::string> get(std::string_view key) const;
   [[nodiscard]] std::optional<std::string> get_verbatim(std::string_view key) const;
 
@@ -41,7 +41,7 @@ struct Profile {
   /// Reads both files anew. Throws if one is malformed, or neither has a profile that was named.
   static Profile load(const Settings& settings);
 
-  /// The credentials file wins.
+  /// A key's value from the credentials file, or else from the configuration file.
   [[nodiscard]] std::optional<Settings::Value> get(std::string_view key) const;
 };
 

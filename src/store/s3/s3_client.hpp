@@ -13,7 +13,7 @@
 
 namespace railyard::s3 {
 
-/// What a store has shown that it does, when tried.
+/// What a store was found to support when it was probed.
 struct Abilities {
   bool checks_crc32c = false;
   bool create_if_absent = false;
@@ -28,16 +28,15 @@ struct Bucket {
   bool is_aws = false;
   std::shared_ptr<Transport> transport;
 
-  std::mutex vetting;  ///< Held while the store is being tried.
+  std::mutex vetting;  ///< Held while the store is being probed.
   std::mutex mutex;    ///< Guards the rest.
   std::optional<Abilities> abilities;
-  std::vector<bool> vetted;     ///< Endpoints that showed an object written through another.
-  std::vector<bool> witnesses;  ///< Endpoints whose word that an object is absent is taken.
+  std::vector<bool> vetted;     ///< Showed an object written through another.
+  std::vector<bool> witnesses;  ///< Trusted when they report an object absent.
   Instant next_vetting;
 };
 
-/// Everything that one set of settings leads to: credentials, connections, health and buckets.
-/// Thread-safe.
+/// The S3 state for one set of settings: credentials, connections, health and buckets. Thread-safe.
 class Account {
  public:
   Account(Config config, Runtime& runtime);
@@ -45,11 +44,12 @@ class Account {
   [[nodiscard]] const Config& config() const { return config_; }
   CredentialSource& credentials() { return credentials_; }
 
-  /// Looks up names and routes on first use. With a region, the bucket is known to be there.
+  /// Returns a bucket's shared state, looking up host names and routes on first use. A `region`
+  /// says that the bucket is known to be in that region.
   std::shared_ptr<Bucket> bucket(const std::string& name, const Context& context,
                                  const std::optional<std::string>& region = {});
 
-  /// No request may be under way.
+  /// Stops the transports' watcher threads until the next request. No request may be under way.
   void rest();
 
  private:

@@ -33,7 +33,8 @@ std::string without_controls(std::string_view key) {
   return text;
 }
 
-// Then "train.csv" comes after all of "train/", any number of pages too late for byte order.
+// Such a server lists "train.csv" after all of "train/", which may be any number of pages too late
+// for byte order.
 bool walks_folder_by_folder(const Reply& listing) {
   return listing.header("server").starts_with("SeaweedFS");
 }
@@ -172,7 +173,8 @@ class S3Store final : public Store, public SmallReads {
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& parts, std::string_view /*mark*/) override {
+                     const std::vector<std::string>& parts,
+                     std::string_view /*transfer_id*/) override {
     if (!finish_multipart(session_, writing(file.key), upload, parts))
       throw StartOver(locate(file.key));
   }
@@ -277,12 +279,12 @@ class S3Store final : public Store, public SmallReads {
     if (reply.is_ok()) return reply;
     const bool is_missing = reply.status == 404 && reply.code != "NoSuchBucket";
     if (is_missing && (has_store_mark(reply) || !reply.code.empty())) return std::nullopt;
-    // Only a GET comes with the reason.
+    // A reply to HEAD has no error document, so send a GET to learn the reason.
     request.method = "GET";
     request.headers["range"] = "bytes=0-0";
     const Reply reason = session_.send(request);
     if (is_missing && reason.code == "NoSuchKey") return std::nullopt;
-    // An empty object has no first byte.
+    // 416 means that the object exists, but is empty.
     const bool exists = reason.is_ok() || reason.status == 416;
     if (is_missing && exists && retries > 0) return head(key, retries - 1);
     if (is_missing && exists) {
@@ -312,7 +314,8 @@ class S3Store final : public Store, public SmallReads {
     request.body = &body;
     const Reply reply = session_.require(request);
     if (is_all_deleted(reply.body, session_.subject(request))) return;
-    // A key can fail by itself, and in passing. Alone it is retried, or refused with a reason.
+    // Single keys can fail, perhaps transiently. A DELETE for each is retried, or fails with a
+    // reason.
     for (const std::string& key : keys) remove_one(key);
   }
 

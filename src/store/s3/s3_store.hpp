@@ -10,8 +10,8 @@ namespace railyard::s3 {
 
 class Account;
 
-/// The objects below a prefix, which is empty or ends in '/'. The account and the context must
-/// outlive the store.
+/// Opens the objects below a prefix as a store. The prefix is empty or ends in '/'. The client and
+/// the context must outlive the store.
 std::unique_ptr<Store> open_store(Account& account, std::string bucket, std::string prefix,
                                   const Context& context);
 

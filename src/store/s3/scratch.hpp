@@ -10,36 +10,37 @@
 
 namespace railyard::s3 {
 
-/// An object of a check, reached by one path. It is removed when this ends, even after a failure
-/// or a stop; if that cannot be done, a notice names it.
+/// A temporary object for `net check`, reached by one path. The destructor removes it, even after a
+/// failure or a stop; if that fails, a notice names the object.
 class Scratch {
  public:
   Scratch(Session& session, const std::string& prefix, std::size_t path);
   Scratch(const Scratch&) = delete;
   ~Scratch();
 
-  /// A request for the object that soon gives up.
+  /// A request for the object, pinned to the path and with a short timeout.
   [[nodiscard]] Request request(std::string_view method) const;
-  /// Returns the server's last word.
+  /// Writes the object, and returns the server's final reply, which may be an error.
   Reply write(CheckedBody& body, Fields headers = {});
   Reply write(std::string_view bytes, Fields headers = {});
-  /// Whether the server refuses to write it with a wrong checksum.
+  /// Whether the server refuses to write the object with a wrong checksum of this kind.
   bool is_guarded_by(Integrity integrity);
 
  private:
   void remove(const std::string& version);
 
   Session& session_;
-  // A write that was abandoned might land after the removal, so neither can be stopped.
+  // An abandoned write might land after the removal, so writes and removals ignore stop requests.
   Context unstoppable_context_;
   Session unstoppable_;
   std::string key_;
   std::size_t path_;
   bool may_exist_ = false;
-  std::vector<std::string> versions_;  ///< In a bucket that keeps them.
+  std::vector<std::string> versions_;  ///< The object's versions, in a versioned bucket.
 };
 
-/// Takes a message of the form "cannot ACTION: CAUSE; ADVICE" apart.
+/// Makes a Finding from an error whose message has the form "cannot ACTION: CAUSE; ADVICE". Throws
+/// if the error is a cancellation.
 Finding finding_from(const Error& error);
 
 }  // namespace railyard::s3

@@ -13,13 +13,14 @@ namespace railyard::s3 {
 struct Request {
   std::string_view method;
   std::string_view verb;  ///< "read", "write" and so on, for messages.
-  std::string key;        ///< Whole; empty for the bucket itself.
+  std::string key;        ///< With the store's prefix; empty for the bucket itself.
   Fields query;
   Fields headers;
   Body* body = nullptr;
   Download* download = nullptr;
   Demand demand;  ///< The direction and the size are filled in from the body or the download.
-  /// Set for a request whose 200 may yet hold an error: the root that a real result has.
+  /// Set for a request whose 200 reply may still hold an error: the XML root element of a real
+  /// result.
   const char* result = nullptr;
   bool expects_bad_digest = false;
   bool expects_internal_error = false;
@@ -28,24 +29,24 @@ struct Request {
 struct Reply : Response {
   std::string code;  ///< S3's name for the error, if it is one.
   std::string message;
-  unsigned sends = 0;  ///< More than one, and the server may have applied the request twice.
+  unsigned sends = 0;  ///< If above 1, the server may have applied the request twice.
 
   [[nodiscard]] bool is_ok() const { return is_success() && code.empty(); }
 };
 
-/// The requests of one call to one bucket: signs them, follows the bucket to its region, renews
-/// credentials, and tells what is worth retrying. Thread-safe.
+/// Sends the requests of one call to one bucket: signs them, follows the bucket to its region,
+/// renews credentials, and decides which replies are retried. Thread-safe.
 class Session {
  public:
   Session(Account& account, std::string bucket, const Context& context)
       : account_(account), name_(std::move(bucket)), context_(context) {}
-  /// To the same bucket, under another context.
+  /// A session for the same bucket, under another context.
   Session(const Session& other, const Context& context)
       : Session(other.account_, other.name_, context) {}
 
-  /// Returns the server's last word, be it an error.
+  /// Returns the server's final reply, which may be an error.
   Reply send(const Request& request);
-  /// Throws unless that word is success.
+  /// As send(), but throws unless the reply is a success.
   Reply require(const Request& request);
   [[noreturn]] void fail_with(const Request& request, const Reply& reply);
 

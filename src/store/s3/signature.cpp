@@ -48,8 +48,9 @@ Hash hmac(std::string_view key, std::string_view message) {
   return result;
 }
 
-// Deriving the key takes four HMACs, so each thread keeps its last. That needs no lock for a fork
-// to inherit, and plain arrays are still there for a handler that runs at exit.
+// Deriving the key takes four HMACs, so each thread caches its last key. A thread-local cache has
+// no lock that a fork could inherit, and plain arrays are still valid in a handler that runs at
+// exit.
 const Hash& signing_key(std::string_view secret, std::string_view scope) {
   thread_local Hash derived_from{};
   thread_local Hash key{};

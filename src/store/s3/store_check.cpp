@@ -36,7 +36,8 @@ class StoreCheck {
   }
 
  private:
-  // Writes through the first door, and takes out all through which that can be read.
+  // Writes an object through the first path, and groups the paths that can read it as one store.
+  // Removes those paths, and any that fail, from `unsorted`.
   void sort_first(Doors& unsorted) {
     const std::size_t first = unsorted.front();
     unsorted.erase(unsorted.begin());

@@ -62,7 +62,7 @@ std::string_view TrailedBody::load(std::uint64_t chunk, std::span<char> room) {
   const auto known = payload_.last_checksum();
   checksums_[chunk] = known ? *known : crc32c(as_view(data));
 
-  // A flight reads from the start, so by its last chunk every checksum is known.
+  // An attempt reads from the start, so by its last chunk every checksum is known.
   std::string tail(line_end);
   if (chunk + 1 == checksums_.size()) tail += trailer_of(checksum());
   std::ranges::copy(head, room.data());

@@ -8,8 +8,8 @@
 
 namespace railyard::s3 {
 
-/// A body in S3's "aws-chunked" encoding, whose CRC32C follows it in a trailer. So it is read as it
-/// is sent, once, through a window that stays in the processor's cache, however large it is.
+/// A body in S3's "aws-chunked" encoding, with its CRC32C in a trailer. So a payload of any size is
+/// read only once, as it is sent, through a window that stays in the CPU's cache.
 class TrailedBody final : public Body {
  public:
   TrailedBody(Payload& payload, const Context& context);

@@ -20,7 +20,7 @@ constexpr std::size_t most_idle_connections = 256;
 
 }  // namespace
 
-/// Carries out an errand's decisions. The transport's mutex is held only to decide.
+/// Carries out a HedgedRequest's decisions. The transport's mutex is held only to decide.
 class Transport::Call {
  public:
   Call(Transport& transport, const HttpCall& call, const Context& context)
@@ -74,7 +74,7 @@ class Transport::Call {
 
   [[nodiscard]] bool is_flying() const { return slots_[0].exchange || slots_[1].exchange; }
 
-  // Returns whether the errand had something to do.
+  // Carries out the request's next step. Returns false if that step is to wait.
   bool decide() {
     std::unique_lock lock(transport_.mutex_);
     transport_.note_work();
@@ -251,7 +251,7 @@ void Transport::watch(const std::stop_token& stop) {
     changed_.wait(lock, stop, [&] { return runtime_.now() - last_work_ < watch_after_work; });
     const std::vector<Probe> probes = health.tick();
     for (std::size_t path = 0; path < fabric_.paths.size(); ++path) {
-      // Whatever killed the path may have killed these too, silently.
+      // Whatever killed the path may have silently broken its idle connections too.
       if (health.reach(path) != Reach::dead) continue;
       idle_count_ -= idle_connections_[path].size();
       idle_connections_[path].clear();

@@ -15,27 +15,29 @@
 
 namespace railyard::s3 {
 
-/// HTTP over all the paths of a fabric. Each call is driven by its caller's thread, so the bytes
-/// are spread over as many threads as there are requests. One more thread watches links and sends
-/// probes while there is work. Thread-safe.
+/// HTTP over all the paths of a PathSet. Each call is driven by its caller's thread, so the bytes
+/// are spread over as many threads as there are requests. One more thread, the watcher, checks
+/// links and sends probes while there is work. Thread-safe.
 class Transport {
  public:
   Transport(Fabric fabric, Access access, const PathPolicy& policy, Runtime& runtime);
   ~Transport() { rest(); }
 
-  /// Returns the first response that the call's judge accepts. Throws ErrorKind::unavailable if
-  /// there is none within the policy's limits.
+  /// Returns the first response that the call's `classify` takes as final. Throws
+  /// ErrorKind::unavailable if there is none within the policy's limits.
   Response perform(const HttpCall& call, const Context& context);
 
-  /// Waits until few bulk requests are queued, and few have just been let through to join them.
+  /// Admission control: waits until few bulk requests are queued or were admitted in the last few
+  /// milliseconds.
   void await_room(Direction direction, const Context& context);
 
   [[nodiscard]] const Fabric& fabric() const { return fabric_; }
 
-  /// Which endpoints have a live path. With `settle`, first waits a moment for the doubtful ones.
+  /// Which endpoints have a live path. With `wait_for_probes`, first waits briefly for the probes
+  /// of suspect paths.
   std::vector<bool> live_endpoints(bool settle);
 
-  /// Ends the watching thread, until the next call. No call may be under way.
+  /// Stops the watcher thread until the next call. No call may be under way.
   void rest();
 
  private:

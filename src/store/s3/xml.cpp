@@ -16,7 +16,8 @@
 namespace railyard::s3 {
 namespace {
 
-// Parsed, each takes some 100 bytes. A page of a listing has about 20,000.
+// Limits the tags and attributes of a document, as each takes some 100 bytes when parsed. A page of
+// a listing has about 20,000.
 constexpr std::ptrdiff_t most_markup = 500'000;
 constexpr std::size_t largest_document_bytes = 16 * mib;
 

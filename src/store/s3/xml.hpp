@@ -49,7 +49,7 @@ struct OpenUpload {
   std::int64_t begun_ns = 0;
 };
 
-/// Those of exactly this key.
+/// The open uploads of exactly this key.
 std::vector<OpenUpload> parse_uploads_page(std::string_view body, std::string_view subject,
                                            std::string_view key);
 bool lists_no_part(std::string_view body, std::string_view subject);

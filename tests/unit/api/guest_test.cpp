@@ -1,4 +1,5 @@
-// Promise 6: the library is a guest in its host's process.
+// The library is a guest in its host's process: it never exits, aborts or writes to standard
+// output, and keeps to its memory budget.
 
 #include <gmock/gmock.h>
 #include <sys/resource.h>
@@ -28,7 +29,7 @@ std::uint64_t resident_bytes() {
   return pages * ::sysconf(_SC_PAGESIZE);
 }
 
-/// Whether the action returns true in a forked child, and in good time.
+/// Whether the action returns true in a forked child, within a minute.
 bool holds_in_child(const std::function<bool()>& action) {
   const pid_t child = ::fork();
   if (child == 0) {

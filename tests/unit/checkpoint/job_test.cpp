@@ -61,7 +61,7 @@ TEST(JobThreads, RestartsFromCachesAndParityOnAnyNodes) {
     cluster.run(before, writing(2));
     cluster.wipe(wiped);
     cluster.run(after, restarting_from(2));
-    // It is protected afresh, for the nodes that it is on now.
+    // The restart has encoded new parity for the new nodes, so one of those may be lost too.
     if (redundancy != Redundancy::single) cluster.wipe(after.substr(0, 1));
     cluster.run(after, restarting_from(2));
     EXPECT_THAT(cluster.versions(), IsEmpty());

@@ -53,7 +53,7 @@ void expect_logarithmic_growth(std::uint32_t size) {
 
 TEST(CrewScale, Of512) { expect_logarithmic_growth(512); }
 
-// Too slow for every run: the benchmark runs it.
+// Too slow for every test run, so only the benchmark runs this size.
 TEST(CrewScale, DISABLED_Of4096) { expect_logarithmic_growth(4096); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Crews in seeded simulation: whatever befalls the workers, the survivors agree, and commit once.
+// Crews in seeded simulation: whichever workers fail, the survivors agree, and commit once.
 
 #include <gmock/gmock.h>
 
@@ -57,7 +57,7 @@ void kill_all_but_one(SimulatedCrew& crew, std::uint64_t seed) {
   Runtime& chance = crew.simulation;
   for (std::uint32_t rank = 0; rank < crew.workers.size(); ++rank) {
     if (rank == seed % crew.workers.size() || chance.random() % 4 == 0) continue;
-    // Sleeping first, so that its pulse is not ahead of it.
+    // The kill comes after a random delay, so that it can hit any step of the worker.
     crew.simulation.spawn([&crew, rank] { crew.simulation.kill(crew.ids[rank]); },
                           1ms * (chance.random() % (seed % 2 == 0 ? 400 : 1500)));
   }
@@ -152,7 +152,7 @@ TEST_P(Crews, AWorkerThatWakesAnHourLateHarmsNothing) {
     const Contents saved = contents_of(site.source);
     SimulatedCrew crew = site.savers(3);
     crew.start(saving({"v"}));
-    // Once it has a plan: before that, it cannot be told from a new command.
+    // Pause the worker only once it has a plan: before that, it cannot be told from a new command.
     std::size_t writes = 0;
     crew.workers[1].script.before = [&](const StoreRequest& request) {
       if (crew.workers[1].tally.planned && request.verb >= Verb::put && writes++ == seed * 2) {

@@ -30,7 +30,7 @@ class ShardTree : public testing::Test {
     return rows;
   }
 
-  // Long, so that a few hundred rows make three levels.
+  // Keys are long, so that a few hundred rows make three levels.
   static std::string key(std::uint64_t number) {
     return to_big_endian(number) + std::string(30 * kib, 'k');
   }

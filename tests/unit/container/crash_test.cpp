@@ -24,7 +24,7 @@ bool is_commit(const StoreRequest& request) {
   return request.verb == Verb::create && request.key == layout::record(3);
 }
 
-// A kill before a write leaves what a kill anywhere since the last write would.
+// Killing before each write covers every point: nothing stored changes between two writes.
 TEST_P(Crash, AtEveryStepOfASaveLeavesAWholeVersionOrNoneAndARerunFinishes) {
   for (std::size_t step = 0;; ++step) {
     SCOPED_TRACE(step);

@@ -1,4 +1,4 @@
-// Promise 3: damage is detected, never returned. So is malice.
+// Promise 3: damage is detected, never returned. Forged metadata is detected too.
 
 #include <gmock/gmock.h>
 
@@ -44,7 +44,8 @@ class Damaged : public testing::Test, public Scene {
     return outcome.error || report.damage_count > 0;
   }
 
-  /// With this in the key's place, or nothing, a restore must fail or be right, file by file.
+  /// Replaces the key's content with `bytes`, or removes it, and restores. The restore must either
+  /// be right, or fail having written only correct files.
   Ending restore_with(const std::string& key, const std::optional<std::string>& bytes) {
     const Content sound = store.content(key);
     bytes ? store.set(key, Content(*bytes)) : store.remove({key});
@@ -76,7 +77,7 @@ class Damaged : public testing::Test, public Scene {
     TreeWriter writer(store, layout::data_of(grant.transfer.id), simulation);
     const ShardRef root = writer.write_root(0, writer.write_level(0, rows));
     writer.flush();
-    // Not by commit(), which would refuse it.
+    // Bypasses commit(), which would refuse the forged index.
     container.change([&](Record& next, Catalogue& catalogue) {
       if (next.newest) catalogue.retire(*next.newest);
       next.newest = {.transfer = grant.transfer, .tree = root, .base = grant.transfer.id};

@@ -117,7 +117,8 @@ TEST_F(PoolOfFour, ReadsAroundLossAndDamageAndRepairsBoth) {
 
     damage_objects("t3");
     damage_objects("t4");
-    // The target that is away may yet bring the missing cells back.
+    // The error is `unavailable`, since the disabled target may yet bring the missing fragments
+    // back.
     EXPECT_THAT(refusal([&] { restores(); }, ErrorKind::unavailable),
                 HasSubstr("its class allows 2"));
     damage_objects("t3");

@@ -1,4 +1,4 @@
-// Promise 2: clean-up takes nothing that a version needs, and in the end leaves nothing else.
+// Promise 2: a prune takes nothing that a version needs, and in the end leaves nothing else.
 
 #include "container/gc/prune.hpp"
 
@@ -90,7 +90,7 @@ struct Archive : Scene {
     return files;
   }
 
-  /// A snapshot, a rollback, a dead transfer, and files of the user's among their own.
+  /// Adds versions, a snapshot, a rollback, a dead transfer, and a user's files in their folders.
   void fill() {
     add("a");
     apply([](Container& box) { snapshot(box, "kept"); });
@@ -195,7 +195,7 @@ TEST_P(PruneThreads, AWriterThatOutlivesItsContainerLeavesNoRecord) {
 
 TEST_P(PruneThreads, OldCataloguesDoNotPileUpWhereNobodyPrunes) {
   Archive archive(GetParam());
-  // Each save writes two, and a commit sweeps them by chance.
+  // Each save writes two catalogues, and a random share of the commits frees the old ones.
   std::size_t fewest = SIZE_MAX;
   for (int number = 0; number < 150; ++number) {
     archive.add(std::to_string(number));

@@ -36,7 +36,7 @@ struct Duel : Scene {
   Worker right = saver(other_source);
 };
 
-/// Sleeps for an hour before its Nth write.
+/// Makes the worker sleep for an hour before its Nth write.
 void oversleep(Scene& scene, Worker& worker, std::size_t number) {
   worker.script.before = [&scene, number, seen = 0UL](const StoreRequest& request) mutable {
     if (request.writes() && seen++ == number) scene.simulation.sleep(hours(1), {});
@@ -157,7 +157,7 @@ TEST_P(RaceThreads, AWorkerThatWakesAfterTheCommitHarmsNothingThoughItsSourceHas
         60s);
     scene.simulation.run();
     if (scene.simulation.elapsed() < hours(1)) break;
-    // One that slept before it reserved has yet to compare the version with the source.
+    // A worker that slept before it reserved has yet to compare the version with the source.
     if (step % 2 != 0 || sleeper.outcome.error != ErrorKind::source_changed) {
       EXPECT_EQ(sleeper.outcome.message, "");
     }

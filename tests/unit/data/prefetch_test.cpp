@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::uint64_t whole_budget = 16 * mib;
 
-/// Any index names the same object, which is read as a small one is.
+/// Every index names a small object, which locate() reads at once.
 class Repeated final : public Origin {
  public:
   Located locate(std::size_t index, std::uint64_t /*likely_bytes*/,

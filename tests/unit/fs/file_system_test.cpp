@@ -99,7 +99,7 @@ class Mounts : public testing::Test {
 };
 using MountsThreads = Mounts;
 
-/// Does the same at random to a container and to a folder.
+/// Applies the same random operations to a container and to a plain folder, and compares them.
 class Twins {
  public:
   Twins(std::string folder, std::uint64_t seed) : folder_(std::move(folder)), random_(seed) {}
@@ -151,7 +151,7 @@ class Twins {
   void use_a_file() {
     const auto chosen = open_.begin() + static_cast<std::ptrdiff_t>(random_() % open_.size());
     const auto& [file, descriptor] = *chosen;
-    // Now and then across the end of a chunk.
+    // Some offsets are chosen so that the range can cross the end of a chunk.
     const std::uint64_t offset =
         random_() % 200'000 + (random_() % 16 == 0 ? 4 * mib - 100'000 : 0);
     std::string bytes = noise(random_() % (random_() % 2 == 0 ? 100 : 150'000), random_());

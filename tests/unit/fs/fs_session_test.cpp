@@ -21,7 +21,7 @@ bool writes_a_record(const StoreRequest& request) {
   return request.key.starts_with(layout::log) && request.verb == StoreRequest::Verb::create;
 }
 
-/// A connection, whose records' replies can be lost.
+/// A session that can be made to lose the replies to its writes of log records.
 struct Editor {
   explicit Editor(Store& store, Runtime& runtime = system_runtime())
       : worker(runtime, store, store, 0s) {
@@ -49,7 +49,7 @@ struct Editor {
     volume->commit_all();
   }
 
-  // Made twice, these edits would put the longer content in both files.
+  // Applied twice, these mutations would put the longer content in both files.
   void rotate(const std::string& path) {
     put(path, "short");
     volume->rename(path, path + ".old", true);

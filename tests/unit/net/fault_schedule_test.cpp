@@ -1,4 +1,4 @@
-// Random sites with random faults. A failure names its seed, which replays it exactly.
+// Random scenarios with random faults. A failure names its seed, which replays it exactly.
 
 #include <gmock/gmock.h>
 

@@ -11,7 +11,7 @@ constexpr Duration tick = 20ms;
 constexpr Duration least_retransmission_timeout = 200ms;
 constexpr Duration longest_run = 1000s;
 
-/// A flight, as the network sees it.
+/// An attempt, as the network sees it.
 struct Stream {
   std::size_t path = 0;
   double bytes = 0;
@@ -286,7 +286,7 @@ class World {
 
   Duration now_{};
   Duration next_change_{};
-  std::vector<unsigned> ailments_;   ///< Of each path, a bit for each.
+  std::vector<unsigned> ailments_;   ///< For each path, one bit for each FaultKind.
   std::vector<double> link_speeds_;  ///< The rails', then the gateways'.
   std::vector<double> path_speeds_;  ///< Of one connection.
   bool flow_changed_ = false;

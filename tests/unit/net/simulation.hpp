@@ -8,8 +8,8 @@
 
 #include "net/hedged_request.hpp"
 
-// The real errands, selector and health, driven as the transport drives them, over a fluid model
-// of rails and gateways. A run depends on nothing but its scenario.
+// Runs the real HedgedRequest, PathSelector and Health as Transport does, over a fluid model of
+// rails and gateways. A run depends on nothing but its scenario.
 namespace railyard::simulation {
 
 class VirtualClock final : public Runtime {
@@ -42,7 +42,7 @@ enum class Ailment : std::uint8_t {
 inline constexpr Duration for_ever = 100'000s;
 inline constexpr double link_speed = 25e6;
 
-/// Afflicts a rail, a gateway, the path between the two, or with neither named everything.
+/// A fault of a rail, a gateway or the path between the two. If neither is named, of every path.
 struct Fault {
   Ailment ailment = Ailment::silent;
   std::optional<std::size_t> rail;

@@ -1,4 +1,5 @@
-// Small downloads end too soon to be measured, so a late one is judged against those before it.
+// Small downloads end too soon for their speed to be measured, so a late one is detected by
+// comparison with those before it.
 
 #include <gmock/gmock.h>
 
@@ -8,7 +9,7 @@
 namespace railyard::simulation {
 namespace {
 
-// One request at a time, so that every wait adds to the time of the whole.
+// One request at a time, so that every wait adds to the total time.
 Scenario samples(std::uint64_t seed, std::uint64_t bytes) {
   return {.seed = seed,
           .direction = Direction::down,

@@ -44,7 +44,7 @@ std::vector<Backend> backends() {
 
 class StoreThreads : public testing::TestWithParam<Backend> {
  protected:
-  /// Each call gives another object for the same place, as another process would have.
+  /// Opens the same location again, as another process would.
   Store& open() {
     const auto& [name, endpoint] = GetParam();
     if (name.starts_with("memory")) return memory_;

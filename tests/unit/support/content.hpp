@@ -17,19 +17,19 @@ class Content {
 
   /// Takes no memory. Any two blocks of a file differ, and so do the files of different seeds.
   static Content computed(std::uint64_t size, std::uint64_t seed);
-  /// Cannot be read.
+  /// Has only a size and a checksum. Reading it throws.
   static Content forgotten(std::uint64_t size, std::uint32_t checksum);
 
   void append(const Content& more);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
-  /// The CRC32C of it all.
+  /// The CRC32C of all the bytes.
   [[nodiscard]] std::uint32_t checksum() const;
   [[nodiscard]] std::string bytes() const;
   void read(std::uint64_t offset, std::span<char> buffer) const;
 
  private:
-  /// `size` bytes of `cycle`, from `start` on and round again.
+  /// `size` bytes of `cycle`, beginning at `start` and wrapping around.
   struct Piece {
     std::uint64_t size = 0;
     std::shared_ptr<const std::string> cycle;

@@ -32,7 +32,7 @@ struct SimulatedCrew {
         delay);
   }
 
-  /// Within a few milliseconds of each other, but for those that are absent.
+  /// Starts all ranks except the `absent` ones, within 30 ms of each other.
   void start(const Job& job, const std::set<std::uint32_t>& absent = {}) {
     for (std::uint32_t rank = 0; rank < workers.size(); ++rank) {
       if (!absent.contains(rank)) start(rank, job, 1ms * (simulation.random() % 30));
@@ -44,7 +44,7 @@ struct SimulatedCrew {
     simulation.run();
   }
 
-  /// The errors of those that were not killed.
+  /// The error messages of the workers that were not killed.
   [[nodiscard]] std::string complaints() const {
     std::string all;
     for (const Worker& worker : workers) {

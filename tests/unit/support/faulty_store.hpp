@@ -9,7 +9,7 @@
 
 namespace railyard {
 
-/// A call that would reach a real store. Opening a reader or a writer is none.
+/// A call that would reach a real store. Opening a reader or a writer does not count.
 struct StoreRequest {
   enum class Verb : std::uint8_t {
     stat,
@@ -43,16 +43,17 @@ struct StoreRequest {
 struct Fault {
   enum class When : std::uint8_t { before, after };
 
-  When when = When::before;  ///< After the request has been applied, only its reply is lost.
-  /// With none, the worker is killed: this request and all later ones die().
+  When when = When::before;  ///< With `after`, the request is applied but its reply is lost.
+  /// The error to throw. With none, the worker is killed: this request and all later ones die().
   std::optional<ErrorKind> error;
 };
 
-/// What befalls one worker's requests, to whichever store. Set it up before they begin, or from
-/// its hook.
+/// The delays and faults of one worker's requests, to any store. Set it up before the requests
+/// begin, or from the `before` hook.
 class Script {
  public:
-  /// A request first sleeps for between half of `latency` and all of it, and for its bytes.
+  /// Each request first sleeps for between half of `latency` and all of it, plus `time_per_mib` for
+  /// each MiB.
   Duration latency{};
   Duration time_per_mib{};
   Duration time_per_entry{};  ///< Of a listing.
@@ -79,7 +80,7 @@ class Script {
   bool killed_ = false;
 };
 
-/// One worker's view of a store: it follows the script, and counts.
+/// One worker's view of a store. It applies the worker's Script, and counts requests.
 class FaultyStore final : public Store {
  public:
   using Verb = StoreRequest::Verb;
@@ -91,7 +92,7 @@ class FaultyStore final : public Store {
 
   FaultyStore(Store& inner, Script& script) : inner_(inner), script_(script) {}
 
-  /// Of the requests that were applied.
+  /// Counts the matching requests that were applied.
   [[nodiscard]] Traffic traffic(const Filter& filter = {}) const;
   [[nodiscard]] Traffic traffic(Verb verb, std::string_view key_prefix = "") const;
 
@@ -129,7 +130,7 @@ class FaultyStore final : public Store {
   class FaultyReader;
   class FaultyWriter;
 
-  /// `apply` may add to `bytes`, where only the reply tells.
+  /// `apply` may add to `bytes`, for requests whose size is known only from the reply.
   void send(Verb verb, std::string_view key, const std::uint64_t& bytes,
             const std::function<void()>& apply);
 

@@ -12,7 +12,7 @@
 
 namespace railyard {
 
-/// A temporary folder that plays a user's home.
+/// A temporary folder that serves as a user's home.
 class HomeFolder {
  public:
   HomeFolder() { EXPECT_NE(::mkdtemp(path_.data()), nullptr); }
@@ -29,7 +29,7 @@ class HomeFolder {
     return path(name);
   }
 
-  /// These variables, HOME and PATH.
+  /// Settings with these environment variables, plus HOME and PATH.
   [[nodiscard]] Settings settings(Environment environment = {}) const {
     environment.insert({{"HOME", path_}, {"PATH", "/usr/bin:/bin"}});
     return Settings(environment);

@@ -352,7 +352,7 @@ MemoryStore::Object& MemoryStore::install(const FileSpec& file, Content content,
   return objects_[file.key] = {std::move(info), std::move(content), std::string(mark)};
 }
 
-// Takes the key's last durable state.
+// Returns the key's last durable state, and removes any undo record that it has.
 MemoryStore::Unsynced MemoryStore::undo_for(std::string_view key) {
   if (auto earlier = unsynced_.extract(std::string(key))) return std::move(earlier.mapped());
   const Object* object = find(key);

@@ -24,13 +24,14 @@ class MemoryStore final : public Store {
     Manners manners = Manners::posix;
     std::string name = "store";
     std::size_t width = 1;  ///< With 1, the library starts no threads.
-    /// Keeps only the checksums of what Writers put, bookkeeping apart. Needs a width of 1.
+    /// Keeps only the checksums of what Writers put, except bookkeeping. Needs a `concurrency` of
+    /// 1.
     bool forgets_data = false;
   };
 
   explicit MemoryStore(Options options) : options_(std::move(options)) {}
 
-  /// Puts a file there durably, as another program would.
+  /// Stores a file durably, as another program would.
   void set(const std::string& key, Content content);
   /// Throws if there is no such file.
   [[nodiscard]] Content content(std::string_view key) const;
@@ -38,10 +39,12 @@ class MemoryStore final : public Store {
   [[nodiscard]] std::vector<std::string> files(std::string_view prefix = "") const;
   [[nodiscard]] std::size_t open_uploads() const;
 
-  /// A power cut, once all writers have died. Parts that were not flushed are lost. Each note is
-  /// lost, emptied or kept, and on POSIX each removal undone or kept, by chance.
+  /// Simulates a power cut; all writers must have died. Parts that were not flushed are lost. At
+  /// random, each put_unsynced() object is lost, emptied or kept, and on POSIX each removal is
+  /// undone or kept.
   void crash(Runtime& chance);
-  /// As if its creator had died before the sync: a crash loses it, unless a Writer keeps it.
+  /// Treats the object as if its creator had died before the sync: crash() loses it, unless a
+  /// Writer calls sync_existing() for it.
   void unsync(const std::string& key);
 
   [[nodiscard]] StoreTraits traits() const override { return {is_posix(), options_.width}; }
@@ -71,7 +74,7 @@ class MemoryStore final : public Store {
     ObjectInfo info;
     Content content;
     std::string mark;
-    std::string upload;  ///< That it was made from, if any.
+    std::string upload;  ///< The upload that it was made from, if any.
   };
   struct StoredPart {
     Content content;

@@ -14,11 +14,11 @@ Contents contents_of(MemoryStore& store);
 
 /// A few small files, an empty one and, where the store has them, a link.
 void fill_small(MemoryStore& store, std::uint64_t seed = 0);
-/// Those, and a file that crosses the rails in three parts and as many batches.
+/// The files of fill_small(), and one that crosses the rails in three parts and three batches.
 void fill_large(MemoryStore& store, std::uint64_t seed = 0);
 
-/// A container in memory, with a source of the other manners, so that their transfers are cut
-/// into small parts.
+/// A container in memory, and a source of the other kind (POSIX or S3), so that transfers between
+/// them are remote and use small parts.
 struct Scene {
   explicit Scene(Manners manners, std::uint64_t seed = 1);
 
@@ -29,7 +29,8 @@ struct Scene {
 
   /// The names of the versions, oldest first.
   std::vector<std::string> versions();
-  /// What a restore brings back, which must succeed. With no name, of the newest.
+  /// Restores a version, or with no name the newest, and returns its files. A failure is returned
+  /// as an entry that holds the message.
   Contents restored(const std::string& name = "");
 
   Simulation simulation;

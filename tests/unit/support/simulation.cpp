@@ -87,7 +87,7 @@ class Simulation::SimulatedTask final : public Task {
 };
 
 std::unique_ptr<Runtime::Task> Simulation::start(std::function<void(const std::stop_token&)> body) {
-  // Outside run() nothing can happen beside the caller.
+  // Outside run() nothing runs concurrently with the caller, so the task never starts.
   if (running_ == nullptr) return std::make_unique<Task>();
   return std::make_unique<SimulatedTask>(*this, std::move(body));
 }

@@ -14,7 +14,8 @@ namespace railyard {
 /// Unwinds a worker that has been killed. It is no Error, so the library does not act on it.
 struct Killed {};
 
-/// Throws Killed; or, to a destructor that cleans up after one, an Error that it can swallow.
+/// Throws Killed. During stack unwinding it throws an Error instead, which a destructor that cleans
+/// up can catch.
 [[noreturn]] void die();
 
 /// Workers on a virtual clock. Each is a thread, but only one runs at a time, until it sleeps, so a
@@ -36,15 +37,16 @@ class Simulation final : public Runtime {
 
   [[nodiscard]] Duration elapsed() const { return now_.time_since_epoch(); }
 
-  /// Workers are numbered from 0. They too may call these three.
+  /// Starts a worker, and returns its number, counted from 0. Workers may themselves call spawn(),
+  /// pause() and kill().
   WorkerId spawn(std::function<void()> body, Duration delay = {});
-  /// Makes its present or next sleep this much longer.
+  /// Makes the worker's current or next sleep this much longer.
   void pause(WorkerId id, Duration duration);
-  /// It dies in its present or next sleep, and in every later one.
+  /// Makes the worker die() in its current or next sleep, and in every later one.
   void kill(WorkerId id);
 
   /// Returns when all workers have ended, and rethrows the first exception that left one, other
-  /// than Killed. If they outlast `patience` they are killed, and it throws.
+  /// than Killed. If they run past `timeout`, kills them and throws.
   void run(Duration patience = std::chrono::hours(24));
 
  private:

@@ -88,7 +88,7 @@ int syncfs(int file) noexcept {
   return railyard::watcher == nullptr ? real(file) : -static_cast<int>(refused("syncfs", file));
 }
 
-// As in the kernel, a close that fails has closed.
+// As in the kernel, a close() that fails still closes the descriptor.
 int close(int file) {
   static auto* const real = next(close, "close");
   const bool fails = railyard::watcher != nullptr &&

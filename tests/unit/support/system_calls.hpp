@@ -7,9 +7,9 @@
 
 namespace railyard {
 
-/// While one lives, it records the calls that decide what is durable, and can fail them. The test
-/// program defines those functions itself, and passes them on to the C library; but not
-/// the syncs that it records, which would only take time.
+/// While an instance exists, it records the system calls that decide what is durable, and can make
+/// them fail. The test program defines those functions itself and forwards them to the C library,
+/// except that it skips the syncs, which would only take time.
 class SystemCalls {
  public:
   struct Call {
@@ -27,7 +27,7 @@ class SystemCalls {
 
   [[nodiscard]] std::vector<Call> calls() const;
 
-  /// Sets errno if the call is to fail.
+  /// Returns whether the call is to fail, and if so sets errno.
   bool refuses(const Call& call);
 
  private:

@@ -24,16 +24,18 @@ class Cluster {
 
     bool write(const std::string& name, const Files& files,
                Purpose purpose = Purpose::checkpoint) const;
-    /// The files of the checkpoint that is offered, under these paths, and its name under "".
+    /// Restarts from the offered checkpoint. Returns its files at the paths of `wanted`, and its
+    /// name under "".
     [[nodiscard]] Files read(const Files& wanted) const;
   };
   using Program = std::function<void(const Rank&)>;
 
   explicit Cluster(Redundancy redundancy = Redundancy::xor_parity);
 
-  /// One rank for each letter, which names its node. A job that does not finish() is as if killed.
+  /// Runs a job with one rank for each letter of `nodes`, which names the rank's node. A job that
+  /// does not call finish() ends as if it were killed.
   void run(const std::string& nodes, const Program& program);
-  /// One worker on each node.
+  /// Runs one scavenger on each node.
   std::vector<Scavenging> scavenge(const std::string& nodes, const ScavengeOptions& how = {});
 
   [[nodiscard]] std::string cache_of(char node) const;
@@ -65,7 +67,7 @@ void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Grou
 std::string read_file(const std::string& path);
 void flip_a_byte(const std::string& path);
 
-/// Of uneven sizes, with an empty file, and none at all for rank 4.
+/// A rank's test files: of uneven sizes, with an empty file, and none at all for rank 4.
 Files files_of(std::uint32_t rank, std::uint64_t seed = 0);
 Files all_files(std::uint32_t ranks, std::uint64_t seed = 0);
 

@@ -14,7 +14,7 @@ namespace {
 using namespace bench;
 
 constexpr std::uint64_t most_of_anything = 1'000'000'000;
-// Their names and latencies take about 1 GB.
+// The names and latencies of this many files take about 1 GB of memory.
 constexpr std::uint64_t most_files_a_rank = 10'000'000;
 
 constexpr Flag files_flag{"files", "N", "The number of files in the dataset"};
@@ -77,7 +77,7 @@ void run_datagen(const Arguments& arguments, Context& context) {
                           staging_of(arguments, context), launch_of(context), context));
 }
 
-// All are checked before the first is run.
+// One set of settings for each --strategy. All are validated here, before the first run starts.
 std::vector<Settings> contenders_of(const Arguments& arguments, const Context& context) {
   std::vector<Settings> contenders;
   for (const std::string& list : arguments.values("strategy")) {

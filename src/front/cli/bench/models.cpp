@@ -79,7 +79,7 @@ std::string Dataset::name_of(std::uint64_t file) const {
                      model.extension);
 }
 
-// A Feistel network, applied again until it lands on a file, so that no rank holds the whole order.
+// A Feistel network, repeated until the result is a file number, so no rank stores the order.
 std::uint64_t Dataset::shuffled(std::uint64_t place, std::uint64_t epoch) const {
   constexpr std::uint64_t rounds = 4;
   const std::uint64_t half_bits = divide_up(std::bit_width(files), 2);
@@ -96,7 +96,7 @@ std::uint64_t Dataset::shuffled(std::uint64_t place, std::uint64_t epoch) const 
   return place;
 }
 
-// Box and Muller's transform, cut off on both sides so that the mean stays and no file is empty.
+// The Box-Muller transform, clamped on both sides so that the mean is kept and no file is empty.
 std::uint64_t Dataset::bytes_of(std::uint64_t file) const {
   Noise noise(~file);
   const auto uniform = [&] { return std::ldexp(static_cast<double>((noise() >> 11) + 1), -53); };

@@ -29,13 +29,13 @@ struct CheckpointModel {
   std::uint32_t ranks = 0;
 };
 
-// Each throws ErrorKind::invalid, and says what there is.
+// For an unknown name, these lookups throw ErrorKind::invalid and list the valid names.
 const TrainingModel& training_model(std::string_view name);
-/// With no accelerator, the model's fastest.
+/// If `accelerator` is empty, returns the model's workload on its fastest accelerator.
 const Workload& workload_of(const TrainingModel& model, std::string_view accelerator);
 const CheckpointModel& checkpoint_model(std::string_view name);
 
-/// One sample a file.
+/// The names and sizes of a synthetic dataset. Each file holds one sample.
 struct Dataset {
   const TrainingModel& model;
   std::uint64_t files = 0;
@@ -43,11 +43,11 @@ struct Dataset {
 
   [[nodiscard]] std::string name_of(std::uint64_t file) const;
   [[nodiscard]] std::uint64_t bytes_of(std::uint64_t file) const;
-  /// The file at a place in an epoch's order.
+  /// The number of the file at `position` in an epoch's shuffled order.
   [[nodiscard]] std::uint64_t shuffled(std::uint64_t place, std::uint64_t epoch) const;
 };
 
-/// SplitMix64, so that all ranks draw the same numbers, whatever they were built with.
+/// A random number generator that gives all ranks the same numbers, whatever they were built with.
 class Noise {
  public:
   explicit Noise(std::uint64_t seed) : state_(seed) { state_ = (*this)(); }

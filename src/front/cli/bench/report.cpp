@@ -18,7 +18,7 @@ std::string rank_of(const Launch& launch) {
   return launch.size > 1 ? fmt::format("Rank {} of {}: ", launch.rank, launch.size) : "";
 }
 
-// A row for each rail or endpoint that any column has used.
+// Adds a row for each rail or endpoint that was used in any column.
 void add_shares(std::vector<Row>& rows, std::string_view kind, const std::vector<Progress>& columns,
                 std::vector<Share> Progress::* shares) {
   std::map<std::string, Row> found;

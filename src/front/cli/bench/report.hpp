@@ -18,10 +18,10 @@ std::string describe(const Checkpointing& plan, const CheckpointResult& result);
 
 /// The latency that this share of the samples did not exceed.
 double percentile(const TrainingResult& result, double share);
-/// All the runs as one.
+/// Adds up the totals and the seconds of the runs.
 Summary sum_of(const std::vector<Summary>& runs);
 
-// In json.cpp, with the other documents.
+// Defined in json.cpp, with the other JSON documents.
 std::string to_json(const Training& training, const std::vector<TrainingResult>& results,
                     bool fits_in_memory);
 std::string to_json(const Checkpointing& plan, const CheckpointResult& result, bool fits_in_memory);

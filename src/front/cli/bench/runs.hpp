@@ -7,10 +7,10 @@
 #include "base/config.hpp"
 #include "models.hpp"
 
-// What `railyard bench` does, apart from its flags and its output.
+// The runs of `railyard bench`, without flag parsing or output.
 namespace railyard::cli::bench {
 
-/// Writes this rank's share of the files. They pass through a folder below `staging`.
+/// Writes this rank's share of the dataset to `store`, through a temporary folder in `staging`.
 Summary generate(const Dataset& dataset, const std::string& store, const std::string& staging,
                  const Launch& launch, const Context& context);
 
@@ -18,7 +18,7 @@ struct Training {
   Dataset dataset;
   const Workload& workload;
   std::string store;
-  std::uint64_t accelerators = 1;  ///< Of this rank.
+  std::uint64_t accelerators = 1;  ///< How many this rank emulates.
   std::uint64_t epochs = 1;
   Launch launch;
 };
@@ -51,7 +51,7 @@ struct CheckpointResult {
 
 CheckpointResult checkpoint(const Checkpointing& plan, const Context& context);
 
-/// Adds amounts and shares.
+/// Adds the file and byte counts of `more` to `sum`, also for each rail and endpoint.
 void add_to(Progress& sum, const Progress& more);
 
 }  // namespace railyard::cli::bench

@@ -10,7 +10,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Every rank shuffles alike, and takes every Nth, so that together they read each sample once.
+// All ranks compute the same shuffle, and each takes every Nth file, so each sample is read once.
 std::vector<std::string> names_for(const Training& training, std::uint64_t epoch) {
   const Dataset& dataset = training.dataset;
   std::vector<std::string> names;
@@ -20,7 +20,7 @@ std::vector<std::string> names_for(const Training& training, std::uint64_t epoch
   return names;
 }
 
-// Returns its latency.
+// Consumes one sample, and returns its latency in seconds.
 double take_sample(Prefetcher& reader) {
   for (;;) {
     do {
@@ -31,9 +31,9 @@ double take_sample(Prefetcher& reader) {
   }
 }
 
-// Returns the utilization. The accelerators meet at every step, so a step takes a batch for each.
-// This thread is the host, which gathers the next batch while they compute. A step begins when its
-// batch is whole and the step before has ended.
+// Returns the accelerators' utilization. They run in lockstep, so a step needs one batch for each.
+// This thread acts as the host, which gathers the next batch while they compute. A step begins when
+// its batch is complete and the previous step has ended.
 double run_epoch(const Training& training, Prefetcher& reader, std::uint64_t samples,
                  std::vector<double>& latencies) {
   const std::uint64_t samples_a_step = training.workload.batch * training.accelerators;

@@ -1,4 +1,4 @@
-// The runs that write. Their files are made in a local folder, and go the way that any others go.
+// The benchmarks that write. They make files in a local folder, and then copy or save them.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -103,7 +103,7 @@ CheckpointResult checkpoint(const Checkpointing& plan, const Context& context) {
   require_room(plan, exact_shard_bytes);
   const std::uint64_t shard_bytes = std::llround(exact_shard_bytes);
 
-  // Each rank has a folder of its own, as a node has, and all make one version.
+  // Each rank acts as a node with its own folder, and all ranks save one version together.
   Settings settings = context.settings();
   const Sharing sharing = plan.launch.size > 1 ? Sharing::node_local : Sharing::alone;
   if (plan.launch.size > 1) settings.set("node", fmt::format("rank-{:04}", plan.launch.rank));

@@ -20,14 +20,14 @@ def encode(name: Name | None) -> bytes:
 
 
 def encode_all(names: Name | Iterable[Name]) -> list[bytes]:
-    """One name counts as a list of one, not as its letters."""
+    """Encodes each name. A single name is treated as a list of one, not as its characters."""
     if isinstance(names, (str, bytes, os.PathLike)):
         return [encode(names)]
     return [encode(name) for name in names]
 
 
 def choice_of(**switches: bool) -> int:
-    """The place, from 1, of the one switch that is on, or 0 for none."""
+    """The position, from 1, of the one switch that is on, or 0 for none."""
     chosen = [name for name, on in switches.items() if on]
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(chosen)} contradict each other; give one of them")
@@ -41,9 +41,9 @@ def settings_of(given: Mapping[str, Setting]) -> dict[str, bytes]:
 
 
 def interruptibly(call: Callable[[], Result], cancel: Callable[[], None] | None = None) -> Result:
-    """Leaves the main thread free for signals. If a handler raises, the call is cancelled and
-    waited for or, if it cannot be cancelled, left to end by itself."""
-    # A file that was left open is closed as Python ends, when no thread would ever run.
+    """Runs `call` on another thread, so that the main thread can handle signals. If a handler
+    raises, the call is cancelled and waited for or, with no `cancel`, left to end by itself."""
+    # A file that was left open is closed during Python's shutdown, when no new thread would run.
     if sys.is_finalizing() or threading.current_thread() is not threading.main_thread():
         return call()
     outcome: Future[Result] = Future()

@@ -1,4 +1,4 @@
-"""Checkpoints that stop a job only while it writes to a cache."""
+"""Checkpoints that block a job only while it writes to a cache."""
 
 import errno
 import os
@@ -75,7 +75,8 @@ class Checkpointer:
         rank. Then it is dropped, and the other ranks raise OSError. All writes must end within the
         block: if the files change after it, the next checkpoint(), wait() or close() raises."""
         folder = self._call(lambda job: job.start_output(encode(name)))
-        # A job that catches Ctrl-C may want a last checkpoint. In a group, not all ranks may come.
+        # A lone job that catches Ctrl-C may want a last checkpoint, so this one is dropped cleanly.
+        # In a group that call is collective, and the other ranks might never make it.
         failures = BaseException if self._is_alone else Exception
         with self._agreeing(_native.Checkpointer.complete_output, "write the checkpoint", failures):
             yield Path(os.fsdecode(folder))
@@ -113,7 +114,7 @@ class Checkpointer:
         try:
             if error is None or (isinstance(error, SystemExit) and not error.code):
                 self.close()
-            # Other ranks might never join in. For them, the next run finishes the flush.
+            # close() is collective, so a group might hang. Its next run finishes the flush.
             elif self._is_alone and isinstance(error, (Exception, SystemExit)):
                 try:
                     self.close()
@@ -143,7 +144,7 @@ class Checkpointer:
         try:
             return call() if self._main_thread_only else interruptibly(call)
         except BaseException as error:
-            # Only the library's errors have this. After any other, the call may still be running.
+            # Only the library's errors have exit_code. After others, the call may still be running.
             if not hasattr(error, "exit_code"):
                 self._job = None
             raise

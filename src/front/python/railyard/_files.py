@@ -1,4 +1,4 @@
-"""The files of a container, as Python's own."""
+"""Python file objects for the files of a container."""
 
 import codecs
 import errno
@@ -15,14 +15,15 @@ from railyard._unwinding import failed_exits
 if TYPE_CHECKING:
     from _typeshed import OpenBinaryMode, OpenTextMode, ReadableBuffer, WriteableBuffer
 
-# Reads and writes that are larger pass the buffer by.
+# Larger reads and writes bypass the buffer.
 _BUFFER_BYTES = 256 * 1024
 _PIECE_BYTES = 32 * 1024 * 1024
 _FLAGS = {"r": 0, "w": os.O_CREAT | os.O_TRUNC, "x": os.O_CREAT | os.O_EXCL, "a": os.O_CREAT}
 
 
 def _piece_of(buffer: "ReadableBuffer") -> memoryview:
-    """A call that uses its caller's memory cannot be left behind by Ctrl-C, so it is kept short."""
+    """Limits the buffer to _PIECE_BYTES. Ctrl-C cannot abandon a call that uses the caller's
+    memory, so each such call is kept short."""
     return memoryview(buffer).cast("B")[:_PIECE_BYTES]
 
 
@@ -55,7 +56,8 @@ class RawFile(io.RawIOBase):
         return self._read_own(max(self._open_file().size() - self._position, 0))
 
     def _read_own(self, most: int) -> bytes:
-        """Into memory of its own, which Ctrl-C can leave behind. BytesIO gives that up uncopied."""
+        """Reads into a private buffer, so that Ctrl-C can abandon the call. BytesIO returns that
+        buffer without copying it."""
         file, start, done = self._open_file(), self._position, 0
         room = io.BytesIO(bytes(most))
         while done < most and (count := interruptibly(
@@ -100,7 +102,7 @@ class RawFile(io.RawIOBase):
 
 
 class WholeFile(RawFile):
-    """Is committed whole or not at all, by a connection that commits only on request."""
+    """A file that is committed whole or not at all. Its connection commits only on request."""
 
     def __init__(self, file: _native.File, name: str, mode: str,
                  commit: Callable[[], None]) -> None:
@@ -125,12 +127,12 @@ class WholeFile(RawFile):
             super().close()
             if failed_exits() > self._earlier_exits:
                 return
-            # A buffer closes its file even if its last flush has failed.
+            # A BufferedWriter closes its raw file even if its last flush has failed.
             if self._write_error:
                 raise self._write_error
             interruptibly(self._commit)
         finally:
-            # The connection goes, with whatever it has not committed.
+            # Drop the connection, and with it any uncommitted changes.
             del self._file, self._commit, self._write_error
 
 
@@ -164,7 +166,8 @@ def flags_of(mode: str) -> int:
 
 def open_binary(tree: _native.FileSystem, path: bytes, mode: str, permissions: int | None = None,
                 commit: Callable[[], None] | None = None) -> IO[bytes]:
-    """A file that is written whole needs a tree of its own, which commits on request."""
+    """Opens a buffered file. With "w" or "x", `tree` must be a connection that only this file
+    uses, and that commits on request."""
     flags = flags_of(mode)
 
     def open_file() -> _native.File:
@@ -201,7 +204,7 @@ def open(container: Name, path: Name, mode: str = "r", *, version: str | None = 
     """Like the built-in, for a file of a container's newest tree or of a version. Writing makes
     the container and the folders above the file, and closing commits it. With "w" or "x", a
     `with` block that raises commits nothing."""
-    # All is checked first, since opening may empty the file.
+    # Validate all arguments first, since opening may empty the file.
     flags_of(mode)
     if "b" in mode and (encoding, errors, newline) != (None, None, None):
         raise ValueError("binary mode takes no encoding, errors or newline")

@@ -14,13 +14,13 @@ class Group(Protocol):
 
     def exchange(self, outgoing: Messages, incoming: Messages) -> None:
         """Starts all the messages, each a peer and its bytes, and returns when all have ended.
-        Those from one rank to another match in order. The views must not be kept."""
+        Messages between two ranks are matched in order. The views must not be kept."""
 
 
 class MpiGroup:
     def __init__(self, communicator: Any) -> None:
         self._mpi = sys.modules["mpi4py.MPI"]
-        # A copy, so that the application's own messages cannot be taken for these.
+        # A duplicate communicator keeps Railyard's messages apart from the application's.
         self._communicator = communicator.Dup()
         self.rank: int = communicator.Get_rank()
         self.size: int = communicator.Get_size()
@@ -60,7 +60,8 @@ class TorchGroup:
 
 
 def group_of(given: Any) -> Group | None:
-    """Imports neither MPI nor PyTorch: whoever gives a group of theirs has done so."""
+    """Adapts `given` to a Group. Imports neither mpi4py nor PyTorch: a caller that passes one of
+    their groups has imported it already."""
     mpi, distributed = sys.modules.get("mpi4py.MPI"), sys.modules.get("torch.distributed")
     if given is None or hasattr(given, "exchange"):
         own: Group | None = given

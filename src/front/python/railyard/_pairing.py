@@ -1,6 +1,6 @@
-"""What a copy between fsspec file systems puts where.
+"""Maps the sources of a copy between fsspec file systems to their targets.
 
-The rules are those of fsspec's manual. Its own code for them differs from version to version, and
+The rules are those of fsspec's manual. fsspec's own implementation differs between versions, and
 can skip or swap files without an error.
 """
 
@@ -23,12 +23,12 @@ def listed(names: Any) -> list[str]:
 
 
 def is_pattern(files: Any, name: str) -> bool:
-    """A name that exists means itself."""
+    """Whether `name` is a glob. A name that exists is taken literally."""
     return has_magic(name) and not files.exists(name)
 
 
 def tree_at(files: Any, root: str, maxdepth: int | None) -> Iterator[str]:
-    """The root, and what is below it. A folder that cannot be listed is an error."""
+    """Yields `root` and the paths below it. Raises if a folder cannot be listed."""
     yield root
     if maxdepth == 0 or not files.isdir(root):
         return

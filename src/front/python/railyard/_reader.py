@@ -11,10 +11,10 @@ from railyard._transfers import Totals
 
 class Sample(NamedTuple):
     name: str
-    data: memoryview  # The very memory that the bytes arrived in: writable, and yours to keep.
-    latency: float  # Seconds from its first request until it had been checked.
-    offset: int  # Of `data` in the object, which is 0 unless it comes in pieces.
-    size: int  # Of the whole object.
+    data: memoryview  # The receive buffer itself, not a copy. It is writable, and stays valid.
+    latency: float  # Seconds from the sample's first request until it had been checked.
+    offset: int  # Where `data` starts in the object: 0 unless `in_pieces` is set.
+    size: int  # The size of the whole object.
 
 
 class Reader:

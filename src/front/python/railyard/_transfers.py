@@ -17,7 +17,7 @@ class Totals:
     bytes: int
     moved_bytes: int
     skipped_bytes: int
-    rails: dict[str, int]  # What each has carried.
+    rails: dict[str, int]  # The bytes that each rail has carried.
     endpoints: dict[str, int]
 
 
@@ -81,7 +81,7 @@ def copy(source: Name | Iterable[Name], destination: Name, *, recursive: bool = 
 
 
 def versions(container: Name, **settings: Setting) -> list[Version]:
-    """Oldest first."""
+    """Lists a container's versions, oldest first."""
     return [Version(os.fsdecode(name), kind, sequence, files, size,
                     datetime.fromtimestamp(committed_ns / 1e9, timezone.utc))
             for name, kind, sequence, files, size, committed_ns

@@ -1,4 +1,4 @@
-"""Tells a close() that ends a failed `with` block from one that ends a good one."""
+"""Detects whether close() is being called because a `with` block raised."""
 
 import dis
 import sys

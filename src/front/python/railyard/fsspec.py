@@ -24,17 +24,17 @@ _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
 class _Unlisted(Exception):
-    """Carries an OSError past fsspec's walk, which takes any for an empty folder."""
+    """Carries an OSError past fsspec's walk, which treats any OSError as an empty folder."""
 
 
 def _split(url: str) -> tuple[str, str]:
-    """Without a separator, the whole is a container, and its root is meant."""
+    """Splits a URL into container and path. With no ":/" separator, the path is the root."""
     container, *path = re.split(r":(?!//)(?:/|$)", url.removeprefix("railyard://"), maxsplit=1)
     return container.rstrip("/"), "".join(path).strip("/")
 
 
 def _place(url: str) -> tuple[str, PurePosixPath]:
-    """The same for every spelling of one file."""
+    """The canonical container and path, which are the same for every spelling of one file."""
     container, path = _split(url)
     scheme, remote, rest = container.removeprefix("file://").partition("://")
     where = f"{scheme.lower()}://{re.sub('/+', '/', rest, count=1)}" if remote else (
@@ -70,7 +70,7 @@ def _absolute(container: str) -> str:
 
 
 def _permissions_of_copy(source_mode: int) -> int | None:
-    """The usual ones, unless the source is more private."""
+    """0o600 unless the source's group and others can read it; else None, for the default mode."""
     return None if source_mode & 0o044 == 0o044 else 0o600
 
 
@@ -121,7 +121,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         return _describe(self._strip_protocol(path), status)
 
-    # fsspec's own three take an outage for absence.
+    # fsspec's own exists, isdir and isfile would report a file as absent during an outage.
     def exists(self, path: str, **options: Any) -> bool:
         return self._type_of(path, **options) is not None
 
@@ -239,7 +239,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         _refuse_moving_inwards(pairs)
         _refuse_overwriting(pairs)
         _each(pairs, self.cp_file, **options)
-        # Only what was copied, and a folder after its files.
+        # Remove only what was copied, and each folder after its files.
         for source in sorted({source for source, _ in pairs}, reverse=True):
             self.rm_file(source)
 
@@ -280,7 +280,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _open_whole(self, container: str, path: bytes, mode: str,
                     permissions: int | None) -> IO[bytes]:
-        """Each such file has a connection to itself, which serves another once it has committed."""
+        """Opens a file that is committed whole. It has its own connection, reused after commit."""
         idle = self._idle_writers.setdefault(container, [])
         try:
             writer = idle.pop()
@@ -290,7 +290,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         def commit() -> None:
             writer.commit()
             idle.append(writer)
-            # Opening makes the shared connection catch up, whose status would lag by a second.
+            # Opening makes the shared connection catch up; its status could lag by a second.
             if tree := self._trees.get((container, False)) or self._trees.get((container, True)):
                 with suppress(*_ABSENT):
                     tree.open(path, os.O_RDONLY, None).close()
@@ -303,7 +303,8 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return interruptibly(lambda: call(tree, encode(path)))
 
     def _tree(self, container: str, read_only: bool) -> _native.FileSystem:
-        """Only writing makes a container. After that, reads go the same way, and see it all."""
+        """The shared connection to a container. Only a writable one creates the container. Once
+        there is a writable one, reads use it too, so that they see its changes."""
         where = _absolute(container)
         key = (where, read_only and (where, False) not in self._trees)
         if key not in self._trees:

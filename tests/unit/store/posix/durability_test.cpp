@@ -1,4 +1,5 @@
-// Promise 5 on a real file system: the order of its system calls, and their failures.
+// Tests that success means durable on a real file system: the order of the system calls, and their
+// failures.
 
 #include <gmock/gmock.h>
 #include <sys/fsuid.h>
@@ -107,7 +108,7 @@ TEST_F(PosixThreads, BytesAreSyncedBeforeTheirNameAndAllBeforeTheCommit) {
       EXPECT_THAT(breaches(system.calls()), IsEmpty());
       EXPECT_THAT(system.calls(), testing::Contains(testing::Field(&Call::name, "renameat")));
     }
-    // With this many, one syncfs stands for all.
+    // With this many files, one syncfs replaces the fsyncs.
     source.remove({"model"});
     for (int number = 0; number < 40; ++number) {
       source.set(std::to_string(number) + "/file", Content("small"));
@@ -135,7 +136,7 @@ TEST_F(PosixThreads, AnyCallThatFailsBeforeTheCommitIsDurableFailsTheSave) {
       return EIO;
     });
     const Ending outcome = save_into(name);
-    // The first step after the commit is to clear the inventory away.
+    // The first step after the commit is to remove the intent list, the folder "inventory".
     if (failed.value().name == "readdir" && failed->path.ends_with("/inventory")) {
       EXPECT_EQ(outcome.message, "");
       EXPECT_TRUE(open(name)->get(".railyard/log/000000000003/record").has_value());
