@@ -70,8 +70,8 @@ include(cmake/Package.cmake)
 
 if(TARGET railyard_scr)
   add_subdirectory(examples)
-  add_subdirectory(lab)
 endif()
+add_subdirectory(lab)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -163,7 +163,7 @@ def minio_server(tls: bool = False, parent: Path | None = None) -> Iterator[Serv
         address, state = f"127.0.0.1:{port}", Path(folder)
         server = Server("minio", f"http://{address}")
         if tls:
-            server = Server("minio", f"https://{address}", _make_certificate(state / "certs"))
+            server = Server("minio", f"https://{address}", make_certificate(state / "certs"))
         with open(state / "log", "wb") as log:
             process = subprocess.Popen(
                 ["minio", "server", "--quiet", "--address", address,
@@ -190,7 +190,8 @@ def _make_bucket(server: Server) -> bool:
     return subprocess.run(request, capture_output=True).returncode == 0
 
 
-def _make_certificate(folder: Path) -> Path:
+def make_certificate(folder: Path) -> Path:
+    """A self-signed one for 127.0.0.1 and localhost, with its key beside it in private.key."""
     folder.mkdir()
     subprocess.run(
         ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2",

@@ -21,8 +21,8 @@ VERSION = re.findall(r"Railyard VERSION (\S+)", (ROOT / "CMakeLists.txt").read_t
 METADATA = (f"Metadata-Version: 2.1\nName: railyard\nVersion: {VERSION}\n"
             "Summary: Moves checkpoints and datasets over every NIC and gateway\n"
             "Requires-Python: >=3.10\n")
-SOURCES = ("CMakeLists.txt", "README.md", "cmake", "examples", "include", "pyproject.toml", "src",
-           "tools/wheel_backend.py")
+SOURCES = ("CMakeLists.txt", "README.md", "cmake", "examples", "include", "lab", "pyproject.toml",
+           "src", "tools/wheel_backend.py")
 
 
 def _cmake(*words: str | Path) -> None:
