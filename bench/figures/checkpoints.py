@@ -76,7 +76,7 @@ def scavenge(plan: Plan) -> Iterator[Row]:
     readings = plan.medians({name: partial(trial, sample) for name, sample in samples.items()})
     for name, sample in samples.items():
         what = f"scavenge {sample} from a shared cache, four workers with a rail each"
-        yield from judge_shared(what, 0.80, link, readings[name]["share"], readings[name]["bytes"])
+        yield from judge_shared(what, 0.90, link, readings[name]["share"], readings[name]["bytes"])
 
 
 def crashes(plan: Plan) -> Iterator[Row]:

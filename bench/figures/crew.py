@@ -38,7 +38,7 @@ def crew(plan: Plan) -> Iterator[Row]:
     readings = plan.alone(trial)
     for direction in DIRECTIONS:
         what = f"{direction} {sample}, four workers with a rail each"
-        yield from judge_shared(what, 0.80, links[direction], readings[direction],
+        yield from judge_shared(what, 0.90, links[direction], readings[direction],
                                 readings[f"{direction} bytes"])
 
 

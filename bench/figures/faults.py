@@ -28,7 +28,7 @@ def silent(plan: Plan) -> Iterator[Row]:
 
     lost = plan.alone(lambda: round_trip(plan.railyard, sample, seconds_lost))
     for direction in DIRECTIONS:
-        yield Target("at most", 1, "{:.2f} s").judge(
+        yield Target("at most", 0.5, "{:.2f} s").judge(
             f"{direction} {sample}, a rail and a gateway go silent", lost[direction],
             "time beyond what four links, then three, allow")
 

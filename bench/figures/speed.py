@@ -12,7 +12,7 @@ from lab.testbed import GATEWAYS, RAILS, Lab
 
 def speed(plan: Plan) -> Iterator[Row]:
     """One large file over four rails and four gateways."""
-    return _share_of_links(plan, "four sound links", 4, 0.93, lambda lab: None, peers=True)
+    return _share_of_links(plan, "four sound links", 4, 0.96, lambda lab: None, peers=True)
 
 
 def slow_rail(plan: Plan) -> Iterator[Row]:
