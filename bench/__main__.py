@@ -12,19 +12,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench.figures import (
-    checkpoints, client, crew, faults, folders, interception, mounts, pools, shares, speed,
-    training, waste, ways_in)
+    checkpoints, client, crew, distant, faults, folders, interception, mounts, pools, shares,
+    speed, throughput, training, waste, ways_in)
 from bench.figures.soak import soak
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
 from bench.report import Row, markdown
 from bench.sample import WrongBytes
+from lab.gateway import GatewayFailed
 from lab.job import JobFailed
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 
 FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
     figure.__name__.replace("_", "-"): figure for figure in (
+        throughput.near, throughput.near_tls, throughput.distant_slow, throughput.distant_fast,
+        distant.distant_ways, distant.distant_crew, waste.one_gateway,
         speed.speed, client.cpu, client.small_files, folders.folder_small, folders.folder_large,
         client.memory_large, client.memory_many, waste.resume, faults.silent, speed.slow_rail,
         speed.slow_gateway, faults.heal, speed.pairs, shares.shares, waste.duplicates,
@@ -43,7 +46,8 @@ def parse_arguments() -> tuple[list[str], Plan]:
         epilog="figures:\n" + "\n".join(f"  {name:14}{f.__doc__}" for name, f in FIGURES.items()))
     parser.add_argument("names", nargs="*", metavar="NAME", help="figures to measure (all)")
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of (3)")
-    parser.add_argument("--no-peers", action="store_true", help="skip s5cmd, rclone and cp")
+    parser.add_argument("--no-peers", action="store_true",
+                        help="skip s5cmd, rclone, the AWS CRT and cp")
     parser.add_argument("--scale", type=float, default=1, help="multiply the amount of data (1)")
     parser.add_argument("--command", type=Path, default=BUILD / "release/bin/railyard",
                         help="the railyard to measure (the release build)")
@@ -70,7 +74,7 @@ def measure(name: str, plan: Plan) -> list[Row]:
         return list(FIGURES[name](plan))
     except CannotRun as reason:
         return [Row(name, str(reason), "", "", "not run")]
-    except (CommandFailed, JobFailed, WrongBytes) as failure:
+    except (CommandFailed, GatewayFailed, JobFailed, WrongBytes) as failure:
         print(f"  {failure}", file=sys.stderr)
         return [Row(name, "", "", "", "failed")]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, cast
 
 Verdict = Literal["pass", "miss", "no peer", "not run", "failed"]
+Relation = Literal["at least", "at most", "under"]
 
 _RELATIONS = {
     "at least": operator.ge, "at most": operator.le, "under": operator.lt,
@@ -14,7 +15,7 @@ _RELATIONS = {
 
 @dataclass(frozen=True)
 class Target:
-    relation: Literal["at least", "at most", "under"]
+    relation: Relation
     bound: float
     template: str  # Shows the bound and the result alike.
 

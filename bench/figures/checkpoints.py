@@ -29,11 +29,12 @@ def checkpoint(plan: Plan) -> Iterator[Row]:
     sample = Sample(1, 128 * MIB).scaled(plan.scale)
 
     def trial(scheme: str, source: Path) -> Readings:
-        with _job(plan) as job:
+        with scr_job(plan) as job:
             # The pause stands for computing, and keeps an eviction from slowing the plain writing.
             rounds = (f"clock write plain-@ clock unlink plain-@ clock start c{number} 1 "
                       f"write c{number}/@ complete clock pause 200000" for number in range(_ROUNDS))
-            outcome = job.with_env(SCR_COPY_TYPE=scheme).succeed(_load(sample, source, 0), *rounds)
+            outcome = job.with_env(SCR_COPY_TYPE=scheme).succeed(
+                load_step(sample, source, 0), *rounds)
         times = [float(answer) for answer in outcome.answers("clock")]
         spans = [end - start for start, end in zip(times[0::2], times[1::2])]
         return {"writing": statistics.median(spans[0::2]), "held": statistics.median(spans[1::2])}
@@ -55,7 +56,7 @@ def scavenge(plan: Plan) -> Iterator[Row]:
 
     def trial(sample: Sample) -> Readings:
         with (fresh_lab() as (lab, counters), written(sample, MEMORY, copies=5) as source,
-              _job(plan) as job):
+              scr_job(plan) as job):
             job = replace(job, shared_cache=True, wrapper=lab.on_client).with_env(
                 **lab.environment, RAILYARD_CONTAINER=f"s3://{REMOTE}")
             job.succeed("start c 1", partial(_share_of_writing, sample, source), "complete")
@@ -84,7 +85,7 @@ def crashes(plan: Plan) -> Iterator[Row]:
     runs = max(1, round(200 * plan.scale))
     survived = []
     for seed in range(runs):
-        with _job(plan) as job:
+        with scr_job(plan) as job:
             try:
                 survived.append(crash_and_restart(job, plan.program, seed))
             except (CheckpointLost, JobFailed) as failure:
@@ -96,7 +97,7 @@ def crashes(plan: Plan) -> Iterator[Row]:
 
 
 @contextmanager
-def _job(plan: Plan) -> Iterator[Job]:
+def scr_job(plan: Plan) -> Iterator[Job]:
     """It uses the cache, and flushes nothing."""
     driver = plan.program.with_name("scr_driver")
     if not driver.is_file() or not shutil.which("ompi_info"):
@@ -105,12 +106,12 @@ def _job(plan: Plan) -> Iterator[Job]:
         yield Job(driver, folder, environment()).with_env(SCR_CACHE_BYPASS="0", SCR_FLUSH="0")
 
 
-def _load(sample: Sample, source: Path, index: int) -> str:
+def load_step(sample: Sample, source: Path, index: int) -> str:
     return f"load {shlex.quote(str(sample.path(source, index)))}"
 
 
 def _share_of_writing(sample: Sample, source: Path, rank: int) -> str:
     verb, files = ("write", range(rank, sample.files, 4)) if sample.files > 1 else (
         "write-part", range(1))
-    return " ".join(f"{_load(sample, source, index)} {verb} {sample.path(Path(), index)}"
+    return " ".join(f"{load_step(sample, source, index)} {verb} {sample.path(Path(), index)}"
                     for index in files)

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from bench.cluster import CHECKPOINT, SHARDED_CHECKPOINT, Leg, one_link, round_trip
 from bench.movers import DIRECTIONS
-from bench.plan import Plan
+from bench.plan import Plan, Readings
 from bench.report import Row, Target
-from bench.sample import Sample
+from bench.sample import MIB, Sample
 
 
 def duplicates(plan: Plan) -> Iterator[Row]:
@@ -17,6 +18,32 @@ def duplicates(plan: Plan) -> Iterator[Row]:
         yield Target("under", 0.02, "{:.2%}").judge(
             f"{direction} {sample}, duplicates with no fault", ratio - 1,
             "bytes on the rails beyond the data and the framing that curl needs")
+
+
+def one_gateway(plan: Plan) -> Iterator[Row]:
+    """Four rails share one gateway's link, which is busy but sound."""
+    sample = Sample(1, 256 * MIB).scaled(plan.scale)
+    links = one_link()
+
+    def trial() -> Readings:
+        notices: Readings = {}
+
+        def volume(leg: Leg) -> float:
+            variables = {**leg.command.environment, "S3_ENDPOINT_URIS": leg.lab.endpoints[0]}
+            with replace(leg.command, environment=variables).start() as process:
+                process.finish()
+                notices[f"{leg.direction} sick"] = process.output().count(" is sick ")
+            return leg.carried() / links[leg.direction].framing / sample.total_bytes
+
+        return round_trip(plan.railyard, sample, volume) | notices
+
+    readings = plan.alone(trial)
+    for direction in DIRECTIONS:
+        what = f"{direction} {sample}, four rails and one gateway"
+        yield Target("at most", 1.05, "{:.3f}x").judge(
+            what, readings[direction], "bytes on the rails, over the data")
+        yield Target("at most", 0, "{:.0f}").judge(
+            what, readings[f"{direction} sick"], "notices that an endpoint, rail or path is sick")
 
 
 def store_pause(plan: Plan) -> Iterator[Row]:

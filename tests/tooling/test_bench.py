@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from bench.chart import NothingToDraw, chart
+from bench.figures.throughput import Goal, judge
 from bench.movers import Railyard
 from bench.process import Command, CommandFailed
 from bench.report import Row, Target, markdown
@@ -52,6 +53,39 @@ def test_a_failed_command_gives_no_figure():
 def test_verdicts(relation, verdicts):
     target = Target(relation, 2, "{}")
     assert [target.judge("", result, "").verdict for result in (1, 2, 3)] == verdicts
+
+
+def saved_at(speed, cpu=1, memory=100):
+    return {"save GB/s": speed, "save CPU s/GiB": cpu, "save MiB": memory, "save requests": 64,
+            "save in sequence": 8}
+
+
+def verdicts_of(goal, results):
+    return {row.what.removeprefix("it: "): (row.result, row.verdict)
+            for row in judge("it", goal, results)}
+
+
+def test_each_program_counts_at_its_fastest_settings():
+    found = verdicts_of(Goal("save", 0.5, cpu_over_s5cmd=0.3, faster_than=("s5cmd", "CRT")), {
+        "railyard": saved_at(2, memory=256),
+        "bare (2 sockets)": saved_at(5), "bare (8 sockets)": saved_at(3),
+        "s5cmd (2 x 64 MiB)": saved_at(0.5, cpu=2), "s5cmd (8 x 16 MiB)": saved_at(1, cpu=4),
+        "CRT (2 x 64 MiB)": saved_at(1), "CRT (8 x 16 MiB)": saved_at(4)})
+    assert found == {
+        "speed": ("40% of bare", "miss"),
+        "time, over s5cmd's": ("0.50x s5cmd", "pass"),
+        "time, over CRT's": ("2.00x CRT", "miss"),
+        "CPU for a GiB": ("0.25x s5cmd", "pass"),
+        "peak memory": ("256 MiB", "miss"),
+        "requests": ("64", "no peer"),
+        "requests in sequence": ("8", "no peer")}
+
+
+def test_a_peer_that_did_not_run_is_not_beaten():
+    found = verdicts_of(Goal("save", 0.5, cpu_over_s5cmd=0.3, faster_than=("CRT",)),
+                        {"railyard": saved_at(2), "bare (2 sockets)": saved_at(4)})
+    assert found["speed"] == ("50% of bare", "pass")
+    assert found["time, over CRT's"] == found["CPU for a GiB"] == ("", "no peer")
 
 
 def test_the_soak_notices_a_lost_version_and_one_that_comes_back():
