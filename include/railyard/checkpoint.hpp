@@ -125,7 +125,8 @@ class RAILYARD_API Checkpointer {
   /// calls unshare() and returns the name itself.
   std::string route(std::string_view name);
   /// Makes a path that the application has named safe to write to: a link to a version's file is
-  /// replaced with a copy. It needs no job.
+  /// replaced with a copy. Throws ErrorKind::invalid for a path in a version's own folder. It needs
+  /// no job.
   static void unshare(std::string_view name);
   /// Returns the folder that stands for the prefix. In an output, all that is put in it belongs to
   /// the dataset. In a restart, it holds the files that this rank wrote; or all files, if another

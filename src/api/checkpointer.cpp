@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "api/call.hpp"
 #include "base/error.hpp"
 #include "checkpoint/halt.hpp"
@@ -10,6 +12,7 @@
 #include "checkpoint/scavenge.hpp"
 #include "container/ops/unshare.hpp"
 #include "container/pool/pooled_store.hpp"
+#include "fs/internal.hpp"
 
 namespace railyard {
 
@@ -65,8 +68,24 @@ bool Checkpointer::complete_output(bool valid) { return state_->job().complete_o
 std::optional<std::string> Checkpointer::have_restart() { return state_->job().have_restart(); }
 std::string Checkpointer::start_restart() { return state_->job().start_restart(); }
 bool Checkpointer::complete_restart(bool valid) { return state_->job().complete_restart(valid); }
-std::string Checkpointer::route(std::string_view name) { return state_->job().route(name); }
-void Checkpointer::unshare(std::string_view name) { unshare_from_version(name); }
+
+std::string Checkpointer::route(std::string_view name) {
+  std::string path = state_->job().route(name);
+  if (!state_->job().is_in_phase()) unshare(name);
+  return path;
+}
+
+void Checkpointer::unshare(std::string_view name) {
+  namespace fs = std::filesystem;
+  unshare_from_version(name);
+  std::error_code error;
+  const fs::path path = fs::weakly_canonical(fs::absolute(name, error), error);
+  // A link stays only where this user can change neither it nor its file.
+  if (error || is_link_to_version(fs::absolute(name))) return;
+  internal::require_outside_versions(
+      (fs::is_directory(path, error) ? path : path.parent_path()).native());
+}
+
 std::string Checkpointer::folder() { return state_->job().folder(); }
 bool Checkpointer::need_checkpoint() { return state_->job().need_checkpoint(); }
 bool Checkpointer::should_exit() { return state_->job().should_exit(); }

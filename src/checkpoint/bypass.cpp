@@ -54,7 +54,7 @@ std::string hindrance_to_bypass(Container& container) {
 
 VersionRecord commit_in_place(Container& container, const Reservation& transfer,
                               const Dataset& dataset, const std::vector<Share>& shares,
-                              Baseline& baseline) {
+                              Baseline& baseline, bool is_routed) {
   count_in_quota(container, transfer, dataset);
   Store& store = container.store();
   const Context& context = container.context();
@@ -78,7 +78,7 @@ VersionRecord commit_in_place(Container& container, const Reservation& transfer,
   baseline.require_unchanged(context);
   make_read_only(store, plan, ledger);
   baseline.accept_times(context);
-  promise_links(store, version);
+  promise_links(store, version, is_routed);
   return container.commit(version, true);
 }
 

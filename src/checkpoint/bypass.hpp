@@ -14,6 +14,6 @@ std::string hindrance_to_bypass(Container& container);
 /// they differ from `baseline`. Gives them the read-only modes and the times of stored files.
 VersionRecord commit_in_place(Container& container, const Reservation& transfer,
                               const Dataset& dataset, const std::vector<Share>& shares,
-                              Baseline& baseline);
+                              Baseline& baseline, bool is_routed);
 
 }  // namespace railyard::checkpoint

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <ranges>
+#include <set>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -26,6 +27,8 @@ namespace {
 
 constexpr const char* mark_key = "dataset";
 constexpr const char* saved_key = "saved";
+constexpr const char* restarted_key = "restarted";
+constexpr const char* routed_key = "routed";
 constexpr std::string_view home_stem = "railyard-";
 constexpr const char* manifests = "ranks/";
 constexpr const char* parity_folder = "parity";
@@ -67,8 +70,12 @@ std::vector<Cache::Found> shelves_in(const std::string& folder, const Context& c
     const auto pieces = split(without_slash(key), '-');
     const auto number = parse_unsigned(pieces.front());
     if (!number || pieces.size() != 2 || !is_id(pieces.back())) continue;
-    const std::string shelf = fmt::format("{}/{}", folder, without_slash(key));
-    found.push_back({shelf, *number, Shelf(shelf, context).dataset()});
+    const Shelf shelf(fmt::format("{}/{}", folder, without_slash(key)), context);
+    // A live job may write or remove the marker between two looks, but not do both.
+    const bool was_marked = shelf.has_completion_marker();
+    const auto dataset = shelf.dataset();
+    found.push_back({shelf.folder(), *number, dataset,
+                     was_marked && !dataset && shelf.has_completion_marker()});
   }
   return found;
 }
@@ -166,12 +173,36 @@ std::optional<Dataset> Shelf::dataset() const {
   return fits ? found : std::nullopt;
 }
 
-// Creates no folder, as the dataset may have been evicted. Errors are ignored: a missing marker
-// only makes scavengers more cautious.
-void Shelf::note_saved() const {
-  const Descriptor note(
-      ::open(store_->locate(saved_key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+bool Shelf::has_completion_marker() const { return store_->stat(mark_key, false).has_value(); }
+
+void Shelf::require_nothing_added(const Dataset& dataset) const {
+  if (dataset.is_output || is_noted_saved() || store_->stat(restarted_key, false)) return;
+  const std::vector<Rank> here = ranks();
+  if (here.empty() || here.front() >= dataset.part_of_rank.size()) return;
+  std::set<std::string> listed;
+  for (const Rank rank : dataset.ranks_of(dataset.part_of_rank[here.front()])) {
+    const auto found = manifest(dataset, rank);
+    if (!found) return;
+    for (const Piece& piece : found->share.pieces) listed.insert(files + piece.entry.path);
+  }
+  store_->list(files, Listing::tree, [&](const ObjectInfo& info) {
+    if (info.type == FileType::file && !listed.contains(info.key))
+      fail_damaged(store_->locate(info.key), "it was added after its checkpoint was completed");
+    return true;
+  });
 }
+
+// Creates no folder, as the dataset may have been evicted. Errors are ignored: a missing note only
+// makes its readers more cautious.
+void Shelf::note(const char* key) const {
+  const Descriptor file(::open(store_->locate(key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
+void Shelf::note_restarted() const { note(restarted_key); }
+void Shelf::note_routed() const { note(routed_key); }
+void Shelf::note_saved() const { note(saved_key); }
+
+bool Shelf::is_noted_routed() const { return store_->stat(routed_key, false).has_value(); }
 
 bool Shelf::is_noted_saved() const { return store_->stat(saved_key, false).has_value(); }
 
@@ -232,6 +263,7 @@ std::string Cache::prepare(const Context& context) const {
     fail_errno(error ? error.value() : errno, "make the cache", home_);
   }
   require_own();
+  make_folders(folder_);
   const auto store = posix::open_store(home_, context);
   const std::string key = "id/id";
   if (!store->get(key)) store->create(key, context.runtime.random_id());
@@ -269,7 +301,7 @@ std::optional<Cache::Found> Cache::find_unsaved_for_others(const Context& contex
 std::optional<std::string> Cache::find_other_users() const {
   namespace fs = std::filesystem;
   std::error_code error;
-  const bool has_own = fs::exists(home_, error);
+  const bool has_own = fs::exists(folder_, error);
   for (fs::directory_iterator other(parent_of(home_), error); other != fs::directory_iterator();
        other.increment(error)) {
     const std::string name = other->path().filename();

@@ -62,6 +62,17 @@ class Shelf {
   /// Reads the completion marker. Returns nothing if it is absent or invalid.
   [[nodiscard]] std::optional<Dataset> dataset() const;
 
+  [[nodiscard]] bool has_completion_marker() const;
+
+  /// Throws ErrorKind::damaged if a checkpoint has gained a file since it was completed, which
+  /// shows that its job died before it had finished writing. Files that appear after
+  /// note_restarted() or note_saved() do not count.
+  void require_nothing_added(const Dataset& dataset) const;
+  void note_restarted() const;
+  /// Records that the application named each of the dataset's paths; see promise_links().
+  void note_routed() const;
+  [[nodiscard]] bool is_noted_routed() const;
+
   /// Leaves a hint that the container has the dataset. A scavenger that is given another container
   /// reads it; see Cache::find_unsaved_for_others().
   void note_saved() const;
@@ -78,6 +89,8 @@ class Shelf {
   void take_parity_files(const Shelf& stripped) const;
 
  private:
+  void note(const char* key) const;
+
   std::string folder_;
   const Context& context_;
   std::shared_ptr<Store> store_;
@@ -90,6 +103,8 @@ class Cache {
     std::string folder;
     std::uint64_t number = 0;
     std::optional<Dataset> dataset;
+    /// The folder was completed, but its marker cannot be read.
+    bool is_damaged = false;
   };
 
   Cache(const std::string& base, std::string_view container);
@@ -105,7 +120,7 @@ class Cache {
   /// Checkpoints that a later one supersedes do not count.
   [[nodiscard]] std::optional<Found> find_unsaved_for_others(const Context& context) const;
   /// Finds another user's cache below the same base that visibly has datasets for this container.
-  /// If this user has no cache at all, any other user's cache counts.
+  /// If this user has never run a job for the container here, any other user's cache counts.
   [[nodiscard]] std::optional<std::string> find_other_users() const;
 
  private:

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/replaced.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -132,6 +133,7 @@ void Holdings::tidy_container(bool wait) {
         Container& container = visit.container();
         if (!container.open()) return;
         for (const std::string& id : ids) cancel_transfers_of(container, id);
+        retire(container, replaced_checkpoints());
         if (options_.keep > 0) retire(container, beyond_newest_checkpoints(options_.keep));
         enforce_keep(container);
         free_retired(container);
@@ -185,7 +187,6 @@ void Holdings::add_recovered(const Dataset& dataset) {
 void Holdings::note_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
   committed_ = {.dataset = dataset, .baseline = std::move(baseline), .state = State::flushed};
   is_keep_due_ = true;
-  for (Held& held : held_) held.is_outdone = held.is_outdone || dataset.can_succeed(held.dataset);
   make_way(dataset);
 }
 
@@ -193,6 +194,7 @@ std::optional<std::string> Holdings::release(const std::string& id) {
   const auto held =
       std::ranges::find(held_, id, [](const Held& other) { return other.dataset.id; });
   if (held->flush) held->flush->stop.request_stop();
+  if (unconfirmed_ && unconfirmed_->id == id) unconfirmed_.reset();
   const Level& level = levels_[held->dataset.level];
   const std::string folder = level.cache.folder_of(held->dataset);
   held_.erase(held);
@@ -241,8 +243,13 @@ void Holdings::wait() {
   tidy_container(true);
 }
 
-void Holdings::discard(const Selection& is_chosen) {
+void Holdings::stop_watching(const Selection& is_chosen) {
   if (committed_ && is_chosen(committed_->dataset)) committed_.reset();
+  if (unconfirmed_ && is_chosen(*unconfirmed_)) unconfirmed_.reset();
+}
+
+void Holdings::discard(const Selection& is_chosen) {
+  stop_watching(is_chosen);
   for (Held& held : held_) {
     if (is_chosen(held.dataset)) look_at(held, true);
   }

@@ -31,7 +31,7 @@ class Holdings {
         space_(space) {}
 
   /// Add a dataset that this run has written, or recovered from an earlier run, and start its flush
-  /// if one is required. A written dataset may evict older ones. `baseline` is null except on the
+  /// if one is required. A written dataset may evict flushed ones. `baseline` is null except on the
   /// rank that manages a cache.
   void add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
   void add_recovered(const Dataset& dataset);
@@ -94,6 +94,7 @@ class Holdings {
   /// Stops the dataset's flush and removes its entry. Returns the dataset's folder on the rank that
   /// manages the cache, and nothing on other ranks.
   std::optional<std::string> release(const std::string& id);
+  void stop_watching(const Selection& is_chosen);
   void tidy_container(bool wait);
 
   // eviction.cpp
@@ -102,6 +103,7 @@ class Holdings {
                                    const std::function<bool(const Held&)>& counts) const;
   [[nodiscard]] bool has_equal_successor(const Held& held) const;
   void make_way(const Dataset& successor);
+  void accept_successor();
   void evict();
 
   // changes.cpp
@@ -120,6 +122,9 @@ class Holdings {
   std::vector<Held> held_;  ///< Oldest first.
   /// The latest dataset that bypassed the caches.
   std::optional<Held> committed_;
+  /// The dataset completed last, until require_unchanged() has seen it. The application may still
+  /// be writing it, so no checkpoint's only copy is given up for it.
+  std::optional<Dataset> unconfirmed_;
   bool is_keep_due_ = false;
   /// Ids of datasets evicted without a flush since the last commit. They may have open transfers.
   std::vector<std::string> evicted_unflushed_;

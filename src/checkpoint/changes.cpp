@@ -8,6 +8,8 @@
 #include "checkpoint/cache_manager.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/links.hpp"
+#include "container/ops/replaced.hpp"
 #include "store/posix/file_copy.hpp"
 
 namespace railyard::checkpoint {
@@ -66,6 +68,8 @@ bool Holdings::withdraw(const Dataset& dataset) {
         if (stays) versions.clear();
       });
       free_retired(container);
+      if (const auto before = reinstate_replaced(container, dataset.reservation()))
+        make_links(container, *before);
     });
     return !stays;
   });
@@ -101,6 +105,7 @@ void Holdings::judge_committed() {
   const Change change = committed_ ? find_change(*committed_) : Change{};
   if (!change) return;
   const Dataset dataset = std::exchange(committed_, std::nullopt).value().dataset;
+  if (unconfirmed_ && unconfirmed_->id == dataset.id) unconfirmed_.reset();
   const bool is_version = peers_.announce<bool>([&] {
     Container& container = visit_.container();
     const auto version =
@@ -120,10 +125,11 @@ void Holdings::require_unchanged() {
   ids.reserve(held_.size());
   for (const Held& held : held_) ids.push_back(held.dataset.id);
   for (const std::string& id : ids) judge_cached(id);
+  accept_successor();
 }
 
 void Holdings::hand_over(const Selection& is_chosen) {
-  if (committed_ && is_chosen(committed_->dataset)) committed_.reset();
+  stop_watching(is_chosen);
   for (std::size_t index = held_.size(); index-- > 0;) {
     Held& held = held_[index];
     if (!is_chosen(held.dataset)) continue;

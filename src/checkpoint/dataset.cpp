@@ -140,10 +140,4 @@ std::string name_for_restart(const Reservation& transfer) {
   return transfer.dataset.ranks > 0 ? unescape_name(transfer.dataset.name) : transfer.name;
 }
 
-bool is_restartable(const Reservation& transfer) {
-  if (transfer.kind == snapshot_kind) return false;
-  return transfer.dataset.ranks > 0 ? transfer.dataset.checkpoint_number > 0
-                                    : transfer.kind == checkpoint_kind;
-}
-
 }  // namespace railyard::checkpoint

@@ -143,6 +143,5 @@ std::string version_name_for(std::string_view name);
 
 /// The dataset name that a restart reports to the application.
 std::string name_for_restart(const Reservation& transfer);
-bool is_restartable(const Reservation& transfer);
 
 }  // namespace railyard::checkpoint

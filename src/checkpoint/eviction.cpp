@@ -55,6 +55,7 @@ void Holdings::evict() {
   for (std::size_t index = 0; index < held_.size(); ++index) {
     Held& held = held_[index];
     if (is_owed(held) || !is_surplus(held)) continue;
+    if (unconfirmed_ && held.state == State::resting && held.dataset.is_checkpoint()) continue;
     // The checkpoint's successors are less well protected, so it or one of them must be flushed
     // before it is evicted.
     if (held.state == State::resting && held.dataset.is_checkpoint() &&
@@ -71,12 +72,24 @@ void Holdings::evict() {
 }
 
 void Holdings::make_way(const Dataset& successor) {
+  unconfirmed_ = successor;
+  if (successor.is_checkpoint()) space_.remove_copies();
+  evict();
+}
+
+// Call once the dataset completed last has been seen unchanged.
+void Holdings::accept_successor() {
+  const auto successor = std::exchange(unconfirmed_, std::nullopt);
+  if (!successor) return;
+  if (committed_ && committed_->dataset.id == successor->id) {
+    for (Held& held : held_)
+      held.is_outdone = held.is_outdone || successor->can_succeed(held.dataset);
+  }
   // Other levels keep their inherited datasets, which may be better protected than this one, unless
   // this one bypassed the caches.
-  const Level& level = levels_[successor.level];
-  if (successor.is_checkpoint() && successor.bytes > 0)
+  const Level& level = levels_[successor->level];
+  if (successor->is_checkpoint() && successor->bytes > 0)
     space_.remove_inherited(level.options.bypass ? "" : level.cache.folder());
-  evict();
 }
 
 /// One wait for room in a cache. Only the leader's clock decides, so all ranks take the same steps.

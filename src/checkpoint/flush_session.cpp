@@ -11,6 +11,7 @@
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/links.hpp"
+#include "container/ops/replaced.hpp"
 #include "container/ops/saving.hpp"
 #include "io/parallel.hpp"
 #include "transfer/shared_plan.hpp"
@@ -224,7 +225,7 @@ void Delivery::commit() {
   Reservation whole = transfer_;
   whole.nodes = setup_.dataset.parts;
   const VersionRecord version = unite(store(), whole, parts, context().runtime);
-  promise_links(store(), version);
+  promise_links(store(), version, setup_.shelf != nullptr && setup_.shelf->is_noted_routed());
   // Keeps the heartbeat task from stopping this session when it sees the commit.
   const Leading leading(*this);
   Container(*container()).commit(version, true);
@@ -242,7 +243,10 @@ void publish(Container& container, const VersionRecord& version, bool defers_kee
   }
   try_to(context, "free old checkpoints", [&] {
     sweep_version(container.store(), version);
-    if (!defers_keep) enforce_keep(container);
+    if (!defers_keep) {
+      retire(container, replaced_checkpoints());
+      enforce_keep(container);
+    }
     free_retired(container);
   });
 }

@@ -7,7 +7,7 @@
 #include "checkpoint/bypass.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/links.hpp"
-#include "container/ops/unshare.hpp"
+#include "container/ops/replaced.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -73,7 +73,7 @@ Job::Job(Peers peers, CheckpointOptions options, Site site, const std::string& n
 }
 
 void Job::require_no_phase(std::string_view call) const {
-  if (!output_ && reading_ == nullptr) return;
+  if (!is_in_phase()) return;
   fail(ErrorKind::invalid, "cannot {} during {}; complete that first", call,
        output_ ? "an output" : "a restart");
 }
@@ -122,12 +122,6 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
                    (options_.flush_every > 0 && number % options_.flush_every == 0);
   level.adopt(dataset, ids.attempt);
 
-  if (purpose != Purpose::output) last_checkpoint_ = own;
-  if (purpose == Purpose::output && own == last_checkpoint_ && peers_.leads()) {
-    visit_.context().notify(fmt::format(
-        "the output {} supersedes the checkpoint of that name; name it otherwise to keep both",
-        own));
-  }
   restart_->close();
   holdings_.require_unchanged();
   holdings_.make_room(dataset, pace_ ? &*pace_ : nullptr);
@@ -216,11 +210,10 @@ std::optional<std::string> Job::below_prefix(std::string_view name) const {
 }
 
 std::string Job::route(std::string_view name) {
-  if (!output_ && reading_ == nullptr) {
+  if (!is_in_phase()) {
     if (has_failed_to_start_)
       fail(ErrorKind::invalid, "cannot route {}, as its output did not start; start it again",
            name);
-    unshare_from_version(name);
     return std::string(name);
   }
   const auto path = below_prefix(name);
@@ -268,9 +261,14 @@ void Job::remove(std::string_view name, bool leave_files) {
   holdings_.discard(is_chosen);
   peers_.together([&] {
     if (!peers_.leads() || !visit_.container().open()) return;
-    retire(visit_.container(), [&](std::vector<VersionRecord>& versions, const Record& record) {
-      named(version_name_for(chosen))(versions, record);
-      for (VersionRecord& version : versions) version.leaves_files = leave_files;
+    retire(visit_.container(), [&](std::vector<VersionRecord>& versions, const Record&) {
+      std::erase_if(versions, [&](const VersionRecord& version) {
+        const Reservation& transfer = version.transfer;
+        return is_replaced(transfer) ? name_for_restart(transfer) != chosen
+                                     : transfer.name != version_name_for(chosen);
+      });
+      for (VersionRecord& version : versions)
+        version.leaves_files = leave_files && !is_replaced(version.transfer);
     });
     free_retired(visit_.container());
   });

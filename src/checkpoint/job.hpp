@@ -17,6 +17,8 @@ class Job {
   std::optional<std::string> have_restart();
   std::string start_restart();
   bool complete_restart(bool valid);
+  /// Whether an output or a restart is under way. At other times, route() returns the name itself.
+  [[nodiscard]] bool is_in_phase() const { return output_ || reading_ != nullptr; }
   std::string route(std::string_view name);
   std::string folder();
   bool need_checkpoint();
@@ -45,7 +47,6 @@ class Job {
   std::optional<Restart> restart_;
   std::string run_;
   Counts counts_;
-  std::string last_checkpoint_;
   std::optional<Output> output_;
   bool has_failed_to_start_ = false;
   Instant output_began_;

@@ -153,6 +153,8 @@ void Output::complete_in_cache(Share share) {
   Seat seat = level_.seat;
   if (level_.options.bypass) seat.sets.clear();
   seal(setting_.peers, dataset_, shelf_.value(), std::move(share), seat, setting_.visit.context());
+  if (setting_.peers.all(!written_.whole_folder) && seat.keeps_cache())
+    shelf_.value().note_routed();
 }
 
 void Output::complete_in_place(Share share) {
@@ -162,12 +164,13 @@ void Output::complete_in_place(Share share) {
   peers.together(
       [&] { take_checksums(share, shelf_.value().store(), Shelf::files, level_.seat, context); });
   const std::vector<Share> shares = peers.gather(share);
+  const bool is_routed = peers.all(!written_.whole_folder);
   peers.together([&] {
     if (!peers.leads()) return;
     Container& container = setting_.visit.container();
     container.open();
     const VersionRecord version =
-        commit_in_place(container, transfer, dataset_, shares, *baseline_);
+        commit_in_place(container, transfer, dataset_, shares, *baseline_, is_routed);
     pulse_.reset();
     publish(container, version, true);
     try_to(context, "tidy up after the commit",

@@ -56,7 +56,10 @@ class Recovery {
 
   std::optional<Dataset> run() {
     std::vector<Finding> own;
-    peers_.together([&] { own = inspect(); });
+    peers_.together([&] {
+      if (level_.seat.keeps_cache()) shelf_.require_nothing_added(dataset_);
+      own = inspect();
+    });
     const auto findings = peers_.gather(own);
     table_ = peers_.announce<std::vector<Remains>>([&] { return tabulate(findings); });
     if (std::ranges::all_of(table_, [](const Remains& remains) {
@@ -278,12 +281,14 @@ class Recovery {
     ++moved.generation;
     level_.adopt(moved, peers_.announce<std::string>([&] { return context_.runtime.random_id(); }));
     const Shelf shelf(level_.cache.folder_of(moved), context_);
+    const bool is_routed = !peers_.all(!shelf_.is_noted_routed());
     try {
       std::optional<StreamWriter> files;
       peers_.together([&] { files.emplace(shelf.store(), Shelf::files, share.pieces); });
       peers_.together([&] { run_flows(peers_, flows_into(share, files.value())); });
       peers_.together([&] { make_durable(shelf.store(), Shelf::files, share.pieces, true); });
       seal(peers_, moved, shelf, share, level_.seat, context_);
+      if (is_routed) shelf.note_routed();
     } catch (const Error&) {
       if (level_.seat.keeps_cache()) try_to(context_, "free the cache", [&] { shelf.remove(); });
       throw;

@@ -19,6 +19,8 @@ namespace {
 // once.
 constexpr Duration wait_for_own_nodes = 3s;
 
+constexpr const char* damaged_marker = "a cached one has a damaged completion marker";
+
 bool is_folder(const std::string& path) {
   std::error_code error;
   return std::filesystem::is_directory(path, error);
@@ -30,6 +32,7 @@ Restart::Restart(const Setting& setting, Liaison* liaison) : setting_(setting) {
   Peers& peers = setting.peers;
   std::vector<Dataset> own;
   peers.together([&] { own = survey_caches(); });
+  if (!peers.all(unusable_.empty())) unusable_ = damaged_marker;
   const auto surveys = peers.gather(own);
   const auto owed =
       peers.announce<std::vector<Dataset>>([&] { return line_up(surveys, *liaison); });
@@ -64,7 +67,7 @@ std::vector<Dataset> Restart::survey_caches() {
   for (std::uint32_t number = 0; number < levels.size(); ++number) {
     const Cache& cache = levels[number].cache;
     if (!levels[number].seat.keeps_cache() || !seen.insert(cache.folder()).second) continue;
-    for (auto& [folder, ordinal, dataset] : cache.survey(context)) {
+    for (auto& [folder, ordinal, dataset, is_damaged] : cache.survey(context)) {
       const bool is_another_jobs = ShelfLock::is_held(folder);
       if (setting_.options.purge_cache) {
         if (!is_another_jobs) Shelf(folder, context).remove();
@@ -75,6 +78,7 @@ std::vector<Dataset> Restart::survey_caches() {
       } else if (!is_another_jobs) {
         setting_.space.inherit(folder, dataset);
       }
+      if (is_damaged) unusable_ = damaged_marker;
       if (!dataset) continue;
       if (dataset->level >= levels.size() ||
           levels[dataset->level].cache.folder() != cache.folder()) {
@@ -100,13 +104,8 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
   const auto answer =
       liaison.post([cached](Container& container) { return read_past(container, cached); });
   const bool fetch = setting_.options.fetch;
-  // Without the container, a first run cannot be told from an outage.
-  const std::optional<Past> known = fetch && cached.empty() ? answer.get() : liaison.await(answer);
-  if (!known && fetch) {
-    outage_.emplace(ErrorKind::unavailable,
-                    "no cached checkpoint can be restarted from, and the container could not be "
-                    "read; start again when it can");
-  }
+  // Only the container can show that there is no newer checkpoint than the cache's.
+  const std::optional<Past> known = fetch ? answer.get() : liaison.await(answer);
   const Past past = known.value_or(Past{});
   versions_ = past.versions;
   counts_ = {.sequence = past.last_sequence, .anchored = known && !past.obstacle};

@@ -52,6 +52,7 @@ std::unique_ptr<RestartFiles> RestartFiles::cached(const Dataset& dataset, const
   const Shelf shelf(level.cache.folder_of(dataset), visit.context());
   std::unique_ptr<RestartFiles> files(new RestartFiles(shelf.files_folder(), visit));
   make_folders(files->folder_);
+  shelf.note_restarted();
   for (const Piece& piece : shelf.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
     files->own_paths_.push_back(piece.entry.path);
   }
@@ -123,7 +124,8 @@ void RestartFiles::read_version(const std::function<void(Store&)>& read) {
   try {
     visit_.read(version_.value(), read);
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::unavailable) outage_ = error;
+    // Only damage is a reason to go back to an older checkpoint.
+    if (error.kind() != ErrorKind::damaged) outage_ = error;
     throw;
   }
 }

@@ -139,6 +139,14 @@ class Scavenger {
 
   bool save(const Dataset& dataset, ScavengedDataset& report) {
     const Shelf shelf(cache_.folder_of(dataset), context_);
+    try {
+      shelf.require_nothing_added(dataset);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+      context_.notify(error.what());
+      report.fate = Fate::incomplete;
+      return false;
+    }
     for (;;) {
       const Rescued rescued = rescue(
           container_, dataset, &shelf, wait_, context_,

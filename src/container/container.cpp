@@ -11,6 +11,7 @@
 #include "container/gc/ballast.hpp"
 #include "container/gc/edits.hpp"
 #include "container/gc/plain_files.hpp"
+#include "container/ops/replaced.hpp"
 #include "container/ops/stored_objects.hpp"
 #include "container/pool/pooled_store.hpp"
 #include "transfer/work.hpp"
@@ -44,11 +45,11 @@ void refuse_to_replace_snapshot(const VersionRecord& holder, const Store& store)
 
 // A job cannot choose another name for its dataset, so a snapshot that has the name is renamed.
 void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context& context) {
-  Reservation& transfer = snapshot.transfer;
+  const Reservation& transfer = snapshot.transfer;
   const std::string wanted = transfer.name;
-  transfer.name = fmt::format("snapshot-{}", transfer.sequence);
-  while (catalogue.by_name(transfer.name)) transfer.name += '+';
-  catalogue.add(snapshot);
+  std::string name = fmt::format("snapshot-{}", transfer.sequence);
+  while (catalogue.by_name(name)) name += '+';
+  catalogue.rename(snapshot, name);
   context.notify(fmt::format("the snapshot '{}' is now '{}', since a job has written that name",
                              wanted, transfer.name));
 }
@@ -336,7 +337,7 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
         fail(ErrorKind::conflict, "a save of '{}' in {} that began later has finished first",
              transfer.name, store_.locate(""));
       }
-      catalogue.retire(*holder);
+      if (!rename_as_replaced(*holder, transfer, catalogue)) catalogue.retire(*holder);
       has_replaced_ = true;
     }
     catalogue.add(version);

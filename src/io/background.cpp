@@ -10,8 +10,8 @@ void Background::add(std::function<void()> task) {
   tasks_.push_back(std::move(task));
   added_.notify_one();
   if (tasks_.size() <= idle_ || threads_.size() == most_threads_) return;
-  ++idle_;
   threads_.push_back(start_thread([this](const std::stop_token&) { work(); }));
+  ++idle_;
 }
 
 void Background::work() {

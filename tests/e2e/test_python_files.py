@@ -112,3 +112,18 @@ def test_fsspec_copies_harm_nothing(railyard: Railyard, python: Python, small: P
         assert tree.info("other:/d/again")["size"] == 5
     """)
     railyard("verify", "other")
+
+
+def test_an_exception_in_async_code_leaves_the_old_file(python: Python) -> None:
+    assert python("""
+        import asyncio, contextlib
+        async def write(text, fails):
+            async with contextlib.AsyncExitStack() as stack:
+                stack.enter_context(railyard.open("box", "model", "w")).write(text)
+                1 / (not fails)
+        asyncio.run(write("good", False))
+        with raises(ZeroDivisionError):
+            asyncio.run(write("half", True))
+        with railyard.open("box", "model") as file:
+            say(file.read())
+    """) == ["good"]

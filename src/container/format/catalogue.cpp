@@ -97,6 +97,11 @@ void Catalogue::add(const VersionRecord& version) {
   if (version.transfer.dataset.ranks > 0) changes_[dataset_key(version.transfer.origin)] = "";
 }
 
+void Catalogue::rename(VersionRecord& version, std::string name) {
+  changes_[name_key(std::exchange(version.transfer.name, std::move(name)))].reset();
+  add(version);
+}
+
 void Catalogue::bury(const VersionRecord& version) {
   changes_[retired_key(version.transfer)].reset();
   if (!version.tree.key.empty()) changes_[buried_key(version.transfer)] = encode(version);

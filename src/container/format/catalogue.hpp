@@ -35,6 +35,8 @@ class Catalogue {
   std::uint64_t folders_used(std::string_view stem);
 
   void add(const VersionRecord& version);
+  /// Gives a version another name, which must be free. Its old name becomes free.
+  void rename(VersionRecord& version, std::string name);
   /// Deletes a version or a cancelled transfer, so that its data may be freed. A version's name
   /// becomes free, unless add() gives it to another.
   void retire(const VersionRecord& version);

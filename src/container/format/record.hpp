@@ -115,6 +115,13 @@ Record parse_record(std::string_view text, std::string_view location);
 /// Reads a record of the log; nothing if it is provably absent. Throws as parse_record() does.
 std::optional<Record> read_record(Store& store, std::uint64_t number);
 
+/// Whether a job can restart from this version.
+inline bool is_restartable(const Reservation& transfer) {
+  if (transfer.kind == snapshot_kind) return false;
+  return transfer.dataset.ranks > 0 ? transfer.dataset.checkpoint_number > 0
+                                    : transfer.kind == checkpoint_kind;
+}
+
 /// Whether the id, the folder and the crew of a stored transfer cannot lead outside its own
 /// folders.
 bool is_sound(const Reservation& transfer);

@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <mutex>
 
 #include "base/error.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/index.hpp"
 #include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
+#include "container/ops/unshare.hpp"
 #include "io/parallel.hpp"
 #include "store/posix/file_copy.hpp"
 
@@ -21,20 +23,22 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t files_at_once = 4096;
+// The contents of the marker that promise_links() writes.
+constexpr std::string_view routed_promise = "links";
+constexpr std::string_view unrouted_promise = "free paths";
 
 void for_each_file(Store& store, const VersionRecord& version,
                    const std::function<bool(const std::string&)>& is_wanted,
-                   const std::function<void(const std::string&)>& visit) {
-  std::vector<std::string> paths;
+                   const std::function<void(const Entry&)>& visit) {
+  std::vector<Entry> files;
   const auto visit_all = [&] {
-    parallel_for(paths.size(), store.traits().width, [&](std::size_t at) { visit(paths[at]); });
-    paths.clear();
+    parallel_for(files.size(), store.traits().width, [&](std::size_t at) { visit(files[at]); });
+    files.clear();
   };
   scan_index(store, version.tree, [&](const IndexEntry& file) {
-    if (file.entry.type == FileType::file && is_wanted(file.entry.path)) {
-      paths.push_back(file.entry.path);
-    }
-    if (paths.size() == files_at_once) visit_all();
+    if (file.entry.type == FileType::file && is_wanted(file.entry.path))
+      files.push_back(file.entry);
+    if (files.size() == files_at_once) visit_all();
   });
   visit_all();
 }
@@ -52,6 +56,16 @@ bool is_version_folder(const Container& container, const std::string& name) {
   return is_used;
 }
 
+Duration modified_at(const struct stat& status) {
+  return std::chrono::seconds(status.st_mtim.tv_sec) + Duration(status.st_mtim.tv_nsec);
+}
+
+bool may_replace(const fs::path& named, const Entry& file, bool is_routed) {
+  struct stat status{};
+  return ::lstat(named.c_str(), &status) != 0 || is_link_to_version(named) ||
+         (is_routed && modified_at(status) <= Duration(file.attributes.modified_ns));
+}
+
 // The stored file may have gone, as when the application has deleted the path that it wrote to. A
 // hard link is then recognized by the time and the mode that only Railyard gives a file.
 bool is_link_to(const fs::path& named, const fs::path& stored, const Reservation& transfer) {
@@ -61,8 +75,7 @@ bool is_link_to(const fs::path& named, const fs::path& stored, const Reservation
     return (named.parent_path() / fs::read_symlink(named, error)).lexically_normal() == stored;
   struct stat status{};
   return ::stat(named.c_str(), &status) == 0 && (status.st_mode & 0222) == 0 &&
-         std::chrono::seconds(status.st_mtim.tv_sec) + Duration(status.st_mtim.tv_nsec) ==
-             Duration(transfer.begun_ns);
+         modified_at(status) == Duration(transfer.begun_ns);
 }
 
 // The file is made writable first, so that a rerun after a kill does not take it for a link.
@@ -103,8 +116,9 @@ bool has_links(const VersionRecord& version) {
   return version.transfer.folder.starts_with(layout::data);
 }
 
-void promise_links(Store& store, const VersionRecord& version) {
-  if (has_links(version)) store.put_note(promise_key(version), "links");
+void promise_links(Store& store, const VersionRecord& version, bool is_routed) {
+  if (has_links(version))
+    store.put_note(promise_key(version), is_routed ? routed_promise : unrouted_promise);
 }
 
 bool are_links_due(Store& store, const VersionRecord& version) {
@@ -135,9 +149,20 @@ void make_links(const Container& container, const VersionRecord& version) {
              return tree.find(path).has_value();
            });
   };
-  for_each_file(store, version, is_free, [&](const std::string& path) {
-    link(stored_path(store, version.transfer, path), store.locate(path),
-         version.transfer.placement.targets.front() > 0, container.context().runtime.random_id());
+  const bool is_routed = store.get(promise_key(version)) == routed_promise;
+  std::once_flag noticed;
+  for_each_file(store, version, is_free, [&](const Entry& file) {
+    const std::string named = store.locate(file.path);
+    if (may_replace(named, file, is_routed)) {
+      return link(stored_path(store, version.transfer, file.path), named,
+                  version.transfer.placement.targets.front() > 0,
+                  container.context().runtime.random_id());
+    }
+    std::call_once(noticed, [&] {
+      container.context().notify(fmt::format(
+          "left {} as it is, though {} has a file of that name; railyard restore gives it", named,
+          version.transfer.name));
+    });
   });
   store.remove({promise_key(version)});
 }
@@ -185,7 +210,8 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
 void remove_links(Store& store, const VersionRecord& version) {
   if (!has_links(version)) return;
   const auto all = [](const std::string&) { return true; };
-  for_each_file(store, version, all, [&](const std::string& path) {
+  for_each_file(store, version, all, [&](const Entry& file) {
+    const std::string& path = file.path;
     const fs::path stored = stored_path(store, version.transfer, path);
     const fs::path named = store.locate(path);
     std::error_code error;

@@ -10,11 +10,13 @@ bool has_links(const VersionRecord& version);
 
 /// Records that the version's links are still to be made. Call it before the commit. make_links()
 /// removes the marker, so it stays only if the process is killed between the two.
-void promise_links(Store& store, const VersionRecord& version);
+/// `is_routed` says that the application named each path, and so asked to overwrite what was there.
+void promise_links(Store& store, const VersionRecord& version, bool is_routed);
 bool are_links_due(Store& store, const VersionRecord& version);
 
-/// Makes the links at the application's paths. Replaces what is there, unless a later version has
-/// the path, and never touches the folder of a saved version. Idempotent.
+/// Makes the links at the application's paths. Replaces links to older versions. Replaces any other
+/// file only if the application routed its path, and has not written to it since. Never touches the
+/// folder of a saved version. Idempotent.
 void make_links(const Container& container, const VersionRecord& version);
 
 /// Call before a version is dropped. Makes the links that are still due, or throws if its files

@@ -55,13 +55,6 @@ bool is_hard_link_to_version(const fs::path& named) {
   return false;
 }
 
-bool is_link_to_version(const fs::path& named) {
-  std::error_code error;
-  const fs::path target = fs::read_symlink(named, error);
-  return error ? is_hard_link_to_version(named)
-               : is_stored(in_real_folder(named.parent_path() / target));
-}
-
 void replace_link(const fs::path& named) {
   std::error_code error;
   const Descriptor stored(::open(named.c_str(), O_RDONLY | O_CLOEXEC));
@@ -119,6 +112,13 @@ bool is_inside_container(fs::path folder) {
 }
 
 }  // namespace
+
+bool is_link_to_version(const fs::path& named) {
+  std::error_code error;
+  const fs::path target = fs::read_symlink(named, error);
+  return error ? is_hard_link_to_version(named)
+               : is_stored(in_real_folder(named.parent_path() / target));
+}
 
 void unshare_from_version(std::string_view path) {
   std::error_code error;

@@ -257,15 +257,14 @@ void bind_checkpointer(py::module_& module) {
            }),
            py::keep_alive<1, 3>())
       .def("start_output",
-           [](Checkpointer& job, Text name) {
-             return py::bytes(unlocked([&] { return job.start_output(name), job.folder(); }));
-           })
+           [](Checkpointer& job, Text name) { unlocked([&] { return job.start_output(name); }); })
       .def("start_restart",
            [](Checkpointer& job) -> py::object {
              if (!unlocked([&] { return job.have_restart(); })) return py::none();
-             const py::bytes name(unlocked([&] { return job.start_restart(); }));
-             return py::make_tuple(name, py::bytes(unlocked([&] { return job.folder(); })));
+             return py::bytes(unlocked([&] { return job.start_restart(); }));
            })
+      .def("folder",
+           [](Checkpointer& job) { return py::bytes(unlocked([&] { return job.folder(); })); })
       .def("complete_output", &Checkpointer::complete_output, unlocking)
       .def("complete_restart", &Checkpointer::complete_restart, unlocking)
       .def("should_exit", &Checkpointer::should_exit, unlocking)

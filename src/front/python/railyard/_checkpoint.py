@@ -66,6 +66,7 @@ class Checkpointer:
         peers, given = group_of(group), settings_of(settings)
         self._is_alone = peers is None or peers.size == 1
         self._main_thread_only = getattr(peers, "main_thread_only", False)
+        self._may_restart = True
         self._job: _native.Checkpointer | None = None
         self._job = self._run(lambda: _native.Checkpointer(options, peers, given))
 
@@ -74,24 +75,29 @@ class Checkpointer:
         """All that is put in the folder becomes the checkpoint, unless the block raises on any
         rank. Then it is dropped, and the other ranks raise OSError. All writes must end within the
         block: if the files change after it, the next checkpoint(), wait() or close() raises."""
-        folder = self._call(lambda job: job.start_output(encode(name)))
+        self._call(lambda job: job.start_output(encode(name)))
+        self._may_restart = False
         # A lone job that catches Ctrl-C may want a last checkpoint, so this one is dropped cleanly.
         # In a group that call is collective, and the other ranks might never make it.
         failures = BaseException if self._is_alone else Exception
         with self._agreeing(_native.Checkpointer.complete_output, "write the checkpoint", failures):
-            yield Path(os.fsdecode(folder))
+            yield self._folder()
 
     @contextmanager
     def restart(self) -> Iterator[Restart | None]:
         """Gives the newest whole checkpoint, to be read within the block. If that raises on any
         rank, the others raise OSError, and the next call gives an older one. Gives None only on a
         first run: if no checkpoint is usable it raises, unless `start_afresh` is set."""
-        found = self._call(_native.Checkpointer.start_restart)
-        if found is None:
+        if not self._may_restart:
+            raise ValueError("this Checkpointer has restarted or written a checkpoint already; "
+                             "close it and make a new one to restart again")
+        name = self._call(_native.Checkpointer.start_restart)
+        if name is None:
             yield None
             return
         with self._agreeing(_native.Checkpointer.complete_restart, "read the checkpoint"):
-            yield Restart(os.fsdecode(found[0]), Path(os.fsdecode(found[1])))
+            yield Restart(os.fsdecode(name), self._folder())
+        self._may_restart = False
 
     def should_exit(self) -> bool:
         """Whether `end_time` is within `halt_margin` seconds, or `railyard halt` asks for it."""
@@ -122,6 +128,10 @@ class Checkpointer:
                     warnings.warn(f"the last checkpoint is not committed: {failure}", stacklevel=2)
         finally:
             self._job = None
+
+    def _folder(self) -> Path:
+        """Not collective, so it may fail on one rank alone: call it within _agreeing()."""
+        return Path(os.fsdecode(self._call(_native.Checkpointer.folder)))
 
     @contextmanager
     def _agreeing(self, complete: Callable[[_native.Checkpointer, bool], bool], what: str,

@@ -5,6 +5,14 @@ import sys
 from types import FrameType
 
 _EXIT_ON_EXCEPTION = dis.opmap["WITH_EXCEPT_START"]
+_ASYNC_EXIT_ON_EXCEPTION = bytes([_EXIT_ON_EXCEPTION, dis.opmap["GET_AWAITABLE"]])
+# `async with` awaits the result of __aexit__ within this many instructions of the call.
+_AWAIT_INSTRUCTIONS = 6
+
+
+def _is_in_failed_exit(frame: FrameType) -> bool:
+    opcodes = frame.f_code.co_code[:frame.f_lasti + 1:2][-_AWAIT_INSTRUCTIONS:]
+    return opcodes[-1] == _EXIT_ON_EXCEPTION or _ASYNC_EXIT_ON_EXCEPTION in opcodes
 
 
 def failed_exits() -> int:
@@ -19,6 +27,6 @@ def failed_exits() -> int:
     count = 0
     frame: FrameType | None = sys._getframe()
     while frame:
-        count += frame.f_code.co_code[frame.f_lasti] == _EXIT_ON_EXCEPTION
+        count += _is_in_failed_exit(frame)
         frame = frame.f_back
     return count

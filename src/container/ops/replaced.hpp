@@ -1,0 +1,23 @@
+#pragma once
+
+#include "container/ops/history.hpp"
+
+// When a job's dataset takes the name of a checkpoint, the checkpoint is not deleted with the
+// commit: the dataset may be empty, no checkpoint, or still being written. It is kept under the
+// name "replaced~SEQUENCE" until a later checkpoint is known to be good.
+namespace railyard {
+
+bool is_replaced(const Reservation& transfer);
+
+/// Renames `holder`, whose name `successor` is being committed with, if the rule above covers it.
+/// Otherwise returns false.
+bool rename_as_replaced(VersionRecord holder, const Reservation& successor, Catalogue& catalogue);
+
+/// Selects the replaced checkpoints that a later checkpoint with bytes follows.
+Choice replaced_checkpoints();
+
+/// Call after a dataset has been withdrawn. Gives the version name back to the checkpoint that the
+/// dataset replaced, if there is one, and returns that checkpoint.
+std::optional<VersionRecord> reinstate_replaced(Container& container, const Reservation& withdrawn);
+
+}  // namespace railyard
