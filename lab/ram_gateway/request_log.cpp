@@ -19,7 +19,7 @@ RequestLog::RequestLog(const std::string& trace_path) {
 RequestLog::Entry RequestLog::begin() {
   const std::lock_guard lock(mutex_);
   ++counters_.requests;
-  counters_.most_at_once = std::max(counters_.most_at_once, ++active_);
+  counters_.max_at_once = std::max(counters_.max_at_once, ++active_);
   return {.start = Clock::now(), .period = period_, .sequence_length = counters_.in_sequence + 1};
 }
 
@@ -47,7 +47,7 @@ std::string RequestLog::take_counters() {
   const Counters taken = std::exchange(counters_, {});
   return fmt::format(
       R"({{"requests": {}, "bytes_in": {}, "bytes_out": {}, "most_at_once": {}, "in_sequence": {}}})",
-      taken.requests, taken.bytes_in, taken.bytes_out, taken.most_at_once, taken.in_sequence);
+      taken.requests, taken.bytes_in, taken.bytes_out, taken.max_at_once, taken.in_sequence);
 }
 
 }  // namespace lab

@@ -39,7 +39,7 @@ class RequestLog {
     size_t requests = 0;
     size_t bytes_in = 0;
     size_t bytes_out = 0;
-    size_t most_at_once = 0;
+    size_t max_at_once = 0;
     /// The longest chain of ended requests in which each began after the one before had ended.
     size_t in_sequence = 0;
   };

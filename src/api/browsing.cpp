@@ -14,9 +14,10 @@ namespace {
 using Look = std::function<void(Browser&, const std::string& path)>;
 
 /// One version of the innermost container at or above a location.
-class Shelf {
+class VersionView {
  public:
-  Shelf(Call& call, const Location& location, std::string_view name) : root_(location.resolved()) {
+  VersionView(Call& call, const Location& location, std::string_view name)
+      : root_(location.resolved()) {
     // Try to open the location itself, which is the usual case. For its parents a stat comes first,
     // as that is cheaper than an open that fails.
     if (!open(call)) {
@@ -60,12 +61,12 @@ class Shelf {
 void browse(Call& call, const std::vector<std::string>& locations, std::string_view name,
             const Look& look) {
   for (const std::string& location : locations) {
-    Shelf shelf(call, Location::parse(location), name);
-    if (&location == &locations.front() && shelf.inner_path().empty() && locations.size() > 1) {
-      for (const std::string& path : std::span(locations).subspan(1)) shelf.look_at(path, look);
+    VersionView view(call, Location::parse(location), name);
+    if (&location == &locations.front() && view.inner_path().empty() && locations.size() > 1) {
+      for (const std::string& path : std::span(locations).subspan(1)) view.look_at(path, look);
       return;
     }
-    shelf.look_at(shelf.inner_path(), look);
+    view.look_at(view.inner_path(), look);
   }
 }
 

@@ -18,7 +18,7 @@ Notify notifier(const Config& config, const Client::NoticeHandler& on_notice) {
   return [&config, &on_notice](std::string_view line) {
     if (config.quiet) return;
     if (on_notice) return on_notice(printable(line));
-    tell(line);
+    log_stderr(line);
   };
 }
 
@@ -33,7 +33,7 @@ void fail_no_container(std::string_view location) {
 }
 
 void Opened::require() const {
-  if (!exists) fail_no_container(store->locate(""));
+  if (!exists) fail_no_container(store->url(""));
 }
 
 VersionRecord Opened::require(std::string_view name) const {
@@ -43,7 +43,7 @@ VersionRecord Opened::require(std::string_view name) const {
 
 Monitor::Monitor() : state_(std::make_shared<State>()) {}
 
-Progress Monitor::progress() const { return state_->tally.progress(); }
+Progress Monitor::progress() const { return state_->counters.progress(); }
 
 void Monitor::cancel() const { state_->stop.request_stop(); }
 
@@ -52,14 +52,14 @@ Client::Client(Settings settings, NoticeHandler on_notice)
           State{parse_config(std::move(settings)), std::move(on_notice)})) {}
 
 Call::Call(const Config& config, const Client::NoticeHandler& on_notice, Monitor::State& monitor)
-    : EngineUse(config, monitor.tally, monitor.stop.get_token(), notifier(config, on_notice)),
+    : EngineHandle(config, monitor.counters, monitor.stop.get_token(), notifier(config, on_notice)),
       started_(context().runtime.now()) {
   throw_if_stopped(context().stop);
 }
 
 Summary Call::summary(std::string version) {
-  context().tally.planned = true;
-  return {std::move(version), context().tally.progress(),
+  context().counters.planned = true;
+  return {std::move(version), context().counters.progress(),
           to_seconds(context().runtime.now() - started_)};
 }
 
@@ -70,7 +70,7 @@ std::string node_name(const Settings& settings) {
   return name.data();
 }
 
-WorkerSetup worker_for(const Config& config, const Location& meeting_place) {
+WorkerSetup worker_for(const Config& config, const Location& rendezvous_location) {
   const Launch& launch = config.policy.launch;
   const bool has_rank = launch.origin != "default";
   if (has_rank ? launch.size_is_guess : launch.size > 1) {
@@ -78,8 +78,9 @@ WorkerSetup worker_for(const Config& config, const Location& meeting_place) {
          has_rank ? "--size" : "--rank");
   }
   // With --node, one machine plays many nodes, and they do share its disks.
-  const bool on_own_disk = config.settings.get("node").text.empty() && !meeting_place.bucket &&
-                           posix::is_on_local_disk(meeting_place.text());
+  const bool on_own_disk = config.settings.get("node").text.empty() &&
+                           !rendezvous_location.bucket &&
+                           posix::is_on_local_disk(rendezvous_location.text());
   return {launch.rank, launch.size, printable(node_name(config.settings)),
           config.wait, on_own_disk, launch.nodes > 1U};
 }

@@ -12,7 +12,7 @@ namespace railyard {
 
 struct Monitor::State {
   std::stop_source stop;
-  Tally tally;
+  ProgressCounters counters;
 };
 
 struct Client::State {
@@ -21,7 +21,7 @@ struct Client::State {
 };
 
 /// The engine handle and the timing for one call of a Client.
-class Call : public EngineUse {
+class Call : public EngineHandle {
  public:
   Call(const Config& config, const Client::NoticeHandler& on_notice, Monitor::State& monitor);
   Call(const Client& client, const Monitor& monitor)
@@ -55,7 +55,7 @@ struct Opened {
 std::string node_name(const Settings& settings);
 
 /// Describes this process as a worker of a crew that has its rendezvous at the given location.
-WorkerSetup worker_for(const Config& config, const Location& meeting_place);
+WorkerSetup worker_for(const Config& config, const Location& rendezvous_location);
 
 /// Throws if an S3 object has the name of a folder that is about to be written in. See
 /// transfer/path_conflicts.hpp.

@@ -6,9 +6,9 @@
 
 #include "api/call.hpp"
 #include "base/error.hpp"
+#include "checkpoint/container_history.hpp"
 #include "checkpoint/halt.hpp"
 #include "checkpoint/job.hpp"
-#include "checkpoint/past.hpp"
 #include "checkpoint/scavenge.hpp"
 #include "container/ops/unshare.hpp"
 #include "container/pool/pooled_store.hpp"
@@ -39,20 +39,20 @@ struct Checkpointer::State {
 Checkpointer::Checkpointer(const CheckpointOptions& options, std::shared_ptr<Group> group,
                            Settings settings, Client::NoticeHandler on_notice)
     : state_(std::make_unique<State>()) {
-  checkpoint::Peers peers(std::move(group));
+  checkpoint::Collectives collectives(std::move(group));
   Config& config = state_->config;
-  peers.together([&] { config = parse_config(std::move(settings)); });
-  if (peers.size() > 1) {
-    config.policy.launch.rank = peers.rank();
-    config.policy.launch.size = peers.size();
+  collectives.run_all([&] { config = parse_config(std::move(settings)); });
+  if (collectives.size() > 1) {
+    config.policy.launch.rank = collectives.rank();
+    config.policy.launch.size = collectives.size();
   }
   state_->on_notice = std::move(on_notice);
   const CheckpointOptions agreed =
-      checkpoint::agree_on_options(peers, options, config.settings.environment());
-  checkpoint::Site site{config, notifier(config, state_->on_notice),
-                        Location::parse(agreed.container)};
-  state_->own =
-      std::make_unique<checkpoint::Job>(peers, agreed, std::move(site), node_name(config.settings));
+      checkpoint::agree_on_options(collectives, options, config.settings.environment());
+  checkpoint::ContainerConfig container_config{config, notifier(config, state_->on_notice),
+                                               Location::parse(agreed.container)};
+  state_->own = std::make_unique<checkpoint::Job>(collectives, agreed, std::move(container_config),
+                                                  node_name(config.settings));
 }
 
 Checkpointer::Checkpointer(Checkpointer&&) noexcept = default;
@@ -130,7 +130,7 @@ void Client::set_halt(std::string_view container, const Halt& halt, const Monito
                     container));
   }
   checkpoint::write_halt(opened.container, halt);
-  opened.container.leave_hint();
+  opened.container.update_hint();
 }
 
 Halt Client::halt(std::string_view container, const Monitor& monitor) const {

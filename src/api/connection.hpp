@@ -14,8 +14,8 @@
 namespace railyard {
 
 /// What is needed to connect to a container, and to connect again in a forked child.
-struct Approach {
-  Approach(std::string_view container, Settings settings, Client::NoticeHandler handler)
+struct ConnectionParams {
+  ConnectionParams(std::string_view container, Settings settings, Client::NoticeHandler handler)
       : location(Location::parse(container).resolved()),
         config(parse_config(std::move(settings))),
         on_notice(std::move(handler)) {}
@@ -26,57 +26,57 @@ struct Approach {
 };
 
 struct StoreConnection {
-  explicit StoreConnection(const Approach& approach)
-      : engine(approach.config, tally, stop.get_token(),
-               notifier(approach.config, approach.on_notice)),
-        store(open_container_store(engine, approach.location)) {
+  explicit StoreConnection(const ConnectionParams& params)
+      : engine(params.config, counters, stop.get_token(),
+               notifier(params.config, params.on_notice)),
+        store(open_container_store(engine, params.location)) {
     require_folder_or_nothing(*store);
   }
 
-  Tally tally;
+  ProgressCounters counters;
   std::stop_source stop;
-  EngineUse engine;
+  EngineHandle engine;
   std::unique_ptr<Store> store;
 };
 
 struct FileSystem::State {
   struct Mounted : StoreConnection {
-    Mounted(const Approach& approach, const FileSystemOptions& options)
-        : StoreConnection(approach),
-          volume(*store, options, approach.config.memory_bytes, engine.context(),
-                 [&] { require_room_for_container(engine, approach.location, *store); }) {}
+    Mounted(const ConnectionParams& params, const FileSystemOptions& options)
+        : StoreConnection(params),
+          session(*store, options, params.config.memory_bytes, engine.context(),
+                  [&] { require_room_for_container(engine, params.location, *store); }) {}
 
-    fs::Volume volume;
+    fs::FsSession session;
   };
 
-  State(Approach where, FileSystemOptions how)
-      : approach(std::move(where)),
+  State(ConnectionParams where, FileSystemOptions how)
+      : params(std::move(where)),
         options(std::move(how)),
-        mounted([this] { return std::make_unique<Mounted>(approach, options); }) {}
+        mounted([this] { return std::make_unique<Mounted>(params, options); }) {}
 
-  fs::Volume& volume() { return mounted.get().volume; }
+  fs::FsSession& session() { return mounted.get().session; }
 
-  Approach approach;
+  ConnectionParams params;
   FileSystemOptions options;
   PerProcess<Mounted> mounted;
 };
 
 struct File::State {
   struct Opening {
-    Opening(fs::Volume& where, fs::NodePtr opened) : volume(where), node(std::move(opened)) {}
+    Opening(fs::FsSession& where, fs::InodePtr opened) : session(where), node(std::move(opened)) {}
     Opening(const Opening&) = delete;
     ~Opening() { release(); }
 
     void release() {
-      if (!closed.exchange(true)) volume.release(node);
+      if (!closed.exchange(true)) session.release(node);
     }
 
-    fs::Volume& volume;
-    fs::NodePtr node;
+    fs::FsSession& session;
+    fs::InodePtr node;
     std::atomic<bool> closed = false;
     std::mutex mutex;
     fs::ReadPattern pattern;
-    std::map<std::uint64_t, std::shared_ptr<fs::Chunk>> loans;
+    std::map<std::uint64_t, std::shared_ptr<fs::Chunk>> leases;
   };
 
   State(std::shared_ptr<FileSystem::State> owner, std::string name, int open_flags,
@@ -85,13 +85,13 @@ struct File::State {
         path(std::move(name)),
         flags(open_flags),
         opening([this, if_new] {
-          fs::Volume& volume = file_system->volume();
-          auto opened = std::make_unique<Opening>(volume, volume.open(path, flags, if_new, id));
+          fs::FsSession& session = file_system->session();
+          auto opened = std::make_unique<Opening>(session, session.open(path, flags, if_new, id));
           // A forked child runs this again. It must get the same file, and must not truncate it
           // again.
           if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) {
             const std::lock_guard lock(opened->node->mutex);
-            id = opened->node->content.id();
+            id = opened->node->data.id();
           }
           flags &= ~(O_EXCL | O_TRUNC);
           return opened;

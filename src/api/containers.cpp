@@ -64,7 +64,7 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
   require_folder_or_nothing(store);
   if (!source.open()) {
     refuse_folder_of_version(call, store, from);
-    if (!options.if_exists) fail_no_container(store.locate(""));
+    if (!options.if_exists) fail_no_container(store.url(""));
     // A crew's rendezvous has already made the destination, which must not count as other data.
     const std::string below = from.contains(to) ? from.path_to(to) : "";
     require_first_run(store, OtherFiles::refused, split(below, '/').front());
@@ -78,7 +78,7 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
   if (source.find("")) return source.require(options.name);
   fail(ErrorKind::not_found,
        "{} has had versions, but has none now; give --start-afresh to go on without one",
-       store.locate(""));
+       store.url(""));
 }
 
 }  // namespace

@@ -25,7 +25,7 @@
 namespace railyard {
 namespace {
 
-struct Move {
+struct FileCopy {
   Location source;
   Location destination;
 };
@@ -33,15 +33,16 @@ struct Move {
 /// The file copies of one transfer, in byte order, and the folder that holds its bookkeeping.
 struct Bundle {
   Location root;
-  std::span<const Move> moves;
+  std::span<const FileCopy> file_copies;
 
-  [[nodiscard]] std::string key_of(const Move& move) const {
-    return root.path_to(move.destination);
+  [[nodiscard]] std::string key_of(const FileCopy& file_copy) const {
+    return root.path_to(file_copy.destination);
   }
 
   [[nodiscard]] std::string origin() const {
     std::string text;
-    for (const Move& move : moves) text += move.source.text() + '\0' + key_of(move) + '\0';
+    for (const FileCopy& file_copy : file_copies)
+      text += file_copy.source.text() + '\0' + key_of(file_copy) + '\0';
     return text;
   }
 };
@@ -52,19 +53,20 @@ Location parse_file(std::string_view text) {
   return location;
 }
 
-std::vector<Move> sorted_moves(const std::vector<FilePair>& pairs) {
-  std::map<std::string, Move> by_destination;
+std::vector<FileCopy> sorted_file_copies(const std::vector<FilePair>& pairs) {
+  std::map<std::string, FileCopy> by_destination;
   for (const FilePair& pair : pairs) {
-    const Move move{parse_file(pair.source), parse_file(pair.destination)};
-    const auto& [name, known] = *by_destination.try_emplace(move.destination.text(), move).first;
-    if (known.source.text() != move.source.text()) {
+    const FileCopy file_copy{parse_file(pair.source), parse_file(pair.destination)};
+    const auto& [name, known] =
+        *by_destination.try_emplace(file_copy.destination.text(), file_copy).first;
+    if (known.source.text() != file_copy.source.text()) {
       fail(ErrorKind::invalid, "{} and {} would both land on {}; give each a name of its own",
-           known.source.text(), move.source.text(), name);
+           known.source.text(), file_copy.source.text(), name);
     }
   }
-  std::vector<Move> moves;
-  for (auto& [name, move] : by_destination) moves.push_back(std::move(move));
-  return moves;
+  std::vector<FileCopy> file_copies;
+  for (auto& [name, file_copy] : by_destination) file_copies.push_back(std::move(file_copy));
+  return file_copies;
 }
 
 // Whether bookkeeping may go in a folder that is not itself the destination of any file. The root
@@ -80,32 +82,35 @@ bool may_hold_bookkeeping(Location folder) {
 }
 
 // Takes from the front as many file copies as one transfer can make.
-Bundle next_bundle(std::span<const Move> moves) {
+Bundle next_bundle(std::span<const FileCopy> file_copies) {
   Bundle bundle;
-  const Location own = moves.front().destination.parent();
+  const Location own = file_copies.front().destination.parent();
   for (Location folder = own;; folder = folder.parent()) {
-    const auto end = std::ranges::partition_point(
-        moves, [&](const Move& move) { return folder.contains(move.destination.parent()); });
-    const std::span<const Move> below(moves.begin(), end);
-    if (below.size() > bundle.moves.size() &&
+    const auto end = std::ranges::partition_point(file_copies, [&](const FileCopy& file_copy) {
+      return folder.contains(file_copy.destination.parent());
+    });
+    const std::span<const FileCopy> below(file_copies.begin(), end);
+    if (below.size() > bundle.file_copies.size() &&
         (folder.path == own.path || may_hold_bookkeeping(folder))) {
       bundle = {folder, below};
     }
-    if (folder.is_root() || end == moves.end()) return bundle;
+    if (folder.is_root() || end == file_copies.end()) return bundle;
   }
 }
 
-std::vector<Bundle> bundles_of(std::span<const Move> moves) {
+std::vector<Bundle> bundles_of(std::span<const FileCopy> file_copies) {
   std::vector<Bundle> bundles;
-  for (; !moves.empty(); moves = moves.subspan(bundles.back().moves.size())) {
-    bundles.push_back(next_bundle(moves));
+  for (; !file_copies.empty();
+       file_copies = file_copies.subspan(bundles.back().file_copies.size())) {
+    bundles.push_back(next_bundle(file_copies));
   }
   return bundles;
 }
 
 void abandon(Call& call, const Bundle& bundle) {
   std::set<std::string> folders;
-  for (const Move& move : bundle.moves) folders.emplace(parent_of(bundle.key_of(move)));
+  for (const FileCopy& file_copy : bundle.file_copies)
+    folders.emplace(parent_of(bundle.key_of(file_copy)));
   abandon_plain_copy(bundle.origin(), *call.open(bundle.root), {folders.begin(), folders.end()});
 }
 
@@ -119,15 +124,15 @@ class PlannedCopy {
         destination_(call.open(bundle.root)) {
     const std::vector<std::uint32_t> numbers = open_sources(call);
     std::vector<ObjectInfo> files(numbers.size());
-    parallel_for(files.size(), width_for(sources_), [&](std::size_t index) {
-      files[index] = look_at(*sources_[numbers[index]], bundle.moves[index]);
+    parallel_for(files.size(), concurrency_for(sources_), [&](std::size_t index) {
+      files[index] = look_at(*sources_[numbers[index]], bundle.file_copies[index]);
     });
 
-    plan_.emplace(any_remote(sources_) || any_remote({destination_.get()}), context_.tally);
+    plan_.emplace(any_remote(sources_) || any_remote({destination_.get()}), context_.counters);
     Planner planner(*plan_, destination_.get(), context_);
     for (std::size_t index = 0; index < files.size(); ++index) {
       planner.add_file(*sources_[numbers[index]], numbers[index], files[index],
-                       bundle.key_of(bundle.moves[index]));
+                       bundle.key_of(bundle.file_copies[index]));
     }
     planner.close();
     refuse_changing_versions(call, bundle.root, *plan_, sources_);
@@ -143,8 +148,8 @@ class PlannedCopy {
   std::vector<std::uint32_t> open_sources(Call& call) {
     std::vector<std::uint32_t> numbers;
     std::map<std::string, std::uint32_t> by_folder;
-    for (const Move& move : bundle_.moves) {
-      const Location folder = move.source.parent();
+    for (const FileCopy& file_copy : bundle_.file_copies) {
+      const Location folder = file_copy.source.parent();
       const auto [known, fresh] = by_folder.try_emplace(folder.text(), sources_.size());
       if (fresh) sources_.push_back(owned_.emplace_back(call.open(folder)).get());
       numbers.push_back(known->second);
@@ -152,13 +157,13 @@ class PlannedCopy {
     return numbers;
   }
 
-  [[nodiscard]] ObjectInfo look_at(Store& store, const Move& move) const {
+  [[nodiscard]] ObjectInfo look_at(Store& store, const FileCopy& file_copy) const {
     throw_if_stopped(context_.stop);
-    const std::string name = move.source.text();
-    auto file = store.stat(move.source.name(), true);
+    const std::string name = file_copy.source.text();
+    auto file = store.stat(file_copy.source.name(), true);
     if (!file) fail(ErrorKind::not_found, "{} does not exist; check the name", name);
     if (file->type != FileType::file) fail(ErrorKind::invalid, "{} is a folder; name a file", name);
-    if (move.source.resolved().text() == move.destination.text()) {
+    if (file_copy.source.resolved().text() == file_copy.destination.text()) {
       fail(ErrorKind::invalid, "cannot copy {} onto itself; name another destination", name);
     }
     if (!keep_attributes_) file->attributes.mode = mode_of_copy(file->attributes.mode);
@@ -175,12 +180,13 @@ class PlannedCopy {
   // Until the transfer ends, the copies have their source's time, by which a rerun tells them from
   // older files.
   void touch_files() const {
-    parallel_for(bundle_.moves.size(), destination_->traits().width, [&](std::size_t index) {
-      const std::string& path = bundle_.moves[index].destination.path;
-      if (::utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW) != 0) {
-        fail_errno(errno, "set the time of", path);
-      }
-    });
+    parallel_for(bundle_.file_copies.size(), destination_->traits().concurrency,
+                 [&](std::size_t index) {
+                   const std::string& path = bundle_.file_copies[index].destination.path;
+                   if (::utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW) != 0) {
+                     fail_errno(errno, "set the time of", path);
+                   }
+                 });
   }
 
   const Bundle& bundle_;
@@ -198,8 +204,8 @@ class PlannedCopy {
 Summary Client::copy_each(const std::vector<FilePair>& pairs, const CopyEachOptions& options,
                           const Monitor& monitor) const {
   Call call(state_->config, state_->on_notice, *monitor.state_);
-  const std::vector<Move> moves = sorted_moves(pairs);
-  const std::vector<Bundle> bundles = bundles_of(moves);
+  const std::vector<FileCopy> file_copies = sorted_file_copies(pairs);
+  const std::vector<Bundle> bundles = bundles_of(file_copies);
   if (options.abandon) {
     for (const Bundle& bundle : bundles) abandon(call, bundle);
     return call.summary();

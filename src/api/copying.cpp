@@ -47,7 +47,7 @@ class Items {
     if (folder && !recursive) {
       fail(ErrorKind::invalid, "{} is a folder; -r copies all that it holds", location.text());
     }
-    const auto [known, fresh] = numbers_.try_emplace(store->locate(""), stores.size());
+    const auto [known, fresh] = numbers_.try_emplace(store->url(""), stores.size());
     if (fresh) {
       stores.push_back(store.get());
       owned_.push_back(std::move(store));
@@ -71,7 +71,7 @@ bool is_prefix(Store& store) {
 }
 
 // Sets each item's path in the destination, and returns the folder that the paths are below.
-Location settle_paths(Call& call, std::vector<Item>& items, const Location& destination) {
+Location assign_paths(Call& call, std::vector<Item>& items, const Location& destination) {
   const auto store = call.open(destination);
   const auto present = store->stat("", true);
   const bool is_folder = present && present->type == FileType::folder;
@@ -144,7 +144,8 @@ class CrewCopy final : public SharedCopy {
     }
     if (items_.all.size() > 1)
       sources = fmt::format(" {} sources {}", items_.all.size(), short_digest(sources));
-    serve(destination_, crew_home_for("cp " + names), "cp" + sources, worker, *this, context);
+    run_collective(destination_, crew_home_for("cp " + names), "cp" + sources, worker, *this,
+                   context);
   }
 
   void work(Crew& crew, bool afresh) override {
@@ -155,7 +156,7 @@ class CrewCopy final : public SharedCopy {
       return "";
     };
     share(crew.whole_team(), items_.stores, origin_, planning, afresh);
-    crew.conclude([&] { return finish(); });
+    crew.commit_once([&] { return finish(); });
   }
 
  private:
@@ -178,7 +179,7 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
   const Location to = Location::parse(destination);
   Items items;
   for (const std::string& source : sources) items.add(call, Location::parse(source), options);
-  const Location folder = settle_paths(call, items.all, to);
+  const Location folder = assign_paths(call, items.all, to);
   refuse_object_at(call, folder);
   const auto store = call.open(folder);
 
@@ -192,7 +193,7 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
   if (options.sharing == Sharing::collective) {
     CrewCopy(call, items, origin, folder, *store).run(worker_for(state_->config, folder), context);
   } else {
-    Plan plan(any_remote(items.stores) || any_remote({store.get()}), context.tally);
+    Plan plan(any_remote(items.stores) || any_remote({store.get()}), context.counters);
     plan_copy(plan, items, *store, context);
     refuse_changing_versions(call, folder, plan, items.stores);
     copy_plainly(plan, items.stores, origin, *store, context);

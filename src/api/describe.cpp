@@ -11,7 +11,7 @@
 namespace railyard {
 
 Version describe_version(const VersionRecord& version) {
-  const Reservation& transfer = version.transfer;
+  const PendingVersion& transfer = version.transfer;
   return {transfer.name,
           transfer.kind,
           transfer.sequence,

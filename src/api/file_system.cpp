@@ -11,15 +11,15 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t longest_link_bytes = 4095;
-constexpr std::size_t longest_attribute_bytes = 64 * kib;
-constexpr std::size_t most_attribute_bytes = mib;
+constexpr std::size_t max_link_bytes = 4095;
+constexpr std::size_t max_attribute_value_bytes = 64 * kib;
+constexpr std::size_t max_total_attribute_bytes = mib;
 
 std::string clean(std::string_view path) {
-  if (path.size() > longest_path_bytes) fs::refuse(ENAMETOOLONG, "use", path);
+  if (path.size() > max_path_bytes) fs::refuse(ENAMETOOLONG, "use", path);
   std::vector<std::string> names;
   for (const std::string_view name : split(path, '/')) {
-    if (name.size() > longest_name_bytes) fs::refuse(ENAMETOOLONG, "use", path);
+    if (name.size() > max_name_bytes) fs::refuse(ENAMETOOLONG, "use", path);
     if (name.find('\0') != std::string_view::npos || (name == ".." && names.empty()))
       fs::refuse(EINVAL, "use", path);
     if (name == "..") names.pop_back();
@@ -28,8 +28,8 @@ std::string clean(std::string_view path) {
   return join(names, "/");
 }
 
-fs::Edit restatement(const StatusChange& change) {
-  return {.kind = fs::Edit::Kind::restate, .attributes = fs::attributes_of(change)};
+fs::Mutation setattr_mutation(const StatusChange& change) {
+  return {.kind = fs::Mutation::Kind::setattr, .attributes = fs::attributes_of(change)};
 }
 
 }  // namespace
@@ -59,9 +59,9 @@ int errno_of(const Error& error) {
 std::size_t File::read(std::uint64_t offset, std::span<char> buffer) const {
   State::Opening& own = state_->open(O_WRONLY);
   std::unique_lock lock(own.mutex);
-  const auto ahead = own.pattern.note(offset, buffer.size(), own.volume.most_ahead_bytes());
+  const auto ahead = own.pattern.record_read(offset, buffer.size(), own.session.max_ahead_bytes());
   lock.unlock();
-  return own.volume.read(own.node, offset, buffer, ahead);
+  return own.session.read(own.node, offset, buffer, ahead);
 }
 
 std::size_t File::read(std::uint64_t offset, std::span<const std::span<char>> buffers) const {
@@ -76,7 +76,7 @@ std::size_t File::read(std::uint64_t offset, std::span<const std::span<char>> bu
 
 void File::write(std::uint64_t offset, std::string_view bytes) const {
   State::Opening& own = state_->open(O_RDONLY);
-  own.volume.write(own.node, offset, bytes);
+  own.session.write(own.node, offset, bytes);
 }
 
 void File::write(std::uint64_t offset, std::span<const std::string_view> pieces) const {
@@ -85,7 +85,7 @@ void File::write(std::uint64_t offset, std::span<const std::string_view> pieces)
 }
 
 std::uint64_t File::append(std::string_view bytes) const {
-  const std::lock_guard turn(state_->open(O_RDONLY).node->appending);
+  const std::lock_guard append_lock(state_->open(O_RDONLY).node->appending);
   const std::uint64_t end = status().bytes;
   write(end, bytes);
   return end;
@@ -93,23 +93,23 @@ std::uint64_t File::append(std::string_view bytes) const {
 
 void File::truncate(std::uint64_t bytes) const {
   State::Opening& own = state_->open(O_RDONLY);
-  own.volume.truncate(own.node, bytes);
+  own.session.truncate(own.node, bytes);
 }
 
-Status File::status() const { return state_->open().volume.status(state_->open().node); }
+Status File::status() const { return state_->open().session.status(state_->open().node); }
 
 void File::change_status(const StatusChange& change) const {
-  state_->open().volume.restate(state_->open().node, restatement(change));
+  state_->open().session.setattr(state_->open().node, setattr_mutation(change));
 }
 
-void File::sync() const { state_->open().volume.sync(state_->open().node); }
+void File::sync() const { state_->open().session.sync(state_->open().node); }
 
-void File::flush() const { state_->open().volume.flush(state_->open().node); }
+void File::flush() const { state_->open().session.flush(state_->open().node); }
 
 void File::close() const {
   State::Opening& own = state_->open();
   const std::shared_ptr<void> closing(nullptr, [&](void*) { own.release(); });
-  if ((state_->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY) own.volume.flush(own.node);
+  if ((state_->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY) own.session.flush(own.node);
 }
 
 FileSystem::FileSystem(std::string_view container, const FileSystemOptions& options,
@@ -121,8 +121,8 @@ FileSystem::FileSystem(std::string_view container, const FileSystemOptions& opti
   settled.staging_bytes = std::max(settled.staging_bytes, fs::Staging::slot_bytes);
   if (!settled.read_only && ::access(settled.staging.c_str(), W_OK | X_OK) != 0)
     fail_errno(errno, "stage writes in", settled.staging);
-  state_ = std::make_shared<State>(Approach(container, std::move(settings), std::move(on_notice)),
-                                   settled);
+  state_ = std::make_shared<State>(
+      ConnectionParams(container, std::move(settings), std::move(on_notice)), settled);
 }
 
 File FileSystem::open(std::string_view path, int flags, const StatusChange& if_new) const {
@@ -131,44 +131,44 @@ File FileSystem::open(std::string_view path, int flags, const StatusChange& if_n
 
 std::optional<Status> FileSystem::status(std::string_view path) const {
   Status status;
-  return state_->volume().look_up(clean(path), &status) ? std::optional(status) : std::nullopt;
+  return state_->session().look_up(clean(path), &status) ? std::optional(status) : std::nullopt;
 }
 
 std::vector<FolderEntry> FileSystem::list(std::string_view folder, const FolderEntry* after,
                                           std::size_t most) const {
-  return state_->volume().list(clean(folder), after, most);
+  return state_->session().list(clean(folder), after, most);
 }
 
 void FileSystem::make_folder(std::string_view path, const StatusChange& status) const {
-  state_->volume().make(clean(path), FileType::folder, "", status);
+  state_->session().make(clean(path), FileType::folder, "", status);
 }
 
 void FileSystem::make_link(std::string_view path, std::string_view target,
                            const StatusChange& status) const {
   if (target.empty() || target.find('\0') != std::string_view::npos)
     fs::refuse(ENOENT, "make the link", path);
-  if (target.size() > longest_link_bytes) fs::refuse(ENAMETOOLONG, "make the link", path);
-  state_->volume().make(clean(path), FileType::link, target, status);
+  if (target.size() > max_link_bytes) fs::refuse(ENAMETOOLONG, "make the link", path);
+  state_->session().make(clean(path), FileType::link, target, status);
 }
 
 void FileSystem::rename(std::string_view from, std::string_view to, bool replace) const {
-  state_->volume().rename(clean(from), clean(to), replace);
+  state_->session().rename(clean(from), clean(to), replace);
 }
 
 void FileSystem::remove_file(std::string_view path) const {
-  state_->volume().remove(clean(path), false);
+  state_->session().remove(clean(path), false);
 }
 
 void FileSystem::remove_folder(std::string_view path) const {
-  state_->volume().remove(clean(path), true);
+  state_->session().remove(clean(path), true);
 }
 
 void FileSystem::change_status(std::string_view path, const StatusChange& change) const {
-  state_->volume().restate(clean(path), restatement(change));
+  state_->session().setattr(clean(path), setattr_mutation(change));
 }
 
 std::map<std::string, std::string> FileSystem::attributes(std::string_view path) const {
-  const auto file = state_->volume().look_up(clean(path));
+  const auto file = state_->session().look_up(clean(path));
   if (!file) fs::refuse(ENOENT, "look at", clean(path));
   std::map<std::string, std::string> all;
   for (const auto& [name, value] : file->extended_attributes) all[name] = value;
@@ -177,24 +177,25 @@ std::map<std::string, std::string> FileSystem::attributes(std::string_view path)
 
 void FileSystem::set_attribute(std::string_view path, std::string_view name,
                                std::optional<std::string_view> value) const {
-  if (name.empty() || name.size() > longest_name_bytes)
+  if (name.empty() || name.size() > max_name_bytes)
     fs::refuse(ERANGE, "name an attribute so, of", path);
   std::size_t bytes = value.value_or("").size();
-  if (bytes > longest_attribute_bytes) fs::refuse(E2BIG, "set so large an attribute of", path);
+  if (bytes > max_attribute_value_bytes) fs::refuse(E2BIG, "set so large an attribute of", path);
   for (const auto& [other, text] : attributes(path))
     bytes += other == name ? 0 : other.size() + text.size();
-  if (value && bytes > most_attribute_bytes) fs::refuse(ENOSPC, "set more attributes of", path);
-  state_->volume().restate(clean(path),
-                           {.kind = value ? fs::Edit::Kind::label : fs::Edit::Kind::unlabel,
-                            .text = std::string(name),
-                            .value = std::string(value.value_or(""))});
+  if (value && bytes > max_total_attribute_bytes)
+    fs::refuse(ENOSPC, "set more attributes of", path);
+  state_->session().setattr(
+      clean(path), {.kind = value ? fs::Mutation::Kind::setxattr : fs::Mutation::Kind::removexattr,
+                    .text = std::string(name),
+                    .value = std::string(value.value_or(""))});
 }
 
-void FileSystem::commit() const { state_->volume().commit_all(); }
+void FileSystem::commit() const { state_->session().commit_all(); }
 
 void FileSystem::commit(std::shared_ptr<Group> group) const {
-  checkpoint::Peers peers(std::move(group));
-  state_->volume().commit_all(peers);
+  checkpoint::Collectives collectives(std::move(group));
+  state_->session().commit_all(collectives);
 }
 
 }  // namespace railyard

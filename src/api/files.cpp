@@ -65,12 +65,12 @@ void Client::read(std::string_view location, const ByteSink& sink, const Monitor
   Call call(state_->config, state_->on_notice, *monitor.state_);
   const auto [store, info] = find(call, Location::parse(location), {});
   if (info.type == FileType::folder) {
-    fail(ErrorKind::invalid, "{} is a folder; name a file", store->locate(""));
+    fail(ErrorKind::invalid, "{} is a folder; name a file", store->url(""));
   }
-  Tally& tally = call.context().tally;
-  ++tally.files;
-  tally.bytes += info.fingerprint.size;
-  tally.planned = true;
+  ProgressCounters& counters = call.context().counters;
+  ++counters.files;
+  counters.bytes += info.fingerprint.size;
+  counters.planned = true;
   stream_file(*store, info, sink, call.context());
 }
 
@@ -84,12 +84,12 @@ Summary Client::remove(std::string_view location, const FileVisitor& visit,
          where.text());
   }
   const auto [store, info] = find_entry(call, where, options.recursive);
-  Tally& tally = call.context().tally;
-  const auto count = [&](const ObjectInfo& doomed) {
-    if (doomed.type == FileType::folder) return true;
-    ++tally.files;
-    tally.bytes += doomed.fingerprint.size;
-    if (visit) visit(to_file_info(doomed));
+  ProgressCounters& counters = call.context().counters;
+  const auto count = [&](const ObjectInfo& to_remove) {
+    if (to_remove.type == FileType::folder) return true;
+    ++counters.files;
+    counters.bytes += to_remove.fingerprint.size;
+    if (visit) visit(to_file_info(to_remove));
     return true;
   };
 

@@ -12,7 +12,7 @@
 namespace railyard::internal {
 namespace {
 
-constexpr std::uint64_t longest_map_bytes = gib;
+constexpr std::uint64_t max_map_bytes = gib;
 constexpr std::string_view map_name = "a file's map";
 
 // The boot id is the same for all processes of one running kernel.
@@ -40,46 +40,47 @@ Resolved resolve(std::string_view location) {
 }
 
 void require_outside_versions(std::string_view folder) {
-  const Approach approach(folder, {}, {});
-  Tally tally;
-  EngineUse engine(approach.config, tally, {}, notifier(approach.config, approach.on_notice));
-  refuse_changing_versions(engine, approach.location);
+  const ConnectionParams params(folder, {}, {});
+  ProgressCounters counters;
+  EngineHandle engine(params.config, counters, {}, notifier(params.config, params.on_notice));
+  refuse_changing_versions(engine, params.location);
 }
 
 std::uint64_t revision(const File& file) {
   auto& own = Access::of(file).open();
-  return own.volume.revision(own.node);
+  return own.session.revision(own.node);
 }
 
 void withdraw(const File& file, std::span<const Range> ranges) {
   auto& own = Access::of(file).open(O_RDONLY);
-  own.volume.withdraw(own.node, ranges);
+  own.session.withdraw(own.node, ranges);
 }
 
-Loan lend(const File& file, std::uint64_t offset) {
+WriteLease acquire(const File& file, std::uint64_t offset) {
   auto& own = Access::of(file).open(O_RDONLY);
-  const auto chunk = own.volume.lend(own.node, offset);
-  const Loan loan{offset, fs::Staging::slot_bytes - offset % fs::Staging::slot_bytes,
-                  chunk->descriptor(), chunk->place_of(offset)};
+  const auto chunk = own.session.acquire_chunk(own.node, offset);
+  const WriteLease lease{offset, fs::Staging::slot_bytes - offset % fs::Staging::slot_bytes,
+                         chunk->descriptor(), chunk->staging_offset_of(offset)};
   const std::lock_guard lock(own.mutex);
-  own.loans[loan.staging_offset] = chunk;
-  return loan;
+  own.leases[lease.staging_offset] = chunk;
+  return lease;
 }
 
-void settle(const File& file, const Loan& loan, std::uint64_t written) {
+void release(const File& file, const WriteLease& lease, std::uint64_t written) {
   auto& own = Access::of(file).open(O_RDONLY);
   std::unique_lock lock(own.mutex);
-  const auto lent = own.loans.extract(loan.staging_offset);
+  const auto leased = own.leases.extract(lease.staging_offset);
   lock.unlock();
-  if (!lent || written > loan.bytes) fs::refuse(EINVAL, "settle a loan of", Access::of(file).path);
-  own.volume.adopt(own.node, lent.mapped(), loan.offset, written);
+  if (!leased || written > lease.bytes)
+    fs::refuse(EINVAL, "release a write lease of", Access::of(file).path);
+  own.session.adopt_chunk(own.node, leased.mapped(), lease.offset, written);
 }
 
-Map map_of(const File& file, std::uint64_t offset, std::size_t most_text_bytes) {
+ExtentMap map_of(const File& file, std::uint64_t offset, std::size_t max_text_bytes) {
   std::ignore = file.status();
-  fs::Node& node = *Access::of(file).open(O_WRONLY).node;
+  fs::Inode& node = *Access::of(file).open(O_WRONLY).node;
   std::unique_lock lock(node.mutex);
-  const fs::Content::Reading reading = node.content.plan_read(offset, longest_map_bytes);
+  const fs::FileData::ReadPlan reading = node.data.plan_read(offset, max_map_bytes);
   lock.unlock();
 
   std::uint64_t end = offset + reading.bytes;
@@ -88,7 +89,7 @@ Map map_of(const File& file, std::uint64_t offset, std::size_t most_text_bytes) 
   std::size_t text_bytes = sizeof(std::uint64_t);
   for (Extent& extent : slice_extents(reading.stored, offset, end)) {
     text_bytes += encode(extent).size();
-    if (text_bytes > most_text_bytes) {
+    if (text_bytes > max_text_bytes) {
       end = extent.file_offset;
       break;
     }
@@ -98,15 +99,14 @@ Map map_of(const File& file, std::uint64_t offset, std::size_t most_text_bytes) 
 }
 
 void share(const FileSystem& files, std::shared_ptr<Group> group) {
-  checkpoint::Peers peers(std::move(group));
-  Access::of(files).volume().share(peers);
+  checkpoint::Collectives collectives(std::move(group));
+  Access::of(files).session().share(collectives);
 }
 
 struct MapReader::State {
   struct Reading : StoreConnection {
-    explicit Reading(const Approach& approach)
-        : StoreConnection(approach),
-          blocks(*store, approach.config.memory_bytes, engine.context()) {}
+    explicit Reading(const ConnectionParams& params)
+        : StoreConnection(params), blocks(*store, params.config.memory_bytes, engine.context()) {}
     Reading(const Reading&) = delete;
     ~Reading() { stop.request_stop(); }
 
@@ -116,11 +116,10 @@ struct MapReader::State {
     std::mutex mutex;
   };
 
-  explicit State(Approach where)
-      : approach(std::move(where)),
-        reading([this] { return std::make_unique<Reading>(approach); }) {}
+  explicit State(ConnectionParams where)
+      : params(std::move(where)), reading([this] { return std::make_unique<Reading>(params); }) {}
 
-  Approach approach;
+  ConnectionParams params;
   PerProcess<Reading> reading;
 };
 
@@ -130,9 +129,8 @@ struct MapReader::Cursor::Position {
 };
 
 MapReader::MapReader(std::string_view container, Settings settings, Client::NoticeHandler on_notice)
-    : state_(
-          std::make_shared<State>(Approach(container, std::move(settings), std::move(on_notice)))) {
-}
+    : state_(std::make_shared<State>(
+          ConnectionParams(container, std::move(settings), std::move(on_notice)))) {}
 
 MapReader::Cursor MapReader::open(std::string_view map_text) const {
   Cursor cursor;
@@ -151,7 +149,7 @@ void MapReader::Cursor::read(std::uint64_t offset, std::span<char> buffer) const
   State::Reading& own = reader_->reading.get();
   std::unique_lock lock(own.mutex);
   const auto [from, to] =
-      position_->pattern.note(offset, buffer.size(), own.blocks.most_ahead_bytes());
+      position_->pattern.record_read(offset, buffer.size(), own.blocks.max_ahead_bytes());
   lock.unlock();
   own.blocks.fetch_ahead(slice_extents(position_->extents, from, to));
   own.blocks.read(slice_extents(position_->extents, offset, offset + buffer.size()), offset,

@@ -23,7 +23,7 @@ struct Existing : Opened {
   }
 
   void tidy_up() {
-    try_to(container.context(), "tidy up after the commit", [&] { container.leave_hint(); });
+    best_effort(container.context(), "tidy up after the commit", [&] { container.update_hint(); });
   }
 };
 
@@ -38,18 +38,19 @@ Removal describe_removal(const Pruned& pruned) {
   for (const VersionRecord& version : pruned.versions) {
     removal.versions.push_back(describe_version(version));
   }
-  for (const Reservation& transfer : pruned.dead_transfers) {
+  for (const PendingVersion& transfer : pruned.dead_transfers) {
     removal.cancelled.push_back(outline_transfer(transfer));
   }
   return removal;
 }
 
 // Accepts a version that is already removed, since a rerun of prune has still to free its data.
-void require_now_or_once(const Container& container, std::string_view name) {
+void require_present_or_removed(const Container& container, std::string_view name) {
   bool known = false;
-  container.consult([&](const Record&, Catalogue& catalogue) {
-    known = catalogue.by_name(name) ||
-            catalogue.has_removed([&](const Reservation& version) { return version.name == name; });
+  container.read_txn([&](const Record&, Catalogue& catalogue) {
+    known = catalogue.by_name(name) || catalogue.has_removed([&](const PendingVersion& version) {
+      return version.name == name;
+    });
   });
   if (!known) std::ignore = container.require(name);
 }
@@ -73,7 +74,7 @@ ContainerInfo Containers::create(std::string_view container, const ContainerOpti
   refuse_changing_versions(call, location);
   Opened opened(call, location);
   place_on(*opened.store, object_class, options.pack, 0);
-  if (!opened.container.open_or_create(properties)) opened.container.confirm();
+  if (!opened.container.open_or_create(properties)) opened.container.sync_head();
   ContainerInfo info = describe_opened(opened, location);
   if (info.oclass != object_class.name || info.pack != options.pack || info.keep != options.keep ||
       !opened.container.property(destroyed_property).empty()) {
@@ -81,7 +82,7 @@ ContainerInfo Containers::create(std::string_view container, const ContainerOpti
          "{} is a container already, with other properties; railyard cont query shows them",
          info.location);
   }
-  try_to(call.context(), "tidy up", [&] { opened.container.leave_hint(); });
+  best_effort(call.context(), "tidy up", [&] { opened.container.update_hint(); });
   return info;
 }
 
@@ -96,11 +97,11 @@ Removal Containers::destroy(std::string_view container, const DestroyOptions& op
   const Location location = Location::parse(container).resolved();
   const auto store = open_container_store(call, location);
   require_folder_or_nothing(*store);
-  Container doomed(*store, call.context());
-  const auto ended = railyard::destroy(doomed, options.dry_run);
-  if (!ended) fail_no_container(store->locate(""));
+  Container to_destroy(*store, call.context());
+  const auto ended = railyard::destroy(to_destroy, options.dry_run);
+  if (!ended) fail_no_container(store->url(""));
   if (const Pool* pool = options.dry_run ? nullptr : pool_of(*store))
-    note_vacancy(call, *pool, doomed, location.name());
+    register_tombstone(call, *pool, to_destroy, location.name());
   return describe_removal(*ended);
 }
 
@@ -133,7 +134,8 @@ Version Containers::rollback(std::string_view container, std::string_view name,
   Existing opened(call, container);
   const VersionRecord made = roll_back(opened.container, std::string(name));
   opened.tidy_up();
-  try_to(call.context(), "remove old checkpoints", [&] { enforce_keep(opened.container, true); });
+  best_effort(call.context(), "remove old checkpoints",
+              [&] { enforce_keep(opened.container, true); });
   return describe_version(made);
 }
 
@@ -148,16 +150,16 @@ Removal Containers::prune(std::string_view container, const PruneOptions& option
   }
   Call call(client_, monitor);
   Existing opened(call, container);
-  const Choice choice =
+  const VersionFilter choice =
       options.keep ? beyond_newest_checkpoints(*options.keep) : named(options.name);
   options.keep ? require_whole_survivor(opened.container, choice)
-               : require_now_or_once(opened.container, options.name);
+               : require_present_or_removed(opened.container, options.name);
   Removal removal = describe_removal(railyard::prune(opened.container, choice, options.dry_run));
   if (const Pool* pool = options.dry_run ? nullptr : pool_of(*opened.store)) {
     if (std::ranges::all_of(opened.store->with_targets(), &Store::is_enabled))
-      clear_vacancies(call, *pool);
+      clear_tombstones(call, *pool);
   }
-  for (const Reservation& transfer : opened.container.transfers()) {
+  for (const PendingVersion& transfer : opened.container.transfers()) {
     if (std::ranges::count(removal.cancelled, transfer.id, &TransferInfo::id) == 0) {
       removal.unfinished.push_back(outline_transfer(transfer));
     }

@@ -21,8 +21,8 @@ std::string bucket_of(const Location& store) {
   return *store.bucket;
 }
 
-std::vector<SettingValue> describe_settings(s3::Account& account) {
-  const Config& config = account.config();
+std::vector<SettingValue> describe_settings(s3::S3Client& s3_client) {
+  const Config& config = s3_client.config();
   std::vector<SettingValue> settings;
   const auto add = [&](std::string_view name, Settings::Value value) {
     settings.push_back({std::string(name), std::move(value.text), std::move(value.origin)});
@@ -44,7 +44,7 @@ std::vector<SettingValue> describe_settings(s3::Account& account) {
   add("region", s3::configured_region(config.settings));
   add("ca-bundle", s3::configured_ca_bundle(config.settings));
   add("credentials",
-      {account.credentials().current() ? "found" : "none", account.credentials().origin()});
+      {s3_client.credentials().current() ? "found" : "none", s3_client.credentials().origin()});
   return settings;
 }
 
@@ -54,7 +54,7 @@ NetworkView Client::show_network(std::string_view store) const {
   const Config& config = state_->config;
   const Monitor monitor;
   Call call(config, state_->on_notice, *monitor.state_);
-  NetworkView view{.settings = describe_settings(call.account())};
+  NetworkView view{.settings = describe_settings(call.s3_client())};
 
   const bool has_endpoints = s3::configured_endpoints(config.settings).has_value();
   const auto bucket = store.empty() ? std::nullopt : Location::parse(store).bucket;
@@ -63,16 +63,16 @@ NetworkView Client::show_network(std::string_view store) const {
     return view;
   }
 
-  const auto transport = call.account().bucket(bucket.value_or(""), call.context())->transport;
-  const Fabric& fabric = transport->fabric();
-  for (const auto& [name, peer, address] : fabric.endpoints) {
+  const auto transport = call.s3_client().bucket(bucket.value_or(""), call.context())->transport;
+  const PathSet& path_set = transport->path_set();
+  for (const auto& [name, peer, address] : path_set.endpoints) {
     view.endpoints.push_back({peer.url(), address ? address->text() : ""});
   }
-  for (const Path& path : fabric.paths) {
-    view.endpoints[path.endpoint].rails.push_back(fabric.rails[path.rail].name);
+  for (const Path& path : path_set.paths) {
+    view.endpoints[path.endpoint].rails.push_back(path_set.rails[path.rail].name);
   }
   std::vector<std::string> names;
-  std::ranges::transform(fabric.rails, std::back_inserter(names), &Rail::name);
+  std::ranges::transform(path_set.rails, std::back_inserter(names), &Rail::name);
   view.rails = describe_rails(names, config);
   return view;
 }
@@ -80,7 +80,7 @@ NetworkView Client::show_network(std::string_view store) const {
 NetworkCheck Client::check_network(std::string_view store, const Monitor& monitor) const {
   Call call(state_->config, state_->on_notice, *monitor.state_);
   const Location location = Location::parse(store);
-  s3::Session session(call.account(), bucket_of(location), call.context());
+  s3::Session session(call.s3_client(), bucket_of(location), call.context());
   return s3::check_paths(session, location.is_root() ? "" : location.path + '/');
 }
 

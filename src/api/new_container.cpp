@@ -17,7 +17,7 @@ bool is_data(std::string_view key) {
 
 }  // namespace
 
-void require_room_for_container(EngineUse& engine, const Location& location, Store& store) {
+void require_room_for_container(EngineHandle& engine, const Location& location, Store& store) {
   refuse_changing_versions(engine, location);
   if (location.bucket && !location.is_root())
     refuse_object_as_folder(*engine.open(location.parent()), location.name() + '/');

@@ -100,11 +100,11 @@ bool lacks_mirrors(const Container& container) {
   if (stores.size() == 1) return false;
   if (!check_records(store, container.state(), false).faults.empty()) return true;
   std::vector<std::string> roots;
-  container.consult([&](const Record&, Catalogue& catalogue) {
+  container.read_txn([&](const Record&, Catalogue& catalogue) {
     for (const VersionRecord& version : catalogue.in_use()) roots.push_back(version.tree.key);
   });
   std::atomic<bool> lacks = false;
-  parallel_for(roots.size(), width_for(stores), [&](std::size_t index) {
+  parallel_for(roots.size(), concurrency_for(stores), [&](std::size_t index) {
     for (Store* target : stores) {
       if (!lacks && !roots[index].empty() && !target->stat(roots[index], false)) lacks = true;
     }
@@ -191,8 +191,7 @@ PoolInfo Pools::create(std::string_view pool, const PoolOptions& options,
   const auto root = call.open(wanted.location);
   require_folder_or_nothing(*root);
   if (highest_record_number(*root)) {
-    fail(ErrorKind::conflict, "{} is a container; give the pool a place of its own",
-         root->locate(""));
+    fail(ErrorKind::conflict, "{} is a container; give the pool a place of its own", root->url(""));
   }
   return describe_pool(call, create_pool(call, std::move(wanted)));
 }
@@ -218,16 +217,17 @@ std::vector<ContainerInfo> Pools::destroy(std::string_view pool, const DestroyOp
     return {};
   }
 
-  const Pool doomed = require_pool(call, location);
+  const Pool to_destroy = require_pool(call, location);
   PoolInfo info;
-  add_targets(call, doomed, info);
-  if (const auto lost = lost_labels(call, doomed, info, labels_in(call, doomed)); !lost.empty()) {
+  add_targets(call, to_destroy, info);
+  if (const auto lost = lost_labels(call, to_destroy, info, labels_in(call, to_destroy));
+      !lost.empty()) {
     fail(ErrorKind::damaged,
          "{} has lost its log, without which its files are unknown; railyard verify --repair "
          "brings it back",
          location.child(*lost.begin()).text());
   }
-  std::vector<ContainerInfo> containers = describe_containers(call, doomed);
+  std::vector<ContainerInfo> containers = describe_containers(call, to_destroy);
   if (!containers.empty() && !options.recursive) {
     fail(ErrorKind::conflict,
          "the pool {} still has containers, such as {}; destroy them first, or add --recursive",
@@ -243,7 +243,7 @@ std::vector<ContainerInfo> Pools::destroy(std::string_view pool, const DestroyOp
   }
   for (const TargetInfo& target : info.targets) {
     if (target.number == 0 || !target.problem.empty()) continue;
-    open_target(call, doomed, target.number)->remove({std::string(Pool::marker)});
+    open_target(call, to_destroy, target.number)->remove({std::string(Pool::marker)});
   }
   remove_pool_record(call, location);
   return containers;

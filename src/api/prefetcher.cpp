@@ -21,10 +21,10 @@ constexpr std::size_t largest_window_names = 32768;
 
 // A large budget is for holding batches. With hundreds of small requests at once, each waits so
 // long that the first batches come late, and the threads spend their time waking each other.
-constexpr std::size_t most_requests_ahead = 64;
+constexpr std::size_t max_requests_ahead = 64;
 
 /// The state that a forked child inherits. Nothing in it is guarded by a lock.
-struct Order {
+struct PrefetchRequest {
   Config config;
   Client::NoticeHandler on_notice;
   Location location;
@@ -62,9 +62,9 @@ class PlainOrigin final : public Origin {
  private:
   Fingerprint fingerprint_of(const std::string& name) {
     const auto info = store_.stat(name, true);
-    if (!info) fail(ErrorKind::not_found, "{} does not exist; check the name", store_.locate(name));
+    if (!info) fail(ErrorKind::not_found, "{} does not exist; check the name", store_.url(name));
     if (info->type != FileType::file) {
-      fail(ErrorKind::invalid, "{} is not a file; name one", store_.locate(name));
+      fail(ErrorKind::invalid, "{} is not a file; name one", store_.url(name));
     }
     return info->fingerprint;
   }
@@ -76,8 +76,8 @@ class PlainOrigin final : public Origin {
 
 class VersionOrigin final : public Origin {
  public:
-  VersionOrigin(Call& call, Order& order)
-      : call_(call), order_(order), end_(order.finished.load()) {}
+  VersionOrigin(Call& call, PrefetchRequest& request)
+      : call_(call), request_(request), end_(request.finished.load()) {}
 
   Located locate(std::size_t index, std::uint64_t /*likely_bytes*/,
                  const SmallReads::Placer& /*place*/) override {
@@ -85,7 +85,7 @@ class VersionOrigin final : public Origin {
     if (index >= end_) {
       const std::lock_guard lock(reading_);
       while (index >= end_) read_window();
-    } else if (end_ < order_.names.size() && end_ - index < window_names_ / 4) {
+    } else if (end_ < request_.names.size() && end_ - index < window_names_ / 4) {
       const std::unique_lock lock(reading_, std::try_to_lock);
       if (lock && end_ - index < window_names_ / 4) read_window();
     }
@@ -104,18 +104,18 @@ class VersionOrigin final : public Origin {
   using Answer = std::variant<Located, std::exception_ptr>;
 
   void open() {
-    opened_.emplace(call_, order_.location);
+    opened_.emplace(call_, request_.location);
     opened_->require();
-    if (!order_.has_tree) {
-      order_.tree = opened_->require(order_.options.version).tree;
-      order_.has_tree = true;
+    if (!request_.has_tree) {
+      request_.tree = opened_->require(request_.options.version).tree;
+      request_.has_tree = true;
     }
     sources_ = opened_->store->with_targets();
-    index_.emplace(*opened_->store, order_.tree);
+    index_.emplace(*opened_->store, request_.tree);
   }
 
   void read_window() {
-    const std::vector<std::string>& names = order_.names;
+    const std::vector<std::string>& names = request_.names;
     std::vector<std::size_t> window(std::min<std::size_t>(window_names_, names.size() - end_));
     std::iota(window.begin(), window.end(), end_.load());
     std::ranges::sort(window, {},
@@ -146,11 +146,11 @@ class VersionOrigin final : public Origin {
     }
     return std::make_exception_ptr(Error(
         ErrorKind::not_found, printable(fmt::format("{} has no regular file {}; check the name",
-                                                    order_.location.text(), name))));
+                                                    request_.location.text(), name))));
   }
 
   Call& call_;
-  Order& order_;
+  PrefetchRequest& request_;
   std::mutex reading_;
   std::optional<Opened> opened_;
   std::optional<IndexReader> index_;
@@ -163,19 +163,20 @@ class VersionOrigin final : public Origin {
 
 /// The state that each process has for itself. A forked child makes a new one.
 struct Reading {
-  explicit Reading(Order& order)
-      : call(order.config, order.on_notice, monitor), store(call.open(order.location)) {
-    if (order.options.container || !order.options.version.empty()) {
-      origin = std::make_unique<VersionOrigin>(call, order);
+  explicit Reading(PrefetchRequest& request)
+      : call(request.config, request.on_notice, monitor), store(call.open(request.location)) {
+    if (request.options.container || !request.options.version.empty()) {
+      origin = std::make_unique<VersionOrigin>(call, request);
     } else {
-      origin = std::make_unique<PlainOrigin>(*store, order.names);
+      origin = std::make_unique<PlainOrigin>(*store, request.names);
     }
-    if (order.cancelled) monitor.stop.request_stop();
-    prefetch.emplace(*origin,
-                     Prefetch::Setup{order.finished, order.names.size(), order.config.memory_bytes,
-                                     std::min(store->traits().width, most_requests_ahead),
-                                     order.options.in_pieces},
-                     process_wide<Budget>(), call.context());
+    if (request.cancelled) monitor.stop.request_stop();
+    prefetch.emplace(
+        *origin,
+        Prefetch::Setup{request.finished, request.names.size(), request.config.memory_bytes,
+                        std::min(store->traits().concurrency, max_requests_ahead),
+                        request.options.in_pieces},
+        process_wide<Budget>(), call.context());
   }
   Reading(const Reading&) = delete;
   ~Reading() { monitor.stop.request_stop(); }
@@ -192,7 +193,7 @@ struct Reading {
 struct Prefetcher::State {
   Reading& reading() { return readings->get(); }
 
-  Order order;
+  PrefetchRequest request;
   std::optional<PerProcess<Reading>> readings;
 };
 
@@ -200,19 +201,19 @@ Prefetcher::Prefetcher(std::string_view location, std::vector<std::string> names
                        const PrefetchOptions& options, Settings settings,
                        Client::NoticeHandler on_notice)
     : state_(std::make_unique<State>()) {
-  Order& order = state_->order;
-  order.config = parse_config(std::move(settings));
-  order.on_notice = std::move(on_notice);
-  order.location = Location::parse(location).resolved();
-  order.options = options;
+  PrefetchRequest& request = state_->request;
+  request.config = parse_config(std::move(settings));
+  request.on_notice = std::move(on_notice);
+  request.location = Location::parse(location).resolved();
+  request.options = options;
   for (const std::string& name : names) {
-    const auto objection = is_folder_key(name) ? "it names a folder" : path_objection(name);
-    if (!objection) continue;
-    fail(ErrorKind::invalid, "cannot read '{}': {}; give a file's path below {}", name, *objection,
-         order.location.text());
+    const auto problem = is_folder_key(name) ? "it names a folder" : validate_relative_path(name);
+    if (!problem) continue;
+    fail(ErrorKind::invalid, "cannot read '{}': {}; give a file's path below {}", name, *problem,
+         request.location.text());
   }
-  order.names = std::move(names);
-  state_->readings.emplace([&order] { return std::make_unique<Reading>(order); });
+  request.names = std::move(names);
+  state_->readings.emplace([&request] { return std::make_unique<Reading>(request); });
 }
 
 Prefetcher::Prefetcher(Prefetcher&&) noexcept = default;
@@ -220,7 +221,7 @@ Prefetcher& Prefetcher::operator=(Prefetcher&&) noexcept = default;
 Prefetcher::~Prefetcher() = default;
 
 std::optional<Fetched> Prefetcher::next() {
-  return state_->reading().prefetch->next(state_->order.finished);
+  return state_->reading().prefetch->next(state_->request.finished);
 }
 
 bool Prefetcher::wait_for(std::chrono::nanoseconds longest) {
@@ -228,10 +229,10 @@ bool Prefetcher::wait_for(std::chrono::nanoseconds longest) {
 }
 
 void Prefetcher::cancel() {
-  state_->order.cancelled = true;
+  state_->request.cancelled = true;
   state_->reading().monitor.stop.request_stop();
 }
 
-Progress Prefetcher::progress() const { return state_->reading().monitor.tally.progress(); }
+Progress Prefetcher::progress() const { return state_->reading().monitor.counters.progress(); }
 
 }  // namespace railyard

@@ -48,7 +48,8 @@ void prepare_repair(Call& call, const Location& container, const VerifyOptions& 
   std::vector<std::uint32_t> disabled;
   if (pool) replace_targets(call, *pool, options);
   for (std::uint32_t number = 1; pool && number <= pool->targets.size(); ++number) {
-    probe_target(call, *pool, number) ? disabled.push_back(number) : note_move(call, *pool, number);
+    probe_target(call, *pool, number) ? disabled.push_back(number)
+                                      : update_marker_location(call, *pool, number);
   }
 
   // Recover the log before an empty target is treated as lost: the target may only be unmounted,
@@ -61,10 +62,10 @@ void prepare_repair(Call& call, const Location& container, const VerifyOptions& 
 
   for (const std::uint32_t number : disabled) {
     const PoolTarget target = pool->targets[number - 1];
-    try_to(call.context(), fmt::format("put the target {} back in service", target.location),
-           [&] { replace_target(call, *pool, number, target); });
+    best_effort(call.context(), fmt::format("put the target {} back in service", target.location),
+                [&] { replace_target(call, *pool, number, target); });
   }
-  clear_vacancies(call, *pool);
+  clear_tombstones(call, *pool);
 }
 
 void verify_container(Call& call, const Location& location, const VerifyOptions& options,
@@ -75,15 +76,15 @@ void verify_container(Call& call, const Location& location, const VerifyOptions&
   verify_catalogue(opened.container, report, options.repair);
   std::vector<VersionRecord> versions;
   if (options.name.empty()) {
-    opened.container.consult(
+    opened.container.read_txn(
         [&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
   } else {
     versions = {opened.require(options.name)};
   }
-  std::set<std::string> sound_trees;
+  std::set<std::string> valid_trees;
   for (const VersionRecord& version : versions) {
     // Snapshots and rollbacks share all their bytes with their source.
-    if (sound_trees.contains(version.tree.key)) {
+    if (valid_trees.contains(version.tree.key)) {
       report.versions.push_back(version.transfer.name);
       continue;
     }
@@ -91,7 +92,7 @@ void verify_container(Call& call, const Location& location, const VerifyOptions&
     const std::size_t listed_before = report.damage.size();
     verify_version(*opened.store, version, report, call.context(), options.repair);
     if (report.damage_count == count_before) {
-      sound_trees.insert(version.tree.key);
+      valid_trees.insert(version.tree.key);
       continue;
     }
     // A version that was removed while it was being verified is not damaged.
@@ -103,9 +104,9 @@ void verify_container(Call& call, const Location& location, const VerifyOptions&
     report.damage.resize(listed_before);
     report.versions.pop_back();
   }
-  const bool all_mended =
+  const bool all_repaired =
       options.name.empty() && std::ranges::none_of(report.damage, &Damage::repairable);
-  if (options.name.empty()) verify_log(opened.container, report, options.repair && all_mended);
+  if (options.name.empty()) verify_log(opened.container, report, options.repair && all_repaired);
 }
 
 }  // namespace

@@ -18,14 +18,14 @@ namespace railyard {
 namespace {
 
 // Past this many folders, it pays to ask first whether the destination holds anything.
-constexpr std::size_t most_folders_asked_blindly = 32;
+constexpr std::size_t max_folders_asked_blindly = 32;
 
 std::string_view home_name() { return without_slash(layout::home); }
 
 // Runs a check, and returns false after an error that the write itself will report better, if it
 // matters.
 template <class Look>
-bool finds(const Look& look) {
+bool try_check(const Look& look) {
   try {
     return look();
   } catch (const Error& error) {
@@ -37,7 +37,7 @@ bool finds(const Look& look) {
 }
 
 bool has_folder(Store& store, const std::string& folder) {
-  return finds([&] {
+  return try_check([&] {
     if (!store.traits().file_system) return !is_empty_folder(store, folder);
     const auto info = store.stat(without_slash(folder), true);
     return info && info->type == FileType::folder;
@@ -47,7 +47,7 @@ bool has_folder(Store& store, const std::string& folder) {
 // Credentials that may not list may still be able to read the hint.
 bool has_home(Store& store, const std::string& folder) {
   if (store.traits().file_system) return has_folder(store, folder + std::string(layout::home));
-  return finds([&] {
+  return try_check([&] {
     try {
       return !is_empty_folder(store, folder + std::string(layout::home));
     } catch (const Error& error) {
@@ -70,15 +70,15 @@ std::string last_record(Store& container) {
 // Maps the version folders that have data, or are about to get some, to their versions' names.
 std::map<std::string, std::string> version_folders(const Container& container) {
   std::map<std::string, std::string> names;
-  container.consult([&](const Record& record, Catalogue& catalogue) {
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
     const std::vector<VersionRecord> used = catalogue.in_use();
-    for (const VersionRecord& retired : catalogue.retired()) {
-      if (std::ranges::count(used, retired.transfer.id, &VersionRecord::base) > 0)
-        names.emplace(retired.transfer.folder, retired.transfer.name);
+    for (const VersionRecord& deleted : catalogue.marked_deleted()) {
+      if (std::ranges::count(used, deleted.transfer.id, &VersionRecord::base) > 0)
+        names.emplace(deleted.transfer.folder, deleted.transfer.name);
     }
     for (const VersionRecord& version : used)
       names.emplace(version.transfer.folder, version.transfer.name);
-    for (const Reservation& transfer : record.transfers)
+    for (const PendingVersion& transfer : record.transfers)
       names.emplace(transfer.folder, transfer.name);
   });
   return names;
@@ -87,7 +87,7 @@ std::map<std::string, std::string> version_folders(const Container& container) {
 /// The names that are to be changed in a bucket or a file system, by the folders that hold them.
 class Changes {
  public:
-  Changes(EngineUse& engine, const Location& base, std::string_view verb)
+  Changes(EngineHandle& engine, const Location& base, std::string_view verb)
       : engine_(engine), top_{base.bucket}, store_(engine.open(top_)), verb_(verb) {
     base_ = top_.path_to(base);
     if (!base_.empty()) base_ += '/';
@@ -113,7 +113,7 @@ class Changes {
         add_below(folder);
       previous = path;
     });
-    if (names_.size() > most_folders_asked_blindly && !base_.empty() && !has_folder(*store_, base_))
+    if (names_.size() > max_folders_asked_blindly && !base_.empty() && !has_folder(*store_, base_))
       std::erase_if(names_, [&](const auto& each) { return each.first.starts_with(base_); });
   }
 
@@ -121,9 +121,10 @@ class Changes {
     std::vector<const Names::value_type*> folders;
     for (const auto& each : names_) folders.push_back(&each);
     std::vector<char> is_container(folders.size());
-    parallel_for(folders.size(), top_.bucket ? store_->traits().width : 1, [&](std::size_t index) {
-      is_container[index] = has_home(*store_, folders[index]->first) ? 1 : 0;
-    });
+    parallel_for(folders.size(), top_.bucket ? store_->traits().concurrency : 1,
+                 [&](std::size_t index) {
+                   is_container[index] = has_home(*store_, folders[index]->first) ? 1 : 0;
+                 });
     for (std::size_t index = 0; index < folders.size(); ++index) {
       const auto& [folder, names] = *folders[index];
       if (names.contains(std::string(Pool::marker))) check_marker(folder);
@@ -177,11 +178,11 @@ class Changes {
 
   void check_marker(const std::string& folder) {
     const std::string key = folder + std::string(Pool::marker);
-    if (!finds([&] { return store_->stat(key, false) && !is_rewritten_alike(key); })) return;
+    if (!try_check([&] { return store_->stat(key, false) && !is_rewritten_alike(key); })) return;
     if (const auto pool = pool_of_target(engine_, place_of(folder))) {
       fail(ErrorKind::invalid,
            "cannot {} {}, which marks a target of the pool {}; railyard pool destroy removes it",
-           verb_, store_->locate(key), pool->location.text());
+           verb_, store_->url(key), pool->location.text());
     }
   }
 
@@ -189,7 +190,7 @@ class Changes {
     const Location root = place_of(folder);
     const auto store = engine_.open(root);
     if (is_planted(*store, *engine_.open(root.child(home_name())))) return;
-    if (finds([&] { return is_copy_of_source(folder, *store); })) return;
+    if (try_check([&] { return is_copy_of_source(folder, *store); })) return;
     if (root.name() == Pool::home) {
       fail(ErrorKind::invalid,
            "cannot {} {}, which holds the records of a pool; only railyard pool changes them",
@@ -228,11 +229,11 @@ class Changes {
       fail(ErrorKind::invalid,
            "cannot {} {}, which may be a version's folder, as the log of {} cannot be read; name "
            "another place, or see what railyard verify says",
-           verb_, container.locate(name), container.locate(""));
+           verb_, container.url(name), container.url(""));
     }
   }
 
-  EngineUse& engine_;
+  EngineHandle& engine_;
   Location top_;
   std::unique_ptr<Store> store_;
   std::string_view verb_;
@@ -259,43 +260,43 @@ bool can_be_destroyed(Call& call, const Location& root) {
   }
 }
 
-void refuse_removing_target(Call& call, const Location& doomed, const Location& target) {
+void refuse_removing_target(Call& call, const Location& to_remove, const Location& target) {
   if (const auto pool = pool_of_target(call, target)) {
     fail(ErrorKind::invalid,
          "will not remove {}, as {} is a target of the pool {}; use railyard cont destroy or "
          "railyard pool destroy there",
-         doomed.text(), target.text(), pool->location.text());
+         to_remove.text(), target.text(), pool->location.text());
   }
 }
 
-void refuse_removing_container(Call& call, const Location& doomed, const Location& root) {
-  if (!root.is_root()) refuse_removing_target(call, doomed, root.parent());
+void refuse_removing_container(Call& call, const Location& to_remove, const Location& root) {
+  if (!root.is_root()) refuse_removing_target(call, to_remove, root.parent());
   if (!can_be_destroyed(call, root)) return;
   const bool is_pool = root.name() == Pool::home;
   fail(ErrorKind::invalid, "will not remove {0}, as {1} is a {2}; run railyard {3} destroy {1}",
-       doomed.text(), (is_pool ? root.parent() : root).text(), is_pool ? "pool" : "container",
+       to_remove.text(), (is_pool ? root.parent() : root).text(), is_pool ? "pool" : "container",
        is_pool ? "pool" : "cont");
 }
 
-void refuse_removing_containers_in(Call& call, const Location& doomed) {
+void refuse_removing_containers_in(Call& call, const Location& to_remove) {
   const std::string home = fmt::format("/{}", layout::home);
   std::set<std::string> seen;
   const auto place_of = [&](std::string_view folder) {
-    return folder.empty() ? doomed : doomed.child(without_slash(folder));
+    return folder.empty() ? to_remove : to_remove.child(without_slash(folder));
   };
-  call.open(doomed)->list("", Listing::all_names, [&](const ObjectInfo& info) {
+  call.open(to_remove)->list("", Listing::all_names, [&](const ObjectInfo& info) {
     if (name_in_parent(info.key) == Pool::marker)
-      refuse_removing_target(call, doomed, place_of(parent_of(info.key)));
+      refuse_removing_target(call, to_remove, place_of(parent_of(info.key)));
     const std::size_t root_bytes = ('/' + info.key).find(home);
     if (root_bytes != std::string::npos && seen.insert(info.key.substr(0, root_bytes)).second)
-      refuse_removing_container(call, doomed, place_of(info.key.substr(0, root_bytes)));
+      refuse_removing_container(call, to_remove, place_of(info.key.substr(0, root_bytes)));
     return true;
   });
 }
 
 }  // namespace
 
-void refuse_changing_versions(EngineUse& engine, const Location& folder) {
+void refuse_changing_versions(EngineHandle& engine, const Location& folder) {
   Changes(engine, folder, "write in").check();
 }
 
@@ -304,7 +305,7 @@ void refuse_changing_versions(Call& call, const Location& destination, const Pla
   // Only a restore reads from a container's store, which is followed by its targets.
   const bool restores = !sources.empty() && &home_of(*sources.front()) != sources.front();
   if (restores && std::ranges::any_of(sources, [&](const Store* source) {
-        return source->locate("") == destination.text();
+        return source->url("") == destination.text();
       })) {
     fail(ErrorKind::invalid,
          "cannot restore into {}, which the container uses; name another folder",
@@ -315,14 +316,14 @@ void refuse_changing_versions(Call& call, const Location& destination, const Pla
   changes.check();
 }
 
-void refuse_removing_versions(Call& call, const Location& doomed, bool is_folder) {
+void refuse_removing_versions(Call& call, const Location& to_remove, bool is_folder) {
   // A `.railyard` with no record left is only the remains of a container, and may be removed.
-  const bool is_remains = is_folder && doomed.name() == home_name() && !doomed.is_root() &&
-                          last_record(*call.open(doomed.parent())).empty();
-  Changes changes(call, is_folder && !is_remains ? doomed : doomed.parent(), "change");
-  if (!is_folder) changes.add_below(doomed.name());
+  const bool is_remains = is_folder && to_remove.name() == home_name() && !to_remove.is_root() &&
+                          last_record(*call.open(to_remove.parent())).empty();
+  Changes changes(call, is_folder && !is_remains ? to_remove : to_remove.parent(), "change");
+  if (!is_folder) changes.add_below(to_remove.name());
   changes.check();
-  if (is_folder) refuse_removing_containers_in(call, doomed);
+  if (is_folder) refuse_removing_containers_in(call, to_remove);
 }
 
 void refuse_removing_versions(Call& call, const Location& folder,

@@ -11,7 +11,7 @@ namespace railyard {
 
 /// Refuses to write in a folder that lies in a protected path. A crew needs this check before its
 /// rendezvous in the folder, when it has no plan yet.
-void refuse_changing_versions(EngineUse& engine, const Location& folder);
+void refuse_changing_versions(EngineHandle& engine, const Location& folder);
 
 /// Also refuses a plan that writes to a protected path below `destination`, and a restore into the
 /// root of the container that it reads. A plan may copy a container to where there is none, or over
@@ -21,7 +21,7 @@ void refuse_changing_versions(Call& call, const Location& destination, const Pla
 
 /// Checks the removal of a file, or of a folder with all that it holds. A whole container or target
 /// passes only if no other command could remove it.
-void refuse_removing_versions(Call& call, const Location& doomed, bool is_folder);
+void refuse_removing_versions(Call& call, const Location& to_remove, bool is_folder);
 
 /// Checks the removal of just these files and folders below `folder`, without the folders'
 /// contents.

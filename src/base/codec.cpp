@@ -52,9 +52,9 @@ void Decoder::get(std::string& text) {
 }
 
 std::string to_frame(std::string_view content) {
-  if (content.size() > largest_frame_bytes) {
+  if (content.size() > max_frame_bytes) {
     fail(ErrorKind::failed, "a piece of bookkeeping passes the limit of {} MiB; move fewer files",
-         largest_frame_bytes / mib);
+         max_frame_bytes / mib);
   }
   std::string packed(ZSTD_compressBound(content.size()), '\0');
   const std::size_t size = ZSTD_compress(packed.data(), packed.size(), content.data(),
@@ -80,7 +80,7 @@ std::string from_frame(std::string_view frame, std::string_view source) {
 
   const std::string_view packed = checked.substr(header_bytes);
   const std::uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
-  if (size > largest_frame_bytes) fail_damaged(source, "its size is past the format's limit");
+  if (size > max_frame_bytes) fail_damaged(source, "its size is past the format's limit");
   std::string content(size, '\0');
   if (ZSTD_decompress(content.data(), size, packed.data(), packed.size()) != size) {
     fail_damaged(source, "it does not decompress");
@@ -89,7 +89,7 @@ std::string from_frame(std::string_view frame, std::string_view source) {
 }
 
 void fail_damaged(std::string_view source, std::string_view cause) {
-  fail(ErrorKind::damaged, "{}{}: {}{}", source, damage_verdict, cause, damage_advice);
+  fail(ErrorKind::damaged, "{}{}: {}{}", source, damage_phrase, cause, damage_advice);
 }
 
 void fail_newer_format(std::string_view source, std::uint64_t format) {

@@ -14,7 +14,7 @@ namespace railyard {
 
 /// The newest stored format that this build reads, and the one that it writes.
 inline constexpr unsigned format_number = 1;
-inline constexpr std::uint64_t largest_frame_bytes = 64 * mib;
+inline constexpr std::uint64_t max_frame_bytes = 64 * mib;
 
 /// Writes the binary encoding of docs/format.md. A struct takes part by listing its fields once,
 /// for both directions:

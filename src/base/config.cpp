@@ -15,15 +15,15 @@ namespace {
 constexpr auto strategy_names =
     std::to_array<std::string_view>({"adaptive", "round_robin", "least_connections", "rank"});
 
-constexpr unsigned largest_count = std::numeric_limits<std::int32_t>::max();
+constexpr unsigned max_count_value = std::numeric_limits<std::int32_t>::max();
 // Small enough that many timeouts can be added to an Instant without overflow.
-constexpr Duration longest_timeout = std::chrono::hours(1000);
+constexpr Duration max_timeout = std::chrono::hours(1000);
 
 [[noreturn]] void refuse(const Settings::Value& value, std::string_view allowed) {
   fail(ErrorKind::invalid, "{} cannot be '{}'; use {}", value.origin, value.text, allowed);
 }
 
-unsigned to_count(const Settings::Value& value, unsigned most = largest_count) {
+unsigned to_count(const Settings::Value& value, unsigned most = max_count_value) {
   const auto number = parse_unsigned(value.text);
   if (!number || *number > most) refuse(value, fmt::format("a whole number from 0 to {}", most));
   return static_cast<unsigned>(*number);
@@ -37,16 +37,16 @@ bool to_switch(const Settings::Value& value) {
 
 std::uint64_t to_memory(const Settings::Value& value) {
   const auto bytes = parse_size(value.text);
-  if (!bytes || *bytes < least_memory_bytes) {
-    refuse(value, fmt::format("a size of at least {}MiB, such as 256MiB or 1.5G",
-                              least_memory_bytes / mib));
+  if (!bytes || *bytes < min_memory_bytes) {
+    refuse(value,
+           fmt::format("a size of at least {}MiB, such as 256MiB or 1.5G", min_memory_bytes / mib));
   }
   return *bytes;
 }
 
 Duration to_timeout(const Settings::Value& value) {
   const auto duration = parse_duration(value.text);
-  if (!duration || *duration < 1ms || *duration > longest_timeout) {
+  if (!duration || *duration < 1ms || *duration > max_timeout) {
     refuse(value, "a time from 1ms to 1000h, such as 30, 2.5s or 5m");
   }
   return *duration;

@@ -51,7 +51,7 @@ struct Config {
   bool start_afresh = false;
 };
 
-inline constexpr std::uint64_t least_memory_bytes = 8 * mib;
+inline constexpr std::uint64_t min_memory_bytes = 8 * mib;
 
 /// Throws ErrorKind::invalid, naming the flag or variable, its value and what it may be.
 Config parse_config(Settings settings);

@@ -6,15 +6,15 @@
 // Parts of fail_damaged()'s message, for callers that replace its advice with their own.
 namespace railyard {
 
-inline constexpr std::string_view damage_verdict = " is damaged";
+inline constexpr std::string_view damage_phrase = " is damaged";
 inline constexpr std::string_view damage_advice = "; use another version or another copy";
 
 /// Shortens a message from fail_damaged() to "SOURCE: CAUSE". Returns any other message unchanged.
-inline std::string finding_in(std::string message) {
-  const std::size_t verdict = message.rfind(damage_verdict);
-  if (verdict == std::string::npos || !message.ends_with(damage_advice)) return message;
+inline std::string strip_damage_advice(std::string message) {
+  const std::size_t phrase = message.rfind(damage_phrase);
+  if (phrase == std::string::npos || !message.ends_with(damage_advice)) return message;
   message.resize(message.size() - damage_advice.size());
-  return message.erase(verdict, damage_verdict.size());
+  return message.erase(phrase, damage_phrase.size());
 }
 
 }  // namespace railyard

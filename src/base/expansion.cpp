@@ -22,7 +22,7 @@ void Expansion::for_each_item(std::string_view list,
 }
 
 Expansion::Texts Expansion::expand(std::string_view item) const {
-  if (std::ranges::count(item, brackets_[0]) > most_brackets) refuse(Fault::too_many_brackets);
+  if (std::ranges::count(item, brackets_[0]) > max_brackets) refuse(Fault::too_many_brackets);
   Texts stems{""};
   while (!item.empty()) {
     const std::size_t open = std::min(item.find_first_of(brackets_), item.size());
@@ -41,7 +41,7 @@ Expansion::Texts Expansion::expand(std::string_view item) const {
 void Expansion::count(std::uint64_t first, std::uint64_t last, std::size_t width,
                       Texts& numbers) const {
   if (last - first >= room() - numbers.size()) refuse(Fault::too_many);
-  if (width > longest_bytes_) refuse(Fault::too_long);
+  if (width > max_bytes_) refuse(Fault::too_long);
   for (std::uint64_t step = 0; step <= last - first; ++step)
     numbers.push_back(fmt::format("{:0{}}", first + step, width));
 }
@@ -51,7 +51,7 @@ Expansion::Texts Expansion::multiply(const Texts& stems, const Texts& endings) c
   Texts products;
   for (const std::string& stem : stems) {
     for (const std::string& ending : endings) {
-      if (stem.size() + ending.size() > longest_bytes_) refuse(Fault::too_long);
+      if (stem.size() + ending.size() > max_bytes_) refuse(Fault::too_long);
       products.push_back(stem + ending);
     }
   }

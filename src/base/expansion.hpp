@@ -22,10 +22,10 @@ class Expansion {
  protected:
   using Texts = std::vector<std::string>;
   enum class Fault : std::uint8_t { stray_bracket, too_many_brackets, too_many, too_long };
-  static constexpr std::ptrdiff_t most_brackets = 16;
+  static constexpr std::ptrdiff_t max_brackets = 16;
 
-  Expansion(std::string_view brackets, std::size_t longest_bytes)
-      : brackets_(brackets), longest_bytes_(longest_bytes) {}
+  Expansion(std::string_view brackets, std::size_t max_bytes)
+      : brackets_(brackets), max_bytes_(max_bytes) {}
 
   /// Returns every combination of the choices in the item's brackets. More than room() results are
   /// refused before they are built.
@@ -42,7 +42,7 @@ class Expansion {
   [[nodiscard]] Texts multiply(const Texts& stems, const Texts& endings) const;
 
   std::string_view brackets_;
-  std::size_t longest_bytes_;
+  std::size_t max_bytes_;
 };
 
 }  // namespace railyard

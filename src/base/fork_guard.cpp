@@ -11,7 +11,7 @@ namespace railyard {
 namespace {
 
 constexpr std::chrono::microseconds fork_poll{200};
-constexpr std::chrono::seconds longest_fork_delay{5};
+constexpr std::chrono::seconds max_fork_delay{5};
 
 // Counters, since a child could not be sure of the state of any lock.
 constinit std::atomic<int> guarded_threads = 0;
@@ -30,7 +30,7 @@ int own_count() { return own_guards > 0 ? 1 : 0; }
 
 void before_fork() {
   ++forks_under_way;
-  const auto deadline = std::chrono::steady_clock::now() + longest_fork_delay;
+  const auto deadline = std::chrono::steady_clock::now() + max_fork_delay;
   while (guarded_threads > own_count() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(fork_poll);
   }

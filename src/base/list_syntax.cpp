@@ -11,24 +11,24 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t longest_template_bytes = 64 * kib;
-constexpr std::size_t longest_item_bytes = kib;
+constexpr std::size_t max_template_bytes = 64 * kib;
+constexpr std::size_t max_item_bytes = kib;
 
 class ItemList final : public Expansion {
  public:
-  ItemList(std::size_t most_items, std::string_view origin)
-      : Expansion("{}", longest_item_bytes), most_items_(most_items), origin_(origin) {}
+  ItemList(std::size_t max_items, std::string_view origin)
+      : Expansion("{}", max_item_bytes), max_items_(max_items), origin_(origin) {}
 
   void add(std::string_view item) {
     item_ = item;
-    if (item.size() > longest_template_bytes) refuse_longer_than(longest_template_bytes);
+    if (item.size() > max_template_bytes) refuse_longer_than(max_template_bytes);
     std::ranges::move(expand(item), std::back_inserter(items_));
   }
 
   Texts finish() { return std::move(items_); }
 
  private:
-  [[nodiscard]] std::size_t room() const override { return most_items_ - items_.size(); }
+  [[nodiscard]] std::size_t room() const override { return max_items_ - items_.size(); }
 
   void refuse(Fault fault) const override {
     switch (fault) {
@@ -37,12 +37,12 @@ class ItemList final : public Expansion {
              item_);
       case Fault::too_many_brackets:
         fail(ErrorKind::invalid, "{} has an item with more than the limit of {} ranges; split it",
-             origin_, most_brackets);
+             origin_, max_brackets);
       case Fault::too_many:
         fail(ErrorKind::invalid, "{} names more than the limit of {} items; shorten the list",
-             origin_, most_items_);
+             origin_, max_items_);
       case Fault::too_long:
-        refuse_longer_than(longest_item_bytes);
+        refuse_longer_than(max_item_bytes);
     }
   }
 
@@ -77,7 +77,7 @@ class ItemList final : public Expansion {
     return numbers;
   }
 
-  std::size_t most_items_;
+  std::size_t max_items_;
   std::string_view origin_;
   std::string_view item_;
   Texts items_;
@@ -85,9 +85,9 @@ class ItemList final : public Expansion {
 
 }  // namespace
 
-std::vector<std::string> expand_list(std::string_view list, std::size_t most_items,
+std::vector<std::string> expand_list(std::string_view list, std::size_t max_items,
                                      std::string_view origin) {
-  ItemList items(most_items, origin);
+  ItemList items(max_items, origin);
   items.for_each_item(list, [&](std::string_view item) { items.add(item); });
   return items.finish();
 }

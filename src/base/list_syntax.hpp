@@ -14,7 +14,7 @@ namespace railyard {
 ///
 /// Throws ErrorKind::invalid, naming `origin`, for a stray or malformed brace, and for a list of
 /// more than `most_items`, which is refused before it is built.
-std::vector<std::string> expand_list(std::string_view list, std::size_t most_items,
+std::vector<std::string> expand_list(std::string_view list, std::size_t max_items,
                                      std::string_view origin);
 
 /// Trims the text, and takes off a pair of quotes that encloses all of it.

@@ -9,7 +9,7 @@
 namespace railyard {
 
 /// Prints "railyard: LINE" on standard error, made printable, in one write.
-inline void tell(std::string_view line) noexcept {
+inline void log_stderr(std::string_view line) noexcept {
   try {
     std::fputs(printable(line).insert(0, "railyard: ").append("\n").c_str(), stderr);
   } catch (const std::bad_alloc&) {

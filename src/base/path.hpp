@@ -8,8 +8,8 @@
 // except the root's, which is empty. So byte order puts each folder just before its contents.
 namespace railyard {
 
-inline constexpr std::size_t longest_name_bytes = 255;
-inline constexpr std::size_t longest_path_bytes = 32768;
+inline constexpr std::size_t max_name_bytes = 255;
+inline constexpr std::size_t max_path_bytes = 32768;
 
 inline bool is_folder_key(std::string_view key) { return key.empty() || key.ends_with('/'); }
 
@@ -22,6 +22,6 @@ std::string_view parent_of(std::string_view key);
 std::string_view name_in_parent(std::string_view key);
 
 /// Returns nothing if the key is a valid path that stays below its root, and otherwise the reason.
-std::optional<std::string> path_objection(std::string_view key);
+std::optional<std::string> validate_relative_path(std::string_view key);
 
 }  // namespace railyard

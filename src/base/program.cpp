@@ -17,9 +17,9 @@ namespace {
 
 // Waits briefly for output, and returns whether some came.
 bool read_some(const Descriptor& pipe, std::string& output) {
-  constexpr int patience_ms = 5;
+  constexpr int timeout_ms = 5;
   pollfd wanted{.fd = pipe.get(), .events = POLLIN};
-  if (TEMP_FAILURE_RETRY(::poll(&wanted, 1, patience_ms)) <= 0) return false;
+  if (TEMP_FAILURE_RETRY(::poll(&wanted, 1, timeout_ms)) <= 0) return false;
   std::array<char, 4 * kib> buffer{};
   const ssize_t count = ::read(pipe.get(), buffer.data(), buffer.size());
   if (count > 0) output.append(buffer.data(), count);

@@ -14,13 +14,14 @@ void add(std::vector<Share>& shares, std::string_view name, std::uint64_t count)
 
 }  // namespace
 
-void Tally::carried(std::string_view rail, std::string_view endpoint, std::uint64_t count) {
+void ProgressCounters::add_traffic(std::string_view rail, std::string_view endpoint,
+                                   std::uint64_t count) {
   const std::lock_guard lock(mutex_);
   add(rails_, rail, count);
   add(endpoints_, endpoint, count);
 }
 
-Progress Tally::progress() const {
+Progress ProgressCounters::progress() const {
   const std::lock_guard lock(mutex_);
   return {planned, files, bytes, moved_bytes, skipped_bytes, rails_, endpoints_};
 }

@@ -10,7 +10,7 @@
 namespace railyard {
 
 /// The files and bytes that one API call has planned, moved and skipped. Thread-safe.
-class Tally {
+class ProgressCounters {
  public:
   std::atomic<bool> planned = false;
   std::atomic<std::uint64_t> files = 0;
@@ -18,7 +18,7 @@ class Tally {
   std::atomic<std::uint64_t> moved_bytes = 0;
   std::atomic<std::uint64_t> skipped_bytes = 0;
 
-  void carried(std::string_view rail, std::string_view endpoint, std::uint64_t count);
+  void add_traffic(std::string_view rail, std::string_view endpoint, std::uint64_t count);
   [[nodiscard]] Progress progress() const;
 
  private:

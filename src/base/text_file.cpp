@@ -15,8 +15,8 @@
 namespace railyard {
 namespace {
 
-constexpr std::uint64_t most_bytes = 16 * mib;
-constexpr std::ptrdiff_t most_lines = 1'000'000;
+constexpr std::uint64_t max_text_file_bytes = 16 * mib;
+constexpr std::ptrdiff_t max_lines = 1'000'000;
 
 // Reads in sequence, because the file may be a pipe.
 std::string read_whole(const std::string& path) {
@@ -24,14 +24,14 @@ std::string read_whole(const std::string& path) {
   if (!file) fail_errno(errno, "read", path);
   std::string content;
   std::array<char, 4 * kib> buffer{};
-  while (content.size() <= most_bytes) {
+  while (content.size() <= max_text_file_bytes) {
     const ssize_t count = ::read(file.get(), buffer.data(), buffer.size());
     if (count == 0) return content;
     if (count < 0 && errno != EINTR) fail_errno(errno, "read", path);
     if (count > 0) content.append(buffer.data(), count);
   }
   fail(ErrorKind::invalid, "{} is over {}, too large for settings; check the path", path,
-       format_size(most_bytes));
+       format_size(max_text_file_bytes));
 }
 
 }  // namespace
@@ -43,9 +43,9 @@ std::vector<TextLine> read_text_lines(const std::string& path) {
   }
 
   if (content.find('\n') == std::string::npos) std::ranges::replace(content, '\r', '\n');
-  if (std::ranges::count(content, '\n') > most_lines) {
+  if (std::ranges::count(content, '\n') > max_lines) {
     fail(ErrorKind::invalid, "{} has over {} lines, too many for settings; check the path", path,
-         most_lines);
+         max_lines);
   }
 
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";

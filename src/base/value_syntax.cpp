@@ -11,7 +11,7 @@
 namespace railyard {
 namespace {
 
-constexpr Duration longest_duration = std::chrono::years(50);
+constexpr Duration max_duration = std::chrono::years(50);
 
 struct Quantity {
   std::string_view number;
@@ -87,7 +87,7 @@ std::optional<Duration> parse_duration(std::string_view text) {
     // Only the first number may lack a unit: the 30 in "1h30" is ambiguous.
     const auto unit = part.unit.empty() && !first ? std::nullopt : time_in(part.unit);
     const auto count = unit ? multiply(part.number, unit->count()) : std::nullopt;
-    if (!count || *count > static_cast<std::uint64_t>((longest_duration - total).count()))
+    if (!count || *count > static_cast<std::uint64_t>((max_duration - total).count()))
       return std::nullopt;
     total += Duration(*count);
     text.remove_prefix(end);

@@ -12,7 +12,7 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr Duration longest_tick = 20ms;
+constexpr Duration max_tick = 20ms;
 
 Hash128 hash_of(Reader& reader, std::uint64_t size, const Context& context) {
   const Buffer window = context.buffers.acquire(mib, context.stop);
@@ -36,7 +36,7 @@ void await_next_tick(Duration latest, const Context& context) {
     timespec now{};
     ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
     const Duration ahead = latest - (std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
-    if (ahead < 0s || ahead > longest_tick) return;
+    if (ahead < 0s || ahead > max_tick) return;
   }
 }
 
@@ -66,7 +66,7 @@ Baseline::Baseline(std::string folder, const Context& context) : folder_(std::mo
                                      info.attributes.mode};
     if (size == 0 || info.type != FileType::file) return true;
     latest_ns = std::max(latest_ns, info.changed_ns);
-    if (is_local && has_one_link(store->locate(info.key))) file.changed_ns = info.changed_ns;
+    if (is_local && has_one_link(store->url(info.key))) file.changed_ns = info.changed_ns;
     const auto reader = is_local ? store->open(info.key, {size}) : nullptr;
     if (reader && reader->may_change_unseen()) file.hash = hash_of(*reader, size, context);
     return true;
@@ -97,7 +97,7 @@ Change::Kind Baseline::compare(const ObjectInfo& now, Store& store, const Contex
   // A chmod or a new hard link also changes the ctime, but not the content.
   const bool is_retimed = now.attributes.modified_ns != file.modified_ns ||
                           (file.changed_ns && file.changed_ns != now.changed_ns &&
-                           now.attributes.mode == file.mode && has_one_link(store.locate(now.key)));
+                           now.attributes.mode == file.mode && has_one_link(store.url(now.key)));
   return is_retimed ? Change::Kind::retimed : Change::Kind::none;
 }
 
@@ -109,11 +109,11 @@ Change Baseline::find_change(const Context& context) const {
   store->list("", Listing::tree, [&](const ObjectInfo& info) {
     seen.insert(info.key);
     const Change::Kind kind = compare(info, *store, context);
-    if (kind > gravest.kind) gravest = {kind, store->locate(info.key)};
+    if (kind > gravest.kind) gravest = {kind, store->url(info.key)};
     return true;
   });
   for (const auto& [key, file] : files_) {
-    if (!gravest && !seen.contains(key)) gravest = {Change::Kind::removed, store->locate(key)};
+    if (!gravest && !seen.contains(key)) gravest = {Change::Kind::removed, store->url(key)};
   }
   return gravest;
 }

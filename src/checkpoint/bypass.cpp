@@ -13,30 +13,30 @@
 namespace railyard::checkpoint {
 namespace {
 
-void count_in_quota(Container& container, const Reservation& transfer, const Dataset& dataset) {
+void count_in_quota(Container& container, const PendingVersion& transfer, const Dataset& dataset) {
   if (pool_of(container.store()) == nullptr || !container.is_open(transfer)) return;
-  const auto grant = container.reserve_dataset(dataset.reservation());
-  if (!grant || grant->transfer.id == transfer.id) return;
+  const auto begun = container.reserve_dataset(dataset.pending_version());
+  if (!begun || begun->transfer.id == transfer.id) return;
   fail(ErrorKind::unavailable, "the target that {} was written to is away; write it again",
        dataset.name());
 }
 
-void make_read_only(Store& store, const Plan& plan, const IndexLedger& ledger) {
+void make_read_only(Store& store, const Plan& plan, const VersionSink& sink) {
   for (std::size_t number = 0; number < plan.batch_count(); ++number) {
     const std::vector<Segment> batch = plan.batch(number);
-    parallel_for(batch.size(), store.traits().width, [&](std::size_t index) {
+    parallel_for(batch.size(), store.traits().concurrency, [&](std::size_t index) {
       if (batch[index].entry.type != FileType::file || batch[index].part > 0) return;
-      const FileSpec file = ledger.place(batch[index]);
+      const FileSpec file = sink.file_spec_for(batch[index]);
       Attributes attributes = file.attributes.value();
       attributes.mode &= 0555;
-      set_mode_and_time(store.locate(file.key), attributes);
+      set_mode_and_time(store.url(file.key), attributes);
     });
   }
 }
 
 }  // namespace
 
-std::string hindrance_to_bypass(Container& container) {
+std::string why_cannot_bypass(Container& container) {
   Store& store = container.store();
   if (!store.traits().file_system) return "";
   if (container.open()) {
@@ -47,38 +47,38 @@ std::string hindrance_to_bypass(Container& container) {
   }
   for (Store* target : store.with_targets()) {
     if (target->is_enabled() && !target->traits().file_system)
-      return fmt::format("the pool's target for {} is not a folder", target->locate(""));
+      return fmt::format("the pool's target for {} is not a folder", target->url(""));
   }
   return "";
 }
 
-VersionRecord commit_in_place(Container& container, const Reservation& transfer,
-                              const Dataset& dataset, const std::vector<Share>& shares,
+VersionRecord commit_in_place(Container& container, const PendingVersion& transfer,
+                              const Dataset& dataset, const std::vector<RankFiles>& files_of_ranks,
                               Baseline& baseline, bool is_routed) {
   count_in_quota(container, transfer, dataset);
   Store& store = container.store();
   const Context& context = container.context();
-  Plan plan(false, context.tally);
-  plan_shares(plan, shares, store, transfer.folder, context);
+  Plan plan(false, context.counters);
+  plan_rank_files(plan, files_of_ranks, store, transfer.folder, context);
 
-  IndexLedger ledger(store, {transfer}, context.runtime);
+  VersionSink sink(store, {transfer}, context.runtime);
   std::vector<std::string> summaries;
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
-    std::vector<Arrival> arrivals;
+    std::vector<WrittenSegment> written;
     for (const Segment& segment : plan.batch(batch)) {
-      arrivals.push_back(
-          {segment, ledger.place(segment).key, false, recorded_checksums(segment).value()});
+      written.push_back(
+          {segment, sink.file_spec_for(segment).key, false, recorded_checksums(segment).value()});
     }
-    summaries.push_back(ledger.summarize(arrivals));
+    summaries.push_back(sink.summarize(written));
   }
-  VersionRecord version{transfer, ledger.finish(ledger.combine(summaries))};
+  VersionRecord version{transfer, sink.finish(sink.combine(summaries))};
   version.transfer.files = dataset.files;
   version.transfer.bytes = dataset.bytes;
   version.transfer.nodes = 0;
   baseline.require_unchanged(context);
-  make_read_only(store, plan, ledger);
+  make_read_only(store, plan, sink);
   baseline.accept_times(context);
-  promise_links(store, version, is_routed);
+  mark_links_pending(store, version, is_routed);
   return container.commit(version, true);
 }
 

@@ -25,7 +25,7 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr const char* mark_key = "dataset";
+constexpr const char* complete_key = "dataset";
 constexpr const char* saved_key = "saved";
 constexpr const char* restarted_key = "restarted";
 constexpr const char* routed_key = "routed";
@@ -34,10 +34,10 @@ constexpr const char* manifests = "ranks/";
 constexpr const char* parity_folder = "parity";
 
 template <class T>
-std::optional<T> read_if_whole(Store& store, const std::string& key, const Context& context) {
+std::optional<T> read_if_intact(Store& store, const std::string& key, const Context& context) {
   try {
-    const auto content = read_elected(store, key);
-    return content ? std::optional(decode<T>(*content, store.locate(key))) : std::nullopt;
+    const auto content = read_framed(store, key);
+    return content ? std::optional(decode<T>(*content, store.url(key))) : std::nullopt;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     context.notify(error.what());
@@ -47,7 +47,7 @@ std::optional<T> read_if_whole(Store& store, const std::string& key, const Conte
 
 // In a world-writable folder, another user may have created a component of the path first, and
 // could then swap what is below it.
-void refuse_planted(const std::filesystem::path& base) {
+void require_trusted_owners(const std::filesystem::path& base) {
   std::filesystem::path reached;
   for (const std::filesystem::path& name : base) {
     struct stat above{};
@@ -64,25 +64,25 @@ void refuse_planted(const std::filesystem::path& base) {
   }
 }
 
-std::vector<Cache::Found> shelves_in(const std::string& folder, const Context& context) {
+std::vector<Cache::Found> datasets_in(const std::string& folder, const Context& context) {
   std::vector<Cache::Found> found;
   for (const std::string& key : folders_in(*posix::open_store(folder, context), "")) {
     const auto pieces = split(without_slash(key), '-');
     const auto number = parse_unsigned(pieces.front());
     if (!number || pieces.size() != 2 || !is_id(pieces.back())) continue;
-    const Shelf shelf(fmt::format("{}/{}", folder, without_slash(key)), context);
+    const CachedDataset cached(fmt::format("{}/{}", folder, without_slash(key)), context);
     // A live job may write or remove the marker between two looks, but not do both.
-    const bool was_marked = shelf.has_completion_marker();
-    const auto dataset = shelf.dataset();
-    found.push_back({shelf.folder(), *number, dataset,
-                     was_marked && !dataset && shelf.has_completion_marker()});
+    const bool was_marked = cached.has_completion_marker();
+    const auto dataset = cached.dataset();
+    found.push_back({cached.folder(), *number, dataset,
+                     was_marked && !dataset && cached.has_completion_marker()});
   }
   return found;
 }
 
 }  // namespace
 
-ShelfLock::ShelfLock(const std::string& folder) {
+CachedDatasetLock::CachedDatasetLock(const std::string& folder) {
   make_folders(folder);
   const std::string path = folder + '/' + key;
   file_ = Descriptor(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
@@ -93,9 +93,9 @@ ShelfLock::ShelfLock(const std::string& folder) {
 
 // Closing alone would not release the lock while a forked child, such as a data loader, still has
 // the descriptor.
-ShelfLock::~ShelfLock() { ::flock(file_.get(), LOCK_UN); }
+CachedDatasetLock::~CachedDatasetLock() { ::flock(file_.get(), LOCK_UN); }
 
-bool ShelfLock::is_held(const std::string& folder) {
+bool CachedDatasetLock::is_held(const std::string& folder) {
   const Descriptor file(::open((folder + '/' + key).c_str(), O_RDWR | O_CLOEXEC));
   if (!file) return false;
   if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) return errno == EWOULDBLOCK;
@@ -103,31 +103,31 @@ bool ShelfLock::is_held(const std::string& folder) {
   return false;
 }
 
-Shelf::Shelf(std::string folder, const Context& context)
+CachedDataset::CachedDataset(std::string folder, const Context& context)
     : folder_(std::move(folder)), context_(context), store_(posix::open_store(folder_, context)) {}
 
-std::string Shelf::parity_key(Rank rank, std::uint32_t set) {
+std::string CachedDataset::parity_key(Rank rank, std::uint32_t set) {
   return fmt::format("{}/{}-{}", parity_folder, rank, set);
 }
 
 // Uses a temporary store: `store_` would keep the folder open, even after the folder's removal.
-void Shelf::begin_writing() const {
-  posix::open_store(folder_, context_)->put_note(writing_key, "");
+void CachedDataset::begin_writing() const {
+  posix::open_store(folder_, context_)->put_unsynced(writing_key, "");
 }
 
-void Shelf::end_writing() const {
-  if (::unlink(store_->locate(writing_key).c_str()) == 0) return;
-  if (errno != ENOENT) fail_errno(errno, "remove", store_->locate(writing_key));
+void CachedDataset::end_writing() const {
+  if (::unlink(store_->url(writing_key).c_str()) == 0) return;
+  if (errno != ENOENT) fail_errno(errno, "remove", store_->url(writing_key));
   fail(ErrorKind::source_changed,
        "{} was removed while it was written; keep cleaners away from a job's files", folder_);
 }
 
-void Shelf::put(const Manifest& manifest) const {
+void CachedDataset::put(const Manifest& manifest) const {
   put_durably(*store_,
               {{manifests + std::to_string(manifest.share.rank), to_frame(encode(manifest))}});
 }
 
-std::vector<Rank> Shelf::ranks() const {
+std::vector<Rank> CachedDataset::ranks() const {
   std::vector<Rank> found;
   store_->list(manifests, Listing::folder, [&](const ObjectInfo& info) {
     if (const auto rank = parse_unsigned(name_in_parent(info.key)))
@@ -138,93 +138,93 @@ std::vector<Rank> Shelf::ranks() const {
   return found;
 }
 
-std::optional<Manifest> Shelf::manifest(const Dataset& dataset, Rank rank) const {
-  auto found = read_if_whole<Manifest>(*store_, manifests + std::to_string(rank), context_);
+std::optional<Manifest> CachedDataset::manifest(const Dataset& dataset, Rank rank) const {
+  auto found = read_if_intact<Manifest>(*store_, manifests + std::to_string(rank), context_);
   const bool fits = found && found->attempt == dataset.attempt && found->share.rank == rank &&
-                    is_sound(*found, dataset.tag.ranks);
+                    is_valid(*found, dataset.tag.ranks);
   return fits ? found : std::nullopt;
 }
 
-void Shelf::check(const Share& share) const {
-  check_extents(share.stream(0, files), {store_.get()}, context_);
-  for (const Piece& piece : share.pieces) {
-    const std::string key = files + piece.entry.path;
-    if (piece.length > 0) continue;
+void CachedDataset::check(const RankFiles& rank_files) const {
+  check_extents(rank_files.logical_stream(0, files), {store_.get()}, context_);
+  for (const FileRange& range : rank_files.pieces) {
+    const std::string key = files + range.entry.path;
+    if (range.length > 0) continue;
     const auto found = store_->stat(key, false);
-    if (!found || found->type != piece.entry.type || found->fingerprint.size != piece.entry.size ||
-        found->link_target != piece.entry.link_target) {
-      fail_damaged(store_->locate(key), found ? "it has been changed" : "it is missing");
+    if (!found || found->type != range.entry.type || found->fingerprint.size != range.entry.size ||
+        found->link_target != range.entry.link_target) {
+      fail_damaged(store_->url(key), found ? "it has been changed" : "it is missing");
     }
   }
 }
 
-void Shelf::check(const Piece& parity) const {
+void CachedDataset::check(const FileRange& parity) const {
   if (parity.length > 0)
     check_extents({parity.extent(0, parity.entry.path)}, {store_.get()}, context_);
 }
 
-void Shelf::mark_complete(const Dataset& dataset) const {
-  put_durably(*store_, {{mark_key, to_frame(encode(dataset))}});
+void CachedDataset::mark_complete(const Dataset& dataset) const {
+  put_durably(*store_, {{complete_key, to_frame(encode(dataset))}});
 }
 
-std::optional<Dataset> Shelf::dataset() const {
-  auto found = read_if_whole<Dataset>(*store_, mark_key, context_);
-  const bool fits = found && is_sound(*found) && folder_.ends_with(found->attempt);
+std::optional<Dataset> CachedDataset::dataset() const {
+  auto found = read_if_intact<Dataset>(*store_, complete_key, context_);
+  const bool fits = found && is_valid(*found) && folder_.ends_with(found->attempt);
   return fits ? found : std::nullopt;
 }
 
-bool Shelf::has_completion_marker() const { return store_->stat(mark_key, false).has_value(); }
+bool CachedDataset::has_completion_marker() const {
+  return store_->stat(complete_key, false).has_value();
+}
 
-void Shelf::require_nothing_added(const Dataset& dataset) const {
-  if (dataset.is_output || is_noted_saved() || store_->stat(restarted_key, false)) return;
+void CachedDataset::require_nothing_added(const Dataset& dataset) const {
+  if (dataset.is_output || is_marked_saved() || store_->stat(restarted_key, false)) return;
   const std::vector<Rank> here = ranks();
   if (here.empty() || here.front() >= dataset.part_of_rank.size()) return;
   std::set<std::string> listed;
   for (const Rank rank : dataset.ranks_of(dataset.part_of_rank[here.front()])) {
     const auto found = manifest(dataset, rank);
     if (!found) return;
-    for (const Piece& piece : found->share.pieces) listed.insert(files + piece.entry.path);
+    for (const FileRange& range : found->share.pieces) listed.insert(files + range.entry.path);
   }
   store_->list(files, Listing::tree, [&](const ObjectInfo& info) {
     if (info.type == FileType::file && !listed.contains(info.key))
-      fail_damaged(store_->locate(info.key), "it was added after its checkpoint was completed");
+      fail_damaged(store_->url(info.key), "it was added after its checkpoint was completed");
     return true;
   });
 }
 
 // Creates no folder, as the dataset may have been evicted. Errors are ignored: a missing note only
 // makes its readers more cautious.
-void Shelf::note(const char* key) const {
-  const Descriptor file(::open(store_->locate(key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+void CachedDataset::note(const char* key) const {
+  const Descriptor file(::open(store_->url(key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
-void Shelf::note_restarted() const { note(restarted_key); }
-void Shelf::note_routed() const { note(routed_key); }
-void Shelf::note_saved() const { note(saved_key); }
+void CachedDataset::note_restarted() const { note(restarted_key); }
+void CachedDataset::note_routed() const { note(routed_key); }
+void CachedDataset::mark_saved() const { note(saved_key); }
 
-bool Shelf::is_noted_routed() const { return store_->stat(routed_key, false).has_value(); }
+bool CachedDataset::is_noted_routed() const { return store_->stat(routed_key, false).has_value(); }
 
-bool Shelf::is_noted_saved() const { return store_->stat(saved_key, false).has_value(); }
+bool CachedDataset::is_marked_saved() const { return store_->stat(saved_key, false).has_value(); }
 
-void Shelf::condemn() const { store_->remove({mark_key, writing_key}); }
+void CachedDataset::invalidate() const { store_->remove({complete_key, writing_key}); }
 
-void Shelf::remove() const {
-  condemn();
-  despite_others([&] { remove_tree(*store_, ""); });
+void CachedDataset::remove() const {
+  invalidate();
+  ignore_races([&] { remove_tree(*store_, ""); });
 }
 
-void Shelf::strip() const {
-  condemn();
-  for (const char* folder : {manifests, files})
-    despite_others([&] { remove_tree(*store_, folder); });
+void CachedDataset::recycle_parity() const {
+  invalidate();
+  for (const char* folder : {manifests, files}) ignore_races([&] { remove_tree(*store_, folder); });
 }
 
-void Shelf::take_parity_files(const Shelf& stripped) const {
+void CachedDataset::take_parity_files(const CachedDataset& recycled) const {
   // If the rename fails, encoding creates new parity files.
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
-  std::filesystem::rename(stripped.store_->locate(parity_folder), store_->locate(parity_folder),
-                          ignored);
+  std::filesystem::rename(recycled.store_->url(parity_folder), store_->url(parity_folder), ignored);
 }
 
 Cache::Cache(const std::string& base, std::string_view container) {
@@ -238,7 +238,7 @@ Cache::Cache(const std::string& base, std::string_view container) {
 
 // The base may be world-writable, as /dev/shm is.
 void Cache::require_own() const {
-  refuse_planted(parent_of(home_));
+  require_trusted_owners(parent_of(home_));
   struct stat status{};
   if (::lstat(home_.c_str(), &status) != 0) fail_errno(errno, "look at the cache", home_);
   if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid()) {
@@ -256,7 +256,7 @@ void Cache::require_own() const {
 }
 
 std::string Cache::prepare(const Context& context) const {
-  refuse_planted(base_);
+  require_trusted_owners(base_);
   std::error_code error;
   std::filesystem::create_directories(parent_of(home_), error);
   if (::mkdir(home_.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
@@ -274,25 +274,25 @@ std::string Cache::folder_of(const Dataset& dataset) const {
   return fmt::format("{}/{}-{}", folder_, dataset.tag.number, dataset.attempt);
 }
 
-std::vector<Cache::Found> Cache::survey(const Context& context) const {
-  refuse_planted(base_);
+std::vector<Cache::Found> Cache::list_datasets(const Context& context) const {
+  require_trusted_owners(base_);
   if (struct stat status{}; ::lstat(home_.c_str(), &status) != 0 && errno == ENOENT) return {};
   require_own();
-  return shelves_in(folder_, context);
+  return datasets_in(folder_, context);
 }
 
 std::optional<Cache::Found> Cache::find_unsaved_for_others(const Context& context) const {
   for (const std::string& key : folders_in(*posix::open_store(home_, context), "")) {
     const std::string folder = fmt::format("{}/{}", home_, without_slash(key));
     if (folder == folder_) continue;
-    std::vector<Found> shelves = shelves_in(folder, context);
-    std::ranges::sort(shelves, {}, &Found::number);
+    std::vector<Found> datasets = datasets_in(folder, context);
+    std::ranges::sort(datasets, {}, &Found::number);
     bool is_superseded = false;
-    for (const Found& shelf : shelves | std::views::reverse) {
-      if (!shelf.dataset) continue;
-      const bool is_saved = Shelf(shelf.folder, context).is_noted_saved();
-      if (!is_saved && (shelf.dataset->is_output || !is_superseded)) return shelf;
-      is_superseded = is_superseded || shelf.dataset->is_checkpoint();
+    for (const Found& cached : datasets | std::views::reverse) {
+      if (!cached.dataset) continue;
+      const bool is_saved = CachedDataset(cached.folder, context).is_marked_saved();
+      if (!is_saved && (cached.dataset->is_output || !is_superseded)) return cached;
+      is_superseded = is_superseded || cached.dataset->is_checkpoint();
     }
   }
   return std::nullopt;

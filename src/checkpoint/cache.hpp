@@ -13,14 +13,14 @@ namespace railyard::checkpoint {
 
 /// A shared flock that tells other jobs and scavengers that a live job uses a cached dataset. On a
 /// file system without locks, is_held() is always false.
-class ShelfLock {
+class CachedDatasetLock {
  public:
   static constexpr const char* key = "lock";
 
   /// Creates the folder if it is missing.
-  explicit ShelfLock(const std::string& folder);
-  ShelfLock(const ShelfLock&) = delete;
-  ~ShelfLock();
+  explicit CachedDatasetLock(const std::string& folder);
+  CachedDatasetLock(const CachedDatasetLock&) = delete;
+  ~CachedDatasetLock();
 
   static bool is_held(const std::string& folder);
 
@@ -29,13 +29,13 @@ class ShelfLock {
 };
 
 /// The folder of one attempt at a dataset, in one cache.
-class Shelf {
+class CachedDataset {
  public:
   static constexpr const char* files = "files/";
   static constexpr const char* writing_key = "writing";
 
   /// The context must outlive it.
-  Shelf(std::string folder, const Context& context);
+  CachedDataset(std::string folder, const Context& context);
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] std::string files_folder() const { return folder_ + '/' + files; }
@@ -54,8 +54,8 @@ class Shelf {
   [[nodiscard]] std::optional<Manifest> manifest(const Dataset& dataset, Rank rank) const;
   /// Verify a rank's files, or a parity file, against the recorded sizes and checksums. Both throw
   /// ErrorKind::damaged, naming the file.
-  void check(const Share& share) const;
-  void check(const Piece& parity) const;
+  void check(const RankFiles& rank_files) const;
+  void check(const FileRange& parity) const;
 
   /// Durably writes the completion marker. Call it once all ranks have written their manifests.
   void mark_complete(const Dataset& dataset) const;
@@ -75,18 +75,18 @@ class Shelf {
 
   /// Leaves a hint that the container has the dataset. A scavenger that is given another container
   /// reads it; see Cache::find_unsaved_for_others().
-  void note_saved() const;
-  [[nodiscard]] bool is_noted_saved() const;
+  void mark_saved() const;
+  [[nodiscard]] bool is_marked_saved() const;
 
   /// Deletes the markers, so that the folder stops counting as a dataset at once. The files stay
   /// until remove().
-  void condemn() const;
+  void invalidate() const;
   void remove() const;
   /// Like remove(), but leaves the parity files for take_parity_files().
-  void strip() const;
+  void recycle_parity() const;
   /// Moves here the parity files that recycle_parity() left in `recycled`, to be overwritten. In
   /// tmpfs, overwriting costs half as much as allocating new pages.
-  void take_parity_files(const Shelf& stripped) const;
+  void take_parity_files(const CachedDataset& recycled) const;
 
  private:
   void note(const char* key) const;
@@ -115,7 +115,7 @@ class Cache {
   [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] std::string folder_of(const Dataset& dataset) const;
   /// Lists every dataset folder, complete or not.
-  [[nodiscard]] std::vector<Found> survey(const Context& context) const;
+  [[nodiscard]] std::vector<Found> list_datasets(const Context& context) const;
   /// Finds a dataset that this user has cached for another container, and that is not marked saved.
   /// Checkpoints that a later one supersedes do not count.
   [[nodiscard]] std::optional<Found> find_unsaved_for_others(const Context& context) const;

@@ -16,11 +16,11 @@ constexpr std::uint64_t saw_the_commit = 2;
 
 // Throws if the files have changed. A checkpoint that was still being written is also invalidated,
 // so that no later run restarts from it or flushes it.
-void require_as_completed(const Baseline& baseline, const Dataset& dataset, const Shelf& shelf,
-                          const Context& context) {
+void require_as_completed(const Baseline& baseline, const Dataset& dataset,
+                          const CachedDataset& cached, const Context& context) {
   const Change change = baseline.find_change(context);
   if (!change) return;
-  if (dataset.is_checkpoint() && change.kind != Change::Kind::removed) shelf.condemn();
+  if (dataset.is_checkpoint() && change.kind != Change::Kind::removed) cached.invalidate();
   fail_changed(change.path);
 }
 
@@ -28,241 +28,243 @@ void require_as_completed(const Baseline& baseline, const Dataset& dataset, cons
 
 void cancel_transfers_of(Container& container, const std::string& id) {
   if (!container.open()) return;
-  for (const Reservation& open : std::vector(container.transfers())) {
+  for (const PendingVersion& open : std::vector(container.transfers())) {
     if (open.origin == id && !container.cancel(open)) container.discard(open);
   }
 }
 
-void Holdings::start_flush(Held& held) {
-  held.state = State::flushing;
-  const Level& level = levels_[held.dataset.level];
-  const Seat& seat = level.seat;
-  if (!seat.flushes) return;
-  const std::uint64_t limit = divide_up(options_.flush_bytes_per_second, seat.all_flushers);
-  held.flush = std::make_shared<Flush>();
-  held.progress = 0;
-  held.end = flusher_.post([this, &level, &seat, limit, dataset = held.dataset, flush = held.flush,
-                            baseline = held.baseline,
-                            part = held.dataset.part_of_rank[peers_.rank()]] {
+void CacheManager::start_flush(Entry& entry) {
+  entry.state = State::flushing;
+  const Level& level = levels_[entry.dataset.level];
+  const RankRole& role = level.role;
+  if (!role.flushes) return;
+  const std::uint64_t limit = divide_up(options_.flush_bytes_per_second, role.all_flushers);
+  entry.flush = std::make_shared<Flush>();
+  entry.moved_bytes = 0;
+  entry.end = flusher_.post([this, &level, &role, limit, dataset = entry.dataset,
+                             flush = entry.flush, baseline = entry.baseline,
+                             part = entry.dataset.part_of_rank[peers_.rank()]] {
     const std::stop_callback forward(flusher_.stop_token(), [&] { flush->stop.request_stop(); });
     throw_if_stopped(flush->stop.get_token());
-    Visit visit(site_, flush->stop.get_token(), &flush->tally);
-    const Shelf shelf(level.cache.folder_of(dataset), visit.context());
-    Delivery::Setup setup{dataset, &shelf, part, seat.flusher_place, seat.cache_flushers, limit};
+    ContainerHandle handle(container_config_, flush->stop.get_token(), &flush->progress);
+    const CachedDataset cached(level.cache.folder_of(dataset), handle.context());
+    FlushSession::Setup setup{dataset, &cached, part, role.flusher_index, role.cache_flushers,
+                              limit};
     setup.defers_keep = true;
     if (baseline)
       setup.check_source = [&] {
-        require_as_completed(*baseline, dataset, shelf, visit.context());
+        require_as_completed(*baseline, dataset, cached, handle.context());
       };
     const auto end =
-        Delivery::run(visit.container(), setup, visit.context(), [](Delivery& delivery) {
-          delivery.deliver_own();
-          delivery.try_to_conclude();
+        FlushSession::run(handle.container(), setup, handle.context(), [](FlushSession& session) {
+          session.flush_own_part();
+          session.try_commit();
         });
-    if (end != Delivery::End::unfinished) shelf.note_saved();
-    visit.context().buffers.trim();
+    if (end != FlushSession::End::unfinished) cached.mark_saved();
+    handle.context().buffers.trim();
     return end;
   });
 }
 
-void Holdings::look_at(Held& held, bool wait) {
-  if (held.state != State::flushing) return;
+void CacheManager::poll_flush(Entry& entry, bool wait) {
+  if (entry.state != State::flushing) return;
   std::uint64_t own = 0;
-  if (held.end.valid() && !wait && !is_ready(held.end)) {
+  if (entry.end.valid() && !wait && !is_ready(entry.end)) {
     own = still_running;
-  } else if (held.end.valid()) {
+  } else if (entry.end.valid()) {
     try {
-      if (held.end.get() != Delivery::End::unfinished) own = saw_the_commit;
+      if (entry.end.get() != FlushSession::End::unfinished) own = saw_the_commit;
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): all ranks hear of it below.
     }
   }
-  const std::uint64_t all = peers_.unite(own);
+  const std::uint64_t all = peers_.allreduce_or(own);
   if ((all & still_running) != 0) return;
   if ((all & saw_the_commit) != 0) {
-    held.state = State::flushed;
-    const Level& level = levels_[held.dataset.level];
-    if (level.seat.keeps_cache()) Shelf(level.cache.folder_of(held.dataset), context_).note_saved();
-    is_keep_due_ = true;
-    if (peers_.leads()) std::ranges::copy(evicted_unflushed_, std::back_inserter(to_cancel_));
+    entry.state = State::flushed;
+    const Level& level = levels_[entry.dataset.level];
+    if (level.role.manages_cache())
+      CachedDataset(level.cache.folder_of(entry.dataset), context_).mark_saved();
+    is_prune_pending_ = true;
+    if (peers_.is_leader()) std::ranges::copy(evicted_unflushed_, std::back_inserter(to_cancel_));
     evicted_unflushed_.clear();
     return;
   }
-  held.state = State::failed;
+  entry.state = State::failed;
   try {
-    peers_.together([&] {
-      if (held.end.valid()) held.end.get();
+    peers_.run_all([&] {
+      if (entry.end.valid()) entry.end.get();
     });
     fail(ErrorKind::conflict, "its transfer was cancelled");
   } catch (const Error& error) {
-    held.failure.emplace(
+    entry.failure.emplace(
         error.kind(),
         printable(fmt::format("{} is still only in the cache, where railyard scavenge finds it: {}",
-                              held.dataset.name(), error.what())));
+                              entry.dataset.name(), error.what())));
   }
 }
 
-void Holdings::look_at_all() {
-  for (Held& held : held_) look_at(held, false);
-  excuse_outdone();
+void CacheManager::poll_flushes() {
+  for (Entry& entry : entries_) poll_flush(entry, false);
+  clear_superseded_failures();
 }
 
 // A checkpoint's failed flush no longer matters once a later checkpoint is in the container.
-void Holdings::excuse_outdone() {
-  for (Held& held : held_) {
-    if (held.state != State::failed || held.dataset.is_output ||
-        !has_successor(held, [](const Held& newer) { return newer.state == State::flushed; })) {
+void CacheManager::clear_superseded_failures() {
+  for (Entry& entry : entries_) {
+    if (entry.state != State::failed || entry.dataset.is_output ||
+        !has_successor(entry, [](const Entry& newer) { return newer.state == State::flushed; })) {
       continue;
     }
-    if (peers_.leads()) {
+    if (peers_.is_leader()) {
       context_.notify(fmt::format("{} could not be flushed, but a later checkpoint has been",
-                                  held.dataset.name()));
+                                  entry.dataset.name()));
     }
-    held.state = State::resting;
-    held.failure.reset();
+    entry.state = State::idle;
+    entry.failure.reset();
   }
 }
 
 // Call this only after the committed checkpoints have been seen unchanged: a checkpoint that the
 // application was still writing must not push out an older one. Pruning is queued on the flush
 // thread, so it runs before the next flush commits.
-void Holdings::tidy_container(bool wait) {
-  if (std::exchange(is_keep_due_, false) && peers_.leads()) {
-    tidying_ = flusher_.post([this, ids = std::exchange(to_cancel_, {})] {
-      Visit visit(site_, flusher_.stop_token());
-      try_to(visit.context(), "remove old checkpoints", [&] {
-        Container& container = visit.container();
+void CacheManager::prune_container(bool wait) {
+  if (std::exchange(is_prune_pending_, false) && peers_.is_leader()) {
+    pruning_ = flusher_.post([this, ids = std::exchange(to_cancel_, {})] {
+      ContainerHandle handle(container_config_, flusher_.stop_token());
+      best_effort(handle.context(), "remove old checkpoints", [&] {
+        Container& container = handle.container();
         if (!container.open()) return;
         for (const std::string& id : ids) cancel_transfers_of(container, id);
-        retire(container, replaced_checkpoints());
-        if (options_.keep > 0) retire(container, beyond_newest_checkpoints(options_.keep));
+        mark_deleted(container, replaced_checkpoints());
+        if (options_.keep > 0) mark_deleted(container, beyond_newest_checkpoints(options_.keep));
         enforce_keep(container);
-        free_retired(container);
+        free_deleted(container);
       });
     });
   }
   if (!wait) return;
-  peers_.together([&] {
-    if (tidying_.valid()) tidying_.wait();
+  peers_.run_all([&] {
+    if (pruning_.valid()) pruning_.wait();
   });
 }
 
-void Holdings::add(Held added) {
-  look_at_all();
-  tidy_container(false);
-  for (Held& held : held_) {
-    if (held.state != State::failed) continue;
-    if (peers_.leads())
-      context_.notify(fmt::format("flushing again; {}", held.failure.value().what()));
-    start_flush(held);
+void CacheManager::add(Entry added) {
+  poll_flushes();
+  prune_container(false);
+  for (Entry& entry : entries_) {
+    if (entry.state != State::failed) continue;
+    if (peers_.is_leader())
+      context_.notify(fmt::format("flushing again; {}", entry.failure.value().what()));
+    start_flush(entry);
   }
-  const auto place = std::ranges::upper_bound(held_, added.dataset.age(), {},
-                                              [](const Held& held) { return held.dataset.age(); });
-  Held& held = *held_.insert(place, std::move(added));
-  if (held.dataset.is_due) start_flush(held);
+  const auto place = std::ranges::upper_bound(
+      entries_, added.dataset.age(), {}, [](const Entry& entry) { return entry.dataset.age(); });
+  Entry& entry = *entries_.insert(place, std::move(added));
+  if (entry.dataset.flush_required) start_flush(entry);
 }
 
-void Holdings::add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
+void CacheManager::add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
   const Level& level = levels_[dataset.level];
-  const std::vector<ParitySet>& sets = level.seat.sets;
+  const std::vector<ParitySet>& sets = level.role.sets;
   add({.dataset = dataset,
-       .protection = sets.empty() || level.options.bypass ? 0 : sets.front().code.parity_cells,
+       .protection = sets.empty() || level.options.bypass ? 0 : sets.front().code.parity_fragments,
        .is_new = true,
        .baseline = std::move(baseline)});
-  make_way(dataset);
+  evict_superseded(dataset);
 }
 
-void Holdings::add_recovered(const Dataset& dataset) {
+void CacheManager::add_recovered(const Dataset& dataset) {
   const Level& level = levels_[dataset.level];
-  const Shelf shelf(level.cache.folder_of(dataset), context_);
-  const auto protection = peers_.announce<std::uint32_t>([&] {
-    const auto sets = shelf.manifest(dataset, 0).value_or(Manifest{}).memberships;
-    return sets.empty() ? 0 : sets.front().set.code.parity_cells;
+  const CachedDataset cached(level.cache.folder_of(dataset), context_);
+  const auto protection = peers_.broadcast<std::uint32_t>([&] {
+    const auto sets = cached.manifest(dataset, 0).value_or(Manifest{}).memberships;
+    return sets.empty() ? 0 : sets.front().set.code.parity_fragments;
   });
-  peers_.together([&] {
-    if (level.seat.keeps_cache()) space_.use(shelf.folder());
+  peers_.run_all([&] {
+    if (level.role.manages_cache()) space_.use(cached.folder());
   });
   add({.dataset = dataset, .protection = protection});
 }
 
-void Holdings::note_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
+void CacheManager::add_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
   committed_ = {.dataset = dataset, .baseline = std::move(baseline), .state = State::flushed};
-  is_keep_due_ = true;
-  make_way(dataset);
+  is_prune_pending_ = true;
+  evict_superseded(dataset);
 }
 
-std::optional<std::string> Holdings::release(const std::string& id) {
-  const auto held =
-      std::ranges::find(held_, id, [](const Held& other) { return other.dataset.id; });
-  if (held->flush) held->flush->stop.request_stop();
+std::optional<std::string> CacheManager::release(const std::string& id) {
+  const auto entry =
+      std::ranges::find(entries_, id, [](const Entry& other) { return other.dataset.id; });
+  if (entry->flush) entry->flush->stop.request_stop();
   if (unconfirmed_ && unconfirmed_->id == id) unconfirmed_.reset();
-  const Level& level = levels_[held->dataset.level];
-  const std::string folder = level.cache.folder_of(held->dataset);
-  held_.erase(held);
-  return level.seat.keeps_cache() ? std::optional(folder) : std::nullopt;
+  const Level& level = levels_[entry->dataset.level];
+  const std::string folder = level.cache.folder_of(entry->dataset);
+  entries_.erase(entry);
+  return level.role.manages_cache() ? std::optional(folder) : std::nullopt;
 }
 
-void Holdings::pass_over(const std::string& id) {
-  const auto held =
-      std::ranges::find(held_, id, [](const Held& other) { return other.dataset.id; });
-  if (held == held_.end() || held->state != State::resting) return;
-  const Dataset dataset = held->dataset;
+void CacheManager::release_rejected(const std::string& id) {
+  const auto entry =
+      std::ranges::find(entries_, id, [](const Entry& other) { return other.dataset.id; });
+  if (entry == entries_.end() || entry->state != State::idle) return;
+  const Dataset dataset = entry->dataset;
   if (const auto folder = release(id)) space_.inherit(*folder, dataset);
 }
 
 // An empty checkpoint is no successor to one with bytes, so both may be flushed.
-void Holdings::flush_newest_checkpoint() {
-  for (Held& held : held_) {
-    if (held.dataset.is_checkpoint() && !held.is_outdone && held.state == State::resting &&
-        !has_successor(held, [](const Held&) { return true; })) {
-      start_flush(held);
+void CacheManager::flush_newest_checkpoint() {
+  for (Entry& entry : entries_) {
+    if (entry.dataset.is_checkpoint() && !entry.is_superseded && entry.state == State::idle &&
+        !has_successor(entry, [](const Entry&) { return true; })) {
+      start_flush(entry);
     }
   }
 }
 
-void Holdings::await_flushes() {
-  look_at_all();
-  for (Held& held : held_) {
-    if (held.state == State::failed) start_flush(held);
+void CacheManager::await_flushes() {
+  poll_flushes();
+  for (Entry& entry : entries_) {
+    if (entry.state == State::failed) start_flush(entry);
   }
   // Eviction may start another flush.
   do {
-    for (Held& held : held_) look_at(held, true);
-    excuse_outdone();
-    if (std::ranges::count(held_, State::failed, &Held::state) > 0) require_unchanged();
+    for (Entry& entry : entries_) poll_flush(entry, true);
+    clear_superseded_failures();
+    if (std::ranges::count(entries_, State::failed, &Entry::state) > 0) require_unchanged();
     evict();
-  } while (std::ranges::count(held_, State::flushing, &Held::state) > 0);
-  for (const Held& held : held_) {
-    if (held.state == State::failed) throw Error(held.failure.value());
+  } while (std::ranges::count(entries_, State::flushing, &Entry::state) > 0);
+  for (const Entry& entry : entries_) {
+    if (entry.state == State::failed) throw Error(entry.failure.value());
   }
 }
 
-void Holdings::wait() {
+void CacheManager::wait() {
   require_unchanged();
   await_flushes();
   require_unchanged();
-  tidy_container(true);
+  prune_container(true);
 }
 
-void Holdings::stop_watching(const Selection& is_chosen) {
+void CacheManager::stop_watching(const Selection& is_chosen) {
   if (committed_ && is_chosen(committed_->dataset)) committed_.reset();
   if (unconfirmed_ && is_chosen(*unconfirmed_)) unconfirmed_.reset();
 }
 
-void Holdings::discard(const Selection& is_chosen) {
+void CacheManager::discard(const Selection& is_chosen) {
   stop_watching(is_chosen);
-  for (Held& held : held_) {
-    if (is_chosen(held.dataset)) look_at(held, true);
+  for (Entry& entry : entries_) {
+    if (is_chosen(entry.dataset)) poll_flush(entry, true);
   }
-  tidy_container(true);
-  for (const Held& held : std::vector(held_)) {
-    if (!is_chosen(held.dataset)) continue;
-    if (const auto folder = release(held.dataset.id)) space_.remove(*folder);
+  prune_container(true);
+  for (const Entry& entry : std::vector(entries_)) {
+    if (!is_chosen(entry.dataset)) continue;
+    if (const auto folder = release(entry.dataset.id)) space_.remove(*folder);
   }
-  peers_.together([&] {
+  peers_.run_all([&] {
     for (const Level& level : levels_) {
-      if (!level.seat.keeps_cache()) continue;
-      for (const Cache::Found& shelf : level.cache.survey(context_)) {
-        if (shelf.dataset && is_chosen(*shelf.dataset)) space_.remove(shelf.folder);
+      if (!level.role.manages_cache()) continue;
+      for (const Cache::Found& cached : level.cache.list_datasets(context_)) {
+        if (cached.dataset && is_chosen(*cached.dataset)) space_.remove(cached.folder);
       }
     }
     space_.finish();

@@ -16,18 +16,19 @@ namespace railyard::checkpoint {
 /// Manages the complete datasets in a job's caches: flushes them, detects changes to their files,
 /// and evicts them. Every rank has the same list, and all calls are collective. Flushes run on a
 /// background thread and make no collective calls.
-class Holdings {
+class CacheManager {
  public:
   using Selection = std::function<bool(const Dataset&)>;
 
-  Holdings(Peers& peers, const Site& site, const std::vector<Level>& levels,
-           const CheckpointOptions& options, Visit& visit, CacheSpace& space)
+  CacheManager(Collectives& peers, const ContainerConfig& container_config,
+               const std::vector<Level>& levels, const CheckpointOptions& options,
+               ContainerHandle& handle, CacheSpace& space)
       : peers_(peers),
-        site_(site),
+        container_config_(container_config),
         levels_(levels),
         options_(options),
-        visit_(visit),
-        context_(visit.context()),
+        handle_(handle),
+        context_(handle.context()),
         space_(space) {}
 
   /// Add a dataset that this run has written, or recovered from an earlier run, and start its flush
@@ -36,10 +37,10 @@ class Holdings {
   void add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
   void add_recovered(const Dataset& dataset);
   /// Adds a dataset that bypassed the caches and is committed. Only the leader has a `baseline`.
-  void note_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
+  void add_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
   /// Stops tracking a checkpoint that the application could not restart from, unless a flush of it
   /// has been started. Its folder is then treated as left over from an earlier run.
-  void pass_over(const std::string& id);
+  void release_rejected(const std::string& id);
   /// Starts flushing the newest checkpoint, unless it is flushed or being flushed already.
   void flush_newest_checkpoint();
 
@@ -48,25 +49,25 @@ class Holdings {
   void require_unchanged();
   /// Blocks until the caches have room for `next`. Throws if the flush that would make room has
   /// failed permanently, or if the job has to stop. `policy` is null except on the leader.
-  void make_room(const Dataset& next, Pace* pace);
+  void make_room(const Dataset& next, CheckpointPolicy* policy);
   /// Waits for all flushes. Throws if one has failed; the next call retries that flush.
   void await_flushes();
   /// Calls await_flushes(), with require_unchanged() before and after, and then applies `keep`.
   void wait();
   /// Call before dropping the chosen datasets. Flushes them, so that their files outlive the
   /// caches. If the application has deleted some of a dataset's files, copies the rest out instead.
-  void hand_over(const Selection& is_chosen);
+  void preserve_files(const Selection& is_chosen);
   /// Removes the chosen datasets from the caches, even if they still require a flush.
   void discard(const Selection& is_chosen);
 
  private:
-  enum class State : std::uint8_t { resting, flushing, failed, flushed };
+  enum class State : std::uint8_t { idle, flushing, failed, flushed };
   /// State shared between a rank's calling thread and its flush thread.
   struct Flush {
     std::stop_source stop;
-    Tally tally;
+    ProgressCounters progress;
   };
-  struct Held {
+  struct Entry {
     Dataset dataset;
     /// How many members of a parity set may be lost.
     std::uint32_t protection = 0;
@@ -74,62 +75,62 @@ class Holdings {
     /// names.
     bool is_new = false;
     std::shared_ptr<const Baseline> baseline;
-    State state = State::resting;
+    State state = State::idle;
     std::shared_ptr<Flush> flush;
-    std::shared_future<Delivery::End> end;
+    std::shared_future<FlushSession::End> end;
     std::optional<Error> failure;
     /// A later checkpoint has bypassed the caches and is in the container.
-    bool is_outdone = false;
-    std::uint64_t progress = 0;
-    std::optional<Instant> progressed;
+    bool is_superseded = false;
+    std::uint64_t moved_bytes = 0;
+    std::optional<Instant> last_progress;
   };
   class Wait;
 
   // cache_manager.cpp
-  void add(Held held);
-  void start_flush(Held& held);
-  void look_at(Held& held, bool wait);
-  void look_at_all();
-  void excuse_outdone();
+  void add(Entry entry);
+  void start_flush(Entry& entry);
+  void poll_flush(Entry& entry, bool wait);
+  void poll_flushes();
+  void clear_superseded_failures();
   /// Stops the dataset's flush and removes its entry. Returns the dataset's folder on the rank that
   /// manages the cache, and nothing on other ranks.
   std::optional<std::string> release(const std::string& id);
   void stop_watching(const Selection& is_chosen);
-  void tidy_container(bool wait);
+  void prune_container(bool wait);
 
   // eviction.cpp
-  [[nodiscard]] bool is_surplus(const Held& held) const;
-  [[nodiscard]] bool has_successor(const Held& held,
-                                   const std::function<bool(const Held&)>& counts) const;
-  [[nodiscard]] bool has_equal_successor(const Held& held) const;
-  void make_way(const Dataset& successor);
+  [[nodiscard]] bool is_surplus(const Entry& entry) const;
+  [[nodiscard]] bool has_successor(const Entry& entry,
+                                   const std::function<bool(const Entry&)>& counts) const;
+  [[nodiscard]] bool has_equal_successor(const Entry& entry) const;
+  void evict_superseded(const Dataset& successor);
   void accept_successor();
   void evict();
 
   // changes.cpp
-  Change find_change(const Held& held);
-  void judge_cached(const std::string& id);
-  void judge_committed();
+  Change find_change(const Entry& entry);
+  void check_cached_for_changes(const std::string& id);
+  void check_committed_for_changes();
   bool withdraw(const Dataset& dataset);
 
-  Peers& peers_;
-  const Site& site_;
+  Collectives& peers_;
+  const ContainerConfig& container_config_;
   const std::vector<Level>& levels_;
   const CheckpointOptions& options_;
-  Visit& visit_;
+  ContainerHandle& handle_;
   const Context& context_;
   CacheSpace& space_;
-  std::vector<Held> held_;  ///< Oldest first.
+  std::vector<Entry> entries_;  ///< Oldest first.
   /// The latest dataset that bypassed the caches.
-  std::optional<Held> committed_;
+  std::optional<Entry> committed_;
   /// The dataset completed last, until require_unchanged() has seen it. The application may still
   /// be writing it, so no checkpoint's only copy is given up for it.
   std::optional<Dataset> unconfirmed_;
-  bool is_keep_due_ = false;
+  bool is_prune_pending_ = false;
   /// Ids of datasets evicted without a flush since the last commit. They may have open transfers.
   std::vector<std::string> evicted_unflushed_;
   std::vector<std::string> to_cancel_;
-  std::shared_future<void> tidying_;
+  std::shared_future<void> pruning_;
   Background flusher_;
 };
 

@@ -8,17 +8,17 @@ namespace railyard::checkpoint {
 namespace {
 
 // Lets the node's other ranks leave the collective call before the removal competes with them.
-constexpr Duration head_start = 20ms;
+constexpr Duration removal_delay = 20ms;
 
 }  // namespace
 
 void CacheSpace::use(const std::string& folder) {
-  spare(folder);
+  retain(folder);
   locks_.try_emplace(folder, folder);
 }
 
 void CacheSpace::inherit(const std::string& folder, std::optional<Dataset> dataset) {
-  spare(folder);
+  retain(folder);
   inherited_.push_back({folder, std::move(dataset)});
 }
 
@@ -27,53 +27,56 @@ void CacheSpace::use_for_copy(const std::string& folder) {
   inherited_.push_back({.folder = folder, .is_copy = true});
 }
 
-void CacheSpace::spare(const std::string& folder) {
-  std::erase_if(inherited_, [&](const Inherited& shelf) { return shelf.folder == folder; });
+void CacheSpace::retain(const std::string& folder) {
+  std::erase_if(inherited_, [&](const Inherited& inherited) { return inherited.folder == folder; });
 }
 
 void CacheSpace::remove_if(const std::function<bool(const Inherited&)>& is_chosen) {
-  for (const Inherited& shelf : std::vector(inherited_)) {
-    if (is_chosen(shelf)) remove(shelf.folder);
+  for (const Inherited& inherited : std::vector(inherited_)) {
+    if (is_chosen(inherited)) remove(inherited.folder);
   }
 }
 
 void CacheSpace::remove_inherited(const std::string& below) {
-  remove_if(
-      [&](const Inherited& shelf) { return shelf.is_copy || shelf.folder.starts_with(below); });
+  remove_if([&](const Inherited& inherited) {
+    return inherited.is_copy || inherited.folder.starts_with(below);
+  });
 }
 
 void CacheSpace::remove_copies() {
-  remove_if([](const Inherited& shelf) { return shelf.is_copy; });
+  remove_if([](const Inherited& inherited) { return inherited.is_copy; });
 }
 
-void CacheSpace::trim_inherited(const Cache& cache, std::size_t most,
+void CacheSpace::trim_inherited(const Cache& cache, std::size_t max_count,
                                 const std::vector<std::string>& in_use) {
-  const auto worth = [&](const Inherited& shelf) {
-    const Dataset dataset = shelf.dataset.value_or(Dataset{});
+  const auto worth = [&](const Inherited& inherited) {
+    const Dataset dataset = inherited.dataset.value_or(Dataset{});
     const bool is_only_copy = dataset.bytes > 0 && std::ranges::count(in_use, dataset.id) == 0;
-    return std::tuple(is_only_copy, shelf.is_copy, dataset.age());
+    return std::tuple(is_only_copy, inherited.is_copy, dataset.age());
   };
   std::vector<Inherited> here;
-  std::ranges::copy_if(inherited_, std::back_inserter(here), [&](const Inherited& shelf) {
-    return shelf.folder.starts_with(cache.folder());
+  std::ranges::copy_if(inherited_, std::back_inserter(here), [&](const Inherited& inherited) {
+    return inherited.folder.starts_with(cache.folder());
   });
   std::ranges::sort(here, {}, worth);
-  for (std::size_t index = 0; index + most < here.size(); ++index) remove(here[index].folder);
+  for (std::size_t index = 0; index + max_count < here.size(); ++index) remove(here[index].folder);
 }
 
-bool CacheSpace::start_removal(const std::string& folder, void (Shelf::*removal)() const) {
-  spare(folder);
+bool CacheSpace::start_removal(const std::string& folder, void (CachedDataset::*removal)() const) {
+  retain(folder);
   locks_.erase(folder);
-  if (ShelfLock::is_held(folder)) return false;
-  try_to(context_, "free the cache", [&] { Shelf(folder, context_).condemn(); });
-  removal_ = remover_.post([this, folder, removal, start = context_.runtime.now() + head_start] {
+  if (CachedDatasetLock::is_held(folder)) return false;
+  best_effort(context_, "free the cache", [&] { CachedDataset(folder, context_).invalidate(); });
+  removal_ = remover_.post([this, folder, removal, start = context_.runtime.now() + removal_delay] {
     context_.runtime.sleep(std::max<Duration>(start - context_.runtime.now(), 0s), {});
-    try_to(context_, "free the cache", [&] { (Shelf(folder, context_).*removal)(); });
+    best_effort(context_, "free the cache", [&] { (CachedDataset(folder, context_).*removal)(); });
   });
   return true;
 }
 
-void CacheSpace::remove(const std::string& folder) { start_removal(folder, &Shelf::remove); }
+void CacheSpace::remove(const std::string& folder) {
+  start_removal(folder, &CachedDataset::remove);
+}
 
 void CacheSpace::abandon(const std::string& folder) {
   remove(folder);
@@ -81,8 +84,8 @@ void CacheSpace::abandon(const std::string& folder) {
 }
 
 void CacheSpace::recycle(const std::string& folder, std::uint32_t level) {
-  if (stripped_.contains(level)) return remove(folder);
-  if (start_removal(folder, &Shelf::strip)) stripped_[level] = folder;
+  if (recycled_.contains(level)) return remove(folder);
+  if (start_removal(folder, &CachedDataset::recycle_parity)) recycled_[level] = folder;
 }
 
 void CacheSpace::await_removals() const {
@@ -91,15 +94,15 @@ void CacheSpace::await_removals() const {
 
 void CacheSpace::prepare(const std::string& next, std::uint32_t level) {
   await_removals();
-  const auto left = stripped_.extract(level);
+  const auto left = recycled_.extract(level);
   if (!left) return;
-  const Shelf stripped(left.mapped(), context_);
-  Shelf(next, context_).take_parity_files(stripped);
-  try_to(context_, "free the cache", [&] { stripped.remove(); });
+  const CachedDataset recycled(left.mapped(), context_);
+  CachedDataset(next, context_).take_parity_files(recycled);
+  best_effort(context_, "free the cache", [&] { recycled.remove(); });
 }
 
 void CacheSpace::finish() {
-  for (const auto& [level, folder] : std::exchange(stripped_, {})) remove(folder);
+  for (const auto& [level, folder] : std::exchange(recycled_, {})) remove(folder);
   await_removals();
 }
 

@@ -27,7 +27,7 @@ class CacheSpace {
   /// folder.
   void use_for_copy(const std::string& folder);
   /// Takes the folder off the inherited list, so that it is not removed automatically.
-  void spare(const std::string& folder);
+  void retain(const std::string& folder);
 
   /// Removes all restart copies, and the inherited folders whose paths start with `below`.
   void remove_inherited(const std::string& below);
@@ -35,7 +35,8 @@ class CacheSpace {
   /// Removes a cache's inherited folders and restart copies, the least useful first, until at most
   /// `max_count` are left. `in_use` has the ids of datasets that the job holds in other folders;
   /// their inherited folders are duplicates, and count as least useful.
-  void trim_inherited(const Cache& cache, std::size_t most, const std::vector<std::string>& in_use);
+  void trim_inherited(const Cache& cache, std::size_t max_count,
+                      const std::vector<std::string>& in_use);
 
   void remove(const std::string& folder);
   /// Like remove(), but also registers the folder as inherited, because a thread that is still
@@ -56,15 +57,15 @@ class CacheSpace {
   };
 
   /// Returns false, and removes nothing, if another job has locked the folder.
-  bool start_removal(const std::string& folder, void (Shelf::*removal)() const);
+  bool start_removal(const std::string& folder, void (CachedDataset::*removal)() const);
   void remove_if(const std::function<bool(const Inherited&)>& is_chosen);
   void await_removals() const;
 
   const Context& context_;
-  std::map<std::string, ShelfLock> locks_;
+  std::map<std::string, CachedDatasetLock> locks_;
   std::vector<Inherited> inherited_;
   /// For each level, a dataset folder in which only the parity files are left.
-  std::map<std::uint32_t, std::string> stripped_;
+  std::map<std::uint32_t, std::string> recycled_;
   std::shared_future<void> removal_;
   Background remover_;
 };

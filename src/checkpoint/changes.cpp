@@ -25,38 +25,38 @@ std::string_view outcome_of(bool is_withdrawn) {
                       : "so its version may not be what the application meant to write";
 }
 
-void copy_to_prefix(const Shelf& shelf, const std::string& prefix) {
-  shelf.store().list(Shelf::files, Listing::tree, [&](const ObjectInfo& info) {
+void copy_to_prefix(const CachedDataset& cached, const std::string& prefix) {
+  cached.store().list(CachedDataset::files, Listing::tree, [&](const ObjectInfo& info) {
     if (info.type != FileType::file) return true;
-    const std::string path = info.key.substr(std::string_view(Shelf::files).size());
-    make_folders_like(prefix + '/', shelf.files_folder(), parent_of(path));
-    posix::replace_with_copy(shelf.store().locate(info.key), prefix + '/' + path);
+    const std::string path = info.key.substr(std::string_view(CachedDataset::files).size());
+    make_folders_like(prefix + '/', cached.files_folder(), parent_of(path));
+    posix::replace_with_copy(cached.store().url(info.key), prefix + '/' + path);
     return true;
   });
 }
 
 }  // namespace
 
-Change Holdings::find_change(const Held& held) {
+Change CacheManager::find_change(const Entry& entry) {
   Change own;
-  peers_.together([&] {
-    if (held.baseline) own = held.baseline->find_change(context_);
+  peers_.run_all([&] {
+    if (entry.baseline) own = entry.baseline->find_change(context_);
   });
   if (peers_.all(!own)) return {};
   const std::vector<Change> changes = peers_.gather(own);
-  return peers_.announce<Change>([&] { return std::ranges::max(changes, {}, &Change::kind); });
+  return peers_.broadcast<Change>([&] { return std::ranges::max(changes, {}, &Change::kind); });
 }
 
 // Cancels the dataset's transfers and deletes its version. Returns false if the version is kept,
 // which it is if the dataset is an output or the container has no other checkpoint with bytes.
-bool Holdings::withdraw(const Dataset& dataset) {
-  return peers_.announce<bool>([&] {
+bool CacheManager::withdraw(const Dataset& dataset) {
+  return peers_.broadcast<bool>([&] {
     bool stays = false;
-    try_to(context_, "withdraw a checkpoint", [&] {
-      Container& container = visit_.container();
+    best_effort(context_, "withdraw a checkpoint", [&] {
+      Container& container = handle_.container();
       cancel_transfers_of(container, dataset.id);
       if (!container.open()) return;
-      retire(container, [&](std::vector<VersionRecord>& versions, const Record&) {
+      mark_deleted(container, [&](std::vector<VersionRecord>& versions, const Record&) {
         const bool has_other = std::ranges::any_of(versions, [&](const VersionRecord& other) {
           return other.transfer.origin != dataset.id && is_restartable(other.transfer) &&
                  other.transfer.bytes > 0;
@@ -67,28 +67,29 @@ bool Holdings::withdraw(const Dataset& dataset) {
         stays = !versions.empty() && (dataset.is_output || !has_other);
         if (stays) versions.clear();
       });
-      free_retired(container);
-      if (const auto before = reinstate_replaced(container, dataset.reservation()))
+      free_deleted(container);
+      if (const auto before = reinstate_replaced(container, dataset.pending_version()))
         make_links(container, *before);
     });
     return !stays;
   });
 }
 
-void Holdings::judge_cached(const std::string& id) {
-  Held& held = *std::ranges::find(held_, id, [](const Held& other) { return other.dataset.id; });
-  const Change change = held.is_new ? find_change(held) : Change{};
+void CacheManager::check_cached_for_changes(const std::string& id) {
+  Entry& entry =
+      *std::ranges::find(entries_, id, [](const Entry& other) { return other.dataset.id; });
+  const Change change = entry.is_new ? find_change(entry) : Change{};
   if (!change) return;
-  look_at(held, false);
-  const Dataset dataset = held.dataset;
-  const State state = held.state;
+  poll_flush(entry, false);
+  const Dataset dataset = entry.dataset;
+  const State state = entry.state;
   const bool is_removal = change.kind == Change::Kind::removed;
   if (is_removal && state == State::flushed) {
     if (const auto folder = release(id)) space_.remove(*folder);
     return;
   }
   if (is_removal ? dataset.is_output : !dataset.is_checkpoint()) {
-    held.baseline.reset();
+    entry.baseline.reset();
     fail_for(change, dataset, "and only the files that it had then can be stored");
   }
   const auto folder = release(id);
@@ -97,17 +98,17 @@ void Holdings::judge_cached(const std::string& id) {
     fail_for(change, dataset, "so the job cannot count on that checkpoint");
   }
   if (folder) space_.abandon(*folder);
-  is_keep_due_ = false;
-  fail_for(change, dataset, outcome_of(state == State::resting || withdraw(dataset)));
+  is_prune_pending_ = false;
+  fail_for(change, dataset, outcome_of(state == State::idle || withdraw(dataset)));
 }
 
-void Holdings::judge_committed() {
+void CacheManager::check_committed_for_changes() {
   const Change change = committed_ ? find_change(*committed_) : Change{};
   if (!change) return;
   const Dataset dataset = std::exchange(committed_, std::nullopt).value().dataset;
   if (unconfirmed_ && unconfirmed_->id == dataset.id) unconfirmed_.reset();
-  const bool is_version = peers_.announce<bool>([&] {
-    Container& container = visit_.container();
+  const bool is_version = peers_.broadcast<bool>([&] {
+    Container& container = handle_.container();
     const auto version =
         container.open() ? container.find(version_name_for(dataset.name())) : std::nullopt;
     return version && version->transfer.origin == dataset.id;
@@ -115,38 +116,38 @@ void Holdings::judge_committed() {
   if (!is_version) return;
   // Users touch stored files to avoid a purge, so a new time alone does not withdraw the version.
   const bool is_withdrawn = change.kind != Change::Kind::retimed && withdraw(dataset);
-  is_keep_due_ = false;
+  is_prune_pending_ = false;
   fail_for(change, dataset, outcome_of(is_withdrawn));
 }
 
-void Holdings::require_unchanged() {
-  judge_committed();
+void CacheManager::require_unchanged() {
+  check_committed_for_changes();
   std::vector<std::string> ids;
-  ids.reserve(held_.size());
-  for (const Held& held : held_) ids.push_back(held.dataset.id);
-  for (const std::string& id : ids) judge_cached(id);
+  ids.reserve(entries_.size());
+  for (const Entry& entry : entries_) ids.push_back(entry.dataset.id);
+  for (const std::string& id : ids) check_cached_for_changes(id);
   accept_successor();
 }
 
-void Holdings::hand_over(const Selection& is_chosen) {
+void CacheManager::preserve_files(const Selection& is_chosen) {
   stop_watching(is_chosen);
-  for (std::size_t index = held_.size(); index-- > 0;) {
-    Held& held = held_[index];
-    if (!is_chosen(held.dataset)) continue;
-    if (find_change(held).kind != Change::Kind::removed) {
-      if (held.state == State::resting) start_flush(held);
+  for (std::size_t index = entries_.size(); index-- > 0;) {
+    Entry& entry = entries_[index];
+    if (!is_chosen(entry.dataset)) continue;
+    if (find_change(entry).kind != Change::Kind::removed) {
+      if (entry.state == State::idle) start_flush(entry);
       continue;
     }
     // With files missing, the dataset cannot be flushed. Copy out the rest, so that the files which
     // the application has deleted stay deleted.
-    look_at(held, true);
-    const Level& level = levels_[held.dataset.level];
-    peers_.together([&] {
-      if (held.state != State::flushed && level.seat.keeps_cache())
-        copy_to_prefix(Shelf(level.cache.folder_of(held.dataset), context_),
-                       site_.container.bucket ? options_.prefix : options_.container);
+    poll_flush(entry, true);
+    const Level& level = levels_[entry.dataset.level];
+    peers_.run_all([&] {
+      if (entry.state != State::flushed && level.role.manages_cache())
+        copy_to_prefix(CachedDataset(level.cache.folder_of(entry.dataset), context_),
+                       container_config_.container.bucket ? options_.prefix : options_.container);
     });
-    if (const auto folder = release(std::string(held.dataset.id))) space_.remove(*folder);
+    if (const auto folder = release(std::string(entry.dataset.id))) space_.remove(*folder);
   }
   wait();
 }

@@ -6,20 +6,21 @@
 
 namespace railyard::checkpoint {
 
-Container& Visit::container() {
+Container& ContainerHandle::container() {
   if (container_) return *container_;
-  store_ = open_container_store(engine_, site_.container);
+  store_ = open_container_store(engine_, container_config_.container);
   require_folder_or_nothing(*store_);
   return container_.emplace(*store_, context());
 }
 
-void Visit::read(const VersionRecord& version, const std::function<void(Store&)>& read) {
+void ContainerHandle::read(const VersionRecord& version, const std::function<void(Store&)>& read) {
   read_unless_removed(container(), version, [&] { read(container().store()); });
 }
 
-void Liaison::note_absence(std::string_view cause) {
-  if (std::exchange(away_, true)) return;
-  site_.notify(fmt::format("going on without {} for now: {}", site_.container.text(), cause));
+void AsyncLogClient::mark_unreachable(std::string_view cause) {
+  if (std::exchange(is_unreachable_, true)) return;
+  container_config_.notify(
+      fmt::format("going on without {} for now: {}", container_config_.container.text(), cause));
 }
 
 }  // namespace railyard::checkpoint

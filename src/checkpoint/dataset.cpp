@@ -10,8 +10,8 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr std::uint64_t cell_grain_bytes = 4 * kib;
-constexpr std::size_t longest_escaped_bytes = 180;
+constexpr std::uint64_t fragment_alignment_bytes = 4 * kib;
+constexpr std::size_t max_escaped_bytes = 180;
 
 }  // namespace
 
@@ -25,8 +25,8 @@ std::vector<Rank> Dataset::ranks_of(std::uint32_t part) const {
   return ranks;
 }
 
-Reservation Dataset::reservation() const {
-  return {.sequence = anchored ? sequence : 0,
+PendingVersion Dataset::pending_version() const {
+  return {.sequence = sequence_is_durable ? sequence : 0,
           .name = version_name_for(name()),
           .kind = std::string(is_output ? output_kind : checkpoint_kind),
           .origin = id,
@@ -38,7 +38,7 @@ Reservation Dataset::reservation() const {
           .dataset = tag};
 }
 
-Extent Piece::extent(std::uint32_t target, std::string key) const {
+Extent FileRange::extent(std::uint32_t target, std::string key) const {
   return {.file_offset = offset,
           .length = length,
           .targets = {target},
@@ -50,58 +50,62 @@ Extent Piece::extent(std::uint32_t target, std::string key) const {
           .checksums = checksums};
 }
 
-std::vector<Extent> Share::stream(std::uint32_t target, const std::string& folder) const {
+std::vector<Extent> RankFiles::logical_stream(std::uint32_t target,
+                                              const std::string& folder) const {
   std::vector<Extent> extents;
   std::uint64_t position = 0;
-  for (const Piece& piece : pieces) {
-    if (piece.length == 0) continue;
-    extents.push_back(piece.extent(target, folder + piece.entry.path));
-    extents.back().file_offset = std::exchange(position, position + piece.length);
+  for (const FileRange& range : pieces) {
+    if (range.length == 0) continue;
+    extents.push_back(range.extent(target, folder + range.entry.path));
+    extents.back().file_offset = std::exchange(position, position + range.length);
   }
   return extents;
 }
 
-const Share* ParitySet::share_of(Rank rank) const {
-  const auto found = std::ranges::find(members, rank, &Share::rank);
-  return found == members.end() || std::ranges::count(guests, rank) > 0 ? nullptr : &*found;
+const RankFiles* ParitySet::files_of(Rank rank) const {
+  const auto found = std::ranges::find(members, rank, &RankFiles::rank);
+  return found == members.end() || std::ranges::count(parity_only_members, rank) > 0 ? nullptr
+                                                                                     : &*found;
 }
 
-std::uint64_t ParitySet::cell_bytes() const {
-  const std::uint64_t longest = std::ranges::max_element(members, {}, &Share::bytes)->bytes;
-  return std::max(divide_up(longest, code.data_cells * cell_grain_bytes), 1UL) * cell_grain_bytes;
+std::uint64_t ParitySet::fragment_bytes() const {
+  const std::uint64_t longest = std::ranges::max_element(members, {}, &RankFiles::bytes)->bytes;
+  return std::max(divide_up(longest, code.data_fragments * fragment_alignment_bytes), 1UL) *
+         fragment_alignment_bytes;
 }
 
-std::vector<ParitySet::Cell> ParitySet::stripe(std::uint32_t stripe) const {
-  const std::uint64_t size = cell_bytes();
+std::vector<ParitySet::Fragment> ParitySet::stripe(std::uint32_t stripe) const {
+  const std::uint64_t size = fragment_bytes();
   const std::size_t count = members.size();
-  const auto data_cell = [&](std::size_t of_stripe, std::uint32_t cell) {
-    const Share& member = members[(of_stripe + code.parity_cells + cell) % count];
-    const std::uint64_t offset = std::min(cell * size, member.bytes);
-    return Cell{member.rank, false, offset, std::min(size, member.bytes - offset)};
+  const auto data_fragment = [&](std::size_t of_stripe, std::uint32_t fragment) {
+    const RankFiles& member = members[(of_stripe + code.parity_fragments + fragment) % count];
+    const std::uint64_t offset = std::min(fragment * size, member.bytes);
+    return Fragment{member.rank, false, offset, std::min(size, member.bytes - offset)};
   };
   const auto parity_bytes = [&](std::size_t of_stripe) {
     std::uint64_t longest = 0;
-    for (std::uint32_t cell = 0; cell < code.data_cells; ++cell) {
-      longest = std::max(longest, data_cell(of_stripe, cell).bytes);
+    for (std::uint32_t fragment = 0; fragment < code.data_fragments; ++fragment) {
+      longest = std::max(longest, data_fragment(of_stripe, fragment).bytes);
     }
     return longest;
   };
 
-  std::vector<Cell> cells;
-  for (std::uint32_t cell = 0; cell < code.data_cells; ++cell)
-    cells.push_back(data_cell(stripe, cell));
-  for (std::uint32_t parity = 0; parity < code.parity_cells; ++parity) {
+  std::vector<Fragment> fragments;
+  for (std::uint32_t fragment = 0; fragment < code.data_fragments; ++fragment)
+    fragments.push_back(data_fragment(stripe, fragment));
+  for (std::uint32_t parity = 0; parity < code.parity_fragments; ++parity) {
     // A member's parity file has its fragment of its own stripe, then of the previous one, etc.
     std::uint64_t offset = 0;
     for (std::uint32_t later = 1; later <= parity; ++later) offset += parity_bytes(stripe + later);
-    cells.push_back({members[(stripe + parity) % count].rank, true, offset, parity_bytes(stripe)});
+    fragments.push_back(
+        {members[(stripe + parity) % count].rank, true, offset, parity_bytes(stripe)});
   }
-  return cells;
+  return fragments;
 }
 
-std::uint32_t ParitySet::stripe_of(Rank rank, std::uint32_t cell) const {
-  const auto place = std::ranges::find(members, rank, &Share::rank) - members.begin();
-  return static_cast<std::uint32_t>((place + members.size() - code.parity_cells - cell) %
+std::uint32_t ParitySet::stripe_of(Rank rank, std::uint32_t fragment) const {
+  const auto place = std::ranges::find(members, rank, &RankFiles::rank) - members.begin();
+  return static_cast<std::uint32_t>((place + members.size() - code.parity_fragments - fragment) %
                                     members.size());
 }
 
@@ -132,11 +136,11 @@ std::string unescape_name(std::string_view escaped) {
 std::string version_name_for(std::string_view name) {
   if (is_version_name(name)) return std::string(name);
   const std::string escaped = escape_name(name);
-  if (escaped.size() <= longest_escaped_bytes) return escaped;
-  return fmt::format("{}-{}", escaped.substr(0, longest_escaped_bytes), short_digest(name));
+  if (escaped.size() <= max_escaped_bytes) return escaped;
+  return fmt::format("{}-{}", escaped.substr(0, max_escaped_bytes), short_digest(name));
 }
 
-std::string name_for_restart(const Reservation& transfer) {
+std::string name_for_restart(const PendingVersion& transfer) {
   return transfer.dataset.ranks > 0 ? unescape_name(transfer.dataset.name) : transfer.name;
 }
 

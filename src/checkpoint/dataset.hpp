@@ -23,11 +23,11 @@ struct Dataset {
   std::string run;
   std::uint64_t sequence = 0;
   /// False if the job never reached the log, so that `sequence` is only the job's own count.
-  bool anchored = true;
+  bool sequence_is_durable = true;
   DatasetTag tag;
   bool is_output = false;
   /// The dataset must be flushed. This stays set after the flush.
-  bool is_due = false;
+  bool flush_required = false;
   std::uint32_t level = 0;
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
@@ -44,17 +44,17 @@ struct Dataset {
   [[nodiscard]] auto age() const { return std::tuple(sequence, tag.number, id, generation); }
   [[nodiscard]] std::vector<Rank> ranks_of(std::uint32_t part) const;
   /// The pending version to request from the log for this dataset.
-  [[nodiscard]] Reservation reservation() const;
+  [[nodiscard]] PendingVersion pending_version() const;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.id, self.attempt, self.generation, self.run, self.sequence, self.anchored, self.tag,
-          self.is_output, self.is_due, self.level, self.files, self.bytes, self.parts,
-          self.part_of_rank);
+    codec(self.id, self.attempt, self.generation, self.run, self.sequence, self.sequence_is_durable,
+          self.tag, self.is_output, self.flush_required, self.level, self.files, self.bytes,
+          self.parts, self.part_of_rank);
   }
 };
 
 /// A range of a file that one rank is responsible for. Its offset is a multiple of 1 MiB.
-struct Piece {
+struct FileRange {
   Entry entry;
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
@@ -70,19 +70,20 @@ struct Piece {
 
 /// The file ranges of one rank. Their bytes, concatenated, are the rank's *logical stream*, which
 /// is what parity protects.
-struct Share {
+struct RankFiles {
   Rank rank = 0;
   std::uint64_t bytes = 0;
-  std::vector<Piece> pieces;
+  std::vector<FileRange> pieces;
   /// Ranks that wrote a file together with this one, and so must share its cache.
-  std::vector<Rank> companions;
+  std::vector<Rank> co_writers;
 
   /// The logical stream as extents of the files below `folder`. Reads of a range that has no
   /// checksums yet are not verified.
-  [[nodiscard]] std::vector<Extent> stream(std::uint32_t target, const std::string& folder) const;
+  [[nodiscard]] std::vector<Extent> logical_stream(std::uint32_t target,
+                                                   const std::string& folder) const;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.rank, self.bytes, self.pieces, self.companions);
+    codec(self.rank, self.bytes, self.pieces, self.co_writers);
   }
 };
 
@@ -91,7 +92,7 @@ struct Share {
 /// Stripe `s` lies on the members from `s` on, wrapping round: first its parity fragments, and then
 /// its data fragments.
 struct ParitySet {
-  struct Cell {
+  struct Fragment {
     Rank rank = 0;
     bool is_parity = false;
     /// In the rank's logical stream or, for parity, in its parity file for this set.
@@ -102,25 +103,25 @@ struct ParitySet {
   std::uint32_t number = 0;
   ErasureCode code;
   /// A parity-only member, which is added to fill up the set, has no file ranges here.
-  std::vector<Share> members;
-  std::vector<Rank> guests;
+  std::vector<RankFiles> members;
+  std::vector<Rank> parity_only_members;
 
-  [[nodiscard]] const Share* share_of(Rank rank) const;
-  [[nodiscard]] std::uint64_t cell_bytes() const;
+  [[nodiscard]] const RankFiles* files_of(Rank rank) const;
+  [[nodiscard]] std::uint64_t fragment_bytes() const;
   /// The stripe's fragments in the erasure code's order: data, then parity.
-  [[nodiscard]] std::vector<Cell> stripe(std::uint32_t number) const;
+  [[nodiscard]] std::vector<Fragment> stripe(std::uint32_t number) const;
   /// The number of the stripe that holds this fragment of the rank's logical stream. The fragment
   /// has the same number among that stripe's data fragments.
-  [[nodiscard]] std::uint32_t stripe_of(Rank rank, std::uint32_t cell) const;
+  [[nodiscard]] std::uint32_t stripe_of(Rank rank, std::uint32_t fragment) const;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.number, self.code, self.members, self.guests);
+    codec(self.number, self.code, self.members, self.parity_only_members);
   }
 };
 
 struct Membership {
   ParitySet set;
-  Piece parity;  ///< This member's parity file for the set.
+  FileRange parity;  ///< This member's parity file for the set.
 
   static void fields(auto& self, auto& codec) { codec(self.set, self.parity); }
 };
@@ -128,7 +129,7 @@ struct Membership {
 /// One rank's record in a cache. It is written once the rank's files and parity are durable.
 struct Manifest {
   std::string attempt;
-  Share share;
+  RankFiles share;
   std::vector<Membership> memberships;
 
   static void fields(auto& self, auto& codec) { codec(self.attempt, self.share, self.memberships); }
@@ -142,6 +143,6 @@ std::string unescape_name(std::string_view escaped);
 std::string version_name_for(std::string_view name);
 
 /// The dataset name that a restart reports to the application.
-std::string name_for_restart(const Reservation& transfer);
+std::string name_for_restart(const PendingVersion& transfer);
 
 }  // namespace railyard::checkpoint

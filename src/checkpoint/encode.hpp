@@ -7,13 +7,13 @@
 namespace railyard::checkpoint {
 
 /// Reads the rank's files below `folder`, and sets the checksums in `rank_files`.
-void take_checksums(Share& share, Store& store, const std::string& folder, const Seat& seat,
-                    const Context& context);
+void take_checksums(RankFiles& rank_files, Store& store, const std::string& folder,
+                    const RankRole& role, const Context& context);
 
 /// Collective. Turns durable files into a complete dataset: computes checksums and parity in one
 /// pass, writes each rank's manifest, and marks the caches complete. If `rank_files` has checksums
 /// already, throws ErrorKind::damaged unless the files match them.
-void seal(Peers& peers, const Dataset& dataset, const Shelf& shelf, Share share, const Seat& seat,
-          const Context& context);
+void encode_and_mark(Collectives& peers, const Dataset& dataset, const CachedDataset& cached,
+                     RankFiles rank_files, const RankRole& role, const Context& context);
 
 }  // namespace railyard::checkpoint

@@ -12,12 +12,12 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr std::uint64_t least_piece_bytes = 4 * mib;
+constexpr std::uint64_t min_range_bytes = 4 * mib;
 
 struct Report {
-  std::vector<Piece> named;
+  std::vector<FileRange> named;
   /// What a listing of the whole folder found. Only the rank that lists it has any.
-  std::vector<Piece> found;
+  std::vector<FileRange> found;
 
   static void fields(auto& self, auto& codec) { codec(self.named, self.found); }
 };
@@ -29,10 +29,10 @@ struct Totals {
   static void fields(auto& self, auto& codec) { codec(self.files, self.bytes); }
 };
 
-Report look(Store& store, const std::string& folder, const Written& written, bool lists) {
+Report list_and_sync(Store& store, const std::string& folder, const Written& written, bool lists) {
   Report report;
-  const auto add = [&](std::vector<Piece>& pieces, const ObjectInfo& info) {
-    pieces.push_back({{info.key.substr(folder.size()), info.type, info.fingerprint.size,
+  const auto add = [&](std::vector<FileRange>& ranges, const ObjectInfo& info) {
+    ranges.push_back({{info.key.substr(folder.size()), info.type, info.fingerprint.size,
                        info.attributes, info.link_target}});
     return true;
   };
@@ -67,24 +67,24 @@ Report look(Store& store, const std::string& folder, const Written& written, boo
   return report;
 }
 
-class Census {
+class FileAssignment {
  public:
-  Census(const std::vector<Report>& reports, const Dataset& dataset)
-      : dataset_(dataset), shares_(reports.size()), sharers_(dataset.parts) {
+  FileAssignment(const std::vector<Report>& reports, const Dataset& dataset)
+      : dataset_(dataset), files_of_ranks_(reports.size()), ranks_of_part_(dataset.parts) {
     for (Rank rank = 0; rank < reports.size(); ++rank) {
-      shares_[rank].rank = rank;
-      sharers_[dataset.part_of_rank[rank]].push_back(rank);
-      for (const Piece& piece : reports[rank].named)
-        note(piece.entry, rank).writers.push_back(rank);
+      files_of_ranks_[rank].rank = rank;
+      ranks_of_part_[dataset.part_of_rank[rank]].push_back(rank);
+      for (const FileRange& range : reports[rank].named)
+        add_file(range.entry, rank).writers.push_back(rank);
     }
     for (Rank rank = 0; rank < reports.size(); ++rank) {
-      for (const Piece& piece : reports[rank].found) note(piece.entry, rank);
-      if (!reports[rank].found.empty()) keep_together(sharers_[dataset.part_of_rank[rank]]);
+      for (const FileRange& range : reports[rank].found) add_file(range.entry, rank);
+      if (!reports[rank].found.empty()) keep_together(ranks_of_part_[dataset.part_of_rank[rank]]);
     }
     for (const auto& [path, file] : files_) divide(file);
   }
 
-  std::vector<Share>& shares() { return shares_; }
+  std::vector<RankFiles>& files_of_ranks() { return files_of_ranks_; }
   Totals totals;
 
  private:
@@ -94,7 +94,7 @@ class Census {
     std::vector<Rank> writers;
   };
 
-  File& note(const Entry& entry, Rank rank) {
+  File& add_file(const Entry& entry, Rank rank) {
     File& file = files_.try_emplace(entry.path, File{entry, rank}).first->second;
     if (entry.type != FileType::folder &&
         dataset_.part_of_rank[file.first] != dataset_.part_of_rank[rank]) {
@@ -110,9 +110,9 @@ class Census {
 
   void keep_together(const std::vector<Rank>& ranks) {
     for (const Rank rank : ranks) {
-      std::vector<Rank>& companions = shares_[rank].companions;
-      if (rank != ranks.front() && std::ranges::count(companions, ranks.front()) == 0) {
-        companions.push_back(ranks.front());
+      std::vector<Rank>& co_writers = files_of_ranks_[rank].co_writers;
+      if (rank != ranks.front() && std::ranges::count(co_writers, ranks.front()) == 0) {
+        co_writers.push_back(ranks.front());
       }
     }
   }
@@ -120,62 +120,63 @@ class Census {
   void divide(const File& file) {
     const Entry& entry = file.entry;
     const auto& ranks =
-        file.writers.empty() ? sharers_[dataset_.part_of_rank[file.first]] : file.writers;
+        file.writers.empty() ? ranks_of_part_[dataset_.part_of_rank[file.first]] : file.writers;
     if (entry.type == FileType::file) {
       ++totals.files;
       totals.bytes += entry.size;
       keep_together(file.writers);
     }
-    const std::uint64_t piece_bytes =
-        std::max(least_piece_bytes, divide_up(entry.size, ranks.size() * mib) * mib);
+    const std::uint64_t range_bytes =
+        std::max(min_range_bytes, divide_up(entry.size, ranks.size() * mib) * mib);
     std::uint64_t offset = 0;
     do {
-      const std::uint64_t length = std::min(piece_bytes, entry.size - offset);
-      Share& share = shares_[ranks[turn_++ % ranks.size()]];
-      share.pieces.push_back({entry, offset, length});
-      share.bytes += length;
+      const std::uint64_t length = std::min(range_bytes, entry.size - offset);
+      RankFiles& rank_files = files_of_ranks_[ranks[turn_++ % ranks.size()]];
+      rank_files.pieces.push_back({entry, offset, length});
+      rank_files.bytes += length;
       offset += length;
     } while (offset < entry.size);
   }
 
   const Dataset& dataset_;
-  std::vector<Share> shares_;
-  std::vector<std::vector<Rank>> sharers_;
+  std::vector<RankFiles> files_of_ranks_;
+  std::vector<std::vector<Rank>> ranks_of_part_;
   std::map<std::string, File> files_;
   std::size_t turn_ = 0;
 };
 
 }  // namespace
 
-Share take_census(Peers& peers, Store& store, const std::string& folder, const Written& written,
-                  Dataset& dataset) {
+RankFiles assign_files(Collectives& peers, Store& store, const std::string& folder,
+                       const Written& written, Dataset& dataset) {
   const bool adopts = !peers.all(!written.whole_folder);
   Report own;
-  peers.together([&] { own = look(store, folder, written, adopts && written.lists_folder); });
+  peers.run_all(
+      [&] { own = list_and_sync(store, folder, written, adopts && written.lists_folder); });
   const std::vector<Report> reports = peers.gather(own);
   Totals totals;
-  auto share = peers.deal<Share>([&] {
-    Census census(reports, dataset);
-    totals = census.totals;
-    return std::move(census.shares());
+  auto rank_files = peers.scatter<RankFiles>([&] {
+    FileAssignment assignment(reports, dataset);
+    totals = assignment.totals;
+    return std::move(assignment.files_of_ranks());
   });
-  totals = peers.announce<Totals>([&] { return totals; });
+  totals = peers.broadcast<Totals>([&] { return totals; });
   dataset.files = totals.files;
   dataset.bytes = totals.bytes;
-  return share;
+  return rank_files;
 }
 
-void plan_shares(Plan& plan, const std::vector<Share>& shares, const Store& origin,
-                 const std::string& folder, const Context& context) {
+void plan_rank_files(Plan& plan, const std::vector<RankFiles>& files_of_ranks, const Store& origin,
+                     const std::string& folder, const Context& context) {
   std::map<std::string_view, std::pair<Entry, std::vector<Extent>>> files;
-  for (const Share& share : shares) {
-    for (const Piece& piece : share.pieces) {
-      auto& [entry, extents] = files[piece.entry.path];
-      if (piece.offset == 0) {
-        entry = piece.entry;
-        entry.writer = share.rank;
+  for (const RankFiles& rank_files : files_of_ranks) {
+    for (const FileRange& range : rank_files.pieces) {
+      auto& [entry, extents] = files[range.entry.path];
+      if (range.offset == 0) {
+        entry = range.entry;
+        entry.writer = rank_files.rank;
       }
-      if (piece.length > 0) extents.push_back(piece.extent(0, folder + piece.entry.path));
+      if (range.length > 0) extents.push_back(range.extent(0, folder + range.entry.path));
     }
   }
   Planner planner(plan, nullptr, context);

@@ -21,12 +21,12 @@ struct Written {
 /// Collective; call it once all ranks have stopped writing below `folder`. Makes the files durable
 /// and returns this rank's file ranges, without checksums: the files that it alone wrote, and
 /// ranges of files that several ranks wrote. Sets the dataset's counts of files and bytes.
-Share take_census(Peers& peers, Store& store, const std::string& folder, const Written& written,
-                  Dataset& dataset);
+RankFiles assign_files(Collectives& peers, Store& store, const std::string& folder,
+                       const Written& written, Dataset& dataset);
 
 /// Adds to `plan` the files that these ranks' ranges make up, and closes it. The files are below
 /// `folder` in `origin`.
-void plan_shares(Plan& plan, const std::vector<Share>& shares, const Store& origin,
-                 const std::string& folder, const Context& context);
+void plan_rank_files(Plan& plan, const std::vector<RankFiles>& files_of_ranks, const Store& origin,
+                     const std::string& folder, const Context& context);
 
 }  // namespace railyard::checkpoint

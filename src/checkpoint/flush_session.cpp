@@ -12,7 +12,7 @@
 #include "container/gc/prune.hpp"
 #include "container/ops/links.hpp"
 #include "container/ops/replaced.hpp"
-#include "container/ops/saving.hpp"
+#include "container/ops/save_session.hpp"
 #include "io/parallel.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"
@@ -20,68 +20,68 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr Duration pulse_interval = 400ms;
-constexpr Duration wait_for_a_reservation = 2s;
-constexpr Duration first_look = 10ms;
+constexpr Duration max_heartbeat_interval = 400ms;
+constexpr Duration await_transfer_timeout = 2s;
+constexpr Duration first_poll_interval = 10ms;
 // A job flushes one dataset at a time, so only the last few versions can be unpublished.
-constexpr std::size_t most_unpublished = 8;
+constexpr std::size_t max_unpublished = 8;
 
 std::string team_of(std::uint32_t part) { return fmt::format("part-{}", part); }
 
 // Waits briefly for another worker to begin the dataset's transfer. Returns whether the transfer
 // exists, or is no longer needed.
-bool await_reservation(Container& container, const Dataset& dataset, const Context& context) {
-  for (Duration pause = first_look;; pause *= 2) {
+bool await_transfer(Container& container, const Dataset& dataset, const Context& context) {
+  for (Duration pause = first_poll_interval;; pause *= 2) {
     if (container.open() &&
-        (std::ranges::count(container.transfers(), dataset.attempt, &Reservation::plan) > 0 ||
-         is_settled(container, dataset))) {
+        (std::ranges::count(container.transfers(), dataset.attempt, &PendingVersion::plan) > 0 ||
+         is_flushed_or_superseded(container, dataset))) {
       return true;
     }
-    if (pause > wait_for_a_reservation / 2) return false;
+    if (pause > await_transfer_timeout / 2) return false;
     context.runtime.sleep(pause, context.stop);
   }
 }
 
 }  // namespace
 
-Delivery::Delivery(const Container& container, const Container::Grant& grant, const Setup& setup,
-                   Context& context)
-    : Coworkers(container.store(), layout::work_of(grant.transfer.id),
-                static_cast<std::uint32_t>(context.runtime.random() % Claims::leisurely) |
-                    (setup.bytes_per_second > 0 ? Claims::leisurely : 0),
-                context),
+FlushSession::FlushSession(const Container& container, const Container::BeginResult& begun,
+                           const Setup& setup, Context& context)
+    : Coordinator(container.store(), layout::work_of(begun.transfer.id),
+                  static_cast<std::uint32_t>(context.runtime.random() % Claims::throttled) |
+                      (setup.bytes_per_second > 0 ? Claims::throttled : 0),
+                  context),
       setup_(setup),
-      transfer_(grant.transfer),
-      resumed_(grant.resumed),
+      transfer_(begun.transfer),
+      resumed_(begun.resumed),
       container_(std::make_shared<Container>(container)) {}
 
-Delivery::End Delivery::run(Container& container, const Setup& setup, Context& context,
-                            const Work& work) {
+FlushSession::End FlushSession::run(Container& container, const Setup& setup, Context& context,
+                                    const Work& work) {
   const Dataset& dataset = setup.dataset;
   // The first flusher of part 0 goes ahead, so that thousands of nodes do not race for one record.
-  if (setup.size > 0 && (setup.part > 0U || setup.place > 0))
-    await_reservation(container, dataset, context);
+  if (setup.team_size > 0 && (setup.part > 0U || setup.team_rank > 0))
+    await_transfer(container, dataset, context);
 
   for (int starts = 0;; ++starts) {
     container.open_or_create();
-    const auto grant = container.reserve_dataset(dataset.reservation());
-    if (!grant) return End::committed_before;
-    if (!grant->resumed) {
-      container.store().put_note(layout::work_of(grant->transfer.id) + "dataset",
-                                 to_frame(encode(dataset)));
+    const auto begun = container.reserve_dataset(dataset.pending_version());
+    if (!begun) return End::committed_before;
+    if (!begun->resumed) {
+      container.store().put_unsynced(layout::work_of(begun->transfer.id) + "dataset",
+                                     to_frame(encode(dataset)));
     }
-    Delivery delivery(container, *grant, setup, context);
-    const std::optional<Error> error = delivery.attempt(work);
+    FlushSession session(container, *begun, setup, context);
+    const std::optional<Error> error = session.attempt(work);
     if (error &&
-        (error->kind() == ErrorKind::unavailable ? !delivery.has_lost_work()
+        (error->kind() == ErrorKind::unavailable ? !session.has_lost_work()
                                                  : context.stop.token().stop_requested())) {
       throw Error(*error);
     }
 
-    const Reservation& transfer = grant->transfer;
+    const PendingVersion& transfer = begun->transfer;
     container.open();
     if (error && container.is_open(transfer) &&
-        (delivery.has_lost_work() || is_settled(container, dataset))) {
+        (session.has_lost_work() || is_flushed_or_superseded(container, dataset))) {
       container.cancel(transfer);
     }
     if (container.is_open(transfer)) {
@@ -89,32 +89,33 @@ Delivery::End Delivery::run(Container& container, const Setup& setup, Context& c
       return End::unfinished;
     }
     const auto version = container.outcome_of(transfer);
-    if (version && delivery.committed_here_) publish(container, *version, setup.defers_keep);
-    try_to(context, "tidy up after a flush", [&] {
-      if (version) return discard_work(container.store(), delivery.folder());
-      despite_others([&] { container.discard(transfer); });
-      delivery.trail_.remove_files(container.store(), transfer, context.runtime);
+    if (version && session.committed_here_) publish(container, *version, setup.defers_keep);
+    best_effort(context, "tidy up after a flush", [&] {
+      if (version) return discard_work(container.store(), session.folder());
+      ignore_races([&] { container.discard(transfer); });
+      session.written_files_.remove_files(container.store(), transfer, context.runtime);
     });
     if (version) return End::committed;
-    if (delivery.has_lost_work() && error && starts == most_fresh_starts) throw Error(*error);
+    if (session.has_lost_work() && error && starts == max_fresh_starts) throw Error(*error);
     // A transfer that a user has cancelled stays cancelled, unless another worker has begun anew.
-    if (!delivery.has_lost_work() && !await_reservation(container, dataset, context)) {
+    if (!session.has_lost_work() && !await_transfer(container, dataset, context)) {
       throw container.cancellation_of(transfer);
     }
   }
 }
 
-std::optional<Error> Delivery::attempt(const Work& work) {
+std::optional<Error> FlushSession::attempt(const Work& work) {
   StopScope scope(context());
-  const auto pulse = context().runtime.start([&](const std::stop_token& stop) {
+  const auto heartbeat_task = context().runtime.start([&](const std::stop_token& stop) {
     std::optional<std::string> seen;
-    Stillness stillness(context());
-    for (Duration pause = 50ms;; pause = std::min(2 * pause, pulse_interval)) {
+    StallDetector stall_detector(context());
+    for (Duration pause = 50ms;; pause = std::min(2 * pause, max_heartbeat_interval)) {
       context().runtime.sleep(pause, stop);
       try {
         if (!is_open()) return is_leading() ? void() : scope.stop();
-        if (claims().holds_any()) claims().beat();
-        if (setup_.part && !stillness.is_hung()) keep_fresh(sign_of_life(*setup_.part), seen);
+        if (claims().holds_any()) claims().send_heartbeat();
+        if (setup_.part && !stall_detector.is_hung())
+          refresh_heartbeat(part_heartbeat_key(*setup_.part), seen);
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
     }
@@ -122,91 +123,92 @@ std::optional<Error> Delivery::attempt(const Work& work) {
   return error_of([&] { work(*this); });
 }
 
-void Delivery::keep_fresh(const std::string& key, std::optional<std::string>& seen) {
-  const auto note = store().get(key);
-  if (std::exchange(seen, note) == note)
-    store().put_note(key, seen.emplace(context().runtime.random_id()));
+void FlushSession::refresh_heartbeat(const std::string& key, std::optional<std::string>& seen) {
+  const auto value = store().get(key);
+  if (std::exchange(seen, value) == value)
+    store().put_unsynced(key, seen.emplace(context().runtime.random_id()));
 }
 
-std::string Delivery::sign_of_life(std::uint32_t part) const {
+std::string FlushSession::part_heartbeat_key(std::uint32_t part) const {
   return fmt::format("{}alive/{}", folder(), part);
 }
 
-std::shared_ptr<const Container> Delivery::container() const {
+std::shared_ptr<const Container> FlushSession::container() const {
   const std::lock_guard lock(mutex_);
   return container_;
 }
 
-bool Delivery::is_open() {
+bool FlushSession::is_open() {
   const Instant asked = context().runtime.now();
   const auto fresh = std::make_shared<Container>(*container());
   fresh->open();
-  if (fresh->is_open(transfer_)) looked_at(asked);
+  if (fresh->is_open(transfer_)) set_status_read_at(asked);
   const std::lock_guard lock(mutex_);
   container_ = fresh;
   return fresh->is_open(transfer_);
 }
 
-void Delivery::confirm() {
+void FlushSession::check_active() {
   if (!is_open()) fail_cancelled();
 }
 
-void Delivery::deliver(std::uint32_t part, Store& source,
-                       const std::function<std::vector<Share>()>& shares) {
+void FlushSession::flush_part(std::uint32_t part, Store& source,
+                              const std::function<std::vector<RankFiles>()>& files_of_ranks) {
   if (index_of(part)) return;
-  const Team team{*this, team_of(part), setup_.place, part == setup_.part ? setup_.size : 0};
+  const Team team{*this, team_of(part), setup_.team_rank,
+                  part == setup_.part ? setup_.team_size : 0};
   const Sources sources{&source};
-  IndexLedger ledger(store(), {transfer_, 0, part}, context().runtime);
+  VersionSink sink(store(), {transfer_, 0, part}, context().runtime);
   const auto transfer_of = [&](const Plan& plan) {
-    return Transfer{plan,         sources,  store(), ledger, folder() + team.name + '/',
-                    transfer_.id, resumed_, false,   &team,  setup_.bytes_per_second};
+    return Transfer{plan,         sources,  store(), sink,  folder() + team.name + '/',
+                    transfer_.id, resumed_, false,   &team, setup_.bytes_per_second};
   };
   const auto head = agree_on<Plan::Head>(team.task("plan"), [&] {
-    Plan plan(any_remote(store().with_targets()), context().tally);
-    plan_shares(plan, shares(), source, Shelf::files, context());
+    Plan plan(any_remote(store().with_targets()), context().counters);
+    plan_rank_files(plan, files_of_ranks(), source, CachedDataset::files, context());
     publish_plan(plan, *this);
     return plan.head();
   });
-  const auto plan =
-      trail_.follow(published_plan(head, *this), store(), transfer_, part, context().tally);
+  const auto plan = written_files_.track(published_plan(head, *this), store(), transfer_, part,
+                                         context().counters);
   const Transfer transfer = transfer_of(*plan);
   // Scavengers may start long after the job, so they repeat this step under another task name.
-  once(team.task(setup_.size > 0 ? "ready" : "audited"), [&] {
-    take_inventory(store(), transfer_, *plan, part, context().runtime);
+  once(team.task(setup_.team_size > 0 ? "ready" : "audited"), [&] {
+    write_intent_list(store(), transfer_, *plan, part, context().runtime);
     prepare_work(transfer, context());
     return "";
   });
   run_transfer(transfer, context());
   if (part == setup_.part && setup_.check_source) setup_.check_source();
   indexes_[part] = agree_on<ShardRef>(team.task("index"),
-                                      [&] { return ledger.finish(summary_of_work(transfer)); });
+                                      [&] { return sink.finish(summary_of_work(transfer)); });
 }
 
-void Delivery::deliver_own() {
+void FlushSession::flush_own_part() {
   if (!setup_.part) return;
-  const Shelf& shelf = *setup_.shelf;
-  deliver(*setup_.part, shelf.store(), [&] {
-    std::vector<Share> shares;
+  const CachedDataset& cached = *setup_.cached;
+  flush_part(*setup_.part, cached.store(), [&] {
+    std::vector<RankFiles> files_of_ranks;
     for (const Rank rank : setup_.dataset.ranks_of(setup_.part.value())) {
-      auto manifest = shelf.manifest(setup_.dataset, rank);
+      auto manifest = cached.manifest(setup_.dataset, rank);
       if (!manifest)
-        fail_damaged(shelf.folder(), fmt::format("it lacks the list of rank {}'s files", rank));
-      shares.push_back(std::move(manifest->share));
+        fail_damaged(cached.folder(), fmt::format("it lacks the list of rank {}'s files", rank));
+      files_of_ranks.push_back(std::move(manifest->share));
     }
-    return shares;
+    return files_of_ranks;
   });
 }
 
-std::optional<ShardRef> Delivery::index_of(std::uint32_t part) {
+std::optional<ShardRef> FlushSession::index_of(std::uint32_t part) {
   if (!indexes_.contains(part)) {
     const auto result = result_of(Team{*this, team_of(part)}.task("index"));
     if (!result) return std::nullopt;
-    indexes_[part] = decode<ShardRef>(*result, store().locate(folder()));
+    indexes_[part] = decode<ShardRef>(*result, store().url(folder()));
   }
   return indexes_[part];
 }
 
-bool Delivery::try_to_conclude() {
+bool FlushSession::try_commit() {
   const std::uint32_t parts = setup_.dataset.parts;
   for (std::uint32_t step = 1; step <= parts; ++step) {
     if (!index_of((setup_.part.value_or(0) + step) % parts)) return false;
@@ -218,56 +220,57 @@ bool Delivery::try_to_conclude() {
   return true;
 }
 
-void Delivery::commit() {
+void FlushSession::commit() {
   std::vector<NodeTree> parts;
   for (const auto& [part, index] : indexes_)
     parts.push_back({fmt::format("cache {}", part), index});
-  Reservation whole = transfer_;
+  PendingVersion whole = transfer_;
   whole.nodes = setup_.dataset.parts;
-  const VersionRecord version = unite(store(), whole, parts, context().runtime);
-  promise_links(store(), version, setup_.shelf != nullptr && setup_.shelf->is_noted_routed());
+  const VersionRecord version = merge_indexes(store(), whole, parts, context().runtime);
+  mark_links_pending(store(), version,
+                     setup_.cached != nullptr && setup_.cached->is_noted_routed());
   // Keeps the heartbeat task from stopping this session when it sees the commit.
-  const Leading leading(*this);
+  const LeaderScope leading(*this);
   Container(*container()).commit(version, true);
   committed_here_ = true;
 }
 
 void publish(Container& container, const VersionRecord& version, bool defers_keep) {
   const Context& context = container.context();
-  try_to(context, "tidy up after the commit", [&] { container.leave_hint(); });
+  best_effort(context, "tidy up after the commit", [&] { container.update_hint(); });
   try {
     make_links(container, version);
   } catch (const Error& error) {
     context.notify(fmt::format("{} is committed, but not all its paths lead to it: {}",
                                version.transfer.name, error.what()));
   }
-  try_to(context, "free old checkpoints", [&] {
-    sweep_version(container.store(), version);
+  best_effort(context, "free old checkpoints", [&] {
+    remove_temp_files_of(container.store(), version);
     if (!defers_keep) {
-      retire(container, replaced_checkpoints());
+      mark_deleted(container, replaced_checkpoints());
       enforce_keep(container);
     }
-    free_retired(container);
+    free_deleted(container);
   });
 }
 
 void finish_publishing(Container& container, const std::vector<VersionRecord>& versions) {
   for (const VersionRecord& version :
-       versions | std::views::reverse | std::views::take(most_unpublished)) {
-    if (!are_links_due(container.store(), version)) continue;
-    container.confirm();
+       versions | std::views::reverse | std::views::take(max_unpublished)) {
+    if (!are_links_pending(container.store(), version)) continue;
+    container.sync_head();
     publish(container, version);
   }
 }
 
-bool is_settled(const Container& container, const Dataset& dataset) {
-  bool settled = false;
-  container.consult([&](const Record&, Catalogue& catalogue) {
+bool is_flushed_or_superseded(const Container& container, const Dataset& dataset) {
+  bool flushed_or_superseded = false;
+  container.read_txn([&](const Record&, Catalogue& catalogue) {
     const auto holder = catalogue.by_name(version_name_for(dataset.name()));
-    settled = catalogue.has_dataset(dataset.id) ||
-              (holder && is_later(holder->transfer, dataset.reservation()));
+    flushed_or_superseded = catalogue.has_dataset(dataset.id) ||
+                            (holder && is_later(holder->transfer, dataset.pending_version()));
   });
-  return settled;
+  return flushed_or_superseded;
 }
 
 std::uint64_t newest_restart_point(const Container& container) {

@@ -18,22 +18,22 @@ namespace railyard::checkpoint {
 ///
 /// Each part is sent by the sessions that can read its cache, and gets an index. A session that
 /// finds every part's index merges them and commits.
-class Delivery final : public Coworkers {
+class FlushSession final : public Coordinator {
  public:
   struct Setup {
     const Dataset& dataset;
     /// `cached` and `part` are both set, unless this process can read none of the dataset.
-    const Shelf* shelf = nullptr;
+    const CachedDataset* cached = nullptr;
     std::optional<std::uint32_t> part;
     /// This process's rank among those that send `part`. A `team_size` of 0 means unknown.
-    std::uint32_t place = 0;
-    std::uint32_t size = 0;
+    std::uint32_t team_rank = 0;
+    std::uint32_t team_size = 0;
     std::uint64_t bytes_per_second = 0;
     /// Called after this process has sent `part`. It may throw to keep the part out of any commit.
     std::function<void()> check_source;
     bool defers_keep = false;  ///< See publish().
   };
-  using Work = std::function<void(Delivery&)>;
+  using Work = std::function<void(FlushSession&)>;
 
   enum class End : std::uint8_t { committed, committed_before, unfinished };
 
@@ -43,45 +43,45 @@ class Delivery final : public Coworkers {
   static End run(Container& container, const Setup& setup, Context& context, const Work& work);
 
   [[nodiscard]] const Setup& setup() const { return setup_; }
-  [[nodiscard]] const Reservation& transfer() const { return transfer_; }
+  [[nodiscard]] const PendingVersion& transfer() const { return transfer_; }
   /// The container's state when this session last polled it.
   [[nodiscard]] std::shared_ptr<const Container> container() const;
-  [[nodiscard]] std::string sign_of_life(std::uint32_t part) const;
+  [[nodiscard]] std::string part_heartbeat_key(std::uint32_t part) const;
   /// Writes a new value to a heartbeat key, unless another worker has done so since the value was
   /// `seen`. Thousands of workers that all wrote the key would overload it.
-  void keep_fresh(const std::string& key, std::optional<std::string>& seen);
+  void refresh_heartbeat(const std::string& key, std::optional<std::string>& seen);
 
   /// Sends a part, and returns once it has an index. `files_of_ranks` is called only if no worker
   /// has planned the part yet. `source` has the files below CachedDataset::files.
-  void deliver(std::uint32_t part, Store& source,
-               const std::function<std::vector<Share>()>& shares);
+  void flush_part(std::uint32_t part, Store& source,
+                  const std::function<std::vector<RankFiles>()>& files_of_ranks);
   /// Sends the part in this process's cache, if any. Throws ErrorKind::damaged if some of it is
   /// missing or corrupt.
-  void deliver_own();
+  void flush_own_part();
 
   std::optional<ShardRef> index_of(std::uint32_t part);
   /// If every part has an index, commits or waits for another worker to, and returns true. Stops at
   /// the first part with no index, so each sender makes few requests even with thousands of parts.
-  bool try_to_conclude();
+  bool try_commit();
 
-  void confirm() override;
+  void check_active() override;
 
  private:
-  Delivery(const Container& container, const Container::Grant& grant, const Setup& setup,
-           Context& context);
+  FlushSession(const Container& container, const Container::BeginResult& begun, const Setup& setup,
+               Context& context);
 
   std::optional<Error> attempt(const Work& work);
   bool is_open();
   void commit();
 
   const Setup& setup_;
-  Reservation transfer_;
+  PendingVersion transfer_;
   bool resumed_;
   bool committed_here_ = false;
   mutable std::mutex mutex_;
   std::shared_ptr<const Container> container_;
   std::map<std::uint32_t, ShardRef> indexes_;
-  Trail trail_;
+  WrittenFiles written_files_;
 };
 
 /// Finishes a dataset's commit: creates links at the application's paths, and frees the versions
@@ -93,7 +93,7 @@ void publish(Container& container, const VersionRecord& version, bool defers_kee
 void finish_publishing(Container& container, const std::vector<VersionRecord>& versions);
 
 /// Whether the container has or once had the dataset, or has a later version of the same name.
-bool is_settled(const Container& container, const Dataset& dataset);
+bool is_flushed_or_superseded(const Container& container, const Dataset& dataset);
 
 /// The sequence of the newest version that a job could restart from, or 0.
 std::uint64_t newest_restart_point(const Container& container);

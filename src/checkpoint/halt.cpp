@@ -24,7 +24,7 @@ Halt read_halt(const Record& record) {
 }
 
 void write_halt(Container& container, const Halt& halt) {
-  container.change([&](Record& next, Catalogue&) {
+  container.write_txn([&](Record& next, Catalogue&) {
     const Properties before = next.properties;
     std::erase_if(next.properties,
                   [](const auto& property) { return property.first.starts_with("halt."); });
@@ -41,7 +41,7 @@ void write_halt(Container& container, const Halt& halt) {
 }
 
 void count_checkpoint(Container& container) {
-  container.change([&](Record& next, Catalogue&) {
+  container.write_txn([&](Record& next, Catalogue&) {
     const std::uint64_t left = number_in(next, "halt.checkpoints").value_or(0);
     if (left == 0) return;
     next.properties["halt.checkpoints"] = std::to_string(left - 1);

@@ -12,21 +12,22 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr std::size_t longest_dataset_name_bytes = 1023;
+constexpr std::size_t max_dataset_name_bytes = 1023;
 
-Level find_seat(Peers& peers, const CacheLevel& options, const std::string& container,
-                const std::string& node, const Context& context) {
+Level set_up_level(Collectives& peers, const CacheLevel& options, const std::string& container,
+                   const std::string& node, const Context& context) {
   std::optional<Cache> cache;
-  Whereabouts own{node, "", options.failure_group};
-  peers.together([&] { own.cache = cache.emplace(options.cache, container).prepare(context); });
-  const std::vector<Whereabouts> all = peers.gather(own);
-  Seating seating;
-  const auto seat = peers.deal<Seat>([&] { return (seating = arrange(all, options)).seats; });
+  RankLocation own{node, "", options.failure_group};
+  peers.run_all([&] { own.cache = cache.emplace(options.cache, container).prepare(context); });
+  const std::vector<RankLocation> all = peers.gather(own);
+  RedundancyLayout redundancy_layout;
+  const auto role = peers.scatter<RankRole>(
+      [&] { return (redundancy_layout = make_redundancy_layout(all, options)).roles; });
   const auto parts =
-      peers.announce<std::vector<std::uint32_t>>([&] { return seating.part_of_rank; });
-  Level level{options, cache.value(), seat, parts, seating.warning};
+      peers.broadcast<std::vector<std::uint32_t>>([&] { return redundancy_layout.part_of_rank; });
+  Level level{options, cache.value(), role, parts, redundancy_layout.warning};
   // Ranks may name their caches differently, but must agree on which levels share a cache.
-  level.store_id = peers.announce<std::string>([&] { return own.cache; });
+  level.store_id = peers.broadcast<std::string>([&] { return own.cache; });
   return level;
 }
 
@@ -43,31 +44,34 @@ struct Ids {
 
 }  // namespace
 
-Job::Job(Peers peers, CheckpointOptions options, Site site, const std::string& node)
+Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container_config,
+         const std::string& node)
     : peers_(std::move(peers)),
       options_(std::move(options)),
-      site_(std::move(site)),
-      visit_(site_),
-      space_(visit_.context()),
-      holdings_(peers_, site_, levels_, options_, visit_, space_),
-      setting_{peers_, options_, levels_, visit_, space_, holdings_} {
-  Context& context = visit_.context();
+      container_config_(std::move(container_config)),
+      handle_(container_config_),
+      space_(handle_.context()),
+      cache_manager_(peers_, container_config_, levels_, options_, handle_, space_),
+      job_context_{peers_, options_, levels_, handle_, space_, cache_manager_} {
+  Context& context = handle_.context();
   for (const CacheLevel& level : options_.levels) {
-    levels_.push_back(find_seat(peers_, level, options_.container, node, context));
+    levels_.push_back(set_up_level(peers_, level, options_.container, node, context));
     const std::string& warning = levels_.back().warning;
     if (!warning.empty() && !level.bypass) context.notify(warning);
   }
-  if (peers_.leads()) pace_.emplace(options_, site_, liaison_.emplace(site_), context.runtime);
-  run_ = peers_.announce<std::string>([&] { return context.runtime.random_id(); });
-  counts_ = restart_.emplace(setting_, liaison()).counts();
+  if (peers_.is_leader())
+    policy_.emplace(options_, container_config_, log_client_.emplace(container_config_),
+                    context.runtime);
+  run_ = peers_.broadcast<std::string>([&] { return context.runtime.random_id(); });
+  counts_ = restart_.emplace(job_context_, log_client()).counts();
   const bool bypasses = std::ranges::any_of(options_.levels, &CacheLevel::bypass);
-  if (liaison_ && bypasses && counts_.anchored) {
-    const auto answer = liaison_->try_post(hindrance_to_bypass);
-    const std::string hindrance = answer ? liaison_->await(*answer).value_or("") : "";
-    if (!hindrance.empty()) {
+  if (log_client_ && bypasses && counts_.sequence_is_durable) {
+    const auto answer = log_client_->try_post(why_cannot_bypass);
+    const std::string reason = answer ? log_client_->await(*answer).value_or("") : "";
+    if (!reason.empty()) {
       context.notify(
-          fmt::format("the cache cannot be bypassed, as {}; each dataset goes through {}",
-                      hindrance, options_.levels.front().cache));
+          fmt::format("the cache cannot be bypassed, as {}; each dataset goes through {}", reason,
+                      options_.levels.front().cache));
     }
   }
 }
@@ -93,39 +97,41 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
   require_no_phase("start an output");
   has_failed_to_start_ = true;
   restart_->require_no_failure();
-  output_began_ = visit_.context().runtime.now();
+  output_began_ = handle_.context().runtime.now();
   const std::string own =
       name.empty() ? fmt::format("{}{}", unnamed_stem, counts_.dataset + 1) : std::string(name);
-  const auto ids = peers_.announce<Ids>([&] {
-    if (own.size() > longest_dataset_name_bytes) {
+  const auto ids = peers_.broadcast<Ids>([&] {
+    if (own.size() > max_dataset_name_bytes) {
       fail(ErrorKind::invalid, "a dataset's name has {} bytes; use at most {}", own.size(),
-           longest_dataset_name_bytes);
+           max_dataset_name_bytes);
     }
-    Runtime& runtime = visit_.context().runtime;
+    Runtime& runtime = handle_.context().runtime;
     return Ids{own, purpose, runtime.random_id(), runtime.random_id()};
   });
-  peers_.together([&] {
+  peers_.run_all([&] {
     if (own == ids.name && purpose == ids.purpose) return;
     fail(ErrorKind::invalid,
          "it starts the dataset '{}', but rank 0 '{}'; give all ranks the same name and purpose",
          own, ids.name);
   });
 
-  Dataset dataset{
-      .id = ids.id, .run = run_, .sequence = counts_.sequence + 1, .anchored = counts_.anchored};
+  Dataset dataset{.id = ids.id,
+                  .run = run_,
+                  .sequence = counts_.sequence + 1,
+                  .sequence_is_durable = counts_.sequence_is_durable};
   const std::uint64_t number = purpose != Purpose::output ? counts_.checkpoint + 1 : 0;
   dataset.tag = {escape_name(own), counts_.dataset + 1, number, peers_.size()};
   dataset.is_output = purpose != Purpose::checkpoint;
   dataset.level = level_for(dataset.tag, dataset.is_output);
   const Level& level = levels_[dataset.level];
-  dataset.is_due = dataset.is_output || level.options.bypass ||
-                   (options_.flush_every > 0 && number % options_.flush_every == 0);
-  level.adopt(dataset, ids.attempt);
+  dataset.flush_required = dataset.is_output || level.options.bypass ||
+                           (options_.flush_every > 0 && number % options_.flush_every == 0);
+  level.assign_attempt(dataset, ids.attempt);
 
   restart_->close();
-  holdings_.require_unchanged();
-  holdings_.make_room(dataset, pace_ ? &*pace_ : nullptr);
-  output_.emplace(setting_, liaison(), std::move(dataset));
+  cache_manager_.require_unchanged();
+  cache_manager_.make_room(dataset, policy_ ? &*policy_ : nullptr);
+  output_.emplace(job_context_, log_client(), std::move(dataset));
   has_failed_to_start_ = false;
   ++counts_.dataset;
   return own;
@@ -148,18 +154,19 @@ bool Job::complete_output(bool valid) {
 
   const Dataset& dataset = output_->dataset();
   counts_.sequence = dataset.sequence;
-  counts_.anchored = dataset.anchored;
+  counts_.sequence_is_durable = dataset.sequence_is_durable;
   counts_.checkpoint = std::max(counts_.checkpoint, dataset.tag.checkpoint_number);
-  output_->is_in_place() ? holdings_.note_committed(dataset, output_->baseline())
-                         : holdings_.add_written(dataset, output_->baseline());
+  output_->is_in_place() ? cache_manager_.add_committed(dataset, output_->baseline())
+                         : cache_manager_.add_written(dataset, output_->baseline());
   const bool bypass = levels_[dataset.level].options.bypass;
   try {
-    if (dataset.is_due && (bypass || !options_.flush_in_background)) holdings_.await_flushes();
+    if (dataset.flush_required && (bypass || !options_.flush_in_background))
+      cache_manager_.await_flushes();
   } catch (const Error& error) {
     if (bypass || error.kind() == ErrorKind::source_changed) throw;
-    if (peers_.leads()) visit_.context().notify(error.what());
+    if (peers_.is_leader()) handle_.context().notify(error.what());
   }
-  if (pace_ && dataset.is_checkpoint()) pace_->note_checkpoint(output_began_);
+  if (policy_ && dataset.is_checkpoint()) policy_->record_checkpoint(output_began_);
   return true;
 }
 
@@ -184,7 +191,7 @@ bool Job::complete_restart(bool valid) {
   const Restart::Offer& offer = *std::exchange(reading_, nullptr);
   if (!peers_.all(valid)) {
     try {
-      peers_.together([&] { offer.files->require_no_outage(); });
+      peers_.run_all([&] { offer.files->require_no_outage(); });
     } catch (const Error& error) {
       restart_->give_up(error);
       throw;
@@ -218,7 +225,7 @@ std::string Job::route(std::string_view name) {
   }
   const auto path = below_prefix(name);
   if (output_) {
-    if (!path || path->starts_with(".railyard") || path_objection(*path)) {
+    if (!path || path->starts_with(".railyard") || validate_relative_path(*path)) {
       fail(ErrorKind::invalid, "{} is not a file below the prefix {}; name one that is", name,
            options_.prefix);
     }
@@ -236,9 +243,13 @@ std::string Job::folder() {
   return reading_ != nullptr ? reading_->files->folder() : options_.prefix;
 }
 
-bool Job::need_checkpoint() { return peers_.unite(pace_ && pace_->need_checkpoint() ? 1 : 0) != 0; }
+bool Job::need_checkpoint() {
+  return peers_.allreduce_or(policy_ && policy_->need_checkpoint() ? 1 : 0) != 0;
+}
 
-bool Job::should_exit() { return peers_.unite(pace_ && pace_->should_exit() ? 1 : 0) != 0; }
+bool Job::should_exit() {
+  return peers_.allreduce_or(policy_ && policy_->should_exit() ? 1 : 0) != 0;
+}
 
 void Job::set_current(std::string_view name) {
   require_no_phase("choose a checkpoint");
@@ -247,36 +258,36 @@ void Job::set_current(std::string_view name) {
 
 void Job::remove(std::string_view name, bool leave_files) {
   require_no_phase("remove a dataset");
-  const auto chosen = peers_.announce<std::string>([&] { return std::string(name); });
+  const auto chosen = peers_.broadcast<std::string>([&] { return std::string(name); });
   const auto is_chosen = [&](const Dataset& dataset) { return dataset.name() == chosen; };
   if (leave_files) {
-    holdings_.hand_over(is_chosen);
-    peers_.together([&] {
-      if (!peers_.leads() || !visit_.container().open()) return;
-      if (const auto version = visit_.container().find(version_name_for(chosen)))
-        leave_at_named_paths(visit_.container(), *version);
+    cache_manager_.preserve_files(is_chosen);
+    peers_.run_all([&] {
+      if (!peers_.is_leader() || !handle_.container().open()) return;
+      if (const auto version = handle_.container().find(version_name_for(chosen)))
+        leave_at_named_paths(handle_.container(), *version);
     });
   }
   restart_->forget(chosen);
-  holdings_.discard(is_chosen);
-  peers_.together([&] {
-    if (!peers_.leads() || !visit_.container().open()) return;
-    retire(visit_.container(), [&](std::vector<VersionRecord>& versions, const Record&) {
+  cache_manager_.discard(is_chosen);
+  peers_.run_all([&] {
+    if (!peers_.is_leader() || !handle_.container().open()) return;
+    mark_deleted(handle_.container(), [&](std::vector<VersionRecord>& versions, const Record&) {
       std::erase_if(versions, [&](const VersionRecord& version) {
-        const Reservation& transfer = version.transfer;
+        const PendingVersion& transfer = version.transfer;
         return is_replaced(transfer) ? name_for_restart(transfer) != chosen
                                      : transfer.name != version_name_for(chosen);
       });
       for (VersionRecord& version : versions)
         version.leaves_files = leave_files && !is_replaced(version.transfer);
     });
-    free_retired(visit_.container());
+    free_deleted(handle_.container());
   });
 }
 
 void Job::wait() {
   require_no_phase("wait for flushes");
-  holdings_.wait();
+  cache_manager_.wait();
 }
 
 void Job::finish() {
@@ -285,22 +296,22 @@ void Job::finish() {
   // One dataset that has changed must not keep the others out of the container.
   std::optional<Error> change;
   try {
-    holdings_.require_unchanged();
+    cache_manager_.require_unchanged();
   } catch (const Error& error) {
     change = error;
   }
-  if (options_.flush_every > 0) holdings_.flush_newest_checkpoint();
-  holdings_.wait();
+  if (options_.flush_every > 0) cache_manager_.flush_newest_checkpoint();
+  cache_manager_.wait();
   restart_->close();
-  peers_.together([&] {
+  peers_.run_all([&] {
     space_.remove_copies();
     space_.finish();
   });
   // Wait for queued log requests, so that the last checkpoint counts towards a halt even if the
   // process exits at once.
   if (const auto last =
-          liaison_ ? liaison_->try_post([](Container&) { return true; }) : std::nullopt)
-    liaison_->await(*last);
+          log_client_ ? log_client_->try_post([](Container&) { return true; }) : std::nullopt)
+    log_client_->await(*last);
   if (change) throw Error(*change);
 }
 

@@ -10,7 +10,8 @@ namespace railyard::checkpoint {
 /// The implementation of one rank's Checkpointer. railyard/checkpoint.hpp documents the calls.
 class Job {
  public:
-  Job(Peers peers, CheckpointOptions options, Site site, const std::string& node);
+  Job(Collectives peers, CheckpointOptions options, ContainerConfig container_config,
+      const std::string& node);
 
   std::string start_output(std::string_view name, Purpose purpose, std::string_view unnamed_stem);
   bool complete_output(bool valid);
@@ -32,18 +33,18 @@ class Job {
   void require_no_phase(std::string_view call) const;
   [[nodiscard]] std::uint32_t level_for(const DatasetTag& tag, bool is_output) const;
   [[nodiscard]] std::optional<std::string> below_prefix(std::string_view name) const;
-  Liaison* liaison() { return liaison_ ? &*liaison_ : nullptr; }
+  AsyncLogClient* log_client() { return log_client_ ? &*log_client_ : nullptr; }
 
-  Peers peers_;
+  Collectives peers_;
   CheckpointOptions options_;
-  Site site_;
-  Visit visit_;
+  ContainerConfig container_config_;
+  ContainerHandle handle_;
   std::vector<Level> levels_;
-  std::optional<Liaison> liaison_;
-  std::optional<Pace> pace_;
+  std::optional<AsyncLogClient> log_client_;
+  std::optional<CheckpointPolicy> policy_;
   CacheSpace space_;
-  Holdings holdings_;
-  Setting setting_;
+  CacheManager cache_manager_;
+  JobContext job_context_;
   std::optional<Restart> restart_;
   std::string run_;
   Counts counts_;
@@ -55,7 +56,7 @@ class Job {
 
 /// Collective. Validates rank 0's options and returns them on every rank, with the container and
 /// the prefix made absolute. Each rank keeps its own cache folders and failure groups.
-CheckpointOptions agree_on_options(Peers& peers, CheckpointOptions options,
+CheckpointOptions agree_on_options(Collectives& peers, CheckpointOptions options,
                                    const Environment& environment);
 
 }  // namespace railyard::checkpoint

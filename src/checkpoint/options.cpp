@@ -39,11 +39,11 @@ void check(const std::vector<CacheLevel>& levels) {
          "no cache level has the interval 1, so some checkpoints would have none; add one");
   }
   for (const CacheLevel& level : levels) {
-    if (level.interval == 0 || level.set_size < 2 || level.set_size > ErasureCode::most_cells) {
+    if (level.interval == 0 || level.set_size < 2 || level.set_size > ErasureCode::max_fragments) {
       fail(ErrorKind::invalid,
            "a cache level has the interval {} and the set size {}; give an interval of at least 1, "
            "and a size from 2 to {}",
-           level.interval, level.set_size, ErasureCode::most_cells);
+           level.interval, level.set_size, ErasureCode::max_fragments);
     }
     if (level.redundancy == Redundancy::reed_solomon &&
         (level.set_failures == 0 || level.set_failures >= level.set_size)) {
@@ -55,9 +55,9 @@ void check(const std::vector<CacheLevel>& levels) {
 
 }  // namespace
 
-CheckpointOptions agree_on_options(Peers& peers, CheckpointOptions options,
+CheckpointOptions agree_on_options(Collectives& peers, CheckpointOptions options,
                                    const Environment& environment) {
-  const auto common = peers.announce<Common>([&] {
+  const auto common = peers.broadcast<Common>([&] {
     check(options.levels);
     const Location prefix =
         Location::parse(options.prefix.empty() ? "." : options.prefix).resolved();
@@ -78,12 +78,12 @@ CheckpointOptions agree_on_options(Peers& peers, CheckpointOptions options,
     }
     return leaders;
   });
-  peers.together([&] {
+  peers.run_all([&] {
     if (options.levels.size() == common.levels.size()) return;
     fail(ErrorKind::invalid, "it has {} cache levels, but rank 0 has {}; give all ranks the same",
          options.levels.size(), common.levels.size());
   });
-  if (peers.leads()) return options;
+  if (peers.is_leader()) return options;
 
   CheckpointOptions agreed = common.options;
   agreed.levels.clear();

@@ -11,129 +11,130 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr Duration pulse_interval = 1s;
+constexpr Duration heartbeat_interval = 1s;
 
 }  // namespace
 
-Output::Output(const Setting& setting, Liaison* liaison, Dataset dataset)
-    : setting_(setting),
-      liaison_(liaison),
+Output::Output(const JobContext& job, AsyncLogClient* log_client, Dataset dataset)
+    : job_(job),
+      log_client_(log_client),
       dataset_(std::move(dataset)),
-      level_(setting.levels[dataset_.level]) {
-  written_.lists_folder = level_.seat.keeps_cache();
+      level_(job.levels[dataset_.level]) {
+  written_.lists_folder = level_.role.manages_cache();
   if (level_.options.bypass) {
-    reserve_in_place();
-  } else if (liaison != nullptr) {
+    begin_in_place();
+  } else if (log_client != nullptr) {
     // Request the sequence number now, so that datasets are ordered by when they began. The request
     // runs while the application writes.
-    sequence_ = liaison->try_post([name = version_name_for(dataset_.name()),
-                                   least = dataset_.sequence - 1](Container& container) {
+    sequence_ = log_client->try_post([name = version_name_for(dataset_.name()),
+                                      least = dataset_.sequence - 1](Container& container) {
       container.open_or_create();
-      const std::uint64_t sequence = container.take_sequence(name, least);
-      container.leave_hint();
+      const std::uint64_t sequence = container.allocate_sequence(name, least);
+      container.update_hint();
       return sequence;
     });
   }
   if (transfer_) return;
-  const Shelf& shelf = shelf_.emplace(level_.cache.folder_of(dataset_), setting.visit.context());
-  setting.peers.together([&] {
-    if (!level_.seat.keeps_cache()) return;
-    setting.space.use(shelf.folder());
-    shelf.begin_writing();
+  const CachedDataset& cached =
+      cached_.emplace(level_.cache.folder_of(dataset_), job.handle.context());
+  job.peers.run_all([&] {
+    if (!level_.role.manages_cache()) return;
+    job.space.use(cached.folder());
+    cached.begin_writing();
   });
 }
 
-void Output::reserve_in_place() {
-  Peers& peers = setting_.peers;
-  const auto transfer = peers.announce<Reservation>([&] {
-    Container& container = setting_.visit.container();
+void Output::begin_in_place() {
+  Collectives& peers = job_.peers;
+  const auto transfer = peers.broadcast<PendingVersion>([&] {
+    Container& container = job_.handle.container();
     container.open_or_create();
-    Reservation wanted = dataset_.reservation();
+    PendingVersion wanted = dataset_.pending_version();
     wanted.sequence = std::max(dataset_.sequence, container.state().last_sequence + 1);
-    const auto grant = container.reserve_dataset(wanted);
-    if (!grant)
+    const auto begun = container.reserve_dataset(wanted);
+    if (!begun)
       fail(ErrorKind::conflict,
            "another job has just written {} too; give each job a container of its own",
            dataset_.name());
-    pulse_ = container.context().runtime.start(
-        [&container, own = grant->transfer](const std::stop_token& stop) {
+    heartbeat_task_ = container.context().runtime.start(
+        [&container, own = begun->transfer](const std::stop_token& stop) {
           for (;;) {
-            container.context().runtime.sleep(pulse_interval, stop);
-            show_life(container, own);
+            container.context().runtime.sleep(heartbeat_interval, stop);
+            write_transfer_heartbeat(container, own);
           }
         });
-    return grant->transfer;
+    return begun->transfer;
   });
   dataset_.sequence = transfer.sequence;
-  dataset_.anchored = true;
+  dataset_.sequence_is_durable = true;
   // If the container puts the transfer's files in any other folder, they go through the cache, and
   // their flush joins this transfer.
-  if (!transfer.folder.starts_with(layout::data)) return pulse_.reset();
+  if (!transfer.folder.starts_with(layout::data)) return heartbeat_task_.reset();
   transfer_ = transfer;
   dataset_.part_of_rank.assign(peers.size(), 0);
   dataset_.parts = 1;
-  written_.lists_folder = peers.leads();
-  peers.together([&] {
-    Store& store = setting_.visit.container().store();
+  written_.lists_folder = peers.is_leader();
+  peers.run_all([&] {
+    Store& store = job_.handle.container().store();
     const std::string data =
         layout::on_target(transfer.placement.targets.front(), layout::data_of(transfer.id));
-    shelf_.emplace(store.locate(without_slash(data)), setting_.visit.context());
+    cached_.emplace(store.url(without_slash(data)), job_.handle.context());
     // Through the container's store, which refuses a target that is not mounted.
-    if (peers.leads()) put_durably(store, {{data + Shelf::writing_key, ""}});
+    if (peers.is_leader()) put_durably(store, {{data + CachedDataset::writing_key, ""}});
   });
 }
 
 std::string Output::route(const std::string& path) {
-  const std::string folder = shelf_.value().files_folder();
+  const std::string folder = cached_.value().files_folder();
   make_folders(folder);
-  make_folders_like(folder, setting_.options.prefix + '/', parent_of(path));
+  make_folders_like(folder, job_.options.prefix + '/', parent_of(path));
   const std::lock_guard lock(mutex_);
   written_.paths.insert(path);
   return folder + path;
 }
 
 std::string Output::folder() {
-  const std::string folder = shelf_.value().files_folder();
+  const std::string folder = cached_.value().files_folder();
   make_folders(folder);
   const std::lock_guard lock(mutex_);
   written_.whole_folder = true;
   return std::string(without_slash(folder));
 }
 
-void Output::settle_sequence() {
-  const auto taken = setting_.peers.announce<std::uint64_t>(
-      [&] { return sequence_ ? liaison_->await(*sequence_).value_or(0) : 0; });
+void Output::await_sequence() {
+  const auto taken = job_.peers.broadcast<std::uint64_t>(
+      [&] { return sequence_ ? log_client_->await(*sequence_).value_or(0) : 0; });
   if (taken == 0) return;
   dataset_.sequence = taken;
-  dataset_.anchored = true;
+  dataset_.sequence_is_durable = true;
 }
 
-Share Output::count_files() {
-  Share share =
-      take_census(setting_.peers, shelf_.value().store(), Shelf::files, written_, dataset_);
-  if (dataset_.is_checkpoint() && dataset_.bytes == 0 && !setting_.options.allow_empty) {
+RankFiles Output::count_files() {
+  RankFiles rank_files =
+      assign_files(job_.peers, cached_.value().store(), CachedDataset::files, written_, dataset_);
+  if (dataset_.is_checkpoint() && dataset_.bytes == 0 && !job_.options.allow_empty) {
     fail(ErrorKind::invalid,
          "the checkpoint {} holds no bytes; finish all writes before it is completed, or set "
          "allow_empty (SCR_ALLOW_EMPTY=1)",
          dataset_.name());
   }
-  return share;
+  return rank_files;
 }
 
 // The baseline is taken first, so that a file which assign_files() misses shows as added.
 void Output::complete() {
-  Peers& peers = setting_.peers;
-  const Context& context = setting_.visit.context();
-  peers.together([&] {
+  Collectives& peers = job_.peers;
+  const Context& context = job_.handle.context();
+  peers.run_all([&] {
     if (!written_.lists_folder) return;
-    shelf_.value().end_writing();
-    const std::string folder(without_slash(shelf_.value().files_folder()));
-    resolve_symbolic_links(folder, setting_.options.outside_links, context);
+    cached_.value().end_writing();
+    const std::string folder(without_slash(cached_.value().files_folder()));
+    resolve_symbolic_links(folder, job_.options.outside_links, context);
     if (transfer_) break_hard_links(folder, context);
     baseline_ = std::make_shared<Baseline>(folder, context);
   });
   const auto require_unchanged = [&] {
-    peers.together([&] {
+    peers.run_all([&] {
       if (baseline_) baseline_->require_unchanged(context);
     });
   };
@@ -148,45 +149,46 @@ void Output::complete() {
   if (!transfer_) require_unchanged();
 }
 
-void Output::complete_in_cache(Share share) {
-  settle_sequence();
-  Seat seat = level_.seat;
-  if (level_.options.bypass) seat.sets.clear();
-  seal(setting_.peers, dataset_, shelf_.value(), std::move(share), seat, setting_.visit.context());
-  if (setting_.peers.all(!written_.whole_folder) && seat.keeps_cache())
-    shelf_.value().note_routed();
+void Output::complete_in_cache(RankFiles rank_files) {
+  await_sequence();
+  RankRole role = level_.role;
+  if (level_.options.bypass) role.sets.clear();
+  encode_and_mark(job_.peers, dataset_, cached_.value(), std::move(rank_files), role,
+                  job_.handle.context());
+  if (job_.peers.all(!written_.whole_folder) && role.manages_cache()) cached_.value().note_routed();
 }
 
-void Output::complete_in_place(Share share) {
-  Peers& peers = setting_.peers;
-  const Context& context = setting_.visit.context();
-  const Reservation& transfer = transfer_.value();
-  peers.together(
-      [&] { take_checksums(share, shelf_.value().store(), Shelf::files, level_.seat, context); });
-  const std::vector<Share> shares = peers.gather(share);
+void Output::complete_in_place(RankFiles rank_files) {
+  Collectives& peers = job_.peers;
+  const Context& context = job_.handle.context();
+  const PendingVersion& transfer = transfer_.value();
+  peers.run_all([&] {
+    take_checksums(rank_files, cached_.value().store(), CachedDataset::files, level_.role, context);
+  });
+  const std::vector<RankFiles> files_of_ranks = peers.gather(rank_files);
   const bool is_routed = peers.all(!written_.whole_folder);
-  peers.together([&] {
-    if (!peers.leads()) return;
-    Container& container = setting_.visit.container();
+  peers.run_all([&] {
+    if (!peers.is_leader()) return;
+    Container& container = job_.handle.container();
     container.open();
     const VersionRecord version =
-        commit_in_place(container, transfer, dataset_, shares, *baseline_, is_routed);
-    pulse_.reset();
+        commit_in_place(container, transfer, dataset_, files_of_ranks, *baseline_, is_routed);
+    heartbeat_task_.reset();
     publish(container, version, true);
-    try_to(context, "tidy up after the commit",
-           [&] { remove_tree(container.store(), layout::work_of(transfer.id)); });
+    best_effort(context, "tidy up after the commit",
+                [&] { remove_tree(container.store(), layout::work_of(transfer.id)); });
   });
 }
 
 void Output::abandon() {
-  const Context& context = setting_.visit.context();
-  pulse_.reset();
-  setting_.peers.together([&] {
-    try_to(context, "free a dataset that was given up", [&] {
-      if (!transfer_ && level_.seat.keeps_cache()) setting_.space.abandon(shelf_.value().folder());
-      setting_.space.finish();
-      if (level_.options.bypass && setting_.peers.leads())
-        cancel_transfers_of(setting_.visit.container(), dataset_.id);
+  const Context& context = job_.handle.context();
+  heartbeat_task_.reset();
+  job_.peers.run_all([&] {
+    best_effort(context, "free a dataset that was given up", [&] {
+      if (!transfer_ && level_.role.manages_cache()) job_.space.abandon(cached_.value().folder());
+      job_.space.finish();
+      if (level_.options.bypass && job_.peers.is_leader())
+        cancel_transfers_of(job_.handle.container(), dataset_.id);
     });
   });
 }

@@ -14,7 +14,7 @@ namespace railyard::checkpoint {
 class Output {
  public:
   /// `dataset.sequence` is a lower bound: the log may assign a higher one.
-  Output(const Setting& setting, Liaison* liaison, Dataset dataset);
+  Output(const JobContext& job, AsyncLogClient* log_client, Dataset dataset);
 
   std::string route(const std::string& path);
   std::string folder();
@@ -30,22 +30,22 @@ class Output {
   [[nodiscard]] std::shared_ptr<const Baseline> baseline() const { return baseline_; }
 
  private:
-  Share count_files();
-  void complete_in_cache(Share share);
-  void complete_in_place(Share share);
-  void reserve_in_place();
-  void settle_sequence();
+  RankFiles count_files();
+  void complete_in_cache(RankFiles rank_files);
+  void complete_in_place(RankFiles rank_files);
+  void begin_in_place();
+  void await_sequence();
 
-  Setting setting_;
-  Liaison* liaison_;
+  JobContext job_;
+  AsyncLogClient* log_client_;
   Dataset dataset_;
   const Level& level_;
   /// For a dataset in place, this is the transfer's data folder.
-  std::optional<Shelf> shelf_;
-  std::optional<Reservation> transfer_;
+  std::optional<CachedDataset> cached_;
+  std::optional<PendingVersion> transfer_;
   std::shared_ptr<Baseline> baseline_;
   std::optional<std::shared_future<std::uint64_t>> sequence_;
-  std::unique_ptr<Runtime::Task> pulse_;
+  std::unique_ptr<Runtime::Task> heartbeat_task_;
   std::mutex mutex_;
   Written written_;
 };

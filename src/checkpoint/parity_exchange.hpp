@@ -12,18 +12,18 @@ namespace railyard::checkpoint {
 /// member of a lost rank's parity set, a scavenger uploads an *offer*: the set's description and
 /// the member's parity. If the member's own part is not flushed yet, the offer has its logical
 /// stream too.
-class Offers {
+class ParityExchange {
  public:
-  explicit Offers(Delivery& delivery) : delivery_(delivery) {}
+  explicit ParityExchange(FlushSession& session) : session_(session) {}
 
   /// Reads all of this cache's part, and returns the ranks whose files are missing or damaged.
   std::vector<Rank> find_damage();
   /// Uploads the offers from this cache that the `lost` ranks need, except those that another
   /// worker has claimed.
-  void make(const std::set<Rank>& lost);
+  void upload_offers(const std::set<Rank>& lost);
   /// Reads any new offers from the container, and returns the number of all known offers.
   std::size_t refresh();
-  Salvage salvage(const std::set<Rank>& lost);
+  RebuildInputs rebuild_inputs(const std::set<Rank>& lost);
 
  private:
   struct Offer {
@@ -39,9 +39,9 @@ class Offers {
 
   const std::vector<Manifest>& own();
   std::vector<Extent> upload(const std::string& key, const std::vector<Extent>& extents);
-  void add_delivered_stream(Salvage& salvage, const Share& share);
+  void add_flushed_stream(RebuildInputs& inputs, const RankFiles& rank_files);
 
-  Delivery& delivery_;
+  FlushSession& session_;
   std::optional<std::vector<Manifest>> own_;
   std::map<std::string, Offer> offers_;
 };

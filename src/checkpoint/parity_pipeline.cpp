@@ -12,13 +12,14 @@ namespace {
 // The windows of a whole set should stay in the processor's cache.
 constexpr std::uint64_t window_bytes = 256 * kib;
 
-class Rounds {
+class ParityPipeline {
  public:
-  Rounds(Peers& peers, const std::vector<Flow>& flows) : peers_(peers), flows_(flows) {}
+  ParityPipeline(Collectives& peers, const std::vector<ParityTask>& tasks)
+      : peers_(peers), tasks_(tasks) {}
 
   void run() {
     std::uint64_t longest = 0;
-    for (const Flow& flow : flows_) longest = std::max(longest, flow.bytes);
+    for (const ParityTask& task : tasks_) longest = std::max(longest, task.bytes);
     for (offset_ = 0; offset_ < longest; offset_ += window_bytes) run_one();
     if (failure_) throw Error(*failure_);
   }
@@ -29,20 +30,20 @@ class Rounds {
     read_.clear();
     std::vector<Group::Outgoing> outgoing;
     std::vector<Group::Incoming> incoming;
-    std::vector<std::pair<const Flow*, std::vector<std::string_view>>> arriving;
-    for (const Flow& flow : flows_) {
-      const bool mine = flow.to == peers_.rank();
-      if (left_of(flow.bytes) == 0) continue;
-      if (mine) arriving.emplace_back(&flow, 0);
-      for (const auto& spring : flow.springs) {
-        const std::size_t count = left_of(std::min(spring->bytes, flow.bytes));
+    std::vector<std::pair<const ParityTask*, std::vector<std::string_view>>> arriving;
+    for (const ParityTask& task : tasks_) {
+      const bool mine = task.to == peers_.rank();
+      if (left_of(task.bytes) == 0) continue;
+      if (mine) arriving.emplace_back(&task, 0);
+      for (const auto& input : task.inputs) {
+        const std::size_t count = left_of(std::min(input->bytes, task.bytes));
         std::span<char> bytes;
-        if (count > 0 && spring->holder == peers_.rank()) {
-          bytes = window_of(*spring).first(count);
-          if (!mine) outgoing.push_back({flow.to, bytes});
+        if (count > 0 && input->holder == peers_.rank()) {
+          bytes = window_of(*input).first(count);
+          if (!mine) outgoing.push_back({task.to, bytes});
         } else if (count > 0 && mine) {
           bytes = borrow(count);
-          incoming.push_back({spring->holder, bytes});
+          incoming.push_back({input->holder, bytes});
         }
         if (mine) arriving.back().second.emplace_back(bytes.data(), bytes.size());
       }
@@ -50,16 +51,17 @@ class Rounds {
     peers_.exchange(outgoing, incoming);
 
     const std::span<char> output = borrow(window_bytes);
-    for (const auto& [flow, inputs] : arriving)
-      deliver(*flow, inputs, output.first(left_of(flow->bytes)));
+    for (const auto& [task, inputs] : arriving)
+      write_output(*task, inputs, output.first(left_of(task->bytes)));
   }
 
-  void deliver(const Flow& flow, const std::vector<std::string_view>& inputs,
-               std::span<char> output) {
-    const bool copy = flow.recipe == Recipe{1} && inputs.front().size() == output.size();
-    if (!copy) combine(flow.recipe, inputs, output);
-    guard([&] {
-      flow.write(offset_, copy ? inputs.front() : std::string_view(output.data(), output.size()));
+  void write_output(const ParityTask& task, const std::vector<std::string_view>& inputs,
+                    std::span<char> output) {
+    const bool copy =
+        task.coefficients == Coefficients{1} && inputs.front().size() == output.size();
+    if (!copy) gf_dot_product(task.coefficients, inputs, output);
+    run_unless_failed([&] {
+      task.write(offset_, copy ? inputs.front() : std::string_view(output.data(), output.size()));
     });
   }
 
@@ -67,12 +69,12 @@ class Rounds {
     return std::min(window_bytes, bytes - std::min(bytes, offset_));
   }
 
-  std::span<char> window_of(const Spring& spring) {
-    const auto [place, first] = read_.try_emplace(&spring);
+  std::span<char> window_of(const ParityInput& input) {
+    const auto [place, first] = read_.try_emplace(&input);
     std::span<char>& window = place->second;
     if (first) {
-      window = borrow(left_of(spring.bytes));
-      guard([&] { spring.read(offset_, window); });
+      window = borrow(left_of(input.bytes));
+      run_unless_failed([&] { input.read(offset_, window); });
     }
     return window;
   }
@@ -82,7 +84,7 @@ class Rounds {
     return std::span(windows_[used_++]).first(bytes);
   }
 
-  void guard(const std::function<void()>& step) {
+  void run_unless_failed(const std::function<void()>& step) {
     try {
       if (!failure_) step();
     } catch (const Error& error) {
@@ -90,17 +92,19 @@ class Rounds {
     }
   }
 
-  Peers& peers_;
-  const std::vector<Flow>& flows_;
+  Collectives& peers_;
+  const std::vector<ParityTask>& tasks_;
   std::uint64_t offset_ = 0;
   std::deque<std::vector<char>> windows_;
   std::size_t used_ = 0;
-  std::map<const Spring*, std::span<char>> read_;
+  std::map<const ParityInput*, std::span<char>> read_;
   std::optional<Error> failure_;
 };
 
 }  // namespace
 
-void run_flows(Peers& peers, const std::vector<Flow>& flows) { Rounds(peers, flows).run(); }
+void run_parity_tasks(Collectives& peers, const std::vector<ParityTask>& tasks) {
+  ParityPipeline(peers, tasks).run();
+}
 
 }  // namespace railyard::checkpoint

@@ -6,21 +6,21 @@ namespace railyard::checkpoint {
 namespace {
 
 // An application may call should_exit() at every step, which is too often for a request to S3.
-constexpr Duration remote_look_interval = 1s;
+constexpr Duration remote_poll_interval = 1s;
 
 }  // namespace
 
-void Pace::note_checkpoint(Instant started) {
+void CheckpointPolicy::record_checkpoint(Instant started) {
   last_end_ = runtime_.now();
   spent_ += last_end_ - started;
   ++checkpoints_;
-  looked_.reset();
-  liaison_.try_post([](Container& container) {
+  last_poll_.reset();
+  log_client_.try_post([](Container& container) {
     if (container.open()) count_checkpoint(container);
   });
 }
 
-bool Pace::need_checkpoint() {
+bool CheckpointPolicy::need_checkpoint() {
   const Instant now = runtime_.now();
   ++calls_;
   if (options_.checkpoint_calls > 0 && calls_ % options_.checkpoint_calls == 0) return true;
@@ -35,17 +35,18 @@ bool Pace::need_checkpoint() {
   return should_exit();
 }
 
-bool Pace::is_out_of_time() const {
+bool CheckpointPolicy::is_out_of_time() const {
   return options_.end_time && Timestamp(Duration(runtime_.wall_time_ns())) >= *options_.end_time;
 }
 
-bool Pace::should_exit() {
-  if (!looked_ || !site_.container.bucket || runtime_.now() - *looked_ >= remote_look_interval) {
-    const auto answer = liaison_.try_post([](Container& container) {
+bool CheckpointPolicy::should_exit() {
+  if (!last_poll_ || !container_config_.container.bucket ||
+      runtime_.now() - *last_poll_ >= remote_poll_interval) {
+    const auto answer = log_client_.try_post([](Container& container) {
       return container.open() ? read_halt(container.state()) : Halt{};
     });
-    if (answer) halt_ = liaison_.await(*answer).value_or(halt_);
-    looked_ = runtime_.now();
+    if (answer) halt_ = log_client_.await(*answer).value_or(halt_);
+    last_poll_ = runtime_.now();
   }
   const Timestamp now{Duration(runtime_.wall_time_ns())};
   return is_time_to_halt(halt_, now, options_.halt_margin) ||

@@ -6,17 +6,18 @@
 namespace railyard::checkpoint {
 
 /// Decides when a job should checkpoint, and when it should stop. Only the leader has one.
-class Pace {
+class CheckpointPolicy {
  public:
-  Pace(const CheckpointOptions& options, const Site& site, Liaison& liaison, const Runtime& runtime)
+  CheckpointPolicy(const CheckpointOptions& options, const ContainerConfig& container_config,
+                   AsyncLogClient& log_client, const Runtime& runtime)
       : options_(options),
-        site_(site),
-        liaison_(liaison),
+        container_config_(container_config),
+        log_client_(log_client),
         runtime_(runtime),
         began_(runtime.now()),
         last_end_(began_) {}
 
-  void note_checkpoint(Instant started);
+  void record_checkpoint(Instant started);
   bool need_checkpoint();
   bool should_exit();
   /// Whether the job's end time has passed. The halt margin is not applied.
@@ -24,8 +25,8 @@ class Pace {
 
  private:
   const CheckpointOptions& options_;
-  const Site& site_;
-  Liaison& liaison_;
+  const ContainerConfig& container_config_;
+  AsyncLogClient& log_client_;
   const Runtime& runtime_;
   Instant began_;
   Instant last_end_;
@@ -33,7 +34,7 @@ class Pace {
   std::uint64_t checkpoints_ = 0;
   std::uint64_t calls_ = 0;
   Halt halt_;
-  std::optional<Instant> looked_;
+  std::optional<Instant> last_poll_;
 };
 
 }  // namespace railyard::checkpoint

@@ -24,73 +24,77 @@ namespace {
 constexpr Rank nobody = ~0U;
 
 /// What the caches still have of one rank's files and parity. `holder` is the rank that found it.
-struct Remains {
+struct SurvivingData {
   Rank rank = 0;
   Rank holder = nobody;
   bool has_stream = false;
   bool has_parity = false;
   /// The rank whose manifest has this rank's RankFiles: itself, or a member of its parity set.
-  Rank informant = nobody;
+  Rank manifest_holder = nobody;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.rank, self.holder, self.has_stream, self.has_parity, self.informant);
+    codec(self.rank, self.holder, self.has_stream, self.has_parity, self.manifest_holder);
   }
 };
 
 struct Finding {
-  Remains remains;
+  SurvivingData surviving;
   std::vector<Rank> describes;
   std::string damage;
 
-  static void fields(auto& self, auto& codec) { codec(self.remains, self.describes, self.damage); }
+  static void fields(auto& self, auto& codec) {
+    codec(self.surviving, self.describes, self.damage);
+  }
 };
 
 class Recovery {
  public:
-  Recovery(Peers& peers, const Dataset& dataset, const Level& level, const Context& context)
+  Recovery(Collectives& peers, const Dataset& dataset, const Level& level, const Context& context)
       : peers_(peers),
         dataset_(dataset),
         level_(level),
         context_(context),
-        shelf_(level.cache.folder_of(dataset), context) {}
+        cached_(level.cache.folder_of(dataset), context) {}
 
   std::optional<Dataset> run() {
     std::vector<Finding> own;
-    peers_.together([&] {
-      if (level_.seat.keeps_cache()) shelf_.require_nothing_added(dataset_);
+    peers_.run_all([&] {
+      if (level_.role.manages_cache()) cached_.require_nothing_added(dataset_);
       own = inspect();
     });
     const auto findings = peers_.gather(own);
-    table_ = peers_.announce<std::vector<Remains>>([&] { return tabulate(findings); });
-    if (std::ranges::all_of(table_, [](const Remains& remains) {
-          return remains.holder == remains.rank && remains.has_stream && remains.has_parity;
+    table_ = peers_.broadcast<std::vector<SurvivingData>>([&] { return tabulate(findings); });
+    if (std::ranges::all_of(table_, [](const SurvivingData& surviving) {
+          return surviving.holder == surviving.rank && surviving.has_stream && surviving.has_parity;
         })) {
       return dataset_;
     }
 
     const auto described = peers_.gather(sets_of_lost_ranks());
-    sets_ = peers_.announce<std::vector<ParitySet>>([&] { return choose_sets(described); });
-    const Share share = fetch_share();
+    sets_ = peers_.broadcast<std::vector<ParitySet>>([&] { return choose_sets(described); });
+    const RankFiles rank_files = fetch_rank_files();
     const auto is_near = [&](Rank other) {
       return level_.part_of_rank[other] == level_.part_of_rank[peers_.rank()];
     };
-    if (!peers_.all(std::ranges::all_of(share.companions, is_near))) return std::nullopt;
-    return rearrange(share);
+    if (!peers_.all(std::ranges::all_of(rank_files.co_writers, is_near))) return std::nullopt;
+    return rearrange(rank_files);
   }
 
  private:
   std::vector<Finding> inspect() {
     std::vector<Finding> findings;
-    std::size_t strangers = 0;
-    for (const Rank rank : shelf_.ranks()) {
+    std::size_t foreign_ranks = 0;
+    for (const Rank rank : cached_.ranks()) {
       if (rank >= peers_.size()) continue;
       const bool is_here = level_.part_of_rank[rank] == level_.part_of_rank[peers_.rank()];
-      const Seat& seat = level_.seat;
-      if (is_here ? rank != peers_.rank() : strangers++ % seat.sharers != seat.place) continue;
-      auto manifest = shelf_.manifest(dataset_, rank);
+      const RankRole& role = level_.role;
+      if (is_here ? rank != peers_.rank()
+                  : foreign_ranks++ % role.cache_ranks != role.index_in_cache)
+        continue;
+      auto manifest = cached_.manifest(dataset_, rank);
       if (!manifest) continue;
       findings.push_back(inspect(*manifest));
-      held_[rank] = std::move(*manifest);
+      manifests_[rank] = std::move(*manifest);
     }
     return findings;
   }
@@ -99,74 +103,75 @@ class Recovery {
     Finding finding{{manifest.share.rank, peers_.rank()}};
     const auto passes = [&](const auto& what) {
       try {
-        shelf_.check(what);
+        cached_.check(what);
         return true;
       } catch (const Error& error) {
         if (finding.damage.empty()) finding.damage = error.what();
         return false;
       }
     };
-    finding.remains.has_stream = passes(manifest.share);
-    finding.remains.has_parity = true;
+    finding.surviving.has_stream = passes(manifest.share);
+    finding.surviving.has_parity = true;
     for (const auto& [set, parity] : manifest.memberships) {
-      finding.remains.has_parity = passes(parity) && finding.remains.has_parity;
-      for (const Share& member : set.members) {
-        if (set.share_of(member.rank) != nullptr) finding.describes.push_back(member.rank);
+      finding.surviving.has_parity = passes(parity) && finding.surviving.has_parity;
+      for (const RankFiles& member : set.members) {
+        if (set.files_of(member.rank) != nullptr) finding.describes.push_back(member.rank);
       }
     }
     return finding;
   }
 
-  std::vector<Remains> tabulate(const std::vector<std::vector<Finding>>& findings) {
-    std::vector<Remains> table(peers_.size());
+  std::vector<SurvivingData> tabulate(const std::vector<std::vector<Finding>>& findings) {
+    std::vector<SurvivingData> table(peers_.size());
     for (Rank rank = 0; rank < table.size(); ++rank) table[rank].rank = rank;
     for (const auto& of_holder : findings) {
-      for (const auto& [remains, describes, damage] : of_holder) {
+      for (const auto& [surviving, describes, damage] : of_holder) {
         if (damage_.empty()) damage_ = damage;
-        Remains& known = table[remains.rank];
+        SurvivingData& known = table[surviving.rank];
         if (known.has_stream) continue;
-        known = remains;
-        known.informant = remains.rank;
+        known = surviving;
+        known.manifest_holder = surviving.rank;
         for (const Rank other : describes) {
-          if (table[other].informant == nobody) table[other].informant = remains.rank;
+          if (table[other].manifest_holder == nobody) table[other].manifest_holder = surviving.rank;
         }
       }
     }
     return table;
   }
 
-  [[nodiscard]] const Manifest* informing_on(const Remains& remains) const {
-    const bool mine =
-        remains.informant != nobody && table_[remains.informant].holder == peers_.rank();
-    return mine ? &held_.at(remains.informant) : nullptr;
+  [[nodiscard]] const Manifest* manifest_describing(const SurvivingData& surviving) const {
+    const bool mine = surviving.manifest_holder != nobody &&
+                      table_[surviving.manifest_holder].holder == peers_.rank();
+    return mine ? &manifests_.at(surviving.manifest_holder) : nullptr;
   }
 
   [[nodiscard]] std::vector<ParitySet> sets_of_lost_ranks() const {
     std::vector<ParitySet> sets;
-    for (const Remains& remains : table_) {
-      const Manifest* manifest = remains.has_stream ? nullptr : informing_on(remains);
+    for (const SurvivingData& surviving : table_) {
+      const Manifest* manifest = surviving.has_stream ? nullptr : manifest_describing(surviving);
       if (manifest == nullptr) continue;
       for (const auto& [set, parity] : manifest->memberships) {
-        if (set.share_of(remains.rank) == nullptr) continue;
-        for (Share& member : sets.emplace_back(set).members) member = {member.rank, member.bytes};
+        if (set.files_of(surviving.rank) == nullptr) continue;
+        for (RankFiles& member : sets.emplace_back(set).members)
+          member = {member.rank, member.bytes};
       }
     }
     return sets;
   }
 
   /// The numbers of the intact fragments to rebuild the stripe from. There may be too few.
-  [[nodiscard]] std::vector<std::uint32_t> whole_cells(
-      const ParitySet& set, const std::vector<ParitySet::Cell>& cells) const {
-    std::vector<std::uint32_t> whole;
-    for (std::uint32_t number = 0; number < cells.size() && whole.size() < set.code.data_cells;
-         ++number) {
-      const Remains& remains = table_[cells[number].rank];
-      if (cells[number].bytes == 0 ||
-          (cells[number].is_parity ? remains.has_parity : remains.has_stream)) {
-        whole.push_back(number);
+  [[nodiscard]] std::vector<std::uint32_t> intact_fragments(
+      const ParitySet& set, const std::vector<ParitySet::Fragment>& fragments) const {
+    std::vector<std::uint32_t> intact;
+    for (std::uint32_t number = 0;
+         number < fragments.size() && intact.size() < set.code.data_fragments; ++number) {
+      const SurvivingData& surviving = table_[fragments[number].rank];
+      if (fragments[number].bytes == 0 ||
+          (fragments[number].is_parity ? surviving.has_parity : surviving.has_stream)) {
+        intact.push_back(number);
       }
     }
-    return whole;
+    return intact;
   }
 
   std::vector<ParitySet> choose_sets(const std::vector<std::vector<ParitySet>>& described) {
@@ -179,9 +184,9 @@ class Recovery {
 
     std::vector<Rank> rebuilt;
     std::vector<Rank> missing;
-    for (const Remains& remains : table_) {
-      if (!remains.has_stream)
-        (can_rebuild(remains, sets) ? rebuilt : missing).push_back(remains.rank);
+    for (const SurvivingData& surviving : table_) {
+      if (!surviving.has_stream)
+        (can_rebuild(surviving, sets) ? rebuilt : missing).push_back(surviving.rank);
     }
     const std::string cause = damage_.empty() ? "" : fmt::format(" ({})", damage_);
     if (!missing.empty()) {
@@ -196,126 +201,142 @@ class Recovery {
     return sets;
   }
 
-  [[nodiscard]] bool can_rebuild(const Remains& remains, const std::vector<ParitySet>& sets) const {
+  [[nodiscard]] bool can_rebuild(const SurvivingData& surviving,
+                                 const std::vector<ParitySet>& sets) const {
     return std::ranges::any_of(sets, [&](const ParitySet& set) {
-      if (set.share_of(remains.rank) == nullptr) return false;
-      for (std::uint32_t cell = 0; cell < set.code.data_cells; ++cell) {
-        const auto cells = set.stripe(set.stripe_of(remains.rank, cell));
-        if (cells[cell].bytes > 0 && whole_cells(set, cells).size() < set.code.data_cells)
+      if (set.files_of(surviving.rank) == nullptr) return false;
+      for (std::uint32_t fragment = 0; fragment < set.code.data_fragments; ++fragment) {
+        const auto fragments = set.stripe(set.stripe_of(surviving.rank, fragment));
+        if (fragments[fragment].bytes > 0 &&
+            intact_fragments(set, fragments).size() < set.code.data_fragments)
           return false;
       }
       return true;
     });
   }
 
-  Share fetch_share() {
+  RankFiles fetch_rank_files() {
     std::vector<std::pair<Rank, std::string>> messages;
-    for (const Remains& remains : table_) {
-      const Manifest* manifest = informing_on(remains);
+    for (const SurvivingData& surviving : table_) {
+      const Manifest* manifest = manifest_describing(surviving);
       if (manifest == nullptr) continue;
-      const Share* share = manifest->share.rank == remains.rank ? &manifest->share : nullptr;
+      const RankFiles* rank_files =
+          manifest->share.rank == surviving.rank ? &manifest->share : nullptr;
       for (const Membership& membership : manifest->memberships) {
-        if (share == nullptr) share = membership.set.share_of(remains.rank);
+        if (rank_files == nullptr) rank_files = membership.set.files_of(surviving.rank);
       }
-      messages.emplace_back(remains.rank, encode(share != nullptr ? *share : Share{}));
+      messages.emplace_back(surviving.rank,
+                            encode(rank_files != nullptr ? *rank_files : RankFiles{}));
     }
-    const Rank sender = table_[table_[peers_.rank()].informant].holder;
-    return decode<Share>(peers_.swap(messages, {sender}).front(), Peers::origin);
+    const Rank sender = table_[table_[peers_.rank()].manifest_holder].holder;
+    return decode<RankFiles>(peers_.send_receive(messages, {sender}).front(),
+                             Collectives::message_source);
   }
 
   // Reads without checksums: inspect() has just verified the bytes, and the receiver will again.
-  [[nodiscard]] std::shared_ptr<const Spring> spring_of(const ParitySet::Cell& cell,
-                                                        std::uint32_t set) const {
-    Spring spring{table_[cell.rank].holder, cell.bytes};
-    if (spring.holder != peers_.rank() || cell.bytes == 0) return std::make_shared<Spring>(spring);
-    const Manifest& manifest = held_.at(cell.rank);
+  [[nodiscard]] std::shared_ptr<const ParityInput> input_of(const ParitySet::Fragment& fragment,
+                                                            std::uint32_t set) const {
+    ParityInput input{table_[fragment.rank].holder, fragment.bytes};
+    if (input.holder != peers_.rank() || fragment.bytes == 0)
+      return std::make_shared<ParityInput>(input);
+    const Manifest& manifest = manifests_.at(fragment.rank);
     std::vector<Extent> extents;
-    if (!cell.is_parity) extents = manifest.share.stream(0, Shelf::files);
+    if (!fragment.is_parity) extents = manifest.share.logical_stream(0, CachedDataset::files);
     for (const auto& [own_set, parity] : manifest.memberships) {
-      if (cell.is_parity && own_set.number == set) extents = {parity.extent(0, parity.entry.path)};
+      if (fragment.is_parity && own_set.number == set)
+        extents = {parity.extent(0, parity.entry.path)};
     }
     for (Extent& extent : extents) extent.block_bytes = 0;
-    spring.read = [this, extents, cell](std::uint64_t offset, std::span<char> buffer) {
-      read_extents(extents, {&shelf_.store()}, cell.offset + offset, buffer);
+    input.read = [this, extents, fragment](std::uint64_t offset, std::span<char> buffer) {
+      read_extents(extents, {&cached_.store()}, fragment.offset + offset, buffer);
     };
-    return std::make_shared<Spring>(spring);
+    return std::make_shared<ParityInput>(input);
   }
 
-  [[nodiscard]] std::vector<Flow> flows_into(const Share& own, const StreamWriter& files) const {
+  [[nodiscard]] std::vector<ParityTask> tasks_into(const RankFiles& own,
+                                                   const StreamWriter& files) const {
     const auto writing_at = [&](std::uint64_t start) {
       return [&files, start](std::uint64_t offset, std::string_view bytes) {
         files.write(start + offset, bytes);
       };
     };
-    std::vector<Flow> flows;
-    for (const Remains& remains : table_) {
-      const bool sends = remains.holder == peers_.rank();
-      if (!remains.has_stream || (!sends && remains.rank != own.rank)) continue;
-      const std::uint64_t bytes = sends ? held_.at(remains.rank).share.bytes : own.bytes;
-      flows.push_back({remains.rank,
+    std::vector<ParityTask> tasks;
+    for (const SurvivingData& surviving : table_) {
+      const bool sends = surviving.holder == peers_.rank();
+      if (!surviving.has_stream || (!sends && surviving.rank != own.rank)) continue;
+      const std::uint64_t bytes = sends ? manifests_.at(surviving.rank).share.bytes : own.bytes;
+      tasks.push_back({surviving.rank,
                        bytes,
-                       {spring_of({remains.rank, false, 0, bytes}, 0)},
+                       {input_of({surviving.rank, false, 0, bytes}, 0)},
                        {1},
                        writing_at(0)});
     }
     for (const ParitySet& set : sets_) {
       for (std::uint32_t stripe = 0; stripe < set.members.size(); ++stripe) {
-        const auto cells = set.stripe(stripe);
-        const std::vector<std::uint32_t> whole = whole_cells(set, cells);
-        for (std::uint32_t lost = 0; lost < set.code.data_cells; ++lost) {
-          const ParitySet::Cell& cell = cells[lost];
-          if (cell.bytes == 0 || table_[cell.rank].has_stream) continue;
-          Flow flow{
-              cell.rank, cell.bytes, {}, set.code.recipe(lost, whole), writing_at(cell.offset)};
-          for (const std::uint32_t known : whole)
-            flow.springs.push_back(spring_of(cells[known], set.number));
-          flows.push_back(std::move(flow));
+        const auto fragments = set.stripe(stripe);
+        const std::vector<std::uint32_t> intact = intact_fragments(set, fragments);
+        for (std::uint32_t lost = 0; lost < set.code.data_fragments; ++lost) {
+          const ParitySet::Fragment& fragment = fragments[lost];
+          if (fragment.bytes == 0 || table_[fragment.rank].has_stream) continue;
+          ParityTask task{fragment.rank,
+                          fragment.bytes,
+                          {},
+                          set.code.coefficients(lost, intact),
+                          writing_at(fragment.offset)};
+          for (const std::uint32_t known : intact)
+            task.inputs.push_back(input_of(fragments[known], set.number));
+          tasks.push_back(std::move(task));
         }
       }
     }
-    return flows;
+    return tasks;
   }
 
-  Dataset rearrange(const Share& share) {
+  Dataset rearrange(const RankFiles& rank_files) {
     Dataset moved = dataset_;
     ++moved.generation;
-    level_.adopt(moved, peers_.announce<std::string>([&] { return context_.runtime.random_id(); }));
-    const Shelf shelf(level_.cache.folder_of(moved), context_);
-    const bool is_routed = !peers_.all(!shelf_.is_noted_routed());
+    level_.assign_attempt(
+        moved, peers_.broadcast<std::string>([&] { return context_.runtime.random_id(); }));
+    const CachedDataset destination(level_.cache.folder_of(moved), context_);
+    const bool is_routed = !peers_.all(!cached_.is_noted_routed());
     try {
       std::optional<StreamWriter> files;
-      peers_.together([&] { files.emplace(shelf.store(), Shelf::files, share.pieces); });
-      peers_.together([&] { run_flows(peers_, flows_into(share, files.value())); });
-      peers_.together([&] { make_durable(shelf.store(), Shelf::files, share.pieces, true); });
-      seal(peers_, moved, shelf, share, level_.seat, context_);
-      if (is_routed) shelf.note_routed();
+      peers_.run_all(
+          [&] { files.emplace(destination.store(), CachedDataset::files, rank_files.pieces); });
+      peers_.run_all([&] { run_parity_tasks(peers_, tasks_into(rank_files, files.value())); });
+      peers_.run_all([&] {
+        make_durable(destination.store(), CachedDataset::files, rank_files.pieces, true);
+      });
+      encode_and_mark(peers_, moved, destination, rank_files, level_.role, context_);
+      if (is_routed) destination.note_routed();
     } catch (const Error&) {
-      if (level_.seat.keeps_cache()) try_to(context_, "free the cache", [&] { shelf.remove(); });
+      if (level_.role.manages_cache())
+        best_effort(context_, "free the cache", [&] { destination.remove(); });
       throw;
     }
     return moved;
   }
 
-  Peers& peers_;
+  Collectives& peers_;
   const Dataset& dataset_;
   const Level& level_;
   const Context& context_;
-  Shelf shelf_;
-  std::map<Rank, Manifest> held_;
-  std::vector<Remains> table_;
+  CachedDataset cached_;
+  std::map<Rank, Manifest> manifests_;
+  std::vector<SurvivingData> table_;
   std::vector<ParitySet> sets_;
   std::string damage_;
 };
 
 }  // namespace
 
-void Level::adopt(Dataset& dataset, std::string attempt) const {
+void Level::assign_attempt(Dataset& dataset, std::string attempt) const {
   dataset.attempt = std::move(attempt);
   dataset.part_of_rank = part_of_rank;
   dataset.parts = std::ranges::max(part_of_rank) + 1;
 }
 
-std::optional<Dataset> recover(Peers& peers, const Dataset& dataset, const Level& level,
+std::optional<Dataset> recover(Collectives& peers, const Dataset& dataset, const Level& level,
                                const Context& context) {
   return Recovery(peers, dataset, level, context).run();
 }

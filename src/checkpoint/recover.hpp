@@ -10,13 +10,13 @@ namespace railyard::checkpoint {
 struct Level {
   CacheLevel options;
   Cache cache;
-  Seat seat;
+  RankRole role;
   std::vector<std::uint32_t> part_of_rank;
   std::string warning;
   std::string store_id;  ///< The same for levels that share their caches.
 
   /// Gives the dataset a new attempt id, and this level's mapping of ranks to parts.
-  void adopt(Dataset& dataset, std::string attempt) const;
+  void assign_attempt(Dataset& dataset, std::string attempt) const;
 };
 
 /// Collective; the job must have as many ranks as wrote the dataset. Verifies every cached byte of
@@ -26,7 +26,7 @@ struct Level {
 ///
 /// Returns nothing if ranks that wrote one file together no longer share a cache. Throws
 /// ErrorKind::damaged if too much has been lost.
-std::optional<Dataset> recover(Peers& peers, const Dataset& dataset, const Level& level,
+std::optional<Dataset> recover(Collectives& peers, const Dataset& dataset, const Level& level,
                                const Context& context);
 
 }  // namespace railyard::checkpoint

@@ -27,7 +27,7 @@ Groups group_by(std::size_t ranks, const Key& key_of) {
 
 // Groups the ranks that may fail together: those of a named group or else of a node, merged with
 // all that share a cache with them. If merging would leave a single group, caches are ignored.
-Groups failure_groups(const std::vector<Whereabouts>& ranks, const Groups& caches) {
+Groups failure_groups(const std::vector<RankLocation>& ranks, const Groups& caches) {
   const Groups named = group_by(ranks.size(), [&](Rank rank) {
     return ranks[rank].failure_group.empty() ? ranks[rank].node : ranks[rank].failure_group;
   });
@@ -55,7 +55,7 @@ std::string_view name_of(Redundancy redundancy) {
 std::vector<ParitySet> form_sets(const Groups& groups, std::size_t ranks, std::uint32_t failures,
                                  const CacheLevel& level) {
   const std::size_t wanted_size = std::max(level.set_size, failures + 1);
-  std::size_t count = std::max(ranks / wanted_size, divide_up(ranks, ErasureCode::most_cells));
+  std::size_t count = std::max(ranks / wanted_size, divide_up(ranks, ErasureCode::max_fragments));
   for (const auto& group : groups) count = std::max(count, group.size());
 
   std::vector<ParitySet> sets(count);
@@ -72,8 +72,8 @@ std::vector<ParitySet> form_sets(const Groups& groups, std::size_t ranks, std::u
     for (std::size_t turn = number; set.members.size() <= failures; ++turn) {
       const auto& group = groups[turn % groups.size()];
       if (groups_in[number].contains(turn % groups.size())) continue;
-      set.guests.push_back(group[number % group.size()]);
-      set.members.push_back({set.guests.back()});
+      set.parity_only_members.push_back(group[number % group.size()]);
+      set.members.push_back({set.parity_only_members.back()});
     }
     const auto size = static_cast<std::uint32_t>(set.members.size());
     set.number = number;
@@ -82,54 +82,58 @@ std::vector<ParitySet> form_sets(const Groups& groups, std::size_t ranks, std::u
   return sets;
 }
 
-void protect(Seating& seating, const Groups& groups, const CacheLevel& level) {
+void assign_parity_sets(RedundancyLayout& redundancy_layout, const Groups& groups,
+                        const CacheLevel& level) {
   const Redundancy redundancy = level.redundancy.value_or(Redundancy::xor_parity);
   if (redundancy == Redundancy::single) return;
   const std::uint32_t asked = redundancy == Redundancy::reed_solomon ? level.set_failures : 1;
   const auto failures = static_cast<std::uint32_t>(std::min<std::size_t>(asked, groups.size() - 1));
   if (failures < asked && level.redundancy) {
-    seating.warning = fmt::format(
+    redundancy_layout.warning = fmt::format(
         "too few nodes for {}: it needs {} failure groups, and the job has {}; cached files {}",
         name_of(redundancy), asked + 1, groups.size(),
         failures == 0 ? "are not protected, as with SINGLE"
                       : fmt::format("outlive the loss of only {}", failures));
   }
   if (failures == 0) return;
-  for (const ParitySet& set : form_sets(groups, seating.seats.size(), failures, level)) {
-    for (const Share& member : set.members) seating.seats[member.rank].sets.push_back(set);
+  for (const ParitySet& set : form_sets(groups, redundancy_layout.roles.size(), failures, level)) {
+    for (const RankFiles& member : set.members)
+      redundancy_layout.roles[member.rank].sets.push_back(set);
   }
 }
 
 }  // namespace
 
-Seating arrange(const std::vector<Whereabouts>& ranks, const CacheLevel& level) {
-  Seating seating{std::vector<std::uint32_t>(ranks.size()), std::vector<Seat>(ranks.size())};
+RedundancyLayout make_redundancy_layout(const std::vector<RankLocation>& ranks,
+                                        const CacheLevel& level) {
+  RedundancyLayout redundancy_layout{std::vector<std::uint32_t>(ranks.size()),
+                                     std::vector<RankRole>(ranks.size())};
   const Groups caches = group_by(ranks.size(), [&](Rank rank) { return ranks[rank].cache; });
   std::uint32_t all_flushers = 0;
   for (std::uint32_t part = 0; part < caches.size(); ++part) {
     std::set<std::string_view> nodes;
-    std::uint32_t place = 0;
+    std::uint32_t index_in_cache = 0;
     for (const Rank rank : caches[part]) {
-      Seat& seat = seating.seats[rank];
-      seating.part_of_rank[rank] = part;
-      seat.place = place++;
-      seat.flusher_place = static_cast<std::uint32_t>(nodes.size());
-      seat.flushes = nodes.insert(ranks[rank].node).second;
+      RankRole& role = redundancy_layout.roles[rank];
+      redundancy_layout.part_of_rank[rank] = part;
+      role.index_in_cache = index_in_cache++;
+      role.flusher_index = static_cast<std::uint32_t>(nodes.size());
+      role.flushes = nodes.insert(ranks[rank].node).second;
     }
     for (const Rank rank : caches[part]) {
-      seating.seats[rank].sharers = place;
-      seating.seats[rank].cache_flushers = static_cast<std::uint32_t>(nodes.size());
+      redundancy_layout.roles[rank].cache_ranks = index_in_cache;
+      redundancy_layout.roles[rank].cache_flushers = static_cast<std::uint32_t>(nodes.size());
     }
     all_flushers += static_cast<std::uint32_t>(nodes.size());
   }
   for (const auto& node : group_by(ranks.size(), [&](Rank rank) { return ranks[rank].node; })) {
     for (const Rank rank : node) {
-      seating.seats[rank].node_ranks = static_cast<std::uint32_t>(node.size());
-      seating.seats[rank].all_flushers = all_flushers;
+      redundancy_layout.roles[rank].node_ranks = static_cast<std::uint32_t>(node.size());
+      redundancy_layout.roles[rank].all_flushers = all_flushers;
     }
   }
-  protect(seating, failure_groups(ranks, caches), level);
-  return seating;
+  assign_parity_sets(redundancy_layout, failure_groups(ranks, caches), level);
+  return redundancy_layout;
 }
 
 }  // namespace railyard::checkpoint

@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "base/error.hpp"
-#include "checkpoint/past.hpp"
+#include "checkpoint/container_history.hpp"
 #include "checkpoint/restart_copy.hpp"
 #include "checkpoint/scavenge_worker.hpp"
 #include "cluster/membership.hpp"
@@ -28,55 +28,55 @@ bool is_folder(const std::string& path) {
 
 }  // namespace
 
-Restart::Restart(const Setting& setting, Liaison* liaison) : setting_(setting) {
-  Peers& peers = setting.peers;
+Restart::Restart(const JobContext& job, AsyncLogClient* log_client) : job_(job) {
+  Collectives& peers = job.peers;
   std::vector<Dataset> own;
-  peers.together([&] { own = survey_caches(); });
+  peers.run_all([&] { own = list_cached_datasets(); });
   if (!peers.all(unusable_.empty())) unusable_ = damaged_marker;
-  const auto surveys = peers.gather(own);
-  const auto owed =
-      peers.announce<std::vector<Dataset>>([&] { return line_up(surveys, *liaison); });
-  counts_ = peers.announce<Counts>([&] { return counts_; });
-  take_up_all(owed);
-  if (!setting.options.current.empty()) set_current(setting.options.current);
+  const auto listings = peers.gather(own);
+  const auto pending =
+      peers.broadcast<std::vector<Dataset>>([&] { return find_candidates(listings, *log_client); });
+  counts_ = peers.broadcast<Counts>([&] { return counts_; });
+  resume_flushes(pending);
+  if (!job.options.current.empty()) set_current(job.options.current);
 }
 
-void Restart::take_up_all(const std::vector<Dataset>& owed) {
+void Restart::resume_flushes(const std::vector<Dataset>& pending) {
   for (const auto& [folder, output] : outputs_) {
-    if (std::ranges::count(owed, output.id, &Dataset::id) == 0)
-      setting_.space.inherit(folder, output);
+    if (std::ranges::count(pending, output.id, &Dataset::id) == 0)
+      job_.space.inherit(folder, output);
   }
   // If the real container is only out of sight, such as unmounted, a flush would create a new one.
-  const bool may_flush = setting_.peers.all(!obstacle_);
-  for (const Dataset& dataset : owed) {
-    may_flush ? take_up(dataset)
-              : setting_.space.spare(setting_.levels[dataset.level].cache.folder_of(dataset));
+  const bool may_flush = job_.peers.all(!fatal_error_);
+  for (const Dataset& dataset : pending) {
+    may_flush ? resume_flush(dataset)
+              : job_.space.retain(job_.levels[dataset.level].cache.folder_of(dataset));
   }
-  for (const Dataset& output : lost_outputs_) go_back_before(output);
+  for (const Dataset& output : lost_outputs_) drop_candidates_after(output);
 }
 
 void Restart::warn(const std::string& message) const {
-  if (setting_.peers.leads()) setting_.visit.context().notify(message);
+  if (job_.peers.is_leader()) job_.handle.context().notify(message);
 }
 
-std::vector<Dataset> Restart::survey_caches() {
-  const Context& context = setting_.visit.context();
-  const std::vector<Level>& levels = setting_.levels;
+std::vector<Dataset> Restart::list_cached_datasets() {
+  const Context& context = job_.handle.context();
+  const std::vector<Level>& levels = job_.levels;
   std::vector<Dataset> datasets;
   std::set<std::string> seen;
   for (std::uint32_t number = 0; number < levels.size(); ++number) {
     const Cache& cache = levels[number].cache;
-    if (!levels[number].seat.keeps_cache() || !seen.insert(cache.folder()).second) continue;
-    for (auto& [folder, ordinal, dataset, is_damaged] : cache.survey(context)) {
-      const bool is_another_jobs = ShelfLock::is_held(folder);
-      if (setting_.options.purge_cache) {
-        if (!is_another_jobs) Shelf(folder, context).remove();
+    if (!levels[number].role.manages_cache() || !seen.insert(cache.folder()).second) continue;
+    for (auto& [folder, ordinal, dataset, is_damaged] : cache.list_datasets(context)) {
+      const bool is_another_jobs = CachedDatasetLock::is_held(folder);
+      if (job_.options.purge_cache) {
+        if (!is_another_jobs) CachedDataset(folder, context).remove();
         continue;
       }
       if (!is_another_jobs && dataset && dataset->is_output) {
         outputs_.emplace_back(folder, *dataset);
       } else if (!is_another_jobs) {
-        setting_.space.inherit(folder, dataset);
+        job_.space.inherit(folder, dataset);
       }
       if (is_damaged) unusable_ = damaged_marker;
       if (!dataset) continue;
@@ -92,45 +92,46 @@ std::vector<Dataset> Restart::survey_caches() {
 
 // Leader only. Fills `candidates_` and `counts_`, and returns the cached datasets that still need a
 // flush, oldest first.
-std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& surveys,
-                                      Liaison& liaison) {
+std::vector<Dataset> Restart::find_candidates(const std::vector<std::vector<Dataset>>& listings,
+                                              AsyncLogClient& log_client) {
   std::vector<Dataset> cached;
-  for (const Dataset& dataset : surveys | std::views::join) {
+  for (const Dataset& dataset : listings | std::views::join) {
     if (std::ranges::count(cached, dataset.attempt, &Dataset::attempt) == 0)
       cached.push_back(dataset);
   }
   std::ranges::sort(cached, {}, &Dataset::age);
 
   const auto answer =
-      liaison.post([cached](Container& container) { return read_past(container, cached); });
-  const bool fetch = setting_.options.fetch;
+      log_client.post([cached](Container& container) { return read_history(container, cached); });
+  const bool fetch = job_.options.fetch;
   // Only the container can show that there is no newer checkpoint than the cache's.
-  const std::optional<Past> known = fetch ? answer.get() : liaison.await(answer);
-  const Past past = known.value_or(Past{});
-  versions_ = past.versions;
-  counts_ = {.sequence = past.last_sequence, .anchored = known && !past.obstacle};
-  obstacle_ = past.obstacle;
-  if (fetch && past.absent_target) outage_ = past.absent_target;
+  const std::optional<ContainerHistory> known = fetch ? answer.get() : log_client.await(answer);
+  const ContainerHistory history = known.value_or(ContainerHistory{});
+  versions_ = history.versions;
+  counts_ = {.sequence = history.last_sequence,
+             .sequence_is_durable = known && !history.fatal_error};
+  fatal_error_ = history.fatal_error;
+  if (fetch && history.absent_target) outage_ = history.absent_target;
   std::error_code error;
-  if (fetch && past.had_checkpoints) {
+  if (fetch && history.had_checkpoints) {
     unusable_ = "they have been removed";
-  } else if (fetch && std::filesystem::exists(setting_.options.prefix + "/.scr/index.scr", error)) {
+  } else if (fetch && std::filesystem::exists(job_.options.prefix + "/.scr/index.scr", error)) {
     unusable_ =
         "SCR wrote them, whose index Railyard does not read, so SCR_CURRENT must name the "
         "folder of one";
   }
 
-  if (counts_.anchored && past.last_sequence == 0 &&
-      std::ranges::any_of(cached, &Dataset::anchored)) {
+  if (counts_.sequence_is_durable && history.last_sequence == 0 &&
+      std::ranges::any_of(cached, &Dataset::sequence_is_durable)) {
     warn(
         fmt::format("{} has gone, but the cache still has datasets for it, which are used; to "
                     "start afresh, set SCR_CACHE_PURGE=1 or purge_cache",
-                    setting_.options.container));
+                    job_.options.container));
   }
 
   std::uint64_t restart_point = 0;
   for (const VersionRecord& version : versions_) {
-    const Reservation& transfer = version.transfer;
+    const PendingVersion& transfer = version.transfer;
     counts_.dataset = std::max(counts_.dataset, transfer.dataset.number);
     counts_.checkpoint = std::max(counts_.checkpoint, transfer.dataset.checkpoint_number);
     if (!is_restartable(transfer)) continue;
@@ -145,22 +146,23 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
     }
   }
 
-  std::vector<Dataset> owed;
+  std::vector<Dataset> pending;
   for (Dataset& dataset : cached) {
     counts_.sequence = std::max(counts_.sequence, dataset.sequence);
     counts_.dataset = std::max(counts_.dataset, dataset.tag.number);
     counts_.checkpoint = std::max(counts_.checkpoint, dataset.tag.checkpoint_number);
-    counts_.anchored = counts_.anchored || dataset.anchored;
+    counts_.sequence_is_durable = counts_.sequence_is_durable || dataset.sequence_is_durable;
     const bool outdated =
-        !dataset.is_output && dataset.anchored && dataset.sequence < restart_point;
-    dataset.is_due = dataset.is_due && !outdated && !past.settled.contains(dataset.id);
-    if (dataset.is_due) owed.push_back(dataset);
+        !dataset.is_output && dataset.sequence_is_durable && dataset.sequence < restart_point;
+    dataset.flush_required =
+        dataset.flush_required && !outdated && !history.flushed_or_superseded.contains(dataset.id);
+    if (dataset.flush_required) pending.push_back(dataset);
     if (!dataset.is_checkpoint()) continue;
     const auto flushed = std::ranges::find(versions_, dataset.id, [](const VersionRecord& version) {
       return version.transfer.origin;
     });
     // A checkpoint that was flushed and then removed from the container is not offered again.
-    if (flushed == versions_.end() && past.settled.contains(dataset.id)) continue;
+    if (flushed == versions_.end() && history.flushed_or_superseded.contains(dataset.id)) continue;
     candidates_.push_front(
         {Candidate::Kind::cached, dataset.name(), dataset.id,
          flushed == versions_.end() ? dataset.sequence : flushed->transfer.sequence, dataset,
@@ -168,16 +170,16 @@ std::vector<Dataset> Restart::line_up(const std::vector<std::vector<Dataset>>& s
   }
   std::ranges::stable_sort(candidates_, std::greater<>(), &Candidate::sequence);
   // Among the attempts at one dataset, the newest comes first.
-  std::ranges::stable_sort(owed, [](const Dataset& left, const Dataset& right) {
+  std::ranges::stable_sort(pending, [](const Dataset& left, const Dataset& right) {
     return std::tuple(left.sequence, right.generation) <
            std::tuple(right.sequence, left.generation);
   });
-  return owed;
+  return pending;
 }
 
 // Drops the unflushed checkpoints that follow a lost output, so that this run writes the output
 // again; scavenge() has the same rule. Drops none if no candidate would be left.
-void Restart::go_back_before(const Dataset& output) {
+void Restart::drop_candidates_after(const Dataset& output) {
   const auto follows = [&](const Candidate& candidate) {
     return candidate.version.tree.key.empty() && candidate.dataset.run == output.run &&
            candidate.dataset.tag.number > output.tag.number;
@@ -187,52 +189,52 @@ void Restart::go_back_before(const Dataset& output) {
     warn(fmt::format("passing over the checkpoints that follow the lost {}", output.name()));
 }
 
-void Restart::take_up(const Dataset& owed) {
+void Restart::resume_flush(const Dataset& pending) {
   try {
-    if (!bring_back(owed)) flush_first(owed);
+    if (!recover_cached(pending)) flush_first(pending);
   } catch (const Error& error) {
-    warn(fmt::format("{} was never flushed, and cannot be now: {}", owed.name(), error.what()));
+    warn(fmt::format("{} was never flushed, and cannot be now: {}", pending.name(), error.what()));
     if (error.kind() != ErrorKind::damaged)
-      setting_.space.spare(setting_.levels[owed.level].cache.folder_of(owed));
-    if (error.kind() == ErrorKind::damaged && owed.is_output) lost_outputs_.push_back(owed);
+      job_.space.retain(job_.levels[pending.level].cache.folder_of(pending));
+    if (error.kind() == ErrorKind::damaged && pending.is_output) lost_outputs_.push_back(pending);
     return;
   }
-  saved_.insert(owed.id);
-  const std::string in_use = recovered_.contains(owed.id) ? recovered_.at(owed.id).attempt : "";
+  saved_.insert(pending.id);
+  const std::string in_use =
+      recovered_.contains(pending.id) ? recovered_.at(pending.id).attempt : "";
   for (const auto& [folder, output] : outputs_) {
-    if (output.id == owed.id && output.attempt != in_use) setting_.space.inherit(folder, output);
+    if (output.id == pending.id && output.attempt != in_use) job_.space.inherit(folder, output);
   }
 }
 
 // Returns nothing if the job's ranks cannot take over the cached dataset: their number differs, or
 // ranks that wrote one file no longer share a cache.
-std::optional<Dataset> Restart::bring_back(const Dataset& dataset) {
+std::optional<Dataset> Restart::recover_cached(const Dataset& dataset) {
   if (recovered_.contains(dataset.id)) return recovered_.at(dataset.id);
-  if (dataset.tag.ranks != setting_.peers.size()) return std::nullopt;
-  auto recovered =
-      recover(setting_.peers, dataset, setting_.levels[dataset.level], setting_.visit.context());
+  if (dataset.tag.ranks != job_.peers.size()) return std::nullopt;
+  auto recovered = recover(job_.peers, dataset, job_.levels[dataset.level], job_.handle.context());
   if (!recovered) return std::nullopt;
-  setting_.holdings.add_recovered(*recovered);
+  job_.cache_manager.add_recovered(*recovered);
   return recovered_[dataset.id] = *recovered;
 }
 
 // For a dataset that recover_cached() cannot serve: only the container can give any rank any file.
 VersionRecord Restart::flush_first(const Dataset& dataset) {
-  Visit& visit = setting_.visit;
-  const Level& level = setting_.levels[dataset.level];
-  setting_.peers.together([&] {
-    if (!level.seat.flushes) return;
-    const Shelf shelf(level.cache.folder_of(dataset), visit.context());
-    const Rescued rescued =
-        rescue(visit.container(), dataset, &shelf, wait_for_own_nodes, visit.context());
-    if (rescued.end != Delivery::End::unfinished) return;
+  ContainerHandle& handle = job_.handle;
+  const Level& level = job_.levels[dataset.level];
+  job_.peers.run_all([&] {
+    if (!level.role.flushes) return;
+    const CachedDataset dataset_folder(level.cache.folder_of(dataset), handle.context());
+    const ScavengeResult result = scavenge_dataset(handle.container(), dataset, &dataset_folder,
+                                                   wait_for_own_nodes, handle.context());
+    if (result.end != FlushSession::End::unfinished) return;
     fail(ErrorKind::damaged,
          "the caches lack the files of ranks {}, and parity cannot rebuild them",
-         format_ranks(rescued.missing));
+         format_ranks(result.missing));
   });
-  return setting_.peers.announce<VersionRecord>([&] {
-    visit.container().open();
-    const auto version = visit.container().find(version_name_for(dataset.name()));
+  return job_.peers.broadcast<VersionRecord>([&] {
+    handle.container().open();
+    const auto version = handle.container().find(version_name_for(dataset.name()));
     if (!version || version->transfer.origin != dataset.id)
       fail(ErrorKind::damaged, "another dataset has taken its name");
     return *version;
@@ -240,21 +242,21 @@ VersionRecord Restart::flush_first(const Dataset& dataset) {
 }
 
 std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
-  Peers& peers = setting_.peers;
-  Visit& visit = setting_.visit;
+  Collectives& peers = job_.peers;
+  ContainerHandle& handle = job_.handle;
   if (candidate.kind == Candidate::Kind::plain)
-    return RestartFiles::plain(setting_.options.prefix, candidate.origin, visit);
+    return RestartFiles::plain(job_.options.prefix, candidate.origin, handle);
 
   std::optional<VersionRecord> version;
   if (!candidate.version.tree.key.empty()) version = candidate.version;
   if (candidate.kind == Candidate::Kind::cached) {
     const auto dataset =
-        setting_.options.global_restart ? std::nullopt : bring_back(candidate.dataset);
+        job_.options.global_restart ? std::nullopt : recover_cached(candidate.dataset);
     if (dataset) {
       std::unique_ptr<RestartFiles> files;
-      peers.together([&] {
-        files = RestartFiles::cached(*dataset, setting_.levels[dataset->level], peers.rank(),
-                                     version, visit);
+      peers.run_all([&] {
+        files = RestartFiles::cached(*dataset, job_.levels[dataset->level], peers.rank(), version,
+                                     handle);
       });
       return files;
     }
@@ -263,42 +265,42 @@ std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
                                                                   : candidate.dataset);
   }
 
-  const Level& level = setting_.levels.front();
-  peers.together([&] { setting_.space.remove_copies(); });
+  const Level& level = job_.levels.front();
+  peers.run_all([&] { job_.space.remove_copies(); });
   if (level.options.bypass && has_only_plain_files(version.value().transfer.placement)) {
-    if (const auto copy = copy_beside(peers, version.value(), visit, setting_.space))
-      return RestartFiles::copied(peers, version.value(), *copy, visit);
+    if (const auto copy = copy_beside(peers, version.value(), handle, job_.space))
+      return RestartFiles::copied(peers, version.value(), *copy, handle);
   }
-  const std::string shelf = level.cache.folder_of({.attempt = peers.announce<std::string>([&] {
-    return visit.context().runtime.random_id();
-  })});
-  peers.together([&] {
-    if (!level.seat.keeps_cache()) return;
-    setting_.space.trim_inherited(level.cache, std::max(level.options.cache_size, 1U), {});
-    setting_.space.finish();
-    setting_.space.use_for_copy(shelf);
+  const std::string dataset_folder =
+      level.cache.folder_of({.attempt = peers.broadcast<std::string>(
+                                 [&] { return handle.context().runtime.random_id(); })});
+  peers.run_all([&] {
+    if (!level.role.manages_cache()) return;
+    job_.space.trim_inherited(level.cache, std::max(level.options.cache_size, 1U), {});
+    job_.space.finish();
+    job_.space.use_for_copy(dataset_folder);
   });
-  return RestartFiles::stored(peers, version.value(), shelf, visit);
+  return RestartFiles::stored(peers, version.value(), dataset_folder, handle);
 }
 
 void Restart::permit_fresh_start() {
   if (outage_) throw Error(*outage_);
   if (unusable_.empty()) return;
-  const std::string& container = setting_.options.container;
-  if (!setting_.visit.site().config.start_afresh) {
+  const std::string& container = job_.options.container;
+  if (!job_.handle.container_config().config.start_afresh) {
     fail(ErrorKind::damaged,
          "the job in {} has had checkpoints, but none is usable: {}; to start from nothing, set "
          "start-afresh (RAILYARD_START_AFRESH=1)",
          container, unusable_);
   }
-  if (setting_.options.fetch && !versions_.empty() && setting_.visit.container().open())
-    spare_from_keep(setting_.visit.container());
+  if (job_.options.fetch && !versions_.empty() && job_.handle.container().open())
+    spare_from_keep(job_.handle.container());
   warn(fmt::format("starting afresh, as no checkpoint for {} is usable", container));
   unusable_.clear();
 }
 
 Restart::Candidate Restart::next_candidate() {
-  if (obstacle_) throw Error(*obstacle_);
+  if (fatal_error_) throw Error(*fatal_error_);
   if (!candidates_.empty()) return candidates_.front();
   permit_fresh_start();
   return {};
@@ -307,7 +309,7 @@ Restart::Candidate Restart::next_candidate() {
 Restart::Offer* Restart::offer() try {
   failure_.reset();
   while (!offer_) {
-    const auto candidate = setting_.peers.announce<Candidate>([&] { return next_candidate(); });
+    const auto candidate = job_.peers.broadcast<Candidate>([&] { return next_candidate(); });
     if (candidate.kind == Candidate::Kind::none) return nullptr;
     const bool cached = candidate.kind == Candidate::Kind::cached;
     try {
@@ -319,7 +321,7 @@ Restart::Offer* Restart::offer() try {
       warn(fmt::format("cannot restart from {} in the {}: {}", candidate.name,
                        cached ? "cache" : "container", error.what()));
       unusable_ = fmt::format("the oldest, {}, is damaged", candidate.name);
-      if (setting_.peers.leads()) candidates_.pop_front();
+      if (job_.peers.is_leader()) candidates_.pop_front();
     }
   }
   return &*offer_;
@@ -330,7 +332,7 @@ Restart::Offer* Restart::offer() try {
 
 void Restart::give_up(const Error& outage) {
   offer_.reset();
-  obstacle_ = failure_ = outage;
+  fatal_error_ = failure_ = outage;
 }
 
 void Restart::require_no_failure() const {
@@ -344,13 +346,13 @@ void Restart::reject() {
   offer_.reset();
   std::erase_if(candidates_,
                 [&](const Candidate& candidate) { return candidate.origin == origin; });
-  setting_.holdings.pass_over(origin);
+  job_.cache_manager.release_rejected(origin);
 }
 
 void Restart::set_current(const std::string& name) {
-  setting_.peers.together([&] {
-    if (!setting_.peers.leads()) return;
-    if (obstacle_) throw Error(*obstacle_);
+  job_.peers.run_all([&] {
+    if (!job_.peers.is_leader()) return;
+    if (fatal_error_) throw Error(*fatal_error_);
     const auto found = std::ranges::find(candidates_, name, &Candidate::name);
     if (found != candidates_.end()) {
       candidates_.erase(candidates_.begin(), found);
@@ -358,13 +360,13 @@ void Restart::set_current(const std::string& name) {
     }
     const auto version = std::ranges::find(
         versions_, name, [](const VersionRecord& other) { return other.transfer.name; });
-    const std::string& prefix = setting_.options.prefix;
+    const std::string& prefix = job_.options.prefix;
     const std::string folder(without_slash((std::filesystem::path(prefix) / name)
                                                .lexically_normal()
                                                .lexically_relative(prefix)
                                                .native()));
     if (version != versions_.end()) {
-      const Reservation& transfer = version->transfer;
+      const PendingVersion& transfer = version->transfer;
       std::erase_if(candidates_,
                     [&](const Candidate& other) { return other.sequence > transfer.sequence; });
       candidates_.push_front({Candidate::Kind::stored,
@@ -373,7 +375,8 @@ void Restart::set_current(const std::string& name) {
                               transfer.sequence,
                               {},
                               *version});
-    } else if (!folder.empty() && !path_objection(folder) && is_folder(prefix + '/' + folder)) {
+    } else if (!folder.empty() && !validate_relative_path(folder) &&
+               is_folder(prefix + '/' + folder)) {
       candidates_ = {{Candidate::Kind::plain, folder, folder}};
     } else {
       fail(ErrorKind::not_found,
@@ -395,7 +398,7 @@ void Restart::close() {
   offer_.reset();
   outage_.reset();
   candidates_.clear();
-  obstacle_.reset();
+  fatal_error_.reset();
   unusable_.clear();
 }
 

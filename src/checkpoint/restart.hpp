@@ -10,13 +10,13 @@
 namespace railyard::checkpoint {
 
 /// References to the members of a Job that Restart and Output use.
-struct Setting {
-  Peers& peers;
+struct JobContext {
+  Collectives& peers;
   const CheckpointOptions& options;
   const std::vector<Level>& levels;
-  Visit& visit;
+  ContainerHandle& handle;
   CacheSpace& space;
-  Holdings& holdings;
+  CacheManager& cache_manager;
 };
 
 /// The highest numbers that earlier runs have used.
@@ -25,10 +25,10 @@ struct Counts {
   std::uint64_t dataset = 0;
   std::uint64_t checkpoint = 0;
   /// `sequence` is known to come from the log.
-  bool anchored = false;
+  bool sequence_is_durable = false;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.sequence, self.dataset, self.checkpoint, self.anchored);
+    codec(self.sequence, self.dataset, self.checkpoint, self.sequence_is_durable);
   }
 };
 
@@ -45,7 +45,7 @@ class Restart {
   };
 
   /// Also resumes the flushes that earlier runs left pending.
-  Restart(const Setting& setting, Liaison* liaison);
+  Restart(const JobContext& job, AsyncLogClient* log_client);
 
   [[nodiscard]] const Counts& counts() const { return counts_; }
   /// The newest intact checkpoint, ready to be read. Null on a first run, and after close().
@@ -79,26 +79,27 @@ class Restart {
     }
   };
 
-  std::vector<Dataset> survey_caches();
-  std::vector<Dataset> line_up(const std::vector<std::vector<Dataset>>& surveys, Liaison& liaison);
-  void take_up_all(const std::vector<Dataset>& owed);
+  std::vector<Dataset> list_cached_datasets();
+  std::vector<Dataset> find_candidates(const std::vector<std::vector<Dataset>>& listings,
+                                       AsyncLogClient& log_client);
+  void resume_flushes(const std::vector<Dataset>& pending);
   Candidate next_candidate();
   void permit_fresh_start();
-  void take_up(const Dataset& owed);
-  void go_back_before(const Dataset& output);
-  std::optional<Dataset> bring_back(const Dataset& dataset);
+  void resume_flush(const Dataset& pending);
+  void drop_candidates_after(const Dataset& output);
+  std::optional<Dataset> recover_cached(const Dataset& dataset);
   VersionRecord flush_first(const Dataset& dataset);
   std::unique_ptr<RestartFiles> prepare(const Candidate& candidate);
   void warn(const std::string& message) const;
 
-  Setting setting_;
+  JobContext job_;
   Counts counts_;
   /// Newest first. Only the leader has any.
   std::deque<Candidate> candidates_;
   std::vector<VersionRecord> versions_;
   // Only the leader acts on the next three.
   /// Set if no restart may be offered.
-  std::optional<Error> obstacle_;
+  std::optional<Error> fatal_error_;
   /// Set if an outage may hide checkpoints, so that running out of candidates is no first run.
   std::optional<Error> outage_;
   /// Why the job's earlier checkpoints are unusable, for a message. Empty if it never had any.

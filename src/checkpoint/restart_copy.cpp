@@ -18,12 +18,12 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr std::uint64_t piece_bytes = 16 * mib;
+constexpr std::uint64_t max_range_bytes = 16 * mib;
 constexpr std::string_view copy_stem = "restart-";
 
 /// What one rank copies.
 struct Portion {
-  std::vector<Piece> pieces;
+  std::vector<FileRange> pieces;
   std::vector<std::vector<Extent>> sources;
 
   static void fields(auto& self, auto& codec) { codec(self.pieces, self.sources); }
@@ -36,7 +36,7 @@ std::vector<Portion> divide(Store& store, const VersionRecord& version, Rank ran
     if (file.entry.path.empty()) return;
     std::uint64_t offset = 0;
     do {
-      const std::uint64_t length = std::min(piece_bytes, file.entry.size - offset);
+      const std::uint64_t length = std::min(max_range_bytes, file.entry.size - offset);
       Portion& portion = portions[turn++ % ranks];
       portion.pieces.push_back({file.entry, offset, length});
       portion.sources.push_back(slice_extents(file.extents, offset, offset + length));
@@ -47,14 +47,14 @@ std::vector<Portion> divide(Store& store, const VersionRecord& version, Rank ran
 }
 
 // Creates the folder for a copy, after removing the copies that killed jobs have left.
-std::string make_shelf(Store& holder, const Context& context, CacheSpace& space) {
+std::string make_copy_folder(Store& holder, const Context& context, CacheSpace& space) {
   for (const std::string& key : folders_in(holder, layout::work)) {
-    if (name_in_parent(key).starts_with(copy_stem)) space.remove(holder.locate(without_slash(key)));
+    if (name_in_parent(key).starts_with(copy_stem)) space.remove(holder.url(without_slash(key)));
   }
   space.finish();
   const std::string key = layout::work_of(std::string(copy_stem) + context.runtime.random_id());
-  holder.put_note(key + ShelfLock::key, "");
-  std::string folder = holder.locate(without_slash(key));
+  holder.put_unsynced(key + CachedDatasetLock::key, "");
+  std::string folder = holder.url(without_slash(key));
   space.use_for_copy(folder);
   // EPERM: a file system that has no modes.
   if (::chmod(folder.c_str(), S_IRWXU) != 0 && errno != EPERM)
@@ -62,17 +62,18 @@ std::string make_shelf(Store& holder, const Context& context, CacheSpace& space)
   return folder;
 }
 
-void copy(const Portion& own, const Shelf& shelf, Store& store, const Context& context) {
+void copy(const Portion& own, const CachedDataset& destination, Store& store,
+          const Context& context) {
   const Sources sources = store.with_targets();
-  const StreamWriter files(shelf.store(), Shelf::files, own.pieces);
+  const StreamWriter files(destination.store(), CachedDataset::files, own.pieces);
   std::vector<std::uint64_t> starts{0};
-  for (const Piece& piece : own.pieces) starts.push_back(starts.back() + piece.length);
-  parallel_for(own.pieces.size(), store.traits().width, [&](std::size_t index) {
-    const Piece& piece = own.pieces[index];
+  for (const FileRange& range : own.pieces) starts.push_back(starts.back() + range.length);
+  parallel_for(own.pieces.size(), store.traits().concurrency, [&](std::size_t index) {
+    const FileRange& range = own.pieces[index];
     if (own.sources[index].empty()) return;
-    const Segment segment{.entry = piece.entry,
-                          .offset = piece.offset,
-                          .length = piece.length,
+    const Segment segment{.entry = range.entry,
+                          .offset = range.offset,
+                          .length = range.length,
                           .sources = own.sources[index]};
     SegmentPayload(segment, sources, false)
         .read_through(context, [&](std::uint64_t offset, std::string_view bytes) {
@@ -84,32 +85,33 @@ void copy(const Portion& own, const Shelf& shelf, Store& store, const Context& c
 
 }  // namespace
 
-std::optional<std::string> copy_beside(Peers& peers, const VersionRecord& version, Visit& visit,
-                                       CacheSpace& space) {
-  const Context& context = visit.context();
+std::optional<std::string> copy_beside(Collectives& peers, const VersionRecord& version,
+                                       ContainerHandle& handle, CacheSpace& space) {
+  const Context& context = handle.context();
   const auto holder = [&]() -> Store& {
-    return holder_of_files(visit.container().store(), version.transfer);
+    return holder_of_files(handle.container().store(), version.transfer);
   };
-  if (!peers.announce<bool>([&] { return holder().traits().file_system; })) return std::nullopt;
-  const auto own = peers.deal<Portion>([&] {
+  if (!peers.broadcast<bool>([&] { return holder().traits().file_system; })) return std::nullopt;
+  const auto own = peers.scatter<Portion>([&] {
     std::vector<Portion> portions;
-    visit.read(version, [&](Store& store) { portions = divide(store, version, peers.size()); });
+    handle.read(version, [&](Store& store) { portions = divide(store, version, peers.size()); });
     return portions;
   });
   try {
-    const Shelf shelf(
-        peers.announce<std::string>([&] { return make_shelf(holder(), context, space); }), context);
-    peers.together([&] {
-      make_folders(shelf.files_folder());
-      visit.read(version, [&](Store& store) { copy(own, shelf, store, context); });
+    const CachedDataset destination(
+        peers.broadcast<std::string>([&] { return make_copy_folder(holder(), context, space); }),
+        context);
+    peers.run_all([&] {
+      make_folders(destination.files_folder());
+      handle.read(version, [&](Store& store) { copy(own, destination, store, context); });
     });
-    peers.together([&] {
-      for (const Piece& piece : own.pieces) {
-        if (piece.entry.type == FileType::file && piece.offset == 0)
-          set_mode_and_time(shelf.files_folder() + piece.entry.path, piece.entry.attributes);
+    peers.run_all([&] {
+      for (const FileRange& range : own.pieces) {
+        if (range.entry.type == FileType::file && range.offset == 0)
+          set_mode_and_time(destination.files_folder() + range.entry.path, range.entry.attributes);
       }
     });
-    return shelf.folder();
+    return destination.folder();
   } catch (const Error& error) {
     space.remove_copies();
     space.finish();

@@ -14,7 +14,7 @@ namespace railyard::checkpoint {
 /// The application may modify the copied files. Returns the copy's folder, which the leader's
 /// CacheSpace owns. Returns nothing if the version is in S3, or if the file system is full or
 /// denies this user.
-std::optional<std::string> copy_beside(Peers& peers, const VersionRecord& version, Visit& visit,
-                                       CacheSpace& space);
+std::optional<std::string> copy_beside(Collectives& peers, const VersionRecord& version,
+                                       ContainerHandle& handle, CacheSpace& space);
 
 }  // namespace railyard::checkpoint

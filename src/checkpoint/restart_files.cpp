@@ -24,7 +24,7 @@ struct Assignment {
 };
 
 std::vector<Assignment> assign(Store& store, const VersionRecord& version, Rank ranks) {
-  const Reservation& transfer = version.transfer;
+  const PendingVersion& transfer = version.transfer;
   std::vector<Assignment> assignments(ranks);
   std::uint64_t turn = 0;
   scan_index(store, version.tree, [&](const IndexEntry& file) {
@@ -36,10 +36,11 @@ std::vector<Assignment> assign(Store& store, const VersionRecord& version, Rank 
   return assignments;
 }
 
-Assignment deal_files(Peers& peers, const VersionRecord& version, Visit& visit) {
-  return peers.deal<Assignment>([&] {
+Assignment scatter_files(Collectives& peers, const VersionRecord& version,
+                         ContainerHandle& handle) {
+  return peers.scatter<Assignment>([&] {
     std::vector<Assignment> assignments;
-    visit.read(version, [&](Store& store) { assignments = assign(store, version, peers.size()); });
+    handle.read(version, [&](Store& store) { assignments = assign(store, version, peers.size()); });
     return assignments;
   });
 }
@@ -48,25 +49,28 @@ Assignment deal_files(Peers& peers, const VersionRecord& version, Visit& visit) 
 
 std::unique_ptr<RestartFiles> RestartFiles::cached(const Dataset& dataset, const Level& level,
                                                    Rank rank, std::optional<VersionRecord> version,
-                                                   Visit& visit) {
-  const Shelf shelf(level.cache.folder_of(dataset), visit.context());
-  std::unique_ptr<RestartFiles> files(new RestartFiles(shelf.files_folder(), visit));
+                                                   ContainerHandle& handle) {
+  const CachedDataset dataset_folder(level.cache.folder_of(dataset), handle.context());
+  std::unique_ptr<RestartFiles> files(new RestartFiles(dataset_folder.files_folder(), handle));
   make_folders(files->folder_);
-  shelf.note_restarted();
-  for (const Piece& piece : shelf.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
-    files->own_paths_.push_back(piece.entry.path);
+  dataset_folder.note_restarted();
+  for (const FileRange& range :
+       dataset_folder.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
+    files->own_paths_.push_back(range.entry.path);
   }
   files->version_ = std::move(version);
   return files;
 }
 
-std::unique_ptr<RestartFiles> RestartFiles::stored(Peers& peers, const VersionRecord& version,
-                                                   const std::string& shelf, Visit& visit) {
-  Assignment own = deal_files(peers, version, visit);
-  std::unique_ptr<RestartFiles> files(new RestartFiles(shelf + '/' + Shelf::files, visit));
+std::unique_ptr<RestartFiles> RestartFiles::stored(Collectives& peers, const VersionRecord& version,
+                                                   const std::string& dataset_folder,
+                                                   ContainerHandle& handle) {
+  Assignment own = scatter_files(peers, version, handle);
+  std::unique_ptr<RestartFiles> files(
+      new RestartFiles(dataset_folder + '/' + CachedDataset::files, handle));
   files->version_ = version;
   files->lacks_files_ = true;
-  peers.together([&] {
+  peers.run_all([&] {
     for (std::size_t index = 0; index < own.files.size(); ++index)
       own.files[index].entry.path = own.paths[index];
     files->read_version([&](Store&) {
@@ -77,16 +81,19 @@ std::unique_ptr<RestartFiles> RestartFiles::stored(Peers& peers, const VersionRe
   return files;
 }
 
-std::unique_ptr<RestartFiles> RestartFiles::copied(Peers& peers, const VersionRecord& version,
-                                                   const std::string& shelf, Visit& visit) {
-  std::unique_ptr<RestartFiles> files(new RestartFiles(shelf + '/' + Shelf::files, visit));
-  files->own_paths_ = deal_files(peers, version, visit).paths;
+std::unique_ptr<RestartFiles> RestartFiles::copied(Collectives& peers, const VersionRecord& version,
+                                                   const std::string& dataset_folder,
+                                                   ContainerHandle& handle) {
+  std::unique_ptr<RestartFiles> files(
+      new RestartFiles(dataset_folder + '/' + CachedDataset::files, handle));
+  files->own_paths_ = scatter_files(peers, version, handle).paths;
   return files;
 }
 
 std::unique_ptr<RestartFiles> RestartFiles::plain(const std::string& prefix,
-                                                  const std::string& folder, Visit& visit) {
-  std::unique_ptr<RestartFiles> files(new RestartFiles(prefix + '/', visit));
+                                                  const std::string& folder,
+                                                  ContainerHandle& handle) {
+  std::unique_ptr<RestartFiles> files(new RestartFiles(prefix + '/', handle));
   files->plain_folder_ = folder + '/';
   return files;
 }
@@ -104,10 +111,10 @@ void RestartFiles::fetch(
       alone ? ::open((folder_ + "../fetching").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1);
   if (lock) ::flock(lock.get(), LOCK_EX);
 
-  Context& context = visit_.context();
-  const Sources sources = visit_.container().store().with_targets();
+  Context& context = handle_.context();
+  const Sources sources = handle_.container().store().with_targets();
   const auto destination = posix::open_store(std::string(without_slash(folder_)), context);
-  Plan plan(any_remote(sources), context.tally);
+  Plan plan(any_remote(sources), context.counters);
   files([&](const IndexEntry& file) {
     if (is_here(file.entry.path)) return;
     Entry entry = file.entry;
@@ -122,7 +129,7 @@ void RestartFiles::fetch(
 
 void RestartFiles::read_version(const std::function<void(Store&)>& read) {
   try {
-    visit_.read(version_.value(), read);
+    handle_.read(version_.value(), read);
   } catch (const Error& error) {
     // Only damage is a reason to go back to an older checkpoint.
     if (error.kind() != ErrorKind::damaged) outage_ = error;
@@ -147,7 +154,7 @@ std::optional<std::string> RestartFiles::find(const std::string& path) {
   return folder_ + path;
 }
 
-std::optional<std::string> RestartFiles::complete(const std::string& base_name) {
+std::optional<std::string> RestartFiles::find_by_base_name(const std::string& base_name) {
   std::vector<std::string> paths;
   const auto consider = [&](const std::string& path) {
     if (!is_folder_key(path) && name_in_parent(path) == base_name &&
@@ -163,7 +170,7 @@ std::optional<std::string> RestartFiles::complete(const std::string& base_name) 
                  [&](const IndexEntry& file) { consider(file.entry.path); });
     });
   } else if (paths.empty()) {
-    posix::open_store(std::string(without_slash(folder_)), visit_.context())
+    posix::open_store(std::string(without_slash(folder_)), handle_.context())
         ->list(plain_folder_, Listing::tree,
                [&](const ObjectInfo& info) { return consider(info.key); });
   }
@@ -178,7 +185,7 @@ std::optional<std::string> RestartFiles::find(const std::optional<std::string>& 
                                               const std::string& base_name) {
   const std::lock_guard lock(mutex_);
   if (auto found = path ? find(*path) : std::nullopt) return found;
-  const auto completed = base_name.empty() ? std::nullopt : complete(base_name);
+  const auto completed = base_name.empty() ? std::nullopt : find_by_base_name(base_name);
   return completed ? find(*completed) : std::nullopt;
 }
 

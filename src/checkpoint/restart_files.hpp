@@ -17,18 +17,21 @@ class RestartFiles {
   /// For a recovered dataset. Other nodes' files are fetched from `version`, if it has been
   /// flushed.
   static std::unique_ptr<RestartFiles> cached(const Dataset& dataset, const Level& level, Rank rank,
-                                              std::optional<VersionRecord> version, Visit& visit);
+                                              std::optional<VersionRecord> version,
+                                              ContainerHandle& handle);
   /// Collective. For a version in the container. Verifies every byte, by fetching each file into
   /// `dataset_folder` on the rank that is likely to read it.
-  static std::unique_ptr<RestartFiles> stored(Peers& peers, const VersionRecord& version,
-                                              const std::string& shelf, Visit& visit);
+  static std::unique_ptr<RestartFiles> stored(Collectives& peers, const VersionRecord& version,
+                                              const std::string& dataset_folder,
+                                              ContainerHandle& handle);
   /// Collective. For a `dataset_folder` that all ranks can read, and that has all the version's
   /// files.
-  static std::unique_ptr<RestartFiles> copied(Peers& peers, const VersionRecord& version,
-                                              const std::string& shelf, Visit& visit);
+  static std::unique_ptr<RestartFiles> copied(Collectives& peers, const VersionRecord& version,
+                                              const std::string& dataset_folder,
+                                              ContainerHandle& handle);
   /// For files that Railyard did not write, in a folder below the prefix.
   static std::unique_ptr<RestartFiles> plain(const std::string& prefix, const std::string& folder,
-                                             Visit& visit);
+                                             ContainerHandle& handle);
 
   /// Returns where to read the file at `path`, which is relative to the prefix. Failing that, looks
   /// for a file called `base_name`, unless that is empty, and throws if there are several.
@@ -39,18 +42,19 @@ class RestartFiles {
   void require_no_outage();
 
  private:
-  RestartFiles(std::string folder, Visit& visit) : folder_(std::move(folder)), visit_(visit) {}
+  RestartFiles(std::string folder, ContainerHandle& handle)
+      : folder_(std::move(folder)), handle_(handle) {}
 
   void read_version(const std::function<void(Store&)>& read);
   std::optional<std::string> find(const std::string& path);
-  std::optional<std::string> complete(const std::string& base_name);
+  std::optional<std::string> find_by_base_name(const std::string& base_name);
   [[nodiscard]] bool is_here(const std::string& path) const;
   void fetch(const std::function<void(const std::function<void(const IndexEntry&)>&)>& files,
              bool alone);
 
   /// The folder in which paths relative to the prefix are looked up. Ends in '/'.
   std::string folder_;
-  Visit& visit_;
+  ContainerHandle& handle_;
   std::mutex mutex_;
   std::vector<std::string> own_paths_;
   std::string plain_folder_;

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "checkpoint/past.hpp"
+#include "checkpoint/container_history.hpp"
 #include "checkpoint/scavenge_worker.hpp"
 #include "checkpoint/validation.hpp"
 #include "cluster/membership.hpp"
@@ -26,10 +26,10 @@ class Scavenger {
         wait_(wait),
         context_(context),
         container_(store, context),
-        shelves_(cache.survey(context)) {
+        cached_(cache.list_datasets(context)) {
     std::vector<Dataset> found;
-    for (const Cache::Found& shelf : shelves_) {
-      if (shelf.dataset) found.push_back(*shelf.dataset);
+    for (const Cache::Found& cached : cached_) {
+      if (cached.dataset) found.push_back(*cached.dataset);
     }
     std::ranges::sort(found, {}, &Dataset::age);
     for (Dataset& dataset : found) {
@@ -37,8 +37,8 @@ class Scavenger {
       runs_.insert(dataset.run);
       if (items_.empty() || items_.back().newest().id != dataset.id) {
         items_.push_back({{},
-                          {dataset.name(), dataset.reservation().kind, dataset.files, dataset.bytes,
-                           Fate::not_needed}});
+                          {dataset.name(), dataset.pending_version().kind, dataset.files,
+                           dataset.bytes, Fate::not_needed}});
       }
       items_.back().report.id = dataset.id;
       items_.back().attempts.push_back(std::move(dataset));
@@ -48,8 +48,8 @@ class Scavenger {
   std::vector<ScavengedDataset> run() {
     // If the real container is only out of sight, datasets must not go to a new one.
     exists_ = items_.empty() ? container_.open() : open_unless_first_run(container_);
-    if (items_.empty()) require_right_place();
-    if (items_.empty() && !options_.dry_run) lend_a_hand();
+    if (items_.empty()) require_right_container_and_user();
+    if (items_.empty() && !options_.dry_run) help_other_workers();
     for (Item& item : items_) {
       if (item.newest().is_output) save(item);
     }
@@ -70,7 +70,7 @@ class Scavenger {
         item.report.fate = Fate::saved_before;
       if (!item.is_safe() || options_.dry_run) continue;
       for (const Dataset& attempt : item.attempts)
-        Shelf(cache_.folder_of(attempt), context_).note_saved();
+        CachedDataset(cache_.folder_of(attempt), context_).mark_saved();
     }
     if (options_.clean) clean();
     for (const Item& item : items_) reports.push_back(item.report);
@@ -89,8 +89,8 @@ class Scavenger {
   };
 
   // "Nothing to save" must not be the answer to a mistyped container, or to the wrong user.
-  void require_right_place() const {
-    const std::string container = container_.store().locate("");
+  void require_right_container_and_user() const {
+    const std::string container = container_.store().url("");
     if (const auto other = exists_ ? std::nullopt : cache_.find_unsaved_for_others(context_)) {
       fail(ErrorKind::invalid,
            "there is no container at {}, but {} holds the unsaved {} for another; give the "
@@ -107,11 +107,11 @@ class Scavenger {
 
   bool is_in_container(const Item& item) {
     exists_ = container_.open();
-    return exists_ && is_settled(container_, item.newest());
+    return exists_ && is_flushed_or_superseded(container_, item.newest());
   }
 
   bool is_outdated(const Dataset& dataset) {
-    return exists_ && !dataset.is_output && dataset.anchored &&
+    return exists_ && !dataset.is_output && dataset.sequence_is_durable &&
            newest_restart_point(container_) > dataset.sequence;
   }
 
@@ -138,9 +138,9 @@ class Scavenger {
   }
 
   bool save(const Dataset& dataset, ScavengedDataset& report) {
-    const Shelf shelf(cache_.folder_of(dataset), context_);
+    const CachedDataset cached(cache_.folder_of(dataset), context_);
     try {
-      shelf.require_nothing_added(dataset);
+      cached.require_nothing_added(dataset);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       context_.notify(error.what());
@@ -148,27 +148,29 @@ class Scavenger {
       return false;
     }
     for (;;) {
-      const Rescued rescued = rescue(
-          container_, dataset, &shelf, wait_, context_,
-          [&](const Container& now) { return find_stranger(now, dataset.sequence).has_value(); });
-      const bool whole = rescued.end != Delivery::End::unfinished;
-      if (whole || !rescued.missing.empty()) {
+      const ScavengeResult result = scavenge_dataset(
+          container_, dataset, &cached, wait_, context_, [&](const Container& now) {
+            return find_foreign_transfer(now, dataset.sequence).has_value();
+          });
+      const bool whole = result.end != FlushSession::End::unfinished;
+      if (whole || !result.missing.empty()) {
         report.fate = whole ? Fate::saved : Fate::incomplete;
-        report.missing_ranks = format_ranks(rescued.missing);
-        report.rebuilt_ranks = whole ? format_ranks(rescued.rebuilt) : "";
+        report.missing_ranks = format_ranks(result.missing);
+        report.rebuilt_ranks = whole ? format_ranks(result.rebuilt) : "";
         return whole;
       }
       // The job died while it was marking its caches complete, so other workers are flushing a
       // dataset that this cache has not marked. Join their transfer.
-      if (const auto stranger = find_stranger(container_, dataset.sequence)) visit(*stranger);
-      if (is_outdated(dataset) && !is_settled(container_, dataset)) return true;
+      if (const auto foreign_transfer = find_foreign_transfer(container_, dataset.sequence))
+        join_transfer(*foreign_transfer);
+      if (is_outdated(dataset) && !is_flushed_or_superseded(container_, dataset)) return true;
     }
   }
 
-  [[nodiscard]] std::optional<Reservation> find_stranger(const Container& now,
-                                                         std::uint64_t least_sequence) const {
-    for (const Reservation& open : now.transfers()) {
-      if (open.dataset.ranks > 0 && open.sequence >= least_sequence &&
+  [[nodiscard]] std::optional<PendingVersion> find_foreign_transfer(
+      const Container& now, std::uint64_t min_sequence) const {
+    for (const PendingVersion& open : now.transfers()) {
+      if (open.dataset.ranks > 0 && open.sequence >= min_sequence &&
           !visited_.contains(open.plan) && (runs_.empty() || runs_.contains(open.crew))) {
         return open;
       }
@@ -177,31 +179,32 @@ class Scavenger {
   }
 
   // A worker whose cache has no complete dataset can still help other workers to rebuild.
-  void lend_a_hand() {
-    while (const auto open = exists_ ? find_stranger(container_, newest_restart_point(container_))
-                                     : std::nullopt) {
-      visit(*open);
+  void help_other_workers() {
+    while (const auto open =
+               exists_ ? find_foreign_transfer(container_, newest_restart_point(container_))
+                       : std::nullopt) {
+      join_transfer(*open);
     }
   }
 
-  void visit(const Reservation& transfer) {
+  void join_transfer(const PendingVersion& transfer) {
     visited_.insert(transfer.plan);
     const std::string key = layout::work_of(transfer.id) + "dataset";
-    const auto note = read_elected(container_.store(), key);
-    if (!note) return;
-    const auto dataset = decode<Dataset>(*note, container_.store().locate(key));
-    if (!is_sound(dataset)) fail_damaged(container_.store().locate(key), "it is malformed");
-    const Shelf shelf(cache_.folder_of(dataset), context_);
-    rescue(container_, dataset, &shelf, wait_, context_);
+    const auto content = read_framed(container_.store(), key);
+    if (!content) return;
+    const auto dataset = decode<Dataset>(*content, container_.store().url(key));
+    if (!is_valid(dataset)) fail_damaged(container_.store().url(key), "it is malformed");
+    const CachedDataset cached(cache_.folder_of(dataset), context_);
+    scavenge_dataset(container_, dataset, &cached, wait_, context_);
   }
 
   // The process that committed the dataset may have died before it published the version.
   void finish_publishing(const Dataset& dataset) {
     const auto version = container_.find(version_name_for(dataset.name()));
     if (!version || version->transfer.origin != dataset.id) return;
-    if (are_links_due(container_.store(), *version) ||
+    if (are_links_pending(container_.store(), *version) ||
         !is_empty_folder(container_.store(), layout::work_of(version->transfer.id))) {
-      container_.confirm();
+      container_.sync_head();
       publish(container_, *version);
     }
   }
@@ -211,27 +214,29 @@ class Scavenger {
     for (const Item& item : items_) {
       if (item.is_safe() && item.newest().is_checkpoint()) safe_number = item.newest().tag.number;
     }
-    if (exists_ && !options_.dry_run) container_.confirm();
+    if (exists_ && !options_.dry_run) container_.sync_head();
     const auto remove = [&](const std::string& folder) {
-      if (!options_.dry_run && !ShelfLock::is_held(folder)) Shelf(folder, context_).remove();
+      if (!options_.dry_run && !CachedDatasetLock::is_held(folder))
+        CachedDataset(folder, context_).remove();
     };
     for (Item& item : items_) {
       const Dataset& dataset = item.newest();
       item.report.cleaned = item.is_safe() || is_outdated(dataset) ||
                             (!dataset.is_output && dataset.tag.number < safe_number);
-      if (ShelfLock::is_held(cache_.folder_of(dataset))) item.report.cleaned = false;
+      if (CachedDatasetLock::is_held(cache_.folder_of(dataset))) item.report.cleaned = false;
       if (!item.report.cleaned) continue;
       for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
     }
     // Remove unmarked folders too, but none newer than the last saved checkpoint: it may belong to
     // a live job, or be complete on other nodes. Number 0 is a copy that a job fetched for a
     // restart.
-    for (const Cache::Found& shelf : shelves_) {
-      const auto is_for_it = [&](const Reservation& open) {
-        return shelf.folder.ends_with(open.plan);
+    for (const Cache::Found& cached : cached_) {
+      const auto is_for_it = [&](const PendingVersion& open) {
+        return cached.folder.ends_with(open.plan);
       };
-      if (shelf.dataset || shelf.number == 0 || shelf.number > safe_number) continue;
-      if (!exists_ || std::ranges::none_of(container_.transfers(), is_for_it)) remove(shelf.folder);
+      if (cached.dataset || cached.number == 0 || cached.number > safe_number) continue;
+      if (!exists_ || std::ranges::none_of(container_.transfers(), is_for_it))
+        remove(cached.folder);
     }
   }
 
@@ -241,7 +246,7 @@ class Scavenger {
   Context& context_;
   Container container_;
   bool exists_ = false;
-  std::vector<Cache::Found> shelves_;
+  std::vector<Cache::Found> cached_;
   std::vector<Item> items_;  ///< Oldest first.
   std::set<std::string> visited_;
   std::set<std::string> runs_;

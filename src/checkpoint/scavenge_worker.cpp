@@ -23,7 +23,7 @@ namespace {
 
 constexpr Duration busy_interval = 400ms;
 
-struct Verdict {
+struct GiveUpRecord {
   std::string token;
   std::vector<Rank> missing;
 
@@ -31,49 +31,50 @@ struct Verdict {
 };
 
 /// Measures how long a heartbeat key has kept the same value.
-class Watch {
+class HeartbeatMonitor {
  public:
   /// The time since the value last changed, or since `began` if the key has never been seen.
   Duration silence(Store& store, const std::string& key, Instant began, const Runtime& runtime) {
     const Instant asked = runtime.now();
-    auto sign = store.get(key);
-    if (sign != sign_) changed_ = runtime.now();
-    sign_ = std::move(sign);
+    auto value = store.get(key);
+    if (value != value_) changed_ = runtime.now();
+    value_ = std::move(value);
     return asked - changed_.value_or(began);
   }
-  [[nodiscard]] bool has_seen_life() const { return changed_.has_value(); }
+  [[nodiscard]] bool has_seen_heartbeat() const { return changed_.has_value(); }
 
  private:
-  std::optional<std::string> sign_;
+  std::optional<std::string> value_;
   std::optional<Instant> changed_;
 };
 
-class Rescue {
+class ScavengeWorker {
  public:
-  Rescue(Delivery& delivery, Duration wait, Rescued& result)
-      : delivery_(delivery),
-        dataset_(delivery.setup().dataset),
-        store_(delivery.store()),
-        runtime_(delivery.context().runtime),
+  ScavengeWorker(FlushSession& session, Duration wait, ScavengeResult& result)
+      : session_(session),
+        dataset_(session.setup().dataset),
+        store_(session.store()),
+        runtime_(session.context().runtime),
         wait_(wait),
         result_(result),
-        offers_(delivery),
+        parity_exchange_(session),
         began_(runtime_.now()),
-        old_verdict_(store_.get(key("verdict"))) {}
+        old_give_up_record_(store_.get(key("verdict"))) {}
 
-  void run(const std::function<bool(const Container&)>& turn_away) {
-    deliver_own();
-    if (delivery_.try_to_conclude()) return;
+  void run(const std::function<bool(const Container&)>& should_leave) {
+    flush_own_part();
+    if (session_.try_commit()) return;
     Claims::Claim watching;
-    for (Instant idle_since = runtime_.now();; delivery_.pause(idle_since)) {
-      delivery_.confirm();
-      if (turn_away && turn_away(*delivery_.container())) return;
+    for (Instant idle_since = runtime_.now();; session_.pause(idle_since)) {
+      session_.check_active();
+      if (should_leave && should_leave(*session_.container())) return;
       read_wanted();
       if (help()) idle_since = runtime_.now();
-      if (!watching) watching = delivery_.claims().take("watch");
+      if (!watching) watching = session_.claims().take("watch");
       if (watching && watch()) return;
-      if (const auto verdict = store_.get(key("verdict")); verdict != old_verdict_) {
-        result_.missing = read_note<Verdict>(key("verdict")).missing;
+      if (const auto give_up_record = store_.get(key("verdict"));
+          give_up_record != old_give_up_record_) {
+        result_.missing = read_record<GiveUpRecord>(key("verdict")).missing;
         return;
       }
     }
@@ -81,44 +82,44 @@ class Rescue {
 
  private:
   [[nodiscard]] std::string key(std::string_view name) const {
-    return delivery_.folder() + std::string(name);
+    return session_.folder() + std::string(name);
   }
 
   template <class T>
-  T read_note(const std::string& note) {
-    const auto content = read_elected(store_, note);
+  T read_record(const std::string& record_key) {
+    const auto content = read_framed(store_, record_key);
     if (!content) fail_cancelled();
-    return decode<T>(*content, store_.locate(note));
+    return decode<T>(*content, store_.url(record_key));
   }
 
-  void want(std::uint32_t part, const std::vector<Rank>& ranks) {
+  void mark_wanted(std::uint32_t part, const std::vector<Rank>& ranks) {
     put_durably(store_, {{key(fmt::format("wanted/{}", part)), to_frame(encode(ranks))}});
-    last_news_ = runtime_.now();
+    last_progress_ = runtime_.now();
   }
 
   // Refreshes the "busy" heartbeat while `matters` returns true, so that no worker gives up.
-  std::unique_ptr<Runtime::Task> show_work(std::function<bool()> matters) {
+  std::unique_ptr<Runtime::Task> start_busy_heartbeat(std::function<bool()> matters) {
     return runtime_.start([this, matters = std::move(matters)](const std::stop_token& stop) {
-      Stillness stillness(delivery_.context());
+      StallDetector stall_detector(session_.context());
       for (std::optional<std::string> seen;;) {
         runtime_.sleep(busy_interval, stop);
-        if (!stillness.is_hung() && matters()) delivery_.keep_fresh(key("busy"), seen);
+        if (!stall_detector.is_hung() && matters()) session_.refresh_heartbeat(key("busy"), seen);
       }
     });
   }
 
-  void deliver_own() {
-    const auto part = delivery_.setup().part;
+  void flush_own_part() {
+    const auto part = session_.setup().part;
     if (!part) return;
     // An earlier scavenge may have listed this part as wanted. Do not let others give up on it.
-    const auto busy = show_work(
+    const auto busy = start_busy_heartbeat(
         [&] { return store_.stat(key(fmt::format("wanted/{}", *part)), false).has_value(); });
     try {
-      delivery_.deliver_own();
+      session_.flush_own_part();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
-      delivery_.context().notify(error.what());
-      want(*part, offers_.find_damage());
+      session_.context().notify(error.what());
+      mark_wanted(*part, parity_exchange_.find_damage());
     }
   }
 
@@ -127,8 +128,8 @@ class Rescue {
     store_.list(key("wanted/"), Listing::folder, [&](const ObjectInfo& info) {
       const auto number = parse_unsigned(name_in_parent(info.key));
       const auto part = static_cast<std::uint32_t>(number.value_or(dataset_.parts));
-      if (part < dataset_.parts && !delivery_.index_of(part))
-        wanted[part] = read_note<std::vector<Rank>>(info.key);
+      if (part < dataset_.parts && !session_.index_of(part))
+        wanted[part] = read_record<std::vector<Rank>>(info.key);
       return true;
     });
     if (wanted == wanted_) return;
@@ -136,50 +137,50 @@ class Rescue {
     lost_.clear();
     for (const auto& [part, ranks] : wanted_) lost_.insert(ranks.begin(), ranks.end());
     offers_tried_.reset();
-    last_news_ = runtime_.now();
+    last_progress_ = runtime_.now();
   }
 
   // Uploads offers and rebuilds wanted parts. Returns whether the offers or the wanted ranks had
   // changed since the last call.
   bool help() {
     if (wanted_.empty()) return false;
-    offers_.refresh();
+    parity_exchange_.refresh();
     {
-      const auto busy = show_work([&] { return delivery_.claims().holds_any(); });
-      offers_.make(lost_);
+      const auto busy = start_busy_heartbeat([&] { return session_.claims().holds_any(); });
+      parity_exchange_.upload_offers(lost_);
     }
-    const std::size_t count = offers_.refresh();
+    const std::size_t count = parity_exchange_.refresh();
     if (std::exchange(offers_tried_, count) == count) return false;
 
-    const auto busy = show_work([] { return true; });
-    const Salvage salvage = offers_.salvage(lost_);
+    const auto busy = start_busy_heartbeat([] { return true; });
+    const RebuildInputs inputs = parity_exchange_.rebuild_inputs(lost_);
     missing_.clear();
     std::ranges::copy_if(lost_, std::back_inserter(missing_),
-                         [&](Rank rank) { return !salvage.yields(rank); });
+                         [&](Rank rank) { return !inputs.can_read_or_rebuild(rank); });
     for (const auto& [part, lost] : wanted_) {
       const std::vector<Rank> ranks = dataset_.ranks_of(part);
-      if (std::ranges::all_of(ranks, [&](Rank rank) { return salvage.yields(rank); }))
-        rebuild(part, ranks, salvage);
+      if (std::ranges::all_of(ranks, [&](Rank rank) { return inputs.can_read_or_rebuild(rank); }))
+        rebuild(part, ranks, inputs);
     }
-    last_news_ = runtime_.now();
+    last_progress_ = runtime_.now();
     return true;
   }
 
-  void rebuild(std::uint32_t part, const std::vector<Rank>& ranks, const Salvage& salvage) {
+  void rebuild(std::uint32_t part, const std::vector<Rank>& ranks, const RebuildInputs& inputs) {
     const std::vector<Rank>& lost = wanted_.at(part);
     const std::size_t before = result_.rebuilt.size();
-    RebuiltFiles files(salvage, ranks, fmt::format("the rebuilt {}", dataset_.name()));
+    RebuiltFiles files(inputs, ranks, fmt::format("the rebuilt {}", dataset_.name()));
     try {
       // Record the ranks first, since another worker's commit may stop this worker in mid-flush.
       result_.rebuilt.insert(result_.rebuilt.end(), lost.begin(), lost.end());
-      delivery_.deliver(part, files, [&] {
-        std::vector<Share> shares;
-        for (const Rank rank : ranks) shares.push_back(salvage.shares.at(rank));
-        return shares;
+      session_.flush_part(part, files, [&] {
+        std::vector<RankFiles> files_of_ranks;
+        for (const Rank rank : ranks) files_of_ranks.push_back(inputs.rank_files.at(rank));
+        return files_of_ranks;
       });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
-      delivery_.context().notify(error.what());
+      session_.context().notify(error.what());
       result_.rebuilt.resize(before);
       missing_.insert(missing_.end(), lost.begin(), lost.end());
     }
@@ -189,74 +190,76 @@ class Rescue {
   bool watch() {
     std::vector<std::uint32_t> absent;
     for (std::uint32_t part = 0; part < dataset_.parts; ++part) {
-      if (!delivery_.index_of(part)) absent.push_back(part);
+      if (!session_.index_of(part)) absent.push_back(part);
     }
-    if (absent.empty()) return delivery_.try_to_conclude();
+    if (absent.empty()) return session_.try_commit();
 
-    watches_.resize(dataset_.parts);
+    monitors_.resize(dataset_.parts);
     std::vector<char> silent(absent.size());
-    parallel_for(absent.size(), store_.traits().width, [&](std::size_t index) {
-      Watch& watch = watches_[absent[index]];
+    parallel_for(absent.size(), store_.traits().concurrency, [&](std::size_t index) {
+      HeartbeatMonitor& monitor = monitors_[absent[index]];
       const Duration silence =
-          watch.silence(store_, delivery_.sign_of_life(absent[index]), began_, runtime_);
-      silent[index] = silence >= std::max(wait_, watch.has_seen_life() ? silence_of_the_dead : 1s);
+          monitor.silence(store_, session_.part_heartbeat_key(absent[index]), began_, runtime_);
+      silent[index] =
+          silence >= std::max(wait_, monitor.has_seen_heartbeat() ? heartbeat_timeout : 1s);
     });
     // A worker that is still flushing its own part has yet to upload offers, so keep waiting.
     for (std::size_t index = 0; index < absent.size(); ++index) {
-      if (silent[index] == 0 && !wanted_.contains(absent[index])) last_news_ = runtime_.now();
+      if (silent[index] == 0 && !wanted_.contains(absent[index])) last_progress_ = runtime_.now();
     }
     for (std::size_t index = 0; index < absent.size(); ++index) {
       const std::vector<Rank> ranks = dataset_.ranks_of(absent[index]);
       const auto known = wanted_.find(absent[index]);
       if (silent[index] != 0 && (known == wanted_.end() || known->second != ranks))
-        want(absent[index], ranks);
+        mark_wanted(absent[index], ranks);
     }
 
-    const Duration quiet =
-        std::min(busy_.silence(store_, key("busy"), began_, runtime_), runtime_.now() - last_news_);
-    if (quiet >= silence_of_the_dead && runtime_.now() - began_ >= wait_) {
+    const Duration quiet = std::min(busy_.silence(store_, key("busy"), began_, runtime_),
+                                    runtime_.now() - last_progress_);
+    if (quiet >= heartbeat_timeout && runtime_.now() - began_ >= wait_) {
       std::set<Rank> missing(missing_.begin(), missing_.end());
       if (missing.empty()) missing = lost_;
       if (missing.empty())
         std::ranges::copy(dataset_.ranks_of(absent.front()), std::inserter(missing, missing.end()));
-      store_.put_note(
+      store_.put_unsynced(
           key("verdict"),
-          to_frame(encode(Verdict{runtime_.random_id(), {missing.begin(), missing.end()}})));
+          to_frame(encode(GiveUpRecord{runtime_.random_id(), {missing.begin(), missing.end()}})));
     }
     return false;
   }
 
-  Delivery& delivery_;
+  FlushSession& session_;
   const Dataset& dataset_;
   Store& store_;
   Runtime& runtime_;
   Duration wait_;
-  Rescued& result_;
-  Offers offers_;
+  ScavengeResult& result_;
+  ParityExchange parity_exchange_;
   Instant began_;
-  Instant last_news_ = began_;
-  std::optional<std::string> old_verdict_;
+  Instant last_progress_ = began_;
+  std::optional<std::string> old_give_up_record_;
   std::map<std::uint32_t, std::vector<Rank>> wanted_;
   std::set<Rank> lost_;
   std::vector<Rank> missing_;
   std::optional<std::size_t> offers_tried_;
-  std::vector<Watch> watches_;
-  Watch busy_;
+  std::vector<HeartbeatMonitor> monitors_;
+  HeartbeatMonitor busy_;
 };
 
 }  // namespace
 
-Rescued rescue(Container& container, const Dataset& dataset, const Shelf* shelf, Duration wait,
-               Context& context, const std::function<bool(const Container&)>& turn_away) {
-  Delivery::Setup setup{dataset, shelf};
-  const std::vector<Rank> here = shelf != nullptr ? shelf->ranks() : std::vector<Rank>();
+ScavengeResult scavenge_dataset(Container& container, const Dataset& dataset,
+                                const CachedDataset* cached, Duration wait, Context& context,
+                                const std::function<bool(const Container&)>& should_leave) {
+  FlushSession::Setup setup{dataset, cached};
+  const std::vector<Rank> here = cached != nullptr ? cached->ranks() : std::vector<Rank>();
   if (!here.empty() && here.front() < dataset.tag.ranks)
     setup.part = dataset.part_of_rank[here.front()];
-  Rescued result;
-  result.end = Delivery::run(container, setup, context, [&](Delivery& delivery) {
-    Rescue(delivery, wait, result).run(turn_away);
+  ScavengeResult result;
+  result.end = FlushSession::run(container, setup, context, [&](FlushSession& session) {
+    ScavengeWorker(session, wait, result).run(should_leave);
   });
-  if (result.end != Delivery::End::unfinished) result.missing.clear();
+  if (result.end != FlushSession::End::unfinished) result.missing.clear();
   std::ranges::sort(result.rebuilt);
   result.rebuilt.erase(std::ranges::unique(result.rebuilt).begin(), result.rebuilt.end());
   return result;

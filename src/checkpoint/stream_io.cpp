@@ -18,15 +18,15 @@
 namespace railyard::checkpoint {
 namespace {
 
-std::vector<std::uint64_t> ends_of(std::span<const Piece> pieces) {
+std::vector<std::uint64_t> ends_of(std::span<const FileRange> ranges) {
   std::vector<std::uint64_t> ends;
   std::uint64_t end = 0;
-  for (const Piece& piece : pieces) ends.push_back(end += piece.length);
+  for (const FileRange& range : ranges) ends.push_back(end += range.length);
   return ends;
 }
 
 /// The index of the file range at a position of the logical stream, and the offset in that range.
-std::pair<std::size_t, std::uint64_t> find_piece(const std::vector<std::uint64_t>& ends,
+std::pair<std::size_t, std::uint64_t> find_range(const std::vector<std::uint64_t>& ends,
                                                  std::uint64_t position) {
   const auto index =
       static_cast<std::size_t>(std::ranges::upper_bound(ends, position) - ends.begin());
@@ -35,84 +35,84 @@ std::pair<std::size_t, std::uint64_t> find_piece(const std::vector<std::uint64_t
 
 }  // namespace
 
-StreamSums::StreamSums(std::span<Piece> pieces) : pieces_(pieces), ends_(ends_of(pieces)) {}
+StreamSums::StreamSums(std::span<FileRange> ranges) : ranges_(ranges), ends_(ends_of(ranges)) {}
 
 void StreamSums::add(std::uint64_t position, std::string_view bytes) {
   while (!bytes.empty()) {
-    const auto [piece, offset] = find_piece(ends_, position);
+    const auto [range, offset] = find_range(ends_, position);
     const std::string_view part = bytes.substr(
-        0, std::min(ends_[piece] - position, checksum_block_bytes - offset % checksum_block_bytes));
-    const Fragment fragment{piece, offset, part.size(), crc32c(part)};
+        0, std::min(ends_[range] - position, checksum_block_bytes - offset % checksum_block_bytes));
+    const PartialChecksum partial{range, offset, part.size(), crc32c(part)};
     const std::lock_guard lock(mutex_);
-    fragments_[position] = fragment;
+    partials_[position] = partial;
     position += part.size();
     bytes.remove_prefix(part.size());
   }
 }
 
 void StreamSums::finish() {
-  for (Piece& piece : pieces_) piece.checksums.clear();
-  for (const auto& [position, fragment] : fragments_) {
-    std::vector<std::uint32_t>& checksums = pieces_[fragment.piece].checksums;
-    if (fragment.offset % checksum_block_bytes == 0) {
-      checksums.push_back(fragment.checksum);
+  for (FileRange& range : ranges_) range.checksums.clear();
+  for (const auto& [position, partial] : partials_) {
+    std::vector<std::uint32_t>& checksums = ranges_[partial.range].checksums;
+    if (partial.offset % checksum_block_bytes == 0) {
+      checksums.push_back(partial.checksum);
     } else {
-      checksums.back() = crc32c_join(checksums.back(), fragment.checksum, fragment.bytes);
+      checksums.back() = crc32c_join(checksums.back(), partial.checksum, partial.bytes);
     }
   }
 }
 
-StreamWriter::StreamWriter(Store& store, std::string folder, std::span<const Piece> pieces)
-    : store_(store), folder_(std::move(folder)), pieces_(pieces), ends_(ends_of(pieces)) {
+StreamWriter::StreamWriter(Store& store, std::string folder, std::span<const FileRange> ranges)
+    : store_(store), folder_(std::move(folder)), ranges_(ranges), ends_(ends_of(ranges)) {
   const auto writer = store.writer("0");
   MemoryPayload nothing("");
-  for (const Piece& piece : pieces) {
-    const Entry& entry = piece.entry;
+  for (const FileRange& range : ranges) {
+    const Entry& entry = range.entry;
     if (entry.type != FileType::file) {
       writer->put(spec_of(entry, folder_ + entry.path), nothing);
       continue;
     }
-    make_folders(store.locate(parent_of(folder_ + entry.path)));
-    if (::ftruncate(open(piece).get(), static_cast<off_t>(entry.size)) != 0) {
-      fail_errno(errno, "write", path_of(piece));
+    make_folders(store.url(parent_of(folder_ + entry.path)));
+    if (::ftruncate(open(range).get(), static_cast<off_t>(entry.size)) != 0) {
+      fail_errno(errno, "write", path_of(range));
     }
   }
   writer->flush();
 }
 
-std::string StreamWriter::path_of(const Piece& piece) const {
-  return store_.locate(folder_ + piece.entry.path);
+std::string StreamWriter::path_of(const FileRange& range) const {
+  return store_.url(folder_ + range.entry.path);
 }
 
-Descriptor StreamWriter::open(const Piece& piece) const {
+Descriptor StreamWriter::open(const FileRange& range) const {
   Descriptor file(
-      ::open(path_of(piece).c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
-  if (!file) fail_errno(errno, "write", path_of(piece));
+      ::open(path_of(range).c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  if (!file) fail_errno(errno, "write", path_of(range));
   return file;
 }
 
 void StreamWriter::write(std::uint64_t position, std::string_view bytes) const {
   while (!bytes.empty()) {
-    const auto [index, offset] = find_piece(ends_, position);
-    const Piece& piece = pieces_[index];
-    const std::string_view part = bytes.substr(0, piece.length - offset);
-    Descriptor file = open(piece);
-    file.write_at(piece.offset + offset, part, path_of(piece));
-    file.close(path_of(piece));
+    const auto [index, offset] = find_range(ends_, position);
+    const FileRange& range = ranges_[index];
+    const std::string_view part = bytes.substr(0, range.length - offset);
+    Descriptor file = open(range);
+    file.write_at(range.offset + offset, part, path_of(range));
+    file.close(path_of(range));
     position += part.size();
     bytes.remove_prefix(part.size());
   }
 }
 
-void make_durable(Store& store, const std::string& folder, std::span<const Piece> pieces,
+void make_durable(Store& store, const std::string& folder, std::span<const FileRange> ranges,
                   bool as_recorded) {
   const auto writer = store.writer("0");
-  for (const Piece& piece : pieces) {
-    if (piece.entry.type != FileType::file) continue;
-    FileSpec file = spec_of(piece.entry, folder + piece.entry.path);
+  for (const FileRange& range : ranges) {
+    if (range.entry.type != FileType::file) continue;
+    FileSpec file = spec_of(range.entry, folder + range.entry.path);
     file.exact_mode = true;
     if (!as_recorded) file.attributes.reset();
-    writer->keep(file);
+    writer->sync_existing(file);
   }
   writer->flush();
 }

@@ -14,47 +14,47 @@ namespace railyard::checkpoint {
 /// added in any order, but each exactly once. add() is thread-safe.
 class StreamSums {
  public:
-  explicit StreamSums(std::span<Piece> pieces);
+  explicit StreamSums(std::span<FileRange> ranges);
 
   void add(std::uint64_t position, std::string_view bytes);
   /// Stores the checksums in the file ranges. Call it after the last add().
   void finish();
 
  private:
-  struct Fragment {
-    std::size_t piece = 0;
+  struct PartialChecksum {
+    std::size_t range = 0;
     std::uint64_t offset = 0;
     std::uint64_t bytes = 0;
     std::uint32_t checksum = 0;
   };
 
-  std::span<Piece> pieces_;
+  std::span<FileRange> ranges_;
   std::vector<std::uint64_t> ends_;
   std::mutex mutex_;
-  std::map<std::uint64_t, Fragment> fragments_;
+  std::map<std::uint64_t, PartialChecksum> partials_;
 };
 
 /// Creates the ranges' files below a folder, and writes bytes to them by position in the logical
 /// stream. Other ranks may be writing other ranges of the same files.
 class StreamWriter {
  public:
-  StreamWriter(Store& store, std::string folder, std::span<const Piece> pieces);
+  StreamWriter(Store& store, std::string folder, std::span<const FileRange> ranges);
 
   void write(std::uint64_t position, std::string_view bytes) const;
 
  private:
-  [[nodiscard]] Descriptor open(const Piece& piece) const;
-  [[nodiscard]] std::string path_of(const Piece& piece) const;
+  [[nodiscard]] Descriptor open(const FileRange& range) const;
+  [[nodiscard]] std::string path_of(const FileRange& range) const;
 
   Store& store_;
   std::string folder_;
-  std::span<const Piece> pieces_;
+  std::span<const FileRange> ranges_;
   std::vector<std::uint64_t> ends_;
 };
 
 /// Syncs the ranges' files and the folders above them. With `as_recorded`, also gives the files the
 /// modes and times in their entries.
-void make_durable(Store& store, const std::string& folder, std::span<const Piece> pieces,
+void make_durable(Store& store, const std::string& folder, std::span<const FileRange> ranges,
                   bool as_recorded = false);
 
 void make_folders(const std::string& path);

@@ -8,8 +8,8 @@ namespace railyard::checkpoint {
 
 bool is_id(std::string_view text);
 
-bool is_sound(const Dataset& dataset);
-bool is_sound(const ParitySet& set, Rank ranks);
-bool is_sound(const Manifest& manifest, Rank ranks);
+bool is_valid(const Dataset& dataset);
+bool is_valid(const ParitySet& set, Rank ranks);
+bool is_valid(const Manifest& manifest, Rank ranks);
 
 }  // namespace railyard::checkpoint

@@ -19,7 +19,7 @@ std::vector<std::string> paths_in(const std::string& folder, FileType type,
   const auto store = posix::open_store(folder, context);
   std::vector<std::string> paths;
   store->list("", Listing::tree, [&](const ObjectInfo& info) {
-    if (info.type == type) paths.push_back(store->locate(info.key));
+    if (info.type == type) paths.push_back(store->url(info.key));
     return true;
   });
   return paths;
@@ -55,7 +55,7 @@ void follow(const fs::path& link, const Context& context) {
   for (const ObjectInfo& info : entries) {
     if (info.type == FileType::folder)
       make_folders_like(link.native() + '/', target.native() + '/', info.key);
-    if (info.type == FileType::file) posix::copy_file(source->locate(info.key), link / info.key);
+    if (info.type == FileType::file) posix::copy_file(source->url(info.key), link / info.key);
     if (info.type == FileType::link) make_link(info.link_target, link / info.key);
   }
 }

@@ -21,17 +21,17 @@ class Claims {
 
   /// Set in the id of a worker that has a bandwidth limit. A worker with no limit takes over such a
   /// worker's tasks at once.
-  static constexpr std::uint32_t leisurely = 1U << 31;
+  static constexpr std::uint32_t throttled = 1U << 31;
 
   Claims(Store& store, std::string folder, std::uint32_t rank, const Context& context)
       : store_(store), folder_(std::move(folder)), rank_(rank), context_(context) {}
 
   /// Claims the task, or returns null if another worker holds it. With `timeout`, takes it even
   /// from a live holder once that one has been seen to hold it for so long.
-  Claim take(const std::string& task, std::optional<Duration> patience = std::nullopt);
+  Claim take(const std::string& task, std::optional<Duration> timeout = std::nullopt);
 
   [[nodiscard]] bool holds_any() const { return token_.use_count() > 1; }
-  void beat();
+  void send_heartbeat();
 
   /// Whether worker `rank` has been seen dead, or hung, for at least `wait`. Call it repeatedly: it
   /// compares heartbeats between calls.
@@ -43,28 +43,28 @@ class Claims {
     std::optional<std::uint32_t> holder;
     Instant since;
   };
-  struct Heart {
-    std::optional<std::string> beat;
+  struct HeartbeatState {
+    std::optional<std::string> heartbeat;
     Instant changed;
     Instant advanced;  ///< When a heartbeat last showed progress.
     Instant read;
   };
 
   std::uint32_t holder_of(const std::string& task, std::uint32_t generation);
-  Heart listen_to(std::uint32_t rank);
+  HeartbeatState read_heartbeat(std::uint32_t rank);
 
   Store& store_;
   std::string folder_;
   std::uint32_t rank_;
   const Context& context_;
   const Claim token_ = std::make_shared<char>();
-  std::atomic<std::uint64_t> beats_ = 0;
+  std::atomic<std::uint64_t> heartbeats_sent_ = 0;
   std::mutex mutex_;
   std::map<std::string, Watched> watched_;
-  std::map<std::uint32_t, Heart> hearts_;
+  std::map<std::uint32_t, HeartbeatState> heartbeats_;
 };
 
 /// The key that a worker writes its heartbeats to.
-std::string heart_key(const std::string& launch_folder, std::uint32_t rank);
+std::string worker_heartbeat_key(const std::string& launch_folder, std::uint32_t rank);
 
 }  // namespace railyard

@@ -25,13 +25,13 @@ void add_in_pieces(std::vector<Message>& messages, Rank peer, std::span<Bytes> b
 
 }  // namespace
 
-void Peers::exchange(std::span<const Group::Outgoing> outgoing,
-                     std::span<const Group::Incoming> incoming) {
+void Collectives::exchange(std::span<const Group::Outgoing> outgoing,
+                           std::span<const Group::Incoming> incoming) {
   if (!outgoing.empty() || !incoming.empty()) group_->exchange(outgoing, incoming);
 }
 
-std::vector<std::string> Peers::swap(const std::vector<std::pair<Rank, std::string>>& messages,
-                                     const std::vector<Rank>& senders) {
+std::vector<std::string> Collectives::send_receive(
+    const std::vector<std::pair<Rank, std::string>>& messages, const std::vector<Rank>& senders) {
   std::deque<std::string> own;
   std::deque<std::string> lengths;
   std::vector<Group::Outgoing> heads;
@@ -70,7 +70,7 @@ std::vector<std::string> Peers::swap(const std::vector<std::pair<Rank, std::stri
 }
 
 // The ranks form a binomial tree, in which each rank's descendants are the ranks right after it.
-std::vector<Rank> Peers::children() const {
+std::vector<Rank> Collectives::children() const {
   std::vector<Rank> found;
   for (std::uint64_t step = 1; (rank() & step) == 0 && rank() + step < size(); step *= 2) {
     found.push_back(static_cast<Rank>(rank() + step));
@@ -78,49 +78,53 @@ std::vector<Rank> Peers::children() const {
   return found;
 }
 
-std::string Peers::reduce(std::string own, const Merge& merge) {
-  for (std::string& more : swap({}, children())) merge(own, std::move(more));
-  if (!leads()) swap({{parent(), own}}, {});
+std::string Collectives::reduce(std::string own, const Merge& merge) {
+  for (std::string& more : send_receive({}, children())) merge(own, std::move(more));
+  if (!is_leader()) send_receive({{parent(), own}}, {});
   return own;
 }
 
-std::string Peers::broadcast(std::string bytes) {
-  if (!leads()) bytes = std::move(swap({}, {parent()}).front());
+std::string Collectives::broadcast_bytes(std::string bytes) {
+  if (!is_leader()) bytes = std::move(send_receive({}, {parent()}).front());
   std::vector<std::pair<Rank, std::string>> messages;
   for (const Rank child : children()) messages.emplace_back(child, bytes);
-  swap(messages, {});
+  send_receive(messages, {});
   return bytes;
 }
 
-std::vector<std::string> Peers::gather_bytes(std::string own) {
+std::vector<std::string> Collectives::gather_bytes(std::string own) {
   const std::string all =
       reduce(encode(own), [](std::string& so_far, const std::string& more) { so_far += more; });
-  std::vector<std::string> values(leads() ? size() : 0);
-  Decoder decoder(all, origin);
+  std::vector<std::string> values(is_leader() ? size() : 0);
+  Decoder decoder(all, message_source);
   for (std::string& value : values) decoder(value);
   return values;
 }
 
-std::string Peers::scatter(std::vector<std::string> bytes) {
-  if (!leads()) bytes = decode<std::vector<std::string>>(swap({}, {parent()}).front(), origin);
+std::string Collectives::scatter_bytes(std::vector<std::string> bytes) {
+  if (!is_leader())
+    bytes = decode<std::vector<std::string>>(send_receive({}, {parent()}).front(), message_source);
   std::vector<std::pair<Rank, std::string>> messages;
   for (const Rank child : children()) {
     const std::size_t first = child - rank();
     const auto below = std::span(bytes).subspan(first, std::min(first, bytes.size() - first));
     messages.emplace_back(child, encode(std::vector(below.begin(), below.end())));
   }
-  swap(messages, {});
+  send_receive(messages, {});
   return std::move(bytes.front());
 }
 
-std::uint64_t Peers::unite(std::uint64_t flags) {
-  const auto number = [](const std::string& bytes) { return decode<std::uint64_t>(bytes, origin); };
-  return number(broadcast(reduce(encode(flags), [&](std::string& own, const std::string& more) {
-    own = encode(number(own) | number(more));
-  })));
+std::uint64_t Collectives::allreduce_or(std::uint64_t flags) {
+  const auto number = [](const std::string& bytes) {
+    return decode<std::uint64_t>(bytes, message_source);
+  };
+  return number(
+      broadcast_bytes(reduce(encode(flags), [&](std::string& own, const std::string& more) {
+        own = encode(number(own) | number(more));
+      })));
 }
 
-void Peers::together(const std::function<void()>& step) {
+void Collectives::run_all(const std::function<void()>& step) {
   std::string own;
   try {
     step();
@@ -129,11 +133,11 @@ void Peers::together(const std::function<void()>& step) {
   } catch (const std::exception& error) {
     own = encode(Failure{ErrorKind::failed, error.what(), rank()});
   }
-  const std::string first = broadcast(reduce(own, [](std::string& so_far, std::string more) {
+  const std::string first = broadcast_bytes(reduce(own, [](std::string& so_far, std::string more) {
     if (so_far.empty()) so_far = std::move(more);
   }));
   if (first.empty()) return;
-  const auto failure = decode<Failure>(first, origin);
+  const auto failure = decode<Failure>(first, message_source);
   if (failure.rank == 0) throw_error(failure.kind, failure.message);
   fail(failure.kind, "rank {}: {}", failure.rank, failure.message);
 }

@@ -7,40 +7,40 @@
 namespace railyard {
 namespace {
 
-constexpr Duration shortest_poll = 10ms;
-constexpr Duration longest_poll = 700ms;
-constexpr Duration asleep_after = 2s;
+constexpr Duration min_poll_interval = 10ms;
+constexpr Duration max_poll_interval = 700ms;
+constexpr Duration max_status_age = 2s;
 
 }  // namespace
 
 std::string Team::task(std::string_view what) const { return fmt::format("{}-{}", name, what); }
 
-Coworkers::Coworkers(Store& store, std::string folder, std::uint32_t id, Context& context)
+Coordinator::Coordinator(Store& store, std::string folder, std::uint32_t id, Context& context)
     : store_(store),
       folder_(std::move(folder)),
       context_(context),
       claims_(store, folder_, id, context),
-      looked_(context.runtime.now()) {}
+      status_read_at_(context.runtime.now()) {}
 
-Duration Coworkers::poll_interval(Instant idle_since) const {
-  return std::clamp<Duration>((context_.runtime.now() - idle_since) / 3, shortest_poll,
-                              longest_poll);
+Duration Coordinator::poll_interval(Instant idle_since) const {
+  return std::clamp<Duration>((context_.runtime.now() - idle_since) / 3, min_poll_interval,
+                              max_poll_interval);
 }
 
-void Coworkers::pause(Instant idle_since) const {
+void Coordinator::pause(Instant idle_since) const {
   context_.runtime.sleep(poll_interval(idle_since), context_.stop);
 }
 
-void Coworkers::check() {
-  if (context_.runtime.now() - looked_.load() > asleep_after) confirm();
+void Coordinator::check() {
+  if (context_.runtime.now() - status_read_at_.load() > max_status_age) check_active();
   throw_if_stopped(context_.stop);
 }
 
-std::optional<Error> Coworkers::error_of(const std::function<void()>& work) {
+std::optional<Error> Coordinator::error_of(const std::function<void()>& work) {
   try {
     work();
     return std::nullopt;
-  } catch (const StartOver& error) {
+  } catch (const TransferStateLost& error) {
     lost_work_ = true;
     return error;
   } catch (const Error& error) {
@@ -48,17 +48,18 @@ std::optional<Error> Coworkers::error_of(const std::function<void()>& work) {
   }
 }
 
-std::optional<std::string> Coworkers::result_of(const std::string& task) const {
-  return read_elected(store_, result_key(folder_, task));
+std::optional<std::string> Coordinator::result_of(const std::string& task) const {
+  return read_framed(store_, result_key(folder_, task));
 }
 
-std::string Coworkers::once(const std::string& task, const std::function<std::string()>& compute) {
+std::string Coordinator::once(const std::string& task,
+                              const std::function<std::string()>& compute) {
   for (const Instant began = context_.runtime.now();; pause(began)) {
     if (auto result = result_of(task)) return std::move(*result);
     check();
     if (const auto claim = claims_.take(task)) {
-      confirm();
-      const Leading leading(*this);
+      check_active();
+      const LeaderScope leading(*this);
       std::string own;
       try {
         own = compute();
@@ -69,7 +70,7 @@ std::string Coworkers::once(const std::string& task, const std::function<std::st
         throw;
       }
       check();
-      if (const auto result = elect(store_, result_key(folder_, task), own)) return *result;
+      if (const auto result = put_if_absent(store_, result_key(folder_, task), own)) return *result;
     }
   }
 }

@@ -12,11 +12,11 @@ namespace railyard {
 
 /// Lets this process divide tasks with other workers, through a folder of a store. Every call that
 /// waits throws ErrorKind::cancelled once the shared work has ended.
-class Coworkers {
+class Coordinator {
  public:
   /// `id` must be unique among the workers.
-  Coworkers(Store& store, std::string folder, std::uint32_t id, Context& context);
-  virtual ~Coworkers() = default;
+  Coordinator(Store& store, std::string folder, std::uint32_t id, Context& context);
+  virtual ~Coordinator() = default;
 
   [[nodiscard]] Store& store() const { return store_; }
   [[nodiscard]] const std::string& folder() const { return folder_; }
@@ -28,7 +28,7 @@ class Coworkers {
   std::string once(const std::string& task, const std::function<std::string()>& compute);
   template <class T>
   T agree_on(const std::string& task, const std::function<T()>& compute) {
-    return decode<T>(once(task, [&] { return encode(compute()); }), store_.locate(folder_));
+    return decode<T>(once(task, [&] { return encode(compute()); }), store_.url(folder_));
   }
   [[nodiscard]] std::optional<std::string> result_of(const std::string& task) const;
 
@@ -40,22 +40,22 @@ class Coworkers {
   void check();
   /// Reads the work's status from the store, and throws if the work has ended. A task that seems
   /// undone may only have had its records removed.
-  virtual void confirm() = 0;
+  virtual void check_active() = 0;
 
  protected:
   /// Held during a step that all other workers wait for.
-  class Leading {
+  class LeaderScope {
    public:
-    explicit Leading(Coworkers& worker) : count_(worker.leading_) { ++count_; }
-    Leading(const Leading&) = delete;
-    ~Leading() { --count_; }
+    explicit LeaderScope(Coordinator& worker) : count_(worker.leading_) { ++count_; }
+    LeaderScope(const LeaderScope&) = delete;
+    ~LeaderScope() { --count_; }
 
    private:
     std::atomic<int>& count_;
   };
 
   [[nodiscard]] bool is_leading() const { return leading_ > 0; }
-  void looked_at(Instant time) { looked_ = time; }
+  void set_status_read_at(Instant time) { status_read_at_ = time; }
 
   std::optional<Error> error_of(const std::function<void()>& work);
   /// Whether error_of() has caught a TransferStateLost.
@@ -66,7 +66,7 @@ class Coworkers {
   std::string folder_;
   Context& context_;
   Claims claims_;
-  std::atomic<Instant> looked_;
+  std::atomic<Instant> status_read_at_;
   std::atomic<int> leading_ = 0;
   bool lost_work_ = false;
 };
@@ -74,9 +74,9 @@ class Coworkers {
 /// The workers that share one plan: a whole crew, its ranks on one node, or the processes that see
 /// one checkpoint cache.
 struct Team {
-  Coworkers& crew;
+  Coordinator& crew;
   std::string name;  ///< The prefix of its task names.
-  std::uint32_t place = 0;
+  std::uint32_t position = 0;
   std::uint32_t size = 1;  ///< 0 if unknown. Then no worker has a share of its own.
 
   [[nodiscard]] std::string task(std::string_view what) const;

@@ -16,35 +16,36 @@
 namespace railyard {
 namespace {
 
-using State = Decision::State;
+using State = JobState::State;
 
-constexpr Duration shortest_pulse = 50ms;
-constexpr Duration longest_pulse = 500ms;
+constexpr Duration min_heartbeat_interval = 50ms;
+constexpr Duration max_heartbeat_interval = 500ms;
 constexpr Duration wait_for_latecomers = 2s;
-constexpr Duration clearing_time_for_each_worker = 5ms;
+constexpr Duration clean_up_time_per_worker = 5ms;
 // Only the creator, a current leader and this many ranks write the launch's heartbeat, since all
 // ranks together would overload its key. They are spread over the crew, because neighbouring ranks
 // share a node and fail together.
-constexpr std::uint32_t ranks_that_pulse = 8;
+constexpr std::uint32_t heartbeat_ranks = 8;
 
-std::optional<Decision> read_decision(Store& store, const Muster& launch, std::string_view name) {
+std::optional<JobState> read_decision(Store& store, const Rendezvous& launch,
+                                      std::string_view name) {
   const std::string key = launch.decision_key(name);
-  const auto content = read_elected(store, key);
-  return content ? std::optional(decode<Decision>(*content, store.locate(key))) : std::nullopt;
+  const auto content = read_framed(store, key);
+  return content ? std::optional(decode<JobState>(*content, store.url(key))) : std::nullopt;
 }
 
 }  // namespace
 
-Crew::Crew(Store& store, Muster launch, WorkerSetup worker, Context& context)
-    : Coworkers(store, launch.folder(), worker.rank, context),
+Crew::Crew(Store& store, Rendezvous launch, WorkerSetup worker, Context& context)
+    : Coordinator(store, launch.folder(), worker.rank, context),
       launch_(std::move(launch)),
       worker_(std::move(worker)),
       joined_(context.runtime.now()) {}
 
-Decision Crew::look() {
+JobState Crew::refresh_state() {
   const Instant asked = context().runtime.now();
   std::unique_lock lock(mutex_);
-  Decision found = decision_;
+  JobState found = decision_;
   lock.unlock();
   if (found.is_final()) return found;
 
@@ -52,39 +53,41 @@ Decision Crew::look() {
     found = read_decision(store(), launch_, "verdict").value_or(found);
   if (found.state == State::sealed)
     found = read_decision(store(), launch_, "outcome").value_or(found);
-  if (found.state != State::done && !still_stands(store(), launch_)) found = {State::cleared_away};
+  if (found.state != State::done && !launch_exists(store(), launch_)) found = {State::removed};
 
   lock.lock();
   if (!decision_.is_final() && found.state != State::open) decision_ = found;
-  looked_at(asked);
+  set_status_read_at(asked);
   return decision_;
 }
 
-Decision Crew::decide(std::string_view name, const Decision& own) {
+JobState Crew::decide(std::string_view name, const JobState& own) {
   store().create(launch_.decision_key(name), to_frame(encode(own)));
-  return look();
+  return refresh_state();
 }
 
-void Crew::confirm() {
-  if (look().is_final()) fail_cancelled();
+void Crew::check_active() {
+  if (refresh_state().is_final()) fail_cancelled();
 }
 
-std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_end) {
+std::unique_ptr<Runtime::Task> Crew::start_heartbeat(std::function<void()> at_the_end) {
   return context().runtime.start([this, at_the_end = std::move(at_the_end)](const auto& stop) {
     while (!stop.stop_requested()) {
-      const bool awaited = is_leading() || worker_.rank == launch_.founder;
+      const bool awaited = is_leading() || worker_.rank == launch_.creator;
       try {
-        if (look().is_final() && at_the_end) return at_the_end();
-        if (claims().holds_any()) claims().beat();
-        if (awaited || worker_.rank % divide_up(worker_.size, ranks_that_pulse) == 0) {
-          store().put_note(launch_.pulse_key(), context().runtime.random_id());
+        if (refresh_state().is_final() && at_the_end) return at_the_end();
+        if (claims().holds_any()) claims().send_heartbeat();
+        if (awaited || worker_.rank % divide_up(worker_.size, heartbeat_ranks) == 0) {
+          store().put_unsynced(launch_.heartbeat_key(), context().runtime.random_id());
         }
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
       // Heartbeats are frequent at first, while other workers wait for one in order to join.
       const Duration age = context().runtime.now() - joined_;
       context().runtime.sleep(
-          awaited ? std::clamp(age / 2, shortest_pulse, longest_pulse) : longest_pulse, stop);
+          awaited ? std::clamp(age / 2, min_heartbeat_interval, max_heartbeat_interval)
+                  : max_heartbeat_interval,
+          stop);
     }
   });
 }
@@ -92,38 +95,38 @@ std::unique_ptr<Runtime::Task> Crew::start_pulse(std::function<void()> at_the_en
 void Crew::await_latecomers() {
   const Instant began = context().runtime.now();
   while (context().runtime.now() - joined_ <= wait_for_latecomers &&
-         enlisted_ranks(store(), launch_).size() < worker_.size) {
+         joined_ranks(store(), launch_).size() < worker_.size) {
     pause(began);
   }
 }
 
 // Workers whose destination is a local disk of each node cannot see each other.
-void Crew::check_not_cut_off() const {
+void Crew::check_destination_is_shared() const {
   std::map<std::uint32_t, std::string> members;
   read_members(store(), launch_, members);
   const auto is_here = [&](const auto& member) { return member.second == worker_.node; };
   if (!std::ranges::all_of(members, is_here)) return;
   const std::string advice = fmt::format(
       "{}, which is on a disk of {}; give all workers one shared destination, or use --node-local",
-      store().locate(""), worker_.node);
+      store().url(""), worker_.node);
   if (worker_.has_other_nodes) fail(ErrorKind::invalid, "no other node sees {}", advice);
   if (members.size() == worker_.size) return;
   context().notify(fmt::format("{} of {} workers came; workers on other nodes cannot see {}",
                                members.size(), worker_.size, advice));
 }
 
-void Crew::conclude(const std::function<std::string()>& commit) {
+void Crew::commit_once(const std::function<std::string()>& commit) {
   Claims::Claim claim;
   for (const Instant began = context().runtime.now(); !claim;) {
-    if (look().is_final()) return;
+    if (refresh_state().is_final()) return;
     claim = claims().take("conclusion");
     if (!claim) pause(began);
   }
 
-  const Leading leading(*this);
+  const LeaderScope leading(*this);
   // A latecomer with another command or source must be able to report that before the commit.
   await_latecomers();
-  if (worker_.meets_on_own_disk) check_not_cut_off();
+  if (worker_.rendezvous_on_local_disk) check_destination_is_shared();
   if (decide("verdict", {State::sealed}).is_final()) return;
   committing_ = true;
   decide("outcome", {.state = State::done, .text = commit(), .rank = worker_.rank});
@@ -131,46 +134,48 @@ void Crew::conclude(const std::function<std::string()>& commit) {
 
 std::optional<Error> Crew::attempt(const std::function<void()>& work) {
   StopScope scope(context());
-  const auto pulse = start_pulse([&] { scope.stop(); });
+  const auto heartbeat = start_heartbeat([&] { scope.stop(); });
   return error_of(work);
 }
 
-Decision Crew::run(Mission& mission, const std::string& layout, bool afresh) {
+JobState Crew::run(CollectiveJob& job, const std::string& command_signature, bool afresh) {
   for (bool again = false;; again = true) {
     const auto error = attempt([&] {
-      if (layout != launch_.layout) {
+      if (command_signature != launch_.command_signature) {
         fail(ErrorKind::invalid,
              "the workers disagree: rank {} has [{}], but rank {} has [{}]; give all the same "
              "command and source, or use --node-local if each node has its own folder",
-             launch_.founder, launch_.layout, worker_.rank, layout);
+             launch_.creator, launch_.command_signature, worker_.rank, command_signature);
       }
-      mission.work(*this, afresh);
+      job.work(*this, afresh);
     });
-    if (!error) return look();
+    if (!error) return refresh_state();
 
-    Decision decision;
+    JobState decision;
     try {
-      decision = report(*error, mission);
+      decision = report(*error, job);
     } catch (const Error&) {
       throw Error(*error);
     }
-    if (decision.is_final() && (layout == launch_.layout || decision.state == State::failed)) {
+    if (decision.is_final() &&
+        (command_signature == launch_.command_signature || decision.state == State::failed)) {
       return decision;
     }
     // Once the launch is sealed all data is stored, so the error came from duplicate work. Try once
     // more, to learn the outcome.
-    if (again || decision.state != State::sealed || layout != launch_.layout) throw Error(*error);
+    if (again || decision.state != State::sealed || command_signature != launch_.command_signature)
+      throw Error(*error);
   }
 }
 
-Decision Crew::report(const Error& error, Mission& mission) {
-  Decision decision = look();
-  const bool own_affair = error.kind() == ErrorKind::cancelled ||
-                          (error.kind() == ErrorKind::unavailable && !has_lost_work());
+JobState Crew::report(const Error& error, CollectiveJob& job) {
+  JobState decision = refresh_state();
+  const bool fails_alone = error.kind() == ErrorKind::cancelled ||
+                           (error.kind() == ErrorKind::unavailable && !has_lost_work());
   if (decision.is_final() || (decision.state == State::sealed && !committing_)) return decision;
-  if (own_affair) return {};
+  if (fails_alone) return {};
 
-  const Decision own{has_lost_work() ? State::lost_work : State::failed, error.kind(),
+  const JobState own{has_lost_work() ? State::lost_work : State::failed, error.kind(),
                      fmt::format("rank {} on {}: {}", worker_.rank, worker_.node, error.what()),
                      worker_.rank};
   decision = decide(committing_ ? "outcome" : "verdict", own);
@@ -179,62 +184,64 @@ Decision Crew::report(const Error& error, Mission& mission) {
   // Heartbeats go on briefly, so that latecomers join this failed launch and do not take it for an
   // old one.
   try {
-    const Leading leading(*this);
-    const auto pulse = start_pulse({});
+    const LeaderScope leading(*this);
+    const auto heartbeat = start_heartbeat({});
     await_latecomers();
-    if (!can_resume_after(error)) context().runtime.sleep(2 * longest_pulse, context().stop);
-    mission.give_up(error);
+    if (!can_resume_after(error))
+      context().runtime.sleep(2 * max_heartbeat_interval, context().stop);
+    job.give_up(error);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
   }
   return decision;
 }
 
-void Crew::leave(Mission& mission, const Decision& decision) {
+void Crew::leave(CollectiveJob& job, const JobState& decision) {
   const bool first = decision.state == State::done && decision.rank == worker_.rank;
   try {
     const Instant began = context().runtime.now();
     // The other ranks time out one after another, in case the committer dies while it cleans up.
-    const Duration patience =
-        silence_of_the_dead + (worker_.size + worker_.rank) * clearing_time_for_each_worker;
-    while (!first && context().runtime.now() - began < patience && still_stands(store(), launch_)) {
+    const Duration timeout =
+        heartbeat_timeout + (worker_.size + worker_.rank) * clean_up_time_per_worker;
+    while (!first && context().runtime.now() - began < timeout && launch_exists(store(), launch_)) {
       pause(began);
     }
-    mission.tidy(first);
-    clear_away(store(), launch_);
-    mission.after_all();
+    job.clean_up(first);
+    remove_launch(store(), launch_);
+    job.after_clean_up();
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) return;
     context().notify(fmt::format("could not tidy up after the transfer: {}", error.what()));
   }
 }
 
-std::string serve(Store& store, const std::string& home, const std::string& layout,
-                  const WorkerSetup& worker, Mission& mission, Context& context) {
-  const std::string whole_layout = fmt::format("{}, {} workers", layout, worker.size);
+std::string run_collective(Store& store, const std::string& home,
+                           const std::string& command_signature, const WorkerSetup& worker,
+                           CollectiveJob& job, Context& context) {
+  const std::string full_signature = fmt::format("{}, {} workers", command_signature, worker.size);
   bool afresh = false;
   for (int starts = 0;; ++starts) {
-    Crew crew(store, join_launch(store, home, whole_layout, worker, context), worker, context);
-    Decision decision = crew.run(mission, whole_layout, afresh);
-    if (decision.state == State::cleared_away) {
+    Crew crew(store, join_launch(store, home, full_signature, worker, context), worker, context);
+    JobState decision = crew.run(job, full_signature, afresh);
+    if (decision.state == State::removed) {
       std::optional<std::string> result;
       try {
-        result = mission.recall();
+        result = job.recover_result();
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::unavailable) clear_away(store, crew.launch());
+        if (error.kind() != ErrorKind::unavailable) remove_launch(store, crew.launch());
         throw;
       }
       if (!result) {
-        clear_away(store, crew.launch());
+        remove_launch(store, crew.launch());
         continue;
       }
       decision.text = *result;
-    } else if (decision.state == State::lost_work && starts < most_fresh_starts) {
+    } else if (decision.state == State::lost_work && starts < max_fresh_starts) {
       afresh = true;
       continue;
     } else if (decision.state != State::done) {
       throw_error(decision.kind, decision.text);
     }
-    crew.leave(mission, decision);
+    crew.leave(job, decision);
     return decision.text;
   }
 }
@@ -242,18 +249,19 @@ std::string serve(Store& store, const std::string& home, const std::string& layo
 std::string describe_source(Store& source, std::string_view key) {
   try {
     const auto info = source.traits().file_system ? source.stat(key, true) : std::nullopt;
-    if (!info) return source.locate(key);
-    return fmt::format("{} modified at {} ns", source.locate(key), info->attributes.modified_ns);
+    if (!info) return source.url(key);
+    return fmt::format("{} modified at {} ns", source.url(key), info->attributes.modified_ns);
   } catch (const Error& error) {
     return error.what();
   }
 }
 
-void call_off(Store& store, const Muster& launch, const Error& error, const Context& context) {
-  const Decision verdict{State::failed, error.kind(), error.what()};
-  store.create(launch.decision_key("verdict"), to_frame(encode(verdict)));
-  context.runtime.sleep(3 * longest_pulse, context.stop);
-  clear_away(store, launch);
+void abort_launch(Store& store, const Rendezvous& launch, const Error& error,
+                  const Context& context) {
+  const JobState commit_decision{State::failed, error.kind(), error.what()};
+  store.create(launch.decision_key("verdict"), to_frame(encode(commit_decision)));
+  context.runtime.sleep(3 * max_heartbeat_interval, context.stop);
+  remove_launch(store, launch);
 }
 
 }  // namespace railyard

@@ -11,16 +11,16 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t most_ranges_named = 64;
+constexpr std::size_t max_ranges_named = 64;
 
-struct PlaceNote {
+struct AssignmentRecord {
   std::uint32_t node_number = 0;
   std::vector<std::uint32_t> ranks;
 
   static void fields(auto& self, auto& codec) { codec(self.node_number, self.ranks); }
 };
 
-std::string place_key(const Crew& crew, const std::string& node) {
+std::string assignment_key(const Crew& crew, const std::string& node) {
   return fmt::format("{}places/{}", crew.launch().folder(), team_name(node));
 }
 
@@ -41,7 +41,7 @@ std::string team_name(const std::string& node) { return short_digest(node); }
 std::string format_ranks(const std::vector<std::uint32_t>& sorted_ranks) {
   std::vector<std::string> ranges;
   for (auto first = sorted_ranks.begin(); first != sorted_ranks.end(); ++first) {
-    if (ranges.size() == most_ranges_named) return join(ranges, ",") + ",...";
+    if (ranges.size() == max_ranges_named) return join(ranges, ",") + ",...";
     const std::uint32_t low = *first;
     while (std::next(first) != sorted_ranks.end() && *std::next(first) == *first + 1) ++first;
     ranges.push_back(low == *first ? std::to_string(low) : fmt::format("{}-{}", low, *first));
@@ -49,7 +49,7 @@ std::string format_ranks(const std::vector<std::uint32_t>& sorted_ranks) {
   return join(ranges, ",");
 }
 
-std::vector<Node> call_the_roll(Crew& crew) {
+std::vector<Node> gather_membership(Crew& crew) {
   const Runtime& runtime = crew.context().runtime;
   std::map<std::uint32_t, std::string> members;
   for (Instant last_arrival = runtime.now();; crew.pause(last_arrival)) {
@@ -63,7 +63,7 @@ std::vector<Node> call_the_roll(Crew& crew) {
     for (std::uint32_t rank = 0; rank < crew.worker().size; ++rank) {
       if (!members.contains(rank)) missing.push_back(rank);
     }
-    fail_missing(crew, missing, fmt::format("not seen at {}", crew.store().locate("")));
+    fail_missing(crew, missing, fmt::format("not seen at {}", crew.store().url("")));
   }
 
   std::vector<Node> nodes;
@@ -81,7 +81,7 @@ std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std:
   const Instant began = crew.context().runtime.now();
   for (;; crew.pause(began)) {
     std::vector<char> silent(nodes.size());
-    parallel_for(nodes.size(), crew.store().traits().width, [&](std::size_t number) {
+    parallel_for(nodes.size(), crew.store().traits().concurrency, [&](std::size_t number) {
       if (found[number]) return;
       const auto is_silent = [&](std::uint32_t rank) {
         return crew.claims().is_lost(rank, crew.worker().wait);
@@ -110,22 +110,23 @@ std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std:
   return results;
 }
 
-void post_places(Crew& crew, const std::vector<Node>& nodes) {
-  parallel_for(nodes.size(), crew.store().traits().width, [&](std::size_t number) {
-    const PlaceNote note{static_cast<std::uint32_t>(number), nodes[number].ranks};
-    crew.store().put_note(place_key(crew, nodes[number].name), to_frame(encode(note)));
+void publish_assignments(Crew& crew, const std::vector<Node>& nodes) {
+  parallel_for(nodes.size(), crew.store().traits().concurrency, [&](std::size_t number) {
+    const AssignmentRecord record{static_cast<std::uint32_t>(number), nodes[number].ranks};
+    crew.store().put_unsynced(assignment_key(crew, nodes[number].name), to_frame(encode(record)));
   });
 }
 
-Place own_place(Crew& crew) {
+NodeAssignment own_assignment(Crew& crew) {
   const WorkerSetup& worker = crew.worker();
-  const std::string key = place_key(crew, worker.node);
-  const auto content = read_elected(crew.store(), key);
-  if (!content) throw StartOver(crew.store().locate(key));
-  const auto [number, ranks] = decode<PlaceNote>(*content, crew.store().locate(key));
-  const auto place =
+  const std::string key = assignment_key(crew, worker.node);
+  const auto content = read_framed(crew.store(), key);
+  if (!content) throw TransferStateLost(crew.store().url(key));
+  const auto [number, ranks] = decode<AssignmentRecord>(*content, crew.store().url(key));
+  const auto position =
       static_cast<std::uint32_t>(std::ranges::find(ranks, worker.rank) - ranks.begin());
-  return {number, {crew, team_name(worker.node), place, static_cast<std::uint32_t>(ranks.size())}};
+  return {number,
+          {crew, team_name(worker.node), position, static_cast<std::uint32_t>(ranks.size())}};
 }
 
 }  // namespace railyard

@@ -22,7 +22,7 @@ std::string team_name(const std::string& node);
 /// Waits for every rank to join, and returns their nodes in the order of their lowest ranks. Only
 /// one worker calls it. Throws, naming the missing ranks, if none of them joins for
 /// WorkerSetup::wait.
-std::vector<Node> call_the_roll(Crew& crew);
+std::vector<Node> gather_membership(Crew& crew);
 
 /// Waits for each node's result of the task `what`. Throws, naming the ranks, if the nodes that are
 /// left have been dead or hung for WorkerSetup::wait.
@@ -30,14 +30,14 @@ std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std:
 
 /// Stores each node's number and ranks for own_assignment(). Each node gets an object of its own,
 /// so that no worker reads the whole list.
-void post_places(Crew& crew, const std::vector<Node>& nodes);
+void publish_assignments(Crew& crew, const std::vector<Node>& nodes);
 
-struct Place {
+struct NodeAssignment {
   std::uint32_t node_number = 0;
   Team team;
 };
 
-Place own_place(Crew& crew);
+NodeAssignment own_assignment(Crew& crew);
 
 /// Formats ranks as ranges: "0-3,7". A very long list is cut, and ends in ",...".
 std::string format_ranks(const std::vector<std::uint32_t>& sorted_ranks);

@@ -11,7 +11,7 @@
 namespace railyard {
 namespace {
 
-constexpr int most_tries_to_join = 4;
+constexpr int max_tries_to_join = 4;
 
 struct Member {
   std::string node;
@@ -24,52 +24,55 @@ std::string record_key(const std::string& home, std::uint64_t number) {
   return fmt::format("{}{}/launch", home, number);
 }
 
-std::string member_key(const Muster& launch, std::uint32_t rank) {
+std::string member_key(const Rendezvous& launch, std::uint32_t rank) {
   return fmt::format("{}members/{}/member", launch.folder(), rank);
 }
 
-std::optional<Muster> to_launch(Store& store, const std::string& home, std::uint64_t number,
-                                const std::optional<std::string>& content) {
+std::optional<Rendezvous> to_launch(Store& store, const std::string& home, std::uint64_t number,
+                                    const std::optional<std::string>& content) {
   if (!content) return std::nullopt;
-  auto launch = decode<Muster>(*content, store.locate(home));
+  auto launch = decode<Rendezvous>(*content, store.url(home));
   if (launch.id.find_first_not_of("0123456789abcdef") != std::string::npos) {
-    fail_damaged(store.locate(record_key(home, number)), "its id is malformed");
+    fail_damaged(store.url(record_key(home, number)), "its id is malformed");
   }
   launch.home = home;
   launch.number = number;
   return launch;
 }
 
-std::optional<Muster> read_launch(Store& store, const std::string& home, std::uint64_t number) {
-  return to_launch(store, home, number, read_elected(store, record_key(home, number)));
+std::optional<Rendezvous> read_launch(Store& store, const std::string& home, std::uint64_t number) {
+  return to_launch(store, home, number, read_framed(store, record_key(home, number)));
 }
 
-Muster try_to_join(Store& store, const std::string& home, const std::string& layout,
-                   const WorkerSetup& worker, const Context& context) {
-  std::optional<Muster> launch = newest_launch(store, home);
-  bool is_own =
-      launch && !store.get(member_key(*launch, worker.rank)) && shows_life(store, *launch, context);
+Rendezvous try_to_join(Store& store, const std::string& home, const std::string& command_signature,
+                       const WorkerSetup& worker, const Context& context) {
+  std::optional<Rendezvous> launch = newest_launch(store, home);
+  bool is_own = launch && !store.get(member_key(*launch, worker.rank)) &&
+                has_heartbeat(store, *launch, context);
   const std::string member = encode(Member{worker.node, context.runtime.random_id()});
   for (;; is_own = true) {
     if (is_own && launch) {
-      if (launch->layout != layout) return *launch;
-      if (elect(store, member_key(*launch, worker.rank), member) == member) return *launch;
+      if (launch->command_signature != command_signature) return *launch;
+      if (put_if_absent(store, member_key(*launch, worker.rank), member) == member) return *launch;
     }
-    const std::uint64_t number = launch && still_stands(store, *launch) ? launch->number + 1 : 1;
-    const Muster own{.id = context.runtime.random_id(), .layout = layout, .founder = worker.rank};
-    launch = to_launch(store, home, number, elect(store, record_key(home, number), encode(own)));
+    const std::uint64_t number = launch && launch_exists(store, *launch) ? launch->number + 1 : 1;
+    const Rendezvous own{.id = context.runtime.random_id(),
+                         .command_signature = command_signature,
+                         .creator = worker.rank};
+    launch =
+        to_launch(store, home, number, put_if_absent(store, record_key(home, number), encode(own)));
   }
 }
 
 }  // namespace
 
-std::string Muster::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
+std::string Rendezvous::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
 
-std::string Muster::decision_key(std::string_view name) const {
+std::string Rendezvous::decision_key(std::string_view name) const {
   return fmt::format("{}{}-{}.{}/{}", home, number, id, name, name);
 }
 
-std::string Muster::result_key(std::string_view task) const {
+std::string Rendezvous::result_key(std::string_view task) const {
   return railyard::result_key(folder(), task);
 }
 
@@ -77,20 +80,21 @@ std::string result_key(std::string_view folder, std::string_view task) {
   return fmt::format("{}results/{}/result", folder, task);
 }
 
-std::optional<std::string> read_elected(Store& store, const std::string& key) {
+std::optional<std::string> read_framed(Store& store, const std::string& key) {
   std::optional<std::string> content;
   get_checked(store, key,
-              [&](const std::string& frame) { content = from_frame(frame, store.locate(key)); });
+              [&](const std::string& frame) { content = from_frame(frame, store.url(key)); });
   return content;
 }
 
-std::optional<std::string> elect(Store& store, const std::string& key, std::string_view content) {
+std::optional<std::string> put_if_absent(Store& store, const std::string& key,
+                                         std::string_view content) {
   if (store.create(key, to_frame(content))) return std::string(content);
-  return read_elected(store, key);
+  return read_framed(store, key);
 }
 
-std::optional<Muster> newest_launch(Store& store, const std::string& home,
-                                    const std::function<bool(const Muster&)>& is_wanted) {
+std::optional<Rendezvous> newest_launch(Store& store, const std::string& home,
+                                        const std::function<bool(const Rendezvous&)>& is_wanted) {
   std::set<std::uint64_t, std::greater<>> numbers;
   for (const std::string& folder : folders_in(store, home)) {
     if (const auto number = parse_unsigned(name_in_parent(folder))) numbers.insert(*number);
@@ -102,36 +106,36 @@ std::optional<Muster> newest_launch(Store& store, const std::string& home,
   return std::nullopt;
 }
 
-bool shows_life(Store& store, const Muster& launch, const Context& context) {
+bool has_heartbeat(Store& store, const Rendezvous& launch, const Context& context) {
   const Instant began = context.runtime.now();
-  const auto pulse = store.get(launch.pulse_key());
-  for (Duration waited{}; waited < silence_of_the_dead; waited = context.runtime.now() - began) {
+  const auto heartbeat = store.get(launch.heartbeat_key());
+  for (Duration waited{}; waited < heartbeat_timeout; waited = context.runtime.now() - began) {
     context.runtime.sleep(std::clamp<Duration>(waited / 2, 20ms, 250ms), context.stop);
-    const auto later = store.get(launch.pulse_key());
-    if (later && later != pulse) return true;
-    if (!still_stands(store, launch) || read_launch(store, launch.home, launch.number + 1)) break;
+    const auto later = store.get(launch.heartbeat_key());
+    if (later && later != heartbeat) return true;
+    if (!launch_exists(store, launch) || read_launch(store, launch.home, launch.number + 1)) break;
   }
   return false;
 }
 
-Muster join_launch(Store& store, const std::string& home, const std::string& layout,
-                   const WorkerSetup& worker, const Context& context) {
+Rendezvous join_launch(Store& store, const std::string& home, const std::string& command_signature,
+                       const WorkerSetup& worker, const Context& context) {
   for (int tries = 1;; ++tries) {
     try {
-      return try_to_join(store, home, layout, worker, context);
+      return try_to_join(store, home, command_signature, worker, context);
     } catch (const Error& error) {
       // Another worker may be removing an old launch, and with it the folders being written here.
-      if (error.kind() != ErrorKind::not_found || tries == most_tries_to_join) throw;
+      if (error.kind() != ErrorKind::not_found || tries == max_tries_to_join) throw;
     }
   }
 }
 
-bool still_stands(Store& store, const Muster& launch) {
+bool launch_exists(Store& store, const Rendezvous& launch) {
   const auto found = read_launch(store, launch.home, launch.number);
   return found && found->id == launch.id;
 }
 
-std::vector<std::uint32_t> enlisted_ranks(Store& store, const Muster& launch) {
+std::vector<std::uint32_t> joined_ranks(Store& store, const Rendezvous& launch) {
   std::vector<std::uint32_t> ranks;
   for (const std::string& folder : folders_in(store, launch.folder() + "members/")) {
     if (const auto rank = parse_unsigned(name_in_parent(folder))) {
@@ -141,21 +145,22 @@ std::vector<std::uint32_t> enlisted_ranks(Store& store, const Muster& launch) {
   return ranks;
 }
 
-void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, std::string>& nodes) {
-  std::vector<std::uint32_t> ranks = enlisted_ranks(store, launch);
+void read_members(Store& store, const Rendezvous& launch,
+                  std::map<std::uint32_t, std::string>& nodes) {
+  std::vector<std::uint32_t> ranks = joined_ranks(store, launch);
   std::erase_if(ranks, [&](std::uint32_t rank) { return nodes.contains(rank); });
   std::vector<std::optional<std::string>> members(ranks.size());
-  parallel_for(ranks.size(), store.traits().width, [&](std::size_t index) {
-    members[index] = read_elected(store, member_key(launch, ranks[index]));
+  parallel_for(ranks.size(), store.traits().concurrency, [&](std::size_t index) {
+    members[index] = read_framed(store, member_key(launch, ranks[index]));
   });
   for (std::size_t index = 0; index < ranks.size(); ++index) {
     if (const auto& member = members[index]) {
-      nodes[ranks[index]] = decode<Member>(*member, store.locate(launch.folder())).node;
+      nodes[ranks[index]] = decode<Member>(*member, store.url(launch.folder())).node;
     }
   }
 }
 
-void clear_away(Store& store, const Muster& launch) {
+void remove_launch(Store& store, const Rendezvous& launch) {
   // Removes the launch's folder first, then its record, then its decisions. A worker that finds the
   // folder gone can then still read why.
   const auto stage_of = [](std::string_view name) {
@@ -173,14 +178,15 @@ void clear_away(Store& store, const Muster& launch) {
       const auto number = parse_unsigned(name.substr(0, name.find('-')));
       // Once the record has gone, another launch may reuse its number. A folder with no number was
       // left by a worker that was killed in put_if_absent().
-      const bool doomed = begun_anew ? name.starts_with(own) : number <= launch.number;
-      if (doomed && stage_of(name) == stage) despite_others([&] { remove_tree(store, folder); });
+      const bool should_remove = begun_anew ? name.starts_with(own) : number <= launch.number;
+      if (should_remove && stage_of(name) == stage)
+        ignore_races([&] { remove_tree(store, folder); });
     }
   }
-  if (store.traits().file_system) despite_others([&] { store.remove({launch.home}); });
+  if (store.traits().file_system) ignore_races([&] { store.remove({launch.home}); });
 }
 
-void despite_others(const std::function<void()>& removal) {
+void ignore_races(const std::function<void()>& removal) {
   try {
     removal();
   } catch (const Error& error) {
@@ -188,9 +194,10 @@ void despite_others(const std::function<void()>& removal) {
   }
 }
 
-void try_to(const Context& context, std::string_view what, const std::function<void()>& removal) {
+void best_effort(const Context& context, std::string_view what,
+                 const std::function<void()>& removal) {
   try {
-    despite_others(removal);
+    ignore_races(removal);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) return;
     context.notify(fmt::format("could not {}: {}", what, error.what()));

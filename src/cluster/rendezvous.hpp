@@ -12,7 +12,7 @@ namespace railyard {
 
 /// A worker that sends no heartbeat for this long counts as dead. A false alarm costs only repeated
 /// work.
-inline constexpr Duration silence_of_the_dead = 2500ms;
+inline constexpr Duration heartbeat_timeout = 2500ms;
 
 /// One process of a crew.
 struct WorkerSetup {
@@ -22,7 +22,7 @@ struct WorkerSetup {
   /// How long to wait for a node whose files no other node has.
   Duration wait = 30s;
   /// The launch's records are on this node's own disk, which other nodes probably cannot see.
-  bool meets_on_own_disk = false;
+  bool rendezvous_on_local_disk = false;
   /// The site's launcher says that the job has other nodes.
   bool has_other_nodes = false;
 };
@@ -30,64 +30,70 @@ struct WorkerSetup {
 /// Identifies a launch, which is one start of a crew. All that belongs to the launch rather than to
 /// the transfer (members, claims, the plan, errors) is in its own folder, so that none of it can
 /// affect the next launch.
-struct Muster {
+struct Rendezvous {
   std::string home;  ///< The folder of one command's launches, numbered from 1.
   std::uint64_t number = 0;
   std::string id;
-  std::string layout;  ///< Describes the creator's command.
-  std::uint32_t founder = 0;
+  std::string command_signature;  ///< Describes the creator's command.
+  std::uint32_t creator = 0;
 
   [[nodiscard]] std::string folder() const;
-  [[nodiscard]] std::string pulse_key() const { return folder() + "pulse"; }
+  [[nodiscard]] std::string heartbeat_key() const { return folder() + "pulse"; }
   /// The key of one of the two decisions that end a launch (see JobState). They are removed after
   /// the launch's folder and record.
   [[nodiscard]] std::string decision_key(std::string_view name) const;
   [[nodiscard]] std::string result_key(std::string_view task) const;
 
-  static void fields(auto& self, auto& codec) { codec(self.id, self.layout, self.founder); }
+  static void fields(auto& self, auto& codec) {
+    codec(self.id, self.command_signature, self.creator);
+  }
 };
 
 /// Joins the launch that this worker belongs to, or creates it. No job id is needed: a launch is
 /// the worker's own if its rank is free there, and the launch was created or sent a heartbeat after
 /// this call began. If the launch has another `command_signature`, it is returned but not joined.
-Muster join_launch(Store& store, const std::string& home, const std::string& layout,
-                   const WorkerSetup& worker, const Context& context);
+Rendezvous join_launch(Store& store, const std::string& home, const std::string& command_signature,
+                       const WorkerSetup& worker, const Context& context);
 
-std::optional<Muster> newest_launch(Store& store, const std::string& home,
-                                    const std::function<bool(const Muster&)>& is_wanted = {});
+std::optional<Rendezvous> newest_launch(
+    Store& store, const std::string& home,
+    const std::function<bool(const Rendezvous&)>& is_wanted = {});
 
 /// Whether the launch's heartbeat changes. Blocks for up to heartbeat_timeout.
-bool shows_life(Store& store, const Muster& launch, const Context& context);
+bool has_heartbeat(Store& store, const Rendezvous& launch, const Context& context);
 
 /// False once the launch's record has been removed.
-bool still_stands(Store& store, const Muster& launch);
+bool launch_exists(Store& store, const Rendezvous& launch);
 
 /// The ranks that have joined the launch. Costs one listing.
-std::vector<std::uint32_t> enlisted_ranks(Store& store, const Muster& launch);
+std::vector<std::uint32_t> joined_ranks(Store& store, const Rendezvous& launch);
 
 /// Adds to `nodes` the node name of each joined rank that it lacks. Costs a request for each.
-void read_members(Store& store, const Muster& launch, std::map<std::uint32_t, std::string>& nodes);
+void read_members(Store& store, const Rendezvous& launch,
+                  std::map<std::uint32_t, std::string>& nodes);
 
 /// Removes this launch and all earlier ones. Safe while other workers do the same, or still write.
-void clear_away(Store& store, const Muster& launch);
+void remove_launch(Store& store, const Rendezvous& launch);
 
 /// The key of a task's result, for workers that coordinate through `folder`.
 std::string result_key(std::string_view folder, std::string_view task);
 
 /// Stores `content` in a frame unless the key exists. Returns the content that won, or nothing if
 /// the object has been removed meanwhile.
-std::optional<std::string> elect(Store& store, const std::string& key, std::string_view content);
+std::optional<std::string> put_if_absent(Store& store, const std::string& key,
+                                         std::string_view content);
 
 /// The content of an object that holds one frame, or nothing if the object is absent. Throws
 /// ErrorKind::damaged if the frame is corrupt.
-std::optional<std::string> read_elected(Store& store, const std::string& key);
+std::optional<std::string> read_framed(Store& store, const std::string& key);
 
 /// Runs a removal, and ignores the errors (conflict, not_found) that come from another worker
 /// removing or writing the same keys at the same time.
-void despite_others(const std::function<void()>& removal);
+void ignore_races(const std::function<void()>& removal);
 
 /// Like ignore_races(), for a removal that only frees space and so must not turn a success into a
 /// failure. Any other Error becomes a notice, or is dropped if it is a cancellation.
-void try_to(const Context& context, std::string_view what, const std::function<void()>& removal);
+void best_effort(const Context& context, std::string_view what,
+                 const std::function<void()>& removal);
 
 }  // namespace railyard

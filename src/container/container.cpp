@@ -20,19 +20,19 @@ namespace railyard {
 namespace {
 
 // Leaves room in a folder's name for "~" and a count.
-constexpr std::size_t longest_version_name_bytes = 200;
+constexpr std::size_t max_version_name_bytes = 200;
 
-bool same_work(const Reservation& left, const Reservation& right) {
+bool same_work(const PendingVersion& left, const PendingVersion& right) {
   return left.origin == right.origin && left.plan == right.plan;
 }
 
-bool take_out(Record& record, const Reservation& transfer) {
+bool remove_pending_version(Record& record, const PendingVersion& transfer) {
   return std::erase_if(record.transfers,
-                       [&](const Reservation& open) { return open.id == transfer.id; }) > 0;
+                       [&](const PendingVersion& open) { return open.id == transfer.id; }) > 0;
 }
 
-void cancel_in(Record& next, Catalogue& catalogue, const Reservation& transfer) {
-  catalogue.retire({transfer});
+void cancel_in(Record& next, Catalogue& catalogue, const PendingVersion& transfer) {
+  catalogue.mark_deleted({transfer});
   next.operations.push_back("cancel " + transfer.name);
 }
 
@@ -40,12 +40,12 @@ void refuse_to_replace_snapshot(const VersionRecord& holder, const Store& store)
   if (holder.transfer.kind != snapshot_kind) return;
   fail(ErrorKind::conflict,
        "{} has a snapshot named '{}' already; use another name, or remove it with prune --name",
-       store.locate(""), holder.transfer.name);
+       store.url(""), holder.transfer.name);
 }
 
 // A job cannot choose another name for its dataset, so a snapshot that has the name is renamed.
 void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context& context) {
-  const Reservation& transfer = snapshot.transfer;
+  const PendingVersion& transfer = snapshot.transfer;
   const std::string wanted = transfer.name;
   std::string name = fmt::format("snapshot-{}", transfer.sequence);
   while (catalogue.by_name(name)) name += '+';
@@ -57,7 +57,7 @@ void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context
 }  // namespace
 
 bool is_version_name(std::string_view name) {
-  return name.size() <= longest_version_name_bytes && is_printable(name) && trim(name) == name &&
+  return name.size() <= max_version_name_bytes && is_printable(name) && trim(name) == name &&
          name.find_first_of("/\\") == std::string_view::npos && name != "." && name != ".." &&
          !name.starts_with(".railyard");
 }
@@ -67,7 +67,7 @@ void check_version_name(std::string_view name) {
     fail(ErrorKind::invalid,
          "'{}' cannot name a version; use up to {} bytes of text that could name a folder, with no "
          "slash or control character in it and no space at its ends",
-         name.substr(0, longest_version_name_bytes), longest_version_name_bytes);
+         name.substr(0, max_version_name_bytes), max_version_name_bytes);
   }
 }
 
@@ -82,14 +82,14 @@ std::string Container::property(std::string_view name) const {
   return found == state().properties.end() ? "" : found->second;
 }
 
-void Container::consult(const std::function<void(const Record&, Catalogue&)>& read) const {
-  log_.consult([&](const Record& record) {
+void Container::read_txn(const std::function<void(const Record&, Catalogue&)>& read) const {
+  log_.read_txn([&](const Record& record) {
     Catalogue catalogue(store_, record);
     read(record, catalogue);
   });
 }
 
-void Container::change(const std::function<void(Record& next, Catalogue&)>& change) {
+void Container::write_txn(const std::function<void(Record& next, Catalogue&)>& change) {
   log_.append([&](Record& next) {
     Catalogue catalogue(store_, next);
     change(next, catalogue);
@@ -99,7 +99,7 @@ void Container::change(const std::function<void(Record& next, Catalogue&)>& chan
 
 std::optional<VersionRecord> Container::find(std::string_view name) const {
   std::optional<VersionRecord> found;
-  consult([&](const Record& record, Catalogue& catalogue) {
+  read_txn([&](const Record& record, Catalogue& catalogue) {
     const bool newest = name.empty() || (record.newest && record.newest->transfer.name == name);
     found = newest ? record.newest : catalogue.by_name(name);
   });
@@ -109,38 +109,38 @@ std::optional<VersionRecord> Container::find(std::string_view name) const {
 VersionRecord Container::require(std::string_view name) const {
   if (auto version = find(name)) return *version;
   if (name.empty()) {
-    fail(ErrorKind::not_found, "{} has no version yet: no save has finished", store_.locate(""));
+    fail(ErrorKind::not_found, "{} has no version yet: no save has finished", store_.url(""));
   }
   fail(ErrorKind::not_found, "{} has no version named '{}'; railyard versions lists them",
-       store_.locate(""), name);
+       store_.url(""), name);
 }
 
 std::vector<VersionRecord> Container::versions() const {
   std::vector<VersionRecord> found;
-  consult([&](const Record&, Catalogue& catalogue) { found = catalogue.versions(); });
+  read_txn([&](const Record&, Catalogue& catalogue) { found = catalogue.versions(); });
   return found;
 }
 
-std::vector<Reservation> Container::cancelled() const {
-  std::vector<Reservation> found;
-  consult([&](const Record&, Catalogue& catalogue) {
-    for (const VersionRecord& retired : catalogue.retired()) {
-      if (retired.tree.key.empty()) found.push_back(retired.transfer);
+std::vector<PendingVersion> Container::cancelled() const {
+  std::vector<PendingVersion> found;
+  read_txn([&](const Record&, Catalogue& catalogue) {
+    for (const VersionRecord& deleted : catalogue.marked_deleted()) {
+      if (deleted.tree.key.empty()) found.push_back(deleted.transfer);
     }
   });
   return found;
 }
 
-bool Container::is_open(const Reservation& transfer) const {
-  return std::ranges::count(transfers(), transfer.id, &Reservation::id) > 0;
+bool Container::is_open(const PendingVersion& transfer) const {
+  return std::ranges::count(transfers(), transfer.id, &PendingVersion::id) > 0;
 }
 
-Error Container::cancellation_of(const Reservation& transfer) const {
+Error Container::cancellation_of(const PendingVersion& transfer) const {
   return {
       ErrorKind::conflict,
       printable(fmt::format("the save of '{}' in {} was cancelled, or a later save of its source "
                             "took over; run it again if it is still wanted",
-                            transfer.name, store_.locate("")))};
+                            transfer.name, store_.url("")))};
 }
 
 std::string Container::class_for(std::string_view asked) const {
@@ -155,87 +155,88 @@ Placement Container::placement(std::string_view object_class, bool pack) const {
                   state().last_sequence);
 }
 
-Container::Grant Container::reserve(const Intent& intent) {
-  const Reservation& wanted = intent.transfer;
+Container::BeginResult Container::reserve(const BeginRequest& request) {
+  const PendingVersion& wanted = request.transfer;
   const auto is_as_asked = [&](const Placement& saved) {
-    const std::string name = class_for(intent.object_class);
-    return (saved.pack || !packs(intent.pack)) &&
+    const std::string name = class_for(request.object_class);
+    return (saved.pack || !packs(request.pack)) &&
            (name.empty() || ObjectClass::parse(name).name == saved.object_class);
   };
-  Grant grant;
-  change([&](Record& next, Catalogue& catalogue) {
-    grant = {};
+  BeginResult begun;
+  write_txn([&](Record& next, Catalogue& catalogue) {
+    begun = {};
     const auto holder = wanted.name.empty() ? next.newest : catalogue.by_name(wanted.name);
-    const bool mends = holder && holder->transfer.id == intent.mends;
-    if (holder && !intent.anew && !mends && same_work(holder->transfer, wanted) &&
+    const bool is_repair = holder && holder->transfer.id == request.repair_of;
+    if (holder && !request.force_new && !is_repair && same_work(holder->transfer, wanted) &&
         is_as_asked(holder->transfer.placement)) {
-      grant = {holder->transfer, true, holder};
+      begun = {holder->transfer, true, holder};
       return;
     }
-    if (holder && !mends && !wanted.name.empty()) {
+    if (holder && !is_repair && !wanted.name.empty()) {
       refuse_to_replace_snapshot(*holder, store_);
-      if (!intent.replace) fail_taken(wanted.name);
+      if (!request.replace) fail_name_taken(wanted.name);
     }
     // A repair keeps the damaged version's placement, so that the data stays as well protected.
     const Placement chosen =
-        mends ? holder->transfer.placement : placement(intent.object_class, intent.pack);
-    for (const Reservation& open : next.transfers) {
+        is_repair ? holder->transfer.placement : placement(request.object_class, request.pack);
+    for (const PendingVersion& open : next.transfers) {
       const bool laid_out_alike = open.placement.object_class == chosen.object_class &&
                                   open.placement.pack == chosen.pack &&
                                   is_usable(open.placement, store_);
       // A transfer that began before the version with this name could never replace that version.
-      const bool outrun = holder && holder->transfer.sequence > open.sequence;
-      const bool began_to_mend = holder && holder->transfer.sequence == open.sequence;
-      if (same_work(open, wanted) && !outrun && began_to_mend == mends && laid_out_alike) {
-        grant = {open, true};
+      const bool is_overtaken = holder && holder->transfer.sequence > open.sequence;
+      const bool began_as_repair = holder && holder->transfer.sequence == open.sequence;
+      if (same_work(open, wanted) && !is_overtaken && began_as_repair == is_repair &&
+          laid_out_alike) {
+        begun = {open, true};
         return;
       }
       // On another node, the same path may be another folder.
       if (open.origin == wanted.origin &&
           (open.node == wanted.node || open.node.empty() || wanted.node.empty()))
-        grant.superseded.push_back(open);
+        begun.superseded.push_back(open);
     }
-    for (const Reservation& stale : grant.superseded) {
-      take_out(next, stale);
+    for (const PendingVersion& stale : begun.superseded) {
+      remove_pending_version(next, stale);
       cancel_in(next, catalogue, stale);
     }
 
-    Reservation& transfer = grant.transfer = wanted;
+    PendingVersion& transfer = begun.transfer = wanted;
     transfer.placement = chosen;
-    if (mends) {
+    if (is_repair) {
       transfer.name = holder->transfer.name;
       transfer.sequence = holder->transfer.sequence;
-      return admit(transfer, next, catalogue);
+      return add_pending_version(transfer, next, catalogue);
     }
     do {
       transfer.sequence = ++next.last_sequence;
       if (wanted.name.empty()) transfer.name = fmt::format("save-{}", transfer.sequence);
     } while (wanted.name.empty() && catalogue.by_name(transfer.name));
-    admit(transfer, next, catalogue);
+    add_pending_version(transfer, next, catalogue);
   });
   // A resumed transfer's record may not be durable yet: its writer may have died before the sync.
-  if (grant.resumed) log_.confirm();
-  return grant;
+  if (begun.resumed) log_.sync_head();
+  return begun;
 }
 
-std::uint64_t Container::take_sequence(std::string_view name, std::uint64_t least) {
-  change([&](Record& next, Catalogue&) {
-    next.last_sequence = std::max(next.last_sequence, least) + 1;
+std::uint64_t Container::allocate_sequence(std::string_view name, std::uint64_t after_sequence) {
+  write_txn([&](Record& next, Catalogue&) {
+    next.last_sequence = std::max(next.last_sequence, after_sequence) + 1;
     next.operations.push_back(fmt::format("begin {}", name));
   });
   return state().last_sequence;
 }
 
-std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wanted) {
-  std::optional<Grant> grant;
-  change([&](Record& next, Catalogue& catalogue) {
-    grant.reset();
+std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVersion& wanted) {
+  std::optional<BeginResult> begun;
+  write_txn([&](Record& next, Catalogue& catalogue) {
+    begun.reset();
     if (catalogue.has_dataset(wanted.origin)) return;
     const auto holder = catalogue.by_name(wanted.name);
     if (holder && is_later(holder->transfer, wanted)) return;
     // A dataset that began while the store was unavailable has a guessed sequence, or none. If that
     // is taken or out of order, the dataset gets a new one, and so must later datasets of its run.
-    const auto overtakes = [&](const Reservation& other) {
+    const auto overtakes = [&](const PendingVersion& other) {
       return other.sequence > wanted.sequence && is_later(wanted, other);
     };
     bool taken = wanted.sequence == 0 || catalogue.by_sequence(wanted.sequence) ||
@@ -247,36 +248,36 @@ std::optional<Container::Grant> Container::reserve_dataset(const Reservation& wa
         next.newest->transfer.crew == wanted.crew && is_later(next.newest->transfer, wanted)) {
       return;
     }
-    for (Reservation& open : next.transfers) {
+    for (PendingVersion& open : next.transfers) {
       if (same_work(open, wanted) && is_usable(open.placement, store_)) {
         // In bypass, the transfer was reserved before its size was known, so the quota is checked
         // now.
         if (open.bytes == 0 && wanted.bytes > 0 && pool_of(store_) != nullptr) {
-          Reservation sized = open;
+          PendingVersion sized = open;
           sized.bytes = wanted.bytes;
           refuse_past_quota(store_, sized, next);
           open = sized;
           next.operations.push_back("reserve " + open.name);
         }
-        grant = {open, true};
+        begun = {open, true};
         return;
       }
       taken = taken || (open.sequence == wanted.sequence && open.origin != wanted.origin);
     }
-    Reservation& transfer = grant.emplace(Grant{wanted}).transfer;
+    PendingVersion& transfer = begun.emplace(BeginResult{wanted}).transfer;
     transfer.placement = placement();
     if (taken) transfer.sequence = next.last_sequence + 1;
     next.last_sequence = std::max(next.last_sequence, transfer.sequence);
-    admit(transfer, next, catalogue);
+    add_pending_version(transfer, next, catalogue);
   });
-  if (!grant || grant->resumed) log_.confirm();
-  return grant;
+  if (!begun || begun->resumed) log_.sync_head();
+  return begun;
 }
 
-void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue) {
+void Container::add_pending_version(PendingVersion& transfer, Record& next, Catalogue& catalogue) {
   if (next.properties.contains(destroyed_property)) {
     fail(ErrorKind::conflict, "{} is being destroyed; railyard cont destroy finishes that",
-         store_.locate(""));
+         store_.url(""));
   }
   refuse_past_quota(store_, transfer, next);
   transfer.id = context_.runtime.random_id();
@@ -292,7 +293,7 @@ void Container::admit(Reservation& transfer, Record& next, Catalogue& catalogue)
   next.operations.push_back("reserve " + transfer.name);
 }
 
-std::string Container::unused_folder(Catalogue& catalogue, const Reservation& transfer) {
+std::string Container::unused_folder(Catalogue& catalogue, const PendingVersion& transfer) {
   Store& holder = holder_of_files(store_, transfer);
   // Tildes are replaced, so that no name can collide with another name's "NAME~2" folder.
   std::string stem = transfer.name;
@@ -307,17 +308,17 @@ std::string Container::unused_folder(Catalogue& catalogue, const Reservation& tr
 }
 
 VersionRecord Container::commit(VersionRecord version, bool replace) {
-  const Reservation transfer = version.transfer;
+  const PendingVersion transfer = version.transfer;
   bool by_another = false;
   version.base = transfer.id;
   if (const auto missing = find_missing_object(store_, version)) {
     // Another worker may have committed it, and a prune have removed it since.
     if (const auto committed = outcome_of(transfer)) return *committed;
     if (!is_open(transfer)) throw cancellation_of(transfer);
-    throw StartOver(*missing);
+    throw TransferStateLost(*missing);
   }
-  change([&](Record& next, Catalogue& catalogue) {
-    if (!take_out(next, transfer)) {
+  write_txn([&](Record& next, Catalogue& catalogue) {
+    if (!remove_pending_version(next, transfer)) {
       const auto committed = catalogue.outcome_of(transfer);
       if (!committed) throw cancellation_of(transfer);
       version = *committed;
@@ -332,58 +333,59 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
     } else if (holder) {
       refuse_to_replace_snapshot(*holder, store_);
       // Equal sequences mean that this transfer repairs the existing version.
-      if (!replace && holder->transfer.sequence != transfer.sequence) fail_taken(transfer.name);
+      if (!replace && holder->transfer.sequence != transfer.sequence)
+        fail_name_taken(transfer.name);
       if (holder->transfer.sequence > transfer.sequence) {
         fail(ErrorKind::conflict, "a save of '{}' in {} that began later has finished first",
-             transfer.name, store_.locate(""));
+             transfer.name, store_.url(""));
       }
-      if (!rename_as_replaced(*holder, transfer, catalogue)) catalogue.retire(*holder);
+      if (!rename_as_replaced(*holder, transfer, catalogue)) catalogue.mark_deleted(*holder);
       has_replaced_ = true;
     }
     catalogue.add(version);
     if (!next.newest || is_newer(version, *next.newest) ||
         (holder && holder->transfer.sequence == transfer.sequence &&
          holder->transfer.id == next.newest->transfer.id)) {
-      set_edits_aside(next, catalogue, context_);
+      auto_snapshot(next, catalogue, context_);
       next.newest = version;
     }
     next.operations.push_back("commit " + transfer.name);
     // If the dataset moved to other nodes, the old nodes may have an unfinished transfer of it too.
-    for (const Reservation& twin : std::vector(next.transfers)) {
+    for (const PendingVersion& twin : std::vector(next.transfers)) {
       if (transfer.dataset.ranks == 0 || twin.origin != transfer.origin) continue;
-      take_out(next, twin);
+      remove_pending_version(next, twin);
       cancel_in(next, catalogue, twin);
     }
   });
-  if (by_another) log_.confirm();
-  try_to(context_, "tidy up after the commit", [&] { drop_inventory(store_, transfer); });
+  if (by_another) log_.sync_head();
+  best_effort(context_, "tidy up after the commit", [&] { remove_intent_list(store_, transfer); });
   keep_ballast(store_, context_);
   return version;
 }
 
-std::optional<VersionRecord> Container::cancel(const Reservation& transfer) {
+std::optional<VersionRecord> Container::cancel(const PendingVersion& transfer) {
   bool was_open = false;
-  change([&](Record& next, Catalogue& catalogue) {
-    was_open = take_out(next, transfer);
+  write_txn([&](Record& next, Catalogue& catalogue) {
+    was_open = remove_pending_version(next, transfer);
     if (was_open) cancel_in(next, catalogue, transfer);
   });
   if (was_open) return std::nullopt;
-  log_.confirm();
+  log_.sync_head();
   std::optional<VersionRecord> version;
-  consult([&](const Record&, Catalogue& catalogue) { version = catalogue.outcome_of(transfer); });
+  read_txn([&](const Record&, Catalogue& catalogue) { version = catalogue.outcome_of(transfer); });
   return version;
 }
 
-std::optional<VersionRecord> Container::outcome_of(const Reservation& transfer) {
+std::optional<VersionRecord> Container::outcome_of(const PendingVersion& transfer) {
   log_.refresh();
   if (is_open(transfer)) return std::nullopt;
   std::optional<VersionRecord> version;
-  consult([&](const Record&, Catalogue& catalogue) { version = catalogue.outcome_of(transfer); });
-  if (version) log_.confirm();
+  read_txn([&](const Record&, Catalogue& catalogue) { version = catalogue.outcome_of(transfer); });
+  if (version) log_.sync_head();
   return version;
 }
 
-void Container::discard(const Reservation& transfer) {
+void Container::discard(const PendingVersion& transfer) {
   // While the target is disabled, keep the bookkeeping that identifies the files and uploads on it.
   if (!holder_of_files(store_, transfer).is_enabled() &&
       ObjectClass::parse(transfer.placement.object_class).is_plain())
@@ -395,12 +397,12 @@ void Container::discard(const Reservation& transfer) {
   }
 }
 
-Store& holder_of_files(Store& store, const Reservation& transfer) {
+Store& holder_of_files(Store& store, const PendingVersion& transfer) {
   const std::uint32_t number = transfer.placement.targets.front();
   return number == 0 ? store : target_of(store.with_targets(), number);
 }
 
-bool is_later(const Reservation& transfer, const Reservation& other) {
+bool is_later(const PendingVersion& transfer, const PendingVersion& other) {
   if (transfer.dataset.ranks > 0 && other.dataset.ranks > 0 && transfer.crew == other.crew) {
     return transfer.dataset.number > other.dataset.number;
   }
@@ -417,9 +419,9 @@ bool is_newer(const VersionRecord& version, const VersionRecord& other) {
   return rank(version) > rank(other);
 }
 
-void Container::fail_taken(std::string_view name) const {
+void Container::fail_name_taken(std::string_view name) const {
   fail(ErrorKind::conflict, "{} has a version named '{}' already; use another name, or --replace",
-       store_.locate(""), name);
+       store_.url(""), name);
 }
 
 }  // namespace railyard

@@ -19,24 +19,24 @@ inline constexpr std::string_view destroyed_property = "destroyed";
 class Container {
  public:
   /// What a transfer wants to save. An empty name asks for one to be chosen.
-  struct Intent {
-    Reservation transfer;
+  struct BeginRequest {
+    PendingVersion transfer;
     bool replace = false;
-    bool anew = false;         ///< Even if a version has the same source and plan.
+    bool force_new = false;    ///< Even if a version has the same source and plan.
     std::string object_class;  ///< If empty, the container's.
     bool pack = false;         ///< Pack even if the container's default is not to.
     /// The id of a damaged version of this source, if the transfer is to repair one. The transfer
     /// then takes that version's name and sequence.
-    std::string mends;
+    std::string repair_of;
   };
 
-  struct Grant {
-    Reservation transfer;
+  struct BeginResult {
+    PendingVersion transfer;
     bool resumed = false;
     /// Set if this very transfer has been committed before.
     std::optional<VersionRecord> committed;
     /// Transfers of an earlier state of the source, which are now cancelled.
-    std::vector<Reservation> superseded;
+    std::vector<PendingVersion> superseded;
   };
 
   Container(Store& store, const Context& context)
@@ -55,13 +55,13 @@ class Container {
 
   /// Calls `read` with the newest known record and its catalogue. If garbage collection has removed
   /// a shard meanwhile, `read` is called again on a newer record.
-  void consult(const std::function<void(const Record&, Catalogue&)>& read) const;
+  void read_txn(const std::function<void(const Record&, Catalogue&)>& read) const;
   /// Applies `change` to a copy of the newest record, and appends the result durably. `change` must
   /// name what it did in `operations`, or nothing is appended. It is called again each time another
   /// writer appends first. Throws as Log::append() does.
-  void change(const std::function<void(Record& next, Catalogue&)>& change);
+  void write_txn(const std::function<void(Record& next, Catalogue&)>& change);
   /// Makes the newest record durable. Call it before relying on a record of another process.
-  void confirm() { log_.confirm(); }
+  void sync_head() { log_.sync_head(); }
 
   /// The version with this name or, if `name` is empty, the newest.
   [[nodiscard]] std::optional<VersionRecord> find(std::string_view name) const;
@@ -69,53 +69,53 @@ class Container {
   [[nodiscard]] std::vector<VersionRecord> versions() const;
 
   /// The unfinished transfers.
-  [[nodiscard]] const std::vector<Reservation>& transfers() const {
+  [[nodiscard]] const std::vector<PendingVersion>& transfers() const {
     return log_.newest().transfers;
   }
   /// The cancelled transfers whose data has not been freed yet.
-  [[nodiscard]] std::vector<Reservation> cancelled() const;
-  [[nodiscard]] bool is_open(const Reservation& transfer) const;
+  [[nodiscard]] std::vector<PendingVersion> cancelled() const;
+  [[nodiscard]] bool is_open(const PendingVersion& transfer) const;
   /// The error with which the workers of a cancelled transfer fail.
-  [[nodiscard]] Error cancellation_of(const Reservation& transfer) const;
+  [[nodiscard]] Error cancellation_of(const PendingVersion& transfer) const;
 
   /// Where a transfer that began now would put its data. An empty class is the container's.
   [[nodiscard]] Placement placement(std::string_view object_class = {}, bool pack = false) const;
 
   /// Begins a transfer, with a sequence and a folder that were never used. If the same source and
   /// plan have an unfinished transfer or a version already, returns that one instead.
-  Grant reserve(const Intent& intent);
+  BeginResult reserve(const BeginRequest& request);
   /// Allocates a sequence above `after_sequence` for a dataset that a job begins. The dataset may
   /// be reserved later, or never.
-  std::uint64_t take_sequence(std::string_view name, std::uint64_t least);
+  std::uint64_t allocate_sequence(std::string_view name, std::uint64_t after_sequence);
   /// Resumes a dataset's unfinished transfer, or begins one, with the dataset's own sequence if
   /// that is still usable. Returns nothing if the dataset has been committed, or a later one has
   /// its name.
-  std::optional<Grant> reserve_dataset(const Reservation& wanted);
+  std::optional<BeginResult> reserve_dataset(const PendingVersion& wanted);
   /// Makes the transfer a version, durably. Throws ErrorKind::conflict if its name has been taken
   /// or it has been cancelled, and TransferStateLost if some of its data has gone from the store.
   VersionRecord commit(VersionRecord version, bool replace);
   /// Whether a commit through this object has replaced a version, whose data can now be freed.
   [[nodiscard]] bool has_replaced() const { return has_replaced_; }
   /// Ends the transfer for good. If a commit has ended it first, returns that version.
-  std::optional<VersionRecord> cancel(const Reservation& transfer);
+  std::optional<VersionRecord> cancel(const PendingVersion& transfer);
   /// The version that the transfer has become by now, if any.
-  std::optional<VersionRecord> outcome_of(const Reservation& transfer);
+  std::optional<VersionRecord> outcome_of(const PendingVersion& transfer);
 
-  [[noreturn]] void fail_taken(std::string_view name) const;
+  [[noreturn]] void fail_name_taken(std::string_view name) const;
   /// Like find(), but throws ErrorKind::not_found.
   [[nodiscard]] VersionRecord require(std::string_view name) const;
 
   /// Writes the newest record's number to the hint, so that readers need not list the log.
-  void leave_hint() { log_.leave_hint(); }
+  void update_hint() { log_.update_hint(); }
 
   /// Deletes what a cancelled transfer wrote.
-  void discard(const Reservation& transfer);
+  void discard(const PendingVersion& transfer);
 
  private:
   [[nodiscard]] std::string class_for(std::string_view asked) const;
   [[nodiscard]] bool packs(bool asked) const;
-  void admit(Reservation& transfer, Record& next, Catalogue& catalogue);
-  std::string unused_folder(Catalogue& catalogue, const Reservation& transfer);
+  void add_pending_version(PendingVersion& transfer, Record& next, Catalogue& catalogue);
+  std::string unused_folder(Catalogue& catalogue, const PendingVersion& transfer);
 
   Store& store_;
   const Context& context_;
@@ -124,10 +124,10 @@ class Container {
 };
 
 /// The store in which a transfer's folder of plain files lies.
-Store& holder_of_files(Store& store, const Reservation& transfer);
+Store& holder_of_files(Store& store, const PendingVersion& transfer);
 
 /// Whether `transfer` began after `other`: by dataset number within one run, and else by sequence.
-bool is_later(const Reservation& transfer, const Reservation& other);
+bool is_later(const PendingVersion& transfer, const PendingVersion& other);
 /// Whether `version` takes precedence over `other` as the container's newest.
 bool is_newer(const VersionRecord& version, const VersionRecord& other);
 

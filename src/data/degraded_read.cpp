@@ -15,7 +15,7 @@ std::optional<Error> read_range(const Extent& object, const Sources& sources, st
                                 std::uint64_t offset, std::span<char> buffer) {
   Store& store = target_of(sources, object.targets[number]);
   try {
-    store.open(object.key, {object.cell_bytes()})->read(offset, buffer);
+    store.open(object.key, {object.fragment_bytes()})->read(offset, buffer);
     return std::nullopt;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;
@@ -24,27 +24,27 @@ std::optional<Error> read_range(const Extent& object, const Sources& sources, st
       return error;
     return Error(ErrorKind::damaged,
                  printable(fmt::format(
-                     "{} {}", store.locate(object.key),
+                     "{} {}", store.url(object.key),
                      error.kind() == ErrorKind::not_found ? "is missing" : "has another size")));
   }
 }
 
 /// One read of an object that may have lost targets. Replication is treated as a code with one data
 /// fragment, whose parity fragments equal it.
-class Gathering {
+class DegradedRead {
  public:
-  Gathering(const Extent& object, const Sources& sources, bool checks_cells)
+  DegradedRead(const Extent& object, const Sources& sources, bool checks_fragments)
       : object_(object),
         sources_(sources),
-        checks_cells_(checks_cells),
+        checks_fragments_(checks_fragments),
         faults_(object.targets.size()) {}
 
   void read(std::uint64_t offset, std::span<char> buffer) {
-    const std::uint64_t cell_bytes = object_.cell_bytes();
+    const std::uint64_t fragment_bytes = object_.fragment_bytes();
     while (!buffer.empty()) {
-      const std::size_t count = std::min(buffer.size(), cell_bytes - offset % cell_bytes);
-      read_in_cell(static_cast<std::uint32_t>(offset / cell_bytes), offset % cell_bytes,
-                   buffer.first(count));
+      const std::size_t count = std::min(buffer.size(), fragment_bytes - offset % fragment_bytes);
+      read_in_fragment(static_cast<std::uint32_t>(offset / fragment_bytes), offset % fragment_bytes,
+                       buffer.first(count));
       offset += count;
       buffer = buffer.subspan(count);
     }
@@ -53,15 +53,15 @@ class Gathering {
  private:
   bool fetch(std::uint32_t number, std::uint64_t offset, std::span<char> buffer) {
     if (faults_[number]) return false;
-    if (!checks_cells_)
+    if (!checks_fragments_)
       return !(faults_[number] = read_range(object_, sources_, number, offset, buffer));
-    std::string cell(object_.cell_bytes(), '\0');
-    faults_[number] = read_cell(object_, sources_, number, cell);
-    cell.copy(buffer.data(), buffer.size(), offset);
+    std::string fragment(object_.fragment_bytes(), '\0');
+    faults_[number] = read_fragment(object_, sources_, number, fragment);
+    fragment.copy(buffer.data(), buffer.size(), offset);
     return !faults_[number];
   }
 
-  void read_in_cell(std::uint32_t wanted, std::uint64_t offset, std::span<char> buffer) {
+  void read_in_fragment(std::uint32_t wanted, std::uint64_t offset, std::span<char> buffer) {
     std::vector<std::uint32_t> order(object_.targets.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](std::uint32_t number) {
@@ -73,12 +73,12 @@ class Gathering {
     std::vector<std::string> inputs;
     for (const std::uint32_t number : order) {
       if (!fetch(number, offset, buffer)) continue;
-      if (number == wanted || object_.layout == Layout::plain) return;
+      if (number == wanted || object_.layout == Layout::replicated) return;
       known.push_back(number);
       inputs.emplace_back(as_view(buffer));
       if (known.size() < object_.data_cells) continue;
       const std::vector<std::string_view> views(inputs.begin(), inputs.end());
-      return combine(object_.code().recipe(wanted, known), views, buffer);
+      return gf_dot_product(object_.code().coefficients(wanted, known), views, buffer);
     }
     give_up();
   }
@@ -101,33 +101,32 @@ class Gathering {
 
   const Extent& object_;
   const Sources& sources_;
-  bool checks_cells_;
+  bool checks_fragments_;
   std::vector<std::optional<Error>> faults_;
 };
 
 }  // namespace
 
-std::optional<Error> read_cell(const Extent& object, const Sources& sources, std::uint32_t number,
-                               std::span<char> cell) {
+std::optional<Error> read_fragment(const Extent& object, const Sources& sources,
+                                   std::uint32_t number, std::span<char> fragment) {
   // A second read tells corruption in transit from corruption in the store.
   for (int tries = 0; tries < 2; ++tries) {
-    if (auto fault = read_range(object, sources, number, 0, cell)) return fault;
-    if (crc32c(as_view(cell)) == object.cell_checksums.at(number)) return std::nullopt;
+    if (auto fault = read_range(object, sources, number, 0, fragment)) return fault;
+    if (crc32c(as_view(fragment)) == object.cell_checksums.at(number)) return std::nullopt;
   }
-  return Error(
-      ErrorKind::damaged,
-      printable(fmt::format("{} fails its checksum",
-                            target_of(sources, object.targets[number]).locate(object.key))));
+  return Error(ErrorKind::damaged,
+               printable(fmt::format("{} fails its checksum",
+                                     target_of(sources, object.targets[number]).url(object.key))));
 }
 
-void read_around_loss(const Extent& object, const Sources& sources, std::uint64_t offset,
-                      std::span<char> buffer, const std::function<bool()>& is_sound) {
-  for (const bool checks_cells : {false, true}) {
-    Gathering(object, sources, checks_cells).read(offset, buffer);
-    if (is_sound()) return;
+void read_degraded(const Extent& object, const Sources& sources, std::uint64_t offset,
+                   std::span<char> buffer, const std::function<bool()>& is_valid) {
+  for (const bool checks_fragments : {false, true}) {
+    DegradedRead(object, sources, checks_fragments).read(offset, buffer);
+    if (is_valid()) return;
   }
   fail(ErrorKind::damaged, "{} is not what its index says; use another version",
-       sources.front()->locate(object.key));
+       sources.front()->url(object.key));
 }
 
 }  // namespace railyard

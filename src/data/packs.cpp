@@ -36,8 +36,7 @@ void read_packs(const std::vector<const Segment*>& segments, const Sources& sour
     }
     const Buffer buffer = context.buffers.acquire(end - start, context.stop);
     try {
-      read_around_loss(extent_of(members.front()), sources, start, buffer.span(),
-                       [] { return true; });
+      read_degraded(extent_of(members.front()), sources, start, buffer.span(), [] { return true; });
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       continue;

@@ -15,7 +15,7 @@ namespace railyard {
 namespace {
 
 // Each object is charged at least this much, which bounds the queue however small the objects are.
-constexpr std::uint64_t least_held_bytes = 16 * kib;
+constexpr std::uint64_t min_held_bytes = 16 * kib;
 
 // Does not use the engine's pool: the caller may keep the memory for ever, or free it in a forked
 // child.
@@ -43,7 +43,7 @@ Prefetch::Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& 
         arrived_.notify_all();
       }) {
   try {
-    while (threads_.size() < setup.width) {
+    while (threads_.size() < setup.concurrency) {
       threads_.push_back(start_thread([this](const std::stop_token& ended) { work(ended); }));
     }
   } catch (const std::system_error& error) {
@@ -86,7 +86,7 @@ bool Prefetch::may_continue() const {
 
 // The largest object that is read by the same request that finds out its size.
 std::uint64_t Prefetch::opening_bytes() const {
-  if (last_size_ > largest_piece_bytes_) return least_held_bytes;
+  if (last_size_ > largest_piece_bytes_) return min_held_bytes;
   return std::clamp(last_size_ + last_size_ / 2, mib, largest_piece_bytes_);
 }
 
@@ -102,7 +102,7 @@ void Prefetch::offer_work() {
   if (may_continue() || may_open()) work_offered_.notify_one();
 }
 
-void Prefetch::hold(Object& object, std::uint64_t bytes) {
+void Prefetch::set_held_bytes(Object& object, std::uint64_t bytes) {
   share_.hold(share_.held_bytes() + bytes - std::exchange(object.held_bytes, bytes));
 }
 
@@ -127,7 +127,7 @@ void Prefetch::open_next(Lock& lock) {
   Object& object = objects_.emplace_back(Object{next_index_++, context_.runtime.now()});
   const std::uint64_t room = opening_bytes();
   const std::uint64_t likely_bytes = last_size_;
-  hold(object, room);
+  set_held_bytes(object, room);
   opening_bytes_ += room;
   unsized_.insert(object.index);
 
@@ -147,15 +147,15 @@ void Prefetch::open_next(Lock& lock) {
   });
   opening_bytes_ -= room;
   unsized_.erase(object.index);
-  hold(object, least_held_bytes);
+  set_held_bytes(object, min_held_bytes);
   if (object.failure) return;
 
   const std::uint64_t size = last_size_ = object.located.size;
-  ++context_.tally.files;
-  context_.tally.bytes += size;
+  ++context_.counters.files;
+  context_.counters.bytes += size;
   if (!object.located.was_read && size > 0) return divide(object);
-  hold(object, std::max(size, least_held_bytes));
-  context_.tally.moved_bytes += size;
+  set_held_bytes(object, std::max(size, min_held_bytes));
+  context_.counters.moved_bytes += size;
   object.completed = context_.runtime.now();
 }
 
@@ -180,7 +180,7 @@ void Prefetch::fetch_piece(Lock& lock) {
       Piece{object.begun_bytes, std::min(object.piece_bytes, located.size - object.begun_bytes)});
   object.begun_bytes += piece.size;
   if (object.begun_bytes == located.size) unfinished_.erase(object.index);
-  hold(object, object.held_bytes + piece.size);
+  set_held_bytes(object, object.held_bytes + piece.size);
 
   attempt(lock, object, [&] {
     if (setup_.in_pieces) piece.memory = allocate(piece.size);
@@ -193,14 +193,14 @@ void Prefetch::fetch_piece(Lock& lock) {
   if (object.failure) return;
   piece.arrived = context_.runtime.now();
   object.arrived_bytes += piece.size;
-  context_.tally.moved_bytes += piece.size;
+  context_.counters.moved_bytes += piece.size;
   if (object.arrived_bytes < located.size) return;
 
-  if (!object.checksums.empty()) attempt(lock, object, [&] { confirm(object); });
+  if (!object.checksums.empty()) attempt(lock, object, [&] { verify_checksums(object); });
   object.completed = context_.runtime.now();
 }
 
-void Prefetch::confirm(Object& object) {
+void Prefetch::verify_checksums(Object& object) {
   const Extent& whole = object.located.extents[0];
   const auto check = [&] {
     origin_.sources()[0]->confirm_read(whole.key, whole.object, object.piece_bytes,
@@ -230,19 +230,19 @@ bool Prefetch::is_ready() const {
 }
 
 // Records that the caller is waiting, and returns whether next() can finish now.
-bool Prefetch::ask() {
+bool Prefetch::request_next() {
   if (!std::exchange(asked_, true)) offer_work();
   return stopped_ || is_ready();
 }
 
 bool Prefetch::wait_for(Duration longest) {
   Lock lock(mutex_);
-  return arrived_.wait_for(lock, longest, [&] { return ask(); });
+  return arrived_.wait_for(lock, longest, [&] { return request_next(); });
 }
 
 std::optional<Fetched> Prefetch::next(std::atomic<std::size_t>& finished) {
   Lock lock(mutex_);
-  arrived_.wait(lock, [&] { return ask(); });
+  arrived_.wait(lock, [&] { return request_next(); });
   if (stopped_) fail_cancelled();
   if (objects_.empty()) return std::nullopt;
 
@@ -255,13 +255,13 @@ std::optional<Fetched> Prefetch::next(std::atomic<std::size_t>& finished) {
     Piece& piece = object.pieces.front();
     fetched = {object.index, piece.offset, size, std::move(piece.memory), piece.size};
     if (!fetched.is_last()) arrived = piece.arrived.value();
-    hold(object, object.held_bytes - piece.size);
+    set_held_bytes(object, object.held_bytes - piece.size);
     object.pieces.pop_front();
   }
   fetched.latency = arrived - object.begun;
   if (fetched.is_last()) {
     finished = object.index + 1;
-    hold(object, 0);
+    set_held_bytes(object, 0);
     objects_.pop_front();
   }
   asked_ = false;

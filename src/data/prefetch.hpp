@@ -43,7 +43,7 @@ class Prefetch {
     std::size_t first = 0;
     std::size_t end = 0;
     std::uint64_t budget_bytes = 0;
-    std::size_t width = 1;
+    std::size_t concurrency = 1;
     bool in_pieces = false;
   };
 
@@ -90,11 +90,11 @@ class Prefetch {
   void open_next(Lock& lock);
   void divide(Object& object);
   void fetch_piece(Lock& lock);
-  void confirm(Object& object);
+  void verify_checksums(Object& object);
   void attempt(Lock& lock, Object& object, const std::function<void()>& step);
-  void hold(Object& object, std::uint64_t bytes);
+  void set_held_bytes(Object& object, std::uint64_t bytes);
   void offer_work();
-  bool ask();
+  bool request_next();
   [[nodiscard]] bool is_ready() const;
 
   Origin& origin_;

@@ -12,7 +12,7 @@ constexpr std::uint64_t small_part_bytes = 5 * mib;
 constexpr std::uint64_t large_part_bytes = 8 * mib;
 constexpr std::uint64_t large_file_bytes = 4 * gib;
 constexpr std::uint64_t local_part_bytes = 16 * mib;
-constexpr std::uint64_t most_parts = 10'000;
+constexpr std::uint64_t max_parts = 10'000;
 
 }  // namespace
 
@@ -53,7 +53,7 @@ Store& target_of(const Sources& stores, std::uint32_t number) {
   if (number >= stores.size()) {
     fail(ErrorKind::damaged,
          "{} has data on target {} of a pool, but is in no such pool; move it back",
-         stores.front()->locate(""), number);
+         stores.front()->url(""), number);
   }
   return *stores[number];
 }
@@ -63,10 +63,11 @@ bool any_remote(const Sources& stores) {
                              [](const Store* store) { return !store->traits().file_system; });
 }
 
-std::size_t width_for(const Sources& stores) {
-  std::size_t width = 1;
-  for (const Store* store : stores) width = std::max(width, store->traits().width);
-  return width;
+std::size_t concurrency_for(const Sources& stores) {
+  std::size_t concurrency = 1;
+  for (const Store* store : stores)
+    concurrency = std::max(concurrency, store->traits().concurrency);
+  return concurrency;
 }
 
 std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote) {
@@ -74,7 +75,7 @@ std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote) {
       file_bytes > large_file_bytes ? large_part_bytes : small_part_bytes;
   const std::uint64_t usual = remote ? remote_bytes : local_part_bytes;
   if (file_bytes <= 2 * usual) return 2 * usual;
-  return std::max(usual, divide_up(file_bytes, most_parts * mib) * mib);
+  return std::max(usual, divide_up(file_bytes, max_parts * mib) * mib);
 }
 
 void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, bool remote,

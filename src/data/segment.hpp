@@ -29,8 +29,8 @@ struct Entry {
 };
 
 enum class Layout : std::uint8_t {
-  plain,  ///< Each target has the whole object.
-  coded,  ///< Each target has one fragment: an equal piece of the object, or parity.
+  replicated,  ///< Each target has the whole object.
+  coded,       ///< Each target has one fragment: an equal piece of the object, or parity.
 };
 
 /// Where a range of a file is stored. What no extent covers is zeros.
@@ -40,7 +40,7 @@ enum class Layout : std::uint8_t {
 struct Extent {
   std::uint64_t file_offset = 0;
   std::uint64_t length = 0;
-  Layout layout = Layout::plain;
+  Layout layout = Layout::replicated;
   std::vector<std::uint32_t> targets;  ///< Which stores hold the object.
   std::string key;
   Fingerprint object;
@@ -59,7 +59,7 @@ struct Extent {
   [[nodiscard]] bool is_checked() const { return block_bytes != 0; }
   [[nodiscard]] std::uint64_t file_end() const { return file_offset + length; }
   /// The size of each target's copy or fragment.
-  [[nodiscard]] std::uint64_t cell_bytes() const {
+  [[nodiscard]] std::uint64_t fragment_bytes() const {
     return layout == Layout::coded ? divide_up(object.size, data_cells) : object.size;
   }
   [[nodiscard]] ErasureCode code() const {
@@ -109,7 +109,7 @@ Store& target_of(const Sources& stores, std::uint32_t number);
 bool any_remote(const Sources& stores);
 
 /// How many segments in flight keep all the stores busy.
-std::size_t width_for(const Sources& stores);
+std::size_t concurrency_for(const Sources& stores);
 
 /// The part size for a file of this size. `remote` means that the parts cross the rails.
 std::uint64_t part_bytes_for(std::uint64_t file_bytes, bool remote);

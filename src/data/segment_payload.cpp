@@ -163,19 +163,19 @@ void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
       if (!damage) return;
     }
     fail_damaged(
-        store_of(extent).locate(extent.key),
+        store_of(extent).url(extent.key),
         fmt::format("the block at byte {} fails its checksum", extent.stored_offset + *damage));
   };
   try {
     if (extent.targets.size() == 1) return read_alone();
-    read_around_loss(extent, sources_, extent.stored_offset + position, buffer,
-                     [&] { return !find_damage(extent, position, as_view(buffer)); });
+    read_degraded(extent, sources_, extent.stored_offset + position, buffer,
+                  [&] { return !find_damage(extent, position, as_view(buffer)); });
   } catch (const Error& error) {
     // Only a plain file's key names the user's file, so other errors need the path added.
     const bool is_named = extent.cell_checksums.empty() && store_of(extent).is_enabled();
     if (is_named || error.kind() == ErrorKind::cancelled) throw;
     const std::string& path = segment_.entry.path;
-    const std::string container = sources_.front()->locate("");
+    const std::string container = sources_.front()->url("");
     if (path.empty()) fail(error.kind(), "in {}, {}", container, error.what());
     fail(error.kind(), "cannot read {} of {}: {}", path, container, error.what());
   }
@@ -194,8 +194,8 @@ void SegmentPayload::use_reader(const Extent& extent, const std::function<void(R
   } catch (const Error& error) {
     const bool missing = error.kind() == ErrorKind::not_found;
     if (!missing && error.kind() != ErrorKind::source_changed) throw;
-    if (!extent.is_checked()) fail_changed(store.locate(extent.key));
-    fail_damaged(store.locate(extent.key),
+    if (!extent.is_checked()) fail_changed(store.url(extent.key));
+    fail_damaged(store.url(extent.key),
                  missing ? "it is missing"
                          : fmt::format("its size is not the {} bytes saved", extent.object.size));
   }

@@ -28,13 +28,13 @@ class Stream {
 
   void run(const std::function<void(std::string_view)>& sink) {
     const std::jthread fetcher = start_thread([&](const std::stop_token& done) {
-      const std::stop_callback hurry(done, [&] { scope_.stop(); });
+      const std::stop_callback stop_fetching(done, [&] { scope_.stop(); });
       fetch_all();
     });
     for (std::uint64_t index = 0; index < count_; ++index) {
       Buffer piece = take(index);
       sink(piece.view());
-      context_.tally.moved_bytes += piece.view().size();
+      context_.counters.moved_bytes += piece.view().size();
       piece = {};
       const std::lock_guard lock(mutex_);
       ++handed_over_;
@@ -46,7 +46,7 @@ class Stream {
   void fetch_all() {
     try {
       repeat_in_parallel(
-          std::min<std::size_t>(width_for(sources_), count_), [&] { return fetch_next(); },
+          std::min<std::size_t>(concurrency_for(sources_), count_), [&] { return fetch_next(); },
           [&] { scope_.stop(); });
     } catch (...) {
       const std::lock_guard lock(mutex_);
@@ -58,12 +58,12 @@ class Stream {
   bool fetch_next() {
     throw_if_stopped(context_.stop);
     // Buffers are acquired in the order of the pieces, or later pieces could use up the budget.
-    std::unique_lock turn(turn_);
+    std::unique_lock order_lock(order_mutex_);
     if (next_ == count_) return false;
     const std::uint64_t index = next_++;
     const std::uint64_t offset = index * piece_bytes_;
     Buffer piece = room_for(index, std::min(piece_bytes_, size_ - offset));
-    turn.unlock();
+    order_lock.unlock();
 
     read_extents(extents_, sources_, offset, piece.span());
     const std::lock_guard lock(mutex_);
@@ -101,7 +101,7 @@ class Stream {
   std::uint64_t piece_bytes_;
   std::uint64_t count_;
 
-  std::mutex turn_;
+  std::mutex order_mutex_;
   std::uint64_t next_ = 0;
   std::mutex mutex_;
   std::condition_variable arrived_;

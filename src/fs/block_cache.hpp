@@ -12,8 +12,8 @@ namespace railyard::fs {
 class ReadPattern {
  public:
   /// Records a read, and returns the range [first, second) to prefetch now, which may be empty.
-  std::pair<std::uint64_t, std::uint64_t> note(std::uint64_t offset, std::uint64_t bytes,
-                                               std::uint64_t most_ahead_bytes);
+  std::pair<std::uint64_t, std::uint64_t> record_read(std::uint64_t offset, std::uint64_t bytes,
+                                                      std::uint64_t max_ahead_bytes);
 
  private:
   std::uint64_t end_ = 0;
@@ -36,18 +36,18 @@ class BlockCache {
   void fetch_ahead(const std::vector<Extent>& extents);
   /// The read-ahead limit. It is less than the cache holds, or prefetched entries would evict each
   /// other before they are read.
-  [[nodiscard]] std::uint64_t most_ahead_bytes() const {
-    return std::min(budget_bytes_, runs_.limit_bytes()) * 3 / 4;
+  [[nodiscard]] std::uint64_t max_ahead_bytes() const {
+    return std::min(budget_bytes_, lru_.limit_bytes()) * 3 / 4;
   }
 
  private:
-  std::shared_ptr<Run> run_at(const Extent& extent, std::uint64_t position, bool ahead);
-  void fetch(Run& run);
+  std::shared_ptr<CacheEntry> entry_at(const Extent& extent, std::uint64_t position, bool ahead);
+  void fetch(CacheEntry& entry);
 
   Store& store_;
   std::uint64_t budget_bytes_;
   const Context& context_;
-  RunTable& runs_;
+  BlockLru& lru_;
   std::optional<Background> fetchers_;
 };
 

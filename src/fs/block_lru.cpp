@@ -15,68 +15,68 @@ std::uint64_t cost_of(const Extent& blocks) {
 
 }  // namespace
 
-RunTable::RunTable() : RunTable(process_wide<Budget>()) {}
+BlockLru::BlockLru() : BlockLru(process_wide<Budget>()) {}
 
-RunTable::Key RunTable::key_of(Owner owner, const Extent& blocks) {
+BlockLru::Key BlockLru::key_of(Owner owner, const Extent& blocks) {
   return {reinterpret_cast<std::uintptr_t>(owner), blocks.key, blocks.stored_offset};
 }
 
-RunTable::Found RunTable::take(Owner owner, Extent blocks, std::uint64_t most_bytes, bool needed) {
+BlockLru::Found BlockLru::find_or_insert(Owner owner, Extent blocks, std::uint64_t max_bytes,
+                                         bool needed) {
   const Key key = key_of(owner, blocks);
   const std::uint64_t first_end =
       blocks.stored_offset + std::min<std::uint64_t>(blocks.block_bytes, blocks.stored_bytes);
   const std::lock_guard lock(mutex_);
-  if (const auto next = places_.upper_bound(key); next != places_.begin()) {
-    const auto& [its_key, place] = *std::prev(next);
-    const Extent& has = place.run->blocks;
+  if (const auto next = slots_.upper_bound(key); next != slots_.begin()) {
+    const auto& [its_key, slot] = *std::prev(next);
+    const Extent& has = slot.entry->blocks;
     if (its_key == key_of(owner, has) && has.key == blocks.key &&
         first_end <= has.stored_offset + has.stored_bytes) {
-      by_age_.splice(by_age_.end(), by_age_, place.age);
-      return {place.run};
+      by_age_.splice(by_age_.end(), by_age_, slot.age);
+      return {slot.entry};
     }
   }
 
-  const std::uint64_t limit_bytes = std::min(most_bytes, share_.limit_bytes());
+  const std::uint64_t limit_bytes = std::min(max_bytes, share_.limit_bytes());
   const auto fits = [&] { return share_.held_bytes() + cost_of(blocks) <= limit_bytes; };
   for (auto oldest = by_age_.begin(); !fits() && oldest != by_age_.end();) {
-    const auto place = places_.find(*oldest++);
-    if (place->second.run.use_count() == 1) forget(place);
+    const auto slot = slots_.find(*oldest++);
+    if (slot->second.entry.use_count() == 1) evict(slot);
   }
   memory_.set_budget(limit_bytes);
   if (!needed && !fits()) return {};
 
-  if (const auto shorter = places_.find(key); shorter != places_.end()) forget(shorter);
-  const auto run = std::make_shared<Run>();
-  run->blocks = std::move(blocks);
-  places_[key] = {run, by_age_.insert(by_age_.end(), key)};
-  share_.hold(share_.held_bytes() + cost_of(run->blocks));
-  return {run, true};
+  if (const auto shorter = slots_.find(key); shorter != slots_.end()) evict(shorter);
+  const auto entry = std::make_shared<CacheEntry>();
+  entry->blocks = std::move(blocks);
+  slots_[key] = {entry, by_age_.insert(by_age_.end(), key)};
+  share_.hold(share_.held_bytes() + cost_of(entry->blocks));
+  return {entry, true};
 }
 
-std::uint64_t RunTable::limit_bytes() {
+std::uint64_t BlockLru::limit_bytes() {
   const std::lock_guard lock(mutex_);
   return share_.limit_bytes();
 }
 
-void RunTable::drop_first(Owner owner, const Run& run) {
+void BlockLru::mark_for_eviction(Owner owner, const CacheEntry& entry) {
   const std::lock_guard lock(mutex_);
-  const auto place = places_.find(key_of(owner, run.blocks));
-  if (place != places_.end()) by_age_.splice(by_age_.begin(), by_age_, place->second.age);
+  const auto slot = slots_.find(key_of(owner, entry.blocks));
+  if (slot != slots_.end()) by_age_.splice(by_age_.begin(), by_age_, slot->second.age);
 }
 
-void RunTable::clear(Owner owner) {
+void BlockLru::clear(Owner owner) {
   const Key first = key_of(owner, {});
   const std::lock_guard lock(mutex_);
-  auto place = places_.lower_bound(first);
-  while (place != places_.end() && std::get<0>(place->first) == std::get<0>(first))
-    place = forget(place);
+  auto slot = slots_.lower_bound(first);
+  while (slot != slots_.end() && std::get<0>(slot->first) == std::get<0>(first)) slot = evict(slot);
   memory_.trim();
 }
 
-RunTable::Places::iterator RunTable::forget(Places::iterator place) {
-  share_.hold(share_.held_bytes() - cost_of(place->second.run->blocks));
-  by_age_.erase(place->second.age);
-  return places_.erase(place);
+BlockLru::Slots::iterator BlockLru::evict(Slots::iterator slot) {
+  share_.hold(share_.held_bytes() - cost_of(slot->second.entry->blocks));
+  by_age_.erase(slot->second.age);
+  return slots_.erase(slot);
 }
 
 }  // namespace railyard::fs

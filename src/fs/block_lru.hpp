@@ -10,7 +10,7 @@
 namespace railyard::fs {
 
 /// Consecutive blocks of one stored object.
-struct Run {
+struct CacheEntry {
   Extent blocks;
   std::mutex mutex;
   std::optional<Buffer> bytes;  ///< Set once fetched and verified.
@@ -18,50 +18,52 @@ struct Run {
 
 /// The cache entries of all connections of a process, in one share of its memory budget. The least
 /// recently used entry is evicted first, whoever owns it. Thread-safe.
-class RunTable {
+class BlockLru {
  public:
   /// Identifies a store, since two stores may have objects with the same key.
   using Owner = const void*;
 
-  explicit RunTable(Budget& budget) : share_(budget, UINT64_MAX) {}
-  RunTable();  ///< Uses the process's budget.
+  explicit BlockLru(Budget& budget) : share_(budget, UINT64_MAX) {}
+  BlockLru();  ///< Uses the process's budget.
 
   struct Found {
     /// The entry is not evicted to make room while this pointer is held.
-    std::shared_ptr<Run> run;
+    std::shared_ptr<CacheEntry> entry;
     bool is_new = false;
   };
   /// Returns the entry that has the first of `blocks`, or else a new one for all of them. Evicts
   /// entries to stay within `max_bytes`. If there is still no room, a `needed` entry exceeds the
   /// limit, and any other is returned as null.
-  Found take(Owner owner, Extent blocks, std::uint64_t most_bytes, bool needed);
+  Found find_or_insert(Owner owner, Extent blocks, std::uint64_t max_bytes, bool needed);
   /// How many bytes the process's budget allows the cache at present.
   [[nodiscard]] std::uint64_t limit_bytes();
   /// Allocates the buffer for an entry's bytes. Never waits.
-  Buffer room_for(const Run& run) { return memory_.overdraw(run.blocks.length); }
+  Buffer allocate_buffer(const CacheEntry& entry) {
+    return memory_.acquire_over_budget(entry.blocks.length);
+  }
 
   /// Makes this entry the next to be evicted.
-  void drop_first(Owner owner, const Run& run);
+  void mark_for_eviction(Owner owner, const CacheEntry& entry);
   /// Evicts all the owner's entries, none of which may be in use.
   void clear(Owner owner);
 
  private:
   using Key = std::tuple<std::uintptr_t, std::string, std::uint64_t>;
-  struct Place {
-    std::shared_ptr<Run> run;
+  struct Slot {
+    std::shared_ptr<CacheEntry> entry;
     std::list<Key>::iterator age;
   };
-  using Places = std::map<Key, Place>;
+  using Slots = std::map<Key, Slot>;
 
   static Key key_of(Owner owner, const Extent& blocks);
-  Places::iterator forget(Places::iterator place);
+  Slots::iterator evict(Slots::iterator slot);
 
   // Entries stay off the heap, which buffers of many sizes from many threads fragment without
   // bound.
   BufferPool memory_{0};
   std::mutex mutex_;
   Budget::Share share_;
-  Places places_;
+  Slots slots_;
   std::list<Key> by_age_;
 };
 

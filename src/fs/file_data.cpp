@@ -8,7 +8,7 @@
 
 namespace railyard::fs {
 
-Status Content::status() const {
+Status FileData::status() const {
   Status status = status_of(view_);
   status.bytes = size();
   if (modified_ns_) status.modified = Timestamp(Duration(*modified_ns_));
@@ -16,48 +16,48 @@ Status Content::status() const {
   return status;
 }
 
-Content::Reading Content::plan_read(std::uint64_t offset, std::uint64_t bytes) const {
-  Reading reading{std::min(bytes, size() - std::min(offset, size()))};
-  const std::uint64_t end = offset + reading.bytes;
-  if (reading.bytes == 0) return reading;
+FileData::ReadPlan FileData::plan_read(std::uint64_t offset, std::uint64_t bytes) const {
+  ReadPlan plan{std::min(bytes, size() - std::min(offset, size()))};
+  const std::uint64_t end = offset + plan.bytes;
+  if (plan.bytes == 0) return plan;
   bool is_all_staged = false;
   const auto add = [&](const std::shared_ptr<const Chunk>& chunk) {
     Chunk::Ranges ranges = chunk->within(offset, end);
     if (ranges.empty()) return;
     is_all_staged =
         is_all_staged || (ranges.begin()->first == offset && ranges.begin()->second == end);
-    reading.staged.emplace_back(chunk, std::move(ranges));
+    plan.staged.emplace_back(chunk, std::move(ranges));
   };
-  for (const Sent& sent : sent_) add(sent.chunk);
+  for (const UploadingChunk& uploading : uploading_) add(uploading.chunk);
   for (auto open = open_.lower_bound(Chunk::start_for(offset));
        open != open_.end() && open->first < end; ++open)
     add(open->second);
-  if (!is_all_staged) reading.stored = slice_extents(view_.extents, offset, end);
-  return reading;
+  if (!is_all_staged) plan.stored = slice_extents(view_.extents, offset, end);
+  return plan;
 }
 
-std::uint64_t Content::least_epoch(bool of_all) const {
-  std::uint64_t least = sent_.empty() ? ~0ULL : 0;
+std::uint64_t FileData::min_epoch(bool of_all) const {
+  std::uint64_t least = uploading_.empty() ? ~0ULL : 0;
   const auto note = [&](const Extent& extent) {
     least = std::min(least, epoch_of(extent.key).value_or(least));
   };
   if (of_all) std::ranges::for_each(view_.extents, note);
-  for (const Edit& edit : edits_) {
-    if (!edit.extents.empty()) note(edit.extents.front());
+  for (const Mutation& mutation : mutations_) {
+    if (!mutation.extents.empty()) note(mutation.extents.front());
   }
   return least;
 }
 
-std::uint64_t Content::written_bytes() const {
+std::uint64_t FileData::written_bytes() const {
   std::uint64_t bytes = 0;
   for (const auto& [start, chunk] : open_) bytes += chunk->bytes();
-  for (const Sent& sent : sent_) bytes += sent.chunk->bytes();
-  for (const Edit& edit : edits_) bytes += edit.written_bytes();
+  for (const UploadingChunk& uploading : uploading_) bytes += uploading.chunk->bytes();
+  for (const Mutation& mutation : mutations_) bytes += mutation.written_bytes();
   return bytes;
 }
 
-std::uint64_t Content::revision() {
-  if (!open_.empty() || !sent_.empty()) return 0;
+std::uint64_t FileData::revision() {
+  if (!open_.empty() || !uploading_.empty()) return 0;
   if (revision_ != 0) return revision_;
   Encoder places;
   places(view_.entry.size);
@@ -66,12 +66,12 @@ std::uint64_t Content::revision() {
   return revision_ = std::hash<std::string>()(places.take()) | 1;
 }
 
-void Content::touch(std::int64_t now_ns) {
+void FileData::touch(std::int64_t now_ns) {
   modified_ns_ = now_ns;
   changed_ns_ = std::max({now_ns, changed_ns_ + 1, view_.changed_ns + 1});
 }
 
-bool Content::write(std::uint64_t offset, std::string_view bytes, std::int64_t now_ns) {
+bool FileData::write(std::uint64_t offset, std::string_view bytes, std::int64_t now_ns) {
   const std::uint64_t start = Chunk::start_for(offset);
   const auto found = open_.find(start);
   const auto chunk =
@@ -83,30 +83,30 @@ bool Content::write(std::uint64_t offset, std::string_view bytes, std::int64_t n
   return chunk->bytes() == Staging::slot_bytes;
 }
 
-bool Content::adopt(std::shared_ptr<Chunk> chunk, std::uint64_t offset, std::uint64_t bytes,
-                    std::int64_t now_ns) {
+bool FileData::adopt_chunk(std::shared_ptr<Chunk> chunk, std::uint64_t offset, std::uint64_t bytes,
+                           std::int64_t now_ns) {
   if (open_.contains(Chunk::start_for(offset))) {
     std::string copy(bytes, '\0');
     chunk->read(offset, copy);
     return write(offset, copy, now_ns);
   }
-  chunk->mark(offset, offset + bytes);
+  chunk->mark_written(offset, offset + bytes);
   open_[Chunk::start_for(offset)] = std::move(chunk);
   staged_end_ = std::max(staged_end_, offset + bytes);
   touch(now_ns);
   return bytes == Staging::slot_bytes;
 }
 
-void Content::add(Edit edit) {
+void FileData::add(Mutation mutation) {
   // The change time was set by the write. The end of an upload must not look like another change.
   const std::int64_t changed_ns = view_.changed_ns;
-  change(view_, edit);
+  apply_to_entry(view_, mutation);
   view_.changed_ns = changed_ns;
-  edits_.push_back(std::move(edit));
+  mutations_.push_back(std::move(mutation));
   revision_ = 0;
 }
 
-void Content::truncate(std::uint64_t size, std::int64_t now_ns) {
+void FileData::truncate(std::uint64_t size, std::int64_t now_ns) {
   for (const auto& [start, chunk] : open_) chunk->truncate(size);
   std::erase_if(open_, [](const auto& open) { return open.second->bytes() == 0; });
   staged_end_ = std::min(staged_end_, size);
@@ -114,60 +114,60 @@ void Content::truncate(std::uint64_t size, std::int64_t now_ns) {
   touch(now_ns);
 }
 
-void Content::note(const Edit& edit) {
-  change(view_, edit);
-  if (edit.attributes.modified_ns != Attributes::unknown_time) modified_ns_.reset();
+void FileData::apply_attributes(const Mutation& mutation) {
+  apply_to_entry(view_, mutation);
+  if (mutation.attributes.modified_ns != Attributes::unknown_time) modified_ns_.reset();
 }
 
-void Content::send(const Post& post, std::optional<std::uint64_t> offset) {
+void FileData::send(const Post& post, std::optional<std::uint64_t> offset) {
   for (auto open = offset ? open_.find(Chunk::start_for(*offset)) : open_.begin();
        open != open_.end();) {
     const auto [upload, position] = post(open->second);
-    sent_.push_back({open->second, upload, position});
+    uploading_.push_back({open->second, upload, position});
     open = open_.erase(open);
     if (offset) break;
   }
 }
 
-std::vector<std::shared_ptr<Upload>> Content::uploads() const {
+std::vector<std::shared_ptr<Upload>> FileData::uploads() const {
   std::vector<std::shared_ptr<Upload>> all;
-  for (const Sent& sent : sent_) all.push_back(sent.upload);
+  for (const UploadingChunk& uploading : uploading_) all.push_back(uploading.upload);
   return all;
 }
 
-void Content::settle() {
-  for (; !sent_.empty() && sent_.front().upload->is_done(); sent_.pop_front()) {
-    const Extent& object = sent_.front().upload->await();
-    Edit edit{.kind = Edit::Kind::write};
-    std::uint64_t position = sent_.front().position;
-    for (const auto& [from, to] : sent_.front().chunk->ranges()) {
-      edit.extents.push_back(object.slice(position, position + (to - from)));
-      edit.extents.back().file_offset = from;
+void FileData::collect_uploads() {
+  for (; !uploading_.empty() && uploading_.front().upload->is_done(); uploading_.pop_front()) {
+    const Extent& object = uploading_.front().upload->await();
+    Mutation mutation{.kind = Mutation::Kind::write};
+    std::uint64_t position = uploading_.front().position;
+    for (const auto& [from, to] : uploading_.front().chunk->ranges()) {
+      mutation.extents.push_back(object.slice(position, position + (to - from)));
+      mutation.extents.back().file_offset = from;
       position += to - from;
     }
-    add(std::move(edit));
+    add(std::move(mutation));
   }
-  if (sent_.empty() && open_.empty()) staged_end_ = 0;
+  if (uploading_.empty() && open_.empty()) staged_end_ = 0;
 }
 
-std::vector<Edit> Content::take_edits() {
-  if (modified_ns_ || !edits_.empty()) {
-    const Edit stamp{
-        .kind = Edit::Kind::restate,
+std::vector<Mutation> FileData::take_mutations() {
+  if (modified_ns_ || !mutations_.empty()) {
+    const Mutation stamp{
+        .kind = Mutation::Kind::setattr,
         .time_ns = changed_ns_,
         .attributes = {.modified_ns = modified_ns_.value_or(Attributes::unknown_time)}};
-    change(view_, stamp);
-    edits_.push_back(stamp);
+    apply_to_entry(view_, stamp);
+    mutations_.push_back(stamp);
   }
-  if (sent_.empty() && open_.empty()) modified_ns_.reset();
-  for (Edit& edit : edits_) edit.id = view_.id;
-  return std::exchange(edits_, {});
+  if (uploading_.empty() && open_.empty()) modified_ns_.reset();
+  for (Mutation& mutation : mutations_) mutation.id = view_.id;
+  return std::exchange(mutations_, {});
 }
 
-void Content::rebase(IndexEntry stored) {
+void FileData::rebase(IndexEntry stored) {
   view_ = std::move(stored);
   revision_ = 0;
-  for (Edit& edit : std::exchange(edits_, {})) add(std::move(edit));
+  for (Mutation& mutation : std::exchange(mutations_, {})) add(std::move(mutation));
 }
 
 }  // namespace railyard::fs

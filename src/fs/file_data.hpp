@@ -10,7 +10,7 @@
 namespace railyard::fs {
 
 /// Chunks that go to the store as one object.
-struct Parcel {
+struct PendingObject {
   std::vector<std::shared_ptr<const Chunk>> chunks;
   std::uint64_t bytes = 0;
 };
@@ -30,72 +30,72 @@ class Upload {
 /// This node's view of a file that is open, or has uncommitted writes. It has four layers, of which
 /// later ones win: the stored file, mutations whose objects are uploaded, chunks being uploaded,
 /// and chunks still being written. Not thread-safe.
-class Content {
+class FileData {
  public:
   /// Queues a chunk for upload. Returns the upload, and the chunk's offset in the object.
   using Post = std::function<std::pair<std::shared_ptr<Upload>, std::uint64_t>(
       std::shared_ptr<const Chunk>)>;
 
   /// Where the bytes of a read are, so that it can be carried out with no lock held.
-  struct Reading {
+  struct ReadPlan {
     std::uint64_t bytes = 0;
     std::vector<Extent> stored;
     std::vector<std::pair<std::shared_ptr<const Chunk>, Chunk::Ranges>> staged;
   };
 
-  Content(IndexEntry stored, Staging& staging) : view_(std::move(stored)), staging_(staging) {}
+  FileData(IndexEntry stored, Staging& staging) : view_(std::move(stored)), staging_(staging) {}
 
   [[nodiscard]] FileId id() const { return view_.id; }
   [[nodiscard]] std::uint64_t size() const { return std::max(view_.entry.size, staged_end_); }
   [[nodiscard]] const std::vector<Extent>& extents() const { return view_.extents; }
   [[nodiscard]] Status status() const;
   [[nodiscard]] bool is_dirty() const {
-    return !open_.empty() || !sent_.empty() || !edits_.empty() || modified_ns_;
+    return !open_.empty() || !uploading_.empty() || !mutations_.empty() || modified_ns_;
   }
   /// The oldest epoch among the uploaded objects that take_mutations() has not taken or, with
   /// `of_all`, among all the file's objects. ~0 if there is none, and 0 during an upload.
-  [[nodiscard]] std::uint64_t least_epoch(bool of_all) const;
+  [[nodiscard]] std::uint64_t min_epoch(bool of_all) const;
   /// The size of the writes that take_mutations() has not taken.
   [[nodiscard]] std::uint64_t written_bytes() const;
   /// A digest of where the file's bytes are stored; 0 while some are only staged.
   [[nodiscard]] std::uint64_t revision();
-  [[nodiscard]] Reading plan_read(std::uint64_t offset, std::uint64_t bytes) const;
+  [[nodiscard]] ReadPlan plan_read(std::uint64_t offset, std::uint64_t bytes) const;
 
   /// Stages a write, which must lie within one chunk. Returns whether the chunk is now full.
   bool write(std::uint64_t offset, std::string_view bytes, std::int64_t now_ns);
   /// Like write(), for bytes that have been put in `chunk` under a write lease.
-  bool adopt(std::shared_ptr<Chunk> chunk, std::uint64_t offset, std::uint64_t bytes,
-             std::int64_t now_ns);
+  bool adopt_chunk(std::shared_ptr<Chunk> chunk, std::uint64_t offset, std::uint64_t bytes,
+                   std::int64_t now_ns);
   /// Must not be called while a chunk is being uploaded.
   void truncate(std::uint64_t size, std::int64_t now_ns);
   /// Shows a change of attributes in this view. The caller queues the mutation for commit.
-  void note(const Edit& edit);
+  void apply_attributes(const Mutation& mutation);
 
   /// Queues the chunk that holds `offset` for upload, or all chunks if there is no offset.
   void send(const Post& post, std::optional<std::uint64_t> offset = std::nullopt);
   [[nodiscard]] std::vector<std::shared_ptr<Upload>> uploads() const;
   /// Turns the chunks whose uploads have finished into mutations, in order, and frees their staging
   /// slots.
-  void settle();
+  void collect_uploads();
   /// Removes and returns the mutations that are ready for a commit.
-  std::vector<Edit> take_edits();
+  std::vector<Mutation> take_mutations();
   /// Replaces the stored file with a newer one, and applies the remaining mutations to it.
   void rebase(IndexEntry stored);
 
  private:
-  struct Sent {
+  struct UploadingChunk {
     std::shared_ptr<const Chunk> chunk;
     std::shared_ptr<Upload> upload;
     std::uint64_t position = 0;
   };
 
   void touch(std::int64_t now_ns);
-  void add(Edit edit);
+  void add(Mutation mutation);
 
   IndexEntry view_;
   Staging& staging_;
-  std::vector<Edit> edits_;
-  std::deque<Sent> sent_;
+  std::vector<Mutation> mutations_;
+  std::deque<UploadingChunk> uploading_;
   std::map<std::uint64_t, std::shared_ptr<Chunk>> open_;
   std::uint64_t staged_end_ = 0;
   std::optional<std::int64_t> modified_ns_;

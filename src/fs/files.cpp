@@ -9,96 +9,97 @@
 namespace railyard::fs {
 namespace {
 
-constexpr std::uint64_t largest_size = INT64_MAX;
+constexpr std::uint64_t max_file_bytes = INT64_MAX;
 // A write may need several tries, as other threads can take the staging space that it has freed.
-constexpr int most_refusals_of_space = 16;
+constexpr int max_no_space_retries = 16;
 
 }  // namespace
 
-void Volume::bring_up_to_date(Node& node) {
-  if (node.generation != generation_) on_draft([&] { catch_up(node); });
+void FsSession::bring_up_to_date(Inode& inode) {
+  if (inode.generation != generation_) with_overlay([&] { catch_up(inode); });
 }
 
-std::uint64_t Volume::revision(const NodePtr& node) {
-  bring_up_to_date(*node);
-  const std::lock_guard own(node->mutex);
-  return node->content.revision();
+std::uint64_t FsSession::revision(const InodePtr& inode) {
+  bring_up_to_date(*inode);
+  const std::lock_guard own(inode->mutex);
+  return inode->data.revision();
 }
 
-Status Volume::status(const NodePtr& node) {
-  bring_up_to_date(*node);
-  const std::lock_guard own(node->mutex);
-  return node->content.status();
+Status FsSession::status(const InodePtr& inode) {
+  bring_up_to_date(*inode);
+  const std::lock_guard own(inode->mutex);
+  return inode->data.status();
 }
 
-std::size_t Volume::read(const NodePtr& node, std::uint64_t offset, std::span<char> buffer,
-                         const std::pair<std::uint64_t, std::uint64_t>& ahead) {
+std::size_t FsSession::read(const InodePtr& inode, std::uint64_t offset, std::span<char> buffer,
+                            const std::pair<std::uint64_t, std::uint64_t>& ahead) {
   for (bool again = false;; again = true) {
     const Instant began = context_.runtime.now();
-    bring_up_to_date(*node);
-    Lock own(node->mutex);
-    const Content::Reading reading = node->content.plan_read(offset, buffer.size());
+    bring_up_to_date(*inode);
+    Lock own(inode->mutex);
+    const FileData::ReadPlan plan = inode->data.plan_read(offset, buffer.size());
     const std::vector<Extent> later =
-        slice_extents(node->content.extents(), ahead.first, ahead.second);
+        slice_extents(inode->data.extents(), ahead.first, ahead.second);
     own.unlock();
 
     blocks_.fetch_ahead(later);
     try {
-      blocks_.read(reading.stored, offset, buffer.first(reading.bytes));
+      blocks_.read(plan.stored, offset, buffer.first(plan.bytes));
     } catch (const Error& error) {
       // The extents may be out of date: overwritten long ago, and garbage collected since.
       if (error.kind() != ErrorKind::damaged || again) throw;
-      witness_.require_now();
+      incarnation_.check_now();
       refresh(began);
       continue;
     }
-    for (const auto& [chunk, ranges] : reading.staged) {
+    for (const auto& [chunk, ranges] : plan.staged) {
       for (const auto& [from, to] : ranges)
         chunk->read(from, buffer.subspan(from - offset, to - from));
     }
-    return reading.bytes;
+    return plan.bytes;
   }
 }
 
-std::vector<NodePtr> Volume::all_nodes(bool only_due) {
+std::vector<InodePtr> FsSession::all_inodes(bool only_pending) {
   const std::lock_guard lock(mutex_);
-  std::vector<NodePtr> nodes;
-  for (const auto& [path, node] : nodes_) {
-    if (node->is_due || !only_due) nodes.push_back(node);
+  std::vector<InodePtr> inodes;
+  for (const auto& [path, inode] : inodes_) {
+    if (inode->commit_pending || !only_pending) inodes.push_back(inode);
   }
-  if (!only_due) nodes.insert(nodes.end(), orphans_.begin(), orphans_.end());
-  return nodes;
+  if (!only_pending) inodes.insert(inodes.end(), orphans_.begin(), orphans_.end());
+  return inodes;
 }
 
-std::uint64_t Volume::uncommitted_bytes() {
+std::uint64_t FsSession::uncommitted_bytes() {
   const std::lock_guard lock(mutex_);
   std::uint64_t bytes = 0;
-  for (const Edit& edit : edits_) bytes += edit.written_bytes();
-  for (const auto& [path, node] : nodes_) {
-    const std::lock_guard own(node->mutex);
-    bytes += node->content.written_bytes();
+  for (const Mutation& mutation : mutations_) bytes += mutation.written_bytes();
+  for (const auto& [path, inode] : inodes_) {
+    const std::lock_guard own(inode->mutex);
+    bytes += inode->data.written_bytes();
   }
   return bytes;
 }
 
 // With write_back, a close commits later. Queue the file as it was closed before it changes again,
 // so that the commit does not include half of the next rewrite.
-void Volume::keep_closed_state(const NodePtr& node) {
-  if (node->is_due && options_.commits == CommitPolicy::write_back) push({node}, true);
+void FsSession::keep_closed_state(const InodePtr& inode) {
+  if (inode->commit_pending && options_.commits == CommitPolicy::write_back)
+    upload_and_queue({inode}, true);
 }
 
-void Volume::make_room() {
+void FsSession::wait_for_staging_space() {
   // First wait for the uploads under way. Upload partly filled chunks only if that is not enough.
   for (bool sends = false; staging_.used_bytes() >= options_.staging_bytes; sends = true) {
-    const std::vector<NodePtr> nodes = all_nodes();
-    if (sends) return upload(nodes);
-    for (const NodePtr& node : nodes) {
-      Lock own(node->mutex);
-      for (const auto& upload : node->content.uploads()) {
+    const std::vector<InodePtr> inodes = all_inodes();
+    if (sends) return upload(inodes);
+    for (const InodePtr& inode : inodes) {
+      Lock own(inode->mutex);
+      for (const auto& upload : inode->data.uploads()) {
         own.unlock();
         upload->await();
         own.lock();
-        node->content.settle();
+        inode->data.collect_uploads();
         if (staging_.used_bytes() < options_.staging_bytes) return;
       }
     }
@@ -106,172 +107,176 @@ void Volume::make_room() {
 }
 
 // The caller holds the inode's lock.
-void Volume::send(const NodePtr& node, std::uint64_t offset) {
-  Uploader::Posting posting(uploader_);
-  node->content.send(std::ref(posting), offset);
-  node->content.settle();
-  wake_tender();
+void FsSession::send(const InodePtr& inode, std::uint64_t offset) {
+  Uploader::BatchBuilder builder(uploader_);
+  inode->data.send(std::ref(builder), offset);
+  inode->data.collect_uploads();
+  start_flusher();
 }
 
 // `step` runs under the inode's lock, and returns whether it has filled the chunk at `offset`.
-void Volume::stage(const NodePtr& node, std::uint64_t offset, const std::function<bool()>& step) {
-  for (int refusals = 0;; upload(all_nodes())) {
+void FsSession::stage(const InodePtr& inode, std::uint64_t offset,
+                      const std::function<bool()>& step) {
+  for (int retries = 0;; upload(all_inodes())) {
     try {
-      const std::lock_guard own(node->mutex);
-      if (step()) send(node, offset);
+      const std::lock_guard own(inode->mutex);
+      if (step()) send(inode, offset);
       return;
     } catch (const Error& error) {
       // The staging disk may fill up before `staging_bytes` is reached. Uploading frees space on
       // it.
-      if (error.kind() != ErrorKind::no_space || ++refusals > most_refusals_of_space) throw;
+      if (error.kind() != ErrorKind::no_space || ++retries > max_no_space_retries) throw;
     }
   }
 }
 
-void Volume::write(const NodePtr& node, std::uint64_t offset, std::string_view bytes) {
-  if (offset > largest_size || bytes.size() > largest_size - offset)
+void FsSession::write(const InodePtr& inode, std::uint64_t offset, std::string_view bytes) {
+  if (offset > max_file_bytes || bytes.size() > max_file_bytes - offset)
     refuse(EFBIG, "write", "an open file");
-  keep_closed_state(node);
-  allowance_.take(bytes.size());
+  keep_closed_state(inode);
+  quota_.charge(bytes.size());
   while (!bytes.empty()) {
-    make_room();
+    wait_for_staging_space();
     const std::string_view part =
         bytes.substr(0, Staging::slot_bytes - offset % Staging::slot_bytes);
-    stage(node, offset, [&] { return node->content.write(offset, part, now_ns()); });
+    stage(inode, offset, [&] { return inode->data.write(offset, part, now_ns()); });
     offset += part.size();
     bytes.remove_prefix(part.size());
   }
 }
 
-std::shared_ptr<Chunk> Volume::lend(const NodePtr& node, std::uint64_t offset) {
-  if (offset > largest_size - Staging::slot_bytes) refuse(EFBIG, "write", "an open file");
-  keep_closed_state(node);
-  allowance_.take(Staging::slot_bytes - offset % Staging::slot_bytes);
-  make_room();
+std::shared_ptr<Chunk> FsSession::acquire_chunk(const InodePtr& inode, std::uint64_t offset) {
+  if (offset > max_file_bytes - Staging::slot_bytes) refuse(EFBIG, "write", "an open file");
+  keep_closed_state(inode);
+  quota_.charge(Staging::slot_bytes - offset % Staging::slot_bytes);
+  wait_for_staging_space();
   return std::make_shared<Chunk>(staging_, Chunk::start_for(offset));
 }
 
-void Volume::adopt(const NodePtr& node, const std::shared_ptr<Chunk>& chunk, std::uint64_t offset,
-                   std::uint64_t bytes) {
+void FsSession::adopt_chunk(const InodePtr& inode, const std::shared_ptr<Chunk>& chunk,
+                            std::uint64_t offset, std::uint64_t bytes) {
   if (bytes > 0)
-    stage(node, offset, [&] { return node->content.adopt(chunk, offset, bytes, now_ns()); });
+    stage(inode, offset, [&] { return inode->data.adopt_chunk(chunk, offset, bytes, now_ns()); });
 }
 
-void Volume::truncate(const NodePtr& node, std::uint64_t size) {
-  if (size > largest_size) refuse(EFBIG, "truncate", "an open file");
-  keep_closed_state(node);
-  bring_up_to_date(*node);
-  Lock own(node->mutex);
-  for (node->content.settle(); !node->content.uploads().empty(); node->content.settle()) {
-    const auto upload = node->content.uploads().front();
+void FsSession::truncate(const InodePtr& inode, std::uint64_t size) {
+  if (size > max_file_bytes) refuse(EFBIG, "truncate", "an open file");
+  keep_closed_state(inode);
+  bring_up_to_date(*inode);
+  Lock own(inode->mutex);
+  for (inode->data.collect_uploads(); !inode->data.uploads().empty();
+       inode->data.collect_uploads()) {
+    const auto upload = inode->data.uploads().front();
     own.unlock();
     upload->await();
     own.lock();
   }
-  node->content.truncate(size, now_ns());
+  inode->data.truncate(size, now_ns());
 }
 
-void Volume::upload(const std::vector<NodePtr>& nodes) {
+void FsSession::upload(const std::vector<InodePtr>& inodes) {
   std::vector<std::shared_ptr<Upload>> uploads;
   {
-    Uploader::Posting posting(uploader_);
-    for (const NodePtr& node : nodes) {
-      const std::lock_guard own(node->mutex);
-      posting.begin_file();
-      node->content.send(std::ref(posting));
-      std::ranges::move(node->content.uploads(), std::back_inserter(uploads));
+    Uploader::BatchBuilder builder(uploader_);
+    for (const InodePtr& inode : inodes) {
+      const std::lock_guard own(inode->mutex);
+      builder.begin_file();
+      inode->data.send(std::ref(builder));
+      std::ranges::move(inode->data.uploads(), std::back_inserter(uploads));
     }
   }
-  if (!uploads.empty()) wake_tender();
+  if (!uploads.empty()) start_flusher();
   for (const auto& upload : uploads) upload->await();
-  for (const NodePtr& node : nodes) {
-    const std::lock_guard own(node->mutex);
-    node->content.settle();
+  for (const InodePtr& inode : inodes) {
+    const std::lock_guard own(inode->mutex);
+    inode->data.collect_uploads();
   }
 }
 
-void Volume::push(const std::vector<NodePtr>& nodes, bool only_due) {
-  std::vector<NodePtr> kept = nodes;
+void FsSession::upload_and_queue(const std::vector<InodePtr>& inodes, bool only_pending) {
+  std::vector<InodePtr> kept = inodes;
   Lock lock(mutex_);
-  std::erase_if(kept, [](const NodePtr& node) { return node->is_removed; });
-  std::map<NodePtr, std::uint64_t> flushes;
-  for (const NodePtr& node : kept) flushes[node] = node->flushes;
+  std::erase_if(kept, [](const InodePtr& inode) { return inode->is_removed; });
+  std::map<InodePtr, std::uint64_t> flushes;
+  for (const InodePtr& inode : kept) flushes[inode] = inode->flushes;
   lock.unlock();
   upload(kept);
 
   lock.lock();
-  for (const NodePtr& node : kept) {
-    if (node->is_removed || (only_due && !node->is_due)) continue;
-    Lock own(node->mutex);
-    std::vector<Edit> edits = node->content.take_edits();
-    node->is_due = node->is_due && node->flushes != flushes[node] && node->content.is_dirty();
+  for (const InodePtr& inode : kept) {
+    if (inode->is_removed || (only_pending && !inode->commit_pending)) continue;
+    Lock own(inode->mutex);
+    std::vector<Mutation> mutations = inode->data.take_mutations();
+    inode->commit_pending =
+        inode->commit_pending && inode->flushes != flushes[inode] && inode->data.is_dirty();
     own.unlock();
-    for (Edit& edit : edits) edit.path = node->path;
+    for (Mutation& mutation : mutations) mutation.path = inode->path;
     // Queue the mutations before anything can fail. If the overlay cannot apply them now, it is
     // rebuilt from the queue when next needed.
-    edits_.insert(edits_.end(), edits.begin(), edits.end());
-    if (!edits.empty()) node->last_edit = last_edit();
+    mutations_.insert(mutations_.end(), mutations.begin(), mutations.end());
+    if (!mutations.empty()) inode->last_mutation = last_mutation();
     try {
-      for (const Edit& edit : draft_ ? edits : std::vector<Edit>()) draft_->apply(edit);
+      for (const Mutation& mutation : overlay_ ? mutations : std::vector<Mutation>())
+        overlay_->apply(mutation);
     } catch (const Error&) {
-      draft_.reset();
+      overlay_.reset();
     }
-    if (!edits.empty() && node->openings == 0) owes_commit_ = true;
-    forget_if_unused(node);
+    if (!mutations.empty() && inode->open_count == 0) commit_pending_ = true;
+    forget_if_unused(inode);
   }
 }
 
-void Volume::sync(const NodePtr& node) {
-  push({node});
+void FsSession::sync(const InodePtr& inode) {
+  upload_and_queue({inode});
   if (options_.commits == CommitPolicy::on_request) return;
   Lock lock(mutex_);
-  if (node->is_removed) return;
+  if (inode->is_removed) return;
   lock.unlock();
   try {
     commit();
   } catch (const Error&) {
-    owes_commit_ = true;
+    commit_pending_ = true;
     throw;
   }
   lock.lock();
   // The error is kept until the last release. If it were reported only once, a forked child's close
   // could swallow it.
-  const int code = node->conflict;
+  const int code = inode->conflict;
   if (code == 0) return;
-  const std::lock_guard own(node->mutex);
-  unreported_.erase(true_id(node->content.id()));
-  refuse(code, code == EEXIST ? "create" : "commit the writes to", node->path);
+  const std::lock_guard own(inode->mutex);
+  unreported_.erase(resolve_alias(inode->data.id()));
+  refuse(code, code == EEXIST ? "create" : "commit the writes to", inode->path);
 }
 
-void Volume::flush(const NodePtr& node) {
+void FsSession::flush(const InodePtr& inode) {
   Lock lock(mutex_);
-  Lock own(node->mutex);
-  const bool is_dirty = node->content.is_dirty();
+  Lock own(inode->mutex);
+  const bool is_dirty = inode->data.is_dirty();
   own.unlock();
-  if (node->is_removed || (!is_dirty && !has_edits(*node) && node->conflict == 0)) return;
-  node->is_due = is_dirty;
-  ++node->flushes;
-  wake_tender();
+  if (inode->is_removed || (!is_dirty && !has_mutations(*inode) && inode->conflict == 0)) return;
+  inode->commit_pending = is_dirty;
+  ++inode->flushes;
+  start_flusher();
   lock.unlock();
-  if (options_.commits == CommitPolicy::on_close) sync(node);
+  if (options_.commits == CommitPolicy::on_close) sync(inode);
 }
 
-void Volume::forget_if_unused(const NodePtr& node) {
-  const std::lock_guard own(node->mutex);
-  if (node->openings > 0) return;
-  std::erase(orphans_, node);
-  node->conflict = 0;
-  node->is_due = node->content.is_dirty();
-  if (!node->is_due && !node->is_removed) unlist(node);
+void FsSession::forget_if_unused(const InodePtr& inode) {
+  const std::lock_guard own(inode->mutex);
+  if (inode->open_count > 0) return;
+  std::erase(orphans_, inode);
+  inode->conflict = 0;
+  inode->commit_pending = inode->data.is_dirty();
+  if (!inode->commit_pending && !inode->is_removed) unregister_inode(inode);
 }
 
-void Volume::release(const NodePtr& node) {
+void FsSession::release(const InodePtr& inode) {
   const std::lock_guard lock(mutex_);
-  --node->openings;
-  forget_if_unused(node);
-  if (node->openings > 0 || (!node->is_due && !has_edits(*node))) return;
-  owes_commit_ = true;
-  wake_tender();
+  --inode->open_count;
+  forget_if_unused(inode);
+  if (inode->open_count > 0 || (!inode->commit_pending && !has_mutations(*inode))) return;
+  commit_pending_ = true;
+  start_flusher();
 }
 
 }  // namespace railyard::fs

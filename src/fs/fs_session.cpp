@@ -22,32 +22,32 @@
 namespace railyard::fs {
 namespace {
 
-constexpr Duration tended_every = 500ms;
+constexpr Duration flush_interval = 500ms;
 constexpr std::uint64_t records_between_hints = 16;
-constexpr std::uint64_t commits_between_looks = 8;
+constexpr std::uint64_t commits_between_queue_checks = 8;
 
 /// One rank's contribution to a collective commit.
-struct RankEdits {
-  std::vector<Edit> edits;
+struct RankMutations {
+  std::vector<Mutation> mutations;
   /// The first log record that may already hold some of these mutations, from an unresolved
   /// attempt.
   std::uint64_t awaited_record = ~0ULL;
 
-  static void fields(auto& self, auto& codec) { codec(self.edits, self.awaited_record); }
+  static void fields(auto& self, auto& codec) { codec(self.mutations, self.awaited_record); }
 };
 
-NewObjects objects_of(const std::vector<Edit>& edits) {
+NewObjects objects_of(const std::vector<Mutation>& mutations) {
   NewObjects objects;
-  for (const Edit& edit : edits) {
-    if (!edit.extents.empty()) objects.add(edit.extents.front(), edit.written_bytes());
+  for (const Mutation& mutation : mutations) {
+    if (!mutation.extents.empty()) objects.add(mutation.extents.front(), mutation.written_bytes());
   }
   return objects;
 }
 
 }  // namespace
 
-Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t budget_bytes,
-               Context& context, const std::function<void()>& before_creating)
+FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64_t budget_bytes,
+                     Context& context, const std::function<void()>& before_creating)
     : store_(store),
       options_(options),
       context_(context),
@@ -55,62 +55,61 @@ Volume::Volume(Store& store, const FileSystemOptions& options, std::uint64_t bud
       id_sequence_(context.runtime.random() | 1ULL << 63),
       staging_(options.staging),
       blocks_(store, budget_bytes / 2, context),
-      witness_(store, context.runtime),
-      hold_(store, witness_, context),
-      allowance_(store, context, [this] { return uncommitted_bytes(); }),
-      quiet_commits_(commits_between_looks + 1),
+      incarnation_(store, context.runtime),
+      gc_pin_(store, incarnation_, context),
+      quota_(store, context, [this] { return uncommitted_bytes(); }),
+      uncontended_commits_(commits_between_queue_checks + 1),
       container_(store, context),
       refreshed_(context.runtime.now()),
       uploader_(
-          store, [this] { return hold_.destination(); },
+          store, [this] { return gc_pin_.destination(); },
           !options.read_only && has_object_modes(store), budget_bytes / 3, context) {
   if (!container_.open()) {
     if (!options.create || options.read_only) {
-      fail(ErrorKind::not_found, "there is no container at {}; check the location",
-           store.locate(""));
+      fail(ErrorKind::not_found, "there is no container at {}; check the location", store.url(""));
     }
     if (before_creating) before_creating();
-    if (container_.open_or_create()) container_.leave_hint();
+    if (container_.open_or_create()) container_.update_hint();
   }
-  witness_.meet(container_.state());
-  allowance_.set_class(container_.property(object_class_property));
+  incarnation_.remember(container_.state());
+  quota_.set_class(container_.property(object_class_property));
   tree_ = options.version.empty() ? container_.state().newest.value_or(VersionRecord{}).tree
                                   : container_.require(options.version).tree;
 }
 
-Volume::~Volume() {
-  tender_.reset();
+FsSession::~FsSession() {
+  flusher_.reset();
   try {
     if (options_.commits == CommitPolicy::write_back || has_dropped_files()) {
-      push(all_nodes(true), true);
+      upload_and_queue(all_inodes(true), true);
       commit();
     }
   } catch (const std::exception& error) {
     context_.notify(
         fmt::format("files that were closed have not been committed: {}", error.what()));
   }
-  try_to(context_, "tidy up", [&] {
-    hold_.move_to(Hold::nothing, hold_.uses());
-    if (edits_committed_ == 0) return;
-    witness_.require_now();
+  best_effort(context_, "tidy up", [&] {
+    gc_pin_.move_to(GcPin::no_epoch, gc_pin_.uses());
+    if (mutations_committed_ == 0) return;
+    incarnation_.check_now();
     container_.open();
-    if (container_.property(destroyed_property).empty()) container_.leave_hint();
+    if (container_.property(destroyed_property).empty()) container_.update_hint();
   });
 }
 
 // A File that was destroyed without close() counts as closed, unless an exception has cut its
 // writing short.
-bool Volume::has_dropped_files() {
+bool FsSession::has_dropped_files() {
   return options_.commits == CommitPolicy::on_close && std::uncaught_exceptions() == 0 &&
-         std::ranges::any_of(all_nodes(true),
-                             [](const NodePtr& node) { return node->flushes == 0; });
+         std::ranges::any_of(all_inodes(true),
+                             [](const InodePtr& inode) { return inode->flushes == 0; });
 }
 
-void Volume::require_writable(std::string_view action, std::string_view path) const {
+void FsSession::require_writable(std::string_view action, std::string_view path) const {
   if (options_.read_only) refuse(EROFS, action, path);
 }
 
-void Volume::refresh(Instant since) {
+void FsSession::refresh(Instant since) {
   if (!options_.version.empty() || refreshed_.load() > since) return;
   Lock log(log_mutex_, std::try_to_lock);
   if (!log) {
@@ -125,56 +124,56 @@ void Volume::refresh(Instant since) {
   refreshed_ = asked;
 }
 
-void Volume::catch_up_with_log() {
-  witness_.require();
+void FsSession::catch_up_with_log() {
+  incarnation_.check();
   try {
     container_.open();
   } catch (const Error& error) {
     // The next record may belong to a new container at the same location.
-    if (error.kind() == ErrorKind::damaged) witness_.require_now();
+    if (error.kind() == ErrorKind::damaged) incarnation_.check_now();
     throw;
   }
-  settle_attempts();
+  resolve_attempts();
   adopt_commit(0, {});
 }
 
-FileId Volume::true_id(FileId id) const {
+FileId FsSession::resolve_alias(FileId id) const {
   const auto alias = aliases_.find(id);
   return alias == aliases_.end() ? id : alias->second;
 }
 
-void Volume::adopt_commit(std::size_t edits, const Conflicts& conflicts) {
+void FsSession::adopt_commit(std::size_t mutations, const Conflicts& conflicts) {
   const ShardRef tree = container_.state().newest.value_or(VersionRecord{}).tree;
   const std::lock_guard lock(mutex_);
   adopted_ = container_.state().number;
-  if (edits == 0 && tree == tree_) return;
+  if (mutations == 0 && tree == tree_) return;
   tree_ = tree;
-  draft_.reset();
+  overlay_.reset();
   ++generation_;
-  edits_.erase(edits_.begin(), edits_.begin() + static_cast<std::ptrdiff_t>(edits));
-  edits_committed_ += edits;
-  shared_edits_ -= std::min(shared_edits_, edits);
+  mutations_.erase(mutations_.begin(), mutations_.begin() + static_cast<std::ptrdiff_t>(mutations));
+  mutations_committed_ += mutations;
+  shared_mutations_ -= std::min(shared_mutations_, mutations);
   for (const auto& [id, first] : conflicts.merged) aliases_.emplace(id, first);
 
   std::map<FileId, int> codes;
   for (const FileId id : conflicts.displaced) codes[id] = unreported_[id] = EEXIST;
   for (const FileId id : conflicts.gone) codes[id] = unreported_[id] = ESTALE;
   if (codes.empty()) return;
-  for (const auto& [path, node] : nodes_) {
-    const std::lock_guard own(node->mutex);
-    const auto code = codes.find(true_id(node->content.id()));
-    if (code != codes.end()) node->conflict = code->second;
+  for (const auto& [path, inode] : inodes_) {
+    const std::lock_guard own(inode->mutex);
+    const auto code = codes.find(resolve_alias(inode->data.id()));
+    if (code != codes.end()) inode->conflict = code->second;
   }
 }
 
-Draft& Volume::draft() {
-  if (draft_) return *draft_;
-  Draft fresh(store_, tree_, shards_, aliases_);
-  for (const Edit& edit : edits_) fresh.apply(edit);
-  return draft_.emplace(std::move(fresh));
+TreeOverlay& FsSession::overlay() {
+  if (overlay_) return *overlay_;
+  TreeOverlay fresh(store_, tree_, shards_, aliases_);
+  for (const Mutation& mutation : mutations_) fresh.apply(mutation);
+  return overlay_.emplace(std::move(fresh));
 }
 
-void Volume::on_draft(const std::function<void()>& step) {
+void FsSession::with_overlay(const std::function<void()>& step) {
   for (;;) {
     const Instant began = context_.runtime.now();
     Lock lock(mutex_);
@@ -184,10 +183,10 @@ void Volume::on_draft(const std::function<void()>& step) {
     } catch (const FileError&) {
       throw;
     } catch (const Error& error) {
-      draft_.reset();
+      overlay_.reset();
       if (error.kind() != ErrorKind::damaged) throw;
       lock.unlock();
-      witness_.require_now();
+      incarnation_.check_now();
       refresh(began);
       lock.lock();
       if (tree_ == tree) throw;
@@ -195,54 +194,54 @@ void Volume::on_draft(const std::function<void()>& step) {
   }
 }
 
-void Volume::add(Edit edit) {
-  if (edit.time_ns == 0) edit.time_ns = now_ns();
-  draft().apply(edit);
-  edits_.push_back(std::move(edit));
-  wake_tender();
+void FsSession::add(Mutation mutation) {
+  if (mutation.time_ns == 0) mutation.time_ns = now_ns();
+  overlay().apply(mutation);
+  mutations_.push_back(std::move(mutation));
+  start_flusher();
 }
 
-void Volume::finish_change() {
+void FsSession::finish_change() {
   if (options_.commits == CommitPolicy::on_close) commit();
 }
 
 // Finds out which attempts reached the log. Committed mutations must not be applied again, as a
 // rename is not idempotent.
-void Volume::settle_attempts() {
-  while (!unsettled_.empty() && unsettled_.front().number <= container_.state().number) {
-    const Attempt& attempt = unsettled_.front();
+void FsSession::resolve_attempts() {
+  while (!unresolved_.empty() && unresolved_.front().number <= container_.state().number) {
+    const CommitAttempt& attempt = unresolved_.front();
     if (attempt.has_succeeded) {
-      adopt_commit(attempt.edits, attempt.conflicts);
+      adopt_commit(attempt.mutations, attempt.conflicts);
     } else {
       const auto record = read_record(store_, attempt.number);
       if (!record) {
         fail(ErrorKind::outcome_unknown,
              "cannot tell whether a commit arrived, as {} has gone; connect anew, and check the "
              "last changes",
-             store_.locate(layout::record(attempt.number)));
+             store_.url(layout::record(attempt.number)));
       }
       if (record->newest && record->newest->tree == attempt.tree) {
-        container_.confirm();
-        adopt_commit(attempt.edits, attempt.conflicts);
+        container_.sync_head();
+        adopt_commit(attempt.mutations, attempt.conflicts);
       }
     }
-    unsettled_.erase(unsettled_.begin());
+    unresolved_.erase(unresolved_.begin());
   }
 }
 
 // Tries for the very next record number only, so at most one of the unresolved attempts succeeds.
-bool Volume::publish(const std::vector<Edit>& edits, Attempt& attempt) {
+bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& attempt) {
   Lock lock(mutex_);
-  const Draft::Aliases aliases = aliases_;
+  const TreeOverlay::Aliases aliases = aliases_;
   lock.unlock();
   const auto make_tree = [&](VersionRecord& version, TreeWriter& shards) {
-    Draft fresh(store_, version.tree, shards_, aliases);
-    for (const Edit& edit : edits) fresh.apply(edit);
-    set_object_modes(store_, fresh, edits, context_);
+    TreeOverlay fresh(store_, version.tree, shards_, aliases);
+    for (const Mutation& mutation : mutations) fresh.apply(mutation);
+    set_object_modes(store_, fresh, mutations, context_);
     fresh.write(shards, version);
-    attempt = {container_.state().number + 1, version.tree, edits.size(), fresh.conflicts()};
+    attempt = {container_.state().number + 1, version.tree, mutations.size(), fresh.conflicts()};
   };
-  if (!try_to_commit_edits(container_, objects_of(edits), make_tree)) {
+  if (!try_to_commit_edits(container_, objects_of(mutations), make_tree)) {
     attempt = {};
     return false;
   }
@@ -250,37 +249,38 @@ bool Volume::publish(const std::vector<Edit>& edits, Attempt& attempt) {
   attempt.has_succeeded = true;
   for (const std::string& notice : attempt.conflicts.notices) context_.notify(notice);
   if (attempt.number % records_between_hints == 0)
-    try_to(context_, "leave a hint", [&] { container_.leave_hint(); });
+    best_effort(context_, "leave a hint", [&] { container_.update_hint(); });
   return true;
 }
 
 // The caller holds `commit_mutex_`. Checking for a queue costs a listing, so a session that has met
 // no contention checks only now and then.
-void Volume::take_turns(const std::function<void()>& get_ready,
-                        const std::function<bool()>& attempt) {
-  witness_.require_now();
-  Turn turn(store_, context_, get_ready);
-  if (quiet_commits_ < commits_between_looks || quiet_commits_ % commits_between_looks == 0)
-    turn.await_others(last_attempt_);
+void FsSession::commit_with_retries(const std::function<void()>& get_ready,
+                                    const std::function<bool()>& attempt) {
+  incarnation_.check_now();
+  CommitQueue queue(store_, context_, get_ready);
+  if (uncontended_commits_ < commits_between_queue_checks ||
+      uncontended_commits_ % commits_between_queue_checks == 0)
+    queue.await_others(last_attempt_);
   for (;;) {
     const Instant began = context_.runtime.now();
     const bool is_done = attempt();
     last_attempt_ = context_.runtime.now() - began;
     if (is_done) break;
-    turn.await(last_attempt_);
+    queue.await(last_attempt_);
   }
-  quiet_commits_ = turn.has_queued() ? 0 : quiet_commits_ + 1;
+  uncontended_commits_ = queue.has_queued() ? 0 : uncontended_commits_ + 1;
 }
 
-void Volume::commit() {
+void FsSession::commit() {
   Lock lock(mutex_);
-  const std::uint64_t wanted = last_edit();
-  if (edits_.empty()) return;
+  const std::uint64_t wanted = last_mutation();
+  if (mutations_.empty()) return;
   lock.unlock();
 
   const std::lock_guard committing(commit_mutex_);
   lock.lock();
-  if (edits_committed_ >= wanted) return;
+  if (mutations_committed_ >= wanted) return;
   lock.unlock();
   const auto try_once = [&] {
     const std::lock_guard log(log_mutex_);
@@ -289,23 +289,23 @@ void Volume::commit() {
     // costs far more than reading the log first.
     catch_up_with_log();
     lock.lock();
-    const std::vector<Edit> edits = edits_;
+    const std::vector<Mutation> mutations = mutations_;
     lock.unlock();
-    Attempt attempt;
+    CommitAttempt attempt;
     try {
-      if (!edits.empty() && !publish(edits, attempt)) return false;
+      if (!mutations.empty() && !publish(mutations, attempt)) return false;
     } catch (const Error&) {
-      if (attempt.number != 0) unsettled_.push_back(std::move(attempt));
+      if (attempt.number != 0) unresolved_.push_back(std::move(attempt));
       throw;
     }
-    adopt_commit(edits.size(), attempt.conflicts);
+    adopt_commit(mutations.size(), attempt.conflicts);
     refreshed_ = asked;
     return true;
   };
-  take_turns([&] { refresh(context_.runtime.now()); }, try_once);
+  commit_with_retries([&] { refresh(context_.runtime.now()); }, try_once);
 }
 
-void Volume::report_conflicts() {
+void FsSession::report_conflicts() {
   const std::lock_guard lock(mutex_);
   if (unreported_.empty()) return;
   const int code = std::exchange(unreported_, {}).begin()->second;
@@ -314,52 +314,52 @@ void Volume::report_conflicts() {
                         : "a file that has been removed or replaced");
 }
 
-void Volume::commit_all() {
-  push(all_nodes());
+void FsSession::commit_all() {
+  upload_and_queue(all_inodes());
   commit();
   // The process may be about to end, and a pin left behind would block garbage collection for an
   // hour.
-  if (all_nodes().empty()) try_to(context_, "tidy up", [&] { review_hold(); });
+  if (all_inodes().empty()) best_effort(context_, "tidy up", [&] { update_gc_pin(); });
   report_conflicts();
 }
 
 // Returns false if a rank must first resolve an earlier attempt. Every rank is told of the leader's
 // attempt before it is told of any failure, and so can resolve that attempt by itself.
-bool Volume::commit_together(checkpoint::Peers& peers) {
-  peers.together([&] {
-    if (!unsettled_.empty()) catch_up_with_log();
+bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
+  collectives.run_all([&] {
+    if (!unresolved_.empty()) catch_up_with_log();
   });
   Lock lock(mutex_);
-  RankEdits own{edits_, unsettled_.empty() ? ~0ULL : unsettled_.front().number};
-  const std::size_t count = edits_.size();
+  RankMutations own{mutations_, unresolved_.empty() ? ~0ULL : unresolved_.front().number};
+  const std::size_t count = mutations_.size();
   // Only the leader sends the shared mutations, which all ranks have.
-  const auto shared = static_cast<std::ptrdiff_t>(peers.leads() ? 0 : shared_edits_);
-  own.edits.erase(own.edits.begin(), own.edits.begin() + shared);
-  for (Edit& edit : own.edits) edit.id = true_id(edit.id);
+  const auto shared = static_cast<std::ptrdiff_t>(collectives.is_leader() ? 0 : shared_mutations_);
+  own.mutations.erase(own.mutations.begin(), own.mutations.begin() + shared);
+  for (Mutation& mutation : own.mutations) mutation.id = resolve_alias(mutation.id);
   lock.unlock();
 
-  RankEdits all;
-  for (RankEdits& each : peers.gather(own)) {
-    std::ranges::move(each.edits, std::back_inserter(all.edits));
+  RankMutations all;
+  for (RankMutations& each : collectives.gather(own)) {
+    std::ranges::move(each.mutations, std::back_inserter(all.mutations));
     all.awaited_record = std::min(all.awaited_record, each.awaited_record);
   }
   std::exception_ptr failure;
-  auto attempt = peers.announce<Attempt>([&] {
-    Attempt made{.has_succeeded = all.edits.empty()};
+  auto attempt = collectives.broadcast<CommitAttempt>([&] {
+    CommitAttempt made{.has_succeeded = all.mutations.empty()};
     const auto try_once = [&] {
       container_.open();
-      return container_.state().number >= all.awaited_record || publish(all.edits, made);
+      return container_.state().number >= all.awaited_record || publish(all.mutations, made);
     };
     try {
-      if (!made.has_succeeded) take_turns([&] { container_.open(); }, try_once);
+      if (!made.has_succeeded) commit_with_retries([&] { container_.open(); }, try_once);
     } catch (const Error&) {
       failure = std::current_exception();
     }
     return made;
   });
-  attempt.edits = count;
-  if (attempt.number != 0) unsettled_.push_back(attempt);
-  peers.together([&] {
+  attempt.mutations = count;
+  if (attempt.number != 0) unresolved_.push_back(attempt);
+  collectives.run_all([&] {
     if (failure) std::rethrow_exception(failure);
     if (!attempt.has_succeeded || !options_.version.empty()) return;
     catch_up_with_log();
@@ -368,65 +368,67 @@ bool Volume::commit_together(checkpoint::Peers& peers) {
   return attempt.has_succeeded;
 }
 
-void Volume::commit_all(checkpoint::Peers& peers) {
-  peers.together([&] { push(all_nodes()); });
+void FsSession::commit_all(checkpoint::Collectives& collectives) {
+  collectives.run_all([&] { upload_and_queue(all_inodes()); });
   const std::lock_guard committing(commit_mutex_);
   const std::lock_guard log(log_mutex_);
-  while (!commit_together(peers)) {
+  while (!commit_collectively(collectives)) {
   }
 }
 
-void Volume::wake_tender() {
-  std::call_once(tending_, [&] {
-    tender_ = context_.runtime.start([this](const std::stop_token& stop) { tend(stop); });
+void FsSession::start_flusher() {
+  std::call_once(flusher_started_, [&] {
+    flusher_ =
+        context_.runtime.start([this](const std::stop_token& stop) { background_flusher(stop); });
   });
 }
 
-void Volume::review_hold() {
-  const std::uint64_t uses = hold_.uses();
+void FsSession::update_gc_pin() {
+  const std::uint64_t uses = gc_pin_.uses();
   Lock lock(mutex_);
-  std::uint64_t least = objects_of(edits_).least_epoch.value_or(Hold::nothing);
-  for (const auto& [path, node] : nodes_) {
-    const std::lock_guard own(node->mutex);
-    node->content.settle();
-    least = std::min(least, node->content.least_epoch(false));
+  std::uint64_t least = objects_of(mutations_).min_epoch.value_or(GcPin::no_epoch);
+  for (const auto& [path, inode] : inodes_) {
+    const std::lock_guard own(inode->mutex);
+    inode->data.collect_uploads();
+    least = std::min(least, inode->data.min_epoch(false));
   }
-  for (const NodePtr& node : orphans_) {
-    const std::lock_guard own(node->mutex);
-    least = std::min(least, node->content.least_epoch(true));
+  for (const InodePtr& inode : orphans_) {
+    const std::lock_guard own(inode->mutex);
+    least = std::min(least, inode->data.min_epoch(true));
   }
   lock.unlock();
-  hold_.move_to(least, uses);
+  gc_pin_.move_to(least, uses);
 }
 
-void Volume::free_what_has_expired() {
+void FsSession::free_expired() {
   Lock log(log_mutex_);
   Container own = container_;
   log.unlock();
-  if (!is_time_to_free_edits(own)) return;
-  witness_.require_now();
+  if (!is_time_to_gc_edits(own)) return;
+  incarnation_.check_now();
   own.open();
   refuse_if_destroyed(own);
-  free_edits(own, false);
-  free_retired(own);
+  gc_edits(own, false);
+  free_deleted(own);
   refresh(context_.runtime.now());
 }
 
-void Volume::tend(const std::stop_token& stop) {
+void FsSession::background_flusher(const std::stop_token& stop) {
   std::string last_failure;
   for (;;) {
-    context_.runtime.sleep(tended_every, stop);
+    context_.runtime.sleep(flush_interval, stop);
     try {
       if (options_.commits != CommitPolicy::on_request) {
-        push(all_nodes(true), true);
+        upload_and_queue(all_inodes(true), true);
         // A file that is only being created can wait for its close.
-        if (options_.commits == CommitPolicy::write_back || owes_commit_.exchange(false)) commit();
+        if (options_.commits == CommitPolicy::write_back || commit_pending_.exchange(false))
+          commit();
       }
-      review_hold();
-      free_what_has_expired();
+      update_gc_pin();
+      free_expired();
       last_failure.clear();
     } catch (const Error& error) {
-      owes_commit_ = true;
+      commit_pending_ = true;
       if (error.kind() != ErrorKind::cancelled &&
           std::exchange(last_failure, error.what()) != error.what()) {
         context_.notify(fmt::format("will try again: {}", error.what()));

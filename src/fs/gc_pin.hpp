@@ -11,12 +11,12 @@ namespace railyard::fs {
 /// Keeps garbage collection from deleting objects that a session needs but no tree refers to: those
 /// not yet committed, and those of removed files that are still open. The pin is stored under
 /// `work/holds/`, and covers one epoch and all later ones. Thread-safe.
-class Hold {
+class GcPin {
  public:
-  static constexpr std::uint64_t nothing = ~0ULL;
+  static constexpr std::uint64_t no_epoch = ~0ULL;
 
-  Hold(Store& store, Witness& witness, const Context& context)
-      : witness_(witness), container_(store, context), id_(context.runtime.random_id()) {}
+  GcPin(Store& store, IncarnationCheck& incarnation, const Context& context)
+      : incarnation_(incarnation), container_(store, context), id_(context.runtime.random_id()) {}
 
   /// Returns the epoch and placement for the next object, having pinned that epoch.
   EditDestination destination();
@@ -31,16 +31,16 @@ class Hold {
   void move_to(std::uint64_t epoch, std::uint64_t uses);
 
  private:
-  void post(std::uint64_t epoch);
+  void write_pin(std::uint64_t epoch);
   void catch_up();
 
-  Witness& witness_;
+  IncarnationCheck& incarnation_;
   mutable std::mutex mutex_;
   Container container_;
   std::string id_;
   std::optional<std::uint64_t> epoch_;
   std::optional<EditDestination> destination_;
-  Instant posted_;
+  Instant written_at_;
   std::uint64_t uses_ = 0;
 };
 

@@ -5,13 +5,13 @@
 
 namespace railyard::fs {
 
-void Witness::meet(const Record& record) {
+void IncarnationCheck::remember(const Record& record) {
   number_ = record.number;
   container_ = record.container;
   seen_ = runtime_.now();
 }
 
-void Witness::require_now() {
+void IncarnationCheck::check_now() {
   const Instant asked = runtime_.now();
   auto record = read_record(store_, number_);
   if (!record) {
@@ -23,8 +23,8 @@ void Witness::require_now() {
   seen_ = asked;
 }
 
-void Witness::require() {
-  if (is_gone_ || runtime_.now() - seen_.load() > 1s) require_now();
+void IncarnationCheck::check() {
+  if (is_gone_ || runtime_.now() - seen_.load() > 1s) check_now();
 }
 
 }  // namespace railyard::fs

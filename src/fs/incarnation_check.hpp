@@ -11,16 +11,16 @@ namespace railyard::fs {
 /// The end of the log cannot show this: after a destruction the next record is absent, just as if
 /// nothing had happened. So the check reads a record that is known to have existed or, if that was
 /// purged, the newest one. Thread-safe after remember().
-class Witness {
+class IncarnationCheck {
  public:
-  Witness(Store& store, Runtime& runtime) : store_(store), runtime_(runtime) {}
+  IncarnationCheck(Store& store, Runtime& runtime) : store_(store), runtime_(runtime) {}
 
-  void meet(const Record& record);
+  void remember(const Record& record);
 
   /// Asks the store, and throws ESTALE if the container has gone.
-  void require_now();
+  void check_now();
   /// Like check_now(), but trusts a successful check for a second.
-  void require();
+  void check();
 
  private:
   Store& store_;

@@ -37,27 +37,27 @@ RAILYARD_API void withdraw(const File& file, std::span<const Range> ranges);
 
 /// Lets another process write straight into the staging file. The `bytes` of the file from `offset`
 /// on belong at `staging_offset` of `staging_descriptor`.
-struct Loan {
+struct WriteLease {
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
   int staging_descriptor = -1;
   std::uint64_t staging_offset = 0;
 };
-[[nodiscard]] RAILYARD_API Loan lend(const File& file, std::uint64_t offset);
+[[nodiscard]] RAILYARD_API WriteLease acquire(const File& file, std::uint64_t offset);
 /// Ends a lease. Its first `written` bytes count as written to the file now.
-RAILYARD_API void settle(const File& file, const Loan& loan, std::uint64_t written);
+RAILYARD_API void release(const File& file, const WriteLease& lease, std::uint64_t written);
 
 /// Says where a range of a file is stored, so that another process can read it straight from the
 /// store with a MapReader.
-struct Map {
+struct ExtentMap {
   /// The length of the range. 0 at the file's end, or if its first byte is only staged.
   std::uint64_t bytes = 0;
   std::string text;
 };
 /// Maps as much of the file from `offset` on as fits in `max_text_bytes`. The map is out of date
 /// once the file changes.
-[[nodiscard]] RAILYARD_API Map map_of(const File& file, std::uint64_t offset,
-                                      std::size_t most_text_bytes);
+[[nodiscard]] RAILYARD_API ExtentMap map_of(const File& file, std::uint64_t offset,
+                                            std::size_t max_text_bytes);
 
 /// Reads what an ExtentMap describes, with checksums and read-ahead. Thread-safe, and works after a
 /// fork.

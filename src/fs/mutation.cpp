@@ -34,23 +34,23 @@ void overwrite(std::vector<Extent>& extents, const std::vector<Extent>& fresh) {
                  std::make_move_iterator(merged.end()));
 }
 
-void truncate(IndexEntry& file, const Edit& edit) {
+void truncate(IndexEntry& file, const Mutation& mutation) {
   std::vector<Extent> kept;
   for (Extent& extent : file.extents) {
-    if (extent.file_end() <= edit.size ||
-        !std::ranges::binary_search(edit.objects_seen, extent.key)) {
+    if (extent.file_end() <= mutation.size ||
+        !std::ranges::binary_search(mutation.objects_seen, extent.key)) {
       kept.push_back(std::move(extent));
-    } else if (extent.file_offset < edit.size) {
-      kept.push_back(extent.slice(0, edit.size));
+    } else if (extent.file_offset < mutation.size) {
+      kept.push_back(extent.slice(0, mutation.size));
     }
   }
   file.extents = std::move(kept);
   std::uint64_t& size = file.entry.size;
-  size = std::max({edit.size, size == edit.size_seen ? 0 : size,
+  size = std::max({mutation.size, size == mutation.size_seen ? 0 : size,
                    file.extents.empty() ? 0 : file.extents.back().file_end()});
 }
 
-void restate(Attributes& attributes, const Attributes& fresh) {
+void setattr(Attributes& attributes, const Attributes& fresh) {
   if (fresh.mode != Attributes::unknown) attributes.mode = fresh.mode;
   if (fresh.owner != Attributes::unknown) attributes.owner = fresh.owner;
   if (fresh.group != Attributes::unknown) attributes.group = fresh.group;
@@ -59,37 +59,39 @@ void restate(Attributes& attributes, const Attributes& fresh) {
 
 }  // namespace
 
-std::uint64_t Edit::written_bytes() const {
+std::uint64_t Mutation::written_bytes() const {
   std::uint64_t bytes = 0;
   for (const Extent& extent : extents) bytes += extent.length;
   return bytes;
 }
 
-void change(IndexEntry& file, const Edit& edit) {
+void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
   // The change time must increase with every change, whatever the clocks say.
-  file.changed_ns = std::max(edit.time_ns, file.changed_ns + 1);
-  restate(file.entry.attributes, edit.attributes);
-  if (edit.kind == Edit::Kind::truncate) truncate(file, edit);
-  if (edit.kind == Edit::Kind::write) {
-    overwrite(file.extents, edit.extents);
-    file.entry.size = std::max(file.entry.size, edit.extents.back().file_end());
+  file.changed_ns = std::max(mutation.time_ns, file.changed_ns + 1);
+  setattr(file.entry.attributes, mutation.attributes);
+  if (mutation.kind == Mutation::Kind::truncate) truncate(file, mutation);
+  if (mutation.kind == Mutation::Kind::write) {
+    overwrite(file.extents, mutation.extents);
+    file.entry.size = std::max(file.entry.size, mutation.extents.back().file_end());
   }
-  if (edit.kind == Edit::Kind::label || edit.kind == Edit::Kind::unlabel) {
+  if (mutation.kind == Mutation::Kind::setxattr || mutation.kind == Mutation::Kind::removexattr) {
     std::erase_if(file.extended_attributes,
-                  [&](const ExtendedAttribute& label) { return label.name == edit.text; });
-    if (edit.kind == Edit::Kind::label) file.extended_attributes.push_back({edit.text, edit.value});
+                  [&](const ExtendedAttribute& xattr) { return xattr.name == mutation.text; });
+    if (mutation.kind == Mutation::Kind::setxattr)
+      file.extended_attributes.push_back({mutation.text, mutation.value});
   }
 }
 
-Edit truncation_of(const IndexEntry& file, std::uint64_t size) {
-  Edit edit{
-      .kind = Edit::Kind::truncate, .id = file.id, .size = size, .size_seen = file.entry.size};
+Mutation truncation_of(const IndexEntry& file, std::uint64_t size) {
+  Mutation mutation{
+      .kind = Mutation::Kind::truncate, .id = file.id, .size = size, .size_seen = file.entry.size};
   for (const Extent& extent : file.extents) {
-    if (extent.file_end() > size) edit.objects_seen.push_back(extent.key);
+    if (extent.file_end() > size) mutation.objects_seen.push_back(extent.key);
   }
-  std::ranges::sort(edit.objects_seen);
-  edit.objects_seen.erase(std::ranges::unique(edit.objects_seen).begin(), edit.objects_seen.end());
-  return edit;
+  std::ranges::sort(mutation.objects_seen);
+  mutation.objects_seen.erase(std::ranges::unique(mutation.objects_seen).begin(),
+                              mutation.objects_seen.end());
+  return mutation;
 }
 
 Status status_of(const IndexEntry& file) {

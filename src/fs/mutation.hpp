@@ -10,14 +10,14 @@ namespace railyard::fs {
 
 /// One change to a tree, which the manual calls an edit. It is applied to the tree that its node
 /// sees, and applied again to whichever tree is the newest when it is committed.
-struct Edit {
+struct Mutation {
   enum class Kind : std::uint8_t {
     create,
     remove,
     rename,
-    restate,
-    label,
-    unlabel,
+    setattr,
+    setxattr,
+    removexattr,
     truncate,
     write
   };
@@ -50,10 +50,10 @@ struct Edit {
 };
 
 /// Applies a mutation to an entry. Not for create, remove or rename, which change the tree.
-void change(IndexEntry& file, const Edit& edit);
+void apply_to_entry(IndexEntry& file, const Mutation& mutation);
 
 /// Returns the mutation that truncates `file`, as it is now, to `size`.
-Edit truncation_of(const IndexEntry& file, std::uint64_t size);
+Mutation truncation_of(const IndexEntry& file, std::uint64_t size);
 
 Status status_of(const IndexEntry& file);
 

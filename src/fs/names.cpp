@@ -13,11 +13,13 @@
 namespace railyard::fs {
 namespace {
 
-constexpr Duration status_keeps_for = 1s;
+constexpr Duration status_cache_timeout = 1s;
 
 bool is_folder(const IndexEntry& file) { return file.entry.type == FileType::folder; }
 
-std::string above(const std::string& path) { return std::string(without_slash(parent_of(path))); }
+std::string parent_path_of(const std::string& path) {
+  return std::string(without_slash(parent_of(path)));
+}
 
 }  // namespace
 
@@ -27,107 +29,108 @@ Attributes attributes_of(const StatusChange& change) {
           change.modified ? change.modified->time_since_epoch().count() : Attributes::unknown_time};
 }
 
-IndexEntry Volume::require(const std::string& path, std::string_view action) {
-  if (auto file = draft().find(path)) return std::move(*file);
-  std::string folder = above(path);
-  while (!draft().find(folder)) folder = above(folder);
-  refuse(is_folder(draft().find(folder).value()) ? ENOENT : ENOTDIR, action, path);
+IndexEntry FsSession::require(const std::string& path, std::string_view action) {
+  if (auto file = overlay().find(path)) return std::move(*file);
+  std::string folder = parent_path_of(path);
+  while (!overlay().find(folder)) folder = parent_path_of(folder);
+  refuse(is_folder(overlay().find(folder).value()) ? ENOENT : ENOTDIR, action, path);
 }
 
-void Volume::require_room_for(const std::string& path, std::string_view action) {
+void FsSession::require_parent_folder(const std::string& path, std::string_view action) {
   require_writable(action, path);
-  if (!is_folder(require(above(path), action))) refuse(ENOTDIR, action, path);
+  if (!is_folder(require(parent_path_of(path), action))) refuse(ENOTDIR, action, path);
 }
 
-Edit Volume::creation(const std::string& path, FileType type, const StatusChange& status) {
-  require_room_for(path, "create");
-  Edit edit{Edit::Kind::create,   path, {id_sequence_, ordinal_++}, now_ns(), type, true,
-            attributes_of(status)};
-  Attributes& attributes = edit.attributes;
-  const Status folder = status_of(require(above(path), "create"));
+Mutation FsSession::mutation_to_create(const std::string& path, FileType type,
+                                       const StatusChange& status) {
+  require_parent_folder(path, "create");
+  Mutation mutation{Mutation::Kind::create, path, {id_sequence_, ordinal_++}, now_ns(), type, true,
+                    attributes_of(status)};
+  Attributes& attributes = mutation.attributes;
+  const Status folder = status_of(require(parent_path_of(path), "create"));
   const bool inherits = (folder.mode & S_ISGID) != 0;
   if (!status.mode) attributes.mode = (type == FileType::file ? 0644 : 0755) & ~current_umask();
   if (type == FileType::link) attributes.mode = 0777;
   if (type == FileType::folder && inherits) attributes.mode |= S_ISGID;
   if (!status.owner) attributes.owner = ::geteuid();
   if (!status.group || inherits) attributes.group = inherits ? folder.group : ::getegid();
-  if (!status.modified) attributes.modified_ns = edit.time_ns;
-  return edit;
+  if (!status.modified) attributes.modified_ns = mutation.time_ns;
+  return mutation;
 }
 
-void Volume::catch_up(Node& node) {
-  if (node.is_removed || node.generation == generation_) return;
-  Lock own(node.mutex);
-  const FileId id = node.content.id();
+void FsSession::catch_up(Inode& inode) {
+  if (inode.is_removed || inode.generation == generation_) return;
+  Lock own(inode.mutex);
+  const FileId id = inode.data.id();
   own.unlock();
-  const auto there = draft().find(node.path);
+  const auto there = overlay().find(inode.path);
   // If another node has renamed or removed the file, the inode keeps its old content.
-  if (there && there->id == draft().true_id(id)) {
-    IndexEntry stored = draft().find(node.path, true).value();
+  if (there && there->id == overlay().resolve_alias(id)) {
+    IndexEntry stored = overlay().find(inode.path, true).value();
     own.lock();
-    node.content.rebase(std::move(stored));
+    inode.data.rebase(std::move(stored));
   }
-  node.generation = generation_.load();
+  inode.generation = generation_.load();
 }
 
-NodePtr Volume::node_at(const IndexEntry& file) {
-  for (auto [entry, end] = nodes_.equal_range(file.entry.path); entry != end; ++entry) {
-    Node& node = *entry->second;
-    catch_up(node);
-    const std::lock_guard own(node.mutex);
-    if (draft().true_id(node.content.id()) == file.id) return entry->second;
+InodePtr FsSession::inode_at(const IndexEntry& file) {
+  for (auto [entry, end] = inodes_.equal_range(file.entry.path); entry != end; ++entry) {
+    Inode& inode = *entry->second;
+    catch_up(inode);
+    const std::lock_guard own(inode.mutex);
+    if (overlay().resolve_alias(inode.data.id()) == file.id) return entry->second;
   }
   // Another node may have renamed the file, so look it up by id.
-  const auto found = nodes_by_id_.find(file.id);
-  if (found == nodes_by_id_.end()) return nullptr;
-  NodePtr node = found->second;
-  move(node, file.entry.path);
-  catch_up(*node);
-  return node;
+  const auto found = inodes_by_id_.find(file.id);
+  if (found == inodes_by_id_.end()) return nullptr;
+  InodePtr inode = found->second;
+  move(inode, file.entry.path);
+  catch_up(*inode);
+  return inode;
 }
 
-void Volume::enlist(const NodePtr& node) {
-  nodes_.emplace(node->path, node);
-  nodes_by_id_[node->first_id] = node;
+void FsSession::register_inode(const InodePtr& inode) {
+  inodes_.emplace(inode->path, inode);
+  inodes_by_id_[inode->first_id] = inode;
 }
 
-void Volume::unlist(const NodePtr& node) {
-  auto [entry, end] = nodes_.equal_range(node->path);
-  while (entry != end && entry->second != node) ++entry;
+void FsSession::unregister_inode(const InodePtr& inode) {
+  auto [entry, end] = inodes_.equal_range(inode->path);
+  while (entry != end && entry->second != inode) ++entry;
   if (entry == end) return;
-  nodes_.erase(entry);
-  nodes_by_id_.erase(node->first_id);
+  inodes_.erase(entry);
+  inodes_by_id_.erase(inode->first_id);
 }
 
-void Volume::move(const NodePtr& node, std::string path) {
-  unlist(node);
-  node->path = std::move(path);
-  node->generation = 0;
-  enlist(node);
+void FsSession::move(const InodePtr& inode, std::string path) {
+  unregister_inode(inode);
+  inode->path = std::move(path);
+  inode->generation = 0;
+  register_inode(inode);
 }
 
-std::vector<NodePtr> Volume::nodes_below(const std::string& path) {
-  std::vector<NodePtr> found;
-  for (auto entry = nodes_.lower_bound(path);
-       entry != nodes_.end() && entry->first.starts_with(path); ++entry) {
+std::vector<InodePtr> FsSession::inodes_below(const std::string& path) {
+  std::vector<InodePtr> found;
+  for (auto entry = inodes_.lower_bound(path);
+       entry != inodes_.end() && entry->first.starts_with(path); ++entry) {
     if (entry->first.size() == path.size() || entry->first[path.size()] == '/')
       found.push_back(entry->second);
   }
   return found;
 }
 
-std::optional<IndexEntry> Volume::look_up(const std::string& path, Status* status) {
+std::optional<IndexEntry> FsSession::look_up(const std::string& path, Status* status) {
   const Instant began = context_.runtime.now();
   std::optional<IndexEntry> file;
-  for (const Instant since : {began - status_keeps_for, began}) {
+  for (const Instant since : {began - status_cache_timeout, began}) {
     refresh(since);
-    on_draft([&] {
-      file = draft().find(path);
+    with_overlay([&] {
+      file = overlay().find(path);
       if (!file || status == nullptr) return;
       *status = status_of(*file);
-      if (const NodePtr node = node_at(*file)) {
-        const std::lock_guard own(node->mutex);
-        *status = node->content.status();
+      if (const InodePtr inode = inode_at(*file)) {
+        const std::lock_guard own(inode->mutex);
+        *status = inode->data.status();
       }
     });
     if (file) break;
@@ -135,11 +138,11 @@ std::optional<IndexEntry> Volume::look_up(const std::string& path, Status* statu
   return file;
 }
 
-std::vector<FolderEntry> Volume::list(const std::string& folder, const FolderEntry* after,
-                                      std::size_t most) {
+std::vector<FolderEntry> FsSession::list(const std::string& folder, const FolderEntry* after,
+                                         std::size_t max_entries) {
   if (after == nullptr) refresh(context_.runtime.now());
   std::vector<FolderEntry> entries;
-  on_draft([&] {
+  with_overlay([&] {
     entries.clear();
     const IndexEntry own = require(folder, "list");
     if (!is_folder(own)) refuse(ENOTDIR, "list", folder);
@@ -147,158 +150,162 @@ std::vector<FolderEntry> Volume::list(const std::string& folder, const FolderEnt
     std::string last = key;
     if (after != nullptr)
       last.append(after->name).append(after->status.type == FileType::folder ? "/" : "");
-    while (const auto file = entries.size() < most ? draft().next_in(key, last) : std::nullopt) {
+    while (const auto file =
+               entries.size() < max_entries ? overlay().next_in(key, last) : std::nullopt) {
       last = file->entry.path;
       entries.push_back({std::string(name_in_parent(last)), status_of(*file)});
-      if (const NodePtr node = node_at(*file)) {
-        const std::lock_guard lock(node->mutex);
-        entries.back().status = node->content.status();
+      if (const InodePtr inode = inode_at(*file)) {
+        const std::lock_guard lock(inode->mutex);
+        entries.back().status = inode->data.status();
       }
     }
   });
   return entries;
 }
 
-NodePtr Volume::open(const std::string& path, int flags, const StatusChange& if_new,
-                     std::optional<FileId> id_if_new) {
+InodePtr FsSession::open(const std::string& path, int flags, const StatusChange& if_new,
+                         std::optional<FileId> id_if_new) {
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   if (writes) require_writable("write", path);
   refresh(context_.runtime.now());
-  NodePtr node;
+  InodePtr inode;
   bool created = false;
-  on_draft([&] {
-    if ((flags & O_CREAT) != 0 && !draft().find(path)) {
-      Edit edit = creation(path, FileType::file, if_new);
-      edit.exclusive = (flags & O_EXCL) != 0;
-      edit.id = id_if_new.value_or(edit.id);
-      add(std::move(edit));
+  with_overlay([&] {
+    if ((flags & O_CREAT) != 0 && !overlay().find(path)) {
+      Mutation mutation = mutation_to_create(path, FileType::file, if_new);
+      mutation.exclusive = (flags & O_EXCL) != 0;
+      mutation.id = id_if_new.value_or(mutation.id);
+      add(std::move(mutation));
       created = true;
     } else if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0 && !created) {
       refuse(EEXIST, "create", path);
     }
     const IndexEntry file = require(path, "open");
     if (file.entry.type != FileType::file) refuse(is_folder(file) ? EISDIR : ELOOP, "open", path);
-    node = node_at(file);
-    if (!node) {
-      node = std::make_shared<Node>(path, draft().find(path, true).value(), staging_);
-      node->generation = generation_.load();
-      enlist(node);
+    inode = inode_at(file);
+    if (!inode) {
+      inode = std::make_shared<Inode>(path, overlay().find(path, true).value(), staging_);
+      inode->generation = generation_.load();
+      register_inode(inode);
     }
-    ++node->openings;
-    if (created) node->last_edit = last_edit();
+    ++inode->open_count;
+    if (created) inode->last_mutation = last_mutation();
   });
   try {
-    if (writes && !created && (flags & O_TRUNC) != 0) truncate(node, 0);
+    if (writes && !created && (flags & O_TRUNC) != 0) truncate(inode, 0);
   } catch (const Error&) {
-    release(node);
+    release(inode);
     throw;
   }
-  return node;
+  return inode;
 }
 
-void Volume::make(const std::string& path, FileType type, std::string_view target,
-                  const StatusChange& status) {
+void FsSession::make(const std::string& path, FileType type, std::string_view target,
+                     const StatusChange& status) {
   refresh(context_.runtime.now());
-  on_draft([&] {
-    if (draft().find(path)) refuse(EEXIST, "create", path);
-    Edit edit = creation(path, type, status);
-    edit.text = target;
-    add(std::move(edit));
+  with_overlay([&] {
+    if (overlay().find(path)) refuse(EEXIST, "create", path);
+    Mutation mutation = mutation_to_create(path, type, status);
+    mutation.text = target;
+    add(std::move(mutation));
   });
   finish_change();
 }
 
 // A removed file's objects are in no tree any more, so pin them for whoever still has it open.
-void Volume::orphan(const IndexEntry& file) {
-  const NodePtr node = node_at(file);
-  if (!node) return;
-  Lock own(node->mutex);
-  const std::uint64_t least = node->content.least_epoch(true);
+void FsSession::orphan(const IndexEntry& file) {
+  const InodePtr inode = inode_at(file);
+  if (!inode) return;
+  Lock own(inode->mutex);
+  const std::uint64_t least = inode->data.min_epoch(true);
   own.unlock();
-  if (node->openings > 0) {
-    hold_.extend_to(least);
-    orphans_.push_back(node);
+  if (inode->open_count > 0) {
+    gc_pin_.extend_to(least);
+    orphans_.push_back(inode);
   }
-  node->is_removed = true;
-  unlist(node);
+  inode->is_removed = true;
+  unregister_inode(inode);
 }
 
-void Volume::remove(const std::string& path, bool folder) {
+void FsSession::remove(const std::string& path, bool folder) {
   require_writable("remove", path);
   refresh(context_.runtime.now());
-  on_draft([&] {
+  with_overlay([&] {
     const IndexEntry file = require(path, "remove");
     if (is_folder(file) != folder) refuse(folder ? ENOTDIR : EISDIR, "remove", path);
     if (path.empty()) refuse(EBUSY, "remove", path);
-    if (folder && draft().next_in(file.entry.path, file.entry.path))
+    if (folder && overlay().next_in(file.entry.path, file.entry.path))
       refuse(ENOTEMPTY, "remove", path);
     orphan(file);
-    add({Edit::Kind::remove, path, file.id});
+    add({Mutation::Kind::remove, path, file.id});
   });
   finish_change();
 }
 
-void Volume::rename(const std::string& from, const std::string& to, bool replace) {
+void FsSession::rename(const std::string& from, const std::string& to, bool replace) {
   require_writable("rename", from);
   refresh(context_.runtime.now());
   // Queue the writes first, so that a file never replaces another before its content is committed.
   Lock lock(mutex_);
-  std::vector<NodePtr> moving = nodes_below(from);
+  std::vector<InodePtr> moving = inodes_below(from);
   lock.unlock();
-  push(moving);
+  upload_and_queue(moving);
 
-  on_draft([&] {
+  with_overlay([&] {
     const IndexEntry file = require(from, "rename");
     if (from.empty() || to.empty()) refuse(EBUSY, "rename", from);
-    require_room_for(to, "rename to");
-    const auto present = draft().find(to);
+    require_parent_folder(to, "rename to");
+    const auto present = overlay().find(to);
     if (present && !replace) refuse(EEXIST, "rename to", to);
     if (from == to) return;
     if (to.starts_with(from + '/')) refuse(EINVAL, "rename into itself", from);
     if (present && is_folder(*present) != is_folder(file))
       refuse(is_folder(file) ? ENOTDIR : EISDIR, "rename to", to);
-    if (present && is_folder(file) && draft().next_in(to + '/', to + '/'))
+    if (present && is_folder(file) && overlay().next_in(to + '/', to + '/'))
       refuse(ENOTEMPTY, "rename to", to);
     if (present) orphan(*present);
-    add({.kind = Edit::Kind::rename, .path = from, .id = file.id, .text = to});
-    for (const NodePtr& node : nodes_below(from)) move(node, to + node->path.substr(from.size()));
+    add({.kind = Mutation::Kind::rename, .path = from, .id = file.id, .text = to});
+    for (const InodePtr& inode : inodes_below(from))
+      move(inode, to + inode->path.substr(from.size()));
   });
   finish_change();
 }
 
-void Volume::restate(const std::string& path, Edit edit) {
+void FsSession::setattr(const std::string& path, Mutation mutation) {
   require_writable("change", path);
-  if (!look_up(path)) on_draft([&] { require(path, "change"); });
-  NodePtr node;
-  on_draft([&] {
+  if (!look_up(path)) with_overlay([&] { require(path, "change"); });
+  InodePtr inode;
+  with_overlay([&] {
     const IndexEntry file = require(path, "change");
-    if (edit.kind == Edit::Kind::unlabel &&
-        std::ranges::count(file.extended_attributes, edit.text, &ExtendedAttribute::name) == 0) {
+    if (mutation.kind == Mutation::Kind::removexattr &&
+        std::ranges::count(file.extended_attributes, mutation.text, &ExtendedAttribute::name) ==
+            0) {
       refuse(ENODATA, "remove an attribute of", path);
     }
-    node = node_at(file);
-    edit.path = path;
-    edit.id = file.id;
-    if (!node) add(edit);
+    inode = inode_at(file);
+    mutation.path = path;
+    mutation.id = file.id;
+    if (!inode) add(mutation);
   });
-  node ? restate(node, std::move(edit)) : finish_change();
+  inode ? setattr(inode, std::move(mutation)) : finish_change();
 }
 
-void Volume::restate(const NodePtr& node, Edit edit) {
+void FsSession::setattr(const InodePtr& inode, Mutation mutation) {
   bool waits_for_close = false;
-  edit.time_ns = now_ns();
-  on_draft([&] {
-    require_writable("change", node->path);
-    Lock own(node->mutex);
-    edit.path = node->path;
-    edit.id = node->content.id();
-    const bool is_dirty = node->content.is_dirty();
+  mutation.time_ns = now_ns();
+  with_overlay([&] {
+    require_writable("change", inode->path);
+    Lock own(inode->mutex);
+    mutation.path = inode->path;
+    mutation.id = inode->data.id();
+    const bool is_dirty = inode->data.is_dirty();
     own.unlock();
-    waits_for_close = node->is_removed || (node->openings > 0 && (is_dirty || has_edits(*node)));
-    if (!node->is_removed) add(edit);
-    if (waits_for_close) node->last_edit = last_edit();
+    waits_for_close =
+        inode->is_removed || (inode->open_count > 0 && (is_dirty || has_mutations(*inode)));
+    if (!inode->is_removed) add(mutation);
+    if (waits_for_close) inode->last_mutation = last_mutation();
     own.lock();
-    node->content.note(edit);
+    inode->data.apply_attributes(mutation);
   });
   if (!waits_for_close) finish_change();
 }

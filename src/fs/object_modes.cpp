@@ -19,47 +19,50 @@ Attributes own_access(const IndexEntry& entry) {
 
 class ModeSetter {
  public:
-  ModeSetter(Store& store, Draft& draft, const Context& context)
-      : store_(store), draft_(draft), context_(context) {}
+  ModeSetter(Store& store, TreeOverlay& overlay, const Context& context)
+      : store_(store), overlay_(overlay), context_(context) {}
 
-  void after_write(const Edit& edit) {
-    if (const auto file = locate(edit.path, edit.id)) set(edit.extents.front(), access_of(*file));
+  void after_write(const Mutation& mutation) {
+    if (const auto file = locate(mutation.path, mutation.id))
+      set(mutation.extents.front(), access_of(*file));
   }
 
   /// Sets the modes for an entry and, if it is a folder, for everything below it.
   void after_change(const std::string& path, FileId id) {
-    if (const auto entry = locate(path, id)) review(*entry, access_of(*entry));
+    if (const auto entry = locate(path, id)) set_recursively(*entry, access_of(*entry));
   }
 
   // Most renames stay within a folder, and then change nobody's access.
-  void after_rename(const Edit& edit) {
-    if (parent_of(edit.path) != parent_of(edit.text)) after_change(edit.text, edit.id);
+  void after_rename(const Mutation& mutation) {
+    if (parent_of(mutation.path) != parent_of(mutation.text))
+      after_change(mutation.text, mutation.id);
   }
 
  private:
   std::optional<IndexEntry> locate(const std::string& path, FileId id) {
-    auto entry = draft_.find(path);
-    const bool is_it = entry && (path.empty() || entry->id == draft_.true_id(id));
-    return is_it ? entry : draft_.find(path, id);
+    auto entry = overlay_.find(path);
+    const bool is_it = entry && (path.empty() || entry->id == overlay_.resolve_alias(id));
+    return is_it ? entry : overlay_.find(path, id);
   }
 
   Attributes access_of(const IndexEntry& entry) {
     const std::string& key = entry.entry.path;
     if (key.empty()) return own_access(entry);
     const std::string folder(without_slash(parent_of(key)));
-    if (!folders_.contains(folder)) folders_[folder] = access_of(draft_.find(folder).value());
+    if (!folders_.contains(folder)) folders_[folder] = access_of(overlay_.find(folder).value());
     return access_through(own_access(entry), folders_[folder]);
   }
 
-  void review(const IndexEntry& entry, const Attributes& access) {
+  void set_recursively(const IndexEntry& entry, const Attributes& access) {
     const std::string& key = entry.entry.path;
     if (!reviewed_.insert(key).second) return;
     if (entry.entry.type == FileType::file) {
-      const IndexEntry whole = draft_.find(key, true).value();
+      const IndexEntry whole = overlay_.find(key, true).value();
       for (const Extent& extent : whole.extents) set(extent, access);
     } else if (entry.entry.type == FileType::folder) {
-      for (auto next = draft_.next_in(key, key); next; next = draft_.next_in(key, next->entry.path))
-        review(*next, access_through(own_access(*next), access));
+      for (auto next = overlay_.next_in(key, key); next;
+           next = overlay_.next_in(key, next->entry.path))
+        set_recursively(*next, access_through(own_access(*next), access));
     }
   }
 
@@ -72,12 +75,12 @@ class ModeSetter {
       if (calls == nullptr || calls->set_readers(extent.key, access)) continue;
       context_.notify(
           fmt::format("{} holds bytes of a private file, but only its owner can close it to others",
-                      target.locate(extent.key)));
+                      target.url(extent.key)));
     }
   }
 
   Store& store_;
-  Draft& draft_;
+  TreeOverlay& overlay_;
   const Context& context_;
   Sources targets_;
   std::map<std::string, Attributes> folders_;
@@ -95,16 +98,17 @@ bool has_object_modes(Store& store) {
       pool->targets, [](const PoolTarget& target) { return target.location.starts_with('/'); });
 }
 
-void set_object_modes(Store& store, Draft& draft, const std::vector<Edit>& edits,
+void set_object_modes(Store& store, TreeOverlay& overlay, const std::vector<Mutation>& mutations,
                       const Context& context) {
   if (!has_object_modes(store)) return;
-  ModeSetter setter(store, draft, context);
-  for (const Edit& edit : edits) {
-    const bool sets_access =
-        edit.attributes.mode != Attributes::unknown || edit.attributes.group != Attributes::unknown;
-    if (edit.kind == Edit::Kind::write) setter.after_write(edit);
-    if (edit.kind == Edit::Kind::rename) setter.after_rename(edit);
-    if (edit.kind == Edit::Kind::restate && sets_access) setter.after_change(edit.path, edit.id);
+  ModeSetter setter(store, overlay, context);
+  for (const Mutation& mutation : mutations) {
+    const bool sets_access = mutation.attributes.mode != Attributes::unknown ||
+                             mutation.attributes.group != Attributes::unknown;
+    if (mutation.kind == Mutation::Kind::write) setter.after_write(mutation);
+    if (mutation.kind == Mutation::Kind::rename) setter.after_rename(mutation);
+    if (mutation.kind == Mutation::Kind::setattr && sets_access)
+      setter.after_change(mutation.path, mutation.id);
   }
 }
 

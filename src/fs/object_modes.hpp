@@ -15,7 +15,7 @@ bool has_object_modes(Store& store);
 
 /// Sets the modes of the objects that these mutations affect. Call it after applying them to
 /// `overlay`, and before committing.
-void set_object_modes(Store& store, Draft& draft, const std::vector<Edit>& edits,
+void set_object_modes(Store& store, TreeOverlay& overlay, const std::vector<Mutation>& mutations,
                       const Context& context);
 
 }  // namespace railyard::fs

@@ -17,7 +17,7 @@ constexpr Duration measured_every = 10s;
 
 }  // namespace
 
-void Allowance::take(std::uint64_t bytes) {
+void QuotaTracker::charge(std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   if (is_unlimited_ || bytes == 0) return;
   const Pool* pool = pool_of(store_);
@@ -39,7 +39,7 @@ void Allowance::take(std::uint64_t bytes) {
                     printable(fmt::format(
                         "cannot write to {}: the pool {} has reached its quota of {}; remove "
                         "files or versions, and run railyard prune",
-                        store_.locate(""), pool->location.text(), format_size(pool->quota_bytes))),
+                        store_.url(""), pool->location.text(), format_size(pool->quota_bytes))),
                     EDQUOT);
   }
   left_bytes_ -= wanted;

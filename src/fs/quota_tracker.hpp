@@ -11,16 +11,16 @@ namespace railyard::fs {
 
 /// Enforces the pool's quota, if there is one, on a session's writes. A write is refused when it is
 /// made, so that whatever has been accepted can be committed. Thread-safe after set_class().
-class Allowance {
+class QuotaTracker {
  public:
   /// `uncommitted` counts the connection's bytes that the log does not know of yet.
-  Allowance(Store& store, const Context& context, std::function<std::uint64_t()> uncommitted)
+  QuotaTracker(Store& store, const Context& context, std::function<std::uint64_t()> uncommitted)
       : store_(store), context_(context), uncommitted_(std::move(uncommitted)) {}
 
   void set_class(std::string object_class) { object_class_ = std::move(object_class); }
 
   /// Counts a write against the quota. Throws EDQUOT if it does not fit.
-  void take(std::uint64_t bytes);
+  void charge(std::uint64_t bytes);
 
  private:
   Store& store_;

@@ -27,63 +27,67 @@ std::vector<Extent> outside(const std::vector<Extent>& extents,
 
 // The caller holds `log_mutex_`. An attempt identifies its mutations by their positions in
 // `mutations_`, so the list must not be rearranged while an attempt is unresolved.
-void Volume::require_settled() {
-  if (!unsettled_.empty()) catch_up_with_log();
-  if (unsettled_.empty()) return;
+void FsSession::require_resolved() {
+  if (!unresolved_.empty()) catch_up_with_log();
+  if (unresolved_.empty()) return;
   fail(ErrorKind::outcome_unknown,
        "the last commit to {} has failed, but may yet arrive; commit again, or connect anew",
-       store_.locate(""));
+       store_.url(""));
 }
 
-void Volume::withdraw(const NodePtr& node, std::span<const internal::Range> ranges) {
+void FsSession::withdraw(const InodePtr& inode, std::span<const internal::Range> ranges) {
   if (ranges.empty()) return;
-  push({node});
+  upload_and_queue({inode});
   const std::lock_guard log(log_mutex_);
-  require_settled();
+  require_resolved();
   const std::lock_guard lock(mutex_);
-  const std::lock_guard own(node->mutex);
-  for (Edit& edit : std::span(edits_).subspan(shared_edits_)) {
-    if (edit.kind == Edit::Kind::write && edit.id == node->content.id())
-      edit.extents = outside(edit.extents, ranges);
+  const std::lock_guard own(inode->mutex);
+  for (Mutation& mutation : std::span(mutations_).subspan(shared_mutations_)) {
+    if (mutation.kind == Mutation::Kind::write && mutation.id == inode->data.id())
+      mutation.extents = outside(mutation.extents, ranges);
   }
-  std::erase_if(edits_, [](const Edit& edit) {
-    return edit.kind == Edit::Kind::write && edit.extents.empty();
+  std::erase_if(mutations_, [](const Mutation& mutation) {
+    return mutation.kind == Mutation::Kind::write && mutation.extents.empty();
   });
-  draft_.reset();
+  overlay_.reset();
   ++generation_;
 }
 
-void Volume::share(checkpoint::Peers& peers) {
-  peers.together([&] { push(all_nodes()); });
+void FsSession::share(checkpoint::Collectives& collectives) {
+  collectives.run_all([&] { upload_and_queue(all_inodes()); });
   const std::lock_guard log(log_mutex_);
-  peers.together([&] { require_settled(); });
+  collectives.run_all([&] { require_resolved(); });
   Lock lock(mutex_);
-  const std::vector<Edit> own(edits_.begin() + static_cast<std::ptrdiff_t>(shared_edits_),
-                              edits_.end());
+  const std::vector<Mutation> own(
+      mutations_.begin() + static_cast<std::ptrdiff_t>(shared_mutations_), mutations_.end());
   lock.unlock();
 
-  std::vector<Edit> gathered;
-  for (auto& edits : peers.gather(own)) std::ranges::move(edits, std::back_inserter(gathered));
-  const auto all = peers.announce<std::vector<Edit>>([&] { return std::move(gathered); });
+  std::vector<Mutation> gathered;
+  for (auto& mutations : collectives.gather(own))
+    std::ranges::move(mutations, std::back_inserter(gathered));
+  const auto all =
+      collectives.broadcast<std::vector<Mutation>>([&] { return std::move(gathered); });
 
   lock.lock();
-  const auto first = edits_.begin() + static_cast<std::ptrdiff_t>(shared_edits_);
-  edits_.insert(edits_.erase(first, first + std::ssize(own)), all.begin(), all.end());
-  shared_edits_ += all.size();
+  const auto first = mutations_.begin() + static_cast<std::ptrdiff_t>(shared_mutations_);
+  mutations_.insert(mutations_.erase(first, first + std::ssize(own)), all.begin(), all.end());
+  shared_mutations_ += all.size();
   ++generation_;
   // Writes and setattrs are idempotent, so the overlay can be kept if there is nothing else.
-  if (shared_edits_ < edits_.size() || std::ranges::any_of(
-                                           all,
-                                           [](const Edit& edit) {
-                                             return edit.kind != Edit::Kind::write &&
-                                                    edit.kind != Edit::Kind::restate;
-                                           })) {
-    draft_.reset();
+  if (shared_mutations_ < mutations_.size() ||
+      std::ranges::any_of(
+          all,
+          [](const Mutation& mutation) {
+            return mutation.kind != Mutation::Kind::write &&
+                   mutation.kind != Mutation::Kind::setattr;
+          })) {
+    overlay_.reset();
   }
   try {
-    for (const Edit& edit : draft_ ? std::span(all) : std::span<const Edit>()) draft_->apply(edit);
+    for (const Mutation& mutation : overlay_ ? std::span(all) : std::span<const Mutation>())
+      overlay_->apply(mutation);
   } catch (const Error&) {
-    draft_.reset();
+    overlay_.reset();
   }
 }
 

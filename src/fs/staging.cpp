@@ -50,11 +50,11 @@ void Chunk::account() {
 }
 
 void Chunk::write(std::uint64_t offset, std::string_view bytes) {
-  staging_.file_.write_at(place_of(offset), bytes, staging_.folder_);
-  mark(offset, offset + bytes.size());
+  staging_.file_.write_at(staging_offset_of(offset), bytes, staging_.folder_);
+  mark_written(offset, offset + bytes.size());
 }
 
-void Chunk::mark(std::uint64_t from, std::uint64_t to) {
+void Chunk::mark_written(std::uint64_t from, std::uint64_t to) {
   auto range = ranges_.upper_bound(from);
   if (range != ranges_.begin() && std::prev(range)->second >= from) --range;
   for (; range != ranges_.end() && range->first <= to; range = ranges_.erase(range)) {
@@ -74,7 +74,8 @@ void Chunk::truncate(std::uint64_t size) {
 }
 
 void Chunk::read(std::uint64_t offset, std::span<char> buffer) const {
-  if (staging_.file_.read_at(place_of(offset), buffer, staging_.folder_) != buffer.size()) {
+  if (staging_.file_.read_at(staging_offset_of(offset), buffer, staging_.folder_) !=
+      buffer.size()) {
     fail(ErrorKind::damaged, "writes that were staged in {} have gone; check that disk",
          staging_.folder_);
   }

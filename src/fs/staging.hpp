@@ -54,13 +54,13 @@ class Chunk {
   [[nodiscard]] const Ranges& ranges() const { return ranges_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   [[nodiscard]] int descriptor() const { return staging_.file_.get(); }
-  [[nodiscard]] std::uint64_t place_of(std::uint64_t offset) const {
+  [[nodiscard]] std::uint64_t staging_offset_of(std::uint64_t offset) const {
     return slot_ + (offset - start_);
   }
 
   void write(std::uint64_t offset, std::string_view bytes);
   /// Records bytes that were put at staging_offset_of() without write().
-  void mark(std::uint64_t from, std::uint64_t to);
+  void mark_written(std::uint64_t from, std::uint64_t to);
   void truncate(std::uint64_t size);
   void read(std::uint64_t offset, std::span<char> buffer) const;
   /// The written ranges, clipped to [from, to).

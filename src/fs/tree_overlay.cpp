@@ -12,7 +12,7 @@ std::string key_of(const std::string& path, bool folder) {
 }
 
 /// The smallest key that sorts after `key` and, for a folder, after everything in it.
-std::string past(const std::string& key) {
+std::string key_after(const std::string& key) {
   return key.ends_with('/') ? key.substr(0, key.size() - 1) + '0' : key + '\1';
 }
 
@@ -22,19 +22,19 @@ IndexEntry without_extents(const IndexEntry& file) {
 
 }  // namespace
 
-Draft::Draft(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases)
+TreeOverlay::TreeOverlay(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases)
     : store_(store),
       tree_(tree),
       shards_(shards),
       base_(store, tree, &shards),
       aliases_(std::move(aliases)) {}
 
-FileId Draft::true_id(FileId id) const {
+FileId TreeOverlay::resolve_alias(FileId id) const {
   const auto alias = aliases_.find(id);
   return alias == aliases_.end() ? id : alias->second;
 }
 
-std::optional<IndexEntry> Draft::at(const std::string& key, bool extents) {
+std::optional<IndexEntry> TreeOverlay::at(const std::string& key, bool extents) {
   if (const auto own = changed_.find(key); own != changed_.end()) {
     return own->second && !extents ? without_extents(*own->second) : own->second;
   }
@@ -43,12 +43,12 @@ std::optional<IndexEntry> Draft::at(const std::string& key, bool extents) {
   return file;
 }
 
-std::optional<IndexEntry> Draft::find(const std::string& path, bool extents) {
+std::optional<IndexEntry> TreeOverlay::find(const std::string& path, bool extents) {
   auto file = at(path, extents);
   return file ? file : at(path + '/', false);
 }
 
-std::optional<IndexEntry> Draft::first_from(const std::string& key, bool extents) {
+std::optional<IndexEntry> TreeOverlay::first_from(const std::string& key, bool extents) {
   auto old = base_.first_from(key, false);
   while (old && changed_.contains(old->entry.path))
     old = base_.first_from(old->entry.path + '\1', false);
@@ -59,19 +59,20 @@ std::optional<IndexEntry> Draft::first_from(const std::string& key, bool extents
   return old && extents ? at(old->entry.path, true) : old;
 }
 
-std::optional<IndexEntry> Draft::next_in(const std::string& folder_key, const std::string& after) {
-  auto next = first_from(after == folder_key ? after + '\1' : past(after), false);
+std::optional<IndexEntry> TreeOverlay::next_in(const std::string& folder_key,
+                                               const std::string& after) {
+  auto next = first_from(after == folder_key ? after + '\1' : key_after(after), false);
   return next && next->entry.path.starts_with(folder_key) ? next : std::nullopt;
 }
 
-std::optional<IndexEntry> Draft::find(const std::string& path, FileId id) {
-  id = true_id(id);
+std::optional<IndexEntry> TreeOverlay::find(const std::string& path, FileId id) {
+  id = resolve_alias(id);
   const auto holds_it = [&](const std::string& place) {
     const auto file = find(place);
     return file && file->id == id;
   };
   if (holds_it(path)) return find(path, true);
-  const auto [sought, first] = sought_.try_emplace(id);
+  const auto [sought, first] = paths_by_id_.try_emplace(id);
   std::optional<std::string>& place = sought->second;
   if (first || (place && !holds_it(*place))) {
     place.reset();
@@ -87,96 +88,107 @@ std::optional<IndexEntry> Draft::find(const std::string& path, FileId id) {
   return place ? find(*place, true) : std::nullopt;
 }
 
-IndexEntry& Draft::edit_in_place(IndexEntry file) {
+IndexEntry& TreeOverlay::edit_in_place(IndexEntry file) {
   const std::string key = file.entry.path;
   return changed_[key].emplace(std::move(file));
 }
 
-IndexEntry* Draft::subject_of(const Edit& edit) {
-  const auto own = changed_.find(edit.path);
-  if (own != changed_.end() && own->second && own->second->id == true_id(edit.id))
+IndexEntry* TreeOverlay::target_entry_of(const Mutation& mutation) {
+  const auto own = changed_.find(mutation.path);
+  if (own != changed_.end() && own->second && own->second->id == resolve_alias(mutation.id))
     return &*own->second;
   // The root is matched by path, as its id depends on which save made the tree.
-  auto file = edit.path.empty() ? at("", false) : find(edit.path, edit.id);
+  auto file = mutation.path.empty() ? at("", false) : find(mutation.path, mutation.id);
   return file ? &edit_in_place(std::move(*file)) : nullptr;
 }
 
-void Draft::touch_folder_of(const std::string& path, std::int64_t time_ns) {
-  change(edit_in_place(at(std::string(parent_of(path)), false).value()),
-         {.kind = Edit::Kind::restate, .time_ns = time_ns, .attributes = {.modified_ns = time_ns}});
+void TreeOverlay::touch_folder_of(const std::string& path, std::int64_t time_ns) {
+  apply_to_entry(edit_in_place(at(std::string(parent_of(path)), false).value()),
+                 {.kind = Mutation::Kind::setattr,
+                  .time_ns = time_ns,
+                  .attributes = {.modified_ns = time_ns}});
 }
 
 // Returns the path to use. Recreates parent folders that another node has removed, and picks
 // another name where that node has put a file in a folder's place, or the reverse.
-std::string Draft::make_way_for(const std::string& path, bool folder, const Edit& edit) {
+std::string TreeOverlay::prepare_path(const std::string& path, bool folder,
+                                      const Mutation& mutation) {
   std::string free_path = path;
   if (const std::string above(parent_of(path)); !at(above, false)) {
-    const std::string parent = make_way_for(std::string(without_slash(above)), true, edit) + '/';
+    const std::string parent =
+        prepare_path(std::string(without_slash(above)), true, mutation) + '/';
     if (!at(parent, false)) {
-      edit_in_place({{parent, FileType::folder, 0, {.modified_ns = edit.time_ns}},
-                     {~edit.id.sequence, edit.id.ordinal * 256 + std::ranges::count(parent, '/')}});
+      edit_in_place(
+          {{parent, FileType::folder, 0, {.modified_ns = mutation.time_ns}},
+           {~mutation.id.sequence, mutation.id.ordinal * 256 + std::ranges::count(parent, '/')}});
     }
     free_path = parent + std::string(name_in_parent(path));
   }
-  return at(key_of(free_path, !folder), false) ? step_aside(free_path, folder, edit) : free_path;
+  return at(key_of(free_path, !folder), false) ? conflict_path_for(free_path, folder, mutation)
+                                               : free_path;
 }
 
 // The name for an entry that has lost its path to another node's. One session's folders of the same
 // name all get the same new name, but each of its files gets its own.
-std::string Draft::step_aside(const std::string& path, bool folder, const Edit& edit) {
+std::string TreeOverlay::conflict_path_for(const std::string& path, bool folder,
+                                           const Mutation& mutation) {
   std::string aside =
       fmt::format("{}{}~{:016x}", parent_of(path), name_in_parent(path).substr(0, 200),
-                  edit.id.sequence + (folder ? 0 : edit.id.ordinal));
+                  mutation.id.sequence + (folder ? 0 : mutation.id.ordinal));
   conflicts_.notices.push_back(
       fmt::format("another node has made /{} too, so this one's is /{}", path, aside));
   return aside;
 }
 
-void Draft::create(const Edit& edit) {
-  const bool folder = edit.type == FileType::folder;
-  std::string key = key_of(make_way_for(edit.path, folder, edit), folder);
+void TreeOverlay::create(const Mutation& mutation) {
+  const bool folder = mutation.type == FileType::folder;
+  std::string key = key_of(prepare_path(mutation.path, folder, mutation), folder);
   const auto present = at(key, false);
-  if (present && present->id == edit.id) return;
-  if (present && present->entry.type == edit.type && (folder || !edit.exclusive)) {
-    aliases_[edit.id] = present->id;
-    conflicts_.merged.push_back({edit.id, present->id});
+  if (present && present->id == mutation.id) return;
+  if (present && present->entry.type == mutation.type && (folder || !mutation.exclusive)) {
+    aliases_[mutation.id] = present->id;
+    conflicts_.merged.push_back({mutation.id, present->id});
     return;
   }
   // A create that needed a free name must not overwrite another node's file.
   if (present && present->entry.type == FileType::file) {
-    key = step_aside(key, false, edit);
-    if (edit.type == FileType::file) conflicts_.displaced.push_back(edit.id);
+    key = conflict_path_for(key, false, mutation);
+    if (mutation.type == FileType::file) conflicts_.displaced.push_back(mutation.id);
   }
-  edit_in_place(
-      {{key, edit.type, 0, edit.attributes, edit.text}, edit.id, 0, {}, {}, edit.time_ns});
-  touch_folder_of(key, edit.time_ns);
+  edit_in_place({{key, mutation.type, 0, mutation.attributes, mutation.text},
+                 mutation.id,
+                 0,
+                 {},
+                 {},
+                 mutation.time_ns});
+  touch_folder_of(key, mutation.time_ns);
 }
 
-void Draft::remove(const Edit& edit) {
-  const auto file = find(edit.path);
-  if (!file || file->id != true_id(edit.id)) return;
+void TreeOverlay::remove(const Mutation& mutation) {
+  const auto file = find(mutation.path);
+  if (!file || file->id != resolve_alias(mutation.id)) return;
   const std::string& key = file->entry.path;
   if (file->entry.type == FileType::folder && next_in(key, key)) return;
   changed_[key].reset();
-  touch_folder_of(key, edit.time_ns);
+  touch_folder_of(key, mutation.time_ns);
 }
 
-void Draft::rename(const Edit& edit) {
-  auto file = find(edit.path, edit.id);
+void TreeOverlay::rename(const Mutation& mutation) {
+  auto file = find(mutation.path, mutation.id);
   if (!file) return;
   const std::string from = file->entry.path;
   const bool folder = file->entry.type == FileType::folder;
   // Another node has moved the destination into the folder that is being renamed.
-  if (folder && (edit.text + '/').starts_with(from)) return;
-  const std::string to = key_of(make_way_for(edit.text, folder, edit), folder);
+  if (folder && (mutation.text + '/').starts_with(from)) return;
+  const std::string to = key_of(prepare_path(mutation.text, folder, mutation), folder);
   if (to == from) return;
   if (folder && next_in(to, to)) {
     conflicts_.notices.push_back(
-        fmt::format("another node has filled /{}, so /{} keeps its name", edit.text, from));
+        fmt::format("another node has filled /{}, so /{} keeps its name", mutation.text, from));
     return;
   }
 
-  change(*file, {.kind = Edit::Kind::restate, .time_ns = edit.time_ns});
+  apply_to_entry(*file, {.kind = Mutation::Kind::setattr, .time_ns = mutation.time_ns});
   while (file && file->entry.path.starts_with(from)) {
     const std::string key = file->entry.path;
     changed_[key].reset();
@@ -184,28 +196,28 @@ void Draft::rename(const Edit& edit) {
     edit_in_place(std::move(*file));
     file = folder ? first_from(key + '\1', true) : std::nullopt;
   }
-  touch_folder_of(from, edit.time_ns);
-  touch_folder_of(to, edit.time_ns);
+  touch_folder_of(from, mutation.time_ns);
+  touch_folder_of(to, mutation.time_ns);
 }
 
-void Draft::apply(const Edit& edit) {
-  if (edit.kind == Edit::Kind::create) return create(edit);
-  if (edit.kind == Edit::Kind::remove) return remove(edit);
-  if (edit.kind == Edit::Kind::rename) return rename(edit);
-  if (IndexEntry* file = subject_of(edit)) return change(*file, edit);
-  const FileId id = true_id(edit.id);
-  if (edit.kind == Edit::Kind::write && std::ranges::count(conflicts_.gone, id) == 0) {
+void TreeOverlay::apply(const Mutation& mutation) {
+  if (mutation.kind == Mutation::Kind::create) return create(mutation);
+  if (mutation.kind == Mutation::Kind::remove) return remove(mutation);
+  if (mutation.kind == Mutation::Kind::rename) return rename(mutation);
+  if (IndexEntry* file = target_entry_of(mutation)) return apply_to_entry(*file, mutation);
+  const FileId id = resolve_alias(mutation.id);
+  if (mutation.kind == Mutation::Kind::write && std::ranges::count(conflicts_.gone, id) == 0) {
     conflicts_.gone.push_back(id);
     conflicts_.notices.push_back(fmt::format(
         "another node has removed or replaced /{}, and this one's writes to it have gone with it",
-        edit.path));
+        mutation.path));
   }
 }
 
-void Draft::write(TreeWriter& writer, VersionRecord& version) {
+void TreeOverlay::write(TreeWriter& writer, VersionRecord& version) {
   TreeReader tree(store_, tree_, &shards_);
   TreeWriter::Changes rows;
-  Reservation& totals = version.transfer;
+  PendingVersion& totals = version.transfer;
   for (auto& [key, file] : changed_) {
     std::map<std::string, std::string> fresh;
     if (file) {

@@ -29,12 +29,12 @@ struct Conflicts {
 
 /// A stored tree with mutations applied on top of it, in memory. Paths have no slash at their end.
 /// Not thread-safe.
-class Draft {
+class TreeOverlay {
  public:
   using Aliases = std::map<FileId, FileId>;
 
   /// A tree with no rows counts as an empty root folder.
-  Draft(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases);
+  TreeOverlay(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases);
 
   /// Unless `extents` is set, the result's list of extents may be incomplete.
   std::optional<IndexEntry> find(const std::string& path, bool extents = false);
@@ -44,11 +44,11 @@ class Draft {
   std::optional<IndexEntry> next_in(const std::string& folder_key, const std::string& after);
 
   /// Never fails for a conflict: docs/files.md says what wins.
-  void apply(const Edit& edit);
+  void apply(const Mutation& mutation);
 
   [[nodiscard]] const Conflicts& conflicts() const { return conflicts_; }
   /// The id of the entry that `id` was merged into, or else `id` itself.
-  [[nodiscard]] FileId true_id(FileId id) const;
+  [[nodiscard]] FileId resolve_alias(FileId id) const;
 
   /// Writes the shards that have changed, and brings the version's tree and totals up to date.
   void write(TreeWriter& writer, VersionRecord& version);
@@ -57,13 +57,13 @@ class Draft {
   std::optional<IndexEntry> at(const std::string& key, bool extents);
   std::optional<IndexEntry> first_from(const std::string& key, bool extents);
   IndexEntry& edit_in_place(IndexEntry file);
-  IndexEntry* subject_of(const Edit& edit);
+  IndexEntry* target_entry_of(const Mutation& mutation);
   void touch_folder_of(const std::string& path, std::int64_t time_ns);
-  std::string make_way_for(const std::string& path, bool folder, const Edit& edit);
-  std::string step_aside(const std::string& path, bool folder, const Edit& edit);
-  void create(const Edit& edit);
-  void remove(const Edit& edit);
-  void rename(const Edit& edit);
+  std::string prepare_path(const std::string& path, bool folder, const Mutation& mutation);
+  std::string conflict_path_for(const std::string& path, bool folder, const Mutation& mutation);
+  void create(const Mutation& mutation);
+  void remove(const Mutation& mutation);
+  void rename(const Mutation& mutation);
 
   Store& store_;
   ShardRef tree_;
@@ -71,7 +71,7 @@ class Draft {
   IndexReader base_;
   Aliases aliases_;
   std::map<std::string, std::optional<IndexEntry>> changed_;
-  std::map<FileId, std::optional<std::string>> sought_;
+  std::map<FileId, std::optional<std::string>> paths_by_id_;
   Conflicts conflicts_;
 };
 

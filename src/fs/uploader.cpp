@@ -11,8 +11,8 @@ namespace {
 
 // Blocks are small, since a read must fetch whole blocks, and these files are read at random.
 constexpr std::uint32_t block_bytes = 64 * kib;
-constexpr std::size_t most_senders = 16;
-constexpr std::size_t most_parcels_in_a_batch = 256;
+constexpr std::size_t max_senders = 16;
+constexpr std::size_t max_objects_per_batch = 256;
 
 }  // namespace
 
@@ -21,14 +21,14 @@ class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
  public:
   explicit UploadBatch(Uploader& uploader) : uploader_(uploader) {}
 
-  std::vector<Parcel> parcels;
+  std::vector<PendingObject> pending_objects;
   std::uint64_t bytes = 0;
 
   void start() {
     const std::lock_guard lock(mutex_);
     attempt_ = uploader_.senders_.post([self = shared_from_this()] {
-      self->objects_ = self->uploader_.store(self->parcels);
-      self->parcels.clear();
+      self->objects_ = self->uploader_.store(self->pending_objects);
+      self->pending_objects.clear();
       self->done_ = true;
     });
     started_.notify_all();
@@ -64,17 +64,17 @@ class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
 
 namespace {
 
-class ParcelUpload final : public Upload {
+class PendingObjectUpload final : public Upload {
  public:
-  ParcelUpload(std::shared_ptr<UploadBatch> batch, std::size_t place)
-      : batch_(std::move(batch)), place_(place) {}
+  PendingObjectUpload(std::shared_ptr<UploadBatch> batch, std::size_t index)
+      : batch_(std::move(batch)), index_(index) {}
 
   bool is_done() override { return batch_->is_done(); }
-  const Extent& await() override { return batch_->await()[place_]; }
+  const Extent& await() override { return batch_->await()[index_]; }
 
  private:
   std::shared_ptr<UploadBatch> batch_;
-  std::size_t place_;
+  std::size_t index_;
 };
 
 }  // namespace
@@ -85,38 +85,41 @@ Uploader::Uploader(Store& store, Destination destination, bool keeps_files_apart
       destination_(std::move(destination)),
       keeps_files_apart_(keeps_files_apart),
       context_(context),
-      senders_(std::clamp<std::size_t>(budget_bytes / Staging::slot_bytes, 1, most_senders)) {}
+      senders_(std::clamp<std::size_t>(budget_bytes / Staging::slot_bytes, 1, max_senders)) {}
 
-Uploader::Posting::~Posting() {
+Uploader::BatchBuilder::~BatchBuilder() {
   if (open_) open_->start();
 }
 
-void Uploader::Posting::begin_file() { is_parcel_closed_ = uploader_.keeps_files_apart_; }
+void Uploader::BatchBuilder::begin_file() { is_object_closed_ = uploader_.keeps_files_apart_; }
 
-std::pair<std::shared_ptr<Upload>, std::uint64_t> Uploader::Posting::operator()(
+std::pair<std::shared_ptr<Upload>, std::uint64_t> Uploader::BatchBuilder::operator()(
     std::shared_ptr<const Chunk> chunk) {
   if (open_ && (open_->bytes + chunk->bytes() > Staging::slot_bytes ||
-                open_->parcels.size() == most_parcels_in_a_batch))
+                open_->pending_objects.size() == max_objects_per_batch))
     std::exchange(open_, nullptr)->start();
   if (!open_) open_ = std::make_shared<UploadBatch>(uploader_);
-  if (std::exchange(is_parcel_closed_, false) || open_->parcels.empty())
-    open_->parcels.emplace_back();
+  if (std::exchange(is_object_closed_, false) || open_->pending_objects.empty())
+    open_->pending_objects.emplace_back();
   open_->bytes += chunk->bytes();
-  Parcel& parcel = open_->parcels.back();
-  const std::uint64_t position = std::exchange(parcel.bytes, parcel.bytes + chunk->bytes());
-  parcel.chunks.push_back(std::move(chunk));
-  return {std::make_shared<ParcelUpload>(open_, open_->parcels.size() - 1), position};
+  PendingObject& pending = open_->pending_objects.back();
+  const std::uint64_t position = std::exchange(pending.bytes, pending.bytes + chunk->bytes());
+  pending.chunks.push_back(std::move(chunk));
+  return {std::make_shared<PendingObjectUpload>(open_, open_->pending_objects.size() - 1),
+          position};
 }
 
-std::vector<Extent> Uploader::store(const std::vector<Parcel>& parcels) {
+std::vector<Extent> Uploader::store(const std::vector<PendingObject>& pending_objects) {
   for (EditDestination destination = destination_();;) {
     try {
       const auto writer = store_.writer("0");
       std::vector<Extent> objects;
-      objects.reserve(parcels.size());
-      for (const Parcel& parcel : parcels) objects.push_back(put(*writer, parcel, destination));
+      objects.reserve(pending_objects.size());
+      for (const PendingObject& pending : pending_objects)
+        objects.push_back(put(*writer, pending, destination));
       writer->flush();
-      for (const Parcel& parcel : parcels) context_.tally.moved_bytes += parcel.bytes;
+      for (const PendingObject& pending : pending_objects)
+        context_.counters.moved_bytes += pending.bytes;
       return objects;
     } catch (const Error& error) {
       // If a target has just been disabled, try again with a placement on the others.
@@ -126,16 +129,17 @@ std::vector<Extent> Uploader::store(const std::vector<Parcel>& parcels) {
   }
 }
 
-Extent Uploader::put(Writer& writer, const Parcel& parcel, const EditDestination& destination) {
+Extent Uploader::put(Writer& writer, const PendingObject& pending,
+                     const EditDestination& destination) {
   Extent object =
       lay_out(destination.placement, edit_object_key(destination.epoch, context_.runtime),
               context_.runtime.random() >> 1);
-  object.object.size = object.length = object.stored_bytes = parcel.bytes;
+  object.object.size = object.length = object.stored_bytes = pending.bytes;
   object.block_bytes = block_bytes;
 
-  const Buffer room = context_.buffers.acquire(room_for_cells(object), context_.stop);
+  const Buffer room = context_.buffers.acquire(fragment_buffer_bytes(object), context_.stop);
   std::uint64_t filled = 0;
-  for (const auto& chunk : parcel.chunks) {
+  for (const auto& chunk : pending.chunks) {
     for (const auto& [from, to] : chunk->ranges()) {
       chunk->read(from, room.span().subspan(filled, to - from));
       filled += to - from;
@@ -144,7 +148,7 @@ Extent Uploader::put(Writer& writer, const Parcel& parcel, const EditDestination
   const std::string_view bytes = room.view().substr(0, filled);
   for (std::uint64_t at = 0; at < filled; at += block_bytes)
     object.checksums.push_back(crc32c(bytes.substr(at, block_bytes)));
-  object.cell_checksums = put_cells(writer, object, room.span(), new_object_access);
+  object.cell_checksums = put_fragments(writer, object, room.span(), new_object_access);
   return object;
 }
 

@@ -18,11 +18,11 @@ class Uploader {
 
   /// Groups chunks into objects, and objects into batches. A batch starts to upload when it is
   /// full, and the last one when the builder is destroyed.
-  class Posting {
+  class BatchBuilder {
    public:
-    explicit Posting(Uploader& uploader) : uploader_(uploader) {}
-    Posting(const Posting&) = delete;
-    ~Posting();
+    explicit BatchBuilder(Uploader& uploader) : uploader_(uploader) {}
+    BatchBuilder(const BatchBuilder&) = delete;
+    ~BatchBuilder();
 
     /// Says that the chunks which follow belong to another file.
     void begin_file();
@@ -32,15 +32,15 @@ class Uploader {
    private:
     Uploader& uploader_;
     std::shared_ptr<class UploadBatch> open_;
-    bool is_parcel_closed_ = false;
+    bool is_object_closed_ = false;
   };
 
  private:
   friend class UploadBatch;
 
   /// Writes the objects and returns their extents. They are durable on return.
-  std::vector<Extent> store(const std::vector<Parcel>& parcels);
-  Extent put(Writer& writer, const Parcel& parcel, const EditDestination& destination);
+  std::vector<Extent> store(const std::vector<PendingObject>& pending_objects);
+  Extent put(Writer& writer, const PendingObject& pending, const EditDestination& destination);
 
   Store& store_;
   Destination destination_;

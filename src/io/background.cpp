@@ -9,7 +9,7 @@ void Background::add(std::function<void()> task) {
   if (stop_.stop_requested()) return;
   tasks_.push_back(std::move(task));
   added_.notify_one();
-  if (tasks_.size() <= idle_ || threads_.size() == most_threads_) return;
+  if (tasks_.size() <= idle_ || threads_.size() == max_threads_) return;
   threads_.push_back(start_thread([this](const std::stop_token&) { work(); }));
   ++idle_;
 }

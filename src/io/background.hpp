@@ -14,7 +14,7 @@ namespace railyard {
 /// destructor requests a stop, waits for the running tasks, and drops the queued ones.
 class Background {
  public:
-  explicit Background(std::size_t most_threads = 1) : most_threads_(most_threads) {}
+  explicit Background(std::size_t max_threads = 1) : max_threads_(max_threads) {}
   Background(const Background&) = delete;
   ~Background() { stop_.request_stop(); }
 
@@ -46,7 +46,7 @@ class Background {
   void add(std::function<void()> task);
   void work();
 
-  std::size_t most_threads_;
+  std::size_t max_threads_;
   std::stop_source stop_;
   std::mutex mutex_;
   std::condition_variable_any added_;

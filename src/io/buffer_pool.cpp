@@ -12,70 +12,70 @@ namespace railyard {
 namespace {
 
 // Smaller buffers come from the heap: with one for each thread, they cannot add up to much.
-constexpr std::size_t smallest_pooled_bytes = 32 * kib;
+constexpr std::size_t min_pooled_bytes = 32 * kib;
 constexpr std::size_t grain_bytes = 128 * kib;
-constexpr std::size_t largest_fair_bytes = 64 * mib;
+constexpr std::size_t max_fair_bytes = 64 * mib;
 
 }  // namespace
 
-void Buffer::Return::operator()(char* memory) const {
+void Buffer::Deleter::operator()(char* memory) const {
   if (pool != nullptr) {
-    pool->give_back({memory, capacity}, is_kept);
+    pool->release({memory, capacity}, is_kept);
   } else {
     delete[] memory;
   }
 }
 
 std::size_t BufferPool::capacity_for(std::size_t size) {
-  return size < smallest_pooled_bytes ? size : divide_up(size, grain_bytes) * grain_bytes;
+  return size < min_pooled_bytes ? size : divide_up(size, grain_bytes) * grain_bytes;
 }
 
 Buffer BufferPool::acquire(std::size_t size, const std::stop_token& stop) {
-  if (size < smallest_pooled_bytes) return lend(size);
+  if (size < min_pooled_bytes) return allocate(size);
   const std::size_t capacity = capacity_for(size);
   std::unique_lock lock(mutex_);
   const auto turn = waiters_.emplace(waiters_.end());
   const bool granted = turn->wait(lock, stop, [&] {
     return turn == waiters_.begin() &&
-           (lent_bytes_ == kept_bytes_ || lent_bytes_ + capacity <= budget_bytes_);
+           (in_use_bytes_ == kept_bytes_ || in_use_bytes_ + capacity <= budget_bytes_);
   });
   waiters_.erase(turn);
   if (!waiters_.empty()) waiters_.front().notify_one();
   if (!granted) fail_cancelled();
-  return lend(size);
+  return allocate(size);
 }
 
 std::optional<Buffer> BufferPool::acquire_if_spare(std::size_t size) {
   const std::lock_guard lock(mutex_);
-  if (!waiters_.empty() || lent_bytes_ + capacity_for(size) > budget_bytes_ / 4 * 3) return {};
-  return lend(size);
+  if (!waiters_.empty() || in_use_bytes_ + capacity_for(size) > budget_bytes_ / 4 * 3) return {};
+  return allocate(size);
 }
 
 void BufferPool::keep(Buffer& buffer) {
-  Buffer::Return& loan = buffer.memory_.get_deleter();
-  if (loan.pool == nullptr) return;
+  Buffer::Deleter& deleter = buffer.memory_.get_deleter();
+  if (deleter.pool == nullptr) return;
   const std::lock_guard lock(mutex_);
-  loan.is_kept = true;
-  kept_bytes_ += loan.capacity;
+  deleter.is_kept = true;
+  kept_bytes_ += deleter.capacity;
   if (!waiters_.empty()) waiters_.front().notify_one();
 }
 
-Buffer BufferPool::overdraw(std::size_t size) {
+Buffer BufferPool::acquire_over_budget(std::size_t size) {
   const std::lock_guard lock(mutex_);
-  return lend(size);
+  return allocate(size);
 }
 
 // The caller must hold mutex_, unless the size is below min_pooled_bytes.
-Buffer BufferPool::lend(std::size_t size) {
+Buffer BufferPool::allocate(std::size_t size) {
   Buffer buffer;
   buffer.size_ = size;
-  if (size < smallest_pooled_bytes) {
+  if (size < min_pooled_bytes) {
     buffer.memory_ = {new char[size], {nullptr, size, false}};
     return buffer;
   }
   const std::size_t capacity = capacity_for(size);
   buffer.memory_ = {reuse_or_map(capacity), {this, capacity, false}};
-  lent_bytes_ += capacity;
+  in_use_bytes_ += capacity;
   return buffer;
 }
 
@@ -90,7 +90,8 @@ char* BufferPool::reuse_or_map(std::size_t capacity) {
     return memory;
   }
 
-  while (!idle_.empty() && lent_bytes_ + idle_bytes_ + capacity > budget_bytes_) unmap_last_idle();
+  while (!idle_.empty() && in_use_bytes_ + idle_bytes_ + capacity > budget_bytes_)
+    unmap_last_idle();
   void* memory =
       ::mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) fail(ErrorKind::failed, "out of memory; set a smaller --memory");
@@ -98,11 +99,11 @@ char* BufferPool::reuse_or_map(std::size_t capacity) {
   return static_cast<char*>(memory);
 }
 
-void BufferPool::give_back(std::span<char> memory, bool is_kept) {
+void BufferPool::release(std::span<char> memory, bool is_kept) {
   const std::lock_guard lock(mutex_);
   idle_.push_back(memory);
   idle_bytes_ += memory.size();
-  lent_bytes_ -= memory.size();
+  in_use_bytes_ -= memory.size();
   if (is_kept) kept_bytes_ -= memory.size();
   if (!waiters_.empty()) waiters_.front().notify_one();
 }
@@ -115,13 +116,13 @@ void BufferPool::unmap_last_idle() {
 
 std::size_t BufferPool::fair_bytes() const {
   const std::lock_guard lock(mutex_);
-  return std::clamp<std::size_t>(budget_bytes_ / 4 / mib * mib, 2 * mib, largest_fair_bytes);
+  return std::clamp<std::size_t>(budget_bytes_ / 4 / mib * mib, 2 * mib, max_fair_bytes);
 }
 
 void BufferPool::set_budget(std::uint64_t budget_bytes) {
   const std::lock_guard lock(mutex_);
   budget_bytes_ = budget_bytes;
-  while (!idle_.empty() && lent_bytes_ + idle_bytes_ > budget_bytes_) unmap_last_idle();
+  while (!idle_.empty() && in_use_bytes_ + idle_bytes_ > budget_bytes_) unmap_last_idle();
   if (!waiters_.empty()) waiters_.front().notify_one();
 }
 

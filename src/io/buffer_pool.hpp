@@ -25,14 +25,14 @@ class Buffer {
 
  private:
   friend class BufferPool;
-  struct Return {
+  struct Deleter {
     BufferPool* pool;
     std::size_t capacity;
     bool is_kept;
     void operator()(char* memory) const;
   };
 
-  std::unique_ptr<char, Return> memory_;
+  std::unique_ptr<char, Deleter> memory_;
   std::size_t size_ = 0;
 };
 
@@ -54,7 +54,7 @@ class BufferPool {
   /// call, so acquire() never waits for such a buffer.
   void keep(Buffer& buffer);
   /// Never waits, and ignores the budget. For a caller that limits its memory by itself.
-  Buffer overdraw(std::size_t size);
+  Buffer acquire_over_budget(std::size_t size);
   /// The bytes of the budget that a buffer of this size uses.
   static std::size_t capacity_for(std::size_t size);
 
@@ -67,18 +67,18 @@ class BufferPool {
   void trim();
 
  private:
-  friend struct Buffer::Return;
+  friend struct Buffer::Deleter;
 
-  Buffer lend(std::size_t size);
+  Buffer allocate(std::size_t size);
   char* reuse_or_map(std::size_t capacity);
-  void give_back(std::span<char> memory, bool is_kept);
+  void release(std::span<char> memory, bool is_kept);
   void unmap_last_idle();
 
   mutable std::mutex mutex_;
   std::list<std::condition_variable_any> waiters_;
   std::vector<std::span<char>> idle_;
   std::uint64_t budget_bytes_;
-  std::uint64_t lent_bytes_ = 0;
+  std::uint64_t in_use_bytes_ = 0;
   std::uint64_t kept_bytes_ = 0;  ///< The part of in_use_bytes_ marked with keep().
   std::uint64_t idle_bytes_ = 0;
 };

@@ -44,7 +44,7 @@ class Stop {
 struct Context {
   Runtime& runtime;
   BufferPool& buffers;
-  Tally& tally;
+  ProgressCounters& counters;
   Stop stop;
   Notify notify = [](std::string_view) {};
 };

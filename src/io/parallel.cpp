@@ -10,7 +10,7 @@
 
 namespace railyard {
 
-void repeat_in_parallel(std::size_t width, const std::function<bool()>& step,
+void repeat_in_parallel(std::size_t concurrency, const std::function<bool()>& step,
                         const std::function<void()>& interrupt) {
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
@@ -28,7 +28,7 @@ void repeat_in_parallel(std::size_t width, const std::function<bool()>& step,
   {
     std::vector<std::jthread> threads;
     try {
-      while (threads.size() + 1 < width) threads.push_back(start_thread(work));
+      while (threads.size() + 1 < concurrency) threads.push_back(start_thread(work));
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // Login nodes limit threads. Those that did start do all the work.
     }
@@ -37,10 +37,10 @@ void repeat_in_parallel(std::size_t width, const std::function<bool()>& step,
   if (failure) std::rethrow_exception(failure);
 }
 
-void parallel_for(std::size_t count, std::size_t width,
+void parallel_for(std::size_t count, std::size_t concurrency,
                   const std::function<void(std::size_t)>& body) {
   std::atomic<std::size_t> next = 0;
-  repeat_in_parallel(std::min(count, width), [&] {
+  repeat_in_parallel(std::min(count, concurrency), [&] {
     const std::size_t index = next++;
     if (index < count) body(index);
     return index < count;

@@ -11,7 +11,7 @@
 
 namespace railyard {
 
-void Spool::append(std::string_view item) {
+void SpillVector::append(std::string_view item) {
   const std::uint64_t start = ends_.empty() ? 0 : ends_.back();
   if (!file_ && start + item.size() > memory_bytes_) {
     std::error_code error;
@@ -30,7 +30,7 @@ void Spool::append(std::string_view item) {
   ends_.push_back(start + item.size());
 }
 
-std::string Spool::at(std::size_t index) const {
+std::string SpillVector::at(std::size_t index) const {
   const std::uint64_t start = index == 0 ? 0 : ends_.at(index - 1);
   const std::uint64_t length = ends_.at(index) - start;
   if (!file_) return memory_.substr(start, length);

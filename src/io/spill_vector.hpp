@@ -12,9 +12,9 @@ namespace railyard {
 
 /// A list of byte strings that moves to an unnamed temporary file once it is large. One thread
 /// appends; after that, any number may read.
-class Spool {
+class SpillVector {
  public:
-  explicit Spool(std::uint64_t memory_bytes = 16 * mib) : memory_bytes_(memory_bytes) {}
+  explicit SpillVector(std::uint64_t memory_bytes = 16 * mib) : memory_bytes_(memory_bytes) {}
 
   void append(std::string_view item);
   [[nodiscard]] std::string at(std::size_t index) const;

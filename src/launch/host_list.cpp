@@ -16,9 +16,9 @@ namespace railyard::launch {
 namespace {
 
 constexpr std::size_t npos = std::string_view::npos;
-constexpr std::size_t longest_name = 253;
+constexpr std::size_t max_host_name_bytes = 253;
 // PBS names a host once for each of its cores.
-constexpr std::size_t most_mentions = 40 * most_hosts;
+constexpr std::size_t max_mentions = 40 * max_hosts;
 
 bool is_host_name(const std::string& name) {
   const auto is_plain = [](unsigned char letter) {
@@ -32,7 +32,7 @@ bool is_host_name(const std::string& name) {
 class HostList final : public Expansion {
  public:
   explicit HostList(bool keeps_repeats)
-      : Expansion("[]", longest_name), keeps_repeats_(keeps_repeats) {}
+      : Expansion("[]", max_host_name_bytes), keeps_repeats_(keeps_repeats) {}
 
   void add(std::string_view item, std::string_view origin) {
     item_ = item;
@@ -42,7 +42,7 @@ class HostList final : public Expansion {
         refuse_item("is not a host name; use letters, digits, '.', '_' and, after the first, '-'");
       }
       if (keeps_repeats_ || seen_.insert(name).second) names_.push_back(std::move(name));
-      if (names_.size() > most_hosts || ++mentions_ > most_mentions) refuse(Fault::too_many);
+      if (names_.size() > max_hosts || ++mentions_ > max_mentions) refuse(Fault::too_many);
     }
   }
 
@@ -52,7 +52,7 @@ class HostList final : public Expansion {
   }
 
  private:
-  [[nodiscard]] std::size_t room() const override { return most_hosts; }
+  [[nodiscard]] std::size_t room() const override { return max_hosts; }
 
   void refuse(Fault fault) const override {
     switch (fault) {
@@ -62,7 +62,7 @@ class HostList final : public Expansion {
         refuse_item("has too many ranges; split it");
       case Fault::too_many:
         fail(ErrorKind::invalid, "{} names more than the limit of {} hosts; shorten the list",
-             origin_, most_hosts);
+             origin_, max_hosts);
       case Fault::too_long:
         refuse_item("is too long for a host name");
     }
@@ -74,8 +74,7 @@ class HostList final : public Expansion {
 
   // As in Slurm, the first number of a range gives the width.
   [[nodiscard]] Texts choices(std::string_view ranges) const override {
-    if (std::cmp_greater_equal(std::ranges::count(ranges, ','), most_hosts))
-      refuse(Fault::too_many);
+    if (std::cmp_greater_equal(std::ranges::count(ranges, ','), max_hosts)) refuse(Fault::too_many);
     Texts numbers;
     for (const std::string_view range : split(ranges, ',')) {
       const std::size_t dash = range.find('-');

@@ -9,7 +9,7 @@
 // or throws ErrorKind::invalid. A list that is too long is refused before it is built.
 namespace railyard::launch {
 
-inline constexpr std::size_t most_hosts = 100'000;
+inline constexpr std::size_t max_hosts = 100'000;
 
 /// Parses a list such as "a,b c", "node[01-99]" or "a[1-3,7]b[01-02]". Drops repeated names.
 std::vector<std::string> parse_hosts(std::string_view list, std::string_view origin);

@@ -46,61 +46,61 @@ Words for_shell(Words words) {
 }
 
 // Returns the path.
-std::string write_host_file(const Words& hosts, Dispatch& dispatch) {
-  const std::string folder = lookup(dispatch.environment, "TMPDIR").value_or("/tmp");
-  dispatch.file = std::make_unique<ScratchFile>(folder, join(hosts, "\n") + '\n');
-  return dispatch.file->path();
+std::string write_host_file(const Words& hosts, LaunchCommand& command) {
+  const std::string folder = lookup(command.environment, "TMPDIR").value_or("/tmp");
+  command.file = std::make_unique<ScratchFile>(folder, join(hosts, "\n") + '\n');
+  return command.file->path();
 }
 
-void local(Order order, Dispatch& dispatch) {
-  order.environment["RAILYARD_NODE"] = order.hosts.front();
-  dispatch.words = deliver_by_input(order, dispatch);
+void local(LaunchSpec spec, LaunchCommand& command) {
+  spec.environment["RAILYARD_NODE"] = spec.hosts.front();
+  command.words = deliver_by_input(spec, command);
 }
 
-void ssh(const Order& order, Dispatch& dispatch) {
-  dispatch.words = Words{"ssh", "-T", "-x", "-o", "BatchMode=yes", "--", order.hosts.front()} +
-                   for_shell(deliver_by_input(order, dispatch));
+void ssh(const LaunchSpec& spec, LaunchCommand& command) {
+  command.words = Words{"ssh", "-T", "-x", "-o", "BatchMode=yes", "--", spec.hosts.front()} +
+                  for_shell(deliver_by_input(spec, command));
 }
 
 // pdsh passes on neither standard input nor the environment.
-void pdsh(const Order& order, Dispatch& dispatch) {
-  dispatch.words = Words{"pdsh", "-b", "-N", "-w", order.hosts.front()} +
-                   for_shell(deliver_by_file(order, dispatch));
+void pdsh(const LaunchSpec& spec, LaunchCommand& command) {
+  command.words = Words{"pdsh", "-b", "-N", "-w", spec.hosts.front()} +
+                  for_shell(deliver_by_file(spec, command));
 }
 
-void srun(Order order, Dispatch& dispatch) {
-  const Words hosts = std::exchange(order.hosts, {});
-  dispatch.words = Words{"srun",
-                         fmt::format("--nodelist={}", write_host_file(hosts, dispatch)),
-                         fmt::format("--nodes={}", hosts.size()),
-                         fmt::format("--ntasks={}", hosts.size()),
-                         "--ntasks-per-node=1",
-                         "--overlap",  // The dead job's step may still hold the nodes.
-                         "--whole",
-                         "--cpu-bind=none",
-                         "--mpi=none",
-                         "--no-kill",
-                         "--kill-on-bad-exit=0",
-                         "--wait=0",
-                         "--export=ALL",
-                         "--input=none",
-                         "--chdir=/"} +
-                   deliver_by_variable(order, dispatch);
+void srun(LaunchSpec spec, LaunchCommand& command) {
+  const Words hosts = std::exchange(spec.hosts, {});
+  command.words = Words{"srun",
+                        fmt::format("--nodelist={}", write_host_file(hosts, command)),
+                        fmt::format("--nodes={}", hosts.size()),
+                        fmt::format("--ntasks={}", hosts.size()),
+                        "--ntasks-per-node=1",
+                        "--overlap",  // The dead job's step may still hold the nodes.
+                        "--whole",
+                        "--cpu-bind=none",
+                        "--mpi=none",
+                        "--no-kill",
+                        "--kill-on-bad-exit=0",
+                        "--wait=0",
+                        "--export=ALL",
+                        "--input=none",
+                        "--chdir=/"} +
+                  deliver_by_variable(spec, command);
 }
 
 // Open MPI's options go in variables, so that the command line suits MPICH too.
-void mpiexec(Order order, Dispatch& dispatch) {
-  const Words hosts = std::exchange(order.hosts, {});
+void mpiexec(LaunchSpec spec, LaunchCommand& command) {
+  const Words hosts = std::exchange(spec.hosts, {});
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    dispatch.aliases.push_back(std::to_string(rank));
+    command.aliases.push_back(std::to_string(rank));
   }
-  dispatch.environment["OMPI_MCA_rmaps"] = "seq";
-  dispatch.environment["PRTE_MCA_rmaps_default_mapping_policy"] = "seq";
-  dispatch.environment["OMPI_MCA_hwloc_base_binding_policy"] = "none";
-  dispatch.environment["OMPI_MCA_mca_base_env_list"] = order_variable;
-  dispatch.words = Words{"mpiexec", "-n", std::to_string(hosts.size()), "--hostfile",
-                         write_host_file(hosts, dispatch)} +
-                   deliver_by_variable(order, dispatch);
+  command.environment["OMPI_MCA_rmaps"] = "seq";
+  command.environment["PRTE_MCA_rmaps_default_mapping_policy"] = "seq";
+  command.environment["OMPI_MCA_hwloc_base_binding_policy"] = "none";
+  command.environment["OMPI_MCA_mca_base_env_list"] = spec_variable;
+  command.words = Words{"mpiexec", "-n", std::to_string(hosts.size()), "--hostfile",
+                        write_host_file(hosts, command)} +
+                  deliver_by_variable(spec, command);
 }
 
 // `flux exec` bypasses the scheduler, so it reaches drained nodes too. It takes broker ranks, not
@@ -115,48 +115,48 @@ Launcher flux(const Environment& environment) {
     if (ranks.emplace(brokers[rank], rank).second) allocation.push_back(brokers[rank]);
   }
 
-  const auto dispatch_to = [environment, ranks](Order order) {
-    Dispatch dispatch{.environment = environment};
-    for (const std::string& host : std::exchange(order.hosts, {})) {
+  const auto make_command = [environment, ranks](LaunchSpec spec) {
+    LaunchCommand command{.environment = environment};
+    for (const std::string& host : std::exchange(spec.hosts, {})) {
       if (!ranks.contains(host)) {
         fail(ErrorKind::invalid, "{} is no host of this Flux instance; correct --hosts", host);
       }
-      dispatch.aliases.push_back(std::to_string(ranks.at(host)));
+      command.aliases.push_back(std::to_string(ranks.at(host)));
     }
-    Words rising = dispatch.aliases;
+    Words rising = command.aliases;
     std::ranges::sort(rising, {}, [](const std::string& rank) { return parse_unsigned(rank); });
-    dispatch.words = Words{"flux",      "exec",    "--label-io",
-                           "--noinput", "--dir=/", fmt::format("--rank={}", join(rising, ","))} +
-                     deliver_by_variable(order, dispatch);
-    return dispatch;
+    command.words = Words{"flux",      "exec",    "--label-io",
+                          "--noinput", "--dir=/", fmt::format("--rank={}", join(rising, ","))} +
+                    deliver_by_variable(spec, command);
+    return command;
   };
-  return {Reach::all, dispatch_to, allocation};
+  return {Fanout::all, make_command, allocation};
 }
 
 }  // namespace
 
 Launcher make_launcher(const std::string& name, const Environment& environment) {
-  const auto with = [&environment](Reach reach, auto fill) {
-    return Launcher{reach, [environment, fill](Order order) {
-                      Dispatch dispatch{.environment = environment};
-                      fill(std::move(order), dispatch);
-                      return dispatch;
+  const auto with = [&environment](Fanout fanout, auto fill) {
+    return Launcher{fanout, [environment, fill](LaunchSpec spec) {
+                      LaunchCommand command{.environment = environment};
+                      fill(std::move(spec), command);
+                      return command;
                     }};
   };
-  if (name == "ssh") return with(Reach::relay, ssh);
-  if (name == "pdsh") return with(Reach::relay, pdsh);
-  if (name == "srun") return with(Reach::all, srun);
-  if (name == "mpiexec") return with(Reach::all, mpiexec);
-  if (name == "local") return with(Reach::one, local);
+  if (name == "ssh") return with(Fanout::relay, ssh);
+  if (name == "pdsh") return with(Fanout::relay, pdsh);
+  if (name == "srun") return with(Fanout::all, srun);
+  if (name == "mpiexec") return with(Fanout::all, mpiexec);
+  if (name == "local") return with(Fanout::one, local);
   if (name == "flux") return flux(environment);
   fail(ErrorKind::invalid, "--launcher cannot be '{}'; use ssh, pdsh, srun, flux, mpiexec or local",
        name);
 }
 
-std::string sender_of(const Order& order, const Environment& environment) {
-  if (!order.hosts.empty()) return order.hosts.front();
-  if (order.launcher == "srun") return lookup(environment, "SLURMD_NODENAME").value_or("-");
-  if (order.launcher == "mpiexec") {
+std::string sender_of(const LaunchSpec& spec, const Environment& environment) {
+  if (!spec.hosts.empty()) return spec.hosts.front();
+  if (spec.launcher == "srun") return lookup(environment, "SLURMD_NODENAME").value_or("-");
+  if (spec.launcher == "mpiexec") {
     for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PALS_RANKID"}) {
       if (auto rank = lookup(environment, variable)) return *rank;
     }

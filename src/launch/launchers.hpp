@@ -12,16 +12,16 @@
 namespace railyard::launch {
 
 /// How many hosts of a group one run of a launcher's program starts.
-enum class Reach : std::uint8_t {
+enum class Fanout : std::uint8_t {
   one,    ///< Every host needs a run of its own.
   relay,  ///< The run starts the first host, whose agent starts the others.
   all,
 };
 
 struct Launcher {
-  Reach reach = Reach::one;
+  Fanout fanout = Fanout::one;
   /// Builds the command that starts the spec's hosts.
-  std::function<Dispatch(Order)> dispatch;
+  std::function<LaunchCommand(LaunchSpec)> make_command;
   /// The hosts that the launcher itself knows to be the job's, if any.
   std::vector<std::string> allocation;
 };
@@ -32,6 +32,6 @@ Launcher make_launcher(const std::string& name, const Environment& environment);
 
 /// The sender name that an agent puts in its events, or "-" if the launcher's line label has to
 /// identify it.
-std::string sender_of(const Order& order, const Environment& environment);
+std::string sender_of(const LaunchSpec& spec, const Environment& environment);
 
 }  // namespace railyard::launch

@@ -16,14 +16,14 @@ constexpr std::string_view marker = "@railyard ";
 // srun keeps a line whole up to 1,024 bytes.
 constexpr std::size_t piece_bytes = 320;
 
-struct PackedOrder {
-  Order order;
+struct PackedSpec {
+  LaunchSpec spec;
   std::vector<std::string> variables;  // Names and values in turn.
   std::int64_t wait_ns = 0;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.order.launcher, self.order.executable, self.order.folder, self.order.words,
-          self.order.hosts, self.variables, self.wait_ns);
+    codec(self.spec.launcher, self.spec.executable, self.spec.folder, self.spec.words,
+          self.spec.hosts, self.variables, self.wait_ns);
   }
 };
 
@@ -43,25 +43,25 @@ std::optional<std::string> from_hex(std::string_view hex) {
   return hex.empty() ? std::optional(bytes) : std::nullopt;
 }
 
-std::string encode_order(const Order& order) {
-  PackedOrder packed{.order = order, .wait_ns = order.wait.count()};
-  for (const auto& [name, value] : order.environment) {
+std::string encode_spec(const LaunchSpec& spec) {
+  PackedSpec packed{.spec = spec, .wait_ns = spec.wait.count()};
+  for (const auto& [name, value] : spec.environment) {
     packed.variables.insert(packed.variables.end(), {name, value});
   }
   return to_frame(encode(packed));
 }
 
-Order decode_order(std::string_view bytes) {
-  constexpr std::string_view source = "the launcher's order";
-  auto packed = decode<PackedOrder>(from_frame(bytes, source), source);
+LaunchSpec decode_spec(std::string_view bytes) {
+  constexpr std::string_view source = "the launch spec";
+  auto packed = decode<PackedSpec>(from_frame(bytes, source), source);
   for (std::size_t at = 0; at + 1 < packed.variables.size(); at += 2) {
-    packed.order.environment[packed.variables[at]] = packed.variables[at + 1];
+    packed.spec.environment[packed.variables[at]] = packed.variables[at + 1];
   }
-  packed.order.wait = Duration(packed.wait_ns);
-  return packed.order;
+  packed.spec.wait = Duration(packed.wait_ns);
+  return packed.spec;
 }
 
-std::string pulse_line(std::string_view sender, EventKind kind) {
+std::string heartbeat_line(std::string_view sender, EventKind kind) {
   return line_of(sender, kind, {});
 }
 

@@ -18,7 +18,7 @@ inline constexpr std::string_view agent_name = "host-agent";
 
 /// What an agent is to run. It holds secrets, so it never appears on a command line, or unencrypted
 /// in a file.
-struct Order {
+struct LaunchSpec {
   std::string launcher;
   std::string executable;
   std::string folder;
@@ -30,13 +30,13 @@ struct Order {
   std::vector<std::string> hosts;
 
   /// How long a host may be silent.
-  [[nodiscard]] Duration patience() const { return wait + 10s; }
+  [[nodiscard]] Duration silence_timeout() const { return wait + 10s; }
 };
 
 std::optional<std::string> from_hex(std::string_view hex);
 
-std::string encode_order(const Order& order);
-Order decode_order(std::string_view bytes);
+std::string encode_spec(const LaunchSpec& spec);
+LaunchSpec decode_spec(std::string_view bytes);
 
 enum class EventKind : char {
   busy = 'b',  ///< A heartbeat: the worker has used CPU time since the last one.
@@ -53,7 +53,7 @@ struct Event {
 };
 
 /// Both return lines short enough that no launcher cuts them or mixes them with other hosts'.
-std::string pulse_line(std::string_view sender, EventKind kind);
+std::string heartbeat_line(std::string_view sender, EventKind kind);
 std::string report_lines(const HostReport& report);
 
 /// Returns nothing for a line that is not an agent's. The event's views point into `line`.

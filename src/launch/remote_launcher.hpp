@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "launch/attempt.hpp"
+#include "launch/launcher_process.hpp"
 #include "launch/launchers.hpp"
 
 namespace railyard::launch {
@@ -22,15 +22,15 @@ namespace railyard::launch {
 ///    fails alone. A host may thus get two workers; the first report counts.
 /// 3. A host that is silent for LaunchSpec::silence_timeout() counts as hung. Once any worker has
 ///    ended, so does a host whose worker has used no CPU time for as long.
-class Fleet {
+class RemoteLauncher {
  public:
   struct Listener {
-    std::function<void(const std::string& host, EventKind)> on_pulse;
+    std::function<void(const std::string& host, EventKind)> on_heartbeat;
     /// Called once for each host.
     std::function<void(HostReport)> on_report;
   };
 
-  Fleet(Order order, Launcher launcher, Listener listener);
+  RemoteLauncher(LaunchSpec spec, Launcher launcher, Listener listener);
 
   /// Starts queued groups, waits briefly for events, and handles them and any timeouts. Call it
   /// until is_done(). Throws if the launcher's program cannot start.
@@ -48,7 +48,7 @@ class Fleet {
   struct Host {
     std::string name;
     const Run* run = nullptr;  ///< Null while it is queued, and once it has its report.
-    bool greeted = false;
+    bool answered = false;
     bool reported = false;
     bool had_second_try = false;
     Instant heard;
@@ -56,42 +56,42 @@ class Fleet {
   };
 
   struct Run {
-    Run(Group hosts, Dispatch dispatch, const std::vector<std::string>& names, Instant now)
-        : group(std::move(hosts)), attempt(std::move(dispatch), names), greeted(now) {}
+    Run(Group hosts, LaunchCommand command, const std::vector<std::string>& names, Instant now)
+        : group(std::move(hosts)), process(std::move(command), names), last_new_answer(now) {}
 
     Group group;
-    Attempt attempt;
+    LauncherProcess process;
     std::optional<Instant> heard;
     /// When a host last sent its first event, or else when the run began.
-    Instant greeted;
-    std::optional<Instant> spare_since;
+    Instant last_new_answer;
+    std::optional<Instant> unneeded_since;
   };
 
-  void deal(const Group& hosts, std::size_t most_groups);
+  void queue_in_groups(const Group& hosts, std::size_t max_groups);
   void start_queued();
   void start(const Group& group);
   bool listen(Run& run);
-  void note_pulse(Run& run, Host& host, EventKind kind);
-  void review(Run& run, bool ended);
+  void note_heartbeat(Run& run, Host& host, EventKind kind);
+  void check_run(Run& run, bool ended);
   /// Returns whether the host must be launched again.
-  bool review_host(const Run& run, std::size_t index, bool ended);
+  bool check_host(const Run& run, std::size_t index, bool ended);
   void give_up(Host& host, HostState state, std::string cause);
-  void conclude(Host& host, HostReport report);
+  void finish_host(Host& host, HostReport report);
 
-  Order order_;
+  LaunchSpec spec_;
   Launcher launcher_;
   Listener listener_;
   std::vector<Host> hosts_;
   std::size_t open_hosts_;
-  std::size_t most_runs_;
+  std::size_t max_runs_;
   std::deque<Group> queue_;
   std::list<Run> runs_;
   Instant now_;
   Instant begun_;
-  bool any_greeted_ = false;
+  bool any_answered_ = false;
   bool any_hung_ = false;
   bool any_ended_ = false;
-  std::string last_complaint_;
+  std::string last_error_text_;
 };
 
 }  // namespace railyard::launch

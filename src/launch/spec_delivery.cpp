@@ -50,31 +50,31 @@ ScratchFile::ScratchFile(const std::string& folder, std::string_view content)
 
 ScratchFile::~ScratchFile() { ::unlink(path_.c_str()); }
 
-std::vector<std::string> deliver_by_input(const Order& order, Dispatch& dispatch) {
-  dispatch.input = memory_file(to_hex(encode_order(order)));
-  return {order.executable, std::string(agent_name)};
+std::vector<std::string> deliver_by_input(const LaunchSpec& spec, LaunchCommand& command) {
+  command.input = memory_file(to_hex(encode_spec(spec)));
+  return {spec.executable, std::string(agent_name)};
 }
 
-std::vector<std::string> deliver_by_variable(const Order& order, Dispatch& dispatch) {
-  dispatch.environment[std::string(order_variable)] = to_hex(encode_order(order));
-  return {order.executable, std::string(agent_name), "variable"};
+std::vector<std::string> deliver_by_variable(const LaunchSpec& spec, LaunchCommand& command) {
+  command.environment[std::string(spec_variable)] = to_hex(encode_spec(spec));
+  return {spec.executable, std::string(agent_name), "variable"};
 }
 
 // A file may outlive a killed launch, and any user can read a command line. So the file holds the
 // spec encrypted with a one-time pad, and the command line holds the pad.
-std::vector<std::string> deliver_by_file(const Order& order, Dispatch& dispatch) {
-  const std::string bytes = encode_order(order);
+std::vector<std::string> deliver_by_file(const LaunchSpec& spec, LaunchCommand& command) {
+  const std::string bytes = encode_spec(spec);
   std::string pad(bytes.size(), '\0');
   std::random_device random("/dev/urandom");
   std::ranges::generate(pad, [&] { return static_cast<char>(random()); });
 
-  const bool writable = ::access(order.folder.c_str(), W_OK) == 0;
-  const std::string home = lookup(dispatch.environment, "HOME").value_or(order.folder);
-  dispatch.file = std::make_unique<ScratchFile>(writable ? order.folder : home, masked(bytes, pad));
-  return {order.executable, std::string(agent_name), to_hex(dispatch.file->path()), to_hex(pad)};
+  const bool writable = ::access(spec.folder.c_str(), W_OK) == 0;
+  const std::string home = lookup(command.environment, "HOME").value_or(spec.folder);
+  command.file = std::make_unique<ScratchFile>(writable ? spec.folder : home, masked(bytes, pad));
+  return {spec.executable, std::string(agent_name), to_hex(command.file->path()), to_hex(pad)};
 }
 
-Order receive_order(const std::vector<std::string>& operands, const Environment& environment) {
+LaunchSpec receive_spec(const std::vector<std::string>& operands, const Environment& environment) {
   if (operands.size() == 2) {
     const std::string path = from_hex(operands[0]).value_or("");
     std::ifstream file(path, std::ios::binary);
@@ -82,15 +82,15 @@ Order receive_order(const std::vector<std::string>& operands, const Environment&
       fail(ErrorKind::not_found, "cannot read {}; with pdsh, work in a folder that all hosts share",
            path);
     }
-    return decode_order(masked(read_all(file), from_hex(operands[1]).value_or("")));
+    return decode_spec(masked(read_all(file), from_hex(operands[1]).value_or("")));
   }
   const std::string hex =
-      operands.empty() ? read_all(std::cin) : lookup(environment, order_variable).value_or("");
+      operands.empty() ? read_all(std::cin) : lookup(environment, spec_variable).value_or("");
   if (hex.empty()) {
     fail(ErrorKind::invalid, "the launcher passed on no {}; use another launcher",
          operands.empty() ? "standard input" : "environment");
   }
-  return decode_order(from_hex(hex).value_or(""));
+  return decode_spec(from_hex(hex).value_or(""));
 }
 
 }  // namespace railyard::launch

@@ -11,7 +11,7 @@
 // The ways to pass a LaunchSpec to its agent without showing it to other users.
 namespace railyard::launch {
 
-inline constexpr std::string_view order_variable = "RAILYARD_HOST_ORDER";
+inline constexpr std::string_view spec_variable = "RAILYARD_HOST_ORDER";
 
 /// A file with no name, to be read from its start.
 Descriptor memory_file(std::string_view content = {});
@@ -31,7 +31,7 @@ class ScratchFile {
 };
 
 /// All that is needed to run a launcher's program once.
-struct Dispatch {
+struct LaunchCommand {
   std::vector<std::string> words;
   Environment environment;
   Descriptor input;
@@ -41,13 +41,13 @@ struct Dispatch {
 };
 
 /// Each deliver_by function attaches the spec to `command`, and returns the agent's command line.
-std::vector<std::string> deliver_by_input(const Order& order, Dispatch& dispatch);
-std::vector<std::string> deliver_by_variable(const Order& order, Dispatch& dispatch);
+std::vector<std::string> deliver_by_input(const LaunchSpec& spec, LaunchCommand& command);
+std::vector<std::string> deliver_by_variable(const LaunchSpec& spec, LaunchCommand& command);
 /// Puts the file in the working folder or, if that is not writable, in the home folder. The remote
 /// host must see that folder too.
-std::vector<std::string> deliver_by_file(const Order& order, Dispatch& dispatch);
+std::vector<std::string> deliver_by_file(const LaunchSpec& spec, LaunchCommand& command);
 
 /// In the agent, reads the spec that a deliver_by function has passed.
-Order receive_order(const std::vector<std::string>& operands, const Environment& environment);
+LaunchSpec receive_spec(const std::vector<std::string>& operands, const Environment& environment);
 
 }  // namespace railyard::launch

@@ -6,44 +6,44 @@ namespace railyard {
 namespace {
 
 constexpr Duration round_length = 150ms;
-constexpr Duration speed_keeps_for = 3s;
+constexpr Duration speed_ttl = 3s;
 constexpr double weight_of_new_round = 0.5;
 constexpr double worthwhile_gain = 1.3;
 // A full window may always grow until it holds harmless_queue_seconds of data. Beyond that it grows
 // only if the last raise added speed, or as a trial every time_between_tries. Trials stop at
 // max_tried_queue_seconds, so that a fault or a kill loses little.
 constexpr double harmless_queue_seconds = 0.03;
-constexpr double longest_tried_queue_seconds = 0.4;
+constexpr double max_tried_queue_seconds = 0.4;
 constexpr Duration time_between_tries = 3s;
 
 std::uint64_t charge_for(std::uint64_t bytes) {
-  return std::clamp(bytes, Lane::smallest_charge_bytes, Lane::largest_charge_bytes);
+  return std::clamp(bytes, CongestionWindow::min_charge_bytes, CongestionWindow::max_charge_bytes);
 }
 
 }  // namespace
 
-std::optional<double> Lane::speed(Instant now) const {
-  return bulk_flights_ == 0 && now - last_busy_ > speed_keeps_for ? std::nullopt : speed_;
+std::optional<double> CongestionWindow::speed(Instant now) const {
+  return bulk_attempts_ == 0 && now - last_busy_ > speed_ttl ? std::nullopt : speed_;
 }
 
-std::optional<double> Lane::time_for(std::uint64_t bytes, Instant now) const {
+std::optional<double> CongestionWindow::time_for(std::uint64_t bytes, Instant now) const {
   const auto measured = speed(now);
   if (!measured) return std::nullopt;
   return static_cast<double>(queued_bytes_ + bytes) / std::max(*measured, 1.0);
 }
 
-void Lane::board(std::uint64_t bytes, Instant now) {
+void CongestionWindow::start(std::uint64_t bytes, Instant now) {
   speed_ = speed(now);
   count_time(now);
-  ++flights_;
+  ++attempts_;
   charged_bytes_ += charge_for(bytes);
   if (is_bulk(bytes)) {
-    ++bulk_flights_;
+    ++bulk_attempts_;
     queued_bytes_ += bytes;
   }
 }
 
-void Lane::advance(std::uint64_t moved_bytes, Instant now) {
+void CongestionWindow::advance(std::uint64_t moved_bytes, Instant now) {
   count_time(now);
   queued_bytes_ -= moved_bytes;
   round_bytes_ += moved_bytes;
@@ -53,41 +53,41 @@ void Lane::advance(std::uint64_t moved_bytes, Instant now) {
   }
 }
 
-void Lane::leave(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now) {
+void CongestionWindow::release(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now) {
   count_time(now);
-  --flights_;
+  --attempts_;
   charged_bytes_ -= charge_for(bytes);
   if (is_bulk(bytes)) {
-    --bulk_flights_;
+    --bulk_attempts_;
     queued_bytes_ -= unmoved_bytes;
   }
 }
 
-void Lane::shrink(Instant now) {
+void CongestionWindow::shrink(Instant now) {
   if (now - last_shrunk_ < round_length) return;
   last_shrunk_ = now;
-  window_bytes_ = std::max(window_bytes_ / 2, largest_charge_bytes);
+  window_bytes_ = std::max(window_bytes_ / 2, max_charge_bytes);
   speed_at_last_raise_ = 0;
 }
 
-void Lane::count_time(Instant now) {
-  if (bulk_flights_ > 0) {
+void CongestionWindow::count_time(Instant now) {
+  if (bulk_attempts_ > 0) {
     round_time_ += now - counted_until_;
     last_busy_ = now;
   }
   counted_until_ = now;
 }
 
-void Lane::end_round() {
+void CongestionWindow::end_round() {
   const double measured = static_cast<double>(round_bytes_) / to_seconds(round_time_);
   speed_ = speed_ ? *speed_ + weight_of_new_round * (measured - *speed_) : measured;
 
   const bool gained = measured > worthwhile_gain * speed_at_last_raise_;
   const bool time_to_try = counted_until_ - last_raised_ > time_between_tries;
-  const double allowed = time_to_try ? longest_tried_queue_seconds : harmless_queue_seconds;
+  const double allowed = time_to_try ? max_tried_queue_seconds : harmless_queue_seconds;
   if (round_was_full_ && (gained || static_cast<double>(window_bytes_) < *speed_ * allowed)) {
     last_raised_ = counted_until_;
-    window_bytes_ += std::max(window_bytes_ / 2, largest_charge_bytes);
+    window_bytes_ += std::max(window_bytes_ / 2, max_charge_bytes);
     speed_at_last_raise_ = measured;
   }
   round_time_ = {};

@@ -13,31 +13,32 @@ namespace railyard {
 /// Credits are counted in bytes, so one window suits two large requests or forty small ones. The
 /// window starts small, so that requests are bound to paths late, and grows while growth adds
 /// speed.
-class Lane {
+class CongestionWindow {
  public:
-  static constexpr std::uint64_t largest_charge_bytes = 5 * mib;
-  static constexpr std::uint64_t smallest_charge_bytes = 256 * kib;
+  static constexpr std::uint64_t max_charge_bytes = 5 * mib;
+  static constexpr std::uint64_t min_charge_bytes = 256 * kib;
 
   /// `fan_out` scales the initial window: the number of endpoints per rail for a rail's window, and
   /// of rails per endpoint for an endpoint's.
-  explicit Lane(std::uint64_t fan = 1) : window_bytes_(2 * largest_charge_bytes * fan) {}
+  explicit CongestionWindow(std::uint64_t fan_out = 1)
+      : window_bytes_(2 * max_charge_bytes * fan_out) {}
 
   /// Whether a request is large enough to measure speed. A smaller one only measures the round
   /// trip.
-  static bool is_bulk(std::uint64_t bytes) { return bytes >= smallest_charge_bytes; }
+  static bool is_bulk(std::uint64_t bytes) { return bytes >= min_charge_bytes; }
 
   [[nodiscard]] bool has_credit() const { return charged_bytes_ < window_bytes_; }
   [[nodiscard]] bool is_idle() const { return charged_bytes_ == 0 && queued_bytes_ == 0; }
-  [[nodiscard]] unsigned flights() const { return flights_; }
+  [[nodiscard]] unsigned attempts() const { return attempts_; }
   [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
   /// Bytes a second while busy. Unknown after a few idle seconds, so that it gets measured again.
   [[nodiscard]] std::optional<double> speed(Instant now) const;
   /// Seconds to move the queued bytes and `bytes` more. Nothing if the speed is unknown.
   [[nodiscard]] std::optional<double> time_for(std::uint64_t bytes, Instant now) const;
 
-  void board(std::uint64_t bytes, Instant now);
+  void start(std::uint64_t bytes, Instant now);
   void advance(std::uint64_t moved_bytes, Instant now);
-  void leave(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now);
+  void release(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now);
   /// Halves the window, because the server asked for less load.
   void shrink(Instant now);
 
@@ -45,8 +46,8 @@ class Lane {
   void count_time(Instant now);
   void end_round();
 
-  unsigned flights_ = 0;
-  unsigned bulk_flights_ = 0;
+  unsigned attempts_ = 0;
+  unsigned bulk_attempts_ = 0;
   std::uint64_t queued_bytes_ = 0;
   std::uint64_t charged_bytes_ = 0;
   std::uint64_t window_bytes_;

@@ -12,8 +12,8 @@
 
 namespace railyard {
 
-enum class Reach : std::uint8_t {
-  doubted,  ///< Not heard from yet, or lately. Takes no new request until a probe is answered.
+enum class Liveness : std::uint8_t {
+  suspect,  ///< Not heard from yet, or lately. Takes no new request until a probe is answered.
   alive,
   dead
 };
@@ -36,9 +36,9 @@ class Health {
  public:
   static constexpr int full = 1000;
 
-  Health(const Fabric& fabric, int sensitivity, const Runtime& runtime);
+  Health(const PathSet& path_set, int sensitivity, const Runtime& runtime);
 
-  [[nodiscard]] Reach reach(std::size_t path) const;
+  [[nodiscard]] Liveness liveness(std::size_t path) const;
   [[nodiscard]] int of_path(std::size_t path) const;
   [[nodiscard]] int of_rail(std::size_t rail) const { return health_of({.rail = rail}); }
   [[nodiscard]] int of_endpoint(std::size_t endpoint) const {
@@ -47,14 +47,14 @@ class Health {
   /// When a dead path last came back. Connections from before then may be stuck in back-off.
   [[nodiscard]] Instant revived_at(std::size_t path) const { return paths_[path].revived; }
   /// How long an attempt may be silent before its path is marked suspect.
-  [[nodiscard]] Duration patience() const;
+  [[nodiscard]] Duration suspect_timeout() const;
   /// One line that names each faulty rail, endpoint or path, with the cause.
   [[nodiscard]] std::string diagnosis() const;
 
   void heard(std::size_t path);
   /// Reports that an attempt on the path has been silent since `since`. The path becomes suspect,
   /// unless it has been heard from after that time or is the only path.
-  void doubt(std::size_t path, Instant since);
+  void mark_suspect(std::size_t path, Instant since);
   void succeeded(std::size_t path);
   void failed(std::size_t path, std::string cause);
   void unreachable(std::size_t path, std::string cause);
@@ -67,11 +67,11 @@ class Health {
   void probe_ended(const Probe& probe, Duration took, const std::string& failure);
 
   /// One message for each component that has become sick, or healthy again, since the last call.
-  std::vector<std::string> take_news();
+  std::vector<std::string> take_events();
 
  private:
   struct State {
-    Reach reach = Reach::doubted;
+    Liveness liveness = Liveness::suspect;
     int health = full;
     std::string cause;
     Instant heard;
@@ -80,40 +80,40 @@ class Health {
     Instant next_probe;
     bool worsened = false;  ///< Since events were last taken.
     bool request_probe_out = false;
-    bool suspected = false;  ///< A neighbour failed; a probe must show which end is faulty.
-    Instant next_suspicion;
+    bool neighbour_failed = false;  ///< A neighbour failed; a probe must show which end is faulty.
+    Instant next_neighbour_probe;
     unsigned failures_in_a_row = 0;
   };
   /// A rail, an endpoint, or with both set the path between them.
-  struct Suspect {
+  struct Component {
     std::optional<std::size_t> rail;
     std::optional<std::size_t> endpoint;
 
     [[nodiscard]] bool covers(const Path& path) const;
-    auto operator<=>(const Suspect&) const = default;
+    auto operator<=>(const Component&) const = default;
   };
 
-  [[nodiscard]] Duration time_to_answer() const;
+  [[nodiscard]] Duration answer_timeout() const;
   [[nodiscard]] bool is_sick(std::size_t path) const;
-  [[nodiscard]] bool has_worsened(const Suspect& suspect) const;
-  [[nodiscard]] int health_of(const Suspect& suspect) const;
-  [[nodiscard]] std::string name_of(const Suspect& suspect) const;
-  [[nodiscard]] std::map<Suspect, std::string> blame() const;
-  void lower(State& state, std::string cause);
+  [[nodiscard]] bool has_worsened(const Component& component) const;
+  [[nodiscard]] int health_of(const Component& component) const;
+  [[nodiscard]] std::string name_of(const Component& component) const;
+  [[nodiscard]] std::map<Component, std::string> diagnose() const;
+  void lower_health(State& state, std::string cause);
   void count_failure(State& state, std::string cause);
   [[nodiscard]] bool are_neighbours(std::size_t path, std::size_t other) const;
-  void suspect_neighbours(std::size_t path);
-  void doubt_neighbours(std::size_t path, Instant since);
-  std::optional<Probe> attend(std::size_t path, Instant now);
+  void schedule_neighbour_probes(std::size_t path);
+  void mark_neighbours_suspect(std::size_t path, Instant since);
+  std::optional<Probe> tick_path(std::size_t path, Instant now);
 
-  const Fabric& fabric_;
+  const PathSet& path_set_;
   int sensitivity_;
   const Runtime& runtime_;
   std::vector<State> paths_;
   std::vector<bool> link_up_;
   std::optional<Duration> round_trip_;
   std::optional<Instant> changed_;
-  std::set<Suspect> reported_;
+  std::set<Component> reported_;
 };
 
 }  // namespace railyard

@@ -18,17 +18,17 @@ enum class Outcome : std::uint8_t {
   unreachable,  ///< No connection, so nothing was sent.
 };
 
-class Errand;
+class HedgedRequest;
 
 /// The state that all hedged requests on one PathSet share.
-struct Yard {
-  Yard(const Fabric& fabric, const PathPolicy& policy, Runtime& runtime)
-      : selector(fabric, policy, runtime) {}
+struct RequestScheduler {
+  RequestScheduler(const PathSet& path_set, const PathPolicy& policy, Runtime& runtime)
+      : selector(path_set, policy, runtime) {}
 
   PathSelector selector;
   /// Bulk requests that wait for credits: one FIFO queue for each direction, so that the oldest
   /// work ends first.
-  std::array<std::list<const Errand*>, 2> queues;
+  std::array<std::list<const HedgedRequest*>, 2> queues;
   /// The longest silence within recent successful attempts, as a decaying maximum.
   std::optional<Duration> usual_silence;
   /// The moving average of the time that small downloads take, and how many have finished.
@@ -36,7 +36,7 @@ struct Yard {
   std::int64_t small_downloads = 0;
   /// Limits hedges against a server that may only be slow. Each costs 1, which is refunded if the
   /// hedge proves to have been needed.
-  double race_allowance = 2;
+  double hedge_budget = 2;
   Instant last_progress;
   Instant last_answer;
 };
@@ -45,7 +45,7 @@ struct Yard {
 /// hedges an attempt that has stalled or is one of the slow last ones, and gives up at the policy's
 /// limits. It only decides: its owner moves the bytes, calls next() every few milliseconds, and
 /// lets only one thread at a time use the RequestScheduler and its requests.
-class Errand {
+class HedgedRequest {
  public:
   static constexpr std::size_t slots = 2;
 
@@ -56,9 +56,9 @@ class Errand {
     std::size_t path = 0;
   };
 
-  Errand(Yard& yard, Demand demand);
-  Errand(const Errand&) = delete;
-  ~Errand();
+  HedgedRequest(RequestScheduler& scheduler, RequestOptions options);
+  HedgedRequest(const HedgedRequest&) = delete;
+  ~HedgedRequest();
 
   /// Returns the owner's next action. Call it repeatedly, until it returns `wait` or `give_up`.
   Step next();
@@ -68,46 +68,46 @@ class Errand {
   void end(std::size_t slot, Outcome outcome, std::string cause = {});
 
   /// After `give_up`: the limit that was reached and what was tried, for the error message.
-  [[nodiscard]] std::string post_mortem() const;
+  [[nodiscard]] std::string failure_summary() const;
 
  private:
-  enum class Trouble : std::uint8_t { none, slow, late, silent, cut_off };
+  enum class HedgeReason : std::uint8_t { none, slow, late, silent, cut_off };
 
   struct Slot {
-    Flight flight;
+    Attempt attempt;
     std::uint64_t offset = 0;  ///< Of the attempt's first byte, if the request resumes.
-    Instant next_doubt;
-    Trouble raced_for = Trouble::none;
+    Instant next_suspect_check;
+    HedgeReason hedged_for = HedgeReason::none;
   };
 
-  Step first_flight();
-  Step second_flight(std::size_t slot);
-  Step settle_race();
+  Step consider_attempt();
+  Step consider_hedge(std::size_t slot);
+  Step resolve_hedge();
   Step launch(std::size_t slot, std::size_t path);
   Step drop(std::size_t slot);
-  Trouble examine(Slot& slot);
+  HedgeReason check_for_stall(Slot& slot);
   [[nodiscard]] bool is_small_download() const;
-  [[nodiscard]] bool is_late(const Flight& flight) const;
-  void win(std::size_t slot);
+  [[nodiscard]] bool is_late(const Attempt& attempt) const;
+  void finish(std::size_t slot);
   void leave_queue();
   [[nodiscard]] bool is_out_of_time() const;
-  [[nodiscard]] bool is_worth_racing(const Flight& flight, std::size_t path) const;
-  [[nodiscard]] std::uint64_t bytes_to_move() const { return demand_.bytes - resume_offset_; }
+  [[nodiscard]] bool is_worth_hedging(const Attempt& attempt, std::size_t path) const;
+  [[nodiscard]] std::uint64_t bytes_to_move() const { return options_.bytes - resume_offset_; }
   [[nodiscard]] Instant now() const { return selector_.runtime().now(); }
 
-  Yard& yard_;
+  RequestScheduler& scheduler_;
   PathSelector& selector_;
-  Demand demand_;
-  std::list<const Errand*>& queue_;
-  std::optional<std::list<const Errand*>::iterator> place_;
+  RequestOptions options_;
+  std::list<const HedgedRequest*>& queue_;
+  std::optional<std::list<const HedgedRequest*>::iterator> queue_position_;
   std::array<std::optional<Slot>, slots> slots_;
   std::vector<std::size_t> tried_;
   std::uint64_t resume_offset_ = 0;
-  unsigned resends_ = 0;
-  unsigned refusals_ = 0;
+  unsigned retries_ = 0;
+  unsigned busy_replies_ = 0;
   Instant last_progress_;
   Instant not_before_;
-  std::optional<Instant> refused_since_;
+  std::optional<Instant> busy_since_;
   std::string last_cause_;
 };
 

@@ -19,10 +19,10 @@ int in_effect(const Sysctl& sysctl, const std::string& interface, const std::str
 
 // The names of the rails with an IPv4 path that satisfies `is_such`. IPv6 has neither ARP nor
 // rp_filter.
-std::vector<std::string> ipv4_rails_with(const Fabric& fabric, const auto& is_such) {
+std::vector<std::string> ipv4_rails_with(const PathSet& path_set, const auto& is_such) {
   std::vector<std::string> names;
-  for (const Path& path : fabric.paths) {
-    const std::string& name = fabric.rails[path.rail].name;
+  for (const Path& path : path_set.paths) {
+    const std::string& name = path_set.rails[path.rail].name;
     if (!path.source || path.source->family != AF_INET || path.source->is_loopback()) continue;
     if (std::ranges::count(names, name) == 0 && is_such(path, name)) names.push_back(name);
   }
@@ -37,9 +37,9 @@ int read_sysctl(const std::string& interface, const std::string& setting) {
   return value;
 }
 
-std::optional<Finding> check_rp_filter(const Fabric& fabric, const Sysctl& sysctl) {
-  const auto rails = ipv4_rails_with(fabric, [&](const Path& path, const std::string& rail) {
-    return std::ranges::count(fabric.paths, path.endpoint, &Path::endpoint) > 1 &&
+std::optional<Finding> check_rp_filter(const PathSet& path_set, const Sysctl& sysctl) {
+  const auto rails = ipv4_rails_with(path_set, [&](const Path& path, const std::string& rail) {
+    return std::ranges::count(path_set.paths, path.endpoint, &Path::endpoint) > 1 &&
            in_effect(sysctl, rail, "rp_filter") == strict;
   });
   if (rails.empty()) return std::nullopt;
@@ -55,9 +55,9 @@ std::optional<Finding> check_rp_filter(const Fabric& fabric, const Sysctl& sysct
                  .fix = fix};
 }
 
-std::optional<Finding> check_arp(const Fabric& fabric, const std::vector<Interface>& interfaces,
+std::optional<Finding> check_arp(const PathSet& path_set, const std::vector<Interface>& interfaces,
                                  const Sysctl& sysctl) {
-  const auto rails = ipv4_rails_with(fabric, [&](const Path& path, const std::string& rail) {
+  const auto rails = ipv4_rails_with(path_set, [&](const Path& path, const std::string& rail) {
     const auto holds_source = [&](const Prefix& subnet) { return subnet.contains(*path.source); };
     return std::ranges::any_of(interfaces, [&](const Interface& other) {
       return other.name != rail && other.enabled && !other.loopback &&
@@ -74,12 +74,12 @@ std::optional<Finding> check_arp(const Fabric& fabric, const std::vector<Interfa
       .fix = "sudo sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2"};
 }
 
-std::optional<Finding> check_loopback(const Fabric& fabric, const Launch& launch) {
+std::optional<Finding> check_loopback(const PathSet& path_set, const Launch& launch) {
   if (launch.nodes.value_or(launch.size) < 2) return std::nullopt;
-  const auto local = std::ranges::find_if(fabric.endpoints, [](const Endpoint& endpoint) {
+  const auto local = std::ranges::find_if(path_set.endpoints, [](const Endpoint& endpoint) {
     return endpoint.address && endpoint.address->is_loopback();
   });
-  if (local == fabric.endpoints.end()) return std::nullopt;
+  if (local == path_set.endpoints.end()) return std::nullopt;
 
   const std::string job =
       launch.nodes ? fmt::format("each of this job's {} nodes", *launch.nodes)

@@ -18,13 +18,13 @@ using Sysctl = std::function<int(const std::string& interface, const std::string
 int read_sysctl(const std::string& interface, const std::string& setting);
 
 /// Finds a strict rp_filter on a rail that shares an endpoint with another rail.
-std::optional<Finding> check_rp_filter(const Fabric& fabric, const Sysctl& sysctl);
+std::optional<Finding> check_rp_filter(const PathSet& path_set, const Sysctl& sysctl);
 
 /// Finds a rail whose address another NIC on its subnet would answer ARP for.
-std::optional<Finding> check_arp(const Fabric& fabric, const std::vector<Interface>& interfaces,
+std::optional<Finding> check_arp(const PathSet& path_set, const std::vector<Interface>& interfaces,
                                  const Sysctl& sysctl);
 
 /// Finds a loopback endpoint in a job that has, or may have, several nodes.
-std::optional<Finding> check_loopback(const Fabric& fabric, const Launch& launch);
+std::optional<Finding> check_loopback(const PathSet& path_set, const Launch& launch);
 
 }  // namespace railyard

@@ -13,24 +13,24 @@ namespace {
 constexpr std::string_view loopback_rail = "lo";
 
 // Why an interface leads to an address, from the weakest reason to the strongest.
-enum class Reach : std::uint8_t { default_route, own_default_route, own_route, same_network };
+enum class RouteKind : std::uint8_t { default_route, own_default_route, own_route, same_network };
 
 // A route to an endpoint through one rail.
-struct Way {
+struct RailRoute {
   std::string rail;
   std::optional<Address> source;
-  Reach reach = Reach::own_route;
+  RouteKind kind = RouteKind::own_route;
   bool enabled = true;
 };
 
 struct Target {
   Endpoint endpoint;
-  std::vector<Way> ways;
+  std::vector<RailRoute> routes;
 };
 
-Reach reach_of(const Route& route) {
-  if (route.prefix_bits > 0) return Reach::own_route;
-  return route.in_main_table ? Reach::default_route : Reach::own_default_route;
+RouteKind route_kind_of(const Route& route) {
+  if (route.prefix_bits > 0) return RouteKind::own_route;
+  return route.in_main_table ? RouteKind::default_route : RouteKind::own_default_route;
 }
 
 std::vector<Interface> named_interfaces(const Host& host, const Settings::Value& list) {
@@ -69,24 +69,24 @@ class Pairing {
     }
   }
 
-  [[nodiscard]] Fabric finish() const {
+  [[nodiscard]] PathSet finish() const {
     if (targets_.empty()) fail_without_paths();
-    Fabric fabric;
-    for (const Interface& interface : candidates_) add_rail(fabric, interface.name);
-    add_rail(fabric, loopback_rail);
-    add_rail(fabric, kernel_rail);
-    for (const Target& target : targets_) fabric.endpoints.push_back(target.endpoint);
+    PathSet path_set;
+    for (const Interface& interface : candidates_) add_rail(path_set, interface.name);
+    add_rail(path_set, loopback_rail);
+    add_rail(path_set, kernel_rail);
+    for (const Target& target : targets_) path_set.endpoints.push_back(target.endpoint);
 
     for (const std::string& reason : left_out_) {
-      fabric.warnings.push_back(reason + "; going on without it");
+      path_set.warnings.push_back(reason + "; going on without it");
     }
     for (const Interface& interface : candidates_) {
-      if (rails_are_named() && !has_rail(fabric, interface.name)) {
-        fabric.warnings.push_back(
+      if (rails_are_named() && !has_rail(path_set, interface.name)) {
+        path_set.warnings.push_back(
             fmt::format("the rail {} leads to no endpoint; going on without it", interface.name));
       }
     }
-    return fabric;
+    return path_set;
   }
 
  private:
@@ -110,54 +110,55 @@ class Pairing {
            any_own_address([&](const Prefix& own) { return own.contains(address); });
   }
 
-  [[nodiscard]] std::optional<Way> way_through(const Interface& interface,
-                                               const Address& destination) const {
+  [[nodiscard]] std::optional<RailRoute> route_through(const Interface& interface,
+                                                       const Address& destination) const {
     // No route is asked for here: an interface that is down has none, but may come back.
     for (const Prefix& own : interface.addresses) {
       if (own.contains(destination)) {
-        return Way{interface.name, own.address, Reach::same_network, interface.enabled};
+        return RailRoute{interface.name, own.address, RouteKind::same_network, interface.enabled};
       }
     }
 
-    std::optional<Way> best;
-    std::pair<Reach, bool> best_merit;
+    std::optional<RailRoute> best;
+    std::pair<RouteKind, bool> best_merit;
     for (const Prefix& own : interface.addresses) {
       if (own.address.family != destination.family || own.address.is_link_local()) continue;
       const auto route = host_.find_route({destination, own.address, interface.index});
       if (!route) continue;
       // If the interface has several addresses, prefer the one on the gateway's network, which
       // replies are sure to reach.
-      const std::pair merit(reach_of(*route), route->gateway && own.contains(*route->gateway));
+      const std::pair merit(route_kind_of(*route), route->gateway && own.contains(*route->gateway));
       if (best && merit <= best_merit) continue;
-      best = Way{interface.name, own.address, merit.first};
+      best = RailRoute{interface.name, own.address, merit.first};
       best_merit = merit;
     }
     return best;
   }
 
-  [[nodiscard]] std::vector<Way> ways_to(const Address& destination) const {
+  [[nodiscard]] std::vector<RailRoute> routes_to(const Address& destination) const {
     if (is_this_host(destination)) return {{std::string(loopback_rail)}};
 
-    std::vector<Way> ways;
+    std::vector<RailRoute> routes;
     for (const Interface& interface : candidates_) {
       if (interface.loopback) continue;
-      if (auto way = way_through(interface, destination)) ways.push_back(std::move(*way));
+      if (auto route = route_through(interface, destination)) routes.push_back(std::move(*route));
     }
-    if (rails_are_named()) return ways;
+    if (rails_are_named()) return routes;
 
     // If a dedicated network reaches the store, the default route is taken to be the management
     // network, and is not used.
-    const auto is_purposeful = [](const Way& way) {
-      return way.enabled && way.reach >= Reach::own_route;
+    const auto is_dedicated = [](const RailRoute& route) {
+      return route.enabled && route.kind >= RouteKind::own_route;
     };
-    if (std::ranges::any_of(ways, is_purposeful)) {
-      std::erase_if(ways, [](const Way& way) { return way.reach == Reach::default_route; });
+    if (std::ranges::any_of(routes, is_dedicated)) {
+      std::erase_if(routes,
+                    [](const RailRoute& route) { return route.kind == RouteKind::default_route; });
     }
     // A host that is routed over unnumbered links has a route, but no rail with an address.
-    if (ways.empty() && host_.find_route({.destination = destination})) {
-      ways.push_back({std::string(kernel_rail)});
+    if (routes.empty() && host_.find_route({.destination = destination})) {
+      routes.push_back({std::string(kernel_rail)});
     }
-    return ways;
+    return routes;
   }
 
   void add_addresses(const Peer& peer, std::vector<Address> addresses) {
@@ -172,10 +173,10 @@ class Pairing {
       return fmt::format("{} ({})", peer.url(), address.text());
     };
     for (const Address& address : addresses) {
-      std::vector<Way> ways = ways_to(address);
-      (ways.empty() ? unreached : reached).push_back(address);
-      if (ways.empty()) continue;
-      targets_.push_back({{name_of(address), peer, address}, std::move(ways)});
+      std::vector<RailRoute> routes = routes_to(address);
+      (routes.empty() ? unreached : reached).push_back(address);
+      if (routes.empty()) continue;
+      targets_.push_back({{name_of(address), peer, address}, std::move(routes)});
       if (!discovery) return;
     }
 
@@ -190,20 +191,21 @@ class Pairing {
     }
   }
 
-  static bool has_rail(const Fabric& fabric, std::string_view name) {
-    return std::ranges::count(fabric.rails, name, &Rail::name) > 0;
+  static bool has_rail(const PathSet& path_set, std::string_view name) {
+    return std::ranges::count(path_set.rails, name, &Rail::name) > 0;
   }
 
   // Adds the rail with its paths, if it has any.
-  void add_rail(Fabric& fabric, std::string_view name) const {
-    if (has_rail(fabric, name)) return;
-    const std::size_t paths_before = fabric.paths.size();
+  void add_rail(PathSet& path_set, std::string_view name) const {
+    if (has_rail(path_set, name)) return;
+    const std::size_t paths_before = path_set.paths.size();
     for (std::size_t endpoint = 0; endpoint < targets_.size(); ++endpoint) {
-      for (const Way& way : targets_[endpoint].ways) {
-        if (way.rail == name) fabric.paths.push_back({fabric.rails.size(), endpoint, way.source});
+      for (const RailRoute& route : targets_[endpoint].routes) {
+        if (route.rail == name)
+          path_set.paths.push_back({path_set.rails.size(), endpoint, route.source});
       }
     }
-    if (fabric.paths.size() > paths_before) fabric.rails.push_back({std::string(name), {}});
+    if (path_set.paths.size() > paths_before) path_set.rails.push_back({std::string(name), {}});
   }
 
   [[noreturn]] void fail_without_paths() const {
@@ -229,7 +231,7 @@ class Pairing {
 
 }  // namespace
 
-Fabric pair_rails(const std::vector<Peer>& peers, const Host& host, const Config& config) {
+PathSet pair_rails(const std::vector<Peer>& peers, const Host& host, const Config& config) {
   Pairing pairing(host, config);
   for (const Peer& peer : peers) pairing.add(peer);
   return pairing.finish();

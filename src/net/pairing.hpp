@@ -20,6 +20,6 @@ struct Host {
 
 /// Decides which rails lead to which addresses of the peers, and leaves the distances at zero.
 /// Rails come in the host's order, or that of --rails; endpoints in that of the peers.
-Fabric pair_rails(const std::vector<Peer>& peers, const Host& host, const Config& config);
+PathSet pair_rails(const std::vector<Peer>& peers, const Host& host, const Config& config);
 
 }  // namespace railyard

@@ -12,8 +12,8 @@ namespace {
 
 constexpr double equal_cost_ratio = 1.1;
 // Links that share a bottleneck, or are shared with other nodes, differ by less than this.
-constexpr double crawling_ratio = 3;
-constexpr Duration latency_keeps_for = 2s;
+constexpr double slow_link_ratio = 3;
+constexpr Duration latency_ttl = 2s;
 // Differences well below this are noise.
 constexpr Duration latency_floor = 5ms;
 
@@ -39,68 +39,69 @@ std::size_t first_rail(std::size_t local_rank, std::size_t near, std::size_t all
 
 }  // namespace
 
-PathSelector::PathSelector(const Fabric& fabric, const PathPolicy& policy, Runtime& runtime)
-    : fabric_(fabric),
+PathSelector::PathSelector(const PathSet& path_set, const PathPolicy& policy, Runtime& runtime)
+    : path_set_(path_set),
       policy_(policy),
       runtime_(runtime),
-      health_(fabric, policy.health_sensitivity, runtime),
-      paths_(fabric.paths.size()),
-      turn_(fabric.rails.size() + fabric.endpoints.size()) {
-  const std::size_t rail_count = fabric.rails.size();
-  const std::size_t endpoint_count = fabric.endpoints.size();
+      health_(path_set, policy.health_sensitivity, runtime),
+      paths_(path_set.paths.size()),
+      turn_(path_set.rails.size() + path_set.endpoints.size()) {
+  const std::size_t rail_count = path_set.rails.size();
+  const std::size_t endpoint_count = path_set.endpoints.size();
 
   // Ranks on a node start on different rails among those that are equally near.
   std::map<Distance, std::size_t> seen;
-  for (const Rail& rail : fabric.rails) {
-    const auto equals = std::ranges::count(fabric.rails, rail.distance, &Rail::distance);
-    const Lane lane(divide_up(endpoint_count, rail_count));
+  for (const Rail& rail : path_set.rails) {
+    const auto equals = std::ranges::count(path_set.rails, rail.distance, &Rail::distance);
+    const CongestionWindow window(divide_up(endpoint_count, rail_count));
     const std::size_t first =
         first_rail(policy.launch.local_rank.value_or(policy.launch.rank), equals, rail_count);
-    rails_.push_back({{lane, lane}, place_after(seen[rail.distance]++, first, equals)});
+    rails_.push_back({{window, window}, place_after(seen[rail.distance]++, first, equals)});
   }
   for (std::size_t endpoint = 0; endpoint < endpoint_count; ++endpoint) {
-    const Lane lane(divide_up(rail_count, endpoint_count));
-    endpoints_.push_back({{lane, lane}, place_after(endpoint, policy.launch.rank, endpoint_count)});
+    const CongestionWindow window(divide_up(rail_count, endpoint_count));
+    endpoints_.push_back(
+        {{window, window}, place_after(endpoint, policy.launch.rank, endpoint_count)});
   }
 }
 
 const PathSelector::Link& PathSelector::rail_of(std::size_t path) const {
-  return rails_[fabric_.paths[path].rail];
+  return rails_[path_set_.paths[path].rail];
 }
 
 const PathSelector::Link& PathSelector::endpoint_of(std::size_t path) const {
-  return endpoints_[fabric_.paths[path].endpoint];
+  return endpoints_[path_set_.paths[path].endpoint];
 }
 
 std::array<PathSelector::Link*, 3> PathSelector::links_of(std::size_t path) {
-  return {&rails_[fabric_.paths[path].rail], &endpoints_[fabric_.paths[path].endpoint],
+  return {&rails_[path_set_.paths[path].rail], &endpoints_[path_set_.paths[path].endpoint],
           &paths_[path]};
 }
 
 std::optional<std::size_t> PathSelector::choose(const Choice& choice) const {
-  if (choice.demand.path) return choice.demand.path;
+  if (choice.options.path) return choice.options.path;
   const auto distance = [&](std::size_t path) {
-    return fabric_.rails[fabric_.paths[path].rail].distance;
+    return path_set_.rails[path_set_.paths[path].rail].distance;
   };
 
   Paths paths = healthiest(choice);
   if (policy_.near_only) keep_least(paths, distance);
   if (policy_.strategy == Strategy::rank) {
     keep_least(paths, [&](std::size_t path) {
-      return place_after(fabric_.paths[path].endpoint, policy_.launch.rank, endpoints_.size());
+      return place_after(path_set_.paths[path].endpoint, policy_.launch.rank, endpoints_.size());
     });
   }
-  std::erase_if(paths, [&](std::size_t path) { return health_.reach(path) != Reach::alive; });
+  std::erase_if(paths, [&](std::size_t path) { return health_.liveness(path) != Liveness::alive; });
 
   if (policy_.strategy == Strategy::round_robin) {
     keep_least(paths, [&](std::size_t path) { return endpoint_of(path).last_turn; });
   }
-  if (policy_.strategy == Strategy::adaptive) drop_crawling(paths, choice);
+  if (policy_.strategy == Strategy::adaptive) drop_slow_links(paths, choice);
   keep_with_credit(paths, choice);
   keep_least(paths, distance);
   if (policy_.strategy == Strategy::least_connections) {
     keep_least(paths, [&](std::size_t path) {
-      return std::pair(endpoint_of(path).flights(), rail_of(path).flights());
+      return std::pair(endpoint_of(path).attempts(), rail_of(path).attempts());
     });
   } else {
     keep_fastest(paths, choice);
@@ -112,45 +113,47 @@ std::optional<std::size_t> PathSelector::choose(const Choice& choice) const {
 }
 
 PathSelector::Paths PathSelector::healthiest(const Choice& choice) const {
-  const std::vector<bool>& allowed = choice.demand.endpoints;
+  const std::vector<bool>& allowed = choice.options.endpoints;
   Paths paths;
   for (std::size_t path = 0; path < paths_.size(); ++path) {
-    if (health_.reach(path) == Reach::dead) continue;
-    if (allowed.empty() || allowed[fabric_.paths[path].endpoint]) paths.push_back(path);
+    if (health_.liveness(path) == Liveness::dead) continue;
+    if (allowed.empty() || allowed[path_set_.paths[path].endpoint]) paths.push_back(path);
   }
   keep_least(paths, [&](std::size_t path) { return -health_.of_path(path); });
   if (choice.tried.empty()) return paths;
 
   keep_least(paths, [&](std::size_t path) {
-    const Path& own = fabric_.paths[path];
+    const Path& own = path_set_.paths[path];
     std::size_t same_endpoint = 0;
     for (const std::size_t tried : choice.tried) {
-      if (fabric_.paths[tried].endpoint == own.endpoint) ++same_endpoint;
+      if (path_set_.paths[tried].endpoint == own.endpoint) ++same_endpoint;
     }
-    return std::tuple(health_.reach(path) != Reach::alive, same_endpoint,
-                      fabric_.paths[choice.tried.back()].rail == own.rail);
+    return std::tuple(health_.liveness(path) != Liveness::alive, same_endpoint,
+                      path_set_.paths[choice.tried.back()].rail == own.rail);
   });
   return paths;
 }
 
 // Drops paths whose rail or endpoint is busy and much slower than the best. One request keeps such
 // a link full, and more would only have to be hedged at the end.
-void PathSelector::drop_crawling(Paths& paths, const Choice& choice) const {
-  if (choice.urgent || !Lane::is_bulk(choice.bytes)) return;
+void PathSelector::drop_slow_links(Paths& paths, const Choice& choice) const {
+  if (choice.urgent || !CongestionWindow::is_bulk(choice.bytes)) return;
   const Instant now = runtime_.now();
   const auto drop_slowest = [&](const auto& link_of) {
-    const auto lane_of = [&](std::size_t path) -> const Lane& {
-      return std::invoke(link_of, this, path).lane(choice.demand.direction);
+    const auto window_of = [&](std::size_t path) -> const CongestionWindow& {
+      return std::invoke(link_of, this, path).window(choice.options.direction);
     };
-    const auto time_on = [&](const Lane& lane) { return lane.time_for(choice.bytes, now); };
+    const auto time_on = [&](const CongestionWindow& window) {
+      return window.time_for(choice.bytes, now);
+    };
     std::optional<double> least;
     for (const std::size_t path : paths) {
-      const auto time = time_on(lane_of(path));
+      const auto time = time_on(window_of(path));
       if (time && (!least || *time < *least)) least = time;
     }
     std::erase_if(paths, [&](std::size_t path) {
-      const Lane& lane = lane_of(path);
-      return least && lane.queued_bytes() > 0 && time_on(lane) > crawling_ratio * *least;
+      const CongestionWindow& window = window_of(path);
+      return least && window.queued_bytes() > 0 && time_on(window) > slow_link_ratio * *least;
     });
   };
   drop_slowest(&PathSelector::rail_of);
@@ -162,11 +165,11 @@ void PathSelector::keep_with_credit(Paths& paths, const Choice& choice) const {
   const bool endpoint_is_fixed =
       policy_.strategy == Strategy::rank || policy_.strategy == Strategy::round_robin;
   const auto lacks_credit = [&](std::size_t path) {
-    const Direction direction = choice.demand.direction;
-    return !rail_of(path).lane(direction).has_credit() ||
-           (!endpoint_is_fixed && !endpoint_of(path).lane(direction).has_credit());
+    const Direction direction = choice.options.direction;
+    return !rail_of(path).window(direction).has_credit() ||
+           (!endpoint_is_fixed && !endpoint_of(path).window(direction).has_credit());
   };
-  if (choice.urgent || !Lane::is_bulk(choice.bytes)) {
+  if (choice.urgent || !CongestionWindow::is_bulk(choice.bytes)) {
     keep_least(paths, lacks_credit);
   } else {
     std::erase_if(paths, lacks_credit);
@@ -176,25 +179,25 @@ void PathSelector::keep_with_credit(Paths& paths, const Choice& choice) const {
 void PathSelector::keep_fastest(Paths& paths, const Choice& choice) const {
   if (paths.size() < 2) return;
   const Instant now = runtime_.now();
-  const Direction direction = choice.demand.direction;
+  const Direction direction = choice.options.direction;
 
   // A link with no measured speed counts as the fastest, so that it gets tried.
   double best_speed = 1;
   for (const Link& rail : rails_) {
-    best_speed = std::max(best_speed, rail.lane(direction).speed(now).value_or(0));
+    best_speed = std::max(best_speed, rail.window(direction).speed(now).value_or(0));
   }
   const auto cost = [&](std::size_t path) {
-    if (!Lane::is_bulk(choice.bytes)) {
+    if (!CongestionWindow::is_bulk(choice.bytes)) {
       const Link& own = paths_[path];
-      const bool fresh = now - own.latency_at < latency_keeps_for;
+      const bool fresh = now - own.latency_at < latency_ttl;
       return to_seconds(latency_floor + (fresh ? own.latency.value_or(0s) : 0s)) *
-             (1 + rail_of(path).flights() + endpoint_of(path).flights());
+             (1 + rail_of(path).attempts() + endpoint_of(path).attempts());
     }
     double seconds = 0;
     for (const Link* link : {&rail_of(path), &endpoint_of(path), &paths_[path]}) {
-      const Lane& lane = link->lane(direction);
-      seconds += static_cast<double>(lane.queued_bytes() + choice.bytes) /
-                 std::max(lane.speed(now).value_or(best_speed), 1.0);
+      const CongestionWindow& window = link->window(direction);
+      seconds += static_cast<double>(window.queued_bytes() + choice.bytes) /
+                 std::max(window.speed(now).value_or(best_speed), 1.0);
     }
     return seconds;
   };
@@ -207,79 +210,81 @@ void PathSelector::keep_fastest(Paths& paths, const Choice& choice) const {
   // Prefer idle endpoints. Behind one saturated rail, an endpoint seems faster just for having more
   // of the rail's requests, so by speed alone nodes would crowd some endpoints and leave others
   // idle.
-  if (Lane::is_bulk(choice.bytes)) {
-    keep_within(crawling_ratio);
+  if (CongestionWindow::is_bulk(choice.bytes)) {
+    keep_within(slow_link_ratio);
     keep_least(paths, [&](std::size_t path) {
-      return endpoint_of(path).lane(direction).queued_bytes() > 0;
+      return endpoint_of(path).window(direction).queued_bytes() > 0;
     });
   }
   keep_within(equal_cost_ratio);
 }
 
-Flight PathSelector::board(std::size_t path, Direction direction, std::uint64_t bytes) {
+Attempt PathSelector::start(std::size_t path, Direction direction, std::uint64_t bytes) {
   const Instant now = runtime_.now();
   ++turn_;
   for (Link* link : links_of(path)) {
-    link->lane(direction).board(bytes, now);
+    link->window(direction).start(bytes, now);
     link->last_turn = turn_;
   }
   return {
       .path = path, .direction = direction, .bytes = bytes, .started = now, .last_progress = now};
 }
 
-void PathSelector::advance(Flight& flight, std::uint64_t moved_bytes) {
+void PathSelector::advance(Attempt& attempt, std::uint64_t moved_bytes) {
   const Instant now = runtime_.now();
-  moved_bytes = std::max(moved_bytes, flight.moved_bytes);
-  if (flight.boarded && Lane::is_bulk(flight.bytes)) {
+  moved_bytes = std::max(moved_bytes, attempt.moved_bytes);
+  if (attempt.holds_credits && CongestionWindow::is_bulk(attempt.bytes)) {
     const std::uint64_t gain =
-        std::min(moved_bytes, flight.bytes) - std::min(flight.moved_bytes, flight.bytes);
-    for (Link* link : links_of(flight.path)) link->lane(flight.direction).advance(gain, now);
+        std::min(moved_bytes, attempt.bytes) - std::min(attempt.moved_bytes, attempt.bytes);
+    for (Link* link : links_of(attempt.path)) link->window(attempt.direction).advance(gain, now);
   }
-  flight.longest_silence = std::max(flight.longest_silence, now - flight.last_progress);
-  if (moved_bytes == flight.moved_bytes) return;
-  if (flight.moved_bytes == 0) flight.first_progress = now;
-  flight.moved_bytes = moved_bytes;
-  flight.last_progress = now;
-  health_.heard(flight.path);
+  attempt.max_silence = std::max(attempt.max_silence, now - attempt.last_progress);
+  if (moved_bytes == attempt.moved_bytes) return;
+  if (attempt.moved_bytes == 0) attempt.first_progress = now;
+  attempt.moved_bytes = moved_bytes;
+  attempt.last_progress = now;
+  health_.heard(attempt.path);
 }
 
-void PathSelector::leave(Flight& flight) {
-  if (!std::exchange(flight.boarded, false)) return;
-  const std::uint64_t unmoved = flight.bytes - std::min(flight.moved_bytes, flight.bytes);
-  for (Link* link : links_of(flight.path)) {
-    link->lane(flight.direction).leave(flight.bytes, unmoved, runtime_.now());
+void PathSelector::release(Attempt& attempt) {
+  if (!std::exchange(attempt.holds_credits, false)) return;
+  const std::uint64_t unmoved = attempt.bytes - std::min(attempt.moved_bytes, attempt.bytes);
+  for (Link* link : links_of(attempt.path)) {
+    link->window(attempt.direction).release(attempt.bytes, unmoved, runtime_.now());
   }
 }
 
-void PathSelector::note_success(const Flight& flight) {
-  health_.succeeded(flight.path);
-  if (Lane::is_bulk(flight.bytes)) return;
-  Link& own = paths_[flight.path];
+void PathSelector::note_success(const Attempt& attempt) {
+  health_.succeeded(attempt.path);
+  if (CongestionWindow::is_bulk(attempt.bytes)) return;
+  Link& own = paths_[attempt.path];
   own.latency_at = runtime_.now();
-  const Duration took = own.latency_at - flight.started;
+  const Duration took = own.latency_at - attempt.started;
   own.latency = own.latency ? (3 * *own.latency + took) / 4 : took;
 }
 
-void PathSelector::note_busy(const Flight& flight) {
-  health_.heard(flight.path);
-  endpoints_[fabric_.paths[flight.path].endpoint].lane(flight.direction).shrink(runtime_.now());
+void PathSelector::note_busy(const Attempt& attempt) {
+  health_.heard(attempt.path);
+  endpoints_[path_set_.paths[attempt.path].endpoint]
+      .window(attempt.direction)
+      .shrink(runtime_.now());
 }
 
 bool PathSelector::is_idle() const {
   const auto idle = [](const Link& link) {
-    return std::ranges::all_of(link.lanes, &Lane::is_idle);
+    return std::ranges::all_of(link.windows, &CongestionWindow::is_idle);
   };
   return std::ranges::all_of(rails_, idle) && std::ranges::all_of(endpoints_, idle) &&
          std::ranges::all_of(paths_, idle);
 }
 
-std::optional<double> PathSelector::time_left(const Flight& flight) const {
+std::optional<double> PathSelector::time_left(const Attempt& attempt) const {
   // An attempt that shares its links is slow only until the others end, so estimate from the speed
   // of the links.
-  const bool alone = rail_of(flight.path).lane(flight.direction).flights() == 1 &&
-                     endpoint_of(flight.path).lane(flight.direction).flights() == 1;
-  const auto shared = time_for(flight.path, flight.direction, 0);
-  const Lane& own = paths_[flight.path].lane(flight.direction);
+  const bool alone = rail_of(attempt.path).window(attempt.direction).attempts() == 1 &&
+                     endpoint_of(attempt.path).window(attempt.direction).attempts() == 1;
+  const auto shared = time_for(attempt.path, attempt.direction, 0);
+  const CongestionWindow& own = paths_[attempt.path].window(attempt.direction);
   const auto speed = own.speed(runtime_.now());
   if (!alone || !speed || !shared) return shared;
   return std::max(*shared, static_cast<double>(own.queued_bytes()) / std::max(*speed, 1.0));
@@ -289,7 +294,7 @@ std::optional<double> PathSelector::time_for(std::size_t path, Direction directi
                                              std::uint64_t bytes) const {
   std::optional<double> longest;
   for (const Link* link : {&rail_of(path), &endpoint_of(path)}) {
-    longest = std::max(longest, link->lane(direction).time_for(bytes, runtime_.now()));
+    longest = std::max(longest, link->window(direction).time_for(bytes, runtime_.now()));
   }
   return longest;
 }

@@ -16,18 +16,18 @@ namespace railyard {
 enum class Direction : std::uint8_t { up, down };
 
 /// What a request needs of a path.
-struct Demand {
+struct RequestOptions {
   Direction direction = Direction::down;
   std::uint64_t bytes = 0;
   bool resumes = false;             ///< A retry or hedge moves only the bytes that are missing.
-  bool patient = false;             ///< The server may legitimately take minutes to reply.
+  bool long_running = false;        ///< The server may legitimately take minutes to reply.
   std::vector<bool> endpoints;      ///< The endpoints that may serve it. Empty means all.
   std::optional<Duration> timeout;  ///< Replaces the policy's transaction timeout.
   std::optional<std::size_t> path;  ///< Pins the request to one path, to measure that path.
 };
 
 /// One attempt at a request, on one path.
-struct Flight {
+struct Attempt {
   std::size_t path = 0;
   Direction direction = Direction::down;
   std::uint64_t bytes = 0;
@@ -35,8 +35,8 @@ struct Flight {
   Instant started;
   Instant first_progress;
   Instant last_progress;
-  Duration longest_silence{};
-  bool boarded = true;  ///< Until release(). Meanwhile it counts towards speeds.
+  Duration max_silence{};
+  bool holds_credits = true;  ///< Until release(). Meanwhile it counts towards speeds.
 };
 
 /// Decides which path takes the next request, in this order: health; a free credit; closeness to
@@ -45,7 +45,7 @@ struct Flight {
 class PathSelector {
  public:
   struct Choice {
-    const Demand& demand;
+    const RequestOptions& options;
     std::uint64_t bytes;
     /// Paths that have failed this request. They, and their neighbours, come last.
     const std::vector<std::size_t>& tried;
@@ -53,45 +53,49 @@ class PathSelector {
     bool urgent = false;
   };
 
-  PathSelector(const Fabric& fabric, const PathPolicy& policy, Runtime& runtime);
+  PathSelector(const PathSet& path_set, const PathPolicy& policy, Runtime& runtime);
 
   /// Returns the path for the next attempt, or nothing if the request has to wait.
   [[nodiscard]] std::optional<std::size_t> choose(const Choice& choice) const;
 
-  Flight board(std::size_t path, Direction direction, std::uint64_t bytes);
+  Attempt start(std::size_t path, Direction direction, std::uint64_t bytes);
   /// `moved_bytes` is the total that the attempt has had acknowledged, or has received.
-  void advance(Flight& flight, std::uint64_t moved_bytes);
+  void advance(Attempt& attempt, std::uint64_t moved_bytes);
   /// Returns the attempt's credits. A second call does nothing.
-  void leave(Flight& flight);
-  void note_success(const Flight& flight);
-  void note_busy(const Flight& flight);
+  void release(Attempt& attempt);
+  void note_success(const Attempt& attempt);
+  void note_busy(const Attempt& attempt);
 
   /// time_left() is the seconds until the attempt ends if nothing else starts, and time_for() the
   /// seconds that `bytes` would take on a path. Both return nothing if the speed is unknown.
-  [[nodiscard]] std::optional<double> time_left(const Flight& flight) const;
+  [[nodiscard]] std::optional<double> time_left(const Attempt& attempt) const;
   [[nodiscard]] std::optional<double> time_for(std::size_t path, Direction direction,
                                                std::uint64_t bytes) const;
 
   /// Whether every credit has come back.
   [[nodiscard]] bool is_idle() const;
 
-  [[nodiscard]] const Fabric& fabric() const { return fabric_; }
+  [[nodiscard]] const PathSet& path_set() const { return path_set_; }
   [[nodiscard]] const PathPolicy& policy() const { return policy_; }
   [[nodiscard]] Runtime& runtime() const { return runtime_; }
   Health& health() { return health_; }
 
  private:
   struct Link {
-    std::array<Lane, 2> lanes;
+    std::array<CongestionWindow, 2> windows;
     std::uint64_t last_turn = 0;
     std::optional<Duration> latency;  ///< Of small requests; kept for paths only.
     Instant latency_at;
 
-    Lane& lane(Direction direction) { return lanes[static_cast<std::size_t>(direction)]; }
-    [[nodiscard]] const Lane& lane(Direction direction) const {
-      return lanes[static_cast<std::size_t>(direction)];
+    CongestionWindow& window(Direction direction) {
+      return windows[static_cast<std::size_t>(direction)];
     }
-    [[nodiscard]] unsigned flights() const { return lanes[0].flights() + lanes[1].flights(); }
+    [[nodiscard]] const CongestionWindow& window(Direction direction) const {
+      return windows[static_cast<std::size_t>(direction)];
+    }
+    [[nodiscard]] unsigned attempts() const {
+      return windows[0].attempts() + windows[1].attempts();
+    }
   };
   using Paths = std::vector<std::size_t>;
 
@@ -100,11 +104,11 @@ class PathSelector {
   std::array<Link*, 3> links_of(std::size_t path);
 
   [[nodiscard]] Paths healthiest(const Choice& choice) const;
-  void drop_crawling(Paths& paths, const Choice& choice) const;
+  void drop_slow_links(Paths& paths, const Choice& choice) const;
   void keep_with_credit(Paths& paths, const Choice& choice) const;
   void keep_fastest(Paths& paths, const Choice& choice) const;
 
-  const Fabric& fabric_;
+  const PathSet& path_set_;
   PathPolicy policy_;
   Runtime& runtime_;
   Health health_;

@@ -45,14 +45,14 @@ std::string Peer::authority() const {
 
 std::string Peer::url() const { return fmt::format("{}://{}", scheme, authority()); }
 
-Fabric discover_fabric(const std::vector<Peer>& peers, const Config& config) {
+PathSet discover_paths(const std::vector<Peer>& peers, const Config& config) {
   const KernelRoutes routes;
   const Host host{.interfaces = list_interfaces(),
                   .find_route = [&](const RouteQuery& query) { return routes.find(query); },
                   .resolve = resolve};
-  Fabric fabric = pair_rails(peers, host, config);
-  measure_distances(fabric.rails, config);
-  return fabric;
+  PathSet path_set = pair_rails(peers, host, config);
+  measure_distances(path_set.rails, config);
+  return path_set;
 }
 
 }  // namespace railyard

@@ -56,7 +56,7 @@ struct Path {
 };
 
 /// Everything that can carry a request to one store. Each rail and endpoint is on some path.
-struct Fabric {
+struct PathSet {
   std::vector<Rail> rails;
   std::vector<Endpoint> endpoints;
   std::vector<Path> paths;
@@ -65,7 +65,7 @@ struct Fabric {
 
 /// Finds the addresses of the peers, the interfaces that lead to each, and how near those are.
 /// Reads the setting "rails" and the proxy variables. Sends nothing but name lookups.
-Fabric discover_fabric(const std::vector<Peer>& peers, const Config& config);
+PathSet discover_paths(const std::vector<Peer>& peers, const Config& config);
 
 /// False if the interface is down, has lost its carrier or has gone. True for "default".
 bool is_link_up(const std::string& rail);

@@ -38,7 +38,7 @@ std::string without_networks(std::string_view list, std::string_view origin) {
 
 std::vector<std::string> parse_rails(std::string_view list, std::string_view origin) {
   std::vector<std::string> names;
-  for (auto& name : expand_list(without_networks(unquote(list), origin), most_rails, origin)) {
+  for (auto& name : expand_list(without_networks(unquote(list), origin), max_rails, origin)) {
     if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
   }
   if (names.empty()) refuse(list, origin);

@@ -13,8 +13,9 @@
 namespace railyard {
 namespace {
 
-bool connects(const Fabric& fabric, const Path& path, const std::string& device, Duration timeout) {
-  const Endpoint& endpoint = fabric.endpoints[path.endpoint];
+bool connects(const PathSet& path_set, const Path& path, const std::string& device,
+              Duration timeout) {
+  const Endpoint& endpoint = path_set.endpoints[path.endpoint];
   if (!path.source || !endpoint.address) return false;
   const Descriptor socket(
       ::socket(path.source->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -59,16 +60,16 @@ std::optional<std::string> wrong_receiver(const std::string& rail, std::uint64_t
   return gain(*busiest) >= bytes / 2 ? std::optional(busiest->first) : std::nullopt;
 }
 
-bool answers_only_elsewhere(const Fabric& fabric, const Path& path, Duration timeout) {
-  return connects(fabric, path, "", timeout) &&
-         !connects(fabric, path, fabric.rails[path.rail].name, timeout);
+bool answers_only_elsewhere(const PathSet& path_set, const Path& path, Duration timeout) {
+  return connects(path_set, path, "", timeout) &&
+         !connects(path_set, path, path_set.rails[path.rail].name, timeout);
 }
 
-Finding wrong_nic_finding(const Fabric& fabric, const Path& path, const std::string& receiver) {
-  const std::string& rail = fabric.rails[path.rail].name;
+Finding wrong_nic_finding(const PathSet& path_set, const Path& path, const std::string& receiver) {
+  const std::string& rail = path_set.rails[path.rail].name;
   const Address source = path.source.value_or(Address{});
   return {.problem = fmt::format("replies to {} ({}) from {} arrive on the wrong NIC{}", rail,
-                                 source.text(), fabric.endpoints[path.endpoint].name,
+                                 source.text(), path_set.endpoints[path.endpoint].name,
                                  receiver.empty() ? "" : ", " + receiver),
           .fix = fmt::format(
               "{}on the gateway or the last router: sudo ip neighbour flush to {}, and check its "

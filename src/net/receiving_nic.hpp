@@ -23,8 +23,8 @@ std::optional<std::string> wrong_receiver(const std::string& rail, std::uint64_t
 
 /// Whether the endpoint accepts a connection from the path's address, by way of any NIC, but none
 /// by way of the rail.
-bool answers_only_elsewhere(const Fabric& fabric, const Path& path, Duration timeout);
+bool answers_only_elsewhere(const PathSet& path_set, const Path& path, Duration timeout);
 
-Finding wrong_nic_finding(const Fabric& fabric, const Path& path, const std::string& receiver);
+Finding wrong_nic_finding(const PathSet& path_set, const Path& path, const std::string& receiver);
 
 }  // namespace railyard

@@ -12,7 +12,7 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t most_accounts_kept = 8;
+constexpr std::size_t max_clients_kept = 8;
 
 bool same_settings(const Settings& left, const Settings& right) {
   return left.environment() == right.environment() &&
@@ -23,57 +23,58 @@ bool same_settings(const Settings& left, const Settings& right) {
 
 }  // namespace
 
-struct EngineUse::Engine {
+struct EngineHandle::Engine {
   Budget& budget = process_wide<Budget>();
   std::mutex mutex;
-  std::size_t uses = 0;
+  std::size_t handles = 0;
   std::uint64_t budget_bytes = 0;
-  std::list<std::shared_ptr<s3::Account>> accounts;
+  std::list<std::shared_ptr<s3::S3Client>> clients;
 };
 
-EngineUse::EngineUse(const Config& config, Tally& tally, std::stop_token stop, Notify notify)
+EngineHandle::EngineHandle(const Config& config, ProgressCounters& counters, std::stop_token stop,
+                           Notify notify)
     : config_(config),
       engine_(process_wide<Engine>()),
-      context_{system_runtime(), engine_.budget.buffers(), tally, std::move(stop),
+      context_{system_runtime(), engine_.budget.buffers(), counters, std::move(stop),
                std::move(notify)} {
   const std::lock_guard lock(engine_.mutex);
   // Calls that overlap share the largest of their budgets.
-  if (engine_.uses++ == 0) engine_.budget_bytes = 0;
+  if (engine_.handles++ == 0) engine_.budget_bytes = 0;
   engine_.budget_bytes = std::max(engine_.budget_bytes, config.memory_bytes);
   engine_.budget.set_total(engine_.budget_bytes);
 }
 
-EngineUse::~EngineUse() {
+EngineHandle::~EngineHandle() {
   const std::lock_guard lock(engine_.mutex);
-  if (--engine_.uses > 0) return;
+  if (--engine_.handles > 0) return;
   engine_.budget.buffers().trim();
-  for (const auto& account : engine_.accounts) account->rest();
+  for (const auto& client : engine_.clients) client->stop_watchers();
 }
 
-s3::Account& EngineUse::account(const std::string& endpoints) {
+s3::S3Client& EngineHandle::s3_client(const std::string& endpoints) {
   const std::lock_guard lock(engine_.mutex);
-  auto& own = accounts_[endpoints];
+  auto& own = clients_[endpoints];
   if (own) return *own;
   Config config = config_;
   if (!endpoints.empty()) config.settings.set("endpoints", endpoints);
-  auto& accounts = engine_.accounts;
-  const auto found = std::ranges::find_if(accounts, [&](const auto& account) {
-    return same_settings(account->config().settings, config.settings);
+  auto& clients = engine_.clients;
+  const auto found = std::ranges::find_if(clients, [&](const auto& client) {
+    return same_settings(client->config().settings, config.settings);
   });
-  if (found != accounts.end()) {
-    accounts.splice(accounts.begin(), accounts, found);
+  if (found != clients.end()) {
+    clients.splice(clients.begin(), clients, found);
   } else {
-    accounts.push_front(std::make_shared<s3::Account>(config, context_.runtime));
-    if (accounts.size() > most_accounts_kept) accounts.pop_back();
+    clients.push_front(std::make_shared<s3::S3Client>(config, context_.runtime));
+    if (clients.size() > max_clients_kept) clients.pop_back();
   }
-  own = accounts.front();
+  own = clients.front();
   return *own;
 }
 
-std::unique_ptr<Store> EngineUse::open(const Location& folder, const std::string& endpoints,
-                                       std::optional<std::uint32_t> group) {
+std::unique_ptr<Store> EngineHandle::open(const Location& folder, const std::string& endpoints,
+                                          std::optional<std::uint32_t> group) {
   if (!folder.bucket) return posix::open_store(folder.text(), context_, group);
-  return s3::open_store(account(endpoints), *folder.bucket,
+  return s3::open_store(s3_client(endpoints), *folder.bucket,
                         folder.is_root() ? "" : folder.path + '/', context_);
 }
 

@@ -11,18 +11,19 @@
 namespace railyard {
 
 namespace s3 {
-class Account;
+class S3Client;
 }
 
 /// One call's handle on the process's engine, which owns the memory budget, the connections and
 /// their health. The engine starts with the first handle. After the last handle is destroyed, it
 /// keeps no thread and no buffer. A forked child leaves its parent's engine untouched and starts
 /// its own.
-class EngineUse {
+class EngineHandle {
  public:
-  EngineUse(const Config& config, Tally& tally, std::stop_token stop, Notify notify);
-  EngineUse(const EngineUse&) = delete;
-  ~EngineUse();
+  EngineHandle(const Config& config, ProgressCounters& counters, std::stop_token stop,
+               Notify notify);
+  EngineHandle(const EngineHandle&) = delete;
+  ~EngineHandle();
 
   Context& context() { return context_; }
 
@@ -33,7 +34,7 @@ class EngineUse {
                               std::optional<std::uint32_t> group = {});
 
   [[nodiscard]] const Config& config() const { return config_; }
-  s3::Account& account(const std::string& endpoints = {});
+  s3::S3Client& s3_client(const std::string& endpoints = {});
 
  private:
   struct Engine;
@@ -41,7 +42,7 @@ class EngineUse {
   const Config& config_;
   Engine& engine_;
   Context context_;
-  std::map<std::string, std::shared_ptr<s3::Account>> accounts_;
+  std::map<std::string, std::shared_ptr<s3::S3Client>> clients_;
 };
 
 }  // namespace railyard

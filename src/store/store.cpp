@@ -13,7 +13,7 @@ constexpr std::size_t keys_removed_at_once = 1000;
 
 }  // namespace
 
-StartOver::StartOver(std::string_view location)
+TransferStateLost::TransferStateLost(std::string_view location)
     : Error(ErrorKind::unavailable,
             printable(fmt::format("the unfinished copy of {} has gone from the store; run the same "
                                   "command again",
@@ -36,9 +36,9 @@ bool get_checked(Store& store, std::string_view key,
 }
 
 void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects,
-                 std::string_view mark) {
+                 std::string_view transfer_id) {
   if (objects.empty()) return;
-  const auto writer = store.writer(mark);
+  const auto writer = store.writer(transfer_id);
   for (const auto& [key, bytes] : objects) {
     MemoryPayload payload(bytes);
     writer->put({.key = key, .size = bytes.size()}, payload);
@@ -49,7 +49,7 @@ void put_durably(Store& store, const std::vector<std::pair<std::string, std::str
 void require_folder_or_nothing(Store& store) {
   const auto info = store.stat("", true);
   if (info && info->type != FileType::folder) {
-    fail(ErrorKind::invalid, "{} is a file; name a folder", store.locate(""));
+    fail(ErrorKind::invalid, "{} is a file; name a folder", store.url(""));
   }
 }
 
@@ -69,22 +69,22 @@ std::vector<std::string> folders_in(Store& store, std::string_view folder) {
 }
 
 void remove_tree(Store& store, std::string_view folder, const Store::Visitor& before_each) {
-  std::vector<std::string> doomed;
+  std::vector<std::string> to_remove;
   std::vector<std::string> open_folders{std::string(folder)};
   const auto leave_folder = [&] {
-    doomed.push_back(std::move(open_folders.back()));
+    to_remove.push_back(std::move(open_folders.back()));
     open_folders.pop_back();
   };
 
   store.list(folder, Listing::all_names, [&](const ObjectInfo& info) {
     if (before_each) before_each(info);
     while (!info.key.starts_with(open_folders.back())) leave_folder();
-    (info.type == FileType::folder ? open_folders : doomed).push_back(info.key);
-    if (doomed.size() >= keys_removed_at_once) store.remove(std::exchange(doomed, {}));
+    (info.type == FileType::folder ? open_folders : to_remove).push_back(info.key);
+    if (to_remove.size() >= keys_removed_at_once) store.remove(std::exchange(to_remove, {}));
     return true;
   });
   while (!open_folders.empty()) leave_folder();
-  store.remove(doomed);
+  store.remove(to_remove);
 }
 
 void remove_if_empty(Store& store, const std::string& folder) {

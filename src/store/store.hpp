@@ -111,7 +111,7 @@ class Writer {
   virtual void put(const FileSpec& file, Payload& payload) = 0;
   /// For a file that already has the right bytes: sets its attributes, and has flush() make it
   /// durable.
-  virtual void keep(const FileSpec& file) = 0;
+  virtual void sync_existing(const FileSpec& file) = 0;
   /// Writes one part of an upload, and returns what finish_upload() needs to know of it. Any
   /// process may send any part, even twice.
   virtual std::string put_part(const FileSpec& file, std::string_view upload, Part part,
@@ -121,9 +121,9 @@ class Writer {
 
 /// An unfinished upload or a temporary file has gone from the store, so the transfer must start
 /// over.
-class StartOver : public Error {
+class TransferStateLost : public Error {
  public:
-  explicit StartOver(std::string_view location);
+  explicit TransferStateLost(std::string_view location);
 };
 
 class FileSystemCalls;
@@ -132,8 +132,8 @@ struct StoreTraits {
   /// The store holds folders, links and modes, and is read without requests over the rails.
   bool file_system = false;
   /// How many concurrent calls keep the store busy.
-  std::size_t width = 1;
-  std::uint64_t largest_file_bytes = ~0ULL;
+  std::size_t concurrency = 1;
+  std::uint64_t max_file_bytes = ~0ULL;
 };
 
 enum class Listing : std::uint8_t {
@@ -159,9 +159,9 @@ class Store {
 
   [[nodiscard]] virtual StoreTraits traits() const = 0;
   /// The key's absolute path or s3:// URL.
-  [[nodiscard]] virtual std::string locate(std::string_view key) const = 0;
+  [[nodiscard]] virtual std::string url(std::string_view key) const = 0;
   /// Returns nothing if the store can hold this key, and otherwise the reason why it cannot.
-  [[nodiscard]] virtual std::optional<std::string> objection(std::string_view key) const = 0;
+  [[nodiscard]] virtual std::optional<std::string> validate_key(std::string_view key) const = 0;
 
   /// The stores that hold the data of a container in this store, indexed by target number: this
   /// store, and then its pool's targets.
@@ -198,23 +198,24 @@ class Store {
   /// exception it may have done so, or still may. Read the object back to find out.
   virtual bool create(std::string_view key, std::string_view bytes) = 0;
   /// Replaces an object whole, without syncing it. A crash may lose it or leave it empty.
-  virtual void put_note(std::string_view key, std::string_view bytes) = 0;
+  virtual void put_unsynced(std::string_view key, std::string_view bytes) = 0;
 
-  virtual std::unique_ptr<Writer> writer(std::string_view mark) = 0;
+  virtual std::unique_ptr<Writer> writer(std::string_view transfer_id) = 0;
   /// Begins an upload in parts, and returns a handle that any process may use. The key is untouched
   /// until finish_upload().
-  virtual std::string begin_upload(const FileSpec& file, std::string_view mark) = 0;
+  virtual std::string begin_upload(const FileSpec& file, std::string_view transfer_id) = 0;
   /// Makes the upload the file, durably. Throws TransferStateLost if the upload has gone without
   /// becoming the file.
   virtual void finish_upload(const FileSpec& file, std::string_view upload,
-                             const std::vector<std::string>& parts, std::string_view mark) = 0;
+                             const std::vector<std::string>& parts,
+                             std::string_view transfer_id) = 0;
   virtual void abort_upload(std::string_view key, std::string_view upload) = 0;
   /// Whether the file is still as the transfer with this id wrote it.
-  virtual bool is_written(const FileSpec& file, std::string_view mark) = 0;
+  virtual bool is_written(const FileSpec& file, std::string_view transfer_id) = 0;
   /// For an upload that no longer exists: whether it was completed and is now the file.
-  virtual bool has_become(const FileSpec& file, std::string_view /*upload*/,
-                          std::string_view mark) {
-    return is_written(file, mark);
+  virtual bool upload_completed(const FileSpec& file, std::string_view /*upload*/,
+                                std::string_view transfer_id) {
+    return is_written(file, transfer_id);
   }
   /// The key that holds an upload's bytes until it is finished, if they can be read and changed
   /// there.
@@ -223,9 +224,9 @@ class Store {
     return std::nullopt;
   }
   /// Sets a folder's attributes. Call it after the last write in the folder.
-  virtual void settle_folder(const FileSpec& /*folder*/) {}
+  virtual void set_dir_attributes(const FileSpec& /*folder*/) {}
   /// Removes from one folder the temporary files that killed writers of this transfer left.
-  virtual void sweep(std::string_view /*folder*/, std::string_view /*transfer_id*/) {}
+  virtual void remove_temp_files(std::string_view /*folder*/, std::string_view /*transfer_id*/) {}
 
   /// Removes files, links and empty folders, in order. Absent ones are no error.
   virtual void remove(const std::vector<std::string>& keys) = 0;
@@ -239,7 +240,7 @@ bool get_checked(Store& store, std::string_view key,
 
 /// Writes small objects and returns once they are durable.
 void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects,
-                 std::string_view mark = "0");
+                 std::string_view transfer_id = "0");
 
 void require_folder_or_nothing(Store& store);
 
@@ -258,6 +259,6 @@ void remove_if_empty(Store& store, const std::string& folder);
 bool can_resume_after(const Error& error);
 
 /// How many times a transfer may start over before it fails.
-inline constexpr int most_fresh_starts = 2;
+inline constexpr int max_fresh_starts = 2;
 
 }  // namespace railyard

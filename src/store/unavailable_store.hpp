@@ -6,16 +6,16 @@ namespace railyard {
 
 /// A store that fails every request with the same error. A subclass that supports only some calls
 /// overrides those.
-class RefusingStore : public Store {
+class UnavailableStore : public Store {
  public:
-  RefusingStore(std::string root, const Error& refusal)
+  UnavailableStore(std::string root, const Error& refusal)
       : root_(std::move(root)), kind_(refusal.kind()), message_(refusal.what()) {}
 
   using Key = std::string_view;
 
   [[nodiscard]] StoreTraits traits() const override { return {}; }
-  [[nodiscard]] std::string locate(Key key) const override { return (root_ + '/').append(key); }
-  [[nodiscard]] std::optional<std::string> objection(Key) const override { return std::nullopt; }
+  [[nodiscard]] std::string url(Key key) const override { return (root_ + '/').append(key); }
+  [[nodiscard]] std::optional<std::string> validate_key(Key) const override { return std::nullopt; }
   bool is_enabled() override { return false; }
 
   std::optional<ObjectInfo> stat(Key, bool) override { refuse(); }
@@ -23,7 +23,7 @@ class RefusingStore : public Store {
   std::unique_ptr<Reader> open(Key, const Fingerprint&) override { refuse(); }
   std::optional<std::string> get(Key) override { refuse(); }
   bool create(Key, std::string_view) override { refuse(); }
-  void put_note(Key, std::string_view) override { refuse(); }
+  void put_unsynced(Key, std::string_view) override { refuse(); }
   std::unique_ptr<Writer> writer(std::string_view) override { refuse(); }
   std::string begin_upload(const FileSpec&, std::string_view) override { refuse(); }
   void finish_upload(const FileSpec&, std::string_view, const std::vector<std::string>&,

@@ -37,13 +37,14 @@ class Audit {
       : transfer_(transfer),
         destination_(transfer.destination),
         context_(context),
-        width_(std::max(width_for(transfer.sources), destination_.traits().width)),
+        concurrency_(
+            std::max(concurrency_for(transfer.sources), destination_.traits().concurrency)),
         receipts_(receipts_of(transfer)) {}
 
   std::map<Node, std::string> run() {
-    auto found = receipts_.survey(width_);
+    auto found = receipts_.find_highest(concurrency_);
     for (const auto& [node, encoded] : found) {
-      for (OpenFile& file : read_receipt(transfer_, encoded).open_files)
+      for (PartialUpload& file : read_receipt(transfer_, encoded).partial_uploads)
         unfinished_.emplace(file.first.ordinal, std::move(file));
     }
 
@@ -53,10 +54,11 @@ class Audit {
       while (!found.contains(node) && node != receipts_.root()) node = node.parent();
       if (found.contains(node)) batches.push_back(batch);
     }
-    for (std::size_t first = 0; first < batches.size(); first += width_) {
-      const auto some = std::span(batches).subspan(first, std::min(width_, batches.size() - first));
+    for (std::size_t first = 0; first < batches.size(); first += concurrency_) {
+      const auto some =
+          std::span(batches).subspan(first, std::min(concurrency_, batches.size() - first));
       std::vector<Receipt> leaves(some.size());
-      parallel_for(some.size(), width_, [&](std::size_t index) {
+      parallel_for(some.size(), concurrency_, [&](std::size_t index) {
         const auto known = found.find({0, some[index]});
         leaves[index] = read_receipt(
             transfer_, known != found.end() ? known->second : receipts_.require({0, some[index]}));
@@ -76,24 +78,25 @@ class Audit {
 
   void add(std::size_t batch, const Receipt& receipt) {
     std::vector<Segment> segments = transfer_.plan.batch(batch);
-    if (!transfer_.ledger.has_stowed(segments)) throw StartOver(destination_.locate(""));
+    if (!transfer_.sink.has_written_objects(segments))
+      throw TransferStateLost(destination_.url(""));
     const std::size_t first = waiting_.size();
     for (Segment& segment : segments) waiting_.push_back({batch, std::move(segment)});
     for (const SentBytes& sent : receipt.sent) {
-      if (sent.place >= segments.size()) throw StartOver(destination_.locate(""));
-      waiting_[first + sent.place].hash = sent.hash;
+      if (sent.index_in_batch >= segments.size()) throw TransferStateLost(destination_.url(""));
+      waiting_[first + sent.index_in_batch].hash = sent.hash;
     }
     if (waiting_.size() >= segments_audited_at_once) check_waiting();
   }
 
   void check_waiting() {
-    parallel_for(waiting_.size(), width_, [&](std::size_t index) {
+    parallel_for(waiting_.size(), concurrency_, [&](std::size_t index) {
       const Item& item = waiting_[index];
-      const FileSpec file = transfer_.ledger.place(item.segment);
+      const FileSpec file = transfer_.sink.file_spec_for(item.segment);
       if (!is_in_source(item) || !is_at_destination(item, file))
-        throw StartOver(destination_.locate(file.key));
+        throw TransferStateLost(destination_.url(file.key));
       // Counted segment by segment, so that a long audit shows progress.
-      context_.tally.skipped_bytes += item.segment.length;
+      context_.counters.skipped_bytes += item.segment.length;
     });
     waiting_.clear();
   }
@@ -105,14 +108,14 @@ class Audit {
 
   [[nodiscard]] bool is_at_destination(const Item& item, const FileSpec& file) const {
     const Segment& segment = item.segment;
-    if (transfer_.ledger.way_of(segment) != Ledger::Way::plain) return true;
-    if (item.hash && transfer_.ledger.holder(destination_).traits().file_system)
+    if (transfer_.sink.write_mode_of(segment) != Sink::WriteMode::plain) return true;
+    if (item.hash && transfer_.sink.final_store(destination_).traits().file_system)
       return has_hash(segment, file, *item.hash);
 
     // An object carries the transfer's id until somebody replaces it.
     if (segment.part > 0 || unfinished_.contains(segment.ordinal)) return true;
     const bool was_skipped = !item.hash && segment.length > 0;
-    return (!was_skipped && destination_.is_written(file, transfer_.mark)) ||
+    return (!was_skipped && destination_.is_written(file, transfer_.transfer_id)) ||
            destination_matches(transfer_, item.batch, segment, context_);
   }
 
@@ -125,8 +128,8 @@ class Audit {
       if (upload.empty()) return false;
       const auto staging = destination_.staging_key(file.key, upload);
       if (!staging) return true;
-      if (!destination_.has_become(file, upload, transfer_.mark)) key = *staging;
-    } else if (segment.part == 0 && !destination_.is_written(file, transfer_.mark) &&
+      if (!destination_.upload_completed(file, upload, transfer_.transfer_id)) key = *staging;
+    } else if (segment.part == 0 && !destination_.is_written(file, transfer_.transfer_id) &&
                !transfer_.skips_matches) {
       return false;
     }
@@ -143,9 +146,9 @@ class Audit {
   const Transfer& transfer_;
   Store& destination_;
   Context& context_;
-  std::size_t width_;
+  std::size_t concurrency_;
   ReceiptTree receipts_;
-  std::map<std::uint64_t, OpenFile> unfinished_;  ///< By ordinal.
+  std::map<std::uint64_t, PartialUpload> unfinished_;  ///< By ordinal.
   std::vector<Item> waiting_;
 };
 
@@ -163,14 +166,15 @@ void read_again(const Transfer& transfer, const std::vector<SentBytes>& sent,
   }
   const std::vector<std::pair<std::uint64_t, std::vector<SentBytes>>> batches(by_batch.begin(),
                                                                               by_batch.end());
-  parallel_for(batches.size(), width_for(transfer.sources), [&](std::size_t index) {
+  parallel_for(batches.size(), concurrency_for(transfer.sources), [&](std::size_t index) {
     const std::vector<Segment> segments = transfer.plan.batch(batches[index].first);
     for (const SentBytes& each : batches[index].second) {
-      if (each.place >= segments.size()) throw StartOver(transfer.destination.locate(""));
-      const Segment& segment = segments[each.place];
+      if (each.index_in_batch >= segments.size())
+        throw TransferStateLost(transfer.destination.url(""));
+      const Segment& segment = segments[each.index_in_batch];
       if (hash_of(segment, transfer.sources, context) == each.hash) continue;
       const Extent& source = segment.sources.at(0);
-      fail_changed(target_of(transfer.sources, source.targets.at(0)).locate(source.key));
+      fail_changed(target_of(transfer.sources, source.targets.at(0)).url(source.key));
     }
   });
 }

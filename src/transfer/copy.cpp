@@ -11,14 +11,14 @@
 namespace railyard {
 namespace {
 
-struct Brief {
+struct JobDescriptor {
   Plan::Head plan;
-  Survey survey;
+  DestinationState destination_state;
   std::string label;
   Entry last_file;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.plan, self.survey, self.label, self.last_file);
+    codec(self.plan, self.destination_state, self.label, self.last_file);
   }
 };
 
@@ -39,7 +39,7 @@ void copy_plainly(const Plan& plan, const Sources& sources, std::string_view ori
                   Store& destination, Context& context) {
   PlainCopy copy(plan, sources, origin, destination, context);
   copy.run_alone();
-  copy.settle_root();
+  copy.set_root_attributes();
 }
 
 void replace_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
@@ -49,20 +49,21 @@ void replace_plainly(const Plan& plan, const Sources& sources, std::string_view 
     const std::string job = fmt::format("{} {}", plan.digest(), encode(request.stale_files));
     lock = calls->lock(lock_of_copy(origin), job);
     if (!lock) {
-      context.tally.skipped_bytes = plan.bytes();
+      context.counters.skipped_bytes = plan.bytes();
       return;
     }
   }
   PlainCopy copy(plan, sources, origin, destination, context, request);
   copy.run_alone();
   if (lock) lock->release_as_done();
-  copy.settle_root();
+  copy.set_root_attributes();
 }
 
 void abandon_plain_copy(std::string_view origin, Store& destination,
                         const std::vector<std::string>& folders) {
   discard_work(destination, home_of_copy(origin));
-  for (const std::string& folder : folders) destination.sweep(folder, short_digest(origin));
+  for (const std::string& folder : folders)
+    destination.remove_temp_files(folder, short_digest(origin));
 }
 
 SharedCopy::SharedCopy(Store& destination, Context& context)
@@ -74,21 +75,21 @@ void SharedCopy::share(const Team& team, const Sources& sources, std::string_vie
                        const Planning& planning, bool afresh,
                        const std::optional<ReplacementRequest>& replacement) {
   const std::string encoded = team.crew.once(team.task("brief"), [&] {
-    Plan plan(any_remote(sources) || any_remote({&destination_}), context_.tally);
+    Plan plan(any_remote(sources) || any_remote({&destination_}), context_.counters);
     const std::string label = planning(plan);
     team.crew.check();
     PlainCopy copy(plan, sources, origin, destination_, context_, replacement);
-    copy.look_around(afresh);
+    copy.prepare_destination(afresh);
     prepare_work(copy.transfer(), context_);
     publish_plan(plan, team.crew);
-    return encode(Brief{plan.head(), copy.survey, label, last_file_of(plan)});
+    return encode(JobDescriptor{plan.head(), copy.destination_state, label, last_file_of(plan)});
   });
-  const auto brief = decode<Brief>(encoded, destination_.locate(""));
-  label_ = brief.label;
-  plan_ = published_plan(brief.plan, team.crew);
+  const auto descriptor = decode<JobDescriptor>(encoded, destination_.url(""));
+  label_ = descriptor.label;
+  plan_ = published_plan(descriptor.plan, team.crew);
   copy_ = std::make_unique<PlainCopy>(*plan_, sources, origin, destination_, context_, replacement);
-  copy_->survey = brief.survey;
-  copy_->last_file = brief.last_file;
+  copy_->destination_state = descriptor.destination_state;
+  copy_->last_file = descriptor.last_file;
   copy_->send(&team);
   delivered_ = true;
 }
@@ -98,19 +99,19 @@ std::string SharedCopy::finish() {
   return label_;
 }
 
-void SharedCopy::tidy(bool first) {
+void SharedCopy::clean_up(bool first) {
   if (copy_) first ? copy_->remove_bookkeeping() : copy_->discard(false);
 }
 
-void SharedCopy::after_all() {
-  if (copy_) copy_->settle_root();
+void SharedCopy::after_clean_up() {
+  if (copy_) copy_->set_root_attributes();
 }
 
 void SharedCopy::give_up(const Error& error) {
   if (copy_) copy_->give_up(error);
 }
 
-std::optional<std::string> SharedCopy::recall() {
+std::optional<std::string> SharedCopy::recover_result() {
   if (!copy_) return std::nullopt;
   copy_->require_signs_of_success(delivered_);
   return label_;

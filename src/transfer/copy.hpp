@@ -26,7 +26,7 @@ void abandon_plain_copy(std::string_view origin, Store& destination,
                         const std::vector<std::string>& folders);
 
 /// One worker's part in a copy that a team shares.
-class SharedCopy : public Mission {
+class SharedCopy : public CollectiveJob {
  public:
   /// Fills and closes the plan, and returns a label for it that all the workers get.
   using Planning = std::function<std::string(Plan&)>;
@@ -34,10 +34,10 @@ class SharedCopy : public Mission {
   SharedCopy(Store& destination, Context& context);
   ~SharedCopy() override;
 
-  void tidy(bool first) override;
-  void after_all() override;
+  void clean_up(bool first) override;
+  void after_clean_up() override;
   void give_up(const Error& error) override;
-  std::optional<std::string> recall() override;
+  std::optional<std::string> recover_result() override;
 
  protected:
   /// Runs the copy with the team, and returns when all files are written. Only one worker plans.

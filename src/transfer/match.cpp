@@ -19,10 +19,10 @@ bool is_md5_etag(std::string_view tag) {
          (tag.size() == md5_digits || tag[md5_digits] == '-');
 }
 
-bool all_segments(std::size_t count, std::size_t width,
+bool all_segments(std::size_t count, std::size_t concurrency,
                   const std::function<bool(std::size_t)>& test) {
   std::atomic<bool> holds = true;
-  parallel_for(count, width, [&](std::size_t index) {
+  parallel_for(count, concurrency, [&](std::size_t index) {
     if (holds && !test(index)) holds = false;
   });
   return holds;
@@ -46,7 +46,7 @@ bool has_etag(const std::vector<Segment>& segments, const Sources& stores, std::
   std::vector<Digest> digests;
   while (digests.size() < (in_parts ? segments.size() : 1))
     digests.emplace_back(Digest::Algorithm::md5);
-  parallel_for(segments.size(), in_parts ? width_for(stores) : 1, [&](std::size_t index) {
+  parallel_for(segments.size(), in_parts ? concurrency_for(stores) : 1, [&](std::size_t index) {
     SegmentPayload(segments[index], stores, false)
         .read_through(context, [&](std::uint64_t, std::string_view bytes) {
           digests[in_parts ? index : 0].add(bytes);
@@ -76,7 +76,7 @@ bool compare(const std::vector<Segment>& segments, const Sources& sources, Store
   const std::vector<Segment> there = reading_from(segments, present);
   if (from_object) return has_etag(there, here, source_etag, context);
   if (any_remote(sources) && !plain) return false;
-  return all_segments(segments.size(), width_for(here), [&](std::size_t index) {
+  return all_segments(segments.size(), concurrency_for(here), [&](std::size_t index) {
     return have_same_bytes(segments[index], sources, there[index], here, context);
   });
 }
@@ -118,7 +118,7 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   };
   std::optional<ObjectInfo> present;
   const bool same_size = unless_unreadable([&] {
-    present = transfer.destination.stat(transfer.ledger.place(segment).key, false);
+    present = transfer.destination.stat(transfer.sink.file_spec_for(segment).key, false);
     return present && present->type == FileType::file &&
            present->fingerprint.size == segment.entry.size;
   });

@@ -17,26 +17,26 @@ void refuse_object_as_folder(Store& store, const std::string& folder) {
     throw;
   }
   fail(ErrorKind::conflict, "{} must be a folder, but an object has that name; remove it first",
-       store.locate(without_slash(folder)));
+       store.url(without_slash(folder)));
 }
 
-void refuse_clashes(const Plan& plan, Store& destination) {
+void refuse_path_conflicts(const Plan& plan, Store& destination) {
   std::string previous;
-  FileStack own_files;
+  PrefixChecker own_files;
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     std::vector<std::string> folders;
     for (const Segment& segment : plan.batch(batch)) {
       const std::string& path = segment.entry.path;
       if (segment.part > 0) continue;
-      const auto above = own_files.pass(path);
+      const auto above = own_files.add(path);
       for (auto folder = parent_of(path); !previous.starts_with(folder);
            folder = parent_of(folder)) {
-        if (std::ranges::count(above, without_slash(folder), &FileStack::File::path) == 0)
+        if (std::ranges::count(above, without_slash(folder), &PrefixChecker::File::path) == 0)
           folders.emplace_back(folder);
       }
       previous = path;
     }
-    parallel_for(folders.size(), destination.traits().width,
+    parallel_for(folders.size(), destination.traits().concurrency,
                  [&](std::size_t index) { refuse_object_as_folder(destination, folders[index]); });
   }
 }

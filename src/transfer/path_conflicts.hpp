@@ -11,6 +11,6 @@ void refuse_object_as_folder(Store& store, const std::string& folder);
 
 /// Calls refuse_object_as_folder() for every folder that the plan writes into, except where the
 /// plan itself has a file of the folder's name.
-void refuse_clashes(const Plan& plan, Store& destination);
+void refuse_path_conflicts(const Plan& plan, Store& destination);
 
 }  // namespace railyard

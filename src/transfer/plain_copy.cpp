@@ -52,24 +52,26 @@ PlainCopy::PlainCopy(const Plan& plan, Sources sources, std::string_view origin,
       destination_(destination),
       context_(context),
       request_(std::move(request)) {
-  name_after(origin);
+  set_origin(origin);
 }
 
-void PlainCopy::name_after(std::string_view origin) {
-  mark_ = short_digest(origin) + plan_.digest();
+void PlainCopy::set_origin(std::string_view origin) {
+  transfer_id_ = short_digest(origin) + plan_.digest();
   home_ = home_of_copy(origin);
   if (request_)
-    replacement_.emplace(plan_, *request_, survey.inspection, destination_, short_digest(origin));
+    replacement_.emplace(plan_, *request_, destination_state.inspection, destination_,
+                         short_digest(origin));
 }
 
 // Staged and in-place copies have different work folders: one's receipts are not valid for the
 // other.
 std::string PlainCopy::work_folder() const {
-  return fmt::format("{}{}{}/", home_, plan_.digest(), survey.inspection.staged ? "-staged" : "");
+  return fmt::format("{}{}{}/", home_, plan_.digest(),
+                     destination_state.inspection.staged ? "-staged" : "");
 }
 
 FileSpec PlainCopy::spec_for(Entry entry) const {
-  if (entry.path.empty()) entry.attributes = survey.root;
+  if (entry.path.empty()) entry.attributes = destination_state.root;
   FileSpec file = spec_of(entry, entry.path);
   file.exact_mode = file.attributes.has_value();
   if (request_ && !entry.path.empty())
@@ -77,10 +79,10 @@ FileSpec PlainCopy::spec_for(Entry entry) const {
   return file;
 }
 
-FileSpec PlainCopy::place(const Segment& segment) const {
+FileSpec PlainCopy::file_spec_for(const Segment& segment) const {
   if (segment.entry.type == FileType::file) {
     const std::lock_guard lock(mutex_);
-    file_in_hand_ = segment.entry;
+    current_file_ = segment.entry;
   }
   FileSpec file = spec_for(segment.entry);
   if (replacement_) file.key = replacement_->key_of(file.key);
@@ -88,9 +90,16 @@ FileSpec PlainCopy::place(const Segment& segment) const {
 }
 
 Transfer PlainCopy::transfer(const Team* team) {
-  const bool skips_matches = survey.has_files && !survey.inspection.staged;
-  return {plan_, sources_,       destination_,  *this, work_folder(),
-          mark_, survey.resumed, skips_matches, team};
+  const bool skips_matches = destination_state.has_files && !destination_state.inspection.staged;
+  return {plan_,
+          sources_,
+          destination_,
+          *this,
+          work_folder(),
+          transfer_id_,
+          destination_state.resumed,
+          skips_matches,
+          team};
 }
 
 void PlainCopy::list_root() {
@@ -99,59 +108,60 @@ void PlainCopy::list_root() {
     if (info.key.starts_with(crew_prefix)) {
       if (info.type == FileType::folder) crew_homes_.push_back(info.key);
     } else if (!info.key.starts_with(lock_prefix)) {
-      survey.has_leftovers = true;
-      survey.has_files = survey.has_files || !own;
+      destination_state.has_leftovers = true;
+      destination_state.has_files = destination_state.has_files || !own;
     }
     return own || info.key < hidden_prefix;
   });
 }
 
-void PlainCopy::look_around(bool afresh) {
+void PlainCopy::prepare_destination(bool afresh) {
   if (replacement_) replacement_->inspect();
   const Entry root = plan_.segment_count() == 0 ? Entry{} : plan_.batch(0).front().entry;
   // One small file should cost no more than its own requests.
   if (!replacement_ && plan_.files() <= 1 && plan_.bytes() <= mib &&
       root.attributes.mode == Attributes::unknown) {
-    survey.has_files = true;
+    destination_state.has_files = true;
   } else {
     list_root();
     // The copy must not change the attributes of a shared folder, such as /tmp or a project's.
     const auto present = destination_.stat("", true);
     const bool shared = present && (present->attributes.mode & (S_ISVTX | S_ISGID)) != 0;
     const bool restored_before = present && present->attributes.mode == root.attributes.mode;
-    if (root.path.empty() && ((!survey.has_files && !shared) || restored_before))
-      survey.root = root.attributes;
-    if (survey.has_files) present ? put_folders(true) : refuse_clashes(plan_, destination_);
-    if (survey.has_leftovers) survey.resumed = clear_out_forerunners();
-    survey.has_files = survey.has_leftovers;
+    if (root.path.empty() && ((!destination_state.has_files && !shared) || restored_before))
+      destination_state.root = root.attributes;
+    if (destination_state.has_files)
+      present ? put_folders(true) : refuse_path_conflicts(plan_, destination_);
+    if (destination_state.has_leftovers) destination_state.resumed = discard_stale_attempts();
+    destination_state.has_files = destination_state.has_leftovers;
   }
   if (afresh) discard(true);
-  if (replacement_) replacement_->begin(survey.resumed);
+  if (replacement_) replacement_->begin(destination_state.resumed);
 }
 
 // Putting a folder that exists makes it writable for its owner, and removes the permissions that
 // its source lacks. `read_only_ones` selects the folders that an earlier copy has left read-only.
 void PlainCopy::put_folders(bool read_only_ones) {
-  const std::vector<std::string>& existing = survey.inspection.existing_folders;
+  const std::vector<std::string>& existing = destination_state.inspection.existing_folders;
   std::vector<FileSpec> folders;
   plan_.for_each_folder([&](const Entry& folder) {
     if (read_only_ones && (folder.attributes.mode & S_IRWXU) == S_IRWXU) return;
     // Until the renames, a staged copy leaves all but the root to the Replacement.
-    if (!survey.inspection.staged ||
+    if (!destination_state.inspection.staged ||
         (read_only_ones ? folder.path.empty() : std::ranges::binary_search(existing, folder.path)))
       folders.push_back(spec_for(folder));
   });
-  const auto writer = destination_.writer(mark_);
+  const auto writer = destination_.writer(transfer_id_);
   MemoryPayload nothing("");
   for (const FileSpec& folder : folders | std::views::reverse) writer->put(folder, nothing);
 }
 
 // Discards work that was begun from an earlier state of the source. Returns whether there is work
 // of the current plan to resume.
-bool PlainCopy::clear_out_forerunners() {
+bool PlainCopy::discard_stale_attempts() {
   std::vector<std::string> found = folders_in(destination_, home_);
   const bool begun = std::erase(found, work_folder()) > 0;
-  for (const std::string& stale : found) despite_others([&] { discard_work(destination_, stale); });
+  for (const std::string& stale : found) ignore_races([&] { discard_work(destination_, stale); });
   if (!begun && !found.empty()) remove_bookkeeping();
   return begun;
 }
@@ -161,45 +171,47 @@ void PlainCopy::send(const Team* team) {
   replacement_ ? replacement_->while_staging(writes) : writes();
 }
 
-void PlainCopy::finish(bool sweep) {
-  if (survey.inspection.staged) {
+void PlainCopy::finish(bool remove_temp_files) {
+  if (destination_state.inspection.staged) {
     // Restrict the folders first, so that no file is ever in one that is more open than its source.
     put_folders(false);
     replacement_.value().rename_all();
   }
   if (destination_.traits().file_system) {
     plan_.for_each_folder([&](const Entry& folder) {
-      if (sweep) destination_.sweep(folder.path, mark_);
-      if (!folder.path.empty()) destination_.settle_folder(spec_for(folder));
+      if (remove_temp_files) destination_.remove_temp_files(folder.path, transfer_id_);
+      if (!folder.path.empty()) destination_.set_dir_attributes(spec_for(folder));
     });
   }
   if (replacement_) replacement_->remove_markers();
 }
 
-void PlainCopy::settle_root() { destination_.settle_folder(spec_for({.type = FileType::folder})); }
+void PlainCopy::set_root_attributes() {
+  destination_.set_dir_attributes(spec_for({.type = FileType::folder}));
+}
 
 void PlainCopy::run_alone() {
   for (int starts = 0;; ++starts) {
     bool began = false;
     try {
-      starts == 0 ? look_around(false) : start_over(starts == most_fresh_starts);
+      starts == 0 ? prepare_destination(false) : start_over(starts == max_fresh_starts);
       began = true;
       send(nullptr);
-      finish(survey.has_leftovers || !crew_homes_.empty());
+      finish(destination_state.has_leftovers || !crew_homes_.empty());
       break;
-    } catch (const StartOver&) {
+    } catch (const TransferStateLost&) {
       discard(true);
-      if (starts == most_fresh_starts) throw;
+      if (starts == max_fresh_starts) throw;
     } catch (const Error& error) {
       // Data missing from a version is ErrorKind::damaged, so not_found means that one of this
       // copy's folders has been removed.
       const bool lost_work = replacement_ && error.kind() == ErrorKind::not_found;
       if (began) lost_work ? discard(true) : give_up(error);
-      if (!lost_work || starts == most_fresh_starts) throw;
+      if (!lost_work || starts == max_fresh_starts) throw;
     }
   }
-  if (plan_.batch_count() > 1 || survey.resumed) remove_bookkeeping();
-  clear_away_dead_crews();
+  if (plan_.batch_count() > 1 || destination_state.resumed) remove_bookkeeping();
+  remove_dead_launches();
 }
 
 // Where the file system has no locks, processes share their unfinished work, and the first to
@@ -207,16 +219,16 @@ void PlainCopy::run_alone() {
 // but cannot be resumed by a later run.
 void PlainCopy::start_over(bool apart) {
   if (!replacement_) return;
-  if (apart) name_after(context_.runtime.random_id());
-  survey.has_leftovers = true;
+  if (apart) set_origin(context_.runtime.random_id());
+  destination_state.has_leftovers = true;
   replacement_.value().inspect();
   replacement_.value().begin(false);
 }
 
 bool PlainCopy::is_in_place(const FileSpec& file) {
   // An object that was skipped as matching does not carry this transfer's id.
-  if (survey.has_files && destination_.traits().file_system)
-    return destination_.is_written(file, mark_);
+  if (destination_state.has_files && destination_.traits().file_system)
+    return destination_.is_written(file, transfer_id_);
   const auto present = destination_.stat(file.key, false);
   return present && present->fingerprint.size == file.size;
 }
@@ -229,31 +241,32 @@ void PlainCopy::require_signs_of_success(bool delivered) {
     fail(ErrorKind::outcome_unknown,
          "the crew's records have gone from {}, and {} is not as the crew was to leave it; run the "
          "same command again if the copy is still wanted",
-         destination_.locate(""), destination_.locate(key));
+         destination_.url(""), destination_.url(key));
   };
   if (replacement_ && replacement_->is_unfinished()) fail_unknown("");
-  if (delivered && !survey.inspection.staged) return;
-  for (const Entry& file : {file_in_hand_, last_file}) {
+  if (delivered && !destination_state.inspection.staged) return;
+  for (const Entry& file : {current_file_, last_file}) {
     if (!file.path.empty() && !is_in_place(spec_for(file))) fail_unknown(file.path);
   }
 }
 
-void PlainCopy::clear_away_dead_crews() {
+void PlainCopy::remove_dead_launches() {
   for (const std::string& home : crew_homes_) {
     const auto launch = newest_launch(destination_, home);
-    if (launch && !shows_life(destination_, *launch, context_)) clear_away(destination_, *launch);
+    if (launch && !has_heartbeat(destination_, *launch, context_))
+      remove_launch(destination_, *launch);
   }
 }
 
 void PlainCopy::remove_bookkeeping() {
-  despite_others([&] { remove_tree(destination_, home_); });
+  ignore_races([&] { remove_tree(destination_, home_); });
 }
 
 void PlainCopy::discard(bool everyones) {
-  survey.resumed = false;
-  survey.has_files = true;
-  despite_others([&] { discard_work(destination_, work_folder()); });
-  if (destination_.traits().file_system) despite_others([&] { destination_.remove({home_}); });
+  destination_state.resumed = false;
+  destination_state.has_files = true;
+  ignore_races([&] { discard_work(destination_, work_folder()); });
+  if (destination_.traits().file_system) ignore_races([&] { destination_.remove({home_}); });
   if (replacement_) replacement_->discard(everyones);
 }
 
@@ -261,10 +274,11 @@ void PlainCopy::give_up(const Error& error) {
   try {
     // Staged files kept for a rerun would keep the disk full, after the error has advised
     // --in-place.
-    const bool fills_disk = error.kind() == ErrorKind::no_space && survey.inspection.staged &&
-                            survey.inspection.replaces_files;
+    const bool fills_disk = error.kind() == ErrorKind::no_space &&
+                            destination_state.inspection.staged &&
+                            destination_state.inspection.replaces_files;
     if (!can_resume_after(error) || fills_disk) discard(true);
-    if (replacement_) replacement_->close_read_only_folders();
+    if (replacement_) replacement_->restore_read_only_folders();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
   }
 }

@@ -11,7 +11,7 @@
 namespace railyard {
 
 /// What the destination was like before a copy.
-struct Survey {
+struct DestinationState {
   bool has_files = false;
   bool has_leftovers = false;
   bool resumed = false;
@@ -34,29 +34,29 @@ bool is_bookkeeping(std::string_view path);
 
 /// One worker's part in carrying out a plan as plain files. In a team, every worker calls send()
 /// and discard(), and only one needs to call the other steps.
-class PlainCopy final : public Ledger {
+class PlainCopy final : public Sink {
  public:
   /// With a request, the copy is a Replacement.
   PlainCopy(const Plan& plan, Sources sources, std::string_view origin, Store& destination,
             Context& context, std::optional<ReplacementRequest> request = std::nullopt);
 
-  Survey survey;
+  DestinationState destination_state;
   Entry last_file;
 
-  [[nodiscard]] FileSpec place(const Segment& segment) const override;
+  [[nodiscard]] FileSpec file_spec_for(const Segment& segment) const override;
   Transfer transfer(const Team* team = nullptr);
 
   /// Runs all steps except set_root_attributes(), and starts over if transfer state is lost.
   void run_alone();
 
   /// Fills `destination_state`, and prepares the destination. `afresh` discards all earlier work.
-  void look_around(bool afresh);
+  void prepare_destination(bool afresh);
   void send(const Team* team);
   /// Renames staged files into place, and sets the folders' attributes. With `remove_temp_files`,
   /// also removes the temporary files that killed writers have left.
-  void finish(bool sweep);
+  void finish(bool remove_temp_files);
   /// Must come last, since removing the bookkeeping changes the root.
-  void settle_root();
+  void set_root_attributes();
 
   /// Call if the crew's records have been removed. Throws ErrorKind::outcome_unknown unless the
   /// destination shows that the copy succeeded. `delivered` means that send() has returned.
@@ -67,14 +67,14 @@ class PlainCopy final : public Ledger {
   void give_up(const Error& error);
 
  private:
-  void name_after(std::string_view origin);
+  void set_origin(std::string_view origin);
   [[nodiscard]] std::string work_folder() const;
   [[nodiscard]] FileSpec spec_for(Entry entry) const;
   bool is_in_place(const FileSpec& file);
   void list_root();
   void put_folders(bool read_only_ones);
-  bool clear_out_forerunners();
-  void clear_away_dead_crews();
+  bool discard_stale_attempts();
+  void remove_dead_launches();
   void start_over(bool apart);
 
   const Plan& plan_;
@@ -83,11 +83,11 @@ class PlainCopy final : public Ledger {
   Context& context_;
   std::optional<ReplacementRequest> request_;
   std::optional<Replacement> replacement_;
-  std::string mark_;
+  std::string transfer_id_;
   std::string home_;
   std::vector<std::string> crew_homes_;
   mutable std::mutex mutex_;
-  mutable Entry file_in_hand_;
+  mutable Entry current_file_;
 };
 
 }  // namespace railyard

@@ -14,37 +14,36 @@ namespace {
 // Batches should be many: a kill loses those in flight, and each worker of the largest crew should
 // get one.
 constexpr std::uint64_t batches_wanted = 4096;
-constexpr std::uint64_t least_remote_batch_bytes = 4 * mib;
-constexpr std::uint64_t least_local_batch_bytes = 16 * mib;
-constexpr std::uint64_t most_batch_bytes = 256 * mib;
-constexpr std::uint64_t least_batch_segments = 64;
-constexpr std::uint64_t most_batch_segments = 512;
-constexpr std::uint64_t most_batch_extents = 16'384;
+constexpr std::uint64_t min_remote_batch_bytes = 4 * mib;
+constexpr std::uint64_t min_local_batch_bytes = 16 * mib;
+constexpr std::uint64_t max_batch_bytes = 256 * mib;
+constexpr std::uint64_t min_batch_segments = 64;
+constexpr std::uint64_t max_batch_segments = 512;
+constexpr std::uint64_t max_batch_extents = 16'384;
 
 constexpr std::string_view plan_name = "the plan";
 
 }  // namespace
 
-Plan::Plan(Head head, FrameSource frames, Tally& tally)
-    : head_(std::move(head)), frames_(std::move(frames)), tally_(tally) {
-  tally.files = head_.files;
-  tally.bytes = head_.bytes;
-  tally.planned = true;
+Plan::Plan(Head head, FrameSource frames, ProgressCounters& counters)
+    : head_(std::move(head)), frames_(std::move(frames)), counters_(counters) {
+  counters.files = head_.files;
+  counters.bytes = head_.bytes;
+  counters.planned = true;
 }
 
 void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
   if (entry.type == FileType::file) {
     ++head_.files;
-    ++tally_.files;
+    ++counters_.files;
   }
   head_.bytes += entry.size;
-  tally_.bytes += entry.size;
+  counters_.bytes += entry.size;
 
   const std::uint64_t full_bytes =
       std::clamp(head_.bytes / batches_wanted,
-                 remote_ ? least_remote_batch_bytes : least_local_batch_bytes, most_batch_bytes);
-  const std::uint64_t full_count =
-      std::clamp(entries_ / 2, least_batch_segments, most_batch_segments);
+                 remote_ ? min_remote_batch_bytes : min_local_batch_bytes, max_batch_bytes);
+  const std::uint64_t full_count = std::clamp(entries_ / 2, min_batch_segments, max_batch_segments);
   std::erase_if(folders_above_,
                 [&](const Entry& folder) { return !entry.path.starts_with(folder.path); });
   Attributes access = entry.attributes;
@@ -58,7 +57,7 @@ void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
     open_extents_ += segment.sources.size();
     open_batch_.push_back(std::move(segment));
     if (open_bytes_ >= full_bytes || open_batch_.size() >= full_count ||
-        open_extents_ >= most_batch_extents)
+        open_extents_ >= max_batch_extents)
       close_batch();
   });
   ++entries_;
@@ -66,7 +65,7 @@ void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
 
 void Plan::close_batch() {
   const std::string encoded = encode(open_batch_);
-  if (encoded.size() > largest_frame_bytes) {
+  if (encoded.size() > max_frame_bytes) {
     const auto ranges = [](const Segment& segment) { return segment.sources.size(); };
     fail(ErrorKind::failed,
          "{} was written in too many separate ranges to be planned; read it with railyard cat or "
@@ -86,7 +85,7 @@ void Plan::close_batch() {
 void Plan::close() {
   if (!open_batch_.empty() || head_.batches == 0) close_batch();
   head_.digest = to_hex(running_digest_.finish().substr(0, 16));
-  tally_.planned = true;
+  counters_.planned = true;
 }
 
 std::string Plan::frame_of(std::size_t batch) const {

@@ -32,9 +32,9 @@ class Plan {
   using FrameSource = std::function<std::string(std::size_t batch)>;
 
   /// An empty plan, to be filled.
-  Plan(bool remote, Tally& tally) : remote_(remote), tally_(tally) {}
+  Plan(bool remote, ProgressCounters& counters) : remote_(remote), counters_(counters) {}
   /// A plan that another process has made.
-  Plan(Head head, FrameSource frames, Tally& tally);
+  Plan(Head head, FrameSource frames, ProgressCounters& counters);
 
   /// Adds an entry. Entries must come in byte order of their paths.
   void add(const Entry& entry, const std::vector<Extent>& extents = {});
@@ -61,8 +61,8 @@ class Plan {
   Head head_;
   FrameSource frames_;
   bool remote_ = false;
-  Tally& tally_;
-  Spool batches_;
+  ProgressCounters& counters_;
+  SpillVector batches_;
   std::vector<bool> has_folders_;
   std::vector<Entry> folders_above_;
   std::vector<Segment> open_batch_;

@@ -18,38 +18,38 @@ void refuse_marker(const Store& source, std::string_view key) {
   fail(ErrorKind::conflict,
        "{} shows that a restore has not finished, so the folder may be a mix of versions; run that "
        "restore again, or remove the file if you have made the folder whole",
-       source.locate(key));
+       source.url(key));
 }
 
 }  // namespace
 
-std::optional<std::string> Planner::objection(const Entry& entry) {
+std::optional<std::string> Planner::validate_entry(const Entry& entry) {
   const std::string& path = entry.path;
   if (last_path_ && path <= *last_path_) return "it comes twice, or is listed out of order";
   if (is_folder_key(path) != (entry.type == FileType::folder)) {
     return "it has content, but its name is a folder's";
   }
-  if (destination_ != nullptr && entry.size > destination_->traits().largest_file_bytes) {
+  if (destination_ != nullptr && entry.size > destination_->traits().max_file_bytes) {
     return "it is larger than the destination allows";
   }
   if (destination_ != nullptr && !holds_tree())
-    return entry.type == FileType::file ? destination_->objection(path) : std::nullopt;
+    return entry.type == FileType::file ? destination_->validate_key(path) : std::nullopt;
 
-  if (const auto above = files_.pass(path); !above.empty())
+  if (const auto above = files_.add(path); !above.empty())
     return fmt::format("{} would be both a file and a folder", above.front().path);
-  return path_objection(path);
+  return validate_relative_path(path);
 }
 
 void Planner::add(const Entry& entry, const std::vector<Extent>& extents, const Store& origin,
                   std::string_view origin_key) {
-  if (const auto reason = objection(entry)) {
-    fail(ErrorKind::invalid, "cannot copy {}: {}; rename it{}", origin.locate(origin_key), *reason,
+  if (const auto reason = validate_entry(entry)) {
+    fail(ErrorKind::invalid, "cannot copy {}: {}; rename it{}", origin.url(origin_key), *reason,
          holds_tree() ? "" : ", or use railyard save, which takes any name");
   }
   last_path_ = entry.path;
   if (!holds_tree() && entry.type == FileType::link) {
-    context_.notify(fmt::format("left out the symbolic link {}: S3 cannot hold one",
-                                origin.locate(origin_key)));
+    context_.notify(
+        fmt::format("left out the symbolic link {}: S3 cannot hold one", origin.url(origin_key)));
   }
   if (!holds_tree() && entry.type != FileType::file) return;
 
@@ -89,7 +89,7 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
                 if (destination_ == nullptr && is_bookkeeping(info.key.substr(folder.size())))
                   return true;
                 if (info.type == FileType::link && links == OutsideLinks::refuse)
-                  refuse_link_out_of_tree(source.locate(info.key), source.locate(folder));
+                  refuse_link_out_of_tree(source.url(info.key), source.url(folder));
                 if (destination_ == nullptr) refuse_marker(source, info.key);
                 add_file(source, number, info, path + info.key.substr(folder.size()));
                 return found = true;

@@ -36,7 +36,7 @@ class Planner {
   [[nodiscard]] bool holds_tree() const {
     return destination_ == nullptr || destination_->traits().file_system;
   }
-  [[nodiscard]] std::optional<std::string> objection(const Entry& entry);
+  [[nodiscard]] std::optional<std::string> validate_entry(const Entry& entry);
   void imply_folders(std::string_view path);
 
   Plan& plan_;
@@ -44,7 +44,7 @@ class Planner {
   const Context& context_;
   std::optional<std::string> last_path_;
   std::optional<std::string> last_folder_;
-  FileStack files_;
+  PrefixChecker files_;
   std::int64_t last_change_ns_ = 0;
 };
 

@@ -8,7 +8,7 @@ namespace railyard {
 
 /// Finds a name that is both a file's and a folder's, among paths that are added in byte order.
 /// Other paths may come between the two, as "a.b" does between "a" and "a/b".
-class FileStack {
+class PrefixChecker {
  public:
   struct File {
     std::string path;
@@ -16,7 +16,7 @@ class FileStack {
   };
 
   /// Adds a path, and returns the earlier files that it uses as folders, outermost first.
-  std::vector<File> pass(std::string_view path, std::size_t owner = 0) {
+  std::vector<File> add(std::string_view path, std::size_t owner = 0) {
     while (!files_.empty() && !path.starts_with(files_.back().path)) files_.pop_back();
     std::vector<File> above;
     for (const File& file : files_) {

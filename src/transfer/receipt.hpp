@@ -10,7 +10,7 @@
 namespace railyard {
 
 /// Consecutive parts of a file that is not finished yet.
-struct OpenFile {
+struct PartialUpload {
   Segment first;
   std::string upload;     ///< Empty if the parts went to different uploads.
   bool finished = false;  ///< A late part found that another process had finished the file.
@@ -25,30 +25,30 @@ struct OpenFile {
 /// The hash of a segment's bytes as they were sent.
 struct SentBytes {
   std::uint64_t batch = 0;
-  std::uint64_t place = 0;
+  std::uint64_t index_in_batch = 0;
   Hash128 hash;
   bool may_change_unseen = false;  ///< From Reader::may_change_unseen().
 
   static void fields(auto& self, auto& codec) {
-    codec(self.batch, self.place, self.hash, self.may_change_unseen);
+    codec(self.batch, self.index_in_batch, self.hash, self.may_change_unseen);
   }
 };
 
 /// What a range of consecutive batches has left at the destination.
 struct Receipt {
   std::uint64_t bytes = 0;
-  std::vector<OpenFile> open_files;
+  std::vector<PartialUpload> partial_uploads;
   std::string summary;  ///< From Sink::summarize() or Sink::combine().
   /// A batch's receipt lists every segment that was sent. A merged receipt keeps only those with
   /// `may_change_unseen`.
   std::vector<SentBytes> sent;
 
-  void add(OpenFile file) {
-    if (open_files.empty() || open_files.back().first.ordinal != file.first.ordinal) {
-      open_files.push_back(std::move(file));
+  void add(PartialUpload file) {
+    if (partial_uploads.empty() || partial_uploads.back().first.ordinal != file.first.ordinal) {
+      partial_uploads.push_back(std::move(file));
       return;
     }
-    OpenFile& earlier = open_files.back();
+    PartialUpload& earlier = partial_uploads.back();
     if (earlier.upload != file.upload) earlier.upload.clear();
     earlier.finished = earlier.finished || file.finished;
     std::ranges::move(file.parts, std::back_inserter(earlier.parts));
@@ -56,7 +56,7 @@ struct Receipt {
   }
 
   static void fields(auto& self, auto& codec) {
-    codec(self.bytes, self.open_files, self.summary, self.sent);
+    codec(self.bytes, self.partial_uploads, self.summary, self.sent);
   }
 };
 

@@ -42,7 +42,7 @@ bool ReceiptTree::exists(Node node) const {
 std::optional<std::string> ReceiptTree::fetch(Node node) const {
   const std::string key = folder_ + node.name();
   try {
-    return read_elected(store_, key);
+    return read_framed(store_, key);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     store_.remove({key});
@@ -52,19 +52,19 @@ std::optional<std::string> ReceiptTree::fetch(Node node) const {
 
 std::string ReceiptTree::require(Node node) const {
   auto receipt = fetch(node);
-  if (!receipt) throw StartOver(store_.locate(folder_ + node.name()));
+  if (!receipt) throw TransferStateLost(store_.url(folder_ + node.name()));
   return std::move(*receipt);
 }
 
 void ReceiptTree::put(Node node, std::string_view receipt) const {
-  store_.put_note(folder_ + node.name(), to_frame(receipt));
+  store_.put_unsynced(folder_ + node.name(), to_frame(receipt));
 }
 
-std::map<ReceiptTree::Node, std::string> ReceiptTree::survey(std::size_t width) const {
+std::map<ReceiptTree::Node, std::string> ReceiptTree::find_highest(std::size_t concurrency) const {
   std::map<Node, std::string> highest;
   for (std::vector<Node> asked{root()}; !asked.empty();) {
     std::vector<std::optional<std::string>> found(asked.size());
-    parallel_for(asked.size(), width,
+    parallel_for(asked.size(), concurrency,
                  [&](std::size_t index) { found[index] = fetch(asked[index]); });
 
     std::vector<Node> below;

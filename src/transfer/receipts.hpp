@@ -46,7 +46,7 @@ class ReceiptTree {
   void put(Node node, std::string_view receipt) const;
 
   /// The existing receipts that have none above them, found from the root down.
-  [[nodiscard]] std::map<Node, std::string> survey(std::size_t width) const;
+  [[nodiscard]] std::map<Node, std::string> find_highest(std::size_t concurrency) const;
 
  private:
   Store& store_;

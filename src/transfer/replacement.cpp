@@ -110,7 +110,7 @@ void Replacement::for_each_present(
       }
     }
     std::vector<std::optional<ObjectInfo>> present(files.size());
-    parallel_for(files.size(), destination_.traits().width, [&](std::size_t index) {
+    parallel_for(files.size(), destination_.traits().concurrency, [&](std::size_t index) {
       present[index] = look_at(destination_, files[index].path);
     });
     for (std::size_t index = 0; index < files.size(); ++index) {
@@ -124,7 +124,7 @@ void Replacement::refuse_obstacle(const Entry& entry, const ObjectInfo& present)
   const std::string name(without_slash(entry.path));
   if (stale_keys_.contains(is_folder ? name + '/' : name)) return;
   if (is_folder != (entry.type == FileType::folder)) {
-    fail(ErrorKind::conflict, "{} must be a {} is there; move it away", destination_.locate(name),
+    fail(ErrorKind::conflict, "{} must be a {} is there; move it away", destination_.url(name),
          is_folder ? "file, but a folder" : "folder, but a file or a symbolic link");
   }
   if (entry.type == FileType::link)
@@ -145,7 +145,7 @@ void Replacement::advise_in_place(std::string_view cause) const {
   fail(ErrorKind::no_space,
        "{} has no room for version '{}' beside the files that it replaces ({}); free some space, "
        "or give --in-place, which replaces them as it goes",
-       destination_.locate(""), request_.version, cause);
+       destination_.url(""), request_.version, cause);
 }
 
 void Replacement::while_staging(const std::function<void()>& writes) const {
@@ -167,7 +167,7 @@ void Replacement::begin(bool resumed) {
 
   std::vector<std::string> read_only;
   for (const Inspected& folder : found_.read_only_folders) read_only.push_back(folder.key);
-  open_folders(read_only);
+  make_folders_writable(read_only);
   if (found_.staged) return while_staging([&] { tree_.begin(name_); });
 
   write_marker();
@@ -197,7 +197,7 @@ void Replacement::rename_all() {
   discard(true);
 }
 
-void Replacement::open_folders(const std::vector<std::string>& folders) {
+void Replacement::make_folders_writable(const std::vector<std::string>& folders) {
   if (folders.empty()) return;
   const auto writer = destination_.writer(name_);
   MemoryPayload nothing("");
@@ -208,12 +208,12 @@ void Replacement::open_folders(const std::vector<std::string>& folders) {
   }
 }
 
-void Replacement::close_read_only_folders() {
+void Replacement::restore_read_only_folders() {
   for (const Inspected& folder : found_.read_only_folders) {
-    destination_.settle_folder({.key = folder.key,
-                                .type = FileType::folder,
-                                .attributes = folder.attributes,
-                                .exact_mode = true});
+    destination_.set_dir_attributes({.key = folder.key,
+                                     .type = FileType::folder,
+                                     .attributes = folder.attributes,
+                                     .exact_mode = true});
   }
 }
 
@@ -250,9 +250,9 @@ void Replacement::remove_stale() {
     (is_folder_key(stale.key) ? folders : files).push_back(stale.key);
     parents.emplace(parent_of(stale.key));
   }
-  if (calls != nullptr) open_folders({parents.upper_bound(""), parents.end()});
+  if (calls != nullptr) make_folders_writable({parents.upper_bound(""), parents.end()});
   if (!files.empty()) destination_.remove(files);
-  for (const std::string& folder : folders) despite_others([&] { destination_.remove({folder}); });
+  for (const std::string& folder : folders) ignore_races([&] { destination_.remove({folder}); });
   if (calls != nullptr) calls->sync_folders(parents);
 }
 

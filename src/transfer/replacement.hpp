@@ -91,7 +91,7 @@ class Replacement {
   /// Removes all staged files or, without `all`, only the hidden folders that this worker wrote in.
   void discard(bool all);
   /// Call after a failure. Gives the folders that begin() made writable their old modes back.
-  void close_read_only_folders();
+  void restore_read_only_folders();
   /// Runs `writes`, and adds advice on --in-place to an ErrorKind::no_space where that would help.
   /// A quota cannot be checked beforehand: it shows only when a write exceeds it.
   void while_staging(const std::function<void()>& writes) const;
@@ -102,7 +102,7 @@ class Replacement {
   void refuse_obstacle(const Entry& entry, const ObjectInfo& present) const;
   [[nodiscard]] std::optional<std::string> lack_of_room() const;
   void advise_in_place(std::string_view cause) const;
-  void open_folders(const std::vector<std::string>& folders);
+  void make_folders_writable(const std::vector<std::string>& folders);
   void write_marker();
   void remove_stale();
 

@@ -10,31 +10,31 @@ namespace {
 
 // Claims that a worker may hold: enough to keep its rails busy, and few enough that the rest of a
 // slow worker's share can be taken without sending anything twice.
-constexpr std::size_t least_claims_held = 6;
+constexpr std::size_t min_claims_held = 6;
 constexpr Duration claims_last_for = 1s;
 // In a team with no shares a worker holds fewer, or the first to come would take all the last
 // batches while the others stand idle.
-constexpr std::size_t least_claims_without_a_share = 3;
+constexpr std::size_t min_claims_without_a_share = 3;
 constexpr Duration claims_without_a_share_last_for = 500ms;
 
 // No batch is stolen for this long: launchers start workers unevenly, and a share is best done by
 // its owner.
-constexpr Duration owners_head_start = 1s;
-constexpr int looks_in_a_round = 8;
-constexpr std::uint32_t workers_that_look_often = 32;
-constexpr Duration longest_idle_sleep = 1500ms;
+constexpr Duration steal_delay = 1s;
+constexpr int probes_per_round = 8;
+constexpr std::uint32_t max_fast_polling_workers = 32;
+constexpr Duration max_idle_sleep = 1500ms;
 
 // An idle worker hedges a live worker's batch once that has taken min_hedge_delay, and
 // hedge_delay_factor times the idle worker's own slowest batch. Until it has finished a batch of
 // its own, it waits for initial_hedge_delay.
-constexpr Duration least_patience = 3500ms;
-constexpr int patience_in_tasks = 3;
-constexpr Duration blind_patience = 30s;
+constexpr Duration min_hedge_delay = 3500ms;
+constexpr int hedge_delay_factor = 3;
+constexpr Duration initial_hedge_delay = 30s;
 
 }  // namespace
 
-Schedule::Schedule(const ReceiptTree& receipts, const Team* team, std::map<Node, std::string> found,
-                   const Context& context)
+Scheduler::Scheduler(const ReceiptTree& receipts, const Team* team,
+                     std::map<Node, std::string> found, const Context& context)
     : receipts_(receipts),
       team_(team),
       context_(context),
@@ -45,15 +45,15 @@ Schedule::Schedule(const ReceiptTree& receipts, const Team* team, std::map<Node,
   const std::size_t count = receipts.batch_count();
   if (team->size == 0) {
     focus_ = context.runtime.random() % count;
-    began_ -= owners_head_start;
+    began_ -= steal_delay;
     return;
   }
-  own_next_ = divide_up(count * team->place, team->size);
-  own_end_ = divide_up(count * (team->place + 1), team->size);
+  own_next_ = divide_up(count * team->position, team->size);
+  own_end_ = divide_up(count * (team->position + 1), team->size);
   focus_ = std::min(own_next_, count - 1);
 }
 
-std::optional<Schedule::Node> Schedule::next() {
+std::optional<Scheduler::Node> Scheduler::next() {
   for (const Instant idle_since = context_.runtime.now();;) {
     throw_if_stopped(context_.stop);
     std::unique_lock lock(mutex_);
@@ -64,33 +64,33 @@ std::optional<Schedule::Node> Schedule::next() {
     if (has_room()) {
       if (team_ != nullptr) team_->crew.check();
       if (const auto own = own_next()) return own;
-      int looks_left = team_ != nullptr ? looks_in_a_round : std::numeric_limits<int>::max();
-      if (const auto found = search(receipts_.root(), looks_left)) return found;
+      int probes_left = team_ != nullptr ? probes_per_round : std::numeric_limits<int>::max();
+      if (const auto found = search(receipts_.root(), probes_left)) return found;
       if (is_done(receipts_.root(), false)) return std::nullopt;
-      if (looks_left <= 0) focus_ = context_.runtime.random() % receipts_.batch_count();
+      if (probes_left <= 0) focus_ = context_.runtime.random() % receipts_.batch_count();
     }
     wait(idle_since, records_seen);
   }
 }
 
-void Schedule::wait(Instant idle_since, std::uint64_t records_seen) {
+void Scheduler::wait(Instant idle_since, std::uint64_t records_seen) {
   std::unique_lock lock(mutex_);
-  const auto has_news = [&] { return records_ != records_seen; };
+  const auto has_new_records = [&] { return records_ != records_seen; };
   if (team_ == nullptr) {
-    recorded_.wait(lock, context_.stop.token(), has_news);
-  } else if (!running_.empty() || has_news()) {
+    recorded_.wait(lock, context_.stop.token(), has_new_records);
+  } else if (!running_.empty() || has_new_records()) {
     recorded_.wait_for(lock, context_.stop.token(), team_->crew.poll_interval(idle_since),
-                       has_news);
+                       has_new_records);
   } else {
     lock.unlock();
     // It is enough if one worker finds the work, so in a large crew each polls less often.
-    const Duration interval =
-        team_->crew.poll_interval(idle_since) * std::max(team_->size / workers_that_look_often, 1U);
-    context_.runtime.sleep(std::min(interval, longest_idle_sleep), context_.stop);
+    const Duration interval = team_->crew.poll_interval(idle_since) *
+                              std::max(team_->size / max_fast_polling_workers, 1U);
+    context_.runtime.sleep(std::min(interval, max_idle_sleep), context_.stop);
   }
 }
 
-bool Schedule::has_room() {
+bool Scheduler::has_room() {
   const std::lock_guard lock(mutex_);
   const Instant now = context_.runtime.now();
   const bool has_share = team_ == nullptr || team_->size > 0;
@@ -98,11 +98,11 @@ bool Schedule::has_room() {
   while (!lately_ended_.empty() && now - lately_ended_.front() > lately) {
     lately_ended_.pop_front();
   }
-  const std::size_t least = has_share ? least_claims_held : least_claims_without_a_share;
+  const std::size_t least = has_share ? min_claims_held : min_claims_without_a_share;
   return team_ == nullptr || running_.size() < std::max(least, lately_ended_.size());
 }
 
-std::optional<Schedule::Node> Schedule::own_next() {
+std::optional<Scheduler::Node> Scheduler::own_next() {
   while (own_next_ < own_end_) {
     const Node batch{0, own_next_++};
     if (!is_done(batch, true) && take(batch)) return batch;
@@ -110,20 +110,20 @@ std::optional<Schedule::Node> Schedule::own_next() {
   return std::nullopt;
 }
 
-std::optional<Schedule::Node> Schedule::search(Node node, int& looks_left) {
+std::optional<Scheduler::Node> Scheduler::search(Node node, int& probes_left) {
   if (is_running(node) || is_done(node, true)) return std::nullopt;
   bool ready = true;
   for (const Node child : search_order(node)) {
-    if (looks_left <= 0) return std::nullopt;
-    if (const auto found = search(child, looks_left)) return found;
+    if (probes_left <= 0) return std::nullopt;
+    if (const auto found = search(child, probes_left)) return found;
     ready = ready && is_done(child, false);
   }
   if (!ready) return std::nullopt;
 
   const bool too_early =
-      team_ != nullptr && node.level == 0 && context_.runtime.now() - began_ < owners_head_start;
+      team_ != nullptr && node.level == 0 && context_.runtime.now() - began_ < steal_delay;
   if (too_early || !take(node)) {
-    --looks_left;
+    --probes_left;
     return std::nullopt;
   }
   if (node.level == 0) focus_ = node.index;
@@ -132,7 +132,7 @@ std::optional<Schedule::Node> Schedule::search(Node node, int& looks_left) {
 
 // Searches backwards from the focus, so that stealing begins at the end of a share, far from where
 // its owner is working.
-std::vector<Schedule::Node> Schedule::search_order(Node node) const {
+std::vector<Scheduler::Node> Scheduler::search_order(Node node) const {
   std::vector<Node> children = receipts_.children_of(node);
   if (team_ == nullptr || children.empty()) return children;
   Node focus{0, focus_};
@@ -143,32 +143,32 @@ std::vector<Schedule::Node> Schedule::search_order(Node node) const {
   return children;
 }
 
-bool Schedule::take(Node node) {
+bool Scheduler::take(Node node) {
   Claims::Claim claim;
   std::unique_lock lock(mutex_);
   if (team_ != nullptr) {
-    std::optional<Duration> patience;
+    std::optional<Duration> timeout;
     if (node.level == 0 && running_.empty()) {
-      patience = longest_task_ ? std::max(least_patience, patience_in_tasks * *longest_task_)
-                               : blind_patience;
+      timeout = slowest_batch_ ? std::max(min_hedge_delay, hedge_delay_factor * *slowest_batch_)
+                               : initial_hedge_delay;
     }
     const bool idle = running_.empty();
     lock.unlock();
-    claim = team_->crew.claims().take(team_->task(node.name()), patience);
+    claim = team_->crew.claims().take(team_->task(node.name()), timeout);
     if (!claim) return false;
-    if (idle) team_->crew.confirm();
+    if (idle) team_->crew.check_active();
     lock.lock();
   }
   running_[node] = {std::move(claim), context_.runtime.now()};
   return true;
 }
 
-bool Schedule::is_running(Node node) {
+bool Scheduler::is_running(Node node) {
   const std::lock_guard lock(mutex_);
   return running_.contains(node);
 }
 
-bool Schedule::is_done(Node node, bool ask_store) {
+bool Scheduler::is_done(Node node, bool ask_store) {
   std::unique_lock lock(mutex_);
   if (done_.contains(node)) return true;
   lock.unlock();
@@ -178,21 +178,21 @@ bool Schedule::is_done(Node node, bool ask_store) {
   return true;
 }
 
-std::string Schedule::receipt_of(Node node) {
+std::string Scheduler::receipt_of(Node node) {
   std::unique_lock lock(mutex_);
   if (auto held = held_.extract(node)) return std::move(held.mapped());
   lock.unlock();
   return receipts_.require(node);
 }
 
-void Schedule::record(Node node, std::string receipt) {
+void Scheduler::record(Node node, std::string receipt) {
   // A lone worker's root receipt is not stored, since nobody else needs it. So a transfer of one
   // batch writes no receipt at all.
   if (team_ != nullptr || node != receipts_.root()) receipts_.put(node, receipt);
   const std::lock_guard lock(mutex_);
   const Instant now = context_.runtime.now();
   if (node.level == 0) {
-    longest_task_ = std::max(longest_task_.value_or(0s), now - running_.at(node).since);
+    slowest_batch_ = std::max(slowest_batch_.value_or(0s), now - running_.at(node).since);
     lately_ended_.push_back(now);
   }
   if (team_ == nullptr) held_[node] = std::move(receipt);

@@ -17,13 +17,13 @@ namespace railyard {
 /// A worker begins with its own share of the batches. Then it searches the tree from the root, near
 /// its share first, for a node with no receipt and no live claim. That takes requests in proportion
 /// to the tree's height. With no team, the worker does every node and asks the store nothing.
-class Schedule {
+class Scheduler {
  public:
   using Node = ReceiptTree::Node;
 
   /// `found` are receipts that are known to exist.
-  Schedule(const ReceiptTree& receipts, const Team* team, std::map<Node, std::string> found,
-           const Context& context);
+  Scheduler(const ReceiptTree& receipts, const Team* team, std::map<Node, std::string> found,
+            const Context& context);
 
   /// Waits for a node to work on. Returns nothing once the root is done. One thread at a time.
   std::optional<Node> next();
@@ -39,7 +39,7 @@ class Schedule {
   };
 
   std::optional<Node> own_next();
-  std::optional<Node> search(Node node, int& looks_left);
+  std::optional<Node> search(Node node, int& probes_left);
   [[nodiscard]] std::vector<Node> search_order(Node node) const;
   bool take(Node node);
   bool is_done(Node node, bool ask_store);
@@ -61,7 +61,7 @@ class Schedule {
   std::map<Node, Running> running_;
   std::map<Node, std::string> held_;  ///< Receipts kept in memory, to avoid reading them back.
   std::deque<Instant> lately_ended_;
-  std::optional<Duration> longest_task_;
+  std::optional<Duration> slowest_batch_;
   std::uint64_t records_ = 0;
 };
 

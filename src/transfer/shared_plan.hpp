@@ -9,9 +9,9 @@
 // the batches that they take.
 namespace railyard {
 
-void publish_plan(const Plan& plan, Coworkers& crew);
+void publish_plan(const Plan& plan, Coordinator& crew);
 
 /// The plan that was published with this head.
-std::unique_ptr<Plan> published_plan(const Plan::Head& head, Coworkers& crew);
+std::unique_ptr<Plan> published_plan(const Plan::Head& head, Coordinator& crew);
 
 }  // namespace railyard

@@ -10,9 +10,11 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view note_suffix = ".folders";
+constexpr std::string_view folder_list_suffix = ".folders";
 
-std::string note_of(std::string_view name) { return std::string(name).append(note_suffix); }
+std::string folder_list_key(std::string_view name) {
+  return std::string(name).append(folder_list_suffix);
+}
 
 std::vector<Entry> entries_in(const Plan& plan, std::size_t batch) {
   std::vector<Entry> entries;
@@ -22,11 +24,11 @@ std::vector<Entry> entries_in(const Plan& plan, std::size_t batch) {
   return entries;
 }
 
-std::set<std::string> noted_folders(Store& store, std::string_view name) {
+std::set<std::string> read_folder_list(Store& store, std::string_view name) {
   std::vector<std::string> folders;
   try {
-    if (const auto note = read_elected(store, note_of(name)))
-      folders = decode<std::vector<std::string>>(*note, store.locate(note_of(name)));
+    if (const auto content = read_framed(store, folder_list_key(name)))
+      folders = decode<std::vector<std::string>>(*content, store.url(folder_list_key(name)));
   } catch (const Error& error) {
     // With a damaged list, the hidden folders below the root stay behind, which is harmless.
     if (error.kind() != ErrorKind::damaged) throw;
@@ -51,18 +53,18 @@ std::string StagedTree::key_of(std::string_view path) const {
   return fmt::format("{}{}/{}", base, name_, path.substr(base.size()));
 }
 
-void StagedTree::begin(std::string_view mark) {
+void StagedTree::begin(std::string_view transfer_id) {
   if (existing_.size() > 1)
-    put_durably(store_, {{note_of(name_), to_frame(encode(existing_))}}, mark);
+    put_durably(store_, {{folder_list_key(name_), to_frame(encode(existing_))}}, transfer_id);
 }
 
 void StagedTree::require_present(const std::vector<Entry>& entries, bool staged) const {
-  parallel_for(entries.size(), store_.traits().width, [&](std::size_t index) {
+  parallel_for(entries.size(), store_.traits().concurrency, [&](std::size_t index) {
     const Entry& entry = entries[index];
     const auto found = store_.stat(staged ? key_of(entry.path) : entry.path, false);
     if (!found || found->type != entry.type ||
         (entry.type == FileType::file && found->fingerprint.size != entry.size))
-      throw StartOver(store_.locate(entry.path));
+      throw TransferStateLost(store_.url(entry.path));
   });
 }
 
@@ -89,7 +91,7 @@ void StagedTree::rename_all(const Plan& plan) {
         merged.insert(path);
       }
     }
-    parallel_for(files.size(), store_.traits().width,
+    parallel_for(files.size(), store_.traits().concurrency,
                  [&](std::size_t index) { calls.rename(key_of(files[index]), files[index]); });
     require_present(moved_with_folder, false);
   }
@@ -98,19 +100,19 @@ void StagedTree::rename_all(const Plan& plan) {
 
 void StagedTree::remove_in(const std::set<std::string>& folders) {
   const std::vector<std::string> all(folders.begin(), folders.end());
-  parallel_for(all.size(), store_.traits().width, [&](std::size_t index) {
-    despite_others([&] { remove_tree(store_, fmt::format("{}{}/", all[index], name_)); });
+  parallel_for(all.size(), store_.traits().concurrency, [&](std::size_t index) {
+    ignore_races([&] { remove_tree(store_, fmt::format("{}{}/", all[index], name_)); });
   });
 }
 
 void remove_staged_tree(Store& store, std::string_view name) {
   const std::vector<std::string> root{""};
-  StagedTree(store, std::string(name), root).remove_in(noted_folders(store, name));
-  store.remove({note_of(name)});
+  StagedTree(store, std::string(name), root).remove_in(read_folder_list(store, name));
+  store.remove({folder_list_key(name)});
 }
 
 std::string_view staged_tree_of(std::string_view key) {
-  if (key.ends_with(note_suffix)) key.remove_suffix(note_suffix.size());
+  if (key.ends_with(folder_list_suffix)) key.remove_suffix(folder_list_suffix.size());
   return without_slash(key);
 }
 

@@ -25,7 +25,7 @@ class StagedTree {
 
   /// Call before the first write. Stores a list of the folders that may get a hidden folder, for
   /// remove_staged_tree().
-  void begin(std::string_view mark);
+  void begin(std::string_view transfer_id);
   /// Throws TransferStateLost if a staged file of the plan is missing.
   void require_all(const Plan& plan) const;
   /// Renames all files into place, durably. Throws TransferStateLost if one is missing.

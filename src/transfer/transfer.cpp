@@ -32,44 +32,45 @@ namespace {
 
 using Node = ReceiptTree::Node;
 
-constexpr std::uint64_t least_paced_bytes = 4 * mib;
-constexpr Duration longest_burst = 100ms;
+constexpr std::uint64_t min_paced_bytes = 4 * mib;
+constexpr Duration max_burst = 100ms;
 
 struct Batch {
   std::size_t index = 0;
   std::unique_ptr<Writer> writer;
-  std::vector<Arrival> arrivals;
-  std::vector<std::optional<OpenFile>> parts;
+  std::vector<WrittenSegment> written_segments;
+  std::vector<std::optional<PartialUpload>> parts;
   bool reads_packs = false;
   std::size_t taken = 0;
   std::atomic<std::size_t> sent = 0;
 };
 
-class Run {
+class TransferRun {
  public:
-  Run(const Transfer& transfer, Context& context)
+  TransferRun(const Transfer& transfer, Context& context)
       : job_(transfer),
         context_(context),
-        width_(std::max(width_for(job_.sources), job_.destination.traits().width)),
+        concurrency_(
+            std::max(concurrency_for(job_.sources), job_.destination.traits().concurrency)),
         receipts_(receipts_of(job_)),
-        schedule_(receipts_, job_.team,
-                  job_.resumed && job_.team == nullptr ? audit_work(job_, context)
-                                                       : std::map<Node, std::string>(),
-                  context),
+        scheduler_(receipts_, job_.team,
+                   job_.resumed && job_.team == nullptr ? audit_work(job_, context)
+                                                        : std::map<Node, std::string>(),
+                   context),
         uploads_(job_.destination,
                  job_.plan.batch_count() > 1 || job_.team != nullptr
                      ? std::optional(job_.work_folder + std::string(uploads_folder))
                      : std::nullopt,
-                 job_.mark, job_.resumed || job_.team != nullptr) {}
+                 job_.transfer_id, job_.resumed || job_.team != nullptr) {}
 
   std::string run() {
     {
       StopScope scope(context_);
       repeat_in_parallel(
-          std::min<std::size_t>(width_, job_.plan.segment_count()), [&] { return step(); },
+          std::min<std::size_t>(concurrency_, job_.plan.segment_count()), [&] { return step(); },
           [&] { scope.stop(); });
     }
-    return job_.team != nullptr ? "" : read(schedule_.receipt_of(receipts_.root())).summary;
+    return job_.team != nullptr ? "" : read(scheduler_.receipt_of(receipts_.root())).summary;
   }
 
  private:
@@ -84,7 +85,7 @@ class Run {
     std::unique_lock lock(mutex_);
     check();
     if (!current_) {
-      const std::optional<Node> node = schedule_.next();
+      const std::optional<Node> node = scheduler_.next();
       if (!node) return false;
       if (node->level > 0) {
         lock.unlock();
@@ -103,12 +104,12 @@ class Run {
       return true;
     }
     const std::size_t place = batch->taken++;
-    if (batch->taken >= batch->arrivals.size()) current_.reset();
-    if (!batch->arrivals.empty()) pace(batch->arrivals[place].segment);
+    if (batch->taken >= batch->written_segments.size()) current_.reset();
+    if (!batch->written_segments.empty()) pace(batch->written_segments[place].segment);
     lock.unlock();
 
-    if (!batch->arrivals.empty()) send(*batch, place);
-    if (++batch->sent >= batch->arrivals.size()) close(*batch);
+    if (!batch->written_segments.empty()) send(*batch, place);
+    if (++batch->sent >= batch->written_segments.size()) close(*batch);
     return true;
   }
 
@@ -117,12 +118,12 @@ class Run {
   void pace(const Segment& segment) {
     if (job_.bytes_per_second > 0) {
       const Instant now = context_.runtime.now();
-      allowed_at_ = std::max(allowed_at_, now - longest_burst) +
+      allowed_at_ = std::max(allowed_at_, now - max_burst) +
                     from_seconds(static_cast<double>(segment.length) /
                                  static_cast<double>(job_.bytes_per_second));
       if (allowed_at_ > now) context_.runtime.sleep(allowed_at_ - now, context_.stop);
     }
-    if (segment.length < least_paced_bytes || segment.sources.empty()) return;
+    if (segment.length < min_paced_bytes || segment.sources.empty()) return;
     target_of(job_.sources, segment.sources[0].targets.at(0)).await_room(false);
     job_.destination.await_room(true);
   }
@@ -130,20 +131,22 @@ class Run {
   std::shared_ptr<Batch> open_batch(std::size_t index) {
     auto batch = std::make_shared<Batch>();
     batch->index = index;
-    batch->writer = job_.destination.writer(job_.mark);
-    for (Segment& segment : job_.plan.batch(index)) batch->arrivals.push_back({std::move(segment)});
-    batch->parts.resize(batch->arrivals.size());
-    batch->reads_packs = !job_.ledger.wants_checksums() &&
-                         std::ranges::count_if(batch->arrivals, is_packed, &Arrival::segment) > 1;
+    batch->writer = job_.destination.writer(job_.transfer_id);
+    for (Segment& segment : job_.plan.batch(index))
+      batch->written_segments.push_back({std::move(segment)});
+    batch->parts.resize(batch->written_segments.size());
+    batch->reads_packs =
+        !job_.sink.wants_checksums() &&
+        std::ranges::count_if(batch->written_segments, is_packed, &WrittenSegment::segment) > 1;
     return batch;
   }
 
   void send_unpacking(Batch& batch) {
     std::vector<const Segment*> packed;
     std::vector<std::size_t> places;
-    std::vector<bool> sent(batch.arrivals.size());
+    std::vector<bool> sent(batch.written_segments.size());
     for (std::size_t place = 0; place < sent.size(); ++place) {
-      const Segment& segment = batch.arrivals[place].segment;
+      const Segment& segment = batch.written_segments[place].segment;
       if (is_packed(segment) && !destination_matches(job_, batch.index, segment, context_)) {
         packed.push_back(&segment);
         places.push_back(place);
@@ -154,9 +157,9 @@ class Run {
     }
     read_packs(packed, job_.sources, context_, [&](std::size_t index, std::string_view bytes) {
       MemoryPayload payload(bytes);
-      batch.writer->put(job_.ledger.place(*packed[index]), payload);
-      std::ignore = batch.arrivals[places[index]].hash.add(0, bytes);
-      context_.tally.moved_bytes += bytes.size();
+      batch.writer->put(job_.sink.file_spec_for(*packed[index]), payload);
+      std::ignore = batch.written_segments[places[index]].hash.add(0, bytes);
+      context_.counters.moved_bytes += bytes.size();
       sent[places[index]] = true;
     });
     for (const std::size_t place : places) {
@@ -164,76 +167,79 @@ class Run {
     }
   }
 
-  void stow(Batch& batch, const std::vector<Arrival*>& arrivals) {
-    if (!arrivals.empty()) job_.ledger.stow(*batch.writer, arrivals, job_.sources, context_);
-    for (const Arrival* arrival : arrivals) context_.tally.moved_bytes += arrival->segment.length;
+  void write_objects(Batch& batch, const std::vector<WrittenSegment*>& written_segments) {
+    if (!written_segments.empty())
+      job_.sink.write_objects(*batch.writer, written_segments, job_.sources, context_);
+    for (const WrittenSegment* written : written_segments)
+      context_.counters.moved_bytes += written->segment.length;
   }
 
   void send(Batch& batch, std::size_t place) {
-    Arrival& arrival = batch.arrivals[place];
-    const Segment& segment = arrival.segment;
-    const Ledger::Way way = job_.ledger.way_of(segment);
-    if (way == Ledger::Way::alone) stow(batch, {&arrival});
-    if (way != Ledger::Way::plain) return;
-    const FileSpec file = job_.ledger.place(segment);
+    WrittenSegment& written = batch.written_segments[place];
+    const Segment& segment = written.segment;
+    const Sink::WriteMode write_mode = job_.sink.write_mode_of(segment);
+    if (write_mode == Sink::WriteMode::alone) write_objects(batch, {&written});
+    if (write_mode != Sink::WriteMode::plain) return;
+    const FileSpec file = job_.sink.file_spec_for(segment);
     const auto is_there = [&] { return destination_matches(job_, batch.index, segment, context_); };
     const auto upload =
         segment.parts > 1 ? uploads_.join(segment.ordinal, file, is_there) : std::nullopt;
-    arrival.key = file.key;
+    written.key = file.key;
     if (segment.parts > 1 ? !upload : is_there()) {
-      if (segment.part == 0) batch.writer->keep(file);
-      arrival.skipped = true;
-      context_.tally.skipped_bytes += segment.length;
+      if (segment.part == 0) batch.writer->sync_existing(file);
+      written.skipped = true;
+      context_.counters.skipped_bytes += segment.length;
       return;
     }
 
     const bool confirmable = upload && is_plain_object(segment);
-    SegmentPayload payload(segment, job_.sources, job_.ledger.wants_checksums() || confirmable,
-                           &arrival.hash);
+    SegmentPayload payload(segment, job_.sources, job_.sink.wants_checksums() || confirmable,
+                           &written.hash);
     if (upload) {
       batch.parts[place] = send_part(*batch.writer, file, *upload, segment, payload);
     } else {
       batch.writer->put(file, payload);
     }
-    arrival.hole = payload.is_hole();
+    written.hole = payload.is_hole();
     // A part of an upload that was already finished has not been read, but its hash is needed.
-    if (!arrival.hole && !arrival.hash.covers(segment.length)) payload.read_through(context_);
-    if (!arrival.hole) arrival.checksums = payload.checksums(context_);
+    if (!written.hole && !written.hash.covers(segment.length)) payload.read_through(context_);
+    if (!written.hole) written.checksums = payload.checksums(context_);
     if (confirmable) {
       batch.parts[place].value().checksums = {payload.checksum(context_)};
     }
-    context_.tally.moved_bytes += segment.length;
+    context_.counters.moved_bytes += segment.length;
   }
 
-  OpenFile send_part(Writer& writer, const FileSpec& file, const std::string& upload,
-                     const Segment& segment, Payload& payload) {
-    OpenFile part{.first = segment, .upload = upload, .parts = {""}};
+  PartialUpload send_part(Writer& writer, const FileSpec& file, const std::string& upload,
+                          const Segment& segment, Payload& payload) {
+    PartialUpload part{.first = segment, .upload = upload, .parts = {""}};
     if (!is_plain_object(segment)) part.first.sources.clear();
     try {
       part.parts = {writer.put_part(file, upload, {segment.part, segment.offset}, payload)};
-    } catch (const StartOver&) {
-      part.finished = job_.destination.has_become(file, upload, job_.mark);
+    } catch (const TransferStateLost&) {
+      part.finished = job_.destination.upload_completed(file, upload, job_.transfer_id);
       if (!part.finished) throw;
     }
     return part;
   }
 
   void close(Batch& batch) {
-    std::vector<Arrival*> packed;
-    for (Arrival& arrival : batch.arrivals) {
-      if (job_.ledger.way_of(arrival.segment) == Ledger::Way::packed) packed.push_back(&arrival);
+    std::vector<WrittenSegment*> packed;
+    for (WrittenSegment& written : batch.written_segments) {
+      if (job_.sink.write_mode_of(written.segment) == Sink::WriteMode::packed)
+        packed.push_back(&written);
     }
-    stow(batch, packed);
+    write_objects(batch, packed);
     check();
     batch.writer->flush();
     batch.writer.reset();
-    Receipt receipt{.summary = job_.ledger.summarize(batch.arrivals)};
-    for (std::size_t place = 0; place < batch.arrivals.size(); ++place) {
-      const Arrival& arrival = batch.arrivals[place];
-      receipt.bytes += arrival.segment.length;
-      if (arrival.segment.length == 0 || arrival.skipped) continue;
+    Receipt receipt{.summary = job_.sink.summarize(batch.written_segments)};
+    for (std::size_t place = 0; place < batch.written_segments.size(); ++place) {
+      const WrittenSegment& written = batch.written_segments[place];
+      receipt.bytes += written.segment.length;
+      if (written.segment.length == 0 || written.skipped) continue;
       receipt.sent.push_back(
-          {batch.index, place, arrival.hash.value(), arrival.hash.may_change_unseen});
+          {batch.index, place, written.hash.value(), written.hash.may_change_unseen});
     }
     for (auto& part : batch.parts) {
       if (part) receipt.add(std::move(*part));
@@ -244,36 +250,38 @@ class Run {
   void merge(Node node) {
     const std::vector<Node> children = receipts_.children_of(node);
     std::vector<Receipt> receipts(children.size());
-    parallel_for(children.size(), job_.team != nullptr ? width_ : 1, [&](std::size_t index) {
-      receipts[index] = read(schedule_.receipt_of(children[index]));
+    parallel_for(children.size(), job_.team != nullptr ? concurrency_ : 1, [&](std::size_t index) {
+      receipts[index] = read(scheduler_.receipt_of(children[index]));
     });
     Receipt merged;
     std::vector<std::string> summaries;
     for (Receipt& receipt : receipts) {
       merged.bytes += receipt.bytes;
-      for (OpenFile& file : receipt.open_files) merged.add(std::move(file));
+      for (PartialUpload& file : receipt.partial_uploads) merged.add(std::move(file));
       std::ranges::copy_if(receipt.sent, std::back_inserter(merged.sent),
                            &SentBytes::may_change_unseen);
       summaries.push_back(std::move(receipt.summary));
     }
-    merged.summary = job_.ledger.combine(summaries);
+    merged.summary = job_.sink.combine(summaries);
     check();
     record(node, std::move(merged));
   }
 
   void record(Node node, Receipt receipt) {
     if (node == receipts_.root()) read_again(job_, receipt.sent, context_);
-    const auto whole = std::ranges::stable_partition(receipt.open_files, [](const OpenFile& file) {
-      return file.parts.size() < file.first.parts;
-    });
-    parallel_for(whole.size(), width_, [&](std::size_t index) { finish(whole.begin()[index]); });
-    receipt.open_files.erase(whole.begin(), whole.end());
+    const auto whole = std::ranges::stable_partition(
+        receipt.partial_uploads,
+        [](const PartialUpload& file) { return file.parts.size() < file.first.parts; });
+    parallel_for(whole.size(), concurrency_,
+                 [&](std::size_t index) { finish(whole.begin()[index]); });
+    receipt.partial_uploads.erase(whole.begin(), whole.end());
     // A file is incomplete at the root if only some of its parts were skipped as matching.
-    if (node == receipts_.root() && !receipt.open_files.empty()) start_over(receipt.open_files[0]);
-    schedule_.record(node, encode(receipt));
+    if (node == receipts_.root() && !receipt.partial_uploads.empty())
+      start_over(receipt.partial_uploads[0]);
+    scheduler_.record(node, encode(receipt));
   }
 
-  void finish(const OpenFile& file) {
+  void finish(const PartialUpload& file) {
     const Segment& first = file.first;
     if (file.finished) return;
     if (file.upload.empty()) start_over(file);
@@ -286,12 +294,13 @@ class Run {
         start_over(file);
       }
     }
-    job_.destination.finish_upload(job_.ledger.place(first), file.upload, file.parts, job_.mark);
+    job_.destination.finish_upload(job_.sink.file_spec_for(first), file.upload, file.parts,
+                                   job_.transfer_id);
     uploads_.forget(first.ordinal);
   }
 
-  [[noreturn]] void start_over(const OpenFile& file) const {
-    throw StartOver(job_.destination.locate(job_.ledger.place(file.first).key));
+  [[noreturn]] void start_over(const PartialUpload& file) const {
+    throw TransferStateLost(job_.destination.url(job_.sink.file_spec_for(file.first).key));
   }
 
   [[nodiscard]] bool is_plain_object(const Segment& segment) const {
@@ -301,9 +310,9 @@ class Run {
 
   const Transfer& job_;
   Context& context_;
-  std::size_t width_;
+  std::size_t concurrency_;
   ReceiptTree receipts_;
-  Schedule schedule_;
+  Scheduler scheduler_;
   Uploads uploads_;
   std::mutex mutex_;
   std::shared_ptr<Batch> current_;
@@ -313,14 +322,15 @@ class Run {
 }  // namespace
 
 std::string run_transfer(const Transfer& transfer, Context& context) {
-  Tally& tally = context.tally;
-  const std::uint64_t moved_before = tally.moved_bytes;
-  const std::uint64_t skipped_before = tally.skipped_bytes;
+  ProgressCounters& counters = context.counters;
+  const std::uint64_t moved_before = counters.moved_bytes;
+  const std::uint64_t skipped_before = counters.skipped_bytes;
   try {
-    return Run(transfer, context).run();
-  } catch (const StartOver&) {
+    return TransferRun(transfer, context).run();
+  } catch (const TransferStateLost&) {
     if (transfer.team == nullptr)
-      std::tie(tally.moved_bytes, tally.skipped_bytes) = std::pair(moved_before, skipped_before);
+      std::tie(counters.moved_bytes, counters.skipped_bytes) =
+          std::pair(moved_before, skipped_before);
     throw;
   }
 }

@@ -9,13 +9,13 @@
 namespace railyard {
 
 /// A segment that is durable at the destination.
-struct Arrival {
+struct WrittenSegment {
   Segment segment;
   std::string key;
   bool hole = false;
   std::vector<std::uint32_t> checksums;  ///< Of its blocks, if the Sink wants them.
   /// Where the segment is stored, if Sink::write_objects() wrote it.
-  std::optional<std::vector<Extent>> stowed;
+  std::optional<std::vector<Extent>> object_extents;
   SegmentHash hash;
   bool skipped = false;  ///< The destination had its bytes already.
 };
@@ -23,30 +23,35 @@ struct Arrival {
 /// The destination side of a transfer: decides where each segment goes, and summarizes what was
 /// written. The summaries travel in the receipts. Called from many threads, and possibly twice for
 /// the same segment.
-class Ledger {
+class Sink {
  public:
   /// A `plain` segment becomes a file of the destination, or part of one. The others go through
   /// write_objects(), either `alone` or `packed` with others of their batch.
-  enum class Way : std::uint8_t { plain, alone, packed };
+  enum class WriteMode : std::uint8_t { plain, alone, packed };
 
-  virtual ~Ledger() = default;
+  virtual ~Sink() = default;
 
-  [[nodiscard]] virtual FileSpec place(const Segment& segment) const = 0;
+  [[nodiscard]] virtual FileSpec file_spec_for(const Segment& segment) const = 0;
   /// The store that plain files end up in, which differs if `destination` routes keys to others.
-  [[nodiscard]] virtual const Store& holder(const Store& destination) const { return destination; }
+  [[nodiscard]] virtual const Store& final_store(const Store& destination) const {
+    return destination;
+  }
   [[nodiscard]] virtual bool wants_checksums() const { return false; }
-  [[nodiscard]] virtual Way way_of(const Segment& /*segment*/) const { return Way::plain; }
+  [[nodiscard]] virtual WriteMode write_mode_of(const Segment& /*segment*/) const {
+    return WriteMode::plain;
+  }
   /// Writes one `alone` segment, or all the `packed` ones of a batch, and sets their
   /// `object_extents`.
-  virtual void stow(Writer& /*writer*/, std::span<Arrival* const> /*written_segments*/,
-                    const Sources& /*sources*/, const Context& /*context*/) {}
+  virtual void write_objects(Writer& /*writer*/,
+                             std::span<WrittenSegment* const> /*written_segments*/,
+                             const Sources& /*sources*/, const Context& /*context*/) {}
   /// Whether the objects that write_objects() wrote for this batch in an earlier run still exist.
-  [[nodiscard]] virtual bool has_stowed(const std::vector<Segment>& /*batch*/) const {
+  [[nodiscard]] virtual bool has_written_objects(const std::vector<Segment>& /*batch*/) const {
     return true;
   }
   /// summarize() describes one batch, and combine() merges summaries. Both get their input in the
   /// plan's order.
-  virtual std::string summarize(const std::vector<Arrival>& /*batch*/) { return {}; }
+  virtual std::string summarize(const std::vector<WrittenSegment>& /*batch*/) { return {}; }
   virtual std::string combine(const std::vector<std::string>& /*summaries*/) { return {}; }
 };
 
@@ -56,9 +61,9 @@ struct Transfer {
   const Plan& plan;
   const Sources& sources;
   Store& destination;
-  Ledger& ledger;
+  Sink& sink;
   std::string work_folder;  ///< For its bookkeeping, in the destination.
-  std::string mark;
+  std::string transfer_id;
   bool resumed = false;        ///< There may be receipts already.
   bool skips_matches = false;  ///< There may be files with the right content already.
   const Team* team = nullptr;  ///< If set, one of its workers must have called prepare_work().

@@ -7,22 +7,22 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view offer_name = "upload";
+constexpr std::string_view upload_record_name = "upload";
 
-struct Offer {
+struct UploadRecord {
   std::string key;
   std::string upload;
 
   static void fields(auto& self, auto& codec) { codec(self.key, self.upload); }
 };
 
-std::optional<Offer> read_offer(Store& store, const std::string& key) {
+std::optional<UploadRecord> read_upload_record(Store& store, const std::string& key) {
   try {
-    const auto content = read_elected(store, key);
-    return content ? std::optional(decode<Offer>(*content, store.locate(key))) : std::nullopt;
+    const auto content = read_framed(store, key);
+    return content ? std::optional(decode<UploadRecord>(*content, store.url(key))) : std::nullopt;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    throw StartOver(store.locate(key));
+    throw TransferStateLost(store.url(key));
   }
 }
 
@@ -47,28 +47,31 @@ std::optional<std::string> Uploads::join(std::uint64_t ordinal, const FileSpec& 
   const std::lock_guard choosing(choice->mutex);
   if (choice->made) return choice->upload;
   choice->key = file.key;
-  const std::string offer_key = fmt::format("{}{}/{}", folder_.value_or(""), ordinal, offer_name);
-  if (const auto offer = folder_ && resumed_ ? read_offer(store_, offer_key) : std::nullopt) {
-    choice->upload = offer->upload;
+  const std::string upload_record_key =
+      fmt::format("{}{}/{}", folder_.value_or(""), ordinal, upload_record_name);
+  if (const auto record =
+          folder_ && resumed_ ? read_upload_record(store_, upload_record_key) : std::nullopt) {
+    choice->upload = record->upload;
   } else if (!is_needless()) {
-    choice->upload = folder_ ? elect(offer_key, file) : store_.begin_upload(file, mark_);
+    choice->upload =
+        folder_ ? begin_or_adopt(upload_record_key, file) : store_.begin_upload(file, transfer_id_);
   }
   choice->made = true;
   return choice->upload;
 }
 
-std::string Uploads::elect(const std::string& offer_key, const FileSpec& file) {
-  std::string own = store_.begin_upload(file, mark_);
+std::string Uploads::begin_or_adopt(const std::string& upload_record_key, const FileSpec& file) {
+  std::string own = store_.begin_upload(file, transfer_id_);
   try {
-    if (store_.create(offer_key, to_frame(encode(Offer{file.key, own})))) return own;
+    if (store_.create(upload_record_key, to_frame(encode(UploadRecord{file.key, own})))) return own;
   } catch (const Error& error) {
     // After any other error the record may have been created, so the upload must stay.
     if (error.kind() == ErrorKind::unsupported) store_.abort_upload(file.key, own);
     throw;
   }
-  const auto winner = read_offer(store_, offer_key);
+  const auto winner = read_upload_record(store_, upload_record_key);
   if (!winner || winner->upload != own) store_.abort_upload(file.key, own);
-  if (!winner) throw StartOver(store_.locate(file.key));
+  if (!winner) throw TransferStateLost(store_.url(file.key));
   return winner->upload;
 }
 
@@ -79,11 +82,12 @@ void Uploads::forget(std::uint64_t ordinal) {
 
 void Uploads::abort_all(Store& store, const std::string& folder) {
   store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
-    if (info.type != FileType::file || name_in_parent(info.key) != offer_name) return true;
+    if (info.type != FileType::file || name_in_parent(info.key) != upload_record_name) return true;
     try {
-      const auto offer = read_offer(store, info.key);
-      if (offer) store.abort_upload(offer->key, offer->upload);
-    } catch (const StartOver&) {  // NOLINT(bugprone-empty-catch): a damaged offer names nothing.
+      const auto record = read_upload_record(store, info.key);
+      if (record) store.abort_upload(record->key, record->upload);
+    } catch (const TransferStateLost&) {  // NOLINT(bugprone-empty-catch): a damaged record names
+                                          // nothing.
     }
     return true;
   });

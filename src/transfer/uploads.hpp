@@ -19,8 +19,11 @@ class Uploads {
  public:
   /// With no `folder` nothing is recorded, for a transfer that is too small to be resumed or
   /// shared. The destructor then aborts the unfinished uploads.
-  Uploads(Store& store, std::optional<std::string> folder, std::string mark, bool resumed)
-      : store_(store), folder_(std::move(folder)), mark_(std::move(mark)), resumed_(resumed) {}
+  Uploads(Store& store, std::optional<std::string> folder, std::string transfer_id, bool resumed)
+      : store_(store),
+        folder_(std::move(folder)),
+        transfer_id_(std::move(transfer_id)),
+        resumed_(resumed) {}
   Uploads(const Uploads&) = delete;
   ~Uploads();
 
@@ -41,11 +44,11 @@ class Uploads {
     std::optional<std::string> upload;
   };
 
-  std::string elect(const std::string& offer_key, const FileSpec& file);
+  std::string begin_or_adopt(const std::string& upload_record_key, const FileSpec& file);
 
   Store& store_;
   std::optional<std::string> folder_;
-  std::string mark_;
+  std::string transfer_id_;
   bool resumed_;
   std::mutex mutex_;
   std::map<std::uint64_t, std::shared_ptr<Choice>> choices_;

@@ -12,31 +12,31 @@ bool lies_within(std::uint64_t offset, std::uint64_t length, std::uint64_t size)
   return size <= INT64_MAX && offset <= size && length <= size - offset;
 }
 
-bool has_sound_blocks(const Extent& extent) {
+bool has_valid_blocks(const Extent& extent) {
   if (!extent.is_checked()) return extent.checksums.empty();
   return extent.block_bytes <= checksum_block_bytes &&
          extent.checksums.size() == divide_up(extent.stored_bytes, extent.block_bytes);
 }
 
-bool has_sound_cells(const Extent& extent) {
-  const std::size_t cells = extent.targets.size();
-  if (extent.cell_checksums.empty()) return cells == 1 && extent.layout == Layout::plain;
+bool has_valid_fragments(const Extent& extent) {
+  const std::size_t fragments = extent.targets.size();
+  if (extent.cell_checksums.empty()) return fragments == 1 && extent.layout == Layout::replicated;
   const bool coded =
-      extent.layout == Layout::coded && extent.data_cells > 0 && extent.data_cells < cells;
-  const bool copied = extent.layout == Layout::plain && extent.data_cells == 0;
-  return cells == extent.cell_checksums.size() && cells <= ErasureCode::most_cells &&
-         extent.object.size <= largest_object_with_cells_bytes && (coded || copied);
+      extent.layout == Layout::coded && extent.data_cells > 0 && extent.data_cells < fragments;
+  const bool copied = extent.layout == Layout::replicated && extent.data_cells == 0;
+  return fragments == extent.cell_checksums.size() && fragments <= ErasureCode::max_fragments &&
+         extent.object.size <= max_fragmented_object_bytes && (coded || copied);
 }
 
-bool is_sound_segment(const Segment& segment) {
+bool is_valid_segment(const Segment& segment) {
   return segment.entry.type <= FileType::link && segment.part < segment.parts &&
          lies_within(segment.offset, segment.length, segment.entry.size) &&
-         are_sound(segment.sources, segment.offset, segment.offset + segment.length);
+         are_valid_extents(segment.sources, segment.offset, segment.offset + segment.length);
 }
 
-bool is_sound_run(const OpenFile& file) {
+bool is_valid_partial_upload(const PartialUpload& file) {
   const Segment& first = file.first;
-  return is_sound_segment(first) && first.length > 0 &&
+  return is_valid_segment(first) && first.length > 0 &&
          file.checksums.size() <= file.parts.size() &&
          file.parts.size() <= first.parts - first.part &&
          file.parts.size() <= divide_up(first.entry.size - first.offset, first.length);
@@ -44,19 +44,19 @@ bool is_sound_run(const OpenFile& file) {
 
 }  // namespace
 
-bool are_sound(const std::vector<Extent>& extents, std::uint64_t from, std::uint64_t to) {
+bool are_valid_extents(const std::vector<Extent>& extents, std::uint64_t from, std::uint64_t to) {
   return std::ranges::all_of(extents, [&](const Extent& extent) {
     return extent.length > 0 && extent.file_offset >= std::exchange(from, extent.file_end()) &&
            lies_within(extent.file_offset, extent.length, to) &&
            lies_within(extent.skip, extent.length, extent.stored_bytes) &&
            lies_within(extent.stored_offset, extent.stored_bytes, extent.object.size) &&
-           has_sound_blocks(extent) && has_sound_cells(extent);
+           has_valid_blocks(extent) && has_valid_fragments(extent);
   });
 }
 
 std::vector<Segment> parse_batch(std::string_view bytes, std::string_view source) {
   auto segments = decode<std::vector<Segment>>(bytes, source);
-  if (!std::ranges::all_of(segments, is_sound_segment)) {
+  if (!std::ranges::all_of(segments, is_valid_segment)) {
     fail_damaged(source, "a segment in it is malformed");
   }
   return segments;
@@ -64,7 +64,7 @@ std::vector<Segment> parse_batch(std::string_view bytes, std::string_view source
 
 Receipt parse_receipt(std::string_view bytes, std::string_view source) {
   auto receipt = decode<Receipt>(bytes, source);
-  if (!std::ranges::all_of(receipt.open_files, is_sound_run)) {
+  if (!std::ranges::all_of(receipt.partial_uploads, is_valid_partial_upload)) {
     fail_damaged(source, "a receipt in it is malformed");
   }
   return receipt;

@@ -11,10 +11,10 @@
 namespace railyard {
 
 /// Bounds an object that has fragment checksums, since it is read a whole fragment at a time.
-inline constexpr std::uint64_t largest_object_with_cells_bytes = 8 * mib;
+inline constexpr std::uint64_t max_fragmented_object_bytes = 8 * mib;
 
 /// Whether the extents are well formed, in order, and between these offsets of their file.
-bool are_sound(const std::vector<Extent>& extents, std::uint64_t from, std::uint64_t to);
+bool are_valid_extents(const std::vector<Extent>& extents, std::uint64_t from, std::uint64_t to);
 
 /// Both parsers throw ErrorKind::damaged, naming `source`, if the bytes are malformed.
 std::vector<Segment> parse_batch(std::string_view bytes, std::string_view source);
@@ -27,7 +27,7 @@ auto read_bookkeeping(std::string_view source, const auto& parse) {
     return parse();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    throw StartOver(source);
+    throw TransferStateLost(source);
   }
 }
 

@@ -16,7 +16,7 @@ namespace {
 using Node = ReceiptTree::Node;
 
 void make_shared_folders(const Transfer& transfer) {
-  const auto writer = transfer.destination.writer(transfer.mark);
+  const auto writer = transfer.destination.writer(transfer.transfer_id);
   MemoryPayload nothing("");
   std::vector<Segment> above;
   for (std::size_t batch = 0; batch < transfer.plan.batch_count(); ++batch) {
@@ -27,11 +27,11 @@ void make_shared_folders(const Transfer& transfer) {
       });
       if (&segment == &segments.front()) {
         for (const Segment& folder : std::exchange(above, {})) {
-          writer->put(transfer.ledger.place(folder), nothing);
+          writer->put(transfer.sink.file_spec_for(folder), nothing);
         }
       }
       if (segment.entry.type == FileType::folder &&
-          transfer.ledger.way_of(segment) == Ledger::Way::plain)
+          transfer.sink.write_mode_of(segment) == Sink::WriteMode::plain)
         above.push_back(std::move(segment));
     }
   }
@@ -46,7 +46,7 @@ ReceiptTree receipts_of(const Transfer& transfer) {
 }
 
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded) {
-  const std::string location = transfer.destination.locate(transfer.work_folder);
+  const std::string location = transfer.destination.url(transfer.work_folder);
   return read_bookkeeping(location, [&] { return parse_receipt(encoded, location); });
 }
 
@@ -76,13 +76,13 @@ std::uint64_t bytes_done_in(Store& store, const std::string& work_folder) {
     }
   }
   std::atomic<std::uint64_t> bytes = 0;
-  parallel_for(highest.size(), store.traits().width, [&](std::size_t index) {
+  parallel_for(highest.size(), store.traits().concurrency, [&](std::size_t index) {
     const auto& [folder, node] = highest[index];
     const auto receipt = ReceiptTree(store, folder, 1).fetch(node);
     if (!receipt) return;
     // Only the first field, which is the same in every build's receipts.
     std::uint64_t count = 0;
-    Decoder(*receipt, store.locate(folder))(count);
+    Decoder(*receipt, store.url(folder))(count);
     bytes += count;
   });
   return bytes;

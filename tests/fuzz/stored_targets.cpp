@@ -26,9 +26,9 @@ struct ZeroReader final : Reader {
 };
 
 /// Holds the nodes of one B-tree. Any other object reads as zeros.
-class TreeStore final : public RefusingStore {
+class TreeStore final : public UnavailableStore {
  public:
-  TreeStore() : RefusingStore("store", Error(ErrorKind::failed, "it only reads")) {}
+  TreeStore() : UnavailableStore("store", Error(ErrorKind::failed, "it only reads")) {}
 
   /// The input is a list of B-tree nodes, whose last is the root. Above the leaves, a row's value
   /// is just the number of an earlier node.
@@ -88,7 +88,7 @@ void take_index(std::string_view input) {
   IndexReader reader(store, root);
   reader.first_from("m");
   scan_index(store, root, [&](const IndexEntry& file) {
-    expect(!path_objection(file.entry.path), "a path leaves its tree");
+    expect(!validate_relative_path(file.entry.path), "a path leaves its tree");
     reader.find(file.entry.path);
     read_both_ends(file.extents);
   });
@@ -97,12 +97,13 @@ void take_index(std::string_view input) {
 void take_catalogue(std::string_view input) {
   TreeStore store;
   Catalogue catalogue(store, {.catalogue = store.plant(input)});
-  for (const auto& versions : {catalogue.versions(), catalogue.retired()}) {
+  for (const auto& versions : {catalogue.versions(), catalogue.marked_deleted()}) {
     for (const VersionRecord& version : versions) {
-      expect(!path_objection(version.transfer.folder), "a folder leaves its container");
+      expect(!validate_relative_path(version.transfer.folder), "a folder leaves its container");
       catalogue.by_name(version.transfer.name);
       catalogue.outcome_of(version.transfer);
-      catalogue.has_removed([&](const Reservation& old) { return old.id == version.transfer.id; });
+      catalogue.has_removed(
+          [&](const PendingVersion& old) { return old.id == version.transfer.id; });
       catalogue.folders_used(version.transfer.name);
     }
   }
@@ -124,7 +125,7 @@ void take_plan(std::string_view input) {
 }
 
 void take_receipt(std::string_view input) {
-  for (const OpenFile& file : parse_receipt(input, input_name).open_files) {
+  for (const PartialUpload& file : parse_receipt(input, input_name).partial_uploads) {
     std::uint64_t left = file.first.entry.size - file.first.offset;
     for (std::size_t part = 0; part < file.checksums.size(); ++part) {
       expect(left > 0, "a part lies past the end of its file");
@@ -144,18 +145,18 @@ struct CacheFiles {
 void take_cache(std::string_view input) {
   const auto files = decode<CacheFiles>(input, input_name);
   const checkpoint::Dataset& dataset = files.dataset;
-  if (!is_sound(dataset) || !is_sound(files.manifest, dataset.tag.ranks)) {
+  if (!is_valid(dataset) || !is_valid(files.manifest, dataset.tag.ranks)) {
     fail_damaged(input_name, "it is unsound");
   }
   expect(is_printable(checkpoint::escape_name(dataset.name())), "a name is no text");
-  const auto stream = files.manifest.share.stream(0, "files/");
-  expect(are_sound(stream, 0, files.manifest.share.bytes), "a stream cannot be read");
+  const auto stream = files.manifest.share.logical_stream(0, "files/");
+  expect(are_valid_extents(stream, 0, files.manifest.share.bytes), "a stream cannot be read");
   read_both_ends(stream);
   for (const checkpoint::Membership& membership : files.manifest.memberships) {
     const checkpoint::ParitySet& set = membership.set;
     for (const auto& cell : set.stripe(set.stripe_of(files.manifest.share.rank, 0))) {
       expect(cell.rank < dataset.part_of_rank.size(), "a cell is on no rank");
-      expect(cell.bytes <= set.cell_bytes(), "a cell is too long");
+      expect(cell.bytes <= set.fragment_bytes(), "a cell is too long");
     }
   }
 }

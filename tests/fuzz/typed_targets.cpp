@@ -27,8 +27,7 @@ class InputFile {
 
 void take_hosts(std::string_view input) {
   const std::vector<std::string> hosts = launch::read_hosts(InputFile(input).path());
-  expect(!hosts.empty() && hosts.size() <= launch::most_hosts,
-         "the count of hosts is out of range");
+  expect(!hosts.empty() && hosts.size() <= launch::max_hosts, "the count of hosts is out of range");
   for (const std::string& host : hosts) {
     expect(is_printable(host) && !host.starts_with('-') &&
                host.find_first_of(" '\"$;&|`\\<>*") == std::string::npos,
@@ -40,13 +39,13 @@ void take_endpoints(std::string_view input) {
   const InputFile file(input);
   const Settings settings(Environment{{"S3_ENDPOINT_FILE", file.path()}});
   const std::vector<Peer> peers = s3::configured_endpoints(settings).value().peers;
-  expect(!peers.empty() && peers.size() <= s3::most_endpoints, "the count is out of range");
+  expect(!peers.empty() && peers.size() <= s3::max_endpoints, "the count is out of range");
   const Peer& last = peers.back();
   expect(s3::parse_endpoints(last.url(), "a URL") == std::vector{last}, "an endpoint changes");
 }
 
 void take_rails(std::string_view input) {
-  expect(parse_rails(input, "--rails").size() <= most_rails, "there are too many rails");
+  expect(parse_rails(input, "--rails").size() <= max_rails, "there are too many rails");
 }
 
 void take_value(std::string_view input) {

@@ -13,11 +13,11 @@ namespace {
 
 // Branches are large, so that two levels reach millions of files.
 constexpr std::uint64_t branch_bytes = 512 * kib;
-constexpr std::uint64_t largest_shard_bytes = 8 * mib;
+constexpr std::uint64_t max_shard_bytes = 8 * mib;
 // An empty row is two bytes, but takes 64 in memory.
-constexpr std::uint64_t most_shard_rows = 1 << 18;
-constexpr std::uint32_t highest_level = 16;
-constexpr std::size_t most_shards_cached = 32;
+constexpr std::uint64_t max_shard_rows = 1 << 18;
+constexpr std::uint32_t max_tree_levels = 16;
+constexpr std::size_t max_shards_cached = 32;
 
 std::uint64_t size_of(const Row& row) { return row.key.size() + row.value.size(); }
 
@@ -30,12 +30,12 @@ bool is_within_limits(std::string_view content, std::string_view location) {
   std::uint32_t level = 0;
   std::uint64_t rows = 0;
   Decoder(content, location)(level, rows);
-  return content.size() <= largest_shard_bytes && rows <= most_shard_rows;
+  return content.size() <= max_shard_bytes && rows <= max_shard_rows;
 }
 
 std::shared_ptr<const Shard> load_below(TreeReader& tree, const Shard& parent, const Row& row) {
   auto child = tree.load(tree.child_of(row), parent.level - 1);
-  require_in_place(*child, parent, row, tree.root().key);
+  require_in_key_range(*child, parent, row, tree.root().key);
   return child;
 }
 
@@ -61,7 +61,7 @@ Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<s
   if (checksum_of(frame) != shard.checksum) fail_damaged(location, "it has been replaced");
   const bool in_order = std::ranges::adjacent_find(loaded.rows, std::greater_equal<>(),
                                                    &Row::key) == loaded.rows.end();
-  if (!in_order || loaded.rows.empty() || loaded.level >= highest_level ||
+  if (!in_order || loaded.rows.empty() || loaded.level >= max_tree_levels ||
       loaded.level != level.value_or(loaded.level)) {
     fail_damaged(location, "its rows are malformed");
   }
@@ -79,13 +79,13 @@ std::shared_ptr<const Shard> ShardCache::find(const ShardRef& shard) {
 void ShardCache::add(const ShardRef& shard, std::shared_ptr<const Shard> loaded) {
   const std::lock_guard lock(mutex_);
   recent_.emplace_front(shard, std::move(loaded));
-  if (recent_.size() > most_shards_cached) recent_.pop_back();
+  if (recent_.size() > max_shards_cached) recent_.pop_back();
 }
 
 std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
                                               std::optional<std::uint32_t> level) {
   if (shard.key.empty() && !level) return std::make_shared<const Shard>();
-  auto& [recent_ref, recent] = recent_[level.value_or(highest_level)];
+  auto& [recent_ref, recent] = recent_[level.value_or(max_tree_levels)];
   if (recent && recent_ref == shard) return recent;
   if (auto cached = cache_ != nullptr ? cache_->find(shard) : nullptr;
       cached && cached->level == level.value_or(cached->level)) {
@@ -93,8 +93,8 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
     return recent = std::move(cached);
   }
 
-  const std::string location = store_.locate(shard.key);
-  require_inside(shard, store_.locate(root_.key));
+  const std::string location = store_.url(shard.key);
+  require_inside_container(shard, store_.url(root_.key));
   Shard loaded;
   const auto parse = [&](const std::string& frame) {
     loaded = parse_shard(frame, shard, level, location);
@@ -107,14 +107,14 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
 }
 
 ShardRef TreeReader::child_of(const Row& row) const {
-  return decode<ShardRef>(row.value, store_.locate(root_.key));
+  return decode<ShardRef>(row.value, store_.url(root_.key));
 }
 
 void TreeReader::scan(std::string_view from, const std::function<bool(const Row&)>& visit) {
   // A parent gives no upper bound for the keys of its last child, so the order is checked here too.
   std::optional<std::string> last;
   scan(*load(root_, std::nullopt), from, [&](const Row& row) {
-    if (last && row.key <= *last) fail_damaged(store_.locate(root_.key), "its shards overlap");
+    if (last && row.key <= *last) fail_damaged(store_.url(root_.key), "its shards overlap");
     last = row.key;
     return visit(row);
   });
@@ -180,7 +180,7 @@ std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> r
     if (!is_within_limits(content, stem_)) {
       fail(ErrorKind::failed,
            "the index of {} passes the limit of {} MiB for one shard; split the file",
-           shard.rows.back().key, largest_shard_bytes / mib);
+           shard.rows.back().key, max_shard_bytes / mib);
     }
     std::string frame = to_frame(content);
     const ShardRef reference = refer_to_shard(stem_ + runtime_.random_id(), frame);

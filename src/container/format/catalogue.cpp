@@ -11,10 +11,10 @@ namespace {
 std::string folder_key(std::string_view stem) { return std::string("f").append(stem); }
 std::string name_key(std::string_view name) { return std::string("n").append(name); }
 std::string dataset_key(std::string_view origin) { return std::string("o").append(origin); }
-std::string retired_key(const Reservation& transfer) {
+std::string deleted_key(const PendingVersion& transfer) {
   return std::string("r").append(to_big_endian(transfer.sequence)).append(transfer.id);
 }
-std::string buried_key(const Reservation& transfer) {
+std::string freed_key(const PendingVersion& transfer) {
   return std::string("b").append(to_big_endian(transfer.sequence)).append(transfer.id);
 }
 std::string version_key(std::uint64_t sequence) {
@@ -24,9 +24,9 @@ std::string version_key(std::uint64_t sequence) {
 }  // namespace
 
 VersionRecord Catalogue::parse(std::string_view value) const {
-  const std::string location = store_.locate(tree_.root().key);
+  const std::string location = store_.url(tree_.root().key);
   auto version = decode<VersionRecord>(value, location);
-  if (!is_sound(version.transfer)) fail_damaged(location, "a version in it is malformed");
+  if (!is_valid_transfer(version.transfer)) fail_damaged(location, "a version in it is malformed");
   return version;
 }
 
@@ -38,7 +38,7 @@ std::optional<VersionRecord> Catalogue::version_at(const std::string& key) {
 std::optional<VersionRecord> Catalogue::by_name(std::string_view name) {
   const auto value = tree_.find(name_key(name));
   if (!value) return std::nullopt;
-  const std::string location = store_.locate(tree_.root().key);
+  const std::string location = store_.url(tree_.root().key);
   auto version = by_sequence(decode<std::uint64_t>(*value, location));
   if (!version) fail_damaged(location, "a name in it has no version");
   return version;
@@ -48,18 +48,19 @@ std::optional<VersionRecord> Catalogue::by_sequence(std::uint64_t sequence) {
   return version_at(version_key(sequence));
 }
 
-std::optional<VersionRecord> Catalogue::outcome_of(const Reservation& transfer) {
+std::optional<VersionRecord> Catalogue::outcome_of(const PendingVersion& transfer) {
   auto version = by_sequence(transfer.sequence);
-  if (!version || version->transfer.id != transfer.id) version = version_at(retired_key(transfer));
-  if (!version) version = version_at(buried_key(transfer));
+  if (!version || version->transfer.id != transfer.id) version = version_at(deleted_key(transfer));
+  if (!version) version = version_at(freed_key(transfer));
   return version && !version->tree.key.empty() ? version : std::nullopt;
 }
 
-bool Catalogue::has_removed(const std::function<bool(const Reservation&)>& is_wanted) {
+bool Catalogue::has_removed(const std::function<bool(const PendingVersion&)>& is_wanted) {
   const auto is_it = [&](const VersionRecord& version) {
     return is_wanted(version.transfer) && !version.tree.key.empty();
   };
-  return std::ranges::any_of(retired(), is_it) || std::ranges::any_of(versions_under("b"), is_it);
+  return std::ranges::any_of(marked_deleted(), is_it) ||
+         std::ranges::any_of(versions_under("b"), is_it);
 }
 
 bool Catalogue::has_dataset(std::string_view origin) {
@@ -74,7 +75,7 @@ std::vector<VersionRecord> Catalogue::in_use() {
   return all;
 }
 
-std::vector<VersionRecord> Catalogue::retired() { return versions_under("r"); }
+std::vector<VersionRecord> Catalogue::marked_deleted() { return versions_under("r"); }
 
 std::vector<VersionRecord> Catalogue::versions_under(std::string_view prefix) {
   std::vector<VersionRecord> found;
@@ -88,7 +89,7 @@ std::vector<VersionRecord> Catalogue::versions_under(std::string_view prefix) {
 
 std::uint64_t Catalogue::folders_used(std::string_view stem) {
   const auto value = tree_.find(folder_key(stem));
-  return value ? decode<std::uint64_t>(*value, store_.locate(tree_.root().key)) : 0;
+  return value ? decode<std::uint64_t>(*value, store_.url(tree_.root().key)) : 0;
 }
 
 void Catalogue::add(const VersionRecord& version) {
@@ -102,13 +103,13 @@ void Catalogue::rename(VersionRecord& version, std::string name) {
   add(version);
 }
 
-void Catalogue::bury(const VersionRecord& version) {
-  changes_[retired_key(version.transfer)].reset();
-  if (!version.tree.key.empty()) changes_[buried_key(version.transfer)] = encode(version);
+void Catalogue::mark_freed(const VersionRecord& version) {
+  changes_[deleted_key(version.transfer)].reset();
+  if (!version.tree.key.empty()) changes_[freed_key(version.transfer)] = encode(version);
 }
 
-void Catalogue::retire(const VersionRecord& version) {
-  changes_[retired_key(version.transfer)] = encode(version);
+void Catalogue::mark_deleted(const VersionRecord& version) {
+  changes_[deleted_key(version.transfer)] = encode(version);
   if (version.tree.key.empty()) return;
   changes_[version_key(version.transfer.sequence)].reset();
   changes_.try_emplace(name_key(version.transfer.name));

@@ -23,12 +23,12 @@ class Catalogue {
   /// All that need their data: versions(), and the newest tree if it has been edited.
   std::vector<VersionRecord> in_use();
   /// The version that a transfer became, even if it has been removed since.
-  std::optional<VersionRecord> outcome_of(const Reservation& transfer);
+  std::optional<VersionRecord> outcome_of(const PendingVersion& transfer);
   /// What still has data to be freed: removed or replaced versions, and cancelled transfers. A
   /// cancelled transfer has no tree.
-  std::vector<VersionRecord> retired();
+  std::vector<VersionRecord> marked_deleted();
   /// Whether a version that `is_wanted` accepts has ever been removed. Reads much of the catalogue.
-  bool has_removed(const std::function<bool(const Reservation&)>& is_wanted);
+  bool has_removed(const std::function<bool(const PendingVersion&)>& is_wanted);
   /// Whether a job's dataset has ever been committed.
   bool has_dataset(std::string_view origin);
   /// How many folders have been named after this stem.
@@ -39,9 +39,9 @@ class Catalogue {
   void rename(VersionRecord& version, std::string name);
   /// Deletes a version or a cancelled transfer, so that its data may be freed. A version's name
   /// becomes free, unless add() gives it to another.
-  void retire(const VersionRecord& version);
+  void mark_deleted(const VersionRecord& version);
   /// Records that the data of an entry of marked_deleted() has been freed.
-  void bury(const VersionRecord& version);
+  void mark_freed(const VersionRecord& version);
   void set_folders_used(std::string_view stem, std::uint64_t count);
 
   /// Writes the changed shards durably, and makes the record refer to them.

@@ -15,13 +15,13 @@ namespace railyard {
 /// The queue is advisory, and no result depends on it. A place is a ticket: an unsynced object,
 /// which the writers behind it remove if it has been first for too long. The destructor leaves the
 /// queue. Not thread-safe.
-class Turn {
+class CommitQueue {
  public:
   /// `get_ready` is called now and then while only one writer is ahead.
-  Turn(Store& store, const Context& context, std::function<void()> get_ready)
+  CommitQueue(Store& store, const Context& context, std::function<void()> get_ready)
       : store_(store), context_(context), get_ready_(std::move(get_ready)) {}
-  Turn(const Turn&) = delete;
-  ~Turn();
+  CommitQueue(const CommitQueue&) = delete;
+  ~CommitQueue();
 
   /// Joins the queue, or stays in it, and waits until nobody is ahead. `attempt` is how long this
   /// writer's last attempt to commit took, and sets how long its ticket may be first.
@@ -32,9 +32,9 @@ class Turn {
   [[nodiscard]] bool has_queued() const { return !key_.empty(); }
 
  private:
-  std::vector<std::string> places_ahead();
+  std::vector<std::string> tickets_ahead();
   void wait_behind(std::vector<std::string> ahead, Duration attempt);
-  bool has_overstayed(const std::string& place, Duration first_for);
+  bool has_expired(const std::string& ticket, Duration first_for);
 
   Store& store_;
   const Context& context_;

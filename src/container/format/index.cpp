@@ -14,9 +14,9 @@ namespace railyard {
 namespace {
 
 constexpr std::size_t offset_suffix_bytes = 1 + sizeof(std::uint64_t);
-constexpr std::uint64_t largest_size = INT64_MAX;
+constexpr std::uint64_t max_index_entry_bytes = INT64_MAX;
 
-struct IndexPiece {
+struct IndexSummary {
   bool written = false;  ///< The rows refer to leaves.
   std::vector<Row> rows;
 
@@ -30,7 +30,7 @@ std::string extent_key(const std::string& path, const Extent& extent) {
 // What an index requires of an extent, beyond the checks that apply to all extents.
 bool belongs_in_index(const Extent& extent) {
   return extent.object.tag.empty() && extent.is_checked() && !is_folder_key(extent.key) &&
-         !path_objection(extent.key);
+         !validate_relative_path(extent.key);
 }
 
 // Adds a row of further extents to `file`. Returns false if the row is the next entry instead.
@@ -52,10 +52,10 @@ void validate(const IndexEntry& file, std::string_view location) {
   const auto refuse = [&](std::string_view why) {
     fail_damaged(location, fmt::format("the entry '{}' is unusable, as {}", entry.path, why));
   };
-  if (const auto objection = path_objection(entry.path)) refuse(*objection);
+  if (const auto objection = validate_relative_path(entry.path)) refuse(*objection);
   if (entry.type > FileType::link ||
       is_folder_key(entry.path) != (entry.type == FileType::folder) ||
-      entry.size > (entry.type == FileType::file ? largest_size : 0) ||
+      entry.size > (entry.type == FileType::file ? max_index_entry_bytes : 0) ||
       entry.link_target.empty() == (entry.type == FileType::link) ||
       entry.link_target.find('\0') != std::string::npos) {
     refuse("its kind is malformed");
@@ -66,7 +66,7 @@ void validate(const IndexEntry& file, std::string_view location) {
            location, entry.path);
     }
   }
-  if (!are_sound(file.extents, 0, entry.size) ||
+  if (!are_valid_extents(file.extents, 0, entry.size) ||
       !std::ranges::all_of(file.extents, belongs_in_index)) {
     refuse("an extent of it is malformed");
   }
@@ -97,11 +97,11 @@ std::optional<IndexEntry> IndexReader::find(const std::string& path, bool all_ex
   return tree_.find(path) ? first_from(path, all_extents) : std::nullopt;
 }
 
-std::vector<Extent> extents_of(const Arrival& arrival) {
-  const Segment& segment = arrival.segment;
-  if (arrival.stowed) return *arrival.stowed;
-  if (segment.length == 0 || arrival.hole) return {};
-  const auto [target, key] = layout::split_target(arrival.key);
+std::vector<Extent> extents_of(const WrittenSegment& written) {
+  const Segment& segment = written.segment;
+  if (written.object_extents) return *written.object_extents;
+  if (segment.length == 0 || written.hole) return {};
+  const auto [target, key] = layout::split_target(written.key);
   return {{.file_offset = segment.offset,
            .length = segment.length,
            .targets = {target},
@@ -110,7 +110,7 @@ std::vector<Extent> extents_of(const Arrival& arrival) {
            .stored_offset = segment.offset,
            .stored_bytes = segment.length,
            .block_bytes = checksum_block_bytes,
-           .checksums = arrival.checksums}};
+           .checksums = written.checksums}};
 }
 
 std::optional<IndexEntry> IndexCursor::next() {
@@ -145,15 +145,15 @@ std::vector<Row> rows_of(IndexEntry file) {
   return rows;
 }
 
-IndexLedger::IndexLedger(Store& store, Setup setup, Runtime& runtime)
+VersionSink::VersionSink(Store& store, Setup setup, Runtime& runtime)
     : store_(store),
       setup_(std::move(setup)),
       data_folder_(layout::data_of(setup_.transfer.id)),
-      stowage_(setup_.transfer, setup_.node.value_or(0)),
+      object_writer_(setup_.transfer, setup_.node.value_or(0)),
       holder_(holder_of_files(store, setup_.transfer)),
       runtime_(runtime) {}
 
-FileSpec IndexLedger::place(const Segment& segment) const {
+FileSpec VersionSink::file_spec_for(const Segment& segment) const {
   const Entry& entry = segment.entry;
   FileSpec file = spec_of(entry, setup_.transfer.folder + entry.path);
   file.read_only = true;
@@ -165,7 +165,7 @@ FileSpec IndexLedger::place(const Segment& segment) const {
   }
   // Control characters are legal in a key, but break the listings of other tools.
   const bool nameable =
-      !holder_.objection(file.key) && (holder_.traits().file_system || is_printable(file.key));
+      !holder_.validate_key(file.key) && (holder_.traits().file_system || is_printable(file.key));
   if (!nameable) {
     file.key = fmt::format("{}file-{}-{}{}", data_folder_, setup_.node.value_or(0), segment.ordinal,
                            entry.type == FileType::folder ? "/" : "");
@@ -174,11 +174,11 @@ FileSpec IndexLedger::place(const Segment& segment) const {
   return file;
 }
 
-std::string IndexLedger::summarize(const std::vector<Arrival>& batch) {
-  IndexPiece summary;
-  for (const Arrival& arrival : batch) {
-    const Segment& segment = arrival.segment;
-    const std::vector<Extent> extents = extents_of(arrival);
+std::string VersionSink::summarize(const std::vector<WrittenSegment>& batch) {
+  IndexSummary summary;
+  for (const WrittenSegment& written : batch) {
+    const Segment& segment = written.segment;
+    const std::vector<Extent> extents = extents_of(written);
     const std::string& path = segment.entry.path;
     if (segment.part == 0) {
       const FileId id{setup_.transfer.sequence, segment.ordinal};
@@ -196,33 +196,33 @@ std::string IndexLedger::summarize(const std::vector<Arrival>& batch) {
   return encode(summary);
 }
 
-std::string IndexLedger::combine(const std::vector<std::string>& summaries) {
+std::string VersionSink::combine(const std::vector<std::string>& summaries) {
   TreeWriter shards = writer();
-  IndexPiece whole{.written = true};
+  IndexSummary whole{.written = true};
   std::vector<Row> loose;
   const auto write_loose = [&] {
     std::ranges::move(shards.write_level(0, std::exchange(loose, {})),
                       std::back_inserter(whole.rows));
   };
   for (const std::string& encoded : summaries) {
-    auto summary = decode<IndexPiece>(encoded, data_folder_);
+    auto summary = decode<IndexSummary>(encoded, data_folder_);
     if (summary.written) write_loose();
     std::ranges::move(summary.rows, std::back_inserter(summary.written ? whole.rows : loose));
   }
-  if (whole.rows.empty() && size_of(loose) < leaf_bytes) return encode(IndexPiece{false, loose});
+  if (whole.rows.empty() && size_of(loose) < leaf_bytes) return encode(IndexSummary{false, loose});
   write_loose();
   shards.flush();
   return encode(whole);
 }
 
-ShardRef IndexLedger::finish(const std::string& summary) {
+ShardRef VersionSink::finish(const std::string& summary) {
   TreeWriter shards = writer();
-  auto [written, rows] = decode<IndexPiece>(summary, data_folder_);
+  auto [written, rows] = decode<IndexSummary>(summary, data_folder_);
   ShardRef root = shards.write_root(0, written ? rows : shards.write_level(0, rows));
   shards.flush();
   return root;
 }
 
-TreeWriter IndexLedger::writer() const { return {store_, data_folder_ + "tree-", runtime_}; }
+TreeWriter VersionSink::writer() const { return {store_, data_folder_ + "tree-", runtime_}; }
 
 }  // namespace railyard

@@ -46,7 +46,7 @@ struct IndexEntry {
 class IndexCursor {
  public:
   IndexCursor(Store& store, const ShardRef& root)
-      : rows_(store, root), location_(store.locate(root.key)) {}
+      : rows_(store, root), location_(store.url(root.key)) {}
 
   std::optional<IndexEntry> next();
 
@@ -59,7 +59,7 @@ class IndexCursor {
 class IndexReader {
  public:
   IndexReader(Store& store, const ShardRef& root, ShardCache* cache = nullptr)
-      : tree_(store, root, cache), location_(store.locate(root.key)) {}
+      : tree_(store, root, cache), location_(store.url(root.key)) {}
 
   /// Without `all_extents`, an entry has only those of its first row.
   std::optional<IndexEntry> find(const std::string& path, bool all_extents = true);
@@ -79,7 +79,7 @@ void validate(const IndexEntry& file, std::string_view location);
 std::vector<Extent> extents_in(const Row& row, std::string_view location);
 
 /// The extents that record where a segment has been written.
-std::vector<Extent> extents_of(const Arrival& arrival);
+std::vector<Extent> extents_of(const WrittenSegment& written);
 
 void scan_index(Store& store, const ShardRef& root,
                 const std::function<void(const IndexEntry&)>& visit);
@@ -89,30 +89,32 @@ std::vector<Row> rows_of(IndexEntry file);
 /// The Sink of a save. It lays the data out as the placement says, and builds the index while the
 /// receipts are merged: receipts carry rows until there are enough for a leaf, and after that only
 /// references to leaves.
-class IndexLedger final : public Ledger {
+class VersionSink final : public Sink {
  public:
   struct Setup {
-    Reservation transfer;
+    PendingVersion transfer;
     std::uint32_t rank = 0;
     std::optional<std::uint32_t> node;  ///< The node's number, in a node-local save.
   };
 
-  IndexLedger(Store& store, Setup setup, Runtime& runtime);
+  VersionSink(Store& store, Setup setup, Runtime& runtime);
 
-  [[nodiscard]] FileSpec place(const Segment& segment) const override;
-  [[nodiscard]] const Store& holder(const Store& /*destination*/) const override { return holder_; }
+  [[nodiscard]] FileSpec file_spec_for(const Segment& segment) const override;
+  [[nodiscard]] const Store& final_store(const Store& /*destination*/) const override {
+    return holder_;
+  }
   [[nodiscard]] bool wants_checksums() const override { return true; }
-  [[nodiscard]] Way way_of(const Segment& segment) const override {
-    return stowage_.way_of(segment);
+  [[nodiscard]] WriteMode write_mode_of(const Segment& segment) const override {
+    return object_writer_.write_mode_of(segment);
   }
-  void stow(Writer& writer, std::span<Arrival* const> arrivals, const Sources& sources,
-            const Context& context) override {
-    stowage_.stow(writer, arrivals, sources, context);
+  void write_objects(Writer& writer, std::span<WrittenSegment* const> written_segments,
+                     const Sources& sources, const Context& context) override {
+    object_writer_.write_objects(writer, written_segments, sources, context);
   }
-  [[nodiscard]] bool has_stowed(const std::vector<Segment>& batch) const override {
-    return stowage_.is_there(store_, batch);
+  [[nodiscard]] bool has_written_objects(const std::vector<Segment>& batch) const override {
+    return object_writer_.has_objects(store_, batch);
   }
-  std::string summarize(const std::vector<Arrival>& batch) override;
+  std::string summarize(const std::vector<WrittenSegment>& batch) override;
   std::string combine(const std::vector<std::string>& summaries) override;
 
   [[nodiscard]] std::optional<std::uint32_t> node() const { return setup_.node; }
@@ -126,7 +128,7 @@ class IndexLedger final : public Ledger {
   Store& store_;
   Setup setup_;
   std::string data_folder_;  ///< For shards, and for data that is not laid out as plain files.
-  Stowage stowage_;
+  ObjectWriter object_writer_;
   Store& holder_;  ///< The store that holds the plain files.
   Runtime& runtime_;
 };

@@ -35,9 +35,10 @@ bool may_be_same(const IndexEntry& left, const IndexEntry& right) {
          block_checksums(left) == block_checksums(right);
 }
 
-class Union {
+class IndexMerger {
  public:
-  Union(Store& store, Reservation transfer, const std::vector<NodeTree>& nodes, Runtime& runtime)
+  IndexMerger(Store& store, PendingVersion transfer, const std::vector<NodeTree>& nodes,
+              Runtime& runtime)
       : nodes_(nodes),
         shards_(store, layout::data_of(transfer.id) + "tree-", runtime),
         version_{std::move(transfer)} {
@@ -83,8 +84,7 @@ class Union {
   }
 
   void add(IndexEntry file, std::size_t node) {
-    for (const auto& [other, owner] : files_.pass(file.entry.path, node))
-      refuse(other, owner, node);
+    for (const auto& [other, owner] : files_.add(file.entry.path, node)) refuse(other, owner, node);
     if (file.entry.type == FileType::file) ++version_.transfer.files;
     version_.transfer.bytes += file.entry.size;
 
@@ -116,7 +116,7 @@ class Union {
   std::vector<IndexCursor> cursors_;
   std::vector<IndexEntry> heads_;
   std::set<std::pair<std::string, std::size_t>> order_;
-  FileStack files_;
+  PrefixChecker files_;
   std::vector<Row> loose_;
   std::uint64_t loose_bytes_ = 0;
   std::vector<Row> leaves_;
@@ -125,13 +125,14 @@ class Union {
 
 }  // namespace
 
-VersionRecord unite(Store& store, const Reservation& transfer, const std::vector<NodeTree>& nodes,
-                    Runtime& runtime, std::vector<std::string>* duplicates) {
-  return Union(store, transfer, nodes, runtime).write(duplicates);
+VersionRecord merge_indexes(Store& store, const PendingVersion& transfer,
+                            const std::vector<NodeTree>& nodes, Runtime& runtime,
+                            std::vector<std::string>* duplicates) {
+  return IndexMerger(store, transfer, nodes, runtime).write(duplicates);
 }
 
 ShardRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number) {
-  const std::string location = store.locate(version.node_trees.key);
+  const std::string location = store.url(version.node_trees.key);
   const auto value = TreeReader(store, version.node_trees).find(to_big_endian(number));
   if (!value) fail_damaged(location, "a node is missing from it");
   return decode<NodeTree>(*value, location).tree;

@@ -19,8 +19,9 @@ struct NodeTree {
 /// ErrorKind::conflict if two nodes have the same path with different sizes or checksums. Files
 /// whose checksums agree may still differ, so their paths are added to `duplicates`, in order, for
 /// each node to compare its bytes with the version's.
-VersionRecord unite(Store& store, const Reservation& transfer, const std::vector<NodeTree>& nodes,
-                    Runtime& runtime, std::vector<std::string>* duplicates = nullptr);
+VersionRecord merge_indexes(Store& store, const PendingVersion& transfer,
+                            const std::vector<NodeTree>& nodes, Runtime& runtime,
+                            std::vector<std::string>* duplicates = nullptr);
 
 /// The index of the files that the node with this number saved.
 ShardRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number);

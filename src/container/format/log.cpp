@@ -23,22 +23,22 @@ namespace railyard {
 namespace {
 
 constexpr Duration first_back_off = 2ms;
-constexpr int most_doublings = 8;
+constexpr int max_doublings = 8;
 constexpr int records_before_strides = 3;
-constexpr Duration surely_there_for = 1s;
+constexpr Duration record_recheck_interval = 1s;
 
 [[noreturn]] void fail_unknown(const Store& store, const Record& record, const Error& cause) {
   fail(ErrorKind::outcome_unknown,
        "it is unknown whether '{}' took effect in {}; the same command settles it ({})",
-       join(record.operations, ", "), store.locate(""), cause.what());
+       join(record.operations, ", "), store.url(""), cause.what());
 }
 
 // The message suggests a repair: without the newest record, no other version can be read either.
-[[noreturn]] void fail_lost(const Store& store, std::string_view finding) {
+[[noreturn]] void fail_log_damaged(const Store& store, std::string_view finding) {
   fail(ErrorKind::damaged,
        "the log of {} is damaged: {}; railyard verify --repair brings it back from a pool's "
        "targets, or else goes back to the last whole record",
-       store.locate(""), finding);
+       store.url(""), finding);
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ std::optional<std::uint64_t> read_hint(Store& store) {
 }
 
 void write_hint(Store& store, std::uint64_t number) {
-  store.put_note(layout::hint, fmt::format("{}\n", number));
+  store.put_unsynced(layout::hint, fmt::format("{}\n", number));
 }
 
 std::optional<Record> Log::read(std::uint64_t number) {
@@ -67,11 +67,11 @@ std::optional<Record> Log::read(std::uint64_t number) {
     record = read_record(store_, number);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    fail_lost(store_, finding_in(error.what()));
+    fail_log_damaged(store_, strip_damage_advice(error.what()));
   }
   if (record &&
       (record->number != number || (newest_ && record->container != newest_->container))) {
-    fail_damaged(store_.locate(layout::record(number)), "it belongs elsewhere");
+    fail_damaged(store_.url(layout::record(number)), "it belongs elsewhere");
   }
   return record;
 }
@@ -93,10 +93,10 @@ bool Log::read_start() {
   if (hint) hint = read_hint(store_);
   const auto start = std::max(hint, has_log ? highest_record_number(store_) : std::nullopt);
   // Data is only ever written after the first record.
-  if (has_data && !start) fail_lost(store_, store_.locate(layout::log) + " has no records");
+  if (has_data && !start) fail_log_damaged(store_, store_.url(layout::log) + " has no records");
   if (!start) return false;
   newest_ = read(*start);
-  if (!newest_) fail_lost(store_, store_.locate(layout::record(*start)) + " is missing");
+  if (!newest_) fail_log_damaged(store_, store_.url(layout::record(*start)) + " is missing");
   return true;
 }
 
@@ -139,27 +139,27 @@ bool Log::refresh() {
     seen_ = asked;
     if (!has_overshot && ++found >= records_before_strides) stride *= 2;
   }
-  if (asked - seen_ > surely_there_for && skip_purged_records()) return refresh();
-  return !is_vacant(newest());
+  if (asked - seen_ > record_recheck_interval && skip_purged_records()) return refresh();
+  return !is_tombstone(newest());
 }
 
 bool Log::create(Properties properties) {
   if (refresh()) return false;
   if (!newest_) {
-    return offer({.number = 1,
-                  .container = context_.runtime.random_id(),
-                  .properties = std::move(properties),
-                  .operations = {"create"}});
+    return try_append({.number = 1,
+                       .container = context_.runtime.random_id(),
+                       .properties = std::move(properties),
+                       .operations = {"create"}});
   }
   bool made = false;
   append([&](Record& next) {
-    made = is_vacant(next);
-    if (made) occupy(next, properties);
+    made = is_tombstone(next);
+    if (made) recreate(next, properties);
   });
   return made;
 }
 
-void Log::consult(const std::function<void(const Record&)>& read) {
+void Log::read_txn(const std::function<void(const Record&)>& read) {
   for (;;) {
     const std::uint64_t number = newest().number;
     try {
@@ -173,35 +173,36 @@ void Log::consult(const std::function<void(const Record&)>& read) {
 }
 
 void Log::append(const Change& change) {
-  Turn turn(store_, context_, [this] { refresh(); });
+  CommitQueue queue(store_, context_, [this] { refresh(); });
   for (int losses = 0;; ++losses) {
     const Instant began = context_.runtime.now();
     Record next;
-    consult([&](const Record& record) {
+    read_txn([&](const Record& record) {
       next = record;
       ++next.number;
       next.operations.clear();
       change(next);
     });
-    if (next.operations.empty() || offer(std::move(next))) return;
+    if (next.operations.empty() || try_append(std::move(next))) return;
     if (losses > 0 && is_edit(newest())) {
-      turn.await(context_.runtime.now() - began);
+      queue.await(context_.runtime.now() - began);
     } else if (losses > 0) {
-      const Duration pause = first_back_off * (1 << std::min(losses, most_doublings));
+      const Duration pause = first_back_off * (1 << std::min(losses, max_doublings));
       context_.runtime.sleep(context_.runtime.jitter(pause), context_.stop);
     }
     refresh();
   }
 }
 
-bool Log::offer(Record record) {
+bool Log::try_append(Record record) {
   // Check that the container still exists. A job may outlive it, and the job's record would then
   // start a log with no beginning, or corrupt the log of a new container.
-  if (newest_ && Duration(context_.runtime.wall_time_ns() - newest_->time_ns) > surely_there_for &&
+  if (newest_ &&
+      Duration(context_.runtime.wall_time_ns() - newest_->time_ns) > record_recheck_interval &&
       !read(newest_->number)) {
     if (skip_purged_records()) return false;
     fail(ErrorKind::not_found, "{} has been destroyed since it was opened; start again",
-         store_.locate(""));
+         store_.url(""));
   }
   record.writer = context_.runtime.random_id();
   record.time_ns = context_.runtime.wall_time_ns();
@@ -231,18 +232,18 @@ bool Log::offer(Record record) {
     if (failure && failure->kind() == ErrorKind::unavailable)
       fail_unknown(store_, record, *failure);
     if (failure) throw Error(*failure);
-    fail_damaged(store_.locate(key), "its place is taken, but it is missing");
+    fail_damaged(store_.url(key), "its place is taken, but it is missing");
   }
   const bool own = stored->writer == record.writer;
   newest_ = std::move(stored);
-  if (own) confirm();
+  if (own) sync_head();
   return own;
 }
 
-void Log::confirm() {
+void Log::sync_head() {
   try {
     const auto writer = store_.writer("0");
-    writer->keep({.key = layout::record(newest().number)});
+    writer->sync_existing({.key = layout::record(newest().number)});
     writer->flush();
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;

@@ -39,7 +39,7 @@ class Log {
   /// Calls `read` with the newest known record. Garbage collection may delete the shards of a
   /// record once there is a newer one, so after ErrorKind::damaged `read` is called again if there
   /// is.
-  void consult(const std::function<void(const Record&)>& read);
+  void read_txn(const std::function<void(const Record&)>& read);
 
   /// Appends a record, which is durable on return. If it throws, the change has not been made,
   /// except that after ErrorKind::outcome_unknown or ErrorKind::cancelled it may have been.
@@ -47,15 +47,15 @@ class Log {
 
   /// Makes the newest record durable, in case its writer died before syncing it. Throws
   /// ErrorKind::outcome_unknown if it cannot: readers see the record, but it may not last.
-  void confirm();
+  void sync_head();
 
-  void leave_hint() { write_hint(store_, newest().number); }
+  void update_hint() { write_hint(store_, newest().number); }
 
  private:
   std::optional<Record> read(std::uint64_t number);
   bool read_start();
   bool skip_purged_records();
-  bool offer(Record record);
+  bool try_append(Record record);
 
   Store& store_;
   const Context& context_;

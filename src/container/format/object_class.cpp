@@ -8,11 +8,11 @@
 namespace railyard {
 namespace {
 
-constexpr std::uint64_t most_targets_of_an_object = 64;
+constexpr std::uint64_t max_targets_of_an_object = 64;
 
 std::optional<std::uint32_t> count_in(std::string_view text) {
   const auto number = parse_unsigned(text);
-  if (!number || *number == 0 || *number > most_targets_of_an_object) return std::nullopt;
+  if (!number || *number == 0 || *number > max_targets_of_an_object) return std::nullopt;
   return static_cast<std::uint32_t>(*number);
 }
 
@@ -45,36 +45,37 @@ ObjectClass ObjectClass::parse(std::string_view text) {
   fail(ErrorKind::invalid,
        "'{}' is no object class; give S1, SX, RP_n or EC_kPp, such as RP_2 or EC_4P2, with counts "
        "up to {}",
-       text.substr(0, 40), most_targets_of_an_object);
+       text.substr(0, 40), max_targets_of_an_object);
 }
 
 std::uint64_t ObjectClass::stored_bytes(std::uint64_t bytes) const {
-  return (code ? divide_up(bytes, code->data_cells) : bytes) * width();
+  return (code ? divide_up(bytes, code->data_fragments) : bytes) * targets_per_object();
 }
 
-Placement place_on(Store& store, const ObjectClass& object_class, bool pack, std::uint64_t turn) {
+Placement place_on(Store& store, const ObjectClass& object_class, bool pack,
+                   std::uint64_t rotation) {
   const std::vector<Store*> stores = store.with_targets();
   std::vector<std::uint32_t> targets;
   for (std::uint32_t number = stores.size() > 1 ? 1 : 0; number < stores.size(); ++number) {
     if (stores[number]->is_enabled()) targets.push_back(number);
   }
   const std::size_t all = std::max<std::size_t>(stores.size() - 1, 1);
-  const std::uint32_t needed = std::max(object_class.width(), object_class.stripes);
+  const std::uint32_t needed = std::max(object_class.targets_per_object(), object_class.stripes);
   if (all < needed) {
     fail(ErrorKind::invalid,
          "the class {} needs {} targets, but {} has {}; choose another class, or a pool with more "
          "targets",
-         object_class.name, needed, store.locate(""), all);
+         object_class.name, needed, store.url(""), all);
   }
   if (targets.size() < needed) {
     fail(ErrorKind::unavailable,
          "the class {} needs {} targets, but only {} of the {} of {} are enabled; railyard pool "
          "query names the others",
-         object_class.name, needed, targets.size(), all, store.locate(""));
+         object_class.name, needed, targets.size(), all, store.url(""));
   }
   if (object_class.stripes > 0) {
     std::ranges::rotate(targets,
-                        targets.begin() + static_cast<std::ptrdiff_t>(turn % targets.size()));
+                        targets.begin() + static_cast<std::ptrdiff_t>(rotation % targets.size()));
     targets.resize(object_class.stripes);
   }
   return {object_class.name, pack, targets};

@@ -24,13 +24,16 @@ struct ObjectClass {
 
   [[nodiscard]] bool is_plain() const { return stripes == 1; }
   /// How many targets each object lies on.
-  [[nodiscard]] std::uint32_t width() const { return code ? code->cells() : copies; }
+  [[nodiscard]] std::uint32_t targets_per_object() const {
+    return code ? code->fragments() : copies;
+  }
   [[nodiscard]] std::uint64_t stored_bytes(std::uint64_t bytes) const;
 };
 
 /// Chooses targets for a class among the store's enabled ones. Throws if there are too few.
 /// `rotation` picks the first target, to spread versions that do not use them all.
-Placement place_on(Store& store, const ObjectClass& object_class, bool pack, std::uint64_t turn);
+Placement place_on(Store& store, const ObjectClass& object_class, bool pack,
+                   std::uint64_t rotation);
 
 /// Whether all the placement's targets are enabled.
 bool is_usable(const Placement& placement, Store& store);

@@ -11,20 +11,20 @@ namespace railyard {
 /// Writes segments as Railyard's own objects: spread over targets, replicated or erasure-coded, and
 /// with small files packed together. A plan always gives the same objects, so any object may be
 /// written twice.
-class Stowage {
+class ObjectWriter {
  public:
   /// Small enough to be coded in memory, and to be spread evenly.
-  static constexpr std::uint64_t largest_object_bytes = largest_object_with_cells_bytes;
+  static constexpr std::uint64_t max_object_bytes = max_fragmented_object_bytes;
 
-  Stowage(const Reservation& transfer, std::uint32_t node);
+  ObjectWriter(const PendingVersion& transfer, std::uint32_t node);
 
-  [[nodiscard]] Ledger::Way way_of(const Segment& segment) const;
+  [[nodiscard]] Sink::WriteMode write_mode_of(const Segment& segment) const;
   /// Writes either one unpacked segment, or all the packed segments of a batch, and records each
   /// segment's extents in its WrittenSegment.
-  void stow(Writer& writer, std::span<Arrival* const> arrivals, const Sources& sources,
-            const Context& context) const;
+  void write_objects(Writer& writer, std::span<WrittenSegment* const> written_segments,
+                     const Sources& sources, const Context& context) const;
   /// Whether all objects of the batch are on all their targets, with the right size.
-  [[nodiscard]] bool is_there(Store& store, const std::vector<Segment>& batch) const;
+  [[nodiscard]] bool has_objects(Store& store, const std::vector<Segment>& batch) const;
 
  private:
   struct Slice {
@@ -38,8 +38,8 @@ class Stowage {
   };
 
   [[nodiscard]] std::vector<Object> objects_of(const std::vector<const Segment*>& segments) const;
-  [[nodiscard]] Extent locate(const Segment& first, std::uint64_t offset,
-                              std::size_t packs_before) const;
+  [[nodiscard]] Extent lay_out_object(const Segment& first, std::uint64_t offset,
+                                      std::size_t packs_before) const;
 
   Placement placement_;
   ObjectClass class_;
@@ -49,18 +49,18 @@ class Stowage {
 
 /// The layout and the targets of an object. Successive values of `rotation` go round-robin over the
 /// placement's targets.
-Extent lay_out(const Placement& placement, std::string key, std::uint64_t turn);
+Extent lay_out(const Placement& placement, std::string key, std::uint64_t rotation);
 
 /// Writes the copies or fragments of an object, and returns their checksums. The object's bytes are
 /// at the start of `buffer`, which has at least fragment_buffer_bytes(). `checksum` is the CRC32C
 /// of the whole object, if known. `access` is as in store/access.hpp.
-std::vector<std::uint32_t> put_cells(Writer& writer, const Extent& object, std::span<char> room,
-                                     const Attributes& access,
-                                     std::optional<std::uint32_t> checksum = std::nullopt);
+std::vector<std::uint32_t> put_fragments(Writer& writer, const Extent& object,
+                                         std::span<char> buffer, const Attributes& access,
+                                         std::optional<std::uint32_t> checksum = std::nullopt);
 
 /// Describes the file that holds one copy or fragment.
-FileSpec spec_of_cell(std::string key, std::uint64_t size, const Attributes& access);
+FileSpec spec_of_fragment(std::string key, std::uint64_t size, const Attributes& access);
 /// The size of the buffer that put_fragments() needs for this object.
-std::uint64_t room_for_cells(const Extent& object);
+std::uint64_t fragment_buffer_bytes(const Extent& object);
 
 }  // namespace railyard

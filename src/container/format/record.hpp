@@ -41,7 +41,7 @@ struct Placement {
 
 /// A version from the start of its transfer on: the sequence and the folder reserved for it, and
 /// the digests by which a rerun finds it. The names of the fields are keys in the stored JSON.
-struct Reservation {
+struct PendingVersion {
   std::string id;
   std::uint64_t sequence = 0;
   std::string name;
@@ -66,7 +66,7 @@ struct Reservation {
 };
 
 struct VersionRecord {
-  Reservation transfer;
+  PendingVersion transfer;
   ShardRef tree;
   ShardRef node_trees;  ///< In a node-local save, leads to the index of each node's files.
   std::int64_t committed_ns = 0;
@@ -100,7 +100,7 @@ struct Record {
   std::uint64_t last_sequence = 0;
   std::optional<VersionRecord> newest;
   ShardRef catalogue;
-  std::vector<Reservation> transfers;  ///< The unfinished ones.
+  std::vector<PendingVersion> transfers;  ///< The unfinished ones.
 };
 
 /// The value of the property `name`, if it is set and is a number.
@@ -116,7 +116,7 @@ Record parse_record(std::string_view text, std::string_view location);
 std::optional<Record> read_record(Store& store, std::uint64_t number);
 
 /// Whether a job can restart from this version.
-inline bool is_restartable(const Reservation& transfer) {
+inline bool is_restartable(const PendingVersion& transfer) {
   if (transfer.kind == snapshot_kind) return false;
   return transfer.dataset.ranks > 0 ? transfer.dataset.checkpoint_number > 0
                                     : transfer.kind == checkpoint_kind;
@@ -124,6 +124,6 @@ inline bool is_restartable(const Reservation& transfer) {
 
 /// Whether the id, the folder and the crew of a stored transfer cannot lead outside its own
 /// folders.
-bool is_sound(const Reservation& transfer);
+bool is_valid_transfer(const PendingVersion& transfer);
 
 }  // namespace railyard

@@ -8,15 +8,17 @@
 // one left.
 namespace railyard {
 
-inline constexpr const char* vacant_property = "vacant";
+inline constexpr const char* tombstone_property = "vacant";
 
 /// This property holds the highest sequence of the destroyed containers that had this log before.
 inline constexpr const char* destroyed_through_property = "destroyed.through";
 
-inline bool is_vacant(const Record& record) { return record.properties.contains(vacant_property); }
+inline bool is_tombstone(const Record& record) {
+  return record.properties.contains(tombstone_property);
+}
 
 /// Turns the next record of a tombstone log into the first record of a new container.
-inline void occupy(Record& next, Properties properties) {
+inline void recreate(Record& next, Properties properties) {
   // The "edits." properties stay, so that GC still frees the old container's edits. The watermark
   // is raised, so that none of its uncommitted edits can be committed to the new container.
   std::erase_if(next.properties,

@@ -24,7 +24,7 @@ bool has_ballast(Store& target) {
 
 void for_each_file_system(Store& store, const std::function<void(std::uint32_t, Store&)>& visit) {
   const Sources stores = store.with_targets();
-  parallel_for(stores.size(), store.traits().width, [&](std::size_t number) {
+  parallel_for(stores.size(), store.traits().concurrency, [&](std::size_t number) {
     Store& target = *stores[number];
     if (target.is_enabled() && target.file_system_calls() != nullptr)
       visit(static_cast<std::uint32_t>(number), target);
@@ -41,7 +41,7 @@ std::string random_bytes(Runtime& runtime) {
 }  // namespace
 
 void keep_ballast(Store& store, const Context& context) {
-  try_to(context, "set room aside for a later prune", [&] {
+  best_effort(context, "set room aside for a later prune", [&] {
     for_each_file_system(store, [&](std::uint32_t number, Store& target) {
       if (has_ballast(target)) return;
       std::vector<std::pair<std::string, std::string>> files;
@@ -51,7 +51,8 @@ void keep_ballast(Store& store, const Context& context) {
       }
       try {
         put_durably(store, files);
-      } catch (const StartOver&) {  // NOLINT(bugprone-empty-catch): a prune is releasing it.
+      } catch (
+          const TransferStateLost&) {  // NOLINT(bugprone-empty-catch): a prune is releasing it.
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::no_space) throw;
       }
@@ -63,7 +64,7 @@ bool release_ballast(Store& store) {
   std::atomic<bool> all_had_it = true;
   for_each_file_system(store, [&](std::uint32_t, Store& target) {
     if (!has_ballast(target)) all_had_it = false;
-    despite_others([&] { remove_tree(target, layout::ballast); });
+    ignore_races([&] { remove_tree(target, layout::ballast); });
   });
   return all_had_it;
 }

@@ -24,7 +24,7 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view vacancies = "vacancies/";
+constexpr std::string_view tombstone_folder = "vacancies/";
 
 bool holds_files(Store& store, std::string_view folder) {
   bool found = false;
@@ -35,28 +35,28 @@ bool holds_files(Store& store, std::string_view folder) {
   return found;
 }
 
-Pruned end_everything(Container& container) {
+Pruned mark_all_deleted(Container& container) {
   Pruned ended;
-  container.change([&](Record& next, Catalogue& catalogue) {
+  container.write_txn([&](Record& next, Catalogue& catalogue) {
     ended = {catalogue.versions(), std::exchange(next.transfers, {})};
-    for (const VersionRecord& version : ended.versions) catalogue.retire(version);
-    for (const Reservation& transfer : ended.dead_transfers) catalogue.retire({transfer});
+    for (const VersionRecord& version : ended.versions) catalogue.mark_deleted(version);
+    for (const PendingVersion& transfer : ended.dead_transfers) catalogue.mark_deleted({transfer});
     next.newest.reset();
-    next.properties.erase(vacant_property);
+    next.properties.erase(tombstone_property);
     next.properties[std::string(destroyed_property)] = "1";
     next.operations.emplace_back("destroy");
   });
   return ended;
 }
 
-void stop_workers(Container& container, const std::vector<Reservation>& transfers) {
+void stop_workers(Container& container, const std::vector<PendingVersion>& transfers) {
   const Context& context = container.context();
-  for (const Reservation& transfer : transfers) {
+  for (const PendingVersion& transfer : transfers) {
     if (const auto launch = crew_of(container.store(), transfer)) {
-      call_off(container.store(), *launch, container.cancellation_of(transfer), context);
+      abort_launch(container.store(), *launch, container.cancellation_of(transfer), context);
     }
   }
-  if (!transfers.empty()) context.runtime.sleep(silence_of_the_dead, context.stop);
+  if (!transfers.empty()) context.runtime.sleep(heartbeat_timeout, context.stop);
 }
 
 void remove_home(Store& store, std::string_view last_record) {
@@ -65,12 +65,12 @@ void remove_home(Store& store, std::string_view last_record) {
   if (store.file_system_calls() != nullptr) remove_tree(store, layout::ballast);
   store.remove({std::string(layout::hint)});
   if (store.traits().file_system) {
-    std::vector<std::string> scraps;
+    std::vector<std::string> temp_files;
     store.list(layout::home, Listing::folder, [&](const ObjectInfo& info) {
-      if (name_in_parent(info.key).starts_with(".new-")) scraps.push_back(info.key);
+      if (name_in_parent(info.key).starts_with(".new-")) temp_files.push_back(info.key);
       return true;
     });
-    store.remove(scraps);
+    store.remove(temp_files);
   }
   std::vector<std::string> older;
   for (const std::string& folder : folders_in(store, layout::log)) {
@@ -94,32 +94,32 @@ void remove_homes(Store& store, std::string_view last_record) {
 
 bool is_all_freed(const Container& container) {
   bool freed = false;
-  container.consult(
-      [&](const Record&, Catalogue& catalogue) { freed = catalogue.retired().empty(); });
+  container.read_txn(
+      [&](const Record&, Catalogue& catalogue) { freed = catalogue.marked_deleted().empty(); });
   return freed && std::ranges::all_of(container.store().with_targets(), &Store::is_enabled);
 }
 
-void leave_vacant(Container& container) {
+void leave_tombstone(Container& container) {
   prune(
       container, [](std::vector<VersionRecord>& versions, const Record&) { versions.clear(); },
       false);
-  container.change([](Record& next, Catalogue&) {
+  container.write_txn([](Record& next, Catalogue&) {
     // Another run may have finished first, and a new container may have the label by now.
     if (!next.properties.contains(destroyed_property)) return;
-    next.properties[vacant_property] = "1";
+    next.properties[tombstone_property] = "1";
     next.operations.emplace_back("vacate");
   });
-  container.leave_hint();
+  container.update_hint();
 }
 
 // Removes the log if it is being destroyed or, with `if_tombstone`, if it is a tombstone. Returns
 // whether it was removed.
-bool remove_log(Container& container, bool if_vacant) {
+bool remove_log(Container& container, bool if_tombstone) {
   bool ended = false;
-  container.change([&](Record& next, Catalogue&) {
-    ended = if_vacant ? is_vacant(next) : next.properties.contains(destroyed_property);
+  container.write_txn([&](Record& next, Catalogue&) {
+    ended = if_tombstone ? is_tombstone(next) : next.properties.contains(destroyed_property);
     if (!ended) return;
-    next.properties.erase(vacant_property);
+    next.properties.erase(tombstone_property);
     next.catalogue = {};
     next.operations.emplace_back("forget");
   });
@@ -130,9 +130,9 @@ bool remove_log(Container& container, bool if_vacant) {
 bool has_log(Store& store) { return highest_record_number(store).has_value(); }
 
 // Returns true if the tombstone is gone: removed now or earlier, or continued by a new container.
-bool clear_vacancy(Container& container) {
+bool clear_tombstone(Container& container) {
   if (!has_log(container.store()) || container.open()) return true;
-  free_retired(container);
+  free_deleted(container);
   return is_all_freed(container) && remove_log(container, true);
 }
 
@@ -161,7 +161,7 @@ std::optional<Pruned> destroy(Container& container, bool dry_run, AbsentData abs
   for (Store* target : store.with_targets()) {
     if (target->is_enabled()) continue;
     container.context().notify(
-        fmt::format("whatever {} holds stays there, as its target is away{}", target->locate(""),
+        fmt::format("whatever {} holds stays there, as its target is away{}", target->url(""),
                     absent == AbsentData::awaited
                         ? "; once that is back, any prune or repair in the pool frees it"
                         : ""));
@@ -172,31 +172,31 @@ std::optional<Pruned> destroy(Container& container, bool dry_run, AbsentData abs
   }
 
   make_room_for_records(container);
-  Pruned ended = end_everything(container);
+  Pruned ended = mark_all_deleted(container);
   stop_workers(container, ended.dead_transfers);
-  ended.freed_bytes = free_retired(container);
+  ended.freed_bytes = free_deleted(container);
   if (absent == AbsentData::awaited && !is_all_freed(container)) {
-    leave_vacant(container);
+    leave_tombstone(container);
   } else {
     remove_log(container, false);
   }
   return ended;
 }
 
-void note_vacancy(EngineUse& engine, const Pool& pool, const Container& destroyed,
-                  std::string_view label) {
+void register_tombstone(EngineHandle& engine, const Pool& pool, const Container& destroyed,
+                        std::string_view label) {
   if (!has_log(destroyed.store())) return;
-  put_durably(*open_pool_home(engine, pool), {{std::string(vacancies).append(label), "\n"}});
+  put_durably(*open_pool_home(engine, pool), {{std::string(tombstone_folder).append(label), "\n"}});
 }
 
-void clear_vacancies(EngineUse& engine, const Pool& pool) {
+void clear_tombstones(EngineHandle& engine, const Pool& pool) {
   const auto home = open_pool_home(engine, pool);
-  home->list(vacancies, Listing::folder, [&](const ObjectInfo& note) {
-    const Location location = pool.location.child(name_in_parent(note.key));
-    try_to(engine.context(), "finish destroying " + location.text(), [&] {
+  home->list(tombstone_folder, Listing::folder, [&](const ObjectInfo& entry) {
+    const Location location = pool.location.child(name_in_parent(entry.key));
+    best_effort(engine.context(), "finish destroying " + location.text(), [&] {
       const auto store = open_container_store(engine, location);
       Container container(*store, engine.context());
-      if (clear_vacancy(container)) home->remove({note.key});
+      if (clear_tombstone(container)) home->remove({entry.key});
     });
     return true;
   });

@@ -4,7 +4,7 @@
 
 namespace railyard {
 
-class EngineUse;
+class EngineHandle;
 struct Pool;
 
 /// What becomes of the data on a target that is disabled.
@@ -20,11 +20,11 @@ std::optional<Pruned> destroy(Container& container, bool dry_run,
 
 /// Call after destroy() in a pool. If the log has stayed as a tombstone, lists its label in the
 /// pool.
-void note_vacancy(EngineUse& engine, const Pool& pool, const Container& destroyed,
-                  std::string_view label);
+void register_tombstone(EngineHandle& engine, const Pool& pool, const Container& destroyed,
+                        std::string_view label);
 /// Finishes destroying each container that register_tombstone() listed, if its targets are all
 /// back.
-void clear_vacancies(EngineUse& engine, const Pool& pool);
+void clear_tombstones(EngineHandle& engine, const Pool& pool);
 
 /// Removes the store's root folder if it is empty. A failure to do so is ignored.
 void remove_root_if_empty(Store& store);

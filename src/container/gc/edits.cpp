@@ -29,16 +29,16 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view holds = ".railyard/work/holds/";
+constexpr std::string_view gc_pin_folder = ".railyard/work/holds/";
 constexpr std::uint64_t epochs_in_a_folder = 1024;
-constexpr Duration hold_lasts = std::chrono::hours(1);
-constexpr Duration freed_every = std::chrono::minutes(10);
-constexpr Duration kept_aside_for = std::chrono::days(7);
+constexpr Duration gc_pin_lifetime = std::chrono::hours(1);
+constexpr Duration edit_gc_interval = std::chrono::minutes(10);
+constexpr Duration auto_snapshot_retention = std::chrono::days(7);
 constexpr std::size_t objects_removed_at_once = 1000;
 
-constexpr const char* floor_property = "edits.floor";
-constexpr const char* mark_property = "edits.mark";
-constexpr const char* mark_time_property = "edits.marked_ns";
+constexpr const char* gc_watermark_property = "edits.floor";
+constexpr const char* gc_start_property = "edits.mark";
+constexpr const char* gc_start_time_property = "edits.marked_ns";
 constexpr const char* written_property = "edits.written";
 constexpr const char* freed_property = "edits.freed";
 constexpr std::string_view edit_operation = "edit";
@@ -51,30 +51,30 @@ std::uint64_t with_redundancy(const Extent& extent, std::uint64_t bytes) {
   return divide_up(bytes, std::max(extent.data_cells, 1U)) * extent.targets.size();
 }
 
-void mark(Record& next, Runtime& runtime) {
-  next.properties[mark_property] = std::to_string(next.number);
-  next.properties[mark_time_property] = std::to_string(runtime.wall_time_ns());
+void record_gc_start(Record& next, Runtime& runtime) {
+  next.properties[gc_start_property] = std::to_string(next.number);
+  next.properties[gc_start_time_property] = std::to_string(runtime.wall_time_ns());
 }
 
-std::uint64_t least_held(const Container& container) {
+std::uint64_t min_pinned_epoch(const Container& container) {
   Store& store = container.store();
-  std::uint64_t least = ~0ULL;
-  store.list(holds, Listing::folder, [&](const ObjectInfo& info) {
+  std::uint64_t min_epoch = ~0ULL;
+  store.list(gc_pin_folder, Listing::folder, [&](const ObjectInfo& info) {
     if (Duration(container.context().runtime.wall_time_ns() - info.attributes.modified_ns) >
-        hold_lasts) {
+        gc_pin_lifetime) {
       store.remove({info.key});
     } else if (const auto epoch = parse_unsigned(store.get(info.key).value_or(""))) {
-      least = std::min(least, *epoch);
+      min_epoch = std::min(min_epoch, *epoch);
     }
     return true;
   });
-  return least;
+  return min_epoch;
 }
 
 /// The edits' keys that are reachable from some trees, as hashes. A collision only keeps garbage.
-class Reached {
+class LiveSet {
  public:
-  explicit Reached(Store& store) : store_(store) {}
+  explicit LiveSet(Store& store) : store_(store) {}
 
   [[nodiscard]] bool has(const std::string& key) const {
     return hashes_.contains(std::hash<std::string>()(key));
@@ -93,7 +93,7 @@ class Reached {
         add(tree.child_of(row), loaded->level - 1);
         continue;
       }
-      for (const Extent& extent : extents_in(row, store_.locate(shard.key))) {
+      for (const Extent& extent : extents_in(row, store_.url(shard.key))) {
         if (epoch_of(extent.key) && hashes_.insert(std::hash<std::string>()(extent.key)).second)
           stored_bytes_ += with_redundancy(extent, extent.object.size);
       }
@@ -107,20 +107,20 @@ class Reached {
   std::uint64_t stored_bytes_ = 0;
 };
 
-void remove_unreached(Store& store, std::uint64_t floor, const Reached& reached) {
+void remove_unreachable(Store& store, std::uint64_t gc_watermark, const LiveSet& live) {
   for (const std::string& folder : folders_in(store, layout::edits)) {
     const std::uint64_t first =
-        parse_unsigned(name_in_parent(folder)).value_or(floor) * epochs_in_a_folder;
-    if (first >= floor) continue;
-    std::vector<std::string> doomed;
+        parse_unsigned(name_in_parent(folder)).value_or(gc_watermark) * epochs_in_a_folder;
+    if (first >= gc_watermark) continue;
+    std::vector<std::string> garbage;
     store.list(folder, Listing::folder, [&](const ObjectInfo& info) {
-      if (epoch_of(info.key).value_or(floor) < floor && !reached.has(info.key))
-        doomed.push_back(info.key);
-      if (doomed.size() == objects_removed_at_once) store.remove(std::exchange(doomed, {}));
+      if (epoch_of(info.key).value_or(gc_watermark) < gc_watermark && !live.has(info.key))
+        garbage.push_back(info.key);
+      if (garbage.size() == objects_removed_at_once) store.remove(std::exchange(garbage, {}));
       return true;
     });
-    store.remove(doomed);
-    if (first + epochs_in_a_folder <= floor) remove_if_empty(store, folder);
+    store.remove(garbage);
+    if (first + epochs_in_a_folder <= gc_watermark) remove_if_empty(store, folder);
   }
 }
 
@@ -138,16 +138,18 @@ std::optional<std::uint64_t> epoch_of(std::string_view key) {
              : std::nullopt;
 }
 
-void post_hold(Store& store, const std::string& id, std::uint64_t epoch) {
-  store.put_note(std::string(holds) + id, std::to_string(epoch));
+void write_gc_pin(Store& store, const std::string& id, std::uint64_t epoch) {
+  store.put_unsynced(std::string(gc_pin_folder) + id, std::to_string(epoch));
 }
 
-void remove_hold(Store& store, const std::string& id) { store.remove({std::string(holds) + id}); }
+void remove_gc_pin(Store& store, const std::string& id) {
+  store.remove({std::string(gc_pin_folder) + id});
+}
 
 void fail_destroyed(const Store& store) {
   throw FileError(ErrorKind::not_found,
                   printable(fmt::format("{} has been destroyed; mount it, or connect to it, anew",
-                                        store.locate(""))),
+                                        store.url(""))),
                   ESTALE);
 }
 
@@ -156,7 +158,7 @@ void refuse_if_destroyed(const Container& container) {
 }
 
 void NewObjects::add(const Extent& object, std::uint64_t bytes) {
-  least_epoch = std::min(least_epoch.value_or(~0ULL), epoch_of(object.key).value_or(~0ULL));
+  min_epoch = std::min(min_epoch.value_or(~0ULL), epoch_of(object.key).value_or(~0ULL));
   stored_bytes += with_redundancy(object, bytes);
 }
 
@@ -164,15 +166,16 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
                          const std::function<void(VersionRecord&, TreeWriter&)>& edit) {
   Runtime& runtime = container.context().runtime;
   int attempts = 0;
-  container.change([&](Record& next, Catalogue&) {
+  container.write_txn([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
     if (++attempts > 1) return;
-    if (objects.least_epoch && *objects.least_epoch < number_in(next, floor_property).value_or(0)) {
+    if (objects.min_epoch &&
+        *objects.min_epoch < number_in(next, gc_watermark_property).value_or(0)) {
       throw FileError(ErrorKind::conflict,
                       printable(fmt::format(
                           "writes to {} lay uncommitted for so long, with no sign of life, that "
                           "they have been cleared away; connect again, and repeat them",
-                          container.store().locate(""))),
+                          container.store().url(""))),
                       ESTALE);
     }
     VersionRecord version = next.newest.value_or(VersionRecord{{.folder = "edits/"}});
@@ -182,7 +185,7 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
     if (version.tree == before) return;
     shards.flush();
 
-    Reservation& transfer = version.transfer;
+    PendingVersion& transfer = version.transfer;
     if (!is_edited_head(version)) transfer.name += edited_suffix;
     // An edited tree keeps its version's sequence, so that a save which began later replaces it. A
     // snapshot's sequence says nothing about the age of its tree, and is dropped.
@@ -194,7 +197,7 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
     version.node_trees = {};
     version.committed_ns = runtime.wall_time_ns();
     next.newest = version;
-    if (!next.properties.contains(mark_property)) mark(next, runtime);
+    if (!next.properties.contains(gc_start_property)) record_gc_start(next, runtime);
     next.properties[written_property] =
         std::to_string(number_in(next, written_property).value_or(0) + objects.stored_bytes);
     next.operations.emplace_back(edit_operation);
@@ -211,7 +214,7 @@ std::uint64_t edited_bytes(const Record& record) {
   return written - std::min(written, number_in(record, freed_property).value_or(0));
 }
 
-void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context) {
+void auto_snapshot(Record& next, Catalogue& catalogue, const Context& context) {
   if (!next.newest || !is_edited_head(*next.newest)) return;
   VersionRecord edited = *next.newest;
   do {
@@ -225,64 +228,64 @@ void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context)
                              edited.transfer.name));
 }
 
-bool is_time_to_free_edits(const Container& container) {
-  const auto marked_ns =
-      static_cast<std::int64_t>(number_in(container.state(), mark_time_property).value_or(0));
-  return marked_ns != 0 &&
-         Duration(container.context().runtime.wall_time_ns() - marked_ns) > freed_every;
+bool is_time_to_gc_edits(const Container& container) {
+  const auto gc_start_ns =
+      static_cast<std::int64_t>(number_in(container.state(), gc_start_time_property).value_or(0));
+  return gc_start_ns != 0 &&
+         Duration(container.context().runtime.wall_time_ns() - gc_start_ns) > edit_gc_interval;
 }
 
-void free_edits(Container& container, bool at_once) {
+void gc_edits(Container& container, bool at_once) {
   Store& store = container.store();
   Runtime& runtime = container.context().runtime;
-  if (!container.open() || (!container.state().properties.contains(mark_property) &&
+  if (!container.open() || (!container.state().properties.contains(gc_start_property) &&
                             is_empty_folder(store, layout::edits)))
     return;
-  std::optional<std::uint64_t> floor;
-  container.change([&](Record& next, Catalogue&) {
-    floor.reset();
+  std::optional<std::uint64_t> gc_watermark;
+  container.write_txn([&](Record& next, Catalogue&) {
+    gc_watermark.reset();
     if (next.properties.contains(destroyed_property)) return;
-    if (!at_once && !is_time_to_free_edits(container)) return;
-    floor = at_once ? next.number : number_in(next, mark_property).value_or(0);
-    mark(next, runtime);
+    if (!at_once && !is_time_to_gc_edits(container)) return;
+    gc_watermark = at_once ? next.number : number_in(next, gc_start_property).value_or(0);
+    record_gc_start(next, runtime);
     next.operations.emplace_back("mark");
   });
-  if (!floor) return;
-  const auto then = read_record(store, *floor).value_or(Record{}).newest;
-  floor = std::min(*floor, least_held(container));
+  if (!gc_watermark) return;
+  const auto then = read_record(store, *gc_watermark).value_or(Record{}).newest;
+  gc_watermark = std::min(*gc_watermark, min_pinned_epoch(container));
 
-  retire(container, [&](std::vector<VersionRecord>& versions, const Record&) {
+  mark_deleted(container, [&](std::vector<VersionRecord>& versions, const Record&) {
     std::erase_if(versions, [&](const VersionRecord& version) {
       return version.transfer.kind != edit_kind ||
-             Duration(runtime.wall_time_ns() - version.transfer.begun_ns) < kept_aside_for;
+             Duration(runtime.wall_time_ns() - version.transfer.begun_ns) < auto_snapshot_retention;
     });
   });
-  container.change([&](Record& next, Catalogue&) {
+  container.write_txn([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
-    if (*floor <= number_in(next, floor_property).value_or(0)) return;
-    next.properties[floor_property] = std::to_string(*floor);
+    if (*gc_watermark <= number_in(next, gc_watermark_property).value_or(0)) return;
+    next.properties[gc_watermark_property] = std::to_string(*gc_watermark);
     next.operations.emplace_back("free edits");
   });
-  container.confirm();
+  container.sync_head();
 
-  std::optional<Reached> reached;
+  std::optional<LiveSet> live;
   std::uint64_t freed_bytes = 0;
-  container.consult([&](const Record& record, Catalogue& catalogue) {
-    reached.emplace(store);
-    for (const VersionRecord& version : catalogue.in_use()) reached->add(version.tree);
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
+    live.emplace(store);
+    for (const VersionRecord& version : catalogue.in_use()) live->add(version.tree);
     const std::uint64_t written = number_in(record, written_property).value_or(0);
-    freed_bytes = written - std::min(written, reached->stored_bytes());
+    freed_bytes = written - std::min(written, live->stored_bytes());
   });
   try {
-    if (then) reached.value().add(then->tree);
+    if (then) live.value().add(then->tree);
   } catch (const Error& error) {
     // A prune may have freed that older tree already.
     if (error.kind() != ErrorKind::damaged) throw;
   }
   for (Store* target : store.with_targets()) {
-    if (target->is_enabled()) remove_unreached(*target, *floor, reached.value());
+    if (target->is_enabled()) remove_unreachable(*target, *gc_watermark, live.value());
   }
-  container.change([&](Record& next, Catalogue&) {
+  container.write_txn([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
     if (freed_bytes <= number_in(next, freed_property).value_or(0)) return;
     next.properties[freed_property] = std::to_string(freed_bytes);

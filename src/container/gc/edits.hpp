@@ -22,12 +22,12 @@ std::string edit_object_key(std::uint64_t epoch, Runtime& runtime);
 std::optional<std::uint64_t> epoch_of(std::string_view key);
 
 /// Writes a GC pin, which asks gc_edits() to keep objects of this epoch and later, for an hour.
-void post_hold(Store& store, const std::string& id, std::uint64_t epoch);
-void remove_hold(Store& store, const std::string& id);
+void write_gc_pin(Store& store, const std::string& id, std::uint64_t epoch);
+void remove_gc_pin(Store& store, const std::string& id);
 
 /// The objects that a commit brings into the tree.
 struct NewObjects {
-  std::optional<std::uint64_t> least_epoch;
+  std::optional<std::uint64_t> min_epoch;
   std::uint64_t stored_bytes = 0;
 
   void add(const Extent& object, std::uint64_t bytes);
@@ -49,13 +49,13 @@ void refuse_if_destroyed(const Container& container);
 
 /// Call before a version replaces the newest tree. If that tree has been edited, adds it to the
 /// catalogue as "edit-SEQUENCE", which is kept for a week.
-void set_edits_aside(Record& next, Catalogue& catalogue, const Context& context);
+void auto_snapshot(Record& next, Catalogue& catalogue, const Context& context);
 
 /// Whether a writer should now call gc_edits().
-bool is_time_to_free_edits(const Container& container);
+bool is_time_to_gc_edits(const Container& container);
 
 /// Deletes the edits' objects and shards that no tree needs. Unless `at_once`, those that the
 /// newest tree had in the last minutes stay, for whoever is still reading them.
-void free_edits(Container& container, bool at_once);
+void gc_edits(Container& container, bool at_once);
 
 }  // namespace railyard

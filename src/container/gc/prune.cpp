@@ -34,8 +34,8 @@ namespace railyard {
 namespace {
 
 constexpr Duration abandoned_after = std::chrono::hours(24);
-constexpr Duration watched_for = 5s;
-constexpr std::uint64_t commits_between_sweeps = 32;
+constexpr Duration suspect_watch_time = 5s;
+constexpr std::uint64_t commits_between_gcs = 32;
 
 struct Activity {
   std::uint32_t digest = 0;
@@ -55,44 +55,44 @@ Activity activity_in(Store& store, const std::vector<std::string>& folders) {
 }
 
 /// The transfers, and the launches of crews, that nobody is going to finish.
-struct Dead {
-  std::vector<Reservation> transfers;
-  std::vector<Muster> launches;
+struct DeadWork {
+  std::vector<PendingVersion> transfers;
+  std::vector<Rendezvous> launches;
 };
 
-Dead find_dead(const Container& container) {
+DeadWork find_dead(const Container& container) {
   Store& store = container.store();
   const Context& context = container.context();
   struct Suspect {
-    std::optional<Reservation> transfer;
+    std::optional<PendingVersion> transfer;
     std::vector<std::string> folders;
     Activity before;
-    std::optional<Muster> launch;
+    std::optional<Rendezvous> launch;
   };
   std::vector<Suspect> suspects;
-  std::set<std::string> spoken_for;
-  for (const Reservation& transfer : container.transfers()) {
+  std::set<std::string> owned_folders;
+  for (const PendingVersion& transfer : container.transfers()) {
     Suspect suspect{transfer, {layout::work_of(transfer.id), layout::crew_home(transfer.crew)}};
-    spoken_for.insert(suspect.folders.back());
+    owned_folders.insert(suspect.folders.back());
     suspect.before = activity_in(store, suspect.folders);
     const Duration idle(context.runtime.wall_time_ns() -
                         std::max(suspect.before.latest_ns, transfer.begun_ns));
     const auto& newest = container.state().newest;
-    const bool outrun = transfer.kind == checkpoint_kind && newest &&
-                        newest->transfer.kind == checkpoint_kind &&
-                        newest->transfer.sequence > transfer.sequence;
-    if (outrun || idle > abandoned_after) suspects.push_back(std::move(suspect));
+    const bool is_overtaken = transfer.kind == checkpoint_kind && newest &&
+                              newest->transfer.kind == checkpoint_kind &&
+                              newest->transfer.sequence > transfer.sequence;
+    if (is_overtaken || idle > abandoned_after) suspects.push_back(std::move(suspect));
   }
   for (const std::string& folder : folders_in(store, layout::work)) {
-    if (!name_in_parent(folder).starts_with("crew-") || spoken_for.contains(folder)) continue;
+    if (!name_in_parent(folder).starts_with("crew-") || owned_folders.contains(folder)) continue;
     suspects.push_back({std::nullopt, {folder}, activity_in(store, {folder})});
   }
 
   // Identify each launch before the wait, so that a newer one is not removed in its place.
   for (Suspect& suspect : suspects) suspect.launch = newest_launch(store, suspect.folders.back());
 
-  Dead dead;
-  if (!suspects.empty()) context.runtime.sleep(watched_for, context.stop);
+  DeadWork dead;
+  if (!suspects.empty()) context.runtime.sleep(suspect_watch_time, context.stop);
   for (const Suspect& suspect : suspects) {
     if (activity_in(store, suspect.folders).digest != suspect.before.digest) continue;
     if (suspect.transfer) dead.transfers.push_back(*suspect.transfer);
@@ -120,7 +120,7 @@ void remove_own_folders(Store& store, std::string_view id) {
 // of the index on other disabled targets become orphans, which free_orphans() removes.
 bool free_data(Container& container, const VersionRecord& version) {
   Store& store = container.store();
-  const Reservation& transfer = version.transfer;
+  const PendingVersion& transfer = version.transfer;
   if (!version.tree.key.empty() && !owns_data(version)) return true;
   const auto is_reachable = [&] {
     const Sources stores = store.with_targets();
@@ -130,7 +130,7 @@ bool free_data(Container& container, const VersionRecord& version) {
   };
   const bool was_reachable = is_reachable();
   if (version.tree.key.empty()) {
-    despite_others([&] { container.discard(transfer); });
+    ignore_races([&] { container.discard(transfer); });
     return was_reachable && is_reachable();
   }
   // Only the index tells which files to remove once their target is back.
@@ -144,7 +144,7 @@ bool free_data(Container& container, const VersionRecord& version) {
     if (error.kind() != ErrorKind::damaged) throw;
   }
   if (plain && !is_reachable()) return false;
-  despite_others([&] { remove_own_folders(store, transfer.id); });
+  ignore_races([&] { remove_own_folders(store, transfer.id); });
   return was_reachable && is_reachable();
 }
 
@@ -159,31 +159,31 @@ void collect_shards(TreeReader& tree, const ShardRef& shard, std::optional<std::
 
 void free_old_catalogues(Container& container) {
   Store& store = container.store();
-  std::set<std::string> reached;
-  container.consult([&](const Record& record, Catalogue&) {
+  std::set<std::string> live;
+  container.read_txn([&](const Record& record, Catalogue&) {
     // Start again: a failed attempt has marked shards whose children it never visited.
-    reached.clear();
+    live.clear();
     TreeReader tree(store, record.catalogue);
-    collect_shards(tree, record.catalogue, std::nullopt, reached);
+    collect_shards(tree, record.catalogue, std::nullopt, live);
   });
-  container.confirm();
+  container.sync_head();
   // A target that was disabled may have mirrors of shards that are gone from the container's home.
   for (Store* holder : store.with_targets()) {
     if (!holder->is_enabled()) continue;
-    std::vector<std::string> doomed;
+    std::vector<std::string> garbage;
     holder->list(layout::catalogue, Listing::folder, [&](const ObjectInfo& info) {
       const auto number = parse_unsigned(split(name_in_parent(info.key), '-').front());
-      if (number && *number <= container.state().number && !reached.contains(info.key)) {
-        doomed.push_back(info.key);
+      if (number && *number <= container.state().number && !live.contains(info.key)) {
+        garbage.push_back(info.key);
       }
       return true;
     });
-    holder->remove(doomed);
+    holder->remove(garbage);
   }
 }
 
 // Frees what workers wrote after their transfer had ended, or left when they died after its commit.
-void free_strays(Container& container) {
+void free_orphans(Container& container) {
   Store& store = container.store();
   std::set<std::string> with_work;
   std::set<std::string> with_data;
@@ -199,30 +199,30 @@ void free_strays(Container& container) {
   }
 
   container.open();
-  container.consult([&](const Record& record, Catalogue& catalogue) {
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
     for (const VersionRecord& version : catalogue.in_use()) with_data.erase(version.base);
-    for (const VersionRecord& version : catalogue.retired()) {
+    for (const VersionRecord& version : catalogue.marked_deleted()) {
       with_data.erase(version.transfer.id);
       if (version.tree.key.empty()) with_work.erase(version.transfer.id);
     }
-    for (const Reservation& transfer : record.transfers) {
+    for (const PendingVersion& transfer : record.transfers) {
       with_data.erase(transfer.id);
       with_work.erase(transfer.id);
     }
   });
-  container.confirm();
+  container.sync_head();
   for (const std::string& id : with_work) {
-    despite_others([&] { discard_work(store, layout::work_of(id)); });
+    ignore_races([&] { discard_work(store, layout::work_of(id)); });
   }
-  for (const std::string& id : with_data) despite_others([&] { remove_own_folders(store, id); });
+  for (const std::string& id : with_data) ignore_races([&] { remove_own_folders(store, id); });
 }
 
-std::vector<VersionRecord> unshared(std::vector<VersionRecord> retired,
+std::vector<VersionRecord> unshared(std::vector<VersionRecord> deleted,
                                     const std::vector<VersionRecord>& versions) {
   const std::set<std::string> needed = bases_of(versions);
-  std::erase_if(retired,
+  std::erase_if(deleted,
                 [&](const VersionRecord& version) { return needed.contains(version.transfer.id); });
-  return retired;
+  return deleted;
 }
 
 std::uint64_t size_of_data(const std::vector<VersionRecord>& versions) {
@@ -233,9 +233,9 @@ std::uint64_t size_of_data(const std::vector<VersionRecord>& versions) {
   return bytes;
 }
 
-Pruned foresee(Container& container, const Choice& choose) {
+Pruned preview_prune(Container& container, const VersionFilter& filter) {
   Pruned pruned{container.versions()};
-  choose(pruned.versions, container.state());
+  filter(pruned.versions, container.state());
   pruned.freed_bytes = freed_without(container, pruned.versions);
   pruned.dead_transfers = find_dead(container).transfers;
   return pruned;
@@ -247,26 +247,26 @@ std::uint64_t freed_without(const Container& container, const std::vector<Versio
   std::set<std::string> ids;
   for (const VersionRecord& version : going) ids.insert(version.transfer.id);
   std::uint64_t bytes = 0;
-  container.consult([&](const Record&, Catalogue& catalogue) {
-    std::vector<VersionRecord> retired = catalogue.retired();
+  container.read_txn([&](const Record&, Catalogue& catalogue) {
+    std::vector<VersionRecord> deleted = catalogue.marked_deleted();
     std::vector<VersionRecord> staying;
     for (VersionRecord& version : catalogue.in_use()) {
-      (ids.contains(version.transfer.id) ? retired : staying).push_back(std::move(version));
+      (ids.contains(version.transfer.id) ? deleted : staying).push_back(std::move(version));
     }
-    bytes = size_of_data(unshared(std::move(retired), staying));
+    bytes = size_of_data(unshared(std::move(deleted), staying));
   });
   return bytes;
 }
 
-void require_whole_survivor(const Container& container, const Choice& choose) {
+void require_whole_survivor(const Container& container, const VersionFilter& filter) {
   Store& store = container.store();
   const std::vector<VersionRecord> all = container.versions();
   std::vector<VersionRecord> going = all;
-  choose(going, container.state());
+  filter(going, container.state());
   if (going.empty()) return;
   std::string finding;
   for (const VersionRecord& version : all | std::views::reverse) {
-    const Reservation& transfer = version.transfer;
+    const PendingVersion& transfer = version.transfer;
     if (transfer.kind != checkpoint_kind || transfer.bytes == 0) continue;
     const bool goes = std::ranges::count(going, transfer.id, [](const VersionRecord& each) {
                         return each.transfer.id;
@@ -279,57 +279,57 @@ void require_whole_survivor(const Container& container, const Choice& choose) {
     // Another prune may have removed, and freed, the newer ones that this state of the log lists.
     Container now = container;
     if (now.open() && now.state().catalogue != container.state().catalogue)
-      return require_whole_survivor(now, choose);
+      return require_whole_survivor(now, filter);
     fail(ErrorKind::damaged,
          "will not remove '{}', the newest whole checkpoint of {}, as {}; mend that version, or "
          "remove it with prune --name",
-         transfer.name, store.locate(""), finding);
+         transfer.name, store.url(""), finding);
   }
 }
 
 void make_room_for_records(Container& container) {
   if (!release_ballast(container.store()))
-    try_to(container.context(), "free old lists of versions",
-           [&] { free_old_catalogues(container); });
+    best_effort(container.context(), "free old lists of versions",
+                [&] { free_old_catalogues(container); });
 }
 
-std::uint64_t free_retired(Container& container) {
-  std::vector<VersionRecord> doomed;
-  container.consult([&](const Record&, Catalogue& catalogue) {
-    doomed = catalogue.retired();
-    if (!doomed.empty()) doomed = unshared(std::move(doomed), catalogue.in_use());
+std::uint64_t free_deleted(Container& container) {
+  std::vector<VersionRecord> garbage;
+  container.read_txn([&](const Record&, Catalogue& catalogue) {
+    garbage = catalogue.marked_deleted();
+    if (!garbage.empty()) garbage = unshared(std::move(garbage), catalogue.in_use());
   });
-  if (doomed.empty()) return 0;
-  container.confirm();
-  std::erase_if(doomed, [&](const VersionRecord& version) {
+  if (garbage.empty()) return 0;
+  container.sync_head();
+  std::erase_if(garbage, [&](const VersionRecord& version) {
     bool freed = true;
-    despite_others([&] { freed = free_data(container, version); });
+    ignore_races([&] { freed = free_data(container, version); });
     return !freed;
   });
-  if (!doomed.empty()) {
-    container.change([&](Record& next, Catalogue& catalogue) {
-      for (const VersionRecord& version : doomed) catalogue.bury(version);
+  if (!garbage.empty()) {
+    container.write_txn([&](Record& next, Catalogue& catalogue) {
+      for (const VersionRecord& version : garbage) catalogue.mark_freed(version);
       next.operations.emplace_back("free");
     });
   }
-  container.leave_hint();
+  container.update_hint();
   free_old_catalogues(container);
-  return size_of_data(doomed);
+  return size_of_data(garbage);
 }
 
-Pruned prune(Container& container, const Choice& choose, bool dry_run) {
-  if (dry_run) return foresee(container, choose);
+Pruned prune(Container& container, const VersionFilter& filter, bool dry_run) {
+  if (dry_run) return preview_prune(container, filter);
   make_room_for_records(container);
-  Pruned pruned{retire(container, choose)};
-  const Dead dead = find_dead(container);
-  for (const Reservation& transfer : dead.transfers) {
+  Pruned pruned{mark_deleted(container, filter)};
+  const DeadWork dead = find_dead(container);
+  for (const PendingVersion& transfer : dead.transfers) {
     if (!container.cancel(transfer)) pruned.dead_transfers.push_back(transfer);
   }
-  for (const Muster& launch : dead.launches) clear_away(container.store(), launch);
-  free_edits(container, true);
-  pruned.freed_bytes = free_retired(container);
-  free_strays(container);
-  container.leave_hint();
+  for (const Rendezvous& launch : dead.launches) remove_launch(container.store(), launch);
+  gc_edits(container, true);
+  pruned.freed_bytes = free_deleted(container);
+  free_orphans(container);
+  container.update_hint();
   free_old_catalogues(container);
   keep_ballast(container.store(), container.context());
   return pruned;
@@ -339,23 +339,22 @@ void enforce_keep(Container& container, bool check_survivor) {
   const std::uint64_t kept = parse_unsigned(container.property(keep_property)).value_or(0);
   if (kept > 0 && check_survivor)
     require_whole_survivor(container, beyond_newest_checkpoints(kept));
-  if (kept > 0) retire(container, beyond_newest_checkpoints(kept));
+  if (kept > 0) mark_deleted(container, beyond_newest_checkpoints(kept));
   if (kept > 0 || container.has_replaced()) {
-    free_retired(container);
+    free_deleted(container);
     return;
   }
   // Each record rewrites catalogue shards, and the user may never prune, so some commits free the
   // old ones. The writer's random token picks those, since a job's commits may skip any given
   // numbers.
   const Record& record = container.state();
-  if (record.number > 2 * commits_between_sweeps &&
-      crc32c(record.writer) % commits_between_sweeps == 0)
+  if (record.number > 2 * commits_between_gcs && crc32c(record.writer) % commits_between_gcs == 0)
     free_old_catalogues(container);
 }
 
-void show_life(const Container& container, const Reservation& transfer) {
-  container.store().put_note(layout::work_of(transfer.id) + "pulse",
-                             container.context().runtime.random_id());
+void write_transfer_heartbeat(const Container& container, const PendingVersion& transfer) {
+  container.store().put_unsynced(layout::work_of(transfer.id) + "pulse",
+                                 container.context().runtime.random_id());
 }
 
 }  // namespace railyard

@@ -10,23 +10,23 @@ inline constexpr std::string_view keep_property = "keep";
 
 struct Pruned {
   std::vector<VersionRecord> versions;
-  std::vector<Reservation> dead_transfers;
+  std::vector<PendingVersion> dead_transfers;
   std::uint64_t freed_bytes = 0;  ///< The size of those versions whose data no other shares.
 };
 
 /// Removes the versions that `filter` selects and the dead transfers, and then all data that
 /// nothing needs. It may be killed and run again, beside any other work on the container.
-Pruned prune(Container& container, const Choice& choose, bool dry_run);
+Pruned prune(Container& container, const VersionFilter& filter, bool dry_run);
 
 /// Throws ErrorKind::damaged if `filter` would remove a checkpoint that has all its objects, while
 /// every newer checkpoint lacks some.
-void require_whole_survivor(const Container& container, const Choice& choose);
+void require_whole_survivor(const Container& container, const VersionFilter& filter);
 
 /// Frees a little room without writing anything, for the record that must come before a deletion.
 void make_room_for_records(Container& container);
 
 /// Frees the data of deleted versions that no other version shares, and returns its size.
-std::uint64_t free_retired(Container& container);
+std::uint64_t free_deleted(Container& container);
 
 /// What free_deleted() would return if the versions in `going` were deleted too.
 std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going);
@@ -38,6 +38,6 @@ std::uint64_t freed_without(const Container& container, const std::vector<Versio
 void enforce_keep(Container& container, bool check_survivor = false);
 
 /// Writes a heartbeat, which tells a prune that the transfer is still being worked on.
-void show_life(const Container& container, const Reservation& transfer);
+void write_transfer_heartbeat(const Container& container, const PendingVersion& transfer);
 
 }  // namespace railyard

@@ -21,7 +21,7 @@ bool decide(Container& container, const Context& context) {
   container.open();
   require_all_targets(store);
   std::vector<VersionRecord> versions;
-  container.consult([&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
+  container.read_txn([&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
   for (const VersionRecord& version : versions | std::views::reverse) {
     if (std::ranges::all_of(damage_in(store, version, context, false), &Damage::repairable)) {
       context.notify(
@@ -32,20 +32,20 @@ bool decide(Container& container, const Context& context) {
   }
   require_all_targets(store);
   spare_from_keep(container);
-  context.notify(fmt::format("starting afresh, as no version of {} is usable", store.locate("")));
+  context.notify(fmt::format("starting afresh, as no version of {} is usable", store.url("")));
   return true;
 }
 
-class SharedDecision final : public Mission {
+class SharedDecision final : public CollectiveJob {
  public:
   explicit SharedDecision(Container& container) : container_(container) {}
 
   void work(Crew& crew, bool /*afresh*/) override {
-    crew.conclude([&] { return decide(container_, crew.context()) ? "yes" : "no"; });
+    crew.commit_once([&] { return decide(container_, crew.context()) ? "yes" : "no"; });
   }
-  void tidy(bool /*first*/) override {}
+  void clean_up(bool /*first*/) override {}
   void give_up(const Error& /*error*/) override {}
-  std::optional<std::string> recall() override { return std::nullopt; }
+  std::optional<std::string> recover_result() override { return std::nullopt; }
 
  private:
   Container& container_;
@@ -60,7 +60,7 @@ bool may_start_afresh(Store& store, const std::optional<WorkerSetup>& worker, st
   if (!worker) return decide(container, context);
   SharedDecision decision(container);
   const std::string home = layout::crew_home("afresh-" + short_digest(job));
-  return serve(store, home, "start afresh", *worker, decision, context) == "yes";
+  return run_collective(store, home, "start afresh", *worker, decision, context) == "yes";
 }
 
 }  // namespace railyard

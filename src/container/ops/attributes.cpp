@@ -7,8 +7,8 @@ namespace railyard {
 namespace {
 
 constexpr std::string_view attribute_prefix = "user.";
-constexpr std::size_t longest_attribute_name_bytes = 255;
-constexpr std::uint64_t most_attribute_bytes = 64 * kib;
+constexpr std::size_t max_attribute_name_bytes = 255;
+constexpr std::uint64_t max_attribute_bytes = 64 * kib;
 
 bool is_text(std::string value) {
   std::erase_if(value, [](char byte) { return byte == '\n' || byte == '\r' || byte == '\t'; });
@@ -16,9 +16,9 @@ bool is_text(std::string value) {
 }
 
 void check_attribute(std::string_view name, const std::optional<std::string>& value) {
-  if (name.empty() || name.size() > longest_attribute_name_bytes || !is_printable(name)) {
+  if (name.empty() || name.size() > max_attribute_name_bytes || !is_printable(name)) {
     fail(ErrorKind::invalid, "'{}' cannot name an attribute; use 1 to {} bytes of text on one line",
-         name.substr(0, longest_attribute_name_bytes), longest_attribute_name_bytes);
+         name.substr(0, max_attribute_name_bytes), max_attribute_name_bytes);
   }
   if (value && !is_text(*value)) {
     fail(ErrorKind::invalid, "the value for '{}' is not UTF-8 text; encode it, as base64 does",
@@ -40,18 +40,18 @@ void set_attribute(Container& container, std::string_view name,
                    const std::optional<std::string>& value) {
   check_attribute(name, value);
   const std::string key = std::string(attribute_prefix).append(name);
-  container.change([&](Record& next, Catalogue&) {
+  container.write_txn([&](Record& next, Catalogue&) {
     if (value) {
       next.properties[key] = *value;
     } else if (next.properties.erase(key) == 0) {
       fail(ErrorKind::not_found, "{} has no attribute '{}'; railyard cont list-attrs lists them",
-           container.store().locate(""), name);
+           container.store().url(""), name);
     }
     std::uint64_t bytes = 0;
     for (const auto& [each, text] : attributes_of(next)) bytes += each.size() + text.size();
-    if (bytes > most_attribute_bytes) {
+    if (bytes > max_attribute_bytes) {
       fail(ErrorKind::invalid, "the attributes of {} would pass {}; keep large ones in a file",
-           container.store().locate(""), format_size(most_attribute_bytes));
+           container.store().url(""), format_size(max_attribute_bytes));
     }
     next.operations.push_back(fmt::format("{} {}", value ? "set" : "unset", name));
   });

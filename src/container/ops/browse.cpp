@@ -8,7 +8,7 @@
 namespace railyard {
 namespace {
 
-constexpr int most_links_followed = 40;
+constexpr int max_links_followed = 40;
 
 // The first keys that come after a path's own rows, and after all that is in a folder.
 std::string after_entry(std::string path) { return path.append(1, '\1'); }
@@ -25,7 +25,7 @@ std::string key_of(std::string_view path) {
 }  // namespace
 
 std::string Browser::describe(std::string_view path) const {
-  return fmt::format("'{}' in version '{}' of {}", path, name_, store_.locate(""));
+  return fmt::format("'{}' in version '{}' of {}", path, name_, store_.url(""));
 }
 
 // A version that was saved from S3 has no entries for its folders.
@@ -51,7 +51,7 @@ IndexEntry Browser::follow(std::string_view path) {
     const std::string& target = file.entry.link_target;
     const std::string next = key_of(std::string(parent_of(file.entry.path)) + target);
     if (target.starts_with('/') || next == ".." || next.starts_with("../") ||
-        links == most_links_followed) {
+        links == max_links_followed) {
       fail(ErrorKind::invalid, "{} is a link to {}, which leads to no file of the version",
            describe(path), target);
     }
@@ -88,8 +88,8 @@ void Browser::read(std::string_view path, const std::function<void(std::string_v
   if (file.entry.type == FileType::folder) {
     fail(ErrorKind::invalid, "{} is a folder; name a file", describe(path));
   }
-  ++context.tally.files;
-  context.tally.bytes += file.entry.size;
+  ++context.counters.files;
+  context.counters.bytes += file.entry.size;
   try {
     stream_extents(file.extents, file.entry.size, store_.with_targets(), sink, context);
   } catch (const Error& error) {

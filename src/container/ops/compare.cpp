@@ -37,14 +37,15 @@ class VersionComparison {
   }
 
   Comparison result() {
-    const std::size_t width = std::max(width_for(sources_), width_for(store_.with_targets()));
-    parallel_for(waiting_.size(), width, [&](std::size_t index) {
+    const std::size_t concurrency =
+        std::max(concurrency_for(sources_), width_for(store_.with_targets()));
+    parallel_for(waiting_.size(), concurrency, [&](std::size_t index) {
       if (found_ == Comparison::different) return;
       const auto& [segment, stored] = waiting_[index];
       const Comparison one = compare_segment(segment, sources_, stored, store_, context_);
       for (Comparison known = found_; known < one && !found_.compare_exchange_weak(known, one);) {
       }
-      context_.tally.skipped_bytes += segment.length;
+      context_.counters.skipped_bytes += segment.length;
     });
     waiting_.clear();
     return found_;
@@ -95,7 +96,7 @@ Comparison compare_with_version(const Plan& plan, const Sources& sources, Store&
                                 const ShardRef& tree, const Context& context,
                                 const std::function<bool(const std::string&)>& is_wanted) {
   // Bytes count as skipped only while they are compared, so that progress shows.
-  const std::uint64_t skipped_before = context.tally.skipped_bytes;
+  const std::uint64_t skipped_before = context.counters.skipped_bytes;
   VersionComparison comparison(sources, store, tree, context);
   bool goes_on = true;
   for (std::size_t batch = 0; goes_on && batch < plan.batch_count(); ++batch) {
@@ -105,7 +106,7 @@ Comparison compare_with_version(const Plan& plan, const Sources& sources, Store&
     }
   }
   const Comparison result = comparison.result();
-  context.tally.skipped_bytes = skipped_before;
+  context.counters.skipped_bytes = skipped_before;
   return result;
 }
 

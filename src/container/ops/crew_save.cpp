@@ -11,38 +11,38 @@
 #include "container/format/index_merge.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
-#include "container/ops/saving.hpp"
+#include "container/ops/save_session.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {
 namespace {
 
-struct Brief {
-  Reservation transfer;
+struct SaveDescriptor {
+  PendingVersion transfer;
   bool resumed = false;
   bool committed = false;
   Plan::Head plan;  ///< Empty in a node-local save.
 
-  [[nodiscard]] Container::Grant grant() const { return {transfer, resumed}; }
+  [[nodiscard]] Container::BeginResult begin_result() const { return {transfer, resumed}; }
   static void fields(auto& self, auto& codec) {
     codec(self.transfer, self.resumed, self.committed, self.plan);
   }
 };
 
 // A node-local crew agrees on a second descriptor if the first names a version to compare with.
-constexpr const char* first_brief = "brief";
-constexpr const char* second_brief = "brief-after-comparing";
+constexpr const char* first_descriptor_task = "brief";
+constexpr const char* second_descriptor_task = "brief-after-comparing";
 
-struct United {
+struct MergedVersion {
   VersionRecord version;
   std::vector<std::string> duplicates;
 
   static void fields(auto& self, auto& codec) { codec(self.version, self.duplicates); }
 };
 
-Brief brief_of(const Container::Grant& grant) {
-  return {grant.transfer, grant.resumed, grant.committed.has_value()};
+SaveDescriptor descriptor_of(const Container::BeginResult& begun) {
+  return {begun.transfer, begun.resumed, begun.committed.has_value()};
 }
 
 struct NodePlan {
@@ -52,213 +52,222 @@ struct NodePlan {
   static void fields(auto& self, auto& codec) { codec(self.source, self.head); }
 };
 
-class CrewSave final : public Mission {
+class CrewSaveSession final : public CollectiveJob {
  public:
-  CrewSave(Store& source, Store& store, const SaveRequest& request, bool node_local,
-           Context& context)
-      : saving_(source, store, request, context),
+  CrewSaveSession(Store& source, Store& store, const SaveRequest& request, bool node_local,
+                  Context& context)
+      : session_(source, store, request, context),
         store_(store),
         request_(request),
         node_local_(node_local),
         context_(context) {}
 
   void work(Crew& crew, bool afresh) override {
-    const auto lost = afresh && brief_ ? std::optional(brief_->transfer) : std::nullopt;
+    const auto lost = afresh && descriptor_ ? std::optional(descriptor_->transfer) : std::nullopt;
     node_local_ ? work_by_node(crew, lost) : work_together(crew, lost);
   }
 
-  void tidy(bool first) override {
-    if (!brief_) return;
-    const std::string work = layout::work_of(brief_->transfer.id);
-    despite_others([&] { first ? remove_tree(store_, work) : discard_work(store_, work); });
+  void clean_up(bool first) override {
+    if (!descriptor_) return;
+    const std::string work = layout::work_of(descriptor_->transfer.id);
+    ignore_races([&] { first ? remove_tree(store_, work) : discard_work(store_, work); });
   }
 
   void give_up(const Error& error) override {
-    if (brief_ && !can_resume_after(error)) saving_.abandon(brief_->transfer);
+    if (descriptor_ && !can_resume_after(error)) session_.abandon(descriptor_->transfer);
   }
 
-  std::optional<std::string> recall() override {
-    if (!brief_) return std::nullopt;
-    saving_.refuse_if_cancelled(brief_->transfer);
-    const auto version = saving_.container().outcome_of(brief_->transfer);
+  std::optional<std::string> recover_result() override {
+    if (!descriptor_) return std::nullopt;
+    session_.refuse_if_cancelled(descriptor_->transfer);
+    const auto version = session_.container().outcome_of(descriptor_->transfer);
     return version ? std::optional(encode(*version)) : std::nullopt;
   }
 
  private:
-  void prepare_to_reserve(Crew& crew, const std::optional<Reservation>& lost) {
+  void prepare_to_reserve(Crew& crew, const std::optional<PendingVersion>& lost) {
     // A worker that stalled during its walk, until the launch ended, must not begin another save of
     // a source that has changed since.
     crew.check();
     if (lost) {
-      saving_.refuse_if_cancelled(*lost);
-      saving_.abandon(*lost);
+      session_.refuse_if_cancelled(*lost);
+      session_.abandon(*lost);
     }
   }
 
-  std::unique_ptr<Plan> follow(std::unique_ptr<Plan> plan,
-                               std::optional<std::uint32_t> node = std::nullopt) {
-    return saving_.trail().follow(std::move(plan), store_, brief_.value().transfer, node,
-                                  context_.tally);
+  std::unique_ptr<Plan> track_writes(std::unique_ptr<Plan> plan,
+                                     std::optional<std::uint32_t> node = std::nullopt) {
+    return session_.written_files().track(std::move(plan), store_, descriptor_.value().transfer,
+                                          node, context_.counters);
   }
 
   void commit(Crew& crew, const std::function<VersionRecord()>& version,
               const std::function<void()>& after = {}) {
-    crew.conclude([&] {
-      Container& container = saving_.container();
-      auto committed = container.outcome_of(brief_.value().transfer);
+    crew.commit_once([&] {
+      Container& container = session_.container();
+      auto committed = container.outcome_of(descriptor_.value().transfer);
       if (!committed) committed = container.commit(version(), request_.replace);
-      try_to(context_, "tidy up after the commit", [&] {
-        container.leave_hint();
+      best_effort(context_, "tidy up after the commit", [&] {
+        container.update_hint();
         if (after) after();
       });
-      try_to(context_, "remove old checkpoints", [&] { enforce_keep(container); });
+      best_effort(context_, "remove old checkpoints", [&] { enforce_keep(container); });
       return encode(*committed);
     });
   }
 
-  Brief prepare(Crew& crew, std::optional<Reservation> lost) {
-    Plan plan(saving_.is_remote(), context_.tally);
-    saving_.walk(plan);
-    const Reservation wanted{.origin = saving_.source_location(),
-                             .plan = plan.digest(),
-                             .files = plan.files(),
-                             .bytes = plan.bytes()};
+  SaveDescriptor prepare(Crew& crew, std::optional<PendingVersion> lost) {
+    Plan plan(session_.is_remote(), context_.counters);
+    session_.walk(plan);
+    const PendingVersion wanted{.origin = session_.source_location(),
+                                .plan = plan.digest(),
+                                .files = plan.files(),
+                                .bytes = plan.bytes()};
     for (int starts = 0;; ++starts) {
       prepare_to_reserve(crew, lost);
       // A worker that starts after the commit must find its work done, even with --replace.
-      Brief& brief = brief_.emplace(brief_of(saving_.reserve(wanted, plan, false)));
-      brief.plan = plan.head();
-      if (brief.committed) return brief;
+      SaveDescriptor& descriptor =
+          descriptor_.emplace(descriptor_of(session_.reserve(wanted, plan, false)));
+      descriptor.plan = plan.head();
+      if (descriptor.committed) return descriptor;
       try {
-        saving_.take_inventory(plan, brief.transfer);
-        IndexLedger ledger = saving_.ledger(brief.transfer);
-        prepare_work(saving_.transfer(plan, ledger, brief.grant()), context_);
-      } catch (const StartOver&) {
+        session_.write_intent_list(plan, descriptor.transfer);
+        VersionSink sink = session_.make_sink(descriptor.transfer);
+        prepare_work(session_.transfer(plan, sink, descriptor.begin_result()), context_);
+      } catch (const TransferStateLost&) {
         // No other worker knows this transfer yet, and so none could give it up.
-        if (starts == most_fresh_starts || crew.result_of(first_brief)) throw;
-        lost = brief.transfer;
+        if (starts == max_fresh_starts || crew.result_of(first_descriptor_task)) throw;
+        lost = descriptor.transfer;
         continue;
       }
       publish_plan(plan, crew);
       // Until the descriptor is published, a cancellation cannot find this crew.
-      saving_.refuse_if_cancelled(brief.transfer);
-      return brief;
+      session_.refuse_if_cancelled(descriptor.transfer);
+      return descriptor;
     }
   }
 
-  void work_together(Crew& crew, const std::optional<Reservation>& lost) {
+  void work_together(Crew& crew, const std::optional<PendingVersion>& lost) {
     const Team team = crew.whole_team();
-    brief_ = crew.agree_on<Brief>(first_brief, [&] { return prepare(crew, lost); });
-    const Brief& brief = *brief_;
-    const auto plan = follow(published_plan(brief.plan, crew));
-    if (brief.committed) return commit(crew, {});
+    descriptor_ =
+        crew.agree_on<SaveDescriptor>(first_descriptor_task, [&] { return prepare(crew, lost); });
+    const SaveDescriptor& descriptor = *descriptor_;
+    const auto plan = track_writes(published_plan(descriptor.plan, crew));
+    if (descriptor.committed) return commit(crew, {});
 
-    IndexLedger ledger = saving_.ledger(brief.transfer);
-    const Transfer transfer = saving_.transfer(*plan, ledger, brief.grant(), &team);
+    VersionSink sink = session_.make_sink(descriptor.transfer);
+    const Transfer transfer = session_.transfer(*plan, sink, descriptor.begin_result(), &team);
     run_transfer(transfer, context_);
     commit(
         crew,
-        [&] { return VersionRecord{brief.transfer, ledger.finish(summary_of_work(transfer))}; },
-        [&] { saving_.sweep(*plan, brief.transfer); });
+        [&] { return VersionRecord{descriptor.transfer, sink.finish(summary_of_work(transfer))}; },
+        [&] { session_.remove_temp_files(*plan, descriptor.transfer); });
   }
 
-  void work_by_node(Crew& crew, const std::optional<Reservation>& lost) {
+  void work_by_node(Crew& crew, const std::optional<PendingVersion>& lost) {
     const Team neighbours{crew, team_name(crew.worker().node)};
     const auto own = crew.agree_on<NodePlan>(neighbours.task("plan"), [&] {
-      Plan plan(saving_.is_remote(), context_.tally);
-      saving_.walk(plan);
+      Plan plan(session_.is_remote(), context_.counters);
+      session_.walk(plan);
       publish_plan(plan, crew);
-      return NodePlan{saving_.source_location(), plan.head()};
+      return NodePlan{session_.source_location(), plan.head()};
     });
-    if (own.source != saving_.source_location()) {
+    if (own.source != session_.source_location()) {
       fail(ErrorKind::invalid, "ranks on one node name both {} and {}; give them the same folder",
-           own.source, saving_.source_location());
+           own.source, session_.source_location());
     }
     // No folder is reserved until every node's plan is known, so a key never gets other content.
-    auto brief = crew.agree_on<Brief>(first_brief, [&] {
-      const std::vector<Node> nodes = call_the_roll(crew);
-      const Reservation wanted = wanted_by(crew, nodes);
-      post_places(crew, nodes);
+    auto descriptor = crew.agree_on<SaveDescriptor>(first_descriptor_task, [&] {
+      const std::vector<Node> nodes = gather_membership(crew);
+      const PendingVersion wanted = wanted_by(crew, nodes);
+      publish_assignments(crew, nodes);
       prepare_to_reserve(crew, lost);
-      return brief_of(saving_.reserve_unless_committed(wanted));
+      return descriptor_of(session_.reserve_unless_committed(wanted));
     });
     auto plan = published_plan(own.head, crew);
-    if (brief.committed) brief = compare_by_node(crew, neighbours, *plan, brief.transfer);
-    brief_ = brief;
-    if (brief.committed) return commit(crew, {});
+    if (descriptor.committed)
+      descriptor = compare_by_node(crew, neighbours, *plan, descriptor.transfer);
+    descriptor_ = descriptor;
+    if (descriptor.committed) return commit(crew, {});
 
-    const Place place = own_place(crew);
-    plan = follow(std::move(plan), place.node_number);
-    IndexLedger ledger = saving_.ledger(brief.transfer, place.node_number);
-    const Transfer transfer = saving_.transfer(*plan, ledger, brief.grant(), &place.team);
-    crew.once(place.team.task("ready"), [&] {
-      saving_.take_inventory(*plan, brief.transfer, place.node_number);
+    const NodeAssignment assignment = own_assignment(crew);
+    plan = track_writes(std::move(plan), assignment.node_number);
+    VersionSink sink = session_.make_sink(descriptor.transfer, assignment.node_number);
+    const Transfer transfer =
+        session_.transfer(*plan, sink, descriptor.begin_result(), &assignment.team);
+    crew.once(assignment.team.task("ready"), [&] {
+      session_.write_intent_list(*plan, descriptor.transfer, assignment.node_number);
       prepare_work(transfer, context_);
       return "";
     });
     run_transfer(transfer, context_);
-    crew.agree_on<ShardRef>(place.team.task("tree"),
-                            [&] { return ledger.finish(summary_of_work(transfer)); });
+    crew.agree_on<ShardRef>(assignment.team.task("tree"),
+                            [&] { return sink.finish(summary_of_work(transfer)); });
 
-    const auto united = crew.agree_on<United>("union", [&] {
-      const std::vector<Node> nodes = call_the_roll(crew);
+    const auto merged = crew.agree_on<MergedVersion>("union", [&] {
+      const std::vector<Node> nodes = gather_membership(crew);
       const std::vector<std::string> trees = gather(crew, nodes, "tree");
       std::vector<NodeTree> parts;
       for (std::size_t number = 0; number < nodes.size(); ++number) {
-        parts.push_back({nodes[number].name, decode<ShardRef>(trees[number], store_.locate(""))});
+        parts.push_back({nodes[number].name, decode<ShardRef>(trees[number], store_.url(""))});
       }
-      United whole;
-      whole.version = unite(store_, brief.transfer, parts, context_.runtime, &whole.duplicates);
+      MergedVersion whole;
+      whole.version =
+          merge_indexes(store_, descriptor.transfer, parts, context_.runtime, &whole.duplicates);
       return whole;
     });
-    if (!united.duplicates.empty()) compare_duplicates(crew, place.team, *plan, united);
-    commit(crew, [&] { return united.version; }, [&] { sweep_version(store_, united.version); });
+    if (!merged.duplicates.empty()) compare_duplicates(crew, assignment.team, *plan, merged);
+    commit(
+        crew, [&] { return merged.version; },
+        [&] { remove_temp_files_of(store_, merged.version); });
   }
 
-  VersionRecord version_of(const Reservation& transfer) {
-    saving_.container().open();
-    if (auto version = saving_.container().outcome_of(transfer)) return *version;
-    throw saving_.container().cancellation_of(transfer);
+  VersionRecord version_of(const PendingVersion& transfer) {
+    session_.container().open();
+    if (auto version = session_.container().outcome_of(transfer)) return *version;
+    throw session_.container().cancellation_of(transfer);
   }
 
-  Brief compare_by_node(Crew& crew, const Team& neighbours, const Plan& plan,
-                        const Reservation& saved) {
+  SaveDescriptor compare_by_node(Crew& crew, const Team& neighbours, const Plan& plan,
+                                 const PendingVersion& saved) {
     crew.agree_on<Comparison>(neighbours.task("comparison"),
-                              [&] { return saving_.compare(plan, version_of(saved)); });
-    return crew.agree_on<Brief>(second_brief, [&] {
-      const std::vector<Node> nodes = call_the_roll(crew);
+                              [&] { return session_.compare(plan, version_of(saved)); });
+    return crew.agree_on<SaveDescriptor>(second_descriptor_task, [&] {
+      const std::vector<Node> nodes = gather_membership(crew);
       Comparison worst = Comparison::same;
       for (const std::string& encoded : gather(crew, nodes, "comparison"))
-        worst = std::max(worst, decode<Comparison>(encoded, store_.locate("")));
+        worst = std::max(worst, decode<Comparison>(encoded, store_.url("")));
       crew.check();
-      return brief_of(saving_.reserve_after(worst, wanted_by(crew, nodes), version_of(saved)));
+      return descriptor_of(
+          session_.reserve_after(worst, wanted_by(crew, nodes), version_of(saved)));
     });
   }
 
   // A version holds one file for each path, so other nodes' files of that path must be identical.
-  void compare_duplicates(Crew& crew, const Team& team, const Plan& plan, const United& united) {
+  void compare_duplicates(Crew& crew, const Team& team, const Plan& plan,
+                          const MergedVersion& merged) {
     crew.once(team.task("duplicates"), [&] {
-      const Comparison found = saving_.compare(plan, united.version, [&](const std::string& path) {
-        return std::ranges::binary_search(united.duplicates, path);
+      const Comparison found = session_.compare(plan, merged.version, [&](const std::string& path) {
+        return std::ranges::binary_search(merged.duplicates, path);
       });
       if (found == Comparison::damaged)
-        throw StartOver(store_.locate(united.version.transfer.folder));
+        throw TransferStateLost(store_.url(merged.version.transfer.folder));
       if (found == Comparison::same) return "";
       fail(ErrorKind::conflict,
            "{}{} is not the same on all nodes, and a version has room for one; give each node's "
            "files names of their own",
-           united.duplicates.front(),
-           united.duplicates.size() > 1 ? ", or another path that several nodes have," : "");
+           merged.duplicates.front(),
+           merged.duplicates.size() > 1 ? ", or another path that several nodes have," : "");
     });
     crew.once("all-duplicates",
-              [&] { return gather(crew, call_the_roll(crew), "duplicates").front(); });
+              [&] { return gather(crew, gather_membership(crew), "duplicates").front(); });
   }
 
-  Reservation wanted_by(Crew& crew, const std::vector<Node>& nodes) {
-    Reservation wanted{.origin = "each node", .nodes = static_cast<std::uint32_t>(nodes.size())};
+  PendingVersion wanted_by(Crew& crew, const std::vector<Node>& nodes) {
+    PendingVersion wanted{.origin = "each node", .nodes = static_cast<std::uint32_t>(nodes.size())};
     std::string digests;
     for (const std::string& encoded : gather(crew, nodes, "plan")) {
-      const Plan::Head head = decode<NodePlan>(encoded, store_.locate("")).head;
+      const Plan::Head head = decode<NodePlan>(encoded, store_.url("")).head;
       digests += head.digest;
       wanted.files += head.files;
       wanted.bytes += head.bytes;
@@ -267,31 +276,33 @@ class CrewSave final : public Mission {
     return wanted;
   }
 
-  Saving saving_;
+  SaveSession session_;
   Store& store_;
   const SaveRequest& request_;
   bool node_local_;
   Context& context_;
-  std::optional<Brief> brief_;
+  std::optional<SaveDescriptor> descriptor_;
 };
 
 }  // namespace
 
-std::optional<Muster> crew_of(Store& store, const Reservation& transfer) {
-  return newest_launch(store, layout::crew_home(transfer.crew), [&](const Muster& launch) {
+std::optional<Rendezvous> crew_of(Store& store, const PendingVersion& transfer) {
+  return newest_launch(store, layout::crew_home(transfer.crew), [&](const Rendezvous& launch) {
     const auto names_it = [&](const char* task) {
       const std::string key = launch.result_key(task);
-      const auto brief = read_elected(store, key);
-      return brief && decode<Brief>(*brief, store.locate(key)).transfer.id == transfer.id;
+      const auto descriptor = read_framed(store, key);
+      return descriptor &&
+             decode<SaveDescriptor>(*descriptor, store.url(key)).transfer.id == transfer.id;
     };
-    return names_it(first_brief) || (transfer.nodes > 0 && names_it(second_brief));
+    return names_it(first_descriptor_task) ||
+           (transfer.nodes > 0 && names_it(second_descriptor_task));
   });
 }
 
 VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
                              const WorkerSetup& worker, bool node_local, Context& context) {
-  CrewSave save(source, store, request, node_local, context);
-  const std::string layout =
+  CrewSaveSession save(source, store, request, node_local, context);
+  const std::string command_signature =
       fmt::format("save {}{}{}{}{}{}", node_local ? "--node-local" : describe_source(source, ""),
                   request.replace ? " --replace" : "", request.pack ? " --pack" : "",
                   request.object_class.empty() ? "" : ' ' + request.object_class,
@@ -300,7 +311,8 @@ VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& req
                   : request.outside_links == OutsideLinks::keep ? " --keep-links"
                                                                 : "");
   const std::string home = layout::crew_home(short_digest(request.name));
-  return decode<VersionRecord>(serve(store, home, layout, worker, save, context), store.locate(""));
+  return decode<VersionRecord>(
+      run_collective(store, home, command_signature, worker, save, context), store.url(""));
 }
 
 }  // namespace railyard

@@ -33,11 +33,11 @@ std::set<std::string> mount_points_above(const std::string& path, const char* ta
 // both precede the log, and are all that a failed or killed first save leaves.
 bool has_remains(Store& store) {
   const std::string staged_record = std::string(layout::log) + ".new-";
-  const std::string meeting = std::string(layout::work) + "crew-";
+  const std::string rendezvous_prefix = std::string(layout::work) + "crew-";
   bool begun = false;
   bool other = false;
   store.list(layout::home, Listing::all_names, [&](const ObjectInfo& info) {
-    if (info.key.starts_with(staged_record) || info.key.starts_with(meeting)) {
+    if (info.key.starts_with(staged_record) || info.key.starts_with(rendezvous_prefix)) {
       begun = true;
     } else {
       other = info.key != layout::log && info.key != layout::work;
@@ -53,7 +53,7 @@ bool has_log_without_versions(Store& store) {
   const auto record = number ? read_record(store, *number) : std::nullopt;
   if (!record || !record->newest) return record.has_value();
   fail(ErrorKind::unavailable, "{} has got a version just now; run the same command again",
-       store.locate(""));
+       store.url(""));
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ bool has_log_without_versions(Store& store) {
 void require_parent(Store& store) {
   namespace fs = std::filesystem;
   if (store.file_system_calls() == nullptr) return;
-  const std::string path = store.locate("");
+  const std::string path = store.url("");
   std::error_code error;
   if (fs::exists(path, error) && !fs::is_empty(path, error)) return;
   const bool dangles = fs::is_symlink(path, error) && !fs::exists(path, error);
@@ -91,7 +91,7 @@ void require_all_targets(Store& store) {
     fail(ErrorKind::unavailable,
          "cannot tell what {} holds while its target {} is away; bring that back, or give it up "
          "with railyard verify --repair --replace-target",
-         store.locate(""), target->locate(""));
+         store.url(""), target->url(""));
   }
 }
 
@@ -103,7 +103,7 @@ void require_first_run(Store& store, OtherFiles other_files, std::string_view ow
     fail(ErrorKind::damaged,
          "{} has no log, but a container has been there; bring back the records in {}, or remove "
          "that folder to start from nothing",
-         store.locate(""), store.locate(layout::home));
+         store.url(""), store.url(layout::home));
   }
   if (other_files == OtherFiles::allowed) return;
   store.list("", Listing::folder, [&](const ObjectInfo& info) {
@@ -114,23 +114,23 @@ void require_first_run(Store& store, OtherFiles other_files, std::string_view ow
     fail(ErrorKind::damaged,
          "{} has no log, but has {}, which may be left from a checkpoint; check the location or, "
          "for a first run, make the container with railyard cont create",
-         store.locate(""), without_slash(info.key));
+         store.url(""), without_slash(info.key));
   });
 }
 
 bool has_held_versions(const Container& container,
-                       const std::function<bool(const Reservation&)>& counts) {
+                       const std::function<bool(const PendingVersion&)>& counts) {
   bool held = false;
-  container.consult([&](const Record& record, Catalogue& catalogue) {
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
     const std::uint64_t earlier = number_in(record, destroyed_through_property).value_or(0);
     const bool has_now =
         counts ? std::ranges::any_of(catalogue.versions(), counts, &VersionRecord::transfer)
                : record.newest.has_value();
-    held =
-        !is_vacant(record) && (has_now || record.properties.contains(recovered_property) ||
-                               catalogue.has_removed([&](const Reservation& version) {
-                                 return version.sequence > earlier && (!counts || counts(version));
-                               }));
+    held = !is_tombstone(record) && (has_now || record.properties.contains(recovered_property) ||
+                                     catalogue.has_removed([&](const PendingVersion& version) {
+                                       return version.sequence > earlier &&
+                                              (!counts || counts(version));
+                                     }));
   });
   return held;
 }

@@ -27,6 +27,6 @@ void require_all_targets(Store& store);
 
 /// Whether the open container has, or once had, a version: of any kind, or one that `counts`.
 bool has_held_versions(const Container& container,
-                       const std::function<bool(const Reservation&)>& counts = {});
+                       const std::function<bool(const PendingVersion&)>& counts = {});
 
 }  // namespace railyard

@@ -18,8 +18,9 @@ constexpr const char* spared_property = "keep.spared_through";
 
 // A new version that shares the tree of `version`. Callers look `version` up in the record that
 // `next` follows, so its data cannot have been freed.
-VersionRecord borrow(VersionRecord version, std::string_view kind, Record& next, Runtime& runtime) {
-  Reservation& transfer = version.transfer;
+VersionRecord share_tree(VersionRecord version, std::string_view kind, Record& next,
+                         Runtime& runtime) {
+  PendingVersion& transfer = version.transfer;
   transfer.id = runtime.random_id();
   transfer.sequence = ++next.last_sequence;
   transfer.kind = kind;
@@ -35,54 +36,54 @@ VersionRecord snapshot(Container& container, const std::string& name) {
   check_version_name(name);
   VersionRecord made;
   bool again = false;
-  container.change([&](Record& next, Catalogue& catalogue) {
+  container.write_txn([&](Record& next, Catalogue& catalogue) {
     const VersionRecord present = next.newest ? *next.newest : container.require("");
     if (const auto holder = catalogue.by_name(name)) {
       // An identical snapshot counts as success, so that a rerun settles an unknown outcome.
       again = holder->transfer.kind == snapshot_kind && holder->tree == present.tree;
       if (!again) {
         fail(ErrorKind::conflict, "{} has a version named '{}' already; use another name",
-             container.store().locate(""), name);
+             container.store().url(""), name);
       }
       made = *holder;
       return;
     }
-    made = borrow(present, snapshot_kind, next, container.context().runtime);
+    made = share_tree(present, snapshot_kind, next, container.context().runtime);
     made.transfer.name = name;
     catalogue.add(made);
     next.operations.push_back("snapshot " + name);
   });
-  if (again) container.confirm();
+  if (again) container.sync_head();
   return made;
 }
 
 VersionRecord roll_back(Container& container, const std::string& name) {
   VersionRecord made;
-  container.change([&](Record& next, Catalogue& catalogue) {
+  container.write_txn([&](Record& next, Catalogue& catalogue) {
     const auto old = catalogue.by_name(name);
     const VersionRecord source = old ? *old : container.require(name);
-    set_edits_aside(next, catalogue, container.context());
+    auto_snapshot(next, catalogue, container.context());
     do {
-      made = borrow(source, checkpoint_kind, next, container.context().runtime);
+      made = share_tree(source, checkpoint_kind, next, container.context().runtime);
       made.transfer.name = fmt::format("rollback-{}", made.transfer.sequence);
     } while (catalogue.by_name(made.transfer.name));
     catalogue.add(made);
     next.newest = made;
     next.operations.push_back("rollback " + name);
   });
-  try_to(container.context(), "point the application's paths at it",
-         [&] { make_links(container, made); });
+  best_effort(container.context(), "point the application's paths at it",
+              [&] { make_links(container, made); });
   return made;
 }
 
-Choice beyond_newest_checkpoints(std::uint64_t kept) {
+VersionFilter beyond_newest_checkpoints(std::uint64_t kept) {
   return [kept](std::vector<VersionRecord>& versions, const Record& record) {
     const std::uint64_t spared_through = number_in(record, spared_property).value_or(0);
     std::vector<VersionRecord> going;
     std::uint64_t newer = 0;
     std::uint64_t newer_with_bytes = 0;
     for (VersionRecord& version : versions | std::views::reverse) {
-      const Reservation& transfer = version.transfer;
+      const PendingVersion& transfer = version.transfer;
       if (transfer.kind != checkpoint_kind || transfer.sequence <= spared_through) continue;
       const bool goes = (transfer.bytes > 0 ? newer_with_bytes++ : newer) >= kept;
       ++newer;
@@ -92,7 +93,7 @@ Choice beyond_newest_checkpoints(std::uint64_t kept) {
   };
 }
 
-Choice named(std::string name) {
+VersionFilter named(std::string name) {
   return [name = std::move(name)](std::vector<VersionRecord>& versions, const Record&) {
     std::erase_if(versions,
                   [&](const VersionRecord& version) { return version.transfer.name != name; });
@@ -100,7 +101,7 @@ Choice named(std::string name) {
 }
 
 void spare_from_keep(Container& container) {
-  container.change([](Record& next, Catalogue& catalogue) {
+  container.write_txn([](Record& next, Catalogue& catalogue) {
     const std::vector<VersionRecord> versions = catalogue.versions();
     const std::uint64_t last = versions.empty() ? 0 : versions.back().transfer.sequence;
     if (last <= number_in(next, spared_property).value_or(0)) return;
@@ -109,14 +110,14 @@ void spare_from_keep(Container& container) {
   });
 }
 
-std::vector<VersionRecord> retire(Container& container, const Choice& choose) {
+std::vector<VersionRecord> mark_deleted(Container& container, const VersionFilter& filter) {
   std::vector<VersionRecord> chosen;
-  container.change([&](Record& next, Catalogue& catalogue) {
+  container.write_txn([&](Record& next, Catalogue& catalogue) {
     const std::vector<VersionRecord> all = catalogue.versions();
-    choose(chosen = all, next);
+    filter(chosen = all, next);
     std::set<std::uint64_t> going;
     for (const VersionRecord& version : chosen) {
-      catalogue.retire(version);
+      catalogue.mark_deleted(version);
       going.insert(version.transfer.sequence);
     }
     if (chosen.empty()) return;
@@ -152,7 +153,7 @@ void read_unless_removed(const Container& container, const VersionRecord& versio
 
 void fail_removed(const Container& container, const VersionRecord& version) {
   fail(ErrorKind::not_found, "version '{}' of {} was removed while it was read; choose another",
-       version.transfer.name, container.store().locate(""));
+       version.transfer.name, container.store().url(""));
 }
 
 }  // namespace railyard

@@ -16,19 +16,19 @@ VersionRecord snapshot(Container& container, const std::string& name);
 VersionRecord roll_back(Container& container, const std::string& name);
 
 /// Selects versions to delete. It is given all of them, oldest first, and erases those to be kept.
-using Choice = std::function<void(std::vector<VersionRecord>&, const Record&)>;
+using VersionFilter = std::function<void(std::vector<VersionRecord>&, const Record&)>;
 
 /// Selects all but the newest `kept` checkpoints. Only non-empty checkpoints count against a
 /// non-empty one. Those that spare_from_keep() has spared are never selected.
-Choice beyond_newest_checkpoints(std::uint64_t kept);
-Choice named(std::string name);
+VersionFilter beyond_newest_checkpoints(std::uint64_t kept);
+VersionFilter named(std::string name);
 
 /// For a job that starts afresh: no `keep` rule will count or remove the present checkpoints, as
 /// someone may yet rescue them.
 void spare_from_keep(Container& container);
 
 /// Marks the selected versions deleted, so that their data may be freed, and returns them.
-std::vector<VersionRecord> retire(Container& container, const Choice& choose);
+std::vector<VersionRecord> mark_deleted(Container& container, const VersionFilter& filter);
 
 /// Calls `read`, which reads the version. ErrorKind::damaged from it becomes ErrorKind::not_found
 /// if the version has been removed, and ErrorKind::unavailable if one of its targets is disabled.

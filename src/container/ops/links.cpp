@@ -32,7 +32,8 @@ void for_each_file(Store& store, const VersionRecord& version,
                    const std::function<void(const Entry&)>& visit) {
   std::vector<Entry> files;
   const auto visit_all = [&] {
-    parallel_for(files.size(), store.traits().width, [&](std::size_t at) { visit(files[at]); });
+    parallel_for(files.size(), store.traits().concurrency,
+                 [&](std::size_t at) { visit(files[at]); });
     files.clear();
   };
   scan_index(store, version.tree, [&](const IndexEntry& file) {
@@ -43,14 +44,13 @@ void for_each_file(Store& store, const VersionRecord& version,
   visit_all();
 }
 
-fs::path stored_path(Store& store, const Reservation& transfer, const std::string& path) {
-  return store.locate(
-      layout::on_target(transfer.placement.targets.front(), transfer.folder + path));
+fs::path stored_path(Store& store, const PendingVersion& transfer, const std::string& path) {
+  return store.url(layout::on_target(transfer.placement.targets.front(), transfer.folder + path));
 }
 
 bool is_version_folder(const Container& container, const std::string& name) {
   bool is_used = false;
-  container.consult([&](const Record&, Catalogue& catalogue) {
+  container.read_txn([&](const Record&, Catalogue& catalogue) {
     is_used = catalogue.folders_used(name.substr(0, name.find('~'))) > 0;
   });
   return is_used;
@@ -68,7 +68,7 @@ bool may_replace(const fs::path& named, const Entry& file, bool is_routed) {
 
 // The stored file may have gone, as when the application has deleted the path that it wrote to. A
 // hard link is then recognized by the time and the mode that only Railyard gives a file.
-bool is_link_to(const fs::path& named, const fs::path& stored, const Reservation& transfer) {
+bool is_link_to(const fs::path& named, const fs::path& stored, const PendingVersion& transfer) {
   std::error_code error;
   if (fs::exists(stored, error) || error) return fs::equivalent(stored, named, error);
   if (fs::is_symlink(named, error))
@@ -79,7 +79,7 @@ bool is_link_to(const fs::path& named, const fs::path& stored, const Reservation
 }
 
 // The file is made writable first, so that a rerun after a kill does not take it for a link.
-void hand_over(const fs::path& stored, const fs::path& named) {
+void move_to_named_path(const fs::path& stored, const fs::path& named) {
   std::error_code error;
   fs::permissions(stored, fs::perms::owner_write, fs::perm_options::add, error);
   fs::rename(stored, named, error);
@@ -106,7 +106,7 @@ void link(const fs::path& stored, const fs::path& named, bool on_target,
   if (error) fail_errno(error.value(), "make the link", named.native());
 }
 
-std::string promise_key(const VersionRecord& version) {
+std::string links_pending_key(const VersionRecord& version) {
   return layout::data_of(version.transfer.id) + "links-due";
 }
 
@@ -116,13 +116,13 @@ bool has_links(const VersionRecord& version) {
   return version.transfer.folder.starts_with(layout::data);
 }
 
-void promise_links(Store& store, const VersionRecord& version, bool is_routed) {
+void mark_links_pending(Store& store, const VersionRecord& version, bool is_routed) {
   if (has_links(version))
-    store.put_note(promise_key(version), is_routed ? routed_promise : unrouted_promise);
+    store.put_unsynced(links_pending_key(version), is_routed ? routed_promise : unrouted_promise);
 }
 
-bool are_links_due(Store& store, const VersionRecord& version) {
-  return has_links(version) && store.stat(promise_key(version), false);
+bool are_links_pending(Store& store, const VersionRecord& version) {
+  return has_links(version) && store.stat(links_pending_key(version), false);
 }
 
 void make_links(const Container& container, const VersionRecord& version) {
@@ -142,17 +142,17 @@ void make_links(const Container& container, const VersionRecord& version) {
       is_reserved[top] = is_version_folder(container, top);
       if (is_reserved[top]) {
         container.context().notify(fmt::format(
-            "made no links in {}: it is the folder of a saved version", store.locate(top)));
+            "made no links in {}: it is the folder of a saved version", store.url(top)));
       }
     }
     return (top == path || !is_reserved[top]) && std::ranges::none_of(later, [&](TreeReader& tree) {
              return tree.find(path).has_value();
            });
   };
-  const bool is_routed = store.get(promise_key(version)) == routed_promise;
+  const bool is_routed = store.get(links_pending_key(version)) == routed_promise;
   std::once_flag noticed;
   for_each_file(store, version, is_free, [&](const Entry& file) {
-    const std::string named = store.locate(file.path);
+    const std::string named = store.url(file.path);
     if (may_replace(named, file, is_routed)) {
       return link(stored_path(store, version.transfer, file.path), named,
                   version.transfer.placement.targets.front() > 0,
@@ -164,7 +164,7 @@ void make_links(const Container& container, const VersionRecord& version) {
           version.transfer.name));
     });
   });
-  store.remove({promise_key(version)});
+  store.remove({links_pending_key(version)});
 }
 
 void leave_at_named_paths(const Container& container, const VersionRecord& version) {
@@ -176,7 +176,7 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
   if (!has_only_plain_files(version.transfer.placement)) refuse("they are not stored as files");
   if (!has_links(version)) return;
   Store& store = container.store();
-  if (are_links_due(store, version)) make_links(container, version);
+  if (are_links_pending(store, version)) make_links(container, version);
 
   std::vector<Entry> symbolic_links;
   std::string checked;
@@ -186,10 +186,10 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
     const std::string& path = file.entry.path;
     const std::string top = path.substr(0, path.find('/'));
     if (top != path && std::exchange(checked, top) != top && is_version_folder(container, top))
-      refuse(fmt::format("{} is the folder of a saved version", store.locate(top)));
+      refuse(fmt::format("{} is the folder of a saved version", store.url(top)));
     if (file.entry.type == FileType::link) symbolic_links.push_back(file.entry);
     if (file.entry.type != FileType::file) return;
-    const fs::path named = store.locate(path);
+    const fs::path named = store.url(path);
     // The pool's target may have been moved since the link was made.
     if (fs::read_symlink(named, error).native().ends_with(version.transfer.folder + path)) {
       link(stored_path(store, version.transfer, path), named, true,
@@ -199,7 +199,7 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
   });
   if (is_deleted) return;
   for (const Entry& entry : symbolic_links) {
-    const fs::path named = store.locate(entry.path);
+    const fs::path named = store.url(entry.path);
     if (fs::exists(fs::symlink_status(named, error))) continue;
     fs::create_directories(named.parent_path(), error);
     fs::create_symlink(entry.link_target, named, error);
@@ -213,15 +213,14 @@ void remove_links(Store& store, const VersionRecord& version) {
   for_each_file(store, version, all, [&](const Entry& file) {
     const std::string& path = file.path;
     const fs::path stored = stored_path(store, version.transfer, path);
-    const fs::path named = store.locate(path);
+    const fs::path named = store.url(path);
     std::error_code error;
     if (!is_link_to(named, stored, version.transfer)) return;
-    if (version.leaves_files && fs::exists(stored, error)) return hand_over(stored, named);
+    if (version.leaves_files && fs::exists(stored, error)) return move_to_named_path(stored, named);
     fs::remove(named, error);
     if (error) fail_errno(error.value(), "remove the link", named.native());
     std::string_view folder = parent_of(path);
-    while (!folder.empty() && ::rmdir(store.locate(folder).c_str()) == 0)
-      folder = parent_of(folder);
+    while (!folder.empty() && ::rmdir(store.url(folder).c_str()) == 0) folder = parent_of(folder);
   });
 }
 

@@ -11,8 +11,8 @@ bool has_links(const VersionRecord& version);
 /// Records that the version's links are still to be made. Call it before the commit. make_links()
 /// removes the marker, so it stays only if the process is killed between the two.
 /// `is_routed` says that the application named each path, and so asked to overwrite what was there.
-void promise_links(Store& store, const VersionRecord& version, bool is_routed);
-bool are_links_due(Store& store, const VersionRecord& version);
+void mark_links_pending(Store& store, const VersionRecord& version, bool is_routed);
+bool are_links_pending(Store& store, const VersionRecord& version);
 
 /// Makes the links at the application's paths. Replaces links to older versions. Replaces any other
 /// file only if the application routed its path, and has not written to it since. Never touches the

@@ -21,7 +21,7 @@ namespace railyard {
 namespace {
 
 // The hint has no checksum, so it may name any number.
-constexpr std::uint64_t most_records_rewritten = 4096;
+constexpr std::uint64_t max_records_rewritten = 4096;
 
 bool succeeds_undamaged(const std::function<void()>& read) {
   try {
@@ -47,7 +47,7 @@ std::map<std::uint64_t, ShardRef> later_catalogues(Store& store, std::uint64_t a
     if (!frame) return true;
     succeeds_undamaged([&] {
       const ShardRef shard = refer_to_shard(info.key, *frame);
-      const Shard parsed = parse_shard(*frame, shard, std::nullopt, store.locate(info.key));
+      const Shard parsed = parse_shard(*frame, shard, std::nullopt, store.url(info.key));
       by_level[parsed.level].emplace(number.value(), shard);
     });
     return true;
@@ -68,10 +68,10 @@ void adopt_catalogue(Store& store, Record& record, const ShardRef& root) {
     if (!record.newest || is_newer(version, *record.newest)) record.newest = version;
     record.last_sequence = std::max(record.last_sequence, version.transfer.sequence);
   }
-  const std::vector<VersionRecord> retired = catalogue.retired();
-  std::erase_if(record.transfers, [&](const Reservation& transfer) {
+  const std::vector<VersionRecord> deleted = catalogue.marked_deleted();
+  std::erase_if(record.transfers, [&](const PendingVersion& transfer) {
     return catalogue.outcome_of(transfer) ||
-           std::ranges::any_of(retired, [&](const VersionRecord& version) {
+           std::ranges::any_of(deleted, [&](const VersionRecord& version) {
              return version.transfer.id == transfer.id;
            });
   });
@@ -117,7 +117,7 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
   if (!whole) {
     fail(ErrorKind::damaged,
          "no record of the log of {} is whole; only its plain files can be copied out, unchecked",
-         store.locate(""));
+         store.url(""));
   }
 
   Record record = *whole;
@@ -131,7 +131,7 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
   if (last_lost > record.number) {
     require_all_targets(store);
     loss = describe_loss(store, record, last_lost, later);
-    last_lost = std::min(last_lost, record.number + most_records_rewritten);
+    last_lost = std::min(last_lost, record.number + max_records_rewritten);
     // Each lost record may have given out a sequence.
     record.last_sequence += last_lost - record.number;
     record.properties[recovered_property] = "1";

@@ -36,35 +36,35 @@ void put_file(Store& store, const FileSpec& file, std::string_view bytes) {
 
 /// Checks each store's copy of `key`. Returns the bytes of an intact one, if there is any.
 std::optional<std::string> check_copies(
-    const Sources& stores, const std::string& key, bool repair, Condition& condition,
+    const Sources& stores, const std::string& key, bool repair, ScrubResult& result,
     const std::function<void(const std::string&, const std::string&)>& check) {
-  std::optional<std::string> sound;
+  std::optional<std::string> intact;
   Sources lacking;
   for (Store* store : stores) {
     try {
       const bool found = get_checked(*store, key, [&](const std::string& bytes) {
-        check(bytes, store->locate(key));
-        sound = bytes;
+        check(bytes, store->url(key));
+        intact = bytes;
       });
-      if (!found) fail_damaged(store->locate(key), "it is missing");
+      if (!found) fail_damaged(store->url(key), "it is missing");
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
-      condition.faults.emplace_back(error.what());
+      result.faults.emplace_back(error.what());
       lacking.push_back(store);
     }
   }
-  condition.readable = condition.readable && sound;
-  if (!repair || !sound) return sound;
-  for (Store* store : lacking) put_durably(*store, {{key, *sound}});
-  condition.mended += lacking.size();
-  return sound;
+  result.readable = result.readable && intact;
+  if (!repair || !intact) return intact;
+  for (Store* store : lacking) put_durably(*store, {{key, *intact}});
+  result.repaired += lacking.size();
+  return intact;
 }
 
 // Returns a shard with no rows if no copy can be read.
 Shard check_shard(const Sources& stores, const ShardRef& reference,
-                  std::optional<std::uint32_t> level, bool repair, Condition& condition) {
+                  std::optional<std::uint32_t> level, bool repair, ScrubResult& result) {
   Shard shard;
-  check_copies(stores, reference.key, repair, condition,
+  check_copies(stores, reference.key, repair, result,
                [&](const std::string& frame, const std::string& location) {
                  shard = parse_shard(frame, reference, level, location);
                });
@@ -72,45 +72,45 @@ Shard check_shard(const Sources& stores, const ShardRef& reference,
 }
 
 void check_below(const Sources& stores, const Shard& shard, const std::string& key, bool repair,
-                 Condition& condition) {
+                 ScrubResult& result) {
   if (shard.level == 0) return;
   for (const Row& row : shard.rows) {
     const auto reference = decode<ShardRef>(row.value, key);
-    require_inside(reference, key);
-    const Shard child = check_shard(stores, reference, shard.level - 1, repair, condition);
-    if (!child.rows.empty()) require_in_place(child, shard, row, key);
-    check_below(stores, child, reference.key, repair, condition);
+    require_inside_container(reference, key);
+    const Shard child = check_shard(stores, reference, shard.level - 1, repair, result);
+    if (!child.rows.empty()) require_in_key_range(child, shard, row, key);
+    check_below(stores, child, reference.key, repair, result);
   }
 }
 
 }  // namespace
 
-Condition check_object(const Extent& object, const Sources& stores, bool repair,
-                       const Context& context) {
+ScrubResult check_object(const Extent& object, const Sources& stores, bool repair,
+                         const Context& context) {
   const bool coded = object.layout == Layout::coded;
-  const std::uint64_t bytes = object.cell_bytes();
+  const std::uint64_t bytes = object.fragment_bytes();
   // A replicated object needs room for two copies: an intact one, and the one being checked.
-  const Buffer room =
+  const Buffer buffer =
       context.buffers.acquire(bytes * (coded ? object.targets.size() : 2), context.stop);
-  Condition condition;
+  ScrubResult result;
   std::vector<std::uint32_t> whole;
   std::vector<std::uint32_t> lost;
   std::vector<std::string_view> inputs;
-  const auto cell_of = [&](std::uint32_t number) {
-    return room.span().subspan((coded ? number : std::min(whole.size(), 1UL)) * bytes, bytes);
+  const auto fragment_of = [&](std::uint32_t number) {
+    return buffer.span().subspan((coded ? number : std::min(whole.size(), 1UL)) * bytes, bytes);
   };
   for (std::uint32_t number = 0; number < object.targets.size(); ++number) {
-    const std::span<char> cell = cell_of(number);
-    if (const auto fault = read_cell(object, stores, number, cell)) {
-      condition.faults.emplace_back(fault->what());
+    const std::span<char> fragment = fragment_of(number);
+    if (const auto fault = read_fragment(object, stores, number, fragment)) {
+      result.faults.emplace_back(fault->what());
       lost.push_back(number);
     } else if (whole.size() < std::max(object.data_cells, 1U)) {
       whole.push_back(number);
-      inputs.push_back(as_view(cell));
+      inputs.push_back(as_view(fragment));
     }
   }
-  condition.readable = whole.size() == std::max(object.data_cells, 1U);
-  if (!repair || !condition.readable || lost.empty()) return condition;
+  result.readable = whole.size() == std::max(object.data_cells, 1U);
+  if (!repair || !result.readable || lost.empty()) return result;
 
   // Rebuilt fragments get the permissions of a surviving one. S3 reports none, and the bytes may be
   // private, so the mode is then 0600.
@@ -123,35 +123,36 @@ Condition check_object(const Extent& object, const Sources& stores, bool repair,
   for (const std::uint32_t number : lost) {
     Store& target = target_of(stores, object.targets[number]);
     if (!target.is_enabled()) continue;
-    if (coded) combine(object.code().recipe(number, whole), inputs, cell_of(number));
-    put_file(target, spec_of_cell(object.key, bytes, access),
-             coded ? as_view(cell_of(number)) : inputs.front());
-    ++condition.mended;
+    if (coded)
+      gf_dot_product(object.code().coefficients(number, whole), inputs, fragment_of(number));
+    put_file(target, spec_of_fragment(object.key, bytes, access),
+             coded ? as_view(fragment_of(number)) : inputs.front());
+    ++result.repaired;
   }
-  return condition;
+  return result;
 }
 
-Condition check_shards(Store& store, const ShardRef& root, bool repair) {
-  Condition condition;
+ScrubResult check_shards(Store& store, const ShardRef& root, bool repair) {
+  ScrubResult result;
   const Sources stores = copies_of(store);
-  if (stores.size() > 1 && !is_folder_key(root.key) && !path_objection(root.key))
-    check_below(stores, check_shard(stores, root, std::nullopt, repair, condition), root.key,
-                repair, condition);
-  return condition;
+  if (stores.size() > 1 && !is_folder_key(root.key) && !validate_relative_path(root.key))
+    check_below(stores, check_shard(stores, root, std::nullopt, repair, result), root.key, repair,
+                result);
+  return result;
 }
 
-Condition check_records(Store& store, const Record& newest, bool repair) {
-  Condition condition;
+ScrubResult check_records(Store& store, const Record& newest, bool repair) {
+  ScrubResult result;
   const Sources stores = copies_of(store);
-  if (stores.size() == 1) return condition;
+  if (stores.size() == 1) return result;
   for (const std::uint64_t number : std::set<std::uint64_t, std::greater<>>{newest.number, 1}) {
-    check_copies(stores, layout::record(number), repair, condition,
+    check_copies(stores, layout::record(number), repair, result,
                  [&](const std::string& text, const std::string& location) {
                    if (parse_record(text, location).container != newest.container)
                      fail_damaged(location, "it is another container's");
                  });
   }
-  return condition;
+  return result;
 }
 
 std::size_t restore_log(Store& store) {
@@ -192,8 +193,8 @@ std::size_t restore_log(Store& store) {
   for (const std::uint64_t number : numbers) {
     bool is_home = read(home, number).has_value();
     for (Store* target : std::span(stores).subspan(1)) {
-      const bool has_stranger = latest.contains(target) && latest.at(target).container != id;
-      const auto copy = is_home && !has_stranger ? std::nullopt : read(*target, number);
+      const bool has_foreign_log = latest.contains(target) && latest.at(target).container != id;
+      const auto copy = is_home && !has_foreign_log ? std::nullopt : read(*target, number);
       if (copy && copy->container != id) {
         remove_tree(*target, parent_of(layout::record(number)));
       } else if (copy && !std::exchange(is_home, true)) {

@@ -11,22 +11,22 @@
 // damaged from what is left.
 namespace railyard {
 
-struct Condition {
+struct ScrubResult {
   bool readable = true;
   std::vector<std::string> faults;
-  std::size_t mended = 0;  ///< How many of the faults have been repaired.
+  std::size_t repaired = 0;  ///< How many of the faults have been repaired.
 };
 
 /// Reads and checks every copy or fragment of an object.
-Condition check_object(const Extent& object, const Sources& stores, bool repair,
-                       const Context& context);
+ScrubResult check_object(const Extent& object, const Sources& stores, bool repair,
+                         const Context& context);
 
 /// Checks every shard of a tree, in the container's own location and on each enabled target.
-Condition check_shards(Store& store, const ShardRef& root, bool repair);
+ScrubResult check_shards(Store& store, const ShardRef& root, bool repair);
 
 /// Checks that the targets have the newest record and the first. A repair writes the first record
 /// last, so its presence shows that a target lacks nothing of this container.
-Condition check_records(Store& store, const Record& newest, bool repair);
+ScrubResult check_records(Store& store, const Record& newest, bool repair);
 
 /// Gives the container's own location the records that it lacks or has damaged, from the targets.
 /// Returns how many. Nobody else may be using the container.

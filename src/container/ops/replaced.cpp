@@ -7,20 +7,23 @@
 namespace railyard {
 namespace {
 
-std::string replaced_name(const Reservation& transfer) {
+std::string replaced_name(const PendingVersion& transfer) {
   return fmt::format("replaced~{}", transfer.sequence);
 }
 
-bool is_good_checkpoint(const Reservation& transfer) {
+bool is_good_checkpoint(const PendingVersion& transfer) {
   return is_restartable(transfer) && transfer.bytes > 0;
 }
 
 }  // namespace
 
-bool is_replaced(const Reservation& transfer) { return transfer.name == replaced_name(transfer); }
+bool is_replaced(const PendingVersion& transfer) {
+  return transfer.name == replaced_name(transfer);
+}
 
-bool rename_as_replaced(VersionRecord holder, const Reservation& successor, Catalogue& catalogue) {
-  const Reservation& transfer = holder.transfer;
+bool rename_as_replaced(VersionRecord holder, const PendingVersion& successor,
+                        Catalogue& catalogue) {
+  const PendingVersion& transfer = holder.transfer;
   if (successor.dataset.ranks == 0 || !is_good_checkpoint(transfer) ||
       transfer.sequence == successor.sequence || catalogue.by_name(replaced_name(transfer))) {
     return false;
@@ -29,7 +32,7 @@ bool rename_as_replaced(VersionRecord holder, const Reservation& successor, Cata
   return true;
 }
 
-Choice replaced_checkpoints() {
+VersionFilter replaced_checkpoints() {
   return [](std::vector<VersionRecord>& versions, const Record&) {
     std::uint64_t newest_good = 0;
     for (const VersionRecord& version : versions) {
@@ -42,9 +45,9 @@ Choice replaced_checkpoints() {
 }
 
 std::optional<VersionRecord> reinstate_replaced(Container& container,
-                                                const Reservation& withdrawn) {
+                                                const PendingVersion& withdrawn) {
   std::optional<VersionRecord> reinstated;
-  container.change([&](Record& next, Catalogue& catalogue) {
+  container.write_txn([&](Record& next, Catalogue& catalogue) {
     reinstated.reset();
     if (catalogue.by_name(withdrawn.name)) return;
     for (VersionRecord& version : catalogue.versions()) {

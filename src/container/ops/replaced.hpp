@@ -7,17 +7,19 @@
 // name "replaced~SEQUENCE" until a later checkpoint is known to be good.
 namespace railyard {
 
-bool is_replaced(const Reservation& transfer);
+bool is_replaced(const PendingVersion& transfer);
 
 /// Renames `holder`, whose name `successor` is being committed with, if the rule above covers it.
 /// Otherwise returns false.
-bool rename_as_replaced(VersionRecord holder, const Reservation& successor, Catalogue& catalogue);
+bool rename_as_replaced(VersionRecord holder, const PendingVersion& successor,
+                        Catalogue& catalogue);
 
 /// Selects the replaced checkpoints that a later checkpoint with bytes follows.
-Choice replaced_checkpoints();
+VersionFilter replaced_checkpoints();
 
 /// Call after a dataset has been withdrawn. Gives the version name back to the checkpoint that the
 /// dataset replaced, if there is one, and returns that checkpoint.
-std::optional<VersionRecord> reinstate_replaced(Container& container, const Reservation& withdrawn);
+std::optional<VersionRecord> reinstate_replaced(Container& container,
+                                                const PendingVersion& withdrawn);
 
 }  // namespace railyard

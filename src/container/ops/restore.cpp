@@ -83,7 +83,7 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
   // One node's part of a version may well have no match, so only the whole tree must have one.
   if (!found && !globs.empty() && tree == version.tree) {
     fail(ErrorKind::not_found, "nothing in version '{}' of {} matches {}; check --include",
-         version.transfer.name, store.locate(""), join(globs, " or "));
+         version.transfer.name, store.url(""), join(globs, " or "));
   }
   planner.close();
 }
@@ -91,7 +91,7 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
 // Identifies a restore. It includes the globs, so that ranks which each restore their own files
 // into one folder do not take each other's work for a stale attempt.
 std::string origin_of(const Store& store, const std::vector<std::string>& globs) {
-  return store.locate("") + '\0' + join(globs, "\n");
+  return store.url("") + '\0' + join(globs, "\n");
 }
 
 // `tree_of` is called only by the worker that inspects the destination.
@@ -111,7 +111,7 @@ ReplacementRequest replacement_for(const Container& container, const VersionReco
     if (!keys.empty()) guard.check_removal(keys);
     return stale;
   };
-  return {.container = container.store().locate(""),
+  return {.container = container.store().url(""),
           .version = version.transfer.name,
           .container_id = container.state().container,
           .selection = join(options.include, "\n") + node,
@@ -138,8 +138,8 @@ class SharedRestore final : public SharedCopy {
       if (own && node_local) assign_nodes(crew, *own);
       return own ? encode(*own) : "";
     });
-    if (chosen.empty()) return crew.conclude([] { return ""; });
-    const auto version = decode<VersionRecord>(chosen, store_.locate(""));
+    if (chosen.empty()) return crew.commit_once([] { return ""; });
+    const auto version = decode<VersionRecord>(chosen, store_.url(""));
     if (!own && !container_.open()) fail_removed(container_, version);
     read_unless_removed(container_, version, [&] {
       node_local ? work_by_node(crew, version, afresh) : work_together(crew, version, afresh);
@@ -157,16 +157,16 @@ class SharedRestore final : public SharedCopy {
           afresh,
           replacement_for(container_, version, options_, request_.guard, destination_,
                           [version] { return version.tree; }));
-    crew.conclude([&] { return finish(); });
+    crew.commit_once([&] { return finish(); });
   }
 
   void assign_nodes(Crew& crew, const VersionRecord& version) {
-    const Reservation& saved = version.transfer;
+    const PendingVersion& saved = version.transfer;
     if (saved.nodes == 0) {
       fail(ErrorKind::invalid, "version '{}' was not saved with --node-local; restore it without",
            saved.name);
     }
-    const std::vector<Node> nodes = call_the_roll(crew);
+    const std::vector<Node> nodes = gather_membership(crew);
     if (nodes.size() != saved.nodes) {
       fail(
           ErrorKind::invalid,
@@ -174,19 +174,19 @@ class SharedRestore final : public SharedCopy {
           "it without --node-local",
           saved.name, saved.nodes, nodes.size());
     }
-    post_places(crew, nodes);
+    publish_assignments(crew, nodes);
   }
 
   void work_by_node(Crew& crew, const VersionRecord& version, bool afresh) {
-    const Place place = own_place(crew);
-    const std::string here = destination_.locate("");
+    const NodeAssignment assignment = own_assignment(crew);
+    const std::string here = destination_.url("");
     const std::string agreed =
-        crew.once(place.team.task("folder"), [&] { return std::string(here); });
+        crew.once(assignment.team.task("folder"), [&] { return std::string(here); });
     if (agreed != here) {
       fail(ErrorKind::invalid, "ranks on one node name both {} and {}; give them the same folder",
            agreed, here);
     }
-    const auto own_tree = [this, version, number = place.node_number] {
+    const auto own_tree = [this, version, number = assignment.node_number] {
       return tree_of_node(store_, version, number);
     };
     const auto planning = [&](Plan& plan) {
@@ -194,17 +194,18 @@ class SharedRestore final : public SharedCopy {
       request_.guard.check_plan(plan, store_.with_targets());
       return version.transfer.name;
     };
-    const std::string node = std::to_string(place.node_number);
-    share(place.team, store_.with_targets(), origin_of(store_, options_.include) + node, planning,
-          afresh,
+    const std::string node = std::to_string(assignment.node_number);
+    share(assignment.team, store_.with_targets(), origin_of(store_, options_.include) + node,
+          planning, afresh,
           replacement_for(container_, version, options_, request_.guard, destination_, own_tree,
                           node));
     // No node gives up its old files before every node has its new ones.
-    crew.once(place.team.task("arrived"), [] { return "yes"; });
-    crew.once("all-arrived", [&] { return gather(crew, call_the_roll(crew), "arrived").front(); });
-    crew.once(place.team.task("done"), [&] { return finish(); });
-    crew.once("all-done", [&] { return gather(crew, call_the_roll(crew), "done").front(); });
-    crew.conclude([&] { return version.transfer.name; });
+    crew.once(assignment.team.task("arrived"), [] { return "yes"; });
+    crew.once("all-arrived",
+              [&] { return gather(crew, gather_membership(crew), "arrived").front(); });
+    crew.once(assignment.team.task("done"), [&] { return finish(); });
+    crew.once("all-done", [&] { return gather(crew, gather_membership(crew), "done").front(); });
+    crew.commit_once([&] { return version.transfer.name; });
   }
 
   Store& store_;
@@ -222,7 +223,7 @@ void restore_version(const Container& container, const VersionRecord& version,
                      const RestoreGuard& guard) {
   Store& store = container.store();
   const Sources sources = store.with_targets();
-  Plan plan(any_remote(sources) || any_remote({&destination}), context.tally);
+  Plan plan(any_remote(sources) || any_remote({&destination}), context.counters);
   plan_restore(plan, store, version, version.tree, options.include, destination, context);
   guard.check_plan(plan, sources);
   replace_plainly(plan, sources, origin_of(store, options.include),
@@ -236,16 +237,18 @@ std::string restore_with_crew(Store& store, const CrewRestore& request, Store& d
   SharedRestore restore(store, request, destination, context);
   const RestoreOptions& options = request.options;
   const std::string globs = join(options.include, " ");
-  const std::string layout = fmt::format("restore {} {} {}{}{}", store.locate(""), options.name,
-                                         globs, options.in_place ? " --in-place" : "",
-                                         options.stale_files == StaleFiles::remove ? " --delete"
-                                         : options.stale_files == StaleFiles::keep ? " --merge"
-                                                                                   : "");
+  const std::string command_signature =
+      fmt::format("restore {} {} {}{}{}", store.url(""), options.name, globs,
+                  options.in_place ? " --in-place" : "",
+                  options.stale_files == StaleFiles::remove ? " --delete"
+                  : options.stale_files == StaleFiles::keep ? " --merge"
+                                                            : "");
   if (options.sharing != Sharing::node_local) {
-    return serve(destination, crew_home_for("restore " + globs), layout, worker, restore, context);
+    return run_collective(destination, crew_home_for("restore " + globs), command_signature, worker,
+                          restore, context);
   }
   const std::string home = layout::crew_home("restore-" + short_digest(request.job));
-  return serve(store, home, layout, worker, restore, context);
+  return run_collective(store, home, command_signature, worker, restore, context);
 }
 
 }  // namespace railyard

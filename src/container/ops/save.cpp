@@ -13,53 +13,53 @@
 #include "base/text.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
-#include "container/ops/saving.hpp"
+#include "container/ops/save_session.hpp"
 
 namespace railyard {
 namespace {
 
 constexpr Duration cancellation_check_interval = 1s;
 
-class LoneSave {
+class LoneSaveSession {
  public:
-  LoneSave(Store& source, Store& store, const SaveRequest& request, Context& context)
-      : saving_(source, store, request, context),
+  LoneSaveSession(Store& source, Store& store, const SaveRequest& request, Context& context)
+      : session_(source, store, request, context),
         store_(store),
         request_(request),
         context_(context),
-        plan_(saving_.is_remote(), context.tally) {}
+        plan_(session_.is_remote(), context.counters) {}
 
   VersionRecord run() {
-    saving_.walk(plan_);
-    saving_.trail().follow(plan_);
+    session_.walk(plan_);
+    session_.written_files().track(plan_);
     for (int starts = 0;; ++starts) {
-      const Container::Grant grant = saving_.reserve({.origin = saving_.source_location(),
-                                                      .plan = plan_.digest(),
-                                                      .node = printable(request_.node),
-                                                      .files = plan_.files(),
-                                                      .bytes = plan_.bytes()},
-                                                     plan_, request_.replace);
-      const auto version = grant.committed ? grant.committed : attempt(grant, starts);
+      const Container::BeginResult begun = session_.reserve({.origin = session_.source_location(),
+                                                             .plan = plan_.digest(),
+                                                             .node = printable(request_.node),
+                                                             .files = plan_.files(),
+                                                             .bytes = plan_.bytes()},
+                                                            plan_, request_.replace);
+      const auto version = begun.committed ? begun.committed : attempt(begun, starts);
       if (!version) continue;
-      try_to(context_, "tidy up after the commit", [&] { tidy_up(grant); });
-      try_to(context_, "remove old checkpoints", [&] { enforce_keep(saving_.container()); });
+      best_effort(context_, "tidy up after the commit", [&] { tidy_up(begun); });
+      best_effort(context_, "remove old checkpoints", [&] { enforce_keep(session_.container()); });
       return *version;
     }
   }
 
  private:
   // Returns nothing if the transfer has been given up, and a new one should be begun.
-  std::optional<VersionRecord> attempt(const Container::Grant& grant, int starts) {
-    const Reservation& transfer = grant.transfer;
+  std::optional<VersionRecord> attempt(const Container::BeginResult& begun, int starts) {
+    const PendingVersion& transfer = begun.transfer;
     try {
-      saving_.take_inventory(plan_, transfer);
-      IndexLedger ledger = saving_.ledger(transfer);
-      const std::string summary = send(saving_.transfer(plan_, ledger, grant), transfer);
-      return saving_.container().commit({transfer, ledger.finish(summary)}, request_.replace);
-    } catch (const StartOver&) {
-      saving_.refuse_if_cancelled(transfer);
-      auto version = saving_.abandon(transfer);
-      if (!version && starts == most_fresh_starts) throw;
+      session_.write_intent_list(plan_, transfer);
+      VersionSink sink = session_.make_sink(transfer);
+      const std::string summary = send(session_.transfer(plan_, sink, begun), transfer);
+      return session_.container().commit({transfer, sink.finish(summary)}, request_.replace);
+    } catch (const TransferStateLost&) {
+      session_.refuse_if_cancelled(transfer);
+      auto version = session_.abandon(transfer);
+      if (!version && starts == max_fresh_starts) throw;
       return version;
     } catch (const Error& error) {
       if (context_.stop.token().stop_requested() || error.kind() == ErrorKind::unavailable ||
@@ -70,62 +70,62 @@ class LoneSave {
       std::optional<VersionRecord> version;
       bool cancelled = false;
       try {
-        version = saving_.container().outcome_of(transfer);
-        cancelled = !version && !saving_.container().is_open(transfer);
+        version = session_.container().outcome_of(transfer);
+        cancelled = !version && !session_.container().is_open(transfer);
         if (!version && (cancelled || !can_resume_after(error)))
-          version = saving_.abandon(transfer);
+          version = session_.abandon(transfer);
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
       }
-      if (cancelled) throw saving_.container().cancellation_of(transfer);
+      if (cancelled) throw session_.container().cancellation_of(transfer);
       if (!version) throw;
       return version;
     }
   }
 
   // Runs the transfer with a heartbeat. Stops if any process commits or cancels it in the log.
-  std::string send(const Transfer& transfer, const Reservation& reservation) {
+  std::string send(const Transfer& transfer, const PendingVersion& pending) {
     StopScope scope(context_);
     const auto watch = context_.runtime.start([&](const std::stop_token& stop) {
-      Container watched = saving_.container();
+      Container watched = session_.container();
       do {
         context_.runtime.sleep(cancellation_check_interval, stop);
         watched.open();
-        pulsed_ = true;
-        if (watched.is_open(reservation)) show_life(watched, reservation);
-      } while (watched.is_open(reservation));
+        wrote_heartbeat_ = true;
+        if (watched.is_open(pending)) write_transfer_heartbeat(watched, pending);
+      } while (watched.is_open(pending));
       scope.stop();
     });
     return run_transfer(transfer, context_);
   }
 
-  void tidy_up(const Container::Grant& grant) {
-    saving_.container().leave_hint();
-    if (plan_.batch_count() > 1 || grant.resumed || pulsed_) {
-      remove_tree(store_, layout::work_of(grant.transfer.id));
+  void tidy_up(const Container::BeginResult& begun) {
+    session_.container().update_hint();
+    if (plan_.batch_count() > 1 || begun.resumed || wrote_heartbeat_) {
+      remove_tree(store_, layout::work_of(begun.transfer.id));
     }
-    std::vector<Reservation> begun_before = grant.superseded;
-    if (grant.resumed) {
-      saving_.sweep(plan_, grant.transfer);
-      begun_before.push_back(grant.transfer);
+    std::vector<PendingVersion> begun_before = begun.superseded;
+    if (begun.resumed) {
+      session_.remove_temp_files(plan_, begun.transfer);
+      begun_before.push_back(begun.transfer);
     }
-    for (const Reservation& transfer : begun_before) {
-      if (const auto launch = crew_of(store_, transfer)) clear_away(store_, *launch);
+    for (const PendingVersion& transfer : begun_before) {
+      if (const auto launch = crew_of(store_, transfer)) remove_launch(store_, *launch);
     }
   }
 
-  Saving saving_;
+  SaveSession session_;
   Store& store_;
   const SaveRequest& request_;
   Context& context_;
   Plan plan_;
-  bool pulsed_ = false;
+  bool wrote_heartbeat_ = false;
 };
 
 }  // namespace
 
 VersionRecord save_version(Store& source, Store& store, const SaveRequest& request,
                            Context& context) {
-  return LoneSave(source, store, request, context).run();
+  return LoneSaveSession(source, store, request, context).run();
 }
 
 }  // namespace railyard

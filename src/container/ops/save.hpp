@@ -29,6 +29,6 @@ VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& req
 
 /// The last launch that worked on a transfer, alive or dead. Launches for other transfers may share
 /// its rendezvous folder.
-std::optional<Muster> crew_of(Store& store, const Reservation& transfer);
+std::optional<Rendezvous> crew_of(Store& store, const PendingVersion& transfer);
 
 }  // namespace railyard

@@ -90,7 +90,7 @@ class StaleSearch {
       });
     }
     if (FileSystemCalls* const calls = destination_.file_system_calls()) {
-      parallel_for(extras_.size(), destination_.traits().width, [&](std::size_t index) {
+      parallel_for(extras_.size(), destination_.traits().concurrency, [&](std::size_t index) {
         Extra& extra = extras_[index];
         const std::string& key = extra.info.key;
         if (calls->has_provenance(key, provenance_of(container_.state().container, key)))
@@ -98,7 +98,7 @@ class StaleSearch {
       });
     }
     const std::vector<VersionRecord>& others = other_versions();
-    parallel_for(others.size(), width_for(store_.with_targets()), [&](std::size_t index) {
+    parallel_for(others.size(), concurrency_for(store_.with_targets()), [&](std::size_t index) {
       try {
         find_in(others[index]);
       } catch (const Error& error) {
@@ -125,7 +125,7 @@ class StaleSearch {
   const std::vector<VersionRecord>& other_versions() {
     if (others_) return *others_;
     std::vector<VersionRecord> all;
-    container_.consult([&](const Record&, Catalogue& catalogue) { all = catalogue.in_use(); });
+    container_.read_txn([&](const Record&, Catalogue& catalogue) { all = catalogue.in_use(); });
     std::set<std::string> trees{restored_.version.tree.key};
     others_.emplace();
     for (VersionRecord& version : all | std::views::reverse) {
@@ -183,7 +183,7 @@ class StaleSearch {
         ErrorKind::conflict,
         "{} seems to be from version '{}', whose stored copy cannot be read, so it may be the only "
         "one; move it away, or keep it with --merge",
-        destination_.locate(info.key), version.transfer.name);
+        destination_.url(info.key), version.transfer.name);
   }
 
   std::vector<std::uint32_t> first_checksums(Extra& extra, const Segment& first) {
@@ -199,9 +199,9 @@ class StaleSearch {
       fail(ErrorKind::conflict,
            "{} is from {} of {}, and version '{}' lacks it; --delete removes such files, and "
            "--merge keeps them",
-           destination_.locate(extra.info.key),
+           destination_.url(extra.info.key),
            version.empty() ? "another version" : fmt::format("version '{}'", version),
-           store_.locate(""), restored_.version.transfer.name);
+           store_.url(""), restored_.version.transfer.name);
     }
     const std::lock_guard lock(mutex_);
     extra.is_from_version = true;

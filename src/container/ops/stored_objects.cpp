@@ -14,7 +14,7 @@ namespace railyard {
 namespace {
 
 /// The objects of a transfer that one target lists, kept as an 8-byte hash of each key and size.
-class Listed {
+class ListedObjects {
  public:
   void add_all(Store& target, std::string_view folder) {
     target.list(folder, Listing::all_names, [&](const ObjectInfo& info) {
@@ -39,15 +39,15 @@ class Listed {
 }  // namespace
 
 std::optional<std::string> find_missing_object(Store& store, const VersionRecord& version) {
-  const Reservation& transfer = version.transfer;
+  const PendingVersion& transfer = version.transfer;
   const Placement& placement = transfer.placement;
   const bool plain = ObjectClass::parse(placement.object_class).is_plain();
   const Sources stores = store.with_targets();
 
   // A listing takes one request for a thousand objects. It may lag, so what it lacks is looked up.
-  std::map<std::uint32_t, Listed> listed;
+  std::map<std::uint32_t, ListedObjects> listed;
   for (const std::uint32_t number : placement.targets) listed[number];
-  parallel_for(placement.targets.size(), width_for(stores), [&](std::size_t index) {
+  parallel_for(placement.targets.size(), concurrency_for(stores), [&](std::size_t index) {
     const std::uint32_t number = placement.targets[index];
     Store& target = target_of(stores, number);
     if (!target.is_enabled()) return;
@@ -56,23 +56,23 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
   });
 
   const auto is_on = [&](std::uint32_t number, const Extent& extent) {
-    if (listed[number].has(extent.key, extent.cell_bytes())) return true;
+    if (listed[number].has(extent.key, extent.fragment_bytes())) return true;
     Store& target = target_of(stores, number);
     const auto found = target.is_enabled() ? target.stat(extent.key, false) : std::nullopt;
-    return found && found->fingerprint.size == extent.cell_bytes();
+    return found && found->fingerprint.size == extent.fragment_bytes();
   };
   try {
     IndexCursor index(store, version.tree);
     while (const auto file = index.next()) {
       for (const Extent& extent : file->extents) {
         for (const std::uint32_t number : extent.targets) {
-          if (!is_on(number, extent)) return target_of(stores, number).locate(extent.key);
+          if (!is_on(number, extent)) return target_of(stores, number).url(extent.key);
         }
       }
     }
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    return store.locate(version.tree.key);
+    return store.url(version.tree.key);
   }
   return std::nullopt;
 }

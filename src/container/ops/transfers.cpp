@@ -14,33 +14,33 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t shortest_id = 4;
+constexpr std::size_t min_id_prefix_length = 4;
 
 Timestamp to_timestamp(std::int64_t time_ns) { return Timestamp(Duration(time_ns)); }
 
-std::vector<WorkerInfo> workers_of(Store& store, const Reservation& transfer) {
+std::vector<WorkerInfo> workers_of(Store& store, const PendingVersion& transfer) {
   const auto launch = crew_of(store, transfer);
   if (!launch && transfer.node.empty()) return {};
   if (!launch) return {{.node = transfer.node}};
 
-  std::map<std::string, std::int64_t> beats;
-  store.list(parent_of(heart_key(launch->folder(), 0)), Listing::folder,
+  std::map<std::string, std::int64_t> heartbeats;
+  store.list(parent_of(worker_heartbeat_key(launch->folder(), 0)), Listing::folder,
              [&](const ObjectInfo& info) {
-               beats[info.key] = info.attributes.modified_ns;
+               heartbeats[info.key] = info.attributes.modified_ns;
                return true;
              });
   std::map<std::uint32_t, std::string> members;
   read_members(store, *launch, members);
   std::vector<WorkerInfo> workers;
   for (const auto& [rank, node] : members) {
-    const auto beat = beats.find(heart_key(launch->folder(), rank));
+    const auto heartbeat = heartbeats.find(worker_heartbeat_key(launch->folder(), rank));
     workers.push_back({rank, node});
-    if (beat != beats.end()) workers.back().last_seen = to_timestamp(beat->second);
+    if (heartbeat != heartbeats.end()) workers.back().last_seen = to_timestamp(heartbeat->second);
   }
   return workers;
 }
 
-TransferInfo describe(Store& store, const Reservation& transfer) {
+TransferInfo describe(Store& store, const PendingVersion& transfer) {
   TransferInfo info = outline_transfer(transfer);
   info.done_bytes = bytes_done_in(store, layout::work_of(transfer.id));
   info.workers = workers_of(store, transfer);
@@ -49,7 +49,7 @@ TransferInfo describe(Store& store, const Reservation& transfer) {
 
 }  // namespace
 
-TransferInfo outline_transfer(const Reservation& transfer) {
+TransferInfo outline_transfer(const PendingVersion& transfer) {
   return {transfer.id,
           transfer.name,
           transfer.files,
@@ -60,7 +60,7 @@ TransferInfo outline_transfer(const Reservation& transfer) {
 
 std::vector<TransferInfo> list_transfers(Container& container) {
   std::vector<TransferInfo> found;
-  for (const Reservation& transfer : container.transfers()) {
+  for (const PendingVersion& transfer : container.transfers()) {
     found.push_back(describe(container.store(), transfer));
   }
   return found;
@@ -69,19 +69,19 @@ std::vector<TransferInfo> list_transfers(Container& container) {
 TransferInfo cancel_transfer(Container& container, std::string_view id, bool dry_run,
                              const Context& context) {
   Store& store = container.store();
-  const auto is_other = [&](const Reservation& transfer) {
-    return id.size() < shortest_id || !transfer.id.starts_with(id);
+  const auto is_other = [&](const PendingVersion& transfer) {
+    return id.size() < min_id_prefix_length || !transfer.id.starts_with(id);
   };
-  std::vector<Reservation> named = container.transfers();
+  std::vector<PendingVersion> named = container.transfers();
   std::erase_if(named, is_other);
   // A cancellation that was itself cut short has still to free the data.
   if (named.empty()) std::erase_if(named = container.cancelled(), is_other);
   if (named.size() != 1) {
     fail(named.empty() ? ErrorKind::not_found : ErrorKind::invalid,
          "{} has {} unfinished transfer with the id '{}'; railyard transfers lists them",
-         store.locate(""), named.empty() ? "no" : "more than one", id);
+         store.url(""), named.empty() ? "no" : "more than one", id);
   }
-  const Reservation& transfer = named.front();
+  const PendingVersion& transfer = named.front();
   TransferInfo info = describe(store, transfer);
   if (dry_run) return info;
 
@@ -92,10 +92,10 @@ TransferInfo cancel_transfer(Container& container, std::string_view id, bool dry
          transfer.name);
   }
   if (const auto launch = crew_of(store, transfer)) {
-    call_off(store, *launch, container.cancellation_of(transfer), context);
+    abort_launch(store, *launch, container.cancellation_of(transfer), context);
   }
   // A lone saver that is still writing frees the rest when it notices.
-  despite_others([&] { container.discard(transfer); });
+  ignore_races([&] { container.discard(transfer); });
   keep_ballast(store, context);
   return info;
 }

@@ -9,7 +9,7 @@
 namespace railyard {
 
 /// Describes a transfer without I/O, and so without its progress and its workers.
-TransferInfo outline_transfer(const Reservation& transfer);
+TransferInfo outline_transfer(const PendingVersion& transfer);
 
 /// The unfinished transfers, oldest first.
 std::vector<TransferInfo> list_transfers(Container& container);

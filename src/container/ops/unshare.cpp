@@ -26,7 +26,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int most_links_followed = 40;
+constexpr int max_links_followed = 40;
 
 bool is_stored(const fs::path& path) {
   return path.native().find(fmt::format("/{}", layout::data)) != std::string::npos;
@@ -94,7 +94,7 @@ void replace_link(const fs::path& named) {
 
 void unshare_file(fs::path named) {
   std::error_code error;
-  for (int links = 0; links < most_links_followed; ++links) {
+  for (int links = 0; links < max_links_followed; ++links) {
     if (is_link_to_version(named)) return replace_link(named);
     const fs::path target = fs::read_symlink(named, error);
     if (error) return;

@@ -14,12 +14,12 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t most_damage_listed = 1000;
+constexpr std::size_t max_damage_listed = 1000;
 constexpr std::size_t extents_at_once = 16384;
 
-void note(Verification& report, Damage damage) {
-  damage.cause = finding_in(std::move(damage.cause));
-  if (report.damage_count++ < most_damage_listed) {
+void add_to_report(Verification& report, Damage damage) {
+  damage.cause = strip_damage_advice(std::move(damage.cause));
+  if (report.damage_count++ < max_damage_listed) {
     report.damage.push_back(std::move(damage));
   } else if (!damage.repairable && std::ranges::all_of(report.damage, &Damage::repairable)) {
     // A full list must still show that data is lost.
@@ -28,11 +28,11 @@ void note(Verification& report, Damage damage) {
 }
 
 // Reports repairable faults only. Unreadable data is reported by the read that follows.
-void note(Verification& report, const std::string& version, const std::string& path,
-          const Condition& condition) {
-  report.repaired_count += condition.mended;
-  if (condition.readable && condition.faults.size() > condition.mended) {
-    note(report, {version, path, condition.faults.back(), true});
+void add_to_report(Verification& report, const std::string& version, const std::string& path,
+                   const ScrubResult& result) {
+  report.repaired_count += result.repaired;
+  if (result.readable && result.faults.size() > result.repaired) {
+    add_to_report(report, {version, path, result.faults.back(), true});
   }
 }
 
@@ -47,26 +47,26 @@ class Verifier {
         context_(context),
         repair_(repair),
         sources_(store.with_targets()),
-        plan_(any_remote(sources_), context.tally) {}
+        plan_(any_remote(sources_), context.counters) {}
 
   void run() {
     try {
       read_index();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
-      note(report_, {name_, "", error.what()});
+      add_to_report(report_, {name_, "", error.what()});
     }
     check_objects();
     plan_.close();
     StopScope scope(context_);
     repeat_in_parallel(
-        std::min<std::size_t>(width_for(sources_), plan_.segment_count()),
+        std::min<std::size_t>(concurrency_for(sources_), plan_.segment_count()),
         [&] { return check_next_segment(); }, [&] { scope.stop(); });
   }
 
  private:
   void read_index() {
-    note(report_, name_, "", check_shards(store_, version_.tree, repair_));
+    add_to_report(report_, name_, "", check_shards(store_, version_.tree, repair_));
     std::size_t extents = 0;
     scan_index(store_, version_.tree, [&](const IndexEntry& file) {
       if (file.entry.type != FileType::file) return;
@@ -76,10 +76,10 @@ class Verifier {
       check_objects();
       extents = 0;
     });
-    note(report_, name_, "", check_shards(store_, version_.node_trees, repair_));
+    add_to_report(report_, name_, "", check_shards(store_, version_.node_trees, repair_));
     for (std::uint32_t node = 0; node < version_.transfer.nodes; ++node) {
       const ShardRef tree = tree_of_node(store_, version_, node);
-      note(report_, name_, "", check_shards(store_, tree, repair_));
+      add_to_report(report_, name_, "", check_shards(store_, tree, repair_));
       scan_index(store_, tree, [](const IndexEntry&) {});
     }
   }
@@ -95,24 +95,24 @@ class Verifier {
           objects.emplace_back(&file, &extent);
       }
     }
-    std::vector<Condition> conditions(objects.size());
-    parallel_for(objects.size(), width_for(sources_), [&](std::size_t index) {
-      conditions[index] = check_object(*objects[index].second, sources_, repair_, context_);
+    std::vector<ScrubResult> results(objects.size());
+    parallel_for(objects.size(), concurrency_for(sources_), [&](std::size_t index) {
+      results[index] = check_object(*objects[index].second, sources_, repair_, context_);
     });
     for (std::size_t index = 0; index < objects.size(); ++index)
-      note(report_, name_, objects[index].first->entry.path, conditions[index]);
+      add_to_report(report_, name_, objects[index].first->entry.path, results[index]);
 
     for (const IndexEntry& file : files_) {
       const auto is_vouched_for = [&](const Extent& extent) {
-        return !extent.cell_checksums.empty() && conditions[numbers.at(extent.key)].readable;
+        return !extent.cell_checksums.empty() && results[numbers.at(extent.key)].readable;
       };
       if (!std::ranges::all_of(file.extents, is_vouched_for)) {
         plan_.add(file.entry, file.extents);
         continue;
       }
-      ++context_.tally.files;
-      context_.tally.bytes += file.entry.size;
-      context_.tally.moved_bytes += file.entry.size;
+      ++context_.counters.files;
+      context_.counters.bytes += file.entry.size;
+      context_.counters.moved_bytes += file.entry.size;
     }
     files_.clear();
   }
@@ -134,10 +134,10 @@ class Verifier {
       if (error.kind() != ErrorKind::damaged) throw;
       lock.lock();
       if (segment.parts == 1 || damaged_files_.insert(segment.ordinal).second) {
-        note(report_, {name_, segment.entry.path, error.what()});
+        add_to_report(report_, {name_, segment.entry.path, error.what()});
       }
     }
-    context_.tally.moved_bytes += segment.length;
+    context_.counters.moved_bytes += segment.length;
     return true;
   }
 
@@ -169,7 +169,7 @@ void verify_version(Store& store, const VersionRecord& version, Verification& re
 
 std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const Context& context,
                               bool repair) {
-  Tally uncounted;
+  ProgressCounters uncounted;
   Context own{context.runtime, context.buffers, uncounted, context.stop, context.notify};
   Verification report;
   verify_version(store, version, report, own, repair);
@@ -177,11 +177,12 @@ std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const 
 }
 
 void verify_catalogue(const Container& container, Verification& report, bool repair) {
-  note(report, "", "", check_shards(container.store(), container.state().catalogue, repair));
+  add_to_report(report, "", "",
+                check_shards(container.store(), container.state().catalogue, repair));
 }
 
 void verify_log(const Container& container, Verification& report, bool repair) {
-  note(report, "", "", check_records(container.store(), container.state(), repair));
+  add_to_report(report, "", "", check_records(container.store(), container.state(), repair));
 }
 
 }  // namespace railyard

@@ -41,7 +41,7 @@ bool holds_all_of(Store& copy, Store& original, const std::vector<std::string>& 
   std::atomic<bool> holds = true;
   std::vector<ObjectInfo> files;
   const auto compare = [&] {
-    parallel_for(files.size(), width_for({&copy, &original}), [&](std::size_t index) {
+    parallel_for(files.size(), concurrency_for({&copy, &original}), [&](std::size_t index) {
       if (holds && !holds_file(copy, original, files[index], context)) holds = false;
     });
     files.clear();

@@ -22,8 +22,8 @@ namespace railyard {
 namespace {
 
 constexpr std::string_view endpoints_suffix = "?endpoints=";
-constexpr std::size_t most_targets = 1024;
-constexpr std::size_t longest_label_bytes = 127;
+constexpr std::size_t max_targets = 1024;
+constexpr std::size_t max_label_bytes = 127;
 
 struct Marker {
   std::string pool;
@@ -35,8 +35,8 @@ struct Marker {
 
 std::optional<Marker> read_marker(Store& target) {
   const std::string key(Pool::marker);
-  const auto content = read_elected(target, key);
-  return content ? std::optional(decode<Marker>(*content, target.locate(key))) : std::nullopt;
+  const auto content = read_framed(target, key);
+  return content ? std::optional(decode<Marker>(*content, target.url(key))) : std::nullopt;
 }
 
 void give_to_group(const Pool& pool, const Location& folder) {
@@ -44,7 +44,7 @@ void give_to_group(const Pool& pool, const Location& folder) {
     posix::claim_folder(folder.text(), *group);
 }
 
-void write_marker(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+void write_marker(EngineHandle& engine, const Pool& pool, std::uint32_t number) {
   give_to_group(pool, Location::parse(pool.targets.at(number - 1).location));
   put_durably(*open_target(engine, pool, number),
               {{std::string(Pool::marker),
@@ -96,7 +96,7 @@ void refuse_overlap(const Pool& pool, std::size_t index) {
 }
 
 [[noreturn]] void fail_in_use(const Store& target, const Marker& marker) {
-  fail(ErrorKind::conflict, "{} is target {} of the pool {}; name another place", target.locate(""),
+  fail(ErrorKind::conflict, "{} is target {} of the pool {}; name another place", target.url(""),
        marker.number, marker.location);
 }
 
@@ -107,7 +107,7 @@ bool is_same_place(const std::string& left, const std::string& right) {
 
 // Whether `pool` is a copy of another pool, which still owns the marker's target. A copy has the
 // same id and targets as its original. A pool that was only moved keeps its targets.
-bool is_the_originals(EngineUse& engine, const Marker& marker, const Pool& pool) {
+bool belongs_to_original_pool(EngineHandle& engine, const Marker& marker, const Pool& pool) {
   if (is_same_place(marker.location, pool.location.text())) return false;
   const auto original = find_pool(engine, Location::parse(marker.location));
   return original && original->id == pool.id;
@@ -117,30 +117,31 @@ bool is_the_originals(EngineUse& engine, const Marker& marker, const Pool& pool)
 // with the pool's container of the same label.
 void refuse_containers_in(Store& target) {
   if (has_pool_record(target)) {
-    fail(ErrorKind::conflict, "{} is a pool; give the target a folder of its own",
-         target.locate(""));
+    fail(ErrorKind::conflict, "{} is a pool; give the target a folder of its own", target.url(""));
   }
   const std::vector<std::string> labels = labels_in(target);
   if (labels.empty()) return;
   fail(ErrorKind::conflict, "{} holds the container {}; give the target a folder of its own",
-       target.locate(""), labels.front());
+       target.url(""), labels.front());
 }
 
 // A repair rebuilds from copies and parity, so data that has neither would stay on the old target.
-void refuse_to_strand_data(EngineUse& engine, const Pool& pool, std::uint32_t number,
+void refuse_to_strand_data(EngineHandle& engine, const Pool& pool, std::uint32_t number,
                            const PoolTarget& fresh) {
   for (const std::string& label : labels_in(engine, pool)) {
     const auto store = engine.open(pool.location.child(label));
     Container container(*store, engine.context());
     if (!container.open()) continue;
     std::vector<VersionRecord> versions;
-    container.consult([&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
+    container.read_txn([&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
     const std::string usual = container.property(object_class_property);
-    const bool protects_edits = !usual.empty() && ObjectClass::parse(usual).width() > 1;
+    const bool protects_edits =
+        !usual.empty() && ObjectClass::parse(usual).targets_per_object() > 1;
     for (const VersionRecord& version : versions) {
       const Placement& placement = version.transfer.placement;
-      const bool saved_there = ObjectClass::parse(placement.object_class).width() == 1 &&
-                               std::ranges::count(placement.targets, number) > 0;
+      const bool saved_there =
+          ObjectClass::parse(placement.object_class).targets_per_object() == 1 &&
+          std::ranges::count(placement.targets, number) > 0;
       const bool edited_there =
           !protects_edits && version.tree.key.starts_with(layout::edits) &&
           !is_empty_folder(*open_target(engine, pool, number, label), layout::edits);
@@ -148,7 +149,7 @@ void refuse_to_strand_data(EngineUse& engine, const Pool& pool, std::uint32_t nu
       fail(ErrorKind::conflict,
            "{} is up, and may have the only copy of data of '{}' in {}; first copy all that it "
            "holds to {}, hidden files too",
-           pool.targets[number - 1].location, version.transfer.name, store->locate(""),
+           pool.targets[number - 1].location, version.transfer.name, store->url(""),
            fresh.location);
     }
   }
@@ -186,7 +187,7 @@ bool is_planted(Store& parent, Store& home) {
   return owner != ::geteuid() && owner != folder->attributes.owner;
 }
 
-std::optional<Pool> pool_of_target(EngineUse& engine, const Location& location) {
+std::optional<Pool> pool_of_target(EngineHandle& engine, const Location& location) {
   try {
     const auto marker = read_marker(*engine.open(location));
     auto pool = marker ? find_pool(engine, Location::parse(marker->location)) : std::nullopt;
@@ -199,7 +200,7 @@ std::optional<Pool> pool_of_target(EngineUse& engine, const Location& location) 
   }
 }
 
-std::optional<Pool> find_pool(EngineUse& engine, const Location& location) {
+std::optional<Pool> find_pool(EngineHandle& engine, const Location& location) {
   const auto store = engine.open(location.child(Pool::home));
   try {
     if (!store->stat(layout::record(1), false)) return std::nullopt;
@@ -213,7 +214,7 @@ std::optional<Pool> find_pool(EngineUse& engine, const Location& location) {
   return pool_from(location, log);
 }
 
-std::optional<Pool> pool_if_changed(EngineUse& engine, const Pool& pool) {
+std::optional<Pool> pool_if_changed(EngineHandle& engine, const Pool& pool) {
   if (!open_pool_home(engine, pool)->stat(layout::record(pool.record + 1), false))
     return std::nullopt;
   auto now = find_pool(engine, pool.location);
@@ -221,13 +222,13 @@ std::optional<Pool> pool_if_changed(EngineUse& engine, const Pool& pool) {
                                                                                  : std::nullopt;
 }
 
-std::unique_ptr<Store> open_pool_home(EngineUse& engine, const Pool& pool) {
+std::unique_ptr<Store> open_pool_home(EngineHandle& engine, const Pool& pool) {
   return engine.open(pool.location.child(Pool::home), {}, pool.group_id());
 }
 
-Pool create_pool(EngineUse& engine, Pool pool) {
-  if (pool.targets.size() > most_targets)
-    fail(ErrorKind::invalid, "a pool may have at most {} targets", most_targets);
+Pool create_pool(EngineHandle& engine, Pool pool) {
+  if (pool.targets.size() > max_targets)
+    fail(ErrorKind::invalid, "a pool may have at most {} targets", max_targets);
   if (!pool.endpoints.empty()) s3::parse_endpoints(pool.endpoints, "the pool's endpoints");
   const auto refuse_other = [&] {
     fail(ErrorKind::conflict, "{} is a pool already; railyard pool query shows it",
@@ -263,11 +264,11 @@ Pool create_pool(EngineUse& engine, Pool pool) {
   const auto store = open_pool_home(engine, pool);
   Container log(*store, engine.context());
   if (!log.open_or_create(properties_of(pool))) refuse_other();
-  log.leave_hint();
+  log.update_hint();
   return pool;
 }
 
-std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uint32_t number,
+std::unique_ptr<Store> open_target(EngineHandle& engine, const Pool& pool, std::uint32_t number,
                                    std::string_view label) {
   const PoolTarget& target = pool.targets.at(number - 1);
   const Location root = Location::parse(target.location);
@@ -278,12 +279,13 @@ std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uin
                      pool.group_id());
 }
 
-std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+std::optional<std::string> probe_target(EngineHandle& engine, const Pool& pool,
+                                        std::uint32_t number) {
   try {
     const auto marker = read_marker(*open_target(engine, pool, number));
     if (!marker) return "it is empty, or not mounted";
     if (marker->pool != pool.id || marker->number != number) return "it has become another target";
-    if (is_the_originals(engine, *marker, pool))
+    if (belongs_to_original_pool(engine, *marker, pool))
       return fmt::format("it belongs to the pool {}, of which this is a copy", marker->location);
     return std::nullopt;
   } catch (const Error& error) {
@@ -292,12 +294,13 @@ std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std
   }
 }
 
-void note_move(EngineUse& engine, const Pool& pool, std::uint32_t number) {
+void update_marker_location(EngineHandle& engine, const Pool& pool, std::uint32_t number) {
   const auto marker = read_marker(*open_target(engine, pool, number));
   if (marker && marker->location != pool.location.text()) write_marker(engine, pool, number);
 }
 
-void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const PoolTarget& target) {
+void replace_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
+                    const PoolTarget& target) {
   const Pool before = pool;
   const bool moves = std::exchange(pool.targets.at(number - 1), target) != target;
   refuse_overlap(pool, number - 1);
@@ -306,7 +309,7 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
   try {
     marker = read_marker(*root);
     if (marker && (marker->pool != pool.id || marker->number != number ||
-                   is_the_originals(engine, *marker, pool)))
+                   belongs_to_original_pool(engine, *marker, pool)))
       fail_in_use(*root, *marker);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
@@ -321,17 +324,17 @@ void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const P
   const auto store = open_pool_home(engine, pool);
   Container log(*store, engine.context());
   log.open();
-  log.change([&](Record& next, Catalogue&) {
+  log.write_txn([&](Record& next, Catalogue&) {
     next.properties[fmt::format("target.{}", number)] = target.location;
     next.properties[fmt::format("target.{}.endpoints", number)] = target.endpoints;
     next.operations.push_back(fmt::format("replace target {}", number));
   });
-  log.leave_hint();
+  log.update_hint();
   // Removing the old target's marker stops whoever is still writing there. If only the endpoints
   // changed, old and new may be the same place, so the marker stays.
   if (old_is_up && before.targets[number - 1].location != target.location) {
-    try_to(engine.context(), "retire the old target",
-           [&] { open_target(engine, before, number)->remove({std::string(Pool::marker)}); });
+    best_effort(engine.context(), "retire the old target",
+                [&] { open_target(engine, before, number)->remove({std::string(Pool::marker)}); });
   }
 }
 
@@ -354,10 +357,10 @@ std::string discovered_endpoints(const Config& config, const Pool& pool) {
 void check_label(const Pool& pool, std::string_view label) {
   const bool lawful = lowercase(label).find_first_not_of(
                           "abcdefghijklmnopqrstuvwxyz0123456789:.-_") == std::string::npos;
-  if (!lawful || label.size() > longest_label_bytes || label.starts_with(".railyard")) {
+  if (!lawful || label.size() > max_label_bytes || label.starts_with(".railyard")) {
     fail(ErrorKind::invalid,
          "'{}' cannot label a container of the pool {}; use up to {} letters, digits and :.-_",
-         label, pool.location.text(), longest_label_bytes);
+         label, pool.location.text(), max_label_bytes);
   }
   for (const PoolTarget& target : pool.targets) {
     if (!pool.location.child(label).contains(Location::parse(target.location))) continue;
@@ -381,21 +384,21 @@ std::vector<std::string> labels_in(Store& root) {
   return labels;
 }
 
-std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool) {
+std::vector<std::string> labels_in(EngineHandle& engine, const Pool& pool) {
   return labels_in(*engine.open(pool.location));
 }
 
 std::uint64_t stored_bytes(const Container& container, const Record* next) {
   std::uint64_t bytes = 0;
-  container.consult([&](const Record& record, Catalogue& catalogue) {
-    const auto size_of = [](const Reservation& transfer) {
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
+    const auto size_of = [](const PendingVersion& transfer) {
       return ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
     };
     bytes = edited_bytes(record);
     const bool replaced = next != nullptr && next->container == record.container;
-    for (const Reservation& transfer : (replaced ? *next : record).transfers)
+    for (const PendingVersion& transfer : (replaced ? *next : record).transfers)
       bytes += size_of(transfer);
-    for (const auto& versions : {catalogue.versions(), catalogue.retired()}) {
+    for (const auto& versions : {catalogue.versions(), catalogue.marked_deleted()}) {
       for (const VersionRecord& version : versions) {
         if (version.base == version.transfer.id) bytes += size_of(version.transfer);
       }
@@ -404,7 +407,7 @@ std::uint64_t stored_bytes(const Container& container, const Record* next) {
   return bytes;
 }
 
-std::uint64_t stored_bytes(EngineUse& engine, const Pool& pool, const Record* next) {
+std::uint64_t stored_bytes(EngineHandle& engine, const Pool& pool, const Record* next) {
   std::uint64_t bytes = 0;
   for (const std::string& label : labels_in(engine, pool)) {
     const auto store = engine.open(pool.location.child(label));

@@ -41,39 +41,41 @@ struct Pool {
 bool has_pool_record(Store& root);
 
 /// The pool at `location`. Nothing if there provably is none, or none that this user may see.
-std::optional<Pool> find_pool(EngineUse& engine, const Location& location);
+std::optional<Pool> find_pool(EngineHandle& engine, const Location& location);
 
 /// Whether `parent` is a sticky folder, such as /tmp, and `home` in it belongs to neither this user
 /// nor the owner of `parent`. Anyone could have planted the records in such a `home`.
 bool is_planted(Store& parent, Store& home);
 
 /// The pool that has a target at this location now, if there is one to be seen.
-std::optional<Pool> pool_of_target(EngineUse& engine, const Location& location);
+std::optional<Pool> pool_of_target(EngineHandle& engine, const Location& location);
 
 /// Reads the pool again if a target has been replaced since `pool` was read; otherwise nothing.
-std::optional<Pool> pool_if_changed(EngineUse& engine, const Pool& pool);
+std::optional<Pool> pool_if_changed(EngineHandle& engine, const Pool& pool);
 
 /// Opens the folder of the pool's own log.
-std::unique_ptr<Store> open_pool_home(EngineUse& engine, const Pool& pool);
+std::unique_ptr<Store> open_pool_home(EngineHandle& engine, const Pool& pool);
 
 /// Writes each target's marker, and then the pool's record. If the markers name a pool at this same
 /// location, whose record has been lost, the new pool takes its id. Idempotent.
-Pool create_pool(EngineUse& engine, Pool pool);
+Pool create_pool(EngineHandle& engine, Pool pool);
 
 /// Opens the root of a target or, with a `label`, that container's folder on the target.
-std::unique_ptr<Store> open_target(EngineUse& engine, const Pool& pool, std::uint32_t number,
+std::unique_ptr<Store> open_target(EngineHandle& engine, const Pool& pool, std::uint32_t number,
                                    std::string_view label = {});
 
 /// Checks the target's marker. Returns why the target is disabled, or nothing if it is enabled.
-std::optional<std::string> probe_target(EngineUse& engine, const Pool& pool, std::uint32_t number);
+std::optional<std::string> probe_target(EngineHandle& engine, const Pool& pool,
+                                        std::uint32_t number);
 
 /// Rewrites an enabled target's marker if the pool has moved to another location.
-void note_move(EngineUse& engine, const Pool& pool, std::uint32_t number);
+void update_marker_location(EngineHandle& engine, const Pool& pool, std::uint32_t number);
 
 /// Puts an empty target in service, at the old one's location or at a new one. Each container then
 /// has to be repaired. Refuses to leave behind a target that is up and has the only copy of any
 /// data.
-void replace_target(EngineUse& engine, Pool& pool, std::uint32_t number, const PoolTarget& target);
+void replace_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
+                    const PoolTarget& target);
 
 /// The endpoints to use for the pool's own store: the client's and, unless discovery is off, the
 /// pool's. If any of the client's is HTTPS, only HTTPS ones are added. Empty if the pool adds none.
@@ -84,12 +86,12 @@ void check_label(const Pool& pool, std::string_view label);
 
 /// The folders of a pool's own location, or of a target, that hold a log.
 std::vector<std::string> labels_in(Store& root);
-std::vector<std::string> labels_in(EngineUse& engine, const Pool& pool);
+std::vector<std::string> labels_in(EngineHandle& engine, const Pool& pool);
 
 /// The stored size of a container's, or a pool's, versions, edits and unfinished transfers, copies
 /// and parity included. If `next`, a record that is about to be written, is given, its transfers
 /// are counted in place of its container's current ones.
 std::uint64_t stored_bytes(const Container& container, const Record* next = nullptr);
-std::uint64_t stored_bytes(EngineUse& engine, const Pool& pool, const Record* next = nullptr);
+std::uint64_t stored_bytes(EngineHandle& engine, const Pool& pool, const Record* next = nullptr);
 
 }  // namespace railyard

@@ -35,14 +35,14 @@ std::pair<std::uint32_t, FileSpec> split_key(FileSpec file) {
 
 class PooledStore final : public Store {
  public:
-  PooledStore(EngineUse& engine, Location location)
+  PooledStore(EngineHandle& engine, Location location)
       : engine_(engine),
         location_(std::move(location)),
         first_home_(engine.open(location_)),
         home_(first_home_.get()) {}
 
   Store& home() const { return *home_; }
-  EngineUse& engine() { return engine_; }
+  EngineHandle& engine() { return engine_; }
 
   const Pool* pool() {
     const std::lock_guard lock(mutex_);
@@ -58,18 +58,18 @@ class PooledStore final : public Store {
 
   [[nodiscard]] StoreTraits traits() const override {
     StoreTraits traits = home().traits();
-    traits.width = std::max(traits.width, targets_width_.load());
+    traits.concurrency = std::max(traits.concurrency, targets_width_.load());
     return traits;
   }
 
-  [[nodiscard]] std::string locate(std::string_view key) const override {
+  [[nodiscard]] std::string url(std::string_view key) const override {
     const auto [store, own] = route(key);
-    return store.locate(own);
+    return store.url(own);
   }
 
-  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
+  [[nodiscard]] std::optional<std::string> validate_key(std::string_view key) const override {
     const auto [store, own] = route(key);
-    return store.objection(own);
+    return store.validate_key(own);
   }
 
   FileSystemCalls* file_system_calls() override { return home().file_system_calls(); }
@@ -124,34 +124,34 @@ class PooledStore final : public Store {
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::cancelled) throw;
       fail(ErrorKind::outcome_unknown,
-           "{} was written, but not mirrored; the same command settles it ({})", locate(key),
+           "{} was written, but not mirrored; the same command settles it ({})", url(key),
            error.what());
     }
     return true;
   }
 
-  void put_note(std::string_view key, std::string_view bytes) override {
+  void put_unsynced(std::string_view key, std::string_view bytes) override {
     learn_group();
-    home().put_note(key, bytes);
+    home().put_unsynced(key, bytes);
   }
 
-  std::unique_ptr<Writer> writer(std::string_view mark) override {
+  std::unique_ptr<Writer> writer(std::string_view transfer_id) override {
     learn_group();
-    return std::make_unique<RoutingWriter>(*this, mark);
+    return std::make_unique<RoutingWriter>(*this, transfer_id);
   }
 
-  std::string begin_upload(const FileSpec& file, std::string_view mark) override {
+  std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override {
     learn_group();
     const auto [number, own] = split_key(file);
-    return for_writing(number).begin_upload(own, mark);
+    return for_writing(number).begin_upload(own, transfer_id);
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& parts, std::string_view mark) override {
+                     const std::vector<std::string>& parts, std::string_view transfer_id) override {
     const auto [number, own] = split_key(file);
     Store& store = for_writing(number);
-    store.finish_upload(own, upload, parts, mark);
-    if (number > 0) targets_->confirm(number, store);
+    store.finish_upload(own, upload, parts, transfer_id);
+    if (number > 0) targets_->require_still_mounted(number, store);
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
@@ -159,14 +159,15 @@ class PooledStore final : public Store {
     if (store.is_enabled()) store.abort_upload(own, upload);
   }
 
-  bool is_written(const FileSpec& file, std::string_view mark) override {
+  bool is_written(const FileSpec& file, std::string_view transfer_id) override {
     const auto [store, own] = route(file);
-    return store.is_written(own, mark);
+    return store.is_written(own, transfer_id);
   }
 
-  bool has_become(const FileSpec& file, std::string_view upload, std::string_view mark) override {
+  bool upload_completed(const FileSpec& file, std::string_view upload,
+                        std::string_view transfer_id) override {
     const auto [store, own] = route(file);
-    return store.has_become(own, upload, mark);
+    return store.upload_completed(own, upload, transfer_id);
   }
 
   [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
@@ -177,40 +178,41 @@ class PooledStore final : public Store {
     return staging;
   }
 
-  void settle_folder(const FileSpec& folder) override { home().settle_folder(folder); }
+  void set_dir_attributes(const FileSpec& folder) override { home().set_dir_attributes(folder); }
 
-  void sweep(std::string_view folder, std::string_view mark) override {
+  void remove_temp_files(std::string_view folder, std::string_view transfer_id) override {
     const auto [store, own] = route(folder);
-    store.sweep(own, mark);
+    store.remove_temp_files(own, transfer_id);
   }
 
   void remove(const std::vector<std::string>& keys) override {
     std::vector<std::string> mirrored;
     std::ranges::copy_if(keys, std::back_inserter(mirrored), is_mirrored);
     for (const std::uint32_t number : mirrored.empty() ? Numbers() : mirrors_of(mirrored.front()))
-      unless_gone(number, [&] { for_writing(number).remove(mirrored); });
+      ignore_if_disabled(number, [&] { for_writing(number).remove(mirrored); });
     home().remove(keys);
   }
 
  private:
   class RoutingWriter final : public Writer {
    public:
-    RoutingWriter(PooledStore& store, std::string_view mark) : store_(store), mark_(mark) {}
+    RoutingWriter(PooledStore& store, std::string_view transfer_id)
+        : store_(store), transfer_id_(transfer_id) {}
 
     void put(const FileSpec& file, Payload& payload) override {
       for (const std::uint32_t number : store_.mirrors_of(file.key))
-        store_.unless_gone(number, [&] { writer_for(number, false).put(file, payload); });
+        store_.ignore_if_disabled(number, [&] { writer_for(number, false).put(file, payload); });
       const auto [number, own] = split_key(file);
       writer_for(number, true).put(own, payload);
     }
 
-    void keep(const FileSpec& file) override {
+    void sync_existing(const FileSpec& file) override {
       // The file's writer may have died before mirroring it, too.
       if (const Numbers mirrors = store_.mirrors_of(file.key); !mirrors.empty()) {
         if (const auto bytes = store_.get(file.key)) store_.mirror(mirrors, file.key, *bytes);
       }
       const auto [number, own] = split_key(file);
-      writer_for(number, true).keep(own);
+      writer_for(number, true).sync_existing(own);
     }
 
     std::string put_part(const FileSpec& file, std::string_view upload, Part part,
@@ -220,19 +222,19 @@ class PooledStore final : public Store {
     }
 
     void flush() override {
-      for (const auto& each : outlets_) {
+      for (const auto& each : target_writers_) {
         const std::uint32_t number = each.first;
-        const Outlet& outlet = each.second;
+        const TargetWriter& target_writer = each.second;
         const auto flush = [&] {
-          outlet.writer->flush();
-          if (number > 0) store_.targets_->confirm(number, *outlet.store);
+          target_writer.writer->flush();
+          if (number > 0) store_.targets_->require_still_mounted(number, *target_writer.store);
         };
-        outlet.has_data ? flush() : store_.unless_gone(number, flush);
+        target_writer.has_data ? flush() : store_.ignore_if_disabled(number, flush);
       }
     }
 
    private:
-    struct Outlet {
+    struct TargetWriter {
       Store* store = nullptr;
       std::unique_ptr<Writer> writer;
       bool has_data = false;  ///< False if only mirrors were written.
@@ -240,19 +242,19 @@ class PooledStore final : public Store {
 
     Writer& writer_for(std::uint32_t number, bool is_data) {
       const std::lock_guard lock(mutex_);
-      if (!outlets_.contains(number)) {
+      if (!target_writers_.contains(number)) {
         Store& store = store_.for_writing(number);
-        outlets_.emplace(number, Outlet{&store, store.writer(mark_)});
+        target_writers_.emplace(number, TargetWriter{&store, store.writer(transfer_id_)});
       }
-      Outlet& outlet = outlets_.at(number);
-      outlet.has_data = outlet.has_data || is_data;
-      return *outlet.writer;
+      TargetWriter& target_writer = target_writers_.at(number);
+      target_writer.has_data = target_writer.has_data || is_data;
+      return *target_writer.writer;
     }
 
     PooledStore& store_;
-    std::string mark_;
+    std::string transfer_id_;
     std::mutex mutex_;
-    std::map<std::uint32_t, Outlet> outlets_;
+    std::map<std::uint32_t, TargetWriter> target_writers_;
   };
 
   // Loads the pool before the first write, since the pool's Unix group applies to every file.
@@ -273,7 +275,7 @@ class PooledStore final : public Store {
     if (pool_) {
       const Pool& pool = *pool_;
       targets_ = std::make_unique<Targets>(engine_, pool, location_.name());
-      if (!pool.targets.empty()) targets_width_ = width_for(targets_->known());
+      if (!pool.targets.empty()) targets_width_ = concurrency_for(targets_->known());
       if (const auto endpoints =
               location_.bucket ? discovered_endpoints(engine_.config(), pool) : "";
           !endpoints.empty() || pool.group_id()) {
@@ -322,20 +324,20 @@ class PooledStore final : public Store {
   }
 
   // Ignores a failure to write a mirror if the target has become disabled since it was probed.
-  void unless_gone(std::uint32_t number, const std::function<void()>& write) {
+  void ignore_if_disabled(std::uint32_t number, const std::function<void()>& write) {
     try {
       write();
     } catch (const Error& error) {
-      if (error.kind() == ErrorKind::cancelled || !targets_->has_gone(number)) throw;
+      if (error.kind() == ErrorKind::cancelled || !targets_->is_disabled(number)) throw;
     }
   }
 
   void mirror(const Numbers& mirrors, std::string_view key, std::string_view bytes) {
     parallel_for(mirrors.size(), mirrors.size(), [&](std::size_t index) {
-      unless_gone(mirrors[index], [&] {
+      ignore_if_disabled(mirrors[index], [&] {
         Store& store = for_writing(mirrors[index]);
         put_durably(store, {{std::string(key), std::string(bytes)}});
-        targets_->confirm(mirrors[index], store);
+        targets_->require_still_mounted(mirrors[index], store);
       });
     });
   }
@@ -354,7 +356,7 @@ class PooledStore final : public Store {
     if (is_no_mirror_) return;
     fail(ErrorKind::invalid,
          "{} is a target of a pool; change the container at the pool's own location",
-         parent->locate(""));
+         parent->url(""));
   }
 
   // Throws if the log is gone but a target has mirrors of it. Otherwise a reader would find no
@@ -367,7 +369,7 @@ class PooledStore final : public Store {
       fail(ErrorKind::damaged,
            "{} has lost its log, which the pool's targets still have; railyard verify --repair "
            "brings it back",
-           locate(""));
+           url(""));
     }
   }
 
@@ -395,12 +397,12 @@ class PooledStore final : public Store {
       fail(ErrorKind::damaged,
            "{} has lost the end of its log, which the pool's targets still have; railyard verify "
            "--repair brings it back",
-           locate(""));
+           url(""));
     }
     is_log_checked_ = true;
   }
 
-  EngineUse& engine_;
+  EngineHandle& engine_;
   Location location_;
   std::unique_ptr<Store> first_home_;
   std::unique_ptr<Store> discovered_home_;
@@ -417,7 +419,7 @@ class PooledStore final : public Store {
 
 }  // namespace
 
-std::unique_ptr<Store> open_container_store(EngineUse& engine, const Location& location) {
+std::unique_ptr<Store> open_container_store(EngineHandle& engine, const Location& location) {
   return std::make_unique<PooledStore>(engine, location);
 }
 
@@ -437,7 +439,7 @@ std::uint64_t room_in_quota(Store& store) {
   return pool.quota_bytes - std::min(pool.quota_bytes, used);
 }
 
-void refuse_past_quota(Store& store, const Reservation& transfer, const Record& next) {
+void refuse_past_quota(Store& store, const PendingVersion& transfer, const Record& next) {
   const Pool* pool = pool_of(store);
   if (pool == nullptr || pool->quota_bytes == 0) return;
   const std::uint64_t used = stored_bytes(dynamic_cast<PooledStore&>(store).engine(), *pool, &next);

@@ -14,7 +14,7 @@ struct Pool;
 /// If the location's parent is a pool, keys made by layout::on_target() lead to the pool's targets,
 /// and records and shards are mirrored to every target that is enabled before they count as
 /// written. The pool is looked up when it is first needed.
-std::unique_ptr<Store> open_container_store(EngineUse& engine, const Location& location);
+std::unique_ptr<Store> open_container_store(EngineHandle& engine, const Location& location);
 
 /// The store's pool. Null unless the store came from open_container_store(), and is in a pool.
 const Pool* pool_of(Store& store);
@@ -24,7 +24,7 @@ Store& home_of(Store& store);
 
 /// Throws ErrorKind::no_space if the transfer would take the store's pool past its quota.
 /// The transfers that the next record ends do not count.
-void refuse_past_quota(Store& store, const Reservation& transfer, const Record& next);
+void refuse_past_quota(Store& store, const PendingVersion& transfer, const Record& next);
 
 /// What is left of the quota of the store's pool, which must have one.
 std::uint64_t room_in_quota(Store& store);

@@ -8,8 +8,8 @@
 namespace railyard {
 namespace {
 
-constexpr Duration probed_every = 2s;
-constexpr Duration longest_quick_probe = 500ms;
+constexpr Duration target_probe_interval = 2s;
+constexpr Duration max_quick_probe = 500ms;
 
 std::string describe_absence(std::uint32_t number, const PoolTarget& place,
                              std::string_view cause) {
@@ -19,7 +19,7 @@ std::string describe_absence(std::uint32_t number, const PoolTarget& place,
 
 }  // namespace
 
-Targets::Targets(EngineUse& engine, Pool pool, std::string label)
+Targets::Targets(EngineHandle& engine, Pool pool, std::string label)
     : engine_(engine),
       label_(std::move(label)),
       pool_(std::move(pool)),
@@ -29,8 +29,9 @@ Targets::Targets(EngineUse& engine, Pool pool, std::string label)
 
 std::vector<Store*> Targets::current() {
   // While one caller probes, the others make do with what is known.
-  const std::unique_lock turn(probing_, std::try_to_lock);
-  if (turn && !states_.empty() && engine_.context().runtime.now() - probed_ >= probed_every) {
+  const std::unique_lock probe_lock(probing_, std::try_to_lock);
+  if (probe_lock && !states_.empty() &&
+      engine_.context().runtime.now() - probed_ >= target_probe_interval) {
     try {
       // Only the holder of `probing_` changes `pool_`, so reading it needs no `mutex_` here.
       if (auto changed = pool_if_changed(engine_, pool_)) {
@@ -74,13 +75,13 @@ Store& Targets::for_writing(std::uint32_t number) {
   return *state.store;
 }
 
-void Targets::confirm(std::uint32_t number, const Store& written) {
+void Targets::require_still_mounted(std::uint32_t number, const Store& written) {
   if (!written.traits().file_system || &for_writing(number) == &written) return;
   fail(ErrorKind::unavailable, "{} was away while it was written to; run the command again",
-       written.locate(""));
+       written.url(""));
 }
 
-bool Targets::has_gone(std::uint32_t number) {
+bool Targets::is_disabled(std::uint32_t number) {
   if (!state_of(number).problem) probe(number);
   return state_of(number).problem.has_value();
 }
@@ -113,7 +114,7 @@ void Targets::probe(std::uint32_t number) {
   const Instant began = runtime.now();
   found.marker = marker_at(found.place);
   found.problem = probe_target(engine_, pool, number);
-  found.is_slow = found.problem && runtime.now() - began > longest_quick_probe;
+  found.is_slow = found.problem && runtime.now() - began > max_quick_probe;
 
   lock.lock();
   State& state = states_[number - 1];
@@ -126,7 +127,7 @@ void Targets::probe(std::uint32_t number) {
   } else if (found.problem) {
     const Error refusal(ErrorKind::damaged, describe_absence(number, found.place, *found.problem));
     stores_.push_back(
-        std::make_unique<RefusingStore>(found.place.location + '/' + label_, refusal));
+        std::make_unique<UnavailableStore>(found.place.location + '/' + label_, refusal));
     found.store = stores_.back().get();
   } else {
     found.store = stores_.emplace_back(open_target(engine_, pool, number, label_)).get();
@@ -149,9 +150,10 @@ void Targets::watch(std::uint32_t number) {
   if (task) return;
   task = engine_.context().runtime.start([this, number, pool = pool_](const std::stop_token& stop) {
     // The task has an EngineHandle of its own, so that only its own stop token stops its requests.
-    Tally tally;
-    EngineUse own(engine_.config(), tally, stop, [](std::string_view) {});
-    while (probe_target(own, pool, number)) own.context().runtime.sleep(probed_every, stop);
+    ProgressCounters counters;
+    EngineHandle own(engine_.config(), counters, stop, [](std::string_view) {});
+    while (probe_target(own, pool, number))
+      own.context().runtime.sleep(target_probe_interval, stop);
     const std::lock_guard answered(mutex_);
     states_[number - 1].is_slow = false;
   });

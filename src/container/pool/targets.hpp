@@ -13,7 +13,7 @@ namespace railyard {
 /// target refuses all requests.
 class Targets {
  public:
-  Targets(EngineUse& engine, Pool pool, std::string label);
+  Targets(EngineHandle& engine, Pool pool, std::string label);
 
   /// The targets' stores, from target 1 on. Probes them first, unless that was done a moment ago.
   std::vector<Store*> current();
@@ -26,9 +26,9 @@ class Targets {
   Store& for_writing(std::uint32_t number);
   /// Call after writing to `written`. Throws ErrorKind::unavailable if a POSIX target has been
   /// unmounted or replaced meanwhile, so that the writes may not have reached it.
-  void confirm(std::uint32_t number, const Store& written);
+  void require_still_mounted(std::uint32_t number, const Store& written);
   /// Whether the target is disabled. One that was enabled is probed again first.
-  bool has_gone(std::uint32_t number);
+  bool is_disabled(std::uint32_t number);
 
  private:
   struct State {
@@ -47,7 +47,7 @@ class Targets {
   [[nodiscard]] State state_of(std::uint32_t number) const;
   [[nodiscard]] Fingerprint marker_at(const PoolTarget& place) const;
 
-  EngineUse& engine_;
+  EngineHandle& engine_;
   std::string label_;
   std::mutex probing_;
   Instant probed_;

@@ -20,8 +20,8 @@ void check(int code) {
 
 /// The counts and offsets for MPI_Gatherv and MPI_Scatterv. Every rank computes them, so that all
 /// throw together if the total is too large.
-struct Layout {
-  explicit Layout(const std::vector<std::uint64_t>& sizes) {
+struct CountsAndOffsets {
+  explicit CountsAndOffsets(const std::vector<std::uint64_t>& sizes) {
     for (const std::uint64_t size : sizes) {
       if (total + size > INT_MAX) {
         throw std::runtime_error("the ranks' file names exceed 2 GiB; use several transfers");
@@ -46,16 +46,16 @@ class Ranks final : public Group {
   [[nodiscard]] std::size_t size() const override { return ask(MPI_Comm_size); }
 
   [[nodiscard]] bool all(bool holds) const override {
-    int verdict = holds ? 1 : 0;
-    check(MPI_Allreduce(MPI_IN_PLACE, &verdict, 1, MPI_INT, MPI_LAND, comm()));
-    return verdict != 0;
+    int all_hold = holds ? 1 : 0;
+    check(MPI_Allreduce(MPI_IN_PLACE, &all_hold, 1, MPI_INT, MPI_LAND, comm()));
+    return all_hold != 0;
   }
 
   [[nodiscard]] std::vector<std::string> gather(const std::string& bytes) const override {
     const std::uint64_t own_size = bytes.size();
     std::vector<std::uint64_t> sizes(size());
     check(MPI_Allgather(&own_size, 1, MPI_UINT64_T, sizes.data(), 1, MPI_UINT64_T, comm()));
-    const Layout layout(sizes);
+    const CountsAndOffsets layout(sizes);
     std::string joined(rank() == 0 ? layout.total : 0, '\0');
     check(MPI_Gatherv(bytes.data(), layout.counts[rank()], MPI_BYTE, joined.data(),
                       layout.counts.data(), layout.offsets.data(), MPI_BYTE, 0, comm()));
@@ -75,7 +75,7 @@ class Ranks final : public Group {
       sizes[index] = pieces[index].size();
     }
     check(MPI_Bcast(sizes.data(), static_cast<int>(sizes.size()), MPI_UINT64_T, 0, comm()));
-    const Layout layout(sizes);
+    const CountsAndOffsets layout(sizes);
     std::string own(sizes[rank()], '\0');
     check(MPI_Scatterv(joined.data(), layout.counts.data(), layout.offsets.data(), MPI_BYTE,
                        own.data(), layout.counts[rank()], MPI_BYTE, 0, comm()));

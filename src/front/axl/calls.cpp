@@ -36,31 +36,33 @@ int with_transfer(const Group& group, int id, const std::function<void(Transfer&
 
 // A non-collective call does not know the other ranks' stages, so it leaves a shared state file
 // alone.
-void record(const Group& group, Transfer& transfer, Stage stage, std::vector<Share> shares = {}) {
+void record(const Group& group, Transfer& transfer, Stage stage,
+            std::vector<FileList> files_of_ranks = {}) {
   if (transfer.identity.shared && !group.is_collective()) return;
-  agree(group, [&] { transfer.record(stage, std::move(shares)); });
+  agree(group, [&] { transfer.record(stage, std::move(files_of_ranks)); });
 }
 
 // Divides the recorded file lists among the ranks. With as many ranks as before, each gets back the
 // files that it added.
-std::vector<std::string> deal(const State& state, std::size_t ranks) {
-  std::vector<std::string> hands;
+std::vector<std::string> split_among_ranks(const State& state, std::size_t ranks) {
+  std::vector<std::string> pieces;
   for (std::size_t rank = 0; rank < ranks; ++rank) {
-    State hand{state.synchronous, state.keep_attributes, state.stage};
-    for (std::size_t index = rank; index < state.shares.size(); index += ranks) {
-      hand.shares.push_back(state.shares[index]);
+    State piece{state.synchronous, state.keep_attributes, state.stage};
+    for (std::size_t index = rank; index < state.files_of_ranks.size(); index += ranks) {
+      piece.files_of_ranks.push_back(state.files_of_ranks[index]);
     }
-    hands.push_back(encode(hand));
+    pieces.push_back(encode(piece));
   }
-  return hands;
+  return pieces;
 }
 
-std::vector<Share> collect(const Group& group, const State& own) {
-  std::vector<Share> shares;
-  for (const std::string& hand : group.gather(encode(own))) {
-    std::ranges::move(decode(hand, "of a rank").shares, std::back_inserter(shares));
+std::vector<FileList> gather_file_lists(const Group& group, const State& own) {
+  std::vector<FileList> files_of_ranks;
+  for (const std::string& piece : group.gather(encode(own))) {
+    std::ranges::move(decode(piece, "of a rank").files_of_ranks,
+                      std::back_inserter(files_of_ranks));
   }
-  return shares;
+  return files_of_ranks;
 }
 
 State first_state(const Setup& setup, int type, Transfer::Identity& identity) {
@@ -81,7 +83,7 @@ std::shared_ptr<Transfer> make_transfer(const Group& group, int type, const char
   std::optional<Setup> setup;
   Transfer::Identity identity{.name = name != nullptr ? name : "", .shared = group.is_collective()};
   State whole;
-  std::vector<std::string> hands;
+  std::vector<std::string> pieces;
   agree(group, [&] {
     setup = Library::current().setup();
     if (type <= AXL_XFER_NULL || type > AXL_XFER_STATE_FILE) {
@@ -93,10 +95,10 @@ std::shared_ptr<Transfer> make_transfer(const Group& group, int type, const char
       identity.state_file = std::filesystem::absolute(state_file);
     }
     whole = first_state(*setup, type, identity);
-    hands = deal(whole, group.size());
+    pieces = split_among_ranks(whole, group.size());
   });
 
-  State own = decode(group.scatter(hands), "of rank 0");
+  State own = decode(group.scatter(pieces), "of rank 0");
   const auto transfer =
       std::make_shared<Transfer>(*setup, identity, std::move(own), std::move(whole));
   agree(group, [&] {
@@ -107,7 +109,7 @@ std::shared_ptr<Transfer> make_transfer(const Group& group, int type, const char
 
 void start(const Group& group, Transfer& transfer, bool resuming) {
   const State own = transfer.state();
-  const bool has_files = !std::ranges::all_of(own.shares, &Share::empty);
+  const bool has_files = !std::ranges::all_of(own.files_of_ranks, &FileList::empty);
   const bool all_new = group.all(own.stage == Stage::created);
   const bool all_empty = group.all(!has_files);
   const bool sees_all = group.is_collective() || !transfer.identity.shared;
@@ -120,11 +122,12 @@ void start(const Group& group, Transfer& transfer, bool resuming) {
   });
 
   if (!group.all(own.stage == Stage::finished)) {
-    if (all_new) refuse_shared_destinations(group, own.shares);
-    std::vector<Share> shares = all_new ? collect(group, own) : std::vector<Share>{};
-    if (all_new && !transfer.identity.shared) shares = own.shares;
-    record(group, transfer, Stage::dispatched, std::move(shares));
-    prepare_folders(group, own.shares, transfer.setup.make_folders);
+    if (all_new) refuse_shared_destinations(group, own.files_of_ranks);
+    std::vector<FileList> files_of_ranks =
+        all_new ? gather_file_lists(group, own) : std::vector<FileList>{};
+    if (all_new && !transfer.identity.shared) files_of_ranks = own.files_of_ranks;
+    record(group, transfer, Stage::dispatched, std::move(files_of_ranks));
+    prepare_folders(group, own.files_of_ranks, transfer.setup.make_folders);
   }
   agree(group, [&] {
     transfer.start();
@@ -162,7 +165,7 @@ int create(const Group& group, int type, const char* name, const char* state_fil
 int add(const Group& group, int id, int count, const char* const* sources,
         const char* const* destinations) noexcept {
   return with_transfer(group, id, [&](Transfer& transfer) {
-    Share files;
+    FileList files;
     agree(group, [&] {
       transfer.require_undispatched();
       if (count < 0) refuse("cannot add {} files; give a count from 0", count);
@@ -170,8 +173,9 @@ int add(const Group& group, int id, int count, const char* const* sources,
         if (!sources || !destinations || !sources[index] || !destinations[index]) {
           refuse("a source or a destination is NULL; give a path or s3://BUCKET/KEY");
         }
-        std::ranges::move(files_meant(transfer.setup.client, sources[index], destinations[index]),
-                          std::back_inserter(files));
+        std::ranges::move(
+            expand_file_pairs(transfer.setup.client, sources[index], destinations[index]),
+            std::back_inserter(files));
       }
     });
     transfer.add(files);

@@ -21,10 +21,10 @@ struct Copy {
   }
 };
 
-std::vector<Copy> copies_in(const std::vector<Share>& shares) {
+std::vector<Copy> copies_in(const std::vector<FileList>& files_of_ranks) {
   std::vector<Copy> copies;
-  for (const Share& share : shares) {
-    for (const FilePair& pair : share) {
+  for (const FileList& file_list : files_of_ranks) {
+    for (const FilePair& pair : file_list) {
       auto [source, source_disk] = internal::resolve(pair.source);
       auto [destination, destination_disk] = internal::resolve(pair.destination);
       copies.push_back({std::move(source), std::move(source_disk), std::move(destination),
@@ -62,7 +62,7 @@ void compare(const std::vector<std::vector<Copy>>& ranks) {
 
 }  // namespace
 
-void refuse_shared_destinations(const Group& group, const std::vector<Share>& own) {
+void refuse_shared_destinations(const Group& group, const std::vector<FileList>& own) {
   if (group.size() == 1) return;
   std::string encoded;
   agree(group, [&] { encoded = railyard::encode(copies_in(own)); });

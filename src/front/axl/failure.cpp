@@ -5,7 +5,7 @@
 namespace railyard::axl {
 namespace {
 
-struct AlreadyTold : std::exception {};
+struct ReportedError : std::exception {};
 
 }  // namespace
 
@@ -13,16 +13,16 @@ bool attempt(const std::function<void()>& step) noexcept {
   try {
     step();
     return true;
-  } catch (const AlreadyTold&) {
+  } catch (const ReportedError&) {
     return false;
   } catch (const std::exception& error) {
-    tell(error.what());
+    log_stderr(error.what());
     return false;
   }
 }
 
 void agree(const Group& group, const std::function<void()>& step) {
-  if (!group.all(attempt(step))) throw AlreadyTold();
+  if (!group.all(attempt(step))) throw ReportedError();
 }
 
 }  // namespace railyard::axl

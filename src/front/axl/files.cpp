@@ -73,7 +73,7 @@ bool takes_base_name(const std::string& destination, bool source_is_file) {
   return fs::is_directory(status) || (source_is_file && destination.ends_with('/'));
 }
 
-std::string anchored(const std::string& location) {
+std::string absolute_location(const std::string& location) {
   if (is_s3(location)) return location;
   if (location.empty() || location.find("://") != std::string::npos) {
     refuse("'{}' is not a location; give a path or s3://BUCKET/KEY", location);
@@ -83,10 +83,10 @@ std::string anchored(const std::string& location) {
 
 }  // namespace
 
-std::vector<FilePair> files_meant(const Client& client, const std::string& source,
-                                  const std::string& destination) {
-  const std::string from = anchored(source);
-  std::string to = anchored(destination);
+std::vector<FilePair> expand_file_pairs(const Client& client, const std::string& source,
+                                        const std::string& destination) {
+  const std::string from = absolute_location(source);
+  std::string to = absolute_location(destination);
   const Names names = files_at(client, from);
   const std::string base = base_name(from);
   if (takes_base_name(to, names == Names{""}) && base != "." && base != "..") to = joined(to, base);

@@ -27,11 +27,11 @@ std::vector<std::string> paths_in(const std::string& list) {
   return paths;
 }
 
-std::string missing_folders(const std::vector<Share>& shares, bool may_make) {
+std::string missing_folders(const std::vector<FileList>& files_of_ranks, bool may_make) {
   std::set<fs::path> seen;
   std::string missing;
-  for (const Share& share : shares) {
-    for (const FilePair& file : share) {
+  for (const FileList& file_list : files_of_ranks) {
+    for (const FilePair& file : file_list) {
       if (is_s3(file.destination)) continue;
       fs::path folder = fs::path(file.destination).parent_path();
       for (; seen.insert(folder).second; folder = folder.parent_path()) {
@@ -72,9 +72,10 @@ void make_folder(const fs::path& folder) {
 
 }  // namespace
 
-void prepare_folders(const Group& group, const std::vector<Share>& shares, bool may_make) {
+void prepare_folders(const Group& group, const std::vector<FileList>& files_of_ranks,
+                     bool may_make) {
   std::string missing;
-  agree(group, [&] { missing = missing_folders(shares, may_make); });
+  agree(group, [&] { missing = missing_folders(files_of_ranks, may_make); });
 
   std::map<std::ptrdiff_t, std::vector<std::string>> by_depth;
   for (std::string& folder : paths_in(group.scatter(without_repeats(group.gather(missing))))) {

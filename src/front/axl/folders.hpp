@@ -10,6 +10,7 @@ namespace railyard::axl {
 /// Collective. Creates the missing folders of all ranks' destinations, or fails if there are any
 /// and `may_make` is false. Only one rank creates each, because on a parallel file system even a
 /// failed mkdir locks the parent folder.
-void prepare_folders(const Group& group, const std::vector<Share>& shares, bool may_make);
+void prepare_folders(const Group& group, const std::vector<FileList>& files_of_ranks,
+                     bool may_make);
 
 }  // namespace railyard::axl

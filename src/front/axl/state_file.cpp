@@ -21,7 +21,7 @@ namespace {
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 constexpr std::string_view signature = "railyard-axl 1 ";
-constexpr std::uint64_t largest_state_bytes = gib;
+constexpr std::uint64_t max_state_bytes = gib;
 
 struct StoredPair : FilePair {
   static void fields(auto& self, auto& codec) { codec(self.source, self.destination); }
@@ -31,10 +31,10 @@ struct StoredState {
   bool synchronous = false;
   bool keep_attributes = false;
   Stage stage = Stage::created;
-  std::vector<std::vector<StoredPair>> shares;
+  std::vector<std::vector<StoredPair>> files_of_ranks;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.synchronous, self.keep_attributes, self.stage, self.shares);
+    codec(self.synchronous, self.keep_attributes, self.stage, self.files_of_ranks);
   }
 };
 
@@ -54,15 +54,15 @@ void check(bool worked, std::string_view action, const std::string& path) {
 }
 
 // The name is fixed, so that killed writers leave at most one temporary file behind.
-std::string draft_of(const std::string& path) { return path + ".new"; }
+std::string temp_path_of(const std::string& path) { return path + ".new"; }
 
 }  // namespace
 
 std::string encode(const State& state) {
   StoredState stored{state.synchronous, state.keep_attributes, state.stage};
-  for (const Share& share : state.shares) {
-    auto& pairs = stored.shares.emplace_back();
-    for (const FilePair& pair : share) pairs.push_back({pair});
+  for (const FileList& file_list : state.files_of_ranks) {
+    auto& pairs = stored.files_of_ranks.emplace_back();
+    for (const FilePair& pair : file_list) pairs.push_back({pair});
   }
   const std::string body = railyard::encode(stored);
   return heading_for(body) + body;
@@ -79,7 +79,8 @@ State decode(const std::string& bytes, const std::string& source) {
   }
   if (stored.stage > Stage::cancelled) refuse_state(source, true);
   State state{stored.synchronous, stored.keep_attributes, stored.stage};
-  for (const auto& pairs : stored.shares) state.shares.emplace_back(pairs.begin(), pairs.end());
+  for (const auto& pairs : stored.files_of_ranks)
+    state.files_of_ranks.emplace_back(pairs.begin(), pairs.end());
   return state;
 }
 
@@ -89,7 +90,7 @@ std::optional<State> read_state_file(const std::string& path) {
   if (error == std::errc::no_such_file_or_directory) return std::nullopt;
   errno = error.value();
   check(!error, "read the state file", path);
-  if (size > largest_state_bytes) refuse_state(path, false);
+  if (size > max_state_bytes) refuse_state(path, false);
   const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
   check(file != nullptr, "read the state file", path);
   std::string bytes(size, '\0');
@@ -100,20 +101,20 @@ std::optional<State> read_state_file(const std::string& path) {
 
 void write_state_file(const std::string& path, const State& state) {
   const std::string bytes = encode(state);
-  if (bytes.size() > largest_state_bytes) {
+  if (bytes.size() > max_state_bytes) {
     refuse("the state file {} would pass the limit of 1 GiB; split the transfer", path);
   }
-  const std::string draft = draft_of(path);
-  File file(std::fopen(draft.c_str(), "wbe"), std::fclose);
+  const std::string temp_path = temp_path_of(path);
+  File file(std::fopen(temp_path.c_str(), "wbe"), std::fclose);
   check(file && std::fwrite(bytes.data(), bytes.size(), 1, file.get()) == 1 &&
             std::fflush(file.get()) == 0 && ::fsync(::fileno(file.get())) == 0 &&
-            std::fclose(file.release()) == 0 && std::rename(draft.c_str(), path.c_str()) == 0,
+            std::fclose(file.release()) == 0 && std::rename(temp_path.c_str(), path.c_str()) == 0,
         "write the state file", path);
   sync_folder_of(path);
 }
 
 void remove_state_file(const std::string& path) {
-  for (const std::string& file : {draft_of(path), path}) {
+  for (const std::string& file : {temp_path_of(path), path}) {
     check(::unlink(file.c_str()) == 0 || errno == ENOENT, "remove the state file", file);
   }
   sync_folder_of(path);

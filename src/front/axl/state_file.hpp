@@ -11,7 +11,7 @@ namespace railyard::axl {
 
 /// The files that one rank added. A rank that takes them over must copy them as the same list,
 /// because the list identifies the copy's stored progress.
-using Share = std::vector<FilePair>;
+using FileList = std::vector<FilePair>;
 
 /// The state file stores these numbers, so they must not change.
 enum class Stage : std::uint8_t { created = 0, dispatched = 1, finished = 2, cancelled = 3 };
@@ -21,7 +21,7 @@ struct State {
   bool synchronous = false;
   bool keep_attributes = false;
   Stage stage = Stage::created;
-  std::vector<Share> shares;
+  std::vector<FileList> files_of_ranks;
 };
 
 std::string encode(const State& state);

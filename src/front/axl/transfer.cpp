@@ -19,15 +19,16 @@ bool is_pending(const std::shared_future<void>& outcome) {
 void copy(const Setup& setup, const std::string& name, const State& state, const Monitor& monitor) {
   if (state.stage == Stage::finished) return;
   Progress totals;
-  for (const Share& share : state.shares) {
+  for (const FileList& file_list : state.files_of_ranks) {
     const Progress done =
-        setup.client.copy_each(share, {.keep_attributes = state.keep_attributes}, monitor).totals;
+        setup.client.copy_each(file_list, {.keep_attributes = state.keep_attributes}, monitor)
+            .totals;
     totals.moved_bytes += done.moved_bytes;
     totals.skipped_bytes += done.skipped_bytes;
   }
   if (setup.debug) {
-    tell(fmt::format("transfer '{}' moved {} and found {} there already", name,
-                     format_size(totals.moved_bytes), format_size(totals.skipped_bytes)));
+    log_stderr(fmt::format("transfer '{}' moved {} and found {} there already", name,
+                           format_size(totals.moved_bytes), format_size(totals.skipped_bytes)));
   }
 }
 
@@ -38,7 +39,7 @@ Transfer::Transfer(Setup its_setup, Identity its_identity, State own, State reco
       identity(std::move(its_identity)),
       own_(std::move(own)),
       recorded_(std::move(recorded)) {
-  if (own_.stage == Stage::created) own_.shares.resize(1);
+  if (own_.stage == Stage::created) own_.files_of_ranks.resize(1);
 }
 
 State Transfer::state() const {
@@ -80,10 +81,10 @@ void Transfer::require_ended() const {
   if (is_running()) refuse("transfer '{}' is running; wait for it or cancel it", identity.name);
 }
 
-void Transfer::add(const Share& files) {
+void Transfer::add(const FileList& files) {
   const Lock lock(mutex_);
-  Share& share = own_.shares.at(0);
-  share.insert(share.end(), files.begin(), files.end());
+  FileList& file_list = own_.files_of_ranks.at(0);
+  file_list.insert(file_list.end(), files.begin(), files.end());
 }
 
 void Transfer::start() {
@@ -122,14 +123,15 @@ void Transfer::cancel() {
   }
   interrupt();
   if (before == Stage::finished) return;
-  for (const Share& share : state().shares) setup.client.copy_each(share, {.abandon = true});
+  for (const FileList& file_list : state().files_of_ranks)
+    setup.client.copy_each(file_list, {.abandon = true});
 }
 
-void Transfer::record(Stage stage, std::vector<Share> shares) {
+void Transfer::record(Stage stage, std::vector<FileList> files_of_ranks) {
   const Lock lock(mutex_);
   if (identity.state_file.empty()) return;
   recorded_.stage = stage;
-  if (!shares.empty()) recorded_.shares = std::move(shares);
+  if (!files_of_ranks.empty()) recorded_.files_of_ranks = std::move(files_of_ranks);
   write_state_file(identity.state_file, recorded_);
 }
 

@@ -40,7 +40,7 @@ class Transfer {
   void require_started() const;
   void require_ended() const;
 
-  void add(const Share& files);
+  void add(const FileList& files);
   /// Starts the copy on a thread of its own, unless the copy is running or has finished.
   void start();
   /// Waits for the copy. Throws its error, or throws if the transfer was cancelled.
@@ -52,7 +52,7 @@ class Transfer {
 
   /// Updates the state file, if this process keeps it. An empty `files_of_ranks` leaves the
   /// recorded files as they were.
-  void record(Stage stage, std::vector<Share> shares = {});
+  void record(Stage stage, std::vector<FileList> files_of_ranks = {});
   void remove_record();
 
  private:

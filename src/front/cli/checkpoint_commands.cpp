@@ -96,8 +96,8 @@ std::vector<Command> checkpoint_commands() {
   return {
       {.name = "scavenge",
        .operands = "CACHE CONTAINER",
-       .least_operands = 2,
-       .most_operands = 2,
+       .min_operands = 2,
+       .max_operands = 2,
        .summary = "Rescue a dead job's checkpoints from its cache",
        .details = "Start one worker on each node, by any means or with --hosts. They share the\n"
                   "work, and rebuild from parity the files of nodes that miss --wait. If files\n"
@@ -112,8 +112,8 @@ std::vector<Command> checkpoint_commands() {
        .run = scavenge},
       {.name = "halt",
        .operands = "CONTAINER",
-       .least_operands = 1,
-       .most_operands = 1,
+       .min_operands = 1,
+       .max_operands = 1,
        .summary = "Ask the jobs that checkpoint into a container to stop",
        .details = "Flags add to the conditions that are set; any one is enough, until --clear.\n"
                   "A TIME is 2025-01-31T21:00 (local, or with a zone), 21:00, +2h or @SECONDS.",

@@ -58,8 +58,8 @@ inline constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max(
 struct Command {
   std::string_view name;      ///< One word or two: "save", "net show".
   std::string_view operands;  ///< As the usage line shows them.
-  std::size_t least_operands = 0;
-  std::size_t most_operands = 0;
+  std::size_t min_operands = 0;
+  std::size_t max_operands = 0;
   std::string_view summary;  ///< Empty for a command that only Railyard itself runs.
   std::string_view details;
   std::vector<Flag> flags;

@@ -102,11 +102,11 @@ std::vector<std::string> operands_of(const CLI::App& parser, const Command& comm
 Arguments arguments_of(const CLI::App& parser, const Command& command) {
   Arguments arguments{.operands = operands_of(parser, command)};
   const std::size_t count = arguments.operands.size();
-  if (count < command.least_operands || count > command.most_operands) {
-    fail_usage(fmt::format("too {} arguments: {} takes {}",
-                           count < command.least_operands ? "few" : "many", command.name,
-                           command.operands),
-               &command);
+  if (count < command.min_operands || count > command.max_operands) {
+    fail_usage(
+        fmt::format("too {} arguments: {} takes {}", count < command.min_operands ? "few" : "many",
+                    command.name, command.operands),
+        &command);
   }
 
   // An empty word is nearly always a shell variable that was never set.

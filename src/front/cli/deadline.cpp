@@ -10,9 +10,9 @@
 namespace railyard::cli {
 namespace {
 
-constexpr Duration time_to_return = 3s;
+constexpr Duration cancel_grace_period = 3s;
 
-bool reaches(Instant time, const std::stop_token& stop) {
+bool sleep_unless_stopped(Instant time, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any().wait_until(lock, stop, time, [] { return false; });
@@ -23,9 +23,9 @@ bool reaches(Instant time, const std::stop_token& stop) {
 
 Deadline::Deadline(Instant time, const Monitor& monitor, const Error& error)
     : watcher_([=](const std::stop_token& stop) {
-        if (!reaches(time, stop)) return;
+        if (!sleep_unless_stopped(time, stop)) return;
         monitor.cancel();
-        if (!reaches(time + time_to_return, stop)) return;
+        if (!sleep_unless_stopped(time + cancel_grace_period, stop)) return;
         console::say(error.what());
         ::_exit(static_cast<int>(error.kind()));
       }) {}

@@ -122,8 +122,8 @@ std::vector<Command> file_commands() {
   return {
       {.name = "cp",
        .operands = "SOURCE... DEST",
-       .least_operands = 2,
-       .most_operands = any_number,
+       .min_operands = 2,
+       .max_operands = any_number,
        .summary = "Copy plain files and objects",
        .details =
            "'cp -r A B' puts A's contents at B, whether or not B exists, so a rerun resumes\n"
@@ -134,8 +134,8 @@ std::vector<Command> file_commands() {
        .run = cp},
       {.name = "ls",
        .operands = "LOCATION [PATH]",
-       .least_operands = 1,
-       .most_operands = 2,
+       .min_operands = 1,
+       .max_operands = 2,
        .summary = "List a folder, a prefix or a version",
        .details = "Prints each entry's time (UTC), size in bytes and path, in byte order. In a\n"
                   "version, name CONTAINER/PATH or CONTAINER PATH.",
@@ -145,8 +145,8 @@ std::vector<Command> file_commands() {
        .run = ls},
       {.name = "cat",
        .operands = "FILE...",
-       .least_operands = 1,
-       .most_operands = any_number,
+       .min_operands = 1,
+       .max_operands = any_number,
        .summary = "Write files to standard output",
        .details = "Fetches ahead, over every path. In a version, name CONTAINER/PATH... or\n"
                   "CONTAINER PATH...; every byte is checked.",
@@ -156,8 +156,8 @@ std::vector<Command> file_commands() {
        .run = cat},
       {.name = "rm",
        .operands = "LOCATION...",
-       .least_operands = 1,
-       .most_operands = any_number,
+       .min_operands = 1,
+       .max_operands = any_number,
        .summary = "Remove plain files and objects",
        .details = "Stops at the first location that cannot be removed.",
        .flags = {recursive("Remove folders and all that is below them"),

@@ -19,10 +19,10 @@ namespace railyard::cli {
 namespace {
 
 constexpr int tick_ms = 20;
-constexpr int pulses_in_patience = 8;
-constexpr Duration time_to_stop = 5s;
-constexpr std::size_t most_output_bytes = 4 * mib;
-constexpr std::size_t most_message_bytes = 4 * kib;
+constexpr int heartbeats_per_timeout = 8;
+constexpr Duration stop_grace_period = 5s;
+constexpr std::size_t max_output_bytes = 4 * mib;
+constexpr std::size_t max_message_bytes = 4 * kib;
 
 void send(std::string_view lines) { write_unless_stopped(STDOUT_FILENO, lines); }
 
@@ -32,10 +32,10 @@ bool is_abandoned(int wait_ms) {
   return ::poll(&output, 1, wait_ms) > 0 || stop_signal() != 0;
 }
 
-std::string tail_of(const Descriptor& file, std::size_t most_bytes) {
+std::string tail_of(const Descriptor& file, std::size_t max_bytes) {
   struct stat status{};
   ::fstat(file.get(), &status);
-  std::string text(std::min<std::size_t>(status.st_size, most_bytes), '\0');
+  std::string text(std::min<std::size_t>(status.st_size, max_bytes), '\0');
   text.resize(file.read_at(status.st_size - text.size(), text, "a worker's output"));
   return text;
 }
@@ -44,14 +44,14 @@ std::string tail_of(const Descriptor& file, std::size_t most_bytes) {
 // that it leaves behind blocks nobody.
 class Worker {
  public:
-  Worker(const launch::Order& order, const Environment& environment)
-      : child_(command_of(order), environment,
+  Worker(const launch::LaunchSpec& spec, const Environment& environment)
+      : child_(command_of(spec), environment,
                {.output = output_.get(), .errors = errors_.get(), .own_session = true},
-               order.executable) {}
+               spec.executable) {}
 
   bool has_ended() { return child_.has_ended(); }
 
-  launch::EventKind pulse() {
+  launch::EventKind heartbeat_kind() {
     clockid_t clock{};
     timespec used{};
     if (::clock_getcpuclockid(child_.pid(), &clock) != 0 || ::clock_gettime(clock, &used) != 0) {
@@ -64,9 +64,9 @@ class Worker {
 
   [[nodiscard]] launch::HostReport report(const std::string& sender) const {
     launch::HostReport report{sender, launch::HostState::ended, child_.exit_code(),
-                              tail_of(output_, most_output_bytes)};
+                              tail_of(output_, max_output_bytes)};
     constexpr std::string_view prefix = "railyard: ";
-    const std::string errors = tail_of(errors_, most_message_bytes);
+    const std::string errors = tail_of(errors_, max_message_bytes);
     for (const std::string_view line : split(errors, '\n')) {
       if (line.empty()) continue;
       report.messages.emplace_back(line.substr(line.starts_with(prefix) ? prefix.size() : 0));
@@ -80,14 +80,14 @@ class Worker {
 
   void stop() {
     child_.signal(SIGTERM);
-    const Instant limit = std::chrono::steady_clock::now() + time_to_stop;
+    const Instant limit = std::chrono::steady_clock::now() + stop_grace_period;
     while (!has_ended() && std::chrono::steady_clock::now() < limit) ::poll(nullptr, 0, tick_ms);
   }
 
  private:
-  static std::vector<std::string> command_of(const launch::Order& order) {
-    std::vector<std::string> words = order.words;
-    words.insert(words.begin(), order.executable);
+  static std::vector<std::string> command_of(const launch::LaunchSpec& spec) {
+    std::vector<std::string> words = spec.words;
+    words.insert(words.begin(), spec.executable);
     return words;
   }
 
@@ -101,48 +101,50 @@ class Worker {
 // relay fails, the process that started this agent retries those hosts once the agent has exited.
 class Relay {
  public:
-  Relay(launch::Order order, const Environment& environment) {
-    if (order.hosts.size() < 2) return;
-    order.hosts.erase(order.hosts.begin());
-    launch::Launcher launcher = launch::make_launcher(order.launcher, environment);
-    fleet_.emplace(
-        std::move(order), std::move(launcher),
-        launch::Fleet::Listener{
-            [](const auto& host, launch::EventKind kind) { send(launch::pulse_line(host, kind)); },
+  Relay(launch::LaunchSpec spec, const Environment& environment) {
+    if (spec.hosts.size() < 2) return;
+    spec.hosts.erase(spec.hosts.begin());
+    launch::Launcher launcher = launch::make_launcher(spec.launcher, environment);
+    remote_launcher_.emplace(
+        std::move(spec), std::move(launcher),
+        launch::RemoteLauncher::Listener{
+            [](const auto& host, launch::EventKind kind) {
+              send(launch::heartbeat_line(host, kind));
+            },
             [](const launch::HostReport& report) { send(launch::report_lines(report)); }});
   }
 
-  [[nodiscard]] bool is_active() const { return fleet_ && !fleet_->is_done(); }
+  [[nodiscard]] bool is_active() const { return remote_launcher_ && !remote_launcher_->is_done(); }
 
   void step() {
     try {
-      if (fleet_) fleet_->step();
+      if (remote_launcher_) remote_launcher_->step();
     } catch (const Error&) {
-      fleet_.reset();
+      remote_launcher_.reset();
     }
   }
 
  private:
-  std::optional<launch::Fleet> fleet_;
+  std::optional<launch::RemoteLauncher> remote_launcher_;
 };
 
-void serve(const Arguments& arguments, Context& context) {
+void run_agent(const Arguments& arguments, Context& context) {
   Environment environment = context.settings().environment();
-  const launch::Order order = launch::receive_order(arguments.operands, environment);
-  const std::string sender = launch::sender_of(order, environment);
-  environment.erase(std::string(launch::order_variable));
-  for (const auto& [name, value] : order.environment) environment[name] = value;
+  const launch::LaunchSpec spec = launch::receive_spec(arguments.operands, environment);
+  const std::string sender = launch::sender_of(spec, environment);
+  environment.erase(std::string(launch::spec_variable));
+  for (const auto& [name, value] : spec.environment) environment[name] = value;
   // Operands are absolute paths, so the worker can run on a host that lacks the working folder.
-  [[maybe_unused]] const int moved = ::chdir(order.folder.c_str());
+  [[maybe_unused]] const int moved = ::chdir(spec.folder.c_str());
 
-  Worker worker(order, environment);
-  Relay relay(order, environment);
+  Worker worker(spec, environment);
+  Relay relay(spec, environment);
   bool reported = false;
-  Instant next_pulse;
+  Instant next_heartbeat;
   while (!reported || relay.is_active()) {
-    if (const Instant now = std::chrono::steady_clock::now(); now >= next_pulse) {
-      send(launch::pulse_line(sender, worker.pulse()));
-      next_pulse = now + order.patience() / pulses_in_patience;
+    if (const Instant now = std::chrono::steady_clock::now(); now >= next_heartbeat) {
+      send(launch::heartbeat_line(sender, worker.heartbeat_kind()));
+      next_heartbeat = now + spec.silence_timeout() / heartbeats_per_timeout;
     }
     if (relay.is_active()) relay.step();
     if (is_abandoned(relay.is_active() ? 0 : tick_ms)) return worker.stop();
@@ -155,7 +157,8 @@ void serve(const Arguments& arguments, Context& context) {
 }  // namespace
 
 Command agent_command() {
-  return {.name = launch::agent_name, .operands = "[ORDER]...", .most_operands = 2, .run = serve};
+  return {
+      .name = launch::agent_name, .operands = "[ORDER]...", .max_operands = 2, .run = run_agent};
 }
 
 }  // namespace railyard::cli

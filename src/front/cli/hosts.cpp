@@ -24,7 +24,7 @@ Environment without_own(Environment environment) {
   return environment;
 }
 
-Environment travelling_variables(const Settings& settings) {
+Environment forwarded_variables(const Settings& settings) {
   Environment variables = settings.environment();
   std::erase_if(variables, [](const auto& variable) {
     // PDSH_* is forwarded because relaying agents run pdsh too.
@@ -73,36 +73,36 @@ std::string absolute_location(const std::string& location) {
 std::vector<launch::HostReport> run_on_hosts(const Arguments& arguments, const Settings& settings,
                                              std::vector<std::string> words,
                                              std::optional<Instant> deadline) {
-  launch::Order order{
+  launch::LaunchSpec spec{
       .launcher = arguments.has(launcher_flag.name) ? arguments.value(launcher_flag.name) : "ssh",
       .executable = std::filesystem::read_symlink("/proc/self/exe"),
       .folder = std::filesystem::current_path(),
       .words = std::move(words),
-      .environment = travelling_variables(settings),
+      .environment = forwarded_variables(settings),
       .wait = parse_duration(settings.get("wait").text).value_or(Duration())};
   launch::Launcher launcher =
-      launch::make_launcher(order.launcher, without_own(settings.environment()));
+      launch::make_launcher(spec.launcher, without_own(settings.environment()));
   if (arguments.has(hosts_flag.name)) {
-    order.hosts = listed_hosts(arguments.values(hosts_flag.name));
+    spec.hosts = listed_hosts(arguments.values(hosts_flag.name));
   } else {
-    order.hosts =
+    spec.hosts =
         launcher.allocation.empty() ? allocated_hosts(settings.environment()) : launcher.allocation;
   }
 
   std::map<std::string, launch::HostReport> by_name;
   const auto keep = [&](const launch::HostReport& report) { by_name[report.host] = report; };
-  launch::Fleet fleet(order, std::move(launcher), {.on_report = keep});
-  while (!fleet.is_done()) {
+  launch::RemoteLauncher remote_launcher(spec, std::move(launcher), {.on_report = keep});
+  while (!remote_launcher.is_done()) {
     if (stop_signal() != 0 || (deadline && std::chrono::steady_clock::now() > *deadline)) {
-      fleet.stop();
+      remote_launcher.stop();
     }
-    fleet.step();
+    remote_launcher.step();
   }
   if (stop_signal() != 0) fail_cancelled();
 
   std::vector<launch::HostReport> reports;
-  reports.reserve(order.hosts.size());
-  for (const std::string& host : order.hosts) reports.push_back(std::move(by_name[host]));
+  reports.reserve(spec.hosts.size());
+  for (const std::string& host : spec.hosts) reports.push_back(std::move(by_name[host]));
   return reports;
 }
 

@@ -374,7 +374,7 @@ std::string JsonListing::finish() const { return empty_ ? "[]\n" : "\n]\n"; }
 namespace bench {
 namespace {
 
-void put_setting(Json& object, std::string_view model, const Launch& launch, bool fits_in_memory) {
+void put_run_info(Json& object, std::string_view model, const Launch& launch, bool fits_in_memory) {
   object["model"] = model;
   object["rank"] = launch.rank;
   object["ranks"] = launch.size;
@@ -417,7 +417,7 @@ std::string to_json(const Training& training, const std::vector<TrainingResult>&
   object["accelerator_type"] = training.workload.accelerator;
   object["accelerators"] = training.accelerators;
   object["strategies"] = array_of(results, outcome);
-  put_setting(object, model.name, training.launch, fits_in_memory);
+  put_run_info(object, model.name, training.launch, fits_in_memory);
   return document(object);
 }
 
@@ -426,7 +426,7 @@ std::string to_json(const Checkpointing& plan, const CheckpointResult& result,
   Json object{{"checkpoint_bytes", result.bytes},
               {"save", outcome_of(result.saves, result.bytes)},
               {"load", outcome_of(result.loads, result.bytes)}};
-  put_setting(object, plan.model.name, plan.launch, fits_in_memory);
+  put_run_info(object, plan.model.name, plan.launch, fits_in_memory);
   return document(object);
 }
 

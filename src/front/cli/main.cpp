@@ -28,7 +28,7 @@ void execute(std::span<char*> words, Output& output) {
 }
 
 int fail(ErrorKind kind, std::string_view message, Output& output) {
-  output.salvage();
+  output.flush_after_error();
   console::say(message);
   const bool signalled = kind == ErrorKind::cancelled && stop_signal() != 0;
   return signalled ? exit_code_of(stop_signal()) : static_cast<int>(kind);

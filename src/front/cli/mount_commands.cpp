@@ -24,7 +24,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 constexpr int tick_ms = 5;
-constexpr std::uint64_t least_staging_bytes = mib;
+constexpr std::uint64_t min_staging_bytes = mib;
 
 void refuse_json(const Context& context, std::string_view command) {
   if (context.json()) fail(ErrorKind::invalid, "{} prints no JSON; leave out --json", command);
@@ -89,7 +89,7 @@ std::string run_fuse_program(Words words, const Context& context) {
   return text_of(output);
 }
 
-[[noreturn]] void become_fuse_program(Words words, const Context& context) {
+[[noreturn]] void exec_fuse_program(Words words, const Context& context) {
   words.insert(words.begin(), fuse_program());
   Words variables;
   for (const auto& [name, value] : with_settings(context.settings())) {
@@ -132,7 +132,7 @@ void check_mount(const Arguments& arguments) {
          arguments.operands.back());
   }
   if (arguments.has("staging-size") &&
-      parse_size(arguments.value("staging-size")).value_or(0) < least_staging_bytes) {
+      parse_size(arguments.value("staging-size")).value_or(0) < min_staging_bytes) {
     fail(ErrorKind::invalid, "--staging-size cannot be '{}'; use 1M or more, such as 4G",
          arguments.value("staging-size"));
   }
@@ -179,7 +179,7 @@ void mount(const Arguments& arguments, Context& context) {
   for (std::size_t at = 0; at < operands.size(); at += 2) {
     Words words{"mount", operands[at + 1], absolute_location(operands[at])};
     words.insert(words.end(), flags.begin(), flags.end());
-    if (arguments.has("foreground")) become_fuse_program(words, context);
+    if (arguments.has("foreground")) exec_fuse_program(words, context);
     context.summarize(fmt::format("{} {} on {}", run_fuse_program(words, context), operands[at],
                                   operands[at + 1]));
   }
@@ -210,8 +210,8 @@ std::vector<Command> mount_commands() {
   return {
       {.name = "mount",
        .operands = "CONTAINER DIR [CONTAINER DIR]...",
-       .least_operands = 2,
-       .most_operands = any_number,
+       .min_operands = 2,
+       .max_operands = any_number,
        .summary = "Show a container as a folder",
        .details = "Returns once the mount is ready. Makes the container and the folder if need\n"
                   "be, and clears a stale mount. A close or an fsync that succeeds has committed\n"
@@ -230,8 +230,8 @@ std::vector<Command> mount_commands() {
        .run = mount},
       {.name = "unmount",
        .operands = "DIR...",
-       .least_operands = 1,
-       .most_operands = any_number,
+       .min_operands = 1,
+       .max_operands = any_number,
        .summary = "Commit a mount's changes, and take it away",
        .details = "If it cannot commit, or the folder is in use, it fails and the mount stays.\n"
                   "A folder with no mount is no error.",

@@ -111,15 +111,15 @@ std::vector<Command> network_commands() {
   return {
       {.name = "net show",
        .operands = "[STORE]",
-       .most_operands = 1,
+       .max_operands = 1,
        .summary = "Show rails, endpoints and where each setting came from",
        .details = "Sends nothing to the store, which matters only with AWS's own endpoints.",
        .examples = {"railyard net show --endpoints 'http://gateway{1..4}:9000'"},
        .run = show},
       {.name = "net check",
        .operands = "STORE",
-       .least_operands = 1,
-       .most_operands = 1,
+       .min_operands = 1,
+       .max_operands = 1,
        .summary = "Measure every path to an S3 store, and look for faults",
        .details = "Writes scratch objects and removes them. Prints each problem with its fix, and\n"
                   "exits with 1 if one of them would make transfers fail.",

@@ -45,7 +45,7 @@ void Output::close() {
   if (duplicate >= 0 && ::close(duplicate) != 0) check(errno);
 }
 
-void Output::salvage() noexcept { write_unless_stopped(STDOUT_FILENO, buffer_); }
+void Output::flush_after_error() noexcept { write_unless_stopped(STDOUT_FILENO, buffer_); }
 
 void Output::flush() { check(write_unless_stopped(STDOUT_FILENO, std::exchange(buffer_, {}))); }
 

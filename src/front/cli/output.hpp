@@ -20,7 +20,7 @@ class Output {
   void close();
 
   /// After a command has failed: writes out what is still buffered, and ignores errors.
-  void salvage() noexcept;
+  void flush_after_error() noexcept;
 
  private:
   void flush();

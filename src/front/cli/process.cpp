@@ -17,8 +17,8 @@ namespace {
 
 // Interrupts a blocked write. A thread unblocks this signal only in write_unless_stopped(), so the
 // library's system calls never see it.
-constexpr int nudge = SIGURG;
-constexpr timespec nudge_interval{.tv_nsec = 100'000'000};
+constexpr int interrupt_signal = SIGURG;
+constexpr timespec interrupt_interval{.tv_nsec = 100'000'000};
 
 struct Stop {
   std::atomic<int> signal = 0;
@@ -57,11 +57,11 @@ void set_handler(int signal, void (*handler)(int)) {
 
   // timeout(1) and some launchers signal the process and then its group. Ignore the duplicate.
   const sigset_t echo = set_of({first});
-  ::sigtimedwait(&echo, nullptr, &nudge_interval);
+  ::sigtimedwait(&echo, nullptr, &interrupt_interval);
 
   for (;;) {
-    ::kill(::getpid(), nudge);
-    const int second = ::sigtimedwait(&awaited, nullptr, &nudge_interval);
+    ::kill(::getpid(), interrupt_signal);
+    const int second = ::sigtimedwait(&awaited, nullptr, &interrupt_interval);
     if (second > 0) ::_exit(exit_code_of(second));
   }
 }
@@ -103,9 +103,9 @@ void prepare_process() {
   // With these signals ignored, the write returns an error that can be reported.
   set_handler(SIGPIPE, SIG_IGN);
   set_handler(SIGXFSZ, SIG_IGN);
-  set_handler(nudge, [](int) {});
+  set_handler(interrupt_signal, [](int) {});
 
-  const sigset_t blocked = set_of({SIGINT, SIGTERM, nudge});
+  const sigset_t blocked = set_of({SIGINT, SIGTERM, interrupt_signal});
   ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
   std::thread(await_signals).detach();
 }
@@ -120,14 +120,14 @@ Monitor next_monitor() {
 int stop_signal() { return stop().signal; }
 
 int write_unless_stopped(int descriptor, std::string_view bytes) {
-  const sigset_t nudges = set_of({nudge});
-  ::pthread_sigmask(SIG_UNBLOCK, &nudges, nullptr);
+  const sigset_t interrupt_set = set_of({interrupt_signal});
+  ::pthread_sigmask(SIG_UNBLOCK, &interrupt_set, nullptr);
   int error = 0;
   while (error == 0 && !bytes.empty()) {
     error = write_some(descriptor, bytes);
     if (error == 0 || error == EINTR) error = !bytes.empty() && stop_signal() != 0 ? EINTR : 0;
   }
-  ::pthread_sigmask(SIG_BLOCK, &nudges, nullptr);
+  ::pthread_sigmask(SIG_BLOCK, &interrupt_set, nullptr);
   return error;
 }
 

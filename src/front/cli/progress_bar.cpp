@@ -19,15 +19,15 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds redraw_interval{100};
-constexpr std::size_t narrowest_bar = 8;
-constexpr std::size_t widest_bar = 40;
+constexpr std::size_t min_bar_columns = 8;
+constexpr std::size_t max_bar_columns = 40;
 
 // Measures speed over a sliding window, so that the time left reacts to a rail failing or healing.
 class Speedometer {
  public:
   double bytes_per_second(std::uint64_t moved_bytes) {
     samples_.push_back({Clock::now(), static_cast<double>(moved_bytes)});
-    if (samples_.size() > most_samples) samples_.pop_front();
+    if (samples_.size() > max_samples) samples_.pop_front();
     const std::chrono::duration<double> span = samples_.back().time - samples_.front().time;
     const double bytes = samples_.back().bytes - samples_.front().bytes;
     return bytes > 0 && span.count() > 0 ? bytes / span.count() : 0;
@@ -39,7 +39,7 @@ class Speedometer {
     double bytes;
   };
 
-  static constexpr std::size_t most_samples = std::chrono::seconds(5) / redraw_interval;
+  static constexpr std::size_t max_samples = std::chrono::seconds(5) / redraw_interval;
   std::deque<Sample> samples_;
 };
 
@@ -48,8 +48,8 @@ double ratio(std::uint64_t part, std::uint64_t whole) {
 }
 
 std::string time_left(std::uint64_t bytes, double bytes_per_second) {
-  constexpr double longest_seconds = 100 * 3600;
-  if (static_cast<double>(bytes) >= bytes_per_second * longest_seconds) return "-:--";
+  constexpr double max_seconds = 100 * 3600;
+  if (static_cast<double>(bytes) >= bytes_per_second * max_seconds) return "-:--";
   const auto seconds = std::lround(std::ceil(static_cast<double>(bytes) / bytes_per_second));
   if (seconds < 3600) return fmt::format("{}:{:02}", seconds / 60, seconds % 60);
   return fmt::format("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
@@ -96,8 +96,8 @@ std::string describe(const Progress& progress, double bytes_per_second, std::siz
   // Use the longest text that leaves room for a bar.
   for (const std::string& text : {percent + size + pace + rails.named, percent + pace + rails.named,
                                   percent + pace + rails.brief, percent + pace}) {
-    if (text.size() + narrowest_bar > width) continue;
-    return bar(fraction, std::min(width - text.size(), widest_bar)) + text;
+    if (text.size() + min_bar_columns > width) continue;
+    return bar(fraction, std::min(width - text.size(), max_bar_columns)) + text;
   }
   return percent + pace;
 }

@@ -21,7 +21,7 @@ namespace {
 
 using Fate = ScavengedDataset::Fate;
 
-constexpr std::size_t most_notices = 50;
+constexpr std::size_t max_notices = 50;
 
 Instant now() { return std::chrono::steady_clock::now(); }
 
@@ -126,7 +126,7 @@ void conclude(const Request& request, const Scavenging& result, Context& context
                                      request.cache, request.container));
 }
 
-Scavenging work(const Request& request, const Context& context) {
+Scavenging run_local_worker(const Request& request, const Context& context) {
   try {
     return context.with_progress([&](const Monitor& monitor) {
       std::optional<Deadline> deadline;
@@ -157,7 +157,7 @@ void pass_on_notices(const std::vector<launch::HostReport>& hosts, const Context
   for (const launch::HostReport& host : hosts) {
     const std::size_t count =
         host.messages.size() - (host.succeeded() || host.messages.empty() ? 0 : 1);
-    for (std::size_t at = 0; at < count && seen.size() < most_notices; ++at) {
+    for (std::size_t at = 0; at < count && seen.size() < max_notices; ++at) {
       if (seen.insert(host.messages[at]).second) {
         context.notice(fmt::format("{}: {}", host.host, host.messages[at]));
       }
@@ -174,7 +174,7 @@ void launch(const Request& request, const Arguments& arguments, Context& context
   pass_on_notices(hosts, context);
   print(request, result, hosts, context);
 
-  const auto doubt = reason_for_doubt(hosts, result);
+  const auto doubt = error_if_inconclusive(hosts, result);
   const bool cut_short =
       std::ranges::count(hosts, launch::HostState::stopped, &launch::HostReport::state) > 0;
   if (cut_short || (doubt && request.deadline && now() >= *request.deadline)) {
@@ -189,7 +189,7 @@ void launch(const Request& request, const Arguments& arguments, Context& context
 void scavenge(const Arguments& arguments, Context& context) {
   const Request request(arguments);
   if (uses_hosts(arguments)) return launch(request, arguments, context);
-  const Scavenging result = work(request, context);
+  const Scavenging result = run_local_worker(request, context);
   print(request, result, {}, context);
   conclude(request, result, context);
 }

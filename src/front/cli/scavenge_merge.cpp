@@ -21,7 +21,7 @@ using Fate = ScavengedDataset::Fate;
 constexpr std::array best_first{Fate::saved, Fate::incomplete, Fate::saved_before, Fate::would_save,
                                 Fate::not_needed};
 
-std::string united(std::string_view left, std::string_view right) {
+std::string union_of_ranges(std::string_view left, std::string_view right) {
   if (left == right || right.empty()) return std::string(left);
   std::set<std::pair<std::uint64_t, std::uint64_t>> ranges;
   const std::string both = fmt::format("{},{}", left, right);
@@ -41,8 +41,9 @@ std::string united(std::string_view left, std::string_view right) {
   return join(pieces, ",");
 }
 
-void absorb(ScavengedDataset& known, ScavengedDataset seen) {
-  seen.rebuilt_ranks = known.rebuilt_ranks = united(known.rebuilt_ranks, seen.rebuilt_ranks);
+void merge_dataset(ScavengedDataset& known, ScavengedDataset seen) {
+  seen.rebuilt_ranks = known.rebuilt_ranks =
+      union_of_ranges(known.rebuilt_ranks, seen.rebuilt_ranks);
   seen.cleaned = known.cleaned = known.cleaned || seen.cleaned;
   if (std::ranges::find(best_first, seen.fate) < std::ranges::find(best_first, known.fate)) {
     known = std::move(seen);
@@ -55,7 +56,7 @@ void add_datasets(std::vector<ScavengedDataset>& known, const std::vector<Scaven
   for (const ScavengedDataset& dataset : seen) {
     const auto same = std::find_if(
         next, known.end(), [&](const ScavengedDataset& other) { return other.id == dataset.id; });
-    if (same != known.end()) absorb(*same, dataset);
+    if (same != known.end()) merge_dataset(*same, dataset);
     next = std::next(same != known.end() ? same : known.insert(next, dataset));
   }
 }
@@ -102,8 +103,8 @@ Scavenging merge_scavengings(const std::vector<launch::HostReport>& hosts) {
   return merged;
 }
 
-std::optional<Error> reason_for_doubt(const std::vector<launch::HostReport>& hosts,
-                                      const Scavenging& merged) {
+std::optional<Error> error_if_inconclusive(const std::vector<launch::HostReport>& hosts,
+                                           const Scavenging& merged) {
   const launch::HostReport* failed = nullptr;  // A host whose worker exited with an error.
   const launch::HostReport* absent = nullptr;
   bool any_finished = false;
@@ -115,15 +116,15 @@ std::optional<Error> reason_for_doubt(const std::vector<launch::HostReport>& hos
       if (first == nullptr) first = &host;
     }
   }
-  const launch::HostReport* culprit = failed != nullptr ? failed : absent;
+  const launch::HostReport* failed_host = failed != nullptr ? failed : absent;
   if (!any_finished) {
-    return failure_of(culprit != nullptr ? *culprit : hosts.front(), "no worker finished");
+    return failure_of(failed_host != nullptr ? *failed_host : hosts.front(), "no worker finished");
   }
   // Each node's cache describes the whole job, so a dataset's fate covers the absent nodes too.
   const bool covered = failed != nullptr ? std::ranges::any_of(merged.datasets, is_written)
                                          : !merged.datasets.empty();
-  if (culprit == nullptr || covered) return std::nullopt;
-  return failure_of(*culprit, "the other hosts had nothing to save, but this one may have");
+  if (failed_host == nullptr || covered) return std::nullopt;
+  return failure_of(*failed_host, "the other hosts had nothing to save, but this one may have");
 }
 
 }  // namespace railyard::cli

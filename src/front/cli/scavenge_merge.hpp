@@ -15,7 +15,7 @@ Scavenging merge_scavengings(const std::vector<launch::HostReport>& hosts);
 
 /// Returns an error if no worker finished, or if a host that failed may hold data that the other
 /// hosts knew nothing of.
-std::optional<Error> reason_for_doubt(const std::vector<launch::HostReport>& hosts,
-                                      const Scavenging& merged);
+std::optional<Error> error_if_inconclusive(const std::vector<launch::HostReport>& hosts,
+                                           const Scavenging& merged);
 
 }  // namespace railyard::cli

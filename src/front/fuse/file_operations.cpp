@@ -18,17 +18,18 @@ Handle& add_handle(const InodePtr& inode, const File& file, fuse_file_info& info
       (info.flags & O_ACCMODE) != O_RDONLY || (info.flags & (O_CREAT | O_TRUNC)) != 0;
   Handle& handle = inode->add(file, writes, internal::revision(file));
   info.fh = reinterpret_cast<std::uintptr_t>(&handle);
-  info.keep_cache = inode->keeps_pages_for(handle.opened_at);
+  info.keep_cache = inode->keeps_pages_for(handle.revision_at_open);
   return handle;
 }
 
 // The kernel may have cached the name and the size before another node's commit. ESTALE makes it
 // repeat the lookup and the open, but only once, so the retry must accept the file that it finds.
-File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::Hold& hold) {
+File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::PathLock& path_lock) {
   const std::optional<File> opened = inode.file();
-  if (!hold.has_path() && opened) return *opened;
+  if (!path_lock.has_path() && opened) return *opened;
 
-  const std::string path = hold.has_path() ? hold.path() : mount.inodes.replaced_at(inode);
+  const std::string path =
+      path_lock.has_path() ? path_lock.path() : mount.inodes.replaced_at(inode);
   const bool is_retry = mount.retries.take(thread, path);
   std::optional<File> file;
   try {
@@ -40,28 +41,29 @@ File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::Hold& h
   if (file) {
     const Status status = file->status();
     inode.follow_merge();
-    if (inode.is(status) && (is_retry || status.bytes == inode.told().bytes)) return *file;
+    if (inode.is(status) && (is_retry || status.bytes == inode.reported_status().bytes))
+      return *file;
     if (is_retry && opened) return *opened;
     if (is_retry) {
-      inode.tell(status);
+      inode.set_reported_status(status);
       return *file;
     }
   }
   mount.retries.expect(thread, path);
-  throw Refusal{ESTALE};
+  throw PosixError{ESTALE};
 }
 
 void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   const InodePtr inode = mount.inodes.at(number);
-  const auto hold = mount.inodes.hold({*inode});
+  const auto path_lock = mount.inodes.lock_path({*inode});
   mount.before_access(inode);
-  const File file = open_newest(mount, fuse_req_ctx(request)->pid, *inode, hold);
+  const File file = open_newest(mount, fuse_req_ctx(request)->pid, *inode, path_lock);
   if ((info->flags & O_TRUNC) != 0) {
     file.truncate(0);
-    inode->tell(file.status());
+    inode->set_reported_status(file.status());
   }
   mount.hooks.after_change(*inode);
-  const bool has_changed = file.status().changed != inode->told().changed;
+  const bool has_changed = file.status().changed != inode->reported_status().changed;
   const Handle& handle = add_handle(inode, file, *info);
   if (has_changed || info->keep_cache == 0) mount.invalidate_status(*inode);
   if (fuse_reply_open(request, info) != 0) inode->remove(handle);
@@ -70,9 +72,9 @@ void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* i
 void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
             fuse_file_info* info) {
   const InodePtr folder = mount.inodes.at(parent);
-  const auto hold = mount.inodes.hold({*folder, name});
+  const auto path_lock = mount.inodes.lock_path({*folder, name});
   const File file =
-      mount.files.open(hold.path(), O_RDWR | O_CREAT | (info->flags & (O_EXCL | O_TRUNC)),
+      mount.files.open(path_lock.path(), O_RDWR | O_CREAT | (info->flags & (O_EXCL | O_TRUNC)),
                        status_for_new(request, *folder, mode));
   const Status status = file.status();
   const InodePtr inode = mount.inodes.remember({*folder, name}, status);
@@ -121,7 +123,7 @@ void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* 
 
 void fallocate(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int mode, off_t offset,
                off_t bytes, fuse_file_info* info) {
-  if (mode != 0) throw Refusal{EOPNOTSUPP};
+  if (mode != 0) throw PosixError{EOPNOTSUPP};
   const Handle& handle = use(mount, info);
   const auto end = static_cast<std::uint64_t>(offset + bytes);
   if (end > handle.file.status().bytes) handle.file.truncate(end);
@@ -167,13 +169,13 @@ void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_
 
 void ioctl(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, unsigned command,
            void* /*argument*/, fuse_file_info* info, unsigned flags, const void* input,
-           std::size_t input_bytes, std::size_t most_output_bytes) {
-  if ((flags & FUSE_IOCTL_DIR) != 0) throw Refusal{ENOTTY};
+           std::size_t input_bytes, std::size_t max_output_bytes) {
+  if ((flags & FUSE_IOCTL_DIR) != 0) throw PosixError{ENOTTY};
   const std::string output = mount.hooks.ioctl({request,
                                                 handle_of(info),
                                                 command,
                                                 {static_cast<const char*>(input), input_bytes},
-                                                most_output_bytes});
+                                                max_output_bytes});
   fuse_reply_ioctl(request, 0, output.data(), output.size());
 }
 

@@ -32,19 +32,19 @@ void Inode::remove(const Handle& handle) {
                  }));
 }
 
-Status Inode::told() const {
+Status Inode::reported_status() const {
   const std::scoped_lock lock(mutex_);
-  return told_;
+  return reported_status_;
 }
 
-void Inode::tell(const Status& status) {
+void Inode::set_reported_status(const Status& status) {
   const std::scoped_lock lock(mutex_);
-  told_ = status;
+  reported_status_ = status;
 }
 
 void Inode::note_write(std::uint64_t end) {
   const std::scoped_lock lock(mutex_);
-  told_.bytes = std::max(told_.bytes, end);
+  reported_status_.bytes = std::max(reported_status_.bytes, end);
   pages_revision_ = 0;
 }
 
@@ -53,12 +53,12 @@ void Inode::follow_merge() {
   if (!opened) return;
   const std::uint64_t id = opened->status().id;
   const std::scoped_lock lock(mutex_);
-  told_.id = id;
+  reported_status_.id = id;
 }
 
 bool Inode::is(const Status& status) const {
   const std::scoped_lock lock(mutex_);
-  return status.type == type_ && (type_ == FileType::folder || status.id == told_.id);
+  return status.type == type_ && (type_ == FileType::folder || status.id == reported_status_.id);
 }
 
 bool Inode::keeps_pages_for(std::uint64_t revision) {
@@ -71,15 +71,15 @@ void Inode::note_read(const Handle& handle, std::uint64_t revision) {
   const std::scoped_lock lock(mutex_);
   if (revision != pages_revision_) pages_revision_ = 0;
   // Only a read proves that the kernel has finished the open, and so has dropped the older pages.
-  if (handle.opened_at == pages_revision_) are_older_pages_gone_ = true;
+  if (handle.revision_at_open == pages_revision_) are_older_pages_gone_ = true;
 }
 
-void Inode::distrust_pages() {
+void Inode::mark_pages_stale() {
   const std::scoped_lock lock(mutex_);
   pages_revision_ = 0;
 }
 
-Inodes::Hold::Hold(Inodes& table, std::initializer_list<Name> names, bool moves)
+Inodes::PathLock::PathLock(Inodes& table, std::initializer_list<Name> names, bool moves)
     : table_(table), moves_(moves) {
   std::unique_lock lock(table_.mutex_);
   table_.released_.wait(lock, [&] {
@@ -88,30 +88,30 @@ Inodes::Hold::Hold(Inodes& table, std::initializer_list<Name> names, bool moves)
       if (auto path = path_of(name)) paths_.push_back(std::move(*path));
     }
     if (paths_.size() < names.size()) paths_.clear();
-    return std::ranges::none_of(table_.holds_, [&](const Hold* other) {
+    return std::ranges::none_of(table_.path_locks_, [&](const PathLock* other) {
       return other->moves_ && (other->covers(*this) || (moves_ && covers(*other)));
     });
   });
-  place_ = table_.holds_.insert(table_.holds_.end(), this);
+  position_ = table_.path_locks_.insert(table_.path_locks_.end(), this);
   if (!moves_) return;
   table_.released_.wait(lock, [&] {
-    return std::ranges::none_of(table_.holds_,
-                                [&](const Hold* other) { return other != this && covers(*other); });
+    return std::ranges::none_of(
+        table_.path_locks_, [&](const PathLock* other) { return other != this && covers(*other); });
   });
 }
 
-Inodes::Hold::~Hold() {
+Inodes::PathLock::~PathLock() {
   const std::scoped_lock lock(table_.mutex_);
-  table_.holds_.erase(place_);
+  table_.path_locks_.erase(position_);
   table_.released_.notify_all();
 }
 
-const std::string& Inodes::Hold::path(std::size_t index) const {
-  if (!has_path()) throw Refusal{ESTALE};
+const std::string& Inodes::PathLock::path(std::size_t index) const {
+  if (!has_path()) throw PosixError{ESTALE};
   return paths_.at(index);
 }
 
-bool Inodes::Hold::covers(const Hold& other) const {
+bool Inodes::PathLock::covers(const PathLock& other) const {
   for (const std::string& top : paths_) {
     for (const std::string& path : other.paths_) {
       if (path == top || (path.starts_with(top) && path[top.size()] == '/')) return true;
@@ -127,7 +127,7 @@ Inodes::Inodes(const Status& root) : last_number_(FUSE_ROOT_ID) {
 InodePtr Inodes::at(std::uint64_t number) const {
   const std::scoped_lock lock(mutex_);
   const auto found = inodes_.find(number);
-  if (found == inodes_.end()) throw Refusal{ESTALE};
+  if (found == inodes_.end()) throw PosixError{ESTALE};
   return found->second;
 }
 
@@ -139,14 +139,15 @@ InodePtr Inodes::find(const Name& name) const {
 
 std::string Inodes::replaced_at(const Inode& inode) const {
   const std::scoped_lock lock(mutex_);
-  if (!inode.replaced_at_) throw Refusal{ESTALE};
+  if (!inode.replaced_at_) throw PosixError{ESTALE};
   return *inode.replaced_at_;
 }
 
-bool Inodes::is_trusted(const Name& name) const {
+bool Inodes::is_cached(const Name& name) const {
   const InodePtr inode = find(name);
   const std::scoped_lock lock(mutex_);
-  return inode && to_seconds(std::chrono::steady_clock::now() - inode->looked_up_) < trust_seconds;
+  return inode &&
+         to_seconds(std::chrono::steady_clock::now() - inode->looked_up_) < cache_timeout_seconds;
 }
 
 InodePtr Inodes::remember(const Name& name, const Status& status) {
@@ -158,7 +159,7 @@ InodePtr Inodes::remember(const Name& name, const Status& status) {
     inode = (inodes_[number] = std::make_shared<Inode>(number, status)).get();
   }
   attach(*inode, name);
-  inode->tell(status);
+  inode->set_reported_status(status);
   ++inode->lookups_;
   inode->looked_up_ = std::chrono::steady_clock::now();
   return inodes_.at(inode->number_);

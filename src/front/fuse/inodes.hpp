@@ -22,7 +22,7 @@
 namespace railyard::fuse {
 
 /// How long the kernel may cache a name or a status. Missing names are never cached.
-inline constexpr double trust_seconds = 1;
+inline constexpr double cache_timeout_seconds = 1;
 
 class Inode;
 using InodePtr = std::shared_ptr<Inode>;
@@ -32,7 +32,7 @@ struct Handle {
   InodePtr inode;
   File file;
   bool writes = false;
-  std::uint64_t opened_at = 0;  ///< The file's internal::revision() when it was opened.
+  std::uint64_t revision_at_open = 0;  ///< The file's internal::revision() when it was opened.
   std::atomic<bool> has_mapped_writes = false;
 };
 
@@ -40,7 +40,7 @@ struct Handle {
 class Inode : public std::enable_shared_from_this<Inode> {
  public:
   Inode(std::uint64_t number, const Status& status)
-      : number_(number), type_(status.type), told_(status) {}
+      : number_(number), type_(status.type), reported_status_(status) {}
 
   [[nodiscard]] std::uint64_t number() const { return number_; }
   [[nodiscard]] FileType type() const { return type_; }
@@ -54,8 +54,8 @@ class Inode : public std::enable_shared_from_this<Inode> {
   void remove(const Handle& handle);
 
   /// The status that was last reported to the kernel.
-  [[nodiscard]] Status told() const;
-  void tell(const Status& status);
+  [[nodiscard]] Status reported_status() const;
+  void set_reported_status(const Status& status);
   void note_write(std::uint64_t end);
   /// Takes over the open file's current id. A file that two nodes create at once ends up with the
   /// id from the node that commits first.
@@ -66,7 +66,7 @@ class Inode : public std::enable_shared_from_this<Inode> {
   /// Whether all pages that the kernel caches are of `revision`. If not, the open must drop them.
   bool keeps_pages_for(std::uint64_t revision);
   void note_read(const Handle& handle, std::uint64_t revision);
-  void distrust_pages();
+  void mark_pages_stale();
 
  private:
   friend class Inodes;
@@ -76,7 +76,7 @@ class Inode : public std::enable_shared_from_this<Inode> {
 
   mutable std::mutex mutex_;
   std::list<Handle> handles_;
-  Status told_;
+  Status reported_status_;
   std::uint64_t pages_revision_ = 0;
   bool are_older_pages_gone_ = false;
 
@@ -100,11 +100,11 @@ class Inodes {
   };
 
   /// Keeps other requests from renaming or removing the locked paths. A thread may hold only one.
-  class Hold {
+  class PathLock {
    public:
-    Hold(const Hold&) = delete;
-    Hold& operator=(const Hold&) = delete;
-    ~Hold();
+    PathLock(const PathLock&) = delete;
+    PathLock& operator=(const PathLock&) = delete;
+    ~PathLock();
 
     /// False if one of the inodes has been removed or replaced, and so has no path.
     [[nodiscard]] bool has_path() const { return !paths_.empty(); }
@@ -113,13 +113,13 @@ class Inodes {
 
    private:
     friend class Inodes;
-    Hold(Inodes& table, std::initializer_list<Name> names, bool moves);
-    [[nodiscard]] bool covers(const Hold& other) const;
+    PathLock(Inodes& table, std::initializer_list<Name> names, bool moves);
+    [[nodiscard]] bool covers(const PathLock& other) const;
 
     Inodes& table_;
     std::vector<std::string> paths_;
     bool moves_;
-    std::list<const Hold*>::iterator place_;
+    std::list<const PathLock*>::iterator position_;
   };
 
   explicit Inodes(const Status& root);
@@ -129,16 +129,16 @@ class Inodes {
   /// Null if the kernel does not know the name.
   [[nodiscard]] InodePtr find(const Name& name) const;
 
-  [[nodiscard]] Hold hold(const Name& name) { return {*this, {name}, false}; }
+  [[nodiscard]] PathLock lock_path(const Name& name) { return {*this, {name}, false}; }
   /// For rename and remove. Waits until no other request has locked these paths, or any below them.
-  [[nodiscard]] Hold hold_to_move(std::initializer_list<Name> names) {
+  [[nodiscard]] PathLock lock_paths_to_move(std::initializer_list<Name> names) {
     return {*this, names, true};
   }
 
   /// The path at which another file replaced `inode`. Throws ESTALE if it was not replaced.
   [[nodiscard]] std::string replaced_at(const Inode& inode) const;
   /// Whether the last lookup of this name was less than cache_timeout_seconds ago.
-  [[nodiscard]] bool is_trusted(const Name& name) const;
+  [[nodiscard]] bool is_cached(const Name& name) const;
 
   /// Counts one lookup. If the name now refers to a different file, that file gets a new inode.
   InodePtr remember(const Name& name, const Status& status);
@@ -155,11 +155,11 @@ class Inodes {
   std::condition_variable released_;
   std::unordered_map<std::uint64_t, InodePtr> inodes_;
   std::uint64_t last_number_;
-  std::list<const Hold*> holds_;
+  std::list<const PathLock*> path_locks_;
 };
 
 /// Thrown to fail a request with this errno, without logging.
-struct Refusal {
+struct PosixError {
   int code;
 };
 

@@ -19,7 +19,7 @@ using namespace intercept;
 using namespace std::chrono_literals;
 
 constexpr auto sweep_period = 1s;
-constexpr auto patience_with_writer = 100ms;
+constexpr auto writer_timeout = 100ms;
 
 RemoteFile remote(int descriptor) {
   struct stat status{};
@@ -52,20 +52,21 @@ SharedBlock* make_shared_block(const Descriptor& file) {
 }
 
 /// Waits up to `timeout` for a write to the slot to finish. True if none is in progress by then.
-bool is_vacated(LeaseSlot& slot, std::chrono::nanoseconds patience) {
-  const auto limit = std::chrono::steady_clock::now().time_since_epoch() + patience;
+bool wait_until_idle(LeaseSlot& slot, std::chrono::nanoseconds timeout) {
+  const auto limit = std::chrono::steady_clock::now().time_since_epoch() + timeout;
   const timespec deadline{limit / 1s, (limit % 1s).count()};
-  if (!holds(slot.writing, pthread_mutex_clocklock(&slot.writing, CLOCK_MONOTONIC, &deadline))) {
+  if (!lock_succeeded(slot.writing,
+                      pthread_mutex_clocklock(&slot.writing, CLOCK_MONOTONIC, &deadline))) {
     return false;
   }
   pthread_mutex_unlock(&slot.writing);
   return true;
 }
 
-std::string read_back(const internal::Loan& loan, std::uint64_t bytes) {
+std::string read_back(const internal::WriteLease& write_lease, std::uint64_t bytes) {
   std::string data(bytes, '\0');
-  if (::pread(loan.staging_descriptor, data.data(), bytes,
-              static_cast<off_t>(loan.staging_offset)) != static_cast<ssize_t>(bytes)) {
+  if (::pread(write_lease.staging_descriptor, data.data(), bytes,
+              static_cast<off_t>(write_lease.staging_offset)) != static_cast<ssize_t>(bytes)) {
     fail_errno(EIO, "read", "the staging file");
   }
   return data;
@@ -83,7 +84,7 @@ std::string bytes_of(const Message& message) {
 
 std::uint64_t offset_in(const Ioctl& call) {
   std::uint64_t offset = 0;
-  if (call.input.size() < sizeof offset) throw Refusal{EINVAL};
+  if (call.input.size() < sizeof offset) throw PosixError{EINVAL};
   std::memcpy(&offset, call.input.data(), sizeof offset);
   return offset;
 }
@@ -94,15 +95,15 @@ Interception::Interception(Mount& mount, std::string_view container, const Setti
     : mount_(mount),
       shared_file_(::memfd_create("railyard-leases", MFD_CLOEXEC)),
       shared_(make_shared_block(shared_file_)) {
-  greeting_.shared_block = remote(shared_file_.get());
+  handshake_.shared_block = remote(shared_file_.get());
   std::string variables;
   for (const char* name : store_variables) {
     if (const auto value = lookup(settings.environment(), name)) {
       variables.append(name).append("=").append(*value).push_back('\0');
     }
   }
-  copy_text(variables, greeting_.variables);
-  if (variables.size() < greeting_.variables.size()) copy_text(container, greeting_.container);
+  copy_text(variables, handshake_.variables);
+  if (variables.size() < handshake_.variables.size()) copy_text(container, handshake_.container);
 
   std::promise<void> started;
   std::future<void> is_alive = started.get_future();
@@ -117,62 +118,62 @@ Interception::Interception(Mount& mount, std::string_view container, const Setti
   });
   is_alive.wait();
 
-  mount.hooks.ioctl = [this](const Ioctl& call) { return answer(call); };
+  mount.hooks.ioctl = [this](const Ioctl& call) { return handle_ioctl(call); };
   mount.hooks.before_access = [this](Inode& inode) { recall(inode.number()); };
-  mount.hooks.after_change = [this](Inode& inode) { end_maps(inode); };
+  mount.hooks.after_change = [this](Inode& inode) { invalidate_maps(inode); };
   mount.hooks.before_release = [this](Handle& handle) { abandon(handle); };
   mount.hooks.before_commit = [this] {
     for (const Slot& slot : slots_) recall(slot.inode);
   };
 }
 
-std::string Interception::answer(const Ioctl& call) {
+std::string Interception::handle_ioctl(const Ioctl& call) {
   // Other users could not open the daemon's descriptors that the replies refer to.
   const uid_t user = fuse_req_ctx(call.request)->uid;
-  if (user != ::geteuid() && user != 0) throw Refusal{ENOTTY};
-  if (call.command == greet_request) return bytes_of(greeting_);
+  if (user != ::geteuid() && user != 0) throw PosixError{ENOTTY};
+  if (call.command == handshake_request) return bytes_of(handshake_);
   if (call.command == lease_request) return bytes_of(grant(call.handle, offset_in(call)));
   if (call.command == map_request) return bytes_of(map(call.handle, offset_in(call)));
-  throw Refusal{ENOTTY};
+  throw PosixError{ENOTTY};
 }
 
 Lease Interception::grant(Handle& handle, std::uint64_t offset) {
-  if (!handle.writes || mount_.options.read_only) throw Refusal{EBADF};
+  if (!handle.writes || mount_.options.read_only) throw PosixError{EBADF};
   const Inode& inode = *handle.inode;
   // Acquiring may wait for staging space, so first recall this handle's previous lease.
-  recall_if(inode.number(), [&](const Tenancy& other) { return other.handle == &handle; });
-  const internal::Loan loan = internal::lend(handle.file, offset);
+  recall_if(inode.number(), [&](const LeaseState& other) { return other.handle == &handle; });
+  const internal::WriteLease write_lease = internal::acquire(handle.file, offset);
   Lease lease{.offset = offset};
   try {
-    lease.staging = remote(loan.staging_descriptor);
+    lease.staging = remote(write_lease.staging_descriptor);
     const std::scoped_lock one_at_a_time(granting_);
-    recall_if(inode.number(), [&](const Tenancy& other) {
-      return other.loan.offset < offset + loan.bytes &&
-             offset < other.loan.offset + other.loan.bytes;
+    recall_if(inode.number(), [&](const LeaseState& other) {
+      return other.write_lease.offset < offset + write_lease.bytes &&
+             offset < other.write_lease.offset + other.write_lease.bytes;
     });
     for (std::uint32_t index = 0; index < slots_.size() && lease.bytes == 0; ++index) {
       Slot& slot = slots_[index];
       const std::unique_lock lock(slot.mutex, std::try_to_lock);
-      if (!lock || slot.tenancy) continue;
+      if (!lock || slot.state) continue;
       last_serial_ = last_serial_ % UINT32_MAX + 1;
-      slot.tenancy = Tenancy{handle.file, loan, &handle};
+      slot.state = LeaseState{handle.file, write_lease, &handle};
       slot.inode = inode.number();
       shared_->leases[index].progress = progress_of(last_serial_, 0);
-      lease.bytes = std::min<std::uint64_t>(loan.bytes, UINT32_MAX);
+      lease.bytes = std::min<std::uint64_t>(write_lease.bytes, UINT32_MAX);
       lease.mount_id = shared_->mount_id;
       lease.slot = index;
       lease.serial = last_serial_;
-      lease.staging_offset = loan.staging_offset;
+      lease.staging_offset = write_lease.staging_offset;
     }
   } catch (const std::exception&) {
-    internal::settle(handle.file, loan, 0);
+    internal::release(handle.file, write_lease, 0);
     throw;
   }
   if (lease.bytes == 0) {
-    internal::settle(handle.file, loan, 0);
+    internal::release(handle.file, write_lease, 0);
     return lease;
   }
-  end_maps(inode);
+  invalidate_maps(inode);
   mount_.invalidate_pages(inode, offset, lease.bytes);
   return lease;
 }
@@ -182,24 +183,24 @@ MapMessage Interception::map(const Handle& handle, std::uint64_t offset) {
   message.range.counter = handle.inode->number() % shared_->changes.size();
   message.range.count = shared_->changes[message.range.counter];
   recall(handle.inode->number());
-  const internal::Map map = internal::map_of(handle.file, offset, message.text.size());
+  const internal::ExtentMap map = internal::map_of(handle.file, offset, message.text.size());
   message.range.bytes = map.bytes;
   message.text_bytes = map.text.copy(message.text.data(), message.text.size());
   return message;
 }
 
 void Interception::recall_if(std::uint64_t inode,
-                             const std::function<bool(const Tenancy&)>& condition) {
+                             const std::function<bool(const LeaseState&)>& condition) {
   for (std::size_t index = 0; index < slots_.size() && inode != 0; ++index) {
     Slot& slot = slots_[index];
     if (slot.inode != inode) continue;
     const std::scoped_lock lock(slot.mutex);
-    if (slot.inode == inode && condition(*slot.tenancy)) recall_slot(index);
+    if (slot.inode == inode && condition(*slot.state)) recall_slot(index);
   }
 }
 
 void Interception::recall(std::uint64_t inode) {
-  recall_if(inode, [](const Tenancy&) { return true; });
+  recall_if(inode, [](const LeaseState&) { return true; });
 }
 
 // Drops the handle's leases whose recall has failed. The writer has already received the error.
@@ -207,8 +208,8 @@ void Interception::abandon(const Handle& handle) {
   for (Slot& slot : slots_) {
     if (slot.inode != handle.inode->number()) continue;
     const std::scoped_lock lock(slot.mutex);
-    if (slot.inode == 0 || slot.tenancy->handle != &handle) continue;
-    slot.tenancy->unsettled_bytes = 0;
+    if (slot.inode == 0 || slot.state->handle != &handle) continue;
+    slot.state->unapplied_bytes = 0;
     slot.inode = 0;
   }
 }
@@ -217,24 +218,26 @@ void Interception::abandon(const Handle& handle) {
 // recall tries again, so that the error reaches the writer's close.
 void Interception::recall_slot(std::size_t index) {
   Slot& slot = slots_[index];
-  Tenancy& tenancy = *slot.tenancy;
+  LeaseState& state = *slot.state;
   LeaseSlot& lease = shared_->leases[index];
-  if (!tenancy.unsettled_bytes) {
-    tenancy.unsettled_bytes = std::min(lease.progress.exchange(0) & UINT32_MAX, tenancy.loan.bytes);
+  if (!state.unapplied_bytes) {
+    state.unapplied_bytes =
+        std::min(lease.progress.exchange(0) & UINT32_MAX, state.write_lease.bytes);
   }
-  if (is_vacated(lease, patience_with_writer)) {
-    internal::settle(tenancy.file, tenancy.loan, *tenancy.unsettled_bytes);
-    slot.tenancy.reset();
+  if (wait_until_idle(lease, writer_timeout)) {
+    internal::release(state.file, state.write_lease, *state.unapplied_bytes);
+    slot.state.reset();
   } else {
     // The writer is suspended, or is waiting for this very request. Copy out what it has written,
     // and keep its staging space reserved until it unlocks the slot.
-    tenancy.file.write(tenancy.loan.offset, read_back(tenancy.loan, *tenancy.unsettled_bytes));
-    tenancy.unsettled_bytes = 0;
+    state.file.write(state.write_lease.offset,
+                     read_back(state.write_lease, *state.unapplied_bytes));
+    state.unapplied_bytes = 0;
   }
   slot.inode = 0;
 }
 
-void Interception::end_maps(const Inode& inode) {
+void Interception::invalidate_maps(const Inode& inode) {
   ++shared_->changes[inode.number() % shared_->changes.size()];
 }
 
@@ -244,15 +247,15 @@ void Interception::sweep() {
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     Slot& slot = slots_[index];
     const std::scoped_lock lock(slot.mutex);
-    if (!slot.tenancy) continue;
+    if (!slot.state) continue;
     LeaseSlot& lease = shared_->leases[index];
     const std::uint64_t progress = lease.progress;
-    if (std::exchange(slot.tenancy->progress_seen, progress) != progress) continue;
+    if (std::exchange(slot.state->progress_seen, progress) != progress) continue;
     try {
-      if (is_vacated(lease, {})) recall_slot(index);
+      if (wait_until_idle(lease, {})) recall_slot(index);
     } catch (const std::exception&) {
       std::ignore = mount_.report_failure();
-      if (slot.inode == 0) slot.tenancy.reset();
+      if (slot.inode == 0) slot.state.reset();
     }
   }
 }

@@ -23,34 +23,34 @@ class Interception {
   Interception(Mount& mount, std::string_view container, const Settings& settings);
 
  private:
-  struct Tenancy {
+  struct LeaseState {
     File file;
-    internal::Loan loan;
+    internal::WriteLease write_lease;
     const Handle* handle = nullptr;
-    std::optional<std::uint64_t> unsettled_bytes;  ///< Written under the lease; set at recall.
+    std::optional<std::uint64_t> unapplied_bytes;  ///< Written under the lease; set at recall.
     std::uint64_t progress_seen = 0;
   };
   struct Slot {
     std::atomic<std::uint64_t> inode = 0;  ///< The leased file; 0 once the writes are applied.
     std::mutex mutex;
-    std::optional<Tenancy> tenancy;
+    std::optional<LeaseState> state;
   };
 
-  std::string answer(const Ioctl& call);
+  std::string handle_ioctl(const Ioctl& call);
   intercept::Lease grant(Handle& handle, std::uint64_t offset);
   intercept::MapMessage map(const Handle& handle, std::uint64_t offset);
-  void recall_if(std::uint64_t inode, const std::function<bool(const Tenancy&)>& condition);
+  void recall_if(std::uint64_t inode, const std::function<bool(const LeaseState&)>& condition);
   void recall(std::uint64_t inode);
   void abandon(const Handle& handle);
   void recall_slot(std::size_t index);
-  void end_maps(const Inode& inode);
+  void invalidate_maps(const Inode& inode);
   void sweep();
 
   Mount& mount_;
   Descriptor shared_file_;
   /// Never unmapped: the kernel accesses the robust mutex `alive` when its owner exits.
   intercept::SharedBlock* shared_ = nullptr;
-  intercept::Greeting greeting_{};
+  intercept::Handshake handshake_{};
   std::mutex granting_;
   std::uint32_t last_serial_ = 0;
   std::array<Slot, std::tuple_size_v<decltype(intercept::SharedBlock::leases)>> slots_;

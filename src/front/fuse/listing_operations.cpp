@@ -48,7 +48,7 @@ Listing* listing_of(const fuse_file_info* info) { return reinterpret_cast<Listin
 
 void opendir(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   auto listing = std::make_unique<Listing>();
-  listing->seek(mount.inodes.at(number)->told(), 0);
+  listing->seek(mount.inodes.at(number)->reported_status(), 0);
   info->fh = reinterpret_cast<std::uintptr_t>(listing.release());
   if (fuse_reply_open(request, info) != 0) delete listing_of(info);
 }
@@ -56,13 +56,13 @@ void opendir(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
 void readdir(Mount& mount, fuse_req_t request, fuse_ino_t number, std::size_t room, off_t offset,
              fuse_file_info* info) {
   const InodePtr folder = mount.inodes.at(number);
-  const auto hold = mount.inodes.hold({*folder});
+  const auto path_lock = mount.inodes.lock_path({*folder});
   Listing& listing = *listing_of(info);
-  listing.seek(folder->told(), offset);
+  listing.seek(folder->reported_status(), offset);
 
   std::vector<char> buffer(room);
   std::size_t used = 0;
-  while (const FolderEntry* entry = listing.at(mount.files, hold.path(), offset)) {
+  while (const FolderEntry* entry = listing.at(mount.files, path_lock.path(), offset)) {
     const struct stat status = to_stat(entry->status);
     const std::size_t bytes = fuse_add_direntry(request, buffer.data() + used, room - used,
                                                 entry->name.c_str(), &status, ++offset);

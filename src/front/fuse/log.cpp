@@ -42,7 +42,7 @@ void Log::use_file() {
   uses_file_ = true;
 }
 
-void Log::say(std::string_view message) noexcept {
+void Log::write(std::string_view message) noexcept {
   try {
     const std::scoped_lock lock(mutex_);
     const std::time_t now = std::time(nullptr);
@@ -50,7 +50,7 @@ void Log::say(std::string_view message) noexcept {
     if (message == last_message_ && now == last_second_) return;
     last_message_ = message;
     last_second_ = now;
-    if (!uses_file_) return tell(message);
+    if (!uses_file_) return log_stderr(message);
 
     std::tm parts{};
     std::array<char, 32> time{};

@@ -15,7 +15,7 @@ class Log {
 
   /// Sends later messages to the log file, or to syslog if that fails, instead of standard error.
   void use_file();
-  void say(std::string_view message) noexcept;
+  void write(std::string_view message) noexcept;
 
  private:
   void append(const std::string& line) const;

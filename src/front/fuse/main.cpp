@@ -30,10 +30,10 @@
 namespace railyard::fuse {
 namespace {
 
-constexpr std::string_view write_back_mark = "write-back:";
+constexpr std::string_view write_back_prefix = "write-back:";
 
-struct Order {
-  explicit Order(std::span<char*> words) : folder(resolve(words[0])), container(words[1]) {
+struct MountArgs {
+  explicit MountArgs(std::span<char*> words) : folder(resolve(words[0])), container(words[1]) {
     for (const std::string_view word : words.subspan(2)) {
       const std::string_view flag = word.substr(0, word.find('='));
       const std::string_view value = word.substr(word.find('=') + 1);
@@ -52,7 +52,7 @@ struct Order {
   /// The mount table is the only record of a mount, so the source field encodes the container, the
   /// version and write-back mode.
   [[nodiscard]] Mounted entry() const {
-    std::string source(options.commits == CommitPolicy::write_back ? write_back_mark : "");
+    std::string source(options.commits == CommitPolicy::write_back ? write_back_prefix : "");
     source += container;
     if (!options.version.empty()) source.append("@").append(options.version);
     return {source, "fuse.railyard", options.read_only, allows_others};
@@ -71,38 +71,38 @@ void report(std::string_view done) {
 }
 
 // A daemon whose container or staging folder lay under its own mount point would deadlock.
-void refuse_hiding(const Order& order, const Settings& settings) {
-  const std::string staging = order.options.staging.empty()
+void refuse_hiding(const MountArgs& args, const Settings& settings) {
+  const std::string staging = args.options.staging.empty()
                                   ? lookup(settings.environment(), "TMPDIR").value_or("/tmp")
-                                  : order.options.staging;
+                                  : args.options.staging;
   const auto refuse_if_hidden = [&](const std::string& path, std::string_view what) {
-    if (!(path + '/').starts_with(order.folder + '/') && order.folder != "/") return;
-    fail(ErrorKind::invalid, "a mount on {} would hide {}, {}; use another folder", order.folder,
+    if (!(path + '/').starts_with(args.folder + '/') && args.folder != "/") return;
+    fail(ErrorKind::invalid, "a mount on {} would hide {}, {}; use another folder", args.folder,
          what, path);
   };
-  refuse_if_hidden(order.container, "the container");
+  refuse_if_hidden(args.container, "the container");
   refuse_if_hidden(resolve(staging), "the staging folder");
 }
 
-bool is_mounted_already(const Order& order) {
+bool is_mounted_already(const MountArgs& args) {
   for (;;) {
-    const auto mounted = mounted_on(order.folder);
+    const auto mounted = mounted_on(args.folder);
     if (!mounted || !mounted->is_railyard()) return false;
-    if (is_stale(order.folder) || shows_destroyed_container(order.folder)) {
-      remove_mount(order.folder, true);
-    } else if (mounted == order.entry()) {
+    if (is_stale(args.folder) || shows_destroyed_container(args.folder)) {
+      remove_mount(args.folder, true);
+    } else if (mounted == args.entry()) {
       return true;
     } else {
       fail(ErrorKind::conflict, "{} has another mount, {}{}; unmount it, or use another folder",
-           order.folder, mounted->source, mounted->read_only ? " (read-only)" : "");
+           args.folder, mounted->source, mounted->read_only ? " (read-only)" : "");
     }
   }
 }
 
 /// Forks. The parent exits with 0 once the child is ready, or else with the child's exit status.
-class Background {
+class Daemonizer {
  public:
-  Background() {
+  Daemonizer() {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno(errno, "make", "a pipe");
     const Descriptor read_end(ends[0]);
@@ -133,63 +133,63 @@ class Background {
   Descriptor ready_;
 };
 
-[[noreturn]] void serve(const Order& order, const Settings& settings, Descriptor turn,
-                        std::optional<Background>& background) {
+[[noreturn]] void serve(const MountArgs& args, const Settings& settings, Descriptor lock,
+                        std::optional<Daemonizer>& daemonizer) {
   // With a malloc arena for each thread, every arena would keep its own peak memory.
   ::mallopt(M_ARENA_MAX, 1);
   // Never destroyed: the library's threads may send a notice while the process exits.
-  Log& log = *new Log(settings, order.folder);
-  Mount mount(FileSystem(order.container, order.options, settings,
-                         [&log](std::string_view notice) { log.say(notice); }),
-              order.options, log);
-  Interception interception(mount, order.container, settings);
-  const Farewell farewell;
-  mount.farewell_address = farewell.address();
-  mount.container = order.container;
+  Log& log = *new Log(settings, args.folder);
+  Mount mount(FileSystem(args.container, args.options, settings,
+                         [&log](std::string_view notice) { log.write(notice); }),
+              args.options, log);
+  Interception interception(mount, args.container, settings);
+  const UnmountChannel channel;
+  mount.unmount_address = channel.address();
+  mount.container = args.container;
 
   std::error_code unmade;
-  std::filesystem::create_directories(order.folder, unmade);
-  if (unmade) fail_errno(unmade.value(), "make the folder", order.folder);
+  std::filesystem::create_directories(args.folder, unmade);
+  if (unmade) fail_errno(unmade.value(), "make the folder", args.folder);
 
-  std::optional<Session> session(std::in_place, mount, order.folder, order.entry());
-  turn = {};
-  if (background) {
+  std::optional<Session> session(std::in_place, mount, args.folder, args.entry());
+  lock = {};
+  if (daemonizer) {
     report("mounted");
     log.use_file();
-    background->announce_ready();
+    daemonizer->announce_ready();
   }
   const std::string served = outcome_of([&] { session->serve(); });
   const std::string committed = outcome_of([&] { mount.commit(); });
   session.reset();
-  farewell.say(committed);
+  channel.send(committed);
   try {
     require_success(committed, "changes that were not committed are lost");
     require_success(served, "the mount has ended");
   } catch (const Error& error) {
-    log.say(error.what());
+    log.write(error.what());
     ::_exit(static_cast<int>(error.kind()));
   }
   ::_exit(0);
 }
 
-void mount(const Order& order) {
+void mount(const MountArgs& args) {
   const Settings settings;
-  refuse_hiding(order, settings);
-  std::optional<Background> background;
-  if (!order.foreground) background.emplace();
+  refuse_hiding(args, settings);
+  std::optional<Daemonizer> daemonizer;
+  if (!args.foreground) daemonizer.emplace();
 
-  Descriptor turn = take_turn(order.folder);
-  if (!is_mounted_already(order)) serve(order, settings, std::move(turn), background);
-  if (order.foreground) {
+  Descriptor lock = lock_mount_point(args.folder);
+  if (!is_mounted_already(args)) serve(args, settings, std::move(lock), daemonizer);
+  if (args.foreground) {
     fail(ErrorKind::conflict, "{} is mounted already; unmount it, or leave out --foreground",
-         order.folder);
+         args.folder);
   }
   report("already mounted");
 }
 
 void clear_stale(const std::string& folder, const Mounted& mounted) {
   remove_mount(folder, true);
-  if (mounted.source.starts_with(write_back_mark)) {
+  if (mounted.source.starts_with(write_back_prefix)) {
     fail(ErrorKind::outcome_unknown,
          "cleared {}, whose daemon had died; with --write-back its last changes may be lost, so "
          "mount it and check them",
@@ -199,7 +199,7 @@ void clear_stale(const std::string& folder, const Mounted& mounted) {
 }
 
 void unmount(const std::string& folder) {
-  const Descriptor turn = take_turn(folder);
+  const Descriptor lock = lock_mount_point(folder);
   const auto mounted = mounted_on(folder);
   if (!mounted) return report("nothing is mounted on");
   if (!mounted->is_railyard()) {
@@ -219,9 +219,9 @@ void unmount(const std::string& folder) {
   require_success(answer.substr(line_end + 1),
                   fmt::format("{} stays mounted, as it cannot commit", folder));
 
-  const FarewellListener daemon(answer.substr(0, line_end));
+  const UnmountListener daemon(answer.substr(0, line_end));
   remove_mount(folder, false);
-  require_success(daemon.dismiss(),
+  require_success(daemon.stop_daemon(),
                   fmt::format("what was written while {} was being unmounted is lost", folder));
   report("unmounted");
 }
@@ -232,7 +232,7 @@ int run(std::span<char*> words) {
   try {
     const std::string_view verb = words.empty() ? "" : words[0];
     if (verb == "mount" && words.size() >= 3) {
-      mount(Order(words.subspan(1)));
+      mount(MountArgs(words.subspan(1)));
     } else if (verb == "unmount" && words.size() == 2) {
       unmount(resolve(words[1]));
     } else {
@@ -240,10 +240,10 @@ int run(std::span<char*> words) {
     }
     return 0;
   } catch (const Error& error) {
-    tell(error.what());
+    log_stderr(error.what());
     return static_cast<int>(error.kind());
   } catch (const std::exception& error) {
-    tell(error.what());
+    log_stderr(error.what());
     return static_cast<int>(ErrorKind::failed);
   }
 }

@@ -56,13 +56,13 @@ int Mount::report_failure() const noexcept {
   } catch (const Error& error) {
     const int code = errno_of(error);
     if (dynamic_cast<const FileError*>(&error) == nullptr || !is_routine(code)) {
-      log.say(error.what());
+      log.write(error.what());
     }
     return code;
   } catch (const std::bad_alloc&) {
     return ENOMEM;
   } catch (const std::exception& error) {
-    log.say(error.what());
+    log.write(error.what());
     return EIO;
   }
 }
@@ -70,20 +70,20 @@ int Mount::report_failure() const noexcept {
 fuse_entry_param to_entry(const Inode& inode, const Status& status) {
   return {.ino = inode.number(),
           .attr = to_stat(status),
-          .attr_timeout = trust_seconds,
-          .entry_timeout = trust_seconds};
+          .attr_timeout = cache_timeout_seconds,
+          .entry_timeout = cache_timeout_seconds};
 }
 
-Status status_of(const Mount& mount, const Inode& inode, const Inodes::Hold& hold) {
+Status status_of(const Mount& mount, const Inode& inode, const Inodes::PathLock& path_lock) {
   if (const auto file = inode.file()) return file->status();
-  const auto status = mount.files.status(hold.path());
-  if (!status || !inode.is(*status)) throw Refusal{ESTALE};
+  const auto status = mount.files.status(path_lock.path());
+  if (!status || !inode.is(*status)) throw PosixError{ESTALE};
   return *status;
 }
 
 StatusChange status_for_new(fuse_req_t request, const Inode& folder, mode_t mode) {
   const fuse_ctx& caller = *fuse_req_ctx(request);
-  const Status parent = folder.told();
+  const Status parent = folder.reported_status();
   const bool inherits = (parent.mode & S_ISGID) != 0;
   if (inherits && S_ISDIR(mode)) mode |= S_ISGID;
   return {

@@ -22,7 +22,7 @@ struct Ioctl {
   Handle& handle;
   unsigned command;
   std::string_view input;
-  std::size_t most_output_bytes;
+  std::size_t max_output_bytes;
 };
 
 /// Callbacks for Interception, which lets other processes bypass the kernel. Set them before the
@@ -30,7 +30,7 @@ struct Ioctl {
 struct Hooks {
   /// Handles an ioctl, and returns its output.
   std::function<std::string(const Ioctl&)> ioctl = [](const Ioctl&) -> std::string {
-    throw Refusal{ENOTTY};
+    throw PosixError{ENOTTY};
   };
   /// Called before a request reads or changes the content or the status of a regular file.
   std::function<void(Inode&)> before_access = [](Inode&) {};
@@ -81,7 +81,7 @@ struct Mount {
   Hooks hooks;
   fuse_session* session = nullptr;
   /// UnmountChannel::address(), which is passed to `unmount`: see unmount_channel.hpp.
-  std::string farewell_address;
+  std::string unmount_address;
   std::string container;
 };
 
@@ -95,8 +95,8 @@ struct Operation<serve> {
     Mount& mount = Mount::of(request);
     try {
       serve(mount, request, arguments...);
-    } catch (const Refusal& refusal) {
-      fuse_reply_err(request, refusal.code);
+    } catch (const PosixError& error) {
+      fuse_reply_err(request, error.code);
     } catch (const std::exception&) {
       fuse_reply_err(request, mount.report_failure());
     }
@@ -113,7 +113,7 @@ inline Handle& handle_of(const fuse_file_info* info) {
 fuse_entry_param to_entry(const Inode& inode, const Status& status);
 
 /// The current status of an inode that is open or still has its path. Otherwise throws ESTALE.
-Status status_of(const Mount& mount, const Inode& inode, const Inodes::Hold& hold);
+Status status_of(const Mount& mount, const Inode& inode, const Inodes::PathLock& path_lock);
 
 /// The owner, group and mode for a file, folder or link that `request` creates in `folder`.
 StatusChange status_for_new(fuse_req_t request, const Inode& folder, mode_t mode);

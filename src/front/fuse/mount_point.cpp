@@ -27,7 +27,7 @@
 namespace railyard::fuse {
 namespace {
 
-constexpr Duration longest_turn = 600s;
+constexpr Duration lock_timeout = 600s;
 constexpr Duration tick = 5ms;
 
 [[noreturn]] void fail_busy(const std::string& folder) {
@@ -105,15 +105,15 @@ void remove_mount(const std::string& folder, bool even_if_busy) {
 
 // The lock is a socket bound to an abstract name, which is local to the node even if the folder is
 // shared, and leaves no file behind. Nobody connects to it.
-Descriptor take_turn(const std::string& folder) {
-  Descriptor turn(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!turn) fail_errno(errno, "make", "a socket");
+Descriptor lock_mount_point(const std::string& folder) {
+  Descriptor lock(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!lock) fail_errno(errno, "make", "a socket");
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::string digest = to_hex(Digest(Digest::Algorithm::sha256).add(folder).finish());
   fmt::format("railyard-mount-{}", digest).copy(address.sun_path + 1, sizeof address.sun_path - 1);
 
-  const Instant limit = std::chrono::steady_clock::now() + longest_turn;
-  while (::bind(turn.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+  const Instant limit = std::chrono::steady_clock::now() + lock_timeout;
+  while (::bind(lock.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
     if (errno != EADDRINUSE) fail_errno(errno, "lock", folder);
     if (std::chrono::steady_clock::now() > limit) {
       fail(ErrorKind::conflict,
@@ -121,7 +121,7 @@ Descriptor take_turn(const std::string& folder) {
     }
     std::this_thread::sleep_for(tick);
   }
-  return turn;
+  return lock;
 }
 
 }  // namespace railyard::fuse

@@ -38,6 +38,6 @@ void remove_mount(const std::string& folder, bool even_if_busy);
 
 /// Waits until no other process on this node is mounting or unmounting `folder`, or throws after a
 /// timeout. The lock is held until the returned descriptor is closed.
-Descriptor take_turn(const std::string& folder);
+Descriptor lock_mount_point(const std::string& folder);
 
 }  // namespace railyard::fuse

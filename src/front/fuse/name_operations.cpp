@@ -20,7 +20,7 @@ void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
   if (!status) {
     mount.inodes.remove(name);
     mount.retries.take(fuse_req_ctx(request)->pid);
-    throw Refusal{ENOENT};
+    throw PosixError{ENOENT};
   }
   if (const InodePtr known = mount.inodes.find(name)) known->follow_merge();
   const fuse_entry_param entry = to_entry(*mount.inodes.remember(name, *status), *status);
@@ -29,11 +29,11 @@ void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
 
 void lookup(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name) {
   const InodePtr folder = mount.inodes.at(parent);
-  const auto hold = mount.inodes.hold({*folder, name});
+  const auto path_lock = mount.inodes.lock_path({*folder, name});
   mount.before_access(mount.inodes.find({*folder, name}));
   // The kernel looks up a name that it has cached only when it must be sure, as for O_EXCL.
-  if (mount.inodes.is_trusted({*folder, name})) catch_up(mount);
-  reply_entry(mount, request, {*folder, name}, hold.path());
+  if (mount.inodes.is_cached({*folder, name})) catch_up(mount);
+  reply_entry(mount, request, {*folder, name}, path_lock.path());
 }
 
 void forget(Mount& mount, fuse_req_t request, fuse_ino_t number, std::uint64_t lookups) {
@@ -43,36 +43,37 @@ void forget(Mount& mount, fuse_req_t request, fuse_ino_t number, std::uint64_t l
 
 void readlink(Mount& mount, fuse_req_t request, fuse_ino_t number) {
   const InodePtr inode = mount.inodes.at(number);
-  const auto hold = mount.inodes.hold({*inode});
+  const auto path_lock = mount.inodes.lock_path({*inode});
   catch_up(mount);  // An open must follow the link's current target.
-  const auto status = mount.files.status(hold.path());
-  if (!status || status->type != FileType::link) throw Refusal{ESTALE};
+  const auto status = mount.files.status(path_lock.path());
+  if (!status || status->type != FileType::link) throw PosixError{ESTALE};
   fuse_reply_readlink(request, status->link_target.c_str());
 }
 
 void mknod(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
            dev_t /*device*/) {
-  if (!S_ISREG(mode)) throw Refusal{EPERM};
+  if (!S_ISREG(mode)) throw PosixError{EPERM};
   const InodePtr folder = mount.inodes.at(parent);
-  const auto hold = mount.inodes.hold({*folder, name});
-  mount.files.open(hold.path(), O_WRONLY | O_CREAT | O_EXCL, status_for_new(request, *folder, mode))
+  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  mount.files
+      .open(path_lock.path(), O_WRONLY | O_CREAT | O_EXCL, status_for_new(request, *folder, mode))
       .close();
-  reply_entry(mount, request, {*folder, name}, hold.path());
+  reply_entry(mount, request, {*folder, name}, path_lock.path());
 }
 
 void mkdir(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode) {
   const InodePtr folder = mount.inodes.at(parent);
-  const auto hold = mount.inodes.hold({*folder, name});
-  mount.files.make_folder(hold.path(), status_for_new(request, *folder, mode | S_IFDIR));
-  reply_entry(mount, request, {*folder, name}, hold.path());
+  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  mount.files.make_folder(path_lock.path(), status_for_new(request, *folder, mode | S_IFDIR));
+  reply_entry(mount, request, {*folder, name}, path_lock.path());
 }
 
 void symlink(Mount& mount, fuse_req_t request, const char* target, fuse_ino_t parent,
              const char* name) {
   const InodePtr folder = mount.inodes.at(parent);
-  const auto hold = mount.inodes.hold({*folder, name});
-  mount.files.make_link(hold.path(), target, status_for_new(request, *folder, ACCESSPERMS));
-  reply_entry(mount, request, {*folder, name}, hold.path());
+  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  mount.files.make_link(path_lock.path(), target, status_for_new(request, *folder, ACCESSPERMS));
+  reply_entry(mount, request, {*folder, name}, path_lock.path());
 }
 
 // EPERM is what programs take to mean "no hard links here", and they rename or copy instead.
@@ -83,24 +84,24 @@ void link(fuse_req_t request, fuse_ino_t /*number*/, fuse_ino_t /*parent*/, cons
 template <void (FileSystem::*erase)(std::string_view) const>
 void remove(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name) {
   const InodePtr folder = mount.inodes.at(parent);
-  const auto hold = mount.inodes.hold_to_move({{*folder, name}});
+  const auto path_lock = mount.inodes.lock_paths_to_move({{*folder, name}});
   mount.before_access(mount.inodes.find({*folder, name}));
-  (mount.files.*erase)(hold.path());
+  (mount.files.*erase)(path_lock.path());
   mount.inodes.remove({*folder, name});
   fuse_reply_err(request, 0);
 }
 
 void rename(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name,
             fuse_ino_t new_parent, const char* new_name, unsigned flags) {
-  if ((flags & ~RENAME_NOREPLACE) != 0) throw Refusal{EINVAL};
+  if ((flags & ~RENAME_NOREPLACE) != 0) throw PosixError{EINVAL};
   const InodePtr folder = mount.inodes.at(parent);
   const InodePtr new_folder = mount.inodes.at(new_parent);
   const Inodes::Name from{*folder, name};
   const Inodes::Name to{*new_folder, new_name};
-  const auto hold = mount.inodes.hold_to_move({from, to});
+  const auto path_lock = mount.inodes.lock_paths_to_move({from, to});
   mount.before_access(mount.inodes.find(from));
   mount.before_access(mount.inodes.find(to));
-  mount.files.rename(hold.path(0), hold.path(1), flags == 0);
+  mount.files.rename(path_lock.path(0), path_lock.path(1), flags == 0);
   mount.inodes.move(from, to);
   fuse_reply_err(request, 0);
 }

@@ -18,10 +18,10 @@ namespace railyard::fuse {
 namespace {
 
 // Requests mostly wait for the store, and only concurrent closes can share a commit.
-constexpr unsigned most_threads = 128;
+constexpr unsigned max_threads = 128;
 // Each idle thread keeps a buffer for the largest write.
-constexpr unsigned most_idle_threads = 8;
-constexpr unsigned most_background_requests = 64;
+constexpr unsigned max_idle_threads = 8;
+constexpr unsigned max_background_requests = 64;
 
 std::atomic<fuse_session*> serving;
 pthread_t serving_thread;
@@ -49,7 +49,7 @@ void negotiate(void* /*mount*/, fuse_conn_info* connection) {
   connection->want &=
       ~(FUSE_CAP_WRITEBACK_CACHE | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_HANDLE_KILLPRIV);
   connection->max_write = mib;
-  connection->max_background = most_background_requests;
+  connection->max_background = max_background_requests;
 }
 
 std::string options_for(const Mounted& as) {
@@ -123,8 +123,8 @@ Session::~Session() {
 void Session::serve() {
   const std::unique_ptr<fuse_loop_config, void (*)(fuse_loop_config*)> threads(
       fuse_loop_cfg_create(), fuse_loop_cfg_destroy);
-  fuse_loop_cfg_set_max_threads(threads.get(), most_threads);
-  fuse_loop_cfg_set_idle_threads(threads.get(), most_idle_threads);
+  fuse_loop_cfg_set_max_threads(threads.get(), max_threads);
+  fuse_loop_cfg_set_idle_threads(threads.get(), max_idle_threads);
   const int result = fuse_session_loop_mt(session_.get(), threads.get());
   serving = nullptr;
   if (result < 0) fail_errno(-result, "serve", folder_);

@@ -17,10 +17,10 @@ namespace railyard::fuse {
 namespace {
 
 void reply_status(fuse_req_t request, Inode& inode, const Status& status, bool has_name) {
-  inode.tell(status);
+  inode.set_reported_status(status);
   struct stat result = to_stat(status);
   if (!has_name) result.st_nlink = 0;
-  fuse_reply_attr(request, &result, trust_seconds);
+  fuse_reply_attr(request, &result, cache_timeout_seconds);
 }
 
 // Lets a reader follow a file that another node is appending to. A failure is only logged.
@@ -34,18 +34,18 @@ void catch_up_for_readers(const Mount& mount, const Inode& inode) {
 
 void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
   const InodePtr inode = mount.inodes.at(number);
-  const auto hold = mount.inodes.hold({*inode});
+  const auto path_lock = mount.inodes.lock_path({*inode});
   mount.before_access(inode);
   catch_up_for_readers(mount, *inode);
-  Status status = inode->told();
+  Status status = inode->reported_status();
   try {
-    status = status_of(mount, *inode, hold);
-  } catch (const Refusal&) {
+    status = status_of(mount, *inode, path_lock);
+  } catch (const PosixError&) {
     // For a file, reply with the old status: its name is cached for a second at most, and ESTALE
     // would use up an open's only retry.
-    if (hold.has_path() && inode->type() == FileType::folder) throw;
+    if (path_lock.has_path() && inode->type() == FileType::folder) throw;
   }
-  reply_status(request, *inode, status, hold.has_path());
+  reply_status(request, *inode, status, path_lock.has_path());
 }
 
 // Clamps to the range of Timestamp, as the kernel's own file systems clamp to theirs.
@@ -73,22 +73,22 @@ std::optional<StatusChange> change_of(const struct stat& wanted, int fields) {
 void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* wanted, int fields,
              fuse_file_info* info) {
   const InodePtr inode = mount.inodes.at(number);
-  const auto hold = mount.inodes.hold({*inode});
+  const auto path_lock = mount.inodes.lock_path({*inode});
   mount.before_access(inode);
-  std::ignore = status_of(mount, *inode, hold);  // The path may lead to another file by now.
+  std::ignore = status_of(mount, *inode, path_lock);  // The path may lead to another file by now.
   const auto file = inode->file();
 
   if ((fields & FUSE_SET_ATTR_SIZE) != 0) {
-    const File target = file ? *file : mount.files.open(hold.path(), O_WRONLY);
+    const File target = file ? *file : mount.files.open(path_lock.path(), O_WRONLY);
     target.truncate(wanted->st_size);
-    inode->distrust_pages();
+    inode->mark_pages_stale();
     mount.hooks.after_change(*inode);
     if (info == nullptr) target.flush();  // No close follows truncate(2).
   }
   if (const auto change = change_of(*wanted, fields)) {
-    file ? file->change_status(*change) : mount.files.change_status(hold.path(), *change);
+    file ? file->change_status(*change) : mount.files.change_status(path_lock.path(), *change);
   }
-  reply_status(request, *inode, status_of(mount, *inode, hold), hold.has_path());
+  reply_status(request, *inode, status_of(mount, *inode, path_lock), path_lock.has_path());
 }
 
 // A store does not report free space, and programs refuse to write where there is none.
@@ -98,13 +98,13 @@ void statfs(fuse_req_t request, fuse_ino_t /*number*/) {
   struct statvfs room{};
   room.f_bsize = room.f_frsize = block_bytes;
   room.f_blocks = room.f_bfree = room.f_bavail = room.f_files = room.f_ffree = plenty;
-  room.f_namemax = longest_name_bytes;
+  room.f_namemax = max_name_bytes;
   fuse_reply_statfs(request, &room);
 }
 
 // Only "user." attributes are stored. The kernel asks for security.capability before every write,
 // so other namespaces must be answered at no cost.
-bool is_kept(std::string_view name) { return name.starts_with("user."); }
+bool is_stored_xattr(std::string_view name) { return name.starts_with("user."); }
 
 void reply_value(fuse_req_t request, std::string_view value, std::size_t room) {
   if (room == 0) {
@@ -118,45 +118,45 @@ void reply_value(fuse_req_t request, std::string_view value, std::size_t room) {
 
 std::map<std::string, std::string> attributes_of(Mount& mount, fuse_ino_t number) {
   const InodePtr inode = mount.inodes.at(number);
-  const auto hold = mount.inodes.hold({*inode});
-  if (!hold.has_path()) return {};
-  return mount.files.attributes(hold.path());
+  const auto path_lock = mount.inodes.lock_path({*inode});
+  if (!path_lock.has_path()) return {};
+  return mount.files.attributes(path_lock.path());
 }
 
 void getxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* name,
               std::size_t room) {
   if (number == FUSE_ROOT_ID && name == commit_attribute) {
     const std::string outcome = outcome_of([&] { mount.commit(); });
-    return reply_value(request, mount.farewell_address + '\n' + outcome, room);
+    return reply_value(request, mount.unmount_address + '\n' + outcome, room);
   }
   if (mount.options.commits == CommitPolicy::write_back &&
       std::string_view(name) == write_back_attribute)
     return reply_value(request, mount.container, room);
-  if (!is_kept(name)) throw Refusal{ENODATA};
+  if (!is_stored_xattr(name)) throw PosixError{ENODATA};
   const auto attributes = attributes_of(mount, number);
   const auto found = attributes.find(name);
-  if (found == attributes.end()) throw Refusal{ENODATA};
+  if (found == attributes.end()) throw PosixError{ENODATA};
   reply_value(request, found->second, room);
 }
 
 void listxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, std::size_t room) {
   std::string names;
   for (const auto& [name, value] : attributes_of(mount, number)) {
-    if (is_kept(name)) names.append(name).push_back('\0');
+    if (is_stored_xattr(name)) names.append(name).push_back('\0');
   }
   reply_value(request, names, room);
 }
 
 void change_attribute(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* name,
                       std::optional<std::string_view> value, int flags) {
-  if (!is_kept(name)) throw Refusal{EOPNOTSUPP};
+  if (!is_stored_xattr(name)) throw PosixError{EOPNOTSUPP};
   const InodePtr inode = mount.inodes.at(number);
-  const auto hold = mount.inodes.hold({*inode});
+  const auto path_lock = mount.inodes.lock_path({*inode});
   mount.before_access(inode);
-  const bool exists = mount.files.attributes(hold.path()).contains(name);
-  if (exists && (flags & XATTR_CREATE) != 0) throw Refusal{EEXIST};
-  if (!exists && (flags & XATTR_REPLACE) != 0) throw Refusal{ENODATA};
-  mount.files.set_attribute(hold.path(), name, value);
+  const bool exists = mount.files.attributes(path_lock.path()).contains(name);
+  if (exists && (flags & XATTR_CREATE) != 0) throw PosixError{EEXIST};
+  if (!exists && (flags & XATTR_REPLACE) != 0) throw PosixError{ENODATA};
+  mount.files.set_attribute(path_lock.path(), name, value);
   fuse_reply_err(request, 0);
 }
 

@@ -17,7 +17,7 @@ namespace railyard::fuse {
 namespace {
 
 // An outcome of this size fits in one atomic pipe write, and in one extended attribute.
-constexpr std::size_t most_outcome_bytes = PIPE_BUF;
+constexpr std::size_t max_outcome_bytes = PIPE_BUF;
 
 }  // namespace
 
@@ -29,7 +29,7 @@ std::string outcome_of(const std::function<void()>& step) {
     const auto* error = dynamic_cast<const Error*>(&failure);
     const ErrorKind kind = error != nullptr ? error->kind() : ErrorKind::failed;
     return fmt::format("{} {}", static_cast<int>(kind), failure.what())
-        .substr(0, most_outcome_bytes);
+        .substr(0, max_outcome_bytes);
   }
 }
 
@@ -40,24 +40,24 @@ void require_success(std::string_view outcome, std::string_view preface) {
        preface, outcome.substr(space + 1));
 }
 
-Farewell::Farewell() {
+UnmountChannel::UnmountChannel() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno(errno, "make", "a pipe");
   read_end_ = Descriptor(ends[0]);
   write_end_ = Descriptor(ends[1]);
 }
 
-std::string Farewell::address() const {
+std::string UnmountChannel::address() const {
   struct stat status{};
   ::fstat(read_end_.get(), &status);
   return fmt::format("{} {} {}", ::getpid(), read_end_.get(), status.st_ino);
 }
 
-void Farewell::say(std::string_view outcome) const {
+void UnmountChannel::send(std::string_view outcome) const {
   [[maybe_unused]] const auto sent = ::write(write_end_.get(), outcome.data(), outcome.size());
 }
 
-FarewellListener::FarewellListener(std::string_view address) {
+UnmountListener::UnmountListener(std::string_view address) {
   const auto words = split(address, ' ');
   if (words.size() != 3) return;
   const auto process = parse_unsigned(words[0]);
@@ -73,7 +73,7 @@ FarewellListener::FarewellListener(std::string_view address) {
   pipe_ = Descriptor(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
 }
 
-std::string FarewellListener::dismiss() const {
+std::string UnmountListener::stop_daemon() const {
   if (!pipe_) return {};
   // A copy of the mount in another mount namespace would keep the daemon running.
   pollfd end{.fd = pipe_.get(), .events = POLLIN};
@@ -81,7 +81,7 @@ std::string FarewellListener::dismiss() const {
 
   ::fcntl(pipe_.get(), F_SETFL, 0);
   std::string outcome;
-  std::array<char, most_outcome_bytes> buffer{};
+  std::array<char, max_outcome_bytes> buffer{};
   for (ssize_t count = 0; (count = ::read(pipe_.get(), buffer.data(), buffer.size())) > 0;) {
     outcome.append(buffer.data(), count);
   }

@@ -25,12 +25,12 @@ std::string outcome_of(const std::function<void()>& step);
 void require_success(std::string_view outcome, std::string_view preface);
 
 /// The daemon's end of the pipe.
-class Farewell {
+class UnmountChannel {
  public:
-  Farewell();
+  UnmountChannel();
 
   [[nodiscard]] std::string address() const;
-  void say(std::string_view outcome) const;
+  void send(std::string_view outcome) const;
 
  private:
   Descriptor read_end_;
@@ -39,12 +39,12 @@ class Farewell {
 
 /// `unmount`'s end of the pipe. Does nothing if it cannot see the daemon's process, as from another
 /// PID namespace.
-class FarewellListener {
+class UnmountListener {
  public:
-  explicit FarewellListener(std::string_view address);
+  explicit UnmountListener(std::string_view address);
 
   /// Stops the daemon, waits for it to exit, and returns the outcome of its last commit.
-  [[nodiscard]] std::string dismiss() const;
+  [[nodiscard]] std::string stop_daemon() const;
 
  private:
   pid_t daemon_ = 0;

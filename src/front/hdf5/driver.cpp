@@ -34,7 +34,7 @@ namespace {
 
 // Both are reset when the HDF5 library shuts down.
 constinit hid_t registered = H5I_INVALID_HID;
-constinit bool has_rehearsed = false;
+constinit bool is_write_path_initialized = false;
 
 struct Handle : H5FD_t {
   std::string container;
@@ -64,7 +64,7 @@ herr_t attempt(hid_t what, const std::function<void()>& work) noexcept {
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const Error*>(&error);
     if (what == H5E_WRITEERROR || (what == H5E_CANTOPENFILE && is_stores_failure(known)))
-      tell(error.what());
+      log_stderr(error.what());
     H5Epush2(H5E_DEFAULT, "railyard", "driver", 0, H5E_ERR_CLS, H5E_VFL, what, "%s (errno = %d)",
              error.what(), known != nullptr ? errno_of(*known) : EIO);
     return -1;
@@ -88,14 +88,14 @@ std::string container_in(hid_t fapl) {
 // During HDF5's shutdown, modules that were never used do nothing and report success. As this
 // driver writes no superblock flag at open, the write path may be such a module, and a file left
 // open at exit would be committed as zeros. Writing a file in memory first initializes the module.
-void rehearse_writing() {
-  if (has_rehearsed) return;
+void initialize_write_path() {
+  if (is_write_path_initialized) return;
   const hid_t in_memory = H5Pcreate(H5P_FILE_ACCESS);
-  has_rehearsed =
+  is_write_path_initialized =
       H5Pset_fapl_core(in_memory, 4096, false) >= 0 &&
       H5Fclose(H5Fcreate("/dev/null/railyard", H5F_ACC_TRUNC, H5P_DEFAULT, in_memory)) >= 0;
   H5Pclose(in_memory);
-  if (has_rehearsed) return;
+  if (is_write_path_initialized) return;
   throw Error(ErrorKind::failed, "HDF5 cannot make a file in memory; check its installation");
 }
 
@@ -106,7 +106,7 @@ H5FD_t* open_handle(const char* name, unsigned access, hid_t fapl, haddr_t) {
                     ((access & H5F_ACC_EXCL) != 0 ? O_EXCL : 0);
   Handle* handle = nullptr;
   attempt(H5E_CANTOPENFILE, [&] {
-    if ((flags & O_RDWR) != 0) rehearse_writing();
+    if ((flags & O_RDWR) != 0) initialize_write_path();
     const std::string container = container_in(fapl);
     handle = new Handle{{}, container, name, open_file(container, name, flags)};
   });
@@ -183,7 +183,7 @@ constexpr H5FD_class_t driver = {
     .fc_degree = H5F_CLOSE_WEAK,
     .terminate = []() -> herr_t {
       registered = H5I_INVALID_HID;
-      has_rehearsed = false;
+      is_write_path_initialized = false;
       return 0;
     },
     .fapl_get = [](H5FD_t* handle) -> void* { return ::strdup(own(handle).container.c_str()); },

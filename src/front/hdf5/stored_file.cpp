@@ -43,17 +43,17 @@ File StoredFile::open(int flags) {
 
 std::size_t StoredFile::read(std::uint64_t offset, std::span<char> buffer) {
   std::size_t count = 0;
-  spoil_on_failure([&] {
+  poison_on_failure([&] {
     if (is_dirty_) require_own_process();
     count = file_.read(offset, buffer);
     // The connection switches to a later commit if the old bytes were freed, so check for a change.
-    if (!is_dirty_) require_as_known(identity_of(file_));
+    if (!is_dirty_) require_unchanged(identity_of(file_));
   });
   return count;
 }
 
 void StoredFile::write(std::uint64_t offset, std::string_view bytes) {
-  spoil_on_failure([&] {
+  poison_on_failure([&] {
     require_own_process();
     is_dirty_ = true;
     file_.write(offset, bytes);
@@ -63,7 +63,7 @@ void StoredFile::write(std::uint64_t offset, std::string_view bytes) {
 
 void StoredFile::resize(std::uint64_t bytes) {
   if (bytes == size_) return;
-  spoil_on_failure([&] {
+  poison_on_failure([&] {
     require_own_process();
     is_dirty_ = true;
     file_.truncate(bytes);
@@ -73,7 +73,7 @@ void StoredFile::resize(std::uint64_t bytes) {
 
 void StoredFile::commit() {
   if (!is_dirty_) return;
-  if (is_spoilt_) {
+  if (is_poisoned_) {
     refuse(EIO, "an earlier call failed, so it stays as of its last flush",
            "open it again, and repeat what came after");
   }
@@ -85,7 +85,7 @@ void StoredFile::commit() {
     files_.commit();
   } catch (const FileError&) {
     // commit() reports a conflict only once, so a second call must not appear to succeed.
-    is_spoilt_ = true;
+    is_poisoned_ = true;
     throw;
   }
   known_ = identity_of(file_);
@@ -94,17 +94,17 @@ void StoredFile::commit() {
 
 void StoredFile::require_no_other_writer() {
   if (!known_) return;
-  if (!onlooker_) onlooker_ = places::connect_to(place_, true, false);
+  if (!committed_view_) committed_view_ = places::connect_to(place_, true, false);
   Identity now;
   try {
-    now = identity_of(onlooker_->open(place_.path, O_RDONLY));
+    now = identity_of(committed_view_->open(place_.path, O_RDONLY));
   } catch (const FileError& error) {
     if (error.code() != ENOENT) throw;
   }
-  require_as_known(now);
+  require_unchanged(now);
 }
 
-void StoredFile::require_as_known(const Identity& now) const {
+void StoredFile::require_unchanged(const Identity& now) const {
   if (!known_ || now == *known_) return;
   refuse(ESTALE, "another process has changed, moved or removed it",
          "open it again, and let one process write it at a time");
@@ -117,11 +117,11 @@ void StoredFile::require_own_process() const {
          "close it before the fork, or leave it to the parent");
 }
 
-void StoredFile::spoil_on_failure(const std::function<void()>& step) {
+void StoredFile::poison_on_failure(const std::function<void()>& step) {
   try {
     step();
   } catch (...) {
-    is_spoilt_ = true;
+    is_poisoned_ = true;
     throw;
   }
 }

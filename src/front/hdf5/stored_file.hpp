@@ -28,12 +28,12 @@ class StoredFile final : public OpenFile {
 
   static Identity identity_of(const File& file);
   File open(int flags);
-  void require_as_known(const Identity& now) const;
+  void require_unchanged(const Identity& now) const;
   void require_own_process() const;
   void require_no_other_writer();
   /// Runs `step`. If it throws, all later commits are refused, because HDF5 carries on after a
   /// failure with structures that may be half-changed.
-  void spoil_on_failure(const std::function<void()>& step);
+  void poison_on_failure(const std::function<void()>& step);
   [[noreturn]] void refuse(int code, std::string_view cause, std::string_view advice) const;
 
   places::Place place_;
@@ -44,8 +44,8 @@ class StoredFile final : public OpenFile {
   bool is_dirty_ = false;
   File file_;
   std::uint64_t size_;
-  bool is_spoilt_ = false;
-  std::optional<FileSystem> onlooker_;  ///< A connection without this file's changes.
+  bool is_poisoned_ = false;
+  std::optional<FileSystem> committed_view_;  ///< A connection without this file's changes.
 };
 
 }  // namespace railyard::hdf5

@@ -16,7 +16,7 @@ namespace railyard::intercept {
 namespace {
 
 // The most that Linux transfers in one read or write call.
-constexpr std::size_t longest_call_bytes = 0x7ffff000;
+constexpr std::size_t max_call_bytes = 0x7ffff000;
 
 enum class Kind : std::uint8_t { unknown, elsewhere, on_mount };
 
@@ -34,15 +34,15 @@ constinit std::array<Entry, descriptor_limit> entries{};
 
 /// A try-lock on an entry. It fails if another thread holds the entry, or if this thread is already
 /// inside this library, as in a signal handler or a call that the library itself makes.
-class Claim {
+class EntryLock {
  public:
-  explicit Claim(Entry& entry) : entry_(entry), held_(!inside && !entry.busy.test_and_set()) {
+  explicit EntryLock(Entry& entry) : entry_(entry), held_(!inside && !entry.busy.test_and_set()) {
     if (!held_) return;
     inside = true;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
   }
-  Claim(const Claim&) = delete;
-  ~Claim() {
+  EntryLock(const EntryLock&) = delete;
+  ~EntryLock() {
     if (!held_) return;
     entry_.busy.clear();
     inside = false;
@@ -69,14 +69,14 @@ bool flags_allow(const Request& request) {
 std::size_t length_of(const Request& request) {
   std::size_t total = 0;
   for (const iovec& piece : request.pieces) {
-    if (piece.iov_len > longest_call_bytes - total) return 0;
+    if (piece.iov_len > max_call_bytes - total) return 0;
     total += piece.iov_len;
   }
   return total;
 }
 
 /// Transfers as much of the request as possible directly, and the rest through the kernel.
-ssize_t move_at(DirectFile& file, const Request& request, off_t offset) {
+ssize_t transfer_at(DirectFile& file, const Request& request, off_t offset) {
   ssize_t done = 0;
   std::size_t direct_bytes = 0;
   bool direct = true;
@@ -85,7 +85,7 @@ ssize_t move_at(DirectFile& file, const Request& request, off_t offset) {
     std::span rest(static_cast<char*>(piece.iov_base), piece.iov_len);
     while (!rest.empty() && last > 0) {
       const off_t at = offset + done;
-      last = direct ? static_cast<ssize_t>(file.move(request.direction, at, rest)) : 0;
+      last = direct ? static_cast<ssize_t>(file.transfer(request.direction, at, rest)) : 0;
       direct = last > 0;
       direct_bytes += last;
       if (!direct) {
@@ -116,19 +116,19 @@ std::optional<ssize_t> serve_from(DirectFile& file, const Request& request,
       !file.prepare(request.direction, offset, bytes, file_bytes)) {
     return std::nullopt;
   }
-  if (request.offset) return move_at(file, request, offset);
+  if (request.offset) return transfer_at(file, request, offset);
 
   // Advancing the offset in one step gives disjoint ranges to processes that share the descriptor.
   const off_t end = ::lseek(fd, bytes, SEEK_CUR);
   if (end < 0) return std::nullopt;
-  const ssize_t done = move_at(file, request, end - bytes);
+  const ssize_t done = transfer_at(file, request, end - bytes);
   if (done < bytes) ::lseek(fd, std::max<off_t>(done, 0) - bytes, SEEK_CUR);
   return done;
 }
 
 /// Updates the descriptor's entry. Returns the file's status, or nothing if it is not on a mount.
-std::optional<Sighting> identify(int descriptor) {
-  const auto seen = look_at(descriptor);
+std::optional<FileStat> identify(int descriptor) {
+  const auto seen = cached_stat(descriptor);
   if (!seen) return std::nullopt;
   Entry& entry = entries[descriptor];
   if (entry.file.is(seen->identity)) return seen;
@@ -154,7 +154,7 @@ bool is_on_mount(int descriptor) {
   if (!may_be_on_mount(descriptor)) return false;
   if (kinds[descriptor] == Kind::unknown) {
     const int earlier_errno = errno;
-    if (const Claim claim(entries[descriptor]); claim) identify(descriptor);
+    if (const EntryLock lock(entries[descriptor]); lock) identify(descriptor);
     errno = earlier_errno;
   }
   return kinds[descriptor] == Kind::on_mount;
@@ -165,7 +165,7 @@ std::optional<ssize_t> serve(const Request& request) {
   Entry& entry = entries[request.descriptor];
   const int earlier_errno = errno;
   std::optional<ssize_t> result;
-  if (const Claim claim(entry); claim) {
+  if (const EntryLock lock(entry); lock) {
     if (const auto seen = identify(request.descriptor)) {
       result = serve_from(entry.file, request, seen->bytes);
     }
@@ -182,7 +182,7 @@ void forget(int descriptor) {
   Entry& entry = entries[descriptor];
   const int earlier_errno = errno;
   // After vfork the memory is still the parent's.
-  if (const Claim claim(entry); claim && entry.user == ::getpid()) {
+  if (const EntryLock lock(entry); lock && entry.user == ::getpid()) {
     entry.file.close();
     kinds[descriptor] = Kind::unknown;
   }

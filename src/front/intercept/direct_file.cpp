@@ -12,9 +12,9 @@ namespace railyard::intercept {
 namespace {
 
 // The kernel reads a smaller file in one FUSE request.
-constexpr std::uint64_t smallest_direct_file_bytes = 128 << 10;
+constexpr std::uint64_t min_direct_file_bytes = 128 << 10;
 constexpr std::size_t always_worthwhile_bytes = 256 << 10;
-constexpr std::uint32_t longest_pause_calls = 64;
+constexpr std::uint32_t max_pause_calls = 64;
 
 /// RLIMIT_FSIZE would apply to offsets in the staging file, not to those in the program's file.
 bool file_size_is_limited() {
@@ -24,10 +24,10 @@ bool file_size_is_limited() {
 
 }  // namespace
 
-bool DirectFile::Thrift::may_ask(std::size_t bytes) {
+bool DirectFile::Backoff::may_ask(std::size_t bytes) {
   if (uses_ > 1) pause_ = 0;
   if (bytes < always_worthwhile_bytes && skipped_++ < pause_) return false;
-  pause_ = std::min(2 * pause_ + 1, longest_pause_calls);
+  pause_ = std::min(2 * pause_ + 1, max_pause_calls);
   skipped_ = 0;
   uses_ = 0;
   return true;
@@ -54,20 +54,20 @@ bool DirectFile::prepare(Direction direction, std::uint64_t offset, std::size_t 
   }
   if (direction == Direction::write) {
     if (may_be_mapped(identity_)) return false;
-    return lease_continues_at(offset) || (lease_thrift_.may_ask(bytes) && ask_for_lease(offset));
+    return lease_continues_at(offset) || (lease_backoff_.may_ask(bytes) && ask_for_lease(offset));
   }
   if (cursor_ != nullptr && cursor_process_ != ::getpid()) drop_map();
-  if (map_holds_at(offset)) return true;
-  const bool worthwhile = map_spans(offset) || (bytes >= shortest_direct_read_bytes &&
-                                                file_bytes >= smallest_direct_file_bytes);
-  return worthwhile && !read_failed_ && map_thrift_.may_ask(bytes) && ask_for_map(offset);
+  if (map_is_valid_at(offset)) return true;
+  const bool worthwhile =
+      map_spans(offset) || (bytes >= min_direct_read_bytes && file_bytes >= min_direct_file_bytes);
+  return worthwhile && !read_failed_ && map_backoff_.may_ask(bytes) && ask_for_map(offset);
 }
 
-std::size_t DirectFile::move(Direction direction, std::uint64_t offset, std::span<char> data) {
+std::size_t DirectFile::transfer(Direction direction, std::uint64_t offset, std::span<char> data) {
   if (direction == Direction::write) {
     return lease_continues_at(offset) || ask_for_lease(offset) ? write(offset, data) : 0;
   }
-  return map_holds_at(offset) || ask_for_map(offset) ? read(offset, data) : 0;
+  return map_is_valid_at(offset) || ask_for_map(offset) ? read(offset, data) : 0;
 }
 
 bool DirectFile::lease_continues_at(std::uint64_t offset) const {
@@ -93,7 +93,7 @@ bool DirectFile::ask_for_lease(std::uint64_t offset) {
 
 std::size_t DirectFile::write(std::uint64_t offset, std::span<char> data) {
   LeaseSlot& slot = mount_->shared().leases[lease_.slot];
-  if (!holds(slot.writing, pthread_mutex_trylock(&slot.writing))) return 0;
+  if (!lock_succeeded(slot.writing, pthread_mutex_trylock(&slot.writing))) return 0;
   const std::uint64_t before = offset - lease_.offset;
   ssize_t count = 0;
   if (lease_continues_at(offset)) {
@@ -108,13 +108,13 @@ std::size_t DirectFile::write(std::uint64_t offset, std::span<char> data) {
     lease_ = {};
     return 0;
   }
-  lease_thrift_.note_use();
+  lease_backoff_.note_use();
   return count;
 }
 
 bool DirectFile::map_spans(std::uint64_t offset) const { return offset - map_.offset < map_.bytes; }
 
-bool DirectFile::map_holds_at(std::uint64_t offset) const {
+bool DirectFile::map_is_valid_at(std::uint64_t offset) const {
   return map_spans(offset) && mount_->shared().changes[map_.counter] == map_.count;
 }
 
@@ -146,7 +146,7 @@ std::size_t DirectFile::read(std::uint64_t offset, std::span<char> data) {
     drop_map();
     return 0;
   }
-  map_thrift_.note_use();
+  map_backoff_.note_use();
   return data.size();
 }
 

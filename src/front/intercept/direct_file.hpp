@@ -12,7 +12,7 @@
 namespace railyard::intercept {
 
 /// Shorter reads gain more from the kernel's cache than they lose to FUSE.
-inline constexpr std::size_t shortest_direct_read_bytes = 16 << 10;
+inline constexpr std::size_t min_direct_read_bytes = 16 << 10;
 
 /// Bypasses the kernel for one descriptor: writes go to the staging file under a lease, and reads
 /// go to the store by a map. For one thread at a time.
@@ -26,12 +26,12 @@ class DirectFile {
   bool prepare(Direction direction, std::uint64_t offset, std::size_t bytes,
                std::uint64_t file_bytes);
   /// Reads or writes a prefix of `data`, and returns its length. After 0, use the kernel instead.
-  std::size_t move(Direction direction, std::uint64_t offset, std::span<char> data);
+  std::size_t transfer(Direction direction, std::uint64_t offset, std::span<char> data);
 
  private:
   /// Exponential backoff for requesting leases and maps. One that serves a single call costs more
   /// than it saves, so each such case in a row doubles the number of calls left to the kernel.
-  class Thrift {
+  class Backoff {
    public:
     bool may_ask(std::size_t bytes);
     void note_use() { ++uses_; }
@@ -47,7 +47,7 @@ class DirectFile {
   std::size_t write(std::uint64_t offset, std::span<char> data);
 
   [[nodiscard]] bool map_spans(std::uint64_t offset) const;
-  [[nodiscard]] bool map_holds_at(std::uint64_t offset) const;
+  [[nodiscard]] bool map_is_valid_at(std::uint64_t offset) const;
   bool ask_for_map(std::uint64_t offset);
   std::size_t read(std::uint64_t offset, std::span<char> data);
   void drop_map();
@@ -58,13 +58,13 @@ class DirectFile {
 
   Lease lease_;
   OwnDescriptor staging_;
-  Thrift lease_thrift_;
+  Backoff lease_backoff_;
 
   MapRange map_;
   Cursor* cursor_ = nullptr;
   pid_t cursor_process_ = 0;
   bool read_failed_ = false;
-  Thrift map_thrift_;
+  Backoff map_backoff_;
 };
 
 }  // namespace railyard::intercept

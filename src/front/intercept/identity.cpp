@@ -15,24 +15,24 @@ namespace {
 // Above the descriptor numbers that shells and programs pick for themselves.
 constexpr int lowest_own_descriptor = 300;
 
-std::optional<Sighting> look_at(int folder, const char* path) {
+std::optional<FileStat> cached_stat(int folder, const char* path) {
   struct statx status;
   if (::statx(folder, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_SIZE,
               &status) != 0) {
     return std::nullopt;
   }
-  return Sighting{{makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino},
+  return FileStat{{makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino},
                   S_ISREG(status.stx_mode),
                   status.stx_size};
 }
 
 }  // namespace
 
-std::optional<Sighting> look_at(int descriptor) { return look_at(descriptor, ""); }
+std::optional<FileStat> cached_stat(int descriptor) { return cached_stat(descriptor, ""); }
 
 OwnDescriptor OwnDescriptor::copy_of(int descriptor) {
   OwnDescriptor copy;
-  if (const auto seen = look_at(descriptor)) {
+  if (const auto seen = cached_stat(descriptor)) {
     copy.descriptor_ = ::fcntl(descriptor, F_DUPFD_CLOEXEC, lowest_own_descriptor);
     copy.identity_ = seen->identity;
   }
@@ -43,7 +43,7 @@ OwnDescriptor OwnDescriptor::open(const RemoteFile& file) {
   char path[48];
   std::snprintf(path, sizeof path, "/proc/%d/fd/%d", file.process, file.descriptor);
   // In another PID namespace the id may be some other process's, whose files must not be opened.
-  const auto seen = look_at(AT_FDCWD, path);
+  const auto seen = cached_stat(AT_FDCWD, path);
   if (!seen || seen->identity != Identity{file.device, file.inode}) return {};
   const int opened = ::open(path, O_RDWR | O_CLOEXEC);
   if (opened < 0) return {};
@@ -55,7 +55,7 @@ OwnDescriptor OwnDescriptor::open(const RemoteFile& file) {
 
 int OwnDescriptor::get() const {
   if (descriptor_ <= 0) return -1;
-  const auto seen = look_at(descriptor_);
+  const auto seen = cached_stat(descriptor_);
   return seen && seen->identity == identity_ ? descriptor_ : -1;
 }
 

@@ -14,14 +14,14 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
-struct Sighting {
+struct FileStat {
   Identity identity;
   bool is_regular = false;
   std::uint64_t bytes = 0;
 };
 
 /// The status as the kernel has cached it, which costs no file system request. Nothing on failure.
-std::optional<Sighting> look_at(int descriptor);
+std::optional<FileStat> cached_stat(int descriptor);
 
 /// A descriptor that this library keeps open. The program knows nothing of it, and may close it or
 /// reuse its number, so every use checks that it still refers to the same file.

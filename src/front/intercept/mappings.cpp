@@ -17,7 +17,7 @@ namespace {
 
 constinit std::array<std::atomic<bool>, 4093> mapped{};
 
-std::atomic<bool>& mark_of(std::uint64_t inode) { return mapped[inode % mapped.size()]; }
+std::atomic<bool>& mapped_flag_of(std::uint64_t inode) { return mapped[inode % mapped.size()]; }
 
 std::optional<std::uint64_t> refresh_size(int descriptor) {
   struct stat status;
@@ -27,17 +27,17 @@ std::optional<std::uint64_t> refresh_size(int descriptor) {
 
 }  // namespace
 
-bool may_be_mapped(const Identity& file) { return mark_of(file.inode); }
+bool may_be_mapped(const Identity& file) { return mapped_flag_of(file.inode); }
 
 }  // namespace railyard::intercept
 
 using namespace railyard::intercept;
 
 extern "C" {
-#pragma GCC visibility push(default)
+#pragma GCC visibility upload_and_queue(default)
 
 void* mmap(void* address, size_t bytes, int protection, int flags, int fd, off_t offset) noexcept {
-  if (const auto inode = refresh_size(fd)) mark_of(*inode) = true;
+  if (const auto inode = refresh_size(fd)) mapped_flag_of(*inode) = true;
   return NEXT(mmap)(address, bytes, protection, flags, fd, offset);
 }
 

@@ -35,21 +35,21 @@ Mount* Mount::of(int descriptor, std::uint64_t device) {
     if (mount.device_ == device && mount.is_alive()) return &mount;
   }
   if (!is_fuse(descriptor, device)) return nullptr;
-  Mount met;
-  if (mounts_used >= mounts.size() || !met.greet(descriptor)) return nullptr;
+  Mount candidate;
+  if (mounts_used >= mounts.size() || !candidate.handshake(descriptor)) return nullptr;
   // Two threads may both add the same mount, which is harmless.
   const std::size_t index = mounts_used++;
   if (index >= mounts.size()) return nullptr;
   Mount& mount = mounts[index];
-  mount.shared_ = met.shared_;
-  mount.greeting_ = met.greeting_;
+  mount.shared_ = candidate.shared_;
+  mount.handshake_ = candidate.handshake_;
   mount.device_ = device;
   return &mount;
 }
 
-bool Mount::greet(int descriptor) {
-  if (::ioctl(descriptor, greet_request, &greeting_) != 0) return false;
-  OwnDescriptor block = OwnDescriptor::open(greeting_.shared_block);
+bool Mount::handshake(int descriptor) {
+  if (::ioctl(descriptor, handshake_request, &handshake_) != 0) return false;
+  OwnDescriptor block = OwnDescriptor::open(handshake_.shared_block);
   void* address =
       ::mmap(nullptr, sizeof(SharedBlock), PROT_READ | PROT_WRITE, MAP_SHARED, block.get(), 0);
   block.close();
@@ -61,7 +61,7 @@ bool Mount::is_alive() {
   if (device_ == 0) return false;
   const int result = pthread_mutex_trylock(&shared_->alive);
   if (result == EBUSY) return true;
-  if (holds(shared_->alive, result)) pthread_mutex_unlock(&shared_->alive);
+  if (lock_succeeded(shared_->alive, result)) pthread_mutex_unlock(&shared_->alive);
   device_ = 0;
   return false;
 }
@@ -69,20 +69,20 @@ bool Mount::is_alive() {
 bool Mount::connect() {
   // No thread waits for the connection: until it is made, the others read through the kernel.
   Stage expected = Stage::idle;
-  if (!stage_.compare_exchange_strong(expected, Stage::unable)) return is_connected();
-  if (greeting_.container.front() == '\0') return false;
+  if (!stage_.compare_exchange_strong(expected, Stage::unavailable)) return is_connected();
+  if (handshake_.container.front() == '\0') return false;
   void* module = ::dlopen("$ORIGIN/" RAILYARD_READER_MODULE, RTLD_NOW | RTLD_LOCAL);
   if (module == nullptr) return false;
   reader_ = static_cast<const Reader*>(::dlsym(module, reader_symbol));
   if (reader_ == nullptr) return false;
-  connection_ = reader_->connect(greeting_.container.data(), greeting_.variables.data());
+  connection_ = reader_->connect(handshake_.container.data(), handshake_.variables.data());
   if (connection_ != nullptr) stage_ = Stage::connected;
   return is_connected();
 }
 
 void Mount::note_read(bool succeeded) {
   Stage expected = Stage::connected;
-  stage_.compare_exchange_strong(expected, succeeded ? Stage::proven : Stage::unable);
+  stage_.compare_exchange_strong(expected, succeeded ? Stage::verified : Stage::unavailable);
 }
 
 }  // namespace railyard::intercept

@@ -28,13 +28,13 @@ class Mount {
   void note_read(bool succeeded);
 
  private:
-  enum class Stage : std::uint8_t { idle, unable, connected, proven };
+  enum class Stage : std::uint8_t { idle, unavailable, connected, verified };
 
-  bool greet(int descriptor);
+  bool handshake(int descriptor);
 
   std::atomic<std::uint64_t> device_ = 0;  ///< 0 once the daemon has gone.
   SharedBlock* shared_ = nullptr;
-  Greeting greeting_{};
+  Handshake handshake_{};
   std::atomic<Stage> stage_ = Stage::idle;
   const Reader* reader_ = nullptr;
   Connection* connection_ = nullptr;

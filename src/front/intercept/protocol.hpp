@@ -45,7 +45,7 @@ inline constexpr std::array store_variables = {
     "S3_ENDPOINT_FILE",   "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL",
     "S3_ENDPOINT",        "RAILYARD_PROFILE",    "AWS_PROFILE"};
 
-struct Greeting {
+struct Handshake {
   RemoteFile shared_block;
   std::array<char, 4096> container;
   std::array<char, 8192> variables;  ///< NAME=VALUE, each ended by a NUL; an empty one is last.
@@ -75,13 +75,13 @@ struct MapMessage {
   std::array<char, 16000> text;  ///< An ioctl carries less than 16 KiB.
 };
 
-inline constexpr unsigned greet_request = _IOR('Y', 0xe0, Greeting);
+inline constexpr unsigned handshake_request = _IOR('Y', 0xe0, Handshake);
 inline constexpr unsigned lease_request = _IOWR('Y', 0xe1, Lease);
 inline constexpr unsigned map_request = _IOWR('Y', 0xe2, MapMessage);
 
 /// Whether a lock call on a robust mutex, which returned `result`, acquired it. A dead owner counts
 /// as success, as it leaves nothing to repair.
-inline bool holds(pthread_mutex_t& mutex, int result) {
+inline bool lock_succeeded(pthread_mutex_t& mutex, int result) {
   return result == 0 || (result == EOWNERDEAD && pthread_mutex_consistent(&mutex) == 0);
 }
 

@@ -11,25 +11,27 @@
 namespace railyard::intercept {
 namespace {
 
-struct Tally {
+struct CallCounters {
   std::atomic<std::size_t> calls = 0;
   std::atomic<std::size_t> bytes = 0;
 };
 
-constinit Tally reads;
-constinit Tally writes;
+constinit CallCounters reads;
+constinit CallCounters writes;
 constinit std::atomic<std::size_t> left_to_mount = 0;
 
 // Many programs close standard error before they exit.
 constinit OwnDescriptor standard_error;
 
-void start_afresh() { reads.calls = reads.bytes = writes.calls = writes.bytes = left_to_mount = 0; }
+void reset_counters() {
+  reads.calls = reads.bytes = writes.calls = writes.bytes = left_to_mount = 0;
+}
 
 [[gnu::constructor]] void prepare_report() {
   const char* wanted = std::getenv("RAILYARD_IL_REPORT");
   if (wanted == nullptr || *wanted == '\0' || std::string_view(wanted) == "0") return;
   standard_error = OwnDescriptor::copy_of(STDERR_FILENO);
-  pthread_atfork(nullptr, nullptr, start_afresh);
+  pthread_atfork(nullptr, nullptr, reset_counters);
 }
 
 [[gnu::destructor]] void print_report() {
@@ -45,9 +47,9 @@ void start_afresh() { reads.calls = reads.bytes = writes.calls = writes.bytes = 
 }  // namespace
 
 void count_direct_call(Direction direction, std::size_t bytes) {
-  Tally& tally = direction == Direction::read ? reads : writes;
-  ++tally.calls;
-  tally.bytes += bytes;
+  CallCounters& counters = direction == Direction::read ? reads : writes;
+  ++counters.calls;
+  counters.bytes += bytes;
 }
 
 void count_call_left_to_mount() { ++left_to_mount; }

@@ -100,7 +100,7 @@ bool should_put(FILE* stream, std::size_t bytes) {
 }
 
 bool should_get(FILE* stream, std::size_t bytes) {
-  return bytes >= shortest_direct_read_bytes && is_candidate(stream);
+  return bytes >= min_direct_read_bytes && is_candidate(stream);
 }
 
 /// Runs `work` with the stream locked. Cancellation is off, as it would leave the stream locked.
@@ -131,7 +131,7 @@ bool make_room(FILE* stream) {
 using namespace railyard::intercept;
 
 extern "C" {
-#pragma GCC visibility push(default)
+#pragma GCC visibility upload_and_queue(default)
 // NOLINTBEGIN(readability-identifier-naming)
 
 size_t fwrite_unlocked(const void* data, size_t size, size_t count, FILE* stream) {

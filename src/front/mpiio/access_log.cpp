@@ -8,12 +8,12 @@ namespace {
 
 // HDF5 reads up to this much for metadata whose length it does not know yet, and so runs into other
 // ranks' data. It writes each piece of metadata whole, so only such a read's first byte is logged.
-constexpr std::uint64_t longest_guess_bytes = 4096;
-constexpr std::size_t most_reads = 1 << 19;
+constexpr std::uint64_t max_speculative_read_bytes = 4096;
+constexpr std::size_t max_reads = 1 << 19;
 // Clocks are slewed by at most 500 parts in a million.
 constexpr std::int64_t slewed_by_one_in = 2000;
 
-std::vector<internal::Range> united(std::vector<internal::Range> ranges) {
+std::vector<internal::Range> union_of(std::vector<internal::Range> ranges) {
   std::ranges::sort(ranges, {}, &internal::Range::from);
   std::vector<internal::Range> joined;
   for (const internal::Range& range : ranges) {
@@ -38,11 +38,11 @@ std::vector<internal::Range> without(const std::vector<internal::Range>& ranges,
 
 }  // namespace
 
-std::int64_t Ledger::now_ns() {
+std::int64_t AccessLog::now_ns() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void Ledger::restart(std::int64_t entered_ns, std::int64_t left_ns) {
+void AccessLog::restart(std::int64_t entered_ns, std::int64_t left_ns) {
   const std::lock_guard lock(mutex_);
   entered_ns_ = entered_ns;
   left_ns_ = left_ns;
@@ -50,17 +50,17 @@ void Ledger::restart(std::int64_t entered_ns, std::int64_t left_ns) {
   reads_.clear();
 }
 
-void Ledger::forget_reads() {
+void AccessLog::forget_reads() {
   const std::lock_guard lock(mutex_);
   reads_.clear();
 }
 
-void Ledger::begin_round() {
+void AccessLog::begin_round() {
   const std::lock_guard lock(mutex_);
   ++round_;
 }
 
-void Ledger::note_write(internal::Range range) {
+void AccessLog::note_write(internal::Range range) {
   if (range.from == range.to) return;
   const std::lock_guard lock(mutex_);
   const std::int64_t passed_ns = now_ns() - left_ns_;
@@ -83,7 +83,7 @@ void Ledger::note_write(internal::Range range) {
 
 // Merges the write with an adjacent one before it from the same rounds, so that sequential writes
 // take one entry.
-void Ledger::add_write(Write write) {
+void AccessLog::add_write(Write write) {
   if (write.range.from == write.range.to) return;
   const auto before = writes_.find(write.range.from);
   if (before != writes_.end() && before->second.round == write.round &&
@@ -95,8 +95,9 @@ void Ledger::add_write(Write write) {
   writes_[write.range.to] = write;
 }
 
-void Ledger::note_read(internal::Range range) {
-  if (range.to - range.from <= longest_guess_bytes) range.to = std::min(range.to, range.from + 1);
+void AccessLog::note_read(internal::Range range) {
+  if (range.to - range.from <= max_speculative_read_bytes)
+    range.to = std::min(range.to, range.from + 1);
   const std::lock_guard lock(mutex_);
   const std::int64_t passed_ns = now_ns() - entered_ns_;
   const auto note_until = [&](std::uint64_t end, std::uint64_t own_round) {
@@ -115,10 +116,10 @@ void Ledger::note_read(internal::Range range) {
 
 // At max_reads, adjacent reads are merged in pairs. That may report a false conflict, but never
 // hides a real one.
-void Ledger::add_read(const Read& read) {
-  if (reads_.size() == most_reads) {
+void AccessLog::add_read(const Read& read) {
+  if (reads_.size() == max_reads) {
     std::ranges::sort(reads_, {}, [](const Read& each) { return each.range.from; });
-    for (std::size_t index = 0; index < most_reads / 2; ++index) {
+    for (std::size_t index = 0; index < max_reads / 2; ++index) {
       const Read first = reads_[2 * index];
       const Read second = reads_[2 * index + 1];
       reads_[index] = {{first.range.from, std::max(first.range.to, second.range.to)},
@@ -126,17 +127,17 @@ void Ledger::add_read(const Read& read) {
                        std::max(first.round, second.round),
                        std::max(first.last_ns, second.last_ns)};
     }
-    reads_.resize(most_reads / 2);
+    reads_.resize(max_reads / 2);
   }
   reads_.push_back(read);
 }
 
-bool Ledger::has_writes() const {
+bool AccessLog::has_writes() const {
   const std::lock_guard lock(mutex_);
   return !writes_.empty();
 }
 
-std::vector<Ledger::Write> Ledger::writes() const {
+std::vector<AccessLog::Write> AccessLog::writes() const {
   const std::lock_guard lock(mutex_);
   std::vector<Write> all;
   all.reserve(writes_.size());
@@ -144,7 +145,7 @@ std::vector<Ledger::Write> Ledger::writes() const {
   return all;
 }
 
-Ledger::Findings Ledger::compare(std::span<const Write> others) const {
+AccessLog::Conflicts AccessLog::compare(std::span<const Write> others) const {
   const std::lock_guard lock(mutex_);
   std::vector<Read> reads = reads_;
   std::ranges::sort(reads, {}, [](const Read& read) { return read.range.from; });
@@ -154,7 +155,7 @@ Ledger::Findings Ledger::compare(std::span<const Write> others) const {
     reach.push_back(std::max(reach.empty() ? 0 : reach.back(), read.range.to));
   }
 
-  Findings found;
+  Conflicts found;
   for (const Write& other : others) {
     const auto [from, to] = other.range;
     for (auto own = writes_.upper_bound(from); own != writes_.end() && own->second.range.from < to;
@@ -173,8 +174,8 @@ Ledger::Findings Ledger::compare(std::span<const Write> others) const {
       }
     }
   }
-  found.overwritten = united(std::move(found.overwritten));
-  found.contested = without(united(std::move(found.contested)), found.overwritten);
+  found.overwritten = union_of(std::move(found.overwritten));
+  found.contested = without(union_of(std::move(found.contested)), found.overwritten);
   return found;
 }
 

@@ -16,7 +16,7 @@ namespace railyard::mpiio {
 ///
 /// Collective calls divide time into rounds, which have the same numbers on all ranks. Within a
 /// round, the clock is used only to show that a read came before a write.
-class Ledger {
+class AccessLog {
  public:
   struct Write {
     internal::Range range;
@@ -26,7 +26,7 @@ class Ledger {
   };
 
   /// Conflicts of this rank's accesses with others' writes. Ranges are sorted and disjoint.
-  struct Findings {
+  struct Conflicts {
     std::vector<internal::Range> overwritten;  ///< By another rank, in a later round.
     std::vector<internal::Range> contested;    ///< Written by another rank in the same round.
     std::optional<std::uint64_t> stale;  ///< An offset where a read missed another rank's write.
@@ -48,7 +48,7 @@ class Ledger {
 
   [[nodiscard]] bool has_writes() const;
   [[nodiscard]] std::vector<Write> writes() const;
-  [[nodiscard]] Findings compare(std::span<const Write> others) const;
+  [[nodiscard]] Conflicts compare(std::span<const Write> others) const;
 
  private:
   struct Read {

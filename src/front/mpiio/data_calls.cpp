@@ -22,21 +22,21 @@ int finish_now(MPI_File handle, MPI_Status* status, const Transfer& transfer) {
   return cause != MPI_SUCCESS ? cause : error;
 }
 
-int meet_others(MPI_File handle, SharedFile& file) {
-  return run(handle, [&] { return file.meet(); });
+int sync_point(MPI_File handle, SharedFile& file) {
+  return run(handle, [&] { return file.sync_point(); });
 }
 
 /// Runs a collective call in a round of its own. A collective read sees all earlier writes, and a
 /// collective write wins over them.
-int finish_in_turn(MPI_File handle, SharedFile& file, bool reads, MPI_Status* status,
-                   const Transfer& transfer) {
-  if (const int error = reads ? meet_others(handle, file) : MPI_SUCCESS) return error;
-  file.ledger().begin_round();
+int finish_collective(MPI_File handle, SharedFile& file, bool reads, MPI_Status* status,
+                      const Transfer& transfer) {
+  if (const int error = reads ? sync_point(handle, file) : MPI_SUCCESS) return error;
+  file.access_log().begin_round();
   const int error = finish_now(handle, status, transfer);
-  file.ledger().begin_round();
-  const int meeting =
-      !reads && file.meets_after_writing() ? meet_others(handle, file) : MPI_SUCCESS;
-  return error != MPI_SUCCESS ? error : meeting;
+  file.access_log().begin_round();
+  const int sync_error =
+      !reads && file.syncs_after_writing() ? sync_point(handle, file) : MPI_SUCCESS;
+  return error != MPI_SUCCESS ? error : sync_error;
 }
 
 int finish_as_request(MPI_File handle, MPI_Request* request, const Transfer& transfer) {
@@ -58,9 +58,9 @@ int finish_as_request(MPI_File handle, MPI_Request* request, const Transfer& tra
   return error != MPI_SUCCESS ? error : MPI_Grequest_complete(*request);
 }
 
-int refuse(MPI_File handle, const Refusal& refusal) {
-  tell(refusal.what());
-  return raise(handle, refusal.error_class());
+int refuse(MPI_File handle, const MpiError& error) {
+  log_stderr(error.what());
+  return raise(handle, error.error_class());
 }
 
 int refuse_unpaired(MPI_File handle, const SharedFile& file) {
@@ -71,7 +71,7 @@ int refuse_unpaired(MPI_File handle, const SharedFile& file) {
 int begin_split(MPI_File handle, SharedFile& file, bool reads, const Transfer& transfer) {
   if (file.split_status) return refuse_unpaired(handle, file);
   MPI_Status status{};
-  const int error = finish_in_turn(handle, file, reads, &status, transfer);
+  const int error = finish_collective(handle, file, reads, &status, transfer);
   if (error == MPI_SUCCESS) file.split_status = status;
   return error;
 }
@@ -115,7 +115,7 @@ using namespace railyard::mpiio;
 
 #define COLLECTIVE(name, plain, parameters, arguments)                         \
   WRAP(name, (LIST parameters, MPI_Status * status), (LIST arguments, status), \
-       finish_in_turn(handle, *file, READS(plain), status, BY(plain, arguments)))
+       finish_collective(handle, *file, READS(plain), status, BY(plain, arguments)))
 
 #define IMMEDIATE(name, plain, parameters, arguments)                             \
   WRAP(name, (LIST parameters, MPI_Request * request), (LIST arguments, request), \

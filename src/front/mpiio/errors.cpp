@@ -37,8 +37,8 @@ int class_of(const Error& error) {
 
 }  // namespace
 
-Refusal::Refusal(int error_class, std::string_view location, std::string_view cause,
-                 std::string_view advice)
+MpiError::MpiError(int error_class, std::string_view location, std::string_view cause,
+                   std::string_view advice)
     : Error(ErrorKind::invalid, fmt::format("{}: {}; {}", printable(location), cause, advice)),
       error_class_(error_class) {}
 
@@ -46,8 +46,8 @@ Failure failure_of(const std::function<void()>& work) {
   try {
     work();
     return {};
-  } catch (const Refusal& refusal) {
-    return {refusal.error_class(), refusal.what()};
+  } catch (const MpiError& error) {
+    return {error.error_class(), error.what()};
   } catch (const Error& error) {
     return {class_of(error), error.what()};
   } catch (const std::exception& error) {
@@ -57,7 +57,7 @@ Failure failure_of(const std::function<void()>& work) {
 
 int attempt(const std::function<void()>& work) {
   const Failure failure = failure_of(work);
-  if (failure) tell(failure.message);
+  if (failure) log_stderr(failure.message);
   return failure.error_class;
 }
 

@@ -13,10 +13,10 @@
 namespace railyard::mpiio {
 
 /// An error that carries the MPI error class to return.
-class Refusal : public Error {
+class MpiError : public Error {
  public:
-  Refusal(int error_class, std::string_view location, std::string_view cause,
-          std::string_view advice);
+  MpiError(int error_class, std::string_view location, std::string_view cause,
+           std::string_view advice);
 
   [[nodiscard]] int error_class() const { return error_class_; }
 

@@ -34,14 +34,14 @@ Handles& handles() {
 }
 
 // Warns a program that exits without MPI_Finalize: it loses writes that a plain file would keep.
-[[gnu::destructor]] void tell_of_unclosed_files() {
+[[gnu::destructor]] void warn_of_unclosed_files() {
   // A forked child may have inherited the lock held.
   const std::unique_lock lock(handles().mutex, std::try_to_lock);
   if (!lock) return;
   for (const auto& [handle, file] : handles().files) {
-    if (!file->is_led_for_writing_here()) continue;
-    tell(file->location() +
-         ": it was never closed, so it stays as of its last sync; call MPI_File_close");
+    if (!file->is_writing_leader()) continue;
+    log_stderr(file->location() +
+               ": it was never closed, so it stays as of its last sync; call MPI_File_close");
   }
 }
 
@@ -127,9 +127,8 @@ FILE_CALL(open, (MPI_Comm ranks, const char* name, int mode, MPI_Info info, MPI_
       })) {
     return error;
   }
-  const Placeholder placeholder(*file);
-  const int error =
-      REAL(open)(ranks, placeholder.name().c_str(), mode, SafeHints(info).get(), handle);
+  const ProxyFd proxy(*file);
+  const int error = REAL(open)(ranks, proxy.name().c_str(), mode, SafeHints(info).get(), handle);
   if (error != MPI_SUCCESS) return error;
   const std::lock_guard lock(handles().mutex);
   handles().files[*handle] = file;
@@ -158,7 +157,7 @@ FILE_CALL(delete, (const char* name, MPI_Info info)) {
   if (!location) return REAL(delete)(name, info);
   const Failure failure = failure_of([&] { delete_file(find_place(*location)); });
   // Programs delete a file just in case it exists.
-  if (failure && failure.error_class != MPI_ERR_NO_SUCH_FILE) railyard::tell(failure.message);
+  if (failure && failure.error_class != MPI_ERR_NO_SUCH_FILE) railyard::log_stderr(failure.message);
   return raise(MPI_FILE_NULL, failure.error_class);
 }
 
@@ -188,9 +187,9 @@ FILE_CALL(set_atomicity, (MPI_File handle, int atomic)) {
   const auto file = file_of(handle);
   if (!file || atomic == 0 || file->is_alone()) return REAL(set_atomicity)(handle, atomic);
   return run(handle, [&]() -> int {
-    throw Refusal(MPI_ERR_UNSUPPORTED_OPERATION, file->location(),
-                  "atomic mode is not supported among several ranks",
-                  "call MPI_Barrier or MPI_File_sync between a write and another rank's access");
+    throw MpiError(MPI_ERR_UNSUPPORTED_OPERATION, file->location(),
+                   "atomic mode is not supported among several ranks",
+                   "call MPI_Barrier or MPI_File_sync between a write and another rank's access");
   });
 }
 

@@ -24,7 +24,7 @@ constexpr std::string_view folder = "/proc/";
 constexpr std::string_view stem = "railyard-mpiio-";
 
 constinit std::array<std::atomic<SharedFile*>, descriptor_limit> files{};
-constinit thread_local const Placeholder* being_opened = nullptr;
+constinit thread_local const ProxyFd* being_opened = nullptr;
 constinit thread_local int last_failure = MPI_SUCCESS;
 
 SharedFile* file_behind(int descriptor) {
@@ -32,12 +32,12 @@ SharedFile* file_behind(int descriptor) {
 }
 
 /// Whether `path` is a ProxyFd's name, or the side file that MPI makes for the shared file pointer.
-bool is_made_up(const char* path) {
+bool is_proxy_path(const char* path) {
   const std::string_view name = path == nullptr ? "" : path;
   return name.starts_with(folder) && name.find(stem) != name.npos;
 }
 
-int open_made_up(const char* path) {
+int open_proxy(const char* path) {
   const int descriptor = ::memfd_create("railyard-mpiio", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   if (descriptor < 0 || being_opened == nullptr || being_opened->name() != path) return descriptor;
   if (descriptor >= descriptor_limit ||
@@ -67,12 +67,12 @@ std::size_t move(SharedFile& file, const intercept::Request& request, std::uint6
 
 }  // namespace
 
-Placeholder::Placeholder(SharedFile& file)
+ProxyFd::ProxyFd(SharedFile& file)
     : file_(file), name_(std::string(folder).append(stem).append(file.token())) {
   being_opened = this;
 }
 
-Placeholder::~Placeholder() { being_opened = nullptr; }
+ProxyFd::~ProxyFd() { being_opened = nullptr; }
 
 int take_failure() { return std::exchange(last_failure, MPI_SUCCESS); }
 
@@ -90,7 +90,8 @@ std::optional<ssize_t> railyard::intercept::serve(const Request& request) {
   if (failure) {
     // The file is open, so "no such file" can only be about something else.
     if (failure.error_class == MPI_ERR_NO_SUCH_FILE) failure.error_class = MPI_ERR_IO;
-    if (std::exchange(last_failure, failure.error_class) == MPI_SUCCESS) tell(failure.message);
+    if (std::exchange(last_failure, failure.error_class) == MPI_SUCCESS)
+      log_stderr(failure.message);
     if (request.direction == Direction::write) shared->note_failed_write(failure.error_class);
     errno = EIO;
     return -1;
@@ -104,11 +105,11 @@ void railyard::intercept::forget(int descriptor) {
 }
 
 extern "C" {
-#pragma GCC visibility push(default)
+#pragma GCC visibility upload_and_queue(default)
 // NOLINTBEGIN(readability-identifier-naming)
 
 int open(const char* path, int flags, ...) {
-  if (is_made_up(path)) return open_made_up(path);
+  if (is_proxy_path(path)) return open_proxy(path);
   va_list arguments;
   va_start(arguments, flags);
   const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
@@ -119,7 +120,7 @@ int open(const char* path, int flags, ...) {
 
 int __open_2(const char* path, int flags) { return open(path, flags, 0); }
 
-int unlink(const char* path) noexcept { return is_made_up(path) ? 0 : NEXT(unlink)(path); }
+int unlink(const char* path) noexcept { return is_proxy_path(path) ? 0 : NEXT(unlink)(path); }
 
 off_t lseek(int fd, off_t offset, int whence) noexcept {
   const SharedFile* shared = whence == SEEK_END ? file_behind(fd) : nullptr;

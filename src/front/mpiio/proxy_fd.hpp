@@ -10,11 +10,11 @@
 namespace railyard::mpiio {
 
 /// While this object exists, the thread that made it can open name() to reach `file`.
-class Placeholder {
+class ProxyFd {
  public:
-  explicit Placeholder(SharedFile& file);
-  Placeholder(const Placeholder&) = delete;
-  ~Placeholder();
+  explicit ProxyFd(SharedFile& file);
+  ProxyFd(const ProxyFd&) = delete;
+  ~ProxyFd();
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] SharedFile& file() const { return file_; }

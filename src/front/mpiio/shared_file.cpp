@@ -34,27 +34,27 @@ int SharedFile::open() {
     // MPI itself enforces the access mode, so a write-only file is opened for reading too.
     file_ = files_->open(place_.path, has(MPI_MODE_RDONLY) ? O_RDONLY : O_RDWR);
   });
-  if (error == MPI_SUCCESS && has_meetings()) prepare_meetings();
+  if (error == MPI_SUCCESS && has_sync_points()) prepare_sync_points();
   return error;
 }
 
 int SharedFile::resize(MPI_Offset bytes, bool only_grow) {
-  const std::lock_guard turn(collective_);
+  const std::lock_guard lock(collective_);
   if (const int error = on_all([&] {
         if (has(MPI_MODE_RDONLY)) {
-          throw Refusal(MPI_ERR_READ_ONLY, location_, "it is open read-only", "open it to write");
+          throw MpiError(MPI_ERR_READ_ONLY, location_, "it is open read-only", "open it to write");
         }
         MPI_Offset bounds[] = {bytes, ~bytes};
         MpiGroup::check(
             MPI_Allreduce(MPI_IN_PLACE, bounds, 2, MPI_OFFSET, MPI_MAX, group_->communicator()));
         if (bounds[0] != ~bounds[1] || bytes < 0) {
-          throw Refusal(MPI_ERR_ARG, location_, "the new size is negative, or differs among ranks",
-                        "give the same size on all");
+          throw MpiError(MPI_ERR_ARG, location_, "the new size is negative, or differs among ranks",
+                         "give the same size on all");
         }
       })) {
     return error;
   }
-  if (const int error = settle(Purpose::to_share)) return error;
+  if (const int error = run_sync_point(Purpose::to_share)) return error;
   const auto wanted = static_cast<std::uint64_t>(bytes);
   const int error = on_all(
       [&] { file_->truncate(only_grow ? std::max(wanted, file_->status().bytes) : wanted); });
@@ -63,7 +63,7 @@ int SharedFile::resize(MPI_Offset bytes, bool only_grow) {
 }
 
 int SharedFile::sync() {
-  const std::lock_guard turn(collective_);
+  const std::lock_guard lock(collective_);
   return commit();
 }
 
@@ -73,39 +73,39 @@ int SharedFile::commit() {
     return on_all([&] { std::ignore = files_->open(place_.path, O_RDONLY); });
   if (const int error = on_all([&] {
         if (write_failure_ == MPI_SUCCESS) return;
-        throw Refusal(write_failure_, location_,
-                      "a read or a write went wrong, so it stays as of its last sync",
-                      "open it again, and repeat what came after");
+        throw MpiError(write_failure_, location_,
+                       "a read or a write went wrong, so it stays as of its last sync",
+                       "open it again, and repeat what came after");
       })) {
     return error;
   }
-  if (const int error = settle(Purpose::to_commit)) return error;
+  if (const int error = run_sync_point(Purpose::to_commit)) return error;
   const int error = on_all([&] { files_->commit(group_); });
-  if (error == MPI_SUCCESS && has_meetings()) restart_ledger();
+  if (error == MPI_SUCCESS && has_sync_points()) restart_access_log();
   return error;
 }
 
 int SharedFile::close() {
-  const std::lock_guard turn(collective_);
-  if (has_meetings()) end_meetings();
+  const std::lock_guard lock(collective_);
+  if (has_sync_points()) end_sync_points();
   if (has(MPI_MODE_DELETE_ON_CLOSE)) return on_first([&] { places::delete_file(place_); });
   return has(MPI_MODE_RDONLY) ? MPI_SUCCESS : commit();
 }
 
 std::size_t SharedFile::read(internal::Range range, std::span<const std::span<char>> buffers) {
   const std::shared_lock access(accessing_);
-  if (is_apart_) {
-    throw Refusal(MPI_ERR_IO, location_, "the ranks no longer see the same bytes",
-                  "open it again, as of its last sync");
+  if (has_diverged_) {
+    throw MpiError(MPI_ERR_IO, location_, "the ranks no longer see the same bytes",
+                   "open it again, as of its last sync");
   }
   const std::size_t bytes = file_->read(range.from, buffers);
-  if (has_meetings()) ledger_.note_read(range);
+  if (has_sync_points()) access_log_.note_read(range);
   return bytes;
 }
 
 void SharedFile::write(internal::Range range, std::span<const std::string_view> pieces) {
   const std::shared_lock access(accessing_);
-  if (has_meetings()) ledger_.note_write(range);
+  if (has_sync_points()) access_log_.note_write(range);
   file_->write(range.from, pieces);
 }
 
@@ -122,7 +122,7 @@ int SharedFile::on_all(const std::function<void()>& work) {
   // Programs open a file to learn whether it exists.
   const bool is_routine =
       first.error_class == MPI_ERR_NO_SUCH_FILE && !file_ && !has(MPI_MODE_CREATE);
-  if (first.rank == rank && !is_routine) tell(failure.message);
+  if (first.rank == rank && !is_routine) log_stderr(failure.message);
   return first.error_class;
 }
 
@@ -145,12 +145,12 @@ void SharedFile::check_access_mode() const {
   if (bounds[0] != ~bounds[1] ||
       has(MPI_MODE_RDONLY) + has(MPI_MODE_WRONLY) + has(MPI_MODE_RDWR) != 1 ||
       (has(MPI_MODE_RDONLY) && has(MPI_MODE_CREATE | MPI_MODE_EXCL))) {
-    throw Refusal(MPI_ERR_AMODE, location_, "the access mode is not valid, or differs among ranks",
-                  "give the same valid mode on all");
+    throw MpiError(MPI_ERR_AMODE, location_, "the access mode is not valid, or differs among ranks",
+                   "give the same valid mode on all");
   }
   if (has(MPI_MODE_SEQUENTIAL)) {
-    throw Refusal(MPI_ERR_UNSUPPORTED_OPERATION, location_,
-                  "MPI_MODE_SEQUENTIAL needs a shared file pointer", "leave that mode out");
+    throw MpiError(MPI_ERR_UNSUPPORTED_OPERATION, location_,
+                   "MPI_MODE_SEQUENTIAL needs a shared file pointer", "leave that mode out");
   }
 }
 

@@ -34,7 +34,7 @@ class SharedFile {
   int close();
 
   /// Runs a sync point (see sync_points.cpp). Afterwards each rank sees all ranks' earlier writes.
-  int meet();
+  int sync_point();
   /// Call after an MPI_Barrier on `ranks`. Runs a sync point if the barrier included all of the
   /// file's ranks. A failure poisons the file: it is never committed again.
   void pass_barrier(MPI_Comm ranks);
@@ -42,17 +42,17 @@ class SharedFile {
   /// writes them collectively. Any rank may then read them with no barrier in between, so from this
   /// call on, each collective write ends in a sync point.
   void note_scattering(MPI_Comm ranks);
-  [[nodiscard]] bool meets_after_writing() const;
+  [[nodiscard]] bool syncs_after_writing() const;
 
   std::size_t read(internal::Range range, std::span<const std::span<char>> buffers);
   void write(internal::Range range, std::span<const std::string_view> pieces);
-  [[nodiscard]] Ledger& ledger() { return ledger_; }
+  [[nodiscard]] AccessLog& access_log() { return access_log_; }
 
   [[nodiscard]] const File& file() const { return *file_; }
   [[nodiscard]] const std::string& location() const { return location_; }
   [[nodiscard]] bool is_alone() const { return group_->size() == 1; }
   /// Whether this process is rank 0, not a child that it forked, and has the file open for writing.
-  [[nodiscard]] bool is_led_for_writing_here() const {
+  [[nodiscard]] bool is_writing_leader() const {
     return group_->rank() == 0 && !has(MPI_MODE_RDONLY) && opener_ == ::getpid();
   }
   /// A random id of this open, which is the same on all ranks.
@@ -77,12 +77,12 @@ class SharedFile {
   int commit();
 
   // Defined in sync_points.cpp.
-  [[nodiscard]] bool has_meetings() const { return !is_alone() && !has(MPI_MODE_RDONLY); }
-  void prepare_meetings();
-  void end_meetings();
-  bool counts(MPI_Comm barrier);
-  int settle(Purpose purpose);
-  void restart_ledger();
+  [[nodiscard]] bool has_sync_points() const { return !is_alone() && !has(MPI_MODE_RDONLY); }
+  void prepare_sync_points();
+  void end_sync_points();
+  bool is_sync_barrier(MPI_Comm barrier);
+  int run_sync_point(Purpose purpose);
+  void restart_access_log();
 
   std::shared_ptr<MpiGroup> group_;
   std::uintptr_t opened_with_;
@@ -97,8 +97,8 @@ class SharedFile {
 
   std::mutex collective_;        ///< Held while group_ is in use.
   std::shared_mutex accessing_;  ///< Keeps reads and writes out of a sync point.
-  Ledger ledger_;
-  std::atomic<bool> is_apart_ = false;  ///< A sync point failed, so reads might be stale.
+  AccessLog access_log_;
+  std::atomic<bool> has_diverged_ = false;  ///< A sync point failed, so reads might be stale.
 
   bool has_threads_ = false;
   std::atomic<std::thread::id> scatterer_;

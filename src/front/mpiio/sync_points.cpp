@@ -27,14 +27,14 @@ constexpr std::string_view how_to_order =
 
 enum Vote : std::uint8_t { has_written = 1, is_busy = 2 };
 
-int unite(int flags, const MpiGroup& group) {
+int allreduce_or(int flags, const MpiGroup& group) {
   MpiGroup::check(MPI_Allreduce(MPI_IN_PLACE, &flags, 1, MPI_INT, MPI_BOR, group.communicator()));
   return flags;
 }
 
-std::vector<Ledger::Write> writes_of_others(const std::vector<Ledger::Write>& own,
-                                            const MpiGroup& group, const std::string& location) {
-  constexpr std::uint64_t words_each = sizeof(Ledger::Write) / sizeof(std::uint64_t);
+std::vector<AccessLog::Write> writes_of_others(const std::vector<AccessLog::Write>& own,
+                                               const MpiGroup& group, const std::string& location) {
+  constexpr std::uint64_t words_each = sizeof(AccessLog::Write) / sizeof(std::uint64_t);
   const std::uint64_t own_words = own.size() * words_each;
   std::vector<std::uint64_t> words(group.size());
   MpiGroup::check(MPI_Allgather(&own_words, 1, MPI_UINT64_T, words.data(), 1, MPI_UINT64_T,
@@ -48,10 +48,10 @@ std::vector<Ledger::Write> writes_of_others(const std::vector<Ledger::Write>& ow
     total += count;
   }
   if (total > INT_MAX) {
-    throw Refusal(MPI_ERR_IO, location, "it has been written in too many pieces",
-                  "write longer ones, or sync more often");
+    throw MpiError(MPI_ERR_IO, location, "it has been written in too many pieces",
+                   "write longer ones, or sync more often");
   }
-  std::vector<Ledger::Write> all(total / words_each);
+  std::vector<AccessLog::Write> all(total / words_each);
   MpiGroup::check(MPI_Allgatherv(own.data(), counts[group.rank()], MPI_UINT64_T, all.data(),
                                  counts.data(), starts.data(), MPI_UINT64_T, group.communicator()));
   const auto first = all.begin() + starts[group.rank()] / static_cast<int>(words_each);
@@ -76,29 +76,29 @@ std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(
 
 }  // namespace
 
-void SharedFile::prepare_meetings() {
+void SharedFile::prepare_sync_points() {
   int threads = MPI_THREAD_SINGLE;
   MpiGroup::check(MPI_Query_thread(&threads));
-  has_threads_ = unite(threads == MPI_THREAD_MULTIPLE ? 1 : 0, *group_) != 0;
+  has_threads_ = allreduce_or(threads == MPI_THREAD_MULTIPLE ? 1 : 0, *group_) != 0;
   voters_.emplace(group_->communicator());
-  restart_ledger();
+  restart_access_log();
 }
 
 // On some rank, another thread may be at a barrier, waiting for the votes of ranks that are already
 // closing the file. So those ranks cast the votes that they have missed.
-void SharedFile::end_meetings() {
+void SharedFile::end_sync_points() {
   std::unique_lock count(counting_);
   is_closing_ = true;
   count.unlock();
   std::uint64_t most = 0;
   MpiGroup::check(MPI_Allreduce(&votes_, &most, 1, MPI_UINT64_T, MPI_MAX, group_->communicator()));
   const std::lock_guard vote(voting_);
-  for (; votes_ < most; ++votes_) unite(is_busy, *voters_);
+  for (; votes_ < most; ++votes_) allreduce_or(is_busy, *voters_);
 }
 
 // Threads may pass the barriers of two communicators in any order, so with MPI_THREAD_MULTIPLE only
 // the communicator that opened the file gives sync points.
-bool SharedFile::counts(MPI_Comm barrier) {
+bool SharedFile::is_sync_barrier(MPI_Comm barrier) {
   const std::uintptr_t identity = identity_of(barrier);
   if (identity == opened_with_ || has_threads_) return identity == opened_with_;
   const auto [known, is_new] = covers_group_.try_emplace(identity);
@@ -107,22 +107,22 @@ bool SharedFile::counts(MPI_Comm barrier) {
 }
 
 void SharedFile::pass_barrier(MPI_Comm ranks) {
-  if (!has_meetings() || !counts(ranks)) return;
+  if (!has_sync_points() || !is_sync_barrier(ranks)) return;
   std::unique_lock count(counting_);
   if (is_closing_) return;
   ++votes_;
   count.unlock();
 
   std::unique_lock vote(voting_);
-  const std::unique_lock turn(collective_, std::try_to_lock);
+  const std::unique_lock lock(collective_, std::try_to_lock);
   const int votes =
-      unite((turn ? 0 : is_busy) | (ledger_.has_writes() ? has_written : 0), *voters_);
+      allreduce_or((lock ? 0 : is_busy) | (access_log_.has_writes() ? has_written : 0), *voters_);
   vote.unlock();
-  if (votes == 0) ledger_.forget_reads();
-  if (votes != has_written || is_apart_) return;
-  if (const int error = settle(Purpose::to_share)) {
+  if (votes == 0) access_log_.forget_reads();
+  if (votes != has_written || has_diverged_) return;
+  if (const int error = run_sync_point(Purpose::to_share)) {
     note_failed_write(error);
-    is_apart_ = true;
+    has_diverged_ = true;
   }
 }
 
@@ -134,40 +134,40 @@ void SharedFile::note_scattering(MPI_Comm ranks) {
 
 // With threads, only the thread that called MPI_Scatterv counts: another thread's write may come
 // before that call on one rank, and after it on the next.
-bool SharedFile::meets_after_writing() const {
+bool SharedFile::syncs_after_writing() const {
   const std::thread::id scatterer = scatterer_;
   return has_threads_ ? scatterer == std::this_thread::get_id() : scatterer != std::thread::id();
 }
 
-int SharedFile::meet() {
-  const std::lock_guard turn(collective_);
+int SharedFile::sync_point() {
+  const std::lock_guard lock(collective_);
   // Once the ranks have diverged, every read fails anyway.
-  return is_apart_ ? MPI_SUCCESS : settle(Purpose::to_share);
+  return has_diverged_ ? MPI_SUCCESS : run_sync_point(Purpose::to_share);
 }
 
-int SharedFile::settle(Purpose purpose) {
-  if (!has_meetings()) return MPI_SUCCESS;
+int SharedFile::run_sync_point(Purpose purpose) {
+  if (!has_sync_points()) return MPI_SUCCESS;
   const std::lock_guard alone(accessing_);
-  if (unite(ledger_.has_writes() ? has_written : 0, *group_) == 0) {
-    ledger_.forget_reads();
+  if (allreduce_or(access_log_.has_writes() ? has_written : 0, *group_) == 0) {
+    access_log_.forget_reads();
     return MPI_SUCCESS;
   }
-  const auto spoil_unless = [&](const std::function<void()>& check) {
+  const auto poison_unless = [&](const std::function<void()>& check) {
     const int error = on_all(check);
     if (error != MPI_SUCCESS) note_failed_write(error);
-    is_apart_ = is_apart_ || error != MPI_SUCCESS;
+    has_diverged_ = has_diverged_ || error != MPI_SUCCESS;
     return error;
   };
   const auto refuse = [&](std::string_view what, std::uint64_t offset) {
-    throw Refusal(MPI_ERR_IO, location_,
-                  fmt::format("rank {} {}, at offset {}, so it stays as of its last sync",
-                              group_->rank(), what, offset),
-                  how_to_order);
+    throw MpiError(MPI_ERR_IO, location_,
+                   fmt::format("rank {} {}, at offset {}, so it stays as of its last sync",
+                               group_->rank(), what, offset),
+                   how_to_order);
   };
 
-  Ledger::Findings found;
-  if (const int error = spoil_unless([&] {
-        found = ledger_.compare(writes_of_others(ledger_.writes(), *group_, location_));
+  AccessLog::Conflicts found;
+  if (const int error = poison_unless([&] {
+        found = access_log_.compare(writes_of_others(access_log_.writes(), *group_, location_));
         if (found.stale) refuse("read old bytes where another had written", *found.stale);
       })) {
     return error;
@@ -179,20 +179,21 @@ int SharedFile::settle(Purpose purpose) {
       })) {
     return error;
   }
-  if (purpose == Purpose::to_commit && unite(own.empty() ? 0 : 1, *group_) == 0) return MPI_SUCCESS;
+  if (purpose == Purpose::to_commit && allreduce_or(own.empty() ? 0 : 1, *group_) == 0)
+    return MPI_SUCCESS;
   if (const int error = on_all([&] { internal::share(*files_, group_); })) return error;
-  const int error = spoil_unless([&] {
+  const int error = poison_unless([&] {
     const auto changed = std::ranges::mismatch(own, hashes_of(*file_, found.contested)).in1;
     if (changed != own.end()) refuse("and another wrote different bytes", changed->first);
   });
-  restart_ledger();
+  restart_access_log();
   return error;
 }
 
-void SharedFile::restart_ledger() {
-  const std::int64_t entered_ns = Ledger::now_ns();
+void SharedFile::restart_access_log() {
+  const std::int64_t entered_ns = AccessLog::now_ns();
   MpiGroup::check(NEXT(PMPI_Barrier)(group_->communicator()));
-  ledger_.restart(entered_ns, Ledger::now_ns());
+  access_log_.restart(entered_ns, AccessLog::now_ns());
 }
 
 }  // namespace railyard::mpiio

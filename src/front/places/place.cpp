@@ -51,7 +51,8 @@ FileSystem connect_to(const Place& place, bool read_only, bool create) {
   const Settings settings;
   return FileSystem(place.container,
                     {.read_only = read_only, .create = create, .commits = CommitPolicy::on_request},
-                    settings, settings.get("quiet").text == "0" ? tell : Client::NoticeHandler());
+                    settings,
+                    settings.get("quiet").text == "0" ? log_stderr : Client::NoticeHandler());
 }
 
 void make_folders_above(const FileSystem& files, const std::string& path) {

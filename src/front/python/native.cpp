@@ -16,14 +16,14 @@ namespace {
 
 namespace py = pybind11;
 
-using Given = std::map<std::string, std::string>;
+using SettingOverrides = std::map<std::string, std::string>;
 using Text = const std::string&;
 
-class Unlocked {
+class GilRelease {
  public:
-  Unlocked() = default;
-  Unlocked(const Unlocked&) = delete;
-  ~Unlocked() {
+  GilRelease() = default;
+  GilRelease(const GilRelease&) = delete;
+  ~GilRelease() {
     // A call abandoned by Ctrl-C may return while Python shuts down. Taking the GIL then would
     // abort this thread, so wait for the process to exit.
     while (!was_exiting_ && Py_IsInitialized() == 0) ::pause();
@@ -35,26 +35,26 @@ class Unlocked {
   PyThreadState* thread_ = PyEval_SaveThread();
 };
 
-const py::call_guard<Unlocked> unlocking;
+const py::call_guard<GilRelease> release_gil;
 
-auto unlocked(const auto& call) {
-  const Unlocked guard;
+auto without_gil(const auto& call) {
+  const GilRelease guard;
   return call();
 }
 
 // For objects whose destructors join threads, which may be waiting for a store.
-struct DeleteUnlocked {
+struct DeleteWithoutGil {
   void operator()(const auto* object) const {
-    const Unlocked guard;
+    const GilRelease guard;
     delete object;
   }
 };
 
 template <class Object>
-using Threaded = py::class_<Object, std::unique_ptr<Object, DeleteUnlocked>>;
+using Threaded = py::class_<Object, std::unique_ptr<Object, DeleteWithoutGil>>;
 
 // Call with the GIL held, so that no Python thread changes the environment while it is read.
-Settings settings_of(const Given& given) {
+Settings settings_of(const SettingOverrides& given) {
   Settings settings;
   for (const auto& [name, value] : given) settings.set(name, value);
   return settings;
@@ -142,10 +142,12 @@ Sharing sharing_of(bool collective, bool node_local) {
 }
 
 void bind_client(py::module_& module) {
-  py::class_<Monitor>(module, "Monitor").def(py::init()).def("cancel", &Monitor::cancel, unlocking);
+  py::class_<Monitor>(module, "Monitor")
+      .def(py::init())
+      .def("cancel", &Monitor::cancel, release_gil);
 
   py::class_<Client>(module, "Client")
-      .def(py::init([](const Given& given) { return Client(settings_of(given)); }))
+      .def(py::init([](const SettingOverrides& given) { return Client(settings_of(given)); }))
       .def("save",
            [](const Client& client, Text folder, Text container, Text name, bool replace,
               Text oclass, bool pack, bool allow_empty, int outside_links, bool collective,
@@ -154,7 +156,7 @@ void bind_client(py::module_& module) {
                  name, replace,     sharing_of(collective, node_local),      oclass,
                  pack, allow_empty, static_cast<OutsideLinks>(outside_links)};
              return to_python(
-                 unlocked([&] { return client.save(folder, container, options, monitor); }));
+                 without_gil([&] { return client.save(folder, container, options, monitor); }));
            })
       .def("restore",
            [](const Client& client, Text container, Text folder, Text name,
@@ -167,18 +169,19 @@ void bind_client(py::module_& module) {
                                           static_cast<StaleFiles>(stale_files),
                                           in_place};
              return to_python(
-                 unlocked([&] { return client.restore(container, folder, options, monitor); }));
+                 without_gil([&] { return client.restore(container, folder, options, monitor); }));
            })
       .def("copy",
            [](const Client& client, const std::vector<std::string>& sources, Text destination,
               bool recursive, bool collective, const Monitor& monitor) {
              const CopyOptions options{recursive, sharing_of(collective, false)};
              return to_python(
-                 unlocked([&] { return client.copy(sources, destination, options, monitor); }));
+                 without_gil([&] { return client.copy(sources, destination, options, monitor); }));
            })
       .def("versions", [](const Client& client, Text container, const Monitor& monitor) {
         py::list list;
-        for (const Version& each : unlocked([&] { return client.versions(container, monitor); })) {
+        for (const Version& each :
+             without_gil([&] { return client.versions(container, monitor); })) {
           list.append(py::make_tuple(py::bytes(each.name), each.kind, each.sequence, each.files,
                                      each.bytes, each.committed.time_since_epoch().count()));
         }
@@ -189,7 +192,7 @@ void bind_client(py::module_& module) {
 // Waits in short intervals, and runs Python's signal handlers between them.
 py::object next_of(Prefetcher& reader) {
   std::optional<Fetched> fetched;
-  while (!unlocked([&] {
+  while (!without_gil([&] {
     const bool ready = reader.wait_for(std::chrono::milliseconds(50));
     if (ready) fetched = reader.next();
     return ready;
@@ -211,12 +214,12 @@ void bind_reader(py::module_& module) {
 
   Threaded<Prefetcher>(module, "Prefetcher")
       .def(py::init([](Text location, std::vector<std::string> names, bool container, Text version,
-                       bool in_pieces, const Given& given) {
+                       bool in_pieces, const SettingOverrides& given) {
         return Prefetcher(location, std::move(names), {container, version, in_pieces},
                           settings_of(given));
       }))
       .def("next", &next_of)
-      .def("cancel", &Prefetcher::cancel, unlocking)
+      .def("cancel", &Prefetcher::cancel, release_gil)
       .def("progress", [](const Prefetcher& reader) { return to_python(reader.progress()); });
 }
 
@@ -249,90 +252,90 @@ CheckpointOptions checkpoint_options_of(const py::dict& given) {
 
 void bind_checkpointer(py::module_& module) {
   Threaded<Checkpointer>(module, "Checkpointer")
-      .def(py::init([](const py::dict& wanted, py::handle peers, const Given& given) {
+      .def(py::init([](const py::dict& wanted, py::handle peers, const SettingOverrides& given) {
              const CheckpointOptions options = checkpoint_options_of(wanted);
              const auto group = peers.is_none() ? nullptr : std::make_shared<PythonGroup>(peers);
              const Settings settings = settings_of(given);
-             return unlocked([&] { return Checkpointer(options, group, settings); });
+             return without_gil([&] { return Checkpointer(options, group, settings); });
            }),
            py::keep_alive<1, 3>())
-      .def("start_output",
-           [](Checkpointer& job, Text name) { unlocked([&] { return job.start_output(name); }); })
+      .def("start_output", [](Checkpointer& job,
+                              Text name) { without_gil([&] { return job.start_output(name); }); })
       .def("start_restart",
            [](Checkpointer& job) -> py::object {
-             if (!unlocked([&] { return job.have_restart(); })) return py::none();
-             return py::bytes(unlocked([&] { return job.start_restart(); }));
+             if (!without_gil([&] { return job.have_restart(); })) return py::none();
+             return py::bytes(without_gil([&] { return job.start_restart(); }));
            })
       .def("folder",
-           [](Checkpointer& job) { return py::bytes(unlocked([&] { return job.folder(); })); })
-      .def("complete_output", &Checkpointer::complete_output, unlocking)
-      .def("complete_restart", &Checkpointer::complete_restart, unlocking)
-      .def("should_exit", &Checkpointer::should_exit, unlocking)
-      .def("wait", &Checkpointer::wait, unlocking)
-      .def("finish", &Checkpointer::finish, unlocking);
+           [](Checkpointer& job) { return py::bytes(without_gil([&] { return job.folder(); })); })
+      .def("complete_output", &Checkpointer::complete_output, release_gil)
+      .def("complete_restart", &Checkpointer::complete_restart, release_gil)
+      .def("should_exit", &Checkpointer::should_exit, release_gil)
+      .def("wait", &Checkpointer::wait, release_gil)
+      .def("finish", &Checkpointer::finish, release_gil);
 }
 
 void bind_files(py::module_& module) {
-  module.def("require_outside_versions", &internal::require_outside_versions, unlocking);
+  module.def("require_outside_versions", &internal::require_outside_versions, release_gil);
 
   Threaded<File>(module, "File")
       .def("read",
            [](const File& file, std::uint64_t offset, const py::buffer& buffer) {
              const View view(buffer, PyBUF_WRITABLE);
-             return unlocked([&] { return file.read(offset, view.span()); });
+             return without_gil([&] { return file.read(offset, view.span()); });
            })
       .def("write",
            [](const File& file, std::optional<std::uint64_t> offset, const py::buffer& buffer) {
              const View view(buffer, PyBUF_SIMPLE);
              const std::string_view bytes(view.span().data(), view.span().size());
-             const Unlocked guard;
+             const GilRelease guard;
              if (!offset) return file.append(bytes) + bytes.size();
              file.write(*offset, bytes);
              return *offset + bytes.size();
            })
       .def(
-          "size", [](const File& file) { return file.status().bytes; }, unlocking)
-      .def("truncate", &File::truncate, unlocking)
-      .def("close", &File::close, unlocking);
+          "size", [](const File& file) { return file.status().bytes; }, release_gil)
+      .def("truncate", &File::truncate, release_gil)
+      .def("close", &File::close, release_gil);
 
   Threaded<FileSystem>(module, "FileSystem")
-      .def(py::init(
-          [](Text container, Text version, bool read_only, bool on_request, const Given& given) {
-            const Settings settings = settings_of(given);
-            const FileSystemOptions options{
-                .version = version,
-                .read_only = read_only,
-                .commits = on_request ? CommitPolicy::on_request : CommitPolicy::on_close};
-            return unlocked([&] { return FileSystem(container, options, settings); });
-          }))
+      .def(py::init([](Text container, Text version, bool read_only, bool on_request,
+                       const SettingOverrides& given) {
+        const Settings settings = settings_of(given);
+        const FileSystemOptions options{
+            .version = version,
+            .read_only = read_only,
+            .commits = on_request ? CommitPolicy::on_request : CommitPolicy::on_close};
+        return without_gil([&] { return FileSystem(container, options, settings); });
+      }))
       .def(
           "open",
           [](const FileSystem& tree, Text path, int flags, std::optional<std::uint32_t> mode) {
             return tree.open(path, flags, {mode});
           },
-          unlocking)
+          release_gil)
       .def(
-          "commit", [](const FileSystem& tree) { tree.commit(); }, unlocking)
+          "commit", [](const FileSystem& tree) { tree.commit(); }, release_gil)
       .def("status",
            [](const FileSystem& tree, Text path) -> py::object {
-             const auto status = unlocked([&] { return tree.status(path); });
+             const auto status = without_gil([&] { return tree.status(path); });
              if (!status) return py::none();
              return to_python(*status);
            })
       .def("list",
            [](const FileSystem& tree, Text folder) {
              py::list list;
-             for (const FolderEntry& entry : unlocked([&] { return tree.list(folder); })) {
+             for (const FolderEntry& entry : without_gil([&] { return tree.list(folder); })) {
                list.append(py::make_tuple(py::bytes(entry.name), to_python(entry.status)));
              }
              return list;
            })
       .def(
           "make_folder", [](const FileSystem& tree, Text path) { tree.make_folder(path); },
-          unlocking)
-      .def("rename", &FileSystem::rename, unlocking)
-      .def("remove_file", &FileSystem::remove_file, unlocking)
-      .def("remove_folder", &FileSystem::remove_folder, unlocking);
+          release_gil)
+      .def("rename", &FileSystem::rename, release_gil)
+      .def("remove_file", &FileSystem::remove_file, release_gil)
+      .def("remove_folder", &FileSystem::remove_folder, release_gil);
 }
 
 // Given an errno, OSError's constructor chooses the subclass.

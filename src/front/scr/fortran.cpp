@@ -22,7 +22,7 @@ std::string unpadded(const char* text, int length) {
 
 /// Copies the text into a Fortran string, padded with spaces. Returns the value for IERROR.
 int assign(std::string_view text, char* variable, int length) {
-  const bool fitted = attempt(Teller::this_rank, [&] {
+  const bool fitted = attempt(Reporter::this_rank, [&] {
     if (text.size() > static_cast<std::size_t>(length)) {
       fail(ErrorKind::invalid,
            "{} does not fit in {} characters; declare the variable with LEN=SCR_MAX_FILENAME", text,
@@ -35,7 +35,7 @@ int assign(std::string_view text, char* variable, int length) {
 
 int configure(const char* config, int config_length, char* value, int value_length) {
   Library::Reply reply;
-  const bool understood = attempt(Teller::first_rank, [&] {
+  const bool understood = attempt(Reporter::first_rank, [&] {
     reply = Library::instance().configure(unpadded(config, config_length));
   });
   if (!understood) return 1;
@@ -52,7 +52,7 @@ using railyard::scr::Name;
 using railyard::scr::unpadded;
 
 extern "C" {
-#pragma GCC visibility push(default)
+#pragma GCC visibility upload_and_queue(default)
 // NOLINTBEGIN(readability-identifier-naming)
 
 void scr_init_(int* error) { *error = SCR_Init(); }

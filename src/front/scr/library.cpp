@@ -45,7 +45,7 @@ void Session::trace(std::string_view event) {
   if (!debug || world->rank() != 0) return;
   const auto now = std::chrono::steady_clock::now();
   const std::chrono::duration<double> since = now - std::exchange(last_event, now);
-  tell(fmt::format("{} (+{:.3f} s)", event, since.count()));
+  log_stderr(fmt::format("{} (+{:.3f} s)", event, since.count()));
 }
 
 Library& Library::instance() {
@@ -70,7 +70,7 @@ void Library::open() {
   Setup setup;
   agree(*world, [&] { setup = translate(parameters); });
   if (world->rank() == 0) {
-    for (const std::string& warning : setup.warnings) tell(warning);
+    for (const std::string& warning : setup.warnings) log_stderr(warning);
   }
 
   std::optional<Checkpointer> checkpointer;
@@ -91,7 +91,7 @@ void Library::close() {
 
 Session& Library::session() {
   if (session_) return *session_;
-  if (disabled_) throw Told();
+  if (disabled_) throw ReportedError();
   fail(ErrorKind::invalid, "SCR is not initialized; call SCR_Init first, and see that it succeeds");
 }
 

@@ -12,7 +12,7 @@ namespace railyard::scr {
 namespace {
 
 constexpr std::string_view setting_prefix = "SCR_";
-constexpr std::size_t most_terms = 200'000;
+constexpr std::size_t max_terms = 200'000;
 
 bool is_descriptor(std::string_view key) {
   return key == "CKPT" || key == "STORE" || key == "GROUPS";
@@ -27,7 +27,7 @@ void assign(Values& values, const Term& term, const std::string& origin) {
   if (term.value->empty()) {
     values.erase(term.key);
   } else {
-    values.insert_or_assign(term.key, Given{*term.value, origin});
+    values.insert_or_assign(term.key, RawValue{*term.value, origin});
   }
 }
 
@@ -89,8 +89,8 @@ void Parameters::add_file(std::string_view text) {
     const std::string origin = fmt::format("{}:{}", path, ++number);
     const std::vector<Term> statement = parse_statement(line, origin);
     terms += statement.size();
-    if (terms > most_terms) {
-      fail(ErrorKind::invalid, "{} passes the limit of {} values; shorten it", path, most_terms);
+    if (terms > max_terms) {
+      fail(ErrorKind::invalid, "{} passes the limit of {} values; shorten it", path, max_terms);
     }
     if (!statement.empty()) file_.apply(statement, origin);
   }
@@ -124,7 +124,7 @@ std::vector<std::string> Parameters::kinds() const {
   return {names.begin(), names.end()};
 }
 
-std::string Parameters::expand(const Given& value) const {
+std::string Parameters::expand(const RawValue& value) const {
   auto [text, missing] = expand_variables(value.text, environment_);
   if (missing.empty()) return text;
   fail(ErrorKind::invalid, "{}: {} uses ${}, which is not set; set it, or write \\$ for a dollar",
@@ -158,8 +158,8 @@ std::optional<std::string> Parameters::answer(const std::vector<Term>& question)
   return value ? std::optional(expanded(value->text)) : std::nullopt;
 }
 
-std::optional<Given> Parameters::find(std::string_view key) const {
-  if (auto text = lookup(environment_, key)) return Given{*text, "the environment"};
+std::optional<RawValue> Parameters::find(std::string_view key) const {
+  if (auto text = lookup(environment_, key)) return RawValue{*text, "the environment"};
   for (const Source* source : {&file_, &application_}) {
     if (const auto found = source->settings.find(key); found != source->settings.end()) {
       return found->second;

@@ -12,16 +12,16 @@
 namespace railyard::scr {
 
 /// A value as it was written, with its variables not yet expanded.
-struct Given {
+struct RawValue {
   std::string text;
   std::string origin;
 };
 
-using Values = std::map<std::string, Given, std::less<>>;
+using Values = std::map<std::string, RawValue, std::less<>>;
 
 /// "CKPT=0 TYPE=XOR" is of the kind CKPT, and has the name 0 and one field.
 struct Descriptor {
-  Given name;
+  RawValue name;
   Values fields;
 };
 
@@ -54,12 +54,12 @@ class Parameters {
   [[nodiscard]] std::vector<std::string> kinds() const;
 
   /// Throws if the value uses a variable that is not set.
-  [[nodiscard]] std::string expand(const Given& value) const;
+  [[nodiscard]] std::string expand(const RawValue& value) const;
   /// Answers "KEY" or "CKPT=0 TYPE".
   [[nodiscard]] std::optional<std::string> answer(const std::vector<Term>& question) const;
 
  private:
-  [[nodiscard]] std::optional<Given> find(std::string_view key) const;
+  [[nodiscard]] std::optional<RawValue> find(std::string_view key) const;
 
   Environment environment_;
   Source file_;

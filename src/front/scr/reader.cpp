@@ -57,7 +57,7 @@ std::uint64_t Reader::bytes(std::string_view key) {
 }
 
 void Reader::refuse(std::string_view key, std::string_view wanted) const {
-  const Given& value = values_.at(std::string(key));
+  const RawValue& value = values_.at(std::string(key));
   fail(ErrorKind::invalid, "{}: {}={} cannot be used; give {}", value.origin, key,
        parameters_.expand(value), wanted);
 }

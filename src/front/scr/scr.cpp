@@ -15,7 +15,7 @@ namespace {
 int code_of(bool succeeded) { return succeeded ? SCR_SUCCESS : 1; }
 
 int collective(const std::function<void(Session&)>& call) {
-  return code_of(attempt(Teller::first_rank, [&] {
+  return code_of(attempt(Reporter::first_rank, [&] {
     Session& session = Library::instance().session();
     agree(*session.world, [&] { call(session); });
   }));
@@ -31,7 +31,7 @@ void require_fits(std::string_view name) {
        name, name.size());
 }
 
-void hand_over(const std::string& name, char* buffer) {
+void copy_name_to(const std::string& name, char* buffer) {
   if (buffer == nullptr) return;
   require_fits(name);
   std::memcpy(buffer, name.c_str(), name.size() + 1);
@@ -87,14 +87,14 @@ int manage(std::string_view call, void (Checkpointer::*action)(std::string_view)
 }
 
 int route(const char* name, char* file) {
-  return code_of(attempt(Teller::this_rank, [&] {
+  return code_of(attempt(Reporter::this_rank, [&] {
     require(name, "SCR_Route_file", "the name of a file");
     require(file, "SCR_Route_file", "a buffer of SCR_MAX_FILENAME bytes");
     if (*name == '\0') fail(ErrorKind::invalid, "SCR_Route_file got an empty name; name a file");
     require_fits(name);
     Library& library = Library::instance();
     if (!library.is_open()) Checkpointer::unshare(name);
-    hand_over(library.is_open() ? library.session().checkpointer.route(name) : name, file);
+    copy_name_to(library.is_open() ? library.session().checkpointer.route(name) : name, file);
   }));
 }
 
@@ -104,19 +104,19 @@ int route(const char* name, char* file) {
 namespace scr = railyard::scr;
 using railyard::Checkpointer;
 using scr::Library;
-using scr::Teller;
+using scr::Reporter;
 
 int SCR_Init() {
-  return scr::code_of(scr::attempt(Teller::first_rank, [] { Library::instance().open(); }));
+  return scr::code_of(scr::attempt(Reporter::first_rank, [] { Library::instance().open(); }));
 }
 
 int SCR_Finalize() {
-  return scr::code_of(scr::attempt(Teller::first_rank, [] { Library::instance().close(); }));
+  return scr::code_of(scr::attempt(Reporter::first_rank, [] { Library::instance().close(); }));
 }
 
 const char* SCR_Config(const char* config) {
   const char* answer = nullptr;
-  scr::attempt(Teller::first_rank, [&] {
+  scr::attempt(Reporter::first_rank, [&] {
     const auto reply = Library::instance().configure(config == nullptr ? "" : config);
     if (reply.answer) answer = ::strdup(reply.answer->c_str());
   });
@@ -131,7 +131,7 @@ const char* SCR_Configf(const char* format, ...) {
   const int length = ::vasprintf(&config, format, arguments);
   va_end(arguments);
   if (length < 0) {
-    railyard::tell("SCR_Configf cannot format its arguments; check them");
+    railyard::log_stderr("SCR_Configf cannot format its arguments; check them");
     return nullptr;
   }
   const char* answer = SCR_Config(config);
@@ -154,7 +154,7 @@ int SCR_Complete_checkpoint(int valid) { return SCR_Complete_output(valid); }
 int SCR_Have_restart(int* flag, char* name) {
   return scr::ask("SCR_Have_restart", flag, [&](Checkpointer& checkpointer) {
     const auto found = checkpointer.have_restart();
-    if (found) scr::hand_over(*found, name);
+    if (found) scr::copy_name_to(*found, name);
     return found.has_value();
   });
 }
@@ -163,7 +163,7 @@ int SCR_Start_restart(char* name) {
   return scr::collective([&](scr::Session& session) {
     session.dataset = session.checkpointer.start_restart();
     session.trace(fmt::format("restarting from {}", session.dataset));
-    scr::hand_over(session.dataset, name);
+    scr::copy_name_to(session.dataset, name);
   });
 }
 

@@ -9,7 +9,7 @@
 namespace railyard::scr {
 namespace {
 
-constexpr std::size_t longest_statement_bytes = 64 * kib;
+constexpr std::size_t max_statement_bytes = 64 * kib;
 
 bool is_name_letter(char letter) {
   return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
@@ -48,9 +48,9 @@ std::string take_value(std::string_view& text, std::string_view key, std::string
 }  // namespace
 
 std::vector<Term> parse_statement(std::string_view text, std::string_view origin) {
-  if (text.size() > longest_statement_bytes) {
+  if (text.size() > max_statement_bytes) {
     fail(ErrorKind::invalid, "{} passes the limit of {} bytes; shorten it", origin,
-         longest_statement_bytes);
+         max_statement_bytes);
   }
   std::vector<Term> terms;
   while (skip_to_word(text)) {
@@ -86,9 +86,9 @@ Expansion expand_variables(std::string_view text, const Environment& environment
     text = rest;
     if (const auto found = environment.find(name); found != environment.end()) {
       result.text += found->second;
-      if (result.text.size() > longest_statement_bytes) {
+      if (result.text.size() > max_statement_bytes) {
         fail(ErrorKind::invalid, "${} takes a value past the limit of {} bytes; shorten it", name,
-             longest_statement_bytes);
+             max_statement_bytes);
       }
     } else if (result.missing.empty()) {
       result.missing = name;

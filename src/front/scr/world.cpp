@@ -14,7 +14,7 @@ bool is_first_rank() {
   return rank == 0;
 }
 
-std::uint32_t least(const MpiGroup& world, std::uint32_t value) {
+std::uint32_t min_over_ranks(const MpiGroup& world, std::uint32_t value) {
   MpiGroup::check(
       MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT32_T, MPI_MIN, world.communicator()));
   return value;
@@ -22,14 +22,14 @@ std::uint32_t least(const MpiGroup& world, std::uint32_t value) {
 
 }  // namespace
 
-bool attempt(Teller teller, const Step& step) noexcept {
+bool attempt(Reporter reporter, const Step& step) noexcept {
   try {
     step();
     return true;
-  } catch (const Told&) {
+  } catch (const ReportedError&) {
     return false;
   } catch (const std::exception& error) {
-    if (teller == Teller::this_rank || is_first_rank()) tell(error.what());
+    if (reporter == Reporter::this_rank || is_first_rank()) log_stderr(error.what());
     return false;
   }
 }
@@ -38,20 +38,22 @@ void agree(const MpiGroup& world, const Step& step) {
   std::optional<std::string> cause;
   try {
     step();
-  } catch (const Told&) {
+  } catch (const ReportedError&) {
     throw;
   } catch (const std::exception& error) {
     cause = error.what();
   }
-  const std::uint32_t teller = least(world, cause ? world.rank() : world.size());
-  if (teller == world.size()) return;
-  if (cause && teller == world.rank()) {
-    tell(teller == 0 ? *cause : fmt::format("rank {}: {}", teller, *cause));
+  const std::uint32_t reporter = min_over_ranks(world, cause ? world.rank() : world.size());
+  if (reporter == world.size()) return;
+  if (cause && reporter == world.rank()) {
+    log_stderr(reporter == 0 ? *cause : fmt::format("rank {}: {}", reporter, *cause));
   }
-  throw Told();
+  throw ReportedError();
 }
 
-bool holds_for_all(const MpiGroup& world, bool holds) { return least(world, holds ? 1 : 0) == 1; }
+bool holds_for_all(const MpiGroup& world, bool holds) {
+  return min_over_ranks(world, holds ? 1 : 0) == 1;
+}
 
 std::string broadcast(const MpiGroup& world, std::string text) {
   int size = static_cast<int>(text.size());

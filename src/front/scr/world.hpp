@@ -14,13 +14,13 @@ namespace railyard::scr {
 using Step = std::function<void()>;
 
 /// A failure whose message has been printed already.
-struct Told : std::exception {};
+struct ReportedError : std::exception {};
 
 /// Which rank prints an error that was thrown outside agree().
-enum class Teller : std::uint8_t { this_rank, first_rank };
+enum class Reporter : std::uint8_t { this_rank, first_rank };
 
 /// Runs the step and returns whether it succeeded. Prints any error but a ReportedError.
-bool attempt(Teller teller, const Step& step) noexcept;
+bool attempt(Reporter reporter, const Step& step) noexcept;
 
 /// Collective. If the step throws on any rank, the lowest such rank prints the error, and all ranks
 /// throw ReportedError.

@@ -53,10 +53,10 @@ mode_t final_mode(const Descriptor& output, const FileSpec& file, const Attribut
 
 }  // namespace
 
-std::string temporary_prefix(std::string_view mark) {
+std::string temporary_prefix(std::string_view transfer_id) {
   // Use only the part of the id that stands for the source and the destination, so that a transfer
   // also finds the files that earlier runs left.
-  return fmt::format("{}{}.", hidden_prefix, mark.substr(0, 16));
+  return fmt::format("{}{}.", hidden_prefix, transfer_id.substr(0, 16));
 }
 
 mode_t creation_mode(const FileSpec& file, const Descriptor* parent) {
@@ -88,7 +88,7 @@ Descriptor create_temporary(const Descriptor& folder, const std::string& name, c
   const mode_t mode = creation_mode(file, &folder);
   Descriptor output(
       ::openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  if (!output && errno == ENOENT) throw StartOver(path);
+  if (!output && errno == ENOENT) throw TransferStateLost(path);
   if (!output) fail_errno(errno, "create", path);
   if (group) share_file(output, mode, path);
   return output;
@@ -100,7 +100,7 @@ void set_size(const Descriptor& output, std::uint64_t size, std::string_view pat
 
 void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
                    std::uint64_t offset, Payload& payload, std::string_view path,
-                   std::mutex* turn) {
+                   std::mutex* write_lock) {
   if (is_sparse(file) && payload.is_hole()) return;
   const std::uint64_t window =
       std::min({payload.size(), payload.window_bytes(), context.buffers.fair_bytes()});
@@ -113,7 +113,8 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
     if (!ready) payload.read(done, buffer.span().first(count));
     const std::string_view bytes =
         ready ? ready->substr(done, count) : buffer.view().substr(0, count);
-    const auto lock = turn != nullptr ? std::unique_lock(*turn) : std::unique_lock<std::mutex>();
+    const auto lock =
+        write_lock != nullptr ? std::unique_lock(*write_lock) : std::unique_lock<std::mutex>();
     if (is_sparse(file)) {
       write_around_zeros(output, offset + done, bytes, path);
     } else {
@@ -144,24 +145,24 @@ void apply_attributes(const Descriptor& output, const FileSpec& file, std::strin
   }
   // The provenance records the time, so it is set after the time. It is set before the mode, which
   // may forbid setting it.
-  if (!file.provenance.empty()) note_provenance(output, file.provenance);
+  if (!file.provenance.empty()) set_provenance(output, file.provenance);
   if (file.exact_mode && attributes.mode != Attributes::unknown &&
       ::fchmod(output.get(), final_mode(output, file, attributes)) != 0 && errno != EPERM) {
     fail_errno(errno, "set the mode of", path);
   }
 }
 
-void give_name(const Descriptor& folder, const std::string& temporary, std::string_view key,
-               std::string_view path) {
+void rename_into_place(const Descriptor& folder, const std::string& temporary, std::string_view key,
+                       std::string_view path) {
   if (::renameat(folder.get(), temporary.c_str(), folder.get(), leaf_of(key).c_str()) == 0) return;
-  if (errno == ENOENT) throw StartOver(path);
+  if (errno == ENOENT) throw TransferStateLost(path);
   fail_errno(errno, "write", path);
 }
 
 UploadHandle UploadHandle::parse(std::string_view upload, std::string_view path) {
   auto handle = decode<UploadHandle>(upload, path);
   if (!handle.name.starts_with(hidden_prefix) || handle.name.find('/') != std::string::npos) {
-    throw StartOver(path);
+    throw TransferStateLost(path);
   }
   return handle;
 }

@@ -15,7 +15,7 @@
 namespace railyard::posix {
 
 /// What the names of a transfer's temporary files start with.
-std::string temporary_prefix(std::string_view mark);
+std::string temporary_prefix(std::string_view transfer_id);
 
 /// The mode to create a file or a folder with, before the umask. It depends on the group that it
 /// will get from its `parent`, which may be null for a root.
@@ -33,7 +33,7 @@ void set_size(const Descriptor& output, std::uint64_t size, std::string_view pat
 /// holds `write_lock`, unless it is null.
 void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
                    std::uint64_t offset, Payload& payload, std::string_view path,
-                   std::mutex* turn = nullptr);
+                   std::mutex* write_lock = nullptr);
 
 /// Whether a type from statfs() is that of a local file system, which only one machine mounts.
 bool is_local_file_system(std::int64_t type);
@@ -42,8 +42,8 @@ void apply_attributes(const Descriptor& output, const FileSpec& file, std::strin
 
 /// Renames a temporary file to the last name of `key`. Throws TransferStateLost if the file has
 /// gone.
-void give_name(const Descriptor& folder, const std::string& temporary, std::string_view key,
-               std::string_view path);
+void rename_into_place(const Descriptor& folder, const std::string& temporary, std::string_view key,
+                       std::string_view path);
 
 /// For utimensat(): the time of last access stays as it is.
 std::array<timespec, 2> times_of(const Attributes& attributes);

@@ -36,9 +36,9 @@ std::string provenance_value(const Descriptor& file, std::string_view provenance
 class QueueLock final : public FileLock {
  public:
   QueueLock(FolderTree& tree, std::string_view key, std::string_view job, const Context& context)
-      : name_(leaf_of(key)), path_(tree.locate(key)), job_(job) {
+      : name_(leaf_of(key)), path_(tree.path_of(key)), job_(job) {
     do {
-      tree.forget();
+      tree.clear_cache();
       folder_ = tree.make(parent_of(key));
       file_ = Descriptor(
           ::openat(folder_->get(), name_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666));
@@ -101,26 +101,26 @@ class QueueLock final : public FileLock {
 
 bool FolderCalls::rename(std::string_view from, std::string_view to) {
   const auto source = tree_.find(parent_of(from));
-  if (!source) throw StartOver(tree_.locate(to));
+  if (!source) throw TransferStateLost(tree_.path_of(to));
   const auto target = tree_.make(parent_of(to));
   if (::renameat(source->get(), leaf_of(from).c_str(), target->get(), leaf_of(to).c_str()) == 0) {
-    if (is_folder_key(from)) tree_.forget();
+    if (is_folder_key(from)) tree_.clear_cache();
     return true;
   }
-  if (errno == ENOENT) throw StartOver(tree_.locate(to));
+  if (errno == ENOENT) throw TransferStateLost(tree_.path_of(to));
   if (is_folder_key(from) && (errno == ENOTEMPTY || errno == EEXIST)) return false;
-  fail_errno(errno, "write", tree_.locate(to));
+  fail_errno(errno, "write", tree_.path_of(to));
 }
 
 void FolderCalls::sync_folders(const std::set<std::string>& folders) {
   for (const std::string& folder : folders) {
-    if (const auto handle = tree_.find(folder)) handle->sync(tree_.locate(folder));
+    if (const auto handle = tree_.find(folder)) handle->sync(tree_.path_of(folder));
   }
 }
 
 bool FolderCalls::set_readers(std::string_view key, const Attributes& access) {
   constexpr mode_t readers = S_IRGRP | S_IROTH;
-  const std::string path = tree_.locate(key);
+  const std::string path = tree_.path_of(key);
   const auto folder = tree_.find(parent_of(key));
   if (!folder) return true;
   const Descriptor file(::openat(folder->get(), leaf_of(key).c_str(),
@@ -144,7 +144,7 @@ bool FolderCalls::set_readers(std::string_view key, const Attributes& access) {
 
 std::optional<std::uint64_t> FolderCalls::free_bytes() {
   struct statvfs status{};
-  if (::statvfs(tree_.locate("").c_str(), &status) != 0 || status.f_blocks == 0)
+  if (::statvfs(tree_.path_of("").c_str(), &status) != 0 || status.f_blocks == 0)
     return std::nullopt;
   return (::geteuid() == 0 ? status.f_bfree : status.f_bavail) * status.f_frsize;
 }
@@ -168,7 +168,7 @@ void FolderCalls::refuse_link_to_itself(std::string_view key, const std::string&
       present.st_dev == pointed_to.st_dev && present.st_ino == pointed_to.st_ino) {
     fail(ErrorKind::conflict,
          "cannot replace {} with a link to itself; move it away, or name another destination",
-         tree_.locate(key));
+         tree_.path_of(key));
   }
 }
 
@@ -177,7 +177,7 @@ std::unique_ptr<FileLock> FolderCalls::lock(std::string_view key, std::string_vi
   return lock->is_done() ? nullptr : std::move(lock);
 }
 
-void note_provenance(const Descriptor& file, std::string_view provenance) {
+void set_provenance(const Descriptor& file, std::string_view provenance) {
   const std::string value = provenance_value(file, provenance);
   ::fsetxattr(file.get(), provenance_attribute, value.data(), value.size(), 0);
 }

@@ -27,6 +27,6 @@ class FolderCalls final : public FileSystemCalls {
 
 /// Stores the provenance in an extended attribute, if the file system has those. Call it once the
 /// file's bytes and time are final.
-void note_provenance(const Descriptor& file, std::string_view provenance);
+void set_provenance(const Descriptor& file, std::string_view provenance);
 
 }  // namespace railyard::posix

@@ -45,7 +45,7 @@ FolderTree::FolderTree(std::string root, SharedWith group) : root_(std::move(roo
   if (!root_.ends_with('/')) root_ += '/';
 }
 
-std::string FolderTree::locate(std::string_view key) const {
+std::string FolderTree::path_of(std::string_view key) const {
   std::string path = root_;
   path += key;
   if (path.size() > 1 && path.ends_with('/')) path.pop_back();
@@ -53,7 +53,7 @@ std::string FolderTree::locate(std::string_view key) const {
 }
 
 Descriptor FolderTree::open_to_read(std::string_view key, int flags) const {
-  std::string path = locate(key);
+  std::string path = path_of(key);
   Descriptor above;
   const auto base = [&] { return above ? above.get() : AT_FDCWD; };
   while (path.size() >= PATH_MAX) {
@@ -73,12 +73,12 @@ FolderTree::Handle FolderTree::find(std::string_view folder) { return descend(fo
 
 FolderTree::Handle FolderTree::descend(std::string_view folder, const mode_t* mode) {
   std::string_view reached = folder;
-  Handle handle = recall(reached);
+  Handle handle = find_cached(reached);
   if (handle) return handle;
-  if (const auto objection = path_objection(folder)) {
-    fail(ErrorKind::invalid, "cannot use {}: {}", locate(folder), *objection);
+  if (const auto reason = validate_relative_path(folder)) {
+    fail(ErrorKind::invalid, "cannot use {}: {}", path_of(folder), *reason);
   }
-  while (!handle && !reached.empty()) handle = recall(reached = parent_of(reached));
+  while (!handle && !reached.empty()) handle = find_cached(reached = parent_of(reached));
 
   const mode_t usual = 0777;
   const auto mode_here = [&] { return mode == nullptr || reached == folder ? mode : &usual; };
@@ -91,16 +91,16 @@ FolderTree::Handle FolderTree::descend(std::string_view folder, const mode_t* mo
 }
 
 FolderTree::Handle FolderTree::open_root(const mode_t* mode) {
-  const std::lock_guard lock(making_);
+  const std::lock_guard lock(mkdir_mutex_);
   Descriptor root(::open(root_.c_str(), folder_flags));
   if (!root && errno == ENOENT) {
     if (mode == nullptr) return nullptr;
-    make_with_parents(locate(""), *mode, group_);
+    make_with_parents(path_of(""), *mode, group_);
     root = Descriptor(::open(root_.c_str(), folder_flags));
   }
-  if (!root) fail_errno(errno, "open the folder", locate(""));
+  if (!root) fail_errno(errno, "open the folder", path_of(""));
   auto handle = std::make_shared<const Descriptor>(std::move(root));
-  remember("", handle);
+  add_to_cache("", handle);
   return handle;
 }
 
@@ -114,11 +114,11 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
   if (!child && errno == ENOENT) {
     if (mode == nullptr) return nullptr;
     // On a parallel file system even a failing mkdir locks the parent, so only one thread tries it.
-    const std::lock_guard lock(making_);
+    const std::lock_guard lock(mkdir_mutex_);
     child = open();
     if (!child) {
-      if (!make_folder(parent.get(), name, *mode, group_, locate(folder))) {
-        fail_errno(errno, "create the folder", locate(folder));
+      if (!make_folder(parent.get(), name, *mode, group_, path_of(folder))) {
+        fail_errno(errno, "create the folder", path_of(folder));
       }
       child = open();
     }
@@ -126,15 +126,15 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
   if (!child && (errno == ENOTDIR || errno == ELOOP)) {
     fail(ErrorKind::conflict,
          "{} must be a folder, but a file or a symbolic link is there; move it away",
-         locate(folder));
+         path_of(folder));
   }
-  if (!child) fail_errno(errno, "open the folder", locate(folder));
+  if (!child) fail_errno(errno, "open the folder", path_of(folder));
   auto handle = std::make_shared<const Descriptor>(std::move(child));
-  remember(folder, handle);
+  add_to_cache(folder, handle);
   return handle;
 }
 
-FolderTree::Handle FolderTree::recall(std::string_view folder) {
+FolderTree::Handle FolderTree::find_cached(std::string_view folder) {
   const std::lock_guard lock(mutex_);
   const auto found =
       std::ranges::find_if(recent_, [&](const auto& kept) { return kept.first == folder; });
@@ -143,21 +143,21 @@ FolderTree::Handle FolderTree::recall(std::string_view folder) {
   return found->second;
 }
 
-void FolderTree::remember(std::string_view folder, Handle handle) {
+void FolderTree::add_to_cache(std::string_view folder, Handle handle) {
   const std::lock_guard lock(mutex_);
   recent_.emplace_front(folder, std::move(handle));
   if (recent_.size() > handles_kept) recent_.pop_back();
 }
 
-void FolderTree::forget() {
+void FolderTree::clear_cache() {
   const std::lock_guard lock(mutex_);
   recent_.clear();
 }
 
 void FolderTree::sync(std::string_view folder) {
   const Handle handle = find(folder);
-  if (!handle) fail_errno(ENOENT, "sync", locate(folder));
-  handle->sync(locate(folder));
+  if (!handle) fail_errno(ENOENT, "sync", path_of(folder));
+  handle->sync(path_of(folder));
 }
 
 }  // namespace railyard::posix

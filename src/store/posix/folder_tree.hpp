@@ -23,7 +23,7 @@ class FolderTree {
 
   [[nodiscard]] SharedWith group() const { return group_; }
 
-  [[nodiscard]] std::string locate(std::string_view key) const;
+  [[nodiscard]] std::string path_of(std::string_view key) const;
 
   /// Follows links on the way. Returns an invalid descriptor, with errno set, if it fails.
   [[nodiscard]] Descriptor open_to_read(std::string_view key, int flags) const;
@@ -36,7 +36,7 @@ class FolderTree {
   Handle find(std::string_view folder);
 
   /// Drops the cached handles. Call it when folders may have been removed.
-  void forget();
+  void clear_cache();
 
   void sync(std::string_view folder);
 
@@ -44,12 +44,12 @@ class FolderTree {
   Handle descend(std::string_view folder, const mode_t* mode);
   Handle open_root(const mode_t* mode);
   Handle open_child(const Descriptor& parent, std::string_view folder, const mode_t* mode);
-  Handle recall(std::string_view folder);
-  void remember(std::string_view folder, Handle handle);
+  Handle find_cached(std::string_view folder);
+  void add_to_cache(std::string_view folder, Handle handle);
 
   std::string root_;  ///< Ends in '/'.
   SharedWith group_;
-  std::mutex making_;
+  std::mutex mkdir_mutex_;
   std::mutex mutex_;
   std::list<std::pair<std::string, Handle>> recent_;
 };

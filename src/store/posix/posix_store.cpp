@@ -74,17 +74,15 @@ class PosixStore final : public Store {
 
   [[nodiscard]] StoreTraits traits() const override {
     // Threads mostly wait, for a disk or for a file system's servers.
-    static const auto width =
+    static const auto concurrency =
         std::clamp<std::size_t>(4UL * std::thread::hardware_concurrency(), 4, 32);
-    return {.file_system = true, .width = width};
+    return {.file_system = true, .concurrency = concurrency};
   }
 
-  [[nodiscard]] std::string locate(std::string_view key) const override {
-    return tree_.locate(key);
-  }
+  [[nodiscard]] std::string url(std::string_view key) const override { return tree_.path_of(key); }
 
-  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
-    return path_objection(key);
+  [[nodiscard]] std::optional<std::string> validate_key(std::string_view key) const override {
+    return validate_relative_path(key);
   }
 
   FileSystemCalls* file_system_calls() override { return &calls_; }
@@ -92,15 +90,15 @@ class PosixStore final : public Store {
   std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override {
     const Descriptor file = tree_.open_to_read(key, O_PATH | (follow_link ? 0 : O_NOFOLLOW));
     if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
-    if (!file) fail_errno(errno, "look at", locate(key));
-    auto info = describe(tree_, key, status_of(file, locate(key)), file.get(), "");
+    if (!file) fail_errno(errno, "look at", url(key));
+    auto info = describe(tree_, key, status_of(file, url(key)), file.get(), "");
     if (!info) {
       fail(ErrorKind::invalid, "{} is a socket, a FIFO or a device; name a file or a folder",
-           locate(key));
+           url(key));
     }
     // Only a transfer's source is examined with follow_link, and only a source's ACL matters.
     if (follow_link)
-      info->attributes.mode = mode_without_acl(info->attributes.mode, locate(key), file.get(), "");
+      info->attributes.mode = mode_without_acl(info->attributes.mode, url(key), file.get(), "");
     return info;
   }
 
@@ -111,18 +109,18 @@ class PosixStore final : public Store {
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
     // O_NONBLOCK, so that the open does not hang if a FIFO has replaced the file.
     Descriptor file = tree_.open_to_read(key, O_RDONLY | O_NONBLOCK);
-    if (!file) fail_errno(errno == ENOTDIR ? ENOENT : errno, "read", locate(key));
-    return std::make_unique<PosixReader>(std::move(file), locate(key), expected);
+    if (!file) fail_errno(errno == ENOTDIR ? ENOENT : errno, "read", url(key));
+    return std::make_unique<PosixReader>(std::move(file), url(key), expected);
   }
 
   std::optional<std::string> get(std::string_view key) override {
     throw_if_stopped(context_.stop);
-    const std::string path = locate(key);
+    const std::string path = url(key);
     const Descriptor file = tree_.open_to_read(key, O_RDONLY | O_NONBLOCK);
     if (!file && errno == ENOENT) return std::nullopt;
     if (!file) fail_errno(errno, "read", path);
     const auto size = static_cast<std::uint64_t>(status_of(file, path).st_size);
-    if (size > largest_frame_bytes) fail_damaged(path, "it is far too large");
+    if (size > max_frame_bytes) fail_damaged(path, "it is far too large");
     std::string bytes(size, '\0');
     bytes.resize(file.read_at(0, bytes, path));
     return bytes;
@@ -134,11 +132,11 @@ class PosixStore final : public Store {
     throw_if_stopped(context_.stop);
     const std::string_view folder = parent_of(key);
     const std::string_view above = parent_of(folder);
-    const std::string path = locate(key);
+    const std::string path = url(key);
     const std::string staged = fmt::format("{}.new-{}/", above, context_.runtime.random_id());
     const std::string staged_file = staged + leaf_of(key);
 
-    tree_.forget();
+    tree_.clear_cache();
     const auto parent = tree_.make(above);
     int refusal = 0;
     try {
@@ -171,8 +169,8 @@ class PosixStore final : public Store {
     return true;
   }
 
-  void put_note(std::string_view key, std::string_view bytes) override {
-    const std::string path = locate(key);
+  void put_unsynced(std::string_view key, std::string_view bytes) override {
+    const std::string path = url(key);
     const std::string temporary = ".new-" + context_.runtime.random_id();
     const auto folder = tree_.make(parent_of(key));
     Descriptor output =
@@ -180,20 +178,20 @@ class PosixStore final : public Store {
     try {
       output.write_at(0, bytes, path);
       output.close(path);
-      give_name(*folder, temporary, key, path);
+      rename_into_place(*folder, temporary, key, path);
     } catch (const Error&) {
       ::unlinkat(folder->get(), temporary.c_str(), 0);
       throw;
     }
   }
 
-  std::unique_ptr<Writer> writer(std::string_view mark) override {
-    return std::make_unique<PosixWriter>(tree_, turns_, context_, mark);
+  std::unique_ptr<Writer> writer(std::string_view transfer_id) override {
+    return std::make_unique<PosixWriter>(tree_, write_locks_, context_, transfer_id);
   }
 
-  std::string begin_upload(const FileSpec& file, std::string_view mark) override {
-    const std::string path = locate(file.key);
-    const std::string name = temporary_prefix(mark) + context_.runtime.random_id();
+  std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override {
+    const std::string path = url(file.key);
+    const std::string name = temporary_prefix(transfer_id) + context_.runtime.random_id();
     FileSpec unfinished = file;
     unfinished.read_only = false;
     Descriptor output =
@@ -211,8 +209,9 @@ class PosixStore final : public Store {
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& /*parts*/, std::string_view mark) override {
-    const std::string path = locate(file.key);
+                     const std::vector<std::string>& /*parts*/,
+                     std::string_view transfer_id) override {
+    const std::string path = url(file.key);
     const UploadHandle handle = UploadHandle::parse(upload, path);
     const auto folder = tree_.make(parent_of(file.key));
     Descriptor output(
@@ -220,7 +219,7 @@ class PosixStore final : public Store {
     if (!output && errno != ENOENT) fail_errno(errno, "open", path);
     if (output) {
       const struct stat status = status_of(output, path);
-      if (static_cast<std::uint64_t>(status.st_size) != file.size) throw StartOver(path);
+      if (static_cast<std::uint64_t>(status.st_size) != file.size) throw TransferStateLost(path);
       apply_attributes(output, file, path);
       // EPERM: another member of a group has begun it, or the file system has no modes.
       if (file.read_only && ::fchmod(output.get(), status.st_mode & 0555) != 0 && errno != EPERM)
@@ -232,7 +231,7 @@ class PosixStore final : public Store {
     const std::string name = leaf_of(file.key);
     if (::renameat(folder->get(), handle.name.c_str(), folder->get(), name.c_str()) != 0) {
       if (errno != ENOENT) fail_errno(errno, "write", path);
-      if (!has_become(file, upload, mark)) throw StartOver(path);
+      if (!upload_completed(file, upload, transfer_id)) throw TransferStateLost(path);
       return;
     }
     sync_up_from(parent_of(file.key));
@@ -244,13 +243,13 @@ class PosixStore final : public Store {
 
   [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
                                                        std::string_view upload) const override {
-    return std::string(parent_of(key)) + UploadHandle::parse(upload, locate(key)).name;
+    return std::string(parent_of(key)) + UploadHandle::parse(upload, url(key)).name;
   }
 
   // An older file may well have the same size and time, but not the upload's inode.
-  bool has_become(const FileSpec& file, std::string_view upload,
-                  std::string_view /*transfer_id*/) override {
-    const std::string path = locate(file.key);
+  bool upload_completed(const FileSpec& file, std::string_view upload,
+                        std::string_view /*transfer_id*/) override {
+    const std::string path = url(file.key);
     const Descriptor found = tree_.open_to_read(file.key, O_PATH | O_NOFOLLOW);
     if (!found) return false;
     const struct stat status = status_of(found, path);
@@ -275,18 +274,18 @@ class PosixStore final : public Store {
     return lost == 0 || (coarse && lost > 0 && Duration(lost) < 1s);
   }
 
-  void settle_folder(const FileSpec& folder) override {
+  void set_dir_attributes(const FileSpec& folder) override {
     if (const auto handle = tree_.find(folder.key)) {
-      apply_attributes(*handle, folder, locate(folder.key));
+      apply_attributes(*handle, folder, url(folder.key));
     }
   }
 
-  void sweep(std::string_view folder, std::string_view mark) override {
+  void remove_temp_files(std::string_view folder, std::string_view transfer_id) override {
     Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
     if (!handle && errno == ENOENT) return;
-    const std::string prefix = temporary_prefix(mark);
+    const std::string prefix = temporary_prefix(transfer_id);
     std::vector<std::string> leftovers;
-    read_folder(std::move(handle), locate(folder), [&](std::string_view name, unsigned char) {
+    read_folder(std::move(handle), url(folder), [&](std::string_view name, unsigned char) {
       if (name.starts_with(prefix)) leftovers.push_back(std::string(folder).append(name));
     });
     remove(leftovers);
@@ -297,12 +296,12 @@ class PosixStore final : public Store {
       const bool is_folder = is_folder_key(key);
       int status = 0;
       if (key.empty()) {
-        status = ::rmdir(locate(key).c_str());
+        status = ::rmdir(url(key).c_str());
       } else if (const auto folder = tree_.find(parent_of(key))) {
         status = ::unlinkat(folder->get(), leaf_of(key).c_str(), is_folder ? AT_REMOVEDIR : 0);
       }
-      if (status != 0 && errno != ENOENT) fail_errno(errno, "remove", locate(key));
-      if (is_folder) tree_.forget();
+      if (status != 0 && errno != ENOENT) fail_errno(errno, "remove", url(key));
+      if (is_folder) tree_.clear_cache();
     }
   }
 
@@ -313,7 +312,7 @@ class PosixStore final : public Store {
   }
 
   FolderTree tree_;
-  PosixWriter::Turns turns_;
+  PosixWriter::FileWriteLocks write_locks_;
   const Context& context_;
   FolderCalls calls_{tree_, context_};
 };

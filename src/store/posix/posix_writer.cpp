@@ -16,8 +16,8 @@ namespace {
 
 // Up to this many files get an fsync each. syncfs also waits for every other program's writes, so
 // it pays only for many files.
-constexpr std::size_t most_synced_singly = 16;
-constexpr std::uint64_t largest_small_file_bytes = mib;
+constexpr std::size_t max_synced_singly = 16;
+constexpr std::uint64_t max_small_file_bytes = mib;
 
 std::int64_t file_system_of(const Descriptor& file) {
   struct statfs status{};
@@ -29,20 +29,20 @@ bool honours_syncfs(const Descriptor& folder) { return file_system_of(folder) !=
 
 }  // namespace
 
-PosixWriter::PosixWriter(FolderTree& tree, Turns& turns, const Context& context,
-                         std::string_view mark)
+PosixWriter::PosixWriter(FolderTree& tree, FileWriteLocks& write_locks, const Context& context,
+                         std::string_view transfer_id)
     : tree_(tree),
-      turns_(turns),
+      write_locks_(write_locks),
       context_(context),
-      prefix_(fmt::format("{}{:016x}-", temporary_prefix(mark), context.runtime.random())) {}
+      prefix_(fmt::format("{}{:016x}-", temporary_prefix(transfer_id), context.runtime.random())) {}
 
 PosixWriter::~PosixWriter() {
   try {
-    for (const Unnamed& file : unnamed_) {
+    for (const PendingRename& file : pending_renames_) {
       const auto folder = tree_.find(parent_of(file.key));
       if (folder) ::unlinkat(folder->get(), file.temporary.c_str(), 0);
     }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next run sweeps them away.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next run removes them.
   }
 }
 
@@ -51,7 +51,7 @@ void PosixWriter::put(const FileSpec& file, Payload& payload) {
 
   const auto folder = tree_.make(parent_of(file.key));
   touch(parent_of(file.key), folder);
-  const std::string path = tree_.locate(file.key);
+  const std::string path = tree_.path_of(file.key);
   const std::string temporary = prefix_ + std::to_string(count_++);
   try {
     if (file.type == FileType::link) {
@@ -68,7 +68,7 @@ void PosixWriter::put(const FileSpec& file, Payload& payload) {
     throw;
   }
   const std::lock_guard lock(mutex_);
-  unnamed_.push_back({file.key, temporary});
+  pending_renames_.push_back({file.key, temporary});
 }
 
 void PosixWriter::put_folder(const FileSpec& folder) {
@@ -90,7 +90,7 @@ void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,
                            const std::string& temporary) {
   FolderCalls(tree_, context_).refuse_link_to_itself(link.key, link.link_target);
   if (::symlinkat(link.link_target.c_str(), folder.get(), temporary.c_str()) != 0) {
-    fail_errno(errno, "create the link", tree_.locate(link.key));
+    fail_errno(errno, "create the link", tree_.path_of(link.key));
   }
   if (link.attributes) {
     // Not every file system keeps a link's time.
@@ -99,13 +99,13 @@ void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,
   }
 }
 
-void PosixWriter::keep(const FileSpec& file) {
+void PosixWriter::sync_existing(const FileSpec& file) {
   const auto folder = tree_.make(parent_of(file.key));
   touch(parent_of(file.key), folder);
-  const std::string path = tree_.locate(file.key);
+  const std::string path = tree_.path_of(file.key);
   Descriptor kept(::openat(folder->get(), leaf_of(file.key).c_str(),
                            O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-  if (!kept && errno == ENOENT) throw StartOver(path);
+  if (!kept && errno == ENOENT) throw TransferStateLost(path);
   if (!kept) fail_errno(errno, "open", path);
   apply_attributes(kept, file, path);
   close_or_defer(std::move(kept), file, path);
@@ -113,7 +113,7 @@ void PosixWriter::keep(const FileSpec& file) {
 
 std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload, Part part,
                                   Payload& payload) {
-  const std::string path = tree_.locate(file.key);
+  const std::string path = tree_.path_of(file.key);
   check_size_limit(file.size, path);
   const auto folder = tree_.make(parent_of(file.key));
   const std::string temporary = UploadHandle::parse(upload, path).name;
@@ -124,12 +124,13 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   if (!output && (errno == ENOENT || errno == EACCES)) {
     // If the upload was completed, the worker that did so may have died before it synced the name.
     touch(parent_of(file.key), folder);
-    throw StartOver(path);
+    throw TransferStateLost(path);
   }
   if (!output) fail_errno(errno, "open", path);
-  std::mutex& turn = turns_[std::hash<std::string>()(temporary) % turns_.size()];
-  const bool takes_turns = is_local_file_system(file_system_of(output));
-  write_payload(context_, output, file, part.offset, payload, path, takes_turns ? &turn : nullptr);
+  std::mutex& write_lock = write_locks_[std::hash<std::string>()(temporary) % write_locks_.size()];
+  const bool needs_lock = is_local_file_system(file_system_of(output));
+  write_payload(context_, output, file, part.offset, payload, path,
+                needs_lock ? &write_lock : nullptr);
   // A part that lands after the upload is finished has the right bytes, but changes the file's
   // time. Set the attributes again.
   if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {
@@ -148,10 +149,10 @@ void PosixWriter::touch(std::string_view folder, const FolderTree::Handle& handl
   for (std::string_view above = folder; touched_.emplace(above).second;) above = parent_of(above);
 
   struct stat status{};
-  if (::fstat(handle->get(), &status) != 0) fail_errno(errno, "look at", tree_.locate(folder));
+  if (::fstat(handle->get(), &status) != 0) fail_errno(errno, "look at", tree_.path_of(folder));
   if (!file_systems_.contains(status.st_dev)) {
     Descriptor own(::openat(handle->get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (!own) fail_errno(errno, "open the folder", tree_.locate(folder));
+    if (!own) fail_errno(errno, "open the folder", tree_.path_of(folder));
     may_sync_all_ = may_sync_all_ && honours_syncfs(own);
     file_systems_.emplace(status.st_dev, std::move(own));
   }
@@ -159,9 +160,9 @@ void PosixWriter::touch(std::string_view folder, const FolderTree::Handle& handl
 
 void PosixWriter::close_or_defer(Descriptor output, const FileSpec& file, std::string_view path) {
   bool sync_now = true;
-  if (file.size <= largest_small_file_bytes) {
+  if (file.size <= max_small_file_bytes) {
     const std::lock_guard lock(mutex_);
-    if (may_sync_all_ && unsynced_.size() < most_synced_singly) {
+    if (may_sync_all_ && unsynced_.size() < max_synced_singly) {
       unsynced_.emplace_back(std::move(output), path);
       return;
     }
@@ -174,7 +175,7 @@ void PosixWriter::close_or_defer(Descriptor output, const FileSpec& file, std::s
 
 void PosixWriter::sync_file_systems() {
   for (const auto& [device, folder] : file_systems_) {
-    if (::syncfs(folder.get()) != 0) fail_errno(errno, "sync", tree_.locate(""));
+    if (::syncfs(folder.get()) != 0) fail_errno(errno, "sync", tree_.path_of(""));
   }
 }
 
@@ -185,12 +186,13 @@ void PosixWriter::flush() {
   }
   if (std::exchange(must_sync_all_, false)) sync_file_systems();
 
-  for (; !unnamed_.empty(); unnamed_.pop_back()) {
-    const Unnamed& file = unnamed_.back();
-    give_name(*tree_.make(parent_of(file.key)), file.temporary, file.key, tree_.locate(file.key));
+  for (; !pending_renames_.empty(); pending_renames_.pop_back()) {
+    const PendingRename& file = pending_renames_.back();
+    rename_into_place(*tree_.make(parent_of(file.key)), file.temporary, file.key,
+                      tree_.path_of(file.key));
   }
 
-  if (may_sync_all_ && touched_.size() > most_synced_singly) {
+  if (may_sync_all_ && touched_.size() > max_synced_singly) {
     sync_file_systems();
   } else {
     for (const std::string& folder : touched_) tree_.sync(folder);

@@ -21,19 +21,20 @@ class PosixWriter final : public Writer {
  public:
   /// A local file system lets one thread at a time write to a file, and makes the others spin. To
   /// avoid that, writers sleep on one of these mutexes, chosen by the file's name.
-  using Turns = std::array<std::mutex, 64>;
+  using FileWriteLocks = std::array<std::mutex, 64>;
 
-  PosixWriter(FolderTree& tree, Turns& turns, const Context& context, std::string_view mark);
+  PosixWriter(FolderTree& tree, FileWriteLocks& write_locks, const Context& context,
+              std::string_view transfer_id);
   ~PosixWriter() override;
 
   void put(const FileSpec& file, Payload& payload) override;
-  void keep(const FileSpec& file) override;
+  void sync_existing(const FileSpec& file) override;
   std::string put_part(const FileSpec& file, std::string_view upload, Part part,
                        Payload& payload) override;
   void flush() override;
 
  private:
-  struct Unnamed {
+  struct PendingRename {
     std::string key;
     std::string temporary;
   };
@@ -45,13 +46,13 @@ class PosixWriter final : public Writer {
   void sync_file_systems();
 
   FolderTree& tree_;
-  Turns& turns_;
+  FileWriteLocks& write_locks_;
   const Context& context_;
   std::string prefix_;
   std::atomic<std::uint64_t> count_ = 0;
 
   std::mutex mutex_;
-  std::vector<Unnamed> unnamed_;
+  std::vector<PendingRename> pending_renames_;
   std::set<std::string, std::less<>> written_in_;
   std::set<std::string, std::less<>> touched_;  ///< written_in_, and the folders above.
   std::vector<std::pair<Descriptor, std::string>> unsynced_;

@@ -61,7 +61,7 @@ class Walker {
   bool walk(const std::string& folder) {
     Descriptor handle = open(folder);
     if (!handle) return true;
-    const Visit entered(*this, folder, handle);
+    const AncestorGuard entered(*this, folder, handle);
     const SortedNames names = read_names(folder, handle);
     if (is_source()) passed_.append(encode(Passed{folder, names.hash()}));
 
@@ -88,11 +88,11 @@ class Walker {
       throw_if_stopped(context_.stop);
       const auto [folder, before] = decode<Passed>(passed_.at(index), "the walk");
       Descriptor handle = open(folder);
-      if (!handle) fail_changed(tree_.locate(folder));
+      if (!handle) fail_changed(tree_.path_of(folder));
       Hash128 now;
-      read_folder(std::move(handle), tree_.locate(folder),
+      read_folder(std::move(handle), tree_.path_of(folder),
                   [&](std::string_view name, unsigned char) { now += hash128(name); });
-      if (now != before) fail_changed(tree_.locate(folder));
+      if (now != before) fail_changed(tree_.path_of(folder));
     }
   }
 
@@ -107,27 +107,27 @@ class Walker {
   };
 
   // Notes the folders being walked, so that a link back to one of them is seen.
-  struct Visit {
-    Visit(Walker& by, const std::string& folder, const Descriptor& handle) : walker(by) {
+  struct AncestorGuard {
+    AncestorGuard(Walker& by, const std::string& folder, const Descriptor& handle) : walker(by) {
       struct stat status{};
-      if (::fstat(handle.get(), &status) != 0) fail_errno(errno, "list", by.tree_.locate(folder));
+      if (::fstat(handle.get(), &status) != 0) fail_errno(errno, "list", by.tree_.path_of(folder));
       walker.above_.emplace_back(status.st_dev, status.st_ino);
     }
-    Visit(const Visit&) = delete;
-    ~Visit() { walker.above_.pop_back(); }
+    AncestorGuard(const AncestorGuard&) = delete;
+    ~AncestorGuard() { walker.above_.pop_back(); }
     Walker& walker;
   };
 
   [[nodiscard]] Descriptor open(const std::string& folder) const {
     Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
-    if (!handle && errno != ENOENT) fail_errno(errno, "list", tree_.locate(folder));
-    if (!handle && !above_.empty()) note_gone(folder);
+    if (!handle && errno != ENOENT) fail_errno(errno, "list", tree_.path_of(folder));
+    if (!handle && !above_.empty()) handle_vanished(folder);
     return handle;
   }
 
   [[nodiscard]] SortedNames read_names(const std::string& folder, const Descriptor& handle) const {
     SortedNames names;
-    read_folder(Descriptor(::fcntl(handle.get(), F_DUPFD_CLOEXEC, 0)), tree_.locate(folder),
+    read_folder(Descriptor(::fcntl(handle.get(), F_DUPFD_CLOEXEC, 0)), tree_.path_of(folder),
                 [&](std::string_view name, unsigned char type) {
                   struct stat status{};
                   const bool unsure = type == DT_UNKNOWN || (type == DT_LNK && follows_links());
@@ -155,20 +155,21 @@ class Walker {
     const std::string name = leaf_of(key);
     struct stat status{};
     if (!stat(folder, name, status)) {
-      if (errno != ENOENT) fail_errno(errno, "look at", tree_.locate(key));
-      note_gone(key);
+      if (errno != ENOENT) fail_errno(errno, "look at", tree_.path_of(key));
+      handle_vanished(key);
       return std::nullopt;
     }
-    if (S_ISDIR(status.st_mode) != is_folder_key(key)) fail_changed(tree_.locate(key));
+    if (S_ISDIR(status.st_mode) != is_folder_key(key)) fail_changed(tree_.path_of(key));
     auto info = describe(tree_, key, status, folder.get(), name.c_str());
     if (info && info->type != FileType::link && is_source()) {
       info->attributes.mode =
-          mode_without_acl(info->attributes.mode, tree_.locate(key), folder.get(), name.c_str());
+          mode_without_acl(info->attributes.mode, tree_.path_of(key), folder.get(), name.c_str());
     }
     if (!info && listing_ == Listing::all_names) return ObjectInfo{.key = key};
     if (!info && listing_ != Listing::folder) {
-      context_.notify(fmt::format(
-          "left out {}: it is a socket, a FIFO or a device, and holds no data", tree_.locate(key)));
+      context_.notify(
+          fmt::format("left out {}: it is a socket, a FIFO or a device, and holds no data",
+                      tree_.path_of(key)));
     }
     return info;
   }
@@ -178,8 +179,8 @@ class Walker {
   [[nodiscard]] bool is_source() const { return listing_ == Listing::source || follows_links(); }
 
   // An entry that has vanished may have been renamed, and would then be left out under both names.
-  void note_gone(const std::string& key) const {
-    if (is_source()) fail_changed(tree_.locate(key));
+  void handle_vanished(const std::string& key) const {
+    if (is_source()) fail_changed(tree_.path_of(key));
   }
 
   const FolderTree& tree_;
@@ -187,7 +188,7 @@ class Walker {
   Listing listing_;
   const Store::Visitor& visit_;
   std::vector<Identity> above_;
-  Spool passed_;
+  SpillVector passed_;
 };
 
 }  // namespace
@@ -217,7 +218,7 @@ std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
     info.type = FileType::link;
     std::array<char, PATH_MAX> target{};
     const ssize_t length = ::readlinkat(folder, name, target.data(), target.size());
-    if (length < 0) fail_errno(errno, "read the link", tree.locate(key));
+    if (length < 0) fail_errno(errno, "read the link", tree.path_of(key));
     info.link_target.assign(target.data(), length);
   } else {
     return std::nullopt;

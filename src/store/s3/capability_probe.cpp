@@ -14,9 +14,9 @@ namespace {
 
 constexpr std::string_view scratch_bytes = "railyard";
 constexpr std::size_t endpoints_asked_at_once = 16;
-constexpr Duration vetting_interval = 250ms;
+constexpr Duration reprobe_interval = 250ms;
 // An endpoint that takes longer than this to answer is probed again later, and delays nothing.
-constexpr Duration longest_wait_for_one = 300ms;
+constexpr Duration endpoint_timeout = 300ms;
 constexpr Duration pause_after_no_answer = 2s;
 
 std::vector<bool> only(std::size_t endpoint, std::size_t count) {
@@ -29,24 +29,24 @@ bool any(const std::vector<bool>& flags) { return std::ranges::count(flags, true
 
 Reply put_scratch(Session& session, Request put, Integrity integrity) {
   MemoryPayload payload(scratch_bytes);
-  CheckedBody body(payload, integrity, session.context());
+  HeaderChecksumBody body(payload, integrity, session.context());
   put.body = &body;
   return session.send(put);
 }
 
-[[noreturn]] void fail_stray(Session& session, const std::vector<std::string>& strays,
-                             const std::vector<std::string>& others) {
+[[noreturn]] void fail_foreign_endpoint(Session& session, const std::vector<std::string>& foreign,
+                                        const std::vector<std::string>& others) {
   fail(ErrorKind::conflict,
        "the endpoints of {} are not one store: {} does not serve the same objects as {}; take it "
        "out of the list",
-       session.locate(""), join(strays, " and "), join(others, " and "));
+       session.url(""), join(foreign, " and "), join(others, " and "));
 }
 
 // Nothing if the endpoint does not answer in time.
 std::optional<Reply> ask(Session& session, Request request, std::vector<bool> endpoints,
-                         Duration patience) {
-  request.demand.endpoints = std::move(endpoints);
-  request.demand.timeout = patience;
+                         Duration timeout) {
+  request.options.endpoints = std::move(endpoints);
+  request.options.timeout = timeout;
   try {
     return session.send(request);
   } catch (const Error& error) {
@@ -56,9 +56,9 @@ std::optional<Reply> ask(Session& session, Request request, std::vector<bool> en
 }
 
 /// The scratch bytes, with whatever checksum is claimed for them.
-class VouchedPayload final : public MemoryPayload {
+class FixedChecksumPayload final : public MemoryPayload {
  public:
-  explicit VouchedPayload(std::uint32_t checksum)
+  explicit FixedChecksumPayload(std::uint32_t checksum)
       : MemoryPayload(scratch_bytes), checksum_(checksum) {}
   [[nodiscard]] std::optional<std::uint32_t> last_checksum() const override { return checksum_; }
 
@@ -66,21 +66,22 @@ class VouchedPayload final : public MemoryPayload {
   std::uint32_t checksum_;
 };
 
-class Trial {
+class CapabilityProbe {
  public:
-  Trial(Session& session, const std::string& prefix)
+  CapabilityProbe(Session& session, const std::string& prefix)
       : session_(session),
         key_(prefix + ".railyard-probe-" + session.context().runtime.random_id()) {}
-  Trial(const Trial&) = delete;
+  CapabilityProbe(const CapabilityProbe&) = delete;
 
-  ~Trial() {
-    if (!home_) return;
+  ~CapabilityProbe() {
+    if (!scratch_endpoint_) return;
     try {
       Context unstoppable = session_.context();
       unstoppable.stop = {};
       Session session(session_, unstoppable);
       // Credentials that may only write leave these few bytes behind.
-      ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *home_, patience());
+      ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *scratch_endpoint_,
+          timeout());
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -89,25 +90,25 @@ class Trial {
     write();
     const auto bucket = session_.bucket();
     std::unique_lock lock(bucket->mutex);
-    std::vector<bool> vetted = bucket->vetted;
-    std::optional<Abilities> abilities = bucket->abilities;
+    std::vector<bool> writable = bucket->writable_endpoints;
+    std::optional<Capabilities> capabilities = bucket->capabilities;
     lock.unlock();
 
-    const bool all_answered = compare_endpoints(*bucket->transport, vetted);
-    if (!abilities) abilities = try_abilities(vetted);
+    const bool all_answered = compare_endpoints(*bucket->transport, writable);
+    if (!capabilities) capabilities = probe_capabilities(writable);
 
     lock.lock();
-    bucket->abilities = abilities;
-    bucket->vetted = vetted;
-    for (std::size_t endpoint = 0; endpoint < vetted.size(); ++endpoint) {
-      if (vetted[endpoint]) bucket->witnesses[endpoint] = true;
+    bucket->capabilities = capabilities;
+    bucket->writable_endpoints = writable;
+    for (std::size_t endpoint = 0; endpoint < writable.size(); ++endpoint) {
+      if (writable[endpoint]) bucket->verified_endpoints[endpoint] = true;
     }
-    bucket->next_vetting = now() + (all_answered ? vetting_interval : pause_after_no_answer);
+    bucket->next_probe = now() + (all_answered ? reprobe_interval : pause_after_no_answer);
   }
 
  private:
   [[nodiscard]] Instant now() const { return session_.context().runtime.now(); }
-  [[nodiscard]] Duration patience() const { return longest_wait_for_one + 2 * write_time_; }
+  [[nodiscard]] Duration timeout() const { return endpoint_timeout + 2 * write_time_; }
   [[nodiscard]] Request put() const { return {.method = "PUT", .verb = "write", .key = key_}; }
 
   void write() {
@@ -115,7 +116,7 @@ class Trial {
     const auto bucket = session_.bucket();
     {
       const std::lock_guard lock(bucket->mutex);
-      if (any(bucket->vetted)) request.demand.endpoints = bucket->vetted;
+      if (any(bucket->writable_endpoints)) request.options.endpoints = bucket->writable_endpoints;
     }
     const Instant started = now();
     const Reply reply = put_scratch(session_, request, Integrity::md5);
@@ -126,58 +127,60 @@ class Trial {
       session_.fail_with({.verb = "write in", .key = std::string(parent_of(key_))}, reply);
     }
     first_ = reply.endpoint;
-    home_ = only(first_, session_.bucket()->vetted.size());
+    scratch_endpoint_ = only(first_, session_.bucket()->writable_endpoints.size());
   }
 
   Request bucket_check(std::size_t endpoint) {
-    const std::size_t count = session_.bucket()->vetted.size();
-    return {.method = "HEAD", .verb = "find", .demand = {.endpoints = only(endpoint, count)}};
+    const std::size_t count = session_.bucket()->writable_endpoints.size();
+    return {.method = "HEAD", .verb = "find", .options = {.endpoints = only(endpoint, count)}};
   }
 
-  bool compare_endpoints(Transport& transport, std::vector<bool>& vetted) {
-    vetted[first_] = true;
+  bool compare_endpoints(Transport& transport, std::vector<bool>& writable) {
+    writable[first_] = true;
     const std::vector<bool> live = transport.live_endpoints(true);
     std::vector<int> statuses(live.size());
     std::vector<std::size_t> unknown;
     for (std::size_t endpoint = 0; endpoint < live.size(); ++endpoint) {
-      if (live[endpoint] && !vetted[endpoint]) unknown.push_back(endpoint);
+      if (live[endpoint] && !writable[endpoint]) unknown.push_back(endpoint);
     }
     parallel_for(unknown.size(), endpoints_asked_at_once, [&](std::size_t index) {
       const auto reply = ask(session_, {.method = "HEAD", .verb = "read", .key = key_},
-                             only(unknown[index], live.size()), patience());
+                             only(unknown[index], live.size()), timeout());
       statuses[unknown[index]] = reply ? reply->status : 0;
     });
 
     // If the credentials may not read, a refusal is the same everywhere and tells nothing.
-    const bool may_read =
-        std::ranges::count(statuses, 403) == 0 ||
-        session_
-            .send({.method = "HEAD", .verb = "read", .key = key_, .demand = {.endpoints = *home_}})
-            .is_ok();
+    const bool may_read = std::ranges::count(statuses, 403) == 0 ||
+                          session_
+                              .send({.method = "HEAD",
+                                     .verb = "read",
+                                     .key = key_,
+                                     .options = {.endpoints = *scratch_endpoint_}})
+                              .is_ok();
     std::vector<std::string> agreeing;
     std::vector<std::string> differing;
     for (std::size_t endpoint = 0; endpoint < live.size(); ++endpoint) {
       const int status = statuses[endpoint];
-      if (status == 200 || (status == 403 && !may_read)) vetted[endpoint] = true;
-      if (!vetted[endpoint] && status == 0) continue;
-      (vetted[endpoint] ? agreeing : differing)
-          .push_back(transport.fabric().endpoints[endpoint].name);
+      if (status == 200 || (status == 403 && !may_read)) writable[endpoint] = true;
+      if (!writable[endpoint] && status == 0) continue;
+      (writable[endpoint] ? agreeing : differing)
+          .push_back(transport.path_set().endpoints[endpoint].name);
     }
     // The scratch object may itself have gone to the foreign endpoint, so the majority decides.
-    if (differing.size() > agreeing.size()) fail_stray(session_, agreeing, differing);
-    if (!differing.empty()) fail_stray(session_, differing, agreeing);
-    return std::ranges::all_of(unknown, [&](std::size_t endpoint) { return vetted[endpoint]; });
+    if (differing.size() > agreeing.size()) fail_foreign_endpoint(session_, agreeing, differing);
+    if (!differing.empty()) fail_foreign_endpoint(session_, differing, agreeing);
+    return std::ranges::all_of(unknown, [&](std::size_t endpoint) { return writable[endpoint]; });
   }
 
-  Abilities try_abilities(const std::vector<bool>& vetted) {
+  Capabilities probe_capabilities(const std::vector<bool>& writable) {
     Request request = put();
-    request.demand.endpoints = vetted;
-    Abilities abilities;
-    abilities.checks_crc32c = refuses_wrong_checksum(session_, request, Integrity::crc32c);
-    abilities.checks_trailers = abilities.checks_crc32c && checks_trailers(request);
+    request.options.endpoints = writable;
+    Capabilities capabilities;
+    capabilities.checks_crc32c = refuses_wrong_checksum(session_, request, Integrity::crc32c);
+    capabilities.checks_trailers = capabilities.checks_crc32c && checks_trailers(request);
     request.headers["if-none-match"] = "*";
-    abilities.create_if_absent = put_scratch(session_, request, Integrity::md5).status == 412;
-    return abilities;
+    capabilities.create_if_absent = put_scratch(session_, request, Integrity::md5).status == 412;
+    return capabilities;
   }
 
   // A server that does not know the encoding would store its framing as data, and take any trailer.
@@ -185,8 +188,8 @@ class Trial {
     request.expects_bad_digest = true;
     request.expects_internal_error = true;
     const auto takes = [&](std::uint32_t checksum) {
-      VouchedPayload payload(checksum);
-      TrailedBody body(payload, session_.context());
+      FixedChecksumPayload payload(checksum);
+      TrailerChecksumBody body(payload, session_.context());
       Request put = request;
       put.body = &body;
       return session_.send(put).is_ok();
@@ -197,19 +200,19 @@ class Trial {
   Session& session_;
   std::string key_;
   std::size_t first_ = 0;
-  std::optional<std::vector<bool>> home_;
+  std::optional<std::vector<bool>> scratch_endpoint_;
   Duration write_time_{};
 };
 
 // Whether a live endpoint has not been probed yet, and the next probe is due.
 bool is_due(Bucket& bucket, Instant now) {
   std::unique_lock lock(bucket.mutex);
-  if (std::ranges::count(bucket.vetted, false) == 0) return false;
-  if (!any(bucket.vetted)) return true;
-  if (now < bucket.next_vetting) return false;
-  const std::vector<bool> vetted = bucket.vetted;
+  if (std::ranges::count(bucket.writable_endpoints, false) == 0) return false;
+  if (!any(bucket.writable_endpoints)) return true;
+  if (now < bucket.next_probe) return false;
+  const std::vector<bool> writable = bucket.writable_endpoints;
   lock.unlock();
-  return !std::ranges::equal(bucket.transport->live_endpoints(false), vetted,
+  return !std::ranges::equal(bucket.transport->live_endpoints(false), writable,
                              [](bool live, bool known) { return known || !live; });
 }
 
@@ -227,44 +230,44 @@ bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) 
   return reply.code == "BadDigest" || reply.code == "XAmzContentChecksumMismatch";
 }
 
-Abilities abilities_of(Session& session, const std::string& prefix) {
+Capabilities capabilities_of(Session& session, const std::string& prefix) {
   for (;;) {
     const auto bucket = session.bucket();
     const auto known = [&] {
       const std::lock_guard lock(bucket->mutex);
-      return bucket->abilities;
+      return bucket->capabilities;
     };
-    if (const auto abilities = known()) return *abilities;
-    const std::lock_guard turn(bucket->vetting);
-    if (!known()) Trial(session, prefix).run();
+    if (const auto capabilities = known()) return *capabilities;
+    const std::lock_guard probe_lock(bucket->probe_mutex);
+    if (!known()) CapabilityProbe(session, prefix).run();
   }
 }
 
-std::vector<bool> vetted_endpoints(Session& session, const std::string& prefix) {
+std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix) {
   const Runtime& runtime = session.context().runtime;
-  const auto vetted = [&] {
+  const auto writable = [&] {
     const auto bucket = session.bucket();
     const std::lock_guard lock(bucket->mutex);
-    return bucket->vetted;
+    return bucket->writable_endpoints;
   };
   const auto bucket = session.bucket();
   if (is_due(*bucket, runtime.now())) {
-    std::unique_lock turn(bucket->vetting, std::try_to_lock);
-    if (!turn && !any(vetted())) turn.lock();
-    if (turn && is_due(*bucket, runtime.now())) Trial(session, prefix).run();
+    std::unique_lock probe_lock(bucket->probe_mutex, std::try_to_lock);
+    if (!probe_lock && !any(writable())) probe_lock.lock();
+    if (probe_lock && is_due(*bucket, runtime.now())) CapabilityProbe(session, prefix).run();
   }
-  return vetted();
+  return writable();
 }
 
 std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix) {
   try {
-    return vetted_endpoints(session, prefix);
+    return endpoints_for_writing(session, prefix);
   } catch (const Error& error) {
     const bool refused = error.kind() == ErrorKind::no_space || error.kind() == ErrorKind::denied;
     const auto bucket = session.bucket();
     const std::lock_guard lock(bucket->mutex);
-    if (!refused || !any(bucket->witnesses)) throw;
-    return bucket->witnesses;
+    if (!refused || !any(bucket->verified_endpoints)) throw;
+    return bucket->verified_endpoints;
   }
 }
 
@@ -280,25 +283,28 @@ Reply send_read(Session& session, Request request,
 
   const auto bucket = session.bucket();
   std::unique_lock lock(bucket->mutex);
-  if (reply.endpoint >= bucket->witnesses.size() || bucket->witnesses[reply.endpoint]) return reply;
-  if (is_something(reply)) bucket->witnesses[reply.endpoint] = true;
+  if (reply.endpoint >= bucket->verified_endpoints.size() ||
+      bucket->verified_endpoints[reply.endpoint])
+    return reply;
+  if (is_something(reply)) bucket->verified_endpoints[reply.endpoint] = true;
   if (!is_nothing(reply)) return reply;
-  std::vector<bool> others = bucket->witnesses;
+  std::vector<bool> others = bucket->verified_endpoints;
   lock.unlock();
 
   if (!any(others)) others = bucket->transport->live_endpoints(true);
   others[reply.endpoint] = false;
   if (!any(others)) return reply;
-  const auto second = ask(session, request, others, longest_wait_for_one + 2 * took);
+  const auto second = ask(session, request, others, endpoint_timeout + 2 * took);
   const bool has_more = second && (is_something(*second) || (second->is_ok() && !reply.is_ok()));
   if (!has_more) return reply;
 
   // The object may have been created between the two requests, so ask the first endpoint again.
-  request.demand.endpoints = only(reply.endpoint, others.size());
+  request.options.endpoints = only(reply.endpoint, others.size());
   reply = session.send(request);
   if (is_something(reply)) return reply;
-  const auto& endpoints = bucket->transport->fabric().endpoints;
-  fail_stray(session, {endpoints[reply.endpoint].name}, {endpoints[second->endpoint].name});
+  const auto& endpoints = bucket->transport->path_set().endpoints;
+  fail_foreign_endpoint(session, {endpoints[reply.endpoint].name},
+                        {endpoints[second->endpoint].name});
 }
 
 }  // namespace railyard::s3

@@ -11,11 +11,11 @@
 // a store, it is probed with a scratch object below `prefix`.
 namespace railyard::s3 {
 
-Abilities abilities_of(Session& session, const std::string& prefix);
+Capabilities capabilities_of(Session& session, const std::string& prefix);
 
 /// The endpoints that may take writes. An endpoint that comes alive later is probed then. Throws
 /// ErrorKind::conflict, naming the endpoint, if one does not show what the others wrote.
-std::vector<bool> vetted_endpoints(Session& session, const std::string& prefix);
+std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix);
 
 /// As endpoints_for_writing(), but also works if the store is full or denies the scratch object,
 /// since such a store must still be emptied. It then returns the endpoints that have shown an

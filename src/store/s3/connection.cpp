@@ -40,11 +40,11 @@ void check(CURLMcode code) {
 
 }  // namespace
 
-Connection::Connection(const Fabric& fabric, std::size_t path, const Access& access)
-    : rail_(fabric.rails[fabric.paths[path].rail]),
-      endpoint_(fabric.endpoints[fabric.paths[path].endpoint]),
-      path_(fabric.paths[path]),
-      access_(access),
+Connection::Connection(const PathSet& path_set, std::size_t path, const ConnectionOptions& options)
+    : rail_(path_set.rails[path_set.paths[path].rail]),
+      endpoint_(path_set.endpoints[path_set.paths[path].endpoint]),
+      path_(path_set.paths[path]),
+      options_(options),
       error_text_(CURL_ERROR_SIZE, '\0') {
   start_libcurl();
   // A libcurl share of its own keeps the socket with this handle, whichever CurlMulti it joins.
@@ -82,12 +82,12 @@ void* Connection::reset() {
   curl_easy_setopt(easy_, CURLOPT_USERAGENT, "railyard");
   curl_easy_setopt(easy_, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(easy_, CURLOPT_RESOLVE, pinned_address_);
-  const auto proxy = is_direct() ? std::nullopt : proxy_for(peer(), access_.environment);
+  const auto proxy = is_direct() ? std::nullopt : proxy_for(peer(), options_.environment);
   curl_easy_setopt(easy_, CURLOPT_PROXY, proxy.value_or("").c_str());
-  if (!access_.ca_bundle.empty())
-    curl_easy_setopt(easy_, CURLOPT_CAINFO, access_.ca_bundle.c_str());
+  if (!options_.ca_bundle.empty())
+    curl_easy_setopt(easy_, CURLOPT_CAINFO, options_.ca_bundle.c_str());
   // With a folder of certificates as well, libcurl would parse the bundle for every connection.
-  if (!access_.ca_bundle.empty() || curl_version_info(CURLVERSION_NOW)->cainfo != nullptr) {
+  if (!options_.ca_bundle.empty() || curl_version_info(CURLVERSION_NOW)->cainfo != nullptr) {
     curl_easy_setopt(easy_, CURLOPT_CAPATH, nullptr);
   }
 
@@ -153,7 +153,7 @@ std::string Connection::describe(int code) const {
              : curl_easy_strerror(static_cast<CURLcode>(code));
 }
 
-Driver::Driver()
+CurlMulti::CurlMulti()
     : multi_(nullptr, [](void* multi) {
         const ForkGuard guard;
         curl_multi_cleanup(multi);
@@ -162,31 +162,31 @@ Driver::Driver()
   multi_.reset(checked(curl_multi_init()));
 }
 
-void Driver::add(void* handle) { check(curl_multi_add_handle(multi_.get(), handle)); }
+void CurlMulti::add(void* handle) { check(curl_multi_add_handle(multi_.get(), handle)); }
 
-void Driver::remove(void* handle) {
+void CurlMulti::remove(void* handle) {
   const ForkGuard guard;
   curl_multi_remove_handle(multi_.get(), handle);
 }
 
-void Driver::work() {
+void CurlMulti::perform() {
   const ForkGuard guard;
   int running = 0;
   check(curl_multi_perform(multi_.get(), &running));
 }
 
-std::optional<Driver::Ending> Driver::next_ending() {
+std::optional<CurlMulti::Completion> CurlMulti::next_completion() {
   int left = 0;
   const CURLMsg* message = curl_multi_info_read(multi_.get(), &left);
   if (message == nullptr) return std::nullopt;
-  return Ending{message->easy_handle, message->data.result};
+  return Completion{message->easy_handle, message->data.result};
 }
 
-void Driver::wait(Duration at_most) {
+void CurlMulti::wait(Duration at_most) {
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(at_most).count();
   check(curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(milliseconds), nullptr));
 }
 
-void Driver::wake() { curl_multi_wakeup(multi_.get()); }
+void CurlMulti::wake() { curl_multi_wakeup(multi_.get()); }
 
 }  // namespace railyard::s3

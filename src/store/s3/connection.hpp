@@ -12,7 +12,7 @@ struct curl_sockaddr;  // NOLINT(readability-identifier-naming)
 namespace railyard::s3 {
 
 /// The TLS and proxy settings for a store's connections.
-struct Access {
+struct ConnectionOptions {
   std::string ca_bundle;    ///< Empty for the system's certificates.
   Environment environment;  ///< Names the proxies.
 };
@@ -21,7 +21,7 @@ struct Access {
 /// use it, one at a time.
 class Connection {
  public:
-  Connection(const Fabric& fabric, std::size_t path, const Access& access);
+  Connection(const PathSet& path_set, std::size_t path, const ConnectionOptions& options);
   Connection(const Connection&) = delete;
   ~Connection();
 
@@ -49,7 +49,7 @@ class Connection {
   const Rail& rail_;
   const Endpoint& endpoint_;
   const Path& path_;
-  const Access& access_;
+  const ConnectionOptions& options_;
   void* share_;
   void* easy_;
   curl_slist* pinned_address_ = nullptr;
@@ -59,20 +59,20 @@ class Connection {
 };
 
 /// A libcurl multi handle, which runs the connections that one thread is using.
-class Driver {
+class CurlMulti {
  public:
-  struct Ending {
+  struct Completion {
     void* handle;
     int code;
   };
 
-  Driver();
+  CurlMulti();
 
   void add(void* handle);
   void remove(void* handle);
   /// Does what can be done without waiting.
-  void work();
-  std::optional<Ending> next_ending();
+  void perform();
+  std::optional<Completion> next_completion();
   void wait(Duration at_most);
   /// Ends a wait, from any thread.
   void wake();

@@ -14,7 +14,7 @@ namespace {
 
 constexpr Duration renewal_margin = 300s;
 // How long a refresh that failed, or found nothing new, stands before another is tried.
-constexpr Duration pause_between_looks = 1s;
+constexpr Duration pause_between_refreshes = 1s;
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
 // What the last refresh found.
@@ -70,14 +70,14 @@ struct CredentialSource::State {
   }
 
   // The caller must hold refresh_mutex.
-  void look() {
+  void refresh() {
     if (failure && runtime.now() < failure_stands_until) throw Error(*failure);
     try {
       publish(find());
       failure.reset();
     } catch (const Error& error) {
       failure = error;
-      failure_stands_until = runtime.now() + pause_between_looks;
+      failure_stands_until = runtime.now() + pause_between_refreshes;
       throw;
     }
   }
@@ -87,7 +87,7 @@ struct CredentialSource::State {
   Runtime& runtime;
 
   // A refresh may run a program, so it has a mutex of its own, which is taken before held_mutex.
-  std::mutex look_mutex;
+  std::mutex refresh_mutex;
   std::optional<Error> failure;
   Instant failure_stands_until;
   Instant refusal_stands_until = Instant::min();
@@ -109,11 +109,11 @@ std::shared_ptr<const Credentials> CredentialSource::current() {
   if (is_before(held.renew_at_ns)) return held.credentials;
 
   // While the old credentials still work, one thread renews them and the others carry on.
-  std::unique_lock lock(state_->look_mutex, std::try_to_lock);
+  std::unique_lock lock(state_->refresh_mutex, std::try_to_lock);
   if (!lock && is_before(held.usable_until_ns)) return held.credentials;
   if (!lock) lock.lock();
   try {
-    if (!is_before(state_->snapshot().renew_at_ns)) state_->look();
+    if (!is_before(state_->snapshot().renew_at_ns)) state_->refresh();
   } catch (const Error&) {
     if (!is_before(held.usable_until_ns)) throw;
   }
@@ -127,12 +127,12 @@ bool CredentialSource::renew(const Credentials& refused) {
     return held && *held != refused;
   };
 
-  const std::lock_guard lock(state_->look_mutex);
+  const std::lock_guard lock(state_->refresh_mutex);
   if (has_others()) return true;
   if (state_->runtime.now() < state_->refusal_stands_until) return false;
-  state_->look();
+  state_->refresh();
   if (has_others()) return true;
-  state_->refusal_stands_until = state_->runtime.now() + pause_between_looks;
+  state_->refusal_stands_until = state_->runtime.now() + pause_between_refreshes;
   return false;
 }
 

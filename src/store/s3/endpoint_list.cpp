@@ -12,7 +12,7 @@ namespace railyard::s3 {
 namespace {
 
 constexpr std::size_t npos = std::string_view::npos;
-constexpr std::size_t most_endpoint_mentions = 16 * most_endpoints;
+constexpr std::size_t max_endpoint_mentions = 16 * max_endpoints;
 constexpr std::string_view label_letters = "abcdefghijklmnopqrstuvwxyz0123456789-";
 constexpr std::string_view host_letters = "abcdefghijklmnopqrstuvwxyz0123456789-._";
 
@@ -72,13 +72,13 @@ std::size_t add_endpoints(std::string_view list, std::string_view origin,
          "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
          origin);
   }
-  const std::vector<std::string> urls = expand_list(unquote(list), most_endpoints, origin);
+  const std::vector<std::string> urls = expand_list(unquote(list), max_endpoints, origin);
   for (const std::string& url : urls) {
     Peer peer = parse_endpoint(unquote(url), origin);
     if (std::ranges::find(peers, peer) != peers.end()) continue;
-    if (peers.size() == most_endpoints) {
+    if (peers.size() == max_endpoints) {
       fail(ErrorKind::invalid, "{} passes the limit of {} endpoints; shorten the list", origin,
-           most_endpoints);
+           max_endpoints);
     }
     peers.push_back(std::move(peer));
   }
@@ -109,10 +109,10 @@ EndpointList from_file(const Settings::Value& path) {
     const std::size_t comment = std::min(line.text.find(" #"), line.text.find("\t#"));
     mentions += add_endpoints(line.text.substr(0, comment),
                               fmt::format("{}, line {}", path.text, line.number), list.peers);
-    if (mentions > most_endpoint_mentions) {
+    if (mentions > max_endpoint_mentions) {
       fail(ErrorKind::invalid,
            "{} names endpoints more than the limit of {} times; drop the repeats", path.text,
-           most_endpoint_mentions);
+           max_endpoint_mentions);
     }
   }
   require_some(list.peers, list.origin);

@@ -10,7 +10,7 @@
 
 namespace railyard::s3 {
 
-inline constexpr std::size_t most_endpoints = 1024;
+inline constexpr std::size_t max_endpoints = 1024;
 
 struct EndpointList {
   std::vector<Peer> peers;  ///< Never empty, and without repeats.

@@ -21,7 +21,7 @@ bool has_result(const Request& request, const Response& response) {
 
 }  // namespace
 
-bool has_store_mark(const Response& response) {
+bool has_s3_headers(const Response& response) {
   const std::string_view type = response.header("content-type");
   return !response.header("x-amz-request-id").empty() ||
          (response.status == 404 &&
@@ -29,7 +29,7 @@ bool has_store_mark(const Response& response) {
 }
 
 bool describes_object(const Response& response) {
-  if (has_store_mark(response)) return true;
+  if (has_s3_headers(response)) return true;
   // A web server gives its pages ETags too, but short ones.
   const std::size_t digits = unquoted(response.header("etag")).size();
   return response.header("content-type").starts_with("text/html") ? digits >= md5_digits
@@ -45,7 +45,7 @@ bool is_foreign(const Request& request, const Response& response) {
   const bool is_bare = trim(response.body).empty();
   if (request.method == "PUT") return !is_bare || response.header("etag").empty();
   if (request.method == "DELETE")
-    return !is_bare || (response.status != 204 && !has_store_mark(response));
+    return !is_bare || (response.status != 204 && !has_s3_headers(response));
   return request.query.empty() && !describes_object(response);
 }
 

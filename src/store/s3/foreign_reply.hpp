@@ -8,7 +8,7 @@
 namespace railyard::s3 {
 
 /// Whether the reply has headers that only an S3 server sends. Not every S3 server sends them.
-bool has_store_mark(const Response& response);
+bool has_s3_headers(const Response& response);
 
 /// Whether the headers of a successful GET or HEAD are those of an S3 object.
 bool describes_object(const Response& response);

@@ -10,7 +10,8 @@ namespace railyard::s3 {
 
 std::string crc32c_header(std::uint32_t checksum) { return to_base64(to_big_endian(checksum, 4)); }
 
-CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& context)
+HeaderChecksumBody::HeaderChecksumBody(Payload& payload, Integrity integrity,
+                                       const Context& context)
     : payload_(payload), integrity_(integrity) {
   if (const auto bytes = payload.in_memory()) {
     checksum_ =
@@ -21,8 +22,8 @@ CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& c
   const std::uint64_t share = context.buffers.fair_bytes();
   const bool whole = size() <= share;
   const std::uint64_t window =
-      whole ? size() : std::min(payload.window_bytes(), share / Errand::slots / mib * mib);
-  buffer_ = context.buffers.acquire(whole ? window : window * Errand::slots, context.stop);
+      whole ? size() : std::min(payload.window_bytes(), share / HedgedRequest::slots / mib * mib);
+  buffer_ = context.buffers.acquire(whole ? window : window * HedgedRequest::slots, context.stop);
 
   std::uint32_t crc = 0;
   std::optional<Digest> digest;
@@ -43,13 +44,14 @@ CheckedBody::CheckedBody(Payload& payload, Integrity integrity, const Context& c
   }
   checksum_ = digest ? to_base64(digest->finish()) : crc32c_header(crc);
 
-  for (std::size_t slot = 0; slot < Errand::slots; ++slot) {
+  for (std::size_t slot = 0; slot < HedgedRequest::slots; ++slot) {
     windows_[slot] = whole ? Window{.loaded = buffer_.view()}
                            : Window{.memory = buffer_.span().subspan(slot * window, window)};
   }
 }
 
-std::size_t CheckedBody::read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) {
+std::size_t HeaderChecksumBody::read(std::size_t slot, std::uint64_t offset,
+                                     std::span<char> buffer) {
   Window& window = windows_[slot];
   if (offset < window.offset || offset >= window.offset + window.loaded.size()) {
     window.loaded = {};
@@ -61,7 +63,7 @@ std::size_t CheckedBody::read(std::size_t slot, std::uint64_t offset, std::span<
   return window.loaded.copy(buffer.data(), buffer.size(), offset - window.offset);
 }
 
-void CheckedBody::add_headers(Fields& headers) const {
+void HeaderChecksumBody::add_headers(Fields& headers) const {
   headers.emplace(integrity_ == Integrity::md5 ? "content-md5" : crc32c_header_name, checksum_);
 }
 
@@ -71,9 +73,9 @@ std::unique_ptr<Body> body_for(Payload& payload, Integrity integrity, bool trail
   const bool streams =
       payload.size() > mib && payload.window_bytes() == mib && !payload.in_memory();
   if (trailers && streams && integrity == Integrity::crc32c) {
-    return std::make_unique<TrailedBody>(payload, context);
+    return std::make_unique<TrailerChecksumBody>(payload, context);
   }
-  return std::make_unique<CheckedBody>(payload, integrity, context);
+  return std::make_unique<HeaderChecksumBody>(payload, integrity, context);
 }
 
 }  // namespace railyard::s3

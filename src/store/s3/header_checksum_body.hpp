@@ -15,9 +15,9 @@ enum class Integrity : std::uint8_t { md5, crc32c };
 /// A body with its checksum, which goes in a header and so must be known before the first byte is
 /// sent. A payload that fits its share of the memory budget is read once. A larger one is read
 /// twice, through a window for each slot.
-class CheckedBody final : public Body {
+class HeaderChecksumBody final : public Body {
  public:
-  CheckedBody(Payload& payload, Integrity integrity, const Context& context);
+  HeaderChecksumBody(Payload& payload, Integrity integrity, const Context& context);
 
   [[nodiscard]] std::uint64_t size() const override { return payload_.size(); }
   std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
@@ -34,7 +34,7 @@ class CheckedBody final : public Body {
   Payload& payload_;
   Integrity integrity_;
   Buffer buffer_;
-  std::array<Window, Errand::slots> windows_;
+  std::array<Window, HedgedRequest::slots> windows_;
   std::string checksum_;
 };
 

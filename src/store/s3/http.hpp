@@ -59,7 +59,7 @@ struct Response {
   }
 };
 
-struct Verdict {
+struct RetryDecision {
   Outcome outcome = Outcome::answered;
   std::string cause;
 };
@@ -72,10 +72,10 @@ struct HttpCall {
 
   std::string_view method;
   std::string subject;  ///< "read s3://bucket/key", for messages.
-  Demand demand;
+  RequestOptions options;
   /// Called for each attempt, so that each is signed for its own host and time.
   std::function<Target(const Peer&)> address;
-  std::function<Verdict(const Response&)> judge;
+  std::function<RetryDecision(const Response&)> classify;
   Body* body = nullptr;
   Download* download = nullptr;
   unsigned* sends = nullptr;  ///< Incremented each time that the request is sent to a server.

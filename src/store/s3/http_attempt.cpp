@@ -17,8 +17,8 @@ namespace {
 
 // Large enough to make system calls rare, small enough to stay in the core's own cache.
 constexpr long bulk_buffer_bytes = 512 * kib;
-constexpr std::size_t most_headers = 256;
-constexpr std::size_t largest_error_bytes = mib;
+constexpr std::size_t max_headers = 256;
+constexpr std::size_t max_error_bytes = mib;
 
 bool is_unreachable(int code) {
   return code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST ||
@@ -36,12 +36,12 @@ bool same_etag(std::string_view left, std::string_view right) {
   return unquoted(left) == unquoted(right);
 }
 
-Exchange::Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Connection> connection,
-                   Driver& driver)
+HttpAttempt::HttpAttempt(const HttpCall& call, std::size_t slot,
+                         std::unique_ptr<Connection> connection, CurlMulti& multi)
     : call_(call),
       slot_(slot),
       connection_(std::move(connection)),
-      driver_(driver),
+      multi_(multi),
       headers_(nullptr, curl_slist_free_all) {
   CURL* easy = connection_->reset();
   auto [url, headers] = call.address(connection_->peer());
@@ -52,7 +52,7 @@ Exchange::Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Conne
     curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
     curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(call.body->size()));
   }
-  if (Lane::is_bulk(call.demand.bytes)) {
+  if (CongestionWindow::is_bulk(call.options.bytes)) {
     if (call.body != nullptr) {
       curl_easy_setopt(
           easy, CURLOPT_UPLOAD_BUFFERSIZE,
@@ -70,21 +70,21 @@ Exchange::Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Conne
   }
   set_headers(headers);
   set_callbacks();
-  driver_.add(easy);
-  driven_ = true;
+  multi_.add(easy);
+  in_multi_ = true;
 }
 
-Exchange::~Exchange() {
-  if (!driven_) return;
+HttpAttempt::~HttpAttempt() {
+  if (!in_multi_) return;
   connection_->abandon();
-  driver_.remove(handle());
+  multi_.remove(handle());
 }
 
-bool Exchange::asks_for_whole_object() const {
+bool HttpAttempt::asks_for_whole_object() const {
   return resumed_at_ == 0 && call_.download->buffer.size() == call_.download->expected.size;
 }
 
-void Exchange::set_headers(const Fields& headers) {
+void HttpAttempt::set_headers(const Fields& headers) {
   const auto append = [&](const std::string& line) {
     curl_slist* longer = curl_slist_append(headers_.get(), line.c_str());
     if (longer == nullptr) throw std::bad_alloc();
@@ -103,18 +103,18 @@ void Exchange::set_headers(const Fields& headers) {
 }
 
 template <auto method>
-std::size_t Exchange::callback(char* bytes, std::size_t size, std::size_t count, void* self) {
-  auto& exchange = *static_cast<Exchange*>(self);
+std::size_t HttpAttempt::callback(char* bytes, std::size_t size, std::size_t count, void* self) {
+  auto& attempt = *static_cast<HttpAttempt*>(self);
   const ForkGuard::Pause pause;
   try {
-    return (exchange.*method)({bytes, size * count});
+    return (attempt.*method)({bytes, size * count});
   } catch (...) {
-    exchange.failure_ = std::current_exception();
+    attempt.failure_ = std::current_exception();
     return CURL_READFUNC_ABORT;  // To the other callbacks, any wrong count means the same.
   }
 }
 
-void Exchange::set_callbacks() {
+void HttpAttempt::set_callbacks() {
   // Counted here, because libcurl repeats a request by itself if a kept connection gives no reply.
   const curl_prereq_callback count = [](void* sends, char*, char*, int, int) {
     if (sends != nullptr) ++*static_cast<unsigned*>(sends);
@@ -124,27 +124,27 @@ void Exchange::set_callbacks() {
   curl_easy_setopt(handle(), CURLOPT_PREREQDATA, call_.sends);
   // libcurl rewinds when a kept connection turns out to have been closed.
   const curl_seek_callback rewind = [](void* self, curl_off_t offset, int) {
-    static_cast<Exchange*>(self)->sent_bytes_ = offset;
+    static_cast<HttpAttempt*>(self)->sent_bytes_ = offset;
     return CURL_SEEKFUNC_OK;
   };
   curl_easy_setopt(handle(), CURLOPT_SEEKFUNCTION, rewind);
-  curl_easy_setopt(handle(), CURLOPT_READFUNCTION, &callback<&Exchange::give>);
-  curl_easy_setopt(handle(), CURLOPT_HEADERFUNCTION, &callback<&Exchange::take_header>);
-  curl_easy_setopt(handle(), CURLOPT_WRITEFUNCTION, &callback<&Exchange::take>);
+  curl_easy_setopt(handle(), CURLOPT_READFUNCTION, &callback<&HttpAttempt::on_send>);
+  curl_easy_setopt(handle(), CURLOPT_HEADERFUNCTION, &callback<&HttpAttempt::on_header>);
+  curl_easy_setopt(handle(), CURLOPT_WRITEFUNCTION, &callback<&HttpAttempt::on_receive>);
   for (const CURLoption option :
        {CURLOPT_SEEKDATA, CURLOPT_READDATA, CURLOPT_HEADERDATA, CURLOPT_WRITEDATA}) {
     curl_easy_setopt(handle(), option, this);
   }
 }
 
-std::size_t Exchange::give(std::span<char> buffer) {
+std::size_t HttpAttempt::on_send(std::span<char> buffer) {
   if (sent_bytes_ == call_.body->size()) return 0;
   const std::size_t count = call_.body->read(slot_, sent_bytes_, buffer);
   sent_bytes_ += count;
   return count;
 }
 
-std::size_t Exchange::take_header(std::span<char> line) {
+std::size_t HttpAttempt::on_header(std::span<char> line) {
   const std::string_view text = as_view(line);
   const std::size_t colon = text.find(':');
   if (text.starts_with("HTTP/")) {
@@ -152,13 +152,13 @@ std::size_t Exchange::take_header(std::span<char> line) {
     curl_easy_getinfo(handle(), CURLINFO_RESPONSE_CODE, &status);
     response_ = {.status = static_cast<int>(status)};
     connection_->acknowledge_now();
-  } else if (colon != std::string_view::npos && response_.headers.size() < most_headers) {
+  } else if (colon != std::string_view::npos && response_.headers.size() < max_headers) {
     response_.headers.emplace(lowercase(text.substr(0, colon)), trim(text.substr(colon + 1)));
   }
   return line.size();
 }
 
-Exchange::Route Exchange::route() const {
+HttpAttempt::Route HttpAttempt::route() const {
   Download* download = call_.download;
   if (download == nullptr || !response_.is_success() || !describes_object(response_))
     return Route::to_body;
@@ -180,7 +180,7 @@ Exchange::Route Exchange::route() const {
   return right_range && right_content ? Route::to_download : Route::refused;
 }
 
-std::size_t Exchange::take(std::span<char> bytes) {
+std::size_t HttpAttempt::on_receive(std::span<char> bytes) {
   if (route_ == Route::undecided) route_ = route();
   if (route_ == Route::to_download) {
     Download& download = *call_.download;
@@ -193,7 +193,7 @@ std::size_t Exchange::take(std::span<char> bytes) {
       download.filled_bytes = end;
     }
   } else if (route_ == Route::to_body) {
-    const std::uint64_t limit = response_.is_success() ? largest_frame_bytes : largest_error_bytes;
+    const std::uint64_t limit = response_.is_success() ? max_frame_bytes : max_error_bytes;
     const std::uint64_t announced = parse_unsigned(response_.header("content-length")).value_or(0);
     if (std::max(announced, response_.body.size() + bytes.size()) > limit) {
       fail(ErrorKind::damaged, "cannot {}: the reply is larger than {}; check the endpoint",
@@ -207,27 +207,28 @@ std::size_t Exchange::take(std::span<char> bytes) {
   return bytes.size();
 }
 
-std::uint64_t Exchange::moved_bytes() const {
+std::uint64_t HttpAttempt::moved_bytes() const {
   if (call_.download != nullptr) return route_ == Route::to_download ? received_bytes_ : 0;
-  if (call_.body == nullptr || !driven_) return sent_bytes_ + received_bytes_;
+  if (call_.body == nullptr || !in_multi_) return sent_bytes_ + received_bytes_;
   curl_off_t written = 0;
   curl_easy_getinfo(handle(), CURLINFO_SIZE_UPLOAD_T, &written);
   const auto sent = static_cast<std::uint64_t>(written);
   return sent - std::min(sent, connection_->unacknowledged_bytes()) + received_bytes_;
 }
 
-Verdict Exchange::finish(int code) {
-  driver_.remove(handle());
-  driven_ = false;
+RetryDecision HttpAttempt::finish(int code) {
+  multi_.remove(handle());
+  in_multi_ = false;
   if (failure_) std::rethrow_exception(failure_);
   if (route_ == Route::refused) return {};
   if (code == CURLE_OK) {
     const bool cut_short = route_ == Route::to_download &&
                            call_.download->filled_bytes < call_.download->buffer.size();
-    return cut_short ? Verdict{Outcome::failed, "a reply was cut short"} : call_.judge(response_);
+    return cut_short ? RetryDecision{Outcome::failed, "a reply was cut short"}
+                     : call_.classify(response_);
   }
   // A server may refuse a request and hang up while the body is still being sent.
-  if (response_.status >= 400 && code == CURLE_SEND_ERROR) return call_.judge(response_);
+  if (response_.status >= 400 && code == CURLE_SEND_ERROR) return call_.classify(response_);
 
   std::string cause = connection_->describe(code);
   const std::string url = connection_->peer().url();

@@ -9,12 +9,12 @@
 namespace railyard::s3 {
 
 /// One attempt at an HTTP call. Destroying it before finish() resets its connection.
-class Exchange {
+class HttpAttempt {
  public:
-  Exchange(const HttpCall& call, std::size_t slot, std::unique_ptr<Connection> connection,
-           Driver& driver);
-  Exchange(const Exchange&) = delete;
-  ~Exchange();
+  HttpAttempt(const HttpCall& call, std::size_t slot, std::unique_ptr<Connection> connection,
+              CurlMulti& multi);
+  HttpAttempt(const HttpAttempt&) = delete;
+  ~HttpAttempt();
 
   [[nodiscard]] void* handle() const { return connection_->handle(); }
   /// The bytes of the request's body that the server has acknowledged, plus the bytes of the
@@ -22,7 +22,7 @@ class Exchange {
   [[nodiscard]] std::uint64_t moved_bytes() const;
 
   /// Classifies libcurl's result code. Throws for an error that no other path would avoid.
-  Verdict finish(int code);
+  RetryDecision finish(int code);
   Response take_response() { return std::move(response_); }
   std::unique_ptr<Connection> take_connection() { return std::move(connection_); }
 
@@ -33,18 +33,18 @@ class Exchange {
   void set_callbacks();
   template <auto method>
   static std::size_t callback(char* bytes, std::size_t size, std::size_t count, void* self);
-  std::size_t give(std::span<char> buffer);
-  std::size_t take_header(std::span<char> line);
-  std::size_t take(std::span<char> bytes);
+  std::size_t on_send(std::span<char> buffer);
+  std::size_t on_header(std::span<char> line);
+  std::size_t on_receive(std::span<char> bytes);
   [[nodiscard]] Route route() const;
   [[nodiscard]] bool asks_for_whole_object() const;
 
   const HttpCall& call_;
   std::size_t slot_;
   std::unique_ptr<Connection> connection_;
-  Driver& driver_;
+  CurlMulti& multi_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_;
-  bool driven_ = false;
+  bool in_multi_ = false;
 
   std::uint64_t sent_bytes_ = 0;
   std::uint64_t received_bytes_ = 0;

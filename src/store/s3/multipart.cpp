@@ -14,9 +14,9 @@
 namespace railyard::s3 {
 namespace {
 
-constexpr int most_pages_of_parts = 10'000;
+constexpr int max_pages_of_parts = 10'000;
 // The timeout of a long-running request, which in effect waits ten times as long.
-constexpr Duration unraced_timeout = 1s;
+constexpr Duration unhedged_timeout = 1s;
 // Servers give times in whole seconds, and their gateways' clocks differ a little.
 constexpr Duration clock_slack = 2s;
 
@@ -24,17 +24,17 @@ struct Upload {
   std::string id;
   Integrity integrity = Integrity::md5;
   // When, by the server's clock, orphaned uploads may have begun. Both are 0 if there can be none.
-  std::int64_t strays_from_ns = 0;
-  std::int64_t strays_until_ns = 0;
+  std::int64_t orphans_from_ns = 0;
+  std::int64_t orphans_until_ns = 0;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.id, self.integrity, self.strays_from_ns, self.strays_until_ns);
+    codec(self.id, self.integrity, self.orphans_from_ns, self.orphans_until_ns);
   }
 };
 
 Upload address(const Session& session, Request& request, std::string_view method,
                std::string_view handle) {
-  auto upload = decode<Upload>(handle, session.locate(request.key));
+  auto upload = decode<Upload>(handle, session.url(request.key));
   request.method = method;
   request.query["uploadId"] = upload.id;
   return upload;
@@ -47,17 +47,17 @@ bool has_gone(const Reply& reply) {
 Reply complete(Session& session, Request request, const std::vector<PartReceipt>& parts) {
   const std::string document = completion_document(parts);
   MemoryPayload payload(document);
-  CheckedBody body(payload, Integrity::md5, session.context());
+  HeaderChecksumBody body(payload, Integrity::md5, session.context());
   request.body = &body;
   request.result = "CompleteMultipartUploadResult";
-  request.demand.patient = true;
+  request.options.long_running = true;
   return session.send(request);
 }
 
 // A part that was sent twice has the same bytes, but where the server encrypts, another ETag.
 bool refresh_etags(Session& session, Request request, std::vector<PartReceipt>& parts) {
   request.method = "GET";
-  for (int page = 0; page < most_pages_of_parts; ++page) {
+  for (int page = 0; page < max_pages_of_parts; ++page) {
     const Reply reply = session.send(request);
     if (has_gone(reply)) return false;
     if (!reply.is_ok()) session.fail_with(request, reply);
@@ -83,7 +83,7 @@ bool is_made_of(Session& session, const Request& upload, const std::vector<PartR
   const Request head{.method = "HEAD",
                      .verb = "read",
                      .key = upload.key,
-                     .demand = {.endpoints = upload.demand.endpoints}};
+                     .options = {.endpoints = upload.options.endpoints}};
   const Reply reply = session.send(head);
   if (!reply.is_ok() && reply.status != 404) session.fail_with(head, reply);
   return same_etag(reply.header("etag"), fmt::format("{}-{}", to_hex(md5(digests)), parts.size()));
@@ -93,13 +93,13 @@ bool is_made_of(Session& session, const Request& upload, const std::vector<PartR
 // only once a gateway seems to hang.
 Reply initiate(Session& session, const Request& request) {
   const Duration timeout =
-      std::min(unraced_timeout, session.config().policy.transaction_timeout / 10);
-  Request unraced = request;
-  unraced.demand.patient = true;
-  unraced.demand.timeout = timeout;
+      std::min(unhedged_timeout, session.config().policy.transaction_timeout / 10);
+  Request unhedged = request;
+  unhedged.options.long_running = true;
+  unhedged.options.timeout = timeout;
   const Instant start = session.context().runtime.now();
   try {
-    return session.require(unraced);
+    return session.require(unhedged);
   } catch (const Error& error) {
     const bool timed_out = session.context().runtime.now() - start >= timeout;
     if (error.kind() != ErrorKind::unavailable || !timed_out) throw;
@@ -111,18 +111,18 @@ Reply initiate(Session& session, const Request& request) {
 
 // Call this only after the upload is complete: until then, an empty upload may be the one that a
 // crew chooses. Another program's upload is recognised by having parts, or by when it began.
-void abort_strays(Session& session, Request request, const Upload& finished) {
-  if (finished.strays_until_ns == 0) return;
+void abort_orphaned_uploads(Session& session, Request request, const Upload& finished) {
+  if (finished.orphans_until_ns == 0) return;
   const Request listing{.method = "GET",
                         .verb = "list the uploads of",
                         .query = {{"uploads", ""}, {"prefix", request.key}},
-                        .demand = request.demand,
+                        .options = request.options,
                         .result = "ListMultipartUploadsResult"};
   try {
     const std::string subject = session.subject(listing);
     for (const auto& [id, begun_ns] :
          parse_uploads_page(session.require(listing).body, subject, request.key)) {
-      if (begun_ns < finished.strays_from_ns || begun_ns > finished.strays_until_ns) continue;
+      if (begun_ns < finished.orphans_from_ns || begun_ns > finished.orphans_until_ns) continue;
       request.query = {{"uploadId", id}};
       request.method = "GET";
       const Reply parts = session.send(request);
@@ -149,8 +149,8 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
   Upload upload{parse_field(reply.body, request.result, "UploadId").value(), integrity};
   if (const auto date_ns = parse_http_date(reply.header("date")); date_ns && reply.sends > 1) {
     const Duration took = session.context().runtime.now() - start;
-    upload.strays_from_ns = *date_ns - (took + clock_slack).count();
-    upload.strays_until_ns = *date_ns + clock_slack.count();
+    upload.orphans_from_ns = *date_ns - (took + clock_slack).count();
+    upload.orphans_until_ns = *date_ns + clock_slack.count();
   }
   return encode(upload);
 }
@@ -162,7 +162,7 @@ std::string put_multipart(Session& session, Request request, std::string_view ha
   const auto body = body_for(payload, upload.integrity, trailers, session.context());
   request.body = body.get();
   const Reply reply = session.send(request);
-  if (has_gone(reply)) throw StartOver(session.locate(request.key));
+  if (has_gone(reply)) throw TransferStateLost(session.url(request.key));
   if (!reply.is_ok()) session.fail_with(request, reply);
   return encode(PartReceipt{std::string(reply.header("etag")),
                             upload.integrity == Integrity::crc32c ? body->checksum() : ""});
@@ -174,7 +174,7 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
   std::vector<PartReceipt> parts;
   parts.reserve(receipts.size());
   for (const std::string& receipt : receipts) {
-    parts.push_back(decode<PartReceipt>(receipt, session.locate(request.key)));
+    parts.push_back(decode<PartReceipt>(receipt, session.url(request.key)));
   }
 
   // Ceph answers 500 for an upload that has been aborted, and no retry would change that.
@@ -187,7 +187,7 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
   }
   if (has_gone(reply) || reply.code == "InvalidPart") return is_made_of(session, request, parts);
   if (!reply.is_ok()) session.fail_with(request, reply);
-  abort_strays(session, request, upload);
+  abort_orphaned_uploads(session, request, upload);
   return true;
 }
 

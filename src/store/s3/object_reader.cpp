@@ -21,7 +21,7 @@ bool has_md5_etag(const Reply& reply) {
          !reply.header("x-amz-server-side-encryption").starts_with("aws:kms");
 }
 
-bool matches_what_is_offered(const Reply& reply, std::string_view bytes) {
+bool matches_server_checksum(const Reply& reply, std::string_view bytes) {
   const std::string_view crc = reply.header(crc32c_header_name);
   if (!crc.empty() && crc.find('-') == std::string::npos)
     return crc == crc32c_header(crc32c(bytes));
@@ -42,7 +42,7 @@ void ObjectReader::read(std::uint64_t offset, std::span<char> buffer) {
   // A second read distinguishes corruption in transit from damage in the store.
   for (int tries = 0; tries < 2; ++tries) {
     const Reply reply = fetch(offset, buffer);
-    if (!checkable || matches_what_is_offered(reply, as_view(buffer))) return;
+    if (!checkable || matches_server_checksum(reply, as_view(buffer))) return;
   }
   fail_checksum();
 }
@@ -63,7 +63,7 @@ Reply ObjectReader::fetch(std::uint64_t offset, std::span<char> buffer) {
          session_.subject(get));
   }
   if (reply.is_ok() || reply.status == 412 || reply.status == 416) {
-    fail_changed(session_.locate(key_));
+    fail_changed(session_.url(key_));
   }
   session_.fail_with(get, reply);
 }
@@ -82,7 +82,7 @@ std::optional<Fingerprint> ObjectReader::read_if_placed(std::uint64_t likely_byt
   };
   Request get = request("GET");
   get.download = &download;
-  get.demand.bytes = likely_bytes;
+  get.options.bytes = likely_bytes;
   get.headers["x-amz-checksum-mode"] = "ENABLED";
   const Reply reply = send_read(session_, get);
   if (!reply.is_ok() && reply.status != 416) session_.fail_with(get, reply);
@@ -91,8 +91,8 @@ std::optional<Fingerprint> ObjectReader::read_if_placed(std::uint64_t likely_byt
   if (!is_known) return std::nullopt;
 
   const std::span<char> buffer = download.buffer;
-  if (download.filled_bytes < buffer.size()) fail_changed(session_.locate(key_));
-  if (!buffer.empty() && !matches_what_is_offered(reply, as_view(buffer))) read(0, buffer);
+  if (download.filled_bytes < buffer.size()) fail_changed(session_.url(key_));
+  if (!buffer.empty() && !matches_server_checksum(reply, as_view(buffer))) read(0, buffer);
   return expected_;
 }
 
@@ -100,7 +100,7 @@ void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint
   if (agrees_with_server(part_bytes, checksums)) return;
   // A second read distinguishes corruption in transit from damage in the store.
   if (!agrees_with_server(part_bytes, read_checksums(part_bytes))) fail_checksum();
-  throw GarbledRead(session_.locate(key_));
+  throw GarbledRead(session_.url(key_));
 }
 
 std::vector<std::uint32_t> ObjectReader::read_checksums(std::uint64_t part_bytes) {
@@ -149,7 +149,7 @@ bool ObjectReader::agrees_with_server(std::uint64_t part_bytes,
 }
 
 void ObjectReader::fail_checksum() const {
-  fail_damaged(session_.locate(key_), "what was read does not match the server's checksum");
+  fail_damaged(session_.url(key_), "what was read does not match the server's checksum");
 }
 
 }  // namespace railyard::s3

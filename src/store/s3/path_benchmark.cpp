@@ -11,14 +11,14 @@ namespace railyard::s3 {
 namespace {
 
 constexpr int latency_samples = 3;
-constexpr std::uint64_t smallest_bytes = 256 * kib;
-constexpr std::uint64_t largest_bytes = 16 * mib;
+constexpr std::uint64_t min_sample_bytes = 256 * kib;
+constexpr std::uint64_t max_sample_bytes = 16 * mib;
 constexpr std::uint64_t growth = 4;
 
 /// Bytes that nothing on the way can compress.
-class Noise final : public Payload {
+class RandomPayload final : public Payload {
  public:
-  explicit Noise(std::uint64_t size) : size_(size) {}
+  explicit RandomPayload(std::uint64_t size) : size_(size) {}
 
   [[nodiscard]] std::uint64_t size() const override { return size_; }
   [[nodiscard]] std::uint64_t window_bytes() const override { return mib; }
@@ -42,8 +42,8 @@ Duration time_of(const Session& session, const auto& step) {
 }
 
 Duration upload(Session& session, Scratch& scratch, std::uint64_t bytes) {
-  Noise noise(bytes);
-  CheckedBody body(noise, Integrity::md5, session.context());
+  RandomPayload payload(bytes);
+  HeaderChecksumBody body(payload, Integrity::md5, session.context());
   return time_of(session, [&] {
     const Reply reply = scratch.write(body);
     if (!reply.is_ok()) session.fail_with(scratch.request("PUT"), reply);
@@ -65,8 +65,8 @@ Duration download(Session& session, const Scratch& scratch, std::uint64_t bytes)
 
 }  // namespace
 
-void gauge_path(Session& session, const std::string& prefix, std::size_t path, Duration long_enough,
-                PathCheck& row) {
+void benchmark_path(Session& session, const std::string& prefix, std::size_t path,
+                    Duration long_enough, PathCheck& row) {
   Scratch scratch(session, prefix, path);
   Duration latency = Duration::max();
   for (int sample = 0; sample < latency_samples && (sample == 0 || latency < long_enough);
@@ -76,8 +76,8 @@ void gauge_path(Session& session, const std::string& prefix, std::size_t path, D
   row.latency_seconds = to_seconds(latency);
 
   const std::uint64_t limit = std::clamp<std::uint64_t>(session.context().buffers.fair_bytes(),
-                                                        smallest_bytes, largest_bytes);
-  for (std::uint64_t bytes = smallest_bytes; bytes <= limit; bytes *= growth) {
+                                                        min_sample_bytes, max_sample_bytes);
+  for (std::uint64_t bytes = min_sample_bytes; bytes <= limit; bytes *= growth) {
     const Duration up = upload(session, scratch, bytes);
     const Duration down = download(session, scratch, bytes);
     row.up_bytes_per_second = static_cast<double>(bytes) / to_seconds(up);
@@ -90,10 +90,10 @@ void gauge_path(Session& session, const std::string& prefix, std::size_t path, D
 std::optional<std::string> trace_download(Session& session, const std::string& prefix,
                                           std::size_t path, const std::string& rail) {
   Scratch scratch(session, prefix, path);
-  upload(session, scratch, smallest_bytes);
+  upload(session, scratch, min_sample_bytes);
   const Received before = read_received();
-  download(session, scratch, smallest_bytes);
-  return wrong_receiver(rail, smallest_bytes, before, read_received());
+  download(session, scratch, min_sample_bytes);
+  return wrong_receiver(rail, min_sample_bytes, before, read_received());
 }
 
 }  // namespace railyard::s3

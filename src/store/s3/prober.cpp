@@ -8,7 +8,7 @@
 namespace railyard::s3 {
 namespace {
 
-constexpr std::size_t most_running = 256;
+constexpr std::size_t max_running = 256;
 
 std::string failure_of(const Connection& connection, int code) {
   if (code != CURLE_OK) return connection.describe(code);
@@ -21,21 +21,21 @@ std::string failure_of(const Connection& connection, int code) {
 }  // namespace
 
 Prober::~Prober() {
-  for (const Running& running : running_) driver_.remove(running.connection->handle());
+  for (const Running& running : running_) multi_.remove(running.connection->handle());
 }
 
 void Prober::start(const Probe& probe) {
-  if (running_.size() >= most_running) {
+  if (running_.size() >= max_running) {
     const auto oldest = std::ranges::find_if(running_, [](const Running& running) {
       return running.probe.kind == Probe::Kind::connect;
     });
     if (oldest != running_.end()) {
-      driver_.remove(oldest->connection->handle());
+      multi_.remove(oldest->connection->handle());
       running_.erase(oldest);
     }
   }
 
-  auto connection = std::make_unique<Connection>(fabric_, probe.path, access_);
+  auto connection = std::make_unique<Connection>(path_set_, probe.path, options_);
   CURL* easy = connection->reset();
   Peer peer = connection->peer();
   if (probe.kind == Probe::Kind::connect) {
@@ -46,29 +46,29 @@ void Prober::start(const Probe& probe) {
   }
   curl_easy_setopt(easy, CURLOPT_URL, peer.url().c_str());
   curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, static_cast<long>(Probe::timeout / 1ms));
-  driver_.add(easy);
+  multi_.add(easy);
   running_.push_back({probe, runtime_.now(), std::move(connection)});
 }
 
 std::vector<Prober::Result> Prober::collect(Duration at_most) {
-  std::vector<Result> results = endings();
+  std::vector<Result> results = take_results();
   if (!results.empty()) return results;
-  driver_.wait(at_most);
-  return endings();
+  multi_.wait(at_most);
+  return take_results();
 }
 
-std::vector<Prober::Result> Prober::endings() {
-  driver_.work();
+std::vector<Prober::Result> Prober::take_results() {
+  multi_.perform();
   std::vector<Result> results;
-  while (const auto ending = driver_.next_ending()) {
+  while (const auto completion = multi_.next_completion()) {
     const auto ended = std::ranges::find_if(running_, [&](const Running& running) {
-      return running.connection->handle() == ending->handle;
+      return running.connection->handle() == completion->handle;
     });
-    if (ended->probe.kind == Probe::Kind::request || ending->code != CURLE_OPERATION_TIMEDOUT) {
+    if (ended->probe.kind == Probe::Kind::request || completion->code != CURLE_OPERATION_TIMEDOUT) {
       results.push_back({ended->probe, runtime_.now() - ended->started,
-                         failure_of(*ended->connection, ending->code)});
+                         failure_of(*ended->connection, completion->code)});
     }
-    driver_.remove(ending->handle);
+    multi_.remove(completion->handle);
     running_.erase(ended);
   }
   return results;

@@ -19,15 +19,15 @@ class Prober {
     std::string failure;
   };
 
-  Prober(const Fabric& fabric, const Access& access, const Runtime& runtime)
-      : fabric_(fabric), access_(access), runtime_(runtime) {}
+  Prober(const PathSet& path_set, const ConnectionOptions& options, const Runtime& runtime)
+      : path_set_(path_set), options_(options), runtime_(runtime) {}
   Prober(const Prober&) = delete;
   ~Prober();
 
   void start(const Probe& probe);
   /// Returns the results of finished probes, as soon as there are any or the time is up.
   std::vector<Result> collect(Duration at_most);
-  void wake() { driver_.wake(); }
+  void wake() { multi_.wake(); }
 
  private:
   struct Running {
@@ -36,12 +36,12 @@ class Prober {
     std::unique_ptr<Connection> connection;
   };
 
-  std::vector<Result> endings();
+  std::vector<Result> take_results();
 
-  const Fabric& fabric_;
-  const Access& access_;
+  const PathSet& path_set_;
+  const ConnectionOptions& options_;
   const Runtime& runtime_;
-  Driver driver_;
+  CurlMulti multi_;
   std::list<Running> running_;
 };
 

@@ -15,8 +15,8 @@ namespace railyard::s3 {
 namespace {
 
 constexpr std::size_t npos = std::string_view::npos;
-constexpr std::size_t longest_profile_key_bytes = 255;
-constexpr std::size_t most_profile_keys = 10'000;
+constexpr std::size_t max_profile_key_bytes = 255;
+constexpr std::size_t max_profile_keys = 10'000;
 
 // Turns the inside of `[ profile  "my lab" ]` into "profile my lab".
 std::string normal_title(std::string_view title) {
@@ -81,10 +81,10 @@ ProfileSection::ProfileSection(const std::string& path,
     } else if (wanted) {
       const std::string key = lowercase(trim(text.substr(0, mark)));
       const std::string_view value = trim(text.substr(mark + 1));
-      if (key.size() > longest_profile_key_bytes || values_.size() >= most_profile_keys) {
+      if (key.size() > max_profile_key_bytes || values_.size() >= max_profile_keys) {
         fail(ErrorKind::invalid,
              "{}, line {}, passes the limit of {} keys of {} bytes in a profile; correct it", path,
-             line.number, most_profile_keys, longest_profile_key_bytes);
+             line.number, max_profile_keys, max_profile_key_bytes);
       }
       values_[parent + key] = value;
       // A key with a blank value, such as "s3 =", starts nested keys. A blank aws_session_token

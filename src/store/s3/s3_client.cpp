@@ -2,11 +2,11 @@
 
 namespace railyard::s3 {
 
-Account::Account(Config config, Runtime& runtime)
+S3Client::S3Client(Config config, Runtime& runtime)
     : config_(std::move(config)), runtime_(runtime), credentials_(config_, runtime) {}
 
-std::shared_ptr<Bucket> Account::bucket(const std::string& name, const Context& context,
-                                        const std::optional<std::string>& region) {
+std::shared_ptr<Bucket> S3Client::bucket(const std::string& name, const Context& context,
+                                         const std::optional<std::string>& region) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<Bucket>& known = buckets_[name];
   if (known && (!region || known->region == *region)) return known;
@@ -23,29 +23,31 @@ std::shared_ptr<Bucket> Account::bucket(const std::string& name, const Context& 
     found->transport = transport_to({peer}, context);
   }
   // The addresses of AWS's own name are one store by definition.
-  const std::size_t count = found->transport->fabric().endpoints.size();
-  found->vetted = found->witnesses = std::vector<bool>(count, count == 1 || found->is_aws);
+  const std::size_t count = found->transport->path_set().endpoints.size();
+  found->writable_endpoints = found->verified_endpoints =
+      std::vector<bool>(count, count == 1 || found->is_aws);
   return known = found;
 }
 
-std::shared_ptr<Transport> Account::transport_to(const std::vector<Peer>& peers,
-                                                 const Context& context) {
+std::shared_ptr<Transport> S3Client::transport_to(const std::vector<Peer>& peers,
+                                                  const Context& context) {
   for (const auto& [known_peers, transport] : transports_) {
     if (known_peers == peers) return transport;
   }
-  Fabric fabric = discover_fabric(peers, config_);
-  for (const std::string& warning : fabric.warnings) context.notify(warning);
-  auto transport = std::make_shared<Transport>(
-      std::move(fabric),
-      Access{configured_ca_bundle(config_.settings).text, config_.settings.environment()},
-      config_.policy, runtime_);
+  PathSet path_set = discover_paths(peers, config_);
+  for (const std::string& warning : path_set.warnings) context.notify(warning);
+  auto transport =
+      std::make_shared<Transport>(std::move(path_set),
+                                  ConnectionOptions{configured_ca_bundle(config_.settings).text,
+                                                    config_.settings.environment()},
+                                  config_.policy, runtime_);
   transports_.emplace_back(peers, transport);
   return transport;
 }
 
-void Account::rest() {
+void S3Client::stop_watchers() {
   const std::lock_guard lock(mutex_);
-  for (const auto& [peers, transport] : transports_) transport->rest();
+  for (const auto& [peers, transport] : transports_) transport->stop_watcher();
 }
 
 }  // namespace railyard::s3

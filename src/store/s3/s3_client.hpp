@@ -14,7 +14,7 @@
 namespace railyard::s3 {
 
 /// What a store was found to support when it was probed.
-struct Abilities {
+struct Capabilities {
   bool checks_crc32c = false;
   bool create_if_absent = false;
   bool checks_trailers = false;
@@ -28,18 +28,18 @@ struct Bucket {
   bool is_aws = false;
   std::shared_ptr<Transport> transport;
 
-  std::mutex vetting;  ///< Held while the store is being probed.
-  std::mutex mutex;    ///< Guards the rest.
-  std::optional<Abilities> abilities;
-  std::vector<bool> vetted;     ///< Showed an object written through another.
-  std::vector<bool> witnesses;  ///< Trusted when they report an object absent.
-  Instant next_vetting;
+  std::mutex probe_mutex;  ///< Held while the store is being probed.
+  std::mutex mutex;        ///< Guards the rest.
+  std::optional<Capabilities> capabilities;
+  std::vector<bool> writable_endpoints;  ///< Showed an object written through another.
+  std::vector<bool> verified_endpoints;  ///< Trusted when they report an object absent.
+  Instant next_probe;
 };
 
 /// The S3 state for one set of settings: credentials, connections, health and buckets. Thread-safe.
-class Account {
+class S3Client {
  public:
-  Account(Config config, Runtime& runtime);
+  S3Client(Config config, Runtime& runtime);
 
   [[nodiscard]] const Config& config() const { return config_; }
   CredentialSource& credentials() { return credentials_; }
@@ -50,7 +50,7 @@ class Account {
                                  const std::optional<std::string>& region = {});
 
   /// Stops the transports' watcher threads until the next request. No request may be under way.
-  void rest();
+  void stop_watchers();
 
  private:
   std::shared_ptr<Transport> transport_to(const std::vector<Peer>& peers, const Context& context);

@@ -15,12 +15,12 @@
 namespace railyard::s3 {
 namespace {
 
-constexpr std::size_t longest_key_bytes = 1024;
+constexpr std::size_t max_key_bytes = 1024;
 constexpr std::size_t keys_in_a_deletion = 1000;
-constexpr std::uint64_t largest_object_bytes = 10'000 * (5 * gib);
+constexpr std::uint64_t max_object_bytes = 10'000 * (5 * gib);
 // Below this, MD5 costs less than finding out whether the server checks CRC32C.
-constexpr std::uint64_t largest_md5_bytes = 64 * kib;
-constexpr const char* mark_header = "x-amz-meta-railyard-transfer";
+constexpr std::uint64_t max_md5_bytes = 64 * kib;
+constexpr const char* transfer_id_header = "x-amz-meta-railyard-transfer";
 
 // A key may hold any control character but NUL. U+0080 to U+009F are common in garbled names.
 std::string without_controls(std::string_view key) {
@@ -41,24 +41,24 @@ bool walks_folder_by_folder(const Reply& listing) {
 
 class S3Store final : public Store, public SmallReads {
  public:
-  S3Store(Account& account, std::string bucket, std::string prefix, const Context& context)
-      : session_(account, std::move(bucket), context), prefix_(std::move(prefix)) {}
+  S3Store(S3Client& client, std::string bucket, std::string prefix, const Context& context)
+      : session_(client, std::move(bucket), context), prefix_(std::move(prefix)) {}
 
   [[nodiscard]] StoreTraits traits() const override {
     // Each 4 MiB of the budget keeps one more request under way.
-    const std::size_t width = session_.config().memory_bytes / (4 * mib);
-    return {.width = std::clamp<std::size_t>(width, 32, 256),
-            .largest_file_bytes = largest_object_bytes};
+    const std::size_t concurrency = session_.config().memory_bytes / (4 * mib);
+    return {.concurrency = std::clamp<std::size_t>(concurrency, 32, 256),
+            .max_file_bytes = max_object_bytes};
   }
 
-  [[nodiscard]] std::string locate(std::string_view key) const override {
-    return session_.locate(key.empty() ? without_slash(prefix_) : whole(key));
+  [[nodiscard]] std::string url(std::string_view key) const override {
+    return session_.url(key.empty() ? without_slash(prefix_) : full_key(key));
   }
 
   // The strictest of what the common servers take, so that a copy can move on to any of them.
-  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
-    if (prefix_.size() + key.size() > longest_key_bytes) {
-      return fmt::format("an S3 key has at most {} bytes", longest_key_bytes);
+  [[nodiscard]] std::optional<std::string> validate_key(std::string_view key) const override {
+    if (prefix_.size() + key.size() > max_key_bytes) {
+      return fmt::format("an S3 key has at most {} bytes", max_key_bytes);
     }
     if (!is_printable(without_controls(key))) return "an S3 key must be UTF-8 text";
     // MinIO looks for these between backslashes too, and ignores spaces around them.
@@ -81,7 +81,7 @@ class S3Store final : public Store, public SmallReads {
     if (!reply) return std::nullopt;
     if (is_folder_key(key)) return ObjectInfo{.key = std::string(key), .type = FileType::folder};
     const auto size = parse_unsigned(reply->header("content-length"));
-    if (!size) fail(ErrorKind::failed, "the server gives no size for {}", locate(key));
+    if (!size) fail(ErrorKind::failed, "the server gives no size for {}", url(key));
     return ObjectInfo{
         .key = std::string(key),
         .fingerprint = {*size, std::string(unquoted(reply->header("etag")))},
@@ -89,7 +89,7 @@ class S3Store final : public Store, public SmallReads {
   }
 
   void list(std::string_view folder, Listing listing, const Visitor& visit) override {
-    const std::string prefix = whole(folder);
+    const std::string prefix = full_key(folder);
     Request request{.method = "GET",
                     .verb = "list",
                     .query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}},
@@ -116,23 +116,23 @@ class S3Store final : public Store, public SmallReads {
       if (!page.next_token) return;
       if (std::exchange(request.query["continuation-token"], *page.next_token) ==
           *page.next_token) {
-        fail(ErrorKind::failed, "cannot list {}: the server repeats a page", locate(folder));
+        fail(ErrorKind::failed, "cannot list {}: the server repeats a page", url(folder));
       }
       reply = send_read(session_, request, shows_nothing);
     }
   }
 
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
-    return std::make_unique<ObjectReader>(session_, whole(key), expected);
+    return std::make_unique<ObjectReader>(session_, full_key(key), expected);
   }
 
   std::optional<Fingerprint> read_if_placed(std::string_view key, std::uint64_t likely_bytes,
                                             const Placer& place) override {
-    return ObjectReader(session_, whole(key), {}).read_if_placed(likely_bytes, place);
+    return ObjectReader(session_, full_key(key), {}).read_if_placed(likely_bytes, place);
   }
 
   std::optional<std::string> get(std::string_view key) override {
-    const Request request{.method = "GET", .verb = "read", .key = whole(key)};
+    const Request request{.method = "GET", .verb = "read", .key = full_key(key)};
     Reply reply = send_read(session_, request);
     if (reply.code == "NoSuchKey") return std::nullopt;
     if (!reply.is_ok()) session_.fail_with(request, reply);
@@ -141,61 +141,61 @@ class S3Store final : public Store, public SmallReads {
 
   void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
                     const std::vector<std::uint32_t>& checksums) override {
-    ObjectReader(session_, whole(key), expected).confirm(part_bytes, checksums);
+    ObjectReader(session_, full_key(key), expected).confirm(part_bytes, checksums);
   }
 
   bool create(std::string_view key, std::string_view bytes) override {
-    if (!abilities_of(session_, prefix_).create_if_absent) {
+    if (!capabilities_of(session_, prefix_).create_if_absent) {
       fail(ErrorKind::unsupported,
            "{} ignores If-None-Match, and without create-if-absent two writers could destroy each "
            "other's work; upgrade the server or use another store",
-           locate(""));
+           url(""));
     }
-    Request request = writing(key);
+    Request request = put_request(key);
     request.headers["if-none-match"] = "*";
     MemoryPayload payload(bytes);
     return put(request, payload, 412);
   }
 
-  void put_note(std::string_view key, std::string_view bytes) override {
+  void put_unsynced(std::string_view key, std::string_view bytes) override {
     MemoryPayload payload(bytes);
-    put(writing(key), payload);
+    put(put_request(key), payload);
   }
 
-  std::unique_ptr<Writer> writer(std::string_view mark) override {
-    return std::make_unique<S3Writer>(*this, mark);
+  std::unique_ptr<Writer> writer(std::string_view transfer_id) override {
+    return std::make_unique<S3Writer>(*this, transfer_id);
   }
 
-  std::string begin_upload(const FileSpec& file, std::string_view mark) override {
-    Request request = writing(file.key);
-    request.headers[mark_header] = mark;
+  std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override {
+    Request request = put_request(file.key);
+    request.headers[transfer_id_header] = transfer_id;
     return begin_multipart(session_, request, integrity_for(file.size));
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
                      const std::vector<std::string>& parts,
                      std::string_view /*transfer_id*/) override {
-    if (!finish_multipart(session_, writing(file.key), upload, parts))
-      throw StartOver(locate(file.key));
+    if (!finish_multipart(session_, put_request(file.key), upload, parts))
+      throw TransferStateLost(url(file.key));
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
-    abort_multipart(session_, removing(key), upload);
+    abort_multipart(session_, delete_request(key), upload);
   }
 
-  bool is_written(const FileSpec& file, std::string_view mark) override {
+  bool is_written(const FileSpec& file, std::string_view transfer_id) override {
     if (file.type != FileType::file) return true;
     const auto reply = head(file.key);
-    return reply && reply->header(mark_header) == mark &&
+    return reply && reply->header(transfer_id_header) == transfer_id &&
            parse_unsigned(reply->header("content-length")) == file.size;
   }
 
   void remove(const std::vector<std::string>& keys) override {
     std::vector<std::string> together;
     for (const std::string& key : keys) {
-      if (whole(key).empty()) continue;
+      if (full_key(key).empty()) continue;
       // XML cannot carry every key.
-      if (keys.size() == 1 || !is_printable(whole(key))) {
+      if (keys.size() == 1 || !is_printable(full_key(key))) {
         remove_one(key);
         continue;
       }
@@ -209,54 +209,55 @@ class S3Store final : public Store, public SmallReads {
   // Every PUT is durable by itself, and folders and links have no place here.
   class S3Writer final : public Writer {
    public:
-    S3Writer(S3Store& store, std::string_view mark) : store_(store), mark_(mark) {}
+    S3Writer(S3Store& store, std::string_view transfer_id)
+        : store_(store), transfer_id_(transfer_id) {}
 
     void put(const FileSpec& file, Payload& payload) override {
       if (file.type != FileType::file) return;
-      Request request = store_.writing(file.key);
-      request.headers[mark_header] = mark_;
+      Request request = store_.put_request(file.key);
+      request.headers[transfer_id_header] = transfer_id_;
       store_.put(request, payload);
     }
 
     std::string put_part(const FileSpec& file, std::string_view upload, Part part,
                          Payload& payload) override {
-      return put_multipart(store_.session_, store_.writing(file.key), upload, part, payload,
+      return put_multipart(store_.session_, store_.put_request(file.key), upload, part, payload,
                            store_.takes_trailer(payload));
     }
 
-    void keep(const FileSpec& /*file*/) override {}
+    void sync_existing(const FileSpec& /*file*/) override {}
     void flush() override {}
 
    private:
     S3Store& store_;
-    std::string mark_;
+    std::string transfer_id_;
   };
 
-  [[nodiscard]] std::string whole(std::string_view key) const {
+  [[nodiscard]] std::string full_key(std::string_view key) const {
     return std::string(prefix_).append(key);
   }
 
-  Request writing(std::string_view key) {
+  Request put_request(std::string_view key) {
     return {.method = "PUT",
             .verb = "write",
-            .key = whole(key),
-            .demand = {.endpoints = vetted_endpoints(session_, prefix_)}};
+            .key = full_key(key),
+            .options = {.endpoints = endpoints_for_writing(session_, prefix_)}};
   }
 
-  Request removing(std::string_view key) {
+  Request delete_request(std::string_view key) {
     return {.method = "DELETE",
             .verb = "remove",
-            .key = whole(key),
-            .demand = {.endpoints = endpoints_for_removal(session_, prefix_)}};
+            .key = full_key(key),
+            .options = {.endpoints = endpoints_for_removal(session_, prefix_)}};
   }
 
   Integrity integrity_for(std::uint64_t bytes) {
-    const bool crc = bytes > largest_md5_bytes && abilities_of(session_, prefix_).checks_crc32c;
+    const bool crc = bytes > max_md5_bytes && capabilities_of(session_, prefix_).checks_crc32c;
     return crc ? Integrity::crc32c : Integrity::md5;
   }
 
   bool takes_trailer(const Payload& payload) {
-    return payload.size() > largest_md5_bytes && abilities_of(session_, prefix_).checks_trailers;
+    return payload.size() > max_md5_bytes && capabilities_of(session_, prefix_).checks_trailers;
   }
 
   // False if the server gives the tolerated status.
@@ -274,11 +275,11 @@ class S3Store final : public Store, public SmallReads {
   }
 
   std::optional<Reply> head(std::string_view key, std::uint64_t retries) {
-    Request request{.method = "HEAD", .verb = "read", .key = whole(key)};
+    Request request{.method = "HEAD", .verb = "read", .key = full_key(key)};
     Reply reply = send_read(session_, request);
     if (reply.is_ok()) return reply;
     const bool is_missing = reply.status == 404 && reply.code != "NoSuchBucket";
-    if (is_missing && (has_store_mark(reply) || !reply.code.empty())) return std::nullopt;
+    if (is_missing && (has_s3_headers(reply) || !reply.code.empty())) return std::nullopt;
     // A reply to HEAD has no error document, so send a GET to learn the reason.
     request.method = "GET";
     request.headers["range"] = "bytes=0-0";
@@ -290,13 +291,13 @@ class S3Store final : public Store, public SmallReads {
     if (is_missing && exists) {
       fail(ErrorKind::unavailable,
            "cannot read {}: HEAD finds nothing, but GET does; check what is in front of the store",
-           locate(key));
+           url(key));
     }
     session_.fail_with(request, reason.is_ok() ? reply : reason);
   }
 
   void remove_one(std::string_view key) {
-    const Request request = removing(key);
+    const Request request = delete_request(key);
     const Reply reply = session_.send(request);
     if (!reply.is_ok() && reply.code != "NoSuchKey") session_.fail_with(request, reply);
   }
@@ -305,12 +306,12 @@ class S3Store final : public Store, public SmallReads {
     Request request{.method = "POST",
                     .verb = "remove from",
                     .query = {{"delete", ""}},
-                    .demand = removing("").demand,
+                    .options = delete_request("").options,
                     .result = "DeleteResult"};
-    request.demand.patient = true;
+    request.options.long_running = true;
     const std::string document = deletion_document(prefix_, keys);
     MemoryPayload payload(document);
-    CheckedBody body(payload, Integrity::md5, session_.context());
+    HeaderChecksumBody body(payload, Integrity::md5, session_.context());
     request.body = &body;
     const Reply reply = session_.require(request);
     if (is_all_deleted(reply.body, session_.subject(request))) return;
@@ -325,9 +326,9 @@ class S3Store final : public Store, public SmallReads {
 
 }  // namespace
 
-std::unique_ptr<Store> open_store(Account& account, std::string bucket, std::string prefix,
+std::unique_ptr<Store> open_store(S3Client& client, std::string bucket, std::string prefix,
                                   const Context& context) {
-  return std::make_unique<S3Store>(account, std::move(bucket), std::move(prefix), context);
+  return std::make_unique<S3Store>(client, std::move(bucket), std::move(prefix), context);
 }
 
 }  // namespace railyard::s3

@@ -8,11 +8,11 @@
 
 namespace railyard::s3 {
 
-class Account;
+class S3Client;
 
 /// Opens the objects below a prefix as a store. The prefix is empty or ends in '/'. The client and
 /// the context must outlive the store.
-std::unique_ptr<Store> open_store(Account& account, std::string bucket, std::string prefix,
+std::unique_ptr<Store> open_store(S3Client& client, std::string bucket, std::string prefix,
                                   const Context& context);
 
 }  // namespace railyard::s3

@@ -9,7 +9,7 @@
 namespace railyard::s3 {
 namespace {
 
-constexpr Duration longest_silence = 5s;
+constexpr Duration max_silence = 5s;
 
 Context without_stop(Context context) {
   context.stop = {};
@@ -41,20 +41,20 @@ void Scratch::remove(const std::string& version) {
     unstoppable_.require(removal);
   } catch (const Error&) {
     // The path may have died since the write, and a version may not be ours to remove.
-    removal.demand.path.reset();
+    removal.options.path.reset();
     removal.query.clear();
     unstoppable_.require(removal);
   }
 }
 
 Request Scratch::request(std::string_view method) const {
-  const Duration timeout = std::min(longest_silence, session_.config().policy.transaction_timeout);
+  const Duration timeout = std::min(max_silence, session_.config().policy.transaction_timeout);
   const std::string_view verb = method == "PUT" ? "write" : method == "DELETE" ? "remove" : "read";
   return {
-      .method = method, .verb = verb, .key = key_, .demand = {.timeout = timeout, .path = path_}};
+      .method = method, .verb = verb, .key = key_, .options = {.timeout = timeout, .path = path_}};
 }
 
-Reply Scratch::write(CheckedBody& body, Fields headers) {
+Reply Scratch::write(HeaderChecksumBody& body, Fields headers) {
   throw_if_stopped(session_.context().stop);
   Request put = request("PUT");
   put.headers = std::move(headers);
@@ -69,11 +69,11 @@ Reply Scratch::write(CheckedBody& body, Fields headers) {
 
 Reply Scratch::write(std::string_view bytes, Fields headers) {
   MemoryPayload payload(bytes);
-  CheckedBody body(payload, Integrity::md5, session_.context());
+  HeaderChecksumBody body(payload, Integrity::md5, session_.context());
   return write(body, std::move(headers));
 }
 
-bool Scratch::is_guarded_by(Integrity integrity) {
+bool Scratch::verifies_checksum(Integrity integrity) {
   throw_if_stopped(session_.context().stop);
   const bool existed = std::exchange(may_exist_, true);
   const bool refused = refuses_wrong_checksum(unstoppable_, request("PUT"), integrity);

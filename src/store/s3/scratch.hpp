@@ -21,10 +21,10 @@ class Scratch {
   /// A request for the object, pinned to the path and with a short timeout.
   [[nodiscard]] Request request(std::string_view method) const;
   /// Writes the object, and returns the server's final reply, which may be an error.
-  Reply write(CheckedBody& body, Fields headers = {});
+  Reply write(HeaderChecksumBody& body, Fields headers = {});
   Reply write(std::string_view bytes, Fields headers = {});
   /// Whether the server refuses to write the object with a wrong checksum of this kind.
-  bool is_guarded_by(Integrity integrity);
+  bool verifies_checksum(Integrity integrity);
 
  private:
   void remove(const std::string& version);

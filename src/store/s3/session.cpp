@@ -11,8 +11,8 @@
 namespace railyard::s3 {
 namespace {
 
-constexpr int most_detours = 5;
-constexpr std::size_t longest_quoted_message = 200;
+constexpr int max_resends = 5;
+constexpr std::size_t max_quoted_message = 200;
 
 bool is_among(std::string_view code, std::initializer_list<std::string_view> codes) {
   return std::ranges::find(codes, code) != codes.end();
@@ -31,7 +31,7 @@ bool is_out_of_space(int status, std::string_view code) {
                                           "XMinioAdminBucketQuotaExceeded"});
 }
 
-Verdict judge(const Request& request, const Response& response) {
+RetryDecision classify(const Request& request, const Response& response) {
   const int status = response.status;
   const std::string code = error_in(request, response).code;
   if (code.empty() && is_foreign(request, response))
@@ -46,10 +46,10 @@ Verdict judge(const Request& request, const Response& response) {
       is_among(code, {"ConditionalRequestConflict", "OperationAborted", "RequestLimitExceeded"})) {
     return {Outcome::busy, std::move(cause)};
   }
-  const bool spoilt_on_the_way =
+  const bool corrupted_in_transit =
       is_among(code, {"BadDigest", "XAmzContentChecksumMismatch"}) && !request.expects_bad_digest;
   const bool server_fault = status >= 500 && status != 501 && !is_out_of_space(status, code);
-  if (server_fault || spoilt_on_the_way || status == 408 ||
+  if (server_fault || corrupted_in_transit || status == 408 ||
       is_among(code, {"RequestTimeout", "InternalError", "ServiceUnavailable", "IncompleteBody"})) {
     return {Outcome::failed, std::move(cause)};
   }
@@ -75,37 +75,37 @@ bool may_be_stale_credentials(const Request& request, const Reply& reply) {
 
 }  // namespace
 
-std::string Session::locate(std::string_view key) const {
+std::string Session::url(std::string_view key) const {
   return key.empty() ? "s3://" + name_ : fmt::format("s3://{}/{}", name_, key);
 }
 
 std::string Session::subject(const Request& request) const {
   const auto prefix = request.query.find("prefix");
   return fmt::format("{} {}", request.verb,
-                     locate(prefix == request.query.end() ? request.key : prefix->second));
+                     url(prefix == request.query.end() ? request.key : prefix->second));
 }
 
 Reply Session::send(const Request& request) {
   std::shared_ptr<Bucket> where = bucket();
   std::optional<Redirect> redirect;
-  for (int detours = 0;; ++detours) {
-    const auto credentials = account_.credentials().current();
-    Reply reply = exchange(request, *where, credentials.get(), redirect);
-    if (reply.is_ok() || detours == most_detours) return reply;
+  for (int resends = 0;; ++resends) {
+    const auto credentials = client_.credentials().current();
+    Reply reply = send_once(request, *where, credentials.get(), redirect);
+    if (reply.is_ok() || resends == max_resends) return reply;
 
     if (const auto region = region_named_by(reply); region && *region != where->region) {
-      where = account_.bucket(name_, context_, region);
+      where = client_.bucket(name_, context_, region);
     } else if (reply.status == 307 && !reply.header("location").empty()) {
       redirect = parse_redirect(request, *where, reply);
     } else if (!credentials || !may_be_stale_credentials(request, reply) ||
-               !account_.credentials().renew(*credentials)) {
+               !client_.credentials().renew(*credentials)) {
       return reply;
     }
   }
 }
 
-Reply Session::exchange(const Request& request, const Bucket& bucket,
-                        const Credentials* credentials, const std::optional<Redirect>& redirect) {
+Reply Session::send_once(const Request& request, const Bucket& bucket,
+                         const Credentials* credentials, const std::optional<Redirect>& redirect) {
   std::string path = bucket.named_in_host ? "" : "/" + name_;
   if (!request.key.empty() || path.empty()) path += "/" + request.key;
   path = redirect ? redirect->path : encode_path(path);
@@ -113,21 +113,21 @@ Reply Session::exchange(const Request& request, const Bucket& bucket,
 
   HttpCall call{.method = request.method,
                 .subject = subject(request),
-                .demand = request.demand,
+                .options = request.options,
                 .body = request.body,
                 .download = request.download};
-  if (call.demand.endpoints.size() != bucket.transport->fabric().endpoints.size()) {
-    call.demand.endpoints.clear();
+  if (call.options.endpoints.size() != bucket.transport->path_set().endpoints.size()) {
+    call.options.endpoints.clear();
   }
   if (request.body != nullptr) {
-    call.demand.direction = Direction::up;
-    call.demand.bytes = request.body->size();
+    call.options.direction = Direction::up;
+    call.options.bytes = request.body->size();
   } else if (request.download != nullptr) {
-    if (!request.download->adopt) call.demand.bytes = request.download->buffer.size();
-    call.demand.resumes = true;
+    if (!request.download->adopt) call.options.bytes = request.download->buffer.size();
+    call.options.resumes = true;
     request.download->filled_bytes = 0;
   }
-  call.judge = [&](const Response& response) { return judge(request, response); };
+  call.classify = [&](const Response& response) { return classify(request, response); };
   unsigned sends = 0;
   call.sends = &sends;
   call.address = [&](const Peer& own) {
@@ -147,7 +147,7 @@ Reply Session::exchange(const Request& request, const Bucket& bucket,
   reply.sends = sends;
   ServerError error = error_in(request, reply);
   reply.code = std::move(error.code);
-  reply.message = error.message.substr(0, longest_quoted_message);
+  reply.message = error.message.substr(0, max_quoted_message);
   // Some servers quote the token that they refuse.
   if (credentials != nullptr && !credentials->session_token.empty() &&
       error.message.find(credentials->session_token.substr(0, 16)) != std::string::npos) {
@@ -158,7 +158,7 @@ Reply Session::exchange(const Request& request, const Bucket& bucket,
 
 Session::Redirect Session::parse_redirect(const Request& request, const Bucket& bucket,
                                           const Reply& reply) const {
-  const Peer& from = bucket.transport->fabric().endpoints[reply.endpoint].peer;
+  const Peer& from = bucket.transport->path_set().endpoints[reply.endpoint].peer;
   std::string_view rest = reply.header("location");
   Redirect redirect{from};
   if (!rest.starts_with('/')) {
@@ -188,7 +188,7 @@ Reply Session::require(const Request& request) {
 }
 
 void Session::fail_with(const Request& request, const Reply& reply) {
-  const std::string endpoint = bucket()->transport->fabric().endpoints.at(reply.endpoint).name;
+  const std::string endpoint = bucket()->transport->path_set().endpoints.at(reply.endpoint).name;
   std::string cause = reply.code.empty() ? fmt::format("HTTP {}", reply.status) : reply.code;
   if (!reply.message.empty()) cause += fmt::format(" ({})", reply.message);
   const auto refuse = [&](ErrorKind kind, const std::string& advice) {
@@ -204,9 +204,9 @@ void Session::fail_with(const Request& request, const Reply& reply) {
   } else if (reply.status == 401 || reply.status == 403 ||
              may_be_stale_credentials(request, reply)) {
     refuse(ErrorKind::denied,
-           account_.credentials().current()
+           client_.credentials().current()
                ? fmt::format("check the credentials from {}, and what they allow",
-                             account_.credentials().origin())
+                             client_.credentials().origin())
                : "no credentials were sent; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
                  "name a profile");
   } else if (reply.status == 404) {

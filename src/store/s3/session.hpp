@@ -18,7 +18,8 @@ struct Request {
   Fields headers;
   Body* body = nullptr;
   Download* download = nullptr;
-  Demand demand;  ///< The direction and the size are filled in from the body or the download.
+  RequestOptions
+      options;  ///< The direction and the size are filled in from the body or the download.
   /// Set for a request whose 200 reply may still hold an error: the XML root element of a real
   /// result.
   const char* result = nullptr;
@@ -38,11 +39,11 @@ struct Reply : Response {
 /// renews credentials, and decides which replies are retried. Thread-safe.
 class Session {
  public:
-  Session(Account& account, std::string bucket, const Context& context)
-      : account_(account), name_(std::move(bucket)), context_(context) {}
+  Session(S3Client& client, std::string bucket, const Context& context)
+      : client_(client), name_(std::move(bucket)), context_(context) {}
   /// A session for the same bucket, under another context.
   Session(const Session& other, const Context& context)
-      : Session(other.account_, other.name_, context) {}
+      : Session(other.client_, other.name_, context) {}
 
   /// Returns the server's final reply, which may be an error.
   Reply send(const Request& request);
@@ -50,11 +51,11 @@ class Session {
   Reply require(const Request& request);
   [[noreturn]] void fail_with(const Request& request, const Reply& reply);
 
-  [[nodiscard]] std::string locate(std::string_view key) const;
+  [[nodiscard]] std::string url(std::string_view key) const;
   [[nodiscard]] std::string subject(const Request& request) const;
-  std::shared_ptr<Bucket> bucket() { return account_.bucket(name_, context_); }
+  std::shared_ptr<Bucket> bucket() { return client_.bucket(name_, context_); }
   [[nodiscard]] const Context& context() const { return context_; }
-  [[nodiscard]] const Config& config() const { return account_.config(); }
+  [[nodiscard]] const Config& config() const { return client_.config(); }
 
  private:
   struct Redirect {
@@ -63,12 +64,12 @@ class Session {
     std::string query;
   };
 
-  Reply exchange(const Request& request, const Bucket& bucket, const Credentials* credentials,
-                 const std::optional<Redirect>& redirect);
+  Reply send_once(const Request& request, const Bucket& bucket, const Credentials* credentials,
+                  const std::optional<Redirect>& redirect);
   [[nodiscard]] Redirect parse_redirect(const Request& request, const Bucket& bucket,
                                         const Reply& reply) const;
 
-  Account& account_;
+  S3Client& client_;
   std::string name_;
   const Context& context_;
 };

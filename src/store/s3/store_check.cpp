@@ -12,24 +12,24 @@ namespace {
 
 constexpr std::size_t endpoints_asked_at_once = 16;
 
-using Doors = std::vector<std::size_t>;
+using PathIndexes = std::vector<std::size_t>;
 
 class StoreCheck {
  public:
   StoreCheck(Session& session, const std::string& prefix, NetworkCheck& check)
       : session_(session), prefix_(prefix), check_(check) {}
 
-  void run(Doors unsorted) {
-    while (!unsorted.empty()) sort_first(unsorted);
+  void run(PathIndexes unsorted) {
+    while (!unsorted.empty()) group_with_first(unsorted);
     if (stores_.empty()) {
       if (!failures_.empty()) check_.findings.push_back(failures_.begin()->second);
       return;
     }
     // The store that is meant is the one with the most endpoints, or else the first.
-    const Doors& meant = *std::ranges::max_element(stores_, {}, &Doors::size);
-    report_strays(meant);
+    const PathIndexes& meant = *std::ranges::max_element(stores_, {}, &PathIndexes::size);
+    report_foreign_endpoints(meant);
     try {
-      try_abilities(meant.front());
+      probe_capabilities(meant.front());
     } catch (const Error& error) {
       check_.findings.push_back(finding_from(error));
     }
@@ -38,7 +38,7 @@ class StoreCheck {
  private:
   // Writes an object through the first path, and groups the paths that can read it as one store.
   // Removes those paths, and any that fail, from `unsorted`.
-  void sort_first(Doors& unsorted) {
+  void group_with_first(PathIndexes& unsorted) {
     const std::size_t first = unsorted.front();
     unsorted.erase(unsorted.begin());
     Scratch scratch(session_, prefix_, first);
@@ -52,11 +52,11 @@ class StoreCheck {
       return;
     }
 
-    Doors& store = stores_.emplace_back(1, first);
+    PathIndexes& store = stores_.emplace_back(1, first);
     std::mutex mutex;
     parallel_for(unsorted.size(), endpoints_asked_at_once, [&](std::size_t index) {
       Request get = scratch.request("GET");
-      get.demand.path = unsorted[index];
+      get.options.path = unsorted[index];
       try {
         const bool sees_it = session_.send(get).body == token;
         const std::lock_guard lock(mutex);
@@ -66,32 +66,32 @@ class StoreCheck {
         failures_[unsorted[index]] = finding_from(error);
       }
     });
-    std::erase_if(unsorted, [&](std::size_t door) {
-      return failures_.contains(door) || std::ranges::count(store, door) > 0;
+    std::erase_if(unsorted, [&](std::size_t path) {
+      return failures_.contains(path) || std::ranges::count(store, path) > 0;
     });
   }
 
-  void report_strays(const Doors& meant) {
+  void report_foreign_endpoints(const PathIndexes& meant) {
     check_.same_objects = true;
-    const auto stray = [&](std::size_t door, const std::string& why) {
+    const auto report_foreign = [&](std::size_t path, const std::string& why) {
       check_.same_objects = false;
       check_.findings.push_back(
           {true,
            fmt::format("endpoint {} does not serve the same objects as the others: {}",
-                       check_.paths[door].endpoint, why),
+                       check_.paths[path].endpoint, why),
            "take it out of --endpoints, or make it a gateway of the same store"});
     };
-    for (const Doors& store : stores_) {
+    for (const PathIndexes& store : stores_) {
       if (&store == &meant) continue;
-      for (const std::size_t door : store) stray(door, "it lacks what they wrote");
+      for (const std::size_t path : store) report_foreign(path, "it lacks what they wrote");
     }
-    for (const auto& [door, finding] : failures_) {
-      if (finding.fatal) stray(door, finding.problem);
+    for (const auto& [path, finding] : failures_) {
+      if (finding.fatal) report_foreign(path, finding.problem);
     }
   }
 
-  void try_abilities(std::size_t door) {
-    Scratch scratch(session_, prefix_, door);
+  void probe_capabilities(std::size_t path) {
+    Scratch scratch(session_, prefix_, path);
     scratch.write("first");
     check_.create_if_absent = scratch.write("second", {{"if-none-match", "*"}}).status == 412 &&
                               session_.require(scratch.request("GET")).body == "first";
@@ -100,8 +100,8 @@ class StoreCheck {
           {true, "the store does not honour create-if-absent, so it cannot hold a container",
            "upgrade it, or let the proxy before it pass If-None-Match on PUT"});
     }
-    check_.checks_crc32c = scratch.is_guarded_by(Integrity::crc32c);
-    check_.checks_md5 = scratch.is_guarded_by(Integrity::md5);
+    check_.checks_crc32c = scratch.verifies_checksum(Integrity::crc32c);
+    check_.checks_md5 = scratch.verifies_checksum(Integrity::md5);
     if (check_.checks_crc32c == false && check_.checks_md5 == false) {
       check_.findings.push_back(
           {false, "the store accepts a wrong checksum, so damage on the way shows only on reading",
@@ -112,15 +112,15 @@ class StoreCheck {
   Session& session_;
   const std::string& prefix_;
   NetworkCheck& check_;
-  std::vector<Doors> stores_;
+  std::vector<PathIndexes> stores_;
   std::map<std::size_t, Finding> failures_;
 };
 
 }  // namespace
 
-void check_store(Session& session, const std::string& prefix, const std::vector<std::size_t>& doors,
+void check_store(Session& session, const std::string& prefix, const std::vector<std::size_t>& paths,
                  NetworkCheck& check) {
-  StoreCheck(session, prefix, check).run(doors);
+  StoreCheck(session, prefix, check).run(paths);
 }
 
 }  // namespace railyard::s3

@@ -11,7 +11,7 @@ namespace railyard::s3 {
 
 /// Finds out whether the endpoints are one store, and what that store checks. `paths` has one
 /// working path to each endpoint.
-void check_store(Session& session, const std::string& prefix, const std::vector<std::size_t>& doors,
+void check_store(Session& session, const std::string& prefix, const std::vector<std::size_t>& paths,
                  NetworkCheck& check);
 
 }  // namespace railyard::s3

@@ -27,23 +27,24 @@ std::string trailer_of(const std::string& checksum) {
 
 }  // namespace
 
-TrailedBody::TrailedBody(Payload& payload, const Context& context)
+TrailerChecksumBody::TrailerChecksumBody(Payload& payload, const Context& context)
     : payload_(payload),
       checksums_(divide_up(payload.size(), chunk_bytes)),
       window_bytes_(length_of(0) + framing_bytes),
-      buffer_(context.buffers.acquire(Errand::slots * window_bytes_, context.stop)) {}
+      buffer_(context.buffers.acquire(HedgedRequest::slots * window_bytes_, context.stop)) {}
 
-std::uint64_t TrailedBody::length_of(std::uint64_t chunk) const {
+std::uint64_t TrailerChecksumBody::length_of(std::uint64_t chunk) const {
   return std::min(chunk_bytes, payload_.size() - chunk * chunk_bytes);
 }
 
-std::uint64_t TrailedBody::size() const {
+std::uint64_t TrailerChecksumBody::size() const {
   const std::uint64_t last = checksums_.size() - 1;
   return last * framed_bytes(chunk_bytes) + framed_bytes(length_of(last)) +
          trailer_of(crc32c_header(0)).size();
 }
 
-std::size_t TrailedBody::read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) {
+std::size_t TrailerChecksumBody::read(std::size_t slot, std::uint64_t offset,
+                                      std::span<char> buffer) {
   const std::uint64_t stride = framed_bytes(chunk_bytes);
   const std::uint64_t chunk = std::min(offset / stride, checksums_.size() - 1);
   if (offset == chunk * stride && buffer.size() >= window_bytes_) return load(chunk, buffer).size();
@@ -55,7 +56,7 @@ std::size_t TrailedBody::read(std::size_t slot, std::uint64_t offset, std::span<
   return window.framed.copy(buffer.data(), buffer.size(), offset - chunk * stride);
 }
 
-std::string_view TrailedBody::load(std::uint64_t chunk, std::span<char> room) {
+std::string_view TrailerChecksumBody::load(std::uint64_t chunk, std::span<char> room) {
   const std::string head = head_of(length_of(chunk));
   const auto data = room.subspan(head.size(), length_of(chunk));
   payload_.read(chunk * chunk_bytes, data);
@@ -70,14 +71,14 @@ std::string_view TrailedBody::load(std::uint64_t chunk, std::span<char> room) {
   return {room.data(), head.size() + data.size() + tail.size()};
 }
 
-void TrailedBody::add_headers(Fields& headers) const {
+void TrailerChecksumBody::add_headers(Fields& headers) const {
   headers["content-encoding"] = "aws-chunked";
   headers["x-amz-content-sha256"] = "STREAMING-UNSIGNED-PAYLOAD-TRAILER";
   headers["x-amz-decoded-content-length"] = std::to_string(payload_.size());
   headers["x-amz-trailer"] = crc32c_header_name;
 }
 
-std::string TrailedBody::checksum() const {
+std::string TrailerChecksumBody::checksum() const {
   std::uint32_t whole = 0;
   for (std::uint64_t chunk = 0; chunk < checksums_.size(); ++chunk) {
     whole = crc32c_join(whole, checksums_[chunk], length_of(chunk));

@@ -10,9 +10,9 @@ namespace railyard::s3 {
 
 /// A body in S3's "aws-chunked" encoding, with its CRC32C in a trailer. So a payload of any size is
 /// read only once, as it is sent, through a window that stays in the CPU's cache.
-class TrailedBody final : public Body {
+class TrailerChecksumBody final : public Body {
  public:
-  TrailedBody(Payload& payload, const Context& context);
+  TrailerChecksumBody(Payload& payload, const Context& context);
 
   [[nodiscard]] std::uint64_t size() const override;
   std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
@@ -33,7 +33,7 @@ class TrailedBody final : public Body {
   std::vector<std::uint32_t> checksums_;
   std::uint64_t window_bytes_;
   Buffer buffer_;
-  std::array<Window, Errand::slots> windows_;
+  std::array<Window, HedgedRequest::slots> windows_;
 };
 
 }  // namespace railyard::s3

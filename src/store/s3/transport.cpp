@@ -13,10 +13,10 @@ namespace {
 constexpr Duration tick = 30ms;
 constexpr Duration link_check_interval = 50ms;
 constexpr Duration watch_after_work = 2s;
-constexpr Duration longest_settling = 50ms;
+constexpr Duration max_probe_wait = 50ms;
 constexpr std::size_t requests_kept_ready = 2;
 constexpr Duration time_to_get_ready = 4ms;
-constexpr std::size_t most_idle_connections = 256;
+constexpr std::size_t max_idle_connections = 256;
 
 }  // namespace
 
@@ -27,125 +27,127 @@ class Transport::Call {
       : transport_(transport), call_(call), context_(context) {
     const std::lock_guard lock(transport_.mutex_);
     ++transport_.calls_;
-    errand_.emplace(transport_.yard_, call.demand);
-    if (!transport_.idle_drivers_.empty()) {
-      driver_ = std::move(transport_.idle_drivers_.back());
-      transport_.idle_drivers_.pop_back();
+    request_.emplace(transport_.scheduler_, call.options);
+    if (!transport_.idle_multis_.empty()) {
+      multi_ = std::move(transport_.idle_multis_.back());
+      transport_.idle_multis_.pop_back();
     }
   }
 
   Call(const Call&) = delete;
 
   ~Call() {
-    for (Slot& slot : slots_) slot.exchange.reset();
+    for (Slot& slot : slots_) slot.attempt.reset();
     const std::lock_guard lock(transport_.mutex_);
-    errand_.reset();
+    request_.reset();
     --transport_.calls_;
-    if (driver_) transport_.idle_drivers_.push_back(std::move(driver_));
+    if (multi_) transport_.idle_multis_.push_back(std::move(multi_));
     wake_queue();
   }
 
   Response run() {
-    if (!driver_) driver_ = std::make_unique<Driver>();
+    if (!multi_) multi_ = std::make_unique<CurlMulti>();
     for (;;) {
       throw_if_stopped(context_.stop);
       while (decide()) {
       }
       const Instant until = transport_.runtime_.now() + tick;
-      while (is_flying()) {
-        driver_->work();
-        if (const auto ending = driver_->next_ending()) {
-          if (auto response = land(*ending)) return std::move(*response);
+      while (has_attempts()) {
+        multi_->perform();
+        if (const auto completion = multi_->next_completion()) {
+          if (auto response = finish_attempt(*completion)) return std::move(*response);
           break;
         }
         const Duration left = until - transport_.runtime_.now();
         if (left <= 0s) break;
-        driver_->wait(left);
+        multi_->wait(left);
       }
     }
   }
 
  private:
   struct Slot {
-    std::optional<Exchange> exchange;
+    std::optional<HttpAttempt> attempt;
     std::size_t path = 0;
     std::uint64_t counted_bytes = 0;
   };
 
-  [[nodiscard]] bool is_flying() const { return slots_[0].exchange || slots_[1].exchange; }
+  [[nodiscard]] bool has_attempts() const { return slots_[0].attempt || slots_[1].attempt; }
 
   // Carries out the request's next step. Returns false if that step is to wait.
   bool decide() {
     std::unique_lock lock(transport_.mutex_);
     transport_.note_work();
     report_progress();
-    const Errand::Step step = errand_->next();
-    if (step.kind == Errand::Step::Kind::give_up) {
+    const HedgedRequest::Step step = request_->next();
+    if (step.kind == HedgedRequest::Step::Kind::give_up) {
       fail(ErrorKind::unavailable,
            "cannot {}: {}; check the endpoints and the network, then run the same command again",
-           call_.subject, errand_->post_mortem());
+           call_.subject, request_->failure_summary());
     }
-    const std::vector<std::string> news = transport_.yard_.selector.health().take_news();
+    const std::vector<std::string> events = transport_.scheduler_.selector.health().take_events();
     std::unique_ptr<Connection> connection;
-    if (step.kind == Errand::Step::Kind::launch) {
+    if (step.kind == HedgedRequest::Step::Kind::launch) {
       connection = take_idle_connection(step.path);
       wake_queue();
-    } else if (step.kind == Errand::Step::Kind::wait && !is_flying()) {
+    } else if (step.kind == HedgedRequest::Step::Kind::wait && !has_attempts()) {
       transport_.changed_.wait_for(lock, tick);
     }
     lock.unlock();
 
-    for (const std::string& line : news) context_.notify(line);
-    if (step.kind == Errand::Step::Kind::wait) return false;
+    for (const std::string& line : events) context_.notify(line);
+    if (step.kind == HedgedRequest::Step::Kind::wait) return false;
     Slot& slot = slots_[step.slot];
-    slot.exchange.reset();
-    if (step.kind == Errand::Step::Kind::launch) {
+    slot.attempt.reset();
+    if (step.kind == HedgedRequest::Step::Kind::launch) {
       if (!connection) {
         connection =
-            std::make_unique<Connection>(transport_.fabric_, step.path, transport_.access_);
+            std::make_unique<Connection>(transport_.path_set_, step.path, transport_.options_);
       }
       slot.path = step.path;
       slot.counted_bytes = 0;
-      slot.exchange.emplace(call_, step.slot, std::move(connection), *driver_);
+      slot.attempt.emplace(call_, step.slot, std::move(connection), *multi_);
     }
     return true;
   }
 
-  std::optional<Response> land(const Driver::Ending& ending) {
+  std::optional<Response> finish_attempt(const CurlMulti::Completion& completion) {
     const std::size_t index =
-        slots_[0].exchange && slots_[0].exchange->handle() == ending.handle ? 0 : 1;
+        slots_[0].attempt && slots_[0].attempt->handle() == completion.handle ? 0 : 1;
     Slot& slot = slots_[index];
-    Exchange& exchange = slot.exchange.value();
-    Verdict verdict = exchange.finish(ending.code);
-    Response response = exchange.take_response();
-    response.endpoint = transport_.fabric_.paths[slot.path].endpoint;
+    HttpAttempt& attempt = slot.attempt.value();
+    RetryDecision decision = attempt.finish(completion.code);
+    Response response = attempt.take_response();
+    response.endpoint = transport_.path_set_.paths[slot.path].endpoint;
 
     std::unique_lock lock(transport_.mutex_);
     report_progress();
-    errand_->end(index, verdict.outcome, std::move(verdict.cause));
-    const bool reusable = verdict.outcome == Outcome::answered || verdict.outcome == Outcome::busy;
-    if (reusable && transport_.idle_count_ < most_idle_connections) {
-      transport_.idle_connections_[slot.path].push_back(exchange.take_connection());
+    request_->end(index, decision.outcome, std::move(decision.cause));
+    const bool reusable =
+        decision.outcome == Outcome::answered || decision.outcome == Outcome::busy;
+    if (reusable && transport_.idle_count_ < max_idle_connections) {
+      transport_.idle_connections_[slot.path].push_back(attempt.take_connection());
       ++transport_.idle_count_;
     }
     lock.unlock();
 
-    slot.exchange.reset();
-    if (verdict.outcome != Outcome::answered) return std::nullopt;
+    slot.attempt.reset();
+    if (decision.outcome != Outcome::answered) return std::nullopt;
     return response;
   }
 
   void report_progress() {
     for (std::size_t index = 0; index < slots_.size(); ++index) {
       Slot& slot = slots_[index];
-      if (!slot.exchange) continue;
-      const std::uint64_t moved = std::max(slot.exchange->moved_bytes(), slot.counted_bytes);
-      errand_->advance(index, moved);
+      if (!slot.attempt) continue;
+      const std::uint64_t moved = std::max(slot.attempt->moved_bytes(), slot.counted_bytes);
+      request_->advance(index, moved);
       if (moved == slot.counted_bytes) continue;
-      const Fabric& fabric = transport_.fabric_;
-      const Path& path = fabric.paths[slot.path];
-      context_.tally.carried(fabric.rails[path.rail].name, fabric.endpoints[path.endpoint].name,
-                             moved - std::exchange(slot.counted_bytes, moved));
+      const PathSet& path_set = transport_.path_set_;
+      const Path& path = path_set.paths[slot.path];
+      context_.counters.add_traffic(path_set.rails[path.rail].name,
+                                    path_set.endpoints[path.endpoint].name,
+                                    moved - std::exchange(slot.counted_bytes, moved));
     }
   }
 
@@ -159,33 +161,34 @@ class Transport::Call {
   }
 
   void wake_queue() {
-    const auto& [up, down] = transport_.yard_.queues;
+    const auto& [up, down] = transport_.scheduler_.queues;
     if (!up.empty() || !down.empty()) transport_.changed_.notify_all();
   }
 
   Transport& transport_;
   const HttpCall& call_;
   const Context& context_;
-  std::optional<Errand> errand_;
-  std::unique_ptr<Driver> driver_;
-  std::array<Slot, Errand::slots> slots_;
+  std::optional<HedgedRequest> request_;
+  std::unique_ptr<CurlMulti> multi_;
+  std::array<Slot, HedgedRequest::slots> slots_;
 };
 
-Transport::Transport(Fabric fabric, Access access, const PathPolicy& policy, Runtime& runtime)
-    : fabric_(std::move(fabric)),
-      access_(std::move(access)),
+Transport::Transport(PathSet path_set, ConnectionOptions options, const PathPolicy& policy,
+                     Runtime& runtime)
+    : path_set_(std::move(path_set)),
+      options_(std::move(options)),
       runtime_(runtime),
-      yard_(fabric_, policy, runtime),
-      idle_connections_(fabric_.paths.size()),
-      prober_(fabric_, access_, runtime) {}
+      scheduler_(path_set_, policy, runtime),
+      idle_connections_(path_set_.paths.size()),
+      prober_(path_set_, options_, runtime) {}
 
 Response Transport::perform(const HttpCall& call, const Context& context) {
   return Call(*this, call, context).run();
 }
 
 void Transport::await_room(Direction direction, const Context& context) {
-  const auto& queue = yard_.queues[static_cast<std::size_t>(direction)];
-  auto& recent = let_through_[static_cast<std::size_t>(direction)];
+  const auto& queue = scheduler_.queues[static_cast<std::size_t>(direction)];
+  auto& recent = admitted_[static_cast<std::size_t>(direction)];
   for (std::unique_lock lock(mutex_);;) {
     throw_if_stopped(context.stop);
     const Instant now = runtime_.now();
@@ -197,24 +200,25 @@ void Transport::await_room(Direction direction, const Context& context) {
   }
 }
 
-std::vector<bool> Transport::live_endpoints(bool settle) {
+std::vector<bool> Transport::live_endpoints(bool wait_for_probes) {
   std::unique_lock lock(mutex_);
   note_work();
-  const auto with_reach = [&](Reach reach) {
-    std::vector<bool> found(fabric_.endpoints.size());
-    for (std::size_t path = 0; path < fabric_.paths.size(); ++path) {
-      if (yard_.selector.health().reach(path) == reach) found[fabric_.paths[path].endpoint] = true;
+  const auto with_liveness = [&](Liveness liveness) {
+    std::vector<bool> found(path_set_.endpoints.size());
+    for (std::size_t path = 0; path < path_set_.paths.size(); ++path) {
+      if (scheduler_.selector.health().liveness(path) == liveness)
+        found[path_set_.paths[path].endpoint] = true;
     }
     return found;
   };
-  const auto is_settled = [&] {
-    const std::vector<bool> live = with_reach(Reach::alive);
-    const std::vector<bool> doubted = with_reach(Reach::doubted);
-    return std::ranges::equal(live, doubted,
-                              [](bool alive, bool doubt) { return alive || !doubt; });
+  const auto probes_finished = [&] {
+    const std::vector<bool> live = with_liveness(Liveness::alive);
+    const std::vector<bool> suspect = with_liveness(Liveness::suspect);
+    return std::ranges::equal(live, suspect,
+                              [](bool alive, bool is_suspect) { return alive || !is_suspect; });
   };
-  if (settle) changed_.wait_for(lock, longest_settling, is_settled);
-  return with_reach(Reach::alive);
+  if (wait_for_probes) changed_.wait_for(lock, max_probe_wait, probes_finished);
+  return with_liveness(Liveness::alive);
 }
 
 void Transport::note_work() {
@@ -225,7 +229,7 @@ void Transport::note_work() {
   }
 }
 
-void Transport::rest() {
+void Transport::stop_watcher() {
   std::jthread watcher;
   {
     const std::lock_guard lock(mutex_);
@@ -245,14 +249,14 @@ void Transport::watch(const std::stop_token& stop) {
     }
 
     std::unique_lock lock(mutex_);
-    Health& health = yard_.selector.health();
+    Health& health = scheduler_.selector.health();
     for (const auto& [probe, took, failure] : results) health.probe_ended(probe, took, failure);
     if (!results.empty()) changed_.notify_all();
     changed_.wait(lock, stop, [&] { return runtime_.now() - last_work_ < watch_after_work; });
     const std::vector<Probe> probes = health.tick();
-    for (std::size_t path = 0; path < fabric_.paths.size(); ++path) {
+    for (std::size_t path = 0; path < path_set_.paths.size(); ++path) {
       // Whatever killed the path may have silently broken its idle connections too.
-      if (health.reach(path) != Reach::dead) continue;
+      if (health.liveness(path) != Liveness::dead) continue;
       idle_count_ -= idle_connections_[path].size();
       idle_connections_[path].clear();
     }
@@ -269,15 +273,15 @@ void Transport::watch(const std::stop_token& stop) {
   }
   const std::lock_guard lock(mutex_);
   for (const auto& [probe, took, failure] : results) {
-    yard_.selector.health().probe_ended(probe, took, failure);
+    scheduler_.selector.health().probe_ended(probe, took, failure);
   }
 }
 
 void Transport::watch_links() {
-  for (std::size_t rail = 0; rail < fabric_.rails.size(); ++rail) {
-    const bool up = is_link_up(fabric_.rails[rail].name);
+  for (std::size_t rail = 0; rail < path_set_.rails.size(); ++rail) {
+    const bool up = is_link_up(path_set_.rails[rail].name);
     const std::lock_guard lock(mutex_);
-    yard_.selector.health().set_link(rail, up);
+    scheduler_.selector.health().set_link(rail, up);
   }
 }
 

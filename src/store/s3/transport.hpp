@@ -20,8 +20,9 @@ namespace railyard::s3 {
 /// links and sends probes while there is work. Thread-safe.
 class Transport {
  public:
-  Transport(Fabric fabric, Access access, const PathPolicy& policy, Runtime& runtime);
-  ~Transport() { rest(); }
+  Transport(PathSet path_set, ConnectionOptions options, const PathPolicy& policy,
+            Runtime& runtime);
+  ~Transport() { stop_watcher(); }
 
   /// Returns the first response that the call's `classify` takes as final. Throws
   /// ErrorKind::unavailable if there is none within the policy's limits.
@@ -31,14 +32,14 @@ class Transport {
   /// milliseconds.
   void await_room(Direction direction, const Context& context);
 
-  [[nodiscard]] const Fabric& fabric() const { return fabric_; }
+  [[nodiscard]] const PathSet& path_set() const { return path_set_; }
 
   /// Which endpoints have a live path. With `wait_for_probes`, first waits briefly for the probes
   /// of suspect paths.
-  std::vector<bool> live_endpoints(bool settle);
+  std::vector<bool> live_endpoints(bool wait_for_probes);
 
   /// Stops the watcher thread until the next call. No call may be under way.
-  void rest();
+  void stop_watcher();
 
  private:
   class Call;
@@ -47,19 +48,19 @@ class Transport {
   void watch(const std::stop_token& stop);
   void watch_links();
 
-  const Fabric fabric_;
-  const Access access_;
+  const PathSet path_set_;
+  const ConnectionOptions options_;
   Runtime& runtime_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  Yard yard_;
+  RequestScheduler scheduler_;
   std::vector<std::vector<std::unique_ptr<Connection>>> idle_connections_;
   std::size_t idle_count_ = 0;
-  std::vector<std::unique_ptr<Driver>> idle_drivers_;
+  std::vector<std::unique_ptr<CurlMulti>> idle_multis_;
   Instant last_work_;
   std::size_t calls_ = 0;
-  std::array<std::deque<Instant>, 2> let_through_;
+  std::array<std::deque<Instant>, 2> admitted_;
   Prober prober_;
   std::jthread watcher_;
 };

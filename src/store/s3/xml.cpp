@@ -18,15 +18,14 @@ namespace {
 
 // Limits the tags and attributes of a document, as each takes some 100 bytes when parsed. A page of
 // a listing has about 20,000.
-constexpr std::ptrdiff_t most_markup = 500'000;
-constexpr std::size_t largest_document_bytes = 16 * mib;
+constexpr std::ptrdiff_t max_markup = 500'000;
+constexpr std::size_t max_document_bytes = 16 * mib;
 
 // Null unless the body is a whole document with that root. A key may be all spaces.
 pugi::xml_node load(pugi::xml_document& document, std::string_view body, const char* root) {
   body = trim(body);
   const auto starts_node = [](char byte) { return byte == '<' || byte == '='; };
-  if (body.size() > largest_document_bytes ||
-      std::ranges::count_if(body, starts_node) > most_markup) {
+  if (body.size() > max_document_bytes || std::ranges::count_if(body, starts_node) > max_markup) {
     fail(ErrorKind::damaged,
          "a server's reply is larger than any that S3 sends; check the endpoint");
   }

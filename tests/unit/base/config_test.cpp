@@ -74,7 +74,7 @@ TEST(Config, EverySettingReachesItsField) {
       .transaction_timeout = 2500ms,
       .discovery = false};
   EXPECT_EQ(config.policy, expected);
-  EXPECT_EQ(config.memory_bytes, least_memory_bytes);
+  EXPECT_EQ(config.memory_bytes, min_memory_bytes);
   EXPECT_TRUE(config.anonymous && config.quiet);
 }
 

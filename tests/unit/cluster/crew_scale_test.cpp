@@ -20,14 +20,14 @@ struct Cost {
 Cost mean_cost(std::uint32_t size) {
   Simulation simulation(size);
   MemoryStore source({.name = "source"});
-  MemoryStore store({.manners = Manners::s3, .forgets_data = true});
+  MemoryStore store({.flavor = StoreFlavor::s3, .checksums_only = true});
   for (std::uint32_t rank = 0; rank < size; ++rank) {
     source.set(fmt::format("rank-{:04}", rank), Content::computed(4 * mib, rank));
   }
   SimulatedCrew crew(simulation, size, source, store);
   for (Worker& worker : crew.workers) worker.script.time_per_mib = 100ms;
   crew.run(saving({"v"}));
-  EXPECT_EQ(crew.complaints(), "");
+  EXPECT_EQ(crew.error_messages(), "");
   EXPECT_LE(crew.moved_bytes(), 4 * mib * size * 11 / 10);
 
   Cost cost;

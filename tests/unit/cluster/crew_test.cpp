@@ -20,7 +20,7 @@ using Verb = StoreRequest::Verb;
 
 /// A file of three parts, and enough small ones for several batches.
 struct Site : Scene {
-  Site(Manners manners, std::uint64_t seed) : Scene(manners, seed) {
+  Site(StoreFlavor flavor, std::uint64_t seed) : Scene(flavor, seed) {
     fill_large(source);
     for (int file = 0; file < 140; ++file) {
       source.set(fmt::format("many/{}/{}", file / 50, file), Content(noise(10, file)));
@@ -63,21 +63,21 @@ void kill_all_but_one(SimulatedCrew& crew, std::uint64_t seed) {
   }
 }
 
-class Crews : public testing::TestWithParam<Manners> {};
-INSTANTIATE_TEST_SUITE_P(Every, Crews, testing::Values(Manners::posix, Manners::s3),
+class Crews : public testing::TestWithParam<StoreFlavor> {};
+INSTANTIATE_TEST_SUITE_P(Every, Crews, testing::Values(StoreFlavor::posix, StoreFlavor::s3),
                          testing::PrintToStringParamName());
 
 TEST_P(Crews, ShareTheWorkAndWalkOnce) {
   Site site(GetParam(), 1);
   SimulatedCrew crew = site.savers(4);
   crew.run(saving({"v"}));
-  EXPECT_EQ(crew.complaints(), "");
+  EXPECT_EQ(crew.error_messages(), "");
   site.expect_saved_once();
-  EXPECT_EQ(crew.moved_bytes(), crew.workers[0].tally.bytes);
+  EXPECT_EQ(crew.moved_bytes(), crew.workers[0].counters.bytes);
   std::uint64_t walks = 0;
   for (const Worker& worker : crew.workers) {
     walks += worker.source.traffic(Verb::list).requests;
-    EXPECT_GT(worker.tally.moved_bytes, 0);
+    EXPECT_GT(worker.counters.moved_bytes, 0);
   }
   EXPECT_EQ(walks, 1);
   EXPECT_THAT(site.store.files(".railyard/work/"), IsEmpty());
@@ -92,7 +92,7 @@ TEST_P(Crews, SurviveAllButOneKilledAtAnyMoment) {
     crew.start(saving({"v"}));
     kill_all_but_one(crew, seed);
     site.simulation.run();
-    EXPECT_EQ(crew.complaints(), "");
+    EXPECT_EQ(crew.error_messages(), "");
     EXPECT_TRUE(crew.workers[seed % 4].outcome.succeeded());
     site.store.crash(site.simulation);
     site.expect_saved_once();
@@ -112,7 +112,7 @@ TEST_P(Crews, SurviveTheLeaderKilledAtEachOfItsWrites) {
     crew.start(0, saving({"v"}), 0s);
     crew.start(1, saving({"v"}), 20ms);
     scene.simulation.run();
-    EXPECT_TRUE(crew.workers[1].outcome.succeeded()) << crew.complaints();
+    EXPECT_TRUE(crew.workers[1].outcome.succeeded()) << crew.error_messages();
     EXPECT_THAT(scene.versions(), ElementsAre("v"));
     EXPECT_EQ(scene.restored(), contents_of(scene.source));
     if (seen <= write) break;
@@ -124,12 +124,13 @@ TEST_P(Crews, RestoreSurvivesKillsAndLeavesNothingBehind) {
     SCOPED_TRACE(seed);
     Site site(GetParam(), seed);
     save(site.saver(), {"v"});
-    MemoryStore target({.manners = GetParam() == Manners::s3 ? Manners::posix : Manners::s3});
+    MemoryStore target(
+        {.flavor = GetParam() == StoreFlavor::s3 ? StoreFlavor::posix : StoreFlavor::s3});
     SimulatedCrew crew(site.simulation, 4, site.store, target);
     crew.start(restoring());
     kill_all_but_one(crew, seed);
     site.simulation.run();
-    EXPECT_EQ(crew.complaints(), "");
+    EXPECT_EQ(crew.error_messages(), "");
     EXPECT_EQ(contents_of(target), contents_of(site.source));
   }
 }
@@ -139,8 +140,8 @@ TEST_P(Crews, AnAbsentRankZeroIsNoObstacleAndALateOneFindsItDone) {
   SimulatedCrew crew = site.savers(3);
   crew.start(0, saving({"v", true}), 60s);
   crew.run(saving({"v", true}), {0});
-  EXPECT_EQ(crew.complaints(), "");
-  EXPECT_EQ(crew.workers[0].tally.moved_bytes, 0);
+  EXPECT_EQ(crew.error_messages(), "");
+  EXPECT_EQ(crew.workers[0].counters.moved_bytes, 0);
   site.expect_saved_once();
   EXPECT_THAT(site.store.files(".railyard/work/"), IsEmpty());
 }
@@ -155,7 +156,7 @@ TEST_P(Crews, AWorkerThatWakesAnHourLateHarmsNothing) {
     // Pause the worker only once it has a plan: before that, it cannot be told from a new command.
     std::size_t writes = 0;
     crew.workers[1].script.before = [&](const StoreRequest& request) {
-      if (crew.workers[1].tally.planned && request.verb >= Verb::put && writes++ == seed * 2) {
+      if (crew.workers[1].counters.planned && request.verb >= Verb::put && writes++ == seed * 2) {
         site.simulation.pause(crew.ids[1], hours(1));
       }
     };
@@ -169,7 +170,7 @@ TEST_P(Crews, AWorkerThatWakesAnHourLateHarmsNothing) {
         },
         600s);
     site.simulation.run();
-    EXPECT_EQ(crew.complaints() + successor.outcome.message, "");
+    EXPECT_EQ(crew.error_messages() + successor.outcome.message, "");
     EXPECT_EQ(site.commits(), replaced ? 2 : 1);
     EXPECT_EQ(site.restored(), replaced ? contents_of(site.source) : saved);
   }
@@ -192,9 +193,9 @@ TEST_P(Crews, ASmallerCrewFinishesWhatADeadOneBegan) {
 
     SimulatedCrew heirs = site.savers(2);
     heirs.run(saving({"v"}));
-    EXPECT_EQ(heirs.complaints(), "");
+    EXPECT_EQ(heirs.error_messages(), "");
     site.expect_saved_once();
-    spared_bytes += heirs.workers[0].tally.bytes - heirs.moved_bytes();
+    spared_bytes += heirs.workers[0].counters.bytes - heirs.moved_bytes();
   }
   EXPECT_GT(spared_bytes, 0);
 }
@@ -215,7 +216,7 @@ TEST_P(Crews, AnErrorReachesAllAndSparesTheNextLaunch) {
 
   SimulatedCrew next = site.savers(5);
   next.run(saving({"v"}), {0, 1, 2, 3});
-  EXPECT_EQ(next.complaints(), "");
+  EXPECT_EQ(next.error_messages(), "");
   site.expect_saved_once();
 }
 
@@ -244,7 +245,7 @@ TEST_P(Crews, ASlowWorkerIsOvertaken) {
   crew.start(saving({"v"}));
   site.simulation.spawn([&] { EXPECT_EQ(site.commits(), 1); }, 8s);
   site.simulation.run();
-  EXPECT_EQ(crew.complaints(), "");
+  EXPECT_EQ(crew.error_messages(), "");
   site.expect_saved_once();
 }
 
@@ -252,7 +253,7 @@ TEST_P(Crews, AWorkerThatHangsWithALivePulseIsOvertaken) {
   const std::vector<FaultyStore::Filter> steps{
       [](const StoreRequest& request) { return request.verb == Verb::list && request.key.empty(); },
       [](const StoreRequest& request) {
-        return request.verb == Verb::put_note && request.key.ends_with("receipts/1-0");
+        return request.verb == Verb::put_unsynced && request.key.ends_with("receipts/1-0");
       },
       [](const StoreRequest& request) {
         return request.verb == Verb::create && request.key == layout::record(3);
@@ -270,7 +271,7 @@ TEST_P(Crews, AWorkerThatHangsWithALivePulseIsOvertaken) {
     site.simulation.spawn([&] { EXPECT_EQ(site.commits(), 1); }, 40s);
     site.simulation.run();
     EXPECT_GE(site.simulation.elapsed(), hours(1));
-    EXPECT_EQ(crew.complaints(), "");
+    EXPECT_EQ(crew.error_messages(), "");
     site.expect_saved_once();
   }
 }
@@ -280,7 +281,7 @@ TEST_P(Crews, ALongWalkThatGetsOnIsNotRepeated) {
   SimulatedCrew crew = site.savers(3);
   for (Worker& worker : crew.workers) worker.script.time_per_entry = 1s;
   crew.run(saving({"v"}));
-  EXPECT_EQ(crew.complaints(), "");
+  EXPECT_EQ(crew.error_messages(), "");
   EXPECT_GT(site.simulation.elapsed(), 140s);
   std::uint64_t walks = 0;
   for (const Worker& worker : crew.workers) walks += worker.source.traffic(Verb::list).requests;
@@ -314,7 +315,7 @@ TEST_P(Crews, CancellingStopsTheWorkersAndFreesTheData) {
 
 /// Three nodes of two ranks, each with a shard of its own and one file that all have.
 struct Shards : Scene {
-  explicit Shards(Manners manners, std::uint64_t seed = 1) : Scene(manners, seed) {
+  explicit Shards(StoreFlavor flavor, std::uint64_t seed = 1) : Scene(flavor, seed) {
     for (int node = 0; node < 3; ++node) {
       MemoryStore& disk = disks.emplace_back(MemoryStore::Options{});
       disk.set("config", Content("the same everywhere"));
@@ -338,7 +339,7 @@ TEST_P(Crews, NodeLocalSavesTheUnionAndRestoresByNodeNumber) {
   savers.start(saving({"v"}, true));
   shards.simulation.spawn([&] { shards.simulation.kill(savers.ids[2]); }, 250ms);
   shards.simulation.run();
-  ASSERT_EQ(savers.complaints(), "");
+  ASSERT_EQ(savers.error_messages(), "");
   EXPECT_EQ(shards.restored(), shards.whole);
 
   for (const std::uint32_t nodes : {3U, 2U}) {
@@ -405,7 +406,7 @@ TEST_P(Crews, NodeLocalNamesTheRanksThatNeverDeliver) {
 
     SimulatedCrew again = shards.savers();
     again.run(saving({"v"}, true));
-    EXPECT_EQ(again.complaints(), "");
+    EXPECT_EQ(again.error_messages(), "");
     EXPECT_EQ(shards.restored(), shards.whole);
   }
 }

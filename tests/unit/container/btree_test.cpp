@@ -48,7 +48,7 @@ TEST_F(ShardTree, AgreesWithAMapAndOldRootsNeverChange) {
   constexpr std::uint64_t keys = 300;
   Model model;
   std::vector<std::pair<ShardRef, Model>> history;
-  std::uint32_t most_levels = 0;
+  std::uint32_t max_levels = 0;
   for (int round = 0; round < 30; ++round) {
     TreeWriter::Changes changes;
     const std::uint64_t removals_in_ten = round < 15 ? 2 : 9;
@@ -62,7 +62,7 @@ TEST_F(ShardTree, AgreesWithAMapAndOldRootsNeverChange) {
       if (value) model[changed] = *value;
     }
     update(changes);
-    most_levels = std::max(most_levels, levels());
+    max_levels = std::max(max_levels, levels());
     if (round % 10 == 0) history.emplace_back(root, model);
 
     const std::string probe = key(simulation.random() % keys);
@@ -71,7 +71,7 @@ TEST_F(ShardTree, AgreesWithAMapAndOldRootsNeverChange) {
     ASSERT_EQ(TreeReader(store, root).find(probe),
               model.contains(probe) ? std::optional(model[probe]) : std::nullopt);
   }
-  EXPECT_GE(most_levels, 3U);
+  EXPECT_GE(max_levels, 3U);
   for (const auto& [old_root, old_model] : history) EXPECT_TRUE(scan(old_root) == old_model);
 
   TreeWriter::Changes all;

@@ -16,8 +16,8 @@ using testing::IsEmpty;
 using Verb = StoreRequest::Verb;
 using When = Fault::When;
 
-class Crash : public testing::TestWithParam<Manners> {};
-INSTANTIATE_TEST_SUITE_P(Every, Crash, testing::Values(Manners::posix, Manners::s3),
+class Crash : public testing::TestWithParam<StoreFlavor> {};
+INSTANTIATE_TEST_SUITE_P(Every, Crash, testing::Values(StoreFlavor::posix, StoreFlavor::s3),
                          testing::PrintToStringParamName());
 
 bool is_commit(const StoreRequest& request) {
@@ -33,7 +33,7 @@ TEST_P(Crash, AtEveryStepOfASaveLeavesAWholeVersionOrNoneAndARerunFinishes) {
     const Contents wanted = contents_of(scene.source);
     Worker victim = scene.saver();
     at_write(victim, step, {});
-    const Ending outcome = save(victim, {"v"});
+    const WorkerResult outcome = save(victim, {"v"});
     scene.store.crash(scene.simulation);
 
     if (outcome.killed && scene.versions().empty()) {
@@ -44,7 +44,7 @@ TEST_P(Crash, AtEveryStepOfASaveLeavesAWholeVersionOrNoneAndARerunFinishes) {
 
     Worker again = scene.saver();
     ASSERT_EQ(save(again, {"v"}).message, "");
-    EXPECT_EQ(again.tally.moved_bytes, 0U);
+    EXPECT_EQ(again.counters.moved_bytes, 0U);
     EXPECT_THAT(scene.versions(), ElementsAre("v"));
     EXPECT_THAT(scene.store.files(".railyard/work/"), IsEmpty());
     if (outcome.killed) continue;
@@ -86,7 +86,8 @@ TEST_P(Crash, AtEveryStepOfARestoreLeavesEachFileOldOrNewAndARerunFinishes) {
 
   for (std::size_t step = 0;; ++step) {
     SCOPED_TRACE(step);
-    MemoryStore target({GetParam() == Manners::s3 ? Manners::posix : Manners::s3, "target"});
+    MemoryStore target(
+        {GetParam() == StoreFlavor::s3 ? StoreFlavor::posix : StoreFlavor::s3, "target"});
     fill_large(target, 7);
     target.set("bystander", Content("stays"));
     const Contents old = contents_of(target);
@@ -94,7 +95,7 @@ TEST_P(Crash, AtEveryStepOfARestoreLeavesEachFileOldOrNewAndARerunFinishes) {
 
     Worker victim = scene.restorer(target);
     at_write(victim, step, {});
-    const Ending outcome = restore(victim);
+    const WorkerResult outcome = restore(victim);
     target.crash(scene.simulation);
     Contents found = contents_of(target);
     for (const auto& [key, content] : wanted) {
@@ -120,11 +121,11 @@ TEST_P(Crash, AtEveryStepOfARestoreLeavesEachFileOldOrNewAndARerunFinishes) {
 TEST_P(Crash, ARerunSendsLittleAgain) {
   constexpr std::uint64_t size = 200 * mib;
   Scene scene(GetParam());
-  MemoryStore store({.manners = GetParam(), .forgets_data = true});
+  MemoryStore store({.flavor = GetParam(), .checksums_only = true});
   scene.source.set("model", Content::computed(size, 0));
   Worker victim(scene.simulation, scene.source, store);
   victim.script.before = [&](const StoreRequest& request) {
-    if (victim.tally.moved_bytes > size * 6 / 10) victim.script.at(request.step, {});
+    if (victim.counters.moved_bytes > size * 6 / 10) victim.script.at(request.step, {});
   };
   ASSERT_TRUE(save(victim, {"v"}).killed);
 
@@ -151,13 +152,13 @@ TEST_P(Crash, ARerunDoesNotTrustReceiptsForFilesThatHaveGone) {
 // Enough batches for two levels of receipts, which then carry references to the index's leaves.
 TEST(ManyFiles, SurviveACrashThatLosesSomeReceipts) {
   constexpr std::uint64_t files = 9000;
-  Scene scene(Manners::s3);
+  Scene scene(StoreFlavor::s3);
   for (std::uint64_t file = 0; file < files; ++file) {
     scene.source.set(std::to_string(file), Content::computed(8, file));
   }
   Worker victim = scene.saver();
   victim.script.before = [&](const StoreRequest& request) {
-    if (victim.tally.moved_bytes > 8 * (files - 100)) victim.script.at(request.step, {});
+    if (victim.counters.moved_bytes > 8 * (files - 100)) victim.script.at(request.step, {});
   };
   ASSERT_TRUE(save(victim, {"v"}).killed);
   scene.store.crash(scene.simulation);
@@ -166,13 +167,14 @@ TEST(ManyFiles, SurviveACrashThatLosesSomeReceipts) {
 }
 
 TEST(LostUpload, IsNotMistakenForAnOldFileOfTheSameSizeAndTime) {
-  Scene scene(Manners::s3);
+  Scene scene(StoreFlavor::s3);
   fill_large(scene.source);
   ASSERT_EQ(save(scene.saver(), {"v"}).message, "");
   MemoryStore target({.name = "target"});
   fill_large(target, 7);
   const auto writer = target.writer("0");
-  writer->keep({.key = "model", .attributes = scene.source.stat("model", false)->attributes});
+  writer->sync_existing(
+      {.key = "model", .attributes = scene.source.stat("model", false)->attributes});
 
   Worker victim = scene.restorer(target);
   victim.script.before = [&](const StoreRequest& request) {
@@ -187,7 +189,7 @@ TEST(LostUpload, IsNotMistakenForAnOldFileOfTheSameSizeAndTime) {
 }
 
 TEST(UnsyncedCommit, IsMadeDurableByTheRerunThatFindsIt) {
-  Scene scene(Manners::posix);
+  Scene scene(StoreFlavor::posix);
   fill_small(scene.source);
   Worker victim = scene.saver();
   victim.script.before = [&](const StoreRequest& request) {
@@ -204,7 +206,7 @@ TEST(UnsyncedCommit, IsMadeDurableByTheRerunThatFindsIt) {
 class LostReply : public Crash {
  protected:
   // Whatever a save says must be true, and a rerun must settle the rest.
-  static void expect_honest(Scene& scene, const Ending& outcome) {
+  static void expect_honest(Scene& scene, const WorkerResult& outcome) {
     scene.store.crash(scene.simulation);
     if (outcome.error != ErrorKind::outcome_unknown) {
       EXPECT_EQ(scene.versions().size(), outcome.succeeded() ? 1U : 0U) << outcome.message;
@@ -214,7 +216,7 @@ class LostReply : public Crash {
     EXPECT_EQ(scene.restored(), contents_of(scene.source));
   }
 };
-INSTANTIATE_TEST_SUITE_P(Every, LostReply, testing::Values(Manners::posix, Manners::s3),
+INSTANTIATE_TEST_SUITE_P(Every, LostReply, testing::Values(StoreFlavor::posix, StoreFlavor::s3),
                          testing::PrintToStringParamName());
 
 TEST_P(LostReply, AtEveryWriteOfALargeSave) {
@@ -257,7 +259,7 @@ TEST_P(LostReply, ACommitThatTimedOutMayStillArrive) {
   worker.script.before = [&](const StoreRequest& request) {
     if (is_commit(request)) fail(ErrorKind::unavailable, "no answer");
   };
-  const Ending outcome = save(worker, {"v"});
+  const WorkerResult outcome = save(worker, {"v"});
   EXPECT_EQ(outcome.error, ErrorKind::outcome_unknown);
   EXPECT_THAT(outcome.message, testing::HasSubstr("the same command settles it"));
   expect_honest(scene, outcome);

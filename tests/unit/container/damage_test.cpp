@@ -28,13 +28,13 @@ std::string flipped(std::string bytes, std::size_t offset) {
 
 class Damaged : public testing::Test, public Scene {
  protected:
-  Damaged() : Scene(Manners::s3) { fill_small(source); }
+  Damaged() : Scene(StoreFlavor::s3) { fill_small(source); }
 
   /// Whether verify, or listing the versions for it, finds something wrong.
   bool is_noticed() {
     Worker worker = saver();
     Verification report;
-    const Ending outcome = worker.attempt([&] {
+    const WorkerResult outcome = worker.attempt([&] {
       Container container(store, worker.context);
       ASSERT_TRUE(container.open());
       for (const VersionRecord& version : container.versions()) {
@@ -46,11 +46,11 @@ class Damaged : public testing::Test, public Scene {
 
   /// Replaces the key's content with `bytes`, or removes it, and restores. The restore must either
   /// be right, or fail having written only correct files.
-  Ending restore_with(const std::string& key, const std::optional<std::string>& bytes) {
+  WorkerResult restore_with(const std::string& key, const std::optional<std::string>& bytes) {
     const Content sound = store.content(key);
     bytes ? store.set(key, Content(*bytes)) : store.remove({key});
-    MemoryStore target({.name = "target", .forgets_data = true});
-    const Ending outcome = restore(restorer(target), "v");
+    MemoryStore target({.name = "target", .checksums_only = true});
+    const WorkerResult outcome = restore(restorer(target), "v");
     const Contents wanted = contents_of(source);
     if (outcome.succeeded()) {
       EXPECT_EQ(contents_of(target), wanted);
@@ -78,8 +78,8 @@ class Damaged : public testing::Test, public Scene {
     const ShardRef root = writer.write_root(0, writer.write_level(0, rows));
     writer.flush();
     // Bypasses commit(), which would refuse the forged index.
-    container.change([&](Record& next, Catalogue& catalogue) {
-      if (next.newest) catalogue.retire(*next.newest);
+    container.write_txn([&](Record& next, Catalogue& catalogue) {
+      if (next.newest) catalogue.mark_deleted(*next.newest);
       next.newest = {.transfer = grant.transfer, .tree = root, .base = grant.transfer.id};
       catalogue.add(*next.newest);
       next.transfers.clear();
@@ -87,11 +87,11 @@ class Damaged : public testing::Test, public Scene {
     });
   }
 
-  Ending restore_forged(const std::vector<IndexEntry>& entries) {
+  WorkerResult restore_forged(const std::vector<IndexEntry>& entries) {
     forge(entries);
     MemoryStore target({.name = "target"});
     Worker worker = restorer(target);
-    const Ending outcome = restore(worker);
+    const WorkerResult outcome = restore(worker);
     if (!outcome.succeeded()) {
       EXPECT_EQ(worker.destination.traffic(&StoreRequest::writes).requests, 0U);
     }
@@ -119,7 +119,7 @@ TEST_F(Damaged, EveryByteThatAVersionNeedsIsChecked) {
     SCOPED_TRACE(key);
     const std::string sound = store.get(key).value();
     for (std::size_t offset = 0; offset < sound.size(); ++offset) {
-      const Ending outcome = restore_with(key, flipped(sound, offset));
+      const WorkerResult outcome = restore_with(key, flipped(sound, offset));
       // A record's format number cannot be under a checksum that it defines.
       ASSERT_THAT(outcome.error, AnyOf(ErrorKind::damaged, ErrorKind::unsupported)) << offset;
       ASSERT_THAT(outcome.message, HasSubstr(key));
@@ -187,7 +187,7 @@ TEST_F(Damaged, ANewerFormatIsNeitherReadNorWritten) {
   store.set(layout::record(4), Content("{\"format\":2}\nwhatever the future holds"));
   MemoryStore target({});
   Worker writer = saver();
-  for (const Ending& outcome : {restore(restorer(target)), save(writer, {"w"})}) {
+  for (const WorkerResult& outcome : {restore(restorer(target)), save(writer, {"w"})}) {
     EXPECT_EQ(outcome.error, ErrorKind::unsupported);
     EXPECT_THAT(outcome.message, HasSubstr("upgrade"));
   }

@@ -63,7 +63,7 @@ TEST(Frame, IsMagicFormatZstdAndChecksum) {
 }
 
 TEST(Format, AContainerWrittenFromTheSpecificationIsRestored) {
-  Scene scene(Manners::s3);
+  Scene scene(StoreFlavor::s3);
   const auto put_shard = [&](const std::string& key, const std::string& rows) {
     const std::string frame = to_frame('\0' + rows);
     scene.store.set(key, Content(frame));

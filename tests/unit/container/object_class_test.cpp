@@ -30,23 +30,23 @@ TEST(ObjectClass, TakesTheSpellingsOfDaos) {
 TEST(ErasureCode, AnyDataCellsGiveEveryOther) {
   const ErasureCode code{3, 2};
   std::vector<std::string> cells{noise(1000, 1), noise(77, 2), ""};
-  for (std::uint32_t parity = 0; parity < code.parity_cells; ++parity) {
+  for (std::uint32_t parity = 0; parity < code.parity_fragments; ++parity) {
     std::string cell(1000, 'x');
-    combine(code.recipe_of_parity(parity),
-            std::vector<std::string_view>(cells.begin(), cells.begin() + 3), cell);
+    gf_dot_product(code.parity_coefficients(parity),
+                   std::vector<std::string_view>(cells.begin(), cells.begin() + 3), cell);
     cells.push_back(cell);
   }
   for (std::uint32_t choice = 0; choice < 32; ++choice) {
     std::vector<std::uint32_t> known;
     std::vector<std::string_view> inputs;
-    for (std::uint32_t cell = 0; cell < code.cells(); ++cell) {
+    for (std::uint32_t cell = 0; cell < code.fragments(); ++cell) {
       if ((choice >> cell & 1) == 0) continue;
       known.push_back(cell);
       inputs.emplace_back(cells[cell]);
     }
-    for (std::uint32_t wanted = 0; known.size() == 3 && wanted < code.cells(); ++wanted) {
+    for (std::uint32_t wanted = 0; known.size() == 3 && wanted < code.fragments(); ++wanted) {
       std::string cell(cells[wanted].size(), 'x');
-      combine(code.recipe(wanted, known), inputs, cell);
+      gf_dot_product(code.coefficients(wanted, known), inputs, cell);
       EXPECT_TRUE(cell == cells[wanted]) << choice << " " << wanted;
     }
   }
@@ -62,8 +62,8 @@ class PoolOfFour : public testing::Test {
 
   void create() {
     const Config config = parse_config(home.settings());
-    Tally tally;
-    EngineUse engine(config, tally, {}, [](std::string_view) {});
+    ProgressCounters counters;
+    EngineHandle engine(config, counters, {}, [](std::string_view) {});
     Pool pool{Location::parse(home.path("pool"))};
     for (const std::string name : {"t1", "t2", "t3", "t4"})
       pool.targets.push_back({home.path(name)});

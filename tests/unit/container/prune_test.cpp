@@ -22,14 +22,14 @@ using Verb = StoreRequest::Verb;
 // The last has the name of a file that the dead transfer was to write.
 const std::vector<std::string> users_files{"c/ranks/notes", "dead/notes", "dead/ranks/1/state"};
 
-Ending edit(Worker& worker, const std::function<void(Container&)>& change) {
+WorkerResult edit(Worker& worker, const std::function<void(Container&)>& change) {
   return worker.attempt([&] {
     Container container(worker.destination, worker.context);
     if (container.open()) change(container);
   });
 }
 
-Ending keep_newest(Worker& worker, std::uint64_t kept) {
+WorkerResult keep_newest(Worker& worker, std::uint64_t kept) {
   return edit(worker, [&](Container& box) { prune(box, beyond_newest_checkpoints(kept), false); });
 }
 
@@ -54,7 +54,8 @@ struct Archive : Scene {
   }
 
   void die_saving(const std::string& name) {
-    MemoryStore large({source.traits().file_system ? Manners::posix : Manners::s3, "large"});
+    MemoryStore large(
+        {source.traits().file_system ? StoreFlavor::posix : StoreFlavor::s3, "large"});
     fill_large(large);
     Worker victim = saver(large);
     victim.script.before = [&, parts = 0](const StoreRequest& request) mutable {
@@ -104,8 +105,8 @@ struct Archive : Scene {
   std::map<std::string, Contents> saved;
 };
 
-class PruneThreads : public testing::TestWithParam<Manners> {};
-INSTANTIATE_TEST_SUITE_P(Every, PruneThreads, testing::Values(Manners::posix, Manners::s3),
+class PruneThreads : public testing::TestWithParam<StoreFlavor> {};
+INSTANTIATE_TEST_SUITE_P(Every, PruneThreads, testing::Values(StoreFlavor::posix, StoreFlavor::s3),
                          testing::PrintToStringParamName());
 
 TEST_P(PruneThreads, KilledAtAnyStepItHarmsNothingAndARerunFinishes) {
@@ -129,7 +130,7 @@ TEST_P(PruneThreads, KilledAtAnyStepItHarmsNothingAndARerunFinishes) {
 }
 
 TEST(Prune, AReadOfTheCatalogueThatFailsOnceCostsNoShard) {
-  Archive archive(Manners::s3);
+  Archive archive(StoreFlavor::s3);
   archive.add("a");
   // So many that the catalogue has two levels.
   archive.apply([](Container& box) {
@@ -149,7 +150,7 @@ TEST(Prune, AReadOfTheCatalogueThatFailsOnceCostsNoShard) {
     // With a new record, the read is tried again.
     Container other(archive.store, pruner.context);
     other.open();
-    other.take_sequence("b", 0);
+    other.allocate_sequence("b", 0);
     pruner.script.at(request.step, {.error = ErrorKind::damaged});
   };
   EXPECT_EQ(keep_newest(pruner, 1).message, "");
@@ -184,10 +185,10 @@ TEST_P(PruneThreads, AWriterThatOutlivesItsContainerLeavesNoRecord) {
   Archive archive(GetParam());
   archive.add("a");
   Worker job = archive.saver();
-  const Ending ending = edit(job, [&](Container& stale) {
+  const WorkerResult ending = edit(job, [&](Container& stale) {
     archive.apply([](Container& box) { destroy(box, false); });
     archive.simulation.sleep(10s, {});
-    stale.take_sequence("b", 0);
+    stale.allocate_sequence("b", 0);
   });
   EXPECT_EQ(ending.error, ErrorKind::not_found);
   EXPECT_THAT(archive.store.files(), IsEmpty());
@@ -241,7 +242,7 @@ TEST_P(PruneThreads, IsSafeBesideSaversSnapshotsRollbacksReadersAndItself) {
       launch(archive.source, archive.store, [change](Worker& worker) { edit(worker, change); });
     };
     for (const std::string name : {"d", "e"}) {
-      MemoryStore& source = folders.emplace_back(MemoryStore::Options{Manners::s3, name});
+      MemoryStore& source = folders.emplace_back(MemoryStore::Options{StoreFlavor::s3, name});
       source.set("deep/state", Content::computed(2000, folders.size()));
       archive.saved[name] = contents_of(source);
       launch(source, archive.store, [name](Worker& worker) { save(worker, {name}); });
@@ -286,7 +287,7 @@ TEST_P(PruneThreads, IsSafeBesideSaversSnapshotsRollbacksReadersAndItself) {
 TEST_P(PruneThreads, ASlowSaverIsSparedAndASilentOneFailsCleanly) {
   for (const bool silent : {false, true}) {
     Archive archive(GetParam());
-    MemoryStore source({Manners::s3, "slow"});
+    MemoryStore source({StoreFlavor::s3, "slow"});
     source.set("state", Content::computed(2000, 5));
     archive.saved["slow"] = contents_of(source);
     Worker slow = archive.saver(source);
@@ -315,12 +316,13 @@ TEST_P(PruneThreads, ACrewsWorkerThatWakesAfterAPruneHarmsNothing) {
   for (std::uint64_t seed = 0; seed < seed_count(12) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Archive archive(GetParam(), seed);
-    MemoryStore source({GetParam() == Manners::s3 ? Manners::posix : Manners::s3, "shared"});
+    MemoryStore source(
+        {GetParam() == StoreFlavor::s3 ? StoreFlavor::posix : StoreFlavor::s3, "shared"});
     fill_large(source);
     SimulatedCrew crew(archive.simulation, 3, source, archive.store);
     crew.start(saving({"v"}));
     crew.workers[1].script.before = [&, writes = 0UL](const StoreRequest& request) mutable {
-      if (crew.workers[1].tally.planned && request.verb >= Verb::put && writes++ == 2 * seed) {
+      if (crew.workers[1].counters.planned && request.verb >= Verb::put && writes++ == 2 * seed) {
         archive.simulation.pause(crew.ids[1], hours(1));
       }
     };
@@ -331,7 +333,7 @@ TEST_P(PruneThreads, ACrewsWorkerThatWakesAfterAPruneHarmsNothing) {
         },
         600s);
     archive.simulation.run();
-    EXPECT_EQ(crew.complaints(), "");
+    EXPECT_EQ(crew.error_messages(), "");
     EXPECT_THAT(archive.versions(), ElementsAre("later"));
     archive.expect_all_whole();
 

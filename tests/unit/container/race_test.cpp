@@ -16,7 +16,7 @@ constexpr std::uint64_t seeds = 25;
 
 /// Two savers, each with a source of its own unless told otherwise.
 struct Duel : Scene {
-  Duel(Manners manners, std::uint64_t seed) : Scene(manners, seed) {
+  Duel(StoreFlavor flavor, std::uint64_t seed) : Scene(flavor, seed) {
     fill_small(source, 1);
     fill_small(other_source, 2);
   }
@@ -43,8 +43,8 @@ void oversleep(Scene& scene, Worker& worker, std::size_t number) {
   };
 }
 
-class RaceThreads : public testing::TestWithParam<Manners> {};
-INSTANTIATE_TEST_SUITE_P(Every, RaceThreads, testing::Values(Manners::posix, Manners::s3),
+class RaceThreads : public testing::TestWithParam<StoreFlavor> {};
+INSTANTIATE_TEST_SUITE_P(Every, RaceThreads, testing::Values(StoreFlavor::posix, StoreFlavor::s3),
                          testing::PrintToStringParamName());
 
 TEST_P(RaceThreads, SaversOfOtherNamesBothCommit) {
@@ -197,7 +197,7 @@ TEST_P(RaceThreads, ASourceThatChangesAtAnyReadCommitsNothing) {
     worker.script.before = [&](const StoreRequest& request) {
       if (request.verb == Verb::read && reads++ == step) fill_large(scene.source, 9);
     };
-    const Ending outcome = save(worker, {"v"});
+    const WorkerResult outcome = save(worker, {"v"});
     if (reads <= step) break;
     EXPECT_EQ(outcome.error, ErrorKind::source_changed);
     EXPECT_THAT(scene.versions(), testing::IsEmpty());

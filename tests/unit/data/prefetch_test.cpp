@@ -27,13 +27,14 @@ class Repeated final : public Origin {
 
 struct Feeder {
   explicit Feeder(Budget& budget)
-      : context{system_runtime(), budget.buffers(), tally, stop.get_token()},
-        prefetch(origin, {.end = 200, .budget_bytes = whole_budget, .width = 4}, budget, context) {}
+      : context{system_runtime(), budget.buffers(), counters, stop.get_token()},
+        prefetch(origin, {.end = 200, .budget_bytes = whole_budget, .concurrency = 4}, budget,
+                 context) {}
   Feeder(const Feeder&) = delete;
   ~Feeder() { stop.request_stop(); }
 
   void await(std::uint64_t bytes) const {
-    while (tally.moved_bytes < bytes) std::this_thread::sleep_for(1ms);
+    while (counters.moved_bytes < bytes) std::this_thread::sleep_for(1ms);
   }
   void expect_all_in_order() {
     std::size_t count = 0;
@@ -44,7 +45,7 @@ struct Feeder {
   }
 
   Repeated origin;
-  Tally tally;
+  ProgressCounters counters;
   std::stop_source stop;
   Context context;
   std::atomic<std::size_t> finished = 0;
@@ -79,8 +80,8 @@ TEST(PrefetchThreads, ReadersShareOneBudgetAndOneThatWaitsStopsNoOther) {
     Feeder busy(budget);
     busy.await(2 * mib);
     std::this_thread::sleep_for(20ms);
-    EXPECT_LE(idle.tally.moved_bytes, 12 * mib);
-    EXPECT_LT(idle.tally.moved_bytes + busy.tally.moved_bytes, whole_budget);
+    EXPECT_LE(idle.counters.moved_bytes, 12 * mib);
+    EXPECT_LT(idle.counters.moved_bytes + busy.counters.moved_bytes, whole_budget);
     busy.expect_all_in_order();
   }
   EXPECT_EQ(onlooker.limit_bytes(), 12 * mib);
@@ -102,14 +103,15 @@ struct SlowToBegin final : Origin {
 TEST(PrefetchThreads, ALargeObjectTakesNoMemoryOutOfItsTurn) {
   Budget budget;
   budget.set_total(whole_budget);
-  Tally tally;
-  Context context{system_runtime(), budget.buffers(), tally};
+  ProgressCounters counters;
+  Context context{system_runtime(), budget.buffers(), counters};
   SlowToBegin origin;
-  Prefetch prefetch(origin, {.end = 2, .budget_bytes = whole_budget, .width = 4, .in_pieces = true},
+  Prefetch prefetch(origin,
+                    {.end = 2, .budget_bytes = whole_budget, .concurrency = 4, .in_pieces = true},
                     budget, context);
-  while (tally.files == 0) std::this_thread::sleep_for(1ms);
+  while (counters.files == 0) std::this_thread::sleep_for(1ms);
   EXPECT_FALSE(prefetch.wait_for(20ms));
-  EXPECT_EQ(tally.moved_bytes, 0);
+  EXPECT_EQ(counters.moved_bytes, 0);
 
   origin.may_answer = true;
   origin.may_answer.notify_all();

@@ -7,34 +7,34 @@
 namespace railyard::fs {
 namespace {
 
-class RunTables : public testing::Test {
+class BlockLrus : public testing::Test {
  protected:
-  RunTables() { budget.set_total(16 * mib); }
+  BlockLrus() { budget.set_total(16 * mib); }
 
-  RunTable::Found take(const int& owner, std::uint64_t offset, bool needed = true) {
+  BlockLru::Found take(const int& owner, std::uint64_t offset, bool needed = true) {
     const Extent blocks{.length = mib,
                         .key = "object",
                         .stored_offset = offset,
                         .stored_bytes = mib,
                         .block_bytes = 64 * kib};
-    return table.take(&owner, blocks, 4 * mib + 64 * kib, needed);
+    return table.find_or_insert(&owner, blocks, 4 * mib + 64 * kib, needed);
   }
 
   const int one = 0;
   const int other = 0;
   Budget budget;
-  RunTable table{budget};
+  BlockLru table{budget};
 };
 
-TEST_F(RunTables, ARunServesAnyOfItsBlocksButNoOtherStore) {
+TEST_F(BlockLrus, ARunServesAnyOfItsBlocksButNoOtherStore) {
   const auto first = take(one, 0);
-  EXPECT_EQ(take(one, mib - 64 * kib).run, first.run);
+  EXPECT_EQ(take(one, mib - 64 * kib).entry, first.entry);
   EXPECT_TRUE(take(one, mib).is_new);
   EXPECT_TRUE(take(other, 0).is_new);
-  EXPECT_EQ(take(one, 0).run, first.run);
+  EXPECT_EQ(take(one, 0).entry, first.entry);
 }
 
-TEST_F(RunTables, ConnectionsShareOneLimitAndTheOldestRunGoes) {
+TEST_F(BlockLrus, ConnectionsShareOneLimitAndTheOldestRunGoes) {
   for (std::uint64_t run = 0; run < 4; ++run) take(one, run * mib);
   take(one, 0);
   take(other, 0);
@@ -42,15 +42,15 @@ TEST_F(RunTables, ConnectionsShareOneLimitAndTheOldestRunGoes) {
   EXPECT_TRUE(take(one, mib).is_new);
 }
 
-TEST_F(RunTables, RunsInUseStayAndOnlyANeededOnePassesTheLimit) {
-  std::vector<RunTable::Found> held(4);
+TEST_F(BlockLrus, RunsInUseStayAndOnlyANeededOnePassesTheLimit) {
+  std::vector<BlockLru::Found> held(4);
   for (std::uint64_t run = 0; run < held.size(); ++run) held[run] = take(one, run * mib);
-  EXPECT_EQ(take(other, 0, false).run, nullptr);
+  EXPECT_EQ(take(other, 0, false).entry, nullptr);
   EXPECT_TRUE(take(other, 0).is_new);
-  EXPECT_EQ(take(one, 0).run, held[0].run);
+  EXPECT_EQ(take(one, 0).entry, held[0].entry);
 }
 
-TEST_F(RunTables, WhatItHoldsIsTakenFromTheBudgetUntilItsOwnerLeaves) {
+TEST_F(BlockLrus, WhatItHoldsIsTakenFromTheBudgetUntilItsOwnerLeaves) {
   const Budget::Share reader(budget, UINT64_MAX);
   const std::uint64_t at_first = reader.limit_bytes();
   take(one, 0);

@@ -79,8 +79,8 @@ class Mounts : public testing::Test {
 
   void prune_all() const {
     const Config config = parse_config(home.settings());
-    Tally tally;
-    EngineUse engine(config, tally, {}, [](std::string_view) {});
+    ProgressCounters counters;
+    EngineHandle engine(config, counters, {}, [](std::string_view) {});
     const auto store = engine.open(Location::parse(box));
     Container container(*store, engine.context());
     container.open();
@@ -330,13 +330,13 @@ TEST_F(Mounts, ASaveSetsEditsAsideAndAPruneFreesWhatNothingNeeds) {
 TEST_F(Mounts, LendsStagingAndMapsWhatIsStored) {
   const File file = connect().open("file", O_RDWR | O_CREAT);
   file.write(0, "head");
-  const internal::Loan loan = internal::lend(file, 4);
-  ASSERT_EQ(::pwrite(loan.staging_descriptor, "tail!", 5, static_cast<off_t>(loan.staging_offset)),
-            5);
-  internal::settle(file, loan, 4);
+  const internal::WriteLease lease = internal::acquire(file, 4);
+  ASSERT_EQ(
+      ::pwrite(lease.staging_descriptor, "tail!", 5, static_cast<off_t>(lease.staging_offset)), 5);
+  internal::release(file, lease, 4);
   EXPECT_EQ(internal::map_of(file, 0, 4096).bytes, 0);
   file.sync();
-  const internal::Map map = internal::map_of(file, 2, 4096);
+  const internal::ExtentMap map = internal::map_of(file, 2, 4096);
   std::string bytes(map.bytes, 'x');
   internal::MapReader(box, home.settings()).open(map.text).read(2, bytes);
   EXPECT_EQ(bytes, "adtail");

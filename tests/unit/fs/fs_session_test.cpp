@@ -32,76 +32,76 @@ struct Editor {
       if (loses_replies)
         worker.script.at(request.step, {Fault::When::after, ErrorKind::outcome_unknown});
     };
-    volume.emplace(
+    fs_session.emplace(
         worker.destination,
         FileSystemOptions{.commits = CommitPolicy::on_request, .staging = testing::TempDir()},
         16 * mib, worker.context);
   }
 
   void put(const std::string& path, std::string_view bytes) {
-    const NodePtr file = volume->open(path, O_WRONLY | O_CREAT, {});
-    volume->write(file, 0, bytes);
-    volume->release(file);
+    const InodePtr file = fs_session->open(path, O_WRONLY | O_CREAT, {});
+    fs_session->write(file, 0, bytes);
+    fs_session->release(file);
   }
 
   void commit_a_folder(const std::string& path) {
-    volume->make(path, FileType::folder, "", {});
-    volume->commit_all();
+    fs_session->make(path, FileType::folder, "", {});
+    fs_session->commit_all();
   }
 
   // Applied twice, these mutations would put the longer content in both files.
   void rotate(const std::string& path) {
     put(path, "short");
-    volume->rename(path, path + ".old", true);
+    fs_session->rename(path, path + ".old", true);
     put(path, "much longer");
   }
 
   void expect_rotated(const std::string& path) {
-    EXPECT_EQ(volume->look_up(path + ".old").value().entry.size, 5);
-    EXPECT_EQ(volume->look_up(path).value().entry.size, 11);
+    EXPECT_EQ(fs_session->look_up(path + ".old").value().entry.size, 5);
+    EXPECT_EQ(fs_session->look_up(path).value().entry.size, 11);
   }
 
   Worker worker;
   std::atomic<int> notices = 0;
   std::atomic<bool> loses_replies = false;
   std::function<void()> before_a_record = [] {};
-  std::optional<Volume> volume;
+  std::optional<FsSession> fs_session;
 };
 
-class Volumes : public testing::Test {
+class FsSessions : public testing::Test {
  protected:
-  MemoryStore store{{.manners = Manners::s3}};
+  MemoryStore store{{.flavor = StoreFlavor::s3}};
 };
-using VolumesThreads = Volumes;
+using FsSessionsThreads = FsSessions;
 
-TEST_F(Volumes, EditsAreNotMadeAgainAfterACommitWhoseReplyWasLost) {
+TEST_F(FsSessions, EditsAreNotMadeAgainAfterACommitWhoseReplyWasLost) {
   Editor editor(store);
   editor.rotate("file");
   editor.loses_replies = true;
-  refusal([&] { editor.volume->commit_all(); }, ErrorKind::outcome_unknown);
+  refusal([&] { editor.fs_session->commit_all(); }, ErrorKind::outcome_unknown);
   editor.loses_replies = false;
-  editor.volume->commit_all();
+  editor.fs_session->commit_all();
   editor.expect_rotated("file");
   EXPECT_FALSE(store.get(layout::record(3)));
 }
 
-TEST_F(VolumesThreads, NorAreTheyByAGroupWhoeverLostTheReply) {
+TEST_F(FsSessionsThreads, NorAreTheyByAGroupWhoeverLostTheReply) {
   Editor reader(store);
   on_ranks(3, [&](const std::shared_ptr<Group>& group) {
-    checkpoint::Peers peers(group);
+    checkpoint::Collectives peers(group);
     Editor editor(store);
     const std::string own = std::to_string(peers.rank());
     editor.rotate("together" + own);
     editor.loses_replies = true;
-    refusal([&] { editor.volume->commit_all(peers); }, ErrorKind::outcome_unknown);
+    refusal([&] { editor.fs_session->commit_all(peers); }, ErrorKind::outcome_unknown);
     editor.loses_replies = false;
-    editor.volume->commit_all(peers);
+    editor.fs_session->commit_all(peers);
 
     editor.rotate("alone" + own);
     editor.loses_replies = peers.rank() == 2;
     if (editor.loses_replies)
-      refusal([&] { editor.volume->commit_all(); }, ErrorKind::outcome_unknown);
-    editor.volume->commit_all(peers);
+      refusal([&] { editor.fs_session->commit_all(); }, ErrorKind::outcome_unknown);
+    editor.fs_session->commit_all(peers);
     for (const std::string rank : {"0", "1", "2"}) {
       editor.expect_rotated("together" + rank);
       editor.expect_rotated("alone" + rank);
@@ -111,65 +111,65 @@ TEST_F(VolumesThreads, NorAreTheyByAGroupWhoeverLostTheReply) {
   EXPECT_FALSE(store.get(layout::record(5)));
 }
 
-TEST_F(VolumesThreads, AWriterThatWouldLoseEveryRaceGetsItsTurn) {
-  constexpr int most_commits = 2000;
+TEST_F(FsSessionsThreads, AWriterThatWouldLoseEveryRaceGetsItsTurn) {
+  constexpr int max_commits = 2000;
   Editor busy(store);
   Editor slow(store);
   std::atomic<int> commits = 0;
   const std::jthread committing([&](const std::stop_token& stop) {
-    for (; !stop.stop_requested() && commits < most_commits; ++commits)
+    for (; !stop.stop_requested() && commits < max_commits; ++commits)
       busy.commit_a_folder(std::to_string(commits));
   });
   slow.before_a_record = [&] {
     const int seen = commits;
-    while (commits < std::min(seen + 2, most_commits) && store.files(turns).size() < 2)
+    while (commits < std::min(seen + 2, max_commits) && store.files(turns).size() < 2)
       std::this_thread::sleep_for(1ms);
   };
 
   slow.commit_a_folder("slow");
   Container container(slow.worker.destination, slow.worker.context);
   container.open();
-  container.take_sequence("no edit", 0);
-  EXPECT_LT(commits, most_commits);
+  container.allocate_sequence("no edit", 0);
+  EXPECT_LT(commits, max_commits);
 }
 
-TEST_F(Volumes, OnlyWhatHasChangedIsUploadedAndARenameCopiesNothing) {
+TEST_F(FsSessions, OnlyWhatHasChangedIsUploadedAndARenameCopiesNothing) {
   Editor editor(store);
   const auto uploaded = [&] {
     const auto is_data = [](const StoreRequest& request) {
       return request.verb == StoreRequest::Verb::put &&
              name_in_parent(request.key).starts_with("object");
     };
-    editor.volume->commit_all();
+    editor.fs_session->commit_all();
     return editor.worker.destination.traffic(is_data).bytes;
   };
   editor.put("file", std::string(mib, 'x'));
   EXPECT_EQ(uploaded(), mib);
   editor.put("file", "new");
-  editor.volume->rename("file", "other", true);
+  editor.fs_session->rename("file", "other", true);
   EXPECT_EQ(uploaded(), mib + 3);
 }
 
-TEST_F(Volumes, ADeadWriterLosesItsPlaceInTheQueue) {
+TEST_F(FsSessions, ADeadWriterLosesItsPlaceInTheQueue) {
   Editor editor(store);
-  store.put_note(std::string(turns) + "000000000001-dead", "1000");
+  store.put_unsynced(std::string(turns) + "000000000001-dead", "1000");
   for (int commit = 0; commit < 9; ++commit) editor.commit_a_folder(std::to_string(commit));
   EXPECT_THAT(store.files(turns), testing::IsEmpty());
 }
 
-TEST_F(Volumes, AnIdleConnectionCatchesUpInFewRequests) {
+TEST_F(FsSessions, AnIdleConnectionCatchesUpInFewRequests) {
   Editor idle(store);
   Container busy(store, idle.worker.context);
   busy.open();
   Editor last(store);
   for (const int records : {1, 2, 3, 4, 5, 6, 7, 8, 500}) {
-    for (int record = 1; record < records; ++record) busy.take_sequence("any", 0);
+    for (int record = 1; record < records; ++record) busy.allocate_sequence("any", 0);
     last.commit_a_folder(std::to_string(records));
     const auto reads = [&] {
       return idle.worker.destination.traffic(StoreRequest::Verb::get, layout::log).requests;
     };
     const std::uint64_t before = reads();
-    EXPECT_TRUE(idle.volume->look_up(std::to_string(records)));
+    EXPECT_TRUE(idle.fs_session->look_up(std::to_string(records)));
     EXPECT_LT(reads() - before, 40);
   }
 }
@@ -188,7 +188,7 @@ class ShiftedClock final : public Runtime {
   std::atomic<Duration> shift = Duration();
 };
 
-TEST_F(VolumesThreads, WhatEditsLeaveBehindExpiresByItself) {
+TEST_F(FsSessionsThreads, WhatEditsLeaveBehindExpiresByItself) {
   ShiftedClock clock;
   Editor editor(store, clock);
   const auto objects = [&] {
@@ -198,7 +198,7 @@ TEST_F(VolumesThreads, WhatEditsLeaveBehindExpiresByItself) {
   };
   for (const std::string_view bytes : {"first", "later"}) {
     editor.put("file", bytes);
-    editor.volume->commit_all();
+    editor.fs_session->commit_all();
   }
   ASSERT_EQ(objects(), 2);
   while (objects() > 1) {
@@ -206,18 +206,18 @@ TEST_F(VolumesThreads, WhatEditsLeaveBehindExpiresByItself) {
     std::this_thread::sleep_for(10ms);
   }
   Editor other(store);
-  const NodePtr file = other.volume->open("file", O_RDONLY, {});
+  const InodePtr file = other.fs_session->open("file", O_RDONLY, {});
   std::string bytes(5, '-');
-  other.volume->read(file, 0, bytes, {});
+  other.fs_session->read(file, 0, bytes, {});
   EXPECT_EQ(bytes, "later");
 }
 
-TEST_F(VolumesThreads, AnIdleConnectionWritesNothingWhereItsContainerWas) {
+TEST_F(FsSessionsThreads, AnIdleConnectionWritesNothingWhereItsContainerWas) {
   ShiftedClock clock;
   {
     Editor idle(store, clock);
     idle.put("file", "bytes");
-    idle.volume->commit_all();
+    idle.fs_session->commit_all();
     Container container(store, idle.worker.context);
     destroy(container, false);
     clock.shift = std::chrono::hours(1);

@@ -42,9 +42,9 @@ TEST(BufferPoolThreads, LendsMoreThanTheBudgetOnlyAloneAndAWaiterCanBeStopped) {
   EXPECT_EQ(pool.acquire(mib, {}).view().size(), mib);
 }
 
-TEST(Spool, GivesBackItsItemsFromMemoryOrFromItsFile) {
+TEST(SpillVector, GivesBackItsItemsFromMemoryOrFromItsFile) {
   expect_property([](const std::vector<std::string>& items, std::uint8_t memory_bytes) {
-    Spool spool(memory_bytes);
+    SpillVector spool(memory_bytes);
     for (const std::string& item : items) spool.append(item);
     RC_ASSERT(spool.size() == items.size());
     for (std::size_t index = 0; index < items.size(); ++index)

@@ -137,7 +137,7 @@ TEST_P(Failover, AFarServerGetsEnoughConnectionsToFillTheLinks) {
   site.think_time = 100ms;
   site.connection_speed = link_speed / 5;
   site.requests = 200;
-  site.width = 32;
+  site.concurrency = 32;
   const Report report = finish();
   EXPECT_GT(links_used(report), 0.7 * 4);
   EXPECT_LT(report.duplicate_share, 0.02);

@@ -22,7 +22,7 @@ class Dice {
     site.direction = static_cast<Direction>(below(2));
     site.request_bytes = std::array{4 * kib, mib, mib, 5 * mib}[below(4)];
     site.requests = 8 * rails;
-    site.width = 2 * rails;
+    site.concurrency = 2 * rails;
     if (below(8) == 0) site.round_trip = 80ms;
     return site;
   }

@@ -18,11 +18,11 @@ using testing::Optional;
 
 auto says(const std::string& text) { return Field(&Finding::problem, HasSubstr(text)); }
 
-Fabric with_sources(std::size_t rails) {
-  Fabric fabric = simulation::full_mesh(rails, 1);
-  for (Path& path : fabric.paths)
+PathSet with_sources(std::size_t rails) {
+  PathSet path_set = simulation::full_mesh(rails, 1);
+  for (Path& path : path_set.paths)
     path.source = Address::parse("10.0.0." + std::to_string(path.rail));
-  return fabric;
+  return path_set;
 }
 
 Sysctl with(std::map<std::string, int> values) {
@@ -32,11 +32,11 @@ Sysctl with(std::map<std::string, int> values) {
 }
 
 TEST(HostCheck, TheGreaterOfTwoFilterSettingsCounts) {
-  Fabric fabric = with_sources(2);
-  fabric.rails[1].name = "eth0.7";
-  EXPECT_THAT(check_rp_filter(fabric, with({{"all.rp_filter", 1}, {"rail0.rp_filter", 2}})),
+  PathSet path_set = with_sources(2);
+  path_set.rails[1].name = "eth0.7";
+  EXPECT_THAT(check_rp_filter(path_set, with({{"all.rp_filter", 1}, {"rail0.rp_filter", 2}})),
               Optional(Field(&Finding::fix, "sudo sysctl -w net.ipv4.conf.eth0/7.rp_filter=2")));
-  EXPECT_FALSE(check_rp_filter(fabric, with({{"all.rp_filter", 2}, {"rail0.rp_filter", 1}})));
+  EXPECT_FALSE(check_rp_filter(path_set, with({{"all.rp_filter", 2}, {"rail0.rp_filter", 1}})));
   EXPECT_FALSE(check_rp_filter(with_sources(1), with({{"all.rp_filter", 1}})));
 }
 
@@ -52,15 +52,15 @@ TEST(HostCheck, ArpMattersOnlyWithinOneSubnet) {
 }
 
 TEST(HostCheck, LoopbackIsSuspectUnlessTheJobHasOneNode) {
-  Fabric fabric = with_sources(1);
-  fabric.endpoints[0].address = Address::parse("::1");
-  EXPECT_THAT(check_loopback(fabric, {.size = 8, .nodes = 2}), Optional(says("2 nodes")));
-  EXPECT_THAT(check_loopback(fabric, {.size = 8}), Optional(says("8 ranks")));
-  EXPECT_FALSE(check_loopback(fabric, {.size = 8, .nodes = 1}));
-  EXPECT_FALSE(check_loopback(fabric, {}));
+  PathSet path_set = with_sources(1);
+  path_set.endpoints[0].address = Address::parse("::1");
+  EXPECT_THAT(check_loopback(path_set, {.size = 8, .nodes = 2}), Optional(says("2 nodes")));
+  EXPECT_THAT(check_loopback(path_set, {.size = 8}), Optional(says("8 ranks")));
+  EXPECT_FALSE(check_loopback(path_set, {.size = 8, .nodes = 1}));
+  EXPECT_FALSE(check_loopback(path_set, {}));
 }
 
-TEST(Arrival, AnotherNicIsBlamedOnlyForWhatTheRailLacks) {
+TEST(WrittenSegment, AnotherNicIsBlamedOnlyForWhatTheRailLacks) {
   const Received before{{"ib0", 50}, {"ib1", 5000}, {"lo", 0}};
   EXPECT_EQ(wrong_receiver("ib1", 1000, before, {{"ib0", 1100}, {"ib1", 5060}}), "ib0");
   EXPECT_FALSE(wrong_receiver("ib1", 1000, before, {{"ib0", 9000}, {"ib1", 6060}}));
@@ -69,25 +69,26 @@ TEST(Arrival, AnotherNicIsBlamedOnlyForWhatTheRailLacks) {
 }
 
 TEST(PathTable, NoRoundUsesALinkTwice) {
-  const Fabric fabric = simulation::full_mesh(3, 2);
-  EXPECT_THAT(in_rounds(fabric, {0, 1, 2, 3, 4, 5}),
+  const PathSet path_set = simulation::full_mesh(3, 2);
+  EXPECT_THAT(in_rounds(path_set, {0, 1, 2, 3, 4, 5}),
               ElementsAre(ElementsAre(0, 3), ElementsAre(1, 4), ElementsAre(2, 5)));
 }
 
 TEST(PathTable, BlamesTheFewestParts) {
-  const Fabric fabric = simulation::full_mesh(3, 3);
+  const PathSet path_set = simulation::full_mesh(3, 3);
   std::vector<PathCheck> table;
-  for (const auto& [rail, endpoint, source] : fabric.paths) {
+  for (const auto& [rail, endpoint, source] : path_set.paths) {
     const bool dead = rail == 0 || endpoint == 1 || (rail == 1 && endpoint == 2);
     const double speed = rail == 1 ? 10 : 100;
-    table.push_back({fabric.rails[rail].name, fabric.endpoints[endpoint].name,
+    table.push_back({path_set.rails[rail].name, path_set.endpoints[endpoint].name,
                      dead ? "no answer" : "", 0, dead ? 0 : speed});
   }
-  EXPECT_THAT(find_dead_parts(fabric, table), ElementsAre(says("rail rail0"), says("endpoint gw1"),
-                                                          says("rail1 cannot reach gw2")));
-  EXPECT_THAT(find_slow_parts(fabric, table), ElementsAre(says("rail rail1 has 10%")));
+  EXPECT_THAT(
+      find_dead_parts(path_set, table),
+      ElementsAre(says("rail rail0"), says("endpoint gw1"), says("rail1 cannot reach gw2")));
+  EXPECT_THAT(find_slow_parts(path_set, table), ElementsAre(says("rail rail1 has 10%")));
   for (PathCheck& row : table) row.error = "no answer";
-  EXPECT_THAT(find_dead_parts(fabric, table), ElementsAre(Field(&Finding::fatal, true)));
+  EXPECT_THAT(find_dead_parts(path_set, table), ElementsAre(Field(&Finding::fatal, true)));
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class RailPairing : public testing::Test {
     bool in_main_table = true;
   };
 
-  Fabric pair(const std::vector<std::string>& hosts, const Environment& environment = {}) {
+  PathSet pair(const std::vector<std::string>& hosts, const Environment& environment = {}) {
     const auto find_route = [&](const RouteQuery& query) -> std::optional<Route> {
       for (const TableEntry& entry : routes) {
         const Prefix prefix = network(entry.destination);
@@ -111,20 +111,20 @@ TEST_F(RailPairing, NamedRailsThatCannotWorkAreReported) {
 }
 
 TEST_F(RailPairing, AnUnusableEndpointIsLeftOutWhileOthersRemain) {
-  const Fabric fabric = pair({"nameless", "fd00::8", "fd09::8"});
-  EXPECT_THAT(paths_of(fabric), ElementsAre("ib0 fd00::1 > fd00::8"));
-  EXPECT_THAT(fabric.warnings, ElementsAre(HasSubstr("http://nameless does not resolve"),
-                                           HasSubstr("route to http://[fd09::8]")));
+  const PathSet path_set = pair({"nameless", "fd00::8", "fd09::8"});
+  EXPECT_THAT(paths_of(path_set), ElementsAre("ib0 fd00::1 > fd00::8"));
+  EXPECT_THAT(path_set.warnings, ElementsAre(HasSubstr("http://nameless does not resolve"),
+                                             HasSubstr("route to http://[fd09::8]")));
   EXPECT_THAT(refusal([&] { pair({"nameless", "fd09::8"}); }, ErrorKind::unavailable),
               HasSubstr("nameless"));
 }
 
 TEST_F(RailPairing, EveryAddressIsAnEndpointInAnOrderThatAllRanksShare) {
   names["store"] = {"fd09::8", "10.0.0.9", "10.0.0.8"};
-  const Fabric fabric = pair({"store"});
-  EXPECT_THAT(fabric.endpoints, ElementsAre(Field(&Endpoint::name, "http://store (10.0.0.8)"),
-                                            Field(&Endpoint::name, "http://store (10.0.0.9)")));
-  EXPECT_THAT(fabric.warnings, IsEmpty());
+  const PathSet path_set = pair({"store"});
+  EXPECT_THAT(path_set.endpoints, ElementsAre(Field(&Endpoint::name, "http://store (10.0.0.8)"),
+                                              Field(&Endpoint::name, "http://store (10.0.0.9)")));
+  EXPECT_THAT(path_set.warnings, IsEmpty());
   EXPECT_THAT(pair({"store"}, {{"RAILYARD_NO_DISCOVERY", "1"}}).endpoints,
               ElementsAre(Field(&Endpoint::name, "http://store")));
 }

@@ -18,37 +18,37 @@ using testing::UnorderedElementsAre;
 class Process {
  public:
   Process(const std::string& machine, const Position& position, const PathPolicy& policy = {})
-      : fabric_(place(machine, position, policy)), selector_(fabric_, policy, clock_) {
-    for (std::size_t path = 0; path < fabric_.paths.size(); ++path) health().heard(path);
+      : path_set_(place(machine, position, policy)), selector_(path_set_, policy, clock_) {
+    for (std::size_t path = 0; path < path_set_.paths.size(); ++path) health().heard(path);
   }
 
   Health& health() { return selector_.health(); }
 
   /// The rails of so many large requests, or of as many as get a credit.
   std::vector<std::size_t> start(std::size_t count) {
-    const Demand demand{.bytes = 5 * mib};
+    const RequestOptions demand{.bytes = 5 * mib};
     std::vector<std::size_t> rails;
     while (rails.size() < count) {
       const auto path = selector_.choose({demand, demand.bytes, {}});
       if (!path) break;
-      selector_.board(*path, demand.direction, demand.bytes);
-      rails.push_back(fabric_.paths[*path].rail);
+      selector_.start(*path, demand.direction, demand.bytes);
+      rails.push_back(path_set_.paths[*path].rail);
     }
     return rails;
   }
 
  private:
-  static Fabric place(const std::string& machine, const Position& position,
-                      const PathPolicy& policy) {
-    Fabric fabric = simulation::full_mesh(8, 8);
-    for (Rail& rail : fabric.rails) rail.name.replace(0, 4, "ib");
+  static PathSet place(const std::string& machine, const Position& position,
+                       const PathPolicy& policy) {
+    PathSet path_set = simulation::full_mesh(8, 8);
+    for (Rail& rail : path_set.rails) rail.name.replace(0, 4, "ib");
     Topology::from_xml(fixture("topology/" + machine + ".xml"))
-        .measure(fabric.rails, position, policy.numa_range);
-    return fabric;
+        .measure(path_set.rails, position, policy.numa_range);
+    return path_set;
   }
 
   simulation::VirtualClock clock_;
-  Fabric fabric_;
+  PathSet path_set_;
   PathSelector selector_;
 };
 

@@ -32,8 +32,8 @@ void plug(std::string_view name, std::string_view address) {
   ip(fmt::format("address add {} dev {} {}", address, name, ipv6 ? "nodad" : ""));
 }
 
-Fabric discover(const std::string& host, const Environment& environment = {}) {
-  return discover_fabric(http_peers({host}), parse_config(Settings(environment)));
+PathSet discover(const std::string& host, const Environment& environment = {}) {
+  return discover_paths(http_peers({host}), parse_config(Settings(environment)));
 }
 
 // The kernel reports a change of carrier up to a second late.
@@ -45,7 +45,7 @@ bool link_turns(const std::string& rail, bool up) {
 }
 
 // Runs the test against the real kernel, in an empty network namespace of its own.
-class KernelFabric : public testing::Test {
+class KernelPaths : public testing::Test {
  protected:
   void SetUp() override {
     if (::unshare(CLONE_NEWNET) != 0) GTEST_SKIP() << "making a network namespace needs root";
@@ -61,7 +61,7 @@ class KernelFabric : public testing::Test {
   Descriptor original_{::open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC)};
 };
 
-TEST_F(KernelFabric, AnInterfaceWithoutARouteIsNotTakenToBeOnTheLink) {
+TEST_F(KernelPaths, AnInterfaceWithoutARouteIsNotTakenToBeOnTheLink) {
   plug("ib0", "10.0.0.1/24");
   plug("ib1", "10.1.0.1/24");
   EXPECT_THAT(paths_of(discover("10.1.0.9")), ElementsAre("ib1 10.1.0.1 > 10.1.0.9"));
@@ -69,7 +69,7 @@ TEST_F(KernelFabric, AnInterfaceWithoutARouteIsNotTakenToBeOnTheLink) {
   EXPECT_THAT(paths_of(discover("10.0.0.1")), ElementsAre("lo - > 10.0.0.1"));
 }
 
-TEST_F(KernelFabric, FollowsIpv4RoutesAndSourceRules) {
+TEST_F(KernelPaths, FollowsIpv4RoutesAndSourceRules) {
   plug("eth0", "192.168.0.5/24");
   plug("ib0", "10.0.0.1/24");
   plug("ib1", "10.1.0.1/24");
@@ -86,7 +86,7 @@ TEST_F(KernelFabric, FollowsIpv4RoutesAndSourceRules) {
                           "ib2 10.2.0.1 > 10.8.0.9"));
 }
 
-TEST_F(KernelFabric, FollowsIpv6RoutesAndSourceRules) {
+TEST_F(KernelPaths, FollowsIpv6RoutesAndSourceRules) {
   plug("eth0", "fd0e::5/64");
   plug("ib0", "fd00::1/64");
   plug("ib1", "fd01::1/64");
@@ -103,7 +103,7 @@ TEST_F(KernelFabric, FollowsIpv6RoutesAndSourceRules) {
   EXPECT_THAT(paths_of(discover("fd08::9")), ElementsAre("eth0 fd0e::5 > fd08::9"));
 }
 
-TEST_F(KernelFabric, EachHopOfAMultipathRouteIsARail) {
+TEST_F(KernelPaths, EachHopOfAMultipathRouteIsARail) {
   plug("ib0", "10.0.0.1/24");
   plug("ib1", "10.7.0.1/24");
   plug("ib2", "10.2.0.1/24");
@@ -113,7 +113,7 @@ TEST_F(KernelFabric, EachHopOfAMultipathRouteIsARail) {
               ElementsAre("ib0 10.0.0.1 > 10.9.0.9", "ib1 10.1.0.1 > 10.9.0.9"));
 }
 
-TEST_F(KernelFabric, ARailWithoutCarrierIsKeptAndReadsAsDown) {
+TEST_F(KernelPaths, ARailWithoutCarrierIsKeptAndReadsAsDown) {
   plug("ib0", "10.0.0.1/24");
   ip("route add 10.9.0.0/16 via 10.0.0.254");
   EXPECT_TRUE(link_turns("ib0", true));
@@ -124,13 +124,13 @@ TEST_F(KernelFabric, ARailWithoutCarrierIsKeptAndReadsAsDown) {
   EXPECT_FALSE(is_link_up("gone"));
 }
 
-TEST_F(KernelFabric, ARecordedTopologyPlacesTheRails) {
+TEST_F(KernelPaths, ARecordedTopologyPlacesTheRails) {
   plug("ib0", "10.0.0.1/24");
   plug("ib5", "10.0.0.2/24");
   const Environment environment{{"HWLOC_XMLFILE", fixture("topology/eight-gpus.xml")},
                                 {"RAILYARD_GPU", "5"}};
-  const Fabric fabric = discover("10.0.0.9", environment);
-  EXPECT_LT(fabric.rails.at(1).distance, fabric.rails.at(0).distance);
+  const PathSet path_set = discover("10.0.0.9", environment);
+  EXPECT_LT(path_set.rails.at(1).distance, path_set.rails.at(0).distance);
 
   EXPECT_THAT(usable_interfaces(), ElementsAre("ib0", "ib5"));
   const RailInfo rail = describe_rails({"ib5"}, parse_config(Settings(environment))).at(0);

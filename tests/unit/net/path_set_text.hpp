@@ -15,15 +15,15 @@ inline std::vector<Peer> http_peers(const std::vector<std::string>& hosts) {
 }
 
 /// Each path as "RAIL SOURCE > ADDRESS", with "-" for what is unset.
-inline std::vector<std::string> paths_of(const Fabric& fabric) {
+inline std::vector<std::string> paths_of(const PathSet& path_set) {
   const auto text = [](const std::optional<Address>& address) {
     return address ? address->text() : "-";
   };
   std::vector<std::string> paths;
-  paths.reserve(fabric.paths.size());
-  for (const Path& path : fabric.paths) {
-    paths.push_back(fabric.rails.at(path.rail).name + " " + text(path.source) + " > " +
-                    text(fabric.endpoints.at(path.endpoint).address));
+  paths.reserve(path_set.paths.size());
+  for (const Path& path : path_set.paths) {
+    paths.push_back(path_set.rails.at(path.rail).name + " " + text(path.source) + " > " +
+                    text(path_set.endpoints.at(path.endpoint).address));
   }
   return paths;
 }

@@ -8,8 +8,8 @@ namespace railyard::simulation {
 namespace {
 
 constexpr Duration tick = 20ms;
-constexpr Duration least_retransmission_timeout = 200ms;
-constexpr Duration longest_run = 1000s;
+constexpr Duration min_retransmission_timeout = 200ms;
+constexpr Duration max_run = 1000s;
 
 /// An attempt, as the network sees it.
 struct Stream {
@@ -23,10 +23,10 @@ struct Stream {
 };
 
 struct Call {
-  Call(Yard& yard, const Demand& demand) : errand(yard, demand) {}
+  Call(RequestScheduler& yard, const RequestOptions& demand) : errand(yard, demand) {}
 
-  Errand errand;
-  std::array<std::optional<Stream>, Errand::slots> streams;
+  HedgedRequest errand;
+  std::array<std::optional<Stream>, HedgedRequest::slots> streams;
   double received = 0;  ///< Where a second try at a download starts.
 };
 
@@ -42,8 +42,8 @@ class World {
   explicit World(const Scenario& scenario)
       : scenario_(scenario),
         clock_(scenario.seed),
-        fabric_(fabric_of(scenario)),
-        yard_(fabric_, scenario.policy, clock_),
+        path_set_(fabric_of(scenario)),
+        yard_(path_set_, scenario.policy, clock_),
         health_(yard_.selector.health()),
         report_{.rail_bytes = std::vector<double>(scenario.rails),
                 .gateway_bytes = std::vector<double>(scenario.gateways),
@@ -54,12 +54,12 @@ class World {
       if (now_ >= next_change_) apply_faults();
       probe();
       decide();
-      for (std::string& line : health_.take_news()) report_.news.push_back(std::move(line));
+      for (std::string& line : health_.take_events()) report_.news.push_back(std::move(line));
       if (flow_changed_) share_links();
       clock_.sleep(tick);
       now_ += tick;
       calls_.remove_if([&](Call& call) { return carry(call, 0) || carry(call, 1); });
-      if (now_ > longest_run) report_.error = "the run does not end";
+      if (now_ > max_run) report_.error = "the run does not end";
     }
     calls_.clear();
     const auto& carried = report_.rail_bytes;
@@ -70,12 +70,12 @@ class World {
   }
 
  private:
-  static Fabric fabric_of(const Scenario& scenario) {
-    Fabric fabric = full_mesh(scenario.rails, scenario.gateways);
+  static PathSet fabric_of(const Scenario& scenario) {
+    PathSet path_set = full_mesh(scenario.rails, scenario.gateways);
     for (std::size_t rail = 0; rail < scenario.distances.size(); ++rail) {
-      fabric.rails[rail].distance = scenario.distances[rail];
+      path_set.rails[rail].distance = scenario.distances[rail];
     }
-    return fabric;
+    return path_set;
   }
 
   [[nodiscard]] bool has(std::size_t path, Ailment ailment) const {
@@ -86,9 +86,9 @@ class World {
   }
 
   void apply_faults() {
-    ailments_.assign(fabric_.paths.size(), 0);
+    ailments_.assign(path_set_.paths.size(), 0);
     link_speeds_.assign(scenario_.rails + scenario_.gateways, link_speed);
-    path_speeds_.assign(fabric_.paths.size(), scenario_.connection_speed);
+    path_speeds_.assign(path_set_.paths.size(), scenario_.connection_speed);
     next_change_ = for_ever;
     for (const Fault& fault : scenario_.faults) {
       if (fault.until > now_) {
@@ -109,8 +109,8 @@ class World {
       link_speeds_[fault.rail ? *fault.rail : scenario_.rails + *fault.gateway] = link_speed / 10;
       return;
     }
-    for (std::size_t path = 0; path < fabric_.paths.size(); ++path) {
-      const auto& [rail, gateway, source] = fabric_.paths[path];
+    for (std::size_t path = 0; path < path_set_.paths.size(); ++path) {
+      const auto& [rail, gateway, source] = path_set_.paths[path];
       if (fault.rail.value_or(rail) != rail || fault.gateway.value_or(gateway) != gateway) continue;
       ailments_[path] |= 1U << static_cast<unsigned>(fault.ailment);
       if (slow) path_speeds_[path] = scenario_.connection_speed / 10;
@@ -137,11 +137,12 @@ class World {
   }
 
   void decide() {
-    while (calls_.size() < scenario_.width && answered_ + calls_.size() < scenario_.requests) {
-      calls_.emplace_back(yard_, Demand{.direction = scenario_.direction,
-                                        .bytes = scenario_.request_bytes,
-                                        .resumes = is_download(),
-                                        .patient = scenario_.patient});
+    while (calls_.size() < scenario_.concurrency &&
+           answered_ + calls_.size() < scenario_.requests) {
+      calls_.emplace_back(yard_, RequestOptions{.direction = scenario_.direction,
+                                                .bytes = scenario_.request_bytes,
+                                                .resumes = is_download(),
+                                                .long_running = scenario_.patient});
     }
     for (Call& call : calls_) {
       while (follow(call, call.errand.next())) {
@@ -149,10 +150,10 @@ class World {
     }
   }
 
-  bool follow(Call& call, const Errand::Step& step) {
-    using Kind = Errand::Step::Kind;
+  bool follow(Call& call, const HedgedRequest::Step& step) {
+    using Kind = HedgedRequest::Step::Kind;
     if (step.kind == Kind::give_up) {
-      report_.error = call.errand.post_mortem();
+      report_.error = call.errand.failure_summary();
       report_.seconds = to_seconds(now_);
     }
     if (step.kind == Kind::wait || step.kind == Kind::give_up) return false;
@@ -244,14 +245,14 @@ class World {
       flow_changed_ = true;
     }
     if (is_cut(stream.path)) {
-      stream.wakes = now_ + least_retransmission_timeout + (now_ - *stream.stalled_since);
+      stream.wakes = now_ + min_retransmission_timeout + (now_ - *stream.stalled_since);
     }
     return stalled;
   }
 
   void move_bytes(Call& call, Stream& stream) {
     const double gain = std::min(stream.speed * to_seconds(tick), stream.bytes - stream.moved);
-    const Path& path = fabric_.paths[stream.path];
+    const Path& path = path_set_.paths[stream.path];
     report_.rail_bytes[path.rail] += gain;
     report_.gateway_bytes[path.endpoint] += gain;
     if (!report_.back_in_use[path.rail]) report_.back_in_use[path.rail] = now_;
@@ -279,8 +280,8 @@ class World {
 
   const Scenario& scenario_;
   VirtualClock clock_;
-  Fabric fabric_;
-  Yard yard_;
+  PathSet path_set_;
+  RequestScheduler yard_;
   Health& health_;
   Report report_;
 
@@ -297,18 +298,18 @@ class World {
 
 }  // namespace
 
-Fabric full_mesh(std::size_t rails, std::size_t endpoints) {
-  Fabric fabric;
+PathSet full_mesh(std::size_t rails, std::size_t endpoints) {
+  PathSet path_set;
   for (std::size_t endpoint = 0; endpoint < endpoints; ++endpoint) {
-    fabric.endpoints.push_back({"gw" + std::to_string(endpoint)});
+    path_set.endpoints.push_back({"gw" + std::to_string(endpoint)});
   }
   for (std::size_t rail = 0; rail < rails; ++rail) {
-    fabric.rails.push_back({"rail" + std::to_string(rail)});
+    path_set.rails.push_back({"rail" + std::to_string(rail)});
     for (std::size_t endpoint = 0; endpoint < endpoints; ++endpoint) {
-      fabric.paths.push_back({rail, endpoint});
+      path_set.paths.push_back({rail, endpoint});
     }
   }
-  return fabric;
+  return path_set;
 }
 
 Report run(const Scenario& scenario) { return World(scenario).run(); }

@@ -27,7 +27,7 @@ class VirtualClock final : public Runtime {
 };
 
 /// Rails "rail0"... each paired with endpoints "gw0"...
-Fabric full_mesh(std::size_t rails, std::size_t endpoints);
+PathSet full_mesh(std::size_t rails, std::size_t endpoints);
 
 enum class Ailment : std::uint8_t {
   silent,     ///< Drops every packet.
@@ -65,7 +65,7 @@ struct Scenario {
   Direction direction = Direction::up;
   std::size_t requests = 100;
   std::uint64_t request_bytes = 5 * mib;
-  std::size_t width = 24;  ///< Requests under way or waiting.
+  std::size_t concurrency = 24;  ///< Requests under way or waiting.
   bool patient = false;
   Duration linger{};  ///< Probes go on until then, even if the work is done.
 

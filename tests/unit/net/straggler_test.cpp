@@ -15,7 +15,7 @@ Scenario samples(std::uint64_t seed, std::uint64_t bytes) {
           .direction = Direction::down,
           .requests = 100,
           .request_bytes = bytes,
-          .width = 1};
+          .concurrency = 1};
 }
 
 // What it costs, in seconds, that a gateway takes requests and answers none for a while.
@@ -61,7 +61,7 @@ TEST(Stragglers, OneThatTakesAsLongAsTheOthersIsNotRaced) {
   for (std::uint64_t seed = 0; seed < seed_count(8); ++seed) {
     Scenario site = samples(seed, 320 * kib);
     site.think_time = 400ms;
-    site.width = 8;
+    site.concurrency = 8;
     EXPECT_EQ(run(site).flights, site.requests) << seed;
   }
 }
@@ -70,7 +70,7 @@ TEST(Stragglers, APauseOfTheWholeStoreCausesNoStorm) {
   for (std::uint64_t seed = 0; seed < seed_count(8); ++seed) {
     Scenario site = samples(seed, 4 * kib);
     site.requests = 1000;
-    site.width = 32;
+    site.concurrency = 32;
     site.faults = {{.ailment = Ailment::hung, .from = 200ms, .until = 800ms}};
     EXPECT_THAT(run(site).flights - site.requests, testing::AllOf(testing::Gt(0), testing::Le(4)))
         << seed;

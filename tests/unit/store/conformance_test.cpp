@@ -88,9 +88,9 @@ class StoreThreads : public testing::TestWithParam<Backend> {
                                                 {"AWS_SECRET_ACCESS_KEY", "labsecret123"},
                                                 {"AWS_EC2_METADATA_DISABLED", "true"},
                                                 {"RAILYARD_MEMORY", "8MiB"}}));
-  Tally tally_;
-  EngineUse engine_{config_, tally_, {}, [](std::string_view) {}};
-  MemoryStore memory_{{GetParam().name == "memory_s3" ? Manners::s3 : Manners::posix}};
+  ProgressCounters counters_;
+  EngineHandle engine_{config_, counters_, {}, [](std::string_view) {}};
+  MemoryStore memory_{{GetParam().name == "memory_s3" ? StoreFlavor::s3 : StoreFlavor::posix}};
   Script script_{system_runtime()};
   std::vector<std::unique_ptr<Store>> opened_;
 
@@ -110,7 +110,7 @@ TEST_P(StoreThreads, WhatWasNeverWrittenIsAbsent) {
   EXPECT_THAT(list("a/", Listing::tree), IsEmpty());
   EXPECT_TRUE(is_empty_folder(store, ""));
   EXPECT_THAT(refusal([&] { read("a/b", {1}, 0, 1); }, ErrorKind::not_found),
-              testing::HasSubstr(store.locate("a/b")));
+              testing::HasSubstr(store.url("a/b")));
   EXPECT_NO_THROW(store.remove({"a/b", "a/"}));
 }
 
@@ -157,7 +157,7 @@ TEST_P(StoreThreads, AWriterKnowsWhatItWroteAndKeepsIt) {
   const auto writer = store.writer(mark);
   writer->put(small, payload);
   writer->flush();
-  writer->keep(small);
+  writer->sync_existing(small);
   writer->flush();
   EXPECT_TRUE(open().is_written(small, mark));
   put("file", "old");
@@ -199,8 +199,8 @@ TEST_P(StoreThreads, OneOfRacingCreatesWins) {
 }
 
 TEST_P(StoreThreads, ANoteIsReplacedWhole) {
-  store.put_note("work/note", "a long first note");
-  open().put_note("work/note", "second");
+  store.put_unsynced("work/note", "a long first note");
+  open().put_unsynced("work/note", "second");
   EXPECT_EQ(store.get("work/note"), "second");
   EXPECT_THAT(list("", Listing::tree), ElementsAre("work/note"));
 }
@@ -243,7 +243,7 @@ TEST_P(StoreThreads, AnOddNameIsKeptExactlyOrObjectedTo) {
   for (const std::string key :
        {" lead", "trail ", "a+b", "a%2Fb", "a%", "q?x=1&y", "#", "<&>\"'", "back\\slash",
         "~*:;@=", "-", "...", "\xe6\x97\xa5\xe6\x9c\xac", "new\nline", "tab\t", "\xff\xfe"}) {
-    if (store.objection(key)) continue;
+    if (store.validate_key(key)) continue;
     put(key, key);
     EXPECT_EQ(store.get(key), key);
     accepted.push_back(key);
@@ -253,7 +253,7 @@ TEST_P(StoreThreads, AnOddNameIsKeptExactlyOrObjectedTo) {
   EXPECT_EQ(list("", Listing::tree), accepted);
   store.remove(accepted);
   EXPECT_THAT(list("", Listing::tree), IsEmpty());
-  EXPECT_TRUE(store.objection("a/../b"));
+  EXPECT_TRUE(store.validate_key("a/../b"));
 }
 
 TEST_P(StoreThreads, NothingIsWrittenOrRemovedThroughALink) {
@@ -292,7 +292,7 @@ TEST_P(StoreThreads, ALatePartHarmsNothing) {
   const std::string upload = store.begin_upload(file, mark);
   store.finish_upload(file, upload, {send_part(store, upload, 0), send_part(store, upload, 1)},
                       mark);
-  EXPECT_THROW(send_part(open(), upload, 1), StartOver);
+  EXPECT_THROW(send_part(open(), upload, 1), TransferStateLost);
   EXPECT_TRUE(store.get(file.key) == large);
   EXPECT_THAT(list("", Listing::tree), ElementsAre(file.key));
 }
@@ -304,8 +304,8 @@ TEST_P(StoreThreads, AnAbortedUploadNeverBecomesTheFile) {
   const Keys parts{send_part(store, upload, 0), send_part(store, upload, 1)};
   open().abort_upload(file.key, upload);
   store.abort_upload(file.key, upload);
-  EXPECT_THROW(send_part(store, upload, 1), StartOver);
-  EXPECT_THROW(store.finish_upload(file, upload, parts, mark), StartOver);
+  EXPECT_THROW(send_part(store, upload, 1), TransferStateLost);
+  EXPECT_THROW(store.finish_upload(file, upload, parts, mark), TransferStateLost);
   EXPECT_TRUE(store.get(file.key) == old);
   EXPECT_THAT(list("", Listing::tree), ElementsAre(file.key));
 }
@@ -317,7 +317,7 @@ TEST_P(StoreThreads, APartMayBeLargerThanTheMemoryBudget) {
     [[nodiscard]] std::uint64_t window_bytes() const override { return 10 * mib; }
     bool is_hole() override { return false; }
     void read(std::uint64_t offset, std::span<char> buffer) override {
-      EXPECT_LE(buffer.size(), least_memory_bytes);
+      EXPECT_LE(buffer.size(), min_memory_bytes);
       EXPECT_EQ(offset % mib, 0U);
       EXPECT_TRUE(buffer.size() % mib == 0 || offset + buffer.size() == size());
       content.read(offset, buffer);

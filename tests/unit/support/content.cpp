@@ -39,7 +39,7 @@ Content Content::computed(std::uint64_t size, std::uint64_t seed) {
   return Content(Piece{size, cycle, seed * 7919 % cycle_bytes});
 }
 
-Content Content::forgotten(std::uint64_t size, std::uint32_t checksum) {
+Content Content::checksum_only(std::uint64_t size, std::uint32_t checksum) {
   return Content(Piece{.size = size, .checksum = checksum});
 }
 

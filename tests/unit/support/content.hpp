@@ -18,7 +18,7 @@ class Content {
   /// Takes no memory. Any two blocks of a file differ, and so do the files of different seeds.
   static Content computed(std::uint64_t size, std::uint64_t seed);
   /// Has only a size and a checksum. Reading it throws.
-  static Content forgotten(std::uint64_t size, std::uint32_t checksum);
+  static Content checksum_only(std::uint64_t size, std::uint32_t checksum);
 
   void append(const Content& more);
 

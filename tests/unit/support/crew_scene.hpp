@@ -45,7 +45,7 @@ struct SimulatedCrew {
   }
 
   /// The error messages of the workers that were not killed.
-  [[nodiscard]] std::string complaints() const {
+  [[nodiscard]] std::string error_messages() const {
     std::string all;
     for (const Worker& worker : workers) {
       if (!worker.outcome.killed) all += worker.outcome.message;
@@ -55,7 +55,7 @@ struct SimulatedCrew {
 
   [[nodiscard]] std::uint64_t moved_bytes() const {
     std::uint64_t bytes = 0;
-    for (const Worker& worker : workers) bytes += worker.tally.moved_bytes;
+    for (const Worker& worker : workers) bytes += worker.counters.moved_bytes;
     return bytes;
   }
 

@@ -20,11 +20,11 @@ bool Script::has_killed() const {
   return killed_;
 }
 
-void Script::pass_entry() const {
+void Script::delay_list_entry() const {
   if (time_per_entry > 0s) runtime_.sleep(time_per_entry, {});
 }
 
-void Script::play(StoreRequest& request, const std::function<void()>& apply) {
+void Script::run_request(StoreRequest& request, const std::function<void()>& apply) {
   {
     const std::lock_guard lock(mutex_);
     if (killed_) die();
@@ -35,12 +35,12 @@ void Script::play(StoreRequest& request, const std::function<void()>& apply) {
     runtime_.sleep(runtime_.jitter(latency) + from_seconds(to_seconds(time_per_mib) * mibs), {});
   }
   if (before) before(request);
-  strike(request, Fault::When::before);
+  inject_fault(request, Fault::When::before);
   apply();
-  strike(request, Fault::When::after);
+  inject_fault(request, Fault::When::after);
 }
 
-void Script::strike(const StoreRequest& request, Fault::When when) {
+void Script::inject_fault(const StoreRequest& request, Fault::When when) {
   const std::lock_guard lock(mutex_);
   const auto fault = faults_.find(request.step);
   if (fault != faults_.end() && fault->second.when == when) {
@@ -73,15 +73,15 @@ class FaultyStore::FaultyReader final : public Reader {
 
 class FaultyStore::FaultyWriter final : public Writer {
  public:
-  FaultyWriter(FaultyStore& store, std::string_view mark)
-      : store_(store), inner_(store.inner_.writer(mark)) {}
+  FaultyWriter(FaultyStore& store, std::string_view transfer_id)
+      : store_(store), inner_(store.inner_.writer(transfer_id)) {}
 
   void put(const FileSpec& file, Payload& payload) override {
     store_.send(Verb::put, file.key, payload.size(), [&] { inner_->put(file, payload); });
   }
 
-  void keep(const FileSpec& file) override {
-    store_.send(Verb::keep, file.key, 0, [&] { inner_->keep(file); });
+  void sync_existing(const FileSpec& file) override {
+    store_.send(Verb::sync_existing, file.key, 0, [&] { inner_->sync_existing(file); });
   }
 
   std::string put_part(const FileSpec& file, std::string_view upload, Part part,
@@ -104,7 +104,7 @@ class FaultyStore::FaultyWriter final : public Writer {
 void FaultyStore::send(Verb verb, std::string_view key, const std::uint64_t& bytes,
                        const std::function<void()>& apply) {
   StoreRequest request{verb, std::string(key), bytes};
-  script_.play(request, [&] {
+  script_.run_request(request, [&] {
     apply();
     request.bytes = bytes;
     const std::lock_guard lock(mutex_);
@@ -140,7 +140,7 @@ void FaultyStore::list(std::string_view folder, Listing listing, const Visitor& 
   send(Verb::list, folder, bytes, [&] {
     inner_.list(folder, listing, [&](const ObjectInfo& info) {
       bytes += info.key.size();
-      script_.pass_entry();
+      script_.delay_list_entry();
       return visit(info);
     });
   });
@@ -173,47 +173,51 @@ bool FaultyStore::create(std::string_view key, std::string_view bytes) {
   return created;
 }
 
-void FaultyStore::put_note(std::string_view key, std::string_view bytes) {
-  send(Verb::put_note, key, bytes.size(), [&] { inner_.put_note(key, bytes); });
+void FaultyStore::put_unsynced(std::string_view key, std::string_view bytes) {
+  send(Verb::put_unsynced, key, bytes.size(), [&] { inner_.put_unsynced(key, bytes); });
 }
 
-std::unique_ptr<Writer> FaultyStore::writer(std::string_view mark) {
-  return std::make_unique<FaultyWriter>(*this, mark);
+std::unique_ptr<Writer> FaultyStore::writer(std::string_view transfer_id) {
+  return std::make_unique<FaultyWriter>(*this, transfer_id);
 }
 
-std::string FaultyStore::begin_upload(const FileSpec& file, std::string_view mark) {
+std::string FaultyStore::begin_upload(const FileSpec& file, std::string_view transfer_id) {
   std::string upload;
-  send(Verb::begin_upload, file.key, 0, [&] { upload = inner_.begin_upload(file, mark); });
+  send(Verb::begin_upload, file.key, 0, [&] { upload = inner_.begin_upload(file, transfer_id); });
   return upload;
 }
 
 void FaultyStore::finish_upload(const FileSpec& file, std::string_view upload,
-                                const std::vector<std::string>& parts, std::string_view mark) {
-  send(Verb::finish_upload, file.key, 0, [&] { inner_.finish_upload(file, upload, parts, mark); });
+                                const std::vector<std::string>& parts,
+                                std::string_view transfer_id) {
+  send(Verb::finish_upload, file.key, 0,
+       [&] { inner_.finish_upload(file, upload, parts, transfer_id); });
 }
 
 void FaultyStore::abort_upload(std::string_view key, std::string_view upload) {
   send(Verb::abort_upload, key, 0, [&] { inner_.abort_upload(key, upload); });
 }
 
-bool FaultyStore::is_written(const FileSpec& file, std::string_view mark) {
+bool FaultyStore::is_written(const FileSpec& file, std::string_view transfer_id) {
   bool written = false;
-  send(Verb::is_written, file.key, 0, [&] { written = inner_.is_written(file, mark); });
+  send(Verb::is_written, file.key, 0, [&] { written = inner_.is_written(file, transfer_id); });
   return written;
 }
 
-bool FaultyStore::has_become(const FileSpec& file, std::string_view upload, std::string_view mark) {
+bool FaultyStore::upload_completed(const FileSpec& file, std::string_view upload,
+                                   std::string_view transfer_id) {
   bool became = false;
-  send(Verb::is_written, file.key, 0, [&] { became = inner_.has_become(file, upload, mark); });
+  send(Verb::is_written, file.key, 0,
+       [&] { became = inner_.upload_completed(file, upload, transfer_id); });
   return became;
 }
 
-void FaultyStore::settle_folder(const FileSpec& folder) {
-  send(Verb::settle_folder, folder.key, 0, [&] { inner_.settle_folder(folder); });
+void FaultyStore::set_dir_attributes(const FileSpec& folder) {
+  send(Verb::set_dir_attributes, folder.key, 0, [&] { inner_.set_dir_attributes(folder); });
 }
 
-void FaultyStore::sweep(std::string_view folder, std::string_view mark) {
-  send(Verb::sweep, folder, 0, [&] { inner_.sweep(folder, mark); });
+void FaultyStore::remove_temp_files(std::string_view folder, std::string_view transfer_id) {
+  send(Verb::remove_temp_files, folder, 0, [&] { inner_.remove_temp_files(folder, transfer_id); });
 }
 
 void FaultyStore::remove(const std::vector<std::string>& keys) {

@@ -19,16 +19,16 @@ struct StoreRequest {
     confirm_read,
     is_written,
     create,
-    put_note,
+    put_unsynced,
     put,
-    keep,
+    sync_existing,
     put_part,
     flush,
     begin_upload,
     finish_upload,
     abort_upload,
-    settle_folder,
-    sweep,
+    set_dir_attributes,
+    remove_temp_files,
     remove
   };
 
@@ -66,12 +66,12 @@ class Script {
   [[nodiscard]] std::size_t steps() const;
   [[nodiscard]] bool has_killed() const;
 
-  void pass_entry() const;
+  void delay_list_entry() const;
   /// Numbers the request, and applies it if the script lets it.
-  void play(StoreRequest& request, const std::function<void()>& apply);
+  void run_request(StoreRequest& request, const std::function<void()>& apply);
 
  private:
-  void strike(const StoreRequest& request, Fault::When when);
+  void inject_fault(const StoreRequest& request, Fault::When when);
 
   Runtime& runtime_;
   mutable std::mutex mutex_;
@@ -97,11 +97,9 @@ class FaultyStore final : public Store {
   [[nodiscard]] Traffic traffic(Verb verb, std::string_view key_prefix = "") const;
 
   [[nodiscard]] StoreTraits traits() const override { return inner_.traits(); }
-  [[nodiscard]] std::string locate(std::string_view key) const override {
-    return inner_.locate(key);
-  }
-  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override {
-    return inner_.objection(key);
+  [[nodiscard]] std::string url(std::string_view key) const override { return inner_.url(key); }
+  [[nodiscard]] std::optional<std::string> validate_key(std::string_view key) const override {
+    return inner_.validate_key(key);
   }
   std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override;
   void list(std::string_view folder, Listing listing, const Visitor& visit) override;
@@ -110,20 +108,21 @@ class FaultyStore final : public Store {
   void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
                     const std::vector<std::uint32_t>& checksums) override;
   bool create(std::string_view key, std::string_view bytes) override;
-  void put_note(std::string_view key, std::string_view bytes) override;
-  std::unique_ptr<Writer> writer(std::string_view mark) override;
-  std::string begin_upload(const FileSpec& file, std::string_view mark) override;
+  void put_unsynced(std::string_view key, std::string_view bytes) override;
+  std::unique_ptr<Writer> writer(std::string_view transfer_id) override;
+  std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override;
   void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& parts, std::string_view mark) override;
+                     const std::vector<std::string>& parts, std::string_view transfer_id) override;
   void abort_upload(std::string_view key, std::string_view upload) override;
-  bool is_written(const FileSpec& file, std::string_view mark) override;
-  bool has_become(const FileSpec& file, std::string_view upload, std::string_view mark) override;
+  bool is_written(const FileSpec& file, std::string_view transfer_id) override;
+  bool upload_completed(const FileSpec& file, std::string_view upload,
+                        std::string_view transfer_id) override;
   [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
                                                        std::string_view upload) const override {
     return inner_.staging_key(key, upload);
   }
-  void settle_folder(const FileSpec& folder) override;
-  void sweep(std::string_view folder, std::string_view mark) override;
+  void set_dir_attributes(const FileSpec& folder) override;
+  void remove_temp_files(std::string_view folder, std::string_view transfer_id) override;
   void remove(const std::vector<std::string>& keys) override;
 
  private:

@@ -11,7 +11,7 @@
 namespace railyard {
 namespace {
 
-constexpr std::size_t longest_s3_key_bytes = 1024;
+constexpr std::size_t max_s3_key_bytes = 1024;
 
 }  // namespace
 
@@ -23,11 +23,11 @@ class MemoryStore::MemoryReader final : public Reader {
   void read(std::uint64_t offset, std::span<char> buffer) override {
     const std::lock_guard lock(store_.mutex_);
     const Object* object = store_.find(key_);
-    if (object == nullptr) fail_errno(ENOENT, "read", store_.locate(key_));
+    if (object == nullptr) fail_errno(ENOENT, "read", store_.url(key_));
     const auto& [size, tag] = object->info.fingerprint;
     if (size != expected_.size || (!expected_.tag.empty() && tag != expected_.tag) ||
         offset + buffer.size() > size) {
-      fail_changed(store_.locate(key_));
+      fail_changed(store_.url(key_));
     }
     object->content.read(offset, buffer);
   }
@@ -40,7 +40,8 @@ class MemoryStore::MemoryReader final : public Reader {
 
 class MemoryStore::MemoryWriter final : public Writer {
  public:
-  MemoryWriter(MemoryStore& store, std::string_view mark) : store_(store), mark_(mark) {}
+  MemoryWriter(MemoryStore& store, std::string_view transfer_id)
+      : store_(store), transfer_id_(transfer_id) {}
 
   void put(const FileSpec& file, Payload& payload) override {
     Content content = store_.drain(file, payload);
@@ -49,14 +50,14 @@ class MemoryStore::MemoryWriter final : public Writer {
       store_.make_folders(file.type == FileType::folder ? file.key : parent_of(file.key));
       if (file.type != FileType::folder) files_.emplace_back(file, std::move(content));
     } else if (file.type == FileType::file) {
-      store_.install(file, std::move(content), mark_);
+      store_.install(file, std::move(content), transfer_id_);
     }
   }
 
-  void keep(const FileSpec& file) override {
+  void sync_existing(const FileSpec& file) override {
     const std::lock_guard lock(store_.mutex_);
     if (!store_.is_posix()) return;
-    if (store_.find(file.key) == nullptr) throw StartOver(store_.locate(file.key));
+    if (store_.find(file.key) == nullptr) throw TransferStateLost(store_.url(file.key));
     if (file.attributes) store_.objects_.at(file.key).info.attributes = *file.attributes;
     kept_.push_back(file.key);
   }
@@ -66,7 +67,7 @@ class MemoryStore::MemoryWriter final : public Writer {
     Content content = store_.drain(file, payload);
     const std::lock_guard lock(store_.mutex_);
     const auto found = store_.uploads_.find(upload);
-    if (found == store_.uploads_.end()) throw StartOver(store_.locate(file.key));
+    if (found == store_.uploads_.end()) throw TransferStateLost(store_.url(file.key));
     StoredPart& stored = found->second[part.offset];
     stored = {std::move(content), stored.synced || !store_.is_posix()};
     parts_.emplace_back(upload, part.offset);
@@ -76,7 +77,7 @@ class MemoryStore::MemoryWriter final : public Writer {
   void flush() override {
     const std::lock_guard lock(store_.mutex_);
     for (auto& [file, content] : std::exchange(files_, {})) {
-      store_.install(file, std::move(content), mark_);
+      store_.install(file, std::move(content), transfer_id_);
     }
     for (const std::string& key : std::exchange(kept_, {})) store_.unsynced_.erase(key);
     for (const auto& [upload, offset] : std::exchange(parts_, {})) {
@@ -87,7 +88,7 @@ class MemoryStore::MemoryWriter final : public Writer {
 
  private:
   MemoryStore& store_;
-  std::string mark_;
+  std::string transfer_id_;
   std::vector<std::pair<FileSpec, Content>> files_;
   std::vector<std::string> kept_;
   std::vector<std::pair<std::string, std::uint64_t>> parts_;
@@ -101,7 +102,7 @@ void MemoryStore::set(const std::string& key, Content content) {
 Content MemoryStore::content(std::string_view key) const {
   const std::lock_guard lock(mutex_);
   const Object* object = find(key);
-  if (object == nullptr) fail_errno(ENOENT, "read", locate(key));
+  if (object == nullptr) fail_errno(ENOENT, "read", url(key));
   return object->content;
 }
 
@@ -145,16 +146,16 @@ void MemoryStore::unsync(const std::string& key) {
   unsynced_[key] = {.surely_lost = true};
 }
 
-std::string MemoryStore::locate(std::string_view key) const {
+std::string MemoryStore::url(std::string_view key) const {
   return fmt::format("{}{}{}{}", is_posix() ? "/" : "s3://", options_.name, key.empty() ? "" : "/",
                      without_slash(key));
 }
 
-std::optional<std::string> MemoryStore::objection(std::string_view key) const {
-  if (!is_posix() && (key.size() > longest_s3_key_bytes || !is_printable(key))) {
+std::optional<std::string> MemoryStore::validate_key(std::string_view key) const {
+  if (!is_posix() && (key.size() > max_s3_key_bytes || !is_printable(key))) {
     return "an S3 key must be short UTF-8 text";
   }
-  return path_objection(key);
+  return validate_relative_path(key);
 }
 
 std::optional<ObjectInfo> MemoryStore::stat(std::string_view key, bool /*follow_link*/) {
@@ -207,30 +208,31 @@ bool MemoryStore::create(std::string_view key, std::string_view bytes) {
   return true;
 }
 
-void MemoryStore::put_note(std::string_view key, std::string_view bytes) {
+void MemoryStore::put_unsynced(std::string_view key, std::string_view bytes) {
   const std::lock_guard lock(mutex_);
   Unsynced undo = undo_for(key);
   install({.key = std::string(key)}, Content(std::string(bytes)));
   unsynced_.emplace(key, std::move(undo));
 }
 
-std::unique_ptr<Writer> MemoryStore::writer(std::string_view mark) {
-  return std::make_unique<MemoryWriter>(*this, mark);
+std::unique_ptr<Writer> MemoryStore::writer(std::string_view transfer_id) {
+  return std::make_unique<MemoryWriter>(*this, transfer_id);
 }
 
-std::string MemoryStore::begin_upload(const FileSpec& file, std::string_view /*mark*/) {
+std::string MemoryStore::begin_upload(const FileSpec& file, std::string_view /*transfer_id*/) {
   const std::lock_guard lock(mutex_);
   make_folders(parent_of(file.key));
   return uploads_.try_emplace(fmt::format("upload-{}", ++changes_)).first->first;
 }
 
 void MemoryStore::finish_upload(const FileSpec& file, std::string_view upload,
-                                const std::vector<std::string>& parts, std::string_view mark) {
+                                const std::vector<std::string>& parts,
+                                std::string_view transfer_id) {
   const std::lock_guard lock(mutex_);
   const auto found = uploads_.find(upload);
   if (found == uploads_.end()) {
-    if (is_written(file, mark) && (!is_posix() || find(file.key)->upload == upload)) return;
-    throw StartOver(locate(file.key));
+    if (is_written(file, transfer_id) && (!is_posix() || find(file.key)->upload == upload)) return;
+    throw TransferStateLost(url(file.key));
   }
 
   // S3 checks the list of parts. A file system just shows zeros where none was written.
@@ -245,8 +247,8 @@ void MemoryStore::finish_upload(const FileSpec& file, std::string_view upload,
     receipts.push_back(fmt::format("{}@{}", upload, offset));
   }
   pad_to(file.size);
-  if (!is_posix() && receipts != parts) throw StartOver(locate(file.key));
-  install(file, std::move(whole), mark).upload = upload;
+  if (!is_posix() && receipts != parts) throw TransferStateLost(url(file.key));
+  install(file, std::move(whole), transfer_id).upload = upload;
   uploads_.erase(found);
 }
 
@@ -255,26 +257,27 @@ void MemoryStore::abort_upload(std::string_view /*key*/, std::string_view upload
   uploads_.erase(std::string(upload));
 }
 
-bool MemoryStore::is_written(const FileSpec& file, std::string_view mark) {
+bool MemoryStore::is_written(const FileSpec& file, std::string_view transfer_id) {
   const std::lock_guard lock(mutex_);
   if (!is_posix() && file.type != FileType::file) return true;
   const Object* object = find(file.key);
   if (object == nullptr || object->info.type != file.type || object->content.size() != file.size) {
     return false;
   }
-  if (!is_posix()) return object->mark == mark;
+  if (!is_posix()) return object->transfer_id == transfer_id;
   return object->info.link_target == file.link_target &&
          (file.type != FileType::file || !file.attributes ||
           file.attributes->modified_ns == object->info.attributes.modified_ns);
 }
 
-bool MemoryStore::has_become(const FileSpec& file, std::string_view upload, std::string_view mark) {
+bool MemoryStore::upload_completed(const FileSpec& file, std::string_view upload,
+                                   std::string_view transfer_id) {
   const std::lock_guard lock(mutex_);
   const Object* object = find(file.key);
-  return is_posix() ? object != nullptr && object->upload == upload : is_written(file, mark);
+  return is_posix() ? object != nullptr && object->upload == upload : is_written(file, transfer_id);
 }
 
-void MemoryStore::settle_folder(const FileSpec& folder) {
+void MemoryStore::set_dir_attributes(const FileSpec& folder) {
   const std::lock_guard lock(mutex_);
   if (folder.attributes && find(folder.key) != nullptr) {
     objects_.at(folder.key).info.attributes = *folder.attributes;
@@ -288,7 +291,7 @@ void MemoryStore::remove(const std::vector<std::string>& keys) {
     if (found == objects_.end()) continue;
     const auto next = std::next(found);
     if (is_folder_key(key) && next != objects_.end() && next->first.starts_with(key)) {
-      fail_errno(ENOTEMPTY, "remove", locate(key));
+      fail_errno(ENOTEMPTY, "remove", url(key));
     }
     Unsynced undo = undo_for(key);
     if (is_posix()) unsynced_.emplace(key, std::move(undo));
@@ -297,7 +300,7 @@ void MemoryStore::remove(const std::vector<std::string>& keys) {
 }
 
 Content MemoryStore::drain(const FileSpec& file, Payload& payload) {
-  if (!options_.forgets_data || file.key.find(".railyard") != std::string::npos) {
+  if (!options_.checksums_only || file.key.find(".railyard") != std::string::npos) {
     std::string bytes(payload.size(), '\0');
     for (std::uint64_t done = 0; done < bytes.size(); done += mib) {
       payload.read(done, std::span(bytes).subspan(done, std::min(mib, bytes.size() - done)));
@@ -312,7 +315,7 @@ Content MemoryStore::drain(const FileSpec& file, Payload& payload) {
     payload.read(done, window);
     checksum = crc32c({window.data(), window.size()}, checksum);
   }
-  return Content::forgotten(payload.size(), checksum);
+  return Content::checksum_only(payload.size(), checksum);
 }
 
 const MemoryStore::Object* MemoryStore::find(std::string_view key) const {
@@ -323,7 +326,7 @@ const MemoryStore::Object* MemoryStore::find(std::string_view key) const {
 void MemoryStore::make_folders(std::string_view folder) {
   if (!is_posix() || find(folder) != nullptr) return;
   if (!folder.empty()) {
-    if (find(without_slash(folder)) != nullptr) fail_errno(ENOTDIR, "create", locate(folder));
+    if (find(without_slash(folder)) != nullptr) fail_errno(ENOTDIR, "create", url(folder));
     make_folders(parent_of(folder));
   }
   const std::string key(folder);
@@ -332,11 +335,11 @@ void MemoryStore::make_folders(std::string_view folder) {
 }
 
 MemoryStore::Object& MemoryStore::install(const FileSpec& file, Content content,
-                                          std::string_view mark) {
-  if (const auto reason = objection(file.key)) {
-    fail(ErrorKind::invalid, "cannot write {}: {}", locate(file.key), *reason);
+                                          std::string_view transfer_id) {
+  if (const auto reason = validate_key(file.key)) {
+    fail(ErrorKind::invalid, "cannot write {}: {}", url(file.key), *reason);
   }
-  if (find(file.key + '/') != nullptr) fail_errno(EISDIR, "write", locate(file.key));
+  if (find(file.key + '/') != nullptr) fail_errno(EISDIR, "write", url(file.key));
   make_folders(parent_of(file.key));
 
   ObjectInfo info{.key = file.key,
@@ -349,7 +352,7 @@ MemoryStore::Object& MemoryStore::install(const FileSpec& file, Content content,
     info.attributes = file.attributes.value_or(info.attributes);
   }
   unsynced_.erase(file.key);
-  return objects_[file.key] = {std::move(info), std::move(content), std::string(mark)};
+  return objects_[file.key] = {std::move(info), std::move(content), std::string(transfer_id)};
 }
 
 // Returns the key's last durable state, and removes any undo record that it has.

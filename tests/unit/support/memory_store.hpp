@@ -10,10 +10,10 @@
 
 namespace railyard {
 
-enum class Manners : std::uint8_t { posix, s3 };
+enum class StoreFlavor : std::uint8_t { posix, s3 };
 
-inline std::ostream& operator<<(std::ostream& out, Manners manners) {
-  return out << (manners == Manners::posix ? "posix" : "s3");
+inline std::ostream& operator<<(std::ostream& out, StoreFlavor flavor) {
+  return out << (flavor == StoreFlavor::posix ? "posix" : "s3");
 }
 
 /// A store in memory that promises no more than store.hpp does. Workers share one, each through a
@@ -21,12 +21,12 @@ inline std::ostream& operator<<(std::ostream& out, Manners manners) {
 class MemoryStore final : public Store {
  public:
   struct Options {
-    Manners manners = Manners::posix;
+    StoreFlavor flavor = StoreFlavor::posix;
     std::string name = "store";
-    std::size_t width = 1;  ///< With 1, the library starts no threads.
+    std::size_t concurrency = 1;  ///< With 1, the library starts no threads.
     /// Keeps only the checksums of what Writers put, except bookkeeping. Needs a `concurrency` of
     /// 1.
-    bool forgets_data = false;
+    bool checksums_only = false;
   };
 
   explicit MemoryStore(Options options) : options_(std::move(options)) {}
@@ -47,23 +47,24 @@ class MemoryStore final : public Store {
   /// Writer calls sync_existing() for it.
   void unsync(const std::string& key);
 
-  [[nodiscard]] StoreTraits traits() const override { return {is_posix(), options_.width}; }
-  [[nodiscard]] std::string locate(std::string_view key) const override;
-  [[nodiscard]] std::optional<std::string> objection(std::string_view key) const override;
+  [[nodiscard]] StoreTraits traits() const override { return {is_posix(), options_.concurrency}; }
+  [[nodiscard]] std::string url(std::string_view key) const override;
+  [[nodiscard]] std::optional<std::string> validate_key(std::string_view key) const override;
   std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override;
   void list(std::string_view folder, Listing listing, const Visitor& visit) override;
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override;
   std::optional<std::string> get(std::string_view key) override;
   bool create(std::string_view key, std::string_view bytes) override;
-  void put_note(std::string_view key, std::string_view bytes) override;
-  std::unique_ptr<Writer> writer(std::string_view mark) override;
-  std::string begin_upload(const FileSpec& file, std::string_view mark) override;
+  void put_unsynced(std::string_view key, std::string_view bytes) override;
+  std::unique_ptr<Writer> writer(std::string_view transfer_id) override;
+  std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override;
   void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& parts, std::string_view mark) override;
+                     const std::vector<std::string>& parts, std::string_view transfer_id) override;
   void abort_upload(std::string_view key, std::string_view upload) override;
-  bool is_written(const FileSpec& file, std::string_view mark) override;
-  bool has_become(const FileSpec& file, std::string_view upload, std::string_view mark) override;
-  void settle_folder(const FileSpec& folder) override;
+  bool is_written(const FileSpec& file, std::string_view transfer_id) override;
+  bool upload_completed(const FileSpec& file, std::string_view upload,
+                        std::string_view transfer_id) override;
+  void set_dir_attributes(const FileSpec& folder) override;
   void remove(const std::vector<std::string>& keys) override;
 
  private:
@@ -73,7 +74,7 @@ class MemoryStore final : public Store {
   struct Object {
     ObjectInfo info;
     Content content;
-    std::string mark;
+    std::string transfer_id;
     std::string upload;  ///< The upload that it was made from, if any.
   };
   struct StoredPart {
@@ -87,14 +88,14 @@ class MemoryStore final : public Store {
     bool surely_lost = false;
   };
 
-  [[nodiscard]] bool is_posix() const { return options_.manners == Manners::posix; }
+  [[nodiscard]] bool is_posix() const { return options_.flavor == StoreFlavor::posix; }
   Content drain(const FileSpec& file, Payload& payload);
   std::optional<ObjectInfo> next_in(std::string_view folder, Listing listing, std::string& from);
 
   // These need the lock.
   [[nodiscard]] const Object* find(std::string_view key) const;
   void make_folders(std::string_view folder);
-  Object& install(const FileSpec& file, Content content, std::string_view mark = {});
+  Object& install(const FileSpec& file, Content content, std::string_view transfer_id = {});
   Unsynced undo_for(std::string_view key);
 
   Options options_;

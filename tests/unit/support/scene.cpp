@@ -31,10 +31,10 @@ void fill_large(MemoryStore& store, std::uint64_t seed) {
   store.set("model", Content::computed(10 * mib + 1, seed + 2));
 }
 
-Scene::Scene(Manners manners, std::uint64_t seed)
+Scene::Scene(StoreFlavor flavor, std::uint64_t seed)
     : simulation(seed),
-      source({manners == Manners::s3 ? Manners::posix : Manners::s3, "source"}),
-      store({manners, "container"}) {}
+      source({flavor == StoreFlavor::s3 ? StoreFlavor::posix : StoreFlavor::s3, "source"}),
+      store({flavor, "container"}) {}
 
 std::vector<std::string> Scene::versions() {
   Worker reader = saver();
@@ -46,18 +46,18 @@ std::vector<std::string> Scene::versions() {
 }
 
 Contents Scene::restored(const std::string& name) {
-  MemoryStore target({.name = "target", .forgets_data = true});
-  const Ending outcome = restore(restorer(target), name);
+  MemoryStore target({.name = "target", .checksums_only = true});
+  const WorkerResult outcome = restore(restorer(target), name);
   return outcome.succeeded() ? contents_of(target)
                              : Contents{{"the restore failed", outcome.message}};
 }
 
-Ending save(Worker& worker, const SaveRequest& request) {
+WorkerResult save(Worker& worker, const SaveRequest& request) {
   return worker.attempt(
       [&] { save_version(worker.source, worker.destination, request, worker.context); });
 }
 
-Ending restore(Worker& worker, const std::string& name) {
+WorkerResult restore(Worker& worker, const std::string& name) {
   return worker.attempt([&] {
     Container container(worker.source, worker.context);
     const auto version = container.open() ? container.find(name) : std::nullopt;

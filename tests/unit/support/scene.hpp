@@ -20,7 +20,7 @@ void fill_large(MemoryStore& store, std::uint64_t seed = 0);
 /// A container in memory, and a source of the other kind (POSIX or S3), so that transfers between
 /// them are remote and use small parts.
 struct Scene {
-  explicit Scene(Manners manners, std::uint64_t seed = 1);
+  explicit Scene(StoreFlavor flavor, std::uint64_t seed = 1);
 
   /// Workers that save from a source, and that restore into a target.
   Worker saver(Store& from) { return {simulation, from, store}; }
@@ -38,10 +38,12 @@ struct Scene {
   MemoryStore store;
 };
 
-Ending save(Worker& worker, const SaveRequest& request);
-inline Ending save(Worker&& worker, const SaveRequest& request) { return save(worker, request); }
-Ending restore(Worker& worker, const std::string& name = "");
-inline Ending restore(Worker&& worker, const std::string& name = "") {
+WorkerResult save(Worker& worker, const SaveRequest& request);
+inline WorkerResult save(Worker&& worker, const SaveRequest& request) {
+  return save(worker, request);
+}
+WorkerResult restore(Worker& worker, const std::string& name = "");
+inline WorkerResult restore(Worker&& worker, const std::string& name = "") {
   return restore(worker, name);
 }
 

@@ -16,14 +16,14 @@ namespace {
 constexpr std::size_t stack_bytes = 512 * kib;
 constexpr Duration wall_time_at_start = 1'800'000'000s;
 
-class Baton {
+class Semaphore {
  public:
-  Baton() { ::sem_init(&semaphore_, 0, 0); }
-  Baton(const Baton&) = delete;
-  ~Baton() { ::sem_destroy(&semaphore_); }
+  Semaphore() { ::sem_init(&semaphore_, 0, 0); }
+  Semaphore(const Semaphore&) = delete;
+  ~Semaphore() { ::sem_destroy(&semaphore_); }
 
-  void give() { ::sem_post(&semaphore_); }
-  void await() {
+  void post() { ::sem_post(&semaphore_); }
+  void wait() {
     while (::sem_wait(&semaphore_) != 0) {
     }
   }
@@ -44,7 +44,7 @@ struct Simulation::Thread {
   WorkerId id = 0;
   std::function<void()> body;
   pthread_t handle{};
-  Baton baton;
+  Semaphore semaphore;
   Instant wakes;
   Instant paused_until;
   Duration next_pause{};
@@ -73,8 +73,8 @@ class Simulation::SimulatedTask final : public Task {
     stop_.request_stop();
     if (!task.ended) {
       task.awaited_by = &owner_;
-      simulation_.next_to_run().baton.give();
-      owner_.baton.await();
+      simulation_.next_to_run().semaphore.post();
+      owner_.semaphore.wait();
     }
     task.joined = true;
     ::pthread_join(task.handle, nullptr);
@@ -122,8 +122,8 @@ void Simulation::sleep(Duration duration, const std::stop_token& stop) {
   {
     const std::stop_callback on_stop(stop, [&] { wake(self); });
     if (Thread& next = next_to_run(); &next != &self) {
-      next.baton.give();
-      self.baton.await();
+      next.semaphore.post();
+      self.semaphore.wait();
     }
   }
   if (self.killed) die();
@@ -167,10 +167,10 @@ void Simulation::kill(WorkerId id) {
   wake(thread);
 }
 
-void Simulation::run(Duration patience) {
-  deadline_ = now_ + patience;
-  next_to_run().baton.give();
-  caller_->baton.await();
+void Simulation::run(Duration timeout) {
+  deadline_ = now_ + timeout;
+  next_to_run().semaphore.post();
+  caller_->semaphore.wait();
   for (const auto& thread : threads_) {
     if (!std::exchange(thread->joined, true)) ::pthread_join(thread->handle, nullptr);
   }
@@ -179,7 +179,7 @@ void Simulation::run(Duration patience) {
 
 void* Simulation::run_thread(void* argument) {
   Thread& self = *static_cast<Thread*>(argument);
-  self.baton.await();
+  self.semaphore.wait();
   Simulation& simulation = *self.simulation;
   try {
     if (!self.killed) self.body();
@@ -189,7 +189,7 @@ void* Simulation::run_thread(void* argument) {
   }
   self.ended = true;
   if (self.awaited_by != nullptr) simulation.schedule(*self.awaited_by, simulation.now_);
-  simulation.next_to_run().baton.give();
+  simulation.next_to_run().semaphore.post();
   return nullptr;
 }
 

@@ -47,7 +47,7 @@ class Simulation final : public Runtime {
 
   /// Returns when all workers have ended, and rethrows the first exception that left one, other
   /// than Killed. If they run past `timeout`, kills them and throws.
-  void run(Duration patience = std::chrono::hours(24));
+  void run(Duration timeout = std::chrono::hours(24));
 
  private:
   struct Thread;

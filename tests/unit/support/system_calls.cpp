@@ -31,7 +31,7 @@ bool refused(const char* call, int descriptor, const char* name = nullptr, int n
   const SystemCalls::Call described{call, path_of(descriptor, name),
                                     new_name == nullptr ? "" : path_of(new_folder, new_name)};
   errno = before;
-  return current->refuses(described);
+  return current->should_fail(described);
 }
 
 template <class Function>
@@ -41,8 +41,8 @@ Function* next(Function& /*own*/, const char* name) {
 
 }  // namespace
 
-SystemCalls::SystemCalls(std::string root, Judge judge)
-    : root_(std::move(root)), judge_(std::move(judge)) {
+SystemCalls::SystemCalls(std::string root, FaultHook fault_hook)
+    : root_(std::move(root)), fault_hook_(std::move(fault_hook)) {
   watcher = this;
 }
 
@@ -53,10 +53,10 @@ std::vector<SystemCalls::Call> SystemCalls::calls() const {
   return calls_;
 }
 
-bool SystemCalls::refuses(const Call& call) {
+bool SystemCalls::should_fail(const Call& call) {
   if (!call.path.starts_with(root_)) return false;
   const std::lock_guard lock(mutex_);
-  const int code = judge_ ? judge_(call) : 0;
+  const int code = fault_hook_ ? fault_hook_(call) : 0;
   if (code == 0) {
     calls_.push_back(call);
   } else {

@@ -18,21 +18,21 @@ class SystemCalls {
     std::string new_path;  ///< Of a rename.
   };
   /// Returns the errno that the call fails with, or 0.
-  using Judge = std::function<int(const Call&)>;
+  using FaultHook = std::function<int(const Call&)>;
 
   /// Only calls below `root` count, and close only for files that are open for writing.
-  explicit SystemCalls(std::string root, Judge judge = {});
+  explicit SystemCalls(std::string root, FaultHook fault_hook = {});
   SystemCalls(const SystemCalls&) = delete;
   ~SystemCalls();
 
   [[nodiscard]] std::vector<Call> calls() const;
 
   /// Returns whether the call is to fail, and if so sets errno.
-  bool refuses(const Call& call);
+  bool should_fail(const Call& call);
 
  private:
   std::string root_;
-  Judge judge_;
+  FaultHook fault_hook_;
   mutable std::mutex mutex_;
   std::vector<Call> calls_;
 };

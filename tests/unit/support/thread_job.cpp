@@ -16,7 +16,7 @@ namespace {
 
 namespace disk = std::filesystem;
 
-struct Mail {
+struct Mailboxes {
   std::mutex mutex;
   std::condition_variable arrived;
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::deque<std::string>> boxes;
@@ -24,7 +24,7 @@ struct Mail {
 
 class ThreadGroup final : public Group {
  public:
-  ThreadGroup(Mail& mail, std::uint32_t rank, std::uint32_t size)
+  ThreadGroup(Mailboxes& mail, std::uint32_t rank, std::uint32_t size)
       : mail_(mail), rank_(rank), size_(size) {}
 
   [[nodiscard]] std::uint32_t rank() const override { return rank_; }
@@ -55,7 +55,7 @@ class ThreadGroup final : public Group {
   }
 
  private:
-  Mail& mail_;
+  Mailboxes& mail_;
   std::uint32_t rank_;
   std::uint32_t size_;
 };
@@ -77,7 +77,7 @@ void on_threads(std::size_t count, const std::function<void(std::uint32_t)>& bod
 }  // namespace
 
 void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Group>)>& body) {
-  Mail mail;
+  Mailboxes mail;
   on_threads(count,
              [&](std::uint32_t rank) { body(std::make_shared<ThreadGroup>(mail, rank, count)); });
 }

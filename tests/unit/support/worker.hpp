@@ -10,7 +10,7 @@
 namespace railyard {
 
 /// How a worker's call ended.
-struct Ending {
+struct WorkerResult {
   bool killed = false;
   std::optional<ErrorKind> error;
   std::string message;
@@ -24,13 +24,13 @@ struct Worker {
       : script(runtime),
         source(from, script),
         destination(to, script),
-        context{runtime, buffers, tally, stop.get_token(),
+        context{runtime, buffers, counters, stop.get_token(),
                 [this](std::string_view line) { notices.emplace_back(line); }} {
     script.latency = latency;
     script.time_per_mib = latency / 2;
   }
 
-  Ending attempt(const std::function<void()>& call) {
+  WorkerResult attempt(const std::function<void()>& call) {
     try {
       call();
       outcome = {script.has_killed()};
@@ -46,11 +46,11 @@ struct Worker {
   FaultyStore source;
   FaultyStore destination;
   BufferPool buffers{128 * mib};
-  Tally tally;
+  ProgressCounters counters;
   std::stop_source stop;
   std::vector<std::string> notices;
   Context context;
-  Ending outcome;  ///< Of the last attempt.
+  WorkerResult outcome;  ///< Of the last attempt.
 };
 
 }  // namespace railyard

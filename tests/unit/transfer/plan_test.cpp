@@ -81,10 +81,10 @@ TEST(Extent, WritersWhoTookTurnsAtAFineGrainCostOneReadForEachBlock) {
 }
 
 TEST(Plan, NamesAFileOfTooManyRanges) {
-  std::vector extents(64, Extent::of_plain(0, std::string(largest_frame_bytes / 64, 'k'), {1}));
+  std::vector extents(64, Extent::of_plain(0, std::string(max_frame_bytes / 64, 'k'), {1}));
   for (std::size_t index = 0; index < extents.size(); ++index) extents[index].file_offset = index;
-  Tally tally;
-  Plan plan(false, tally);
+  ProgressCounters counters;
+  Plan plan(false, counters);
   plan.add({.path = "plain"}, {});
   plan.add({.path = "scattered", .size = extents.size()}, extents);
   EXPECT_THAT(refusal([&] { plan.close(); }, ErrorKind::failed), testing::StartsWith("scattered"));
@@ -103,8 +103,8 @@ TEST(Plan, PartsFitS3sLimitsAtEverySize) {
 
 TEST(Plan, CoversEveryByteOnceAndInOrder) {
   expect_property([](bool remote) {
-    Tally tally;
-    Plan plan(remote, tally);
+    ProgressCounters counters;
+    Plan plan(remote, counters);
     std::vector<std::uint64_t> sizes(between(0, 8));
     for (std::size_t file = 0; file < sizes.size(); ++file) {
       const std::uint64_t size = sizes[file] = between(0, 20) * 5 * mib + between(0, 1);
@@ -133,8 +133,8 @@ TEST(Plan, CoversEveryByteOnceAndInOrder) {
 
 TEST(Plan, ItsDigestFollowsNamesAttributesAndFingerprints) {
   const auto digest = [](const std::string& path, std::uint32_t mode, const std::string& tag) {
-    Tally tally;
-    Plan plan(true, tally);
+    ProgressCounters counters;
+    Plan plan(true, counters);
     plan.add({path, FileType::file, 1, {mode}}, {Extent::of_plain(0, "key", {1, tag})});
     plan.close();
     return plan.digest();

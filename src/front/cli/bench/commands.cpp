@@ -13,9 +13,9 @@ namespace {
 
 using namespace bench;
 
-constexpr std::uint64_t most_of_anything = 1'000'000'000;
+constexpr std::uint64_t max_flag_value = 1'000'000'000;
 // The names and latencies of this many files take about 1 GB of memory.
-constexpr std::uint64_t most_files_a_rank = 10'000'000;
+constexpr std::uint64_t max_files_per_rank = 10'000'000;
 
 constexpr Flag files_flag{"files", "N", "The number of files in the dataset"};
 constexpr Flag subfolders_flag{"subfolders", "S",
@@ -27,9 +27,9 @@ std::uint64_t number_of(const Arguments& arguments, std::string_view flag, std::
   if (!arguments.has(flag) && fallback) return *fallback;
   if (!arguments.has(flag)) fail(ErrorKind::invalid, "--{} is missing; add it", flag);
   const auto number = parse_unsigned(trim(arguments.value(flag)));
-  if (number && *number >= least && *number <= most_of_anything) return *number;
+  if (number && *number >= least && *number <= max_flag_value) return *number;
   fail(ErrorKind::invalid, "--{} is '{}'; give a whole number from {} to {}", flag,
-       arguments.value(flag), least, most_of_anything);
+       arguments.value(flag), least, max_flag_value);
 }
 
 double scale_of(const Arguments& arguments) {
@@ -78,16 +78,16 @@ void run_datagen(const Arguments& arguments, Context& context) {
 }
 
 // One set of settings for each --strategy. All are validated here, before the first run starts.
-std::vector<Settings> contenders_of(const Arguments& arguments, const Context& context) {
-  std::vector<Settings> contenders;
+std::vector<Settings> settings_per_strategy(const Arguments& arguments, const Context& context) {
+  std::vector<Settings> candidates;
   for (const std::string& list : arguments.values("strategy")) {
     for (const std::string_view strategy : split(list, ',')) {
       parse_config(
-          contenders.emplace_back(context.settings()).set("strategy", std::string(strategy)));
+          candidates.emplace_back(context.settings()).set("strategy", std::string(strategy)));
     }
   }
-  if (contenders.empty()) contenders.push_back(context.settings());
-  return contenders;
+  if (candidates.empty()) candidates.push_back(context.settings());
+  return candidates;
 }
 
 void run_train(const Arguments& arguments, Context& context) {
@@ -102,15 +102,15 @@ void run_train(const Arguments& arguments, Context& context) {
     fail(ErrorKind::invalid, "{} ranks cannot share {}; raise --files", training.launch.size,
          format_count(dataset.files, "file"));
   }
-  if (divide_up(dataset.files, training.launch.size) > most_files_a_rank) {
+  if (divide_up(dataset.files, training.launch.size) > max_files_per_rank) {
     fail(ErrorKind::invalid, "a rank reads at most {} files; lower --files, or start more ranks",
-         most_files_a_rank);
+         max_files_per_rank);
   }
-  const std::vector<Settings> contenders = contenders_of(arguments, context);
+  const std::vector<Settings> candidates = settings_per_strategy(arguments, context);
   const bool fits = warn_if_it_fits_in_memory(
       dataset.model.mean_bytes * static_cast<double>(dataset.files), training.launch, context);
   std::vector<TrainingResult> results;
-  for (const Settings& settings : contenders) results.push_back(train(training, settings, context));
+  for (const Settings& settings : candidates) results.push_back(train(training, settings, context));
   context.print(context.json() ? to_json(training, results, fits) : describe(training, results));
 }
 
@@ -140,8 +140,8 @@ std::vector<Command> bench_commands() {
   return {
       {.name = "bench datagen",
        .operands = "MODEL STORE",
-       .least_operands = 2,
-       .most_operands = 2,
+       .min_operands = 2,
+       .max_operands = 2,
        .summary = "Write a dataset with MLPerf Storage's names and sizes",
        .details = "MODEL is retinanet, unet3d or cosmoflow. The ranks of a launch share the files.",
        .flags = {files_flag, subfolders_flag, staging_flag},
@@ -150,8 +150,8 @@ std::vector<Command> bench_commands() {
        .run = run_datagen},
       {.name = "bench train",
        .operands = "MODEL STORE",
-       .least_operands = 2,
-       .most_operands = 2,
+       .min_operands = 2,
+       .max_operands = 2,
        .summary = "Measure how busy a store keeps accelerators",
        .details =
            "Reads what 'bench datagen' wrote. Modelled on MLPerf Storage; no official result.\n"
@@ -171,8 +171,8 @@ std::vector<Command> bench_commands() {
        .run = run_train},
       {.name = "bench checkpoint",
        .operands = "MODEL STORE",
-       .least_operands = 2,
-       .most_operands = 2,
+       .min_operands = 2,
+       .max_operands = 2,
        .summary = "Time saves and loads of checkpoints shaped like Llama 3's",
        .details =
            "MODEL is llama3-8b, llama3-70b, llama3-405b or llama3-1t. The checkpoints stay in\n"

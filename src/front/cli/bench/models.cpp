@@ -80,26 +80,28 @@ std::string Dataset::name_of(std::uint64_t file) const {
 }
 
 // A Feistel network, repeated until the result is a file number, so no rank stores the order.
-std::uint64_t Dataset::shuffled(std::uint64_t place, std::uint64_t epoch) const {
+std::uint64_t Dataset::shuffled(std::uint64_t position, std::uint64_t epoch) const {
   constexpr std::uint64_t rounds = 4;
   const std::uint64_t half_bits = divide_up(std::bit_width(files), 2);
   const std::uint64_t half = (std::uint64_t{1} << half_bits) - 1;
   do {
-    std::uint64_t high = place >> half_bits;
-    std::uint64_t low = place & half;
+    std::uint64_t high = position >> half_bits;
+    std::uint64_t low = position & half;
     for (std::uint64_t round = 0; round < rounds; ++round) {
-      Noise noise((epoch * rounds + round) << half_bits | low);
-      high = std::exchange(low, high ^ (noise() & half));
+      SplitMix64 generator((epoch * rounds + round) << half_bits | low);
+      high = std::exchange(low, high ^ (generator() & half));
     }
-    place = high << half_bits | low;
-  } while (place >= files);
-  return place;
+    position = high << half_bits | low;
+  } while (position >= files);
+  return position;
 }
 
 // The Box-Muller transform, clamped on both sides so that the mean is kept and no file is empty.
 std::uint64_t Dataset::bytes_of(std::uint64_t file) const {
-  Noise noise(~file);
-  const auto uniform = [&] { return std::ldexp(static_cast<double>((noise() >> 11) + 1), -53); };
+  SplitMix64 generator(~file);
+  const auto uniform = [&] {
+    return std::ldexp(static_cast<double>((generator() >> 11) + 1), -53);
+  };
   const double radius = std::sqrt(-2 * std::log(uniform()));
   const double normal = radius * std::cos(2 * std::numbers::pi * uniform());
   const double farthest = 0.99 * model.mean_bytes;

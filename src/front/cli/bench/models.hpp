@@ -44,13 +44,13 @@ struct Dataset {
   [[nodiscard]] std::string name_of(std::uint64_t file) const;
   [[nodiscard]] std::uint64_t bytes_of(std::uint64_t file) const;
   /// The number of the file at `position` in an epoch's shuffled order.
-  [[nodiscard]] std::uint64_t shuffled(std::uint64_t place, std::uint64_t epoch) const;
+  [[nodiscard]] std::uint64_t shuffled(std::uint64_t position, std::uint64_t epoch) const;
 };
 
 /// A random number generator that gives all ranks the same numbers, whatever they were built with.
-class Noise {
+class SplitMix64 {
  public:
-  explicit Noise(std::uint64_t seed) : state_(seed) { state_ = (*this)(); }
+  explicit SplitMix64(std::uint64_t seed) : state_(seed) { state_ = (*this)(); }
 
   std::uint64_t operator()() {
     std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;

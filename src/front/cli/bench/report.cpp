@@ -81,7 +81,7 @@ std::string describe(const Training& training, const std::vector<TrainingResult>
                          format_count(training.epochs, "epoch"),
                          format_count(training.dataset.files, "file")),
              std::move(rows), columns);
-  return training.launch.size > 1 ? fmt::format("{}{}\n", text, ranks_apart) : text;
+  return training.launch.size > 1 ? fmt::format("{}{}\n", text, no_barrier_disclaimer) : text;
 }
 
 std::string describe(const Checkpointing& plan, const CheckpointResult& result) {

@@ -9,7 +9,7 @@ namespace railyard::cli::bench {
 
 inline constexpr std::string_view disclaimer =
     "This is modelled on MLPerf Storage, and is not an official result.";
-inline constexpr std::string_view ranks_apart =
+inline constexpr std::string_view no_barrier_disclaimer =
     "Unlike MLPerf's, the ranks do not meet at each step: a job would do no better than the "
     "lowest.";
 

@@ -17,7 +17,7 @@ namespace {
 
 namespace files = std::filesystem;
 
-constexpr std::uint64_t most_staged_bytes = 512 * mib;
+constexpr std::uint64_t max_staged_bytes = 512 * mib;
 
 class Scratch {
  public:
@@ -36,14 +36,14 @@ class Scratch {
   std::string path_;
 };
 
-void write_noise(const std::string& path, std::uint64_t bytes, std::uint64_t seed) {
+void write_random_file(const std::string& path, std::uint64_t bytes, std::uint64_t seed) {
   Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file) fail_errno(errno, "create", path);
-  Noise noise(seed);
+  SplitMix64 generator(seed);
   std::vector<std::uint64_t> words(divide_up(std::min(bytes, mib), sizeof(std::uint64_t)));
   for (std::uint64_t done = 0; done < bytes; done += mib) {
     if (stop_signal() != 0) fail_cancelled();
-    for (std::uint64_t& word : words) word = noise();
+    for (std::uint64_t& word : words) word = generator();
     file.write_at(done, {reinterpret_cast<const char*>(words.data()), std::min(mib, bytes - done)},
                   path);
   }
@@ -56,8 +56,8 @@ void write_shards(const Checkpointing& plan, std::uint64_t shard_bytes, std::uin
   for (std::uint32_t rank = plan.launch.rank; rank < plan.model.ranks; rank += plan.launch.size) {
     const std::string stem = fmt::format("{}/zero_pp_rank_{}_mp_rank_0_", folder, rank);
     const std::uint64_t seed = 2 * (number * plan.model.ranks + rank);
-    write_noise(stem + "model_states.pt", shard_bytes / 7, seed);
-    write_noise(stem + "optim_states.pt", shard_bytes - shard_bytes / 7, seed + 1);
+    write_random_file(stem + "model_states.pt", shard_bytes / 7, seed);
+    write_random_file(stem + "optim_states.pt", shard_bytes - shard_bytes / 7, seed + 1);
   }
 }
 
@@ -83,10 +83,10 @@ Summary generate(const Dataset& dataset, const std::string& store, const std::st
   for (std::uint64_t file = launch.rank; file < dataset.files;) {
     const Scratch scratch(staging);
     std::vector<FilePair> pairs;
-    for (std::uint64_t bytes = 0; file < dataset.files && bytes < most_staged_bytes;
+    for (std::uint64_t bytes = 0; file < dataset.files && bytes < max_staged_bytes;
          file += launch.size) {
       pairs.push_back({fmt::format("{}/{}", scratch.path(), file), root + dataset.name_of(file)});
-      write_noise(pairs.back().source, dataset.bytes_of(file), file);
+      write_random_file(pairs.back().source, dataset.bytes_of(file), file);
       bytes += dataset.bytes_of(file);
     }
     const Summary summary = context.with_progress([&](const Monitor& monitor) {

@@ -76,11 +76,11 @@ class PosixThreads : public testing::Test {
     return posix::open_store(root + '/' + name, host.context);
   }
 
-  Ending save_into(const std::string& name) {
+  WorkerResult save_into(const std::string& name) {
     return save(Worker(system_runtime(), source, *open(name), 0s), {"v"});
   }
 
-  Ending restore_into(const std::string& container, const std::string& name) {
+  WorkerResult restore_into(const std::string& container, const std::string& name) {
     return restore(Worker(system_runtime(), *open(container), *open(name), 0s));
   }
 
@@ -93,7 +93,7 @@ class PosixThreads : public testing::Test {
 
   HomeFolder home;
   const std::string root = std::filesystem::canonical(home.path(""));
-  MemoryStore source{{.manners = Manners::s3}};
+  MemoryStore source{{.flavor = StoreFlavor::s3}};
   Worker host{system_runtime(), source, source};
   const FileSpec file{"in/file", FileType::file, 5, Attributes{.mode = 0444, .modified_ns = 1},
                       true};
@@ -135,7 +135,7 @@ TEST_F(PosixThreads, AnyCallThatFailsBeforeTheCommitIsDurableFailsTheSave) {
       failed = call;
       return EIO;
     });
-    const Ending outcome = save_into(name);
+    const WorkerResult outcome = save_into(name);
     // The first step after the commit is to remove the intent list, the folder "inventory".
     if (failed.value().name == "readdir" && failed->path.ends_with("/inventory")) {
       EXPECT_EQ(outcome.message, "");
@@ -156,7 +156,7 @@ TEST_F(PosixThreads, AnyCallThatFailsFailsAnUpload) {
   for (int step = 0;; ++step) {
     int calls = 0;
     const SystemCalls system(root, [&](const Call&) { return calls++ == step ? ENOSPC : 0; });
-    const Ending outcome = host.attempt([&] {
+    const WorkerResult outcome = host.attempt([&] {
       const auto store = open(std::to_string(step));
       const std::string upload = store->begin_upload(file, "1");
       send_only_part(*store, upload);
@@ -196,7 +196,7 @@ TEST_F(PosixThreads, WhoeverFindsAnUploadFinishedSyncsItsName) {
   const SystemCalls system(root);
   MemoryPayload payload("bytes");
   const auto writer = store->writer("1");
-  EXPECT_THROW(writer->put_part(file, upload, {}, payload), StartOver);
+  EXPECT_THROW(writer->put_part(file, upload, {}, payload), TransferStateLost);
   writer->flush();
   EXPECT_THAT(system.calls(),
               testing::Contains(testing::FieldsAre("fsync", root + "/store/in", "")));
@@ -239,15 +239,15 @@ TEST_F(PosixThreads, AnUploadLeftReadOnlyByItsFinisherStartsOver) {
                              [](const Call& call) { return call.name == "renameat" ? EIO : 0; });
     refusal([&] { store->finish_upload(file, upload, {""}, "1"); }, ErrorKind::failed);
   }
-  EXPECT_THROW(send_only_part(*store, upload), StartOver);
+  EXPECT_THROW(send_only_part(*store, upload), TransferStateLost);
 }
 
 TEST_F(PosixThreads, ASweepRemovesOnlyItsOwnTransfersLeftovers) {
   const auto store = open("store");
   const std::string own = store->begin_upload(file, "1");
   const std::string other = store->begin_upload(file, "2");
-  store->sweep("in/", "1");
-  EXPECT_THROW(send_only_part(*store, own), StartOver);
+  store->remove_temp_files("in/", "1");
+  EXPECT_THROW(send_only_part(*store, own), TransferStateLost);
   EXPECT_NO_THROW(send_only_part(*store, other));
 }
 

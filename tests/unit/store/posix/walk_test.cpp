@@ -17,8 +17,8 @@ std::optional<ErrorKind> walk_beside_a_rename(Listing listing, const std::string
   for (const char* path : {"source/a/x", "source/a/y", "source/b/x", "source/c"})
     home.write(path, "");
   BufferPool buffers(0);
-  Tally tally;
-  const Context context{system_runtime(), buffers, tally};
+  ProgressCounters counters;
+  const Context context{system_runtime(), buffers, counters};
   try {
     posix::open_store(home.path("source"), context)->list("", listing, [&](const ObjectInfo& info) {
       if (info.key == trigger)

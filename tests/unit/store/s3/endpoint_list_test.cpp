@@ -33,7 +33,7 @@ std::vector<std::string> configured(const Settings& settings) {
 TEST(EndpointList, ExpandsAndDropsRepeats) {
   EXPECT_THAT(parse("http://gw{1...2}:9000/, HTTP://GW1:9000 'https://spare:443',"),
               ElementsAre("http://gw1:9000", "http://gw2:9000", "https://spare"));
-  EXPECT_THAT(parse("http://10.0.{1..4}.{0..255}"), SizeIs(most_endpoints));
+  EXPECT_THAT(parse("http://10.0.{1..4}.{0..255}"), SizeIs(max_endpoints));
 }
 
 TEST(EndpointList, Ipv6AddressesLoseTheirBrackets) {

@@ -10,16 +10,16 @@
 namespace railyard::s3 {
 namespace {
 
-TEST(TrailedBody, TwoFlightsAtTheirOwnPaceSendTheSameFraming) {
+TEST(TrailerChecksumBody, TwoAttemptsAtTheirOwnPaceSendTheSameFraming) {
   const std::string bytes = noise(2 * mib + 26);
   const std::string expected = "100000\r\n" + bytes.substr(0, mib) + "\r\n100000\r\n" +
                                bytes.substr(mib, mib) + "\r\n1a\r\n" + bytes.substr(2 * mib) +
                                "\r\n0\r\nx-amz-checksum-crc32c:" + crc32c_header(crc32c(bytes)) +
                                "\r\n\r\n";
   BufferPool buffers(8 * mib);
-  Tally tally;
+  ProgressCounters counters;
   MemoryPayload payload(bytes);
-  TrailedBody body(payload, {system_runtime(), buffers, tally});
+  TrailerChecksumBody body(payload, {system_runtime(), buffers, counters});
   ASSERT_EQ(body.size(), expected.size());
 
   std::array<std::string, 2> sent;

@@ -11,15 +11,15 @@
 namespace railyard::checkpoint {
 
 /// What a starting job needs to know about its container.
-struct Past {
+struct ContainerHistory {
   std::uint64_t last_sequence = 0;
   std::vector<VersionRecord> versions;
   /// The ids of the cached datasets that need no flush.
-  std::set<std::string> settled;
+  std::set<std::string> flushed_or_superseded;
   bool had_checkpoints = false;
   /// Set if the container is damaged, or missing without proof of a first run. No checkpoint is
   /// then known to be the newest, and nothing may be flushed.
-  std::optional<Error> obstacle;
+  std::optional<Error> fatal_error;
   /// Set if a target of the container's pool is unreachable. Finding no checkpoint then does not
   /// prove that there is none.
   std::optional<Error> absent_target;
@@ -31,6 +31,6 @@ bool open_unless_first_run(Container& container);
 
 /// Reads the history, and creates any links that a dead job left unmade. Throws if the container
 /// cannot be reached. Never creates a container.
-Past read_past(Container& container, const std::vector<Dataset>& cached);
+ContainerHistory read_history(Container& container, const std::vector<Dataset>& cached);
 
 }  // namespace railyard::checkpoint

@@ -1,4 +1,4 @@
-#include "checkpoint/past.hpp"
+#include "checkpoint/container_history.hpp"
 
 #include "base/error.hpp"
 #include "checkpoint/flush_session.hpp"
@@ -31,29 +31,30 @@ bool open_unless_first_run(Container& container) {
   }
 }
 
-Past read_past(Container& container, const std::vector<Dataset>& cached) {
-  Past past;
+ContainerHistory read_history(Container& container, const std::vector<Dataset>& cached) {
+  ContainerHistory history;
   bool exists = false;
   try {
     exists = open_unless_first_run(container);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::not_found) throw;
-    past.obstacle = error;
-    return past;
+    history.fatal_error = error;
+    return history;
   }
-  past.absent_target = find_absent_target(container.store());
-  if (!exists) return past;
+  history.absent_target = find_absent_target(container.store());
+  if (!exists) return history;
 
-  past.last_sequence = container.state().last_sequence;
-  past.versions = container.versions();
-  past.had_checkpoints = has_held_versions(container, is_restartable);
-  try_to(container.context(), "make a dataset's links",
-         [&] { finish_publishing(container, past.versions); });
+  history.last_sequence = container.state().last_sequence;
+  history.versions = container.versions();
+  history.had_checkpoints = has_held_versions(container, is_restartable);
+  best_effort(container.context(), "make a dataset's links",
+              [&] { finish_publishing(container, history.versions); });
   for (const Dataset& dataset : cached) {
-    if (is_settled(container, dataset)) past.settled.insert(dataset.id);
+    if (is_flushed_or_superseded(container, dataset))
+      history.flushed_or_superseded.insert(dataset.id);
   }
-  if (!past.settled.empty()) container.confirm();
-  return past;
+  if (!history.flushed_or_superseded.empty()) container.sync_head();
+  return history;
 }
 
 }  // namespace railyard::checkpoint

@@ -13,15 +13,15 @@
 namespace railyard::launch {
 
 /// One run of a launcher's program for a group of hosts: its process, and what it prints.
-class Attempt {
+class LauncherProcess {
  public:
   /// Both callbacks get the host's index in the group.
   struct Listener {
-    std::function<void(std::size_t, EventKind)> on_pulse;
+    std::function<void(std::size_t, EventKind)> on_heartbeat;
     std::function<void(std::size_t, HostReport)> on_report;
   };
 
-  Attempt(Dispatch dispatch, const std::vector<std::string>& hosts);
+  LauncherProcess(LaunchCommand command, const std::vector<std::string>& hosts);
 
   /// The output pipe, for poll(). Negative once it is closed.
   [[nodiscard]] int descriptor() const { return pipe_.get(); }
@@ -31,24 +31,24 @@ class Attempt {
   bool listen(const Listener& listener);
 
   /// Sends SIGTERM on the first call, and SIGKILL on any call after a grace period.
-  void dismiss();
+  void terminate();
   /// Whether terminate() was called so long ago that even SIGKILL should have ended the program.
   [[nodiscard]] bool is_stuck() const;
 
   /// The program's own error output or, if there is none, how it ended.
-  [[nodiscard]] std::string complaint() const;
+  [[nodiscard]] std::string error_text() const;
 
  private:
   void take_line(std::string_view line, const Listener& listener);
 
-  Dispatch dispatch_;
-  std::map<std::string, std::size_t, std::less<>> places_;
+  LaunchCommand command_;
+  std::map<std::string, std::size_t, std::less<>> host_indexes_;
   Descriptor pipe_;
   std::optional<Child> child_;
   std::string partial_line_;
   std::map<std::size_t, std::string> partial_reports_;
-  std::string complaint_;
-  std::optional<Instant> dismissed_;
+  std::string error_text_;
+  std::optional<Instant> terminated_at_;
 };
 
 }  // namespace railyard::launch
