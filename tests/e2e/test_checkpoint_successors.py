@@ -103,7 +103,7 @@ def test_a_cached_checkpoint_is_not_offered_while_the_store_is_away(
     gateway.hang()
     python.via(gateway)(HELPERS + """
         with raises(OSError):
-            restarted(container=args[0], cache="here", timeout="1s")
+            restarted(container=args[0], cache="here", transaction_timeout="1s")
     """, s3 / "box")
 
 
