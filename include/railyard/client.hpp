@@ -89,6 +89,12 @@ struct SaveOptions {
   OutsideLinks outside_links = OutsideLinks::refuse;
 };
 
+/// A file of a version, as bytes in the caller's memory.
+struct NamedBuffer {
+  std::string path;  ///< In the version, such as "model/layer-0".
+  std::string_view bytes;
+};
+
 /// What a restore does about files in its folder that are from another version of the container,
 /// and that the restored version lacks.
 enum class StaleFiles : std::uint8_t { refuse, remove, keep };
@@ -224,6 +230,11 @@ class RAILYARD_API Client {
   /// durable on return; after an error other than outcome_unknown it is absent.
   Summary save(std::string_view folder, std::string_view container, const SaveOptions& options = {},
                const Monitor& monitor = {}) const;
+
+  /// Like save(), for files that are in memory. The bytes must not change until it returns; if they
+  /// do, it throws ErrorKind::source_changed. `sharing` must be `alone`. It never resumes.
+  Summary save_buffers(const std::vector<NamedBuffer>& files, std::string_view container,
+                       const SaveOptions& options = {}, const Monitor& monitor = {}) const;
 
   /// Writes a version's files, checked, into a folder. They get their names only when all have
   /// arrived. Files that are from no version of the container are left alone.

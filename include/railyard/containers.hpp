@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -62,6 +63,13 @@ struct BrowseOptions {
   bool recursive = false;
 };
 
+/// A range of a file, and the caller's memory that it is read into.
+struct ReadRange {
+  std::string path;  ///< In the version.
+  std::uint64_t offset = 0;
+  std::span<char> buffer;  ///< Its size is the range's length.
+};
+
 /// Makes, inspects and destroys containers, and edits their history. Calls behave as Client's do.
 /// Those that delete may be killed and made again, and leave other programs' files alone.
 class RAILYARD_API Containers {
@@ -100,6 +108,11 @@ class RAILYARD_API Containers {
   /// Hands the files' bytes, checked, to the sink in order, on the calling thread.
   void read(const std::vector<std::string>& locations, const Client::ByteSink& sink,
             const BrowseOptions& options = {}, const Monitor& monitor = {}) const;
+
+  /// Fills the buffers, checked, from one version, with many requests at once. The buffers must not
+  /// overlap. After an error they hold nothing of use.
+  Summary read_ranges(std::string_view container, const std::vector<ReadRange>& ranges,
+                      const BrowseOptions& options = {}, const Monitor& monitor = {}) const;
 
  private:
   Client client_;

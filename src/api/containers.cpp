@@ -17,6 +17,7 @@
 #include "container/ops/save.hpp"
 #include "container/ops/transfers.hpp"
 #include "container/pool/pooled_store.hpp"
+#include "store/memory_source.hpp"
 
 namespace railyard {
 namespace {
@@ -81,12 +82,28 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
        store.url(""));
 }
 
+Summary save_to(Call& call, const Location& to, const SaveOptions& options,
+                const std::function<VersionRecord(Store&, const SaveRequest&)>& save) {
+  const Config& config = call.config();
+  const auto store = open_container_store(call, to);
+  require_folder_or_nothing(*store);
+  refuse_object_at(call, to);
+  refuse_changing_versions(call, to);
+  const SaveRequest request{
+      options.name,   options.replace, node_name(config.settings), config.policy.launch.rank,
+      options.oclass, options.pack,    options.allow_empty,        options.outside_links};
+  const VersionRecord version = save(*store, request);
+  Summary summary = call.summary(version.transfer.name);
+  summary.totals.files = version.transfer.files;
+  summary.totals.bytes = version.transfer.bytes;
+  return summary;
+}
+
 }  // namespace
 
 Summary Client::save(std::string_view folder, std::string_view container,
                      const SaveOptions& options, const Monitor& monitor) const {
-  const Config& config = state_->config;
-  Call call(config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   const Location from = Location::parse(folder).resolved();
   const Location to = Location::parse(container).resolved();
   if (from.contains(to)) {
@@ -96,22 +113,29 @@ Summary Client::save(std::string_view folder, std::string_view container,
   }
   refuse_own_write_back_mount(from, to);
   const auto source = call.open(from);
-  const auto store = open_container_store(call, to);
-  require_folder_or_nothing(*store);
-  refuse_object_at(call, to);
-  refuse_changing_versions(call, to);
-  const SaveRequest request{
-      options.name,   options.replace, node_name(config.settings), config.policy.launch.rank,
-      options.oclass, options.pack,    options.allow_empty,        options.outside_links};
-  const VersionRecord version =
-      options.sharing == Sharing::alone
-          ? save_version(*source, *store, request, call.context())
-          : save_with_crew(*source, *store, request, worker_for(config, to),
-                           options.sharing == Sharing::node_local, call.context());
-  Summary summary = call.summary(version.transfer.name);
-  summary.totals.files = version.transfer.files;
-  summary.totals.bytes = version.transfer.bytes;
-  return summary;
+  return save_to(call, to, options, [&](Store& store, const SaveRequest& request) {
+    return options.sharing == Sharing::alone
+               ? save_version(*source, store, request, call.context())
+               : save_with_crew(*source, store, request, worker_for(call.config(), to),
+                                options.sharing == Sharing::node_local, call.context());
+  });
+}
+
+Summary Client::save_buffers(const std::vector<NamedBuffer>& files, std::string_view container,
+                             const SaveOptions& options, const Monitor& monitor) const {
+  if (options.sharing != Sharing::alone)
+    fail(ErrorKind::invalid, "buffers cannot be saved by a crew; leave sharing as alone");
+  MemorySource::Files by_path;
+  for (const auto& [path, bytes] : files) {
+    if (!by_path.emplace(path, bytes).second)
+      fail(ErrorKind::invalid, "two buffers are named '{}'; give each a path of its own", path);
+  }
+  MemorySource source("the list of buffers", std::move(by_path));
+  Call call(*this, monitor);
+  return save_to(call, Location::parse(container).resolved(), options,
+                 [&](Store& store, const SaveRequest& request) {
+                   return save_version(source, store, request, call.context());
+                 });
 }
 
 Summary Client::restore(std::string_view container, std::string_view folder,

@@ -195,7 +195,7 @@ class PlannedCopy {
   std::uint32_t umask_ = current_umask();
   std::unique_ptr<Store> destination_;
   std::vector<std::unique_ptr<Store>> owned_;
-  Sources sources_;
+  Stores sources_;
   std::optional<Plan> plan_;
 };
 

@@ -37,7 +37,7 @@ class Items {
   }
 
   std::vector<Item> all;
-  Sources stores;
+  Stores stores;
   std::optional<Error> failure;
 
  private:

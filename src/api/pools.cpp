@@ -96,7 +96,7 @@ std::set<std::string> lost_labels(Call& call, const Pool& pool, const PoolInfo& 
 // may have the newest record, and yet lack the indexes written meanwhile.
 bool lacks_mirrors(const Container& container) {
   Store& store = container.store();
-  const Sources stores = store.with_targets();
+  const Stores stores = store.with_targets();
   if (stores.size() == 1) return false;
   if (!check_records(store, container.state(), false).faults.empty()) return true;
   std::vector<std::string> roots;

@@ -303,8 +303,9 @@ void refuse_changing_versions(EngineHandle& engine, const Location& folder) {
 void refuse_changing_versions(Call& call, const Location& destination, const Plan& plan,
                               const Sources& sources) {
   // Only a restore reads from a container's store, which is followed by its targets.
-  const bool restores = !sources.empty() && &home_of(*sources.front()) != sources.front();
-  if (restores && std::ranges::any_of(sources, [&](const Store* source) {
+  auto* first = sources.empty() ? nullptr : dynamic_cast<Store*>(sources.front());
+  const bool restores = first != nullptr && &home_of(*first) != first;
+  if (restores && std::ranges::any_of(sources, [&](const Source* source) {
         return source->url("") == destination.text();
       })) {
     fail(ErrorKind::invalid,

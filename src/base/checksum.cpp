@@ -3,6 +3,7 @@
 #include <isa-l/crc.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <algorithm>
 
 #include "base/error.hpp"
 #include "base/fork_guard.hpp"
@@ -49,6 +50,17 @@ std::uint32_t crc32c_join(std::uint32_t first, std::uint32_t second, std::uint64
     power = multiply(power, power);
   }
   return first ^ second;
+}
+
+std::uint32_t crc32c_of_blocks(std::span<const std::uint32_t> checksums, std::uint64_t block_bytes,
+                               std::uint64_t total_bytes) {
+  std::uint32_t whole = 0;
+  for (const std::uint32_t checksum : checksums) {
+    const std::uint64_t length = std::min(block_bytes, total_bytes);
+    whole = crc32c_join(whole, checksum, length);
+    total_bytes -= length;
+  }
+  return whole;
 }
 
 std::uint32_t crc32c(std::string_view bytes, std::uint32_t before) {

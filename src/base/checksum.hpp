@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,9 @@ std::uint32_t crc32c(std::string_view bytes, std::uint32_t before = 0);
 
 /// The CRC32C of two ranges concatenated, from the CRC32C of each and the length of the second.
 std::uint32_t crc32c_join(std::uint32_t first, std::uint32_t second, std::uint64_t second_bytes);
+/// The CRC32C of `total_bytes`, from that of each block. Only the last block may be shorter.
+std::uint32_t crc32c_of_blocks(std::span<const std::uint32_t> checksums, std::uint64_t block_bytes,
+                               std::uint64_t total_bytes);
 
 /// A running cryptographic digest.
 class Digest {

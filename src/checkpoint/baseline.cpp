@@ -74,6 +74,13 @@ Baseline::Baseline(std::string folder, const Context& context) : folder_(std::mo
   await_next_tick(Duration(latest_ns), context);
 }
 
+std::vector<std::string> Baseline::paths() const {
+  std::vector<std::string> all;
+  all.reserve(files_.size());
+  for (const auto& [path, file] : files_) all.push_back(path);
+  return all;
+}
+
 Change::Kind Baseline::compare(const ObjectInfo& now, Store& store, const Context& context) const {
   const auto found = files_.find(now.key);
   if (found == files_.end()) return Change::Kind::added;

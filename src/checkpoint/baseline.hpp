@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/hash.hpp"
 #include "io/context.hpp"
@@ -32,6 +33,8 @@ class Baseline {
  public:
   Baseline(std::string folder, const Context& context);
 
+  /// The snapshot's paths, in order.
+  [[nodiscard]] std::vector<std::string> paths() const;
   /// Compares the folder with the snapshot. Of several changes, returns one of the highest kind.
   [[nodiscard]] Change find_change(const Context& context) const;
   /// Throws ErrorKind::source_changed if the folder has changed.

@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <filesystem>
 #include <ranges>
-#include <set>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -27,7 +26,7 @@ namespace {
 
 constexpr const char* complete_key = "dataset";
 constexpr const char* saved_key = "saved";
-constexpr const char* restarted_key = "restarted";
+constexpr const char* listing_key = "listing";
 constexpr const char* routed_key = "routed";
 constexpr std::string_view home_stem = "railyard-";
 constexpr const char* manifests = "ranks/";
@@ -177,18 +176,21 @@ bool CachedDataset::has_completion_marker() const {
   return store_->stat(complete_key, false).has_value();
 }
 
-void CachedDataset::require_nothing_added(const Dataset& dataset) const {
-  if (dataset.is_output || is_marked_saved() || store_->stat(restarted_key, false)) return;
-  const std::vector<Rank> here = ranks();
-  if (here.empty() || here.front() >= dataset.part_of_rank.size()) return;
-  std::set<std::string> listed;
-  for (const Rank rank : dataset.ranks_of(dataset.part_of_rank[here.front()])) {
-    const auto found = manifest(dataset, rank);
-    if (!found) return;
-    for (const FileRange& range : found->share.pieces) listed.insert(files + range.entry.path);
-  }
+void CachedDataset::put_listing(const std::vector<std::string>& paths) const {
+  if (const std::string listing = encode(paths); listing.size() <= max_frame_bytes / 2)
+    store_->put_unsynced(listing_key, to_frame(listing));
+}
+
+void CachedDataset::remove_listing() const {
+  ignore_races([&] { store_->remove({listing_key}); });
+}
+
+void CachedDataset::require_nothing_added() const {
+  const auto listed = read_if_intact<std::vector<std::string>>(*store_, listing_key, context_);
+  if (!listed || is_marked_saved()) return;
   store_->list(files, Listing::tree, [&](const ObjectInfo& info) {
-    if (info.type == FileType::file && !listed.contains(info.key))
+    const std::string path = info.key.substr(std::string_view(files).size());
+    if (info.type == FileType::file && !std::ranges::binary_search(*listed, path))
       fail_damaged(store_->url(info.key), "it was added after its checkpoint was completed");
     return true;
   });
@@ -200,7 +202,6 @@ void CachedDataset::note(const char* key) const {
   const Descriptor file(::open(store_->url(key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
-void CachedDataset::note_restarted() const { note(restarted_key); }
 void CachedDataset::note_routed() const { note(routed_key); }
 void CachedDataset::mark_saved() const { note(saved_key); }
 

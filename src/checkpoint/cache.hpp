@@ -64,11 +64,13 @@ class CachedDataset {
 
   [[nodiscard]] bool has_completion_marker() const;
 
-  /// Throws ErrorKind::damaged if a checkpoint has gained a file since it was completed, which
-  /// shows that its job died before it had finished writing. Files that appear after
-  /// note_restarted() or note_saved() do not count.
-  void require_nothing_added(const Dataset& dataset) const;
-  void note_restarted() const;
+  /// Records the paths that a checkpoint has at its completion, below `files`.
+  void put_listing(const std::vector<std::string>& paths) const;
+  /// Call before an application reads the checkpoint, as it may add files of its own.
+  void remove_listing() const;
+  /// Throws ErrorKind::damaged if an unsaved checkpoint has a file that its listing lacks, which
+  /// shows that its job died before it had finished writing.
+  void require_nothing_added() const;
   /// Records that the application named each of the dataset's paths; see promise_links().
   void note_routed() const;
   [[nodiscard]] bool is_noted_routed() const;

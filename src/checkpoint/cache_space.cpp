@@ -62,6 +62,15 @@ void CacheSpace::trim_inherited(const Cache& cache, std::size_t max_count,
   for (std::size_t index = 0; index + max_count < here.size(); ++index) remove(here[index].folder);
 }
 
+void CacheSpace::trim_older(const Cache& cache, std::size_t max_count, const Dataset& dataset) {
+  std::map<decltype(dataset.age()), std::string> older;
+  for (const auto& [folder, other, is_copy] : inherited_) {
+    if (other && other->age() < dataset.age() && folder.starts_with(cache.folder()))
+      older.emplace(other->age(), folder);
+  }
+  for (; older.size() > max_count; older.erase(older.begin())) remove(older.begin()->second);
+}
+
 bool CacheSpace::start_removal(const std::string& folder, void (CachedDataset::*removal)() const) {
   retain(folder);
   locks_.erase(folder);

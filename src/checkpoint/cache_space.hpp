@@ -38,6 +38,10 @@ class CacheSpace {
   void trim_inherited(const Cache& cache, std::size_t max_count,
                       const std::vector<std::string>& in_use);
 
+  /// Removes a cache's inherited datasets that are older than `dataset`, the oldest first, until at
+  /// most `max_count` of them are left.
+  void trim_older(const Cache& cache, std::size_t max_count, const Dataset& dataset);
+
   void remove(const std::string& folder);
   /// Like remove(), but also registers the folder as inherited, because a thread that is still
   /// writing may create it again.

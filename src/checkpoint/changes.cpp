@@ -48,9 +48,12 @@ Change CacheManager::find_change(const Entry& entry) {
 }
 
 // Cancels the dataset's transfers and deletes its version. Returns false if the version is kept,
-// which it is if the dataset is an output or the container has no other checkpoint with bytes.
+// which it is if the dataset is an output or the job has no other checkpoint with bytes.
 bool CacheManager::withdraw(const Dataset& dataset) {
   return peers_.broadcast<bool>([&] {
+    const bool has_cached = std::ranges::any_of(entries_, [](const auto& entry) {
+      return entry.dataset.is_checkpoint() && entry.dataset.bytes > 0;
+    });
     bool stays = false;
     best_effort(context_, "withdraw a checkpoint", [&] {
       Container& container = handle_.container();
@@ -64,7 +67,7 @@ bool CacheManager::withdraw(const Dataset& dataset) {
         std::erase_if(versions, [&](const VersionRecord& version) {
           return version.transfer.origin != dataset.id;
         });
-        stays = !versions.empty() && (dataset.is_output || !has_other);
+        stays = !versions.empty() && (dataset.is_output || (!has_other && !has_cached));
         if (stays) versions.clear();
       });
       free_deleted(container);

@@ -166,7 +166,7 @@ RankFiles assign_files(Collectives& peers, Store& store, const std::string& fold
   return rank_files;
 }
 
-void plan_rank_files(Plan& plan, const std::vector<RankFiles>& files_of_ranks, const Store& origin,
+void plan_rank_files(Plan& plan, const std::vector<RankFiles>& files_of_ranks, const Source& origin,
                      const std::string& folder, const Context& context) {
   std::map<std::string_view, std::pair<Entry, std::vector<Extent>>> files;
   for (const RankFiles& rank_files : files_of_ranks) {

@@ -26,7 +26,7 @@ RankFiles assign_files(Collectives& peers, Store& store, const std::string& fold
 
 /// Adds to `plan` the files that these ranks' ranges make up, and closes it. The files are below
 /// `folder` in `origin`.
-void plan_rank_files(Plan& plan, const std::vector<RankFiles>& files_of_ranks, const Store& origin,
+void plan_rank_files(Plan& plan, const std::vector<RankFiles>& files_of_ranks, const Source& origin,
                      const std::string& folder, const Context& context);
 
 }  // namespace railyard::checkpoint

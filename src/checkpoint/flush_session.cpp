@@ -152,7 +152,7 @@ void FlushSession::check_active() {
   if (!is_open()) fail_cancelled();
 }
 
-void FlushSession::flush_part(std::uint32_t part, Store& source,
+void FlushSession::flush_part(std::uint32_t part, Source& source,
                               const std::function<std::vector<RankFiles>()>& files_of_ranks) {
   if (index_of(part)) return;
   const Team team{*this, team_of(part), setup_.team_rank,
@@ -268,7 +268,7 @@ bool is_flushed_or_superseded(const Container& container, const Dataset& dataset
   container.read_txn([&](const Record&, Catalogue& catalogue) {
     const auto holder = catalogue.by_name(version_name_for(dataset.name()));
     flushed_or_superseded = catalogue.has_dataset(dataset.id) ||
-                            (holder && is_later(holder->transfer, dataset.pending_version()));
+                            (holder && supersedes(holder->transfer, dataset.pending_version()));
   });
   return flushed_or_superseded;
 }

@@ -53,7 +53,7 @@ class FlushSession final : public Coordinator {
 
   /// Sends a part, and returns once it has an index. `files_of_ranks` is called only if no worker
   /// has planned the part yet. `source` has the files below CachedDataset::files.
-  void flush_part(std::uint32_t part, Store& source,
+  void flush_part(std::uint32_t part, Source& source,
                   const std::function<std::vector<RankFiles>()>& files_of_ranks);
   /// Sends the part in this process's cache, if any. Throws ErrorKind::damaged if some of it is
   /// missing or corrupt.

@@ -132,6 +132,7 @@ void Output::complete() {
     resolve_symbolic_links(folder, job_.options.outside_links, context);
     if (transfer_) break_hard_links(folder, context);
     baseline_ = std::make_shared<Baseline>(folder, context);
+    if (!transfer_ && !dataset_.is_output) cached_.value().put_listing(baseline_->paths());
   });
   const auto require_unchanged = [&] {
     peers.run_all([&] {

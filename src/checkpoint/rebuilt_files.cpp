@@ -69,9 +69,8 @@ class RebuiltFiles::FileReader final : public Reader {
 };
 
 RebuiltFiles::RebuiltFiles(const RebuildInputs& rebuild_inputs, const std::vector<Rank>& ranks,
-                           const std::string& label)
-    : UnavailableStore(label, {ErrorKind::not_found, "no rank has written such a file"}),
-      rebuild_inputs_(rebuild_inputs) {
+                           std::string label)
+    : label_(std::move(label)), rebuild_inputs_(rebuild_inputs) {
   for (const Rank rank : ranks) {
     for (const Extent& extent :
          rebuild_inputs.rank_files.at(rank).logical_stream(0, CachedDataset::files)) {
@@ -80,9 +79,9 @@ RebuiltFiles::RebuiltFiles(const RebuildInputs& rebuild_inputs, const std::vecto
   }
 }
 
-std::unique_ptr<Reader> RebuiltFiles::open(std::string_view key, const Fingerprint& expected) {
+std::unique_ptr<Reader> RebuiltFiles::open(std::string_view key, const Fingerprint& /*expected*/) {
   const auto file = files_.find(key);
-  if (file == files_.end()) return UnavailableStore::open(key, expected);
+  if (file == files_.end()) fail(ErrorKind::not_found, "no rank has written {}", url(key));
   return std::make_unique<FileReader>(*this, file->second);
 }
 

@@ -4,7 +4,7 @@
 #include <semaphore>
 
 #include "checkpoint/dataset.hpp"
-#include "store/unavailable_store.hpp"
+#include "store/source.hpp"
 
 namespace railyard::checkpoint {
 
@@ -26,14 +26,17 @@ struct RebuildInputs {
   [[nodiscard]] bool can_read_or_rebuild(Rank rank) const;
 };
 
-/// A read-only store with some ranks' files, under the keys that a cache uses. It rebuilds missing
+/// Some ranks' files, under the keys that a cache uses. It rebuilds missing
 /// bytes from parity. It verifies the bytes that it reads; the caller must verify rebuilt bytes.
-class RebuiltFiles final : public UnavailableStore {
+class RebuiltFiles final : public Source {
  public:
   RebuiltFiles(const RebuildInputs& rebuild_inputs, const std::vector<Rank>& ranks,
-               const std::string& label);
+               std::string label);
 
   [[nodiscard]] StoreTraits traits() const override { return {.concurrency = max_readers}; }
+  [[nodiscard]] std::string url(std::string_view key) const override {
+    return (label_ + '/').append(key);
+  }
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override;
 
  private:
@@ -50,6 +53,7 @@ class RebuiltFiles final : public UnavailableStore {
   void read_stream(Rank rank, std::uint64_t position, std::span<char> buffer);
   void rebuild(const ParitySet& set, Rank rank, std::uint64_t position, std::span<char> buffer);
 
+  std::string label_;
   const RebuildInputs& rebuild_inputs_;
   std::map<std::string, std::map<std::uint64_t, StreamRange>, std::less<>> files_;
   std::counting_semaphore<> reader_slots_{max_readers};

@@ -56,10 +56,10 @@ class Recovery {
         context_(context),
         cached_(level.cache.folder_of(dataset), context) {}
 
-  std::optional<Dataset> run() {
+  std::optional<Dataset> run(const std::function<void()>& make_room) {
     std::vector<Finding> own;
     peers_.run_all([&] {
-      if (level_.role.manages_cache()) cached_.require_nothing_added(dataset_);
+      if (level_.role.manages_cache()) cached_.require_nothing_added();
       own = inspect();
     });
     const auto findings = peers_.gather(own);
@@ -77,6 +77,7 @@ class Recovery {
       return level_.part_of_rank[other] == level_.part_of_rank[peers_.rank()];
     };
     if (!peers_.all(std::ranges::all_of(rank_files.co_writers, is_near))) return std::nullopt;
+    peers_.run_all(make_room);
     return rearrange(rank_files);
   }
 
@@ -298,7 +299,9 @@ class Recovery {
     level_.assign_attempt(
         moved, peers_.broadcast<std::string>([&] { return context_.runtime.random_id(); }));
     const CachedDataset destination(level_.cache.folder_of(moved), context_);
-    const bool is_routed = !peers_.all(!cached_.is_noted_routed());
+    bool is_routed = false;
+    peers_.run_all([&] { is_routed = cached_.is_noted_routed(); });
+    is_routed = !peers_.all(!is_routed);
     try {
       std::optional<StreamWriter> files;
       peers_.run_all(
@@ -337,8 +340,8 @@ void Level::assign_attempt(Dataset& dataset, std::string attempt) const {
 }
 
 std::optional<Dataset> recover(Collectives& peers, const Dataset& dataset, const Level& level,
-                               const Context& context) {
-  return Recovery(peers, dataset, level, context).run();
+                               const Context& context, const std::function<void()>& make_room) {
+  return Recovery(peers, dataset, level, context).run(make_room);
 }
 
 }  // namespace railyard::checkpoint

@@ -22,11 +22,11 @@ struct Level {
 /// Collective; the job must have as many ranks as wrote the dataset. Verifies every cached byte of
 /// the dataset, and returns it as it is if all is intact and in its rank's cache. Otherwise gives
 /// each rank its files, from another node or from parity, and returns a new attempt with new
-/// parity. The old attempt is left unchanged.
+/// parity. The old attempt is left unchanged. `make_room` is called before the new one is written.
 ///
 /// Returns nothing if ranks that wrote one file together no longer share a cache. Throws
 /// ErrorKind::damaged if too much has been lost.
 std::optional<Dataset> recover(Collectives& peers, const Dataset& dataset, const Level& level,
-                               const Context& context);
+                               const Context& context, const std::function<void()>& make_room);
 
 }  // namespace railyard::checkpoint

@@ -212,7 +212,11 @@ void Restart::resume_flush(const Dataset& pending) {
 std::optional<Dataset> Restart::recover_cached(const Dataset& dataset) {
   if (recovered_.contains(dataset.id)) return recovered_.at(dataset.id);
   if (dataset.tag.ranks != job_.peers.size()) return std::nullopt;
-  auto recovered = recover(job_.peers, dataset, job_.levels[dataset.level], job_.handle.context());
+  const Level& level = job_.levels[dataset.level];
+  auto recovered = recover(job_.peers, dataset, level, job_.handle.context(), [&] {
+    job_.space.trim_older(level.cache, std::max(level.options.cache_size, 1U) - 1, dataset);
+    job_.space.finish();
+  });
   if (!recovered) return std::nullopt;
   job_.cache_manager.add_recovered(*recovered);
   return recovered_[dataset.id] = *recovered;
@@ -222,9 +226,12 @@ std::optional<Dataset> Restart::recover_cached(const Dataset& dataset) {
 VersionRecord Restart::flush_first(const Dataset& dataset) {
   ContainerHandle& handle = job_.handle;
   const Level& level = job_.levels[dataset.level];
+  const CachedDataset dataset_folder(level.cache.folder_of(dataset), handle.context());
+  job_.peers.run_all([&] {
+    if (level.role.manages_cache()) dataset_folder.require_nothing_added();
+  });
   job_.peers.run_all([&] {
     if (!level.role.flushes) return;
-    const CachedDataset dataset_folder(level.cache.folder_of(dataset), handle.context());
     const ScavengeResult result = scavenge_dataset(handle.container(), dataset, &dataset_folder,
                                                    wait_for_own_nodes, handle.context());
     if (result.end != FlushSession::End::unfinished) return;
@@ -234,10 +241,10 @@ VersionRecord Restart::flush_first(const Dataset& dataset) {
   });
   return job_.peers.broadcast<VersionRecord>([&] {
     handle.container().open();
-    const auto version = handle.container().find(version_name_for(dataset.name()));
-    if (!version || version->transfer.origin != dataset.id)
-      fail(ErrorKind::damaged, "another dataset has taken its name");
-    return *version;
+    for (const VersionRecord& version : handle.container().versions()) {
+      if (version.transfer.origin == dataset.id) return version;
+    }
+    fail(ErrorKind::damaged, "another dataset has taken its name");
   });
 }
 

@@ -53,7 +53,7 @@ std::unique_ptr<RestartFiles> RestartFiles::cached(const Dataset& dataset, const
   const CachedDataset dataset_folder(level.cache.folder_of(dataset), handle.context());
   std::unique_ptr<RestartFiles> files(new RestartFiles(dataset_folder.files_folder(), handle));
   make_folders(files->folder_);
-  dataset_folder.note_restarted();
+  dataset_folder.remove_listing();
   for (const FileRange& range :
        dataset_folder.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
     files->own_paths_.push_back(range.entry.path);

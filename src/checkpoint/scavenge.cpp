@@ -137,23 +137,43 @@ class Scavenger {
     }
   }
 
-  bool save(const Dataset& dataset, ScavengedDataset& report) {
-    const CachedDataset cached(cache_.folder_of(dataset), context_);
+  static std::string veto_key(const Dataset& dataset) {
+    return fmt::format("{}vetoes/{}", layout::work, dataset.id);
+  }
+
+  bool is_vetoed(const Dataset& dataset) {
+    return dataset.parts > 1 && container_.store().stat(veto_key(dataset), false);
+  }
+
+  // A checkpoint that its job was still writing is not saved. The other workers must learn of it,
+  // or they would take this one for dead and rebuild its part from parity.
+  bool veto_if_unfinished(const CachedDataset& cached, const Dataset& dataset) {
     try {
-      cached.require_nothing_added(dataset);
+      cached.require_nothing_added();
+      return false;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       context_.notify(error.what());
+    }
+    if (dataset.parts == 1) return true;
+    container_.open_or_create();
+    put_durably(container_.store(), {{veto_key(dataset), "unfinished"}});
+    return true;
+  }
+
+  bool save(const Dataset& dataset, ScavengedDataset& report) {
+    const CachedDataset cached(cache_.folder_of(dataset), context_);
+    if (veto_if_unfinished(cached, dataset)) {
       report.fate = Fate::incomplete;
       return false;
     }
     for (;;) {
       const ScavengeResult result = scavenge_dataset(
           container_, dataset, &cached, wait_, context_, [&](const Container& now) {
-            return find_foreign_transfer(now, dataset.sequence).has_value();
+            return find_foreign_transfer(now, dataset.sequence) || is_vetoed(dataset);
           });
       const bool whole = result.end != FlushSession::End::unfinished;
-      if (whole || !result.missing.empty()) {
+      if (whole || !result.missing.empty() || is_vetoed(dataset)) {
         report.fate = whole ? Fate::saved : Fate::incomplete;
         report.missing_ranks = format_ranks(result.missing);
         report.rebuilt_ranks = whole ? format_ranks(result.rebuilt) : "";
@@ -195,7 +215,8 @@ class Scavenger {
     const auto dataset = decode<Dataset>(*content, container_.store().url(key));
     if (!is_valid(dataset)) fail_damaged(container_.store().url(key), "it is malformed");
     const CachedDataset cached(cache_.folder_of(dataset), context_);
-    scavenge_dataset(container_, dataset, &cached, wait_, context_);
+    scavenge_dataset(container_, dataset, &cached, wait_, context_,
+                     [&](const Container&) { return is_vetoed(dataset); });
   }
 
   // The process that committed the dataset may have died before it published the version.

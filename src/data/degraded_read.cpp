@@ -13,7 +13,7 @@ namespace {
 
 std::optional<Error> read_range(const Extent& object, const Sources& sources, std::uint32_t number,
                                 std::uint64_t offset, std::span<char> buffer) {
-  Store& store = target_of(sources, object.targets[number]);
+  Source& store = target_of(sources, object.targets[number]);
   try {
     store.open(object.key, {object.fragment_bytes()})->read(offset, buffer);
     return std::nullopt;

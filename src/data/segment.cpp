@@ -8,9 +8,10 @@ namespace railyard {
 namespace {
 
 // Small parts spread evenly over the rails, and lose little to a fault. S3 allows none smaller.
+// A file gets large parts once it has enough of them to fill the window of a distant store.
 constexpr std::uint64_t small_part_bytes = 5 * mib;
 constexpr std::uint64_t large_part_bytes = 8 * mib;
-constexpr std::uint64_t large_file_bytes = 4 * gib;
+constexpr std::uint64_t large_file_bytes = 64 * large_part_bytes;
 constexpr std::uint64_t local_part_bytes = 16 * mib;
 constexpr std::uint64_t max_parts = 10'000;
 
@@ -49,23 +50,17 @@ Extent Extent::slice(std::uint64_t from, std::uint64_t to) const {
   return part;
 }
 
-Store& target_of(const Sources& stores, std::uint32_t number) {
-  if (number >= stores.size()) {
-    fail(ErrorKind::damaged,
-         "{} has data on target {} of a pool, but is in no such pool; move it back",
-         stores.front()->url(""), number);
-  }
-  return *stores[number];
+void fail_no_target(const Source& home, std::uint32_t number) {
+  fail(ErrorKind::damaged,
+       "{} has data on target {} of a pool, but is in no such pool; move it back", home.url(""),
+       number);
 }
 
-bool any_remote(const Sources& stores) {
-  return std::ranges::any_of(stores,
-                             [](const Store* store) { return !store->traits().file_system; });
-}
+bool any_remote(const Sources& stores) { return std::ranges::any_of(stores, &Source::is_remote); }
 
 std::size_t concurrency_for(const Sources& stores) {
   std::size_t concurrency = 1;
-  for (const Store* store : stores)
+  for (const Source* store : stores)
     concurrency = std::max(concurrency, store->traits().concurrency);
   return concurrency;
 }

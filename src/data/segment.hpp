@@ -98,12 +98,21 @@ struct Segment {
   }
 };
 
-/// The stores that extents' targets refer to.
-using Sources = std::vector<Store*>;
+/// The sources that extents' targets refer to.
+struct Sources : std::vector<Source*> {
+  using vector::vector;
+  Sources(const Stores& stores) : vector(stores.begin(), stores.end()) {}  // NOLINT(*-explicit-*)
+};
+
+[[noreturn]] void fail_no_target(const Source& home, std::uint32_t number);
 
 /// The store with this target number. Throws ErrorKind::damaged if there is none, as when a
 /// container has been moved out of its pool.
-Store& target_of(const Sources& stores, std::uint32_t number);
+template <class Target>
+Target& target_of(const std::vector<Target*>& stores, std::uint32_t number) {
+  if (number >= stores.size()) fail_no_target(*stores.front(), number);
+  return *stores[number];
+}
 
 /// Whether any of the stores is reached over the rails.
 bool any_remote(const Sources& stores);

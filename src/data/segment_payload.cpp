@@ -1,6 +1,7 @@
 #include "data/segment_payload.hpp"
 
 #include <algorithm>
+#include <exception>
 
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
@@ -13,6 +14,9 @@ namespace {
 // Local reads are small, to stay in the CPU cache. Remote reads are large, to amortize the request.
 constexpr std::uint64_t local_window_bytes = mib;
 constexpr std::uint64_t remote_window_bytes = 10 * mib;
+
+/// Ends a Reader::stream() from within its sink.
+class StreamEnded : public std::exception {};
 
 // The offset of the first block that fails its checksum.
 std::optional<std::uint64_t> find_damage(const Extent& extent, std::uint64_t position,
@@ -53,12 +57,12 @@ SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, b
   }
 }
 
-Store& SegmentPayload::store_of(const Extent& extent) const {
+Source& SegmentPayload::source_of(const Extent& extent) const {
   return target_of(sources_, extent.targets.at(0));
 }
 
 std::uint64_t SegmentPayload::window_bytes() const {
-  const bool local = segment_.sources.empty() || store_of(segment_.sources[0]).traits().file_system;
+  const bool local = segment_.sources.empty() || !source_of(segment_.sources[0]).is_remote();
   return local ? local_window_bytes : remote_window_bytes;
 }
 
@@ -102,16 +106,79 @@ void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
                       each.extent->stored_offset + each.position);
   });
   for (const auto& [extent, position, room] : overlaps) read_extent(*extent, position, room);
+  note_read(offset, as_view(buffer));
+}
 
-  if (hash_ != nullptr && !hash_->add(offset, as_view(buffer))) fail_changed(segment_.entry.path);
+// Whether one request can fetch the segment, and each block can be validated as it arrives. A whole
+// plain object does not qualify: its only checksum is the server's, which covers all of it.
+bool SegmentPayload::is_one_remote_range() const {
+  if (size() <= checksum_block_bytes || segment_.sources.empty()) return false;
+  const Extent& first = segment_.sources.front();
+  const auto continues_first = [&](const Extent& extent) {
+    return extent.targets == first.targets && extent.key == first.key &&
+           extent.stored_offset - first.stored_offset == extent.file_offset - first.file_offset;
+  };
+  if (first.targets.size() != 1 || !first.cell_checksums.empty() || !source_of(first).is_remote() ||
+      !source_of(first).is_enabled() || !std::ranges::all_of(segment_.sources, continues_first)) {
+    return false;
+  }
+  return first.is_checked() ? recorded_checksums(segment_).has_value()
+                            : first.length == size() && size() < first.object.size;
+}
+
+std::uint64_t SegmentPayload::stream_window_bytes() const {
+  return is_one_remote_range() ? checksum_block_bytes : window_bytes();
+}
+
+void SegmentPayload::stream(std::span<char> window, const WindowSink& sink) {
+  const bool streams = window.size() == checksum_block_bytes && is_one_remote_range();
+  // After a block that fails its checksum, read() tells damage from a fault in transit.
+  for (std::uint64_t offset = streams ? stream_while_valid(window, sink) : 0; offset < size();
+       offset += window.size()) {
+    const auto piece = window.first(std::min<std::uint64_t>(window.size(), size() - offset));
+    read(offset, piece);
+    sink(offset, as_view(piece));
+  }
+}
+
+// Returns how many bytes have reached `sink`.
+std::uint64_t SegmentPayload::stream_while_valid(std::span<char> window, const WindowSink& sink) {
+  const Extent& first = segment_.sources.front();
+  const auto recorded = recorded_checksums(segment_);
+  std::uint64_t passed = 0;
+  // Kept apart, so that use_reader() does not take the sink's error for the source's.
+  std::exception_ptr sink_failure;
+  const auto take = [&](std::uint64_t offset, std::string_view block) {
+    if (recorded && crc32c(block) != recorded->at(offset / checksum_block_bytes))
+      throw StreamEnded();
+    try {
+      note_read(offset, block);
+      sink(offset, block);
+    } catch (...) {
+      sink_failure = std::current_exception();
+      throw StreamEnded();
+    }
+    passed = offset + block.size();
+  };
+  try {
+    use_reader(first,
+               [&](Reader& reader) { reader.stream(first.stored_offset, size(), window, take); });
+  } catch (const StreamEnded&) {
+    if (sink_failure) std::rethrow_exception(sink_failure);
+  }
+  return passed;
+}
+
+void SegmentPayload::note_read(std::uint64_t offset, std::string_view bytes) {
+  if (hash_ != nullptr && !hash_->add(offset, bytes)) fail_changed(segment_.entry.path);
   if (checksums_.empty() || recorded_) return;
   last_checksum_ = 0;
-  for (std::uint64_t done = 0; done < buffer.size(); done += checksum_block_bytes) {
-    const std::uint32_t checksum = crc32c(as_view(buffer).substr(done, checksum_block_bytes));
+  for (std::uint64_t done = 0; done < bytes.size(); done += checksum_block_bytes) {
+    const std::uint32_t checksum = crc32c(bytes.substr(done, checksum_block_bytes));
     auto& kept = checksums_.at((offset + done) / checksum_block_bytes);
     if (kept.value_or(checksum) != checksum) fail_changed(segment_.entry.path);
     kept = checksum;
-    const std::uint64_t length = std::min(checksum_block_bytes, buffer.size() - done);
+    const std::uint64_t length = std::min(checksum_block_bytes, bytes.size() - done);
     last_checksum_ = done == 0 ? checksum : crc32c_join(*last_checksum_, checksum, length);
   }
 }
@@ -163,7 +230,7 @@ void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
       if (!damage) return;
     }
     fail_damaged(
-        store_of(extent).url(extent.key),
+        source_of(extent).url(extent.key),
         fmt::format("the block at byte {} fails its checksum", extent.stored_offset + *damage));
   };
   try {
@@ -172,7 +239,7 @@ void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
                   [&] { return !find_damage(extent, position, as_view(buffer)); });
   } catch (const Error& error) {
     // Only a plain file's key names the user's file, so other errors need the path added.
-    const bool is_named = extent.cell_checksums.empty() && store_of(extent).is_enabled();
+    const bool is_named = extent.cell_checksums.empty() && source_of(extent).is_enabled();
     if (is_named || error.kind() == ErrorKind::cancelled) throw;
     const std::string& path = segment_.entry.path;
     const std::string container = sources_.front()->url("");
@@ -182,10 +249,10 @@ void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
 }
 
 void SegmentPayload::use_reader(const Extent& extent, const std::function<void(Reader&)>& use) {
-  Store& store = store_of(extent);
+  Source& source = source_of(extent);
   try {
     if (reader_extent_ != &extent) {
-      reader_ = store.open(extent.key, extent.object);
+      reader_ = source.open(extent.key, extent.object);
       reader_extent_ = &extent;
       if (hash_ != nullptr && !extent.is_checked() && reader_->may_change_unseen())
         hash_->may_change_unseen = true;
@@ -194,11 +261,17 @@ void SegmentPayload::use_reader(const Extent& extent, const std::function<void(R
   } catch (const Error& error) {
     const bool missing = error.kind() == ErrorKind::not_found;
     if (!missing && error.kind() != ErrorKind::source_changed) throw;
-    if (!extent.is_checked()) fail_changed(store.url(extent.key));
-    fail_damaged(store.url(extent.key),
+    if (!extent.is_checked()) fail_changed(source.url(extent.key));
+    fail_damaged(source.url(extent.key),
                  missing ? "it is missing"
                          : fmt::format("its size is not the {} bytes saved", extent.object.size));
   }
+}
+
+void SegmentPayload::read_through(const Context& context) {
+  const Buffer window = context.buffers.acquire(
+      std::min({size(), stream_window_bytes(), context.buffers.fair_bytes()}), context.stop);
+  stream(window.span(), [&](std::uint64_t, std::string_view) { throw_if_stopped(context.stop); });
 }
 
 bool SegmentPayload::read_through(
@@ -209,7 +282,7 @@ bool SegmentPayload::read_through(
     throw_if_stopped(context.stop);
     const auto piece = buffer.span().first(std::min(window, size() - offset));
     read(offset, piece);
-    if (visit && !visit(offset, as_view(piece))) return false;
+    if (!visit(offset, as_view(piece))) return false;
   }
   return true;
 }
@@ -223,16 +296,9 @@ std::vector<std::uint32_t> SegmentPayload::checksums(const Context& context) {
 }
 
 std::uint32_t SegmentPayload::checksum(const Context& context) {
-  std::uint64_t bytes = size();
   // A run of zeros only shifts the CRC register, which begins and ends inverted.
-  if (is_hole()) return crc32c_join(~0U, ~0U, bytes);
-  std::uint32_t whole = 0;
-  for (const std::uint32_t checksum : checksums(context)) {
-    const std::uint64_t length = std::min(bytes, checksum_block_bytes);
-    whole = crc32c_join(whole, checksum, length);
-    bytes -= length;
-  }
-  return whole;
+  if (is_hole()) return crc32c_join(~0U, ~0U, size());
+  return crc32c_of_blocks(checksums(context), checksum_block_bytes, size());
 }
 
 }  // namespace railyard

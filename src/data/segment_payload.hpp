@@ -32,10 +32,15 @@ class SegmentPayload final : public Payload {
   }
   void read(std::uint64_t offset, std::span<char> buffer) override;
 
-  /// Reads the whole segment, and passes each window's offset and bytes to `visit`. Stops and
-  /// returns false if `visit` does.
+  [[nodiscard]] std::uint64_t stream_window_bytes() const override;
+  void stream(std::span<char> window, const WindowSink& sink) override;
+
+  /// Reads the whole segment, to validate it or to take its checksums.
+  void read_through(const Context& context);
+  /// Reads the whole segment, and passes each window's offset and bytes to `visit`, which may use
+  /// any store. Stops and returns false if `visit` does.
   bool read_through(const Context& context,
-                    const std::function<bool(std::uint64_t, std::string_view)>& visit = {});
+                    const std::function<bool(std::uint64_t, std::string_view)>& visit);
 
   /// The CRC32C of each block. Reads the segment first if any is still unknown.
   std::vector<std::uint32_t> checksums(const Context& context);
@@ -52,11 +57,14 @@ class SegmentPayload final : public Payload {
     bool operator==(const BlockName&) const = default;
   };
 
+  [[nodiscard]] bool is_one_remote_range() const;
+  std::uint64_t stream_while_valid(std::span<char> window, const WindowSink& sink);
+  void note_read(std::uint64_t offset, std::string_view bytes);
   void read_extent(const Extent& extent, std::uint64_t position, std::span<char> buffer);
   const std::string& whole_block(const Extent& extent, std::uint64_t position);
   void read_blocks(const Extent& extent, std::uint64_t position, std::span<char> buffer);
   void use_reader(const Extent& extent, const std::function<void(Reader&)>& use);
-  [[nodiscard]] Store& store_of(const Extent& extent) const;
+  [[nodiscard]] Source& source_of(const Extent& extent) const;
 
   const Segment& segment_;
   const Sources& sources_;

@@ -9,8 +9,7 @@ namespace railyard::fs {
 namespace {
 
 // Large enough to be worth a request, and small enough that a read's last fetches end together.
-constexpr std::uint64_t max_entry_bytes = 2 * mib;
-constexpr std::size_t max_fetchers = 24;
+constexpr std::uint64_t max_entry_bytes = mib;
 // The kernel sends its own read-ahead from several threads, and so a little out of order.
 constexpr std::uint64_t slack_bytes = 2 * mib;
 constexpr std::uint64_t min_sequential_bytes = 256 * kib;
@@ -47,7 +46,7 @@ BlockCache::BlockCache(Store& store, std::uint64_t budget_bytes, const Context& 
       budget_bytes_(budget_bytes),
       context_(context),
       lru_(process_wide<BlockLru>()),
-      fetchers_(max_fetchers) {}
+      fetchers_(concurrency_for(store.with_targets())) {}
 
 BlockCache::~BlockCache() {
   fetchers_.reset();

@@ -54,7 +54,7 @@ FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64
       // The top bit keeps these file ids apart from a save's, whose sequence is never so high.
       id_sequence_(context.runtime.random() | 1ULL << 63),
       staging_(options.staging),
-      blocks_(store, budget_bytes / 2, context),
+      blocks_(store, budget_bytes, context),
       incarnation_(store, context.runtime),
       gc_pin_(store, incarnation_, context),
       quota_(store, context, [this] { return uncommitted_bytes(); }),
@@ -63,7 +63,7 @@ FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64
       refreshed_(context.runtime.now()),
       uploader_(
           store, [this] { return gc_pin_.destination(); },
-          !options.read_only && has_object_modes(store), budget_bytes / 3, context) {
+          !options.read_only && has_object_modes(store), context) {
   if (!container_.open()) {
     if (!options.create || options.read_only) {
       fail(ErrorKind::not_found, "there is no container at {}; check the location", store.url(""));

@@ -82,7 +82,7 @@ class ModeSetter {
   Store& store_;
   TreeOverlay& overlay_;
   const Context& context_;
-  Sources targets_;
+  Stores targets_;
   std::map<std::string, Attributes> folders_;
   std::set<std::string> reviewed_;
   std::set<std::string> objects_;

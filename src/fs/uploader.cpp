@@ -3,15 +3,16 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "container/format/layout.hpp"
 #include "container/format/object_writer.hpp"
 #include "fs/object_modes.hpp"
+#include "fs/staged_payload.hpp"
 
 namespace railyard::fs {
 namespace {
 
 // Blocks are small, since a read must fetch whole blocks, and these files are read at random.
 constexpr std::uint32_t block_bytes = 64 * kib;
-constexpr std::size_t max_senders = 16;
 constexpr std::size_t max_objects_per_batch = 256;
 
 }  // namespace
@@ -80,12 +81,12 @@ class PendingObjectUpload final : public Upload {
 }  // namespace
 
 Uploader::Uploader(Store& store, Destination destination, bool keeps_files_apart,
-                   std::uint64_t budget_bytes, const Context& context)
+                   const Context& context)
     : store_(store),
       destination_(std::move(destination)),
       keeps_files_apart_(keeps_files_apart),
       context_(context),
-      senders_(std::clamp<std::size_t>(budget_bytes / Staging::slot_bytes, 1, max_senders)) {}
+      senders_(concurrency_for(store.with_targets())) {}
 
 Uploader::BatchBuilder::~BatchBuilder() {
   if (open_) open_->start();
@@ -137,18 +138,20 @@ Extent Uploader::put(Writer& writer, const PendingObject& pending,
   object.object.size = object.length = object.stored_bytes = pending.bytes;
   object.block_bytes = block_bytes;
 
-  const Buffer room = context_.buffers.acquire(fragment_buffer_bytes(object), context_.stop);
-  std::uint64_t filled = 0;
-  for (const auto& chunk : pending.chunks) {
-    for (const auto& [from, to] : chunk->ranges()) {
-      chunk->read(from, room.span().subspan(filled, to - from));
-      filled += to - from;
+  StagedPayload payload(pending.chunks, block_bytes);
+  if (object.layout == Layout::coded) {
+    const Buffer room = context_.buffers.acquire(fragment_buffer_bytes(object), context_.stop);
+    payload.read(0, room.span().first(pending.bytes));
+    object.cell_checksums = put_fragments(writer, object, room.span(), new_object_access);
+  } else {
+    for (const std::uint32_t target : object.targets) {
+      writer.put(
+          spec_of_fragment(layout::on_target(target, object.key), pending.bytes, new_object_access),
+          payload);
     }
+    object.cell_checksums.assign(object.targets.size(), payload.checksum());
   }
-  const std::string_view bytes = room.view().substr(0, filled);
-  for (std::uint64_t at = 0; at < filled; at += block_bytes)
-    object.checksums.push_back(crc32c(bytes.substr(at, block_bytes)));
-  object.cell_checksums = put_fragments(writer, object, room.span(), new_object_access);
+  object.checksums = payload.block_checksums();
   return object;
 }
 

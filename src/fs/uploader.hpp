@@ -13,8 +13,7 @@ class Uploader {
   using Destination = std::function<EditDestination()>;
 
   /// With `keeps_files_apart`, no object holds bytes of two files.
-  Uploader(Store& store, Destination destination, bool keeps_files_apart,
-           std::uint64_t budget_bytes, const Context& context);
+  Uploader(Store& store, Destination destination, bool keeps_files_apart, const Context& context);
 
   /// Groups chunks into objects, and objects into batches. A batch starts to upload when it is
   /// full, and the last one when the builder is destroyed.

@@ -119,6 +119,11 @@ std::size_t BufferPool::fair_bytes() const {
   return std::clamp<std::size_t>(budget_bytes_ / 4 / mib * mib, 2 * mib, max_fair_bytes);
 }
 
+std::uint64_t BufferPool::in_use_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return in_use_bytes_;
+}
+
 void BufferPool::set_budget(std::uint64_t budget_bytes) {
   const std::lock_guard lock(mutex_);
   budget_bytes_ = budget_bytes;

@@ -61,6 +61,8 @@ class BufferPool {
   /// The most that one request should hold, so that several can be under way.
   [[nodiscard]] std::size_t fair_bytes() const;
 
+  [[nodiscard]] std::uint64_t in_use_bytes() const;
+
   void set_budget(std::uint64_t budget_bytes);
 
   /// Gives idle memory back to the system.

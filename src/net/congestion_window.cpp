@@ -16,11 +16,18 @@ constexpr double harmless_queue_seconds = 0.03;
 constexpr double max_tried_queue_seconds = 0.4;
 constexpr Duration time_between_tries = 3s;
 
+// A window that holds more than this was a wrong guess: the link is slow as well as long.
+constexpr double max_queue_seconds = 4;
+
 std::uint64_t charge_for(std::uint64_t bytes) {
   return std::clamp(bytes, CongestionWindow::min_charge_bytes, CongestionWindow::max_charge_bytes);
 }
 
 }  // namespace
+
+void CongestionWindow::start_at(std::uint64_t requests) {
+  if (is_initial_) window_bytes_ = std::max(min_initial_bytes_, requests * max_charge_bytes);
+}
 
 std::optional<double> CongestionWindow::speed(Instant now) const {
   return bulk_attempts_ == 0 && now - last_busy_ > speed_ttl ? std::nullopt : speed_;
@@ -66,6 +73,7 @@ void CongestionWindow::release(std::uint64_t bytes, std::uint64_t unmoved_bytes,
 void CongestionWindow::shrink(Instant now) {
   if (now - last_shrunk_ < round_length) return;
   last_shrunk_ = now;
+  is_initial_ = false;
   window_bytes_ = std::max(window_bytes_ / 2, max_charge_bytes);
   speed_at_last_raise_ = 0;
 }
@@ -82,10 +90,17 @@ void CongestionWindow::end_round() {
   const double measured = static_cast<double>(round_bytes_) / to_seconds(round_time_);
   speed_ = speed_ ? *speed_ + weight_of_new_round * (measured - *speed_) : measured;
 
+  is_initial_ = false;
+  const bool is_too_wide = round_was_full_ && window_bytes_ > min_initial_bytes_ &&
+                           static_cast<double>(window_bytes_) > *speed_ * max_queue_seconds;
   const bool gained = measured > worthwhile_gain * speed_at_last_raise_;
   const bool time_to_try = counted_until_ - last_raised_ > time_between_tries;
   const double allowed = time_to_try ? max_tried_queue_seconds : harmless_queue_seconds;
-  if (round_was_full_ && (gained || static_cast<double>(window_bytes_) < *speed_ * allowed)) {
+  if (is_too_wide) {
+    window_bytes_ = std::max(window_bytes_ - window_bytes_ / 4, min_initial_bytes_);
+    speed_at_last_raise_ = measured;
+  } else if (round_was_full_ &&
+             (gained || static_cast<double>(window_bytes_) < *speed_ * allowed)) {
     last_raised_ = counted_until_;
     window_bytes_ += std::max(window_bytes_ / 2, max_charge_bytes);
     speed_at_last_raise_ = measured;

@@ -11,8 +11,8 @@ namespace railyard {
 /// measured speed, and whether another attempt may start. Not thread-safe.
 ///
 /// Credits are counted in bytes, so one window suits two large requests or forty small ones. The
-/// window starts small, so that requests are bound to paths late, and grows while growth adds
-/// speed.
+/// window starts as small as the store's latency allows, so that requests are bound to paths late,
+/// and grows while growth adds speed.
 class CongestionWindow {
  public:
   static constexpr std::uint64_t max_charge_bytes = 5 * mib;
@@ -21,7 +21,11 @@ class CongestionWindow {
   /// `fan_out` scales the initial window: the number of endpoints per rail for a rail's window, and
   /// of rails per endpoint for an endpoint's.
   explicit CongestionWindow(std::uint64_t fan_out = 1)
-      : window_bytes_(2 * max_charge_bytes * fan_out) {}
+      : min_initial_bytes_(2 * max_charge_bytes * fan_out), window_bytes_(min_initial_bytes_) {}
+
+  /// Sets the initial window to this many large requests, if that is more than the minimum. Does
+  /// nothing once the window has been measured or shrunk.
+  void start_at(std::uint64_t requests);
 
   /// Whether a request is large enough to measure speed. A smaller one only measures the round
   /// trip.
@@ -29,6 +33,9 @@ class CongestionWindow {
 
   [[nodiscard]] bool has_credit() const { return charged_bytes_ < window_bytes_; }
   [[nodiscard]] bool is_idle() const { return charged_bytes_ == 0 && queued_bytes_ == 0; }
+  [[nodiscard]] std::uint64_t large_requests() const {
+    return divide_up(window_bytes_, max_charge_bytes);
+  }
   [[nodiscard]] unsigned attempts() const { return attempts_; }
   [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
   /// Bytes a second while busy. Unknown after a few idle seconds, so that it gets measured again.
@@ -50,7 +57,9 @@ class CongestionWindow {
   unsigned bulk_attempts_ = 0;
   std::uint64_t queued_bytes_ = 0;
   std::uint64_t charged_bytes_ = 0;
+  std::uint64_t min_initial_bytes_;
   std::uint64_t window_bytes_;
+  bool is_initial_ = true;
 
   std::optional<double> speed_;
   double speed_at_last_raise_ = 0;

@@ -17,6 +17,11 @@ constexpr Duration latency_ttl = 2s;
 // Differences well below this are noise.
 constexpr Duration latency_floor = 5ms;
 
+// The initial window has one request for each such slice of the store's latency. A store that is
+// far away also gives each connection little, since TCP's own window is limited.
+constexpr Duration latency_per_request = std::chrono::microseconds(400);
+constexpr std::uint64_t max_initial_requests = 64;
+
 // Drops all but the paths with the least key.
 void keep_least(std::vector<std::size_t>& paths, const auto& key) {
   if (paths.size() < 2) return;
@@ -161,13 +166,10 @@ void PathSelector::drop_slow_links(Paths& paths, const Choice& choice) const {
 }
 
 void PathSelector::keep_with_credit(Paths& paths, const Choice& choice) const {
-  // Where the strategy fixes the endpoint, that one has to take whatever the rails can bring.
-  const bool endpoint_is_fixed =
-      policy_.strategy == Strategy::rank || policy_.strategy == Strategy::round_robin;
   const auto lacks_credit = [&](std::size_t path) {
     const Direction direction = choice.options.direction;
     return !rail_of(path).window(direction).has_credit() ||
-           (!endpoint_is_fixed && !endpoint_of(path).window(direction).has_credit());
+           (!has_fixed_endpoints() && !endpoint_of(path).window(direction).has_credit());
   };
   if (choice.urgent || !CongestionWindow::is_bulk(choice.bytes)) {
     keep_least(paths, lacks_credit);
@@ -261,6 +263,15 @@ void PathSelector::note_success(const Attempt& attempt) {
   own.latency_at = runtime_.now();
   const Duration took = own.latency_at - attempt.started;
   own.latency = own.latency ? (3 * *own.latency + took) / 4 : took;
+
+  if (took >= min_latency_) return;
+  min_latency_ = took;
+  const auto requests = std::min<std::uint64_t>(took / latency_per_request, max_initial_requests);
+  for (std::vector<Link>* links : {&rails_, &endpoints_}) {
+    for (Link& link : *links) {
+      for (CongestionWindow& window : link.windows) window.start_at(requests / links->size());
+    }
+  }
 }
 
 void PathSelector::note_busy(const Attempt& attempt) {
@@ -268,6 +279,20 @@ void PathSelector::note_busy(const Attempt& attempt) {
   endpoints_[path_set_.paths[attempt.path].endpoint]
       .window(attempt.direction)
       .shrink(runtime_.now());
+}
+
+std::size_t PathSelector::request_window(Direction direction) const {
+  const auto total = [&](const std::vector<Link>& links) {
+    std::size_t requests = 0;
+    for (const Link& link : links) requests += link.window(direction).large_requests();
+    return requests;
+  };
+  return has_fixed_endpoints() ? total(rails_) : std::min(total(rails_), total(endpoints_));
+}
+
+// Where the strategy fixes the endpoint, that one has to take whatever the rails can bring.
+bool PathSelector::has_fixed_endpoints() const {
+  return policy_.strategy == Strategy::rank || policy_.strategy == Strategy::round_robin;
 }
 
 bool PathSelector::is_idle() const {

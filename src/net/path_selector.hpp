@@ -72,6 +72,9 @@ class PathSelector {
   [[nodiscard]] std::optional<double> time_for(std::size_t path, Direction direction,
                                                std::uint64_t bytes) const;
 
+  /// How many large requests the rails' and the endpoints' windows allow at once.
+  [[nodiscard]] std::size_t request_window(Direction direction) const;
+
   /// Whether every credit has come back.
   [[nodiscard]] bool is_idle() const;
 
@@ -103,6 +106,7 @@ class PathSelector {
   [[nodiscard]] const Link& endpoint_of(std::size_t path) const;
   std::array<Link*, 3> links_of(std::size_t path);
 
+  [[nodiscard]] bool has_fixed_endpoints() const;
   [[nodiscard]] Paths healthiest(const Choice& choice) const;
   void drop_slow_links(Paths& paths, const Choice& choice) const;
   void keep_with_credit(Paths& paths, const Choice& choice) const;
@@ -116,6 +120,7 @@ class PathSelector {
   std::vector<Link> endpoints_;
   std::vector<Link> paths_;
   std::uint64_t turn_;
+  Duration min_latency_ = Duration::max();
 };
 
 }  // namespace railyard

@@ -1,5 +1,6 @@
 #include "store/store.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
@@ -11,7 +12,25 @@ namespace {
 
 constexpr std::size_t keys_removed_at_once = 1000;
 
+void stream_by_reading(auto& source, std::uint64_t offset, std::uint64_t length,
+                       std::span<char> window, const WindowSink& sink) {
+  for (std::uint64_t done = 0; done < length; done += window.size()) {
+    const auto piece = window.first(std::min<std::uint64_t>(window.size(), length - done));
+    source.read(offset + done, piece);
+    sink(done, {piece.data(), piece.size()});
+  }
+}
+
 }  // namespace
+
+void Payload::stream(std::span<char> window, const WindowSink& sink) {
+  stream_by_reading(*this, 0, size(), window, sink);
+}
+
+void Reader::stream(std::uint64_t offset, std::uint64_t length, std::span<char> window,
+                    const WindowSink& sink) {
+  stream_by_reading(*this, offset, length, window, sink);
+}
 
 TransferStateLost::TransferStateLost(std::string_view location)
     : Error(ErrorKind::unavailable,

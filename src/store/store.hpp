@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,17 +12,9 @@
 #include "base/path.hpp"  // IWYU pragma: export
 #include "railyard/client.hpp"
 #include "railyard/error.hpp"
+#include "store/source.hpp"  // IWYU pragma: export
 
 namespace railyard {
-
-/// Identifies one revision of an object, so that a change to the object is detected.
-struct Fingerprint {
-  std::uint64_t size = 0;
-  std::string tag;  ///< An ETag, or a file's times. In an expected fingerprint, empty matches any.
-
-  bool operator==(const Fingerprint&) const = default;
-  static void fields(auto& self, auto& codec) { codec(self.size, self.tag); }
-};
 
 struct Attributes {
   static constexpr std::uint32_t unknown = ~0U;
@@ -79,21 +70,11 @@ class Payload {
   /// Returns only validated bytes, and the same ones each time. The range starts at a whole MiB and
   /// ends at one, or at the end.
   virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
-};
 
-/// Reads one revision of one object, from one thread at a time. Throws ErrorKind::not_found if the
-/// object is missing, and ErrorKind::source_changed if its fingerprint is not the expected one.
-class Reader {
- public:
-  virtual ~Reader() = default;
-
-  /// Fills the whole buffer. After an exception the buffer holds nothing of use.
-  virtual void read(std::uint64_t offset, std::span<char> buffer) = 0;
-  virtual bool is_hole(std::uint64_t /*offset*/, std::uint64_t /*length*/) { return false; }
-
-  /// Call before the first read. True if a write may leave the fingerprint unchanged, as a write
-  /// through mmap can, so that only reading the bytes again would detect it.
-  virtual bool may_change_unseen() { return false; }
+  /// The best size for the window of stream(): a whole number of MiB.
+  [[nodiscard]] virtual std::uint64_t stream_window_bytes() const { return window_bytes(); }
+  /// Passes all the bytes through `window` to `sink`, validated as by read().
+  virtual void stream(std::span<char> window, const WindowSink& sink);
 };
 
 struct Part {
@@ -128,14 +109,6 @@ class TransferStateLost : public Error {
 
 class FileSystemCalls;
 
-struct StoreTraits {
-  /// The store holds folders, links and modes, and is read without requests over the rails.
-  bool file_system = false;
-  /// How many concurrent calls keep the store busy.
-  std::size_t concurrency = 1;
-  std::uint64_t max_file_bytes = ~0ULL;
-};
-
 enum class Listing : std::uint8_t {
   folder,  ///< One level.
   tree,    ///< All below. S3 shows only the folders that have an object of their own.
@@ -150,16 +123,11 @@ enum class Listing : std::uint8_t {
 ///
 /// A `transfer_id` is a short hexadecimal name for one transfer, by which its files are recognised
 /// later.
-class Store {
+class Store : public Source {
  public:
   /// Returns false to end the listing.
   using Visitor = std::function<bool(const ObjectInfo&)>;
 
-  virtual ~Store() = default;
-
-  [[nodiscard]] virtual StoreTraits traits() const = 0;
-  /// The key's absolute path or s3:// URL.
-  [[nodiscard]] virtual std::string url(std::string_view key) const = 0;
   /// Returns nothing if the store can hold this key, and otherwise the reason why it cannot.
   [[nodiscard]] virtual std::optional<std::string> validate_key(std::string_view key) const = 0;
 
@@ -168,29 +136,13 @@ class Store {
   virtual std::vector<Store*> with_targets() { return {this}; }
   /// Null unless the store is a folder of a real file system.
   virtual FileSystemCalls* file_system_calls() { return nullptr; }
-  /// False for a target that is known to be lost.
-  virtual bool is_enabled() { return true; }
-  /// Set after a timeout by readers that have other targets to read from. They then try this store
-  /// last.
-  std::atomic<bool> has_timed_out = false;
-
-  /// Backpressure: waits until another large read or write could start soon, so that it does not
-  /// hold a buffer while it is queued.
-  virtual void await_room(bool /*to_write*/) {}
-
   /// Describes an object. Returns nothing only if the object is provably absent.
   virtual std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) = 0;
   /// Visits what is in a folder, in byte order of keys. An absent folder is an empty one.
   virtual void list(std::string_view folder, Listing listing, const Visitor& visit) = 0;
-  virtual std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) = 0;
   /// Reads a whole object of at most max_frame_bytes. Returns nothing only if the object is
   /// provably absent.
   virtual std::optional<std::string> get(std::string_view key) = 0;
-  /// Compares `checksums`, the CRC32C of each `part_bytes` of an object as it was read, with the
-  /// store's own checksum, if it has one. Throws GarbledRead or ErrorKind::damaged if they differ.
-  virtual void confirm_read(std::string_view /*key*/, const Fingerprint& /*expected*/,
-                            std::uint64_t /*part_bytes*/,
-                            const std::vector<std::uint32_t>& /*checksums*/) {}
 
   /// Create-if-absent, the store's one atomic step: the object appears whole and durable, or the
   /// call returns false because the key exists. The key must be the only one in its folder. If a
@@ -231,6 +183,9 @@ class Store {
   /// Removes files, links and empty folders, in order. Absent ones are no error.
   virtual void remove(const std::vector<std::string>& keys) = 0;
 };
+
+/// Stores by their target number.
+using Stores = std::vector<Store*>;
 
 /// Reads a small object and passes it to `check`. Returns false if the object is provably absent.
 /// If `check` throws ErrorKind::damaged or ErrorKind::unsupported, the object is read once more,

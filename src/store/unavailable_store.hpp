@@ -4,8 +4,7 @@
 
 namespace railyard {
 
-/// A store that fails every request with the same error. A subclass that supports only some calls
-/// overrides those.
+/// A store that fails every request with the same error.
 class UnavailableStore : public Store {
  public:
   UnavailableStore(std::string root, const Error& refusal)

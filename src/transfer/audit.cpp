@@ -27,7 +27,7 @@ Hash128 hash_of(const Segment& segment, const Sources& sources, const Context& c
 // its content.
 bool is_from_plain_file(const Segment& segment, const Sources& sources) {
   return std::ranges::any_of(segment.sources, [&](const Extent& extent) {
-    return !extent.is_checked() && target_of(sources, extent.targets.at(0)).traits().file_system;
+    return !extent.is_checked() && !target_of(sources, extent.targets.at(0)).is_remote();
   });
 }
 

@@ -40,7 +40,7 @@ std::optional<std::string> Planner::validate_entry(const Entry& entry) {
   return validate_relative_path(path);
 }
 
-void Planner::add(const Entry& entry, const std::vector<Extent>& extents, const Store& origin,
+void Planner::add(const Entry& entry, const std::vector<Extent>& extents, const Source& origin,
                   std::string_view origin_key) {
   if (const auto reason = validate_entry(entry)) {
     fail(ErrorKind::invalid, "cannot copy {}: {}; rename it{}", origin.url(origin_key), *reason,
@@ -65,7 +65,7 @@ void Planner::imply_folders(std::string_view path) {
   plan_.add({.path = *last_folder_, .type = FileType::folder});
 }
 
-void Planner::add_file(const Store& source, std::uint32_t number, const ObjectInfo& file,
+void Planner::add_file(const Source& source, std::uint32_t number, const ObjectInfo& file,
                        std::string path) {
   std::vector<Extent> extents;
   if (file.fingerprint.size > 0) {

@@ -18,11 +18,11 @@ class Planner {
 
   /// Adds an entry, and any folders above it that are missing. Entries must come in byte order of
   /// their paths. `origin` and `origin_key` name the entry's source in messages.
-  void add(const Entry& entry, const std::vector<Extent>& extents, const Store& origin,
+  void add(const Entry& entry, const std::vector<Extent>& extents, const Source& origin,
            std::string_view origin_key);
 
   /// Adds `file` under `path`. `number` is the index of `source` in the transfer's Sources.
-  void add_file(const Store& source, std::uint32_t number, const ObjectInfo& file,
+  void add_file(const Source& source, std::uint32_t number, const ObjectInfo& file,
                 std::string path);
 
   /// Adds everything in `folder` of `source`, below `path`. Returns whether there was anything. If

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard {
 namespace {
@@ -41,8 +42,9 @@ Scheduler::Scheduler(const ReceiptTree& receipts, const Team* team,
       began_(context.runtime.now()),
       held_(std::move(found)) {
   for (const auto& [node, receipt] : held_) done_.insert(node);
-  if (team == nullptr) return;
   const std::size_t count = receipts.batch_count();
+  if (held_.empty()) batches_left_ = count;
+  if (team == nullptr) return;
   if (team->size == 0) {
     focus_ = context.runtime.random() % count;
     began_ -= steal_delay;
@@ -53,7 +55,7 @@ Scheduler::Scheduler(const ReceiptTree& receipts, const Team* team,
   focus_ = std::min(own_next_, count - 1);
 }
 
-std::optional<Scheduler::Node> Scheduler::next() {
+std::optional<Scheduler::Node> Scheduler::next(std::size_t wanted_claims) {
   for (const Instant idle_since = context_.runtime.now();;) {
     throw_if_stopped(context_.stop);
     std::unique_lock lock(mutex_);
@@ -61,9 +63,15 @@ std::optional<Scheduler::Node> Scheduler::next() {
     lock.unlock();
 
     if (is_done(receipts_.root(), false)) return std::nullopt;
-    if (has_room()) {
-      if (team_ != nullptr) team_->crew.check();
-      if (const auto own = own_next()) return own;
+    const std::size_t room = claims_allowed(wanted_claims);
+    if (room > 0 && team_ != nullptr) team_->crew.check();
+    while (room > 0 && claimed_.empty() && own_next_ < own_end_) claim_own(room);
+    if (!claimed_.empty()) {
+      const Node own = claimed_.front();
+      claimed_.pop_front();
+      return own;
+    }
+    if (room > 0) {
       int probes_left = team_ != nullptr ? probes_per_round : std::numeric_limits<int>::max();
       if (const auto found = search(receipts_.root(), probes_left)) return found;
       if (is_done(receipts_.root(), false)) return std::nullopt;
@@ -90,7 +98,8 @@ void Scheduler::wait(Instant idle_since, std::uint64_t records_seen) {
   }
 }
 
-bool Scheduler::has_room() {
+// How many more nodes this worker may take.
+std::size_t Scheduler::claims_allowed(std::size_t wanted_claims) {
   const std::lock_guard lock(mutex_);
   const Instant now = context_.runtime.now();
   const bool has_share = team_ == nullptr || team_->size > 0;
@@ -98,16 +107,36 @@ bool Scheduler::has_room() {
   while (!lately_ended_.empty() && now - lately_ended_.front() > lately) {
     lately_ended_.pop_front();
   }
-  const std::size_t least = has_share ? min_claims_held : min_claims_without_a_share;
-  return team_ == nullptr || running_.size() < std::max(least, lately_ended_.size());
+  if (team_ == nullptr) return 1;
+  const std::size_t limit =
+      std::max(has_share ? std::max(min_claims_held, wanted_claims) : min_claims_without_a_share,
+               lately_ended_.size());
+  return limit - std::min(limit, running_.size());
 }
 
-std::optional<Scheduler::Node> Scheduler::own_next() {
-  while (own_next_ < own_end_) {
-    const Node batch{0, own_next_++};
-    if (!is_done(batch, true) && take(batch)) return batch;
+// Claims are made together, so that they cost one wait for the store however many there are. The
+// slower the store is to answer, the more room there is by the next call.
+void Scheduler::claim_own(std::size_t count) {
+  const std::size_t first = own_next_;
+  own_next_ = std::min(first + count, own_end_);
+  std::unique_lock lock(mutex_);
+  const bool was_idle = running_.empty();
+  lock.unlock();
+
+  std::vector<Claims::Claim> claims(own_next_ - first);
+  parallel_for(claims.size(), team_->crew.store().traits().concurrency, [&](std::size_t index) {
+    const Node batch{0, first + index};
+    if (!is_done(batch, true)) claims[index] = team_->crew.claims().take(team_->task(batch.name()));
+  });
+  if (was_idle && std::ranges::count(claims, nullptr) < std::ssize(claims))
+    team_->crew.check_active();
+
+  lock.lock();
+  for (std::size_t index = 0; index < claims.size(); ++index) {
+    if (!claims[index]) continue;
+    running_[claimed_.emplace_back(Node{0, first + index})] = {std::move(claims[index]),
+                                                               context_.runtime.now()};
   }
-  return std::nullopt;
 }
 
 std::optional<Scheduler::Node> Scheduler::search(Node node, int& probes_left) {
@@ -186,10 +215,14 @@ std::string Scheduler::receipt_of(Node node) {
 }
 
 void Scheduler::record(Node node, std::string receipt) {
-  // A lone worker's root receipt is not stored, since nobody else needs it. So a transfer of one
-  // batch writes no receipt at all.
-  if (team_ != nullptr || node != receipts_.root()) receipts_.put(node, receipt);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (node.level == 0 && batches_left_ > 0 && --batches_left_ == 0) is_all_sent_ = true;
+  // A lone worker stores receipts only to resume from. Those that follow its last batch would delay
+  // the end, and save next to nothing. So a transfer of one batch writes no receipt at all.
+  const bool is_stored = team_ != nullptr || (node != receipts_.root() && !is_all_sent_);
+  lock.unlock();
+  if (is_stored) receipts_.put(node, receipt);
+  lock.lock();
   const Instant now = context_.runtime.now();
   if (node.level == 0) {
     slowest_batch_ = std::max(slowest_batch_.value_or(0s), now - running_.at(node).since);

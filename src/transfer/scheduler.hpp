@@ -26,7 +26,8 @@ class Scheduler {
             const Context& context);
 
   /// Waits for a node to work on. Returns nothing once the root is done. One thread at a time.
-  std::optional<Node> next();
+  /// A worker with a share may hold at least `wanted_claims` batches.
+  std::optional<Node> next(std::size_t wanted_claims = 0);
 
   /// The receipt of a node that is done. Ask only once for each node.
   std::string receipt_of(Node node);
@@ -38,13 +39,13 @@ class Scheduler {
     Instant since;
   };
 
-  std::optional<Node> own_next();
+  void claim_own(std::size_t count);
   std::optional<Node> search(Node node, int& probes_left);
   [[nodiscard]] std::vector<Node> search_order(Node node) const;
   bool take(Node node);
   bool is_done(Node node, bool ask_store);
   bool is_running(Node node);
-  bool has_room();
+  std::size_t claims_allowed(std::size_t wanted_claims);
   void wait(Instant idle_since, std::uint64_t records_seen);
 
   const ReceiptTree& receipts_;
@@ -53,7 +54,8 @@ class Scheduler {
   Instant began_;
   std::size_t own_next_ = 0;
   std::size_t own_end_ = 0;
-  std::size_t focus_ = 0;  ///< The batch around which the search begins.
+  std::deque<Node> claimed_;  ///< Batches of the share that next() has yet to return.
+  std::size_t focus_ = 0;     ///< The batch around which the search begins.
 
   std::mutex mutex_;
   std::condition_variable_any recorded_;
@@ -63,6 +65,8 @@ class Scheduler {
   std::deque<Instant> lately_ended_;
   std::optional<Duration> slowest_batch_;
   std::uint64_t records_ = 0;
+  std::size_t batches_left_ = 0;  ///< 0 if unknown, as after a resume.
+  bool is_all_sent_ = false;
 };
 
 }  // namespace railyard

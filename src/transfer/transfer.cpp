@@ -16,6 +16,7 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "data/admission.hpp"
 #include "data/packs.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
@@ -32,7 +33,6 @@ namespace {
 
 using Node = ReceiptTree::Node;
 
-constexpr std::uint64_t min_paced_bytes = 4 * mib;
 constexpr Duration max_burst = 100ms;
 
 struct Batch {
@@ -61,7 +61,8 @@ class TransferRun {
                  job_.plan.batch_count() > 1 || job_.team != nullptr
                      ? std::optional(job_.work_folder + std::string(uploads_folder))
                      : std::nullopt,
-                 job_.transfer_id, job_.resumed || job_.team != nullptr) {}
+                 job_.transfer_id, job_.resumed || job_.team != nullptr),
+        admission_(job_.sources, &job_.destination, context) {}
 
   std::string run() {
     {
@@ -85,7 +86,7 @@ class TransferRun {
     std::unique_lock lock(mutex_);
     check();
     if (!current_) {
-      const std::optional<Node> node = scheduler_.next();
+      const std::optional<Node> node = scheduler_.next(batches_in_window());
       if (!node) return false;
       if (node->level > 0) {
         lock.unlock();
@@ -105,17 +106,26 @@ class TransferRun {
     }
     const std::size_t place = batch->taken++;
     if (batch->taken >= batch->written_segments.size()) current_.reset();
-    if (!batch->written_segments.empty()) pace(batch->written_segments[place].segment);
+    Admission::Ticket ticket;
+    if (!batch->written_segments.empty()) ticket = admit(batch->written_segments[place].segment);
     lock.unlock();
 
     if (!batch->written_segments.empty()) send(*batch, place);
+    ticket.reset();
     if (++batch->sent >= batch->written_segments.size()) close(*batch);
     return true;
   }
 
-  // Applies the bandwidth limit, and holds a large segment back until the stores have room for it.
-  // Buffers that sit in a queue cost page faults, and push the others out of the CPU cache.
-  void pace(const Segment& segment) {
+  // How many batches a worker in a team must hold to fill the paths to its stores.
+  [[nodiscard]] std::size_t batches_in_window() const {
+    if (job_.team == nullptr || job_.bytes_per_second > 0) return 0;
+    std::size_t requests = job_.destination.request_window(true).value_or(0);
+    for (Source* source : job_.sources)
+      requests = std::max(requests, source->request_window(false).value_or(0));
+    return requests * job_.plan.batch_count() / std::max<std::size_t>(job_.plan.segment_count(), 1);
+  }
+
+  Admission::Ticket admit(const Segment& segment) {
     if (job_.bytes_per_second > 0) {
       const Instant now = context_.runtime.now();
       allowed_at_ = std::max(allowed_at_, now - max_burst) +
@@ -123,9 +133,7 @@ class TransferRun {
                                  static_cast<double>(job_.bytes_per_second));
       if (allowed_at_ > now) context_.runtime.sleep(allowed_at_ - now, context_.stop);
     }
-    if (segment.length < min_paced_bytes || segment.sources.empty()) return;
-    target_of(job_.sources, segment.sources[0].targets.at(0)).await_room(false);
-    job_.destination.await_room(true);
+    return admission_.admit(segment);
   }
 
   std::shared_ptr<Batch> open_batch(std::size_t index) {
@@ -314,6 +322,7 @@ class TransferRun {
   ReceiptTree receipts_;
   Scheduler scheduler_;
   Uploads uploads_;
+  Admission admission_;
   std::mutex mutex_;
   std::shared_ptr<Batch> current_;
   Instant allowed_at_ = context_.runtime.now();

@@ -8,8 +8,9 @@ from harness.command import Railyard
 from harness.gateway import Gateway
 from harness.places import Place
 from harness.python import Python
+from harness.scr import restarts_from
 from lab.job import Job
-from lab.states import States
+from lab.states import OUTPUT, States
 
 HELPERS = """
         def opened(container="box", cache="cache", **options):
@@ -73,6 +74,10 @@ def test_a_killed_job_does_not_restart_from_what_it_was_still_writing(
         os._exit(0)
     """)
     python(HELPERS + """
+        import shutil
+        shutil.copytree("cache", "copy")
+        assert restarted(cache="copy", global_restart=True) == ("good", "good")
+        shutil.rmtree("box")
         with opened(flush_every=0) as job, job.restart() as found:
             assert found.name == "good"
             (found.folder / "reader.lock").touch()
@@ -80,6 +85,46 @@ def test_a_killed_job_does_not_restart_from_what_it_was_still_writing(
     """)
     railyard.start("scavenge", "cache", "box").process.communicate()
     assert railyard.version_names("box") == ["good"]
+
+
+def test_a_cached_checkpoint_is_preferred_to_a_stored_one_that_was_unfinished(
+        python: Python) -> None:
+    python(HELPERS + """
+        with opened(flush_every=2, cache_size=2) as job:
+            write(job, "good", "good")
+            folder = write(job, "bad", "half")
+            job.wait()
+            (folder / "late").write_text("half")
+            with raises(OSError, "given up"):
+                job.wait()
+        assert names() == ["good"]
+    """)
+
+
+def test_an_unflushed_checkpoint_outlives_an_output_of_its_name(cached_job: Job,
+                                                                states: States) -> None:
+    job = cached_job.with_env(SCR_FLUSH="10")
+    job.succeed(states.write("step"), states.write("step", "plot", "plot-@", flags=OUTPUT))
+    job.wipe("abcd")
+    restarts_from(job, states, "step")
+
+
+def test_a_file_that_was_never_routed_spoils_no_checkpoint(cached_job: Job, states: States) -> None:
+    with cached_job.start("init start c 1", states.load("c"),
+                          "write c/state-@ await go complete await never") as run:
+        run.wait_for("write", 1)
+        [written] = cached_job.cache("a").rglob("state-0")
+        written.with_suffix(".lock").touch()
+        (cached_job.prefix / "go").touch()
+        run.wait_for("complete", 1)
+    restarts_from(cached_job, states, "c")
+
+
+def test_a_rebuild_keeps_the_cache_within_its_size(cached_job: Job, states: States) -> None:
+    cached_job.run("init", states.write("old"), states.write("new"))
+    cached_job.on("abcx").run("init have")
+    assert sorted(path.parent.name for path in cached_job.cache("a").rglob("state-0")) == [
+        "new", "new"]
 
 
 def test_a_damaged_completion_marker_is_no_first_run(python: Python) -> None:

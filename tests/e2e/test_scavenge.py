@@ -214,3 +214,20 @@ def test_local_hosts_report_as_one(railyard: Railyard, cached_job: Job, states: 
 def test_mistakes(railyard: Railyard) -> None:
     assert "typo" in railyard.fails(Exit.NOT_FOUND, "scavenge", "typo", "box")
     assert "--deadline" in railyard.fails(Exit.INVALID, "scavenge", ".", "box", "--deadline=soon")
+
+
+def test_a_checkpoint_that_one_node_was_still_writing_is_saved_by_none(
+        railyard: Railyard, cached_job: Job, states: States) -> None:
+    die_after(cached_job, states.write("one"), states.write("two"))
+    [written] = cached_job.cache("b").rglob("two/state-1")
+    written.with_name("late").write_text("late")
+    scavenge(railyard, cached_job, cached_job.prefix, ALL_COME)
+    assert railyard.version_names(cached_job.prefix) == ["one"]
+
+
+def test_a_cache_for_another_container_does_not_excuse_the_wrong_user(
+        railyard: Railyard, cached_job: Job, states: States) -> None:
+    cached_job.on("a").with_env(SCR_FLUSH="1").succeed(states.write("mine"))
+    (cached_job.cache("a") / "railyard-54321").mkdir()
+    railyard("scavenge", cached_job.cache("a"), cached_job.prefix)
+    assert "another user" in railyard.fails(Exit.DENIED, "scavenge", cached_job.cache("a"), "theirs")

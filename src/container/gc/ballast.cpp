@@ -23,7 +23,7 @@ bool has_ballast(Store& target) {
 }
 
 void for_each_file_system(Store& store, const std::function<void(std::uint32_t, Store&)>& visit) {
-  const Sources stores = store.with_targets();
+  const Stores stores = store.with_targets();
   parallel_for(stores.size(), store.traits().concurrency, [&](std::size_t number) {
     Store& target = *stores[number];
     if (target.is_enabled() && target.file_system_calls() != nullptr)

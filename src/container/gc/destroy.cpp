@@ -84,7 +84,7 @@ void remove_home(Store& store, std::string_view last_record) {
 }
 
 void remove_homes(Store& store, std::string_view last_record) {
-  const Sources targets = store.with_targets();
+  const Stores targets = store.with_targets();
   std::for_each(targets.rbegin(), targets.rend(), [&](Store* target) {
     if (!target->is_enabled()) return;
     remove_home(*target, last_record);

@@ -123,7 +123,7 @@ bool free_data(Container& container, const VersionRecord& version) {
   const PendingVersion& transfer = version.transfer;
   if (!version.tree.key.empty() && !owns_data(version)) return true;
   const auto is_reachable = [&] {
-    const Sources stores = store.with_targets();
+    const Stores stores = store.with_targets();
     return std::ranges::all_of(transfer.placement.targets, [&](std::uint32_t number) {
       return target_of(stores, number).is_enabled();
     });

@@ -2,8 +2,12 @@
 
 #include <filesystem>
 
+#include <map>
+
 #include "base/error.hpp"
+#include "data/extents.hpp"
 #include "data/stream.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard {
 namespace {
@@ -82,12 +86,55 @@ void Browser::list(std::string_view path, bool recursive,
   }
 }
 
-void Browser::read(std::string_view path, const std::function<void(std::string_view)>& sink,
-                   Context& context) {
-  const IndexEntry file = follow(path);
+IndexEntry Browser::find_file(std::string_view path) {
+  IndexEntry file = follow(path);
   if (file.entry.type == FileType::folder) {
     fail(ErrorKind::invalid, "{} is a folder; name a file", describe(path));
   }
+  return file;
+}
+
+void Browser::read(const std::vector<ReadRange>& ranges, const Context& context) {
+  struct Piece {
+    const IndexEntry* file;
+    std::uint64_t offset;
+    std::span<char> buffer;
+  };
+  std::map<std::string_view, IndexEntry> files;
+  for (const ReadRange& range : ranges) files.try_emplace(range.path);
+  // In the index's order, so that each shard is loaded once.
+  for (auto& [path, file] : files) file = find_file(path);
+  context.counters.files += files.size();
+
+  std::vector<Piece> pieces;
+  for (const auto& [path, offset, buffer] : ranges) {
+    const IndexEntry& file = files.at(path);
+    const std::uint64_t size = file.entry.size;
+    if (offset > size || buffer.size() > size - offset) {
+      fail(ErrorKind::invalid, "{} has {} bytes, so {} cannot be read from byte {}", describe(path),
+           size, buffer.size(), offset);
+    }
+    context.counters.bytes += buffer.size();
+    const std::uint64_t part_bytes = part_bytes_for(size, true);
+    for (std::uint64_t done = 0; done < buffer.size(); done += pieces.back().buffer.size()) {
+      const std::uint64_t count =
+          std::min(buffer.size() - done, part_bytes - (offset + done) % part_bytes);
+      pieces.push_back({&file, offset + done, buffer.subspan(done, count)});
+    }
+  }
+
+  const Sources sources = store_.with_targets();
+  parallel_for(pieces.size(), concurrency_for(sources), [&](std::size_t index) {
+    throw_if_stopped(context.stop);
+    const Piece& piece = pieces[index];
+    read_extents(piece.file->extents, sources, piece.offset, piece.buffer);
+    context.counters.moved_bytes += piece.buffer.size();
+  });
+}
+
+void Browser::read(std::string_view path, const std::function<void(std::string_view)>& sink,
+                   Context& context) {
+  const IndexEntry file = find_file(path);
   ++context.counters.files;
   context.counters.bytes += file.entry.size;
   try {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "container/format/index.hpp"
+#include "railyard/containers.hpp"
 
 namespace railyard {
 
@@ -22,7 +23,12 @@ class Browser {
   void read(std::string_view path, const std::function<void(std::string_view)>& sink,
             Context& context);
 
+  /// Fills each range's buffer straight from the store, with many requests at once. Throws
+  /// ErrorKind::invalid, before it reads any, if a range passes the end of its file.
+  void read(const std::vector<ReadRange>& ranges, const Context& context);
+
  private:
+  IndexEntry find_file(std::string_view path);
   IndexEntry find(std::string_view path);
   IndexEntry follow(std::string_view path);
   [[nodiscard]] std::string describe(std::string_view path) const;

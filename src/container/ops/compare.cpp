@@ -38,7 +38,7 @@ class VersionComparison {
 
   Comparison result() {
     const std::size_t concurrency =
-        std::max(concurrency_for(sources_), width_for(store_.with_targets()));
+        std::max(concurrency_for(sources_), concurrency_for(store_.with_targets()));
     parallel_for(waiting_.size(), concurrency, [&](std::size_t index) {
       if (found_ == Comparison::different) return;
       const auto& [segment, stored] = waiting_[index];

@@ -20,8 +20,8 @@ namespace {
 
 // The enabled stores that hold copies of records and shards. The container's own location is first,
 // with nothing routed or mirrored.
-Sources copies_of(Store& store) {
-  Sources stores = store.with_targets();
+Stores copies_of(Store& store) {
+  Stores stores = store.with_targets();
   stores.front() = &home_of(store);
   std::erase_if(stores, [](Store* target) { return !target->is_enabled(); });
   return stores;
@@ -36,10 +36,10 @@ void put_file(Store& store, const FileSpec& file, std::string_view bytes) {
 
 /// Checks each store's copy of `key`. Returns the bytes of an intact one, if there is any.
 std::optional<std::string> check_copies(
-    const Sources& stores, const std::string& key, bool repair, ScrubResult& result,
+    const Stores& stores, const std::string& key, bool repair, ScrubResult& result,
     const std::function<void(const std::string&, const std::string&)>& check) {
   std::optional<std::string> intact;
-  Sources lacking;
+  Stores lacking;
   for (Store* store : stores) {
     try {
       const bool found = get_checked(*store, key, [&](const std::string& bytes) {
@@ -61,7 +61,7 @@ std::optional<std::string> check_copies(
 }
 
 // Returns a shard with no rows if no copy can be read.
-Shard check_shard(const Sources& stores, const ShardRef& reference,
+Shard check_shard(const Stores& stores, const ShardRef& reference,
                   std::optional<std::uint32_t> level, bool repair, ScrubResult& result) {
   Shard shard;
   check_copies(stores, reference.key, repair, result,
@@ -71,7 +71,7 @@ Shard check_shard(const Sources& stores, const ShardRef& reference,
   return shard;
 }
 
-void check_below(const Sources& stores, const Shard& shard, const std::string& key, bool repair,
+void check_below(const Stores& stores, const Shard& shard, const std::string& key, bool repair,
                  ScrubResult& result) {
   if (shard.level == 0) return;
   for (const Row& row : shard.rows) {
@@ -85,7 +85,7 @@ void check_below(const Sources& stores, const Shard& shard, const std::string& k
 
 }  // namespace
 
-ScrubResult check_object(const Extent& object, const Sources& stores, bool repair,
+ScrubResult check_object(const Extent& object, const Stores& stores, bool repair,
                          const Context& context) {
   const bool coded = object.layout == Layout::coded;
   const std::uint64_t bytes = object.fragment_bytes();
@@ -134,7 +134,7 @@ ScrubResult check_object(const Extent& object, const Sources& stores, bool repai
 
 ScrubResult check_shards(Store& store, const ShardRef& root, bool repair) {
   ScrubResult result;
-  const Sources stores = copies_of(store);
+  const Stores stores = copies_of(store);
   if (stores.size() > 1 && !is_folder_key(root.key) && !validate_relative_path(root.key))
     check_below(stores, check_shard(stores, root, std::nullopt, repair, result), root.key, repair,
                 result);
@@ -143,7 +143,7 @@ ScrubResult check_shards(Store& store, const ShardRef& root, bool repair) {
 
 ScrubResult check_records(Store& store, const Record& newest, bool repair) {
   ScrubResult result;
-  const Sources stores = copies_of(store);
+  const Stores stores = copies_of(store);
   if (stores.size() == 1) return result;
   for (const std::uint64_t number : std::set<std::uint64_t, std::greater<>>{newest.number, 1}) {
     check_copies(stores, layout::record(number), repair, result,
@@ -156,7 +156,7 @@ ScrubResult check_records(Store& store, const Record& newest, bool repair) {
 }
 
 std::size_t restore_log(Store& store) {
-  const Sources stores = copies_of(store);
+  const Stores stores = copies_of(store);
   Store& home = *stores.front();
   std::set<std::uint64_t, std::greater<>> numbers;
   for (Store* target : std::span(stores).subspan(1)) {

@@ -18,7 +18,7 @@ struct ScrubResult {
 };
 
 /// Reads and checks every copy or fragment of an object.
-ScrubResult check_object(const Extent& object, const Sources& stores, bool repair,
+ScrubResult check_object(const Extent& object, const Stores& stores, bool repair,
                          const Context& context);
 
 /// Checks every shard of a tree, in the container's own location and on each enabled target.

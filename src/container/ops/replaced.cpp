@@ -7,15 +7,19 @@
 namespace railyard {
 namespace {
 
-std::string replaced_name(const PendingVersion& transfer) {
-  return fmt::format("replaced~{}", transfer.sequence);
-}
-
 bool is_good_checkpoint(const PendingVersion& transfer) {
   return is_restartable(transfer) && transfer.bytes > 0;
 }
 
 }  // namespace
+
+std::string replaced_name(const PendingVersion& transfer) {
+  return fmt::format("replaced~{}", transfer.sequence);
+}
+
+bool supersedes(const PendingVersion& holder, const PendingVersion& dataset) {
+  return is_later(holder, dataset) && (is_good_checkpoint(holder) || !is_good_checkpoint(dataset));
+}
 
 bool is_replaced(const PendingVersion& transfer) {
   return transfer.name == replaced_name(transfer);

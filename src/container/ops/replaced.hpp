@@ -7,7 +7,12 @@
 // name "replaced~SEQUENCE" until a later checkpoint is known to be good.
 namespace railyard {
 
+std::string replaced_name(const PendingVersion& transfer);
 bool is_replaced(const PendingVersion& transfer);
+
+/// Whether `holder`, which has the name of a dataset that is not stored yet, makes storing that
+/// dataset needless. A later holder that does not leaves it to be stored under replaced_name().
+bool supersedes(const PendingVersion& holder, const PendingVersion& dataset);
 
 /// Renames `holder`, whose name `successor` is being committed with, if the rule above covers it.
 /// Otherwise returns false.

@@ -10,10 +10,15 @@
 
 #include "container/ops/save.hpp"
 
+#include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/save_session.hpp"
+#include "store/memory_source.hpp"
+#include "transfer/plain_copy.hpp"
+#include "transfer/planner.hpp"
+#include "transfer/replacement.hpp"
 
 namespace railyard {
 namespace {
@@ -22,8 +27,10 @@ constexpr Duration cancellation_check_interval = 1s;
 
 class LoneSaveSession {
  public:
-  LoneSaveSession(Store& source, Store& store, const SaveRequest& request, Context& context)
+  LoneSaveSession(const SaveSource& source, Store& store, const SaveRequest& request,
+                  Context& context)
       : session_(source, store, request, context),
+        is_resumable_(source.is_resumable),
         store_(store),
         request_(request),
         context_(context),
@@ -32,8 +39,10 @@ class LoneSaveSession {
   VersionRecord run() {
     session_.walk(plan_);
     session_.written_files().track(plan_);
+    const std::string origin =
+        is_resumable_ ? session_.source_location() : context_.runtime.random_id();
     for (int starts = 0;; ++starts) {
-      const Container::BeginResult begun = session_.reserve({.origin = session_.source_location(),
+      const Container::BeginResult begun = session_.reserve({.origin = origin,
                                                              .plan = plan_.digest(),
                                                              .node = printable(request_.node),
                                                              .files = plan_.files(),
@@ -72,7 +81,7 @@ class LoneSaveSession {
       try {
         version = session_.container().outcome_of(transfer);
         cancelled = !version && !session_.container().is_open(transfer);
-        if (!version && (cancelled || !can_resume_after(error)))
+        if (!version && (cancelled || !is_resumable_ || !can_resume_after(error)))
           version = session_.abandon(transfer);
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
       }
@@ -114,6 +123,7 @@ class LoneSaveSession {
   }
 
   SaveSession session_;
+  bool is_resumable_;
   Store& store_;
   const SaveRequest& request_;
   Context& context_;
@@ -123,7 +133,28 @@ class LoneSaveSession {
 
 }  // namespace
 
-VersionRecord save_version(Store& source, Store& store, const SaveRequest& request,
+SaveSource::SaveSource(Store& folder)
+    : bytes(folder), walk([&folder](Planner& planner, const SaveRequest& request, const Context&) {
+        require_folder_or_nothing(folder);
+        if (!planner.add_tree(folder, 0, "", "", request.outside_links))
+          fail(ErrorKind::not_found, "there is nothing at {}; check the path", folder.url(""));
+      }) {}
+
+SaveSource::SaveSource(MemorySource& memory)
+    : bytes(memory),
+      walk([&memory](Planner& planner, const SaveRequest&, const Context& context) {
+        const Attributes attributes{.modified_ns = context.runtime.wall_time_ns()};
+        planner.add({.type = FileType::folder}, {}, memory, "");
+        for (const auto& [path, content] : memory.files()) {
+          if (is_bookkeeping(path) || name_in_parent(path).starts_with(incomplete_marker))
+            fail(ErrorKind::invalid, "{} has a name that Railyard uses; rename it",
+                 memory.url(path));
+          planner.add_file(memory, 0, {path, FileType::file, {content.size()}, attributes}, path);
+        }
+      }),
+      is_resumable(false) {}
+
+VersionRecord save_version(const SaveSource& source, Store& store, const SaveRequest& request,
                            Context& context) {
   return LoneSaveSession(source, store, request, context).run();
 }

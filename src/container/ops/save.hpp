@@ -18,8 +18,23 @@ struct SaveRequest {
   OutsideLinks outside_links = OutsideLinks::refuse;
 };
 
+class MemorySource;
+class Planner;
+
+/// What a save reads, and how it finds the files.
+struct SaveSource {
+  SaveSource(Store& folder);         // NOLINT(*-explicit-*)
+  SaveSource(MemorySource& memory);  // NOLINT(*-explicit-*)
+
+  Source& bytes;
+  std::function<void(Planner&, const SaveRequest&, const Context&)> walk;
+  /// Whether names, sizes and times tell this source from others, so that a later save may resume
+  /// or join this one's transfer.
+  bool is_resumable = true;
+};
+
 /// Commits all that is in `source` as a version of the container at the root of `store`.
-VersionRecord save_version(Store& source, Store& store, const SaveRequest& request,
+VersionRecord save_version(const SaveSource& source, Store& store, const SaveRequest& request,
                            Context& context);
 
 /// Like save_version(), as one worker of a crew. With `node_local`, each node has a source of its

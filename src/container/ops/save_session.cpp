@@ -7,8 +7,10 @@
 
 namespace railyard {
 
-SaveSession::SaveSession(Store& source, Store& store, const SaveRequest& request, Context& context)
-    : sources_{&source},
+SaveSession::SaveSession(const SaveSource& source, Store& store, const SaveRequest& request,
+                         Context& context)
+    : source_(source),
+      sources_{&source.bytes},
       store_(store),
       request_(request),
       context_(context),
@@ -20,11 +22,8 @@ SaveSession::SaveSession(Store& source, Store& store, const SaveRequest& request
 }
 
 void SaveSession::walk(Plan& plan) {
-  require_folder_or_nothing(*sources_.front());
   Planner planner(plan, nullptr, context_);
-  if (!planner.add_tree(*sources_.front(), 0, "", "", request_.outside_links)) {
-    fail(ErrorKind::not_found, "there is nothing at {}; check the path", source_location());
-  }
+  source_.walk(planner, request_, context_);
   planner.close();
 }
 

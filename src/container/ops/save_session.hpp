@@ -11,7 +11,7 @@ namespace railyard {
 /// The steps of a save that are the same for one worker and for a crew.
 class SaveSession {
  public:
-  SaveSession(Store& source, Store& store, const SaveRequest& request, Context& context);
+  SaveSession(const SaveSource& source, Store& store, const SaveRequest& request, Context& context);
 
   Container& container() { return container_; }
   [[nodiscard]] bool is_remote() const {
@@ -65,6 +65,7 @@ class SaveSession {
                                     const std::string& repair_of);
   void discard(const PendingVersion& transfer);
 
+  SaveSource source_;
   Sources sources_;
   Store& store_;
   const SaveRequest& request_;

@@ -42,7 +42,7 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
   const PendingVersion& transfer = version.transfer;
   const Placement& placement = transfer.placement;
   const bool plain = ObjectClass::parse(placement.object_class).is_plain();
-  const Sources stores = store.with_targets();
+  const Stores stores = store.with_targets();
 
   // A listing takes one request for a thousand objects. It may lag, so what it lacks is looked up.
   std::map<std::uint32_t, ListedObjects> listed;

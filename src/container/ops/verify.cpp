@@ -8,6 +8,7 @@
 #include "container/format/index.hpp"
 #include "container/format/index_merge.hpp"
 #include "container/ops/repair.hpp"
+#include "data/admission.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
 
@@ -46,7 +47,6 @@ class Verifier {
         report_(report),
         context_(context),
         repair_(repair),
-        sources_(store.with_targets()),
         plan_(any_remote(sources_), context.counters) {}
 
   void run() {
@@ -97,7 +97,7 @@ class Verifier {
     }
     std::vector<ScrubResult> results(objects.size());
     parallel_for(objects.size(), concurrency_for(sources_), [&](std::size_t index) {
-      results[index] = check_object(*objects[index].second, sources_, repair_, context_);
+      results[index] = check_object(*objects[index].second, targets_, repair_, context_);
     });
     for (std::size_t index = 0; index < objects.size(); ++index)
       add_to_report(report_, name_, objects[index].first->entry.path, results[index]);
@@ -126,12 +126,15 @@ class Verifier {
     if (waiting_.empty()) return false;
     const Segment segment = std::move(waiting_.back());
     waiting_.pop_back();
+    Admission::Ticket ticket = admission_.admit(segment);
     lock.unlock();
 
     try {
       if (!segment.sources.empty()) SegmentPayload(segment, sources_, false).read_through(context_);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
+      // Another thread may hold the mutex while it waits for this ticket.
+      ticket.reset();
       lock.lock();
       if (segment.parts == 1 || damaged_files_.insert(segment.ordinal).second) {
         add_to_report(report_, {name_, segment.entry.path, error.what()});
@@ -147,7 +150,9 @@ class Verifier {
   Verification& report_;
   Context& context_;
   bool repair_;
-  Sources sources_;
+  Stores targets_ = store_.with_targets();
+  Sources sources_ = targets_;
+  Admission admission_{sources_, nullptr, context_};
   Plan plan_;
   std::vector<IndexEntry> files_;
 

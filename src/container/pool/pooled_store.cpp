@@ -51,14 +51,14 @@ class PooledStore final : public Store {
   }
 
   std::vector<Store*> with_targets() override {
-    const Sources targets = pool() != nullptr ? targets_->current() : Sources();
+    const Stores targets = pool() != nullptr ? targets_->current() : Stores();
     if (!is_log_checked_) refuse_if_behind(targets);
     return with_self(targets);
   }
 
   [[nodiscard]] StoreTraits traits() const override {
     StoreTraits traits = home().traits();
-    traits.concurrency = std::max(traits.concurrency, targets_width_.load());
+    traits.concurrency = std::max(traits.concurrency, targets_concurrency_.load());
     return traits;
   }
 
@@ -74,8 +74,8 @@ class PooledStore final : public Store {
 
   FileSystemCalls* file_system_calls() override { return home().file_system_calls(); }
 
-  void await_room(bool to_write) override {
-    if (targets_width_ == 0) home().await_room(to_write);
+  std::optional<std::size_t> request_window(bool to_write) override {
+    return targets_concurrency_ == 0 ? home().request_window(to_write) : std::nullopt;
   }
 
   std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override {
@@ -275,7 +275,7 @@ class PooledStore final : public Store {
     if (pool_) {
       const Pool& pool = *pool_;
       targets_ = std::make_unique<Targets>(engine_, pool, location_.name());
-      if (!pool.targets.empty()) targets_width_ = concurrency_for(targets_->known());
+      if (!pool.targets.empty()) targets_concurrency_ = concurrency_for(targets_->known());
       if (const auto endpoints =
               location_.bucket ? discovered_endpoints(engine_.config(), pool) : "";
           !endpoints.empty() || pool.group_id()) {
@@ -286,13 +286,13 @@ class PooledStore final : public Store {
     loaded_ = true;
   }
 
-  Sources with_self(Sources targets) {
+  Stores with_self(Stores targets) {
     targets.insert(targets.begin(), this);
     return targets;
   }
 
   Store& target(std::uint32_t number) {
-    return target_of(with_self(pool() != nullptr ? targets_->known() : Sources()), number);
+    return target_of(with_self(pool() != nullptr ? targets_->known() : Stores()), number);
   }
 
   Store& for_writing(std::uint32_t number) {
@@ -315,7 +315,7 @@ class PooledStore final : public Store {
 
   Numbers mirrors_of(std::string_view key) {
     if (!is_mirrored(key)) return {};
-    const Sources stores = with_targets();
+    const Stores stores = with_targets();
     Numbers mirrors;
     for (std::uint32_t number = 1; number < stores.size(); ++number) {
       if (stores[number]->is_enabled()) mirrors.push_back(number);
@@ -376,7 +376,7 @@ class PooledStore final : public Store {
   // Throws if a target has a later record than the container's own location, as after that location
   // was restored from a backup. Garbage collection would take the later versions for orphans. A
   // mirror is never ahead otherwise, since a record is mirrored only after it is written.
-  void refuse_if_behind(const Sources& targets) {
+  void refuse_if_behind(const Stores& targets) {
     const std::uint64_t newest = newest_read_;
     if (newest == 0) return;
     const auto container_of = [](Store& store, std::uint64_t number) {
@@ -414,7 +414,7 @@ class PooledStore final : public Store {
   std::atomic<std::uint64_t> newest_read_ = 0;
   std::optional<Pool> pool_;
   std::unique_ptr<Targets> targets_;
-  std::atomic<std::size_t> targets_width_ = 0;
+  std::atomic<std::size_t> targets_concurrency_ = 0;
 };
 
 }  // namespace

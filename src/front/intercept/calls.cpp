@@ -49,7 +49,7 @@ using namespace railyard::intercept;
 static_assert(sizeof(off_t) == sizeof(off64_t), "each call serves as its own 64-bit variant");
 
 extern "C" {
-#pragma GCC visibility upload_and_queue(default)
+#pragma GCC visibility push(default)
 // NOLINTBEGIN(readability-identifier-naming)
 
 [[noreturn]] void __chk_fail();

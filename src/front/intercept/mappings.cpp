@@ -34,7 +34,7 @@ bool may_be_mapped(const Identity& file) { return mapped_flag_of(file.inode); }
 using namespace railyard::intercept;
 
 extern "C" {
-#pragma GCC visibility upload_and_queue(default)
+#pragma GCC visibility push(default)
 
 void* mmap(void* address, size_t bytes, int protection, int flags, int fd, off_t offset) noexcept {
   if (const auto inode = refresh_size(fd)) mapped_flag_of(*inode) = true;

@@ -131,7 +131,7 @@ bool make_room(FILE* stream) {
 using namespace railyard::intercept;
 
 extern "C" {
-#pragma GCC visibility upload_and_queue(default)
+#pragma GCC visibility push(default)
 // NOLINTBEGIN(readability-identifier-naming)
 
 size_t fwrite_unlocked(const void* data, size_t size, size_t count, FILE* stream) {

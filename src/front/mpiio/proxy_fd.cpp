@@ -105,7 +105,7 @@ void railyard::intercept::forget(int descriptor) {
 }
 
 extern "C" {
-#pragma GCC visibility upload_and_queue(default)
+#pragma GCC visibility push(default)
 // NOLINTBEGIN(readability-identifier-naming)
 
 int open(const char* path, int flags, ...) {

@@ -52,7 +52,7 @@ using railyard::scr::Name;
 using railyard::scr::unpadded;
 
 extern "C" {
-#pragma GCC visibility upload_and_queue(default)
+#pragma GCC visibility push(default)
 // NOLINTBEGIN(readability-identifier-naming)
 
 void scr_init_(int* error) { *error = SCR_Init(); }

@@ -102,17 +102,8 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
                    std::uint64_t offset, Payload& payload, std::string_view path,
                    std::mutex* write_lock) {
   if (is_sparse(file) && payload.is_hole()) return;
-  const std::uint64_t window =
-      std::min({payload.size(), payload.window_bytes(), context.buffers.fair_bytes()});
-  const auto ready = payload.in_memory();
-  const Buffer buffer = ready ? Buffer() : context.buffers.acquire(window, context.stop);
-
-  for (std::uint64_t done = 0; done < payload.size(); done += window) {
+  const auto write = [&](std::uint64_t done, std::string_view bytes) {
     throw_if_stopped(context.stop);
-    const std::size_t count = std::min(window, payload.size() - done);
-    if (!ready) payload.read(done, buffer.span().first(count));
-    const std::string_view bytes =
-        ready ? ready->substr(done, count) : buffer.view().substr(0, count);
     const auto lock =
         write_lock != nullptr ? std::unique_lock(*write_lock) : std::unique_lock<std::mutex>();
     if (is_sparse(file)) {
@@ -120,7 +111,12 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
     } else {
       output.write_at(offset + done, bytes, path);
     }
-  }
+  };
+  if (const auto ready = payload.in_memory()) return write(0, *ready);
+  const Buffer window = context.buffers.acquire(
+      std::min({payload.size(), payload.stream_window_bytes(), context.buffers.fair_bytes()}),
+      context.stop);
+  payload.stream(window.span(), write);
 }
 
 bool is_local_file_system(std::int64_t type) {

@@ -7,32 +7,46 @@
 #include "store/s3/trailer_checksum_body.hpp"
 
 namespace railyard::s3 {
+namespace {
+
+// Reading a local payload twice costs a copy, but lets the budget hold several times the requests.
+// So whole payloads get at most a quarter of the budget, which is enough for a near store.
+Buffer acquire_window(const Payload& payload, const Context& context) {
+  BufferPool& buffers = context.buffers;
+  const std::uint64_t share = buffers.fair_bytes();
+  const bool is_local = payload.window_bytes() == mib && payload.size() > mib;
+  const bool is_whole =
+      payload.size() <= share && (!is_local || buffers.in_use_bytes() + payload.size() <= share);
+  const std::uint64_t window =
+      std::min(payload.window_bytes(), share / HedgedRequest::slots / mib * mib);
+  return buffers.acquire(is_whole ? payload.size() : window, context.stop);
+}
+
+}  // namespace
 
 std::string crc32c_header(std::uint32_t checksum) { return to_base64(to_big_endian(checksum, 4)); }
 
 HeaderChecksumBody::HeaderChecksumBody(Payload& payload, Integrity integrity,
                                        const Context& context)
-    : payload_(payload), integrity_(integrity) {
+    : payload_(payload), integrity_(integrity), buffers_(context.buffers) {
   if (const auto bytes = payload.in_memory()) {
     checksum_ =
         integrity == Integrity::md5 ? to_base64(md5(*bytes)) : crc32c_header(crc32c(*bytes));
-    windows_.fill({.loaded = *bytes});
+    for (Window& window : windows_) window.loaded = *bytes;
     return;
   }
-  const std::uint64_t share = context.buffers.fair_bytes();
-  const bool whole = size() <= share;
-  const std::uint64_t window =
-      whole ? size() : std::min(payload.window_bytes(), share / HedgedRequest::slots / mib * mib);
-  buffer_ = context.buffers.acquire(whole ? window : window * HedgedRequest::slots, context.stop);
+  Buffer& memory = windows_[0].memory = acquire_window(payload, context);
+  window_bytes_ = memory.span().size();
+  const bool whole = window_bytes_ == size();
 
   std::uint32_t crc = 0;
   std::optional<Digest> digest;
   if (integrity == Integrity::md5) digest.emplace(Digest::Algorithm::md5);
   // Read in pieces even if the whole payload fits, to checksum each while it is in the CPU's cache.
-  const std::uint64_t step = std::min(window, payload.window_bytes());
+  const std::uint64_t step = std::min(window_bytes_, payload.window_bytes());
   for (std::uint64_t offset = 0; offset < size(); offset += step) {
     throw_if_stopped(context.stop);
-    const auto piece = buffer_.span().subspan(whole ? offset : 0, std::min(step, size() - offset));
+    const auto piece = memory.span().subspan(whole ? offset : 0, std::min(step, size() - offset));
     payload.read(offset, piece);
     if (digest) {
       digest->add(as_view(piece));
@@ -44,10 +58,8 @@ HeaderChecksumBody::HeaderChecksumBody(Payload& payload, Integrity integrity,
   }
   checksum_ = digest ? to_base64(digest->finish()) : crc32c_header(crc);
 
-  for (std::size_t slot = 0; slot < HedgedRequest::slots; ++slot) {
-    windows_[slot] = whole ? Window{.loaded = buffer_.view()}
-                           : Window{.memory = buffer_.span().subspan(slot * window, window)};
-  }
+  if (!whole) return;
+  for (Window& window : windows_) window.loaded = memory.view();
 }
 
 std::size_t HeaderChecksumBody::read(std::size_t slot, std::uint64_t offset,
@@ -55,8 +67,10 @@ std::size_t HeaderChecksumBody::read(std::size_t slot, std::uint64_t offset,
   Window& window = windows_[slot];
   if (offset < window.offset || offset >= window.offset + window.loaded.size()) {
     window.loaded = {};
-    window.offset = offset - offset % window.memory.size();
-    const auto piece = window.memory.first(std::min(window.memory.size(), size() - window.offset));
+    // A hedge holds a path's credit, so it must not wait for memory.
+    if (window.memory.span().empty()) window.memory = buffers_.acquire_over_budget(window_bytes_);
+    window.offset = offset - offset % window_bytes_;
+    const auto piece = window.memory.span().first(std::min(window_bytes_, size() - window.offset));
     payload_.read(window.offset, piece);
     window.loaded = as_view(piece);
   }

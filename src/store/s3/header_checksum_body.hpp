@@ -13,8 +13,8 @@ namespace railyard::s3 {
 enum class Integrity : std::uint8_t { md5, crc32c };
 
 /// A body with its checksum, which goes in a header and so must be known before the first byte is
-/// sent. A payload that fits its share of the memory budget is read once. A larger one is read
-/// twice, through a window for each slot.
+/// sent. A payload is read once if it can be held whole: a remote one within its share of the
+/// memory budget, a local one while memory is spare. Otherwise it is read twice, through a window.
 class HeaderChecksumBody final : public Body {
  public:
   HeaderChecksumBody(Payload& payload, Integrity integrity, const Context& context);
@@ -26,14 +26,15 @@ class HeaderChecksumBody final : public Body {
 
  private:
   struct Window {
-    std::span<char> memory;
+    Buffer memory;
     std::uint64_t offset = 0;
     std::string_view loaded;
   };
 
   Payload& payload_;
   Integrity integrity_;
-  Buffer buffer_;
+  BufferPool& buffers_;
+  std::uint64_t window_bytes_ = 0;
   std::array<Window, HedgedRequest::slots> windows_;
   std::string checksum_;
 };

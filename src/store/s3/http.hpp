@@ -43,6 +43,12 @@ struct Download {
   /// first successful reply, and sets `expected` and `buffer`, or returns false to reject the
   /// reply.
   std::function<bool(const Response&)> adopt;
+  /// If set, the range is `stream_bytes` long, and `buffer` is a window that is passed to `sink`
+  /// each time it is full.
+  WindowSink sink;
+  std::uint64_t stream_bytes = 0;
+
+  [[nodiscard]] std::uint64_t size() const { return sink ? stream_bytes : buffer.size(); }
 };
 
 struct Response {

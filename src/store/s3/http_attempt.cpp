@@ -3,7 +3,6 @@
 #include <curl/curl.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -23,6 +22,19 @@ constexpr std::size_t max_error_bytes = mib;
 bool is_unreachable(int code) {
   return code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST ||
          code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_OPERATION_TIMEDOUT;
+}
+
+void append(Download& download, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const std::size_t at = download.filled_bytes % download.buffer.size();
+    const std::size_t count = bytes.copy(&download.buffer[at], download.buffer.size() - at);
+    bytes.remove_prefix(count);
+    download.filled_bytes += count;
+    const auto held = download.buffer.first(at + count);
+    const bool is_full =
+        held.size() == download.buffer.size() || download.filled_bytes == download.size();
+    if (download.sink && is_full) download.sink(download.filled_bytes - held.size(), as_view(held));
+  }
 }
 
 }  // namespace
@@ -62,10 +74,10 @@ HttpAttempt::HttpAttempt(const HttpCall& call, std::size_t slot,
     }
   }
   if (const Download* download = call.download; download != nullptr && !download->adopt) {
-    resumed_at_ = std::min<std::uint64_t>(download->filled_bytes, download->buffer.size() - 1);
+    resumed_at_ = std::min(download->filled_bytes, download->size() - 1);
     if (!asks_for_whole_object()) {
       headers["range"] = fmt::format("bytes={}-{}", download->offset + resumed_at_,
-                                     download->offset + download->buffer.size() - 1);
+                                     download->offset + download->size() - 1);
     }
   }
   set_headers(headers);
@@ -81,23 +93,23 @@ HttpAttempt::~HttpAttempt() {
 }
 
 bool HttpAttempt::asks_for_whole_object() const {
-  return resumed_at_ == 0 && call_.download->buffer.size() == call_.download->expected.size;
+  return resumed_at_ == 0 && call_.download->size() == call_.download->expected.size;
 }
 
 void HttpAttempt::set_headers(const Fields& headers) {
-  const auto append = [&](const std::string& line) {
+  const auto add = [&](const std::string& line) {
     curl_slist* longer = curl_slist_append(headers_.get(), line.c_str());
     if (longer == nullptr) throw std::bad_alloc();
     if (!headers_) headers_.reset(longer);
   };
-  append("Expect:");
-  append("Accept:");
+  add("Expect:");
+  add("Accept:");
   for (const auto& [name, value] : headers) {
     // Tags and tokens come from servers and stored bookkeeping, and must not add headers.
     if (!is_printable(value)) {
       fail(ErrorKind::damaged, "cannot {}: the value for {} is malformed", call_.subject, name);
     }
-    append(fmt::format("{}: {}", name, value));
+    add(fmt::format("{}: {}", name, value));
   }
   curl_easy_setopt(handle(), CURLOPT_HTTPHEADER, headers_.get());
 }
@@ -169,7 +181,7 @@ HttpAttempt::Route HttpAttempt::route() const {
 
   const auto& [size, tag] = download->expected;
   const std::uint64_t first = download->offset + resumed_at_;
-  const std::uint64_t end = download->offset + download->buffer.size();
+  const std::uint64_t end = download->offset + download->size();
   const std::string_view length = response_.header("content-length");
   const bool right_range =
       response_.status == 206
@@ -186,12 +198,9 @@ std::size_t HttpAttempt::on_receive(std::span<char> bytes) {
     Download& download = *call_.download;
     const std::uint64_t start = resumed_at_ + received_bytes_;
     const std::uint64_t end = start + bytes.size();
-    if (end > download.buffer.size()) return 0;
-    if (end > download.filled_bytes) {
-      const auto fresh = bytes.subspan(download.filled_bytes - start);
-      std::memcpy(&download.buffer[download.filled_bytes], fresh.data(), fresh.size());
-      download.filled_bytes = end;
-    }
+    if (end > download.size()) return 0;
+    if (end > download.filled_bytes)
+      append(download, as_view(bytes.subspan(download.filled_bytes - start)));
   } else if (route_ == Route::to_body) {
     const std::uint64_t limit = response_.is_success() ? max_frame_bytes : max_error_bytes;
     const std::uint64_t announced = parse_unsigned(response_.header("content-length")).value_or(0);
@@ -222,8 +231,8 @@ RetryDecision HttpAttempt::finish(int code) {
   if (failure_) std::rethrow_exception(failure_);
   if (route_ == Route::refused) return {};
   if (code == CURLE_OK) {
-    const bool cut_short = route_ == Route::to_download &&
-                           call_.download->filled_bytes < call_.download->buffer.size();
+    const bool cut_short =
+        route_ == Route::to_download && call_.download->filled_bytes < call_.download->size();
     return cut_short ? RetryDecision{Outcome::failed, "a reply was cut short"}
                      : call_.classify(response_);
   }

@@ -41,23 +41,32 @@ void ObjectReader::read(std::uint64_t offset, std::span<char> buffer) {
   const bool checkable = !expected_.tag.empty() && buffer.size() == expected_.size;
   // A second read distinguishes corruption in transit from damage in the store.
   for (int tries = 0; tries < 2; ++tries) {
-    const Reply reply = fetch(offset, buffer);
+    const Reply reply = fetch({expected_, offset, buffer});
     if (!checkable || matches_server_checksum(reply, as_view(buffer))) return;
   }
   fail_checksum();
 }
 
-Reply ObjectReader::fetch(std::uint64_t offset, std::span<char> buffer) {
-  Download download{expected_, offset, buffer};
+void ObjectReader::stream(std::uint64_t offset, std::uint64_t length, std::span<char> window,
+                          const WindowSink& sink) {
+  if (length == 0) return;
+  fetch({.expected = expected_,
+         .offset = offset,
+         .buffer = window,
+         .sink = sink,
+         .stream_bytes = length});
+}
+
+Reply ObjectReader::fetch(Download download) {
   Request get = request("GET");
   get.download = &download;
-  if (!expected_.tag.empty() && buffer.size() == expected_.size) {
+  if (!expected_.tag.empty() && download.size() == expected_.size) {
     get.headers["x-amz-checksum-mode"] = "ENABLED";
   }
   Reply reply = send_read(session_, get);
-  if (reply.is_ok() && download.filled_bytes == buffer.size()) return reply;
+  if (reply.is_ok() && download.filled_bytes == download.size()) return reply;
 
-  if (reply.status == 200 && buffer.size() < expected_.size &&
+  if (reply.status == 200 && download.size() < expected_.size &&
       parse_unsigned(reply.header("content-length")) == expected_.size) {
     fail(ErrorKind::unsupported, "cannot {}: the server ignores Range; check the endpoint",
          session_.subject(get));
@@ -111,7 +120,7 @@ std::vector<std::uint32_t> ObjectReader::read_checksums(std::uint64_t part_bytes
   for (std::uint64_t offset = 0; offset < expected_.size;) {
     const auto piece = buffer.span().first(
         std::min({window, part_bytes - offset % part_bytes, expected_.size - offset}));
-    fetch(offset, piece);
+    fetch({expected_, offset, piece});
     std::uint32_t& checksum = checksums[offset / part_bytes];
     checksum = crc32c(as_view(piece), checksum);
     offset += piece.size();
@@ -128,12 +137,8 @@ bool ObjectReader::agrees_with_server(std::uint64_t part_bytes,
   if (!reply.is_ok() || offered.empty()) return true;
 
   std::string in_a_row;
-  std::uint32_t whole = 0;
-  for (std::size_t part = 0; part < checksums.size(); ++part) {
-    in_a_row += to_big_endian(checksums[part], 4);
-    const std::uint64_t length = std::min(part_bytes, expected_.size - part * part_bytes);
-    whole = crc32c_join(whole, checksums[part], length);
-  }
+  for (const std::uint32_t checksum : checksums) in_a_row += to_big_endian(checksum, 4);
+  const std::uint32_t whole = crc32c_of_blocks(checksums, part_bytes, expected_.size);
   const std::string of_parts = crc32c_header(crc32c(in_a_row));
   if (offered == crc32c_header(whole) || offered.starts_with(of_parts)) return true;
 

@@ -16,6 +16,8 @@ class ObjectReader final : public Reader {
       : session_(session), key_(std::move(key)), expected_(std::move(expected)) {}
 
   void read(std::uint64_t offset, std::span<char> buffer) override;
+  void stream(std::uint64_t offset, std::uint64_t length, std::span<char> window,
+              const WindowSink& sink) override;
 
   /// Implements SmallReads::read_if_placed(), for a reader with no expected fingerprint yet.
   std::optional<Fingerprint> read_if_placed(std::uint64_t likely_bytes,
@@ -26,7 +28,7 @@ class ObjectReader final : public Reader {
 
  private:
   [[nodiscard]] Request request(std::string_view method) const;
-  Reply fetch(std::uint64_t offset, std::span<char> buffer);
+  Reply fetch(Download download);
   std::vector<std::uint32_t> read_checksums(std::uint64_t part_bytes);
   /// True too if the server offers nothing to compare with.
   bool agrees_with_server(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums);

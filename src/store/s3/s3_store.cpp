@@ -1,5 +1,7 @@
 #include "store/s3/s3_store.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -39,16 +41,26 @@ bool walks_folder_by_folder(const Reply& listing) {
   return listing.header("server").starts_with("SeaweedFS");
 }
 
+// A request holds about one block of memory, and a socket, a file and libcurl's pair of
+// descriptors. Half of the process's descriptors are left to the application.
+std::size_t max_requests(std::uint64_t memory_bytes) {
+  constexpr std::uint64_t bytes_each = mib + mib / 4;
+  constexpr std::uint64_t descriptors_each = 4;
+  rlimit descriptors{RLIM_INFINITY, RLIM_INFINITY};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::clamp<std::size_t>(
+      std::min(memory_bytes / bytes_each, descriptors.rlim_cur / 2 / descriptors_each), 32, 1024);
+}
+
 class S3Store final : public Store, public SmallReads {
  public:
   S3Store(S3Client& client, std::string bucket, std::string prefix, const Context& context)
-      : session_(client, std::move(bucket), context), prefix_(std::move(prefix)) {}
+      : session_(client, std::move(bucket), context),
+        prefix_(std::move(prefix)),
+        concurrency_(max_requests(client.config().memory_bytes)) {}
 
   [[nodiscard]] StoreTraits traits() const override {
-    // Each 4 MiB of the budget keeps one more request under way.
-    const std::size_t concurrency = session_.config().memory_bytes / (4 * mib);
-    return {.concurrency = std::clamp<std::size_t>(concurrency, 32, 256),
-            .max_file_bytes = max_object_bytes};
+    return {.concurrency = concurrency_, .max_file_bytes = max_object_bytes};
   }
 
   [[nodiscard]] std::string url(std::string_view key) const override {
@@ -70,9 +82,8 @@ class S3Store final : public Store, public SmallReads {
     return std::nullopt;
   }
 
-  void await_room(bool to_write) override {
-    session_.bucket()->transport->await_room(to_write ? Direction::up : Direction::down,
-                                             session_.context());
+  std::optional<std::size_t> request_window(bool to_write) override {
+    return session_.bucket()->transport->request_window(to_write ? Direction::up : Direction::down);
   }
 
   std::optional<ObjectInfo> stat(std::string_view key, bool /*follow_link*/) override {
@@ -322,6 +333,7 @@ class S3Store final : public Store, public SmallReads {
 
   Session session_;
   std::string prefix_;
+  std::size_t concurrency_;
 };
 
 }  // namespace

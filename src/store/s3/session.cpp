@@ -123,7 +123,7 @@ Reply Session::send_once(const Request& request, const Bucket& bucket,
     call.options.direction = Direction::up;
     call.options.bytes = request.body->size();
   } else if (request.download != nullptr) {
-    if (!request.download->adopt) call.options.bytes = request.download->buffer.size();
+    if (!request.download->adopt) call.options.bytes = request.download->size();
     call.options.resumes = true;
     request.download->filled_bytes = 0;
   }

@@ -29,9 +29,11 @@ std::string trailer_of(const std::string& checksum) {
 
 TrailerChecksumBody::TrailerChecksumBody(Payload& payload, const Context& context)
     : payload_(payload),
+      buffers_(context.buffers),
       checksums_(divide_up(payload.size(), chunk_bytes)),
-      window_bytes_(length_of(0) + framing_bytes),
-      buffer_(context.buffers.acquire(HedgedRequest::slots * window_bytes_, context.stop)) {}
+      window_bytes_(length_of(0) + framing_bytes) {
+  windows_[0].memory = buffers_.acquire(window_bytes_, context.stop);
+}
 
 std::uint64_t TrailerChecksumBody::length_of(std::uint64_t chunk) const {
   return std::min(chunk_bytes, payload_.size() - chunk * chunk_bytes);
@@ -51,7 +53,10 @@ std::size_t TrailerChecksumBody::read(std::size_t slot, std::uint64_t offset,
   Window& window = windows_[slot];
   if (window.chunk != chunk) {
     window.chunk.reset();
-    window = {chunk, load(chunk, buffer_.span().subspan(slot * window_bytes_, window_bytes_))};
+    // A hedge holds a path's credit, so it must not wait for memory.
+    if (window.memory.span().empty()) window.memory = buffers_.acquire_over_budget(window_bytes_);
+    window.framed = load(chunk, window.memory.span());
+    window.chunk = chunk;
   }
   return window.framed.copy(buffer.data(), buffer.size(), offset - chunk * stride);
 }
@@ -79,11 +84,7 @@ void TrailerChecksumBody::add_headers(Fields& headers) const {
 }
 
 std::string TrailerChecksumBody::checksum() const {
-  std::uint32_t whole = 0;
-  for (std::uint64_t chunk = 0; chunk < checksums_.size(); ++chunk) {
-    whole = crc32c_join(whole, checksums_[chunk], length_of(chunk));
-  }
-  return crc32c_header(whole);
+  return crc32c_header(crc32c_of_blocks(checksums_, chunk_bytes, payload_.size()));
 }
 
 }  // namespace railyard::s3

@@ -22,6 +22,7 @@ class TrailerChecksumBody final : public Body {
 
  private:
   struct Window {
+    Buffer memory;
     std::optional<std::uint64_t> chunk;
     std::string_view framed;
   };
@@ -30,9 +31,9 @@ class TrailerChecksumBody final : public Body {
   std::string_view load(std::uint64_t chunk, std::span<char> room);
 
   Payload& payload_;
+  BufferPool& buffers_;
   std::vector<std::uint32_t> checksums_;
   std::uint64_t window_bytes_;
-  Buffer buffer_;
   std::array<Window, HedgedRequest::slots> windows_;
 };
 

@@ -14,9 +14,7 @@ constexpr Duration tick = 30ms;
 constexpr Duration link_check_interval = 50ms;
 constexpr Duration watch_after_work = 2s;
 constexpr Duration max_probe_wait = 50ms;
-constexpr std::size_t requests_kept_ready = 2;
-constexpr Duration time_to_get_ready = 4ms;
-constexpr std::size_t max_idle_connections = 256;
+constexpr std::size_t max_idle_connections = 1024;
 
 }  // namespace
 
@@ -26,7 +24,6 @@ class Transport::Call {
   Call(Transport& transport, const HttpCall& call, const Context& context)
       : transport_(transport), call_(call), context_(context) {
     const std::lock_guard lock(transport_.mutex_);
-    ++transport_.calls_;
     request_.emplace(transport_.scheduler_, call.options);
     if (!transport_.idle_multis_.empty()) {
       multi_ = std::move(transport_.idle_multis_.back());
@@ -40,7 +37,6 @@ class Transport::Call {
     for (Slot& slot : slots_) slot.attempt.reset();
     const std::lock_guard lock(transport_.mutex_);
     request_.reset();
-    --transport_.calls_;
     if (multi_) transport_.idle_multis_.push_back(std::move(multi_));
     wake_queue();
   }
@@ -186,18 +182,9 @@ Response Transport::perform(const HttpCall& call, const Context& context) {
   return Call(*this, call, context).run();
 }
 
-void Transport::await_room(Direction direction, const Context& context) {
-  const auto& queue = scheduler_.queues[static_cast<std::size_t>(direction)];
-  auto& recent = admitted_[static_cast<std::size_t>(direction)];
-  for (std::unique_lock lock(mutex_);;) {
-    throw_if_stopped(context.stop);
-    const Instant now = runtime_.now();
-    while (!recent.empty() && now - recent.front() >= time_to_get_ready) recent.pop_front();
-    const std::size_t ready = requests_kept_ready + calls_ / 8;
-    if (queue.size() + recent.size() < ready) return recent.push_back(now);
-    changed_.wait_for(lock,
-                      queue.size() >= ready ? tick : recent.front() + time_to_get_ready - now);
-  }
+std::size_t Transport::request_window(Direction direction) {
+  const std::lock_guard lock(mutex_);
+  return scheduler_.selector.request_window(direction);
 }
 
 std::vector<bool> Transport::live_endpoints(bool wait_for_probes) {

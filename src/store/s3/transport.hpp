@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
 #include <condition_variable>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -28,9 +26,8 @@ class Transport {
   /// ErrorKind::unavailable if there is none within the policy's limits.
   Response perform(const HttpCall& call, const Context& context);
 
-  /// Admission control: waits until few bulk requests are queued or were admitted in the last few
-  /// milliseconds.
-  void await_room(Direction direction, const Context& context);
+  /// See PathSelector::request_window().
+  std::size_t request_window(Direction direction);
 
   [[nodiscard]] const PathSet& path_set() const { return path_set_; }
 
@@ -59,8 +56,6 @@ class Transport {
   std::size_t idle_count_ = 0;
   std::vector<std::unique_ptr<CurlMulti>> idle_multis_;
   Instant last_work_;
-  std::size_t calls_ = 0;
-  std::array<std::deque<Instant>, 2> admitted_;
   Prober prober_;
   std::jthread watcher_;
 };

@@ -1,0 +1,40 @@
+#include "store/memory_source.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/error.hpp"
+
+namespace railyard {
+namespace {
+
+class MemoryReader final : public Reader {
+ public:
+  explicit MemoryReader(std::string_view bytes) : bytes_(bytes) {}
+
+  void read(std::uint64_t offset, std::span<char> buffer) override {
+    bytes_.copy(buffer.data(), buffer.size(), offset);
+  }
+  bool may_change_unseen() override { return true; }
+
+ private:
+  std::string_view bytes_;
+};
+
+}  // namespace
+
+StoreTraits MemorySource::traits() const {
+  return {.concurrency = std::clamp(std::thread::hardware_concurrency(), 1U, 32U)};
+}
+
+std::string MemorySource::url(std::string_view key) const {
+  return key.empty() ? name_ : fmt::format("the buffer '{}'", key);
+}
+
+std::unique_ptr<Reader> MemorySource::open(std::string_view key, const Fingerprint& /*expected*/) {
+  const auto file = files_.find(key);
+  if (file == files_.end()) fail(ErrorKind::not_found, "there is no buffer named '{}'", key);
+  return std::make_unique<MemoryReader>(file->second);
+}
+
+}  // namespace railyard
