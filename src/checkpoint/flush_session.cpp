@@ -91,6 +91,9 @@ FlushSession::End FlushSession::run(Container& container, const Setup& setup, Co
     const auto version = container.outcome_of(transfer);
     if (version && session.committed_here_) publish(container, *version, setup.defers_keep);
     best_effort(context, "tidy up after a flush", [&] {
+      // The committer has seen every upload finished.
+      if (version && session.committed_here_)
+        return remove_tree(container.store(), session.folder());
       if (version) return discard_work(container.store(), session.folder());
       ignore_races([&] { container.discard(transfer); });
       session.written_files_.remove_files(container.store(), transfer, context.runtime);
@@ -155,33 +158,40 @@ void FlushSession::check_active() {
 void FlushSession::flush_part(std::uint32_t part, Source& source,
                               const std::function<std::vector<RankFiles>()>& files_of_ranks) {
   if (index_of(part)) return;
-  const Team team{*this, team_of(part), setup_.team_rank,
-                  part == setup_.part ? setup_.team_size : 0};
+  const std::uint32_t size = part == setup_.part ? setup_.team_size : 0;
+  // A cache's only flusher expects no help, unless it is slow enough for a scavenger to take over.
+  const Team team{*this, team_of(part), setup_.team_rank, size,
+                  size != 1 || setup_.bytes_per_second > 0};
   const Sources sources{&source};
   VersionSink sink(store(), {transfer_, 0, part}, context().runtime);
   const auto transfer_of = [&](const Plan& plan) {
     return Transfer{plan,         sources,  store(), sink,  folder() + team.name + '/',
                     transfer_.id, resumed_, false,   &team, setup_.bytes_per_second};
   };
-  const auto head = agree_on<Plan::Head>(team.task("plan"), [&] {
-    Plan plan(any_remote(store().with_targets()), context().counters);
-    plan_rank_files(plan, files_of_ranks(), source, CachedDataset::files, context());
-    publish_plan(plan, *this);
-    return plan.head();
+  std::unique_ptr<Plan> own;
+  const auto head = team.agree_on<Plan::Head>("plan", [&] {
+    own = std::make_unique<Plan>(any_remote(store().with_targets()), context().counters);
+    plan_rank_files(*own, files_of_ranks(), source, CachedDataset::files, context());
+    publish_plan(*own, *this);
+    return own->head();
   });
-  const auto plan = written_files_.track(published_plan(head, *this), store(), transfer_, part,
-                                         context().counters);
+  if (!own || own->digest() != head.digest) own = published_plan(head, *this);
+  const auto plan =
+      written_files_.track(std::move(own), store(), transfer_, part, context().counters);
   const Transfer transfer = transfer_of(*plan);
-  // Scavengers may start long after the job, so they repeat this step under another task name.
-  once(team.task(setup_.team_size > 0 ? "ready" : "audited"), [&] {
+  const auto prepare = [&] {
     write_intent_list(store(), transfer_, *plan, part, context().runtime);
-    prepare_work(transfer, context());
-    return "";
-  });
-  run_transfer(transfer, context());
+    if (team.takes_claims) prepare_work(transfer, context());
+    return std::string();
+  };
+  // Scavengers may start long after the job, so they repeat this step under another task name.
+  team.takes_claims ? once(team.task(setup_.team_size > 0 ? "ready" : "audited"), prepare)
+                    : prepare();
+  const std::string summary = run_transfer(transfer, context());
   if (part == setup_.part && setup_.check_source) setup_.check_source();
-  indexes_[part] = agree_on<ShardRef>(team.task("index"),
-                                      [&] { return sink.finish(summary_of_work(transfer)); });
+  indexes_[part] = team.agree_on<ShardRef>("index", [&] {
+    return sink.finish(team.takes_claims ? summary_of_work(transfer) : summary);
+  });
 }
 
 void FlushSession::flush_own_part() {

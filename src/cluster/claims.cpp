@@ -53,8 +53,16 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> time
   return token_;
 }
 
+Claims::Claim Claims::take_own(const std::string& task) {
+  return store_.create(key_of(task, 0), to_frame(encode(rank_))) ? token_ : take(task);
+}
+
+std::string Claims::key_of(const std::string& task, std::uint32_t generation) const {
+  return fmt::format("{}claims/{}.{}/claim", folder_, task, generation);
+}
+
 std::uint32_t Claims::holder_of(const std::string& task, std::uint32_t generation) {
-  const std::string key = fmt::format("{}claims/{}.{}/claim", folder_, task, generation);
+  const std::string key = key_of(task, generation);
   auto holder = read_framed(store_, key);
   if (!holder) holder = put_if_absent(store_, key, encode(rank_));
   if (!holder) throw TransferStateLost(store_.url(key));

@@ -30,6 +30,10 @@ class Claims {
   /// from a live holder once that one has been seen to hold it for so long.
   Claim take(const std::string& task, std::optional<Duration> timeout = std::nullopt);
 
+  /// Like take(), for a task of this worker's own share. That is nearly always free, so the claim
+  /// is written without a look at it first.
+  Claim take_own(const std::string& task);
+
   [[nodiscard]] bool holds_any() const { return token_.use_count() > 1; }
   void send_heartbeat();
 
@@ -50,6 +54,7 @@ class Claims {
     Instant read;
   };
 
+  [[nodiscard]] std::string key_of(const std::string& task, std::uint32_t generation) const;
   std::uint32_t holder_of(const std::string& task, std::uint32_t generation);
   HeartbeatState read_heartbeat(std::uint32_t rank);
 

@@ -52,6 +52,13 @@ std::optional<std::string> Coordinator::result_of(const std::string& task) const
   return read_framed(store_, result_key(folder_, task));
 }
 
+std::string Coordinator::propose(const std::string& task, const std::string& result) {
+  check();
+  const std::string key = result_key(folder_, task);
+  if (auto winner = put_if_absent(store_, key, result)) return std::move(*winner);
+  throw TransferStateLost(store_.url(key));
+}
+
 std::string Coordinator::once(const std::string& task,
                               const std::function<std::string()>& compute) {
   for (const Instant began = context_.runtime.now();; pause(began)) {

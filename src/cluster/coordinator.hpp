@@ -30,6 +30,12 @@ class Coordinator {
   T agree_on(const std::string& task, const std::function<T()>& compute) {
     return decode<T>(once(task, [&] { return encode(compute()); }), store_.url(folder_));
   }
+  /// Like agree_on(), for a task that no other worker is expected to do, so it takes no claim. If
+  /// one has done it after all, the first result stands.
+  template <class T>
+  T agree_unclaimed(const std::string& task, const std::function<T()>& compute) {
+    return decode<T>(propose(task, encode(compute())), store_.url(folder_));
+  }
   [[nodiscard]] std::optional<std::string> result_of(const std::string& task) const;
 
   /// How long to wait before the next poll. It grows with the time since `idle_since`.
@@ -62,6 +68,8 @@ class Coordinator {
   [[nodiscard]] bool has_lost_work() const { return lost_work_; }
 
  private:
+  std::string propose(const std::string& task, const std::string& result);
+
   Store& store_;
   std::string folder_;
   Context& context_;
@@ -79,7 +87,15 @@ struct Team {
   std::uint32_t position = 0;
   std::uint32_t size = 1;  ///< 0 if unknown. Then no worker has a share of its own.
 
+  /// False if no other worker is expected. Claims only spare duplicate work, so it then takes none.
+  bool takes_claims = true;
+
   [[nodiscard]] std::string task(std::string_view what) const;
+  template <class T>
+  T agree_on(std::string_view what, const std::function<T()>& compute) const {
+    return takes_claims ? crew.agree_on(task(what), compute)
+                        : crew.agree_unclaimed(task(what), compute);
+  }
 };
 
 }  // namespace railyard

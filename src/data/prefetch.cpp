@@ -163,6 +163,12 @@ void Prefetch::divide(Object& object) {
   const auto& [size, extents, was_read] = object.located;
   // Pieces follow the likely upload parts, since only then can a multipart checksum be compared.
   object.piece_bytes = std::min({size, part_bytes_for(size, true), largest_piece_bytes_});
+  // A distant store gives each connection little, so the budget is spread over all that it takes.
+  if (!extents.empty() && extents[0].is_checked()) {
+    const auto window = origin_.sources().front()->request_window(false);
+    const std::uint64_t each = setup_.budget_bytes / 2 / window.value_or(1) / mib * mib;
+    object.piece_bytes = std::min(object.piece_bytes, std::max(each, mib));
+  }
   if (size > object.piece_bytes && !extents.empty() && !extents[0].is_checked() &&
       any_remote(origin_.sources())) {
     object.checksums.resize(divide_up(size, object.piece_bytes));

@@ -9,6 +9,7 @@ constexpr Duration round_length = 150ms;
 constexpr Duration speed_ttl = 3s;
 constexpr double weight_of_new_round = 0.5;
 constexpr double worthwhile_gain = 1.3;
+constexpr double saturated_share = 0.6;
 // A full window may always grow until it holds harmless_queue_seconds of data. Beyond that it grows
 // only if the last raise added speed, or as a trial every time_between_tries. Trials stop at
 // max_tried_queue_seconds, so that a fault or a kill loses little.
@@ -31,6 +32,10 @@ void CongestionWindow::start_at(std::uint64_t requests) {
 
 std::optional<double> CongestionWindow::speed(Instant now) const {
   return bulk_attempts_ == 0 && now - last_busy_ > speed_ttl ? std::nullopt : speed_;
+}
+
+bool CongestionWindow::is_saturated(Instant now) const {
+  return speed(now) > saturated_share * best_speed_;
 }
 
 std::optional<double> CongestionWindow::time_for(std::uint64_t bytes, Instant now) const {
@@ -90,6 +95,7 @@ void CongestionWindow::end_round() {
   const double measured = static_cast<double>(round_bytes_) / to_seconds(round_time_);
   speed_ = speed_ ? *speed_ + weight_of_new_round * (measured - *speed_) : measured;
 
+  best_speed_ = std::max(best_speed_, *speed_);
   is_initial_ = false;
   const bool is_too_wide = round_was_full_ && window_bytes_ > min_initial_bytes_ &&
                            static_cast<double>(window_bytes_) > *speed_ * max_queue_seconds;

@@ -40,6 +40,9 @@ class CongestionWindow {
   [[nodiscard]] std::uint64_t queued_bytes() const { return queued_bytes_; }
   /// Bytes a second while busy. Unknown after a few idle seconds, so that it gets measured again.
   [[nodiscard]] std::optional<double> speed(Instant now) const;
+  /// Whether the link is about as fast now as it has ever been, so that one more request would only
+  /// slow the others.
+  [[nodiscard]] bool is_saturated(Instant now) const;
   /// Seconds to move the queued bytes and `bytes` more. Nothing if the speed is unknown.
   [[nodiscard]] std::optional<double> time_for(std::uint64_t bytes, Instant now) const;
 
@@ -62,6 +65,7 @@ class CongestionWindow {
   bool is_initial_ = true;
 
   std::optional<double> speed_;
+  double best_speed_ = 0;
   double speed_at_last_raise_ = 0;
   Instant counted_until_;
   Instant last_busy_;

@@ -153,7 +153,8 @@ HedgedRequest::Step HedgedRequest::consider_hedge(std::size_t slot) {
 bool HedgedRequest::is_worth_hedging(const Attempt& attempt, std::size_t path) const {
   const auto left = selector_.time_left(attempt);
   const auto instead = selector_.time_for(path, options_.direction, bytes_to_move());
-  if (path == attempt.path || !left || !instead) return false;
+  if (path == attempt.path || !left || !instead || selector_.shares_bottleneck(attempt, path))
+    return false;
   // A distant or slow server would keep the hedge waiting just as long for its first byte.
   const double wait = to_seconds(attempt.first_progress - attempt.started);
   return *left > (wait + *instead) * hedge_gain_ratio + hedge_gain_seconds;

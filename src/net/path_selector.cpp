@@ -281,6 +281,14 @@ void PathSelector::note_busy(const Attempt& attempt) {
       .shrink(runtime_.now());
 }
 
+bool PathSelector::shares_bottleneck(const Attempt& attempt, std::size_t path) const {
+  const auto is_shared = [&](const Link& own, const Link& other) {
+    return &own == &other && own.window(attempt.direction).is_saturated(runtime_.now());
+  };
+  return is_shared(rail_of(attempt.path), rail_of(path)) ||
+         is_shared(endpoint_of(attempt.path), endpoint_of(path));
+}
+
 std::size_t PathSelector::request_window(Direction direction) const {
   const auto total = [&](const std::vector<Link>& links) {
     std::size_t requests = 0;

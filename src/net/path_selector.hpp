@@ -72,6 +72,9 @@ class PathSelector {
   [[nodiscard]] std::optional<double> time_for(std::size_t path, Direction direction,
                                                std::uint64_t bytes) const;
 
+  /// Whether a hedge on `path` would compete with the attempt for a saturated rail or endpoint.
+  [[nodiscard]] bool shares_bottleneck(const Attempt& attempt, std::size_t path) const;
+
   /// How many large requests the rails' and the endpoints' windows allow at once.
   [[nodiscard]] std::size_t request_window(Direction direction) const;
 

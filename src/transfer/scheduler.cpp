@@ -42,9 +42,8 @@ Scheduler::Scheduler(const ReceiptTree& receipts, const Team* team,
       began_(context.runtime.now()),
       held_(std::move(found)) {
   for (const auto& [node, receipt] : held_) done_.insert(node);
-  const std::size_t count = receipts.batch_count();
-  if (held_.empty()) batches_left_ = count;
   if (team == nullptr) return;
+  const std::size_t count = receipts.batch_count();
   if (team->size == 0) {
     focus_ = context.runtime.random() % count;
     began_ -= steal_delay;
@@ -126,7 +125,8 @@ void Scheduler::claim_own(std::size_t count) {
   std::vector<Claims::Claim> claims(own_next_ - first);
   parallel_for(claims.size(), team_->crew.store().traits().concurrency, [&](std::size_t index) {
     const Node batch{0, first + index};
-    if (!is_done(batch, true)) claims[index] = team_->crew.claims().take(team_->task(batch.name()));
+    if (!is_done(batch, true))
+      claims[index] = team_->crew.claims().take_own(team_->task(batch.name()));
   });
   if (was_idle && std::ranges::count(claims, nullptr) < std::ssize(claims))
     team_->crew.check_active();
@@ -215,14 +215,10 @@ std::string Scheduler::receipt_of(Node node) {
 }
 
 void Scheduler::record(Node node, std::string receipt) {
-  std::unique_lock lock(mutex_);
-  if (node.level == 0 && batches_left_ > 0 && --batches_left_ == 0) is_all_sent_ = true;
-  // A lone worker stores receipts only to resume from. Those that follow its last batch would delay
-  // the end, and save next to nothing. So a transfer of one batch writes no receipt at all.
-  const bool is_stored = team_ != nullptr || (node != receipts_.root() && !is_all_sent_);
-  lock.unlock();
-  if (is_stored) receipts_.put(node, receipt);
-  lock.lock();
+  // A lone worker's root receipt is not stored, since nobody else needs it. So a transfer of one
+  // batch writes no receipt at all.
+  if (team_ != nullptr || node != receipts_.root()) receipts_.put(node, receipt);
+  const std::lock_guard lock(mutex_);
   const Instant now = context_.runtime.now();
   if (node.level == 0) {
     slowest_batch_ = std::max(slowest_batch_.value_or(0s), now - running_.at(node).since);

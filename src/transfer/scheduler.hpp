@@ -65,8 +65,6 @@ class Scheduler {
   std::deque<Instant> lately_ended_;
   std::optional<Duration> slowest_batch_;
   std::uint64_t records_ = 0;
-  std::size_t batches_left_ = 0;  ///< 0 if unknown, as after a resume.
-  bool is_all_sent_ = false;
 };
 
 }  // namespace railyard

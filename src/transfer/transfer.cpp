@@ -53,9 +53,10 @@ class TransferRun {
         concurrency_(
             std::max(concurrency_for(job_.sources), job_.destination.traits().concurrency)),
         receipts_(receipts_of(job_)),
-        scheduler_(receipts_, job_.team,
-                   job_.resumed && job_.team == nullptr ? audit_work(job_, context)
-                                                        : std::map<Node, std::string>(),
+        team_(job_.team != nullptr && job_.team->takes_claims ? job_.team : nullptr),
+        scheduler_(receipts_, team_,
+                   job_.resumed && team_ == nullptr ? audit_work(job_, context)
+                                                    : std::map<Node, std::string>(),
                    context),
         uploads_(job_.destination,
                  job_.plan.batch_count() > 1 || job_.team != nullptr
@@ -71,7 +72,7 @@ class TransferRun {
           std::min<std::size_t>(concurrency_, job_.plan.segment_count()), [&] { return step(); },
           [&] { scope.stop(); });
     }
-    return job_.team != nullptr ? "" : read(scheduler_.receipt_of(receipts_.root())).summary;
+    return team_ != nullptr ? "" : read(scheduler_.receipt_of(receipts_.root())).summary;
   }
 
  private:
@@ -118,7 +119,7 @@ class TransferRun {
 
   // How many batches a worker in a team must hold to fill the paths to its stores.
   [[nodiscard]] std::size_t batches_in_window() const {
-    if (job_.team == nullptr || job_.bytes_per_second > 0) return 0;
+    if (team_ == nullptr || job_.bytes_per_second > 0) return 0;
     std::size_t requests = job_.destination.request_window(true).value_or(0);
     for (Source* source : job_.sources)
       requests = std::max(requests, source->request_window(false).value_or(0));
@@ -258,7 +259,7 @@ class TransferRun {
   void merge(Node node) {
     const std::vector<Node> children = receipts_.children_of(node);
     std::vector<Receipt> receipts(children.size());
-    parallel_for(children.size(), job_.team != nullptr ? concurrency_ : 1, [&](std::size_t index) {
+    parallel_for(children.size(), team_ != nullptr ? concurrency_ : 1, [&](std::size_t index) {
       receipts[index] = read(scheduler_.receipt_of(children[index]));
     });
     Receipt merged;
@@ -320,6 +321,7 @@ class TransferRun {
   Context& context_;
   std::size_t concurrency_;
   ReceiptTree receipts_;
+  const Team* team_;  ///< Null unless the work is divided by claims.
   Scheduler scheduler_;
   Uploads uploads_;
   Admission admission_;

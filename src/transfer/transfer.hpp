@@ -66,12 +66,14 @@ struct Transfer {
   std::string transfer_id;
   bool resumed = false;        ///< There may be receipts already.
   bool skips_matches = false;  ///< There may be files with the right content already.
-  const Team* team = nullptr;  ///< If set, one of its workers must have called prepare_work().
+  /// If it takes claims, one of its workers must have called prepare_work().
+  const Team* team = nullptr;
   std::uint64_t bytes_per_second = 0;  ///< The most that this worker sends; 0 for no limit.
 };
 
-/// Sends every batch that has no receipt. On return all data is durable under its final key. A lone
-/// worker gets the Sink's summary of the whole transfer; a team calls summary_of_work() for it.
+/// Sends every batch that has no receipt. On return all data is durable under its final key. A
+/// worker that takes no claims gets the Sink's summary of the whole transfer; others call
+/// summary_of_work() for it.
 /// Throws TransferStateLost if earlier work has been lost.
 std::string run_transfer(const Transfer& transfer, Context& context);
 

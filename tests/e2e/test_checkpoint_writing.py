@@ -50,8 +50,8 @@ def test_a_name_comes_again_and_its_links_follow_the_commit(job: Job, states: St
         assert named.read_bytes() == states.content("old", 0)
         (job.prefix / "go").touch()
         run.wait_for("write", 3)
-    [version] = railyard.json("versions", job.prefix)
-    assert named.read_bytes() == states.content("new", 0)
+    version = railyard.json("versions", job.prefix)[-1]
+    assert version["name"] == "last" and named.read_bytes() == states.content("new", 0)
     assert named.samefile(job.prefix / version["folder"] / "state-0")
     restarts_from(job, states, "last", "new")
 

@@ -129,6 +129,9 @@ def test_emptying_the_destination_is_no_success(railyard: Railyard, s3: Prefix, 
                                                 large: Path, out: Path) -> None:
     railyard("save", large, s3 / "box")
     crew = stall(railyard, gateway, Folder(out), "restore", s3 / "box", out)
+    # A worker that has not begun its share would rightly begin a new restore.
+    crew.wait_for_members(Folder(out))
+    crew.jobs[0].wait_until(lambda: len({each.piece for each in gateway.requests(is_data)}) == 8)
     sleepers = [crew.stop(rank) for rank in range(3)]
     shutil.rmtree(out)
     for job in sleepers:

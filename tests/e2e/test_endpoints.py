@@ -128,7 +128,9 @@ def test_a_sick_gateway_is_named_spared_and_taken_back(
         dead_port: int) -> None:
     good = new_gateway()
     good.throttle(MIB / 4)
-    job = railyard.via(f"http://127.0.0.1:{dead_port}", good).start("save", many, s3 / "box")
+    # With little memory, most files are still waiting when the gateway heals.
+    job = railyard.via(f"http://127.0.0.1:{dead_port}", good).start("save", many, s3 / "box",
+                                                                    "--memory=32M")
     job.wait_until(lambda: len(good.served(is_upload)) > 0)
     healed = new_gateway(port=dead_port)
     job.wait_until(lambda: healed.served(is_upload))

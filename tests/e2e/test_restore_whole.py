@@ -99,7 +99,8 @@ def test_an_outage_changes_nothing_and_the_rerun_resumes(
     railyard("restore", s3 / "box", out)
     newer = save_step(railyard, s3 / "box", 200, 150)
     gateway.inject(faults.slow_down, is_download, after=250)
-    railyard.via(gateway)("restore", s3 / "box", out, "--retry-count=0", code=Exit.UNAVAILABLE)
+    railyard.via(gateway)("restore", s3 / "box", out, "--retry-count=0", "--memory=32M",
+                          code=Exit.UNAVAILABLE)
     assert visible(out) == contents(older) and markers(out) == []
     assert railyard.json("restore", s3 / "box", out)["skipped_bytes"] > 0
     assert snapshot(out) == snapshot(newer)

@@ -221,7 +221,8 @@ def test_a_checkpoint_that_one_node_was_still_writing_is_saved_by_none(
     die_after(cached_job, states.write("one"), states.write("two"))
     [written] = cached_job.cache("b").rglob("two/state-1")
     written.with_name("late").write_text("late")
-    scavenge(railyard, cached_job, cached_job.prefix, ALL_COME)
+    for result in scavenge(railyard, cached_job, cached_job.prefix, ALL_COME, code=Exit.DAMAGED):
+        assert "two was still being written" in result.stderr
     assert railyard.version_names(cached_job.prefix) == ["one"]
 
 

@@ -95,11 +95,15 @@ bool is_kept(const ScavengedDataset& dataset) {
 
 void require_whole(const Request& request, const Scavenging& result) {
   std::vector<std::string> losses;
+  std::string_view advice;
   const ScavengedDataset* fallback = nullptr;
   for (const ScavengedDataset& dataset : result.datasets) {
-    if (dataset.fate == Fate::incomplete) {
-      losses.push_back(
-          fmt::format("{} lacks the files of ranks {}", dataset.name, dataset.missing_ranks));
+    if (dataset.fate == Fate::incomplete && dataset.missing_ranks.empty()) {
+      losses.push_back(fmt::format("{} was still being written when its job died", dataset.name));
+    } else if (dataset.fate == Fate::incomplete) {
+      losses.push_back(fmt::format("{} lacks the files of ranks {}, which parity cannot rebuild",
+                                   dataset.name, dataset.missing_ranks));
+      advice = ". If their nodes come back, scavenge again";
     }
     if (is_kept(dataset) && dataset.kind == "checkpoint") fallback = &dataset;
   }
@@ -109,9 +113,8 @@ void require_whole(const Request& request, const Scavenging& result) {
     instead = fmt::format("{} {} saved instead", fallback->name,
                           fallback->fate == Fate::would_save ? "would be" : "is");
   }
-  fail(ErrorKind::damaged,
-       "in {}, {}, which parity cannot rebuild; {}. If their nodes come back, scavenge again",
-       request.cache, join(losses, " and "), instead);
+  fail(ErrorKind::damaged, "in {}, {}; {}{}", request.cache, join(losses, " and "), instead,
+       advice);
 }
 
 void conclude(const Request& request, const Scavenging& result, Context& context) {

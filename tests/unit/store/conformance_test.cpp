@@ -181,6 +181,22 @@ TEST_P(StoreThreads, RangesComeFromOneContentOnly) {
   refusal([&] { read("file", {bytes.size()}, 1000, 3); }, ErrorKind::source_changed);
 }
 
+TEST_P(StoreThreads, ARangeIsStreamedThroughAWindow) {
+  const std::string bytes = noise(700 * kib);
+  put("file", bytes);
+  std::string window(100'000, '?');
+  std::string streamed;
+  store.open("file", {bytes.size()})
+      ->stream(17, 650'001, window, [&](std::uint64_t offset, std::string_view piece) {
+        EXPECT_EQ(offset, streamed.size());
+        EXPECT_EQ(piece.size(), offset < 600'000 ? window.size() : 50'001);
+        streamed += piece;
+      });
+  EXPECT_TRUE(streamed == bytes.substr(17, 650'001));
+  refusal([&] { store.open("file", {1000})->stream(0, 500, window, [](auto, auto) { FAIL(); }); },
+          ErrorKind::source_changed);
+}
+
 TEST_P(StoreThreads, OneOfRacingCreatesWins) {
   std::vector<Store*> racers(8);
   std::ranges::generate(racers, [&] { return &open(); });
