@@ -27,7 +27,7 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
     figure.__name__.replace("_", "-"): figure for figure in (
         throughput.near, throughput.near_tls, throughput.distant_slow, throughput.distant_fast,
-        distant.distant_ways, distant.distant_crew, waste.one_gateway,
+        distant.distant_ways, distant.distant_crew, crew.scheduling, waste.one_gateway,
         speed.speed, client.cpu, client.small_files, folders.folder_small, folders.folder_large,
         client.memory_large, client.memory_many, waste.resume, faults.silent, speed.slow_rail,
         speed.slow_gateway, faults.heal, speed.pairs, shares.shares, waste.duplicates,

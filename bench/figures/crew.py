@@ -15,6 +15,8 @@ from bench.report import Row, Target, listing
 from lab.testbed import RAILS
 
 _SIZES = (64, 512, 4096)
+_SPEEDS = re.compile(r"^(.+): ([\d.]+) GB/s scheduled", re.M)
+_RATES = re.compile(r"crew of (\d+): (\d+) requests a second in all")
 _COSTS = re.compile(r"crew of (\d+): ([\d.]+) requests and ([\d.]+) bytes of bookkeeping a worker")
 
 
@@ -88,18 +90,35 @@ def takeover(plan: Plan) -> Iterator[Row]:
             "time beyond what four links, then three, allow")
 
 
-def crew_scale(plan: Plan) -> Iterator[Row]:
-    """A worker's bookkeeping in simulated crews of 64, 512 and 4,096."""
+def _simulate(plan: Plan, tests: str) -> str:
+    """Runs unit tests that are too large for every test run, and returns what they print."""
     simulation = plan.program.with_name("unit_tests")
     if not simulation.is_file():
         raise CannotRun("needs unit_tests beside the command")
     run = subprocess.run(
-        [simulation, "--gtest_filter=CrewScale.*", "--gtest_also_run_disabled_tests"],
+        [simulation, f"--gtest_filter={tests}", "--gtest_also_run_disabled_tests"],
         env=environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    costs = {int(size): (float(requests), float(volume))
-             for size, requests, volume in _COSTS.findall(run.stdout)}
-    if run.returncode != 0 or not costs.keys() >= set(_SIZES):
+    if run.returncode != 0:
         raise CommandFailed(f"{simulation}: status {run.returncode}: {run.stdout[-2000:]}")
+    return run.stdout
+
+
+def scheduling(plan: Plan) -> Iterator[Row]:
+    """What one process can schedule, with a store that moves no bytes."""
+    speeds = plan.alone(lambda: {way: float(speed) for way, speed
+                                 in _SPEEDS.findall(_simulate(plan, "Scheduling.*"))})
+    for way, store in (("alone", "no delay"), ("in a crew", "1 ms a request")):
+        yield Target("at least", 50, "{:.0f} GB/s").judge(
+            f"schedule 256 GiB, {way}", speeds[way], f"a store in the process, with {store}")
+
+
+def crew_scale(plan: Plan) -> Iterator[Row]:
+    """A worker's bookkeeping in simulated crews of 64, 512 and 4,096."""
+    output = _simulate(plan, "CrewScale.*")
+    costs = {int(size): (float(requests), float(volume))
+             for size, requests, volume in _COSTS.findall(output)}
+    if not costs.keys() >= set(_SIZES):
+        raise CommandFailed(f"the simulation left out a size: {output[-2000:]}")
 
     smallest, *larger = _SIZES
     for column, what in enumerate(("store requests", "bytes of bookkeeping")):
@@ -109,6 +128,10 @@ def crew_scale(plan: Plan) -> Iterator[Row]:
             yield Target("at most", math.log(size, smallest), "{:.2f}x").judge(
                 f"a worker's {what}, from a crew of {smallest} to one of {size:,}",
                 costs[size][column] / costs[smallest][column], measured)
+    for size, rate in _RATES.findall(output):
+        yield Target("under", 2000, "{:,.0f}").judge(
+            f"bookkeeping requests of a crew of {int(size):,}", float(rate),
+            "in a second, while all workers are sending")
 
 
 @contextmanager

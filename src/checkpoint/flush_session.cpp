@@ -49,7 +49,7 @@ FlushSession::FlushSession(const Container& container, const Container::BeginRes
     : Coordinator(container.store(), layout::work_of(begun.transfer.id),
                   static_cast<std::uint32_t>(context.runtime.random() % Claims::throttled) |
                       (setup.bytes_per_second > 0 ? Claims::throttled : 0),
-                  context),
+                  std::max(setup.dataset.parts, setup.team_size), context),
       setup_(setup),
       transfer_(begun.transfer),
       resumed_(begun.resumed),
@@ -112,7 +112,8 @@ std::optional<Error> FlushSession::attempt(const Work& work) {
   const auto heartbeat_task = context().runtime.start([&](const std::stop_token& stop) {
     std::optional<std::string> seen;
     StallDetector stall_detector(context());
-    for (Duration pause = 50ms;; pause = std::min(2 * pause, max_heartbeat_interval)) {
+    for (Duration pause = scaled(50ms);;
+         pause = std::min(2 * pause, scaled(max_heartbeat_interval))) {
       context().runtime.sleep(pause, stop);
       try {
         if (!is_open()) return is_leading() ? void() : scope.stop();

@@ -201,7 +201,8 @@ class ScavengeWorker {
       const Duration silence =
           monitor.silence(store_, session_.part_heartbeat_key(absent[index]), began_, runtime_);
       silent[index] =
-          silence >= std::max(wait_, monitor.has_seen_heartbeat() ? heartbeat_timeout : 1s);
+          silence >=
+          std::max(wait_, session_.scaled(monitor.has_seen_heartbeat() ? heartbeat_timeout : 1s));
     });
     // A worker that is still flushing its own part has yet to upload offers, so keep waiting.
     for (std::size_t index = 0; index < absent.size(); ++index) {

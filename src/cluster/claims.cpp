@@ -36,9 +36,11 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> time
     // count.
     const Duration held = context_.runtime.now() - watched.since;
     const HeartbeatState state = read_heartbeat(*watched.holder);
-    const bool dead = std::min(state.read - state.changed, held) >= heartbeat_timeout;
-    const bool hung = std::min(state.read - state.advanced, held) >=
-                      stall_timeout * (1 << std::min(watched.generation, max_doublings));
+    const Duration max_silence = scaled_for(workers_, heartbeat_timeout);
+    const bool dead = std::min(state.read - state.changed, held) >= max_silence;
+    const bool hung =
+        std::min(state.read - state.advanced, held) >=
+        std::max(stall_timeout, max_silence) * (1 << std::min(watched.generation, max_doublings));
     const bool holder_is_throttled = (*watched.holder & ~rank_ & throttled) != 0;
     if (!dead && !hung && !holder_is_throttled && held < timeout.value_or(Duration::max())) break;
     watched = {watched.generation + 1};
@@ -76,8 +78,9 @@ void Claims::send_heartbeat() {
 
 bool Claims::is_lost(std::uint32_t rank, Duration wait) {
   const HeartbeatState state = read_heartbeat(rank);
-  return state.read - state.changed >= std::max(wait, 2 * heartbeat_timeout) ||
-         state.read - state.advanced >= wait + stall_timeout;
+  const Duration max_silence = scaled_for(workers_, heartbeat_timeout);
+  return state.read - state.changed >= std::max(wait, 2 * max_silence) ||
+         state.read - state.advanced >= wait + std::max(stall_timeout, max_silence);
 }
 
 Claims::HeartbeatState Claims::read_heartbeat(std::uint32_t rank) {

@@ -23,8 +23,13 @@ class Claims {
   /// worker's tasks at once.
   static constexpr std::uint32_t throttled = 1U << 31;
 
-  Claims(Store& store, std::string folder, std::uint32_t rank, const Context& context)
-      : store_(store), folder_(std::move(folder)), rank_(rank), context_(context) {}
+  Claims(Store& store, std::string folder, std::uint32_t rank, std::uint32_t workers,
+         const Context& context)
+      : store_(store),
+        folder_(std::move(folder)),
+        rank_(rank),
+        workers_(workers),
+        context_(context) {}
 
   /// Claims the task, or returns null if another worker holds it. With `timeout`, takes it even
   /// from a live holder once that one has been seen to hold it for so long.
@@ -61,6 +66,7 @@ class Claims {
   Store& store_;
   std::string folder_;
   std::uint32_t rank_;
+  std::uint32_t workers_;
   const Context& context_;
   const Claim token_ = std::make_shared<char>();
   std::atomic<std::uint64_t> heartbeats_sent_ = 0;

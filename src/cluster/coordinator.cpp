@@ -15,11 +15,13 @@ constexpr Duration max_status_age = 2s;
 
 std::string Team::task(std::string_view what) const { return fmt::format("{}-{}", name, what); }
 
-Coordinator::Coordinator(Store& store, std::string folder, std::uint32_t id, Context& context)
+Coordinator::Coordinator(Store& store, std::string folder, std::uint32_t id, std::uint32_t workers,
+                         Context& context)
     : store_(store),
       folder_(std::move(folder)),
+      workers_(workers),
       context_(context),
-      claims_(store, folder_, id, context),
+      claims_(store, folder_, id, workers, context),
       status_read_at_(context.runtime.now()) {}
 
 Duration Coordinator::poll_interval(Instant idle_since) const {
@@ -32,7 +34,7 @@ void Coordinator::pause(Instant idle_since) const {
 }
 
 void Coordinator::check() {
-  if (context_.runtime.now() - status_read_at_.load() > max_status_age) check_active();
+  if (context_.runtime.now() - status_read_at_.load() > scaled(max_status_age)) check_active();
   throw_if_stopped(context_.stop);
 }
 

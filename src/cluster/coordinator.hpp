@@ -14,14 +14,17 @@ namespace railyard {
 /// waits throws ErrorKind::cancelled once the shared work has ended.
 class Coordinator {
  public:
-  /// `id` must be unique among the workers.
-  Coordinator(Store& store, std::string folder, std::uint32_t id, Context& context);
+  /// `id` must be unique among the workers. `workers` is about how many there are.
+  Coordinator(Store& store, std::string folder, std::uint32_t id, std::uint32_t workers,
+              Context& context);
   virtual ~Coordinator() = default;
 
   [[nodiscard]] Store& store() const { return store_; }
   [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] Context& context() const { return context_; }
   Claims& claims() { return claims_; }
+  /// See scaled_for().
+  [[nodiscard]] Duration scaled(Duration interval) const { return scaled_for(workers_, interval); }
 
   /// Runs `compute` on one worker, and returns its result on all. Another worker takes over if the
   /// first dies or hangs.
@@ -72,6 +75,7 @@ class Coordinator {
 
   Store& store_;
   std::string folder_;
+  std::uint32_t workers_;
   Context& context_;
   Claims claims_;
   std::atomic<Instant> status_read_at_;

@@ -37,7 +37,7 @@ std::optional<JobState> read_decision(Store& store, const Rendezvous& launch,
 }  // namespace
 
 Crew::Crew(Store& store, Rendezvous launch, WorkerSetup worker, Context& context)
-    : Coordinator(store, launch.folder(), worker.rank, context),
+    : Coordinator(store, launch.folder(), worker.rank, worker.size, context),
       launch_(std::move(launch)),
       worker_(std::move(worker)),
       joined_(context.runtime.now()) {}
@@ -74,20 +74,21 @@ std::unique_ptr<Runtime::Task> Crew::start_heartbeat(std::function<void()> at_th
   return context().runtime.start([this, at_the_end = std::move(at_the_end)](const auto& stop) {
     while (!stop.stop_requested()) {
       const bool awaited = is_leading() || worker_.rank == launch_.creator;
+      const bool beats_for_launch =
+          awaited || worker_.rank % divide_up(worker_.size, heartbeat_ranks) == 0;
       try {
         if (refresh_state().is_final() && at_the_end) return at_the_end();
         if (claims().holds_any()) claims().send_heartbeat();
-        if (awaited || worker_.rank % divide_up(worker_.size, heartbeat_ranks) == 0) {
+        if (beats_for_launch)
           store().put_unsynced(launch_.heartbeat_key(), context().runtime.random_id());
-        }
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
       }
       // Heartbeats are frequent at first, while other workers wait for one in order to join.
       const Duration age = context().runtime.now() - joined_;
-      context().runtime.sleep(
-          awaited ? std::clamp(age / 2, min_heartbeat_interval, max_heartbeat_interval)
-                  : max_heartbeat_interval,
-          stop);
+      Duration interval =
+          beats_for_launch ? max_heartbeat_interval : scaled(max_heartbeat_interval);
+      if (awaited) interval = std::clamp(age / 2, min_heartbeat_interval, interval);
+      context().runtime.sleep(interval, stop);
     }
   });
 }
@@ -188,7 +189,7 @@ JobState Crew::report(const Error& error, CollectiveJob& job) {
     const auto heartbeat = start_heartbeat({});
     await_latecomers();
     if (!can_resume_after(error))
-      context().runtime.sleep(2 * max_heartbeat_interval, context().stop);
+      context().runtime.sleep(2 * scaled(max_heartbeat_interval), context().stop);
     job.give_up(error);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
   }

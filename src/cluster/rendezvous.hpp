@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -13,6 +14,14 @@ namespace railyard {
 /// A worker that sends no heartbeat for this long counts as dead. A false alarm costs only repeated
 /// work.
 inline constexpr Duration heartbeat_timeout = 2500ms;
+
+/// What an interval between a worker's heartbeats or status reads, or a timeout on them, becomes
+/// among so many workers. It grows so that their requests in all stay within what one S3 prefix or
+/// one metadata server takes.
+inline Duration scaled_for(std::uint32_t workers, Duration interval) {
+  constexpr std::uint32_t max_unscaled_workers = 250;
+  return interval * std::max(workers, max_unscaled_workers) / max_unscaled_workers;
+}
 
 /// One process of a crew.
 struct WorkerSetup {

@@ -254,10 +254,13 @@ void HedgedRequest::finish(std::size_t slot) {
   const HedgeReason reason = loser ? loser->hedged_for : HedgeReason::none;
   // A late bulk attempt lowers its links' measured speed. A small one does not, so it has to count
   // against the path's health.
-  const bool was_mute =
-      (reason == HedgeReason::silent && loser->attempt.last_progress < attempt.started) ||
-      (reason == HedgeReason::late && loser->attempt.moved_bytes == 0 &&
-       !CongestionWindow::is_bulk(attempt.bytes));
+  // On a full link, TCP starves some connections that were moving well. Their paths are sound.
+  const bool was_starved = loser && CongestionWindow::is_bulk(loser->attempt.moved_bytes) &&
+                           selector_.shares_bottleneck(loser->attempt, attempt.path);
+  const bool was_mute = (reason == HedgeReason::silent && !was_starved &&
+                         loser->attempt.last_progress < attempt.started) ||
+                        (reason == HedgeReason::late && loser->attempt.moved_bytes == 0 &&
+                         !CongestionWindow::is_bulk(attempt.bytes));
   if (was_mute)
     selector_.health().failed(loser->attempt.path, "no reply, while others were answering");
   if (was_mute || reason == HedgeReason::late) scheduler_.hedge_budget += 1;

@@ -231,4 +231,4 @@ def test_a_cache_for_another_container_does_not_excuse_the_wrong_user(
     cached_job.on("a").with_env(SCR_FLUSH="1").succeed(states.write("mine"))
     (cached_job.cache("a") / "railyard-54321").mkdir()
     railyard("scavenge", cached_job.cache("a"), cached_job.prefix)
-    assert "another user" in railyard.fails(Exit.DENIED, "scavenge", cached_job.cache("a"), "theirs")
+    assert "another user" in railyard.fails(Exit.DENIED, "scavenge", cached_job.cache("a"), "box")

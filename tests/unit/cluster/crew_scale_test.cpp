@@ -51,10 +51,50 @@ void expect_logarithmic_growth(std::uint32_t size) {
   EXPECT_LE(large.bytes, small.bytes * allowed);
 }
 
-TEST(CrewScale, Of512) { expect_logarithmic_growth(512); }
+// The bookkeeping requests of the whole crew in a second, while all its workers are sending.
+double steady_request_rate(std::uint32_t size) {
+  const Duration period = scaled_for(size, 2s);
+  Simulation simulation(size);
+  MemoryStore source({.name = "source"});
+  MemoryStore store({.flavor = StoreFlavor::s3, .checksums_only = true});
+  for (std::uint32_t rank = 0; rank < size; ++rank)
+    source.set(fmt::format("rank-{:04}", rank), Content::computed(4 * mib, rank));
+  SimulatedCrew crew(simulation, size, source, store);
+  for (Worker& worker : crew.workers) {
+    worker.script.before = [&](const StoreRequest& request) {
+      if (request.writes() && request.key.starts_with("v/rank")) simulation.sleep(1000s, {});
+    };
+  }
+  const auto requests = [&] {
+    std::uint64_t count = 0;
+    for (const Worker& worker : crew.workers) count += worker.script.steps();
+    return count;
+  };
+  double rate = 0;
+  crew.start(saving({"v"}));
+  simulation.spawn(
+      [&] {
+        const std::uint64_t before = requests();
+        simulation.sleep(period, {});
+        rate = static_cast<double>(requests() - before) / to_seconds(period);
+        for (const auto id : crew.ids) simulation.kill(id);
+      },
+      5s);
+  simulation.run();
+  fmt::print("crew of {}: {:.0f} requests a second in all\n", size, rate);
+  return rate;
+}
+
+TEST(CrewScale, Of512) {
+  expect_logarithmic_growth(512);
+  EXPECT_THAT(steady_request_rate(512), testing::AllOf(testing::Gt(512), testing::Lt(2000)));
+}
 
 // Too slow for every test run, so only the benchmark runs this size.
-TEST(CrewScale, DISABLED_Of4096) { expect_logarithmic_growth(4096); }
+TEST(CrewScale, DISABLED_Of4096) {
+  expect_logarithmic_growth(4096);
+  EXPECT_LT(steady_request_rate(4096), 2000);
+}
 
 }  // namespace
 }  // namespace railyard
