@@ -59,6 +59,11 @@ std::optional<Scheduler::Node> Scheduler::next(std::size_t wanted_claims) {
     throw_if_stopped(context_.stop);
     std::unique_lock lock(mutex_);
     const std::uint64_t records_seen = records_;
+    if (!mergeable_.empty()) {
+      const Node merge = mergeable_.front();
+      mergeable_.pop_front();
+      return merge;
+    }
     lock.unlock();
 
     if (is_done(receipts_.root(), false)) return std::nullopt;
@@ -188,8 +193,23 @@ bool Scheduler::take(Node node) {
     if (idle) team_->crew.check_active();
     lock.lock();
   }
-  running_[node] = {std::move(claim), context_.runtime.now()};
-  return true;
+  // record() may have queued this very merge meanwhile.
+  return running_.try_emplace(node, Running{std::move(claim), context_.runtime.now()}).second;
+}
+
+bool Scheduler::claim_merge(Node node) {
+  std::unique_lock lock(mutex_);
+  if (team_ == nullptr || running_.at(node).claim) return true;
+  lock.unlock();
+  team_->crew.check();
+  Claims::Claim claim = team_->crew.claims().take_own(team_->task(node.name()));
+  lock.lock();
+  if (claim) {
+    running_.at(node).claim = std::move(claim);
+    return true;
+  }
+  running_.erase(node);
+  return false;
 }
 
 bool Scheduler::is_running(Node node) {
@@ -228,6 +248,12 @@ void Scheduler::record(Node node, std::string receipt) {
   for (const Node child : receipts_.children_of(node)) done_.erase(child);
   done_.insert(node);
   running_.erase(node);
+  if (team_ != nullptr && node != receipts_.root() && !done_.contains(node.parent()) &&
+      std::ranges::all_of(receipts_.children_of(node.parent()),
+                          [&](Node sibling) { return done_.contains(sibling); }) &&
+      running_.try_emplace(node.parent(), Running{nullptr, now}).second) {
+    mergeable_.push_back(node.parent());
+  }
   ++records_;
   recorded_.notify_all();
 }

@@ -29,6 +29,10 @@ class Scheduler {
   /// A worker with a share may hold at least `wanted_claims` batches.
   std::optional<Node> next(std::size_t wanted_claims = 0);
 
+  /// Call for a merge that next() has returned. False if another worker has it. A merge whose last
+  /// child this worker finished is claimed only here, so that next() need not wait for the store.
+  bool claim_merge(Node node);
+
   /// The receipt of a node that is done. Ask only once for each node.
   std::string receipt_of(Node node);
   void record(Node node, std::string receipt);
@@ -62,6 +66,7 @@ class Scheduler {
   std::set<Node> done_;
   std::map<Node, Running> running_;
   std::map<Node, std::string> held_;  ///< Receipts kept in memory, to avoid reading them back.
+  std::deque<Node> mergeable_;        ///< Unclaimed, but in `running_`.
   std::deque<Instant> lately_ended_;
   std::optional<Duration> slowest_batch_;
   std::uint64_t records_ = 0;

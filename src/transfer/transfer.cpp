@@ -91,7 +91,7 @@ class TransferRun {
       if (!node) return false;
       if (node->level > 0) {
         lock.unlock();
-        merge(*node);
+        if (scheduler_.claim_merge(*node)) merge(*node);
         return true;
       }
       current_ = open_batch(node->index);

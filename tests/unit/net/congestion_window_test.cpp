@@ -6,6 +6,7 @@ namespace railyard {
 namespace {
 
 constexpr std::uint64_t request_bytes = 1000 * gib;
+constexpr Instant start(100'000ms);
 
 /// Keeps the window full on a link of this speed, and returns the time afterwards.
 Instant run(CongestionWindow& window, Instant now, std::uint64_t bytes_per_second, Duration time) {
@@ -23,7 +24,7 @@ TEST(CongestionWindow, StartsWhereItIsToldUntilItHasMeasured) {
   EXPECT_EQ(window.large_requests(), 64);
   window.start_at(0);
   EXPECT_EQ(window.large_requests(), 2);
-  run(window, Instant(100s), 25'000'000, 1s);
+  run(window, start, 25'000'000, 1000ms);
   window.start_at(64);
   EXPECT_LT(window.large_requests(), 5);
 }
@@ -33,15 +34,15 @@ TEST(CongestionWindow, AWideStartNarrowsOnlyOnASlowLink) {
   CongestionWindow fast;
   slow.start_at(64);
   fast.start_at(64);
-  run(slow, Instant(100s), 2'000'000, 5s);
-  run(fast, Instant(100s), 600'000'000, 5s);
+  run(slow, start, 2'000'000, 5000ms);
+  run(fast, start, 600'000'000, 5000ms);
   EXPECT_EQ(slow.large_requests(), 2);
   EXPECT_GE(fast.large_requests(), 64);
 }
 
 TEST(CongestionWindow, IsSaturatedOnlyNearItsBestSpeed) {
   CongestionWindow window;
-  Instant now = run(window, Instant(100s), 25'000'000, 2s);
+  Instant now = run(window, start, 25'000'000, 2000ms);
   EXPECT_TRUE(window.is_saturated(now));
   now = run(window, now, 2'500'000, 400ms);
   EXPECT_FALSE(window.is_saturated(now));
