@@ -232,7 +232,8 @@ class RAILYARD_API Client {
                const Monitor& monitor = {}) const;
 
   /// Like save(), for files that are in memory. The bytes must not change until it returns; if they
-  /// do, it throws ErrorKind::source_changed. `sharing` must be `alone`. It never resumes.
+  /// do, it throws ErrorKind::source_changed. `sharing` must be `alone`. It never resumes:
+  /// what an outage or a kill leaves is freed by a later prune, or by cancel_transfer().
   Summary save_buffers(const std::vector<NamedBuffer>& files, std::string_view container,
                        const SaveOptions& options = {}, const Monitor& monitor = {}) const;
 

@@ -13,7 +13,7 @@ namespace railyard {
 /// several in one item multiply. Braces do not nest. Empty items are dropped.
 ///
 /// Throws ErrorKind::invalid, naming `origin`, for a stray or malformed brace, and for a list of
-/// more than `most_items`, which is refused before it is built.
+/// more than `max_items`, which is refused before it is built.
 std::vector<std::string> expand_list(std::string_view list, std::size_t max_items,
                                      std::string_view origin);
 

@@ -202,10 +202,10 @@ void CachedDataset::note(const char* key) const {
   const Descriptor file(::open(store_->url(key).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
-void CachedDataset::note_routed() const { note(routed_key); }
+void CachedDataset::mark_routed() const { note(routed_key); }
 void CachedDataset::mark_saved() const { note(saved_key); }
 
-bool CachedDataset::is_noted_routed() const { return store_->stat(routed_key, false).has_value(); }
+bool CachedDataset::is_marked_routed() const { return store_->stat(routed_key, false).has_value(); }
 
 bool CachedDataset::is_marked_saved() const { return store_->stat(saved_key, false).has_value(); }
 

@@ -71,9 +71,9 @@ class CachedDataset {
   /// Throws ErrorKind::damaged if an unsaved checkpoint has a file that its listing lacks, which
   /// shows that its job died before it had finished writing.
   void require_nothing_added() const;
-  /// Records that the application named each of the dataset's paths; see promise_links().
-  void note_routed() const;
-  [[nodiscard]] bool is_noted_routed() const;
+  /// Records that the application named each of the dataset's paths; see mark_links_pending().
+  void mark_routed() const;
+  [[nodiscard]] bool is_marked_routed() const;
 
   /// Leaves a hint that the container has the dataset. A scavenger that is given another container
   /// reads it; see Cache::find_unsaved_for_others().

@@ -65,7 +65,8 @@ void CacheSpace::trim_inherited(const Cache& cache, std::size_t max_count,
 void CacheSpace::trim_older(const Cache& cache, std::size_t max_count, const Dataset& dataset) {
   std::map<decltype(dataset.age()), std::string> older;
   for (const auto& [folder, other, is_copy] : inherited_) {
-    if (other && other->age() < dataset.age() && folder.starts_with(cache.folder()))
+    if (other && other->age() < dataset.age() && dataset.can_succeed(*other) &&
+        folder.starts_with(cache.folder()))
       older.emplace(other->age(), folder);
   }
   for (; older.size() > max_count; older.erase(older.begin())) remove(older.begin()->second);

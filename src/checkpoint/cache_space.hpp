@@ -38,7 +38,7 @@ class CacheSpace {
   void trim_inherited(const Cache& cache, std::size_t max_count,
                       const std::vector<std::string>& in_use);
 
-  /// Removes a cache's inherited datasets that are older than `dataset`, the oldest first, until at
+  /// Removes a cache's inherited datasets that `dataset` supersedes, the oldest first, until at
   /// most `max_count` of them are left.
   void trim_older(const Cache& cache, std::size_t max_count, const Dataset& dataset);
 

@@ -239,7 +239,7 @@ void FlushSession::commit() {
   whole.nodes = setup_.dataset.parts;
   const VersionRecord version = merge_indexes(store(), whole, parts, context().runtime);
   mark_links_pending(store(), version,
-                     setup_.cached != nullptr && setup_.cached->is_noted_routed());
+                     setup_.cached != nullptr && setup_.cached->is_marked_routed());
   // Keeps the heartbeat task from stopping this session when it sees the commit.
   const LeaderScope leading(*this);
   Container(*container()).commit(version, true);

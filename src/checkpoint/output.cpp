@@ -156,7 +156,7 @@ void Output::complete_in_cache(RankFiles rank_files) {
   if (level_.options.bypass) role.sets.clear();
   encode_and_mark(job_.peers, dataset_, cached_.value(), std::move(rank_files), role,
                   job_.handle.context());
-  if (job_.peers.all(!written_.whole_folder) && role.manages_cache()) cached_.value().note_routed();
+  if (job_.peers.all(!written_.whole_folder) && role.manages_cache()) cached_.value().mark_routed();
 }
 
 void Output::complete_in_place(RankFiles rank_files) {

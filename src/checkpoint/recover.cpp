@@ -300,7 +300,7 @@ class Recovery {
         moved, peers_.broadcast<std::string>([&] { return context_.runtime.random_id(); }));
     const CachedDataset destination(level_.cache.folder_of(moved), context_);
     bool is_routed = false;
-    peers_.run_all([&] { is_routed = cached_.is_noted_routed(); });
+    peers_.run_all([&] { is_routed = cached_.is_marked_routed(); });
     is_routed = !peers_.all(!is_routed);
     try {
       std::optional<StreamWriter> files;
@@ -311,7 +311,7 @@ class Recovery {
         make_durable(destination.store(), CachedDataset::files, rank_files.pieces, true);
       });
       encode_and_mark(peers_, moved, destination, rank_files, level_.role, context_);
-      if (is_routed) destination.note_routed();
+      if (is_routed) destination.mark_routed();
     } catch (const Error&) {
       if (level_.role.manages_cache())
         best_effort(context_, "free the cache", [&] { destination.remove(); });

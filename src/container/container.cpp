@@ -259,6 +259,10 @@ std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVe
           open = sized;
           next.operations.push_back("reserve " + open.name);
         }
+        if (holder && is_later(holder->transfer, wanted) && !is_replaced(open)) {
+          open.name = replaced_name(open);
+          next.operations.push_back("reserve " + open.name);
+        }
         begun = {open, true};
         return;
       }

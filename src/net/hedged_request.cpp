@@ -139,7 +139,8 @@ HedgedRequest::Step HedgedRequest::consider_hedge(std::size_t slot) {
   const bool stalled = reason != HedgeReason::slow;
   std::vector<std::size_t> avoided = tried_;
   if (stalled) avoided.push_back(own.attempt.path);
-  const auto path = selector_.choose({options_, bytes_to_move(), avoided, stalled});
+  const auto path = selector_.choose({options_, bytes_to_move(), avoided, stalled,
+                                      stalled ? std::optional(last_progress_) : std::nullopt});
   if (!path || (!stalled && !is_worth_hedging(own.attempt, *path))) return {};
 
   own.hedged_for = reason;
@@ -252,16 +253,17 @@ void HedgedRequest::finish(std::size_t slot) {
 
   const std::optional<Slot>& loser = slots_[1 - slot];
   const HedgeReason reason = loser ? loser->hedged_for : HedgeReason::none;
-  // A late bulk attempt lowers its links' measured speed. A small one does not, so it has to count
-  // against the path's health.
   // On a full link, TCP starves some connections that were moving well. Their paths are sound.
   const bool was_starved = loser && CongestionWindow::is_bulk(loser->attempt.moved_bytes) &&
+                           loser->attempt.moved_bytes < loser->attempt.bytes &&
                            selector_.shares_bottleneck(loser->attempt, attempt.path);
-  const bool was_mute = (reason == HedgeReason::silent && !was_starved &&
-                         loser->attempt.last_progress < attempt.started) ||
-                        (reason == HedgeReason::late && loser->attempt.moved_bytes == 0 &&
-                         !CongestionWindow::is_bulk(attempt.bytes));
-  if (was_mute)
+  // A late bulk attempt lowers its links' measured speed. A small one does not, so it has to count
+  // against the path's health.
+  const bool was_mute =
+      (reason == HedgeReason::silent && loser->attempt.last_progress < attempt.started) ||
+      (reason == HedgeReason::late && loser->attempt.moved_bytes == 0 &&
+       !CongestionWindow::is_bulk(attempt.bytes));
+  if (was_mute && !was_starved)
     selector_.health().failed(loser->attempt.path, "no reply, while others were answering");
   if (was_mute || reason == HedgeReason::late) scheduler_.hedge_budget += 1;
   scheduler_.hedge_budget = std::min(scheduler_.hedge_budget, max_hedge_budget);

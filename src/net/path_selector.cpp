@@ -133,7 +133,10 @@ PathSelector::Paths PathSelector::healthiest(const Choice& choice) const {
     for (const std::size_t tried : choice.tried) {
       if (path_set_.paths[tried].endpoint == own.endpoint) ++same_endpoint;
     }
-    return std::tuple(health_.liveness(path) != Liveness::alive, same_endpoint,
+    const bool is_proven = choice.stalled_since &&
+                           paths_[path].answered_at > choice.stalled_since &&
+                           std::ranges::count(choice.tried, path) == 0;
+    return std::tuple(health_.liveness(path) != Liveness::alive, !is_proven, same_endpoint,
                       path_set_.paths[choice.tried.back()].rail == own.rail);
   });
   return paths;
@@ -258,6 +261,7 @@ void PathSelector::release(Attempt& attempt) {
 
 void PathSelector::note_success(const Attempt& attempt) {
   health_.succeeded(attempt.path);
+  paths_[attempt.path].answered_at = runtime_.now();
   if (CongestionWindow::is_bulk(attempt.bytes)) return;
   Link& own = paths_[attempt.path];
   own.latency_at = runtime_.now();

@@ -51,6 +51,9 @@ class PathSelector {
     const std::vector<std::size_t>& tried;
     /// Choose a path even if none has a credit, as is always done for small requests.
     bool urgent = false;
+    /// Set for a hedge of a stalled attempt. Paths that have answered since then come first, as
+    /// whatever stalled the attempt may have stalled other paths too.
+    std::optional<Instant> stalled_since;
   };
 
   PathSelector(const PathSet& path_set, const PathPolicy& policy, Runtime& runtime);
@@ -92,6 +95,7 @@ class PathSelector {
     std::uint64_t last_turn = 0;
     std::optional<Duration> latency;  ///< Of small requests; kept for paths only.
     Instant latency_at;
+    std::optional<Instant> answered_at;  ///< Kept for paths only.
 
     CongestionWindow& window(Direction direction) {
       return windows[static_cast<std::size_t>(direction)];

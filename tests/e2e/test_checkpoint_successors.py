@@ -8,6 +8,7 @@ from harness.command import Railyard
 from harness.gateway import Gateway
 from harness.places import Place
 from harness.python import Python
+from harness.scavenging import die_after
 from harness.scr import restarts_from
 from lab.job import Job
 from lab.states import OUTPUT, States
@@ -125,6 +126,12 @@ def test_a_rebuild_keeps_the_cache_within_its_size(cached_job: Job, states: Stat
     cached_job.on("abcx").run("init have")
     assert sorted(path.parent.name for path in cached_job.cache("a").rglob("state-0")) == [
         "new", "new"]
+
+
+def test_moving_an_unflushed_output_evicts_no_checkpoint(cached_job: Job, states: States) -> None:
+    job = cached_job.with_env(SCR_FLUSH_ASYNC="1", SCR_FLUSH_ASYNC_BW="1000")
+    die_after(job, states.write("c"), states.write("plot", flags=OUTPUT))
+    restarts_from(cached_job.on("dcba"), states, "c")
 
 
 def test_a_damaged_completion_marker_is_no_first_run(python: Python) -> None:

@@ -8,6 +8,7 @@
 #include "data/extents.hpp"
 #include "data/stream.hpp"
 #include "io/parallel.hpp"
+#include "transfer/validation.hpp"
 
 namespace railyard {
 namespace {
@@ -127,6 +128,11 @@ void Browser::read(const std::vector<ReadRange>& ranges, const Context& context)
   parallel_for(pieces.size(), concurrency_for(sources), [&](std::size_t index) {
     throw_if_stopped(context.stop);
     const Piece& piece = pieces[index];
+    // A degraded read copies fragments to the heap, so that much of the budget is set aside.
+    const bool is_coded =
+        std::ranges::count(piece.file->extents, Layout::coded, &Extent::layout) > 0;
+    const Buffer reserve =
+        is_coded ? context.buffers.acquire(max_fragmented_object_bytes, context.stop) : Buffer();
     read_extents(piece.file->extents, sources, piece.offset, piece.buffer);
     context.counters.moved_bytes += piece.buffer.size();
   });

@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t files_at_once = 4096;
-// The contents of the marker that promise_links() writes.
+// The contents of the marker that mark_links_pending() writes.
 constexpr std::string_view routed_promise = "links";
 constexpr std::string_view unrouted_promise = "free paths";
 

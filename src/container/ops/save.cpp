@@ -71,6 +71,14 @@ class LoneSaveSession {
       if (!version && starts == max_fresh_starts) throw;
       return version;
     } catch (const Error& error) {
+      if (!is_resumable_ && context_.stop.token().stop_requested()) {
+        context_.stop.exchange({});
+        std::optional<VersionRecord> version;
+        best_effort(context_, "free a cancelled save",
+                    [&] { version = session_.abandon(transfer); });
+        if (version) return version;
+        throw;
+      }
       if (context_.stop.token().stop_requested() || error.kind() == ErrorKind::unavailable ||
           error.kind() == ErrorKind::outcome_unknown) {
         throw;

@@ -4,6 +4,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 
 #include "base/error.hpp"
@@ -18,6 +19,14 @@ namespace {
 // it pays only for many files.
 constexpr std::size_t max_synced_singly = 16;
 constexpr std::uint64_t max_small_file_bytes = mib;
+
+// Null if the process's writers keep too many files open already for an fsync each.
+std::shared_ptr<const void> permit_to_keep_open() {
+  constexpr int max_permits = 256;
+  static std::atomic<int> permits = 0;
+  std::shared_ptr<const void> permit(&permits, [](const void*) { --permits; });
+  return ++permits <= max_permits ? permit : nullptr;
+}
 
 std::int64_t file_system_of(const Descriptor& file) {
   struct statfs status{};
@@ -162,7 +171,9 @@ void PosixWriter::close_or_defer(Descriptor output, const FileSpec& file, std::s
   bool sync_now = true;
   if (file.size <= max_small_file_bytes) {
     const std::lock_guard lock(mutex_);
-    if (may_sync_all_ && unsynced_.size() < max_synced_singly) {
+    auto permit = permit_to_keep_open();
+    if (may_sync_all_ && unsynced_.size() < max_synced_singly && permit) {
+      descriptor_permits_.push_back(std::move(permit));
       unsynced_.emplace_back(std::move(output), path);
       return;
     }
@@ -184,6 +195,7 @@ void PosixWriter::flush() {
     if (!must_sync_all_) output.sync(path);
     output.close(path);
   }
+  descriptor_permits_.clear();
   if (std::exchange(must_sync_all_, false)) sync_file_systems();
 
   for (; !pending_renames_.empty(); pending_renames_.pop_back()) {

@@ -56,6 +56,8 @@ class PosixWriter final : public Writer {
   std::set<std::string, std::less<>> written_in_;
   std::set<std::string, std::less<>> touched_;  ///< written_in_, and the folders above.
   std::vector<std::pair<Descriptor, std::string>> unsynced_;
+  /// One for each of `unsynced_`, from a supply that all writers of the process share.
+  std::vector<std::shared_ptr<const void>> descriptor_permits_;
   /// A descriptor on each file system, for syncfs. It is opened before the first write, since
   /// syncfs reports only the errors that came after the open.
   std::map<dev_t, Descriptor> file_systems_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <optional>
 #include <span>
@@ -47,9 +48,15 @@ struct Download {
   /// each time it is full.
   WindowSink sink;
   std::uint64_t stream_bytes = 0;
+  /// What `sink` has thrown. It ends both attempts, or the other would go on past the failed
+  /// window.
+  std::exception_ptr sink_failure;
 
   [[nodiscard]] std::uint64_t size() const { return sink ? stream_bytes : buffer.size(); }
 };
+
+/// Adds the next bytes of a download. Throws what its sink throws, or has thrown before.
+void append(Download& download, std::string_view bytes);
 
 struct Response {
   int status = 0;

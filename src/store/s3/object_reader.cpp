@@ -64,6 +64,8 @@ Reply ObjectReader::fetch(Download download) {
     get.headers["x-amz-checksum-mode"] = "ENABLED";
   }
   Reply reply = send_read(session_, get);
+  // A hedge may have ended well with bytes that the failed attempt had already delivered.
+  if (download.sink_failure) std::rethrow_exception(download.sink_failure);
   if (reply.is_ok() && download.filled_bytes == download.size()) return reply;
 
   if (reply.status == 200 && download.size() < expected_.size &&

@@ -1,7 +1,5 @@
 #include "store/s3/s3_store.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -41,15 +39,10 @@ bool walks_folder_by_folder(const Reply& listing) {
   return listing.header("server").starts_with("SeaweedFS");
 }
 
-// A request holds about one block of memory, and a socket, a file and libcurl's pair of
-// descriptors. Half of the process's descriptors are left to the application.
+// A request holds about one block of memory. A fifth of the calls are left for bookkeeping.
 std::size_t max_requests(std::uint64_t memory_bytes) {
   constexpr std::uint64_t bytes_each = mib + mib / 4;
-  constexpr std::uint64_t descriptors_each = 4;
-  rlimit descriptors{RLIM_INFINITY, RLIM_INFINITY};
-  ::getrlimit(RLIMIT_NOFILE, &descriptors);
-  return std::clamp<std::size_t>(
-      std::min(memory_bytes / bytes_each, descriptors.rlim_cur / 2 / descriptors_each), 32, 1024);
+  return std::clamp<std::size_t>(memory_bytes / bytes_each, 32, Transport::max_calls() * 4 / 5);
 }
 
 class S3Store final : public Store, public SmallReads {

@@ -1,5 +1,7 @@
 #include "store/s3/transport.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 
@@ -14,7 +16,9 @@ constexpr Duration tick = 30ms;
 constexpr Duration link_check_interval = 50ms;
 constexpr Duration watch_after_work = 2s;
 constexpr Duration max_probe_wait = 50ms;
-constexpr std::size_t max_idle_connections = 1024;
+
+// A body may be read from a store, within the call that sends it.
+thread_local int calls_on_this_thread = 0;
 
 }  // namespace
 
@@ -23,8 +27,15 @@ class Transport::Call {
  public:
   Call(Transport& transport, const HttpCall& call, const Context& context)
       : transport_(transport), call_(call), context_(context) {
-    const std::lock_guard lock(transport_.mutex_);
+    std::unique_lock lock(transport_.mutex_);
+    if (!transport_.call_ended_.wait(lock, context.stop.token(), [&] {
+          return calls_on_this_thread > 0 || transport_.calls_ < transport_.max_calls_;
+        })) {
+      fail_cancelled();
+    }
     request_.emplace(transport_.scheduler_, call.options);
+    ++transport_.calls_;
+    ++calls_on_this_thread;
     if (!transport_.idle_multis_.empty()) {
       multi_ = std::move(transport_.idle_multis_.back());
       transport_.idle_multis_.pop_back();
@@ -37,6 +48,9 @@ class Transport::Call {
     for (Slot& slot : slots_) slot.attempt.reset();
     const std::lock_guard lock(transport_.mutex_);
     request_.reset();
+    --calls_on_this_thread;
+    --transport_.calls_;
+    transport_.call_ended_.notify_one();
     if (multi_) transport_.idle_multis_.push_back(std::move(multi_));
     wake_queue();
   }
@@ -121,7 +135,7 @@ class Transport::Call {
     request_->end(index, decision.outcome, std::move(decision.cause));
     const bool reusable =
         decision.outcome == Outcome::answered || decision.outcome == Outcome::busy;
-    if (reusable && transport_.idle_count_ < max_idle_connections) {
+    if (reusable && transport_.idle_count_ < transport_.max_calls_) {
       transport_.idle_connections_[slot.path].push_back(attempt.take_connection());
       ++transport_.idle_count_;
     }
@@ -177,6 +191,15 @@ Transport::Transport(PathSet path_set, ConnectionOptions options, const PathPoli
       scheduler_(path_set_, policy, runtime),
       idle_connections_(path_set_.paths.size()),
       prober_(path_set_, options_, runtime) {}
+
+// A call holds a socket, a file and libcurl's pair of descriptors. Half of the process's
+// descriptors are left to the application.
+std::size_t Transport::max_calls() {
+  constexpr rlim_t descriptors_each = 4;
+  rlimit descriptors{RLIM_INFINITY, RLIM_INFINITY};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::clamp<std::size_t>(descriptors.rlim_cur / 2 / descriptors_each, 40, 1280);
+}
 
 Response Transport::perform(const HttpCall& call, const Context& context) {
   return Call(*this, call, context).run();

@@ -26,6 +26,9 @@ class Transport {
   /// ErrorKind::unavailable if there is none within the policy's limits.
   Response perform(const HttpCall& call, const Context& context);
 
+  /// How many calls the process's limit on descriptors allows at once. More wait in perform().
+  static std::size_t max_calls();
+
   /// See PathSelector::request_window().
   std::size_t request_window(Direction direction);
 
@@ -55,6 +58,9 @@ class Transport {
   std::vector<std::vector<std::unique_ptr<Connection>>> idle_connections_;
   std::size_t idle_count_ = 0;
   std::vector<std::unique_ptr<CurlMulti>> idle_multis_;
+  const std::size_t max_calls_ = max_calls();
+  std::size_t calls_ = 0;
+  std::condition_variable_any call_ended_;
   Instant last_work_;
   Prober prober_;
   std::jthread watcher_;

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "base/units.hpp"
 #include "railyard/client.hpp"
 #include "railyard/containers.hpp"
@@ -59,6 +61,22 @@ TEST_F(Buffers, ThatCannotBeFilesAreRefused) {
                                                       {{"", "1"}},
                                                       {{"a", ""}}};
   for (const auto& files : refused) refusal([&] { client.save_buffers(files, box); });
+}
+
+TEST_F(Buffers, LeaveNothingIfTheirSaveIsCancelled) {
+  client.save_buffers({{"state", "old"}}, box);
+  const std::string large(256 * mib, 'x');
+  Monitor monitor;
+  const std::jthread canceller([&](const std::stop_token& stop) {
+    while (!stop.stop_requested() && monitor.progress().moved_bytes == 0) std::this_thread::yield();
+    monitor.cancel();
+  });
+  try {
+    client.save_buffers({{"state", large}}, box, {}, monitor);
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), ErrorKind::cancelled);
+  }
+  EXPECT_THAT(client.transfers(box), testing::IsEmpty());
 }
 
 TEST_F(Buffers, AreNotFilledFromBeyondAFile) {

@@ -249,7 +249,7 @@ TEST_P(Crews, ASlowWorkerIsOvertaken) {
   site.expect_saved_once();
 }
 
-TEST_P(Crews, AWorkerThatHangsWithALivePulseIsOvertaken) {
+TEST_P(Crews, AWorkerThatHangsWithALiveHeartbeatIsOvertaken) {
   const std::vector<FaultyStore::Filter> steps{
       [](const StoreRequest& request) { return request.verb == Verb::list && request.key.empty(); },
       [](const StoreRequest& request) {

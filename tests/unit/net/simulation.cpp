@@ -23,9 +23,9 @@ struct Stream {
 };
 
 struct Call {
-  Call(RequestScheduler& yard, const RequestOptions& demand) : errand(yard, demand) {}
+  Call(RequestScheduler& scheduler, const RequestOptions& options) : request(scheduler, options) {}
 
-  HedgedRequest errand;
+  HedgedRequest request;
   std::array<std::optional<Stream>, HedgedRequest::slots> streams;
   double received = 0;  ///< Where a second try at a download starts.
 };
@@ -42,9 +42,9 @@ class World {
   explicit World(const Scenario& scenario)
       : scenario_(scenario),
         clock_(scenario.seed),
-        path_set_(fabric_of(scenario)),
-        yard_(path_set_, scenario.policy, clock_),
-        health_(yard_.selector.health()),
+        path_set_(path_set_of(scenario)),
+        scheduler_(path_set_, scenario.policy, clock_),
+        health_(scheduler_.selector.health()),
         report_{.rail_bytes = std::vector<double>(scenario.rails),
                 .gateway_bytes = std::vector<double>(scenario.gateways),
                 .back_in_use = std::vector<std::optional<Duration>>(scenario.rails)} {}
@@ -64,13 +64,13 @@ class World {
     calls_.clear();
     const auto& carried = report_.rail_bytes;
     report_.duplicate_share = std::reduce(carried.begin(), carried.end()) / scenario_.bytes() - 1;
-    report_.credits_returned =
-        yard_.selector.is_idle() && yard_.queues[0].empty() && yard_.queues[1].empty();
+    report_.credits_returned = scheduler_.selector.is_idle() && scheduler_.queues[0].empty() &&
+                               scheduler_.queues[1].empty();
     return report_;
   }
 
  private:
-  static PathSet fabric_of(const Scenario& scenario) {
+  static PathSet path_set_of(const Scenario& scenario) {
     PathSet path_set = full_mesh(scenario.rails, scenario.gateways);
     for (std::size_t rail = 0; rail < scenario.distances.size(); ++rail) {
       path_set.rails[rail].distance = scenario.distances[rail];
@@ -79,14 +79,14 @@ class World {
   }
 
   [[nodiscard]] bool has(std::size_t path, Ailment ailment) const {
-    return (ailments_[path] >> static_cast<unsigned>(ailment) & 1U) != 0;
+    return (active_faults_[path] >> static_cast<unsigned>(ailment) & 1U) != 0;
   }
   [[nodiscard]] bool is_cut(std::size_t path) const {
     return has(path, Ailment::silent) || has(path, Ailment::link_down);
   }
 
   void apply_faults() {
-    ailments_.assign(path_set_.paths.size(), 0);
+    active_faults_.assign(path_set_.paths.size(), 0);
     link_speeds_.assign(scenario_.rails + scenario_.gateways, link_speed);
     path_speeds_.assign(path_set_.paths.size(), scenario_.connection_speed);
     next_change_ = for_ever;
@@ -112,7 +112,7 @@ class World {
     for (std::size_t path = 0; path < path_set_.paths.size(); ++path) {
       const auto& [rail, gateway, source] = path_set_.paths[path];
       if (fault.rail.value_or(rail) != rail || fault.gateway.value_or(gateway) != gateway) continue;
-      ailments_[path] |= 1U << static_cast<unsigned>(fault.ailment);
+      active_faults_[path] |= 1U << static_cast<unsigned>(fault.ailment);
       if (slow) path_speeds_[path] = scenario_.connection_speed / 10;
     }
   }
@@ -139,13 +139,13 @@ class World {
   void decide() {
     while (calls_.size() < scenario_.concurrency &&
            answered_ + calls_.size() < scenario_.requests) {
-      calls_.emplace_back(yard_, RequestOptions{.direction = scenario_.direction,
-                                                .bytes = scenario_.request_bytes,
-                                                .resumes = is_download(),
-                                                .long_running = scenario_.patient});
+      calls_.emplace_back(scheduler_, RequestOptions{.direction = scenario_.direction,
+                                                     .bytes = scenario_.request_bytes,
+                                                     .resumes = is_download(),
+                                                     .long_running = scenario_.patient});
     }
     for (Call& call : calls_) {
-      while (follow(call, call.errand.next())) {
+      while (follow(call, call.request.next())) {
       }
     }
   }
@@ -153,7 +153,7 @@ class World {
   bool follow(Call& call, const HedgedRequest::Step& step) {
     using Kind = HedgedRequest::Step::Kind;
     if (step.kind == Kind::give_up) {
-      report_.error = call.errand.failure_summary();
+      report_.error = call.request.failure_summary();
       report_.seconds = to_seconds(now_);
     }
     if (step.kind == Kind::wait || step.kind == Kind::give_up) return false;
@@ -233,7 +233,7 @@ class World {
       if (stream.all_sent) return end(call, slot, Outcome::answered);
       move_bytes(call, stream);
     }
-    call.errand.advance(slot, static_cast<std::uint64_t>(stream.moved));
+    call.request.advance(slot, static_cast<std::uint64_t>(stream.moved));
     return stream.all_sent && is_download() && end(call, slot, Outcome::answered);
   }
 
@@ -270,7 +270,7 @@ class World {
 
   bool end(Call& call, std::size_t slot, Outcome outcome, std::string cause = {}) {
     call.streams[slot].reset();
-    call.errand.end(slot, outcome, std::move(cause));
+    call.request.end(slot, outcome, std::move(cause));
     flow_changed_ = true;
     if (outcome != Outcome::answered) return false;
     ++answered_;
@@ -281,15 +281,15 @@ class World {
   const Scenario& scenario_;
   VirtualClock clock_;
   PathSet path_set_;
-  RequestScheduler yard_;
+  RequestScheduler scheduler_;
   Health& health_;
   Report report_;
 
   Duration now_{};
   Duration next_change_{};
-  std::vector<unsigned> ailments_;   ///< For each path, one bit for each FaultKind.
-  std::vector<double> link_speeds_;  ///< The rails', then the gateways'.
-  std::vector<double> path_speeds_;  ///< Of one connection.
+  std::vector<unsigned> active_faults_;  ///< For each path, one bit for each kind of fault.
+  std::vector<double> link_speeds_;      ///< The rails', then the gateways'.
+  std::vector<double> path_speeds_;      ///< Of one connection.
   bool flow_changed_ = false;
   std::list<ProbeResult> probes_;
   std::list<Call> calls_;
