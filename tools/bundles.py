@@ -21,7 +21,7 @@ DECLARATION = re.compile(
     r"^(?:(?:class|struct|enum class|enum|union) (?:\w+_API )?(\w+)"
     r"|(?!using \w*::|namespace |template |TEST)[\w\[][^=({;\n]*?(?<![\w:])(\w+) ?[=({;\[])", re.M)
 # These reach into the files that follow.
-LEAK = re.compile(r'^(#define|#undef|extern "C"|using namespace)', re.M)
+LEAK = re.compile(r'^(#define|#undef|extern "C"|using namespace|using std::\w*literals)', re.M)
 
 
 def declared(text: str) -> set[str]:
