@@ -154,9 +154,9 @@ void Output::complete_in_cache(RankFiles rank_files) {
   await_sequence();
   RankRole role = level_.role;
   if (level_.options.bypass) role.sets.clear();
+  if (job_.peers.all(!written_.whole_folder) && role.manages_cache()) cached_.value().mark_routed();
   encode_and_mark(job_.peers, dataset_, cached_.value(), std::move(rank_files), role,
                   job_.handle.context());
-  if (job_.peers.all(!written_.whole_folder) && role.manages_cache()) cached_.value().mark_routed();
 }
 
 void Output::complete_in_place(RankFiles rank_files) {

@@ -309,9 +309,11 @@ class Recovery {
       peers_.run_all([&] { run_parity_tasks(peers_, tasks_into(rank_files, files.value())); });
       peers_.run_all([&] {
         make_durable(destination.store(), CachedDataset::files, rank_files.pieces, true);
+        if (!is_routed) return;
+        make_folders(destination.folder());
+        destination.mark_routed();
       });
       encode_and_mark(peers_, moved, destination, rank_files, level_.role, context_);
-      if (is_routed) destination.mark_routed();
     } catch (const Error&) {
       if (level_.role.manages_cache())
         best_effort(context_, "free the cache", [&] { destination.remove(); });
