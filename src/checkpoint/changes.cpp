@@ -61,8 +61,7 @@ bool CacheManager::withdraw(const Dataset& dataset) {
       if (!container.open()) return;
       mark_deleted(container, [&](std::vector<VersionRecord>& versions, const Record&) {
         const bool has_other = std::ranges::any_of(versions, [&](const VersionRecord& other) {
-          return other.transfer.origin != dataset.id && is_restartable(other.transfer) &&
-                 other.transfer.bytes > 0;
+          return other.transfer.origin != dataset.id && is_good_checkpoint(other.transfer);
         });
         std::erase_if(versions, [&](const VersionRecord& version) {
           return version.transfer.origin != dataset.id;

@@ -180,14 +180,19 @@ void FlushSession::flush_part(std::uint32_t part, Source& source,
   const auto plan =
       written_files_.track(std::move(own), store(), transfer_, part, context().counters);
   const Transfer transfer = transfer_of(*plan);
-  const auto prepare = [&] {
+  const auto list_files = [&] {
     write_intent_list(store(), transfer_, *plan, part, context().runtime);
-    if (team.takes_claims) prepare_work(transfer, context());
-    return std::string();
   };
-  // Scavengers may start long after the job, so they repeat this step under another task name.
-  team.takes_claims ? once(team.task(setup_.team_size > 0 ? "ready" : "audited"), prepare)
-                    : prepare();
+  if (team.takes_claims) {
+    // Scavengers may start long after the job, so they repeat this step under another task name.
+    once(team.task(setup_.team_size > 0 ? "ready" : "audited"), [&] {
+      list_files();
+      prepare_work(transfer, context());
+      return "";
+    });
+  } else {
+    list_files();
+  }
   const std::string summary = run_transfer(transfer, context());
   if (part == setup_.part && setup_.check_source) setup_.check_source();
   indexes_[part] = team.agree_on<ShardRef>("index", [&] {

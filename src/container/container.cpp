@@ -234,6 +234,7 @@ std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVe
     if (catalogue.has_dataset(wanted.origin)) return;
     const auto holder = catalogue.by_name(wanted.name);
     if (holder && supersedes(holder->transfer, wanted)) return;
+    const bool has_lost_name = holder && is_later(holder->transfer, wanted);
     // A dataset that began while the store was unavailable has a guessed sequence, or none. If that
     // is taken or out of order, the dataset gets a new one, and so must later datasets of its run.
     const auto overtakes = [&](const PendingVersion& other) {
@@ -259,7 +260,7 @@ std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVe
           open = sized;
           next.operations.push_back("reserve " + open.name);
         }
-        if (holder && is_later(holder->transfer, wanted) && !is_replaced(open)) {
+        if (has_lost_name && !is_replaced(open)) {
           open.name = replaced_name(open);
           next.operations.push_back("reserve " + open.name);
         }
@@ -271,7 +272,7 @@ std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVe
     PendingVersion& transfer = begun.emplace(BeginResult{wanted}).transfer;
     transfer.placement = placement();
     if (taken) transfer.sequence = next.last_sequence + 1;
-    if (holder && is_later(holder->transfer, wanted)) transfer.name = replaced_name(transfer);
+    if (has_lost_name) transfer.name = replaced_name(transfer);
     next.last_sequence = std::max(next.last_sequence, transfer.sequence);
     add_pending_version(transfer, next, catalogue);
   });

@@ -1,7 +1,6 @@
 #include "container/ops/browse.hpp"
 
 #include <filesystem>
-
 #include <map>
 
 #include "base/error.hpp"

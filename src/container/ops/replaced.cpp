@@ -5,13 +5,10 @@
 #include "container/format/catalogue.hpp"
 
 namespace railyard {
-namespace {
 
 bool is_good_checkpoint(const PendingVersion& transfer) {
   return is_restartable(transfer) && transfer.bytes > 0;
 }
-
-}  // namespace
 
 std::string replaced_name(const PendingVersion& transfer) {
   return fmt::format("replaced~{}", transfer.sequence);

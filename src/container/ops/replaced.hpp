@@ -7,6 +7,9 @@
 // name "replaced~SEQUENCE" until a later checkpoint is known to be good.
 namespace railyard {
 
+/// Whether a job can restart from this version, and it has bytes.
+bool is_good_checkpoint(const PendingVersion& transfer);
+
 std::string replaced_name(const PendingVersion& transfer);
 bool is_replaced(const PendingVersion& transfer);
 

@@ -171,8 +171,8 @@ void PosixWriter::close_or_defer(Descriptor output, const FileSpec& file, std::s
   bool sync_now = true;
   if (file.size <= max_small_file_bytes) {
     const std::lock_guard lock(mutex_);
-    auto permit = permit_to_keep_open();
-    if (may_sync_all_ && unsynced_.size() < max_synced_singly && permit) {
+    const bool has_room = may_sync_all_ && unsynced_.size() < max_synced_singly;
+    if (auto permit = has_room ? permit_to_keep_open() : nullptr) {
       descriptor_permits_.push_back(std::move(permit));
       unsynced_.emplace_back(std::move(output), path);
       return;
