@@ -224,6 +224,17 @@ def test_no_bucket(railyard: Railyard, each_s3: Prefix, small: Path, out: Path) 
         assert "bucket" in railyard.fails(Exit.NOT_FOUND, *words).replace("no-such-bucket", "")
 
 
+@pytest.mark.parametrize("when", [is_log_write, is_upload, is_complete])
+def test_a_write_is_denied_only_if_it_stays_so(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                               tmp_path: Path, out: Path, when: Matcher) -> None:
+    source = make_tree(tmp_path / "source", {"file": noise(3 * PART_BYTES)})
+    rule = gateway.inject(faults.refuse(403, "AccessDenied"), when, times=2)
+    round_trip(railyard.via(gateway), s3, source, out)
+    assert rule.fired == 2
+    gateway.inject(faults.refuse(403, "AccessDenied"), when)
+    assert "AccessDenied" in railyard.via(gateway).fails(Exit.DENIED, "save", source, s3 / "other")
+
+
 def test_a_full_store(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path) -> None:
     gateway.inject(faults.refuse(403, "QuotaExceeded"), is_upload)
     assert "Quota" in railyard.via(gateway).fails(Exit.NO_SPACE, "save", small, s3 / "box")

@@ -12,6 +12,8 @@ namespace railyard::s3 {
 namespace {
 
 constexpr int max_resends = 5;
+constexpr int max_resends_of_denied_write = 3;
+constexpr Duration pause_after_denied_write = 20ms;
 constexpr std::size_t max_quoted_message = 200;
 
 bool is_among(std::string_view code, std::initializer_list<std::string_view> codes) {
@@ -73,6 +75,12 @@ bool may_be_stale_credentials(const Request& request, const Reply& reply) {
                                "InvalidToken", "InvalidTokenId", "InvalidAccessKeyId"});
 }
 
+// A server that keeps objects in folders, as MinIO does, removes a folder with its last object. A
+// write that is making its own folders below that one at the same moment gets AccessDenied.
+bool may_have_raced_a_removal(const Request& request, const Reply& reply) {
+  return reply.code == "AccessDenied" && (request.method == "PUT" || request.method == "POST");
+}
+
 }  // namespace
 
 std::string Session::url(std::string_view key) const {
@@ -97,6 +105,8 @@ Reply Session::send(const Request& request) {
       where = client_.bucket(name_, context_, region);
     } else if (reply.status == 307 && !reply.header("location").empty()) {
       redirect = parse_redirect(request, *where, reply);
+    } else if (resends < max_resends_of_denied_write && may_have_raced_a_removal(request, reply)) {
+      context_.runtime.sleep(context_.runtime.jitter(pause_after_denied_write), context_.stop);
     } else if (!credentials || !may_be_stale_credentials(request, reply) ||
                !client_.credentials().renew(*credentials)) {
       return reply;
