@@ -176,7 +176,7 @@ struct Reading {
         Prefetch::Setup{request.finished, request.names.size(), request.config.memory_bytes,
                         std::min(store->traits().concurrency, max_requests_ahead),
                         request.options.in_pieces},
-        process_wide<Budget>(), call.context());
+        call.context());
   }
   Reading(const Reading&) = delete;
   ~Reading() { monitor.stop.request_stop(); }

@@ -131,7 +131,7 @@ class CacheManager {
   std::vector<std::string> evicted_unflushed_;
   std::vector<std::string> to_cancel_;
   std::shared_future<void> pruning_;
-  Background flusher_;
+  TaskGroup flusher_;
 };
 
 /// Cancels the unfinished transfers of a dataset, and frees what they wrote.

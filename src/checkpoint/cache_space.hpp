@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/cache.hpp"
-#include "io/background.hpp"
+#include "io/task_group.hpp"
 
 namespace railyard::checkpoint {
 
@@ -71,7 +71,7 @@ class CacheSpace {
   /// For each level, a dataset folder in which only the parity files are left.
   std::map<std::uint32_t, std::string> recycled_;
   std::shared_future<void> removal_;
-  Background remover_;
+  TaskGroup remover_;
 };
 
 }  // namespace railyard::checkpoint

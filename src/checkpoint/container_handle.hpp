@@ -4,7 +4,7 @@
 
 #include "base/config.hpp"
 #include "container/container.hpp"
-#include "io/background.hpp"
+#include "io/task_group.hpp"
 #include "store/engine.hpp"
 
 namespace railyard::checkpoint {
@@ -102,7 +102,7 @@ class AsyncLogClient {
   ContainerHandle handle_;
   bool is_unreachable_ = false;
   std::shared_future<bool> last_;
-  Background thread_;
+  TaskGroup thread_;
 };
 
 }  // namespace railyard::checkpoint

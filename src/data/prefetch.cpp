@@ -2,13 +2,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <system_error>
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
-#include "base/thread.hpp"
 #include "data/extents.hpp"
-#include "io/parallel.hpp"
 #include "store/garbled_read.hpp"
 
 namespace railyard {
@@ -17,9 +14,14 @@ namespace {
 // Each object is charged at least this much, which bounds the queue however small the objects are.
 constexpr std::uint64_t min_held_bytes = 16 * kib;
 
-// Does not use the engine's pool: the caller may keep the memory for ever, or free it in a forked
-// child.
-std::shared_ptr<char> allocate(std::uint64_t bytes) {
+}  // namespace
+
+std::shared_ptr<char> Prefetch::allocate(std::uint64_t bytes) const {
+  if (setup_.lends_pieces) {
+    const auto buffer = std::make_shared<Buffer>(share_.allocate(bytes));
+    return {buffer, buffer->span().data()};
+  }
+  // Not from the pool: the caller may keep the memory for ever, or free it in a forked child.
   void* memory = std::malloc(std::max<std::uint64_t>(bytes, 1));
   if (memory == nullptr) {
     fail(ErrorKind::failed, "out of memory for an object of {} bytes; read it in pieces", bytes);
@@ -27,40 +29,30 @@ std::shared_ptr<char> allocate(std::uint64_t bytes) {
   return {static_cast<char*>(memory), std::free};
 }
 
-}  // namespace
-
-Prefetch::Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& context)
+Prefetch::Prefetch(Origin& origin, const Setup& setup, Context& context)
     : origin_(origin),
       setup_(setup),
-      largest_piece_bytes_(std::clamp(setup.budget_bytes / 8 / mib * mib, mib, 10 * mib)),
       context_(context),
       next_index_(setup.first),
-      share_(budget, setup.budget_bytes),
+      share_(context.buffers, setup.budget_bytes),
       last_size_(mib / 2),
       on_stop_(context.stop.token(), [this] {
         const std::lock_guard lock(mutex_);
         stopped_ = true;
         arrived_.notify_all();
       }) {
-  try {
-    while (threads_.size() < setup.concurrency) {
-      threads_.push_back(start_thread([this](const std::stop_token& ended) { work(ended); }));
-    }
-  } catch (const std::system_error& error) {
-    // The threads that did start do all the work.
-    if (!threads_.empty()) return;
-    fail(ErrorKind::failed, "cannot start a thread to read ahead: {}; raise 'ulimit -u'",
-         error.what());
-  }
+  const Lock lock(mutex_);
+  offer_work();
 }
 
-void Prefetch::work(const std::stop_token& ended) {
+void Prefetch::work() {
   Lock lock(mutex_);
-  while (work_offered_.wait(lock, ended, [&] { return may_continue() || may_open(); }) &&
-         !stopped_) {
+  is_one_starting_ = false;
+  while (!stopped_ && (may_continue() || may_open())) {
     unfinished_.empty() ? open_next(lock) : fetch_piece(lock);
     if (is_ready()) arrived_.notify_all();
   }
+  --running_;
 }
 
 // A whole object that the caller is waiting for counts as the caller's memory, not as budget.
@@ -76,7 +68,7 @@ bool Prefetch::may_continue() const {
   // A large object fetched ahead of earlier ones would fill the budget until they were all
   // consumed.
   const bool is_early = !unsized_.empty() && *unsized_.begin() < object.index;
-  if (is_early && object.located.size > largest_piece_bytes_) return false;
+  if (is_early && object.located.size > setup_.max_piece_bytes) return false;
   // The first object may exceed the budget: later ones may hold all of it, and are freed only after
   // the first is consumed.
   const bool must_move =
@@ -86,8 +78,8 @@ bool Prefetch::may_continue() const {
 
 // The largest object that is read by the same request that finds out its size.
 std::uint64_t Prefetch::opening_bytes() const {
-  if (last_size_ > largest_piece_bytes_) return min_held_bytes;
-  return std::clamp(last_size_ + last_size_ / 2, mib, largest_piece_bytes_);
+  if (last_size_ > setup_.max_piece_bytes) return min_held_bytes;
+  return std::clamp(last_size_ + last_size_ / 2, mib, setup_.max_piece_bytes);
 }
 
 bool Prefetch::may_open() const {
@@ -97,9 +89,11 @@ bool Prefetch::may_open() const {
   return has_room(opening_bytes()) && opening_bytes_ + opening_bytes() <= setup_.budget_bytes / 2;
 }
 
-// Each thread that takes work wakes one more, so that a new object does not wake all threads.
+// Each task that takes work starts one more, so that a new object does not wake many threads.
 void Prefetch::offer_work() {
-  if (may_continue() || may_open()) work_offered_.notify_one();
+  if (is_one_starting_ || running_ == setup_.concurrency || !(may_continue() || may_open())) return;
+  is_one_starting_ = tasks_.try_post([this] { work(); });
+  if (is_one_starting_) ++running_;
 }
 
 void Prefetch::set_held_bytes(Object& object, std::uint64_t bytes) {
@@ -162,7 +156,7 @@ void Prefetch::open_next(Lock& lock) {
 void Prefetch::divide(Object& object) {
   const auto& [size, extents, was_read] = object.located;
   // Pieces follow the likely upload parts, since only then can a multipart checksum be compared.
-  object.piece_bytes = std::min({size, part_bytes_for(size, true), largest_piece_bytes_});
+  object.piece_bytes = std::min({size, part_bytes_for(size, true), setup_.max_piece_bytes});
   // A distant store gives each connection little, so the budget is spread over all that it takes.
   if (!extents.empty() && extents[0].is_checked()) {
     const auto window = origin_.sources().front()->request_window(false);
@@ -237,8 +231,11 @@ bool Prefetch::is_ready() const {
 
 // Records that the caller is waiting, and returns whether next() can finish now.
 bool Prefetch::request_next() {
-  if (!std::exchange(asked_, true)) offer_work();
-  return stopped_ || is_ready();
+  asked_ = true;
+  offer_work();
+  if (stopped_ || is_ready()) return true;
+  if (running_ == 0) TaskGroup::fail_no_thread();
+  return false;
 }
 
 bool Prefetch::wait_for(Duration longest) {

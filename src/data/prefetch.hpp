@@ -1,16 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <exception>
 #include <list>
 #include <map>
 #include <set>
-#include <thread>
 
 #include "data/segment.hpp"
-#include "io/budget.hpp"
 #include "io/context.hpp"
+#include "io/task_group.hpp"
 #include "railyard/prefetch.hpp"
 #include "store/small_reads.hpp"
 
@@ -35,8 +35,9 @@ class Origin {
   virtual const Sources& sources() = 0;
 };
 
-/// Implements a Prefetcher within one process. Threads take the oldest work that the budget allows:
-/// first pieces of objects whose size is known, and then the next name.
+/// Ordered read-ahead within a share of the memory budget, for a Prefetcher or a streamed file.
+/// Tasks take the oldest work that the share allows: first pieces of objects whose size is known,
+/// and then the next name.
 class Prefetch {
  public:
   struct Setup {
@@ -45,10 +46,13 @@ class Prefetch {
     std::uint64_t budget_bytes = 0;
     std::size_t concurrency = 1;
     bool in_pieces = false;
+    std::uint64_t max_piece_bytes = std::clamp(budget_bytes / 8 / mib * mib, mib, 10 * mib);
+    /// Set if the caller frees each piece before this object, so that buffers can be reused.
+    bool lends_pieces = false;
   };
 
   /// The context must have been stopped by the time that this is destroyed.
-  Prefetch(Origin& origin, const Setup& setup, Budget& budget, Context& context);
+  Prefetch(Origin& origin, const Setup& setup, Context& context);
 
   bool wait_for(Duration longest);
   /// Waits for the next object or piece, and returns nothing at the end of the list. Sets
@@ -82,7 +86,8 @@ class Prefetch {
 
   using Lock = std::unique_lock<std::mutex>;
 
-  void work(const std::stop_token& ended);
+  void work();
+  [[nodiscard]] std::shared_ptr<char> allocate(std::uint64_t bytes) const;
   [[nodiscard]] bool may_continue() const;
   [[nodiscard]] bool may_open() const;
   [[nodiscard]] bool has_room(std::uint64_t bytes) const;
@@ -99,23 +104,23 @@ class Prefetch {
 
   Origin& origin_;
   const Setup setup_;
-  const std::uint64_t largest_piece_bytes_;
   Context& context_;
 
   std::mutex mutex_;
-  std::condition_variable_any work_offered_;
   std::condition_variable arrived_;
   std::deque<Object> objects_;
   std::map<std::size_t, Object*> unfinished_;  ///< Objects with pieces not yet begun, by index.
   std::set<std::size_t> unsized_;              ///< Objects whose first request is in flight.
   std::size_t next_index_;
-  Budget::Share share_;
+  BufferPool::Share share_;
   std::uint64_t opening_bytes_ = 0;  ///< Held for objects whose size is not known yet.
   std::uint64_t last_size_;
   bool asked_ = false;  ///< The caller is waiting for the first object.
   bool stopped_ = false;
   std::stop_callback<std::function<void()>> on_stop_;
-  std::vector<std::jthread> threads_;
+  std::size_t running_ = 0;
+  bool is_one_starting_ = false;
+  TaskGroup tasks_{setup_.concurrency};
 };
 
 }  // namespace railyard

@@ -8,8 +8,8 @@
 
 namespace railyard {
 
-/// Hands a plain file's bytes to the sink in order, on the calling thread, while other threads
-/// fetch ahead as far as the memory budget allows.
+/// Hands a plain file's bytes to the sink in order, on the calling thread, while a Prefetch
+/// reads ahead. The sink may call the library.
 void stream_file(Store& store, const ObjectInfo& file,
                  const std::function<void(std::string_view)>& sink, Context& context);
 

@@ -3,8 +3,8 @@
 #include <span>
 
 #include "fs/block_lru.hpp"
-#include "io/background.hpp"
 #include "io/context.hpp"
+#include "io/task_group.hpp"
 
 namespace railyard::fs {
 
@@ -48,7 +48,7 @@ class BlockCache {
   std::uint64_t budget_bytes_;
   const Context& context_;
   BlockLru& lru_;
-  std::optional<Background> fetchers_;
+  std::optional<TaskGroup> fetchers_;
 };
 
 }  // namespace railyard::fs

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/per_process.hpp"
+#include "io/executor.hpp"
 
 namespace railyard::fs {
 namespace {
@@ -15,7 +16,7 @@ std::uint64_t cost_of(const Extent& blocks) {
 
 }  // namespace
 
-BlockLru::BlockLru() : BlockLru(process_wide<Budget>()) {}
+BlockLru::BlockLru() : BlockLru(process_wide<Executor>().buffers()) {}
 
 BlockLru::Key BlockLru::key_of(Owner owner, const Extent& blocks) {
   return {reinterpret_cast<std::uintptr_t>(owner), blocks.key, blocks.stored_offset};
@@ -43,7 +44,6 @@ BlockLru::Found BlockLru::find_or_insert(Owner owner, Extent blocks, std::uint64
     const auto slot = slots_.find(*oldest++);
     if (slot->second.entry.use_count() == 1) evict(slot);
   }
-  memory_.set_budget(limit_bytes);
   if (!needed && !fits()) return {};
 
   if (const auto shorter = slots_.find(key); shorter != slots_.end()) evict(shorter);
@@ -70,7 +70,7 @@ void BlockLru::clear(Owner owner) {
   const std::lock_guard lock(mutex_);
   auto slot = slots_.lower_bound(first);
   while (slot != slots_.end() && std::get<0>(slot->first) == std::get<0>(first)) slot = evict(slot);
-  memory_.trim();
+  buffers_.trim();
 }
 
 BlockLru::Slots::iterator BlockLru::evict(Slots::iterator slot) {

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "data/segment.hpp"
-#include "io/budget.hpp"
+#include "io/buffer_pool.hpp"
 
 namespace railyard::fs {
 
@@ -23,7 +23,7 @@ class BlockLru {
   /// Identifies a store, since two stores may have objects with the same key.
   using Owner = const void*;
 
-  explicit BlockLru(Budget& budget) : share_(budget, UINT64_MAX) {}
+  explicit BlockLru(BufferPool& buffers) : buffers_(buffers), share_(buffers) {}
   BlockLru();  ///< Uses the process's budget.
 
   struct Found {
@@ -37,10 +37,9 @@ class BlockLru {
   Found find_or_insert(Owner owner, Extent blocks, std::uint64_t max_bytes, bool needed);
   /// How many bytes the process's budget allows the cache at present.
   [[nodiscard]] std::uint64_t limit_bytes();
-  /// Allocates the buffer for an entry's bytes. Never waits.
-  Buffer allocate_buffer(const CacheEntry& entry) {
-    return memory_.acquire_over_budget(entry.blocks.length);
-  }
+  /// Allocates the buffer for an entry's bytes. Never waits. Entries stay off the heap, which
+  /// buffers of many sizes from many threads fragment without bound.
+  Buffer allocate_buffer(const CacheEntry& entry) { return share_.allocate(entry.blocks.length); }
 
   /// Makes this entry the next to be evicted.
   void mark_for_eviction(Owner owner, const CacheEntry& entry);
@@ -58,11 +57,9 @@ class BlockLru {
   static Key key_of(Owner owner, const Extent& blocks);
   Slots::iterator evict(Slots::iterator slot);
 
-  // Entries stay off the heap, which buffers of many sizes from many threads fragment without
-  // bound.
-  BufferPool memory_{0};
+  BufferPool& buffers_;
   std::mutex mutex_;
-  Budget::Share share_;
+  BufferPool::Share share_;
   Slots slots_;
   std::list<Key> by_age_;
 };

@@ -2,7 +2,7 @@
 
 #include "container/gc/edits.hpp"
 #include "fs/file_data.hpp"
-#include "io/background.hpp"
+#include "io/task_group.hpp"
 
 namespace railyard::fs {
 
@@ -45,7 +45,7 @@ class Uploader {
   Destination destination_;
   const bool keeps_files_apart_;
   const Context& context_;
-  Background senders_;
+  TaskGroup senders_;
 };
 
 }  // namespace railyard::fs

@@ -5,7 +5,6 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <stop_token>
 #include <string_view>
@@ -28,7 +27,8 @@ class Buffer {
   struct Deleter {
     BufferPool* pool;
     std::size_t capacity;
-    bool is_kept;
+    std::size_t charged_bytes;  ///< 0 if a Share accounts for the buffer.
+    unsigned numa_node;
     void operator()(char* memory) const;
   };
 
@@ -36,33 +36,55 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-/// Hands out buffers within a budget, first come first served, and reuses them so that their pages
-/// are faulted in once. Thread-safe. To avoid deadlock, hold no buffer while acquiring another.
+/// A memory budget, and the buffers within it. They are reused, so that their pages are faulted in
+/// once. Thread-safe.
+///
+/// The budget has two priorities. Readers come first: each takes a Share and never waits. Transfers
+/// get the rest from acquire(), first come first served. So a flush cannot starve a reader, and a
+/// reader always leaves something for a flush.
 class BufferPool {
  public:
+  /// One reader's read-ahead memory. It is freed only when the application consumes the data, so
+  /// nobody may wait for it. A share may grow to three quarters of what the other shares leave, so
+  /// busy readers tend to equal shares. hold() is for one thread at a time.
+  class Share {
+   public:
+    /// `own_bytes` is this reader's own budget, which applies if it is less than the other shares
+    /// leave.
+    explicit Share(BufferPool& pool, std::uint64_t own_bytes = UINT64_MAX)
+        : pool_(pool), own_bytes_(own_bytes) {}
+    Share(const Share&) = delete;
+    ~Share() { hold(0); }
+
+    [[nodiscard]] std::uint64_t held_bytes() const { return held_bytes_; }
+    [[nodiscard]] std::uint64_t limit_bytes() const;
+    /// Sets the size of the share. Transfers give way as they release their buffers.
+    void hold(std::uint64_t bytes);
+    /// A buffer for bytes that the share holds.
+    [[nodiscard]] Buffer allocate(std::size_t size) const;
+
+   private:
+    BufferPool& pool_;
+    std::uint64_t own_bytes_;
+    std::uint64_t held_bytes_ = 0;
+  };
+
   explicit BufferPool(std::uint64_t budget_bytes) : budget_bytes_(budget_bytes) {}
   ~BufferPool() { trim(); }
 
-  /// Waits until the buffer fits the budget, or until the only buffers in use are those marked with
-  /// keep(). Throws ErrorKind::cancelled on a stop.
+  /// Waits until the buffer fits the budget, or is the only one acquired. To avoid deadlock, hold
+  /// no such buffer while acquiring another. Throws ErrorKind::cancelled on a stop.
   Buffer acquire(std::size_t size, const std::stop_token& stop);
-
-  /// For read-ahead. Never waits, and returns nothing unless nobody is waiting and a quarter of the
-  /// budget would stay free.
-  std::optional<Buffer> acquire_if_spare(std::size_t size);
-  /// Marks a buffer as held until the application acts. The application may first make another
-  /// call, so acquire() never waits for such a buffer.
-  void keep(Buffer& buffer);
-  /// Never waits, and ignores the budget. For a caller that limits its memory by itself.
+  /// Never waits. For a hedge, whose request already holds a buffer.
   Buffer acquire_over_budget(std::size_t size);
+
   /// The bytes of the budget that a buffer of this size uses.
   static std::size_t capacity_for(std::size_t size);
-
   /// The most that one request should hold, so that several can be under way.
   [[nodiscard]] std::size_t fair_bytes() const;
-
   [[nodiscard]] std::uint64_t in_use_bytes() const;
 
+  [[nodiscard]] std::uint64_t budget_bytes() const;
   void set_budget(std::uint64_t budget_bytes);
 
   /// Gives idle memory back to the system.
@@ -70,18 +92,25 @@ class BufferPool {
 
  private:
   friend struct Buffer::Deleter;
+  struct Mapping {
+    std::span<char> memory;
+    unsigned numa_node = 0;  ///< Of the thread that first used it, and so of its pages.
+  };
+  using Lock = std::unique_lock<std::mutex>;
 
-  Buffer allocate(std::size_t size);
-  char* reuse_or_map(std::size_t capacity);
-  void release(std::span<char> memory, bool is_kept);
-  void unmap_last_idle();
+  Buffer allocate(Lock lock, std::size_t size, bool is_charged);
+  void release(const Mapping& mapping, std::size_t charged_bytes);
+  void unmap_idle(Lock lock, bool only_excess = true);
+  [[nodiscard]] bool is_over_budget() const;
+  void wake_first_waiter();
+  [[nodiscard]] std::uint64_t left_by(std::uint64_t shared_bytes) const;
 
   mutable std::mutex mutex_;
   std::list<std::condition_variable_any> waiters_;
-  std::vector<std::span<char>> idle_;
+  std::vector<Mapping> idle_;
   std::uint64_t budget_bytes_;
-  std::uint64_t in_use_bytes_ = 0;
-  std::uint64_t kept_bytes_ = 0;  ///< The part of in_use_bytes_ marked with keep().
+  std::uint64_t shared_bytes_ = 0;
+  std::uint64_t in_use_bytes_ = 0;  ///< Acquired, and not yet released.
   std::uint64_t idle_bytes_ = 0;
 };
 

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <system_error>
-#include <vector>
 
-#include "base/thread.hpp"
+#include "io/task_group.hpp"
 
 namespace railyard {
 
@@ -14,7 +12,7 @@ void repeat_in_parallel(std::size_t concurrency, const std::function<bool()>& st
                         const std::function<void()>& interrupt) {
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
-  const auto work = [&](const std::stop_token& /*unused*/) {
+  const auto work = [&] {
     try {
       while (!failed && step()) {
       }
@@ -25,14 +23,12 @@ void repeat_in_parallel(std::size_t concurrency, const std::function<bool()>& st
     }
   };
 
-  {
-    std::vector<std::jthread> threads;
-    try {
-      while (threads.size() + 1 < concurrency) threads.push_back(start_thread(work));
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-      // Login nodes limit threads. Those that did start do all the work.
-    }
-    work({});
+  if (concurrency <= 1) {
+    work();
+  } else {
+    TaskGroup others(concurrency - 1);
+    for (std::size_t count = 1; count < concurrency; ++count) others.try_post(work);
+    work();
   }
   if (failure) std::rethrow_exception(failure);
 }

@@ -5,10 +5,10 @@
 
 namespace railyard {
 
-/// Calls `step` repeatedly on `concurrency` threads, the caller's among them, until it has returned
-/// false on each. After an exception no new step begins, and `interrupt` is called to hurry the
-/// running steps; the first exception is rethrown when all have ended. A concurrency of 1 starts no
-/// thread.
+/// Calls `step` repeatedly on up to `concurrency` threads, the caller's and the Executor's. Each
+/// goes on until `step` returns false, which must mean that no step is left to begin. After an
+/// exception no new step begins, and `interrupt` is called to hurry the running steps; the first
+/// exception is rethrown when all have ended. A concurrency of 1 uses only the caller's thread.
 void repeat_in_parallel(std::size_t concurrency, const std::function<bool()>& step,
                         const std::function<void()>& interrupt = {});
 

@@ -4,7 +4,6 @@
 #include <list>
 
 #include "base/per_process.hpp"
-#include "io/budget.hpp"
 #include "store/posix/posix_store.hpp"
 #include "store/s3/s3_client.hpp"
 #include "store/s3/s3_store.hpp"
@@ -24,7 +23,6 @@ bool same_settings(const Settings& left, const Settings& right) {
 }  // namespace
 
 struct EngineHandle::Engine {
-  Budget& budget = process_wide<Budget>();
   std::mutex mutex;
   std::size_t handles = 0;
   std::uint64_t budget_bytes = 0;
@@ -35,19 +33,18 @@ EngineHandle::EngineHandle(const Config& config, ProgressCounters& counters, std
                            Notify notify)
     : config_(config),
       engine_(process_wide<Engine>()),
-      context_{system_runtime(), engine_.budget.buffers(), counters, std::move(stop),
+      context_{system_runtime(), executor_->buffers(), counters, std::move(stop),
                std::move(notify)} {
   const std::lock_guard lock(engine_.mutex);
   // Calls that overlap share the largest of their budgets.
   if (engine_.handles++ == 0) engine_.budget_bytes = 0;
   engine_.budget_bytes = std::max(engine_.budget_bytes, config.memory_bytes);
-  engine_.budget.set_total(engine_.budget_bytes);
+  context_.buffers.set_budget(engine_.budget_bytes);
 }
 
 EngineHandle::~EngineHandle() {
   const std::lock_guard lock(engine_.mutex);
   if (--engine_.handles > 0) return;
-  engine_.budget.buffers().trim();
   for (const auto& client : engine_.clients) client->stop_watchers();
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/config.hpp"
 #include "io/context.hpp"
+#include "io/executor.hpp"
 #include "store/location.hpp"
 #include "store/store.hpp"
 
@@ -14,7 +15,7 @@ namespace s3 {
 class S3Client;
 }
 
-/// One call's handle on the process's engine, which owns the memory budget, the connections and
+/// One call's handle on the process's engine, which is the Executor, the connections and
 /// their health. The engine starts with the first handle. After the last handle is destroyed, it
 /// keeps no thread and no buffer. A forked child leaves its parent's engine untouched and starts
 /// its own.
@@ -40,6 +41,7 @@ class EngineHandle {
   struct Engine;
 
   const Config& config_;
+  Executor::Lease executor_;
   Engine& engine_;
   Context context_;
   std::map<std::string, std::shared_ptr<s3::S3Client>> clients_;

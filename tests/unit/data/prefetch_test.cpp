@@ -26,10 +26,9 @@ class Repeated final : public Origin {
 };
 
 struct Feeder {
-  explicit Feeder(Budget& budget)
-      : context{system_runtime(), budget.buffers(), counters, stop.get_token()},
-        prefetch(origin, {.end = 200, .budget_bytes = whole_budget, .concurrency = 4}, budget,
-                 context) {}
+  explicit Feeder(BufferPool& budget)
+      : context{system_runtime(), budget, counters, stop.get_token()},
+        prefetch(origin, {.end = 200, .budget_bytes = whole_budget, .concurrency = 4}, context) {}
   Feeder(const Feeder&) = delete;
   ~Feeder() { stop.request_stop(); }
 
@@ -53,27 +52,25 @@ struct Feeder {
 };
 
 TEST(BudgetThreads, ThePoolLendsOnlyWhatTheSharesLeave) {
-  Budget budget;
-  budget.set_total(whole_budget);
-  Budget::Share first(budget, gib);
-  const Budget::Share second(budget, gib);
-  EXPECT_EQ(Budget::Share(budget, 8 * mib).limit_bytes(), 6 * mib);
+  BufferPool budget(whole_budget);
+  BufferPool::Share first(budget, gib);
+  const BufferPool::Share second(budget, gib);
+  EXPECT_EQ(BufferPool::Share(budget, 8 * mib).limit_bytes(), 6 * mib);
   EXPECT_EQ(first.limit_bytes(), 12 * mib);
   first.hold(12 * mib);
   EXPECT_EQ(first.limit_bytes(), 12 * mib);
   EXPECT_EQ(second.limit_bytes(), 3 * mib);
 
-  const Buffer rest = budget.buffers().acquire(4 * mib, {});
-  auto more = std::async(std::launch::async, [&] { return budget.buffers().acquire(mib, {}); });
+  const Buffer rest = budget.acquire(4 * mib, {});
+  auto more = std::async(std::launch::async, [&] { return budget.acquire(mib, {}); });
   EXPECT_EQ(more.wait_for(20ms), std::future_status::timeout);
   first.hold(11 * mib);
   EXPECT_EQ(more.get().span().size(), mib);
 }
 
 TEST(PrefetchThreads, ReadersShareOneBudgetAndOneThatWaitsStopsNoOther) {
-  Budget budget;
-  budget.set_total(whole_budget);
-  const Budget::Share onlooker(budget, gib);
+  BufferPool budget(whole_budget);
+  const BufferPool::Share onlooker(budget, gib);
   {
     const Feeder idle(budget);
     idle.await(11 * mib);
@@ -101,14 +98,13 @@ struct SlowToBegin final : Origin {
 };
 
 TEST(PrefetchThreads, ALargeObjectTakesNoMemoryOutOfItsTurn) {
-  Budget budget;
-  budget.set_total(whole_budget);
+  BufferPool budget(whole_budget);
   ProgressCounters counters;
-  Context context{system_runtime(), budget.buffers(), counters};
+  Context context{system_runtime(), budget, counters};
   SlowToBegin origin;
   Prefetch prefetch(origin,
                     {.end = 2, .budget_bytes = whole_budget, .concurrency = 4, .in_pieces = true},
-                    budget, context);
+                    context);
   while (counters.files == 0) std::this_thread::sleep_for(1ms);
   EXPECT_FALSE(prefetch.wait_for(20ms));
   EXPECT_EQ(counters.moved_bytes, 0);
@@ -122,9 +118,8 @@ TEST(PrefetchThreads, ALargeObjectTakesNoMemoryOutOfItsTurn) {
 }
 
 TEST(PrefetchThreads, GoesOnOneByOneIfNothingIsLeft) {
-  Budget budget;
-  budget.set_total(whole_budget);
-  Budget::Share greedy(budget, gib);
+  BufferPool budget(whole_budget);
+  BufferPool::Share greedy(budget, gib);
   greedy.hold(whole_budget);
   Feeder(budget).expect_all_in_order();
 }

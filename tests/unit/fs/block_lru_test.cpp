@@ -9,8 +9,6 @@ namespace {
 
 class BlockLrus : public testing::Test {
  protected:
-  BlockLrus() { budget.set_total(16 * mib); }
-
   BlockLru::Found take(const int& owner, std::uint64_t offset, bool needed = true) {
     const Extent blocks{.length = mib,
                         .key = "object",
@@ -22,7 +20,7 @@ class BlockLrus : public testing::Test {
 
   const int one = 0;
   const int other = 0;
-  Budget budget;
+  BufferPool budget{16 * mib};
   BlockLru table{budget};
 };
 
@@ -51,7 +49,7 @@ TEST_F(BlockLrus, RunsInUseStayAndOnlyANeededOnePassesTheLimit) {
 }
 
 TEST_F(BlockLrus, WhatItHoldsIsTakenFromTheBudgetUntilItsOwnerLeaves) {
-  const Budget::Share reader(budget, UINT64_MAX);
+  const BufferPool::Share reader(budget);
   const std::uint64_t at_first = reader.limit_bytes();
   take(one, 0);
   take(other, 0);
