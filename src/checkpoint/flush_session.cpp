@@ -5,14 +5,13 @@
 
 #include "base/error.hpp"
 #include "checkpoint/file_assignment.hpp"
-#include "cluster/stall_detector.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/index_merge.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/links.hpp"
 #include "container/ops/replaced.hpp"
-#include "container/ops/save_session.hpp"
+#include "container/ops/save_planner.hpp"
 #include "io/parallel.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"
@@ -20,13 +19,15 @@
 namespace railyard::checkpoint {
 namespace {
 
-constexpr Duration max_heartbeat_interval = 400ms;
+constexpr Duration first_heartbeat = 50ms;
 constexpr Duration await_transfer_timeout = 2s;
 constexpr Duration first_poll_interval = 10ms;
 // A job flushes one dataset at a time, so only the last few versions can be unpublished.
 constexpr std::size_t max_unpublished = 8;
 
-std::string team_of(std::uint32_t part) { return fmt::format("part-{}", part); }
+std::string team_of(std::uint32_t part) {
+  return fmt::format("{}part-{}", subfolder_for(part), part);
+}
 
 // Waits briefly for another worker to begin the dataset's transfer. Returns whether the transfer
 // exists, or is no longer needed.
@@ -44,16 +45,16 @@ bool await_transfer(Container& container, const Dataset& dataset, const Context&
 
 }  // namespace
 
-FlushSession::FlushSession(const Container& container, const Container::BeginResult& begun,
-                           const Setup& setup, Context& context)
-    : Coordinator(container.store(), layout::work_of(begun.transfer.id),
-                  static_cast<std::uint32_t>(context.runtime.random() % Claims::throttled) |
-                      (setup.bytes_per_second > 0 ? Claims::throttled : 0),
-                  std::max(setup.dataset.parts, setup.team_size), context),
+FlushSession::FlushSession(Container& container, const Container::BeginResult& begun,
+                           const Setup& setup, const Work& work, Context& context)
+    : SaveSession(container, begun,
+                  {.workers = std::max(setup.dataset.parts, setup.team_size),
+                   .is_throttled = setup.bytes_per_second > 0,
+                   .first_heartbeat = first_heartbeat,
+                   .heartbeat_interval = heartbeat_interval},
+                  context),
       setup_(setup),
-      transfer_(begun.transfer),
-      resumed_(begun.resumed),
-      container_(std::make_shared<Container>(container)) {}
+      work_(work) {}
 
 FlushSession::End FlushSession::run(Container& container, const Setup& setup, Context& context,
                                     const Work& work) {
@@ -62,98 +63,44 @@ FlushSession::End FlushSession::run(Container& container, const Setup& setup, Co
   if (setup.team_size > 0 && (setup.part > 0U || setup.team_rank > 0))
     await_transfer(container, dataset, context);
 
-  for (int starts = 0;; ++starts) {
+  std::optional<Container::BeginResult> begun;
+  const auto version = SaveSession::run([&]() -> std::unique_ptr<SaveSession> {
     container.open_or_create();
-    const auto begun = container.reserve_dataset(dataset.pending_version());
-    if (!begun) return End::committed_before;
+    begun = container.reserve_dataset(dataset.pending_version());
+    if (!begun) return nullptr;
     if (!begun->resumed) {
       container.store().put_unsynced(layout::work_of(begun->transfer.id) + "dataset",
                                      to_frame(encode(dataset)));
     }
-    FlushSession session(container, *begun, setup, context);
-    const std::optional<Error> error = session.attempt(work);
-    if (error &&
-        (error->kind() == ErrorKind::unavailable ? !session.has_lost_work()
-                                                 : context.stop.token().stop_requested())) {
-      throw Error(*error);
-    }
-
-    const PendingVersion& transfer = begun->transfer;
-    container.open();
-    if (error && container.is_open(transfer) &&
-        (session.has_lost_work() || is_flushed_or_superseded(container, dataset))) {
-      container.cancel(transfer);
-    }
-    if (container.is_open(transfer)) {
-      if (error) throw Error(*error);
-      return End::unfinished;
-    }
-    const auto version = container.outcome_of(transfer);
-    if (version && session.committed_here_) publish(container, *version, setup.defers_keep);
-    best_effort(context, "tidy up after a flush", [&] {
-      // The committer has seen every upload finished.
-      if (version && session.committed_here_)
-        return remove_tree(container.store(), session.folder());
-      if (version) return discard_work(container.store(), session.folder());
-      ignore_races([&] { container.discard(transfer); });
-      session.written_files_.remove_files(container.store(), transfer, context.runtime);
-    });
-    if (version) return End::committed;
-    if (session.has_lost_work() && error && starts == max_fresh_starts) throw Error(*error);
-    // A transfer that a user has cancelled stays cancelled, unless another worker has begun anew.
-    if (!session.has_lost_work() && !await_transfer(container, dataset, context)) {
-      throw container.cancellation_of(transfer);
-    }
-  }
-}
-
-std::optional<Error> FlushSession::attempt(const Work& work) {
-  StopScope scope(context());
-  const auto heartbeat_task = context().runtime.start([&](const std::stop_token& stop) {
-    std::optional<std::string> seen;
-    StallDetector stall_detector(context());
-    for (Duration pause = scaled(50ms);;
-         pause = std::min(2 * pause, scaled(max_heartbeat_interval))) {
-      context().runtime.sleep(pause, stop);
-      try {
-        if (!is_open()) return is_leading() ? void() : scope.stop();
-        if (claims().holds_any()) claims().send_heartbeat();
-        if (setup_.part && !stall_detector.is_hung())
-          refresh_heartbeat(part_heartbeat_key(*setup_.part), seen);
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
-      }
-    }
+    return std::make_unique<FlushSession>(container, *begun, setup, work, context);
   });
-  return error_of([&] { work(*this); });
+  if (version) return End::committed;
+  return begun ? End::unfinished : End::committed_before;
 }
 
-void FlushSession::refresh_heartbeat(const std::string& key, std::optional<std::string>& seen) {
-  const auto value = store().get(key);
-  if (std::exchange(seen, value) == value)
-    store().put_unsynced(key, seen.emplace(context().runtime.random_id()));
+void FlushSession::send_heartbeats(Heartbeat& heartbeat) {
+  if (setup_.part) heartbeat.send_shared(store(), part_heartbeat_key(*setup_.part));
+}
+
+bool FlushSession::gives_up_after(const Error& /*error*/) {
+  return is_flushed_or_superseded(container(), setup_.dataset);
+}
+
+// A transfer that a user has cancelled stays cancelled, unless another worker has begun anew.
+bool FlushSession::follows_successor() {
+  return has_lost_work() || await_transfer(container(), setup_.dataset, context());
+}
+
+void FlushSession::clean_up(const VersionRecord& version) {
+  if (has_committed()) publish(container(), version, setup_.defers_keep);
+  best_effort(context(), "tidy up after a flush", [&] {
+    // The committer has seen every upload finished.
+    has_committed() ? remove_tree(store(), folder()) : discard_work(store(), folder());
+  });
 }
 
 std::string FlushSession::part_heartbeat_key(std::uint32_t part) const {
-  return fmt::format("{}alive/{}", folder(), part);
-}
-
-std::shared_ptr<const Container> FlushSession::container() const {
-  const std::lock_guard lock(mutex_);
-  return container_;
-}
-
-bool FlushSession::is_open() {
-  const Instant asked = context().runtime.now();
-  const auto fresh = std::make_shared<Container>(*container());
-  fresh->open();
-  if (fresh->is_open(transfer_)) set_status_read_at(asked);
-  const std::lock_guard lock(mutex_);
-  container_ = fresh;
-  return fresh->is_open(transfer_);
-}
-
-void FlushSession::check_active() {
-  if (!is_open()) fail_cancelled();
+  return fmt::format("{}alive/{}{}", folder(), subfolder_for(part), part);
 }
 
 void FlushSession::flush_part(std::uint32_t part, Source& source,
@@ -164,11 +111,7 @@ void FlushSession::flush_part(std::uint32_t part, Source& source,
   const Team team{*this, team_of(part), setup_.team_rank, size,
                   size != 1 || setup_.bytes_per_second > 0};
   const Sources sources{&source};
-  VersionSink sink(store(), {transfer_, 0, part}, context().runtime);
-  const auto transfer_of = [&](const Plan& plan) {
-    return Transfer{plan,         sources,  store(), sink,  folder() + team.name + '/',
-                    transfer_.id, resumed_, false,   &team, setup_.bytes_per_second};
-  };
+  VersionSink sink(store(), {transfer(), 0, part}, context().runtime);
   std::unique_ptr<Plan> own;
   const auto head = team.agree_on<Plan::Head>("plan", [&] {
     own = std::make_unique<Plan>(any_remote(store().with_targets()), context().counters);
@@ -178,26 +121,26 @@ void FlushSession::flush_part(std::uint32_t part, Source& source,
   });
   if (!own || own->digest() != head.digest) own = published_plan(head, *this);
   const auto plan =
-      written_files_.track(std::move(own), store(), transfer_, part, context().counters);
-  const Transfer transfer = transfer_of(*plan);
+      written_files().track(std::move(own), store(), transfer(), part, context().counters);
+  const Transfer job{*plan,         sources,         &store(), sink,  folder() + team.name + '/',
+                     transfer().id, begun().resumed, false,    &team, setup_.bytes_per_second};
   const auto list_files = [&] {
-    write_intent_list(store(), transfer_, *plan, part, context().runtime);
+    write_intent_list(store(), transfer(), *plan, part, context().runtime);
   };
   if (team.takes_claims) {
     // Scavengers may start long after the job, so they repeat this step under another task name.
     once(team.task(setup_.team_size > 0 ? "ready" : "audited"), [&] {
       list_files();
-      prepare_work(transfer, context());
+      prepare_work(job, context());
       return "";
     });
   } else {
     list_files();
   }
-  const std::string summary = run_transfer(transfer, context());
+  const std::string summary = run_transfer(job, context());
   if (part == setup_.part && setup_.check_source) setup_.check_source();
-  indexes_[part] = team.agree_on<ShardRef>("index", [&] {
-    return sink.finish(team.takes_claims ? summary_of_work(transfer) : summary);
-  });
+  indexes_[part] = team.agree_on<ShardRef>(
+      "index", [&] { return sink.finish(team.takes_claims ? summary_of_work(job) : summary); });
 }
 
 void FlushSession::flush_own_part() {
@@ -229,26 +172,28 @@ bool FlushSession::try_commit() {
   for (std::uint32_t step = 1; step <= parts; ++step) {
     if (!index_of((setup_.part.value_or(0) + step) % parts)) return false;
   }
-  for (const Instant began = context().runtime.now(); is_open(); pause(began)) {
-    if (const auto claim = claims().take("conclusion")) commit();
-    if (committed_here_) break;
+  // A dataset's only flusher has nobody to spare the work of merging.
+  const bool is_alone = parts == 1 && setup_.team_size == 1;
+  for (const Instant began = context().runtime.now();
+       container().open() && container().is_open(transfer()); pause(began)) {
+    if (const auto claim = is_alone ? nullptr : claims().take("conclusion"); claim || is_alone) {
+      merge_and_commit();
+      break;
+    }
   }
   return true;
 }
 
-void FlushSession::commit() {
+void FlushSession::merge_and_commit() {
   std::vector<NodeTree> parts;
   for (const auto& [part, index] : indexes_)
     parts.push_back({fmt::format("cache {}", part), index});
-  PendingVersion whole = transfer_;
+  PendingVersion whole = transfer();
   whole.nodes = setup_.dataset.parts;
   const VersionRecord version = merge_indexes(store(), whole, parts, context().runtime);
   mark_links_pending(store(), version,
                      setup_.cached != nullptr && setup_.cached->is_marked_routed());
-  // Keeps the heartbeat task from stopping this session when it sees the commit.
-  const LeaderScope leading(*this);
-  Container(*container()).commit(version, true);
-  committed_here_ = true;
+  commit(version, true);
 }
 
 void publish(Container& container, const VersionRecord& version, bool defers_keep) {

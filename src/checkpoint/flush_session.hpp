@@ -1,24 +1,18 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <mutex>
 
 #include "checkpoint/cache.hpp"
-#include "cluster/coordinator.hpp"
-#include "container/container.hpp"
-#include "container/gc/plain_files.hpp"
-#include "transfer/plan.hpp"
+#include "container/ops/save_session.hpp"
 
 namespace railyard::checkpoint {
 
 /// One process's work on copying a dataset from the caches into the container. A job's flush and a
-/// scavenge both consist of these sessions, and may run at the same time. Sessions need no ranks
-/// and no common launch: they coordinate in the work folder of the dataset's transfer.
+/// scavenge both consist of these sessions, and may run at the same time.
 ///
 /// Each part is sent by the sessions that can read its cache, and gets an index. A session that
 /// finds every part's index merges them and commits.
-class FlushSession final : public Coordinator {
+class FlushSession final : public SaveSession {
  public:
   struct Setup {
     const Dataset& dataset;
@@ -37,19 +31,14 @@ class FlushSession final : public Coordinator {
 
   enum class End : std::uint8_t { committed, committed_before, unfinished };
 
-  /// Begins the dataset's transfer or joins it, and runs `work`, which is stopped if another
-  /// process commits or cancels the transfer. Starts over if the transfer's stored state has been
-  /// lost.
+  /// Begins the dataset's transfer or joins it, and runs `work` as SaveSession::run() does.
   static End run(Container& container, const Setup& setup, Context& context, const Work& work);
 
+  FlushSession(Container& container, const Container::BeginResult& begun, const Setup& setup,
+               const Work& work, Context& context);
+
   [[nodiscard]] const Setup& setup() const { return setup_; }
-  [[nodiscard]] const PendingVersion& transfer() const { return transfer_; }
-  /// The container's state when this session last polled it.
-  [[nodiscard]] std::shared_ptr<const Container> container() const;
   [[nodiscard]] std::string part_heartbeat_key(std::uint32_t part) const;
-  /// Writes a new value to a heartbeat key, unless another worker has done so since the value was
-  /// `seen`. Thousands of workers that all wrote the key would overload it.
-  void refresh_heartbeat(const std::string& key, std::optional<std::string>& seen);
 
   /// Sends a part, and returns once it has an index. `files_of_ranks` is called only if no worker
   /// has planned the part yet. `source` has the files below CachedDataset::files.
@@ -64,24 +53,17 @@ class FlushSession final : public Coordinator {
   /// the first part with no index, so each sender makes few requests even with thousands of parts.
   bool try_commit();
 
-  void check_active() override;
-
  private:
-  FlushSession(const Container& container, const Container::BeginResult& begun, const Setup& setup,
-               Context& context);
-
-  std::optional<Error> attempt(const Work& work);
-  bool is_open();
-  void commit();
+  void work() override { work_(*this); }
+  void send_heartbeats(Heartbeat& heartbeat) override;
+  bool gives_up_after(const Error& error) override;
+  bool follows_successor() override;
+  void clean_up(const VersionRecord& version) override;
+  void merge_and_commit();
 
   const Setup& setup_;
-  PendingVersion transfer_;
-  bool resumed_;
-  bool committed_here_ = false;
-  mutable std::mutex mutex_;
-  std::shared_ptr<const Container> container_;
+  const Work& work_;
   std::map<std::uint32_t, ShardRef> indexes_;
-  WrittenFiles written_files_;
 };
 
 /// Finishes a dataset's commit: creates links at the application's paths, and frees the versions

@@ -6,14 +6,8 @@
 #include "checkpoint/stream_io.hpp"
 #include "checkpoint/written_links.hpp"
 #include "container/format/layout.hpp"
-#include "container/gc/prune.hpp"
 
 namespace railyard::checkpoint {
-namespace {
-
-constexpr Duration heartbeat_interval = 1s;
-
-}  // namespace
 
 Output::Output(const JobContext& job, AsyncLogClient* log_client, Dataset dataset)
     : job_(job),
@@ -56,20 +50,17 @@ void Output::begin_in_place() {
       fail(ErrorKind::conflict,
            "another job has just written {} too; give each job a container of its own",
            dataset_.name());
-    heartbeat_task_ = container.context().runtime.start(
-        [&container, own = begun->transfer](const std::stop_token& stop) {
-          for (;;) {
-            container.context().runtime.sleep(heartbeat_interval, stop);
-            write_transfer_heartbeat(container, own);
-          }
-        });
+    heartbeat_.emplace(container.context(), 1s,
+                       [&container, id = begun->transfer.id](Heartbeat& heartbeat) {
+                         heartbeat.send(container.store(), layout::heartbeat_of(id));
+                       });
     return begun->transfer;
   });
   dataset_.sequence = transfer.sequence;
   dataset_.sequence_is_durable = true;
   // If the container puts the transfer's files in any other folder, they go through the cache, and
   // their flush joins this transfer.
-  if (!transfer.folder.starts_with(layout::data)) return heartbeat_task_.reset();
+  if (!transfer.folder.starts_with(layout::data)) return heartbeat_.reset();
   transfer_ = transfer;
   dataset_.part_of_rank.assign(peers.size(), 0);
   dataset_.parts = 1;
@@ -174,7 +165,7 @@ void Output::complete_in_place(RankFiles rank_files) {
     container.open();
     const VersionRecord version =
         commit_in_place(container, transfer, dataset_, files_of_ranks, *baseline_, is_routed);
-    heartbeat_task_.reset();
+    heartbeat_.reset();
     publish(container, version, true);
     best_effort(context, "tidy up after the commit",
                 [&] { remove_tree(container.store(), layout::work_of(transfer.id)); });
@@ -183,7 +174,7 @@ void Output::complete_in_place(RankFiles rank_files) {
 
 void Output::abandon() {
   const Context& context = job_.handle.context();
-  heartbeat_task_.reset();
+  heartbeat_.reset();
   job_.peers.run_all([&] {
     best_effort(context, "free a dataset that was given up", [&] {
       if (!transfer_ && level_.role.manages_cache()) job_.space.abandon(cached_.value().folder());

@@ -5,6 +5,7 @@
 
 #include "checkpoint/file_assignment.hpp"
 #include "checkpoint/restart.hpp"
+#include "cluster/heartbeat.hpp"
 
 namespace railyard::checkpoint {
 
@@ -45,7 +46,7 @@ class Output {
   std::optional<PendingVersion> transfer_;
   std::shared_ptr<Baseline> baseline_;
   std::optional<std::shared_future<std::uint64_t>> sequence_;
-  std::unique_ptr<Runtime::Task> heartbeat_task_;
+  std::optional<Heartbeat> heartbeat_;
   std::mutex mutex_;
   Written written_;
 };

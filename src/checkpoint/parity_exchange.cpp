@@ -88,7 +88,7 @@ std::vector<Extent> ParityExchange::upload(const std::string& key,
   try {
     const std::string work = fmt::format("{}-{}/", key, context.runtime.random_id());
     return decode<std::vector<Extent>>(
-        run_transfer({plan, cache, store, sink, work, session_.transfer().id}, context), key);
+        run_transfer({plan, cache, &store, sink, work, session_.transfer().id}, context), key);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     context.notify(error.what());

@@ -15,37 +15,16 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "checkpoint/parity_exchange.hpp"
-#include "cluster/stall_detector.hpp"
 #include "io/parallel.hpp"
 
 namespace railyard::checkpoint {
 namespace {
-
-constexpr Duration busy_interval = 400ms;
 
 struct GiveUpRecord {
   std::string token;
   std::vector<Rank> missing;
 
   static void fields(auto& self, auto& codec) { codec(self.token, self.missing); }
-};
-
-/// Measures how long a heartbeat key has kept the same value.
-class HeartbeatMonitor {
- public:
-  /// The time since the value last changed, or since `began` if the key has never been seen.
-  Duration silence(Store& store, const std::string& key, Instant began, const Runtime& runtime) {
-    const Instant asked = runtime.now();
-    auto value = store.get(key);
-    if (value != value_) changed_ = runtime.now();
-    value_ = std::move(value);
-    return asked - changed_.value_or(began);
-  }
-  [[nodiscard]] bool has_seen_heartbeat() const { return changed_.has_value(); }
-
- private:
-  std::optional<std::string> value_;
-  std::optional<Instant> changed_;
 };
 
 class ScavengeWorker {
@@ -67,7 +46,7 @@ class ScavengeWorker {
     Claims::Claim watching;
     for (Instant idle_since = runtime_.now();; session_.pause(idle_since)) {
       session_.check_active();
-      if (should_leave && should_leave(*session_.container())) return;
+      if (should_leave && should_leave(*session_.polled_container())) return;
       read_wanted();
       if (help()) idle_since = runtime_.now();
       if (!watching) watching = session_.claims().take("watch");
@@ -98,14 +77,16 @@ class ScavengeWorker {
   }
 
   // Refreshes the "busy" heartbeat while `matters` returns true, so that no worker gives up.
-  std::unique_ptr<Runtime::Task> start_busy_heartbeat(std::function<bool()> matters) {
-    return runtime_.start([this, matters = std::move(matters)](const std::stop_token& stop) {
-      StallDetector stall_detector(session_.context());
-      for (std::optional<std::string> seen;;) {
-        runtime_.sleep(busy_interval, stop);
-        if (!stall_detector.is_hung() && matters()) session_.refresh_heartbeat(key("busy"), seen);
-      }
-    });
+  Heartbeat start_busy_heartbeat(std::function<bool()> matters) {
+    return {session_.context(), heartbeat_interval,
+            [this, matters = std::move(matters)](Heartbeat& heartbeat) {
+              if (matters()) heartbeat.send_shared(store_, key("busy"));
+            }};
+  }
+
+  // A heartbeat that has never been seen has been silent since this worker began.
+  Duration silence_of(const HeartbeatMonitor::Reading& reading) {
+    return reading.has_beaten ? reading.silence : runtime_.now() - began_;
   }
 
   void flush_own_part() {
@@ -194,15 +175,11 @@ class ScavengeWorker {
     }
     if (absent.empty()) return session_.try_commit();
 
-    monitors_.resize(dataset_.parts);
     std::vector<char> silent(absent.size());
     parallel_for(absent.size(), store_.traits().concurrency, [&](std::size_t index) {
-      HeartbeatMonitor& monitor = monitors_[absent[index]];
-      const Duration silence =
-          monitor.silence(store_, session_.part_heartbeat_key(absent[index]), began_, runtime_);
-      silent[index] =
-          silence >=
-          std::max(wait_, session_.scaled(monitor.has_seen_heartbeat() ? heartbeat_timeout : 1s));
+      const auto reading = heartbeats_.read(session_.part_heartbeat_key(absent[index]));
+      silent[index] = silence_of(reading) >=
+                      std::max(wait_, session_.scaled(reading.has_beaten ? heartbeat_timeout : 1s));
     });
     // A worker that is still flushing its own part has yet to upload offers, so keep waiting.
     for (std::size_t index = 0; index < absent.size(); ++index) {
@@ -215,8 +192,8 @@ class ScavengeWorker {
         mark_wanted(absent[index], ranks);
     }
 
-    const Duration quiet = std::min(busy_.silence(store_, key("busy"), began_, runtime_),
-                                    runtime_.now() - last_progress_);
+    const Duration quiet =
+        std::min(silence_of(heartbeats_.read(key("busy"))), runtime_.now() - last_progress_);
     if (quiet >= heartbeat_timeout && runtime_.now() - began_ >= wait_) {
       std::set<Rank> missing(missing_.begin(), missing_.end());
       if (missing.empty()) missing = lost_;
@@ -243,8 +220,7 @@ class ScavengeWorker {
   std::set<Rank> lost_;
   std::vector<Rank> missing_;
   std::optional<std::size_t> offers_tried_;
-  std::vector<HeartbeatMonitor> monitors_;
-  HeartbeatMonitor busy_;
+  HeartbeatMonitor heartbeats_{store_, runtime_};
 };
 
 }  // namespace

@@ -2,23 +2,18 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
-#include "cluster/stall_detector.hpp"
 
 namespace railyard {
 namespace {
 
-constexpr Duration heartbeat_cache_time = 200ms;
 // Some tasks rightly show no progress for long, so each new holder gets twice the time of the last.
 constexpr std::uint32_t max_doublings = 10;
-
-std::string_view progress_in(const std::optional<std::string>& heartbeat) {
-  return heartbeat ? std::string_view(*heartbeat).substr(heartbeat->find(' ') + 1) : "";
-}
 
 }  // namespace
 
 std::string worker_heartbeat_key(const std::string& launch_folder, std::uint32_t rank) {
-  return fmt::format("{}hearts/{}", launch_folder, rank);
+  // The modulus bounds the number of subfolders for workers whose ids are random.
+  return fmt::format("{}hearts/{}{}", launch_folder, subfolder_for(rank % 65536), rank);
 }
 
 Claims::Claim Claims::take(const std::string& task, std::optional<Duration> timeout) {
@@ -35,11 +30,11 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> time
     // A worker sends heartbeats only while it holds a claim, so silence before the claim does not
     // count.
     const Duration held = context_.runtime.now() - watched.since;
-    const HeartbeatState state = read_heartbeat(*watched.holder);
+    const auto heartbeat = heartbeats_.read(worker_heartbeat_key(folder_, *watched.holder));
     const Duration max_silence = scaled_for(workers_, heartbeat_timeout);
-    const bool dead = std::min(state.read - state.changed, held) >= max_silence;
+    const bool dead = std::min(heartbeat.silence, held) >= max_silence;
     const bool hung =
-        std::min(state.read - state.advanced, held) >=
+        std::min(heartbeat.stall, held) >=
         std::max(stall_timeout, max_silence) * (1 << std::min(watched.generation, max_doublings));
     const bool holder_is_throttled = (*watched.holder & ~rank_ & throttled) != 0;
     if (!dead && !hung && !holder_is_throttled && held < timeout.value_or(Duration::max())) break;
@@ -71,40 +66,15 @@ std::uint32_t Claims::holder_of(const std::string& task, std::uint32_t generatio
   return decode<std::uint32_t>(*holder, store_.url(key));
 }
 
-void Claims::send_heartbeat() {
-  store_.put_unsynced(worker_heartbeat_key(folder_, rank_),
-                      fmt::format("{} {:x}", ++heartbeats_sent_, progress_of(context_.counters)));
+void Claims::send_heartbeat(Heartbeat& heartbeat) {
+  if (holds_any()) heartbeat.send(store_, worker_heartbeat_key(folder_, rank_));
 }
 
 bool Claims::is_lost(std::uint32_t rank, Duration wait) {
-  const HeartbeatState state = read_heartbeat(rank);
+  const auto heartbeat = heartbeats_.read(worker_heartbeat_key(folder_, rank));
   const Duration max_silence = scaled_for(workers_, heartbeat_timeout);
-  return state.read - state.changed >= std::max(wait, 2 * max_silence) ||
-         state.read - state.advanced >= wait + std::max(stall_timeout, max_silence);
-}
-
-Claims::HeartbeatState Claims::read_heartbeat(std::uint32_t rank) {
-  std::unique_lock lock(mutex_);
-  const auto known = heartbeats_.find(rank);
-  if (known != heartbeats_.end() &&
-      context_.runtime.now() - known->second.read < heartbeat_cache_time) {
-    return known->second;
-  }
-  lock.unlock();
-
-  // Silence is measured between readings, so that time in which this worker was itself suspended
-  // does not count against the other.
-  const Instant asked = context_.runtime.now();
-  auto heartbeat = store_.get(worker_heartbeat_key(folder_, rank));
-  const Instant answered = context_.runtime.now();
-  lock.lock();
-  const auto [place, first] = heartbeats_.try_emplace(rank);
-  HeartbeatState& state = place->second;
-  if (first || progress_in(state.heartbeat) != progress_in(heartbeat)) state.advanced = answered;
-  if (first || state.heartbeat != heartbeat) state.changed = answered;
-  state.heartbeat = std::move(heartbeat);
-  state.read = std::max(asked, state.changed);
-  return state;
+  return heartbeat.silence >= std::max(wait, 2 * max_silence) ||
+         heartbeat.stall >= wait + std::max(stall_timeout, max_silence);
 }
 
 }  // namespace railyard

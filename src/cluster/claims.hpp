@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -29,7 +28,8 @@ class Claims {
         folder_(std::move(folder)),
         rank_(rank),
         workers_(workers),
-        context_(context) {}
+        context_(context),
+        heartbeats_(store, context.runtime) {}
 
   /// Claims the task, or returns null if another worker holds it. With `timeout`, takes it even
   /// from a live holder once that one has been seen to hold it for so long.
@@ -40,7 +40,8 @@ class Claims {
   Claim take_own(const std::string& task);
 
   [[nodiscard]] bool holds_any() const { return token_.use_count() > 1; }
-  void send_heartbeat();
+  /// Sends nothing unless a claim is held.
+  void send_heartbeat(Heartbeat& heartbeat);
 
   /// Whether worker `rank` has been seen dead, or hung, for at least `wait`. Call it repeatedly: it
   /// compares heartbeats between calls.
@@ -52,16 +53,9 @@ class Claims {
     std::optional<std::uint32_t> holder;
     Instant since;
   };
-  struct HeartbeatState {
-    std::optional<std::string> heartbeat;
-    Instant changed;
-    Instant advanced;  ///< When a heartbeat last showed progress.
-    Instant read;
-  };
 
   [[nodiscard]] std::string key_of(const std::string& task, std::uint32_t generation) const;
   std::uint32_t holder_of(const std::string& task, std::uint32_t generation);
-  HeartbeatState read_heartbeat(std::uint32_t rank);
 
   Store& store_;
   std::string folder_;
@@ -69,10 +63,9 @@ class Claims {
   std::uint32_t workers_;
   const Context& context_;
   const Claim token_ = std::make_shared<char>();
-  std::atomic<std::uint64_t> heartbeats_sent_ = 0;
+  HeartbeatMonitor heartbeats_;
   std::mutex mutex_;
   std::map<std::string, Watched> watched_;
-  std::map<std::uint32_t, HeartbeatState> heartbeats_;
 };
 
 /// The key that a worker writes its heartbeats to.

@@ -19,7 +19,6 @@ namespace {
 using State = JobState::State;
 
 constexpr Duration min_heartbeat_interval = 50ms;
-constexpr Duration max_heartbeat_interval = 500ms;
 constexpr Duration wait_for_latecomers = 2s;
 constexpr Duration clean_up_time_per_worker = 5ms;
 // Only the creator, a current leader and this many ranks write the launch's heartbeat, since all
@@ -70,27 +69,24 @@ void Crew::check_active() {
   if (refresh_state().is_final()) fail_cancelled();
 }
 
-std::unique_ptr<Runtime::Task> Crew::start_heartbeat(std::function<void()> at_the_end) {
-  return context().runtime.start([this, at_the_end = std::move(at_the_end)](const auto& stop) {
-    while (!stop.stop_requested()) {
-      const bool awaited = is_leading() || worker_.rank == launch_.creator;
-      const bool beats_for_launch =
-          awaited || worker_.rank % divide_up(worker_.size, heartbeat_ranks) == 0;
-      try {
-        if (refresh_state().is_final() && at_the_end) return at_the_end();
-        if (claims().holds_any()) claims().send_heartbeat();
-        if (beats_for_launch)
-          store().put_unsynced(launch_.heartbeat_key(), context().runtime.random_id());
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the work will meet the same fault.
-      }
-      // Heartbeats are frequent at first, while other workers wait for one in order to join.
-      const Duration age = context().runtime.now() - joined_;
-      Duration interval =
-          beats_for_launch ? max_heartbeat_interval : scaled(max_heartbeat_interval);
-      if (awaited) interval = std::clamp(age / 2, min_heartbeat_interval, interval);
-      context().runtime.sleep(interval, stop);
-    }
-  });
+bool Crew::is_awaited() const { return is_leading() || worker_.rank == launch_.creator; }
+
+bool Crew::beats_for_launch() const {
+  return is_awaited() || worker_.rank % divide_up(worker_.size, heartbeat_ranks) == 0;
+}
+
+Heartbeat Crew::start_heartbeat(std::function<void()> at_the_end) {
+  const auto interval = [this] {
+    if (!is_awaited()) return beats_for_launch() ? heartbeat_interval : scaled(heartbeat_interval);
+    // Heartbeats are frequent at first, while other workers wait for one in order to join.
+    return std::clamp((context().runtime.now() - joined_) / 2, min_heartbeat_interval,
+                      heartbeat_interval);
+  };
+  return {context(), 0s, interval, [this, at_the_end = std::move(at_the_end)](Heartbeat& own) {
+            if (refresh_state().is_final() && at_the_end) return at_the_end();
+            claims().send_heartbeat(own);
+            if (beats_for_launch()) own.send(store(), launch_.heartbeat_key());
+          }};
 }
 
 void Crew::await_latecomers() {
@@ -189,7 +185,7 @@ JobState Crew::report(const Error& error, CollectiveJob& job) {
     const auto heartbeat = start_heartbeat({});
     await_latecomers();
     if (!can_resume_after(error))
-      context().runtime.sleep(2 * scaled(max_heartbeat_interval), context().stop);
+      context().runtime.sleep(2 * scaled(heartbeat_interval), context().stop);
     job.give_up(error);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
   }
@@ -261,7 +257,7 @@ void abort_launch(Store& store, const Rendezvous& launch, const Error& error,
                   const Context& context) {
   const JobState commit_decision{State::failed, error.kind(), error.what()};
   store.create(launch.decision_key("verdict"), to_frame(encode(commit_decision)));
-  context.runtime.sleep(3 * max_heartbeat_interval, context.stop);
+  context.runtime.sleep(3 * heartbeat_interval, context.stop);
   remove_launch(store, launch);
 }
 

@@ -88,7 +88,9 @@ class Crew final : public Coordinator {
   std::optional<Error> attempt(const std::function<void()>& work);
   JobState report(const Error& error, CollectiveJob& job);
   void leave(CollectiveJob& job, const JobState& decision);
-  std::unique_ptr<Runtime::Task> start_heartbeat(std::function<void()> at_the_end);
+  Heartbeat start_heartbeat(std::function<void()> at_the_end);
+  [[nodiscard]] bool is_awaited() const;
+  [[nodiscard]] bool beats_for_launch() const;
   JobState refresh_state();
   JobState decide(std::string_view name, const JobState& own);
   void await_latecomers();

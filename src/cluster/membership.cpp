@@ -21,7 +21,7 @@ struct AssignmentRecord {
 };
 
 std::string assignment_key(const Crew& crew, const std::string& node) {
-  return fmt::format("{}places/{}", crew.launch().folder(), team_name(node));
+  return fmt::format("{}places/{}", crew.launch().folder(), team_name(crew, node));
 }
 
 [[noreturn]] void fail_missing(const Crew& crew, std::vector<std::uint32_t> ranks,
@@ -36,7 +36,9 @@ std::string assignment_key(const Crew& crew, const std::string& node) {
 
 }  // namespace
 
-std::string team_name(const std::string& node) { return short_digest(node); }
+std::string team_name(const Crew& crew, const std::string& node) {
+  return subfolder_for(crc32c(node) % crew.worker().size) + short_digest(node);
+}
 
 std::string format_ranks(const std::vector<std::uint32_t>& sorted_ranks) {
   std::vector<std::string> ranges;
@@ -89,7 +91,7 @@ std::vector<std::string> gather(Crew& crew, const std::vector<Node>& nodes, std:
       const Node& node = nodes[number];
       silent[number] =
           std::ranges::count_if(node.ranks, is_silent) == std::ssize(node.ranks) ? 1 : 0;
-      found[number] = crew.result_of(Team{crew, team_name(node.name)}.task(what));
+      found[number] = crew.result_of(Team{crew, team_name(crew, node.name)}.task(what));
     });
 
     std::vector<std::uint32_t> missing;
@@ -126,7 +128,7 @@ NodeAssignment own_assignment(Crew& crew) {
   const auto position =
       static_cast<std::uint32_t>(std::ranges::find(ranks, worker.rank) - ranks.begin());
   return {number,
-          {crew, team_name(worker.node), position, static_cast<std::uint32_t>(ranks.size())}};
+          {crew, team_name(crew, worker.node), position, static_cast<std::uint32_t>(ranks.size())}};
 }
 
 }  // namespace railyard

@@ -17,7 +17,7 @@ struct Node {
 };
 
 /// The prefix of the task names of a node's workers.
-std::string team_name(const std::string& node);
+std::string team_name(const Crew& crew, const std::string& node);
 
 /// Waits for every rank to join, and returns their nodes in the order of their lowest ranks. Only
 /// one worker calls it. Throws, naming the missing ranks, if none of them joins for

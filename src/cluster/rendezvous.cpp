@@ -12,6 +12,7 @@ namespace railyard {
 namespace {
 
 constexpr int max_tries_to_join = 4;
+constexpr std::uint64_t numbers_in_a_subfolder = 256;
 
 struct Member {
   std::string node;
@@ -25,7 +26,7 @@ std::string record_key(const std::string& home, std::uint64_t number) {
 }
 
 std::string member_key(const Rendezvous& launch, std::uint32_t rank) {
-  return fmt::format("{}members/{}/member", launch.folder(), rank);
+  return fmt::format("{}members/{}{}/member", launch.folder(), subfolder_for(rank), rank);
 }
 
 std::optional<Rendezvous> to_launch(Store& store, const std::string& home, std::uint64_t number,
@@ -65,6 +66,11 @@ Rendezvous try_to_join(Store& store, const std::string& home, const std::string&
 }
 
 }  // namespace
+
+std::string subfolder_for(std::uint64_t number) {
+  const std::uint64_t first = number - number % numbers_in_a_subfolder;
+  return first == 0 ? "" : fmt::format("from-{}/", first);
+}
 
 std::string Rendezvous::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
 
@@ -137,11 +143,20 @@ bool launch_exists(Store& store, const Rendezvous& launch) {
 
 std::vector<std::uint32_t> joined_ranks(Store& store, const Rendezvous& launch) {
   std::vector<std::uint32_t> ranks;
-  for (const std::string& folder : folders_in(store, launch.folder() + "members/")) {
-    if (const auto rank = parse_unsigned(name_in_parent(folder))) {
-      ranks.push_back(static_cast<std::uint32_t>(*rank));
+  std::mutex mutex;
+  const std::function<void(const std::string&)> add_ranks_in = [&](const std::string& parent) {
+    const std::vector<std::string> folders = folders_in(store, parent);
+    std::vector<std::string> subfolders;
+    for (const std::lock_guard lock(mutex); const std::string& folder : folders) {
+      const std::string_view name = name_in_parent(folder);
+      if (const auto rank = parse_unsigned(name))
+        ranks.push_back(static_cast<std::uint32_t>(*rank));
+      if (name.starts_with("from-")) subfolders.push_back(folder);
     }
-  }
+    parallel_for(subfolders.size(), store.traits().concurrency,
+                 [&](std::size_t index) { add_ranks_in(subfolders[index]); });
+  };
+  add_ranks_in(launch.folder() + "members/");
   return ranks;
 }
 

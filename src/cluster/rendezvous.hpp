@@ -1,27 +1,17 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 
-#include "io/context.hpp"
-#include "store/store.hpp"
+#include "cluster/heartbeat.hpp"
 
 namespace railyard {
 
-/// A worker that sends no heartbeat for this long counts as dead. A false alarm costs only repeated
-/// work.
-inline constexpr Duration heartbeat_timeout = 2500ms;
-
-/// What an interval between a worker's heartbeats or status reads, or a timeout on them, becomes
-/// among so many workers. It grows so that their requests in all stay within what one S3 prefix or
-/// one metadata server takes.
-inline Duration scaled_for(std::uint32_t workers, Duration interval) {
-  constexpr std::uint32_t max_unscaled_workers = 250;
-  return interval * std::max(workers, max_unscaled_workers) / max_unscaled_workers;
-}
+/// A subfolder, or none, for the key of the worker, batch or part with this number. Thousands of
+/// workers that all wrote into one folder would queue for its lock in a parallel file system.
+std::string subfolder_for(std::uint64_t number);
 
 /// One process of a crew.
 struct WorkerSetup {
@@ -74,7 +64,7 @@ bool has_heartbeat(Store& store, const Rendezvous& launch, const Context& contex
 /// False once the launch's record has been removed.
 bool launch_exists(Store& store, const Rendezvous& launch);
 
-/// The ranks that have joined the launch. Costs one listing.
+/// The ranks that have joined the launch. Costs a listing for each subfolder.
 std::vector<std::uint32_t> joined_ranks(Store& store, const Rendezvous& launch);
 
 /// Adds to `nodes` the node name of each joined rank that it lacks. Costs a request for each.

@@ -80,6 +80,9 @@ class Payload {
 struct Part {
   std::uint32_t index = 0;
   std::uint64_t offset = 0;
+  /// Set if a rerun reads the part back before it trusts it. The part then need not be durable
+  /// until its upload is finished.
+  bool is_audited = false;
 };
 
 /// A group of writes that become durable together. Thread-safe, except for flush(). Until flush()

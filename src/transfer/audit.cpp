@@ -35,10 +35,9 @@ class Audit {
  public:
   Audit(const Transfer& transfer, Context& context)
       : transfer_(transfer),
-        destination_(transfer.destination),
+        destination_(*transfer.destination),
         context_(context),
-        concurrency_(
-            std::max(concurrency_for(transfer.sources), destination_.traits().concurrency)),
+        concurrency_(concurrency_of(transfer)),
         receipts_(receipts_of(transfer)) {}
 
   std::map<Node, std::string> run() {
@@ -170,7 +169,7 @@ void read_again(const Transfer& transfer, const std::vector<SentBytes>& sent,
     const std::vector<Segment> segments = transfer.plan.batch(batches[index].first);
     for (const SentBytes& each : batches[index].second) {
       if (each.index_in_batch >= segments.size())
-        throw TransferStateLost(transfer.destination.url(""));
+        throw TransferStateLost(transfer.destination->url(""));
       const Segment& segment = segments[each.index_in_batch];
       if (hash_of(segment, transfer.sources, context) == each.hash) continue;
       const Extent& source = segment.sources.at(0);

@@ -118,7 +118,7 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   };
   std::optional<ObjectInfo> present;
   const bool same_size = unless_unreadable([&] {
-    present = transfer.destination.stat(transfer.sink.file_spec_for(segment).key, false);
+    present = transfer.destination->stat(transfer.sink.file_spec_for(segment).key, false);
     return present && present->type == FileType::file &&
            present->fingerprint.size == segment.entry.size;
   });
@@ -127,7 +127,7 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   const auto same_content = [&] {
     return unless_unreadable([&] {
       return compare(transfer.plan.whole_file(batch, segment), transfer.sources,
-                     transfer.destination, present.value(), context);
+                     *transfer.destination, present.value(), context);
     });
   };
   const Team* team = transfer.team;

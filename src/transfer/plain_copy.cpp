@@ -93,7 +93,7 @@ Transfer PlainCopy::transfer(const Team* team) {
   const bool skips_matches = destination_state.has_files && !destination_state.inspection.staged;
   return {plan_,
           sources_,
-          destination_,
+          &destination_,
           *this,
           work_folder(),
           transfer_id_,

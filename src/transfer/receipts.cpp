@@ -12,6 +12,8 @@ namespace railyard {
 
 std::string ReceiptTree::Node::name() const { return fmt::format("{}-{}", level, index); }
 
+std::string ReceiptTree::Node::subfolder() const { return subfolder_for(index); }
+
 std::optional<ReceiptTree::Node> ReceiptTree::Node::parse(std::string_view name) {
   const auto pieces = split(name, '-');
   const auto level = parse_unsigned(pieces.front());
@@ -19,7 +21,7 @@ std::optional<ReceiptTree::Node> ReceiptTree::Node::parse(std::string_view name)
   return pieces.size() == 2 && level && index ? std::optional(Node{*level, *index}) : std::nullopt;
 }
 
-ReceiptTree::ReceiptTree(Store& store, std::string folder, std::size_t batch_count)
+ReceiptTree::ReceiptTree(Store* store, std::string folder, std::size_t batch_count)
     : store_(store), folder_(std::move(folder)), level_sizes_{batch_count} {
   while (level_sizes_.back() > 1) level_sizes_.push_back(divide_up(level_sizes_.back(), fan_out));
 }
@@ -34,30 +36,34 @@ std::vector<ReceiptTree::Node> ReceiptTree::children_of(Node node) const {
   return children;
 }
 
+std::string ReceiptTree::key_of(Node node) const {
+  return folder_ + node.subfolder() + node.name();
+}
+
 bool ReceiptTree::exists(Node node) const {
-  const auto info = store_.stat(folder_ + node.name(), false);
+  const auto info = store_->stat(key_of(node), false);
   return info && info->fingerprint.size > 0;
 }
 
 std::optional<std::string> ReceiptTree::fetch(Node node) const {
-  const std::string key = folder_ + node.name();
+  const std::string key = key_of(node);
   try {
-    return read_framed(store_, key);
+    return read_framed(*store_, key);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    store_.remove({key});
+    store_->remove({key});
     return std::nullopt;
   }
 }
 
 std::string ReceiptTree::require(Node node) const {
   auto receipt = fetch(node);
-  if (!receipt) throw TransferStateLost(store_.url(folder_ + node.name()));
+  if (!receipt) throw TransferStateLost(store_->url(key_of(node)));
   return std::move(*receipt);
 }
 
 void ReceiptTree::put(Node node, std::string_view receipt) const {
-  store_.put_unsynced(folder_ + node.name(), to_frame(receipt));
+  if (store_ != nullptr) store_->put_unsynced(key_of(node), to_frame(receipt));
 }
 
 std::map<ReceiptTree::Node, std::string> ReceiptTree::find_highest(std::size_t concurrency) const {

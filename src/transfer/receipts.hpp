@@ -27,11 +27,14 @@ class ReceiptTree {
 
     [[nodiscard]] Node parent() const { return {level + 1, index / fan_out}; }
     [[nodiscard]] std::string name() const;
+    /// The subfolder for the node's receipt and for its claim.
+    [[nodiscard]] std::string subfolder() const;
     static std::optional<Node> parse(std::string_view name);
     auto operator<=>(const Node&) const = default;
   };
 
-  ReceiptTree(Store& store, std::string folder, std::size_t batch_count);
+  /// With a null store, put() does nothing, and no receipt may be asked for.
+  ReceiptTree(Store* store, std::string folder, std::size_t batch_count);
 
   [[nodiscard]] std::size_t batch_count() const { return level_sizes_.front(); }
   [[nodiscard]] Node root() const { return {level_sizes_.size() - 1, 0}; }
@@ -49,7 +52,9 @@ class ReceiptTree {
   [[nodiscard]] std::map<Node, std::string> find_highest(std::size_t concurrency) const;
 
  private:
-  Store& store_;
+  [[nodiscard]] std::string key_of(Node node) const;
+
+  Store* store_;
   std::string folder_;
   std::vector<std::size_t> level_sizes_;
 };

@@ -130,8 +130,7 @@ void Scheduler::claim_own(std::size_t count) {
   std::vector<Claims::Claim> claims(own_next_ - first);
   parallel_for(claims.size(), team_->crew.store().traits().concurrency, [&](std::size_t index) {
     const Node batch{0, first + index};
-    if (!is_done(batch, true))
-      claims[index] = team_->crew.claims().take_own(team_->task(batch.name()));
+    if (!is_done(batch, true)) claims[index] = team_->crew.claims().take_own(task_of(batch));
   });
   if (was_idle && std::ranges::count(claims, nullptr) < std::ssize(claims))
     team_->crew.check_active();
@@ -188,7 +187,7 @@ bool Scheduler::take(Node node) {
     }
     const bool idle = running_.empty();
     lock.unlock();
-    claim = team_->crew.claims().take(team_->task(node.name()), timeout);
+    claim = team_->crew.claims().take(task_of(node), timeout);
     if (!claim) return false;
     if (idle) team_->crew.check_active();
     lock.lock();
@@ -202,7 +201,7 @@ bool Scheduler::claim_merge(Node node) {
   if (team_ == nullptr || running_.at(node).claim) return true;
   lock.unlock();
   team_->crew.check();
-  Claims::Claim claim = team_->crew.claims().take_own(team_->task(node.name()));
+  Claims::Claim claim = team_->crew.claims().take_own(task_of(node));
   lock.lock();
   if (claim) {
     running_.at(node).claim = std::move(claim);

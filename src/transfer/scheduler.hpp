@@ -43,6 +43,9 @@ class Scheduler {
     Instant since;
   };
 
+  [[nodiscard]] std::string task_of(Node node) const {
+    return node.subfolder() + team_->task(node.name());
+  }
   void claim_own(std::size_t count);
   std::optional<Node> search(Node node, int& probes_left);
   [[nodiscard]] std::vector<Node> search_order(Node node) const;

@@ -1,4 +1,4 @@
-// The one mechanism behind save, restore and cp, for one worker or for thousands:
+// The one mechanism behind save, restore, cp and verify, for one worker or for thousands:
 //
 //   1. The Scheduler names a batch that has no receipt. Threads take its segments in order.
 //   2. Whoever sends a batch's last segment makes the batch durable, and then leaves its receipt.
@@ -50,20 +50,22 @@ class TransferRun {
   TransferRun(const Transfer& transfer, Context& context)
       : job_(transfer),
         context_(context),
-        concurrency_(
-            std::max(concurrency_for(job_.sources), job_.destination.traits().concurrency)),
+        concurrency_(concurrency_of(job_)),
         receipts_(receipts_of(job_)),
         team_(job_.team != nullptr && job_.team->takes_claims ? job_.team : nullptr),
         scheduler_(receipts_, team_,
                    job_.resumed && team_ == nullptr ? audit_work(job_, context)
                                                     : std::map<Node, std::string>(),
                    context),
-        uploads_(job_.destination,
-                 job_.plan.batch_count() > 1 || job_.team != nullptr
-                     ? std::optional(job_.work_folder + std::string(uploads_folder))
-                     : std::nullopt,
-                 job_.transfer_id, job_.resumed || job_.team != nullptr),
-        admission_(job_.sources, &job_.destination, context) {}
+        admission_(job_.sources, job_.destination, context) {
+    if (job_.destination == nullptr) return;
+    uploads_ = std::make_unique<Uploads>(
+        *job_.destination,
+        job_.plan.batch_count() > 1 || job_.team != nullptr
+            ? std::optional(job_.work_folder + std::string(uploads_folder))
+            : std::nullopt,
+        job_.transfer_id, job_.resumed || job_.team != nullptr);
+  }
 
   std::string run() {
     {
@@ -120,7 +122,7 @@ class TransferRun {
   // How many batches a worker in a team must hold to fill the paths to its stores.
   [[nodiscard]] std::size_t batches_in_window() const {
     if (team_ == nullptr || job_.bytes_per_second > 0) return 0;
-    std::size_t requests = job_.destination.request_window(true).value_or(0);
+    std::size_t requests = job_.destination->request_window(true).value_or(0);
     for (Source* source : job_.sources)
       requests = std::max(requests, source->request_window(false).value_or(0));
     return requests * job_.plan.batch_count() / std::max<std::size_t>(job_.plan.segment_count(), 1);
@@ -140,9 +142,10 @@ class TransferRun {
   std::shared_ptr<Batch> open_batch(std::size_t index) {
     auto batch = std::make_shared<Batch>();
     batch->index = index;
-    batch->writer = job_.destination.writer(job_.transfer_id);
     for (Segment& segment : job_.plan.batch(index))
       batch->written_segments.push_back({std::move(segment)});
+    if (job_.destination == nullptr) return batch;
+    batch->writer = job_.destination->writer(job_.transfer_id);
     batch->parts.resize(batch->written_segments.size());
     batch->reads_packs =
         !job_.sink.wants_checksums() &&
@@ -186,13 +189,18 @@ class TransferRun {
   void send(Batch& batch, std::size_t place) {
     WrittenSegment& written = batch.written_segments[place];
     const Segment& segment = written.segment;
+    if (!batch.writer) {
+      job_.sink.consume(segment, job_.sources, context_);
+      context_.counters.moved_bytes += segment.length;
+      return;
+    }
     const Sink::WriteMode write_mode = job_.sink.write_mode_of(segment);
     if (write_mode == Sink::WriteMode::alone) write_objects(batch, {&written});
     if (write_mode != Sink::WriteMode::plain) return;
     const FileSpec file = job_.sink.file_spec_for(segment);
     const auto is_there = [&] { return destination_matches(job_, batch.index, segment, context_); };
     const auto upload =
-        segment.parts > 1 ? uploads_.join(segment.ordinal, file, is_there) : std::nullopt;
+        segment.parts > 1 ? uploads_->join(segment.ordinal, file, is_there) : std::nullopt;
     written.key = file.key;
     if (segment.parts > 1 ? !upload : is_there()) {
       if (segment.part == 0) batch.writer->sync_existing(file);
@@ -224,15 +232,17 @@ class TransferRun {
     PartialUpload part{.first = segment, .upload = upload, .parts = {""}};
     if (!is_plain_object(segment)) part.first.sources.clear();
     try {
-      part.parts = {writer.put_part(file, upload, {segment.part, segment.offset}, payload)};
+      part.parts = {writer.put_part(file, upload,
+                                    {segment.part, segment.offset, job_.team == nullptr}, payload)};
     } catch (const TransferStateLost&) {
-      part.finished = job_.destination.upload_completed(file, upload, job_.transfer_id);
+      part.finished = job_.destination->upload_completed(file, upload, job_.transfer_id);
       if (!part.finished) throw;
     }
     return part;
   }
 
   void close(Batch& batch) {
+    if (!batch.writer) return record({0, batch.index}, {});
     std::vector<WrittenSegment*> packed;
     for (WrittenSegment& written : batch.written_segments) {
       if (job_.sink.write_mode_of(written.segment) == Sink::WriteMode::packed)
@@ -303,13 +313,13 @@ class TransferRun {
         start_over(file);
       }
     }
-    job_.destination.finish_upload(job_.sink.file_spec_for(first), file.upload, file.parts,
-                                   job_.transfer_id);
-    uploads_.forget(first.ordinal);
+    job_.destination->finish_upload(job_.sink.file_spec_for(first), file.upload, file.parts,
+                                    job_.transfer_id);
+    uploads_->forget(first.ordinal);
   }
 
   [[noreturn]] void start_over(const PartialUpload& file) const {
-    throw TransferStateLost(job_.destination.url(job_.sink.file_spec_for(file.first).key));
+    throw TransferStateLost(job_.destination->url(job_.sink.file_spec_for(file.first).key));
   }
 
   [[nodiscard]] bool is_plain_object(const Segment& segment) const {
@@ -323,7 +333,7 @@ class TransferRun {
   ReceiptTree receipts_;
   const Team* team_;  ///< Null unless the work is divided by claims.
   Scheduler scheduler_;
-  Uploads uploads_;
+  std::unique_ptr<Uploads> uploads_;
   Admission admission_;
   std::mutex mutex_;
   std::shared_ptr<Batch> current_;

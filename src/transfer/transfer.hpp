@@ -20,9 +20,9 @@ struct WrittenSegment {
   bool skipped = false;  ///< The destination had its bytes already.
 };
 
-/// The destination side of a transfer: decides where each segment goes, and summarizes what was
-/// written. The summaries travel in the receipts. Called from many threads, and possibly twice for
-/// the same segment.
+/// The destination side of a transfer. If that is a store, it decides where each segment goes, and
+/// summarizes what was written; the summaries travel in the receipts. Otherwise it consumes the
+/// segments itself. Called from many threads, and possibly twice for the same segment.
 class Sink {
  public:
   /// A `plain` segment becomes a file of the destination, or part of one. The others go through
@@ -31,7 +31,11 @@ class Sink {
 
   virtual ~Sink() = default;
 
-  [[nodiscard]] virtual FileSpec file_spec_for(const Segment& segment) const = 0;
+  /// All that a transfer with no destination store calls for a segment.
+  virtual void consume(const Segment& /*segment*/, const Sources& /*sources*/,
+                       const Context& /*context*/) {}
+
+  [[nodiscard]] virtual FileSpec file_spec_for(const Segment& /*segment*/) const { return {}; }
   /// The store that plain files end up in, which differs if `destination` routes keys to others.
   [[nodiscard]] virtual const Store& final_store(const Store& destination) const {
     return destination;
@@ -60,7 +64,7 @@ struct Team;
 struct Transfer {
   const Plan& plan;
   const Sources& sources;
-  Store& destination;
+  Store* destination;  ///< If null, nothing is stored, so there is nothing to resume or share.
   Sink& sink;
   std::string work_folder;  ///< For its bookkeeping, in the destination.
   std::string transfer_id;

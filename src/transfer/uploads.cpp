@@ -47,8 +47,8 @@ std::optional<std::string> Uploads::join(std::uint64_t ordinal, const FileSpec& 
   const std::lock_guard choosing(choice->mutex);
   if (choice->made) return choice->upload;
   choice->key = file.key;
-  const std::string upload_record_key =
-      fmt::format("{}{}/{}", folder_.value_or(""), ordinal, upload_record_name);
+  const std::string upload_record_key = fmt::format(
+      "{}{}{}/{}", folder_.value_or(""), subfolder_for(ordinal), ordinal, upload_record_name);
   if (const auto record =
           folder_ && resumed_ ? read_upload_record(store_, upload_record_key) : std::nullopt) {
     choice->upload = record->upload;

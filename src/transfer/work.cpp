@@ -16,7 +16,7 @@ namespace {
 using Node = ReceiptTree::Node;
 
 void make_shared_folders(const Transfer& transfer) {
-  const auto writer = transfer.destination.writer(transfer.transfer_id);
+  const auto writer = transfer.destination->writer(transfer.transfer_id);
   MemoryPayload nothing("");
   std::vector<Segment> above;
   for (std::size_t batch = 0; batch < transfer.plan.batch_count(); ++batch) {
@@ -45,14 +45,21 @@ ReceiptTree receipts_of(const Transfer& transfer) {
           transfer.plan.batch_count()};
 }
 
+std::size_t concurrency_of(const Transfer& transfer) {
+  Sources all = transfer.sources;
+  if (transfer.destination != nullptr) all.push_back(transfer.destination);
+  return concurrency_for(all);
+}
+
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded) {
-  const std::string location = transfer.destination.url(transfer.work_folder);
+  const std::string location =
+      transfer.destination != nullptr ? transfer.destination->url(transfer.work_folder) : "";
   return read_bookkeeping(location, [&] { return parse_receipt(encoded, location); });
 }
 
 void prepare_work(const Transfer& transfer, Context& context) {
   if (transfer.resumed) audit_work(transfer, context);
-  if (transfer.destination.traits().file_system) make_shared_folders(transfer);
+  if (transfer.destination->traits().file_system) make_shared_folders(transfer);
 }
 
 std::string summary_of_work(const Transfer& transfer) {
@@ -65,8 +72,9 @@ std::uint64_t bytes_done_in(Store& store, const std::string& work_folder) {
   std::map<std::string, std::set<Node>> trees;
   store.list(work_folder, Listing::tree, [&](const ObjectInfo& info) {
     const auto node = Node::parse(name_in_parent(info.key));
-    const std::string folder(parent_of(info.key));
-    if (node && folder.ends_with(receipts_folder)) trees[folder].insert(*node);
+    const std::size_t start = info.key.rfind(receipts_folder);
+    if (node && start != std::string::npos)
+      trees[info.key.substr(0, start + receipts_folder.size())].insert(*node);
     return true;
   });
   std::vector<std::pair<std::string, Node>> highest;
@@ -78,7 +86,7 @@ std::uint64_t bytes_done_in(Store& store, const std::string& work_folder) {
   std::atomic<std::uint64_t> bytes = 0;
   parallel_for(highest.size(), store.traits().concurrency, [&](std::size_t index) {
     const auto& [folder, node] = highest[index];
-    const auto receipt = ReceiptTree(store, folder, 1).fetch(node);
+    const auto receipt = ReceiptTree(&store, folder, 1).fetch(node);
     if (!receipt) return;
     // Only the first field, which is the same in every build's receipts.
     std::uint64_t count = 0;

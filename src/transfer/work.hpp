@@ -15,6 +15,9 @@ inline constexpr std::string_view uploads_folder = "uploads/";
 
 ReceiptTree receipts_of(const Transfer& transfer);
 
+/// How many segments in flight keep the transfer's sources and its destination busy.
+std::size_t concurrency_of(const Transfer& transfer);
+
 /// Parses a receipt. Throws TransferStateLost if it is malformed.
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded);
 

@@ -34,6 +34,9 @@ inline std::string work_of(std::string_view transfer) {
   return fmt::format("{}{}/", work, transfer);
 }
 
+/// The heartbeat that tells a prune that a transfer with no crew is still being worked on.
+inline std::string heartbeat_of(std::string_view transfer) { return work_of(transfer) + "pulse"; }
+
 /// Prefixes `key` so that the store of a container in a pool routes it to target `number`.
 std::string on_target(std::uint32_t number, std::string_view key);
 /// The inverse of on_target(). The number is 0 for a key in the container's own location.

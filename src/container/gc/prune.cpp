@@ -352,9 +352,4 @@ void enforce_keep(Container& container, bool check_survivor) {
     free_old_catalogues(container);
 }
 
-void write_transfer_heartbeat(const Container& container, const PendingVersion& transfer) {
-  container.store().put_unsynced(layout::work_of(transfer.id) + "pulse",
-                                 container.context().runtime.random_id());
-}
-
 }  // namespace railyard

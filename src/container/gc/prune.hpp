@@ -37,7 +37,4 @@ std::uint64_t freed_without(const Container& container, const std::vector<Versio
 /// data was not just saved, as after a rollback.
 void enforce_keep(Container& container, bool check_survivor = false);
 
-/// Writes a heartbeat, which tells a prune that the transfer is still being worked on.
-void write_transfer_heartbeat(const Container& container, const PendingVersion& transfer);
-
 }  // namespace railyard

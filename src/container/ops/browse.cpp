@@ -4,10 +4,8 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "data/extents.hpp"
 #include "data/stream.hpp"
-#include "io/parallel.hpp"
-#include "transfer/validation.hpp"
+#include "transfer/memory_sink.hpp"
 
 namespace railyard {
 namespace {
@@ -94,19 +92,13 @@ IndexEntry Browser::find_file(std::string_view path) {
   return file;
 }
 
-void Browser::read(const std::vector<ReadRange>& ranges, const Context& context) {
-  struct Piece {
-    const IndexEntry* file;
-    std::uint64_t offset;
-    std::span<char> buffer;
-  };
+void Browser::read(const std::vector<ReadRange>& ranges, Context& context) {
   std::map<std::string_view, IndexEntry> files;
   for (const ReadRange& range : ranges) files.try_emplace(range.path);
   // In the index's order, so that each shard is loaded once.
   for (auto& [path, file] : files) file = find_file(path);
-  context.counters.files += files.size();
 
-  std::vector<Piece> pieces;
+  MemorySink memory(context);
   for (const auto& [path, offset, buffer] : ranges) {
     const IndexEntry& file = files.at(path);
     const std::uint64_t size = file.entry.size;
@@ -114,27 +106,10 @@ void Browser::read(const std::vector<ReadRange>& ranges, const Context& context)
       fail(ErrorKind::invalid, "{} has {} bytes, so {} cannot be read from byte {}", describe(path),
            size, buffer.size(), offset);
     }
-    context.counters.bytes += buffer.size();
-    const std::uint64_t part_bytes = part_bytes_for(size, true);
-    for (std::uint64_t done = 0; done < buffer.size(); done += pieces.back().buffer.size()) {
-      const std::uint64_t count =
-          std::min(buffer.size() - done, part_bytes - (offset + done) % part_bytes);
-      pieces.push_back({&file, offset + done, buffer.subspan(done, count)});
-    }
+    memory.add(file.entry.path, file.extents, offset, buffer);
   }
-
-  const Sources sources = store_.with_targets();
-  parallel_for(pieces.size(), concurrency_for(sources), [&](std::size_t index) {
-    throw_if_stopped(context.stop);
-    const Piece& piece = pieces[index];
-    // A degraded read copies fragments to the heap, so that much of the budget is set aside.
-    const bool is_coded =
-        std::ranges::count(piece.file->extents, Layout::coded, &Extent::layout) > 0;
-    const Buffer reserve =
-        is_coded ? context.buffers.acquire(max_fragmented_object_bytes, context.stop) : Buffer();
-    read_extents(piece.file->extents, sources, piece.offset, piece.buffer);
-    context.counters.moved_bytes += piece.buffer.size();
-  });
+  context.counters.files += files.size();
+  memory.fill_from(store_.with_targets());
 }
 
 void Browser::read(std::string_view path, const std::function<void(std::string_view)>& sink,

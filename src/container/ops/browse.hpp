@@ -25,7 +25,7 @@ class Browser {
 
   /// Fills each range's buffer straight from the store, with many requests at once. Throws
   /// ErrorKind::invalid, before it reads any, if a range passes the end of its file.
-  void read(const std::vector<ReadRange>& ranges, const Context& context);
+  void read(const std::vector<ReadRange>& ranges, Context& context);
 
  private:
   IndexEntry find_file(std::string_view path);

@@ -1,5 +1,8 @@
 // A crew takes the same steps as a lone saver (save.cpp), but a step that needs one worker is run
-// by whoever claims it. In a node-local save, each node plans and sends as a team of its own, into
+// by whoever claims it. Its workers must all end alike, so its launch does for them what a
+// SaveSession does for a lone saver.
+//
+// In a node-local save, each node plans and sends as a team of its own, into
 // the one reserved folder.
 
 #include <algorithm>
@@ -11,6 +14,7 @@
 #include "container/format/index_merge.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/save_planner.hpp"
 #include "container/ops/save_session.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"
@@ -52,11 +56,11 @@ struct NodePlan {
   static void fields(auto& self, auto& codec) { codec(self.source, self.head); }
 };
 
-class CrewSaveSession final : public CollectiveJob {
+class CrewSave final : public CollectiveJob {
  public:
-  CrewSaveSession(Store& source, Store& store, const SaveRequest& request, bool node_local,
-                  Context& context)
-      : session_(source, store, request, context),
+  CrewSave(Store& source, Store& store, const SaveRequest& request, bool node_local,
+           Context& context)
+      : planner_(source, store, request, context),
         store_(store),
         request_(request),
         node_local_(node_local),
@@ -74,37 +78,50 @@ class CrewSaveSession final : public CollectiveJob {
   }
 
   void give_up(const Error& error) override {
-    if (descriptor_ && !can_resume_after(error)) session_.abandon(descriptor_->transfer);
+    if (descriptor_ && !can_resume_after(error)) abandon(descriptor_->transfer);
   }
 
   std::optional<std::string> recover_result() override {
     if (!descriptor_) return std::nullopt;
-    session_.refuse_if_cancelled(descriptor_->transfer);
-    const auto version = session_.container().outcome_of(descriptor_->transfer);
+    refuse_if_cancelled(descriptor_->transfer);
+    const auto version = planner_.container().outcome_of(descriptor_->transfer);
     return version ? std::optional(encode(*version)) : std::nullopt;
   }
 
  private:
+  void abandon(const PendingVersion& transfer) {
+    Container& container = planner_.container();
+    container.open();
+    if (!container.cancel(transfer)) free_cancelled(container, transfer, written_files_);
+  }
+
+  void refuse_if_cancelled(const PendingVersion& transfer) {
+    Container& container = planner_.container();
+    if (container.outcome_of(transfer) || container.is_open(transfer)) return;
+    free_cancelled(container, transfer, written_files_);
+    throw container.cancellation_of(transfer);
+  }
+
   void prepare_to_reserve(Crew& crew, const std::optional<PendingVersion>& lost) {
     // A worker that stalled during its walk, until the launch ended, must not begin another save of
     // a source that has changed since.
     crew.check();
     if (lost) {
-      session_.refuse_if_cancelled(*lost);
-      session_.abandon(*lost);
+      refuse_if_cancelled(*lost);
+      abandon(*lost);
     }
   }
 
   std::unique_ptr<Plan> track_writes(std::unique_ptr<Plan> plan,
                                      std::optional<std::uint32_t> node = std::nullopt) {
-    return session_.written_files().track(std::move(plan), store_, descriptor_.value().transfer,
-                                          node, context_.counters);
+    return written_files_.track(std::move(plan), store_, descriptor_.value().transfer, node,
+                                context_.counters);
   }
 
   void commit(Crew& crew, const std::function<VersionRecord()>& version,
               const std::function<void()>& after = {}) {
     crew.commit_once([&] {
-      Container& container = session_.container();
+      Container& container = planner_.container();
       auto committed = container.outcome_of(descriptor_.value().transfer);
       if (!committed) committed = container.commit(version(), request_.replace);
       best_effort(context_, "tidy up after the commit", [&] {
@@ -117,9 +134,9 @@ class CrewSaveSession final : public CollectiveJob {
   }
 
   SaveDescriptor prepare(Crew& crew, std::optional<PendingVersion> lost) {
-    Plan plan(session_.is_remote(), context_.counters);
-    session_.walk(plan);
-    const PendingVersion wanted{.origin = session_.source_location(),
+    Plan plan(planner_.is_remote(), context_.counters);
+    planner_.walk(plan);
+    const PendingVersion wanted{.origin = planner_.source_location(),
                                 .plan = plan.digest(),
                                 .files = plan.files(),
                                 .bytes = plan.bytes()};
@@ -127,13 +144,13 @@ class CrewSaveSession final : public CollectiveJob {
       prepare_to_reserve(crew, lost);
       // A worker that starts after the commit must find its work done, even with --replace.
       SaveDescriptor& descriptor =
-          descriptor_.emplace(descriptor_of(session_.reserve(wanted, plan, false)));
+          descriptor_.emplace(descriptor_of(planner_.reserve(wanted, plan, false)));
       descriptor.plan = plan.head();
       if (descriptor.committed) return descriptor;
       try {
-        session_.write_intent_list(plan, descriptor.transfer);
-        VersionSink sink = session_.make_sink(descriptor.transfer);
-        prepare_work(session_.transfer(plan, sink, descriptor.begin_result()), context_);
+        planner_.write_intent_list(plan, descriptor.transfer);
+        VersionSink sink = planner_.make_sink(descriptor.transfer);
+        prepare_work(planner_.transfer(plan, sink, descriptor.begin_result()), context_);
       } catch (const TransferStateLost&) {
         // No other worker knows this transfer yet, and so none could give it up.
         if (starts == max_fresh_starts || crew.result_of(first_descriptor_task)) throw;
@@ -142,7 +159,7 @@ class CrewSaveSession final : public CollectiveJob {
       }
       publish_plan(plan, crew);
       // Until the descriptor is published, a cancellation cannot find this crew.
-      session_.refuse_if_cancelled(descriptor.transfer);
+      refuse_if_cancelled(descriptor.transfer);
       return descriptor;
     }
   }
@@ -155,26 +172,26 @@ class CrewSaveSession final : public CollectiveJob {
     const auto plan = track_writes(published_plan(descriptor.plan, crew));
     if (descriptor.committed) return commit(crew, {});
 
-    VersionSink sink = session_.make_sink(descriptor.transfer);
-    const Transfer transfer = session_.transfer(*plan, sink, descriptor.begin_result(), &team);
+    VersionSink sink = planner_.make_sink(descriptor.transfer);
+    const Transfer transfer = planner_.transfer(*plan, sink, descriptor.begin_result(), &team);
     run_transfer(transfer, context_);
     commit(
         crew,
         [&] { return VersionRecord{descriptor.transfer, sink.finish(summary_of_work(transfer))}; },
-        [&] { session_.remove_temp_files(*plan, descriptor.transfer); });
+        [&] { planner_.remove_temp_files(*plan, descriptor.transfer); });
   }
 
   void work_by_node(Crew& crew, const std::optional<PendingVersion>& lost) {
-    const Team neighbours{crew, team_name(crew.worker().node)};
+    const Team neighbours{crew, team_name(crew, crew.worker().node)};
     const auto own = crew.agree_on<NodePlan>(neighbours.task("plan"), [&] {
-      Plan plan(session_.is_remote(), context_.counters);
-      session_.walk(plan);
+      Plan plan(planner_.is_remote(), context_.counters);
+      planner_.walk(plan);
       publish_plan(plan, crew);
-      return NodePlan{session_.source_location(), plan.head()};
+      return NodePlan{planner_.source_location(), plan.head()};
     });
-    if (own.source != session_.source_location()) {
+    if (own.source != planner_.source_location()) {
       fail(ErrorKind::invalid, "ranks on one node name both {} and {}; give them the same folder",
-           own.source, session_.source_location());
+           own.source, planner_.source_location());
     }
     // No folder is reserved until every node's plan is known, so a key never gets other content.
     auto descriptor = crew.agree_on<SaveDescriptor>(first_descriptor_task, [&] {
@@ -182,7 +199,7 @@ class CrewSaveSession final : public CollectiveJob {
       const PendingVersion wanted = wanted_by(crew, nodes);
       publish_assignments(crew, nodes);
       prepare_to_reserve(crew, lost);
-      return descriptor_of(session_.reserve_unless_committed(wanted));
+      return descriptor_of(planner_.reserve_unless_committed(wanted));
     });
     auto plan = published_plan(own.head, crew);
     if (descriptor.committed)
@@ -192,11 +209,11 @@ class CrewSaveSession final : public CollectiveJob {
 
     const NodeAssignment assignment = own_assignment(crew);
     plan = track_writes(std::move(plan), assignment.node_number);
-    VersionSink sink = session_.make_sink(descriptor.transfer, assignment.node_number);
+    VersionSink sink = planner_.make_sink(descriptor.transfer, assignment.node_number);
     const Transfer transfer =
-        session_.transfer(*plan, sink, descriptor.begin_result(), &assignment.team);
+        planner_.transfer(*plan, sink, descriptor.begin_result(), &assignment.team);
     crew.once(assignment.team.task("ready"), [&] {
-      session_.write_intent_list(*plan, descriptor.transfer, assignment.node_number);
+      planner_.write_intent_list(*plan, descriptor.transfer, assignment.node_number);
       prepare_work(transfer, context_);
       return "";
     });
@@ -223,15 +240,15 @@ class CrewSaveSession final : public CollectiveJob {
   }
 
   VersionRecord version_of(const PendingVersion& transfer) {
-    session_.container().open();
-    if (auto version = session_.container().outcome_of(transfer)) return *version;
-    throw session_.container().cancellation_of(transfer);
+    planner_.container().open();
+    if (auto version = planner_.container().outcome_of(transfer)) return *version;
+    throw planner_.container().cancellation_of(transfer);
   }
 
   SaveDescriptor compare_by_node(Crew& crew, const Team& neighbours, const Plan& plan,
                                  const PendingVersion& saved) {
     crew.agree_on<Comparison>(neighbours.task("comparison"),
-                              [&] { return session_.compare(plan, version_of(saved)); });
+                              [&] { return planner_.compare(plan, version_of(saved)); });
     return crew.agree_on<SaveDescriptor>(second_descriptor_task, [&] {
       const std::vector<Node> nodes = gather_membership(crew);
       Comparison worst = Comparison::same;
@@ -239,7 +256,7 @@ class CrewSaveSession final : public CollectiveJob {
         worst = std::max(worst, decode<Comparison>(encoded, store_.url("")));
       crew.check();
       return descriptor_of(
-          session_.reserve_after(worst, wanted_by(crew, nodes), version_of(saved)));
+          planner_.reserve_after(worst, wanted_by(crew, nodes), version_of(saved)));
     });
   }
 
@@ -247,7 +264,7 @@ class CrewSaveSession final : public CollectiveJob {
   void compare_duplicates(Crew& crew, const Team& team, const Plan& plan,
                           const MergedVersion& merged) {
     crew.once(team.task("duplicates"), [&] {
-      const Comparison found = session_.compare(plan, merged.version, [&](const std::string& path) {
+      const Comparison found = planner_.compare(plan, merged.version, [&](const std::string& path) {
         return std::ranges::binary_search(merged.duplicates, path);
       });
       if (found == Comparison::damaged)
@@ -276,7 +293,8 @@ class CrewSaveSession final : public CollectiveJob {
     return wanted;
   }
 
-  SaveSession session_;
+  SavePlanner planner_;
+  WrittenFiles written_files_;
   Store& store_;
   const SaveRequest& request_;
   bool node_local_;
@@ -301,7 +319,7 @@ std::optional<Rendezvous> crew_of(Store& store, const PendingVersion& transfer) 
 
 VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
                              const WorkerSetup& worker, bool node_local, Context& context) {
-  CrewSaveSession save(source, store, request, node_local, context);
+  CrewSave save(source, store, request, node_local, context);
   const std::string command_signature =
       fmt::format("save {}{}{}{}{}{}", node_local ? "--node-local" : describe_source(source, ""),
                   request.replace ? " --replace" : "", request.pack ? " --pack" : "",

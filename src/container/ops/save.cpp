@@ -14,6 +14,7 @@
 #include "base/text.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/save_planner.hpp"
 #include "container/ops/save_session.hpp"
 #include "store/memory_source.hpp"
 #include "transfer/plain_copy.hpp"
@@ -23,120 +24,56 @@
 namespace railyard {
 namespace {
 
-constexpr Duration cancellation_check_interval = 1s;
-
-class LoneSaveSession {
+class LoneSave final : public SaveSession {
  public:
-  LoneSaveSession(const SaveSource& source, Store& store, const SaveRequest& request,
-                  Context& context)
-      : session_(source, store, request, context),
-        is_resumable_(source.is_resumable),
-        store_(store),
-        request_(request),
-        context_(context),
-        plan_(session_.is_remote(), context.counters) {}
+  LoneSave(SavePlanner& planner, const Plan& plan, const Container::BeginResult& reserved,
+           Context& context)
+      : SaveSession(planner.container(), reserved,
+                    {.is_resumable = planner.is_resumable(),
+                     .first_heartbeat = 1s,
+                     .heartbeat_interval = 1s},
+                    context),
+        planner_(planner),
+        plan_(plan) {
+    written_files().track(plan);
+  }
 
-  VersionRecord run() {
-    session_.walk(plan_);
-    session_.written_files().track(plan_);
-    const std::string origin =
-        is_resumable_ ? session_.source_location() : context_.runtime.random_id();
-    for (int starts = 0;; ++starts) {
-      const Container::BeginResult begun = session_.reserve({.origin = origin,
-                                                             .plan = plan_.digest(),
-                                                             .node = printable(request_.node),
-                                                             .files = plan_.files(),
-                                                             .bytes = plan_.bytes()},
-                                                            plan_, request_.replace);
-      const auto version = begun.committed ? begun.committed : attempt(begun, starts);
-      if (!version) continue;
-      best_effort(context_, "tidy up after the commit", [&] { tidy_up(begun); });
-      best_effort(context_, "remove old checkpoints", [&] { enforce_keep(session_.container()); });
-      return *version;
-    }
+  void clean_up(const VersionRecord& /*version*/) override {
+    best_effort(context(), "tidy up after the commit", [&] {
+      container().update_hint();
+      if (plan_.batch_count() > 1 || begun().resumed || has_sent_heartbeat_)
+        remove_tree(store(), folder());
+      std::vector<PendingVersion> begun_before = begun().superseded;
+      if (begun().resumed) {
+        planner_.remove_temp_files(plan_, transfer());
+        begun_before.push_back(transfer());
+      }
+      for (const PendingVersion& earlier : begun_before) {
+        if (const auto launch = crew_of(store(), earlier)) remove_launch(store(), *launch);
+      }
+    });
+    best_effort(context(), "remove old checkpoints", [&] { enforce_keep(container()); });
   }
 
  private:
-  // Returns nothing if the transfer has been given up, and a new one should be begun.
-  std::optional<VersionRecord> attempt(const Container::BeginResult& begun, int starts) {
-    const PendingVersion& transfer = begun.transfer;
-    try {
-      session_.write_intent_list(plan_, transfer);
-      VersionSink sink = session_.make_sink(transfer);
-      const std::string summary = send(session_.transfer(plan_, sink, begun), transfer);
-      return session_.container().commit({transfer, sink.finish(summary)}, request_.replace);
-    } catch (const TransferStateLost&) {
-      session_.refuse_if_cancelled(transfer);
-      auto version = session_.abandon(transfer);
-      if (!version && starts == max_fresh_starts) throw;
-      return version;
-    } catch (const Error& error) {
-      if (!is_resumable_ && context_.stop.token().stop_requested()) {
-        context_.stop.exchange({});
-        std::optional<VersionRecord> version;
-        best_effort(context_, "free a cancelled save",
-                    [&] { version = session_.abandon(transfer); });
-        if (version) return version;
-        throw;
-      }
-      if (context_.stop.token().stop_requested() || error.kind() == ErrorKind::unavailable ||
-          error.kind() == ErrorKind::outcome_unknown) {
-        throw;
-      }
-      // Another process may have ended the transfer, and deleted its files while this one wrote.
-      std::optional<VersionRecord> version;
-      bool cancelled = false;
-      try {
-        version = session_.container().outcome_of(transfer);
-        cancelled = !version && !session_.container().is_open(transfer);
-        if (!version && (cancelled || !is_resumable_ || !can_resume_after(error)))
-          version = session_.abandon(transfer);
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
-      }
-      if (cancelled) throw session_.container().cancellation_of(transfer);
-      if (!version) throw;
-      return version;
-    }
+  void work() override {
+    planner_.write_intent_list(plan_, transfer());
+    VersionSink sink = planner_.make_sink(transfer());
+    const std::string summary = run_transfer(planner_.transfer(plan_, sink, begun()), context());
+    commit({transfer(), sink.finish(summary)}, planner_.request().replace);
   }
 
-  // Runs the transfer with a heartbeat. Stops if any process commits or cancels it in the log.
-  std::string send(const Transfer& transfer, const PendingVersion& pending) {
-    StopScope scope(context_);
-    const auto watch = context_.runtime.start([&](const std::stop_token& stop) {
-      Container watched = session_.container();
-      do {
-        context_.runtime.sleep(cancellation_check_interval, stop);
-        watched.open();
-        wrote_heartbeat_ = true;
-        if (watched.is_open(pending)) write_transfer_heartbeat(watched, pending);
-      } while (watched.is_open(pending));
-      scope.stop();
-    });
-    return run_transfer(transfer, context_);
+  void send_heartbeats(Heartbeat& heartbeat) override {
+    has_sent_heartbeat_ = true;
+    heartbeat.send(store(), layout::heartbeat_of(transfer().id));
   }
 
-  void tidy_up(const Container::BeginResult& begun) {
-    session_.container().update_hint();
-    if (plan_.batch_count() > 1 || begun.resumed || wrote_heartbeat_) {
-      remove_tree(store_, layout::work_of(begun.transfer.id));
-    }
-    std::vector<PendingVersion> begun_before = begun.superseded;
-    if (begun.resumed) {
-      session_.remove_temp_files(plan_, begun.transfer);
-      begun_before.push_back(begun.transfer);
-    }
-    for (const PendingVersion& transfer : begun_before) {
-      if (const auto launch = crew_of(store_, transfer)) remove_launch(store_, *launch);
-    }
-  }
+  bool gives_up_after(const Error& error) override { return !can_resume_after(error); }
+  bool follows_successor() override { return false; }
 
-  SaveSession session_;
-  bool is_resumable_;
-  Store& store_;
-  const SaveRequest& request_;
-  Context& context_;
-  Plan plan_;
-  bool wrote_heartbeat_ = false;
+  SavePlanner& planner_;
+  const Plan& plan_;
+  bool has_sent_heartbeat_ = false;
 };
 
 }  // namespace
@@ -164,7 +101,24 @@ SaveSource::SaveSource(MemorySource& memory)
 
 VersionRecord save_version(const SaveSource& source, Store& store, const SaveRequest& request,
                            Context& context) {
-  return LoneSaveSession(source, store, request, context).run();
+  SavePlanner planner(source, store, request, context);
+  Plan plan(planner.is_remote(), context.counters);
+  planner.walk(plan);
+  const PendingVersion wanted{
+      .origin = source.is_resumable ? planner.source_location() : context.runtime.random_id(),
+      .plan = plan.digest(),
+      .node = printable(request.node),
+      .files = plan.files(),
+      .bytes = plan.bytes()};
+  Container::BeginResult begun;
+  const auto version = SaveSession::run([&]() -> std::unique_ptr<SaveSession> {
+    begun = planner.reserve(wanted, plan, request.replace);
+    auto session = std::make_unique<LoneSave>(planner, plan, begun, context);
+    if (!begun.committed) return session;
+    session->clean_up(*begun.committed);
+    return nullptr;
+  });
+  return version ? *version : begun.committed.value();
 }
 
 }  // namespace railyard

@@ -1,147 +1,118 @@
+// The life of a session:
+//
+//   1. Begin: reserve a sequence and a folder in the log, or find the transfer's reservation there.
+//   2. Work. A heartbeat polls the log meanwhile, and stops the work if the transfer has ended.
+//   3. Unless the work has committed, ask the log how the transfer stands. After an error that no
+//      rerun could get past, cancel it there first.
+//   4. If it is a version, clean up. If it is cancelled, free its data, and perhaps go to 1.
+
 #include "container/ops/save_session.hpp"
 
 #include "base/error.hpp"
 #include "container/format/layout.hpp"
-#include "container/ops/verify.hpp"
-#include "transfer/planner.hpp"
 
 namespace railyard {
 
-SaveSession::SaveSession(const SaveSource& source, Store& store, const SaveRequest& request,
+SaveSession::SaveSession(Container& container, Container::BeginResult begun, const Setup& setup,
                          Context& context)
-    : source_(source),
-      sources_{&source.bytes},
-      store_(store),
-      request_(request),
-      context_(context),
-      container_(store, context) {
-  check_version_name(request.name);
-  // An object class that the store cannot hold is refused before the container is created.
-  if (!request.object_class.empty())
-    place_on(store, ObjectClass::parse(request.object_class), false, 0);
-}
+    : Coordinator(container.store(), layout::work_of(begun.transfer.id),
+                  static_cast<std::uint32_t>(context.runtime.random() % Claims::throttled) |
+                      (setup.is_throttled ? Claims::throttled : 0),
+                  setup.workers, context),
+      container_(container),
+      begun_(std::move(begun)),
+      setup_(setup),
+      polled_(std::make_shared<Container>(container)) {}
 
-void SaveSession::walk(Plan& plan) {
-  Planner planner(plan, nullptr, context_);
-  source_.walk(planner, request_, context_);
-  planner.close();
-}
-
-Container::BeginResult SaveSession::reserve(const PendingVersion& wanted, const Plan& plan,
-                                            bool force_new) {
-  const Container::BeginResult begun = reserve_as(wanted, force_new, "");
-  if (!begun.committed) return begun;
-  return reserve_after(compare(plan, *begun.committed), wanted, *begun.committed);
-}
-
-Comparison SaveSession::compare(const Plan& plan, const VersionRecord& version,
-                                const std::function<bool(const std::string&)>& is_wanted) const {
-  return compare_with_version(plan, sources_, store_, version.tree, context_, is_wanted);
-}
-
-Container::BeginResult SaveSession::reserve_after(Comparison comparison,
-                                                  const PendingVersion& wanted,
-                                                  const VersionRecord& version) {
-  const PendingVersion& saved = version.transfer;
-  // A read succeeds without some copies or fragments, so it does not show that they are all there.
-  if (comparison == Comparison::same &&
-      ObjectClass::parse(saved.placement.object_class).targets_per_object() > 1 &&
-      !damage_in(store_, version, context_, true).empty())
-    comparison = Comparison::damaged;
-  container_.open();
-  const auto holder = container_.find(saved.name);
-  const bool is_listed = holder && holder->transfer.id == saved.id;
-  if (comparison == Comparison::same && is_listed) {
-    context_.counters.skipped_bytes = saved.bytes;
-    return {saved, true, version};
-  }
-  if (comparison == Comparison::damaged && is_listed) {
-    if (!is_usable(saved.placement, store_)) {
-      fail(ErrorKind::unavailable,
-           "version '{}' of {} is of this source, but one of its targets is away; bring that back, "
-           "or save it anew with --replace and without --collective",
-           saved.name, store_.url(""));
+std::optional<VersionRecord> SaveSession::run(const Begin& begin) {
+  for (int starts = 0;; ++starts) {
+    const std::unique_ptr<SaveSession> session = begin();
+    if (!session) return std::nullopt;
+    const std::optional<Error> error = session->attempt();
+    const Outcome outcome = session->conclude(error);
+    if (outcome.version) {
+      session->clean_up(*outcome.version);
+      return outcome.version;
     }
-    context_.notify(fmt::format("version '{}' of {} is damaged, and is being saved again",
-                                saved.name, store_.url("")));
+    if (outcome.is_open && !error) return std::nullopt;
+    const bool is_lost = session->has_lost_work();
+    const bool starts_over = !outcome.is_open && ((is_lost && outcome.is_cancelled_here) ||
+                                                  session->follows_successor());
+    if (starts_over && (!is_lost || starts < max_fresh_starts)) continue;
+    if (error && (starts_over || outcome.is_open || outcome.is_cancelled_here)) throw Error(*error);
+    throw session->container_.cancellation_of(session->transfer());
   }
-  const bool differs = comparison == Comparison::different;
-  return reserve_as(wanted, differs, differs ? "" : saved.id);
 }
 
-Container::BeginResult SaveSession::reserve_as(PendingVersion wanted, bool force_new,
-                                               const std::string& repair_of) {
-  if (wanted.bytes == 0 && !request_.allow_empty) {
-    fail(ErrorKind::invalid,
-         "{} holds no data, and would become the newest version; check the path, or give "
-         "--allow-empty",
-         source_location());
+std::optional<Error> SaveSession::attempt() {
+  StopScope scope(context());
+  const Heartbeat heartbeat(
+      context(), scaled(setup_.first_heartbeat), [&] { return scaled(setup_.heartbeat_interval); },
+      [&](Heartbeat& own) {
+        if (!poll()) return is_leading() ? void() : scope.stop();
+        claims().send_heartbeat(own);
+        send_heartbeats(own);
+      });
+  return error_of([&] { work(); });
+}
+
+SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
+  if (committed_) return {committed_};
+  const bool has_failed = error && !has_lost_work();
+  const bool is_stopped = has_failed && context().stop.token().stop_requested();
+  if (is_stopped && !setup_.is_resumable) {
+    context().stop.exchange({});
+  } else if (is_stopped || (has_failed && (error->kind() == ErrorKind::unavailable ||
+                                           error->kind() == ErrorKind::outcome_unknown))) {
+    return {.is_open = true};
   }
-  wanted.name = request_.name;
-  wanted.kind = checkpoint_kind;
-  wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
-  wanted.crew = short_digest(request_.name);
-  container_.open_or_create();
-  Container::BeginResult begun = container_.reserve(
-      {wanted, request_.replace, force_new, request_.object_class, request_.pack, repair_of});
-  for (const PendingVersion& stale : begun.superseded) {
-    best_effort(context_, "free an earlier, unfinished save", [&] { container_.discard(stale); });
+
+  try {
+    container_.open();
+    const bool was_open = container_.is_open(transfer());
+    if (was_open && !has_lost_work() &&
+        !(error && (!setup_.is_resumable || gives_up_after(*error))))
+      return {.is_open = true};
+    auto version = was_open ? container_.cancel(transfer()) : container_.outcome_of(transfer());
+    if (!version) free_cancelled(container_, transfer(), written_files_);
+    return {.version = std::move(version), .is_cancelled_here = was_open};
+  } catch (const Error&) {
+    // The first error is the one to tell, unless it only says that the heartbeat stopped the work.
+    if (!has_failed || (error->kind() == ErrorKind::cancelled && !is_stopped)) throw;
+    return {.is_open = true};
   }
-  return begun;
 }
 
-VersionSink SaveSession::make_sink(const PendingVersion& transfer,
-                                   std::optional<std::uint32_t> node) const {
-  return {store_, {transfer, request_.rank, node}, context_.runtime};
+void SaveSession::commit(const VersionRecord& version, bool replace) {
+  // Keeps the heartbeat from stopping this session when it sees the commit.
+  const LeaderScope leading(*this);
+  committed_ = container_.commit(version, replace);
 }
 
-Transfer SaveSession::transfer(const Plan& plan, VersionSink& sink,
-                               const Container::BeginResult& begun, const Team* team) const {
-  std::string work = layout::work_of(begun.transfer.id);
-  if (const auto node = sink.node()) work += fmt::format("node-{}/", *node);
-  return {plan, sources_, store_, sink, work, begun.transfer.id, begun.resumed, false, team};
+std::shared_ptr<const Container> SaveSession::polled_container() const {
+  const std::lock_guard lock(mutex_);
+  return polled_;
 }
 
-void SaveSession::write_intent_list(const Plan& plan, const PendingVersion& transfer,
-                                    std::optional<std::uint32_t> node) {
-  railyard::write_intent_list(store_, transfer, plan, node, context_.runtime);
+// Returns whether the transfer is still open.
+bool SaveSession::poll() {
+  const Instant asked = context().runtime.now();
+  const auto fresh = std::make_shared<Container>(*polled_container());
+  fresh->open();
+  if (fresh->is_open(transfer())) set_status_read_at(asked);
+  const std::lock_guard lock(mutex_);
+  polled_ = fresh;
+  return fresh->is_open(transfer());
 }
 
-void SaveSession::discard(const PendingVersion& transfer) {
-  ignore_races([&] { container_.discard(transfer); });
-  written_files_.remove_files(store_, transfer, context_.runtime);
+void SaveSession::check_active() {
+  if (!poll()) fail_cancelled();
 }
 
-std::optional<VersionRecord> SaveSession::abandon(const PendingVersion& transfer) {
-  container_.open();
-  auto version = container_.cancel(transfer);
-  if (!version) best_effort(context_, "free an unfinished save", [&] { discard(transfer); });
-  return version;
-}
-
-void SaveSession::refuse_if_cancelled(const PendingVersion& transfer) {
-  if (container_.outcome_of(transfer) || container_.is_open(transfer)) return;
-  best_effort(context_, "free a cancelled save", [&] { discard(transfer); });
-  throw container_.cancellation_of(transfer);
-}
-
-void SaveSession::remove_temp_files(const Plan& plan, const PendingVersion& transfer) {
-  Store& holder = holder_of_files(store_, transfer);
-  if (!holder.traits().file_system) return;
-  holder.remove_temp_files(layout::data_of(transfer.id), transfer.id);
-  if (!ObjectClass::parse(transfer.placement.object_class).is_plain()) return;
-  plan.for_each_folder([&](const Entry& folder) {
-    holder.remove_temp_files(transfer.folder + folder.path, transfer.id);
-  });
-}
-
-void remove_temp_files_of(Store& store, const VersionRecord& version) {
-  Store& holder = holder_of_files(store, version.transfer);
-  if (!holder.traits().file_system) return;
-  holder.remove_temp_files(layout::data_of(version.transfer.id), version.transfer.id);
-  scan_index(store, version.tree, [&](const IndexEntry& file) {
-    if (file.entry.type != FileType::folder) return;
-    holder.remove_temp_files(version.transfer.folder + file.entry.path, version.transfer.id);
+void free_cancelled(Container& container, const PendingVersion& transfer, WrittenFiles& written) {
+  best_effort(container.context(), "free an unfinished save", [&] {
+    ignore_races([&] { container.discard(transfer); });
+    written.remove_files(container.store(), transfer, container.context().runtime);
   });
 }
 

@@ -1,80 +1,86 @@
 #pragma once
 
-#include "container/format/index.hpp"
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "cluster/coordinator.hpp"
+#include "container/container.hpp"
 #include "container/gc/plain_files.hpp"
-#include "container/ops/compare.hpp"
-#include "container/ops/save.hpp"
-#include "transfer/plan.hpp"
 
 namespace railyard {
 
-/// The steps of a save that are the same for one worker and for a crew.
-class SaveSession {
+/// One worker's attempt at one reserved transfer: send, commit, clean up. A lone save, a job's
+/// flush and a scavenge are all sessions. Any number may work on a transfer at once. They need no
+/// ranks: they divide tasks in its work folder, and learn from the log when it has ended.
+class SaveSession : public Coordinator {
  public:
-  SaveSession(const SaveSource& source, Store& store, const SaveRequest& request, Context& context);
+  /// Reserves a transfer, and returns a session for it. Returns null if none is needed.
+  using Begin = std::function<std::unique_ptr<SaveSession>()>;
+
+  /// Runs a session, and begins another if the transfer's stored state has been lost. Returns the
+  /// version, whoever committed it. Returns nothing if `begin` returned null, or if the work has
+  /// ended and the transfer is still open.
+  static std::optional<VersionRecord> run(const Begin& begin);
+
+  [[nodiscard]] const PendingVersion& transfer() const { return begun_.transfer; }
+  /// The container's state when this session last polled it. Thread-safe.
+  [[nodiscard]] std::shared_ptr<const Container> polled_container() const;
+  void check_active() override;
+
+ protected:
+  struct Setup {
+    std::uint32_t workers = 1;  ///< About how many there are.
+    bool is_throttled = false;
+    bool is_resumable = true;  ///< Otherwise any error or stop cancels the transfer.
+    Duration first_heartbeat;
+    Duration heartbeat_interval;
+  };
+
+  /// The container must outlive the session.
+  SaveSession(Container& container, Container::BeginResult begun, const Setup& setup,
+              Context& context);
+
+  /// Sends the data, and may end with commit(). It is stopped if another process ends the transfer.
+  virtual void work() = 0;
+  /// Called in the background while work() runs, and the transfer is open.
+  virtual void send_heartbeats(Heartbeat& heartbeat) = 0;
+  /// Whether to cancel the transfer after this error, rather than leave it for a rerun.
+  virtual bool gives_up_after(const Error& error) = 0;
+  /// Whether to begin again after the transfer was cancelled, for any reason but that this session
+  /// found its state lost.
+  virtual bool follows_successor() = 0;
+  /// Called once the transfer is a version.
+  virtual void clean_up(const VersionRecord& version) = 0;
+
+  void commit(const VersionRecord& version, bool replace);
+  [[nodiscard]] bool has_committed() const { return committed_.has_value(); }
 
   Container& container() { return container_; }
-  [[nodiscard]] bool is_remote() const {
-    return any_remote(sources_) || any_remote(store_.with_targets());
-  }
-  [[nodiscard]] std::string source_location() const { return sources_.front()->url(""); }
-
-  void walk(Plan& plan);
-
-  /// Begins or resumes the transfer. Creates the container if need be, and frees the unfinished
-  /// transfers of earlier states of the source. `wanted` gives the origin, the plan's digest, the
-  /// node and the totals. If a version has the same source and plan, its bytes are compared with
-  /// the source's, and if they are equal it is returned as `committed`. `force_new` skips that
-  /// check.
-  Container::BeginResult reserve(const PendingVersion& wanted, const Plan& plan, bool force_new);
-
-  /// reserve() in three steps, for when no one worker sees all the files:
-  /// reserve_unless_committed(), and if that returns `committed`, compare() and reserve_after().
-  /// The first step's `committed` only shows that names, sizes and times are as in that version.
-  Container::BeginResult reserve_unless_committed(const PendingVersion& wanted) {
-    return reserve_as(wanted, false, "");
-  }
-  [[nodiscard]] Comparison compare(
-      const Plan& plan, const VersionRecord& version,
-      const std::function<bool(const std::string&)>& is_wanted = {}) const;
-  Container::BeginResult reserve_after(Comparison comparison, const PendingVersion& wanted,
-                                       const VersionRecord& version);
-
-  /// The sink for the files of one node of a node-local save or, without `node`, for all files.
-  [[nodiscard]] VersionSink make_sink(const PendingVersion& transfer,
-                                      std::optional<std::uint32_t> node = std::nullopt) const;
-  [[nodiscard]] Transfer transfer(const Plan& plan, VersionSink& sink,
-                                  const Container::BeginResult& begun,
-                                  const Team* team = nullptr) const;
-
-  /// Durably lists the plan's files. Call it before the first of them is written.
-  void write_intent_list(const Plan& plan, const PendingVersion& transfer,
-                         std::optional<std::uint32_t> node = std::nullopt);
+  [[nodiscard]] const Container::BeginResult& begun() const { return begun_; }
   WrittenFiles& written_files() { return written_files_; }
 
-  /// Cancels the transfer and frees what it held. If it has been committed, returns the version.
-  std::optional<VersionRecord> abandon(const PendingVersion& transfer);
-  /// If another process has cancelled the transfer, frees what this one wrote, and throws.
-  void refuse_if_cancelled(const PendingVersion& transfer);
-
-  /// Removes killed writers' temporary files. Call it only when no writer is needed any more.
-  void remove_temp_files(const Plan& plan, const PendingVersion& transfer);
-
  private:
-  Container::BeginResult reserve_as(PendingVersion wanted, bool force_new,
-                                    const std::string& repair_of);
-  void discard(const PendingVersion& transfer);
+  struct Outcome {
+    std::optional<VersionRecord> version;
+    bool is_open = false;
+    bool is_cancelled_here = false;
+  };
 
-  SaveSource source_;
-  Sources sources_;
-  Store& store_;
-  const SaveRequest& request_;
-  Context& context_;
-  Container container_;
+  std::optional<Error> attempt();
+  Outcome conclude(const std::optional<Error>& error);
+  bool poll();
+
+  Container& container_;
+  const Container::BeginResult begun_;
+  const Setup setup_;
   WrittenFiles written_files_;
+  std::optional<VersionRecord> committed_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Container> polled_;
 };
 
-/// Removes the temporary files that killed writers left in a version's folders.
-void remove_temp_files_of(Store& store, const VersionRecord& version);
+/// Frees what a cancelled transfer held, and the files that this worker wrote for it.
+void free_cancelled(Container& container, const PendingVersion& transfer, WrittenFiles& written);
 
 }  // namespace railyard

@@ -8,9 +8,9 @@
 #include "container/format/index.hpp"
 #include "container/format/index_merge.hpp"
 #include "container/ops/repair.hpp"
-#include "data/admission.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "transfer/transfer.hpp"
 
 namespace railyard {
 namespace {
@@ -37,7 +37,7 @@ void add_to_report(Verification& report, const std::string& version, const std::
   }
 }
 
-class Verifier {
+class Verifier final : public Sink {
  public:
   Verifier(Store& store, const VersionRecord& version, Verification& report, Context& context,
            bool repair)
@@ -58,10 +58,7 @@ class Verifier {
     }
     check_objects();
     plan_.close();
-    StopScope scope(context_);
-    repeat_in_parallel(
-        std::min<std::size_t>(concurrency_for(sources_), plan_.segment_count()),
-        [&] { return check_next_segment(); }, [&] { scope.stop(); });
+    run_transfer({plan_, sources_, nullptr, *this}, context_);
   }
 
  private:
@@ -117,31 +114,15 @@ class Verifier {
     files_.clear();
   }
 
-  bool check_next_segment() {
-    std::unique_lock lock(mutex_);
-    while (waiting_.empty() && next_batch_ < plan_.batch_count()) {
-      waiting_ = plan_.batch(next_batch_++);
-      std::ranges::reverse(waiting_);
-    }
-    if (waiting_.empty()) return false;
-    const Segment segment = std::move(waiting_.back());
-    waiting_.pop_back();
-    Admission::Ticket ticket = admission_.admit(segment);
-    lock.unlock();
-
+  void consume(const Segment& segment, const Sources& sources, const Context& context) override {
     try {
-      if (!segment.sources.empty()) SegmentPayload(segment, sources_, false).read_through(context_);
+      if (!segment.sources.empty()) SegmentPayload(segment, sources, false).read_through(context);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
-      // Another thread may hold the mutex while it waits for this ticket.
-      ticket.reset();
-      lock.lock();
-      if (segment.parts == 1 || damaged_files_.insert(segment.ordinal).second) {
+      const std::lock_guard lock(mutex_);
+      if (segment.parts == 1 || damaged_files_.insert(segment.ordinal).second)
         add_to_report(report_, {name_, segment.entry.path, error.what()});
-      }
     }
-    context_.counters.moved_bytes += segment.length;
-    return true;
   }
 
   Store& store_;
@@ -152,13 +133,10 @@ class Verifier {
   bool repair_;
   Stores targets_ = store_.with_targets();
   Sources sources_ = targets_;
-  Admission admission_{sources_, nullptr, context_};
   Plan plan_;
   std::vector<IndexEntry> files_;
 
   std::mutex mutex_;
-  std::size_t next_batch_ = 0;
-  std::vector<Segment> waiting_;
   std::set<std::uint64_t> damaged_files_;
 };
 
