@@ -271,7 +271,9 @@ bool Replacement::is_unfinished() const {
 void Replacement::discard(bool all) {
   if (!found_.staged) return;
   const std::lock_guard lock(mutex_);
-  all ? remove_staged_tree(destination_, tree_name_) : tree_.remove_in(written_in_);
+  // Without locks, another process may have replaced or removed the stored list of folders.
+  tree_.remove_in(written_in_);
+  if (all) remove_staged_tree(destination_, tree_name_);
 }
 
 }  // namespace railyard
