@@ -109,6 +109,24 @@ std::uint32_t ParitySet::stripe_of(Rank rank, std::uint32_t fragment) const {
                                     members.size());
 }
 
+Survivors ParitySet::survivors(const std::vector<Fragment>& fragments,
+                               const IsIntact& is_intact) const {
+  Survivors chosen(code);
+  for (std::uint32_t index = 0; index < fragments.size(); ++index) {
+    if (fragments[index].bytes == 0 || is_intact(fragments[index])) chosen.add(index);
+  }
+  return chosen;
+}
+
+bool ParitySet::can_rebuild(Rank rank, const IsIntact& is_intact) const {
+  if (!protects(rank)) return false;
+  for (std::uint32_t lost = 0; lost < code.data_fragments; ++lost) {
+    const auto fragments = stripe(stripe_of(rank, lost));
+    if (fragments[lost].bytes > 0 && !survivors(fragments, is_intact).are_enough()) return false;
+  }
+  return true;
+}
+
 std::string escape_name(std::string_view name) {
   std::string escaped;
   for (const char letter : name) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -99,6 +100,7 @@ struct ParitySet {
     std::uint64_t offset = 0;
     std::uint64_t bytes = 0;
   };
+  using IsIntact = std::function<bool(const Fragment&)>;
 
   std::uint32_t number = 0;
   ErasureCode code;
@@ -106,13 +108,20 @@ struct ParitySet {
   std::vector<RankFiles> members;
   std::vector<Rank> parity_only_members;
 
+  /// Null unless the set protects the rank's files.
   [[nodiscard]] const RankFiles* files_of(Rank rank) const;
+  [[nodiscard]] bool protects(Rank rank) const { return files_of(rank) != nullptr; }
   [[nodiscard]] std::uint64_t fragment_bytes() const;
   /// The stripe's fragments in the erasure code's order: data, then parity.
   [[nodiscard]] std::vector<Fragment> stripe(std::uint32_t number) const;
   /// The number of the stripe that holds this fragment of the rank's logical stream. The fragment
   /// has the same number among that stripe's data fragments.
   [[nodiscard]] std::uint32_t stripe_of(Rank rank, std::uint32_t fragment) const;
+  /// Chooses the fragments to rebuild a stripe from. An empty fragment is always intact.
+  [[nodiscard]] Survivors survivors(const std::vector<Fragment>& fragments,
+                                    const IsIntact& is_intact) const;
+  /// Whether the intact fragments give all of the rank's logical stream.
+  [[nodiscard]] bool can_rebuild(Rank rank, const IsIntact& is_intact) const;
 
   static void fields(auto& self, auto& codec) {
     codec(self.number, self.code, self.members, self.parity_only_members);
@@ -123,6 +132,9 @@ struct Membership {
   ParitySet set;
   FileRange parity;  ///< This member's parity file for the set.
 
+  [[nodiscard]] Extent parity_extent(std::uint32_t target) const {
+    return parity.extent(target, parity.entry.path);
+  }
   static void fields(auto& self, auto& codec) { codec(self.set, self.parity); }
 };
 

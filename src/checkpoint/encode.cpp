@@ -24,8 +24,7 @@ void exchange_rank_files(Collectives& peers, const RankFiles& own,
   std::vector<std::pair<Rank, std::string>> messages;
   std::vector<Rank> senders;
   for (const auto& [set, parity] : memberships) {
-    const std::string encoded =
-        encode(set.files_of(own.rank) != nullptr ? own : RankFiles{own.rank});
+    const std::string encoded = encode(set.protects(own.rank) ? own : RankFiles{own.rank});
     for (const RankFiles& member : set.members) {
       messages.emplace_back(member.rank, encoded);
       senders.push_back(member.rank);
@@ -77,15 +76,14 @@ class ParityEncoder {
     Output& output = outputs_.emplace_back();
     for (std::uint32_t stripe = 0; stripe < set.members.size(); ++stripe) {
       std::vector<std::shared_ptr<const ParityInput>> inputs;
-      std::uint32_t number = 0;
+      std::uint32_t number = set.code.data_fragments;
       for (const ParitySet::Fragment& fragment : set.stripe(stripe)) {
         if (!fragment.is_parity) {
           inputs.push_back(input_of(fragment));
           continue;
         }
         if (fragment.rank == peers_.rank()) parity.entry.size = parity.length += fragment.bytes;
-        tasks_.push_back({fragment.rank, fragment.bytes, inputs,
-                          set.code.parity_coefficients(number++),
+        tasks_.push_back({fragment.rank, fragment.bytes, inputs, set.code.coefficients(number++),
                           [&output, fragment](std::uint64_t offset, std::string_view bytes) {
                             output.sums.value().add(fragment.offset + offset, bytes);
                             output.file.value().write(fragment.offset + offset, bytes);

@@ -104,7 +104,7 @@ void ParityExchange::upload_offers(const std::set<Rank>& lost) {
       const ParitySet& set = membership.set;
       // A lost rank of this same cache needs no offer: its workers read the parity directly.
       const bool needed = std::ranges::any_of(set.members, [&](const RankFiles& member) {
-        return lost.contains(member.rank) && set.files_of(member.rank) != nullptr &&
+        return lost.contains(member.rank) && set.protects(member.rank) &&
                setup.dataset.part_of_rank[member.rank] != setup.part;
       });
       const std::string name = fmt::format("{}-{}", rank, set.number);
@@ -115,10 +115,8 @@ void ParityExchange::upload_offers(const std::set<Rank>& lost) {
 
       session_.check_active();
       const std::string key_prefix = fmt::format("{}parcels/{}.", session_.folder(), name);
-      const FileRange& parity = membership.parity;
-      Offer offer{rank, set, upload(key_prefix + "parity", {parity.extent(0, parity.entry.path)})};
-      if (set.files_of(rank) != nullptr && !lost.contains(rank) &&
-          !session_.index_of(setup.part.value())) {
+      Offer offer{rank, set, upload(key_prefix + "parity", {membership.parity_extent(0)})};
+      if (set.protects(rank) && !lost.contains(rank) && !session_.index_of(setup.part.value())) {
         offer.stream =
             upload(key_prefix + "stream", manifest.share.logical_stream(0, CachedDataset::files));
       }
@@ -156,9 +154,9 @@ RebuildInputs ParityExchange::rebuild_inputs(const std::set<Rank>& lost) {
     inputs.rank_files[rank] = manifest.share;
     if (!lost.contains(rank))
       inputs.streams[rank] = manifest.share.logical_stream(cache, CachedDataset::files);
-    for (const auto& [set, parity] : manifest.memberships) {
-      inputs.add_set(set);
-      inputs.parities[{rank, set.number}] = {parity.extent(cache, parity.entry.path)};
+    for (const Membership& membership : manifest.memberships) {
+      inputs.add_set(membership.set);
+      inputs.parities[{rank, membership.set.number}] = {membership.parity_extent(cache)};
     }
   }
   for (const auto& [key, offer] : offers_) {

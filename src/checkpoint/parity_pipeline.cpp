@@ -19,7 +19,11 @@ class ParityPipeline {
 
   void run() {
     std::uint64_t longest = 0;
-    for (const ParityTask& task : tasks_) longest = std::max(longest, task.bytes);
+    for (const ParityTask& task : tasks_) {
+      longest = std::max(longest, task.bytes);
+      if (task.to == peers_.rank())
+        matrices_.emplace(&task, std::vector<Coefficients>{task.coefficients});
+    }
     for (offset_ = 0; offset_ < longest; offset_ += window_bytes) run_one();
     if (failure_) throw Error(*failure_);
   }
@@ -59,7 +63,7 @@ class ParityPipeline {
                     std::span<char> output) {
     const bool copy =
         task.coefficients == Coefficients{1} && inputs.front().size() == output.size();
-    if (!copy) gf_dot_product(task.coefficients, inputs, output);
+    if (!copy) matrices_.at(&task).apply(inputs, std::span(&output, 1));
     run_unless_failed([&] {
       task.write(offset_, copy ? inputs.front() : std::string_view(output.data(), output.size()));
     });
@@ -94,6 +98,7 @@ class ParityPipeline {
 
   Collectives& peers_;
   const std::vector<ParityTask>& tasks_;
+  std::map<const ParityTask*, CodingMatrix> matrices_;
   std::uint64_t offset_ = 0;
   std::deque<std::vector<char>> windows_;
   std::size_t used_ = 0;

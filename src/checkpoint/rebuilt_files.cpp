@@ -1,6 +1,7 @@
 #include "checkpoint/rebuilt_files.hpp"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/error.hpp"
 #include "checkpoint/cache.hpp"
@@ -15,7 +16,7 @@ constexpr std::uint64_t inputs_bytes = 16 * mib;
 
 void RebuildInputs::add_set(const ParitySet& set) {
   for (const RankFiles& member : set.members) {
-    if (set.files_of(member.rank) == nullptr) continue;
+    if (!set.protects(member.rank)) continue;
     rank_files.try_emplace(member.rank, member);
     set_of.try_emplace(member.rank, set);
   }
@@ -37,13 +38,8 @@ bool RebuildInputs::can_read_or_rebuild(Rank rank) const {
   if (streams.contains(rank)) return true;
   if (!set_of.contains(rank)) return false;
   const ParitySet& set = set_of.at(rank);
-  for (std::uint32_t lost = 0; lost < set.code.data_fragments; ++lost) {
-    const auto fragments = set.stripe(set.stripe_of(rank, lost));
-    const auto in_reach = std::ranges::count_if(
-        fragments, [&](const auto& fragment) { return find(set, fragment) != nullptr; });
-    if (fragments[lost].bytes > 0 && in_reach < set.code.data_fragments) return false;
-  }
-  return true;
+  return set.can_rebuild(rank,
+                         [&](const auto& fragment) { return find(set, fragment) != nullptr; });
 }
 
 class RebuiltFiles::FileReader final : public Reader {
@@ -107,11 +103,10 @@ void RebuiltFiles::rebuild(const ParitySet& set, Rank rank, std::uint64_t positi
   const auto lost = static_cast<std::uint32_t>(position / set.fragment_bytes());
   const std::uint64_t offset = position % set.fragment_bytes();
   const auto fragments = set.stripe(set.stripe_of(rank, lost));
-  std::vector<std::uint32_t> known;
-  std::vector<std::string> inputs;
+  Survivors survivors(set.code);
+  std::deque<std::string> inputs;
   std::optional<Error> damage;
-  for (std::uint32_t number = 0;
-       number < fragments.size() && known.size() < set.code.data_fragments; ++number) {
+  for (std::uint32_t number = 0; number < fragments.size() && !survivors.are_enough(); ++number) {
     const ParitySet::Fragment& fragment = fragments[number];
     const std::vector<Extent>* extents = rebuild_inputs_.find(set, fragment);
     if (extents == nullptr) continue;
@@ -119,17 +114,14 @@ void RebuiltFiles::rebuild(const ParitySet& set, Rank rank, std::uint64_t positi
                       '\0');
     try {
       read_extents(*extents, rebuild_inputs_.sources, fragment.offset + offset, bytes);
+      survivors.add(number, inputs.emplace_back(std::move(bytes)));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::damaged) throw;
       damage = error;
-      continue;
     }
-    known.push_back(number);
-    inputs.push_back(std::move(bytes));
   }
-  if (damage && known.size() < set.code.data_fragments) throw Error(*damage);
-  const std::vector<std::string_view> views(inputs.begin(), inputs.end());
-  gf_dot_product(set.code.coefficients(lost, known), views, buffer);
+  if (damage && !survivors.are_enough()) throw Error(*damage);
+  survivors.rebuild({lost}, {buffer});
 }
 
 }  // namespace railyard::checkpoint

@@ -116,7 +116,7 @@ class Recovery {
     for (const auto& [set, parity] : manifest.memberships) {
       finding.surviving.has_parity = passes(parity) && finding.surviving.has_parity;
       for (const RankFiles& member : set.members) {
-        if (set.files_of(member.rank) != nullptr) finding.describes.push_back(member.rank);
+        if (set.protects(member.rank)) finding.describes.push_back(member.rank);
       }
     }
     return finding;
@@ -152,7 +152,7 @@ class Recovery {
       const Manifest* manifest = surviving.has_stream ? nullptr : manifest_describing(surviving);
       if (manifest == nullptr) continue;
       for (const auto& [set, parity] : manifest->memberships) {
-        if (set.files_of(surviving.rank) == nullptr) continue;
+        if (!set.protects(surviving.rank)) continue;
         for (RankFiles& member : sets.emplace_back(set).members)
           member = {member.rank, member.bytes};
       }
@@ -160,19 +160,11 @@ class Recovery {
     return sets;
   }
 
-  /// The numbers of the intact fragments to rebuild the stripe from. There may be too few.
-  [[nodiscard]] std::vector<std::uint32_t> intact_fragments(
-      const ParitySet& set, const std::vector<ParitySet::Fragment>& fragments) const {
-    std::vector<std::uint32_t> intact;
-    for (std::uint32_t number = 0;
-         number < fragments.size() && intact.size() < set.code.data_fragments; ++number) {
-      const SurvivingData& surviving = table_[fragments[number].rank];
-      if (fragments[number].bytes == 0 ||
-          (fragments[number].is_parity ? surviving.has_parity : surviving.has_stream)) {
-        intact.push_back(number);
-      }
-    }
-    return intact;
+  [[nodiscard]] ParitySet::IsIntact is_intact() const {
+    return [this](const ParitySet::Fragment& fragment) {
+      const SurvivingData& surviving = table_[fragment.rank];
+      return fragment.is_parity ? surviving.has_parity : surviving.has_stream;
+    };
   }
 
   std::vector<ParitySet> choose_sets(const std::vector<std::vector<ParitySet>>& described) {
@@ -186,8 +178,10 @@ class Recovery {
     std::vector<Rank> rebuilt;
     std::vector<Rank> missing;
     for (const SurvivingData& surviving : table_) {
-      if (!surviving.has_stream)
-        (can_rebuild(surviving, sets) ? rebuilt : missing).push_back(surviving.rank);
+      if (surviving.has_stream) continue;
+      const bool can_rebuild = std::ranges::any_of(
+          sets, [&](const ParitySet& set) { return set.can_rebuild(surviving.rank, is_intact()); });
+      (can_rebuild ? rebuilt : missing).push_back(surviving.rank);
     }
     const std::string cause = damage_.empty() ? "" : fmt::format(" ({})", damage_);
     if (!missing.empty()) {
@@ -200,20 +194,6 @@ class Recovery {
                                   format_ranks(rebuilt), dataset_.name(), cause));
     }
     return sets;
-  }
-
-  [[nodiscard]] bool can_rebuild(const SurvivingData& surviving,
-                                 const std::vector<ParitySet>& sets) const {
-    return std::ranges::any_of(sets, [&](const ParitySet& set) {
-      if (set.files_of(surviving.rank) == nullptr) return false;
-      for (std::uint32_t fragment = 0; fragment < set.code.data_fragments; ++fragment) {
-        const auto fragments = set.stripe(set.stripe_of(surviving.rank, fragment));
-        if (fragments[fragment].bytes > 0 &&
-            intact_fragments(set, fragments).size() < set.code.data_fragments)
-          return false;
-      }
-      return true;
-    });
   }
 
   RankFiles fetch_rank_files() {
@@ -243,9 +223,8 @@ class Recovery {
     const Manifest& manifest = manifests_.at(fragment.rank);
     std::vector<Extent> extents;
     if (!fragment.is_parity) extents = manifest.share.logical_stream(0, CachedDataset::files);
-    for (const auto& [own_set, parity] : manifest.memberships) {
-      if (fragment.is_parity && own_set.number == set)
-        extents = {parity.extent(0, parity.entry.path)};
+    for (const Membership& own : manifest.memberships) {
+      if (fragment.is_parity && own.set.number == set) extents = {own.parity_extent(0)};
     }
     for (Extent& extent : extents) extent.block_bytes = 0;
     input.read = [this, extents, fragment](std::uint64_t offset, std::span<char> buffer) {
@@ -275,16 +254,16 @@ class Recovery {
     for (const ParitySet& set : sets_) {
       for (std::uint32_t stripe = 0; stripe < set.members.size(); ++stripe) {
         const auto fragments = set.stripe(stripe);
-        const std::vector<std::uint32_t> intact = intact_fragments(set, fragments);
+        const Survivors survivors = set.survivors(fragments, is_intact());
         for (std::uint32_t lost = 0; lost < set.code.data_fragments; ++lost) {
           const ParitySet::Fragment& fragment = fragments[lost];
           if (fragment.bytes == 0 || table_[fragment.rank].has_stream) continue;
           ParityTask task{fragment.rank,
                           fragment.bytes,
                           {},
-                          set.code.coefficients(lost, intact),
+                          survivors.coefficients({lost}).front(),
                           writing_at(fragment.offset)};
-          for (const std::uint32_t known : intact)
+          for (const std::uint32_t known : survivors.numbers())
             task.inputs.push_back(input_of(fragments[known], set.number));
           tasks.push_back(std::move(task));
         }

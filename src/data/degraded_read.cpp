@@ -1,6 +1,7 @@
 #include "data/degraded_read.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
 
 #include "base/checksum.hpp"
@@ -69,16 +70,13 @@ class DegradedRead {
                        number != wanted);
     });
 
-    std::vector<std::uint32_t> known;
-    std::vector<std::string> inputs;
+    Survivors survivors(object_.code());
+    std::deque<std::string> copies;
     for (const std::uint32_t number : order) {
       if (!fetch(number, offset, buffer)) continue;
       if (number == wanted || object_.layout == Layout::replicated) return;
-      known.push_back(number);
-      inputs.emplace_back(as_view(buffer));
-      if (known.size() < object_.data_cells) continue;
-      const std::vector<std::string_view> views(inputs.begin(), inputs.end());
-      return gf_dot_product(object_.code().coefficients(wanted, known), views, buffer);
+      survivors.add(number, copies.emplace_back(as_view(buffer)));
+      if (survivors.are_enough()) return survivors.rebuild({wanted}, {buffer});
     }
     give_up();
   }

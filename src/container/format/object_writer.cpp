@@ -21,14 +21,16 @@ std::vector<std::string_view> make_fragments(const Extent& object, std::span<cha
   const ErasureCode code = object.code();
   std::fill_n(&buffer[object.object.size], bytes * code.data_fragments - object.object.size, '\0');
   std::vector<std::string_view> fragments;
+  std::vector<Coefficients> rows;
+  std::vector<std::span<char>> parity;
   for (std::uint32_t number = 0; number < code.fragments(); ++number) {
     const std::span<char> fragment = buffer.subspan(number * bytes, bytes);
-    if (number >= code.data_fragments) {
-      gf_dot_product(code.parity_coefficients(number - code.data_fragments),
-                     std::span(fragments).first(code.data_fragments), fragment);
-    }
     fragments.push_back(as_view(fragment));
+    if (number < code.data_fragments) continue;
+    rows.push_back(code.coefficients(number));
+    parity.push_back(fragment);
   }
+  CodingMatrix(rows).apply(std::span(fragments).first(code.data_fragments), parity);
   return fragments;
 }
 

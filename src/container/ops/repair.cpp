@@ -93,42 +93,44 @@ ScrubResult check_object(const Extent& object, const Stores& stores, bool repair
   const Buffer buffer =
       context.buffers.acquire(bytes * (coded ? object.targets.size() : 2), context.stop);
   ScrubResult result;
-  std::vector<std::uint32_t> whole;
+  // The default code needs one survivor, as replication does.
+  Survivors survivors(coded ? object.code() : ErasureCode{});
   std::vector<std::uint32_t> lost;
-  std::vector<std::string_view> inputs;
   const auto fragment_of = [&](std::uint32_t number) {
-    return buffer.span().subspan((coded ? number : std::min(whole.size(), 1UL)) * bytes, bytes);
+    return buffer.span().subspan((coded ? number : survivors.numbers().size()) * bytes, bytes);
   };
   for (std::uint32_t number = 0; number < object.targets.size(); ++number) {
     const std::span<char> fragment = fragment_of(number);
     if (const auto fault = read_fragment(object, stores, number, fragment)) {
       result.faults.emplace_back(fault->what());
       lost.push_back(number);
-    } else if (whole.size() < std::max(object.data_cells, 1U)) {
-      whole.push_back(number);
-      inputs.push_back(as_view(fragment));
+    } else {
+      survivors.add(number, as_view(fragment));
     }
   }
-  result.readable = whole.size() == std::max(object.data_cells, 1U);
+  result.readable = survivors.are_enough();
   if (!repair || !result.readable || lost.empty()) return result;
 
+  const auto store_of = [&](std::uint32_t number) -> Store& {
+    return target_of(stores, object.targets[number]);
+  };
   // Rebuilt fragments get the permissions of a surviving one. S3 reports none, and the bytes may be
   // private, so the mode is then 0600.
-  Attributes access = target_of(stores, object.targets[whole.front()])
-                          .stat(object.key, false)
-                          .value_or(ObjectInfo{})
-                          .attributes;
+  const auto model = store_of(survivors.numbers().front()).stat(object.key, false);
+  Attributes access = model ? model->attributes : Attributes{};
   if (access.mode == Attributes::unknown) access.mode = 0600;
 
-  for (const std::uint32_t number : lost) {
-    Store& target = target_of(stores, object.targets[number]);
-    if (!target.is_enabled()) continue;
-    if (coded)
-      gf_dot_product(object.code().coefficients(number, whole), inputs, fragment_of(number));
-    put_file(target, spec_of_fragment(object.key, bytes, access),
-             coded ? as_view(fragment_of(number)) : inputs.front());
-    ++result.repaired;
+  std::erase_if(lost, [&](std::uint32_t number) { return !store_of(number).is_enabled(); });
+  if (coded) {
+    std::vector<std::span<char>> outputs;
+    std::ranges::transform(lost, std::back_inserter(outputs), fragment_of);
+    survivors.rebuild(lost, outputs);
   }
+  for (const std::uint32_t number : lost) {
+    put_file(store_of(number), spec_of_fragment(object.key, bytes, access),
+             coded ? as_view(fragment_of(number)) : survivors.bytes().front());
+  }
+  result.repaired = lost.size();
   return result;
 }
 

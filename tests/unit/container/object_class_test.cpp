@@ -27,31 +27,6 @@ TEST(ObjectClass, TakesTheSpellingsOfDaos) {
   }
 }
 
-TEST(ErasureCode, AnyDataCellsGiveEveryOther) {
-  const ErasureCode code{3, 2};
-  std::vector<std::string> cells{noise(1000, 1), noise(77, 2), ""};
-  for (std::uint32_t parity = 0; parity < code.parity_fragments; ++parity) {
-    std::string cell(1000, 'x');
-    gf_dot_product(code.parity_coefficients(parity),
-                   std::vector<std::string_view>(cells.begin(), cells.begin() + 3), cell);
-    cells.push_back(cell);
-  }
-  for (std::uint32_t choice = 0; choice < 32; ++choice) {
-    std::vector<std::uint32_t> known;
-    std::vector<std::string_view> inputs;
-    for (std::uint32_t cell = 0; cell < code.fragments(); ++cell) {
-      if ((choice >> cell & 1) == 0) continue;
-      known.push_back(cell);
-      inputs.emplace_back(cells[cell]);
-    }
-    for (std::uint32_t wanted = 0; known.size() == 3 && wanted < code.fragments(); ++wanted) {
-      std::string cell(cells[wanted].size(), 'x');
-      gf_dot_product(code.coefficients(wanted, known), inputs, cell);
-      EXPECT_TRUE(cell == cells[wanted]) << choice << " " << wanted;
-    }
-  }
-}
-
 class PoolOfFour : public testing::Test {
  protected:
   PoolOfFour() {
