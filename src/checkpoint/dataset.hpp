@@ -41,6 +41,16 @@ struct Dataset {
   [[nodiscard]] bool can_succeed(const Dataset& older) const {
     return is_checkpoint() && (bytes > 0 || older.bytes == 0);
   }
+  /// Whether the dataset is not worth flushing, because a job would restart from the stored version
+  /// with this sequence instead.
+  [[nodiscard]] bool is_outdated_by(std::uint64_t restart_point) const {
+    return !is_output && sequence_is_durable && sequence < restart_point;
+  }
+  /// Whether the same run began this dataset after `output`. If that output is lost, a restart from
+  /// this dataset would never write it again.
+  [[nodiscard]] bool follows(const Dataset& output) const {
+    return run == output.run && tag.number > output.tag.number;
+  }
   [[nodiscard]] std::string name() const;
   [[nodiscard]] auto age() const { return std::tuple(sequence, tag.number, id, generation); }
   [[nodiscard]] std::vector<Rank> ranks_of(std::uint32_t part) const;

@@ -28,6 +28,12 @@ bool is_folder(const std::string& path) {
 
 }  // namespace
 
+Restart::Candidate Restart::Candidate::of(const VersionRecord& version) {
+  const PendingVersion& transfer = version.transfer;
+  return {Kind::stored, name_for_restart(transfer), transfer.origin, transfer.sequence, {},
+          version};
+}
+
 Restart::Restart(const JobContext& job, AsyncLogClient* log_client) : job_(job) {
   Collectives& peers = job.peers;
   std::vector<Dataset> own;
@@ -129,40 +135,32 @@ std::vector<Dataset> Restart::find_candidates(const std::vector<std::vector<Data
                     job_.options.container));
   }
 
+  const auto count = [&](const DatasetTag& tag) {
+    counts_.dataset = std::max(counts_.dataset, tag.number);
+    counts_.checkpoint = std::max(counts_.checkpoint, tag.checkpoint_number);
+  };
   std::uint64_t restart_point = 0;
   for (const VersionRecord& version : versions_) {
-    const PendingVersion& transfer = version.transfer;
-    counts_.dataset = std::max(counts_.dataset, transfer.dataset.number);
-    counts_.checkpoint = std::max(counts_.checkpoint, transfer.dataset.checkpoint_number);
-    if (!is_restartable(transfer)) continue;
-    restart_point = transfer.sequence;
-    if (fetch) {
-      candidates_.push_front({Candidate::Kind::stored,
-                              name_for_restart(transfer),
-                              transfer.origin,
-                              transfer.sequence,
-                              {},
-                              version});
-    }
+    count(version.transfer.dataset);
+    if (!is_restartable(version.transfer)) continue;
+    restart_point = version.transfer.sequence;
+    if (fetch) candidates_.push_front(Candidate::of(version));
   }
 
   std::vector<Dataset> pending;
   for (Dataset& dataset : cached) {
     counts_.sequence = std::max(counts_.sequence, dataset.sequence);
-    counts_.dataset = std::max(counts_.dataset, dataset.tag.number);
-    counts_.checkpoint = std::max(counts_.checkpoint, dataset.tag.checkpoint_number);
+    count(dataset.tag);
     counts_.sequence_is_durable = counts_.sequence_is_durable || dataset.sequence_is_durable;
-    const bool outdated =
-        !dataset.is_output && dataset.sequence_is_durable && dataset.sequence < restart_point;
-    dataset.flush_required =
-        dataset.flush_required && !outdated && !history.flushed_or_superseded.contains(dataset.id);
+    const bool needs_no_flush = history.flushed_or_superseded.contains(dataset.id);
+    if (needs_no_flush || dataset.is_outdated_by(restart_point)) dataset.flush_required = false;
     if (dataset.flush_required) pending.push_back(dataset);
     if (!dataset.is_checkpoint()) continue;
     const auto flushed = std::ranges::find(versions_, dataset.id, [](const VersionRecord& version) {
       return version.transfer.origin;
     });
     // A checkpoint that was flushed and then removed from the container is not offered again.
-    if (flushed == versions_.end() && history.flushed_or_superseded.contains(dataset.id)) continue;
+    if (flushed == versions_.end() && needs_no_flush) continue;
     candidates_.push_front(
         {Candidate::Kind::cached, dataset.name(), dataset.id,
          flushed == versions_.end() ? dataset.sequence : flushed->transfer.sequence, dataset,
@@ -178,11 +176,10 @@ std::vector<Dataset> Restart::find_candidates(const std::vector<std::vector<Data
 }
 
 // Drops the unflushed checkpoints that follow a lost output, so that this run writes the output
-// again; scavenge() has the same rule. Drops none if no candidate would be left.
+// again. Drops none if no candidate would be left.
 void Restart::drop_candidates_after(const Dataset& output) {
   const auto follows = [&](const Candidate& candidate) {
-    return candidate.version.tree.key.empty() && candidate.dataset.run == output.run &&
-           candidate.dataset.tag.number > output.tag.number;
+    return !candidate.is_in_container() && candidate.dataset.follows(output);
   };
   if (saved_.contains(output.id) || std::ranges::all_of(candidates_, follows)) return;
   if (std::erase_if(candidates_, follows) > 0)
@@ -255,7 +252,7 @@ std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
     return RestartFiles::plain(job_.options.prefix, candidate.origin, handle);
 
   std::optional<VersionRecord> version;
-  if (!candidate.version.tree.key.empty()) version = candidate.version;
+  if (candidate.is_in_container()) version = candidate.version;
   if (candidate.kind == Candidate::Kind::cached) {
     const auto dataset =
         job_.options.global_restart ? std::nullopt : recover_cached(candidate.dataset);
@@ -373,15 +370,10 @@ void Restart::set_current(const std::string& name) {
                                                .lexically_relative(prefix)
                                                .native()));
     if (version != versions_.end()) {
-      const PendingVersion& transfer = version->transfer;
+      const Candidate chosen = Candidate::of(*version);
       std::erase_if(candidates_,
-                    [&](const Candidate& other) { return other.sequence > transfer.sequence; });
-      candidates_.push_front({Candidate::Kind::stored,
-                              name_for_restart(transfer),
-                              transfer.origin,
-                              transfer.sequence,
-                              {},
-                              *version});
+                    [&](const Candidate& other) { return other.sequence > chosen.sequence; });
+      candidates_.push_front(chosen);
     } else if (!folder.empty() && !validate_relative_path(folder) &&
                is_folder(prefix + '/' + folder)) {
       candidates_ = {{Candidate::Kind::plain, folder, folder}};

@@ -74,6 +74,8 @@ class Restart {
     /// Also set for a cached checkpoint that has been flushed.
     VersionRecord version;
 
+    static Candidate of(const VersionRecord& version);
+    [[nodiscard]] bool is_in_container() const { return !version.tree.key.empty(); }
     static void fields(auto& self, auto& codec) {
       codec(self.kind, self.name, self.origin, self.sequence, self.dataset, self.version);
     }

@@ -111,14 +111,13 @@ class Scavenger {
   }
 
   bool is_outdated(const Dataset& dataset) {
-    return exists_ && !dataset.is_output && dataset.sequence_is_durable &&
-           newest_restart_point(container_) > dataset.sequence;
+    return exists_ && dataset.is_outdated_by(newest_restart_point(container_));
   }
 
   [[nodiscard]] bool follows_a_lost_output(const Item& item) const {
     return std::ranges::any_of(items_, [&](const Item& other) {
       return other.newest().is_output && other.report.fate == Fate::incomplete &&
-             other.newest().run == item.newest().run && other.newest().age() < item.newest().age();
+             item.newest().follows(other.newest());
     });
   }
 
