@@ -33,6 +33,19 @@ void cancel_transfers_of(Container& container, const std::string& id) {
   }
 }
 
+std::vector<CacheManager::Entry>::iterator CacheManager::find(const std::string& id) {
+  return std::ranges::find(entries_, id, [](const Entry& entry) { return entry.dataset.id; });
+}
+
+bool CacheManager::has_any(State state) const {
+  return std::ranges::count(entries_, state, &Entry::state) > 0;
+}
+
+std::optional<std::string> CacheManager::managed_folder(const Dataset& dataset) const {
+  const Level& level = levels_[dataset.level];
+  return level.role.manages_cache() ? std::optional(level.cache.folder_of(dataset)) : std::nullopt;
+}
+
 void CacheManager::start_flush(Entry& entry) {
   entry.state = State::flushing;
   const Level& level = levels_[entry.dataset.level];
@@ -46,7 +59,7 @@ void CacheManager::start_flush(Entry& entry) {
                              part = entry.dataset.part_of_rank[peers_.rank()]] {
     const std::stop_callback forward(flusher_.stop_token(), [&] { flush->stop.request_stop(); });
     throw_if_stopped(flush->stop.get_token());
-    ContainerHandle handle(container_config_, flush->stop.get_token(), &flush->progress);
+    ContainerHandle handle(handle_.container_config(), flush->stop.get_token(), &flush->progress);
     const CachedDataset cached(level.cache.folder_of(dataset), handle.context());
     FlushSession::Setup setup{dataset, &cached, part, role.flusher_index, role.cache_flushers,
                               limit};
@@ -66,6 +79,12 @@ void CacheManager::start_flush(Entry& entry) {
   });
 }
 
+void CacheManager::retry_failed_flushes() {
+  for (Entry& entry : entries_) {
+    if (entry.state == State::failed) start_flush(entry);
+  }
+}
+
 void CacheManager::poll_flush(Entry& entry, bool wait) {
   if (entry.state != State::flushing) return;
   std::uint64_t own = 0;
@@ -81,9 +100,8 @@ void CacheManager::poll_flush(Entry& entry, bool wait) {
   if ((all & still_running) != 0) return;
   if ((all & saw_the_commit) != 0) {
     entry.state = State::flushed;
-    const Level& level = levels_[entry.dataset.level];
-    if (level.role.manages_cache())
-      CachedDataset(level.cache.folder_of(entry.dataset), context_).mark_saved();
+    if (const auto folder = managed_folder(entry.dataset))
+      CachedDataset(*folder, context_).mark_saved();
     is_prune_pending_ = true;
     if (peers_.is_leader()) std::ranges::copy(evicted_unflushed_, std::back_inserter(to_cancel_));
     evicted_unflushed_.clear();
@@ -130,7 +148,7 @@ void CacheManager::clear_superseded_failures() {
 void CacheManager::prune_container(bool wait) {
   if (std::exchange(is_prune_pending_, false) && peers_.is_leader()) {
     pruning_ = flusher_.post([this, ids = std::exchange(to_cancel_, {})] {
-      ContainerHandle handle(container_config_, flusher_.stop_token());
+      ContainerHandle handle(handle_.container_config(), flusher_.stop_token());
       best_effort(handle.context(), "remove old checkpoints", [&] {
         Container& container = handle.container();
         if (!container.open()) return;
@@ -193,19 +211,20 @@ void CacheManager::add_committed(const Dataset& dataset, std::shared_ptr<const B
 }
 
 std::optional<std::string> CacheManager::release(const std::string& id) {
-  const auto entry =
-      std::ranges::find(entries_, id, [](const Entry& other) { return other.dataset.id; });
+  const auto entry = find(id);
   if (entry->flush) entry->flush->stop.request_stop();
   if (unconfirmed_ && unconfirmed_->id == id) unconfirmed_.reset();
-  const Level& level = levels_[entry->dataset.level];
-  const std::string folder = level.cache.folder_of(entry->dataset);
-  entries_.erase(entry);
-  return level.role.manages_cache() ? std::optional(folder) : std::nullopt;
+  auto folder = managed_folder(entry->dataset);
+  entries_.erase(entry);  // `id` may belong to this entry, so it is not used after this.
+  return folder;
+}
+
+void CacheManager::remove(const std::string& id) {
+  if (const auto folder = release(id)) space_.remove(*folder);
 }
 
 void CacheManager::release_rejected(const std::string& id) {
-  const auto entry =
-      std::ranges::find(entries_, id, [](const Entry& other) { return other.dataset.id; });
+  const auto entry = find(id);
   if (entry == entries_.end() || entry->state != State::idle) return;
   const Dataset dataset = entry->dataset;
   if (const auto folder = release(id)) space_.inherit(*folder, dataset);
@@ -223,16 +242,14 @@ void CacheManager::flush_newest_checkpoint() {
 
 void CacheManager::await_flushes() {
   poll_flushes();
-  for (Entry& entry : entries_) {
-    if (entry.state == State::failed) start_flush(entry);
-  }
+  retry_failed_flushes();
   // Eviction may start another flush.
   do {
     for (Entry& entry : entries_) poll_flush(entry, true);
     clear_superseded_failures();
-    if (std::ranges::count(entries_, State::failed, &Entry::state) > 0) require_unchanged();
+    if (has_any(State::failed)) require_unchanged();
     evict();
-  } while (std::ranges::count(entries_, State::flushing, &Entry::state) > 0);
+  } while (has_any(State::flushing));
   for (const Entry& entry : entries_) {
     if (entry.state == State::failed) throw Error(entry.failure.value());
   }
@@ -257,8 +274,7 @@ void CacheManager::discard(const Selection& is_chosen) {
   }
   prune_container(true);
   for (const Entry& entry : std::vector(entries_)) {
-    if (!is_chosen(entry.dataset)) continue;
-    if (const auto folder = release(entry.dataset.id)) space_.remove(*folder);
+    if (is_chosen(entry.dataset)) remove(entry.dataset.id);
   }
   peers_.run_all([&] {
     for (const Level& level : levels_) {

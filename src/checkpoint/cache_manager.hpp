@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <vector>
 
 #include "checkpoint/baseline.hpp"
@@ -20,11 +19,9 @@ class CacheManager {
  public:
   using Selection = std::function<bool(const Dataset&)>;
 
-  CacheManager(Collectives& peers, const ContainerConfig& container_config,
-               const std::vector<Level>& levels, const CheckpointOptions& options,
-               ContainerHandle& handle, CacheSpace& space)
+  CacheManager(Collectives& peers, const std::vector<Level>& levels,
+               const CheckpointOptions& options, ContainerHandle& handle, CacheSpace& space)
       : peers_(peers),
-        container_config_(container_config),
         levels_(levels),
         options_(options),
         handle_(handle),
@@ -88,13 +85,19 @@ class CacheManager {
 
   // cache_manager.cpp
   void add(Entry entry);
+  std::vector<Entry>::iterator find(const std::string& id);
+  [[nodiscard]] bool has_any(State state) const;
+  /// The dataset's folder on the rank that manages its cache, and nothing on other ranks.
+  [[nodiscard]] std::optional<std::string> managed_folder(const Dataset& dataset) const;
   void start_flush(Entry& entry);
+  void retry_failed_flushes();
   void poll_flush(Entry& entry, bool wait);
   void poll_flushes();
   void clear_superseded_failures();
-  /// Stops the dataset's flush and removes its entry. Returns the dataset's folder on the rank that
-  /// manages the cache, and nothing on other ranks.
+  /// Stops the dataset's flush and removes its entry. Returns its managed_folder().
   std::optional<std::string> release(const std::string& id);
+  /// Like release(), and removes the folder too.
+  void remove(const std::string& id);
   void stop_watching(const Selection& is_chosen);
   void prune_container(bool wait);
 
@@ -114,7 +117,6 @@ class CacheManager {
   bool withdraw(const Dataset& dataset);
 
   Collectives& peers_;
-  const ContainerConfig& container_config_;
   const std::vector<Level>& levels_;
   const CheckpointOptions& options_;
   ContainerHandle& handle_;

@@ -78,18 +78,14 @@ bool CacheManager::withdraw(const Dataset& dataset) {
 }
 
 void CacheManager::check_cached_for_changes(const std::string& id) {
-  Entry& entry =
-      *std::ranges::find(entries_, id, [](const Entry& other) { return other.dataset.id; });
+  Entry& entry = *find(id);
   const Change change = entry.is_new ? find_change(entry) : Change{};
   if (!change) return;
   poll_flush(entry, false);
   const Dataset dataset = entry.dataset;
   const State state = entry.state;
   const bool is_removal = change.kind == Change::Kind::removed;
-  if (is_removal && state == State::flushed) {
-    if (const auto folder = release(id)) space_.remove(*folder);
-    return;
-  }
+  if (is_removal && state == State::flushed) return remove(id);
   if (is_removal ? dataset.is_output : !dataset.is_checkpoint()) {
     entry.baseline.reset();
     fail_for(change, dataset, "and only the files that it had then can be stored");
@@ -143,13 +139,14 @@ void CacheManager::preserve_files(const Selection& is_chosen) {
     // With files missing, the dataset cannot be flushed. Copy out the rest, so that the files which
     // the application has deleted stay deleted.
     poll_flush(entry, true);
-    const Level& level = levels_[entry.dataset.level];
     peers_.run_all([&] {
-      if (entry.state != State::flushed && level.role.manages_cache())
-        copy_to_prefix(CachedDataset(level.cache.folder_of(entry.dataset), context_),
-                       container_config_.container.bucket ? options_.prefix : options_.container);
+      const auto folder = managed_folder(entry.dataset);
+      if (entry.state == State::flushed || !folder) return;
+      copy_to_prefix(CachedDataset(*folder, context_), handle_.container_config().container.bucket
+                                                           ? options_.prefix
+                                                           : options_.container);
     });
-    if (const auto folder = release(std::string(entry.dataset.id))) space_.remove(*folder);
+    remove(entry.dataset.id);
   }
   wait();
 }

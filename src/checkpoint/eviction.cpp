@@ -15,8 +15,6 @@ constexpr Duration stalled_after = 5s;
 constexpr Duration first_retry_pause = 500ms;
 constexpr Duration max_retry_pause = 30s;
 
-std::uint32_t size_of(const Level& level) { return std::max(level.options.cache_size, 1U); }
-
 bool is_retryable(const Error& error) {
   return error.kind() == ErrorKind::unavailable || error.kind() == ErrorKind::outcome_unknown;
 }
@@ -44,7 +42,7 @@ bool CacheManager::is_surplus(const Entry& entry) const {
   std::uint32_t successors = 0;
   return has_successor(entry, [&](const Entry& newer) {
     return levels_[newer.dataset.level].store_id == level.store_id &&
-           ++successors == size_of(level);
+           ++successors == level.capacity();
   });
 }
 
@@ -65,7 +63,7 @@ void CacheManager::evict() {
     }
     const std::uint32_t level = entry.dataset.level;
     const bool has_parity = entry.is_new && entry.protection > 0;
-    if (const auto folder = release(std::string(entry.dataset.id)))
+    if (const auto folder = release(entry.dataset.id))
       has_parity ? space_.recycle(*folder, level) : space_.remove(*folder);
     --index;
   }
@@ -110,7 +108,7 @@ class CacheManager::Wait {
       if (!evict_unflushed(moves)) {
         const std::optional<Error> failure = latest_failure();
         const std::string name = blocker->dataset.name();
-        if (!is_flushing())
+        if (!manager_.has_any(State::flushing))
           retry(blocker->state == State::failed ? blocker->failure.value() : failure.value());
         peers_.run_all([&] {
           if (peers_.is_leader()) report_or_stop(name, failure, moves);
@@ -131,18 +129,14 @@ class CacheManager::Wait {
 
  private:
   [[nodiscard]] const Entry* find_blocker() const {
-    const std::vector<Entry>& entry = manager_.entries_;
-    if (std::ranges::count_if(entry, [&](const Entry& each) { return competes(each); }) <=
-        size_of(level_)) {
-      return nullptr;
+    const Entry* blocker = nullptr;
+    std::uint32_t competitors = 0;
+    for (const Entry& entry : manager_.entries_) {
+      if (!competes(entry)) continue;
+      ++competitors;
+      if (blocker == nullptr && manager_.is_surplus(entry)) blocker = &entry;
     }
-    const auto found = std::ranges::find_if(
-        entry, [&](const Entry& each) { return competes(each) && manager_.is_surplus(each); });
-    return found == entry.end() ? nullptr : &*found;
-  }
-
-  [[nodiscard]] bool is_flushing() const {
-    return std::ranges::count(manager_.entries_, State::flushing, &Entry::state) > 0;
+    return competitors > level_.capacity() ? blocker : nullptr;
   }
 
   [[nodiscard]] std::optional<Error> latest_failure() const {
@@ -181,9 +175,7 @@ class CacheManager::Wait {
           fmt::format("evicting {}, which has not been flushed, to make room for {}",
                       entry->dataset.name(), next_.name()));
     }
-    if (const auto folder =
-            manager_.release(manager_.evicted_unflushed_.emplace_back(entry->dataset.id)))
-      manager_.space_.remove(*folder);
+    manager_.remove(manager_.evicted_unflushed_.emplace_back(entry->dataset.id));
     return true;
   }
 
@@ -198,9 +190,7 @@ class CacheManager::Wait {
     if (std::exchange(has_retried_, true))
       retry_pause_ = std::min(2 * retry_pause_, max_retry_pause);
     retry_at_.reset();
-    for (Entry& entry : manager_.entries_) {
-      if (entry.state == State::failed) manager_.start_flush(entry);
-    }
+    manager_.retry_failed_flushes();
   }
 
   // Leader only. Reports why the job waits, and throws if the job must stop. A halt ends the wait
@@ -232,7 +222,7 @@ class CacheManager::Wait {
       entry.end.wait_for(poll_interval);
       return;
     }
-    if (!is_flushing()) runtime_.sleep(poll_interval, {});
+    if (!manager_.has_any(State::flushing)) runtime_.sleep(poll_interval, {});
   }
 
   CacheManager& manager_;
@@ -257,7 +247,7 @@ void CacheManager::make_room(const Dataset& next, CheckpointPolicy* policy) {
   wait.run();
   prune_container(level.options.bypass);
 
-  std::size_t room = size_of(level);
+  std::size_t room = level.capacity();
   std::vector<std::string> in_use;
   for (const Entry& entry : entries_) {
     in_use.push_back(entry.dataset.id);

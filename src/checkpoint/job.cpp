@@ -25,10 +25,11 @@ Level set_up_level(Collectives& peers, const CacheLevel& options, const std::str
       [&] { return (redundancy_layout = make_redundancy_layout(all, options)).roles; });
   const auto parts =
       peers.broadcast<std::vector<std::uint32_t>>([&] { return redundancy_layout.part_of_rank; });
-  Level level{options, cache.value(), role, parts, redundancy_layout.warning};
   // Ranks may name their caches differently, but must agree on which levels share a cache.
-  level.store_id = peers.broadcast<std::string>([&] { return own.cache; });
-  return level;
+  const auto store_id = peers.broadcast<std::string>([&] { return own.cache; });
+  if (!redundancy_layout.warning.empty() && !options.bypass)
+    context.notify(redundancy_layout.warning);
+  return {options, cache.value(), role, parts, store_id};
 }
 
 struct Ids {
@@ -51,14 +52,11 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
       container_config_(std::move(container_config)),
       handle_(container_config_),
       space_(handle_.context()),
-      cache_manager_(peers_, container_config_, levels_, options_, handle_, space_),
+      cache_manager_(peers_, levels_, options_, handle_, space_),
       job_context_{peers_, options_, levels_, handle_, space_, cache_manager_} {
   Context& context = handle_.context();
-  for (const CacheLevel& level : options_.levels) {
+  for (const CacheLevel& level : options_.levels)
     levels_.push_back(set_up_level(peers_, level, options_.container, node, context));
-    const std::string& warning = levels_.back().warning;
-    if (!warning.empty() && !level.bypass) context.notify(warning);
-  }
   if (peers_.is_leader())
     policy_.emplace(options_, container_config_, log_client_.emplace(container_config_),
                     context.runtime);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "checkpoint/cache.hpp"
 #include "checkpoint/redundancy_layout.hpp"
 #include "cluster/collectives.hpp"
@@ -12,9 +14,10 @@ struct Level {
   Cache cache;
   RankRole role;
   std::vector<std::uint32_t> part_of_rank;
-  std::string warning;
   std::string store_id;  ///< The same for levels that share their caches.
 
+  /// How many datasets the cache holds.
+  [[nodiscard]] std::uint32_t capacity() const { return std::max(options.cache_size, 1U); }
   /// Gives the dataset a new attempt id, and this level's mapping of ranks to parts.
   void assign_attempt(Dataset& dataset, std::string attempt) const;
 };

@@ -211,7 +211,7 @@ std::optional<Dataset> Restart::recover_cached(const Dataset& dataset) {
   if (dataset.tag.ranks != job_.peers.size()) return std::nullopt;
   const Level& level = job_.levels[dataset.level];
   auto recovered = recover(job_.peers, dataset, level, job_.handle.context(), [&] {
-    job_.space.trim_older(level.cache, std::max(level.options.cache_size, 1U) - 1, dataset);
+    job_.space.trim_older(level.cache, level.capacity() - 1, dataset);
     job_.space.finish();
   });
   if (!recovered) return std::nullopt;
@@ -280,7 +280,7 @@ std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
                                  [&] { return handle.context().runtime.random_id(); })});
   peers.run_all([&] {
     if (!level.role.manages_cache()) return;
-    job_.space.trim_inherited(level.cache, std::max(level.options.cache_size, 1U), {});
+    job_.space.trim_inherited(level.cache, level.capacity(), {});
     job_.space.finish();
     job_.space.use_for_copy(dataset_folder);
   });
