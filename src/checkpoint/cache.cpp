@@ -157,9 +157,9 @@ void CachedDataset::check(const RankFiles& rank_files) const {
   }
 }
 
-void CachedDataset::check(const FileRange& parity) const {
-  if (parity.length > 0)
-    check_extents({parity.extent(0, parity.entry.path)}, {store_.get()}, context_);
+void CachedDataset::check(const Membership& membership) const {
+  if (membership.parity.length > 0)
+    check_extents({membership.parity_extent(0)}, {store_.get()}, context_);
 }
 
 void CachedDataset::mark_complete(const Dataset& dataset) const {

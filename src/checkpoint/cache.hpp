@@ -55,7 +55,7 @@ class CachedDataset {
   /// Verify a rank's files, or a parity file, against the recorded sizes and checksums. Both throw
   /// ErrorKind::damaged, naming the file.
   void check(const RankFiles& rank_files) const;
-  void check(const FileRange& parity) const;
+  void check(const Membership& membership) const;
 
   /// Durably writes the completion marker. Call it once all ranks have written their manifests.
   void mark_complete(const Dataset& dataset) const;

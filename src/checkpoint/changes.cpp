@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/cache_manager.hpp"
+#include "checkpoint/container_history.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/links.hpp"
@@ -107,9 +108,7 @@ void CacheManager::check_committed_for_changes() {
   if (unconfirmed_ && unconfirmed_->id == dataset.id) unconfirmed_.reset();
   const bool is_version = peers_.broadcast<bool>([&] {
     Container& container = handle_.container();
-    const auto version =
-        container.open() ? container.find(version_name_for(dataset.name())) : std::nullopt;
-    return version && version->transfer.origin == dataset.id;
+    return container.open() && find_version_of(container, dataset).has_value();
   });
   if (!is_version) return;
   // Users touch stored files to avoid a purge, so a new time alone does not withdraw the version.

@@ -84,6 +84,13 @@ class AsyncLogClient {
     return answer;
   }
 
+  /// Calls try_post(), and then await().
+  template <class Function>
+  auto ask(Function request) {
+    const auto answer = try_post(std::move(request));
+    return answer ? await(*answer) : std::nullopt;
+  }
+
  private:
   static constexpr auto timeout = 5s;
 

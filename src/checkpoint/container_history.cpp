@@ -31,6 +31,11 @@ bool open_unless_first_run(Container& container) {
   }
 }
 
+std::optional<VersionRecord> find_version_of(const Container& container, const Dataset& dataset) {
+  auto version = container.find(version_name_for(dataset.name()));
+  return version && version->transfer.origin == dataset.id ? version : std::nullopt;
+}
+
 ContainerHistory read_history(Container& container, const std::vector<Dataset>& cached) {
   ContainerHistory history;
   bool exists = false;

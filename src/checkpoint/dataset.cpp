@@ -50,6 +50,13 @@ Extent FileRange::extent(std::uint32_t target, std::string key) const {
           .checksums = checksums};
 }
 
+std::vector<FileRange> cut_into_ranges(const Entry& entry, std::uint64_t max_bytes) {
+  std::vector<FileRange> ranges;
+  for (std::uint64_t offset = 0; offset == 0 || offset < entry.size; offset += max_bytes)
+    ranges.push_back({entry, offset, std::min(max_bytes, entry.size - offset)});
+  return ranges;
+}
+
 std::vector<Extent> RankFiles::logical_stream(std::uint32_t target,
                                               const std::string& folder) const {
   std::vector<Extent> extents;

@@ -79,6 +79,9 @@ struct FileRange {
   }
 };
 
+/// Cuts an entry into ranges of `max_bytes`, and a shorter last one. An empty entry has one range.
+std::vector<FileRange> cut_into_ranges(const Entry& entry, std::uint64_t max_bytes);
+
 /// The file ranges of one rank. Their bytes, concatenated, are the rank's *logical stream*, which
 /// is what parity protects.
 struct RankFiles {

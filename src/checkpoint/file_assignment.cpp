@@ -128,14 +128,11 @@ class FileAssignment {
     }
     const std::uint64_t range_bytes =
         std::max(min_range_bytes, divide_up(entry.size, ranks.size() * mib) * mib);
-    std::uint64_t offset = 0;
-    do {
-      const std::uint64_t length = std::min(range_bytes, entry.size - offset);
+    for (FileRange& range : cut_into_ranges(entry, range_bytes)) {
       RankFiles& rank_files = files_of_ranks_[ranks[turn_++ % ranks.size()]];
-      rank_files.pieces.push_back({entry, offset, length});
-      rank_files.bytes += length;
-      offset += length;
-    } while (offset < entry.size);
+      rank_files.bytes += range.length;
+      rank_files.pieces.push_back(std::move(range));
+    }
   }
 
   const Dataset& dataset_;

@@ -64,8 +64,7 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
   counts_ = restart_.emplace(job_context_, log_client()).counts();
   const bool bypasses = std::ranges::any_of(options_.levels, &CacheLevel::bypass);
   if (log_client_ && bypasses && counts_.sequence_is_durable) {
-    const auto answer = log_client_->try_post(why_cannot_bypass);
-    const std::string reason = answer ? log_client_->await(*answer).value_or("") : "";
+    const std::string reason = log_client_->ask(why_cannot_bypass).value_or("");
     if (!reason.empty()) {
       context.notify(
           fmt::format("the cache cannot be bypassed, as {}; each dataset goes through {}", reason,
@@ -307,9 +306,7 @@ void Job::finish() {
   });
   // Wait for queued log requests, so that the last checkpoint counts towards a halt even if the
   // process exits at once.
-  if (const auto last =
-          log_client_ ? log_client_->try_post([](Container&) { return true; }) : std::nullopt)
-    log_client_->await(*last);
+  if (log_client_) log_client_->ask([](Container&) { return true; });
   if (change) throw Error(*change);
 }
 

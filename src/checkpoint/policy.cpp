@@ -42,10 +42,10 @@ bool CheckpointPolicy::is_out_of_time() const {
 bool CheckpointPolicy::should_exit() {
   if (!last_poll_ || !container_config_.container.bucket ||
       runtime_.now() - *last_poll_ >= remote_poll_interval) {
-    const auto answer = log_client_.try_post([](Container& container) {
+    const auto answer = log_client_.ask([](Container& container) {
       return container.open() ? read_halt(container.state()) : Halt{};
     });
-    if (answer) halt_ = log_client_.await(*answer).value_or(halt_);
+    if (answer) halt_ = *answer;
     last_poll_ = runtime_.now();
   }
   const Timestamp now{Duration(runtime_.wall_time_ns())};

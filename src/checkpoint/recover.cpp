@@ -113,10 +113,10 @@ class Recovery {
     };
     finding.surviving.has_stream = passes(manifest.share);
     finding.surviving.has_parity = true;
-    for (const auto& [set, parity] : manifest.memberships) {
-      finding.surviving.has_parity = passes(parity) && finding.surviving.has_parity;
-      for (const RankFiles& member : set.members) {
-        if (set.protects(member.rank)) finding.describes.push_back(member.rank);
+    for (const Membership& membership : manifest.memberships) {
+      if (!passes(membership)) finding.surviving.has_parity = false;
+      for (const RankFiles& member : membership.set.members) {
+        if (membership.set.protects(member.rank)) finding.describes.push_back(member.rank);
       }
     }
     return finding;
@@ -184,11 +184,7 @@ class Recovery {
       (can_rebuild ? rebuilt : missing).push_back(surviving.rank);
     }
     const std::string cause = damage_.empty() ? "" : fmt::format(" ({})", damage_);
-    if (!missing.empty()) {
-      fail(ErrorKind::damaged,
-           "the caches lack the files of ranks {}, and parity cannot rebuild them{}",
-           format_ranks(missing), cause);
-    }
+    if (!missing.empty()) fail_lost_ranks(missing, cause);
     if (!rebuilt.empty()) {
       context_.notify(fmt::format("rebuilding the files of ranks {} of {} from parity{}",
                                   format_ranks(rebuilt), dataset_.name(), cause));
@@ -318,6 +314,12 @@ void Level::assign_attempt(Dataset& dataset, std::string attempt) const {
   dataset.attempt = std::move(attempt);
   dataset.part_of_rank = part_of_rank;
   dataset.parts = std::ranges::max(part_of_rank) + 1;
+}
+
+void fail_lost_ranks(const std::vector<Rank>& ranks, std::string_view cause) {
+  fail(ErrorKind::damaged,
+       "the caches lack the files of ranks {}, and parity cannot rebuild them{}",
+       format_ranks(ranks), cause);
 }
 
 std::optional<Dataset> recover(Collectives& peers, const Dataset& dataset, const Level& level,

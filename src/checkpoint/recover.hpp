@@ -22,6 +22,9 @@ struct Level {
   void assign_attempt(Dataset& dataset, std::string attempt) const;
 };
 
+/// Throws ErrorKind::damaged. `cause` is appended to the message.
+[[noreturn]] void fail_lost_ranks(const std::vector<Rank>& ranks, std::string_view cause = "");
+
 /// Collective; the job must have as many ranks as wrote the dataset. Verifies every cached byte of
 /// the dataset, and returns it as it is if all is intact and in its rank's cache. Otherwise gives
 /// each rank its files, from another node or from parity, and returns a new attempt with new

@@ -8,7 +8,6 @@
 #include "checkpoint/container_history.hpp"
 #include "checkpoint/restart_copy.hpp"
 #include "checkpoint/scavenge_worker.hpp"
-#include "cluster/membership.hpp"
 #include "container/format/object_class.hpp"
 #include "container/ops/history.hpp"
 
@@ -231,10 +230,7 @@ VersionRecord Restart::flush_first(const Dataset& dataset) {
     if (!level.role.flushes) return;
     const ScavengeResult result = scavenge_dataset(handle.container(), dataset, &dataset_folder,
                                                    wait_for_own_nodes, handle.context());
-    if (result.end != FlushSession::End::unfinished) return;
-    fail(ErrorKind::damaged,
-         "the caches lack the files of ranks {}, and parity cannot rebuild them",
-         format_ranks(result.missing));
+    if (result.end == FlushSession::End::unfinished) fail_lost_ranks(result.missing);
   });
   return job_.peers.broadcast<VersionRecord>([&] {
     handle.container().open();

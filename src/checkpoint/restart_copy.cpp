@@ -34,14 +34,12 @@ std::vector<Portion> divide(Store& store, const VersionRecord& version, Rank ran
   std::uint64_t turn = 0;
   scan_index(store, version.tree, [&](const IndexEntry& file) {
     if (file.entry.path.empty()) return;
-    std::uint64_t offset = 0;
-    do {
-      const std::uint64_t length = std::min(max_range_bytes, file.entry.size - offset);
+    for (FileRange& range : cut_into_ranges(file.entry, max_range_bytes)) {
       Portion& portion = portions[turn++ % ranks];
-      portion.pieces.push_back({file.entry, offset, length});
-      portion.sources.push_back(slice_extents(file.extents, offset, offset + length));
-      offset += length;
-    } while (offset < file.entry.size);
+      portion.sources.push_back(
+          slice_extents(file.extents, range.offset, range.offset + range.length));
+      portion.pieces.push_back(std::move(range));
+    }
   });
   return portions;
 }

@@ -220,8 +220,8 @@ class Scavenger {
 
   // The process that committed the dataset may have died before it published the version.
   void finish_publishing(const Dataset& dataset) {
-    const auto version = container_.find(version_name_for(dataset.name()));
-    if (!version || version->transfer.origin != dataset.id) return;
+    const auto version = find_version_of(container_, dataset);
+    if (!version) return;
     if (are_links_pending(container_.store(), *version) ||
         !is_empty_folder(container_.store(), layout::work_of(version->transfer.id))) {
       container_.sync_head();
