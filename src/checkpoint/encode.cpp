@@ -4,7 +4,6 @@
 #include "checkpoint/encode.hpp"
 
 #include <algorithm>
-#include <deque>
 
 #include "base/error.hpp"
 #include "checkpoint/parity_pipeline.hpp"
@@ -38,79 +37,61 @@ void exchange_rank_files(Collectives& peers, const RankFiles& own,
   }
 }
 
-class ParityEncoder {
- public:
-  ParityEncoder(Collectives& peers, const CachedDataset& cached, Manifest& manifest)
-      : peers_(peers),
-        cached_(cached),
-        manifest_(manifest),
-        stream_(manifest.share.logical_stream(0, CachedDataset::files)),
-        sums_(manifest.share.pieces) {}
-
-  void run() {
-    for (Membership& membership : manifest_.memberships) add_tasks(membership);
-    peers_.run_all([&] {
-      for (Output& output : outputs_) output.file.emplace(cached_.store(), "", output.range);
-    });
-    peers_.run_all([&] {
-      run_parity_tasks(peers_, tasks_);
-      sums_.finish();
-      for (Output& output : outputs_) {
-        output.sums.value().finish();
-        make_durable(cached_.store(), "", output.range);
-      }
-    });
-  }
-
- private:
-  struct Output {
-    std::span<FileRange> range;
-    std::optional<StreamSums> sums;
-    std::optional<StreamWriter> file;
+// Reads the rank's files once, for both their checksums and the parity of its sets.
+void encode_parity(Collectives& peers, const CachedDataset& cached, Manifest& manifest) {
+  const std::vector<Extent> stream = manifest.share.logical_stream(0, CachedDataset::files);
+  StreamSums sums(manifest.share.pieces);
+  // The rank's parity files, one for each set, are written as a second logical stream.
+  std::vector<FileRange> parity;
+  std::optional<StreamSums> parity_sums;
+  std::optional<StreamWriter> parity_files;
+  const auto reading_at = [&](std::uint64_t start) {
+    return [&stream, &cached, &sums, start](std::uint64_t offset, std::span<char> buffer) {
+      read_extents(stream, {&cached.store()}, start + offset, buffer);
+      sums.add(start + offset, as_view(buffer));
+    };
+  };
+  const auto writing_at = [&](std::uint64_t start) {
+    return [&parity_sums, &parity_files, start](std::uint64_t offset, std::string_view bytes) {
+      parity_sums.value().add(start + offset, bytes);
+      parity_files.value().write(start + offset, bytes);
+    };
   };
 
-  void add_tasks(Membership& membership) {
+  std::vector<ParityTask> tasks;
+  std::uint64_t file_start = 0;
+  for (const Membership& membership : manifest.memberships) {
     const ParitySet& set = membership.set;
-    FileRange& parity = membership.parity;
-    parity.entry.path = CachedDataset::parity_key(peers_.rank(), set.number);
-    Output& output = outputs_.emplace_back();
+    FileRange& file = parity.emplace_back();
+    file.entry.path = CachedDataset::parity_key(peers.rank(), set.number);
     for (std::uint32_t stripe = 0; stripe < set.members.size(); ++stripe) {
       std::vector<std::shared_ptr<const ParityInput>> inputs;
       std::uint32_t number = set.code.data_fragments;
       for (const ParitySet::Fragment& fragment : set.stripe(stripe)) {
         if (!fragment.is_parity) {
-          inputs.push_back(input_of(fragment));
+          inputs.push_back(std::make_shared<const ParityInput>(
+              ParityInput{fragment.rank, fragment.bytes, reading_at(fragment.offset)}));
           continue;
         }
-        if (fragment.rank == peers_.rank()) parity.entry.size = parity.length += fragment.bytes;
-        tasks_.push_back({fragment.rank, fragment.bytes, inputs, set.code.coefficients(number++),
-                          [&output, fragment](std::uint64_t offset, std::string_view bytes) {
-                            output.sums.value().add(fragment.offset + offset, bytes);
-                            output.file.value().write(fragment.offset + offset, bytes);
-                          }});
+        if (fragment.rank == peers.rank()) file.entry.size = file.length += fragment.bytes;
+        tasks.push_back({fragment.rank, fragment.bytes, inputs, set.code.coefficients(number++),
+                         writing_at(file_start + fragment.offset)});
       }
     }
-    output.range = {&parity, 1};
-    output.sums.emplace(output.range);
+    file_start += file.length;
   }
 
-  std::shared_ptr<const ParityInput> input_of(const ParitySet::Fragment& fragment) {
-    return std::make_shared<const ParityInput>(
-        ParityInput{fragment.rank, fragment.bytes,
-                    [this, fragment](std::uint64_t offset, std::span<char> buffer) {
-                      read_extents(stream_, {&cached_.store()}, fragment.offset + offset, buffer);
-                      sums_.add(fragment.offset + offset, as_view(buffer));
-                    }});
-  }
-
-  Collectives& peers_;
-  const CachedDataset& cached_;
-  Manifest& manifest_;
-  std::vector<Extent> stream_;
-  StreamSums sums_;
-  std::deque<Output> outputs_;
-  std::vector<ParityTask> tasks_;
-};
+  parity_sums.emplace(parity);
+  peers.run_all([&] { parity_files.emplace(cached.store(), "", parity); });
+  peers.run_all([&] {
+    run_parity_tasks(peers, tasks);
+    sums.finish();
+    parity_sums.value().finish();
+    make_durable(cached.store(), "", parity);
+  });
+  for (std::size_t index = 0; index < parity.size(); ++index)
+    manifest.memberships[index].parity = parity[index];
+}
 
 }  // namespace
 
@@ -139,7 +120,7 @@ void encode_and_mark(Collectives& peers, const Dataset& dataset, const CachedDat
   for (const ParitySet& set : role.sets) manifest.memberships.push_back({set});
   if (!role.sets.empty()) {
     exchange_rank_files(peers, {rank_files.rank, rank_files.bytes}, manifest.memberships);
-    ParityEncoder(peers, cached, manifest).run();
+    encode_parity(peers, cached, manifest);
     exchange_rank_files(peers, manifest.share, manifest.memberships);
   }
 

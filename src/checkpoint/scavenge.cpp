@@ -64,7 +64,6 @@ class Scavenger {
       if (item.report.fate != Fate::incomplete) break;
     }
 
-    std::vector<ScavengedDataset> reports;
     for (Item& item : items_) {
       if (item.report.fate == Fate::not_needed && is_in_container(item))
         item.report.fate = Fate::saved_before;
@@ -73,6 +72,7 @@ class Scavenger {
         CachedDataset(cache_.folder_of(attempt), context_).mark_saved();
     }
     if (options_.clean) clean();
+    std::vector<ScavengedDataset> reports;
     for (const Item& item : items_) reports.push_back(item.report);
     return reports;
   }

@@ -51,7 +51,6 @@ class Survivors {
   void add(std::uint32_t number, std::string_view bytes = {});
   [[nodiscard]] bool are_enough() const { return numbers_.size() == code_.data_fragments; }
   [[nodiscard]] const std::vector<std::uint32_t>& numbers() const { return numbers_; }
-  [[nodiscard]] const std::vector<std::string_view>& bytes() const { return bytes_; }
 
   /// For each `wanted` fragment, the coefficients that give it from the survivors. Throws
   /// ErrorKind::damaged unless there are enough.

@@ -89,7 +89,7 @@ ScrubResult check_object(const Extent& object, const Stores& stores, bool repair
                          const Context& context) {
   const bool coded = object.layout == Layout::coded;
   const std::uint64_t bytes = object.fragment_bytes();
-  // A replicated object needs room for two copies: an intact one, and the one being checked.
+  // A replicated object needs room for two copies: first an intact one, then the one being checked.
   const Buffer buffer =
       context.buffers.acquire(bytes * (coded ? object.targets.size() : 2), context.stop);
   ScrubResult result;
@@ -128,7 +128,7 @@ ScrubResult check_object(const Extent& object, const Stores& stores, bool repair
   }
   for (const std::uint32_t number : lost) {
     put_file(store_of(number), spec_of_fragment(object.key, bytes, access),
-             coded ? as_view(fragment_of(number)) : survivors.bytes().front());
+             as_view(coded ? fragment_of(number) : buffer.span().first(bytes)));
   }
   result.repaired = lost.size();
   return result;
