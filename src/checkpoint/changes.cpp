@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/cache_manager.hpp"
+#include "checkpoint/container_history.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/links.hpp"
@@ -78,18 +79,14 @@ bool CacheManager::withdraw(const Dataset& dataset) {
 }
 
 void CacheManager::check_cached_for_changes(const std::string& id) {
-  Entry& entry =
-      *std::ranges::find(entries_, id, [](const Entry& other) { return other.dataset.id; });
+  Entry& entry = *find(id);
   const Change change = entry.is_new ? find_change(entry) : Change{};
   if (!change) return;
   poll_flush(entry, false);
   const Dataset dataset = entry.dataset;
   const State state = entry.state;
   const bool is_removal = change.kind == Change::Kind::removed;
-  if (is_removal && state == State::flushed) {
-    if (const auto folder = release(id)) space_.remove(*folder);
-    return;
-  }
+  if (is_removal && state == State::flushed) return remove(id);
   if (is_removal ? dataset.is_output : !dataset.is_checkpoint()) {
     entry.baseline.reset();
     fail_for(change, dataset, "and only the files that it had then can be stored");
@@ -111,9 +108,7 @@ void CacheManager::check_committed_for_changes() {
   if (unconfirmed_ && unconfirmed_->id == dataset.id) unconfirmed_.reset();
   const bool is_version = peers_.broadcast<bool>([&] {
     Container& container = handle_.container();
-    const auto version =
-        container.open() ? container.find(version_name_for(dataset.name())) : std::nullopt;
-    return version && version->transfer.origin == dataset.id;
+    return container.open() && find_version_of(container, dataset).has_value();
   });
   if (!is_version) return;
   // Users touch stored files to avoid a purge, so a new time alone does not withdraw the version.
@@ -143,13 +138,14 @@ void CacheManager::preserve_files(const Selection& is_chosen) {
     // With files missing, the dataset cannot be flushed. Copy out the rest, so that the files which
     // the application has deleted stay deleted.
     poll_flush(entry, true);
-    const Level& level = levels_[entry.dataset.level];
     peers_.run_all([&] {
-      if (entry.state != State::flushed && level.role.manages_cache())
-        copy_to_prefix(CachedDataset(level.cache.folder_of(entry.dataset), context_),
-                       container_config_.container.bucket ? options_.prefix : options_.container);
+      const auto folder = managed_folder(entry.dataset);
+      if (entry.state == State::flushed || !folder) return;
+      copy_to_prefix(CachedDataset(*folder, context_), handle_.container_config().container.bucket
+                                                           ? options_.prefix
+                                                           : options_.container);
     });
-    if (const auto folder = release(std::string(entry.dataset.id))) space_.remove(*folder);
+    remove(entry.dataset.id);
   }
   wait();
 }

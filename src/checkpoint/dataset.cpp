@@ -50,6 +50,13 @@ Extent FileRange::extent(std::uint32_t target, std::string key) const {
           .checksums = checksums};
 }
 
+std::vector<FileRange> cut_into_ranges(const Entry& entry, std::uint64_t max_bytes) {
+  std::vector<FileRange> ranges;
+  for (std::uint64_t offset = 0; offset == 0 || offset < entry.size; offset += max_bytes)
+    ranges.push_back({entry, offset, std::min(max_bytes, entry.size - offset)});
+  return ranges;
+}
+
 std::vector<Extent> RankFiles::logical_stream(std::uint32_t target,
                                               const std::string& folder) const {
   std::vector<Extent> extents;
@@ -107,6 +114,24 @@ std::uint32_t ParitySet::stripe_of(Rank rank, std::uint32_t fragment) const {
   const auto place = std::ranges::find(members, rank, &RankFiles::rank) - members.begin();
   return static_cast<std::uint32_t>((place + members.size() - code.parity_fragments - fragment) %
                                     members.size());
+}
+
+Survivors ParitySet::survivors(const std::vector<Fragment>& fragments,
+                               const IsIntact& is_intact) const {
+  Survivors chosen(code);
+  for (std::uint32_t index = 0; index < fragments.size(); ++index) {
+    if (fragments[index].bytes == 0 || is_intact(fragments[index])) chosen.add(index);
+  }
+  return chosen;
+}
+
+bool ParitySet::can_rebuild(Rank rank, const IsIntact& is_intact) const {
+  if (!protects(rank)) return false;
+  for (std::uint32_t lost = 0; lost < code.data_fragments; ++lost) {
+    const auto fragments = stripe(stripe_of(rank, lost));
+    if (fragments[lost].bytes > 0 && !survivors(fragments, is_intact).are_enough()) return false;
+  }
+  return true;
 }
 
 std::string escape_name(std::string_view name) {

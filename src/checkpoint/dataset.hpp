@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -40,6 +41,16 @@ struct Dataset {
   [[nodiscard]] bool can_succeed(const Dataset& older) const {
     return is_checkpoint() && (bytes > 0 || older.bytes == 0);
   }
+  /// Whether the dataset is not worth flushing, because a job would restart from the stored version
+  /// with this sequence instead.
+  [[nodiscard]] bool is_outdated_by(std::uint64_t restart_point) const {
+    return !is_output && sequence_is_durable && sequence < restart_point;
+  }
+  /// Whether the same run began this dataset after `output`. If that output is lost, a restart from
+  /// this dataset would never write it again.
+  [[nodiscard]] bool follows(const Dataset& output) const {
+    return run == output.run && tag.number > output.tag.number;
+  }
   [[nodiscard]] std::string name() const;
   [[nodiscard]] auto age() const { return std::tuple(sequence, tag.number, id, generation); }
   [[nodiscard]] std::vector<Rank> ranks_of(std::uint32_t part) const;
@@ -67,6 +78,9 @@ struct FileRange {
     codec(self.entry, self.offset, self.length, self.checksums);
   }
 };
+
+/// Cuts an entry into ranges of `max_bytes`, and a shorter last one. An empty entry has one range.
+std::vector<FileRange> cut_into_ranges(const Entry& entry, std::uint64_t max_bytes);
 
 /// The file ranges of one rank. Their bytes, concatenated, are the rank's *logical stream*, which
 /// is what parity protects.
@@ -99,6 +113,7 @@ struct ParitySet {
     std::uint64_t offset = 0;
     std::uint64_t bytes = 0;
   };
+  using IsIntact = std::function<bool(const Fragment&)>;
 
   std::uint32_t number = 0;
   ErasureCode code;
@@ -106,13 +121,20 @@ struct ParitySet {
   std::vector<RankFiles> members;
   std::vector<Rank> parity_only_members;
 
+  /// Null unless the set protects the rank's files.
   [[nodiscard]] const RankFiles* files_of(Rank rank) const;
+  [[nodiscard]] bool protects(Rank rank) const { return files_of(rank) != nullptr; }
   [[nodiscard]] std::uint64_t fragment_bytes() const;
   /// The stripe's fragments in the erasure code's order: data, then parity.
   [[nodiscard]] std::vector<Fragment> stripe(std::uint32_t number) const;
   /// The number of the stripe that holds this fragment of the rank's logical stream. The fragment
   /// has the same number among that stripe's data fragments.
   [[nodiscard]] std::uint32_t stripe_of(Rank rank, std::uint32_t fragment) const;
+  /// Chooses the fragments to rebuild a stripe from. An empty fragment is always intact.
+  [[nodiscard]] Survivors survivors(const std::vector<Fragment>& fragments,
+                                    const IsIntact& is_intact) const;
+  /// Whether the intact fragments give all of the rank's logical stream.
+  [[nodiscard]] bool can_rebuild(Rank rank, const IsIntact& is_intact) const;
 
   static void fields(auto& self, auto& codec) {
     codec(self.number, self.code, self.members, self.parity_only_members);
@@ -123,6 +145,9 @@ struct Membership {
   ParitySet set;
   FileRange parity;  ///< This member's parity file for the set.
 
+  [[nodiscard]] Extent parity_extent(std::uint32_t target) const {
+    return parity.extent(target, parity.entry.path);
+  }
   static void fields(auto& self, auto& codec) { codec(self.set, self.parity); }
 };
 

@@ -64,7 +64,6 @@ class Scavenger {
       if (item.report.fate != Fate::incomplete) break;
     }
 
-    std::vector<ScavengedDataset> reports;
     for (Item& item : items_) {
       if (item.report.fate == Fate::not_needed && is_in_container(item))
         item.report.fate = Fate::saved_before;
@@ -73,6 +72,7 @@ class Scavenger {
         CachedDataset(cache_.folder_of(attempt), context_).mark_saved();
     }
     if (options_.clean) clean();
+    std::vector<ScavengedDataset> reports;
     for (const Item& item : items_) reports.push_back(item.report);
     return reports;
   }
@@ -111,14 +111,13 @@ class Scavenger {
   }
 
   bool is_outdated(const Dataset& dataset) {
-    return exists_ && !dataset.is_output && dataset.sequence_is_durable &&
-           newest_restart_point(container_) > dataset.sequence;
+    return exists_ && dataset.is_outdated_by(newest_restart_point(container_));
   }
 
   [[nodiscard]] bool follows_a_lost_output(const Item& item) const {
     return std::ranges::any_of(items_, [&](const Item& other) {
       return other.newest().is_output && other.report.fate == Fate::incomplete &&
-             other.newest().run == item.newest().run && other.newest().age() < item.newest().age();
+             item.newest().follows(other.newest());
     });
   }
 
@@ -221,8 +220,8 @@ class Scavenger {
 
   // The process that committed the dataset may have died before it published the version.
   void finish_publishing(const Dataset& dataset) {
-    const auto version = container_.find(version_name_for(dataset.name()));
-    if (!version || version->transfer.origin != dataset.id) return;
+    const auto version = find_version_of(container_, dataset);
+    if (!version) return;
     if (are_links_pending(container_.store(), *version) ||
         !is_empty_folder(container_.store(), layout::work_of(version->transfer.id))) {
       container_.sync_head();
