@@ -22,10 +22,9 @@ FileData::ReadPlan FileData::plan_read(std::uint64_t offset, std::uint64_t bytes
   if (plan.bytes == 0) return plan;
   bool is_all_staged = false;
   const auto add = [&](const std::shared_ptr<const Chunk>& chunk) {
-    Chunk::Ranges ranges = chunk->within(offset, end);
+    RangeSet ranges = chunk->ranges().within(offset, end);
     if (ranges.empty()) return;
-    is_all_staged =
-        is_all_staged || (ranges.begin()->first == offset && ranges.begin()->second == end);
+    is_all_staged = is_all_staged || ranges.bytes() == plan.bytes;
     plan.staged.emplace_back(chunk, std::move(ranges));
   };
   for (const UploadingChunk& uploading : uploading_) add(uploading.chunk);

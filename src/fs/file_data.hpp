@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <future>
+#include <map>
 #include <memory>
 
 #include "fs/mutation.hpp"
@@ -40,7 +41,7 @@ class FileData {
   struct ReadPlan {
     std::uint64_t bytes = 0;
     std::vector<Extent> stored;
-    std::vector<std::pair<std::shared_ptr<const Chunk>, Chunk::Ranges>> staged;
+    std::vector<std::pair<std::shared_ptr<const Chunk>, RangeSet>> staged;
   };
 
   FileData(IndexEntry stored, Staging& staging) : view_(std::move(stored)), staging_(staging) {}

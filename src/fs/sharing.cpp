@@ -3,23 +3,18 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/range_set.hpp"
 #include "data/extents.hpp"
 #include "fs/fs_session.hpp"
 
 namespace railyard::fs {
 namespace {
 
-std::vector<Extent> outside(const std::vector<Extent>& extents,
-                            std::span<const internal::Range> ranges) {
+std::vector<Extent> outside(const std::vector<Extent>& extents, const RangeSet& ranges) {
+  const RangeSet spanned(extents.front().file_offset, extents.back().file_end());
   std::vector<Extent> kept;
-  std::uint64_t from = extents.front().file_offset;
-  const std::uint64_t end = extents.back().file_end();
-  for (auto range = std::ranges::upper_bound(ranges, from, {}, &internal::Range::to);
-       range != ranges.end() && range->from < end; from = range++->to) {
-    if (from < range->from)
-      std::ranges::move(slice_extents(extents, from, range->from), std::back_inserter(kept));
-  }
-  if (from < end) std::ranges::move(slice_extents(extents, from, end), std::back_inserter(kept));
+  for (const auto& [from, to] : spanned.without(ranges))
+    std::ranges::move(slice_extents(extents, from, to), std::back_inserter(kept));
   return kept;
 }
 
@@ -37,6 +32,8 @@ void FsSession::require_resolved() {
 
 void FsSession::withdraw(const InodePtr& inode, std::span<const internal::Range> ranges) {
   if (ranges.empty()) return;
+  RangeSet withdrawn;
+  for (const auto& [from, to] : ranges) withdrawn.add(from, to);
   upload_and_queue({inode});
   const std::lock_guard log(log_mutex_);
   require_resolved();
@@ -44,7 +41,7 @@ void FsSession::withdraw(const InodePtr& inode, std::span<const internal::Range>
   const std::lock_guard own(inode->mutex);
   for (Mutation& mutation : std::span(mutations_).subspan(shared_mutations_)) {
     if (mutation.kind == Mutation::Kind::write && mutation.id == inode->data.id())
-      mutation.extents = outside(mutation.extents, ranges);
+      mutation.extents = outside(mutation.extents, withdrawn);
   }
   std::erase_if(mutations_, [](const Mutation& mutation) {
     return mutation.kind == Mutation::Kind::write && mutation.extents.empty();

@@ -42,35 +42,17 @@ Chunk::~Chunk() {
   staging_.used_bytes_ -= cost_bytes_;
 }
 
-void Chunk::account() {
-  // Each range may touch a page more than its size needs.
-  const std::uint64_t cost =
-      std::max(cost_bytes_, std::min(bytes_ + ranges_.size() * page_bytes, Staging::slot_bytes));
-  staging_.used_bytes_ += cost - std::exchange(cost_bytes_, cost);
-}
-
 void Chunk::write(std::uint64_t offset, std::string_view bytes) {
   staging_.file_.write_at(staging_offset_of(offset), bytes, staging_.folder_);
   mark_written(offset, offset + bytes.size());
 }
 
 void Chunk::mark_written(std::uint64_t from, std::uint64_t to) {
-  auto range = ranges_.upper_bound(from);
-  if (range != ranges_.begin() && std::prev(range)->second >= from) --range;
-  for (; range != ranges_.end() && range->first <= to; range = ranges_.erase(range)) {
-    bytes_ -= range->second - range->first;
-    from = std::min(from, range->first);
-    to = std::max(to, range->second);
-  }
-  ranges_[from] = to;
-  bytes_ += to - from;
-  account();
-}
-
-void Chunk::truncate(std::uint64_t size) {
-  ranges_ = within(0, size);
-  bytes_ = 0;
-  for (const auto& [from, to] : ranges_) bytes_ += to - from;
+  ranges_.add(from, to);
+  // Each range may touch a page more than its size needs.
+  const std::uint64_t cost = std::max(
+      cost_bytes_, std::min(bytes() + ranges_.range_count() * page_bytes, Staging::slot_bytes));
+  staging_.used_bytes_ += cost - std::exchange(cost_bytes_, cost);
 }
 
 void Chunk::read(std::uint64_t offset, std::span<char> buffer) const {
@@ -79,16 +61,6 @@ void Chunk::read(std::uint64_t offset, std::span<char> buffer) const {
     fail(ErrorKind::damaged, "writes that were staged in {} have gone; check that disk",
          staging_.folder_);
   }
-}
-
-Chunk::Ranges Chunk::within(std::uint64_t from, std::uint64_t to) const {
-  Ranges found;
-  auto range = ranges_.upper_bound(from);
-  if (range != ranges_.begin()) --range;
-  for (; range != ranges_.end() && range->first < to; ++range) {
-    if (range->second > from) found[std::max(range->first, from)] = std::min(range->second, to);
-  }
-  return found;
 }
 
 }  // namespace railyard::fs

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/range_set.hpp"
 #include "base/units.hpp"
 
 namespace railyard::fs {
@@ -40,8 +40,6 @@ class Staging {
 /// the staging file. Only reading is thread-safe.
 class Chunk {
  public:
-  using Ranges = std::map<std::uint64_t, std::uint64_t>;  ///< Maps each start to its end.
-
   Chunk(Staging& staging, std::uint64_t start)
       : staging_(staging), start_(start), slot_(staging.take_slot()) {}
   Chunk(const Chunk&) = delete;
@@ -51,8 +49,8 @@ class Chunk {
     return offset - offset % Staging::slot_bytes;
   }
 
-  [[nodiscard]] const Ranges& ranges() const { return ranges_; }
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] const RangeSet& ranges() const { return ranges_; }
+  [[nodiscard]] std::uint64_t bytes() const { return ranges_.bytes(); }
   [[nodiscard]] int descriptor() const { return staging_.file_.get(); }
   [[nodiscard]] std::uint64_t staging_offset_of(std::uint64_t offset) const {
     return slot_ + (offset - start_);
@@ -61,19 +59,14 @@ class Chunk {
   void write(std::uint64_t offset, std::string_view bytes);
   /// Records bytes that were put at staging_offset_of() without write().
   void mark_written(std::uint64_t from, std::uint64_t to);
-  void truncate(std::uint64_t size);
+  void truncate(std::uint64_t size) { ranges_ = ranges_.within(0, size); }
   void read(std::uint64_t offset, std::span<char> buffer) const;
-  /// The written ranges, clipped to [from, to).
-  [[nodiscard]] Ranges within(std::uint64_t from, std::uint64_t to) const;
 
  private:
-  void account();
-
   Staging& staging_;
   std::uint64_t start_;
   std::uint64_t slot_;
-  Ranges ranges_;
-  std::uint64_t bytes_ = 0;
+  RangeSet ranges_;
   std::uint64_t cost_bytes_ = 0;
 };
 

@@ -13,29 +13,6 @@ constexpr std::size_t max_reads = 1 << 19;
 // Clocks are slewed by at most 500 parts in a million.
 constexpr std::int64_t slewed_by_one_in = 2000;
 
-std::vector<internal::Range> union_of(std::vector<internal::Range> ranges) {
-  std::ranges::sort(ranges, {}, &internal::Range::from);
-  std::vector<internal::Range> joined;
-  for (const internal::Range& range : ranges) {
-    if (joined.empty() || joined.back().to < range.from) joined.push_back(range);
-    joined.back().to = std::max(joined.back().to, range.to);
-  }
-  return joined;
-}
-
-std::vector<internal::Range> without(const std::vector<internal::Range>& ranges,
-                                     const std::vector<internal::Range>& holes) {
-  std::vector<internal::Range> rest;
-  for (auto [from, to] : ranges) {
-    for (auto hole = std::ranges::upper_bound(holes, from, {}, &internal::Range::to);
-         hole != holes.end() && hole->from < to; from = hole++->to) {
-      if (from < hole->from) rest.push_back({from, hole->from});
-    }
-    if (from < to) rest.push_back({from, to});
-  }
-  return rest;
-}
-
 }  // namespace
 
 std::int64_t AccessLog::now_ns() {
@@ -162,8 +139,8 @@ AccessLog::Conflicts AccessLog::compare(std::span<const Write> others) const {
          ++own) {
       const auto& [range, round, first_round, first_ns] = own->second;
       const internal::Range both{std::max(from, range.from), std::min(to, range.to)};
-      if (round < other.round) found.overwritten.push_back(both);
-      if (round == other.round) found.contested.push_back(both);
+      if (round < other.round) found.overwritten.add(both.from, both.to);
+      if (round == other.round) found.contested.add(both.from, both.to);
     }
     for (auto read = reads.begin() + (std::ranges::upper_bound(reach, from) - reach.begin());
          !found.stale && read != reads.end() && read->range.from < to; ++read) {
@@ -174,8 +151,7 @@ AccessLog::Conflicts AccessLog::compare(std::span<const Write> others) const {
       }
     }
   }
-  found.overwritten = union_of(std::move(found.overwritten));
-  found.contested = without(union_of(std::move(found.contested)), found.overwritten);
+  found.contested = found.contested.without(found.overwritten);
   return found;
 }
 

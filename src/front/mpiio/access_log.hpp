@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/range_set.hpp"
 #include "fs/internal.hpp"
 
 namespace railyard::mpiio {
@@ -25,10 +26,10 @@ class AccessLog {
     std::int64_t first_ns = 0;  ///< Lower bound on the first write, since the sync point.
   };
 
-  /// Conflicts of this rank's accesses with others' writes. Ranges are sorted and disjoint.
+  /// Conflicts of this rank's accesses with others' writes.
   struct Conflicts {
-    std::vector<internal::Range> overwritten;  ///< By another rank, in a later round.
-    std::vector<internal::Range> contested;    ///< Written by another rank in the same round.
+    RangeSet overwritten;                ///< By another rank, in a later round.
+    RangeSet contested;                  ///< Written by another rank in the same round.
     std::optional<std::uint64_t> stale;  ///< An offset where a read missed another rank's write.
   };
 

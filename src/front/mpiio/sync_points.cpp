@@ -60,12 +60,12 @@ std::vector<AccessLog::Write> writes_of_others(const std::vector<AccessLog::Writ
 }
 
 /// Hashes the ranges in pieces. Returns each piece's offset and hash.
-std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(
-    const File& file, std::span<const internal::Range> ranges) {
+std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(const File& file,
+                                                             const RangeSet& ranges) {
   std::vector<std::pair<std::uint64_t, std::size_t>> hashes;
   std::string bytes;
-  for (auto [from, to] : ranges) {
-    for (; from < to; from += compared_at_once_bytes) {
+  for (const auto& [start, to] : ranges) {
+    for (std::uint64_t from = start; from < to; from += compared_at_once_bytes) {
       bytes.resize(std::min(to - from, compared_at_once_bytes));
       bytes.resize(file.read(from, bytes));
       hashes.emplace_back(from, std::hash<std::string>()(bytes));
@@ -175,7 +175,9 @@ int SharedFile::run_sync_point(Purpose purpose) {
   std::vector<std::pair<std::uint64_t, std::size_t>> own;
   if (const int error = on_all([&] {
         own = hashes_of(*file_, found.contested);
-        internal::withdraw(*file_, found.overwritten);
+        std::vector<internal::Range> overwritten;
+        for (const auto& [from, to] : found.overwritten) overwritten.push_back({from, to});
+        internal::withdraw(*file_, overwritten);
       })) {
     return error;
   }
