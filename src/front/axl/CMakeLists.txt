@@ -1,6 +1,5 @@
 add_library(railyard_axl SHARED
-  axl.cpp calls.cpp destinations.cpp failure.cpp files.cpp folders.cpp library.cpp state_file.cpp
-  transfer.cpp)
+  axl.cpp calls.cpp destinations.cpp files.cpp folders.cpp library.cpp state_file.cpp transfer.cpp)
 # The archive lends only base's encoding, which the shared library does not export.
 target_link_libraries(railyard_axl PRIVATE railyard railyard_layers)
 target_link_options(railyard_axl PRIVATE LINKER:--exclude-libs,ALL)
@@ -10,7 +9,7 @@ set(axl_targets railyard_axl)
 set(axl_link_flags -lrailyard_axl)
 
 if(RAILYARD_MPI AND MPI_FOUND)
-  add_library(railyard_axl_mpi SHARED axl_mpi.cpp)
+  add_library(railyard_axl_mpi SHARED axl_mpi.cpp ../mpi/communicator.cpp)
   target_link_libraries(railyard_axl_mpi PUBLIC railyard_axl PRIVATE railyard MPI::MPI_CXX)
   list(APPEND axl_targets railyard_axl_mpi)
   # Only a program that makes a collective call comes to depend on MPI.

@@ -20,14 +20,10 @@
 namespace railyard::axl {
 namespace {
 
-constexpr int failure = 1;
-
-int code_of(const std::function<void()>& call) noexcept {
-  return attempt(call) ? AXL_SUCCESS : failure;
-}
+using mpi::attempt;
 
 int with_transfer(const Group& group, int id, const std::function<void(Transfer&)>& call) noexcept {
-  return code_of([&] {
+  return attempt([&] {
     std::shared_ptr<Transfer> transfer;
     agree(group, [&] { transfer = Library::current().find(id); });
     call(*transfer);
@@ -138,7 +134,7 @@ void start(const Group& group, Transfer& transfer, bool resuming) {
 }  // namespace
 
 int init(const Group& group) noexcept {
-  return code_of([&] {
+  return attempt([&] {
     bool opened = false;
     try {
       agree(group, [&] {
@@ -153,7 +149,7 @@ int init(const Group& group) noexcept {
 }
 
 int finalize(const Group& group) noexcept {
-  return code_of([&] { agree(group, [] { Library::current().close(); }); });
+  return attempt([&] { agree(group, [] { Library::current().close(); }); });
 }
 
 int create(const Group& group, int type, const char* name, const char* state_file) noexcept {
@@ -196,7 +192,7 @@ int test(const Group& group, int id) noexcept {
     agree(group, [&] { transfer.require_started(); });
     ended = group.all(!transfer.is_running());
   });
-  return ended ? AXL_SUCCESS : failure;
+  return ended ? AXL_SUCCESS : 1;
 }
 
 int wait(const Group& group, int id) noexcept {
@@ -223,7 +219,7 @@ int release(const Group& group, int id) noexcept {
 }
 
 int stop(const Group& group) noexcept {
-  return code_of([&] {
+  return attempt([&] {
     Library::Transfers transfers;
     // No state file is removed until every rank has cancelled its transfers.
     agree(group, [&] {

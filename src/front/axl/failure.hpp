@@ -2,11 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <functional>
 #include <stdexcept>
-#include <string_view>
 
 #include "front/axl/group.hpp"
+#include "front/mpi/reporting.hpp"
 
 namespace railyard::axl {
 
@@ -15,11 +14,10 @@ template <class... Args>
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Runs the step and returns whether it succeeded. Prints its error, unless agree() has done so.
-bool attempt(const std::function<void()>& step) noexcept;
-
 /// Collective. Runs a step that makes no collective call. If it fails on any rank, all ranks throw,
 /// so that none is left waiting in the next exchange. Each rank that failed prints its error.
-void agree(const Group& group, const std::function<void()>& step);
+inline void agree(const Group& group, const mpi::Step& step) {
+  if (!group.all(mpi::attempt(step) == 0)) throw mpi::ReportedError();
+}
 
 }  // namespace railyard::axl

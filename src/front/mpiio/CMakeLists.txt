@@ -1,5 +1,5 @@
-add_library(railyard_mpiio SHARED communicators.cpp data_calls.cpp errors.cpp file_calls.cpp
-  access_log.cpp proxy_fd.cpp shared_file.cpp sync_points.cpp ../intercept/calls.cpp
+add_library(railyard_mpiio SHARED access_log.cpp data_calls.cpp errors.cpp file_calls.cpp
+  proxy_fd.cpp shared_file.cpp sync_points.cpp ../intercept/calls.cpp ../mpi/communicator.cpp
   ../places/place.cpp)
 target_include_directories(railyard_mpiio PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(railyard_mpiio PRIVATE -U_FORTIFY_SOURCE)

@@ -3,17 +3,15 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <climits>
 #include <random>
 
-#include "front/mpiio/communicators.hpp"
 #include "front/mpiio/errors.hpp"
 
 namespace railyard::mpiio {
 
 SharedFile::SharedFile(MPI_Comm communicator, std::string location, int access_mode)
     : group_(std::make_shared<MpiGroup>(communicator)),
-      opened_with_(identity_of(communicator)),
+      opened_with_(mpi::identity_of(communicator)),
       location_(std::move(location)),
       access_mode_(access_mode) {}
 
@@ -28,7 +26,8 @@ int SharedFile::open() {
       })) {
     return error;
   }
-  for (std::string* text : {&place_.container, &place_.path, &token_}) broadcast(*text);
+  for (std::string* text : {&place_.container, &place_.path, &token_})
+    *text = mpi::broadcast(group_->communicator(), *text);
   const int error = on_all([&] {
     if (!files_) connect(false);
     // MPI itself enforces the access mode, so a write-only file is opened for reading too.
@@ -44,10 +43,7 @@ int SharedFile::resize(MPI_Offset bytes, bool only_grow) {
         if (has(MPI_MODE_RDONLY)) {
           throw MpiError(MPI_ERR_READ_ONLY, location_, "it is open read-only", "open it to write");
         }
-        MPI_Offset bounds[] = {bytes, ~bytes};
-        MpiGroup::check(
-            MPI_Allreduce(MPI_IN_PLACE, bounds, 2, MPI_OFFSET, MPI_MAX, group_->communicator()));
-        if (bounds[0] != ~bounds[1] || bytes < 0) {
+        if (!mpi::is_same_on_all(group_->communicator(), bytes) || bytes < 0) {
           throw MpiError(MPI_ERR_ARG, location_, "the new size is negative, or differs among ranks",
                          "give the same size on all");
         }
@@ -112,18 +108,11 @@ void SharedFile::write(internal::Range range, std::span<const std::string_view> 
 /// Runs `work` on every rank. All return the error of the lowest rank that failed, which prints it.
 int SharedFile::on_all(const std::function<void()>& work) {
   const Failure failure = failure_of(work);
-  const auto rank = static_cast<int>(group_->rank());
-  struct {
-    int rank;
-    int error_class;
-  } first{failure ? rank : INT_MAX, failure.error_class};
-  MpiGroup::check(
-      MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_2INT, MPI_MINLOC, group_->communicator()));
+  const auto [rank, error_class] = mpi::first_failure(group_->communicator(), failure.error_class);
   // Programs open a file to learn whether it exists.
-  const bool is_routine =
-      first.error_class == MPI_ERR_NO_SUCH_FILE && !file_ && !has(MPI_MODE_CREATE);
-  if (first.rank == rank && !is_routine) log_stderr(failure.message);
-  return first.error_class;
+  const bool is_routine = error_class == MPI_ERR_NO_SUCH_FILE && !file_ && !has(MPI_MODE_CREATE);
+  if (rank == static_cast<int>(group_->rank()) && !is_routine) log_stderr(failure.message);
+  return error_class;
 }
 
 int SharedFile::on_first(const std::function<void()>& work) {
@@ -132,17 +121,8 @@ int SharedFile::on_first(const std::function<void()>& work) {
   });
 }
 
-void SharedFile::broadcast(std::string& text) {
-  auto length = static_cast<int>(text.size());
-  MpiGroup::check(MPI_Bcast(&length, 1, MPI_INT, 0, group_->communicator()));
-  text.resize(length);
-  MpiGroup::check(MPI_Bcast(text.data(), length, MPI_CHAR, 0, group_->communicator()));
-}
-
 void SharedFile::check_access_mode() const {
-  int bounds[] = {access_mode_, ~access_mode_};
-  MpiGroup::check(MPI_Allreduce(MPI_IN_PLACE, bounds, 2, MPI_INT, MPI_MAX, group_->communicator()));
-  if (bounds[0] != ~bounds[1] ||
+  if (!mpi::is_same_on_all(group_->communicator(), access_mode_) ||
       has(MPI_MODE_RDONLY) + has(MPI_MODE_WRONLY) + has(MPI_MODE_RDWR) != 1 ||
       (has(MPI_MODE_RDONLY) && has(MPI_MODE_CREATE | MPI_MODE_EXCL))) {
     throw MpiError(MPI_ERR_AMODE, location_, "the access mode is not valid, or differs among ranks",

@@ -14,10 +14,10 @@
 #include <string_view>
 #include <thread>
 
+#include "front/mpi/communicator.hpp"
 #include "front/mpiio/access_log.hpp"
 #include "front/places/place.hpp"
 #include "fs/internal.hpp"
-#include "railyard/mpi.hpp"
 
 namespace railyard::mpiio {
 
@@ -70,7 +70,6 @@ class SharedFile {
   [[nodiscard]] bool has(int mode) const { return (access_mode_ & mode) != 0; }
   int on_all(const std::function<void()>& work);
   int on_first(const std::function<void()>& work);
-  void broadcast(std::string& text);
   void check_access_mode() const;
   void connect(bool create);
   void create_file();
@@ -106,7 +105,7 @@ class SharedFile {
   std::mutex voting_;  ///< Held while voters_ is in use.
   std::optional<MpiGroup> voters_;
   std::mutex counting_;
-  std::uint64_t votes_ = 0;
+  std::int64_t votes_ = 0;
   bool is_closing_ = false;
 };
 

@@ -11,10 +11,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <climits>
 
 #include "front/intercept/next.hpp"
-#include "front/mpiio/communicators.hpp"
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/shared_file.hpp"
 
@@ -27,34 +25,22 @@ constexpr std::string_view how_to_order =
 
 enum Vote : std::uint8_t { has_written = 1, is_busy = 2 };
 
-int allreduce_or(int flags, const MpiGroup& group) {
-  MpiGroup::check(MPI_Allreduce(MPI_IN_PLACE, &flags, 1, MPI_INT, MPI_BOR, group.communicator()));
-  return flags;
+std::int64_t allreduce_or(int flags, const MpiGroup& group) {
+  return mpi::allreduce(group.communicator(), flags, MPI_BOR);
 }
 
 std::vector<AccessLog::Write> writes_of_others(const std::vector<AccessLog::Write>& own,
                                                const MpiGroup& group, const std::string& location) {
   constexpr std::uint64_t words_each = sizeof(AccessLog::Write) / sizeof(std::uint64_t);
-  const std::uint64_t own_words = own.size() * words_each;
-  std::vector<std::uint64_t> words(group.size());
-  MpiGroup::check(MPI_Allgather(&own_words, 1, MPI_UINT64_T, words.data(), 1, MPI_UINT64_T,
-                                group.communicator()));
-  std::vector<int> counts;
-  std::vector<int> starts;
-  std::uint64_t total = 0;
-  for (const std::uint64_t count : words) {
-    starts.push_back(static_cast<int>(total));
-    counts.push_back(static_cast<int>(count));
-    total += count;
-  }
-  if (total > INT_MAX) {
-    throw MpiError(MPI_ERR_IO, location, "it has been written in too many pieces",
-                   "write longer ones, or sync more often");
-  }
+  const MpiError too_large(MPI_ERR_IO, location, "it has been written in too many pieces",
+                           "write longer ones, or sync more often");
+  const auto [offsets, counts, total] =
+      mpi::Layout::allgather(group.communicator(), own.size() * words_each, too_large.what());
   std::vector<AccessLog::Write> all(total / words_each);
   MpiGroup::check(MPI_Allgatherv(own.data(), counts[group.rank()], MPI_UINT64_T, all.data(),
-                                 counts.data(), starts.data(), MPI_UINT64_T, group.communicator()));
-  const auto first = all.begin() + starts[group.rank()] / static_cast<int>(words_each);
+                                 counts.data(), offsets.data(), MPI_UINT64_T,
+                                 group.communicator()));
+  const auto first = all.begin() + offsets[group.rank()] / static_cast<int>(words_each);
   all.erase(first, first + std::ssize(own));
   return all;
 }
@@ -90,8 +76,7 @@ void SharedFile::end_sync_points() {
   std::unique_lock count(counting_);
   is_closing_ = true;
   count.unlock();
-  std::uint64_t most = 0;
-  MpiGroup::check(MPI_Allreduce(&votes_, &most, 1, MPI_UINT64_T, MPI_MAX, group_->communicator()));
+  const std::int64_t most = mpi::allreduce(group_->communicator(), votes_, MPI_MAX);
   const std::lock_guard vote(voting_);
   for (; votes_ < most; ++votes_) allreduce_or(is_busy, *voters_);
 }
@@ -99,10 +84,10 @@ void SharedFile::end_sync_points() {
 // Threads may pass the barriers of two communicators in any order, so with MPI_THREAD_MULTIPLE only
 // the communicator that opened the file gives sync points.
 bool SharedFile::is_sync_barrier(MPI_Comm barrier) {
-  const std::uintptr_t identity = identity_of(barrier);
+  const std::uintptr_t identity = mpi::identity_of(barrier);
   if (identity == opened_with_ || has_threads_) return identity == opened_with_;
   const auto [known, is_new] = covers_group_.try_emplace(identity);
-  if (is_new) known->second = covers(barrier, group_->communicator());
+  if (is_new) known->second = mpi::covers(barrier, group_->communicator());
   return known->second;
 }
 
@@ -115,7 +100,7 @@ void SharedFile::pass_barrier(MPI_Comm ranks) {
 
   std::unique_lock vote(voting_);
   const std::unique_lock lock(collective_, std::try_to_lock);
-  const int votes =
+  const std::int64_t votes =
       allreduce_or((lock ? 0 : is_busy) | (access_log_.has_writes() ? has_written : 0), *voters_);
   vote.unlock();
   if (votes == 0) access_log_.forget_reads();
@@ -127,7 +112,7 @@ void SharedFile::pass_barrier(MPI_Comm ranks) {
 }
 
 void SharedFile::note_scattering(MPI_Comm ranks) {
-  if (has(MPI_MODE_RDWR) && identity_of(ranks) == opened_with_) {
+  if (has(MPI_MODE_RDWR) && mpi::identity_of(ranks) == opened_with_) {
     scatterer_ = std::this_thread::get_id();
   }
 }

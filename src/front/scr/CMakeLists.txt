@@ -1,5 +1,6 @@
 add_library(railyard_scr SHARED
-  fortran.cpp library.cpp parameters.cpp reader.cpp scr.cpp setup.cpp statement.cpp world.cpp)
+  fortran.cpp library.cpp parameters.cpp reader.cpp scr.cpp setup.cpp statement.cpp world.cpp
+  ../mpi/communicator.cpp)
 add_library(Railyard::scr ALIAS railyard_scr)
 # The archive lends only base's readers of text, which the shared library does not export.
 target_link_libraries(railyard_scr PRIVATE railyard railyard_layers MPI::MPI_CXX)

@@ -22,7 +22,7 @@ std::string unpadded(const char* text, int length) {
 
 /// Copies the text into a Fortran string, padded with spaces. Returns the value for IERROR.
 int assign(std::string_view text, char* variable, int length) {
-  const bool fitted = attempt(Reporter::this_rank, [&] {
+  return mpi::attempt([&] {
     if (text.size() > static_cast<std::size_t>(length)) {
       fail(ErrorKind::invalid,
            "{} does not fit in {} characters; declare the variable with LEN=SCR_MAX_FILENAME", text,
@@ -30,16 +30,13 @@ int assign(std::string_view text, char* variable, int length) {
     }
     std::fill(std::ranges::copy(text, variable).out, variable + length, ' ');
   });
-  return fitted ? SCR_SUCCESS : 1;
 }
 
 int configure(const char* config, int config_length, char* value, int value_length) {
   Library::Reply reply;
-  const bool understood = attempt(Reporter::first_rank, [&] {
-    reply = Library::instance().configure(unpadded(config, config_length));
-  });
-  if (!understood) return 1;
-  if (!reply.was_question) return SCR_SUCCESS;
+  const int status = attempt_on_all(
+      [&] { reply = Library::instance().configure(unpadded(config, config_length)); });
+  if (status != SCR_SUCCESS || !reply.was_question) return status;
   const int code = assign(reply.answer.value_or(""), value, value_length);
   return reply.answer ? code : 1;
 }

@@ -18,8 +18,8 @@ void add_file_together(const MpiGroup& world, Parameters& parameters) {
     path = parameters.file_path();
     if (world.rank() == 0) text = parameters.read_file();
   });
-  const bool same_file = broadcast(world, path) == path;
-  text = broadcast(world, std::move(text));
+  const bool same_file = mpi::broadcast(world.communicator(), path) == path;
+  text = mpi::broadcast(world.communicator(), std::move(text));
   agree(world, [&] { parameters.add_file(same_file ? text : parameters.read_file()); });
 }
 
@@ -62,7 +62,7 @@ void Library::open() {
 
   bool enabled = true;
   agree(*world, [&] { enabled = is_enabled(parameters); });
-  disabled_ = !holds_for_all(*world, enabled);
+  disabled_ = !mpi::holds_for_all(world->communicator(), enabled);
   if (disabled_) {
     fail(ErrorKind::invalid, "SCR_ENABLE is 0, so no checkpoints are kept; unset it to keep them");
   }
@@ -91,7 +91,7 @@ void Library::close() {
 
 Session& Library::session() {
   if (session_) return *session_;
-  if (disabled_) throw ReportedError();
+  if (disabled_) throw mpi::ReportedError();
   fail(ErrorKind::invalid, "SCR is not initialized; call SCR_Init first, and see that it succeeds");
 }
 

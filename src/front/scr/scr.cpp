@@ -12,13 +12,11 @@
 namespace railyard::scr {
 namespace {
 
-int code_of(bool succeeded) { return succeeded ? SCR_SUCCESS : 1; }
-
 int collective(const std::function<void(Session&)>& call) {
-  return code_of(attempt(Reporter::first_rank, [&] {
+  return attempt_on_all([&] {
     Session& session = Library::instance().session();
     agree(*session.world, [&] { call(session); });
-  }));
+  });
 }
 
 void require(const void* argument, std::string_view call, std::string_view what) {
@@ -87,7 +85,7 @@ int manage(std::string_view call, void (Checkpointer::*action)(std::string_view)
 }
 
 int route(const char* name, char* file) {
-  return code_of(attempt(Reporter::this_rank, [&] {
+  return mpi::attempt([&] {
     require(name, "SCR_Route_file", "the name of a file");
     require(file, "SCR_Route_file", "a buffer of SCR_MAX_FILENAME bytes");
     if (*name == '\0') fail(ErrorKind::invalid, "SCR_Route_file got an empty name; name a file");
@@ -95,7 +93,7 @@ int route(const char* name, char* file) {
     Library& library = Library::instance();
     if (!library.is_open()) Checkpointer::unshare(name);
     copy_name_to(library.is_open() ? library.session().checkpointer.route(name) : name, file);
-  }));
+  });
 }
 
 }  // namespace
@@ -104,19 +102,18 @@ int route(const char* name, char* file) {
 namespace scr = railyard::scr;
 using railyard::Checkpointer;
 using scr::Library;
-using scr::Reporter;
 
 int SCR_Init() {
-  return scr::code_of(scr::attempt(Reporter::first_rank, [] { Library::instance().open(); }));
+  return scr::attempt_on_all([] { Library::instance().open(); });
 }
 
 int SCR_Finalize() {
-  return scr::code_of(scr::attempt(Reporter::first_rank, [] { Library::instance().close(); }));
+  return scr::attempt_on_all([] { Library::instance().close(); });
 }
 
 const char* SCR_Config(const char* config) {
   const char* answer = nullptr;
-  scr::attempt(Reporter::first_rank, [&] {
+  scr::attempt_on_all([&] {
     const auto reply = Library::instance().configure(config == nullptr ? "" : config);
     if (reply.answer) answer = ::strdup(reply.answer->c_str());
   });
