@@ -62,7 +62,7 @@ void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* i
     file.truncate(0);
     inode->set_reported_status(file.status());
   }
-  mount.hooks.after_change(*inode);
+  mount.interception.invalidate_maps(*inode);
   const bool has_changed = file.status().changed != inode->reported_status().changed;
   const Handle& handle = add_handle(inode, file, *info);
   if (has_changed || info->keep_cache == 0) mount.invalidate_status(*inode);
@@ -78,7 +78,7 @@ void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* nam
                        status_for_new(request, *folder, mode));
   const Status status = file.status();
   const InodePtr inode = mount.inodes.remember({*folder, name}, status);
-  mount.hooks.after_change(*inode);
+  mount.interception.invalidate_maps(*inode);
   const Handle& handle = add_handle(inode, file, *info);
   const fuse_entry_param entry = to_entry(*inode, status);
   if (fuse_reply_create(request, &entry, info) == 0) return;
@@ -86,7 +86,7 @@ void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* nam
   mount.inodes.forget(entry.ino, 1);
 }
 
-Handle& use(const Mount& mount, const fuse_file_info* info) {
+Handle& use(Mount& mount, const fuse_file_info* info) {
   Handle& handle = handle_of(info);
   mount.before_access(handle.inode);
   return handle;
@@ -114,7 +114,7 @@ void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* 
   } else {
     handle.file.write(expected, {data, bytes});
   }
-  mount.hooks.after_change(*inode);
+  mount.interception.invalidate_maps(*inode);
   inode->note_write(expected + bytes);
   fuse_reply_write(request, bytes);
   // The kernel had an old size, and has cached the bytes in the wrong place.
@@ -157,7 +157,7 @@ void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_
     }
   };
   attempt([&] { mount.before_access(inode); });
-  attempt([&] { mount.hooks.before_release(handle); });
+  attempt([&] { mount.interception.abandon(handle); });
   // Remove the handle before committing: while an inode has a handle, its status comes from that
   // open file, which may have been replaced.
   const std::optional<File> written =
@@ -169,13 +169,11 @@ void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_
 
 void ioctl(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, unsigned command,
            void* /*argument*/, fuse_file_info* info, unsigned flags, const void* input,
-           std::size_t input_bytes, std::size_t max_output_bytes) {
+           std::size_t input_bytes, std::size_t /*max_output_bytes*/) {
   if ((flags & FUSE_IOCTL_DIR) != 0) throw PosixError{ENOTTY};
-  const std::string output = mount.hooks.ioctl({request,
-                                                handle_of(info),
-                                                command,
-                                                {static_cast<const char*>(input), input_bytes},
-                                                max_output_bytes});
+  const std::string output =
+      mount.interception.ioctl(fuse_req_ctx(request)->uid, handle_of(info), command,
+                               {static_cast<const char*>(input), input_bytes});
   fuse_reply_ioctl(request, 0, output.data(), output.size());
 }
 

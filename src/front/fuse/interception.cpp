@@ -11,6 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "mount.hpp"
 
 namespace railyard::fuse {
 namespace {
@@ -82,16 +83,16 @@ std::string bytes_of(const Message& message) {
   return {reinterpret_cast<const char*>(&message), sizeof message};
 }
 
-std::uint64_t offset_in(const Ioctl& call) {
+std::uint64_t offset_in(std::string_view input) {
   std::uint64_t offset = 0;
-  if (call.input.size() < sizeof offset) throw PosixError{EINVAL};
-  std::memcpy(&offset, call.input.data(), sizeof offset);
+  if (input.size() < sizeof offset) throw PosixError{EINVAL};
+  std::memcpy(&offset, input.data(), sizeof offset);
   return offset;
 }
 
 }  // namespace
 
-Interception::Interception(Mount& mount, std::string_view container, const Settings& settings)
+Interception::Interception(Mount& mount, const Settings& settings)
     : mount_(mount),
       shared_file_(::memfd_create("railyard-leases", MFD_CLOEXEC)),
       shared_(make_shared_block(shared_file_)) {
@@ -103,7 +104,8 @@ Interception::Interception(Mount& mount, std::string_view container, const Setti
     }
   }
   copy_text(variables, handshake_.variables);
-  if (variables.size() < handshake_.variables.size()) copy_text(container, handshake_.container);
+  if (variables.size() < handshake_.variables.size())
+    copy_text(mount.container, handshake_.container);
 
   std::promise<void> started;
   std::future<void> is_alive = started.get_future();
@@ -117,23 +119,15 @@ Interception::Interception(Mount& mount, std::string_view container, const Setti
       sweep();
   });
   is_alive.wait();
-
-  mount.hooks.ioctl = [this](const Ioctl& call) { return handle_ioctl(call); };
-  mount.hooks.before_access = [this](Inode& inode) { recall(inode.number()); };
-  mount.hooks.after_change = [this](Inode& inode) { invalidate_maps(inode); };
-  mount.hooks.before_release = [this](Handle& handle) { abandon(handle); };
-  mount.hooks.before_commit = [this] {
-    for (const Slot& slot : slots_) recall(slot.inode);
-  };
 }
 
-std::string Interception::handle_ioctl(const Ioctl& call) {
+std::string Interception::ioctl(uid_t user, Handle& handle, unsigned command,
+                                std::string_view input) {
   // Other users could not open the daemon's descriptors that the replies refer to.
-  const uid_t user = fuse_req_ctx(call.request)->uid;
   if (user != ::geteuid() && user != 0) throw PosixError{ENOTTY};
-  if (call.command == handshake_request) return bytes_of(handshake_);
-  if (call.command == lease_request) return bytes_of(grant(call.handle, offset_in(call)));
-  if (call.command == map_request) return bytes_of(map(call.handle, offset_in(call)));
+  if (command == handshake_request) return bytes_of(handshake_);
+  if (command == lease_request) return bytes_of(grant(handle, offset_in(input)));
+  if (command == map_request) return bytes_of(map(handle, offset_in(input)));
   throw PosixError{ENOTTY};
 }
 
@@ -203,7 +197,11 @@ void Interception::recall(std::uint64_t inode) {
   recall_if(inode, [](const LeaseState&) { return true; });
 }
 
-// Drops the handle's leases whose recall has failed. The writer has already received the error.
+void Interception::recall_all() {
+  for (const Slot& slot : slots_) recall(slot.inode);
+}
+
+// The writer has already received the error of the failed recall.
 void Interception::abandon(const Handle& handle) {
   for (Slot& slot : slots_) {
     if (slot.inode != handle.inode->number()) continue;

@@ -2,15 +2,19 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <thread>
 
 #include "base/descriptor.hpp"
 #include "front/intercept/protocol.hpp"
-#include "mount.hpp"
+#include "fs/internal.hpp"
+#include "inodes.hpp"
 
 namespace railyard::fuse {
+
+struct Mount;
 
 /// The daemon's side of librailyard_il.so: grants write leases and read maps. Its invariants:
 ///  1. While a lease is held, the kernel caches neither the file's status nor the leased pages. So
@@ -19,8 +23,18 @@ namespace railyard::fuse {
 ///     the file's maps.
 class Interception {
  public:
-  /// Sets the mount's hooks.
-  Interception(Mount& mount, std::string_view container, const Settings& settings);
+  Interception(Mount& mount, const Settings& settings);
+
+  /// Handles an ioctl of `user` on an open file, and returns its output.
+  std::string ioctl(uid_t user, Handle& handle, unsigned command, std::string_view input);
+  /// Ends the file's leases, and applies what was written under them.
+  void recall(std::uint64_t inode);
+  void recall_all();
+  /// Drops the handle's leases whose recall has failed. Call it just before the handle is
+  /// destroyed.
+  void abandon(const Handle& handle);
+  /// Call after a file's content may have changed, and before the request is answered.
+  void invalidate_maps(const Inode& inode);
 
  private:
   struct LeaseState {
@@ -36,14 +50,10 @@ class Interception {
     std::optional<LeaseState> state;
   };
 
-  std::string handle_ioctl(const Ioctl& call);
   intercept::Lease grant(Handle& handle, std::uint64_t offset);
   intercept::MapMessage map(const Handle& handle, std::uint64_t offset);
   void recall_if(std::uint64_t inode, const std::function<bool(const LeaseState&)>& condition);
-  void recall(std::uint64_t inode);
-  void abandon(const Handle& handle);
   void recall_slot(std::size_t index);
-  void invalidate_maps(const Inode& inode);
   void sweep();
 
   Mount& mount_;

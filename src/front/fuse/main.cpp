@@ -23,7 +23,6 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/value_syntax.hpp"
-#include "interception.hpp"
 #include "session.hpp"
 #include "unmount_channel.hpp"
 
@@ -139,13 +138,7 @@ class Daemonizer {
   ::mallopt(M_ARENA_MAX, 1);
   // Never destroyed: the library's threads may send a notice while the process exits.
   Log& log = *new Log(settings, args.folder);
-  Mount mount(FileSystem(args.container, args.options, settings,
-                         [&log](std::string_view notice) { log.write(notice); }),
-              args.options, log);
-  Interception interception(mount, args.container, settings);
-  const UnmountChannel channel;
-  mount.unmount_address = channel.address();
-  mount.container = args.container;
+  Mount mount(args.container, args.options, settings, log);
 
   std::error_code unmade;
   std::filesystem::create_directories(args.folder, unmade);
@@ -161,7 +154,7 @@ class Daemonizer {
   const std::string served = outcome_of([&] { session->serve(); });
   const std::string committed = outcome_of([&] { mount.commit(); });
   session.reset();
-  channel.send(committed);
+  mount.unmount_channel.send(committed);
   try {
     require_success(committed, "changes that were not committed are lost");
     require_success(served, "the mount has ended");

@@ -25,19 +25,23 @@ bool Retries::take(pid_t thread, std::string_view path) {
   return expected && expected.mapped() == path;
 }
 
-Mount::Mount(FileSystem connected, const FileSystemOptions& chosen, Log& messages)
-    : files(std::move(connected)),
+Mount::Mount(std::string location, const FileSystemOptions& chosen, const Settings& settings,
+             Log& messages)
+    : container(std::move(location)),
+      files(container, chosen, settings,
+            [&messages](std::string_view notice) { messages.write(notice); }),
       options(chosen),
       log(messages),
-      inodes(files.status("/").value()) {}
+      inodes(files.status("/").value()),
+      interception(*this, settings) {}
 
-void Mount::before_access(const InodePtr& inode) const {
-  if (inode && inode->type() == FileType::file) hooks.before_access(*inode);
+void Mount::before_access(const InodePtr& inode) {
+  if (inode && inode->type() == FileType::file) interception.recall(inode->number());
 }
 
-void Mount::commit() const {
+void Mount::commit() {
   if (options.read_only) return;
-  hooks.before_commit();
+  interception.recall_all();
   files.commit();
 }
 

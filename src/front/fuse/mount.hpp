@@ -3,7 +3,6 @@
 #include <fuse_lowlevel.h>
 
 #include <cerrno>
-#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -12,35 +11,11 @@
 #include "api/posix_status.hpp"
 #include "fs/internal.hpp"
 #include "inodes.hpp"
+#include "interception.hpp"
 #include "log.hpp"
+#include "unmount_channel.hpp"
 
 namespace railyard::fuse {
-
-/// An ioctl on an open file. The input and output sizes are those encoded in `command`.
-struct Ioctl {
-  fuse_req_t request;  ///< For fuse_req_ctx(); the mount sends the reply.
-  Handle& handle;
-  unsigned command;
-  std::string_view input;
-  std::size_t max_output_bytes;
-};
-
-/// Callbacks for Interception, which lets other processes bypass the kernel. Set them before the
-/// mount serves requests. They are called on any thread, and an exception fails the request.
-struct Hooks {
-  /// Handles an ioctl, and returns its output.
-  std::function<std::string(const Ioctl&)> ioctl = [](const Ioctl&) -> std::string {
-    throw PosixError{ENOTTY};
-  };
-  /// Called before a request reads or changes the content or the status of a regular file.
-  std::function<void(Inode&)> before_access = [](Inode&) {};
-  /// Called after a file's content may have changed, and before the request is answered.
-  std::function<void(Inode&)> after_change = [](Inode&) {};
-  /// Called after before_access, just before the handle is destroyed.
-  std::function<void(Handle&)> before_release = [](Handle&) {};
-  /// Called before a commit of the whole mount.
-  std::function<void()> before_commit = [] {};
-};
 
 /// The threads whose open got ESTALE, on which the kernel retries the open once. Thread-safe.
 class Retries {
@@ -56,12 +31,14 @@ class Retries {
 
 /// The state that all requests of one mounted container share.
 struct Mount {
-  Mount(FileSystem connected, const FileSystemOptions& chosen, Log& messages);
+  /// Connects to the container. `messages` must outlive the library's threads.
+  Mount(std::string location, const FileSystemOptions& chosen, const Settings& settings,
+        Log& messages);
 
-  static Mount& of(fuse_req_t request) { return *static_cast<Mount*>(fuse_req_userdata(request)); }
-
-  void before_access(const InodePtr& inode) const;
-  void commit() const;
+  /// Call before a request reads or changes the content or the status of `inode`, which may be
+  /// null.
+  void before_access(const InodePtr& inode);
+  void commit();
 
   /// Makes the kernel ask for the status again. Safe within any request.
   void invalidate_status(const Inode& inode) const;
@@ -73,16 +50,15 @@ struct Mount {
   /// Call in a catch block. Returns the exception's errno, and logs it unless the errno is routine.
   [[nodiscard]] int report_failure() const noexcept;
 
+  std::string container;
   FileSystem files;
   FileSystemOptions options;
   Log& log;
   Inodes inodes;
   Retries retries;
-  Hooks hooks;
   fuse_session* session = nullptr;
-  /// UnmountChannel::address(), which is passed to `unmount`: see unmount_channel.hpp.
-  std::string unmount_address;
-  std::string container;
+  Interception interception;
+  UnmountChannel unmount_channel;
 };
 
 /// Wraps a handler as a libfuse operation. The handler either replies or throws, never both.
@@ -92,7 +68,7 @@ struct Operation;
 template <class... Arguments, void (*serve)(Mount&, fuse_req_t, Arguments...)>
 struct Operation<serve> {
   static void run(fuse_req_t request, Arguments... arguments) {
-    Mount& mount = Mount::of(request);
+    Mount& mount = *static_cast<Mount*>(fuse_req_userdata(request));
     try {
       serve(mount, request, arguments...);
     } catch (const PosixError& error) {

@@ -82,7 +82,7 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
     const File target = file ? *file : mount.files.open(path_lock.path(), O_WRONLY);
     target.truncate(wanted->st_size);
     inode->mark_pages_stale();
-    mount.hooks.after_change(*inode);
+    mount.interception.invalidate_maps(*inode);
     if (info == nullptr) target.flush();  // No close follows truncate(2).
   }
   if (const auto change = change_of(*wanted, fields)) {
@@ -127,7 +127,7 @@ void getxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* n
               std::size_t room) {
   if (number == FUSE_ROOT_ID && name == commit_attribute) {
     const std::string outcome = outcome_of([&] { mount.commit(); });
-    return reply_value(request, mount.unmount_address + '\n' + outcome, room);
+    return reply_value(request, mount.unmount_channel.address() + '\n' + outcome, room);
   }
   if (mount.options.commits == CommitPolicy::write_back &&
       std::string_view(name) == write_back_attribute)
