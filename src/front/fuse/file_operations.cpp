@@ -54,8 +54,7 @@ File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::PathLoc
 }
 
 void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
-  const InodePtr inode = mount.inodes.at(number);
-  const auto path_lock = mount.inodes.lock_path({*inode});
+  const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
   const File file = open_newest(mount, fuse_req_ctx(request)->pid, *inode, path_lock);
   if ((info->flags & O_TRUNC) != 0) {
@@ -71,8 +70,7 @@ void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* i
 
 void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
             fuse_file_info* info) {
-  const InodePtr folder = mount.inodes.at(parent);
-  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
   const File file =
       mount.files.open(path_lock.path(), O_RDWR | O_CREAT | (info->flags & (O_EXCL | O_TRUNC)),
                        status_for_new(request, *folder, mode));

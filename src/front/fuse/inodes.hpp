@@ -122,6 +122,11 @@ class Inodes {
     std::list<const PathLock*>::iterator position_;
   };
 
+  struct LockedInode {
+    InodePtr inode;
+    PathLock path_lock;
+  };
+
   explicit Inodes(const Status& root);
 
   /// Throws ESTALE for a number that the kernel has forgotten.
@@ -129,7 +134,11 @@ class Inodes {
   /// Null if the kernel does not know the name.
   [[nodiscard]] InodePtr find(const Name& name) const;
 
-  [[nodiscard]] PathLock lock_path(const Name& name) { return {*this, {name}, false}; }
+  /// Finds an inode as at() does, and locks its path or that of its entry `name`.
+  [[nodiscard]] LockedInode lock_path(std::uint64_t number, std::string_view name = {}) {
+    const InodePtr inode = at(number);
+    return {inode, PathLock(*this, {{*inode, name}}, false)};
+  }
   /// For rename and remove. Waits until no other request has locked these paths, or any below them.
   [[nodiscard]] PathLock lock_paths_to_move(std::initializer_list<Name> names) {
     return {*this, names, true};

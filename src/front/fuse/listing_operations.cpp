@@ -55,8 +55,7 @@ void opendir(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
 
 void readdir(Mount& mount, fuse_req_t request, fuse_ino_t number, std::size_t room, off_t offset,
              fuse_file_info* info) {
-  const InodePtr folder = mount.inodes.at(number);
-  const auto path_lock = mount.inodes.lock_path({*folder});
+  const auto [folder, path_lock] = mount.inodes.lock_path(number);
   Listing& listing = *listing_of(info);
   listing.seek(folder->reported_status(), offset);
 

@@ -28,8 +28,7 @@ void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
 }
 
 void lookup(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name) {
-  const InodePtr folder = mount.inodes.at(parent);
-  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
   mount.before_access(mount.inodes.find({*folder, name}));
   // The kernel looks up a name that it has cached only when it must be sure, as for O_EXCL.
   if (mount.inodes.is_cached({*folder, name})) catch_up(mount);
@@ -42,8 +41,7 @@ void forget(Mount& mount, fuse_req_t request, fuse_ino_t number, std::uint64_t l
 }
 
 void readlink(Mount& mount, fuse_req_t request, fuse_ino_t number) {
-  const InodePtr inode = mount.inodes.at(number);
-  const auto path_lock = mount.inodes.lock_path({*inode});
+  const auto [inode, path_lock] = mount.inodes.lock_path(number);
   catch_up(mount);  // An open must follow the link's current target.
   const auto status = mount.files.status(path_lock.path());
   if (!status || status->type != FileType::link) throw PosixError{ESTALE};
@@ -53,8 +51,7 @@ void readlink(Mount& mount, fuse_req_t request, fuse_ino_t number) {
 void mknod(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
            dev_t /*device*/) {
   if (!S_ISREG(mode)) throw PosixError{EPERM};
-  const InodePtr folder = mount.inodes.at(parent);
-  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
   mount.files
       .open(path_lock.path(), O_WRONLY | O_CREAT | O_EXCL, status_for_new(request, *folder, mode))
       .close();
@@ -62,16 +59,14 @@ void mknod(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name
 }
 
 void mkdir(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode) {
-  const InodePtr folder = mount.inodes.at(parent);
-  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
   mount.files.make_folder(path_lock.path(), status_for_new(request, *folder, mode | S_IFDIR));
   reply_entry(mount, request, {*folder, name}, path_lock.path());
 }
 
 void symlink(Mount& mount, fuse_req_t request, const char* target, fuse_ino_t parent,
              const char* name) {
-  const InodePtr folder = mount.inodes.at(parent);
-  const auto path_lock = mount.inodes.lock_path({*folder, name});
+  const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
   mount.files.make_link(path_lock.path(), target, status_for_new(request, *folder, ACCESSPERMS));
   reply_entry(mount, request, {*folder, name}, path_lock.path());
 }

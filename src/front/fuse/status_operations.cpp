@@ -33,8 +33,7 @@ void catch_up_for_readers(const Mount& mount, const Inode& inode) {
 }
 
 void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* /*info*/) {
-  const InodePtr inode = mount.inodes.at(number);
-  const auto path_lock = mount.inodes.lock_path({*inode});
+  const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
   catch_up_for_readers(mount, *inode);
   Status status = inode->reported_status();
@@ -72,8 +71,7 @@ std::optional<StatusChange> change_of(const struct stat& wanted, int fields) {
 
 void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* wanted, int fields,
              fuse_file_info* info) {
-  const InodePtr inode = mount.inodes.at(number);
-  const auto path_lock = mount.inodes.lock_path({*inode});
+  const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
   std::ignore = status_of(mount, *inode, path_lock);  // The path may lead to another file by now.
   const auto file = inode->file();
@@ -117,8 +115,7 @@ void reply_value(fuse_req_t request, std::string_view value, std::size_t room) {
 }
 
 std::map<std::string, std::string> attributes_of(Mount& mount, fuse_ino_t number) {
-  const InodePtr inode = mount.inodes.at(number);
-  const auto path_lock = mount.inodes.lock_path({*inode});
+  const auto [inode, path_lock] = mount.inodes.lock_path(number);
   if (!path_lock.has_path()) return {};
   return mount.files.attributes(path_lock.path());
 }
@@ -150,8 +147,7 @@ void listxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, std::size_t 
 void change_attribute(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* name,
                       std::optional<std::string_view> value, int flags) {
   if (!is_stored_xattr(name)) throw PosixError{EOPNOTSUPP};
-  const InodePtr inode = mount.inodes.at(number);
-  const auto path_lock = mount.inodes.lock_path({*inode});
+  const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
   const bool exists = mount.files.attributes(path_lock.path()).contains(name);
   if (exists && (flags & XATTR_CREATE) != 0) throw PosixError{EEXIST};
