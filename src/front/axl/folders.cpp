@@ -7,9 +7,8 @@
 #include <filesystem>
 #include <map>
 #include <set>
-#include <sstream>
-#include <utility>
 
+#include "base/codec.hpp"
 #include "front/axl/failure.hpp"
 #include "front/axl/files.hpp"
 #include "fs/internal.hpp"
@@ -19,17 +18,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Splits a list that ranks exchange, in which each path ends in a NUL.
-std::vector<std::string> paths_in(const std::string& list) {
-  std::vector<std::string> paths;
-  std::istringstream stream(list);
-  for (std::string path; std::getline(stream, path, '\0');) paths.push_back(path);
-  return paths;
+using Folders = std::vector<std::string>;
+
+Folders decode_folders(const std::string& bytes) {
+  return railyard::decode<Folders>(bytes, "a rank's folders");
 }
 
-std::string missing_folders(const std::vector<FileList>& files_of_ranks, bool may_make) {
+Folders missing_folders(const std::vector<FileList>& files_of_ranks, bool may_make) {
   std::set<fs::path> seen;
-  std::string missing;
+  Folders missing;
   for (const FileList& file_list : files_of_ranks) {
     for (const FilePair& file : file_list) {
       if (is_s3(file.destination)) continue;
@@ -39,7 +36,7 @@ std::string missing_folders(const std::vector<FileList>& files_of_ranks, bool ma
         if (!may_make) refuse("{} does not exist; make it, or unset AXL_MKDIR", folder.native());
         if (::access(folder.parent_path().c_str(), X_OK) == 0)
           internal::require_outside_versions(folder.native());
-        missing += folder.native() + '\0';
+        missing.push_back(folder);
       }
     }
   }
@@ -50,9 +47,9 @@ std::string missing_folders(const std::vector<FileList>& files_of_ranks, bool ma
 std::vector<std::string> without_repeats(std::vector<std::string> lists) {
   std::set<std::string> taken;
   for (std::string& list : lists) {
-    for (const std::string& folder : paths_in(std::exchange(list, {}))) {
-      if (taken.insert(folder).second) list += folder + '\0';
-    }
+    Folders folders = decode_folders(list);
+    std::erase_if(folders, [&](const std::string& folder) { return !taken.insert(folder).second; });
+    list = railyard::encode(folders);
   }
   return lists;
 }
@@ -75,10 +72,11 @@ void make_folder(const fs::path& folder) {
 void prepare_folders(const Group& group, const std::vector<FileList>& files_of_ranks,
                      bool may_make) {
   std::string missing;
-  agree(group, [&] { missing = missing_folders(files_of_ranks, may_make); });
+  agree(group, [&] { missing = railyard::encode(missing_folders(files_of_ranks, may_make)); });
 
-  std::map<std::ptrdiff_t, std::vector<std::string>> by_depth;
-  for (std::string& folder : paths_in(group.scatter(without_repeats(group.gather(missing))))) {
+  std::map<std::ptrdiff_t, Folders> by_depth;
+  for (std::string& folder :
+       decode_folders(group.scatter(without_repeats(group.gather(missing))))) {
     by_depth[std::ranges::count(folder, '/')].push_back(std::move(folder));
   }
   for (std::ptrdiff_t depth = 1; !group.all(by_depth.empty()); by_depth.erase(depth++)) {
