@@ -15,6 +15,7 @@
 #include "front/intercept/next.hpp"
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/shared_file.hpp"
+#include "railyard/text.hpp"
 
 namespace railyard::mpiio {
 namespace {
@@ -32,10 +33,11 @@ std::int64_t allreduce_or(int flags, const MpiGroup& group) {
 std::vector<AccessLog::Write> writes_of_others(const std::vector<AccessLog::Write>& own,
                                                const MpiGroup& group, const std::string& location) {
   constexpr std::uint64_t words_each = sizeof(AccessLog::Write) / sizeof(std::uint64_t);
-  const MpiError too_large(MPI_ERR_IO, location, "it has been written in too many pieces",
-                           "write longer ones, or sync more often");
+  const std::string too_large =
+      printable(location) +
+      ": it has been written in too many pieces; write longer ones, or sync more often";
   const auto [offsets, counts, total] =
-      mpi::Layout::allgather(group.communicator(), own.size() * words_each, too_large.what());
+      mpi::Layout::allgather(group.communicator(), own.size() * words_each, too_large.c_str());
   std::vector<AccessLog::Write> all(total / words_each);
   MpiGroup::check(MPI_Allgatherv(own.data(), counts[group.rank()], MPI_UINT64_T, all.data(),
                                  counts.data(), offsets.data(), MPI_UINT64_T,
