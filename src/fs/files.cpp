@@ -211,16 +211,10 @@ void FsSession::upload_and_queue(const std::vector<InodePtr>& inodes, bool only_
         inode->commit_pending && inode->flushes != flushes[inode] && inode->data.is_dirty();
     own.unlock();
     for (Mutation& mutation : mutations) mutation.path = inode->path;
-    // Queue the mutations before anything can fail. If the overlay cannot apply them now, it is
-    // rebuilt from the queue when next needed.
+    // Queue the mutations before anything can fail.
     mutations_.insert(mutations_.end(), mutations.begin(), mutations.end());
     if (!mutations.empty()) inode->last_mutation = last_mutation();
-    try {
-      for (const Mutation& mutation : overlay_ ? mutations : std::vector<Mutation>())
-        overlay_->apply(mutation);
-    } catch (const Error&) {
-      overlay_.reset();
-    }
+    apply_or_reset(overlay_, mutations);
     if (!mutations.empty() && inode->open_count == 0) commit_pending_ = true;
     forget_if_unused(inode);
   }

@@ -19,17 +19,11 @@ void overwrite(std::vector<Extent>& extents, const std::vector<Extent>& fresh) {
   const auto last =
       std::ranges::lower_bound(extents, fresh.back().file_end(), {}, &Extent::file_offset);
   const std::vector<Extent> old(std::make_move_iterator(first), std::make_move_iterator(last));
-  std::vector<Extent> merged;
-  std::uint64_t from = 0;
-  const auto keep_until = [&](std::uint64_t to) {
-    std::ranges::move(slice_extents(old, from, to), std::back_inserter(merged));
-  };
-  for (const Extent& extent : fresh) {
-    keep_until(extent.file_offset);
-    merged.push_back(extent);
-    from = extent.file_end();
-  }
-  keep_until(~0ULL);
+  RangeSet written;
+  for (const Extent& extent : fresh) written.add(extent.file_offset, extent.file_end());
+  std::vector<Extent> merged = extents_outside(old, written);
+  merged.insert(merged.end(), fresh.begin(), fresh.end());
+  std::ranges::sort(merged, {}, &Extent::file_offset);
   extents.insert(extents.erase(first, last), std::make_move_iterator(merged.begin()),
                  std::make_move_iterator(merged.end()));
 }
@@ -63,6 +57,15 @@ std::uint64_t Mutation::written_bytes() const {
   std::uint64_t bytes = 0;
   for (const Extent& extent : extents) bytes += extent.length;
   return bytes;
+}
+
+std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const RangeSet& ranges) {
+  if (extents.empty()) return {};
+  const RangeSet spanned(extents.front().file_offset, extents.back().file_end());
+  std::vector<Extent> kept;
+  for (const auto& [from, to] : spanned.without(ranges))
+    std::ranges::move(slice_extents(extents, from, to), std::back_inserter(kept));
+  return kept;
 }
 
 void apply_to_entry(IndexEntry& file, const Mutation& mutation) {

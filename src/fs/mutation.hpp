@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/range_set.hpp"
 #include "container/format/index.hpp"
 #include "railyard/file_system.hpp"
 
@@ -48,6 +49,9 @@ struct Mutation {
           self.text, self.value, self.size, self.size_seen, self.objects_seen, self.extents);
   }
 };
+
+/// The parts of the extents that lie outside `ranges`. Extents are in order, and do not overlap.
+std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const RangeSet& ranges);
 
 /// Applies a mutation to an entry. Not for create, remove or rename, which change the tree.
 void apply_to_entry(IndexEntry& file, const Mutation& mutation);

@@ -3,22 +3,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/range_set.hpp"
-#include "data/extents.hpp"
 #include "fs/fs_session.hpp"
 
 namespace railyard::fs {
-namespace {
-
-std::vector<Extent> outside(const std::vector<Extent>& extents, const RangeSet& ranges) {
-  const RangeSet spanned(extents.front().file_offset, extents.back().file_end());
-  std::vector<Extent> kept;
-  for (const auto& [from, to] : spanned.without(ranges))
-    std::ranges::move(slice_extents(extents, from, to), std::back_inserter(kept));
-  return kept;
-}
-
-}  // namespace
 
 // The caller holds `log_mutex_`. An attempt identifies its mutations by their positions in
 // `mutations_`, so the list must not be rearranged while an attempt is unresolved.
@@ -41,7 +28,7 @@ void FsSession::withdraw(const InodePtr& inode, std::span<const internal::Range>
   const std::lock_guard own(inode->mutex);
   for (Mutation& mutation : std::span(mutations_).subspan(shared_mutations_)) {
     if (mutation.kind == Mutation::Kind::write && mutation.id == inode->data.id())
-      mutation.extents = outside(mutation.extents, withdrawn);
+      mutation.extents = extents_outside(mutation.extents, withdrawn);
   }
   std::erase_if(mutations_, [](const Mutation& mutation) {
     return mutation.kind == Mutation::Kind::write && mutation.extents.empty();
@@ -80,12 +67,7 @@ void FsSession::share(checkpoint::Collectives& collectives) {
           })) {
     overlay_.reset();
   }
-  try {
-    for (const Mutation& mutation : overlay_ ? std::span(all) : std::span<const Mutation>())
-      overlay_->apply(mutation);
-  } catch (const Error&) {
-    overlay_.reset();
-  }
+  apply_or_reset(overlay_, all);
 }
 
 }  // namespace railyard::fs

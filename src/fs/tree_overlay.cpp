@@ -246,4 +246,13 @@ void TreeOverlay::write(TreeWriter& writer, VersionRecord& version) {
   version.tree = writer.update(tree, rows);
 }
 
+void apply_or_reset(std::optional<TreeOverlay>& overlay, std::span<const Mutation> mutations) {
+  if (!overlay) return;
+  try {
+    for (const Mutation& mutation : mutations) overlay->apply(mutation);
+  } catch (const Error&) {
+    overlay.reset();
+  }
+}
+
 }  // namespace railyard::fs

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 
 #include "fs/mutation.hpp"
 
@@ -74,5 +75,9 @@ class TreeOverlay {
   std::map<FileId, std::optional<std::string>> paths_by_id_;
   Conflicts conflicts_;
 };
+
+/// Applies mutations that are queued already to `overlay`, if there is one. If that fails, resets
+/// it, so that it is rebuilt from the queue when next needed.
+void apply_or_reset(std::optional<TreeOverlay>& overlay, std::span<const Mutation> mutations);
 
 }  // namespace railyard::fs
