@@ -11,12 +11,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <climits>
 
 #include "front/intercept/next.hpp"
-#include "front/mpiio/communicators.hpp"
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/shared_file.hpp"
+#include "railyard/text.hpp"
 
 namespace railyard::mpiio {
 namespace {
@@ -27,45 +26,34 @@ constexpr std::string_view how_to_order =
 
 enum Vote : std::uint8_t { has_written = 1, is_busy = 2 };
 
-int allreduce_or(int flags, const MpiGroup& group) {
-  MpiGroup::check(MPI_Allreduce(MPI_IN_PLACE, &flags, 1, MPI_INT, MPI_BOR, group.communicator()));
-  return flags;
+std::int64_t allreduce_or(int flags, const MpiGroup& group) {
+  return mpi::allreduce(group.communicator(), flags, MPI_BOR);
 }
 
 std::vector<AccessLog::Write> writes_of_others(const std::vector<AccessLog::Write>& own,
                                                const MpiGroup& group, const std::string& location) {
   constexpr std::uint64_t words_each = sizeof(AccessLog::Write) / sizeof(std::uint64_t);
-  const std::uint64_t own_words = own.size() * words_each;
-  std::vector<std::uint64_t> words(group.size());
-  MpiGroup::check(MPI_Allgather(&own_words, 1, MPI_UINT64_T, words.data(), 1, MPI_UINT64_T,
-                                group.communicator()));
-  std::vector<int> counts;
-  std::vector<int> starts;
-  std::uint64_t total = 0;
-  for (const std::uint64_t count : words) {
-    starts.push_back(static_cast<int>(total));
-    counts.push_back(static_cast<int>(count));
-    total += count;
-  }
-  if (total > INT_MAX) {
-    throw MpiError(MPI_ERR_IO, location, "it has been written in too many pieces",
-                   "write longer ones, or sync more often");
-  }
+  const std::string too_large =
+      printable(location) +
+      ": it has been written in too many pieces; write longer ones, or sync more often";
+  const auto [offsets, counts, total] =
+      mpi::Layout::allgather(group.communicator(), own.size() * words_each, too_large.c_str());
   std::vector<AccessLog::Write> all(total / words_each);
   MpiGroup::check(MPI_Allgatherv(own.data(), counts[group.rank()], MPI_UINT64_T, all.data(),
-                                 counts.data(), starts.data(), MPI_UINT64_T, group.communicator()));
-  const auto first = all.begin() + starts[group.rank()] / static_cast<int>(words_each);
+                                 counts.data(), offsets.data(), MPI_UINT64_T,
+                                 group.communicator()));
+  const auto first = all.begin() + offsets[group.rank()] / static_cast<int>(words_each);
   all.erase(first, first + std::ssize(own));
   return all;
 }
 
 /// Hashes the ranges in pieces. Returns each piece's offset and hash.
-std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(
-    const File& file, std::span<const internal::Range> ranges) {
+std::vector<std::pair<std::uint64_t, std::size_t>> hashes_of(const File& file,
+                                                             const RangeSet& ranges) {
   std::vector<std::pair<std::uint64_t, std::size_t>> hashes;
   std::string bytes;
-  for (auto [from, to] : ranges) {
-    for (; from < to; from += compared_at_once_bytes) {
+  for (const auto& [start, to] : ranges) {
+    for (std::uint64_t from = start; from < to; from += compared_at_once_bytes) {
       bytes.resize(std::min(to - from, compared_at_once_bytes));
       bytes.resize(file.read(from, bytes));
       hashes.emplace_back(from, std::hash<std::string>()(bytes));
@@ -90,8 +78,7 @@ void SharedFile::end_sync_points() {
   std::unique_lock count(counting_);
   is_closing_ = true;
   count.unlock();
-  std::uint64_t most = 0;
-  MpiGroup::check(MPI_Allreduce(&votes_, &most, 1, MPI_UINT64_T, MPI_MAX, group_->communicator()));
+  const std::int64_t most = mpi::allreduce(group_->communicator(), votes_, MPI_MAX);
   const std::lock_guard vote(voting_);
   for (; votes_ < most; ++votes_) allreduce_or(is_busy, *voters_);
 }
@@ -99,10 +86,10 @@ void SharedFile::end_sync_points() {
 // Threads may pass the barriers of two communicators in any order, so with MPI_THREAD_MULTIPLE only
 // the communicator that opened the file gives sync points.
 bool SharedFile::is_sync_barrier(MPI_Comm barrier) {
-  const std::uintptr_t identity = identity_of(barrier);
+  const std::uintptr_t identity = mpi::identity_of(barrier);
   if (identity == opened_with_ || has_threads_) return identity == opened_with_;
   const auto [known, is_new] = covers_group_.try_emplace(identity);
-  if (is_new) known->second = covers(barrier, group_->communicator());
+  if (is_new) known->second = mpi::covers(barrier, group_->communicator());
   return known->second;
 }
 
@@ -115,7 +102,7 @@ void SharedFile::pass_barrier(MPI_Comm ranks) {
 
   std::unique_lock vote(voting_);
   const std::unique_lock lock(collective_, std::try_to_lock);
-  const int votes =
+  const std::int64_t votes =
       allreduce_or((lock ? 0 : is_busy) | (access_log_.has_writes() ? has_written : 0), *voters_);
   vote.unlock();
   if (votes == 0) access_log_.forget_reads();
@@ -127,7 +114,7 @@ void SharedFile::pass_barrier(MPI_Comm ranks) {
 }
 
 void SharedFile::note_scattering(MPI_Comm ranks) {
-  if (has(MPI_MODE_RDWR) && identity_of(ranks) == opened_with_) {
+  if (has(MPI_MODE_RDWR) && mpi::identity_of(ranks) == opened_with_) {
     scatterer_ = std::this_thread::get_id();
   }
 }
@@ -175,7 +162,9 @@ int SharedFile::run_sync_point(Purpose purpose) {
   std::vector<std::pair<std::uint64_t, std::size_t>> own;
   if (const int error = on_all([&] {
         own = hashes_of(*file_, found.contested);
-        internal::withdraw(*file_, found.overwritten);
+        std::vector<internal::Range> overwritten;
+        for (const auto& [from, to] : found.overwritten) overwritten.push_back({from, to});
+        internal::withdraw(*file_, overwritten);
       })) {
     return error;
   }
