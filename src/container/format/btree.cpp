@@ -17,7 +17,6 @@ constexpr std::uint64_t max_shard_bytes = 8 * mib;
 // An empty row is two bytes, but takes 64 in memory.
 constexpr std::uint64_t max_shard_rows = 1 << 18;
 constexpr std::uint32_t max_tree_levels = 16;
-constexpr std::size_t max_shards_cached = 32;
 
 std::uint64_t size_of(const Row& row) { return row.key.size() + row.value.size(); }
 
@@ -66,20 +65,6 @@ Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<s
     fail_damaged(location, "its rows are malformed");
   }
   return loaded;
-}
-
-std::shared_ptr<const Shard> ShardCache::find(const ShardRef& shard) {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(recent_, shard, &decltype(recent_)::value_type::first);
-  if (found == recent_.end()) return nullptr;
-  recent_.splice(recent_.begin(), recent_, found);
-  return found->second;
-}
-
-void ShardCache::add(const ShardRef& shard, std::shared_ptr<const Shard> loaded) {
-  const std::lock_guard lock(mutex_);
-  recent_.emplace_front(shard, std::move(loaded));
-  if (recent_.size() > max_shards_cached) recent_.pop_back();
 }
 
 std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,

@@ -2,13 +2,12 @@
 
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/lru_cache.hpp"
 #include "base/runtime.hpp"
 #include "base/units.hpp"
 #include "store/store.hpp"
@@ -53,16 +52,8 @@ ShardRef refer_to_shard(std::string key, std::string_view frame);
 Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
                   std::string_view location);
 
-/// An LRU cache of shards, for readers of trees that have most shards in common. Thread-safe.
-class ShardCache {
- public:
-  std::shared_ptr<const Shard> find(const ShardRef& shard);
-  void add(const ShardRef& shard, std::shared_ptr<const Shard> loaded);
-
- private:
-  std::mutex mutex_;
-  std::list<std::pair<ShardRef, std::shared_ptr<const Shard>>> recent_;
-};
+/// For readers of trees that have most shards in common.
+using ShardCache = LruCache<ShardRef, const Shard, 32>;
 
 /// Reads a tree, loading only the shards that it needs. Not thread-safe.
 class TreeReader {

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <climits>
 
@@ -13,7 +12,6 @@
 namespace railyard::posix {
 namespace {
 
-constexpr std::size_t handles_kept = 64;
 constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
 
 // False, with errno set, if it neither exists nor can be made.
@@ -73,12 +71,12 @@ FolderTree::Handle FolderTree::find(std::string_view folder) { return descend(fo
 
 FolderTree::Handle FolderTree::descend(std::string_view folder, const mode_t* mode) {
   std::string_view reached = folder;
-  Handle handle = find_cached(reached);
+  Handle handle = cache_.find(reached);
   if (handle) return handle;
   if (const auto reason = validate_relative_path(folder)) {
     fail(ErrorKind::invalid, "cannot use {}: {}", path_of(folder), *reason);
   }
-  while (!handle && !reached.empty()) handle = find_cached(reached = parent_of(reached));
+  while (!handle && !reached.empty()) handle = cache_.find(reached = parent_of(reached));
 
   const mode_t usual = 0777;
   const auto mode_here = [&] { return mode == nullptr || reached == folder ? mode : &usual; };
@@ -99,9 +97,7 @@ FolderTree::Handle FolderTree::open_root(const mode_t* mode) {
     root = Descriptor(::open(root_.c_str(), folder_flags));
   }
   if (!root) fail_errno(errno, "open the folder", path_of(""));
-  auto handle = std::make_shared<const Descriptor>(std::move(root));
-  add_to_cache("", handle);
-  return handle;
+  return cache_.add("", std::make_shared<const Descriptor>(std::move(root)));
 }
 
 FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_view folder,
@@ -129,29 +125,7 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
          path_of(folder));
   }
   if (!child) fail_errno(errno, "open the folder", path_of(folder));
-  auto handle = std::make_shared<const Descriptor>(std::move(child));
-  add_to_cache(folder, handle);
-  return handle;
-}
-
-FolderTree::Handle FolderTree::find_cached(std::string_view folder) {
-  const std::lock_guard lock(mutex_);
-  const auto found =
-      std::ranges::find_if(recent_, [&](const auto& kept) { return kept.first == folder; });
-  if (found == recent_.end()) return nullptr;
-  recent_.splice(recent_.begin(), recent_, found);
-  return found->second;
-}
-
-void FolderTree::add_to_cache(std::string_view folder, Handle handle) {
-  const std::lock_guard lock(mutex_);
-  recent_.emplace_front(folder, std::move(handle));
-  if (recent_.size() > handles_kept) recent_.pop_back();
-}
-
-void FolderTree::clear_cache() {
-  const std::lock_guard lock(mutex_);
-  recent_.clear();
+  return cache_.add(std::string(folder), std::make_shared<const Descriptor>(std::move(child)));
 }
 
 void FolderTree::sync(std::string_view folder) {

@@ -2,13 +2,13 @@
 
 #include <sys/stat.h>
 
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
 
 #include "base/descriptor.hpp"
+#include "base/lru_cache.hpp"
 #include "store/posix/group_access.hpp"
 
 namespace railyard::posix {
@@ -36,7 +36,7 @@ class FolderTree {
   Handle find(std::string_view folder);
 
   /// Drops the cached handles. Call it when folders may have been removed.
-  void clear_cache();
+  void clear_cache() { cache_.clear(); }
 
   void sync(std::string_view folder);
 
@@ -44,14 +44,11 @@ class FolderTree {
   Handle descend(std::string_view folder, const mode_t* mode);
   Handle open_root(const mode_t* mode);
   Handle open_child(const Descriptor& parent, std::string_view folder, const mode_t* mode);
-  Handle find_cached(std::string_view folder);
-  void add_to_cache(std::string_view folder, Handle handle);
 
   std::string root_;  ///< Ends in '/'.
   SharedWith group_;
   std::mutex mkdir_mutex_;
-  std::mutex mutex_;
-  std::list<std::pair<std::string, Handle>> recent_;
+  LruCache<std::string, const Descriptor, 64> cache_;
 };
 
 /// A key's last name, as the *at() calls want it.
