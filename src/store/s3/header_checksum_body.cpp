@@ -28,22 +28,22 @@ std::string crc32c_header(std::uint32_t checksum) { return to_base64(to_big_endi
 
 HeaderChecksumBody::HeaderChecksumBody(Payload& payload, Integrity integrity,
                                        const Context& context)
-    : payload_(payload), integrity_(integrity), buffers_(context.buffers) {
+    : Body(context.buffers), payload_(payload), integrity_(integrity) {
   if (const auto bytes = payload.in_memory()) {
     checksum_ =
         integrity == Integrity::md5 ? to_base64(md5(*bytes)) : crc32c_header(crc32c(*bytes));
-    for (Window& window : windows_) window.loaded = *bytes;
+    for (Window& window : windows_) window.loaded.bytes = *bytes;
     return;
   }
   Buffer& memory = windows_[0].memory = acquire_window(payload, context);
-  window_bytes_ = memory.span().size();
-  const bool whole = window_bytes_ == size();
+  const std::uint64_t window_bytes = memory.span().size();
+  const bool whole = window_bytes == size();
 
   std::uint32_t crc = 0;
   std::optional<Digest> digest;
   if (integrity == Integrity::md5) digest.emplace(Digest::Algorithm::md5);
   // Read in pieces even if the whole payload fits, to checksum each while it is in the CPU's cache.
-  const std::uint64_t step = std::min(window_bytes_, payload.window_bytes());
+  const std::uint64_t step = std::min(window_bytes, payload.window_bytes());
   for (std::uint64_t offset = 0; offset < size(); offset += step) {
     throw_if_stopped(context.stop);
     const auto piece = memory.span().subspan(whole ? offset : 0, std::min(step, size() - offset));
@@ -59,22 +59,14 @@ HeaderChecksumBody::HeaderChecksumBody(Payload& payload, Integrity integrity,
   checksum_ = digest ? to_base64(digest->finish()) : crc32c_header(crc);
 
   if (!whole) return;
-  for (Window& window : windows_) window.loaded = memory.view();
+  for (Window& window : windows_) window.loaded.bytes = memory.view();
 }
 
-std::size_t HeaderChecksumBody::read(std::size_t slot, std::uint64_t offset,
-                                     std::span<char> buffer) {
-  Window& window = windows_[slot];
-  if (offset < window.offset || offset >= window.offset + window.loaded.size()) {
-    window.loaded = {};
-    // A hedge holds a path's credit, so it must not wait for memory.
-    if (window.memory.span().empty()) window.memory = buffers_.acquire_over_budget(window_bytes_);
-    window.offset = offset - offset % window_bytes_;
-    const auto piece = window.memory.span().first(std::min(window_bytes_, size() - window.offset));
-    payload_.read(window.offset, piece);
-    window.loaded = as_view(piece);
-  }
-  return window.loaded.copy(buffer.data(), buffer.size(), offset - window.offset);
+Body::Piece HeaderChecksumBody::load(std::uint64_t offset, std::span<char> room) {
+  const std::uint64_t start = offset - offset % room.size();
+  const auto piece = room.first(std::min(room.size(), size() - start));
+  payload_.read(start, piece);
+  return {start, as_view(piece)};
 }
 
 void HeaderChecksumBody::add_headers(Fields& headers) const {

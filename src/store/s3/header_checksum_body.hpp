@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 
@@ -20,22 +19,14 @@ class HeaderChecksumBody final : public Body {
   HeaderChecksumBody(Payload& payload, Integrity integrity, const Context& context);
 
   [[nodiscard]] std::uint64_t size() const override { return payload_.size(); }
-  std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) override;
   void add_headers(Fields& headers) const override;
   [[nodiscard]] std::string checksum() const override { return checksum_; }
 
  private:
-  struct Window {
-    Buffer memory;
-    std::uint64_t offset = 0;
-    std::string_view loaded;
-  };
+  Piece load(std::uint64_t offset, std::span<char> room) override;
 
   Payload& payload_;
   Integrity integrity_;
-  BufferPool& buffers_;
-  std::uint64_t window_bytes_ = 0;
-  std::array<Window, HedgedRequest::slots> windows_;
   std::string checksum_;
 };
 

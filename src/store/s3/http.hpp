@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -8,26 +9,49 @@
 #include <string>
 #include <string_view>
 
+#include "io/buffer_pool.hpp"
 #include "net/hedged_request.hpp"
 #include "store/s3/signature.hpp"
 #include "store/store.hpp"
 
 namespace railyard::s3 {
 
-/// A request's body. The attempt in each slot of a HedgedRequest reads it at its own pace.
+/// A request's body. The attempt in each slot of a HedgedRequest reads it at its own pace, through
+/// a window of its own.
 class Body {
  public:
   virtual ~Body() = default;
 
   [[nodiscard]] virtual std::uint64_t size() const = 0;
   /// Puts at least one byte from the offset on into the buffer, and returns how many.
-  virtual std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer) = 0;
+  virtual std::size_t read(std::size_t slot, std::uint64_t offset, std::span<char> buffer);
   /// A buffer of this size would spare a copy.
   [[nodiscard]] virtual std::size_t wanted_buffer_bytes() const { return 0; }
   /// Adds the headers that make the server check the body.
   virtual void add_headers(Fields& headers) const = 0;
   /// The checksum, in base64. Known at the latest once the body has been sent.
   [[nodiscard]] virtual std::string checksum() const = 0;
+
+ protected:
+  struct Piece {
+    std::uint64_t offset = 0;
+    std::string_view bytes;
+  };
+  struct Window {
+    Buffer memory;
+    Piece loaded;
+  };
+
+  explicit Body(BufferPool& buffers) : buffers_(buffers) {}
+
+  /// Fills `room`, which is as large as a window, with the piece of the body that holds the offset.
+  virtual Piece load(std::uint64_t offset, std::span<char> room) = 0;
+
+  /// A subclass acquires the first window's memory. read() acquires as much for a hedge.
+  std::array<Window, HedgedRequest::slots> windows_;
+
+ private:
+  BufferPool& buffers_;
 };
 
 struct Response;

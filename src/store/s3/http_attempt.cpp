@@ -26,26 +26,6 @@ bool is_unreachable(int code) {
 
 }  // namespace
 
-void append(Download& download, std::string_view bytes) {
-  if (download.sink_failure) std::rethrow_exception(download.sink_failure);
-  while (!bytes.empty()) {
-    const std::size_t at = download.filled_bytes % download.buffer.size();
-    const std::size_t count = bytes.copy(&download.buffer[at], download.buffer.size() - at);
-    bytes.remove_prefix(count);
-    download.filled_bytes += count;
-    const auto held = download.buffer.first(at + count);
-    const bool is_full =
-        held.size() == download.buffer.size() || download.filled_bytes == download.size();
-    if (!download.sink || !is_full) continue;
-    try {
-      download.sink(download.filled_bytes - held.size(), as_view(held));
-    } catch (...) {
-      download.sink_failure = std::current_exception();
-      throw;
-    }
-  }
-}
-
 std::string_view unquoted(std::string_view etag) {
   const bool quoted = etag.size() >= 2 && etag.starts_with('"') && etag.ends_with('"');
   return quoted ? etag.substr(1, etag.size() - 2) : etag;

@@ -28,11 +28,11 @@ std::string trailer_of(const std::string& checksum) {
 }  // namespace
 
 TrailerChecksumBody::TrailerChecksumBody(Payload& payload, const Context& context)
-    : payload_(payload),
-      buffers_(context.buffers),
+    : Body(context.buffers),
+      payload_(payload),
       checksums_(divide_up(payload.size(), chunk_bytes)),
       window_bytes_(length_of(0) + framing_bytes) {
-  windows_[0].memory = buffers_.acquire(window_bytes_, context.stop);
+  windows_[0].memory = context.buffers.acquire(window_bytes_, context.stop);
 }
 
 std::uint64_t TrailerChecksumBody::length_of(std::uint64_t chunk) const {
@@ -47,21 +47,16 @@ std::uint64_t TrailerChecksumBody::size() const {
 
 std::size_t TrailerChecksumBody::read(std::size_t slot, std::uint64_t offset,
                                       std::span<char> buffer) {
-  const std::uint64_t stride = framed_bytes(chunk_bytes);
-  const std::uint64_t chunk = std::min(offset / stride, checksums_.size() - 1);
-  if (offset == chunk * stride && buffer.size() >= window_bytes_) return load(chunk, buffer).size();
-  Window& window = windows_[slot];
-  if (window.chunk != chunk) {
-    window.chunk.reset();
-    // A hedge holds a path's credit, so it must not wait for memory.
-    if (window.memory.span().empty()) window.memory = buffers_.acquire_over_budget(window_bytes_);
-    window.framed = load(chunk, window.memory.span());
-    window.chunk = chunk;
-  }
-  return window.framed.copy(buffer.data(), buffer.size(), offset - chunk * stride);
+  // A buffer that can take a whole chunk needs no window.
+  const bool starts_chunk = offset % framed_bytes(chunk_bytes) == 0 &&
+                            offset / framed_bytes(chunk_bytes) < checksums_.size();
+  if (starts_chunk && buffer.size() >= window_bytes_) return load(offset, buffer).bytes.size();
+  return Body::read(slot, offset, buffer);
 }
 
-std::string_view TrailerChecksumBody::load(std::uint64_t chunk, std::span<char> room) {
+Body::Piece TrailerChecksumBody::load(std::uint64_t offset, std::span<char> room) {
+  const std::uint64_t stride = framed_bytes(chunk_bytes);
+  const std::uint64_t chunk = std::min(offset / stride, checksums_.size() - 1);
   const std::string head = head_of(length_of(chunk));
   const auto data = room.subspan(head.size(), length_of(chunk));
   payload_.read(chunk * chunk_bytes, data);
@@ -73,7 +68,7 @@ std::string_view TrailerChecksumBody::load(std::uint64_t chunk, std::span<char> 
   if (chunk + 1 == checksums_.size()) tail += trailer_of(checksum());
   std::ranges::copy(head, room.data());
   std::ranges::copy(tail, data.data() + data.size());
-  return {room.data(), head.size() + data.size() + tail.size()};
+  return {chunk * stride, {room.data(), head.size() + data.size() + tail.size()}};
 }
 
 void TrailerChecksumBody::add_headers(Fields& headers) const {

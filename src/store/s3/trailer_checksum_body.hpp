@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "io/context.hpp"
@@ -21,20 +20,12 @@ class TrailerChecksumBody final : public Body {
   [[nodiscard]] std::string checksum() const override;
 
  private:
-  struct Window {
-    Buffer memory;
-    std::optional<std::uint64_t> chunk;
-    std::string_view framed;
-  };
-
   [[nodiscard]] std::uint64_t length_of(std::uint64_t chunk) const;
-  std::string_view load(std::uint64_t chunk, std::span<char> room);
+  Piece load(std::uint64_t offset, std::span<char> room) override;
 
   Payload& payload_;
-  BufferPool& buffers_;
   std::vector<std::uint32_t> checksums_;
   std::uint64_t window_bytes_;
-  std::array<Window, HedgedRequest::slots> windows_;
 };
 
 }  // namespace railyard::s3
