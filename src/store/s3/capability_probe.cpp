@@ -27,13 +27,6 @@ std::vector<bool> only(std::size_t endpoint, std::size_t count) {
 
 bool any(const std::vector<bool>& flags) { return std::ranges::count(flags, true) > 0; }
 
-Reply put_scratch(Session& session, Request put, Integrity integrity) {
-  MemoryPayload payload(scratch_bytes);
-  HeaderChecksumBody body(payload, integrity, session.context());
-  put.body = &body;
-  return session.send(put);
-}
-
 [[noreturn]] void fail_foreign_endpoint(Session& session, const std::vector<std::string>& foreign,
                                         const std::vector<std::string>& others) {
   fail(ErrorKind::conflict,
@@ -76,9 +69,7 @@ class CapabilityProbe {
   ~CapabilityProbe() {
     if (!scratch_endpoint_) return;
     try {
-      Context unstoppable = session_.context();
-      unstoppable.stop = {};
-      Session session(session_, unstoppable);
+      Session session = session_.without_stop();
       // Credentials that may only write leave these few bytes behind.
       ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *scratch_endpoint_,
           timeout());
@@ -89,50 +80,43 @@ class CapabilityProbe {
   void run() {
     write();
     const auto bucket = session_.bucket();
-    std::unique_lock lock(bucket->mutex);
-    std::vector<bool> writable = bucket->writable_endpoints;
-    std::optional<Capabilities> capabilities = bucket->capabilities;
-    lock.unlock();
+    std::vector<bool> writable = bucket->snapshot().writable;
+    std::optional<Capabilities> capabilities = bucket->snapshot().capabilities;
 
     const bool all_answered = compare_endpoints(*bucket->transport, writable);
     if (!capabilities) capabilities = probe_capabilities(writable);
 
-    lock.lock();
-    bucket->capabilities = capabilities;
-    bucket->writable_endpoints = writable;
+    const std::lock_guard lock(bucket->mutex);
+    bucket->results.capabilities = capabilities;
+    bucket->results.writable = writable;
     for (std::size_t endpoint = 0; endpoint < writable.size(); ++endpoint) {
-      if (writable[endpoint]) bucket->verified_endpoints[endpoint] = true;
+      if (writable[endpoint]) bucket->results.verified[endpoint] = true;
     }
-    bucket->next_probe = now() + (all_answered ? reprobe_interval : pause_after_no_answer);
+    bucket->results.next_probe =
+        session_.now() + (all_answered ? reprobe_interval : pause_after_no_answer);
   }
 
  private:
-  [[nodiscard]] Instant now() const { return session_.context().runtime.now(); }
   [[nodiscard]] Duration timeout() const { return endpoint_timeout + 2 * write_time_; }
   [[nodiscard]] Request put() const { return {.method = "PUT", .verb = "write", .key = key_}; }
 
   void write() {
     Request request = put();
-    const auto bucket = session_.bucket();
-    {
-      const std::lock_guard lock(bucket->mutex);
-      if (any(bucket->writable_endpoints)) request.options.endpoints = bucket->writable_endpoints;
-    }
-    const Instant started = now();
-    const Reply reply = put_scratch(session_, request, Integrity::md5);
-    write_time_ = now() - started;
+    const std::vector<bool> writable = session_.bucket()->snapshot().writable;
+    if (any(writable)) request.options.endpoints = writable;
+    const Instant started = session_.now();
+    const Reply reply = session_.send(request, scratch_bytes);
+    write_time_ = session_.now() - started;
+    const std::vector<bool> endpoint =
+        only(reply.endpoint, session_.bucket()->transport->path_set().endpoints.size());
     if (!reply.is_ok()) {
       // Finds out whether it is just this endpoint that lacks the bucket.
-      if (reply.status == 404) send_read(session_, bucket_check(reply.endpoint));
+      if (reply.status == 404)
+        send_read(session_, {.method = "HEAD", .verb = "find", .options = {.endpoints = endpoint}});
       session_.fail_with({.verb = "write in", .key = std::string(parent_of(key_))}, reply);
     }
     first_ = reply.endpoint;
-    scratch_endpoint_ = only(first_, session_.bucket()->writable_endpoints.size());
-  }
-
-  Request bucket_check(std::size_t endpoint) {
-    const std::size_t count = session_.bucket()->writable_endpoints.size();
-    return {.method = "HEAD", .verb = "find", .options = {.endpoints = only(endpoint, count)}};
+    scratch_endpoint_ = endpoint;
   }
 
   bool compare_endpoints(Transport& transport, std::vector<bool>& writable) {
@@ -179,7 +163,7 @@ class CapabilityProbe {
     capabilities.checks_crc32c = refuses_wrong_checksum(session_, request, Integrity::crc32c);
     capabilities.checks_trailers = capabilities.checks_crc32c && checks_trailers(request);
     request.headers["if-none-match"] = "*";
-    capabilities.create_if_absent = put_scratch(session_, request, Integrity::md5).status == 412;
+    capabilities.create_if_absent = session_.send(request, scratch_bytes).status == 412;
     return capabilities;
   }
 
@@ -206,13 +190,11 @@ class CapabilityProbe {
 
 // Whether a live endpoint has not been probed yet, and the next probe is due.
 bool is_due(Bucket& bucket, Instant now) {
-  std::unique_lock lock(bucket.mutex);
-  if (std::ranges::count(bucket.writable_endpoints, false) == 0) return false;
-  if (!any(bucket.writable_endpoints)) return true;
-  if (now < bucket.next_probe) return false;
-  const std::vector<bool> writable = bucket.writable_endpoints;
-  lock.unlock();
-  return !std::ranges::equal(bucket.transport->live_endpoints(false), writable,
+  const ProbeResults results = bucket.snapshot();
+  if (std::ranges::count(results.writable, false) == 0) return false;
+  if (!any(results.writable)) return true;
+  if (now < results.next_probe) return false;
+  return !std::ranges::equal(bucket.transport->live_endpoints(false), results.writable,
                              [](bool live, bool known) { return known || !live; });
 }
 
@@ -226,37 +208,28 @@ bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) 
   }
   put.expects_bad_digest = true;
   // A server that refuses the header altogether says so by another code.
-  const Reply reply = put_scratch(session, put, integrity);
+  const Reply reply = session.send(put, scratch_bytes, integrity);
   return reply.code == "BadDigest" || reply.code == "XAmzContentChecksumMismatch";
 }
 
 Capabilities capabilities_of(Session& session, const std::string& prefix) {
   for (;;) {
     const auto bucket = session.bucket();
-    const auto known = [&] {
-      const std::lock_guard lock(bucket->mutex);
-      return bucket->capabilities;
-    };
-    if (const auto capabilities = known()) return *capabilities;
+    if (const auto capabilities = bucket->snapshot().capabilities) return *capabilities;
     const std::lock_guard probe_lock(bucket->probe_mutex);
-    if (!known()) CapabilityProbe(session, prefix).run();
+    if (!bucket->snapshot().capabilities) CapabilityProbe(session, prefix).run();
   }
 }
 
 std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix) {
-  const Runtime& runtime = session.context().runtime;
-  const auto writable = [&] {
-    const auto bucket = session.bucket();
-    const std::lock_guard lock(bucket->mutex);
-    return bucket->writable_endpoints;
-  };
   const auto bucket = session.bucket();
-  if (is_due(*bucket, runtime.now())) {
+  if (is_due(*bucket, session.now())) {
     std::unique_lock probe_lock(bucket->probe_mutex, std::try_to_lock);
-    if (!probe_lock && !any(writable())) probe_lock.lock();
-    if (probe_lock && is_due(*bucket, runtime.now())) CapabilityProbe(session, prefix).run();
+    if (!probe_lock && !any(session.bucket()->snapshot().writable)) probe_lock.lock();
+    if (probe_lock && is_due(*bucket, session.now())) CapabilityProbe(session, prefix).run();
   }
-  return writable();
+  // The probe may have found the bucket in another region.
+  return session.bucket()->snapshot().writable;
 }
 
 std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix) {
@@ -264,10 +237,9 @@ std::vector<bool> endpoints_for_removal(Session& session, const std::string& pre
     return endpoints_for_writing(session, prefix);
   } catch (const Error& error) {
     const bool refused = error.kind() == ErrorKind::no_space || error.kind() == ErrorKind::denied;
-    const auto bucket = session.bucket();
-    const std::lock_guard lock(bucket->mutex);
-    if (!refused || !any(bucket->verified_endpoints)) throw;
-    return bucket->verified_endpoints;
+    std::vector<bool> verified = session.bucket()->snapshot().verified;
+    if (!refused || !any(verified)) throw;
+    return verified;
   }
 }
 
@@ -277,18 +249,17 @@ Reply send_read(Session& session, Request request,
     return reply.status == 404 || (reply.is_ok() && finds_nothing && finds_nothing(reply));
   };
   const auto is_something = [&](const Reply& reply) { return reply.is_ok() && !is_nothing(reply); };
-  const Instant started = session.context().runtime.now();
+  const Instant started = session.now();
   Reply reply = session.send(request);
-  const Duration took = session.context().runtime.now() - started;
+  const Duration took = session.now() - started;
 
   const auto bucket = session.bucket();
   std::unique_lock lock(bucket->mutex);
-  if (reply.endpoint >= bucket->verified_endpoints.size() ||
-      bucket->verified_endpoints[reply.endpoint])
-    return reply;
-  if (is_something(reply)) bucket->verified_endpoints[reply.endpoint] = true;
+  std::vector<bool>& verified = bucket->results.verified;
+  if (reply.endpoint >= verified.size() || verified[reply.endpoint]) return reply;
+  if (is_something(reply)) verified[reply.endpoint] = true;
   if (!is_nothing(reply)) return reply;
-  std::vector<bool> others = bucket->verified_endpoints;
+  std::vector<bool> others = verified;
   lock.unlock();
 
   if (!any(others)) others = bucket->transport->live_endpoints(true);

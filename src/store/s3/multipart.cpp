@@ -7,7 +7,6 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "store/memory_payload.hpp"
 #include "store/s3/http_attempt.hpp"
 #include "store/s3/xml.hpp"
 
@@ -45,13 +44,9 @@ bool has_gone(const Reply& reply) {
 }
 
 Reply complete(Session& session, Request request, const std::vector<PartReceipt>& parts) {
-  const std::string document = completion_document(parts);
-  MemoryPayload payload(document);
-  HeaderChecksumBody body(payload, Integrity::md5, session.context());
-  request.body = &body;
   request.result = "CompleteMultipartUploadResult";
   request.options.long_running = true;
-  return session.send(request);
+  return session.send(std::move(request), completion_document(parts));
 }
 
 // A part that was sent twice has the same bytes, but where the server encrypts, another ETag.
@@ -97,11 +92,11 @@ Reply initiate(Session& session, const Request& request) {
   Request unhedged = request;
   unhedged.options.long_running = true;
   unhedged.options.timeout = timeout;
-  const Instant start = session.context().runtime.now();
+  const Instant start = session.now();
   try {
     return session.require(unhedged);
   } catch (const Error& error) {
-    const bool timed_out = session.context().runtime.now() - start >= timeout;
+    const bool timed_out = session.now() - start >= timeout;
     if (error.kind() != ErrorKind::unavailable || !timed_out) throw;
   }
   Reply reply = session.require(request);
@@ -144,11 +139,11 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
   request.result = "InitiateMultipartUploadResult";
   request.headers["content-length"] = "0";
   if (integrity == Integrity::crc32c) request.headers["x-amz-checksum-algorithm"] = "CRC32C";
-  const Instant start = session.context().runtime.now();
+  const Instant start = session.now();
   const Reply reply = initiate(session, request);
   Upload upload{parse_field(reply.body, request.result, "UploadId").value(), integrity};
   if (const auto date_ns = parse_http_date(reply.header("date")); date_ns && reply.sends > 1) {
-    const Duration took = session.context().runtime.now() - start;
+    const Duration took = session.now() - start;
     upload.orphans_from_ns = *date_ns - (took + clock_slack).count();
     upload.orphans_until_ns = *date_ns + clock_slack.count();
   }

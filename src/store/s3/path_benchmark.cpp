@@ -36,9 +36,9 @@ class RandomPayload final : public Payload {
 };
 
 Duration time_of(const Session& session, const auto& step) {
-  const Instant started = session.context().runtime.now();
+  const Instant started = session.now();
   step();
-  return session.context().runtime.now() - started;
+  return session.now() - started;
 }
 
 Duration upload(Session& session, Scratch& scratch, std::uint64_t bytes) {

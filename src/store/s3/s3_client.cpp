@@ -24,7 +24,7 @@ std::shared_ptr<Bucket> S3Client::bucket(const std::string& name, const Context&
   }
   // The addresses of AWS's own name are one store by definition.
   const std::size_t count = found->transport->path_set().endpoints.size();
-  found->writable_endpoints = found->verified_endpoints =
+  found->results.writable = found->results.verified =
       std::vector<bool>(count, count == 1 || found->is_aws);
   return known = found;
 }

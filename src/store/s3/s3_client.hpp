@@ -20,7 +20,15 @@ struct Capabilities {
   bool checks_trailers = false;
 };
 
-/// One bucket in one region, and what has been learnt of it.
+/// What has been learnt of a bucket's store and endpoints.
+struct ProbeResults {
+  std::optional<Capabilities> capabilities;
+  std::vector<bool> writable;  ///< Endpoints that showed an object written through another.
+  std::vector<bool> verified;  ///< Endpoints that are trusted when they report an object absent.
+  Instant next_probe;
+};
+
+/// One bucket in one region.
 struct Bucket {
   std::string name;
   std::string region;
@@ -29,11 +37,13 @@ struct Bucket {
   std::shared_ptr<Transport> transport;
 
   std::mutex probe_mutex;  ///< Held while the store is being probed.
-  std::mutex mutex;        ///< Guards the rest.
-  std::optional<Capabilities> capabilities;
-  std::vector<bool> writable_endpoints;  ///< Showed an object written through another.
-  std::vector<bool> verified_endpoints;  ///< Trusted when they report an object absent.
-  Instant next_probe;
+  std::mutex mutex;        ///< Guards `results`.
+  ProbeResults results;
+
+  ProbeResults snapshot() {
+    const std::lock_guard lock(mutex);
+    return results;
+  }
 };
 
 /// The S3 state for one set of settings: credentials, connections, health and buckets. Thread-safe.

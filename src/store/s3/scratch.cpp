@@ -11,17 +11,11 @@ namespace {
 
 constexpr Duration max_silence = 5s;
 
-Context without_stop(Context context) {
-  context.stop = {};
-  return context;
-}
-
 }  // namespace
 
 Scratch::Scratch(Session& session, const std::string& prefix, std::size_t path)
     : session_(session),
-      unstoppable_context_(without_stop(session.context())),
-      unstoppable_(session, unstoppable_context_),
+      unstoppable_(session.without_stop()),
       key_(prefix + ".railyard-check-" + session.context().runtime.random_id()),
       path_(path) {}
 

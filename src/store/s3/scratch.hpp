@@ -31,7 +31,6 @@ class Scratch {
 
   Session& session_;
   // An abandoned write might land after the removal, so writes and removals ignore stop requests.
-  Context unstoppable_context_;
   Session unstoppable_;
   std::string key_;
   std::size_t path_;

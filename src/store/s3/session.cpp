@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/memory_payload.hpp"
 #include "store/s3/foreign_reply.hpp"
 #include "store/s3/xml.hpp"
 
@@ -83,6 +84,14 @@ bool may_have_raced_a_removal(const Request& request, const Reply& reply) {
 
 }  // namespace
 
+Session Session::without_stop() const {
+  const auto context = std::make_shared<Context>(context_);
+  context->stop = {};
+  Session session(client_, name_, *context);
+  session.own_context_ = context;
+  return session;
+}
+
 std::string Session::url(std::string_view key) const {
   return key.empty() ? "s3://" + name_ : fmt::format("s3://{}/{}", name_, key);
 }
@@ -112,6 +121,13 @@ Reply Session::send(const Request& request) {
       return reply;
     }
   }
+}
+
+Reply Session::send(Request request, std::string_view bytes, Integrity integrity) {
+  MemoryPayload payload(bytes);
+  HeaderChecksumBody body(payload, integrity, context_);
+  request.body = &body;
+  return send(request);
 }
 
 Reply Session::send_once(const Request& request, const Bucket& bucket,

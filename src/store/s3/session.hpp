@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,12 +42,14 @@ class Session {
  public:
   Session(S3Client& client, std::string bucket, const Context& context)
       : client_(client), name_(std::move(bucket)), context_(context) {}
-  /// A session for the same bucket, under another context.
-  Session(const Session& other, const Context& context)
-      : Session(other.client_, other.name_, context) {}
+
+  /// A session for the same bucket that ignores stop requests, for cleaning up.
+  [[nodiscard]] Session without_stop() const;
 
   /// Returns the server's final reply, which may be an error.
   Reply send(const Request& request);
+  /// As send(), with a body that is in memory.
+  Reply send(Request request, std::string_view bytes, Integrity integrity = Integrity::md5);
   /// As send(), but throws unless the reply is a success.
   Reply require(const Request& request);
   [[noreturn]] void fail_with(const Request& request, const Reply& reply);
@@ -55,6 +58,7 @@ class Session {
   [[nodiscard]] std::string subject(const Request& request) const;
   std::shared_ptr<Bucket> bucket() { return client_.bucket(name_, context_); }
   [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] Instant now() const { return context_.runtime.now(); }
   [[nodiscard]] const Config& config() const { return client_.config(); }
 
  private:
@@ -72,6 +76,7 @@ class Session {
   S3Client& client_;
   std::string name_;
   const Context& context_;
+  std::shared_ptr<const Context> own_context_;  ///< Set by without_stop().
 };
 
 }  // namespace railyard::s3
