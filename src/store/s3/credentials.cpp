@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <mutex>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -17,14 +16,6 @@ constexpr Duration renewal_margin = 300s;
 constexpr Duration pause_between_refreshes = 1s;
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
-// What the last refresh found.
-struct Held {
-  std::shared_ptr<const Credentials> credentials;
-  std::string origin;  // Empty before the first refresh.
-  std::int64_t renew_at_ns = 0;
-  std::int64_t usable_until_ns = 0;
-};
-
 // Credentials that live only briefly are renewed halfway, not at every request.
 std::int64_t renewal_time_ns(std::int64_t now_ns, std::int64_t expires_ns) {
   if (expires_ns == never) return never;
@@ -33,112 +24,86 @@ std::int64_t renewal_time_ns(std::int64_t now_ns, std::int64_t expires_ns) {
 
 }  // namespace
 
-struct CredentialSource::State {
-  State(const Config& config, Runtime& clock)
-      : settings(config.settings), anonymous(config.anonymous), runtime(clock) {
-    if (anonymous) held = {nullptr, settings.get("anonymous").origin, never, never};
-  }
-
-  Held snapshot() {
-    const std::lock_guard lock(held_mutex);
-    return held;
-  }
-
-  void publish(Held next) {
-    const std::lock_guard lock(held_mutex);
-    held = std::move(next);
-  }
-
-  Held find() {
-    auto found = find_credentials(settings);
-    if (!found) {
-      const Held last = snapshot();
-      // Perhaps the file is being rewritten. Signed access never turns into anonymous access.
-      if (last.credentials) {
-        fail(ErrorKind::denied, "{} no longer gives credentials; put them back", last.origin);
-      }
-      return {nullptr, "none found", never, never};
-    }
-    const std::int64_t now_ns = runtime.wall_time_ns();
-    const std::int64_t expires_ns = found->credentials.expires_ns.value_or(never);
-    if (expires_ns <= now_ns) {
-      fail(ErrorKind::denied, "{} gave credentials that have expired; sign in, or check the clock",
-           found->origin);
-    }
-    return {std::make_shared<const Credentials>(std::move(found->credentials)), found->origin,
-            renewal_time_ns(now_ns, expires_ns), expires_ns};
-  }
-
-  // The caller must hold refresh_mutex.
-  void refresh() {
-    if (failure && runtime.now() < failure_stands_until) throw Error(*failure);
-    try {
-      publish(find());
-      failure.reset();
-    } catch (const Error& error) {
-      failure = error;
-      failure_stands_until = runtime.now() + pause_between_refreshes;
-      throw;
-    }
-  }
-
-  const Settings settings;
-  const bool anonymous;
-  Runtime& runtime;
-
-  // A refresh may run a program, so it has a mutex of its own, which is taken before held_mutex.
-  std::mutex refresh_mutex;
-  std::optional<Error> failure;
-  Instant failure_stands_until;
-  Instant refusal_stands_until = Instant::min();
-
-  std::mutex held_mutex;
-  Held held;
-};
-
 CredentialSource::CredentialSource(const Config& config, Runtime& runtime)
-    : state_(std::make_unique<State>(config, runtime)) {}
+    : settings_(config.settings), anonymous_(config.anonymous), runtime_(runtime) {
+  if (anonymous_) held_ = {nullptr, settings_.get("anonymous").origin, never, never};
+}
 
-CredentialSource::~CredentialSource() = default;
+CredentialSource::Held CredentialSource::snapshot() {
+  const std::lock_guard lock(held_mutex_);
+  return held_;
+}
+
+CredentialSource::Held CredentialSource::find() {
+  auto found = find_credentials(settings_);
+  if (!found) {
+    const Held last = snapshot();
+    // Perhaps the file is being rewritten. Signed access never turns into anonymous access.
+    if (last.credentials) {
+      fail(ErrorKind::denied, "{} no longer gives credentials; put them back", last.origin);
+    }
+    return {nullptr, "none found", never, never};
+  }
+  const std::int64_t now_ns = runtime_.wall_time_ns();
+  const std::int64_t expires_ns = found->credentials.expires_ns.value_or(never);
+  if (expires_ns <= now_ns) {
+    fail(ErrorKind::denied, "{} gave credentials that have expired; sign in, or check the clock",
+         found->origin);
+  }
+  return {std::make_shared<const Credentials>(std::move(found->credentials)), found->origin,
+          renewal_time_ns(now_ns, expires_ns), expires_ns};
+}
+
+void CredentialSource::refresh() {
+  if (failure_ && runtime_.now() < failure_stands_until_) throw Error(*failure_);
+  try {
+    Held found = find();
+    failure_.reset();
+    const std::lock_guard lock(held_mutex_);
+    held_ = std::move(found);
+  } catch (const Error& error) {
+    failure_ = error;
+    failure_stands_until_ = runtime_.now() + pause_between_refreshes;
+    throw;
+  }
+}
 
 std::shared_ptr<const Credentials> CredentialSource::current() {
-  const auto is_before = [&](std::int64_t time_ns) {
-    return state_->runtime.wall_time_ns() < time_ns;
-  };
-  const Held held = state_->snapshot();
+  const auto is_before = [&](std::int64_t time_ns) { return runtime_.wall_time_ns() < time_ns; };
+  const Held held = snapshot();
   if (is_before(held.renew_at_ns)) return held.credentials;
 
   // While the old credentials still work, one thread renews them and the others carry on.
-  std::unique_lock lock(state_->refresh_mutex, std::try_to_lock);
+  std::unique_lock lock(refresh_mutex_, std::try_to_lock);
   if (!lock && is_before(held.usable_until_ns)) return held.credentials;
   if (!lock) lock.lock();
   try {
-    if (!is_before(state_->snapshot().renew_at_ns)) state_->refresh();
+    if (!is_before(snapshot().renew_at_ns)) refresh();
   } catch (const Error&) {
     if (!is_before(held.usable_until_ns)) throw;
   }
-  return state_->snapshot().credentials;
+  return snapshot().credentials;
 }
 
 bool CredentialSource::renew(const Credentials& refused) {
-  if (state_->anonymous) return false;
+  if (anonymous_) return false;
   const auto has_others = [&] {
-    const auto held = state_->snapshot().credentials;
+    const auto held = snapshot().credentials;
     return held && *held != refused;
   };
 
-  const std::lock_guard lock(state_->refresh_mutex);
+  const std::lock_guard lock(refresh_mutex_);
   if (has_others()) return true;
-  if (state_->runtime.now() < state_->refusal_stands_until) return false;
-  state_->refresh();
+  if (runtime_.now() < refusal_stands_until_) return false;
+  refresh();
   if (has_others()) return true;
-  state_->refusal_stands_until = state_->runtime.now() + pause_between_refreshes;
+  refusal_stands_until_ = runtime_.now() + pause_between_refreshes;
   return false;
 }
 
 std::string CredentialSource::origin() {
-  if (state_->snapshot().origin.empty()) current();
-  return state_->snapshot().origin;
+  if (snapshot().origin.empty()) current();
+  return snapshot().origin;
 }
 
 Settings::Value configured_region(const Settings& settings) {

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
 #include "base/config.hpp"
+#include "base/error.hpp"
 #include "base/runtime.hpp"
 
 namespace railyard::s3 {
@@ -24,7 +26,6 @@ struct Credentials {
 class CredentialSource {
  public:
   CredentialSource(const Config& config, Runtime& runtime);
-  ~CredentialSource();
 
   /// Null means anonymous access. Renews credentials shortly before they expire.
   std::shared_ptr<const Credentials> current();
@@ -38,8 +39,31 @@ class CredentialSource {
   std::string origin();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  /// What the last refresh found.
+  struct Held {
+    std::shared_ptr<const Credentials> credentials;
+    std::string origin;  ///< Empty before the first refresh.
+    std::int64_t renew_at_ns = 0;
+    std::int64_t usable_until_ns = 0;
+  };
+
+  Held snapshot();
+  Held find();
+  /// The caller must hold refresh_mutex_.
+  void refresh();
+
+  const Settings settings_;
+  const bool anonymous_;
+  Runtime& runtime_;
+
+  // A refresh may run a program, so it has a mutex of its own, which is taken before held_mutex_.
+  std::mutex refresh_mutex_;
+  std::optional<Error> failure_;
+  Instant failure_stands_until_;
+  Instant refusal_stands_until_ = Instant::min();
+
+  std::mutex held_mutex_;
+  Held held_;
 };
 
 /// From AWS_REGION, AWS_DEFAULT_REGION or the profile; else us-east-1.
