@@ -40,10 +40,6 @@ class Health {
 
   [[nodiscard]] Liveness liveness(std::size_t path) const;
   [[nodiscard]] int of_path(std::size_t path) const;
-  [[nodiscard]] int of_rail(std::size_t rail) const { return health_of({.rail = rail}); }
-  [[nodiscard]] int of_endpoint(std::size_t endpoint) const {
-    return health_of({.endpoint = endpoint});
-  }
   /// When a dead path last came back. Connections from before then may be stuck in back-off.
   [[nodiscard]] Instant revived_at(std::size_t path) const { return paths_[path].revived; }
   /// How long an attempt may be silent before its path is marked suspect.

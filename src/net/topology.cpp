@@ -174,10 +174,6 @@ std::optional<Topology> Topology::load_for(const std::vector<std::string>& inter
   return std::nullopt;
 }
 
-unsigned Topology::gpu_count() const {
-  return static_cast<unsigned>(gpus_of(handle_.get()).size());
-}
-
 std::optional<unsigned> Topology::numa_node(const std::string& interface) const {
   hwloc_obj_t nic = find_nic(handle_.get(), interface);
   if (nic == nullptr) return std::nullopt;

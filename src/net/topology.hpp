@@ -30,7 +30,6 @@ class Topology {
   static std::optional<Topology> load_for(const std::vector<std::string>& interfaces,
                                           const Config& config);
 
-  [[nodiscard]] unsigned gpu_count() const;
   [[nodiscard]] std::optional<unsigned> numa_node(const std::string& interface) const;
   /// The GPU nearest to the interface; the first, if several are equally near.
   [[nodiscard]] std::optional<unsigned> nearest_gpu(const std::string& interface) const;

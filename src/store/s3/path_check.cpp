@@ -8,8 +8,6 @@
 
 #include "store/s3/path_check.hpp"
 
-#include <curl/curl.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -20,6 +18,7 @@
 #include "store/s3/path_benchmark.hpp"
 #include "store/s3/scratch.hpp"
 #include "store/s3/store_check.hpp"
+#include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -43,10 +42,10 @@ struct FirstReply {
 };
 
 std::optional<double> skew_of(const Reply& reply, const Runtime& runtime) {
-  const std::time_t date = curl_getdate(std::string(reply.header("date")).c_str(), nullptr);
-  if (date < 0) return std::nullopt;
+  const auto date_ns = parse_http_date(reply.header("date"));
+  if (!date_ns) return std::nullopt;
   const auto now = std::chrono::floor<std::chrono::seconds>(Duration(runtime.wall_time_ns()));
-  return static_cast<double>(now.count() - date);
+  return to_seconds(now) - to_seconds(Duration(*date_ns));
 }
 
 // AWS has other addresses in each region, so the paths are known only once the bucket is found.
@@ -231,8 +230,8 @@ class PathChecker {
   const std::string& prefix_;
   const PathSet& path_set_;
   std::vector<FirstReply> first_replies_;
-  std::vector<std::optional<Finding>>
-      wrong_nic_findings_;  ///< By rail: its replies use another NIC.
+  /// By rail: its replies use another NIC.
+  std::vector<std::optional<Finding>> wrong_nic_findings_;
   NetworkCheck check_;
 };
 

@@ -45,10 +45,6 @@ pugi::xml_node require(pugi::xml_document& document, std::string_view body, cons
   return node;
 }
 
-ServerError to_error(const pugi::xml_node& node) {
-  return {node.child_value("Code"), node.child_value("Message"), node.child_value("Region")};
-}
-
 std::string decode_key(std::string text) {
   std::ranges::replace(text, '+', ' ');
   int length = 0;
@@ -81,7 +77,9 @@ std::string to_text(const pugi::xml_document& document) {
 std::optional<ServerError> parse_error(std::string_view body) {
   pugi::xml_document document;
   const pugi::xml_node error = load(document, body, "Error");
-  return error ? std::optional(to_error(error)) : std::nullopt;
+  if (!error) return std::nullopt;
+  return ServerError{error.child_value("Code"), error.child_value("Message"),
+                     error.child_value("Region")};
 }
 
 std::optional<std::string> parse_field(std::string_view body, const char* root, const char* child) {
@@ -189,7 +187,7 @@ std::string deletion_document(const std::string& prefix, const std::vector<std::
 bool is_all_deleted(std::string_view body, std::string_view subject) {
   pugi::xml_document document;
   for (const auto& node : require(document, body, "DeleteResult", subject).children("Error")) {
-    if (to_error(node).code != "NoSuchKey") return false;
+    if (std::string_view(node.child_value("Code")) != "NoSuchKey") return false;
   }
   return true;
 }

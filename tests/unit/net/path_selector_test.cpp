@@ -91,8 +91,7 @@ TEST(PathSelector, AFailureCostsTheSensitivityAndASuccessGivesItBack) {
     health.failed(0, "reset");
     EXPECT_EQ(health.of_path(0), expected);
   }
-  EXPECT_EQ(health.of_rail(0), Health::full);
-  EXPECT_EQ(health.of_endpoint(0), Health::full);
+  EXPECT_TRUE(health.diagnosis().starts_with("path from ")) << "neither of its ends is at fault";
   health.succeeded(0);
   EXPECT_EQ(health.of_path(0), 300);
 }

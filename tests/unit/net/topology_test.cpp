@@ -38,7 +38,6 @@ TEST(Topology, AProcessIsWhereItIsBoundOrElseWhereItRuns) {
 
 TEST(Topology, GpusAreInPciOrderWithoutTheManagementDisplay) {
   const Topology topology = eight_gpus();
-  EXPECT_EQ(topology.gpu_count(), 8);
   for (unsigned gpu = 0; gpu < 8; ++gpu) {
     EXPECT_EQ(topology.nearest_gpu("ib" + std::to_string(gpu)), gpu);
   }
@@ -74,8 +73,8 @@ TEST(Topology, IsLoadedOnlyWhereItCanMatter) {
   };
   EXPECT_FALSE(load({}));
   EXPECT_TRUE(load({{"RAILYARD_GPU", "0"}}));
-  EXPECT_THAT(load({{"HWLOC_XMLFILE", fixture("topology/eight-gpus.xml")}}),
-              Optional(testing::Property(&Topology::gpu_count, 8)));
+  EXPECT_EQ(
+      load({{"HWLOC_XMLFILE", fixture("topology/eight-gpus.xml")}}).value().nearest_gpu("ib7"), 7U);
 }
 
 }  // namespace
