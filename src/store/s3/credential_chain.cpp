@@ -29,8 +29,8 @@ constexpr PartNames process_names{"AccessKeyId", "SecretAccessKey", "SessionToke
 
 // `read` returns a part by its name, or an empty string.
 template <class Reader>
-std::optional<Credentials> read_parts(const PartNames& names, std::string_view source,
-                                      const Reader& read) {
+std::optional<FoundCredentials> read_parts(const PartNames& names, std::string_view source,
+                                           const Reader& read) {
   const auto checked = [&](const char* name) {
     std::string part = read(name);
     // A line break here would become one in a request's headers.
@@ -50,22 +50,20 @@ std::optional<Credentials> read_parts(const PartNames& names, std::string_view s
          has_key ? names.access_key : names.secret_key,
          has_key ? names.secret_key : names.access_key);
   }
-  return found;
+  return FoundCredentials{std::move(found), std::string(source)};
 }
 
 std::optional<FoundCredentials> from_environment(const Settings& settings) {
-  const auto found = read_parts(variable_names, "the environment", [&](const char* name) {
+  auto found = read_parts(variable_names, "the environment", [&](const char* name) {
     return first_variable(settings, {name}).value_or(Settings::Value{}).text;
   });
-  if (!found) return std::nullopt;
-  return FoundCredentials{*found, variable_names.access_key};
+  if (found) found->origin = variable_names.access_key;
+  return found;
 }
 
 std::optional<FoundCredentials> from_keys(const ProfileSection& section) {
-  const auto found = read_parts(profile_names, section.origin(),
-                                [&](const char* name) { return section.get(name).value_or(""); });
-  if (!found) return std::nullopt;
-  return FoundCredentials{*found, section.origin()};
+  return read_parts(profile_names, section.origin(),
+                    [&](const char* name) { return section.get(name).value_or(""); });
 }
 
 // RFC 3339, such as "2030-01-31T12:00:00.5+01:00". With no zone it is UTC.
@@ -111,13 +109,13 @@ FoundCredentials from_process(const std::string& command, const ProfileSection& 
   auto found = read_parts(process_names, origin, text_of);
   if (!found) fail(ErrorKind::denied, "{} printed no AccessKeyId; correct it", origin);
   if (const std::string expiration = text_of("Expiration"); !expiration.empty()) {
-    found->expires_ns = parse_time_ns(expiration);
-    if (!found->expires_ns) {
+    found->credentials.expires_ns = parse_time_ns(expiration);
+    if (!found->credentials.expires_ns) {
       fail(ErrorKind::denied, "Expiration from {} is malformed; write it as 2030-01-31T12:00:00Z",
            origin);
     }
   }
-  return {*found, origin};
+  return *found;
 }
 
 [[noreturn]] void refuse_kind(std::string_view source, std::string_view key) {
