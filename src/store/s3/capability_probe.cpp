@@ -1,6 +1,17 @@
+// The rounds of a probe. The requests of a round are sent together, as each round costs a round
+// trip.
+// 1. Write a scratch object. Remove a key that holds nothing, to learn whether removal is allowed.
+// 2. If there are other endpoints, ask each for the object.
+// 3. Test what the store checks. Each test has a key of its own, since a server may refuse writes
+//    that overlap on one key.
+// 4. Remove the scratch objects.
+// If removal is not allowed, the tests of round 3 take turns on the first object's key, so that
+// only one object is left behind.
+
 #include "store/s3/capability_probe.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
@@ -27,13 +38,6 @@ std::vector<bool> only(std::size_t endpoint, std::size_t count) {
 
 bool any(const std::vector<bool>& flags) { return std::ranges::count(flags, true) > 0; }
 
-Reply put_scratch(Session& session, Request put, Integrity integrity) {
-  MemoryPayload payload(scratch_bytes);
-  HeaderChecksumBody body(payload, integrity, session.context());
-  put.body = &body;
-  return session.send(put);
-}
-
 [[noreturn]] void fail_foreign_endpoint(Session& session, const std::vector<std::string>& foreign,
                                         const std::vector<std::string>& others) {
   fail(ErrorKind::conflict,
@@ -55,6 +59,17 @@ std::optional<Reply> ask(Session& session, Request request, std::vector<bool> en
   }
 }
 
+bool try_to_remove(Session& session, const std::string& key, const std::vector<bool>& endpoints,
+                   Duration timeout) {
+  try {
+    const auto reply =
+        ask(session, {.method = "DELETE", .verb = "remove", .key = key}, endpoints, timeout);
+    return reply && (reply->is_ok() || reply->code == "NoSuchKey");
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 /// The scratch bytes, with whatever checksum is claimed for them.
 class FixedChecksumPayload final : public MemoryPayload {
  public:
@@ -69,70 +84,66 @@ class FixedChecksumPayload final : public MemoryPayload {
 class CapabilityProbe {
  public:
   CapabilityProbe(Session& session, const std::string& prefix)
-      : session_(session),
-        key_(prefix + ".railyard-probe-" + session.context().runtime.random_id()) {}
+      : session_(session), prefix_(prefix), key_(new_key()) {}
   CapabilityProbe(const CapabilityProbe&) = delete;
 
   ~CapabilityProbe() {
     if (!scratch_endpoint_) return;
-    try {
-      Context unstoppable = session_.context();
-      unstoppable.stop = {};
-      Session session(session_, unstoppable);
-      // Credentials that may only write leave these few bytes behind.
-      ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *scratch_endpoint_,
-          timeout());
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    }
+    Session session = session_.without_stop();
+    // Credentials that may only write leave a few bytes behind.
+    parallel_for(1 + test_keys_.size(), 1 + test_keys_.size(), [&](std::size_t index) {
+      try_to_remove(session, index == 0 ? key_ : test_keys_[index - 1], *scratch_endpoint_,
+                    timeout());
+    });
   }
 
   void run() {
-    write();
+    const std::size_t requests = session_.bucket()->snapshot().capabilities ? 1 : 2;
+    parallel_for(requests, requests, [&](std::size_t index) {
+      if (index == 0) return write();
+      may_remove_ = try_to_remove(session_, new_key(), {}, endpoint_timeout);
+    });
     const auto bucket = session_.bucket();
-    std::unique_lock lock(bucket->mutex);
-    std::vector<bool> writable = bucket->writable_endpoints;
-    std::optional<Capabilities> capabilities = bucket->capabilities;
-    lock.unlock();
+    std::vector<bool> writable = bucket->snapshot().writable;
+    std::optional<Capabilities> capabilities = bucket->snapshot().capabilities;
 
     const bool all_answered = compare_endpoints(*bucket->transport, writable);
     if (!capabilities) capabilities = probe_capabilities(writable);
 
-    lock.lock();
-    bucket->capabilities = capabilities;
-    bucket->writable_endpoints = writable;
+    const std::lock_guard lock(bucket->mutex);
+    bucket->results.capabilities = capabilities;
+    bucket->results.writable = writable;
     for (std::size_t endpoint = 0; endpoint < writable.size(); ++endpoint) {
-      if (writable[endpoint]) bucket->verified_endpoints[endpoint] = true;
+      if (writable[endpoint]) bucket->results.verified[endpoint] = true;
     }
-    bucket->next_probe = now() + (all_answered ? reprobe_interval : pause_after_no_answer);
+    bucket->results.next_probe =
+        session_.now() + (all_answered ? reprobe_interval : pause_after_no_answer);
   }
 
  private:
-  [[nodiscard]] Instant now() const { return session_.context().runtime.now(); }
+  [[nodiscard]] std::string new_key() const {
+    return prefix_ + ".railyard-probe-" + session_.context().runtime.random_id();
+  }
   [[nodiscard]] Duration timeout() const { return endpoint_timeout + 2 * write_time_; }
   [[nodiscard]] Request put() const { return {.method = "PUT", .verb = "write", .key = key_}; }
 
   void write() {
     Request request = put();
-    const auto bucket = session_.bucket();
-    {
-      const std::lock_guard lock(bucket->mutex);
-      if (any(bucket->writable_endpoints)) request.options.endpoints = bucket->writable_endpoints;
-    }
-    const Instant started = now();
-    const Reply reply = put_scratch(session_, request, Integrity::md5);
-    write_time_ = now() - started;
+    const std::vector<bool> writable = session_.bucket()->snapshot().writable;
+    if (any(writable)) request.options.endpoints = writable;
+    const Instant started = session_.now();
+    const Reply reply = session_.send(request, scratch_bytes);
+    write_time_ = session_.now() - started;
+    const std::vector<bool> endpoint =
+        only(reply.endpoint, session_.bucket()->transport->path_set().endpoints.size());
     if (!reply.is_ok()) {
       // Finds out whether it is just this endpoint that lacks the bucket.
-      if (reply.status == 404) send_read(session_, bucket_check(reply.endpoint));
+      if (reply.status == 404)
+        send_read(session_, {.method = "HEAD", .verb = "find", .options = {.endpoints = endpoint}});
       session_.fail_with({.verb = "write in", .key = std::string(parent_of(key_))}, reply);
     }
     first_ = reply.endpoint;
-    scratch_endpoint_ = only(first_, session_.bucket()->writable_endpoints.size());
-  }
-
-  Request bucket_check(std::size_t endpoint) {
-    const std::size_t count = session_.bucket()->writable_endpoints.size();
-    return {.method = "HEAD", .verb = "find", .options = {.endpoints = only(endpoint, count)}};
+    scratch_endpoint_ = endpoint;
   }
 
   bool compare_endpoints(Transport& transport, std::vector<bool>& writable) {
@@ -173,32 +184,63 @@ class CapabilityProbe {
   }
 
   Capabilities probe_capabilities(const std::vector<bool>& writable) {
-    Request request = put();
-    request.options.endpoints = writable;
-    Capabilities capabilities;
-    capabilities.checks_crc32c = refuses_wrong_checksum(session_, request, Integrity::crc32c);
-    capabilities.checks_trailers = capabilities.checks_crc32c && checks_trailers(request);
-    request.headers["if-none-match"] = "*";
-    capabilities.create_if_absent = put_scratch(session_, request, Integrity::md5).status == 412;
-    return capabilities;
+    Request overwrite = put();
+    overwrite.options.endpoints = writable;
+    const auto test_put = [&] {
+      Request request = overwrite;
+      if (may_remove_) request.key = test_keys_.emplace_back(new_key());
+      return request;
+    };
+    const Request wrong_header = test_put();
+    const Request wrong_trailer = test_put();
+    const Request right_trailer = test_put();
+    overwrite.headers["if-none-match"] = "*";
+
+    Capabilities found;
+    std::optional<Reply> to_wrong;
+    std::optional<Reply> to_right;
+    const auto test_trailer = [&](const Request& request, std::uint32_t checksum) {
+      // Tests that take turns already know whether the answer can matter.
+      return may_remove_ || found.checks_crc32c ? put_with_trailer(request, checksum)
+                                                : std::nullopt;
+    };
+    const std::array<std::function<void()>, 4> tests{
+        [&] {
+          found.checks_crc32c = refuses_wrong_checksum(session_, wrong_header, Integrity::crc32c);
+        },
+        [&] { to_wrong = test_trailer(wrong_trailer, ~crc32c(scratch_bytes)); },
+        [&] { to_right = test_trailer(right_trailer, crc32c(scratch_bytes)); },
+        [&] { found.create_if_absent = session_.send(overwrite, scratch_bytes).status == 412; }};
+    parallel_for(tests.size(), may_remove_ ? tests.size() : 1,
+                 [&](std::size_t index) { tests[index](); });
+
+    // A refused write has stored nothing.
+    if (found.checks_crc32c) std::erase(test_keys_, wrong_header.key);
+    if (to_wrong && to_wrong->status == 400) std::erase(test_keys_, wrong_trailer.key);
+    // A server that does not know the encoding would store its framing as data, and take any
+    // trailer.
+    found.checks_trailers =
+        found.checks_crc32c && to_wrong && !to_wrong->is_ok() && to_right && to_right->is_ok();
+    return found;
   }
 
-  // A server that does not know the encoding would store its framing as data, and take any trailer.
-  bool checks_trailers(Request request) {
+  // Nothing if there is no answer, as from a server that hangs up on an encoding that it does not
+  // know.
+  std::optional<Reply> put_with_trailer(Request request, std::uint32_t checksum) {
+    FixedChecksumPayload payload(checksum);
+    TrailerChecksumBody body(payload, session_.context());
+    request.body = &body;
     request.expects_bad_digest = true;
     request.expects_internal_error = true;
-    const auto takes = [&](std::uint32_t checksum) {
-      FixedChecksumPayload payload(checksum);
-      TrailerChecksumBody body(payload, session_.context());
-      Request put = request;
-      put.body = &body;
-      return session_.send(put).is_ok();
-    };
-    return !takes(~crc32c(scratch_bytes)) && takes(crc32c(scratch_bytes));
+    return ask(session_, request, request.options.endpoints,
+               session_.config().policy.transaction_timeout);
   }
 
   Session& session_;
+  const std::string& prefix_;
   std::string key_;
+  std::vector<std::string> test_keys_;  ///< The other keys that may hold a scratch object.
+  bool may_remove_ = false;
   std::size_t first_ = 0;
   std::optional<std::vector<bool>> scratch_endpoint_;
   Duration write_time_{};
@@ -206,13 +248,11 @@ class CapabilityProbe {
 
 // Whether a live endpoint has not been probed yet, and the next probe is due.
 bool is_due(Bucket& bucket, Instant now) {
-  std::unique_lock lock(bucket.mutex);
-  if (std::ranges::count(bucket.writable_endpoints, false) == 0) return false;
-  if (!any(bucket.writable_endpoints)) return true;
-  if (now < bucket.next_probe) return false;
-  const std::vector<bool> writable = bucket.writable_endpoints;
-  lock.unlock();
-  return !std::ranges::equal(bucket.transport->live_endpoints(false), writable,
+  const ProbeResults results = bucket.snapshot();
+  if (std::ranges::count(results.writable, false) == 0) return false;
+  if (!any(results.writable)) return true;
+  if (now < results.next_probe) return false;
+  return !std::ranges::equal(bucket.transport->live_endpoints(false), results.writable,
                              [](bool live, bool known) { return known || !live; });
 }
 
@@ -226,37 +266,28 @@ bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) 
   }
   put.expects_bad_digest = true;
   // A server that refuses the header altogether says so by another code.
-  const Reply reply = put_scratch(session, put, integrity);
+  const Reply reply = session.send(put, scratch_bytes, integrity);
   return reply.code == "BadDigest" || reply.code == "XAmzContentChecksumMismatch";
 }
 
 Capabilities capabilities_of(Session& session, const std::string& prefix) {
   for (;;) {
     const auto bucket = session.bucket();
-    const auto known = [&] {
-      const std::lock_guard lock(bucket->mutex);
-      return bucket->capabilities;
-    };
-    if (const auto capabilities = known()) return *capabilities;
+    if (const auto capabilities = bucket->snapshot().capabilities) return *capabilities;
     const std::lock_guard probe_lock(bucket->probe_mutex);
-    if (!known()) CapabilityProbe(session, prefix).run();
+    if (!bucket->snapshot().capabilities) CapabilityProbe(session, prefix).run();
   }
 }
 
 std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix) {
-  const Runtime& runtime = session.context().runtime;
-  const auto writable = [&] {
-    const auto bucket = session.bucket();
-    const std::lock_guard lock(bucket->mutex);
-    return bucket->writable_endpoints;
-  };
   const auto bucket = session.bucket();
-  if (is_due(*bucket, runtime.now())) {
+  if (is_due(*bucket, session.now())) {
     std::unique_lock probe_lock(bucket->probe_mutex, std::try_to_lock);
-    if (!probe_lock && !any(writable())) probe_lock.lock();
-    if (probe_lock && is_due(*bucket, runtime.now())) CapabilityProbe(session, prefix).run();
+    if (!probe_lock && !any(session.bucket()->snapshot().writable)) probe_lock.lock();
+    if (probe_lock && is_due(*bucket, session.now())) CapabilityProbe(session, prefix).run();
   }
-  return writable();
+  // The probe may have found the bucket in another region.
+  return session.bucket()->snapshot().writable;
 }
 
 std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix) {
@@ -264,10 +295,9 @@ std::vector<bool> endpoints_for_removal(Session& session, const std::string& pre
     return endpoints_for_writing(session, prefix);
   } catch (const Error& error) {
     const bool refused = error.kind() == ErrorKind::no_space || error.kind() == ErrorKind::denied;
-    const auto bucket = session.bucket();
-    const std::lock_guard lock(bucket->mutex);
-    if (!refused || !any(bucket->verified_endpoints)) throw;
-    return bucket->verified_endpoints;
+    std::vector<bool> verified = session.bucket()->snapshot().verified;
+    if (!refused || !any(verified)) throw;
+    return verified;
   }
 }
 
@@ -277,18 +307,17 @@ Reply send_read(Session& session, Request request,
     return reply.status == 404 || (reply.is_ok() && finds_nothing && finds_nothing(reply));
   };
   const auto is_something = [&](const Reply& reply) { return reply.is_ok() && !is_nothing(reply); };
-  const Instant started = session.context().runtime.now();
+  const Instant started = session.now();
   Reply reply = session.send(request);
-  const Duration took = session.context().runtime.now() - started;
+  const Duration took = session.now() - started;
 
   const auto bucket = session.bucket();
   std::unique_lock lock(bucket->mutex);
-  if (reply.endpoint >= bucket->verified_endpoints.size() ||
-      bucket->verified_endpoints[reply.endpoint])
-    return reply;
-  if (is_something(reply)) bucket->verified_endpoints[reply.endpoint] = true;
+  std::vector<bool>& verified = bucket->results.verified;
+  if (reply.endpoint >= verified.size() || verified[reply.endpoint]) return reply;
+  if (is_something(reply)) verified[reply.endpoint] = true;
   if (!is_nothing(reply)) return reply;
-  std::vector<bool> others = bucket->verified_endpoints;
+  std::vector<bool> others = verified;
   lock.unlock();
 
   if (!any(others)) others = bucket->transport->live_endpoints(true);
