@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "api/call.hpp"
-#include "api/version_guard.hpp"
 #include "base/error.hpp"
+#include "container/ops/version_guard.hpp"
 #include "data/stream.hpp"
 
 namespace railyard {
@@ -51,7 +51,7 @@ Found find_entry(Call& call, const Location& where, bool prefer_folder) {
 
 void Client::list(std::string_view location, const FileVisitor& visit, const ListOptions& options,
                   const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   const Location where = Location::parse(location);
   const auto [store, info] = find_entry(call, where, /*prefer_folder=*/true);
   if (info.type != FileType::folder) return visit(to_file_info(info));
@@ -62,7 +62,7 @@ void Client::list(std::string_view location, const FileVisitor& visit, const Lis
 }
 
 void Client::read(std::string_view location, const ByteSink& sink, const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   const auto [store, info] = find(call, Location::parse(location), {});
   if (info.type == FileType::folder) {
     fail(ErrorKind::invalid, "{} is a folder; name a file", store->url(""));
@@ -76,7 +76,7 @@ void Client::read(std::string_view location, const ByteSink& sink, const Monitor
 
 Summary Client::remove(std::string_view location, const FileVisitor& visit,
                        const RemoveOptions& options, const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   const Location where = Location::parse(location);
   if (where.bucket && has_dropped_slashes(location)) {
     fail(ErrorKind::invalid,

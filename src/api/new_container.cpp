@@ -1,8 +1,8 @@
 #include "api/new_container.hpp"
 
-#include "api/version_guard.hpp"
 #include "base/error.hpp"
 #include "container/format/layout.hpp"
+#include "container/ops/version_guard.hpp"
 #include "container/pool/pool.hpp"
 #include "transfer/path_conflicts.hpp"
 
