@@ -97,7 +97,7 @@ void Checkpointer::finish() { state_->job().finish(); }
 
 Scavenging Client::scavenge(std::string_view cache, std::string_view container,
                             const ScavengeOptions& options, const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   const Location to = Location::parse(container).resolved();
   const checkpoint::Cache own(std::string(cache), to.text());
   find(call, Location::parse(std::string(cache) + '/'), {});
@@ -118,7 +118,7 @@ Scavenging Client::scavenge(std::string_view cache, std::string_view container,
 }
 
 void Client::set_halt(std::string_view container, const Halt& halt, const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   Opened opened(call, Location::parse(container));
   if (!opened.exists && halt == Halt{}) return;
   // If the real container is only out of sight, a new one would make a job look like a first run.
@@ -134,7 +134,7 @@ void Client::set_halt(std::string_view container, const Halt& halt, const Monito
 }
 
 Halt Client::halt(std::string_view container, const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   const Opened opened(call, Location::parse(container));
   return opened.exists ? checkpoint::read_halt(opened.container.state()) : Halt{};
 }

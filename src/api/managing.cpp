@@ -4,14 +4,13 @@
 
 #include "api/call.hpp"
 #include "api/describe.hpp"
-#include "api/version_guard.hpp"
 #include "base/error.hpp"
-#include "container/format/catalogue.hpp"
-#include "container/format/object_class.hpp"
 #include "container/gc/destroy.hpp"
 #include "container/ops/attributes.hpp"
+#include "container/ops/properties.hpp"
+#include "container/ops/prune_versions.hpp"
 #include "container/ops/transfers.hpp"
-#include "container/pool/pool.hpp"
+#include "container/ops/version_guard.hpp"
 #include "container/pool/pooled_store.hpp"
 
 namespace railyard {
@@ -27,12 +26,6 @@ struct Existing : Opened {
   }
 };
 
-ContainerInfo describe_opened(const Opened& opened, const Location& location) {
-  const Pool* pool = pool_of(*opened.store);
-  return describe_container(opened.container, location,
-                            pool != nullptr ? pool->location.text() : "");
-}
-
 Removal describe_removal(const Pruned& pruned) {
   Removal removal{.freed_bytes = pruned.freed_bytes};
   for (const VersionRecord& version : pruned.versions) {
@@ -44,17 +37,6 @@ Removal describe_removal(const Pruned& pruned) {
   return removal;
 }
 
-// Accepts a version that is already removed, since a rerun of prune has still to free its data.
-void require_present_or_removed(const Container& container, std::string_view name) {
-  bool known = false;
-  container.read_txn([&](const Record&, Catalogue& catalogue) {
-    known = catalogue.by_name(name) || catalogue.has_removed([&](const PendingVersion& version) {
-      return version.name == name;
-    });
-  });
-  if (!known) std::ignore = container.require(name);
-}
-
 }  // namespace
 
 ContainerInfo Containers::create(std::string_view container, const ContainerOptions& options,
@@ -64,31 +46,19 @@ ContainerInfo Containers::create(std::string_view container, const ContainerOpti
   }
   const ObjectClass object_class =
       options.oclass.empty() ? ObjectClass() : ObjectClass::parse(options.oclass);
-  Properties properties{{std::string(object_class_property), object_class.name}};
-  if (options.pack) properties.emplace(pack_property, "1");
-  if (options.keep) properties.emplace(keep_property, std::to_string(*options.keep));
 
   Call call(client_, monitor);
   const Location location = Location::parse(container).resolved();
   refuse_object_at(call, location);
   refuse_changing_versions(call, location);
   Opened opened(call, location);
-  place_on(*opened.store, object_class, options.pack, 0);
-  if (!opened.container.open_or_create(properties)) opened.container.sync_head();
-  ContainerInfo info = describe_opened(opened, location);
-  if (info.oclass != object_class.name || info.pack != options.pack || info.keep != options.keep ||
-      !opened.container.property(destroyed_property).empty()) {
-    fail(ErrorKind::conflict,
-         "{} is a container already, with other properties; railyard cont query shows them",
-         info.location);
-  }
-  best_effort(call.context(), "tidy up", [&] { opened.container.update_hint(); });
-  return info;
+  return create_container(opened.container, location, object_class, options);
 }
 
 ContainerInfo Containers::query(std::string_view container, const Monitor& monitor) const {
   Call call(client_, monitor);
-  return describe_opened(Existing(call, container), Location::parse(container).resolved());
+  return describe_container(Existing(call, container).container,
+                            Location::parse(container).resolved());
 }
 
 Removal Containers::destroy(std::string_view container, const DestroyOptions& options,
@@ -150,15 +120,7 @@ Removal Containers::prune(std::string_view container, const PruneOptions& option
   }
   Call call(client_, monitor);
   Existing opened(call, container);
-  const VersionFilter choice =
-      options.keep ? beyond_newest_checkpoints(*options.keep) : named(options.name);
-  options.keep ? require_whole_survivor(opened.container, choice)
-               : require_present_or_removed(opened.container, options.name);
-  Removal removal = describe_removal(railyard::prune(opened.container, choice, options.dry_run));
-  if (const Pool* pool = options.dry_run ? nullptr : pool_of(*opened.store)) {
-    if (std::ranges::all_of(opened.store->with_targets(), &Store::is_enabled))
-      clear_tombstones(call, *pool);
-  }
+  Removal removal = describe_removal(prune_versions(call, opened.container, options));
   for (const PendingVersion& transfer : opened.container.transfers()) {
     if (std::ranges::count(removal.cancelled, transfer.id, &TransferInfo::id) == 0) {
       removal.unfinished.push_back(outline_transfer(transfer));

@@ -53,7 +53,7 @@ std::vector<SettingValue> describe_settings(s3::S3Client& s3_client) {
 NetworkView Client::show_network(std::string_view store) const {
   const Config& config = state_->config;
   const Monitor monitor;
-  Call call(config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   NetworkView view{.settings = describe_settings(call.s3_client())};
 
   const bool has_endpoints = s3::configured_endpoints(config.settings).has_value();
@@ -78,7 +78,7 @@ NetworkView Client::show_network(std::string_view store) const {
 }
 
 NetworkCheck Client::check_network(std::string_view store, const Monitor& monitor) const {
-  Call call(state_->config, state_->on_notice, *monitor.state_);
+  Call call(*this, monitor);
   const Location location = Location::parse(store);
   s3::Session session(call.s3_client(), bucket_of(location), call.context());
   return s3::check_paths(session, location.is_root() ? "" : location.path + '/');

@@ -1,0 +1,62 @@
+#include "container/ops/properties.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cluster/rendezvous.hpp"
+#include "container/gc/prune.hpp"
+#include "container/ops/attributes.hpp"
+#include "container/pool/pool.hpp"
+#include "container/pool/pooled_store.hpp"
+
+namespace railyard {
+
+ContainerInfo create_container(Container& container, const Location& location,
+                               const ObjectClass& object_class, const ContainerOptions& options) {
+  Properties properties{{std::string(object_class_property), object_class.name}};
+  if (options.pack) properties.emplace(pack_property, "1");
+  if (options.keep) properties.emplace(keep_property, std::to_string(*options.keep));
+
+  place_on(container.store(), object_class, options.pack, 0);
+  if (!container.open_or_create(properties)) container.sync_head();
+  ContainerInfo info = describe_container(container, location);
+  if (info.oclass != object_class.name || info.pack != options.pack || info.keep != options.keep ||
+      !container.property(destroyed_property).empty()) {
+    fail(ErrorKind::conflict,
+         "{} is a container already, with other properties; railyard cont query shows them",
+         info.location);
+  }
+  best_effort(container.context(), "tidy up", [&] { container.update_hint(); });
+  return info;
+}
+
+ContainerInfo describe_container(const Container& container, const Location& location) {
+  const std::vector<VersionRecord> versions = container.versions();
+  const Pool* pool = pool_of(container.store());
+  const Record& state = container.state();
+  const std::string object_class = container.property(object_class_property);
+  ContainerInfo info{.location = location.text(),
+                     .label = location.name(),
+                     .id = state.container,
+                     .pool = pool != nullptr ? pool->location.text() : "",
+                     .oclass = object_class.empty() ? ObjectClass().name : object_class,
+                     .pack = container.property(pack_property) == "1",
+                     .keep = parse_unsigned(container.property(keep_property)),
+                     .version_count = versions.size(),
+                     .newest = state.newest ? state.newest->transfer.name : "",
+                     .transfer_count = state.transfers.size(),
+                     .attributes = attributes_of(state)};
+  // Trees with one base share their data, but edits may have added to it.
+  std::map<std::string_view, std::uint64_t> largest;
+  if (state.newest) largest[state.newest->base] = state.newest->transfer.bytes;
+  for (const VersionRecord& version : versions) {
+    if (version.transfer.kind == snapshot_kind) ++info.snapshot_count;
+    largest[version.base] = std::max(largest[version.base], version.transfer.bytes);
+  }
+  for (const auto& [base, bytes] : largest) info.bytes += bytes;
+  return info;
+}
+
+}  // namespace railyard
