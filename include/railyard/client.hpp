@@ -164,6 +164,8 @@ struct ScavengedDataset {
   std::string rebuilt_ranks;  ///< Those that this worker helped to rebuild from parity.
   bool cleaned = false;       ///< Removed from the cache or, in a dry run, would be.
   std::string id;             ///< The same for all workers. A name may come again; this does not.
+  /// The ranks of `rebuilt_ranks`, in rising order. That text is for people, and may be cut short.
+  std::vector<std::uint32_t> rebuilt;
 };
 
 struct Scavenging {
@@ -171,6 +173,11 @@ struct Scavenging {
   Progress totals;
   double seconds = 0;
 };
+
+/// Combines what the workers of one scavenge returned. Lists each dataset once, with the fate that
+/// holds for the whole job. The totals count the datasets that were, or would be, saved, and the
+/// bytes that all workers moved. `seconds` is left at 0.
+RAILYARD_API Scavenging merge_scavengings(const std::vector<Scavenging>& workers);
 
 /// When the jobs that checkpoint into a container are to stop. Any one condition is enough.
 struct Halt {

@@ -6,6 +6,7 @@
 
 #include "api/call.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "checkpoint/container_history.hpp"
 #include "checkpoint/halt.hpp"
 #include "checkpoint/job.hpp"
@@ -15,6 +16,21 @@
 #include "fs/internal.hpp"
 
 namespace railyard {
+namespace {
+
+// The inverse of format_ranks(), as far as its text goes.
+std::vector<std::uint32_t> ranks_in(std::string_view text) {
+  std::vector<std::uint32_t> ranks;
+  for (const std::string_view range : split(text, ',')) {
+    const auto bounds = split(range, '-');
+    const std::uint64_t last = parse_unsigned(bounds.back()).value_or(0);
+    for (auto rank = parse_unsigned(bounds.front()).value_or(1); rank <= last; ++rank)
+      ranks.push_back(static_cast<std::uint32_t>(rank));
+  }
+  return ranks;
+}
+
+}  // namespace
 
 struct Checkpointer::State {
   State() = default;
@@ -108,7 +124,8 @@ Scavenging Client::scavenge(std::string_view cache, std::string_view container,
   const Summary summary = call.summary();
   result.totals = summary.totals;
   result.totals.files = result.totals.bytes = 0;
-  for (const ScavengedDataset& dataset : result.datasets) {
+  for (ScavengedDataset& dataset : result.datasets) {
+    if (dataset.rebuilt.empty()) dataset.rebuilt = ranks_in(dataset.rebuilt_ranks);
     if (dataset.fate != ScavengedDataset::Fate::saved) continue;
     result.totals.files += dataset.files;
     result.totals.bytes += dataset.bytes;
