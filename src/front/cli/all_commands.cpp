@@ -1,9 +1,5 @@
-#include "all_commands.hpp"
-
-#include "completion.hpp"
 #include "context.hpp"
-#include "host_agent.hpp"
-#include "manual_page.hpp"
+#include "help.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -14,6 +10,8 @@ Command generator(std::string_view name) {
   return {.name = name, .run = [](const Arguments&, Context& context) {
             std::vector<Command> listed = all_commands();
             std::erase_if(listed, [](const Command& command) { return command.summary.empty(); });
+            for (Command& command : listed)
+              std::erase_if(command.flags, std::mem_fn(&Flag::is_hidden));
             context.print(generate(listed));
           }};
 }
@@ -23,9 +21,10 @@ Command generator(std::string_view name) {
 std::vector<Command> all_commands() {
   std::vector<Command> commands{agent_command(), generator<manual_page>("print-manual-page"),
                                 generator<bash_completion>("print-completion")};
-  for (const auto& group : {container_commands(), history_commands(), cont_commands(),
-                            pool_commands(), checkpoint_commands(), file_commands(),
-                            mount_commands(), network_commands(), bench_commands()}) {
+  for (const std::vector<Command>& group :
+       {container_commands(), history_commands(), cont_commands(), pool_commands(),
+        std::vector{scavenge_command(), halt_command()}, file_commands(), mount_commands(),
+        network_commands(), bench_commands()}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <charconv>
-#include <cstddef>
 #include <functional>
-#include <limits>
 #include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "railyard/railyard.hpp"
 
 namespace railyard::cli {
@@ -22,6 +21,9 @@ struct Flag {
   std::string_view help;
   char letter = 0;
   bool repeats = false;
+
+  /// A flag with no help is one that only Railyard itself gives.
+  [[nodiscard]] bool is_hidden() const { return help.empty(); }
 };
 
 /// What the user gave a command, checked against its declaration.
@@ -43,23 +45,17 @@ struct Arguments {
   /// Nothing if the flag was not given. Throws ErrorKind::invalid unless it is a whole number.
   [[nodiscard]] std::optional<std::uint64_t> count(std::string_view flag) const {
     if (!has(flag)) return std::nullopt;
-    const std::string text = value(flag);
-    std::uint64_t number = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error == std::errc() && end == text.data() + text.size()) return number;
-    throw Error(ErrorKind::invalid, std::string("--").append(flag).append(
-                                        " takes a whole number, not '" + printable(text) + "'"));
+    if (const auto number = parse_unsigned(value(flag))) return number;
+    fail(ErrorKind::invalid, "--{} takes a whole number, not '{}'", flag, value(flag));
   }
 };
 
-inline constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max();
-
 /// The declaration of a command, from which its parsing and its help are generated.
 struct Command {
-  std::string_view name;      ///< One word or two: "save", "net show".
-  std::string_view operands;  ///< As the usage line shows them.
-  std::size_t min_operands = 0;
-  std::size_t max_operands = 0;
+  std::string_view name;  ///< One word or two: "save", "net show".
+  /// As the usage line shows them, which also gives their number: those from the first "[" on are
+  /// optional, and "..." allows any number more.
+  std::string_view operands;
   std::string_view summary;  ///< Empty for a command that only Railyard itself runs.
   std::string_view details;
   std::vector<Flag> flags;
@@ -77,12 +73,13 @@ inline Sharing sharing_of(const Arguments& arguments) {
   const bool node_local = arguments.has(node_local_flag.name);
   if (arguments.has(collective_flag.name))
     return node_local ? Sharing::node_local : Sharing::collective;
-  if (node_local) throw Error(ErrorKind::invalid, "--node-local needs --collective; add it");
+  if (node_local) fail(ErrorKind::invalid, "--node-local needs --collective; add it");
   return Sharing::alone;
 }
 
 std::vector<Command> container_commands();
-std::vector<Command> checkpoint_commands();
+Command scavenge_command();
+Command halt_command();
 std::vector<Command> history_commands();
 std::vector<Command> cont_commands();
 std::vector<Command> pool_commands();
@@ -90,5 +87,11 @@ std::vector<Command> file_commands();
 std::vector<Command> mount_commands();
 std::vector<Command> network_commands();
 std::vector<Command> bench_commands();
+/// The hidden command that a launcher starts on a host. It runs the worker, starts the hosts that
+/// it relays for, and reports on standard output. If nobody reads that output, it stops the worker.
+Command agent_command();
+
+/// Every command, hidden ones too, in the order in which the help lists them.
+std::vector<Command> all_commands();
 
 }  // namespace railyard::cli

@@ -10,15 +10,13 @@
 #include <algorithm>
 
 #include "help.hpp"
-#include "railyard/error.hpp"
-#include "railyard/text.hpp"
 
 namespace railyard::cli {
 namespace {
 
 [[noreturn]] void fail_usage(std::string_view problem, const Command* command = nullptr) {
   const std::string topic = command == nullptr ? "" : fmt::format("{} ", command->name);
-  throw Error(ErrorKind::invalid, fmt::format("{}; see 'railyard {}--help'", problem, topic));
+  fail(ErrorKind::invalid, "{}; see 'railyard {}--help'", problem, topic);
 }
 
 bool is_flag(std::string_view word) { return word.size() > 1 && word.front() == '-'; }
@@ -99,13 +97,18 @@ std::vector<std::string> operands_of(const CLI::App& parser, const Command& comm
   return operands;
 }
 
+std::size_t count_words(std::string_view text) {
+  return text.empty() ? 0 : split(trim(text), ' ').size();
+}
+
 Arguments arguments_of(const CLI::App& parser, const Command& command) {
   Arguments arguments{.operands = operands_of(parser, command)};
+  const std::string_view usage = command.operands;
   const std::size_t count = arguments.operands.size();
-  if (count < command.min_operands || count > command.max_operands) {
+  const bool too_few = count < count_words(usage.substr(0, usage.find('[')));
+  if (too_few || (count > count_words(usage) && usage.find("...") == std::string_view::npos)) {
     fail_usage(
-        fmt::format("too {} arguments: {} takes {}", count < command.min_operands ? "few" : "many",
-                    command.name, command.operands),
+        fmt::format("too {} arguments: {} takes {}", too_few ? "few" : "many", command.name, usage),
         &command);
   }
 

@@ -1,5 +1,3 @@
-#include "completion.hpp"
-
 #include <fmt/core.h>
 
 #include "help.hpp"

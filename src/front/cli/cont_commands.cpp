@@ -9,8 +9,6 @@
 namespace railyard::cli {
 namespace {
 
-std::string or_dash(const std::string& text) { return text.empty() ? "-" : text; }
-
 void create(const Arguments& arguments, Context& context) {
   const ContainerOptions options{arguments.value("oclass"), arguments.has("pack"),
                                  arguments.count("keep")};
@@ -80,10 +78,8 @@ AttributeMap require_attribute(const Arguments& arguments, Context& context) {
   const auto all = Containers(context.client()).attributes(words[0], next_monitor());
   const auto found = all.find(words[1]);
   if (found == all.end()) {
-    throw Error(
-        ErrorKind::not_found,
-        printable(fmt::format("{} has no attribute '{}'; railyard cont list-attrs lists them",
-                              words[0], words[1])));
+    fail(ErrorKind::not_found, "{} has no attribute '{}'; railyard cont list-attrs lists them",
+         words[0], words[1]);
   }
   return {*found};
 }
@@ -106,8 +102,6 @@ std::vector<Command> cont_commands() {
   return {
       {.name = "cont create",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Make a container, in a pool or alone",
        .details = "One at POOL/LABEL belongs to that pool, and may use its targets.",
        .flags = {{"oclass", "CLASS", "S1 (plain files; the default), SX, RP_n or EC_kPp"},
@@ -117,24 +111,18 @@ std::vector<Command> cont_commands() {
        .run = create},
       {.name = "cont list",
        .operands = "POOL",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "List a pool's containers",
        .details = "In the order of their labels.",
        .examples = {"railyard cont list /lustre/climate"},
        .run = list},
       {.name = "cont query",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Print a container's properties and size",
        .details = "Files that several versions share count once.",
        .examples = {"railyard cont query /lustre/climate/run42"},
        .run = query},
       {.name = "cont destroy",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Remove a container with all its versions",
        .details = "Files that Railyard did not write stay. If it is killed, run it again.",
        .flags = {dry_run_flag},
@@ -142,32 +130,24 @@ std::vector<Command> cont_commands() {
        .run = destroy},
       {.name = "cont set-attr",
        .operands = "CONTAINER NAME VALUE",
-       .min_operands = 3,
-       .max_operands = 3,
        .summary = "Set an attribute of a container",
        .details = "Both are text. A name may have 255 bytes, and all attributes together 64 KiB.",
        .examples = {"railyard cont set-attr /lustre/climate/run42 grid 0.25deg"},
        .run = change_attribute},
       {.name = "cont get-attr",
        .operands = "CONTAINER NAME",
-       .min_operands = 2,
-       .max_operands = 2,
        .summary = "Print an attribute's value",
        .details = "Exits with 3 if there is none of that name.",
        .examples = {"railyard cont get-attr /lustre/climate/run42 grid"},
        .run = get_attribute},
       {.name = "cont list-attrs",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Print all attributes",
        .details = "In the order of their names.",
        .examples = {"railyard cont list-attrs /lustre/climate/run42"},
        .run = list_attributes},
       {.name = "cont del-attr",
        .operands = "CONTAINER NAME",
-       .min_operands = 2,
-       .max_operands = 2,
        .summary = "Remove an attribute",
        .details = "Exits with 3 if there is none of that name.",
        .flags = {dry_run_flag},

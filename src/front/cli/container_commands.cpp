@@ -7,7 +7,6 @@
 #include "context.hpp"
 #include "format.hpp"
 #include "json.hpp"
-#include "railyard/railyard.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -18,9 +17,8 @@ Value choice_of(const Arguments& arguments, Value usual, std::pair<const char*, 
                 std::pair<const char*, Value> second) {
   if (!arguments.has(first.first)) return arguments.has(second.first) ? second.second : usual;
   if (!arguments.has(second.first)) return first.second;
-  throw Error(ErrorKind::invalid,
-              fmt::format("--{} and --{} contradict each other; give one of them", first.first,
-                          second.first));
+  fail(ErrorKind::invalid, "--{} and --{} contradict each other; give one of them", first.first,
+       second.first);
 }
 
 void save(const Arguments& arguments, Context& context) {
@@ -121,8 +119,8 @@ VerifyOptions verify_options(const Arguments& arguments) {
   const auto old = arguments.values("replace-target");
   const auto fresh = arguments.values("with");
   if (old.size() != fresh.size() || (!old.empty() && !options.repair)) {
-    throw Error(ErrorKind::invalid,
-                "to replace a target, give --repair --replace-target TARGET --with STORE");
+    fail(ErrorKind::invalid,
+         "to replace a target, give --repair --replace-target TARGET --with STORE");
   }
   for (std::size_t index = 0; index < old.size(); ++index) {
     options.replacements.emplace_back(old[index], fresh[index]);
@@ -168,9 +166,8 @@ void verify(const Arguments& arguments, Context& context) {
   const std::string others =
       result.damage_count > 1 ? fmt::format(" and {} more", result.damage_count - 1) : "";
   const auto worst = std::ranges::min_element(result.damage, {}, &Damage::repairable);
-  throw Error(ErrorKind::damaged,
-              fmt::format("{} is damaged: {}{}; {}", container, subject_of(*worst), others,
-                          advice_on(result, options.repair)));
+  fail(ErrorKind::damaged, "{} is damaged: {}{}; {}", container, subject_of(*worst), others,
+       advice_on(result, options.repair));
 }
 
 }  // namespace
@@ -179,8 +176,6 @@ std::vector<Command> container_commands() {
   return {
       {.name = "save",
        .operands = "DIR CONTAINER",
-       .min_operands = 2,
-       .max_operands = 2,
        .summary = "Commit a folder as a version of a container",
        .details = "The version is whole or absent. It keeps empty files and folders, symbolic\n"
                   "links, modes and times. The container is made if need be.",
@@ -199,8 +194,6 @@ std::vector<Command> container_commands() {
        .run = save},
       {.name = "restore",
        .operands = "CONTAINER DIR",
-       .min_operands = 2,
-       .max_operands = 2,
        .summary = "Write a version's files into a folder",
        .details = "The files get their names when all have arrived and passed their checks.\n"
                   "Files that are from no version of the container are left alone.",
@@ -220,8 +213,6 @@ std::vector<Command> container_commands() {
        .run = restore},
       {.name = "versions",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "List a container's versions, oldest first",
        .details = "Only whole versions are listed.",
        .examples = {"railyard versions s3://bucket/run42",
@@ -229,8 +220,6 @@ std::vector<Command> container_commands() {
        .run = versions},
       {.name = "verify",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Check every stored byte against its checksum",
        .details = "Names each damaged file, and then exits with 6.",
        .flags = {{"name", "NAME", "Only this version; all by default"},
@@ -249,8 +238,6 @@ std::vector<Command> container_commands() {
        .run = verify},
       {.name = "transfers",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "List a container's unfinished saves, or cancel one",
        .details = "Cancelling works from any machine, whether or not the save's job still runs.",
        .flags = {{"cancel", "ID", "Stop this save and free what it held"},

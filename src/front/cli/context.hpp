@@ -1,8 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 
+#include "console.hpp"
 #include "output.hpp"
 #include "process.hpp"
 #include "progress_bar.hpp"
@@ -23,8 +23,8 @@ class Context {
   template <class Call>
   [[nodiscard]] auto with_progress(const Call& call) const {
     const Monitor monitor = next_monitor();
-    std::optional<ProgressBar> bar;
-    if (shows_progress()) bar.emplace(monitor);
+    const auto bar =
+        !quiet_ && console::is_terminal() ? start_progress_bar(monitor) : std::jthread();
     return call(monitor);
   }
 
@@ -41,8 +41,6 @@ class Context {
   void report(std::string_view done, const Summary& summary);
 
  private:
-  [[nodiscard]] bool shows_progress() const;
-
   Settings settings_;
   bool json_;
   bool quiet_;

@@ -21,13 +21,14 @@ bool sleep_unless_stopped(Instant time, const std::stop_token& stop) {
 
 }  // namespace
 
-Deadline::Deadline(Instant time, const Monitor& monitor, const Error& error)
-    : watcher_([=](const std::stop_token& stop) {
-        if (!sleep_unless_stopped(time, stop)) return;
-        monitor.cancel();
-        if (!sleep_unless_stopped(time + cancel_grace_period, stop)) return;
-        console::say(error.what());
-        ::_exit(static_cast<int>(error.kind()));
-      }) {}
+std::jthread watch_deadline(Instant time, const Monitor& monitor, const Error& error) {
+  return std::jthread([=](const std::stop_token& stop) {
+    if (!sleep_unless_stopped(time, stop)) return;
+    monitor.cancel();
+    if (!sleep_unless_stopped(time + cancel_grace_period, stop)) return;
+    console::say(error.what());
+    ::_exit(static_cast<int>(error.kind()));
+  });
+}
 
 }  // namespace railyard::cli

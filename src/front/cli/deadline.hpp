@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <thread>
 
 #include "base/units.hpp"
@@ -9,14 +8,8 @@
 
 namespace railyard::cli {
 
-/// Cancels `monitor` at `time`, unless this object is destroyed first. If the cancelled call is
+/// Cancels `monitor` at `time`, unless the thread is destroyed first. If the cancelled call is
 /// stuck for a few seconds more, as on a dead file system, prints `error` and exits the process.
-class Deadline {
- public:
-  Deadline(Instant time, const Monitor& monitor, const Error& error);
-
- private:
-  std::jthread watcher_;
-};
+[[nodiscard]] std::jthread watch_deadline(Instant time, const Monitor& monitor, const Error& error);
 
 }  // namespace railyard::cli

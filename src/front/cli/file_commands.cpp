@@ -1,28 +1,27 @@
-#include <fmt/core.h>
+#include <utility>
 
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
 #include "json.hpp"
-#include "railyard/containers.hpp"
-#include "railyard/railyard.hpp"
 
 namespace railyard::cli {
 namespace {
 
-// Prints files as they come, as lines or as a JSON array.
+// Prints files as they come, as lines or as a JSON array, so that a listing takes constant memory.
 class Listing {
  public:
   explicit Listing(Context& context) : context_(&context) {}
 
   Client::FileVisitor visitor() {
     return [this](const FileInfo& file) {
-      context_->print(context_->json() ? json_.add(file) : line_of(file));
+      if (!context_->json()) return context_->print(line_of(file));
+      context_->print((std::exchange(empty_, false) ? "[\n" : ",\n") + json_element(file));
     };
   }
 
   void finish() {
-    if (context_->json()) context_->print(json_.finish());
+    if (context_->json()) context_->print(empty_ ? "[]\n" : "\n]\n");
   }
 
  private:
@@ -36,7 +35,7 @@ class Listing {
   }
 
   Context* context_;
-  JsonListing json_;
+  bool empty_ = true;
 };
 
 void cp(const Arguments& arguments, Context& context) {
@@ -56,7 +55,7 @@ constexpr Flag newest_flag{"newest", "", "Look into the newest version of a cont
 std::optional<BrowseOptions> version_of(const Arguments& arguments) {
   if (!arguments.has("name") && !arguments.has("newest")) return std::nullopt;
   if (arguments.has("name") && arguments.has("newest")) {
-    throw Error(ErrorKind::invalid, "--name and --newest both choose a version; drop one");
+    fail(ErrorKind::invalid, "--name and --newest both choose a version; drop one");
   }
   return BrowseOptions{arguments.value("name"), arguments.has("recursive")};
 }
@@ -67,8 +66,8 @@ void ls(const Arguments& arguments, Context& context) {
     Containers(context.client())
         .list(arguments.operands, listing.visitor(), *version, next_monitor());
   } else if (arguments.operands.size() > 1) {
-    throw Error(ErrorKind::invalid,
-                "too many arguments: ls takes a PATH only with --name or --newest; add one");
+    fail(ErrorKind::invalid,
+         "too many arguments: ls takes a PATH only with --name or --newest; add one");
   } else {
     context.client().list(arguments.operands[0], listing.visitor(),
                           {.recursive = arguments.has("recursive")}, next_monitor());
@@ -78,7 +77,7 @@ void ls(const Arguments& arguments, Context& context) {
 
 void cat(const Arguments& arguments, Context& context) {
   if (context.json()) {
-    throw Error(ErrorKind::invalid, "cat prints the files' own bytes; leave out --json");
+    fail(ErrorKind::invalid, "cat prints the files' own bytes; leave out --json");
   }
   const auto sink = [&](std::string_view bytes) { context.print(bytes); };
   if (const auto version = version_of(arguments)) {
@@ -122,8 +121,6 @@ std::vector<Command> file_commands() {
   return {
       {.name = "cp",
        .operands = "SOURCE... DEST",
-       .min_operands = 2,
-       .max_operands = any_number,
        .summary = "Copy plain files and objects",
        .details =
            "'cp -r A B' puts A's contents at B, whether or not B exists, so a rerun resumes\n"
@@ -134,8 +131,6 @@ std::vector<Command> file_commands() {
        .run = cp},
       {.name = "ls",
        .operands = "LOCATION [PATH]",
-       .min_operands = 1,
-       .max_operands = 2,
        .summary = "List a folder, a prefix or a version",
        .details = "Prints each entry's time (UTC), size in bytes and path, in byte order. In a\n"
                   "version, name CONTAINER/PATH or CONTAINER PATH.",
@@ -145,8 +140,6 @@ std::vector<Command> file_commands() {
        .run = ls},
       {.name = "cat",
        .operands = "FILE...",
-       .min_operands = 1,
-       .max_operands = any_number,
        .summary = "Write files to standard output",
        .details = "Fetches ahead, over every path. In a version, name CONTAINER/PATH... or\n"
                   "CONTAINER PATH...; every byte is checked.",
@@ -156,8 +149,6 @@ std::vector<Command> file_commands() {
        .run = cat},
       {.name = "rm",
        .operands = "LOCATION...",
-       .min_operands = 1,
-       .max_operands = any_number,
        .summary = "Remove plain files and objects",
        .details = "Stops at the first location that cannot be removed.",
        .flags = {recursive("Remove folders and all that is below them"),

@@ -14,6 +14,8 @@ using Row = std::vector<std::string>;
 /// Lines of left-aligned columns. Makes every cell printable.
 std::string format_table(const std::vector<Row>& rows, std::string_view indent = "");
 
+inline std::string or_dash(const std::string& text) { return text.empty() ? "-" : text; }
+
 /// "2025-01-31T09:30:00Z".
 std::string format_time(Timestamp time);
 

@@ -28,8 +28,9 @@ Exit codes:
 
 std::string flag_table(std::span<const Flag> flags) {
   std::vector<Row> rows;
-  rows.reserve(flags.size());
-  for (const Flag& flag : flags) rows.push_back({usage_of(flag), std::string(flag.help)});
+  for (const Flag& flag : flags) {
+    if (!flag.is_hidden()) rows.push_back({usage_of(flag), std::string(flag.help)});
+  }
   return format_table(rows, "  ");
 }
 

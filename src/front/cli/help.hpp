@@ -48,5 +48,9 @@ std::string help_of(const SettingInfo& setting);
 
 std::string overview_help(std::span<const Command> commands);
 std::string command_help(const Command& command);
+/// railyard(1), in the macros of man(7).
+std::string manual_page(std::span<const Command> commands);
+/// A bash script that completes commands and flags. Other words are completed as file names.
+std::string bash_completion(std::span<const Command> commands);
 
 }  // namespace railyard::cli

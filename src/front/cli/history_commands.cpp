@@ -11,7 +11,7 @@ namespace {
 
 std::string required_name(const Arguments& arguments, std::string_view command) {
   if (arguments.has("name")) return arguments.value("name");
-  throw Error(ErrorKind::invalid, fmt::format("{} needs --name NAME; add it", command));
+  fail(ErrorKind::invalid, "{} needs --name NAME; add it", command);
 }
 
 void report(Context& context, std::string_view done, const Version& version) {
@@ -46,8 +46,6 @@ std::vector<Command> history_commands() {
   return {
       {.name = "snapshot",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Name a container's present state",
        .details = "Copies nothing. Only 'prune --name' removes a snapshot.",
        .flags = {{"name", "NAME", "The snapshot's name"}},
@@ -55,8 +53,6 @@ std::vector<Command> history_commands() {
        .run = snapshot},
       {.name = "rollback",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Make an old version the newest",
        .details = "Commits it anew, as rollback-N. Copies nothing, and loses no history.",
        .flags = {{"name", "NAME", "The version to go back to"}},
@@ -64,8 +60,6 @@ std::vector<Command> history_commands() {
        .run = rollback},
       {.name = "prune",
        .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Remove versions, and all that nothing needs",
        .details = "Safe beside running jobs, and if it is killed. Dead transfers go too.",
        .flags = {{"keep", "N", "Remove all checkpoints but the N newest; no snapshot or output"},

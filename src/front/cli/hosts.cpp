@@ -25,16 +25,12 @@ Environment without_own(Environment environment) {
 }
 
 Environment forwarded_variables(const Settings& settings) {
-  Environment variables = settings.environment();
+  Environment variables = with_settings(settings);
   std::erase_if(variables, [](const auto& variable) {
     // PDSH_* is forwarded because relaying agents run pdsh too.
     return std::ranges::none_of(std::array{"RAILYARD_", "S3_", "AWS_", "PDSH_"},
                                 [&](const char* stem) { return variable.first.starts_with(stem); });
   });
-  for (const SettingInfo& setting : Settings::all()) {
-    const Settings::Value value = settings.get(setting.name);
-    if (value.origin != "default") variables[setting.variable()] = value.text;
-  }
   return without_own(variables);
 }
 
@@ -59,6 +55,15 @@ std::vector<std::string> allocated_hosts(const Environment& environment) {
 }
 
 }  // namespace
+
+Environment with_settings(const Settings& settings) {
+  Environment variables = settings.environment();
+  for (const SettingInfo& setting : Settings::all()) {
+    const Settings::Value value = settings.get(setting.name);
+    if (value.origin != "default") variables[setting.variable()] = value.text;
+  }
+  return variables;
+}
 
 bool uses_hosts(const Arguments& arguments) {
   return arguments.has(hosts_flag.name) || arguments.has(launcher_flag.name);

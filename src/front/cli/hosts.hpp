@@ -19,6 +19,9 @@ inline constexpr Flag hosts_flag{.name = "hosts",
 inline constexpr Flag launcher_flag{
     "launcher", "NAME", "ssh, pdsh, srun, flux, mpiexec or local; alone, for the job's hosts"};
 
+/// The environment, with each setting that was given as its variable.
+Environment with_settings(const Settings& settings);
+
 bool uses_hosts(const Arguments& arguments);
 
 /// A path made absolute, for a worker's command line. An s3:// location stays as it is.

@@ -231,7 +231,8 @@ ScavengedDataset dataset_from(const Json& object) {
           .missing_ranks = object.at("missing_ranks"),
           .rebuilt_ranks = object.at("rebuilt_ranks"),
           .cleaned = object.at("cleaned"),
-          .id = object.at("id")};
+          .id = object.at("id"),
+          .rebuilt = object.at("rebuilt").get<std::vector<std::uint32_t>>()};
 }
 
 std::vector<Share> shares_from(const Json& array) {
@@ -240,8 +241,8 @@ std::vector<Share> shares_from(const Json& array) {
   return shares;
 }
 
-Json scavenged_host(const launch::HostReport& report) {
-  const auto own = scavenging_from_json(report.output);
+Json scavenged_host(const launch::ScavengedHost& host) {
+  const auto& [report, own] = host;
   return {{"name", report.host},
           {"state", launch::name_of(report.state)},
           {"exit_code", report.state == launch::HostState::ended ? Json(report.exit_code) : Json()},
@@ -340,14 +341,24 @@ std::string to_json(const Halt& halt) {
                    {"margin_seconds", halt.margin ? Json(halt.margin->count()) : Json()}});
 }
 
-std::string to_json(const Scavenging& scavenging, const std::vector<launch::HostReport>& hosts) {
+std::string to_json(const Scavenging& scavenging, const std::vector<launch::ScavengedHost>& hosts) {
   Json object{{"datasets", array_of(scavenging.datasets, dataset)}};
   if (!hosts.empty()) object["hosts"] = array_of(hosts, scavenged_host);
   put_totals(object, scavenging.totals, scavenging.seconds);
   return document(object);
 }
 
-std::optional<Scavenging> scavenging_from_json(const std::string& document) {
+std::string worker_to_json(const Scavenging& scavenging) {
+  Json object{{"datasets", array_of(scavenging.datasets, [](const ScavengedDataset& each) {
+                 Json fields = dataset(each);
+                 fields["rebuilt"] = each.rebuilt;
+                 return fields;
+               })}};
+  put_totals(object, scavenging.totals, scavenging.seconds);
+  return document(object);
+}
+
+std::optional<Scavenging> worker_from_json(const std::string& document) {
   try {
     const Json object = Json::parse(document);
     Scavenging scavenging{.totals = {.files = object.at("files"),
@@ -365,11 +376,7 @@ std::optional<Scavenging> scavenging_from_json(const std::string& document) {
   }
 }
 
-std::string JsonListing::add(const FileInfo& file) {
-  return (std::exchange(empty_, false) ? "[\n" : ",\n") + dump(entry(file));
-}
-
-std::string JsonListing::finish() const { return empty_ ? "[]\n" : "\n]\n"; }
+std::string json_element(const FileInfo& file) { return dump(entry(file)); }
 
 namespace bench {
 namespace {

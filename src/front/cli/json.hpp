@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launch/report.hpp"
+#include "launch/scavenge_outcome.hpp"
 #include "railyard/client.hpp"
 #include "railyard/pools.hpp"
 
@@ -27,19 +27,15 @@ std::string to_json(const NetworkView& view);
 std::string to_json(const NetworkCheck& check);
 std::string to_json(const Halt& halt);
 /// If `hosts` is empty, returns the document of a single worker.
-std::string to_json(const Scavenging& scavenging, const std::vector<launch::HostReport>& hosts);
+std::string to_json(const Scavenging& scavenging, const std::vector<launch::ScavengedHost>& hosts);
 
-/// Parses the document of a single scavenge worker. Returns nothing for any other text.
-std::optional<Scavenging> scavenging_from_json(const std::string& document);
+/// A single scavenge worker's document with the rebuilt ranks as numbers, for the process that
+/// started the worker.
+std::string worker_to_json(const Scavenging& scavenging);
+/// Parses what worker_to_json() returned. Returns nothing for any other text.
+std::optional<Scavenging> worker_from_json(const std::string& document);
 
-/// Produces a JSON array of files one entry at a time, so that a listing takes constant memory.
-class JsonListing {
- public:
-  std::string add(const FileInfo& file);
-  [[nodiscard]] std::string finish() const;
-
- private:
-  bool empty_ = true;
-};
+/// One element of an array of files, with no newline.
+std::string json_element(const FileInfo& file);
 
 }  // namespace railyard::cli

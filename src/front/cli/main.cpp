@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "all_commands.hpp"
 #include "command_line.hpp"
 #include "console.hpp"
 #include "context.hpp"
@@ -27,7 +26,7 @@ void execute(std::span<char*> words, Output& output) {
   output.close();
 }
 
-int fail(ErrorKind kind, std::string_view message, Output& output) {
+int report_failure(ErrorKind kind, std::string_view message, Output& output) {
   output.flush_after_error();
   console::say(message);
   const bool signalled = kind == ErrorKind::cancelled && stop_signal() != 0;
@@ -43,9 +42,9 @@ int run(std::span<char*> words) {
   } catch (const ClosedPipe&) {
     return exit_code_of(SIGPIPE);
   } catch (const Error& error) {
-    return fail(error.kind(), error.what(), output);
+    return report_failure(error.kind(), error.what(), output);
   } catch (const std::exception& error) {
-    return fail(ErrorKind::failed, error.what(), output);
+    return report_failure(ErrorKind::failed, error.what(), output);
   }
 }
 

@@ -1,5 +1,3 @@
-#include "manual_page.hpp"
-
 #include <fmt/core.h>
 
 #include "help.hpp"

@@ -1,14 +1,10 @@
 #include <poll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 
-#include "base/child.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/value_syntax.hpp"
@@ -16,7 +12,7 @@
 #include "context.hpp"
 #include "format.hpp"
 #include "hosts.hpp"
-#include "launch/spec_delivery.hpp"
+#include "launch/worker_process.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -40,41 +36,18 @@ std::string fuse_program() {
   return path;
 }
 
-Environment with_settings(const Settings& settings) {
-  Environment variables = settings.environment();
-  for (const SettingInfo& setting : Settings::all()) {
-    const Settings::Value value = settings.get(setting.name);
-    if (value.origin != "default") variables[setting.variable()] = value.text;
-  }
-  return variables;
-}
-
-std::string text_of(const Descriptor& file) {
-  std::string text(64 * kib, '\0');
-  text.resize(file.read_at(0, text, "the output of railyard-fuse"));
-  return std::string(trim(text));
-}
-
 /// Runs railyard-fuse and waits for it. Returns its standard output, or throws its error.
 std::string run_fuse_program(Words words, const Context& context) {
   words.insert(words.begin(), fuse_program());
-  const Descriptor output = launch::memory_file();
-  const Descriptor errors = launch::memory_file();
-  Child child(words, with_settings(context.settings()),
-              {.output = output.get(), .errors = errors.get(), .own_session = true}, words[0]);
+  launch::WorkerProcess process(words, with_settings(context.settings()));
+  Child& child = process.child();
   while (!child.has_ended()) {
     if (stop_signal() != 0) child.signal(SIGTERM);
     ::poll(nullptr, 0, tick_ms);
   }
   if (child.exit_code() != 0 && stop_signal() != 0) fail_cancelled();
 
-  constexpr std::string_view prefix = "railyard: ";
-  const std::string said = text_of(errors);
-  Words messages;
-  for (const std::string_view line : split(said, '\n')) {
-    if (!line.empty())
-      messages.emplace_back(line.substr(line.starts_with(prefix) ? prefix.size() : 0));
-  }
+  const Words messages = process.messages(64 * kib);
   const bool failed = child.exit_code() != 0;
   if (failed && messages.empty()) {
     fail(ErrorKind::failed, "{} ended with {}; run the same command again", words[0],
@@ -86,7 +59,7 @@ std::string run_fuse_program(Words words, const Context& context) {
   if (failed)
     throw_error(launch::kind_of_exit(child.exit_code()).value_or(ErrorKind::failed),
                 messages.back());
-  return text_of(output);
+  return std::string(trim(process.output()));
 }
 
 [[noreturn]] void exec_fuse_program(Words words, const Context& context) {
@@ -210,8 +183,6 @@ std::vector<Command> mount_commands() {
   return {
       {.name = "mount",
        .operands = "CONTAINER DIR [CONTAINER DIR]...",
-       .min_operands = 2,
-       .max_operands = any_number,
        .summary = "Show a container as a folder",
        .details = "Returns once the mount is ready. Makes the container and the folder if need\n"
                   "be, and clears a stale mount. A close or an fsync that succeeds has committed\n"
@@ -230,8 +201,6 @@ std::vector<Command> mount_commands() {
        .run = mount},
       {.name = "unmount",
        .operands = "DIR...",
-       .min_operands = 1,
-       .max_operands = any_number,
        .summary = "Commit a mount's changes, and take it away",
        .details = "If it cannot commit, or the folder is in use, it fails and the mount stays.\n"
                   "A folder with no mount is no error.",

@@ -1,35 +1,28 @@
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
 #include "json.hpp"
-#include "railyard/railyard.hpp"
 
 namespace railyard::cli {
 namespace {
 
-std::string or_dash(const std::string& text) { return text.empty() ? "-" : text; }
-
-std::string or_dash(const std::vector<std::string>& words) {
-  return or_dash(fmt::to_string(fmt::join(words, ",")));
-}
-
-std::string or_dash(std::optional<std::uint64_t> number, std::string_view unit = "") {
+std::string number_or_dash(std::optional<std::uint64_t> number, std::string_view unit = "") {
   return number ? fmt::format("{}{}", *number, unit) : "-";
 }
 
 std::string describe(const NetworkView& view) {
   std::vector<Row> rails{{"RAIL", "LINK", "SPEED", "NUMA", "GPU", "ADDRESSES"}};
   for (const RailInfo& rail : view.rails) {
-    rails.push_back({rail.name, rail.up ? "up" : "down", or_dash(rail.link_mbit, " Mbit/s"),
-                     or_dash(rail.numa_node), or_dash(rail.nearest_gpu), or_dash(rail.addresses)});
+    rails.push_back({rail.name, rail.up ? "up" : "down", number_or_dash(rail.link_mbit, " Mbit/s"),
+                     number_or_dash(rail.numa_node), number_or_dash(rail.nearest_gpu),
+                     or_dash(join(rail.addresses, ","))});
   }
   std::vector<Row> endpoints{{"ENDPOINT", "ADDRESS", "RAILS"}};
   for (const EndpointInfo& endpoint : view.endpoints) {
-    endpoints.push_back({endpoint.url, or_dash(endpoint.address), or_dash(endpoint.rails)});
+    endpoints.push_back(
+        {endpoint.url, or_dash(endpoint.address), or_dash(join(endpoint.rails, ","))});
   }
   std::vector<Row> settings{{"SETTING", "FROM", "VALUE"}};
   for (const SettingValue& setting : view.settings) {
@@ -101,7 +94,7 @@ void check(const Arguments& arguments, Context& context) {
 
   const auto fatal = std::ranges::find_if(result.findings, &Finding::fatal);
   if (fatal != result.findings.end()) {
-    throw Error(ErrorKind::failed, fmt::format("{}; {}", fatal->problem, fatal->fix));
+    fail(ErrorKind::failed, "{}; {}", fatal->problem, fatal->fix);
   }
 }
 
@@ -111,15 +104,12 @@ std::vector<Command> network_commands() {
   return {
       {.name = "net show",
        .operands = "[STORE]",
-       .max_operands = 1,
        .summary = "Show rails, endpoints and where each setting came from",
        .details = "Sends nothing to the store, which matters only with AWS's own endpoints.",
        .examples = {"railyard net show --endpoints 'http://gateway{1..4}:9000'"},
        .run = show},
       {.name = "net check",
        .operands = "STORE",
-       .min_operands = 1,
-       .max_operands = 1,
        .summary = "Measure every path to an S3 store, and look for faults",
        .details = "Writes scratch objects and removes them. Prints each problem with its fix, and\n"
                   "exits with 1 if one of them would make transfers fail.",

@@ -119,6 +119,6 @@ void paint(const std::stop_token& stop, const Monitor& monitor) {
 
 }  // namespace
 
-ProgressBar::ProgressBar(const Monitor& monitor) : painter_(paint, monitor) {}
+std::jthread start_progress_bar(const Monitor& monitor) { return std::jthread(paint, monitor); }
 
 }  // namespace railyard::cli

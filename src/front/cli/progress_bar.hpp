@@ -6,13 +6,7 @@
 
 namespace railyard::cli {
 
-/// Shows a monitor's progress in the console's status line, until this object is destroyed.
-class ProgressBar {
- public:
-  explicit ProgressBar(const Monitor& monitor);
-
- private:
-  std::jthread painter_;
-};
+/// Shows a monitor's progress in the console's status line, until the thread is destroyed.
+[[nodiscard]] std::jthread start_progress_bar(const Monitor& monitor);
 
 }  // namespace railyard::cli

@@ -1,8 +1,5 @@
-#include "scavenge.hpp"
-
 #include <algorithm>
 #include <array>
-#include <map>
 #include <optional>
 #include <set>
 
@@ -14,7 +11,6 @@
 #include "format.hpp"
 #include "hosts.hpp"
 #include "json.hpp"
-#include "scavenge_merge.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -22,6 +18,8 @@ namespace {
 using Fate = ScavengedDataset::Fate;
 
 constexpr std::size_t max_notices = 50;
+// Makes a worker report to the process that started it on a host.
+constexpr Flag worker_flag{.name = "as-worker"};
 
 Instant now() { return std::chrono::steady_clock::now(); }
 
@@ -70,9 +68,9 @@ std::string describe(const ScavengedDataset& dataset, bool dry_run) {
   return line;
 }
 
-std::string describe(const launch::HostReport& host) {
-  if (const auto own = scavenging_from_json(host.output);
-      own && host.state == launch::HostState::ended) {
+std::string describe(const launch::ScavengedHost& scavenged) {
+  const auto& [host, own] = scavenged;
+  if (own && host.state == launch::HostState::ended) {
     return fmt::format("{}: done, {} sent", host.host, format_size(own->totals.moved_bytes));
   }
   const std::string_view state =
@@ -81,9 +79,9 @@ std::string describe(const launch::HostReport& host) {
 }
 
 void print(const Request& request, const Scavenging& result,
-           const std::vector<launch::HostReport>& hosts, Context& context) {
+           const std::vector<launch::ScavengedHost>& hosts, Context& context) {
   if (context.json()) return context.print(to_json(result, hosts));
-  for (const launch::HostReport& host : hosts) context.summarize(describe(host));
+  for (const launch::ScavengedHost& host : hosts) context.summarize(describe(host));
   for (const ScavengedDataset& dataset : result.datasets) {
     context.summarize(describe(dataset, request.options.dry_run));
   }
@@ -132,8 +130,9 @@ void conclude(const Request& request, const Scavenging& result, Context& context
 Scavenging run_local_worker(const Request& request, const Context& context) {
   try {
     return context.with_progress([&](const Monitor& monitor) {
-      std::optional<Deadline> deadline;
-      if (request.deadline) deadline.emplace(*request.deadline, monitor, request.out_of_time());
+      std::jthread watcher;
+      if (request.deadline)
+        watcher = watch_deadline(*request.deadline, monitor, request.out_of_time());
       return context.client().scavenge(request.cache, request.container, request.options, monitor);
     });
   } catch (const Error& error) {
@@ -146,7 +145,8 @@ Scavenging run_local_worker(const Request& request, const Context& context) {
 }
 
 std::vector<std::string> worker_words(const Request& request) {
-  std::vector<std::string> words{"scavenge", "--json", absolute_location(request.cache),
+  std::vector<std::string> words{"scavenge", "--json", fmt::format("--{}", worker_flag.name),
+                                 absolute_location(request.cache),
                                  absolute_location(request.container)};
   if (request.options.dry_run) words.emplace_back("--dry-run");
   if (request.options.clean) words.emplace_back("--clean");
@@ -170,16 +170,17 @@ void pass_on_notices(const std::vector<launch::HostReport>& hosts, const Context
 
 void launch(const Request& request, const Arguments& arguments, Context& context) {
   const Instant begun = now();
-  const auto hosts =
+  const auto reports =
       run_on_hosts(arguments, context.settings(), worker_words(request), request.deadline);
-  Scavenging result = merge_scavengings(hosts);
+  std::vector<launch::ScavengedHost> hosts;
+  for (const auto& report : reports) hosts.push_back({report, worker_from_json(report.output)});
+  auto [result, doubt] = launch::outcome_of(hosts);
   result.seconds = to_seconds(now() - begun);
-  pass_on_notices(hosts, context);
+  pass_on_notices(reports, context);
   print(request, result, hosts, context);
 
-  const auto doubt = error_if_inconclusive(hosts, result);
   const bool cut_short =
-      std::ranges::count(hosts, launch::HostState::stopped, &launch::HostReport::state) > 0;
+      std::ranges::count(reports, launch::HostState::stopped, &launch::HostReport::state) > 0;
   if (cut_short || (doubt && request.deadline && now() >= *request.deadline)) {
     throw request.out_of_time();
   }
@@ -187,14 +188,38 @@ void launch(const Request& request, const Arguments& arguments, Context& context
   conclude(request, result, context);
 }
 
-}  // namespace
-
 void scavenge(const Arguments& arguments, Context& context) {
   const Request request(arguments);
   if (uses_hosts(arguments)) return launch(request, arguments, context);
   const Scavenging result = run_local_worker(request, context);
-  print(request, result, {}, context);
+  if (arguments.has(worker_flag.name)) {
+    context.print(worker_to_json(result));
+  } else {
+    print(request, result, {}, context);
+  }
   conclude(request, result, context);
+}
+
+}  // namespace
+
+Command scavenge_command() {
+  return {
+      .name = "scavenge",
+      .operands = "CACHE CONTAINER",
+      .summary = "Rescue a dead job's checkpoints from its cache",
+      .details =
+          "Start one worker on each node, by any means or with --hosts. They share the\n"
+          "work, and rebuild from parity the files of nodes that miss --wait. If files\n"
+          "are lost they save an older checkpoint, and exit with 6. A rerun is safe.",
+      .flags = {{"dry-run", "", "Only say what would be saved"},
+                {"deadline", "DURATION", "Stop after so long, such as 90 or 5m; a rerun resumes"},
+                {"clean", "", "Then remove from the cache what is safe in the container"},
+                hosts_flag,
+                launcher_flag,
+                worker_flag},
+      .examples = {"railyard scavenge /dev/shm /lustre/run42 --launcher srun --deadline 5m",
+                   "railyard scavenge /nvme s3://bucket/run42 --hosts 'node[01-99]' --clean"},
+      .run = scavenge};
 }
 
 }  // namespace railyard::cli

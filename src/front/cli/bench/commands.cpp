@@ -140,8 +140,6 @@ std::vector<Command> bench_commands() {
   return {
       {.name = "bench datagen",
        .operands = "MODEL STORE",
-       .min_operands = 2,
-       .max_operands = 2,
        .summary = "Write a dataset with MLPerf Storage's names and sizes",
        .details = "MODEL is retinanet, unet3d or cosmoflow. The ranks of a launch share the files.",
        .flags = {files_flag, subfolders_flag, staging_flag},
@@ -150,8 +148,6 @@ std::vector<Command> bench_commands() {
        .run = run_datagen},
       {.name = "bench train",
        .operands = "MODEL STORE",
-       .min_operands = 2,
-       .max_operands = 2,
        .summary = "Measure how busy a store keeps accelerators",
        .details =
            "Reads what 'bench datagen' wrote. Modelled on MLPerf Storage; no official result.\n"
@@ -171,8 +167,6 @@ std::vector<Command> bench_commands() {
        .run = run_train},
       {.name = "bench checkpoint",
        .operands = "MODEL STORE",
-       .min_operands = 2,
-       .max_operands = 2,
        .summary = "Time saves and loads of checkpoints shaped like Llama 3's",
        .details =
            "MODEL is llama3-8b, llama3-70b, llama3-405b or llama3-1t. The checkpoints stay in\n"

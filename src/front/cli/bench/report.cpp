@@ -19,8 +19,8 @@ std::string rank_of(const Launch& launch) {
 }
 
 // Adds a row for each rail or endpoint that was used in any column.
-void add_shares(std::vector<Row>& rows, std::string_view kind, const std::vector<Progress>& columns,
-                std::vector<Share> Progress::* shares) {
+void add_share_rows(std::vector<Row>& rows, std::string_view kind,
+                    const std::vector<Progress>& columns, std::vector<Share> Progress::* shares) {
   std::map<std::string, Row> found;
   for (std::size_t column = 0; column < columns.size(); ++column) {
     double total = 0;
@@ -36,8 +36,8 @@ void add_shares(std::vector<Row>& rows, std::string_view kind, const std::vector
 
 std::string finish(std::string heading, std::vector<Row> rows,
                    const std::vector<Progress>& columns) {
-  add_shares(rows, "Rail", columns, &Progress::rails);
-  add_shares(rows, "Endpoint", columns, &Progress::endpoints);
+  add_share_rows(rows, "Rail", columns, &Progress::rails);
+  add_share_rows(rows, "Endpoint", columns, &Progress::endpoints);
   return fmt::format("{}\n\n{}\n{}\n", heading, format_table(rows), disclaimer);
 }
 

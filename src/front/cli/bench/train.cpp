@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/shares.hpp"
 #include "railyard/prefetch.hpp"
 #include "runs.hpp"
 
@@ -56,15 +57,6 @@ double run_epoch(const Training& training, Prefetcher& reader, std::uint64_t sam
   return to_seconds(compute * (steps - first_counted)) / to_seconds(busy_until - counted_from);
 }
 
-void add_shares(std::vector<Share>& sum, const std::vector<Share>& more) {
-  for (const Share& share : more) {
-    auto known = std::ranges::find(sum, share.name, &Share::name);
-    if (known == sum.end()) known = sum.insert(known, {share.name});
-    known->bytes += share.bytes;
-  }
-  std::ranges::sort(sum, {}, &Share::name);
-}
-
 }  // namespace
 
 void add_to(Progress& sum, const Progress& more) {
@@ -74,6 +66,8 @@ void add_to(Progress& sum, const Progress& more) {
   sum.skipped_bytes += more.skipped_bytes;
   add_shares(sum.rails, more.rails);
   add_shares(sum.endpoints, more.endpoints);
+  std::ranges::sort(sum.rails, {}, &Share::name);
+  std::ranges::sort(sum.endpoints, {}, &Share::name);
 }
 
 TrainingResult train(const Training& training, const Settings& settings, const Context& context) {

@@ -6,9 +6,7 @@
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
-#include "hosts.hpp"
 #include "json.hpp"
-#include "scavenge.hpp"
 #include "time_syntax.hpp"
 
 namespace railyard::cli {
@@ -92,42 +90,23 @@ void halt(const Arguments& arguments, Context& context) {
 
 }  // namespace
 
-std::vector<Command> checkpoint_commands() {
-  return {
-      {.name = "scavenge",
-       .operands = "CACHE CONTAINER",
-       .min_operands = 2,
-       .max_operands = 2,
-       .summary = "Rescue a dead job's checkpoints from its cache",
-       .details = "Start one worker on each node, by any means or with --hosts. They share the\n"
-                  "work, and rebuild from parity the files of nodes that miss --wait. If files\n"
-                  "are lost they save an older checkpoint, and exit with 6. A rerun is safe.",
-       .flags = {{"dry-run", "", "Only say what would be saved"},
-                 {"deadline", "DURATION", "Stop after so long, such as 90 or 5m; a rerun resumes"},
-                 {"clean", "", "Then remove from the cache what is safe in the container"},
-                 hosts_flag,
-                 launcher_flag},
-       .examples = {"railyard scavenge /dev/shm /lustre/run42 --launcher srun --deadline 5m",
-                    "railyard scavenge /nvme s3://bucket/run42 --hosts 'node[01-99]' --clean"},
-       .run = scavenge},
-      {.name = "halt",
-       .operands = "CONTAINER",
-       .min_operands = 1,
-       .max_operands = 1,
-       .summary = "Ask the jobs that checkpoint into a container to stop",
-       .details = "Flags add to the conditions that are set; any one is enough, until --clear.\n"
-                  "A TIME is 2025-01-31T21:00 (local, or with a zone), 21:00, +2h or @SECONDS.",
-       .flags = {{"now", "", "At the job's next chance; the default"},
-                 {"checkpoints", "N", "After N more checkpoints"},
-                 {"after", "TIME", "Once this time has passed"},
-                 {"before", "TIME", "Ahead of this time, by the margin"},
-                 {"seconds", "DURATION", "The margin; the job's own by default"},
-                 {"list", "", "Print the conditions"},
-                 {"clear", "", "Remove the conditions that are set"}},
-       .examples = {"railyard halt /lustre/run42 --checkpoints 1",
-                    "railyard halt s3://bucket/run42 --before 06:00 --seconds 600"},
-       .run = halt},
-  };
+Command halt_command() {
+  return {.name = "halt",
+          .operands = "CONTAINER",
+          .summary = "Ask the jobs that checkpoint into a container to stop",
+          .details =
+              "Flags add to the conditions that are set; any one is enough, until --clear.\n"
+              "A TIME is 2025-01-31T21:00 (local, or with a zone), 21:00, +2h or @SECONDS.",
+          .flags = {{"now", "", "At the job's next chance; the default"},
+                    {"checkpoints", "N", "After N more checkpoints"},
+                    {"after", "TIME", "Once this time has passed"},
+                    {"before", "TIME", "Ahead of this time, by the margin"},
+                    {"seconds", "DURATION", "The margin; the job's own by default"},
+                    {"list", "", "Print the conditions"},
+                    {"clear", "", "Remove the conditions that are set"}},
+          .examples = {"railyard halt /lustre/run42 --checkpoints 1",
+                       "railyard halt s3://bucket/run42 --before 06:00 --seconds 600"},
+          .run = halt};
 }
 
 }  // namespace railyard::cli
