@@ -1,4 +1,4 @@
-#include "api/version_guard.hpp"
+#include "container/ops/version_guard.hpp"
 
 #include <algorithm>
 #include <map>
@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/layout.hpp"
+#include "container/ops/opened_container.hpp"
 #include "container/pool/pool.hpp"
 #include "container/pool/pooled_store.hpp"
 #include "data/extents.hpp"
@@ -245,9 +246,9 @@ class Changes {
 
 // False if the container's log is unreadable, or if the container has left the pool whose targets
 // it names.
-bool can_be_destroyed(Call& call, const Location& root) {
+bool can_be_destroyed(EngineHandle& engine, const Location& root) {
   try {
-    const Opened opened(call, root);
+    const OpenedContainer opened(engine, root);
     if (!opened.exists) return !last_record(*opened.store).empty();
     const std::vector<VersionRecord> versions = opened.container.versions();
     return pool_of(*opened.store) != nullptr ||
@@ -260,8 +261,9 @@ bool can_be_destroyed(Call& call, const Location& root) {
   }
 }
 
-void refuse_removing_target(Call& call, const Location& to_remove, const Location& target) {
-  if (const auto pool = pool_of_target(call, target)) {
+void refuse_removing_target(EngineHandle& engine, const Location& to_remove,
+                            const Location& target) {
+  if (const auto pool = pool_of_target(engine, target)) {
     fail(ErrorKind::invalid,
          "will not remove {}, as {} is a target of the pool {}; use railyard cont destroy or "
          "railyard pool destroy there",
@@ -269,27 +271,28 @@ void refuse_removing_target(Call& call, const Location& to_remove, const Locatio
   }
 }
 
-void refuse_removing_container(Call& call, const Location& to_remove, const Location& root) {
-  if (!root.is_root()) refuse_removing_target(call, to_remove, root.parent());
-  if (!can_be_destroyed(call, root)) return;
+void refuse_removing_container(EngineHandle& engine, const Location& to_remove,
+                               const Location& root) {
+  if (!root.is_root()) refuse_removing_target(engine, to_remove, root.parent());
+  if (!can_be_destroyed(engine, root)) return;
   const bool is_pool = root.name() == Pool::home;
   fail(ErrorKind::invalid, "will not remove {0}, as {1} is a {2}; run railyard {3} destroy {1}",
        to_remove.text(), (is_pool ? root.parent() : root).text(), is_pool ? "pool" : "container",
        is_pool ? "pool" : "cont");
 }
 
-void refuse_removing_containers_in(Call& call, const Location& to_remove) {
+void refuse_removing_containers_in(EngineHandle& engine, const Location& to_remove) {
   const std::string home = fmt::format("/{}", layout::home);
   std::set<std::string> seen;
   const auto place_of = [&](std::string_view folder) {
     return folder.empty() ? to_remove : to_remove.child(without_slash(folder));
   };
-  call.open(to_remove)->list("", Listing::all_names, [&](const ObjectInfo& info) {
+  engine.open(to_remove)->list("", Listing::all_names, [&](const ObjectInfo& info) {
     if (name_in_parent(info.key) == Pool::marker)
-      refuse_removing_target(call, to_remove, place_of(parent_of(info.key)));
+      refuse_removing_target(engine, to_remove, place_of(parent_of(info.key)));
     const std::size_t root_bytes = ('/' + info.key).find(home);
     if (root_bytes != std::string::npos && seen.insert(info.key.substr(0, root_bytes)).second)
-      refuse_removing_container(call, to_remove, place_of(info.key.substr(0, root_bytes)));
+      refuse_removing_container(engine, to_remove, place_of(info.key.substr(0, root_bytes)));
     return true;
   });
 }
@@ -300,7 +303,7 @@ void refuse_changing_versions(EngineHandle& engine, const Location& folder) {
   Changes(engine, folder, "write in").check();
 }
 
-void refuse_changing_versions(Call& call, const Location& destination, const Plan& plan,
+void refuse_changing_versions(EngineHandle& engine, const Location& destination, const Plan& plan,
                               const Sources& sources) {
   // Only a restore reads from a container's store, which is followed by its targets.
   auto* first = sources.empty() ? nullptr : dynamic_cast<Store*>(sources.front());
@@ -312,24 +315,24 @@ void refuse_changing_versions(Call& call, const Location& destination, const Pla
          "cannot restore into {}, which the container uses; name another folder",
          destination.text());
   }
-  Changes changes(call, destination, "write in");
+  Changes changes(engine, destination, "write in");
   changes.add_plan(plan, sources);
   changes.check();
 }
 
-void refuse_removing_versions(Call& call, const Location& to_remove, bool is_folder) {
+void refuse_removing_versions(EngineHandle& engine, const Location& to_remove, bool is_folder) {
   // A `.railyard` with no record left is only the remains of a container, and may be removed.
   const bool is_remains = is_folder && to_remove.name() == home_name() && !to_remove.is_root() &&
-                          last_record(*call.open(to_remove.parent())).empty();
-  Changes changes(call, is_folder && !is_remains ? to_remove : to_remove.parent(), "change");
+                          last_record(*engine.open(to_remove.parent())).empty();
+  Changes changes(engine, is_folder && !is_remains ? to_remove : to_remove.parent(), "change");
   if (!is_folder) changes.add_below(to_remove.name());
   changes.check();
-  if (is_folder) refuse_removing_containers_in(call, to_remove);
+  if (is_folder) refuse_removing_containers_in(engine, to_remove);
 }
 
-void refuse_removing_versions(Call& call, const Location& folder,
+void refuse_removing_versions(EngineHandle& engine, const Location& folder,
                               const std::vector<std::string>& keys) {
-  Changes changes(call, folder, "change");
+  Changes changes(engine, folder, "change");
   for (const std::string& key : keys) {
     for (std::string_view part = key; !part.empty(); part = parent_of(part))
       changes.add_below(part);
