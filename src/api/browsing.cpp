@@ -93,7 +93,7 @@ void Containers::list(const std::vector<std::string>& locations, const Client::F
 Summary Containers::read_ranges(std::string_view container, const std::vector<ReadRange>& ranges,
                                 const BrowseOptions& options, const Monitor& monitor) const {
   Call call(client_, monitor);
-  const Opened opened(call, Location::parse(container).resolved());
+  const OpenedContainer opened(call, Location::parse(container).resolved());
   const VersionRecord version = opened.require(options.name);
   read_unless_removed(opened.container, version,
                       [&] { Browser(*opened.store, version).read(ranges, call.context()); });

@@ -22,25 +22,6 @@ Notify notifier(const Config& config, const Client::NoticeHandler& on_notice) {
   };
 }
 
-Opened::Opened(Call& call, const Location& location)
-    : store(open_container_store(call, location.resolved())), container(*store, call.context()) {
-  require_folder_or_nothing(*store);
-  exists = container.open();
-}
-
-void fail_no_container(std::string_view location) {
-  fail(ErrorKind::not_found, "there is no container at {}; check the location", location);
-}
-
-void Opened::require() const {
-  if (!exists) fail_no_container(store->url(""));
-}
-
-VersionRecord Opened::require(std::string_view name) const {
-  require();
-  return container.require(name);
-}
-
 Monitor::Monitor() : state_(std::make_shared<State>()) {}
 
 Progress Monitor::progress() const { return state_->counters.progress(); }

@@ -4,7 +4,7 @@
 
 #include "base/config.hpp"
 #include "cluster/rendezvous.hpp"
-#include "container/container.hpp"
+#include "container/ops/opened_container.hpp"
 #include "railyard/client.hpp"
 #include "store/engine.hpp"
 
@@ -36,21 +36,6 @@ class Call : public EngineHandle {
 /// Returns a function that passes notices to `on_notice`, or else to standard error. Both arguments
 /// must outlive it.
 Notify notifier(const Config& config, const Client::NoticeHandler& on_notice);
-
-/// Opens the container at a location, and reads its current state. `exists` says if there is one.
-struct Opened {
-  Opened(Call& call, const Location& location);
-
-  /// These throw ErrorKind::not_found if the container, or the named version, does not exist.
-  void require() const;
-  [[nodiscard]] VersionRecord require(std::string_view name) const;
-
-  std::unique_ptr<Store> store;
-  Container container;
-  bool exists = false;
-};
-
-[[noreturn]] void fail_no_container(std::string_view location);
 
 std::string node_name(const Settings& settings);
 

@@ -16,21 +16,6 @@
 #include "fs/internal.hpp"
 
 namespace railyard {
-namespace {
-
-// The inverse of format_ranks(), as far as its text goes.
-std::vector<std::uint32_t> ranks_in(std::string_view text) {
-  std::vector<std::uint32_t> ranks;
-  for (const std::string_view range : split(text, ',')) {
-    const auto bounds = split(range, '-');
-    const std::uint64_t last = parse_unsigned(bounds.back()).value_or(0);
-    for (auto rank = parse_unsigned(bounds.front()).value_or(1); rank <= last; ++rank)
-      ranks.push_back(static_cast<std::uint32_t>(rank));
-  }
-  return ranks;
-}
-
-}  // namespace
 
 struct Checkpointer::State {
   State() = default;
@@ -124,8 +109,7 @@ Scavenging Client::scavenge(std::string_view cache, std::string_view container,
   const Summary summary = call.summary();
   result.totals = summary.totals;
   result.totals.files = result.totals.bytes = 0;
-  for (ScavengedDataset& dataset : result.datasets) {
-    if (dataset.rebuilt.empty()) dataset.rebuilt = ranks_in(dataset.rebuilt_ranks);
+  for (const ScavengedDataset& dataset : result.datasets) {
     if (dataset.fate != ScavengedDataset::Fate::saved) continue;
     result.totals.files += dataset.files;
     result.totals.bytes += dataset.bytes;
@@ -136,7 +120,7 @@ Scavenging Client::scavenge(std::string_view cache, std::string_view container,
 
 void Client::set_halt(std::string_view container, const Halt& halt, const Monitor& monitor) const {
   Call call(*this, monitor);
-  Opened opened(call, Location::parse(container));
+  OpenedContainer opened(call, Location::parse(container));
   if (!opened.exists && halt == Halt{}) return;
   // If the real container is only out of sight, a new one would make a job look like a first run.
   if (!opened.exists) checkpoint::open_unless_first_run(opened.container);
@@ -152,7 +136,7 @@ void Client::set_halt(std::string_view container, const Halt& halt, const Monito
 
 Halt Client::halt(std::string_view container, const Monitor& monitor) const {
   Call call(*this, monitor);
-  const Opened opened(call, Location::parse(container));
+  const OpenedContainer opened(call, Location::parse(container));
   return opened.exists ? checkpoint::read_halt(opened.container.state()) : Halt{};
 }
 

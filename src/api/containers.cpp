@@ -6,7 +6,6 @@
 
 #include "api/call.hpp"
 #include "api/describe.hpp"
-#include "api/version_guard.hpp"
 #include "base/error.hpp"
 #include "base/fuse_marks.hpp"
 #include "base/text.hpp"
@@ -16,6 +15,7 @@
 #include "container/ops/restore.hpp"
 #include "container/ops/save.hpp"
 #include "container/ops/transfers.hpp"
+#include "container/ops/version_guard.hpp"
 #include "container/pool/pooled_store.hpp"
 #include "store/memory_source.hpp"
 
@@ -48,7 +48,7 @@ void refuse_own_write_back_mount(const Location& folder, const Location& contain
 void refuse_folder_of_version(Call& call, Store& store, const Location& location) {
   if (location.is_root() || is_empty_folder(store, "")) return;
   try {
-    const Opened parent(call, location.parent());
+    const OpenedContainer parent(call, location.parent());
     if (!parent.exists || !parent.container.find(location.name())) return;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;
@@ -193,7 +193,7 @@ Summary Client::restore(std::string_view container, std::string_view folder,
 std::vector<TransferInfo> Client::transfers(std::string_view container,
                                             const Monitor& monitor) const {
   Call call(state_->config, state_->on_notice, *monitor.state_);
-  Opened opened(call, Location::parse(container));
+  OpenedContainer opened(call, Location::parse(container));
   opened.require();
   return list_transfers(opened.container);
 }
@@ -201,14 +201,14 @@ std::vector<TransferInfo> Client::transfers(std::string_view container,
 TransferInfo Client::cancel_transfer(std::string_view container, std::string_view id,
                                      const CancelOptions& options, const Monitor& monitor) const {
   Call call(state_->config, state_->on_notice, *monitor.state_);
-  Opened opened(call, Location::parse(container));
+  OpenedContainer opened(call, Location::parse(container));
   opened.require();
   return railyard::cancel_transfer(opened.container, id, options.dry_run, call.context());
 }
 
 std::vector<Version> Client::versions(std::string_view container, const Monitor& monitor) const {
   Call call(state_->config, state_->on_notice, *monitor.state_);
-  const Opened opened(call, Location::parse(container));
+  const OpenedContainer opened(call, Location::parse(container));
   opened.require();
   std::vector<Version> versions;
   for (const VersionRecord& version : opened.container.versions()) {

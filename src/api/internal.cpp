@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "api/connection.hpp"
-#include "api/version_guard.hpp"
+#include "container/ops/version_guard.hpp"
 #include "data/extents.hpp"
 #include "store/posix/posix_store.hpp"
 

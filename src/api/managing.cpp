@@ -16,8 +16,9 @@
 namespace railyard {
 namespace {
 
-struct Existing : Opened {
-  Existing(Call& call, std::string_view location) : Opened(call, Location::parse(location)) {
+struct Existing : OpenedContainer {
+  Existing(Call& call, std::string_view location)
+      : OpenedContainer(call, Location::parse(location)) {
     require();
   }
 
@@ -51,7 +52,7 @@ ContainerInfo Containers::create(std::string_view container, const ContainerOpti
   const Location location = Location::parse(container).resolved();
   refuse_object_at(call, location);
   refuse_changing_versions(call, location);
-  Opened opened(call, location);
+  OpenedContainer opened(call, location);
   return create_container(opened.container, location, object_class, options);
 }
 

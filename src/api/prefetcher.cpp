@@ -152,7 +152,7 @@ class VersionOrigin final : public Origin {
   Call& call_;
   PrefetchRequest& request_;
   std::mutex reading_;
-  std::optional<Opened> opened_;
+  std::optional<OpenedContainer> opened_;
   std::optional<IndexReader> index_;
   Sources sources_;
   std::atomic<std::size_t> window_names_ = first_window_names;

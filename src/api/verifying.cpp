@@ -11,7 +11,7 @@ Verification Client::verify(std::string_view container, const VerifyOptions& opt
   Verification report;
   try {
     if (options.repair) prepare_repair(call, location, options, report);
-    Opened opened(call, location);
+    OpenedContainer opened(call, location);
     opened.require();
     verify_container(opened.container, options, report, call.context());
   } catch (const Error&) {

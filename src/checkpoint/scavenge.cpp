@@ -175,7 +175,8 @@ class Scavenger {
       if (whole || !result.missing.empty() || is_vetoed(dataset)) {
         report.fate = whole ? Fate::saved : Fate::incomplete;
         report.missing_ranks = format_ranks(result.missing);
-        report.rebuilt_ranks = whole ? format_ranks(result.rebuilt) : "";
+        if (whole) report.rebuilt = result.rebuilt;
+        report.rebuilt_ranks = format_ranks(report.rebuilt);
         return whole;
       }
       // The job died while it was marking its caches complete, so other workers are flushing a

@@ -1,6 +1,7 @@
 #include "cluster/rendezvous.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "base/codec.hpp"
@@ -13,6 +14,7 @@ namespace {
 
 constexpr int max_tries_to_join = 4;
 constexpr std::uint64_t numbers_in_a_subfolder = 256;
+constexpr Duration time_between_waves = 200ms;
 
 struct Member {
   std::string node;
@@ -72,6 +74,11 @@ std::string subfolder_for(std::uint64_t number) {
   return first == 0 ? "" : fmt::format("from-{}/", first);
 }
 
+void wait_for_lower_ranks(std::uint32_t rank, const Context& context) {
+  const std::uint64_t waves = std::bit_width(rank / numbers_in_a_subfolder);
+  if (waves > 0) context.runtime.sleep(waves * time_between_waves, context.stop);
+}
+
 std::string Rendezvous::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
 
 std::string Rendezvous::decision_key(std::string_view name) const {
@@ -126,6 +133,7 @@ bool has_heartbeat(Store& store, const Rendezvous& launch, const Context& contex
 
 Rendezvous join_launch(Store& store, const std::string& home, const std::string& command_signature,
                        const WorkerSetup& worker, const Context& context) {
+  wait_for_lower_ranks(worker.rank, context);
   for (int tries = 1;; ++tries) {
     try {
       return try_to_join(store, home, command_signature, worker, context);

@@ -27,6 +27,7 @@ struct Rail {
   /// The interface's name, or "default" where the kernel or a proxy chooses the route.
   std::string name;
   Distance distance;
+  std::vector<unsigned> near_cpus;  ///< Those of the NIC's NUMA node, if it has one.
 };
 
 /// A gateway as the user named it.

@@ -229,6 +229,10 @@ void Topology::measure(std::vector<Rail>& rails, const Position& from, unsigned 
     Distance& result = rails[rail].distance;
     result = distances[rail].value_or(nearest.value_or(Distance{.numa = local_distance}));
     result.numa = std::max(result.numa, numa_range);
+    if (const auto node = numa_node(rails[rail].name)) {
+      rails[rail].near_cpus =
+          members(hwloc_get_numanode_obj_by_os_index(handle_.get(), *node)->cpuset);
+    }
   }
 }
 

@@ -45,8 +45,8 @@ class Topology {
   [[nodiscard]] std::optional<Distance> distance(const std::string& interface,
                                                  const Position& from) const;
 
-  /// Sets each rail's distance, with the NUMA part raised to at least `numa_range`. A rail with no
-  /// known place counts as being as near as the nearest.
+  /// Sets each rail's near CPUs and its distance, with the NUMA part raised to at least
+  /// `numa_range`. A rail with no known place counts as being as near as the nearest.
   void measure(std::vector<Rail>& rails, const Position& from, unsigned numa_range = 0) const;
 
  private:

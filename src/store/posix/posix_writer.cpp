@@ -1,6 +1,7 @@
 #include "store/posix/posix_writer.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -137,7 +138,8 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   }
   if (!output) fail_errno(errno, "open", path);
   std::mutex& write_lock = write_locks_[std::hash<std::string>()(temporary) % write_locks_.size()];
-  const bool needs_lock = is_local_file_system(file_system_of(output));
+  const std::int64_t file_system = file_system_of(output);
+  const bool needs_lock = is_local_file_system(file_system);
   write_payload(context_, output, file, part.offset, payload, path,
                 needs_lock ? &write_lock : nullptr);
   // A part that lands after the upload is finished has the right bytes, but changes the file's
@@ -145,7 +147,20 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {
     apply_attributes(output, file, path);
   }
-  output.sync(path);
+  const auto offset = static_cast<off_t>(part.offset);
+  const auto length = static_cast<off_t>(payload.size());
+  if (part.is_audited && (file_system == EXT4_SUPER_MAGIC || file_system == XFS_SUPER_MAGIC)) {
+    // This waits for the part's own pages and reports their errors, but leaves the journal and the
+    // disk's cache to the one fsync of finish_upload(). Other file systems may ignore it.
+    constexpr unsigned write_and_wait =
+        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    if (::sync_file_range(output.get(), offset, length, write_and_wait) != 0)
+      fail_errno(errno, "sync", path);
+  } else {
+    output.sync(path);
+  }
+  // A version's files are seldom read soon, and would push the job's own out of the page cache.
+  if (file.read_only) ::posix_fadvise(output.get(), offset, length, POSIX_FADV_DONTNEED);
   output.close(path);
   return {};
 }

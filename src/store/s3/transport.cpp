@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/thread.hpp"
+#include "io/executor.hpp"
 #include "store/s3/http_attempt.hpp"
 
 namespace railyard::s3 {
@@ -110,6 +111,11 @@ class Transport::Call {
     Slot& slot = slots_[step.slot];
     slot.attempt.reset();
     if (step.kind == HedgedRequest::Step::Kind::launch) {
+      // A hedge runs on the thread of the first attempt, and a small request gains nothing.
+      if (!has_attempts() && call_.options.bytes >= mib) {
+        const PathSet& paths = transport_.path_set_;
+        Executor::stay_on(paths.rails[paths.paths[step.path].rail].near_cpus);
+      }
       if (!connection) {
         connection =
             std::make_unique<Connection>(transport_.path_set_, step.path, transport_.options_);

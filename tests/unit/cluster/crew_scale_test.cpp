@@ -5,6 +5,8 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "support/crew_scene.hpp"
 
@@ -15,6 +17,25 @@ struct Cost {
   double requests = 0;
   double bytes = 0;
 };
+
+// The most workers that have tried to write any one key, or straight into any one folder. A key
+// that is created if absent has a folder of its own, so its parent counts. The user's files do not.
+std::size_t most_writers(const std::deque<Worker>& workers) {
+  std::map<std::string, std::set<const Worker*>> writers;
+  for (const Worker& worker : workers) {
+    std::ignore = worker.destination.traffic([&](const StoreRequest& request) {
+      const bool creates = request.verb == StoreRequest::Verb::create;
+      if (!creates && request.verb != StoreRequest::Verb::put_unsynced) return false;
+      const std::string_view folder = parent_of(request.key);
+      writers[std::string(creates ? parent_of(folder) : folder)].insert(&worker);
+      return false;
+    });
+  }
+  const auto& [folder, most] =
+      *std::ranges::max_element(writers, {}, [](const auto& each) { return each.second.size(); });
+  fmt::print("crew of {}: {} workers write in {}\n", workers.size(), most.size(), folder);
+  return most.size();
+}
 
 // One batch for each worker, of 4 MiB, with about a second's sending in it.
 Cost mean_cost(std::uint32_t size) {
@@ -29,6 +50,8 @@ Cost mean_cost(std::uint32_t size) {
   crew.run(saving({"v"}));
   EXPECT_EQ(crew.error_messages(), "");
   EXPECT_LE(crew.moved_bytes(), 4 * mib * size * 11 / 10);
+
+  EXPECT_LE(most_writers(crew.workers), 400);
 
   Cost cost;
   for (const Worker& worker : crew.workers) {

@@ -57,6 +57,14 @@ TEST(Topology, AnUnplacedRailIsAsNearAsTheNearest) {
               ElementsAre(Distance{4, 10}, Distance{2, 20}, Distance{2, 20}));
 }
 
+TEST(Topology, ARailKnowsTheCpusOfItsNode) {
+  std::vector<Rail> rails{{"ib0"}, {"ib4"}, {"unplaced"}};
+  two_sockets().measure(rails, {{0}});
+  EXPECT_THAT(rails[0].near_cpus, ElementsAre(0, 2));
+  EXPECT_THAT(rails[1].near_cpus, ElementsAre(1, 3));
+  EXPECT_THAT(rails[2].near_cpus, ElementsAre());
+}
+
 TEST(Topology, RailsWithinTheRangeAreEqual) {
   EXPECT_THAT(measure(two_sockets(), {{0}}, 21), testing::Each(Distance{0, 21}));
 }

@@ -83,6 +83,11 @@ int fsync(int file) {
   return railyard::watcher == nullptr ? real(file) : -static_cast<int>(refused("fsync", file));
 }
 
+int sync_file_range(int file, off64_t offset, off64_t count, unsigned flags) {
+  static auto* const real = next(sync_file_range, "sync_file_range");
+  return refused("sync_file_range", file) ? -1 : real(file, offset, count, flags);
+}
+
 int syncfs(int file) noexcept {
   static auto* const real = next(syncfs, "syncfs");
   return railyard::watcher == nullptr ? real(file) : -static_cast<int>(refused("syncfs", file));

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <set>
 
@@ -114,6 +115,20 @@ TEST_F(PosixThreads, BytesAreSyncedBeforeTheirNameAndAllBeforeTheCommit) {
       source.set(std::to_string(number) + "/file", Content("small"));
     }
   }
+}
+
+// Which call writes a part back depends on the file system.
+TEST_F(PosixThreads, EachPartReportsItsOwnFailedWriteBack) {
+  source.set("model", Content::computed(10 * mib + 1, 1));
+  std::atomic<bool> has_written = false;
+  std::atomic<bool> has_failed = false;
+  const SystemCalls system(root, [&](const Call& call) {
+    if (call.path.find("/v/.railyard-") == std::string::npos) return 0;
+    if (call.name == "pwrite") has_written = true;
+    const bool writes_back = call.name == "fsync" || call.name == "sync_file_range";
+    return has_written && writes_back && !has_failed.exchange(true) ? EIO : 0;
+  });
+  EXPECT_THAT(save_into("container").message, HasSubstr("Input/output error"));
 }
 
 TEST_F(PosixThreads, ARestoreIsDurableWhenItReturns) {

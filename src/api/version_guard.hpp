@@ -1,3 +1,0 @@
-#pragma once
-
-#include "container/ops/version_guard.hpp"  // IWYU pragma: export
