@@ -110,7 +110,7 @@ void schedule(std::uint64_t files, Duration latency, bool in_crew) {
   SameNames sink;
   EndlessCrew crew(store, "launch/", 0, 1, context);
   const Team team{crew, "all"};
-  run_transfer({plan, sources, store, sink, "work/", "0", false, false, in_crew ? &team : nullptr},
+  run_transfer({plan, sources, &store, sink, "work/", "0", false, false, in_crew ? &team : nullptr},
                context);
 
   EXPECT_EQ(store.discarded_bytes, files * file_bytes);
