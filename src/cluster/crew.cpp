@@ -61,8 +61,12 @@ JobState Crew::refresh_state() {
 }
 
 JobState Crew::decide(std::string_view name, const JobState& own) {
-  store().create(launch_.decision_key(name), to_frame(encode(own)));
-  return refresh_state();
+  if (!store().create(launch_.decision_key(name), to_frame(encode(own)))) return refresh_state();
+  // Decisions are removed after the launch's record, so if that is still there, this is the first.
+  if (own.state != State::done && !launch_exists(store(), launch_)) return refresh_state();
+  const std::lock_guard lock(mutex_);
+  if (!decision_.is_final()) decision_ = own;
+  return decision_;
 }
 
 void Crew::check_active() {
@@ -113,11 +117,11 @@ void Crew::check_destination_is_shared() const {
 }
 
 void Crew::commit_once(const std::function<std::string()>& commit) {
+  check();
   Claims::Claim claim;
-  for (const Instant began = context().runtime.now(); !claim;) {
+  for (const Instant began = context().runtime.now(); !(claim = claims().take("conclusion"));) {
+    pause(began);
     if (refresh_state().is_final()) return;
-    claim = claims().take("conclusion");
-    if (!claim) pause(began);
   }
 
   const LeaderScope leading(*this);

@@ -194,17 +194,32 @@ void remove_launch(Store& store, const Rendezvous& launch) {
   const std::string own = fmt::format("{}-{}", launch.number, launch.id);
   const bool begun_anew = !later || later->id != launch.id;
 
-  const std::vector<std::string> folders = folders_in(store, launch.home);
+  std::vector<std::string> folders = folders_in(store, launch.home);
+  std::erase_if(folders, [&](const std::string& folder) {
+    const std::string_view name = name_in_parent(folder);
+    const auto number = parse_unsigned(name.substr(0, name.find('-')));
+    // Once the record has gone, another launch may reuse its number. A folder with no number was
+    // left by a worker that was killed in put_if_absent().
+    return begun_anew ? !name.starts_with(own) : number > launch.number;
+  });
+  const auto for_each_folder = [&](const std::function<void(std::size_t)>& step) {
+    parallel_for(folders.size(), store.traits().concurrency,
+                 [&](std::size_t index) { ignore_races([&] { step(index); }); });
+  };
+  // All are listed together, since each request in sequence costs a round trip.
+  std::vector<std::vector<std::string>> keys(folders.size());
+  for_each_folder([&](std::size_t index) {
+    keys[index] = {folders[index]};
+    store.list(folders[index], Listing::all_names, [&](const ObjectInfo& info) {
+      keys[index].push_back(info.key);
+      return true;
+    });
+  });
   for (const int stage : {0, 1, 2}) {
-    for (const std::string& folder : folders) {
-      const std::string_view name = name_in_parent(folder);
-      const auto number = parse_unsigned(name.substr(0, name.find('-')));
-      // Once the record has gone, another launch may reuse its number. A folder with no number was
-      // left by a worker that was killed in put_if_absent().
-      const bool should_remove = begun_anew ? name.starts_with(own) : number <= launch.number;
-      if (should_remove && stage_of(name) == stage)
-        ignore_races([&] { remove_tree(store, folder); });
-    }
+    for_each_folder([&](std::size_t index) {
+      if (stage_of(name_in_parent(folders[index])) == stage)
+        store.remove({keys[index].rbegin(), keys[index].rend()});
+    });
   }
   if (store.traits().file_system) ignore_races([&] { store.remove({launch.home}); });
 }

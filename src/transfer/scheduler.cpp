@@ -192,8 +192,10 @@ bool Scheduler::take(Node node) {
     if (idle) team_->crew.check_active();
     lock.lock();
   }
-  // record() may have queued this very merge meanwhile.
-  return running_.try_emplace(node, Running{std::move(claim), context_.runtime.now()}).second;
+  // record() may have queued this very merge meanwhile, which then needs no second claim.
+  const auto [running, is_new] = running_.try_emplace(node, Running{claim, context_.runtime.now()});
+  if (!running->second.claim) running->second.claim = std::move(claim);
+  return is_new;
 }
 
 bool Scheduler::claim_merge(Node node) {

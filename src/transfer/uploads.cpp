@@ -80,8 +80,10 @@ void Uploads::forget(std::uint64_t ordinal) {
   choices_.erase(ordinal);
 }
 
-void Uploads::abort_all(Store& store, const std::string& folder) {
+bool Uploads::abort_all(Store& store, const std::string& folder) {
+  bool has_keys = false;
   store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+    has_keys = true;
     if (info.type != FileType::file || name_in_parent(info.key) != upload_record_name) return true;
     try {
       const auto record = read_upload_record(store, info.key);
@@ -91,6 +93,7 @@ void Uploads::abort_all(Store& store, const std::string& folder) {
     }
     return true;
   });
+  return has_keys;
 }
 
 }  // namespace railyard

@@ -34,7 +34,8 @@ class Uploads {
   void forget(std::uint64_t ordinal);
 
   /// Aborts every upload that is recorded anywhere below `folder`.
-  static void abort_all(Store& store, const std::string& folder);
+  /// Returns whether the folder holds anything.
+  static bool abort_all(Store& store, const std::string& folder);
 
  private:
   struct Choice {

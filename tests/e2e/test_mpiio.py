@@ -248,7 +248,7 @@ def test_c_and_fortran_under_mpich(railyard: Railyard, tmp_path: Path) -> None:
     core, build = Path(railyard.executable).parents[1] / "lib", tmp_path / "mpich"
     # A build serves one MPI. As one source, this front end takes a fraction of the time.
     sources = [*ROOT.glob("src/front/mpiio/*.cpp"), *ROOT.glob("src/front/places/*.cpp"),
-               ROOT / "src/front/intercept/calls.cpp"]
+               *ROOT.glob("src/front/mpi/*.cpp"), ROOT / "src/front/intercept/calls.cpp"]
     make_tree(build, {"lib/all.cpp": "".join(f'#include "{each}"\n' for each in sources).encode(),
                       "bin/driver.c": (ROOT / "lab/mpiio_driver.c").read_bytes()})
     subprocess.check_call(["mpicc.mpich", "driver.c", "-o", "mpiio_driver"], cwd=build / "bin")

@@ -47,7 +47,7 @@ TEST(ErasureCode, AnyDataFragmentsGiveAllOthers) {
       rebuild();
       EXPECT_TRUE(rebuilt == padded) << choice;
     } else {
-      EXPECT_THAT(refusal(rebuild), testing::HasSubstr("too few cells"));
+      EXPECT_THAT(refusal(rebuild, ErrorKind::damaged), testing::HasSubstr("too few cells"));
     }
   }
 }
