@@ -219,7 +219,12 @@ void PlainCopy::run_alone() {
 // but cannot be resumed by a later run.
 void PlainCopy::start_over(bool apart) {
   if (!replacement_) return;
-  if (apart) set_origin(context_.runtime.random_id());
+  if (apart) {
+    // finish() will look only for the temporary files of the new name.
+    plan_.for_each_folder(
+        [&](const Entry& folder) { destination_.remove_temp_files(folder.path, transfer_id_); });
+    set_origin(context_.runtime.random_id());
+  }
   destination_state.has_leftovers = true;
   replacement_.value().inspect();
   replacement_.value().begin(false);
