@@ -20,6 +20,12 @@ constexpr Duration time_between_tries = 3s;
 // A window that holds more than this was a wrong guess: the link is slow as well as long.
 constexpr double max_queue_seconds = 4;
 
+// Each connection probes for bandwidth by itself, so many on one slow link overrun its queue. A
+// window that loses more than this share is cut back to max_tried_queue_seconds. It keeps what the
+// latency calls for, since a distant store needs many connections most of all when packets are
+// lost.
+constexpr double max_lost_share = 0.01;
+
 std::uint64_t charge_for(std::uint64_t bytes) {
   return std::clamp(bytes, CongestionWindow::min_charge_bytes, CongestionWindow::max_charge_bytes);
 }
@@ -27,7 +33,8 @@ std::uint64_t charge_for(std::uint64_t bytes) {
 }  // namespace
 
 void CongestionWindow::start_at(std::uint64_t requests) {
-  if (is_initial_) window_bytes_ = std::max(min_initial_bytes_, requests * max_charge_bytes);
+  requests_for_latency_ = requests;
+  if (is_initial_) window_bytes_ = std::max(min_initial_bytes(), requests * max_charge_bytes);
 }
 
 std::optional<double> CongestionWindow::speed(Instant now) const {
@@ -97,22 +104,28 @@ void CongestionWindow::end_round() {
 
   best_speed_ = std::max(best_speed_, *speed_);
   is_initial_ = false;
-  const bool is_too_wide = round_was_full_ && window_bytes_ > min_initial_bytes_ &&
-                           static_cast<double>(window_bytes_) > *speed_ * max_queue_seconds;
+  const double queue_seconds = static_cast<double>(window_bytes_) / std::max(*speed_, 1.0);
+  const bool overruns =
+      queue_seconds > max_tried_queue_seconds &&
+      static_cast<double>(round_lost_bytes_) > max_lost_share * static_cast<double>(round_bytes_);
+  const bool is_too_wide =
+      round_was_full_ && window_bytes_ > min_initial_bytes() && queue_seconds > max_queue_seconds;
+  const std::uint64_t min_lossy_bytes =
+      max_charge_bytes * std::max({std::uint64_t{2}, fan_out_, requests_for_latency_});
   const bool gained = measured > worthwhile_gain * speed_at_last_raise_;
   const bool time_to_try = counted_until_ - last_raised_ > time_between_tries;
   const double allowed = time_to_try ? max_tried_queue_seconds : harmless_queue_seconds;
-  if (is_too_wide) {
-    window_bytes_ = std::max(window_bytes_ - window_bytes_ / 4, min_initial_bytes_);
+  if (is_too_wide || (overruns && window_bytes_ > min_lossy_bytes)) {
+    window_bytes_ = std::max(window_bytes_ - window_bytes_ / 4,
+                             is_too_wide ? min_initial_bytes() : min_lossy_bytes);
     speed_at_last_raise_ = measured;
-  } else if (round_was_full_ &&
-             (gained || static_cast<double>(window_bytes_) < *speed_ * allowed)) {
+  } else if (round_was_full_ && !overruns && (gained || queue_seconds < allowed)) {
     last_raised_ = counted_until_;
     window_bytes_ += std::max(window_bytes_ / 2, max_charge_bytes);
     speed_at_last_raise_ = measured;
   }
   round_time_ = {};
-  round_bytes_ = 0;
+  round_bytes_ = round_lost_bytes_ = 0;
   round_was_full_ = false;
 }
 

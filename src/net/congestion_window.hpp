@@ -12,7 +12,7 @@ namespace railyard {
 ///
 /// Credits are counted in bytes, so one window suits two large requests or forty small ones. The
 /// window starts as small as the store's latency allows, so that requests are bound to paths late,
-/// and grows while growth adds speed.
+/// and grows while growth adds speed. It narrows if its connections overrun a link's queue.
 class CongestionWindow {
  public:
   static constexpr std::uint64_t max_charge_bytes = 5 * mib;
@@ -21,7 +21,7 @@ class CongestionWindow {
   /// `fan_out` scales the initial window: the number of endpoints per rail for a rail's window, and
   /// of rails per endpoint for an endpoint's.
   explicit CongestionWindow(std::uint64_t fan_out = 1)
-      : min_initial_bytes_(2 * max_charge_bytes * fan_out), window_bytes_(min_initial_bytes_) {}
+      : fan_out_(fan_out), window_bytes_(min_initial_bytes()) {}
 
   /// Sets the initial window to this many large requests, if that is more than the minimum. Does
   /// nothing once the window has been measured or shrunk.
@@ -48,11 +48,14 @@ class CongestionWindow {
 
   void start(std::uint64_t bytes, Instant now);
   void advance(std::uint64_t moved_bytes, Instant now);
+  /// Counts bytes that TCP has had to send again.
+  void note_loss(std::uint64_t lost_bytes) { round_lost_bytes_ += lost_bytes; }
   void release(std::uint64_t bytes, std::uint64_t unmoved_bytes, Instant now);
   /// Halves the window, because the server asked for less load.
   void shrink(Instant now);
 
  private:
+  [[nodiscard]] std::uint64_t min_initial_bytes() const { return 2 * max_charge_bytes * fan_out_; }
   void count_time(Instant now);
   void end_round();
 
@@ -60,7 +63,8 @@ class CongestionWindow {
   unsigned bulk_attempts_ = 0;
   std::uint64_t queued_bytes_ = 0;
   std::uint64_t charged_bytes_ = 0;
-  std::uint64_t min_initial_bytes_;
+  std::uint64_t fan_out_;
+  std::uint64_t requests_for_latency_ = 0;
   std::uint64_t window_bytes_;
   bool is_initial_ = true;
 
@@ -73,6 +77,7 @@ class CongestionWindow {
   Instant last_raised_;
   Duration round_time_{};
   std::uint64_t round_bytes_ = 0;
+  std::uint64_t round_lost_bytes_ = 0;
   bool round_was_full_ = false;
 };
 

@@ -251,6 +251,10 @@ void PathSelector::advance(Attempt& attempt, std::uint64_t moved_bytes) {
   health_.heard(attempt.path);
 }
 
+void PathSelector::note_loss(std::size_t path, std::uint64_t lost_bytes) {
+  for (Link* link : links_of(path)) link->window(Direction::up).note_loss(lost_bytes);
+}
+
 void PathSelector::release(Attempt& attempt) {
   if (!std::exchange(attempt.holds_credits, false)) return;
   const std::uint64_t unmoved = attempt.bytes - std::min(attempt.moved_bytes, attempt.bytes);

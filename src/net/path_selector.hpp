@@ -64,6 +64,8 @@ class PathSelector {
   Attempt start(std::size_t path, Direction direction, std::uint64_t bytes);
   /// `moved_bytes` is the total that the attempt has had acknowledged, or has received.
   void advance(Attempt& attempt, std::uint64_t moved_bytes);
+  /// Reports bytes of an upload on this path that TCP has had to send again.
+  void note_loss(std::size_t path, std::uint64_t lost_bytes);
   /// Returns the attempt's credits. A second call does nothing.
   void release(Attempt& attempt);
   void note_success(const Attempt& attempt);

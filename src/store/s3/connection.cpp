@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
@@ -123,12 +124,21 @@ int Connection::open_socket(const curl_sockaddr& address) {
     socket_error_ = errno;
     return CURL_SOCKET_BAD;
   }
+  retransmitted_packets_ = 0;
   return socket_ = socket.release();
 }
 
 std::uint64_t Connection::unacknowledged_bytes() const {
   int queued = 0;
   return socket_ >= 0 && ::ioctl(socket_, SIOCOUTQ, &queued) == 0 ? queued : 0;
+}
+
+std::uint64_t Connection::take_retransmitted_bytes() {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (socket_ < 0 || ::getsockopt(socket_, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return 0;
+  const std::uint32_t before = std::exchange(retransmitted_packets_, info.tcpi_total_retrans);
+  return std::uint64_t{info.tcpi_total_retrans - before} * info.tcpi_snd_mss;
 }
 
 void Connection::acknowledge_now() const {

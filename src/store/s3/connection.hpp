@@ -33,6 +33,8 @@ class Connection {
 
   /// The bytes that were written to the socket, but not yet acknowledged by the other end.
   [[nodiscard]] std::uint64_t unacknowledged_bytes() const;
+  /// About how many bytes TCP has sent again since the last call.
+  std::uint64_t take_retransmitted_bytes();
   /// Sends a TCP ACK at once. A server with Nagle's algorithm, as Ceph's is by default, holds a
   /// short body back until its headers are acknowledged, and the kernel would delay that ACK by 40
   /// ms.
@@ -54,6 +56,7 @@ class Connection {
   void* easy_;
   curl_slist* pinned_address_ = nullptr;
   int socket_ = -1;
+  std::uint32_t retransmitted_packets_ = 0;
   int socket_error_ = 0;
   std::string error_text_;
 };

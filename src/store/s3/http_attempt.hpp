@@ -20,6 +20,7 @@ class HttpAttempt {
   /// The bytes of the request's body that the server has acknowledged, plus the bytes of the
   /// reply's body that have arrived.
   [[nodiscard]] std::uint64_t moved_bytes() const;
+  std::uint64_t take_retransmitted_bytes() { return connection_->take_retransmitted_bytes(); }
 
   /// Classifies libcurl's result code. Throws for an error that no other path would avoid.
   RetryDecision finish(int code);

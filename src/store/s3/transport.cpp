@@ -157,6 +157,9 @@ class Transport::Call {
       Slot& slot = slots_[index];
       if (!slot.attempt) continue;
       const std::uint64_t moved = std::max(slot.attempt->moved_bytes(), slot.counted_bytes);
+      if (call_.body != nullptr && CongestionWindow::is_bulk(call_.options.bytes))
+        transport_.scheduler_.selector.note_loss(slot.path,
+                                                 slot.attempt->take_retransmitted_bytes());
       request_->advance(index, moved);
       if (moved == slot.counted_bytes) continue;
       const PathSet& path_set = transport_.path_set_;
