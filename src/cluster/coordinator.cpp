@@ -25,8 +25,10 @@ Coordinator::Coordinator(Store& store, std::string folder, std::uint32_t id, std
       status_read_at_(context.runtime.now()) {}
 
 Duration Coordinator::poll_interval(Instant idle_since) const {
-  return std::clamp<Duration>((context_.runtime.now() - idle_since) / 3, min_poll_interval,
-                              max_poll_interval);
+  // A wait ends late by up to one interval. A small crew can afford the polls to make that short.
+  const int polls_per_wait = workers_ <= max_fast_polling_workers ? 8 : 3;
+  return std::clamp<Duration>((context_.runtime.now() - idle_since) / polls_per_wait,
+                              min_poll_interval, max_poll_interval);
 }
 
 void Coordinator::pause(Instant idle_since) const {

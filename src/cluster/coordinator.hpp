@@ -10,6 +10,9 @@
 
 namespace railyard {
 
+/// In a larger crew each worker polls less often.
+inline constexpr std::uint32_t max_fast_polling_workers = 32;
+
 /// Lets this process divide tasks with other workers, through a folder of a store. Every call that
 /// waits throws ErrorKind::cancelled once the shared work has ended.
 class Coordinator {

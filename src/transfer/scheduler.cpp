@@ -22,7 +22,6 @@ constexpr Duration claims_without_a_share_last_for = 500ms;
 // its owner.
 constexpr Duration steal_delay = 1s;
 constexpr int probes_per_round = 8;
-constexpr std::uint32_t max_fast_polling_workers = 32;
 constexpr Duration max_idle_sleep = 1500ms;
 
 // An idle worker hedges a live worker's batch once that has taken min_hedge_delay, and
@@ -55,9 +54,11 @@ Scheduler::Scheduler(const ReceiptTree& receipts, const Team* team,
 }
 
 std::optional<Scheduler::Node> Scheduler::next(std::size_t wanted_claims) {
-  for (const Instant idle_since = context_.runtime.now();;) {
+  for (Instant idle_since = context_.runtime.now();;) {
     throw_if_stopped(context_.stop);
     std::unique_lock lock(mutex_);
+    // Polls are frequent just after this worker's own last batch, when the others' end too.
+    idle_since = std::max(idle_since, last_recorded_);
     const std::uint64_t records_seen = records_;
     if (!mergeable_.empty()) {
       const Node merge = mergeable_.front();
@@ -258,6 +259,7 @@ void Scheduler::record(Node node, std::string receipt) {
     mergeable_.push_back(node.parent());
   }
   ++records_;
+  last_recorded_ = now;
   recorded_.notify_all();
 }
 

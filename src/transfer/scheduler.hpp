@@ -73,6 +73,7 @@ class Scheduler {
   std::deque<Instant> lately_ended_;
   std::optional<Duration> slowest_batch_;
   std::uint64_t records_ = 0;
+  Instant last_recorded_;
 };
 
 }  // namespace railyard
