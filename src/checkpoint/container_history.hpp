@@ -29,7 +29,7 @@ struct ContainerHistory {
 /// Otherwise throws as require_first_run() does.
 bool open_unless_first_run(Container& container);
 
-/// The version that the dataset has become, unless it is not stored under its own name.
+/// The version with the dataset's name, if it came from this dataset.
 std::optional<VersionRecord> find_version_of(const Container& container, const Dataset& dataset);
 
 /// Reads the history, and creates any links that a dead job left unmade. Throws if the container

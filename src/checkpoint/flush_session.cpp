@@ -50,6 +50,7 @@ FlushSession::FlushSession(Container& container, const Container::BeginResult& b
     : SaveSession(container, begun,
                   {.workers = std::max(setup.dataset.parts, setup.team_size),
                    .is_throttled = setup.bytes_per_second > 0,
+                   .settles_unknown_outcome = true,
                    .first_heartbeat = first_heartbeat,
                    .heartbeat_interval = heartbeat_interval},
                   context),
@@ -95,7 +96,7 @@ void FlushSession::clean_up(const VersionRecord& version) {
   if (has_committed()) publish(container(), version, setup_.defers_keep);
   best_effort(context(), "tidy up after a flush", [&] {
     // The committer has seen every upload finished.
-    has_committed() ? remove_tree(store(), folder()) : discard_work(store(), folder());
+    has_committed() ? remove_tree(store(), folder()) : discard_late_work(store(), folder());
   });
 }
 

@@ -111,7 +111,9 @@ class Scavenger {
   }
 
   bool is_outdated(const Dataset& dataset) {
-    return exists_ && dataset.is_outdated_by(newest_restart_point(container_));
+    // The first test spares the search for a dataset that nothing can outdate.
+    return exists_ && dataset.is_outdated_by(UINT64_MAX) &&
+           dataset.is_outdated_by(newest_restart_point(container_));
   }
 
   [[nodiscard]] bool follows_a_lost_output(const Item& item) const {

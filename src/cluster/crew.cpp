@@ -106,7 +106,8 @@ void Crew::check_destination_is_shared() const {
   std::map<std::uint32_t, std::string> members;
   read_members(store(), launch_, members);
   const auto is_here = [&](const auto& member) { return member.second == worker_.node; };
-  if (!std::ranges::all_of(members, is_here)) return;
+  // With no members, the launch has been removed.
+  if (members.empty() || !std::ranges::all_of(members, is_here)) return;
   const std::string advice = fmt::format(
       "{}, which is on a disk of {}; give all workers one shared destination, or use --node-local",
       store().url(""), worker_.node);

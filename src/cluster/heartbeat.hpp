@@ -42,7 +42,9 @@ class Heartbeat {
   Heartbeat(const Context& context, Duration interval, Beat beat)
       : Heartbeat(context, interval, [interval] { return interval; }, std::move(beat)) {}
 
-  /// These two are for a Beat to call.
+  Heartbeat(const Heartbeat&) = delete;
+
+  /// Writes a new value to the key. Only a Beat may call this, or send_shared().
   void send(Store& store, const std::string& key);
   /// For the one key that this worker may share with thousands, who would overload it. Sends
   /// nothing if another has done so since the last call, or if this worker is hung.

@@ -48,11 +48,13 @@ Prefetch::Prefetch(Origin& origin, const Setup& setup, Context& context)
 void Prefetch::work() {
   Lock lock(mutex_);
   is_one_starting_ = false;
-  while (!stopped_ && (may_continue() || may_open())) {
-    unfinished_.empty() ? open_next(lock) : fetch_piece(lock);
-    if (is_ready()) arrived_.notify_all();
-  }
+  while (!stopped_ && (may_continue() || may_open())) step(lock);
   --running_;
+}
+
+void Prefetch::step(Lock& lock) {
+  unfinished_.empty() ? open_next(lock) : fetch_piece(lock);
+  if (is_ready() || running_ == 0) arrived_.notify_all();
 }
 
 // A whole object that the caller is waiting for counts as the caller's memory, not as budget.
@@ -229,13 +231,11 @@ bool Prefetch::is_ready() const {
          object.pieces.front().offset + object.pieces.front().size < object.located.size;
 }
 
-// Records that the caller is waiting, and returns whether next() can finish now.
+// Records that the caller is waiting, and returns whether next() need not wait for a task.
 bool Prefetch::request_next() {
   asked_ = true;
   offer_work();
-  if (stopped_ || is_ready()) return true;
-  if (running_ == 0) TaskGroup::fail_no_thread();
-  return false;
+  return stopped_ || is_ready() || (running_ == 0 && (may_continue() || may_open()));
 }
 
 bool Prefetch::wait_for(Duration longest) {
@@ -245,8 +245,12 @@ bool Prefetch::wait_for(Duration longest) {
 
 std::optional<Fetched> Prefetch::next(std::atomic<std::size_t>& finished) {
   Lock lock(mutex_);
-  arrived_.wait(lock, [&] { return request_next(); });
-  if (stopped_) fail_cancelled();
+  for (;; step(lock)) {
+    arrived_.wait(lock, [&] { return request_next(); });
+    if (stopped_) fail_cancelled();
+    if (is_ready()) break;
+    // No thread could be started, so the caller does the work.
+  }
   if (objects_.empty()) return std::nullopt;
 
   Object& object = objects_.front();

@@ -47,11 +47,12 @@ class Prefetch {
     std::size_t concurrency = 1;
     bool in_pieces = false;
     std::uint64_t max_piece_bytes = std::clamp(budget_bytes / 8 / mib * mib, mib, 10 * mib);
-    /// Set if the caller frees each piece before this object, so that buffers can be reused.
+    /// Set if the caller frees each piece before this object is destroyed, so that buffers can be
+    /// reused.
     bool lends_pieces = false;
   };
 
-  /// The context must have been stopped by the time that this is destroyed.
+  /// Before this is destroyed, stop the context or read to the end.
   Prefetch(Origin& origin, const Setup& setup, Context& context);
 
   bool wait_for(Duration longest);
@@ -87,6 +88,7 @@ class Prefetch {
   using Lock = std::unique_lock<std::mutex>;
 
   void work();
+  void step(Lock& lock);
   [[nodiscard]] std::shared_ptr<char> allocate(std::uint64_t bytes) const;
   [[nodiscard]] bool may_continue() const;
   [[nodiscard]] bool may_open() const;

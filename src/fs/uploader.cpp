@@ -27,11 +27,18 @@ class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
 
   void start() {
     const std::lock_guard lock(mutex_);
-    attempt_ = uploader_.senders_.post([self = shared_from_this()] {
-      self->objects_ = self->uploader_.store(self->pending_objects);
-      self->pending_objects.clear();
-      self->done_ = true;
-    });
+    try {
+      attempt_ = uploader_.senders_.post([self = shared_from_this()] {
+        self->objects_ = self->uploader_.store(self->pending_objects);
+        self->pending_objects.clear();
+        self->done_ = true;
+      });
+    } catch (const Error&) {
+      // A destructor may be the caller, so await() reports that no thread could be started.
+      std::promise<void> failed;
+      failed.set_exception(std::current_exception());
+      attempt_ = failed.get_future();
+    }
     started_.notify_all();
   }
 

@@ -7,9 +7,12 @@
 
 #include "base/per_process.hpp"
 #include "base/thread.hpp"
+#include "base/units.hpp"
 
 namespace railyard {
 namespace {
+
+constexpr Duration idle_timeout = 1s;
 
 /// Narrows the CPUs of one thread, and widens them again.
 class Affinity {
@@ -64,6 +67,7 @@ Executor::Lease::~Lease() {
   ending.swap(executor_.workers_);
   for (Worker& worker : ending) worker.thread.request_stop();
   executor_.idle_.clear();
+  executor_.is_short_of_threads_ = false;
   executor_.buffers_.trim();
 }
 
@@ -76,6 +80,7 @@ bool Executor::start(std::function<void()> task) {
     idle_.pop_back();
     return true;
   }
+  workers_.remove_if([](const Worker& worker) { return worker.has_ended; });
   Worker& worker = workers_.emplace_back();
   worker.task = std::move(task);
   try {
@@ -89,19 +94,24 @@ bool Executor::start(std::function<void()> task) {
     return true;
   } catch (const std::system_error&) {
     workers_.pop_back();
+    is_short_of_threads_ = true;
     return false;
   }
 }
 
 void Executor::work(Worker& worker, const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (worker.has_task.wait(lock, stop, [&] { return worker.task != nullptr; })) {
+  while (
+      worker.has_task.wait_for(lock, stop, idle_timeout, [&] { return worker.task != nullptr; })) {
     lock.unlock();
     std::exchange(worker.task, nullptr)();
     Affinity::of_worker->widen();
     lock.lock();
-    if (!stop.stop_requested()) idle_.push_back(&worker);
+    if (stop.stop_requested() || is_short_of_threads_) break;
+    idle_.push_back(&worker);
   }
+  std::erase(idle_, &worker);
+  worker.has_ended = true;
 }
 
 void Executor::stay_on(const std::vector<unsigned>& cpus) {

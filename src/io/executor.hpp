@@ -15,7 +15,8 @@ namespace railyard {
 /// way of a TaskGroup. Thread-safe.
 ///
 /// Tasks block, and may wait for other tasks, so a task never queues for a worker: it gets an idle
-/// one or a new one. What bounds the work is its group's concurrency and the memory budget.
+/// one or a new one. What bounds the work is its group's concurrency and the memory budget. A
+/// worker that stays idle for a second ends.
 class Executor {
  public:
   /// Keeps the process's executor running. When the last lease ends, all workers are joined and all
@@ -39,13 +40,15 @@ class Executor {
   [[nodiscard]] bool start(std::function<void()> task);
 
   /// If the caller is a worker, keeps it on those of `cpus` that the process may use, until its
-  /// task ends. Does nothing if there are none. The application's own threads are never moved.
+  /// group has no more tasks. Does nothing if there are none. The application's own threads are
+  /// never moved.
   static void stay_on(const std::vector<unsigned>& cpus);
 
  private:
   struct Worker {
     std::function<void()> task;
     std::condition_variable_any has_task;
+    bool has_ended = false;
     std::jthread thread;
   };
 
@@ -54,6 +57,8 @@ class Executor {
   BufferPool buffers_{0};
   std::mutex mutex_;
   std::size_t leases_ = 0;
+  /// Once set, workers end with their tasks, so that a heartbeat or the application can start one.
+  bool is_short_of_threads_ = false;
   std::list<Worker> workers_;
   std::vector<Worker*> idle_;
 };

@@ -48,9 +48,8 @@ class TaskGroup {
 
   [[nodiscard]] std::stop_token stop_token() const { return stop_.get_token(); }
 
-  [[noreturn]] static void fail_no_thread();
-
  private:
+  [[noreturn]] static void fail_no_thread();
   void run_queued();
 
   Executor::Lease executor_;

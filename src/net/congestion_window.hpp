@@ -55,7 +55,9 @@ class CongestionWindow {
   void shrink(Instant now);
 
  private:
-  [[nodiscard]] std::uint64_t min_initial_bytes() const { return 2 * max_charge_bytes * fan_out_; }
+  [[nodiscard]] std::uint64_t min_initial_bytes() const {
+    return max_charge_bytes * (fan_out_ + 1);
+  }
   void count_time(Instant now);
   void end_round();
 

@@ -219,10 +219,13 @@ void PlainCopy::run_alone() {
 // but cannot be resumed by a later run.
 void PlainCopy::start_over(bool apart) {
   if (!replacement_) return;
+  has_written_in_place_ = has_written_in_place_ || !destination_state.inspection.staged;
   if (apart) {
     // finish() will look only for the temporary files of the new name.
-    plan_.for_each_folder(
-        [&](const Entry& folder) { destination_.remove_temp_files(folder.path, transfer_id_); });
+    if (has_written_in_place_) {
+      plan_.for_each_folder(
+          [&](const Entry& folder) { destination_.remove_temp_files(folder.path, transfer_id_); });
+    }
     set_origin(context_.runtime.random_id());
   }
   destination_state.has_leftovers = true;

@@ -2,6 +2,8 @@
 //
 //   1. The Scheduler names a batch that has no receipt. Threads take its segments in order.
 //   2. Whoever sends a batch's last segment makes the batch durable, and then leaves its receipt.
+//      A lone worker may leave the parts of an unfinished file unsynced, as a rerun reads them
+//      back.
 //   3. Receipts are merged upwards. The first merge that sees all parts of a file finishes it.
 //   4. Files that may have changed without a new fingerprint are read again. Then the root's
 //      receipt is recorded, which covers the whole transfer.

@@ -34,7 +34,7 @@ class Uploads {
   void forget(std::uint64_t ordinal);
 
   /// Aborts every upload that is recorded anywhere below `folder`.
-  /// Returns whether the folder holds anything.
+  /// Returns whether the folder had any key.
   static bool abort_all(Store& store, const std::string& folder);
 
  private:

@@ -97,7 +97,11 @@ std::uint64_t bytes_done_in(Store& store, const std::string& work_folder) {
 }
 
 void discard_work(Store& destination, const std::string& work_folder) {
-  // Every worker of a crew comes here, and in S3 an empty folder is no folder.
+  Uploads::abort_all(destination, work_folder);
+  remove_tree(destination, work_folder);
+}
+
+void discard_late_work(Store& destination, const std::string& work_folder) {
   if (Uploads::abort_all(destination, work_folder) || destination.traits().file_system)
     remove_tree(destination, work_folder);
 }

@@ -33,5 +33,8 @@ std::uint64_t bytes_done_in(Store& store, const std::string& work_folder);
 
 /// Aborts an unfinished transfer's uploads and removes its bookkeeping. Finished files stay.
 void discard_work(Store& destination, const std::string& work_folder);
+/// Like discard_work(), for each of the many workers that follow the one that committed. In S3 it
+/// writes nothing unless something is left.
+void discard_late_work(Store& destination, const std::string& work_folder);
 
 }  // namespace railyard

@@ -74,7 +74,7 @@ class CrewSave final : public CollectiveJob {
   void clean_up(bool first) override {
     if (!descriptor_) return;
     const std::string work = layout::work_of(descriptor_->transfer.id);
-    ignore_races([&] { first ? remove_tree(store_, work) : discard_work(store_, work); });
+    ignore_races([&] { first ? remove_tree(store_, work) : discard_late_work(store_, work); });
   }
 
   void give_up(const Error& error) override {

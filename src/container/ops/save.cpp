@@ -3,7 +3,7 @@
 //   1. Walk the source into a plan.
 //   2. Reserve a sequence and a folder in the log, or find the same plan's reservation there. If
 //      the same plan has been committed, and that version has the source's bytes, all is done.
-//   3. Run the transfer. Files and index leaves are durable before their receipts.
+//   3. Run the transfer. Whole files and index leaves are durable before their receipts.
 //   4. Write the rest of the index, durably.
 //   5. See that all is still stored, and commit. This one record makes the version exist.
 //   6. Remove the bookkeeping.

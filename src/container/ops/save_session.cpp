@@ -46,14 +46,21 @@ std::optional<VersionRecord> SaveSession::run(const Begin& begin) {
 
 std::optional<Error> SaveSession::attempt() {
   StopScope scope(context());
-  const Heartbeat heartbeat(
-      context(), scaled(setup_.first_heartbeat), [&] { return scaled(setup_.heartbeat_interval); },
-      [&](Heartbeat& own) {
-        if (!poll()) return is_leading() ? void() : scope.stop();
-        claims().send_heartbeat(own);
-        send_heartbeats(own);
-      });
-  return error_of([&] { work(); });
+  std::optional<Heartbeat> heartbeat;
+  std::optional<Error> error = error_of([&] {
+    heartbeat.emplace(
+        context(), scaled(setup_.first_heartbeat),
+        [&] { return scaled(setup_.heartbeat_interval); },
+        [&](Heartbeat& own) {
+          if (!poll()) return is_leading() ? void() : scope.stop();
+          claims().send_heartbeat(own);
+          send_heartbeats(own);
+        });
+    work();
+  });
+  // In an outage the heartbeat may be waiting for the store too.
+  if (error && error->kind() == ErrorKind::unavailable && !has_lost_work()) scope.stop();
+  return error;
 }
 
 SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
@@ -63,7 +70,8 @@ SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
   if (is_stopped && !setup_.is_resumable) {
     context().stop.exchange({});
   } else if (is_stopped || (has_failed && (error->kind() == ErrorKind::unavailable ||
-                                           error->kind() == ErrorKind::outcome_unknown))) {
+                                           (error->kind() == ErrorKind::outcome_unknown &&
+                                            !setup_.settles_unknown_outcome)))) {
     return {.is_open = true};
   }
 

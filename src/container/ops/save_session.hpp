@@ -32,7 +32,9 @@ class SaveSession : public Coordinator {
   struct Setup {
     std::uint32_t workers = 1;  ///< About how many there are.
     bool is_throttled = false;
-    bool is_resumable = true;  ///< Otherwise any error or stop cancels the transfer.
+    bool is_resumable = true;  ///< Otherwise a stop, or any error but an outage, cancels it.
+    /// Whether to read the log after a commit whose outcome is unknown, or leave that to a rerun.
+    bool settles_unknown_outcome = false;
     Duration first_heartbeat;
     Duration heartbeat_interval;
   };
@@ -47,8 +49,8 @@ class SaveSession : public Coordinator {
   virtual void send_heartbeats(Heartbeat& heartbeat) = 0;
   /// Whether to cancel the transfer after this error, rather than leave it for a rerun.
   virtual bool gives_up_after(const Error& error) = 0;
-  /// Whether to begin again after the transfer was cancelled, for any reason but that this session
-  /// found its state lost.
+  /// Whether to begin again once the transfer is cancelled. Not asked if this session cancelled it
+  /// because its state was lost: then it always begins again.
   virtual bool follows_successor() = 0;
   /// Called once the transfer is a version.
   virtual void clean_up(const VersionRecord& version) = 0;

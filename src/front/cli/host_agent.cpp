@@ -93,6 +93,7 @@ void run_agent(const Arguments& arguments, Context& context) {
 
 }  // namespace
 
+// launch/spec_delivery.cpp explains the operands.
 Command agent_command() {
   return {.name = launch::agent_name, .operands = "[FILE] [PAD]", .run = run_agent};
 }

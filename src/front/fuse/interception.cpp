@@ -201,7 +201,6 @@ void Interception::recall_all() {
   for (const Slot& slot : slots_) recall(slot.inode);
 }
 
-// The writer has already received the error of the failed recall.
 void Interception::abandon(const Handle& handle) {
   for (Slot& slot : slots_) {
     if (slot.inode != handle.inode->number()) continue;

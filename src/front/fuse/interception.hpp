@@ -30,8 +30,8 @@ class Interception {
   /// Ends the file's leases, and applies what was written under them.
   void recall(std::uint64_t inode);
   void recall_all();
-  /// Drops the handle's leases whose recall has failed. Call it just before the handle is
-  /// destroyed.
+  /// Drops the handle's leases whose recall has failed, an error that the writer has already had.
+  /// Call it just before the handle is destroyed.
   void abandon(const Handle& handle);
   /// Call after a file's content may have changed, and before the request is answered.
   void invalidate_maps(const Inode& inode);

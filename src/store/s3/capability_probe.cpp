@@ -1,12 +1,10 @@
-// The rounds of a probe. The requests of a round are sent together, as each round costs a round
-// trip.
-// 1. Write a scratch object. Remove a key that holds nothing, to learn whether removal is allowed.
-// 2. If there are other endpoints, ask each for the object.
-// 3. Test what the store checks. Each test has a key of its own, since a server may refuse writes
-//    that overlap on one key.
-// 4. Remove the scratch objects.
-// If removal is not allowed, the tests of round 3 take turns on the first object's key, so that
-// only one object is left behind.
+// The rounds of a probe, which all use one key. A round's requests are sent together.
+//
+//   1. Write a scratch object.
+//   2. If there are other endpoints, ask each for it.
+//   3. Write it again with a wrong checksum, and again if it is absent. Both should be refused.
+//   4. If the checksum was, write it with a wrong trailer, and with a right one.
+//   5. Remove it.
 
 #include "store/s3/capability_probe.hpp"
 
@@ -59,15 +57,11 @@ std::optional<Reply> ask(Session& session, Request request, std::vector<bool> en
   }
 }
 
-bool try_to_remove(Session& session, const std::string& key, const std::vector<bool>& endpoints,
-                   Duration timeout) {
-  try {
-    const auto reply =
-        ask(session, {.method = "DELETE", .verb = "remove", .key = key}, endpoints, timeout);
-    return reply && (reply->is_ok() || reply->code == "NoSuchKey");
-  } catch (const Error&) {
-    return false;
-  }
+// Runs two tests at once.
+std::array<bool, 2> both(const std::function<bool()>& first, const std::function<bool()>& second) {
+  std::array<bool, 2> results{};
+  parallel_for(2, 2, [&](std::size_t index) { results[index] = index == 0 ? first() : second(); });
+  return results;
 }
 
 /// The scratch bytes, with whatever checksum is claimed for them.
@@ -84,25 +78,23 @@ class FixedChecksumPayload final : public MemoryPayload {
 class CapabilityProbe {
  public:
   CapabilityProbe(Session& session, const std::string& prefix)
-      : session_(session), prefix_(prefix), key_(new_key()) {}
+      : session_(session),
+        key_(prefix + ".railyard-probe-" + session.context().runtime.random_id()) {}
   CapabilityProbe(const CapabilityProbe&) = delete;
 
   ~CapabilityProbe() {
     if (!scratch_endpoint_) return;
-    Session session = session_.without_stop();
-    // Credentials that may only write leave a few bytes behind.
-    parallel_for(1 + test_keys_.size(), 1 + test_keys_.size(), [&](std::size_t index) {
-      try_to_remove(session, index == 0 ? key_ : test_keys_[index - 1], *scratch_endpoint_,
-                    timeout());
-    });
+    try {
+      Session session = session_.without_stop();
+      // Credentials that may only write leave these few bytes behind.
+      ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *scratch_endpoint_,
+          timeout());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    }
   }
 
   void run() {
-    const std::size_t requests = session_.bucket()->snapshot().capabilities ? 1 : 2;
-    parallel_for(requests, requests, [&](std::size_t index) {
-      if (index == 0) return write();
-      may_remove_ = try_to_remove(session_, new_key(), {}, endpoint_timeout);
-    });
+    write();
     const auto bucket = session_.bucket();
     std::vector<bool> writable = bucket->snapshot().writable;
     std::optional<Capabilities> capabilities = bucket->snapshot().capabilities;
@@ -121,9 +113,6 @@ class CapabilityProbe {
   }
 
  private:
-  [[nodiscard]] std::string new_key() const {
-    return prefix_ + ".railyard-probe-" + session_.context().runtime.random_id();
-  }
   [[nodiscard]] Duration timeout() const { return endpoint_timeout + 2 * write_time_; }
   [[nodiscard]] Request put() const { return {.method = "PUT", .verb = "write", .key = key_}; }
 
@@ -184,63 +173,34 @@ class CapabilityProbe {
   }
 
   Capabilities probe_capabilities(const std::vector<bool>& writable) {
-    Request overwrite = put();
-    overwrite.options.endpoints = writable;
-    const auto test_put = [&] {
-      Request request = overwrite;
-      if (may_remove_) request.key = test_keys_.emplace_back(new_key());
-      return request;
-    };
-    const Request wrong_header = test_put();
-    const Request wrong_trailer = test_put();
-    const Request right_trailer = test_put();
-    overwrite.headers["if-none-match"] = "*";
+    Request request = put();
+    request.options.endpoints = writable;
+    Request if_absent = request;
+    if_absent.headers["if-none-match"] = "*";
+    const auto [checks_crc32c, create_if_absent] =
+        both([&] { return refuses_wrong_checksum(session_, request, Integrity::crc32c); },
+             [&] { return session_.send(if_absent, scratch_bytes).status == 412; });
+    if (!checks_crc32c) return {.create_if_absent = create_if_absent};
 
-    Capabilities found;
-    std::optional<Reply> to_wrong;
-    std::optional<Reply> to_right;
-    const auto test_trailer = [&](const Request& request, std::uint32_t checksum) {
-      // Tests that take turns already know whether the answer can matter.
-      return may_remove_ || found.checks_crc32c ? put_with_trailer(request, checksum)
-                                                : std::nullopt;
-    };
-    const std::array<std::function<void()>, 4> tests{
-        [&] {
-          found.checks_crc32c = refuses_wrong_checksum(session_, wrong_header, Integrity::crc32c);
-        },
-        [&] { to_wrong = test_trailer(wrong_trailer, ~crc32c(scratch_bytes)); },
-        [&] { to_right = test_trailer(right_trailer, crc32c(scratch_bytes)); },
-        [&] { found.create_if_absent = session_.send(overwrite, scratch_bytes).status == 412; }};
-    parallel_for(tests.size(), may_remove_ ? tests.size() : 1,
-                 [&](std::size_t index) { tests[index](); });
-
-    // A refused write has stored nothing.
-    if (found.checks_crc32c) std::erase(test_keys_, wrong_header.key);
-    if (to_wrong && to_wrong->status == 400) std::erase(test_keys_, wrong_trailer.key);
     // A server that does not know the encoding would store its framing as data, and take any
     // trailer.
-    found.checks_trailers =
-        found.checks_crc32c && to_wrong && !to_wrong->is_ok() && to_right && to_right->is_ok();
-    return found;
+    const std::uint32_t checksum = crc32c(scratch_bytes);
+    const auto [takes_wrong, takes_right] = both([&] { return takes_trailer(request, ~checksum); },
+                                                 [&] { return takes_trailer(request, checksum); });
+    return {true, create_if_absent, takes_right && !takes_wrong};
   }
 
-  // Nothing if there is no answer, as from a server that hangs up on an encoding that it does not
-  // know.
-  std::optional<Reply> put_with_trailer(Request request, std::uint32_t checksum) {
+  bool takes_trailer(Request request, std::uint32_t checksum) {
     FixedChecksumPayload payload(checksum);
     TrailerChecksumBody body(payload, session_.context());
     request.body = &body;
     request.expects_bad_digest = true;
     request.expects_internal_error = true;
-    return ask(session_, request, request.options.endpoints,
-               session_.config().policy.transaction_timeout);
+    return session_.send(request).is_ok();
   }
 
   Session& session_;
-  const std::string& prefix_;
   std::string key_;
-  std::vector<std::string> test_keys_;  ///< The other keys that may hold a scratch object.
-  bool may_remove_ = false;
   std::size_t first_ = 0;
   std::optional<std::vector<bool>> scratch_endpoint_;
   Duration write_time_{};

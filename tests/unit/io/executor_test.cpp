@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
 #include <latch>
 #include <set>
 
@@ -31,6 +32,15 @@ TEST(ExecutorThreads, WorkersAreReusedWhileALeaseLasts) {
   for (int round = 0; round < 200; ++round) workers.insert(TaskGroup().post(::gettid).get());
   // A task may begin just before the last one's worker is idle again.
   EXPECT_LT(workers.size(), 100);
+}
+
+TEST(ExecutorThreads, AnIdleWorkerEndsThoughTheLeaseLasts) {
+  const Executor::Lease lease;
+  const auto task = "/proc/self/task/" + std::to_string(TaskGroup().post(::gettid).get());
+  for (int tries = 0; tries < 6000 && std::filesystem::exists(task); ++tries)
+    std::this_thread::sleep_for(10ms);
+  EXPECT_FALSE(std::filesystem::exists(task));
+  EXPECT_EQ(TaskGroup().post([] { return 1; }).get(), 1);
 }
 
 TEST(ExecutorThreads, TasksThatWaitForEachOtherAllGetAWorker) {

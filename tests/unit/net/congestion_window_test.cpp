@@ -50,7 +50,7 @@ TEST(CongestionWindow, LossNarrowsItOnlyOnANearAndSlowLink) {
     run(window, start, bytes_per_second, 2000ms, lost_percent);
     return window.large_requests();
   };
-  EXPECT_GE(requests_after(0, 25'000'000, 0), 8);
+  EXPECT_GE(requests_after(0, 25'000'000, 0), 6);
   EXPECT_EQ(requests_after(0, 25'000'000, 10), 4);
   EXPECT_EQ(requests_after(64, 200'000'000, 10), 64);
   EXPECT_EQ(requests_after(0, 25'000'000'000, 10), requests_after(0, 25'000'000'000, 0));
