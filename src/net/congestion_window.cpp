@@ -108,6 +108,10 @@ void CongestionWindow::end_round() {
   const bool overruns =
       queue_seconds > max_tried_queue_seconds &&
       static_cast<double>(round_lost_bytes_) > max_lost_share * static_cast<double>(round_bytes_);
+  if (overruns) last_overrun_ = counted_until_;
+  // Losses come in bursts, so one round without any proves nothing.
+  const bool may_grow = round_was_full_ && (queue_seconds <= max_tried_queue_seconds ||
+                                            counted_until_ - last_overrun_ > time_between_tries);
   const bool is_too_wide =
       round_was_full_ && window_bytes_ > min_initial_bytes() && queue_seconds > max_queue_seconds;
   const std::uint64_t min_lossy_bytes =
@@ -119,7 +123,7 @@ void CongestionWindow::end_round() {
     window_bytes_ = std::max(window_bytes_ - window_bytes_ / 4,
                              is_too_wide ? min_initial_bytes() : min_lossy_bytes);
     speed_at_last_raise_ = measured;
-  } else if (round_was_full_ && !overruns && (gained || queue_seconds < allowed)) {
+  } else if (may_grow && (gained || queue_seconds < allowed)) {
     last_raised_ = counted_until_;
     window_bytes_ += std::max(window_bytes_ / 2, max_charge_bytes);
     speed_at_last_raise_ = measured;

@@ -77,6 +77,7 @@ class CongestionWindow {
   Instant last_busy_;
   Instant last_shrunk_;
   Instant last_raised_;
+  Instant last_overrun_;
   Duration round_time_{};
   std::uint64_t round_bytes_ = 0;
   std::uint64_t round_lost_bytes_ = 0;

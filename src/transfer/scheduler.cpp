@@ -15,7 +15,7 @@ constexpr std::size_t min_claims_held = 6;
 constexpr Duration claims_last_for = 1s;
 // In a team with no shares a worker holds fewer, or the first to come would take all the last
 // batches while the others stand idle.
-constexpr std::size_t min_claims_without_a_share = 3;
+constexpr std::size_t min_claims_without_a_share = 4;
 constexpr Duration claims_without_a_share_last_for = 500ms;
 
 // No batch is stolen for this long: launchers start workers unevenly, and a share is best done by
