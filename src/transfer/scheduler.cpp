@@ -100,8 +100,9 @@ void Scheduler::wait(Instant idle_since, std::uint64_t records_seen) {
     const Duration interval = team_->crew.poll_interval(idle_since) *
                               std::max(team_->size / max_fast_polling_workers, 1U);
     context_.runtime.sleep(std::min(interval, max_idle_sleep), context_.stop);
-    // The work may have ended meanwhile. With its receipts gone, every sleeper would claim a batch.
-    if (team_->size > max_fast_polling_workers) team_->crew.check_active();
+    // The work may have ended meanwhile. With its receipts gone, every sleeper would claim a batch,
+    // or wait for one whose holder has left.
+    team_->crew.check_active();
   }
 }
 
