@@ -15,6 +15,8 @@ namespace {
 
 using Node = ReceiptTree::Node;
 
+constexpr std::size_t max_uploads_begun_early = 64;
+
 void make_shared_folders(const Transfer& transfer) {
   const auto writer = transfer.destination->writer(transfer.transfer_id);
   MemoryPayload nothing("");
@@ -36,6 +38,26 @@ void make_shared_folders(const Transfer& transfer) {
     }
   }
   writer->flush();
+}
+
+// Otherwise all workers that share a file would each begin an upload, and race to record theirs.
+// Evenly spaced batches show every file that takes more than the space between them.
+void begin_shared_uploads(const Transfer& transfer) {
+  const std::size_t count = transfer.plan.batch_count();
+  std::map<std::uint64_t, FileSpec> files;
+  for (std::size_t batch = 0; batch < count; batch += divide_up(count, max_uploads_begun_early)) {
+    const std::vector<Segment> segments = transfer.plan.batch(batch);
+    if (segments.empty()) continue;
+    const Segment& first = segments.front();
+    if (first.part > 0 && transfer.sink.write_mode_of(first) == Sink::WriteMode::plain)
+      files.emplace(first.ordinal, transfer.sink.file_spec_for(first));
+  }
+  Uploads uploads(*transfer.destination, transfer.work_folder + std::string(uploads_folder),
+                  transfer.transfer_id, false);
+  parallel_for(files.size(), concurrency_of(transfer), [&](std::size_t index) {
+    const auto& [ordinal, file] = *std::next(files.begin(), static_cast<std::ptrdiff_t>(index));
+    uploads.join(ordinal, file, [] { return false; });
+  });
 }
 
 }  // namespace
@@ -60,6 +82,8 @@ Receipt read_receipt(const Transfer& transfer, std::string_view encoded) {
 void prepare_work(const Transfer& transfer, Context& context) {
   if (transfer.resumed) audit_work(transfer, context);
   if (transfer.destination->traits().file_system) make_shared_folders(transfer);
+  // In any other transfer, a file may turn out to need no upload.
+  if (!transfer.resumed && !transfer.skips_matches) begin_shared_uploads(transfer);
 }
 
 std::string summary_of_work(const Transfer& transfer) {

@@ -21,8 +21,9 @@ std::size_t concurrency_of(const Transfer& transfer);
 /// Parses a receipt. Throws TransferStateLost if it is malformed.
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded);
 
-/// Readies a transfer for a team: audits it if it is resumed, and makes the folders that several
-/// batches write into, so that every other folder is made by the one worker that fills it.
+/// Readies a transfer for a team: audits it if it is resumed, makes the folders that several
+/// batches write into, and begins the uploads of the largest files. Workers then seldom race for
+/// either.
 void prepare_work(const Transfer& transfer, Context& context);
 
 /// The Sink's summary of a transfer that a team has finished.

@@ -108,6 +108,20 @@ double steady_request_rate(std::uint32_t size) {
   return rate;
 }
 
+TEST(CrewScale, WorkersThatShareAFileBeginOneUpload) {
+  Simulation simulation(1);
+  MemoryStore source({.name = "source"});
+  MemoryStore store({.flavor = StoreFlavor::s3, .checksums_only = true});
+  source.set("model", Content::computed(80 * mib, 1));
+  SimulatedCrew crew(simulation, 16, source, store);
+  crew.run(saving({"v"}));
+  EXPECT_EQ(crew.error_messages(), "");
+  std::uint64_t begun = 0;
+  for (const Worker& worker : crew.workers)
+    begun += worker.destination.traffic(StoreRequest::Verb::begin_upload).requests;
+  EXPECT_EQ(begun, 1);
+}
+
 TEST(CrewScale, Of512) {
   expect_logarithmic_growth(512);
   EXPECT_THAT(steady_request_rate(512), testing::AllOf(testing::Gt(512), testing::Lt(2000)));
