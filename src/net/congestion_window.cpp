@@ -114,8 +114,10 @@ void CongestionWindow::end_round() {
                                             counted_until_ - last_overrun_ > time_between_tries);
   const bool is_too_wide =
       round_was_full_ && window_bytes_ > min_initial_bytes() && queue_seconds > max_queue_seconds;
+  // Fewer requests than peers leave some peers idle, which is right only while it costs no speed.
+  const std::uint64_t for_peers = *speed_ * worthwhile_gain > best_speed_ ? 2 : fan_out_;
   const std::uint64_t min_lossy_bytes =
-      max_charge_bytes * std::max({std::uint64_t{2}, fan_out_, requests_for_latency_});
+      max_charge_bytes * std::max({std::uint64_t{2}, for_peers, requests_for_latency_});
   const bool gained = measured > worthwhile_gain * speed_at_last_raise_;
   const bool time_to_try = counted_until_ - last_raised_ > time_between_tries;
   const double allowed = time_to_try ? max_tried_queue_seconds : harmless_queue_seconds;
@@ -128,6 +130,7 @@ void CongestionWindow::end_round() {
     window_bytes_ += std::max(window_bytes_ / 2, max_charge_bytes);
     speed_at_last_raise_ = measured;
   }
+  if (overruns) window_bytes_ = std::max(window_bytes_, min_lossy_bytes);
   round_time_ = {};
   round_bytes_ = round_lost_bytes_ = 0;
   round_was_full_ = false;

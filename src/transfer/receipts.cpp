@@ -12,7 +12,11 @@ namespace railyard {
 
 std::string ReceiptTree::Node::name() const { return fmt::format("{}-{}", level, index); }
 
-std::string ReceiptTree::Node::subfolder() const { return subfolder_for(index); }
+std::string ReceiptTree::Node::subfolder() const {
+  std::size_t first_batch = index;
+  for (std::size_t below = 0; below < level; ++below) first_batch *= fan_out;
+  return subfolder_for(first_batch);
+}
 
 std::optional<ReceiptTree::Node> ReceiptTree::Node::parse(std::string_view name) {
   const auto pieces = split(name, '-');

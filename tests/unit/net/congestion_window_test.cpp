@@ -51,9 +51,16 @@ TEST(CongestionWindow, LossNarrowsItOnlyOnANearAndSlowLink) {
     return window.large_requests();
   };
   EXPECT_GE(requests_after(0, 25'000'000, 0), 6);
-  EXPECT_EQ(requests_after(0, 25'000'000, 10), 4);
+  EXPECT_EQ(requests_after(0, 25'000'000, 10), 2);
   EXPECT_EQ(requests_after(64, 200'000'000, 10), 64);
   EXPECT_EQ(requests_after(0, 25'000'000'000, 10), requests_after(0, 25'000'000'000, 0));
+}
+
+TEST(CongestionWindow, GivesEachPeerARequestAgainIfNarrowingCostSpeed) {
+  CongestionWindow window(4);
+  const Instant now = run(window, start, 20'000'000, 2000ms, 10);
+  run(window, now, 10'000'000, 1000ms, 10);
+  EXPECT_EQ(window.large_requests(), 4);
 }
 
 TEST(CongestionWindow, IsSaturatedOnlyNearItsBestSpeed) {
