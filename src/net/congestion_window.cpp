@@ -21,9 +21,7 @@ constexpr Duration time_between_tries = 3s;
 constexpr double max_queue_seconds = 4;
 
 // Each connection probes for bandwidth by itself, so many on one slow link overrun its queue. A
-// window that loses more than this share is cut back to max_tried_queue_seconds. It keeps what the
-// latency calls for, since a distant store needs many connections most of all when packets are
-// lost.
+// window that loses more than this share is cut back to max_tried_queue_seconds.
 constexpr double max_lost_share = 0.01;
 
 std::uint64_t charge_for(std::uint64_t bytes) {
@@ -33,7 +31,8 @@ std::uint64_t charge_for(std::uint64_t bytes) {
 }  // namespace
 
 void CongestionWindow::start_at(std::uint64_t requests) {
-  requests_for_latency_ = requests;
+  // A distant store needs many connections most of all when packets are lost.
+  if (is_initial_) heeds_loss_ = requests * max_charge_bytes <= min_initial_bytes();
   if (is_initial_) window_bytes_ = std::max(min_initial_bytes(), requests * max_charge_bytes);
 }
 
@@ -105,35 +104,44 @@ void CongestionWindow::end_round() {
   best_speed_ = std::max(best_speed_, *speed_);
   is_initial_ = false;
   const double queue_seconds = static_cast<double>(window_bytes_) / std::max(*speed_, 1.0);
-  const bool overruns =
-      queue_seconds > max_tried_queue_seconds &&
-      static_cast<double>(round_lost_bytes_) > max_lost_share * static_cast<double>(round_bytes_);
-  if (overruns) last_overrun_ = counted_until_;
-  // Losses come in bursts, so one round without any proves nothing.
-  const bool may_grow = round_was_full_ && (queue_seconds <= max_tried_queue_seconds ||
-                                            counted_until_ - last_overrun_ > time_between_tries);
   const bool is_too_wide =
       round_was_full_ && window_bytes_ > min_initial_bytes() && queue_seconds > max_queue_seconds;
-  // Fewer requests than peers leave some peers idle, which is right only while it costs no speed.
-  const std::uint64_t for_peers = *speed_ * worthwhile_gain > best_speed_ ? 2 : fan_out_;
-  const std::uint64_t min_lossy_bytes =
-      max_charge_bytes * std::max({std::uint64_t{2}, for_peers, requests_for_latency_});
   const bool gained = measured > worthwhile_gain * speed_at_last_raise_;
   const bool time_to_try = counted_until_ - last_raised_ > time_between_tries;
   const double allowed = time_to_try ? max_tried_queue_seconds : harmless_queue_seconds;
-  if (is_too_wide || (overruns && window_bytes_ > min_lossy_bytes)) {
-    window_bytes_ = std::max(window_bytes_ - window_bytes_ / 4,
-                             is_too_wide ? min_initial_bytes() : min_lossy_bytes);
+  if (is_too_wide) {
+    window_bytes_ = std::max(window_bytes_ - window_bytes_ / 4, min_initial_bytes());
     speed_at_last_raise_ = measured;
-  } else if (may_grow && (gained || queue_seconds < allowed)) {
+  } else if (respond_to_loss(*speed_, queue_seconds)) {
+    speed_at_last_raise_ = measured;
+  } else if (round_was_full_ && (gained || queue_seconds < allowed)) {
     last_raised_ = counted_until_;
     window_bytes_ += std::max(window_bytes_ / 2, max_charge_bytes);
     speed_at_last_raise_ = measured;
   }
-  if (overruns) window_bytes_ = std::max(window_bytes_, min_lossy_bytes);
   round_time_ = {};
   round_bytes_ = round_lost_bytes_ = 0;
   round_was_full_ = false;
+}
+
+// Returns whether loss has decided the window for this round.
+bool CongestionWindow::respond_to_loss(double speed, double queue_seconds) {
+  if (!heeds_loss_) return false;
+  if (bytes_before_loss_ > window_bytes_ && round_was_full_ &&
+      speed * worthwhile_gain < best_speed_) {
+    // Narrowing has cost speed, so the loss was not of this window's making.
+    window_bytes_ = bytes_before_loss_;
+    heeds_loss_ = false;
+    return true;
+  }
+  if (queue_seconds <= max_tried_queue_seconds) return false;
+  if (static_cast<double>(round_lost_bytes_) > max_lost_share * static_cast<double>(round_bytes_)) {
+    last_loss_ = counted_until_;
+    bytes_before_loss_ = std::max(bytes_before_loss_, window_bytes_);
+    window_bytes_ = std::min(window_bytes_, std::max(window_bytes_ * 3 / 4, 2 * max_charge_bytes));
+  }
+  // Losses come in bursts, so one round without any proves nothing.
+  return counted_until_ - last_loss_ < time_between_tries;
 }
 
 }  // namespace railyard

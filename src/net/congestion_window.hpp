@@ -60,13 +60,13 @@ class CongestionWindow {
   }
   void count_time(Instant now);
   void end_round();
+  bool respond_to_loss(double speed, double queue_seconds);
 
   unsigned attempts_ = 0;
   unsigned bulk_attempts_ = 0;
   std::uint64_t queued_bytes_ = 0;
   std::uint64_t charged_bytes_ = 0;
   std::uint64_t fan_out_;
-  std::uint64_t requests_for_latency_ = 0;
   std::uint64_t window_bytes_;
   bool is_initial_ = true;
 
@@ -77,7 +77,9 @@ class CongestionWindow {
   Instant last_busy_;
   Instant last_shrunk_;
   Instant last_raised_;
-  Instant last_overrun_;
+  bool heeds_loss_ = true;
+  std::uint64_t bytes_before_loss_ = 0;
+  Instant last_loss_;
   Duration round_time_{};
   std::uint64_t round_bytes_ = 0;
   std::uint64_t round_lost_bytes_ = 0;

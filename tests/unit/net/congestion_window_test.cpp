@@ -52,15 +52,15 @@ TEST(CongestionWindow, LossNarrowsItOnlyOnANearAndSlowLink) {
   };
   EXPECT_GE(requests_after(0, 25'000'000, 0), 6);
   EXPECT_EQ(requests_after(0, 25'000'000, 10), 2);
-  EXPECT_EQ(requests_after(64, 200'000'000, 10), 64);
+  EXPECT_EQ(requests_after(64, 200'000'000, 10), requests_after(64, 200'000'000, 0));
   EXPECT_EQ(requests_after(0, 25'000'000'000, 10), requests_after(0, 25'000'000'000, 0));
 }
 
-TEST(CongestionWindow, GivesEachPeerARequestAgainIfNarrowingCostSpeed) {
+TEST(CongestionWindow, WidensAgainIfNarrowingCostSpeed) {
   CongestionWindow window(4);
   const Instant now = run(window, start, 20'000'000, 2000ms, 10);
   run(window, now, 10'000'000, 1000ms, 10);
-  EXPECT_EQ(window.large_requests(), 4);
+  EXPECT_EQ(window.large_requests(), 5);
 }
 
 TEST(CongestionWindow, IsSaturatedOnlyNearItsBestSpeed) {
