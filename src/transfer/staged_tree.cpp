@@ -1,5 +1,7 @@
 #include "transfer/staged_tree.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/codec.hpp"
