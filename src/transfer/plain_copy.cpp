@@ -180,6 +180,8 @@ void PlainCopy::finish(bool remove_temp_files) {
   if (destination_.traits().file_system) {
     plan_.for_each_folder([&](const Entry& folder) {
       if (remove_temp_files) destination_.remove_temp_files(folder.path, transfer_id_);
+      // Earlier attempts may have left theirs here, or in a folder that another process renamed.
+      if (shared_id_) destination_.remove_temp_files(folder.path, *shared_id_);
       if (!folder.path.empty()) destination_.set_dir_attributes(spec_for(folder));
     });
   }
@@ -219,13 +221,8 @@ void PlainCopy::run_alone() {
 // but cannot be resumed by a later run.
 void PlainCopy::start_over(bool apart) {
   if (!replacement_) return;
-  has_written_in_place_ = has_written_in_place_ || !destination_state.inspection.staged;
   if (apart) {
-    // finish() will look only for the temporary files of the new name.
-    if (has_written_in_place_) {
-      plan_.for_each_folder(
-          [&](const Entry& folder) { destination_.remove_temp_files(folder.path, transfer_id_); });
-    }
+    shared_id_ = transfer_id_;
     set_origin(context_.runtime.random_id());
   }
   destination_state.has_leftovers = true;

@@ -86,7 +86,7 @@ class PlainCopy final : public Sink {
   std::string transfer_id_;
   std::string home_;
   std::vector<std::string> crew_homes_;
-  bool has_written_in_place_ = false;
+  std::optional<std::string> shared_id_;  ///< What `transfer_id_` was, if start_over() changed it.
   mutable std::mutex mutex_;
   mutable Entry current_file_;
 };
