@@ -14,6 +14,7 @@ namespace {
 
 constexpr int max_tries_to_join = 4;
 constexpr std::uint64_t numbers_in_a_subfolder = 256;
+constexpr std::string_view subfolder_prefix = "from-";
 constexpr Duration time_between_waves = 200ms;
 
 struct Member {
@@ -71,7 +72,7 @@ Rendezvous try_to_join(Store& store, const std::string& home, const std::string&
 
 std::string subfolder_for(std::uint64_t number) {
   const std::uint64_t first = number - number % numbers_in_a_subfolder;
-  return first == 0 ? "" : fmt::format("from-{}/", first);
+  return first == 0 ? "" : fmt::format("{}{}/", subfolder_prefix, first);
 }
 
 void wait_for_lower_ranks(std::uint32_t rank, const Context& context) {
@@ -159,7 +160,7 @@ std::vector<std::uint32_t> joined_ranks(Store& store, const Rendezvous& launch) 
       const std::string_view name = name_in_parent(folder);
       if (const auto rank = parse_unsigned(name))
         ranks.push_back(static_cast<std::uint32_t>(*rank));
-      if (name.starts_with("from-")) subfolders.push_back(folder);
+      if (name.starts_with(subfolder_prefix)) subfolders.push_back(folder);
     }
     parallel_for(subfolders.size(), store.traits().concurrency,
                  [&](std::size_t index) { add_ranks_in(subfolders[index]); });

@@ -17,6 +17,7 @@
 #include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/opened_container.hpp"
 #include "fs/object_modes.hpp"
 
 namespace railyard::fs {
@@ -65,9 +66,7 @@ FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64
           store, [this] { return gc_pin_.destination(); },
           !options.read_only && has_object_modes(store), context) {
   if (!container_.open()) {
-    if (!options.create || options.read_only) {
-      fail(ErrorKind::not_found, "there is no container at {}; check the location", store.url(""));
-    }
+    if (!options.create || options.read_only) fail_no_container(store.url(""));
     if (before_creating) before_creating();
     if (container_.open_or_create()) container_.update_hint();
   }

@@ -31,9 +31,10 @@ std::uint64_t charge_for(std::uint64_t bytes) {
 }  // namespace
 
 void CongestionWindow::start_at(std::uint64_t requests) {
+  if (!is_initial_) return;
+  window_bytes_ = std::max(min_initial_bytes(), requests * max_charge_bytes);
   // A distant store needs many connections most of all when packets are lost.
-  if (is_initial_) heeds_loss_ = requests * max_charge_bytes <= min_initial_bytes();
-  if (is_initial_) window_bytes_ = std::max(min_initial_bytes(), requests * max_charge_bytes);
+  heeds_loss_ = window_bytes_ == min_initial_bytes();
 }
 
 std::optional<double> CongestionWindow::speed(Instant now) const {

@@ -67,13 +67,13 @@ SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
   if (committed_) return {committed_};
   const bool has_failed = error && !has_lost_work();
   const bool is_stopped = has_failed && context().stop.token().stop_requested();
-  if (is_stopped && !setup_.is_resumable) {
-    context().stop.exchange({});
-  } else if (is_stopped || (has_failed && (error->kind() == ErrorKind::unavailable ||
-                                           (error->kind() == ErrorKind::outcome_unknown &&
-                                            !setup_.settles_unknown_outcome)))) {
-    return {.is_open = true};
-  }
+  const auto failed_as = [&](ErrorKind kind) { return has_failed && error->kind() == kind; };
+  const bool is_left_to_rerun =
+      is_stopped ? setup_.is_resumable
+                 : failed_as(ErrorKind::unavailable) ||
+                       (failed_as(ErrorKind::outcome_unknown) && !setup_.settles_unknown_outcome);
+  if (is_left_to_rerun) return {.is_open = true};
+  if (is_stopped) context().stop.exchange({});
 
   try {
     container_.open();
@@ -86,7 +86,7 @@ SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
     return {.version = std::move(version), .is_cancelled_here = was_open};
   } catch (const Error&) {
     // The first error is the one to tell, unless it only says that the heartbeat stopped the work.
-    if (!has_failed || (error->kind() == ErrorKind::cancelled && !is_stopped)) throw;
+    if (!has_failed || (failed_as(ErrorKind::cancelled) && !is_stopped)) throw;
     return {.is_open = true};
   }
 }

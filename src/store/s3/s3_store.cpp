@@ -313,11 +313,8 @@ class S3Store final : public Store, public SmallReads {
                     .options = delete_request("").options,
                     .result = "DeleteResult"};
     request.options.long_running = true;
-    const std::string document = deletion_document(prefix_, keys);
-    MemoryPayload payload(document);
-    HeaderChecksumBody body(payload, Integrity::md5, session_.context());
-    request.body = &body;
-    const Reply reply = session_.require(request);
+    const Reply reply = session_.send(request, deletion_document(prefix_, keys));
+    if (!reply.is_ok()) session_.fail_with(request, reply);
     if (is_all_deleted(reply.body, session_.subject(request))) return;
     // Single keys can fail, perhaps transiently. A DELETE for each is retried, or fails with a
     // reason.
