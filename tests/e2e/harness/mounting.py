@@ -22,7 +22,8 @@ from harness.needs import need
 
 
 def mounts_below(folder: Path) -> list[Path]:
-    lines = os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()
+    # Only a newline ends a line: another test's mount may have a carriage return in its name.
+    lines = os.fsdecode(Path("/proc/self/mounts").read_bytes()).split("\n")[:-1]
     paths = [Path(re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), line.split(" ")[1]))
              for line in lines]
     return sorted(path for path in paths if path.is_relative_to(folder))
