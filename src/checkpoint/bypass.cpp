@@ -52,9 +52,12 @@ std::string why_cannot_bypass(Container& container) {
   return "";
 }
 
-VersionRecord commit_in_place(Container& container, const PendingVersion& transfer,
-                              const Dataset& dataset, const std::vector<RankFiles>& files_of_ranks,
-                              Baseline& baseline, bool is_routed) {
+VersionRecord commit_in_place(SaveSession& session, const Dataset& dataset,
+                              const std::vector<RankFiles>& files_of_ranks, Baseline& baseline,
+                              bool is_routed) {
+  Container& container = session.container();
+  const PendingVersion& transfer = session.transfer();
+  container.open();
   count_in_quota(container, transfer, dataset);
   Store& store = container.store();
   const Context& context = container.context();
@@ -79,7 +82,7 @@ VersionRecord commit_in_place(Container& container, const PendingVersion& transf
   make_read_only(store, plan, sink);
   baseline.accept_times(context);
   mark_links_pending(store, version, is_routed);
-  return container.commit(version, true);
+  return session.commit(version, true);
 }
 
 }  // namespace railyard::checkpoint

@@ -47,13 +47,13 @@ bool await_transfer(Container& container, const Dataset& dataset, const Context&
 
 FlushSession::FlushSession(Container& container, const Container::BeginResult& begun,
                            const Setup& setup, const Work& work, Context& context)
-    : SaveSession(container, begun,
-                  {.workers = std::max(setup.dataset.parts, setup.team_size),
-                   .is_throttled = setup.bytes_per_second > 0,
-                   .settles_unknown_outcome = true,
-                   .first_heartbeat = first_heartbeat,
-                   .heartbeat_interval = heartbeat_interval},
-                  context),
+    : PolledSession(container, begun,
+                    {.workers = std::max(setup.dataset.parts, setup.team_size),
+                     .is_throttled = setup.bytes_per_second > 0,
+                     .settles_unknown_outcome = true,
+                     .first_heartbeat = first_heartbeat,
+                     .heartbeat_interval = heartbeat_interval},
+                    context),
       setup_(setup),
       work_(work) {}
 
@@ -65,7 +65,7 @@ FlushSession::End FlushSession::run(Container& container, const Setup& setup, Co
     await_transfer(container, dataset, context);
 
   std::optional<Container::BeginResult> begun;
-  const auto version = SaveSession::run([&]() -> std::unique_ptr<SaveSession> {
+  const auto version = PolledSession::run([&]() -> std::unique_ptr<PolledSession> {
     container.open_or_create();
     begun = container.reserve_dataset(dataset.pending_version());
     if (!begun) return nullptr;
@@ -92,12 +92,9 @@ bool FlushSession::follows_successor() {
   return has_lost_work() || await_transfer(container(), setup_.dataset, context());
 }
 
-void FlushSession::clean_up(const VersionRecord& version) {
-  if (has_committed()) publish(container(), version, setup_.defers_keep);
-  best_effort(context(), "tidy up after a flush", [&] {
-    // The committer has seen every upload finished.
-    has_committed() ? remove_tree(store(), folder()) : discard_late_work(store(), folder());
-  });
+void FlushSession::finish(const VersionRecord& version) {
+  if (committed()) publish(container(), version, setup_.defers_keep);
+  clean_up(committed().has_value());
 }
 
 std::string FlushSession::part_heartbeat_key(std::uint32_t part) const {
@@ -194,7 +191,7 @@ void FlushSession::merge_and_commit() {
   const VersionRecord version = merge_indexes(store(), whole, parts, context().runtime);
   mark_links_pending(store(), version,
                      setup_.cached != nullptr && setup_.cached->is_marked_routed());
-  commit(version, true);
+  commit_as_leader(version, true);
 }
 
 void publish(Container& container, const VersionRecord& version, bool defers_keep) {

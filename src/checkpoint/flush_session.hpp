@@ -12,7 +12,7 @@ namespace railyard::checkpoint {
 ///
 /// Each part is sent by the sessions that can read its cache, and gets an index. A session that
 /// finds every part's index merges them and commits.
-class FlushSession final : public SaveSession {
+class FlushSession final : public PolledSession {
  public:
   struct Setup {
     const Dataset& dataset;
@@ -31,7 +31,7 @@ class FlushSession final : public SaveSession {
 
   enum class End : std::uint8_t { committed, committed_before, unfinished };
 
-  /// Begins the dataset's transfer or joins it, and runs `work` as SaveSession::run() does.
+  /// Begins the dataset's transfer or joins it, and runs `work` as PolledSession::run() does.
   static End run(Container& container, const Setup& setup, Context& context, const Work& work);
 
   FlushSession(Container& container, const Container::BeginResult& begun, const Setup& setup,
@@ -58,7 +58,7 @@ class FlushSession final : public SaveSession {
   void send_heartbeats(Heartbeat& heartbeat) override;
   bool gives_up_after(const Error& error) override;
   bool follows_successor() override;
-  void clean_up(const VersionRecord& version) override;
+  void finish(const VersionRecord& version) override;
   void merge_and_commit();
 
   const Setup& setup_;

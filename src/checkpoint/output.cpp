@@ -153,7 +153,6 @@ void Output::complete_in_cache(RankFiles rank_files) {
 void Output::complete_in_place(RankFiles rank_files) {
   Collectives& peers = job_.peers;
   const Context& context = job_.handle.context();
-  const PendingVersion& transfer = transfer_.value();
   peers.run_all([&] {
     take_checksums(rank_files, cached_.value().store(), CachedDataset::files, level_.role, context);
   });
@@ -161,14 +160,12 @@ void Output::complete_in_place(RankFiles rank_files) {
   const bool is_routed = peers.all(!written_.whole_folder);
   peers.run_all([&] {
     if (!peers.is_leader()) return;
-    Container& container = job_.handle.container();
-    container.open();
+    SaveSession session(job_.handle.container(), transfer_.value());
     const VersionRecord version =
-        commit_in_place(container, transfer, dataset_, files_of_ranks, *baseline_, is_routed);
+        commit_in_place(session, dataset_, files_of_ranks, *baseline_, is_routed);
     heartbeat_.reset();
-    publish(container, version, true);
-    best_effort(context, "tidy up after the commit",
-                [&] { remove_tree(container.store(), layout::work_of(transfer.id)); });
+    publish(session.container(), version, true);
+    session.clean_up(true);
   });
 }
 

@@ -12,6 +12,8 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
+#include "cluster/start_over.hpp"
 
 namespace railyard {
 namespace {
@@ -221,7 +223,7 @@ std::string run_collective(Store& store, const std::string& home,
                            CollectiveJob& job, Context& context) {
   const std::string full_signature = fmt::format("{}, {} workers", command_signature, worker.size);
   bool afresh = false;
-  for (int starts = 0;; ++starts) {
+  return run_attempts<std::string>([&](int /*starts*/) -> AttemptResult<std::string> {
     Crew crew(store, join_launch(store, home, full_signature, worker, context), worker, context);
     JobState decision = crew.run(job, full_signature, afresh);
     if (decision.state == State::removed) {
@@ -234,18 +236,18 @@ std::string run_collective(Store& store, const std::string& home,
       }
       if (!result) {
         remove_launch(store, crew.launch());
-        continue;
+        return StartOver{};
       }
       decision.text = *result;
-    } else if (decision.state == State::lost_work && starts < max_fresh_starts) {
+    } else if (decision.state == State::lost_work) {
       afresh = true;
-      continue;
+      return StartOver{std::make_exception_ptr(Error(decision.kind, printable(decision.text)))};
     } else if (decision.state != State::done) {
       throw_error(decision.kind, decision.text);
     }
     crew.leave(job, decision);
     return decision.text;
-  }
+  });
 }
 
 std::string describe_source(Store& source, std::string_view key) {

@@ -75,11 +75,6 @@ std::string subfolder_for(std::uint64_t number) {
   return first == 0 ? "" : fmt::format("{}{}/", subfolder_prefix, first);
 }
 
-void wait_for_lower_ranks(std::uint32_t rank, const Context& context) {
-  const std::uint64_t waves = std::bit_width(rank / numbers_in_a_subfolder);
-  if (waves > 0) context.runtime.sleep(waves * time_between_waves, context.stop);
-}
-
 std::string Rendezvous::folder() const { return fmt::format("{}{}-{}/", home, number, id); }
 
 std::string Rendezvous::decision_key(std::string_view name) const {
@@ -134,7 +129,10 @@ bool has_heartbeat(Store& store, const Rendezvous& launch, const Context& contex
 
 Rendezvous join_launch(Store& store, const std::string& home, const std::string& command_signature,
                        const WorkerSetup& worker, const Context& context) {
-  wait_for_lower_ranks(worker.rank, context);
+  // The first 256 ranks go at once, and the others in waves that double, so that most find the
+  // launch's record there and do not race to write it.
+  const std::uint64_t waves = std::bit_width(worker.rank / numbers_in_a_subfolder);
+  if (waves > 0) context.runtime.sleep(waves * time_between_waves, context.stop);
   for (int tries = 1;; ++tries) {
     try {
       return try_to_join(store, home, command_signature, worker, context);

@@ -13,10 +13,6 @@ namespace railyard {
 /// workers that all wrote into one folder would queue for its lock in a parallel file system.
 std::string subfolder_for(std::uint64_t number);
 
-/// Call before a race that the whole crew enters at once. The first 256 ranks go at once, and the
-/// others in waves that double, so that most find the key there and do not write it.
-void wait_for_lower_ranks(std::uint32_t rank, const Context& context);
-
 /// One process of a crew.
 struct WorkerSetup {
   std::uint32_t rank = 0;

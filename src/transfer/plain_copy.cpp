@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/rendezvous.hpp"
+#include "cluster/start_over.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/path_conflicts.hpp"
 #include "transfer/work.hpp"
@@ -193,25 +194,26 @@ void PlainCopy::set_root_attributes() {
 }
 
 void PlainCopy::run_alone() {
-  for (int starts = 0;; ++starts) {
+  run_attempts<std::monostate>([&](int starts) -> AttemptResult<std::monostate> {
     bool began = false;
     try {
       starts == 0 ? prepare_destination(false) : start_over(starts == max_fresh_starts);
       began = true;
       send(nullptr);
       finish(destination_state.has_leftovers || !crew_homes_.empty());
-      break;
+      return std::monostate();
     } catch (const TransferStateLost&) {
       discard(true);
-      if (starts == max_fresh_starts) throw;
+      return StartOver{std::current_exception()};
     } catch (const Error& error) {
       // Data missing from a version is ErrorKind::damaged, so not_found means that one of this
       // copy's folders has been removed.
       const bool lost_work = replacement_ && error.kind() == ErrorKind::not_found;
       if (began) lost_work ? discard(true) : give_up(error);
-      if (!lost_work || starts == max_fresh_starts) throw;
+      if (!lost_work) throw;
+      return StartOver{std::current_exception()};
     }
-  }
+  });
   if (plan_.batch_count() > 1 || destination_state.resumed) remove_bookkeeping();
   remove_dead_launches();
 }

@@ -1,6 +1,6 @@
 // A crew takes the same steps as a lone saver (save.cpp), but a step that needs one worker is run
-// by whoever claims it. Its workers must all end alike, so its launch does for them what a
-// SaveSession does for a lone saver.
+// by whoever claims it. Its workers must all end alike, so its launch decides when they commit,
+// start over or give up, and each worker's SaveSession carries that out.
 //
 // In a node-local save, each node plans and sends as a team of its own, into
 // the one reserved folder.
@@ -11,9 +11,9 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/membership.hpp"
+#include "cluster/start_over.hpp"
 #include "container/format/index_merge.hpp"
 #include "container/format/layout.hpp"
-#include "container/gc/prune.hpp"
 #include "container/ops/save_planner.hpp"
 #include "container/ops/save_session.hpp"
 #include "transfer/shared_plan.hpp"
@@ -67,85 +67,69 @@ class CrewSave final : public CollectiveJob {
         context_(context) {}
 
   void work(Crew& crew, bool afresh) override {
-    const auto lost = afresh && descriptor_ ? std::optional(descriptor_->transfer) : std::nullopt;
+    const std::shared_ptr<SaveSession> lost = afresh ? session_ : nullptr;
     node_local_ ? work_by_node(crew, lost) : work_together(crew, lost);
   }
 
   void clean_up(bool first) override {
-    if (!descriptor_) return;
-    const std::string work = layout::work_of(descriptor_->transfer.id);
-    ignore_races([&] { first ? remove_tree(store_, work) : discard_late_work(store_, work); });
+    if (session_) session_->clean_up(first);
   }
 
   void give_up(const Error& error) override {
-    if (descriptor_ && !can_resume_after(error)) abandon(descriptor_->transfer);
+    if (session_ && !can_resume_after(error)) session_->cancel();
   }
 
   std::optional<std::string> recover_result() override {
-    if (!descriptor_) return std::nullopt;
-    refuse_if_cancelled(descriptor_->transfer);
-    const auto version = planner_.container().outcome_of(descriptor_->transfer);
+    const auto version = session_ ? session_->outcome() : std::nullopt;
     return version ? std::optional(encode(*version)) : std::nullopt;
   }
 
  private:
-  void abandon(const PendingVersion& transfer) {
-    Container& container = planner_.container();
-    container.open();
-    if (!container.cancel(transfer)) free_cancelled(container, transfer, written_files_);
+  // A session outlasts its launch if the next has the same transfer, since it knows the files that
+  // this worker has written.
+  void hold(const PendingVersion& transfer) {
+    if (!session_ || session_->transfer().id != transfer.id)
+      session_ = std::make_shared<SaveSession>(planner_.container(), transfer);
   }
 
-  void refuse_if_cancelled(const PendingVersion& transfer) {
-    Container& container = planner_.container();
-    if (container.outcome_of(transfer) || container.is_open(transfer)) return;
-    free_cancelled(container, transfer, written_files_);
-    throw container.cancellation_of(transfer);
-  }
-
-  void prepare_to_reserve(Crew& crew, const std::optional<PendingVersion>& lost) {
+  static void prepare_to_reserve(Crew& crew, const std::shared_ptr<SaveSession>& lost) {
     // A worker that stalled during its walk, until the launch ended, must not begin another save of
     // a source that has changed since.
     crew.check();
-    if (lost) {
-      refuse_if_cancelled(*lost);
-      abandon(*lost);
-    }
+    // outcome() throws if a user's cancellation is why the work was lost.
+    if (lost && !lost->outcome()) lost->cancel();
   }
 
   std::unique_ptr<Plan> track_writes(std::unique_ptr<Plan> plan,
                                      std::optional<std::uint32_t> node = std::nullopt) {
-    return written_files_.track(std::move(plan), store_, descriptor_.value().transfer, node,
-                                context_.counters);
+    return session_->written_files().track(std::move(plan), store_, session_->transfer(), node,
+                                           context_.counters);
   }
 
-  void commit(Crew& crew, const std::function<VersionRecord()>& version,
-              const std::function<void()>& after = {}) {
+  void commit(
+      Crew& crew, const std::function<VersionRecord()>& build_version,
+      const std::function<void()>& remove_leftovers = [] {}) {
     crew.commit_once([&] {
-      Container& container = planner_.container();
-      auto committed = container.outcome_of(descriptor_.value().transfer);
-      if (!committed) committed = container.commit(version(), request_.replace);
-      best_effort(context_, "tidy up after the commit", [&] {
-        container.update_hint();
-        if (after) after();
-      });
-      best_effort(context_, "remove old checkpoints", [&] { enforce_keep(container); });
-      return encode(*committed);
+      auto version = session_->outcome();
+      if (!version) version = session_->commit(build_version(), request_.replace);
+      session_->publish_save(remove_leftovers);
+      return encode(*version);
     });
   }
 
-  SaveDescriptor prepare(Crew& crew, std::optional<PendingVersion> lost) {
+  SaveDescriptor prepare(Crew& crew, std::shared_ptr<SaveSession> lost) {
     Plan plan(planner_.is_remote(), context_.counters);
     planner_.walk(plan);
     const PendingVersion wanted{.origin = planner_.source_location(),
                                 .plan = plan.digest(),
                                 .files = plan.files(),
                                 .bytes = plan.bytes()};
-    for (int starts = 0;; ++starts) {
+    return run_attempts<SaveDescriptor>([&](int /*starts*/) -> AttemptResult<SaveDescriptor> {
       prepare_to_reserve(crew, lost);
       // A worker that starts after the commit must find its work done, even with --replace.
-      SaveDescriptor& descriptor =
-          descriptor_.emplace(descriptor_of(planner_.reserve(wanted, plan, false)));
+      SaveDescriptor descriptor = descriptor_of(planner_.reserve(wanted, plan, false));
       descriptor.plan = plan.head();
+      hold(descriptor.transfer);
       if (descriptor.committed) return descriptor;
       try {
         planner_.write_intent_list(plan, descriptor.transfer);
@@ -153,22 +137,23 @@ class CrewSave final : public CollectiveJob {
         prepare_work(planner_.transfer(plan, sink, descriptor.begin_result()), context_);
       } catch (const TransferStateLost&) {
         // No other worker knows this transfer yet, and so none could give it up.
-        if (starts == max_fresh_starts || crew.result_of(first_descriptor_task)) throw;
-        lost = descriptor.transfer;
-        continue;
+        if (crew.result_of(first_descriptor_task)) throw;
+        lost = session_;
+        return StartOver{std::current_exception()};
       }
       publish_plan(plan, crew);
-      // Until the descriptor is published, a cancellation cannot find this crew.
-      refuse_if_cancelled(descriptor.transfer);
+      // Until the descriptor is published, a cancellation cannot find this crew. This throws on
+      // one.
+      session_->outcome();
       return descriptor;
-    }
+    });
   }
 
-  void work_together(Crew& crew, const std::optional<PendingVersion>& lost) {
+  void work_together(Crew& crew, const std::shared_ptr<SaveSession>& lost) {
     const Team team = crew.whole_team();
-    descriptor_ =
+    const auto descriptor =
         crew.agree_on<SaveDescriptor>(first_descriptor_task, [&] { return prepare(crew, lost); });
-    const SaveDescriptor& descriptor = *descriptor_;
+    hold(descriptor.transfer);
     const auto plan = track_writes(published_plan(descriptor.plan, crew));
     if (descriptor.committed) return commit(crew, {});
 
@@ -181,7 +166,7 @@ class CrewSave final : public CollectiveJob {
         [&] { planner_.remove_temp_files(*plan, descriptor.transfer); });
   }
 
-  void work_by_node(Crew& crew, const std::optional<PendingVersion>& lost) {
+  void work_by_node(Crew& crew, const std::shared_ptr<SaveSession>& lost) {
     const Team neighbours{crew, team_name(crew, crew.worker().node)};
     const auto own = crew.agree_on<NodePlan>(neighbours.task("plan"), [&] {
       Plan plan(planner_.is_remote(), context_.counters);
@@ -204,7 +189,7 @@ class CrewSave final : public CollectiveJob {
     auto plan = published_plan(own.head, crew);
     if (descriptor.committed)
       descriptor = compare_by_node(crew, neighbours, *plan, descriptor.transfer);
-    descriptor_ = descriptor;
+    hold(descriptor.transfer);
     if (descriptor.committed) return commit(crew, {});
 
     const NodeAssignment assignment = own_assignment(crew);
@@ -240,7 +225,6 @@ class CrewSave final : public CollectiveJob {
   }
 
   VersionRecord version_of(const PendingVersion& transfer) {
-    planner_.container().open();
     if (auto version = planner_.container().outcome_of(transfer)) return *version;
     throw planner_.container().cancellation_of(transfer);
   }
@@ -294,12 +278,11 @@ class CrewSave final : public CollectiveJob {
   }
 
   SavePlanner planner_;
-  WrittenFiles written_files_;
   Store& store_;
   const SaveRequest& request_;
   bool node_local_;
   Context& context_;
-  std::optional<SaveDescriptor> descriptor_;
+  std::shared_ptr<SaveSession> session_;  ///< Null until this worker knows of a transfer.
 };
 
 }  // namespace

@@ -13,7 +13,6 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/format/layout.hpp"
-#include "container/gc/prune.hpp"
 #include "container/ops/save_planner.hpp"
 #include "container/ops/save_session.hpp"
 #include "store/memory_source.hpp"
@@ -24,25 +23,23 @@
 namespace railyard {
 namespace {
 
-class LoneSave final : public SaveSession {
+class LoneSave final : public PolledSession {
  public:
   LoneSave(SavePlanner& planner, const Plan& plan, const Container::BeginResult& reserved,
            Context& context)
-      : SaveSession(planner.container(), reserved,
-                    {.is_resumable = planner.is_resumable(),
-                     .first_heartbeat = 1s,
-                     .heartbeat_interval = 1s},
-                    context),
+      : PolledSession(planner.container(), reserved,
+                      {.is_resumable = planner.is_resumable(),
+                       .first_heartbeat = 1s,
+                       .heartbeat_interval = 1s},
+                      context),
         planner_(planner),
         plan_(plan) {
     written_files().track(plan);
   }
 
-  void clean_up(const VersionRecord& /*version*/) override {
-    best_effort(context(), "tidy up after the commit", [&] {
-      container().update_hint();
-      if (plan_.batch_count() > 1 || begun().resumed || has_sent_heartbeat_)
-        remove_tree(store(), folder());
+  void finish(const VersionRecord& /*version*/) override {
+    publish_save([&] {
+      if (plan_.batch_count() > 1 || begun().resumed || has_sent_heartbeat_) clean_up(true);
       std::vector<PendingVersion> begun_before = begun().superseded;
       if (begun().resumed) {
         planner_.remove_temp_files(plan_, transfer());
@@ -52,7 +49,6 @@ class LoneSave final : public SaveSession {
         if (const auto launch = crew_of(store(), earlier)) remove_launch(store(), *launch);
       }
     });
-    best_effort(context(), "remove old checkpoints", [&] { enforce_keep(container()); });
   }
 
  private:
@@ -60,7 +56,7 @@ class LoneSave final : public SaveSession {
     planner_.write_intent_list(plan_, transfer());
     VersionSink sink = planner_.make_sink(transfer());
     const std::string summary = run_transfer(planner_.transfer(plan_, sink, begun()), context());
-    commit({transfer(), sink.finish(summary)}, planner_.request().replace);
+    commit_as_leader({transfer(), sink.finish(summary)}, planner_.request().replace);
   }
 
   void send_heartbeats(Heartbeat& heartbeat) override {
@@ -111,11 +107,11 @@ VersionRecord save_version(const SaveSource& source, Store& store, const SaveReq
       .files = plan.files(),
       .bytes = plan.bytes()};
   Container::BeginResult begun;
-  const auto version = SaveSession::run([&]() -> std::unique_ptr<SaveSession> {
+  const auto version = PolledSession::run([&]() -> std::unique_ptr<PolledSession> {
     begun = planner.reserve(wanted, plan, request.replace);
     auto session = std::make_unique<LoneSave>(planner, plan, begun, context);
     if (!begun.committed) return session;
-    session->clean_up(*begun.committed);
+    session->finish(*begun.committed);
     return nullptr;
   });
   return version ? *version : begun.committed.value();

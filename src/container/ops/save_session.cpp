@@ -1,4 +1,4 @@
-// The life of a session:
+// The life of a PolledSession:
 //
 //   1. Begin: reserve a sequence and a folder in the log, or find the transfer's reservation there.
 //   2. Work. A heartbeat polls the log meanwhile, and stops the work if the transfer has ended.
@@ -9,42 +9,87 @@
 #include "container/ops/save_session.hpp"
 
 #include "base/error.hpp"
+#include "cluster/start_over.hpp"
 #include "container/format/layout.hpp"
+#include "container/gc/prune.hpp"
+#include "transfer/work.hpp"
 
 namespace railyard {
 
-SaveSession::SaveSession(Container& container, Container::BeginResult begun, const Setup& setup,
-                         Context& context)
-    : Coordinator(container.store(), layout::work_of(begun.transfer.id),
+SaveSession::Status SaveSession::settle(const std::function<bool()>& gives_up) {
+  Status status{container_.outcome_of(transfer_)};
+  if (container_.is_open(transfer_)) {
+    if (!gives_up()) return {.is_open = true};
+    status.version = container_.cancel(transfer_);
+    status.is_cancelled_here = !status.version;
+  }
+  if (status.version) return status;
+  best_effort(container_.context(), "free an unfinished save", [&] {
+    ignore_races([&] { container_.discard(transfer_); });
+    written_files_.remove_files(container_.store(), transfer_, container_.context().runtime);
+  });
+  return status;
+}
+
+void SaveSession::cancel() {
+  settle([] { return true; });
+}
+
+std::optional<VersionRecord> SaveSession::outcome() {
+  const Status status = settle([] { return false; });
+  if (!status.version && !status.is_open) throw container_.cancellation_of(transfer_);
+  return status.version;
+}
+
+VersionRecord SaveSession::commit(const VersionRecord& version, bool replace) {
+  return committed_.emplace(container_.commit(version, replace));
+}
+
+void SaveSession::publish_save(const std::function<void()>& remove_leftovers) {
+  best_effort(container_.context(), "tidy up after the commit", [&] {
+    container_.update_hint();
+    remove_leftovers();
+  });
+  best_effort(container_.context(), "remove old checkpoints", [&] { enforce_keep(container_); });
+}
+
+void SaveSession::clean_up(bool is_first) {
+  Store& store = container_.store();
+  const std::string work = layout::work_of(transfer_.id);
+  best_effort(container_.context(), "tidy up after the commit",
+              [&] { is_first ? remove_tree(store, work) : discard_late_work(store, work); });
+}
+
+PolledSession::PolledSession(Container& container, Container::BeginResult begun, const Setup& setup,
+                             Context& context)
+    : SaveSession(container, begun.transfer),
+      Coordinator(container.store(), layout::work_of(begun.transfer.id),
                   static_cast<std::uint32_t>(context.runtime.random() % Claims::throttled) |
                       (setup.is_throttled ? Claims::throttled : 0),
                   setup.workers, context),
-      container_(container),
       begun_(std::move(begun)),
       setup_(setup),
       polled_(std::make_shared<Container>(container)) {}
 
-std::optional<VersionRecord> SaveSession::run(const Begin& begin) {
-  for (int starts = 0;; ++starts) {
-    const std::unique_ptr<SaveSession> session = begin();
+std::optional<VersionRecord> PolledSession::run(const Begin& begin) {
+  using Result = std::optional<VersionRecord>;
+  return run_attempts<Result>([&](int /*starts*/) -> AttemptResult<Result> {
+    const std::unique_ptr<PolledSession> session = begin();
     if (!session) return std::nullopt;
     const std::optional<Error> error = session->attempt();
-    const Outcome outcome = session->conclude(error);
-    if (outcome.version) {
-      session->clean_up(*outcome.version);
-      return outcome.version;
-    }
-    if (outcome.is_open && !error) return std::nullopt;
+    const Status status = session->conclude(error);
+    if (status.version) session->finish(*status.version);
+    if (status.version || (status.is_open && !error)) return status.version;
+
     const bool is_lost = session->has_lost_work();
-    const bool starts_over = !outcome.is_open && ((is_lost && outcome.is_cancelled_here) ||
-                                                  session->follows_successor());
-    if (starts_over && (!is_lost || starts < max_fresh_starts)) continue;
-    if (error && (starts_over || outcome.is_open || outcome.is_cancelled_here)) throw Error(*error);
-    throw session->container_.cancellation_of(session->transfer());
-  }
+    if (!status.is_open && ((is_lost && status.is_cancelled_here) || session->follows_successor()))
+      return StartOver{is_lost ? std::make_exception_ptr(error.value()) : nullptr};
+    if (error && (status.is_open || status.is_cancelled_here)) throw Error(*error);
+    throw session->container().cancellation_of(session->transfer());
+  });
 }
 
-std::optional<Error> SaveSession::attempt() {
+std::optional<Error> PolledSession::attempt() {
   StopScope scope(context());
   std::optional<Heartbeat> heartbeat;
   std::optional<Error> error = error_of([&] {
@@ -63,8 +108,8 @@ std::optional<Error> SaveSession::attempt() {
   return error;
 }
 
-SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
-  if (committed_) return {committed_};
+SaveSession::Status PolledSession::conclude(const std::optional<Error>& error) {
+  if (committed()) return {committed()};
   const bool has_failed = error && !has_lost_work();
   const bool is_stopped = has_failed && context().stop.token().stop_requested();
   const auto failed_as = [&](ErrorKind kind) { return has_failed && error->kind() == kind; };
@@ -76,14 +121,9 @@ SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
   if (is_stopped) context().stop.exchange({});
 
   try {
-    container_.open();
-    const bool was_open = container_.is_open(transfer());
-    if (was_open && !has_lost_work() &&
-        !(error && (!setup_.is_resumable || gives_up_after(*error))))
-      return {.is_open = true};
-    auto version = was_open ? container_.cancel(transfer()) : container_.outcome_of(transfer());
-    if (!version) free_cancelled(container_, transfer(), written_files_);
-    return {.version = std::move(version), .is_cancelled_here = was_open};
+    return settle([&] {
+      return has_lost_work() || (error && (!setup_.is_resumable || gives_up_after(*error)));
+    });
   } catch (const Error&) {
     // The first error is the one to tell, unless it only says that the heartbeat stopped the work.
     if (!has_failed || (failed_as(ErrorKind::cancelled) && !is_stopped)) throw;
@@ -91,19 +131,18 @@ SaveSession::Outcome SaveSession::conclude(const std::optional<Error>& error) {
   }
 }
 
-void SaveSession::commit(const VersionRecord& version, bool replace) {
-  // Keeps the heartbeat from stopping this session when it sees the commit.
+void PolledSession::commit_as_leader(const VersionRecord& version, bool replace) {
   const LeaderScope leading(*this);
-  committed_ = container_.commit(version, replace);
+  commit(version, replace);
 }
 
-std::shared_ptr<const Container> SaveSession::polled_container() const {
+std::shared_ptr<const Container> PolledSession::polled_container() const {
   const std::lock_guard lock(mutex_);
   return polled_;
 }
 
 // Returns whether the transfer is still open.
-bool SaveSession::poll() {
+bool PolledSession::poll() {
   const Instant asked = context().runtime.now();
   const auto fresh = std::make_shared<Container>(*polled_container());
   fresh->open();
@@ -113,15 +152,8 @@ bool SaveSession::poll() {
   return fresh->is_open(transfer());
 }
 
-void SaveSession::check_active() {
+void PolledSession::check_active() {
   if (!poll()) fail_cancelled();
-}
-
-void free_cancelled(Container& container, const PendingVersion& transfer, WrittenFiles& written) {
-  best_effort(container.context(), "free an unfinished save", [&] {
-    ignore_races([&] { container.discard(transfer); });
-    written.remove_files(container.store(), transfer, container.context().runtime);
-  });
 }
 
 }  // namespace railyard
