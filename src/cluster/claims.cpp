@@ -51,7 +51,10 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> time
 }
 
 Claims::Claim Claims::take_own(const std::string& task) {
-  return store_.create(key_of(task, 0), to_frame(encode(rank_))) ? token_ : take(task);
+  std::unique_lock lock(mutex_);
+  const bool is_held = watched_.contains(task);
+  lock.unlock();
+  return !is_held && store_.create(key_of(task, 0), to_frame(encode(rank_))) ? token_ : take(task);
 }
 
 std::string Claims::key_of(const std::string& task, std::uint32_t generation) const {

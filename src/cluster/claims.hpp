@@ -35,8 +35,8 @@ class Claims {
   /// from a live holder once that one has been seen to hold it for so long.
   Claim take(const std::string& task, std::optional<Duration> timeout = std::nullopt);
 
-  /// Like take(), for a task of this worker's own share. That is nearly always free, so the claim
-  /// is written without a look at it first.
+  /// Like take(), for a task that is nearly always free, such as one of this worker's own share, or
+  /// that few workers race for. The claim is written without a look at it first.
   Claim take_own(const std::string& task);
 
   [[nodiscard]] bool holds_any() const { return token_.use_count() > 1; }

@@ -66,9 +66,10 @@ std::string Coordinator::propose(const std::string& task, const std::string& res
 std::string Coordinator::once(const std::string& task,
                               const std::function<std::string()>& compute) {
   for (const Instant began = context_.runtime.now();; pause(began)) {
-    if (auto result = result_of(task)) return std::move(*result);
+    const bool leads = leads_next_task_.exchange(false);
+    if (auto result = leads ? std::nullopt : result_of(task)) return std::move(*result);
     check();
-    if (const auto claim = claims_.take(task)) {
+    if (const auto claim = leads ? claims_.take_own(task) : claims_.take(task)) {
       check_active();
       const LeaderScope leading(*this);
       std::string own;

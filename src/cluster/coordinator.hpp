@@ -10,7 +10,7 @@
 
 namespace railyard {
 
-/// In a larger crew each worker polls less often.
+/// In a larger crew each worker polls less often, and spends no extra requests to save a wait.
 inline constexpr std::uint32_t max_fast_polling_workers = 32;
 
 /// Lets this process divide tasks with other workers, through a folder of a store. Every call that
@@ -67,6 +67,8 @@ class Coordinator {
   };
 
   [[nodiscard]] bool is_leading() const { return leading_ > 0; }
+  /// Has the next once() claim its task without first looking for a result or another's claim.
+  void lead_next_task() { leads_next_task_ = true; }
   void set_status_read_at(Instant time) { status_read_at_ = time; }
 
   std::optional<Error> error_of(const std::function<void()>& work);
@@ -83,6 +85,7 @@ class Coordinator {
   Claims claims_;
   std::atomic<Instant> status_read_at_;
   std::atomic<int> leading_ = 0;
+  std::atomic<bool> leads_next_task_ = false;
   bool lost_work_ = false;
 };
 

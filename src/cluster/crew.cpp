@@ -41,7 +41,10 @@ Crew::Crew(Store& store, Rendezvous launch, WorkerSetup worker, Context& context
     : Coordinator(store, launch.folder(), worker.rank, worker.size, context),
       launch_(std::move(launch)),
       worker_(std::move(worker)),
-      joined_(context.runtime.now()) {}
+      joined_(context.runtime.now()) {
+  // The creator is a step ahead of the others, which had to read its record.
+  if (worker_.rank == launch_.creator) lead_next_task();
+}
 
 JobState Crew::refresh_state() {
   const Instant asked = context().runtime.now();
@@ -121,8 +124,11 @@ void Crew::check_destination_is_shared() const {
 
 void Crew::commit_once(const std::function<std::string()>& commit) {
   check();
+  const auto take = [&](const char* task) {
+    return is_small() ? claims().take_own(task) : claims().take(task);
+  };
   Claims::Claim claim;
-  for (const Instant began = context().runtime.now(); !(claim = claims().take("conclusion"));) {
+  for (const Instant began = context().runtime.now(); !(claim = take("conclusion"));) {
     pause(began);
     if (refresh_state().is_final()) return;
   }
@@ -209,8 +215,7 @@ void Crew::leave(CollectiveJob& job, const JobState& decision) {
     while (!first && context().runtime.now() - began < timeout && launch_exists(store(), launch_)) {
       pause(began);
     }
-    job.clean_up(first);
-    remove_launch(store(), launch_);
+    remove_launch(store(), launch_, [&] { job.clean_up(first); });
     job.after_clean_up();
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) return;

@@ -72,6 +72,7 @@ class Crew final : public Coordinator {
 
   [[nodiscard]] const WorkerSetup& worker() const { return worker_; }
   [[nodiscard]] const Rendezvous& launch() const { return launch_; }
+  [[nodiscard]] bool is_small() const { return worker_.size <= max_fast_polling_workers; }
   Team whole_team() { return {*this, "all", worker_.rank, worker_.size}; }
 
   /// Runs `commit` on one worker, as once() does, and ends the launch with its result. Once the

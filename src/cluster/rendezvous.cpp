@@ -15,6 +15,7 @@ namespace {
 constexpr int max_tries_to_join = 4;
 constexpr std::uint64_t numbers_in_a_subfolder = 256;
 constexpr std::string_view subfolder_prefix = "from-";
+constexpr std::string_view record_name = "launch";
 constexpr Duration time_between_waves = 200ms;
 
 struct Member {
@@ -25,7 +26,7 @@ struct Member {
 };
 
 std::string record_key(const std::string& home, std::uint64_t number) {
-  return fmt::format("{}{}/launch", home, number);
+  return fmt::format("{}{}/{}", home, number, record_name);
 }
 
 std::string member_key(const Rendezvous& launch, std::uint32_t rank) {
@@ -66,6 +67,45 @@ Rendezvous try_to_join(Store& store, const std::string& home, const std::string&
     launch =
         to_launch(store, home, number, put_if_absent(store, record_key(home, number), encode(own)));
   }
+}
+
+// The folders of a launch and of all earlier ones, by what they hold.
+struct LaunchFolders {
+  std::vector<std::string> work;
+  std::vector<std::string> records;
+  std::vector<std::string> decisions;
+};
+
+LaunchFolders folders_to_remove(Store& store, const Rendezvous& launch) {
+  std::vector<std::string> folders;
+  bool exists = false;
+  run_together(store, {[&] { exists = launch_exists(store, launch); },
+                       [&] { folders = folders_in(store, launch.home); }});
+  const std::string own = fmt::format("{}-{}", launch.number, launch.id);
+  LaunchFolders found;
+  for (const std::string& folder : folders) {
+    const std::string_view name = name_in_parent(folder);
+    // Once the record has gone, another launch may reuse its number. A folder with no number was
+    // left by a worker that was killed in put_if_absent().
+    const auto number = parse_unsigned(name.substr(0, name.find('-')));
+    if (exists ? number > launch.number : !name.starts_with(own)) continue;
+    if (name.find('.') != std::string_view::npos) {
+      found.decisions.push_back(folder);
+    } else {
+      (parse_unsigned(name) ? found.records : found.work).push_back(folder);
+    }
+  }
+  return found;
+}
+
+// The folder of a record or a decision holds one key. Only in a file system can it hold temporary
+// files too, so elsewhere it need not be listed.
+void remove_key_folder(Store& store, const std::string& folder) {
+  if (store.traits().file_system) return remove_tree(store, folder);
+  const std::string_view name = name_in_parent(folder);
+  const std::size_t dot = name.find('.');
+  const std::string_view key = dot == std::string_view::npos ? record_name : name.substr(dot + 1);
+  store.remove({folder + std::string(key), folder});
 }
 
 }  // namespace
@@ -182,45 +222,28 @@ void read_members(Store& store, const Rendezvous& launch,
   }
 }
 
-void remove_launch(Store& store, const Rendezvous& launch) {
+void remove_launch(Store& store, const Rendezvous& launch, const std::function<void()>& clean_up) {
+  const auto remove_each = [&](const std::vector<std::string>& folders, const auto& remove) {
+    parallel_for(folders.size(), store.traits().concurrency,
+                 [&](std::size_t index) { ignore_races([&] { remove(store, folders[index]); }); });
+  };
   // Removes the launch's folder first, then its record, then its decisions. A worker that finds the
   // folder gone can then still read why.
-  const auto stage_of = [](std::string_view name) {
-    if (name.find('.') != std::string_view::npos) return 2;
-    return name.find('-') == std::string_view::npos ? 1 : 0;
-  };
-  const auto later = read_launch(store, launch.home, launch.number);
-  const std::string own = fmt::format("{}-{}", launch.number, launch.id);
-  const bool begun_anew = !later || later->id != launch.id;
-
-  std::vector<std::string> folders = folders_in(store, launch.home);
-  std::erase_if(folders, [&](const std::string& folder) {
-    const std::string_view name = name_in_parent(folder);
-    const auto number = parse_unsigned(name.substr(0, name.find('-')));
-    // Once the record has gone, another launch may reuse its number. A folder with no number was
-    // left by a worker that was killed in put_if_absent().
-    return begun_anew ? !name.starts_with(own) : number > launch.number;
-  });
-  const auto for_each_folder = [&](const std::function<void(std::size_t)>& step) {
-    parallel_for(folders.size(), store.traits().concurrency,
-                 [&](std::size_t index) { ignore_races([&] { step(index); }); });
-  };
-  // All are listed together, since each request in sequence costs a round trip.
-  std::vector<std::vector<std::string>> keys(folders.size());
-  for_each_folder([&](std::size_t index) {
-    keys[index] = {folders[index]};
-    store.list(folders[index], Listing::all_names, [&](const ObjectInfo& info) {
-      keys[index].push_back(info.key);
-      return true;
-    });
-  });
-  for (const int stage : {0, 1, 2}) {
-    for_each_folder([&](std::size_t index) {
-      if (stage_of(name_in_parent(folders[index])) == stage)
-        store.remove({keys[index].rbegin(), keys[index].rend()});
-    });
-  }
+  LaunchFolders folders;
+  run_together(store, {clean_up, [&] {
+                         folders = folders_to_remove(store, launch);
+                         remove_each(folders.work, [](Store& from, const auto& folder) {
+                           remove_tree(from, folder);
+                         });
+                       }});
+  remove_each(folders.records, remove_key_folder);
+  remove_each(folders.decisions, remove_key_folder);
   if (store.traits().file_system) ignore_races([&] { store.remove({launch.home}); });
+}
+
+void run_together(const Store& store, const std::vector<std::function<void()>>& steps) {
+  parallel_for(steps.size(), store.traits().concurrency,
+               [&](std::size_t index) { steps[index](); });
 }
 
 void ignore_races(const std::function<void()>& removal) {

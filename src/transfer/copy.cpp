@@ -80,8 +80,8 @@ void SharedCopy::share(const Team& team, const Sources& sources, std::string_vie
     team.crew.check();
     PlainCopy copy(plan, sources, origin, destination_, context_, replacement);
     copy.prepare_destination(afresh);
-    prepare_work(copy.transfer(), context_);
-    publish_plan(plan, team.crew);
+    run_together(destination_, {[&] { prepare_work(copy.transfer(), context_); },
+                                [&] { publish_plan(plan, team.crew); }});
     return encode(JobDescriptor{plan.head(), copy.destination_state, label, last_file_of(plan)});
   });
   const auto descriptor = decode<JobDescriptor>(encoded, destination_.url(""));

@@ -132,10 +132,17 @@ void Scheduler::claim_own(std::size_t count) {
   lock.unlock();
 
   std::vector<Claims::Claim> claims(own_next_ - first);
-  parallel_for(claims.size(), team_->crew.store().traits().concurrency, [&](std::size_t index) {
+  // The looks for receipts start first, but no claim waits for one. A needless claim is dropped.
+  parallel_for(2 * claims.size(), team_->crew.store().traits().concurrency, [&](std::size_t step) {
+    const std::size_t index = step % claims.size();
     const Node batch{0, first + index};
-    if (!is_done(batch, true)) claims[index] = team_->crew.claims().take_own(task_of(batch));
+    const bool looks = step < claims.size();
+    if (!is_done(batch, looks) && !looks)
+      claims[index] = team_->crew.claims().take_own(task_of(batch));
   });
+  for (std::size_t index = 0; index < claims.size(); ++index) {
+    if (is_done({0, first + index}, false)) claims[index] = nullptr;
+  }
   if (was_idle && std::ranges::count(claims, nullptr) < std::ssize(claims))
     team_->crew.check_active();
 
@@ -151,7 +158,8 @@ std::optional<Scheduler::Node> Scheduler::search(Node node, int& probes_left) {
   if (is_running(node) || is_done(node, true)) return std::nullopt;
   bool ready = true;
   for (const Node child : search_order(node)) {
-    if (probes_left <= 0) return std::nullopt;
+    // record() may have queued this merge meanwhile.
+    if (probes_left <= 0 || is_running(node)) return std::nullopt;
     if (const auto found = search(child, probes_left)) return found;
     ready = ready && is_done(child, false);
   }
@@ -239,10 +247,26 @@ std::string Scheduler::receipt_of(Node node) {
   return receipts_.require(node);
 }
 
+// In a small team, a worker that has finished its last node asks for all the node's siblings at
+// once. The last worker to finish then merges them straight away, and no search need find them.
+void Scheduler::look_for_siblings(Node node) {
+  if (team_ == nullptr || team_->size <= 1 || team_->size > max_fast_polling_workers ||
+      node == receipts_.root())
+    return;
+  std::unique_lock lock(mutex_);
+  if (running_.size() > 1) return;
+  lock.unlock();
+  const std::vector<Node> siblings = receipts_.children_of(node.parent());
+  parallel_for(siblings.size(), team_->crew.store().traits().concurrency, [&](std::size_t index) {
+    if (siblings[index] != node) is_done(siblings[index], true);
+  });
+}
+
 void Scheduler::record(Node node, std::string receipt) {
   // A lone worker's root receipt is not stored, since nobody else needs it. So a transfer of one
   // batch writes no receipt at all.
   if (team_ != nullptr || node != receipts_.root()) receipts_.put(node, receipt);
+  look_for_siblings(node);
   const std::lock_guard lock(mutex_);
   const Instant now = context_.runtime.now();
   if (node.level == 0) {

@@ -49,6 +49,7 @@ class Scheduler {
   void claim_own(std::size_t count);
   std::optional<Node> search(Node node, int& probes_left);
   [[nodiscard]] std::vector<Node> search_order(Node node) const;
+  void look_for_siblings(Node node);
   bool take(Node node);
   bool is_done(Node node, bool ask_store);
   bool is_running(Node node);
