@@ -1,16 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <condition_variable>
 #include <deque>
-#include <exception>
 #include <list>
 #include <map>
 #include <set>
 
-#include "data/segment.hpp"
-#include "io/context.hpp"
-#include "io/task_group.hpp"
+#include "data/read_ahead.hpp"
 #include "railyard/prefetch.hpp"
 #include "store/small_reads.hpp"
 
@@ -35,8 +31,8 @@ class Origin {
   virtual const Sources& sources() = 0;
 };
 
-/// Ordered read-ahead within a share of the memory budget, for a Prefetcher or a streamed file.
-/// Tasks take the oldest work that the share allows: first pieces of objects whose size is known,
+/// The ordered consumer of a ReadAhead, for a Prefetcher or a streamed file. It chooses the oldest
+/// work that its share of the memory budget allows: first pieces of objects whose size is known,
 /// and then the next name.
 class Prefetch {
  public:
@@ -61,68 +57,48 @@ class Prefetch {
   std::optional<Fetched> next(std::atomic<std::size_t>& finished);
 
  private:
-  struct Piece {
-    std::uint64_t offset = 0;
-    std::uint64_t size = 0;
-    std::shared_ptr<char> memory;
-    std::optional<Instant> arrived;
-  };
-
   struct Object {
     std::size_t index = 0;
     Instant begun;
-    Instant located_at;
+    Instant arrived;  ///< When its latest piece did.
     Origin::Located located;
     std::uint64_t piece_bytes = 0;
-    std::shared_ptr<char> memory;  ///< Null if each piece has its own memory.
-    std::list<Piece> pieces;       ///< Begun, and not yet handed over.
+    std::shared_ptr<char> memory;              ///< Null if each piece has its own memory.
+    std::list<std::shared_ptr<Piece>> pieces;  ///< Begun, and not yet handed over.
     std::uint64_t begun_bytes = 0;
-    std::uint64_t arrived_bytes = 0;
     std::uint64_t held_bytes = 0;
     std::vector<std::uint32_t> checksums;  ///< Of the pieces, if only the whole can be checked.
-    unsigned workers = 0;
-    std::optional<Instant> completed;
+    std::atomic<std::size_t> summed_pieces = 0;
+    unsigned pending = 0;  ///< Pieces queued or running.
     std::exception_ptr failure;
   };
 
-  using Lock = std::unique_lock<std::mutex>;
-
-  void work();
-  void step(Lock& lock);
-  [[nodiscard]] std::shared_ptr<char> allocate(std::uint64_t bytes) const;
-  [[nodiscard]] bool may_continue() const;
-  [[nodiscard]] bool may_open() const;
   [[nodiscard]] bool has_room(std::uint64_t bytes) const;
-  [[nodiscard]] std::uint64_t opening_bytes() const;
-  void open_next(Lock& lock);
-  void divide(Object& object);
-  void fetch_piece(Lock& lock);
-  void verify_checksums(Object& object);
-  void attempt(Lock& lock, Object& object, const std::function<void()>& step);
   void set_held_bytes(Object& object, std::uint64_t bytes);
-  void offer_work();
-  bool request_next();
+  std::shared_ptr<Piece> open_next();
+  std::shared_ptr<Piece> cut_piece(Object& object);
+  std::shared_ptr<Piece> new_piece(Object& object, std::function<void(Piece&)> work);
+  void on_opened(Object& object);
+  void fetch(Object& object, Piece& piece);
   [[nodiscard]] bool is_ready() const;
+  bool ask();
 
   Origin& origin_;
   const Setup setup_;
   Context& context_;
 
-  std::mutex mutex_;
-  std::condition_variable arrived_;
   std::deque<Object> objects_;
   std::map<std::size_t, Object*> unfinished_;  ///< Objects with pieces not yet begun, by index.
   std::set<std::size_t> unsized_;              ///< Objects whose first request is in flight.
-  std::size_t next_index_;
-  BufferPool::Share share_;
+  std::size_t next_index_ = setup_.first;
+  BufferPool::Share share_{context_.buffers, setup_.budget_bytes};
   std::uint64_t opening_bytes_ = 0;  ///< Held for objects whose size is not known yet.
-  std::uint64_t last_size_;
+  std::uint64_t last_size_ = mib / 2;
   bool asked_ = false;  ///< The caller is waiting for the first object.
-  bool stopped_ = false;
-  std::stop_callback<std::function<void()>> on_stop_;
-  std::size_t running_ = 0;
-  bool is_one_starting_ = false;
-  TaskGroup tasks_{setup_.concurrency};
+  ReadAhead ahead_{setup_.concurrency, context_, [this] {
+                     return unfinished_.empty() ? open_next()
+                                                : cut_piece(*unfinished_.begin()->second);
+                   }};
 };
 
 }  // namespace railyard

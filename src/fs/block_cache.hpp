@@ -1,10 +1,10 @@
 #pragma once
 
+#include <list>
+#include <map>
 #include <span>
 
-#include "fs/block_lru.hpp"
-#include "io/context.hpp"
-#include "io/task_group.hpp"
+#include "data/read_ahead.hpp"
 
 namespace railyard::fs {
 
@@ -22,8 +22,9 @@ class ReadPattern {
   std::uint64_t gap_ = 0;  ///< Bytes that the last read skipped over.
 };
 
-/// A read cache of verified blocks of a store's objects, kept in the process's BlockLru. Objects
-/// never change, so no entry is ever stale, whichever file it was read for. Thread-safe.
+/// An index of the pieces that a ReadAhead has fetched from a store: verified blocks of objects
+/// that never change. All caches of a process have one share of its memory budget, and the least
+/// recently used piece is evicted first, whichever cache has it. Thread-safe.
 class BlockCache {
  public:
   BlockCache(Store& store, std::uint64_t budget_bytes, const Context& context);
@@ -34,21 +35,23 @@ class BlockCache {
   void read(const std::vector<Extent>& extents, std::uint64_t offset, std::span<char> buffer);
   /// Prefetches these extents in the background, as far as the budget allows.
   void fetch_ahead(const std::vector<Extent>& extents);
-  /// The read-ahead limit. It is less than the cache holds, or prefetched entries would evict each
+  /// The read-ahead limit. It is less than the cache holds, or prefetched pieces would evict each
   /// other before they are read.
-  [[nodiscard]] std::uint64_t max_ahead_bytes() const {
-    return std::min(budget_bytes_, lru_.limit_bytes()) * 3 / 4;
-  }
+  [[nodiscard]] std::uint64_t max_ahead_bytes() const;
 
  private:
-  std::shared_ptr<CacheEntry> entry_at(const Extent& extent, std::uint64_t position, bool ahead);
-  void fetch(CacheEntry& entry);
+  /// A piece is not evicted to make room while anyone else points to it.
+  using Slots = std::list<std::pair<BlockCache*, std::shared_ptr<Piece>>>;
+  struct Lru;
+
+  std::shared_ptr<Piece> piece_at(const Extent& extent, std::uint64_t position, bool needed);
+  Slots::iterator evict(Slots::iterator slot);
 
   Store& store_;
   std::uint64_t budget_bytes_;
-  const Context& context_;
-  BlockLru& lru_;
-  std::optional<TaskGroup> fetchers_;
+  Lru& lru_;
+  std::map<std::pair<std::string, std::uint64_t>, Slots::iterator> index_;  ///< By key and offset.
+  std::optional<ReadAhead> ahead_;
 };
 
 }  // namespace railyard::fs

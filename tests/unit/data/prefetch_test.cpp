@@ -4,6 +4,11 @@
 
 #include <future>
 
+#include "store/garbled_read.hpp"
+#include "support/memory_store.hpp"
+#include "support/no_threads.hpp"
+#include "support/worker.hpp"
+
 namespace railyard {
 namespace {
 
@@ -122,6 +127,86 @@ TEST(PrefetchThreads, GoesOnOneByOneIfNothingIsLeft) {
   BufferPool::Share greedy(budget, gib);
   greedy.hold(whole_budget);
   Feeder(budget).expect_all_in_order();
+}
+
+TEST(PrefetchThreads, TheCallerFetchesIfNoThreadCanBeStarted) {
+  const NoThreads no_threads;
+  BufferPool budget(whole_budget);
+  Feeder feeder(budget);
+  EXPECT_TRUE(feeder.prefetch.wait_for(60s));
+  EXPECT_EQ(feeder.counters.moved_bytes, 0);
+  feeder.expect_all_in_order();
+}
+
+/// Two names for one remote object of four pieces, whose first `garbled` checks fail.
+struct Garbling final : Origin {
+  Garbling(int garbled, bool in_pieces) {
+    store.set("object", Content(bytes));
+    worker.script.before = [this, garbled](const StoreRequest& request) {
+      if (request.verb == StoreRequest::Verb::confirm_read && checks++ < garbled)
+        throw GarbledRead("object");
+    };
+    prefetch.emplace(
+        *this,
+        Prefetch::Setup{
+            .end = 2, .budget_bytes = 2 * mib, .concurrency = 4, .in_pieces = in_pieces},
+        worker.context);
+  }
+  Garbling(const Garbling&) = delete;
+  ~Garbling() override { worker.stop.request_stop(); }
+
+  Located locate(std::size_t /*index*/, std::uint64_t /*likely_bytes*/,
+                 const SmallReads::Placer& /*place*/) override {
+    return {bytes.size(), {Extent::of_plain(0, "object", {.size = bytes.size()})}};
+  }
+  const Sources& sources() override { return stores; }
+
+  bool next_is_whole() {
+    std::string all;
+    while (all.size() < bytes.size()) all += as_view(prefetch->next(finished).value().bytes());
+    return all == bytes;
+  }
+
+  const std::string bytes = Content::computed(4 * mib, 1).bytes();
+  MemoryStore store{{.flavor = StoreFlavor::s3}};
+  Worker worker{system_runtime(), store, store};
+  Sources stores{&worker.source};
+  std::atomic<int> checks = 0;
+  std::atomic<std::size_t> finished = 0;
+  std::optional<Prefetch> prefetch;
+};
+
+TEST(PrefetchThreads, AGarbledObjectIsReadOnceMore) {
+  Garbling origin(1, false);
+  EXPECT_TRUE(origin.next_is_whole());
+  EXPECT_EQ(origin.checks, 2);
+}
+
+TEST(PrefetchThreads, AnObjectFailsInItsTurnAndTheNextOneFollows) {
+  const NoThreads in_order;
+  for (const bool in_pieces : {false, true}) {
+    Garbling origin(in_pieces ? 1 : 2, in_pieces);
+    EXPECT_THROW(origin.next_is_whole(), GarbledRead);
+    EXPECT_EQ(origin.finished, 1);
+    EXPECT_TRUE(origin.next_is_whole());
+  }
+}
+
+TEST(PrefetchThreads, AStopEndsTheWaitThoughARequestHangs) {
+  BufferPool budget(whole_budget);
+  ProgressCounters counters;
+  std::stop_source stop;
+  Context context{system_runtime(), budget, counters, stop.get_token()};
+  SlowToBegin origin;
+  Prefetch prefetch(origin, {.end = 1, .budget_bytes = whole_budget}, context);
+  std::atomic<std::size_t> finished = 0;
+  auto next = std::async(std::launch::async, [&] { return prefetch.next(finished); });
+  EXPECT_EQ(next.wait_for(20ms), std::future_status::timeout);
+  stop.request_stop();
+  EXPECT_THROW(next.get(), Error);
+  EXPECT_TRUE(prefetch.wait_for(60s));
+  origin.may_answer = true;
+  origin.may_answer.notify_all();
 }
 
 }  // namespace
