@@ -36,6 +36,8 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
   # Newer ones no longer declare fmt::format in fmt/core.h unasked.
   target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
 endif()
+# Its CMake package has had three names, and would ask for Boost, which the parts in use do not need.
+find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
   libcurl libcrypto libisal hwloc pugixml libxxhash libzstd nlohmann_json)

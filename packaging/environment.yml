@@ -14,6 +14,7 @@ dependencies:
   - isa-l
   - libcurl
   - libhwloc
+  - msgpack-cxx
   - nlohmann_json
   - openssl
   - pugixml

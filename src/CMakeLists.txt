@@ -5,6 +5,8 @@ file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS
 add_library(railyard_layers STATIC ${layer_sources})
 target_include_directories(railyard_layers PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(railyard_layers PUBLIC PkgConfig::Dependencies fmt::fmt Threads::Threads)
+target_include_directories(railyard_layers SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})
+target_compile_definitions(railyard_layers PRIVATE MSGPACK_NO_BOOST)
 # Parsing these takes most of the time that a file takes to compile.
 target_precompile_headers(railyard_layers PRIVATE <algorithm> <chrono> <condition_variable>
   <functional> <map> <memory> <mutex> <optional> <string> <thread> <vector> <fmt/core.h>)

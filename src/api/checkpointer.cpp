@@ -131,7 +131,6 @@ void Client::set_halt(std::string_view container, const Halt& halt, const Monito
                     container));
   }
   checkpoint::write_halt(opened.container, halt);
-  opened.container.update_hint();
 }
 
 Halt Client::halt(std::string_view container, const Monitor& monitor) const {

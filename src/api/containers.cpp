@@ -71,6 +71,10 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
     require_first_run(store, OtherFiles::refused, split(below, '/').front());
     return std::nullopt;
   }
+  // Edits belong to no node.
+  if (options.sharing == Sharing::node_local && options.name.empty()) {
+    if (auto version = source.newest_version()) return version;
+  }
   if (!options.if_exists || source.find(options.name)) return source.require(options.name);
   if (!has_held_versions(source)) {
     require_all_targets(store);
@@ -211,9 +215,8 @@ std::vector<Version> Client::versions(std::string_view container, const Monitor&
   const OpenedContainer opened(call, Location::parse(container));
   opened.require();
   std::vector<Version> versions;
-  for (const VersionRecord& version : opened.container.versions()) {
-    if (version.transfer.kind != edit_kind) versions.push_back(describe_version(version));
-  }
+  for (const VersionRecord& version : opened.container.versions())
+    versions.push_back(describe_version(version));
   return versions;
 }
 

@@ -21,10 +21,6 @@ struct Existing : OpenedContainer {
       : OpenedContainer(call, Location::parse(location)) {
     require();
   }
-
-  void tidy_up() {
-    best_effort(container.context(), "tidy up after the commit", [&] { container.update_hint(); });
-  }
 };
 
 Removal describe_removal(const Pruned& pruned) {
@@ -82,7 +78,6 @@ void Containers::set_attribute(std::string_view container, std::string_view name
   Call call(client_, monitor);
   Existing opened(call, container);
   railyard::set_attribute(opened.container, name, value);
-  opened.tidy_up();
 }
 
 AttributeMap Containers::attributes(std::string_view container, const Monitor& monitor) const {
@@ -95,7 +90,6 @@ Version Containers::snapshot(std::string_view container, std::string_view name,
   Call call(client_, monitor);
   Existing opened(call, container);
   const VersionRecord made = railyard::snapshot(opened.container, std::string(name));
-  opened.tidy_up();
   return describe_version(made);
 }
 
@@ -104,7 +98,6 @@ Version Containers::rollback(std::string_view container, std::string_view name,
   Call call(client_, monitor);
   Existing opened(call, container);
   const VersionRecord made = roll_back(opened.container, std::string(name));
-  opened.tidy_up();
   best_effort(call.context(), "remove old checkpoints",
               [&] { enforce_keep(opened.container, true); });
   return describe_version(made);

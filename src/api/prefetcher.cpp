@@ -32,7 +32,7 @@ struct PrefetchRequest {
   PrefetchOptions options;
   std::atomic<std::size_t> finished = 0;
   std::atomic<bool> cancelled = false;
-  ShardRef tree;
+  TreeRef tree;
   std::atomic<bool> has_tree = false;
 };
 

@@ -15,6 +15,18 @@ Hash128 hash128(std::string_view bytes, std::uint64_t seed) {
   return {hash.low64, hash.high64};
 }
 
+Hash128 hash_of_list(std::span<const Hash128> hashes) {
+  std::string bytes;
+  for (const Hash128& hash : hashes) bytes += bytes_of(hash);
+  return hash128(bytes);
+}
+
+std::string bytes_of(const Hash128& hash) {
+  XXH128_canonical_t canonical;
+  XXH128_canonicalFromHash(&canonical, {hash.low, hash.high});
+  return {std::begin(canonical.digest), std::end(canonical.digest)};
+}
+
 bool is_all_zeros(std::string_view bytes) {
   return bytes.empty() ||
          (bytes.front() == '\0' && bytes.substr(1) == bytes.substr(0, bytes.size() - 1));

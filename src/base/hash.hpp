@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 
 namespace railyard {
@@ -18,11 +20,16 @@ struct Hash128 {
   }
 
   bool operator==(const Hash128&) const = default;
-  static void fields(auto& self, auto& codec) { codec(self.low, self.high); }
 };
 
 /// XXH3-128.
 Hash128 hash128(std::string_view bytes, std::uint64_t seed = 0);
+
+/// The hash of a list of hashes. Each counts as its 16 bytes, most significant first.
+Hash128 hash_of_list(std::span<const Hash128> hashes);
+
+/// The 16 bytes of a hash, most significant first.
+std::string bytes_of(const Hash128& hash);
 
 bool is_all_zeros(std::string_view bytes);
 

@@ -42,6 +42,7 @@ std::string why_cannot_bypass(Container& container) {
   if (container.open()) {
     const Placement placement = container.placement();
     if (placement.pack) return "the container packs its files";
+    if (placement.incremental) return "its versions are incremental";
     if (!has_only_plain_files(placement))
       return fmt::format("the container has the class {}, and not S1", placement.object_class);
   }
@@ -69,8 +70,8 @@ VersionRecord commit_in_place(SaveSession& session, const Dataset& dataset,
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     std::vector<WrittenSegment> written;
     for (const Segment& segment : plan.batch(batch)) {
-      written.push_back(
-          {segment, sink.file_spec_for(segment).key, false, recorded_checksums(segment).value()});
+      written.push_back({segment, sink.file_spec_for(segment).key, false,
+                         recorded_checksums(segment).value(), recorded_hashes(segment)});
     }
     summaries.push_back(sink.summarize(written));
   }

@@ -47,7 +47,8 @@ Extent FileRange::extent(std::uint32_t target, std::string key) const {
           .stored_offset = offset,
           .stored_bytes = length,
           .block_bytes = checksums.empty() ? 0 : static_cast<std::uint32_t>(checksum_block_bytes),
-          .checksums = checksums};
+          .checksums = checksums,
+          .hashes = hashes};
 }
 
 std::vector<FileRange> cut_into_ranges(const Entry& entry, std::uint64_t max_bytes) {

@@ -70,12 +70,13 @@ struct FileRange {
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
   std::vector<std::uint32_t> checksums;
+  std::vector<Hash128> hashes;  ///< Only in bypass. A flush takes its own.
 
   /// The range as an extent of the file that is stored under `key`.
   [[nodiscard]] Extent extent(std::uint32_t target, std::string key) const;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.entry, self.offset, self.length, self.checksums);
+    codec(self.entry, self.offset, self.length, self.checksums, format1::end, self.hashes);
   }
 };
 

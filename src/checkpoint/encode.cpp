@@ -5,17 +5,18 @@
 
 #include <algorithm>
 
+#include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "checkpoint/parity_pipeline.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "data/extents.hpp"
+#include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
 
 namespace railyard::checkpoint {
 namespace {
 
-constexpr std::uint64_t bytes_per_thread = 16 * mib;
-constexpr std::uint64_t window_bytes = 256 * kib;
+constexpr std::uint64_t bytes_per_step = 16 * checksum_block_bytes;
 
 // Sends this rank's RankFiles to every member of its parity sets, and receives theirs.
 void exchange_rank_files(Collectives& peers, const RankFiles& own,
@@ -96,20 +97,33 @@ void encode_parity(Collectives& peers, const CachedDataset& cached, Manifest& ma
 }  // namespace
 
 void take_checksums(RankFiles& rank_files, Store& store, const std::string& folder,
-                    const RankRole& role, const Context& context) {
-  const std::vector<Extent> stream = rank_files.logical_stream(0, folder);
-  StreamSums sums(rank_files.pieces);
+                    const RankRole& role, const Context& context, bool hashes_too) {
+  std::vector<std::pair<FileRange*, Extent>> steps;
+  for (FileRange& range : rank_files.pieces) {
+    const Extent whole = range.extent(0, folder + range.entry.path);
+    for (std::uint64_t at = range.offset; at < whole.file_end(); at += bytes_per_step)
+      steps.emplace_back(&range, whole.slice(at, at + bytes_per_step));
+    range.checksums.resize(divide_up(range.length, checksum_block_bytes));
+    if (hashes_too) range.hashes.resize(range.checksums.size());
+  }
+  const Sources sources{&store};
   const std::size_t threads = std::max(std::thread::hardware_concurrency() / role.node_ranks, 1U);
-  parallel_for(divide_up(rank_files.bytes, bytes_per_thread), threads, [&](std::size_t index) {
-    const Buffer window = context.buffers.acquire(window_bytes, context.stop);
-    const std::uint64_t end = std::min((index + 1) * bytes_per_thread, rank_files.bytes);
-    for (std::uint64_t at = index * bytes_per_thread; at < end; at += window_bytes) {
-      const auto bytes = window.span().first(std::min(window_bytes, end - at));
-      read_extents(stream, {&store}, at, bytes);
-      sums.add(at, as_view(bytes));
+  parallel_for(steps.size(), threads, [&](std::size_t index) {
+    FileRange& range = *steps[index].first;
+    const Extent& extent = steps[index].second;
+    const Segment segment{
+        .offset = extent.file_offset, .length = extent.length, .sources = {extent}};
+    SegmentPayload payload(segment, sources, false);
+    const Buffer buffer =
+        context.buffers.acquire(std::min(extent.length, checksum_block_bytes), context.stop);
+    for (std::uint64_t at = 0; at < extent.length; at += checksum_block_bytes) {
+      const auto block = buffer.span().first(std::min(checksum_block_bytes, extent.length - at));
+      payload.read(at, block);
+      const std::size_t number = (extent.file_offset + at - range.offset) / checksum_block_bytes;
+      range.checksums[number] = crc32c(as_view(block));
+      if (hashes_too) range.hashes[number] = hash128(as_view(block));
     }
   });
-  sums.finish();
 }
 
 void encode_and_mark(Collectives& peers, const Dataset& dataset, const CachedDataset& cached,

@@ -137,7 +137,7 @@ void FlushSession::flush_part(std::uint32_t part, Source& source,
   }
   const std::string summary = run_transfer(job, context());
   if (part == setup_.part && setup_.check_source) setup_.check_source();
-  indexes_[part] = team.agree_on<ShardRef>(
+  indexes_[part] = team.agree_on<TreeRef>(
       "index", [&] { return sink.finish(team.takes_claims ? summary_of_work(job) : summary); });
 }
 
@@ -156,11 +156,11 @@ void FlushSession::flush_own_part() {
   });
 }
 
-std::optional<ShardRef> FlushSession::index_of(std::uint32_t part) {
+std::optional<TreeRef> FlushSession::index_of(std::uint32_t part) {
   if (!indexes_.contains(part)) {
     const auto result = result_of(Team{*this, team_of(part)}.task("index"));
     if (!result) return std::nullopt;
-    indexes_[part] = decode<ShardRef>(*result, store().url(folder()));
+    indexes_[part] = decode<TreeRef>(*result, store().url(folder()));
   }
   return indexes_[part];
 }
@@ -196,7 +196,6 @@ void FlushSession::merge_and_commit() {
 
 void publish(Container& container, const VersionRecord& version, bool defers_keep) {
   const Context& context = container.context();
-  best_effort(context, "tidy up after the commit", [&] { container.update_hint(); });
   try {
     make_links(container, version);
   } catch (const Error& error) {
@@ -233,7 +232,7 @@ bool is_flushed_or_superseded(const Container& container, const Dataset& dataset
 }
 
 std::uint64_t newest_restart_point(const Container& container) {
-  const auto newest = container.find("");
+  const auto newest = container.newest_version();
   if (newest && is_restartable(newest->transfer)) return newest->transfer.sequence;
   std::uint64_t sequence = 0;
   for (const VersionRecord& version : container.versions()) {

@@ -48,7 +48,7 @@ class FlushSession final : public PolledSession {
   /// missing or corrupt.
   void flush_own_part();
 
-  std::optional<ShardRef> index_of(std::uint32_t part);
+  std::optional<TreeRef> index_of(std::uint32_t part);
   /// If every part has an index, commits or waits for another worker to, and returns true. Stops at
   /// the first part with no index, so each sender makes few requests even with thousands of parts.
   bool try_commit();
@@ -63,7 +63,7 @@ class FlushSession final : public PolledSession {
 
   const Setup& setup_;
   const Work& work_;
-  std::map<std::uint32_t, ShardRef> indexes_;
+  std::map<std::uint32_t, TreeRef> indexes_;
 };
 
 /// Finishes a dataset's commit: creates links at the application's paths, and frees the versions

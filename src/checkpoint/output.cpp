@@ -23,9 +23,7 @@ Output::Output(const JobContext& job, AsyncLogClient* log_client, Dataset datase
     sequence_ = log_client->try_post([name = version_name_for(dataset_.name()),
                                       least = dataset_.sequence - 1](Container& container) {
       container.open_or_create();
-      const std::uint64_t sequence = container.allocate_sequence(name, least);
-      container.update_hint();
-      return sequence;
+      return container.allocate_sequence(name, least);
     });
   }
   if (transfer_) return;
@@ -154,7 +152,8 @@ void Output::complete_in_place(RankFiles rank_files) {
   Collectives& peers = job_.peers;
   const Context& context = job_.handle.context();
   peers.run_all([&] {
-    take_checksums(rank_files, cached_.value().store(), CachedDataset::files, level_.role, context);
+    take_checksums(rank_files, cached_.value().store(), CachedDataset::files, level_.role, context,
+                   true);
   });
   const std::vector<RankFiles> files_of_ranks = peers.gather(rank_files);
   const bool is_routed = peers.all(!written_.whole_folder);

@@ -75,7 +75,7 @@ class Restart {
     VersionRecord version;
 
     static Candidate of(const VersionRecord& version);
-    [[nodiscard]] bool is_in_container() const { return !version.tree.key.empty(); }
+    [[nodiscard]] bool is_in_container() const { return version.is_committed(); }
     static void fields(auto& self, auto& codec) {
       codec(self.kind, self.name, self.origin, self.sequence, self.dataset, self.version);
     }

@@ -13,7 +13,8 @@ bool is_valid_range(const FileRange& range) {
   return !validate_relative_path(entry.path) && entry.type <= FileType::link &&
          entry.size <= INT64_MAX && range.offset % checksum_block_bytes == 0 &&
          range.offset <= entry.size && range.length <= entry.size - range.offset &&
-         range.checksums.size() == divide_up(range.length, checksum_block_bytes);
+         range.checksums.size() == divide_up(range.length, checksum_block_bytes) &&
+         (range.hashes.empty() || range.hashes.size() == range.checksums.size());
 }
 
 bool is_valid_rank_files(const RankFiles& rank_files, Rank ranks) {

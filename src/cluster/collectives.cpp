@@ -97,7 +97,7 @@ std::vector<std::string> Collectives::gather_bytes(std::string own) {
       reduce(encode(own), [](std::string& so_far, const std::string& more) { so_far += more; });
   std::vector<std::string> values(is_leader() ? size() : 0);
   Decoder decoder(all, message_source);
-  for (std::string& value : values) decoder(value);
+  for (std::string& value : values) decoder.get(value);
   return values;
 }
 

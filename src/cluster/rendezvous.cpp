@@ -241,11 +241,6 @@ void remove_launch(Store& store, const Rendezvous& launch, const std::function<v
   if (store.traits().file_system) ignore_races([&] { store.remove({launch.home}); });
 }
 
-void run_together(const Store& store, const std::vector<std::function<void()>>& steps) {
-  parallel_for(steps.size(), store.traits().concurrency,
-               [&](std::size_t index) { steps[index](); });
-}
-
 void ignore_races(const std::function<void()>& removal) {
   try {
     removal();

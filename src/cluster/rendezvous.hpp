@@ -76,10 +76,6 @@ void read_members(Store& store, const Rendezvous& launch,
 void remove_launch(
     Store& store, const Rendezvous& launch, const std::function<void()>& clean_up = [] {});
 
-/// Runs independent steps at once, so that they cost one wait for the store. If the store takes one
-/// request at a time, they run in order. Throws the first error, once all begun steps have ended.
-void run_together(const Store& store, const std::vector<std::function<void()>>& steps);
-
 /// The key of a task's result, for workers that coordinate through `folder`.
 std::string result_key(std::string_view folder, std::string_view task);
 

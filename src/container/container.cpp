@@ -9,8 +9,9 @@
 #include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
 #include "container/gc/ballast.hpp"
-#include "container/gc/edits.hpp"
 #include "container/gc/plain_files.hpp"
+#include "container/gc/trim.hpp"
+#include "container/live_tree.hpp"
 #include "container/ops/replaced.hpp"
 #include "container/ops/stored_objects.hpp"
 #include "container/pool/pooled_store.hpp"
@@ -54,6 +55,25 @@ void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context
                              wanted, transfer.name));
 }
 
+// The version whose blocks an incremental transfer may share: the last of its kind that was saved.
+std::optional<VersionRecord> parent_for(const PendingVersion& transfer, const Record& next,
+                                        Catalogue& catalogue) {
+  const auto is_like_it = [&](const VersionRecord& version) {
+    return version.owns_data() && version.transfer.kind == transfer.kind &&
+           version.transfer.bytes > 0;
+  };
+  std::optional<VersionRecord> parent = catalogue.newest_version();
+  if (!parent || !is_like_it(*parent)) {
+    parent.reset();
+    for (VersionRecord& version : catalogue.versions()) {
+      if (is_like_it(version)) parent = std::move(version);
+    }
+  }
+  const bool may_lend = parent && parent->transfer.sequence > next.unshareable_through &&
+                        parent->transfer.placement.object_class == transfer.placement.object_class;
+  return may_lend ? parent : std::nullopt;
+}
+
 }  // namespace
 
 bool is_version_name(std::string_view name) {
@@ -73,7 +93,7 @@ void check_version_name(std::string_view name) {
 
 bool Container::open_or_create(Properties properties) {
   const bool made = log_.create(std::move(properties));
-  if (made) keep_ballast(store_, context_);
+  if (made) keep_ballast(store(), context());
   return made;
 }
 
@@ -84,17 +104,23 @@ std::string Container::property(std::string_view name) const {
 
 void Container::read_txn(const std::function<void(const Record&, Catalogue&)>& read) const {
   log_.read_txn([&](const Record& record) {
-    Catalogue catalogue(store_, record);
+    Catalogue catalogue(store(), record, &shards());
     read(record, catalogue);
   });
 }
 
 void Container::write_txn(const std::function<void(Record& next, Catalogue&)>& change) {
-  log_.append([&](Record& next) {
-    Catalogue catalogue(store_, next);
+  const bool has_appended = log_.append([&](Record& next) {
+    Catalogue catalogue(store(), next, &shards());
     change(next, catalogue);
-    if (!next.operations.empty()) catalogue.write(next, context_.runtime);
+    if (!next.operations.empty()) catalogue.write(next, context().runtime);
   });
+  // Whoever announces an anchor trims, so that the log stays small whatever is written to it.
+  if (has_appended && state().next_anchor.number == log_.last_attempt().number &&
+      state().number > state().permanent_through) {
+    Container copy = *this;
+    best_effort(context(), "trim the log", [&] { trim_log(copy); });
+  }
 }
 
 std::optional<VersionRecord> Container::find(std::string_view name) const {
@@ -109,10 +135,16 @@ std::optional<VersionRecord> Container::find(std::string_view name) const {
 VersionRecord Container::require(std::string_view name) const {
   if (auto version = find(name)) return *version;
   if (name.empty()) {
-    fail(ErrorKind::not_found, "{} has no version yet: no save has finished", store_.url(""));
+    fail(ErrorKind::not_found, "{} has no version yet: no save has finished", store().url(""));
   }
   fail(ErrorKind::not_found, "{} has no version named '{}'; railyard versions lists them",
-       store_.url(""), name);
+       store().url(""), name);
+}
+
+std::optional<VersionRecord> Container::newest_version() const {
+  std::optional<VersionRecord> found;
+  read_txn([&](const Record&, Catalogue& catalogue) { found = catalogue.newest_version(); });
+  return found;
 }
 
 std::vector<VersionRecord> Container::versions() const {
@@ -125,7 +157,7 @@ std::vector<PendingVersion> Container::cancelled() const {
   std::vector<PendingVersion> found;
   read_txn([&](const Record&, Catalogue& catalogue) {
     for (const VersionRecord& deleted : catalogue.marked_deleted()) {
-      if (deleted.tree.key.empty()) found.push_back(deleted.transfer);
+      if (!deleted.is_committed()) found.push_back(deleted.transfer);
     }
   });
   return found;
@@ -140,26 +172,28 @@ Error Container::cancellation_of(const PendingVersion& transfer) const {
       ErrorKind::conflict,
       printable(fmt::format("the save of '{}' in {} was cancelled, or a later save of its source "
                             "took over; run it again if it is still wanted",
-                            transfer.name, store_.url("")))};
+                            transfer.name, store().url("")))};
 }
 
-std::string Container::class_for(std::string_view asked) const {
-  return asked.empty() ? property(object_class_property) : std::string(asked);
+Container::LayoutRequest Container::with_defaults(const LayoutRequest& request) const {
+  return {request.object_class.empty() ? property(object_class_property) : request.object_class,
+          request.pack || property(pack_property) == "1",
+          request.incremental || property(incremental_property) == "1"};
 }
 
-bool Container::packs(bool asked) const { return asked || property(pack_property) == "1"; }
-
-Placement Container::placement(std::string_view object_class, bool pack) const {
-  const std::string name = class_for(object_class);
-  return place_on(store_, name.empty() ? ObjectClass{} : ObjectClass::parse(name), packs(pack),
-                  state().last_sequence);
+Placement Container::placement(const LayoutRequest& request) const {
+  const auto [name, pack, incremental] = with_defaults(request);
+  Placement chosen = place_on(store(), name.empty() ? ObjectClass{} : ObjectClass::parse(name),
+                              pack, state().last_sequence);
+  chosen.incremental = incremental;
+  return chosen;
 }
 
 Container::BeginResult Container::reserve(const BeginRequest& request) {
   const PendingVersion& wanted = request.transfer;
   const auto is_as_asked = [&](const Placement& saved) {
-    const std::string name = class_for(request.object_class);
-    return (saved.pack || !packs(request.pack)) &&
+    const auto [name, pack, incremental] = with_defaults(request.layout);
+    return (saved.pack || !pack) && (saved.incremental || !incremental) &&
            (name.empty() || ObjectClass::parse(name).name == saved.object_class);
   };
   BeginResult begun;
@@ -168,21 +202,22 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
     const auto holder = wanted.name.empty() ? next.newest : catalogue.by_name(wanted.name);
     const bool is_repair = holder && holder->transfer.id == request.repair_of;
     if (holder && !request.force_new && !is_repair && same_work(holder->transfer, wanted) &&
-        is_as_asked(holder->transfer.placement)) {
+        is_as_asked(holder->transfer.placement) &&
+        holder->transfer.attributes == wanted.attributes) {
       begun = {holder->transfer, true, holder};
       return;
     }
     if (holder && !is_repair && !wanted.name.empty()) {
-      refuse_to_replace_snapshot(*holder, store_);
+      refuse_to_replace_snapshot(*holder, store());
       if (!request.replace) fail_name_taken(wanted.name);
     }
     // A repair keeps the damaged version's placement, so that the data stays as well protected.
-    const Placement chosen =
-        is_repair ? holder->transfer.placement : placement(request.object_class, request.pack);
+    const Placement chosen = is_repair ? holder->transfer.placement : placement(request.layout);
     for (const PendingVersion& open : next.transfers) {
-      const bool laid_out_alike = open.placement.object_class == chosen.object_class &&
-                                  open.placement.pack == chosen.pack &&
-                                  is_usable(open.placement, store_);
+      const bool laid_out_alike =
+          open.placement.object_class == chosen.object_class &&
+          open.placement.pack == chosen.pack && open.placement.incremental == chosen.incremental &&
+          open.attributes == wanted.attributes && is_usable(open.placement, store());
       // A transfer that began before the version with this name could never replace that version.
       const bool is_overtaken = holder && holder->transfer.sequence > open.sequence;
       const bool began_as_repair = holder && holder->transfer.sequence == open.sequence;
@@ -240,23 +275,24 @@ std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVe
     const auto overtakes = [&](const PendingVersion& other) {
       return other.sequence > wanted.sequence && is_later(wanted, other);
     };
+    const auto newest = catalogue.newest_version();
     bool taken = wanted.sequence == 0 || catalogue.by_sequence(wanted.sequence) ||
                  (holder && overtakes(holder->transfer)) ||
-                 (next.newest && overtakes(next.newest->transfer)) ||
+                 (newest && overtakes(newest->transfer)) ||
                  std::ranges::any_of(next.transfers, overtakes);
-    if (taken && wanted.kind == checkpoint_kind && next.newest &&
-        next.newest->transfer.kind == checkpoint_kind &&
-        next.newest->transfer.crew == wanted.crew && is_later(next.newest->transfer, wanted)) {
+    if (taken && wanted.kind == checkpoint_kind && newest &&
+        newest->transfer.kind == checkpoint_kind && newest->transfer.crew == wanted.crew &&
+        is_later(newest->transfer, wanted)) {
       return;
     }
     for (PendingVersion& open : next.transfers) {
-      if (same_work(open, wanted) && is_usable(open.placement, store_)) {
+      if (same_work(open, wanted) && is_usable(open.placement, store())) {
         // In bypass, the transfer was reserved before its size was known, so the quota is checked
         // now.
-        if (open.bytes == 0 && wanted.bytes > 0 && pool_of(store_) != nullptr) {
+        if (open.bytes == 0 && wanted.bytes > 0 && pool_of(store()) != nullptr) {
           PendingVersion sized = open;
           sized.bytes = wanted.bytes;
-          refuse_past_quota(store_, sized, next);
+          refuse_past_quota(store(), sized, next);
           open = sized;
           next.operations.push_back("reserve " + open.name);
         }
@@ -270,7 +306,7 @@ std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVe
       taken = taken || (open.sequence == wanted.sequence && open.origin != wanted.origin);
     }
     PendingVersion& transfer = begun.emplace(BeginResult{wanted}).transfer;
-    transfer.placement = placement();
+    transfer.placement = placement({.incremental = wanted.placement.incremental});
     if (taken) transfer.sequence = next.last_sequence + 1;
     if (has_lost_name) transfer.name = replaced_name(transfer);
     next.last_sequence = std::max(next.last_sequence, transfer.sequence);
@@ -283,24 +319,33 @@ std::optional<Container::BeginResult> Container::reserve_dataset(const PendingVe
 void Container::add_pending_version(PendingVersion& transfer, Record& next, Catalogue& catalogue) {
   if (next.properties.contains(destroyed_property)) {
     fail(ErrorKind::conflict, "{} is being destroyed; railyard cont destroy finishes that",
-         store_.url(""));
+         store().url(""));
   }
-  refuse_past_quota(store_, transfer, next);
-  transfer.id = context_.runtime.random_id();
+  refuse_past_quota(store(), transfer, next);
+  transfer.id = context().runtime.random_id();
+  auto parent =
+      transfer.placement.incremental ? parent_for(transfer, next, catalogue) : std::nullopt;
+  if (parent && is_usable(parent->transfer.placement, store())) {
+    // A class that uses only some targets stays on those that have the blocks to share.
+    if (ObjectClass::parse(transfer.placement.object_class).stripes > 0)
+      transfer.placement.targets = parent->transfer.placement.targets;
+    transfer.parent = Parent{parent->transfer.id, parent->transfer.sequence, parent->tree,
+                             parent->transfer.dataset.name, parent->mostly_dead};
+  }
   // A dataset's folder is hidden, since the application's paths, which may well equal the dataset's
   // name, must stay free for links.
-  const bool hidden = transfer.dataset.ranks > 0 && store_.traits().file_system &&
+  const bool hidden = transfer.dataset.ranks > 0 && store().traits().file_system &&
                       has_only_plain_files(transfer.placement) &&
-                      holder_of_files(store_, transfer).traits().file_system;
+                      holder_of_files(store(), transfer).traits().file_system;
   transfer.folder = hidden ? layout::data_of(transfer.id).append(layout::hidden_files)
                            : unused_folder(catalogue, transfer);
-  transfer.begun_ns = context_.runtime.wall_time_ns();
+  transfer.begun_ns = context().runtime.wall_time_ns();
   next.transfers.push_back(transfer);
   next.operations.push_back("reserve " + transfer.name);
 }
 
 std::string Container::unused_folder(Catalogue& catalogue, const PendingVersion& transfer) {
-  Store& holder = holder_of_files(store_, transfer);
+  Store& holder = holder_of_files(store(), transfer);
   // Tildes are replaced, so that no name can collide with another name's "NAME~2" folder.
   std::string stem = transfer.name;
   std::ranges::replace(stem, '~', '_');
@@ -313,16 +358,33 @@ std::string Container::unused_folder(Catalogue& catalogue, const PendingVersion&
   }
 }
 
+void Container::require_objects(VersionRecord& version) {
+  std::optional<std::string> missing;
+  try {
+    if (version.transfer.parent) find_shares(store(), version);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    missing = location_of(store(), version.tree);
+  }
+  if (!missing) missing = find_missing_object(store(), version);
+  if (missing) throw TransferStateLost(*missing);
+}
+
 VersionRecord Container::commit(VersionRecord version, bool replace) {
   const PendingVersion transfer = version.transfer;
   bool by_another = false;
   version.base = transfer.id;
-  if (const auto missing = find_missing_object(store_, version)) {
+  try {
+    require_objects(version);
+  } catch (const TransferStateLost&) {
     // Another worker may have committed it, and a prune have removed it since.
     if (const auto committed = outcome_of(transfer)) return *committed;
     if (!is_open(transfer)) throw cancellation_of(transfer);
-    throw TransferStateLost(*missing);
+    // Otherwise the next attempt might share the same missing object.
+    if (!version.shares.empty()) forbid_sharing();
+    throw;
   }
+  version.transfer.parent.reset();
   write_txn([&](Record& next, Catalogue& catalogue) {
     if (!remove_pending_version(next, transfer)) {
       const auto committed = catalogue.outcome_of(transfer);
@@ -332,28 +394,29 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       return;
     }
 
-    version.committed_ns = context_.runtime.wall_time_ns();
+    if (!version.shares.empty() && transfer.parent.value().sequence <= next.unshareable_through)
+      throw TransferStateLost(store().url(layout::data_of(transfer.parent->id)));
+    version.committed_ns = context().runtime.wall_time_ns();
     const auto holder = catalogue.by_name(transfer.name);
     if (holder && holder->transfer.kind == snapshot_kind && transfer.dataset.ranks > 0) {
-      rename_snapshot(*holder, catalogue, context_);
+      rename_snapshot(*holder, catalogue, context());
     } else if (holder) {
-      refuse_to_replace_snapshot(*holder, store_);
+      refuse_to_replace_snapshot(*holder, store());
       // Equal sequences mean that this transfer repairs the existing version.
       if (!replace && holder->transfer.sequence != transfer.sequence)
         fail_name_taken(transfer.name);
       if (holder->transfer.sequence > transfer.sequence) {
         fail(ErrorKind::conflict, "a save of '{}' in {} that began later has finished first",
-             transfer.name, store_.url(""));
+             transfer.name, store().url(""));
       }
       if (!rename_as_replaced(*holder, transfer, catalogue)) catalogue.mark_deleted(*holder);
       has_replaced_ = true;
     }
     catalogue.add(version);
-    if (!next.newest || is_newer(version, *next.newest) ||
-        (holder && holder->transfer.sequence == transfer.sequence &&
-         holder->transfer.id == next.newest->transfer.id)) {
-      auto_snapshot(next, catalogue, context_);
-      next.newest = version;
+    if (!next.newest || is_newer(version, *next.newest)) {
+      set_newest(*this, next, catalogue, version, Succession::save);
+    } else if (holder && holder->transfer.sequence == next.newest->transfer.sequence) {
+      set_newest(*this, next, catalogue, version, Succession::fallback);
     }
     next.operations.push_back("commit " + transfer.name);
     // If the dataset moved to other nodes, the old nodes may have an unfinished transfer of it too.
@@ -364,8 +427,9 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
     }
   });
   if (by_another) log_.sync_head();
-  best_effort(context_, "tidy up after the commit", [&] { remove_intent_list(store_, transfer); });
-  keep_ballast(store_, context_);
+  best_effort(context(), "tidy up after the commit",
+              [&] { remove_intent_list(store(), transfer); });
+  keep_ballast(store(), context());
   return version;
 }
 
@@ -391,14 +455,22 @@ std::optional<VersionRecord> Container::outcome_of(const PendingVersion& transfe
   return version;
 }
 
+void Container::forbid_sharing() {
+  write_txn([](Record& next, Catalogue&) {
+    // A log that is still in format 1 has no hashes, and so nothing to lend.
+    if (next.next_anchor.number == 0 || next.unshareable_through == next.last_sequence) return;
+    next.unshareable_through = next.last_sequence;
+    next.operations.emplace_back("forbid sharing");
+  });
+}
+
 void Container::discard(const PendingVersion& transfer) {
   // While the target is disabled, keep the bookkeeping that identifies the files and uploads on it.
-  if (!holder_of_files(store_, transfer).is_enabled() &&
-      ObjectClass::parse(transfer.placement.object_class).is_plain())
+  if (!holder_of_files(store(), transfer).is_enabled() && has_plain_files(transfer.placement))
     return;
-  discard_work(store_, layout::work_of(transfer.id));
-  remove_unfinished_files(store_, transfer);
-  for (Store* target : store_.with_targets()) {
+  discard_work(store(), layout::work_of(transfer.id));
+  remove_unfinished_files(store(), transfer);
+  for (Store* target : store().with_targets()) {
     if (target->is_enabled()) remove_tree(*target, layout::data_of(transfer.id));
   }
 }
@@ -427,7 +499,7 @@ bool is_newer(const VersionRecord& version, const VersionRecord& other) {
 
 void Container::fail_name_taken(std::string_view name) const {
   fail(ErrorKind::conflict, "{} has a version named '{}' already; use another name, or --replace",
-       store_.url(""), name);
+       store().url(""), name);
 }
 
 }  // namespace railyard

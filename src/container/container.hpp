@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <memory>
 #include "container/format/log.hpp"
 
 namespace railyard {
@@ -18,13 +19,19 @@ inline constexpr std::string_view destroyed_property = "destroyed";
 /// context must outlive the container. Not thread-safe.
 class Container {
  public:
+  /// How a transfer wants its data laid out, beyond the container's defaults.
+  struct LayoutRequest {
+    std::string object_class;  ///< If empty, the container's.
+    bool pack = false;
+    bool incremental = false;
+  };
+
   /// What a transfer wants to save. An empty name asks for one to be chosen.
   struct BeginRequest {
     PendingVersion transfer;
     bool replace = false;
-    bool force_new = false;    ///< Even if a version has the same source and plan.
-    std::string object_class;  ///< If empty, the container's.
-    bool pack = false;         ///< Pack even if the container's default is not to.
+    bool force_new = false;  ///< Even if a version has the same source and plan.
+    LayoutRequest layout;
     /// The id of a damaged version of this source, if the transfer is to repair one. The transfer
     /// then takes that version's name and sequence.
     std::string repair_of;
@@ -40,15 +47,21 @@ class Container {
   };
 
   Container(Store& store, const Context& context)
-      : store_(store), context_(context), log_(store, context) {}
+      : store_(&store), context_(&context), log_(store, context) {}
 
   /// Reads the newest state. False only if there provably is no container.
   bool open() { return log_.refresh(); }
+  /// Whether open() or a change has found that the container which was opened has gone.
+  [[nodiscard]] bool is_gone() const { return log_.is_gone(); }
+
   /// Opens the container, or creates it with `properties`. Returns true if this call created it.
   bool open_or_create(Properties properties = {});
 
-  [[nodiscard]] Store& store() const { return store_; }
-  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] Store& store() const { return *store_; }
+  [[nodiscard]] const Context& context() const { return *context_; }
+  [[nodiscard]] Log& log() { return log_; }
+  /// Shared with all copies of this object.
+  [[nodiscard]] ShardCache& shards() const { return *shards_; }
   [[nodiscard]] const Record& state() const { return log_.newest(); }
   /// The value of a property in state(), or "" if it is not set.
   [[nodiscard]] std::string property(std::string_view name) const;
@@ -65,6 +78,9 @@ class Container {
 
   /// The version with this name or, if `name` is empty, the newest.
   [[nodiscard]] std::optional<VersionRecord> find(std::string_view name) const;
+  /// The version that the live tree is, or rests on.
+  [[nodiscard]] std::optional<VersionRecord> newest_version() const;
+
   /// The versions in the catalogue, oldest first.
   [[nodiscard]] std::vector<VersionRecord> versions() const;
 
@@ -78,8 +94,9 @@ class Container {
   /// The error with which the workers of a cancelled transfer fail.
   [[nodiscard]] Error cancellation_of(const PendingVersion& transfer) const;
 
-  /// Where a transfer that began now would put its data. An empty class is the container's.
-  [[nodiscard]] Placement placement(std::string_view object_class = {}, bool pack = false) const;
+  /// Where a transfer that began now would put its data.
+  [[nodiscard]] Placement placement(const LayoutRequest& request) const;
+  [[nodiscard]] Placement placement() const { return placement({}); }
 
   /// Begins a transfer, with a sequence and a folder that were never used. If the same source and
   /// plan have an unfinished transfer or a version already, returns that one instead.
@@ -89,7 +106,7 @@ class Container {
   std::uint64_t allocate_sequence(std::string_view name, std::uint64_t after_sequence);
   /// Resumes a dataset's unfinished transfer, or begins one, with the dataset's own sequence if
   /// that is still usable. Returns nothing if the dataset has been committed, or a later one has
-  /// its name.
+  /// its name. Of the placement that is wanted, only `incremental` counts.
   std::optional<BeginResult> reserve_dataset(const PendingVersion& wanted);
   /// Makes the transfer a version, durably. Throws ErrorKind::conflict if its name has been taken
   /// or it has been cancelled, and TransferStateLost if some of its data has gone from the store.
@@ -105,20 +122,22 @@ class Container {
   /// Like find(), but throws ErrorKind::not_found.
   [[nodiscard]] VersionRecord require(std::string_view name) const;
 
-  /// Writes the newest record's number to the hint, so that readers need not list the log.
-  void update_hint() { log_.update_hint(); }
+  /// Call on finding damage. No version that exists or has begun will lend its blocks to another,
+  /// and an open transfer that has borrowed any has to start over.
+  void forbid_sharing();
 
   /// Deletes what a cancelled transfer wrote.
   void discard(const PendingVersion& transfer);
 
  private:
-  [[nodiscard]] std::string class_for(std::string_view asked) const;
-  [[nodiscard]] bool packs(bool asked) const;
+  [[nodiscard]] LayoutRequest with_defaults(const LayoutRequest& request) const;
+  void require_objects(VersionRecord& version);
   void add_pending_version(PendingVersion& transfer, Record& next, Catalogue& catalogue);
   std::string unused_folder(Catalogue& catalogue, const PendingVersion& transfer);
 
-  Store& store_;
-  const Context& context_;
+  Store* store_;
+  const Context* context_;
+  std::shared_ptr<ShardCache> shards_ = std::make_shared<ShardCache>();
   mutable Log log_;
   bool has_replaced_ = false;
 };

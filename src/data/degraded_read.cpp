@@ -110,7 +110,7 @@ std::optional<Error> read_fragment(const Extent& object, const Sources& sources,
   // A second read tells corruption in transit from corruption in the store.
   for (int tries = 0; tries < 2; ++tries) {
     if (auto fault = read_range(object, sources, number, 0, fragment)) return fault;
-    if (crc32c(as_view(fragment)) == object.cell_checksums.at(number)) return std::nullopt;
+    if (object.is_fragment(number, as_view(fragment))) return std::nullopt;
   }
   return Error(ErrorKind::damaged,
                printable(fmt::format("{} fails its checksum",

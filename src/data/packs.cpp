@@ -45,7 +45,7 @@ void read_packs(const std::vector<const Segment*>& segments, const Sources& sour
       const Extent& extent = extent_of(index);
       const std::string_view bytes =
           buffer.view().substr(extent.stored_offset - start, extent.length);
-      if (crc32c(bytes) == extent.checksums.front()) take(index, bytes);
+      if (extent.is_block(0, bytes)) take(index, bytes);
     }
   }
 }

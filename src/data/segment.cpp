@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checksum.hpp"
 #include "base/error.hpp"
 
 namespace railyard {
@@ -44,10 +45,29 @@ Extent Extent::slice(std::uint64_t from, std::uint64_t to) const {
               .skip = start - first_block * grain,
               .block_bytes = block_bytes,
               .data_cells = data_cells,
-              .cell_checksums = cell_checksums};
+              .cell_checksums = cell_checksums,
+              .cell_hashes = cell_hashes};
   if (is_checked())
     part.checksums.assign(checksums.data() + first_block, checksums.data() + end_block);
+  if (!hashes.empty()) part.hashes.assign(hashes.data() + first_block, hashes.data() + end_block);
   return part;
+}
+
+bool Extent::is_block(std::size_t number, std::string_view bytes) const {
+  return hashes.empty() ? crc32c(bytes) == checksums.at(number)
+                        : hash128(bytes) == hashes.at(number);
+}
+
+bool Extent::is_fragment(std::size_t number, std::string_view bytes) const {
+  return cell_hashes.empty() ? crc32c(bytes) == cell_checksums.at(number)
+                             : fragment_hash(bytes) == cell_hashes.at(number);
+}
+
+Hash128 fragment_hash(std::string_view bytes) {
+  std::vector<Hash128> hashes;
+  for (std::size_t at = 0; at < bytes.size(); at += mib)
+    hashes.push_back(hash128(bytes.substr(at, mib)));
+  return hash_of_list(hashes);
 }
 
 void fail_no_target(const Source& home, std::uint32_t number) {

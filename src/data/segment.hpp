@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/format1/positional.hpp"
+#include "base/hash.hpp"
 #include "base/units.hpp"
 #include "data/erasure_code.hpp"
 #include "store/store.hpp"
@@ -52,16 +54,30 @@ struct Extent {
   std::uint32_t data_cells = 0;
   /// The CRC32C of each target's copy or fragment. Empty for a plain file.
   std::vector<std::uint32_t> cell_checksums;
+  /// The hash of each block, and the fragment_hash() of each copy or fragment. Both are empty for
+  /// data that format 1 stored.
+  std::vector<Hash128> hashes;
+  std::vector<Hash128> cell_hashes;
 
   /// An extent that covers a whole object which has no recorded checksums.
   static Extent of_plain(std::uint32_t target, std::string key, const Fingerprint& object);
 
   [[nodiscard]] bool is_checked() const { return block_bytes != 0; }
   [[nodiscard]] std::uint64_t file_end() const { return file_offset + length; }
+  /// Whether these are the bytes of a stored block: by its hash if it has one, else by its CRC.
+  [[nodiscard]] bool is_block(std::size_t number, std::string_view bytes) const;
+  /// The same for the copy or fragment on one of `targets`.
+  [[nodiscard]] bool is_fragment(std::size_t number, std::string_view bytes) const;
+
   /// The size of each target's copy or fragment.
   [[nodiscard]] std::uint64_t fragment_bytes() const {
     return layout == Layout::coded ? divide_up(object.size, data_cells) : object.size;
   }
+  /// The room that the whole object takes, with all its copies or fragments.
+  [[nodiscard]] std::uint64_t object_stored_bytes() const {
+    return fragment_bytes() * targets.size();
+  }
+
   [[nodiscard]] ErasureCode code() const {
     return {data_cells, static_cast<std::uint32_t>(targets.size()) - data_cells};
   }
@@ -71,9 +87,12 @@ struct Extent {
   static void fields(auto& self, auto& codec) {
     codec(self.file_offset, self.length, self.layout, self.targets, self.key, self.object,
           self.stored_offset, self.stored_bytes, self.skip, self.block_bytes, self.checksums,
-          self.data_cells, self.cell_checksums);
+          self.data_cells, self.cell_checksums, format1::end, self.hashes, self.cell_hashes);
   }
 };
+
+/// The hash of the hashes of each MiB, so that it can be taken in any order.
+Hash128 fragment_hash(std::string_view bytes);
 
 /// The unit that is sent and retried: a whole entry, or one part of a large file.
 struct Segment {

@@ -8,13 +8,14 @@
 
 namespace railyard {
 
-bool SegmentHash::add(std::uint64_t offset, std::string_view bytes) {
+bool SegmentHash::add(std::uint64_t offset, std::string_view bytes,
+                      std::span<const Hash128> known) {
   for (std::uint64_t done = 0; done < bytes.size(); done += checksum_block_bytes) {
     const std::uint64_t number = (offset + done) / checksum_block_bytes;
     const std::string_view block = bytes.substr(done, checksum_block_bytes);
-    const Hash128 hash = is_all_zeros(block) ? Hash128{} : hash128(block, number);
+    const Block seen{known.empty() ? hash128(block) : known[number], is_all_zeros(block)};
     if (number >= blocks_.size()) blocks_.resize(number + 1);
-    if (std::exchange(blocks_[number], hash).value_or(hash) != hash) return false;
+    if (std::exchange(blocks_[number], seen).value_or(seen) != seen) return false;
   }
   return true;
 }
@@ -26,8 +27,18 @@ bool SegmentHash::covers(std::uint64_t segment_bytes) const {
 
 Hash128 SegmentHash::value() const {
   Hash128 sum;
-  for (const auto& block : blocks_) sum += block.value_or(Hash128{});
+  for (std::size_t number = 0; number < blocks_.size(); ++number) {
+    const auto& block = blocks_[number];
+    if (block && !block->is_zeros) sum += hash128(bytes_of(block->hash), number);
+  }
   return sum;
+}
+
+std::vector<Hash128> SegmentHash::block_hashes() const {
+  std::vector<Hash128> hashes;
+  hashes.reserve(blocks_.size());
+  for (const auto& block : blocks_) hashes.push_back(block.value().hash);
+  return hashes;
 }
 
 }  // namespace railyard

@@ -22,8 +22,9 @@ class StreamEnded : public std::exception {};
 std::optional<std::uint64_t> find_damage(const Extent& extent, std::uint64_t position,
                                          std::string_view bytes) {
   for (std::uint64_t done = 0; done < bytes.size(); done += extent.block_bytes) {
-    const std::uint32_t recorded = extent.checksums.at((position + done) / extent.block_bytes);
-    if (crc32c(bytes.substr(done, extent.block_bytes)) != recorded) return position + done;
+    if (!extent.is_block((position + done) / extent.block_bytes,
+                         bytes.substr(done, extent.block_bytes)))
+      return position + done;
   }
   return std::nullopt;
 }
@@ -44,11 +45,21 @@ std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segm
   return covered == segment.length ? std::optional(checksums) : std::nullopt;
 }
 
+std::vector<Hash128> recorded_hashes(const Segment& segment) {
+  std::vector<Hash128> hashes;
+  for (const Extent& extent : segment.sources) {
+    if (extent.hashes.empty()) return {};
+    hashes.insert(hashes.end(), extent.hashes.begin(), extent.hashes.end());
+  }
+  return recorded_checksums(segment) ? hashes : std::vector<Hash128>();
+}
+
 SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums,
                                SegmentHash* hash)
     : segment_(segment),
       sources_(sources),
       hash_(hash),
+      recorded_hashes_(hash != nullptr ? recorded_hashes(segment) : std::vector<Hash128>()),
       checksums_(take_checksums ? divide_up(segment.length, checksum_block_bytes) : 0) {
   // Reads are verified against the recorded checksums, so those need not be computed again.
   if (const auto recorded = take_checksums ? recorded_checksums(segment) : std::nullopt) {
@@ -144,12 +155,13 @@ void SegmentPayload::stream(std::span<char> window, const WindowSink& sink) {
 // Returns how many bytes have reached `sink`.
 std::uint64_t SegmentPayload::stream_while_valid(std::span<char> window, const WindowSink& sink) {
   const Extent& first = segment_.sources.front();
-  const auto recorded = recorded_checksums(segment_);
   std::uint64_t passed = 0;
   // Kept apart, so that use_reader() does not take the sink's error for the source's.
   std::exception_ptr sink_failure;
   const auto take = [&](std::uint64_t offset, std::string_view block) {
-    if (recorded && crc32c(block) != recorded->at(offset / checksum_block_bytes))
+    const std::uint64_t position = segment_.offset + offset;
+    const auto extent = std::ranges::upper_bound(segment_.sources, position, {}, &Extent::file_end);
+    if (first.is_checked() && find_damage(*extent, position - extent->file_offset, block))
       throw StreamEnded();
     try {
       note_read(offset, block);
@@ -170,7 +182,8 @@ std::uint64_t SegmentPayload::stream_while_valid(std::span<char> window, const W
 }
 
 void SegmentPayload::note_read(std::uint64_t offset, std::string_view bytes) {
-  if (hash_ != nullptr && !hash_->add(offset, bytes)) fail_changed(segment_.entry.path);
+  if (hash_ != nullptr && !hash_->add(offset, bytes, recorded_hashes_))
+    fail_changed(segment_.entry.path);
   if (checksums_.empty() || recorded_) return;
   last_checksum_ = 0;
   for (std::uint64_t done = 0; done < bytes.size(); done += checksum_block_bytes) {
@@ -207,9 +220,11 @@ void SegmentPayload::read_extent(const Extent& extent, std::uint64_t position,
 }
 
 const std::string& SegmentPayload::whole_block(const Extent& extent, std::uint64_t position) {
+  const std::size_t number = position / extent.block_bytes;
   const BlockName name{extent.key, extent.stored_offset + position,
                        std::min<std::uint64_t>(extent.block_bytes, extent.stored_bytes - position),
-                       extent.checksums.at(position / extent.block_bytes)};
+                       extent.checksums.at(number),
+                       extent.hashes.empty() ? Hash128{} : extent.hashes.at(number)};
   if (name == last_block_name_) return last_block_;
   last_block_name_.reset();
   last_block_.resize(name.bytes);

@@ -12,6 +12,8 @@ namespace railyard {
 
 /// The source's recorded checksums, if their blocks line up exactly with the segment's blocks.
 std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segment);
+/// The same for hashes. Empty unless every block has one.
+std::vector<Hash128> recorded_hashes(const Segment& segment);
 
 /// The bytes of a segment, read from its extents and validated. An extent with recorded checksums
 /// is checked against them, and a mismatch is ErrorKind::damaged. Any other is checked by the
@@ -53,6 +55,7 @@ class SegmentPayload final : public Payload {
     std::uint64_t offset = 0;
     std::uint64_t bytes = 0;
     std::uint32_t checksum = 0;
+    Hash128 hash;
 
     bool operator==(const BlockName&) const = default;
   };
@@ -69,6 +72,7 @@ class SegmentPayload final : public Payload {
   const Segment& segment_;
   const Sources& sources_;
   SegmentHash* hash_;
+  std::vector<Hash128> recorded_hashes_;  ///< Only if there is a `hash_` to give them to.
   std::optional<BlockName> last_block_name_;
   std::string last_block_;
   std::unique_ptr<Reader> reader_;

@@ -36,7 +36,7 @@ FileData::ReadPlan FileData::plan_read(std::uint64_t offset, std::uint64_t bytes
 }
 
 std::uint64_t FileData::min_epoch(bool of_all) const {
-  std::uint64_t least = uploading_.empty() ? ~0ULL : 0;
+  std::uint64_t least = ~0ULL;
   const auto note = [&](const Extent& extent) {
     least = std::min(least, epoch_of(extent.key).value_or(least));
   };
@@ -59,10 +59,10 @@ std::uint64_t FileData::revision() {
   if (!open_.empty() || !uploading_.empty()) return 0;
   if (revision_ != 0) return revision_;
   Encoder places;
-  places(view_.entry.size);
+  places.put(view_.entry.size);
   for (const Extent& extent : view_.extents)
     places(extent.file_offset, extent.length, extent.key, extent.stored_offset + extent.skip);
-  return revision_ = std::hash<std::string>()(places.take()) | 1;
+  return revision_ = hash128(places.take()).low | 1;
 }
 
 void FileData::touch(std::int64_t now_ns) {

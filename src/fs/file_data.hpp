@@ -54,7 +54,7 @@ class FileData {
     return !open_.empty() || !uploading_.empty() || !mutations_.empty() || modified_ns_;
   }
   /// The oldest epoch among the uploaded objects that take_mutations() has not taken or, with
-  /// `of_all`, among all the file's objects. ~0 if there is none, and 0 during an upload.
+  /// `of_all`, among all the file's objects. ~0 if there is none.
   [[nodiscard]] std::uint64_t min_epoch(bool of_all) const;
   /// The size of the writes that take_mutations() has not taken.
   [[nodiscard]] std::uint64_t written_bytes() const;

@@ -48,7 +48,6 @@ std::size_t FsSession::read(const InodePtr& inode, std::uint64_t offset, std::sp
     } catch (const Error& error) {
       // The extents may be out of date: overwritten long ago, and garbage collected since.
       if (error.kind() != ErrorKind::damaged || again) throw;
-      incarnation_.check_now();
       refresh(began);
       continue;
     }

@@ -14,9 +14,8 @@
 #include "base/error.hpp"
 #include "cluster/rendezvous.hpp"
 #include "container/format/commit_queue.hpp"
-#include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
-#include "container/gc/prune.hpp"
+#include "container/gc/collector.hpp"
 #include "container/ops/opened_container.hpp"
 #include "fs/object_modes.hpp"
 
@@ -24,7 +23,6 @@ namespace railyard::fs {
 namespace {
 
 constexpr Duration flush_interval = 500ms;
-constexpr std::uint64_t records_between_hints = 16;
 constexpr std::uint64_t commits_between_queue_checks = 8;
 
 /// One rank's contribution to a collective commit.
@@ -45,6 +43,28 @@ NewObjects objects_of(const std::vector<Mutation>& mutations) {
   return objects;
 }
 
+bool has_arrived(Container& container, const AppendId& attempt) {
+  try {
+    if (!container.log().has_succeeded(attempt)) return false;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::outcome_unknown) throw;
+    fail(error.kind(),
+         "cannot tell whether a commit arrived, as {}; connect anew, and check the last changes",
+         error.what());
+  }
+  container.sync_head();
+  return true;
+}
+
+ObjectSizes sizes_of_objects(const std::vector<Mutation>& mutations) {
+  ObjectSizes sizes;
+  for (const Mutation& mutation : mutations) {
+    if (mutation.extents.empty()) continue;
+    sizes[mutation.extents.front().key] = mutation.extents.front().object_stored_bytes();
+  }
+  return sizes;
+}
+
 }  // namespace
 
 FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64_t budget_bytes,
@@ -52,25 +72,21 @@ FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64
     : store_(store),
       options_(options),
       context_(context),
-      // The top bit keeps these file ids apart from a save's, whose sequence is never so high.
-      id_sequence_(context.runtime.random() | 1ULL << 63),
+      id_sequence_(context.runtime.random() | FileId::edit_bit),
       staging_(options.staging),
       blocks_(store, budget_bytes, context),
-      incarnation_(store, context.runtime),
-      gc_pin_(store, incarnation_, context),
+      gc_pin_(store, context),
       quota_(store, context, [this] { return uncommitted_bytes(); }),
       uncontended_commits_(commits_between_queue_checks + 1),
       container_(store, context),
       refreshed_(context.runtime.now()),
-      uploader_(
-          store, [this] { return gc_pin_.destination(); },
-          !options.read_only && has_object_modes(store), context) {
+      uploader_(store, gc_pin_, !options.read_only && has_object_modes(store), context) {
   if (!container_.open()) {
     if (!options.create || options.read_only) fail_no_container(store.url(""));
     if (before_creating) before_creating();
-    if (container_.open_or_create()) container_.update_hint();
+    container_.open_or_create();
   }
-  incarnation_.remember(container_.state());
+  gc_pin_.follow(adopted_ = container_);
   quota_.set_class(container_.property(object_class_property));
   tree_ = options.version.empty() ? container_.state().newest.value_or(VersionRecord{}).tree
                                   : container_.require(options.version).tree;
@@ -88,11 +104,11 @@ FsSession::~FsSession() {
         fmt::format("files that were closed have not been committed: {}", error.what()));
   }
   best_effort(context_, "tidy up", [&] {
-    gc_pin_.move_to(GcPin::no_epoch, gc_pin_.uses());
-    if (mutations_committed_ == 0) return;
-    incarnation_.check_now();
-    container_.open();
-    if (container_.property(destroyed_property).empty()) container_.update_hint();
+    gc_pin_.release();
+    if (mutations_committed_ == 0 || !container_.open()) return;
+    refuse_if_destroyed(container_);
+    container_.log().update_hint();
+    collect_if_due();
   });
 }
 
@@ -114,7 +130,11 @@ void FsSession::refresh(Instant since) {
   if (!log) {
     // The log is busy, so wait only if there is a new record. If every open waited for the commit
     // under way, no closes would accumulate for the next commit.
-    if (!store_.get(layout::record(adopted_ + 1))) return;
+    Lock lock(mutex_);
+    Container adopted = adopted_;
+    lock.unlock();
+    const std::uint64_t number = adopted.state().number;
+    if (adopted.open() && adopted.state().number == number) return;
     log.lock();
   }
   if (refreshed_.load() > since) return;
@@ -124,14 +144,12 @@ void FsSession::refresh(Instant since) {
 }
 
 void FsSession::catch_up_with_log() {
-  incarnation_.check();
-  try {
-    container_.open();
-  } catch (const Error& error) {
-    // The next record may belong to a new container at the same location.
-    if (error.kind() == ErrorKind::damaged) incarnation_.check_now();
-    throw;
-  }
+  container_.open();
+  adopt_log();
+}
+
+void FsSession::adopt_log() {
+  if (container_.is_gone()) refuse_if_destroyed(container_);
   resolve_attempts();
   adopt_commit(0, {});
 }
@@ -142,9 +160,10 @@ FileId FsSession::resolve_alias(FileId id) const {
 }
 
 void FsSession::adopt_commit(std::size_t mutations, const Conflicts& conflicts) {
-  const ShardRef tree = container_.state().newest.value_or(VersionRecord{}).tree;
+  const TreeRef tree = container_.state().newest.value_or(VersionRecord{}).tree;
+  gc_pin_.follow(container_);
   const std::lock_guard lock(mutex_);
-  adopted_ = container_.state().number;
+  adopted_ = container_;
   if (mutations == 0 && tree == tree_) return;
   tree_ = tree;
   overlay_.reset();
@@ -176,7 +195,7 @@ void FsSession::with_overlay(const std::function<void()>& step) {
   for (;;) {
     const Instant began = context_.runtime.now();
     Lock lock(mutex_);
-    const ShardRef tree = tree_;
+    const TreeRef tree = tree_;
     try {
       return step();
     } catch (const FileError&) {
@@ -185,7 +204,6 @@ void FsSession::with_overlay(const std::function<void()>& step) {
       overlay_.reset();
       if (error.kind() != ErrorKind::damaged) throw;
       lock.unlock();
-      incarnation_.check_now();
       refresh(began);
       lock.lock();
       if (tree_ == tree) throw;
@@ -207,23 +225,10 @@ void FsSession::finish_change() {
 // Finds out which attempts reached the log. Committed mutations must not be applied again, as a
 // rename is not idempotent.
 void FsSession::resolve_attempts() {
-  while (!unresolved_.empty() && unresolved_.front().number <= container_.state().number) {
+  while (!unresolved_.empty() && unresolved_.front().id.number <= container_.state().number) {
     const CommitAttempt& attempt = unresolved_.front();
-    if (attempt.has_succeeded) {
+    if (attempt.has_succeeded || has_arrived(container_, attempt.id))
       adopt_commit(attempt.mutations, attempt.conflicts);
-    } else {
-      const auto record = read_record(store_, attempt.number);
-      if (!record) {
-        fail(ErrorKind::outcome_unknown,
-             "cannot tell whether a commit arrived, as {} has gone; connect anew, and check the "
-             "last changes",
-             store_.url(layout::record(attempt.number)));
-      }
-      if (record->newest && record->newest->tree == attempt.tree) {
-        container_.sync_head();
-        adopt_commit(attempt.mutations, attempt.conflicts);
-      }
-    }
     unresolved_.erase(unresolved_.begin());
   }
 }
@@ -237,36 +242,42 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
     TreeOverlay fresh(store_, version.tree, shards_, aliases);
     for (const Mutation& mutation : mutations) fresh.apply(mutation);
     set_object_modes(store_, fresh, mutations, context_);
-    fresh.write(shards, version);
-    attempt = {container_.state().number + 1, version.tree, mutations.size(), fresh.conflicts()};
+    attempt = {{}, mutations.size(), fresh.conflicts()};
+    return fresh.write(shards, version, sizes_of_objects(mutations));
   };
-  if (!try_to_commit_edits(container_, objects_of(mutations), make_tree)) {
-    attempt = {};
-    return false;
+  const AppendId before = container_.log().last_attempt();
+  try {
+    if (!try_to_commit_edits(container_, objects_of(mutations), make_tree)) {
+      attempt = {};
+      return false;
+    }
+  } catch (const Error&) {
+    if (container_.log().last_attempt() != before) attempt.id = container_.log().last_attempt();
+    throw;
   }
-  attempt.number = container_.state().number;
+  attempt.id = {container_.state().number};
   attempt.has_succeeded = true;
   for (const std::string& notice : attempt.conflicts.notices) context_.notify(notice);
-  if (attempt.number % records_between_hints == 0)
-    best_effort(context_, "leave a hint", [&] { container_.update_hint(); });
   return true;
 }
 
 // The caller holds `commit_mutex_`. Checking for a queue costs a listing, so a session that has met
 // no contention checks only now and then.
 void FsSession::commit_with_retries(const std::function<void()>& get_ready,
-                                    const std::function<bool()>& attempt) {
-  incarnation_.check_now();
+                                    const std::function<bool(bool)>& attempt) {
   CommitQueue queue(store_, context_, get_ready);
-  if (uncontended_commits_ < commits_between_queue_checks ||
-      uncontended_commits_ % commits_between_queue_checks == 0)
+  const bool is_contended = uncontended_commits_ < commits_between_queue_checks;
+  if (is_contended || uncontended_commits_ % commits_between_queue_checks == 0)
     queue.await_others(last_attempt_);
-  for (;;) {
+  // A lost attempt leaves the newest state behind, so the first is simply made again.
+  bool is_behind = is_contended || queue.has_queued();
+  for (int losses = 0;; ++losses) {
     const Instant began = context_.runtime.now();
-    const bool is_done = attempt();
+    const bool is_done = attempt(is_behind);
     last_attempt_ = context_.runtime.now() - began;
     if (is_done) break;
-    queue.await(last_attempt_);
+    is_behind = losses > 0;
+    if (is_behind) queue.await(last_attempt_);
   }
   uncontended_commits_ = queue.has_queued() ? 0 : uncontended_commits_ + 1;
 }
@@ -281,24 +292,24 @@ void FsSession::commit() {
   lock.lock();
   if (mutations_committed_ >= wanted) return;
   lock.unlock();
-  const auto try_once = [&] {
+  const auto try_once = [&](bool is_behind) {
     const std::lock_guard log(log_mutex_);
     const Instant asked = context_.runtime.now();
-    // Other nodes have most likely committed since, and losing the record number to one of them
-    // costs far more than reading the log first.
-    catch_up_with_log();
+    const bool reads_log = is_behind || !unresolved_.empty() || container_.log().is_stale();
+    reads_log ? catch_up_with_log() : adopt_log();
     lock.lock();
     const std::vector<Mutation> mutations = mutations_;
     lock.unlock();
+    const std::uint64_t number_before = container_.state().number;
     CommitAttempt attempt;
     try {
       if (!mutations.empty() && !publish(mutations, attempt)) return false;
     } catch (const Error&) {
-      if (attempt.number != 0) unresolved_.push_back(std::move(attempt));
+      if (attempt.id.number != 0) unresolved_.push_back(std::move(attempt));
       throw;
     }
     adopt_commit(mutations.size(), attempt.conflicts);
-    refreshed_ = asked;
+    if (reads_log || container_.state().number > number_before) refreshed_ = asked;
     return true;
   };
   commit_with_retries([&] { refresh(context_.runtime.now()); }, try_once);
@@ -329,7 +340,7 @@ bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
     if (!unresolved_.empty()) catch_up_with_log();
   });
   Lock lock(mutex_);
-  RankMutations own{mutations_, unresolved_.empty() ? ~0ULL : unresolved_.front().number};
+  RankMutations own{mutations_, unresolved_.empty() ? ~0ULL : unresolved_.front().id.number};
   const std::size_t count = mutations_.size();
   // Only the leader sends the shared mutations, which all ranks have.
   const auto shared = static_cast<std::ptrdiff_t>(collectives.is_leader() ? 0 : shared_mutations_);
@@ -345,7 +356,7 @@ bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
   std::exception_ptr failure;
   auto attempt = collectives.broadcast<CommitAttempt>([&] {
     CommitAttempt made{.has_succeeded = all.mutations.empty()};
-    const auto try_once = [&] {
+    const auto try_once = [&](bool /*is_behind*/) {
       container_.open();
       return container_.state().number >= all.awaited_record || publish(all.mutations, made);
     };
@@ -357,7 +368,7 @@ bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
     return made;
   });
   attempt.mutations = count;
-  if (attempt.number != 0) unresolved_.push_back(attempt);
+  if (attempt.id.number != 0) unresolved_.push_back(attempt);
   collectives.run_all([&] {
     if (failure) std::rethrow_exception(failure);
     if (!attempt.has_succeeded || !options_.version.empty()) return;
@@ -383,33 +394,36 @@ void FsSession::start_flusher() {
 }
 
 void FsSession::update_gc_pin() {
-  const std::uint64_t uses = gc_pin_.uses();
-  Lock lock(mutex_);
-  std::uint64_t least = objects_of(mutations_).min_epoch.value_or(GcPin::no_epoch);
-  for (const auto& [path, inode] : inodes_) {
-    const std::lock_guard own(inode->mutex);
-    inode->data.collect_uploads();
-    least = std::min(least, inode->data.min_epoch(false));
-  }
-  for (const InodePtr& inode : orphans_) {
-    const std::lock_guard own(inode->mutex);
-    least = std::min(least, inode->data.min_epoch(true));
-  }
-  lock.unlock();
-  gc_pin_.move_to(least, uses);
+  gc_pin_.update([&] {
+    const std::lock_guard lock(mutex_);
+    std::uint64_t least = objects_of(mutations_).min_epoch.value_or(GcPin::no_epoch);
+    for (const auto& [path, inode] : inodes_) {
+      const std::lock_guard own(inode->mutex);
+      least = std::min(least, inode->data.min_epoch(false));
+    }
+    for (const InodePtr& inode : orphans_) {
+      const std::lock_guard own(inode->mutex);
+      least = std::min(least, inode->data.min_epoch(true));
+    }
+    return least;
+  });
 }
 
-void FsSession::free_expired() {
-  Lock log(log_mutex_);
-  Container own = container_;
-  log.unlock();
-  if (!is_time_to_gc_edits(own)) return;
-  incarnation_.check_now();
+void FsSession::collect_if_due() {
+  Container own = gc_pin_.known();
+  if (!is_time_to_collect(own)) return;
   own.open();
   refuse_if_destroyed(own);
-  gc_edits(own, false);
-  free_deleted(own);
+  collect(own, Grace::one_period);
   refresh(context_.runtime.now());
+}
+
+void FsSession::collect_now() {
+  Container own = gc_pin_.known();
+  const EditLedger& ledger = own.state().edits;
+  if (options_.read_only || ledger.last_garbage < std::max<std::uint64_t>(ledger.floor, 1)) return;
+  update_gc_pin();
+  if (own.open()) collect(own, Grace::none);
 }
 
 void FsSession::background_flusher(const std::stop_token& stop) {
@@ -423,8 +437,12 @@ void FsSession::background_flusher(const std::stop_token& stop) {
         if (options_.commits == CommitPolicy::write_back || commit_pending_.exchange(false))
           commit();
       }
+      for (const InodePtr& inode : all_inodes()) {
+        const std::lock_guard own(inode->mutex);
+        inode->data.collect_uploads();
+      }
       update_gc_pin();
-      free_expired();
+      collect_if_due();
       last_failure.clear();
     } catch (const Error& error) {
       commit_pending_ = true;

@@ -96,20 +96,21 @@ class FsSession {
   // Commits: fs_session.cpp.
   void commit_all();
   void commit_all(checkpoint::Collectives& collectives);
+  /// Frees all that edits have left, if there is any, and what other nodes may still read too.
+  void collect_now();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
 
   /// One attempt to commit. Even if it has failed, its record may be in the log, or arrive later.
   struct CommitAttempt {
-    std::uint64_t number = 0;  ///< The record that it wrote or tried to write, or 0.
-    ShardRef tree;
+    AppendId id;  ///< Its number is 0 if it has not tried to write a record.
     std::size_t mutations = 0;
     Conflicts conflicts;
     bool has_succeeded = false;
 
     static void fields(auto& self, auto& codec) {
-      codec(self.number, self.tree, self.conflicts, self.has_succeeded);
+      codec(self.id, self.conflicts, self.has_succeeded);
     }
   };
 
@@ -126,16 +127,17 @@ class FsSession {
   void finish_change();
   void commit();
   void commit_with_retries(const std::function<void()>& get_ready,
-                           const std::function<bool()>& attempt);
+                           const std::function<bool(bool is_behind)>& attempt);
   void report_conflicts();
   bool has_dropped_files();
-  void free_expired();
+  void collect_if_due();
   void background_flusher(const std::stop_token& stop);
   void start_flusher();
   void update_gc_pin();
 
   // The caller of these must hold `log_mutex_`.
   void catch_up_with_log();
+  void adopt_log();
   bool publish(const std::vector<Mutation>& mutations, CommitAttempt& attempt);
   bool commit_collectively(checkpoint::Collectives& collectives);
   void resolve_attempts();
@@ -180,7 +182,6 @@ class FsSession {
   const std::uint64_t id_sequence_;
   Staging staging_;
   BlockCache blocks_;
-  IncarnationCheck incarnation_;
   GcPin gc_pin_;
   QuotaTracker quota_;
 
@@ -195,10 +196,9 @@ class FsSession {
   std::vector<CommitAttempt> unresolved_;
 
   std::mutex mutex_;
-  ShardCache shards_;
-  ShardRef tree_;
-  /// The number of the log record that `tree_` comes from.
-  std::atomic<std::uint64_t> adopted_ = 0;
+  ShardCache& shards_ = container_.shards();
+  TreeRef tree_;
+  Container adopted_ = container_;  ///< The state of the log that `tree_` comes from.
   std::atomic<std::uint64_t> generation_ = 1;
   std::optional<TreeOverlay> overlay_;
   TreeOverlay::Aliases aliases_;

@@ -71,6 +71,7 @@ std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const Ra
 void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
   // The change time must increase with every change, whatever the clocks say.
   file.changed_ns = std::max(mutation.time_ns, file.changed_ns + 1);
+  file.is_marked = true;
   setattr(file.entry.attributes, mutation.attributes);
   if (mutation.kind == Mutation::Kind::truncate) truncate(file, mutation);
   if (mutation.kind == Mutation::Kind::write) {

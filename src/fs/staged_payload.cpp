@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "base/checksum.hpp"
+#include "container/format/object_writer.hpp"
 #include "io/buffer_pool.hpp"
 
 namespace railyard::fs {
@@ -17,6 +19,8 @@ StagedPayload::StagedPayload(const std::vector<std::shared_ptr<const Chunk>>& ch
     }
   }
   checksums_.resize(divide_up(size_, block_bytes));
+  hashes_.resize(checksums_.size());
+  mib_hashes_.resize(divide_up(size_, mib));
 }
 
 void StagedPayload::read(std::uint64_t offset, std::span<char> buffer) {
@@ -27,23 +31,31 @@ void StagedPayload::read(std::uint64_t offset, std::span<char> buffer) {
     range->chunk->read(range->file_offset + (from - range->start),
                        buffer.subspan(from - offset, std::min(end, range->end) - from));
   }
-  for (std::uint64_t done = 0; done < buffer.size(); done += block_bytes_) {
-    const std::uint32_t checksum = crc32c(as_view(buffer).substr(done, block_bytes_));
-    auto& kept = checksums_.at((offset + done) / block_bytes_);
-    if (kept.value_or(checksum) != checksum) fail_changed("a staged write");
-    kept = checksum;
+  for (std::uint64_t done = 0; done < buffer.size(); done += mib) {
+    const std::string_view window = as_view(buffer).substr(done, mib);
+    const Hash128 hash = hash128(window);
+    if (const auto before = std::exchange(mib_hashes_.at((offset + done) / mib), hash)) {
+      if (*before != hash) fail_changed("a staged write");
+      continue;
+    }
+    for (std::uint64_t at = 0; at < window.size(); at += block_bytes_) {
+      const std::size_t number = (offset + done + at) / block_bytes_;
+      checksums_.at(number) = crc32c(window.substr(at, block_bytes_));
+      hashes_.at(number) = hash128(window.substr(at, block_bytes_));
+    }
   }
 }
 
-std::vector<std::uint32_t> StagedPayload::block_checksums() const {
-  std::vector<std::uint32_t> known;
-  known.reserve(checksums_.size());
-  for (const auto& checksum : checksums_) known.push_back(checksum.value());
-  return known;
-}
-
-std::uint32_t StagedPayload::checksum() const {
-  return crc32c_of_blocks(block_checksums(), block_bytes_, size_);
+void StagedPayload::describe(Extent& object) const {
+  std::vector<Hash128> mib_hashes;
+  mib_hashes.reserve(mib_hashes_.size());
+  for (const auto& hash : mib_hashes_) mib_hashes.push_back(hash.value());
+  object.block_bytes = block_bytes_;
+  object.checksums = checksums_;
+  object.hashes = hashes_;
+  if (object.layout == Layout::coded) return;
+  describe_copies(object, crc32c_of_blocks(checksums_, block_bytes_, size_),
+                  hash_of_list(mib_hashes));
 }
 
 }  // namespace railyard::fs

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "data/segment.hpp"
 #include "fs/staging.hpp"
 #include "store/store.hpp"
 
@@ -20,9 +21,9 @@ class StagedPayload final : public Payload {
   bool is_hole() override { return false; }
   void read(std::uint64_t offset, std::span<char> buffer) override;
 
-  /// The CRC32C of each block, and of the whole. Call them after all bytes have been read.
-  [[nodiscard]] std::vector<std::uint32_t> block_checksums() const;
-  [[nodiscard]] std::uint32_t checksum() const;
+  /// Gives `object` the checksums and hashes of its blocks and, unless it is coded, of its copies.
+  /// Call it after all bytes have been read.
+  void describe(Extent& object) const;
 
  private:
   struct Range {
@@ -35,7 +36,9 @@ class StagedPayload final : public Payload {
   std::uint32_t block_bytes_;
   std::uint64_t size_ = 0;
   std::vector<Range> ranges_;
-  std::vector<std::optional<std::uint32_t>> checksums_;
+  std::vector<std::uint32_t> checksums_;
+  std::vector<Hash128> hashes_;
+  std::vector<std::optional<Hash128>> mib_hashes_;
 };
 
 }  // namespace railyard::fs

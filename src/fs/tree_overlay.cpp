@@ -17,12 +17,13 @@ std::string key_after(const std::string& key) {
 }
 
 IndexEntry without_extents(const IndexEntry& file) {
-  return {file.entry, file.id, file.rank, file.extended_attributes, {}, file.changed_ns};
+  return {file.entry, file.id,         file.rank,     file.extended_attributes,
+          {},         file.changed_ns, file.is_marked};
 }
 
 }  // namespace
 
-TreeOverlay::TreeOverlay(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases)
+TreeOverlay::TreeOverlay(Store& store, const TreeRef& tree, ShardCache& shards, Aliases aliases)
     : store_(store),
       tree_(tree),
       shards_(shards),
@@ -103,10 +104,12 @@ IndexEntry* TreeOverlay::target_entry_of(const Mutation& mutation) {
 }
 
 void TreeOverlay::touch_folder_of(const std::string& path, std::int64_t time_ns) {
-  apply_to_entry(edit_in_place(at(std::string(parent_of(path)), false).value()),
-                 {.kind = Mutation::Kind::setattr,
-                  .time_ns = time_ns,
-                  .attributes = {.modified_ns = time_ns}});
+  IndexEntry& folder = edit_in_place(at(std::string(parent_of(path)), false).value());
+  const bool was_marked = folder.is_marked;
+  apply_to_entry(folder, {.kind = Mutation::Kind::setattr,
+                          .time_ns = time_ns,
+                          .attributes = {.modified_ns = time_ns}});
+  folder.is_marked = was_marked;
 }
 
 // Returns the path to use. Recreates parent folders that another node has removed, and picks
@@ -118,9 +121,10 @@ std::string TreeOverlay::prepare_path(const std::string& path, bool folder,
     const std::string parent =
         prepare_path(std::string(without_slash(above)), true, mutation) + '/';
     if (!at(parent, false)) {
-      edit_in_place(
-          {{parent, FileType::folder, 0, {.modified_ns = mutation.time_ns}},
-           {~mutation.id.sequence, mutation.id.ordinal * 256 + std::ranges::count(parent, '/')}});
+      edit_in_place({{parent, FileType::folder, 0, {.modified_ns = mutation.time_ns}},
+                     {~mutation.id.sequence | FileId::edit_bit,
+                      mutation.id.ordinal * 256 + std::ranges::count(parent, '/')}})
+          .is_marked = true;
     }
     free_path = parent + std::string(name_in_parent(path));
   }
@@ -160,7 +164,8 @@ void TreeOverlay::create(const Mutation& mutation) {
                  0,
                  {},
                  {},
-                 mutation.time_ns});
+                 mutation.time_ns,
+                 true});
   touch_folder_of(key, mutation.time_ns);
 }
 
@@ -193,7 +198,7 @@ void TreeOverlay::rename(const Mutation& mutation) {
     const std::string key = file->entry.path;
     changed_[key].reset();
     file->entry.path = to + key.substr(from.size());
-    edit_in_place(std::move(*file));
+    edit_in_place(std::move(*file)).is_marked = true;
     file = folder ? first_from(key + '\1', true) : std::nullopt;
   }
   touch_folder_of(from, mutation.time_ns);
@@ -214,36 +219,14 @@ void TreeOverlay::apply(const Mutation& mutation) {
   }
 }
 
-void TreeOverlay::write(TreeWriter& writer, VersionRecord& version) {
-  TreeReader tree(store_, tree_, &shards_);
-  TreeWriter::Changes rows;
-  PendingVersion& totals = version.transfer;
+Garbage TreeOverlay::write(TreeWriter& writer, VersionRecord& version, ObjectSizes written) {
   for (auto& [key, file] : changed_) {
-    std::map<std::string, std::string> fresh;
-    if (file) {
-      if (file->entry.type == FileType::file) ++totals.files;
-      totals.bytes += file->entry.size;
-      std::uint64_t covered = 0;
-      for (const Extent& extent : file->extents) covered += extent.length;
-      file->entry.attributes.sparse =
-          file->entry.attributes.sparse || file->entry.size - covered >= mib;
-      for (Row& row : rows_of(*file)) fresh[std::move(row.key)] = std::move(row.value);
-    }
-    if (const auto old = base_.find(key, false)) {
-      if (old->entry.type == FileType::file) --totals.files;
-      totals.bytes -= old->entry.size;
-      // Most rows of a large file are unchanged, so write only those that differ.
-      tree.scan(key, [&, end = key + '\1'](const Row& row) {
-        if (row.key >= end) return false;
-        const auto same = fresh.find(row.key);
-        if (same == fresh.end()) rows[row.key].reset();
-        if (same != fresh.end() && same->second == row.value) fresh.erase(same);
-        return true;
-      });
-    }
-    for (auto& [row_key, value] : fresh) rows[row_key] = std::move(value);
+    if (!file) continue;
+    std::uint64_t covered = 0;
+    for (const Extent& extent : file->extents) covered += extent.length;
+    if (file->entry.size - covered >= mib) file->entry.attributes.sparse = true;
   }
-  version.tree = writer.update(tree, rows);
+  return update_index(store_, version, changed_, writer, &shards_, std::move(written));
 }
 
 void apply_or_reset(std::optional<TreeOverlay>& overlay, std::span<const Mutation> mutations) {

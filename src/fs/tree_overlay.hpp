@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 
+#include "container/format/index_update.hpp"
 #include "fs/mutation.hpp"
 
 namespace railyard::fs {
@@ -35,7 +36,7 @@ class TreeOverlay {
   using Aliases = std::map<FileId, FileId>;
 
   /// A tree with no rows counts as an empty root folder.
-  TreeOverlay(Store& store, const ShardRef& tree, ShardCache& shards, Aliases aliases);
+  TreeOverlay(Store& store, const TreeRef& tree, ShardCache& shards, Aliases aliases);
 
   /// Unless `extents` is set, the result's list of extents may be incomplete.
   std::optional<IndexEntry> find(const std::string& path, bool extents = false);
@@ -51,8 +52,9 @@ class TreeOverlay {
   /// The id of the entry that `id` was merged into, or else `id` itself.
   [[nodiscard]] FileId resolve_alias(FileId id) const;
 
-  /// Writes the shards that have changed, and brings the version's tree and totals up to date.
-  void write(TreeWriter& writer, VersionRecord& version);
+  /// Applies the changes to the version, whose tree this overlay was made on, as update_index()
+  /// does.
+  Garbage write(TreeWriter& writer, VersionRecord& version, ObjectSizes written);
 
  private:
   std::optional<IndexEntry> at(const std::string& key, bool extents);
@@ -67,11 +69,11 @@ class TreeOverlay {
   void rename(const Mutation& mutation);
 
   Store& store_;
-  ShardRef tree_;
+  TreeRef tree_;
   ShardCache& shards_;
   IndexReader base_;
   Aliases aliases_;
-  std::map<std::string, std::optional<IndexEntry>> changed_;
+  EntryChanges changed_;
   std::map<FileId, std::optional<std::string>> paths_by_id_;
   Conflicts conflicts_;
 };

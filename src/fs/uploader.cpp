@@ -29,7 +29,7 @@ class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
     const std::lock_guard lock(mutex_);
     try {
       attempt_ = uploader_.senders_.post([self = shared_from_this()] {
-        self->objects_ = self->uploader_.store(self->pending_objects);
+        self->objects_ = self->uploader_.store(self->pending_objects, self->destination_);
         self->pending_objects.clear();
         self->done_ = true;
       });
@@ -67,6 +67,7 @@ class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
   std::condition_variable started_;
   std::shared_future<void> attempt_;
   std::vector<Extent> objects_;
+  EditDestination destination_;  ///< Pins the objects until their files have taken them.
   std::atomic<bool> done_ = false;
 };
 
@@ -87,10 +88,9 @@ class PendingObjectUpload final : public Upload {
 
 }  // namespace
 
-Uploader::Uploader(Store& store, Destination destination, bool keeps_files_apart,
-                   const Context& context)
+Uploader::Uploader(Store& store, GcPin& pin, bool keeps_files_apart, const Context& context)
     : store_(store),
-      destination_(std::move(destination)),
+      pin_(pin),
       keeps_files_apart_(keeps_files_apart),
       context_(context),
       senders_(concurrency_for(store.with_targets())) {}
@@ -117,48 +117,52 @@ std::pair<std::shared_ptr<Upload>, std::uint64_t> Uploader::BatchBuilder::operat
           position};
 }
 
-std::vector<Extent> Uploader::store(const std::vector<PendingObject>& pending_objects) {
-  for (EditDestination destination = destination_();;) {
+std::vector<Extent> Uploader::store(const std::vector<PendingObject>& pending_objects,
+                                    EditDestination& destination) {
+  std::vector<Extent> objects;
+  std::optional<Placement> tried;
+  const auto write = [&](const EditDestination& to) {
+    tried = to.placement;
+    const auto writer = store_.writer("0");
+    objects.clear();
+    for (const PendingObject& pending : pending_objects)
+      objects.push_back(put(*writer, pending, to));
+    writer->flush();
+  };
+  for (;; tried.reset()) {
     try {
-      const auto writer = store_.writer("0");
-      std::vector<Extent> objects;
-      objects.reserve(pending_objects.size());
-      for (const PendingObject& pending : pending_objects)
-        objects.push_back(put(*writer, pending, destination));
-      writer->flush();
-      for (const PendingObject& pending : pending_objects)
-        context_.counters.moved_bytes += pending.bytes;
-      return objects;
+      destination = pin_.write_pinned(write);
+      break;
     } catch (const Error& error) {
       // If a target has just been disabled, try again with a placement on the others.
-      if (error.kind() == ErrorKind::cancelled || is_usable(destination.placement, store_)) throw;
-      destination.placement = destination_().placement;
+      if (error.kind() == ErrorKind::cancelled || !tried || is_usable(*tried, store_)) throw;
     }
   }
+  for (const PendingObject& pending : pending_objects)
+    context_.counters.moved_bytes += pending.bytes;
+  return objects;
 }
 
 Extent Uploader::put(Writer& writer, const PendingObject& pending,
                      const EditDestination& destination) {
   Extent object =
-      lay_out(destination.placement, edit_object_key(destination.epoch, context_.runtime),
+      lay_out(destination.placement, edit_object_key(*destination.epoch, context_.runtime),
               context_.runtime.random() >> 1);
   object.object.size = object.length = object.stored_bytes = pending.bytes;
-  object.block_bytes = block_bytes;
 
   StagedPayload payload(pending.chunks, block_bytes);
   if (object.layout == Layout::coded) {
     const Buffer room = context_.buffers.acquire(fragment_buffer_bytes(object), context_.stop);
     payload.read(0, room.span().first(pending.bytes));
-    object.cell_checksums = put_fragments(writer, object, room.span(), new_object_access);
+    put_fragments(writer, object, room.span(), new_object_access);
   } else {
     for (const std::uint32_t target : object.targets) {
       writer.put(
           spec_of_fragment(layout::on_target(target, object.key), pending.bytes, new_object_access),
           payload);
     }
-    object.cell_checksums.assign(object.targets.size(), payload.checksum());
   }
-  object.checksums = payload.block_checksums();
+  payload.describe(object);
   return object;
 }
 

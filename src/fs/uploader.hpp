@@ -1,7 +1,7 @@
 #pragma once
 
-#include "container/gc/edits.hpp"
 #include "fs/file_data.hpp"
+#include "fs/gc_pin.hpp"
 #include "io/task_group.hpp"
 
 namespace railyard::fs {
@@ -9,11 +9,8 @@ namespace railyard::fs {
 /// Uploads chunks in the background, and packs small ones into one object. Thread-safe.
 class Uploader {
  public:
-  /// Gives the epoch and placement for new objects. Called before each batch is written.
-  using Destination = std::function<EditDestination()>;
-
   /// With `keeps_files_apart`, no object holds bytes of two files.
-  Uploader(Store& store, Destination destination, bool keeps_files_apart, const Context& context);
+  Uploader(Store& store, GcPin& pin, bool keeps_files_apart, const Context& context);
 
   /// Groups chunks into objects, and objects into batches. A batch starts to upload when it is
   /// full, and the last one when the builder is destroyed.
@@ -38,11 +35,12 @@ class Uploader {
   friend class UploadBatch;
 
   /// Writes the objects and returns their extents. They are durable on return.
-  std::vector<Extent> store(const std::vector<PendingObject>& pending_objects);
+  std::vector<Extent> store(const std::vector<PendingObject>& pending_objects,
+                            EditDestination& destination);
   Extent put(Writer& writer, const PendingObject& pending, const EditDestination& destination);
 
   Store& store_;
-  Destination destination_;
+  GcPin& pin_;
   const bool keeps_files_apart_;
   const Context& context_;
   TaskGroup senders_;

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "io/parallel.hpp"
 #include "store/memory_payload.hpp"
 
 namespace railyard {
@@ -63,6 +64,11 @@ void put_durably(Store& store, const std::vector<std::pair<std::string, std::str
     writer->put({.key = key, .size = bytes.size()}, payload);
   }
   writer->flush();
+}
+
+void run_together(const Store& store, const std::vector<std::function<void()>>& steps) {
+  parallel_for(steps.size(), store.traits().concurrency,
+               [&](std::size_t index) { steps[index](); });
 }
 
 void require_folder_or_nothing(Store& store) {

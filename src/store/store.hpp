@@ -200,6 +200,10 @@ bool get_checked(Store& store, std::string_view key,
 void put_durably(Store& store, const std::vector<std::pair<std::string, std::string>>& objects,
                  std::string_view transfer_id = "0");
 
+/// Runs independent steps at once, so that they cost one wait for the store. If the store takes one
+/// request at a time, they run in order. Throws the first error, once all begun steps have ended.
+void run_together(const Store& store, const std::vector<std::function<void()>>& steps);
+
 void require_folder_or_nothing(Store& store);
 
 bool is_empty_folder(Store& store, std::string_view folder);

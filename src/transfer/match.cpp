@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include <utility>
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/crew.hpp"
@@ -58,6 +59,43 @@ bool has_etag(const std::vector<Segment>& segments, const Sources& stores, std::
   return etag.starts_with(to_hex(in_parts ? md5(sums) : sums));
 }
 
+// Whether hashes cover every stored byte of the segment, and no byte beside it.
+bool is_described_by_hashes(const Segment& segment) {
+  return std::ranges::all_of(segment.sources, [](const Extent& extent) {
+    return !extent.hashes.empty() && extent.length == extent.stored_bytes;
+  });
+}
+
+// Whether `local` has the bytes that the hashes of `stored` describe, and zeros between its
+// extents.
+bool has_hashes_of(const Segment& stored, const Segment& local, const Sources& here,
+                   const Context& context) {
+  SegmentPayload payload(local, here, false);
+  if (stored.sources.empty() && payload.is_hole()) return true;
+  const Buffer buffer =
+      context.buffers.acquire(std::min(stored.length, checksum_block_bytes), context.stop);
+  std::uint64_t position = stored.offset;
+  const auto read_next = [&](std::uint64_t max_bytes, std::uint64_t end) {
+    throw_if_stopped(context.stop);
+    const auto bytes = buffer.span().first(std::min(max_bytes, end - position));
+    payload.read(std::exchange(position, position + bytes.size()) - stored.offset, bytes);
+    return as_view(bytes);
+  };
+  const auto has_zeros_up_to = [&](std::uint64_t end) {
+    while (position < end) {
+      if (!is_all_zeros(read_next(checksum_block_bytes, end))) return false;
+    }
+    return true;
+  };
+  for (const Extent& extent : stored.sources) {
+    if (!has_zeros_up_to(extent.file_offset)) return false;
+    for (const Hash128& hash : extent.hashes) {
+      if (hash128(read_next(extent.block_bytes, extent.file_end())) != hash) return false;
+    }
+  }
+  return has_zeros_up_to(stored.offset + stored.length);
+}
+
 bool compare(const std::vector<Segment>& segments, const Sources& sources, Store& destination,
              const ObjectInfo& present, const Context& context) {
   const Segment& first = segments.front();
@@ -75,9 +113,13 @@ bool compare(const std::vector<Segment>& segments, const Sources& sources, Store
   const Sources here{&destination};
   const std::vector<Segment> there = reading_from(segments, present);
   if (from_object) return has_etag(there, here, source_etag, context);
-  if (any_remote(sources) && !plain) return false;
+  if (any_remote(sources) && !plain && !std::ranges::all_of(segments, is_described_by_hashes))
+    return false;
   return all_segments(segments.size(), concurrency_for(here), [&](std::size_t index) {
-    return have_same_bytes(segments[index], sources, there[index], here, context);
+    const Segment& segment = segments[index];
+    return !plain && is_described_by_hashes(segment)
+               ? has_hashes_of(segment, there[index], here, context)
+               : have_same_bytes(segment, sources, there[index], here, context);
   });
 }
 

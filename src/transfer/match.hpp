@@ -9,8 +9,8 @@ bool have_same_bytes(const Segment& left, const Sources& left_sources, const Seg
                      const Sources& right_sources, const Context& context);
 
 /// Whether the destination provably has the file's content already. Sizes, times and CRCs prove
-/// nothing: a file is compared with the source's bytes, and an object by the MD5 that its ETag is
-/// made of. Nothing is fetched over the rails to find out.
+/// nothing: a file is compared with the source's hashes or bytes, and an object by the MD5 that its
+/// ETag is made of. Nothing is fetched over the rails to find out.
 bool destination_matches(const Transfer& transfer, std::size_t batch, const Segment& segment,
                          const Context& context);
 

@@ -172,7 +172,8 @@ class TransferRun {
     read_packs(packed, job_.sources, context_, [&](std::size_t index, std::string_view bytes) {
       MemoryPayload payload(bytes);
       batch.writer->put(job_.sink.file_spec_for(*packed[index]), payload);
-      std::ignore = batch.written_segments[places[index]].hash.add(0, bytes);
+      std::ignore = batch.written_segments[places[index]].hash.add(
+          0, bytes, packed[index]->sources.front().hashes);
       context_.counters.moved_bytes += bytes.size();
       sent[places[index]] = true;
     });
@@ -184,8 +185,10 @@ class TransferRun {
   void write_objects(Batch& batch, const std::vector<WrittenSegment*>& written_segments) {
     if (!written_segments.empty())
       job_.sink.write_objects(*batch.writer, written_segments, job_.sources, context_);
-    for (const WrittenSegment* written : written_segments)
-      context_.counters.moved_bytes += written->segment.length;
+    for (const WrittenSegment* written : written_segments) {
+      context_.counters.moved_bytes += written->segment.length - written->shared_bytes;
+      context_.counters.skipped_bytes += written->shared_bytes;
+    }
   }
 
   void send(Batch& batch, std::size_t place) {
@@ -222,7 +225,10 @@ class TransferRun {
     written.hole = payload.is_hole();
     // A part of an upload that was already finished has not been read, but its hash is needed.
     if (!written.hole && !written.hash.covers(segment.length)) payload.read_through(context_);
-    if (!written.hole) written.checksums = payload.checksums(context_);
+    if (!written.hole && job_.sink.wants_checksums()) {
+      written.checksums = payload.checksums(context_);
+      written.hashes = written.hash.block_hashes();
+    }
     if (confirmable) {
       batch.parts[place].value().checksums = {payload.checksum(context_)};
     }

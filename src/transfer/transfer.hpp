@@ -13,11 +13,15 @@ struct WrittenSegment {
   Segment segment;
   std::string key;
   bool hole = false;
-  std::vector<std::uint32_t> checksums;  ///< Of its blocks, if the Sink wants them.
+  /// Of its blocks, if the Sink wants them.
+  std::vector<std::uint32_t> checksums;
+  std::vector<Hash128> hashes;
   /// Where the segment is stored, if Sink::write_objects() wrote it.
   std::optional<std::vector<Extent>> object_extents;
   SegmentHash hash;
   bool skipped = false;  ///< The destination had its bytes already.
+  /// How many of its bytes Sink::write_objects() did not send, as an earlier version has them.
+  std::uint64_t shared_bytes = 0;
 };
 
 /// The destination side of a transfer. If that is a store, it decides where each segment goes, and

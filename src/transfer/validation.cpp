@@ -13,6 +13,7 @@ bool lies_within(std::uint64_t offset, std::uint64_t length, std::uint64_t size)
 }
 
 bool has_valid_blocks(const Extent& extent) {
+  if (!extent.hashes.empty() && extent.hashes.size() != extent.checksums.size()) return false;
   if (!extent.is_checked()) return extent.checksums.empty();
   return extent.block_bytes <= checksum_block_bytes &&
          extent.checksums.size() == divide_up(extent.stored_bytes, extent.block_bytes);
@@ -20,6 +21,8 @@ bool has_valid_blocks(const Extent& extent) {
 
 bool has_valid_fragments(const Extent& extent) {
   const std::size_t fragments = extent.targets.size();
+  if (!extent.cell_hashes.empty() && extent.cell_hashes.size() != extent.cell_checksums.size())
+    return false;
   if (extent.cell_checksums.empty()) return fragments == 1 && extent.layout == Layout::replicated;
   const bool coded =
       extent.layout == Layout::coded && extent.data_cells > 0 && extent.data_cells < fragments;

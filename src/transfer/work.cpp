@@ -17,6 +17,13 @@ using Node = ReceiptTree::Node;
 
 constexpr std::size_t max_uploads_begun_early = 64;
 
+/// The first field of a Receipt.
+struct ReceiptHead {
+  std::uint64_t bytes = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.bytes); }
+};
+
 void make_shared_folders(const Transfer& transfer) {
   const auto writer = transfer.destination->writer(transfer.transfer_id);
   MemoryPayload nothing("");
@@ -111,11 +118,7 @@ std::uint64_t bytes_done_in(Store& store, const std::string& work_folder) {
   parallel_for(highest.size(), store.traits().concurrency, [&](std::size_t index) {
     const auto& [folder, node] = highest[index];
     const auto receipt = ReceiptTree(&store, folder, 1).fetch(node);
-    if (!receipt) return;
-    // Only the first field, which is the same in every build's receipts.
-    std::uint64_t count = 0;
-    Decoder(*receipt, store.url(folder))(count);
-    bytes += count;
+    if (receipt) bytes += decode<ReceiptHead>(*receipt, store.url(folder)).bytes;
   });
   return bytes;
 }

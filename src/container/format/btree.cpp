@@ -7,6 +7,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "container/format/btree_order.hpp"
+#include "container/format/layout.hpp"
 
 namespace railyard {
 namespace {
@@ -14,8 +15,8 @@ namespace {
 // Branches are large, so that two levels reach millions of files.
 constexpr std::uint64_t branch_bytes = 512 * kib;
 constexpr std::uint64_t max_shard_bytes = 8 * mib;
-// An empty row is two bytes, but takes 64 in memory.
-constexpr std::uint64_t max_shard_rows = 1 << 18;
+// An empty row is one byte, but takes 64 in memory.
+constexpr std::uint64_t max_shard_values = 1 << 20;
 constexpr std::uint32_t max_tree_levels = 16;
 
 std::uint64_t size_of(const Row& row) { return row.key.size() + row.value.size(); }
@@ -25,16 +26,15 @@ std::uint32_t checksum_of(std::string_view frame) {
   return crc32c(frame.substr(0, frame.size() - sizeof(std::uint32_t)));
 }
 
-bool is_within_limits(std::string_view content, std::string_view location) {
-  std::uint32_t level = 0;
-  std::uint64_t rows = 0;
-  Decoder(content, location)(level, rows);
-  return content.size() <= max_shard_bytes && rows <= max_shard_rows;
+std::uint64_t size_of(const TreeChanges& changes) {
+  std::uint64_t bytes = 0;
+  for (const auto& [key, value] : changes) bytes += key.size() + (value ? value->size() : 0);
+  return bytes;
 }
 
 std::shared_ptr<const Shard> load_below(TreeReader& tree, const Shard& parent, const Row& row) {
   auto child = tree.load(tree.child_of(row), parent.level - 1);
-  require_in_key_range(*child, parent, row, tree.root().key);
+  require_in_key_range(*child, parent, row, tree.tree().root.key);
   return child;
 }
 
@@ -46,6 +46,10 @@ std::uint64_t size_of(const std::vector<Row>& rows) {
   return bytes;
 }
 
+std::string location_of(const Store& store, const TreeRef& tree) {
+  return store.url(tree.root.key.empty() ? layout::log : tree.root.key);
+}
+
 ShardRef refer_to_shard(std::string key, std::string_view frame) {
   return {std::move(key), checksum_of(frame)};
 }
@@ -53,10 +57,12 @@ ShardRef refer_to_shard(std::string key, std::string_view frame) {
 Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<std::uint32_t> level,
                   std::string_view location) {
   const std::string content = from_frame(frame, location);
-  if (!is_within_limits(content, location)) {
+  if (content.size() > max_shard_bytes + 1)
     fail_damaged(location, "its size is past the format's limit");
+  auto loaded = decode<Shard>(content, location, max_shard_values);
+  if (content.starts_with(format1::marker)) {
+    for (Row& row : loaded.rows) row.value.insert(0, 1, format1::marker);
   }
-  auto loaded = decode<Shard>(content, location);
   if (checksum_of(frame) != shard.checksum) fail_damaged(location, "it has been replaced");
   const bool in_order = std::ranges::adjacent_find(loaded.rows, std::greater_equal<>(),
                                                    &Row::key) == loaded.rows.end();
@@ -79,7 +85,7 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
   }
 
   const std::string location = store_.url(shard.key);
-  require_inside_container(shard, store_.url(root_.key));
+  require_inside_container(shard, this->location());
   Shard loaded;
   const auto parse = [&](const std::string& frame) {
     loaded = parse_shard(frame, shard, level, location);
@@ -92,17 +98,27 @@ std::shared_ptr<const Shard> TreeReader::load(const ShardRef& shard,
 }
 
 ShardRef TreeReader::child_of(const Row& row) const {
-  return decode<ShardRef>(row.value, store_.url(root_.key));
+  return decode<ShardRef>(row.value, location());
 }
 
 void TreeReader::scan(std::string_view from, const std::function<bool(const Row&)>& visit) {
   // A parent gives no upper bound for the keys of its last child, so the order is checked here too.
   std::optional<std::string> last;
-  scan(*load(root_, std::nullopt), from, [&](const Row& row) {
-    if (last && row.key <= *last) fail_damaged(store_.url(root_.key), "its shards overlap");
+  auto change = tree_.pending.lower_bound(from);
+  const auto visit_pending = [&](const std::string* before) {
+    for (; change != tree_.pending.end() && (before == nullptr || change->first < *before);
+         ++change) {
+      if (change->second && !visit({change->first, *change->second})) return false;
+    }
+    return true;
+  };
+  const bool goes_on = scan(*load(tree_.root, std::nullopt), from, [&](const Row& row) {
+    if (last && row.key <= *last) fail_damaged(location(), "its shards overlap");
     last = row.key;
-    return visit(row);
+    return visit_pending(&row.key) &&
+           ((change != tree_.pending.end() && change->first == row.key) || visit(row));
   });
+  if (goes_on) visit_pending(nullptr);
 }
 
 bool TreeReader::scan(const Shard& shard, std::string_view from,
@@ -119,7 +135,9 @@ bool TreeReader::scan(const Shard& shard, std::string_view from,
 }
 
 std::optional<std::string> TreeReader::find(std::string_view key) {
-  for (auto shard = load(root_, std::nullopt);;) {
+  if (const auto change = tree_.pending.find(key); change != tree_.pending.end())
+    return change->second;
+  for (auto shard = load(tree_.root, std::nullopt);;) {
     auto row = std::ranges::upper_bound(shard->rows, key, std::less<>(), &Row::key);
     if (row == shard->rows.begin()) return std::nullopt;
     --row;
@@ -128,11 +146,51 @@ std::optional<std::string> TreeReader::find(std::string_view key) {
   }
 }
 
-TreeCursor::TreeCursor(Store& store, const ShardRef& root) : tree_(store, root) {
-  path_.emplace_back(tree_.load(root, std::nullopt), 0);
+void TreeReader::walk(const Walk& walk) {
+  for (const auto& [key, value] : tree_.pending) {
+    if (value) walk.visit({key, *value});
+  }
+  if (!tree_.root.key.empty()) this->walk(tree_.root, std::nullopt, walk);
+}
+
+void TreeReader::walk(const ShardRef& reference, std::optional<std::uint32_t> level,
+                      const Walk& walk) {
+  if (!walk.enter(reference, level)) return;
+  const auto shard = load(reference, level);
+  bool is_whole = shard->level == 0;
+  for (const Row& row : shard->rows) {
+    if (shard->level > 0) {
+      this->walk(child_of(row), shard->level - 1, walk);
+    } else if (tree_.pending.contains(row.key)) {
+      is_whole = false;
+    } else {
+      walk.visit(row);
+    }
+  }
+  if (is_whole) walk.leave(reference);
+}
+
+TreeCursor::TreeCursor(Store& store, const TreeRef& tree) : tree_(store, tree) {
+  path_.emplace_back(tree_.load(tree.root, std::nullopt), 0);
+  for (auto change = tree.pending.rbegin(); change != tree.pending.rend(); ++change) {
+    if (change->second) pending_.push_back({change->first, *change->second});
+  }
 }
 
 const Row* TreeCursor::row() {
+  const Row* stored = stored_row();
+  for (; stored != nullptr && tree_.tree().pending.contains(stored->key); stored = stored_row())
+    ++path_.back().second;
+  is_at_pending_ = !pending_.empty() && (stored == nullptr || pending_.back().key < stored->key);
+  return is_at_pending_ ? &pending_.back() : stored;
+}
+
+void TreeCursor::advance() {
+  if (is_at_pending_) return pending_.pop_back();
+  ++path_.back().second;
+}
+
+const Row* TreeCursor::stored_row() {
   while (!path_.empty()) {
     auto& [shard, place] = path_.back();
     if (place == shard->rows.size()) {
@@ -162,7 +220,7 @@ std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> r
     if (bytes < piece_bytes && !last) continue;
 
     const std::string content = encode(shard);
-    if (!is_within_limits(content, stem_)) {
+    if (content.size() > max_shard_bytes) {
       fail(ErrorKind::failed,
            "the index of {} passes the limit of {} MiB for one shard; split the file",
            shard.rows.back().key, max_shard_bytes / mib);
@@ -182,14 +240,21 @@ ShardRef TreeWriter::write_root(std::uint32_t level, std::vector<Row> references
   return references.empty() ? ShardRef{} : decode<ShardRef>(references.front().value, stem_);
 }
 
-ShardRef TreeWriter::update(TreeReader& tree, const Changes& changes) {
-  if (changes.empty()) return tree.root();
-  const auto root = tree.load(tree.root(), std::nullopt);
-  return write_root(root->level, rewrite(tree, *root, changes.begin(), changes.end()));
+TreeRef TreeWriter::update(TreeReader& tree, TreeChanges changes, std::uint64_t pending_bytes) {
+  const TreeRef& old = tree.tree();
+  changes.insert(old.pending.begin(), old.pending.end());
+  if (old.root.key.empty())
+    std::erase_if(changes, [](const auto& change) { return !change.second; });
+  if (changes.empty() || (pending_bytes > 0 && size_of(changes) <= pending_bytes))
+    return {old.root, std::move(changes)};
+  const auto root = tree.load(old.root, std::nullopt);
+  return {write_root(root->level, rewrite(tree, *root, changes.begin(), changes.end()))};
 }
 
 std::vector<Row> TreeWriter::rewrite(TreeReader& tree, const Shard& shard,
-                                     Changes::const_iterator first, Changes::const_iterator last) {
+                                     TreeChanges::const_iterator first,
+                                     TreeChanges::const_iterator last) {
+  if (!shard.rows.empty()) ++replaced_shards_;
   std::vector<Row> rows;
   if (shard.level == 0) {
     auto old = shard.rows.begin();

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/format1/positional.hpp"
 #include "base/lru_cache.hpp"
 #include "base/runtime.hpp"
 #include "base/units.hpp"
@@ -22,6 +23,21 @@ struct ShardRef {
 
   bool operator==(const ShardRef&) const = default;
   static void fields(auto& self, auto& codec) { codec(self.key, self.checksum); }
+};
+
+/// Each key's new value, or nothing to remove it.
+using TreeChanges = std::map<std::string, std::optional<std::string>, std::less<>>;
+
+/// A tree: its shards, and changes that are not in them yet. A few changes travel with the
+/// reference, in a record, so that a small commit writes no shard.
+struct TreeRef {
+  ShardRef root;
+  TreeChanges pending;
+
+  [[nodiscard]] bool empty() const { return root.key.empty() && pending.empty(); }
+
+  bool operator==(const TreeRef&) const = default;
+  static void fields(auto& self, auto& codec) { codec(self.root, format1::end, self.pending); }
 };
 
 /// In a leaf, a key and a value of the map. In a branch, a child's first key and encoded ShardRef.
@@ -42,7 +58,13 @@ struct Shard {
 /// A leaf is cut at about this size, before compression.
 inline constexpr std::uint64_t leaf_bytes = 128 * kib;
 
+/// Pending changes go into shards once they pass this size. Every record repeats them until then.
+inline constexpr std::uint64_t max_pending_bytes = 8 * kib;
+
 std::uint64_t size_of(const std::vector<Row>& rows);
+
+/// Names a tree in messages.
+std::string location_of(const Store& store, const TreeRef& tree);
 
 /// Makes the reference to the shard that is stored as `frame` under `key`.
 ShardRef refer_to_shard(std::string key, std::string_view frame);
@@ -58,14 +80,25 @@ using ShardCache = LruCache<ShardRef, const Shard, 32>;
 /// Reads a tree, loading only the shards that it needs. Not thread-safe.
 class TreeReader {
  public:
-  TreeReader(Store& store, ShardRef root, ShardCache* cache = nullptr)
-      : store_(store), root_(std::move(root)), cache_(cache) {}
+  TreeReader(Store& store, TreeRef tree, ShardCache* cache = nullptr)
+      : store_(store), tree_(std::move(tree)), cache_(cache) {}
 
   /// Visits the rows from a key on, in order, for as long as `visit` returns true.
   void scan(std::string_view from, const std::function<bool(const Row&)>& visit);
   std::optional<std::string> find(std::string_view key);
 
-  [[nodiscard]] const ShardRef& root() const { return root_; }
+  /// Visits the pending rows, and the rows of the shards that `enter` accepts, in no particular
+  /// order. `enter` is given each shard with its level, which is not known for the root. `leave` is
+  /// given each leaf of which no row is hidden by a pending change.
+  struct Walk {
+    std::function<bool(const ShardRef&, std::optional<std::uint32_t>)> enter;
+    std::function<void(const Row&)> visit = [](const Row&) {};
+    std::function<void(const ShardRef&)> leave = [](const ShardRef&) {};
+  };
+  void walk(const Walk& walk);
+
+  [[nodiscard]] const TreeRef& tree() const { return tree_; }
+  [[nodiscard]] std::string location() const { return location_of(store_, tree_); }
   /// Reads and checks a shard. `level` is the expected one, or nothing for the root.
   std::shared_ptr<const Shard> load(const ShardRef& shard, std::optional<std::uint32_t> level);
   [[nodiscard]] ShardRef child_of(const Row& row) const;
@@ -74,8 +107,10 @@ class TreeReader {
   bool scan(const Shard& shard, std::string_view from,
             const std::function<bool(const Row&)>& visit);
 
+  void walk(const ShardRef& reference, std::optional<std::uint32_t> level, const Walk& walk);
+
   Store& store_;
-  ShardRef root_;
+  TreeRef tree_;
   ShardCache* cache_;
   /// The last shard loaded at each level.
   std::map<std::uint32_t, std::pair<ShardRef, std::shared_ptr<const Shard>>> recent_;
@@ -84,14 +119,19 @@ class TreeReader {
 /// Goes through a tree's rows in order, holding one shard of each level.
 class TreeCursor {
  public:
-  TreeCursor(Store& store, const ShardRef& root);
+  TreeCursor(Store& store, const TreeRef& tree);
 
   /// The current row, or null at the end. Valid until advance().
   const Row* row();
-  void advance() { ++path_.back().second; }
+  /// Call row() first.
+  void advance();
 
  private:
+  const Row* stored_row();
+
   TreeReader tree_;
+  std::vector<Row> pending_;  ///< The pending rows that are still to come, last first.
+  bool is_at_pending_ = false;
   std::vector<std::pair<std::shared_ptr<const Shard>, std::size_t>> path_;
 };
 
@@ -99,9 +139,6 @@ class TreeCursor {
 /// once flush() returns. Not thread-safe.
 class TreeWriter {
  public:
-  /// A key's new value, or nothing to remove it.
-  using Changes = std::map<std::string, std::optional<std::string>>;
-
   TreeWriter(Store& store, std::string stem, Runtime& runtime)
       : store_(store), stem_(std::move(stem)), runtime_(runtime) {}
 
@@ -109,17 +146,23 @@ class TreeWriter {
   std::vector<Row> write_level(std::uint32_t level, std::vector<Row> rows);
   /// Writes all the levels above the shards of `level` that these rows refer to. Returns the root.
   ShardRef write_root(std::uint32_t level, std::vector<Row> references);
-  /// Applies `changes` to a tree, writing only the shards that change. Returns the new root.
-  ShardRef update(TreeReader& tree, const Changes& changes);
+  /// Applies `changes` to a tree. They stay pending if all pending changes then fit in
+  /// `pending_bytes`. Otherwise all go into shards, of which only those that change are written.
+  TreeRef update(TreeReader& tree, TreeChanges changes,
+                 std::uint64_t pending_bytes = max_pending_bytes);
+
+  /// How many shards update() has replaced.
+  [[nodiscard]] std::uint64_t replaced_shards() const { return replaced_shards_; }
   void flush();
 
  private:
-  std::vector<Row> rewrite(TreeReader& tree, const Shard& shard, Changes::const_iterator first,
-                           Changes::const_iterator last);
+  std::vector<Row> rewrite(TreeReader& tree, const Shard& shard, TreeChanges::const_iterator first,
+                           TreeChanges::const_iterator last);
 
   Store& store_;
   std::string stem_;
   Runtime& runtime_;
+  std::uint64_t replaced_shards_ = 0;
   std::vector<std::pair<std::string, std::string>> unwritten_;
 };
 

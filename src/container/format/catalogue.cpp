@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "base/codec.hpp"
+#include "container/format/format1/json_record.hpp"
 #include "container/format/layout.hpp"
 
 namespace railyard {
@@ -24,8 +26,9 @@ std::string version_key(std::uint64_t sequence) {
 }  // namespace
 
 VersionRecord Catalogue::parse(std::string_view value) const {
-  const std::string location = store_.url(tree_.root().key);
+  const std::string location = tree_.location();
   auto version = decode<VersionRecord>(value, location);
+  if (value.starts_with(format1::marker)) format1::note_edits(version);
   if (!is_valid_transfer(version.transfer)) fail_damaged(location, "a version in it is malformed");
   return version;
 }
@@ -38,7 +41,7 @@ std::optional<VersionRecord> Catalogue::version_at(const std::string& key) {
 std::optional<VersionRecord> Catalogue::by_name(std::string_view name) {
   const auto value = tree_.find(name_key(name));
   if (!value) return std::nullopt;
-  const std::string location = store_.url(tree_.root().key);
+  const std::string location = tree_.location();
   auto version = by_sequence(decode<std::uint64_t>(*value, location));
   if (!version) fail_damaged(location, "a name in it has no version");
   return version;
@@ -48,16 +51,20 @@ std::optional<VersionRecord> Catalogue::by_sequence(std::uint64_t sequence) {
   return version_at(version_key(sequence));
 }
 
+std::optional<VersionRecord> Catalogue::newest_version() {
+  return newest_ && is_edited_head(*newest_) ? by_sequence(newest_->transfer.sequence) : newest_;
+}
+
 std::optional<VersionRecord> Catalogue::outcome_of(const PendingVersion& transfer) {
   auto version = by_sequence(transfer.sequence);
   if (!version || version->transfer.id != transfer.id) version = version_at(deleted_key(transfer));
   if (!version) version = version_at(freed_key(transfer));
-  return version && !version->tree.key.empty() ? version : std::nullopt;
+  return version && version->is_committed() ? version : std::nullopt;
 }
 
 bool Catalogue::has_removed(const std::function<bool(const PendingVersion&)>& is_wanted) {
   const auto is_it = [&](const VersionRecord& version) {
-    return is_wanted(version.transfer) && !version.tree.key.empty();
+    return is_wanted(version.transfer) && version.is_committed();
   };
   return std::ranges::any_of(marked_deleted(), is_it) ||
          std::ranges::any_of(versions_under("b"), is_it);
@@ -89,7 +96,7 @@ std::vector<VersionRecord> Catalogue::versions_under(std::string_view prefix) {
 
 std::uint64_t Catalogue::folders_used(std::string_view stem) {
   const auto value = tree_.find(folder_key(stem));
-  return value ? decode<std::uint64_t>(*value, store_.url(tree_.root().key)) : 0;
+  return value ? decode<std::uint64_t>(*value, tree_.location()) : 0;
 }
 
 void Catalogue::add(const VersionRecord& version) {
@@ -105,12 +112,22 @@ void Catalogue::rename(VersionRecord& version, std::string name) {
 
 void Catalogue::mark_freed(const VersionRecord& version) {
   changes_[deleted_key(version.transfer)].reset();
-  if (!version.tree.key.empty()) changes_[freed_key(version.transfer)] = encode(version);
+  if (!version.is_committed()) return;
+  changes_[freed_key(version.transfer)] = encode(
+      VersionRecord{version.transfer, {version.tree.root}, {}, version.committed_ns, version.base});
+}
+
+bool Catalogue::mark_partly_freed(const PendingVersion& transfer, std::uint64_t held_bytes) {
+  auto version = version_at(deleted_key(transfer));
+  if (!version || version->held_bytes.value_or(~0ULL) <= held_bytes) return false;
+  version->held_bytes = held_bytes;
+  changes_[deleted_key(transfer)] = encode(*version);
+  return true;
 }
 
 void Catalogue::mark_deleted(const VersionRecord& version) {
   changes_[deleted_key(version.transfer)] = encode(version);
-  if (version.tree.key.empty()) return;
+  if (!version.is_committed()) return;
   changes_[version_key(version.transfer.sequence)].reset();
   changes_.try_emplace(name_key(version.transfer.name));
 }
@@ -122,7 +139,7 @@ void Catalogue::set_folders_used(std::string_view stem, std::uint64_t count) {
 void Catalogue::write(Record& next, Runtime& runtime) {
   if (changes_.empty()) return;
   TreeWriter writer(store_, layout::catalogue_stem(next.number), runtime);
-  next.catalogue = writer.update(tree_, changes_);
+  next.catalogue = writer.update(tree_, std::exchange(changes_, {}));
   writer.flush();
 }
 

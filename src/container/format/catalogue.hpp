@@ -13,8 +13,11 @@ namespace railyard {
 /// until write(), and this object's look-ups do not see them. Not thread-safe.
 class Catalogue {
  public:
-  Catalogue(Store& store, const Record& record)
-      : store_(store), tree_(store, record.catalogue), newest_(record.newest) {}
+  Catalogue(Store& store, const Record& record, ShardCache* cache = nullptr)
+      : store_(store), tree_(store, record.catalogue, cache), newest_(record.newest) {}
+
+  /// The version that the live tree is, or rests on.
+  std::optional<VersionRecord> newest_version();
 
   std::optional<VersionRecord> by_name(std::string_view name);
   std::optional<VersionRecord> by_sequence(std::uint64_t sequence);
@@ -42,9 +45,13 @@ class Catalogue {
   void mark_deleted(const VersionRecord& version);
   /// Records that the data of an entry of marked_deleted() has been freed.
   void mark_freed(const VersionRecord& version);
+  /// Records that only `held_bytes` of an entry of marked_deleted() are left. Returns false if that
+  /// is no news.
+  bool mark_partly_freed(const PendingVersion& transfer, std::uint64_t held_bytes);
+
   void set_folders_used(std::string_view stem, std::uint64_t count);
 
-  /// Writes the changed shards durably, and makes the record refer to them.
+  /// Puts the changes in the record. If they do not fit there, writes shards durably.
   void write(Record& next, Runtime& runtime);
 
  private:
@@ -55,7 +62,7 @@ class Catalogue {
   Store& store_;
   TreeReader tree_;
   std::optional<VersionRecord> newest_;
-  TreeWriter::Changes changes_;
+  TreeChanges changes_;
 };
 
 }  // namespace railyard

@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::size_t offset_suffix_bytes = 1 + sizeof(std::uint64_t);
 constexpr std::uint64_t max_index_entry_bytes = INT64_MAX;
+// An index of this size lies in the record and the catalogue, and costs no request of its own.
+constexpr std::uint64_t max_inline_index_bytes = 2 * kib;
 
 struct IndexSummary {
   bool written = false;  ///< The rows refer to leaves.
@@ -23,8 +25,8 @@ struct IndexSummary {
   static void fields(auto& self, auto& codec) { codec(self.written, self.rows); }
 };
 
-std::string extent_key(const std::string& path, const Extent& extent) {
-  return path + '\0' + to_big_endian(extent.file_offset);
+std::string extent_key(const std::string& path, std::uint64_t offset) {
+  return path + '\0' + to_big_endian(offset);
 }
 
 // What an index requires of an extent, beyond the checks that apply to all extents.
@@ -97,6 +99,15 @@ std::optional<IndexEntry> IndexReader::find(const std::string& path, bool all_ex
   return tree_.find(path) ? first_from(path, all_extents) : std::nullopt;
 }
 
+void IndexReader::add_extents_between(IndexEntry& file, std::uint64_t from, std::uint64_t to) {
+  if (!file.extents.empty() && file.extents.back().file_end() >= std::min(to, file.entry.size))
+    return;
+  const std::string end = extent_key(file.entry.path, to);
+  tree_.scan(extent_key(file.entry.path, from),
+             [&](const Row& row) { return row.key < end && add_extents(file, row, location_); });
+  validate(file, location_);
+}
+
 std::vector<Extent> extents_of(const WrittenSegment& written) {
   const Segment& segment = written.segment;
   if (written.object_extents) return *written.object_extents;
@@ -110,7 +121,8 @@ std::vector<Extent> extents_of(const WrittenSegment& written) {
            .stored_offset = segment.offset,
            .stored_bytes = segment.length,
            .block_bytes = checksum_block_bytes,
-           .checksums = written.checksums}};
+           .checksums = written.checksums,
+           .hashes = written.hashes}};
 }
 
 std::optional<IndexEntry> IndexCursor::next() {
@@ -127,9 +139,9 @@ std::optional<IndexEntry> IndexCursor::next() {
   return file;
 }
 
-void scan_index(Store& store, const ShardRef& root,
+void scan_index(Store& store, const TreeRef& tree,
                 const std::function<void(const IndexEntry&)>& visit) {
-  IndexCursor cursor(store, root);
+  IndexCursor cursor(store, tree);
   while (const auto file = cursor.next()) visit(*file);
 }
 
@@ -138,7 +150,7 @@ std::vector<Row> rows_of(IndexEntry file) {
   const auto later = std::ranges::find_if(
       file.extents, [](const Extent& extent) { return extent.file_offset > 0; });
   std::for_each(later, file.extents.end(), [&](const Extent& extent) {
-    rows.push_back({extent_key(file.entry.path, extent), encode(std::vector{extent})});
+    rows.push_back({extent_key(file.entry.path, extent.file_offset), encode(std::vector{extent})});
   });
   file.extents.erase(later, file.extents.end());
   rows.front().value = encode(file);
@@ -149,7 +161,7 @@ VersionSink::VersionSink(Store& store, Setup setup, Runtime& runtime)
     : store_(store),
       setup_(std::move(setup)),
       data_folder_(layout::data_of(setup_.transfer.id)),
-      object_writer_(setup_.transfer, setup_.node.value_or(0)),
+      object_writer_(store, setup_.transfer, setup_.node.value_or(0)),
       holder_(holder_of_files(store, setup_.transfer)),
       runtime_(runtime) {}
 
@@ -190,7 +202,7 @@ std::string VersionSink::summarize(const std::vector<WrittenSegment>& batch) {
                                    {},
                                    extents})});
     } else if (!extents.empty()) {
-      summary.rows.push_back({extent_key(path, extents.front()), encode(extents)});
+      summary.rows.push_back({extent_key(path, extents.front().file_offset), encode(extents)});
     }
   }
   return encode(summary);
@@ -215,12 +227,17 @@ std::string VersionSink::combine(const std::vector<std::string>& summaries) {
   return encode(whole);
 }
 
-ShardRef VersionSink::finish(const std::string& summary) {
-  TreeWriter shards = writer();
+TreeRef VersionSink::finish(const std::string& summary) {
   auto [written, rows] = decode<IndexSummary>(summary, data_folder_);
-  ShardRef root = shards.write_root(0, written ? rows : shards.write_level(0, rows));
+  TreeRef tree;
+  if (!written && size_of(rows) <= max_inline_index_bytes) {
+    for (Row& row : rows) tree.pending.emplace(std::move(row.key), std::move(row.value));
+    return tree;
+  }
+  TreeWriter shards = writer();
+  tree.root = shards.write_root(0, written ? rows : shards.write_level(0, rows));
   shards.flush();
-  return root;
+  return tree;
 }
 
 TreeWriter VersionSink::writer() const { return {store_, data_folder_ + "tree-", runtime_}; }

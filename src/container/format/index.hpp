@@ -16,6 +16,11 @@ struct FileId {
   std::uint64_t sequence = 0;  ///< Of the transfer that made the file.
   std::uint64_t ordinal = 0;
 
+  /// Set in the random `sequence` of an id that an edit gives out. A transfer's is never so high.
+  static constexpr std::uint64_t edit_bit = 1ULL << 63;
+
+  [[nodiscard]] bool is_of_edit() const { return sequence >= edit_bit; }
+
   auto operator<=>(const FileId&) const = default;
   static void fields(auto& self, auto& codec) { codec(self.sequence, self.ordinal); }
 };
@@ -35,9 +40,19 @@ struct IndexEntry {
   std::vector<Extent> extents;
   std::int64_t changed_ns = 0;  ///< The time of its last edit, or 0.
 
+  /// An edit made or changed it, so it stays in the live tree when a new version comes. Changing
+  /// what is in a folder does not mark the folder.
+  bool is_marked = false;
+
+  /// `is_marked`, or what stood for it in format 1.
+  [[nodiscard]] bool is_edited() const {
+    return is_marked || (changed_ns != 0 && (entry.type != FileType::folder || id.is_of_edit()));
+  }
+
   static void fields(auto& self, auto& codec) {
     codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
-          self.rank, self.extended_attributes, self.extents, self.changed_ns);
+          self.rank, self.extended_attributes, self.extents, self.changed_ns, format1::end,
+          self.is_marked);
   }
 };
 
@@ -45,8 +60,8 @@ struct IndexEntry {
 /// validate() does, and ErrorKind::damaged for rows that are out of order.
 class IndexCursor {
  public:
-  IndexCursor(Store& store, const ShardRef& root)
-      : rows_(store, root), location_(store.url(root.key)) {}
+  IndexCursor(Store& store, const TreeRef& tree)
+      : rows_(store, tree), location_(location_of(store, tree)) {}
 
   std::optional<IndexEntry> next();
 
@@ -58,13 +73,17 @@ class IndexCursor {
 /// Looks up entries, checked as IndexCursor checks them. Not thread-safe.
 class IndexReader {
  public:
-  IndexReader(Store& store, const ShardRef& root, ShardCache* cache = nullptr)
-      : tree_(store, root, cache), location_(store.url(root.key)) {}
+  IndexReader(Store& store, const TreeRef& tree, ShardCache* cache = nullptr)
+      : tree_(store, tree, cache), location_(location_of(store, tree)) {}
 
   /// Without `all_extents`, an entry has only those of its first row.
   std::optional<IndexEntry> find(const std::string& path, bool all_extents = true);
   /// The first entry whose path is not below `from` in byte order.
   std::optional<IndexEntry> first_from(std::string_view from, bool all_extents = true);
+
+  /// Adds to an entry that has only the extents of its first row those of the rows that begin
+  /// between two offsets.
+  void add_extents_between(IndexEntry& file, std::uint64_t from, std::uint64_t to);
 
  private:
   TreeReader tree_;
@@ -81,7 +100,7 @@ std::vector<Extent> extents_in(const Row& row, std::string_view location);
 /// The extents that record where a segment has been written.
 std::vector<Extent> extents_of(const WrittenSegment& written);
 
-void scan_index(Store& store, const ShardRef& root,
+void scan_index(Store& store, const TreeRef& tree,
                 const std::function<void(const IndexEntry&)>& visit);
 
 std::vector<Row> rows_of(IndexEntry file);
@@ -119,8 +138,9 @@ class VersionSink final : public Sink {
 
   [[nodiscard]] std::optional<std::uint32_t> node() const { return setup_.node; }
 
-  /// Writes the rest of the index durably, given the summary of the whole plan. Returns its root.
-  ShardRef finish(const std::string& summary);
+  /// Writes the rest of the index durably, given the summary of the whole plan. A tiny index is all
+  /// in the result.
+  TreeRef finish(const std::string& summary);
 
  private:
   [[nodiscard]] TreeWriter writer() const;

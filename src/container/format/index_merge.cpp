@@ -66,7 +66,7 @@ class IndexMerger {
       add(std::move(file), node);
     }
     write_rows();
-    version_.tree = shards_.write_root(0, std::move(leaves_));
+    version_.tree = {shards_.write_root(0, std::move(leaves_))};
 
     std::vector<Row> rows;
     for (const NodeTree& node : nodes_) rows.push_back({to_big_endian(rows.size()), encode(node)});
@@ -131,9 +131,9 @@ VersionRecord merge_indexes(Store& store, const PendingVersion& transfer,
   return IndexMerger(store, transfer, nodes, runtime).write(duplicates);
 }
 
-ShardRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number) {
+TreeRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number) {
   const std::string location = store.url(version.node_trees.key);
-  const auto value = TreeReader(store, version.node_trees).find(to_big_endian(number));
+  const auto value = TreeReader(store, {version.node_trees}).find(to_big_endian(number));
   if (!value) fail_damaged(location, "a node is missing from it");
   return decode<NodeTree>(*value, location).tree;
 }

@@ -10,7 +10,7 @@ namespace railyard {
 
 struct NodeTree {
   std::string node;
-  ShardRef tree;
+  TreeRef tree;
 
   static void fields(auto& self, auto& codec) { codec(self.node, self.tree); }
 };
@@ -24,6 +24,6 @@ VersionRecord merge_indexes(Store& store, const PendingVersion& transfer,
                             std::vector<std::string>* duplicates = nullptr);
 
 /// The index of the files that the node with this number saved.
-ShardRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number);
+TreeRef tree_of_node(Store& store, const VersionRecord& version, std::uint32_t number);
 
 }  // namespace railyard

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,6 +14,7 @@ namespace railyard::layout {
 inline constexpr std::string_view home = ".railyard/";
 inline constexpr std::string_view hint = ".railyard/head";
 inline constexpr std::string_view log = ".railyard/log/";
+inline constexpr std::string_view anchors = ".railyard/anchors/";
 inline constexpr std::string_view data = ".railyard/data/";
 inline constexpr std::string_view work = ".railyard/work/";
 inline constexpr std::string_view ballast = ".railyard/ballast/";
@@ -25,6 +27,18 @@ inline constexpr std::string_view hidden_files = "files/";
 inline std::string record(std::uint64_t number) {
   return fmt::format("{}{:012}/record", log, number);
 }
+
+inline std::string anchor(std::uint64_t number, std::string_view id) {
+  return fmt::format("{}{:012}-{}", anchors, number, id);
+}
+
+/// The record number at the start of the last name of an anchor's, a record folder's or a catalogue
+/// shard's key.
+std::optional<std::uint64_t> number_of(std::string_view key);
+
+/// The folder of the transfer that wrote the object with this key: its data folder, or its folder
+/// of plain files. For an edit's object, `edits`.
+std::string_view owner_folder_of(std::string_view key);
 
 inline std::string data_of(std::string_view transfer) {
   return fmt::format("{}{}/", data, transfer);

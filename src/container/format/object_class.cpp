@@ -81,8 +81,12 @@ Placement place_on(Store& store, const ObjectClass& object_class, bool pack,
   return {object_class.name, pack, targets};
 }
 
+bool has_plain_files(const Placement& placement) {
+  return !placement.incremental && ObjectClass::parse(placement.object_class).is_plain();
+}
+
 bool has_only_plain_files(const Placement& placement) {
-  return !placement.pack && ObjectClass::parse(placement.object_class).is_plain();
+  return !placement.pack && has_plain_files(placement);
 }
 
 bool is_usable(const Placement& placement, Store& store) {

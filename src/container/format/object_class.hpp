@@ -10,6 +10,7 @@ namespace railyard {
 
 inline constexpr std::string_view object_class_property = "oclass";
 inline constexpr std::string_view pack_property = "pack";
+inline constexpr std::string_view incremental_property = "incremental";
 
 /// How data is spread over a pool's targets.
 struct ObjectClass {
@@ -37,6 +38,9 @@ Placement place_on(Store& store, const ObjectClass& object_class, bool pack,
 
 /// Whether all the placement's targets are enabled.
 bool is_usable(const Placement& placement, Store& store);
+
+/// Whether files that are not packed lie in the version's folder, under their own paths.
+bool has_plain_files(const Placement& placement);
 
 /// Whether each file is one object of its own, which other programs can read.
 bool has_only_plain_files(const Placement& placement);

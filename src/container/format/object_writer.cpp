@@ -2,7 +2,12 @@
 
 #include <algorithm>
 
+#include <cstring>
+#include <map>
+#include <utility>
+#include "base/checksum.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "container/format/layout.hpp"
 #include "data/segment_payload.hpp"
 #include "store/access.hpp"
@@ -59,31 +64,51 @@ FileSpec spec_of_fragment(std::string key, std::uint64_t size, const Attributes&
   return fragment;
 }
 
-std::vector<std::uint32_t> put_fragments(Writer& writer, const Extent& object,
-                                         std::span<char> buffer, const Attributes& access,
-                                         std::optional<std::uint32_t> checksum) {
-  std::vector<std::uint32_t> checksums;
-  for (const std::string_view fragment : make_fragments(object, buffer)) {
-    MemoryPayload payload(fragment);
-    writer.put(spec_of_fragment(layout::on_target(object.targets[checksums.size()], object.key),
-                                fragment.size(), access),
-               payload);
-    if (!checksum || object.layout == Layout::coded) checksum = crc32c(fragment);
-    checksums.push_back(*checksum);
-  }
-  return checksums;
+void describe_copies(Extent& object, std::uint32_t checksum, const Hash128& hash) {
+  object.cell_checksums.assign(object.targets.size(), checksum);
+  object.cell_hashes.assign(object.targets.size(), hash);
 }
 
-ObjectWriter::ObjectWriter(const PendingVersion& transfer, std::uint32_t node)
+void put_fragments(Writer& writer, Extent& object, std::span<char> buffer,
+                   const Attributes& access) {
+  const std::vector<std::string_view> fragments = make_fragments(object, buffer);
+  if (object.layout == Layout::replicated && object.cell_checksums.empty())
+    describe_copies(object, crc32c(fragments.front()), fragment_hash(fragments.front()));
+  for (std::size_t number = 0; number < fragments.size(); ++number) {
+    const std::string_view fragment = fragments[number];
+    MemoryPayload payload(fragment);
+    writer.put(spec_of_fragment(layout::on_target(object.targets[number], object.key),
+                                fragment.size(), access),
+               payload);
+    if (object.layout == Layout::replicated) continue;
+    object.cell_checksums.push_back(crc32c(fragment));
+    object.cell_hashes.push_back(fragment_hash(fragment));
+  }
+}
+
+/// One block of a file, on its way into an object.
+struct ObjectWriter::Block {
+  WrittenSegment* owner = nullptr;
+  std::uint64_t file_offset = 0;
+  std::uint64_t length = 0;
+  std::uint64_t position = 0;  ///< In the buffer.
+  Hash128 hash;
+  std::uint32_t checksum = 0;
+  std::optional<Extent> shared;  ///< Where the parent has it, if it is not sent.
+};
+
+ObjectWriter::ObjectWriter(Store& store, const PendingVersion& transfer, std::uint32_t node)
     : placement_(transfer.placement),
       class_(ObjectClass::parse(placement_.object_class)),
       folder_(layout::data_of(transfer.id)),
-      node_(node) {}
+      node_(node),
+      parent_(transfer.parent ? std::make_unique<ParentBlocks>(store, transfer) : nullptr) {}
 
 Sink::WriteMode ObjectWriter::write_mode_of(const Segment& segment) const {
   if (placement_.pack && segment.entry.size <= max_packed_file_bytes)
     return Sink::WriteMode::packed;
-  return class_.is_plain() ? Sink::WriteMode::plain : Sink::WriteMode::alone;
+  return class_.is_plain() && !placement_.incremental ? Sink::WriteMode::plain
+                                                      : Sink::WriteMode::alone;
 }
 
 Extent ObjectWriter::lay_out_object(const Segment& first, std::uint64_t offset,
@@ -129,47 +154,113 @@ void ObjectWriter::write_objects(Writer& writer, std::span<WrittenSegment* const
       SegmentPayload(*segments.front(), sources, false, &written_segments.front()->hash).is_hole())
     return;
 
-  for (auto& [whole, slices] : objects_of(segments)) {
-    const Buffer buffer = context.buffers.acquire(fragment_buffer_bytes(whole), context.stop);
-    std::vector<Extent> extents;
-    std::uint64_t filled = 0;
-    std::uint32_t checksum = 0;
-    Attributes access;
-    for (const auto& [index, offset, length] : slices) {
-      throw_if_stopped(context.stop);
-      Extent& extent = extents.emplace_back(whole);
-      extent.file_offset = segments[index]->offset + offset;
-      extent.length = extent.stored_bytes = length;
-      extent.stored_offset = filled;
-      extent.block_bytes = checksum_block_bytes;
-      access = common_access(access, segments[index]->access());
-      SegmentPayload payload(*segments[index], sources, false, &written_segments[index]->hash);
-      for (std::uint64_t done = 0; done < length; done += payload.window_bytes()) {
-        const auto window =
-            buffer.span().subspan(filled + done, std::min(payload.window_bytes(), length - done));
-        payload.read(offset + done, window);
-        for (std::uint64_t at = 0; at < window.size(); at += checksum_block_bytes) {
-          const std::string_view block = as_view(window).substr(at, checksum_block_bytes);
-          extent.checksums.push_back(crc32c(block));
-          if (!class_.code)
-            checksum = block.size() < mib ? crc32c(block, checksum)
-                                          : crc32c_join(checksum, extent.checksums.back(), mib);
-        }
-      }
-      filled += length;
-    }
+  for (const Object& object : objects_of(segments)) {
+    const Buffer buffer =
+        context.buffers.acquire(fragment_buffer_bytes(object.whole), context.stop);
+    std::vector<Block> blocks =
+        read_blocks(object, written_segments, sources, buffer.span(), context);
+    add_extents(put_blocks(writer, object.whole, blocks, buffer.span()), blocks);
+  }
+}
 
-    const std::vector<std::uint32_t> fragment_checksums =
-        put_fragments(writer, whole, buffer.span(), access, checksum);
-    for (std::size_t index = 0; index < slices.size(); ++index) {
-      extents[index].cell_checksums = fragment_checksums;
-      written_segments[slices[index].segment]->object_extents.value().push_back(
-          std::move(extents[index]));
+// Reads the object's slices into `buffer`, back to back, and decides which blocks to share.
+std::vector<ObjectWriter::Block> ObjectWriter::read_blocks(
+    const Object& object, std::span<WrittenSegment* const> written_segments, const Sources& sources,
+    std::span<char> buffer, const Context& context) const {
+  std::vector<Block> blocks;
+  std::map<std::string, std::uint64_t> shared_bytes;
+  std::uint64_t filled = 0;
+  for (const auto& [index, offset, length] : object.slices) {
+    throw_if_stopped(context.stop);
+    WrittenSegment& written = *written_segments[index];
+    const std::uint64_t start = written.segment.offset + offset;
+    const std::vector<Extent> earlier =
+        parent_ ? parent_->extents_of(written.segment, start, start + length)
+                : std::vector<Extent>();
+    SegmentPayload payload(written.segment, sources, false, &written.hash);
+    for (std::uint64_t done = 0; done < length;) {
+      const std::uint64_t end = std::min(done + payload.window_bytes(), length);
+      payload.read(offset + done, buffer.subspan(filled + done, end - done));
+      for (; done < end; done += blocks.back().length) {
+        Block& block = blocks.emplace_back(
+            Block{&written, start + done, std::min(checksum_block_bytes, end - done), filled + done,
+                  written.hash.of_block((offset + done) / checksum_block_bytes)});
+        block.checksum = crc32c(as_view(buffer.subspan(block.position, block.length)));
+        block.shared = find_block(earlier, block.file_offset, block.length, block.hash);
+        if (block.shared) shared_bytes[block.shared->key] += block.length;
+      }
     }
+    filled += length;
+  }
+  // Sending the rest of a mostly dead object again lets it be freed, and keeps reads large. A plain
+  // file is too large to be judged here, so ParentBlocks has done that.
+  for (Block& block : blocks) {
+    if (block.shared && !block.shared->cell_checksums.empty() &&
+        2 * shared_bytes.at(block.shared->key) < block.shared->object.size)
+      block.shared.reset();
+  }
+  return blocks;
+}
+
+// Moves the blocks that are not shared to the start of `buffer`, and writes them as `object`.
+Extent ObjectWriter::put_blocks(Writer& writer, Extent object, std::vector<Block>& blocks,
+                                std::span<char> buffer) const {
+  std::vector<std::uint32_t> checksums;
+  std::vector<Hash128> hashes;
+  std::uint64_t size = 0;
+  bool is_in_whole_blocks = true;
+  Attributes access;
+  for (Block& block : blocks) {
+    if (block.shared) continue;
+    if (block.position != size) std::memmove(&buffer[size], &buffer[block.position], block.length);
+    is_in_whole_blocks = is_in_whole_blocks && size % checksum_block_bytes == 0;
+    block.position = std::exchange(size, size + block.length);
+    checksums.push_back(block.checksum);
+    hashes.push_back(block.hash);
+    access = common_access(access, block.owner->segment.access());
+  }
+  if (size == 0) return object;
+
+  object.object.size = size;
+  // Which blocks an incremental transfer sends depends on their bytes, not on the plan alone.
+  if (placement_.incremental) object.key += '-' + to_hex(bytes_of(hash_of_list(hashes)));
+  if (object.layout == Layout::replicated && is_in_whole_blocks) {
+    describe_copies(object, crc32c_of_blocks(checksums, checksum_block_bytes, size),
+                    hash_of_list(hashes));
+  }
+  put_fragments(writer, object, buffer, access);
+  return object;
+}
+
+// Gives each block's segment an extent for it, or extends the last one.
+void ObjectWriter::add_extents(const Extent& object, std::span<const Block> blocks) {
+  for (const Block& block : blocks) {
+    Extent extent = block.shared.value_or(object);
+    if (block.shared) {
+      block.owner->shared_bytes += block.length;
+    } else {
+      extent.file_offset = block.file_offset;
+      extent.length = extent.stored_bytes = block.length;
+      extent.stored_offset = block.position;
+      extent.block_bytes = checksum_block_bytes;
+      extent.checksums = {block.checksum};
+      extent.hashes = {block.hash};
+    }
+    std::vector<Extent>& extents = block.owner->object_extents.value();
+    if (extents.empty() || extents.back().key != extent.key ||
+        extents.back().stored_offset + extents.back().stored_bytes != extent.stored_offset) {
+      extents.push_back(std::move(extent));
+      continue;
+    }
+    Extent& last = extents.back();
+    last.length = last.stored_bytes += block.length;
+    last.checksums.push_back(block.checksum);
+    last.hashes.push_back(block.hash);
   }
 }
 
 bool ObjectWriter::has_objects(Store& store, const std::vector<Segment>& batch) const {
+  if (placement_.incremental) return true;
   std::vector<const Segment*> packed;
   std::vector<Object> objects;
   for (const Segment& segment : batch) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include "container/format/btree.hpp"
 
 namespace railyard {
@@ -34,13 +35,32 @@ struct Placement {
   std::string object_class = "S1";
   bool pack = false;
   std::vector<std::uint32_t> targets{0};
+  bool incremental = false;
 
   bool operator==(const Placement&) const = default;
-  static void fields(auto& self, auto& codec) { codec(self.object_class, self.pack, self.targets); }
+  static void fields(auto& self, auto& codec) {
+    codec(self.object_class, self.pack, self.targets, format1::end, self.incremental);
+  }
+};
+
+using Properties = std::map<std::string, std::string, std::less<>>;
+
+/// The version that an incremental transfer shares blocks with. While the transfer is open, all of
+/// that version's data is kept, even if the version is removed.
+struct Parent {
+  std::string id;
+  std::uint64_t sequence = 0;
+  TreeRef tree;
+  std::string dataset_name;
+  std::vector<std::string> mostly_dead;  ///< As in VersionRecord.
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.id, self.sequence, self.tree, self.dataset_name, self.mostly_dead);
+  }
 };
 
 /// A version from the start of its transfer on: the sequence and the folder reserved for it, and
-/// the digests by which a rerun finds it. The names of the fields are keys in the stored JSON.
+/// the digests by which a rerun finds it.
 struct PendingVersion {
   std::string id;
   std::uint64_t sequence = 0;
@@ -57,28 +77,57 @@ struct PendingVersion {
   std::int64_t begun_ns = 0;
   Placement placement;
   DatasetTag dataset;
+  Properties attributes;
+  std::optional<Parent> parent;  ///< Until it is committed.
 
   static void fields(auto& self, auto& codec) {
     codec(self.id, self.sequence, self.name, self.kind, self.folder, self.origin, self.plan,
           self.node, self.crew, self.nodes, self.files, self.bytes, self.begun_ns, self.placement,
-          self.dataset);
+          self.dataset, format1::end, self.attributes, self.parent);
   }
+};
+
+/// Whether a tree has entries that edits made or changed.
+enum class Edits : std::uint8_t {
+  none,
+  marked,
+  partly_marked  ///< Format 1 did not mark what was in a renamed folder.
 };
 
 struct VersionRecord {
   PendingVersion transfer;
-  ShardRef tree;
+  TreeRef tree;
   ShardRef node_trees;  ///< In a node-local save, leads to the index of each node's files.
   std::int64_t committed_ns = 0;
-  /// The id of the transfer that wrote the tree and its data, later edits apart. It is the
-  /// version's own, except in a snapshot, a rollback or an edited tree. Empty if edits wrote
-  /// everything.
+  /// The id of the transfer that wrote the tree, later edits apart. All that it wrote is kept for
+  /// this version. It is the version's own id, except in a snapshot, a rollback or an edited tree.
+  /// Empty if edits wrote the whole tree.
   std::string base;
   bool leaves_files = false;  ///< Dropped: its plain files are not to be deleted.
 
+  Edits edits = Edits::none;
+  /// The folders of other transfers that may hold some of its objects, in order. Of those, only
+  /// what the tree refers to is kept.
+  std::vector<std::string> shares;
+  /// Those of `shares` whose plain files it needs less than half of.
+  std::vector<std::string> mostly_dead;
+  std::uint64_t shared_bytes = 0;  ///< How many of its bytes an incremental save did not store.
+  /// Once it is removed, and all that no other tree needs is freed: the size of the rest.
+  std::optional<std::uint64_t> held_bytes;
+
+  /// False for a cancelled transfer.
+  [[nodiscard]] bool is_committed() const { return committed_ns != 0 || !tree.empty(); }
+  [[nodiscard]] bool owns_data() const { return base == transfer.id; }
+
+  /// The size of the data that its own transfer stored, and that has not been freed.
+  [[nodiscard]] std::uint64_t own_bytes() const {
+    return owns_data() ? held_bytes.value_or(transfer.bytes - shared_bytes) : 0;
+  }
+
   static void fields(auto& self, auto& codec) {
     codec(self.transfer, self.tree, self.node_trees, self.committed_ns, self.base,
-          self.leaves_files);
+          self.leaves_files, format1::end, self.edits, self.shares, self.mostly_dead,
+          self.shared_bytes, self.held_bytes);
   }
 };
 
@@ -87,29 +136,104 @@ inline bool is_edited_head(const VersionRecord& version) {
   return version.transfer.name.ends_with(edited_suffix);
 }
 
-using Properties = std::map<std::string, std::string, std::less<>>;
+/// One attempt to append a record.
+struct AppendId {
+  std::uint64_t number = 0;
+  std::uint64_t token = 0;  ///< Random.
+
+  bool operator==(const AppendId&) const = default;
+  static void fields(auto& self, auto& codec) { codec(self.number, self.token); }
+};
+
+/// An object that is deleted before any record from `number` on is. log.cpp says what it proves.
+struct Anchor {
+  std::uint64_t number = 0;  ///< 0 for none.
+  std::string id;
+
+  bool operator==(const Anchor&) const = default;
+  static void fields(auto& self, auto& codec) { codec(self.number, self.id); }
+};
+
+/// A count of objects that no tree may need any more.
+struct Garbage {
+  std::uint64_t objects = 0;
+  std::uint64_t stored_bytes = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.objects, self.stored_bytes); }
+};
+
+/// What the collector knows of the objects that edits have written. gc/collector.cpp uses it.
+struct EditLedger {
+  std::uint64_t floor = 0;  ///< No commit may add an object whose epoch is below this.
+  /// The record with which the last collection began, its time, and the live tree then.
+  std::uint64_t mark = 0;
+  std::int64_t marked_ns = 0;
+  ShardRef marked_tree;
+  /// Stored bytes: all that edits have ever committed, and those found in no tree since.
+  std::uint64_t written_bytes = 0;
+  std::uint64_t freed_bytes = 0;
+  std::uint64_t live_objects = 0;  ///< At the last collection.
+  Garbage garbage;                 ///< An estimate of what has been left since `mark`.
+  std::uint64_t last_garbage = 0;  ///< The last record that left any.
+
+  [[nodiscard]] std::uint64_t stored_bytes() const {
+    return written_bytes - std::min(written_bytes, freed_bytes);
+  }
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.floor, self.mark, self.marked_ns, self.marked_tree, self.written_bytes,
+          self.freed_bytes, self.live_objects, self.garbage, self.last_garbage);
+  }
+};
 
 /// The whole state of a container after one change.
 struct Record {
   std::uint64_t number = 0;
   std::string container;
   Properties properties;
-  std::string writer;  ///< A token, by which a writer knows its own record.
   std::int64_t time_ns = 0;
   std::vector<std::string> operations;  ///< What changed, for people to read.
   std::uint64_t last_sequence = 0;
-  std::optional<VersionRecord> newest;
-  ShardRef catalogue;
+  std::optional<VersionRecord> newest;  ///< The live tree.
+  TreeRef catalogue;
   std::vector<PendingVersion> transfers;  ///< The unfinished ones.
+  EditLedger edits;
+  /// Damage has been found, so no version up to this sequence may lend its blocks to another.
+  std::uint64_t unshareable_through = 0;
+
+  /// The last append of each recent writer, oldest first, and ending with this record's own.
+  std::vector<AppendId> appends;
+  std::uint64_t forgotten_through = 0;  ///< The last number that `appends` has had no room for.
+  std::uint64_t permanent_through = 0;  ///< Records up to this one are never trimmed.
+  Anchor anchor;                        ///< Vouches for this record.
+  Anchor next_anchor;                   ///< Will vouch for the next.
+
+  /// The features that a build must know to read the container, and those to write to it.
+  std::vector<std::string> read_features;
+  std::vector<std::string> write_features;
+
+  // The features come first, so that a build can always decode them.
+  static void fields(auto& self, auto& codec) {
+    codec(self.read_features, self.write_features, self.number, self.container, self.properties,
+          self.time_ns, self.operations, self.last_sequence, self.newest, self.catalogue,
+          self.transfers, self.edits, self.unshareable_through, self.appends,
+          self.forgotten_through, self.permanent_through, self.anchor, self.next_anchor);
+  }
 };
+
+/// Notes in the ledger that the change to `next` leaves garbage.
+void add_garbage(Record& next, const Garbage& garbage);
+
+/// Throws ErrorKind::unsupported if writing a successor of this record needs a newer build.
+void require_writable(const Record& record, std::string_view location);
 
 /// The value of the property `name`, if it is set and is a number.
 std::optional<std::uint64_t> number_in(const Record& record, std::string_view name);
 
 std::string format_record(const Record& record);
 
-/// Parses what format_record() made. Throws ErrorKind::damaged, or ErrorKind::unsupported for a
-/// newer format. `location` is for messages.
+/// Parses a record of any format. Throws ErrorKind::damaged, or ErrorKind::unsupported for a newer
+/// format or feature. `location` is for messages.
 Record parse_record(std::string_view text, std::string_view location);
 
 /// Reads a record of the log; nothing if it is provably absent. Throws as parse_record() does.

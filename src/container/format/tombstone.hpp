@@ -19,11 +19,9 @@ inline bool is_tombstone(const Record& record) {
 
 /// Turns the next record of a tombstone log into the first record of a new container.
 inline void recreate(Record& next, Properties properties) {
-  // The "edits." properties stay, so that GC still frees the old container's edits. The watermark
-  // is raised, so that none of its uncommitted edits can be committed to the new container.
-  std::erase_if(next.properties,
-                [](const auto& each) { return !each.first.starts_with("edits."); });
-  next.properties["edits.floor"] = std::to_string(next.number);
+  next.properties.clear();
+  // So that no uncommitted edit of the old container can be committed to the new one.
+  next.edits.floor = next.number;
   next.properties[destroyed_through_property] = std::to_string(next.last_sequence);
   next.properties.merge(properties);
   next.operations.emplace_back("create");

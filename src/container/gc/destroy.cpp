@@ -60,6 +60,7 @@ void stop_workers(Container& container, const std::vector<PendingVersion>& trans
 }
 
 void remove_home(Store& store, std::string_view last_record) {
+  remove_tree(store, layout::anchors);
   discard_work(store, std::string(layout::work));
   remove_tree(store, layout::data);
   if (store.file_system_calls() != nullptr) remove_tree(store, layout::ballast);
@@ -109,7 +110,6 @@ void leave_tombstone(Container& container) {
     next.properties[tombstone_property] = "1";
     next.operations.emplace_back("vacate");
   });
-  container.update_hint();
 }
 
 // Removes the log if it is being destroyed or, with `if_tombstone`, if it is a tombstone. Returns

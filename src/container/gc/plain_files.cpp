@@ -35,8 +35,7 @@ std::string intent_list_folder(const PendingVersion& transfer) {
 }
 
 bool has_visible_folder(const PendingVersion& transfer) {
-  return ObjectClass::parse(transfer.placement.object_class).is_plain() &&
-         !transfer.folder.starts_with(layout::data);
+  return has_plain_files(transfer.placement) && !transfer.folder.starts_with(layout::data);
 }
 
 bool needs_intent_list(Store& store, const PendingVersion& transfer) {
@@ -189,14 +188,16 @@ void remove_intent_list(Store& store, const PendingVersion& transfer) {
     remove_tree(holder_of_files(store, transfer), intent_list_folder(transfer));
 }
 
-void remove_plain_files(Store& store, const VersionRecord& version, Runtime& runtime) {
+void remove_plain_files(Store& store, const VersionRecord& version, const IsLive& is_live,
+                        Runtime& runtime) {
   const PendingVersion& transfer = version.transfer;
   if (!has_visible_folder(transfer)) return;
   Remover remover(store, transfer, Remover::Proof::name);
   if (remover.has_nothing_to_do()) return;
   const VersionSink sink(store, {transfer}, runtime);
   scan_index(store, version.tree, [&](const IndexEntry& file) {
-    if (auto listed = intent_entry_of({.entry = file.entry}, sink)) remover.add(std::move(*listed));
+    auto listed = intent_entry_of({.entry = file.entry}, sink);
+    if (listed && !is_live(listed->key)) remover.add(std::move(*listed));
   });
   remover.finish();
 }

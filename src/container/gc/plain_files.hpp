@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "container/format/record.hpp"
+#include "container/gc/live_set.hpp"
 #include "transfer/plan.hpp"
 
 // Users may put files in a transfer's folder of plain files, so it is never removed whole. The
@@ -20,9 +21,10 @@ void write_intent_list(Store& store, const PendingVersion& transfer, const Plan&
 /// Removes the intent list. Call it once the transfer has been committed.
 void remove_intent_list(Store& store, const PendingVersion& transfer);
 
-/// Remove the plain files of a version, and those of an unfinished transfer. Both also remove
-/// temporary files, and the folders that they leave empty.
-void remove_plain_files(Store& store, const VersionRecord& version, Runtime& runtime);
+/// Remove the plain files of a version, unless they are live, and those of an unfinished transfer.
+/// Both also remove temporary files, and the folders that they leave empty.
+void remove_plain_files(Store& store, const VersionRecord& version, const IsLive& is_live,
+                        Runtime& runtime);
 void remove_unfinished_files(Store& store, const PendingVersion& transfer);
 
 /// The plain files that one worker may have written. A worker may notice a cancellation only after

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "container/gc/collector.hpp"
 #include "container/ops/history.hpp"
 
 namespace railyard {
@@ -25,14 +26,8 @@ void require_whole_survivor(const Container& container, const VersionFilter& fil
 /// Frees a little room without writing anything, for the record that must come before a deletion.
 void make_room_for_records(Container& container);
 
-/// Frees the data of deleted versions that no other version shares, and returns its size.
-std::uint64_t free_deleted(Container& container);
-
-/// What free_deleted() would return if the versions in `going` were deleted too.
-std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going);
-
 /// Call after a commit. Frees the version that it replaced, removes the checkpoints beyond the
-/// container's `keep` limit, if it has one, and now and then frees the catalogue's old shards.
+/// container's `keep` limit, if it has one, and collects what edits have left, if it is time to.
 /// `check_survivor` calls require_whole_survivor() first, which is needed only if the new version's
 /// data was not just saved, as after a rollback.
 void enforce_keep(Container& container, bool check_survivor = false);

@@ -14,7 +14,7 @@ constexpr std::size_t segments_compared_at_once = 1024;
 
 class VersionComparison {
  public:
-  VersionComparison(const Sources& sources, Store& store, const ShardRef& tree,
+  VersionComparison(const Sources& sources, Store& store, const TreeRef& tree,
                     const Context& context)
       : sources_(sources), store_(store), index_(store, tree), context_(context) {}
 
@@ -93,7 +93,7 @@ Comparison compare_segment(const Segment& segment, const Sources& sources, const
 }
 
 Comparison compare_with_version(const Plan& plan, const Sources& sources, Store& store,
-                                const ShardRef& tree, const Context& context,
+                                const TreeRef& tree, const Context& context,
                                 const std::function<bool(const std::string&)>& is_wanted) {
   // Bytes count as skipped only while they are compared, so that progress shows.
   const std::uint64_t skipped_before = context.counters.skipped_bytes;

@@ -27,7 +27,7 @@ Comparison compare_segment(const Segment& segment, const Sources& sources, const
 
 /// Compares a plan's files, or those that `is_wanted` accepts, with the same paths in an index.
 Comparison compare_with_version(const Plan& plan, const Sources& sources, Store& store,
-                                const ShardRef& tree, const Context& context,
+                                const TreeRef& tree, const Context& context,
                                 const std::function<bool(const std::string&)>& is_wanted = {});
 
 }  // namespace railyard

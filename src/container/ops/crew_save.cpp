@@ -203,15 +203,15 @@ class CrewSave final : public CollectiveJob {
       return "";
     });
     run_transfer(transfer, context_);
-    crew.agree_on<ShardRef>(assignment.team.task("tree"),
-                            [&] { return sink.finish(summary_of_work(transfer)); });
+    crew.agree_on<TreeRef>(assignment.team.task("tree"),
+                           [&] { return sink.finish(summary_of_work(transfer)); });
 
     const auto merged = crew.agree_on<MergedVersion>("union", [&] {
       const std::vector<Node> nodes = gather_membership(crew);
       const std::vector<std::string> trees = gather(crew, nodes, "tree");
       std::vector<NodeTree> parts;
       for (std::size_t number = 0; number < nodes.size(); ++number) {
-        parts.push_back({nodes[number].name, decode<ShardRef>(trees[number], store_.url(""))});
+        parts.push_back({nodes[number].name, decode<TreeRef>(trees[number], store_.url(""))});
       }
       MergedVersion whole;
       whole.version =

@@ -8,7 +8,7 @@
 #include "cluster/rendezvous.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/object_class.hpp"
-#include "container/gc/edits.hpp"
+#include "container/live_tree.hpp"
 #include "container/ops/links.hpp"
 
 namespace railyard {
@@ -62,13 +62,12 @@ VersionRecord roll_back(Container& container, const std::string& name) {
   container.write_txn([&](Record& next, Catalogue& catalogue) {
     const auto old = catalogue.by_name(name);
     const VersionRecord source = old ? *old : container.require(name);
-    auto_snapshot(next, catalogue, container.context());
     do {
       made = share_tree(source, checkpoint_kind, next, container.context().runtime);
       made.transfer.name = fmt::format("rollback-{}", made.transfer.sequence);
     } while (catalogue.by_name(made.transfer.name));
     catalogue.add(made);
-    next.newest = made;
+    set_newest(container, next, catalogue, made, Succession::rollback);
     next.operations.push_back("rollback " + name);
   });
   best_effort(container.context(), "point the application's paths at it",
@@ -119,16 +118,22 @@ std::vector<VersionRecord> mark_deleted(Container& container, const VersionFilte
     for (const VersionRecord& version : chosen) {
       catalogue.mark_deleted(version);
       going.insert(version.transfer.sequence);
+      if (version.edits != Edits::none) add_garbage(next, {1});
     }
     if (chosen.empty()) return;
     next.operations.push_back(chosen.size() == 1 ? "remove " + chosen.front().transfer.name
                                                  : fmt::format("remove {} versions", going.size()));
-    if (next.newest && is_edited_head(*next.newest)) return;
-    next.newest.reset();
+    const std::optional<VersionRecord>& live = next.newest;
+    // Without all its marks, an edited tree cannot be told from the version that it rests on.
+    if (!live || !going.contains(live->transfer.sequence) ||
+        (is_edited_head(*live) && live->edits == Edits::partly_marked))
+      return;
+    std::optional<VersionRecord> newest;
     for (const VersionRecord& version : all) {
-      if (going.contains(version.transfer.sequence)) continue;
-      if (!next.newest || is_newer(version, *next.newest)) next.newest = version;
+      if (going.contains(version.transfer.sequence) || version.transfer.kind == edit_kind) continue;
+      if (!newest || is_newer(version, *newest)) newest = version;
     }
+    set_newest(container, next, catalogue, newest, Succession::fallback);
   });
   return chosen;
 }

@@ -207,10 +207,13 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
   }
 }
 
-void remove_links(Store& store, const VersionRecord& version) {
+void remove_links(Store& store, const VersionRecord& version, const IsLive& is_live) {
   if (!has_links(version)) return;
-  const auto all = [](const std::string&) { return true; };
-  for_each_file(store, version, all, [&](const Entry& file) {
+  // A dropped file is moved to its path, which has to wait while another tree needs it.
+  const auto is_due = [&](const std::string& path) {
+    return !version.leaves_files || !is_live(version.transfer.folder + path);
+  };
+  for_each_file(store, version, is_due, [&](const Entry& file) {
     const std::string& path = file.path;
     const fs::path stored = stored_path(store, version.transfer, path);
     const fs::path named = store.url(path);

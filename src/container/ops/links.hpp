@@ -1,6 +1,7 @@
 #pragma once
 
 #include "container/container.hpp"
+#include "container/gc/live_set.hpp"
 
 // In a container that is a folder, a dataset's files lie in a hidden folder, and the paths that the
 // application named are links to them: hard ones, or else symbolic. No version depends on a link.
@@ -26,6 +27,6 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
 
 /// Removes the links that still lead to the version's files, and folders that this empties. If the
 /// version leaves its files, each link becomes the file instead, which its owner may write again.
-void remove_links(Store& store, const VersionRecord& version);
+void remove_links(Store& store, const VersionRecord& version, const IsLive& is_live);
 
 }  // namespace railyard

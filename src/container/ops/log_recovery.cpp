@@ -33,7 +33,7 @@ bool succeeds_undamaged(const std::function<void()>& read) {
   }
 }
 
-bool is_whole(Store& store, const ShardRef& catalogue) {
+bool is_whole(Store& store, const TreeRef& catalogue) {
   return succeeds_undamaged(
       [&] { TreeReader(store, catalogue).scan("", [](const Row&) { return true; }); });
 }
@@ -42,7 +42,7 @@ bool is_whole(Store& store, const ShardRef& catalogue) {
 std::map<std::uint64_t, ShardRef> later_catalogues(Store& store, std::uint64_t after) {
   std::map<std::uint32_t, std::multimap<std::uint64_t, ShardRef>> by_level;
   store.list(layout::catalogue, Listing::folder, [&](const ObjectInfo& info) {
-    const auto number = parse_unsigned(split(name_in_parent(info.key), '-').front());
+    const auto number = layout::number_of(info.key);
     const auto frame = number > after ? store.get(info.key) : std::nullopt;
     if (!frame) return true;
     succeeds_undamaged([&] {
@@ -55,13 +55,13 @@ std::map<std::uint64_t, ShardRef> later_catalogues(Store& store, std::uint64_t a
   std::map<std::uint64_t, ShardRef> roots;
   if (by_level.empty()) return roots;
   for (const auto& [number, shard] : by_level.rbegin()->second) {
-    if (is_whole(store, shard)) roots.emplace(number, shard);
+    if (is_whole(store, {shard})) roots.emplace(number, shard);
   }
   return roots;
 }
 
 void adopt_catalogue(Store& store, Record& record, const ShardRef& root) {
-  record.catalogue = root;
+  record.catalogue = {root};
   if (record.newest && !is_edited_head(*record.newest)) record.newest.reset();
   Catalogue catalogue(store, record);
   for (const VersionRecord& version : catalogue.versions()) {
@@ -88,7 +88,7 @@ std::string describe_loss(Store& store, const Record& kept, std::uint64_t last_l
     if (later.empty()) return;
     Catalogue catalogue(store, kept);
     for (const VersionRecord& version :
-         Catalogue(store, {.catalogue = later.rbegin()->second}).versions()) {
+         Catalogue(store, {.catalogue = {later.rbegin()->second}}).versions()) {
       if (!catalogue.outcome_of(version.transfer))
         gone.push_back(fmt::format("'{}'", version.transfer.name));
     }
@@ -120,6 +120,7 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
          store.url(""));
   }
 
+  require_writable(*whole, store.url(""));
   Record record = *whole;
   const auto later = later_catalogues(store, record.number);
   std::uint64_t last_lost = std::max(*numbers.begin(), read_hint(store).value_or(0));
@@ -136,9 +137,10 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
     record.last_sequence += last_lost - record.number;
     record.properties[recovered_property] = "1";
     record.operations = {fmt::format("recover {}", record.number)};
+    record.anchor = record.next_anchor;
     record.time_ns = context.runtime.wall_time_ns();
     while (record.number++ <= last_lost) {
-      record.writer = context.runtime.random_id();
+      record.forgotten_through = record.number;
       put_durably(store, {{layout::record(record.number), format_record(record)}});
     }
     --record.number;

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "cluster/rendezvous.hpp"
 #include "container/gc/prune.hpp"
+#include "container/gc/usage.hpp"
 #include "container/ops/attributes.hpp"
 #include "container/pool/pool.hpp"
 #include "container/pool/pooled_store.hpp"
@@ -28,7 +29,6 @@ ContainerInfo create_container(Container& container, const Location& location,
          "{} is a container already, with other properties; railyard cont query shows them",
          info.location);
   }
-  best_effort(container.context(), "tidy up", [&] { container.update_hint(); });
   return info;
 }
 
@@ -48,14 +48,11 @@ ContainerInfo describe_container(const Container& container, const Location& loc
                      .newest = state.newest ? state.newest->transfer.name : "",
                      .transfer_count = state.transfers.size(),
                      .attributes = attributes_of(state)};
-  // Trees with one base share their data, but edits may have added to it.
-  std::map<std::string_view, std::uint64_t> largest;
-  if (state.newest) largest[state.newest->base] = state.newest->transfer.bytes;
   for (const VersionRecord& version : versions) {
     if (version.transfer.kind == snapshot_kind) ++info.snapshot_count;
-    largest[version.base] = std::max(largest[version.base], version.transfer.bytes);
   }
-  for (const auto& [base, bytes] : largest) info.bytes += bytes;
+  const Usage usage = usage_of(container);
+  info.bytes = usage.version_bytes + usage.held_bytes + usage.edited_bytes;
   return info;
 }
 

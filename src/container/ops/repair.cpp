@@ -190,6 +190,17 @@ std::size_t restore_log(Store& store) {
                               : std::ranges::max_element(latest, {}, time_of)->second)
           .container;
 
+  // A target that was away still has records that have been trimmed since.
+  std::erase_if(numbers, [&](std::uint64_t number) {
+    return std::ranges::any_of(latest, [&](const auto& entry) {
+      const Record& last = entry.second;
+      return last.container == id && number > last.permanent_through &&
+             number + kept_records(last) <= last.number &&
+             std::ranges::all_of(latest,
+                                 [&](const auto& each) { return each.second.container == id; });
+    });
+  });
+
   std::uint64_t newest = 0;
   std::size_t restored = 0;
   for (const std::uint64_t number : numbers) {
@@ -200,7 +211,11 @@ std::size_t restore_log(Store& store) {
       if (copy && copy->container != id) {
         remove_tree(*target, parent_of(layout::record(number)));
       } else if (copy && !std::exchange(is_home, true)) {
-        put_durably(home, {{layout::record(number), format_record(*copy)}});
+        const std::string key = layout::record(number);
+        get_checked(*target, key, [&](const std::string& bytes) {
+          std::ignore = parse_record(bytes, target->url(key));
+          put_durably(home, {{key, bytes}});
+        });
         ++restored;
       }
     }

@@ -44,7 +44,7 @@ std::string common_stem(const std::vector<std::string>& globs) {
 }
 
 // Visits the entries that start with the stem, and the folders above them.
-void scan_near(Store& store, const ShardRef& tree, const std::string& stem,
+void scan_near(Store& store, const TreeRef& tree, const std::string& stem,
                const std::function<void(const IndexEntry&)>& visit) {
   if (stem.empty()) return scan_index(store, tree, visit);
   IndexReader index(store, tree);
@@ -58,7 +58,7 @@ void scan_near(Store& store, const ShardRef& tree, const std::string& stem,
   }
 }
 
-void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const ShardRef& tree,
+void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const TreeRef& tree,
                   const std::vector<std::string>& globs, const Store& destination,
                   const Context& context) {
   const std::string& folder = version.transfer.folder;
@@ -97,7 +97,7 @@ std::string origin_of(const Store& store, const std::vector<std::string>& globs)
 // `tree_of` is called only by the worker that inspects the destination.
 ReplacementRequest replacement_for(const Container& container, const VersionRecord& version,
                                    const RestoreOptions& options, const RestoreGuard& guard,
-                                   Store& destination, const std::function<ShardRef()>& tree_of,
+                                   Store& destination, const std::function<TreeRef()>& tree_of,
                                    const std::string& node = "") {
   const auto find_stale = [&container, version, &options, &guard, &destination, tree_of] {
     const auto includes = [&](const std::string& path) {

@@ -16,6 +16,8 @@ struct SaveRequest {
   bool pack = false;
   bool allow_empty = false;
   OutsideLinks outside_links = OutsideLinks::refuse;
+  bool incremental = false;
+  Properties attributes;
 };
 
 class MemorySource;

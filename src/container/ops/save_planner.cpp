@@ -49,6 +49,7 @@ Container::BeginResult SavePlanner::reserve_after(Comparison comparison,
       !damage_in(store_, version, context_, true).empty())
     comparison = Comparison::damaged;
   container_.open();
+  if (comparison == Comparison::damaged) container_.forbid_sharing();
   const auto holder = container_.find(saved.name);
   const bool is_listed = holder && holder->transfer.id == saved.id;
   if (comparison == Comparison::same && is_listed) {
@@ -79,11 +80,16 @@ Container::BeginResult SavePlanner::reserve_as(PendingVersion wanted, bool force
   }
   wanted.name = request_.name;
   wanted.kind = checkpoint_kind;
+  wanted.attributes = request_.attributes;
   wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
   wanted.crew = short_digest(request_.name);
   container_.open_or_create();
-  Container::BeginResult begun = container_.reserve(
-      {wanted, request_.replace, force_new, request_.object_class, request_.pack, repair_of});
+  Container::BeginResult begun =
+      container_.reserve({wanted,
+                          request_.replace,
+                          force_new,
+                          {request_.object_class, request_.pack, request_.incremental},
+                          repair_of});
   for (const PendingVersion& stale : begun.superseded) {
     best_effort(context_, "free an earlier, unfinished save", [&] { container_.discard(stale); });
   }
@@ -111,7 +117,7 @@ void SavePlanner::remove_temp_files(const Plan& plan, const PendingVersion& tran
   Store& holder = holder_of_files(store_, transfer);
   if (!holder.traits().file_system) return;
   holder.remove_temp_files(layout::data_of(transfer.id), transfer.id);
-  if (!ObjectClass::parse(transfer.placement.object_class).is_plain()) return;
+  if (!has_plain_files(transfer.placement)) return;
   plan.for_each_folder([&](const Entry& folder) {
     holder.remove_temp_files(transfer.folder + folder.path, transfer.id);
   });

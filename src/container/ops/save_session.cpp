@@ -46,10 +46,7 @@ VersionRecord SaveSession::commit(const VersionRecord& version, bool replace) {
 }
 
 void SaveSession::publish_save(const std::function<void()>& remove_leftovers) {
-  best_effort(container_.context(), "tidy up after the commit", [&] {
-    container_.update_hint();
-    remove_leftovers();
-  });
+  best_effort(container_.context(), "tidy up after the commit", remove_leftovers);
   best_effort(container_.context(), "remove old checkpoints", [&] { enforce_keep(container_); });
 }
 

@@ -43,7 +43,7 @@ class SaveSession {
   /// What commit() has returned, if anything.
   [[nodiscard]] const std::optional<VersionRecord>& committed() const { return committed_; }
 
-  /// Follows the commit of a save: updates the hint, calls `remove_leftovers`, and applies the
+  /// Follows the commit of a save: calls `remove_leftovers`, and applies the
   /// container's `keep`. A dataset has checkpoint::publish() instead. Errors become notices.
   void publish_save(const std::function<void()>& remove_leftovers);
   /// Removes the work folder of a transfer that is a version. The first worker to do so must know

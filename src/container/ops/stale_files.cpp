@@ -4,6 +4,7 @@
 #include <mutex>
 #include <ranges>
 
+#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/layout.hpp"
@@ -126,10 +127,10 @@ class StaleSearch {
     if (others_) return *others_;
     std::vector<VersionRecord> all;
     container_.read_txn([&](const Record&, Catalogue& catalogue) { all = catalogue.in_use(); });
-    std::set<std::string> trees{restored_.version.tree.key};
+    std::set<std::string> trees{encode(restored_.version.tree)};
     others_.emplace();
     for (VersionRecord& version : all | std::views::reverse) {
-      if (trees.insert(version.tree.key).second) others_->push_back(std::move(version));
+      if (trees.insert(encode(version.tree)).second) others_->push_back(std::move(version));
     }
     return *others_;
   }

@@ -11,7 +11,7 @@ namespace railyard {
 /// What a restore is about to write.
 struct RestoredPart {
   VersionRecord version;
-  ShardRef tree;  ///< The version's, or one node's.
+  TreeRef tree;  ///< The version's, or one node's.
   /// Whether the restore is asked for this path, or, for a folder, for all that is in it.
   std::function<bool(const std::string&)> includes;
   std::string stem;  ///< The common prefix of all included paths.

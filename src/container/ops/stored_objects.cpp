@@ -4,6 +4,8 @@
 #include <deque>
 #include <map>
 
+#include <mutex>
+#include <set>
 #include "base/hash.hpp"
 #include "container/format/index.hpp"
 #include "container/format/layout.hpp"
@@ -16,10 +18,15 @@ namespace {
 /// The objects of a transfer that one target lists, kept as an 8-byte hash of each key and size.
 class ListedObjects {
  public:
-  void add_all(Store& target, std::string_view folder) {
-    target.list(folder, Listing::all_names, [&](const ObjectInfo& info) {
-      if (info.type == FileType::file) digests_.push_back(digest(info.key, info.fingerprint.size));
-      return true;
+  void add_all(Store& target, const std::vector<std::string>& folders) {
+    std::mutex mutex;
+    parallel_for(folders.size(), target.traits().concurrency, [&](std::size_t index) {
+      target.list(folders[index], Listing::all_names, [&](const ObjectInfo& info) {
+        const std::lock_guard lock(mutex);
+        if (info.type == FileType::file)
+          digests_.push_back(digest(info.key, info.fingerprint.size));
+        return true;
+      });
     });
     std::ranges::sort(digests_);
   }
@@ -41,7 +48,9 @@ class ListedObjects {
 std::optional<std::string> find_missing_object(Store& store, const VersionRecord& version) {
   const PendingVersion& transfer = version.transfer;
   const Placement& placement = transfer.placement;
-  const bool plain = ObjectClass::parse(placement.object_class).is_plain();
+  std::vector<std::string> folders = version.shares;
+  if (has_plain_files(placement)) folders.push_back(transfer.folder);
+  if (!has_only_plain_files(placement)) folders.push_back(layout::data_of(transfer.id));
   const Stores stores = store.with_targets();
 
   // A listing takes one request for a thousand objects. It may lag, so what it lacks is looked up.
@@ -50,9 +59,7 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
   parallel_for(placement.targets.size(), concurrency_for(stores), [&](std::size_t index) {
     const std::uint32_t number = placement.targets[index];
     Store& target = target_of(stores, number);
-    if (!target.is_enabled()) return;
-    if (plain) listed.at(number).add_all(target, transfer.folder);
-    if (!plain || placement.pack) listed.at(number).add_all(target, layout::data_of(transfer.id));
+    if (target.is_enabled()) listed.at(number).add_all(target, folders);
   });
 
   const auto is_on = [&](std::uint32_t number, const Extent& extent) {
@@ -72,9 +79,35 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
     }
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
-    return store.url(version.tree.key);
+    return location_of(store, version.tree);
   }
   return std::nullopt;
+}
+
+void find_shares(Store& store, VersionRecord& version) {
+  struct Use {
+    std::uint64_t plain_bytes = 0;
+    std::uint64_t plain_file_bytes = 0;
+  };
+  std::map<std::string, Use, std::less<>> uses;
+  const std::string own = layout::data_of(version.transfer.id);
+  version.shared_bytes = 0;
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    std::set<std::string_view> plain_files;
+    for (const Extent& extent : file.extents) {
+      if (extent.key.starts_with(own)) continue;
+      version.shared_bytes += extent.length;
+      Use& use = uses[std::string(layout::owner_folder_of(extent.key))];
+      if (!extent.cell_checksums.empty()) continue;
+      use.plain_bytes += extent.length;
+      if (plain_files.insert(extent.key).second) use.plain_file_bytes += extent.object.size;
+    }
+  });
+  version.shares = version.mostly_dead = {};
+  for (const auto& [folder, use] : uses) {
+    version.shares.push_back(folder);
+    if (2 * use.plain_bytes < use.plain_file_bytes) version.mostly_dead.push_back(folder);
+  }
 }
 
 }  // namespace railyard

@@ -9,4 +9,7 @@ namespace railyard {
 /// remove what a save has written, even before its commit.
 std::optional<std::string> find_missing_object(Store& store, const VersionRecord& version);
 
+/// Reads the index of an incremental version, and sets `shares`, `mostly_dead` and `shared_bytes`.
+void find_shares(Store& store, VersionRecord& version);
+
 }  // namespace railyard

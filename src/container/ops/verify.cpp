@@ -63,7 +63,7 @@ class Verifier final : public Sink {
 
  private:
   void read_index() {
-    add_to_report(report_, name_, "", check_shards(store_, version_.tree, repair_));
+    add_to_report(report_, name_, "", check_shards(store_, version_.tree.root, repair_));
     std::size_t extents = 0;
     scan_index(store_, version_.tree, [&](const IndexEntry& file) {
       if (file.entry.type != FileType::file) return;
@@ -75,8 +75,8 @@ class Verifier final : public Sink {
     });
     add_to_report(report_, name_, "", check_shards(store_, version_.node_trees, repair_));
     for (std::uint32_t node = 0; node < version_.transfer.nodes; ++node) {
-      const ShardRef tree = tree_of_node(store_, version_, node);
-      add_to_report(report_, name_, "", check_shards(store_, tree, repair_));
+      const TreeRef tree = tree_of_node(store_, version_, node);
+      add_to_report(report_, name_, "", check_shards(store_, tree.root, repair_));
       scan_index(store_, tree, [](const IndexEntry&) {});
     }
   }
@@ -161,7 +161,7 @@ std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const 
 
 void verify_catalogue(const Container& container, Verification& report, bool repair) {
   add_to_report(report, "", "",
-                check_shards(container.store(), container.state().catalogue, repair));
+                check_shards(container.store(), container.state().catalogue.root, repair));
 }
 
 void verify_log(const Container& container, Verification& report, bool repair) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/rendezvous.hpp"
@@ -83,7 +84,7 @@ void verify_container(Container& container, const VerifyOptions& options, Verifi
   std::set<std::string> valid_trees;
   for (const VersionRecord& version : versions) {
     // Snapshots and rollbacks share all their bytes with their source.
-    if (valid_trees.contains(version.tree.key)) {
+    if (valid_trees.contains(encode(version.tree))) {
       report.versions.push_back(version.transfer.name);
       continue;
     }
@@ -91,7 +92,7 @@ void verify_container(Container& container, const VerifyOptions& options, Verifi
     const std::size_t listed_before = report.damage.size();
     verify_version(container.store(), version, report, context, options.repair);
     if (report.damage_count == count_before) {
-      valid_trees.insert(version.tree.key);
+      valid_trees.insert(encode(version.tree));
       continue;
     }
     // A version that was removed while it was being verified is not damaged.
@@ -104,6 +105,11 @@ void verify_container(Container& container, const VerifyOptions& options, Verifi
   }
   const bool all_repaired =
       options.name.empty() && std::ranges::none_of(report.damage, &Damage::repairable);
+  const auto lends_damage = [&](const Damage& damage) { return !damage.version.empty(); };
+  if (std::ranges::any_of(report.damage, lends_damage)) {
+    best_effort(context, "keep incremental saves from sharing the damaged blocks",
+                [&] { container.forbid_sharing(); });
+  }
   if (options.name.empty()) verify_log(container, report, options.repair && all_repaired);
 }
 

@@ -74,7 +74,11 @@ std::map<std::string, std::string> version_folders(const Container& container) {
   container.read_txn([&](const Record& record, Catalogue& catalogue) {
     const std::vector<VersionRecord> used = catalogue.in_use();
     for (const VersionRecord& deleted : catalogue.marked_deleted()) {
-      if (std::ranges::count(used, deleted.transfer.id, &VersionRecord::base) > 0)
+      const auto needs_it = [&](const VersionRecord& version) {
+        return version.base == deleted.transfer.id ||
+               std::ranges::binary_search(version.shares, deleted.transfer.folder);
+      };
+      if (std::ranges::any_of(used, needs_it))
         names.emplace(deleted.transfer.folder, deleted.transfer.name);
     }
     for (const VersionRecord& version : used)

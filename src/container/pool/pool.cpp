@@ -13,7 +13,7 @@
 #include "container/format/catalogue.hpp"
 #include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
-#include "container/gc/edits.hpp"
+#include "container/gc/usage.hpp"
 #include "container/pool/copy_check.hpp"
 #include "store/posix/group_access.hpp"
 #include "store/s3/endpoint_list.hpp"
@@ -143,7 +143,7 @@ void refuse_to_strand_data(EngineHandle& engine, const Pool& pool, std::uint32_t
           ObjectClass::parse(placement.object_class).targets_per_object() == 1 &&
           std::ranges::count(placement.targets, number) > 0;
       const bool edited_there =
-          !protects_edits && version.tree.key.starts_with(layout::edits) &&
+          !protects_edits && version.edits != Edits::none &&
           !is_empty_folder(*open_target(engine, pool, number, label), layout::edits);
       if (!saved_there && !edited_there) continue;
       fail(ErrorKind::conflict,
@@ -264,7 +264,6 @@ Pool create_pool(EngineHandle& engine, Pool pool) {
   const auto store = open_pool_home(engine, pool);
   Container log(*store, engine.context());
   if (!log.open_or_create(properties_of(pool))) refuse_other();
-  log.update_hint();
   return pool;
 }
 
@@ -329,7 +328,6 @@ void replace_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
     next.properties[fmt::format("target.{}.endpoints", number)] = target.endpoints;
     next.operations.push_back(fmt::format("replace target {}", number));
   });
-  log.update_hint();
   // Removing the old target's marker stops whoever is still writing there. If only the endpoints
   // changed, old and new may be the same place, so the marker stays.
   if (old_is_up && before.targets[number - 1].location != target.location) {
@@ -389,22 +387,8 @@ std::vector<std::string> labels_in(EngineHandle& engine, const Pool& pool) {
 }
 
 std::uint64_t stored_bytes(const Container& container, const Record* next) {
-  std::uint64_t bytes = 0;
-  container.read_txn([&](const Record& record, Catalogue& catalogue) {
-    const auto size_of = [](const PendingVersion& transfer) {
-      return ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
-    };
-    bytes = edited_bytes(record);
-    const bool replaced = next != nullptr && next->container == record.container;
-    for (const PendingVersion& transfer : (replaced ? *next : record).transfers)
-      bytes += size_of(transfer);
-    for (const auto& versions : {catalogue.versions(), catalogue.marked_deleted()}) {
-      for (const VersionRecord& version : versions) {
-        if (version.base == version.transfer.id) bytes += size_of(version.transfer);
-      }
-    }
-  });
-  return bytes;
+  const Usage usage = usage_of(container, next);
+  return usage.stored_bytes + usage.reserved_bytes;
 }
 
 std::uint64_t stored_bytes(EngineHandle& engine, const Pool& pool, const Record* next) {

@@ -40,7 +40,7 @@ bool lacks_mirrors(const Container& container) {
   if (!check_records(store, container.state(), false).faults.empty()) return true;
   std::vector<std::string> roots;
   container.read_txn([&](const Record&, Catalogue& catalogue) {
-    for (const VersionRecord& version : catalogue.in_use()) roots.push_back(version.tree.key);
+    for (const VersionRecord& version : catalogue.in_use()) roots.push_back(version.tree.root.key);
   });
   std::atomic<bool> lacks = false;
   parallel_for(roots.size(), concurrency_for(stores), [&](std::size_t index) {

@@ -385,7 +385,15 @@ class PooledStore final : public Store {
     std::vector<std::string> continued(targets.size());
     parallel_for(targets.size(), targets.size(), [&](std::size_t index) {
       try {
-        continued[index] = container_of(*targets[index], newest + 1);
+        Store& target = *targets[index];
+        continued[index] = container_of(target, newest + 1);
+        if (!continued[index].empty()) return;
+        // The next record may have been trimmed, unless this one is there and could have been.
+        const auto same = read_record(target, newest);
+        if (same && (same->number > same->permanent_through || same->next_anchor.number == 0))
+          return;
+        if (const auto highest = highest_record_number(target); highest > newest)
+          continued[index] = container_of(target, highest.value());
       } catch (const Error& error) {
         if (error.kind() == ErrorKind::cancelled) throw;
       }
@@ -393,6 +401,7 @@ class PooledStore final : public Store {
     std::erase(continued, "");
     // A target that was disabled may have the log of a container that has been destroyed since.
     if (!continued.empty() && !home().get(layout::record(newest + 1)) &&
+        highest_record_number(home()) <= newest &&
         std::ranges::count(continued, container_of(home(), newest)) > 0) {
       fail(ErrorKind::damaged,
            "{} has lost the end of its log, which the pool's targets still have; railyard verify "

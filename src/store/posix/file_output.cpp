@@ -156,7 +156,12 @@ void rename_into_place(const Descriptor& folder, const std::string& temporary, s
 }
 
 UploadHandle UploadHandle::parse(std::string_view upload, std::string_view path) {
-  auto handle = decode<UploadHandle>(upload, path);
+  UploadHandle handle;
+  try {
+    handle = decode<UploadHandle>(upload, path);
+  } catch (const Error&) {
+    throw TransferStateLost(path);
+  }
   if (!handle.name.starts_with(hidden_prefix) || handle.name.find('/') != std::string::npos) {
     throw TransferStateLost(path);
   }

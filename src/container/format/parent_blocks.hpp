@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "container/format/record.hpp"
+#include "data/segment.hpp"
+
+namespace railyard {
+
+/// Looks up what an incremental transfer may share with its parent version. Thread-safe.
+class ParentBlocks {
+ public:
+  /// The transfer must have a parent.
+  ParentBlocks(Store& store, const PendingVersion& transfer);
+
+  /// The parent's extents at this place of the segment's file, in order. Leaves out those that lie
+  /// on other targets than the transfer's, or that other users can read than should.
+  std::vector<Extent> extents_of(const Segment& segment, std::uint64_t from, std::uint64_t to);
+
+ private:
+  std::vector<Extent> look_up(const Segment& segment, std::uint64_t from, std::uint64_t to);
+  [[nodiscard]] std::string path_in_parent(std::string path) const;
+  [[nodiscard]] bool may_share(const Extent& extent) const;
+
+  Store& store_;
+  Parent parent_;
+  Placement placement_;
+  std::string dataset_name_;
+  ShardCache shards_;
+};
+
+/// The extent of just the block of `extents` that has this place and this hash, if there is one.
+std::optional<Extent> find_block(const std::vector<Extent>& extents, std::uint64_t file_offset,
+                                 std::uint64_t length, const Hash128& hash);
+
+}  // namespace railyard

@@ -1,0 +1,384 @@
+// Why collecting is safe beside writers that sleep for any time:
+//
+//   1. A tree takes old objects only from the trees of the record before its own, or from the
+//   parent
+//      of an open transfer. So a committed object that none of those reach is never needed again.
+//   2. A transfer is reserved before it writes. So a folder that was listed before a record was
+//      read, and that the record does not know, belongs to a transfer that has ended.
+//   3. An edit's object is written before any record knows it, but no commit may add one whose
+//   epoch
+//      is below the ledger's floor. So what is below the floor, and in no tree, is garbage.
+//
+// To raise the floor:
+//
+//   1. Append a record, the mark. A writer that takes a pin from now on sees that record, and so
+//      uses a later epoch.
+//   2. List the pins. The floor is the lowest of their epochs and of the mark: this one with no
+//      grace, and otherwise the one before.
+//   3. Append the floor.
+//
+// A pin only keeps a slow writer's commit from failing. It is the floor that keeps the trees whole.
+#include "container/gc/collector.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/path.hpp"
+#include "base/text.hpp"
+#include "cluster/rendezvous.hpp"
+#include "container/format/catalogue.hpp"
+#include "container/format/layout.hpp"
+#include "container/format/object_class.hpp"
+#include "container/gc/edits.hpp"
+#include "container/gc/live_set.hpp"
+#include "container/gc/plain_files.hpp"
+#include "container/ops/links.hpp"
+#include "data/segment.hpp"
+#include "io/parallel.hpp"
+#include "transfer/work.hpp"
+
+namespace railyard {
+namespace {
+
+constexpr Duration collection_interval = std::chrono::minutes(10);
+// A collection lists every object of edits, so the more are live, the more garbage it waits for.
+constexpr std::uint64_t min_garbage_objects = 256;
+constexpr std::uint64_t live_objects_per_garbage_object = 256;
+constexpr std::uint64_t min_garbage_bytes = 64 * mib;
+constexpr std::uint64_t stored_bytes_per_garbage_byte = 4;
+constexpr std::size_t objects_removed_at_once = 1000;
+
+void for_each_enabled(Store& store, const std::function<void(Store&)>& visit) {
+  const Stores stores = store.with_targets();
+  parallel_for(stores.size(), store.traits().concurrency, [&](std::size_t number) {
+    if (stores[number]->is_enabled()) visit(*stores[number]);
+  });
+}
+
+void remove_files_unless(Store& store, std::string_view folder, const IsLive& is_live) {
+  std::vector<std::string> garbage;
+  store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+    if (info.type != FileType::folder && !is_live(info.key)) garbage.push_back(info.key);
+    if (garbage.size() == objects_removed_at_once) store.remove(std::exchange(garbage, {}));
+    return true;
+  });
+  store.remove(garbage);
+}
+
+void remove_own_folders(Store& store, std::string_view id) {
+  run_together(store, {[&] { discard_work(store, layout::work_of(id)); },
+                       [&] {
+                         for_each_enabled(store, [&](Store& target) {
+                           remove_tree(target, layout::data_of(id));
+                         });
+                       }});
+}
+
+/// The removed versions and cancelled transfers of one record that have something to free.
+class Sweep {
+ public:
+  /// The versions whose ids are in `going` count as removed.
+  Sweep(Store& store, const Record& record, Catalogue& catalogue,
+        const std::set<std::string>& going = {})
+      : versions(catalogue.marked_deleted()), live_(store) {
+    if (versions.empty() && going.empty()) return;
+    std::vector<VersionRecord> needed;
+    for (VersionRecord& version : catalogue.in_use())
+      (going.contains(version.transfer.id) ? versions : needed).push_back(std::move(version));
+    for (const PendingVersion& transfer : record.transfers) {
+      if (!transfer.parent) continue;
+      if (auto parent = catalogue.outcome_of({transfer.parent->id, transfer.parent->sequence}))
+        needed.push_back(std::move(*parent));
+    }
+    std::set<std::string> whole;
+    for (const VersionRecord& version : needed) whole.insert(layout::data_of(version.base));
+    drop_owners_of(whole);
+    drop_owners_of(add_live_objects(needed));
+    std::erase_if(versions, [&](const VersionRecord& version) {
+      return held_bytes(version) > 0 && held_bytes(version) == version.held_bytes;
+    });
+  }
+
+  std::vector<VersionRecord> versions;
+
+  [[nodiscard]] bool is_live(std::string_view key) const { return live_.has(key); }
+
+  /// The size of the version's own objects that other trees need.
+  [[nodiscard]] std::uint64_t held_bytes(const VersionRecord& version) const {
+    if (!version.owns_data()) return 0;
+    return live_.totals_in(layout::data_of(version.transfer.id)).bytes +
+           live_.totals_in(version.transfer.folder).bytes;
+  }
+
+  [[nodiscard]] std::uint64_t freed_bytes() const {
+    std::uint64_t bytes = 0;
+    for (const VersionRecord& version : versions)
+      bytes += version.own_bytes() - std::min(version.own_bytes(), held_bytes(version));
+    return bytes;
+  }
+
+ private:
+  void drop_owners_of(const std::set<std::string>& folders) {
+    std::erase_if(versions, [&](const VersionRecord& version) {
+      return version.owns_data() && (folders.contains(layout::data_of(version.transfer.id)) ||
+                                     folders.contains(version.transfer.folder));
+    });
+  }
+
+  // Returns the folders of which it is unknown what is needed, because an index is damaged.
+  std::set<std::string> add_live_objects(const std::vector<VersionRecord>& needed) {
+    for (const VersionRecord& version : versions) {
+      if (!version.owns_data()) continue;
+      live_.watch(layout::data_of(version.transfer.id));
+      live_.watch(version.transfer.folder);
+    }
+    std::set<std::string> unknown;
+    const auto is_watched = [&](const std::string& folder) { return live_.watches(folder); };
+    for (const VersionRecord& version : needed) {
+      try {
+        if (std::ranges::any_of(version.shares, is_watched)) live_.add(version.tree);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::damaged) throw;
+        unknown.insert(version.shares.begin(), version.shares.end());
+      }
+    }
+    return unknown;
+  }
+
+  LiveSet live_;
+};
+
+// Returns false if some of the data is on a disabled target, and so is left to a later run. Mirrors
+// of the index on other disabled targets become orphans, which free_orphans() removes.
+bool free_data(Container& container, const VersionRecord& version, const Sweep& sweep) {
+  Store& store = container.store();
+  const PendingVersion& transfer = version.transfer;
+  if (version.is_committed() && !version.owns_data()) return true;
+  const auto is_reachable = [&] {
+    const Stores stores = store.with_targets();
+    return std::ranges::all_of(transfer.placement.targets, [&](std::uint32_t number) {
+      return target_of(stores, number).is_enabled();
+    });
+  };
+  const bool was_reachable = is_reachable();
+  if (!version.is_committed()) {
+    ignore_races([&] { container.discard(transfer); });
+    return was_reachable && is_reachable();
+  }
+
+  // Only the index tells which files to remove once their target is back.
+  const bool plain = has_plain_files(transfer.placement);
+  if (plain && !was_reachable) return false;
+  const IsLive is_live = [&](std::string_view key) { return sweep.is_live(key); };
+  try {
+    remove_links(store, version, is_live);
+    if (!version.leaves_files)
+      remove_plain_files(store, version, is_live, container.context().runtime);
+  } catch (const Error& error) {
+    // The index goes last, so an earlier run has removed the files.
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  if (plain && !is_reachable()) return false;
+  ignore_races([&] {
+    if (sweep.held_bytes(version) == 0) return remove_own_folders(store, transfer.id);
+    for_each_enabled(store, [&](Store& target) {
+      remove_files_unless(target, layout::data_of(transfer.id), [&](std::string_view key) {
+        return is_live(key) || (plain && name_in_parent(key).starts_with("tree-"));
+      });
+    });
+  });
+  return was_reachable && is_reachable();
+}
+
+/// The first step of a collection of edits.
+struct Mark {
+  std::uint64_t floor = 0;
+  ShardRef spared_tree;
+};
+
+std::optional<Mark> append_mark(Container& container, Grace grace) {
+  std::optional<Mark> mark;
+  container.write_txn([&](Record& next, Catalogue&) {
+    mark.reset();
+    if (next.properties.contains(destroyed_property)) return;
+    if (grace == Grace::one_period && !is_time_to_collect(container)) return;
+    EditLedger& ledger = next.edits;
+    mark = grace == Grace::none ? Mark{next.number} : Mark{ledger.mark, ledger.marked_tree};
+    ledger.mark = next.number;
+    ledger.marked_ns = container.context().runtime.wall_time_ns();
+    ledger.garbage = {};
+    ledger.marked_tree = {};
+    if (next.newest && is_edited_head(*next.newest)) {
+      // A tree that is all in shards takes no room in the records to come.
+      TreeReader tree(container.store(), next.newest->tree, &container.shards());
+      TreeWriter shards = edit_shard_writer(container, next);
+      next.newest->tree = shards.update(tree, {}, 0);
+      shards.flush();
+      ledger.marked_tree = next.newest->tree.root;
+    }
+    next.operations.emplace_back("mark");
+  });
+  return mark;
+}
+
+void remove_dead_edits(Store& store, std::uint64_t floor, const LiveSet& live) {
+  const std::vector<std::string> folders = folders_in(store, layout::edits);
+  parallel_for(folders.size(), store.traits().concurrency, [&](std::size_t index) {
+    const std::string& folder = folders[index];
+    const std::uint64_t first =
+        parse_unsigned(name_in_parent(folder)).value_or(floor) * epochs_in_a_folder;
+    if (first >= floor) return;
+    remove_files_unless(store, folder, [&](std::string_view key) {
+      return epoch_of(key).value_or(floor) >= floor || live.has(key);
+    });
+    if (first + epochs_in_a_folder <= floor) ignore_races([&] { remove_if_empty(store, folder); });
+  });
+}
+
+void collect_edits(Container& container, Grace grace) {
+  Store& store = container.store();
+  // A writer that was killed before its first commit has left objects, and no trace in the ledger.
+  if (container.state().edits.marked_ns == 0 && grace == Grace::none &&
+      is_empty_folder(store, layout::edits))
+    return;
+  const std::optional<Mark> mark = append_mark(container, grace);
+  if (!mark) return;
+  const std::uint64_t floor = std::min(mark->floor, min_pinned_epoch(container));
+  container.write_txn([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
+    if (floor <= next.edits.floor) return;
+    next.edits.floor = floor;
+    next.operations.emplace_back("free edits");
+  });
+  container.sync_head();
+
+  std::optional<LiveSet> live;
+  std::uint64_t written_bytes = 0;
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
+    live.emplace(store).watch(layout::edits);
+    for (const VersionRecord& version : catalogue.in_use()) {
+      if (version.edits != Edits::none) live->add(version.tree);
+    }
+    written_bytes = record.edits.written_bytes;
+  });
+  try {
+    live.value().add({mark->spared_tree});
+  } catch (const Error& error) {
+    // A prune may have freed that older tree already.
+    if (error.kind() != ErrorKind::damaged) throw;
+  }
+  for_each_enabled(store, [&](Store& target) { remove_dead_edits(target, floor, live.value()); });
+
+  const LiveSet::Totals left = live.value().totals_in(layout::edits);
+  const std::uint64_t freed_bytes = written_bytes - std::min(written_bytes, left.stored_bytes);
+  container.write_txn([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
+    if (freed_bytes <= next.edits.freed_bytes && left.objects == next.edits.live_objects) return;
+    next.edits.freed_bytes = std::max(next.edits.freed_bytes, freed_bytes);
+    next.edits.live_objects = left.objects;
+    next.operations.emplace_back("count edits");
+  });
+}
+
+}  // namespace
+
+bool is_time_to_collect(const Container& container) {
+  const EditLedger& ledger = container.state().edits;
+  const Duration since_mark(container.context().runtime.wall_time_ns() - ledger.marked_ns);
+  return ledger.garbage.objects >=
+             std::max(min_garbage_objects, ledger.live_objects / live_objects_per_garbage_object) ||
+         ledger.garbage.stored_bytes >=
+             std::max(min_garbage_bytes, ledger.stored_bytes() / stored_bytes_per_garbage_byte) ||
+         (ledger.last_garbage > 0 && ledger.last_garbage >= ledger.floor &&
+          since_mark > collection_interval);
+}
+
+std::uint64_t collect(Container& container, Grace grace) {
+  collect_edits(container, grace);
+  return free_deleted(container);
+}
+
+std::uint64_t free_deleted(Container& container) {
+  Store& store = container.store();
+  std::optional<Sweep> planned;
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
+    planned.emplace(store, record, catalogue);
+  });
+  Sweep& sweep = planned.value();
+  if (sweep.versions.empty()) return 0;
+  container.sync_head();
+
+  std::vector<std::optional<VersionRecord>> freed(sweep.versions.size());
+  parallel_for(freed.size(), store.traits().concurrency, [&](std::size_t index) {
+    bool is_freed = true;
+    ignore_races([&] { is_freed = free_data(container, sweep.versions[index], sweep); });
+    if (is_freed) freed[index] = sweep.versions[index];
+  });
+  sweep.versions.clear();
+  for (auto& version : freed) {
+    if (version) sweep.versions.push_back(std::move(*version));
+  }
+  container.write_txn([&](Record& next, Catalogue& catalogue) {
+    bool is_news = false;
+    for (const VersionRecord& version : sweep.versions) {
+      const std::uint64_t held_bytes = sweep.held_bytes(version);
+      if (held_bytes == 0) catalogue.mark_freed(version);
+      if (held_bytes == 0 || catalogue.mark_partly_freed(version.transfer, held_bytes))
+        is_news = true;
+    }
+    if (is_news) next.operations.emplace_back("free");
+  });
+  return sweep.freed_bytes();
+}
+
+std::uint64_t freed_without(const Container& container, const std::vector<VersionRecord>& going) {
+  std::set<std::string> ids;
+  for (const VersionRecord& version : going) ids.insert(version.transfer.id);
+  std::uint64_t bytes = 0;
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
+    bytes = Sweep(container.store(), record, catalogue, ids).freed_bytes();
+  });
+  return bytes;
+}
+
+void free_orphans(Container& container) {
+  Store& store = container.store();
+  std::set<std::string> with_work;
+  std::set<std::string> with_data;
+  const auto list_ids = [](Store& holder, std::string_view folder, std::set<std::string>& ids) {
+    for (const std::string& key : folders_in(holder, folder)) {
+      const std::string_view id = name_in_parent(key);
+      if (id.size() == 32 && id.find_first_not_of("0123456789abcdef") == id.npos) ids.emplace(id);
+    }
+  };
+  run_together(store, {[&] { list_ids(store, layout::work, with_work); },
+                       [&] {
+                         for (Store* target : store.with_targets()) {
+                           if (target->is_enabled()) list_ids(*target, layout::data, with_data);
+                         }
+                       }});
+
+  const auto drop_known = [&](const Record& record, Catalogue& catalogue) {
+    for (const VersionRecord& version : catalogue.in_use()) with_data.erase(version.base);
+    for (const VersionRecord& version : catalogue.marked_deleted()) {
+      with_data.erase(version.transfer.id);
+      if (!version.is_committed()) with_work.erase(version.transfer.id);
+    }
+    for (const PendingVersion& transfer : record.transfers) {
+      with_data.erase(transfer.id);
+      with_work.erase(transfer.id);
+    }
+  };
+  container.read_txn(drop_known);
+  if (with_work.empty() && with_data.empty()) return;
+  container.open();
+  if (container.is_gone()) return;
+  container.read_txn(drop_known);
+  container.sync_head();
+  for (const std::string& id : with_work)
+    ignore_races([&] { discard_work(store, layout::work_of(id)); });
+  for (const std::string& id : with_data) ignore_races([&] { remove_own_folders(store, id); });
+}
+
+}  // namespace railyard
