@@ -71,6 +71,9 @@ struct CheckpointOptions {
   /// should_exit() returns true from `halt_margin` before `end_time` on.
   std::optional<Timestamp> end_time;
   std::chrono::seconds halt_margin{0};
+
+  /// A flush sends only the blocks that the version before lacks. The cache cannot be bypassed.
+  bool incremental = false;
 };
 
 /// What a dataset is for. One that is only a checkpoint may be dropped unflushed; an output may

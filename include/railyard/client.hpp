@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <map>
 #include "railyard/export.hpp"
 #include "railyard/monitor.hpp"
 #include "railyard/network.hpp"
@@ -28,16 +29,22 @@ struct FileInfo {
   std::string link_target;
 };
 
+using AttributeMap = std::map<std::string, std::string>;
+
 struct Version {
   std::string name;
-  std::string kind;            ///< "checkpoint", "output" or "snapshot".
+  std::string kind;            ///< "checkpoint", "output", "snapshot" or "edit".
   std::uint64_t sequence = 0;  ///< Taken when it began; the highest is the newest.
   std::uint64_t files = 0;     ///< Regular files.
   std::uint64_t bytes = 0;
   Timestamp committed;
-  std::string folder;  ///< Where its plain files lie, below the container.
+  std::string folder;  ///< Where its files lie, below the container; empty unless all are plain.
   std::string oclass;  ///< The object class that it was saved in. Edits have the container's.
   bool pack = false;
+  bool incremental = false;
+  std::uint64_t own_bytes = 0;  ///< What its own save stored. The rest is shared, or from edits.
+  std::string made_from;        ///< The version that a snapshot or a rollback was made from.
+  AttributeMap attributes;
 };
 
 struct Summary {
@@ -87,6 +94,9 @@ struct SaveOptions {
   bool pack = false;         ///< Small files share objects, even if the container's do not.
   bool allow_empty = false;  ///< Otherwise a folder whose files hold no bytes is refused.
   OutsideLinks outside_links = OutsideLinks::refuse;
+  /// Share the blocks that the version before has at the same place, and send only the rest.
+  bool incremental = false;
+  AttributeMap attributes;  ///< Text, 16 KiB in all.
 };
 
 /// A file of a version, as bytes in the caller's memory.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,16 +8,17 @@
 #include <utility>
 #include <vector>
 
+#include <concepts>
+#include <functional>
 #include "railyard/client.hpp"
 
 namespace railyard {
-
-using AttributeMap = std::map<std::string, std::string>;
 
 struct ContainerOptions {
   std::string oclass;                 ///< "S1" if empty; or "SX", "RP_2", "EC_4P2" and the like.
   bool pack = false;                  ///< Small files share large objects.
   std::optional<std::uint64_t> keep;  ///< Each commit removes the checkpoints beyond so many.
+  bool incremental = false;           ///< As if every save gave SaveOptions::incremental.
 };
 
 struct ContainerInfo {
@@ -33,10 +33,57 @@ struct ContainerInfo {
   std::uint64_t snapshot_count = 0;
   std::string newest;
   std::uint64_t transfer_count = 0;  ///< Unfinished transfers.
-  /// The size of its versions' files. Data that several versions share counts once.
+  /// The size of its data: the versions' `own_bytes`, `held_bytes` and `edited_bytes` together.
   std::uint64_t bytes = 0;
   AttributeMap attributes;
+  bool incremental = false;
+  /// Data of removed versions that a snapshot, an edited file or an incremental version still
+  /// needs.
+  std::uint64_t held_bytes = 0;
+  std::uint64_t edited_bytes = 0;      ///< What edits have written, and is not yet freed.
+  std::uint64_t unfinished_bytes = 0;  ///< The full size of the unfinished transfers.
+  std::uint64_t stored_bytes = 0;      ///< `bytes`, with copies and parity.
 };
+
+struct SnapshotOptions {
+  std::string from;      ///< The version to name; if empty, the newest with its edits.
+  bool replace = false;  ///< Take the name from a snapshot that has it.
+};
+
+struct ReplicateOptions {
+  std::string name;      ///< If empty, the newest version.
+  bool all = false;      ///< Every version, but those that the destination has had and removed.
+  bool replace = false;  ///< Take a name from a different version that has it.
+  Sharing sharing = Sharing::alone;  ///< Not node_local.
+  /// How the copies are stored, as in SaveOptions.
+  std::string oclass;
+  bool pack = false;
+  bool incremental = false;
+};
+
+struct Replication {
+  std::vector<std::string> versions;  ///< Copied now or before, oldest first.
+  Progress totals;
+  double seconds = 0;
+};
+
+struct Difference {
+  enum class Change : std::uint8_t {
+    added,
+    removed,
+    changed,
+    attributes,  ///< Only its mode, owner, group or extended attributes. Times do not count.
+    unknown,     ///< The indexes cannot tell: blocks have no hashes, or are cut differently.
+  };
+
+  std::string path;
+  Change change = Change::added;
+  FileType type = FileType::file;
+  std::uint64_t bytes = 0;  ///< In the second version, unless it was removed.
+};
+
+/// Such as "added".
+RAILYARD_API std::string_view name_of(Difference::Change change);
 
 /// Give exactly one of `keep` and `name`.
 struct PruneOptions {
@@ -74,12 +121,17 @@ struct ReadRange {
 /// Those that delete may be killed and made again, and leave other programs' files alone.
 class RAILYARD_API Containers {
  public:
+  using DifferenceVisitor = std::function<void(const Difference&)>;
+
   explicit Containers(Client client = Client()) : client_(std::move(client)) {}
 
   /// Also succeeds if the container exists already with exactly these options.
   ContainerInfo create(std::string_view container, const ContainerOptions& options = {},
                        const Monitor& monitor = {}) const;
   [[nodiscard]] ContainerInfo query(std::string_view container, const Monitor& monitor = {}) const;
+  /// Holds from the next commit on. With no value, the container keeps all checkpoints.
+  ContainerInfo set_keep(std::string_view container, std::optional<std::uint64_t> keep,
+                         const Monitor& monitor = {}) const;
   Removal destroy(std::string_view container, const DestroyOptions& options = {},
                   const Monitor& monitor = {}) const;
 
@@ -89,9 +141,24 @@ class RAILYARD_API Containers {
   [[nodiscard]] AttributeMap attributes(std::string_view container,
                                         const Monitor& monitor = {}) const;
 
-  /// Names the newest version's files. Copies nothing.
+  /// Names a version's files. Copies nothing.
   Version snapshot(std::string_view container, std::string_view name,
-                   const Monitor& monitor = {}) const;
+                   const SnapshotOptions& options, const Monitor& monitor = {}) const;
+  template <std::same_as<Monitor> Watcher = Monitor>
+  Version snapshot(std::string_view container, std::string_view name,
+                   const Watcher& monitor = {}) const {
+    return snapshot(container, name, SnapshotOptions(), monitor);
+  }
+
+  /// Copies versions to another container, which is made if need be. It checks and resumes as a
+  /// save does. The copies keep their names, kinds, attributes and order.
+  Replication replicate(std::string_view source, std::string_view destination,
+                        const ReplicateOptions& options = {}, const Monitor& monitor = {}) const;
+
+  /// Visits the paths at which two versions differ, in byte order, on the calling thread. It reads
+  /// only their indexes. An empty name is the newest version with its edits.
+  void diff(std::string_view container, std::string_view from, std::string_view to,
+            const DifferenceVisitor& visit, const Monitor& monitor = {}) const;
   /// Makes a version's files the newest, as a new checkpoint. Copies nothing.
   Version rollback(std::string_view container, std::string_view name,
                    const Monitor& monitor = {}) const;

@@ -61,6 +61,11 @@ class RAILYARD_API Pools {
   PoolInfo create(std::string_view pool, const PoolOptions& options = {},
                   const Monitor& monitor = {}) const;
   [[nodiscard]] PoolInfo query(std::string_view pool, const Monitor& monitor = {}) const;
+  /// `quota` is as in PoolOptions; if it is empty, the pool has none. Nothing is removed. Running
+  /// jobs heed it from their next save, and mounts within seconds.
+  PoolInfo set_quota(std::string_view pool, std::string_view quota,
+                     const Monitor& monitor = {}) const;
+
   /// In the order of their labels.
   [[nodiscard]] std::vector<ContainerInfo> containers(std::string_view pool,
                                                       const Monitor& monitor = {}) const;

@@ -12,6 +12,7 @@
 #include "container/ops/afresh.hpp"
 #include "container/ops/first_run.hpp"
 #include "container/ops/history.hpp"
+#include "container/ops/replicate.hpp"
 #include "container/ops/restore.hpp"
 #include "container/ops/save.hpp"
 #include "container/ops/transfers.hpp"
@@ -86,16 +87,28 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
        store.url(""));
 }
 
+std::unique_ptr<Store> open_destination(Call& call, const Location& container) {
+  auto store = open_container_store(call, container);
+  require_folder_or_nothing(*store);
+  run_together(*store, {[&] { refuse_object_at(call, container); },
+                        [&] { refuse_changing_versions(call, container); }});
+  return store;
+}
+
 Summary save_to(Call& call, const Location& to, const SaveOptions& options,
                 const std::function<VersionRecord(Store&, const SaveRequest&)>& save) {
   const Config& config = call.config();
-  const auto store = open_container_store(call, to);
-  require_folder_or_nothing(*store);
-  refuse_object_at(call, to);
-  refuse_changing_versions(call, to);
-  const SaveRequest request{
-      options.name,   options.replace, node_name(config.settings), config.policy.launch.rank,
-      options.oclass, options.pack,    options.allow_empty,        options.outside_links};
+  const auto store = open_destination(call, to);
+  const SaveRequest request{options.name,
+                            options.replace,
+                            node_name(config.settings),
+                            config.policy.launch.rank,
+                            options.oclass,
+                            options.pack,
+                            options.allow_empty,
+                            options.outside_links,
+                            options.incremental,
+                            {options.attributes.begin(), options.attributes.end()}};
   const VersionRecord version = save(*store, request);
   Summary summary = call.summary(version.transfer.name);
   summary.totals.files = version.transfer.files;
@@ -140,6 +153,32 @@ Summary Client::save_buffers(const std::vector<NamedBuffer>& files, std::string_
                  [&](Store& store, const SaveRequest& request) {
                    return save_version(source, store, request, call.context());
                  });
+}
+
+Replication Containers::replicate(std::string_view source, std::string_view destination,
+                                  const ReplicateOptions& options, const Monitor& monitor) const {
+  if (options.all && !options.name.empty())
+    fail(ErrorKind::invalid, "--name and --all contradict each other; give one of them");
+  if (options.sharing == Sharing::node_local)
+    fail(ErrorKind::invalid, "a replica has no node-local source; share the work collectively");
+  Call call(client_, monitor);
+  const Location from = Location::parse(source).resolved();
+  const Location to = Location::parse(destination).resolved();
+  if (from.contains(to)) {
+    fail(ErrorKind::invalid, "cannot replicate {} into {}, which is part of it; name another place",
+         from.text(), to.text());
+  }
+  const OpenedContainer original(call, from);
+  original.require();
+  const auto store = open_destination(call, to);
+  const auto worker = options.sharing == Sharing::alone
+                          ? std::nullopt
+                          : std::optional(worker_for(call.config(), to));
+  std::vector<std::string> names =
+      railyard::replicate(original.container, *store, options, worker,
+                          node_name(call.config().settings), call.context());
+  const Summary summary = call.summary();
+  return {std::move(names), summary.totals, summary.seconds};
 }
 
 Summary Client::restore(std::string_view container, std::string_view folder,

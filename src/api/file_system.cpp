@@ -171,7 +171,7 @@ std::map<std::string, std::string> FileSystem::attributes(std::string_view path)
   const auto file = state_->session().look_up(clean(path));
   if (!file) fs::refuse(ENOENT, "look at", clean(path));
   std::map<std::string, std::string> all;
-  for (const auto& [name, value] : file->extended_attributes) all[name] = value;
+  for (const auto& [name, value] : file->entry.extended_attributes) all[name] = value;
   return all;
 }
 

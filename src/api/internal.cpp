@@ -51,6 +51,8 @@ std::uint64_t revision(const File& file) {
   return own.session.revision(own.node);
 }
 
+void collect_garbage(const FileSystem& files) { Access::of(files).session().collect_now(); }
+
 void withdraw(const File& file, std::span<const Range> ranges) {
   auto& own = Access::of(file).open(O_RDONLY);
   own.session.withdraw(own.node, ranges);

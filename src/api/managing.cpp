@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "container/gc/destroy.hpp"
 #include "container/ops/attributes.hpp"
+#include "container/ops/diff.hpp"
 #include "container/ops/properties.hpp"
 #include "container/ops/prune_versions.hpp"
 #include "container/ops/transfers.hpp"
@@ -34,13 +35,16 @@ Removal describe_removal(const Pruned& pruned) {
   return removal;
 }
 
+void check_keep(std::optional<std::uint64_t> keep) {
+  if (keep == 0U)
+    fail(ErrorKind::invalid, "--keep 0 would remove each checkpoint at once; give 1 or more");
+}
+
 }  // namespace
 
 ContainerInfo Containers::create(std::string_view container, const ContainerOptions& options,
                                  const Monitor& monitor) const {
-  if (options.keep == 0U) {
-    fail(ErrorKind::invalid, "--keep 0 would remove each checkpoint at once; give 1 or more");
-  }
+  check_keep(options.keep);
   const ObjectClass object_class =
       options.oclass.empty() ? ObjectClass() : ObjectClass::parse(options.oclass);
 
@@ -56,6 +60,27 @@ ContainerInfo Containers::query(std::string_view container, const Monitor& monit
   Call call(client_, monitor);
   return describe_container(Existing(call, container).container,
                             Location::parse(container).resolved());
+}
+
+ContainerInfo Containers::set_keep(std::string_view container, std::optional<std::uint64_t> keep,
+                                   const Monitor& monitor) const {
+  check_keep(keep);
+  Call call(client_, monitor);
+  Existing opened(call, container);
+  railyard::set_keep(opened.container, keep);
+  return describe_container(opened.container, Location::parse(container).resolved());
+}
+
+void Containers::diff(std::string_view container, std::string_view from, std::string_view to,
+                      const DifferenceVisitor& visit, const Monitor& monitor) const {
+  Call call(client_, monitor);
+  const Existing opened(call, container);
+  const VersionRecord before = opened.require(from);
+  const VersionRecord after = opened.require(to);
+  read_unless_removed(opened.container, before, [&] {
+    read_unless_removed(opened.container, after,
+                        [&] { diff_trees(*opened.store, before.tree, after.tree, visit); });
+  });
 }
 
 Removal Containers::destroy(std::string_view container, const DestroyOptions& options,
@@ -86,10 +111,15 @@ AttributeMap Containers::attributes(std::string_view container, const Monitor& m
 }
 
 Version Containers::snapshot(std::string_view container, std::string_view name,
-                             const Monitor& monitor) const {
+                             const SnapshotOptions& options, const Monitor& monitor) const {
   Call call(client_, monitor);
   Existing opened(call, container);
-  const VersionRecord made = railyard::snapshot(opened.container, std::string(name));
+  const VersionRecord made =
+      railyard::snapshot(opened.container, std::string(name), options.from, options.replace);
+  if (options.replace) {
+    best_effort(call.context(), "free what the name stood for",
+                [&] { free_deleted(opened.container); });
+  }
   return describe_version(made);
 }
 

@@ -54,6 +54,15 @@ PoolInfo Pools::create(std::string_view pool, const PoolOptions& options,
   return describe_pool(call, create_pool(call, std::move(wanted)));
 }
 
+PoolInfo Pools::set_quota(std::string_view pool, std::string_view quota,
+                          const Monitor& monitor) const {
+  const std::uint64_t bytes = quota_from(std::string(quota));
+  Call call(client_, monitor);
+  Pool changed = require_pool(call, Location::parse(pool).resolved());
+  railyard::set_quota(call, changed, bytes);
+  return describe_pool(call, changed);
+}
+
 PoolInfo Pools::query(std::string_view pool, const Monitor& monitor) const {
   Call call(client_, monitor);
   return describe_pool(call, require_pool(call, Location::parse(pool).resolved()));

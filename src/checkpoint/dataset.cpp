@@ -35,6 +35,7 @@ PendingVersion Dataset::pending_version() const {
           .nodes = parts,
           .files = files,
           .bytes = bytes,
+          .placement = {.incremental = is_incremental},
           .dataset = tag};
 }
 

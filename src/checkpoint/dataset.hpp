@@ -34,6 +34,7 @@ struct Dataset {
   std::uint64_t bytes = 0;
   std::uint32_t parts = 0;
   std::vector<std::uint32_t> part_of_rank;
+  bool is_incremental = false;  ///< The job asks for it, even if the container does not.
 
   [[nodiscard]] bool is_checkpoint() const { return tag.checkpoint_number > 0; }
   /// Whether this dataset may replace the checkpoint `older`. An empty checkpoint never replaces
@@ -60,7 +61,7 @@ struct Dataset {
   static void fields(auto& self, auto& codec) {
     codec(self.id, self.attempt, self.generation, self.run, self.sequence, self.sequence_is_durable,
           self.tag, self.is_output, self.flush_required, self.level, self.files, self.bytes,
-          self.parts, self.part_of_rank);
+          self.parts, self.part_of_rank, format1::end, self.is_incremental);
   }
 };
 

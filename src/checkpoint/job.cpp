@@ -64,7 +64,9 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
   counts_ = restart_.emplace(job_context_, log_client()).counts();
   const bool bypasses = std::ranges::any_of(options_.levels, &CacheLevel::bypass);
   if (log_client_ && bypasses && counts_.sequence_is_durable) {
-    const std::string reason = log_client_->ask(why_cannot_bypass).value_or("");
+    const std::string reason = options_.incremental
+                                   ? "the job's versions are incremental"
+                                   : log_client_->ask(why_cannot_bypass).value_or("");
     if (!reason.empty()) {
       context.notify(
           fmt::format("the cache cannot be bypassed, as {}; each dataset goes through {}", reason,
@@ -115,7 +117,8 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
   Dataset dataset{.id = ids.id,
                   .run = run_,
                   .sequence = counts_.sequence + 1,
-                  .sequence_is_durable = counts_.sequence_is_durable};
+                  .sequence_is_durable = counts_.sequence_is_durable,
+                  .is_incremental = options_.incremental};
   const std::uint64_t number = purpose != Purpose::output ? counts_.checkpoint + 1 : 0;
   dataset.tag = {escape_name(own), counts_.dataset + 1, number, peers_.size()};
   dataset.is_output = purpose != Purpose::checkpoint;

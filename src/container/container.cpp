@@ -23,6 +23,11 @@ namespace {
 // Leaves room in a folder's name for "~" and a count.
 constexpr std::size_t max_version_name_bytes = 200;
 
+// Whether a job flushes it. A replica of a dataset is an ordinary save.
+bool is_of_job(const PendingVersion& transfer) {
+  return transfer.dataset.ranks > 0 && !transfer.original;
+}
+
 bool same_work(const PendingVersion& left, const PendingVersion& right) {
   return left.origin == right.origin && left.plan == right.plan;
 }
@@ -37,8 +42,9 @@ void cancel_in(Record& next, Catalogue& catalogue, const PendingVersion& transfe
   next.operations.push_back("cancel " + transfer.name);
 }
 
-void refuse_to_replace_snapshot(const VersionRecord& holder, const Store& store) {
-  if (holder.transfer.kind != snapshot_kind) return;
+void refuse_to_replace_snapshot(const VersionRecord& holder, const PendingVersion& successor,
+                                const Store& store) {
+  if (holder.transfer.kind != snapshot_kind || successor.kind == snapshot_kind) return;
   fail(ErrorKind::conflict,
        "{} has a snapshot named '{}' already; use another name, or remove it with prune --name",
        store.url(""), holder.transfer.name);
@@ -55,12 +61,35 @@ void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context
                              wanted, transfer.name));
 }
 
+// Replicas keep the order of their originals, in whatever order they are made. So each leaves as
+// many sequences free before it as its original has, and an older one takes its place among those.
+std::uint64_t sequence_for_replica(const Original& original, Record& next, Catalogue& catalogue) {
+  std::uint64_t earlier = 0;
+  std::optional<PendingVersion> later;
+  for (const VersionRecord& version : catalogue.versions()) {
+    const std::optional<Original>& other = version.transfer.original;
+    if (!other || other->container != original.container) continue;
+    if (other->sequence < original.sequence) earlier = std::max(earlier, other->sequence);
+    if (other->sequence > original.sequence && !later) later = version.transfer;
+  }
+  if (later) {
+    const std::uint64_t distance = later->original.value().sequence - original.sequence;
+    std::uint64_t sequence = later->sequence - std::min(later->sequence - 1, distance);
+    for (; sequence > 0; --sequence) {
+      if (!catalogue.by_sequence(sequence) &&
+          std::ranges::count(next.transfers, sequence, &PendingVersion::sequence) == 0)
+        return sequence;
+    }
+  }
+  return next.last_sequence += original.sequence - earlier;
+}
+
 // The version whose blocks an incremental transfer may share: the last of its kind that was saved.
 std::optional<VersionRecord> parent_for(const PendingVersion& transfer, const Record& next,
                                         Catalogue& catalogue) {
   const auto is_like_it = [&](const VersionRecord& version) {
-    return version.owns_data() && version.transfer.kind == transfer.kind &&
-           version.transfer.bytes > 0;
+    return version.owns_data() && version.transfer.bytes > 0 &&
+           (version.transfer.kind == output_kind) == (transfer.kind == output_kind);
   };
   std::optional<VersionRecord> parent = catalogue.newest_version();
   if (!parent || !is_like_it(*parent)) {
@@ -134,6 +163,10 @@ std::optional<VersionRecord> Container::find(std::string_view name) const {
 
 VersionRecord Container::require(std::string_view name) const {
   if (auto version = find(name)) return *version;
+  fail_no_version(name);
+}
+
+void Container::fail_no_version(std::string_view name) const {
   if (name.empty()) {
     fail(ErrorKind::not_found, "{} has no version yet: no save has finished", store().url(""));
   }
@@ -208,7 +241,7 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
       return;
     }
     if (holder && !is_repair && !wanted.name.empty()) {
-      refuse_to_replace_snapshot(*holder, store());
+      refuse_to_replace_snapshot(*holder, wanted, store());
       if (!request.replace) fail_name_taken(wanted.name);
     }
     // A repair keeps the damaged version's placement, so that the data stays as well protected.
@@ -241,6 +274,10 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
     if (is_repair) {
       transfer.name = holder->transfer.name;
       transfer.sequence = holder->transfer.sequence;
+      return add_pending_version(transfer, next, catalogue);
+    }
+    if (wanted.original) {
+      transfer.sequence = sequence_for_replica(*wanted.original, next, catalogue);
       return add_pending_version(transfer, next, catalogue);
     }
     do {
@@ -334,7 +371,7 @@ void Container::add_pending_version(PendingVersion& transfer, Record& next, Cata
   }
   // A dataset's folder is hidden, since the application's paths, which may well equal the dataset's
   // name, must stay free for links.
-  const bool hidden = transfer.dataset.ranks > 0 && store().traits().file_system &&
+  const bool hidden = is_of_job(transfer) && store().traits().file_system &&
                       has_only_plain_files(transfer.placement) &&
                       holder_of_files(store(), transfer).traits().file_system;
   transfer.folder = hidden ? layout::data_of(transfer.id).append(layout::hidden_files)
@@ -398,10 +435,10 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       throw TransferStateLost(store().url(layout::data_of(transfer.parent->id)));
     version.committed_ns = context().runtime.wall_time_ns();
     const auto holder = catalogue.by_name(transfer.name);
-    if (holder && holder->transfer.kind == snapshot_kind && transfer.dataset.ranks > 0) {
+    if (holder && holder->transfer.kind == snapshot_kind && is_of_job(transfer)) {
       rename_snapshot(*holder, catalogue, context());
     } else if (holder) {
-      refuse_to_replace_snapshot(*holder, store());
+      refuse_to_replace_snapshot(*holder, transfer, store());
       // Equal sequences mean that this transfer repairs the existing version.
       if (!replace && holder->transfer.sequence != transfer.sequence)
         fail_name_taken(transfer.name);
@@ -413,9 +450,10 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
       has_replaced_ = true;
     }
     catalogue.add(version);
-    if (!next.newest || is_newer(version, *next.newest)) {
+    if (transfer.kind != edit_kind && (!next.newest || is_newer(version, *next.newest))) {
       set_newest(*this, next, catalogue, version, Succession::save);
-    } else if (holder && holder->transfer.sequence == next.newest->transfer.sequence) {
+    } else if (holder && next.newest &&
+               holder->transfer.sequence == next.newest->transfer.sequence) {
       set_newest(*this, next, catalogue, version, Succession::fallback);
     }
     next.operations.push_back("commit " + transfer.name);

@@ -119,6 +119,7 @@ class Container {
   std::optional<VersionRecord> outcome_of(const PendingVersion& transfer);
 
   [[noreturn]] void fail_name_taken(std::string_view name) const;
+  [[noreturn]] void fail_no_version(std::string_view name) const;
   /// Like find(), but throws ErrorKind::not_found.
   [[nodiscard]] VersionRecord require(std::string_view name) const;
 

@@ -153,6 +153,8 @@ VersionRecord to_be_edited(const std::optional<VersionRecord>& newest, Runtime& 
   transfer.origin = transfer.id = runtime.random_id();
   transfer.nodes = 0;
   transfer.dataset = {};
+  transfer.made_from.clear();
+  transfer.original.reset();
   version.node_trees = {};
   version.committed_ns = runtime.wall_time_ns();
   version.edits = std::max(version.edits, Edits::marked);

@@ -16,6 +16,13 @@ namespace railyard {
 /// The size of a checksummed block. Blocks are counted from the start of their segment.
 inline constexpr std::uint64_t checksum_block_bytes = mib;
 
+struct ExtendedAttribute {
+  std::string name;
+  std::string value;
+
+  static void fields(auto& self, auto& codec) { codec(self.name, self.value); }
+};
+
 /// A file, folder or link of a tree.
 struct Entry {
   std::string path;  ///< A key, as in base/path.hpp.
@@ -24,9 +31,11 @@ struct Entry {
   Attributes attributes;
   std::string link_target;
   std::uint32_t writer = Attributes::unknown;  ///< The rank that wrote it, if a cache knows.
+  std::vector<ExtendedAttribute> extended_attributes;  ///< Only edits set them.
 
   static void fields(auto& self, auto& codec) {
-    codec(self.path, self.type, self.size, self.attributes, self.link_target, self.writer);
+    codec(self.path, self.type, self.size, self.attributes, self.link_target, self.writer,
+          format1::end, self.extended_attributes);
   }
 };
 

@@ -421,7 +421,8 @@ void FsSession::collect_if_due() {
 void FsSession::collect_now() {
   Container own = gc_pin_.known();
   const EditLedger& ledger = own.state().edits;
-  if (options_.read_only || ledger.last_garbage < std::max<std::uint64_t>(ledger.floor, 1)) return;
+  if (mutations_committed_ == 0 || ledger.last_garbage < std::max<std::uint64_t>(ledger.floor, 1))
+    return;
   update_gc_pin();
   if (own.open()) collect(own, Grace::none);
 }

@@ -27,6 +27,14 @@ RAILYARD_API void require_outside_versions(std::string_view folder);
 /// group's.
 RAILYARD_API void share(const FileSystem& files, std::shared_ptr<Group> group);
 
+/// A flag for FileSystem::open(): the same system call has just found the path absent, so the log
+/// need not be read again.
+inline constexpr int after_lookup = 1 << 30;
+
+/// Frees at once all that edits have left. Other nodes that still read a file which was removed or
+/// overwritten get no grace.
+RAILYARD_API void collect_garbage(const FileSystem& files);
+
 struct Range {
   std::uint64_t from = 0;
   std::uint64_t to = 0;

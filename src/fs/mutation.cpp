@@ -79,10 +79,10 @@ void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
     file.entry.size = std::max(file.entry.size, mutation.extents.back().file_end());
   }
   if (mutation.kind == Mutation::Kind::setxattr || mutation.kind == Mutation::Kind::removexattr) {
-    std::erase_if(file.extended_attributes,
+    std::erase_if(file.entry.extended_attributes,
                   [&](const ExtendedAttribute& xattr) { return xattr.name == mutation.text; });
     if (mutation.kind == Mutation::Kind::setxattr)
-      file.extended_attributes.push_back({mutation.text, mutation.value});
+      file.entry.extended_attributes.push_back({mutation.text, mutation.value});
   }
 }
 

@@ -133,7 +133,7 @@ std::optional<IndexEntry> FsSession::look_up(const std::string& path, Status* st
         *status = inode->data.status();
       }
     });
-    if (file) break;
+    if (file || refreshed_.load() >= began) break;
   }
   return file;
 }
@@ -167,7 +167,8 @@ InodePtr FsSession::open(const std::string& path, int flags, const StatusChange&
                          std::optional<FileId> id_if_new) {
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   if (writes) require_writable("write", path);
-  refresh(context_.runtime.now());
+  refresh(context_.runtime.now() -
+          ((flags & internal::after_lookup) != 0 ? status_cache_timeout : 0s));
   InodePtr inode;
   bool created = false;
   with_overlay([&] {
@@ -278,8 +279,8 @@ void FsSession::setattr(const std::string& path, Mutation mutation) {
   with_overlay([&] {
     const IndexEntry file = require(path, "change");
     if (mutation.kind == Mutation::Kind::removexattr &&
-        std::ranges::count(file.extended_attributes, mutation.text, &ExtendedAttribute::name) ==
-            0) {
+        std::ranges::count(file.entry.extended_attributes, mutation.text,
+                           &ExtendedAttribute::name) == 0) {
       refuse(ENODATA, "remove an attribute of", path);
     }
     inode = inode_at(file);

@@ -19,10 +19,8 @@ constexpr Duration measured_every = 10s;
 
 void QuotaTracker::charge(std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (is_unlimited_ || bytes == 0) return;
-  const Pool* pool = pool_of(store_);
-  is_unlimited_ = pool == nullptr || pool->quota_bytes == 0;
-  if (is_unlimited_) return;
+  const Pool* pool = bytes > 0 ? pool_of(store_) : nullptr;
+  if (pool == nullptr) return;
 
   const ObjectClass object_class =
       object_class_.empty() ? ObjectClass{} : ObjectClass::parse(object_class_);
@@ -30,17 +28,18 @@ void QuotaTracker::charge(std::uint64_t bytes) {
   if (wanted > left_bytes_ || context_.runtime.now() - measured_ > measured_every) {
     // In this order, a commit in between is counted twice rather than not at all.
     const std::uint64_t own = object_class.stored_bytes(uncommitted_());
-    const std::uint64_t room = room_in_quota(store_);
-    left_bytes_ = room - std::min(room, own);
+    const Quota quota = quota_of(store_).value_or(Quota{~0ULL});
+    quota_bytes_ = quota.bytes;
+    left_bytes_ = quota.bytes - std::min(quota.bytes, quota.used_bytes + own);
     measured_ = context_.runtime.now();
   }
   if (wanted > left_bytes_) {
-    throw FileError(ErrorKind::no_space,
-                    printable(fmt::format(
-                        "cannot write to {}: the pool {} has reached its quota of {}; remove "
-                        "files or versions, and run railyard prune",
-                        store_.url(""), pool->location.text(), format_size(pool->quota_bytes))),
-                    EDQUOT);
+    throw FileError(
+        ErrorKind::no_space,
+        printable(fmt::format("cannot write to {}: the pool {} has reached its quota of {}; remove "
+                              "files or versions, and run railyard prune",
+                              store_.url(""), pool->location.text(), format_size(quota_bytes_))),
+        EDQUOT);
   }
   left_bytes_ -= wanted;
 }

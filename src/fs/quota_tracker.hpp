@@ -29,7 +29,7 @@ class QuotaTracker {
   std::string object_class_;
 
   std::mutex mutex_;
-  bool is_unlimited_ = false;
+  std::uint64_t quota_bytes_ = 0;
   std::uint64_t left_bytes_ = 0;
   Instant measured_;
 };

@@ -17,8 +17,7 @@ std::string key_after(const std::string& key) {
 }
 
 IndexEntry without_extents(const IndexEntry& file) {
-  return {file.entry, file.id,         file.rank,     file.extended_attributes,
-          {},         file.changed_ns, file.is_marked};
+  return {file.entry, file.id, file.rank, {}, file.changed_ns, file.is_marked};
 }
 
 }  // namespace
@@ -162,7 +161,6 @@ void TreeOverlay::create(const Mutation& mutation) {
   edit_in_place({{key, mutation.type, 0, mutation.attributes, mutation.text},
                  mutation.id,
                  0,
-                 {},
                  {},
                  mutation.time_ns,
                  true});

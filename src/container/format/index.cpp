@@ -196,11 +196,9 @@ std::string VersionSink::summarize(const std::vector<WrittenSegment>& batch) {
       const FileId id{setup_.transfer.sequence, segment.ordinal};
       const std::uint32_t writer = segment.entry.writer;
       summary.rows.push_back(
-          {path, encode(IndexEntry{segment.entry,
-                                   id,
-                                   writer == Attributes::unknown ? setup_.rank : writer,
-                                   {},
-                                   extents})});
+          {path,
+           encode(IndexEntry{segment.entry, id,
+                             writer == Attributes::unknown ? setup_.rank : writer, extents})});
     } else if (!extents.empty()) {
       summary.rows.push_back({extent_key(path, extents.front().file_offset), encode(extents)});
     }

@@ -25,18 +25,10 @@ struct FileId {
   static void fields(auto& self, auto& codec) { codec(self.sequence, self.ordinal); }
 };
 
-struct ExtendedAttribute {
-  std::string name;
-  std::string value;
-
-  static void fields(auto& self, auto& codec) { codec(self.name, self.value); }
-};
-
 struct IndexEntry {
   Entry entry;  ///< Its path is the row's key.
   FileId id;
   std::uint32_t rank = 0;
-  std::vector<ExtendedAttribute> extended_attributes;
   std::vector<Extent> extents;
   std::int64_t changed_ns = 0;  ///< The time of its last edit, or 0.
 
@@ -51,7 +43,7 @@ struct IndexEntry {
 
   static void fields(auto& self, auto& codec) {
     codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
-          self.rank, self.extended_attributes, self.extents, self.changed_ns, format1::end,
+          self.rank, self.entry.extended_attributes, self.extents, self.changed_ns, format1::end,
           self.is_marked);
   }
 };

@@ -59,6 +59,15 @@ struct Parent {
   }
 };
 
+/// The version of another container that a replica is a copy of.
+struct Original {
+  std::string container;
+  std::string id;
+  std::uint64_t sequence = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.container, self.id, self.sequence); }
+};
+
 /// A version from the start of its transfer on: the sequence and the folder reserved for it, and
 /// the digests by which a rerun finds it.
 struct PendingVersion {
@@ -79,11 +88,13 @@ struct PendingVersion {
   DatasetTag dataset;
   Properties attributes;
   std::optional<Parent> parent;  ///< Until it is committed.
+  std::string made_from;  ///< For a snapshot or a rollback, the name of the version that it shows.
+  std::optional<Original> original;
 
   static void fields(auto& self, auto& codec) {
     codec(self.id, self.sequence, self.name, self.kind, self.folder, self.origin, self.plan,
           self.node, self.crew, self.nodes, self.files, self.bytes, self.begun_ns, self.placement,
-          self.dataset, format1::end, self.attributes, self.parent);
+          self.dataset, format1::end, self.attributes, self.parent, self.made_from, self.original);
   }
 };
 

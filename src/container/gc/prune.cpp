@@ -63,7 +63,7 @@ DeadWork find_dead(const Container& container) {
     suspect.before = activity_in(store, suspect.folders);
     const Duration idle(context.runtime.wall_time_ns() -
                         std::max(suspect.before.latest_ns, transfer.begun_ns));
-    const bool is_overtaken = transfer.kind == checkpoint_kind && newest &&
+    const bool is_overtaken = transfer.kind == checkpoint_kind && !transfer.original && newest &&
                               newest->transfer.kind == checkpoint_kind &&
                               newest->transfer.sequence > transfer.sequence;
     if (is_overtaken || idle > abandoned_after) suspects.push_back(std::move(suspect));

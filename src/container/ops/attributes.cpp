@@ -9,6 +9,7 @@ namespace {
 constexpr std::string_view attribute_prefix = "user.";
 constexpr std::size_t max_attribute_name_bytes = 255;
 constexpr std::uint64_t max_attribute_bytes = 64 * kib;
+constexpr std::uint64_t max_version_attribute_bytes = 16 * kib;
 
 bool is_text(std::string value) {
   std::erase_if(value, [](char byte) { return byte == '\n' || byte == '\r' || byte == '\t'; });
@@ -27,6 +28,18 @@ void check_attribute(std::string_view name, const std::optional<std::string>& va
 }
 
 }  // namespace
+
+void check_version_attributes(const Properties& attributes) {
+  std::uint64_t bytes = 0;
+  for (const auto& [name, value] : attributes) {
+    check_attribute(name, value);
+    bytes += name.size() + value.size();
+  }
+  if (bytes > max_version_attribute_bytes) {
+    fail(ErrorKind::invalid, "a version's attributes may not pass {}; keep large ones in a file",
+         format_size(max_version_attribute_bytes));
+  }
+}
 
 std::map<std::string, std::string> attributes_of(const Record& record) {
   std::map<std::string, std::string> attributes;

@@ -15,4 +15,7 @@ std::map<std::string, std::string> attributes_of(const Record& record);
 void set_attribute(Container& container, std::string_view name,
                    const std::optional<std::string>& value);
 
+/// Throws ErrorKind::invalid unless a version may have these.
+void check_version_attributes(const Properties& attributes);
+
 }  // namespace railyard

@@ -58,7 +58,7 @@ struct NodePlan {
 
 class CrewSave final : public CollectiveJob {
  public:
-  CrewSave(Store& source, Store& store, const SaveRequest& request, bool node_local,
+  CrewSave(const SaveSource& source, Store& store, const SaveRequest& request, bool node_local,
            Context& context)
       : planner_(source, store, request, context),
         store_(store),
@@ -161,8 +161,7 @@ class CrewSave final : public CollectiveJob {
     const Transfer transfer = planner_.transfer(*plan, sink, descriptor.begin_result(), &team);
     run_transfer(transfer, context_);
     commit(
-        crew,
-        [&] { return VersionRecord{descriptor.transfer, sink.finish(summary_of_work(transfer))}; },
+        crew, [&] { return planner_.finish(descriptor.transfer, sink, summary_of_work(transfer)); },
         [&] { planner_.remove_temp_files(*plan, descriptor.transfer); });
   }
 
@@ -300,17 +299,20 @@ std::optional<Rendezvous> crew_of(Store& store, const PendingVersion& transfer) 
   });
 }
 
-VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
+VersionRecord save_with_crew(const SaveSource& source, Store& store, const SaveRequest& request,
                              const WorkerSetup& worker, bool node_local, Context& context) {
   CrewSave save(source, store, request, node_local, context);
-  const std::string command_signature =
-      fmt::format("save {}{}{}{}{}{}", node_local ? "--node-local" : describe_source(source, ""),
-                  request.replace ? " --replace" : "", request.pack ? " --pack" : "",
-                  request.object_class.empty() ? "" : ' ' + request.object_class,
-                  request.allow_empty ? " --allow-empty" : "",
-                  request.outside_links == OutsideLinks::follow ? " --follow-links"
-                  : request.outside_links == OutsideLinks::keep ? " --keep-links"
-                                                                : "");
+  const std::string command_signature = fmt::format(
+      "save {}{}{}{}{}{}{}",
+      node_local                 ? "--node-local"
+      : source.folder != nullptr ? describe_source(*source.folder, "")
+                                 : "the version " + source.model.original.value().id,
+      request.incremental ? " --incremental" : "", request.replace ? " --replace" : "",
+      request.pack ? " --pack" : "", request.object_class.empty() ? "" : ' ' + request.object_class,
+      request.allow_empty ? " --allow-empty" : "",
+      request.outside_links == OutsideLinks::follow ? " --follow-links"
+      : request.outside_links == OutsideLinks::keep ? " --keep-links"
+                                                    : "");
   const std::string home = layout::crew_home(short_digest(request.name));
   return decode<VersionRecord>(
       run_collective(store, home, command_signature, worker, save, context), store.url(""));

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "cluster/rendezvous.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/object_class.hpp"
@@ -21,6 +22,8 @@ constexpr const char* spared_property = "keep.spared_through";
 VersionRecord share_tree(VersionRecord version, std::string_view kind, Record& next,
                          Runtime& runtime) {
   PendingVersion& transfer = version.transfer;
+  transfer.made_from = transfer.name;
+  transfer.original.reset();
   transfer.id = runtime.random_id();
   transfer.sequence = ++next.last_sequence;
   transfer.kind = kind;
@@ -30,27 +33,44 @@ VersionRecord share_tree(VersionRecord version, std::string_view kind, Record& n
   return version;
 }
 
+// Looks in the record that `next` follows. An empty name is the live tree.
+VersionRecord require_in(const Container& container, const Record& next, Catalogue& catalogue,
+                         const std::string& name) {
+  if (next.newest && (name.empty() || name == next.newest->transfer.name)) return *next.newest;
+  if (auto version = catalogue.by_name(name)) return std::move(*version);
+  container.fail_no_version(name);
+}
+
+void remove_version(const VersionRecord& version, Record& next, Catalogue& catalogue) {
+  catalogue.mark_deleted(version);
+  if (version.edits != Edits::none) add_garbage(next, {1});
+}
+
 }  // namespace
 
-VersionRecord snapshot(Container& container, const std::string& name) {
+VersionRecord snapshot(Container& container, const std::string& name, const std::string& from,
+                       bool replace) {
   check_version_name(name);
   VersionRecord made;
   bool again = false;
   container.write_txn([&](Record& next, Catalogue& catalogue) {
-    const VersionRecord present = next.newest ? *next.newest : container.require("");
-    if (const auto holder = catalogue.by_name(name)) {
-      // An identical snapshot counts as success, so that a rerun settles an unknown outcome.
-      again = holder->transfer.kind == snapshot_kind && holder->tree == present.tree;
-      if (!again) {
-        fail(ErrorKind::conflict, "{} has a version named '{}' already; use another name",
-             container.store().url(""), name);
-      }
-      made = *holder;
-      return;
+    const VersionRecord source = require_in(container, next, catalogue, from);
+    const auto holder = catalogue.by_name(name);
+    const bool holds_snapshot = holder && holder->transfer.kind == snapshot_kind;
+    // An identical snapshot counts as success, so that a rerun settles an unknown outcome.
+    again = holds_snapshot && holder->tree == source.tree;
+    if (again) return void(made = *holder);
+    if (holder && !(holds_snapshot && replace)) {
+      fail(ErrorKind::conflict, "{} has a {} named '{}' already; use another name{}",
+           container.store().url(""), holds_snapshot ? "snapshot" : "version", name,
+           holds_snapshot ? ", or --replace" : "");
     }
-    made = share_tree(present, snapshot_kind, next, container.context().runtime);
+    made = share_tree(source, snapshot_kind, next, container.context().runtime);
     made.transfer.name = name;
+    if (holder) remove_version(*holder, next, catalogue);
     catalogue.add(made);
+    if (holder && next.newest && next.newest->transfer.id == holder->transfer.id)
+      set_newest(container, next, catalogue, made, Succession::fallback);
     next.operations.push_back("snapshot " + name);
   });
   if (again) container.sync_head();
@@ -60,8 +80,7 @@ VersionRecord snapshot(Container& container, const std::string& name) {
 VersionRecord roll_back(Container& container, const std::string& name) {
   VersionRecord made;
   container.write_txn([&](Record& next, Catalogue& catalogue) {
-    const auto old = catalogue.by_name(name);
-    const VersionRecord source = old ? *old : container.require(name);
+    const VersionRecord source = require_in(container, next, catalogue, name);
     do {
       made = share_tree(source, checkpoint_kind, next, container.context().runtime);
       made.transfer.name = fmt::format("rollback-{}", made.transfer.sequence);
@@ -116,9 +135,8 @@ std::vector<VersionRecord> mark_deleted(Container& container, const VersionFilte
     filter(chosen = all, next);
     std::set<std::uint64_t> going;
     for (const VersionRecord& version : chosen) {
-      catalogue.mark_deleted(version);
+      remove_version(version, next, catalogue);
       going.insert(version.transfer.sequence);
-      if (version.edits != Edits::none) add_garbage(next, {1});
     }
     if (chosen.empty()) return;
     next.operations.push_back(chosen.size() == 1 ? "remove " + chosen.front().transfer.name
@@ -157,8 +175,10 @@ void read_unless_removed(const Container& container, const VersionRecord& versio
 }
 
 void fail_removed(const Container& container, const VersionRecord& version) {
-  fail(ErrorKind::not_found, "version '{}' of {} was removed while it was read; choose another",
-       version.transfer.name, container.store().url(""));
+  throw VersionRemoved(
+      ErrorKind::not_found,
+      printable(fmt::format("version '{}' of {} was removed while it was read; choose another",
+                            version.transfer.name, container.store().url(""))));
 }
 
 }  // namespace railyard

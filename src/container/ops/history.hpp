@@ -9,8 +9,10 @@
 // Changes to a container's list of versions. None of them moves or deletes data.
 namespace railyard {
 
-/// Adds a snapshot: a version with this name that shares the newest tree.
-VersionRecord snapshot(Container& container, const std::string& name);
+/// Adds a snapshot: a version with this name that shares the tree of the version `from`, or the
+/// live tree if that is empty. With `replace`, it takes the name from another snapshot.
+VersionRecord snapshot(Container& container, const std::string& name, const std::string& from = {},
+                       bool replace = false);
 
 /// Makes an old version's tree the newest, as a checkpoint named "rollback-" and its sequence.
 VersionRecord roll_back(Container& container, const std::string& name);
@@ -34,6 +36,12 @@ std::vector<VersionRecord> mark_deleted(Container& container, const VersionFilte
 /// if the version has been removed, and ErrorKind::unavailable if one of its targets is disabled.
 void read_unless_removed(const Container& container, const VersionRecord& version,
                          const std::function<void()>& read);
+class VersionRemoved : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Throws VersionRemoved, of the kind ErrorKind::not_found.
 [[noreturn]] void fail_removed(const Container& container, const VersionRecord& version);
 
 }  // namespace railyard

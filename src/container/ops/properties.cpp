@@ -18,18 +18,31 @@ ContainerInfo create_container(Container& container, const Location& location,
                                const ObjectClass& object_class, const ContainerOptions& options) {
   Properties properties{{std::string(object_class_property), object_class.name}};
   if (options.pack) properties.emplace(pack_property, "1");
+  if (options.incremental) properties.emplace(incremental_property, "1");
   if (options.keep) properties.emplace(keep_property, std::to_string(*options.keep));
 
   place_on(container.store(), object_class, options.pack, 0);
   if (!container.open_or_create(properties)) container.sync_head();
   ContainerInfo info = describe_container(container, location);
   if (info.oclass != object_class.name || info.pack != options.pack || info.keep != options.keep ||
-      !container.property(destroyed_property).empty()) {
+      info.incremental != options.incremental || !container.property(destroyed_property).empty()) {
     fail(ErrorKind::conflict,
          "{} is a container already, with other properties; railyard cont query shows them",
          info.location);
   }
   return info;
+}
+
+void set_keep(Container& container, std::optional<std::uint64_t> keep) {
+  const std::string key(keep_property);
+  container.write_txn([&](Record& next, Catalogue&) {
+    if (keep) {
+      next.properties[key] = std::to_string(*keep);
+    } else {
+      next.properties.erase(key);
+    }
+    next.operations.emplace_back("set keep");
+  });
 }
 
 ContainerInfo describe_container(const Container& container, const Location& location) {
@@ -53,6 +66,11 @@ ContainerInfo describe_container(const Container& container, const Location& loc
   }
   const Usage usage = usage_of(container);
   info.bytes = usage.version_bytes + usage.held_bytes + usage.edited_bytes;
+  info.incremental = container.property(incremental_property) == "1";
+  info.held_bytes = usage.held_bytes;
+  info.edited_bytes = usage.edited_bytes;
+  info.unfinished_bytes = usage.unfinished_bytes;
+  info.stored_bytes = usage.stored_bytes;
   return info;
 }
 

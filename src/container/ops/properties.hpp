@@ -15,4 +15,7 @@ ContainerInfo create_container(Container& container, const Location& location,
 
 ContainerInfo describe_container(const Container& container, const Location& location);
 
+/// With no value, the container keeps all checkpoints.
+void set_keep(Container& container, std::optional<std::uint64_t> keep);
+
 }  // namespace railyard

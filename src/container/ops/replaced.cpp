@@ -25,7 +25,7 @@ bool is_replaced(const PendingVersion& transfer) {
 bool rename_as_replaced(VersionRecord holder, const PendingVersion& successor,
                         Catalogue& catalogue) {
   const PendingVersion& transfer = holder.transfer;
-  if (successor.dataset.ranks == 0 || !is_good_checkpoint(transfer) ||
+  if (successor.dataset.ranks == 0 || successor.original || !is_good_checkpoint(transfer) ||
       transfer.sequence == successor.sequence || catalogue.by_name(replaced_name(transfer))) {
     return false;
   }

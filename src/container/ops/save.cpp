@@ -56,7 +56,7 @@ class LoneSave final : public PolledSession {
     planner_.write_intent_list(plan_, transfer());
     VersionSink sink = planner_.make_sink(transfer());
     const std::string summary = run_transfer(planner_.transfer(plan_, sink, begun()), context());
-    commit_as_leader({transfer(), sink.finish(summary)}, planner_.request().replace);
+    commit_as_leader(planner_.finish(transfer(), sink, summary), planner_.request().replace);
   }
 
   void send_heartbeats(Heartbeat& heartbeat) override {
@@ -74,15 +74,17 @@ class LoneSave final : public PolledSession {
 
 }  // namespace
 
-SaveSource::SaveSource(Store& folder)
-    : bytes(folder), walk([&folder](Planner& planner, const SaveRequest& request, const Context&) {
-        require_folder_or_nothing(folder);
-        if (!planner.add_tree(folder, 0, "", "", request.outside_links))
-          fail(ErrorKind::not_found, "there is nothing at {}; check the path", folder.url(""));
-      }) {}
+SaveSource::SaveSource(Store& root)
+    : sources{&root},
+      walk([&root](Planner& planner, const SaveRequest& request, const Context&) {
+        require_folder_or_nothing(root);
+        if (!planner.add_tree(root, 0, "", "", request.outside_links))
+          fail(ErrorKind::not_found, "there is nothing at {}; check the path", root.url(""));
+      }),
+      folder(&root) {}
 
 SaveSource::SaveSource(MemorySource& memory)
-    : bytes(memory),
+    : sources{&memory},
       walk([&memory](Planner& planner, const SaveRequest&, const Context& context) {
         const Attributes attributes{.modified_ns = context.runtime.wall_time_ns()};
         planner.add({.type = FileType::folder}, {}, memory, "");
@@ -108,7 +110,7 @@ VersionRecord save_version(const SaveSource& source, Store& store, const SaveReq
       .bytes = plan.bytes()};
   Container::BeginResult begun;
   const auto version = PolledSession::run([&]() -> std::unique_ptr<PolledSession> {
-    begun = planner.reserve(wanted, plan, request.replace);
+    begun = planner.reserve(wanted, plan, request.replace && !source.model.original);
     auto session = std::make_unique<LoneSave>(planner, plan, begun, context);
     if (!begun.committed) return session;
     session->finish(*begun.committed);

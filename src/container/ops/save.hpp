@@ -4,6 +4,7 @@
 
 #include "cluster/rendezvous.hpp"
 #include "container/container.hpp"
+#include "data/segment.hpp"
 
 namespace railyard {
 
@@ -25,11 +26,19 @@ class Planner;
 
 /// What a save reads, and how it finds the files.
 struct SaveSource {
-  SaveSource(Store& folder);         // NOLINT(*-explicit-*)
+  SaveSource(Store& root);           // NOLINT(*-explicit-*)
   SaveSource(MemorySource& memory);  // NOLINT(*-explicit-*)
 
-  Source& bytes;
-  std::function<void(Planner&, const SaveRequest&, const Context&)> walk;
+  using Walk = std::function<void(Planner&, const SaveRequest&, const Context&)>;
+  SaveSource(Sources from, Walk walk_them) : sources(std::move(from)), walk(std::move(walk_them)) {}
+
+  Sources sources;
+  Walk walk;
+  Store* folder = nullptr;  ///< If that is what is saved.
+  /// The new version's `kind`, `dataset`, `made_from` and `original`.
+  PendingVersion model{.kind = std::string(checkpoint_kind)};
+  /// Called just before the commit. It may write more shards in the transfer's data folder.
+  std::function<void(VersionRecord&)> complete = [](VersionRecord&) {};
   /// Whether names, sizes and times tell this source from others, so that a later save may resume
   /// or join this one's transfer.
   bool is_resumable = true;
@@ -41,7 +50,7 @@ VersionRecord save_version(const SaveSource& source, Store& store, const SaveReq
 
 /// Like save_version(), as one worker of a crew. With `node_local`, each node has a source of its
 /// own, and the version is their union.
-VersionRecord save_with_crew(Store& source, Store& store, const SaveRequest& request,
+VersionRecord save_with_crew(const SaveSource& source, Store& store, const SaveRequest& request,
                              const WorkerSetup& worker, bool node_local, Context& context);
 
 /// The last launch that worked on a transfer, alive or dead. Launches for other transfers may share

@@ -2,6 +2,8 @@
 
 #include "base/error.hpp"
 #include "container/format/layout.hpp"
+#include "container/ops/attributes.hpp"
+#include "container/ops/stored_objects.hpp"
 #include "container/ops/verify.hpp"
 #include "transfer/planner.hpp"
 
@@ -10,12 +12,13 @@ namespace railyard {
 SavePlanner::SavePlanner(const SaveSource& source, Store& store, const SaveRequest& request,
                          Context& context)
     : source_(source),
-      sources_{&source.bytes},
+      sources_(source.sources),
       store_(store),
       request_(request),
       context_(context),
       container_(store, context) {
   check_version_name(request.name);
+  check_version_attributes(request.attributes);
   // An object class that the store cannot hold is refused before the container is created.
   if (!request.object_class.empty())
     place_on(store, ObjectClass::parse(request.object_class), false, 0);
@@ -36,6 +39,9 @@ Container::BeginResult SavePlanner::reserve(const PendingVersion& wanted, const 
 
 Comparison SavePlanner::compare(const Plan& plan, const VersionRecord& version,
                                 const std::function<bool(const std::string&)>& is_wanted) const {
+  // A version never changes, so a replica of it has its bytes.
+  if (source_.model.original)
+    return find_missing_object(store_, version) ? Comparison::damaged : Comparison::same;
   return compare_with_version(plan, sources_, store_, version.tree, context_, is_wanted);
 }
 
@@ -53,7 +59,7 @@ Container::BeginResult SavePlanner::reserve_after(Comparison comparison,
   const auto holder = container_.find(saved.name);
   const bool is_listed = holder && holder->transfer.id == saved.id;
   if (comparison == Comparison::same && is_listed) {
-    context_.counters.skipped_bytes = saved.bytes;
+    context_.counters.skipped_bytes += saved.bytes;
     return {saved, true, version};
   }
   if (comparison == Comparison::damaged && is_listed) {
@@ -79,7 +85,10 @@ Container::BeginResult SavePlanner::reserve_as(PendingVersion wanted, bool force
          source_location());
   }
   wanted.name = request_.name;
-  wanted.kind = checkpoint_kind;
+  wanted.kind = source_.model.kind;
+  wanted.dataset = source_.model.dataset;
+  wanted.made_from = source_.model.made_from;
+  wanted.original = source_.model.original;
   wanted.attributes = request_.attributes;
   wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
   wanted.crew = short_digest(request_.name);
@@ -106,6 +115,13 @@ Transfer SavePlanner::transfer(const Plan& plan, VersionSink& sink,
   std::string work = layout::work_of(begun.transfer.id);
   if (const auto node = sink.node()) work += fmt::format("{}node-{}/", subfolder_for(*node), *node);
   return {plan, sources_, &store_, sink, work, begun.transfer.id, begun.resumed, false, team};
+}
+
+VersionRecord SavePlanner::finish(const PendingVersion& transfer, VersionSink& sink,
+                                  const std::string& summary) const {
+  VersionRecord version{transfer, sink.finish(summary)};
+  source_.complete(version);
+  return version;
 }
 
 void SavePlanner::write_intent_list(const Plan& plan, const PendingVersion& transfer,

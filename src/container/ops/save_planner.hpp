@@ -19,7 +19,10 @@ class SavePlanner {
   [[nodiscard]] bool is_remote() const {
     return any_remote(sources_) || any_remote(store_.with_targets());
   }
-  [[nodiscard]] std::string source_location() const { return sources_.front()->url(""); }
+  /// For a replica, the id of its original.
+  [[nodiscard]] std::string source_location() const {
+    return source_.model.original ? source_.model.original->id : sources_.front()->url("");
+  }
 
   void walk(Plan& plan);
 
@@ -48,6 +51,10 @@ class SavePlanner {
   [[nodiscard]] Transfer transfer(const Plan& plan, VersionSink& sink,
                                   const Container::BeginResult& begun,
                                   const Team* team = nullptr) const;
+
+  /// The version to commit, given the summary of the whole plan.
+  VersionRecord finish(const PendingVersion& transfer, VersionSink& sink,
+                       const std::string& summary) const;
 
   /// Durably lists the plan's files. Call it before the first of them is written.
   void write_intent_list(const Plan& plan, const PendingVersion& transfer,

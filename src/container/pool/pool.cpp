@@ -215,7 +215,10 @@ std::optional<Pool> find_pool(EngineHandle& engine, const Location& location) {
 }
 
 std::optional<Pool> pool_if_changed(EngineHandle& engine, const Pool& pool) {
-  if (!open_pool_home(engine, pool)->stat(layout::record(pool.record + 1), false))
+  // The next record may have been trimmed, but then so has the one that `pool` was read from.
+  const auto home = open_pool_home(engine, pool);
+  if (!home->stat(layout::record(pool.record + 1), false) &&
+      (pool.record == 1 || (pool.record > 2 && home->stat(layout::record(pool.record), false))))
     return std::nullopt;
   auto now = find_pool(engine, pool.location);
   return now && now->id == pool.id && now->targets.size() == pool.targets.size() ? now
@@ -365,6 +368,21 @@ void check_label(const Pool& pool, std::string_view label) {
     fail(ErrorKind::conflict, "the pool's target {} lies there; use another label than '{}'",
          target.location, label);
   }
+}
+
+void set_quota(EngineHandle& engine, Pool& pool, std::uint64_t bytes) {
+  const auto store = open_pool_home(engine, pool);
+  Container log(*store, engine.context());
+  if (!log.open()) fail(ErrorKind::not_found, "{} has just been destroyed", pool.location.text());
+  log.write_txn([&](Record& next, Catalogue&) {
+    next.properties["quota"] = std::to_string(bytes);
+    next.operations.emplace_back("set quota");
+  });
+  pool = pool_from(pool.location, log);
+}
+
+std::uint64_t current_quota(EngineHandle& engine, const Pool& pool) {
+  return pool_if_changed(engine, pool).value_or(pool).quota_bytes;
 }
 
 std::vector<std::string> labels_in(Store& root) {

@@ -94,4 +94,10 @@ std::vector<std::string> labels_in(EngineHandle& engine, const Pool& pool);
 std::uint64_t stored_bytes(const Container& container, const Record* next = nullptr);
 std::uint64_t stored_bytes(EngineHandle& engine, const Pool& pool, const Record* next = nullptr);
 
+/// 0 is no quota.
+void set_quota(EngineHandle& engine, Pool& pool, std::uint64_t bytes);
+
+/// The pool's quota now, which may have changed since `pool` was read.
+std::uint64_t current_quota(EngineHandle& engine, const Pool& pool);
+
 }  // namespace railyard

@@ -100,7 +100,13 @@ class PooledStore final : public Store {
   }
 
   std::optional<std::string> get(std::string_view key) override {
-    auto bytes = home().get(key);
+    std::optional<std::string> bytes;
+    // A reader begins with the hint, and will need the pool, so the two share one wait.
+    if (key == layout::hint && location_.bucket && !has_looked_for_pool_.exchange(true)) {
+      run_together(home(), {[&] { bytes = home().get(key); }, [&] { try_to_load(); }});
+      return bytes;
+    }
+    bytes = home().get(key);
     if (bytes && !is_log_checked_ && key.starts_with(layout::log)) {
       const auto number = parse_unsigned(name_in_parent(parent_of(key)));
       newest_read_ = std::max(newest_read_.load(), number.value_or(0));
@@ -270,6 +276,13 @@ class PooledStore final : public Store {
     }
   }
 
+  void try_to_load() {
+    try {
+      pool();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the call that needs it tries again.
+    }
+  }
+
   void load() {
     if (!location_.is_root()) pool_ = find_pool(engine_, location_.parent());
     if (pool_) {
@@ -418,6 +431,7 @@ class PooledStore final : public Store {
   std::atomic<Store*> home_;
   std::mutex mutex_;
   bool loaded_ = false;
+  std::atomic<bool> has_looked_for_pool_ = false;
   std::atomic<bool> is_no_mirror_ = false;
   std::atomic<bool> is_log_checked_ = false;
   std::atomic<std::uint64_t> newest_read_ = 0;
@@ -442,23 +456,25 @@ Store& home_of(Store& store) {
   return pooled != nullptr ? pooled->home() : store;
 }
 
-std::uint64_t room_in_quota(Store& store) {
-  const Pool& pool = *pool_of(store);
-  const std::uint64_t used = stored_bytes(dynamic_cast<PooledStore&>(store).engine(), pool);
-  return pool.quota_bytes - std::min(pool.quota_bytes, used);
+std::optional<Quota> quota_of(Store& store, const Record* next) {
+  const Pool* pool = pool_of(store);
+  if (pool == nullptr) return std::nullopt;
+  EngineHandle& engine = dynamic_cast<PooledStore&>(store).engine();
+  const std::uint64_t bytes = current_quota(engine, *pool);
+  if (bytes == 0) return std::nullopt;
+  return Quota{bytes, stored_bytes(engine, *pool, next)};
 }
 
 void refuse_past_quota(Store& store, const PendingVersion& transfer, const Record& next) {
-  const Pool* pool = pool_of(store);
-  if (pool == nullptr || pool->quota_bytes == 0) return;
-  const std::uint64_t used = stored_bytes(dynamic_cast<PooledStore&>(store).engine(), *pool, &next);
+  const auto quota = quota_of(store, &next);
+  if (!quota) return;
   const std::uint64_t wanted =
       ObjectClass::parse(transfer.placement.object_class).stored_bytes(transfer.bytes);
-  if (used + wanted <= pool->quota_bytes) return;
+  if (quota->used_bytes + wanted <= quota->bytes) return;
   fail(ErrorKind::no_space,
        "'{}' needs {}, but the pool {} holds {} of its quota of {}; railyard prune frees space",
-       transfer.name, format_size(wanted), pool->location.text(), format_size(used),
-       format_size(pool->quota_bytes));
+       transfer.name, format_size(wanted), pool_of(store)->location.text(),
+       format_size(quota->used_bytes), format_size(quota->bytes));
 }
 
 }  // namespace railyard

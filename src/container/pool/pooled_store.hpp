@@ -26,7 +26,12 @@ Store& home_of(Store& store);
 /// The transfers that the next record ends do not count.
 void refuse_past_quota(Store& store, const PendingVersion& transfer, const Record& next);
 
-/// What is left of the quota of the store's pool, which must have one.
-std::uint64_t room_in_quota(Store& store);
+struct Quota {
+  std::uint64_t bytes = 0;
+  std::uint64_t used_bytes = 0;
+};
+
+/// The present quota of the store's pool, if there is one. `next` is as for refuse_past_quota().
+std::optional<Quota> quota_of(Store& store, const Record* next = nullptr);
 
 }  // namespace railyard

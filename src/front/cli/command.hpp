@@ -69,6 +69,10 @@ inline constexpr Flag collective_flag{"collective", "",
 inline constexpr Flag node_local_flag{"node-local", "",
                                       "With --collective: DIR is each node's own"};
 
+inline constexpr Flag pack_flag{"pack", "", "Let small files share large objects"};
+inline constexpr Flag incremental_flag{"incremental", "",
+                                       "Store only the blocks that the version before lacks"};
+
 inline Sharing sharing_of(const Arguments& arguments) {
   const bool node_local = arguments.has(node_local_flag.name);
   if (arguments.has(collective_flag.name))

@@ -11,12 +11,23 @@ namespace {
 
 void create(const Arguments& arguments, Context& context) {
   const ContainerOptions options{arguments.value("oclass"), arguments.has("pack"),
-                                 arguments.count("keep")};
+                                 arguments.count("keep"), arguments.has(incremental_flag.name)};
   const ContainerInfo made =
       Containers(context.client()).create(arguments.operands[0], options, next_monitor());
   if (context.json()) return context.print(to_json(made));
   context.summarize(fmt::format("created the container {}, of class {}{}", made.location,
                                 made.oclass, made.pool.empty() ? "" : ", in its pool"));
+}
+
+void set(const Arguments& arguments, Context& context) {
+  if (!arguments.has("keep")) fail(ErrorKind::invalid, "cont set needs --keep N, or --keep all");
+  const auto keep = arguments.value("keep") == "all" ? std::nullopt : arguments.count("keep");
+  const ContainerInfo info =
+      Containers(context.client()).set_keep(arguments.operands[0], keep, next_monitor());
+  if (context.json()) return context.print(to_json(info));
+  context.summarize(fmt::format(
+      "{} keeps {}", info.location,
+      keep ? format_count(*keep, "checkpoint") + " from its next commit on" : "all checkpoints"));
 }
 
 void list(const Arguments& arguments, Context& context) {
@@ -38,12 +49,16 @@ void query(const Arguments& arguments, Context& context) {
                               {"Pool", or_dash(info.pool)},
                               {"Object class", info.oclass},
                               {"Packing", info.pack ? "on" : "off"},
+                              {"Incremental", info.incremental ? "on" : "off"},
                               {"Keeps", info.keep ? format_count(*info.keep, "checkpoint") : "all"},
                               {"Versions", std::to_string(info.version_count)},
                               {"Snapshots", std::to_string(info.snapshot_count)},
                               {"Newest", or_dash(info.newest)},
                               {"Unfinished saves", std::to_string(info.transfer_count)},
                               {"Size", format_size(info.bytes)},
+                              {"Of removed versions", format_size(info.held_bytes)},
+                              {"Of edits", format_size(info.edited_bytes)},
+                              {"With redundancy", format_size(info.stored_bytes)},
                               {"Attributes", std::to_string(info.attributes.size())}}));
 }
 
@@ -105,10 +120,18 @@ std::vector<Command> cont_commands() {
        .summary = "Make a container, in a pool or alone",
        .details = "One at POOL/LABEL belongs to that pool, and may use its targets.",
        .flags = {{"oclass", "CLASS", "S1 (plain files; the default), SX, RP_n or EC_kPp"},
-                 {"pack", "", "Let small files share large objects"},
+                 pack_flag,
+                 incremental_flag,
                  {"keep", "N", "After each commit, remove all checkpoints but the N newest"}},
        .examples = {"railyard cont create /lustre/climate/run42 --oclass EC_4P2 --keep 3"},
        .run = create},
+      {.name = "cont set",
+       .operands = "CONTAINER",
+       .summary = "Change how many checkpoints a container keeps",
+       .details = "Removes nothing by itself: the next commit does, or prune.",
+       .flags = {{"keep", "N", "A number, or 'all'"}},
+       .examples = {"railyard cont set /lustre/climate/run42 --keep 5"},
+       .run = set},
       {.name = "cont list",
        .operands = "POOL",
        .summary = "List a pool's containers",

@@ -21,6 +21,18 @@ Value choice_of(const Arguments& arguments, Value usual, std::pair<const char*, 
        second.first);
 }
 
+AttributeMap attributes_of(const Arguments& arguments) {
+  AttributeMap attributes;
+  for (const std::string& given : arguments.values("attr")) {
+    const std::size_t equals = given.find('=');
+    if (equals == std::string::npos)
+      fail(ErrorKind::invalid, "--attr takes NAME=VALUE, not '{}'", given.substr(0, 100));
+    if (!attributes.emplace(given.substr(0, equals), given.substr(equals + 1)).second)
+      fail(ErrorKind::invalid, "--attr gives '{}' twice; give it once", given.substr(0, equals));
+  }
+  return attributes;
+}
+
 void save(const Arguments& arguments, Context& context) {
   const SaveOptions options{.name = arguments.value("name"),
                             .replace = arguments.has("replace"),
@@ -30,7 +42,9 @@ void save(const Arguments& arguments, Context& context) {
                             .allow_empty = arguments.has("allow-empty"),
                             .outside_links = choice_of(arguments, OutsideLinks::refuse,
                                                        {"follow-links", OutsideLinks::follow},
-                                                       {"keep-links", OutsideLinks::keep})};
+                                                       {"keep-links", OutsideLinks::keep}),
+                            .incremental = arguments.has(incremental_flag.name),
+                            .attributes = attributes_of(arguments)};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().save(arguments.operands[0], arguments.operands[1], options, monitor);
   });
@@ -60,9 +74,17 @@ void restore(const Arguments& arguments, Context& context) {
 
 std::string tabulate(const std::vector<Version>& versions) {
   std::vector<Row> rows{{"NAME", "KIND", "FILES", "SIZE", "COMMITTED"}};
+  const bool has_attributes = std::ranges::any_of(
+      versions, [](const Version& version) { return !version.attributes.empty(); });
+  if (has_attributes) rows.front().emplace_back("ATTRIBUTES");
   for (const Version& version : versions) {
     rows.push_back({version.name, version.kind, std::to_string(version.files),
                     format_size(version.bytes), format_time(version.committed)});
+    if (!has_attributes) continue;
+    std::vector<std::string> pairs;
+    for (const auto& [name, value] : version.attributes)
+      pairs.push_back(fmt::format("{}={}", name, value));
+    rows.back().push_back(or_dash(join(pairs, " ")));
   }
   return format_table(rows);
 }
@@ -182,7 +204,12 @@ std::vector<Command> container_commands() {
        .flags = {{"name", "NAME", "The version's name; save-N by default"},
                  {"replace", "", "Take the name from a version that has it"},
                  {"oclass", "CLASS", "S1, SX, RP_n or EC_kPp; the container's by default"},
-                 {"pack", "", "Let small files share large objects"},
+                 pack_flag,
+                 incremental_flag,
+                 {.name = "attr",
+                  .placeholder = "NAME=VALUE",
+                  .help = "Give the version an attribute; may be repeated",
+                  .repeats = true},
                  {"allow-empty", "", "Save a folder that holds no data"},
                  {"follow-links", "", "Save what symbolic links lead to, in their place"},
                  {"keep-links", "", "Save links that lead out of DIR as links"},

@@ -73,6 +73,12 @@ void put_totals(Json& object, const Progress& totals, double seconds) {
   object["endpoints"] = array_of(totals.endpoints, share);
 }
 
+Json attributes(const AttributeMap& all) {
+  Json object = Json::object();
+  for (const auto& [name, value] : all) object[printable(name)] = text(value);
+  return object;
+}
+
 Json version(const Version& version) {
   Json object;
   put_name(object, "name", version.name);
@@ -81,9 +87,14 @@ Json version(const Version& version) {
   object["bytes"] = version.bytes;
   object["sequence"] = version.sequence;
   object["committed"] = format_time(version.committed);
-  put_name(object, "folder", version.folder);
+  object["folder"] = nullptr;
+  if (!version.folder.empty()) put_name(object, "folder", version.folder);
   object["oclass"] = version.oclass;
   object["pack"] = version.pack;
+  object["incremental"] = version.incremental;
+  object["own_bytes"] = version.own_bytes;
+  object["made_from"] = text_or_null(version.made_from);
+  object["attributes"] = attributes(version.attributes);
   return object;
 }
 
@@ -116,12 +127,6 @@ Json transfer_in_brief(const TransferInfo& transfer) {
   return {{"id", text(transfer.id)}, {"name", text(transfer.name)}, {"bytes", transfer.bytes}};
 }
 
-Json attributes(const AttributeMap& all) {
-  Json object = Json::object();
-  for (const auto& [name, value] : all) object[printable(name)] = text(value);
-  return object;
-}
-
 Json container(const ContainerInfo& info) {
   Json object;
   put_name(object, "label", info.label);
@@ -135,7 +140,12 @@ Json container(const ContainerInfo& info) {
                  {"snapshot_count", info.snapshot_count},
                  {"newest", text_or_null(info.newest)},
                  {"transfer_count", info.transfer_count},
+                 {"incremental", info.incremental},
                  {"bytes", info.bytes},
+                 {"held_bytes", info.held_bytes},
+                 {"edited_bytes", info.edited_bytes},
+                 {"unfinished_bytes", info.unfinished_bytes},
+                 {"stored_bytes", info.stored_bytes},
                  {"attributes", attributes(info.attributes)}});
   return object;
 }
@@ -257,6 +267,21 @@ std::string to_json(const Summary& summary) {
   if (!summary.version.empty()) put_name(object, "version", summary.version);
   put_totals(object, summary.totals, summary.seconds);
   return document(object);
+}
+
+std::string to_json(const Replication& replication) {
+  Json object{{"versions", array_of(replication.versions, text)}};
+  put_totals(object, replication.totals, replication.seconds);
+  return document(object);
+}
+
+std::string json_element(const Difference& difference) {
+  Json object;
+  put_name(object, "path", difference.path);
+  object["change"] = name_of(difference.change);
+  object["type"] = entry({.type = difference.type})["type"];
+  object["bytes"] = difference.bytes;
+  return dump(object);
 }
 
 std::string to_json(const std::vector<Version>& versions) {

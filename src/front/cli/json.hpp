@@ -18,6 +18,7 @@ std::string to_json(const TransferInfo& one);
 std::string to_json(const Verification& verification);
 std::string to_json(const Version& one);
 std::string to_json(const Removal& removal);
+std::string to_json(const Replication& replication);
 std::string to_json(const AttributeMap& all);
 std::string to_json(const ContainerInfo& info);
 std::string to_json(const std::vector<ContainerInfo>& containers);
@@ -37,5 +38,6 @@ std::optional<Scavenging> worker_from_json(const std::string& document);
 
 /// One element of an array of files, with no newline.
 std::string json_element(const FileInfo& file);
+std::string json_element(const Difference& difference);
 
 }  // namespace railyard::cli

@@ -21,6 +21,18 @@ void create(const Arguments& arguments, Context& context) {
                                 format_count(made.targets.size(), "target")));
 }
 
+void set(const Arguments& arguments, Context& context) {
+  const std::string quota = arguments.value("quota");
+  if (quota.empty()) fail(ErrorKind::invalid, "pool set needs --quota SIZE, or --quota none");
+  const PoolInfo pool =
+      Pools(context.client())
+          .set_quota(arguments.operands[0], quota == "none" ? "" : quota, next_monitor());
+  if (context.json()) return context.print(to_json(pool));
+  context.summarize(
+      fmt::format("{} holds {}, and has {}", pool.location, format_size(pool.used_bytes),
+                  pool.quota_bytes ? "a quota of " + format_size(*pool.quota_bytes) : "no quota"));
+}
+
 std::string describe_free(const PoolInfo& pool) {
   std::vector<std::uint64_t> free;
   for (const TargetInfo& target : pool.targets) {
@@ -97,6 +109,13 @@ std::vector<Command> pool_commands() {
        .examples = {"railyard pool create /lustre/climate --quota 50T --group climate",
                     "railyard pool create /home/pool --target /gpfs/t1 --target s3://bucket/t2"},
        .run = create},
+      {.name = "pool set",
+       .operands = "POOL",
+       .summary = "Change a pool's quota",
+       .details = "Removes nothing, even if the pool holds more.",
+       .flags = {{"quota", "SIZE", "A size, or 'none'"}},
+       .examples = {"railyard pool set /lustre/climate --quota 80T"},
+       .run = set},
       {.name = "pool query",
        .operands = "POOL",
        .summary = "Print a pool's targets, space and need of repair",

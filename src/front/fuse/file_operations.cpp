@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "fs/internal.hpp"
 #include "mount.hpp"
 
 namespace railyard::fuse {
@@ -71,9 +72,10 @@ void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* i
 void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
             fuse_file_info* info) {
   const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
-  const File file =
-      mount.files.open(path_lock.path(), O_RDWR | O_CREAT | (info->flags & (O_EXCL | O_TRUNC)),
-                       status_for_new(request, *folder, mode));
+  const File file = mount.files.open(
+      path_lock.path(),
+      O_RDWR | O_CREAT | internal::after_lookup | (info->flags & (O_EXCL | O_TRUNC)),
+      status_for_new(request, *folder, mode));
   const Status status = file.status();
   const InodePtr inode = mount.inodes.remember({*folder, name}, status);
   mount.interception.invalidate_maps(*inode);

@@ -23,6 +23,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "base/value_syntax.hpp"
+#include "fs/internal.hpp"
 #include "session.hpp"
 #include "unmount_channel.hpp"
 
@@ -154,6 +155,11 @@ class Daemonizer {
   const std::string served = outcome_of([&] { session->serve(); });
   const std::string committed = outcome_of([&] { mount.commit(); });
   session.reset();
+  try {
+    internal::collect_garbage(mount.files);
+  } catch (const Error& error) {
+    log.write(fmt::format("could not free what edits have left: {}", error.what()));
+  }
   mount.unmount_channel.send(committed);
   try {
     require_success(committed, "changes that were not committed are lost");

@@ -8,6 +8,7 @@
 #include "fs/internal.hpp"
 #include "railyard/checkpoint.hpp"
 #include "railyard/file_system.hpp"
+#include "railyard/pools.hpp"
 #include "railyard/prefetch.hpp"
 #include "railyard/text.hpp"
 
@@ -91,6 +92,12 @@ py::tuple to_python(const Summary& summary) {
   return py::make_tuple(py::bytes(summary.version), summary.seconds, to_python(summary.totals));
 }
 
+py::tuple to_python(const Version& version) {
+  return py::make_tuple(py::bytes(version.name), version.kind, version.sequence, version.files,
+                        version.bytes, version.committed.time_since_epoch().count(),
+                        version.attributes, py::bytes(version.made_from));
+}
+
 py::tuple to_python(const Status& status) {
   return py::make_tuple(static_cast<int>(status.type), status.bytes, status.mode,
                         status.modified.time_since_epoch().count());
@@ -151,10 +158,12 @@ void bind_client(py::module_& module) {
       .def("save",
            [](const Client& client, Text folder, Text container, Text name, bool replace,
               Text oclass, bool pack, bool allow_empty, int outside_links, bool collective,
-              bool node_local, const Monitor& monitor) {
+              bool node_local, bool incremental, const AttributeMap& attributes,
+              const Monitor& monitor) {
              const SaveOptions options{
-                 name, replace,     sharing_of(collective, node_local),      oclass,
-                 pack, allow_empty, static_cast<OutsideLinks>(outside_links)};
+                 name,      replace,     sharing_of(collective, node_local),       oclass,
+                 pack,      allow_empty, static_cast<OutsideLinks>(outside_links), incremental,
+                 attributes};
              return to_python(
                  without_gil([&] { return client.save(folder, container, options, monitor); }));
            })
@@ -180,13 +189,52 @@ void bind_client(py::module_& module) {
            })
       .def("versions", [](const Client& client, Text container, const Monitor& monitor) {
         py::list list;
-        for (const Version& each :
-             without_gil([&] { return client.versions(container, monitor); })) {
-          list.append(py::make_tuple(py::bytes(each.name), each.kind, each.sequence, each.files,
-                                     each.bytes, each.committed.time_since_epoch().count()));
+        for (const Version& each : without_gil([&] { return client.versions(container, monitor); }))
+          list.append(to_python(each));
+        return list;
+      });
+}
+
+void bind_history(py::module_& module) {
+  module.def("snapshot", [](const Client& client, Text container, Text name, Text from,
+                            bool replace, const Monitor& monitor) {
+    return to_python(without_gil(
+        [&] { return Containers(client).snapshot(container, name, {from, replace}, monitor); }));
+  });
+  module.def("replicate", [](const Client& client, Text source, Text destination, Text name,
+                             bool all, bool replace, bool collective, Text oclass, bool pack,
+                             bool incremental, const Monitor& monitor) {
+    const ReplicateOptions options{name,   all,  replace,    sharing_of(collective, false),
+                                   oclass, pack, incremental};
+    const Replication done = without_gil(
+        [&] { return Containers(client).replicate(source, destination, options, monitor); });
+    return py::make_tuple(done.versions, done.seconds, to_python(done.totals));
+  });
+  module.def(
+      "diff", [](const Client& client, Text container, Text from, Text to, const Monitor& monitor) {
+        std::vector<Difference> found;
+        without_gil([&] {
+          Containers(client).diff(
+              container, from, to, [&](const Difference& each) { found.push_back(each); }, monitor);
+        });
+        py::list list;
+        for (const Difference& each : found) {
+          list.append(py::make_tuple(py::bytes(each.path), name_of(each.change),
+                                     static_cast<int>(each.type), each.bytes));
         }
         return list;
       });
+  module.def(
+      "set_keep",
+      [](const Client& client, Text container, std::optional<std::uint64_t> keep,
+         const Monitor& monitor) { Containers(client).set_keep(container, keep, monitor); },
+      release_gil);
+  module.def(
+      "set_quota",
+      [](const Client& client, Text pool, Text quota, const Monitor& monitor) {
+        Pools(client).set_quota(pool, quota, monitor);
+      },
+      release_gil);
 }
 
 // Waits in short intervals, and runs Python's signal handlers between them.
@@ -232,6 +280,7 @@ CheckpointOptions checkpoint_options_of(const py::dict& given) {
   take("prefix", options.prefix);
   take("flush_every", options.flush_every);
   take("keep", options.keep);
+  take("incremental", options.incremental);
   take("global_restart", options.global_restart);
   take("evict_unflushed", options.evict_unflushed);
   take("allow_empty", options.allow_empty);
@@ -356,6 +405,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("version") = railyard::library_version();
   pybind11::register_local_exception_translator(railyard::raise_os_error);
   railyard::bind_client(module);
+  railyard::bind_history(module);
   railyard::bind_reader(module);
   railyard::bind_checkpointer(module);
   railyard::bind_files(module);

@@ -79,6 +79,7 @@ class Translator {
     options_.evict_unflushed = settings_.flag("SCR_EVICT_UNFLUSHED", false);
     options_.flush_every = settings_.count("SCR_FLUSH", 10);
     options_.flush_in_background = settings_.flag("SCR_FLUSH_ASYNC", false);
+    options_.incremental = settings_.flag("SCR_INCREMENTAL", false);
     options_.keep = settings_.count("SCR_PREFIX_SIZE", 0);
     const std::uint64_t limit = settings_.bytes("SCR_FLUSH_ASYNC_BW");
     if (options_.flush_in_background) {

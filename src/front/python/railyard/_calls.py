@@ -5,7 +5,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import TypeVar
+
+from railyard import _native
 
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Setting = Name | int | float | bool | Iterable[str] | None
@@ -69,3 +72,13 @@ def interruptibly(call: Callable[[], Result], cancel: Callable[[], None] | None 
             thread.join()
         raise
     return outcome.result()
+
+
+def client_for(settings: dict[str, Setting]) -> _native.Client:
+    return _native.Client(settings_of(settings))
+
+
+def monitored(call: Callable[[_native.Monitor], Result]) -> Result:
+    """Makes a call with a monitor, through which Ctrl-C cancels it."""
+    monitor = _native.Monitor()
+    return interruptibly(partial(call, monitor), monitor.cancel)

@@ -42,7 +42,7 @@ class Checkpointer:
                  keep: int = 0, global_restart: bool = False, evict_unflushed: bool = False,
                  allow_empty: bool = False, follow_links: bool = False, keep_links: bool = False,
                  end_time: datetime | float | None = None, halt_margin: float = 0,
-                 **settings: Setting) -> None:
+                 incremental: bool = False, **settings: Setting) -> None:
         schemes = get_args(Redundancy)
         if redundancy not in (None, *schemes):
             raise ValueError(f"redundancy is {redundancy!r}; give one of {', '.join(schemes)}")
@@ -60,7 +60,7 @@ class Checkpointer:
             "prefix": b"/" if encode(container) else b"",
             "redundancy": schemes.index(redundancy) if redundancy else None,
             "evict_unflushed": evict_unflushed, "allow_empty": allow_empty,
-            "follow_links": follow_links, "keep_links": keep_links,
+            "follow_links": follow_links, "keep_links": keep_links, "incremental": incremental,
             "global_restart": global_restart, "halt_margin": round(halt_margin),
             "end_time": None if end_time is None else int(min(end_time, _LATEST_TIME_S))}
         peers, given = group_of(group), settings_of(settings)
