@@ -182,7 +182,7 @@ void ParityExchange::add_flushed_stream(RebuildInputs& inputs, const RankFiles& 
   std::vector<Extent>& stream = inputs.streams[rank_files.rank];
   for (const Extent& range : rank_files.logical_stream(0, "")) {
     const auto file = files.find(range.key);
-    if (!file) fail_damaged(session_.store().url(index->key), "a file is missing from it");
+    if (!file) fail_damaged(location_of(session_.store(), *index), "a file is missing from it");
     for (Extent& extent :
          slice_extents(file->extents, range.stored_offset, range.stored_offset + range.length)) {
       extent.file_offset += range.file_offset - range.stored_offset;

@@ -6,16 +6,21 @@ set(target_sources stored_targets.cpp typed_targets.cpp ${src}/front/axl/state_f
 if(RAILYARD_FUZZ)
   # Only the parsers and what they call. The linker drops the functions that need more.
   set(parsers base/checksum base/codec base/config base/descriptor base/error base/expansion
+    base/format1/positional base/hash
     base/fork_guard base/launch base/list_syntax base/path base/settings base/text base/text_file
     base/thread base/value_syntax io/parallel net/address net/path_set net/rail_list
     store/s3/endpoint_list store/s3/profile store/store
-    data/degraded_read data/erasure_code data/extents data/segment data/segment_payload
+    data/degraded_read data/erasure_code data/extents data/segment data/segment_hash
+    data/segment_payload
     transfer/validation container/format/btree container/format/catalogue container/format/index
-    container/format/record checkpoint/dataset checkpoint/validation)
+    container/format/format1/json_record container/format/layout container/format/record
+    checkpoint/dataset checkpoint/validation)
   list(TRANSFORM parsers REPLACE ".+" "${src}/\\0.cpp")
   list(TRANSFORM target_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
   add_executable(fuzzer ${CMAKE_CURRENT_SOURCE_DIR}/fuzzer.cpp ${target_sources} ${parsers})
   target_include_directories(fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/include ${src})
+  target_include_directories(fuzzer SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})
+  target_compile_definitions(fuzzer PRIVATE MSGPACK_NO_BOOST)
   target_compile_options(fuzzer PRIVATE -fsanitize=fuzzer -ffunction-sections -fdata-sections)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer LINKER:--gc-sections,-z,start-stop-gc)
   target_link_libraries(fuzzer PRIVATE PkgConfig::Dependencies fmt::fmt)

@@ -32,19 +32,22 @@ class TreeStore final : public UnavailableStore {
 
   /// The input is a list of B-tree nodes, whose last is the root. Above the leaves, a row's value
   /// is just the number of an earlier node.
-  ShardRef plant(std::string_view input) {
+  TreeRef plant(std::string_view input) {
     std::vector<ShardRef> planted;
     for (Shard& shard : decode<std::vector<Shard>>(input, input_name)) {
       for (Row& row : shard.rows) {
         const auto child = parse_unsigned(row.value);
-        if (shard.level > 0 && child && *child < planted.size())
+        if (shard.level > 0 && child && *child < planted.size()) {
           row.value = encode(planted[*child]);
+        } else if (input.starts_with(format1::marker)) {
+          row.value.insert(0, 1, format1::marker);
+        }
       }
       const std::string key = std::to_string(planted.size());
       const std::string& frame = frames_[key] = to_frame(encode(shard));
       planted.push_back({key, crc32c(std::string_view(frame).substr(0, frame.size() - 4))});
     }
-    return planted.empty() ? ShardRef{} : planted.back();
+    return {planted.empty() ? ShardRef{} : planted.back()};
   }
 
   std::optional<std::string> get(Key key) override { return lookup_frame(std::string(key)); }
@@ -84,7 +87,7 @@ void take_frame(std::string_view input) {
 
 void take_index(std::string_view input) {
   TreeStore store;
-  const ShardRef root = store.plant(input);
+  const TreeRef root = store.plant(input);
   IndexReader reader(store, root);
   reader.first_from("m");
   scan_index(store, root, [&](const IndexEntry& file) {
@@ -109,8 +112,20 @@ void take_catalogue(std::string_view input) {
   }
 }
 
-/// The first line stands for the header, with "C" for the checksum.
+/// The input is what a record's frame holds.
 void take_record(std::string_view input) {
+  const Record record = parse_record("{\"format\":2}\n" + to_frame(input), input_name);
+  const std::string written = format_record(record);
+  expect(format_record(parse_record(written, input_name)) == written, "a record changes");
+  TreeStore store;
+  Catalogue(store, record).in_use();
+  if (!record.newest) return;
+  scan_index(store, record.newest->tree,
+             [](const IndexEntry& file) { read_both_ends(file.extents); });
+}
+
+/// The first line stands for the header, with "C" for the checksum.
+void take_json_record(std::string_view input) {
   const std::size_t line_end = input.find('\n');
   std::string text(input);
   if (const std::size_t mark = text.find('C'); mark < line_end) {
@@ -176,9 +191,9 @@ void take_axl_state(std::string_view input) {
 }  // namespace
 
 Targets stored_targets() {
-  return {{"frame", take_frame},   {"index", take_index},  {"catalogue", take_catalogue},
-          {"record", take_record}, {"plan", take_plan},    {"receipt", take_receipt},
-          {"cache", take_cache},   {"axl", take_axl_state}};
+  return {{"frame", take_frame},   {"index", take_index},   {"catalogue", take_catalogue},
+          {"record", take_record}, {"plan", take_plan},     {"receipt", take_receipt},
+          {"cache", take_cache},   {"axl", take_axl_state}, {"json", take_json_record}};
 }
 
 }  // namespace railyard::fuzz

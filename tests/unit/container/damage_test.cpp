@@ -80,7 +80,7 @@ class Damaged : public testing::Test, public Scene {
     // Bypasses commit(), which would refuse the forged index.
     container.write_txn([&](Record& next, Catalogue& catalogue) {
       if (next.newest) catalogue.mark_deleted(*next.newest);
-      next.newest = {.transfer = grant.transfer, .tree = root, .base = grant.transfer.id};
+      next.newest = {.transfer = grant.transfer, .tree = {root}, .base = grant.transfer.id};
       catalogue.add(*next.newest);
       next.transfers.clear();
       next.operations.emplace_back("commit v");

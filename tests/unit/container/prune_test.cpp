@@ -79,8 +79,12 @@ struct Archive : Scene {
   }
 
   std::vector<std::string> unneeded() {
-    std::vector<std::string> needed{std::string(layout::log), std::string(layout::hint)};
-    apply([&](Container& box) { needed.push_back(box.state().catalogue.key); });
+    std::vector<std::string> needed{std::string(layout::log), std::string(layout::hint),
+                                    std::string(layout::anchors)};
+    apply([&](Container& box) {
+      if (const std::string& root = box.state().catalogue.root.key; !root.empty())
+        needed.push_back(root);
+    });
     for (const VersionRecord& version : records()) {
       needed.insert(needed.end(), {version.transfer.folder, layout::data_of(version.base)});
     }
