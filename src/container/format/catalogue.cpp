@@ -113,8 +113,10 @@ void Catalogue::rename(VersionRecord& version, std::string name) {
 void Catalogue::mark_freed(const VersionRecord& version) {
   changes_[deleted_key(version.transfer)].reset();
   if (!version.is_committed()) return;
-  changes_[freed_key(version.transfer)] = encode(
-      VersionRecord{version.transfer, {version.tree.root}, {}, version.committed_ns, version.base});
+  VersionRecord freed = version;
+  freed.tree.pending.clear();
+  freed.shares = freed.mostly_dead = {};
+  changes_[freed_key(version.transfer)] = encode(freed);
 }
 
 bool Catalogue::mark_partly_freed(const PendingVersion& transfer, std::uint64_t held_bytes) {
