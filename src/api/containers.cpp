@@ -76,12 +76,17 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
   if (options.sharing == Sharing::node_local && options.name.empty()) {
     if (auto version = source.newest_version()) return version;
   }
-  if (!options.if_exists || source.find(options.name)) return source.require(options.name);
+  // Logs that have outlived every checkpoint are nothing to start from.
+  const bool has_only_edits = options.if_exists && options.name.empty() && source.state().newest &&
+                              is_only_edits(*source.state().newest) &&
+                              has_held_versions(source, is_restartable);
+  if (!options.if_exists || (!has_only_edits && source.find(options.name)))
+    return source.require(options.name);
   if (!has_held_versions(source)) {
     require_all_targets(store);
     return std::nullopt;
   }
-  if (source.find("")) return source.require(options.name);
+  if (!has_only_edits && source.find("")) return source.require(options.name);
   fail(ErrorKind::not_found,
        "{} has had versions, but has none now; give --start-afresh to go on without one",
        store.url(""));

@@ -1,6 +1,7 @@
 """What earlier builds stored is read whole. A failure here means that users would lose data."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -11,8 +12,10 @@ from typing import Any
 import pytest
 
 from harness.command import Railyard
+from harness.crew import traced
+from harness.python import Python
 from harness.scavenging import ALL_COME, stop_waiting
-from harness.trees import contents, snapshot
+from harness.trees import contents, make_tree, snapshot
 
 ARCHIVES = ["format-1.tar.xz"]
 
@@ -57,6 +60,61 @@ def test_containers_of_every_class_are_read_and_go_on(railyard: Railyard, expect
     railyard("prune", "alone", "--keep=1")
     expect_whole(railyard, "alone",
                  {"naïve snapshot": expected["containers"]["alone"]["naïve snapshot"]})
+
+
+def test_containers_of_every_class_take_new_versions_and_keep_their_data(
+        railyard: Railyard, expected: Any, small: Path, tmp_path: Path) -> None:
+    def data() -> dict[Path, tuple[int, int]]:
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns)
+                for top in ("alone", "t1", "t2", "t3", "t4") for path in (tmp_path / top).rglob("*")
+                if path.is_file() and ("/objects/" in str(path) or "/.railyard" not in str(path))}
+
+    before = data()
+    moves = [f"--{flag}{number}" for number in "1234" for flag in ("replace-target=", "with=t")]
+    railyard("verify", "pool/s1", "--repair", *moves)
+    for box, versions in expected["containers"].items():
+        railyard("save", small, box, "--name=new", "--incremental")
+        [edited] = (each["name"] for each in railyard.json("versions", box) if each["kind"] == "edit")
+        railyard("prune", box, "--keep=2")
+        railyard("verify", box, "--repair")
+        expect_whole(railyard, box, {name: tree for name, tree in versions.items() if name})
+        assert contents(restored(railyard, box, edited)) == versions[""]
+        assert contents(restored(railyard, box, "")) == {**versions[""], **contents(small)}
+    assert before.items() <= data().items()
+
+
+@pytest.mark.parametrize("call", ["renameat", "renameat2", "rename", "fsync", "mkdirat", "unlinkat"])
+def test_a_kill_at_any_step_of_the_first_write_harms_nothing(
+        railyard: Railyard, expected: Any, tmp_path: Path, call: str) -> None:
+    versions = expected["containers"]["alone"]
+    source = make_tree(tmp_path / "source", {"new": b"new"})
+    for count in itertools.count(1):
+        box = f"copy-{count}"
+        subprocess.run(["cp", "-a", tmp_path / "alone", tmp_path / box], check=True)
+        killed = traced(railyard, "/dev/null", "-e", f"trace={call}", "-e",
+                        f"inject={call}:signal=SIGKILL:when={count}")(
+            "save", source, box, "--name=new", code=None).code != 0
+        railyard("verify", box)
+        railyard("save", source, box, "--name=new")
+        assert contents(restored(railyard, box, "")) == {**versions[""], **contents(source)}
+        expect_whole(railyard, box, {"step~2": versions["step~2"]})
+        if not killed:
+            break
+
+
+def test_the_first_record_of_format_2_stays_to_stop_older_builds(
+        railyard: Railyard, expected: Any, python: Python, tmp_path: Path) -> None:
+    log = tmp_path / "alone/.railyard/log"
+    old = sorted(log.iterdir())
+    python("""
+        for count in range(300):
+            with railyard.open("alone", "count", "w") as file:
+                file.write(str(count))
+    """)
+    now = sorted(log.iterdir())
+    assert now[:len(old)] == old and len(now) < len(old) + 200
+    assert int(now[len(old)].name) == int(old[-1].name) + 1
+    assert (now[len(old)] / "record").read_bytes().startswith(b'{"format":2}\n')
 
 
 def test_a_jobs_output_is_read(railyard: Railyard, expected: Any) -> None:

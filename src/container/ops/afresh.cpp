@@ -22,6 +22,7 @@ bool decide(Container& container, const Context& context) {
   require_all_targets(store);
   std::vector<VersionRecord> versions;
   container.read_txn([&](const Record&, Catalogue& catalogue) { versions = catalogue.in_use(); });
+  if (has_held_versions(container, is_restartable)) std::erase_if(versions, is_only_edits);
   for (const VersionRecord& version : versions | std::views::reverse) {
     if (std::ranges::all_of(damage_in(store, version, context, false), &Damage::repairable)) {
       context.notify(

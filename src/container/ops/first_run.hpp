@@ -29,4 +29,9 @@ void require_all_targets(Store& store);
 bool has_held_versions(const Container& container,
                        const std::function<bool(const PendingVersion&)>& counts = {});
 
+/// Whether the tree has nothing of any save, and no user has named it.
+inline bool is_only_edits(const VersionRecord& version) {
+  return version.transfer.kind == edit_kind && version.base.empty();
+}
+
 }  // namespace railyard

@@ -1,0 +1,146 @@
+"""Copying versions from container to container."""
+
+import os
+from pathlib import Path
+
+from harness.command import Exit, Railyard
+from harness.crew import Crew, moved, receipts
+from harness.gateway import Gateway
+from harness.messages import is_upload
+from harness.mounting import Mounter
+from harness.places import Place
+from harness.scr import restarts_from
+from harness.trees import contents, make_awkward_tree, make_tree, snapshot, totals
+from lab.job import Job
+from lab.states import States
+
+
+def save_steps(railyard: Railyard, box: str, *names: str) -> None:
+    for name in names:
+        source = make_tree(Path(railyard.environment["HOME"], "step"), {"state": name.encode()})
+        railyard("save", source, box, "--name", name, "--replace", f"--attr=step={name}")
+
+
+def described(railyard: Railyard, box: str) -> list[tuple[object, ...]]:
+    return [(each["name"], each["kind"], each["bytes"], each["attributes"])
+            for each in railyard.json("versions", box)]
+
+
+def test_a_replica_is_the_same_tree_and_needs_no_original(railyard: Railyard, store: Place,
+                                                          tmp_path: Path, out: Path) -> None:
+    source = make_awkward_tree(tmp_path / "source")
+    railyard("save", source, "scratch", "--name=v", "--pack")
+    assert railyard.json("replicate", "scratch", store / "box")["versions"] == ["v"]
+    assert railyard.json("replicate", "scratch", store / "box")["moved_bytes"] == 0
+    railyard("cont", "destroy", "scratch")
+    railyard("replicate", store / "box", "back", "--incremental")
+    railyard("restore", "back", out)
+    assert snapshot(out) == snapshot(source)
+
+
+def test_copies_keep_their_order_however_they_are_made(railyard: Railyard, store: Place) -> None:
+    box = store / "box"
+    save_steps(railyard, box, "own")
+    save_steps(railyard, "scratch", "a", "b")
+    railyard("snapshot", "scratch", "--name=best", "--from=a")
+    save_steps(railyard, "scratch", "c")
+    railyard("replicate", "scratch", box)
+    railyard("replicate", "scratch", box, "--name=a")
+    assert railyard("cat", f"{box}/state", "--newest").text == "c"
+    railyard("replicate", "scratch", box, "--all")
+    assert described(railyard, box)[1:] == described(railyard, "scratch")
+
+
+def test_all_does_not_bring_back_what_the_archive_removed(railyard: Railyard) -> None:
+    save_steps(railyard, "scratch", "a", "b", "c")
+    railyard("cont", "create", "archive", "--keep=2")
+    railyard("replicate", "scratch", "archive", "--all")
+    assert railyard.json("replicate", "scratch", "archive", "--all")["moved_bytes"] == 0
+    assert railyard.version_names("archive") == ["b", "c"]
+
+
+def test_a_name_is_taken_only_if_asked(railyard: Railyard) -> None:
+    save_steps(railyard, "scratch", "latest")
+    railyard("snapshot", "scratch", "--name=best")
+    railyard("replicate", "scratch", "archive", "--all")
+    save_steps(railyard, "scratch", "other", "latest")
+    railyard("snapshot", "scratch", "--name=best", "--from=other", "--replace")
+    assert "--replace" in railyard.fails(Exit.CONFLICT, "replicate", "scratch", "archive")
+    railyard("replicate", "scratch", "archive", "--all", "--replace")
+    assert described(railyard, "archive") == described(railyard, "scratch")
+
+
+def test_a_damaged_copy_is_mended(railyard: Railyard, tmp_path: Path) -> None:
+    save_steps(railyard, "scratch", "a")
+    railyard("replicate", "scratch", "archive")
+    (tmp_path / "archive/a/state").unlink()
+    railyard("replicate", "scratch", "archive")
+    railyard("verify", "archive")
+
+
+def test_it_resumes(railyard: Railyard, s3: Place, gateway: Gateway, larger: Path,
+                    out: Path) -> None:
+    railyard("save", larger, "scratch")
+    gateway.hang(is_upload, after=12)
+    job = railyard.via(gateway).without_hedging().start("replicate", "scratch", s3 / "box")
+    job.wait_until(lambda: receipts(s3))
+    job.process.kill()
+    job.finish(None)
+    assert railyard.version_names(s3 / "box") == []
+    assert railyard.json("replicate", "scratch", s3 / "box")["skipped_bytes"] > 0
+    railyard("restore", s3 / "box", out)
+    assert contents(out) == contents(larger)
+
+
+def test_a_crew_shares_the_work(railyard: Railyard, store: Place, large: Path, out: Path) -> None:
+    save_steps(railyard, "scratch", "small")
+    railyard("save", large, "scratch", "--name=large")
+    reports = Crew(railyard, "replicate", "scratch", store / "box", "--all").succeeds()
+    assert moved(reports) < 2 * totals(large)[1]
+    assert railyard.version_names(store / "box") == ["small", "large"]
+    railyard("restore", store / "box", out)
+    assert contents(out) == contents(large)
+
+
+def test_each_node_gets_its_own_files_from_a_replica(railyard: Railyard, tmp_path: Path) -> None:
+    def by_node(words: str) -> None:
+        crew = Crew(railyard, size=2, ranks=[])
+        for rank in range(2):
+            crew.start(rank, railyard, *words.format(rank).split(), "--node-local")
+        crew.succeeds()
+
+    for rank in range(2):
+        make_tree(tmp_path / f"node{rank}", {f"state-{rank}": b"own", "common": b"both"})
+    by_node("save node{} scratch")
+    railyard("replicate", "scratch", "archive")
+    by_node("restore archive out{}")
+    for rank in range(2):
+        assert contents(tmp_path / f"out{rank}") == contents(tmp_path / f"node{rank}")
+
+
+def test_a_job_restarts_from_a_replica(railyard: Railyard, store: Place, job: Job,
+                                       states: States) -> None:
+    job.with_env(RAILYARD_CONTAINER=str(job.prefix / "scratch")).succeed(states.write("ckpt.1"))
+    railyard("replicate", job.prefix / "scratch", store / "box")
+    railyard("cont", "destroy", job.prefix / "scratch")
+    job.wipe("abcd")
+    restarts_from(job.with_env(RAILYARD_CONTAINER=store / "box"), states, "ckpt.1")
+
+
+def test_edits_are_copied_once_a_snapshot_names_them(railyard: Railyard, mount: Mounter) -> None:
+    root = make_tree(mount("scratch"), {"notes": b"mine"})
+    os.setxattr(root / "notes", "user.kind", b"text")
+    assert "snapshot" in railyard.fails(Exit.NOT_FOUND, "replicate", "scratch", "archive")
+    railyard("snapshot", "scratch", "--name=notes")
+    railyard("replicate", "scratch", "archive", "--name=notes")
+    copy = mount("archive") / "notes"
+    assert (copy.read_bytes(), os.getxattr(copy, "user.kind")) == (b"mine", b"text")
+
+
+def test_mistakes_make_nothing(railyard: Railyard, tmp_path: Path) -> None:
+    save_steps(railyard, "scratch", "a")
+    railyard.fails(Exit.NOT_FOUND, "replicate", "nowhere", "archive")
+    railyard.fails(Exit.NOT_FOUND, "replicate", "scratch", "archive", "--name=b")
+    railyard.fails(Exit.INVALID, "replicate", "scratch", "archive", "--name=a", "--all")
+    railyard.fails(Exit.INVALID, "replicate", "scratch", "scratch")
+    assert not (tmp_path / "archive").exists()
