@@ -8,7 +8,6 @@ import pytest
 from harness.command import Exit, Railyard
 from harness.crew import Crew, moved
 from harness.gateway import Gateway
-from harness.messages import is_upload
 from harness.places import Folder, Place
 from harness.python import Python
 from harness.trees import MIB, contents, flip_bit, make_awkward_tree, make_tree, noise
@@ -122,7 +121,7 @@ def test_the_parent_may_be_pruned_during_the_save(railyard: Railyard, s3: Place,
     railyard("save", model, box, "--incremental", "--name=parent")
     change(model, 5)
     pruned: list[bool] = []
-    gateway.hold(lambda request: is_upload(request) and "/objects/" in request.target,
+    gateway.hold(lambda request: request.method == "PUT" and "/objects/" in request.path,
                  lambda: pruned)
     job = railyard.via(gateway).without_hedging().start("--json", "save", model, box,
                                                         "--incremental")

@@ -6,6 +6,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "container/format/catalogue.hpp"
+#include "container/format/index.hpp"
 #include "container/format/index_merge.hpp"
 #include "container/format/layout.hpp"
 #include "container/format/tombstone.hpp"
