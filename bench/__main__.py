@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench.figures import (
-    checkpoints, client, crew, distant, faults, folders, interception, mounts, pools, shares,
-    speed, throughput, training, waste, ways_in)
+    checkpoints, client, commits, crew, distant, faults, folders, incremental, interception,
+    mounts, pools, shares, speed, throughput, training, waste, ways_in)
 from bench.figures.soak import soak
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
@@ -36,6 +36,7 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         pools.packed, pools.millions, pools.many_versions, pools.striped, pools.erasure,
         interception.interception, interception.mpi_io, ways_in.ways_in, ways_in.hdf5_kills,
         mounts.mount_speed, mounts.mount_memory, mounts.mount_commits,
+        commits.round_trips, commits.writers, commits.log_size, incremental.incremental,
         training.train, training.python_reader, soak)
 }
 
@@ -52,7 +53,7 @@ def parse_arguments() -> tuple[list[str], Plan]:
     parser.add_argument("--command", type=Path, default=BUILD / "release/bin/railyard",
                         help="the railyard to measure (the release build)")
     parser.add_argument("--disk", type=Path, default=BUILD, help="a folder on a disk (build/)")
-    parser.add_argument("--seed", type=int, default=1, help="of the soak's choices (1)")
+    parser.add_argument("--seed", type=int, default=1, help="of the random choices (1)")
     given = parser.parse_intermixed_args()
 
     if unknown := [name for name in given.names if name not in FIGURES]:

@@ -1,5 +1,6 @@
 """How each program is asked to move a folder to an S3 store and back. All keep their defaults."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ Direction = Literal["save", "restore"]
 DIRECTIONS: tuple[Direction, ...] = ("save", "restore")
 
 REMOTE = f"{testbed.BUCKET}/bench"
+CONTAINER = f"s3://{REMOTE}"
 
 
 def environment() -> dict[str, str]:
@@ -44,6 +46,18 @@ class Railyard:
         return Command(
             [str(self.program), direction, *words],
             {**environment(), "S3_ENDPOINT_URIS": ",".join(endpoints)})
+
+    def local(self, *words: object) -> Command:
+        """Any command, on containers in folders."""
+        return Command([str(self.program), *map(str, words)], environment())
+
+    def versions(self, endpoint: str) -> list[str]:
+        """The names of those in CONTAINER, oldest first."""
+        command = Command([str(self.program), "versions", CONTAINER, "--json", "--quiet"],
+                          {**environment(), "S3_ENDPOINT_URIS": endpoint})
+        with command.start() as process:
+            process.finish()
+            return [version["name"] for version in json.loads(process.output())]
 
 
 class S5cmd:

@@ -9,7 +9,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
+from xml.etree import ElementTree
 
 from lab.testbed import Server, make_certificate
 
@@ -42,6 +43,17 @@ class RamGateway(Server):
     def clear(self) -> None:
         """Removes every object and upload. Their memory is used again."""
         self._control("DELETE", "/_objects")
+
+    def stored_bytes(self, location: str) -> int:
+        """The size of the objects whose keys start with BUCKET/PREFIX. The listing is counted."""
+        bucket, _, prefix = location.partition("/")
+        query, total = {"list-type": "2", "prefix": prefix}, 0
+        while True:
+            page = ElementTree.fromstring(self._control("GET", f"/{bucket}?{urlencode(query)}"))
+            total += sum(int(size.text or 0) for size in page.iterfind("{*}Contents/{*}Size"))
+            if not (token := page.findtext("{*}NextContinuationToken")):
+                return total
+            query["continuation-token"] = token
 
     def _control(self, method: str, path: str) -> bytes:
         try:

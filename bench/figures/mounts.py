@@ -96,7 +96,7 @@ def mount_commits(plan: Plan) -> Iterator[Row]:
                 folders = [stack.enter_context(mounted(mover, (server.url,))).folder
                            for _ in range(mounts)]
                 started = time.monotonic()
-                counts = _write_until(folders * writers, started + _SECONDS * plan.scale)
+                counts = write_until(folders * writers, started + _SECONDS * plan.scale)
                 seconds = time.monotonic() - started
             with mounted(mover, (server.url,)) as mount:
                 sizes = [path.stat().st_size for path in mount.folder.iterdir()]
@@ -115,7 +115,8 @@ def mount_commits(plan: Plan) -> Iterator[Row]:
         listing(shares, "{:.1%}"))
 
 
-def _write_until(folders: Sequence[Path], end: float) -> list[int]:
+def write_until(folders: Sequence[Path], end: float) -> list[int]:
+    """One thread for each folder writes new files of 4 KiB. Gives how many each has closed."""
     def write(writer: int) -> int:
         count = 0
         while time.monotonic() < end:
