@@ -4,6 +4,7 @@
 
 #include <climits>
 
+#include <utility>
 #include "api/call.hpp"
 #include "api/describe.hpp"
 #include "base/error.hpp"
@@ -92,28 +93,30 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
        store.url(""));
 }
 
-std::unique_ptr<Store> open_destination(Call& call, const Location& container) {
-  auto store = open_container_store(call, container);
-  require_folder_or_nothing(*store);
-  run_together(*store, {[&] { refuse_object_at(call, container); },
-                        [&] { refuse_changing_versions(call, container); }});
-  return store;
+void check_destination(Call& call, const Store& store, const Location& container) {
+  run_together(store, {[&] { refuse_object_at(call, container); },
+                       [&] { refuse_changing_versions(call, container); }});
 }
 
 Summary save_to(Call& call, const Location& to, const SaveOptions& options,
                 const std::function<VersionRecord(Store&, const SaveRequest&)>& save) {
   const Config& config = call.config();
-  const auto store = open_destination(call, to);
-  const SaveRequest request{options.name,
-                            options.replace,
-                            node_name(config.settings),
-                            config.policy.launch.rank,
-                            options.oclass,
-                            options.pack,
-                            options.allow_empty,
-                            options.outside_links,
-                            options.incremental,
-                            {options.attributes.begin(), options.attributes.end()}};
+  const auto store = open_container_store(call, to);
+  require_folder_or_nothing(*store);
+  SaveRequest request{options.name,
+                      options.replace,
+                      node_name(config.settings),
+                      config.policy.launch.rank,
+                      options.oclass,
+                      options.pack,
+                      options.allow_empty,
+                      options.outside_links,
+                      options.incremental,
+                      {options.attributes.begin(), options.attributes.end()}};
+  request.check_destination = [&] { check_destination(call, *store, to); };
+  // Only a lone save to S3 gains by checking later. A crew writes its rendezvous first.
+  if (!to.bucket || options.sharing != Sharing::alone)
+    std::exchange(request.check_destination, [] {})();
   const VersionRecord version = save(*store, request);
   Summary summary = call.summary(version.transfer.name);
   summary.totals.files = version.transfer.files;
@@ -175,7 +178,9 @@ Replication Containers::replicate(std::string_view source, std::string_view dest
   }
   const OpenedContainer original(call, from);
   original.require();
-  const auto store = open_destination(call, to);
+  const auto store = open_container_store(call, to);
+  require_folder_or_nothing(*store);
+  check_destination(call, *store, to);
   const auto worker = options.sharing == Sharing::alone
                           ? std::nullopt
                           : std::optional(worker_for(call.config(), to));

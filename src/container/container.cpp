@@ -389,7 +389,13 @@ std::string Container::unused_folder(Catalogue& catalogue, const PendingVersion&
   for (std::uint64_t count = catalogue.folders_used(stem) + 1;; ++count) {
     const std::string folder = count == 1 ? stem : fmt::format("{}~{}", stem, count);
     // The container's folder may hold the user's own files too.
-    if (holder.stat(folder, false) || !is_empty_folder(holder, folder + '/')) continue;
+    bool is_taken = false;
+    bool is_empty = true;
+    run_together(
+        holder,
+        {[&] { is_taken = holder.stat(folder, false).has_value(); },
+         [&] { is_empty = holder.traits().file_system || is_empty_folder(holder, folder + '/'); }});
+    if (is_taken || !is_empty) continue;
     catalogue.set_folders_used(stem, count);
     return folder + '/';
   }

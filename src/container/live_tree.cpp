@@ -125,7 +125,7 @@ void set_newest(const Container& container, Record& next, Catalogue& catalogue,
   const Context& context = container.context();
   const TreeRef tree = next.newest.value_or(VersionRecord{}).tree;
   Carry carry(container, old->tree, tree, succession == Succession::fallback);
-  if (!old->tree.root.key.empty()) add_garbage(next, {1});
+  if (!old->tree.root.key.empty()) add_garbage(next, 1);
 
   if (old->edits == Edits::partly_marked && is_edited_head(*old)) {
     set_aside(*old, "the tree that an earlier release had edited is", next, catalogue, context);

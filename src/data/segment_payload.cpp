@@ -7,6 +7,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "data/degraded_read.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 // Local reads are small, to stay in the CPU cache. Remote reads are large, to amortize the request.
 constexpr std::uint64_t local_window_bytes = mib;
 constexpr std::uint64_t remote_window_bytes = 10 * mib;
+constexpr std::size_t max_runs_at_once = remote_window_bytes / checksum_block_bytes;
 
 /// Ends a Reader::stream() from within its sink.
 class StreamEnded : public std::exception {};
@@ -116,7 +118,29 @@ void SegmentPayload::read(std::uint64_t offset, std::span<char> buffer) {
     return std::tuple(std::string_view(each.extent->key),
                       each.extent->stored_offset + each.position);
   });
-  for (const auto& [extent, position, room] : overlaps) read_extent(*extent, position, room);
+  // Overlaps that may have a block in common form a run. Each run of a remote source is one wait,
+  // so those are read together.
+  std::vector<std::span<const Overlap>> runs;
+  for (const Overlap& overlap : overlaps) {
+    const Overlap* last = runs.empty() ? nullptr : &runs.back().back();
+    if (last != nullptr && last->extent->key == overlap.extent->key &&
+        overlap.extent->stored_offset < last->extent->stored_offset + last->extent->stored_bytes) {
+      runs.back() = {runs.back().data(), runs.back().size() + 1};
+    } else {
+      runs.emplace_back(&overlap, 1);
+    }
+  }
+  const Source* first = runs.size() > 1 ? &source_of(*overlaps.front().extent) : nullptr;
+  if (first != nullptr && first->is_remote() && overlaps.front().extent->is_checked()) {
+    parallel_for(runs.size(), std::min(first->traits().concurrency, max_runs_at_once),
+                 [&](std::size_t index) {
+                   SegmentPayload own(segment_, sources_, false);
+                   for (const auto& [extent, position, room] : runs[index])
+                     own.read_extent(*extent, position, room);
+                 });
+  } else {
+    for (const auto& [extent, position, room] : overlaps) read_extent(*extent, position, room);
+  }
   note_read(offset, as_view(buffer));
 }
 

@@ -56,13 +56,12 @@ bool has_arrived(Container& container, const AppendId& attempt) {
   return true;
 }
 
-ObjectSizes sizes_of_objects(const std::vector<Mutation>& mutations) {
-  ObjectSizes sizes;
+std::set<std::string> keys_of_objects(const std::vector<Mutation>& mutations) {
+  std::set<std::string> keys;
   for (const Mutation& mutation : mutations) {
-    if (mutation.extents.empty()) continue;
-    sizes[mutation.extents.front().key] = mutation.extents.front().object_stored_bytes();
+    if (!mutation.extents.empty()) keys.insert(mutation.extents.front().key);
   }
-  return sizes;
+  return keys;
 }
 
 }  // namespace
@@ -130,17 +129,27 @@ void FsSession::refresh(Instant since) {
   if (!log) {
     // The log is busy, so wait only if there is a new record. If every open waited for the commit
     // under way, no closes would accumulate for the next commit.
-    Lock lock(mutex_);
-    Container adopted = adopted_;
-    lock.unlock();
-    const std::uint64_t number = adopted.state().number;
-    if (adopted.open() && adopted.state().number == number) return;
+    Container known = adopted();
+    const std::uint64_t number = known.state().number;
+    if (known.open() && known.state().number == number) return;
     log.lock();
   }
   if (refreshed_.load() > since) return;
   const Instant asked = context_.runtime.now();
   catch_up_with_log();
   refreshed_ = asked;
+}
+
+void FsSession::refresh_cache(Instant since) {
+  if (!options_.version.empty() || std::max(refreshed_.load(), peeked_.load()) > since) return;
+  const Instant asked = context_.runtime.now();
+  if (!adopted().log().seems_current()) return refresh(asked);
+  peeked_ = asked;
+}
+
+Container FsSession::adopted() {
+  const std::lock_guard lock(mutex_);
+  return adopted_;
 }
 
 void FsSession::catch_up_with_log() {
@@ -243,7 +252,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
     for (const Mutation& mutation : mutations) fresh.apply(mutation);
     set_object_modes(store_, fresh, mutations, context_);
     attempt = {{}, mutations.size(), fresh.conflicts()};
-    return fresh.write(shards, version, sizes_of_objects(mutations));
+    return fresh.write(shards, version, keys_of_objects(mutations));
   };
   const AppendId before = container_.log().last_attempt();
   try {
@@ -263,9 +272,8 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
 
 // The caller holds `commit_mutex_`. Checking for a queue costs a listing, so a session that has met
 // no contention checks only now and then.
-void FsSession::commit_with_retries(const std::function<void()>& get_ready,
-                                    const std::function<bool(bool)>& attempt) {
-  CommitQueue queue(store_, context_, get_ready);
+void FsSession::commit_with_retries(const std::function<bool(bool)>& attempt) {
+  CommitQueue queue(store_, context_);
   const bool is_contended = uncontended_commits_ < commits_between_queue_checks;
   if (is_contended || uncontended_commits_ % commits_between_queue_checks == 0)
     queue.await_others(last_attempt_);
@@ -276,8 +284,7 @@ void FsSession::commit_with_retries(const std::function<void()>& get_ready,
     const bool is_done = attempt(is_behind);
     last_attempt_ = context_.runtime.now() - began;
     if (is_done) break;
-    is_behind = losses > 0;
-    if (is_behind) queue.await(last_attempt_);
+    is_behind = losses > 0 && queue.await(last_attempt_);
   }
   uncontended_commits_ = queue.has_queued() ? 0 : uncontended_commits_ + 1;
 }
@@ -312,7 +319,7 @@ void FsSession::commit() {
     if (reads_log || container_.state().number > number_before) refreshed_ = asked;
     return true;
   };
-  commit_with_retries([&] { refresh(context_.runtime.now()); }, try_once);
+  commit_with_retries(try_once);
 }
 
 void FsSession::report_conflicts() {
@@ -361,7 +368,7 @@ bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
       return container_.state().number >= all.awaited_record || publish(all.mutations, made);
     };
     try {
-      if (!made.has_succeeded) commit_with_retries([&] { container_.open(); }, try_once);
+      if (!made.has_succeeded) commit_with_retries(try_once);
     } catch (const Error&) {
       failure = std::current_exception();
     }
@@ -420,9 +427,7 @@ void FsSession::collect_if_due() {
 
 void FsSession::collect_now() {
   Container own = gc_pin_.known();
-  const EditLedger& ledger = own.state().edits;
-  if (mutations_committed_ == 0 || ledger.last_garbage < std::max<std::uint64_t>(ledger.floor, 1))
-    return;
+  if (mutations_committed_ == 0 || !own.state().edits.has_garbage()) return;
   update_gc_pin();
   if (own.open()) collect(own, Grace::none);
 }

@@ -119,6 +119,9 @@ class FsSession {
 
   /// Catches up with the log, unless that has been done since `since`.
   void refresh(Instant since);
+  /// Like refresh(), but one wait shorter, for an answer that may be a moment old anyway.
+  void refresh_cache(Instant since);
+  Container adopted();
   /// Runs `step` under `mutex_`. If the step finds damage, the tree in hand may have been garbage
   /// collected, so the step is run again if there is a newer tree.
   void with_overlay(const std::function<void()>& step);
@@ -126,8 +129,7 @@ class FsSession {
   /// Commits now if the policy is on_close.
   void finish_change();
   void commit();
-  void commit_with_retries(const std::function<void()>& get_ready,
-                           const std::function<bool(bool is_behind)>& attempt);
+  void commit_with_retries(const std::function<bool(bool is_behind)>& attempt);
   void report_conflicts();
   bool has_dropped_files();
   void collect_if_due();
@@ -193,6 +195,7 @@ class FsSession {
   std::mutex log_mutex_;  ///< Taken before `mutex_`, and held over store requests.
   Container container_;
   std::atomic<Instant> refreshed_;
+  std::atomic<Instant> peeked_ = refreshed_.load();  ///< By refresh_cache().
   std::vector<CommitAttempt> unresolved_;
 
   std::mutex mutex_;

@@ -58,7 +58,7 @@ bool GcPin::secure(std::uint64_t epoch) {
     // Any collection that begins after this look at the log will see the pin.
     Container container = known();
     if (!container.log().seems_current()) container = catch_up();
-    safe_from_ = std::max(container.state().edits.mark, container.state().edits.floor);
+    safe_from_ = std::max(container.state().edits.last.number, container.state().edits.floor);
   }
   return epoch >= safe_from_;
 }

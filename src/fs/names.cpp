@@ -122,8 +122,8 @@ std::vector<InodePtr> FsSession::inodes_below(const std::string& path) {
 std::optional<IndexEntry> FsSession::look_up(const std::string& path, Status* status) {
   const Instant began = context_.runtime.now();
   std::optional<IndexEntry> file;
-  for (const Instant since : {began - status_cache_timeout, began}) {
-    refresh(since);
+  for (const bool is_cached : {true, false}) {
+    is_cached ? refresh_cache(began - status_cache_timeout) : refresh(began);
     with_overlay([&] {
       file = overlay().find(path);
       if (!file || status == nullptr) return;
@@ -133,7 +133,7 @@ std::optional<IndexEntry> FsSession::look_up(const std::string& path, Status* st
         *status = inode->data.status();
       }
     });
-    if (file || refreshed_.load() >= began) break;
+    if (file) break;
   }
   return file;
 }

@@ -217,7 +217,8 @@ void TreeOverlay::apply(const Mutation& mutation) {
   }
 }
 
-Garbage TreeOverlay::write(TreeWriter& writer, VersionRecord& version, ObjectSizes written) {
+std::uint64_t TreeOverlay::write(TreeWriter& writer, VersionRecord& version,
+                                 std::set<std::string> written) {
   for (auto& [key, file] : changed_) {
     if (!file) continue;
     std::uint64_t covered = 0;

@@ -54,7 +54,7 @@ class TreeOverlay {
 
   /// Applies the changes to the version, whose tree this overlay was made on, as update_index()
   /// does.
-  Garbage write(TreeWriter& writer, VersionRecord& version, ObjectSizes written);
+  std::uint64_t write(TreeWriter& writer, VersionRecord& version, std::set<std::string> written);
 
  private:
   std::optional<IndexEntry> at(const std::string& key, bool extents);

@@ -30,6 +30,10 @@ class FileSystemCalls {
   /// Renames `from` to `to`, replacing a file, a link or an empty folder. Returns false if `to` is
   /// a folder that is not empty. Throws TransferStateLost if `from` has gone.
   virtual bool rename(std::string_view from, std::string_view to) = 0;
+  /// Gives one of this user's files a second name, unless it has another already. Returns whether
+  /// `to` now is that file.
+  virtual bool link(std::string_view from, std::string_view to) = 0;
+
   /// Makes the names in these folders durable.
   virtual void sync_folders(const std::set<std::string>& folders) = 0;
   /// Sets a file's read permission for the group and others to what `access` allows

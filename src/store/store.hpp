@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/path.hpp"  // IWYU pragma: export
+#include "base/runtime.hpp"
 #include "railyard/client.hpp"
 #include "railyard/error.hpp"
 #include "store/source.hpp"  // IWYU pragma: export
@@ -137,6 +138,10 @@ class Store : public Source {
   /// The stores that hold the data of a container in this store, indexed by target number: this
   /// store, and then its pool's targets.
   virtual std::vector<Store*> with_targets() { return {this}; }
+  /// Begins, in the background, whatever the first write would wait for. Errors are left to that
+  /// write. The result may be null.
+  [[nodiscard]] virtual std::unique_ptr<Runtime::Task> prepare_writes() { return nullptr; }
+
   /// Null unless the store is a folder of a real file system.
   virtual FileSystemCalls* file_system_calls() { return nullptr; }
   /// Describes an object. Returns nothing only if the object is provably absent.

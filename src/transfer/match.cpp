@@ -9,6 +9,7 @@
 #include "cluster/crew.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "store/file_system_calls.hpp"
 
 namespace railyard {
 namespace {
@@ -160,7 +161,7 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   };
   std::optional<ObjectInfo> present;
   const bool same_size = unless_unreadable([&] {
-    present = transfer.destination->stat(transfer.sink.file_spec_for(segment).key, false);
+    present = transfer.destination->stat(transfer.sink.key_of_match(segment), false);
     return present && present->type == FileType::file &&
            present->fingerprint.size == segment.entry.size;
   });
@@ -168,8 +169,11 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
 
   const auto same_content = [&] {
     return unless_unreadable([&] {
-      return compare(transfer.plan.whole_file(batch, segment), transfer.sources,
-                     *transfer.destination, present.value(), context);
+      Store& destination = *transfer.destination;
+      const std::string key = transfer.sink.file_spec_for(segment).key;
+      return compare(transfer.plan.whole_file(batch, segment), transfer.sources, destination,
+                     present.value(), context) &&
+             (key == present->key || destination.file_system_calls()->link(present->key, key));
     });
   };
   const Team* team = transfer.team;

@@ -91,7 +91,7 @@ FileSpec PlainCopy::file_spec_for(const Segment& segment) const {
 }
 
 Transfer PlainCopy::transfer(const Team* team) {
-  const bool skips_matches = destination_state.has_files && !destination_state.inspection.staged;
+  const bool skips_matches = destination_state.has_files;
   return {plan_,
           sources_,
           &destination_,

@@ -44,6 +44,9 @@ class PlainCopy final : public Sink {
   Entry last_file;
 
   [[nodiscard]] FileSpec file_spec_for(const Segment& segment) const override;
+  [[nodiscard]] std::string key_of_match(const Segment& segment) const override {
+    return segment.entry.path;
+  }
   Transfer transfer(const Team* team = nullptr);
 
   /// Runs all steps except set_root_attributes(), and starts over if transfer state is lost.

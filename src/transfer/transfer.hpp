@@ -40,6 +40,12 @@ class Sink {
                        const Context& /*context*/) {}
 
   [[nodiscard]] virtual FileSpec file_spec_for(const Segment& /*segment*/) const { return {}; }
+  /// Where a file with the segment's content may be already. If that is not the key of
+  /// file_spec_for(), a file that matches is linked there.
+  [[nodiscard]] virtual std::string key_of_match(const Segment& segment) const {
+    return file_spec_for(segment).key;
+  }
+
   /// The store that plain files end up in, which differs if `destination` routes keys to others.
   [[nodiscard]] virtual const Store& final_store(const Store& destination) const {
     return destination;

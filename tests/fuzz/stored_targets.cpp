@@ -177,7 +177,7 @@ void take_cache(std::string_view input) {
 }
 
 void take_axl_state(std::string_view input) {
-  const std::string file = fmt::format("railyard-axl 1 {:08x}\n{}", crc32c(input), input);
+  const std::string file = fmt::format("railyard-axl 2 {:08x}\n{}", crc32c(input), input);
   axl::State state;
   try {
     state = axl::decode(file, "state");

@@ -13,6 +13,9 @@ namespace {
 constexpr std::string_view ticket_folder = ".railyard/work/turns/";
 constexpr Duration min_ticket_timeout = 500ms;
 constexpr Duration max_ticket_timeout = 120s;
+// Handing over from one writer to the next takes longer than a commit, so a few race at a time. No
+// more than these can pass the first.
+constexpr std::uint64_t racing_tickets = 4;
 constexpr Duration typical_commit_time = 20ms;
 constexpr Duration max_ticket_poll_interval = 250ms;
 
@@ -45,7 +48,12 @@ std::vector<std::string> CommitQueue::tickets_ahead() {
   return ahead;
 }
 
-void CommitQueue::await(Duration attempt) { wait_behind(tickets_ahead(), attempt); }
+bool CommitQueue::await(Duration attempt) {
+  // A slow writer renews its ticket, which the others would else remove.
+  if (admitted_at_ && context_.runtime.now() - *admitted_at_ < min_ticket_timeout) return false;
+  wait_behind(tickets_ahead(), attempt);
+  return true;
+}
 
 void CommitQueue::await_others(Duration attempt) {
   if (auto ahead = tickets_ahead(); !ahead.empty()) wait_behind(std::move(ahead), attempt);
@@ -70,7 +78,10 @@ void CommitQueue::wait_behind(std::vector<std::string> ahead, Duration attempt) 
   const auto at_first = static_cast<std::int64_t>(ahead.size());
   std::string first;
   Instant first_since;
-  while (!ahead.empty()) {
+  const auto distance = [&] {
+    return ahead.empty() ? 0 : number_of_ticket(key_).value() - number_of_ticket(ahead[0]).value();
+  };
+  while (distance() >= racing_tickets) {
     if (std::exchange(first, ahead.front()) != ahead.front()) first_since = runtime.now();
     if (has_expired(first, runtime.now() - first_since)) store_.remove({first});
 
@@ -78,16 +89,14 @@ void CommitQueue::wait_behind(std::vector<std::string> ahead, Duration attempt) 
     const auto left = static_cast<std::int64_t>(ahead.size());
     const Duration each = (runtime.now() - joined + std::min(attempt, typical_commit_time)) /
                           (std::max<std::int64_t>(at_first - left, 0) + 1);
-    const Duration sleep_time = left > 1 ? each * (left - 1) * 2 / 3 : each / 6;
+    const auto to_go =
+        static_cast<std::int64_t>(std::min(distance() - racing_tickets, ahead.size()));
+    const Duration sleep_time = to_go > 0 ? each * to_go * 2 / 3 : each / 6;
     runtime.sleep(std::clamp<Duration>(sleep_time, 1ms, max_ticket_poll_interval + left * 1ms),
                   context_.stop);
-    if (left > 1) {
-      ahead = tickets_ahead();
-    } else if (!store_.get(first)) {
-      return;
-    }
-    if (ahead.size() == 1) get_ready_();
+    ahead = tickets_ahead();
   }
+  admitted_at_ = runtime.now();
 }
 
 }  // namespace railyard

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,15 +17,14 @@ namespace railyard {
 /// queue. Not thread-safe.
 class CommitQueue {
  public:
-  /// `get_ready` is called now and then while only one writer is ahead.
-  CommitQueue(Store& store, const Context& context, std::function<void()> get_ready)
-      : store_(store), context_(context), get_ready_(std::move(get_ready)) {}
+  CommitQueue(Store& store, const Context& context) : store_(store), context_(context) {}
   CommitQueue(const CommitQueue&) = delete;
   ~CommitQueue();
 
-  /// Joins the queue, or stays in it, and waits until nobody is ahead. `attempt` is how long this
-  /// writer's last attempt to commit took, and sets how long its ticket may be first.
-  void await(Duration attempt);
+  /// Joins the queue, or stays in it, and waits until it is among the first few, which race.
+  /// Returns false if it has not asked the store, and so has lost no time. `attempt` is how long
+  /// this writer's last attempt to commit took, and sets how long its ticket may be first.
+  bool await(Duration attempt);
   /// Like await(), but returns without joining if nobody is ahead.
   void await_others(Duration attempt);
 
@@ -38,8 +37,8 @@ class CommitQueue {
 
   Store& store_;
   const Context& context_;
-  std::function<void()> get_ready_;
   std::string key_;
+  std::optional<Instant> admitted_at_;
 };
 
 }  // namespace railyard

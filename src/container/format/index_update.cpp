@@ -2,8 +2,8 @@
 
 namespace railyard {
 
-Garbage update_index(Store& store, VersionRecord& version, const EntryChanges& changes,
-                     TreeWriter& writer, ShardCache* cache, ObjectSizes unused) {
+std::uint64_t update_index(Store& store, VersionRecord& version, const EntryChanges& changes,
+                           TreeWriter& writer, ShardCache* cache, std::set<std::string> unused) {
   TreeReader tree(store, version.tree, cache);
   IndexReader index(store, version.tree, cache);
   TreeChanges rows;
@@ -27,8 +27,7 @@ Garbage update_index(Store& store, VersionRecord& version, const EntryChanges& c
           return true;
         }
         rows[row.key].reset();
-        for (const Extent& extent : extents_in(row, tree.location()))
-          unused[extent.key] = extent.object_stored_bytes();
+        for (const Extent& extent : extents_in(row, tree.location())) unused.insert(extent.key);
         return true;
       });
     }
@@ -41,9 +40,7 @@ Garbage update_index(Store& store, VersionRecord& version, const EntryChanges& c
   }
   const std::uint64_t replaced_before = writer.replaced_shards();
   version.tree = writer.update(tree, std::move(rows));
-  Garbage garbage{unused.size() + writer.replaced_shards() - replaced_before};
-  for (const auto& [key, bytes] : unused) garbage.stored_bytes += bytes;
-  return garbage;
+  return unused.size() + writer.replaced_shards() - replaced_before;
 }
 
 }  // namespace railyard

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include <set>
 #include "container/format/index.hpp"
 
 namespace railyard {
@@ -11,12 +12,11 @@ namespace railyard {
 /// Each path's new entry, with all its extents, or nothing to remove it.
 using EntryChanges = std::map<std::string, std::optional<IndexEntry>>;
 
-/// The stored size of some objects, by key.
-using ObjectSizes = std::map<std::string, std::uint64_t>;
-
-/// Changes entries of the version's tree, and its totals with them. Returns what may have become
-/// garbage: replaced shards, and the objects of old entries and of `unused` that no new entry has.
-Garbage update_index(Store& store, VersionRecord& version, const EntryChanges& changes,
-                     TreeWriter& writer, ShardCache* cache, ObjectSizes unused = {});
+/// Changes entries of the version's tree, and its totals with them. Returns how many objects may
+/// have become garbage: replaced shards, and those of old entries, or with a key in `unused`, that
+/// no new entry has.
+std::uint64_t update_index(Store& store, VersionRecord& version, const EntryChanges& changes,
+                           TreeWriter& writer, ShardCache* cache,
+                           std::set<std::string> unused = {});
 
 }  // namespace railyard

@@ -147,6 +147,16 @@ std::optional<Record> Log::read_on(const Record& from) const {
   return last;
 }
 
+// The last record of the run that begins at this number. That is most likely the first.
+std::optional<Record> Log::read_from(std::uint64_t number) const {
+  std::optional<Record> first;
+  std::optional<Record> next;
+  run_together(*store_, {[&] { first = read(number); }, [&] { next = read(number + 1); }});
+  if (!first || !next) return first;
+  if (next->container != first->container) fail_misplaced(*store_, next->number);
+  return read_on(*next).value_or(*next);
+}
+
 std::optional<Record> Log::find_by_listing() const {
   for (auto number = highest_record_number(*store_); number;) {
     auto record = read(*number);
@@ -170,12 +180,7 @@ bool Log::adopt_by_listing() {
 
 bool Log::open() {
   std::optional<std::uint64_t> hint = read_hint(*store_);
-  std::optional<Record> last;
-  std::optional<Record> next;
-  if (hint) run_together(*store_, {[&] { last = read(*hint); }, [&] { next = read(*hint + 1); }});
-  if (last) {
-    if (next && next->container != last->container) fail_misplaced(*store_, next->number);
-    if (next) last = read_on(*next).value_or(*next);
+  if (auto last = hint ? read_from(*hint) : std::nullopt) {
     const Anchor& anchor = voucher_of(*last);
     if (anchor.number > 0 && !is_in_store(anchor)) return adopt_by_listing();
     newest_ = std::move(last);
@@ -186,7 +191,7 @@ bool Log::open() {
   bool has_data = false;
   store_->list(layout::home, Listing::folder, [&](const ObjectInfo& info) {
     has_log = has_log || info.key == layout::log;
-    has_data = has_data || info.key == layout::data;
+    has_data = has_data || info.key == layout::data || info.key == layout::anchors;
     return true;
   });
   // The hint has no checksum, so it is read again before it counts as proof of a lost record.
@@ -196,14 +201,14 @@ bool Log::open() {
     newest_.reset();
     fail_missing(*store_, *hint);
   }
-  // Data is only ever written after the first record.
+  // Data and anchors are only ever written after the first record.
   if (has_data && !exists) fail_log_damaged(*store_, store_->url(layout::log) + " has no records");
   return exists;
 }
 
-bool Log::catch_up() {
+bool Log::catch_up(bool is_behind) {
   const Instant asked = context_->runtime.now();
-  auto later = read_on(newest());
+  auto later = is_behind ? read_from(newest().number + 1) : read_on(newest());
   const Anchor& anchor = later ? voucher_of(*later) : newest().next_anchor;
   // The known record is read again now and then, to notice that it has been lost.
   const bool rereads = !later && (anchor.number == 0 || is_stale());
@@ -226,9 +231,9 @@ bool Log::catch_up() {
   return true;
 }
 
-bool Log::refresh() {
+bool Log::refresh(bool is_behind) {
   if (newest_) {
-    is_gone_ = !catch_up();
+    is_gone_ = !catch_up(is_behind);
   } else {
     seen_ = context_->runtime.now();
     if (!open()) return false;
@@ -280,7 +285,7 @@ void Log::read_txn(const std::function<void(const Record&)>& read) {
 
 bool Log::append(const Change& change) {
   Runtime& runtime = context_->runtime;
-  CommitQueue queue(*store_, *context_, [this] { refresh(); });
+  CommitQueue queue(*store_, *context_);
   for (int losses = 0;; ++losses) {
     const Instant began = runtime.now();
     Record next;
@@ -295,7 +300,7 @@ bool Log::append(const Change& change) {
     if (try_append(std::move(next))) return true;
     if (losses == 0) continue;
     if (is_edit(newest())) {
-      queue.await(runtime.now() - began);
+      if (!queue.await(runtime.now() - began)) continue;
     } else {
       runtime.sleep(runtime.jitter(first_back_off * (1 << std::min(losses, max_doublings))),
                     context_->stop);
@@ -355,7 +360,7 @@ bool Log::try_append(Record next) {
       return true;
     }
     if (is_created) withdraw_if_destroyed(next);
-    if (!is_gone_) refresh();
+    if (!is_gone_) refresh(true);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::damaged) throw;
     fail_unknown(*store_, next, failure.value_or(error));

@@ -39,7 +39,7 @@ class Log {
 
   /// Reads what others have appended. False only if there provably is no container, or no longer
   /// the one that was opened.
-  bool refresh();
+  bool refresh() { return refresh(false); }
 
   /// Whether the last look at the store showed that the container which was opened has gone.
   [[nodiscard]] bool is_gone() const { return is_gone_; }
@@ -83,9 +83,11 @@ class Log {
   [[nodiscard]] bool is_in_store(const Record& record) const;
   [[nodiscard]] bool is_in_store(const Anchor& anchor) const;
   [[nodiscard]] std::optional<Record> read_on(const Record& from) const;
+  [[nodiscard]] std::optional<Record> read_from(std::uint64_t number) const;
+  bool refresh(bool is_behind);
   [[nodiscard]] std::optional<Record> find_by_listing() const;
   bool open();
-  bool catch_up();
+  bool catch_up(bool is_behind);
   bool adopt_by_listing();
   void stamp(Record& next);
   bool try_append(Record next);

@@ -47,10 +47,9 @@ Record decode_record(std::string_view frame, std::string_view location) {
 
 }  // namespace
 
-void add_garbage(Record& next, const Garbage& garbage) {
-  if (garbage.objects == 0) return;
-  next.edits.garbage.objects += garbage.objects;
-  next.edits.garbage.stored_bytes += garbage.stored_bytes;
+void add_garbage(Record& next, std::uint64_t objects) {
+  if (objects == 0) return;
+  next.edits.garbage_objects += objects;
   next.edits.last_garbage = next.number;
 }
 

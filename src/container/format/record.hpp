@@ -165,35 +165,36 @@ struct Anchor {
   static void fields(auto& self, auto& codec) { codec(self.number, self.id); }
 };
 
-/// A count of objects that no tree may need any more.
-struct Garbage {
-  std::uint64_t objects = 0;
-  std::uint64_t stored_bytes = 0;
+/// The record with which a collection began, its time, and the live tree then.
+struct Mark {
+  std::uint64_t number = 0;
+  std::int64_t time_ns = 0;
+  ShardRef tree;
 
-  static void fields(auto& self, auto& codec) { codec(self.objects, self.stored_bytes); }
+  static void fields(auto& self, auto& codec) { codec(self.number, self.time_ns, self.tree); }
 };
 
 /// What the collector knows of the objects that edits have written. gc/collector.cpp uses it.
 struct EditLedger {
   std::uint64_t floor = 0;  ///< No commit may add an object whose epoch is below this.
-  /// The record with which the last collection began, its time, and the live tree then.
-  std::uint64_t mark = 0;
-  std::int64_t marked_ns = 0;
-  ShardRef marked_tree;
-  /// Stored bytes: all that edits have ever committed, and those found in no tree since.
+  Mark last;                ///< Of the last collection.
+  Mark last_full;           ///< Of the last that freed large objects too.
+  std::uint64_t swept = 0;  ///< What records before this one have left is all freed.
+  /// Stored bytes: all that edits have ever committed, and those that have been freed since.
   std::uint64_t written_bytes = 0;
   std::uint64_t freed_bytes = 0;
-  std::uint64_t live_objects = 0;  ///< At the last collection.
-  Garbage garbage;                 ///< An estimate of what has been left since `mark`.
-  std::uint64_t last_garbage = 0;  ///< The last record that left any.
+  std::uint64_t live_objects = 0;     ///< At the last collection.
+  std::uint64_t garbage_objects = 0;  ///< An estimate of how many have been left since then.
+  std::uint64_t last_garbage = 0;     ///< The last record that left any.
 
+  [[nodiscard]] bool has_garbage() const { return last_garbage > 0 && last_garbage >= swept; }
   [[nodiscard]] std::uint64_t stored_bytes() const {
     return written_bytes - std::min(written_bytes, freed_bytes);
   }
 
   static void fields(auto& self, auto& codec) {
-    codec(self.floor, self.mark, self.marked_ns, self.marked_tree, self.written_bytes,
-          self.freed_bytes, self.live_objects, self.garbage, self.last_garbage);
+    codec(self.floor, self.last, self.last_full, self.swept, self.written_bytes, self.freed_bytes,
+          self.live_objects, self.garbage_objects, self.last_garbage);
   }
 };
 
@@ -232,8 +233,8 @@ struct Record {
   }
 };
 
-/// Notes in the ledger that the change to `next` leaves garbage.
-void add_garbage(Record& next, const Garbage& garbage);
+/// Notes in the ledger that the change to `next` may leave so many objects that no tree needs.
+void add_garbage(Record& next, std::uint64_t objects);
 
 /// Throws ErrorKind::unsupported if writing a successor of this record needs a newer build.
 void require_writable(const Record& record, std::string_view location);

@@ -23,6 +23,7 @@
 #include <algorithm>
 #include <set>
 
+#include <atomic>
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
@@ -45,8 +46,8 @@ constexpr Duration collection_interval = std::chrono::minutes(10);
 // A collection lists every object of edits, so the more are live, the more garbage it waits for.
 constexpr std::uint64_t min_garbage_objects = 256;
 constexpr std::uint64_t live_objects_per_garbage_object = 256;
-constexpr std::uint64_t min_garbage_bytes = 64 * mib;
-constexpr std::uint64_t stored_bytes_per_garbage_byte = 4;
+// A file of larger objects takes time to read, so those are freed only once in an interval.
+constexpr std::uint64_t max_small_object_bytes = 256 * kib;
 constexpr std::size_t objects_removed_at_once = 1000;
 
 void for_each_enabled(Store& store, const std::function<void(Store&)>& visit) {
@@ -56,10 +57,11 @@ void for_each_enabled(Store& store, const std::function<void(Store&)>& visit) {
   });
 }
 
-void remove_files_unless(Store& store, std::string_view folder, const IsLive& is_live) {
+void remove_files_unless(Store& store, std::string_view folder,
+                         const std::function<bool(const ObjectInfo&)>& stays) {
   std::vector<std::string> garbage;
   store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
-    if (info.type != FileType::folder && !is_live(info.key)) garbage.push_back(info.key);
+    if (info.type != FileType::folder && !stays(info)) garbage.push_back(info.key);
     if (garbage.size() == objects_removed_at_once) store.remove(std::exchange(garbage, {}));
     return true;
   });
@@ -183,68 +185,93 @@ bool free_data(Container& container, const VersionRecord& version, const Sweep& 
   ignore_races([&] {
     if (sweep.held_bytes(version) == 0) return remove_own_folders(store, transfer.id);
     for_each_enabled(store, [&](Store& target) {
-      remove_files_unless(target, layout::data_of(transfer.id), [&](std::string_view key) {
-        return is_live(key) || (plain && name_in_parent(key).starts_with("tree-"));
+      remove_files_unless(target, layout::data_of(transfer.id), [&](const ObjectInfo& file) {
+        return is_live(file.key) || (plain && name_in_parent(file.key).starts_with("tree-"));
       });
     });
   });
   return was_reachable && is_reachable();
 }
 
-/// The first step of a collection of edits.
-struct Mark {
-  std::uint64_t floor = 0;
-  ShardRef spared_tree;
+bool is_full_collection_due(const Container& container) {
+  const EditLedger& ledger = container.state().edits;
+  const Duration age(container.context().runtime.wall_time_ns() - ledger.last_full.time_ns);
+  return ledger.has_garbage() && age > collection_interval;
+}
+
+/// What one collection of edits may delete.
+struct Scope {
+  std::uint64_t below_epoch = 0;
+  bool is_full = false;
+  std::vector<ShardRef> spared_trees;
 };
 
-std::optional<Mark> append_mark(Container& container, Grace grace) {
-  std::optional<Mark> mark;
+std::optional<Scope> append_mark(Container& container, Grace grace) {
+  std::optional<Scope> scope;
   container.write_txn([&](Record& next, Catalogue&) {
-    mark.reset();
+    scope.reset();
     if (next.properties.contains(destroyed_property)) return;
-    if (grace == Grace::one_period && !is_time_to_collect(container)) return;
     EditLedger& ledger = next.edits;
-    mark = grace == Grace::none ? Mark{next.number} : Mark{ledger.mark, ledger.marked_tree};
-    ledger.mark = next.number;
-    ledger.marked_ns = container.context().runtime.wall_time_ns();
-    ledger.garbage = {};
-    ledger.marked_tree = {};
-    if (next.newest && is_edited_head(*next.newest)) {
+    if (grace == Grace::none) {
+      scope = {next.number, true};
+    } else if (is_time_to_collect(container)) {
+      const bool is_full = is_full_collection_due(container);
+      scope = {(is_full ? ledger.last_full : ledger.last).number,
+               is_full,
+               {ledger.last.tree, ledger.last_full.tree}};
+    } else {
+      return;
+    }
+    ledger.garbage_objects = 0;
+    ledger.last = {next.number, container.context().runtime.wall_time_ns()};
+    if (next.newest && next.newest->edits != Edits::none) {
       // A tree that is all in shards takes no room in the records to come.
       TreeReader tree(container.store(), next.newest->tree, &container.shards());
       TreeWriter shards = edit_shard_writer(container, next);
-      next.newest->tree = shards.update(tree, {}, 0);
+      const TreeRef in_shards = shards.update(tree, {}, 0);
       shards.flush();
-      ledger.marked_tree = next.newest->tree.root;
+      ledger.last.tree = in_shards.root;
+      if (is_edited_head(*next.newest)) next.newest->tree = in_shards;
     }
+    if (scope->is_full) ledger.last_full = ledger.last;
     next.operations.emplace_back("mark");
   });
-  return mark;
+  return scope;
 }
 
-void remove_dead_edits(Store& store, std::uint64_t floor, const LiveSet& live) {
+// Returns the size of the objects of data that stay.
+std::uint64_t remove_dead_edits(Store& store, const Scope& scope, const LiveSet& live) {
   const std::vector<std::string> folders = folders_in(store, layout::edits);
+  std::atomic<std::uint64_t> left_bytes = 0;
   parallel_for(folders.size(), store.traits().concurrency, [&](std::size_t index) {
-    const std::string& folder = folders[index];
-    const std::uint64_t first =
-        parse_unsigned(name_in_parent(folder)).value_or(floor) * epochs_in_a_folder;
-    if (first >= floor) return;
-    remove_files_unless(store, folder, [&](std::string_view key) {
-      return epoch_of(key).value_or(floor) >= floor || live.has(key);
+    bool is_empty = true;
+    remove_files_unless(store, folders[index], [&](const ObjectInfo& file) {
+      const bool is_data = name_in_parent(file.key).starts_with("object-");
+      const std::uint64_t bytes = file.fingerprint.size;
+      const bool stays = epoch_of(file.key).value_or(~0ULL) >= scope.below_epoch ||
+                         live.has(file.key) ||
+                         (is_data && !scope.is_full && bytes > max_small_object_bytes);
+      if (stays && is_data) left_bytes += bytes;
+      is_empty = is_empty && !stays;
+      return stays;
     });
-    if (first + epochs_in_a_folder <= floor) ignore_races([&] { remove_if_empty(store, folder); });
+    const auto group = parse_unsigned(name_in_parent(folders[index]));
+    if (is_empty && group && *group < scope.below_epoch / epochs_in_a_folder)
+      ignore_races([&] { remove_if_empty(store, folders[index]); });
   });
+  return left_bytes;
 }
 
 void collect_edits(Container& container, Grace grace) {
   Store& store = container.store();
   // A writer that was killed before its first commit has left objects, and no trace in the ledger.
-  if (container.state().edits.marked_ns == 0 && grace == Grace::none &&
-      is_empty_folder(store, layout::edits))
+  const EditLedger& known = container.state().edits;
+  if (known.last_full.time_ns == 0 && !known.has_garbage() && is_empty_folder(store, layout::edits))
     return;
-  const std::optional<Mark> mark = append_mark(container, grace);
-  if (!mark) return;
-  const std::uint64_t floor = std::min(mark->floor, min_pinned_epoch(container));
+  std::optional<Scope> scope = append_mark(container, grace);
+  if (!scope) return;
+  const std::uint64_t floor = std::min(scope->below_epoch, min_pinned_epoch(container));
+  scope->below_epoch = floor;
   container.write_txn([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
     if (floor <= next.edits.floor) return;
@@ -254,29 +281,38 @@ void collect_edits(Container& container, Grace grace) {
   container.sync_head();
 
   std::optional<LiveSet> live;
+  ShardRef marked;
   std::uint64_t written_bytes = 0;
   container.read_txn([&](const Record& record, Catalogue& catalogue) {
     live.emplace(store).watch(layout::edits);
     for (const VersionRecord& version : catalogue.in_use()) {
       if (version.edits != Edits::none) live->add(version.tree);
     }
+    marked = record.edits.last.tree;
     written_bytes = record.edits.written_bytes;
   });
-  try {
-    live.value().add({mark->spared_tree});
-  } catch (const Error& error) {
-    // A prune may have freed that older tree already.
-    if (error.kind() != ErrorKind::damaged) throw;
+  const LiveSet::Totals needed = live.value().totals_in(layout::edits);
+  scope->spared_trees.push_back(marked);
+  for (const ShardRef& tree : scope->spared_trees) {
+    try {
+      live.value().add({tree});
+    } catch (const Error& error) {
+      // A collection with no grace may have freed that older tree already.
+      if (error.kind() != ErrorKind::damaged) throw;
+    }
   }
-  for_each_enabled(store, [&](Store& target) { remove_dead_edits(target, floor, live.value()); });
+  std::atomic<std::uint64_t> left_bytes = 0;
+  for_each_enabled(
+      store, [&](Store& target) { left_bytes += remove_dead_edits(target, *scope, live.value()); });
 
-  const LiveSet::Totals left = live.value().totals_in(layout::edits);
-  const std::uint64_t freed_bytes = written_bytes - std::min(written_bytes, left.stored_bytes);
+  // A disabled target was not listed, but still has what the trees need.
+  const std::uint64_t freed_bytes =
+      written_bytes - std::min(written_bytes, std::max(left_bytes.load(), needed.stored_bytes));
   container.write_txn([&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
-    if (freed_bytes <= next.edits.freed_bytes && left.objects == next.edits.live_objects) return;
     next.edits.freed_bytes = std::max(next.edits.freed_bytes, freed_bytes);
-    next.edits.live_objects = left.objects;
+    next.edits.live_objects = needed.objects;
+    if (scope->is_full) next.edits.swept = std::max(next.edits.swept, floor);
     next.operations.emplace_back("count edits");
   });
 }
@@ -285,13 +321,9 @@ void collect_edits(Container& container, Grace grace) {
 
 bool is_time_to_collect(const Container& container) {
   const EditLedger& ledger = container.state().edits;
-  const Duration since_mark(container.context().runtime.wall_time_ns() - ledger.marked_ns);
-  return ledger.garbage.objects >=
-             std::max(min_garbage_objects, ledger.live_objects / live_objects_per_garbage_object) ||
-         ledger.garbage.stored_bytes >=
-             std::max(min_garbage_bytes, ledger.stored_bytes() / stored_bytes_per_garbage_byte) ||
-         (ledger.last_garbage > 0 && ledger.last_garbage >= ledger.floor &&
-          since_mark > collection_interval);
+  return is_full_collection_due(container) ||
+         ledger.garbage_objects >=
+             std::max(min_garbage_objects, ledger.live_objects / live_objects_per_garbage_object);
 }
 
 std::uint64_t collect(Container& container, Grace grace) {

@@ -8,8 +8,8 @@
 
 namespace railyard {
 
-/// Whether to keep what the live tree had when the last collection began, for whoever still reads
-/// it.
+/// Whether to keep what the live tree has had since an earlier collection began, for whoever still
+/// reads it. That is ten minutes at least for a large object, but may be a moment for a small one.
 enum class Grace : std::uint8_t { none, one_period };
 
 /// Whether edits have left enough garbage, or left it long enough ago, for a collection.

@@ -87,7 +87,7 @@ void NewObjects::add(const Extent& object, std::uint64_t bytes) {
 }
 
 bool try_to_commit_edits(Container& container, const NewObjects& objects,
-                         const std::function<Garbage(VersionRecord&, TreeWriter&)>& edit) {
+                         const std::function<std::uint64_t(VersionRecord&, TreeWriter&)>& edit) {
   Runtime& runtime = container.context().runtime;
   int attempts = 0;
   const auto change = [&](Record& next, Catalogue&) {
@@ -101,7 +101,7 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
     if (version.tree == before) return;
     shards.flush();
     next.newest = std::move(version);
-    if (next.edits.marked_ns == 0) next.edits.marked_ns = runtime.wall_time_ns();
+    if (next.edits.last_full.time_ns == 0) next.edits.last_full.time_ns = runtime.wall_time_ns();
     next.edits.written_bytes += objects.stored_bytes;
     next.operations.emplace_back(edit_operation);
   };

@@ -39,9 +39,10 @@ struct NewObjects {
 };
 
 /// Makes one attempt to commit edits. Returns false if another writer has appended first. `edit` is
-/// given the live tree, or an empty one, and a writer for its changes. It returns what it leaves.
+/// given the live tree, or an empty one, and a writer for its changes. It returns how many objects
+/// it leaves as garbage.
 bool try_to_commit_edits(Container& container, const NewObjects& objects,
-                         const std::function<Garbage(VersionRecord&, TreeWriter&)>& edit);
+                         const std::function<std::uint64_t(VersionRecord&, TreeWriter&)>& edit);
 
 bool is_edit(const Record& record);
 

@@ -23,6 +23,7 @@ VersionRecord share_tree(VersionRecord version, std::string_view kind, Record& n
                          Runtime& runtime) {
   PendingVersion& transfer = version.transfer;
   transfer.made_from = transfer.name;
+  transfer.plan = transfer.id;
   transfer.original.reset();
   transfer.id = runtime.random_id();
   transfer.sequence = ++next.last_sequence;
@@ -43,7 +44,7 @@ VersionRecord require_in(const Container& container, const Record& next, Catalog
 
 void remove_version(const VersionRecord& version, Record& next, Catalogue& catalogue) {
   catalogue.mark_deleted(version);
-  if (version.edits != Edits::none) add_garbage(next, {1});
+  if (version.edits != Edits::none) add_garbage(next, 1);
 }
 
 }  // namespace
@@ -58,7 +59,8 @@ VersionRecord snapshot(Container& container, const std::string& name, const std:
     const auto holder = catalogue.by_name(name);
     const bool holds_snapshot = holder && holder->transfer.kind == snapshot_kind;
     // An identical snapshot counts as success, so that a rerun settles an unknown outcome.
-    again = holds_snapshot && holder->tree == source.tree;
+    again = holds_snapshot &&
+            (holder->transfer.plan == source.transfer.id || holder->tree == source.tree);
     if (again) return void(made = *holder);
     if (holder && !(holds_snapshot && replace)) {
       fail(ErrorKind::conflict, "{} has a {} named '{}' already; use another name{}",

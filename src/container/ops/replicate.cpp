@@ -125,6 +125,7 @@ std::vector<std::string> replicate(const Container& source, Store& store,
   std::vector<VersionRecord> versions = choose_versions(source, options);
   if (options.all) drop_removed_replicas(versions, store, context);
   std::vector<std::string> names;
+  std::exception_ptr conflict;
   for (const VersionRecord& version : versions) {
     const SaveRequest request{.name = version.transfer.name,
                               .replace = options.replace,
@@ -145,8 +146,13 @@ std::vector<std::string> replicate(const Container& source, Store& store,
       // The source's job goes on meanwhile, and its `keep` removes the oldest versions.
       if (!options.all) throw;
       context.notify(removal.what());
+    } catch (const Error& error) {
+      // A name that has moved, such as `best`, must not keep the later versions from the archive.
+      if (error.kind() != ErrorKind::conflict) throw;
+      if (!conflict) conflict = std::current_exception();
     }
   }
+  if (conflict) std::rethrow_exception(conflict);
   return names;
 }
 

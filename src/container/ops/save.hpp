@@ -19,6 +19,9 @@ struct SaveRequest {
   OutsideLinks outside_links = OutsideLinks::refuse;
   bool incremental = false;
   Properties attributes;
+  /// May refuse the container's location. It runs while the log is read, before anything is
+  /// written.
+  std::function<void()> check_destination = [] {};
 };
 
 class MemorySource;

@@ -92,7 +92,13 @@ Container::BeginResult SavePlanner::reserve_as(PendingVersion wanted, bool force
   wanted.attributes = request_.attributes;
   wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
   wanted.crew = short_digest(request_.name);
-  container_.open_or_create();
+  bool exists = false;
+  run_together(store_, {[&] {
+                          request_.check_destination();
+                          if (!preparation_) preparation_ = store_.prepare_writes();
+                        },
+                        [&] { exists = container_.open(); }});
+  if (!exists) container_.open_or_create();
   Container::BeginResult begun =
       container_.reserve({wanted,
                           request_.replace,

@@ -17,7 +17,7 @@ class SavePlanner {
   [[nodiscard]] const SaveRequest& request() const { return request_; }
   [[nodiscard]] bool is_resumable() const { return source_.is_resumable; }
   [[nodiscard]] bool is_remote() const {
-    return any_remote(sources_) || any_remote(store_.with_targets());
+    return any_remote(sources_) || store_.is_remote() || any_remote(store_.with_targets());
   }
   /// For a replica, the id of its original.
   [[nodiscard]] std::string source_location() const {
@@ -73,6 +73,7 @@ class SavePlanner {
   const SaveRequest& request_;
   Context& context_;
   Container container_;
+  std::unique_ptr<Runtime::Task> preparation_;
 };
 
 /// Removes the temporary files that killed writers left in a version's folders.

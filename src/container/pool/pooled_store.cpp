@@ -72,6 +72,13 @@ class PooledStore final : public Store {
     return store.validate_key(own);
   }
 
+  std::unique_ptr<Runtime::Task> prepare_writes() override {
+    pool();
+    auto task = home().prepare_writes();
+    is_mirror();
+    return task;
+  }
+
   FileSystemCalls* file_system_calls() override { return home().file_system_calls(); }
 
   std::optional<std::size_t> request_window(bool to_write) override {
@@ -355,21 +362,24 @@ class PooledStore final : public Store {
     });
   }
 
-  // Refuses to append to a target's mirror of the log. The mirror looks just like the container,
-  // and a repair would believe the new records.
-  void refuse_if_mirror() {
-    if (is_no_mirror_ || location_.is_root() || pool() != nullptr) return;
-    const auto parent = engine_.open(location_.parent());
+  bool is_mirror() {
+    if (is_no_mirror_ || location_.is_root() || pool() != nullptr) return false;
     try {
-      is_no_mirror_ = !parent->stat(Pool::marker, false);
+      is_no_mirror_ = !engine_.open(location_.parent())->stat(Pool::marker, false);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::denied) throw;
       is_no_mirror_ = true;
     }
-    if (is_no_mirror_) return;
+    return !is_no_mirror_;
+  }
+
+  // Refuses to append to a target's mirror of the log. The mirror looks just like the container,
+  // and a repair would believe the new records.
+  void refuse_if_mirror() {
+    if (!is_mirror()) return;
     fail(ErrorKind::invalid,
          "{} is a target of a pool; change the container at the pool's own location",
-         parent->url(""));
+         location_.parent().text());
   }
 
   // Throws if the log is gone but a target has mirrors of it. Otherwise a reader would find no

@@ -20,7 +20,8 @@ namespace {
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-constexpr std::string_view signature = "railyard-axl 1 ";
+constexpr std::string_view signature = "railyard-axl 2 ";
+constexpr std::string_view format_1_signature = "railyard-axl 1 ";
 constexpr std::uint64_t max_state_bytes = gib;
 
 struct StoredPair : FilePair {
@@ -38,8 +39,8 @@ struct StoredState {
   }
 };
 
-std::string heading_for(std::string_view body) {
-  return fmt::format("{}{:08x}\n", signature, crc32c(body));
+std::string heading_for(std::string_view body, std::string_view start = signature) {
+  return fmt::format("{}{:08x}\n", start, crc32c(body));
 }
 
 [[noreturn]] void refuse_state(const std::string& source, bool is_ours) {
@@ -70,10 +71,13 @@ std::string encode(const State& state) {
 
 State decode(const std::string& bytes, const std::string& source) {
   const std::string_view body = std::string_view(bytes).substr(bytes.find('\n') + 1);
-  if (!bytes.starts_with(heading_for(body))) refuse_state(source, bytes.starts_with(signature));
+  const std::string_view start =
+      bytes.starts_with(format_1_signature) ? format_1_signature : signature;
+  if (!bytes.starts_with(heading_for(body, start))) refuse_state(source, bytes.starts_with(start));
   StoredState stored;
   try {
-    stored = railyard::decode<StoredState>(body, source);
+    stored = start == signature ? railyard::decode<StoredState>(body, source)
+                                : format1::decode<StoredState>(body, source);
   } catch (const Error&) {
     refuse_state(source, true);
   }

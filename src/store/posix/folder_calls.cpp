@@ -112,6 +112,20 @@ bool FolderCalls::rename(std::string_view from, std::string_view to) {
   fail_errno(errno, "write", tree_.path_of(to));
 }
 
+bool FolderCalls::link(std::string_view from, std::string_view to) {
+  const auto source = tree_.find(parent_of(from));
+  struct stat file{};
+  if (!source || ::fstatat(source->get(), leaf_of(from).c_str(), &file, AT_SYMLINK_NOFOLLOW) != 0 ||
+      file.st_uid != ::geteuid())
+    return false;
+  const auto target = tree_.make(parent_of(to));
+  if (file.st_nlink == 1)
+    ::linkat(source->get(), leaf_of(from).c_str(), target->get(), leaf_of(to).c_str(), 0);
+  struct stat linked{};
+  return ::fstatat(target->get(), leaf_of(to).c_str(), &linked, AT_SYMLINK_NOFOLLOW) == 0 &&
+         linked.st_dev == file.st_dev && linked.st_ino == file.st_ino;
+}
+
 void FolderCalls::sync_folders(const std::set<std::string>& folders) {
   for (const std::string& folder : folders) {
     if (const auto handle = tree_.find(folder)) handle->sync(tree_.path_of(folder));

@@ -13,6 +13,7 @@ class FolderCalls final : public FileSystemCalls {
   FolderCalls(FolderTree& tree, const Context& context) : tree_(tree), context_(context) {}
 
   bool rename(std::string_view from, std::string_view to) override;
+  bool link(std::string_view from, std::string_view to) override;
   void sync_folders(const std::set<std::string>& folders) override;
   bool set_readers(std::string_view key, const Attributes& access) override;
   std::optional<std::uint64_t> free_bytes() override;

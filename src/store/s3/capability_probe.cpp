@@ -234,8 +234,10 @@ Capabilities capabilities_of(Session& session, const std::string& prefix) {
   for (;;) {
     const auto bucket = session.bucket();
     if (const auto capabilities = bucket->snapshot().capabilities) return *capabilities;
+    // It outlives the lock, so that nobody waits for the removal of its scratch object.
+    CapabilityProbe probe(session, prefix);
     const std::lock_guard probe_lock(bucket->probe_mutex);
-    if (!bucket->snapshot().capabilities) CapabilityProbe(session, prefix).run();
+    if (!bucket->snapshot().capabilities) probe.run();
   }
 }
 

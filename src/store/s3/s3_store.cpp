@@ -148,6 +148,11 @@ class S3Store final : public Store, public SmallReads {
     ObjectReader(session_, full_key(key), expected).confirm(part_bytes, checksums);
   }
 
+  std::unique_ptr<Runtime::Task> prepare_writes() override {
+    return session_.context().runtime.start(
+        [this](const std::stop_token&) { capabilities_of(session_, prefix_); });
+  }
+
   bool create(std::string_view key, std::string_view bytes) override {
     if (!capabilities_of(session_, prefix_).create_if_absent) {
       fail(ErrorKind::unsupported,

@@ -31,7 +31,9 @@ struct Site : Scene {
 
   std::size_t commits() {
     return std::ranges::count_if(store.files(layout::log), [&](const std::string& key) {
-      return store.content(key).bytes().find("\"commit ") != std::string::npos;
+      return parse_record(store.content(key).bytes(), key)
+          .operations.front()
+          .starts_with("commit ");
     });
   }
 

@@ -101,7 +101,10 @@ class Damaged : public testing::Test, public Scene {
 
 TEST_F(Damaged, EveryByteThatAVersionNeedsIsChecked) {
   source.set("ranks/1/state", Content::computed(50, 0));
-  ASSERT_EQ(save(saver(), {"v"}).message, "");
+  // Too much for a record, so that the index and the catalogue are in shards.
+  for (char name = 'a'; name < 'k'; ++name) source.set(std::string(250, name), Content(""));
+  ASSERT_EQ(save(saver(), {.name = "v", .attributes = {{"note", std::string(9000, 'x')}}}).message,
+            "");
   ASSERT_EQ(save(saver(), {"newer"}).message, "");
   ASSERT_FALSE(is_noticed());
 
@@ -110,7 +113,8 @@ TEST_F(Damaged, EveryByteThatAVersionNeedsIsChecked) {
   std::set<std::string> needed;
   reader.script.before = [&](const StoreRequest& request) {
     const bool reads = request.verb == Verb::get || request.verb == Verb::read;
-    if (reads && request.key != layout::hint && store.get(request.key)) needed.insert(request.key);
+    const bool is_needed = request.key != layout::hint && !request.key.starts_with(layout::anchors);
+    if (reads && is_needed && store.get(request.key)) needed.insert(request.key);
   };
   ASSERT_EQ(restore(reader, "v").message, "");
   ASSERT_EQ(needed.size(), 5U) << "a record, the catalogue, the index and two files";
@@ -184,7 +188,7 @@ TEST_F(Damaged, ALostRecordDoesNotHideThoseAfterIt) {
 
 TEST_F(Damaged, ANewerFormatIsNeitherReadNorWritten) {
   ASSERT_EQ(save(saver(), {"v"}).message, "");
-  store.set(layout::record(4), Content("{\"format\":2}\nwhatever the future holds"));
+  store.set(layout::record(4), Content("{\"format\":3}\nwhatever the future holds"));
   MemoryStore target({});
   Worker writer = saver();
   for (const WorkerResult& outcome : {restore(restorer(target)), save(writer, {"w"})}) {

@@ -6,6 +6,7 @@
 
 #include "container/format/layout.hpp"
 #include "container/gc/destroy.hpp"
+#include "container/gc/trim.hpp"
 #include "container/ops/restore.hpp"
 #include "support/crew_scene.hpp"
 #include "support/seeds.hpp"
@@ -143,21 +144,18 @@ TEST(Prune, AReadOfTheCatalogueThatFailsOnceCostsNoShard) {
   const auto before = archive.versions();
 
   Worker pruner = archive.saver();
-  bool has_hinted = false;
   bool has_failed = false;
   pruner.script.before = [&](const StoreRequest& request) {
-    has_hinted = has_hinted || (request.writes() && request.key == layout::hint);
-    if (!has_hinted || !request.key.starts_with(layout::catalogue) ||
-        std::exchange(has_failed, true)) {
+    if (request.verb != Verb::get || !request.key.starts_with(layout::catalogue) ||
+        std::exchange(has_failed, true))
       return;
-    }
     // With a new record, the read is tried again.
     Container other(archive.store, pruner.context);
     other.open();
     other.allocate_sequence("b", 0);
     pruner.script.at(request.step, {.error = ErrorKind::damaged});
   };
-  EXPECT_EQ(keep_newest(pruner, 1).message, "");
+  EXPECT_EQ(edit(pruner, trim_log).message, "");
   EXPECT_TRUE(has_failed);
   EXPECT_EQ(archive.versions(), before);
 }

@@ -307,16 +307,16 @@ TEST_F(Mounts, AContainerThatTookAnothersPlaceIsNoDamage) {
   EXPECT_EQ(errno_from([&] { read_all(reader.open("file", O_RDONLY)); }), ESTALE);
 }
 
-TEST_F(Mounts, ASaveSetsEditsAsideAndAPruneFreesWhatNothingNeeds) {
+TEST_F(Mounts, ASaveSetsTheEditsThatItDisplacesAsideAndAPruneFreesWhatNothingNeeds) {
   {
     const FileSystem files = connect();
     put(files, "file", noise(mib, 1));
     put(files, "file", "edited");
     files.set_attribute("file", "user.note", "text");
   }
-  home.write("source/saved", "saved");
+  home.write("source/file", "saved");
   client.save(home.path("source"), box, {.name = "v"});
-  EXPECT_TRUE(all_in(connect()) == (Files{{"saved", "saved"}}));
+  EXPECT_TRUE(all_in(connect()) == (Files{{"file", "saved"}}));
   prune_all();
   const FileSystem old = connect(CommitPolicy::on_close, "edit-2");
   EXPECT_TRUE(all_in(old) == (Files{{"file", "edited"}}));

@@ -218,6 +218,8 @@ TEST_F(FsSessionsThreads, AnIdleConnectionWritesNothingWhereItsContainerWas) {
     Editor idle(store, clock);
     idle.put("file", "bytes");
     idle.fs_session->commit_all();
+    idle.fs_session->remove("file", false);
+    idle.fs_session->commit_all();
     Container container(store, idle.worker.context);
     destroy(container, false);
     clock.shift = std::chrono::hours(1);

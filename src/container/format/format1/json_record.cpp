@@ -53,11 +53,11 @@ void move_properties_to_ledger(Record& record) {
   };
   EditLedger& ledger = record.edits;
   ledger.floor = take("edits.floor");
-  ledger.mark = take("edits.mark");
-  ledger.marked_ns = static_cast<std::int64_t>(take("edits.marked_ns"));
+  ledger.last_full.time_ns = static_cast<std::int64_t>(take("edits.marked_ns"));
   ledger.written_bytes = take("edits.written");
   ledger.freed_bytes = take("edits.freed");
-  if (ledger.mark > 0) ledger.last_garbage = record.number;
+  ledger.last.number = take("edits.mark");
+  if (ledger.last.number > 0) ledger.last_garbage = record.number;
 }
 
 }  // namespace
