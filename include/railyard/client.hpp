@@ -3,13 +3,13 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <map>
 #include "railyard/export.hpp"
 #include "railyard/monitor.hpp"
 #include "railyard/network.hpp"

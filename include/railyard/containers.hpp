@@ -1,6 +1,8 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,8 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include <concepts>
-#include <functional>
 #include "railyard/client.hpp"
 
 namespace railyard {

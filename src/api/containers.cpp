@@ -3,8 +3,8 @@
 #include <sys/xattr.h>
 
 #include <climits>
-
 #include <utility>
+
 #include "api/call.hpp"
 #include "api/describe.hpp"
 #include "base/error.hpp"

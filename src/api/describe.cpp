@@ -1,5 +1,6 @@
 #include "api/describe.hpp"
 #include <array>
+
 #include "container/format/object_class.hpp"
 #include "railyard/containers.hpp"
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
-#include <span>
 #include "base/hash.hpp"
 
 namespace railyard {

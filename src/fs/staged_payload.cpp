@@ -1,8 +1,8 @@
 #include "fs/staged_payload.hpp"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "base/checksum.hpp"
 #include "container/format/object_writer.hpp"
 #include "io/buffer_pool.hpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-
 #include <utility>
+
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/crew.hpp"

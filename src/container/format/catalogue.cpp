@@ -1,8 +1,8 @@
 #include "container/format/catalogue.hpp"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "base/codec.hpp"
 #include "container/format/format1/json_record.hpp"
 #include "container/format/layout.hpp"

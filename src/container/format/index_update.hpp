@@ -2,9 +2,9 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
-#include <set>
 #include "container/format/index.hpp"
 
 namespace railyard {

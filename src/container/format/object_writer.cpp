@@ -1,10 +1,10 @@
 #include "container/format/object_writer.hpp"
 
 #include <algorithm>
-
 #include <cstring>
 #include <map>
 #include <utility>
+
 #include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
-#include <memory>
 #include "container/format/object_class.hpp"
 #include "container/format/parent_blocks.hpp"
 #include "transfer/transfer.hpp"

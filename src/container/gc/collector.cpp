@@ -1,13 +1,11 @@
 // Why collecting is safe beside writers that sleep for any time:
 //
-//   1. A tree takes old objects only from the trees of the record before its own, or from the
-//   parent
-//      of an open transfer. So a committed object that none of those reach is never needed again.
+//   1. A tree takes old objects only from the trees of the record before its own, or from an open
+//      transfer's parent. So a committed object that none of those reach is never needed again.
 //   2. A transfer is reserved before it writes. So a folder that was listed before a record was
 //      read, and that the record does not know, belongs to a transfer that has ended.
-//   3. An edit's object is written before any record knows it, but no commit may add one whose
-//   epoch
-//      is below the ledger's floor. So what is below the floor, and in no tree, is garbage.
+//   3. An edit's object is written before any record knows it, but no commit may add one with an
+//      epoch below the ledger's floor. So what is below the floor, and in no tree, is garbage.
 //
 // To raise the floor:
 //
@@ -21,9 +19,9 @@
 #include "container/gc/collector.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 
-#include <atomic>
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"

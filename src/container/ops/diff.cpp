@@ -1,9 +1,9 @@
 #include "container/ops/diff.hpp"
 
 #include <algorithm>
-
 #include <tuple>
 #include <utility>
+
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/path.hpp"

@@ -3,6 +3,7 @@
 #include "container/ops/replicate.hpp"
 
 #include <set>
+
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "container/format/catalogue.hpp"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-
 #include <mutex>
 #include <set>
+
 #include "base/hash.hpp"
 #include "container/format/index.hpp"
 #include "container/format/layout.hpp"

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <utility>
+
 #include "command.hpp"
 #include "context.hpp"
 #include "format.hpp"
