@@ -274,19 +274,22 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
 // no contention checks only now and then.
 void FsSession::commit_with_retries(const std::function<bool(bool)>& attempt) {
   CommitQueue queue(store_, context_);
+  const std::uint64_t known = container_.state().number;
   const bool is_contended = uncontended_commits_ < commits_between_queue_checks;
   if (is_contended || uncontended_commits_ % commits_between_queue_checks == 0)
-    queue.await_others(last_attempt_);
+    queue.await_others(last_attempt_, !is_contended);
   // A lost attempt leaves the newest state behind, so the first is simply made again.
   bool is_behind = is_contended || queue.has_queued();
-  for (int losses = 0;; ++losses) {
+  int losses = 0;
+  for (;; ++losses) {
     const Instant began = context_.runtime.now();
     const bool is_done = attempt(is_behind);
     last_attempt_ = context_.runtime.now() - began;
     if (is_done) break;
     is_behind = losses > 0 && queue.await(last_attempt_);
   }
-  uncontended_commits_ = queue.has_queued() ? 0 : uncontended_commits_ + 1;
+  const bool has_met_others = losses > 0 || container_.state().number > known + 1;
+  uncontended_commits_ = queue.has_queued() && has_met_others ? 0 : uncontended_commits_ + 1;
 }
 
 void FsSession::commit() {

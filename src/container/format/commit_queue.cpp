@@ -51,12 +51,13 @@ std::vector<std::string> CommitQueue::tickets_ahead() {
 bool CommitQueue::await(Duration attempt) {
   // A slow writer renews its ticket, which the others would else remove.
   if (admitted_at_ && context_.runtime.now() - *admitted_at_ < min_ticket_timeout) return false;
-  wait_behind(tickets_ahead(), attempt);
+  wait_behind(tickets_ahead(), racing_tickets, attempt);
   return true;
 }
 
-void CommitQueue::await_others(Duration attempt) {
-  if (auto ahead = tickets_ahead(); !ahead.empty()) wait_behind(std::move(ahead), attempt);
+void CommitQueue::await_others(Duration attempt, bool all) {
+  if (auto ahead = tickets_ahead(); !ahead.empty())
+    wait_behind(std::move(ahead), all ? 1 : racing_tickets, attempt);
 }
 
 bool CommitQueue::has_expired(const std::string& ticket, Duration first_for) {
@@ -66,7 +67,8 @@ bool CommitQueue::has_expired(const std::string& ticket, Duration first_for) {
          static_cast<std::uint64_t>(first_for.count()) > wanted_ns;
 }
 
-void CommitQueue::wait_behind(std::vector<std::string> ahead, Duration attempt) {
+void CommitQueue::wait_behind(std::vector<std::string> ahead, std::uint64_t admitted,
+                              Duration attempt) {
   Runtime& runtime = context_.runtime;
   if (!has_queued()) {
     const std::uint64_t last = ahead.empty() ? 0 : number_of_ticket(ahead.back()).value_or(0);
@@ -81,7 +83,7 @@ void CommitQueue::wait_behind(std::vector<std::string> ahead, Duration attempt) 
   const auto distance = [&] {
     return ahead.empty() ? 0 : number_of_ticket(key_).value() - number_of_ticket(ahead[0]).value();
   };
-  while (distance() >= racing_tickets) {
+  while (distance() >= admitted) {
     if (std::exchange(first, ahead.front()) != ahead.front()) first_since = runtime.now();
     if (has_expired(first, runtime.now() - first_since)) store_.remove({first});
 
@@ -90,7 +92,7 @@ void CommitQueue::wait_behind(std::vector<std::string> ahead, Duration attempt) 
     const Duration each = (runtime.now() - joined + std::min(attempt, typical_commit_time)) /
                           (std::max<std::int64_t>(at_first - left, 0) + 1);
     const auto to_go =
-        static_cast<std::int64_t>(std::min(distance() - racing_tickets, ahead.size()));
+        static_cast<std::int64_t>(std::min(distance() - admitted, ahead.size()));
     const Duration sleep_time = to_go > 0 ? each * to_go * 2 / 3 : each / 6;
     runtime.sleep(std::clamp<Duration>(sleep_time, 1ms, max_ticket_poll_interval + left * 1ms),
                   context_.stop);

@@ -25,14 +25,15 @@ class CommitQueue {
   /// Returns false if it has not asked the store, and so has lost no time. `attempt` is how long
   /// this writer's last attempt to commit took, and sets how long its ticket may be first.
   bool await(Duration attempt);
-  /// Like await(), but returns without joining if nobody is ahead.
-  void await_others(Duration attempt);
+  /// Like await(), but does not join an empty queue. With `all` it waits until it is the very
+  /// first, and so removes the ticket of a dead writer.
+  void await_others(Duration attempt, bool all);
 
   [[nodiscard]] bool has_queued() const { return !key_.empty(); }
 
  private:
   std::vector<std::string> tickets_ahead();
-  void wait_behind(std::vector<std::string> ahead, Duration attempt);
+  void wait_behind(std::vector<std::string> ahead, std::uint64_t admitted, Duration attempt);
   bool has_expired(const std::string& ticket, Duration first_for);
 
   Store& store_;

@@ -157,6 +157,12 @@ TEST_F(PosixThreads, AnyCallThatFailsBeforeTheCommitIsDurableFailsTheSave) {
       EXPECT_TRUE(open(name)->get(".railyard/log/000000000003/record").has_value());
       break;
     }
+    // The hint need not be written.
+    if (failed->path.find("/.railyard/.new-") != std::string::npos ||
+        failed->path.ends_with("/.railyard/head")) {
+      EXPECT_EQ(outcome.message, "");
+      continue;
+    }
     SCOPED_TRACE(failed->name + ' ' + failed->path);
     ASSERT_THAT(outcome.message, HasSubstr("Input/output error"));
     EXPECT_THAT(outcome.message, HasSubstr(root));
