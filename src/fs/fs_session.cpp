@@ -274,7 +274,6 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
 // no contention checks only now and then.
 void FsSession::commit_with_retries(const std::function<bool(bool)>& attempt) {
   CommitQueue queue(store_, context_);
-  const std::uint64_t known = container_.state().number;
   const bool is_contended = uncontended_commits_ < commits_between_queue_checks;
   if (is_contended || uncontended_commits_ % commits_between_queue_checks == 0)
     queue.await_others(last_attempt_, !is_contended);
@@ -288,8 +287,7 @@ void FsSession::commit_with_retries(const std::function<bool(bool)>& attempt) {
     if (is_done) break;
     is_behind = losses > 0 && queue.await(last_attempt_);
   }
-  const bool has_met_others = losses > 0 || container_.state().number > known + 1;
-  uncontended_commits_ = queue.has_queued() && has_met_others ? 0 : uncontended_commits_ + 1;
+  uncontended_commits_ = queue.has_queued() && losses > 0 ? 0 : uncontended_commits_ + 1;
 }
 
 void FsSession::commit() {
