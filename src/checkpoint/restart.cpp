@@ -118,7 +118,13 @@ std::vector<Dataset> Restart::find_candidates(const std::vector<std::vector<Data
   fatal_error_ = history.fatal_error;
   if (fetch && history.absent_target) outage_ = history.absent_target;
   std::error_code error;
-  if (fetch && history.had_checkpoints) {
+  const auto snapshot = std::ranges::find_if(versions_, [](const VersionRecord& version) {
+    return version.transfer.kind == snapshot_kind && version.transfer.dataset.checkpoint_number > 0;
+  });
+  if (fetch && snapshot != versions_.end()) {
+    unusable_ = fmt::format("'{}' is a snapshot, which railyard rollback makes a checkpoint",
+                            snapshot->transfer.name);
+  } else if (fetch && history.had_checkpoints) {
     unusable_ = "they have been removed";
   } else if (fetch && std::filesystem::exists(job_.options.prefix + "/.scr/index.scr", error)) {
     unusable_ =

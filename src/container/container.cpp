@@ -13,6 +13,7 @@
 #include "container/gc/trim.hpp"
 #include "container/live_tree.hpp"
 #include "container/ops/replaced.hpp"
+#include "container/ops/replica_order.hpp"
 #include "container/ops/stored_objects.hpp"
 #include "container/pool/pooled_store.hpp"
 #include "transfer/work.hpp"
@@ -61,29 +62,6 @@ void rename_snapshot(VersionRecord snapshot, Catalogue& catalogue, const Context
                              wanted, transfer.name));
 }
 
-// Replicas keep the order of their originals, in whatever order they are made. So each leaves as
-// many sequences free before it as its original has, and an older one takes its place among those.
-std::uint64_t sequence_for_replica(const Original& original, Record& next, Catalogue& catalogue) {
-  std::uint64_t earlier = 0;
-  std::optional<PendingVersion> later;
-  for (const VersionRecord& version : catalogue.versions()) {
-    const std::optional<Original>& other = version.transfer.original;
-    if (!other || other->container != original.container) continue;
-    if (other->sequence < original.sequence) earlier = std::max(earlier, other->sequence);
-    if (other->sequence > original.sequence && !later) later = version.transfer;
-  }
-  if (later) {
-    const std::uint64_t distance = later->original.value().sequence - original.sequence;
-    std::uint64_t sequence = later->sequence - std::min(later->sequence - 1, distance);
-    for (; sequence > 0; --sequence) {
-      if (!catalogue.by_sequence(sequence) &&
-          std::ranges::count(next.transfers, sequence, &PendingVersion::sequence) == 0)
-        return sequence;
-    }
-  }
-  return next.last_sequence += original.sequence - earlier;
-}
-
 // The version whose blocks an incremental transfer may share: the last of its kind that was saved.
 std::optional<VersionRecord> parent_for(const PendingVersion& transfer, const Record& next,
                                         Catalogue& catalogue) {
@@ -93,9 +71,10 @@ std::optional<VersionRecord> parent_for(const PendingVersion& transfer, const Re
   };
   std::optional<VersionRecord> parent = catalogue.newest_version();
   if (!parent || !is_like_it(*parent)) {
-    parent.reset();
+    // After a rollback, the job goes on from the version that wrote the newest tree.
+    const std::string base = std::exchange(parent, {}).value_or(VersionRecord{}).base;
     for (VersionRecord& version : catalogue.versions()) {
-      if (is_like_it(version)) parent = std::move(version);
+      if (is_like_it(version) && !(parent && parent->base == base)) parent = std::move(version);
     }
   }
   const bool may_lend = parent && parent->transfer.sequence > next.unshareable_through &&
@@ -244,6 +223,7 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
       refuse_to_replace_snapshot(*holder, wanted, store());
       if (!request.replace) fail_name_taken(wanted.name);
     }
+    const bool takes_place = is_repair || (holder && have_one_original(holder->transfer, wanted));
     // A repair keeps the damaged version's placement, so that the data stays as well protected.
     const Placement chosen = is_repair ? holder->transfer.placement : placement(request.layout);
     for (const PendingVersion& open : next.transfers) {
@@ -253,9 +233,8 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
           open.attributes == wanted.attributes && is_usable(open.placement, store());
       // A transfer that began before the version with this name could never replace that version.
       const bool is_overtaken = holder && holder->transfer.sequence > open.sequence;
-      const bool began_as_repair = holder && holder->transfer.sequence == open.sequence;
-      if (same_work(open, wanted) && !is_overtaken && began_as_repair == is_repair &&
-          laid_out_alike) {
+      const bool took_place = holder && holder->transfer.sequence == open.sequence;
+      if (same_work(open, wanted) && !is_overtaken && took_place == takes_place && laid_out_alike) {
         begun = {open, true};
         return;
       }
@@ -271,7 +250,7 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
 
     PendingVersion& transfer = begun.transfer = wanted;
     transfer.placement = chosen;
-    if (is_repair) {
+    if (takes_place) {
       transfer.name = holder->transfer.name;
       transfer.sequence = holder->transfer.sequence;
       return add_pending_version(transfer, next, catalogue);
@@ -404,7 +383,7 @@ std::string Container::unused_folder(Catalogue& catalogue, const PendingVersion&
 void Container::require_objects(VersionRecord& version) {
   std::optional<std::string> missing;
   try {
-    if (version.transfer.parent) find_shares(store(), version);
+    if (version.transfer.placement.incremental) find_shares(store(), version);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
     missing = location_of(store(), version.tree);
@@ -506,6 +485,11 @@ void Container::forbid_sharing() {
     next.unshareable_through = next.last_sequence;
     next.operations.emplace_back("forbid sharing");
   });
+}
+
+void Container::report_damage() {
+  best_effort(context(), "keep incremental saves from sharing the damaged blocks",
+              [&] { forbid_sharing(); });
 }
 
 void Container::discard(const PendingVersion& transfer) {

@@ -126,6 +126,8 @@ class Container {
   /// Call on finding damage. No version that exists or has begun will lend its blocks to another,
   /// and an open transfer that has borrowed any has to start over.
   void forbid_sharing();
+  /// The same for a reader, which may lack the right to write.
+  void report_damage();
 
   /// Deletes what a cancelled transfer wrote.
   void discard(const PendingVersion& transfer);

@@ -148,7 +148,7 @@ bool have_same_bytes(const Segment& left, const Sources& left_sources, const Seg
 }
 
 bool destination_matches(const Transfer& transfer, std::size_t batch, const Segment& segment,
-                         const Context& context) {
+                         const Context& context, bool only_looks) {
   if (!transfer.skips_matches || segment.entry.type != FileType::file) return false;
   // An unreadable file does not match. If the fault is the source's, the copy will report it.
   const auto unless_unreadable = [](const std::function<bool()>& test) {
@@ -170,7 +170,7 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   const auto same_content = [&] {
     return unless_unreadable([&] {
       Store& destination = *transfer.destination;
-      const std::string key = transfer.sink.file_spec_for(segment).key;
+      const std::string key = only_looks ? present->key : transfer.sink.file_spec_for(segment).key;
       return compare(transfer.plan.whole_file(batch, segment), transfer.sources, destination,
                      present.value(), context) &&
              (key == present->key || destination.file_system_calls()->link(present->key, key));

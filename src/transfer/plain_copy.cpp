@@ -10,6 +10,7 @@
 #include "cluster/rendezvous.hpp"
 #include "cluster/start_over.hpp"
 #include "store/memory_payload.hpp"
+#include "transfer/match.hpp"
 #include "transfer/path_conflicts.hpp"
 #include "transfer/work.hpp"
 
@@ -137,7 +138,10 @@ void PlainCopy::prepare_destination(bool afresh) {
     destination_state.has_files = destination_state.has_leftovers;
   }
   if (afresh) discard(true);
-  if (replacement_) replacement_->begin(destination_state.resumed);
+  if (!replacement_) return;
+  replacement_->begin(destination_state.resumed, [&](std::size_t batch, const Segment& segment) {
+    return destination_matches(transfer(), batch, segment, context_, true);
+  });
 }
 
 // Putting a folder that exists makes it writable for its owner, and removes the permissions that
@@ -176,7 +180,7 @@ void PlainCopy::finish(bool remove_temp_files) {
   if (destination_state.inspection.staged) {
     // Restrict the folders first, so that no file is ever in one that is more open than its source.
     put_folders(false);
-    replacement_.value().rename_all();
+    replacement_.value().rename_all([&](const Entry& entry) { return spec_for(entry); });
   }
   if (destination_.traits().file_system) {
     plan_.for_each_folder([&](const Entry& folder) {

@@ -26,10 +26,11 @@ std::optional<ObjectInfo> look_at(Store& store, std::string_view path) {
   }
 }
 
-std::uint64_t data_bytes_of(const Plan& plan) {
+std::uint64_t data_bytes_of(const Plan& plan, const std::set<std::string>& but) {
   std::uint64_t bytes = 0;
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     for (const Segment& segment : plan.batch(batch)) {
+      if (but.contains(segment.entry.path)) continue;
       for (const Extent& extent : segment.sources) bytes += extent.length;
     }
   }
@@ -131,11 +132,11 @@ void Replacement::refuse_obstacle(const Entry& entry, const ObjectInfo& present)
     destination_.file_system_calls()->refuse_link_to_itself(entry.path, entry.link_target);
 }
 
-std::optional<std::string> Replacement::lack_of_room() const {
+std::optional<std::string> Replacement::lack_of_room(const std::set<std::string>& kept) const {
   if (!found_.replaces_files) return std::nullopt;
   const auto free = destination_.file_system_calls()->free_bytes();
   if (!free || *free >= plan_.bytes()) return std::nullopt;
-  const std::uint64_t needed = data_bytes_of(plan_);
+  const std::uint64_t needed = data_bytes_of(plan_, kept);
   if (*free >= needed) return std::nullopt;
   return fmt::format("{} is needed and {} is free", format_size(needed), format_size(*free));
 }
@@ -157,12 +158,20 @@ void Replacement::while_staging(const std::function<void()>& writes) const {
   }
 }
 
-void Replacement::begin(bool resumed) {
+void Replacement::begin(bool resumed,
+                        const std::function<bool(std::size_t, const Segment&)>& is_there) {
   if (found_.staged) old_trees_.erase(tree_name_);
   for (const std::string& name : std::exchange(old_trees_, {}))
     remove_staged_tree(destination_, name);
   // A resumed run skips the space check, since part of its data is on the disk already.
-  const auto lack = resumed ? std::nullopt : lack_of_room();
+  std::set<std::string> kept;
+  auto lack = resumed ? std::nullopt : lack_of_room(kept);
+  for (std::size_t batch = 0; lack && batch < plan_.batch_count(); ++batch) {
+    for (const Segment& segment : plan_.batch(batch)) {
+      if (segment.part == 0 && is_there(batch, segment)) kept.insert(segment.entry.path);
+    }
+  }
+  if (!kept.empty()) lack = lack_of_room(kept);
   if (lack) advise_in_place(*lack);
 
   std::vector<std::string> read_only;
@@ -176,7 +185,8 @@ void Replacement::begin(bool resumed) {
   // Even in place, a file is written beside the one it replaces, and a single file may be most of
   // the version. So the old files are removed first when space is short.
   for_each_present([&](const Entry& entry, const ObjectInfo& present) {
-    if (entry.type == FileType::file && present.type == FileType::file)
+    if (entry.type == FileType::file && present.type == FileType::file &&
+        !kept.contains(entry.path))
       destination_.remove({entry.path});
   });
 }
@@ -188,10 +198,27 @@ std::string Replacement::key_of(const std::string& path) const {
   return tree_.key_of(path);
 }
 
-void Replacement::rename_all() {
+// A file that was there already is staged as a second name of it. Its mode and time change only
+// under the marker, so that a failure leaves them as they were.
+void Replacement::finish_linked_files(const std::function<FileSpec(const Entry&)>& spec_for) {
+  const auto writer = destination_.writer(name_);
+  for_each_present([&](const Entry& entry, const ObjectInfo& present) {
+    if (entry.type != FileType::file || present.type != FileType::file ||
+        present.fingerprint.size != entry.size)
+      return;
+    FileSpec file = spec_for(entry);
+    file.key = tree_.key_of(entry.path);
+    const auto staged = look_at(destination_, file.key);
+    if (staged && staged->attributes == present.attributes) writer->sync_existing(file);
+  });
+  writer->flush();
+}
+
+void Replacement::rename_all(const std::function<FileSpec(const Entry&)>& spec_for) {
   if (!found_.staged) return;
   if (found_.replaces_files) tree_.require_all(plan_);
   write_marker();
+  if (found_.replaces_files) finish_linked_files(spec_for);
   remove_stale();
   tree_.rename_all(plan_);
   discard(true);

@@ -78,12 +78,12 @@ class Replacement {
 
   void inspect();
   /// Removes what earlier plans from the same origin have staged, and prepares the folder for
-  /// writes.
-  void begin(bool resumed);
+  /// writes. If room is short, it asks `is_there` for each file whether that need not be written.
+  void begin(bool resumed, const std::function<bool(std::size_t batch, const Segment&)>& is_there);
   /// Where an entry of the plan is to be written.
   [[nodiscard]] std::string key_of(const std::string& path) const;
-  /// Steps 3 and 4.
-  void rename_all();
+  /// Steps 3 and 4. `spec_for` gives the attributes for a file that was staged as a link.
+  void rename_all(const std::function<FileSpec(const Entry&)>& spec_for);
   void remove_markers();
 
   /// Whether steps are left to do, by any worker.
@@ -100,7 +100,8 @@ class Replacement {
   void list_leftovers();
   void for_each_present(const std::function<void(const Entry&, const ObjectInfo&)>& visit);
   void refuse_obstacle(const Entry& entry, const ObjectInfo& present) const;
-  [[nodiscard]] std::optional<std::string> lack_of_room() const;
+  [[nodiscard]] std::optional<std::string> lack_of_room(const std::set<std::string>& kept) const;
+  void finish_linked_files(const std::function<FileSpec(const Entry&)>& spec_for);
   void advise_in_place(std::string_view cause) const;
   void make_folders_writable(const std::vector<std::string>& folders);
   void write_marker();

@@ -208,7 +208,8 @@ class TransferRun {
         segment.parts > 1 ? uploads_->join(segment.ordinal, file, is_there) : std::nullopt;
     written.key = file.key;
     if (segment.parts > 1 ? !upload : is_there()) {
-      if (segment.part == 0) batch.writer->sync_existing(file);
+      if (segment.part == 0 && job_.sink.key_of_match(segment) == file.key)
+        batch.writer->sync_existing(file);
       written.skipped = true;
       context_.counters.skipped_bytes += segment.length;
       return;

@@ -41,7 +41,8 @@ class Sink {
 
   [[nodiscard]] virtual FileSpec file_spec_for(const Segment& /*segment*/) const { return {}; }
   /// Where a file with the segment's content may be already. If that is not the key of
-  /// file_spec_for(), a file that matches is linked there.
+  /// file_spec_for(), a file that matches is linked there, and the sink must give it its
+  /// attributes.
   [[nodiscard]] virtual std::string key_of_match(const Segment& segment) const {
     return file_spec_for(segment).key;
   }

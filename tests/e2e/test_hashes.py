@@ -8,7 +8,7 @@ from harness.checksums import with_own_crc
 from harness.command import Exit, Railyard
 from harness.mounting import Mounter
 from harness.places import Folder, Place
-from harness.trees import MIB, contents, make_tree, noise
+from harness.trees import MIB, contents, make_tree, noise, snapshot
 from harness.usage import data_paths
 
 SAVED, OTHER = (with_own_crc(noise(4000, seed)) for seed in (1, 2))
@@ -69,3 +69,18 @@ def test_a_restore_skips_what_the_hashes_prove_equal(railyard: Railyard, store: 
         file.write(b"in the hole")
     railyard("restore", store / "box", out)
     assert contents(out) == contents(source)
+
+
+def test_an_equal_file_changes_only_if_the_restore_succeeds(railyard: Railyard, tmp_path: Path,
+                                                            out: Path) -> None:
+    source = make_tree(tmp_path / "step", {"equal": b"the same", "other": SAVED})
+    railyard("save", source, "box", "--name=v")
+    make_tree(out, {"equal": b"the same"})
+    (out / "equal").chmod(0o600)
+    before = snapshot(out)["equal"]
+    (tmp_path / "box/v/other").rename(tmp_path / "away")
+    railyard("restore", "box", out, code=Exit.DAMAGED)
+    assert snapshot(out)["equal"] == before
+    (tmp_path / "away").rename(tmp_path / "box/v/other")
+    railyard("restore", "box", out)
+    assert snapshot(out)["equal"] == snapshot(source)["equal"]

@@ -80,6 +80,30 @@ def test_a_long_chain_holds_little_garbage(railyard: Railyard, model: Path, tmp_
     expect_counts_agree(railyard, place)
 
 
+def test_packs_are_shared_when_their_files_shift(railyard: Railyard, tmp_path: Path) -> None:
+    source = make_tree(tmp_path / "many", {f"m{n}": random.randbytes(50_000) for n in range(600)})
+    railyard("save", source, "box", "--pack", "--incremental")
+    for step in range(3):
+        make_tree(source, {f"a{step}-{n}": b"ab" for n in range(30)})
+        assert railyard.json("save", source, "box", "--pack", "--incremental")["moved_bytes"] == 60
+    expect_restored(railyard, "box", source)
+
+
+def test_holes_are_not_counted_as_stored(railyard: Railyard, store: Place, model: Path) -> None:
+    with open(model / "hole", "wb") as file:
+        file.truncate(64 * MIB)
+    railyard("save", model, store / "box", "--incremental")
+    expect_counts_agree(railyard, store)
+
+
+def test_a_save_after_a_rollback_shares_with_its_target(railyard: Railyard, model: Path,
+                                                        tmp_path: Path) -> None:
+    railyard("save", model, "box", "--name=good")
+    railyard("save", make_tree(tmp_path / "other", {"weights": b"diverged"}), "box")
+    railyard("rollback", "box", "--name=good")
+    assert railyard.json("save", model, "box", "--incremental")["moved_bytes"] == 0
+
+
 def test_redundant_classes_share_too(railyard: Railyard, model: Path, tmp_path: Path) -> None:
     railyard("pool", "create", "pool", *(f"--target=t{number}" for number in range(3)))
     railyard("cont", "create", "pool/box", "--oclass=EC_2P1", "--incremental", "--keep=1")
@@ -99,7 +123,7 @@ def test_a_file_that_becomes_private_shares_nothing(railyard: Railyard, model: P
     assert railyard.json("save", model, "box", "--incremental")["moved_bytes"] == MIB
 
 
-@pytest.mark.parametrize("fault", ["missing", "found by verify"])
+@pytest.mark.parametrize("fault", ["missing", "verify", "restore"])
 def test_no_damaged_block_is_shared(railyard: Railyard, store: Place, model: Path,
                                     fault: str) -> None:
     box = store / "box"
@@ -109,7 +133,7 @@ def test_no_damaged_block_is_shared(railyard: Railyard, store: Place, model: Pat
     store.delete(path)
     if fault != "missing":
         store.write(path, damaged)
-        railyard("verify", box, code=Exit.DAMAGED)
+        railyard(fault, box, *(["out"] if fault == "restore" else []), code=Exit.DAMAGED)
     change(model, 0)
     railyard("save", model, box, "--incremental")
     expect_restored(railyard, box, model)

@@ -3,13 +3,15 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from harness.command import Exit, Railyard
 from harness.crew import Crew, moved, receipts
 from harness.gateway import Gateway
 from harness.messages import is_upload
 from harness.mounting import Mounter
 from harness.places import Place
-from harness.scr import restarts_from
+from harness.scr import flip_a_bit, restarts_from
 from harness.trees import contents, make_awkward_tree, make_tree, snapshot, totals
 from lab.job import Job
 from lab.states import States
@@ -70,11 +72,47 @@ def test_a_name_is_taken_only_if_asked(railyard: Railyard) -> None:
     assert described(railyard, "archive") == described(railyard, "scratch")
 
 
-def test_a_damaged_copy_is_mended(railyard: Railyard, tmp_path: Path) -> None:
+def test_old_versions_do_not_displace_the_archives_own(railyard: Railyard) -> None:
+    save_steps(railyard, "scratch", "a", "b", "c")
+    railyard("cont", "create", "archive", "--keep=2")
+    railyard("replicate", "scratch", "archive")
+    save_steps(railyard, "archive", "d", "e")
+    railyard("replicate", "scratch", "archive", "--all")
+    assert railyard.version_names("archive") == ["d", "e"]
+
+
+def test_a_replaced_copy_keeps_its_place(railyard: Railyard) -> None:
+    save_steps(railyard, "scratch", "a", "b", "c")
+    railyard("replicate", "scratch", "archive", "--all")
+    railyard("replicate", "scratch", "archive", "--name=a", "--replace", "--pack")
+    railyard("replicate", "scratch", "archive", "--all", "--replace", "--incremental")
+    assert railyard.version_names("archive") == ["a", "b", "c"]
+    assert railyard("cat", "archive/state", "--newest").text == "c"
+
+
+def test_a_purged_version_withholds_no_other(railyard: Railyard, tmp_path: Path) -> None:
+    save_steps(railyard, "scratch", "a", "b")
+    (tmp_path / "scratch/a/state").unlink()
+    railyard.fails(Exit.DAMAGED, "replicate", "scratch", "archive", "--all")
+    assert railyard.version_names("archive") == ["b"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--all"]], ids=str)
+def test_a_corrupt_copy_is_mended(railyard: Railyard, tmp_path: Path, flags: list[str]) -> None:
+    save_steps(railyard, "scratch", "a")
+    railyard("replicate", "scratch", "archive")
+    flip_a_bit(tmp_path / "archive/a/state")
+    if flags:
+        railyard("verify", "archive", code=Exit.DAMAGED)
+    railyard("replicate", "scratch", "archive", *flags)
+    railyard("verify", "archive")
+
+
+def test_a_copy_that_lacks_a_file_is_mended(railyard: Railyard, tmp_path: Path) -> None:
     save_steps(railyard, "scratch", "a")
     railyard("replicate", "scratch", "archive")
     (tmp_path / "archive/a/state").unlink()
-    railyard("replicate", "scratch", "archive")
+    railyard("replicate", "scratch", "archive", "--all")
     railyard("verify", "archive")
 
 
@@ -125,6 +163,16 @@ def test_a_job_restarts_from_a_replica(railyard: Railyard, store: Place, job: Jo
     railyard("cont", "destroy", job.prefix / "scratch")
     job.wipe("abcd")
     restarts_from(job.with_env(RAILYARD_CONTAINER=store / "box"), states, "ckpt.1")
+
+
+def test_a_job_does_not_start_over_beside_a_snapshot(railyard: Railyard, job: Job,
+                                                     states: States) -> None:
+    scratch, box = job.prefix / "scratch", job.prefix / "box"
+    job.with_env(RAILYARD_CONTAINER=str(scratch)).succeed(states.write("ckpt.1"))
+    railyard("snapshot", scratch, "--name=best")
+    railyard("replicate", scratch, box, "--name=best")
+    job.wipe("abcd")
+    assert "rollback" in str(job.with_env(RAILYARD_CONTAINER=str(box)).run(states.restart()).messages)
 
 
 def test_edits_are_copied_once_a_snapshot_names_them(railyard: Railyard, mount: Mounter) -> None:

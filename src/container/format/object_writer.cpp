@@ -16,7 +16,6 @@
 namespace railyard {
 namespace {
 
-constexpr std::uint64_t max_packed_file_bytes = mib;
 constexpr std::uint64_t entries_in_a_folder = 4096;
 
 std::vector<std::string_view> make_fragments(const Extent& object, std::span<char> buffer) {
@@ -192,10 +191,9 @@ std::vector<ObjectWriter::Block> ObjectWriter::read_blocks(
     }
     filled += length;
   }
-  // Sending the rest of a mostly dead object again lets it be freed, and keeps reads large. A plain
-  // file is too large to be judged here, so ParentBlocks has done that.
+  // Sending the rest of a mostly dead object again lets it be freed, and keeps reads large.
   for (Block& block : blocks) {
-    if (block.shared && !block.shared->cell_checksums.empty() &&
+    if (block.shared && !is_judged_by_folder(*block.shared, block.owner->segment.entry) &&
         2 * shared_bytes.at(block.shared->key) < block.shared->object.size)
       block.shared.reset();
   }

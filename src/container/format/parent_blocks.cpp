@@ -35,7 +35,7 @@ std::vector<Extent> ParentBlocks::extents_of(const Segment& segment, std::uint64
                                              std::uint64_t to) {
   try {
     std::vector<Extent> extents = look_up(segment, from, to);
-    std::erase_if(extents, [&](const Extent& extent) { return !may_share(extent); });
+    std::erase_if(extents, [&](const Extent& extent) { return !may_share(extent, segment.entry); });
     return extents;
   } catch (const Error& error) {
     // A damaged parent must not stop the save that would replace it.
@@ -49,7 +49,9 @@ std::vector<Extent> ParentBlocks::look_up(const Segment& segment, std::uint64_t 
   IndexReader index(store_, parent_.tree, &shards_);
   auto file = index.find(path_in_parent(segment.entry.path), false);
   if (!file) file = index.find(segment.entry.path, false);
-  if (!file || access_in(index, file->entry) != segment.access()) return {};
+  if (!file || file->entry.attributes.owner != segment.entry.attributes.owner ||
+      access_in(index, file->entry) != segment.access())
+    return {};
   // A save's rows each span one part at most.
   const std::uint64_t size = file->entry.size;
   const std::uint64_t part_bytes =
@@ -67,12 +69,12 @@ std::string ParentBlocks::path_in_parent(std::string path) const {
   return path;
 }
 
-bool ParentBlocks::may_share(const Extent& extent) const {
+bool ParentBlocks::may_share(const Extent& extent, const Entry& file) const {
   const auto is_used = [&](std::uint32_t target) {
     return std::ranges::count(placement_.targets, target) > 0;
   };
   const bool is_mostly_dead =
-      extent.cell_checksums.empty() &&
+      is_judged_by_folder(extent, file) &&
       std::ranges::count(parent_.mostly_dead, layout::owner_folder_of(extent.key)) > 0;
   return !extent.hashes.empty() && !is_mostly_dead && std::ranges::all_of(extent.targets, is_used);
 }

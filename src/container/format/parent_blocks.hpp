@@ -8,6 +8,15 @@
 
 namespace railyard {
 
+inline constexpr std::uint64_t max_packed_file_bytes = mib;
+
+/// An object that is mostly dead is not shared, so that it can be freed. One part of a file shows
+/// how much of most objects is in use, but not of a plain file or a pack. Those are judged together
+/// with the others of their folder, by VersionRecord::mostly_dead.
+inline bool is_judged_by_folder(const Extent& extent, const Entry& file) {
+  return extent.cell_checksums.empty() || file.size <= max_packed_file_bytes;
+}
+
 /// Looks up what an incremental transfer may share with its parent version. Thread-safe.
 class ParentBlocks {
  public:
@@ -21,7 +30,7 @@ class ParentBlocks {
  private:
   std::vector<Extent> look_up(const Segment& segment, std::uint64_t from, std::uint64_t to);
   [[nodiscard]] std::string path_in_parent(std::string path) const;
-  [[nodiscard]] bool may_share(const Extent& extent) const;
+  [[nodiscard]] bool may_share(const Extent& extent, const Entry& file) const;
 
   Store& store_;
   Parent parent_;

@@ -120,7 +120,7 @@ struct VersionRecord {
   /// The folders of other transfers that may hold some of its objects, in order. Of those, only
   /// what the tree refers to is kept.
   std::vector<std::string> shares;
-  /// Those of `shares` whose plain files it needs less than half of.
+  /// Those of `shares` whose plain files and packs it needs less than half of.
   std::vector<std::string> mostly_dead;
   std::uint64_t shared_bytes = 0;  ///< How many of its bytes an incremental save did not store.
   /// Once it is removed, and all that no other tree needs is freed: the size of the rest.

@@ -51,6 +51,7 @@ void remove_version(const VersionRecord& version, Record& next, Catalogue& catal
 
 VersionRecord snapshot(Container& container, const std::string& name, const std::string& from,
                        bool replace) {
+  if (name.empty()) fail(ErrorKind::invalid, "a snapshot needs a name");
   check_version_name(name);
   VersionRecord made;
   bool again = false;
@@ -169,10 +170,11 @@ void read_unless_removed(const Container& container, const VersionRecord& versio
     const auto holder = now.open() ? now.find(version.transfer.name) : std::nullopt;
     if (!holder || holder->transfer.id != version.transfer.id) fail_removed(container, version);
     // Without a pool no target can come back, so the original error stands.
-    if (container.store().with_targets().size() == 1 ||
-        is_usable(version.transfer.placement, container.store()))
-      throw;
-    throw_error(ErrorKind::unavailable, error.what());
+    if (container.store().with_targets().size() > 1 &&
+        !is_usable(version.transfer.placement, container.store()))
+      throw_error(ErrorKind::unavailable, error.what());
+    now.report_damage();
+    throw;
   }
 }
 

@@ -34,6 +34,7 @@ std::vector<VersionRecord> mark_deleted(Container& container, const VersionFilte
 
 /// Calls `read`, which reads the version. ErrorKind::damaged from it becomes ErrorKind::not_found
 /// if the version has been removed, and ErrorKind::unavailable if one of its targets is disabled.
+/// Real damage is reported to the container.
 void read_unless_removed(const Container& container, const VersionRecord& version,
                          const std::function<void()>& read);
 class VersionRemoved : public Error {

@@ -126,7 +126,7 @@ std::vector<std::string> replicate(const Container& source, Store& store,
   std::vector<VersionRecord> versions = choose_versions(source, options);
   if (options.all) drop_removed_replicas(versions, store, context);
   std::vector<std::string> names;
-  std::exception_ptr conflict;
+  std::optional<Error> failure;
   for (const VersionRecord& version : versions) {
     const SaveRequest request{.name = version.transfer.name,
                               .replace = options.replace,
@@ -136,7 +136,9 @@ std::vector<std::string> replicate(const Container& source, Store& store,
                               .allow_empty = true,
                               .incremental = options.incremental,
                               .attributes = version.transfer.attributes};
-    const SaveSource from = source_of(source, version, store);
+    SaveSource from = source_of(source, version, store);
+    // Else every run that brings an archive up to date would read all of it.
+    from.trusts_replica = options.all && !options.replace;
     try {
       read_unless_removed(source, version, [&] {
         worker ? save_with_crew(from, store, request, *worker, false, context)
@@ -148,12 +150,14 @@ std::vector<std::string> replicate(const Container& source, Store& store,
       if (!options.all) throw;
       context.notify(removal.what());
     } catch (const Error& error) {
-      // A name that has moved, such as `best`, must not keep the later versions from the archive.
-      if (error.kind() != ErrorKind::conflict) throw;
-      if (!conflict) conflict = std::current_exception();
+      // Neither a name that has moved, such as `best`, nor an old version that has been purged may
+      // keep the later versions from the archive.
+      if (error.kind() != ErrorKind::conflict && error.kind() != ErrorKind::damaged) throw;
+      if (failure) context.notify(failure->what());
+      failure = error;
     }
   }
-  if (conflict) std::rethrow_exception(conflict);
+  if (failure) throw Error(*failure);
   return names;
 }
 

@@ -45,6 +45,9 @@ struct SaveSource {
   /// Whether names, sizes and times tell this source from others, so that a later save may resume
   /// or join this one's transfer.
   bool is_resumable = true;
+  /// Whether a replica that is there already counts as whole if it has all its objects, unless
+  /// damage has been reported. Otherwise it is read back.
+  bool trusts_replica = false;
 };
 
 /// Commits all that is in `source` as a version of the container at the root of `store`.

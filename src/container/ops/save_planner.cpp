@@ -40,8 +40,13 @@ Container::BeginResult SavePlanner::reserve(const PendingVersion& wanted, const 
 Comparison SavePlanner::compare(const Plan& plan, const VersionRecord& version,
                                 const std::function<bool(const std::string&)>& is_wanted) const {
   // A version never changes, so a replica of it has its bytes.
-  if (source_.model.original)
-    return find_missing_object(store_, version) ? Comparison::damaged : Comparison::same;
+  if (source_.model.original) {
+    const bool is_trusted = source_.trusts_replica &&
+                            version.transfer.sequence > container_.state().unshareable_through;
+    const bool is_whole = is_trusted ? !find_missing_object(store_, version)
+                                     : damage_in(store_, version, context_, true).empty();
+    return is_whole ? Comparison::same : Comparison::damaged;
+  }
   return compare_with_version(plan, sources_, store_, version.tree, context_, is_wanted);
 }
 
@@ -50,7 +55,7 @@ Container::BeginResult SavePlanner::reserve_after(Comparison comparison,
                                                   const VersionRecord& version) {
   const PendingVersion& saved = version.transfer;
   // A read succeeds without some copies or fragments, so it does not show that they are all there.
-  if (comparison == Comparison::same &&
+  if (comparison == Comparison::same && !source_.model.original &&
       ObjectClass::parse(saved.placement.object_class).targets_per_object() > 1 &&
       !damage_in(store_, version, context_, true).empty())
     comparison = Comparison::damaged;

@@ -10,6 +10,7 @@
 #include "container/format/index.hpp"
 #include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
+#include "container/format/parent_blocks.hpp"
 #include "io/parallel.hpp"
 
 namespace railyard {
@@ -86,27 +87,31 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
 
 void find_shares(Store& store, VersionRecord& version) {
   struct Use {
-    std::uint64_t plain_bytes = 0;
-    std::uint64_t plain_file_bytes = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t object_bytes = 0;
   };
   std::map<std::string, Use, std::less<>> uses;
+  std::set<std::string> partly_used;
   const std::string own = layout::data_of(version.transfer.id);
   version.shared_bytes = 0;
   scan_index(store, version.tree, [&](const IndexEntry& file) {
-    std::set<std::string_view> plain_files;
+    version.shared_bytes += file.entry.size;
     for (const Extent& extent : file.extents) {
-      if (extent.key.starts_with(own)) continue;
-      version.shared_bytes += extent.length;
+      if (extent.key.starts_with(own)) {
+        version.shared_bytes -= extent.length;
+        continue;
+      }
       Use& use = uses[std::string(layout::owner_folder_of(extent.key))];
-      if (!extent.cell_checksums.empty()) continue;
-      use.plain_bytes += extent.length;
-      if (plain_files.insert(extent.key).second) use.plain_file_bytes += extent.object.size;
+      if (!is_judged_by_folder(extent, file.entry)) continue;
+      use.bytes += extent.length;
+      if (extent.length == extent.object.size || partly_used.insert(extent.key).second)
+        use.object_bytes += extent.object.size;
     }
   });
   version.shares = version.mostly_dead = {};
   for (const auto& [folder, use] : uses) {
     version.shares.push_back(folder);
-    if (2 * use.plain_bytes < use.plain_file_bytes) version.mostly_dead.push_back(folder);
+    if (2 * use.bytes < use.object_bytes) version.mostly_dead.push_back(folder);
   }
 }
 

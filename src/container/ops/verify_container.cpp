@@ -106,10 +106,7 @@ void verify_container(Container& container, const VerifyOptions& options, Verifi
   const bool all_repaired =
       options.name.empty() && std::ranges::none_of(report.damage, &Damage::repairable);
   const auto lends_damage = [&](const Damage& damage) { return !damage.version.empty(); };
-  if (std::ranges::any_of(report.damage, lends_damage)) {
-    best_effort(context, "keep incremental saves from sharing the damaged blocks",
-                [&] { container.forbid_sharing(); });
-  }
+  if (std::ranges::any_of(report.damage, lends_damage)) container.report_damage();
   if (options.name.empty()) verify_log(container, report, options.repair && all_repaired);
 }
 

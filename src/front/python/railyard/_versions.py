@@ -53,6 +53,8 @@ def versions(container: Name, **settings: Setting) -> list[Version]:
 def snapshot(container: Name, name: str, *, source: str | None = None, replace: bool = False,
              **settings: Setting) -> Version:
     """Names the version `source`, or the newest with its edits. `replace` moves the name."""
+    if source == "":
+        raise ValueError("source is empty; name a version, or give None for the newest")
     return _version(monitored(partial(_native.snapshot, client_for(settings), encode(container),
                                       encode(name), encode(source), replace)))
 
