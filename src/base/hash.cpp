@@ -8,10 +8,26 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+#include <algorithm>
+
+#include "base/checksum.hpp"
+
 namespace railyard {
 
 Hash128 hash128(std::string_view bytes, std::uint64_t seed) {
   const XXH128_hash_t hash = XXH3_128bits_withSeed(bytes.data(), bytes.size(), seed);
+  return {hash.low64, hash.high64};
+}
+
+Hash128 block_hash(std::string_view bytes) {
+  // An index is more open than a private file in it, and XXH3 is not one-way: it would give a key
+  // or a password away.
+  constexpr std::size_t max_one_way_bytes = 4096;
+  if (bytes.size() > max_one_way_bytes) return hash128(bytes);
+  const std::string digest = sha256(bytes);
+  XXH128_canonical_t canonical;
+  std::copy_n(digest.begin(), sizeof canonical.digest, canonical.digest);
+  const XXH128_hash_t hash = XXH128_hashFromCanonical(&canonical);
   return {hash.low64, hash.high64};
 }
 

@@ -25,6 +25,9 @@ struct Hash128 {
 /// XXH3-128.
 Hash128 hash128(std::string_view bytes, std::uint64_t seed = 0);
 
+/// The hash that an index holds for a block of a file.
+Hash128 block_hash(std::string_view bytes);
+
 /// The hash of a list of hashes. Each counts as its 16 bytes, most significant first.
 Hash128 hash_of_list(std::span<const Hash128> hashes);
 

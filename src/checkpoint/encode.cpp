@@ -121,7 +121,7 @@ void take_checksums(RankFiles& rank_files, Store& store, const std::string& fold
       payload.read(at, block);
       const std::size_t number = (extent.file_offset + at - range.offset) / checksum_block_bytes;
       range.checksums[number] = crc32c(as_view(block));
-      if (hashes_too) range.hashes[number] = hash128(as_view(block));
+      if (hashes_too) range.hashes[number] = block_hash(as_view(block));
     }
   });
 }

@@ -211,7 +211,8 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
   BeginResult begun;
   write_txn([&](Record& next, Catalogue& catalogue) {
     begun = {};
-    const auto holder = wanted.name.empty() ? next.newest : catalogue.by_name(wanted.name);
+    const auto holder =
+        wanted.name.empty() ? catalogue.newest_version() : catalogue.by_name(wanted.name);
     const bool is_repair = holder && holder->transfer.id == request.repair_of;
     if (holder && !request.force_new && !is_repair && same_work(holder->transfer, wanted) &&
         is_as_asked(holder->transfer.placement) &&

@@ -1,5 +1,7 @@
 #include "container/live_tree.hpp"
 
+#include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -9,6 +11,7 @@
 #include "container/format/index_update.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/edits.hpp"
+#include "store/access.hpp"
 
 namespace railyard {
 namespace {
@@ -49,6 +52,7 @@ class Carry {
     // A folder has no content of its own to lose. Its attributes go back only with a rollback.
     if (present && is_folder && present->is_edited() && !edits_win_) return;
     const bool is_kept = present ? is_folder || edits_win_ : !has_other_type_at(path);
+    if (is_kept && !is_folder) keep_private(edited.entry);
     EntryChanges& changes = is_kept ? kept : displaced;
     changes[path] = std::move(edited);
     for (std::string folder = path; !folder.empty();) {
@@ -56,6 +60,21 @@ class Carry {
       if (changes.contains(folder) || (is_kept && to_.find(folder, false))) break;
       if (auto above = from_.find(folder, false)) changes[folder] = std::move(above);
     }
+  }
+
+  // If a private folder above the file is open in the new tree, the file itself becomes private.
+  void keep_private(Entry& file) {
+    Attributes before = file.attributes;
+    Attributes after = file.attributes;
+    for (std::string path = file.path; !path.empty();) {
+      path = std::string(parent_of(path));
+      const auto old = from_.find(path, false);
+      const auto now = kept.contains(path) ? kept.at(path) : to_.find(path, false);
+      if (!old) continue;
+      before = access_through(before, old->entry.attributes);
+      after = access_through(after, now.value_or(*old).entry.attributes);
+    }
+    file.attributes.mode &= ~(after.mode & ~before.mode);
   }
 
   // Whether the new tree has a folder where `path` needs a file, or the reverse.
@@ -72,11 +91,16 @@ class Carry {
   bool edits_win_;
 };
 
-// A file that was renamed after `tree` was made is in both trees. The carried entry may be open, so
-// it keeps the id.
-void renumber_duplicates(const Container& container, const TreeRef& tree, EntryChanges& kept) {
+// A file that was renamed or written after `tree` was made is in both trees. The edited entry may
+// be open, so it keeps the id, and its writes never land on the older content.
+void renumber_duplicates(const Container& container, const TreeRef& tree, Carry& carry) {
+  EntryChanges& kept = carry.kept;
   std::set<FileId> ids;
   for (const auto& [path, file] : kept) ids.insert(file.value().id);
+  for (const auto& [path, file] : carry.displaced) {
+    if (file.value().entry.type == FileType::file) ids.insert(file.value().id);
+  }
+  if (ids.empty()) return;
   FileId fresh{container.context().runtime.random() | FileId::edit_bit};
   scan_index(container.store(), tree, [&](IndexEntry file) {
     if (!ids.contains(file.id) || kept.contains(file.entry.path)) return;
@@ -89,14 +113,7 @@ void renumber_duplicates(const Container& container, const TreeRef& tree, EntryC
 
 void add_entries(const Container& container, Record& next, VersionRecord& version,
                  const EntryChanges& entries) {
-  std::set<std::string> shares(version.shares.begin(), version.shares.end());
-  for (const auto& [path, file] : entries) {
-    for (const Extent& extent : file.value().extents)
-      shares.emplace(layout::owner_folder_of(extent.key));
-  }
-  shares.erase(std::string(layout::edits));
-  version.shares.assign(shares.begin(), shares.end());
-
+  for (const auto& [path, file] : entries) add_shares(version, file.value());
   TreeWriter shards = edit_shard_writer(container, next);
   add_garbage(next, update_index(container.store(), version, entries, shards, &container.shards()));
   shards.flush();
@@ -135,11 +152,31 @@ void set_newest(const Container& container, Record& next, Catalogue& catalogue,
     set_aside(aside, "edited files that the newest version replaces are", next, catalogue, context);
   }
 
+  if (succession != Succession::save) renumber_duplicates(container, tree, carry);
   if (carry.kept.empty()) return;
-  if (succession != Succession::save) renumber_duplicates(container, tree, carry.kept);
   VersionRecord live = to_be_edited(next.newest, context.runtime);
   add_entries(container, next, live, carry.kept);
   next.newest = std::move(live);
+}
+
+void add_shares(VersionRecord& version, const IndexEntry& file) {
+  for (const Extent& extent : file.extents) {
+    const std::string_view folder = layout::owner_folder_of(extent.key);
+    const auto place = std::ranges::lower_bound(version.shares, folder);
+    if (folder != layout::edits && (place == version.shares.end() || *place != folder))
+      version.shares.emplace(place, folder);
+  }
+}
+
+std::optional<IndexEntry> find_displaced(const Container& container, const std::string& path,
+                                         FileId id) {
+  const std::vector<VersionRecord> versions = container.versions();
+  for (const VersionRecord& version : versions | std::views::reverse) {
+    if (version.transfer.kind != edit_kind) continue;
+    auto file = IndexReader(container.store(), version.tree, &container.shards()).find(path);
+    if (file && file->id == id) return file;
+  }
+  return std::nullopt;
 }
 
 VersionRecord to_be_edited(const std::optional<VersionRecord>& newest, Runtime& runtime) {

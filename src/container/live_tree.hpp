@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "container/container.hpp"
+#include "container/format/index.hpp"
 
 namespace railyard {
 
@@ -21,5 +22,12 @@ void set_newest(const Container& container, Record& next, Catalogue& catalogue,
 
 /// The live tree that an edit of `newest` begins with.
 VersionRecord to_be_edited(const std::optional<VersionRecord>& newest, Runtime& runtime);
+
+/// Notes that the version's tree takes an entry whose objects other transfers may have written.
+void add_shares(VersionRecord& version, const IndexEntry& file);
+
+/// An edited file that a later version has displaced, as it was then.
+std::optional<IndexEntry> find_displaced(const Container& container, const std::string& path,
+                                         FileId id);
 
 }  // namespace railyard

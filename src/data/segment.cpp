@@ -55,7 +55,7 @@ Extent Extent::slice(std::uint64_t from, std::uint64_t to) const {
 
 bool Extent::is_block(std::size_t number, std::string_view bytes) const {
   return hashes.empty() ? crc32c(bytes) == checksums.at(number)
-                        : hash128(bytes) == hashes.at(number);
+                        : block_hash(bytes) == hashes.at(number);
 }
 
 bool Extent::is_fragment(std::size_t number, std::string_view bytes) const {
@@ -66,7 +66,7 @@ bool Extent::is_fragment(std::size_t number, std::string_view bytes) const {
 Hash128 fragment_hash(std::string_view bytes) {
   std::vector<Hash128> hashes;
   for (std::size_t at = 0; at < bytes.size(); at += mib)
-    hashes.push_back(hash128(bytes.substr(at, mib)));
+    hashes.push_back(block_hash(bytes.substr(at, mib)));
   return hash_of_list(hashes);
 }
 

@@ -13,7 +13,7 @@ bool SegmentHash::add(std::uint64_t offset, std::string_view bytes,
   for (std::uint64_t done = 0; done < bytes.size(); done += checksum_block_bytes) {
     const std::uint64_t number = (offset + done) / checksum_block_bytes;
     const std::string_view block = bytes.substr(done, checksum_block_bytes);
-    const Block seen{known.empty() ? hash128(block) : known[number], is_all_zeros(block)};
+    const Block seen{known.empty() ? block_hash(block) : known[number], is_all_zeros(block)};
     if (number >= blocks_.size()) blocks_.resize(number + 1);
     if (std::exchange(blocks_[number], seen).value_or(seen) != seen) return false;
   }

@@ -80,11 +80,21 @@ std::uint64_t FsSession::uncommitted_bytes() {
   return bytes;
 }
 
-// With write_back, a close commits later. Queue the file as it was closed before it changes again,
-// so that the commit does not include half of the next rewrite.
-void FsSession::keep_closed_state(const InodePtr& inode) {
+void FsSession::prepare_to_write(const InodePtr& inode) {
+  // With write_back, a close commits later. Queue the file as it was closed before it changes
+  // again, so that the commit does not include half of the next rewrite.
   if (inode->commit_pending && options_.commits == CommitPolicy::write_back)
     upload_and_queue({inode}, true);
+
+  // A new version leaves only the files that are marked as edited, so the mark cannot wait for the
+  // close.
+  if (options_.commits == CommitPolicy::on_request || inode->is_edited.exchange(true)) return;
+  with_overlay([&] {
+    if (!inode->is_removed)
+      add({.kind = Mutation::Kind::setattr, .path = inode->path, .id = inode->first_id});
+  });
+  commit_pending_ = true;
+  finish_change();
 }
 
 void FsSession::wait_for_staging_space() {
@@ -132,7 +142,7 @@ void FsSession::stage(const InodePtr& inode, std::uint64_t offset,
 void FsSession::write(const InodePtr& inode, std::uint64_t offset, std::string_view bytes) {
   if (offset > max_file_bytes || bytes.size() > max_file_bytes - offset)
     refuse(EFBIG, "write", "an open file");
-  keep_closed_state(inode);
+  prepare_to_write(inode);
   quota_.charge(bytes.size());
   while (!bytes.empty()) {
     wait_for_staging_space();
@@ -146,7 +156,7 @@ void FsSession::write(const InodePtr& inode, std::uint64_t offset, std::string_v
 
 std::shared_ptr<Chunk> FsSession::acquire_chunk(const InodePtr& inode, std::uint64_t offset) {
   if (offset > max_file_bytes - Staging::slot_bytes) refuse(EFBIG, "write", "an open file");
-  keep_closed_state(inode);
+  prepare_to_write(inode);
   quota_.charge(Staging::slot_bytes - offset % Staging::slot_bytes);
   wait_for_staging_space();
   return std::make_shared<Chunk>(staging_, Chunk::start_for(offset));
@@ -160,7 +170,7 @@ void FsSession::adopt_chunk(const InodePtr& inode, const std::shared_ptr<Chunk>&
 
 void FsSession::truncate(const InodePtr& inode, std::uint64_t size) {
   if (size > max_file_bytes) refuse(EFBIG, "truncate", "an open file");
-  keep_closed_state(inode);
+  prepare_to_write(inode);
   bring_up_to_date(*inode);
   Lock own(inode->mutex);
   for (inode->data.collect_uploads(); !inode->data.uploads().empty();

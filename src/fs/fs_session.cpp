@@ -16,6 +16,7 @@
 #include "container/format/commit_queue.hpp"
 #include "container/format/object_class.hpp"
 #include "container/gc/collector.hpp"
+#include "container/live_tree.hpp"
 #include "container/ops/opened_container.hpp"
 #include "fs/object_modes.hpp"
 
@@ -158,7 +159,10 @@ void FsSession::catch_up_with_log() {
 }
 
 void FsSession::adopt_log() {
-  if (container_.is_gone()) refuse_if_destroyed(container_);
+  if (container_.is_gone()) {
+    refreshed_ = peeked_ = Instant::min();
+    refuse_if_destroyed(container_);
+  }
   resolve_attempts();
   adopt_commit(0, {});
 }
@@ -181,6 +185,8 @@ void FsSession::adopt_commit(std::size_t mutations, const Conflicts& conflicts) 
   mutations_committed_ += mutations;
   shared_mutations_ -= std::min(shared_mutations_, mutations);
   for (const auto& [id, first] : conflicts.merged) aliases_.emplace(id, first);
+
+  brought_back_.insert(conflicts.brought_back.begin(), conflicts.brought_back.end());
 
   std::map<FileId, int> codes;
   for (const FileId id : conflicts.displaced) codes[id] = unreported_[id] = EEXIST;
@@ -249,10 +255,17 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
   lock.unlock();
   const auto make_tree = [&](VersionRecord& version, TreeWriter& shards) {
     TreeOverlay fresh(store_, version.tree, shards_, aliases);
+    // Only once, since what was displaced lacks the writes that came after.
+    fresh.find_displaced = [&](const std::string& path, FileId id) {
+      return brought_back_.contains(id) ? std::nullopt : find_displaced(container_, path, id);
+    };
     for (const Mutation& mutation : mutations) fresh.apply(mutation);
     set_object_modes(store_, fresh, mutations, context_);
     attempt = {{}, mutations.size(), fresh.conflicts()};
-    return fresh.write(shards, version, keys_of_objects(mutations));
+    // A file that is removed while it is open may have uploads that no commit knows of.
+    return fresh.write(shards, version, keys_of_objects(mutations)) +
+           std::min<std::uint64_t>(
+               std::ranges::count(mutations, Mutation::Kind::remove, &Mutation::kind), 1);
   };
   const AppendId before = container_.log().last_attempt();
   try {

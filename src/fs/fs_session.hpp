@@ -17,9 +17,13 @@ namespace railyard::fs {
 /// The in-memory state of a file that is open, or has writes to commit.
 struct Inode {
   Inode(std::string where, IndexEntry stored, Staging& staging)
-      : first_id(stored.id), path(std::move(where)), data(std::move(stored), staging) {}
+      : first_id(stored.id),
+        is_edited(stored.is_edited()),
+        path(std::move(where)),
+        data(std::move(stored), staging) {}
 
   const FileId first_id;
+  std::atomic<bool> is_edited;
 
   // Guarded by FsSession::mutex_.
   std::string path;
@@ -168,7 +172,7 @@ class FsSession {
   std::vector<InodePtr> inodes_below(const std::string& path);
 
   void bring_up_to_date(Inode& inode);
-  void keep_closed_state(const InodePtr& inode);
+  void prepare_to_write(const InodePtr& inode);
   std::uint64_t uncommitted_bytes();
   void wait_for_staging_space();
   void stage(const InodePtr& inode, std::uint64_t offset, const std::function<bool()>& step);
@@ -197,6 +201,7 @@ class FsSession {
   std::atomic<Instant> refreshed_;
   std::atomic<Instant> peeked_ = refreshed_.load();  ///< By refresh_cache().
   std::vector<CommitAttempt> unresolved_;
+  std::set<FileId> brought_back_;
 
   std::mutex mutex_;
   ShardCache& shards_ = container_.shards();

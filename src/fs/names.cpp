@@ -252,8 +252,9 @@ void FsSession::rename(const std::string& from, const std::string& to, bool repl
   lock.unlock();
   upload_and_queue(moving);
 
+  IndexEntry file;
   with_overlay([&] {
-    const IndexEntry file = require(from, "rename");
+    file = require(from, "rename");
     if (from.empty() || to.empty()) refuse(EBUSY, "rename", from);
     require_parent_folder(to, "rename to");
     const auto present = overlay().find(to);
@@ -269,7 +270,17 @@ void FsSession::rename(const std::string& from, const std::string& to, bool repl
     for (const InodePtr& inode : inodes_below(from))
       move(inode, to + inode->path.substr(from.size()));
   });
-  finish_change();
+  // Until this is committed, a new version would take a file that is not yet marked as edited.
+  if (options_.commits == CommitPolicy::on_request ||
+      (options_.commits == CommitPolicy::write_back && file.is_edited()))
+    return;
+  commit();
+  lock.lock();
+  if (const auto lost = unreported_.find(file.id);
+      lost != unreported_.end() && lost->second == ESTALE) {
+    unreported_.erase(lost);
+    refuse(ENOENT, "rename", from);
+  }
 }
 
 void FsSession::setattr(const std::string& path, Mutation mutation) {

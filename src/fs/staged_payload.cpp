@@ -33,7 +33,7 @@ void StagedPayload::read(std::uint64_t offset, std::span<char> buffer) {
   }
   for (std::uint64_t done = 0; done < buffer.size(); done += mib) {
     const std::string_view window = as_view(buffer).substr(done, mib);
-    const Hash128 hash = hash128(window);
+    const Hash128 hash = block_hash(window);
     if (const auto before = std::exchange(mib_hashes_.at((offset + done) / mib), hash)) {
       if (*before != hash) fail_changed("a staged write");
       continue;
@@ -41,7 +41,7 @@ void StagedPayload::read(std::uint64_t offset, std::span<char> buffer) {
     for (std::uint64_t at = 0; at < window.size(); at += block_bytes_) {
       const std::size_t number = (offset + done + at) / block_bytes_;
       checksums_.at(number) = crc32c(window.substr(at, block_bytes_));
-      hashes_.at(number) = hash128(window.substr(at, block_bytes_));
+      hashes_.at(number) = block_hash(window.substr(at, block_bytes_));
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "container/live_tree.hpp"
 
 namespace railyard::fs {
 namespace {
@@ -178,7 +179,7 @@ void TreeOverlay::remove(const Mutation& mutation) {
 
 void TreeOverlay::rename(const Mutation& mutation) {
   auto file = find(mutation.path, mutation.id);
-  if (!file) return;
+  if (!file) return note_gone(mutation, "this one could not rename it");
   const std::string from = file->entry.path;
   const bool folder = file->entry.type == FileType::folder;
   // Another node has moved the destination into the folder that is being renamed.
@@ -208,19 +209,38 @@ void TreeOverlay::apply(const Mutation& mutation) {
   if (mutation.kind == Mutation::Kind::remove) return remove(mutation);
   if (mutation.kind == Mutation::Kind::rename) return rename(mutation);
   if (IndexEntry* file = target_entry_of(mutation)) return apply_to_entry(*file, mutation);
+  if (mutation.kind != Mutation::Kind::write && mutation.kind != Mutation::Kind::truncate) return;
+  if (IndexEntry* file = bring_back(mutation)) return apply_to_entry(*file, mutation);
+  if (mutation.kind == Mutation::Kind::write)
+    note_gone(mutation, "this one's writes to it have gone with it");
+}
+
+IndexEntry* TreeOverlay::bring_back(const Mutation& mutation) {
   const FileId id = resolve_alias(mutation.id);
-  if (mutation.kind == Mutation::Kind::write && std::ranges::count(conflicts_.gone, id) == 0) {
-    conflicts_.gone.push_back(id);
-    conflicts_.notices.push_back(fmt::format(
-        "another node has removed or replaced /{}, and this one's writes to it have gone with it",
-        mutation.path));
-  }
+  if (!find_displaced || std::ranges::count(conflicts_.gone, id) > 0) return nullptr;
+  auto file = find_displaced(mutation.path, id);
+  if (!file) return nullptr;
+  std::string& path = file->entry.path = prepare_path(mutation.path, false, mutation);
+  if (at(path, false)) path = conflict_path_for(path, false, mutation);
+  paths_by_id_[id] = path;
+  conflicts_.brought_back.push_back(id);
+  touch_folder_of(path, mutation.time_ns);
+  return &edit_in_place(std::move(*file));
+}
+
+void TreeOverlay::note_gone(const Mutation& mutation, std::string_view consequence) {
+  const FileId id = resolve_alias(mutation.id);
+  if (std::ranges::count(conflicts_.gone, id) > 0) return;
+  conflicts_.gone.push_back(id);
+  conflicts_.notices.push_back(
+      fmt::format("another node has removed or replaced /{}, and {}", mutation.path, consequence));
 }
 
 std::uint64_t TreeOverlay::write(TreeWriter& writer, VersionRecord& version,
                                  std::set<std::string> written) {
   for (auto& [key, file] : changed_) {
     if (!file) continue;
+    if (std::ranges::count(conflicts_.brought_back, file->id) > 0) add_shares(version, *file);
     std::uint64_t covered = 0;
     for (const Extent& extent : file->extents) covered += extent.length;
     if (file->entry.size - covered >= mib) file->entry.attributes.sparse = true;

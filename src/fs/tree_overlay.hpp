@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -21,12 +22,15 @@ struct Conflicts {
   };
 
   std::vector<Merge> merged;
-  std::vector<FileId> gone;  ///< Written to, but removed by another node.
+  std::vector<FileId> gone;  ///< Written to or renamed, but removed by another node.
   /// Created exclusively, but another node's file has the name.
   std::vector<FileId> displaced;
+  std::vector<FileId> brought_back;  ///< From TreeOverlay::find_displaced.
   std::vector<std::string> notices;
 
-  static void fields(auto& self, auto& codec) { codec(self.merged, self.gone, self.displaced); }
+  static void fields(auto& self, auto& codec) {
+    codec(self.merged, self.gone, self.displaced, self.brought_back);
+  }
 };
 
 /// A stored tree with mutations applied on top of it, in memory. Paths have no slash at their end.
@@ -34,6 +38,10 @@ struct Conflicts {
 class TreeOverlay {
  public:
   using Aliases = std::map<FileId, FileId>;
+
+  /// If set, finds the file of a write that the tree has lost to a new version. That file comes
+  /// back under another name.
+  std::function<std::optional<IndexEntry>(const std::string& path, FileId)> find_displaced;
 
   /// A tree with no rows counts as an empty root folder.
   TreeOverlay(Store& store, const TreeRef& tree, ShardCache& shards, Aliases aliases);
@@ -61,6 +69,8 @@ class TreeOverlay {
   std::optional<IndexEntry> first_from(const std::string& key, bool extents);
   IndexEntry& edit_in_place(IndexEntry file);
   IndexEntry* target_entry_of(const Mutation& mutation);
+  IndexEntry* bring_back(const Mutation& mutation);
+  void note_gone(const Mutation& mutation, std::string_view consequence);
   void touch_folder_of(const std::string& path, std::int64_t time_ns);
   std::string prepare_path(const std::string& path, bool folder, const Mutation& mutation);
   std::string conflict_path_for(const std::string& path, bool folder, const Mutation& mutation);

@@ -91,7 +91,7 @@ bool has_hashes_of(const Segment& stored, const Segment& local, const Sources& h
   for (const Extent& extent : stored.sources) {
     if (!has_zeros_up_to(extent.file_offset)) return false;
     for (const Hash128& hash : extent.hashes) {
-      if (hash128(read_next(extent.block_bytes, extent.file_end())) != hash) return false;
+      if (block_hash(read_next(extent.block_bytes, extent.file_end())) != hash) return false;
     }
   }
   return has_zeros_up_to(stored.offset + stored.length);

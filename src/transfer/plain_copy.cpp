@@ -138,8 +138,11 @@ void PlainCopy::prepare_destination(bool afresh) {
     destination_state.has_files = destination_state.has_leftovers;
   }
   if (afresh) discard(true);
-  if (!replacement_) return;
-  replacement_->begin(destination_state.resumed, [&](std::size_t batch, const Segment& segment) {
+  if (replacement_) begin_replacement(destination_state.resumed);
+}
+
+void PlainCopy::begin_replacement(bool resumed) {
+  replacement_.value().begin(resumed, [&](std::size_t batch, const Segment& segment) {
     return destination_matches(transfer(), batch, segment, context_, true);
   });
 }
@@ -233,7 +236,7 @@ void PlainCopy::start_over(bool apart) {
   }
   destination_state.has_leftovers = true;
   replacement_.value().inspect();
-  replacement_.value().begin(false);
+  begin_replacement(false);
 }
 
 bool PlainCopy::is_in_place(const FileSpec& file) {

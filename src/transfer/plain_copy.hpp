@@ -75,6 +75,7 @@ class PlainCopy final : public Sink {
   [[nodiscard]] FileSpec spec_for(Entry entry) const;
   bool is_in_place(const FileSpec& file);
   void list_root();
+  void begin_replacement(bool resumed);
   void put_folders(bool read_only_ones);
   bool discard_stale_attempts();
   void remove_dead_launches();

@@ -173,6 +173,13 @@ def small(tmp_path: Path) -> Path:
 
 
 @pytest.fixture
+def sharded(tmp_path: Path) -> Path:
+    """Its index is too large to lie in a record."""
+    files = {f"meta/{number}": b"{}" for number in range(40)}
+    return make_tree(tmp_path / "sharded", {"weights": noise(300_000), **files})
+
+
+@pytest.fixture
 def medium(tmp_path: Path) -> Path:
     """Its weights go in three parts."""
     files = {"weights": noise(2 * PART_BYTES + 300_000), "meta/config": b"{}"}

@@ -74,12 +74,12 @@ def test_its_label_can_be_used_again_at_once(railyard: Railyard, destroyed: Path
     railyard("verify", "pool/box")
 
 
-def test_query_sees_that_a_target_has_missed_a_save(railyard: Railyard, small: Path,
+def test_query_sees_that_a_target_has_missed_a_save(railyard: Railyard, small: Path, sharded: Path,
                                                     tmp_path: Path) -> None:
     make_pool(railyard, 2)
     railyard("cont", "create", "pool/box")
     unmount(tmp_path / "t2")
-    railyard("save", small, "pool/box", "--name=missed")
+    railyard("save", sharded, "pool/box", "--name=missed")
     remount(tmp_path / "t2")
     railyard("save", small, "pool/box", "--name=later")
     assert railyard.json("pool", "query", "pool")["to_repair"] == ["box"]

@@ -70,9 +70,9 @@ def test_saving_again_with_replace_mends_a_version(railyard: Railyard, store: Pl
 
 
 @pytest.mark.parametrize("harm", [flip, truncate, delete])
-def test_a_damaged_index(railyard: Railyard, store: Place, small: Path, out: Path,
+def test_a_damaged_index(railyard: Railyard, store: Place, sharded: Path, out: Path,
                          harm: Harm) -> None:
-    railyard("save", small, store / "box", "--name", "v1")
+    railyard("save", sharded, store / "box", "--name", "v1")
     (shard,) = [path for path in store.paths("box/.railyard/data/") if "/tree-" in path]
     harm(store, shard)
     assert "tree-" in railyard.fails(Exit.DAMAGED, "restore", store / "box", out, "--if-exists")
@@ -94,7 +94,7 @@ def test_a_newer_format_is_refused_and_left_alone(railyard: Railyard, store: Pla
                                                   out: Path) -> None:
     railyard("save", small, store / "box")
     record = store.paths("box/.railyard/log/")[-1]
-    store.write(record, store.read(record).replace(b'"format":1', b'"format":2', 1))
+    store.write(record, store.read(record).replace(b'"format":2', b'"format":3', 1))
     before = store.paths()
     assert "format" in railyard.fails(Exit.UNSUPPORTED, "restore", store / "box", out)
     assert "format" in railyard.fails(Exit.UNSUPPORTED, "save", small, store / "box", "--name", "x")

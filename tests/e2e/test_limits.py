@@ -47,8 +47,8 @@ def frame(start: bytes, zeros: int) -> bytes:
 
 
 @pytest.fixture
-def box(railyard: Railyard, small: Path, tmp_path: Path) -> Path:
-    railyard("save", small, tmp_path / "box")
+def box(railyard: Railyard, sharded: Path, tmp_path: Path) -> Path:
+    railyard("save", sharded, tmp_path / "box")
     return tmp_path / "box/.railyard"
 
 

@@ -44,6 +44,87 @@ def test_a_log_that_is_open_stays_through_saves_and_rollbacks(railyard: Railyard
     expect_counts_agree(railyard, store)
 
 
+def test_writes_that_are_not_yet_committed_outlive_a_save(railyard: Railyard, python: Python) -> None:
+    """In one process, since a fork would flush the files of a mount."""
+    save(railyard, "box", "a", {"stays": b"0", "displaced": b"0"})
+    make_tree(Path(railyard.environment["HOME"], "b"), {"displaced": b"new"})
+    python("""
+        with railyard.open("box", "stays", "ab") as stays, \\
+                railyard.open("box", "displaced", "ab") as displaced:
+            for step in (b"1", b"2"):
+                for file in (stays, displaced):
+                    file.write(step)
+                    file.flush()
+                railyard.save("b", "box", name="b")
+    """)
+    files = files_in(railyard, "box")
+    assert (files.pop("stays"), files.pop("displaced")) == (b"012", b"new")
+    assert list(files.values()) == [b"012"]
+
+
+def test_a_rollback_puts_no_hole_into_an_open_log(railyard: Railyard, mount: Mounter) -> None:
+    with open(mount("box") / "log", "wb", buffering=0) as log:
+        log.write(b"1")
+        os.fsync(log.fileno())
+        railyard("snapshot", "box", "--name=good")
+        log.write(b"2")
+        os.fsync(log.fileno())
+        railyard("rollback", "box", "--name=good")
+        log.write(b"3")
+    files = files_in(railyard, "box")
+    assert files.pop("log") == b"1" and list(files.values()) == [b"123"]
+
+
+def test_a_rename_with_write_back_outlives_a_save(railyard: Railyard, mount: Mounter) -> None:
+    railyard("cont", "create", "box", "--keep=1")
+    save(railyard, "box", "a", {"model": b"a"})
+    root = mount("box", "--write-back")
+    (root / "model").rename(root / "best")
+    save(railyard, "box", "b", {"model": b"b"})
+    railyard("unmount", root)
+    assert files_in(railyard, "box") == {"model": b"b", "best": b"a"}
+
+
+def test_a_rollback_does_not_open_a_private_folders_files(railyard: Railyard, mount: Mounter,
+                                                          out: Path) -> None:
+    folder = mount("box") / "folder"
+    folder.mkdir()
+    railyard("snapshot", "box", "--name=open")
+    folder.chmod(0o700)
+    (folder / "key").write_text("secret")
+    railyard("rollback", "box", "--name=open")
+    railyard("restore", "box", out)
+    assert (out / "folder/key").stat().st_mode & 0o077 == 0
+
+
+def test_an_edit_does_not_make_a_rerun_save_again(railyard: Railyard, mount: Mounter,
+                                                  small: Path) -> None:
+    (mount("box") / "notes").write_text("notes")
+    railyard("save", small, "box")
+    railyard("save", small, "box")
+    assert len(railyard.version_names("box")) == 1
+
+
+def test_edits_do_not_hold_a_pruned_snapshot(railyard: Railyard, mount: Mounter,
+                                             tmp_path: Path) -> None:
+    save(railyard, "box", "a", {"model": noise(MIB)})
+    railyard("snapshot", "box", "--name=best")
+    railyard("prune", "box", "--name=a")
+    railyard("unmount", make_tree(mount("box"), {"notes": b"notes"}))
+    railyard("prune", "box", "--name=best")
+    assert data_bytes(Folder(tmp_path)) == len(b"notes")
+
+
+def test_the_uploads_of_a_removed_file_are_freed(railyard: Railyard, mount: Mounter,
+                                                 tmp_path: Path) -> None:
+    root = mount("box")
+    with open(root / "scratch", "wb") as file:
+        file.write(noise(9 * MIB))
+        (root / "scratch").unlink()
+    railyard("unmount", root)
+    assert data_bytes(Folder(tmp_path)) == 0
+
+
 def test_an_edited_file_of_a_version_pins_only_itself(railyard: Railyard, store: Place,
                                                       mount: Mounter) -> None:
     box = store / "box"
@@ -72,7 +153,7 @@ def test_what_a_version_displaces_is_listed_alone(railyard: Railyard, store: Pla
     box = store / "box"
     save(railyard, box, "a", {"model": b"a"})
     edits = {"config": b"mine", "becomes-a-file/x": b"x", "becomes-a-folder": b"y"}
-    make_tree(mount(box), {**edits, "shared/stays": b"z"})
+    railyard("unmount", make_tree(mount(box), {**edits, "shared/stays": b"z"}))
     version = {"config": b"b", "becomes-a-file": b"b", "becomes-a-folder/b": b"b", "shared/b": b"b"}
     save(railyard, box, "b", version)
     assert files_in(railyard, box) == {**version, "shared/stays": b"z"}
@@ -80,6 +161,7 @@ def test_what_a_version_displaces_is_listed_alone(railyard: Railyard, store: Pla
     assert (aside["kind"], aside["folder"], aside["files"]) == ("edit", None, 3)
     railyard("prune", box, "--keep=1")
     assert files_in(railyard, box, "--name", aside["name"]) == edits
+    assert "restore" in railyard.fails(Exit.INVALID, "rollback", box, "--name", aside["name"])
 
     railyard("prune", box, "--name", aside["name"])
     assert data_bytes(store) == 5

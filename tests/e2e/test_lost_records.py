@@ -50,12 +50,17 @@ def test_a_repair_goes_back_to_the_last_whole_record(railyard: Railyard, store: 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_records_whose_clean_up_has_run(railyard: Railyard, tmp_path: Path, count: int) -> None:
-    """The records that are left refer to catalogues, and to data, that have been freed."""
+    """The records that are left refer to data that has been freed. The third commits step-2."""
     railyard("cont", "create", "box", "--keep=1")
     save_steps(railyard, "box", 1, 2)
     lose_records(Folder(tmp_path), count)
-    assert "'step-2'" in railyard.json("verify", "box", "--repair")["log_loss"]
-    assert newest_state(railyard, "box") == noise(10, 2)
+    report = railyard.json("verify", "box", "--repair", code=Exit.DAMAGED if count > 1 else Exit.OK)
+    assert "'step-2'" in report["log_loss"]
+    if count < 3:
+        assert newest_state(railyard, "box") == noise(10, 2)
+    else:
+        railyard("restore", "box", "out", "--if-exists", code=Exit.DAMAGED)
+        assert (tmp_path / "box/step-2/state").read_bytes() == noise(10, 2)
     save_steps(railyard, "box", 3)
     assert railyard.json("verify", "box")["versions"] == ["step-3"]
 

@@ -190,14 +190,15 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("purged, restore, versions", [
-    ("step-100/config.json", Exit.DAMAGED, Exit.OK),
+    ("step-100/weights", Exit.DAMAGED, Exit.OK),
     (".railyard/data/*/tree-*", Exit.DAMAGED, Exit.OK),
     (".railyard/log/*[12]/record", Exit.OK, Exit.OK),
     (".railyard/log/*/record", Exit.DAMAGED, Exit.DAMAGED),
     (".railyard", Exit.DAMAGED, Exit.NOT_FOUND),
 ])
-def test_a_purge_never_passes_for_a_first_run(railyard, tmp_path, out, purged, restore, versions):
-    railyard("save", make_tree(tmp_path / "source", FILES), "run42", "--name", "step-100")
+def test_a_purge_never_passes_for_a_first_run(railyard, tmp_path, sharded, out, purged, restore,
+                                              versions):
+    railyard("save", sharded, "run42", "--name", "step-100")
     paths = list((tmp_path / "run42").glob(purged))
     assert paths
     for path in paths:

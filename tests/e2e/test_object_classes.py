@@ -187,7 +187,7 @@ def test_what_a_target_holds_is_pruned_once_it_is_back(new_site: Callable[..., S
     (tmp_path / "away").rename(target / "")
     railyard("prune", "pool/box", "--keep", "1")
     assert target.paths("box/v/") == site.data_on(target) == []
-    assert len(target.paths("box/.railyard/data/")) == 1
+    assert target.paths("box/.railyard/data/") == []
     assert railyard.json("pool", "query", "pool")["used_bytes"] == 0
 
 
@@ -217,7 +217,7 @@ def test_packed_files_share_objects_and_one_is_read_in_one_request(
 
     gateway.reset()
     railyard.via(gateway)("ls", box, "2/1500", "--newest")
-    assert len({request.piece for request in gateway.requests()}) <= 5
+    assert len({request.piece for request in gateway.requests()}) <= 7
     gateway.reset()
     assert railyard.via(gateway)("cat", box, "2/1500", "--newest").stdout == files["2/1500"]
     assert gateway.pieces(lambda request: "range" in request.headers

@@ -85,7 +85,7 @@ def test_a_damaged_container_does_not_stop_the_others_saves(railyard: Railyard, 
                                                             tmp_path: Path) -> None:
     railyard("pool", "create", "pool", "--quota", "1G")
     railyard("save", small, "pool/damaged")
-    shutil.rmtree(tmp_path / "pool/damaged/.railyard/data")
+    shutil.rmtree(tmp_path / "pool/damaged/.railyard/log/000000000003")
     assert "leaves out damaged" in railyard("save", small, "pool/box").stderr
 
 

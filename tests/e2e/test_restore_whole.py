@@ -259,6 +259,7 @@ def test_a_failure_leaves_the_modes_of_folders(railyard: Railyard, tmp_path: Pat
                                                out: Path) -> None:
     source = make_tree(tmp_path / "source", {"closes/a": b"a", "opens/b": b"b"})
     shutil.copytree(source, out)
+    (out / "opens/b").write_bytes(b"older")
     (source / "closes").chmod(0o500)
     (out / "opens").chmod(0o555)
     railyard("save", source, "box", "--name=v")

@@ -75,27 +75,26 @@ def test_a_write_through_a_mapping_during_the_save(
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("harm", ["file", "byte", "index"])
-def test_the_same_save_mends_a_damaged_version(railyard: Railyard, s3: Place, small: Path,
+def test_the_same_save_mends_a_damaged_version(railyard: Railyard, s3: Place, sharded: Path,
                                                tmp_path: Path, out: Path, way: str,
                                                harm: str) -> None:
-    save(railyard, way, small, s3 / "box", "--name=old")
+    save(railyard, way, sharded, s3 / "box", "--name=old")
+    shards = [path for path in s3.paths("box/.railyard/data/") if "/tree-" in path]
     railyard("save", make_tree(tmp_path / "later", {"state": b"later"}), s3 / "box", "--name=new")
     if harm == "byte":
         s3.write("box/old/weights", flip_bit(s3.read("box/old/weights")))
     elif harm == "file":
         s3.delete("box/old/weights")
     else:
-        newest_record = s3.read(s3.paths("box/.railyard/log/")[-1]).decode()
-        for shard in s3.paths("box/.railyard/data/"):
-            if "/tree-" in shard and shard.removeprefix("box/") not in newest_record:
-                s3.delete(shard)
+        for shard in shards:
+            s3.delete(shard)
     railyard("verify", s3 / "box", code=Exit.DAMAGED)
 
-    save(railyard, way, small, s3 / "box", "--name=old")
+    save(railyard, way, sharded, s3 / "box", "--name=old")
     assert railyard.json("verify", s3 / "box")["versions"] == ["old", "new"]
     assert railyard.json("restore", s3 / "box", "newest")["version"] == "new"
     railyard("restore", s3 / "box", out, "--name=old")
-    assert contents(out) == contents(small)
+    assert contents(out) == contents(sharded)
 
 
 def test_an_unnamed_save_mends_the_newest(railyard: Railyard, small: Path, tmp_path: Path,
@@ -146,16 +145,16 @@ def test_a_mended_version_is_as_well_protected(railyard: Railyard, small: Path,
 
 @pytest.mark.parametrize("flags", [[], ["--pack"]])
 def test_what_vanishes_before_the_commit_is_sent_again(
-        railyard: Railyard, s3: Place, gateway: Gateway, small: Path, out: Path,
+        railyard: Railyard, s3: Place, gateway: Gateway, sharded: Path, out: Path,
         flags: list[str]) -> None:
     def purge() -> None:
         s3.delete(max(path for path in s3.paths() if "/objects/" in path or "/v/" in path))
     rule = gateway.inject(faults.meanwhile(purge), times=1,
                           when=lambda request: request.method == "PUT" and "/tree-" in request.path)
-    railyard.via(gateway).without_hedging()("save", small, s3 / "box", "--name=v", *flags)
+    railyard.via(gateway).without_hedging()("save", sharded, s3 / "box", "--name=v", *flags)
     assert rule.fired == 1
     railyard("restore", s3 / "box", out)
-    assert contents(out) == contents(small)
+    assert contents(out) == contents(sharded)
 
 
 @pytest.mark.parametrize("flags", [[], ["--pack"]])

@@ -28,7 +28,7 @@ def holdings(place: Place) -> list[str]:
     return [path for path in place.paths("box/")
             if not path.startswith(("box/.railyard/log/", "box/.railyard/head",
                                     "box/.railyard/ballast/", "box/.railyard/work/",
-                                    "box/.railyard/data/catalogue/"))]
+                                    "box/.railyard/anchors/", "box/.railyard/data/catalogue/"))]
 
 
 def die_saving(railyard: Railyard, source: str, box: str, holder: Place, *flags: str) -> None:

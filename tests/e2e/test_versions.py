@@ -49,8 +49,8 @@ def test_other_tools_can_read_a_version(railyard: Railyard, store: Place, medium
     assert store.paths("box/step-1/") == ["box/step-1/meta/config", "box/step-1/weights"]
     assert store.read("box/step-1/weights") == (medium / "weights").read_bytes()
     assert store.paths("box/.railyard/work") == []
-    header, _ = store.read(store.paths("box/.railyard/log/")[-1]).splitlines()
-    assert json.loads(header)["format"] == 1
+    header, _ = store.read(store.paths("box/.railyard/log/")[-1]).split(b"\n", 1)
+    assert json.loads(header)["format"] == 2
 
 
 def test_versions_come_oldest_first_and_restore_takes_the_newest(

@@ -95,12 +95,20 @@ std::optional<std::uint64_t> highest_record_number(Store& store) {
 }
 
 std::optional<std::uint64_t> read_hint(Store& store) {
-  const auto hint = parse_unsigned(trim(store.get(layout::hint).value_or("")));
+  const std::string text = store.get(layout::hint).value_or("") + '\n';
+  const auto hint = parse_unsigned(trim(split(text, '\n').at(0)));
   return hint > 0U ? hint : std::nullopt;
 }
 
-void write_hint(Store& store, std::uint64_t number) {
-  store.put_unsynced(layout::hint, fmt::format("{}\n", number));
+std::string read_hinted_version(Store& store) {
+  const std::string text = store.get(layout::hint).value_or("") + '\n';
+  return std::string(split(text, '\n').at(1));
+}
+
+void write_hint(Store& store, std::uint64_t number, const std::optional<VersionRecord>& newest) {
+  std::string name = newest ? newest->transfer.name : "";
+  if (name.ends_with(edited_suffix)) name.resize(name.size() - edited_suffix.size());
+  store.put_unsynced(layout::hint, fmt::format("{}\n{}\n", number, name));
 }
 
 std::optional<Record> Log::read(std::uint64_t number) const {
@@ -378,8 +386,10 @@ bool Log::confirm(const Record& next) {
     });
   }
   if (!is_edit(next) || next.number % edits_between_hints == 0) {
-    steps.emplace_back(
-        [&] { best_effort(*context_, "leave a hint", [&] { write_hint(*store_, next.number); }); });
+    steps.emplace_back([&] {
+      best_effort(*context_, "leave a hint",
+                  [&] { write_hint(*store_, next.number, next.newest); });
+    });
   }
   run_together(*store_, steps);
   return is_true;

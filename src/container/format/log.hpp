@@ -20,7 +20,10 @@ std::optional<std::uint64_t> highest_record_number(Store& store);
 /// The hint is the number of a recent record, so that readers need not list the log. It may be
 /// stale or absent.
 std::optional<std::uint64_t> read_hint(Store& store);
-void write_hint(Store& store, std::uint64_t number);
+/// The name of that record's newest version, to tell the user of if the record is lost.
+std::string read_hinted_version(Store& store);
+void write_hint(Store& store, std::uint64_t number,
+                const std::optional<VersionRecord>& newest = {});
 
 /// A container's records, numbered from 1. Old ones are trimmed, and a purge may take more. Not
 /// thread-safe, but any number of processes may each have one.
@@ -76,7 +79,7 @@ class Log {
   void sync_head();
 
   /// append() does this by itself, but only now and then for edits.
-  void update_hint() { write_hint(*store_, newest().number); }
+  void update_hint() { write_hint(*store_, newest().number, newest().newest); }
 
  private:
   [[nodiscard]] std::optional<Record> read(std::uint64_t number) const;

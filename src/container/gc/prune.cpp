@@ -126,8 +126,12 @@ void require_whole_survivor(const Container& container, const VersionFilter& fil
 }
 
 void make_room_for_records(Container& container) {
-  if (!release_ballast(container.store()))
-    best_effort(container.context(), "trim the log", [&] { trim_log(container); });
+  if (release_ballast(container.store())) return;
+  best_effort(container.context(), "trim the log", [&] {
+    trim_log(container);
+    // The next record writes the hint again.
+    container.store().remove({std::string(layout::hint)});
+  });
 }
 
 Pruned prune(Container& container, const VersionFilter& filter, bool dry_run) {

@@ -55,7 +55,7 @@ std::optional<Change> compare(const Piece& left, const Piece& right) {
     if (!left.is_whole() || right.end < left.end) return Change::unknown;
     if (one.checksums.front() != checksum_of_zeros(one.length)) return Change::changed;
     if (one.hashes.empty()) return Change::unknown;
-    const bool is_zeros = one.hashes.front() == hash128(std::string(one.length, '\0'));
+    const bool is_zeros = one.hashes.front() == block_hash(std::string(one.length, '\0'));
     return is_zeros ? std::nullopt : std::optional(Change::changed);
   }
   const Extent& other = *right.block;

@@ -38,8 +38,28 @@ VersionRecord share_tree(VersionRecord version, std::string_view kind, Record& n
 VersionRecord require_in(const Container& container, const Record& next, Catalogue& catalogue,
                          const std::string& name) {
   if (next.newest && (name.empty() || name == next.newest->transfer.name)) return *next.newest;
-  if (auto version = catalogue.by_name(name)) return std::move(*version);
-  container.fail_no_version(name);
+  auto version = catalogue.by_name(name);
+  if (!version) container.fail_no_version(name);
+  // As a checkpoint, those few files would count against `keep`, and displace a whole one.
+  if (version->transfer.kind == edit_kind && version->edits != Edits::partly_marked) {
+    fail(ErrorKind::invalid,
+         "'{}' has only the edited files that a version displaced; read them with restore --name",
+         name);
+  }
+  return std::move(*version);
+}
+
+// Whether the live tree is, or rests on, a version that is going.
+bool loses_its_version(const VersionRecord& live, const std::vector<VersionRecord>& all,
+                       const std::set<std::uint64_t>& going) {
+  // Without all its marks, an edited tree cannot be told from the version that it rests on.
+  if (is_edited_head(live) && live.edits == Edits::partly_marked) return false;
+  if (live.transfer.sequence > 0 || live.base.empty())
+    return going.contains(live.transfer.sequence);
+  // Edits that rest on a snapshot have no sequence.
+  return std::ranges::none_of(all, [&](const VersionRecord& version) {
+    return version.base == live.base && !going.contains(version.transfer.sequence);
+  });
 }
 
 void remove_version(const VersionRecord& version, Record& next, Catalogue& catalogue) {
@@ -144,11 +164,7 @@ std::vector<VersionRecord> mark_deleted(Container& container, const VersionFilte
     if (chosen.empty()) return;
     next.operations.push_back(chosen.size() == 1 ? "remove " + chosen.front().transfer.name
                                                  : fmt::format("remove {} versions", going.size()));
-    const std::optional<VersionRecord>& live = next.newest;
-    // Without all its marks, an edited tree cannot be told from the version that it rests on.
-    if (!live || !going.contains(live->transfer.sequence) ||
-        (is_edited_head(*live) && live->edits == Edits::partly_marked))
-      return;
+    if (!next.newest || !loses_its_version(*next.newest, all, going)) return;
     std::optional<VersionRecord> newest;
     for (const VersionRecord& version : all) {
       if (going.contains(version.transfer.sequence) || version.transfer.kind == edit_kind) continue;

@@ -83,17 +83,20 @@ std::string describe_loss(Store& store, const Record& kept, std::uint64_t last_l
       "went back to record {} ({}), as the log had lost those up to {}; the newest version is {}",
       kept.number, join(kept.operations, ", "), last_lost,
       kept.newest ? fmt::format("'{}'", kept.newest->transfer.name) : "none");
-  std::vector<std::string> gone;
+  std::set<std::string> gone;
   succeeds_undamaged([&] {
-    if (later.empty()) return;
     Catalogue catalogue(store, kept);
+    const std::string hinted = read_hinted_version(store);
+    if (!hinted.empty() && !catalogue.by_name(hinted)) gone.insert(fmt::format("'{}'", hinted));
+    if (later.empty()) return;
     for (const VersionRecord& version :
          Catalogue(store, {.catalogue = {later.rbegin()->second}}).versions()) {
       if (!catalogue.outcome_of(version.transfer))
-        gone.push_back(fmt::format("'{}'", version.transfer.name));
+        gone.insert(fmt::format("'{}'", version.transfer.name));
     }
   });
-  if (!gone.empty()) text += fmt::format("; lost with them: {}", join(gone, ", "));
+  if (!gone.empty())
+    text += fmt::format("; lost with them: {}", join({gone.begin(), gone.end()}, ", "));
   return printable(text + "; any edits and attributes since that record are lost too");
 }
 
@@ -148,7 +151,7 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
       if (number > record.number) remove_tree(store, parent_of(layout::record(number)));
     }
   }
-  write_hint(store, record.number);
+  write_hint(store, record.number, record.newest);
   return loss;
 }
 

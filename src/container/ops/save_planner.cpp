@@ -60,7 +60,6 @@ Container::BeginResult SavePlanner::reserve_after(Comparison comparison,
       !damage_in(store_, version, context_, true).empty())
     comparison = Comparison::damaged;
   container_.open();
-  if (comparison == Comparison::damaged) container_.forbid_sharing();
   const auto holder = container_.find(saved.name);
   const bool is_listed = holder && holder->transfer.id == saved.id;
   if (comparison == Comparison::same && is_listed) {
@@ -74,6 +73,7 @@ Container::BeginResult SavePlanner::reserve_after(Comparison comparison,
            "or save it anew with --replace and without --collective",
            saved.name, store_.url(""));
     }
+    container_.forbid_sharing();
     context_.notify(fmt::format("version '{}' of {} is damaged, and is being saved again",
                                 saved.name, store_.url("")));
   }

@@ -51,6 +51,8 @@ TEST(Encoding, IsMessagePackWithNumberedFields) {
   EXPECT_EQ(to_hex(encode(Older{"a", 5})), "8201c401610205");
   EXPECT_EQ(to_hex(encode(Older{"", 5})), "810205");
   EXPECT_EQ(to_hex(encode(hash128(""))), "c41099aa06d3014798d86001c324468d497f");
+  EXPECT_EQ(to_hex(bytes_of(block_hash("abc"))), "ba7816bf8f01cfea414140de5dae2223");
+  EXPECT_EQ(block_hash(std::string(4097, 'x')), hash128(std::string(4097, 'x')));
 }
 
 TEST(Encoding, AnUnknownFieldIsSkippedAndAnAbsentOneIsZero) {
@@ -143,7 +145,7 @@ TEST(Format, AContainerWrittenFromTheSpecificationIsRestored) {
   const std::string extent = "\x8b\x01\x01\x02\x03\x04\x91\0\x05"s + bin("v/object") +
                              "\x06\x81\x01\x0b\x07\x02\x08\x09\x09\x03\x0a\x10"
                              "\x0b\x91\xce\xe3\x06\x92\x83\x0e\x91" +
-                             bin(bytes_of(hash128("123456789")));
+                             bin(bytes_of(block_hash("123456789")));
   const std::string entry = "\x83\x02\x04\x03\x82\x01\xcd\x01\xa4\x04\x07\x08\x91" + extent;
   const std::string transfer = "\x84\x01" + bin("1") + "\x03" + bin("v") + "\x05" + bin("v/") +
                                "\x0e\x82\x01" + bin("S1") + "\x03\x91\0"s;

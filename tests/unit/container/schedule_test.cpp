@@ -130,7 +130,7 @@ class Schedule : Scene {
                   .stored_bytes = 20,
                   .block_bytes = 20,
                   .checksums = {crc32c(bytes)},
-                  .hashes = {hash128(bytes)}};
+                  .hashes = {block_hash(bytes)}};
     pin.write_pinned([&](const fs::EditDestination& destination) {
       object.key = edit_object_key(*destination.epoch, simulation);
       put_durably(actor.worker.destination, {{object.key, bytes}});

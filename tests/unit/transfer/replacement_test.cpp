@@ -25,7 +25,7 @@ TEST(Replacement, DiscardsWhatItStagedAfterAnotherProcessRemovedTheListOfFolders
   const auto begun = [&](Inspection& inspection) {
     auto replacement = std::make_unique<Replacement>(plan, request, inspection, *out, "a");
     replacement->inspect();
-    replacement->begin(false);
+    replacement->begin(false, [](std::size_t, const Segment&) { return false; });
     return replacement;
   };
 
