@@ -200,11 +200,11 @@ std::string from_frame(std::string_view frame, std::string_view source) {
   const std::string_view packed = checked.substr(header_bytes);
   const std::uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
   if (size > max_frame_bytes) fail_damaged(source, "its size is past the format's limit");
-  std::string content(size, '\0');
-  if (ZSTD_decompress(content.data(), size, packed.data(), packed.size()) != size) {
+  const std::size_t start = format == 1 ? 1 : 0;
+  std::string content(start + size, format1::marker);
+  if (ZSTD_decompress(&content[start], size, packed.data(), packed.size()) != size) {
     fail_damaged(source, "it does not decompress");
   }
-  if (format == 1) content.insert(0, 1, format1::marker);
   return content;
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -89,14 +90,20 @@ def test_a_full_disk(railyard: Railyard, medium: Path, tiny_disk: Path, command:
     assert list(out.rglob(".railyard-*")) == []
 
 
-@pytest.mark.parametrize("size", [6 * PART_BYTES, MIB], ids=["rewritten", "shrunk"])
+@pytest.mark.parametrize("size", [10 * PART_BYTES, MIB], ids=["rewritten", "shrunk"])
 @pytest.mark.parametrize("command", ["save", "cp -r"])
 def test_a_file_that_changes_under_the_copy(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                             tmp_path: Path, command: str, size: int) -> None:
-    source = make_tree(tmp_path / "source", {"weights": noise(6 * PART_BYTES)})
+    source = make_tree(tmp_path / "source", {"weights": noise(10 * PART_BYTES)})
     changed = noise(size, "changed")
-    gateway.inject(faults.meanwhile(lambda: (source / "weights").write_bytes(changed)),
-                   when=is_upload, times=1)
+    lock, changes = threading.Lock(), [changed]
+
+    # No part is answered before the change, and the budget is too small to send all at once.
+    def change_once() -> None:
+        with lock:
+            if changes:
+                (source / "weights").write_bytes(changes.pop())
+    gateway.inject(faults.meanwhile(change_once), when=is_upload)
     words = [*command.split(), str(source), s3 / "to", "--memory", "8MiB"]
     assert "weights" in railyard.via(gateway).fails(Exit.SOURCE_CHANGED, *words)
     assert railyard.version_names(s3 / "to") == []

@@ -133,6 +133,7 @@ def test_it_fetches_ahead_within_the_budget(python: Python, tmp_path: Path) -> N
                 time.sleep(0.05)
                 assert reader.totals().moved_bytes <= taken + 7 * 2**20
                 taken += len(next(reader).data)
+            del reader  # The next would find the budget taken, and wait to be asked.
     """)
 
 

@@ -172,7 +172,7 @@ def test_a_job_does_not_start_over_beside_a_snapshot(railyard: Railyard, job: Jo
     railyard("snapshot", scratch, "--name=best")
     railyard("replicate", scratch, box, "--name=best")
     job.wipe("abcd")
-    assert "rollback" in str(job.with_env(RAILYARD_CONTAINER=str(box)).run(states.restart()).messages)
+    assert "rollback" in str(job.with_env(RAILYARD_CONTAINER=str(box)).run("init have").messages)
 
 
 def test_edits_are_copied_once_a_snapshot_names_them(railyard: Railyard, mount: Mounter) -> None:

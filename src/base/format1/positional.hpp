@@ -70,4 +70,12 @@ T decode(std::string_view bytes, std::string_view source) {
   return value;
 }
 
+/// How many rows a shard claims to have, so that one can be refused before they take memory.
+inline std::uint64_t rows_in_shard(std::string_view bytes, std::string_view source) {
+  std::uint32_t level = 0;
+  std::uint64_t rows = 0;
+  Decoder(bytes, source)(level, rows);
+  return rows;
+}
+
 }  // namespace railyard::format1

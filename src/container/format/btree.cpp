@@ -59,6 +59,9 @@ Shard parse_shard(std::string_view frame, const ShardRef& shard, std::optional<s
   const std::string content = from_frame(frame, location);
   if (content.size() > max_shard_bytes + 1)
     fail_damaged(location, "its size is past the format's limit");
+  if (content.starts_with(format1::marker) &&
+      format1::rows_in_shard(std::string_view(content).substr(1), location) > max_shard_values)
+    fail_damaged(location, "its count of rows is past the format's limit");
   auto loaded = decode<Shard>(content, location, max_shard_values);
   if (content.starts_with(format1::marker)) {
     for (Row& row : loaded.rows) row.value.insert(0, 1, format1::marker);
