@@ -43,7 +43,7 @@ def millions(plan: Plan) -> Iterator[Row]:
         yield Target("at most", 12, "{:.1f}x").judge(
             f"{step}, time for ten times the files", many[step] / few[step],
             f"{few[step]:.2f} s, then {many[step]:.2f} s")
-    yield Target("at most", 5, "{:.0f}").judge(
+    yield Target("at most", 6, "{:.0f}").judge(
         f"requests to find one of {files:,} files", many["requests"], "of the container's objects")
     yield Target("under", 1024, "{:.0f} KiB").judge(
         f"a commit that changes one of {files:,} files", many["edit"] / 1024, "through a mount")

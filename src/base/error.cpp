@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/stale_handle.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard {
@@ -50,7 +51,10 @@ void throw_error(ErrorKind kind, std::string_view message) {
 
 void fail_errno(int code, std::string_view action, std::string_view subject) {
   const auto [kind, advice] = diagnose(code);
-  fail(kind, "cannot {} {}: {}; {}", action, subject, describe_errno(code), advice);
+  const std::string message =
+      printable(fmt::format("cannot {} {}: {}; {}", action, subject, describe_errno(code), advice));
+  if (code == ESTALE) throw StaleHandle(kind, message);
+  throw Error(kind, message);
 }
 
 void fail_cancelled() { fail(ErrorKind::cancelled, "stopped; the same command resumes"); }

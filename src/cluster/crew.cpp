@@ -14,6 +14,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/start_over.hpp"
+#include "store/posix/file_system_kind.hpp"
 
 namespace railyard {
 namespace {
@@ -258,7 +259,9 @@ std::string run_collective(Store& store, const std::string& home,
 std::string describe_source(Store& source, std::string_view key) {
   try {
     const auto info = source.traits().file_system ? source.stat(key, true) : std::nullopt;
-    if (!info) return source.url(key);
+    // The time tells apart the folders of one name on each node's own disk. On a shared file
+    // system, nodes may see different times for one folder.
+    if (!info || posix::FileSystemKind(source.url(key)).is_shared()) return source.url(key);
     return fmt::format("{} modified at {} ns", source.url(key), info->attributes.modified_ns);
   } catch (const Error& error) {
     return error.what();

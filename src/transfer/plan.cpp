@@ -72,8 +72,12 @@ void Plan::close_batch() {
          "through a mount, and write it anew",
          std::ranges::max_element(open_batch_, {}, ranges)->entry.path);
   }
-  running_digest_.add(encoded);
   batches_.append(to_frame(encoded));
+  // Whether a file looks sparse follows from its count of blocks, which lags on many file systems.
+  bool has_sparse = false;
+  for (Segment& segment : open_batch_)
+    has_sparse = std::exchange(segment.entry.attributes.sparse, false) || has_sparse;
+  running_digest_.add(has_sparse ? encode(open_batch_) : encoded);
   has_folders_.push_back(std::ranges::any_of(
       open_batch_, [](const Segment& segment) { return segment.entry.type == FileType::folder; }));
   ++head_.batches;

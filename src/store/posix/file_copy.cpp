@@ -15,6 +15,7 @@
 #include "base/runtime.hpp"
 #include "store/access.hpp"
 #include "store/posix/acl.hpp"
+#include "store/posix/file_system_kind.hpp"
 
 namespace railyard::posix {
 namespace {
@@ -40,10 +41,9 @@ void copy_attributes(const Descriptor& input, const std::string& from, const Des
   const Attributes access{.mode = mode_without_acl(original.st_mode & 0777, from, input.get(), ""),
                           .group = original.st_gid};
   const std::array times{original.st_atim, original.st_mtim};
-  // EPERM: a file system that has no modes.
   if ((::fchmod(output.get(), mode_in_group(access, copy.st_gid) | S_IWUSR) != 0 ||
        ::futimens(output.get(), times.data()) != 0) &&
-      errno != EPERM) {
+      !is_refusal_of_attribute(errno)) {
     fail_errno(errno, "set the mode of", to);
   }
 }

@@ -1,7 +1,6 @@
 #include "store/posix/file_output.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -119,11 +118,6 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
   payload.stream(window.span(), write);
 }
 
-bool is_local_file_system(std::int64_t type) {
-  return type == TMPFS_MAGIC || type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
-         type == BTRFS_SUPER_MAGIC || type == OVERLAYFS_SUPER_MAGIC;
-}
-
 std::array<timespec, 2> times_of(const Attributes& attributes) {
   if (attributes.modified_ns == Attributes::unknown_time)
     return {{{0, UTIME_OMIT}, {0, UTIME_OMIT}}};
@@ -135,17 +129,29 @@ std::array<timespec, 2> times_of(const Attributes& attributes) {
 void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path) {
   if (!file.attributes) return;
   const Attributes& attributes = *file.attributes;
-  // EPERM: another user's folder that we may write in, or a file system with no modes.
-  if (::futimens(output.get(), times_of(attributes).data()) != 0 && errno != EPERM) {
+  if (::futimens(output.get(), times_of(attributes).data()) != 0 &&
+      !is_refusal_of_attribute(errno)) {
     fail_errno(errno, "set the time of", path);
   }
   // The provenance records the time, so it is set after the time. It is set before the mode, which
   // may forbid setting it.
   if (!file.provenance.empty()) set_provenance(output, file.provenance);
   if (file.exact_mode && attributes.mode != Attributes::unknown &&
-      ::fchmod(output.get(), final_mode(output, file, attributes)) != 0 && errno != EPERM) {
+      ::fchmod(output.get(), final_mode(output, file, attributes)) != 0 &&
+      !is_refusal_of_attribute(errno)) {
     fail_errno(errno, "set the mode of", path);
   }
+}
+
+void keep_time(const Descriptor& folder, const FileSpec& file) {
+  if (!file.attributes || file.attributes->modified_ns == Attributes::unknown_time) return;
+  const std::string name = leaf_of(file.key);
+  const auto times = times_of(*file.attributes);
+  struct stat status{};
+  refresh_status(folder.get(), name.c_str(), AT_SYMLINK_NOFOLLOW);
+  if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+      status.st_mtim.tv_sec != times[1].tv_sec)
+    ::utimensat(folder.get(), name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
 }
 
 void rename_into_place(const Descriptor& folder, const std::string& temporary, std::string_view key,

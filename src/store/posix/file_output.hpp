@@ -35,10 +35,10 @@ void write_payload(const Context& context, const Descriptor& output, const FileS
                    std::uint64_t offset, Payload& payload, std::string_view path,
                    std::mutex* write_lock = nullptr);
 
-/// Whether a type from statfs() is that of a local file system, which only one machine mounts.
-bool is_local_file_system(std::int64_t type);
-
 void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path);
+
+/// Sets the time of a file that has just been renamed, if the rename has changed it, as in DAOS.
+void keep_time(const Descriptor& folder, const FileSpec& file);
 
 /// Renames a temporary file to the last name of `key`. Throws TransferStateLost if the file has
 /// gone.

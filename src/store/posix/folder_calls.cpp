@@ -128,7 +128,7 @@ bool FolderCalls::link(std::string_view from, std::string_view to) {
 
 void FolderCalls::sync_folders(const std::set<std::string>& folders) {
   for (const std::string& folder : folders) {
-    if (const auto handle = tree_.find(folder)) handle->sync(tree_.path_of(folder));
+    if (const auto handle = tree_.find(folder)) sync_folder(*handle, tree_.path_of(folder));
   }
 }
 
@@ -148,7 +148,7 @@ bool FolderCalls::set_readers(std::string_view key, const Attributes& access) {
   if (wanted == (status.st_mode & readers)) return true;
   const bool closes = (status.st_mode & readers & ~wanted) != 0;
   if (::fchmod(file.get(), (status.st_mode & S_IRWXU) | wanted) != 0) {
-    if (errno != EPERM && errno != ENOTSUP) fail_errno(errno, "set the mode of", path);
+    if (!is_refusal_of_attribute(errno)) fail_errno(errno, "set the mode of", path);
     // A file system with no modes refuses the owner too.
     return !closes || status.st_uid == ::geteuid();
   }

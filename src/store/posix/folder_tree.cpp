@@ -5,14 +5,20 @@
 
 #include <cerrno>
 #include <climits>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/path.hpp"
+#include "store/posix/walk.hpp"
 
 namespace railyard::posix {
 namespace {
 
 constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+
+// DAOS's dfuse caches absence for 1 to 5 s by default.
+constexpr Duration max_cached_absence = 60s;
+constexpr Duration absence_poll_interval = 20ms;
 
 // False, with errno set, if it neither exists nor can be made.
 bool make_folder(int parent, const std::string& name, mode_t mode, SharedWith group,
@@ -32,7 +38,8 @@ void make_with_parents(const std::string& path, mode_t mode, SharedWith group) {
   }
   if (!make_folder(AT_FDCWD, path, mode, group, path)) fail_errno(errno, "create", path);
   // A parent that may be written but not read cannot be opened, and so is not synced.
-  if (const Descriptor above(::open(parent.c_str(), folder_flags)); above) above.sync(parent);
+  if (const Descriptor above(::open(parent.c_str(), folder_flags)); above)
+    sync_folder(above, parent);
 }
 
 }  // namespace
@@ -50,8 +57,85 @@ std::string FolderTree::path_of(std::string_view key) const {
   return path;
 }
 
+const FileSystemKind& FolderTree::kind() const {
+  std::call_once(kind_found_, [&] { kind_.emplace(root_); });
+  return kind_.value();  // NOLINT(bugprone-unchecked-optional-access)
+}
+
+// The kernel may go on giving out a removed name from its cache, so the pauses grow to seconds.
+bool FolderTree::prepare_retry(int tries) const {
+  constexpr int max_tries = 14;
+  clear_cache();
+  if (tries == max_tries) return false;
+  std::this_thread::sleep_for(1ms * (1 << (tries - 1)));
+  return true;
+}
+
+// Opening a folder makes NFS ask whether it has changed, and if so forget which names it lacks.
+// `path` becomes the name that is missing from the folder.
+Descriptor FolderTree::open_nearest_folder(std::string& path) const {
+  for (;; path = parent_of(path)) {
+    Descriptor folder = open_path(std::string(parent_of(path)), O_RDONLY | O_DIRECTORY);
+    if (folder || errno != ENOENT || parent_of(path).size() <= 1) return folder;
+  }
+}
+
 Descriptor FolderTree::open_to_read(std::string_view key, int flags) const {
-  std::string path = path_of(key);
+  Descriptor file = open_path(path_of(key), flags);
+  if (file || errno != ENOENT) return file;
+  if (kind().is_local()) {
+    errno = ENOENT;
+    return file;
+  }
+  std::string missing = path_of(key);
+  static_cast<void>(open_nearest_folder(missing));
+  return open_path(path_of(key), flags);
+}
+
+Descriptor FolderTree::open_newest(std::string_view key, int flags) const {
+  for (Duration waited{};; waited += absence_poll_interval) {
+    Descriptor file = open_to_read(key, flags);
+    if (file || errno != ENOENT || !kind().is_fuse()) return file;
+    std::string missing = path_of(key);
+    Descriptor folder = open_nearest_folder(missing);
+    bool is_listed = false;
+    try {
+      if (folder) {
+        read_folder(std::move(folder), parent_of(missing), [&](std::string_view name, auto) {
+          is_listed = is_listed || name == name_in_parent(missing);
+        });
+      }
+    } catch (const StaleHandle&) {
+      if (waited < max_cached_absence) continue;
+      throw;
+    }
+    struct stat status{};
+    const bool is_link =
+        is_listed && ::lstat(missing.c_str(), &status) == 0 && S_ISLNK(status.st_mode);
+    if (!is_listed || is_link) {
+      errno = ENOENT;
+      return file;
+    }
+    if (waited >= max_cached_absence) {
+      fail(ErrorKind::unavailable,
+           "{} is listed, but cannot be opened; mount its file system with less caching", missing);
+    }
+    std::this_thread::sleep_for(absence_poll_interval);
+  }
+}
+
+Descriptor FolderTree::open_in(const Descriptor& handle, std::string_view folder,
+                               const std::string& name, int flags) const {
+  const auto open = [&] {
+    return Descriptor(::openat(handle.get(), name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC));
+  };
+  const bool is_local = kind().is_local();
+  if (Descriptor file = open(); file || errno != ENOENT || is_local) return file;
+  static_cast<void>(open_newest(std::string(folder) + name, O_PATH | O_NOFOLLOW));
+  return open();
+}
+
+Descriptor FolderTree::open_path(std::string path, int flags) const {
   Descriptor above;
   const auto base = [&] { return above ? above.get() : AT_FDCWD; };
   while (path.size() >= PATH_MAX) {
@@ -90,11 +174,11 @@ FolderTree::Handle FolderTree::descend(std::string_view folder, const mode_t* mo
 
 FolderTree::Handle FolderTree::open_root(const mode_t* mode) {
   const std::lock_guard lock(mkdir_mutex_);
-  Descriptor root(::open(root_.c_str(), folder_flags));
+  Descriptor root = open_to_read("", folder_flags);
   if (!root && errno == ENOENT) {
     if (mode == nullptr) return nullptr;
     make_with_parents(path_of(""), *mode, group_);
-    root = Descriptor(::open(root_.c_str(), folder_flags));
+    root = open_newest("", folder_flags);
   }
   if (!root) fail_errno(errno, "open the folder", path_of(""));
   return cache_.add("", std::make_shared<const Descriptor>(std::move(root)));
@@ -106,7 +190,9 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
   const auto open = [&] {
     return Descriptor(::openat(parent.get(), name.c_str(), folder_flags | O_NOFOLLOW));
   };
-  Descriptor child = open();
+  const auto open_surely = [&] { return open_in(parent, parent_of(folder), name, folder_flags); };
+  // A mkdir finds out by itself whether the folder is really absent.
+  Descriptor child = mode == nullptr ? open_surely() : open();
   if (!child && errno == ENOENT) {
     if (mode == nullptr) return nullptr;
     // On a parallel file system even a failing mkdir locks the parent, so only one thread tries it.
@@ -116,7 +202,7 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
       if (!make_folder(parent.get(), name, *mode, group_, path_of(folder))) {
         fail_errno(errno, "create the folder", path_of(folder));
       }
-      child = open();
+      child = open_surely();
     }
   }
   if (!child && (errno == ENOTDIR || errno == ELOOP)) {
@@ -131,7 +217,7 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
 void FolderTree::sync(std::string_view folder) {
   const Handle handle = find(folder);
   if (!handle) fail_errno(ENOENT, "sync", path_of(folder));
-  handle->sync(path_of(folder));
+  sync_folder(*handle, path_of(folder));
 }
 
 }  // namespace railyard::posix

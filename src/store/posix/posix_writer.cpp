@@ -1,15 +1,12 @@
 #include "store/posix/posix_writer.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "base/fuse_marks.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
 
@@ -28,14 +25,6 @@ std::shared_ptr<const void> permit_to_keep_open() {
   std::shared_ptr<const void> permit(&permits, [](const void*) { --permits; });
   return ++permits <= max_permits ? permit : nullptr;
 }
-
-std::int64_t file_system_of(const Descriptor& file) {
-  struct statfs status{};
-  return ::fstatfs(file.get(), &status) == 0 ? status.f_type : fuse_magic;
-}
-
-// FUSE does not pass syncfs on to its server.
-bool honours_syncfs(const Descriptor& folder) { return file_system_of(folder) != fuse_magic; }
 
 }  // namespace
 
@@ -57,8 +46,11 @@ PosixWriter::~PosixWriter() {
 }
 
 void PosixWriter::put(const FileSpec& file, Payload& payload) {
-  if (file.type == FileType::folder) return put_folder(file);
+  tree_.with_fresh_handles(
+      [&] { file.type == FileType::folder ? put_folder(file) : put_file(file, payload); });
+}
 
+void PosixWriter::put_file(const FileSpec& file, Payload& payload) {
   const auto folder = tree_.make(parent_of(file.key));
   touch(parent_of(file.key), folder);
   const std::string path = tree_.path_of(file.key);
@@ -78,7 +70,7 @@ void PosixWriter::put(const FileSpec& file, Payload& payload) {
     throw;
   }
   const std::lock_guard lock(mutex_);
-  pending_renames_.push_back({file.key, temporary});
+  pending_renames_.push_back({file.key, temporary, file.attributes});
 }
 
 void PosixWriter::put_folder(const FileSpec& folder) {
@@ -123,12 +115,18 @@ void PosixWriter::sync_existing(const FileSpec& file) {
 
 std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload, Part part,
                                   Payload& payload) {
+  tree_.with_fresh_handles([&] { write_part(file, upload, part, payload); });
+  return {};
+}
+
+void PosixWriter::write_part(const FileSpec& file, std::string_view upload, Part part,
+                             Payload& payload) {
   const std::string path = tree_.path_of(file.key);
   check_size_limit(file.size, path);
   const auto folder = tree_.make(parent_of(file.key));
   const std::string temporary = UploadHandle::parse(upload, path).name;
   // No O_CREAT: a late worker would make a file with one part and holes for the rest.
-  Descriptor output(::openat(folder->get(), temporary.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+  Descriptor output = tree_.open_in(*folder, parent_of(file.key), temporary, O_WRONLY);
   // EACCES: the worker that was finishing the upload has made the file read-only, and may have died
   // before the rename.
   if (!output && (errno == ENOENT || errno == EACCES)) {
@@ -138,10 +136,9 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   }
   if (!output) fail_errno(errno, "open", path);
   std::mutex& write_lock = write_locks_[std::hash<std::string>()(temporary) % write_locks_.size()];
-  const std::int64_t file_system = file_system_of(output);
-  const bool needs_lock = is_local_file_system(file_system);
+  const FileSystemKind kind(output);
   write_payload(context_, output, file, part.offset, payload, path,
-                needs_lock ? &write_lock : nullptr);
+                kind.is_local() ? &write_lock : nullptr);
   // A part that lands after the upload is finished has the right bytes, but changes the file's
   // time. Set the attributes again.
   if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {
@@ -149,9 +146,9 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   }
   const auto offset = static_cast<off_t>(part.offset);
   const auto length = static_cast<off_t>(payload.size());
-  if (part.is_audited && (file_system == EXT4_SUPER_MAGIC || file_system == XFS_SUPER_MAGIC)) {
+  if (part.is_audited && kind.has_sound_range_sync()) {
     // This waits for the part's own pages and reports their errors, but leaves the journal and the
-    // disk's cache to the one fsync of finish_upload(). Other file systems may ignore it.
+    // disk's cache to the one fsync of finish_upload().
     constexpr unsigned write_and_wait =
         SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
     if (::sync_file_range(output.get(), offset, length, write_and_wait) != 0)
@@ -162,7 +159,6 @@ std::string PosixWriter::put_part(const FileSpec& file, std::string_view upload,
   // A version's files are seldom read soon, and would push the job's own out of the page cache.
   if (file.read_only) ::posix_fadvise(output.get(), offset, length, POSIX_FADV_DONTNEED);
   output.close(path);
-  return {};
 }
 
 void PosixWriter::touch(std::string_view folder, const FolderTree::Handle& handle) {
@@ -177,7 +173,7 @@ void PosixWriter::touch(std::string_view folder, const FolderTree::Handle& handl
   if (!file_systems_.contains(status.st_dev)) {
     Descriptor own(::openat(handle->get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (!own) fail_errno(errno, "open the folder", tree_.path_of(folder));
-    may_sync_all_ = may_sync_all_ && honours_syncfs(own);
+    may_sync_all_ = may_sync_all_ && FileSystemKind(own).has_sound_syncfs();
     file_systems_.emplace(status.st_dev, std::move(own));
   }
 }
@@ -205,7 +201,7 @@ void PosixWriter::sync_file_systems() {
   }
 }
 
-void PosixWriter::flush() {
+void PosixWriter::flush() try {
   for (auto& [output, path] : std::exchange(unsynced_, {})) {
     if (!must_sync_all_) output.sync(path);
     output.close(path);
@@ -215,8 +211,10 @@ void PosixWriter::flush() {
 
   for (; !pending_renames_.empty(); pending_renames_.pop_back()) {
     const PendingRename& file = pending_renames_.back();
-    rename_into_place(*tree_.make(parent_of(file.key)), file.temporary, file.key,
-                      tree_.path_of(file.key));
+    const auto folder = tree_.make(parent_of(file.key));
+    rename_into_place(*folder, file.temporary, file.key, tree_.path_of(file.key));
+    if (tree_.kind().is_fuse())
+      keep_time(*folder, {.key = file.key, .attributes = file.attributes});
   }
 
   if (may_sync_all_ && touched_.size() > max_synced_singly) {
@@ -226,6 +224,10 @@ void PosixWriter::flush() {
   }
   touched_.clear();
   written_in_.clear();
+} catch (const StaleHandle&) {
+  // Another node has removed what was written.
+  tree_.clear_cache();
+  throw TransferStateLost(tree_.path_of(""));
 }
 
 }  // namespace railyard::posix

@@ -37,8 +37,11 @@ class PosixWriter final : public Writer {
   struct PendingRename {
     std::string key;
     std::string temporary;
+    std::optional<Attributes> attributes;
   };
 
+  void put_file(const FileSpec& file, Payload& payload);
+  void write_part(const FileSpec& file, std::string_view upload, Part part, Payload& payload);
   void put_folder(const FileSpec& folder);
   void put_link(const FileSpec& link, const Descriptor& folder, const std::string& temporary);
   void touch(std::string_view folder, const FolderTree::Handle& handle);

@@ -3,13 +3,11 @@
 #include "store/posix/unseen_writes.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/statfs.h>
 
 #include <cerrno>
 #include <csignal>
 
-#include "store/posix/file_output.hpp"
+#include "store/posix/file_system_kind.hpp"
 
 namespace railyard::posix {
 
@@ -23,11 +21,8 @@ bool may_change_unseen(const Descriptor& file) {
   }
   const bool has_writer = errno == EAGAIN;
 
-  struct statfs status{};
-  if (::fstatfs(file.get(), &status) != 0) return true;
-  const bool in_memory = status.f_type == TMPFS_MAGIC || status.f_type == HUGETLBFS_MAGIC ||
-                         status.f_type == RAMFS_MAGIC || status.f_type == OVERLAYFS_SUPER_MAGIC;
-  if (in_memory || (has_writer && is_local_file_system(status.f_type))) return true;
+  const FileSystemKind kind(file);
+  if (kind.hides_mapped_writes() || (has_writer && kind.is_local())) return true;
 
   // This is another user's file, or is on a network file system, where a second read would double
   // the traffic. Write its dirty pages back instead: once they are clean, the next write changes

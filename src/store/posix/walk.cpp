@@ -59,17 +59,28 @@ class Walker {
       : tree_(tree), context_(context), listing_(listing), visit_(visit) {}
 
   bool walk(const std::string& folder) {
-    Descriptor handle = open(folder);
+    Descriptor handle;
+    struct stat status{};
+    const SortedNames names = tree_.with_fresh_handles([&] {
+      handle = open(folder);
+      if (handle && ::fstat(handle.get(), &status) != 0)
+        fail_on_handle(errno, "list", tree_.path_of(folder));
+      return handle ? read_names(folder, handle) : SortedNames();
+    });
     if (!handle) return true;
-    const AncestorGuard entered(*this, folder, handle);
-    const SortedNames names = read_names(folder, handle);
+    const AncestorGuard entered(*this, status);
     if (is_source()) passed_.append(encode(Passed{folder, names.hash()}));
 
     for (std::size_t index = 0; index < names.size(); ++index) {
       throw_if_stopped(context_.stop);
-      if (!handle) handle = open(folder);
+      const auto info = tree_.with_fresh_handles([&]() -> std::optional<ObjectInfo> {
+        Descriptor own = handle ? std::move(handle) : open(folder);
+        if (!own) return std::nullopt;
+        auto found = inspect(own, folder + std::string(names[index]));
+        handle = std::move(own);
+        return found;
+      });
       if (!handle) break;
-      const auto info = inspect(handle, folder + std::string(names[index]));
       if (!info) continue;
       if (!visit_(*info)) return false;
       if (info->type == FileType::folder && listing_ != Listing::folder) {
@@ -108,9 +119,7 @@ class Walker {
 
   // Notes the folders being walked, so that a link back to one of them is seen.
   struct AncestorGuard {
-    AncestorGuard(Walker& by, const std::string& folder, const Descriptor& handle) : walker(by) {
-      struct stat status{};
-      if (::fstat(handle.get(), &status) != 0) fail_errno(errno, "list", by.tree_.path_of(folder));
+    AncestorGuard(Walker& by, const struct stat& status) : walker(by) {
       walker.above_.emplace_back(status.st_dev, status.st_ino);
     }
     AncestorGuard(const AncestorGuard&) = delete;
@@ -154,6 +163,8 @@ class Walker {
                                                   const std::string& key) const {
     const std::string name = leaf_of(key);
     struct stat status{};
+    if (is_source() && !tree_.kind().is_local())
+      refresh_status(folder.get(), name.c_str(), follows_links() ? 0 : AT_SYMLINK_NOFOLLOW);
     if (!stat(folder, name, status)) {
       if (errno != ENOENT) fail_errno(errno, "look at", tree_.path_of(key));
       handle_vanished(key);
@@ -230,12 +241,12 @@ void read_folder(Descriptor folder, std::string_view path,
                  const std::function<void(std::string_view, unsigned char)>& visit) {
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(folder ? ::fdopendir(folder.get()) : nullptr,
                                                    ::closedir);
-  if (!stream) fail_errno(errno, "list", path);
+  if (!stream) fail_on_handle(errno, "list", path);
   folder.release();
   for (;;) {
     errno = 0;
     const dirent* entry = ::readdir(stream.get());  // NOLINT(concurrency-mt-unsafe)
-    if (entry == nullptr && errno != 0) fail_errno(errno, "list", path);
+    if (entry == nullptr && errno != 0) fail_on_handle(errno, "list", path);
     if (entry == nullptr) return;
     const std::string_view name = entry->d_name;
     if (name != "." && name != "..") visit(name, entry->d_type);

@@ -131,6 +131,25 @@ TEST_F(PosixThreads, EachPartReportsItsOwnFailedWriteBack) {
   EXPECT_THAT(save_into("container").message, HasSubstr("Input/output error"));
 }
 
+TEST_F(PosixThreads, AFolderThatCannotBeSyncedFailsNothing) {
+  fill_small(source);
+  const SystemCalls system(root, [](const Call& call) {
+    return call.name == "fsync" && std::filesystem::is_directory(call.path) ? EINVAL : 0;
+  });
+  EXPECT_EQ(save_into("container").message, "");
+  EXPECT_EQ(restore_into("container", "target").message, "");
+}
+
+TEST_F(PosixThreads, AStaleHandleIsOpenedAgain) {
+  source.set("in/file", Content("bytes"));
+  int writes = 0;
+  const SystemCalls system(root, [&](const Call& call) {
+    return call.name == "pwrite" && ++writes % 2 == 1 ? ESTALE : 0;
+  });
+  ASSERT_EQ(save_into("container").message, "");
+  EXPECT_EQ(open("container")->get("v/in/file"), "bytes");
+}
+
 TEST_F(PosixThreads, ARestoreIsDurableWhenItReturns) {
   fill_small(source);
   ASSERT_EQ(save_into("container").message, "");

@@ -1,0 +1,104 @@
+#include "store/posix/file_system_kind.hpp"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <initializer_list>
+
+#include "base/error.hpp"
+#include "base/fuse_marks.hpp"
+#include "base/path.hpp"
+
+namespace railyard::posix {
+namespace {
+
+// The kernel's headers lack these, or only recent ones have them.
+constexpr std::uint32_t beegfs_magic = 0x19830326;
+constexpr std::uint32_t ceph_magic = 0x00c36400;
+constexpr std::uint32_t cifs_magic = 0xff534d42;
+constexpr std::uint32_t gpfs_magic = 0x47504653;
+constexpr std::uint32_t lustre_magic = 0x0bd00bd0;
+constexpr std::uint32_t panfs_magic = 0xaad7aaea;
+constexpr std::uint32_t smb2_magic = 0xfe534d42;
+constexpr std::uint32_t weka_magic = 0x18031977;
+constexpr std::uint32_t xfs_magic = 0x58465342;
+
+bool is_among(std::uint32_t type, std::initializer_list<std::uint32_t> types) {
+  return std::ranges::find(types, type) != types.end();
+}
+
+bool syncfs_reports_errors() {
+  utsname system{};
+  return ::uname(&system) == 0 && ::strverscmp(system.release, "5.8") >= 0;
+}
+
+}  // namespace
+
+FileSystemKind::FileSystemKind(const Descriptor& file) {
+  struct statfs status{};
+  if (::fstatfs(file.get(), &status) == 0) type_ = static_cast<std::uint32_t>(status.f_type);
+}
+
+FileSystemKind::FileSystemKind(std::string path) {
+  struct statfs status{};
+  while (::statfs(path.c_str(), &status) != 0 && path.size() > 1) path = parent_of(path);
+  type_ = static_cast<std::uint32_t>(status.f_type);
+}
+
+bool FileSystemKind::is_local() const {
+  return is_among(
+      type_, {TMPFS_MAGIC, EXT4_SUPER_MAGIC, xfs_magic, BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC});
+}
+
+bool FileSystemKind::is_shared() const {
+  return is_fuse() ||
+         is_among(type_, {NFS_SUPER_MAGIC, lustre_magic, gpfs_magic, ceph_magic, beegfs_magic,
+                          weka_magic, panfs_magic, cifs_magic, smb2_magic});
+}
+
+bool FileSystemKind::is_fuse() const { return type_ == fuse_magic; }
+
+// FUSE does not pass syncfs on to its server. Lustre sends its pages, but commits nothing.
+bool FileSystemKind::has_sound_syncfs() const {
+  static const bool reports_errors = syncfs_reports_errors();
+  return is_local() && reports_errors;
+}
+
+bool FileSystemKind::has_sound_range_sync() const {
+  return is_among(type_, {EXT4_SUPER_MAGIC, xfs_magic});
+}
+
+// ZFS has reported holes in data that was just written, and may be what an NFS server exports.
+bool FileSystemKind::has_sound_holes() const { return is_local() || type_ == lustre_magic; }
+
+bool FileSystemKind::hides_mapped_writes() const {
+  return is_among(type_, {TMPFS_MAGIC, HUGETLBFS_MAGIC, RAMFS_MAGIC, OVERLAYFS_SUPER_MAGIC});
+}
+
+bool is_refusal_of_attribute(int code) {
+  return code == EPERM || code == EOPNOTSUPP || code == ENOSYS;
+}
+
+void fail_on_handle(int code, std::string_view action, std::string_view path) {
+  fail_errno(code == ENOENT ? ESTALE : code, action, path);
+}
+
+void sync_folder(const Descriptor& folder, std::string_view path) {
+  if (::fsync(folder.get()) != 0 && errno != EINVAL && errno != EOPNOTSUPP && errno != ENOSYS)
+    fail_on_handle(errno, "sync", path);
+}
+
+void refresh_status(int folder, const char* name, int flags) {
+  struct statx status{};
+  // If this fails, so does the stat that follows.
+  ::statx(folder, name, flags | AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status);
+}
+
+}  // namespace railyard::posix
