@@ -74,7 +74,8 @@ def test_containers_of_every_class_take_new_versions_and_keep_their_data(
     railyard("verify", "pool/s1", "--repair", *moves)
     for box, versions in expected["containers"].items():
         railyard("save", small, box, "--name=new", "--incremental")
-        [edited] = (each["name"] for each in railyard.json("versions", box) if each["kind"] == "edit")
+        [edited] = (each["name"] for each in railyard.json("versions", box)
+                    if each["kind"] == "edit")
         railyard("prune", box, "--keep=2")
         railyard("verify", box, "--repair")
         expect_whole(railyard, box, {name: tree for name, tree in versions.items() if name})
@@ -83,7 +84,8 @@ def test_containers_of_every_class_take_new_versions_and_keep_their_data(
     assert before.items() <= data().items()
 
 
-@pytest.mark.parametrize("call", ["renameat", "renameat2", "rename", "fsync", "mkdirat", "unlinkat"])
+@pytest.mark.parametrize("call",
+                         ["renameat", "renameat2", "rename", "fsync", "mkdirat", "unlinkat"])
 def test_a_kill_at_any_step_of_the_first_write_harms_nothing(
         railyard: Railyard, expected: Any, tmp_path: Path, call: str) -> None:
     versions = expected["containers"]["alone"]

@@ -45,7 +45,7 @@ def test_only_changed_blocks_are_sent(railyard: Railyard, store: Place, model: P
     sent = railyard.json("save", model, box, "--incremental", "--name=second")
     assert (sent["moved_bytes"], sent["skipped_bytes"]) == (2 * MIB, sent["bytes"] - 2 * MIB)
     version = railyard.json("versions", box)[-1]
-    assert (version["incremental"], version["folder"], version["own_bytes"]) == (True, None, 2 * MIB)
+    assert version["incremental"] and (version["folder"], version["own_bytes"]) == (None, 2 * MIB)
 
     railyard("prune", box, "--name=first")
     expect_restored(railyard, box, model)
@@ -160,7 +160,8 @@ def test_a_crew_shares(railyard: Railyard, store: Place, model: Path) -> None:
     box = store / "box"
     Crew(railyard, "save", model, box, "--incremental", "--name=a").succeeds()
     change(model, 9)
-    assert moved(Crew(railyard, "save", model, box, "--incremental", "--name=b").succeeds()) < 4 * MIB
+    reports = Crew(railyard, "save", model, box, "--incremental", "--name=b").succeeds()
+    assert moved(reports) < 4 * MIB
     expect_restored(railyard, box, model)
 
 

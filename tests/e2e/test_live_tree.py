@@ -14,7 +14,8 @@ from lab.states import States
 
 
 def save(railyard: Railyard, box: str, name: str, files: dict[str, bytes]) -> None:
-    railyard("save", make_tree(Path(railyard.environment["HOME"], name), files), box, "--name", name)
+    source = make_tree(Path(railyard.environment["HOME"], name), files)
+    railyard("save", source, box, "--name", name)
 
 
 def files_in(railyard: Railyard, box: str, *which: str) -> dict[str, bytes]:
@@ -44,7 +45,7 @@ def test_a_log_that_is_open_stays_through_saves_and_rollbacks(railyard: Railyard
     expect_counts_agree(railyard, store)
 
 
-def test_writes_that_are_not_yet_committed_outlive_a_save(railyard: Railyard, python: Python) -> None:
+def test_uncommitted_writes_outlive_a_save(railyard: Railyard, python: Python) -> None:
     """In one process, since a fork would flush the files of a mount."""
     save(railyard, "box", "a", {"stays": b"0", "displaced": b"0"})
     make_tree(Path(railyard.environment["HOME"], "b"), {"displaced": b"new"})
@@ -193,8 +194,9 @@ def test_edits_stay_when_their_version_is_removed(railyard: Railyard, mount: Mou
     assert files_in(railyard, "box") == {"model": b"a", "config": b"mine"}
     railyard("prune", "box", "--name=a")
     assert files_in(railyard, "box") == {"config": b"mine"}
-    assert "--start-afresh" in railyard.fails(Exit.NOT_FOUND, "restore", "box", "job", "--if-exists")
-    assert railyard.json("restore", "box", "job", "--if-exists", "--start-afresh")["version"] is None
+    restore = ("restore", "box", "job", "--if-exists")
+    assert "--start-afresh" in railyard.fails(Exit.NOT_FOUND, *restore)
+    assert railyard.json(*restore, "--start-afresh")["version"] is None
 
 
 def test_metrics_stay_through_a_jobs_checkpoints(railyard: Railyard, python: Python) -> None:

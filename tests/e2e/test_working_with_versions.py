@@ -72,7 +72,8 @@ def test_a_name_moves_and_frees_what_it_stood_for(railyard: Railyard, store: Pla
     box = store / "box"
     railyard("cont", "create", box, "--keep=1")
     for name in "ab":
-        railyard("save", make_tree(tmp_path / "step", {"state": name.encode()}), box, "--name", name)
+        source = make_tree(tmp_path / "step", {"state": name.encode()})
+        railyard("save", source, box, "--name", name)
         if name == "b":
             assert "--replace" in railyard.fails(Exit.CONFLICT, "snapshot", box, "--name=best")
         said = railyard("snapshot", box, "--name=best", "--from", name, "--replace").text

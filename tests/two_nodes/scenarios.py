@@ -57,7 +57,8 @@ class TwoNodes(unittest.TestCase):
             railyard(*words, "--collective", f"--rank={rank}", "--size=4", wrapper=(
                 "env", f"RAILYARD_NODE={node.parent.name}", "unshare", "--mount",
                 *(["--map-root-user"] if os.getuid() else []),
-                "sh", "-c", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "-", node, self.local))
+                "sh", "-c", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "-",
+                node, self.local))
         together(*(partial(work, rank) for rank in range(4)))
 
     def test_each_node_sees_the_others_commit_at_once(self):

@@ -91,8 +91,7 @@ void CommitQueue::wait_behind(std::vector<std::string> ahead, std::uint64_t admi
     const auto left = static_cast<std::int64_t>(ahead.size());
     const Duration each = (runtime.now() - joined + std::min(attempt, typical_commit_time)) /
                           (std::max<std::int64_t>(at_first - left, 0) + 1);
-    const auto to_go =
-        static_cast<std::int64_t>(std::min(distance() - admitted, ahead.size()));
+    const auto to_go = static_cast<std::int64_t>(std::min(distance() - admitted, ahead.size()));
     const Duration sleep_time = to_go > 0 ? each * to_go * 2 / 3 : each / 6;
     runtime.sleep(std::clamp<Duration>(sleep_time, 1ms, max_ticket_poll_interval + left * 1ms),
                   context_.stop);

@@ -56,7 +56,8 @@ class Crew:
         results = [job.finish() for job in self.jobs.values()]
         assert not any("could not" in result.stderr for result in results), results
         reports = [json.loads(result.stdout) for result in results]
-        assert len({str(report.get("versions") or report["version"]) for report in reports}) == 1, reports
+        names = {str(report.get("versions") or report["version"]) for report in reports}
+        assert len(names) == 1, reports
         return reports
 
     def fails(self, *codes: Exit) -> str:
