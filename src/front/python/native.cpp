@@ -28,7 +28,12 @@ class GilRelease {
     // A call abandoned by Ctrl-C may return while Python shuts down. Taking the GIL then would
     // abort this thread, so wait for the process to exit.
     while (!was_exiting_ && Py_IsInitialized() == 0) ::pause();
-    PyEval_RestoreThread(thread_);
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      // The shutdown has begun during the wait for the GIL, and Python is unwinding this thread.
+      for (;;) ::pause();
+    }
   }
 
  private:
