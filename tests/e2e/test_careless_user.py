@@ -10,10 +10,12 @@ from importlib.util import find_spec
 
 import pytest
 
+from harness.careless_editor import CarelessEditor
 from harness.careless_user import CarelessUser, Layout
 from harness.command import Railyard
 from harness.gateway import Gateway
 from harness.history_model import DONE, KEPT, PROVED, WHOLE
+from harness.mounting import Mounter
 from harness.needs import need
 from harness.places import Prefix
 from harness.python import Python
@@ -57,6 +59,11 @@ def _h5py() -> None:
 def test_the_promises_hold(railyard: Railyard, python: Python, s3: Prefix,
                            new_gateway: Callable[[], Gateway], seed: int, layout: str) -> None:
     CarelessUser(railyard, python, LAYOUTS[layout], s3, new_gateway).play(seed, STEPS)
+
+
+@pytest.mark.parametrize("seed", seeds())
+def test_edits_are_kept(railyard: Railyard, mount: Mounter, seed: int) -> None:
+    CarelessEditor(railyard, mount("box"), seed).play(STEPS)
 
 
 @pytest.mark.parametrize("fault", PLANTED_FAULTS)

@@ -13,8 +13,8 @@ from harness import faults
 from harness.axl import open_uploads
 from harness.command import EXPIRING_TIMEOUT, Exit, Railyard
 from harness.gateway import Fault, Forward, Gateway, Matcher
-from harness.messages import (Reply, Request, anything, is_complete, is_data, is_download,
-                              is_initiate, is_listing, is_log_write, is_upload)
+from harness.messages import (Reply, Request, anything, error_reply, is_complete, is_data,
+                              is_download, is_initiate, is_listing, is_log_write, is_upload)
 from harness.places import Prefix
 from harness.trees import PART_BYTES, contents, make_tree, noise, totals
 
@@ -308,3 +308,35 @@ def test_two_second_replies_are_no_failure(railyard: Railyard, s3: Prefix, gatew
     rules = [gateway.inject(faults.delay(2), when) for gateway in gateways]
     round_trip(railyard.via(*gateways), s3, large, out)
     assert any(rule.fired for rule in rules) and open_uploads(s3) == 0
+
+
+def test_a_403_is_absence_only_if_a_listing_says_so(railyard: Railyard, s3: Prefix,
+                                                    gateway: Gateway, small: Path,
+                                                    out: Path) -> None:
+    def hide_absence(request, forward):
+        reply = forward(request)
+        return error_reply(403, "AccessDenied") if reply.status == 404 else reply
+    gateway.inject(hide_absence)
+    railyard.via(gateway)("save", small, s3 / "box")
+    railyard.via(gateway)("restore", s3 / "box", out)
+    assert contents(out) == contents(small)
+
+    gateway.reset()
+    gateway.inject(faults.refuse(403, "AccessDenied"), lambda request: "/log/" in request.path)
+    railyard.via(gateway).fails(Exit.DENIED, "restore", s3 / "box", out, "--if-exists")
+
+
+@pytest.mark.parametrize("status, code", [(400, "ThrottlingException"),
+                                          (403, "RequestTimeTooSkewed")])
+def test_a_throttled_or_late_request_is_sent_again(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                                   small: Path, status: int, code: str) -> None:
+    def refuse(request, forward):
+        return faults.skew_clock(0)(request, lambda _: error_reply(status, code))
+    rule = gateway.inject(refuse, is_upload, times=1)
+    railyard.via(gateway).without_hedging()("save", small, s3 / "box")
+    assert rule.fired == 1
+
+
+def test_s3_express_is_refused_by_name(railyard: Railyard, gateway: Gateway, small: Path) -> None:
+    assert "S3 Express" in railyard.via(gateway).fails(
+        Exit.UNSUPPORTED, "save", small, "s3://data--use1-az4--x-s3/box")

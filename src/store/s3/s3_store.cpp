@@ -39,6 +39,20 @@ bool walks_folder_by_folder(const Reply& listing) {
   return listing.header("server").starts_with("SeaweedFS");
 }
 
+Request list_request(const std::string& prefix, Listing listing) {
+  Request request{.method = "GET",
+                  .verb = "list",
+                  .query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}},
+                  .result = "ListBucketResult"};
+  if (listing == Listing::folder) request.query["delimiter"] = "/";
+  return request;
+}
+
+bool shows_nothing(const Reply& listing) {
+  return listing.body.find("<Contents>") == std::string::npos &&
+         listing.body.find("<CommonPrefixes>") == std::string::npos;
+}
+
 // A request holds about one block of memory. A fifth of the calls are left for bookkeeping.
 std::size_t max_requests(std::uint64_t memory_bytes) {
   constexpr std::uint64_t bytes_each = mib + mib / 4;
@@ -94,16 +108,7 @@ class S3Store final : public Store, public SmallReads {
 
   void list(std::string_view folder, Listing listing, const Visitor& visit) override {
     const std::string prefix = full_key(folder);
-    Request request{.method = "GET",
-                    .verb = "list",
-                    .query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}},
-                    .result = "ListBucketResult"};
-    if (listing == Listing::folder) request.query["delimiter"] = "/";
-    const auto shows_nothing = [&](const Reply& reply) {
-      return reply.body.find("<Contents>") == std::string::npos &&
-             reply.body.find("<CommonPrefixes>") == std::string::npos;
-    };
-
+    Request request = list_request(prefix, listing);
     std::vector<ObjectInfo> unvisited;
     for (Reply reply = send_read(session_, request, shows_nothing);;) {
       if (!reply.is_ok()) session_.fail_with(request, reply);
@@ -138,7 +143,7 @@ class S3Store final : public Store, public SmallReads {
   std::optional<std::string> get(std::string_view key) override {
     const Request request{.method = "GET", .verb = "read", .key = full_key(key)};
     Reply reply = send_read(session_, request);
-    if (reply.code == "NoSuchKey") return std::nullopt;
+    if (reply.code == "NoSuchKey" || is_denied_as_absent(key, reply)) return std::nullopt;
     if (!reply.is_ok()) session_.fail_with(request, reply);
     return std::move(reply.body);
   }
@@ -293,7 +298,8 @@ class S3Store final : public Store, public SmallReads {
     request.method = "GET";
     request.headers["range"] = "bytes=0-0";
     const Reply reason = session_.send(request);
-    if (is_missing && reason.code == "NoSuchKey") return std::nullopt;
+    if ((is_missing && reason.code == "NoSuchKey") || is_denied_as_absent(key, reason))
+      return std::nullopt;
     // 416 means that the object exists, but is empty.
     const bool exists = reason.is_ok() || reason.status == 416;
     if (is_missing && exists && retries > 0) return head(key, retries - 1);
@@ -303,6 +309,18 @@ class S3Store final : public Store, public SmallReads {
            url(key));
     }
     session_.fail_with(request, reason.is_ok() ? reply : reason);
+  }
+
+  // Where a policy allows listings only below a prefix, a server may hide absence behind a 403.
+  // Only a whole listing that lacks the key proves it.
+  bool is_denied_as_absent(std::string_view key, const Reply& refusal) {
+    if (refusal.code != "AccessDenied") return false;
+    const std::string wanted = full_key(key);
+    Request request = list_request(wanted, Listing::folder);
+    const Reply reply = send_read(session_, request, shows_nothing);
+    if (!reply.is_ok()) return false;
+    const ListPage page = parse_list_page(reply.body, session_.subject(request));
+    return !page.next_token && std::ranges::count(page.objects, wanted, &ObjectInfo::key) == 0;
   }
 
   void remove_one(std::string_view key) {
@@ -335,6 +353,12 @@ class S3Store final : public Store, public SmallReads {
 
 std::unique_ptr<Store> open_store(S3Client& client, std::string bucket, std::string prefix,
                                   const Context& context) {
+  if (bucket.ends_with("--x-s3")) {
+    fail(ErrorKind::unsupported,
+         "s3://{} is a directory bucket of S3 Express, which needs its own hosts and signatures; "
+         "use a general purpose bucket",
+         bucket);
+  }
   return std::make_unique<S3Store>(client, std::move(bucket), std::move(prefix), context);
 }
 

@@ -15,6 +15,7 @@ namespace {
 constexpr int max_resends = 5;
 constexpr int max_resends_of_denied_write = 3;
 constexpr Duration pause_after_denied_write = 20ms;
+constexpr Duration max_clock_difference = std::chrono::minutes(5);
 constexpr std::size_t max_quoted_message = 200;
 
 bool is_among(std::string_view code, std::initializer_list<std::string_view> codes) {
@@ -46,14 +47,18 @@ RetryDecision classify(const Request& request, const Response& response) {
   // A reply to HEAD has no body to say which kind of 503 it is.
   if (status == 429 || code.starts_with("SlowDown") ||
       (status == 503 && request.method == "HEAD") ||
-      is_among(code, {"ConditionalRequestConflict", "OperationAborted", "RequestLimitExceeded"})) {
+      is_among(code, {"ConditionalRequestConflict", "OperationAborted", "RequestLimitExceeded",
+                      "Throttling", "ThrottlingException", "ThrottledException", "RequestThrottled",
+                      "RequestThrottledException", "TooManyRequestsException",
+                      "BandwidthLimitExceeded", "PriorRequestNotComplete"})) {
     return {Outcome::busy, std::move(cause)};
   }
   const bool corrupted_in_transit =
       is_among(code, {"BadDigest", "XAmzContentChecksumMismatch"}) && !request.expects_bad_digest;
   const bool server_fault = status >= 500 && status != 501 && !is_out_of_space(status, code);
   if (server_fault || corrupted_in_transit || status == 408 ||
-      is_among(code, {"RequestTimeout", "InternalError", "ServiceUnavailable", "IncompleteBody"})) {
+      is_among(code, {"RequestTimeout", "RequestTimeoutException", "InternalError",
+                      "ServiceUnavailable", "IncompleteBody"})) {
     return {Outcome::failed, std::move(cause)};
   }
   return {};
@@ -80,6 +85,13 @@ bool may_be_stale_credentials(const Request& request, const Reply& reply) {
 // write that is making its own folders below that one at the same moment gets AccessDenied.
 bool may_have_raced_a_removal(const Request& request, const Reply& reply) {
   return reply.code == "AccessDenied" && (request.method == "PUT" || request.method == "POST");
+}
+
+// A request that was long on its way is refused as if the clocks differed. The reply's date tells.
+bool has_only_come_late(const Reply& reply, std::int64_t now_ns) {
+  if (reply.code != "RequestTimeTooSkewed") return false;
+  const auto date_ns = parse_http_date(reply.header("date"));
+  return date_ns && std::chrono::abs(Duration(*date_ns - now_ns)) < max_clock_difference;
 }
 
 }  // namespace
@@ -116,6 +128,8 @@ Reply Session::send(const Request& request) {
       redirect = parse_redirect(request, *where, reply);
     } else if (resends < max_resends_of_denied_write && may_have_raced_a_removal(request, reply)) {
       context_.runtime.sleep(context_.runtime.jitter(pause_after_denied_write), context_.stop);
+    } else if (has_only_come_late(reply, context_.runtime.wall_time_ns())) {
+      continue;
     } else if (!credentials || !may_be_stale_credentials(request, reply) ||
                !client_.credentials().renew(*credentials)) {
       return reply;
@@ -227,6 +241,8 @@ void Session::fail_with(const Request& request, const Reply& reply) {
     refuse(ErrorKind::no_space, "free some space and run the same command again");
   } else if (reply.code == "RequestTimeTooSkewed") {
     refuse(ErrorKind::denied, "set this machine's clock");
+  } else if (reply.code == "InvalidObjectState") {
+    refuse(ErrorKind::denied, "it is archived; have the store restore it first");
   } else if (reply.status == 401 || reply.status == 403 ||
              may_be_stale_credentials(request, reply)) {
     refuse(ErrorKind::denied,
