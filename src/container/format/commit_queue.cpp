@@ -27,7 +27,10 @@ std::optional<std::uint64_t> number_of_ticket(std::string_view key) {
 }  // namespace
 
 CommitQueue::~CommitQueue() {
-  if (has_queued()) best_effort(context_, "leave the queue", [&] { store_.remove({key_}); });
+  try {
+    if (has_queued()) best_effort(context_, "leave the queue", [&] { store_.remove({key_}); });
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a ticket that is left behind expires.
+  }
 }
 
 std::vector<std::string> CommitQueue::tickets_ahead() {
