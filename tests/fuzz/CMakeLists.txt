@@ -8,7 +8,8 @@ if(RAILYARD_FUZZ)
   set(parsers base/checksum base/codec base/config base/descriptor base/error base/expansion
     base/format1/positional base/hash
     base/fork_guard base/launch base/list_syntax base/path base/settings base/text base/text_file
-    base/thread base/value_syntax io/parallel net/address net/path_set net/rail_list
+    base/thread base/value_syntax io/buffer_pool io/executor io/parallel io/task_group
+    net/address net/path_set net/rail_list
     store/s3/endpoint_list store/s3/profile store/store
     data/degraded_read data/erasure_code data/extents data/segment data/segment_hash
     data/segment_payload
