@@ -97,6 +97,8 @@ struct SaveOptions {
   /// Share the blocks that the version before has at the same place, and send only the rest.
   bool incremental = false;
   AttributeMap attributes;  ///< Text, 16 KiB in all.
+  /// Also record ACLs, extended attributes and hard links. Owners are always recorded.
+  bool archive = false;
 };
 
 /// A file of a version, as bytes in the caller's memory.
@@ -118,6 +120,9 @@ struct RestoreOptions {
   /// Replace each file as it arrives. This needs no room for both versions, but a failure leaves a
   /// mix of them, under a marker, until the same call succeeds.
   bool in_place = false;
+  /// Also restore owners, ACLs, extended attributes and hard links. What the folder or the user's
+  /// rights do not allow is a notice, and no error.
+  bool archive = false;
 };
 
 struct VerifyOptions {
@@ -204,6 +209,7 @@ struct Halt {
 struct CopyOptions {
   bool recursive = false;
   Sharing sharing = Sharing::alone;  ///< Not node_local.
+  bool archive = false;              ///< As in RestoreOptions. It does not imply `recursive`.
 };
 
 struct FilePair {
@@ -310,7 +316,8 @@ class RAILYARD_API Client {
   /// The store may be empty; it matters only where AWS's own endpoints are used.
   [[nodiscard]] NetworkView show_network(std::string_view store = {}) const;
 
-  /// Measures every path to an S3 store with scratch objects, which it removes.
+  /// Measures every path to an S3 store, or tries what a folder's file system can do. It removes
+  /// the scratch objects that it writes.
   [[nodiscard]] NetworkCheck check_network(std::string_view store,
                                            const Monitor& monitor = {}) const;
 

@@ -50,6 +50,23 @@ struct Finding {
   std::string fix;
 };
 
+/// What a folder's file system did when one node tried each call.
+struct FileSystemCheck {
+  std::string kind;    ///< Such as "nfs" or "lustre"; else its number from statfs, in hexadecimal.
+  bool local = false;  ///< Railyard believes its cached answers.
+  bool modes = false;
+  bool times = false;
+  bool symbolic_links = false;
+  bool hard_links = false;
+  bool extended_attributes = false;
+  bool acls = false;
+  bool locks = false;
+  bool folder_sync = false;
+  // These two cannot be tried, and follow from the kind.
+  bool trusts_syncfs = false;
+  bool trusts_holes = false;
+};
+
 struct NetworkCheck {
   std::vector<PathCheck> paths;
   // Each of these is unset if no working path allowed its test.
@@ -59,6 +76,8 @@ struct NetworkCheck {
   std::optional<bool> create_if_absent;
   std::optional<double> clock_skew_seconds;
   std::vector<Finding> findings;
+  /// Set for a folder, which otherwise has only `create_if_absent` and `findings`.
+  std::optional<FileSystemCheck> file_system;
 };
 
 }  // namespace railyard

@@ -9,19 +9,13 @@
 #include "base/hash.hpp"
 #include "base/units.hpp"
 #include "data/erasure_code.hpp"
+#include "store/extended_attribute.hpp"
 #include "store/store.hpp"
 
 namespace railyard {
 
 /// The size of a checksummed block. Blocks are counted from the start of their segment.
 inline constexpr std::uint64_t checksum_block_bytes = mib;
-
-struct ExtendedAttribute {
-  std::string name;
-  std::string value;
-
-  static void fields(auto& self, auto& codec) { codec(self.name, self.value); }
-};
 
 /// A file, folder or link of a tree.
 struct Entry {
@@ -31,11 +25,14 @@ struct Entry {
   Attributes attributes;
   std::string link_target;
   std::uint32_t writer = Attributes::unknown;  ///< The rank that wrote it, if a cache knows.
-  std::vector<ExtendedAttribute> extended_attributes;  ///< Only edits set them.
+  /// Set by edits, and by a transfer with --archive. ACLs are among them.
+  std::vector<ExtendedAttribute> extended_attributes;
+  /// With --archive, for a file that has several names: the first of them in its tree.
+  std::string hard_link;
 
   static void fields(auto& self, auto& codec) {
     codec(self.path, self.type, self.size, self.attributes, self.link_target, self.writer,
-          format1::end, self.extended_attributes);
+          format1::end, self.extended_attributes, self.hard_link);
   }
 };
 
@@ -114,6 +111,8 @@ struct Segment {
   std::vector<Extent> sources;
   std::uint32_t reachable_mode =
       Attributes::unknown;  ///< The mode, as limited by the parent folders.
+  /// It has no bytes to send, as it is to become another name of the file at `entry.hard_link`.
+  bool is_hard_link = false;
 
   /// Who may read the segment's data, in the form that store/access.hpp defines.
   [[nodiscard]] Attributes access() const {
@@ -122,7 +121,7 @@ struct Segment {
 
   static void fields(auto& self, auto& codec) {
     codec(self.entry, self.ordinal, self.part, self.parts, self.offset, self.length, self.sources,
-          self.reachable_mode);
+          self.reachable_mode, self.is_hard_link);
   }
 };
 
