@@ -6,10 +6,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "railyard/error.hpp"
 #include "railyard/export.hpp"
 #include "railyard/monitor.hpp"
 #include "railyard/network.hpp"
@@ -51,6 +54,7 @@ struct Summary {
   std::string version;  ///< The version saved or restored, if any.
   Progress totals;
   double seconds = 0;
+  std::uint64_t deleted = 0;  ///< The files and links that a copy's `delete_extra` removed.
 };
 
 struct WorkerInfo {
@@ -99,6 +103,8 @@ struct SaveOptions {
   AttributeMap attributes;  ///< Text, 16 KiB in all.
   /// Also record ACLs, extended attributes and hard links. Owners are always recorded.
   bool archive = false;
+  std::vector<std::string> include;  ///< As in CopyOptions.
+  std::vector<std::string> exclude;
 };
 
 /// A file of a version, as bytes in the caller's memory.
@@ -206,10 +212,53 @@ struct Halt {
   bool operator==(const Halt&) const = default;
 };
 
+/// One thing that a copy would do to its destination.
+struct CopyChange {
+  enum class Action : std::uint8_t { copy, remove };
+
+  Action action = Action::copy;
+  FileInfo file;  ///< Its path is below the folder that the copies land in.
+};
+
 struct CopyOptions {
   bool recursive = false;
   Sharing sharing = Sharing::alone;  ///< Not node_local.
   bool archive = false;              ///< As in RestoreOptions. It does not imply `recursive`.
+  /// Globs. One with no slash matches a name at any depth, and any other a path from the top. All
+  /// that is in a folder which matches does so too. If `include` is not empty, only what matches it
+  /// is copied. What matches `exclude` never is.
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  /// Once all has been copied, remove from each folder's copy what its source lacks.
+  bool delete_extra = false;
+  /// Change nothing, but call `on_change` on the calling thread, and return what the copy would.
+  bool dry_run = false;
+  std::function<void(const CopyChange&)> on_change;
+};
+
+/// A file or a folder that a copy could not read, name or remove.
+struct CopyFailure {
+  std::string location;
+  ErrorKind kind = ErrorKind::failed;
+  std::string message;  ///< As an Error's.
+};
+
+/// Thrown by a copy that has done all but some files. Its kind is that of the first failure.
+class RAILYARD_API IncompleteCopy : public Error {
+ public:
+  struct Report {
+    Summary summary;
+    std::vector<CopyFailure> failures;  ///< The first 100,000.
+    std::uint64_t failure_count = 0;
+  };
+
+  IncompleteCopy(const Error& error, Report report)
+      : Error(error), report_(std::make_shared<const Report>(std::move(report))) {}
+
+  [[nodiscard]] const Report& report() const noexcept { return *report_; }
+
+ private:
+  std::shared_ptr<const Report> report_;
 };
 
 struct FilePair {
@@ -245,6 +294,8 @@ class RAILYARD_API Client {
   using NoticeHandler = std::function<void(std::string_view)>;
   using FileVisitor = std::function<void(const FileInfo&)>;
   using ByteSink = std::function<void(std::string_view)>;
+  /// Fills the start of the buffer, and returns how many bytes that is: 0 only at the end.
+  using ByteSource = std::function<std::size_t(std::span<char>)>;
 
   /// Checks the settings; touches no store. Notices go to standard error if there is no handler.
   explicit Client(Settings settings = {}, NoticeHandler on_notice = {});
@@ -293,7 +344,9 @@ class RAILYARD_API Client {
   [[nodiscard]] Halt halt(std::string_view container, const Monitor& monitor = {}) const;
 
   /// Copies plain files and objects. One folder's contents land at the destination itself;
-  /// several sources land below it, by their names.
+  /// several sources land below it, by their names. If some files of many cannot be read or named,
+  /// it copies the rest and throws IncompleteCopy. In a crew one worker throws that, and the others
+  /// a plain Error.
   Summary copy(const std::vector<std::string>& sources, std::string_view destination,
                const CopyOptions& options = {}, const Monitor& monitor = {}) const;
 
@@ -308,6 +361,11 @@ class RAILYARD_API Client {
 
   /// Hands a file's bytes to the sink in order, on the calling thread, fetching ahead.
   void read(std::string_view location, const ByteSink& sink, const Monitor& monitor = {}) const;
+
+  /// Writes a stream of any length as one file, calling `source` on the calling thread. The file
+  /// appears whole or, if `source` throws or the call fails, not at all. It never resumes.
+  Summary write(std::string_view location, const ByteSource& source,
+                const Monitor& monitor = {}) const;
 
   /// Removes a file or a folder. The visitor, which may be empty, sees each file that goes.
   Summary remove(std::string_view location, const FileVisitor& visit = {},
