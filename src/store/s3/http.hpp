@@ -115,7 +115,7 @@ struct HttpCall {
   std::function<RetryDecision(const Response&)> classify;
   Body* body = nullptr;
   Download* download = nullptr;
-  unsigned* sends = nullptr;  ///< Incremented each time that the request is sent to a server.
+  unsigned* sends = nullptr;  ///< Incremented each time that a POST is sent to a server.
 };
 
 }  // namespace railyard::s3

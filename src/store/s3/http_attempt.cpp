@@ -24,6 +24,20 @@ bool is_unreachable(int code) {
          code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_OPERATION_TIMEDOUT;
 }
 
+// libcurl repeats a request by itself if a kept connection gives no reply. Before version 7.80 only
+// its trace shows that.
+void count_posts(CURL* easy, unsigned& posts) {
+  const curl_debug_callback trace = [](CURL*, curl_infotype kind, char* text, std::size_t size,
+                                       void* count) {
+    if (kind == CURLINFO_HEADER_OUT && std::string_view(text, size).starts_with("POST "))
+      ++*static_cast<unsigned*>(count);
+    return 0;
+  };
+  curl_easy_setopt(easy, CURLOPT_DEBUGFUNCTION, trace);
+  curl_easy_setopt(easy, CURLOPT_DEBUGDATA, &posts);
+  curl_easy_setopt(easy, CURLOPT_VERBOSE, 1L);
+}
+
 }  // namespace
 
 std::string_view unquoted(std::string_view etag) {
@@ -114,13 +128,7 @@ std::size_t HttpAttempt::callback(char* bytes, std::size_t size, std::size_t cou
 }
 
 void HttpAttempt::set_callbacks() {
-  // Counted here, because libcurl repeats a request by itself if a kept connection gives no reply.
-  const curl_prereq_callback count = [](void* sends, char*, char*, int, int) {
-    if (sends != nullptr) ++*static_cast<unsigned*>(sends);
-    return CURL_PREREQFUNC_OK;
-  };
-  curl_easy_setopt(handle(), CURLOPT_PREREQFUNCTION, count);
-  curl_easy_setopt(handle(), CURLOPT_PREREQDATA, call_.sends);
+  if (call_.sends != nullptr && call_.method == "POST") count_posts(handle(), *call_.sends);
   // libcurl rewinds when a kept connection turns out to have been closed.
   const curl_seek_callback rewind = [](void* self, curl_off_t offset, int) {
     static_cast<HttpAttempt*>(self)->sent_bytes_ = offset;

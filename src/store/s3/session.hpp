@@ -31,7 +31,7 @@ struct Request {
 struct Reply : Response {
   std::string code;  ///< S3's name for the error, if it is one.
   std::string message;
-  unsigned sends = 0;  ///< If above 1, the server may have applied the request twice.
+  unsigned sends = 0;  ///< Of a POST. If above 1, the server may have applied it twice.
 
   [[nodiscard]] bool is_ok() const { return is_success() && code.empty(); }
 };
