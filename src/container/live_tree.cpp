@@ -12,6 +12,7 @@
 #include "container/format/layout.hpp"
 #include "container/gc/edits.hpp"
 #include "store/access.hpp"
+#include "store/archive_spec.hpp"
 
 namespace railyard {
 namespace {
@@ -71,8 +72,14 @@ class Carry {
       const auto old = from_.find(path, false);
       const auto now = kept.contains(path) ? kept.at(path) : to_.find(path, false);
       if (!old) continue;
+      const Entry& above = now ? now->entry : old->entry;
+      // The file's ACL may name somebody whom only the old folder kept out.
+      if (above.attributes.mode != old->entry.attributes.mode ||
+          above.attributes.group != old->entry.attributes.group ||
+          above.extended_attributes != old->entry.extended_attributes)
+        std::erase_if(file.extended_attributes, is_access_acl);
       before = access_through(before, old->entry.attributes);
-      after = access_through(after, now.value_or(*old).entry.attributes);
+      after = access_through(after, above.attributes);
     }
     file.attributes.mode &= ~(after.mode & ~before.mode);
   }

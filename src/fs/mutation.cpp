@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "data/extents.hpp"
+#include "store/archive_spec.hpp"
 
 namespace railyard::fs {
 namespace {
@@ -72,7 +73,12 @@ void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
   // The change time must increase with every change, whatever the clocks say.
   file.changed_ns = std::max(mutation.time_ns, file.changed_ns + 1);
   file.is_marked = true;
+  const Attributes before = file.entry.attributes;
   setattr(file.entry.attributes, mutation.attributes);
+  // A saved ACL would overrule a new mode at a restore, or give its group's rights to a new group.
+  if (mutation.attributes.mode != Attributes::unknown ||
+      file.entry.attributes.group != before.group)
+    std::erase_if(file.entry.extended_attributes, is_access_acl);
   if (mutation.kind == Mutation::Kind::truncate) truncate(file, mutation);
   if (mutation.kind == Mutation::Kind::write) {
     overwrite(file.extents, mutation.extents);

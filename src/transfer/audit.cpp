@@ -107,7 +107,8 @@ class Audit {
 
   [[nodiscard]] bool is_at_destination(const Item& item, const FileSpec& file) const {
     const Segment& segment = item.segment;
-    if (transfer_.sink.write_mode_of(segment) != Sink::WriteMode::plain) return true;
+    if (segment.is_hard_link || transfer_.sink.write_mode_of(segment) != Sink::WriteMode::plain)
+      return true;
     if (item.hash && transfer_.sink.final_store(destination_).traits().file_system)
       return has_hash(segment, file, *item.hash);
 

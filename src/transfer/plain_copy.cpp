@@ -73,9 +73,13 @@ std::string PlainCopy::work_folder() const {
 }
 
 FileSpec PlainCopy::spec_for(Entry entry) const {
-  if (entry.path.empty()) entry.attributes = destination_state.root;
+  if (entry.path.empty()) {
+    entry.attributes = destination_state.root;
+    entry.extended_attributes = destination_state.root_extended_attributes;
+  }
   FileSpec file = spec_of(entry, entry.path);
   file.exact_mode = file.attributes.has_value();
+  if (plan_.head().archive && file.attributes) archive_.add_to(file, entry);
   if (request_ && !entry.path.empty())
     file.provenance = provenance_of(request_->container_id, entry.path);
   return file;
@@ -117,6 +121,24 @@ void PlainCopy::list_root() {
   });
 }
 
+// The copy must not change the attributes of a shared folder, such as /tmp or a project's. A new
+// folder in a project's is set-group-id too, and an archive's root does replace that.
+void PlainCopy::choose_root_attributes(const Entry& root,
+                                       const std::optional<ObjectInfo>& present) {
+  const bool archive = plan_.head().archive;
+  const bool shared =
+      present && (present->attributes.mode & (archive ? S_ISVTX : S_ISVTX | S_ISGID)) != 0;
+  const bool restored_before = present && present->attributes.mode == root.attributes.mode;
+  if ((!destination_state.has_files && !shared) || restored_before) {
+    destination_state.root = root.attributes;
+    destination_state.root_extended_attributes = root.extended_attributes;
+  } else if (archive && root.attributes.mode != Attributes::unknown) {
+    context_.notify(fmt::format(
+        "{} itself keeps its owner, mode and attributes, as it is shared or was not empty",
+        destination_.url("")));
+  }
+}
+
 void PlainCopy::prepare_destination(bool afresh) {
   if (replacement_) replacement_->inspect();
   const Entry root = plan_.segment_count() == 0 ? Entry{} : plan_.batch(0).front().entry;
@@ -126,12 +148,8 @@ void PlainCopy::prepare_destination(bool afresh) {
     destination_state.has_files = true;
   } else {
     list_root();
-    // The copy must not change the attributes of a shared folder, such as /tmp or a project's.
     const auto present = destination_.stat("", true);
-    const bool shared = present && (present->attributes.mode & (S_ISVTX | S_ISGID)) != 0;
-    const bool restored_before = present && present->attributes.mode == root.attributes.mode;
-    if (root.path.empty() && ((!destination_state.has_files && !shared) || restored_before))
-      destination_state.root = root.attributes;
+    if (root.path.empty()) choose_root_attributes(root, present);
     if (destination_state.has_files)
       present ? put_folders(true) : refuse_path_conflicts(plan_, destination_);
     if (destination_state.has_leftovers) destination_state.resumed = discard_stale_attempts();
@@ -180,6 +198,10 @@ void PlainCopy::send(const Team* team) {
 }
 
 void PlainCopy::finish(bool remove_temp_files) {
+  if (plan_.head().hard_links > 0) {
+    archive_.make_hard_links(plan_, transfer_id_,
+                             [&](const Entry& entry) { return file_spec_for({entry}); });
+  }
   if (destination_state.inspection.staged) {
     // Restrict the folders first, so that no file is ever in one that is more open than its source.
     put_folders(false);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "transfer/archive_writer.hpp"
 #include "transfer/replacement.hpp"
 #include "transfer/transfer.hpp"
 
@@ -17,9 +18,11 @@ struct DestinationState {
   bool resumed = false;
   Attributes root;        ///< The attributes that the root is to get, if any.
   Inspection inspection;  ///< For a replacement.
+  std::vector<ExtendedAttribute> root_extended_attributes;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.has_files, self.has_leftovers, self.resumed, self.root, self.inspection);
+    codec(self.has_files, self.has_leftovers, self.resumed, self.root, self.inspection,
+          self.root_extended_attributes);
   }
 };
 
@@ -55,8 +58,8 @@ class PlainCopy final : public Sink {
   /// Fills `destination_state`, and prepares the destination. `afresh` discards all earlier work.
   void prepare_destination(bool afresh);
   void send(const Team* team);
-  /// Renames staged files into place, and sets the folders' attributes. With `remove_temp_files`,
-  /// also removes the temporary files that killed writers have left.
+  /// Makes hard links, renames staged files into place, and sets the folders' attributes. With
+  /// `remove_temp_files`, also removes the temporary files that killed writers have left.
   void finish(bool remove_temp_files);
   /// Must come last, since removing the bookkeeping changes the root.
   void set_root_attributes();
@@ -75,6 +78,7 @@ class PlainCopy final : public Sink {
   [[nodiscard]] FileSpec spec_for(Entry entry) const;
   bool is_in_place(const FileSpec& file);
   void list_root();
+  void choose_root_attributes(const Entry& root, const std::optional<ObjectInfo>& present);
   void begin_replacement(bool resumed);
   void put_folders(bool read_only_ones);
   bool discard_stale_attempts();
@@ -85,6 +89,7 @@ class PlainCopy final : public Sink {
   Sources sources_;
   Store& destination_;
   Context& context_;
+  ArchiveWriter archive_{destination_, context_};
   std::optional<ReplacementRequest> request_;
   std::optional<Replacement> replacement_;
   std::string transfer_id_;

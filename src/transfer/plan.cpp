@@ -20,6 +20,7 @@ constexpr std::uint64_t max_batch_bytes = 256 * mib;
 constexpr std::uint64_t min_batch_segments = 64;
 constexpr std::uint64_t max_batch_segments = 512;
 constexpr std::uint64_t max_batch_extents = 16'384;
+constexpr std::uint64_t max_batch_attribute_bytes = mib;
 
 constexpr std::string_view plan_name = "the plan";
 
@@ -30,6 +31,12 @@ Plan::Plan(Head head, FrameSource frames, ProgressCounters& counters)
   counters.files = head_.files;
   counters.bytes = head_.bytes;
   counters.planned = true;
+}
+
+void Plan::set_archive() {
+  head_.archive = true;
+  // Work that was done without it must not be resumed with it.
+  running_digest_.add("archive");
 }
 
 void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
@@ -50,16 +57,24 @@ void Plan::add(const Entry& entry, const std::vector<Extent>& extents) {
   for (const Entry& folder : folders_above_) access = access_through(access, folder.attributes);
   if (entry.type == FileType::folder) folders_above_.push_back(entry);
 
-  cut_into_segments(entry, extents, remote_, [&](Segment segment) {
+  const auto take = [&](Segment segment) {
     segment.reachable_mode = access.mode;
     segment.ordinal = entries_;
     open_bytes_ += segment.length;
     open_extents_ += segment.sources.size();
+    for (const auto& [name, value] : entry.extended_attributes)
+      open_attribute_bytes_ += name.size() + value.size();
     open_batch_.push_back(std::move(segment));
     if (open_bytes_ >= full_bytes || open_batch_.size() >= full_count ||
-        open_extents_ >= max_batch_extents)
+        open_extents_ >= max_batch_extents || open_attribute_bytes_ >= max_batch_attribute_bytes)
       close_batch();
-  });
+  };
+  if (head_.archive && !entry.hard_link.empty() && entry.hard_link != entry.path) {
+    ++head_.hard_links;
+    take({.entry = entry, .is_hard_link = true});
+  } else {
+    cut_into_segments(entry, extents, remote_, take);
+  }
   ++entries_;
 }
 
@@ -83,7 +98,7 @@ void Plan::close_batch() {
   ++head_.batches;
   head_.segments += open_batch_.size();
   open_batch_.clear();
-  open_bytes_ = open_extents_ = 0;
+  open_bytes_ = open_extents_ = open_attribute_bytes_ = 0;
 }
 
 void Plan::close() {

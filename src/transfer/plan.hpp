@@ -24,9 +24,12 @@ class Plan {
     std::uint64_t bytes = 0;
     std::uint64_t segments = 0;
     std::uint64_t batches = 0;
+    bool archive = false;          ///< See set_archive().
+    std::uint64_t hard_links = 0;  ///< How many segments are such.
 
     static void fields(auto& self, auto& codec) {
-      codec(self.digest, self.files, self.bytes, self.segments, self.batches);
+      codec(self.digest, self.files, self.bytes, self.segments, self.batches, self.archive,
+            self.hard_links);
     }
   };
   using FrameSource = std::function<std::string(std::size_t batch)>;
@@ -36,6 +39,9 @@ class Plan {
   /// A plan that another process has made.
   Plan(Head head, FrameSource frames, ProgressCounters& counters);
 
+  /// Says that the plain files are to get their owners, extended attributes and hard links. Call it
+  /// before add().
+  void set_archive();
   /// Adds an entry. Entries must come in byte order of their paths.
   void add(const Entry& entry, const std::vector<Extent>& extents = {});
   /// Ends the plan. After this, any number of threads may read it.
@@ -68,6 +74,7 @@ class Plan {
   std::vector<Segment> open_batch_;
   std::uint64_t open_bytes_ = 0;
   std::uint64_t open_extents_ = 0;
+  std::uint64_t open_attribute_bytes_ = 0;
   std::uint64_t entries_ = 0;
   Digest running_digest_{Digest::Algorithm::sha256};
 };

@@ -40,7 +40,12 @@ std::optional<std::string> Planner::validate_entry(const Entry& entry) {
   return validate_relative_path(path);
 }
 
-void Planner::add(const Entry& entry, const std::vector<Extent>& extents, const Source& origin,
+void Planner::choose_archive(bool archive) {
+  archive_.emplace(archive, destination_, context_);
+  if (archive && destination_ != nullptr && holds_tree()) plan_.set_archive();
+}
+
+void Planner::add(Entry entry, const std::vector<Extent>& extents, const Source& origin,
                   std::string_view origin_key) {
   if (const auto reason = validate_entry(entry)) {
     fail(ErrorKind::invalid, "cannot copy {}: {}; rename it{}", origin.url(origin_key), *reason,
@@ -55,6 +60,7 @@ void Planner::add(const Entry& entry, const std::vector<Extent>& extents, const 
 
   if (holds_tree() && !entry.path.empty()) imply_folders(parent_of(entry.path));
   if (entry.type == FileType::folder) last_folder_ = entry.path;
+  if (archive_) archive_->filter(entry, extents, origin, origin_key);
   plan_.add(entry, extents);
 }
 
@@ -65,15 +71,16 @@ void Planner::imply_folders(std::string_view path) {
   plan_.add({.path = *last_folder_, .type = FileType::folder});
 }
 
-void Planner::add_file(const Source& source, std::uint32_t number, const ObjectInfo& file,
+void Planner::add_file(Source& source, std::uint32_t number, const ObjectInfo& file,
                        std::string path) {
   std::vector<Extent> extents;
   if (file.fingerprint.size > 0) {
     extents.push_back(Extent::of_plain(number, file.key, file.fingerprint));
     last_change_ns_ = std::max(last_change_ns_, file.changed_ns);
   }
-  add({std::move(path), file.type, file.fingerprint.size, file.attributes, file.link_target},
-      extents, source, file.key);
+  Entry entry{std::move(path), file.type, file.fingerprint.size, file.attributes, file.link_target};
+  if (archive_) archive_->read(source, file, entry);
+  add(std::move(entry), extents, source, file.key);
 }
 
 bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view folder,
@@ -99,6 +106,7 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
 
 void Planner::close() {
   plan_.close();
+  if (archive_) archive_->report();
   // Wait until the newest change's tick is over: a second write within the same tick would not
   // change the file's fingerprint.
   const Duration changed(last_change_ns_);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "transfer/archive_planner.hpp"
 #include "transfer/plan.hpp"
 #include "transfer/prefix_checker.hpp"
 
@@ -16,14 +17,17 @@ class Planner {
   Planner(Plan& plan, const Store* destination, const Context& context)
       : plan_(plan), destination_(destination), context_(context) {}
 
+  /// For a transfer that has an --archive option, before the first entry. Without this call,
+  /// entries are taken as they come.
+  void choose_archive(bool archive);
+
   /// Adds an entry, and any folders above it that are missing. Entries must come in byte order of
   /// their paths. `origin` and `origin_key` name the entry's source in messages.
-  void add(const Entry& entry, const std::vector<Extent>& extents, const Source& origin,
+  void add(Entry entry, const std::vector<Extent>& extents, const Source& origin,
            std::string_view origin_key);
 
   /// Adds `file` under `path`. `number` is the index of `source` in the transfer's Sources.
-  void add_file(const Source& source, std::uint32_t number, const ObjectInfo& file,
-                std::string path);
+  void add_file(Source& source, std::uint32_t number, const ObjectInfo& file, std::string path);
 
   /// Adds everything in `folder` of `source`, below `path`. Returns whether there was anything. If
   /// the destination cannot hold links, they are always followed.
@@ -45,6 +49,7 @@ class Planner {
   std::optional<std::string> last_path_;
   std::optional<std::string> last_folder_;
   PrefixChecker files_;
+  std::optional<ArchivePlanner> archive_;
   std::int64_t last_change_ns_ = 0;
 };
 

@@ -199,6 +199,7 @@ class TransferRun {
       context_.counters.moved_bytes += segment.length;
       return;
     }
+    if (segment.is_hard_link) return;
     const Sink::WriteMode write_mode = job_.sink.write_mode_of(segment);
     if (write_mode == Sink::WriteMode::alone) write_objects(batch, {&written});
     if (write_mode != Sink::WriteMode::plain) return;

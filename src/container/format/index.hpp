@@ -44,7 +44,7 @@ struct IndexEntry {
   static void fields(auto& self, auto& codec) {
     codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
           self.rank, self.entry.extended_attributes, self.extents, self.changed_ns, format1::end,
-          self.is_marked);
+          self.is_marked, self.entry.hard_link);
   }
 };
 

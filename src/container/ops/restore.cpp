@@ -59,10 +59,11 @@ void scan_near(Store& store, const TreeRef& tree, const std::string& stem,
 }
 
 void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const TreeRef& tree,
-                  const std::vector<std::string>& globs, const Store& destination,
-                  const Context& context) {
+                  const RestoreOptions& options, const Store& destination, const Context& context) {
   const std::string& folder = version.transfer.folder;
+  const std::vector<std::string>& globs = options.include;
   Planner planner(plan, &destination, context);
+  planner.choose_archive(options.archive);
 
   std::vector<Entry> unwanted_folders;
   bool found = false;
@@ -149,7 +150,7 @@ class SharedRestore final : public SharedCopy {
  private:
   void work_together(Crew& crew, const VersionRecord& version, bool afresh) {
     const auto planning = [&](Plan& plan) {
-      plan_restore(plan, store_, version, version.tree, options_.include, destination_, context_);
+      plan_restore(plan, store_, version, version.tree, options_, destination_, context_);
       request_.guard.check_plan(plan, store_.with_targets());
       return version.transfer.name;
     };
@@ -190,7 +191,7 @@ class SharedRestore final : public SharedCopy {
       return tree_of_node(store_, version, number);
     };
     const auto planning = [&](Plan& plan) {
-      plan_restore(plan, store_, version, own_tree(), options_.include, destination_, context_);
+      plan_restore(plan, store_, version, own_tree(), options_, destination_, context_);
       request_.guard.check_plan(plan, store_.with_targets());
       return version.transfer.name;
     };
@@ -224,7 +225,7 @@ void restore_version(const Container& container, const VersionRecord& version,
   Store& store = container.store();
   const Sources sources = store.with_targets();
   Plan plan(any_remote(sources) || any_remote({&destination}), context.counters);
-  plan_restore(plan, store, version, version.tree, options.include, destination, context);
+  plan_restore(plan, store, version, version.tree, options, destination, context);
   guard.check_plan(plan, sources);
   replace_plainly(plan, sources, origin_of(store, options.include),
                   replacement_for(container, version, options, guard, destination,
@@ -238,8 +239,8 @@ std::string restore_with_crew(Store& store, const CrewRestore& request, Store& d
   const RestoreOptions& options = request.options;
   const std::string globs = join(options.include, " ");
   const std::string command_signature =
-      fmt::format("restore {} {} {}{}{}", store.url(""), options.name, globs,
-                  options.in_place ? " --in-place" : "",
+      fmt::format("restore {} {} {}{}{}{}", store.url(""), options.name, globs,
+                  options.archive ? " --archive" : "", options.in_place ? " --in-place" : "",
                   options.stale_files == StaleFiles::remove ? " --delete"
                   : options.stale_files == StaleFiles::keep ? " --merge"
                                                             : "");

@@ -1,0 +1,60 @@
+#include "transfer/archive_writer.hpp"
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "base/error.hpp"
+#include "data/segment_payload.hpp"
+#include "io/parallel.hpp"
+#include "store/file_system_calls.hpp"
+#include "transfer/archive_planner.hpp"
+
+namespace railyard {
+
+void ArchiveWriter::add_to(FileSpec& /*file*/, const Entry& /*entry*/) const {}
+
+void ArchiveWriter::refuse(Metadata kind, const std::string& path, std::string_view cause) const {
+  constexpr std::array<std::string_view, 5> outcomes{
+      "belong to the user who copies them", "have the group that a new file gets",
+      "have a mode that gives nobody more than the ACL did", "lack them", "are separate copies"};
+  const auto number = static_cast<unsigned>(kind);
+  if ((refused_kinds_.fetch_or(1U << number) & 1U << number) != 0) return;
+  context_.notify(fmt::format("cannot keep {} (first at {}: {}); such files {}",
+                              plural_name_of(kind), destination_.url(path), cause,
+                              outcomes.at(number)));
+}
+
+void ArchiveWriter::make_hard_links(
+    const Plan& plan, std::string_view transfer_id,
+    const std::function<FileSpec(const Entry&)>& file_spec_for) const {
+  FileSystemCalls& calls = *destination_.file_system_calls();
+  const Sources here{&destination_};
+  for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
+    std::vector<Segment> names = plan.batch(batch);
+    std::erase_if(names, [](const Segment& segment) { return !segment.is_hard_link; });
+    if (names.empty()) continue;
+    const auto writer = destination_.writer(transfer_id);
+    std::set<std::string> folders;
+    std::mutex mutex;
+    parallel_for(names.size(), destination_.traits().concurrency, [&](std::size_t index) {
+      throw_if_stopped(context_.stop);
+      const Entry& entry = names[index].entry;
+      Entry first = entry;
+      first.path = entry.hard_link;
+      const std::string from = file_spec_for(first).key;
+      const FileSpec file = file_spec_for(entry);
+      Segment whole{.entry = entry, .length = entry.size};
+      if (entry.size > 0) whole.sources = {Extent::of_plain(0, from, {entry.size})};
+      SegmentPayload payload(whole, here, false);
+      writer->put(file, payload);
+      context_.counters.moved_bytes += entry.size;
+    });
+    writer->flush();
+    calls.sync_folders(folders);
+  }
+}
+
+}  // namespace railyard
