@@ -104,63 +104,13 @@ class Writer {
   virtual void flush() = 0;
 };
 
-/// An unfinished upload or a temporary file has gone from the store, so the transfer must start
-/// over.
-class TransferStateLost : public Error {
+/// What only a transfer asks of its destination: uploads in parts, and finding what an earlier run
+/// wrote. A `transfer_id` is a short hexadecimal name for one transfer, by which its files are
+/// recognised later. Thread-safe.
+class TransferCalls {
  public:
-  explicit TransferStateLost(std::string_view location);
-};
+  virtual ~TransferCalls() = default;
 
-class FileSystemCalls;
-
-enum class Listing : std::uint8_t {
-  folder,  ///< One level.
-  tree,    ///< All below. S3 shows only the folders that have an object of their own.
-  source,  ///< As `tree`, but a name that changes during the walk is ErrorKind::source_changed.
-  source_by_links,  ///< As `source`, with links shown as their targets, if those exist.
-  all_names         ///< As `tree`, with sockets, FIFOs and devices shown as empty files.
-};
-
-/// A folder of a file system, or a prefix of an S3 bucket. Keys are relative to that root, as in
-/// base/path.hpp. Calls block and are thread-safe; transient faults have been retried by the time a
-/// call throws.
-///
-/// A `transfer_id` is a short hexadecimal name for one transfer, by which its files are recognised
-/// later.
-class Store : public Source {
- public:
-  /// Returns false to end the listing.
-  using Visitor = std::function<bool(const ObjectInfo&)>;
-
-  /// Returns nothing if the store can hold this key, and otherwise the reason why it cannot.
-  [[nodiscard]] virtual std::optional<std::string> validate_key(std::string_view key) const = 0;
-
-  /// The stores that hold the data of a container in this store, indexed by target number: this
-  /// store, and then its pool's targets.
-  virtual std::vector<Store*> with_targets() { return {this}; }
-  /// Begins, in the background, whatever the first write would wait for. Errors are left to that
-  /// write. The result may be null.
-  [[nodiscard]] virtual std::unique_ptr<Runtime::Task> prepare_writes() { return nullptr; }
-
-  /// Null unless the store is a folder of a real file system.
-  virtual FileSystemCalls* file_system_calls() { return nullptr; }
-  /// Describes an object. Returns nothing only if the object is provably absent.
-  virtual std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) = 0;
-  /// Visits what is in a folder, in byte order of keys. An absent folder is an empty one.
-  virtual void list(std::string_view folder, Listing listing, const Visitor& visit) = 0;
-  /// Reads a whole object of at most max_frame_bytes. Returns nothing only if the object is
-  /// provably absent.
-  virtual std::optional<std::string> get(std::string_view key) = 0;
-
-  /// Create-if-absent, the store's one atomic step: the object appears whole and durable, or the
-  /// call returns false because the key exists. The key must be the only one in its folder. If a
-  /// reply was lost, this very call may have created the object although it returns false; after an
-  /// exception it may have done so, or still may. Read the object back to find out.
-  virtual bool create(std::string_view key, std::string_view bytes) = 0;
-  /// Replaces an object whole, without syncing it. A crash may lose it or leave it empty.
-  virtual void put_unsynced(std::string_view key, std::string_view bytes) = 0;
-
-  virtual std::unique_ptr<Writer> writer(std::string_view transfer_id) = 0;
   /// Begins an upload in parts, and returns a handle that any process may use. The key is untouched
   /// until finish_upload().
   virtual std::string begin_upload(const FileSpec& file, std::string_view transfer_id) = 0;
@@ -187,9 +137,65 @@ class Store : public Source {
   virtual void set_dir_attributes(const FileSpec& /*folder*/) {}
   /// Removes from one folder the temporary files that killed writers of this transfer left.
   virtual void remove_temp_files(std::string_view /*folder*/, std::string_view /*transfer_id*/) {}
+};
 
+/// An unfinished upload or a temporary file has gone from the store, so the transfer must start
+/// over.
+class TransferStateLost : public Error {
+ public:
+  explicit TransferStateLost(std::string_view location);
+};
+
+class FileSystemCalls;
+
+enum class Listing : std::uint8_t {
+  folder,  ///< One level.
+  tree,    ///< All below. S3 shows only the folders that have an object of their own.
+  source,  ///< As `tree`, but a name that changes during the walk is ErrorKind::source_changed.
+  source_by_links,  ///< As `source`, with links shown as their targets, if those exist.
+  all_names         ///< As `tree`, with sockets, FIFOs and devices shown as empty files.
+};
+
+/// A folder of a file system, or a prefix of an S3 bucket. Keys are relative to that root, as in
+/// base/path.hpp. Calls block and are thread-safe; transient faults have been retried by the time a
+/// call throws.
+class Store : public Source {
+ public:
+  /// Returns false to end the listing.
+  using Visitor = std::function<bool(const ObjectInfo&)>;
+
+  /// Returns nothing if the store can hold this key, and otherwise the reason why it cannot.
+  [[nodiscard]] virtual std::optional<std::string> validate_key(std::string_view key) const = 0;
+
+  /// Describes an object. Returns nothing only if the object is provably absent.
+  virtual std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) = 0;
+  /// Visits what is in a folder, in byte order of keys. An absent folder is an empty one.
+  virtual void list(std::string_view folder, Listing listing, const Visitor& visit) = 0;
+  /// Reads a whole object of at most max_frame_bytes. Returns nothing only if the object is
+  /// provably absent.
+  virtual std::optional<std::string> get(std::string_view key) = 0;
+
+  /// Create-if-absent, the store's one atomic step: the object appears whole and durable, or the
+  /// call returns false because the key exists. The key must be the only one in its folder. If a
+  /// reply was lost, this very call may have created the object although it returns false; after an
+  /// exception it may have done so, or still may. Read the object back to find out.
+  virtual bool create(std::string_view key, std::string_view bytes) = 0;
+  /// Replaces an object whole, without syncing it. A crash may lose it or leave it empty.
+  virtual void put_unsynced(std::string_view key, std::string_view bytes) = 0;
+
+  virtual std::unique_ptr<Writer> writer(std::string_view transfer_id) = 0;
   /// Removes files, links and empty folders, in order. Absent ones are no error.
   virtual void remove(const std::vector<std::string>& keys) = 0;
+
+  virtual TransferCalls& transfer_calls() = 0;
+  /// The stores that hold the data of a container in this store, indexed by target number: this
+  /// store, and then its pool's targets.
+  virtual std::vector<Store*> with_targets() { return {this}; }
+  /// Begins, in the background, whatever the first write would wait for. Errors are left to that
+  /// write. The result may be null.
+  [[nodiscard]] virtual std::unique_ptr<Runtime::Task> prepare_writes() { return nullptr; }
+  /// Null unless the store is a folder of a real file system.
+  virtual FileSystemCalls* file_system_calls() { return nullptr; }
 };
 
 /// Stores by their target number.

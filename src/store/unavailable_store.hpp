@@ -5,7 +5,7 @@
 namespace railyard {
 
 /// A store that fails every request with the same error.
-class UnavailableStore : public Store {
+class UnavailableStore : public Store, public TransferCalls {
  public:
   UnavailableStore(std::string root, const Error& refusal)
       : root_(std::move(root)), kind_(refusal.kind()), message_(refusal.what()) {}
@@ -24,6 +24,7 @@ class UnavailableStore : public Store {
   bool create(Key, std::string_view) override { refuse(); }
   void put_unsynced(Key, std::string_view) override { refuse(); }
   std::unique_ptr<Writer> writer(std::string_view) override { refuse(); }
+  TransferCalls& transfer_calls() override { return *this; }
   std::string begin_upload(const FileSpec&, std::string_view) override { refuse(); }
   void finish_upload(const FileSpec&, std::string_view, const std::vector<std::string>&,
                      std::string_view) override {

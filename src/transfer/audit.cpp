@@ -115,7 +115,8 @@ class Audit {
     // An object carries the transfer's id until somebody replaces it.
     if (segment.part > 0 || unfinished_.contains(segment.ordinal)) return true;
     const bool was_skipped = !item.hash && segment.length > 0;
-    return (!was_skipped && destination_.is_written(file, transfer_.transfer_id)) ||
+    return (!was_skipped &&
+            destination_.transfer_calls().is_written(file, transfer_.transfer_id)) ||
            destination_matches(transfer_, item.batch, segment, context_);
   }
 
@@ -126,10 +127,12 @@ class Audit {
     if (open != unfinished_.end() && !open->second.finished) {
       const std::string& upload = open->second.upload;
       if (upload.empty()) return false;
-      const auto staging = destination_.staging_key(file.key, upload);
+      const auto staging = destination_.transfer_calls().staging_key(file.key, upload);
       if (!staging) return true;
-      if (!destination_.upload_completed(file, upload, transfer_.transfer_id)) key = *staging;
-    } else if (segment.part == 0 && !destination_.is_written(file, transfer_.transfer_id) &&
+      if (!destination_.transfer_calls().upload_completed(file, upload, transfer_.transfer_id))
+        key = *staging;
+    } else if (segment.part == 0 &&
+               !destination_.transfer_calls().is_written(file, transfer_.transfer_id) &&
                !transfer_.skips_matches) {
       return false;
     }

@@ -63,7 +63,7 @@ void abandon_plain_copy(std::string_view origin, Store& destination,
                         const std::vector<std::string>& folders) {
   discard_work(destination, home_of_copy(origin));
   for (const std::string& folder : folders)
-    destination.remove_temp_files(folder, short_digest(origin));
+    destination.transfer_calls().remove_temp_files(folder, short_digest(origin));
 }
 
 SharedCopy::SharedCopy(Store& destination, Context& context)

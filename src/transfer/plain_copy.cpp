@@ -209,17 +209,18 @@ void PlainCopy::finish(bool remove_temp_files) {
   }
   if (destination_.traits().file_system) {
     plan_.for_each_folder([&](const Entry& folder) {
-      if (remove_temp_files) destination_.remove_temp_files(folder.path, transfer_id_);
+      if (remove_temp_files)
+        destination_.transfer_calls().remove_temp_files(folder.path, transfer_id_);
       // Earlier attempts may have left theirs here, or in a folder that another process renamed.
-      if (shared_id_) destination_.remove_temp_files(folder.path, *shared_id_);
-      if (!folder.path.empty()) destination_.set_dir_attributes(spec_for(folder));
+      if (shared_id_) destination_.transfer_calls().remove_temp_files(folder.path, *shared_id_);
+      if (!folder.path.empty()) destination_.transfer_calls().set_dir_attributes(spec_for(folder));
     });
   }
   if (replacement_) replacement_->remove_markers();
 }
 
 void PlainCopy::set_root_attributes() {
-  destination_.set_dir_attributes(spec_for({.type = FileType::folder}));
+  destination_.transfer_calls().set_dir_attributes(spec_for({.type = FileType::folder}));
 }
 
 void PlainCopy::run_alone() {
@@ -264,7 +265,7 @@ void PlainCopy::start_over(bool apart) {
 bool PlainCopy::is_in_place(const FileSpec& file) {
   // An object that was skipped as matching does not carry this transfer's id.
   if (destination_state.has_files && destination_.traits().file_system)
-    return destination_.is_written(file, transfer_id_);
+    return destination_.transfer_calls().is_written(file, transfer_id_);
   const auto present = destination_.stat(file.key, false);
   return present && present->fingerprint.size == file.size;
 }

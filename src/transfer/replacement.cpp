@@ -237,10 +237,10 @@ void Replacement::make_folders_writable(const std::vector<std::string>& folders)
 
 void Replacement::restore_read_only_folders() {
   for (const Inspected& folder : found_.read_only_folders) {
-    destination_.set_dir_attributes({.key = folder.key,
-                                     .type = FileType::folder,
-                                     .attributes = folder.attributes,
-                                     .exact_mode = true});
+    destination_.transfer_calls().set_dir_attributes({.key = folder.key,
+                                                      .type = FileType::folder,
+                                                      .attributes = folder.attributes,
+                                                      .exact_mode = true});
   }
 }
 

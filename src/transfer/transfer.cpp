@@ -245,7 +245,8 @@ class TransferRun {
       part.parts = {writer.put_part(file, upload,
                                     {segment.part, segment.offset, job_.team == nullptr}, payload)};
     } catch (const TransferStateLost&) {
-      part.finished = job_.destination->upload_completed(file, upload, job_.transfer_id);
+      part.finished =
+          job_.destination->transfer_calls().upload_completed(file, upload, job_.transfer_id);
       if (!part.finished) throw;
     }
     return part;
@@ -323,8 +324,8 @@ class TransferRun {
         start_over(file);
       }
     }
-    job_.destination->finish_upload(job_.sink.file_spec_for(first), file.upload, file.parts,
-                                    job_.transfer_id);
+    job_.destination->transfer_calls().finish_upload(job_.sink.file_spec_for(first), file.upload,
+                                                     file.parts, job_.transfer_id);
     uploads_->forget(first.ordinal);
   }
 

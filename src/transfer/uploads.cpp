@@ -32,7 +32,7 @@ Uploads::~Uploads() {
   if (folder_) return;
   try {
     for (const auto& [ordinal, choice] : choices_) {
-      if (choice->upload) store_.abort_upload(choice->key, *choice->upload);
+      if (choice->upload) store_.transfer_calls().abort_upload(choice->key, *choice->upload);
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a worse error is on its way.
   }
@@ -53,24 +53,24 @@ std::optional<std::string> Uploads::join(std::uint64_t ordinal, const FileSpec& 
           folder_ && resumed_ ? read_upload_record(store_, upload_record_key) : std::nullopt) {
     choice->upload = record->upload;
   } else if (!is_needless()) {
-    choice->upload =
-        folder_ ? begin_or_adopt(upload_record_key, file) : store_.begin_upload(file, transfer_id_);
+    choice->upload = folder_ ? begin_or_adopt(upload_record_key, file)
+                             : store_.transfer_calls().begin_upload(file, transfer_id_);
   }
   choice->made = true;
   return choice->upload;
 }
 
 std::string Uploads::begin_or_adopt(const std::string& upload_record_key, const FileSpec& file) {
-  std::string own = store_.begin_upload(file, transfer_id_);
+  std::string own = store_.transfer_calls().begin_upload(file, transfer_id_);
   try {
     if (store_.create(upload_record_key, to_frame(encode(UploadRecord{file.key, own})))) return own;
   } catch (const Error& error) {
     // After any other error the record may have been created, so the upload must stay.
-    if (error.kind() == ErrorKind::unsupported) store_.abort_upload(file.key, own);
+    if (error.kind() == ErrorKind::unsupported) store_.transfer_calls().abort_upload(file.key, own);
     throw;
   }
   const auto winner = read_upload_record(store_, upload_record_key);
-  if (!winner || winner->upload != own) store_.abort_upload(file.key, own);
+  if (!winner || winner->upload != own) store_.transfer_calls().abort_upload(file.key, own);
   if (!winner) throw TransferStateLost(store_.url(file.key));
   return winner->upload;
 }
@@ -87,7 +87,7 @@ bool Uploads::abort_all(Store& store, const std::string& folder) {
     if (info.type != FileType::file || name_in_parent(info.key) != upload_record_name) return true;
     try {
       const auto record = read_upload_record(store, info.key);
-      if (record) store.abort_upload(record->key, record->upload);
+      if (record) store.transfer_calls().abort_upload(record->key, record->upload);
     } catch (const TransferStateLost&) {  // NOLINT(bugprone-empty-catch): a damaged record names
                                           // nothing.
     }

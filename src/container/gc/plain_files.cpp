@@ -103,7 +103,7 @@ class Remover {
     for (; !folders_.empty() && !next.starts_with(folders_.back()); folders_.pop_back()) {
       remove_files();
       ignore_races([&] {
-        holder_.remove_temp_files(folders_.back(), transfer_.id);
+        holder_.transfer_calls().remove_temp_files(folders_.back(), transfer_.id);
         remove_if_empty(holder_, folders_.back());
       });
     }
@@ -111,12 +111,13 @@ class Remover {
 
   [[nodiscard]] bool is_written(const IntentEntry& file) const {
     try {
-      return holder_.is_written({.key = file.key,
-                                 .type = file.type,
-                                 .size = file.size,
-                                 .attributes = Attributes{.modified_ns = file.modified_ns},
-                                 .link_target = file.link_target},
-                                transfer_.id);
+      return holder_.transfer_calls().is_written(
+          {.key = file.key,
+           .type = file.type,
+           .size = file.size,
+           .attributes = Attributes{.modified_ns = file.modified_ns},
+           .link_target = file.link_target},
+          transfer_.id);
     } catch (const Error& error) {
       // A socket, a FIFO or a device has the name.
       if (error.kind() != ErrorKind::invalid) throw;

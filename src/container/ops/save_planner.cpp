@@ -143,20 +143,22 @@ void SavePlanner::write_intent_list(const Plan& plan, const PendingVersion& tran
 void SavePlanner::remove_temp_files(const Plan& plan, const PendingVersion& transfer) {
   Store& holder = holder_of_files(store_, transfer);
   if (!holder.traits().file_system) return;
-  holder.remove_temp_files(layout::data_of(transfer.id), transfer.id);
+  holder.transfer_calls().remove_temp_files(layout::data_of(transfer.id), transfer.id);
   if (!has_plain_files(transfer.placement)) return;
   plan.for_each_folder([&](const Entry& folder) {
-    holder.remove_temp_files(transfer.folder + folder.path, transfer.id);
+    holder.transfer_calls().remove_temp_files(transfer.folder + folder.path, transfer.id);
   });
 }
 
 void remove_temp_files_of(Store& store, const VersionRecord& version) {
   Store& holder = holder_of_files(store, version.transfer);
   if (!holder.traits().file_system) return;
-  holder.remove_temp_files(layout::data_of(version.transfer.id), version.transfer.id);
+  holder.transfer_calls().remove_temp_files(layout::data_of(version.transfer.id),
+                                            version.transfer.id);
   scan_index(store, version.tree, [&](const IndexEntry& file) {
     if (file.entry.type != FileType::folder) return;
-    holder.remove_temp_files(version.transfer.folder + file.entry.path, version.transfer.id);
+    holder.transfer_calls().remove_temp_files(version.transfer.folder + file.entry.path,
+                                              version.transfer.id);
   });
 }
 

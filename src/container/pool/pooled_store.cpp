@@ -33,7 +33,7 @@ std::pair<std::uint32_t, FileSpec> split_key(FileSpec file) {
   return {number, std::move(file)};
 }
 
-class PooledStore final : public Store {
+class PooledStore final : public Store, public TransferCalls {
  public:
   PooledStore(EngineHandle& engine, Location location)
       : engine_(engine),
@@ -153,49 +153,53 @@ class PooledStore final : public Store {
     return std::make_unique<RoutingWriter>(*this, transfer_id);
   }
 
+  TransferCalls& transfer_calls() override { return *this; }
+
   std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override {
     learn_group();
     const auto [number, own] = split_key(file);
-    return for_writing(number).begin_upload(own, transfer_id);
+    return for_writing(number).transfer_calls().begin_upload(own, transfer_id);
   }
 
   void finish_upload(const FileSpec& file, std::string_view upload,
                      const std::vector<std::string>& parts, std::string_view transfer_id) override {
     const auto [number, own] = split_key(file);
     Store& store = for_writing(number);
-    store.finish_upload(own, upload, parts, transfer_id);
+    store.transfer_calls().finish_upload(own, upload, parts, transfer_id);
     if (number > 0) targets_->require_still_mounted(number, store);
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
     const auto [store, own] = route(key);
-    if (store.is_enabled()) store.abort_upload(own, upload);
+    if (store.is_enabled()) store.transfer_calls().abort_upload(own, upload);
   }
 
   bool is_written(const FileSpec& file, std::string_view transfer_id) override {
     const auto [store, own] = route(file);
-    return store.is_written(own, transfer_id);
+    return store.transfer_calls().is_written(own, transfer_id);
   }
 
   bool upload_completed(const FileSpec& file, std::string_view upload,
                         std::string_view transfer_id) override {
     const auto [store, own] = route(file);
-    return store.upload_completed(own, upload, transfer_id);
+    return store.transfer_calls().upload_completed(own, upload, transfer_id);
   }
 
   [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
                                                        std::string_view upload) const override {
     const auto [store, own] = route(key);
-    auto staging = store.staging_key(own, upload);
+    auto staging = store.transfer_calls().staging_key(own, upload);
     if (staging) staging->insert(0, key.substr(0, key.size() - own.size()));
     return staging;
   }
 
-  void set_dir_attributes(const FileSpec& folder) override { home().set_dir_attributes(folder); }
+  void set_dir_attributes(const FileSpec& folder) override {
+    home().transfer_calls().set_dir_attributes(folder);
+  }
 
   void remove_temp_files(std::string_view folder, std::string_view transfer_id) override {
     const auto [store, own] = route(folder);
-    store.remove_temp_files(own, transfer_id);
+    store.transfer_calls().remove_temp_files(own, transfer_id);
   }
 
   void remove(const std::vector<std::string>& keys) override {

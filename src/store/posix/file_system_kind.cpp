@@ -90,6 +90,12 @@ void fail_on_handle(int code, std::string_view action, std::string_view path) {
   fail_errno(code == ENOENT ? ESTALE : code, action, path);
 }
 
+struct stat status_of(const Descriptor& file, std::string_view path) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) fail_on_handle(errno, "look at", path);
+  return status;
+}
+
 void sync_folder(const Descriptor& folder, std::string_view path) {
   if (::fsync(folder.get()) != 0 && errno != EINVAL && errno != EOPNOTSUPP && errno != ENOSYS)
     fail_on_handle(errno, "sync", path);

@@ -1,6 +1,8 @@
 // What may be believed of a file system. Whatever is not known to be sound is not trusted.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <string>
 
@@ -40,6 +42,9 @@ bool is_refusal_of_attribute(int code);
 
 /// Like fail_errno(), for a call on what is open already. FUSE says ENOENT where NFS says ESTALE.
 [[noreturn]] void fail_on_handle(int code, std::string_view action, std::string_view path);
+
+/// fstat(), which fails as fail_on_handle() does.
+struct stat status_of(const Descriptor& file, std::string_view path);
 
 /// Makes a folder's names durable, unless its file system has no call for that.
 void sync_folder(const Descriptor& folder, std::string_view path);

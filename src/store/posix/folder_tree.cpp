@@ -214,6 +214,11 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
   return cache_.add(std::string(folder), std::make_shared<const Descriptor>(std::move(child)));
 }
 
+void FolderTree::sync_up_from(std::string_view folder) {
+  for (; !folder.empty(); folder = parent_of(folder)) sync(folder);
+  sync("");
+}
+
 void FolderTree::sync(std::string_view folder) {
   const Handle handle = find(folder);
   if (!handle) fail_errno(ENOENT, "sync", path_of(folder));

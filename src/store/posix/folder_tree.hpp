@@ -55,6 +55,8 @@ class FolderTree {
   void clear_cache() const { cache_.clear(); }
 
   void sync(std::string_view folder);
+  /// Syncs the folder and each one above it, up to the root.
+  void sync_up_from(std::string_view folder);
 
   /// Calls `step`, and again with new handles if it meets a StaleHandle.
   auto with_fresh_handles(const auto& step) const {

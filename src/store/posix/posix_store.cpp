@@ -13,18 +13,13 @@
 #include "store/posix/acl.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
+#include "store/posix/posix_transfer_calls.hpp"
 #include "store/posix/posix_writer.hpp"
 #include "store/posix/unseen_writes.hpp"
 #include "store/posix/walk.hpp"
 
 namespace railyard::posix {
 namespace {
-
-struct stat status_of(const Descriptor& file, std::string_view path) {
-  struct stat status{};
-  if (::fstat(file.get(), &status) != 0) fail_on_handle(errno, "look at", path);
-  return status;
-}
 
 class PosixReader final : public Reader {
  public:
@@ -107,25 +102,24 @@ class PosixStore final : public Store {
   }
 
   FileSystemCalls* file_system_calls() override { return &calls_; }
+  TransferCalls& transfer_calls() override { return transfer_calls_; }
 
   std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) override {
-    return tree_.with_fresh_handles([&] { return stat_once(key, follow_link); });
-  }
-
-  std::optional<ObjectInfo> stat_once(std::string_view key, bool follow_link) {
-    const Descriptor file = tree_.open_to_read(key, O_PATH | (follow_link ? 0 : O_NOFOLLOW));
-    if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
-    if (!file) fail_errno(errno, "look at", url(key));
-    if (!tree_.kind().is_local()) refresh_status(file.get(), "", 0);
-    auto info = describe(tree_, key, status_of(file, url(key)), file.get(), "");
-    if (!info) {
-      fail(ErrorKind::invalid, "{} is a socket, a FIFO or a device; name a file or a folder",
-           url(key));
-    }
-    // Only a transfer's source is examined with follow_link, and only a source's ACL matters.
-    if (follow_link)
-      info->attributes.mode = mode_without_acl(info->attributes.mode, url(key), file.get(), "");
-    return info;
+    return tree_.with_fresh_handles([&]() -> std::optional<ObjectInfo> {
+      const Descriptor file = tree_.open_to_read(key, O_PATH | (follow_link ? 0 : O_NOFOLLOW));
+      if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
+      if (!file) fail_errno(errno, "look at", url(key));
+      if (!tree_.kind().is_local()) refresh_status(file.get(), "", 0);
+      auto info = describe(tree_, key, status_of(file, url(key)), file.get(), "");
+      if (!info) {
+        fail(ErrorKind::invalid, "{} is a socket, a FIFO or a device; name a file or a folder",
+             url(key));
+      }
+      // Only a transfer's source is examined with follow_link, and only a source's ACL matters.
+      if (follow_link)
+        info->attributes.mode = mode_without_acl(info->attributes.mode, url(key), file.get(), "");
+      return info;
+    });
   }
 
   void list(std::string_view folder, Listing listing, const Visitor& visit) override {
@@ -142,204 +136,87 @@ class PosixStore final : public Store {
   }
 
   std::optional<std::string> get(std::string_view key) override {
-    return tree_.with_fresh_handles([&] { return get_once(key); });
-  }
-
-  std::optional<std::string> get_once(std::string_view key) {
-    throw_if_stopped(context_.stop);
-    const std::string path = url(key);
-    const Descriptor file = tree_.open_newest(key, O_RDONLY | O_NONBLOCK);
-    if (!file && errno == ENOENT) return std::nullopt;
-    if (!file) fail_errno(errno, "read", path);
-    // FUSE may keep the size of the file that this one has replaced.
-    if (tree_.kind().is_fuse()) refresh_status(file.get(), "", 0);
-    const auto size = static_cast<std::uint64_t>(status_of(file, path).st_size);
-    if (size > max_frame_bytes) fail_damaged(path, "it is far too large");
-    std::string bytes(size, '\0');
-    bytes.resize(file.read_at(0, bytes, path));
-    return bytes;
-  }
-
-  bool create(std::string_view key, std::string_view bytes) override {
-    return tree_.with_fresh_handles([&] { return create_once(key, bytes); });
+    return tree_.with_fresh_handles([&]() -> std::optional<std::string> {
+      throw_if_stopped(context_.stop);
+      const std::string path = url(key);
+      const Descriptor file = tree_.open_newest(key, O_RDONLY | O_NONBLOCK);
+      if (!file && errno == ENOENT) return std::nullopt;
+      if (!file) fail_errno(errno, "read", path);
+      // FUSE may keep the size of the file that this one has replaced.
+      if (tree_.kind().is_fuse()) refresh_status(file.get(), "", 0);
+      const auto size = static_cast<std::uint64_t>(status_of(file, path).st_size);
+      if (size > max_frame_bytes) fail_damaged(path, "it is far too large");
+      std::string bytes(size, '\0');
+      bytes.resize(file.read_at(0, bytes, path));
+      return bytes;
+    });
   }
 
   // O_EXCL would expose the file before its content, so the file is written in a temporary folder,
   // which is then renamed. On every file system, that fails if the target folder is not empty.
-  bool create_once(std::string_view key, std::string_view bytes) {
-    throw_if_stopped(context_.stop);
-    const std::string_view folder = parent_of(key);
-    const std::string_view above = parent_of(folder);
-    const std::string path = url(key);
-    const std::string staged = fmt::format("{}.new-{}/", above, context_.runtime.random_id());
-    const std::string staged_file = staged + leaf_of(key);
+  bool create(std::string_view key, std::string_view bytes) override {
+    return tree_.with_fresh_handles([&] {
+      throw_if_stopped(context_.stop);
+      const std::string_view folder = parent_of(key);
+      const std::string_view above = parent_of(folder);
+      const std::string path = url(key);
+      const std::string staged = fmt::format("{}.new-{}/", above, context_.runtime.random_id());
+      const std::string staged_file = staged + leaf_of(key);
 
-    tree_.clear_cache();
-    const auto parent = tree_.make(above);
-    int refusal = 0;
-    try {
-      Descriptor output = create_temporary(*tree_.make(staged), leaf_of(key),
-                                           {.size = bytes.size()}, tree_.group(), path);
-      output.write_at(0, bytes, path);
-      output.sync(path);
-      output.close(path);
-      tree_.sync(staged);
-      if (::renameat(parent->get(), leaf_of(staged).c_str(), parent->get(),
-                     leaf_of(folder).c_str()) != 0) {
-        refusal = errno;
+      tree_.clear_cache();
+      const auto parent = tree_.make(above);
+      int refusal = 0;
+      try {
+        Descriptor output = create_temporary(*tree_.make(staged), leaf_of(key),
+                                             {.size = bytes.size()}, tree_.group(), path);
+        output.write_at(0, bytes, path);
+        output.sync(path);
+        output.close(path);
+        tree_.sync(staged);
+        if (::renameat(parent->get(), leaf_of(staged).c_str(), parent->get(),
+                       leaf_of(folder).c_str()) != 0) {
+          refusal = errno;
+        }
+      } catch (const Error&) {
+        remove({staged_file, staged});
+        throw;
       }
-    } catch (const Error&) {
-      remove({staged_file, staged});
-      throw;
-    }
-    if (refusal != 0) {
-      remove({staged_file, staged});
-      if (refusal == ENOTEMPTY || refusal == EEXIST) return false;
-      fail_errno(refusal, "create", path);
-    }
+      if (refusal != 0) {
+        remove({staged_file, staged});
+        if (refusal == ENOTEMPTY || refusal == EEXIST) return false;
+        fail_errno(refusal, "create", path);
+      }
 
-    try {
-      sync_up_from(above);
-    } catch (const Error& error) {
-      fail(ErrorKind::outcome_unknown, "{} was written, but whether it lasts is unknown: {}", path,
-           error.what());
-    }
-    return true;
+      try {
+        tree_.sync_up_from(above);
+      } catch (const Error& error) {
+        fail(ErrorKind::outcome_unknown, "{} was written, but whether it lasts is unknown: {}",
+             path, error.what());
+      }
+      return true;
+    });
   }
 
   void put_unsynced(std::string_view key, std::string_view bytes) override {
-    tree_.with_fresh_handles([&] { put_once(key, bytes); });
-  }
-
-  void put_once(std::string_view key, std::string_view bytes) {
-    const std::string path = url(key);
-    const std::string temporary = ".new-" + context_.runtime.random_id();
-    const auto folder = tree_.make(parent_of(key));
-    Descriptor output =
-        create_temporary(*folder, temporary, {.size = bytes.size()}, tree_.group(), path);
-    try {
-      output.write_at(0, bytes, path);
-      output.close(path);
-      rename_into_place(*folder, temporary, key, path);
-    } catch (const Error&) {
-      ::unlinkat(folder->get(), temporary.c_str(), 0);
-      throw;
-    }
+    tree_.with_fresh_handles([&] {
+      const std::string path = url(key);
+      const std::string temporary = ".new-" + context_.runtime.random_id();
+      const auto folder = tree_.make(parent_of(key));
+      Descriptor output =
+          create_temporary(*folder, temporary, {.size = bytes.size()}, tree_.group(), path);
+      try {
+        output.write_at(0, bytes, path);
+        output.close(path);
+        rename_into_place(*folder, temporary, key, path);
+      } catch (const Error&) {
+        ::unlinkat(folder->get(), temporary.c_str(), 0);
+        throw;
+      }
+    });
   }
 
   std::unique_ptr<Writer> writer(std::string_view transfer_id) override {
     return std::make_unique<PosixWriter>(tree_, write_locks_, context_, transfer_id);
-  }
-
-  std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override {
-    return tree_.with_fresh_handles([&] { return begin_once(file, transfer_id); });
-  }
-
-  std::string begin_once(const FileSpec& file, std::string_view transfer_id) {
-    const std::string path = url(file.key);
-    const std::string name = temporary_prefix(transfer_id) + context_.runtime.random_id();
-    FileSpec unfinished = file;
-    unfinished.read_only = false;
-    Descriptor output =
-        create_temporary(*tree_.make(parent_of(file.key)), name, unfinished, tree_.group(), path);
-    const std::string upload = encode(UploadHandle{name, status_of(output, path).st_ino});
-    try {
-      set_size(output, file.size, path);
-      output.sync(path);
-      output.close(path);
-    } catch (const Error&) {
-      abort_upload(file.key, upload);
-      throw;
-    }
-    return upload;
-  }
-
-  void finish_upload(const FileSpec& file, std::string_view upload,
-                     const std::vector<std::string>& /*parts*/,
-                     std::string_view transfer_id) override {
-    tree_.with_fresh_handles([&] { finish_once(file, upload, transfer_id); });
-  }
-
-  void finish_once(const FileSpec& file, std::string_view upload, std::string_view transfer_id) {
-    const std::string path = url(file.key);
-    const UploadHandle handle = UploadHandle::parse(upload, path);
-    const auto folder = tree_.make(parent_of(file.key));
-    Descriptor output = tree_.open_in(*folder, parent_of(file.key), handle.name, O_RDONLY);
-    if (!output && errno != ENOENT) fail_errno(errno, "open", path);
-    if (output) {
-      const struct stat status = status_of(output, path);
-      if (static_cast<std::uint64_t>(status.st_size) != file.size) throw TransferStateLost(path);
-      apply_attributes(output, file, path);
-      if (file.read_only && ::fchmod(output.get(), status.st_mode & 0555) != 0 &&
-          !is_refusal_of_attribute(errno))
-        fail_errno(errno, "set the mode of", path);
-      output.sync(path);
-      output.close(path);
-    }
-
-    const std::string name = leaf_of(file.key);
-    if (::renameat(folder->get(), handle.name.c_str(), folder->get(), name.c_str()) != 0) {
-      if (errno != ENOENT) fail_errno(errno, "write", path);
-      if (!upload_completed(file, upload, transfer_id)) throw TransferStateLost(path);
-      return;
-    }
-    if (tree_.kind().is_fuse()) keep_time(*folder, file);
-    sync_up_from(parent_of(file.key));
-  }
-
-  void abort_upload(std::string_view key, std::string_view upload) override {
-    remove({staging_key(key, upload).value()});
-  }
-
-  [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
-                                                       std::string_view upload) const override {
-    return std::string(parent_of(key)) + UploadHandle::parse(upload, url(key)).name;
-  }
-
-  // An older file may well have the same size and time, but not the upload's inode.
-  bool upload_completed(const FileSpec& file, std::string_view upload,
-                        std::string_view /*transfer_id*/) override {
-    const std::string path = url(file.key);
-    const Descriptor found = tree_.open_newest(file.key, O_PATH | O_NOFOLLOW);
-    if (!found) return false;
-    if (!tree_.kind().is_local()) refresh_status(found.get(), "", 0);
-    const struct stat status = status_of(found, path);
-    if (status.st_ino != UploadHandle::parse(upload, path).inode ||
-        static_cast<std::uint64_t>(status.st_size) != file.size) {
-      return false;
-    }
-    // The process that renamed the file may have died before it synced the name.
-    sync_up_from(parent_of(file.key));
-    return true;
-  }
-
-  bool is_written(const FileSpec& file, std::string_view /*transfer_id*/) override {
-    const auto found = stat(file.key, false);
-    if (!found || found->type != file.type || found->link_target != file.link_target) return false;
-    if (file.type != FileType::file) return true;
-    if (found->fingerprint.size != file.size) return false;
-    if (!file.attributes || file.attributes->modified_ns == Attributes::unknown_time) return true;
-    // Some file systems keep whole seconds only.
-    const std::int64_t lost = file.attributes->modified_ns - found->attributes.modified_ns;
-    const bool coarse = found->attributes.modified_ns % Duration(1s).count() == 0;
-    return lost == 0 || (coarse && lost > 0 && Duration(lost) < 1s);
-  }
-
-  void set_dir_attributes(const FileSpec& folder) override {
-    if (const auto handle = tree_.find(folder.key)) {
-      apply_attributes(*handle, folder, url(folder.key));
-    }
-  }
-
-  void remove_temp_files(std::string_view folder, std::string_view transfer_id) override {
-    Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
-    if (!handle && errno == ENOENT) return;
-    const std::string prefix = temporary_prefix(transfer_id);
-    std::vector<std::string> leftovers;
-    read_folder(std::move(handle), url(folder), [&](std::string_view name, unsigned char) {
-      if (name.starts_with(prefix)) leftovers.push_back(std::string(folder).append(name));
-    });
-    remove(leftovers);
   }
 
   void remove(const std::vector<std::string>& keys) override {
@@ -362,15 +239,11 @@ class PosixStore final : public Store {
     if (is_folder) tree_.clear_cache();
   }
 
-  void sync_up_from(std::string_view folder) {
-    for (; !folder.empty(); folder = parent_of(folder)) tree_.sync(folder);
-    tree_.sync("");
-  }
-
   FolderTree tree_;
   PosixWriter::FileWriteLocks write_locks_;
   const Context& context_;
   FolderCalls calls_{tree_, context_};
+  PosixTransferCalls transfer_calls_{*this, tree_, context_};
 };
 
 }  // namespace

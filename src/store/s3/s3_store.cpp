@@ -59,7 +59,7 @@ std::size_t max_requests(std::uint64_t memory_bytes) {
   return std::clamp<std::size_t>(memory_bytes / bytes_each, 32, Transport::max_calls() * 4 / 5);
 }
 
-class S3Store final : public Store, public SmallReads {
+class S3Store final : public Store, public TransferCalls, public SmallReads {
  public:
   S3Store(S3Client& client, std::string bucket, std::string prefix, const Context& context)
       : session_(client, std::move(bucket), context),
@@ -179,6 +179,8 @@ class S3Store final : public Store, public SmallReads {
   std::unique_ptr<Writer> writer(std::string_view transfer_id) override {
     return std::make_unique<S3Writer>(*this, transfer_id);
   }
+
+  TransferCalls& transfer_calls() override { return *this; }
 
   std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override {
     Request request = put_request(file.key);

@@ -182,7 +182,7 @@ TEST(LostUpload, IsNotMistakenForAnOldFileOfTheSameSizeAndTime) {
   };
   ASSERT_TRUE(restore(victim).killed);
   for (int id = 0; target.open_uploads() > 0; ++id) {
-    target.abort_upload("model", "upload-" + std::to_string(id));
+    target.transfer_calls().abort_upload("model", "upload-" + std::to_string(id));
   }
   ASSERT_EQ(restore(scene.restorer(target)).message, "");
   EXPECT_EQ(contents_of(target), contents_of(scene.source));

@@ -106,7 +106,7 @@ INSTANTIATE_TEST_SUITE_P(Every, StoreThreads, testing::ValuesIn(backends()),
 TEST_P(StoreThreads, WhatWasNeverWrittenIsAbsent) {
   EXPECT_FALSE(store.stat("a/b", true));
   EXPECT_FALSE(store.get("a/b"));
-  EXPECT_FALSE(store.is_written({.key = "a/b"}, mark));
+  EXPECT_FALSE(store.transfer_calls().is_written({.key = "a/b"}, mark));
   EXPECT_THAT(list("a/", Listing::tree), IsEmpty());
   EXPECT_TRUE(is_empty_folder(store, ""));
   EXPECT_THAT(refusal([&] { read("a/b", {1}, 0, 1); }, ErrorKind::not_found),
@@ -159,9 +159,9 @@ TEST_P(StoreThreads, AWriterKnowsWhatItWroteAndKeepsIt) {
   writer->flush();
   writer->sync_existing(small);
   writer->flush();
-  EXPECT_TRUE(open().is_written(small, mark));
+  EXPECT_TRUE(open().transfer_calls().is_written(small, mark));
   put("file", "old");
-  EXPECT_FALSE(store.is_written(small, mark));
+  EXPECT_FALSE(store.transfer_calls().is_written(small, mark));
 }
 
 TEST_P(StoreThreads, RangesComeFromOneContentOnly) {
@@ -290,24 +290,24 @@ TEST_P(StoreThreads, NothingIsWrittenOrRemovedThroughALink) {
 
 TEST_P(StoreThreads, AnyoneMaySendAnyPartTwiceAndFinishTwice) {
   put(file.key, "old");
-  const std::string upload = store.begin_upload(file, mark);
+  const std::string upload = store.transfer_calls().begin_upload(file, mark);
   const std::string second = send_part(open(), upload, 1);
   const std::string first = send_part(store, upload, 0);
   send_part(store, upload, 1);
   EXPECT_EQ(store.get(file.key), "old");
 
-  open().finish_upload(file, upload, {first, second}, mark);
-  store.finish_upload(file, upload, {first, second}, mark);
-  store.abort_upload(file.key, upload);
-  EXPECT_TRUE(store.is_written(file, mark));
+  open().transfer_calls().finish_upload(file, upload, {first, second}, mark);
+  store.transfer_calls().finish_upload(file, upload, {first, second}, mark);
+  store.transfer_calls().abort_upload(file.key, upload);
+  EXPECT_TRUE(store.transfer_calls().is_written(file, mark));
   EXPECT_TRUE(store.get(file.key) == large);
   EXPECT_THAT(list("", Listing::tree), ElementsAre(file.key));
 }
 
 TEST_P(StoreThreads, ALatePartHarmsNothing) {
-  const std::string upload = store.begin_upload(file, mark);
-  store.finish_upload(file, upload, {send_part(store, upload, 0), send_part(store, upload, 1)},
-                      mark);
+  const std::string upload = store.transfer_calls().begin_upload(file, mark);
+  store.transfer_calls().finish_upload(
+      file, upload, {send_part(store, upload, 0), send_part(store, upload, 1)}, mark);
   EXPECT_THROW(send_part(open(), upload, 1), TransferStateLost);
   EXPECT_TRUE(store.get(file.key) == large);
   EXPECT_THAT(list("", Listing::tree), ElementsAre(file.key));
@@ -316,12 +316,12 @@ TEST_P(StoreThreads, ALatePartHarmsNothing) {
 TEST_P(StoreThreads, AnAbortedUploadNeverBecomesTheFile) {
   const std::string old = noise(large.size(), 1);
   put(file.key, old);
-  const std::string upload = store.begin_upload(file, mark);
+  const std::string upload = store.transfer_calls().begin_upload(file, mark);
   const Keys parts{send_part(store, upload, 0), send_part(store, upload, 1)};
-  open().abort_upload(file.key, upload);
-  store.abort_upload(file.key, upload);
+  open().transfer_calls().abort_upload(file.key, upload);
+  store.transfer_calls().abort_upload(file.key, upload);
   EXPECT_THROW(send_part(store, upload, 1), TransferStateLost);
-  EXPECT_THROW(store.finish_upload(file, upload, parts, mark), TransferStateLost);
+  EXPECT_THROW(store.transfer_calls().finish_upload(file, upload, parts, mark), TransferStateLost);
   EXPECT_TRUE(store.get(file.key) == old);
   EXPECT_THAT(list("", Listing::tree), ElementsAre(file.key));
 }
@@ -340,11 +340,11 @@ TEST_P(StoreThreads, APartMayBeLargerThanTheMemoryBudget) {
     }
   } payload;
   const FileSpec huge{.key = "huge", .size = payload.size()};
-  const std::string upload = store.begin_upload(huge, mark);
+  const std::string upload = store.transfer_calls().begin_upload(huge, mark);
   const auto writer = store.writer(mark);
   const std::string receipt = writer->put_part(huge, upload, {}, payload);
   writer->flush();
-  store.finish_upload(huge, upload, {receipt}, mark);
+  store.transfer_calls().finish_upload(huge, upload, {receipt}, mark);
   EXPECT_EQ(crc32c(read("huge", {huge.size}, 0, huge.size)), payload.content.checksum());
 }
 

@@ -183,7 +183,8 @@ std::unique_ptr<Writer> FaultyStore::writer(std::string_view transfer_id) {
 
 std::string FaultyStore::begin_upload(const FileSpec& file, std::string_view transfer_id) {
   std::string upload;
-  send(Verb::begin_upload, file.key, 0, [&] { upload = inner_.begin_upload(file, transfer_id); });
+  send(Verb::begin_upload, file.key, 0,
+       [&] { upload = inner_.transfer_calls().begin_upload(file, transfer_id); });
   return upload;
 }
 
@@ -191,16 +192,17 @@ void FaultyStore::finish_upload(const FileSpec& file, std::string_view upload,
                                 const std::vector<std::string>& parts,
                                 std::string_view transfer_id) {
   send(Verb::finish_upload, file.key, 0,
-       [&] { inner_.finish_upload(file, upload, parts, transfer_id); });
+       [&] { inner_.transfer_calls().finish_upload(file, upload, parts, transfer_id); });
 }
 
 void FaultyStore::abort_upload(std::string_view key, std::string_view upload) {
-  send(Verb::abort_upload, key, 0, [&] { inner_.abort_upload(key, upload); });
+  send(Verb::abort_upload, key, 0, [&] { inner_.transfer_calls().abort_upload(key, upload); });
 }
 
 bool FaultyStore::is_written(const FileSpec& file, std::string_view transfer_id) {
   bool written = false;
-  send(Verb::is_written, file.key, 0, [&] { written = inner_.is_written(file, transfer_id); });
+  send(Verb::is_written, file.key, 0,
+       [&] { written = inner_.transfer_calls().is_written(file, transfer_id); });
   return written;
 }
 
@@ -208,16 +210,18 @@ bool FaultyStore::upload_completed(const FileSpec& file, std::string_view upload
                                    std::string_view transfer_id) {
   bool became = false;
   send(Verb::is_written, file.key, 0,
-       [&] { became = inner_.upload_completed(file, upload, transfer_id); });
+       [&] { became = inner_.transfer_calls().upload_completed(file, upload, transfer_id); });
   return became;
 }
 
 void FaultyStore::set_dir_attributes(const FileSpec& folder) {
-  send(Verb::set_dir_attributes, folder.key, 0, [&] { inner_.set_dir_attributes(folder); });
+  send(Verb::set_dir_attributes, folder.key, 0,
+       [&] { inner_.transfer_calls().set_dir_attributes(folder); });
 }
 
 void FaultyStore::remove_temp_files(std::string_view folder, std::string_view transfer_id) {
-  send(Verb::remove_temp_files, folder, 0, [&] { inner_.remove_temp_files(folder, transfer_id); });
+  send(Verb::remove_temp_files, folder, 0,
+       [&] { inner_.transfer_calls().remove_temp_files(folder, transfer_id); });
 }
 
 void FaultyStore::remove(const std::vector<std::string>& keys) {

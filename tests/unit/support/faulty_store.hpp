@@ -81,7 +81,7 @@ class Script {
 };
 
 /// One worker's view of a store. It applies the worker's Script, and counts requests.
-class FaultyStore final : public Store {
+class FaultyStore final : public Store, public TransferCalls {
  public:
   using Verb = StoreRequest::Verb;
   using Filter = std::function<bool(const StoreRequest&)>;
@@ -110,6 +110,7 @@ class FaultyStore final : public Store {
   bool create(std::string_view key, std::string_view bytes) override;
   void put_unsynced(std::string_view key, std::string_view bytes) override;
   std::unique_ptr<Writer> writer(std::string_view transfer_id) override;
+  TransferCalls& transfer_calls() override { return *this; }
   std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override;
   void finish_upload(const FileSpec& file, std::string_view upload,
                      const std::vector<std::string>& parts, std::string_view transfer_id) override;
@@ -119,7 +120,7 @@ class FaultyStore final : public Store {
                         std::string_view transfer_id) override;
   [[nodiscard]] std::optional<std::string> staging_key(std::string_view key,
                                                        std::string_view upload) const override {
-    return inner_.staging_key(key, upload);
+    return inner_.transfer_calls().staging_key(key, upload);
   }
   void set_dir_attributes(const FileSpec& folder) override;
   void remove_temp_files(std::string_view folder, std::string_view transfer_id) override;

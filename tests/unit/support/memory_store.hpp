@@ -18,7 +18,7 @@ inline std::ostream& operator<<(std::ostream& out, StoreFlavor flavor) {
 
 /// A store in memory that promises no more than store.hpp does. Workers share one, each through a
 /// FaultyStore of its own. It follows no links.
-class MemoryStore final : public Store {
+class MemoryStore final : public Store, public TransferCalls {
  public:
   struct Options {
     StoreFlavor flavor = StoreFlavor::posix;
@@ -57,6 +57,7 @@ class MemoryStore final : public Store {
   bool create(std::string_view key, std::string_view bytes) override;
   void put_unsynced(std::string_view key, std::string_view bytes) override;
   std::unique_ptr<Writer> writer(std::string_view transfer_id) override;
+  TransferCalls& transfer_calls() override { return *this; }
   std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override;
   void finish_upload(const FileSpec& file, std::string_view upload,
                      const std::vector<std::string>& parts, std::string_view transfer_id) override;

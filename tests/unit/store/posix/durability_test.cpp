@@ -198,9 +198,9 @@ TEST_F(PosixThreads, AnyCallThatFailsFailsAnUpload) {
     const SystemCalls system(root, [&](const Call&) { return calls++ == step ? ENOSPC : 0; });
     const WorkerResult outcome = host.attempt([&] {
       const auto store = open(std::to_string(step));
-      const std::string upload = store->begin_upload(file, "1");
+      const std::string upload = store->transfer_calls().begin_upload(file, "1");
       send_only_part(*store, upload);
-      store->finish_upload(file, upload, {""}, "1");
+      store->transfer_calls().finish_upload(file, upload, {""}, "1");
     });
     EXPECT_EQ(outcome.error == ErrorKind::no_space, step < calls) << step;
     if (step >= calls) break;
@@ -229,9 +229,9 @@ TEST_F(PosixThreads, AListingThatFailsHalfwayIsNotAShorterOne) {
 
 TEST_F(PosixThreads, WhoeverFindsAnUploadFinishedSyncsItsName) {
   const auto store = open("store");
-  const std::string upload = store->begin_upload(file, "1");
+  const std::string upload = store->transfer_calls().begin_upload(file, "1");
   send_only_part(*store, upload);
-  store->finish_upload(file, upload, {""}, "1");
+  store->transfer_calls().finish_upload(file, upload, {""}, "1");
 
   const SystemCalls system(root);
   MemoryPayload payload("bytes");
@@ -254,13 +254,13 @@ TEST_F(PosixThreads, APartThatLandsAfterTheFinishLeavesTheFilesTime) {
     }
   } payload;
   const auto store = open("store");
-  const std::string upload = store->begin_upload(file, "1");
+  const std::string upload = store->transfer_calls().begin_upload(file, "1");
   payload.meanwhile = [&] {
     send_only_part(*store, upload);
-    store->finish_upload(file, upload, {""}, "1");
+    store->transfer_calls().finish_upload(file, upload, {""}, "1");
   };
   store->writer("1")->put_part(file, upload, {}, payload);
-  EXPECT_TRUE(store->is_written(file, "1"));
+  EXPECT_TRUE(store->transfer_calls().is_written(file, "1"));
 }
 
 TEST_F(PosixThreads, AnUploadLeftReadOnlyByItsFinisherStartsOver) {
@@ -272,21 +272,22 @@ TEST_F(PosixThreads, AnUploadLeftReadOnlyByItsFinisherStartsOver) {
   ASSERT_EQ(::chmod(root.c_str(), 0777), 0);
   const Unprivileged user;
   const auto store = open("store");
-  const std::string upload = store->begin_upload(file, "1");
+  const std::string upload = store->transfer_calls().begin_upload(file, "1");
   send_only_part(*store, upload);
   {
     const SystemCalls system(root,
                              [](const Call& call) { return call.name == "renameat" ? EIO : 0; });
-    refusal([&] { store->finish_upload(file, upload, {""}, "1"); }, ErrorKind::failed);
+    refusal([&] { store->transfer_calls().finish_upload(file, upload, {""}, "1"); },
+            ErrorKind::failed);
   }
   EXPECT_THROW(send_only_part(*store, upload), TransferStateLost);
 }
 
 TEST_F(PosixThreads, ASweepRemovesOnlyItsOwnTransfersLeftovers) {
   const auto store = open("store");
-  const std::string own = store->begin_upload(file, "1");
-  const std::string other = store->begin_upload(file, "2");
-  store->remove_temp_files("in/", "1");
+  const std::string own = store->transfer_calls().begin_upload(file, "1");
+  const std::string other = store->transfer_calls().begin_upload(file, "2");
+  store->transfer_calls().remove_temp_files("in/", "1");
   EXPECT_THROW(send_only_part(*store, own), TransferStateLost);
   EXPECT_NO_THROW(send_only_part(*store, other));
 }
