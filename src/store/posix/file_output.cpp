@@ -21,12 +21,11 @@ namespace {
 constexpr std::string_view hidden_prefix = ".railyard-";
 constexpr std::size_t page_bytes = 4096;
 
-void write_around_zeros(const Descriptor& output, std::uint64_t offset, std::string_view bytes,
-                        std::string_view path) {
+void write_around_zeros(std::uint64_t offset, std::string_view bytes, const WindowSink& write) {
   for (std::size_t start = 0; start < bytes.size();) {
     std::size_t end = start;
     while (end < bytes.size() && !is_all_zeros(bytes.substr(end, page_bytes))) end += page_bytes;
-    output.write_at(offset + start, bytes.substr(start, end - start), path);
+    if (end > start) write(offset + start, bytes.substr(start, end - start));
     start = end + page_bytes;
   }
 }
@@ -99,17 +98,16 @@ void set_size(const Descriptor& output, std::uint64_t size, std::string_view pat
 
 void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
                    std::uint64_t offset, Payload& payload, std::string_view path,
-                   std::mutex* write_lock) {
+                   ParallelWrites* parallel) {
   if (is_sparse(file) && payload.is_hole()) return;
+  const WindowSink write_at = [&](std::uint64_t place, std::string_view bytes) {
+    parallel != nullptr ? parallel->write(output, place, bytes, path)
+                        : output.write_at(place, bytes, path);
+  };
   const auto write = [&](std::uint64_t done, std::string_view bytes) {
     throw_if_stopped(context.stop);
-    const auto lock =
-        write_lock != nullptr ? std::unique_lock(*write_lock) : std::unique_lock<std::mutex>();
-    if (is_sparse(file)) {
-      write_around_zeros(output, offset + done, bytes, path);
-    } else {
-      output.write_at(offset + done, bytes, path);
-    }
+    is_sparse(file) ? write_around_zeros(offset + done, bytes, write_at)
+                    : write_at(offset + done, bytes);
   };
   if (const auto ready = payload.in_memory()) return write(0, *ready);
   const Buffer window = context.buffers.acquire(

@@ -3,12 +3,12 @@
 #include <sys/stat.h>
 
 #include <array>
-#include <mutex>
 #include <string>
 
 #include "base/descriptor.hpp"
 #include "io/context.hpp"
 #include "store/posix/group_access.hpp"
+#include "store/posix/parallel_writes.hpp"
 #include "store/store.hpp"
 
 // The steps of writing one file, shared by whole-file writes and uploads in parts.
@@ -29,11 +29,11 @@ Descriptor create_temporary(const Descriptor& folder, const std::string& name, c
 void check_size_limit(std::uint64_t size, std::string_view path);
 void set_size(const Descriptor& output, std::uint64_t size, std::string_view path);
 
-/// Writes the payload at an offset. In a sparse file, pages of zeros are left unwritten. Each write
-/// holds `write_lock`, unless it is null.
+/// Writes the payload at an offset. In a sparse file, pages of zeros are left unwritten. The writes
+/// go through `parallel`, unless it is null.
 void write_payload(const Context& context, const Descriptor& output, const FileSpec& file,
                    std::uint64_t offset, Payload& payload, std::string_view path,
-                   std::mutex* write_lock = nullptr);
+                   ParallelWrites* parallel = nullptr);
 
 void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path);
 

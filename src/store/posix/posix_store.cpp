@@ -216,7 +216,7 @@ class PosixStore final : public Store {
   }
 
   std::unique_ptr<Writer> writer(std::string_view transfer_id) override {
-    return std::make_unique<PosixWriter>(tree_, write_locks_, context_, transfer_id);
+    return std::make_unique<PosixWriter>(tree_, parallel_writes_, context_, transfer_id);
   }
 
   void remove(const std::vector<std::string>& keys) override {
@@ -240,7 +240,7 @@ class PosixStore final : public Store {
   }
 
   FolderTree tree_;
-  PosixWriter::FileWriteLocks write_locks_;
+  ParallelWrites parallel_writes_;
   const Context& context_;
   FolderCalls calls_{tree_, context_};
   PosixTransferCalls transfer_calls_{*this, tree_, context_};

@@ -28,10 +28,10 @@ std::shared_ptr<const void> permit_to_keep_open() {
 
 }  // namespace
 
-PosixWriter::PosixWriter(FolderTree& tree, FileWriteLocks& write_locks, const Context& context,
+PosixWriter::PosixWriter(FolderTree& tree, ParallelWrites& parallel_writes, const Context& context,
                          std::string_view transfer_id)
     : tree_(tree),
-      write_locks_(write_locks),
+      parallel_writes_(parallel_writes),
       context_(context),
       prefix_(fmt::format("{}{:016x}-", temporary_prefix(transfer_id), context.runtime.random())) {}
 
@@ -126,7 +126,7 @@ void PosixWriter::write_part(const FileSpec& file, std::string_view upload, Part
   const auto folder = tree_.make(parent_of(file.key));
   const std::string temporary = UploadHandle::parse(upload, path).name;
   // No O_CREAT: a late worker would make a file with one part and holes for the rest.
-  Descriptor output = tree_.open_in(*folder, parent_of(file.key), temporary, O_WRONLY);
+  Descriptor output = tree_.open_in(*folder, parent_of(file.key), temporary, O_RDWR);
   // EACCES: the worker that was finishing the upload has made the file read-only, and may have died
   // before the rename.
   if (!output && (errno == ENOENT || errno == EACCES)) {
@@ -135,10 +135,9 @@ void PosixWriter::write_part(const FileSpec& file, std::string_view upload, Part
     throw TransferStateLost(path);
   }
   if (!output) fail_errno(errno, "open", path);
-  std::mutex& write_lock = write_locks_[std::hash<std::string>()(temporary) % write_locks_.size()];
   const FileSystemKind kind(output);
   write_payload(context_, output, file, part.offset, payload, path,
-                kind.is_local() ? &write_lock : nullptr);
+                kind.is_local() ? &parallel_writes_ : nullptr);
   // A part that lands after the upload is finished has the right bytes, but changes the file's
   // time. Set the attributes again.
   if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -8,6 +7,7 @@
 
 #include "io/context.hpp"
 #include "store/posix/folder_tree.hpp"
+#include "store/posix/parallel_writes.hpp"
 #include "store/store.hpp"
 
 namespace railyard::posix {
@@ -19,11 +19,7 @@ namespace railyard::posix {
 ///   3. makes the names durable, up to the root, since another writer may have made the folders.
 class PosixWriter final : public Writer {
  public:
-  /// A local file system lets one thread at a time write to a file, and makes the others spin. To
-  /// avoid that, writers sleep on one of these mutexes, chosen by the file's name.
-  using FileWriteLocks = std::array<std::mutex, 64>;
-
-  PosixWriter(FolderTree& tree, FileWriteLocks& write_locks, const Context& context,
+  PosixWriter(FolderTree& tree, ParallelWrites& parallel_writes, const Context& context,
               std::string_view transfer_id);
   ~PosixWriter() override;
 
@@ -49,7 +45,7 @@ class PosixWriter final : public Writer {
   void sync_file_systems();
 
   FolderTree& tree_;
-  FileWriteLocks& write_locks_;
+  ParallelWrites& parallel_writes_;
   const Context& context_;
   std::string prefix_;
   std::atomic<std::uint64_t> count_ = 0;
