@@ -176,9 +176,10 @@ struct Mark {
 
 /// What the collector knows of the objects that edits have written. gc/collector.cpp uses it.
 struct EditLedger {
-  std::uint64_t floor = 0;  ///< No commit may add an object whose epoch is below this.
-  Mark last;                ///< Of the last collection.
-  Mark last_full;           ///< Of the last that freed large objects too.
+  std::uint64_t floor =
+      0;           ///< No commit may add an object whose epoch is below this, unless spared.
+  Mark last;       ///< Of the last collection.
+  Mark last_full;  ///< Of the last that freed large objects too.
   std::uint64_t swept = 0;  ///< What records before this one have left is all freed.
   /// Stored bytes: all that edits have ever committed, and those that have been freed since.
   std::uint64_t written_bytes = 0;
@@ -186,7 +187,13 @@ struct EditLedger {
   std::uint64_t live_objects = 0;     ///< At the last collection.
   std::uint64_t garbage_objects = 0;  ///< An estimate of how many have been left since then.
   std::uint64_t last_garbage = 0;     ///< The last record that left any.
+  /// Epochs below the floor that a commit may still add, as pins have named them all along. Sorted.
+  std::vector<std::uint64_t> spared;
 
+  /// Whether a commit may add an object of this epoch. Once false, it stays so.
+  [[nodiscard]] bool admits(std::uint64_t epoch) const {
+    return epoch >= floor || std::ranges::binary_search(spared, epoch);
+  }
   [[nodiscard]] bool has_garbage() const { return last_garbage > 0 && last_garbage >= swept; }
   [[nodiscard]] std::uint64_t stored_bytes() const {
     return written_bytes - std::min(written_bytes, freed_bytes);
@@ -194,7 +201,7 @@ struct EditLedger {
 
   static void fields(auto& self, auto& codec) {
     codec(self.floor, self.last, self.last_full, self.swept, self.written_bytes, self.freed_bytes,
-          self.live_objects, self.garbage_objects, self.last_garbage);
+          self.live_objects, self.garbage_objects, self.last_garbage, self.spared);
   }
 };
 

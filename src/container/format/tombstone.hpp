@@ -22,6 +22,7 @@ inline void recreate(Record& next, Properties properties) {
   next.properties.clear();
   // So that no uncommitted edit of the old container can be committed to the new one.
   next.edits.floor = next.number;
+  next.edits.spared.clear();
   next.properties[destroyed_through_property] = std::to_string(next.last_sequence);
   next.properties.merge(properties);
   next.operations.emplace_back("create");
