@@ -40,7 +40,11 @@ struct ObjectInfo {
   Attributes attributes;
   std::string link_target;
   std::int64_t changed_ns = 0;  ///< A file's ctime.
+  /// Empty unless the file has several names, for all of which it is the same on this node.
+  std::string shared_inode;
 };
+
+struct ArchiveSpec;
 
 /// A file, folder or link to be written. A store ignores the properties that it cannot hold.
 struct FileSpec {
@@ -52,6 +56,7 @@ struct FileSpec {
   std::string link_target;
   bool read_only = false;  ///< A file gets no right to write, whatever its mode.
   std::string provenance;  ///< If not empty, stored as an extended attribute where possible.
+  std::shared_ptr<const ArchiveSpec> archive;  ///< Null without --archive. Needs `attributes`.
 };
 
 /// The bytes of a file or of one part of it.
