@@ -95,7 +95,7 @@ Heartbeat Crew::start_heartbeat(std::function<void()> at_the_end) {
   return {context(), 0s, interval, [this, at_the_end = std::move(at_the_end)](Heartbeat& own) {
             if (refresh_state().is_final() && at_the_end) return at_the_end();
             claims().send_heartbeat(own);
-            if (beats_for_launch()) own.send(store(), launch_.heartbeat_key());
+            if (beats_for_launch()) own.send_in_background(store(), launch_.heartbeat_key());
           }};
 }
 

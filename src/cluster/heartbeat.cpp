@@ -44,6 +44,18 @@ void Heartbeat::send(Store& store, const std::string& key) {
   store.put_unsynced(key, next_value());
 }
 
+void Heartbeat::send_in_background(Store& store, std::string key) {
+  if (is_sending_) return;
+  sender_ = context_.runtime.start([this, &store, key = std::move(key)](const std::stop_token&) {
+    is_sending_ = true;
+    try {
+      send(store, key);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as for a beat.
+    }
+    is_sending_ = false;
+  });
+}
+
 void Heartbeat::send_shared(Store& store, const std::string& key) {
   const std::uint64_t progress = progress_of(context_.counters);
   if (std::exchange(progress_, progress) != progress) progressed_ = context_.runtime.now();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -44,8 +45,12 @@ class Heartbeat {
 
   Heartbeat(const Heartbeat&) = delete;
 
-  /// Writes a new value to the key. Only a Beat may call this, or send_shared().
+  /// Writes a new value to the key. Only a Beat may call this, or the other ways to send.
   void send(Store& store, const std::string& key);
+  /// For a key that a few workers write. A store may make them take turns, which must not delay
+  /// this worker's own heartbeats. So it returns at once, and sends nothing while the last write is
+  /// under way.
+  void send_in_background(Store& store, std::string key);
   /// For the one key that this worker may share with thousands, who would overload it. Sends
   /// nothing if another has done so since the last call, or if this worker is hung.
   void send_shared(Store& store, const std::string& key);
@@ -57,6 +62,8 @@ class Heartbeat {
   std::optional<std::string> shared_value_;
   std::uint64_t progress_;
   Instant progressed_;
+  std::atomic<bool> is_sending_ = false;
+  std::unique_ptr<Runtime::Task> sender_;
   std::unique_ptr<Runtime::Task> task_;
 };
 
