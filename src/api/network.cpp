@@ -33,6 +33,8 @@ std::vector<SettingValue> describe_settings(s3::S3Client& s3_client) {
       value = {std::string(name_of(config.policy.strategy)), config.strategy_origin};
     } else if (setting.name == "rank") {
       value = {std::to_string(config.policy.launch.rank), config.policy.launch.origin};
+    } else if (setting.name == "header") {
+      value.text = s3_client.headers().describe();
     } else if (setting.name == "endpoints") {
       const auto endpoints = s3::configured_endpoints(config.settings);
       std::vector<std::string> urls;

@@ -18,6 +18,8 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"memory", "SIZE", "128MiB", "Budget for data buffers"},
     {"profile", "NAME", "", "AWS profile to take credentials and the region from"},
     {"anonymous", "", "0", "Send S3 requests unsigned, even if there are credentials"},
+    {"header", "TEXT", "",
+     "Add a signed 'NAME: VALUE' to the S3 requests that take it; may repeat"},
     {"rank", "N", "", "This process's rank; the launcher's by default"},
     {"size", "N", "", "The number of ranks; the launcher's by default"},
     {"wait", "DURATION", "30", "How long scavenging or a node-local transfer waits for a node"},

@@ -213,8 +213,9 @@ void HedgedRequest::end(std::size_t slot, Outcome outcome, std::string cause) {
   tried_.push_back(own.attempt.path);
   last_cause_ = cause;
 
-  if (outcome == Outcome::busy) {
-    selector_.note_busy(own.attempt);
+  if (outcome == Outcome::busy || outcome == Outcome::key_busy) {
+    selector_.health().heard(own.attempt.path);
+    if (outcome == Outcome::busy) selector_.note_busy(own.attempt);
     last_progress_ = now();
     busy_since_ = busy_since_.value_or(now());
     not_before_ = now() + selector_.runtime().jitter(back_off(++busy_replies_));

@@ -14,6 +14,7 @@ namespace railyard {
 enum class Outcome : std::uint8_t {
   answered,     ///< A final reply, which may be an error. It is not retried.
   busy,         ///< The server asks for less load, which is no fault of the path.
+  key_busy,     ///< As `busy`, but the limit is on one key, so no window shrinks.
   failed,       ///< Reset, cut short or a server error.
   unreachable,  ///< No connection, so nothing was sent.
 };

@@ -35,6 +35,14 @@ void measure_distances(std::vector<Rail>& rails, const Config& config) {
   topology->measure(rails, here, config.policy.numa_range);
 }
 
+PathSet pair_with_this_host(const std::vector<Peer>& peers, const Config& config) {
+  const KernelRoutes routes;
+  const Host host{.interfaces = list_interfaces(),
+                  .find_route = [&](const RouteQuery& query) { return routes.find(query); },
+                  .resolve = resolve};
+  return pair_rails(peers, host, config);
+}
+
 }  // namespace
 
 std::string Peer::authority() const {
@@ -43,14 +51,14 @@ std::string Peer::authority() const {
   return text;
 }
 
-std::string Peer::url() const { return fmt::format("{}://{}", scheme, authority()); }
+std::string Peer::url() const { return fmt::format("{}://{}{}", scheme, authority(), path); }
+
+PathSet look_up_paths(const Peer& peer, const Config& config) {
+  return pair_with_this_host({peer}, config);
+}
 
 PathSet discover_paths(const std::vector<Peer>& peers, const Config& config) {
-  const KernelRoutes routes;
-  const Host host{.interfaces = list_interfaces(),
-                  .find_route = [&](const RouteQuery& query) { return routes.find(query); },
-                  .resolve = resolve};
-  PathSet path_set = pair_rails(peers, host, config);
+  PathSet path_set = pair_with_this_host(peers, config);
   measure_distances(path_set.rails, config);
   return path_set;
 }

@@ -35,6 +35,7 @@ struct Peer {
   std::string scheme;
   std::string host;  ///< An IPv6 address is without brackets.
   std::uint16_t port = 0;
+  std::string path;  ///< Encoded. Empty, or with a slash at its start and none at its end.
 
   /// "host:port" as in a Host header: without the scheme's default port.
   [[nodiscard]] std::string authority() const;
@@ -67,6 +68,9 @@ struct PathSet {
 /// Finds the addresses of the peers, the interfaces that lead to each, and how near those are.
 /// Reads the setting "rails" and the proxy variables. Sends nothing but name lookups.
 PathSet discover_paths(const std::vector<Peer>& peers, const Config& config);
+
+/// As discover_paths(), for one peer and without the rails' distances.
+PathSet look_up_paths(const Peer& peer, const Config& config);
 
 /// False if the interface is down, has lost its carrier or has gone. True for "default".
 bool is_link_up(const std::string& rail);

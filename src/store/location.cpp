@@ -33,17 +33,29 @@ void refuse_credentials_in(std::string_view text) {
        "AWS_SECRET_ACCESS_KEY");
 }
 
+// Servers differ in the names that they take, so that is left to them. "tenant:bucket" is one. In
+// "KEY:SECRET@bucket" the secret may hold a slash, and only the capitals tell the two forms apart.
+bool may_name_bucket(std::string_view name, std::string_view text) {
+  const bool may_be_credentials = name.find(':') != std::string_view::npos &&
+                                  lowercase(name) != name &&
+                                  text.find('@') != std::string_view::npos;
+  return name.find_first_not_of('.') != std::string_view::npos && is_printable(name) &&
+         name.find('@') == std::string_view::npos && !may_be_credentials;
+}
+
 Location parse_s3(std::string_view text, std::string_view rest) {
   const std::string_view bucket = rest.substr(0, rest.find('/'));
-  if (bucket.find_first_not_of('.') == std::string_view::npos ||
-      bucket.find_first_not_of(name_letters) != std::string_view::npos) {
+  if (!may_name_bucket(bucket, text)) {
     refuse_credentials_in(text);
     fail(ErrorKind::invalid,
          "{} names no bucket; write s3://BUCKET/KEY, and give the server with --endpoints", text);
   }
+  const std::string_view typed = rest.substr(std::min(bucket.size() + 1, rest.size()));
   // "s3://bucket//key" comes of joining "s3://bucket/" and "/key".
-  rest.remove_prefix(std::min(rest.find_first_not_of('/', bucket.size()), rest.size()));
-  return {std::string(bucket), std::string(without_slashes(rest)), is_folder_key(rest)};
+  const std::string_view key = typed.substr(std::min(typed.find_first_not_of('/'), typed.size()));
+  const bool has_doubled_slash = key != typed || typed.ends_with("//");
+  return {std::string(bucket), std::string(without_slashes(key)), is_folder_key(key),
+          std::string(has_doubled_slash ? typed : "")};
 }
 
 Location parse_path(std::string_view text) {

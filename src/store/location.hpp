@@ -13,6 +13,8 @@ struct Location {
   std::string path;
   /// The text ended in "/", "." or "..", or is a root, and so cannot name a file.
   bool names_folder = false;
+  /// The key as it was written, if parse() dropped a doubled slash from it. Otherwise empty.
+  std::string typed_key;
 
   static Location parse(std::string_view text);
 

@@ -132,7 +132,9 @@ std::vector<Flag> setting_flags(const Command* command) {
   std::vector<Flag> flags;
   for (const SettingInfo& setting : Settings::all()) {
     if (command == nullptr || std::ranges::count(command->flags, setting.name, &Flag::name) == 0) {
-      flags.push_back({setting.name, setting.placeholder});
+      flags.push_back({.name = setting.name,
+                       .placeholder = setting.placeholder,
+                       .repeats = setting.name == "header"});
     }
   }
   return flags;
@@ -150,9 +152,9 @@ Invocation interpret(const CLI::App& parser, const Command* command,
                         .arguments = arguments_of(parser, *command),
                         .json = is_on(parser, json_flag)};
   for (const Flag& setting : setting_flags(command)) {
-    for (std::string& value : given(parser, setting)) {
-      invocation.settings.set(setting.name, std::move(value));
-    }
+    const std::vector<std::string> values = given(parser, setting);
+    if (values.empty()) continue;
+    invocation.settings.set(setting.name, setting.repeats ? join(values, "\n") : values.back());
   }
   return invocation;
 }

@@ -154,6 +154,12 @@ void Connection::abandon() const {
   if (socket_ >= 0) ::setsockopt(socket_, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
+std::optional<long> Connection::tunnel_refusal() const {
+  long status = 0;
+  curl_easy_getinfo(easy_, CURLINFO_HTTP_CONNECTCODE, &status);
+  return status == 403 || status == 407 ? std::optional(status) : std::nullopt;
+}
+
 std::string Connection::describe(int code) const {
   long error = socket_error_;
   if (error == 0) curl_easy_getinfo(easy_, CURLINFO_OS_ERRNO, &error);

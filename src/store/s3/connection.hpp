@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "net/path_set.hpp"
@@ -30,6 +31,10 @@ class Connection {
   [[nodiscard]] void* handle() const { return easy_; }
   [[nodiscard]] const Peer& peer() const { return endpoint_.peer; }
   [[nodiscard]] bool is_direct() const { return endpoint_.address.has_value(); }
+  /// False if the endpoint has moved to another address since this connection was made.
+  [[nodiscard]] bool leads_to(const Endpoint& endpoint) const {
+    return endpoint.address == endpoint_.address;
+  }
 
   /// The bytes that were written to the socket, but not yet acknowledged by the other end.
   [[nodiscard]] std::uint64_t unacknowledged_bytes() const;
@@ -42,15 +47,17 @@ class Connection {
   /// Makes the next close drop unsent data, so that the losing attempt of a hedged request frees
   /// the link at once.
   void abandon() const;
+  /// The status, 403 or 407, if a proxy has refused to connect to the endpoint.
+  [[nodiscard]] std::optional<long> tunnel_refusal() const;
   /// Why libcurl failed, in a few words.
   [[nodiscard]] std::string describe(int code) const;
 
  private:
   int open_socket(const curl_sockaddr& address);
 
-  const Rail& rail_;
-  const Endpoint& endpoint_;
-  const Path& path_;
+  const Rail rail_;
+  const Endpoint endpoint_;
+  const Path path_;
   const ConnectionOptions& options_;
   void* share_;
   void* easy_;

@@ -4,9 +4,12 @@
 
 #include "base/error.hpp"
 #include "base/list_syntax.hpp"
+#include "base/path.hpp"
 #include "base/text.hpp"
 #include "base/text_file.hpp"
+#include "base/value_syntax.hpp"
 #include "store/s3/profile.hpp"
+#include "store/s3/signature.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -34,7 +37,13 @@ Peer parse_endpoint(std::string_view url, std::string_view origin) {
     rest.remove_prefix(end + 3);
   }
   while (rest.ends_with('/')) rest.remove_suffix(1);
-  require(rest.find('/') == npos, "has a path; write only http://HOST:PORT");
+  if (const std::size_t slash = rest.find('/'); slash != npos) {
+    const std::string path = percent_decode(rest.substr(slash + 1));
+    require(!validate_relative_path(path) && !is_folder_key(path) && rest.find('#') == npos,
+            "has a malformed path; write http://HOST:PORT/PATH");
+    peer.path = encode_path('/' + path);
+    rest = rest.substr(0, slash);
+  }
 
   if (rest.starts_with('[')) {
     const std::size_t end = rest.find(']');
@@ -119,6 +128,29 @@ EndpointList from_file(const Settings::Value& path) {
   return list;
 }
 
+bool is_switched_on(const Settings& settings, std::string_view variable, std::string_view key) {
+  auto value = first_variable(settings, {variable});
+  if (!value) {
+    const Profile profile = Profile::load(settings);
+    value = profile.get(fmt::format("s3.{}", key));
+    if (!value) value = profile.get(key);
+  }
+  if (!value) return false;
+  const auto on = parse_switch(value->text);
+  if (!on) {
+    fail(ErrorKind::invalid, "{}: {} cannot be '{}'; use true or false", value->origin, key,
+         value->text);
+  }
+  return *on;
+}
+
+std::string_view domain_of(std::string_view region) {
+  if (region.starts_with("cn-")) return "amazonaws.com.cn";
+  if (region.starts_with("us-iso-")) return "c2s.ic.gov";
+  if (region.starts_with("us-isob-")) return "sc2s.sgov.gov";
+  return "amazonaws.com";
+}
+
 }  // namespace
 
 std::optional<EndpointList> configured_endpoints(const Settings& settings) {
@@ -142,7 +174,22 @@ std::vector<Peer> parse_endpoints(std::string_view list, std::string_view origin
   return peers;
 }
 
-AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region) {
+AwsVariant configured_variant(const Settings& settings) {
+  return {is_switched_on(settings, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint"),
+          is_switched_on(settings, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint")};
+}
+
+AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region, AwsVariant variant) {
+  if (!is_made_of(lowercase(bucket), host_letters)) {
+    fail(ErrorKind::invalid,
+         "'{}' cannot name a bucket of AWS; write s3://BUCKET/KEY, and give the server with "
+         "--endpoints",
+         bucket);
+  }
+  if (variant.fips && region.starts_with("cn-")) {
+    fail(ErrorKind::invalid, "the region {} has no FIPS endpoint; unset AWS_USE_FIPS_ENDPOINT",
+         region);
+  }
   // The region may come from a server's reply, and must not lead to a host outside AWS.
   if (!is_made_of(region, label_letters)) {
     fail(ErrorKind::invalid, "'{}' is not an AWS region; set AWS_REGION, or give --endpoints",
@@ -151,8 +198,8 @@ AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region) {
   // AWS's wildcard certificate covers one more label, so a name with dots goes in the path.
   const bool in_host = is_made_of(bucket, label_letters) && bucket.size() <= 63 &&
                        bucket.front() != '-' && bucket.back() != '-';
-  std::string host =
-      fmt::format("s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "");
+  std::string host = fmt::format("s3{}{}.{}.{}", variant.fips ? "-fips" : "",
+                                 variant.dual_stack ? ".dualstack" : "", region, domain_of(region));
   if (in_host) host = fmt::format("{}.{}", bucket, host);
   return {.peer = {"https", host, 443}, .bucket_in_host = in_host};
 }

@@ -30,7 +30,16 @@ struct AwsEndpoint {
   bool bucket_in_host = false;
 };
 
+/// Which of a region's endpoints to use.
+struct AwsVariant {
+  bool fips = false;
+  bool dual_stack = false;
+};
+
+/// From AWS_USE_FIPS_ENDPOINT and AWS_USE_DUALSTACK_ENDPOINT, or else from the profile.
+AwsVariant configured_variant(const Settings& settings);
+
 /// AWS's own endpoint for a bucket. The bucket is in the host name if TLS allows that.
-AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region);
+AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region, AwsVariant variant = {});
 
 }  // namespace railyard::s3

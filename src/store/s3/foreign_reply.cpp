@@ -49,4 +49,21 @@ bool is_foreign(const Request& request, const Response& response) {
   return request.query.empty() && !describes_object(response);
 }
 
+bool is_foreign_refusal(const Request& request, const Reply& reply) {
+  if (!reply.code.empty() || has_s3_headers(reply)) return false;
+  return request.method != "HEAD" || reply.header("content-type").starts_with("text/html");
+}
+
+std::string title_of_page(const Response& response) {
+  constexpr std::string_view tag = "<title>";
+  std::string_view text = response.body;
+  if (const std::size_t start = lowercase(text).find(tag); start != std::string::npos) {
+    text.remove_prefix(start + tag.size());
+  } else if (!response.header("content-type").starts_with("text/plain")) {
+    return {};
+  }
+  text = trim(text);
+  return std::string(trim(text.substr(0, text.find_first_of("<\n"))));
+}
+
 }  // namespace railyard::s3

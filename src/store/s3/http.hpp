@@ -54,6 +54,8 @@ class Body {
   BufferPool& buffers_;
 };
 
+inline bool is_read(std::string_view method) { return method == "GET" || method == "HEAD"; }
+
 struct Response;
 
 /// The destination for a range of one revision of an object. Only a reply with exactly that range

@@ -231,11 +231,17 @@ RetryDecision HttpAttempt::finish(int code) {
     return cut_short ? RetryDecision{Outcome::failed, "a reply was cut short"}
                      : call_.classify(response_);
   }
-  // A server may refuse a request and hang up while the body is still being sent.
-  if (response_.status >= 400 && code == CURLE_SEND_ERROR) return call_.classify(response_);
+  // A server may refuse or redirect a request and hang up while the body is still being sent.
+  if (response_.status >= 300 && code == CURLE_SEND_ERROR) return call_.classify(response_);
 
   std::string cause = connection_->describe(code);
   const std::string url = connection_->peer().url();
+  if (const auto status = connection_->tunnel_refusal()) {
+    fail(ErrorKind::denied, "cannot {}: the proxy answers HTTP {} for {}; {}", call_.subject,
+         *status, url,
+         status == 407 ? proxy_login_advice
+                       : "have the proxy allow it, or name the store in no_proxy");
+  }
   if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
     fail(ErrorKind::denied,
          "cannot {}: cannot verify the certificate of {} ({}); check the host name, and set "

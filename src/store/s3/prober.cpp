@@ -11,6 +11,8 @@ namespace {
 constexpr std::size_t max_running = 256;
 
 std::string failure_of(const Connection& connection, int code) {
+  // The request that follows reports a proxy's refusal, at once and with advice.
+  if (connection.tunnel_refusal()) return "";
   if (code != CURLE_OK) return connection.describe(code);
   // The request is unsigned, so a 4xx reply also shows that the gateway is serving.
   long status = 0;
@@ -24,7 +26,7 @@ Prober::~Prober() {
   for (const Running& running : running_) multi_.remove(running.connection->handle());
 }
 
-void Prober::start(const Probe& probe) {
+void Prober::start(const Probe& probe, const PathSet& path_set) {
   if (running_.size() >= max_running) {
     const auto oldest = std::ranges::find_if(running_, [](const Running& running) {
       return running.probe.kind == Probe::Kind::connect;
@@ -35,7 +37,7 @@ void Prober::start(const Probe& probe) {
     }
   }
 
-  auto connection = std::make_unique<Connection>(path_set_, probe.path, options_);
+  auto connection = std::make_unique<Connection>(path_set, probe.path, options_);
   CURL* easy = connection->reset();
   Peer peer = connection->peer();
   if (probe.kind == Probe::Kind::connect) {

@@ -19,12 +19,12 @@ class Prober {
     std::string failure;
   };
 
-  Prober(const PathSet& path_set, const ConnectionOptions& options, const Runtime& runtime)
-      : path_set_(path_set), options_(options), runtime_(runtime) {}
+  Prober(const ConnectionOptions& options, const Runtime& runtime)
+      : options_(options), runtime_(runtime) {}
   Prober(const Prober&) = delete;
   ~Prober();
 
-  void start(const Probe& probe);
+  void start(const Probe& probe, const PathSet& path_set);
   /// Returns the results of finished probes, as soon as there are any or the time is up.
   std::vector<Result> collect(Duration at_most);
   void wake() { multi_.wake(); }
@@ -38,7 +38,6 @@ class Prober {
 
   std::vector<Result> take_results();
 
-  const PathSet& path_set_;
   const ConnectionOptions& options_;
   const Runtime& runtime_;
   CurlMulti multi_;

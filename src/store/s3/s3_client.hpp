@@ -9,6 +9,7 @@
 #include "base/config.hpp"
 #include "store/s3/credentials.hpp"
 #include "store/s3/endpoint_list.hpp"
+#include "store/s3/extra_headers.hpp"
 #include "store/s3/transport.hpp"
 
 namespace railyard::s3 {
@@ -52,6 +53,7 @@ class S3Client {
   S3Client(Config config, Runtime& runtime);
 
   [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] const ExtraHeaders& headers() const { return headers_; }
   CredentialSource& credentials() { return credentials_; }
 
   /// Returns a bucket's shared state, looking up host names and routes on first use. A `region`
@@ -66,6 +68,7 @@ class S3Client {
   std::shared_ptr<Transport> transport_to(const std::vector<Peer>& peers, const Context& context);
 
   const Config config_;
+  const ExtraHeaders headers_;
   Runtime& runtime_;
   CredentialSource credentials_;
   std::mutex mutex_;

@@ -7,6 +7,7 @@
 
 #include "store/s3/header_checksum_body.hpp"
 #include "store/s3/http.hpp"
+#include "store/s3/redirect.hpp"
 #include "store/s3/s3_client.hpp"
 
 namespace railyard::s3 {
@@ -62,16 +63,8 @@ class Session {
   [[nodiscard]] const Config& config() const { return client_.config(); }
 
  private:
-  struct Redirect {
-    Peer peer;
-    std::string path;
-    std::string query;
-  };
-
-  Reply send_once(const Request& request, const Bucket& bucket, const Credentials* credentials,
-                  const std::optional<Redirect>& redirect);
-  [[nodiscard]] Redirect parse_redirect(const Request& request, const Bucket& bucket,
-                                        const Reply& reply) const;
+  Reply send_once(const Request& request, const Fields& headers, const Bucket& bucket,
+                  const Credentials* credentials, const std::optional<RequestUrl>& redirect);
 
   S3Client& client_;
   std::string name_;

@@ -1,11 +1,14 @@
 #include "store/s3/signature.hpp"
 
+#include <curl/curl.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <memory>
+#include <new>
 #include <vector>
 
 #include "base/checksum.hpp"
@@ -86,6 +89,14 @@ void append_canonical_header(std::string& text, std::string_view name, std::stri
 }  // namespace
 
 std::string encode_path(std::string_view path) { return encode(path, /*keep_slashes=*/true); }
+
+std::string percent_decode(std::string_view text) {
+  int length = 0;
+  const std::unique_ptr<char, void (*)(void*)> decoded(
+      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, &length), curl_free);
+  if (!decoded) throw std::bad_alloc();
+  return {decoded.get(), static_cast<std::size_t>(length)};
+}
 
 std::string encode_query(const Fields& parameters) {
   std::vector<std::pair<std::string, std::string>> encoded;

@@ -15,6 +15,9 @@ using Fields = std::map<std::string, std::string, std::less<>>;
 /// Percent-encodes all but letters, digits, "-._~" and "/". Never normalises.
 std::string encode_path(std::string_view path);
 
+/// Undoes percent-encoding, and leaves '+' as it is.
+std::string percent_decode(std::string_view text);
+
 /// "a=1&b=", encoded and in the order that SigV4 wants, so one string is both signed and sent.
 std::string encode_query(const Fields& parameters);
 

@@ -17,6 +17,7 @@ constexpr Duration tick = 30ms;
 constexpr Duration link_check_interval = 50ms;
 constexpr Duration watch_after_work = 2s;
 constexpr Duration max_probe_wait = 50ms;
+constexpr Duration name_check_interval = 1s;
 
 // A body may be read from a store, within the call that sends it.
 thread_local int calls_on_this_thread = 0;
@@ -116,10 +117,10 @@ class Transport::Call {
         const PathSet& paths = transport_.path_set_;
         Executor::stay_on(paths.rails[paths.paths[step.path].rail].near_cpus);
       }
-      if (!connection) {
-        connection =
-            std::make_unique<Connection>(transport_.path_set_, step.path, transport_.options_);
-      }
+      const auto current = transport_.addresses_.current();
+      if (!connection ||
+          !connection->leads_to(current->endpoints[current->paths[step.path].endpoint]))
+        connection = std::make_unique<Connection>(*current, step.path, transport_.options_);
       slot.path = step.path;
       slot.counted_bytes = 0;
       slot.attempt.emplace(call_, step.slot, std::move(connection), *multi_);
@@ -140,7 +141,7 @@ class Transport::Call {
     report_progress();
     request_->end(index, decision.outcome, std::move(decision.cause));
     const bool reusable =
-        decision.outcome == Outcome::answered || decision.outcome == Outcome::busy;
+        decision.outcome != Outcome::failed && decision.outcome != Outcome::unreachable;
     if (reusable && transport_.idle_count_ < transport_.max_calls_) {
       transport_.idle_connections_[slot.path].push_back(attempt.take_connection());
       ++transport_.idle_count_;
@@ -192,14 +193,15 @@ class Transport::Call {
   std::array<Slot, HedgedRequest::slots> slots_;
 };
 
-Transport::Transport(PathSet path_set, ConnectionOptions options, const PathPolicy& policy,
-                     Runtime& runtime)
+Transport::Transport(PathSet path_set, AddressRefresher::LookUp look_up, ConnectionOptions options,
+                     const PathPolicy& policy, Runtime& runtime)
     : path_set_(std::move(path_set)),
       options_(std::move(options)),
       runtime_(runtime),
+      addresses_(path_set_, std::move(look_up), runtime),
       scheduler_(path_set_, policy, runtime),
       idle_connections_(path_set_.paths.size()),
-      prober_(path_set_, options_, runtime) {}
+      prober_(options_, runtime) {}
 
 // A call holds a socket, a file and libcurl's pair of descriptors. Half of the process's
 // descriptors are left to the application.
@@ -245,14 +247,19 @@ void Transport::note_work() {
   if (now - std::exchange(last_work_, now) > watch_after_work / 2) changed_.notify_all();
   if (!watcher_.joinable()) {
     watcher_ = start_thread([this](const std::stop_token& stop) { watch(stop); });
+    // A thread of its own, because a resolver that is away would hold up the probes.
+    if (addresses_.has_names())
+      refresher_ = runtime_.start([this](const std::stop_token& stop) { refresh_addresses(stop); });
   }
 }
 
 void Transport::stop_watcher() {
   std::jthread watcher;
+  std::unique_ptr<Runtime::Task> refresher;
   {
     const std::lock_guard lock(mutex_);
     watcher = std::move(watcher_);
+    refresher = std::move(refresher_);
   }
   watcher.request_stop();
   prober_.wake();
@@ -282,7 +289,7 @@ void Transport::watch(const std::stop_token& stop) {
     lock.unlock();
 
     try {
-      for (const Probe& probe : probes) prober_.start(probe);
+      for (const Probe& probe : probes) prober_.start(probe, *addresses_.current());
       results = prober_.collect(tick);
     } catch (const std::exception& error) {
       results.clear();
@@ -293,6 +300,22 @@ void Transport::watch(const std::stop_token& stop) {
   const std::lock_guard lock(mutex_);
   for (const auto& [probe, took, failure] : results) {
     scheduler_.selector.health().probe_ended(probe, took, failure);
+  }
+}
+
+void Transport::refresh_addresses(const std::stop_token& stop) {
+  for (;; runtime_.sleep(name_check_interval, stop)) {
+    std::unique_lock lock(mutex_);
+    // Without work there are no probes, so health says nothing about the present.
+    std::vector<bool> sick(path_set_.endpoints.size(),
+                           runtime_.now() - last_work_ < watch_after_work);
+    const Health& health = scheduler_.selector.health();
+    for (std::size_t path = 0; path < path_set_.paths.size(); ++path) {
+      if (health.liveness(path) != Liveness::dead && health.of_path(path) == Health::full)
+        sick[path_set_.paths[path].endpoint] = false;
+    }
+    lock.unlock();
+    addresses_.refresh(sick, stop);
   }
 }
 

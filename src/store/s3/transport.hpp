@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/context.hpp"
+#include "net/address_refresher.hpp"
 #include "store/s3/connection.hpp"
 #include "store/s3/http.hpp"
 #include "store/s3/prober.hpp"
@@ -15,11 +16,12 @@ namespace railyard::s3 {
 
 /// HTTP over all the paths of a PathSet. Each call is driven by its caller's thread, so the bytes
 /// are spread over as many threads as there are requests. One more thread, the watcher, checks
-/// links and sends probes while there is work. Thread-safe.
+/// links and sends probes while there is work. If endpoints have host names, another looks them up
+/// again. Thread-safe.
 class Transport {
  public:
-  Transport(PathSet path_set, ConnectionOptions options, const PathPolicy& policy,
-            Runtime& runtime);
+  Transport(PathSet path_set, AddressRefresher::LookUp look_up, ConnectionOptions options,
+            const PathPolicy& policy, Runtime& runtime);
   ~Transport() { stop_watcher(); }
 
   /// Returns the first response that the call's `classify` takes as final. Throws
@@ -32,13 +34,14 @@ class Transport {
   /// See PathSelector::request_window().
   std::size_t request_window(Direction direction);
 
+  /// With the addresses that the endpoints had at first.
   [[nodiscard]] const PathSet& path_set() const { return path_set_; }
 
   /// Which endpoints have a live path. With `wait_for_probes`, first waits briefly for the probes
   /// of suspect paths.
   std::vector<bool> live_endpoints(bool wait_for_probes);
 
-  /// Stops the watcher thread until the next call. No call may be under way.
+  /// Stops the background threads until the next call. No call may be under way.
   void stop_watcher();
 
  private:
@@ -47,10 +50,12 @@ class Transport {
   void note_work();
   void watch(const std::stop_token& stop);
   void watch_links();
+  void refresh_addresses(const std::stop_token& stop);
 
   const PathSet path_set_;
   const ConnectionOptions options_;
   Runtime& runtime_;
+  AddressRefresher addresses_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
@@ -64,6 +69,7 @@ class Transport {
   Instant last_work_;
   Prober prober_;
   std::jthread watcher_;
+  std::unique_ptr<Runtime::Task> refresher_;
 };
 
 }  // namespace railyard::s3

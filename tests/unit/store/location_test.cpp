@@ -9,10 +9,15 @@ namespace railyard {
 namespace {
 
 TEST(Location, S3KeysLoseOnlyTheSlashesAtTheirEnds) {
-  EXPECT_THAT(Location::parse("s3://b/a//k"), testing::FieldsAre("b", "a//k", false));
-  EXPECT_THAT(Location::parse("S3://b//k//"), testing::FieldsAre("b", "k", true));
-  EXPECT_THAT(Location::parse("s3://b"), testing::FieldsAre("b", "", true));
+  EXPECT_THAT(Location::parse("s3://b/a//k"), testing::FieldsAre("b", "a//k", false, ""));
+  EXPECT_THAT(Location::parse("S3://b//k//"), testing::FieldsAre("b", "k", true, "/k//"));
+  EXPECT_THAT(Location::parse("s3://b"), testing::FieldsAre("b", "", true, ""));
   EXPECT_EQ(Location::parse("s3://b/k").parent().text(), "s3://b");
+}
+
+TEST(Location, TheServerJudgesABucketsName) {
+  EXPECT_EQ(Location::parse("s3://physics:data/me@site").bucket, "physics:data");
+  EXPECT_EQ(Location::parse("s3://Old_Name/me@site").bucket, "Old_Name");
 }
 
 TEST(Location, LinksAreFollowedButForTheLastName) {
@@ -39,8 +44,8 @@ TEST(Location, ContainsGoesByWholeNames) {
 
 TEST(Location, MistakesAreRefusedWithoutShowingSecrets) {
   for (const char* text :
-       {"", "s3://", "s3:/b/k", "s3://../k", "s3://host:9000/b", "gs://b", "s3://key:hunter2@b/k",
-        "s3://key:hunter2/x@b/k", "s3:key:hunter2@b", "https://key:hunter2@host/b"}) {
+       {"", "s3://", "s3:/b/k", "s3://../k", "gs://b", "s3://key:hunter2@b/k",
+        "s3://KEY:hunter2/x@b/k", "s3:key:hunter2@b", "https://key:hunter2@host/b"}) {
     EXPECT_THAT(refusal([&] { Location::parse(text); }),
                 testing::Not(testing::HasSubstr("hunter2")));
   }

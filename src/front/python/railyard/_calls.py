@@ -38,8 +38,9 @@ def choice_of(**switches: bool) -> int:
 
 
 def settings_of(given: Mapping[str, Setting]) -> dict[str, bytes]:
-    return {name.replace("_", "-"):
-            b",".join(encode_all(str(value) if isinstance(value, (int, float)) else value))
+    """Joins a list with commas, but gives each header a line, as its value may hold commas."""
+    return {name.replace("_", "-"): (b"\n" if name == "header" else b",").join(
+                encode_all(str(value) if isinstance(value, (int, float)) else value))
             for name, value in given.items() if value is not None}
 
 

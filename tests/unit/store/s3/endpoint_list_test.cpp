@@ -46,9 +46,30 @@ TEST(EndpointList, NoSchemeMeansTlsExceptOnPort80) {
   EXPECT_THAT(parse("a b:9000 c:80"), ElementsAre("https://a", "https://b:9000", "http://c"));
 }
 
+TEST(EndpointList, APathIsKeptInTheFormThatIsSigned) {
+  EXPECT_THAT(parse("http://gw:80/S3/, gw/a%7e/b:c"),
+              ElementsAre("http://gw/S3", "https://gw/a~/b%3Ac"));
+}
+
+TEST(EndpointList, AwsHasFipsAndDualStackEndpoints) {
+  HomeFolder home;
+  const auto host = [&](const Environment& environment, const char* region = "us-east-2") {
+    return aws_endpoint("b", region, configured_variant(home.settings(environment))).peer.host;
+  };
+  const Environment fips{{"AWS_USE_FIPS_ENDPOINT", "True"}};
+  EXPECT_EQ(host(fips), "b.s3-fips.us-east-2.amazonaws.com");
+  home.write(".aws/config", "[default]\nuse_dualstack_endpoint = true");
+  EXPECT_EQ(host(fips), "b.s3-fips.dualstack.us-east-2.amazonaws.com");
+  EXPECT_EQ(host({}, "cn-north-1"), "b.s3.dualstack.cn-north-1.amazonaws.com.cn");
+  EXPECT_EQ(host({{"AWS_USE_DUALSTACK_ENDPOINT", "false"}}), "b.s3.us-east-2.amazonaws.com");
+  EXPECT_THAT(refusal([&] { host(fips, "cn-north-1"); }), HasSubstr("no FIPS"));
+  EXPECT_THAT(refusal([&] { host({{"AWS_USE_FIPS_ENDPOINT", "maybe"}}); }), HasSubstr("FIPS"));
+  EXPECT_THAT(refusal([] { aws_endpoint("gw:9000", "us-east-1"); }), HasSubstr("--endpoints"));
+}
+
 TEST(EndpointList, ARefusalNamesTheCause) {
   const Environment causes{
-      {"s3://bucket", "scheme"},   {"http://gw/bucket", "path"}, {"http://gw:0", "port"},
+      {"s3://bucket", "scheme"},   {"http://gw/a/../b", "path"}, {"http://gw:0", "port"},
       {"http://gw:65536", "port"}, {"http://gw:", "port"},       {"http://[::1]9000", "port"},
       {"http://:9000", "host"},    {"http://a;b", "host"},       {"fd00::1:9000", "bracket"},
       {"http://[fd00::1", "IPv6"}, {"http://gw{1..4", "stray"},  {" , ", "no endpoint"},

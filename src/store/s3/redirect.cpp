@@ -1,0 +1,143 @@
+#include "store/s3/redirect.hpp"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <memory>
+#include <new>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "store/s3/endpoint_list.hpp"
+#include "store/s3/xml.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+constexpr std::size_t max_region_bytes = 64;
+
+// Empty unless the text has both marks.
+std::string_view text_between(std::string_view text, std::string_view before,
+                              std::string_view after) {
+  const std::size_t start = text.find(before);
+  if (start == std::string_view::npos) return {};
+  text.remove_prefix(start + before.size());
+  const std::size_t end = text.find(after);
+  return end == std::string_view::npos ? "" : text.substr(0, end);
+}
+
+// From "bucket.s3.eu-west-1.amazonaws.com", or the older "bucket.s3-eu-west-1.amazonaws.com".
+std::string_view region_in_aws_host(std::string_view host) {
+  const std::size_t end = host.rfind(".amazonaws.com");
+  if (end == std::string_view::npos) return {};
+  host = host.substr(0, end);
+  std::string_view label = host.substr(host.rfind('.') + 1);
+  if (label == "s3" || label == "s3-external-1") return "us-east-1";
+  if (label.starts_with("s3-")) label.remove_prefix(3);
+  return label;
+}
+
+std::string region_in_document(std::string_view body) {
+  const ServerError error = parse_error(body).value_or(ServerError{});
+  if (!error.region.empty()) return error.region;
+  if (error.code == "AuthorizationHeaderMalformed")
+    return std::string(text_between(error.message, "expecting '", "'"));
+  if (error.code == "IllegalLocationConstraintException")
+    return std::string(text_between(error.message, "The ", " location constraint"));
+  return std::string(region_in_aws_host(parse_field(body, "Error", "Endpoint").value_or("")));
+}
+
+Fields decode_query(std::string query) {
+  std::ranges::replace(query, '+', ' ');
+  Fields parameters;
+  for (const std::string_view pair : split(query, '&')) {
+    if (pair.empty()) continue;
+    const std::size_t equals = std::min(pair.find('='), pair.size());
+    parameters.emplace(percent_decode(pair.substr(0, equals)),
+                       percent_decode(pair.substr(std::min(equals + 1, pair.size()))));
+  }
+  return parameters;
+}
+
+// Nothing if the reference is no HTTP URL. Dot segments are kept, since they may be part of a key.
+std::optional<RequestUrl> resolve_url(const RequestUrl& base, std::string_view reference) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
+  if (!url) throw std::bad_alloc();
+  for (const std::string& text : {base.text(), std::string(reference)}) {
+    if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_PATH_AS_IS) != CURLUE_OK)
+      return std::nullopt;
+  }
+  const auto part = [&](CURLUPart which) {
+    char* text = nullptr;
+    curl_url_get(url.get(), which, &text, CURLU_DEFAULT_PORT);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
+    return std::string(text == nullptr ? "" : text);
+  };
+  const std::string scheme = part(CURLUPART_SCHEME);
+  if (scheme != "http" && scheme != "https") return std::nullopt;
+  const std::string server =
+      fmt::format("{}://{}:{}", scheme, part(CURLUPART_HOST), part(CURLUPART_PORT));
+  return RequestUrl{parse_endpoints(server, "the server's redirect").front(), part(CURLUPART_PATH),
+                    part(CURLUPART_QUERY)};
+}
+
+}  // namespace
+
+std::optional<std::string> region_named_by(const Response& response) {
+  const int status = response.status;
+  if (status / 100 != 3 && status != 400 && status != 403) return std::nullopt;
+  std::string region(response.header("x-amz-bucket-region"));
+  if (region.empty()) region = region_in_document(response.body);
+  const bool well_formed = !region.empty() && region.size() <= max_region_bytes &&
+                           encode_path(region) == region &&
+                           region.find_first_of("./") == std::string::npos;
+  return well_formed ? std::optional(region) : std::nullopt;
+}
+
+std::string RequestUrl::text() const {
+  return fmt::format("{}://{}{}{}{}", peer.scheme, peer.authority(), path, query.empty() ? "" : "?",
+                     query);
+}
+
+bool is_redirect(std::string_view method, const Response& response) {
+  const int status = response.status;
+  // To a write, 303 says that it has been dealt with somehow, and not that it should be repeated.
+  const bool repeats = status == 301 || status == 302 || status == 307 || status == 308 ||
+                       (status == 303 && is_read(method));
+  return repeats && !response.header("location").empty();
+}
+
+RequestUrl follow_redirect(const RequestUrl& from, std::string_view location,
+                           std::string_view method, std::string_view key,
+                           std::string_view subject) {
+  const auto resolved = resolve_url(from, location);
+  if (!resolved) {
+    fail(ErrorKind::failed, "cannot {}: {} redirects to what is no HTTP URL; check the endpoint",
+         subject, from.peer.url());
+  }
+  RequestUrl to = *resolved;
+  if (from.peer.scheme == "https" && to.peer.scheme != "https") {
+    fail(ErrorKind::denied, "cannot {}: {} redirects to plain HTTP; check the server's set-up",
+         subject, from.peer.url());
+  }
+
+  const Fields query = decode_query(to.query);
+  const std::string path = percent_decode(to.path);
+  to.is_presigned = query.contains("X-Amz-Signature") || query.contains("Signature");
+  const bool is_same_request = (key.empty() || path.ends_with(fmt::format("/{}", key))) &&
+                               std::ranges::includes(query, decode_query(from.query));
+  if (!is_same_request && !(to.is_presigned && is_read(method))) {
+    // The query is not quoted, as it may hold a token.
+    fail(ErrorKind::failed,
+         "cannot {}: {} redirects to {}{}, which is another key or request; check the endpoint, "
+         "and that nothing in front of the store rewrites paths or asks for a login",
+         subject, from.peer.url(), to.peer.url(), to.path);
+  }
+  if (!to.is_presigned) {
+    to.path = encode_path(path);
+    to.query = encode_query(query);
+  }
+  return to;
+}
+
+}  // namespace railyard::s3

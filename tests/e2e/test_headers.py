@@ -1,0 +1,134 @@
+"""--header: encryption, storage classes and requester-pays."""
+
+import base64
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness.command import Exit, Railyard
+from harness.gateway import Forward, Gateway
+from harness.messages import Reply, Request, error_reply, is_initiate, is_probe
+from harness.needs import need
+from harness.places import Prefix
+from harness.python import Python
+from harness.trees import contents, noise
+from lab import testbed
+
+ENCRYPTION = "x-amz-server-side-encryption"
+CUSTOMER_KEY = f"{ENCRYPTION}-customer-key"
+KEY, OTHER_KEY = (base64.b64encode(noise(32, seed)).decode() for seed in range(2))
+
+
+def makes_object(request: Request) -> bool:
+    return is_initiate(request) or (request.method == "PUT" and not request.query)
+
+
+def is_signed(request: Request, header: str) -> bool:
+    names = request.headers["authorization"].partition("SignedHeaders=")[2].partition(",")[0]
+    return header in names.split(";")
+
+
+@pytest.fixture(scope="module")
+def secure_server() -> Iterator[testbed.Server]:
+    """Servers take a customer's key only over TLS."""
+    need(shutil.which("minio") is not None, "minio")
+    with testbed.minio_server(tls=True) as server:
+        yield server
+
+
+def test_a_bucket_that_demands_encryption_and_a_payer(railyard: Railyard, s3: Prefix, out: Path,
+                                                      gateway: Gateway, medium: Path) -> None:
+    def as_aws_does(request: Request, forward: Forward) -> Reply:
+        if ENCRYPTION in request.headers and not makes_object(request):
+            return error_reply(400, "InvalidArgument")
+        demanded = ["x-amz-request-payer", *[ENCRYPTION] * makes_object(request)]
+        if not all(is_signed(request, header) for header in demanded):
+            return error_reply(403, "AccessDenied")
+        return forward(request.without(ENCRYPTION).signed())
+
+    gateway.inject(as_aws_does, lambda request: not is_probe(request))
+    command = railyard.via(gateway)
+    assert "x-amz-request-payer: requester" in command.fails(Exit.DENIED, "ls", s3 / "")
+    paying = command.with_env(RAILYARD_HEADER="x-amz-request-payer: requester")
+    assert f"{ENCRYPTION}: AES256" in paying.fails(Exit.DENIED, "save", medium, s3 / "box")
+
+    command("save", medium, s3 / "box", "--header", "X-Amz-Request-Payer:requester",
+            f"--header={ENCRYPTION}: aws:kms")
+    both = command.with_env(RAILYARD_HEADER=f"x-amz-request-payer: requester\n{ENCRYPTION}: AES256")
+    both("restore", s3 / "box", out)
+    assert contents(out) == contents(medium)
+    both("net", "check", s3 / "check")
+
+
+@pytest.mark.parametrize("flags", [[], ["--pack"]], ids=["plain", "packed"])
+def test_an_archive_class_leaves_the_records_readable(railyard: Railyard, s3: Prefix, out: Path,
+                                                      gateway: Gateway, sharded: Path,
+                                                      flags: list[str]) -> None:
+    archived = set()
+
+    def archive(request: Request, forward: Forward) -> Reply:
+        if request.method == "GET" and request.path in archived:
+            return error_reply(403, "InvalidObjectState")
+        if request.headers.get("x-amz-storage-class") == "GLACIER":
+            archived.add(request.path)
+        return forward(request.without("x-amz-storage-class").signed())
+
+    gateway.inject(archive, lambda request: not is_probe(request))
+    command = railyard.via(gateway).with_env(RAILYARD_HEADER="x-amz-storage-class: GLACIER")
+    command("save", sharded, s3 / "box", "--name", "v1", *flags)
+    data = [path for path in s3.paths() if "/objects/" in path or path.startswith("box/v1/")]
+    assert {path.partition(s3.prefix + "/")[2] for path in archived} == set(data) != set()
+
+    assert "weights" in command("ls", s3 / "box", "--name", "v1").text
+    message = command("restore", s3 / "box", out, code=Exit.DENIED).message
+    assert "it is archived" in message and "credentials" not in message
+
+
+def test_a_customers_key(railyard: Railyard, secure_server: testbed.Server, medium: Path,
+                         out: Path) -> None:
+    keyless = railyard.with_env(**secure_server.environment)
+    keyed = keyless.with_env(RAILYARD_HEADER=f"{CUSTOMER_KEY}: {KEY}")
+    keyed("save", medium, "s3://lab/box", "--name", "v1")
+    keyed("restore", "s3://lab/box", out)
+    assert contents(out) == contents(medium)
+
+    assert CUSTOMER_KEY in keyless.fails(Exit.DENIED, "cat", "s3://lab/box/v1/meta/config")
+    message = keyless.fails(Exit.DENIED, "restore", "s3://lab/box", "other", "--if-exists",
+                            "--header", f"{CUSTOMER_KEY}: {OTHER_KEY}")
+    assert "customer's key" in message and OTHER_KEY not in message
+
+    keyless("cp", medium / "weights", "s3://lab/open")
+    keyed("cp", "s3://lab/open", "s3://lab/closed")
+    assert keyed("cat", "s3://lab/closed").stdout == (medium / "weights").read_bytes()
+    keyless.fails(Exit.DENIED, "cat", "s3://lab/closed")
+
+
+def test_secrets_are_not_printed(railyard: Railyard, s3: Prefix, gateway: Gateway) -> None:
+    def quote_key(request: Request, forward: Forward) -> Reply:
+        reply = error_reply(400, "InvalidArgument")
+        return Reply(400, reply.headers, reply.body.replace(b"On purpose", KEY.encode()))
+
+    gateway.inject(quote_key)
+    command = railyard.via(gateway).with_env(
+        RAILYARD_HEADER=f"{CUSTOMER_KEY}: {KEY}\nx-token: hunter2\nx-amz-storage-class: COLD")
+    shown = command("net", "show").text
+    assert "x-amz-storage-class: COLD" in shown and "hunter2" not in shown
+    said = command("cat", s3 / "file", code=None).message
+    assert "InvalidArgument" in said and KEY not in shown + said
+
+
+def test_a_header_that_the_store_refuses_is_named(railyard: Railyard, each_s3: Prefix,
+                                                  small: Path) -> None:
+    assert "--header adds: x-amz-storage-class" in railyard.fails(
+        Exit.INVALID, "cp", small / "weights", each_s3 / "file", "--header",
+        "x-amz-storage-class: NO_SUCH")
+
+
+def test_python_takes_a_list(python: Python, s3: Prefix, gateway: Gateway, small: Path) -> None:
+    python.via(gateway)("""
+        railyard.copy(args[0], args[1], header=["cache-control: public, max-age=1", "x-a: b"])
+    """, small / "weights", s3 / "file")
+    put = gateway.requests(lambda each: each.method == "PUT" and each.path.endswith("/file"))[0]
+    assert (put.headers["cache-control"], put.headers["x-a"]) == ("public, max-age=1", "b")

@@ -1,0 +1,49 @@
+#include "store/s3/redirect.hpp"
+
+#include <gmock/gmock.h>
+
+#include "support/refusal.hpp"
+
+namespace railyard::s3 {
+namespace {
+
+std::optional<std::string> region_in(const std::string& document) {
+  return region_named_by({.status = 301, .body = "<Error>" + document + "</Error>"});
+}
+
+TEST(Redirect, ARegionIsFoundAnywhereInTheDocument) {
+  EXPECT_EQ(region_in("<Endpoint>a.s3.b.s3.eu-west-1.amazonaws.com</Endpoint>"), "eu-west-1");
+  EXPECT_EQ(region_in("<Endpoint>b.s3-us-west-2.amazonaws.com</Endpoint>"), "us-west-2");
+  EXPECT_EQ(region_in("<Endpoint>b.s3.amazonaws.com</Endpoint>"), "us-east-1");
+  EXPECT_EQ(region_in("<Code>IllegalLocationConstraintException</Code>"
+                      "<Message>The ap-east-1 location constraint is incompatible</Message>"),
+            "ap-east-1");
+  EXPECT_EQ(region_in("<Endpoint>store.example</Endpoint>"), std::nullopt);
+  EXPECT_EQ(region_in("<Region>a.example/</Region>"), std::nullopt);
+}
+
+std::string redirected_put(std::string_view location) {
+  const RequestUrl from{{"https", "gw", 443}, "/b/a/../k%20%2B", "partNumber=1&uploadId=u"};
+  return follow_redirect(from, location, "PUT", "a/../k +", "write").text();
+}
+
+TEST(Redirect, TheNewUrlIsPutInTheFormThatIsSigned) {
+  EXPECT_EQ(redirected_put("https://B.gw:8443/a/../%6b%20+?uploadId=u&via&partNumber=1"),
+            "https://b.gw:8443/a/../k%20%2B?partNumber=1&uploadId=u&via=");
+  EXPECT_EQ(redirected_put("/2/b/a/../k%20%2B?partNumber=1&uploadId=u"),
+            "https://gw/2/b/a/../k%20%2B?partNumber=1&uploadId=u");
+}
+
+TEST(Redirect, AWriteKeepsItsKeyItsQueryAndItsEncryption) {
+  for (const char* location :
+       {"/b/k%20%2B?partNumber=1&uploadId=u", "/b/a/../k%20%2B?partNumber=2&uploadId=u",
+        "/blob?partNumber=1&uploadId=u&X-Amz-Signature=hunter2", "ftp://gw/b/a/../k%20%2B"}) {
+    EXPECT_THAT(refusal([&] { redirected_put(location); }, ErrorKind::failed),
+                testing::Not(testing::HasSubstr("hunter2")));
+  }
+  refusal([] { redirected_put("http://gw/b/a/../k%20%2B?partNumber=1&uploadId=u"); },
+          ErrorKind::denied);
+}
+
+}  // namespace
+}  // namespace railyard::s3
