@@ -1,25 +1,16 @@
 #include "io/spill_vector.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
-#include <cstdlib>
-#include <filesystem>
 
 #include "base/error.hpp"
+#include "io/unnamed_file.hpp"
 
 namespace railyard {
 
 void SpillVector::append(std::string_view item) {
   const std::uint64_t start = ends_.empty() ? 0 : ends_.back();
   if (!file_ && start + item.size() > memory_bytes_) {
-    std::error_code error;
-    file_name_ = std::filesystem::temp_directory_path(error) / "railyard-XXXXXX";
-    if (error) fail_errno(error.value(), "find", "the folder for temporary files (TMPDIR)");
-    file_ = Descriptor(::mkostemp(file_name_.data(), O_CLOEXEC));
-    if (!file_) fail_errno(errno, "create", file_name_);
-    ::unlink(file_name_.c_str());
+    file_ = create_unnamed_file(file_name_);
     file_.write_at(0, std::exchange(memory_, {}), file_name_);
   }
   if (file_) {

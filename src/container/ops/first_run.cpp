@@ -1,14 +1,12 @@
 #include "container/ops/first_run.hpp"
 
-#include <mntent.h>
-
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <memory>
 #include <set>
 
 #include "base/error.hpp"
+#include "base/mount_table.hpp"
 #include "base/path.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/layout.hpp"
@@ -18,14 +16,9 @@ namespace railyard {
 namespace {
 
 std::set<std::string> mount_points_above(const std::string& path, const char* table) {
-  std::set<std::string> found;
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(::setmntent(table, "re"), ::endmntent);
-  mntent entry{};
-  std::array<char, 16384> text{};
-  while (file && ::getmntent_r(file.get(), &entry, text.data(), text.size()) != nullptr) {
-    const std::string folder(without_slash(entry.mnt_dir));
-    if (folder.starts_with('/') && (path + '/').starts_with(folder + '/')) found.insert(folder);
-  }
+  std::set<std::string> found = mount_points(table);
+  std::erase_if(found,
+                [&](const std::string& folder) { return !(path + '/').starts_with(folder + '/'); });
   return found;
 }
 
