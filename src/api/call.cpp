@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -69,6 +70,16 @@ WorkerSetup worker_for(const Config& config, const Location& rendezvous_location
 void refuse_object_at(Call& call, const Location& folder) {
   if (folder.bucket && !folder.is_root())
     refuse_object_as_folder(*call.open(folder.parent()), folder.name() + '/');
+}
+
+void refuse_dropped_slashes(std::string_view location, std::string_view action) {
+  const Location where = Location::parse(location);
+  if (!where.bucket) return;
+  const std::string_view url = location.substr(location.find("//") + 2);
+  if (url.ends_with("//") || url.substr(std::min(url.find('/'), url.size())).starts_with("//")) {
+    fail(ErrorKind::invalid, "will not {} {}, which has a doubled slash; if {} is meant, say so",
+         action, location, where.text());
+  }
 }
 
 Found find(Call& call, const Location& location, Search search) {

@@ -46,6 +46,11 @@ WorkerSetup worker_for(const Config& config, const Location& rendezvous_location
 /// transfer/path_conflicts.hpp.
 void refuse_object_at(Call& call, const Location& folder);
 
+/// For a call that removes data. Location drops doubled slashes, but to S3 they are part of a key:
+/// "s3://bucket//" is how other tools name the keys that begin with a slash. An unset shell
+/// variable also leaves them.
+void refuse_dropped_slashes(std::string_view location, std::string_view action);
+
 /// A file, or a folder that exists, with the store that it is found in.
 struct Found {
   std::unique_ptr<Store> store;

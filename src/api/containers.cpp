@@ -113,6 +113,7 @@ Summary save_to(Call& call, const Location& to, const SaveOptions& options,
                       options.outside_links,
                       options.incremental,
                       {options.attributes.begin(), options.attributes.end()}};
+  request.filter = PathFilter(options.include, options.exclude);
   request.check_destination = [&] { check_destination(call, *store, to); };
   // Only a lone save to S3 gains by checking later. A crew writes its rendezvous first.
   if (!to.bucket || options.sharing != Sharing::alone)
@@ -150,6 +151,8 @@ Summary Client::save_buffers(const std::vector<NamedBuffer>& files, std::string_
                              const SaveOptions& options, const Monitor& monitor) const {
   if (options.sharing != Sharing::alone)
     fail(ErrorKind::invalid, "buffers cannot be saved by a crew; leave sharing as alone");
+  if (!options.include.empty() || !options.exclude.empty())
+    fail(ErrorKind::invalid, "globs choose among a folder's files; pass only the wanted buffers");
   MemorySource::Files by_path;
   for (const auto& [path, bytes] : files) {
     if (!by_path.emplace(path, bytes).second)

@@ -28,13 +28,6 @@ bool ends_in_dots_or_link(std::string_view path) {
          std::filesystem::is_symlink(path, unreadable);
 }
 
-// Location drops doubled slashes, but to S3 they are part of a key: "s3://bucket//" is how other
-// tools name the keys that begin with a slash. An unset shell variable also leaves them.
-bool has_dropped_slashes(std::string_view url) {
-  url.remove_prefix(url.find("//") + 2);
-  return url.ends_with("//") || url.substr(std::min(url.find('/'), url.size())).starts_with("//");
-}
-
 // Like find(), but also finds an empty folder in S3, which is only a marker object.
 Found find_entry(Call& call, const Location& where, bool prefer_folder) {
   try {
@@ -78,11 +71,7 @@ Summary Client::remove(std::string_view location, const FileVisitor& visit,
                        const RemoveOptions& options, const Monitor& monitor) const {
   Call call(*this, monitor);
   const Location where = Location::parse(location);
-  if (where.bucket && has_dropped_slashes(location)) {
-    fail(ErrorKind::invalid,
-         "will not remove {}, which has a doubled slash; if {} is meant, say so", location,
-         where.text());
-  }
+  refuse_dropped_slashes(location, "remove");
   const auto [store, info] = find_entry(call, where, options.recursive);
   ProgressCounters& counters = call.context().counters;
   const auto count = [&](const ObjectInfo& to_remove) {

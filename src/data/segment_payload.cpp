@@ -298,6 +298,7 @@ void SegmentPayload::use_reader(const Extent& extent, const std::function<void(R
     }
     use(*reader_);
   } catch (const Error& error) {
+    has_source_failed_ = true;
     const bool missing = error.kind() == ErrorKind::not_found;
     if (!missing && error.kind() != ErrorKind::source_changed) throw;
     if (!extent.is_checked()) fail_changed(source.url(extent.key));

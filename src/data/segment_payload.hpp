@@ -49,6 +49,9 @@ class SegmentPayload final : public Payload {
   /// The CRC32C of the whole segment, joined from checksums().
   std::uint32_t checksum(const Context& context);
 
+  /// Whether a source has thrown. This tells its errors from those of a writer that was reading.
+  [[nodiscard]] bool has_source_failed() const { return has_source_failed_; }
+
  private:
   struct BlockName {
     std::string_view key;
@@ -78,6 +81,7 @@ class SegmentPayload final : public Payload {
   std::unique_ptr<Reader> reader_;
   const Extent* reader_extent_ = nullptr;
   bool recorded_ = false;
+  bool has_source_failed_ = false;
   std::optional<bool> hole_;
   std::optional<std::uint32_t> last_checksum_;
   std::vector<std::optional<std::uint32_t>> checksums_;

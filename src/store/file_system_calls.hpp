@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -9,7 +10,20 @@
 
 namespace railyard {
 
+class Error;
 struct Attributes;
+struct ObjectInfo;
+enum class Listing : std::uint8_t;
+
+/// What a walk leaves out. Either function may be empty.
+struct WalkRules {
+  /// Asked about each key, perhaps more than once, before the entry is looked at. A folder that is
+  /// skipped is not entered.
+  std::function<bool(std::string_view key)> skips;
+  /// Takes the error of an entry that cannot be read or has changed, and the walk goes on. Without
+  /// it the error is thrown.
+  std::function<void(std::string_view key, const Error&)> on_failure;
+};
 
 /// A lock that makes processes do one job one at a time. It only saves work: where the file system
 /// has no locks, every process gets it at once. It is released on destruction, or if the process
@@ -26,6 +40,10 @@ class FileLock {
 class FileSystemCalls {
  public:
   virtual ~FileSystemCalls() = default;
+
+  /// Like Store::list(), under these rules.
+  virtual void walk(std::string_view folder, Listing listing, const WalkRules& rules,
+                    const std::function<bool(const ObjectInfo&)>& visit) = 0;
 
   /// Renames `from` to `to`, replacing a file, a link or an empty folder. Returns false if `to` is
   /// a folder that is not empty. Throws TransferStateLost if `from` has gone.

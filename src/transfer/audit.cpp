@@ -43,7 +43,12 @@ class Audit {
   std::map<Node, std::string> run() {
     auto found = receipts_.find_highest(concurrency_);
     for (const auto& [node, encoded] : found) {
-      for (PartialUpload& file : read_receipt(transfer_, encoded).partial_uploads)
+      Receipt receipt = read_receipt(transfer_, encoded);
+      // A file that was given up must be tried again. Those that arrived will be found to match.
+      const auto is_given_up = [](const PartialUpload& file) { return file.failure.has_value(); };
+      if (!receipt.failures.empty() || std::ranges::any_of(receipt.partial_uploads, is_given_up))
+        throw TransferStateLost(destination_.url(""));
+      for (PartialUpload& file : receipt.partial_uploads)
         unfinished_.emplace(file.first.ordinal, std::move(file));
     }
 
@@ -100,9 +105,12 @@ class Audit {
     waiting_.clear();
   }
 
-  [[nodiscard]] bool is_in_source(const Item& item) const {
+  [[nodiscard]] bool is_in_source(const Item& item) const try {
     return !item.hash || !is_from_plain_file(item.segment, transfer_.sources) ||
            hash_of(item.segment, transfer_.sources, context_) == item.hash;
+  } catch (const Error& error) {
+    if (transfer_.failures == nullptr || !concerns_one_file(error)) throw;
+    return false;
   }
 
   [[nodiscard]] bool is_at_destination(const Item& item, const FileSpec& file) const {
@@ -162,7 +170,8 @@ std::map<Node, std::string> audit_work(const Transfer& transfer, Context& contex
 }
 
 void read_again(const Transfer& transfer, const std::vector<SentBytes>& sent,
-                const Context& context) {
+                const Context& context,
+                const std::function<void(const Segment&, const Error&)>& on_failure) {
   std::map<std::uint64_t, std::vector<SentBytes>> by_batch;
   for (const SentBytes& each : sent) {
     if (each.may_change_unseen) by_batch[each.batch].push_back(each);
@@ -175,9 +184,13 @@ void read_again(const Transfer& transfer, const std::vector<SentBytes>& sent,
       if (each.index_in_batch >= segments.size())
         throw TransferStateLost(transfer.destination->url(""));
       const Segment& segment = segments[each.index_in_batch];
-      if (hash_of(segment, transfer.sources, context) == each.hash) continue;
-      const Extent& source = segment.sources.at(0);
-      fail_changed(target_of(transfer.sources, source.targets.at(0)).url(source.key));
+      try {
+        if (hash_of(segment, transfer.sources, context) == each.hash) continue;
+        const Extent& source = segment.sources.at(0);
+        fail_changed(target_of(transfer.sources, source.targets.at(0)).url(source.key));
+      } catch (const Error& error) {
+        on_failure(segment, error);
+      }
     }
   });
 }

@@ -2,6 +2,7 @@
 // may change neither. So the receipts have hashes, and these checks read the bytes again.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "transfer/receipt.hpp"
@@ -16,9 +17,11 @@ namespace railyard {
 std::map<ReceiptTree::Node, std::string> audit_work(const Transfer& transfer, Context& context);
 
 /// Call once the whole source has been read. Reads the segments with `may_change_unseen` again, and
-/// throws ErrorKind::source_changed if a hash differs. If none does, there was a moment at which
-/// the source held all the bytes that were sent.
+/// calls `on_failure`, in a handler on any thread, for each that cannot be read or has another
+/// hash. If there is none, there was a moment at which the source held all the bytes that were
+/// sent.
 void read_again(const Transfer& transfer, const std::vector<SentBytes>& sent,
-                const Context& context);
+                const Context& context,
+                const std::function<void(const Segment&, const Error&)>& on_failure);
 
 }  // namespace railyard

@@ -4,7 +4,9 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "io/parallel.hpp"
 #include "store/file_system_calls.hpp"
+#include "transfer/match.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"
 
@@ -36,10 +38,39 @@ Entry last_file_of(const Plan& plan) {
 }  // namespace
 
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
-                  Store& destination, Context& context) {
+                  Store& destination, Context& context, const OnSent& on_sent) {
   PlainCopy copy(plan, sources, origin, destination, context);
+  copy.on_sent = on_sent;
   copy.run_alone();
   copy.set_root_attributes();
+}
+
+void preview_plain_copy(const Plan& plan, const Sources& sources, Store& destination,
+                        bool has_files, Context& context,
+                        const std::function<void(const Entry&)>& visit) {
+  PlainCopy copy(plan, sources, "", destination, context);
+  copy.destination_state.has_files = has_files;
+  const Transfer transfer = copy.transfer();
+  for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
+    std::vector<Segment> files = plan.batch(batch);
+    std::erase_if(files, [](const Segment& segment) {
+      return segment.part > 0 || segment.entry.type == FileType::folder;
+    });
+    std::vector<char> is_there(files.size());
+    parallel_for(files.size(), concurrency_of(transfer), [&](std::size_t index) {
+      throw_if_stopped(context.stop);
+      const Entry& entry = files[index].entry;
+      const bool matches =
+          entry.type == FileType::link
+              ? destination.transfer_calls().is_written(spec_of(entry, entry.path), "")
+              : destination_matches(transfer, batch, files[index], context, true);
+      is_there[index] = matches ? 1 : 0;
+      (matches ? context.counters.skipped_bytes : context.counters.moved_bytes) += entry.size;
+    });
+    for (std::size_t index = 0; index < files.size(); ++index) {
+      if (is_there[index] == 0) visit(files[index].entry);
+    }
+  }
 }
 
 void replace_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
@@ -66,8 +97,8 @@ void abandon_plain_copy(std::string_view origin, Store& destination,
     destination.transfer_calls().remove_temp_files(folder, short_digest(origin));
 }
 
-SharedCopy::SharedCopy(Store& destination, Context& context)
-    : destination_(destination), context_(context) {}
+SharedCopy::SharedCopy(Store& destination, Context& context, OnSent on_sent)
+    : destination_(destination), context_(context), on_sent_(std::move(on_sent)) {}
 
 SharedCopy::~SharedCopy() = default;
 
@@ -90,6 +121,7 @@ void SharedCopy::share(const Team& team, const Sources& sources, std::string_vie
   copy_ = std::make_unique<PlainCopy>(*plan_, sources, origin, destination_, context_, replacement);
   copy_->destination_state = descriptor.destination_state;
   copy_->last_file = descriptor.last_file;
+  copy_->on_sent = on_sent_;
   copy_->send(&team);
   delivered_ = true;
 }

@@ -13,7 +13,13 @@
 namespace railyard {
 
 void copy_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
-                  Store& destination, Context& context);
+                  Store& destination, Context& context, const OnSent& on_sent = {});
+
+/// Visits the files and links that copy_plainly() would write, and counts their bytes as it would.
+/// Only reads. Without `has_files`, the destination is taken to be empty.
+void preview_plain_copy(const Plan& plan, const Sources& sources, Store& destination,
+                        bool has_files, Context& context,
+                        const std::function<void(const Entry&)>& visit);
 
 /// Like copy_plainly(), but all or nothing, as transfer/replacement.hpp describes. Any number of
 /// processes may run the same replacement at once.
@@ -31,7 +37,8 @@ class SharedCopy : public CollectiveJob {
   /// Fills and closes the plan, and returns a label for it that all the workers get.
   using Planning = std::function<std::string(Plan&)>;
 
-  SharedCopy(Store& destination, Context& context);
+  /// `on_sent` is called by the worker that calls finish().
+  SharedCopy(Store& destination, Context& context, OnSent on_sent = {});
   ~SharedCopy() override;
 
   void clean_up(bool first) override;
@@ -48,9 +55,13 @@ class SharedCopy : public CollectiveJob {
   /// attributes, and returns the label.
   std::string finish();
 
+  [[nodiscard]] const Plan& plan() const { return *plan_; }
+  [[nodiscard]] const std::string& label() const { return label_; }
+
  private:
   Store& destination_;
   Context& context_;
+  OnSent on_sent_;
   std::string label_;
   bool delivered_ = false;
   std::unique_ptr<Plan> plan_;

@@ -13,25 +13,43 @@ class Cp {
   /// Returns what is at a location, with an empty key for a folder, or throws.
   using Find = std::function<ObjectInfo(const Location&)>;
 
+  struct Outcome {
+    Failures failures;
+    std::optional<Error> error;  ///< Sums up the failures, if there are any.
+    std::uint64_t deleted = 0;
+  };
+
   /// Finds the sources, of which there must be at least one, and gives each its path. Only reads.
+  /// `options` must outlive this object.
   Cp(EngineHandle& engine, const std::vector<std::string>& sources, const Location& destination,
      const CopyOptions& options, const Find& find_source);
 
   /// The folder that all the copies land in.
   [[nodiscard]] const Location& folder() const { return list_.folder; }
 
-  /// Call before either run.
-  void refuse_copy_onto_itself() const;
+  /// Call before any run.
+  void refuse_harm_to_sources() const;
 
-  void run_alone(const PlanGuard& guard) const;
-  void run_with_crew(const WorkerSetup& worker, const PlanGuard& guard) const;
+  /// The dry run.
+  [[nodiscard]] Outcome preview(const PlanGuard& guard) const;
+  [[nodiscard]] Outcome run_alone(const PlanGuard& guard) const;
+  /// The worker that ends the copy gets its outcome. If that has an error, the others throw it.
+  [[nodiscard]] Outcome run_with_crew(const WorkerSetup& worker, const PlanGuard& guard) const;
 
  private:
-  void add_source(const Location& source, const CopyOptions& options, const Find& find_source);
+  class CrewCopy;
+
+  void add_source(const Location& source, bool is_only, const Find& find_source);
+  [[nodiscard]] bool is_one_file() const;
+  [[nodiscard]] Outcome conclude(const Plan& plan, Store& destination, Failures failures) const;
 
   EngineHandle& engine_;
+  const CopyOptions& options_;
   CopyList list_;
-  std::optional<Error> failure_;
 };
+
+/// Whether any object lies below the store's prefix. False if the credentials may not list, as they
+/// can still upload one object.
+bool is_known_prefix(Store& store);
 
 }  // namespace railyard

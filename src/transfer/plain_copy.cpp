@@ -12,6 +12,7 @@
 #include "store/memory_payload.hpp"
 #include "transfer/match.hpp"
 #include "transfer/path_conflicts.hpp"
+#include "transfer/uploads.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {
@@ -105,7 +106,9 @@ Transfer PlainCopy::transfer(const Team* team) {
           transfer_id_,
           destination_state.resumed,
           skips_matches,
-          team};
+          team,
+          /*bytes_per_second=*/0,
+          on_sent ? &failures_ : nullptr};
 }
 
 void PlainCopy::list_root() {
@@ -193,15 +196,19 @@ bool PlainCopy::discard_stale_attempts() {
 }
 
 void PlainCopy::send(const Team* team) {
+  is_shared_ = team != nullptr;
   const auto writes = [&] { run_transfer(transfer(team), context_); };
   replacement_ ? replacement_->while_staging(writes) : writes();
 }
 
 void PlainCopy::finish(bool remove_temp_files) {
+  if (on_sent && is_shared_) failures_ = failures_of_work(transfer());
+  if (!failures_.empty()) Uploads::abort_all(destination_, work_folder());
   if (plan_.head().hard_links > 0) {
     archive_.make_hard_links(plan_, transfer_id_,
                              [&](const Entry& entry) { return file_spec_for({entry}); });
   }
+  if (on_sent) on_sent(failures_);
   if (destination_state.inspection.staged) {
     // Restrict the folders first, so that no file is ever in one that is more open than its source.
     put_folders(false);

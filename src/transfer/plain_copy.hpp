@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -35,6 +36,10 @@ std::string crew_home_for(std::string_view what);
 /// or a writer's temporary file.
 bool is_bookkeeping(std::string_view path);
 
+/// Takes the files that a copy could not read, once all others are in place and before the folders
+/// get their modes and times. It is called again if the copy starts over.
+using OnSent = std::function<void(const Failures&)>;
+
 /// One worker's part in carrying out a plan as plain files. In a team, every worker calls send()
 /// and discard(), and only one needs to call the other steps.
 class PlainCopy final : public Sink {
@@ -45,6 +50,7 @@ class PlainCopy final : public Sink {
 
   DestinationState destination_state;
   Entry last_file;
+  OnSent on_sent;  ///< If empty, a file that cannot be read fails the copy.
 
   [[nodiscard]] FileSpec file_spec_for(const Segment& segment) const override;
   [[nodiscard]] std::string key_of_match(const Segment& segment) const override {
@@ -95,6 +101,8 @@ class PlainCopy final : public Sink {
   std::string transfer_id_;
   std::string home_;
   std::vector<std::string> crew_homes_;
+  bool is_shared_ = false;
+  Failures failures_;
   std::optional<std::string> shared_id_;  ///< What `transfer_id_` was, if start_over() changed it.
   mutable std::mutex mutex_;
   mutable Entry current_file_;

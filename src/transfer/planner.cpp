@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "transfer/links.hpp"
 #include "transfer/plain_copy.hpp"
+#include "transfer/tree_listing.hpp"
 
 namespace railyard {
 namespace {
@@ -25,7 +27,6 @@ void refuse_marker(const Store& source, std::string_view key) {
 
 std::optional<std::string> Planner::validate_entry(const Entry& entry) {
   const std::string& path = entry.path;
-  if (last_path_ && path <= *last_path_) return "it comes twice, or is listed out of order";
   if (is_folder_key(path) != (entry.type == FileType::folder)) {
     return "it has content, but its name is a folder's";
   }
@@ -47,9 +48,16 @@ void Planner::choose_archive(bool archive) {
 
 void Planner::add(Entry entry, const std::vector<Extent>& extents, const Source& origin,
                   std::string_view origin_key) {
-  if (const auto reason = validate_entry(entry)) {
-    fail(ErrorKind::invalid, "cannot copy {}: {}; rename it{}", origin.url(origin_key), *reason,
-         holds_tree() ? "" : ", or use railyard save, which takes any name");
+  const bool is_in_order = !last_path_ || entry.path > *last_path_;
+  if (const auto reason =
+          is_in_order ? validate_entry(entry) : "it comes twice, or is listed out of order") {
+    const std::string location = origin.url(origin_key);
+    const Error error(
+        ErrorKind::invalid,
+        printable(fmt::format("cannot copy {}: {}; rename it{}", location, *reason,
+                              holds_tree() ? "" : ", or use railyard save, which takes any name")));
+    if (failures_ == nullptr || !is_in_order) throw Error(error);
+    return failures_->add(FileFailure::of(location, error));
   }
   last_path_ = entry.path;
   if (!holds_tree() && entry.type == FileType::link) {
@@ -85,22 +93,51 @@ void Planner::add_file(Source& source, std::uint32_t number, const ObjectInfo& f
 
 bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view folder,
                        const std::string& path, OutsideLinks links) {
-  const auto root = source.stat(folder, true);
-  if (root) add_file(source, number, *root, path);
-  bool found = root.has_value();
+  const auto path_of = [&](std::string_view key) {
+    return path + std::string(key.substr(folder.size()));
+  };
+  // Folders wait here until they are known to be chosen, or to hold something that is.
+  std::vector<ObjectInfo> folders;
+  const auto add_folders = [&] {
+    for (const ObjectInfo& above : std::exchange(folders, {}))
+      add_file(source, number, above, path_of(above.key));
+  };
+  if (const auto root = source.stat(folder, true)) folders.push_back(*root);
+  bool found = !folders.empty();
+
+  WalkRules rules;
+  if (!filter_.empty()) {
+    rules.skips = [&](std::string_view key) {
+      found = true;
+      if (destination_ == nullptr) refuse_marker(source, key);
+      return filter_.rules_out(path_of(key));
+    };
+  }
+  if (failures_ != nullptr) {
+    rules.on_failure = [&](std::string_view key, const Error& error) {
+      found = true;
+      failures_->add(FileFailure::of(source.url(key), error));
+    };
+  }
+  const auto visit = [&](const ObjectInfo& info) {
+    // Bookkeeping left by a killed restore is not data, and must not be saved as a checkpoint.
+    if (destination_ == nullptr && is_bookkeeping(info.key.substr(folder.size()))) return;
+    if (info.type == FileType::link && links == OutsideLinks::refuse)
+      refuse_link_out_of_tree(source.url(info.key), source.url(folder));
+    if (destination_ == nullptr) refuse_marker(source, info.key);
+    found = true;
+    std::erase_if(folders,
+                  [&](const ObjectInfo& above) { return !info.key.starts_with(above.key); });
+    std::string own_path = path_of(info.key);
+    if (!filter_.chooses(own_path)) return folders.push_back(info);
+    add_folders();
+    add_file(source, number, info, std::move(own_path));
+  };
   const bool follows = links == OutsideLinks::follow || !holds_tree();
-  source.list(folder, follows ? Listing::source_by_links : Listing::source,
-              [&](const ObjectInfo& info) {
-                // Bookkeeping left by a killed restore is not data, and must not be saved as a
-                // checkpoint.
-                if (destination_ == nullptr && is_bookkeeping(info.key.substr(folder.size())))
-                  return true;
-                if (info.type == FileType::link && links == OutsideLinks::refuse)
-                  refuse_link_out_of_tree(source.url(info.key), source.url(folder));
-                if (destination_ == nullptr) refuse_marker(source, info.key);
-                add_file(source, number, info, path + info.key.substr(folder.size()));
-                return found = true;
-              });
+  list_source(source, folder, follows ? Listing::source_by_links : Listing::source, rules,
+              holds_tree(), context_, visit);
+  std::erase_if(folders, [&](const ObjectInfo& above) { return above.key != folder; });
+  add_folders();
   return found;
 }
 

@@ -2,9 +2,12 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "transfer/archive_planner.hpp"
+#include "transfer/failures.hpp"
+#include "transfer/path_filter.hpp"
 #include "transfer/plan.hpp"
 #include "transfer/prefix_checker.hpp"
 
@@ -14,8 +17,15 @@ namespace railyard {
 class Planner {
  public:
   /// With no destination the tree is for a container, which takes all that POSIX can name.
-  Planner(Plan& plan, const Store* destination, const Context& context)
-      : plan_(plan), destination_(destination), context_(context) {}
+  /// `filter` chooses what add_tree() adds. With `failures`, what cannot be read or named is listed
+  /// there and left out.
+  Planner(Plan& plan, const Store* destination, const Context& context, PathFilter filter = {},
+          Failures* failures = nullptr)
+      : plan_(plan),
+        destination_(destination),
+        context_(context),
+        filter_(std::move(filter)),
+        failures_(failures) {}
 
   /// For a transfer that has an --archive option, before the first entry. Without this call,
   /// entries are taken as they come.
@@ -46,6 +56,8 @@ class Planner {
   Plan& plan_;
   const Store* destination_;
   const Context& context_;
+  PathFilter filter_;
+  Failures* failures_;
   std::optional<std::string> last_path_;
   std::optional<std::string> last_folder_;
   PrefixChecker files_;

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/hash.hpp"
 #include "data/segment.hpp"
+#include "transfer/failures.hpp"
 
 namespace railyard {
 
@@ -16,9 +18,10 @@ struct PartialUpload {
   bool finished = false;  ///< A late part found that another process had finished the file.
   std::vector<std::string> parts;
   std::vector<std::uint32_t> checksums;  ///< Of each part, if the source can confirm them.
+  std::optional<FileFailure> failure;    ///< A part could not be read, so the file is given up.
 
   static void fields(auto& self, auto& codec) {
-    codec(self.first, self.upload, self.finished, self.parts, self.checksums);
+    codec(self.first, self.upload, self.finished, self.parts, self.checksums, self.failure);
   }
 };
 
@@ -42,6 +45,7 @@ struct Receipt {
   /// A batch's receipt lists every segment that was sent. A merged receipt keeps only those with
   /// `may_change_unseen`.
   std::vector<SentBytes> sent;
+  Failures failures;  ///< The files that were given up, and are not in `partial_uploads`.
 
   void add(PartialUpload file) {
     if (partial_uploads.empty() || partial_uploads.back().first.ordinal != file.first.ordinal) {
@@ -51,12 +55,13 @@ struct Receipt {
     PartialUpload& earlier = partial_uploads.back();
     if (earlier.upload != file.upload) earlier.upload.clear();
     earlier.finished = earlier.finished || file.finished;
+    if (!earlier.failure) earlier.failure = std::move(file.failure);
     std::ranges::move(file.parts, std::back_inserter(earlier.parts));
     std::ranges::copy(file.checksums, std::back_inserter(earlier.checksums));
   }
 
   static void fields(auto& self, auto& codec) {
-    codec(self.bytes, self.partial_uploads, self.summary, self.sent);
+    codec(self.bytes, self.partial_uploads, self.summary, self.sent, self.failures);
   }
 };
 

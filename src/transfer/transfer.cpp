@@ -8,12 +8,16 @@
 //   4. Files that may have changed without a new fingerprint are read again. Then the root's
 //      receipt is recorded, which covers the whole transfer.
 //
+// In a transfer that gives up unreadable files, their errors travel in the receipts too.
+//
 // Any step may run twice, in this process or in another, with the same result.
 
 #include "transfer/transfer.hpp"
 
 #include <algorithm>
 #include <atomic>
+#include <map>
+#include <set>
 #include <tuple>
 
 #include "base/codec.hpp"
@@ -42,6 +46,7 @@ struct Batch {
   std::unique_ptr<Writer> writer;
   std::vector<WrittenSegment> written_segments;
   std::vector<std::optional<PartialUpload>> parts;
+  std::vector<std::optional<FileFailure>> failures;  ///< Of files in one part.
   bool reads_packs = false;
   std::size_t taken = 0;
   std::atomic<std::size_t> sent = 0;
@@ -76,7 +81,10 @@ class TransferRun {
           std::min<std::size_t>(concurrency_, job_.plan.segment_count()), [&] { return step(); },
           [&] { scope.stop(); });
     }
-    return team_ != nullptr ? "" : read(scheduler_.receipt_of(receipts_.root())).summary;
+    if (team_ != nullptr) return "";
+    Receipt root = read(scheduler_.receipt_of(receipts_.root()));
+    if (job_.failures != nullptr) *job_.failures = std::move(root.failures);
+    return root.summary;
   }
 
  private:
@@ -149,6 +157,7 @@ class TransferRun {
     if (job_.destination == nullptr) return batch;
     batch->writer = job_.destination->writer(job_.transfer_id);
     batch->parts.resize(batch->written_segments.size());
+    batch->failures.resize(batch->written_segments.size());
     batch->reads_packs =
         !job_.sink.wants_checksums() &&
         std::ranges::count_if(batch->written_segments, is_packed, &WrittenSegment::segment) > 1;
@@ -219,6 +228,40 @@ class TransferRun {
     const bool confirmable = upload && is_plain_object(segment);
     SegmentPayload payload(segment, job_.sources, job_.sink.wants_checksums() || confirmable,
                            &written.hash);
+    std::optional<FileFailure> failure = upload ? earlier_failure_of(segment) : std::nullopt;
+    try {
+      if (!failure) return write(batch, place, file, upload, payload);
+    } catch (const Error& error) {
+      if (!payload.has_source_failed() && error.kind() != ErrorKind::source_changed) throw;
+      failure = failure_of(segment, error);
+    }
+    written.skipped = true;
+    if (!upload) {
+      batch.failures[place] = std::move(failure);
+      return;
+    }
+    batch.parts[place] = {.first = segment, .upload = *upload, .parts = {""}, .failure = failure};
+    const std::lock_guard lock(given_up_mutex_);
+    given_up_.emplace(segment.ordinal, *failure);
+  }
+
+  // Call it while the error is being handled. Rethrows it unless the transfer can go on.
+  [[nodiscard]] FileFailure failure_of(const Segment& segment, const Error& error) const {
+    if (job_.failures == nullptr || !concerns_one_file(error) || segment.sources.empty()) throw;
+    const Extent& source = segment.sources.front();
+    return FileFailure::of(job_.sources.at(source.targets.at(0))->url(source.key), error);
+  }
+
+  std::optional<FileFailure> earlier_failure_of(const Segment& segment) {
+    const std::lock_guard lock(given_up_mutex_);
+    const auto found = given_up_.find(segment.ordinal);
+    return found != given_up_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  void write(Batch& batch, std::size_t place, const FileSpec& file,
+             const std::optional<std::string>& upload, SegmentPayload& payload) {
+    WrittenSegment& written = batch.written_segments[place];
+    const Segment& segment = written.segment;
     if (upload) {
       batch.parts[place] = send_part(*batch.writer, file, *upload, segment, payload);
     } else {
@@ -231,7 +274,7 @@ class TransferRun {
       written.checksums = payload.checksums(context_);
       written.hashes = written.hash.block_hashes();
     }
-    if (confirmable) {
+    if (upload && is_plain_object(segment)) {
       batch.parts[place].value().checksums = {payload.checksum(context_)};
     }
     context_.counters.moved_bytes += segment.length;
@@ -267,6 +310,7 @@ class TransferRun {
     for (std::size_t place = 0; place < batch.written_segments.size(); ++place) {
       const WrittenSegment& written = batch.written_segments[place];
       receipt.bytes += written.segment.length;
+      if (const auto& failure = batch.failures[place]) receipt.failures.add(*failure);
       if (written.segment.length == 0 || written.skipped) continue;
       receipt.sent.push_back(
           {batch.index, place, written.hash.value(), written.hash.may_change_unseen});
@@ -287,6 +331,7 @@ class TransferRun {
     std::vector<std::string> summaries;
     for (Receipt& receipt : receipts) {
       merged.bytes += receipt.bytes;
+      merged.failures.add(receipt.failures);
       for (PartialUpload& file : receipt.partial_uploads) merged.add(std::move(file));
       std::ranges::copy_if(receipt.sent, std::back_inserter(merged.sent),
                            &SentBytes::may_change_unseen);
@@ -297,13 +342,33 @@ class TransferRun {
     record(node, std::move(merged));
   }
 
+  void read_source_again(Receipt& root) {
+    std::set<std::string> listed;
+    for (const FileFailure& failure : root.failures.listed) listed.insert(failure.location);
+    read_again(job_, root.sent, context_, [&](const Segment& segment, const Error& error) {
+      FileFailure failure = failure_of(segment, error);
+      const std::lock_guard lock(given_up_mutex_);
+      const auto unfinished =
+          std::ranges::find(root.partial_uploads, segment.ordinal,
+                            [](const PartialUpload& file) { return file.first.ordinal; });
+      if (unfinished != root.partial_uploads.end()) {
+        unfinished->failure = std::move(failure);
+      } else if (listed.insert(failure.location).second) {
+        root.failures.add(std::move(failure));
+      }
+    });
+  }
+
   void record(Node node, Receipt receipt) {
-    if (node == receipts_.root()) read_again(job_, receipt.sent, context_);
+    if (node == receipts_.root()) read_source_again(receipt);
     const auto whole = std::ranges::stable_partition(
         receipt.partial_uploads,
         [](const PartialUpload& file) { return file.parts.size() < file.first.parts; });
     parallel_for(whole.size(), concurrency_,
                  [&](std::size_t index) { finish(whole.begin()[index]); });
+    for (const PartialUpload& file : whole) {
+      if (file.failure) receipt.failures.add(*file.failure);
+    }
     receipt.partial_uploads.erase(whole.begin(), whole.end());
     // A file is incomplete at the root if only some of its parts were skipped as matching.
     if (node == receipts_.root() && !receipt.partial_uploads.empty())
@@ -311,9 +376,10 @@ class TransferRun {
     scheduler_.record(node, encode(receipt));
   }
 
-  void finish(const PartialUpload& file) {
+  // The upload of a file that is given up stays open, since other workers may still send to it.
+  void finish(PartialUpload& file) {
     const Segment& first = file.first;
-    if (file.finished) return;
+    if (file.finished || file.failure) return;
     if (file.upload.empty()) start_over(file);
     if (is_plain_object(first)) {
       const Extent& source = first.sources.at(0);
@@ -322,6 +388,9 @@ class TransferRun {
             ->confirm_read(source.key, source.object, first.length, file.checksums);
       } catch (const GarbledRead&) {
         start_over(file);
+      } catch (const Error& error) {
+        file.failure = failure_of(first, error);
+        return;
       }
     }
     job_.destination->transfer_calls().finish_upload(job_.sink.file_spec_for(first), file.upload,
@@ -348,6 +417,8 @@ class TransferRun {
   Admission admission_;
   std::mutex mutex_;
   std::shared_ptr<Batch> current_;
+  std::mutex given_up_mutex_;
+  std::map<std::uint64_t, FileFailure> given_up_;  ///< Files in parts, by ordinal.
   Instant allowed_at_ = context_.runtime.now();
 };
 

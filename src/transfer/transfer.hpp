@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/segment_hash.hpp"
+#include "transfer/failures.hpp"
 #include "transfer/plan.hpp"
 
 namespace railyard {
@@ -84,6 +85,9 @@ struct Transfer {
   /// If it takes claims, one of its workers must have called prepare_work().
   const Team* team = nullptr;
   std::uint64_t bytes_per_second = 0;  ///< The most that this worker sends; 0 for no limit.
+  /// If set, a file that cannot be read is given up, and the rest are sent. A worker that takes no
+  /// claims finds the list here afterwards; others call failures_of_work().
+  Failures* failures = nullptr;
 };
 
 /// Sends every batch that has no receipt. On return all data is durable under its final key. A

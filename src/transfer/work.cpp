@@ -24,6 +24,11 @@ struct ReceiptHead {
   static void fields(auto& self, auto& codec) { codec(self.bytes); }
 };
 
+Receipt root_receipt_of(const Transfer& transfer) {
+  const ReceiptTree receipts = receipts_of(transfer);
+  return read_receipt(transfer, receipts.require(receipts.root()));
+}
+
 void make_shared_folders(const Transfer& transfer) {
   const auto writer = transfer.destination->writer(transfer.transfer_id);
   MemoryPayload nothing("");
@@ -93,10 +98,9 @@ void prepare_work(const Transfer& transfer, Context& context) {
   if (!transfer.resumed && !transfer.skips_matches) begin_shared_uploads(transfer);
 }
 
-std::string summary_of_work(const Transfer& transfer) {
-  const ReceiptTree receipts = receipts_of(transfer);
-  return read_receipt(transfer, receipts.require(receipts.root())).summary;
-}
+std::string summary_of_work(const Transfer& transfer) { return root_receipt_of(transfer).summary; }
+
+Failures failures_of_work(const Transfer& transfer) { return root_receipt_of(transfer).failures; }
 
 std::uint64_t bytes_done_in(Store& store, const std::string& work_folder) {
   // Each node of a node-local save has a tree of its own.

@@ -29,6 +29,9 @@ void prepare_work(const Transfer& transfer, Context& context);
 /// The Sink's summary of a transfer that a team has finished.
 std::string summary_of_work(const Transfer& transfer);
 
+/// The files that a team has given up, in a transfer that it has finished.
+Failures failures_of_work(const Transfer& transfer);
+
 /// The bytes that have receipts.
 std::uint64_t bytes_done_in(Store& store, const std::string& work_folder);
 

@@ -114,6 +114,15 @@ def railyard(server_url: str, tmp_path: Path) -> Iterator[Railyard]:
 
 
 @pytest.fixture
+def unprivileged(railyard: Railyard) -> Railyard:
+    """Subject to modes, even as root."""
+    if os.geteuid() != 0:
+        return railyard
+    rights = "-dac_override,-dac_read_search"
+    return railyard.under("setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}")
+
+
+@pytest.fixture
 def mount(railyard: Railyard, tmp_path: Path) -> Iterator[Mounter]:
     """mount(container, *flags) returns a new folder that shows the container."""
     need_fuse(railyard)

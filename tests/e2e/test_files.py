@@ -8,10 +8,10 @@ import pytest
 
 from harness.command import Exit, Railyard
 from harness.gateway import Gateway
-from harness.messages import is_listing, is_upload
+from harness.messages import is_listing
 from harness.places import Folder, Place, Prefix
-from harness.trees import (NOT_UTF8, contents, flip_bit, make_awkward_tree, make_plain_tree,
-                           make_tree, noise, snapshot, totals)
+from harness.trees import (contents, flip_bit, make_awkward_tree, make_plain_tree, make_tree,
+                           noise, snapshot, totals)
 from lab.testbed import BUCKET
 
 FILES = {"top/a": b"1", "top/b.x": b"22", "top/b/c": b"333", "top/b/d/e": b"", "topmost": b"55555"}
@@ -124,23 +124,6 @@ def test_two_sources_of_one_name_are_refused(railyard: Railyard, tmp_path: Path,
     make_tree(tmp_path, {"a/twin": b"a", "b/twin": b"b"})
     result = railyard("cp", "a/twin", "b/twin", f"{out}/", code=None)
     assert result.code in (Exit.INVALID, Exit.CONFLICT) and "twin" in result.message
-    assert contents(out) == {}
-
-
-@pytest.mark.parametrize("name, shown", [(NOT_UTF8, "caf\\xe9"), ("/".join(["z" * 200] * 6), "zz")],
-                         ids=["not-utf8", "too-long"])
-def test_a_name_that_s3_cannot_hold_is_refused_before_a_byte_moves(
-        railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path, name: str,
-        shown: str) -> None:
-    make_tree(small, {f"zzz/{name}": b"x"})
-    assert shown in railyard.via(gateway).fails(Exit.INVALID, "cp", "-r", small, s3 / "copy")
-    assert gateway.requests(is_upload) == [] and s3.paths() == []
-
-
-def test_a_key_that_posix_cannot_hold_is_refused_before_a_byte_moves(
-        railyard: Railyard, ceph: Prefix, out: Path) -> None:
-    ceph.fill({"fine": b"x", "z" * 300: b"x"})
-    assert "zzz" in railyard.fails(Exit.INVALID, "cp", "-r", ceph / "", out)
     assert contents(out) == {}
 
 

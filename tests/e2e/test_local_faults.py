@@ -1,6 +1,5 @@
 """Trouble on the node's own side: permissions, space, changing sources and things in the way."""
 
-import os
 import subprocess
 import threading
 from pathlib import Path
@@ -14,15 +13,6 @@ from harness.messages import is_download, is_upload
 from harness.places import Folder, Place, Prefix
 from harness.trees import (MIB, PART_BYTES, contents, make_awkward_tree, make_tree, noise,
                            snapshot)
-
-
-@pytest.fixture
-def unprivileged(railyard: Railyard) -> Railyard:
-    """Subject to modes, even as root."""
-    if os.geteuid() != 0:
-        return railyard
-    rights = "-dac_override,-dac_read_search"
-    return railyard.under("setpriv", f"--bounding-set={rights}", f"--inh-caps={rights}")
 
 
 def writer_of(command: str, railyard: Railyard, source: Path) -> list[str]:

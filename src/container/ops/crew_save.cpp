@@ -317,7 +317,9 @@ VersionRecord save_with_crew(const SaveSource& source, Store& store, const SaveR
                                                     : "");
   const std::string home = layout::crew_home(short_digest(request.name));
   return decode<VersionRecord>(
-      run_collective(store, home, command_signature, worker, save, context), store.url(""));
+      run_collective(store, home, command_signature + request.filter.signature(), worker, save,
+                     context),
+      store.url(""));
 }
 
 }  // namespace railyard

@@ -1,7 +1,5 @@
 #include "container/ops/restore.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/codec.hpp"
@@ -14,21 +12,15 @@
 #include "container/ops/history.hpp"
 #include "container/ops/stale_files.hpp"
 #include "transfer/copy.hpp"
+#include "transfer/path_filter.hpp"
 #include "transfer/planner.hpp"
 
 namespace railyard {
 namespace {
 
-bool matches(std::string_view glob, std::string_view path) {
-  if (glob.starts_with("./")) glob.remove_prefix(2);
-  const std::string pattern(without_slash(glob));
-  const std::string name(without_slash(path));
-  return ::fnmatch(pattern.c_str(), name.c_str(), FNM_LEADING_DIR) == 0;
-}
-
 bool is_included(const std::vector<std::string>& globs, std::string_view path) {
   return globs.empty() ||
-         std::ranges::any_of(globs, [&](const auto& glob) { return matches(glob, path); });
+         std::ranges::any_of(globs, [&](const auto& glob) { return matches_from_top(glob, path); });
 }
 
 // The common prefix of all paths that can match one of the globs.

@@ -5,6 +5,7 @@
 #include "cluster/rendezvous.hpp"
 #include "container/container.hpp"
 #include "data/segment.hpp"
+#include "transfer/path_filter.hpp"
 
 namespace railyard {
 
@@ -22,6 +23,7 @@ struct SaveRequest {
   /// May refuse the container's location. It runs while the log is read, before anything is
   /// written.
   std::function<void()> check_destination = [] {};
+  PathFilter filter;  ///< Chooses among the files of a folder.
 };
 
 class MemorySource;

@@ -25,7 +25,7 @@ SavePlanner::SavePlanner(const SaveSource& source, Store& store, const SaveReque
 }
 
 void SavePlanner::walk(Plan& plan) {
-  Planner planner(plan, nullptr, context_);
+  Planner planner(plan, nullptr, context_, request_.filter);
   source_.walk(planner, request_, context_);
   planner.close();
 }
@@ -85,9 +85,9 @@ Container::BeginResult SavePlanner::reserve_as(PendingVersion wanted, bool force
                                                const std::string& repair_of) {
   if (wanted.bytes == 0 && !request_.allow_empty) {
     fail(ErrorKind::invalid,
-         "{} holds no data, and would become the newest version; check the path, or give "
+         "{} holds no data{}, and would become the newest version; check the path, or give "
          "--allow-empty",
-         source_location());
+         source_location(), request_.filter.empty() ? "" : " that the globs choose");
   }
   wanted.name = request_.name;
   wanted.kind = source_.model.kind;
@@ -95,7 +95,7 @@ Container::BeginResult SavePlanner::reserve_as(PendingVersion wanted, bool force
   wanted.made_from = source_.model.made_from;
   wanted.original = source_.model.original;
   wanted.attributes = request_.attributes;
-  wanted.origin = short_digest(wanted.origin + '\0' + request_.name);
+  wanted.origin = short_digest(wanted.origin + request_.filter.signature() + '\0' + request_.name);
   wanted.crew = short_digest(request_.name);
   bool exists = false;
   run_together(store_, {[&] {

@@ -69,6 +69,15 @@ inline constexpr Flag collective_flag{"collective", "",
 inline constexpr Flag node_local_flag{"node-local", "",
                                       "With --collective: DIR is each node's own"};
 
+inline constexpr Flag include_flag{.name = "include",
+                                   .placeholder = "GLOB",
+                                   .help = "Take only what matches; may be repeated",
+                                   .repeats = true};
+inline constexpr Flag exclude_flag{.name = "exclude",
+                                   .placeholder = "GLOB",
+                                   .help = "Leave out what matches; may be repeated",
+                                   .repeats = true};
+
 inline constexpr Flag pack_flag{"pack", "", "Let small files share large objects"};
 inline constexpr Flag incremental_flag{"incremental", "",
                                        "Store only the blocks that the version before lacks"};
@@ -84,6 +93,7 @@ inline Sharing sharing_of(const Arguments& arguments) {
 std::vector<Command> container_commands();
 Command scavenge_command();
 Command halt_command();
+Command cp_command();
 std::vector<Command> history_commands();
 std::vector<Command> cont_commands();
 std::vector<Command> pool_commands();

@@ -44,7 +44,9 @@ void save(const Arguments& arguments, Context& context) {
                                                        {"follow-links", OutsideLinks::follow},
                                                        {"keep-links", OutsideLinks::keep}),
                             .incremental = arguments.has(incremental_flag.name),
-                            .attributes = attributes_of(arguments)};
+                            .attributes = attributes_of(arguments),
+                            .include = arguments.values(include_flag.name),
+                            .exclude = arguments.values(exclude_flag.name)};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().save(arguments.operands[0], arguments.operands[1], options, monitor);
   });
@@ -210,6 +212,8 @@ std::vector<Command> container_commands() {
                   .placeholder = "NAME=VALUE",
                   .help = "Give the version an attribute; may be repeated",
                   .repeats = true},
+                 include_flag,
+                 exclude_flag,
                  {"allow-empty", "", "Save a folder that holds no data"},
                  {"follow-links", "", "Save what symbolic links lead to, in their place"},
                  {"keep-links", "", "Save links that lead out of DIR as links"},

@@ -38,16 +38,6 @@ class Listing {
   bool empty_ = true;
 };
 
-void cp(const Arguments& arguments, Context& context) {
-  const std::vector sources(arguments.operands.begin(), arguments.operands.end() - 1);
-  const CopyOptions options{.recursive = arguments.has("recursive"),
-                            .sharing = sharing_of(arguments)};
-  const Summary summary = context.with_progress([&](const Monitor& monitor) {
-    return context.client().copy(sources, arguments.operands.back(), options, monitor);
-  });
-  context.report("copied", summary);
-}
-
 constexpr Flag name_flag{"name", "NAME", "Look into this version of a container"};
 constexpr Flag newest_flag{"newest", "", "Look into the newest version of a container"};
 
@@ -119,16 +109,7 @@ Flag recursive(std::string_view help) { return {.name = "recursive", .help = hel
 
 std::vector<Command> file_commands() {
   return {
-      {.name = "cp",
-       .operands = "SOURCE... DEST",
-       .summary = "Copy plain files and objects",
-       .details =
-           "'cp -r A B' puts A's contents at B, whether or not B exists, so a rerun resumes\n"
-           "and does not nest. Several sources land below DEST, by their names.",
-       .flags = {recursive("Copy folders and all that is below them"), collective_flag},
-       .examples = {"railyard cp model.pt s3://bucket/models/",
-                    "railyard cp -r s3://bucket/dataset /nvme/dataset"},
-       .run = cp},
+      cp_command(),
       {.name = "ls",
        .operands = "LOCATION [PATH]",
        .summary = "List a folder, a prefix or a version",

@@ -262,6 +262,27 @@ Json scavenged_host(const launch::ScavengedHost& host) {
 
 }  // namespace
 
+std::string to_json(const IncompleteCopy::Report& report) {
+  Json object{{"version", nullptr}};
+  put_totals(object, report.summary.totals, report.summary.seconds);
+  object["deleted"] = report.summary.deleted;
+  object["failure_count"] = report.failure_count;
+  object["failures"] = array_of(report.failures, [](const CopyFailure& failure) {
+    Json one;
+    put_name(one, "location", failure.location);
+    one["exit_code"] = static_cast<int>(failure.kind);
+    one["error"] = text(failure.message);
+    return one;
+  });
+  return document(object);
+}
+
+std::string json_element(const CopyChange& change) {
+  Json object{{"action", change.action == CopyChange::Action::copy ? "copy" : "delete"}};
+  object.update(entry(change.file));
+  return dump(object);
+}
+
 std::string to_json(const Summary& summary) {
   Json object{{"version", nullptr}};
   if (!summary.version.empty()) put_name(object, "version", summary.version);

@@ -12,6 +12,7 @@
 namespace railyard::cli {
 
 std::string to_json(const Summary& summary);
+std::string to_json(const IncompleteCopy::Report& report);
 std::string to_json(const std::vector<Version>& versions);
 std::string to_json(const std::vector<TransferInfo>& transfers);
 std::string to_json(const TransferInfo& one);
@@ -38,6 +39,7 @@ std::optional<Scavenging> worker_from_json(const std::string& document);
 
 /// One element of an array of files, with no newline.
 std::string json_element(const FileInfo& file);
+std::string json_element(const CopyChange& change);
 std::string json_element(const Difference& difference);
 
 }  // namespace railyard::cli

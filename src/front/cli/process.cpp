@@ -12,11 +12,13 @@
 #include <mutex>
 #include <thread>
 
+#include "base/error.hpp"
+
 namespace railyard::cli {
 namespace {
 
-// Interrupts a blocked write. A thread unblocks this signal only in write_unless_stopped(), so the
-// library's system calls never see it.
+// Interrupts a blocked read or write of a standard stream. A thread unblocks this signal only for
+// those, so the library's system calls never see it.
 constexpr int interrupt_signal = SIGURG;
 constexpr timespec interrupt_interval{.tv_nsec = 100'000'000};
 
@@ -67,10 +69,12 @@ void set_handler(int signal, void (*handler)(int)) {
 }
 
 // If a standard descriptor were closed, a data file could get its number, and summaries or notices
-// would be written into that file.
+// would be written into that file. Each is opened the wrong way round, so that using it still
+// fails.
 void occupy_standard_descriptors() {
   for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+    if (::fcntl(descriptor, F_GETFD) < 0)
+      ::open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
   }
 }
 
@@ -92,6 +96,14 @@ int write_some(int descriptor, std::string_view& bytes) {
   // Another process that shares the descriptor has made it non-blocking.
   pollfd writable{.fd = descriptor, .events = POLLOUT};
   return ::poll(&writable, 1, -1) < 0 ? errno : 0;
+}
+
+// Also sees a signal that await_signals() has yet to take.
+bool is_stopping() {
+  sigset_t pending;
+  ::sigpending(&pending);
+  return sigismember(&pending, SIGINT) == 1 || sigismember(&pending, SIGTERM) == 1 ||
+         stop().signal != 0;
 }
 
 }  // namespace
@@ -118,6 +130,26 @@ Monitor next_monitor() {
 }
 
 int stop_signal() { return stop().signal; }
+
+std::size_t read_standard_input(std::span<char> buffer) {
+  const sigset_t interrupt_set = set_of({interrupt_signal});
+  for (;;) {
+    ::pthread_sigmask(SIG_UNBLOCK, &interrupt_set, nullptr);
+    const ssize_t count = ::read(STDIN_FILENO, buffer.data(), buffer.size());
+    const int error = errno;
+    pollfd readable{.fd = STDIN_FILENO, .events = POLLIN};
+    if (count < 0 && error == EAGAIN) ::poll(&readable, 1, -1);
+    ::pthread_sigmask(SIG_BLOCK, &interrupt_set, nullptr);
+    // Ctrl-C also ends the program that writes to the pipe, which looks like the stream's end.
+    if (count <= 0 && is_stopping())
+      fail(ErrorKind::cancelled, "stopped before the end of the input; nothing was written");
+    if (count >= 0) return count;
+    if (error != EINTR && error != EAGAIN) {
+      fail(ErrorKind::failed, "cannot read standard input: {}; nothing was written",
+           describe_errno(error));
+    }
+  }
+}
 
 int write_unless_stopped(int descriptor, std::string_view bytes) {
   const sigset_t interrupt_set = set_of({interrupt_signal});

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <span>
 #include <string_view>
 
 #include "railyard/monitor.hpp"
@@ -20,6 +22,10 @@ int stop_signal();
 /// Writes all the bytes and returns 0, or returns an errno. The errno is EINTR if the write is
 /// blocked by its reader after a stop signal has come.
 int write_unless_stopped(int descriptor, std::string_view bytes);
+
+/// Reads some bytes from standard input, and returns 0 at its end. Throws if it cannot be read, or
+/// if a stop signal has come.
+std::size_t read_standard_input(std::span<char> buffer);
 
 /// The exit status that a shell reports for a process that was killed by `signal`.
 constexpr int exit_code_of(int signal) { return 128 + signal; }

@@ -18,6 +18,7 @@ namespace {
 namespace py = pybind11;
 
 using SettingOverrides = std::map<std::string, std::string>;
+using Globs = std::vector<std::string>;
 using Text = const std::string&;
 
 class GilRelease {
@@ -153,6 +154,39 @@ Sharing sharing_of(bool collective, bool node_local) {
   return collective ? Sharing::collective : Sharing::alone;
 }
 
+// Given an errno, OSError's constructor chooses the subclass.
+py::object to_python(const Error& error) {
+  py::object raised = py::handle(PyExc_OSError)(errno_of(error), printable(error.what()));
+  raised.attr("exit_code") = static_cast<int>(error.kind());
+  return raised;
+}
+
+// The error of an incomplete copy is returned, so that Python can add the rest to it.
+py::tuple copy(const Client& client, const std::vector<std::string>& sources, Text destination,
+               CopyOptions options, const Monitor& monitor) {
+  std::vector<CopyChange> found;
+  options.on_change = [&](const CopyChange& change) { found.push_back(change); };
+  IncompleteCopy::Report report;
+  py::object error = py::none();
+  try {
+    report.summary =
+        without_gil([&] { return client.copy(sources, destination, options, monitor); });
+  } catch (const IncompleteCopy& incomplete) {
+    report = incomplete.report();
+    error = to_python(incomplete);
+  }
+  py::list changes;
+  for (const auto& [action, file] : found) {
+    changes.append(py::make_tuple(action == CopyChange::Action::copy ? "copy" : "delete",
+                                  py::bytes(file.path), static_cast<int>(file.type), file.bytes));
+  }
+  py::list failures;
+  for (const auto& [location, kind, message] : report.failures)
+    failures.append(py::make_tuple(py::bytes(location), to_python(Error(kind, message))));
+  return py::make_tuple(to_python(report.summary), report.summary.deleted, changes, failures,
+                        error);
+}
+
 void bind_client(py::module_& module) {
   py::class_<Monitor>(module, "Monitor")
       .def(py::init())
@@ -164,11 +198,13 @@ void bind_client(py::module_& module) {
            [](const Client& client, Text folder, Text container, Text name, bool replace,
               Text oclass, bool pack, bool allow_empty, int outside_links, bool collective,
               bool node_local, bool incremental, const AttributeMap& attributes,
-              const Monitor& monitor) {
-             const SaveOptions options{
+              const Globs& include, const Globs& exclude, const Monitor& monitor) {
+             SaveOptions options{
                  name,      replace,     sharing_of(collective, node_local),       oclass,
                  pack,      allow_empty, static_cast<OutsideLinks>(outside_links), incremental,
                  attributes};
+             options.include = include;
+             options.exclude = exclude;
              return to_python(
                  without_gil([&] { return client.save(folder, container, options, monitor); }));
            })
@@ -187,10 +223,16 @@ void bind_client(py::module_& module) {
            })
       .def("copy",
            [](const Client& client, const std::vector<std::string>& sources, Text destination,
-              bool recursive, bool collective, const Monitor& monitor) {
-             const CopyOptions options{recursive, sharing_of(collective, false)};
-             return to_python(
-                 without_gil([&] { return client.copy(sources, destination, options, monitor); }));
+              bool recursive, bool collective, const Globs& include, const Globs& exclude,
+              bool delete_extra, bool dry_run, const Monitor& monitor) {
+             return copy(client, sources, destination,
+                         {.recursive = recursive,
+                          .sharing = sharing_of(collective, false),
+                          .include = include,
+                          .exclude = exclude,
+                          .delete_extra = delete_extra,
+                          .dry_run = dry_run},
+                         monitor);
            })
       .def("versions", [](const Client& client, Text container, const Monitor& monitor) {
         py::list list;
@@ -392,13 +434,11 @@ void bind_files(py::module_& module) {
       .def("remove_folder", &FileSystem::remove_folder, release_gil);
 }
 
-// Given an errno, OSError's constructor chooses the subclass.
 void raise_os_error(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(std::move(thrown));
   } catch (const Error& error) {
-    const py::object raised = py::handle(PyExc_OSError)(errno_of(error), printable(error.what()));
-    raised.attr("exit_code") = static_cast<int>(error.kind());
+    const py::object raised = to_python(error);
     PyErr_SetObject(raised.get_type().ptr(), raised.ptr());
   }
 }

@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "store/access.hpp"
+#include "store/posix/walk.hpp"
 #include "store/store.hpp"
 
 namespace railyard::posix {
@@ -98,6 +99,11 @@ class QueueLock final : public FileLock {
 };
 
 }  // namespace
+
+void FolderCalls::walk(std::string_view folder, Listing listing, const WalkRules& rules,
+                       const std::function<bool(const ObjectInfo&)>& visit) {
+  posix::walk(tree_, context_, folder, listing, visit, rules);
+}
 
 bool FolderCalls::rename(std::string_view from, std::string_view to) {
   const auto source = tree_.find(parent_of(from));

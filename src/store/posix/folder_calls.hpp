@@ -12,6 +12,8 @@ class FolderCalls final : public FileSystemCalls {
  public:
   FolderCalls(FolderTree& tree, const Context& context) : tree_(tree), context_(context) {}
 
+  void walk(std::string_view folder, Listing listing, const WalkRules& rules,
+            const std::function<bool(const ObjectInfo&)>& visit) override;
   bool rename(std::string_view from, std::string_view to) override;
   bool link(std::string_view from, std::string_view to) override;
   void sync_folders(const std::set<std::string>& folders) override;

@@ -55,32 +55,38 @@ class SortedNames {
 class Walker {
  public:
   Walker(const FolderTree& tree, const Context& context, Listing listing,
-         const Store::Visitor& visit)
-      : tree_(tree), context_(context), listing_(listing), visit_(visit) {}
+         const Store::Visitor& visit, const WalkRules& rules)
+      : tree_(tree), context_(context), listing_(listing), visit_(visit), rules_(rules) {}
 
   bool walk(const std::string& folder) {
     Descriptor handle;
     struct stat status{};
-    const SortedNames names = tree_.with_fresh_handles([&] {
-      handle = open(folder);
-      if (handle && ::fstat(handle.get(), &status) != 0)
-        fail_on_handle(errno, "list", tree_.path_of(folder));
-      return handle ? read_names(folder, handle) : SortedNames();
-    });
+    SortedNames names;
+    const auto read = [&] {
+      Descriptor own = open(folder);
+      if (!own) return;
+      if (::fstat(own.get(), &status) != 0) fail_on_handle(errno, "list", tree_.path_of(folder));
+      names = read_names(folder, own);
+      handle = std::move(own);
+    };
+    above_.empty() ? tree_.with_fresh_handles(read) : attempt(folder, read);
     if (!handle) return true;
+    names.sort();
     const AncestorGuard entered(*this, status);
     if (is_source()) passed_.append(encode(Passed{folder, names.hash()}));
 
     for (std::size_t index = 0; index < names.size(); ++index) {
       throw_if_stopped(context_.stop);
-      const auto info = tree_.with_fresh_handles([&]() -> std::optional<ObjectInfo> {
+      const std::string key = folder + std::string(names[index]);
+      std::optional<ObjectInfo> info;
+      bool has_gone = false;
+      attempt(key, [&] {
         Descriptor own = handle ? std::move(handle) : open(folder);
-        if (!own) return std::nullopt;
-        auto found = inspect(own, folder + std::string(names[index]));
+        has_gone = !own;
+        if (own) info = inspect(own, key);
         handle = std::move(own);
-        return found;
       });
-      if (!handle) break;
+      if (has_gone) break;
       if (!info) continue;
       if (!visit_(*info)) return false;
       if (info->type == FileType::folder && listing_ != Listing::folder) {
@@ -97,13 +103,11 @@ class Walker {
   void require_same_names() const {
     for (std::size_t index = 0; index < passed_.size(); ++index) {
       throw_if_stopped(context_.stop);
-      const auto [folder, before] = decode<Passed>(passed_.at(index), "the walk");
-      Descriptor handle = open(folder);
-      if (!handle) fail_changed(tree_.path_of(folder));
-      Hash128 now;
-      read_folder(std::move(handle), tree_.path_of(folder),
-                  [&](std::string_view name, unsigned char) { now += hash128(name); });
-      if (now != before) fail_changed(tree_.path_of(folder));
+      const auto passed = decode<Passed>(passed_.at(index), "the walk");
+      attempt(passed.folder, [&] {
+        if (hash_of_names(passed.folder) != passed.names)
+          fail_changed(tree_.path_of(passed.folder));
+      });
     }
   }
 
@@ -127,6 +131,26 @@ class Walker {
     Walker& walker;
   };
 
+  void attempt(const std::string& key, const std::function<void()>& step) const {
+    try {
+      tree_.with_fresh_handles(step);
+    } catch (const Error& error) {
+      if (!rules_.on_failure || error.kind() == ErrorKind::cancelled) throw;
+      rules_.on_failure(key, error);
+    }
+  }
+
+  [[nodiscard]] Hash128 hash_of_names(const std::string& folder) const {
+    Descriptor handle = open(folder);
+    if (!handle) fail_changed(tree_.path_of(folder));
+    // Only the rules need each name's type, which may cost a stat.
+    if (rules_.skips) return read_names(folder, handle).hash();
+    Hash128 hash;
+    read_folder(std::move(handle), tree_.path_of(folder),
+                [&](std::string_view name, unsigned char) { hash += hash128(name); });
+    return hash;
+  }
+
   [[nodiscard]] Descriptor open(const std::string& folder) const {
     Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
     if (!handle && errno != ENOENT) fail_errno(errno, "list", tree_.path_of(folder));
@@ -136,14 +160,16 @@ class Walker {
 
   [[nodiscard]] SortedNames read_names(const std::string& folder, const Descriptor& handle) const {
     SortedNames names;
-    read_folder(Descriptor(::fcntl(handle.get(), F_DUPFD_CLOEXEC, 0)), tree_.path_of(folder),
-                [&](std::string_view name, unsigned char type) {
-                  struct stat status{};
-                  const bool unsure = type == DT_UNKNOWN || (type == DT_LNK && follows_links());
-                  const bool found = unsure && stat(handle, std::string(name), status);
-                  names.add(name, found ? S_ISDIR(status.st_mode) : type == DT_DIR);
-                });
-    names.sort();
+    read_folder(
+        Descriptor(::fcntl(handle.get(), F_DUPFD_CLOEXEC, 0)), tree_.path_of(folder),
+        [&](std::string_view name, unsigned char type) {
+          struct stat status{};
+          const bool unsure = type == DT_UNKNOWN || (type == DT_LNK && follows_links());
+          const bool found = unsure && stat(handle, std::string(name), status);
+          const bool is_folder = found ? S_ISDIR(status.st_mode) : type == DT_DIR;
+          if (!rules_.skips || !rules_.skips(folder + std::string(name) + (is_folder ? "/" : "")))
+            names.add(name, is_folder);
+        });
     return names;
   }
 
@@ -173,6 +199,7 @@ class Walker {
     if (S_ISDIR(status.st_mode) != is_folder_key(key)) fail_changed(tree_.path_of(key));
     auto info = describe(tree_, key, status, folder.get(), name.c_str());
     if (info && info->type != FileType::link && is_source()) {
+      if (rules_.on_failure) require_readable(folder, name, status, key);
       info->attributes.mode =
           mode_without_acl(info->attributes.mode, tree_.path_of(key), folder.get(), name.c_str());
     }
@@ -183,6 +210,16 @@ class Walker {
                       tree_.path_of(key)));
     }
     return info;
+  }
+
+  // Keeps what may not be read out of the plan. An empty file or a folder would otherwise be copied
+  // with a mode that shuts out the next copy. Where the mode allows reading, the read will tell.
+  void require_readable(const Descriptor& folder, const std::string& name,
+                        const struct stat& status, const std::string& key) const {
+    if ((status.st_mode & (status.st_uid == user_ ? S_IRUSR : S_IROTH)) != 0) return;
+    const Descriptor probe(::openat(folder.get(), name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    if (!probe && errno == EACCES)
+      fail_errno(EACCES, is_folder_key(key) ? "list" : "read", tree_.path_of(key));
   }
 
   [[nodiscard]] bool follows_links() const { return listing_ == Listing::source_by_links; }
@@ -198,6 +235,8 @@ class Walker {
   const Context& context_;
   Listing listing_;
   const Store::Visitor& visit_;
+  const WalkRules& rules_;
+  uid_t user_ = ::geteuid();
   std::vector<Identity> above_;
   SpillVector passed_;
 };
@@ -254,8 +293,8 @@ void read_folder(Descriptor folder, std::string_view path,
 }
 
 void walk(const FolderTree& tree, const Context& context, std::string_view folder, Listing listing,
-          const Store::Visitor& visit) {
-  Walker walker(tree, context, listing, visit);
+          const Store::Visitor& visit, const WalkRules& rules) {
+  Walker walker(tree, context, listing, visit, rules);
   if (walker.walk(std::string(folder))) walker.require_same_names();
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "io/context.hpp"
+#include "store/file_system_calls.hpp"
 #include "store/posix/folder_tree.hpp"
 #include "store/store.hpp"
 
@@ -25,6 +26,6 @@ void read_folder(Descriptor folder, std::string_view path,
 /// Implements Store::list(). Holds the names of one folder at each level, and one descriptor in
 /// all.
 void walk(const FolderTree& tree, const Context& context, std::string_view folder, Listing listing,
-          const Store::Visitor& visit);
+          const Store::Visitor& visit, const WalkRules& rules = {});
 
 }  // namespace railyard::posix

@@ -5,6 +5,8 @@ from _typeshed import ReadableBuffer, WriteableBuffer
 _Settings = dict[str, bytes]
 _Totals = tuple[int, int, int, int, dict[str, int], dict[str, int]]
 _Summary = tuple[bytes, float, _Totals]
+_Copy = tuple[_Summary, int, list[tuple[str, bytes, int, int]], list[tuple[bytes, OSError]],
+              OSError | None]
 _Version = tuple[bytes, str, int, int, int, int, dict[str, str], bytes]
 _Status = tuple[int, int, int, int]
 
@@ -17,13 +19,14 @@ class Client:
     def __init__(self, settings: _Settings, /) -> None: ...
     def save(self, folder: bytes, container: bytes, name: bytes, replace: bool, oclass: bytes,
              pack: bool, allow_empty: bool, outside_links: int, collective: bool, node_local: bool,
-             incremental: bool, attributes: dict[bytes, bytes], monitor: Monitor,
-             /) -> _Summary: ...
+             incremental: bool, attributes: dict[bytes, bytes], include: list[bytes],
+             exclude: list[bytes], monitor: Monitor, /) -> _Summary: ...
     def restore(self, container: bytes, folder: bytes, name: bytes, include: list[bytes],
                 if_exists: bool, stale_files: int, in_place: bool, collective: bool,
                 node_local: bool, monitor: Monitor, /) -> _Summary: ...
     def copy(self, sources: list[bytes], destination: bytes, recursive: bool, collective: bool,
-             monitor: Monitor, /) -> _Summary: ...
+             include: list[bytes], exclude: list[bytes], delete: bool, dry_run: bool,
+             monitor: Monitor, /) -> _Copy: ...
     def versions(self, container: bytes, monitor: Monitor, /) -> list[_Version]: ...
 
 def snapshot(client: Client, container: bytes, name: bytes, source: bytes, replace: bool,

@@ -25,6 +25,20 @@ class Summary(Totals):
     seconds: float
 
 
+@dataclass(frozen=True)
+class Change:
+    action: str  # "copy" or "delete".
+    path: str
+    type: str  # "file", "folder" or "link".
+    bytes: int
+
+
+@dataclass(frozen=True)
+class CopySummary(Summary):
+    deleted: int
+    changes: list[Change]  # Only of a dry run.
+
+
 def _transfer(call: "Callable[[_native.Monitor], _native._Summary]") -> Summary:
     version, seconds, totals = monitored(call)
     return Summary(*totals, os.fsdecode(version) or None, seconds)
@@ -34,16 +48,18 @@ def save(folder: Name, container: Name, name: str | None = None, *, replace: boo
          oclass: str | None = None, pack: bool = False, allow_empty: bool = False,
          follow_links: bool = False, keep_links: bool = False, collective: bool = False,
          node_local: bool = False, incremental: bool = False,
-         attrs: Mapping[str, object] | None = None, **settings: Setting) -> Summary:
+         attrs: Mapping[str, object] | None = None, include: Name | Iterable[Name] = (),
+         exclude: Name | Iterable[Name] = (), **settings: Setting) -> Summary:
     """Commits a folder as a version, making the container if need be.
 
-    The values of `attrs` are stored as str() gives them.
+    The values of `attrs` are stored as str() gives them. `include` and `exclude` take globs.
     """
     attributes = {encode(key): encode(str(value)) for key, value in (attrs or {}).items()}
     return _transfer(partial(client_for(settings).save, encode(folder), encode(container),
                              encode(name), replace, encode(oclass), pack, allow_empty,
                              choice_of(follow_links=follow_links, keep_links=keep_links),
-                             collective, node_local, incremental, attributes))
+                             collective, node_local, incremental, attributes, encode_all(include),
+                             encode_all(exclude)))
 
 
 def restore(container: Name, folder: Name, name: str | None = None, *,
@@ -58,7 +74,22 @@ def restore(container: Name, folder: Name, name: str | None = None, *,
 
 
 def copy(source: Name | Iterable[Name], destination: Name, *, recursive: bool = False,
-         collective: bool = False, **settings: Setting) -> Summary:
-    """Copies plain files and objects, as `railyard cp` does."""
-    return _transfer(partial(client_for(settings).copy, encode_all(source), encode(destination),
-                             recursive, collective))
+         collective: bool = False, include: Name | Iterable[Name] = (),
+         exclude: Name | Iterable[Name] = (), delete: bool = False, dry_run: bool = False,
+         **settings: Setting) -> CopySummary:
+    """Copies plain files and objects, as `railyard cp` does.
+
+    If only some files fail, the OSError has `summary`, and `failures`: a dict of each one's
+    location and error.
+    """
+    (_, seconds, totals), deleted, changes, failures, error = monitored(partial(
+        client_for(settings).copy, encode_all(source), encode(destination), recursive, collective,
+        encode_all(include), encode_all(exclude), delete, dry_run))
+    summary = CopySummary(*totals, None, seconds, deleted, [
+        Change(action, os.fsdecode(path), ("file", "folder", "link")[kind], size)
+        for action, path, kind, size in changes])
+    if error is None:
+        return summary
+    vars(error).update(summary=summary,
+                       failures={os.fsdecode(location): each for location, each in failures})
+    raise error

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "railyard/error.hpp"
+
+namespace railyard {
+
+/// Why a copy has left out one file or folder.
+struct FileFailure {
+  std::string location;
+  ErrorKind kind = ErrorKind::failed;
+  std::string message;
+
+  static FileFailure of(std::string location, const Error& error) {
+    return {std::move(location), error.kind(), error.what()};
+  }
+  static void fields(auto& self, auto& codec) { codec(self.location, self.kind, self.message); }
+};
+
+/// The failures of a copy that goes on after them.
+struct Failures {
+  /// The list travels in receipts, whose size is limited.
+  static constexpr std::size_t max_listed = 100'000;
+
+  std::vector<FileFailure> listed;
+  std::uint64_t count = 0;
+
+  [[nodiscard]] bool empty() const { return count == 0; }
+  void add(FileFailure failure) {
+    if (++count <= max_listed) listed.push_back(std::move(failure));
+  }
+  void add(const Failures& more) {
+    for (const FileFailure& failure : more.listed) add(failure);
+    count += more.count - more.listed.size();
+  }
+
+  static void fields(auto& self, auto& codec) { codec(self.listed, self.count); }
+};
+
+/// False for an error that the other files would meet too, so that a copy should not go on.
+inline bool concerns_one_file(const Error& error) {
+  return error.kind() != ErrorKind::cancelled && error.kind() != ErrorKind::unavailable &&
+         error.kind() != ErrorKind::unsupported;
+}
+
+}  // namespace railyard
