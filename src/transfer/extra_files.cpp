@@ -140,7 +140,10 @@ ExtraFiles::ExtraFiles(const CopyList& list, const Plan& plan, bool is_copied, S
 
 // A mount may show a container, or the source under another name.
 void ExtraFiles::protect_mounts() {
-  for (const std::string& path : mount_points()) {
+  const std::set<std::string> paths = mount_points();
+  if (paths.empty())
+    fail(ErrorKind::failed, "cannot read /proc/self/mounts, which --delete needs; mount /proc");
+  for (const std::string& path : paths) {
     const Location point{.path = path};
     if (!list_.folder.contains(point) || point.contains(list_.folder)) continue;
     const std::string key = list_.folder.path_to(point);

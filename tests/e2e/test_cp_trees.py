@@ -88,7 +88,7 @@ def test_a_save_with_other_filters_is_another_transfer(railyard: Railyard, s3: P
     job.process.terminate()
     job.finish(Exit.TERMINATED)
     assert railyard.json("save", medium, s3 / "box", "--exclude=weights")["files"] == 1
-    assert railyard.json("save", medium, s3 / "box")["skipped_bytes"] > 0
+    assert [each["files"] for each in railyard.json("transfers", s3 / "box")] == [2]
 
 
 def test_a_dry_run_lists_what_differs_and_changes_nothing(railyard: Railyard, store: Place,

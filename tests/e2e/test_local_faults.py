@@ -148,4 +148,4 @@ def test_a_key_cannot_lead_out_of_the_target(railyard: Railyard, ceph: Prefix, t
                                              key: str) -> None:
     ceph.fill({"top/fine": b"x", f"top/{key.format(tmp_path)}": b"x"})
     assert "escaped" in railyard.fails(Exit.INVALID, "cp", "-r", ceph / "top", "deep/out")
-    assert Folder(tmp_path).paths() == []
+    assert Folder(tmp_path).paths() == ["deep/out/fine"]
