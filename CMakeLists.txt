@@ -30,8 +30,20 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
   -Wno-missing-field-initializers "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow;-Wno-array-bounds>")
 
+# `./dev conda --oldest` tries the least versions in this file, and docs/install.md lists them.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "Railyard needs GCC 11 or later, but ${CMAKE_CXX_COMPILER} is "
+    "${CMAKE_CXX_COMPILER_VERSION}. See docs/install.md.")
+endif()
+include(CheckSourceCompiles)
+check_source_compiles(C "#include <features.h>
+  int main(void) { _Static_assert(__GLIBC_PREREQ(2, 28), \"\"); }" HAS_GLIBC_2_28)
+if(NOT HAS_GLIBC_2_28)
+  message(FATAL_ERROR "Railyard needs glibc 2.28 or later. See docs/install.md.")
+endif()
+
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
+find_package(fmt 8.1 REQUIRED)
 if(fmt_VERSION VERSION_GREATER_EQUAL 11)
   # Newer ones no longer declare fmt::format in fmt/core.h unasked.
   target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
@@ -40,9 +52,13 @@ endif()
 find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
-  libcurl libcrypto libisal hwloc pugixml libxxhash libzstd nlohmann_json)
+  libcurl>=7.76 libcrypto>=1.1.1 libisal>=2.30 hwloc>=2.4 pugixml>=1.11 libxxhash>=0.8 libzstd>=1.4
+  nlohmann_json>=3.10)
 if(RAILYARD_FUSE)
-  pkg_check_modules(Fuse IMPORTED_TARGET fuse3>=3.12)
+  pkg_check_modules(Fuse IMPORTED_TARGET fuse3>=3.10)
+  if(NOT Fuse_FOUND)
+    message(WARNING "The mount needs libfuse 3.10 or later, so it is left out. See docs/install.md.")
+  endif()
 endif()
 if(RAILYARD_HDF5)
   # On Debian, "hdf5" may be a parallel build.

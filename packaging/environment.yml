@@ -6,6 +6,8 @@ channels:
 dependencies:
   - gcc=12
   - gxx=12
+  # The result then runs on RHEL 8 and all that is newer, wherever it was built.
+  - sysroot_linux-64=2.28
   - cmake>=3.25
   - ninja
   - pkg-config
@@ -13,6 +15,7 @@ dependencies:
   - fmt
   - isa-l
   - libcurl
+  - libfuse3
   - libhwloc
   - msgpack-cxx
   - nlohmann_json

@@ -43,6 +43,17 @@ void connect(posix_spawn_file_actions_t& files, int stream, int descriptor) {
   }
 }
 
+// posix_spawn_file_actions_addclosefrom_np would need glibc 2.34. posix_spawn ignores a descriptor
+// that has been closed in the meantime.
+void close_other_descriptors(posix_spawn_file_actions_t& files) {
+  std::error_code no_proc;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", no_proc)) {
+    const auto descriptor = parse_unsigned(entry.path().filename().native()).value_or(0);
+    if (descriptor > STDERR_FILENO)
+      posix_spawn_file_actions_addclose(&files, static_cast<int>(descriptor));
+  }
+}
+
 }  // namespace
 
 Child::Child(std::vector<std::string> words, const Environment& environment,
@@ -59,7 +70,7 @@ Child::Child(std::vector<std::string> words, const Environment& environment,
   connect(files, STDOUT_FILENO, options.output);
   connect(files, STDIN_FILENO, options.input);
   connect(files, STDERR_FILENO, options.errors);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  close_other_descriptors(files);
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);

@@ -30,7 +30,7 @@ std::string fuse_program() {
   const auto path = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
                     "libexec/railyard-fuse";
   if (::access(path.c_str(), X_OK) != 0) {
-    fail(ErrorKind::unsupported, "{} is missing; build Railyard with libfuse 3.12 or later",
+    fail(ErrorKind::unsupported, "{} is missing; build Railyard with libfuse 3.10 or later",
          path.string());
   }
   return path;

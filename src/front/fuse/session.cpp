@@ -17,8 +17,6 @@
 namespace railyard::fuse {
 namespace {
 
-// Requests mostly wait for the store, and only concurrent closes can share a commit.
-constexpr unsigned max_threads = 128;
 // Each idle thread keeps a buffer for the largest write.
 constexpr unsigned max_idle_threads = 8;
 constexpr unsigned max_background_requests = 64;
@@ -121,11 +119,19 @@ Session::~Session() {
 }
 
 void Session::serve() {
+#if FUSE_USE_VERSION >= 312
+  // Requests mostly wait for the store, and only concurrent closes can share a commit. Through its
+  // older interface, this libfuse would stop at 10 threads.
+  constexpr unsigned max_threads = 128;
   const std::unique_ptr<fuse_loop_config, void (*)(fuse_loop_config*)> threads(
       fuse_loop_cfg_create(), fuse_loop_cfg_destroy);
   fuse_loop_cfg_set_max_threads(threads.get(), max_threads);
   fuse_loop_cfg_set_idle_threads(threads.get(), max_idle_threads);
   const int result = fuse_session_loop_mt(session_.get(), threads.get());
+#else
+  fuse_loop_config threads{.max_idle_threads = max_idle_threads};
+  const int result = fuse_session_loop_mt(session_.get(), &threads);
+#endif
   serving = nullptr;
   if (result < 0) fail_errno(-result, "serve", folder_);
 }
