@@ -1,24 +1,25 @@
 #pragma once
 
-#include <optional>
-#include <string>
+#include "store/s3/credential_fields.hpp"
+#include "store/s3/credential_service.hpp"
 
-#include "store/s3/credentials.hpp"
-
+// The places where the AWS CLI looks for credentials, in its order:
+//  1. the environment's keys;
+//  2. the profile's role_arn, assumed with its source_profile or credential_source;
+//  3. a web identity, from the environment or the profile;
+//  4. the profile's keys in the credentials file;
+//  5. its credential_process;
+//  6. its keys in the configuration file;
+//  7. a container's endpoint;
+//  8. the EC2 instance's role.
+// --profile and RAILYARD_PROFILE rule out the environment in 1 and 3. A source that is set up but
+// fails, or that is not supported, ends the search: going on would act as someone else.
 namespace railyard::s3 {
 
-struct FoundCredentials {
-  Credentials credentials;
-  std::string origin;
-};
+/// Steps 1 to 6.
+FoundCredentials find_user_credentials(const CredentialContext& context);
 
-/// Looks once through the places that the AWS CLI does, in its order, and takes the first:
-///  1. the environment, unless --profile or RAILYARD_PROFILE names a profile;
-///  2. the profile's keys in the credentials file;
-///  3. its credential_process;
-///  4. its keys in the configuration file.
-/// Roles and single sign-on, which the AWS CLI would take before 2, are refused, because going on
-/// would act as someone else. No metadata service is ever asked.
-std::optional<FoundCredentials> find_credentials(const Settings& settings);
+/// Steps 7 and 8.
+FoundCredentials find_host_credentials(const CredentialContext& context);
 
 }  // namespace railyard::s3

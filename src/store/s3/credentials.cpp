@@ -14,6 +14,8 @@ namespace {
 constexpr Duration renewal_margin = 300s;
 // How long a refresh that failed, or found nothing new, stands before another is tried.
 constexpr Duration pause_between_refreshes = 1s;
+// How long temporary credentials that replaced refused ones are kept, if they are refused too.
+constexpr Duration pause_between_reissues = 60s;
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
 // Credentials that live only briefly are renewed halfway, not at every request.
@@ -34,41 +36,47 @@ CredentialSource::Held CredentialSource::snapshot() {
   return held_;
 }
 
-CredentialSource::Held CredentialSource::find() {
-  auto found = find_credentials(settings_);
-  if (!found) {
-    const Held last = snapshot();
-    // Perhaps the file is being rewritten. Signed access never turns into anonymous access.
+CredentialSource::Held CredentialSource::find(const std::stop_token& stop) {
+  const CredentialContext context{settings_, runtime_, stop};
+  const Held last = snapshot();
+  FoundCredentials found = find_user_credentials(context);
+  const bool is_users = static_cast<bool>(found);
+  // A file may be empty while it is rewritten. The process must not go on under the host's role
+  // then, nor anonymously.
+  if (!found && !last.is_users) found = find_host_credentials(context);
+  if (!found.credentials) {
+    const std::string why = found.origin.empty() ? "" : ": " + found.origin;
     if (last.credentials) {
-      fail(ErrorKind::denied, "{} no longer gives credentials; put them back", last.origin);
+      fail(ErrorKind::denied, "{} no longer gives credentials{}; put them back", last.origin, why);
     }
-    return {nullptr, "none found", never, never};
+    return {nullptr, "none found" + why, never, never};
   }
   const std::int64_t now_ns = runtime_.wall_time_ns();
-  const std::int64_t expires_ns = found->credentials.expires_ns.value_or(never);
+  const std::int64_t expires_ns = found.credentials->expires_ns.value_or(never);
   if (expires_ns <= now_ns) {
     fail(ErrorKind::denied, "{} gave credentials that have expired; sign in, or check the clock",
-         found->origin);
+         found.origin);
   }
-  return {std::make_shared<const Credentials>(std::move(found->credentials)), found->origin,
-          renewal_time_ns(now_ns, expires_ns), expires_ns};
+  return {std::make_shared<const Credentials>(std::move(*found.credentials)), found.origin,
+          renewal_time_ns(now_ns, expires_ns), expires_ns, is_users};
 }
 
-void CredentialSource::refresh() {
+void CredentialSource::refresh(const std::stop_token& stop) {
   if (failure_ && runtime_.now() < failure_stands_until_) throw Error(*failure_);
   try {
-    Held found = find();
+    Held found = find(stop);
     failure_.reset();
     const std::lock_guard lock(held_mutex_);
     held_ = std::move(found);
   } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;  // Other calls were not stopped.
     failure_ = error;
     failure_stands_until_ = runtime_.now() + pause_between_refreshes;
     throw;
   }
 }
 
-std::shared_ptr<const Credentials> CredentialSource::current() {
+std::shared_ptr<const Credentials> CredentialSource::current(const std::stop_token& stop) {
   const auto is_before = [&](std::int64_t time_ns) { return runtime_.wall_time_ns() < time_ns; };
   const Held held = snapshot();
   if (is_before(held.renew_at_ns)) return held.credentials;
@@ -78,14 +86,14 @@ std::shared_ptr<const Credentials> CredentialSource::current() {
   if (!lock && is_before(held.usable_until_ns)) return held.credentials;
   if (!lock) lock.lock();
   try {
-    if (!is_before(snapshot().renew_at_ns)) refresh();
+    if (!is_before(snapshot().renew_at_ns)) refresh(stop);
   } catch (const Error&) {
     if (!is_before(held.usable_until_ns)) throw;
   }
   return snapshot().credentials;
 }
 
-bool CredentialSource::renew(const Credentials& refused) {
+bool CredentialSource::renew(const Credentials& refused, const std::stop_token& stop) {
   if (anonymous_) return false;
   const auto has_others = [&] {
     const auto held = snapshot().credentials;
@@ -95,10 +103,17 @@ bool CredentialSource::renew(const Credentials& refused) {
   const std::lock_guard lock(refresh_mutex_);
   if (has_others()) return true;
   if (runtime_.now() < refusal_stands_until_) return false;
-  refresh();
-  if (has_others()) return true;
-  refusal_stands_until_ = runtime_.now() + pause_between_refreshes;
-  return false;
+  refresh(stop);
+  if (!has_others()) {
+    refusal_stands_until_ = runtime_.now() + pause_between_refreshes;
+    return false;
+  }
+  // STS issues new credentials whenever it is asked. Without a pause, each request that the role
+  // may not make would fetch several sets.
+  if (snapshot().usable_until_ns != never) {
+    refusal_stands_until_ = runtime_.now() + pause_between_reissues;
+  }
+  return true;
 }
 
 std::string CredentialSource::origin() {

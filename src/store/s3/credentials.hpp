@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "base/config.hpp"
@@ -21,21 +22,21 @@ struct Credentials {
   bool operator==(const Credentials&) const = default;
 };
 
-/// Finds credentials in the environment, a profile or its credential_process, when first asked.
+/// Finds credentials when first asked, in the order that credential_chain.hpp gives.
 /// Thread-safe. No message that it throws holds a secret.
 class CredentialSource {
  public:
   CredentialSource(const Config& config, Runtime& runtime);
 
   /// Null means anonymous access. Renews credentials shortly before they expire.
-  std::shared_ptr<const Credentials> current();
+  std::shared_ptr<const Credentials> current(const std::stop_token& stop = {});
 
   /// Call when the server has refused these credentials. Searches again, once for all the threads
   /// that had them refused. Returns whether there are now others to try.
-  bool renew(const Credentials& refused);
+  bool renew(const Credentials& refused, const std::stop_token& stop = {});
 
   /// Where the credentials came from, for messages: "AWS_ACCESS_KEY_ID", "profile 'lab' in
-  /// /home/me/.aws/credentials", "--anonymous" or "none found".
+  /// /home/me/.aws/credentials", "--anonymous", or "none found" and perhaps why.
   std::string origin();
 
  private:
@@ -45,18 +46,20 @@ class CredentialSource {
     std::string origin;  ///< Empty before the first refresh.
     std::int64_t renew_at_ns = 0;
     std::int64_t usable_until_ns = 0;
+    bool is_users = false;  ///< The user named them; they are not the container's or instance's.
   };
 
   Held snapshot();
-  Held find();
+  Held find(const std::stop_token& stop);
   /// The caller must hold refresh_mutex_.
-  void refresh();
+  void refresh(const std::stop_token& stop);
 
   const Settings settings_;
   const bool anonymous_;
   Runtime& runtime_;
 
-  // A refresh may run a program, so it has a mutex of its own, which is taken before held_mutex_.
+  // A refresh may run a program or ask a service, so it has a mutex of its own, which is taken
+  // before held_mutex_.
   std::mutex refresh_mutex_;
   std::optional<Error> failure_;
   Instant failure_stands_until_;

@@ -108,8 +108,9 @@ std::optional<std::string> ProfileSection::get_verbatim(std::string_view key) co
   return lookup(values_, key);
 }
 
-Profile Profile::load(const Settings& settings) {
-  const Settings::Value name = profile_name(settings);
+Profile Profile::load(const Settings& settings) { return load(settings, profile_name(settings)); }
+
+Profile Profile::load(const Settings& settings, const Settings::Value& name) {
   const auto section_in = [&](const std::string& path) {
     // The AWS CLI wants "[lab]" in one file and "[profile lab]" in the other; people mix them up.
     return ProfileSection(path, {name.text, "profile " + name.text},
@@ -135,7 +136,9 @@ std::optional<Settings::Value> Profile::get(std::string_view key) const {
   return std::nullopt;
 }
 
-std::optional<Settings::Value> profile_endpoint(const Settings& settings) {
+std::optional<Settings::Value> profile_endpoint(const Settings& settings,
+                                                std::string_view service) {
+  const std::string key = fmt::format("{}.endpoint_url", service);
   const Profile profile = Profile::load(settings);
   if (const auto name = profile.get("services")) {
     const std::string path = config_path(settings);
@@ -146,9 +149,9 @@ std::optional<Settings::Value> profile_endpoint(const Settings& settings) {
       fail(ErrorKind::invalid, "{} names the section [services {}], which is not in {}; add it",
            name->origin, name->text, path);
     }
-    if (auto url = services.get("s3.endpoint_url")) return Settings::Value{*url, services.origin()};
+    if (auto url = services.get(key)) return Settings::Value{*url, services.origin()};
   }
-  if (auto nested = profile.get("s3.endpoint_url")) return nested;
+  if (auto nested = profile.get(key)) return nested;
   return profile.get("endpoint_url");
 }
 

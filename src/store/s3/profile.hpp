@@ -40,13 +40,16 @@ struct Profile {
 
   /// Reads both files anew. Throws if one is malformed, or neither has a profile that was named.
   static Profile load(const Settings& settings);
+  /// Likewise, the profile of this name.
+  static Profile load(const Settings& settings, const Settings::Value& name);
 
   /// A key's value from the credentials file, or else from the configuration file.
   [[nodiscard]] std::optional<Settings::Value> get(std::string_view key) const;
 };
 
-/// The profile's endpoint for S3: that of its "services" section, else its own endpoint_url.
-std::optional<Settings::Value> profile_endpoint(const Settings& settings);
+/// The profile's endpoint for a service: that of its "services" section, else its own endpoint_url.
+std::optional<Settings::Value> profile_endpoint(const Settings& settings,
+                                                std::string_view service = "s3");
 
 /// The first of these variables that is set, without the quotes that an env file leaves in.
 std::optional<Settings::Value> first_variable(const Settings& settings,

@@ -29,9 +29,10 @@ class HomeFolder {
     return path(name);
   }
 
-  /// Settings with these environment variables, plus HOME and PATH.
+  /// Settings with these environment variables, plus HOME and PATH. EC2's metadata is disabled.
   [[nodiscard]] Settings settings(Environment environment = {}) const {
-    environment.insert({{"HOME", path_}, {"PATH", "/usr/bin:/bin"}});
+    environment.insert(
+        {{"HOME", path_}, {"PATH", "/usr/bin:/bin"}, {"AWS_EC2_METADATA_DISABLED", "true"}});
     return Settings(environment);
   }
 

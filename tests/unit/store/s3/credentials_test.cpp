@@ -19,6 +19,8 @@ using testing::Not;
 using testing::Pointee;
 
 constexpr Duration noon = 1'893'499'200s;  // 2030-01-01T12:00:00Z
+// No test here sends a request. This address cannot be parsed, in case one comes to.
+constexpr const char* nowhere = "nowhere";
 
 class HandClock final : public Runtime {
  public:
@@ -38,7 +40,8 @@ std::string keys(std::string_view access_key) {
 
 class CredentialSources : public testing::Test {
  protected:
-  CredentialSource source(const Environment& environment = {}) {
+  CredentialSource source(Environment environment = {}) {
+    environment.emplace("AWS_ENDPOINT_URL_STS", nowhere);
     return {parse_config(home.settings(environment)), clock};
   }
 
@@ -131,14 +134,35 @@ TEST_F(CredentialSources, FaultsAreNamedWithoutTheSecret) {
   EXPECT_THAT(fault(ErrorKind::invalid), HasSubstr("credentials, line 2"));
 }
 
-TEST_F(CredentialSources, RolesAreRefusedRatherThanSkipped) {
+TEST_F(CredentialSources, WhatNeedsAPersonIsRefusedRatherThanSkipped) {
+  home.write(".aws/config", "[default]\nlogin_session = x\n");
+  EXPECT_THAT(fault(ErrorKind::unsupported), HasSubstr("login_session"));
   home.write(".aws/credentials", "[default]\n" + keys("someone-else"));
-  EXPECT_THAT(fault(ErrorKind::unsupported, {{"AWS_WEB_IDENTITY_TOKEN_FILE", "token"}}),
-              HasSubstr("AWS_WEB_IDENTITY_TOKEN_FILE"));
-  for (const std::string key : {"role_arn", "sso_session", "sso_start_url"}) {
+  for (const std::string key : {"sso_session", "sso_start_url"}) {
     home.write(".aws/config", "[default]\n" + key + " = x\n");
-    EXPECT_THAT(fault(ErrorKind::unsupported), HasSubstr(key));
+    EXPECT_THAT(fault(ErrorKind::unsupported), AllOf(HasSubstr(key), HasSubstr("--profile")));
   }
+  home.write(".aws/config", "[default]\nrole_arn = r\nsource_profile = default\nmfa_serial = x\n");
+  EXPECT_THAT(fault(ErrorKind::unsupported), HasSubstr("mfa_serial"));
+}
+
+TEST_F(CredentialSources, AMalformedRoleIsNamedRatherThanSkipped) {
+  home.write(".aws/credentials", "[default]\n" + keys("someone-else"));
+  EXPECT_THAT(fault(ErrorKind::invalid, {{"AWS_WEB_IDENTITY_TOKEN_FILE", "token"}}),
+              HasSubstr("AWS_ROLE_ARN"));
+  const Environment causes{
+      {"", "either source_profile or credential_source"},
+      {"source_profile = default\ncredential_source = Environment", "not both"},
+      {"credential_source = Laptop", "'Laptop'"},
+      {"source_profile = typo", "'typo'"},
+      {"source_profile = a\n[profile a]\nrole_arn = r\nsource_profile = a", "circle"},
+      {"source_profile = default\nduration_seconds = 1h", "duration_seconds"}};
+  for (const auto& [lines, cause] : causes) {
+    home.write(".aws/config", "[default]\nrole_arn = r\n" + lines);
+    EXPECT_THAT(fault(ErrorKind::invalid), HasSubstr(cause));
+  }
+  home.write(".aws/config", "[default]\nrole_arn = r\nsource_profile = a\n[profile a]\n");
+  EXPECT_THAT(fault(ErrorKind::denied), HasSubstr("has no credentials"));
 }
 
 TEST_F(CredentialSources, ABadReplyIsNamedWithoutBeingQuoted) {
@@ -212,6 +236,28 @@ TEST_F(CredentialSources, ARefusalRereadsTheFilesButNeverTurnsAnonymous) {
   EXPECT_THAT(refusal([&] { credentials.renew(renewed); }, ErrorKind::denied),
               HasSubstr("no longer"));
   EXPECT_THAT(credentials.current(), Pointee(renewed));
+}
+
+TEST_F(CredentialSources, AnEmptiedFileNeverHandsOverToTheHostsRole) {
+  auto credentials = source({{"AWS_CONTAINER_CREDENTIALS_FULL_URI", nowhere}});
+  home.write(".aws/credentials", "[default]\n" + keys("own"));
+  const Credentials own = *credentials.current();
+  home.write(".aws/credentials", "");
+  EXPECT_THAT(refusal([&] { credentials.renew(own); }, ErrorKind::denied), HasSubstr("no longer"));
+}
+
+TEST_F(CredentialSources, RefusalsFetchTemporaryOnesOnceAMinute) {
+  auto credentials = source();
+  process_gives("first", "2030-01-01T13:00:00Z");
+  const Credentials first = *credentials.current();
+  process_gives("second", "2030-01-01T13:00:00Z");
+  EXPECT_TRUE(credentials.renew(first));
+  process_gives("third", "2030-01-01T13:00:00Z");
+  clock.advance(59s);
+  EXPECT_FALSE(credentials.renew(*credentials.current()));
+  clock.advance(1s);
+  EXPECT_TRUE(credentials.renew(*credentials.current()));
+  EXPECT_EQ(runs(), 3);
 }
 
 TEST_F(CredentialThreads, ShareOneLookAndOneRenewal) {
