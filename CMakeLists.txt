@@ -51,9 +51,19 @@ endif()
 # Its CMake package has had three names, and would ask for Boost, which the parts in use do not need.
 find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(Dependencies REQUIRED IMPORTED_TARGET
-  libcurl>=7.76 libcrypto>=1.1.1 libisal>=2.30 hwloc>=2.4 pugixml>=1.11 libxxhash>=0.8 libzstd>=1.4
-  nlohmann_json>=3.10)
+set(libraries libcurl>=7.76 libcrypto>=1.1.1 libisal>=2.30 hwloc>=2.4 pugixml>=1.11 libxxhash>=0.8.1
+  libzstd>=1.4 nlohmann_json>=3.10)
+pkg_check_modules(Dependencies IMPORTED_TARGET ${libraries})
+if(NOT Dependencies_FOUND)
+  # With REQUIRED, the error would not say which one is at fault.
+  foreach(library IN LISTS libraries)
+    pkg_check_modules(Library QUIET ${library})
+    if(NOT Library_FOUND)
+      message(SEND_ERROR "Railyard needs ${library}, which pkg-config does not find.")
+    endif()
+  endforeach()
+  message(FATAL_ERROR "A library is missing or too old. See docs/install.md.")
+endif()
 if(RAILYARD_FUSE)
   pkg_check_modules(Fuse IMPORTED_TARGET fuse3>=3.10)
   if(NOT Fuse_FOUND)

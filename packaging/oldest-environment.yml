@@ -13,7 +13,7 @@ dependencies:
   - pkg-config
   - cli11
   - fmt=8.1
-  - isa-l=2.30
+  - isa-l=2.31
   - libcurl=7.76
   - libfuse=3.10
   - libhwloc=2.4
@@ -21,6 +21,6 @@ dependencies:
   - nlohmann_json=3.10
   - openssl=1.1.1
   - pugixml=1.11
-  - xxhash=0.8.0
+  - xxhash=0.8.1
   - zstd
   - zlib

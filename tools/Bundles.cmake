@@ -3,6 +3,9 @@
 option(RAILYARD_BUNDLES "Compile several sources as one" ON)
 
 function(compile_in_bundles target)
+  if(NOT TARGET ${target})
+    return()
+  endif()
   get_target_property(sources ${target} SOURCES)
   execute_process(COMMAND python3 ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/bundles.py ${sources}
     OUTPUT_VARIABLE listing OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
