@@ -151,6 +151,18 @@ std::string_view domain_of(std::string_view region) {
   return "amazonaws.com";
 }
 
+void check_region(std::string_view region, AwsVariant variant) {
+  if (variant.fips && region.starts_with("cn-")) {
+    fail(ErrorKind::invalid, "the region {} has no FIPS endpoint; unset AWS_USE_FIPS_ENDPOINT",
+         region);
+  }
+  // The region may come from a server's reply, and must not lead to a host outside AWS.
+  if (!is_made_of(region, label_letters)) {
+    fail(ErrorKind::invalid, "'{}' is not an AWS region; set AWS_REGION, or give --endpoints",
+         region);
+  }
+}
+
 }  // namespace
 
 std::optional<EndpointList> configured_endpoints(const Settings& settings) {
@@ -186,15 +198,7 @@ AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region, AwsVa
          "--endpoints",
          bucket);
   }
-  if (variant.fips && region.starts_with("cn-")) {
-    fail(ErrorKind::invalid, "the region {} has no FIPS endpoint; unset AWS_USE_FIPS_ENDPOINT",
-         region);
-  }
-  // The region may come from a server's reply, and must not lead to a host outside AWS.
-  if (!is_made_of(region, label_letters)) {
-    fail(ErrorKind::invalid, "'{}' is not an AWS region; set AWS_REGION, or give --endpoints",
-         region);
-  }
+  check_region(region, variant);
   // AWS's wildcard certificate covers one more label, so a name with dots goes in the path.
   const bool in_host = is_made_of(bucket, label_letters) && bucket.size() <= 63 &&
                        bucket.front() != '-' && bucket.back() != '-';
@@ -202,6 +206,18 @@ AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region, AwsVa
                                  variant.dual_stack ? ".dualstack" : "", region, domain_of(region));
   if (in_host) host = fmt::format("{}.{}", bucket, host);
   return {.peer = {"https", host, 443}, .bucket_in_host = in_host};
+}
+
+Peer aws_sts_endpoint(std::string_view region, AwsVariant variant) {
+  check_region(region, variant);
+  // GovCloud's usual endpoint meets FIPS already.
+  const bool has_suffix = variant.fips && (variant.dual_stack || !region.starts_with("us-gov-"));
+  const std::string_view dual_stack_domain =
+      region.starts_with("cn-") ? "api.amazonwebservices.com.cn" : "api.aws";
+  return {"https",
+          fmt::format("sts{}.{}.{}", has_suffix ? "-fips" : "", region,
+                      variant.dual_stack ? dual_stack_domain : domain_of(region)),
+          443};
 }
 
 }  // namespace railyard::s3

@@ -42,4 +42,7 @@ AwsVariant configured_variant(const Settings& settings);
 /// AWS's own endpoint for a bucket. The bucket is in the host name if TLS allows that.
 AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region, AwsVariant variant = {});
 
+/// AWS's own Security Token Service in a region.
+Peer aws_sts_endpoint(std::string_view region, AwsVariant variant);
+
 }  // namespace railyard::s3

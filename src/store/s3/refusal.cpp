@@ -150,9 +150,11 @@ std::string other_causes_of_denial(const Request& request, const ExtraHeaders& h
 }
 
 std::string advice_on_denial(const Request& request, const Reply& reply, const Sender& sender) {
-  if (sender.credentials_origin.empty()) {
-    return "no credentials were sent; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a "
-           "profile";
+  if (!sender.is_signed) {
+    return fmt::format(
+        "no credentials were sent ({}); set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a "
+        "profile",
+        sender.credentials_origin);
   }
   const std::string check = "check the credentials from " + sender.credentials_origin;
   if (reply.code == "SignatureDoesNotMatch")

@@ -27,7 +27,8 @@ struct Sender {
   const std::string& bucket;
   const Peer& endpoint;
   const ExtraHeaders& headers;
-  std::string credentials_origin;  ///< Empty if it was not signed.
+  std::string credentials_origin;  ///< Or why there were none.
+  bool is_signed;
 };
 
 struct Advice {

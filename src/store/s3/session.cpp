@@ -78,7 +78,7 @@ Reply Session::send(const Request& request) {
   std::shared_ptr<Bucket> where = bucket();
   std::optional<RequestUrl> redirect;
   for (int resends = 0;; ++resends) {
-    const auto credentials = client_.credentials().current();
+    const auto credentials = client_.credentials().current(context_.stop);
     Reply reply = send_once(request, headers, *where, credentials.get(), redirect);
     // S3 refuses a customer's key for an object that was stored without one.
     if (Fields plain;
@@ -100,7 +100,7 @@ Reply Session::send(const Request& request) {
       context_.runtime.sleep(context_.runtime.jitter(pause_after_denied_write), context_.stop);
     } else if (may_have_come_late(reply, context_.runtime.wall_time_ns()) ||
                (credentials && may_be_stale_credentials(request, reply) &&
-                client_.credentials().renew(*credentials))) {
+                client_.credentials().renew(*credentials, context_.stop))) {
       continue;
     } else {
       if (may_hide_region(request, reply)) send(smallest_get_like(request));
@@ -172,9 +172,9 @@ void Session::fail_with(const Request& request, const Reply& reply) {
   std::string cause = reply.code.empty() ? fmt::format("HTTP {}", reply.status) : reply.code;
   if (!reply.message.empty()) cause += fmt::format(" ({})", reply.message);
   CredentialSource& credentials = client_.credentials();
-  const Advice advice = advice_on(
-      request, reply,
-      {name_, endpoint.peer, client_.headers(), credentials.current() ? credentials.origin() : ""});
+  const Advice advice = advice_on(request, reply,
+                                  {name_, endpoint.peer, client_.headers(), credentials.origin(),
+                                   credentials.current(context_.stop) != nullptr});
   fail(advice.kind, "cannot {}: {} says {}; {}", subject(request), endpoint.name, cause,
        advice.text);
 }

@@ -135,7 +135,8 @@ void sign(const Signable& request, const Credentials& credentials, Fields& heade
   }
   canonical += fmt::format("\n{}\n{}", names, payload_hash);
 
-  const std::string scope = fmt::format("{:.8}/{}/s3/aws4_request", time, request.region);
+  const std::string scope =
+      fmt::format("{:.8}/{}/{}/aws4_request", time, request.region, request.service);
   const Hash signature =
       hmac(view(signing_key(credentials.secret_key, scope)),
            fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, to_hex(sha256(canonical))));

@@ -27,6 +27,7 @@ struct Signable {
   std::string_view encoded_query;
   std::string_view region;
   std::int64_t time_ns = 0;  ///< Since 1970.
+  std::string_view service = "s3";
 };
 
 /// Signs with SigV4. `headers` holds "host", and all that it holds is signed. Adds x-amz-date,

@@ -84,7 +84,9 @@ FoundCredentials ask_sts(const ServiceRequest& request, const Role& role, std::s
 ServiceUrl sts_endpoint(const Settings& settings) {
   auto given = first_variable(settings, {"AWS_ENDPOINT_URL_STS", "AWS_ENDPOINT_URL"});
   if (!given) given = profile_endpoint(settings, "sts");
-  if (!given) return {aws_service_peer("sts", configured_region(settings).text)};
+  if (!given) {
+    return {aws_sts_endpoint(configured_region(settings).text, configured_variant(settings))};
+  }
   ServiceUrl url = ServiceUrl::parse(*given);
   if (!url.query.empty()) {
     fail(ErrorKind::invalid, "{}: the endpoint holds a query; remove that", given->origin);
