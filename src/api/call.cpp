@@ -10,6 +10,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "container/pool/pooled_store.hpp"
+#include "store/doubled_slash.hpp"
 #include "store/posix/posix_store.hpp"
 #include "transfer/path_conflicts.hpp"
 
@@ -96,6 +97,8 @@ Found find(Call& call, const Location& location, Search search) {
     return info ? std::optional(Found{std::move(store), *info}) : std::nullopt;
   };
 
+  if (!location.typed_key.empty())
+    refuse_key_with_dropped_slashes(*call.open(Location{location.bucket}), location);
   const bool folder_first = location.names_folder || (search.prefer_folder && location.bucket);
   if (auto folder = folder_first ? as_folder() : std::nullopt) return std::move(*folder);
   if (!location.names_folder) {

@@ -150,6 +150,21 @@ def test_an_absent_key_is_not_read_from_a_similar_one(railyard: Railyard, each_s
         assert result.code in (Exit.NOT_FOUND, Exit.INVALID) and result.stdout == b"", key
 
 
+def test_a_doubled_slash_after_the_bucket_is_dropped(railyard: Railyard, each_s3: Prefix) -> None:
+    each_s3.write("file", b"plain")
+    assert railyard("cat", f"s3://{BUCKET}//{each_s3.prefix}/file").stdout == b"plain"
+    assert "file" in railyard("ls", each_s3 / "/").text
+
+
+def test_a_doubled_slash_is_not_dropped_if_a_key_has_it(railyard: Railyard, ceph: Prefix) -> None:
+    ceph.fill({"file": b"plain", "/file": b"below an empty name"})
+    assert "slashes" in railyard.fails(Exit.INVALID, "ls", ceph / "/")
+    slashed = Prefix(ceph.server, f"/{ceph.prefix}")
+    slashed.write("file", b"slashed")
+    assert "slashes" in railyard.fails(Exit.INVALID, "cat", slashed / "file")
+    slashed.delete("file")
+
+
 def test_a_name_is_resolved_anew(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                  tmp_path: Path) -> None:
     need_namespaces()

@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -93,6 +94,8 @@ def test_a_customers_key(railyard: Railyard, secure_server: testbed.Server, medi
     keyed("save", medium, "s3://lab/box", "--name", "v1")
     keyed("restore", "s3://lab/box", out)
     assert contents(out) == contents(medium)
+    keyed("cp", "-r", "s3://lab/box/v1", "listed")
+    assert contents(out.with_name("listed")) == contents(medium)
 
     assert CUSTOMER_KEY in keyless.fails(Exit.DENIED, "cat", "s3://lab/box/v1/meta/config")
     message = keyless.fails(Exit.DENIED, "restore", "s3://lab/box", "other", "--if-exists",
@@ -124,6 +127,14 @@ def test_a_header_that_the_store_refuses_is_named(railyard: Railyard, each_s3: P
     assert "--header adds: x-amz-storage-class" in railyard.fails(
         Exit.INVALID, "cp", small / "weights", each_s3 / "file", "--header",
         "x-amz-storage-class: NO_SUCH")
+
+
+def test_an_encoding_outlasts_that_of_the_upload(railyard: Railyard, each_s3: Prefix,
+                                                 small: Path) -> None:
+    railyard("cp", small / "weights", each_s3 / "file", "--header", "content-encoding: br")
+    url = f"{each_s3.server.url}/{testbed.BUCKET}/{each_s3.prefix}/file"
+    assert b"content-encoding: br\r" in subprocess.check_output(
+        [*testbed.SIGNED_CURL, "--head", url]).lower()
 
 
 def test_python_takes_a_list(python: Python, s3: Prefix, gateway: Gateway, small: Path) -> None:

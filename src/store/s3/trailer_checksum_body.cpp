@@ -72,7 +72,9 @@ Body::Piece TrailerChecksumBody::load(std::uint64_t offset, std::span<char> room
 }
 
 void TrailerChecksumBody::add_headers(Fields& headers) const {
-  headers["content-encoding"] = "aws-chunked";
+  // The server takes this encoding off, and stores any other with the object.
+  std::string& encodings = headers["content-encoding"];
+  encodings.insert(0, encodings.empty() ? "aws-chunked" : "aws-chunked,");
   headers["x-amz-content-sha256"] = "STREAMING-UNSIGNED-PAYLOAD-TRAILER";
   headers["x-amz-decoded-content-length"] = std::to_string(payload_.size());
   headers["x-amz-trailer"] = crc32c_header_name;
