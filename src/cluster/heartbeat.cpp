@@ -27,6 +27,9 @@ Heartbeat::Heartbeat(const Context& context, Duration first_delay,
       progressed_(context.runtime.now()),
       task_(context.runtime.start([this, first_delay, interval = std::move(interval),
                                    beat = std::move(beat)](const std::stop_token& stop) {
+        // A task is waited for by the thread that started it.
+        const auto end_sender = [](Heartbeat* self) { self->sender_.reset(); };
+        const std::unique_ptr<Heartbeat, decltype(end_sender)> at_exit(this, end_sender);
         for (Duration pause = first_delay;; pause = interval()) {
           context_.runtime.sleep(pause, stop);
           try {
@@ -46,6 +49,7 @@ void Heartbeat::send(Store& store, const std::string& key) {
 
 void Heartbeat::send_in_background(Store& store, std::string key) {
   if (is_sending_) return;
+  sender_.reset();
   sender_ = context_.runtime.start([this, &store, key = std::move(key)](const std::stop_token&) {
     is_sending_ = true;
     try {
