@@ -1,7 +1,8 @@
 #include "io/buffer_pool.hpp"
 
-#include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -74,7 +75,7 @@ Buffer BufferPool::allocate(Lock lock, std::size_t size, bool is_charged) {
   }
   const std::size_t capacity = capacity_for(size);
   Buffer::Deleter deleter{this, capacity, is_charged ? capacity : 0, 0};
-  ::getcpu(nullptr, &deleter.numa_node);
+  ::syscall(SYS_getcpu, nullptr, &deleter.numa_node, nullptr);  // getcpu() needs glibc 2.29.
   in_use_bytes_ += deleter.charged_bytes;
 
   // Of those on this thread's NUMA node, the most recently used is the likeliest to be in a cache.
