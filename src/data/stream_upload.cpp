@@ -45,7 +45,7 @@ class StreamUpload::PartBuffer final : public Payload {
     if (file_) {
       file_.write_at(size_, bytes, file_name_);
     } else {
-      std::ranges::copy(bytes, memory_.span().subspan(size_).begin());
+      bytes.copy(memory_.span().subspan(size_).data(), bytes.size());
     }
     size_ += bytes.size();
     return bytes.size();

@@ -42,7 +42,7 @@ def test_a_stopped_stream_leaves_the_old_file(railyard: Railyard, store: Place, 
     os.mkfifo(tmp_path / "pipe")
     job = reading(railyard, "pipe").start("cp", "-", store / "file")
     with open(tmp_path / "pipe", "wb", buffering=0) as pipe:
-        pipe.write(bytes(PART_BYTES + 2 * MIB))
+        pipe.write(bytes(PART_BYTES + 3 * MIB))
         job.process.send_signal(signal.SIGTERM)
         if ends:
             pipe.close()

@@ -148,6 +148,14 @@ def is_for_bad(request: Request) -> bool:
     return is_download(request) and "/bad" in request.path
 
 
+def test_a_file_that_changes_withholds_no_other(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                                out: Path) -> None:
+    s3.fill({"bad": b"1", "good": b"2"})
+    gateway.inject(faults.meanwhile(lambda: s3.write("bad", b"3")), when=is_for_bad)
+    assert "bad" in railyard.via(gateway).fails(Exit.SOURCE_CHANGED, "cp", "-r", s3 / "", out)
+    assert Folder(out).paths() == ["good"]
+
+
 def test_a_crew_goes_on_after_refused_objects(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                               out: Path) -> None:
     s3.fill({"bad-large": noise(2 * PART_BYTES + 1), "bad-small": b"1", "good": b"2"})
