@@ -3,23 +3,14 @@
 #include <algorithm>
 
 #include "api/call.hpp"
-#include "base/error.hpp"
 #include "base/text.hpp"
 #include "net/rail_info.hpp"
+#include "store/posix/folder_check.hpp"
 #include "store/s3/path_check.hpp"
 #include "store/s3/s3_client.hpp"
 
 namespace railyard {
 namespace {
-
-std::string bucket_of(const Location& store) {
-  if (!store.bucket) {
-    fail(ErrorKind::invalid,
-         "{} is a folder, whose file system chooses its own network; name an s3:// store",
-         store.text());
-  }
-  return *store.bucket;
-}
 
 std::vector<SettingValue> describe_settings(s3::S3Client& s3_client) {
   const Config& config = s3_client.config();
@@ -82,7 +73,8 @@ NetworkView Client::show_network(std::string_view store) const {
 NetworkCheck Client::check_network(std::string_view store, const Monitor& monitor) const {
   Call call(*this, monitor);
   const Location location = Location::parse(store);
-  s3::Session session(call.s3_client(), bucket_of(location), call.context());
+  if (!location.bucket) return posix::check_folder(location.text(), call.context());
+  s3::Session session(call.s3_client(), *location.bucket, call.context());
   return s3::check_paths(session, location.is_root() ? "" : location.path + '/');
 }
 

@@ -370,6 +370,23 @@ std::string to_json(const NetworkView& view) {
 }
 
 std::string to_json(const NetworkCheck& check) {
+  if (const auto& found = check.file_system) {
+    return document({{"file_system",
+                      {{"kind", found->kind},
+                       {"local", found->local},
+                       {"modes", found->modes},
+                       {"times", found->times},
+                       {"symbolic_links", found->symbolic_links},
+                       {"hard_links", found->hard_links},
+                       {"extended_attributes", found->extended_attributes},
+                       {"acls", found->acls},
+                       {"locks", found->locks},
+                       {"folder_sync", found->folder_sync},
+                       {"trusts_syncfs", found->trusts_syncfs},
+                       {"trusts_holes", found->trusts_holes}}},
+                     {"create_if_absent", or_null(check.create_if_absent)},
+                     {"findings", array_of(check.findings, finding)}});
+  }
   return document({{"paths", array_of(check.paths, path)},
                    {"same_objects", or_null(check.same_objects)},
                    {"checks_crc32c", or_null(check.checks_crc32c)},

@@ -72,7 +72,22 @@ std::string answer(std::optional<bool> ability) {
   return *ability ? "yes" : "no";
 }
 
-std::string describe(const NetworkCheck& check) {
+std::string describe(const FileSystemCheck& found, std::optional<bool> create_if_absent) {
+  return format_table({{"File system", found.kind + (found.local ? ", local" : ", not local")},
+                       {"Create-if-absent has one winner in a race", answer(create_if_absent)},
+                       {"Keeps modes", answer(found.modes)},
+                       {"Keeps times", answer(found.times)},
+                       {"Has symbolic links", answer(found.symbolic_links)},
+                       {"Has hard links", answer(found.hard_links)},
+                       {"Has extended attributes", answer(found.extended_attributes)},
+                       {"Has ACLs", answer(found.acls)},
+                       {"Has locks, at least on this node", answer(found.locks)},
+                       {"Syncs a folder", answer(found.folder_sync)},
+                       {"Railyard trusts its syncfs", answer(found.trusts_syncfs)},
+                       {"Railyard trusts its holes", answer(found.trusts_holes)}});
+}
+
+std::string describe_bucket(const NetworkCheck& check) {
   const auto& skew = check.clock_skew_seconds;
   std::string text = tabulate(check.paths) + '\n';
   text += format_table({{"All endpoints serve the same objects", answer(check.same_objects)},
@@ -80,6 +95,12 @@ std::string describe(const NetworkCheck& check) {
                         {"The store checks MD5 checksums", answer(check.checks_md5)},
                         {"The store honours create-if-absent", answer(check.create_if_absent)},
                         {"Clock skew", skew ? fmt::format("{:.0f} s", *skew) : "unknown"}});
+  return text;
+}
+
+std::string describe(const NetworkCheck& check) {
+  std::string text = check.file_system ? describe(*check.file_system, check.create_if_absent)
+                                       : describe_bucket(check);
   if (check.findings.empty()) return text + "\nNo problems found.\n";
   for (const Finding& finding : check.findings) {
     text += fmt::format("\n{}: {}\n  fix: {}\n", finding.fatal ? "error" : "warning",
@@ -110,10 +131,10 @@ std::vector<Command> network_commands() {
        .run = show},
       {.name = "net check",
        .operands = "STORE",
-       .summary = "Measure every path to an S3 store, and look for faults",
+       .summary = "Try an S3 store's paths or a folder's file system",
        .details = "Writes scratch objects and removes them. Prints each problem with its fix, and\n"
                   "exits with 1 if one of them would make transfers fail.",
-       .examples = {"railyard net check s3://bucket/scratch"},
+       .examples = {"railyard net check s3://bucket/scratch", "railyard net check /lustre/scratch"},
        .run = check},
   };
 }

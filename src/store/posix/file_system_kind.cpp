@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <initializer_list>
@@ -20,15 +21,40 @@ namespace railyard::posix {
 namespace {
 
 // The kernel's headers lack these, or only recent ones have them.
-constexpr std::uint32_t beegfs_magic = 0x19830326;
-constexpr std::uint32_t ceph_magic = 0x00c36400;
-constexpr std::uint32_t cifs_magic = 0xff534d42;
-constexpr std::uint32_t gpfs_magic = 0x47504653;
 constexpr std::uint32_t lustre_magic = 0x0bd00bd0;
-constexpr std::uint32_t panfs_magic = 0xaad7aaea;
-constexpr std::uint32_t smb2_magic = 0xfe534d42;
-constexpr std::uint32_t weka_magic = 0x18031977;
 constexpr std::uint32_t xfs_magic = 0x58465342;
+
+enum class Reach : std::uint8_t { local, shared, unsure };
+
+struct KnownKind {
+  std::uint32_t type;
+  std::string_view name;
+  Reach reach;
+};
+
+constexpr auto known_kinds = std::to_array<KnownKind>({
+    {BTRFS_SUPER_MAGIC, "btrfs", Reach::local},
+    {EXT4_SUPER_MAGIC, "ext4", Reach::local},
+    {OVERLAYFS_SUPER_MAGIC, "overlay", Reach::local},
+    {TMPFS_MAGIC, "tmpfs", Reach::local},
+    {xfs_magic, "xfs", Reach::local},
+    {0x19830326, "beegfs", Reach::shared},
+    {0x00c36400, "ceph", Reach::shared},
+    {0xff534d42, "cifs", Reach::shared},
+    {fuse_magic, "fuse", Reach::shared},
+    {0x47504653, "gpfs", Reach::shared},
+    {lustre_magic, "lustre", Reach::shared},
+    {NFS_SUPER_MAGIC, "nfs", Reach::shared},
+    {0xaad7aaea, "panfs", Reach::shared},
+    {0xfe534d42, "smb2", Reach::shared},
+    {0x18031977, "wekafs", Reach::shared},
+    {0x2fc12fc1, "zfs", Reach::unsure},
+});
+
+KnownKind look_up(std::uint32_t type) {
+  const auto* const found = std::ranges::find(known_kinds, type, &KnownKind::type);
+  return found != known_kinds.end() ? *found : KnownKind{type, "", Reach::unsure};
+}
 
 bool is_among(std::uint32_t type, std::initializer_list<std::uint32_t> types) {
   return std::ranges::find(types, type) != types.end();
@@ -52,16 +78,14 @@ FileSystemKind::FileSystemKind(std::string path) {
   type_ = static_cast<std::uint32_t>(status.f_type);
 }
 
-bool FileSystemKind::is_local() const {
-  return is_among(
-      type_, {TMPFS_MAGIC, EXT4_SUPER_MAGIC, xfs_magic, BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC});
+std::string FileSystemKind::name() const {
+  const std::string_view known = look_up(type_).name;
+  return known.empty() ? fmt::format("{:#x}", type_) : std::string(known);
 }
 
-bool FileSystemKind::is_shared() const {
-  return is_fuse() ||
-         is_among(type_, {NFS_SUPER_MAGIC, lustre_magic, gpfs_magic, ceph_magic, beegfs_magic,
-                          weka_magic, panfs_magic, cifs_magic, smb2_magic});
-}
+bool FileSystemKind::is_local() const { return look_up(type_).reach == Reach::local; }
+
+bool FileSystemKind::is_shared() const { return look_up(type_).reach == Reach::shared; }
 
 bool FileSystemKind::is_fuse() const { return type_ == fuse_magic; }
 

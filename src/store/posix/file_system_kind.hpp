@@ -16,6 +16,9 @@ class FileSystemKind {
   /// Of the path, or of the nearest folder above it that exists.
   explicit FileSystemKind(std::string path);
 
+  /// Such as "nfs". For a kind that is not known, its number.
+  [[nodiscard]] std::string name() const;
+
   /// Only this machine mounts it, so no answer of it is out of date.
   [[nodiscard]] bool is_local() const;
   /// It is of a kind that many nodes mount. Some kinds are neither local nor this.

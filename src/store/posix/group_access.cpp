@@ -1,14 +1,11 @@
 #include "store/posix/group_access.hpp"
 
-#include <endian.h>
 #include <grp.h>
 #include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <vector>
@@ -16,6 +13,8 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "store/archive_spec.hpp"
+#include "store/posix/acl.hpp"
 #include "store/posix/folder_tree.hpp"
 
 namespace railyard::posix {
@@ -42,16 +41,9 @@ bool is_shared(const Descriptor& folder, gid_t group) {
 }
 
 void set_default_acl(const Descriptor& folder) {
-  const auto entry = [](std::uint16_t tag, std::uint16_t rights) {
-    return posix_acl_xattr_entry{htole16(tag), htole16(rights), ~0U};
-  };
-  const struct {
-    posix_acl_xattr_header header;
-    std::array<posix_acl_xattr_entry, 3> entries;
-  } acl{{htole32(POSIX_ACL_XATTR_VERSION)},
-        {entry(ACL_USER_OBJ, 7), entry(ACL_GROUP_OBJ, 7), entry(ACL_OTHER, 0)}};
+  const std::string acl = encode_acl({{ACL_USER_OBJ, 7}, {ACL_GROUP_OBJ, 7}, {ACL_OTHER, 0}});
   // Errors are ignored: not every file system has ACLs, and the modes do nearly as well.
-  ::fsetxattr(folder.get(), "system.posix_acl_default", &acl, sizeof acl, 0);
+  ::fsetxattr(folder.get(), default_acl_name, acl.data(), acl.size(), 0);
 }
 
 }  // namespace
