@@ -114,6 +114,7 @@ Summary save_to(Call& call, const Location& to, const SaveOptions& options,
                       options.incremental,
                       {options.attributes.begin(), options.attributes.end()}};
   request.filter = PathFilter(options.include, options.exclude);
+  request.archive = options.archive;
   request.check_destination = [&] { check_destination(call, *store, to); };
   // Only a lone save to S3 gains by checking later. A crew writes its rendezvous first.
   if (!to.bucket || options.sharing != Sharing::alone)

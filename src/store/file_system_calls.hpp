@@ -7,11 +7,15 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "store/extended_attribute.hpp"
 
 namespace railyard {
 
 class Error;
 struct Attributes;
+struct FileSpec;
 struct ObjectInfo;
 enum class Listing : std::uint8_t;
 
@@ -51,6 +55,16 @@ class FileSystemCalls {
   /// Gives one of this user's files a second name, unless it has another already. Returns whether
   /// `to` now is that file.
   virtual bool link(std::string_view from, std::string_view to) = 0;
+  /// Makes `to`, which needs `archive`, another name of the file `from`, in place of what is there.
+  /// Returns false, having told `archive`, if the file system allows no such link. Throws
+  /// TransferStateLost unless `from` is a file of the right size.
+  virtual bool replace_with_hard_link(std::string_view from, const FileSpec& to,
+                                      std::string_view transfer_id) = 0;
+
+  /// Those that --archive keeps, with ACLs, in order of their names. Follows a symbolic link.
+  virtual std::vector<ExtendedAttribute> extended_attributes(std::string_view key) = 0;
+  /// Whether only this machine mounts the file system, so that a call costs no request.
+  virtual bool is_local() = 0;
 
   /// Makes the names in these folders durable.
   virtual void sync_folders(const std::set<std::string>& folders) = 0;

@@ -13,6 +13,11 @@
 namespace railyard {
 namespace {
 
+// On a shared file system, each look at a file's attributes is one more request. A notice is not
+// worth that for every file, so there it goes by a sample.
+constexpr std::uint64_t files_always_sampled = 256;
+constexpr std::uint64_t files_per_sample = 64;
+
 Attributes owners_of_new_files(std::string folder) {
   struct stat status{};
   while (::stat(folder.c_str(), &status) != 0 && folder.size() > 1) folder = parent_of(folder);
@@ -58,7 +63,16 @@ ArchivePlanner::ArchivePlanner(bool archive, const Store* destination, const Con
     new_files_ = owners_of_new_files(destination->url(""));
 }
 
-void ArchivePlanner::read(Source& /*source*/, const ObjectInfo& /*file*/, Entry& /*entry*/) {}
+void ArchivePlanner::read(Source& source, const ObjectInfo& file, Entry& entry) {
+  auto* const store = dynamic_cast<Store*>(&source);
+  FileSystemCalls* const calls = store != nullptr ? store->file_system_calls() : nullptr;
+  if (calls == nullptr || file.type == FileType::link) return;
+  entry.hard_link = file.shared_inode;
+  const bool is_sampled =
+      ++files_seen_ <= files_always_sampled || files_seen_ % files_per_sample == 0;
+  if (keeps_ || is_sampled || calls->is_local())
+    entry.extended_attributes = calls->extended_attributes(file.key);
+}
 
 void ArchivePlanner::filter(Entry& entry, const std::vector<Extent>& extents, const Source& origin,
                             std::string_view origin_key) {

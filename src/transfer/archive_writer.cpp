@@ -14,7 +14,12 @@
 
 namespace railyard {
 
-void ArchiveWriter::add_to(FileSpec& /*file*/, const Entry& /*entry*/) const {}
+void ArchiveWriter::add_to(FileSpec& file, const Entry& entry) const {
+  file.archive = std::make_shared<const ArchiveSpec>(ArchiveSpec{
+      entry.extended_attributes, [this, path = entry.path](Metadata kind, std::string_view cause) {
+        refuse(kind, path, cause);
+      }});
+}
 
 void ArchiveWriter::refuse(Metadata kind, const std::string& path, std::string_view cause) const {
   constexpr std::array<std::string_view, 5> outcomes{
@@ -46,6 +51,12 @@ void ArchiveWriter::make_hard_links(
       first.path = entry.hard_link;
       const std::string from = file_spec_for(first).key;
       const FileSpec file = file_spec_for(entry);
+      if (calls.replace_with_hard_link(from, file, transfer_id)) {
+        context_.counters.skipped_bytes += entry.size;
+        const std::lock_guard lock(mutex);
+        for (std::string_view key = file.key; !key.empty();) folders.emplace(key = parent_of(key));
+        return;
+      }
       Segment whole{.entry = entry, .length = entry.size};
       if (entry.size > 0) whole.sources = {Extent::of_plain(0, from, {entry.size})};
       SegmentPayload payload(whole, here, false);

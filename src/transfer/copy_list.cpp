@@ -24,6 +24,7 @@ std::string CopyList::origin() const {
 void CopyList::fill(Plan& plan, const Store& destination, const PlanGuard& guard,
                     const Context& context, Failures* failures) const {
   Planner planner(plan, &destination, context, filter, failures);
+  if (archive) planner.choose_archive(*archive);
   for (const Item& item : items) {
     Store& store = *stores[item.number];
     const bool is_tree = item.info.type == FileType::folder;

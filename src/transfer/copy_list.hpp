@@ -45,7 +45,8 @@ class CopyList {
   Location folder;
   std::vector<Item> items;  ///< In byte order of their paths, by the time that they are planned.
   Stores stores;
-  PathFilter filter;  ///< For paths in the destination.
+  PathFilter filter;            ///< For paths in the destination.
+  std::optional<bool> archive;  ///< Unset for a copy that has no such option.
 
  private:
   std::vector<std::unique_ptr<Store>> owned_;

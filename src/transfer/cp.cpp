@@ -131,6 +131,7 @@ bool is_known_prefix(Store& store) {
 Cp::Cp(EngineHandle& engine, const std::vector<std::string>& sources, const Location& destination,
        const CopyOptions& options, const Find& find_source)
     : engine_(engine), options_(options) {
+  list_.archive = options.archive;
   list_.filter = PathFilter(options.include, options.exclude);
   for (const std::string& source : sources)
     add_source(Location::parse(source), sources.size() == 1, find_source);
@@ -241,8 +242,9 @@ Cp::Outcome Cp::run_with_crew(const WorkerSetup& worker, const PlanGuard& guard)
   }
   if (list_.items.size() > 1)
     sources = fmt::format(" {} sources {}", list_.items.size(), short_digest(sources));
-  const std::string signature =
-      "cp" + sources + list_.filter.signature() + (options_.delete_extra ? " --delete" : "");
+  const std::string signature = "cp" + sources + list_.filter.signature() +
+                                (options_.delete_extra ? " --delete" : "") +
+                                (options_.archive ? " --archive" : "");
   const auto destination = engine_.open(folder());
   CrewCopy job(*this, guard, *destination);
   try {

@@ -303,11 +303,11 @@ VersionRecord save_with_crew(const SaveSource& source, Store& store, const SaveR
                              const WorkerSetup& worker, bool node_local, Context& context) {
   CrewSave save(source, store, request, node_local, context);
   const std::string command_signature = fmt::format(
-      "save {}{}{}{}{}{}{}{}",
+      "save {}{}{}{}{}{}{}{}{}",
       node_local                 ? "--node-local"
       : source.folder != nullptr ? describe_source(*source.folder, "")
                                  : "the version " + source.model.original.value().id,
-      request.incremental ? " --incremental" : "",
+      request.archive ? " --archive" : "", request.incremental ? " --incremental" : "",
       request.attributes.empty() ? "" : " --attr " + short_digest(encode(request.attributes)),
       request.replace ? " --replace" : "", request.pack ? " --pack" : "",
       request.object_class.empty() ? "" : ' ' + request.object_class,

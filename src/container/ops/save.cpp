@@ -78,6 +78,7 @@ SaveSource::SaveSource(Store& root)
     : sources{&root},
       walk([&root](Planner& planner, const SaveRequest& request, const Context&) {
         require_folder_or_nothing(root);
+        planner.choose_archive(request.archive);
         if (!planner.add_tree(root, 0, "", "", request.outside_links))
           fail(ErrorKind::not_found, "there is nothing at {}; check the path", root.url(""));
       }),

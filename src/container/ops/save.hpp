@@ -24,6 +24,7 @@ struct SaveRequest {
   /// written.
   std::function<void()> check_destination = [] {};
   PathFilter filter;  ///< Chooses among the files of a folder.
+  bool archive = false;
 };
 
 class MemorySource;

@@ -78,6 +78,10 @@ inline constexpr Flag exclude_flag{.name = "exclude",
                                    .help = "Leave out what matches; may be repeated",
                                    .repeats = true};
 
+inline constexpr Flag archive_flag{.name = "archive",
+                                   .help = "Keep owners, ACLs, extended attributes and hard links",
+                                   .letter = 'a'};
+
 inline constexpr Flag pack_flag{"pack", "", "Let small files share large objects"};
 inline constexpr Flag incremental_flag{"incremental", "",
                                        "Store only the blocks that the version before lacks"};

@@ -45,6 +45,7 @@ void save(const Arguments& arguments, Context& context) {
                                                        {"keep-links", OutsideLinks::keep}),
                             .incremental = arguments.has(incremental_flag.name),
                             .attributes = attributes_of(arguments),
+                            .archive = arguments.has(archive_flag.name),
                             .include = arguments.values(include_flag.name),
                             .exclude = arguments.values(exclude_flag.name)};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
@@ -62,7 +63,8 @@ void restore(const Arguments& arguments, Context& context) {
       .sharing = sharing_of(arguments),
       .stale_files = choice_of(arguments, StaleFiles::refuse, {"delete", StaleFiles::remove},
                                {"merge", StaleFiles::keep}),
-      .in_place = arguments.has("in-place")};
+      .in_place = arguments.has("in-place"),
+      .archive = arguments.has(archive_flag.name)};
   const Summary summary = context.with_progress([&](const Monitor& monitor) {
     return context.client().restore(container, arguments.operands[1], options, monitor);
   });
@@ -212,6 +214,7 @@ std::vector<Command> container_commands() {
                   .placeholder = "NAME=VALUE",
                   .help = "Give the version an attribute; may be repeated",
                   .repeats = true},
+                 archive_flag,
                  include_flag,
                  exclude_flag,
                  {"allow-empty", "", "Save a folder that holds no data"},
@@ -237,6 +240,7 @@ std::vector<Command> container_commands() {
                  {"delete", "", "Remove the files that DIR has from other versions"},
                  {"merge", "", "Keep the files that DIR has from other versions"},
                  {"in-place", "", "Replace files as they arrive, for a disk with no room for both"},
+                 archive_flag,
                  collective_flag,
                  node_local_flag},
        .examples = {"railyard restore s3://bucket/run42 /nvme/restart --if-exists",

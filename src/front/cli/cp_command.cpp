@@ -86,13 +86,15 @@ void cp(const Arguments& arguments, Context& context) {
     return copy_stream(arguments, sources, destination, context);
 
   Preview preview(context);
-  const CopyOptions options{.recursive = arguments.has("recursive"),
-                            .sharing = sharing_of(arguments),
-                            .include = arguments.values(include_flag.name),
-                            .exclude = arguments.values(exclude_flag.name),
-                            .delete_extra = arguments.has("delete"),
-                            .dry_run = arguments.has("dry-run"),
-                            .on_change = [&](const CopyChange& change) { preview.add(change); }};
+  const CopyOptions options{
+      .recursive = arguments.has("recursive") || arguments.has(archive_flag.name),
+      .sharing = sharing_of(arguments),
+      .archive = arguments.has(archive_flag.name),
+      .include = arguments.values(include_flag.name),
+      .exclude = arguments.values(exclude_flag.name),
+      .delete_extra = arguments.has("delete"),
+      .dry_run = arguments.has("dry-run"),
+      .on_change = [&](const CopyChange& change) { preview.add(change); }};
   const auto copy = [&](const Monitor& monitor) {
     return context.client().copy(sources, destination, options, monitor);
   };
@@ -122,10 +124,12 @@ Command cp_command() {
               "'cp -r A B' puts A's contents at B, whether or not B exists, so a rerun resumes\n"
               "and does not nest. Several sources land below DEST, by their names. A file that\n"
               "cannot be read or named is listed, and the rest are copied. '-' is standard\n"
-              "input or output. A GLOB with no slash matches a name at any depth.",
+              "input or output. A GLOB with no slash matches a name at any depth.\n"
+              "-a implies -r.",
           .flags = {{.name = "recursive",
                      .help = "Copy folders and all that is below them",
                      .letter = 'r'},
+                    archive_flag,
                     include_flag,
                     exclude_flag,
                     {"delete", "", "Then remove from the copy what the source lacks"},

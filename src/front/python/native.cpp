@@ -198,11 +198,12 @@ void bind_client(py::module_& module) {
            [](const Client& client, Text folder, Text container, Text name, bool replace,
               Text oclass, bool pack, bool allow_empty, int outside_links, bool collective,
               bool node_local, bool incremental, const AttributeMap& attributes,
-              const Globs& include, const Globs& exclude, const Monitor& monitor) {
+              const Globs& include, const Globs& exclude, bool archive, const Monitor& monitor) {
              SaveOptions options{
                  name,      replace,     sharing_of(collective, node_local),       oclass,
                  pack,      allow_empty, static_cast<OutsideLinks>(outside_links), incremental,
                  attributes};
+             options.archive = archive;
              options.include = include;
              options.exclude = exclude;
              return to_python(
@@ -211,23 +212,26 @@ void bind_client(py::module_& module) {
       .def("restore",
            [](const Client& client, Text container, Text folder, Text name,
               const std::vector<std::string>& include, bool if_exists, int stale_files,
-              bool in_place, bool collective, bool node_local, const Monitor& monitor) {
+              bool in_place, bool collective, bool node_local, bool archive,
+              const Monitor& monitor) {
              const RestoreOptions options{name,
                                           include,
                                           if_exists,
                                           sharing_of(collective, node_local),
                                           static_cast<StaleFiles>(stale_files),
-                                          in_place};
+                                          in_place,
+                                          archive};
              return to_python(
                  without_gil([&] { return client.restore(container, folder, options, monitor); }));
            })
       .def("copy",
            [](const Client& client, const std::vector<std::string>& sources, Text destination,
               bool recursive, bool collective, const Globs& include, const Globs& exclude,
-              bool delete_extra, bool dry_run, const Monitor& monitor) {
+              bool delete_extra, bool dry_run, bool archive, const Monitor& monitor) {
              return copy(client, sources, destination,
                          {.recursive = recursive,
                           .sharing = sharing_of(collective, false),
+                          .archive = archive,
                           .include = include,
                           .exclude = exclude,
                           .delete_extra = delete_extra,

@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "store/access.hpp"
+#include "store/posix/archive.hpp"
 #include "store/posix/folder_calls.hpp"
 #include "store/posix/folder_tree.hpp"
 
@@ -37,14 +38,18 @@ bool depends_on_group(const Attributes& attributes) {
   return (attributes.mode >> 3 & S_IRWXO) != (attributes.mode & S_IRWXO);
 }
 
-// Owners are not restored, so rights and set-id bits stay only if they mean what they meant before.
+// The owner and the group may be others now, so rights and set-id bits stay only if they mean what
+// they meant before.
 mode_t final_mode(const Descriptor& output, const FileSpec& file, const Attributes& attributes) {
-  struct stat status{.st_gid = attributes.group};
-  if (depends_on_group(attributes)) ::fstat(output.get(), &status);
+  struct stat status{};
+  status.st_uid = Attributes::unknown;
+  status.st_gid = attributes.group;
+  if (depends_on_group(attributes) || (attributes.mode & (S_ISUID | S_ISGID)) != 0)
+    ::fstat(output.get(), &status);
   mode_t mode = mode_in_group(attributes, status.st_gid) & 07777;
   if (file.type == FileType::file) {
-    if ((mode & S_ISUID) != 0 && attributes.owner != ::geteuid()) mode &= ~S_ISUID;
-    if ((mode & S_ISGID) != 0 && attributes.group != ::getegid()) mode &= ~S_ISGID;
+    if ((mode & S_ISUID) != 0 && attributes.owner != status.st_uid) mode &= ~S_ISUID;
+    if ((mode & S_ISGID) != 0 && attributes.group != status.st_gid) mode &= ~S_ISGID;
   }
   return mode;
 }
@@ -69,6 +74,8 @@ mode_t creation_mode(const FileSpec& file, const Descriptor* parent) {
       group = inherits ? above.st_gid : ::getegid();
     }
     mode = (mode_in_group(*file.attributes, group) & 0777) | (folder ? 0700 : 0600);
+    // It may inherit an ACL that its source lacks.
+    if (file.archive && !folder) mode = 0600;
   }
   return file.read_only && !folder ? mode & 0555 : mode;
 }
@@ -121,12 +128,14 @@ std::array<timespec, 2> times_of(const Attributes& attributes) {
     return {{{0, UTIME_OMIT}, {0, UTIME_OMIT}}};
   const Duration time(attributes.modified_ns);
   const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
-  return {{{0, UTIME_OMIT}, {seconds.count(), (time - seconds).count()}}};
+  // File systems on libfuse 2 report success, but set neither time unless both are given.
+  return {{{0, UTIME_NOW}, {seconds.count(), (time - seconds).count()}}};
 }
 
 void apply_attributes(const Descriptor& output, const FileSpec& file, std::string_view path) {
   if (!file.attributes) return;
   const Attributes& attributes = *file.attributes;
+  if (file.archive) set_owner_and_attributes(output, file, path);
   if (::futimens(output.get(), times_of(attributes).data()) != 0 &&
       !is_refusal_of_attribute(errno)) {
     fail_errno(errno, "set the time of", path);
@@ -139,6 +148,7 @@ void apply_attributes(const Descriptor& output, const FileSpec& file, std::strin
       !is_refusal_of_attribute(errno)) {
     fail_errno(errno, "set the mode of", path);
   }
+  if (file.archive) set_acls(output, file, path);
 }
 
 void keep_time(const Descriptor& folder, const FileSpec& file) {

@@ -45,7 +45,7 @@ void keep_time(const Descriptor& folder, const FileSpec& file);
 void rename_into_place(const Descriptor& folder, const std::string& temporary, std::string_view key,
                        std::string_view path);
 
-/// For utimensat(): the time of last access stays as it is.
+/// For utimensat(): the time of last access becomes the present.
 std::array<timespec, 2> times_of(const Attributes& attributes);
 
 /// The name and the inode of an upload's temporary file. The inode identifies the file after it is

@@ -12,6 +12,8 @@
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "store/access.hpp"
+#include "store/posix/archive.hpp"
+#include "store/posix/file_output.hpp"
 #include "store/posix/walk.hpp"
 #include "store/store.hpp"
 
@@ -130,6 +132,18 @@ bool FolderCalls::link(std::string_view from, std::string_view to) {
   struct stat linked{};
   return ::fstatat(target->get(), leaf_of(to).c_str(), &linked, AT_SYMLINK_NOFOLLOW) == 0 &&
          linked.st_dev == file.st_dev && linked.st_ino == file.st_ino;
+}
+
+bool FolderCalls::replace_with_hard_link(std::string_view from, const FileSpec& to,
+                                         std::string_view transfer_id) {
+  return tree_.with_fresh_handles([&] {
+    return posix::replace_with_hard_link(
+        tree_, from, to, temporary_prefix(transfer_id) + context_.runtime.random_id());
+  });
+}
+
+std::vector<ExtendedAttribute> FolderCalls::extended_attributes(std::string_view key) {
+  return tree_.with_fresh_handles([&] { return read_extended_attributes(tree_, key); });
 }
 
 void FolderCalls::sync_folders(const std::set<std::string>& folders) {

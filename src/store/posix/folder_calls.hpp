@@ -16,6 +16,10 @@ class FolderCalls final : public FileSystemCalls {
             const std::function<bool(const ObjectInfo&)>& visit) override;
   bool rename(std::string_view from, std::string_view to) override;
   bool link(std::string_view from, std::string_view to) override;
+  bool replace_with_hard_link(std::string_view from, const FileSpec& to,
+                              std::string_view transfer_id) override;
+  std::vector<ExtendedAttribute> extended_attributes(std::string_view key) override;
+  bool is_local() override { return tree_.kind().is_local(); }
   void sync_folders(const std::set<std::string>& folders) override;
   bool set_readers(std::string_view key, const Attributes& access) override;
   std::optional<std::uint64_t> free_bytes() override;

@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "store/posix/archive.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
 
@@ -94,6 +95,7 @@ void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,
   if (::symlinkat(link.link_target.c_str(), folder.get(), temporary.c_str()) != 0) {
     fail_errno(errno, "create the link", tree_.path_of(link.key));
   }
+  if (link.archive) set_owner_of_link(folder, temporary, link, tree_.path_of(link.key));
   if (link.attributes) {
     // Not every file system keeps a link's time.
     ::utimensat(folder.get(), temporary.c_str(), times_of(*link.attributes).data(),

@@ -259,6 +259,8 @@ std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
                   .changed_ns = to_nanoseconds(status.st_ctim)};
   if (S_ISREG(status.st_mode)) {
     info.fingerprint = fingerprint_of(status);
+    if (status.st_nlink > 1)
+      info.shared_inode = to_big_endian(status.st_dev) + to_big_endian(status.st_ino);
     // A small file may have no blocks because it lies in its inode.
     info.attributes.sparse = status.st_blocks * 512 + 4096 <= status.st_size;
   } else if (S_ISDIR(status.st_mode)) {

@@ -49,7 +49,8 @@ def save(folder: Name, container: Name, name: str | None = None, *, replace: boo
          follow_links: bool = False, keep_links: bool = False, collective: bool = False,
          node_local: bool = False, incremental: bool = False,
          attrs: Mapping[str, object] | None = None, include: Name | Iterable[Name] = (),
-         exclude: Name | Iterable[Name] = (), **settings: Setting) -> Summary:
+         exclude: Name | Iterable[Name] = (), archive: bool = False,
+         **settings: Setting) -> Summary:
     """Commits a folder as a version, making the container if need be.
 
     The values of `attrs` are stored as str() gives them. `include` and `exclude` take globs.
@@ -59,24 +60,24 @@ def save(folder: Name, container: Name, name: str | None = None, *, replace: boo
                              encode(name), replace, encode(oclass), pack, allow_empty,
                              choice_of(follow_links=follow_links, keep_links=keep_links),
                              collective, node_local, incremental, attributes, encode_all(include),
-                             encode_all(exclude)))
+                             encode_all(exclude), archive))
 
 
 def restore(container: Name, folder: Name, name: str | None = None, *,
             include: Name | Iterable[Name] = (), if_exists: bool = False, delete: bool = False,
             merge: bool = False, in_place: bool = False, collective: bool = False,
-            node_local: bool = False, **settings: Setting) -> Summary:
+            node_local: bool = False, archive: bool = False, **settings: Setting) -> Summary:
     """Writes a version, the newest by default, into a folder. `include` takes globs."""
     return _transfer(partial(client_for(settings).restore, encode(container), encode(folder),
                              encode(name), encode_all(include), if_exists,
                              choice_of(delete=delete, merge=merge), in_place, collective,
-                             node_local))
+                             node_local, archive))
 
 
 def copy(source: Name | Iterable[Name], destination: Name, *, recursive: bool = False,
          collective: bool = False, include: Name | Iterable[Name] = (),
          exclude: Name | Iterable[Name] = (), delete: bool = False, dry_run: bool = False,
-         **settings: Setting) -> CopySummary:
+         archive: bool = False, **settings: Setting) -> CopySummary:
     """Copies plain files and objects, as `railyard cp` does.
 
     If only some files fail, the OSError has `summary`, and `failures`: a dict of each one's
@@ -84,7 +85,7 @@ def copy(source: Name | Iterable[Name], destination: Name, *, recursive: bool = 
     """
     (_, seconds, totals), deleted, changes, failures, error = monitored(partial(
         client_for(settings).copy, encode_all(source), encode(destination), recursive, collective,
-        encode_all(include), encode_all(exclude), delete, dry_run))
+        encode_all(include), encode_all(exclude), delete, dry_run, archive))
     summary = CopySummary(*totals, None, seconds, deleted, [
         Change(action, os.fsdecode(path), ("file", "folder", "link")[kind], size)
         for action, path, kind, size in changes])

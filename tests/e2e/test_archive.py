@@ -1,0 +1,242 @@
+"""--archive: owners, ACLs, extended attributes and hard links, and what is said without them."""
+
+import os
+import stat
+import struct
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from harness.command import Exit, Railyard
+from harness.mounting import Mounter
+from harness.places import Place
+from harness.python import Python
+from harness.trees import MIB, contents, make_tree, noise
+
+OWNER, GROUP, READER = 61001, 61002, 61003
+ACCESS, DEFAULT = "system.posix_acl_access", "system.posix_acl_default"
+CAP_NET_RAW = struct.pack("<5I", 0x02000000, 1 << 13, 0, 0, 0)
+IS_ROOT = os.geteuid() == 0
+
+as_root = pytest.mark.skipif(not IS_ROOT, reason="needs root, to give files away")
+
+
+def acl(*, reader: int, group: int, others: int) -> bytes:
+    """Its owner has all rights, and the user READER has `reader`."""
+    entries = [(0x01, 7, -1), (0x02, reader, READER), (0x04, group, -1), (0x10, reader | group, -1),
+               (0x20, others, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+@pytest.fixture
+def tree(tmp_path: Path) -> Path:
+    root = make_tree(tmp_path / "tree", {
+        "plain": b"plain", "tagged": b"tagged", "for-one": b"only READER may read this",
+        "not-for-one": b"all but READER may read this", "team/file": b"team", "program": b"#!",
+        "a/first": b"three names", "large": noise(33 * MIB), "empty": b""})
+    for name, first in {"a/second": "a/first", "team/third": "a/first", "z-large": "large",
+                        "z-empty": "empty"}.items():
+        (root / name).hardlink_to(root / first)
+    (root / "symbolic").symlink_to("plain")
+    if IS_ROOT:
+        for name in (".", "tagged", "team", "program", "large", "symbolic", "for-one"):
+            os.lchown(root / name, OWNER, GROUP)
+        os.setxattr(root / "program", "security.capability", CAP_NET_RAW)
+    for name in (".", "tagged", "team", "large"):
+        os.setxattr(root / name, "user.note", b"\0\xff" + name.encode())
+    os.setxattr(root / "tagged", "user.empty", b"")
+    os.setxattr(root / "for-one", ACCESS, acl(reader=4, group=0, others=0))
+    os.setxattr(root / "not-for-one", ACCESS, acl(reader=0, group=4, others=4))
+    os.setxattr(root / "team", DEFAULT, acl(reader=5, group=5, others=0))
+    for name, mode in {"tagged": 0o444, "program": 0o6755, "team": 0o2755}.items():
+        (root / name).chmod(mode)
+    return root
+
+
+def attributes(path: Path) -> dict[str, bytes]:
+    return {name: os.getxattr(path, name) for name in os.listxattr(path, follow_symlinks=False)
+            if not name.startswith(("user.railyard.", "security.selinux"))}
+
+
+def hard_links(root: Path) -> list[list[str]]:
+    names = defaultdict(list)
+    for name in sorted(contents(root)):
+        names[(root / name).lstat().st_ino].append(name)
+    return sorted(group for group in names.values() if len(group) > 1)
+
+
+def everything(root: Path) -> dict[str, object]:
+    def describe(path: Path) -> object:
+        status = path.lstat()
+        return (stat.filemode(status.st_mode), status.st_uid, status.st_gid, status.st_mtime_ns,
+                attributes(path))
+    files = contents(root)
+    return {**{name: (files.get(name), describe(root / name)) for name in [".", *files]},
+            "hard links": hard_links(root)}
+
+
+def notices(railyard: Railyard, *words: str | Path) -> list[str]:
+    return [line.removeprefix("railyard: ") for line in railyard(*words).stderr.splitlines()]
+
+
+def refusing(railyard: Railyard, calls: str, error: str) -> Railyard:
+    return railyard.under("strace", "-f", "--seccomp-bpf", "-o", "/dev/null",
+                          "-e", f"trace={calls}", "-e", f"inject={calls}:error={error}")
+
+
+def test_cp_keeps_everything_and_copies_linked_bytes_once(railyard: Railyard, tree: Path,
+                                                          out: Path) -> None:
+    report = railyard.json("cp", "-a", tree, out)
+    assert everything(out) == everything(tree)
+    assert report["skipped_bytes"] == 33 * MIB + 2 * len(b"three names")
+
+
+@pytest.mark.parametrize("flags", [[], ["--pack"]])
+def test_a_version_keeps_everything(railyard: Railyard, store: Place, tree: Path, out: Path,
+                                    flags: list[str]) -> None:
+    assert notices(railyard, "save", "-a", *flags, tree, store / "box") == []
+    for how in ([], [], ["--in-place"]):
+        assert notices(railyard, "restore", "-a", *how, store / "box", out) == []
+        assert everything(out) == everything(tree)
+
+
+def test_crews_replicas_and_incremental_saves_keep_everything(railyard: Railyard, tree: Path,
+                                                              tmp_path: Path) -> None:
+    def crew(*words: str | Path) -> None:
+        for job in [railyard.start(*words, "-a", "--collective", "--size=2", f"--rank={rank}")
+                    for rank in range(2)]:
+            job.finish()
+
+    railyard("save", "--incremental", "--exclude=z-large", tree, "box")
+    crew("save", "--incremental", tree, "box")
+    railyard("replicate", "box", "replica")
+    crew("restore", "replica", "restored")
+    crew("cp", "restored", "copied")
+    assert everything(tmp_path / "copied") == everything(tree)
+
+
+def test_python_takes_archive(python: Python, tree: Path, tmp_path: Path) -> None:
+    python("""
+        railyard.save("tree", "box", archive=True)
+        railyard.restore("box", "restored", archive=True)
+        railyard.copy("restored", "copied", recursive=True, archive=True)
+    """)
+    assert everything(tmp_path / "copied") == everything(tree)
+
+
+def test_names_are_linked_without_the_first_of_them(railyard: Railyard, tree: Path,
+                                                    out: Path) -> None:
+    railyard("save", "-a", tree, "box")
+    railyard("restore", "-a", "box", out, "--include=a/second", "--include=team/third")
+    assert hard_links(out) == [["a/second", "team/third"]]
+    assert (out / "team/third").read_bytes() == b"three names"
+
+
+def test_without_it_one_line_says_what_is_left_behind(railyard: Railyard, tree: Path, small: Path,
+                                                      tmp_path: Path) -> None:
+    def left(kinds: str, first: Path) -> list[str]:
+        return [f"left behind: {kinds} (first at {first}); --archive keeps them"]
+
+    kinds = "ACLs, extended attributes, hard links"
+    owners = "owners, groups, " if IS_ROOT else ""
+    assert notices(railyard, "save", tree, "plain") == left(kinds, tree)
+    assert notices(railyard, "cp", "-r", tree, "copied") == left(owners + kinds, tree)
+    railyard("save", "-a", tree, "box", "--name=v")
+    assert notices(railyard, "restore", "box", "out") == left(owners + kinds, tmp_path / "box/v")
+    for folder in (tmp_path / "copied", tmp_path / "out"):
+        assert contents(folder) == contents(tree) and hard_links(folder) == []
+        assert not any(attributes(path) for path in folder.rglob("*"))
+
+    # Neither a name outside the tree nor a restore's own attribute is anything to keep.
+    (tmp_path / "outside").hardlink_to(next(path for path in small.rglob("*") if path.is_file()))
+    assert notices(railyard, "save", small, "other") == []
+    assert notices(railyard, "save", "out", "other") == []
+
+
+def test_a_rerun_with_it_completes_a_copy_without_it(railyard: Railyard, tree: Path,
+                                                     out: Path) -> None:
+    railyard("save", "-a", tree, "box")
+    railyard("restore", "box", out)
+    railyard("restore", "-a", "box", out)
+    assert everything(out) == everything(tree)
+
+
+def test_no_stored_copy_is_more_readable_than_its_source(railyard: Railyard, tree: Path,
+                                                         tmp_path: Path) -> None:
+    railyard("save", "-a", tree, "box", "--name=v")
+    for name in ("for-one", "not-for-one"):
+        stored = tmp_path / "box/v" / name
+        assert (stored.stat().st_mode & 0o077, attributes(stored)) == (0, {})
+
+
+def test_the_destinations_default_acl_is_not_inherited(railyard: Railyard, tree: Path,
+                                                       tmp_path: Path) -> None:
+    (tmp_path / "open").mkdir()
+    os.setxattr(tmp_path / "open", DEFAULT, acl(reader=7, group=7, others=7))
+    railyard("cp", "-a", tree, "open/copy")
+    assert everything(tmp_path / "open/copy") == everything(tree)
+
+
+def test_a_shared_folder_is_not_given_away(railyard: Railyard, tree: Path, out: Path) -> None:
+    out.mkdir()
+    out.chmod(0o1777)
+    (line,) = notices(railyard, "cp", "-a", tree, out)
+    assert line.startswith(f"{out} itself keeps its owner")
+    assert (out.stat().st_uid, out.stat().st_mode & 0o7777) == (os.geteuid(), 0o1777)
+
+
+def test_edits_outweigh_a_saved_acl_and_a_saved_link(railyard: Railyard, mount: Mounter, tree: Path,
+                                                     out: Path) -> None:
+    railyard("save", "-a", tree, "box")
+    folder = mount("box")
+    assert attributes(folder / "tagged") == attributes(tree / "tagged")
+    (folder / "for-one").chmod(0o700)
+    before = (folder / "a/first").stat()
+    with open(folder / "a/first", "r+b") as file:
+        file.write(b"THREE")
+    os.utime(folder / "a/first", ns=(0, before.st_mtime_ns))
+    railyard("unmount", folder)
+
+    railyard("restore", "-a", "box", out)
+    assert ((out / "for-one").stat().st_mode & 0o777, attributes(out / "for-one")) == (0o700, {})
+    assert [(out / name).read_bytes() for name in ("a/first", "a/second")] == [
+        b"THREE names", b"three names"]
+    assert ["a/second", "team/third"] in hard_links(out)
+
+
+@as_root
+def test_without_the_right_to_give_files_away(railyard: Railyard, tree: Path, out: Path) -> None:
+    said = notices(railyard.under("setpriv", "--bounding-set=-chown"), "cp", "-a", tree, out)
+    assert sorted(line.split(" (")[0] for line in said) == [
+        "cannot keep ACLs", "cannot keep groups", "cannot keep owners"]
+    assert contents(out) == contents(tree) and hard_links(out) == hard_links(tree)
+    assert (out / "program").stat().st_mode & 0o7777 == 0o755
+    assert ((out / "for-one").stat().st_mode & 0o077, attributes(out / "for-one")) == (0, {})
+    assert attributes(out / "not-for-one") == attributes(tree / "not-for-one")
+
+
+def test_on_a_file_system_without_attributes_or_hard_links(railyard: Railyard, tree: Path,
+                                                           out: Path) -> None:
+    said = notices(refusing(railyard, "fsetxattr,linkat", "EOPNOTSUPP"), "cp", "-a", tree, out)
+    assert sorted(line.split(" (")[0] for line in said) == [
+        "cannot keep ACLs", "cannot keep extended attributes", "cannot keep hard links"]
+    assert contents(out) == contents(tree) and hard_links(out) == []
+    assert [(out / name).stat().st_mode & 0o077 for name in ("for-one", "not-for-one")] == [0, 0]
+
+
+def test_a_failing_disk_is_an_error_and_a_rerun_finishes(railyard: Railyard, tree: Path,
+                                                         out: Path) -> None:
+    assert "hard link" in refusing(railyard, "linkat", "EIO").fails(Exit.FAILED, "cp", "-a", tree, out)
+    railyard("cp", "-a", tree, out)
+    assert everything(out) == everything(tree)
+
+
+def test_plain_objects_hold_none_of_it(railyard: Railyard, s3: Place, tmp_path: Path) -> None:
+    source = make_tree(tmp_path / "source", {"one": b"bytes"})
+    (source / "two").hardlink_to(source / "one")
+    (line,) = notices(railyard, "cp", "-a", source, s3 / "")
+    assert line.startswith("--archive keeps nothing here") and "save --archive" in line
+    assert s3.contents() == {"one": b"bytes", "two": b"bytes"}
+    assert notices(railyard, "cp", "-a", s3 / "", "back") == []
+    assert (tmp_path / "back/one").stat().st_mode == (source / "one").stat().st_mode
