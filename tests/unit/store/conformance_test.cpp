@@ -32,10 +32,16 @@ struct Backend {
   friend void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.name; }
 };
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value == nullptr ? "" : value;
+}
+
 std::vector<Backend> backends() {
   std::vector<Backend> all{{"posix"}, {"memory_posix"}, {"memory_s3"}, {"faulty"}};
-  const char* servers = std::getenv("RAILYARD_TEST_S3");  // NOLINT(concurrency-mt-unsafe)
-  for (const std::string_view server : split(servers == nullptr ? "" : servers, ',')) {
+  if (!variable("NODE_A").empty()) all.push_back({"two_nodes"});
+  const std::string servers = variable("RAILYARD_TEST_S3");
+  for (const std::string_view server : split(servers, ',')) {
     const auto pieces = split(server, '=');
     if (pieces.size() == 2) all.push_back({std::string(pieces[0]), std::string(pieces[1])});
   }
@@ -44,12 +50,15 @@ std::vector<Backend> backends() {
 
 class StoreThreads : public testing::TestWithParam<Backend> {
  protected:
-  /// Opens the same location again, as another process would.
+  /// Opens the same location again, as another process would. Under lab/two-nodes, each call does
+  /// so on the other node.
   Store& open() {
     const auto& [name, endpoint] = GetParam();
     if (name.starts_with("memory")) return memory_;
     if (name == "faulty") return *opened_.emplace_back(new FaultyStore(memory_, script_));
-    const std::string root = endpoint.empty() ? home_.path(id_) : "s3://lab/conformance/" + id_;
+    std::string root = endpoint.empty() ? home_.path(id_) : "s3://lab/conformance/" + id_;
+    if (name == "two_nodes")
+      root = variable(opened_.size() % 2 == 0 ? "NODE_A" : "NODE_B") + '/' + id_;
     return *opened_.emplace_back(engine_.open(Location::parse(root)));
   }
 

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -34,6 +35,12 @@ bool refused(const char* call, int descriptor, const char* name = nullptr, int n
   return current->should_fail(described);
 }
 
+void set_type(struct statfs& status, const std::string& path) {
+  const SystemCalls* const current = watcher;
+  if (const auto type = current == nullptr ? std::nullopt : current->file_system_type_of(path))
+    status.f_type = *type;
+}
+
 template <class Function>
 Function* next(Function& /*own*/, const char* name) {
   return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
@@ -41,8 +48,11 @@ Function* next(Function& /*own*/, const char* name) {
 
 }  // namespace
 
-SystemCalls::SystemCalls(std::string root, FaultHook fault_hook)
-    : root_(std::move(root)), fault_hook_(std::move(fault_hook)) {
+SystemCalls::SystemCalls(std::string root, FaultHook fault_hook,
+                         std::optional<std::uint32_t> file_system_type)
+    : root_(std::move(root)),
+      fault_hook_(std::move(fault_hook)),
+      file_system_type_(file_system_type) {
   watcher = this;
 }
 
@@ -63,6 +73,10 @@ bool SystemCalls::should_fail(const Call& call) {
     errno = code;
   }
   return code != 0;
+}
+
+std::optional<std::uint32_t> SystemCalls::file_system_type_of(const std::string& path) const {
+  return path.starts_with(root_) ? file_system_type_ : std::nullopt;
 }
 
 }  // namespace railyard
@@ -111,6 +125,25 @@ int renameat(int folder, const char* name, int new_folder, const char* new_name)
 int mkdirat(int folder, const char* name, mode_t mode) noexcept {
   static auto* const real = next(mkdirat, "mkdirat");
   return refused("mkdirat", folder, name) ? -1 : real(folder, name, mode);
+}
+
+off_t lseek(int file, off_t offset, int whence) noexcept {
+  static auto* const real = next(lseek, "lseek");
+  return whence == SEEK_DATA && refused("lseek", file) ? -1 : real(file, offset, whence);
+}
+
+int statfs(const char* path, struct statfs* status) noexcept {
+  static auto* const real = next(statfs, "statfs");
+  if (real(path, status) != 0) return -1;
+  railyard::set_type(*status, path);
+  return 0;
+}
+
+int fstatfs(int file, struct statfs* status) noexcept {
+  static auto* const real = next(fstatfs, "fstatfs");
+  if (real(file, status) != 0) return -1;
+  if (railyard::watcher != nullptr) railyard::set_type(*status, railyard::path_of(file, nullptr));
+  return 0;
 }
 
 dirent* readdir(DIR* folder) {

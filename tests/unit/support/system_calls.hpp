@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,15 +15,17 @@ namespace railyard {
 class SystemCalls {
  public:
   struct Call {
-    std::string name;  ///< pwrite, fsync, syncfs, close, renameat, mkdirat or readdir.
+    std::string name;  ///< Such as "fsync". "lseek" counts only with SEEK_DATA.
     std::string path;
     std::string new_path;  ///< Of a rename.
   };
   /// Returns the errno that the call fails with, or 0.
   using FaultHook = std::function<int(const Call&)>;
 
-  /// Only calls below `root` count, and close only for files that are open for writing.
-  explicit SystemCalls(std::string root, FaultHook fault_hook = {});
+  /// Only calls below `root` count, and close only for files that are open for writing. With
+  /// `file_system_type`, statfs gives that type for all below `root`.
+  explicit SystemCalls(std::string root, FaultHook fault_hook = {},
+                       std::optional<std::uint32_t> file_system_type = {});
   SystemCalls(const SystemCalls&) = delete;
   ~SystemCalls();
 
@@ -29,10 +33,12 @@ class SystemCalls {
 
   /// Returns whether the call is to fail, and if so sets errno.
   bool should_fail(const Call& call);
+  [[nodiscard]] std::optional<std::uint32_t> file_system_type_of(const std::string& path) const;
 
  private:
   std::string root_;
   FaultHook fault_hook_;
+  std::optional<std::uint32_t> file_system_type_;
   mutable std::mutex mutex_;
   std::vector<Call> calls_;
 };
