@@ -1,7 +1,8 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "command.hpp"
@@ -13,6 +14,7 @@ namespace railyard::cli {
 namespace {
 
 constexpr std::string_view standard_stream = "-";
+constexpr int pipe_bytes = 1 << 20;
 
 // Prints a dry run's changes as they come, so that it takes constant memory.
 class Preview {
@@ -74,6 +76,8 @@ void copy_stream(const Arguments& arguments, const std::vector<std::string>& sou
   }
   if (sources.size() > 1 || destination == standard_stream)
     fail(ErrorKind::invalid, "standard input goes to one file; write railyard cp - FILE");
+  // A pipe's usual 64 KiB would wake both ends for every few pages. Other input refuses this.
+  ::fcntl(STDIN_FILENO, F_SETPIPE_SZ, pipe_bytes);
   print_result(context, {context.with_progress([&](const Monitor& monitor) {
                  return context.client().write(destination, read_standard_input, monitor);
                })});
