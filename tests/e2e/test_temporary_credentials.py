@@ -196,7 +196,7 @@ def test_throttling_by_sts_is_waited_out(keyless: Railyard, s3: Prefix, tokens: 
     (in_pod, (404, ""), Exit.DENIED, ["HTTP 404"]),
     (in_container, (302, ""), Exit.DENIED, ["HTTP 302"]),
     (in_container, (200, '{"SecretAccessKey": "private'), Exit.DENIED, ["JSON"]),
-    (in_container, (200, " " * 300_000), Exit.DENIED, ["256 KiB"]),
+    (in_container, (200, " " * 300_000), Exit.DENIED, ["is over 256"]),
     (in_container, (500, ""), Exit.UNAVAILABLE, ["HTTP 500"]),
     (on_instance, (429, ""), Exit.UNAVAILABLE, ["HTTP 429"]),
     (on_instance, (200, "token\r\nx-other: header"), Exit.DENIED, ["malformed"]),

@@ -54,10 +54,10 @@ SharedBlock* make_shared_block(const Descriptor& file) {
 
 /// Waits up to `timeout` for a write to the slot to finish. True if none is in progress by then.
 bool wait_until_idle(LeaseSlot& slot, std::chrono::nanoseconds timeout) {
-  const auto limit = std::chrono::steady_clock::now().time_since_epoch() + timeout;
+  // pthread_mutex_clocklock, which takes the steady clock, needs glibc 2.30.
+  const auto limit = std::chrono::system_clock::now().time_since_epoch() + timeout;
   const timespec deadline{limit / 1s, (limit % 1s).count()};
-  if (!lock_succeeded(slot.writing,
-                      pthread_mutex_clocklock(&slot.writing, CLOCK_MONOTONIC, &deadline))) {
+  if (!lock_succeeded(slot.writing, pthread_mutex_timedlock(&slot.writing, &deadline))) {
     return false;
   }
   pthread_mutex_unlock(&slot.writing);
