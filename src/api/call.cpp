@@ -75,9 +75,7 @@ void refuse_object_at(Call& call, const Location& folder) {
 
 void refuse_dropped_slashes(std::string_view location, std::string_view action) {
   const Location where = Location::parse(location);
-  if (!where.bucket) return;
-  const std::string_view url = location.substr(location.find("//") + 2);
-  if (url.ends_with("//") || url.substr(std::min(url.find('/'), url.size())).starts_with("//")) {
+  if (!where.typed_key.empty()) {
     fail(ErrorKind::invalid, "will not {} {}, which has a doubled slash; if {} is meant, say so",
          action, location, where.text());
   }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import faults
 from harness.command import Exit, Railyard
 from harness.gateway import Forward, Gateway
 from harness.messages import Reply, Request, error_reply, is_initiate, is_probe
@@ -127,6 +128,13 @@ def test_a_header_that_the_store_refuses_is_named(railyard: Railyard, each_s3: P
     assert "--header adds: x-amz-storage-class" in railyard.fails(
         Exit.INVALID, "cp", small / "weights", each_s3 / "file", "--header",
         "x-amz-storage-class: NO_SUCH")
+
+
+def test_encryption_that_the_store_lacks_is_named(railyard: Railyard, s3: Prefix, gateway: Gateway,
+                                                  small: Path) -> None:
+    gateway.inject(faults.refuse(501, "NotImplemented"), lambda each: ENCRYPTION in each.headers)
+    assert f"--header adds: {ENCRYPTION}" in railyard.via(gateway).fails(
+        Exit.INVALID, "save", small, s3 / "box", "--header", f"{ENCRYPTION}: AES256")
 
 
 def test_an_encoding_outlasts_that_of_the_upload(railyard: Railyard, each_s3: Prefix,

@@ -31,7 +31,7 @@ def page(status: int, title: str) -> Fault:
     (page(405, "Not Allowed"), Exit.FAILED, "not a reply of S3"),
     (page(511, "Welcome"), Exit.DENIED, "log in"),
     (faults.refuse(400, "KMS.DisabledException"), Exit.DENIED, "KMS key"),
-    (faults.refuse(501, "NotImplemented"), Exit.UNSUPPORTED, "lacks this kind of PUT"),
+    (faults.refuse(501, "NotImplemented"), Exit.UNSUPPORTED, "lacks this kind of request"),
 ])
 def test_advice_fits_the_reply(railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path,
                                fault: Fault, code: Exit, advice: str) -> None:

@@ -4,7 +4,6 @@
 #include <initializer_list>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -102,15 +101,13 @@ std::optional<Advice> advice_on_names(const Request& request, const Reply& reply
   return std::nullopt;
 }
 
-std::optional<Advice> advice_on_headers(const Request& request, const Reply& reply,
-                                        const Sender& sender) {
+std::optional<Advice> advice_on_headers(const Request& request, const Reply& reply) {
   if (reply.code.starts_with("KMS.") || mentions(reply, "kms:")) {
     return Advice{ErrorKind::denied,
                   "check that the KMS key is enabled, and that the credentials have "
                   "kms:GenerateDataKey and kms:Decrypt on it"};
   }
   if (reply.status != 400 && reply.status != 501) return std::nullopt;
-  const Fields sent = sender.headers.for_request(request.method, request.key, request.query);
   const bool reads_object = is_read(request.method) && !request.key.empty();
   // Ceph gives no reason when an object's key is missing.
   const bool lacks_key =
@@ -121,16 +118,14 @@ std::optional<Advice> advice_on_headers(const Request& request, const Reply& rep
                               "--header '{}: KEY', over https",
                               customer_key_header)};
   }
-  if (sent.empty() ||
+  if (reply.extra_headers.empty() ||
       !is_among(reply.code, {"InvalidArgument", "InvalidRequest", "InvalidTag",
                              "InvalidStorageClass", "NotImplemented",
                              "InvalidEncryptionAlgorithmError", "AccessControlListNotSupported"})) {
     return std::nullopt;
   }
-  std::vector<std::string> names;
-  for (const auto& [name, value] : sent) names.push_back(name);
   return Advice{ErrorKind::invalid, fmt::format("check that the store takes what --header adds: {}",
-                                                join(names, ", "))};
+                                                join(reply.extra_headers, ", "))};
 }
 
 // AccessDenied does not say which condition of a policy was not met.
@@ -227,7 +222,7 @@ Advice advice_on(const Request& request, const Reply& reply, const Sender& sende
   }
   if (auto advice = advice_on_status(request, reply)) return *advice;
   if (auto advice = advice_on_names(request, reply, sender)) return *advice;
-  if (auto advice = advice_on_headers(request, reply, sender)) return *advice;
+  if (auto advice = advice_on_headers(request, reply)) return *advice;
 
   const bool is_denied = reply.status == 401 || reply.status == 403;
   if (is_foreign_refusal(request, reply)) {
@@ -240,9 +235,8 @@ Advice advice_on(const Request& request, const Reply& reply, const Sender& sende
   if (reply.status == 404) return {ErrorKind::not_found, "check the name"};
   if (reply.status == 405 || reply.status == 501) {
     return {ErrorKind::unsupported,
-            fmt::format("the store lacks this kind of {} request, which Railyard needs; upgrade "
-                        "the server or use another store",
-                        request.method)};
+            "the store lacks this kind of request, which Railyard needs; upgrade the server or use "
+            "another store"};
   }
   return {ErrorKind::failed, "check the endpoint and the region"};
 }

@@ -155,6 +155,11 @@ Reply Session::send_once(const Request& request, const Fields& headers, const Bu
   reply.sends = sends;
   ServerError error = error_in(request, reply);
   reply.code = std::move(error.code);
+  if (!reply.is_ok()) {
+    for (const auto& [name, value] : headers) {
+      if (client_.headers().has(name)) reply.extra_headers.push_back(name);
+    }
+  }
   if (!holds_secret(error.message, credentials, client_.headers()))
     reply.message = error.message.substr(0, max_quoted_message);
   return reply;

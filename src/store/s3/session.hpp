@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "store/s3/header_checksum_body.hpp"
 #include "store/s3/http.hpp"
@@ -32,6 +33,7 @@ struct Request {
 struct Reply : Response {
   std::string code;  ///< S3's name for the error, if it is one.
   std::string message;
+  std::vector<std::string> extra_headers;  ///< Of a refusal: the names that --header had added.
   unsigned sends = 0;  ///< Of a POST. If above 1, the server may have applied it twice.
 
   [[nodiscard]] bool is_ok() const { return is_success() && code.empty(); }
