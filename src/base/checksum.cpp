@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 #include <algorithm>
 
+#include "base/crc.hpp"
 #include "base/error.hpp"
 #include "base/fork_guard.hpp"
 #include "base/text.hpp"
@@ -31,25 +32,10 @@ void require(int status) {
   if (status != 1) fail(ErrorKind::failed, "OpenSSL cannot compute a digest; check its set-up");
 }
 
-// The product of two polynomials modulo Castagnoli's. The top bit stands for x^0.
-std::uint32_t multiply(std::uint32_t left, std::uint32_t right) {
-  std::uint32_t product = 0;
-  for (; left != 0; left <<= 1) {
-    if (left >> 31 != 0) product ^= right;
-    right = right >> 1 ^ ((right & 1) != 0 ? 0x82f63b78 : 0);
-  }
-  return product;
-}
-
 }  // namespace
 
 std::uint32_t crc32c_join(std::uint32_t first, std::uint32_t second, std::uint64_t second_bytes) {
-  // Each byte that follows multiplies the first checksum by x^8.
-  for (std::uint32_t power = 1U << 23; second_bytes != 0; second_bytes >>= 1) {
-    if ((second_bytes & 1) != 0) first = multiply(first, power);
-    power = multiply(power, power);
-  }
-  return first ^ second;
+  return static_cast<std::uint32_t>(crc_join(Crc::crc32c, first, second, second_bytes));
 }
 
 std::uint32_t crc32c_of_blocks(std::span<const std::uint32_t> checksums, std::uint64_t block_bytes,
