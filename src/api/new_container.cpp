@@ -23,7 +23,7 @@ void require_room_for_container(EngineHandle& engine, const Location& location, 
     refuse_object_as_folder(*engine.open(location.parent()), location.name() + '/');
 
   std::string found;
-  store.list("", Listing::folder, [&](const ObjectInfo& info) {
+  store.list_unsorted("", Listing::folder, [&](const ObjectInfo& info) {
     if (is_data(info.key)) found = without_slash(info.key);
     return found.empty();
   });

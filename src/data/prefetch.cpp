@@ -2,10 +2,10 @@
 
 #include <cstdlib>
 
-#include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "data/extents.hpp"
 #include "store/garbled_read.hpp"
+#include "store/range_crcs.hpp"
 
 namespace railyard {
 namespace {
@@ -118,7 +118,6 @@ void Prefetch::on_opened(Object& object) {
   context_.counters.bytes += size;
   if (was_read || size == 0) return;
 
-  // Pieces follow the likely upload parts, since only then can a multipart checksum be compared.
   object.piece_bytes = std::min({size, part_bytes_for(size, true), setup_.max_piece_bytes});
   // A distant store gives each connection little, so the budget is spread over all that it takes.
   if (!extents.empty() && extents[0].is_checked()) {
@@ -135,7 +134,12 @@ void Prefetch::fetch(Object& object, Piece& piece) {
   const auto read = [&](Piece& part) {
     part.read(origin_.sources(), share_);
     if (object.checksums.empty()) return;
-    object.checksums[part.offset / object.piece_bytes] = crc32c({part.memory.get(), part.size});
+    const Extent& whole = object.located.extents[0];
+    const auto layout = origin_.sources()[0]->crc_layout(whole.key, whole.object);
+    if (!layout) return;
+    RangeCrcs crcs(*layout, part.offset);
+    crcs.add(0, {part.memory.get(), part.size});
+    object.checksums[part.offset / object.piece_bytes] = crcs.values();
   };
   piece.extents = slice_extents(object.located.extents, piece.offset, piece.offset + piece.size);
   if (!setup_.in_pieces) piece.memory = {object.memory, object.memory.get() + piece.offset};
@@ -146,9 +150,10 @@ void Prefetch::fetch(Object& object, Piece& piece) {
   if (object.checksums.empty() || ++object.summed_pieces < object.checksums.size()) return;
   const Extent& whole = object.located.extents[0];
   for (bool is_final = setup_.in_pieces;; is_final = true) {
+    std::vector<std::uint64_t> crcs;
+    for (const auto& some : object.checksums) crcs.insert(crcs.end(), some.begin(), some.end());
     try {
-      return origin_.sources()[0]->confirm_read(whole.key, whole.object, object.piece_bytes,
-                                                object.checksums);
+      return origin_.sources()[0]->confirm_read(whole.key, whole.object, object.piece_bytes, crcs);
     } catch (const GarbledRead&) {
       if (is_final) throw;
     }

@@ -67,7 +67,8 @@ class Prefetch {
     std::list<std::shared_ptr<Piece>> pieces;  ///< Begun, and not yet handed over.
     std::uint64_t begun_bytes = 0;
     std::uint64_t held_bytes = 0;
-    std::vector<std::uint32_t> checksums;  ///< Of the pieces, if only the whole can be checked.
+    /// The RangeCrcs of each piece, if only the whole can be checked.
+    std::vector<std::vector<std::uint64_t>> checksums;
     std::atomic<std::size_t> summed_pieces = 0;
     unsigned pending = 0;  ///< Pieces queued or running.
     std::exception_ptr failure;

@@ -1,6 +1,7 @@
 #include "data/segment.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
@@ -78,6 +79,11 @@ void fail_no_target(const Source& home, std::uint32_t number) {
 
 bool any_remote(const Sources& stores) { return std::ranges::any_of(stores, &Source::is_remote); }
 
+bool is_plain_object(const Segment& segment, const Sources& sources) {
+  return segment.sources.size() == 1 && !segment.sources[0].is_checked() &&
+         target_of(sources, segment.sources[0].targets.at(0)).is_remote();
+}
+
 std::size_t concurrency_for(const Sources& stores) {
   std::size_t concurrency = 1;
   for (const Source* store : stores)
@@ -102,6 +108,10 @@ void cut_into_segments(const Entry& entry, const std::vector<Extent>& extents, b
     const std::uint64_t offset = part * part_bytes;
     const std::uint64_t end = offset + std::min(part_bytes, entry.size - offset);
     Segment segment{entry, 0, part, parts, offset, end - offset};
+    // An empty object's extent tells where its metadata is.
+    if (entry.size == 0)
+      std::ranges::copy_if(extents, std::back_inserter(segment.sources),
+                           std::not_fn(&Extent::is_checked));
     while (first != extents.end() && first->file_end() <= offset) ++first;
     for (auto extent = first; extent != extents.end() && extent->file_offset < end; ++extent) {
       segment.sources.push_back(extent->slice(offset, end));

@@ -144,6 +144,9 @@ Target& target_of(const std::vector<Target*>& stores, std::uint32_t number) {
 /// Whether any of the stores is reached over the rails.
 bool any_remote(const Sources& stores);
 
+/// Whether a segment is read from one object in S3 that has no recorded checksums.
+bool is_plain_object(const Segment& segment, const Sources& sources);
+
 /// How many segments in flight keep all the stores busy.
 std::size_t concurrency_for(const Sources& stores);
 

@@ -208,6 +208,7 @@ std::uint64_t SegmentPayload::stream_while_valid(std::span<char> window, const W
 void SegmentPayload::note_read(std::uint64_t offset, std::string_view bytes) {
   if (hash_ != nullptr && !hash_->add(offset, bytes, recorded_hashes_))
     fail_changed(segment_.entry.path);
+  if (source_crcs_) source_crcs_->add(offset, bytes);
   if (checksums_.empty() || recorded_) return;
   last_checksum_ = 0;
   for (std::uint64_t done = 0; done < bytes.size(); done += checksum_block_bytes) {
@@ -335,10 +336,20 @@ std::vector<std::uint32_t> SegmentPayload::checksums(const Context& context) {
   return result;
 }
 
-std::uint32_t SegmentPayload::checksum(const Context& context) {
-  // A run of zeros only shifts the CRC register, which begins and ends inverted.
-  if (is_hole()) return crc32c_join(~0U, ~0U, size());
-  return crc32c_of_blocks(checksums(context), checksum_block_bytes, size());
+void SegmentPayload::take_source_crcs() {
+  const Extent& extent = segment_.sources.at(0);
+  if (const auto layout = source_of(extent).crc_layout(extent.key, extent.object))
+    source_crcs_.emplace(*layout, extent.stored_offset);
+}
+
+std::vector<std::uint64_t> SegmentPayload::source_crcs() const {
+  return source_crcs_ ? source_crcs_->values() : std::vector<std::uint64_t>();
+}
+
+ObjectMetadata SegmentPayload::metadata() {
+  ObjectMetadata found;
+  use_reader(segment_.sources.at(0), [&](Reader& reader) { found = reader.metadata(); });
+  return found;
 }
 
 }  // namespace railyard

@@ -7,6 +7,7 @@
 #include "data/segment.hpp"
 #include "data/segment_hash.hpp"
 #include "io/context.hpp"
+#include "store/range_crcs.hpp"
 
 namespace railyard {
 
@@ -46,8 +47,13 @@ class SegmentPayload final : public Payload {
 
   /// The CRC32C of each block. Reads the segment first if any is still unknown.
   std::vector<std::uint32_t> checksums(const Context& context);
-  /// The CRC32C of the whole segment, joined from checksums().
-  std::uint32_t checksum(const Context& context);
+
+  /// For a segment of one plain object: from now on takes what Source::confirm_read() needs.
+  void take_source_crcs();
+  /// Call once all has been read. Empty if the source has no CRC.
+  [[nodiscard]] std::vector<std::uint64_t> source_crcs() const;
+  /// The metadata of a segment's one plain object.
+  ObjectMetadata metadata();
 
   /// Whether a source has thrown. This tells its errors from those of a writer that was reading.
   [[nodiscard]] bool has_source_failed() const { return has_source_failed_; }
@@ -83,6 +89,7 @@ class SegmentPayload final : public Payload {
   bool recorded_ = false;
   bool has_source_failed_ = false;
   std::optional<bool> hole_;
+  std::optional<RangeCrcs> source_crcs_;
   std::optional<std::uint32_t> last_checksum_;
   std::vector<std::optional<std::uint32_t>> checksums_;
 };

@@ -3,12 +3,15 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/crc.hpp"
 
 namespace railyard {
 
@@ -19,6 +22,15 @@ struct Fingerprint {
 
   bool operator==(const Fingerprint&) const = default;
   static void fields(auto& self, auto& codec) { codec(self.size, self.tag); }
+};
+
+/// An object's content type, encoding, user metadata and the like, by the names of their headers.
+using ObjectMetadata = std::map<std::string, std::string, std::less<>>;
+
+/// How a store has checksummed an object: each `part_bytes` of it with one CRC.
+struct CrcLayout {
+  Crc kind = Crc::crc32c;
+  std::uint64_t part_bytes = 0;
 };
 
 /// Takes a stream's bytes, one window at a time, each with its offset in the stream. It may get a
@@ -41,6 +53,8 @@ class Reader {
   /// Call before the first read. True if a write may leave the fingerprint unchanged, as a write
   /// through mmap can, so that only reading the bytes again would detect it.
   virtual bool may_change_unseen() { return false; }
+  /// Costs no request once the whole object has been read in one piece.
+  virtual ObjectMetadata metadata() { return {}; }
 };
 
 struct StoreTraits {
@@ -64,11 +78,16 @@ class Source {
   [[nodiscard]] virtual bool is_remote() const { return !traits().file_system; }
 
   virtual std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) = 0;
-  /// Compares `checksums`, the CRC32C of each `part_bytes` of an object as it was read, with the
-  /// store's own checksum, if it has one. Throws GarbledRead or ErrorKind::damaged if they differ.
+  /// Nothing if the store has no CRC of the object that confirm_read() could compare.
+  virtual std::optional<CrcLayout> crc_layout(std::string_view /*key*/,
+                                              const Fingerprint& /*expected*/) {
+    return std::nullopt;
+  }
+  /// For an object that was read in ranges of `range_bytes`: compares the RangeCrcs of those, in
+  /// order, with the store's own CRC. Throws GarbledRead or ErrorKind::damaged if they differ.
   virtual void confirm_read(std::string_view /*key*/, const Fingerprint& /*expected*/,
-                            std::uint64_t /*part_bytes*/,
-                            const std::vector<std::uint32_t>& /*checksums*/) {}
+                            std::uint64_t /*range_bytes*/,
+                            const std::vector<std::uint64_t>& /*crcs*/) {}
 
   /// False for a target that is known to be lost.
   virtual bool is_enabled() { return true; }

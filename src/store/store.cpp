@@ -80,7 +80,7 @@ void require_folder_or_nothing(Store& store) {
 
 bool is_empty_folder(Store& store, std::string_view folder) {
   bool empty = true;
-  store.list(folder, Listing::folder, [&](const ObjectInfo&) { return empty = false; });
+  store.list_unsorted(folder, Listing::folder, [&](const ObjectInfo&) { return empty = false; });
   return empty;
 }
 
@@ -114,7 +114,7 @@ void remove_tree(Store& store, std::string_view folder, const Store::Visitor& be
 
 void remove_if_empty(Store& store, const std::string& folder) {
   bool empty = true;
-  store.list(folder, Listing::all_names, [&](const ObjectInfo&) { return empty = false; });
+  store.list_unsorted(folder, Listing::all_names, [&](const ObjectInfo&) { return empty = false; });
   if (empty) store.remove({folder});
 }
 

@@ -56,6 +56,8 @@ struct FileSpec {
   std::string link_target;
   bool read_only = false;  ///< A file gets no right to write, whatever its mode.
   std::string provenance;  ///< If not empty, stored as an extended attribute where possible.
+  /// May be null. A store that holds metadata calls it as late as it can, when it may cost nothing.
+  std::function<ObjectMetadata()> metadata;
   std::shared_ptr<const ArchiveSpec> archive;  ///< Null without --archive. Needs `attributes`.
 };
 
@@ -127,6 +129,8 @@ class TransferCalls {
   virtual void abort_upload(std::string_view key, std::string_view upload) = 0;
   /// Whether the file is still as the transfer with this id wrote it.
   virtual bool is_written(const FileSpec& file, std::string_view transfer_id) = 0;
+  /// Whether the store has shown that it makes a fingerprint's tag from the MD5 of the bytes.
+  virtual bool has_md5_tags() { return false; }
   /// For an upload that no longer exists: whether it was completed and is now the file.
   virtual bool upload_completed(const FileSpec& file, std::string_view /*upload*/,
                                 std::string_view transfer_id) {
@@ -176,6 +180,11 @@ class Store : public Source {
   virtual std::optional<ObjectInfo> stat(std::string_view key, bool follow_link) = 0;
   /// Visits what is in a folder, in byte order of keys. An absent folder is an empty one.
   virtual void list(std::string_view folder, Listing listing, const Visitor& visit) = 0;
+  /// As list(), in any order, and perhaps with repeats. An S3 server's order is known only at the
+  /// last page, so use this to stop early.
+  virtual void list_unsorted(std::string_view folder, Listing listing, const Visitor& visit) {
+    list(folder, listing, visit);
+  }
   /// Reads a whole object of at most max_frame_bytes. Returns nothing only if the object is
   /// provably absent.
   virtual std::optional<std::string> get(std::string_view key) = 0;

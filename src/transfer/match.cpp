@@ -107,7 +107,10 @@ bool compare(const std::vector<Segment>& segments, const Sources& sources, Store
   const std::string source_etag = from_object ? first.sources.front().object.tag : "";
   if (!destination.traits().file_system) {
     const std::string& etag = present.fingerprint.tag;
-    if (from_object) return is_md5_etag(etag) && etag == source_etag;
+    // Some stores make ETags from sizes and times, which two different objects may share.
+    if (from_object)
+      return is_md5_etag(etag) && etag == source_etag &&
+             destination.transfer_calls().has_md5_tags();
     return (plain || !any_remote(sources)) && has_etag(segments, sources, etag, context);
   }
 

@@ -108,11 +108,30 @@ Transfer PlainCopy::transfer(const Team* team) {
           skips_matches,
           team,
           /*bytes_per_second=*/0,
-          on_sent ? &failures_ : nullptr};
+          on_sent ? &failures_ : nullptr,
+          keeps_bookkeeping_};
 }
 
+// A lone copy needs its bookkeeping only to resume, so in S3 it goes on without any if it may not
+// list, read or remove that.
+bool PlainCopy::drops_bookkeeping_after(const Error& error) {
+  if (error.kind() != ErrorKind::denied || !is_alone_ || destination_.traits().file_system)
+    return false;
+  keeps_bookkeeping_ = destination_state.resumed = false;
+  return true;
+}
+
+void PlainCopy::unless_denied(const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    if (!drops_bookkeeping_after(error)) throw;
+  }
+}
+
+// Where the listing is not in order, ending it early may only leave a dead launch for later.
 void PlainCopy::list_root() {
-  destination_.list("", Listing::folder, [&](const ObjectInfo& info) {
+  destination_.list_unsorted("", Listing::folder, [&](const ObjectInfo& info) {
     const bool own = info.key.starts_with(hidden_prefix) || info.key.starts_with(incomplete_marker);
     if (info.key.starts_with(crew_prefix)) {
       if (info.type == FileType::folder) crew_homes_.push_back(info.key);
@@ -150,12 +169,13 @@ void PlainCopy::prepare_destination(bool afresh) {
       root.attributes.mode == Attributes::unknown) {
     destination_state.has_files = true;
   } else {
-    list_root();
+    unless_denied([&] { list_root(); });
     const auto present = destination_.stat("", true);
     if (root.path.empty()) choose_root_attributes(root, present);
     if (destination_state.has_files)
       present ? put_folders(true) : refuse_path_conflicts(plan_, destination_);
-    if (destination_state.has_leftovers) destination_state.resumed = discard_stale_attempts();
+    if (destination_state.has_leftovers)
+      unless_denied([&] { destination_state.resumed = discard_stale_attempts(); });
     destination_state.has_files = destination_state.has_leftovers;
   }
   if (afresh) discard(true);
@@ -203,7 +223,7 @@ void PlainCopy::send(const Team* team) {
 
 void PlainCopy::finish(bool remove_temp_files) {
   if (on_sent && is_shared_) failures_ = failures_of_work(transfer());
-  if (!failures_.empty()) Uploads::abort_all(destination_, work_folder());
+  if (!failures_.empty() && keeps_bookkeeping_) Uploads::abort_all(destination_, work_folder());
   if (plan_.head().hard_links > 0) {
     archive_.make_hard_links(plan_, transfer_id_,
                              [&](const Entry& entry) { return file_spec_for({entry}); });
@@ -231,6 +251,7 @@ void PlainCopy::set_root_attributes() {
 }
 
 void PlainCopy::run_alone() {
+  is_alone_ = true;
   run_attempts<std::monostate>([&](int starts) -> AttemptResult<std::monostate> {
     bool began = false;
     try {
@@ -243,6 +264,8 @@ void PlainCopy::run_alone() {
       discard(true);
       return StartOver{std::current_exception()};
     } catch (const Error& error) {
+      if (destination_state.resumed && drops_bookkeeping_after(error))
+        return StartOver{std::current_exception()};
       // Data missing from a version is ErrorKind::damaged, so not_found means that one of this
       // copy's folders has been removed.
       const bool lost_work = replacement_ && error.kind() == ErrorKind::not_found;
@@ -251,8 +274,14 @@ void PlainCopy::run_alone() {
       return StartOver{std::current_exception()};
     }
   });
-  if (plan_.batch_count() > 1 || destination_state.resumed) remove_bookkeeping();
-  remove_dead_launches();
+  try {
+    if (keeps_bookkeeping_ && (plan_.batch_count() > 1 || destination_state.resumed))
+      remove_bookkeeping();
+    remove_dead_launches();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::denied) throw;
+    context_.notify(fmt::format("could not tidy up after the copy: {}", error.what()));
+  }
 }
 
 // Where the file system has no locks, processes share their unfinished work, and the first to
@@ -309,7 +338,7 @@ void PlainCopy::remove_bookkeeping() {
 void PlainCopy::discard(bool everyones) {
   destination_state.resumed = false;
   destination_state.has_files = true;
-  ignore_races([&] { discard_work(destination_, work_folder()); });
+  unless_denied([&] { ignore_races([&] { discard_work(destination_, work_folder()); }); });
   if (destination_.traits().file_system) ignore_races([&] { destination_.remove({home_}); });
   if (replacement_) replacement_->discard(everyones);
 }

@@ -84,6 +84,8 @@ class PlainCopy final : public Sink {
   [[nodiscard]] FileSpec spec_for(Entry entry) const;
   bool is_in_place(const FileSpec& file);
   void list_root();
+  bool drops_bookkeeping_after(const Error& error);
+  void unless_denied(const std::function<void()>& step);
   void choose_root_attributes(const Entry& root, const std::optional<ObjectInfo>& present);
   void begin_replacement(bool resumed);
   void put_folders(bool read_only_ones);
@@ -101,6 +103,8 @@ class PlainCopy final : public Sink {
   std::string transfer_id_;
   std::string home_;
   std::vector<std::string> crew_homes_;
+  bool is_alone_ = false;
+  bool keeps_bookkeeping_ = true;
   bool is_shared_ = false;
   Failures failures_;
   std::optional<std::string> shared_id_;  ///< What `transfer_id_` was, if start_over() changed it.

@@ -82,7 +82,8 @@ void Planner::imply_folders(std::string_view path) {
 void Planner::add_file(Source& source, std::uint32_t number, const ObjectInfo& file,
                        std::string path) {
   std::vector<Extent> extents;
-  if (file.fingerprint.size > 0) {
+  // An empty object has no bytes, but a copy in S3 gets its metadata.
+  if (file.fingerprint.size > 0 || (source.is_remote() && !holds_tree())) {
     extents.push_back(Extent::of_plain(number, file.key, file.fingerprint));
     last_change_ns_ = std::max(last_change_ns_, file.changed_ns);
   }

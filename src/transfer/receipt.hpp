@@ -17,7 +17,7 @@ struct PartialUpload {
   std::string upload;     ///< Empty if the parts went to different uploads.
   bool finished = false;  ///< A late part found that another process had finished the file.
   std::vector<std::string> parts;
-  std::vector<std::uint32_t> checksums;  ///< Of each part, if the source can confirm them.
+  std::vector<std::uint64_t> checksums;  ///< For Source::confirm_read().
   std::optional<FileFailure> failure;    ///< A part could not be read, so the file is given up.
 
   static void fields(auto& self, auto& codec) {

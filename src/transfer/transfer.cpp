@@ -68,7 +68,7 @@ class TransferRun {
     if (job_.destination == nullptr) return;
     uploads_ = std::make_unique<Uploads>(
         *job_.destination,
-        job_.plan.batch_count() > 1 || job_.team != nullptr
+        job_.keeps_bookkeeping && (job_.plan.batch_count() > 1 || job_.team != nullptr)
             ? std::optional(job_.work_folder + std::string(uploads_folder))
             : std::nullopt,
         job_.transfer_id, job_.resumed || job_.team != nullptr);
@@ -212,7 +212,8 @@ class TransferRun {
     const Sink::WriteMode write_mode = job_.sink.write_mode_of(segment);
     if (write_mode == Sink::WriteMode::alone) write_objects(batch, {&written});
     if (write_mode != Sink::WriteMode::plain) return;
-    const FileSpec file = job_.sink.file_spec_for(segment);
+    SegmentPayload payload(segment, job_.sources, job_.sink.wants_checksums(), &written.hash);
+    const FileSpec file = file_with_metadata(job_, segment, payload);
     const auto is_there = [&] { return destination_matches(job_, batch.index, segment, context_); };
     const auto upload =
         segment.parts > 1 ? uploads_->join(segment.ordinal, file, is_there) : std::nullopt;
@@ -225,9 +226,6 @@ class TransferRun {
       return;
     }
 
-    const bool confirmable = upload && is_plain_object(segment);
-    SegmentPayload payload(segment, job_.sources, job_.sink.wants_checksums() || confirmable,
-                           &written.hash);
     std::optional<FileFailure> failure = upload ? earlier_failure_of(segment) : std::nullopt;
     try {
       if (!failure) return write(batch, place, file, upload, payload);
@@ -262,6 +260,10 @@ class TransferRun {
              const std::optional<std::string>& upload, SegmentPayload& payload) {
     WrittenSegment& written = batch.written_segments[place];
     const Segment& segment = written.segment;
+    if (upload && is_plain_object(segment)) payload.take_source_crcs();
+    // Throws if the upload had to be begun without the source's metadata.
+    if (upload && file.metadata && segment.part == 0 && !job_.destination->traits().file_system)
+      payload.metadata();
     if (upload) {
       batch.parts[place] = send_part(*batch.writer, file, *upload, segment, payload);
     } else {
@@ -274,9 +276,7 @@ class TransferRun {
       written.checksums = payload.checksums(context_);
       written.hashes = written.hash.block_hashes();
     }
-    if (upload && is_plain_object(segment)) {
-      batch.parts[place].value().checksums = {payload.checksum(context_)};
-    }
+    if (upload) batch.parts[place].value().checksums = payload.source_crcs();
     context_.counters.moved_bytes += segment.length;
   }
 
@@ -403,8 +403,7 @@ class TransferRun {
   }
 
   [[nodiscard]] bool is_plain_object(const Segment& segment) const {
-    return segment.sources.size() == 1 && !segment.sources[0].is_checked() &&
-           any_remote({job_.sources.at(segment.sources[0].targets.at(0))});
+    return railyard::is_plain_object(segment, job_.sources);
   }
 
   const Transfer& job_;

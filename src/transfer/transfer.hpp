@@ -88,6 +88,8 @@ struct Transfer {
   /// If set, a file that cannot be read is given up, and the rest are sent. A worker that takes no
   /// claims finds the list here afterwards; others call failures_of_work().
   Failures* failures = nullptr;
+  /// Otherwise `work_folder` is not used, and the transfer can be neither resumed nor shared.
+  bool keeps_bookkeeping = true;
 };
 
 /// Sends every batch that has no receipt. On return all data is durable under its final key. A

@@ -62,12 +62,15 @@ std::optional<std::string> Uploads::join(std::uint64_t ordinal, const FileSpec& 
 
 std::string Uploads::begin_or_adopt(const std::string& upload_record_key, const FileSpec& file) {
   std::string own = store_.transfer_calls().begin_upload(file, transfer_id_);
+  const std::string record = to_frame(encode(UploadRecord{file.key, own}));
   try {
-    if (store_.create(upload_record_key, to_frame(encode(UploadRecord{file.key, own})))) return own;
+    if (store_.create(upload_record_key, record)) return own;
   } catch (const Error& error) {
-    // After any other error the record may have been created, so the upload must stay.
-    if (error.kind() == ErrorKind::unsupported) store_.transfer_calls().abort_upload(file.key, own);
-    throw;
+    if (error.kind() != ErrorKind::unsupported) throw;
+    // No crew works in such a store. If two lone copies overwrite each other's record, their
+    // receipts name different uploads, and they start over.
+    store_.put_unsynced(upload_record_key, record);
+    return own;
   }
   const auto winner = read_upload_record(store_, upload_record_key);
   if (!winner || winner->upload != own) store_.transfer_calls().abort_upload(file.key, own);

@@ -31,16 +31,22 @@ bool has_valid_fragments(const Extent& extent) {
          extent.object.size <= max_fragmented_object_bytes && (coded || copied);
 }
 
+bool names_empty_object(const Segment& segment) {
+  if (segment.entry.size > 0 || segment.sources.size() != 1) return false;
+  const Extent& extent = segment.sources[0];
+  return extent.length == 0 && !extent.is_checked() && extent.targets.size() == 1;
+}
+
 bool is_valid_segment(const Segment& segment) {
   return segment.entry.type <= FileType::link && segment.part < segment.parts &&
          lies_within(segment.offset, segment.length, segment.entry.size) &&
-         are_valid_extents(segment.sources, segment.offset, segment.offset + segment.length);
+         (names_empty_object(segment) ||
+          are_valid_extents(segment.sources, segment.offset, segment.offset + segment.length));
 }
 
 bool is_valid_partial_upload(const PartialUpload& file) {
   const Segment& first = file.first;
   return is_valid_segment(first) && first.length > 0 &&
-         file.checksums.size() <= file.parts.size() &&
          file.parts.size() <= first.parts - first.part &&
          file.parts.size() <= divide_up(first.entry.size - first.offset, first.length);
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/codec.hpp"
+#include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
@@ -56,33 +57,50 @@ void make_shared_folders(const Transfer& transfer) {
 // Evenly spaced batches show every file that takes more than the space between them.
 void begin_shared_uploads(const Transfer& transfer) {
   const std::size_t count = transfer.plan.batch_count();
-  std::map<std::uint64_t, FileSpec> files;
+  std::map<std::uint64_t, Segment> files;
   for (std::size_t batch = 0; batch < count; batch += divide_up(count, max_uploads_begun_early)) {
     const std::vector<Segment> segments = transfer.plan.batch(batch);
     if (segments.empty()) continue;
     const Segment& first = segments.front();
     if (first.part > 0 && transfer.sink.write_mode_of(first) == Sink::WriteMode::plain)
-      files.emplace(first.ordinal, transfer.sink.file_spec_for(first));
+      files.emplace(first.ordinal, first);
   }
   Uploads uploads(*transfer.destination, transfer.work_folder + std::string(uploads_folder),
                   transfer.transfer_id, false);
   parallel_for(files.size(), concurrency_of(transfer), [&](std::size_t index) {
-    const auto& [ordinal, file] = *std::next(files.begin(), static_cast<std::ptrdiff_t>(index));
-    uploads.join(ordinal, file, [] { return false; });
+    const auto& [ordinal, segment] = *std::next(files.begin(), static_cast<std::ptrdiff_t>(index));
+    SegmentPayload source(segment, transfer.sources, false);
+    uploads.join(ordinal, file_with_metadata(transfer, segment, source), [] { return false; });
   });
 }
 
 }  // namespace
 
 ReceiptTree receipts_of(const Transfer& transfer) {
-  return {transfer.destination, transfer.work_folder + std::string(receipts_folder),
-          transfer.plan.batch_count()};
+  return {transfer.keeps_bookkeeping ? transfer.destination : nullptr,
+          transfer.work_folder + std::string(receipts_folder), transfer.plan.batch_count()};
 }
 
 std::size_t concurrency_of(const Transfer& transfer) {
   Sources all = transfer.sources;
   if (transfer.destination != nullptr) all.push_back(transfer.destination);
   return concurrency_for(all);
+}
+
+FileSpec file_with_metadata(const Transfer& transfer, const Segment& segment,
+                            SegmentPayload& payload) {
+  FileSpec file = transfer.sink.file_spec_for(segment);
+  if (transfer.sink.wants_checksums() || !is_plain_object(segment, transfer.sources)) return file;
+  file.metadata = [&payload, is_upload = segment.parts > 1] {
+    try {
+      return payload.metadata();
+    } catch (const Error& error) {
+      // The sender of the first part meets the same error, and gives up just this file.
+      if (!is_upload || !concerns_one_file(error)) throw;
+      return ObjectMetadata();
+    }
+  };
+  return file;
 }
 
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded) {

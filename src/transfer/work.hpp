@@ -10,6 +10,8 @@
 // A transfer's bookkeeping in its work folder, as seen from outside a run.
 namespace railyard {
 
+class SegmentPayload;
+
 inline constexpr std::string_view receipts_folder = "receipts/";
 inline constexpr std::string_view uploads_folder = "uploads/";
 
@@ -17,6 +19,11 @@ ReceiptTree receipts_of(const Transfer& transfer);
 
 /// How many segments in flight keep the transfer's sources and its destination busy.
 std::size_t concurrency_of(const Transfer& transfer);
+
+/// The Sink's FileSpec. In a plain copy from S3, it gets its metadata from `payload`, the
+/// segment's.
+FileSpec file_with_metadata(const Transfer& transfer, const Segment& segment,
+                            SegmentPayload& payload);
 
 /// Parses a receipt. Throws TransferStateLost if it is malformed.
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded);

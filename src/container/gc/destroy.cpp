@@ -28,7 +28,7 @@ constexpr std::string_view tombstone_folder = "vacancies/";
 
 bool holds_files(Store& store, std::string_view folder) {
   bool found = false;
-  store.list(folder, Listing::tree, [&](const ObjectInfo& info) {
+  store.list_unsorted(folder, Listing::tree, [&](const ObjectInfo& info) {
     found = info.type != FileType::folder;
     return !found;
   });

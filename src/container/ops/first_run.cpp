@@ -29,7 +29,7 @@ bool has_remains(Store& store) {
   const std::string rendezvous_prefix = std::string(layout::work) + "crew-";
   bool begun = false;
   bool other = false;
-  store.list(layout::home, Listing::all_names, [&](const ObjectInfo& info) {
+  store.list_unsorted(layout::home, Listing::all_names, [&](const ObjectInfo& info) {
     if (info.key.starts_with(staged_record) || info.key.starts_with(rendezvous_prefix)) {
       begun = true;
     } else {
@@ -99,7 +99,7 @@ void require_first_run(Store& store, OtherFiles other_files, std::string_view ow
          store.url(""), store.url(layout::home));
   }
   if (other_files == OtherFiles::allowed) return;
-  store.list("", Listing::folder, [&](const ObjectInfo& info) {
+  store.list_unsorted("", Listing::folder, [&](const ObjectInfo& info) {
     if (info.key == layout::home || info.key == "lost+found/" ||
         without_slash(info.key) == own_folder)
       return true;

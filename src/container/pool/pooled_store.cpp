@@ -101,6 +101,11 @@ class PooledStore final : public Store, public TransferCalls {
     if (folder == layout::home && listing == Listing::folder && !has_log) refuse_if_lost();
   }
 
+  void list_unsorted(std::string_view folder, Listing listing, const Visitor& visit) override {
+    if (folder == layout::home && listing == Listing::folder) return list(folder, listing, visit);
+    home().list_unsorted(folder, listing, visit);
+  }
+
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
     const auto [store, own] = route(key);
     return store.open(own, expected);
@@ -121,9 +126,13 @@ class PooledStore final : public Store, public TransferCalls {
     return bytes;
   }
 
-  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
-                    const std::vector<std::uint32_t>& checksums) override {
-    home().confirm_read(key, expected, part_bytes, checksums);
+  std::optional<CrcLayout> crc_layout(std::string_view key, const Fingerprint& expected) override {
+    return home().crc_layout(key, expected);
+  }
+
+  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t range_bytes,
+                    const std::vector<std::uint64_t>& crcs) override {
+    home().confirm_read(key, expected, range_bytes, crcs);
   }
 
   bool create(std::string_view key, std::string_view bytes) override {

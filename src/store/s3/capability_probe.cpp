@@ -1,10 +1,13 @@
-// The rounds of a probe, which all use one key. A round's requests are sent together.
+// The rounds of a probe. A round's requests are sent together.
 //
 //   1. Write a scratch object.
 //   2. If there are other endpoints, ask each for it.
-//   3. Write it again with a wrong checksum, and again if it is absent. Both should be refused.
-//   4. If the checksum was, write it with a wrong trailer, and with a right one.
-//   5. Remove it.
+//   3. Write it again with a wrong checksum, which should be refused. If the caller needs
+//      create-if-absent, race to create a second object, through all endpoints.
+//   4. If the checksum was refused, write the first with a wrong trailer, and with a right one.
+//   5. Remove them.
+//
+// A later probe, for an endpoint that has come alive or for the race, leaves out what is known.
 
 #include "store/s3/capability_probe.hpp"
 
@@ -16,6 +19,7 @@
 #include "base/text.hpp"
 #include "io/parallel.hpp"
 #include "store/memory_payload.hpp"
+#include "store/s3/server_checksum.hpp"
 #include "store/s3/trailer_checksum_body.hpp"
 
 namespace railyard::s3 {
@@ -83,27 +87,37 @@ class CapabilityProbe {
   CapabilityProbe(const CapabilityProbe&) = delete;
 
   ~CapabilityProbe() {
-    if (!scratch_endpoint_) return;
     try {
       Session session = session_.without_stop();
-      // Credentials that may only write leave these few bytes behind.
-      ask(session, {.method = "DELETE", .verb = "remove", .key = key_}, *scratch_endpoint_,
-          timeout());
+      parallel_for(written_.size(), written_.size(), [&](std::size_t index) {
+        // Credentials that may not delete leave these few bytes behind.
+        ask(session, {.method = "DELETE", .verb = "remove", .key = written_[index].key},
+            written_[index].endpoints, timeout());
+      });
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
   }
 
-  void run() {
-    write();
+  void run(bool with_race) {
+    ProbeResults known = session_.bucket()->snapshot();
+    const bool only_races = with_race && known.capabilities;
+    if (!only_races) write();
+    // The write may have found the bucket in another region.
     const auto bucket = session_.bucket();
-    std::vector<bool> writable = bucket->snapshot().writable;
-    std::optional<Capabilities> capabilities = bucket->snapshot().capabilities;
+    known = bucket->snapshot();
+    std::vector<bool>& writable = known.writable;
+    const bool all_answered = only_races || compare_endpoints(*bucket->transport, writable);
 
-    const bool all_answered = compare_endpoints(*bucket->transport, writable);
-    if (!capabilities) capabilities = probe_capabilities(writable);
+    std::vector<std::function<void()>> tests;
+    if (with_race) tests.emplace_back([&] { known.create_if_absent = race(writable); });
+    if (!known.capabilities && !only_races)
+      tests.emplace_back([&] { known.capabilities = probe_capabilities(writable); });
+    parallel_for(tests.size(), tests.size(), [&](std::size_t index) { tests[index](); });
 
     const std::lock_guard lock(bucket->mutex);
-    bucket->results.capabilities = capabilities;
+    bucket->results.create_if_absent = known.create_if_absent;
+    if (only_races) return;
+    bucket->results.capabilities = known.capabilities;
     bucket->results.writable = writable;
     for (std::size_t endpoint = 0; endpoint < writable.size(); ++endpoint) {
       if (writable[endpoint]) bucket->results.verified[endpoint] = true;
@@ -113,6 +127,11 @@ class CapabilityProbe {
   }
 
  private:
+  struct ScratchObject {
+    std::string key;
+    std::vector<bool> endpoints;
+  };
+
   [[nodiscard]] Duration timeout() const { return endpoint_timeout + 2 * write_time_; }
   [[nodiscard]] Request put() const { return {.method = "PUT", .verb = "write", .key = key_}; }
 
@@ -132,7 +151,24 @@ class CapabilityProbe {
       session_.fail_with({.verb = "write in", .key = std::string(parent_of(key_))}, reply);
     }
     first_ = reply.endpoint;
-    scratch_endpoint_ = endpoint;
+    written_.push_back({key_, endpoint});
+    has_md5_etag_ = possible_md5(reply) == md5(scratch_bytes);
+  }
+
+  bool race(const std::vector<bool>& writable) {
+    Request request = put();
+    request.key += "-race";
+    request.headers["if-none-match"] = "*";
+    request.options.endpoints = writable;
+    written_.push_back({request.key, writable});
+    const Instant started = session_.now();
+    const bool is_atomic = has_one_winner(
+        [&](std::size_t) { return session_.send(request, scratch_bytes); },
+        [&](const Reply& reply) {
+          session_.fail_with({.verb = "write in", .key = std::string(parent_of(key_))}, reply);
+        });
+    write_time_ = std::max(write_time_, session_.now() - started);
+    return is_atomic;
   }
 
   bool compare_endpoints(Transport& transport, std::vector<bool>& writable) {
@@ -155,7 +191,7 @@ class CapabilityProbe {
                               .send({.method = "HEAD",
                                      .verb = "read",
                                      .key = key_,
-                                     .options = {.endpoints = *scratch_endpoint_}})
+                                     .options = {.endpoints = only(first_, live.size())}})
                               .is_ok();
     std::vector<std::string> agreeing;
     std::vector<std::string> differing;
@@ -175,19 +211,17 @@ class CapabilityProbe {
   Capabilities probe_capabilities(const std::vector<bool>& writable) {
     Request request = put();
     request.options.endpoints = writable;
-    Request if_absent = request;
-    if_absent.headers["if-none-match"] = "*";
-    const auto [checks_crc32c, create_if_absent] =
-        both([&] { return refuses_wrong_checksum(session_, request, Integrity::crc32c); },
-             [&] { return session_.send(if_absent, scratch_bytes).status == 412; });
-    if (!checks_crc32c) return {.create_if_absent = create_if_absent};
+    if (!refuses_wrong_checksum(session_, request, Integrity::crc32c))
+      return {.md5_etags = has_md5_etag_};
 
     // A server that does not know the encoding would store its framing as data, and take any
     // trailer.
     const std::uint32_t checksum = crc32c(scratch_bytes);
     const auto [takes_wrong, takes_right] = both([&] { return takes_trailer(request, ~checksum); },
                                                  [&] { return takes_trailer(request, checksum); });
-    return {true, create_if_absent, takes_right && !takes_wrong};
+    return {.checks_crc32c = true,
+            .checks_trailers = takes_right && !takes_wrong,
+            .md5_etags = has_md5_etag_};
   }
 
   bool takes_trailer(Request request, std::uint32_t checksum) {
@@ -202,7 +236,8 @@ class CapabilityProbe {
   Session& session_;
   std::string key_;
   std::size_t first_ = 0;
-  std::optional<std::vector<bool>> scratch_endpoint_;
+  std::vector<ScratchObject> written_;
+  bool has_md5_etag_ = false;
   Duration write_time_{};
 };
 
@@ -216,7 +251,35 @@ bool is_due(Bucket& bucket, Instant now) {
                              [](bool live, bool known) { return known || !live; });
 }
 
+// Probes until `result` is known.
+template <class T>
+T probed(Session& session, const std::string& prefix, std::optional<T> ProbeResults::* result,
+         bool with_race) {
+  for (;;) {
+    const auto bucket = session.bucket();
+    if (const std::optional<T> known = bucket->snapshot().*result) return *known;
+    // It outlives the lock, so that nobody waits for the removal of its scratch objects.
+    CapabilityProbe probe(session, prefix);
+    const std::lock_guard probe_lock(bucket->probe_mutex);
+    if (!(bucket->snapshot().*result).has_value()) probe.run(with_race);
+  }
+}
+
 }  // namespace
+
+bool has_one_winner(const std::function<Reply(std::size_t racer)>& create,
+                    const std::function<void(const Reply&)>& fail_with) {
+  std::array<Reply, racers> replies;
+  parallel_for(racers, racers, [&](std::size_t racer) { replies[racer] = create(racer); });
+  for (const Reply& reply : replies) {
+    if (reply.status == 501 || reply.code == "NotImplemented" || reply.code == "InvalidArgument" ||
+        reply.code == "InvalidRequest")
+      return false;
+    if (!reply.is_ok() && reply.status != 412) fail_with(reply);
+  }
+  // There is none if the winner's request was sent twice, and lost to itself.
+  return std::ranges::count_if(replies, &Reply::is_ok) <= 1;
+}
 
 bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) {
   if (integrity == Integrity::crc32c) {
@@ -231,14 +294,11 @@ bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) 
 }
 
 Capabilities capabilities_of(Session& session, const std::string& prefix) {
-  for (;;) {
-    const auto bucket = session.bucket();
-    if (const auto capabilities = bucket->snapshot().capabilities) return *capabilities;
-    // It outlives the lock, so that nobody waits for the removal of its scratch object.
-    CapabilityProbe probe(session, prefix);
-    const std::lock_guard probe_lock(bucket->probe_mutex);
-    if (!bucket->snapshot().capabilities) probe.run();
-  }
+  return probed(session, prefix, &ProbeResults::capabilities, /*with_race=*/false);
+}
+
+bool has_create_if_absent(Session& session, const std::string& prefix) {
+  return probed(session, prefix, &ProbeResults::create_if_absent, /*with_race=*/true);
 }
 
 std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix) {
@@ -246,7 +306,8 @@ std::vector<bool> endpoints_for_writing(Session& session, const std::string& pre
   if (is_due(*bucket, session.now())) {
     std::unique_lock probe_lock(bucket->probe_mutex, std::try_to_lock);
     if (!probe_lock && !any(session.bucket()->snapshot().writable)) probe_lock.lock();
-    if (probe_lock && is_due(*bucket, session.now())) CapabilityProbe(session, prefix).run();
+    if (probe_lock && is_due(*bucket, session.now()))
+      CapabilityProbe(session, prefix).run(/*with_race=*/false);
   }
   // The probe may have found the bucket in another region.
   return session.bucket()->snapshot().writable;

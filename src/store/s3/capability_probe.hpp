@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <string>
 #include <vector>
@@ -12,6 +13,10 @@
 namespace railyard::s3 {
 
 Capabilities capabilities_of(Session& session, const std::string& prefix);
+
+/// Whether a race has shown create-if-absent to be atomic. If this comes before the other calls,
+/// one probe serves them all, and takes no longer for the race.
+bool has_create_if_absent(Session& session, const std::string& prefix);
 
 /// The endpoints that may take writes. An endpoint that comes alive later is probed then. Throws
 /// ErrorKind::conflict, naming the endpoint, if one does not show what the others wrote.
@@ -26,6 +31,14 @@ std::vector<bool> endpoints_for_removal(Session& session, const std::string& pre
 /// too, so that a foreign endpoint's reply is never taken as proof of absence.
 Reply send_read(Session& session, Request request,
                 const std::function<bool(const Reply&)>& finds_nothing = {});
+
+inline constexpr std::size_t racers = 8;
+
+/// Calls `create` for all racers at once. Each must send a PUT with If-None-Match for the same new
+/// key. Returns whether at most one succeeded: some servers look for the key and write it in two
+/// steps, which a PUT over an existing object does not reveal.
+bool has_one_winner(const std::function<Reply(std::size_t racer)>& create,
+                    const std::function<void(const Reply&)>& fail_with);
 
 /// Whether the server refuses a body whose checksum is wrong.
 bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity);

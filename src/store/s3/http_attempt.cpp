@@ -110,7 +110,8 @@ void HttpAttempt::set_headers(const Fields& headers) {
     if (!is_printable(value)) {
       fail(ErrorKind::damaged, "cannot {}: the value for {} is malformed", call_.subject, name);
     }
-    add(fmt::format("{}: {}", name, value));
+    // To libcurl, "name:" means that the header is not to be sent.
+    add(value.empty() ? name + ';' : fmt::format("{}: {}", name, value));
   }
   curl_easy_setopt(handle(), CURLOPT_HTTPHEADER, headers_.get());
 }

@@ -1,13 +1,14 @@
 #include "store/s3/multipart.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/s3/http_attempt.hpp"
+#include "store/s3/object_metadata.hpp"
+#include "store/s3/server_checksum.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
@@ -18,6 +19,7 @@ constexpr int max_pages_of_parts = 10'000;
 constexpr Duration unhedged_timeout = 1s;
 // Servers give times in whole seconds, and their gateways' clocks differ a little.
 constexpr Duration clock_slack = 2s;
+constexpr const char* token_header = "x-amz-meta-railyard-upload";
 
 struct Upload {
   std::string id;
@@ -25,9 +27,11 @@ struct Upload {
   // When, by the server's clock, orphaned uploads may have begun. Both are 0 if there can be none.
   std::int64_t orphans_from_ns = 0;
   std::int64_t orphans_until_ns = 0;
+  std::string token;  ///< Random. The object that the upload becomes has it in its metadata.
 
   static void fields(auto& self, auto& codec) {
-    codec(self.id, self.integrity, self.orphans_from_ns, self.orphans_until_ns);
+    codec(self.id, self.integrity, self.orphans_from_ns, self.orphans_until_ns, format1::end,
+          self.token);
   }
 };
 
@@ -55,6 +59,7 @@ bool refresh_etags(Session& session, Request request, std::vector<PartReceipt>& 
   for (int page = 0; page < max_pages_of_parts; ++page) {
     const Reply reply = session.send(request);
     if (has_gone(reply)) return false;
+    if (reply.code == "AccessDenied") return true;  // The ETags may well be right as they are.
     if (!reply.is_ok()) session.fail_with(request, reply);
     const auto marker = parse_parts_page(reply.body, session.subject(request), parts);
     if (!marker) break;
@@ -63,24 +68,19 @@ bool refresh_etags(Session& session, Request request, std::vector<PartReceipt>& 
   return true;
 }
 
-// A completed upload looks like an aborted one. The object's ETag tells them apart: it is the MD5
-// of its parts' MD5s. An older object may well have the same size and transfer id.
-bool is_made_of(Session& session, const Request& upload, const std::vector<PartReceipt>& parts) {
+// A completed upload looks like an aborted one, and an older object may well have the same size and
+// transfer id. The object's token tells them apart, or an ETag that is the MD5 of its parts' MD5s.
+bool is_made_of(Session& session, const Request& upload, std::string_view token,
+                const std::vector<PartReceipt>& parts) {
   std::string digests;
-  for (const PartReceipt& part : parts) {
-    const std::string_view etag = unquoted(part.etag);
-    for (std::size_t at = 0; at + 2 <= etag.size(); at += 2) {
-      unsigned char byte = 0;
-      std::from_chars(etag.data() + at, etag.data() + at + 2, byte, 16);
-      digests += static_cast<char>(byte);
-    }
-  }
+  for (const PartReceipt& part : parts) digests += etag_bytes(part.etag);
   const Request head{.method = "HEAD",
                      .verb = "read",
                      .key = upload.key,
                      .options = {.endpoints = upload.options.endpoints}};
   const Reply reply = session.send(head);
-  if (!reply.is_ok() && reply.status != 404) session.fail_with(head, reply);
+  if (!reply.is_ok() && reply.status != 404 && reply.status != 403) session.fail_with(head, reply);
+  if (!token.empty() && reply.header(token_header) == token) return true;
   return same_etag(reply.header("etag"), fmt::format("{}-{}", to_hex(md5(digests)), parts.size()));
 }
 
@@ -139,9 +139,12 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
   request.result = "InitiateMultipartUploadResult";
   request.headers["content-length"] = "0";
   if (integrity == Integrity::crc32c) request.headers["x-amz-checksum-algorithm"] = "CRC32C";
+  const std::string token = session.context().runtime.random_id();
+  add_own_metadata(request.headers, token_header, token);
   const Instant start = session.now();
   const Reply reply = initiate(session, request);
   Upload upload{parse_field(reply.body, request.result, "UploadId").value(), integrity};
+  upload.token = token;
   if (const auto date_ns = parse_http_date(reply.header("date")); date_ns && reply.sends > 1) {
     const Duration took = session.now() - start;
     upload.orphans_from_ns = *date_ns - (took + clock_slack).count();
@@ -177,10 +180,12 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
   first_try.expects_internal_error = true;
   Reply reply = complete(session, first_try, parts);
   if (reply.code == "InvalidPart" || reply.status == 500) {
-    if (!refresh_etags(session, request, parts)) return is_made_of(session, request, parts);
+    if (!refresh_etags(session, request, parts))
+      return is_made_of(session, request, upload.token, parts);
     reply = complete(session, request, parts);
   }
-  if (has_gone(reply) || reply.code == "InvalidPart") return is_made_of(session, request, parts);
+  if (has_gone(reply) || reply.code == "InvalidPart")
+    return is_made_of(session, request, upload.token, parts);
   if (!reply.is_ok()) session.fail_with(request, reply);
   abort_orphaned_uploads(session, request, upload);
   return true;

@@ -1,34 +1,47 @@
 #include "store/s3/object_reader.hpp"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/garbled_read.hpp"
+#include "store/range_crcs.hpp"
 #include "store/s3/capability_probe.hpp"
 #include "store/s3/http_attempt.hpp"
+#include "store/s3/object_metadata.hpp"
 
 namespace railyard::s3 {
 namespace {
 
-// An ETag of 32 digits is the MD5 of the bytes, unless the server encrypts them.
-bool has_md5_etag(const Reply& reply) {
-  const std::string_view etag = unquoted(reply.header("etag"));
-  return etag.size() == 32 && etag.find_first_not_of("0123456789abcdef") == std::string::npos &&
-         reply.header("x-amz-server-side-encryption-customer-algorithm").empty() &&
-         !reply.header("x-amz-server-side-encryption").starts_with("aws:kms");
-}
-
-bool matches_server_checksum(const Reply& reply, std::string_view bytes) {
-  const std::string_view crc = reply.header(crc32c_header_name);
-  if (!crc.empty() && crc.find('-') == std::string::npos)
-    return crc == crc32c_header(crc32c(bytes));
-  return !has_md5_etag(reply) || same_etag(reply.header("etag"), to_hex(md5(bytes)));
-}
+// Two reads in a row must agree, and one of the first two may have been corrupted in transit.
+constexpr int max_reads_to_agree = 3;
+constexpr std::uint64_t reread_bytes = 64 * mib;
 
 }  // namespace
+
+HeadCache::Head HeadCache::get(Session& session, const Request& request,
+                               const Fingerprint& expected) {
+  const std::pair name(request.key, expected);
+  std::unique_lock lock(mutex_);
+  auto slot = slots_.find(name);
+  if (!slot) slot = slots_.add(name, std::make_shared<Slot>());
+  lock.unlock();
+
+  const std::lock_guard asking(slot->mutex);
+  if (slot->head) return *slot->head;
+  Head head{send_read(session, request)};
+  // A server that ignores If-Match may describe another revision.
+  const std::string_view etag = head.reply.header("etag");
+  if (head.reply.is_ok() && !etag.empty() && !expected.tag.empty() &&
+      !same_etag(etag, expected.tag))
+    fail_changed(session.url(request.key));
+  if (head.reply.is_ok()) head.crc = server_crc(session, request, head.reply, expected.size);
+  return slot->head.emplace(std::move(head));
+}
 
 Request ObjectReader::request(std::string_view method) const {
   Request request{.method = method, .verb = "read", .key = key_};
@@ -36,15 +49,73 @@ Request ObjectReader::request(std::string_view method) const {
   return request;
 }
 
+Request ObjectReader::head_request() const {
+  Request head = request("HEAD");
+  head.headers["x-amz-checksum-mode"] = "ENABLED";
+  return head;
+}
+
 void ObjectReader::read(std::uint64_t offset, std::span<char> buffer) {
   if (buffer.empty()) return;
-  const bool checkable = !expected_.tag.empty() && buffer.size() == expected_.size;
+  Reply reply = fetch({expected_, offset, buffer});
+  if (expected_.tag.empty() || buffer.size() != expected_.size) return;
+  check_whole(reply, buffer);
+  headers_ = std::move(reply.headers);
+}
+
+void ObjectReader::check_whole(const Reply& reply, std::span<char> buffer) {
+  // The rest of an interrupted download comes with no CRC, or with that of one part.
+  const auto crc = reply.status == 206
+                       ? heads_.get(session_, head_request(), expected_).crc
+                       : server_crc(session_, head_request(), reply, expected_.size);
+  crc ? check_by_crc(*crc, buffer) : check_by_etag(reply, buffer);
+}
+
+void ObjectReader::check_by_crc(const ServerCrc& crc, std::span<char> buffer) {
+  const auto matches = [&] {
+    RangeCrcs crcs(crc.layout, 0);
+    crcs.add(0, as_view(buffer));
+    return crc.matches(buffer.size(), crcs.values());
+  };
+  if (matches() || !has_equal_parts(session_, head_request(), crc)) return;
   // A second read distinguishes corruption in transit from damage in the store.
-  for (int tries = 0; tries < 2; ++tries) {
-    const Reply reply = fetch({expected_, offset, buffer});
-    if (!checkable || matches_server_checksum(reply, as_view(buffer))) return;
+  fetch({expected_, 0, buffer});
+  if (!matches()) fail_checksum();
+}
+
+// One bucket may have ETags of both kinds, as when some of its files were written over NFS. So only
+// an object's own headers can show that a mismatch is damage.
+void ObjectReader::check_by_etag(const Reply& reply, std::span<char> buffer) {
+  const auto etag = possible_md5(reply);
+  if (!etag) return;
+  const auto bucket = session_.bucket();
+  std::string digest = md5(as_view(buffer));
+  const bool is_md5 = digest == *etag || confirms_md5(reply, *etag);
+  // Where no ETag has been an MD5, reading all twice would halve the speed.
+  if (!is_md5 && bucket->has_opaque_etags && !bucket->has_md5_etags) return;
+
+  for (int reads = 1; digest != *etag; ++reads) {
+    if (reads == max_reads_to_agree) fail_checksum();
+    fetch({expected_, 0, buffer});
+    if (std::exchange(digest, md5(as_view(buffer))) != digest) continue;
+    if (is_md5) fail_checksum();
+    if (bucket->has_opaque_etags.exchange(true)) return;
+    return session_.context().notify(
+        fmt::format("the ETag of {} is not the MD5 of what two reads gave; either the store makes "
+                    "other ETags, and such objects cannot be checked, or it has damaged this one",
+                    printable(session_.url(key_))));
   }
-  fail_checksum();
+  bucket->has_md5_etags = true;
+}
+
+ObjectMetadata ObjectReader::metadata() {
+  if (!headers_) {
+    Reply reply = heads_.get(session_, head_request(), expected_).reply;
+    if (reply.status == 404 || reply.status == 412) fail_changed(session_.url(key_));
+    if (!reply.is_ok()) session_.fail_with(head_request(), reply);
+    headers_ = std::move(reply.headers);
+  }
+  return metadata_in(*headers_, session_.url(key_), session_.context().notify);
 }
 
 void ObjectReader::stream(std::uint64_t offset, std::uint64_t length, std::span<char> window,
@@ -103,56 +174,35 @@ std::optional<Fingerprint> ObjectReader::read_if_placed(std::uint64_t likely_byt
 
   const std::span<char> buffer = download.buffer;
   if (download.filled_bytes < buffer.size()) fail_changed(session_.url(key_));
-  if (!buffer.empty() && !matches_server_checksum(reply, as_view(buffer))) read(0, buffer);
+  if (!buffer.empty()) check_whole(reply, buffer);
   return expected_;
 }
 
-void ObjectReader::confirm(std::uint64_t part_bytes, const std::vector<std::uint32_t>& checksums) {
-  if (agrees_with_server(part_bytes, checksums)) return;
+std::optional<CrcLayout> ObjectReader::crc_layout() {
+  const auto crc = heads_.get(session_, head_request(), expected_).crc;
+  return crc ? std::optional(crc->layout) : std::nullopt;
+}
+
+void ObjectReader::confirm(std::uint64_t range_bytes, const std::vector<std::uint64_t>& crcs) {
+  const auto crc = heads_.get(session_, head_request(), expected_).crc;
+  if (!crc || crc->matches(range_bytes, crcs) || !has_equal_parts(session_, head_request(), *crc))
+    return;
   // A second read distinguishes corruption in transit from damage in the store.
-  if (!agrees_with_server(part_bytes, read_checksums(part_bytes))) fail_checksum();
+  if (!crc->matches(reread_bytes, read_crcs(crc->layout))) fail_checksum();
   throw GarbledRead(session_.url(key_));
 }
 
-std::vector<std::uint32_t> ObjectReader::read_checksums(std::uint64_t part_bytes) {
+std::vector<std::uint64_t> ObjectReader::read_crcs(CrcLayout layout) {
   const Context& context = session_.context();
-  const std::uint64_t window = std::min(part_bytes, context.buffers.fair_bytes());
-  const Buffer buffer = context.buffers.acquire(window, context.stop);
-  std::vector<std::uint32_t> checksums(divide_up(expected_.size, part_bytes));
-  for (std::uint64_t offset = 0; offset < expected_.size;) {
-    const auto piece = buffer.span().first(
-        std::min({window, part_bytes - offset % part_bytes, expected_.size - offset}));
-    fetch({expected_, offset, piece});
-    std::uint32_t& checksum = checksums[offset / part_bytes];
-    checksum = crc32c(as_view(piece), checksum);
-    offset += piece.size();
+  const Buffer window = context.buffers.acquire(mib, context.stop);
+  std::vector<std::uint64_t> spans;
+  for (std::uint64_t offset = 0; offset < expected_.size; offset += reread_bytes) {
+    RangeCrcs crcs(layout, offset);
+    stream(offset, std::min(reread_bytes, expected_.size - offset), window.span().first(mib),
+           [&](std::uint64_t at, std::string_view bytes) { crcs.add(at, bytes); });
+    std::ranges::copy(crcs.values(), std::back_inserter(spans));
   }
-  return checksums;
-}
-
-bool ObjectReader::agrees_with_server(std::uint64_t part_bytes,
-                                      const std::vector<std::uint32_t>& checksums) {
-  Request head = request("HEAD");
-  head.headers["x-amz-checksum-mode"] = "ENABLED";
-  const Reply reply = session_.send(head);
-  const std::string_view offered = reply.header(crc32c_header_name);
-  if (!reply.is_ok() || offered.empty()) return true;
-
-  std::string in_a_row;
-  for (const std::uint32_t checksum : checksums) in_a_row += to_big_endian(checksum, 4);
-  const std::uint32_t whole = crc32c_of_blocks(checksums, part_bytes, expected_.size);
-  const std::string of_parts = crc32c_header(crc32c(in_a_row));
-  if (offered == crc32c_header(whole) || offered.starts_with(of_parts)) return true;
-
-  // A checksum of parts can be compared only if the object was uploaded with the part size in which
-  // it was read.
-  const std::string_view etag = expected_.tag;
-  if (etag.find('-') != std::string_view::npos) {
-    if (!etag.ends_with(fmt::format("-{}", checksums.size()))) return true;
-    head.query["partNumber"] = "1";
-    if (parse_unsigned(session_.send(head).header("content-length")) != part_bytes) return true;
-  }
-  return false;
+  return spans;
 }
 
 void ObjectReader::fail_checksum() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,13 +18,14 @@ namespace railyard::s3 {
 /// What a store was found to support when it was probed.
 struct Capabilities {
   bool checks_crc32c = false;
-  bool create_if_absent = false;
   bool checks_trailers = false;
+  bool md5_etags = false;  ///< A PUT gives an object the MD5 of its bytes as its ETag.
 };
 
 /// What has been learnt of a bucket's store and endpoints.
 struct ProbeResults {
   std::optional<Capabilities> capabilities;
+  std::optional<bool> create_if_absent;
   std::vector<bool> writable;  ///< Endpoints that showed an object written through another.
   std::vector<bool> verified;  ///< Endpoints that are trusted when they report an object absent.
   Instant next_probe;
@@ -36,6 +38,10 @@ struct Bucket {
   bool named_in_host = false;
   bool is_aws = false;
   std::shared_ptr<Transport> transport;
+
+  /// Whether reads have met an ETag that is an MD5, and one that only looks like it.
+  std::atomic<bool> has_md5_etags = false;
+  std::atomic<bool> has_opaque_etags = false;
 
   std::mutex probe_mutex;  ///< Held while the store is being probed.
   std::mutex mutex;        ///< Guards `results`.

@@ -1,15 +1,20 @@
 #include "store/s3/s3_store.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/listing_sorter.hpp"
 #include "store/memory_payload.hpp"
 #include "store/s3/capability_probe.hpp"
 #include "store/s3/foreign_reply.hpp"
 #include "store/s3/http_attempt.hpp"
+#include "store/s3/listing.hpp"
 #include "store/s3/multipart.hpp"
+#include "store/s3/object_metadata.hpp"
 #include "store/s3/object_reader.hpp"
+#include "store/s3/server_checksum.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
@@ -33,24 +38,10 @@ std::string without_controls(std::string_view key) {
   return text;
 }
 
-// Such a server lists "train.csv" after all of "train/", which may be any number of pages too late
-// for byte order.
-bool walks_folder_by_folder(const Reply& listing) {
-  return listing.header("server").starts_with("SeaweedFS");
-}
-
-Request list_request(const std::string& prefix, Listing listing) {
-  Request request{.method = "GET",
-                  .verb = "list",
-                  .query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}},
-                  .result = "ListBucketResult"};
-  if (listing == Listing::folder) request.query["delimiter"] = "/";
-  return request;
-}
-
-bool shows_nothing(const Reply& listing) {
-  return listing.body.find("<Contents>") == std::string::npos &&
-         listing.body.find("<CommonPrefixes>") == std::string::npos;
+Fields headers_for(const FileSpec& file, std::string_view transfer_id) {
+  Fields headers = file.metadata ? file.metadata() : Fields();
+  add_own_metadata(headers, transfer_id_header, transfer_id);
+  return headers;
 }
 
 // A request holds about one block of memory. A fifth of the calls are left for bookkeeping.
@@ -106,38 +97,34 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
         .attributes = {.modified_ns = parse_http_date(reply->header("last-modified")).value_or(0)}};
   }
 
+  // Only AWS promises byte order. Others list folder by folder, or in no order at all, and that may
+  // show only on the last page.
   void list(std::string_view folder, Listing listing, const Visitor& visit) override {
+    if (session_.bucket()->is_aws) return list_unsorted(folder, listing, visit);
+    ListingSorter sorter;
+    list_unsorted(folder, listing, [&](const ObjectInfo& info) {
+      sorter.add(info);
+      return true;
+    });
+    sorter.visit_sorted(visit);
+  }
+
+  void list_unsorted(std::string_view folder, Listing listing, const Visitor& visit) override {
     const std::string prefix = full_key(folder);
-    Request request = list_request(prefix, listing);
-    std::vector<ObjectInfo> unvisited;
-    for (Reply reply = send_read(session_, request, shows_nothing);;) {
-      if (!reply.is_ok()) session_.fail_with(request, reply);
-      ListPage page = parse_list_page(reply.body, session_.subject(request));
-      for (ObjectInfo& info : page.objects) {
-        if (!info.key.starts_with(prefix) || info.key == prefix) continue;
-        info.key.erase(0, prefix_.size());
-        unvisited.push_back(std::move(info));
-      }
-      if (!page.next_token || listing == Listing::folder || !walks_folder_by_folder(reply)) {
-        std::ranges::sort(unvisited, {}, &ObjectInfo::key);
-        if (!std::ranges::all_of(std::exchange(unvisited, {}), std::cref(visit))) return;
-      }
-      if (!page.next_token) return;
-      if (std::exchange(request.query["continuation-token"], *page.next_token) ==
-          *page.next_token) {
-        fail(ErrorKind::failed, "cannot list {}: the server repeats a page", url(folder));
-      }
-      reply = send_read(session_, request, shows_nothing);
-    }
+    list_pages(session_, list_request(prefix, listing), [&](ObjectInfo info) {
+      if (!info.key.starts_with(prefix) || info.key == prefix) return true;
+      info.key.erase(0, prefix_.size());
+      return visit(info);
+    });
   }
 
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override {
-    return std::make_unique<ObjectReader>(session_, full_key(key), expected);
+    return std::make_unique<ObjectReader>(session_, heads_, full_key(key), expected);
   }
 
   std::optional<Fingerprint> read_if_placed(std::string_view key, std::uint64_t likely_bytes,
                                             const Placer& place) override {
-    return ObjectReader(session_, full_key(key), {}).read_if_placed(likely_bytes, place);
+    return ObjectReader(session_, heads_, full_key(key), {}).read_if_placed(likely_bytes, place);
   }
 
   std::optional<std::string> get(std::string_view key) override {
@@ -148,32 +135,37 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
     return std::move(reply.body);
   }
 
-  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
-                    const std::vector<std::uint32_t>& checksums) override {
-    ObjectReader(session_, full_key(key), expected).confirm(part_bytes, checksums);
+  std::optional<CrcLayout> crc_layout(std::string_view key, const Fingerprint& expected) override {
+    return ObjectReader(session_, heads_, full_key(key), expected).crc_layout();
+  }
+
+  void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t range_bytes,
+                    const std::vector<std::uint64_t>& crcs) override {
+    ObjectReader(session_, heads_, full_key(key), expected).confirm(range_bytes, crcs);
   }
 
   std::unique_ptr<Runtime::Task> prepare_writes() override {
     return session_.context().runtime.start(
-        [this](const std::stop_token&) { capabilities_of(session_, prefix_); });
+        [this](const std::stop_token&) { has_create_if_absent(session_, prefix_); });
   }
 
   bool create(std::string_view key, std::string_view bytes) override {
-    if (!capabilities_of(session_, prefix_).create_if_absent) {
-      fail(ErrorKind::unsupported,
-           "{} ignores If-None-Match, and without create-if-absent two writers could destroy each "
-           "other's work; upgrade the server or use another store",
-           url(""));
+    if (!has_create_if_absent(session_, prefix_)) {
+      fail(
+          ErrorKind::unsupported,
+          "{} ignores If-None-Match, at least when writers race, so two of them could destroy each "
+          "other's work; upgrade the server, or use a bucket without versioning or another store",
+          url(""));
     }
     Request request = put_request(key);
     request.headers["if-none-match"] = "*";
     MemoryPayload payload(bytes);
-    return put(request, payload, 412);
+    return put(request, *body_of(payload), 412);
   }
 
   void put_unsynced(std::string_view key, std::string_view bytes) override {
     MemoryPayload payload(bytes);
-    put(put_request(key), payload);
+    put(put_request(key), *body_of(payload));
   }
 
   std::unique_ptr<Writer> writer(std::string_view transfer_id) override {
@@ -183,8 +175,10 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
   TransferCalls& transfer_calls() override { return *this; }
 
   std::string begin_upload(const FileSpec& file, std::string_view transfer_id) override {
+    // The upload is about to be recorded by create(), so let one probe serve both.
+    capabilities(/*with_race=*/true);
     Request request = put_request(file.key);
-    request.headers[transfer_id_header] = transfer_id;
+    request.headers = headers_for(file, transfer_id);
     return begin_multipart(session_, request, integrity_for(file.size));
   }
 
@@ -196,8 +190,15 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
   }
 
   void abort_upload(std::string_view key, std::string_view upload) override {
-    abort_multipart(session_, delete_request(key), upload);
+    try {
+      abort_multipart(session_, delete_request(key), upload);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      session_.context().notify(fmt::format("left an unfinished upload: {}", error.what()));
+    }
   }
+
+  bool has_md5_tags() override { return capabilities().md5_etags; }
 
   bool is_written(const FileSpec& file, std::string_view transfer_id) override {
     if (file.type != FileType::file) return true;
@@ -231,8 +232,14 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
     void put(const FileSpec& file, Payload& payload) override {
       if (file.type != FileType::file) return;
       Request request = store_.put_request(file.key);
-      request.headers[transfer_id_header] = transfer_id_;
-      store_.put(request, payload);
+      // Making the body reads a remote source, whose reply brings the metadata.
+      const auto body = store_.body_of(payload);
+      request.headers = headers_for(file, transfer_id_);
+      Fields own;
+      body->add_headers(own);
+      if (own.contains("content-md5"))
+        add_own_metadata(request.headers, md5_header_name, body->checksum());
+      store_.put(request, *body);
     }
 
     std::string put_part(const FileSpec& file, std::string_view upload, Part part,
@@ -267,20 +274,36 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
             .options = {.endpoints = endpoints_for_removal(session_, prefix_)}};
   }
 
+  // A policy may allow only certain keys, and so no scratch object. Every server takes an MD5.
+  Capabilities capabilities(bool with_race = false) {
+    if (is_probe_denied_) return {};
+    try {
+      if (with_race) has_create_if_absent(session_, prefix_);
+      return capabilities_of(session_, prefix_);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      is_probe_denied_ = true;
+      return {};
+    }
+  }
+
   Integrity integrity_for(std::uint64_t bytes) {
-    const bool crc = bytes > max_md5_bytes && capabilities_of(session_, prefix_).checks_crc32c;
+    const bool crc = bytes > max_md5_bytes && capabilities().checks_crc32c;
     return crc ? Integrity::crc32c : Integrity::md5;
   }
 
   bool takes_trailer(const Payload& payload) {
-    return payload.size() > max_md5_bytes && capabilities_of(session_, prefix_).checks_trailers;
+    return payload.size() > max_md5_bytes && capabilities().checks_trailers;
+  }
+
+  std::unique_ptr<Body> body_of(Payload& payload) {
+    return body_for(payload, integrity_for(payload.size()), takes_trailer(payload),
+                    session_.context());
   }
 
   // False if the server gives the tolerated status.
-  bool put(Request request, Payload& payload, int tolerated_status = 0) {
-    const auto body = body_for(payload, integrity_for(payload.size()), takes_trailer(payload),
-                               session_.context());
-    request.body = body.get();
+  bool put(Request request, Body& body, int tolerated_status = 0) {
+    request.body = &body;
     const Reply reply = session_.send(request);
     if (!reply.is_ok() && reply.status != tolerated_status) session_.fail_with(request, reply);
     return reply.is_ok();
@@ -318,11 +341,17 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
   bool is_denied_as_absent(std::string_view key, const Reply& refusal) {
     if (refusal.code != "AccessDenied") return false;
     const std::string wanted = full_key(key);
-    Request request = list_request(wanted, Listing::folder);
-    const Reply reply = send_read(session_, request, shows_nothing);
-    if (!reply.is_ok()) return false;
-    const ListPage page = parse_list_page(reply.body, session_.subject(request));
-    return !page.next_token && std::ranges::count(page.objects, wanted, &ObjectInfo::key) == 0;
+    bool is_listed = false;
+    try {
+      list_pages(session_, list_request(wanted, Listing::folder), [&](const ObjectInfo& info) {
+        is_listed = info.key == wanted;
+        return !is_listed;
+      });
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      return false;
+    }
+    return !is_listed;
   }
 
   void remove_one(std::string_view key) {
@@ -347,8 +376,10 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
   }
 
   Session session_;
+  HeadCache heads_;
   std::string prefix_;
   std::size_t concurrency_;
+  std::atomic<bool> is_probe_denied_ = false;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "store/memory_payload.hpp"
 #include "store/s3/capability_probe.hpp"
+#include "store/s3/multipart.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -21,7 +22,7 @@ Scratch::Scratch(Session& session, const std::string& prefix, std::size_t path)
 
 Scratch::~Scratch() {
   try {
-    if (may_exist_) remove("");
+    if (possible_writes_ > 0) remove("");
     for (const std::string& version : versions_) remove(version);
   } catch (const std::exception& error) {
     session_.context().notify(fmt::format("a scratch object may be left: {}", error.what()));
@@ -49,16 +50,66 @@ Request Scratch::request(std::string_view method) const {
 }
 
 Reply Scratch::write(HeaderChecksumBody& body, Fields headers) {
-  throw_if_stopped(session_.context().stop);
   Request put = request("PUT");
   put.headers = std::move(headers);
   put.body = &body;
-  const bool existed = std::exchange(may_exist_, true);
+  return send_write(put);
+}
+
+Reply Scratch::send_write(const Request& put) {
+  throw_if_stopped(session_.context().stop);
+  ++possible_writes_;
   Reply reply = unstoppable_.send(put);
-  const std::string_view version = reply.header("x-amz-version-id");
-  if (reply.is_ok() && !version.empty()) versions_.emplace_back(version);
-  if (!reply.is_ok() || !version.empty()) may_exist_ = existed;
+  note_version(reply);
   return reply;
+}
+
+// Takes back the count of a write that has failed, or has made a version.
+void Scratch::note_version(const Reply& reply) {
+  const std::string_view version = reply.header("x-amz-version-id");
+  const bool has_version = !version.empty() && version != "null";
+  if (!reply.is_ok() || has_version) --possible_writes_;
+  const std::lock_guard lock(mutex_);
+  if (reply.is_ok() && has_version) versions_.emplace_back(version);
+}
+
+void Scratch::remove_now() {
+  note_version(unstoppable_.require(request("DELETE")));
+  possible_writes_ = 0;
+}
+
+bool Scratch::is_created_once(const std::vector<std::size_t>& paths) {
+  return has_one_winner(
+      [&](std::size_t racer) {
+        MemoryPayload payload("racer");
+        HeaderChecksumBody body(payload, Integrity::md5, session_.context());
+        Request put = request("PUT");
+        put.headers["if-none-match"] = "*";
+        put.options.path = paths[racer % paths.size()];
+        put.body = &body;
+        return send_write(put);
+      },
+      [&](const Reply& reply) { session_.fail_with(request("PUT"), reply); });
+}
+
+void Scratch::write_in_parts(std::string_view bytes) {
+  throw_if_stopped(session_.context().stop);
+  const Request put = request("PUT");
+  const std::string upload = begin_multipart(unstoppable_, put, Integrity::md5);
+  try {
+    MemoryPayload payload(bytes);
+    const std::string part = put_multipart(unstoppable_, put, upload, {}, payload, false);
+    ++possible_writes_;
+    if (!finish_multipart(unstoppable_, put, upload, {part}))
+      fail(ErrorKind::failed, "cannot write {}: the upload has gone", session_.url(key_));
+  } catch (const Error&) {
+    try {
+      abort_multipart(unstoppable_, request("DELETE"), upload);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
+    }
+    throw;
+  }
+  if (const Reply reply = unstoppable_.send(request("HEAD")); reply.is_ok()) note_version(reply);
 }
 
 Reply Scratch::write(std::string_view bytes, Fields headers) {
@@ -69,9 +120,9 @@ Reply Scratch::write(std::string_view bytes, Fields headers) {
 
 bool Scratch::verifies_checksum(Integrity integrity) {
   throw_if_stopped(session_.context().stop);
-  const bool existed = std::exchange(may_exist_, true);
+  ++possible_writes_;
   const bool refused = refuses_wrong_checksum(unstoppable_, request("PUT"), integrity);
-  if (refused) may_exist_ = existed;
+  if (refused) --possible_writes_;
   return refused;
 }
 

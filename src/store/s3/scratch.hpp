@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -25,8 +27,18 @@ class Scratch {
   Reply write(std::string_view bytes, Fields headers = {});
   /// Whether the server refuses to write the object with a wrong checksum of this kind.
   bool verifies_checksum(Integrity integrity);
+  /// Races to create the object, which must not exist, over all of `paths`. See has_one_winner().
+  bool is_created_once(const std::vector<std::size_t>& paths);
+  /// Writes the object as a multipart upload.
+  void write_in_parts(std::string_view bytes);
+  /// Removes the object as a save would. The destructor then removes any delete marker too.
+  void remove_now();
+  /// Whether a write has been given a version.
+  [[nodiscard]] bool is_versioned() const { return !versions_.empty(); }
 
  private:
+  Reply send_write(const Request& put);
+  void note_version(const Reply& reply);
   void remove(const std::string& version);
 
   Session& session_;
@@ -34,7 +46,9 @@ class Scratch {
   Session unstoppable_;
   std::string key_;
   std::size_t path_;
-  bool may_exist_ = false;
+  /// Writes that may have made an object which has no version.
+  std::atomic<int> possible_writes_ = 0;
+  std::mutex mutex_;                   ///< Guards `versions_` during a race.
   std::vector<std::string> versions_;  ///< The object's versions, in a versioned bucket.
 };
 

@@ -3,14 +3,25 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <nlohmann/json.hpp>
 
+#include "base/text.hpp"
 #include "io/parallel.hpp"
+#include "store/s3/request_check.hpp"
 #include "store/s3/scratch.hpp"
+#include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
 namespace {
 
 constexpr std::size_t endpoints_asked_at_once = 16;
+// A store that is not atomic may get through one race by luck.
+constexpr int races = 3;
+constexpr std::string_view lifecycle_rule =
+    R"({"Rules":[{"ID":"railyard","Status":"Enabled","Filter":{"Prefix":""},)"
+    R"("NoncurrentVersionExpiration":{"NoncurrentDays":1},)"
+    R"("Expiration":{"ExpiredObjectDeleteMarker":true},)"
+    R"("AbortIncompleteMultipartUpload":{"DaysAfterInitiation":7}}]})";
 
 using PathIndexes = std::vector<std::size_t>;
 
@@ -29,10 +40,14 @@ class StoreCheck {
     const PathIndexes& meant = *std::ranges::max_element(stores_, {}, &PathIndexes::size);
     report_foreign_endpoints(meant);
     try {
-      probe_capabilities(meant.front());
+      check_create_if_absent(meant);
+      check_checksums(meant.front());
     } catch (const Error& error) {
       check_.findings.push_back(finding_from(error));
     }
+    for (Finding& finding : check_requests(session_, prefix_, meant.front()))
+      check_.findings.push_back(std::move(finding));
+    if (is_versioned_) report_versioning(meant.front());
   }
 
  private:
@@ -52,6 +67,7 @@ class StoreCheck {
       return;
     }
 
+    is_versioned_ = is_versioned_ || scratch.is_versioned();
     PathIndexes& store = stores_.emplace_back(1, first);
     std::mutex mutex;
     parallel_for(unsorted.size(), endpoints_asked_at_once, [&](std::size_t index) {
@@ -90,16 +106,49 @@ class StoreCheck {
     }
   }
 
-  void probe_capabilities(std::size_t path) {
-    Scratch scratch(session_, prefix_, path);
+  void check_create_if_absent(const PathIndexes& paths) {
+    Scratch scratch(session_, prefix_, paths.front());
     scratch.write("first");
-    check_.create_if_absent = scratch.write("second", {{"if-none-match", "*"}}).status == 412 &&
-                              session_.require(scratch.request("GET")).body == "first";
-    if (check_.create_if_absent == false) {
-      check_.findings.push_back(
-          {true, "the store does not honour create-if-absent, so it cannot hold a container",
-           "upgrade it, or let the proxy before it pass If-None-Match on PUT"});
+    const bool spares_object = scratch.write("second", {{"if-none-match", "*"}}).status == 412 &&
+                               session_.require(scratch.request("GET")).body == "first";
+    bool is_atomic = spares_object;
+    for (int race = 0; race < races && is_atomic; ++race)
+      is_atomic = Scratch(session_, prefix_, paths.front()).is_created_once(paths);
+    check_.create_if_absent = is_atomic;
+    if (is_atomic) return;
+    check_.findings.push_back(
+        {true,
+         spares_object
+             ? "the store lets several racing writers win create-if-absent, so it cannot hold a "
+               "container"
+             : "the store does not honour create-if-absent, so it cannot hold a container",
+         is_versioned_   ? "use a bucket without versioning, or upgrade the store"
+         : spares_object ? "upgrade it, or use another store"
+                         : "upgrade it, or let the proxy before it pass If-None-Match on PUT"});
+  }
+
+  // Not everyone may read the lifecycle rules. The finding is then made in any case.
+  void report_versioning(std::size_t path) {
+    try {
+      const Reply rules = session_.require({.method = "GET",
+                                            .verb = "read",
+                                            .query = {{"lifecycle", ""}},
+                                            .options = {.path = path}});
+      if (expires_old_versions(rules.body, prefix_)) return;
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
     }
+    std::string rule(lifecycle_rule);
+    rule.replace(rule.find(R"("")"), 2, nlohmann::json(printable(prefix_)).dump());
+    check_.findings.push_back(
+        {false,
+         "the bucket is versioned, and no rule was found that expires old versions; what prune and "
+         "keep remove would still take space",
+         "add a lifecycle rule, such as " + rule});
+  }
+
+  void check_checksums(std::size_t path) {
+    Scratch scratch(session_, prefix_, path);
     check_.checks_crc32c = scratch.verifies_checksum(Integrity::crc32c);
     check_.checks_md5 = scratch.verifies_checksum(Integrity::md5);
     if (check_.checks_crc32c == false && check_.checks_md5 == false) {
@@ -114,6 +163,7 @@ class StoreCheck {
   NetworkCheck& check_;
   std::vector<PathIndexes> stores_;
   std::map<std::size_t, Finding> failures_;
+  bool is_versioned_ = false;
 };
 
 }  // namespace

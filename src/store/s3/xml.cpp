@@ -192,6 +192,22 @@ bool is_all_deleted(std::string_view body, std::string_view subject) {
   return true;
 }
 
+bool expires_old_versions(std::string_view body, std::string_view prefix) {
+  pugi::xml_document document;
+  for (const auto& rule : load(document, body, "LifecycleConfiguration").children("Rule")) {
+    // A filter by tag or by size leaves some objects out.
+    const pugi::xml_node filter = rule.child("Filter");
+    const bool is_narrowed = filter.find_child([](const pugi::xml_node& node) {
+      return node.type() == pugi::node_element && std::string_view(node.name()) != "Prefix";
+    });
+    if (std::string_view(rule.child_value("Status")) == "Enabled" && !is_narrowed &&
+        rule.child("NoncurrentVersionExpiration") &&
+        prefix.starts_with((filter ? filter : rule).child_value("Prefix")))
+      return true;
+  }
+  return false;
+}
+
 std::optional<std::int64_t> parse_http_date(std::string_view text) {
   const std::time_t seconds = curl_getdate(std::string(text).c_str(), nullptr);
   return seconds == -1 ? std::nullopt : std::optional(to_nanoseconds(seconds));

@@ -58,6 +58,10 @@ std::string completion_document(const std::vector<PartReceipt>& parts);
 std::string deletion_document(const std::string& prefix, const std::vector<std::string>& keys);
 bool is_all_deleted(std::string_view body, std::string_view subject);
 
+/// Whether a lifecycle configuration has a rule that expires all noncurrent versions below
+/// `prefix`.
+bool expires_old_versions(std::string_view body, std::string_view prefix);
+
 /// Nanoseconds since 1970, from the date in a header.
 std::optional<std::int64_t> parse_http_date(std::string_view text);
 

@@ -162,7 +162,7 @@ std::optional<std::string> FaultyStore::get(std::string_view key) {
 
 void FaultyStore::confirm_read(std::string_view key, const Fingerprint& expected,
                                std::uint64_t part_bytes,
-                               const std::vector<std::uint32_t>& checksums) {
+                               const std::vector<std::uint64_t>& checksums) {
   send(Verb::confirm_read, key, 0,
        [&] { inner_.confirm_read(key, expected, part_bytes, checksums); });
 }

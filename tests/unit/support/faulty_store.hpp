@@ -106,7 +106,7 @@ class FaultyStore final : public Store, public TransferCalls {
   std::unique_ptr<Reader> open(std::string_view key, const Fingerprint& expected) override;
   std::optional<std::string> get(std::string_view key) override;
   void confirm_read(std::string_view key, const Fingerprint& expected, std::uint64_t part_bytes,
-                    const std::vector<std::uint32_t>& checksums) override;
+                    const std::vector<std::uint64_t>& checksums) override;
   bool create(std::string_view key, std::string_view bytes) override;
   void put_unsynced(std::string_view key, std::string_view bytes) override;
   std::unique_ptr<Writer> writer(std::string_view transfer_id) override;

@@ -1,0 +1,321 @@
+"""Stores whose create-if-absent, ETags, checksums, listings and metadata are not as Railyard's."""
+
+import base64
+import hashlib
+import itertools
+import json
+import re
+import threading
+import uuid
+import zlib
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from harness import faults
+from harness.command import Exit
+from harness.crew import Crew
+from harness.manual import ROOT
+from harness.messages import (Reply, error_reply, is_complete, is_download, is_initiate,
+                              is_listing, is_upload)
+from harness.s3_api import call, target_of, upload_in_parts
+from harness.trees import MIB, contents, flip_bit, noise
+
+LARGE = noise(10 * MIB + 70_000)
+
+
+@pytest.fixture
+def s3(new_place):
+    """MinIO keeps checksums, and the Ceph of the tests does not."""
+    return new_place("minio")
+
+
+def fatal_problems(report):
+    return " ".join(each["problem"] for each in report["findings"] if each["fatal"])
+
+
+def look_and_then_write():
+    """Create-if-absent in two steps. A racer looks, and waits until another has looked too."""
+    lookers, changed = {}, threading.Condition()
+
+    def fault(request, forward):
+        look = replace(request.without("if-none-match", "content-length", "content-md5"),
+                       method="HEAD", body=b"")
+        if forward(look.signed()).status == 200:
+            return error_reply(412, "PreconditionFailed")
+        with changed:
+            lookers[request.path] = lookers.get(request.path, 0) + 1
+            changed.notify_all()
+            if re.search(r"\.railyard-(probe|check)-", request.path):
+                changed.wait_for(lambda: lookers[request.path] > 1, timeout=60)
+        return faults.ignore_conditions(request, forward)
+    return fault
+
+
+def test_create_if_absent_must_survive_a_race(railyard, s3, gateway, medium):
+    gateway.inject(look_and_then_write(), lambda request: "if-none-match" in request.headers)
+    command = railyard.via(gateway).without_hedging()
+    assert "race" in command.fails(Exit.UNSUPPORTED, "save", medium, s3 / "box")
+    report = command.json("net", "check", s3 / "", code=Exit.FAILED)
+    assert report["create_if_absent"] is False and "racing" in fatal_problems(report)
+    assert s3.paths() == []
+    command("cp", "-r", medium, s3 / "")
+    assert s3.paths() == ["meta/config", "weights"]
+
+
+def test_a_copy_that_needs_no_create_if_absent_runs_no_race(railyard, s3, gateway, small):
+    railyard.via(gateway)("cp", "-r", small, s3 / "")
+    assert gateway.requests(lambda request: "if-none-match" in request.headers) == []
+
+
+def with_etags(make):
+    """Gives whole objects other ETags, in headers and in listings."""
+    def fault(request, forward):
+        reply = forward(request.without("if-match").signed())
+        if "uploadId" in request.query:
+            return reply
+
+        def swap(text):
+            return re.sub(r"(?<![0-9a-f])[0-9a-f]{32}(-\d+)?(?=\"|&#34;|&quot;)",
+                          lambda found: make(found[0]), text)
+        headers = {name: swap(value) if name == "etag" else value
+                   for name, value in reply.headers.items()}
+        return Reply(reply.status, headers,
+                     swap(reply.body.decode()).encode() if is_listing(request) else reply.body)
+    return fault
+
+
+OPAQUE = with_etags(lambda etag: hashlib.sha1(etag.encode()).hexdigest()[:32])
+
+
+def test_an_etag_that_is_no_md5_is_no_damage(railyard, s3, gateway, out):
+    files = {name: noise(100, name) for name in ("a", "nfs-1", "nfs-2", "z")}
+    s3.fill(files)
+    others = [hashlib.md5(files[name]).hexdigest() for name in ("nfs-1", "nfs-2")]
+    gateway.inject(with_etags(lambda etag: etag[::-1] if etag in others else etag))
+    result = railyard.via(gateway)("cp", "-r", s3 / "", out)
+    assert {name: (out / name).read_bytes() for name in files} == files
+    assert result.stderr.count("is not the MD5") == 1
+
+
+def test_a_garbled_read_is_mended_whatever_the_etag(railyard, s3, gateway):
+    s3.write("file", b"sound")
+    gateway.inject(lambda request, forward: OPAQUE(request, lambda each: faults.corrupt_reply(
+        each, forward)), is_download, times=1)
+    gateway.inject(OPAQUE)
+    assert railyard.via(gateway).without_hedging()("cat", s3 / "file").stdout == b"sound"
+
+
+def test_an_etag_that_is_shown_to_be_an_md5_must_match(railyard, each_s3, gateway, small):
+    railyard("cp", small / "meta/config", each_s3 / "config")
+    gateway.inject(faults.corrupt_reply, is_download)
+    assert "checksum" in railyard.via(gateway).fails(Exit.DAMAGED, "cat", each_s3 / "config")
+
+
+def test_equal_etags_spare_a_copy_only_if_they_are_md5s(railyard, s3, gateway):
+    s3.fill({"from/a": b"new", "to/a": b"new"})
+    railyard.via(gateway)("cp", "-r", s3 / "from", s3 / "to")
+    assert gateway.requests(is_upload) == []
+    s3.write("to/a", b"old")
+    gateway.inject(with_etags(lambda etag: "7" * 32))
+    railyard.via(gateway)("cp", "-r", s3 / "from", s3 / "to")
+    assert s3.read("to/a") == b"new"
+
+
+def test_a_completed_upload_is_known_without_its_etag(railyard, s3, gateway, medium):
+    def complete_twice(request, forward):
+        forward(request)
+        return error_reply(404, "NoSuchUpload")
+    gateway.inject(complete_twice, is_complete)
+    gateway.inject(OPAQUE, lambda request: request.method == "HEAD")
+    railyard.via(gateway)("cp", medium / "weights", s3 / "weights")
+    assert s3.read("weights") == (medium / "weights").read_bytes()
+
+
+@cache
+def crc64nvme(data):
+    table = list(range(256))
+    for _ in range(8):
+        table = [value >> 1 ^ 0x9A6C9329AC4BC9B5 * (value & 1) for value in table]
+    crc = ones = 2**64 - 1
+    for byte in data:
+        crc = crc >> 8 ^ table[crc & 0xFF ^ byte]
+    return crc ^ ones
+
+
+def checksum_header(kind, data):
+    raw = (zlib.crc32(data).to_bytes(4, "big") if kind == "crc32"
+           else crc64nvme(data).to_bytes(8, "big"))
+    return {f"x-amz-checksum-{kind}": base64.b64encode(raw).decode()}
+
+
+def put_with_crc(place, kind, content, cuts):
+    if not cuts:
+        call(place.server, "PUT", target_of(place, "file"), checksum_header(kind, content), content)
+        return
+    parts = [content[start:end] for start, end in itertools.pairwise([0, *cuts, len(content)])]
+    upload_in_parts(place, "file", [(part, checksum_header(kind, part)) for part in parts],
+                    {"x-amz-checksum-algorithm": kind.upper()})
+
+
+@pytest.mark.parametrize("kind, size, cuts", [
+    ("crc32", 1000, []), ("crc64nvme", 1000, []),
+    ("crc32", len(LARGE), []), ("crc64nvme", len(LARGE), []),
+    ("crc32", 6 * MIB, [5 * MIB + 1]), ("crc32", len(LARGE), [7_000_001]),
+])
+def test_the_crcs_of_other_tools_are_checked(railyard, s3, gateway, out, kind, size, cuts):
+    put_with_crc(s3, kind, LARGE[:size], cuts)
+    command = railyard.via(gateway).without_hedging()
+    assert command("cat", s3 / "file").stdout == LARGE[:size]
+    assert gateway.bytes(is_download) == size
+
+    gateway.inject(faults.corrupt_reply, is_download, times=1)
+    command("cp", s3 / "file", out)
+    assert out.read_bytes() == LARGE[:size]
+
+    gateway.inject(faults.corrupt_reply, is_download)
+    assert "checksum" in command.fails(Exit.DAMAGED, "cp", s3 / "file", out.with_name("other"))
+    assert not out.with_name("other").exists()
+    command("cat", s3 / "file", code=Exit.DAMAGED)
+
+
+def test_parts_of_uneven_sizes_are_no_damage(railyard, s3):
+    content = LARGE + noise(3 * MIB)
+    put_with_crc(s3, "crc32", content, [6 * MIB, 11 * MIB])
+    assert railyard("cat", s3 / "file").stdout == content
+
+
+def test_an_interrupted_download_is_still_checked(railyard, s3, gateway):
+    put_with_crc(s3, "crc32", LARGE[:100_000], [])
+
+    def garble_and_cut(request, forward):
+        reply = forward(request)
+        return replace(reply, body=flip_bit(reply.body[:100]) + reply.body[100:], cut=True)
+    gateway.inject(garble_and_cut, is_download, times=1)
+    assert railyard.via(gateway)("cat", s3 / "file").stdout == LARGE[:100_000]
+
+
+def pages_in_order(order):
+    """Serves listings two entries to a page. Its tokens are offsets, which deleting would shift."""
+    def fault(request, forward):
+        start = int(request.query.get("continuation-token", 0))
+        whole = re.sub(r"continuation-token=\d+&", "", request.target)
+        text = forward(replace(request, target=whole).signed()).body.decode()
+        entries = sorted(re.findall(r"<(?:Contents|CommonPrefixes)><\w+>(.*?)(<.*?</(?:Contents|"
+                                    r"CommonPrefixes)>)", text), key=lambda each: order(each[0]))
+        page = "".join(("<Contents><Key>" if rest.startswith("</Key>") else
+                        "<CommonPrefixes><Prefix>") + key + rest
+                       for key, rest in entries[start:start + 2])
+        return Reply(200, body=(
+            f"<ListBucketResult><EncodingType>url</EncodingType>{page}"
+            f"<IsTruncated>{str(start + 2 < len(entries)).lower()}</IsTruncated>"
+            f"<NextContinuationToken>{start + 2}</NextContinuationToken></ListBucketResult>"
+        ).encode())
+    return fault
+
+
+@pytest.mark.parametrize("order", [lambda key: key.split("/"),
+                                   lambda key: zlib.crc32(key.encode())],
+                         ids=["folder by folder", "none"])
+def test_listings_may_come_in_any_order(railyard, s3, gateway, tmp_path, order):
+    paths = sorted(["train.csv", "train-2", "a", "z/b", *(f"train/{n}" for n in range(5))])
+    s3.fill({f"set/{path}": path.encode() for path in paths})
+    gateway.inject(pages_in_order(order), is_listing)
+    command = railyard.via(gateway)
+    assert [each["path"] for each in command.json("ls", "-r", s3 / "set")] == paths
+    command("cp", "-r", s3 / "set", tmp_path / "copied")
+    assert all((tmp_path / "copied" / path).read_text() == path for path in paths)
+    for name in ("v1", "v2"):
+        command("save", s3 / "set", s3 / "box", "--name", name)
+    command("prune", s3 / "box", "--keep", "1")
+    command("restore", s3 / "box", tmp_path / "restored")
+    assert contents(tmp_path / "restored") == contents(tmp_path / "copied")
+    command("rm", "-r", s3 / "set")
+    assert s3.paths("set") == s3.paths("box/v1") == []
+
+
+def test_one_page_shows_that_a_prefix_is_in_use(railyard, s3, gateway, small):
+    s3.fill({f"used/{number}": b"" for number in range(5)})
+    gateway.inject(pages_in_order(str), is_listing)
+    railyard.via(gateway)("cp", "-r", small, s3 / "used")
+    assert gateway.requests(lambda request: "continuation-token" in request.query) == []
+
+
+def test_pages_that_go_round_end_the_listing(railyard, s3, gateway):
+    def go_round(request, forward):
+        token = (int(request.query.get("continuation-token", 0)) + 1) % 3
+        return Reply(200, body=(
+            f"<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>{token}"
+            "</NextContinuationToken></ListBucketResult>").encode())
+    gateway.inject(go_round, is_listing)
+    assert "repeats a page" in railyard.via(gateway).fails(Exit.FAILED, "ls", s3 / "")
+
+
+def head_as_get(request, forward):
+    """As a caching nginx does, which breaks the signature."""
+    return forward(replace(request, method="GET"))
+
+
+@pytest.mark.parametrize("kind, fault, when", [
+    ("HEAD", head_as_get, lambda request: request.method == "HEAD"),
+    ("a listing", faults.refuse(403, "AccessDenied"), is_listing),
+    ("an upload in parts", faults.refuse(405, "MethodNotAllowed"), is_initiate),
+    ("a read of a range", lambda request, forward: forward(request.without("range").signed()),
+     lambda request: "range" in request.headers),
+])
+def test_check_tries_each_kind_of_request(railyard, s3, gateway, kind, fault, when):
+    gateway.inject(fault, when)
+    report = railyard.via(gateway).json("net", "check", s3 / "", code=Exit.FAILED)
+    assert f"{kind} fails" in fatal_problems(report) and s3.paths() == []
+
+
+def test_check_gives_a_versioned_bucket_its_rule(railyard, s3):
+    bucket = f"/{uuid.uuid4().hex}"
+    call(s3.server, "PUT", bucket)
+    call(s3.server, "PUT", f"{bucket}?versioning=",
+         body=b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>")
+
+    def advice():
+        findings = railyard.json("net", "check", f"s3:/{bucket}/run42")["findings"]
+        return [each["fix"] for each in findings if "versioned" in each["problem"]]
+    (fix,) = advice()
+    documented = re.search(r'```json\n(\{"Rules".*?)```', (ROOT / "docs/s3.md").read_text(), re.S)
+    assert json.loads(fix[fix.index("{"):]) == json.loads(documented[1])
+    assert b"<Key>" not in call(s3.server, "GET", f"{bucket}?versions=").body
+
+    rule = (b"<LifecycleConfiguration><Rule><ID>railyard</ID><Status>Enabled</Status>"
+            b"<Filter><Prefix>run42/</Prefix></Filter><NoncurrentVersionExpiration><NoncurrentDays>"
+            b"1</NoncurrentDays></NoncurrentVersionExpiration></Rule></LifecycleConfiguration>")
+    digest = base64.b64encode(hashlib.md5(rule).digest()).decode()
+    call(s3.server, "PUT", f"{bucket}?lifecycle=", {"content-md5": digest}, rule)
+    assert advice() == []
+    call(s3.server, "DELETE", bucket)
+
+
+HEADERS = {"content-type": "application/json; charset=utf-8", "content-encoding": "gzip",
+           "cache-control": "max-age=60", "content-disposition": 'attachment; filename="a b"',
+           "content-language": "de", "x-amz-meta-origin": "lab 7", "x-amz-meta-blank": ""}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_copy_within_s3_keeps_the_metadata(railyard, each_s3, gateway, workers):
+    files = {"empty": b"", "large": LARGE, "small": b"{}"}
+    for name, content in files.items():
+        call(each_s3.server, "PUT", target_of(each_s3, f"old/{name}"),
+             {**HEADERS, "x-amz-meta-name": name}, content)
+    words = ["cp", "-r", each_s3 / "old", each_s3 / "new"]
+    command = railyard.via(gateway)
+    command(*words) if workers == 1 else Crew(command, *words, size=workers).succeeds()
+    for name, content in files.items():
+        reply = call(each_s3.server, "GET", target_of(each_s3, f"new/{name}"))
+        assert reply.body == content
+        assert reply.headers.items() >= {**HEADERS, "x-amz-meta-name": name}.items()
+    assert gateway.requests(lambda r: r.method == "HEAD" and r.path.endswith("old/small")) == []
+
+
+def test_metadata_that_fills_the_limit_is_copied(railyard, s3):
+    headers = {"x-amz-meta-a": "x" * 2030}
+    call(s3.server, "PUT", target_of(s3, "old"), headers, b"1")
+    railyard("cp", s3 / "old", s3 / "new")
+    assert call(s3.server, "HEAD", target_of(s3, "new")).headers.items() >= headers.items()
