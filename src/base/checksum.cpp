@@ -22,10 +22,14 @@ unsigned char* raw(const char* bytes) {
 const EVP_MD* fetch(Digest::Algorithm algorithm) {
   // No clean-up at exit: a program may exit while a transfer's threads still use OpenSSL.
   [[maybe_unused]] static const int started = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+#if OPENSSL_VERSION_MAJOR >= 3
   // MD5 only detects damage here, so a FIPS system may use it too.
   static const EVP_MD* const md5_method = EVP_MD_fetch(nullptr, "MD5", "-fips");
   static const EVP_MD* const sha256_method = EVP_MD_fetch(nullptr, "SHA256", nullptr);
   return algorithm == Digest::Algorithm::md5 ? md5_method : sha256_method;
+#else
+  return algorithm == Digest::Algorithm::md5 ? EVP_md5() : EVP_sha256();
+#endif
 }
 
 void require(int status) {
@@ -70,7 +74,7 @@ Digest& Digest::add(std::string_view bytes) {
 }
 
 std::string Digest::finish() {
-  std::string result(EVP_MD_CTX_get_size(context_.get()), '\0');
+  std::string result(EVP_MD_CTX_size(context_.get()), '\0');
   require(EVP_DigestFinal_ex(context_.get(), raw(result.data()), nullptr));
   return result;
 }
