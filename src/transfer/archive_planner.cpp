@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/codec.hpp"
@@ -72,6 +73,10 @@ void ArchivePlanner::read(Source& source, const ObjectInfo& file, Entry& entry) 
       ++files_seen_ <= files_always_sampled || files_seen_ % files_per_sample == 0;
   if (keeps_ || is_sampled || calls->is_local())
     entry.extended_attributes = calls->extended_attributes(file.key);
+  // The mode beside an NFSv4 ACL may allow more than the ACL does. Setting the ACL brings it back.
+  if (keeps_ && std::ranges::count(entry.extended_attributes, std::string_view(nfs4_acl_name),
+                                   &ExtendedAttribute::name) > 0)
+    entry.attributes.mode &= ~(S_IRWXG | S_IRWXO);
 }
 
 void ArchivePlanner::filter(Entry& entry, const std::vector<Extent>& extents, const Source& origin,

@@ -7,12 +7,34 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
 #include "store/file_system_calls.hpp"
 #include "transfer/archive_planner.hpp"
 
 namespace railyard {
+namespace {
+
+std::set<std::string> unread_first_names(const Plan& plan, const Sources& sources,
+                                         const Failures& failures) {
+  std::set<std::string> locations;
+  for (const FileFailure& failure : failures.listed) locations.insert(failure.location);
+  const bool lists_all = failures.count == failures.listed.size();
+  std::set<std::string> names;
+  for (std::size_t batch = 0; !failures.empty() && batch < plan.batch_count(); ++batch) {
+    for (const Segment& segment : plan.batch(batch)) {
+      if (segment.entry.hard_link.empty() || segment.sources.empty()) continue;
+      const Extent& source = segment.sources.front();
+      if (!lists_all ||
+          locations.contains(target_of(sources, source.targets.at(0)).url(source.key)))
+        names.insert(segment.entry.path);
+    }
+  }
+  return names;
+}
+
+}  // namespace
 
 void ArchiveWriter::add_to(FileSpec& file, const Entry& entry) const {
   file.archive = std::make_shared<const ArchiveSpec>(ArchiveSpec{
@@ -37,9 +59,22 @@ void ArchiveWriter::make_hard_links(
     const std::function<FileSpec(const Entry&)>& file_spec_for) const {
   FileSystemCalls& calls = *destination_.file_system_calls();
   const Sources here{&destination_};
+  // An older file may be in the place of one that could not be read.
+  const std::set<std::string> unread = unread_first_names(plan, sources_, failures_);
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
-    std::vector<Segment> names = plan.batch(batch);
-    std::erase_if(names, [](const Segment& segment) { return !segment.is_hard_link; });
+    std::vector<Segment> names;
+    for (Segment& segment : plan.batch(batch)) {
+      if (!segment.is_hard_link) continue;
+      if (!unread.contains(segment.entry.hard_link)) {
+        names.push_back(std::move(segment));
+        continue;
+      }
+      const std::string location = destination_.url(segment.entry.path);
+      failures_.add(
+          {location, ErrorKind::failed,
+           printable(fmt::format("cannot make {}: it is a hard link to {}, which was not copied",
+                                 location, destination_.url(segment.entry.hard_link)))});
+    }
     if (names.empty()) continue;
     const auto writer = destination_.writer(transfer_id);
     std::set<std::string> folders;

@@ -152,7 +152,8 @@ bool have_same_bytes(const Segment& left, const Sources& left_sources, const Seg
 
 bool destination_matches(const Transfer& transfer, std::size_t batch, const Segment& segment,
                          const Context& context, bool only_looks) {
-  if (!transfer.skips_matches || segment.entry.type != FileType::file) return false;
+  if (!transfer.skips_matches || segment.entry.type != FileType::file || segment.is_hard_link)
+    return false;
   // An unreadable file does not match. If the fault is the source's, the copy will report it.
   const auto unless_unreadable = [](const std::function<bool()>& test) {
     try {
@@ -171,6 +172,8 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   if (!same_size) return false;
 
   const auto same_content = [&] {
+    // The file's other names may not be those that its source has.
+    if (transfer.plan.head().archive && !present.value().shared_inode.empty()) return false;
     return unless_unreadable([&] {
       Store& destination = *transfer.destination;
       const std::string key = only_looks ? present->key : transfer.sink.file_spec_for(segment).key;

@@ -97,7 +97,6 @@ class PlainCopy final : public Sink {
   Sources sources_;
   Store& destination_;
   Context& context_;
-  ArchiveWriter archive_{destination_, context_};
   std::optional<ReplacementRequest> request_;
   std::optional<Replacement> replacement_;
   std::string transfer_id_;
@@ -107,6 +106,7 @@ class PlainCopy final : public Sink {
   bool keeps_bookkeeping_ = true;
   bool is_shared_ = false;
   Failures failures_;
+  ArchiveWriter archive_{sources_, destination_, failures_, context_};
   std::optional<std::string> shared_id_;  ///< What `transfer_id_` was, if start_over() changed it.
   mutable std::mutex mutex_;
   mutable Entry current_file_;

@@ -92,6 +92,21 @@ def test_cp_keeps_everything_and_copies_linked_bytes_once(railyard: Railyard, tr
     assert report["skipped_bytes"] == 33 * MIB + 2 * len(b"three names")
 
 
+def test_a_second_cp_follows_what_has_changed(railyard: Railyard, tree: Path, out: Path) -> None:
+    assert notices(railyard, "cp", "-a", tree, out) == []
+    os.removexattr(tree / "for-one", ACCESS)
+    os.removexattr(tree / "team", DEFAULT)
+    (tree / "tagged").chmod(0o644)
+    os.removexattr(tree / "tagged", "user.empty")
+    os.setxattr(tree / "tagged", "user.note", b"new")
+    (tree / "a/second").unlink()
+    (tree / "a/second").write_bytes(b"three names")
+    (tree / "team/file").unlink()
+    (tree / "team/file").hardlink_to(tree / "plain")
+    railyard("cp", "-a", tree, out)
+    assert everything(out) == everything(tree)
+
+
 @pytest.mark.parametrize("flags", [[], ["--pack"]])
 def test_a_version_keeps_everything(railyard: Railyard, store: Place, tree: Path, out: Path,
                                     flags: list[str]) -> None:
@@ -227,9 +242,22 @@ def test_on_a_file_system_without_attributes_or_hard_links(railyard: Railyard, t
 
 def test_a_failing_disk_is_an_error_and_a_rerun_finishes(railyard: Railyard, tree: Path,
                                                          out: Path) -> None:
-    assert "hard link" in refusing(railyard, "linkat", "EIO").fails(Exit.FAILED, "cp", "-a", tree, out)
+    failing = refusing(railyard, "linkat", "EIO")
+    assert "hard link" in failing.fails(Exit.FAILED, "cp", "-a", tree, out)
     railyard("cp", "-a", tree, out)
     assert everything(out) == everything(tree)
+
+
+def test_no_name_is_linked_to_the_old_copy_of_an_unreadable_file(
+        railyard: Railyard, tmp_path: Path, out: Path) -> None:
+    source = make_tree(tmp_path / "source", {"first": b"new", "other": b"other"})
+    (source / "second").hardlink_to(source / "first")
+    make_tree(out, {"first": b"old"})
+    failing = refusing(railyard, "pread64", "EIO").under("-P", source / "first")
+    said = failing("cp", "-a", source, out, code=Exit.FAILED).stderr
+    assert f"cannot make {out / 'second'}" in said
+    assert {path.name: path.read_bytes() for path in out.iterdir()} == {
+        "first": b"old", "other": b"other"}
 
 
 def test_plain_objects_hold_none_of_it(railyard: Railyard, s3: Place, tmp_path: Path) -> None:

@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shlex
+import struct
 import subprocess
 import sys
 import tempfile
@@ -128,6 +129,22 @@ class TwoNodes(unittest.TestCase):
             copy = self.a / "copy"
             self.assertEqual(contents(copy), contents(source))
             self.assertTrue(all((copy / name).samefile(copy / f"also-{name}") for name in names))
+
+    def test_an_nfs4_acl_is_kept_and_opens_no_stored_copy(self):
+        name, file = "system.nfs4_acl", self.a / "source/state"
+        file.parent.mkdir()
+        file.write_bytes(b"for one user")
+        file.chmod(0o600)
+        if name not in os.listxattr(file):
+            self.skipTest("not NFS 4")
+        usual = os.getxattr(file, name)
+        may_read = struct.pack(">4I", 0, 0, 0x120081, 4) + b"6100"
+        os.setxattr(file, name, struct.pack(">I", usual[3] + 1) + may_read + usual[4:])
+        railyard("save", "-a", self.b / "source", self.local / "box", "--name=v")
+        self.assertEqual((self.local / "box/v/state").stat().st_mode & 0o077, 0)
+        railyard("restore", "-a", self.local / "box", self.b / "out")
+        self.assertIn(b"6100", os.getxattr(self.a / "out/state", name))
+        self.assertEqual(os.getxattr(self.a / "out/state", name), os.getxattr(file, name))
 
     def test_nodes_save_and_free_side_by_side(self):
         railyard("cont", "create", self.a / "box", "--keep=3")
