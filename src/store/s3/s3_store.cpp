@@ -14,6 +14,7 @@
 #include "store/s3/multipart.hpp"
 #include "store/s3/object_metadata.hpp"
 #include "store/s3/object_reader.hpp"
+#include "store/s3/refusal.hpp"
 #include "store/s3/server_checksum.hpp"
 #include "store/s3/xml.hpp"
 
@@ -386,12 +387,7 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
 
 std::unique_ptr<Store> open_store(S3Client& client, std::string bucket, std::string prefix,
                                   const Context& context) {
-  if (bucket.ends_with("--x-s3")) {
-    fail(ErrorKind::unsupported,
-         "s3://{} is a directory bucket of S3 Express, which needs its own hosts and signatures; "
-         "use a general purpose bucket",
-         bucket);
-  }
+  refuse_unusable_bucket(bucket);
   return std::make_unique<S3Store>(client, std::move(bucket), std::move(prefix), context);
 }
 

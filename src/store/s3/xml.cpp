@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "store/s3/http_attempt.hpp"
+#include "store/s3/signature.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -47,11 +48,7 @@ pugi::xml_node require(pugi::xml_document& document, std::string_view body, cons
 
 std::string decode_key(std::string text) {
   std::ranges::replace(text, '+', ' ');
-  int length = 0;
-  const std::unique_ptr<char, void (*)(void*)> decoded(
-      curl_easy_unescape(nullptr, text.c_str(), 0, &length), curl_free);
-  if (!decoded) throw std::bad_alloc();
-  return {decoded.get(), static_cast<std::size_t>(length)};
+  return percent_decode(text);
 }
 
 std::int64_t to_nanoseconds(std::time_t seconds) {
