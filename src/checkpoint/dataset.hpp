@@ -71,7 +71,7 @@ struct FileRange {
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
   std::vector<std::uint32_t> checksums;
-  std::vector<Hash128> hashes;  ///< Only in bypass. A flush takes its own.
+  std::vector<Hash128> hashes;  ///< Empty in a cache of format 1.
 
   /// The range as an extent of the file that is stored under `key`.
   [[nodiscard]] Extent extent(std::uint32_t target, std::string key) const;

@@ -86,8 +86,6 @@ void encode_parity(Collectives& peers, const CachedDataset& cached, Manifest& ma
   peers.run_all([&] { parity_files.emplace(cached.store(), "", parity); });
   peers.run_all([&] {
     run_parity_tasks(peers, tasks);
-    sums.finish();
-    parity_sums.value().finish();
     make_durable(cached.store(), "", parity);
   });
   for (std::size_t index = 0; index < parity.size(); ++index)
@@ -97,14 +95,14 @@ void encode_parity(Collectives& peers, const CachedDataset& cached, Manifest& ma
 }  // namespace
 
 void take_checksums(RankFiles& rank_files, Store& store, const std::string& folder,
-                    const RankRole& role, const Context& context, bool hashes_too) {
+                    const RankRole& role, const Context& context) {
   std::vector<std::pair<FileRange*, Extent>> steps;
   for (FileRange& range : rank_files.pieces) {
     const Extent whole = range.extent(0, folder + range.entry.path);
     for (std::uint64_t at = range.offset; at < whole.file_end(); at += bytes_per_step)
       steps.emplace_back(&range, whole.slice(at, at + bytes_per_step));
     range.checksums.resize(divide_up(range.length, checksum_block_bytes));
-    if (hashes_too) range.hashes.resize(range.checksums.size());
+    range.hashes.resize(range.checksums.size());
   }
   const Sources sources{&store};
   const std::size_t threads = std::max(std::thread::hardware_concurrency() / role.node_ranks, 1U);
@@ -121,7 +119,7 @@ void take_checksums(RankFiles& rank_files, Store& store, const std::string& fold
       payload.read(at, block);
       const std::size_t number = (extent.file_offset + at - range.offset) / checksum_block_bytes;
       range.checksums[number] = crc32c(as_view(block));
-      if (hashes_too) range.hashes[number] = block_hash(as_view(block));
+      range.hashes[number] = block_hash(as_view(block));
     }
   });
 }
@@ -129,7 +127,10 @@ void take_checksums(RankFiles& rank_files, Store& store, const std::string& fold
 void encode_and_mark(Collectives& peers, const Dataset& dataset, const CachedDataset& cached,
                      RankFiles rank_files, const RankRole& role, const Context& context) {
   Manifest manifest{dataset.attempt, rank_files};
-  for (FileRange& range : manifest.share.pieces) range.checksums.clear();
+  for (FileRange& range : manifest.share.pieces) {
+    range.checksums.clear();
+    range.hashes.clear();
+  }
   // Either every rank is in a parity set or none is, so all ranks take the same branch.
   for (const ParitySet& set : role.sets) manifest.memberships.push_back({set});
   if (!role.sets.empty()) {
@@ -143,7 +144,9 @@ void encode_and_mark(Collectives& peers, const Dataset& dataset, const CachedDat
       take_checksums(manifest.share, cached.store(), CachedDataset::files, role, context);
     for (std::size_t index = 0; index < rank_files.pieces.size(); ++index) {
       const FileRange& range = rank_files.pieces[index];
-      if (range.checksums.empty() || range.checksums == manifest.share.pieces[index].checksums)
+      const FileRange& found = manifest.share.pieces[index];
+      if ((range.checksums.empty() || range.checksums == found.checksums) &&
+          (range.hashes.empty() || range.hashes == found.hashes))
         continue;
       fail_damaged(range.entry.path, "what was moved or rebuilt fails its checksum");
     }

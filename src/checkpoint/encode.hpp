@@ -6,10 +6,9 @@
 
 namespace railyard::checkpoint {
 
-/// Reads the rank's files below `folder`, and sets the checksums in `rank_files`. With
-/// `hashes_too`, sets the hashes as well.
+/// Reads the rank's files below `folder`, and sets the checksums and hashes in `rank_files`.
 void take_checksums(RankFiles& rank_files, Store& store, const std::string& folder,
-                    const RankRole& role, const Context& context, bool hashes_too = false);
+                    const RankRole& role, const Context& context);
 
 /// Collective. Turns durable files into a complete dataset: computes checksums and parity in one
 /// pass, writes each rank's manifest, and marks the caches complete. If `rank_files` has checksums

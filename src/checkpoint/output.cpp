@@ -152,8 +152,7 @@ void Output::complete_in_place(RankFiles rank_files) {
   Collectives& peers = job_.peers;
   const Context& context = job_.handle.context();
   peers.run_all([&] {
-    take_checksums(rank_files, cached_.value().store(), CachedDataset::files, level_.role, context,
-                   true);
+    take_checksums(rank_files, cached_.value().store(), CachedDataset::files, level_.role, context);
   });
   const std::vector<RankFiles> files_of_ranks = peers.gather(rank_files);
   const bool is_routed = peers.all(!written_.whole_folder);

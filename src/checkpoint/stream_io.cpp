@@ -35,30 +35,37 @@ std::pair<std::size_t, std::uint64_t> find_range(const std::vector<std::uint64_t
 
 }  // namespace
 
-StreamSums::StreamSums(std::span<FileRange> ranges) : ranges_(ranges), ends_(ends_of(ranges)) {}
-
-void StreamSums::add(std::uint64_t position, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const auto [range, offset] = find_range(ends_, position);
-    const std::string_view part = bytes.substr(
-        0, std::min(ends_[range] - position, checksum_block_bytes - offset % checksum_block_bytes));
-    const PartialChecksum partial{range, offset, part.size(), crc32c(part)};
-    const std::lock_guard lock(mutex_);
-    partials_[position] = partial;
-    position += part.size();
-    bytes.remove_prefix(part.size());
+StreamSums::StreamSums(std::span<FileRange> ranges) : ranges_(ranges), ends_(ends_of(ranges)) {
+  for (FileRange& range : ranges) {
+    range.checksums.assign(divide_up(range.length, checksum_block_bytes), 0);
+    range.hashes.assign(range.checksums.size(), {});
   }
 }
 
-void StreamSums::finish() {
-  for (FileRange& range : ranges_) range.checksums.clear();
-  for (const auto& [position, partial] : partials_) {
-    std::vector<std::uint32_t>& checksums = ranges_[partial.range].checksums;
-    if (partial.offset % checksum_block_bytes == 0) {
-      checksums.push_back(partial.checksum);
-    } else {
-      checksums.back() = crc32c_join(checksums.back(), partial.checksum, partial.bytes);
+void StreamSums::add(std::uint64_t position, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const auto [index, offset] = find_range(ends_, position);
+    FileRange& range = ranges_[index];
+    const std::size_t number = offset / checksum_block_bytes;
+    const std::uint64_t in_block = offset % checksum_block_bytes;
+    const std::uint64_t block_bytes =
+        std::min(checksum_block_bytes, range.length - (offset - in_block));
+    const std::string_view piece = bytes.substr(0, block_bytes - in_block);
+    const std::uint32_t checksum = crc32c(piece);
+
+    const std::lock_guard lock(mutex_);
+    auto block = open_.find(position - in_block);
+    if (block == open_.end())
+      block = open_.emplace(position - in_block, OpenBlock{BlockHasher(block_bytes)}).first;
+    block->second.checksums_and_sizes[in_block] = {checksum, piece.size()};
+    if (block->second.hasher.add(in_block, piece)) {
+      range.hashes[number] = block->second.hasher.value();
+      for (const auto& [start, part] : block->second.checksums_and_sizes)
+        range.checksums[number] = crc32c_join(range.checksums[number], part.first, part.second);
+      open_.erase(block);
     }
+    position += piece.size();
+    bytes.remove_prefix(piece.size());
   }
 }
 

@@ -4,34 +4,31 @@
 #include <mutex>
 #include <vector>
 
+#include "base/block_hasher.hpp"
 #include "base/descriptor.hpp"
 #include "checkpoint/dataset.hpp"
 
 // Checksums and writes of a logical stream: the bytes of a list of file ranges, concatenated.
 namespace railyard::checkpoint {
 
-/// Computes the checksums of file ranges from the bytes of their logical stream. The bytes may be
-/// added in any order, but each exactly once. add() is thread-safe.
+/// Sets the checksums and hashes of file ranges from the bytes of their logical stream. The bytes
+/// may be added in any order, but each exactly once. Thread-safe.
 class StreamSums {
  public:
   explicit StreamSums(std::span<FileRange> ranges);
 
   void add(std::uint64_t position, std::string_view bytes);
-  /// Stores the checksums in the file ranges. Call it after the last add().
-  void finish();
 
  private:
-  struct PartialChecksum {
-    std::size_t range = 0;
-    std::uint64_t offset = 0;
-    std::uint64_t bytes = 0;
-    std::uint32_t checksum = 0;
+  struct OpenBlock {
+    BlockHasher hasher;
+    std::map<std::uint64_t, std::pair<std::uint32_t, std::uint64_t>> checksums_and_sizes;
   };
 
   std::span<FileRange> ranges_;
   std::vector<std::uint64_t> ends_;
   std::mutex mutex_;
-  std::map<std::uint64_t, PartialChecksum> partials_;
+  std::map<std::uint64_t, OpenBlock> open_;  ///< By their positions in the stream.
 };
 
 /// Creates the ranges' files below a folder, and writes bytes to them by position in the logical

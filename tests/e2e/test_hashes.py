@@ -8,8 +8,11 @@ from harness.checksums import with_own_crc
 from harness.command import Exit, Railyard
 from harness.mounting import Mounter
 from harness.places import Folder, Place
+from harness.scr import restarts_from
 from harness.trees import MIB, contents, make_tree, noise, snapshot
 from harness.usage import data_paths
+from lab.job import Job
+from lab.states import States
 
 SAVED, OTHER = (with_own_crc(noise(4000, seed)) for seed in (1, 2))
 
@@ -38,6 +41,19 @@ def test_so_is_a_swapped_edit(railyard: Railyard, mount: Mounter, tmp_path: Path
     railyard("verify", place / "box", code=Exit.DAMAGED)
     with pytest.raises(OSError):
         (mount(place / "box") / "chunk").read_bytes()
+
+
+@pytest.mark.parametrize("scheme, restart", [("SINGLE", "old"), ("XOR", "new")])
+def test_so_is_a_swapped_block_in_a_cache(cached_job: Job, states: States, scheme: str,
+                                          restart: str) -> None:
+    job = cached_job.with_env(SCR_COPY_TYPE=scheme, SCR_CACHE_SIZE="2")
+    cached = Path(job.succeed(states.write("old"), states.write("new")).answers("write", rank=2)[1])
+    difference = int.from_bytes(SAVED) ^ int.from_bytes(OTHER)
+    with open(cached, "r+b") as file:
+        start = int.from_bytes(file.read(len(SAVED)))
+        file.seek(0)
+        file.write((start ^ difference).to_bytes(len(SAVED)))
+    restarts_from(job, states, restart)
 
 
 def test_a_swapped_copy_is_read_around_and_repaired(railyard: Railyard, tmp_path: Path) -> None:
