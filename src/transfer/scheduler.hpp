@@ -26,7 +26,7 @@ class Scheduler {
             const Context& context);
 
   /// Waits for a node to work on. Returns nothing once the root is done. One thread at a time.
-  /// A worker with a share may hold at least `wanted_claims` batches.
+  /// The worker may hold at least `wanted_claims` batches.
   std::optional<Node> next(std::size_t wanted_claims = 0);
 
   /// Call for a merge that next() has returned. False if another worker has it. A merge whose last
@@ -46,7 +46,8 @@ class Scheduler {
   [[nodiscard]] std::string task_of(Node node) const {
     return node.subfolder() + team_->task(node.name());
   }
-  void claim_own(std::size_t count);
+  void claim_more(std::size_t count);
+  std::size_t claim_together(std::size_t first, std::size_t end);
   std::optional<Node> search(Node node, int& probes_left);
   [[nodiscard]] std::vector<Node> search_order(Node node) const;
   void look_for_siblings(Node node);
@@ -62,8 +63,10 @@ class Scheduler {
   Instant began_;
   std::size_t own_next_ = 0;
   std::size_t own_end_ = 0;
-  std::deque<Node> claimed_;  ///< Batches of the share that next() has yet to return.
+  std::deque<Node> claimed_;  ///< Batches that next() has yet to return.
   std::size_t focus_ = 0;     ///< The batch around which the search begins.
+  /// With no share: the batches just below the focus are likely to be free.
+  bool follows_focus_ = false;
 
   std::mutex mutex_;
   std::condition_variable_any recorded_;
