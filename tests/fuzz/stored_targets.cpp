@@ -105,8 +105,7 @@ void take_catalogue(std::string_view input) {
       expect(!validate_relative_path(version.transfer.folder), "a folder leaves its container");
       catalogue.by_name(version.transfer.name);
       catalogue.outcome_of(version.transfer);
-      catalogue.has_removed(
-          [&](const PendingVersion& old) { return old.id == version.transfer.id; });
+      catalogue.removed();
       catalogue.folders_used(version.transfer.name);
     }
   }

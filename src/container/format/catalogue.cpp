@@ -62,12 +62,14 @@ std::optional<VersionRecord> Catalogue::outcome_of(const PendingVersion& transfe
   return version && version->is_committed() ? version : std::nullopt;
 }
 
-bool Catalogue::has_removed(const std::function<bool(const PendingVersion&)>& is_wanted) {
-  const auto is_it = [&](const VersionRecord& version) {
-    return is_wanted(version.transfer) && version.is_committed();
-  };
-  return std::ranges::any_of(marked_deleted(), is_it) ||
-         std::ranges::any_of(versions_under("b"), is_it);
+std::vector<PendingVersion> Catalogue::removed() {
+  std::vector<PendingVersion> all;
+  for (const auto& versions : {marked_deleted(), versions_under("b")}) {
+    for (const VersionRecord& version : versions) {
+      if (version.is_committed()) all.push_back(version.transfer);
+    }
+  }
+  return all;
 }
 
 bool Catalogue::has_dataset(std::string_view origin) {

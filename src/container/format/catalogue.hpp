@@ -30,8 +30,8 @@ class Catalogue {
   /// What still has data to be freed: removed or replaced versions, and cancelled transfers. A
   /// cancelled transfer has no tree.
   std::vector<VersionRecord> marked_deleted();
-  /// Whether a version that `is_wanted` accepts has ever been removed. Reads much of the catalogue.
-  bool has_removed(const std::function<bool(const PendingVersion&)>& is_wanted);
+  /// All versions that have ever been removed. Reads much of the catalogue.
+  std::vector<PendingVersion> removed();
   /// Whether a job's dataset has ever been committed.
   bool has_dataset(std::string_view origin);
   /// How many folders have been named after this stem.

@@ -119,11 +119,11 @@ bool has_held_versions(const Container& container,
     const bool has_now =
         counts ? std::ranges::any_of(catalogue.versions(), counts, &VersionRecord::transfer)
                : record.newest.has_value();
-    held = !is_tombstone(record) && (has_now || record.properties.contains(recovered_property) ||
-                                     catalogue.has_removed([&](const PendingVersion& version) {
-                                       return version.sequence > earlier &&
-                                              (!counts || counts(version));
-                                     }));
+    held = !is_tombstone(record) &&
+           (has_now || record.properties.contains(recovered_property) ||
+            std::ranges::any_of(catalogue.removed(), [&](const PendingVersion& version) {
+              return version.sequence > earlier && (!counts || counts(version));
+            }));
   });
   return held;
 }

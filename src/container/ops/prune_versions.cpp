@@ -13,9 +13,8 @@ namespace {
 void require_present_or_removed(const Container& container, std::string_view name) {
   bool known = false;
   container.read_txn([&](const Record&, Catalogue& catalogue) {
-    known = catalogue.by_name(name) || catalogue.has_removed([&](const PendingVersion& version) {
-      return version.name == name;
-    });
+    known = catalogue.by_name(name) ||
+            std::ranges::count(catalogue.removed(), name, &PendingVersion::name) > 0;
   });
   if (!known) std::ignore = container.require(name);
 }

@@ -19,9 +19,8 @@ std::map<std::uint64_t, std::uint64_t> places_of_replicas(const std::string& con
     if (replica.original && replica.original->container == container &&
         replica.sequence > destroyed)
       places[replica.original->sequence] = replica.sequence;
-    return false;
   };
-  catalogue.has_removed(add);
+  std::ranges::for_each(catalogue.removed(), add);
   std::ranges::for_each(record.transfers, add);
   for (const VersionRecord& version : catalogue.versions()) add(version.transfer);
   return places;

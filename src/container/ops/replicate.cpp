@@ -81,10 +81,9 @@ void drop_removed_replicas(std::vector<VersionRecord>& versions, Store& store,
   std::set<std::string> removed;
   destination.read_txn([&](const Record& record, Catalogue& catalogue) {
     const std::uint64_t earlier = number_in(record, destroyed_through_property).value_or(0);
-    catalogue.has_removed([&](const PendingVersion& transfer) {
+    for (const PendingVersion& transfer : catalogue.removed()) {
       if (transfer.original && transfer.sequence > earlier) removed.insert(transfer.original->id);
-      return false;
-    });
+    }
   });
   for (const VersionRecord& present : destination.versions()) {
     if (present.transfer.original) removed.erase(present.transfer.original->id);
