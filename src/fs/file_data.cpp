@@ -35,16 +35,16 @@ FileData::ReadPlan FileData::plan_read(std::uint64_t offset, std::uint64_t bytes
   return plan;
 }
 
-std::uint64_t FileData::min_epoch(bool of_all) const {
-  std::uint64_t least = ~0ULL;
+Epochs FileData::epochs(bool of_all) const {
+  Epochs all;
   const auto note = [&](const Extent& extent) {
-    least = std::min(least, epoch_of(extent.key).value_or(least));
+    if (const auto epoch = epoch_of(extent.key)) all.insert(*epoch);
   };
   if (of_all) std::ranges::for_each(view_.extents, note);
   for (const Mutation& mutation : mutations_) {
     if (!mutation.extents.empty()) note(mutation.extents.front());
   }
-  return least;
+  return all;
 }
 
 std::uint64_t FileData::written_bytes() const {

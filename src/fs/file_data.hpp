@@ -4,6 +4,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "fs/mutation.hpp"
 #include "fs/staging.hpp"
@@ -14,6 +15,7 @@ namespace railyard::fs {
 struct PendingObject {
   std::vector<std::shared_ptr<const Chunk>> chunks;
   std::uint64_t bytes = 0;
+  std::string_view key_suffix;
 };
 
 /// The upload of a PendingObject. Its result is one extent that holds the ranges of all its chunks,
@@ -53,9 +55,9 @@ class FileData {
   [[nodiscard]] bool is_dirty() const {
     return !open_.empty() || !uploading_.empty() || !mutations_.empty() || modified_ns_;
   }
-  /// The oldest epoch among the uploaded objects that take_mutations() has not taken or, with
-  /// `of_all`, among all the file's objects. ~0 if there is none.
-  [[nodiscard]] std::uint64_t min_epoch(bool of_all) const;
+  /// The epochs of the uploaded objects that take_mutations() has not taken or, with `of_all`, of
+  /// all the file's objects.
+  [[nodiscard]] std::set<std::uint64_t> epochs(bool of_all) const;
   /// The size of the writes that take_mutations() has not taken.
   [[nodiscard]] std::uint64_t written_bytes() const;
   /// A digest of where the file's bytes are stored; 0 while some are only staged.

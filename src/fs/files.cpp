@@ -117,7 +117,8 @@ void FsSession::wait_for_staging_space() {
 
 // The caller holds the inode's lock.
 void FsSession::send(const InodePtr& inode, std::uint64_t offset) {
-  Uploader::BatchBuilder builder(uploader_);
+  if (!inode->epoch) inode->epoch = gc_pin_.lease();
+  Uploader::BatchBuilder builder(uploader_, inode->epoch);
   inode->data.send(std::ref(builder), offset);
   inode->data.collect_uploads();
   start_flusher();
@@ -216,6 +217,7 @@ void FsSession::upload_and_queue(const std::vector<InodePtr>& inodes, bool only_
     if (inode->is_removed || (only_pending && !inode->commit_pending)) continue;
     Lock own(inode->mutex);
     std::vector<Mutation> mutations = inode->data.take_mutations();
+    inode->epoch.reset();
     inode->commit_pending =
         inode->commit_pending && inode->flushes != flushes[inode] && inode->data.is_dirty();
     own.unlock();

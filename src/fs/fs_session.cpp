@@ -19,6 +19,7 @@
 #include "container/live_tree.hpp"
 #include "container/ops/opened_container.hpp"
 #include "fs/object_modes.hpp"
+#include "fs/unpack.hpp"
 
 namespace railyard::fs {
 namespace {
@@ -104,12 +105,20 @@ FsSession::~FsSession() {
         fmt::format("files that were closed have not been committed: {}", error.what()));
   }
   best_effort(context_, "tidy up", [&] {
+    if (has_uncommitted_uploads() && container_.open()) record_abandoned_uploads(container_);
     gc_pin_.release();
     if (mutations_committed_ == 0 || !container_.open()) return;
     refuse_if_destroyed(container_);
     container_.log().update_hint();
     collect_if_due();
   });
+}
+
+bool FsSession::has_uncommitted_uploads() {
+  return !objects_of(mutations_).epochs.empty() ||
+         std::ranges::any_of(all_inodes(), [](const InodePtr& inode) {
+           return !inode->data.uploads().empty() || !inode->data.epochs(false).empty();
+         });
 }
 
 // A File that was destroyed without close() counts as closed, unless an exception has cut its
@@ -253,6 +262,8 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
   Lock lock(mutex_);
   const TreeOverlay::Aliases aliases = aliases_;
   lock.unlock();
+  gc_pin_.follow(container_);
+  NewObjects objects = objects_of(mutations);
   const auto make_tree = [&](VersionRecord& version, TreeWriter& shards) {
     TreeOverlay fresh(store_, version.tree, shards_, aliases);
     // Only once, since what was displaced lacks the writes that came after.
@@ -260,16 +271,23 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
       return brought_back_.contains(id) ? std::nullopt : find_displaced(container_, path, id);
     };
     for (const Mutation& mutation : mutations) fresh.apply(mutation);
+    const auto copies = copy_out_of_packs(store_, fresh, mutations, staging_, uploader_);
+    for (const Mutation& copy : copies) {
+      fresh.apply(copy);
+      objects.add(copy.extents.front(), copy.written_bytes());
+    }
     set_object_modes(store_, fresh, mutations, context_);
+    if (!copies.empty()) set_object_modes(store_, fresh, copies, context_);
     attempt = {{}, mutations.size(), fresh.conflicts()};
     // A file that is removed while it is open may have uploads that no commit knows of.
     return fresh.write(shards, version, keys_of_objects(mutations)) +
+           std::exchange(uncommitted_copies_, uncommitted_copies_ + copies.size()) +
            std::min<std::uint64_t>(
                std::ranges::count(mutations, Mutation::Kind::remove, &Mutation::kind), 1);
   };
   const AppendId before = container_.log().last_attempt();
   try {
-    if (!try_to_commit_edits(container_, objects_of(mutations), make_tree)) {
+    if (!try_to_commit_edits(container_, objects, make_tree)) {
       attempt = {};
       return false;
     }
@@ -277,6 +295,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
     if (container_.log().last_attempt() != before) attempt.id = container_.log().last_attempt();
     throw;
   }
+  uncommitted_copies_ = 0;
   attempt.id = {container_.state().number};
   attempt.has_succeeded = true;
   for (const std::string& notice : attempt.conflicts.notices) context_.notify(notice);
@@ -417,16 +436,16 @@ void FsSession::start_flusher() {
 void FsSession::update_gc_pin() {
   gc_pin_.update([&] {
     const std::lock_guard lock(mutex_);
-    std::uint64_t least = objects_of(mutations_).min_epoch.value_or(GcPin::no_epoch);
+    Epochs needed = objects_of(mutations_).epochs;
     for (const auto& [path, inode] : inodes_) {
       const std::lock_guard own(inode->mutex);
-      least = std::min(least, inode->data.min_epoch(false));
+      needed.merge(inode->data.epochs(false));
     }
     for (const InodePtr& inode : orphans_) {
       const std::lock_guard own(inode->mutex);
-      least = std::min(least, inode->data.min_epoch(true));
+      needed.merge(inode->data.epochs(true));
     }
-    return least;
+    return needed;
   });
 }
 
@@ -446,22 +465,37 @@ void FsSession::collect_now() {
   if (own.open()) collect(own, Grace::none);
 }
 
+void FsSession::flush_closed_files() {
+  if (options_.commits != CommitPolicy::on_request) {
+    upload_and_queue(all_inodes(true), true);
+    // A file that is only being created can wait for its close.
+    if (options_.commits == CommitPolicy::write_back || commit_pending_.exchange(false)) commit();
+  }
+  for (const InodePtr& inode : all_inodes()) {
+    const std::lock_guard own(inode->mutex);
+    inode->data.collect_uploads();
+  }
+}
+
 void FsSession::background_flusher(const std::stop_token& stop) {
   std::string last_failure;
-  for (;;) {
+  for (Instant next_look = context_.runtime.now();;) {
     context_.runtime.sleep(flush_interval, stop);
     try {
-      if (options_.commits != CommitPolicy::on_request) {
-        upload_and_queue(all_inodes(true), true);
-        // A file that is only being created can wait for its close.
-        if (options_.commits == CommitPolicy::write_back || commit_pending_.exchange(false))
-          commit();
-      }
-      for (const InodePtr& inode : all_inodes()) {
-        const std::lock_guard own(inode->mutex);
-        inode->data.collect_uploads();
+      try {
+        flush_closed_files();
+      } catch (const Error&) {
+        // The uploads must outlast commits that fail, so the pin is still renewed.
+        update_gc_pin();
+        throw;
       }
       update_gc_pin();
+      if (context_.runtime.now() >= next_look) {
+        next_look = context_.runtime.now() + collection_interval;
+        Container own = gc_pin_.known();
+        look_for_dead_writers(own);
+        gc_pin_.follow(own);
+      }
       collect_if_due();
       last_failure.clear();
     } catch (const Error& error) {

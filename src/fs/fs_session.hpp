@@ -40,9 +40,12 @@ struct Inode {
   /// Set if a commit of this file conflicted with another node's change.
   int conflict = 0;
 
-  /// Guards `data`. Taken after FsSession::mutex_, and never held over a store request.
+  /// Guards `data` and `epoch`. Taken after FsSession::mutex_, and never held over a store request.
   std::mutex mutex;
   FileData data;
+  /// Of all that the file uploads until its writes are next queued, so that the pin need name only
+  /// one epoch for it, however long that takes.
+  EpochLease epoch;
   std::mutex appending;
 };
 using InodePtr = std::shared_ptr<Inode>;
@@ -137,6 +140,8 @@ class FsSession {
   void report_conflicts();
   bool has_dropped_files();
   void collect_if_due();
+  bool has_uncommitted_uploads();
+  void flush_closed_files();
   void background_flusher(const std::stop_token& stop);
   void start_flusher();
   void update_gc_pin();
@@ -202,6 +207,7 @@ class FsSession {
   std::atomic<Instant> peeked_ = refreshed_.load();  ///< By refresh_cache().
   std::vector<CommitAttempt> unresolved_;
   std::set<FileId> brought_back_;
+  std::uint64_t uncommitted_copies_ = 0;  ///< Out of packs, by attempts that have failed.
 
   std::mutex mutex_;
   ShardCache& shards_ = container_.shards();

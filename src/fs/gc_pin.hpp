@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -9,19 +10,19 @@
 
 namespace railyard::fs {
 
-/// Where new objects go. The epoch stays pinned for as long as a copy of this lasts.
+/// An epoch for new objects. It stays pinned for as long as a copy of this lasts.
+using EpochLease = std::shared_ptr<std::atomic<std::uint64_t>>;
+
+/// Where new objects go.
 struct EditDestination {
-  std::shared_ptr<const std::uint64_t> epoch;
+  EpochLease epoch;
   Placement placement;
 };
 
 /// Keeps the collector from deleting objects that a session needs but no tree refers to: those not
-/// yet committed, and those of removed files that are still open. The pin is stored under
-/// `work/holds/`, and covers one epoch and all later ones. Thread-safe.
+/// yet committed, and those of removed files that are still open. Thread-safe.
 class GcPin {
  public:
-  static constexpr std::uint64_t no_epoch = ~0ULL;
-
   GcPin(Store& store, const Context& context)
       : known_(store, context), id_(context.runtime.random_id()) {}
 
@@ -31,38 +32,48 @@ class GcPin {
   /// The newest state that follow() was given, or that this object has read.
   [[nodiscard]] Container known() const;
 
+  /// Leases the newest epoch. Asks the store nothing.
+  EpochLease lease();
+
   /// Calls `write`, which stores new objects, and returns the destination that it was given. A pin
   /// that is not there yet is written meanwhile; if a collection has missed it, `write` is called
-  /// again.
-  EditDestination write_pinned(const std::function<void(const EditDestination&)>& write);
+  /// again. The objects take the epoch of `shared` if there is one, which moves on after such a
+  /// miss.
+  EditDestination write_pinned(const std::function<void(const EditDestination&)>& write,
+                               const EpochLease& shared = nullptr);
 
   /// Lowers the pin to cover the epoch of an object that is already stored.
   void extend_to(std::uint64_t epoch);
 
-  /// Raises the pin to what is still needed, or removes it. `min_epoch_needed` gives the oldest
-  /// epoch of the objects whose EditDestination has gone, or `no_epoch`. Call this often: it also
-  /// renews the pin, which otherwise expires.
-  void update(const std::function<std::uint64_t()>& min_epoch_needed);
+  /// Narrows the pin to what is still needed, or removes it. `epochs_needed` gives those of the
+  /// objects whose EditDestination has gone. Call this often: it also renews the pin, which
+  /// otherwise expires.
+  void update(const std::function<Epochs()>& epochs_needed);
 
   /// Removes the pin, whatever still needs it.
   void release();
 
  private:
+  static constexpr std::uint64_t no_epoch = ~0ULL;
+
   Container catch_up();
-  EditDestination lease(const Container& container);
+  EpochLease lease_at(const EpochLease& shared);
   bool secure(std::uint64_t epoch);
-  void write_pin(std::uint64_t epoch);
+  void write_pin(Pin pin);
+  void lower_to(std::uint64_t epoch);
 
   /// Guards the members up to `uses_`, and is never held over a request.
   mutable std::mutex state_mutex_;
   Container known_;
-  std::vector<std::weak_ptr<const std::uint64_t>> leases_;
+  std::vector<EpochLease::weak_type> leases_;
   std::uint64_t uses_ = 0;
 
+  /// Taken first. An update that was overtaken would drop epochs that have come since it looked.
+  std::mutex update_mutex_;
   std::mutex pin_mutex_;  ///< Guards the rest. Taken before `state_mutex_`.
   const std::string id_;
-  std::optional<std::uint64_t> pinned_;
-  /// No collection can raise the floor above this epoch while the pin stays at it, or below.
+  std::optional<Pin> pinned_;
+  /// The ledger admits each epoch from this one on for as long as the pin covers it.
   std::uint64_t safe_from_ = no_epoch;
   Instant written_at_;
 };

@@ -32,8 +32,9 @@ void overwrite(std::vector<Extent>& extents, const std::vector<Extent>& fresh) {
 void truncate(IndexEntry& file, const Mutation& mutation) {
   std::vector<Extent> kept;
   for (Extent& extent : file.extents) {
-    if (extent.file_end() <= mutation.size ||
-        !std::ranges::binary_search(mutation.objects_seen, extent.key)) {
+    const bool is_older = extent.key.ends_with(unpacked_suffix) ||
+                          std::ranges::binary_search(mutation.objects_seen, extent.key);
+    if (extent.file_end() <= mutation.size || !is_older) {
       kept.push_back(std::move(extent));
     } else if (extent.file_offset < mutation.size) {
       kept.push_back(extent.slice(0, mutation.size));

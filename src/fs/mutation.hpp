@@ -9,6 +9,9 @@
 
 namespace railyard::fs {
 
+/// Ends the key of an object that was copied out of a pack. Its bytes are older than any edit.
+inline constexpr std::string_view unpacked_suffix = ".unpacked";
+
 /// One change to a tree, which the manual calls an edit. It is applied to the tree that its node
 /// sees, and applied again to whichever tree is the newest when it is committed.
 struct Mutation {
@@ -38,7 +41,8 @@ struct Mutation {
 
   std::uint64_t size = 0;
   std::uint64_t size_seen = 0;
-  /// A truncation cuts only the objects that its node saw. Other nodes' writes count as later.
+  /// A truncation cuts only the objects that its node saw, and copies out of packs. Other nodes'
+  /// writes count as later.
   std::vector<std::string> objects_seen;
   std::vector<Extent> extents;  ///< For a write, in order of offset.
 

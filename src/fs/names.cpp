@@ -218,10 +218,10 @@ void FsSession::orphan(const IndexEntry& file) {
   const InodePtr inode = inode_at(file);
   if (!inode) return;
   Lock own(inode->mutex);
-  const std::uint64_t least = inode->data.min_epoch(true);
+  const Epochs epochs = inode->data.epochs(true);
   own.unlock();
   if (inode->open_count > 0) {
-    gc_pin_.extend_to(least);
+    if (!epochs.empty()) gc_pin_.extend_to(*epochs.begin());
     orphans_.push_back(inode);
   }
   inode->is_removed = true;

@@ -56,6 +56,7 @@ class TreeOverlay {
   /// Never fails for a conflict: docs/files.md says what wins.
   void apply(const Mutation& mutation);
 
+  [[nodiscard]] const EntryChanges& changes() const { return changed_; }
   [[nodiscard]] const Conflicts& conflicts() const { return conflicts_; }
   /// The id of the entry that `id` was merged into, or else `id` itself.
   [[nodiscard]] FileId resolve_alias(FileId id) const;

@@ -20,7 +20,8 @@ constexpr std::size_t max_objects_per_batch = 256;
 /// Objects that are written by one task, and become durable together.
 class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
  public:
-  explicit UploadBatch(Uploader& uploader) : uploader_(uploader) {}
+  UploadBatch(Uploader& uploader, EpochLease epoch)
+      : uploader_(uploader), epoch_(std::move(epoch)) {}
 
   std::vector<PendingObject> pending_objects;
   std::uint64_t bytes = 0;
@@ -29,7 +30,8 @@ class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
     const std::lock_guard lock(mutex_);
     try {
       attempt_ = uploader_.senders_.post([self = shared_from_this()] {
-        self->objects_ = self->uploader_.store(self->pending_objects, self->destination_);
+        self->objects_ =
+            self->uploader_.store(self->pending_objects, self->epoch_, self->destination_);
         self->pending_objects.clear();
         self->done_ = true;
       });
@@ -63,6 +65,7 @@ class UploadBatch : public std::enable_shared_from_this<UploadBatch> {
 
  private:
   Uploader& uploader_;
+  EpochLease epoch_;
   std::mutex mutex_;
   std::condition_variable started_;
   std::shared_future<void> attempt_;
@@ -106,7 +109,7 @@ std::pair<std::shared_ptr<Upload>, std::uint64_t> Uploader::BatchBuilder::operat
   if (open_ && (open_->bytes + chunk->bytes() > Staging::slot_bytes ||
                 open_->pending_objects.size() == max_objects_per_batch))
     std::exchange(open_, nullptr)->start();
-  if (!open_) open_ = std::make_shared<UploadBatch>(uploader_);
+  if (!open_) open_ = std::make_shared<UploadBatch>(uploader_, epoch_);
   if (std::exchange(is_object_closed_, false) || open_->pending_objects.empty())
     open_->pending_objects.emplace_back();
   open_->bytes += chunk->bytes();
@@ -118,7 +121,7 @@ std::pair<std::shared_ptr<Upload>, std::uint64_t> Uploader::BatchBuilder::operat
 }
 
 std::vector<Extent> Uploader::store(const std::vector<PendingObject>& pending_objects,
-                                    EditDestination& destination) {
+                                    const EpochLease& epoch, EditDestination& destination) {
   std::vector<Extent> objects;
   std::optional<Placement> tried;
   const auto write = [&](const EditDestination& to) {
@@ -131,7 +134,7 @@ std::vector<Extent> Uploader::store(const std::vector<PendingObject>& pending_ob
   };
   for (;; tried.reset()) {
     try {
-      destination = pin_.write_pinned(write);
+      destination = pin_.write_pinned(write, epoch);
       break;
     } catch (const Error& error) {
       // If a target has just been disabled, try again with a placement on the others.
@@ -146,7 +149,8 @@ std::vector<Extent> Uploader::store(const std::vector<PendingObject>& pending_ob
 Extent Uploader::put(Writer& writer, const PendingObject& pending,
                      const EditDestination& destination) {
   Extent object =
-      lay_out(destination.placement, edit_object_key(*destination.epoch, context_.runtime),
+      lay_out(destination.placement,
+              edit_object_key(*destination.epoch, context_.runtime).append(pending.key_suffix),
               context_.runtime.random() >> 1);
   object.object.size = object.length = object.stored_bytes = pending.bytes;
 

@@ -16,7 +16,9 @@ class Uploader {
   /// full, and the last one when the builder is destroyed.
   class BatchBuilder {
    public:
-    explicit BatchBuilder(Uploader& uploader) : uploader_(uploader) {}
+    /// The objects take `epoch` if there is one, and otherwise the newest.
+    explicit BatchBuilder(Uploader& uploader, EpochLease epoch = nullptr)
+        : uploader_(uploader), epoch_(std::move(epoch)) {}
     BatchBuilder(const BatchBuilder&) = delete;
     ~BatchBuilder();
 
@@ -27,16 +29,18 @@ class Uploader {
 
    private:
     Uploader& uploader_;
+    EpochLease epoch_;
     std::shared_ptr<class UploadBatch> open_;
     bool is_object_closed_ = false;
   };
 
+  /// Writes the objects and returns their extents. They are durable on return.
+  std::vector<Extent> store(const std::vector<PendingObject>& pending_objects,
+                            const EpochLease& epoch, EditDestination& destination);
+
  private:
   friend class UploadBatch;
 
-  /// Writes the objects and returns their extents. They are durable on return.
-  std::vector<Extent> store(const std::vector<PendingObject>& pending_objects,
-                            EditDestination& destination);
   Extent put(Writer& writer, const PendingObject& pending, const EditDestination& destination);
 
   Store& store_;

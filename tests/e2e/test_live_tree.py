@@ -241,3 +241,34 @@ def test_many_commits_leave_a_small_container(railyard: Railyard, mount: Mounter
     assert data_bytes(place) == 10 * 100
     assert len(place.paths("box/")) < 230
     assert files_in(railyard, "box") == {f"file-{n % 10}": noise(100, n) for n in range(690, 700)}
+
+
+def test_an_edited_file_does_not_hold_its_pack(railyard: Railyard, store: Place,
+                                               mount: Mounter) -> None:
+    box = store / "box"
+    railyard("cont", "create", box, "--pack", "--keep=1")
+    files = {name: noise(50_000, seed) for seed, name in enumerate(("log", "moved", "key", "rest"))}
+    save(railyard, box, "a", files)
+    root = mount(box)
+    with open(root / "log", "ab") as log:
+        log.write(b"more")
+    (root / "moved").rename(root / "best")
+    (root / "key").chmod(0o600)
+    railyard("unmount", root)
+    save(railyard, box, "b", {"model": b"b"})
+    assert files_in(railyard, box) == {
+        "log": files["log"] + b"more", "best": files["moved"], "key": files["key"], "model": b"b"}
+    assert data_bytes(store) == 150_000 + len(b"more") + 1
+    expect_counts_agree(railyard, store)
+
+
+def test_a_truncation_cuts_what_another_node_copies_out_of_a_pack(railyard: Railyard,
+                                                                  mount: Mounter) -> None:
+    railyard("cont", "create", "box", "--pack")
+    save(railyard, "box", "a", {"d/file": b"old bytes", "d/other": b"other"})
+    here, there = mount("box"), mount("box")
+    (here / "d").rename(here / "e")
+    with open(here / "e/file", "wb", buffering=0) as file:
+        (there / "e/file").chmod(0o600)
+        file.write(b"new")
+    assert files_in(railyard, "box") == {"e/file": b"new", "e/other": b"other"}

@@ -6,8 +6,8 @@
 #include "base/units.hpp"
 #include "cluster/rendezvous.hpp"
 #include "container/format/layout.hpp"
+#include "container/pool/targets.hpp"
 #include "data/segment.hpp"
-#include "io/parallel.hpp"
 
 namespace railyard {
 namespace {
@@ -22,15 +22,6 @@ bool has_ballast(Store& target) {
   return target.stat(ballast_key(ballast_files - 1), false).has_value();
 }
 
-void for_each_file_system(Store& store, const std::function<void(std::uint32_t, Store&)>& visit) {
-  const Stores stores = store.with_targets();
-  parallel_for(stores.size(), store.traits().concurrency, [&](std::size_t number) {
-    Store& target = *stores[number];
-    if (target.is_enabled() && target.file_system_calls() != nullptr)
-      visit(static_cast<std::uint32_t>(number), target);
-  });
-}
-
 // Ballast is random, since zeros would take no space in a file system that compresses.
 std::string random_bytes(Runtime& runtime) {
   std::string bytes;
@@ -42,8 +33,8 @@ std::string random_bytes(Runtime& runtime) {
 
 void keep_ballast(Store& store, const Context& context) {
   best_effort(context, "set room aside for a later prune", [&] {
-    for_each_file_system(store, [&](std::uint32_t number, Store& target) {
-      if (has_ballast(target)) return;
+    for_each_enabled_target(store, [&](Store& target, std::uint32_t number) {
+      if (target.file_system_calls() == nullptr || has_ballast(target)) return;
       std::vector<std::pair<std::string, std::string>> files;
       for (int file = ballast_files; file-- > 0;) {
         files.emplace_back(layout::on_target(number, ballast_key(file)),
@@ -62,7 +53,8 @@ void keep_ballast(Store& store, const Context& context) {
 
 bool release_ballast(Store& store) {
   std::atomic<bool> all_had_it = true;
-  for_each_file_system(store, [&](std::uint32_t, Store& target) {
+  for_each_enabled_target(store, [&](Store& target, std::uint32_t) {
+    if (target.file_system_calls() == nullptr) return;
     if (!has_ballast(target)) all_had_it = false;
     ignore_races([&] { remove_tree(target, layout::ballast); });
   });

@@ -4,16 +4,17 @@
 //      transfer's parent. So a committed object that none of those reach is never needed again.
 //   2. A transfer is reserved before it writes. So a folder that was listed before a record was
 //      read, and that the record does not know, belongs to a transfer that has ended.
-//   3. An edit's object is written before any record knows it, but no commit may add one with an
-//      epoch below the ledger's floor. So what is below the floor, and in no tree, is garbage.
+//   3. An edit's object is written before any record knows it, but a commit may add it only while
+//      the ledger admits its epoch: while that is at or above the floor, or is spared. An epoch is
+//      never admitted again, so what is not admitted, and in no tree, is garbage.
 //
 // To raise the floor:
 //
 //   1. Append a record, the mark. A writer that takes a pin from now on sees that record, and so
 //      uses a later epoch.
-//   2. List the pins. The floor is the lowest of their epochs and of the mark: this one with no
-//      grace, and otherwise the one before.
-//   3. Append the floor.
+//   2. List the pins. The floor is the lowest of their `from` epochs and of the mark: this one with
+//      no grace, and otherwise the one before.
+//   3. Append the floor, and spare the older epochs that the pins name.
 //
 // A pin only keeps a slow writer's commit from failing. It is the floor that keeps the trees whole.
 #include "container/gc/collector.hpp"
@@ -31,8 +32,10 @@
 #include "container/format/object_class.hpp"
 #include "container/gc/edits.hpp"
 #include "container/gc/live_set.hpp"
+#include "container/gc/pins.hpp"
 #include "container/gc/plain_files.hpp"
 #include "container/ops/links.hpp"
+#include "container/pool/targets.hpp"
 #include "data/segment.hpp"
 #include "io/parallel.hpp"
 #include "transfer/work.hpp"
@@ -40,20 +43,14 @@
 namespace railyard {
 namespace {
 
-constexpr Duration collection_interval = std::chrono::minutes(10);
 // A collection lists every object of edits, so the more are live, the more garbage it waits for.
 constexpr std::uint64_t min_garbage_objects = 256;
 constexpr std::uint64_t live_objects_per_garbage_object = 256;
 // A file of larger objects takes time to read, so those are freed only once in an interval.
 constexpr std::uint64_t max_small_object_bytes = 256 * kib;
+// Every record carries the spared epochs. With more of them, the floor waits instead.
+constexpr std::size_t max_spared_epochs = 256;
 constexpr std::size_t objects_removed_at_once = 1000;
-
-void for_each_enabled(Store& store, const std::function<void(Store&)>& visit) {
-  const Stores stores = store.with_targets();
-  parallel_for(stores.size(), store.traits().concurrency, [&](std::size_t number) {
-    if (stores[number]->is_enabled()) visit(*stores[number]);
-  });
-}
 
 void remove_files_unless(Store& store, std::string_view folder,
                          const std::function<bool(const ObjectInfo&)>& stays) {
@@ -69,7 +66,7 @@ void remove_files_unless(Store& store, std::string_view folder,
 void remove_own_folders(Store& store, std::string_view id) {
   run_together(store, {[&] { discard_work(store, layout::work_of(id)); },
                        [&] {
-                         for_each_enabled(store, [&](Store& target) {
+                         for_each_enabled_target(store, [&](Store& target, std::uint32_t) {
                            remove_tree(target, layout::data_of(id));
                          });
                        }});
@@ -182,7 +179,7 @@ bool free_data(Container& container, const VersionRecord& version, const Sweep& 
   if (plain && !is_reachable()) return false;
   ignore_races([&] {
     if (sweep.held_bytes(version) == 0) return remove_own_folders(store, transfer.id);
-    for_each_enabled(store, [&](Store& target) {
+    for_each_enabled_target(store, [&](Store& target, std::uint32_t) {
       remove_files_unless(target, layout::data_of(transfer.id), [&](const ObjectInfo& file) {
         return is_live(file.key) || (plain && name_in_parent(file.key).starts_with("tree-"));
       });
@@ -191,10 +188,13 @@ bool free_data(Container& container, const VersionRecord& version, const Sweep& 
   return was_reachable && is_reachable();
 }
 
+bool is_last_full_collection_old(const Container& container) {
+  const std::int64_t last_ns = container.state().edits.last_full.time_ns;
+  return Duration(container.context().runtime.wall_time_ns() - last_ns) > collection_interval;
+}
+
 bool is_full_collection_due(const Container& container) {
-  const EditLedger& ledger = container.state().edits;
-  const Duration age(container.context().runtime.wall_time_ns() - ledger.last_full.time_ns);
-  return ledger.has_garbage() && age > collection_interval;
+  return container.state().edits.has_garbage() && is_last_full_collection_old(container);
 }
 
 /// What one collection of edits may delete.
@@ -202,6 +202,11 @@ struct Scope {
   std::uint64_t below_epoch = 0;
   bool is_full = false;
   std::vector<ShardRef> spared_trees;
+  Epochs spared_epochs;
+
+  [[nodiscard]] bool has(std::uint64_t epoch) const {
+    return epoch < below_epoch && !spared_epochs.contains(epoch);
+  }
 };
 
 std::optional<Scope> append_mark(Container& container, Grace grace) {
@@ -237,8 +242,34 @@ std::optional<Scope> append_mark(Container& container, Grace grace) {
   return scope;
 }
 
+// Has the ledger admit no epoch in the scope. Narrows the scope if it would have to spare too many.
+void raise_floor(Container& container, Scope& scope) {
+  container.write_txn([&](Record& next, Catalogue&) {
+    refuse_if_destroyed(container);
+    EditLedger& ledger = next.edits;
+    Epochs candidates = scope.spared_epochs;
+    candidates.insert(ledger.spared.begin(), ledger.spared.end());
+    std::uint64_t floor = std::max(ledger.floor, scope.below_epoch);
+    std::vector<std::uint64_t> spared;
+    for (const std::uint64_t epoch : candidates) {
+      if (epoch >= floor || !ledger.admits(epoch) || scope.has(epoch)) continue;
+      if (spared.size() < max_spared_epochs) {
+        spared.push_back(epoch);
+      } else {
+        floor = scope.below_epoch = epoch;
+      }
+    }
+    if (floor == ledger.floor && spared == ledger.spared) return;
+    ledger.floor = floor;
+    ledger.spared = std::move(spared);
+    next.operations.emplace_back("free edits");
+  });
+  container.sync_head();
+}
+
 // Returns the size of the objects of data that stay.
-std::uint64_t remove_dead_edits(Store& store, const Scope& scope, const LiveSet& live) {
+std::uint64_t remove_dead_edits(Store& store, const Scope& scope, const LiveSet& live,
+                                const Runtime& runtime) {
   const std::vector<std::string> folders = folders_in(store, layout::edits);
   std::atomic<std::uint64_t> left_bytes = 0;
   parallel_for(folders.size(), store.traits().concurrency, [&](std::size_t index) {
@@ -246,9 +277,11 @@ std::uint64_t remove_dead_edits(Store& store, const Scope& scope, const LiveSet&
     remove_files_unless(store, folders[index], [&](const ObjectInfo& file) {
       const bool is_data = name_in_parent(file.key).starts_with("object-");
       const std::uint64_t bytes = file.fingerprint.size;
-      const bool stays = epoch_of(file.key).value_or(~0ULL) >= scope.below_epoch ||
-                         live.has(file.key) ||
-                         (is_data && !scope.is_full && bytes > max_small_object_bytes);
+      // What has no epoch is a temporary file. To remove it can only make its upload fail.
+      const auto epoch = epoch_of(file.key);
+      const bool stays = epoch ? !scope.has(*epoch) || live.has(file.key) ||
+                                     (is_data && !scope.is_full && bytes > max_small_object_bytes)
+                               : !has_expired(file, runtime);
       if (stays && is_data) left_bytes += bytes;
       is_empty = is_empty && !stays;
       return stays;
@@ -268,15 +301,10 @@ void collect_edits(Container& container, Grace grace) {
     return;
   std::optional<Scope> scope = append_mark(container, grace);
   if (!scope) return;
-  const std::uint64_t floor = std::min(scope->below_epoch, min_pinned_epoch(container));
-  scope->below_epoch = floor;
-  container.write_txn([&](Record& next, Catalogue&) {
-    refuse_if_destroyed(container);
-    if (floor <= next.edits.floor) return;
-    next.edits.floor = floor;
-    next.operations.emplace_back("free edits");
-  });
-  container.sync_head();
+  Pin pinned = read_gc_pins(container);
+  scope->below_epoch = std::min(scope->below_epoch, pinned.from);
+  scope->spared_epochs = std::move(pinned.older);
+  raise_floor(container, *scope);
 
   std::optional<LiveSet> live;
   ShardRef marked;
@@ -300,9 +328,13 @@ void collect_edits(Container& container, Grace grace) {
     }
   }
   std::atomic<std::uint64_t> left_bytes = 0;
-  for_each_enabled(
-      store, [&](Store& target) { left_bytes += remove_dead_edits(target, *scope, live.value()); });
+  for_each_enabled_target(store, [&](Store& target, std::uint32_t) {
+    left_bytes += remove_dead_edits(target, *scope, live.value(), container.context().runtime);
+  });
 
+  const Epochs& spared = scope->spared_epochs;
+  const std::uint64_t swept =
+      std::min<std::uint64_t>(scope->below_epoch, spared.empty() ? ~0ULL : *spared.begin());
   // A disabled target was not listed, but still has what the trees need.
   const std::uint64_t freed_bytes =
       written_bytes - std::min(written_bytes, std::max(left_bytes.load(), needed.stored_bytes));
@@ -310,7 +342,7 @@ void collect_edits(Container& container, Grace grace) {
     refuse_if_destroyed(container);
     next.edits.freed_bytes = std::max(next.edits.freed_bytes, freed_bytes);
     next.edits.live_objects = needed.objects;
-    if (scope->is_full) next.edits.swept = std::max(next.edits.swept, floor);
+    if (scope->is_full) next.edits.swept = std::max(next.edits.swept, swept);
     next.operations.emplace_back("count edits");
   });
 }
@@ -322,6 +354,11 @@ bool is_time_to_collect(const Container& container) {
   return is_full_collection_due(container) ||
          ledger.garbage_objects >=
              std::max(min_garbage_objects, ledger.live_objects / live_objects_per_garbage_object);
+}
+
+void look_for_dead_writers(Container& container) {
+  if (!container.state().edits.has_garbage() && is_last_full_collection_old(container))
+    read_gc_pins(container);
 }
 
 std::uint64_t collect(Container& container, Grace grace) {

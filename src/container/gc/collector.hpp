@@ -12,8 +12,13 @@ namespace railyard {
 /// reads it. That is ten minutes at least for a large object, but may be a moment for a small one.
 enum class Grace : std::uint8_t { none, one_period };
 
+inline constexpr Duration collection_interval = std::chrono::minutes(10);
+
 /// Whether edits have left enough garbage, or left it long enough ago, for a collection.
 bool is_time_to_collect(const Container& container);
+
+/// Makes a collection due if a writer has died with uploads, of which only its expired pin tells.
+void look_for_dead_writers(Container& container);
 
 /// Frees what edits have left, and then calls free_deleted(), whose result it returns.
 std::uint64_t collect(Container& container, Grace grace);

@@ -14,8 +14,6 @@
 namespace railyard {
 namespace {
 
-constexpr std::string_view gc_pin_folder = ".railyard/work/holds/";
-constexpr Duration gc_pin_lifetime = std::chrono::hours(1);
 constexpr std::string_view edit_operation = "edit";
 
 std::string stem_of(std::string_view kind, std::uint64_t epoch) {
@@ -23,7 +21,8 @@ std::string stem_of(std::string_view kind, std::uint64_t epoch) {
 }
 
 void refuse_if_collected(const NewObjects& objects, const Record& next, const Store& store) {
-  if (objects.min_epoch.value_or(~0ULL) >= next.edits.floor) return;
+  const auto is_admitted = [&](std::uint64_t epoch) { return next.edits.admits(epoch); };
+  if (std::ranges::all_of(objects.epochs, is_admitted)) return;
   throw FileError(ErrorKind::conflict,
                   printable(fmt::format(
                       "writes to {} lay uncommitted for so long, with no sign of life, that they "
@@ -50,29 +49,6 @@ std::optional<std::uint64_t> epoch_of(std::string_view key) {
              : std::nullopt;
 }
 
-void write_gc_pin(Store& store, const std::string& id, std::uint64_t epoch) {
-  store.put_unsynced(std::string(gc_pin_folder) + id, std::to_string(epoch));
-}
-
-void remove_gc_pin(Store& store, const std::string& id) {
-  store.remove({std::string(gc_pin_folder) + id});
-}
-
-std::uint64_t min_pinned_epoch(const Container& container) {
-  Store& store = container.store();
-  std::uint64_t min_epoch = ~0ULL;
-  store.list(gc_pin_folder, Listing::folder, [&](const ObjectInfo& info) {
-    if (Duration(container.context().runtime.wall_time_ns() - info.attributes.modified_ns) >
-        gc_pin_lifetime) {
-      store.remove({info.key});
-    } else if (const auto epoch = parse_unsigned(store.get(info.key).value_or(""))) {
-      min_epoch = std::min(min_epoch, *epoch);
-    }
-    return true;
-  });
-  return min_epoch;
-}
-
 void refuse_if_destroyed(const Container& container) {
   if (!container.is_gone() && !container.state().properties.contains(destroyed_property)) return;
   throw FileError(ErrorKind::not_found,
@@ -82,7 +58,7 @@ void refuse_if_destroyed(const Container& container) {
 }
 
 void NewObjects::add(const Extent& object, std::uint64_t bytes) {
-  min_epoch = std::min(min_epoch.value_or(~0ULL), epoch_of(object.key).value_or(~0ULL));
+  if (const auto epoch = epoch_of(object.key)) epochs.insert(*epoch);
   stored_bytes += divide_up(bytes, std::max(object.data_cells, 1U)) * object.targets.size();
 }
 
@@ -93,11 +69,11 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
   const auto change = [&](Record& next, Catalogue&) {
     refuse_if_destroyed(container);
     if (++attempts > 1) return;
-    refuse_if_collected(objects, next, container.store());
     VersionRecord version = to_be_edited(next.newest, runtime);
     TreeWriter shards = edit_shard_writer(container, next);
     const TreeRef before = version.tree;
     add_garbage(next, edit(version, shards));
+    refuse_if_collected(objects, next, container.store());
     if (version.tree == before) return;
     shards.flush();
     next.newest = std::move(version);

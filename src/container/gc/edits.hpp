@@ -7,6 +7,7 @@
 #include <string>
 
 #include "container/container.hpp"
+#include "container/gc/pins.hpp"
 
 namespace railyard {
 
@@ -23,16 +24,9 @@ std::optional<std::uint64_t> epoch_of(std::string_view key);
 /// The keys of edits lie in folders that each span so many epochs.
 inline constexpr std::uint64_t epochs_in_a_folder = 1024;
 
-/// Writes a GC pin, which asks the collector to keep objects of this epoch and later, for an hour.
-void write_gc_pin(Store& store, const std::string& id, std::uint64_t epoch);
-void remove_gc_pin(Store& store, const std::string& id);
-
-/// The lowest epoch of any pin, or ~0. Removes the pins that have expired.
-std::uint64_t min_pinned_epoch(const Container& container);
-
 /// The objects that a commit brings into the tree.
 struct NewObjects {
-  std::optional<std::uint64_t> min_epoch;
+  Epochs epochs;
   std::uint64_t stored_bytes = 0;
 
   void add(const Extent& object, std::uint64_t bytes);
@@ -40,7 +34,7 @@ struct NewObjects {
 
 /// Makes one attempt to commit edits. Returns false if another writer has appended first. `edit` is
 /// given the live tree, or an empty one, and a writer for its changes. It returns how many objects
-/// it leaves as garbage.
+/// it leaves as garbage, and may add to `objects` any that it writes.
 bool try_to_commit_edits(Container& container, const NewObjects& objects,
                          const std::function<std::uint64_t(VersionRecord&, TreeWriter&)>& edit);
 

@@ -155,6 +155,8 @@ void enforce_keep(Container& container, bool check_survivor) {
   if (kept > 0 && check_survivor)
     require_whole_survivor(container, beyond_newest_checkpoints(kept));
   if (kept > 0) mark_deleted(container, beyond_newest_checkpoints(kept));
+  // A container that has no edits, and keeps every version, is spared the wait for a listing.
+  if (kept > 0 || container.state().edits.last_full.time_ns != 0) look_for_dead_writers(container);
   if (is_time_to_collect(container)) {
     collect(container, Grace::one_period);
   } else if (kept > 0 || container.has_replaced()) {

@@ -5,7 +5,7 @@
 #include "cluster/rendezvous.hpp"
 #include "container/format/layout.hpp"
 #include "container/pool/pooled_store.hpp"
-#include "io/parallel.hpp"
+#include "container/pool/targets.hpp"
 #include "store/file_system_calls.hpp"
 
 namespace railyard {
@@ -25,11 +25,7 @@ std::vector<std::string> numbered_in(Store& store, std::string_view folder, std:
 
 // The container's own location, and the targets that have mirrors of its records and shards.
 void for_each_copy(Store& store, const std::function<void(Store&)>& visit) {
-  Stores stores = store.with_targets();
-  stores.front() = &home_of(store);
-  parallel_for(stores.size(), store.traits().concurrency, [&](std::size_t number) {
-    if (stores[number]->is_enabled()) visit(*stores[number]);
-  });
+  for_each_enabled_target(store, [&](Store& target, std::uint32_t) { visit(home_of(target)); });
 }
 
 // format/log.cpp says why the anchors go first.

@@ -19,4 +19,8 @@ struct Usage {
 /// If `next` is a record of this container that is about to be appended, its transfers count.
 Usage usage_of(const Container& container, const Record* next = nullptr);
 
+/// The size of what writers, alive or dead, have uploaded for edits and not committed. The log does
+/// not know it, so this lists the objects of edits if there may be any such.
+std::uint64_t uncommitted_edit_bytes(const Container& container);
+
 }  // namespace railyard

@@ -69,7 +69,7 @@ ContainerInfo describe_container(const Container& container, const Location& loc
   info.incremental = container.property(incremental_property) == "1";
   info.held_bytes = usage.held_bytes;
   info.edited_bytes = usage.edited_bytes;
-  info.unfinished_bytes = usage.unfinished_bytes;
+  info.unfinished_bytes = usage.unfinished_bytes + uncommitted_edit_bytes(container);
   info.stored_bytes = usage.stored_bytes;
   return info;
 }

@@ -159,4 +159,12 @@ void Targets::watch(std::uint32_t number) {
   });
 }
 
+void for_each_enabled_target(Store& store,
+                             const std::function<void(Store&, std::uint32_t)>& visit) {
+  const Stores stores = store.with_targets();
+  parallel_for(stores.size(), store.traits().concurrency, [&](std::size_t number) {
+    if (stores[number]->is_enabled()) visit(*stores[number], static_cast<std::uint32_t>(number));
+  });
+}
+
 }  // namespace railyard

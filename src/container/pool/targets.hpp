@@ -58,4 +58,8 @@ class Targets {
   std::vector<State> states_;
 };
 
+/// Visits those of Store::with_targets() that are enabled, all at once.
+void for_each_enabled_target(Store& store,
+                             const std::function<void(Store&, std::uint32_t number)>& visit);
+
 }  // namespace railyard

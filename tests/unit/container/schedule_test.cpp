@@ -27,7 +27,9 @@ enum class Plant : std::uint8_t { none, anchors_outlive_records, floor_is_ignore
 class Schedule : Scene {
  public:
   explicit Schedule(std::uint64_t seed, Plant plant = Plant::none)
-      : Scene(seed % 2 == 0 ? StoreFlavor::posix : StoreFlavor::s3, seed), plant_(plant) {}
+      : Scene(seed % 2 == 0 ? StoreFlavor::posix : StoreFlavor::s3, seed), plant_(plant) {
+    store.clock = &simulation;
+  }
 
   /// Returns the first promise that was broken, or "".
   std::string run() {
@@ -49,6 +51,7 @@ class Schedule : Scene {
   }
 
   std::uint64_t false_records = 0;
+  std::uint64_t spared_commits = 0;
 
  private:
   struct Actor {
@@ -135,6 +138,13 @@ class Schedule : Scene {
       object.key = edit_object_key(*destination.epoch, simulation);
       put_durably(actor.worker.destination, {{object.key, bytes}});
     });
+    const std::uint64_t epoch = epoch_of(object.key).value();
+    // The pin of a file that stays open names only that file's epoch.
+    if (pick(2) == 0) {
+      write_gc_pin(actor.worker.destination, actor.name, {.older = {epoch}});
+      pin.release();
+      simulation.sleep(pick(300) * 1ms, {});
+    }
     NewObjects objects;
     if (plant_ != Plant::floor_is_ignored) objects.add(object, 20);
     const IndexEntry file{
@@ -147,6 +157,8 @@ class Schedule : Scene {
     }
     possible_[path] = {bytes};
     committed_.insert(path);
+    if (epoch < actor.container.state().edits.floor) ++spared_commits;
+    if (pick(2) == 0) remove_gc_pin(actor.worker.destination, actor.name);
     pin.release();
   }
 
@@ -219,12 +231,15 @@ TEST(ScheduleThreads, NoSleeperLosesAChangeOrBelievesAFalseRecord) {
   const std::uint64_t first = setting("RAILYARD_TEST_FIRST_SCHEDULE", 0);
   const std::uint64_t count = setting("RAILYARD_TEST_SCHEDULES", seed_count(400));
   std::uint64_t false_records = 0;
+  std::uint64_t spared_commits = 0;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     Schedule schedule(seed);
     ASSERT_EQ(schedule.run(), "") << "seed " << seed;
     false_records += schedule.false_records;
+    spared_commits += schedule.spared_commits;
   }
   EXPECT_GE(false_records, count / 10);
+  EXPECT_GE(spared_commits, count / 50);
   RecordProperty("false_records", static_cast<int>(false_records));
 }
 

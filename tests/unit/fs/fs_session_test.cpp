@@ -6,7 +6,10 @@
 #include <thread>
 
 #include "container/format/layout.hpp"
+#include "container/gc/collector.hpp"
 #include "container/gc/destroy.hpp"
+#include "container/gc/prune.hpp"
+#include "container/gc/usage.hpp"
 #include "support/memory_store.hpp"
 #include "support/refusal.hpp"
 #include "support/thread_job.hpp"
@@ -70,6 +73,14 @@ struct Editor {
 
 class FsSessions : public testing::Test {
  protected:
+  FsSessions() { store.clock = &system_runtime(); }
+
+  [[nodiscard]] std::ptrdiff_t objects() const {
+    return std::ranges::count_if(store.files(layout::edits), [](const std::string& key) {
+      return name_in_parent(key).starts_with("object");
+    });
+  }
+
   MemoryStore store{{.flavor = StoreFlavor::s3}};
 };
 using FsSessionsThreads = FsSessions;
@@ -191,11 +202,6 @@ class ShiftedClock final : public Runtime {
 TEST_F(FsSessionsThreads, WhatEditsLeaveBehindExpiresByItself) {
   ShiftedClock clock;
   Editor editor(store, clock);
-  const auto objects = [&] {
-    return std::ranges::count_if(store.files(layout::edits), [](const std::string& key) {
-      return name_in_parent(key).starts_with("object");
-    });
-  };
   for (const std::string_view bytes : {"first", "later"}) {
     editor.put("file", bytes);
     editor.fs_session->commit_all();
@@ -210,6 +216,92 @@ TEST_F(FsSessionsThreads, WhatEditsLeaveBehindExpiresByItself) {
   std::string bytes(5, '-');
   other.fs_session->read(file, 0, bytes, {});
   EXPECT_EQ(bytes, "later");
+}
+
+TEST_F(FsSessionsThreads, AFileThatStaysOpenHoldsUpNoOtherGarbage) {
+  Editor other(store);
+  Editor editor(store);
+  const std::string chunk(Staging::slot_bytes, 'x');
+  const InodePtr slow = editor.fs_session->open("slow", O_WRONLY | O_CREAT, {});
+  for (std::uint64_t round = 0; round < 2; ++round) {
+    editor.fs_session->write(slow, round * chunk.size(), chunk);
+    other.commit_a_folder("so that no garbage shares the epoch " + std::to_string(round));
+    for (int step = 0; step < 40; ++step) {
+      other.put("busy", std::to_string(step));
+      other.fs_session->commit_all();
+    }
+    EXPECT_FALSE(editor.fs_session->look_up("absent, and so sought in the newest tree"));
+  }
+  Container container(store, other.worker.context);
+  for (container.open(); objects() != 3; collect(container, Grace::none))
+    std::this_thread::sleep_for(50ms);
+  EXPECT_EQ(container.state().edits.spared.size(), 1);
+  EXPECT_EQ(usage_of(container).edited_bytes + uncommitted_edit_bytes(container),
+            2 * chunk.size() + 2);
+
+  editor.fs_session->commit_all();
+  std::string bytes(2 * chunk.size(), '-');
+  other.fs_session->read(other.fs_session->open("slow", O_RDONLY, {}), 0, bytes, {});
+  EXPECT_TRUE(bytes == chunk + chunk);
+}
+
+TEST_F(FsSessionsThreads, UploadsThatAreNeverCommittedAreListed) {
+  {
+    Editor editor(store);
+    const InodePtr file = editor.fs_session->open("file", O_WRONLY | O_CREAT, {});
+    editor.fs_session->write(file, 0, "bytes");
+    editor.fs_session->sync(file);
+  }
+  Worker worker(system_runtime(), store, store, 0s);
+  Container container(store, worker.context);
+  container.open();
+  EXPECT_EQ(uncommitted_edit_bytes(container), 5);
+  EXPECT_TRUE(is_time_to_collect(container));
+}
+
+TEST_F(FsSessions, TheFloorWaitsWhereTooManyEpochsArePinned) {
+  Worker worker(system_runtime(), store, store, 0s);
+  Container container(store, worker.context);
+  container.open_or_create();
+  Pin pin;
+  while (pin.older.size() < 300) {
+    container.allocate_sequence("a record", 0);
+    pin.older.insert(container.state().number);
+    put_durably(store, {{edit_object_key(container.state().number, system_runtime()), "bytes"}});
+  }
+  write_gc_pin(store, "slow", pin);
+  collect(container, Grace::none);
+  EXPECT_EQ(objects(), 300);
+  EXPECT_EQ(container.state().edits.spared.size(), 256);
+  for (const std::uint64_t epoch : pin.older) EXPECT_TRUE(container.state().edits.admits(epoch));
+
+  remove_gc_pin(store, "slow");
+  collect(container, Grace::none);
+  EXPECT_EQ(objects(), 0);
+  write_gc_pin(store, "late", pin);
+  collect(container, Grace::none);
+  for (const std::uint64_t epoch : pin.older) EXPECT_FALSE(container.state().edits.admits(epoch));
+}
+
+TEST_F(FsSessionsThreads, ADeadWritersUploadsAreListedAndThenFreedWithNoPrune) {
+  Editor(store).commit_a_folder("edited");
+  ShiftedClock clock;
+  Worker saver(clock, store, store, 0s);
+  Container container(store, saver.context);
+  container.open();
+  collect(container, Grace::none);
+  write_gc_pin(store, "dead", {container.state().number});
+  put_durably(store, {{edit_object_key(container.state().number, clock), "bytes"}});
+  store.put_unsynced(std::string(layout::edits) + "0/.temporary", "half");
+
+  for (int minutes = 0; objects() > 0 && minutes < 100; minutes += 11) {
+    EXPECT_GE(uncommitted_edit_bytes(container), 5);
+    clock.shift = std::chrono::minutes(minutes);
+    enforce_keep(container);
+  }
+  EXPECT_EQ(objects(), 0);
+  EXPECT_FALSE(store.get(std::string(layout::edits) + "0/.temporary"));
+  EXPECT_GT(clock.shift.load(), std::chrono::hours(1));
 }
 
 TEST_F(FsSessionsThreads, AnIdleConnectionWritesNothingWhereItsContainerWas) {

@@ -211,7 +211,8 @@ bool MemoryStore::create(std::string_view key, std::string_view bytes) {
 void MemoryStore::put_unsynced(std::string_view key, std::string_view bytes) {
   const std::lock_guard lock(mutex_);
   Unsynced undo = undo_for(key);
-  install({.key = std::string(key)}, Content(std::string(bytes)));
+  Object& object = install({.key = std::string(key)}, Content(std::string(bytes)));
+  if (clock != nullptr) object.info.attributes.modified_ns = clock->wall_time_ns();
   unsynced_.emplace(key, std::move(undo));
 }
 

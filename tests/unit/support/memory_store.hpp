@@ -31,6 +31,9 @@ class MemoryStore final : public Store, public TransferCalls {
 
   explicit MemoryStore(Options options) : options_(std::move(options)) {}
 
+  /// If set, gives the time of what put_unsynced() writes. Otherwise all objects are from 1970.
+  const Runtime* clock = nullptr;
+
   /// Stores a file durably, as another program would.
   void set(const std::string& key, Content content);
   /// Throws if there is no such file.
