@@ -88,7 +88,11 @@ std::optional<std::string> parse_field(std::string_view body, const char* root, 
 bool is_listing_of(std::string_view body, std::string_view prefix) {
   pugi::xml_document document;
   const pugi::xml_node root = load(document, body, "ListBucketResult");
-  if (!root.child("IsTruncated")) return false;
+  // Some servers leave IsTruncated out of a last page. A page that is empty, or full, then proves
+  // nothing.
+  constexpr std::size_t full_page_entries = 1000;
+  const std::size_t entries = root.select_nodes("Contents|CommonPrefixes").size();
+  if (!root.child("IsTruncated") && (entries == 0 || entries >= full_page_entries)) return false;
   // Servers repeat unusual characters in various ways, so only the plain start is compared.
   const auto is_plain = [](char byte) { return byte >= '-' && byte <= 'z'; };
   const std::string_view start(prefix.begin(), std::ranges::find_if_not(prefix, is_plain));
@@ -121,7 +125,9 @@ ListPage parse_list_page(std::string_view body, std::string_view subject) {
     page.objects.push_back({.key = key_in(node, "Prefix"), .type = FileType::folder});
   }
 
-  if (root.child("IsTruncated").text().as_bool()) {
+  if (root.child("IsTruncated")
+          .text()
+          .as_bool(*root.child_value("NextContinuationToken") != '\0')) {
     page.next_token = root.child_value("NextContinuationToken");
     if (page.next_token->empty()) fail_malformed(subject);
   }
