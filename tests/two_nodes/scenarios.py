@@ -140,6 +140,8 @@ class TwoNodes(unittest.TestCase):
         usual = os.getxattr(file, name)
         may_read = struct.pack(">4I", 0, 0, 0x120081, 4) + b"6100"
         os.setxattr(file, name, struct.pack(">I", usual[3] + 1) + may_read + usual[4:])
+        railyard("cp", self.b / "source/state", self.local / "plain")
+        self.assertEqual((self.local / "plain").stat().st_mode & 0o077, 0)
         railyard("save", "-a", self.b / "source", self.local / "box", "--name=v")
         self.assertEqual((self.local / "box/v/state").stat().st_mode & 0o077, 0)
         railyard("restore", "-a", self.local / "box", self.b / "out")

@@ -9,14 +9,67 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "store/archive_spec.hpp"
 
 namespace railyard::posix {
+namespace {
+
+struct Nfs4Entry {
+  bool allows = false;
+  bool denies = false;
+  std::uint32_t rights = 0;  ///< As in a mode's bits for others.
+  std::string_view who;
+
+  [[nodiscard]] bool is_named() const {
+    return who != "OWNER@" && who != "GROUP@" && who != "EVERYONE@";
+  }
+};
+
+// The ACL is in XDR, as in RFC 7530: a count, and for each entry a type, flags, rights and a name.
+std::vector<Nfs4Entry> nfs4_entries(std::string_view acl) {
+  constexpr std::size_t word = sizeof(std::uint32_t);
+  constexpr std::uint32_t inherit_only = 0x8;
+  constexpr std::uint32_t read_data = 0x1;
+  constexpr std::uint32_t write_data = 0x2;
+  constexpr std::uint32_t execute = 0x20;
+  std::vector<Nfs4Entry> entries;
+  std::array<std::uint32_t, 4> words{};
+  for (std::size_t at = word; at + sizeof words <= acl.size();) {
+    std::memcpy(words.data(), &acl[at], sizeof words);
+    for (std::uint32_t& each : words) each = be32toh(each);
+    const auto [type, flags, mask, length] = words;
+    const std::uint32_t held = (flags & inherit_only) != 0 ? 0 : mask;
+    entries.push_back({type == 0, type == 1,
+                       ((held & read_data) != 0 ? 4U : 0U) | ((held & write_data) != 0 ? 2U : 0U) |
+                           ((held & execute) != 0 ? 1U : 0U),
+                       acl.substr(at + sizeof words, length)});
+    at += sizeof words + divide_up(entries.back().who.size(), word) * word;
+  }
+  return entries;
+}
+
+// A server may show the rights of named users in the group's bits, and never shows what they are
+// denied.
+std::uint32_t mode_without_nfs4_acl(std::uint32_t mode, std::string_view acl) {
+  if (!nfs4_acl_names_anyone(acl)) return mode;
+  std::uint32_t group = 0;
+  std::uint32_t others = S_IRWXO;
+  for (const Nfs4Entry& entry : nfs4_entries(acl)) {
+    if (entry.allows && (entry.who == "GROUP@" || entry.who == "EVERYONE@")) group |= entry.rights;
+    if (entry.denies && (entry.is_named() || entry.who == "GROUP@")) others &= ~entry.rights;
+  }
+  return mode & (~(S_IRWXG | S_IRWXO) | (group & others) << 3 | others);
+}
+
+}  // namespace
 
 std::uint32_t mode_without_acl(std::uint32_t mode, const std::string& path, int folder,
                                const char* name) {
@@ -27,21 +80,29 @@ std::uint32_t mode_without_acl(std::uint32_t mode, const std::string& path, int 
       path.size() < PATH_MAX
           ? path
           : fmt::format("/proc/self/fd/{}{}{}", folder, *name != '\0' ? "/" : "", name);
-  ssize_t size = ::getxattr(reachable.c_str(), access_acl_name, nullptr, 0);
-  std::string acl(size > 0 ? XATTR_SIZE_MAX : 0, '\0');
-  if (size > 0) size = ::getxattr(reachable.c_str(), access_acl_name, acl.data(), acl.size());
-  // If the file has gone, reading it will say so.
-  if (size < 0 && errno != ENODATA && errno != ENOTSUP && errno != ENOENT)
-    fail_errno(errno, "read the ACL of", path);
-  if (size <= 0) return mode;
+  std::string acl;
+  // Returns false if the file system has no such kind of ACL.
+  const auto read = [&](const char* kind) {
+    ssize_t size = ::getxattr(reachable.c_str(), kind, nullptr, 0);
+    acl.resize(size > 0 ? XATTR_SIZE_MAX : 0);
+    if (size > 0) size = ::getxattr(reachable.c_str(), kind, acl.data(), acl.size());
+    const int code = size < 0 ? errno : 0;
+    // If the file has gone, reading it will say so.
+    if (code != 0 && code != ENODATA && code != ENOTSUP && code != ENOENT)
+      fail_errno(code, "read the ACL of", path);
+    acl.resize(std::max<ssize_t>(size, 0));
+    return code != ENOTSUP;
+  };
+  if (!read(access_acl_name)) return read(nfs4_acl_name) ? mode_without_nfs4_acl(mode, acl) : mode;
+  if (acl.empty()) return mode;
 
   // A named user or group may have fewer rights than the class that it would now fall in.
   const std::uint32_t mask = mode >> 3 & S_IRWXO;
   std::uint32_t group = mask;
   std::uint32_t others = mode & S_IRWXO;
   posix_acl_xattr_entry entry{};
-  for (std::size_t at = sizeof(posix_acl_xattr_header);
-       at + sizeof entry <= static_cast<std::size_t>(size); at += sizeof entry) {
+  for (std::size_t at = sizeof(posix_acl_xattr_header); at + sizeof entry <= acl.size();
+       at += sizeof entry) {
     std::memcpy(&entry, &acl[at], sizeof entry);
     const std::uint32_t tag = le16toh(entry.e_tag);
     const std::uint32_t rights = le16toh(entry.e_perm) & mask;
@@ -62,17 +123,8 @@ std::string encode_acl(std::initializer_list<std::pair<std::uint16_t, std::uint1
   return acl;
 }
 
-// The ACL is in XDR, as in RFC 7530: a count, and for each entry a type, flags, rights and a name.
 bool nfs4_acl_names_anyone(std::string_view acl) {
-  constexpr std::size_t word = sizeof(std::uint32_t);
-  for (std::size_t at = word; at + 4 * word <= acl.size();) {
-    std::uint32_t length = 0;
-    std::memcpy(&length, &acl[at + 3 * word], word);
-    const std::string_view who = acl.substr(at + 4 * word, be32toh(length));
-    if (who != "OWNER@" && who != "GROUP@" && who != "EVERYONE@") return true;
-    at += 4 * word + divide_up(who.size(), word) * word;
-  }
-  return false;
+  return std::ranges::any_of(nfs4_entries(acl), &Nfs4Entry::is_named);
 }
 
 }  // namespace railyard::posix
