@@ -7,8 +7,7 @@
 //   4. Look for each extra name in a source folder again. The plan lacks what was made since, and
 //      what could not be copied, such as a link whose target is away.
 //   5. Remove, never through a link. What the filter does not choose stays, as do containers,
-//   pools,
-//      other copies' bookkeeping, mounts, and what the source's links point to.
+//      pools, other copies' bookkeeping, mounts, and what the source's links point to.
 
 #include "transfer/extra_files.hpp"
 
@@ -95,9 +94,11 @@ void refuse_unsafe_deletion(const CopyList& list, Store& destination) {
           (!item.failure && target.contains(item.source.resolved())))
         fail_source_inside(item.source, target.text());
     }
-    list.filter.refuse_full_paths_in(target.text());
-    list.filter.refuse_full_paths_in(tree.source.text());
+    // With several sources, globs begin with the sources' names.
+    const Location top = tree.path.empty() ? tree.source : tree.source.parent();
+    list.filter.refuse_full_paths_in(top.text());
   }
+  list.filter.refuse_full_paths_in(list.folder.text());
   refuse_missing_level(list, destination);
 }
 

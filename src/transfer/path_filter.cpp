@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <clocale>
+#include <filesystem>
 #include <utility>
 
 #include "base/checksum.hpp"
@@ -24,6 +25,12 @@ std::string_view without_anchor(std::string_view glob) {
 }
 
 bool matches(std::string_view glob, std::string_view key) {
+  // As in rsync and .gitignore, "**/" may stand for no folder at all.
+  constexpr std::string_view any_folders = "**/";
+  for (std::size_t at = 0; at + any_folders.size() < glob.size(); ++at) {
+    if (!glob.substr(at).starts_with(any_folders) || (at > 0 && glob[at - 1] != '/')) continue;
+    if (matches(std::string(glob).erase(at, any_folders.size()), key)) return true;
+  }
   // A glob that ends in a slash is for folders.
   if (glob.ends_with('/') && !is_folder_key(key)) key = parent_of(key);
   if (key.empty()) return false;
@@ -51,7 +58,13 @@ std::vector<std::string> checked(std::vector<std::string> globs) {
     const auto is_no_name = [](std::string_view name) {
       return name.empty() || name == "." || name == "..";
     };
-    if (path.find('\0') != std::string_view::npos ||
+    if (glob.starts_with("--")) {
+      fail(ErrorKind::invalid,
+           "'{0}' stands where a glob should; give the glob or, for a file of that name, '\\{0}'",
+           glob);
+    }
+    // The shell leaves the tilde of --exclude=~/a as it is.
+    if (glob.starts_with("~/") || path.find('\0') != std::string_view::npos ||
         std::ranges::any_of(split(without_slash(path), '/'), is_no_name)) {
       fail(ErrorKind::invalid,
            "no path can match '{}'; give a name, such as '*.tmp', or a path below the source",
@@ -92,10 +105,20 @@ bool PathFilter::rules_out(std::string_view key) const {
 }
 
 void PathFilter::refuse_full_paths_in(const std::string& location) const {
+  const auto names_location = [&](std::string_view folder) {
+    std::error_code unknown;
+    return folder != "." && (folder == location || folder == name_in_parent(location) ||
+                             std::filesystem::equivalent(folder, location, unknown));
+  };
   for (const std::string& glob : exclude_) {
-    if (!glob.starts_with(location + '/')) continue;
-    fail(ErrorKind::invalid, "--exclude {} is matched below {}; write .{}", glob, location,
-         glob.substr(location.size()));
+    const std::string_view path = without_slash(glob);
+    for (auto end = path.find('/', 1); end < path.size(); end = path.find('/', end + 1)) {
+      if (!names_location(path.substr(0, end))) continue;
+      fail(ErrorKind::invalid, "--exclude {} is matched below {}; write .{}{}", glob, location,
+           glob.substr(end),
+           glob.starts_with('/') ? ""
+                                 : fmt::format(" or, if that is meant, /{}", without_anchor(glob)));
+    }
   }
 }
 

@@ -140,6 +140,30 @@ def test_likely_mistakes_are_refused(railyard: Railyard, s3: Prefix, small: Path
     assert contents(out) == before
 
 
+def test_an_exclusion_that_would_miss_is_refused(railyard: Railyard, small: Path,
+                                                 out: Path) -> None:
+    before = contents(make_tree(out, {"meta/mine": b"1"}))
+    (out.parent / "link").symlink_to(out)
+    for glob in ["out/meta", "./out/meta", "small/meta", f"{out.parent}/link/meta"]:
+        message = railyard.fails(Exit.INVALID, *MIRROR, small, out, "--exclude", glob)
+        assert "write ./meta" in message
+    # The second is what `--exclude $UNSET --dry-run` leaves.
+    for glob in ["~/out/meta", "--dry-run"]:
+        assert glob in railyard.fails(Exit.INVALID, *MIRROR, small, out, "--exclude", glob)
+    several = [*MIRROR, small / "meta", small / "weights", out]
+    assert "./meta/mine" in railyard.fails(Exit.INVALID, *several, f"--exclude={out}/meta/mine")
+    assert contents(out) == before
+    railyard(*several, "--exclude=meta/mine", "--exclude=/out/meta")
+    assert Folder(out).paths() == ["meta/config", "meta/mine", "weights"]
+
+
+def test_two_stars_may_stand_for_no_folder(railyard: Railyard, small: Path, out: Path) -> None:
+    kept = [".git/HEAD", "a/.git/HEAD", "logs/1/x.txt", "logs/x.txt"]
+    make_tree(out, dict.fromkeys([*kept, "a/logs/x.txt"], b"1"))
+    railyard(*MIRROR, small, out, "--exclude=**/.git", "--exclude=logs/**/*.txt")
+    assert Folder(out).paths() == [*kept, *COPIED]
+
+
 def test_links_go_and_what_they_point_to_stays(railyard: Railyard, small: Path, out: Path,
                                                tmp_path: Path) -> None:
     elsewhere = make_tree(tmp_path / "elsewhere", {"file": b"1"})
