@@ -55,7 +55,7 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
     refuse_dropped_slashes(destination, "use --delete with");
   }
   Call call(*this, monitor);
-  const Cp cp(call, sources, Location::parse(destination), options, [&](const Location& source) {
+  Cp cp(call, sources, Location::parse(destination), options, [&](const Location& source) {
     return find(call, source, {.prefer_folder = options.recursive}).info;
   });
   refuse_object_at(call, cp.folder());

@@ -129,6 +129,22 @@ def test_unreadable_files_withhold_no_other(unprivileged: Railyard, store: Place
     victims[-1].chmod(0o700)
 
 
+def test_what_is_in_the_way_withholds_no_other(railyard: Railyard, out: Path,
+                                               tmp_path: Path) -> None:
+    source = make_tree(tmp_path / "source",
+                       dict.fromkeys(["a", "d/*", "d/e", "f/g/h", "link/i", "z"], b"new"))
+    mine = dict.fromkeys(["d/*/mine", "extra", "f"], b"mine")
+    make_tree(out, mine)
+    (out / "link").symlink_to("d")
+    for flags in (["--dry-run"], []):
+        report = railyard.json("cp", "-r", "--delete", *flags, source, out, code=Exit.CONFLICT)
+        assert [each["location"] for each in report["failures"]] == [
+            str(out / path) for path in ("d/*", "f", "link")]
+        assert (report["files"], report["bytes"], report["deleted"]) == (3, 9, 0)
+    (out / "link").unlink()
+    assert Folder(out).contents() == {**mine, "a": b"new", "d/e": b"new", "z": b"new"}
+
+
 def test_a_missing_source_withholds_no_other(railyard: Railyard, tree: Path, out: Path) -> None:
     assert "gone" in railyard.fails(Exit.NOT_FOUND, "cp", tree / "gone", tree / "a.pt", out)
     assert Folder(out).paths() == ["a.pt"]
