@@ -17,8 +17,7 @@ from harness import faults
 from harness.command import Exit
 from harness.crew import Crew
 from harness.manual import ROOT
-from harness.messages import (Reply, error_reply, is_complete, is_download, is_initiate,
-                              is_listing, is_upload)
+from harness.messages import Reply, error_reply, is_download, is_initiate, is_listing, is_upload
 from harness.s3_api import call, target_of, upload_in_parts
 from harness.trees import MIB, contents, flip_bit, noise
 
@@ -121,16 +120,6 @@ def test_equal_etags_spare_a_copy_only_if_they_are_md5s(railyard, s3, gateway):
     gateway.inject(with_etags(lambda etag: "7" * 32))
     railyard.via(gateway)("cp", "-r", s3 / "from", s3 / "to")
     assert s3.read("to/a") == b"new"
-
-
-def test_a_completed_upload_is_known_without_its_etag(railyard, s3, gateway, medium):
-    def complete_twice(request, forward):
-        forward(request)
-        return error_reply(404, "NoSuchUpload")
-    gateway.inject(complete_twice, is_complete)
-    gateway.inject(OPAQUE, lambda request: request.method == "HEAD")
-    railyard.via(gateway)("cp", medium / "weights", s3 / "weights")
-    assert s3.read("weights") == (medium / "weights").read_bytes()
 
 
 @cache

@@ -7,7 +7,6 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/s3/http_attempt.hpp"
-#include "store/s3/object_metadata.hpp"
 #include "store/s3/server_checksum.hpp"
 #include "store/s3/xml.hpp"
 
@@ -19,7 +18,6 @@ constexpr int max_pages_of_parts = 10'000;
 constexpr Duration unhedged_timeout = 1s;
 // Servers give times in whole seconds, and their gateways' clocks differ a little.
 constexpr Duration clock_slack = 2s;
-constexpr const char* token_header = "x-amz-meta-railyard-upload";
 
 struct Upload {
   std::string id;
@@ -27,11 +25,9 @@ struct Upload {
   // When, by the server's clock, orphaned uploads may have begun. Both are 0 if there can be none.
   std::int64_t orphans_from_ns = 0;
   std::int64_t orphans_until_ns = 0;
-  std::string token;  ///< Random. The object that the upload becomes has it in its metadata.
 
   static void fields(auto& self, auto& codec) {
-    codec(self.id, self.integrity, self.orphans_from_ns, self.orphans_until_ns, format1::end,
-          self.token);
+    codec(self.id, self.integrity, self.orphans_from_ns, self.orphans_until_ns);
   }
 };
 
@@ -68,10 +64,10 @@ bool refresh_etags(Session& session, Request request, std::vector<PartReceipt>& 
   return true;
 }
 
-// A completed upload looks like an aborted one, and an older object may well have the same size and
-// transfer id. The object's token tells them apart, or an ETag that is the MD5 of its parts' MD5s.
-bool is_made_of(Session& session, const Request& upload, std::string_view token,
-                const std::vector<PartReceipt>& parts) {
+// A completed upload looks like an aborted one. The object's ETag tells them apart if it is the MD5
+// of its parts' MD5s; with any other the file starts over. An older object may well have the same
+// size and transfer id.
+bool is_made_of(Session& session, const Request& upload, const std::vector<PartReceipt>& parts) {
   std::string digests;
   for (const PartReceipt& part : parts) digests += etag_bytes(part.etag);
   const Request head{.method = "HEAD",
@@ -80,7 +76,6 @@ bool is_made_of(Session& session, const Request& upload, std::string_view token,
                      .options = {.endpoints = upload.options.endpoints}};
   const Reply reply = session.send(head);
   if (!reply.is_ok() && reply.status != 404 && reply.status != 403) session.fail_with(head, reply);
-  if (!token.empty() && reply.header(token_header) == token) return true;
   return same_etag(reply.header("etag"), fmt::format("{}-{}", to_hex(md5(digests)), parts.size()));
 }
 
@@ -139,12 +134,9 @@ std::string begin_multipart(Session& session, Request request, Integrity integri
   request.result = "InitiateMultipartUploadResult";
   request.headers["content-length"] = "0";
   if (integrity == Integrity::crc32c) request.headers["x-amz-checksum-algorithm"] = "CRC32C";
-  const std::string token = session.context().runtime.random_id();
-  add_own_metadata(request.headers, token_header, token);
   const Instant start = session.now();
   const Reply reply = initiate(session, request);
   Upload upload{parse_field(reply.body, request.result, "UploadId").value(), integrity};
-  upload.token = token;
   if (const auto date_ns = parse_http_date(reply.header("date")); date_ns && reply.sends > 1) {
     const Duration took = session.now() - start;
     upload.orphans_from_ns = *date_ns - (took + clock_slack).count();
@@ -180,12 +172,10 @@ bool finish_multipart(Session& session, Request request, std::string_view handle
   first_try.expects_internal_error = true;
   Reply reply = complete(session, first_try, parts);
   if (reply.code == "InvalidPart" || reply.status == 500) {
-    if (!refresh_etags(session, request, parts))
-      return is_made_of(session, request, upload.token, parts);
+    if (!refresh_etags(session, request, parts)) return is_made_of(session, request, parts);
     reply = complete(session, request, parts);
   }
-  if (has_gone(reply) || reply.code == "InvalidPart")
-    return is_made_of(session, request, upload.token, parts);
+  if (has_gone(reply) || reply.code == "InvalidPart") return is_made_of(session, request, parts);
   if (!reply.is_ok()) session.fail_with(request, reply);
   abort_orphaned_uploads(session, request, upload);
   return true;
