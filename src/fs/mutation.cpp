@@ -53,6 +53,14 @@ void setattr(Attributes& attributes, const Attributes& fresh) {
   if (fresh.modified_ns != Attributes::unknown_time) attributes.modified_ns = fresh.modified_ns;
 }
 
+// A write of unpacked bytes only moves them to another object.
+bool changes_content(const Mutation& mutation) {
+  if (mutation.kind != Mutation::Kind::write) return mutation.kind == Mutation::Kind::truncate;
+  return std::ranges::any_of(mutation.extents, [](const Extent& extent) {
+    return !extent.key.ends_with(unpacked_suffix);
+  });
+}
+
 }  // namespace
 
 std::uint64_t Mutation::written_bytes() const {
@@ -80,6 +88,12 @@ void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
   if (mutation.attributes.mode != Attributes::unknown ||
       file.entry.attributes.group != before.group)
     std::erase_if(file.entry.extended_attributes, is_access_acl);
+  // As in Linux, a capability is for one program of one owner.
+  if (changes_content(mutation) || file.entry.attributes.owner != before.owner ||
+      file.entry.attributes.group != before.group) {
+    std::erase_if(file.entry.extended_attributes,
+                  [](const ExtendedAttribute& xattr) { return xattr.name == capability_name; });
+  }
   if (mutation.kind == Mutation::Kind::truncate) truncate(file, mutation);
   if (mutation.kind == Mutation::Kind::write) {
     overwrite(file.extents, mutation.extents);

@@ -19,6 +19,7 @@ inline constexpr std::size_t max_extended_attribute_bytes = mib;
 inline constexpr const char* access_acl_name = "system.posix_acl_access";
 inline constexpr const char* default_acl_name = "system.posix_acl_default";
 inline constexpr const char* nfs4_acl_name = "system.nfs4_acl";
+inline constexpr const char* capability_name = "security.capability";
 
 /// Whether the attribute says who may use the file itself.
 inline bool is_access_acl(const ExtendedAttribute& attribute) {

@@ -63,6 +63,8 @@ class FileSystemCalls {
 
   /// Those that --archive keeps, with ACLs, in order of their names. Follows a symbolic link.
   virtual std::vector<ExtendedAttribute> extended_attributes(std::string_view key) = 0;
+  /// Whether the file has no capability, and no ACL beyond what a new file there would inherit.
+  virtual bool has_only_inherited_rights(std::string_view key) = 0;
   /// Whether only this machine mounts the file system, so that a call costs no request.
   virtual bool is_local() = 0;
 

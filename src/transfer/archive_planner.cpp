@@ -71,8 +71,13 @@ void ArchivePlanner::read(Source& source, const ObjectInfo& file, Entry& entry) 
   entry.hard_link = file.shared_inode;
   const bool is_sampled =
       ++files_seen_ <= files_always_sampled || files_seen_ % files_per_sample == 0;
-  if (keeps_ || is_sampled || calls->is_local())
-    entry.extended_attributes = calls->extended_attributes(file.key);
+  try {
+    if (keeps_ || is_sampled || calls->is_local())
+      entry.extended_attributes = calls->extended_attributes(file.key);
+  } catch (const Error& error) {
+    // Unless they are kept, they only serve the notice.
+    if (keeps_ || error.kind() == ErrorKind::cancelled) throw;
+  }
   // The mode beside an NFSv4 ACL may allow more than the ACL does. Setting the ACL brings it back.
   if (keeps_ && std::ranges::count(entry.extended_attributes, std::string_view(nfs4_acl_name),
                                    &ExtendedAttribute::name) > 0)

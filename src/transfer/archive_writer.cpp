@@ -17,7 +17,8 @@ namespace railyard {
 namespace {
 
 std::set<std::string> unread_first_names(const Plan& plan, const Sources& sources,
-                                         const Failures& failures) {
+                                         const Failures& failures,
+                                         const std::function<bool(const Entry&)>& is_written) {
   std::set<std::string> locations;
   for (const FileFailure& failure : failures.listed) locations.insert(failure.location);
   const bool lists_all = failures.count == failures.listed.size();
@@ -26,8 +27,8 @@ std::set<std::string> unread_first_names(const Plan& plan, const Sources& source
     for (const Segment& segment : plan.batch(batch)) {
       if (segment.entry.hard_link.empty() || segment.sources.empty()) continue;
       const Extent& source = segment.sources.front();
-      if (!lists_all ||
-          locations.contains(target_of(sources, source.targets.at(0)).url(source.key)))
+      if (locations.contains(target_of(sources, source.targets.at(0)).url(source.key)) ||
+          (!lists_all && !segment.is_hard_link && !is_written(segment.entry)))
         names.insert(segment.entry.path);
     }
   }
@@ -60,7 +61,10 @@ void ArchiveWriter::make_hard_links(
   FileSystemCalls& calls = *destination_.file_system_calls();
   const Sources here{&destination_};
   // An older file may be in the place of one that could not be read.
-  const std::set<std::string> unread = unread_first_names(plan, sources_, failures_);
+  const std::set<std::string> unread =
+      unread_first_names(plan, sources_, failures_, [&](const Entry& entry) {
+        return destination_.transfer_calls().is_written(file_spec_for(entry), transfer_id);
+      });
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     std::vector<Segment> names;
     for (Segment& segment : plan.batch(batch)) {

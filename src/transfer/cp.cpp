@@ -150,7 +150,10 @@ class Cp::CrewCopy final : public SharedCopy {
   }
 
   void give_up(const Error& error) override {
-    outcome.error ? clean_up(true) : SharedCopy::give_up(error);
+    if (!outcome.error) return SharedCopy::give_up(error);
+    clean_up(true);
+    // A rerun knows the root by its owner, which this sets.
+    if (cp_.options_.archive) after_clean_up();
   }
 
  private:

@@ -189,7 +189,7 @@ void ExtraFiles::scan(const Item& item, PlanCursor& planned) {
            "names apart, and that nothing else changes it",
            destination_.url(entry.path));
     }
-    has_files = has_files || entry.type != FileType::folder;
+    has_files = has_files || entry.type == FileType::file;
     planned.next();
   };
 

@@ -9,6 +9,7 @@
 #include "cluster/crew.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "store/access.hpp"
 #include "store/file_system_calls.hpp"
 
 namespace railyard {
@@ -127,6 +128,16 @@ bool compare(const std::vector<Segment>& segments, const Sources& sources, Store
   });
 }
 
+// A file's names share its mode and time. With --archive they must also be those of its source.
+bool may_keep_other_names(const ObjectInfo& present, const Entry& entry, bool archive) {
+  if (present.shared_inode.empty()) return true;
+  const Attributes& has = present.attributes;
+  const Attributes& wanted = entry.attributes;
+  return !archive &&
+         (wanted.mode == Attributes::unknown || mode_in_group(wanted, has.group) == has.mode) &&
+         (wanted.modified_ns == Attributes::unknown_time || wanted.modified_ns == has.modified_ns);
+}
+
 }  // namespace
 
 bool have_same_bytes(const Segment& left, const Sources& left_sources, const Segment& right,
@@ -172,14 +183,20 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
   if (!same_size) return false;
 
   const auto same_content = [&] {
-    // The file's other names may not be those that its source has.
-    if (transfer.plan.head().archive && !present.value().shared_inode.empty()) return false;
     return unless_unreadable([&] {
       Store& destination = *transfer.destination;
       const std::string key = only_looks ? present->key : transfer.sink.file_spec_for(segment).key;
+      const bool archive = transfer.plan.head().archive;
+      // A file that is to be staged may have its staged name already, and link() refuses any other.
+      if (key == present->key && !may_keep_other_names(present.value(), segment.entry, archive))
+        return false;
+      FileSystemCalls* const calls = destination.file_system_calls();
+      // With --archive, the file is given its source's ACL and capability.
+      if (!archive && calls != nullptr && !calls->has_only_inherited_rights(present->key))
+        return false;
       return compare(transfer.plan.whole_file(batch, segment), transfer.sources, destination,
                      present.value(), context) &&
-             (key == present->key || destination.file_system_calls()->link(present->key, key));
+             (key == present->key || calls->link(present->key, key));
     });
   };
   const Team* team = transfer.team;

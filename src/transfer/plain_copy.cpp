@@ -1,6 +1,7 @@
 #include "transfer/plain_copy.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <ranges>
@@ -150,7 +151,18 @@ void PlainCopy::choose_root_attributes(const Entry& root,
   const bool archive = plan_.head().archive;
   const bool shared =
       present && (present->attributes.mode & (archive ? S_ISVTX : S_ISVTX | S_ISGID)) != 0;
-  const bool restored_before = present && present->attributes.mode == root.attributes.mode;
+  // Most folders have the same mode, which is too little reason to give one to another owner.
+  const auto is_earlier_archive = [&](const Attributes& has) {
+    const auto is_met = [](std::uint32_t wanted, std::uint32_t id) {
+      return wanted == Attributes::unknown || wanted == id;
+    };
+    // A user who could not keep the owner must still be able to fill a read-only copy again.
+    return (is_met(root.attributes.owner, has.owner) && is_met(root.attributes.group, has.group)) ||
+           (::geteuid() != 0 && (has.mode & S_IWUSR) == 0) ||
+           destination_.stat(work_folder(), false).has_value();
+  };
+  const bool restored_before = present && present->attributes.mode == root.attributes.mode &&
+                               (!archive || is_earlier_archive(present->attributes));
   if ((!destination_state.has_files && !shared) || restored_before) {
     destination_state.root = root.attributes;
     destination_state.root_extended_attributes = root.extended_attributes;
@@ -352,6 +364,8 @@ void PlainCopy::give_up(const Error& error) {
                             destination_state.inspection.replaces_files;
     if (!can_resume_after(error) || fills_disk) discard(true);
     if (replacement_) replacement_->restore_read_only_folders();
+    // A rerun knows the root by its owner.
+    if (plan_.head().archive) set_root_attributes();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
   }
 }

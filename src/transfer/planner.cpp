@@ -68,8 +68,21 @@ void Planner::add(Entry entry, const std::vector<Extent>& extents, const Source&
 
   if (holds_tree() && !entry.path.empty()) imply_folders(parent_of(entry.path));
   if (entry.type == FileType::folder) last_folder_ = entry.path;
-  if (archive_) archive_->filter(entry, extents, origin, origin_key);
+  try {
+    if (archive_) archive_->filter(entry, extents, origin, origin_key);
+  } catch (const Error& error) {
+    if (!stays_without_attributes(entry, origin.url(origin_key), error)) return;
+  }
   plan_.add(entry, extents);
+}
+
+// Lists an entry whose extended attributes cannot be copied as a failure, or throws the error. A
+// folder stays in the plan, since its mode must still protect what it holds.
+bool Planner::stays_without_attributes(Entry& entry, std::string location, const Error& error) {
+  if (failures_ == nullptr || !concerns_one_file(error)) throw Error(error);
+  failures_->add(FileFailure::of(std::move(location), error));
+  entry.extended_attributes.clear();
+  return entry.type == FileType::folder;
 }
 
 void Planner::imply_folders(std::string_view path) {
@@ -88,7 +101,11 @@ void Planner::add_file(Source& source, std::uint32_t number, const ObjectInfo& f
     last_change_ns_ = std::max(last_change_ns_, file.changed_ns);
   }
   Entry entry{std::move(path), file.type, file.fingerprint.size, file.attributes, file.link_target};
-  if (archive_) archive_->read(source, file, entry);
+  try {
+    if (archive_) archive_->read(source, file, entry);
+  } catch (const Error& error) {
+    if (!stays_without_attributes(entry, source.url(file.key), error)) return;
+  }
   add(std::move(entry), extents, source, file.key);
 }
 

@@ -51,6 +51,8 @@ class Planner {
     return destination_ == nullptr || destination_->traits().file_system;
   }
   [[nodiscard]] std::optional<std::string> validate_entry(const Entry& entry);
+  [[nodiscard]] bool stays_without_attributes(Entry& entry, std::string location,
+                                              const Error& error);
   void imply_folders(std::string_view path);
 
   Plan& plan_;

@@ -173,6 +173,7 @@ def test_a_rerun_with_it_completes_a_copy_without_it(railyard: Railyard, tree: P
                                                      out: Path) -> None:
     railyard("save", "-a", tree, "box")
     railyard("restore", "box", out)
+    os.chown(out, tree.stat().st_uid, tree.stat().st_gid)
     railyard("restore", "-a", "box", out)
     assert everything(out) == everything(tree)
 
@@ -258,6 +259,117 @@ def test_no_name_is_linked_to_the_old_copy_of_an_unreadable_file(
     assert f"cannot make {out / 'second'}" in said
     assert {path.name: path.read_bytes() for path in out.iterdir()} == {
         "first": b"old", "other": b"other"}
+
+
+@pytest.mark.parametrize("command", [["cp", "-r", "source"], ["restore", "box"],
+                                     ["restore", "--in-place", "box"]])
+def test_without_it_an_equal_file_keeps_no_rights_of_its_own(
+        railyard: Railyard, tmp_path: Path, out: Path, command: list[str]) -> None:
+    source = make_tree(tmp_path / "source", dict.fromkeys(
+        ["opened", "program", "one", "two", "team/file"], b"same"))
+    (source / "one").chmod(0o600)
+    (source / "two").chmod(0o644)
+    railyard("save", source, "box")
+    (out / "team").mkdir(parents=True)
+    os.setxattr(out / "team", DEFAULT, acl(reader=5, group=5, others=0))
+    railyard(*command, out)
+    inheriting = (out / "team/file").stat().st_ino
+    os.setxattr(out / "opened", ACCESS, acl(reader=4, group=0, others=0))
+    if IS_ROOT:
+        os.setxattr(out / "program", "security.capability", CAP_NET_RAW)
+    (out / "two").unlink()
+    (out / "two").hardlink_to(out / "one")
+
+    railyard(*command, out)
+    assert attributes(out / "opened") == attributes(out / "program") == {}
+    assert [(out / name).stat().st_mode & 0o777 for name in ("one", "two")] == [0o600, 0o644]
+    assert (out / "team/file").stat().st_ino == inheriting
+
+
+def test_an_unfinished_copy_opens_no_folder_and_closes_none_in_use(
+        railyard: Railyard, tmp_path: Path, out: Path) -> None:
+    source = make_tree(tmp_path / "source", {"folder/first": b"bytes"})
+    (source / "folder").chmod(0o750)
+    (source / "second").hardlink_to(source / "folder/first")
+    out.mkdir()
+    os.setxattr(out, DEFAULT, acl(reader=7, group=7, others=7))
+    failing = refusing(railyard, "linkat", "EIO")
+    failing("cp", "-a", source, out, code=Exit.FAILED)
+    assert ACCESS not in attributes(out / "folder")
+    railyard("cp", "-a", source, out)
+    failing("cp", "-a", source, out, code=Exit.FAILED)
+    assert (out / "folder").stat().st_mode & 0o777 == 0o750
+
+
+@as_root
+def test_a_changed_program_loses_its_capability(railyard: Railyard, mount: Mounter, tmp_path: Path,
+                                                out: Path) -> None:
+    names = ["written", "cut", "given", "touched"]
+    source = make_tree(tmp_path / "source", dict.fromkeys(names, b"program"))
+    for name in names:
+        os.setxattr(source / name, "security.capability", CAP_NET_RAW)
+    railyard("save", "-a", "--pack", source, "box")
+    folder = mount("box")
+    with open(folder / "written", "r+b") as file:
+        file.write(b"P")
+    os.truncate(folder / "cut", 1)
+    os.chown(folder / "given", OWNER, -1)
+    os.utime(folder / "touched", (1, 1))
+    railyard("unmount", folder)
+    railyard("restore", "-a", "box", out)
+    assert [name for name in names if attributes(out / name)] == ["touched"]
+
+
+@as_root
+def test_a_used_folder_with_the_same_mode_is_not_given_away(railyard: Railyard, tree: Path,
+                                                            out: Path) -> None:
+    make_tree(out, {"mine": b"mine"}).chmod(tree.stat().st_mode & 0o7777)
+    (line,) = notices(railyard, "cp", "-a", tree, out)
+    assert line.startswith(f"{out} itself keeps its owner")
+    assert out.stat().st_uid == 0
+
+
+def test_a_restore_keeps_an_equal_packed_file(railyard: Railyard, small: Path, out: Path) -> None:
+    railyard("save", "-a", "--pack", small, "box")
+    railyard("restore", "-a", "box", out)
+    before = {path: path.lstat().st_ino for path in out.rglob("*") if not path.is_symlink()}
+    # The links that stage the equal files are there by the time that the renames fail.
+    refusing(railyard, "renameat,renameat2", "EIO")("restore", "-a", "box", out, code=None)
+    railyard("restore", "-a", "box", out)
+    assert {path: path.lstat().st_ino for path in before} == before
+
+
+def test_unreadable_attributes_fail_one_file_and_only_with_it(railyard: Railyard, tmp_path: Path,
+                                                              out: Path) -> None:
+    source = make_tree(tmp_path / "source", {"bad": b"bad", "good": b"good"})
+    failing = refusing(railyard, "listxattr", "E2BIG").under("-P", source / "bad")
+    failing("save", source, "box")
+    said = failing("cp", "-a", source, out, code=None)
+    assert said.code != Exit.OK and str(source / "bad") in said.stderr
+    assert os.listdir(out) == ["good"]
+
+
+@as_root
+def test_a_rerun_as_another_user_misses_no_attribute(railyard: Railyard, tmp_path: Path,
+                                                     out: Path) -> None:
+    source = make_tree(tmp_path / "source", {"tagged": b"tagged"})
+    os.setxattr(source / "tagged", "user.note", b"note")
+    (source / "tagged").chmod(0o444)
+    os.chown(source / "tagged", OWNER, -1)
+    limited = railyard.under("setpriv", "--bounding-set=-chown,-dac_override")
+    for _ in range(2):
+        (line,) = notices(limited, "cp", "-a", source, out)
+        assert line.startswith("cannot keep owners")
+
+
+def test_a_source_with_only_a_symbolic_link_deletes_nothing(railyard: Railyard, tmp_path: Path,
+                                                            out: Path) -> None:
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/latest").symlink_to("away")
+    make_tree(out, {"precious": b"bytes"})
+    said = railyard("cp", "-a", "--delete", tmp_path / "source", out, code=None)
+    assert said.code != Exit.OK and "holds no file to copy" in said.stderr
+    assert (out / "precious").read_bytes() == b"bytes"
 
 
 def test_plain_objects_hold_none_of_it(railyard: Railyard, s3: Place, tmp_path: Path) -> None:

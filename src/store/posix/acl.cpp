@@ -27,6 +27,7 @@ struct Nfs4Entry {
   bool denies = false;
   std::uint32_t rights = 0;  ///< As in a mode's bits for others.
   std::string_view who;
+  std::uint32_t rights_for_new_files = 0;
 
   [[nodiscard]] bool is_named() const {
     return who != "OWNER@" && who != "GROUP@" && who != "EVERYONE@";
@@ -36,6 +37,7 @@ struct Nfs4Entry {
 // The ACL is in XDR, as in RFC 7530: a count, and for each entry a type, flags, rights and a name.
 std::vector<Nfs4Entry> nfs4_entries(std::string_view acl) {
   constexpr std::size_t word = sizeof(std::uint32_t);
+  constexpr std::uint32_t file_inherit = 0x1;
   constexpr std::uint32_t inherit_only = 0x8;
   constexpr std::uint32_t read_data = 0x1;
   constexpr std::uint32_t write_data = 0x2;
@@ -46,11 +48,12 @@ std::vector<Nfs4Entry> nfs4_entries(std::string_view acl) {
     std::memcpy(words.data(), &acl[at], sizeof words);
     for (std::uint32_t& each : words) each = be32toh(each);
     const auto [type, flags, mask, length] = words;
-    const std::uint32_t held = (flags & inherit_only) != 0 ? 0 : mask;
-    entries.push_back({type == 0, type == 1,
-                       ((held & read_data) != 0 ? 4U : 0U) | ((held & write_data) != 0 ? 2U : 0U) |
-                           ((held & execute) != 0 ? 1U : 0U),
-                       acl.substr(at + sizeof words, length)});
+    const std::uint32_t rights = ((mask & read_data) != 0 ? 4U : 0U) |
+                                 ((mask & write_data) != 0 ? 2U : 0U) |
+                                 ((mask & execute) != 0 ? 1U : 0U);
+    entries.push_back({type == 0, type == 1, (flags & inherit_only) != 0 ? 0 : rights,
+                       acl.substr(at + sizeof words, length),
+                       (flags & file_inherit) != 0 ? rights : 0});
     at += sizeof words + divide_up(entries.back().who.size(), word) * word;
   }
   return entries;
@@ -67,6 +70,30 @@ std::uint32_t mode_without_nfs4_acl(std::uint32_t mode, std::string_view acl) {
     if (entry.denies && (entry.is_named() || entry.who == "GROUP@")) others &= ~entry.rights;
   }
   return mode & (~(S_IRWXG | S_IRWXO) | (group & others) << 3 | others);
+}
+
+bool is_inherited_nfs4_acl(std::string_view acl, std::string_view of_folder) {
+  const std::vector<Nfs4Entry> above = nfs4_entries(of_folder);
+  return std::ranges::all_of(nfs4_entries(acl), [&](const Nfs4Entry& entry) {
+    std::uint32_t inherited = 0;
+    for (const Nfs4Entry& other : above) {
+      if (other.allows && other.who == entry.who) inherited |= other.rights_for_new_files;
+    }
+    return !entry.allows || !entry.is_named() || (entry.rights & ~inherited) == 0;
+  });
+}
+
+// Clears the rights that a mode sets, in a POSIX ACL that has a mask.
+std::string without_mode(std::string acl) {
+  posix_acl_xattr_entry entry{};
+  for (std::size_t at = sizeof(posix_acl_xattr_header); at + sizeof entry <= acl.size();
+       at += sizeof entry) {
+    std::memcpy(&entry, &acl[at], sizeof entry);
+    const std::uint32_t tag = le16toh(entry.e_tag);
+    if (tag == ACL_USER_OBJ || tag == ACL_MASK || tag == ACL_OTHER) entry.e_perm = 0;
+    std::memcpy(&acl[at], &entry, sizeof entry);
+  }
+  return acl;
 }
 
 }  // namespace
@@ -125,6 +152,19 @@ std::string encode_acl(std::initializer_list<std::pair<std::uint16_t, std::uint1
 
 bool nfs4_acl_names_anyone(std::string_view acl) {
   return std::ranges::any_of(nfs4_entries(acl), &Nfs4Entry::is_named);
+}
+
+bool has_only_inherited_rights(const std::vector<ExtendedAttribute>& of_file,
+                               const std::function<std::vector<ExtendedAttribute>()>& of_folder) {
+  return std::ranges::all_of(of_file, [&](const ExtendedAttribute& own) {
+    if (!is_access_acl(own)) return own.name != capability_name;
+    return std::ranges::any_of(of_folder(), [&](const ExtendedAttribute& above) {
+      return own.name == nfs4_acl_name
+                 ? above.name == nfs4_acl_name && is_inherited_nfs4_acl(own.value, above.value)
+                 : above.name == default_acl_name &&
+                       without_mode(own.value) == without_mode(above.value);
+    });
+  });
 }
 
 }  // namespace railyard::posix

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
+
+#include "store/extended_attribute.hpp"
 
 namespace railyard::posix {
 
@@ -20,5 +24,10 @@ std::string encode_acl(std::initializer_list<std::pair<std::uint16_t, std::uint1
 /// Whether an NFSv4 ACL has an entry for a named user or group. Every file there has an ACL, which
 /// otherwise only restates its mode.
 bool nfs4_acl_names_anyone(std::string_view acl);
+
+/// Whether a file has no capability, and no ACL beyond what a new file in its folder inherits.
+/// `of_folder` gives the folder's extended attributes, and is called only if the file has an ACL.
+bool has_only_inherited_rights(const std::vector<ExtendedAttribute>& of_file,
+                               const std::function<std::vector<ExtendedAttribute>()>& of_folder);
 
 }  // namespace railyard::posix

@@ -12,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/access.hpp"
 #include "store/posix/acl.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/file_system_kind.hpp"
@@ -24,7 +25,7 @@ namespace {
 bool is_archived(std::string_view name) {
   return (name.starts_with("user.") && !name.starts_with("user.railyard.")) ||
          name == access_acl_name || name == default_acl_name || name == nfs4_acl_name ||
-         name == "security.capability";
+         name == capability_name;
 }
 
 // Calls listxattr or getxattr for the size, and then for the bytes. Nothing if there are none. If
@@ -136,7 +137,8 @@ void set_owner_and_attributes(const Descriptor& output, const FileSpec& file,
   // A new owner has cleared the capabilities.
   if (!differs && status.st_uid == source.owner) return;
   for (const ExtendedAttribute& attribute : wanted) {
-    if (kind_of(attribute) != Metadata::acl) set(output, attribute, file, path);
+    if (differs ? kind_of(attribute) != Metadata::acl : attribute.name == capability_name)
+      set(output, attribute, file, path);
   }
 }
 
@@ -149,6 +151,21 @@ void set_acls(const Descriptor& output, const FileSpec& file, std::string_view p
       file.archive->on_refusal(Metadata::acl, "it would give its group's rights to another group");
     }
   }
+}
+
+void limit_to_source(const Descriptor& output, const FileSpec& folder, std::string_view path) {
+  const struct stat status = status_of(output, "", path);
+  const Attributes& source = folder.attributes.value();
+  const std::vector<ExtendedAttribute> present = read_all(output, path);
+  const std::vector<ExtendedAttribute>& wanted = folder.archive->extended_attributes;
+  const auto acl = std::ranges::find_if(present, is_access_acl);
+  const bool has_sources_acl = acl != present.end() && status.st_gid == source.group &&
+                               std::ranges::find(wanted, *acl) != wanted.end();
+  const mode_t allowed = has_sources_acl ? 0777 : mode_in_group(source, status.st_gid) & 0777;
+  const mode_t mode = (status.st_mode & (allowed | 07000)) | S_IRWXU;
+  // The mode comes first, or the rights of the ACL's mask would pass to the group.
+  if (mode != (status.st_mode & 07777) && ::fchmod(output.get(), mode) != 0) return;
+  if (acl != present.end() && !has_sources_acl) ::fremovexattr(output.get(), access_acl_name);
 }
 
 void set_owner_of_link(const Descriptor& folder, const std::string& name, const FileSpec& link,

@@ -26,6 +26,11 @@ void set_owner_and_attributes(const Descriptor& output, const FileSpec& file,
 /// Call it after the mode is set, which is the one that is safe without the ACL.
 void set_acls(const Descriptor& output, const FileSpec& file, std::string_view path);
 
+/// For a folder that is about to be filled, and may be in use. Takes away the rights that its
+/// source does not give, and lets its owner write. What is refused shows when the final mode is
+/// set.
+void limit_to_source(const Descriptor& output, const FileSpec& folder, std::string_view path);
+
 /// For the symbolic link `name` in `folder`.
 void set_owner_of_link(const Descriptor& folder, const std::string& name, const FileSpec& link,
                        std::string_view path);

@@ -74,8 +74,9 @@ mode_t creation_mode(const FileSpec& file, const Descriptor* parent) {
       group = inherits ? above.st_gid : ::getegid();
     }
     mode = (mode_in_group(*file.attributes, group) & 0777) | (folder ? 0700 : 0600);
-    // It may inherit an ACL that its source lacks.
-    if (file.archive && !folder) mode = 0600;
+    // It may inherit an ACL that its source lacks. A rerun knows the root by its mode, so that
+    // loses the ACL instead, as soon as it is made.
+    if (file.archive && !(folder && file.key.empty())) mode = folder ? 0700 : 0600;
   }
   return file.read_only && !folder ? mode & 0555 : mode;
 }

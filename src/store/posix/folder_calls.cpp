@@ -12,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "store/access.hpp"
+#include "store/posix/acl.hpp"
 #include "store/posix/archive.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/walk.hpp"
@@ -144,6 +145,11 @@ bool FolderCalls::replace_with_hard_link(std::string_view from, const FileSpec& 
 
 std::vector<ExtendedAttribute> FolderCalls::extended_attributes(std::string_view key) {
   return tree_.with_fresh_handles([&] { return read_extended_attributes(tree_, key); });
+}
+
+bool FolderCalls::has_only_inherited_rights(std::string_view key) {
+  return posix::has_only_inherited_rights(extended_attributes(key),
+                                          [&] { return extended_attributes(parent_of(key)); });
 }
 
 void FolderCalls::sync_folders(const std::set<std::string>& folders) {

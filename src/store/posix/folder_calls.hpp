@@ -19,6 +19,7 @@ class FolderCalls final : public FileSystemCalls {
   bool replace_with_hard_link(std::string_view from, const FileSpec& to,
                               std::string_view transfer_id) override;
   std::vector<ExtendedAttribute> extended_attributes(std::string_view key) override;
+  bool has_only_inherited_rights(std::string_view key) override;
   bool is_local() override { return tree_.kind().is_local(); }
   void sync_folders(const std::set<std::string>& folders) override;
   bool set_readers(std::string_view key, const Attributes& access) override;

@@ -82,6 +82,8 @@ void PosixWriter::put_folder(const FileSpec& folder) {
 
   struct stat status{};
   if (!folder.attributes || tree_.group() || ::fstat(handle->get(), &status) != 0) return;
+  if (folder.archive && folder.attributes->mode != Attributes::unknown)
+    return limit_to_source(*handle, folder, tree_.path_of(folder.key));
   // Correct the mode: another thread may have made the folder first, as a file's parent and so too
   // open, or an earlier restore may have left it read-only. set_dir_attributes() sets the final
   // mode.
