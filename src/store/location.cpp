@@ -33,12 +33,11 @@ void refuse_credentials_in(std::string_view text) {
        "AWS_SECRET_ACCESS_KEY");
 }
 
-// Servers differ in the names that they take, so that is left to them. "tenant:bucket" is one. In
-// "KEY:SECRET@bucket" the secret may hold a slash, and only the capitals tell the two forms apart.
+// Servers differ in the names that they take, so that is left to them. "tenant:bucket" is one. But
+// with an '@' after it, it cannot be told from "KEY:SECRET@bucket", whose secret may hold a slash.
 bool may_name_bucket(std::string_view name, std::string_view text) {
-  const bool may_be_credentials = name.find(':') != std::string_view::npos &&
-                                  lowercase(name) != name &&
-                                  text.find('@') != std::string_view::npos;
+  const bool may_be_credentials =
+      name.find(':', 1) != std::string_view::npos && text.find('@') != std::string_view::npos;
   return name.find_first_not_of('.') != std::string_view::npos && is_printable(name) &&
          name.find('@') == std::string_view::npos && !may_be_credentials;
 }

@@ -97,7 +97,11 @@ def test_a_presigned_url_is_read_unsigned(railyard: Railyard, s3: Prefix,
 
     front.inject(redirect(302, blobs.url + presigned), is_data)
     blobs.inject(serve)
-    assert railyard.via(front)("cat", s3 / "file").stdout == b"x"
+    command = railyard.via(front)
+    assert command("cat", s3 / "file", "--header", "x-proxy-token: hunter2").stdout == b"x"
+    assert front.requests(lambda each: "x-proxy-token" in each.headers)
+    assert not blobs.requests(
+        lambda each: any(name.startswith(("x-amz-", "x-proxy-")) for name in each.headers))
 
 
 def test_a_redirect_never_changes_the_request(railyard: Railyard, ceph: Prefix, gateway: Gateway,

@@ -89,13 +89,12 @@ OPAQUE = with_etags(lambda etag: hashlib.sha1(etag.encode()).hexdigest()[:32])
 
 
 def test_an_etag_that_is_no_md5_is_no_damage(railyard, s3, gateway, out):
-    files = {name: noise(100, name) for name in ("a", "nfs-1", "nfs-2", "z")}
+    files = {f"nfs-{number}": noise(100, str(number)) for number in range(25)}
     s3.fill(files)
-    others = [hashlib.md5(files[name]).hexdigest() for name in ("nfs-1", "nfs-2")]
-    gateway.inject(with_etags(lambda etag: etag[::-1] if etag in others else etag))
+    gateway.inject(OPAQUE)
     result = railyard.via(gateway)("cp", "-r", s3 / "", out)
     assert {name: (out / name).read_bytes() for name in files} == files
-    assert result.stderr.count("is not the MD5") == 1
+    assert result.stderr.count("is not the MD5") == 20
 
 
 def test_a_garbled_read_is_mended_whatever_the_etag(railyard, s3, gateway):
@@ -114,10 +113,13 @@ def test_an_etag_that_is_shown_to_be_an_md5_must_match(railyard, each_s3, gatewa
 
 def test_equal_etags_spare_a_copy_only_if_they_are_md5s(railyard, s3, gateway):
     s3.fill({"from/a": b"new", "to/a": b"new"})
+    railyard.via(gateway)("cp", "-r", "--dry-run", s3 / "from", s3 / "to")
+    assert gateway.requests(lambda request: request.method == "PUT") == []
     railyard.via(gateway)("cp", "-r", s3 / "from", s3 / "to")
     assert gateway.requests(is_upload) == []
     s3.write("to/a", b"old")
-    gateway.inject(with_etags(lambda etag: "7" * 32))
+    # The probe's object gets an MD5, which says nothing of those that are there already.
+    gateway.inject(with_etags(lambda etag: "7" * 32), lambda request: request.method != "PUT")
     railyard.via(gateway)("cp", "-r", s3 / "from", s3 / "to")
     assert s3.read("to/a") == b"new"
 

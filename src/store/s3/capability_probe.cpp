@@ -13,6 +13,8 @@
 
 #include <algorithm>
 #include <array>
+#include <condition_variable>
+#include <mutex>
 
 #include "base/checksum.hpp"
 #include "base/error.hpp"
@@ -31,6 +33,8 @@ constexpr Duration reprobe_interval = 250ms;
 // An endpoint that takes longer than this to answer is probed again later, and delays nothing.
 constexpr Duration endpoint_timeout = 300ms;
 constexpr Duration pause_after_no_answer = 2s;
+// A racer's thread may never start, so the others wait only this long for it.
+constexpr Duration max_wait_for_racers = 100ms;
 
 std::vector<bool> only(std::size_t endpoint, std::size_t count) {
   std::vector<bool> chosen(count);
@@ -100,7 +104,7 @@ class CapabilityProbe {
 
   void run(bool with_race) {
     ProbeResults known = session_.bucket()->snapshot();
-    const bool only_races = with_race && known.capabilities;
+    const bool only_races = with_race && known.capabilities && any(known.writable);
     if (!only_races) write();
     // The write may have found the bucket in another region.
     const auto bucket = session_.bucket();
@@ -152,12 +156,12 @@ class CapabilityProbe {
     }
     first_ = reply.endpoint;
     written_.push_back({key_, endpoint});
-    has_md5_etag_ = possible_md5(reply) == md5(scratch_bytes);
   }
 
   bool race(const std::vector<bool>& writable) {
     Request request = put();
     request.key += "-race";
+    request.needs_new_connection = true;
     request.headers["if-none-match"] = "*";
     request.options.endpoints = writable;
     written_.push_back({request.key, writable});
@@ -211,17 +215,14 @@ class CapabilityProbe {
   Capabilities probe_capabilities(const std::vector<bool>& writable) {
     Request request = put();
     request.options.endpoints = writable;
-    if (!refuses_wrong_checksum(session_, request, Integrity::crc32c))
-      return {.md5_etags = has_md5_etag_};
+    if (!refuses_wrong_checksum(session_, request, Integrity::crc32c)) return {};
 
     // A server that does not know the encoding would store its framing as data, and take any
     // trailer.
     const std::uint32_t checksum = crc32c(scratch_bytes);
     const auto [takes_wrong, takes_right] = both([&] { return takes_trailer(request, ~checksum); },
                                                  [&] { return takes_trailer(request, checksum); });
-    return {.checks_crc32c = true,
-            .checks_trailers = takes_right && !takes_wrong,
-            .md5_etags = has_md5_etag_};
+    return {.checks_crc32c = true, .checks_trailers = takes_right && !takes_wrong};
   }
 
   bool takes_trailer(Request request, std::uint32_t checksum) {
@@ -237,7 +238,6 @@ class CapabilityProbe {
   std::string key_;
   std::size_t first_ = 0;
   std::vector<ScratchObject> written_;
-  bool has_md5_etag_ = false;
   Duration write_time_{};
 };
 
@@ -270,7 +270,17 @@ T probed(Session& session, const std::string& prefix, std::optional<T> ProbeResu
 bool has_one_winner(const std::function<Reply(std::size_t racer)>& create,
                     const std::function<void(const Reply&)>& fail_with) {
   std::array<Reply, racers> replies;
-  parallel_for(racers, racers, [&](std::size_t racer) { replies[racer] = create(racer); });
+  std::mutex mutex;
+  std::condition_variable arrived;
+  std::size_t ready = 0;
+  const auto deadline = std::chrono::steady_clock::now() + max_wait_for_racers;
+  parallel_for(racers, racers, [&](std::size_t racer) {
+    std::unique_lock lock(mutex);
+    if (++ready == racers) arrived.notify_all();
+    arrived.wait_until(lock, deadline, [&] { return ready == racers; });
+    lock.unlock();
+    replies[racer] = create(racer);
+  });
   for (const Reply& reply : replies) {
     if (reply.status == 501 || reply.code == "NotImplemented" || reply.code == "InvalidArgument" ||
         reply.code == "InvalidRequest")
@@ -309,8 +319,19 @@ std::vector<bool> endpoints_for_writing(Session& session, const std::string& pre
     if (probe_lock && is_due(*bucket, session.now()))
       CapabilityProbe(session, prefix).run(/*with_race=*/false);
   }
-  // The probe may have found the bucket in another region.
-  return session.bucket()->snapshot().writable;
+  // The probe may have found the bucket in another region, or its endpoints may have moved since.
+  const std::vector<bool> writable = session.bucket()->snapshot().writable;
+  return any(writable) ? writable : endpoints_for_writing(session, prefix);
+}
+
+std::vector<bool> endpoints_without_probe(Session& session) {
+  const auto bucket = session.bucket();
+  const ProbeResults known = bucket->snapshot();
+  if (any(known.writable)) return known.writable;
+  const std::vector<bool> candidates =
+      any(known.verified) ? known.verified : bucket->transport->live_endpoints(true);
+  const auto first = std::ranges::find(candidates, true) - candidates.begin();
+  return only(any(candidates) ? static_cast<std::size_t>(first) : 0, candidates.size());
 }
 
 std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix) {
@@ -336,6 +357,7 @@ Reply send_read(Session& session, Request request,
 
   const auto bucket = session.bucket();
   std::unique_lock lock(bucket->mutex);
+  bucket->forget_moved_endpoints();
   std::vector<bool>& verified = bucket->results.verified;
   if (reply.endpoint >= verified.size() || verified[reply.endpoint]) return reply;
   if (is_something(reply)) verified[reply.endpoint] = true;

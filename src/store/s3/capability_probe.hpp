@@ -22,6 +22,10 @@ bool has_create_if_absent(Session& session, const std::string& prefix);
 /// ErrorKind::conflict, naming the endpoint, if one does not show what the others wrote.
 std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix);
 
+/// Where to write if the scratch object is denied: the endpoints known to be one store, or else a
+/// single one, so that what is written stays together.
+std::vector<bool> endpoints_without_probe(Session& session);
+
 /// As endpoints_for_writing(), but also works if the store is full or denies the scratch object,
 /// since such a store must still be emptied. It then returns the endpoints that have shown an
 /// object.

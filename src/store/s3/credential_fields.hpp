@@ -12,7 +12,8 @@ namespace railyard::s3 {
 
 struct FoundCredentials {
   std::optional<Credentials> credentials;
-  std::string origin;  ///< Where they came from. If there are none, why not, or empty.
+  std::string origin;          ///< Where they came from. If there are none, why not, or empty.
+  bool is_unanswered = false;  ///< There are none because a service gave no reply.
 
   explicit operator bool() const { return credentials.has_value(); }
 };

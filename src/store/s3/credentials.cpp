@@ -16,6 +16,8 @@ constexpr Duration renewal_margin = 300s;
 constexpr Duration pause_between_refreshes = 1s;
 // How long temporary credentials that replaced refused ones are kept, if they are refused too.
 constexpr Duration pause_between_reissues = 60s;
+// How long requests stay anonymous before a service that gave no reply is asked again.
+constexpr Duration pause_after_no_reply = 60s;
 constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
 
 // Credentials that live only briefly are renewed halfway, not at every request.
@@ -49,7 +51,9 @@ CredentialSource::Held CredentialSource::find(const std::stop_token& stop) {
     if (last.credentials) {
       fail(ErrorKind::denied, "{} no longer gives credentials{}; put them back", last.origin, why);
     }
-    return {nullptr, "none found" + why, never, never};
+    const std::int64_t retry_ns =
+        found.is_unanswered ? runtime_.wall_time_ns() + pause_after_no_reply.count() : never;
+    return {nullptr, "none found" + why, retry_ns, never};
   }
   const std::int64_t now_ns = runtime_.wall_time_ns();
   const std::int64_t expires_ns = found.credentials->expires_ns.value_or(never);
@@ -103,7 +107,14 @@ bool CredentialSource::renew(const Credentials& refused, const std::stop_token& 
   const std::lock_guard lock(refresh_mutex_);
   if (has_others()) return true;
   if (runtime_.now() < refusal_stands_until_) return false;
-  refresh(stop);
+  try {
+    refresh(stop);
+  } catch (const Error& error) {
+    // The refusal may have nothing to do with credentials that are still good.
+    if (error.kind() == ErrorKind::cancelled ||
+        runtime_.wall_time_ns() >= snapshot().usable_until_ns)
+      throw;
+  }
   if (!has_others()) {
     refusal_stands_until_ = runtime_.now() + pause_between_refreshes;
     return false;

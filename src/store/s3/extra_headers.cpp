@@ -214,6 +214,8 @@ bool holds_user_data(std::string_view key) {
   return home[3] == "objects" || home[3].starts_with("file") || names.back().starts_with("object-");
 }
 
+bool is_known_header(std::string_view name) { return scope_of(name).has_value(); }
+
 bool remove_customer_key(Fields& headers) {
   return std::erase_if(headers, [](const auto& header) {
            return header.first.starts_with(customer_headers);

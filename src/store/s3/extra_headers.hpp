@@ -38,6 +38,9 @@ class ExtraHeaders {
 /// Whether the object holds bytes of a user's file, and is not one of Railyard's own records.
 bool holds_user_data(std::string_view key);
 
+/// Whether S3 or HTTP gives the header a meaning. Any other may be a token for a proxy.
+bool is_known_header(std::string_view name);
+
 /// Removes the headers of SSE-C. Returns whether there were any.
 bool remove_customer_key(Fields& headers);
 

@@ -117,6 +117,7 @@ struct HttpCall {
   std::function<RetryDecision(const Response&)> classify;
   Body* body = nullptr;
   Download* download = nullptr;
+  bool needs_new_connection = false;
   unsigned* sends = nullptr;  ///< Incremented each time that a POST is sent to a server.
 };
 

@@ -94,7 +94,8 @@ FoundCredentials instance_credentials(const CredentialContext& context) {
   const ServiceReply token =
       ask("PUT", "api/token", {{"x-aws-ec2-metadata-token-ttl-seconds", "21600"}});
   if (token.status == 0 || token.status == 403 || token.status == 404 || token.status == 405) {
-    return {.origin = fmt::format("{} gave no token: {}", service, token.cause)};
+    return {.origin = fmt::format("{} gave no token: {}", service, token.cause),
+            .is_unanswered = token.status == 0};
   }
   const Fields session{{"x-aws-ec2-metadata-token", line_of(token)}};
 

@@ -20,6 +20,7 @@ namespace {
 // Two reads in a row must agree, and one of the first two may have been corrupted in transit.
 constexpr int max_reads_to_agree = 3;
 constexpr std::uint64_t reread_bytes = 64 * mib;
+constexpr std::size_t max_named_objects = 20;
 
 }  // namespace
 
@@ -39,7 +40,9 @@ HeadCache::Head HeadCache::get(Session& session, const Request& request,
   if (head.reply.is_ok() && !etag.empty() && !expected.tag.empty() &&
       !same_etag(etag, expected.tag))
     fail_changed(session.url(request.key));
-  if (head.reply.is_ok()) head.crc = server_crc(session, request, head.reply, expected.size);
+  // A refusal may not last, as when a policy is being changed.
+  if (!head.reply.is_ok()) return head;
+  head.crc = server_crc(session, request, head.reply, expected.size);
   return slot->head.emplace(std::move(head));
 }
 
@@ -83,8 +86,8 @@ void ObjectReader::check_by_crc(const ServerCrc& crc, std::span<char> buffer) {
   if (!matches()) fail_checksum();
 }
 
-// One bucket may have ETags of both kinds, as when some of its files were written over NFS. So only
-// an object's own headers can show that a mismatch is damage.
+// Only reads show what a bucket's ETags are. A probe does not: a store may give MD5s to uploads,
+// and other ETags to files that were written over NFS.
 void ObjectReader::check_by_etag(const Reply& reply, std::span<char> buffer) {
   const auto etag = possible_md5(reply);
   if (!etag) return;
@@ -92,18 +95,21 @@ void ObjectReader::check_by_etag(const Reply& reply, std::span<char> buffer) {
   std::string digest = md5(as_view(buffer));
   const bool is_md5 = digest == *etag || confirms_md5(reply, *etag);
   // Where no ETag has been an MD5, reading all twice would halve the speed.
-  if (!is_md5 && bucket->has_opaque_etags && !bucket->has_md5_etags) return;
+  if (!is_md5 && bucket->opaque_etags >= max_named_objects && !bucket->has_md5_etags) return;
 
   for (int reads = 1; digest != *etag; ++reads) {
     if (reads == max_reads_to_agree) fail_checksum();
     fetch({expected_, 0, buffer});
     if (std::exchange(digest, md5(as_view(buffer))) != digest) continue;
-    if (is_md5) fail_checksum();
-    if (bucket->has_opaque_etags.exchange(true)) return;
+    if (is_md5 || bucket->is_aws || (bucket->has_md5_etags && bucket->opaque_etags == 0))
+      fail_checksum();
+    const std::size_t count = ++bucket->opaque_etags;
+    if (count > max_named_objects) return;
     return session_.context().notify(
         fmt::format("the ETag of {} is not the MD5 of what two reads gave; either the store makes "
-                    "other ETags, and such objects cannot be checked, or it has damaged this one",
-                    printable(session_.url(key_))));
+                    "other ETags, and such objects cannot be checked, or it has damaged this one{}",
+                    printable(session_.url(key_)),
+                    count == max_named_objects ? "; no more such objects will be named" : ""));
   }
   bucket->has_md5_etags = true;
 }

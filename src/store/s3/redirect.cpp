@@ -77,8 +77,17 @@ std::optional<RequestUrl> resolve_url(const RequestUrl& base, std::string_view r
   if (scheme != "http" && scheme != "https") return std::nullopt;
   const std::string server =
       fmt::format("{}://{}:{}", scheme, part(CURLUPART_HOST), part(CURLUPART_PORT));
-  return RequestUrl{parse_endpoints(server, "the server's redirect").front(), part(CURLUPART_PATH),
-                    part(CURLUPART_QUERY)};
+  return RequestUrl{.peer = parse_endpoints(server, "the server's redirect").front(),
+                    .path = part(CURLUPART_PATH),
+                    .query = part(CURLUPART_QUERY)};
+}
+
+// The bucket is named in the path, which may start with an endpoint's own, or else in the host.
+bool names_object(std::string_view host, std::string_view path, std::string_view bucket,
+                  std::string_view key) {
+  return path.ends_with(fmt::format("/{}/{}", bucket, key)) ||
+         (key.empty() && path.ends_with(fmt::format("/{}", bucket))) ||
+         (host.starts_with(fmt::format("{}.", bucket)) && path == fmt::format("/{}", key));
 }
 
 }  // namespace
@@ -108,7 +117,7 @@ bool is_redirect(std::string_view method, const Response& response) {
 }
 
 RequestUrl follow_redirect(const RequestUrl& from, std::string_view location,
-                           std::string_view method, std::string_view key,
+                           std::string_view method, std::string_view bucket, std::string_view key,
                            std::string_view subject) {
   const auto resolved = resolve_url(from, location);
   if (!resolved) {
@@ -123,8 +132,12 @@ RequestUrl follow_redirect(const RequestUrl& from, std::string_view location,
 
   const Fields query = decode_query(to.query);
   const std::string path = percent_decode(to.path);
-  to.is_presigned = query.contains("X-Amz-Signature") || query.contains("Signature");
-  const bool is_same_request = (key.empty() || path.ends_with(fmt::format("/{}", key))) &&
+  to.is_presigned = query.contains("X-Amz-Signature") ||
+                    (query.contains("Signature") && query.contains("AWSAccessKeyId") &&
+                     query.contains("Expires"));
+  if (const auto names = query.find("X-Amz-SignedHeaders"); names != query.end())
+    to.signed_headers = lowercase(names->second);
+  const bool is_same_request = names_object(to.peer.host, path, bucket, key) &&
                                std::ranges::includes(query, decode_query(from.query));
   if (!is_same_request && !(to.is_presigned && is_read(method))) {
     // The query is not quoted, as it may hold a token.

@@ -18,7 +18,8 @@ struct RequestUrl {
   Peer peer;         ///< Its own path is not used.
   std::string path;  ///< Encoded, as is the query.
   std::string query;
-  bool is_presigned = false;  ///< The query holds a signature, so the request needs none.
+  bool is_presigned = false;   ///< The query holds a signature, so the request needs none.
+  std::string signed_headers;  ///< The names that this signature covers, with ';' between them.
 
   [[nodiscard]] std::string text() const;
 };
@@ -30,6 +31,7 @@ bool is_redirect(std::string_view method, const Response& response);
 /// leaves TLS, or would make the request one for another key or of another kind. Only a read may go
 /// to another path, and only by a presigned URL.
 RequestUrl follow_redirect(const RequestUrl& from, std::string_view location,
-                           std::string_view method, std::string_view key, std::string_view subject);
+                           std::string_view method, std::string_view bucket, std::string_view key,
+                           std::string_view subject);
 
 }  // namespace railyard::s3

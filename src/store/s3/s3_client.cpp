@@ -1,5 +1,7 @@
 #include "store/s3/s3_client.hpp"
 
+#include <utility>
+
 #include "base/error.hpp"
 #include "store/s3/refusal.hpp"
 
@@ -17,6 +19,17 @@ void refuse_bucket_in_path(const EndpointList& endpoints, const std::string& buc
 }
 
 }  // namespace
+
+void Bucket::forget_moved_endpoints() {
+  if (is_aws || results.writable.size() == 1) return;
+  const auto before = std::exchange(known_paths, transport->current_paths());
+  if (!before || before == known_paths) return;
+  for (std::size_t number = 0; number < results.writable.size(); ++number) {
+    if (before->endpoints[number].address == known_paths->endpoints[number].address) continue;
+    results.writable[number] = false;
+    results.verified[number] = false;
+  }
+}
 
 S3Client::S3Client(Config config, Runtime& runtime)
     : config_(std::move(config)),

@@ -19,7 +19,6 @@ namespace railyard::s3 {
 struct Capabilities {
   bool checks_crc32c = false;
   bool checks_trailers = false;
-  bool md5_etags = false;  ///< A PUT gives an object the MD5 of its bytes as its ETag.
 };
 
 /// What has been learnt of a bucket's store and endpoints.
@@ -39,16 +38,22 @@ struct Bucket {
   bool is_aws = false;
   std::shared_ptr<Transport> transport;
 
-  /// Whether reads have met an ETag that is an MD5, and one that only looks like it.
+  /// Whether reads have met an ETag that is an MD5, and how many that only look like it.
   std::atomic<bool> has_md5_etags = false;
-  std::atomic<bool> has_opaque_etags = false;
+  std::atomic<std::size_t> opaque_etags = 0;
 
   std::mutex probe_mutex;  ///< Held while the store is being probed.
-  std::mutex mutex;        ///< Guards `results`.
+  std::mutex mutex;        ///< Guards `results` and `known_paths`.
   ProbeResults results;
+  std::shared_ptr<const PathSet> known_paths;  ///< Has the addresses that `results` describes.
+
+  /// Withdraws trust from endpoints whose address has changed, since another store may be there.
+  /// The caller holds `mutex`.
+  void forget_moved_endpoints();
 
   ProbeResults snapshot() {
     const std::lock_guard lock(mutex);
+    forget_moved_endpoints();
     return results;
   }
 };

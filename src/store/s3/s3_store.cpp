@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -199,7 +200,8 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
     }
   }
 
-  bool has_md5_tags() override { return capabilities().md5_etags; }
+  // Elsewhere an object may have come by another protocol, whatever ETag an upload gets.
+  bool has_md5_tags() override { return session_.bucket()->is_aws; }
 
   bool is_written(const FileSpec& file, std::string_view transfer_id) override {
     if (file.type != FileType::file) return true;
@@ -261,11 +263,23 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
     return std::string(prefix_).append(key);
   }
 
+  std::vector<bool> write_endpoints() {
+    try {
+      if (!is_probe_denied_) return endpoints_for_writing(session_, prefix_);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::denied) throw;
+      is_probe_denied_ = true;
+    }
+    const std::lock_guard lock(pinned_mutex_);
+    if (pinned_.empty()) pinned_ = endpoints_without_probe(session_);
+    return pinned_;
+  }
+
   Request put_request(std::string_view key) {
     return {.method = "PUT",
             .verb = "write",
             .key = full_key(key),
-            .options = {.endpoints = endpoints_for_writing(session_, prefix_)}};
+            .options = {.endpoints = write_endpoints()}};
   }
 
   Request delete_request(std::string_view key) {
@@ -381,6 +395,8 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
   std::string prefix_;
   std::size_t concurrency_;
   std::atomic<bool> is_probe_denied_ = false;
+  std::mutex pinned_mutex_;
+  std::vector<bool> pinned_;  ///< The endpoints that take writes once the probe is denied.
 };
 
 }  // namespace

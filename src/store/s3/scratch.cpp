@@ -85,6 +85,7 @@ bool Scratch::is_created_once(const std::vector<std::size_t>& paths) {
         HeaderChecksumBody body(payload, Integrity::md5, session_.context());
         Request put = request("PUT");
         put.headers["if-none-match"] = "*";
+        put.needs_new_connection = true;
         put.options.path = paths[racer % paths.size()];
         put.body = &body;
         return send_write(put);

@@ -1,8 +1,10 @@
 #include "store/s3/session.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "store/memory_payload.hpp"
 #include "store/s3/refusal.hpp"
 
@@ -39,7 +41,33 @@ Request smallest_get_like(const Request& head) {
 RequestUrl url_for(const Request& request, const Bucket& bucket, const Peer& peer) {
   std::string path = bucket.named_in_host ? "" : "/" + bucket.name;
   if (!request.key.empty() || path.empty()) path += "/" + request.key;
-  return {peer, peer.path + encode_path(path), encode_query(request.query)};
+  return {
+      .peer = peer, .path = peer.path + encode_path(path), .query = encode_query(request.query)};
+}
+
+// The headers that may follow a redirect. Range and the conditions always do, since they decide
+// what is read or written. A write fails rather than lose, say, the encryption that the user asked
+// for.
+Fields headers_for_redirect(Fields headers, const RequestUrl& to, const Bucket& bucket,
+                            const ExtraHeaders& extra, const HttpCall& call) {
+  const bool is_endpoint = std::ranges::any_of(
+      bucket.transport->path_set().endpoints,
+      [&](const Endpoint& each) { return each.peer.authority() == to.peer.authority(); });
+  const std::vector<std::string_view> signed_names = split(to.signed_headers, ';');
+  std::erase_if(headers, [&](const auto& header) {
+    const std::string_view name = header.first;
+    if (to.is_presigned && std::ranges::count(signed_names, name) > 0) return false;
+    if (extra.has(name) && !is_known_header(name)) return !is_endpoint;
+    if (!to.is_presigned || !name.starts_with("x-amz-")) return false;
+    if (extra.has(name) && !is_read(call.method)) {
+      fail(ErrorKind::unsupported,
+           "cannot {}: it is redirected to a presigned URL that does not cover {}; name the store "
+           "itself as the endpoint",
+           call.subject, name);
+    }
+    return true;
+  });
+  return headers;
 }
 
 // Some servers quote the token or the key that they refuse.
@@ -93,9 +121,9 @@ Reply Session::send(const Request& request) {
       if (where->is_aws) redirect.reset();
     } else if (is_redirect(request.method, reply)) {
       const Peer& peer = where->transport->path_set().endpoints[reply.endpoint].peer;
-      redirect =
-          follow_redirect(redirect.value_or(url_for(request, *where, peer)),
-                          reply.header("location"), request.method, request.key, subject(request));
+      redirect = follow_redirect(redirect.value_or(url_for(request, *where, peer)),
+                                 reply.header("location"), request.method, name_, request.key,
+                                 subject(request));
     } else if (resends < max_resends_of_denied_write && may_have_raced_a_removal(request, reply)) {
       context_.runtime.sleep(context_.runtime.jitter(pause_after_denied_write), context_.stop);
     } else if (may_have_come_late(reply, context_.runtime.wall_time_ns()) ||
@@ -124,7 +152,8 @@ Reply Session::send_once(const Request& request, const Fields& headers, const Bu
                 .subject = subject(request),
                 .options = request.options,
                 .body = request.body,
-                .download = request.download};
+                .download = request.download,
+                .needs_new_connection = request.needs_new_connection};
   if (call.options.endpoints.size() != bucket.transport->path_set().endpoints.size()) {
     call.options.endpoints.clear();
   }
@@ -139,9 +168,12 @@ Reply Session::send_once(const Request& request, const Fields& headers, const Bu
   call.classify = [&](const Response& response) { return classify(request, response); };
   unsigned sends = 0;
   call.sends = &sends;
+  const Fields sent =
+      redirect ? headers_for_redirect(headers, *redirect, bucket, client_.headers(), call)
+               : headers;
   call.address = [&](const Peer& peer) {
     const RequestUrl url = redirect ? *redirect : url_for(request, bucket, peer);
-    HttpCall::Target target{url.text(), headers};
+    HttpCall::Target target{url.text(), sent};
     target.headers["host"] = url.peer.authority();
     if (request.body != nullptr) request.body->add_headers(target.headers);
     if (credentials != nullptr && !url.is_presigned) {
@@ -156,7 +188,7 @@ Reply Session::send_once(const Request& request, const Fields& headers, const Bu
   ServerError error = error_in(request, reply);
   reply.code = std::move(error.code);
   if (!reply.is_ok()) {
-    for (const auto& [name, value] : headers) {
+    for (const auto& [name, value] : sent) {
       if (client_.headers().has(name)) reply.extra_headers.push_back(name);
     }
   }

@@ -28,6 +28,8 @@ struct Request {
   const char* result = nullptr;
   bool expects_bad_digest = false;
   bool expects_internal_error = false;
+  /// For a race: a request on an idle connection would be over before the others had connected.
+  bool needs_new_connection = false;
 };
 
 struct Reply : Response {

@@ -100,7 +100,7 @@ class Transport::Call {
     const std::vector<std::string> events = transport_.scheduler_.selector.health().take_events();
     std::unique_ptr<Connection> connection;
     if (step.kind == HedgedRequest::Step::Kind::launch) {
-      connection = take_idle_connection(step.path);
+      if (!call_.needs_new_connection) connection = take_idle_connection(step.path);
       wake_queue();
     } else if (step.kind == HedgedRequest::Step::Kind::wait && !has_attempts()) {
       transport_.changed_.wait_for(lock, tick);

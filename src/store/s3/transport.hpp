@@ -36,6 +36,10 @@ class Transport {
 
   /// With the addresses that the endpoints had at first.
   [[nodiscard]] const PathSet& path_set() const { return path_set_; }
+  /// With the addresses that they have now.
+  [[nodiscard]] std::shared_ptr<const PathSet> current_paths() const {
+    return addresses_.current();
+  }
 
   /// Which endpoints have a live path. With `wait_for_probes`, first waits briefly for the probes
   /// of suspect paths.

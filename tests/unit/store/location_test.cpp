@@ -16,7 +16,7 @@ TEST(Location, S3KeysLoseOnlyTheSlashesAtTheirEnds) {
 }
 
 TEST(Location, TheServerJudgesABucketsName) {
-  EXPECT_EQ(Location::parse("s3://physics:data/me@site").bucket, "physics:data");
+  EXPECT_EQ(Location::parse("s3://physics:data/site").bucket, "physics:data");
   EXPECT_EQ(Location::parse("s3://Old_Name/me@site").bucket, "Old_Name");
 }
 
@@ -43,9 +43,9 @@ TEST(Location, ContainsGoesByWholeNames) {
 }
 
 TEST(Location, MistakesAreRefusedWithoutShowingSecrets) {
-  for (const char* text :
-       {"", "s3://", "s3:/b/k", "s3://../k", "gs://b", "s3://key:hunter2@b/k",
-        "s3://KEY:hunter2/x@b/k", "s3:key:hunter2@b", "https://key:hunter2@host/b"}) {
+  for (const char* text : {"", "s3://", "s3:/b/k", "s3://../k", "gs://b", "s3://key:hunter2@b/k",
+                           "s3://KEY:hunter2/x@b/k", "s3://admin:hunter2/x@b", "s3:key:hunter2@b",
+                           "https://key:hunter2@host/b"}) {
     EXPECT_THAT(refusal([&] { Location::parse(text); }),
                 testing::Not(testing::HasSubstr("hunter2")));
   }

@@ -233,8 +233,7 @@ TEST_F(CredentialSources, ARefusalRereadsTheFilesButNeverTurnsAnonymous) {
   EXPECT_EQ(renewed.access_key, "new");
 
   home.write(".aws/credentials", "");
-  EXPECT_THAT(refusal([&] { credentials.renew(renewed); }, ErrorKind::denied),
-              HasSubstr("no longer"));
+  EXPECT_FALSE(credentials.renew(renewed));
   EXPECT_THAT(credentials.current(), Pointee(renewed));
 }
 
@@ -243,7 +242,8 @@ TEST_F(CredentialSources, AnEmptiedFileNeverHandsOverToTheHostsRole) {
   home.write(".aws/credentials", "[default]\n" + keys("own"));
   const Credentials own = *credentials.current();
   home.write(".aws/credentials", "");
-  EXPECT_THAT(refusal([&] { credentials.renew(own); }, ErrorKind::denied), HasSubstr("no longer"));
+  EXPECT_FALSE(credentials.renew(own));
+  EXPECT_THAT(credentials.current(), Pointee(own));
 }
 
 TEST_F(CredentialSources, RefusalsFetchTemporaryOnesOnceAMinute) {

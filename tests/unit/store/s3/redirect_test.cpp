@@ -23,8 +23,9 @@ TEST(Redirect, ARegionIsFoundAnywhereInTheDocument) {
 }
 
 std::string redirected_put(std::string_view location) {
-  const RequestUrl from{{"https", "gw", 443}, "/b/a/../k%20%2B", "partNumber=1&uploadId=u"};
-  return follow_redirect(from, location, "PUT", "a/../k +", "write").text();
+  const RequestUrl from{
+      .peer = {"https", "gw", 443}, .path = "/b/a/../k%20%2B", .query = "partNumber=1&uploadId=u"};
+  return follow_redirect(from, location, "PUT", "b", "a/../k +", "write").text();
 }
 
 TEST(Redirect, TheNewUrlIsPutInTheFormThatIsSigned) {
@@ -34,9 +35,20 @@ TEST(Redirect, TheNewUrlIsPutInTheFormThatIsSigned) {
             "https://gw/2/b/a/../k%20%2B?partNumber=1&uploadId=u");
 }
 
+TEST(Redirect, ASignatureAloneMakesNoPresignedUrl) {
+  const RequestUrl from{.peer = {"https", "gw", 443}, .path = "/b/k"};
+  const auto read = [&](const char* to) {
+    return follow_redirect(from, to, "GET", "b", "k", "read");
+  };
+  refusal([&] { read("/login?Signature=s"); }, ErrorKind::failed);
+  EXPECT_TRUE(read("/blob?Signature=s&AWSAccessKeyId=a&Expires=1").is_presigned);
+}
+
 TEST(Redirect, AWriteKeepsItsKeyItsQueryAndItsEncryption) {
   for (const char* location :
-       {"/b/k%20%2B?partNumber=1&uploadId=u", "/b/a/../k%20%2B?partNumber=2&uploadId=u",
+       {"/b/old/a/../k%20%2B?partNumber=1&uploadId=u",
+        "/other/a/../k%20%2B?partNumber=1&uploadId=u", "/a/../k%20%2B?partNumber=1&uploadId=u",
+        "/b/k%20%2B?partNumber=1&uploadId=u", "/b/a/../k%20%2B?partNumber=2&uploadId=u",
         "/blob?partNumber=1&uploadId=u&X-Amz-Signature=hunter2", "ftp://gw/b/a/../k%20%2B"}) {
     EXPECT_THAT(refusal([&] { redirected_put(location); }, ErrorKind::failed),
                 testing::Not(testing::HasSubstr("hunter2")));
