@@ -108,10 +108,13 @@ bool compare(const std::vector<Segment>& segments, const Sources& sources, Store
   const std::string source_etag = from_object ? first.sources.front().object.tag : "";
   if (!destination.traits().file_system) {
     const std::string& etag = present.fingerprint.tag;
-    // Some stores make ETags from sizes and times, which two different objects may share.
-    if (from_object)
+    // Some stores make ETags from sizes and times, which two different objects may share. There
+    // only the source's bytes can show that this ETag is their MD5.
+    if (from_object) {
       return is_md5_etag(etag) && etag == source_etag &&
-             destination.transfer_calls().has_md5_tags();
+             (destination.transfer_calls().has_md5_tags() ||
+              has_etag(segments, sources, etag, context));
+    }
     return (plain || !any_remote(sources)) && has_etag(segments, sources, etag, context);
   }
 
