@@ -121,7 +121,7 @@ struct Segment {
 
   static void fields(auto& self, auto& codec) {
     codec(self.entry, self.ordinal, self.part, self.parts, self.offset, self.length, self.sources,
-          self.reachable_mode, self.is_hard_link);
+          self.reachable_mode, format1::end, self.is_hard_link);
   }
 };
 

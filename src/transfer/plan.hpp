@@ -28,8 +28,8 @@ class Plan {
     std::uint64_t hard_links = 0;  ///< How many segments are such.
 
     static void fields(auto& self, auto& codec) {
-      codec(self.digest, self.files, self.bytes, self.segments, self.batches, self.archive,
-            self.hard_links);
+      codec(self.digest, self.files, self.bytes, self.segments, self.batches, format1::end,
+            self.archive, self.hard_links);
     }
   };
   using FrameSource = std::function<std::string(std::size_t batch)>;

@@ -21,7 +21,8 @@ struct PartialUpload {
   std::optional<FileFailure> failure;    ///< A part could not be read, so the file is given up.
 
   static void fields(auto& self, auto& codec) {
-    codec(self.first, self.upload, self.finished, self.parts, self.checksums, self.failure);
+    codec(self.first, self.upload, self.finished, self.parts, self.checksums, format1::end,
+          self.failure);
   }
 };
 
@@ -61,7 +62,7 @@ struct Receipt {
   }
 
   static void fields(auto& self, auto& codec) {
-    codec(self.bytes, self.partial_uploads, self.summary, self.sent, self.failures);
+    codec(self.bytes, self.partial_uploads, self.summary, self.sent, format1::end, self.failures);
   }
 };
 
