@@ -17,6 +17,8 @@ class ProgressCounters {
   std::atomic<std::uint64_t> bytes = 0;
   std::atomic<std::uint64_t> moved_bytes = 0;
   std::atomic<std::uint64_t> skipped_bytes = 0;
+  /// Rises while a long listing gets on, although it has yet to add a file to the plan.
+  std::atomic<std::uint64_t> listing_steps = 0;
 
   void add_traffic(std::string_view rail, std::string_view endpoint, std::uint64_t count);
   [[nodiscard]] Progress progress() const;

@@ -11,7 +11,7 @@ constexpr Duration max_reading_age = 200ms;
 
 // Changes whenever the worker walks, checks or sends anything.
 std::uint64_t progress_of(const ProgressCounters& counters) {
-  return counters.files + counters.moved_bytes + counters.skipped_bytes;
+  return counters.files + counters.moved_bytes + counters.skipped_bytes + counters.listing_steps;
 }
 
 std::string_view progress_in(const std::optional<std::string>& value) {

@@ -127,6 +127,7 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
   if (!filter_.empty()) {
     rules.skips = [&](std::string_view key) {
       found = true;
+      ++context_.counters.listing_steps;
       if (destination_ == nullptr) refuse_marker(source, key);
       return filter_.rules_out(path_of(key));
     };

@@ -70,6 +70,7 @@ void list_source(Store& source, std::string_view folder, Listing listing, const 
   std::set<std::string> also_folders;
   list_objects(source, folder, listing, rules, context, [&](const ObjectInfo& info) {
     for (const PrefixChecker::File& file : files.add(info.key)) also_folders.insert(file.path);
+    ++context.counters.listing_steps;
     objects.append(encode(ListedObject{info}));
   });
   for (std::size_t index = 0; index < objects.size(); ++index) {

@@ -38,6 +38,7 @@ void list_pages(Session& session, Request request, const Store::Visitor& visit) 
     if (!std::ranges::all_of(page.objects, std::cref(visit)) || !page.next_token) return;
     if (*page.next_token == earlier_token)
       fail(ErrorKind::failed, "cannot {}: the server repeats a page", session.subject(request));
+    ++session.context().counters.listing_steps;
     if (std::has_single_bit(pages)) earlier_token = *page.next_token;
     request.query["continuation-token"] = *page.next_token;
   }
