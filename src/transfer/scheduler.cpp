@@ -70,7 +70,7 @@ std::optional<Scheduler::Node> Scheduler::next(std::size_t wanted_claims) {
     if (is_done(receipts_.root(), false)) return std::nullopt;
     const std::size_t room = claims_allowed(wanted_claims);
     if (room > 0 && team_ != nullptr) team_->crew.check();
-    if (room > 0) claim_more(room);
+    while (room > 0 && claimed_.empty() && own_next_ < own_end_) claim_own(room);
     if (!claimed_.empty()) {
       const Node own = claimed_.front();
       claimed_.pop_front();
@@ -121,33 +121,22 @@ std::size_t Scheduler::claims_allowed(std::size_t wanted_claims) {
   return limit - std::min(limit, running_.size());
 }
 
-// A worker with no share goes on downwards from the last batch that it found, until it meets
-// another's. A search for each batch would cost several waits for the store.
-void Scheduler::claim_more(std::size_t count) {
-  while (claimed_.empty() && own_next_ < own_end_) {
-    const std::size_t first = std::exchange(own_next_, std::min(own_next_ + count, own_end_));
-    claim_together(first, own_next_);
-  }
-  if (!claimed_.empty() || !follows_focus_) return;
-  const std::size_t end = std::exchange(focus_, focus_ - std::min(focus_, count));
-  follows_focus_ = focus_ < end && claim_together(focus_, end) == end - focus_;
-}
-
 // Claims are made together, so that they cost one wait for the store however many there are. The
 // slower the store is to answer, the more room there is by the next call.
-// Returns how many it has got.
-std::size_t Scheduler::claim_together(std::size_t first, std::size_t end) {
+void Scheduler::claim_own(std::size_t count) {
+  const std::size_t first = own_next_;
+  own_next_ = std::min(first + count, own_end_);
   std::unique_lock lock(mutex_);
   const bool was_idle = running_.empty();
   lock.unlock();
 
-  std::vector<Claims::Claim> claims(end - first);
+  std::vector<Claims::Claim> claims(own_next_ - first);
   // The looks for receipts start first, but no claim waits for one. A needless claim is dropped.
   parallel_for(2 * claims.size(), team_->crew.store().traits().concurrency, [&](std::size_t step) {
     const std::size_t index = step % claims.size();
     const Node batch{0, first + index};
     const bool looks = step < claims.size();
-    if (!is_running(batch) && !is_done(batch, looks) && !looks)
+    if (!is_done(batch, looks) && !looks)
       claims[index] = team_->crew.claims().take_own(task_of(batch));
   });
   for (std::size_t index = 0; index < claims.size(); ++index) {
@@ -162,7 +151,6 @@ std::size_t Scheduler::claim_together(std::size_t first, std::size_t end) {
     running_[claimed_.emplace_back(Node{0, first + index})] = {std::move(claims[index]),
                                                                context_.runtime.now()};
   }
-  return claimed_.size();
 }
 
 std::optional<Scheduler::Node> Scheduler::search(Node node, int& probes_left) {
@@ -182,10 +170,7 @@ std::optional<Scheduler::Node> Scheduler::search(Node node, int& probes_left) {
     --probes_left;
     return std::nullopt;
   }
-  if (node.level == 0) {
-    focus_ = node.index;
-    follows_focus_ = team_ != nullptr && team_->size == 0;
-  }
+  if (node.level == 0) focus_ = node.index;
   return node;
 }
 

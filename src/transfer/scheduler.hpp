@@ -46,8 +46,7 @@ class Scheduler {
   [[nodiscard]] std::string task_of(Node node) const {
     return node.subfolder() + team_->task(node.name());
   }
-  void claim_more(std::size_t count);
-  std::size_t claim_together(std::size_t first, std::size_t end);
+  void claim_own(std::size_t count);
   std::optional<Node> search(Node node, int& probes_left);
   [[nodiscard]] std::vector<Node> search_order(Node node) const;
   void look_for_siblings(Node node);
@@ -63,10 +62,8 @@ class Scheduler {
   Instant began_;
   std::size_t own_next_ = 0;
   std::size_t own_end_ = 0;
-  std::deque<Node> claimed_;  ///< Batches that next() has yet to return.
+  std::deque<Node> claimed_;  ///< Batches of the share that next() has yet to return.
   std::size_t focus_ = 0;     ///< The batch around which the search begins.
-  /// With no share: the batches just below the focus are likely to be free.
-  bool follows_focus_ = false;
 
   std::mutex mutex_;
   std::condition_variable_any recorded_;
