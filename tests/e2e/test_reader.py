@@ -108,7 +108,9 @@ def test_damage_is_never_returned(railyard: Railyard, python: Python, s3: Place,
             next(railyard.Reader(args[0], ["weights"], container=args[0].endswith("box")))
     """
     python(script, s3 / "box")
-    gateway.inject(faults.corrupt_reply, is_download)
+    # The sound object beside it shows that ETags are MD5s here.
+    gateway.inject(faults.corrupt_reply,
+                   lambda request: is_download(request) and request.path.endswith("weights"))
     python.via(gateway)(script, s3 / "box/v")
 
 

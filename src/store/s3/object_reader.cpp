@@ -12,6 +12,7 @@
 #include "store/range_crcs.hpp"
 #include "store/s3/capability_probe.hpp"
 #include "store/s3/http_attempt.hpp"
+#include "store/s3/listing.hpp"
 #include "store/s3/object_metadata.hpp"
 
 namespace railyard::s3 {
@@ -21,6 +22,31 @@ namespace {
 constexpr int max_reads_to_agree = 3;
 constexpr std::uint64_t reread_bytes = 64 * mib;
 constexpr std::size_t max_named_objects = 20;
+constexpr std::size_t neighbours_listed = 100;
+constexpr std::size_t neighbours_read = 3;
+constexpr std::uint64_t max_neighbour_bytes = 10 * mib;
+
+// Whether the smallest objects beside `key` show that ETags are MD5s there.
+bool neighbours_have_md5_etags(Session& session, const std::string& key) try {
+  std::vector<ObjectInfo> others;
+  std::size_t listed = 0;
+  list_pages(session, list_request(std::string(parent_of(key)), Listing::tree),
+             [&](const ObjectInfo& info) {
+               if (info.key != key && !is_folder_key(info.key) &&
+                   info.fingerprint.size <= max_neighbour_bytes)
+                 others.push_back(info);
+               return ++listed < neighbours_listed;
+             });
+  std::ranges::sort(others, {}, [](const ObjectInfo& info) { return info.fingerprint.size; });
+  others.resize(std::min(others.size(), neighbours_read));
+  return !others.empty() && std::ranges::all_of(others, [&](const ObjectInfo& info) {
+    const Reply reply = session.send(Request{.method = "GET", .verb = "read", .key = info.key});
+    return reply.is_ok() && possible_md5(reply) == md5(reply.body);
+  });
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::denied) throw;
+  return false;
+}
 
 }  // namespace
 
@@ -101,7 +127,9 @@ void ObjectReader::check_by_etag(const Reply& reply, std::span<char> buffer) {
     if (reads == max_reads_to_agree) fail_checksum();
     fetch({expected_, 0, buffer});
     if (std::exchange(digest, md5(as_view(buffer))) != digest) continue;
-    if (is_md5 || bucket->is_aws || (bucket->has_md5_etags && bucket->opaque_etags == 0))
+    if (is_md5 || bucket->is_aws ||
+        (bucket->opaque_etags == 0 &&
+         (bucket->has_md5_etags || neighbours_have_md5_etags(session_, key_))))
       fail_checksum();
     const std::size_t count = ++bucket->opaque_etags;
     if (count > max_named_objects) return;
