@@ -65,9 +65,9 @@ void ListingSorter::spill() {
   std::vector<SpilledEntry> chunk;
   for (ObjectInfo& info : held_) {
     chunk.push_back({std::move(info)});
-    if (chunk.size() == entries_in_a_chunk || &info == &held_.back())
-      chunks_.append(encode(std::exchange(chunk, {})));
+    if (chunk.size() == entries_in_a_chunk) chunks_.append(encode(std::exchange(chunk, {})));
   }
+  if (!chunk.empty()) chunks_.append(encode(chunk));
   run_ends_.back() = chunks_.size();
   held_.clear();
   held_bytes_ = 0;

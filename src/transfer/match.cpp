@@ -199,7 +199,7 @@ bool destination_matches(const Transfer& transfer, std::size_t batch, const Segm
         return false;
       return compare(transfer.plan.whole_file(batch, segment), transfer.sources, destination,
                      present.value(), context) &&
-             (key == present->key || calls->link(present->key, key));
+             (key == present->key || (calls != nullptr && calls->link(present->key, key)));
     });
   };
   const Team* team = transfer.team;

@@ -109,8 +109,8 @@ Reply Session::send(const Request& request) {
     const auto credentials = client_.credentials().current(context_.stop);
     Reply reply = send_once(request, headers, *where, credentials.get(), redirect);
     // S3 refuses a customer's key for an object that was stored without one.
-    if (Fields plain;
-        reply.status == 400 && is_read(request.method) && remove_customer_key(plain = headers)) {
+    if (Fields plain = reply.status == 400 && is_read(request.method) ? headers : Fields();
+        remove_customer_key(plain)) {
       Reply second = send_once(request, plain, *where, credentials.get(), redirect);
       if (second.status != 400) reply = std::move(second);
     }
