@@ -89,6 +89,8 @@ bool FileSystemKind::is_shared() const { return look_up(type_).reach == Reach::s
 
 bool FileSystemKind::is_fuse() const { return type_ == fuse_magic; }
 
+bool FileSystemKind::is_nfs() const { return type_ == NFS_SUPER_MAGIC; }
+
 // FUSE does not pass syncfs on to its server. Lustre sends its pages, but commits nothing.
 bool FileSystemKind::has_sound_syncfs() const {
   static const bool reports_errors = syncfs_reports_errors();

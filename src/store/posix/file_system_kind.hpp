@@ -25,6 +25,8 @@ class FileSystemKind {
   [[nodiscard]] bool is_shared() const;
   /// Its server says for how long a name counts as absent, and nothing makes it ask sooner.
   [[nodiscard]] bool is_fuse() const;
+  /// It counts a name as absent for as long as the folder's change time stays the same.
+  [[nodiscard]] bool is_nfs() const;
 
   /// syncfs() makes all its files durable, and reports their errors.
   [[nodiscard]] bool has_sound_syncfs() const;

@@ -19,6 +19,8 @@ constexpr int folder_flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
 // DAOS's dfuse caches absence for 1 to 5 s by default.
 constexpr Duration max_cached_absence = 60s;
 constexpr Duration absence_poll_interval = 20ms;
+// Linux's file times advance in ticks of 1 to 10 ms.
+constexpr Duration max_tick = 20ms;
 
 // False, with errno set, if it neither exists nor can be made.
 bool make_folder(int parent, const std::string& name, mode_t mode, SharedWith group,
@@ -152,6 +154,37 @@ FolderTree::Handle FolderTree::make(std::string_view folder, mode_t mode) {
 }
 
 FolderTree::Handle FolderTree::find(std::string_view folder) { return descend(folder, nullptr); }
+
+FolderTree::Handle FolderTree::make_announced(std::string_view folder) {
+  if (folder.empty() || !kind().is_nfs()) return make(folder);
+  if (Handle found = find(folder)) return found;
+  const Handle parent = make_announced(parent_of(folder));
+  Handle made = make(folder);
+  announce_change(*parent);
+  return made;
+}
+
+// A node that looked between two changes in one tick of the server's clock would never notice the
+// second. So the folder is touched until its change time has moved on.
+void FolderTree::announce_change(const Descriptor& folder) const {
+  struct stat before{};
+  if (!kind().is_nfs() || ::fstat(folder.get(), &before) != 0) return;
+  for (Duration waited{}; waited < max_tick; waited += 1ms) {
+    struct stat after{};
+    if (::futimens(folder.get(), nullptr) != 0 || ::fstat(folder.get(), &after) != 0 ||
+        after.st_ctim.tv_nsec != before.st_ctim.tv_nsec ||
+        after.st_ctim.tv_sec != before.st_ctim.tv_sec)
+      return;
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+// NFS takes a change in the same tick as this node's own for its own. A mkdir that fails makes it
+// forget the name. One that succeeds, as the folder has gone again, is undone.
+void FolderTree::forget_absence(const Descriptor& parent, const std::string& name) const {
+  if (kind().is_nfs() && ::mkdirat(parent.get(), name.c_str(), 0777) == 0)
+    ::unlinkat(parent.get(), name.c_str(), AT_REMOVEDIR);
+}
 
 FolderTree::Handle FolderTree::descend(std::string_view folder, const mode_t* mode) {
   std::string_view reached = folder;

@@ -46,6 +46,13 @@ class FolderTree {
   /// As make(), but returns null if the folder is absent.
   Handle find(std::string_view folder);
 
+  /// As make(), for a folder that other nodes may have looked for already.
+  Handle make_announced(std::string_view folder);
+  /// Call it after adding a name to a folder, if other nodes may have looked for that name.
+  void announce_change(const Descriptor& folder) const;
+  /// Call it when the server has shown that a folder exists which this node took for absent.
+  void forget_absence(const Descriptor& parent, const std::string& name) const;
+
   /// Opens a name that another node may have made just now, and follows no link. `handle` is that
   /// of `folder`.
   [[nodiscard]] Descriptor open_in(const Descriptor& handle, std::string_view folder,

@@ -164,7 +164,7 @@ class PosixStore final : public Store {
       const std::string staged_file = staged + leaf_of(key);
 
       tree_.clear_cache();
-      const auto parent = tree_.make(above);
+      const auto parent = tree_.make_announced(above);
       int refusal = 0;
       try {
         Descriptor output = create_temporary(*tree_.make(staged), leaf_of(key),
@@ -183,10 +183,12 @@ class PosixStore final : public Store {
       }
       if (refusal != 0) {
         remove({staged_file, staged});
-        if (refusal == ENOTEMPTY || refusal == EEXIST) return false;
-        fail_errno(refusal, "create", path);
+        if (refusal != ENOTEMPTY && refusal != EEXIST) fail_errno(refusal, "create", path);
+        tree_.forget_absence(*parent, leaf_of(folder));
+        return false;
       }
 
+      tree_.announce_change(*parent);
       try {
         tree_.sync_up_from(above);
       } catch (const Error& error) {
@@ -201,7 +203,7 @@ class PosixStore final : public Store {
     tree_.with_fresh_handles([&] {
       const std::string path = url(key);
       const std::string temporary = ".new-" + context_.runtime.random_id();
-      const auto folder = tree_.make(parent_of(key));
+      const auto folder = tree_.make_announced(parent_of(key));
       Descriptor output =
           create_temporary(*folder, temporary, {.size = bytes.size()}, tree_.group(), path);
       try {
@@ -212,6 +214,7 @@ class PosixStore final : public Store {
         ::unlinkat(folder->get(), temporary.c_str(), 0);
         throw;
       }
+      tree_.announce_change(*folder);
     });
   }
 

@@ -223,6 +223,21 @@ TEST_P(StoreThreads, OneOfRacingCreatesWins) {
   EXPECT_THAT(list("log/", Listing::folder), ElementsAre("log/1/", "log/2/", "log/3/"));
 }
 
+TEST_P(StoreThreads, AKeyIsSeenByWhoeverLookedForItWhileItWasWritten) {
+  Store& watcher = open();
+  for (int round = 0; round < 20; ++round) {
+    const std::string key = fmt::format("log/{}/record", round);
+    std::atomic<bool> is_written = false;
+    parallel_for(2, 2, [&](std::size_t thread) {
+      while (thread == 1 && !is_written) std::ignore = watcher.get(key);
+      if (thread == 1) return;
+      const std::shared_ptr<void> at_the_end(nullptr, [&](void*) { is_written = true; });
+      round % 2 == 0 ? void(store.create(key, "new")) : store.put_unsynced(key, "new");
+    });
+    EXPECT_EQ(watcher.get(key), "new");
+  }
+}
+
 TEST_P(StoreThreads, ANoteIsReplacedWhole) {
   store.put_unsynced("work/note", "a long first note");
   open().put_unsynced("work/note", "second");
