@@ -143,7 +143,8 @@ class RAILYARD_API Checkpointer {
   /// Offers no checkpoint newer than this one for a restart.
   void set_current(std::string_view name);
   /// Forgets a dataset, but leaves its files at the paths that the application named. Those
-  /// that the application has deleted stay gone.
+  /// that the application has deleted stay gone. A dataset that is not stored as plain files is
+  /// restored there first.
   void drop(std::string_view name);
   void remove(std::string_view name);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/bypass.hpp"
+#include "container/format/object_class.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/links.hpp"
 #include "container/ops/replaced.hpp"
@@ -223,6 +224,7 @@ std::string Job::route(std::string_view name) {
            name);
     return std::string(name);
   }
+  has_routed_ = true;
   const auto path = below_prefix(name);
   if (output_) {
     if (!path || path->starts_with(".railyard") || validate_relative_path(*path)) {
@@ -256,16 +258,28 @@ void Job::set_current(std::string_view name) {
   restart_->set_current(std::string(name));
 }
 
+void Job::leave_files_of(const VersionRecord& version, bool is_routed) {
+  const Container& container = handle_.container();
+  if (has_only_plain_files(version.transfer.placement))
+    return leave_at_named_paths(container, version);
+  const std::string& folder =
+      container_config_.container.bucket ? options_.prefix : options_.container;
+  handle_.read(version, [&](Store&) {
+    restore_to_named_paths(container, version, folder, is_routed, handle_.context());
+  });
+}
+
 void Job::remove(std::string_view name, bool leave_files) {
   require_no_phase("remove a dataset");
   const auto chosen = peers_.broadcast<std::string>([&] { return std::string(name); });
   const auto is_chosen = [&](const Dataset& dataset) { return dataset.name() == chosen; };
   if (leave_files) {
     cache_manager_.preserve_files(is_chosen);
+    const bool is_routed = peers_.allreduce_or(has_routed_ ? 1 : 0) != 0;
     peers_.run_all([&] {
       if (!peers_.is_leader() || !handle_.container().open()) return;
       if (const auto version = handle_.container().find(version_name_for(chosen)))
-        leave_at_named_paths(handle_.container(), *version);
+        leave_files_of(*version, is_routed);
     });
   }
   restart_->forget(chosen);
@@ -278,8 +292,10 @@ void Job::remove(std::string_view name, bool leave_files) {
         return is_replaced(transfer) ? name_for_restart(transfer) != chosen
                                      : transfer.name != version_name_for(chosen);
       });
-      for (VersionRecord& version : versions)
-        version.leaves_files = leave_files && !is_replaced(version.transfer);
+      for (VersionRecord& version : versions) {
+        version.leaves_files = leave_files && !is_replaced(version.transfer) &&
+                               has_only_plain_files(version.transfer.placement);
+      }
     });
     free_deleted(handle_.container());
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "checkpoint/output.hpp"
@@ -31,6 +32,7 @@ class Job {
 
  private:
   void require_no_phase(std::string_view call) const;
+  void leave_files_of(const VersionRecord& version, bool is_routed);
   [[nodiscard]] std::uint32_t level_for(const DatasetTag& tag, bool is_output) const;
   [[nodiscard]] std::optional<std::string> below_prefix(std::string_view name) const;
   AsyncLogClient* log_client() { return log_client_ ? &*log_client_ : nullptr; }
@@ -50,6 +52,7 @@ class Job {
   Counts counts_;
   std::optional<Output> output_;
   bool has_failed_to_start_ = false;
+  std::atomic<bool> has_routed_ = false;  ///< In any output or restart of this run.
   Instant output_began_;
   Restart::Offer* reading_ = nullptr;
 };

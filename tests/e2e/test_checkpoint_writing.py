@@ -167,10 +167,11 @@ def test_a_class_that_cannot_be_bypassed_is_named_and_keeps_its_quota(job: Job, 
     railyard("pool", "create", "pool", "--target=t1", "--target=t2", "--quota=1M")
     railyard("cont", "create", "pool/run", "--oclass=RP_2")
     job = job.with_env(RAILYARD_CONTAINER=str(tmp_path / "pool/run"))
-    outcome = job.run("init", states.write("p"), "drop p", states.write("q"))
+    outcome = job.run("init", states.write("p"), "drop p", states.write("q"), states.write("r"))
     assert "cannot be bypassed" in outcome.messages[0] and "RP_2" in outcome.messages[0]
-    assert outcome.failures == [["drop", "complete"]] * 4 and "quota" in outcome.messages[-1]
-    assert railyard.version_names("pool/run") == ["p"]
+    assert outcome.failures == [["complete"]] * 4 and "quota" in outcome.messages[-1]
+    assert railyard.version_names("pool/run") == ["q"]
+    assert (tmp_path / "pool/run/p/state-3").read_bytes() == states.content("p", 3)
 
 
 def test_a_dump_outside_an_output_leaves_the_checkpoint_whole(job: Job, states: States) -> None:

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/error.hpp"
 #include "container/format/catalogue.hpp"
@@ -16,6 +17,9 @@
 #include "container/ops/unshare.hpp"
 #include "io/parallel.hpp"
 #include "store/posix/file_copy.hpp"
+#include "store/posix/posix_store.hpp"
+#include "transfer/copy.hpp"
+#include "transfer/planner.hpp"
 
 namespace railyard {
 namespace {
@@ -110,6 +114,47 @@ std::string links_pending_key(const VersionRecord& version) {
   return layout::data_of(version.transfer.id) + "links-due";
 }
 
+/// The paths that the links of the versions after one version take.
+class LaterLinks {
+ public:
+  LaterLinks(const Container& container, const VersionRecord& version) {
+    if (container.require("").transfer.id == version.transfer.id) return;
+    for (const VersionRecord& other : container.versions()) {
+      if (has_links(other) && is_newer(other, version))
+        trees_.emplace_back(container.store(), other.tree);
+    }
+  }
+
+  bool has(const std::string& path) {
+    return std::ranges::any_of(trees_,
+                               [&](TreeReader& tree) { return tree.find(path).has_value(); });
+  }
+
+ private:
+  std::vector<TreeReader> trees_;
+};
+
+[[noreturn]] void refuse_to_drop(const VersionRecord& version, std::string_view cause) {
+  fail(ErrorKind::conflict,
+       "cannot leave the files of {} at their paths, as {}; restore it, and then delete it",
+       version.transfer.name, cause);
+}
+
+// The folders, within the container's own, from which the collector may yet delete plain files.
+std::set<std::string> folders_of_plain_files(const Container& container) {
+  std::set<std::string> folders;
+  if (!container.store().traits().file_system) return folders;
+  const auto add = [&](const PendingVersion& transfer) {
+    if (has_plain_files(transfer.placement)) folders.insert(transfer.folder);
+  };
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
+    std::ranges::for_each(catalogue.versions(), add, &VersionRecord::transfer);
+    std::ranges::for_each(catalogue.marked_deleted(), add, &VersionRecord::transfer);
+    std::ranges::for_each(record.transfers, add);
+  });
+  return folders;
+}
+
 }  // namespace
 
 bool has_links(const VersionRecord& version) {
@@ -128,13 +173,7 @@ bool are_links_pending(Store& store, const VersionRecord& version) {
 void make_links(const Container& container, const VersionRecord& version) {
   if (!has_links(version)) return;
   Store& store = container.store();
-  std::vector<TreeReader> later;
-  if (container.require("").transfer.id != version.transfer.id) {
-    for (const VersionRecord& other : container.versions()) {
-      if (has_links(other) && is_newer(other, version)) later.emplace_back(store, other.tree);
-    }
-  }
-
+  LaterLinks later(container, version);
   std::map<std::string, bool> is_reserved;
   const auto is_free = [&](const std::string& path) {
     const std::string top = path.substr(0, path.find('/'));
@@ -145,9 +184,7 @@ void make_links(const Container& container, const VersionRecord& version) {
             "made no links in {}: it is the folder of a saved version", store.url(top)));
       }
     }
-    return (top == path || !is_reserved[top]) && std::ranges::none_of(later, [&](TreeReader& tree) {
-             return tree.find(path).has_value();
-           });
+    return (top == path || !is_reserved[top]) && !later.has(path);
   };
   const bool is_routed = store.get(links_pending_key(version)) == routed_promise;
   std::once_flag noticed;
@@ -168,12 +205,6 @@ void make_links(const Container& container, const VersionRecord& version) {
 }
 
 void leave_at_named_paths(const Container& container, const VersionRecord& version) {
-  const auto refuse = [&](std::string_view cause) {
-    fail(ErrorKind::conflict,
-         "cannot leave the files of {} at their paths, as {}; restore it, and then delete it",
-         version.transfer.name, cause);
-  };
-  if (!has_only_plain_files(version.transfer.placement)) refuse("they are not stored as files");
   if (!has_links(version)) return;
   Store& store = container.store();
   if (are_links_pending(store, version)) make_links(container, version);
@@ -186,7 +217,7 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
     const std::string& path = file.entry.path;
     const std::string top = path.substr(0, path.find('/'));
     if (top != path && std::exchange(checked, top) != top && is_version_folder(container, top))
-      refuse(fmt::format("{} is the folder of a saved version", store.url(top)));
+      refuse_to_drop(version, fmt::format("{} is the folder of a saved version", store.url(top)));
     if (file.entry.type == FileType::link) symbolic_links.push_back(file.entry);
     if (file.entry.type != FileType::file) return;
     const fs::path named = store.url(path);
@@ -204,6 +235,58 @@ void leave_at_named_paths(const Container& container, const VersionRecord& versi
     fs::create_directories(named.parent_path(), error);
     fs::create_symlink(entry.link_target, named, error);
     if (error) fail_errno(error.value(), "make the link", named.native());
+  }
+}
+
+void restore_to_named_paths(const Container& container, const VersionRecord& version,
+                            const std::string& folder, bool is_routed, Context& context) {
+  Store& store = container.store();
+  const Sources sources = store.with_targets();
+  const auto destination = posix::open_store(folder, context);
+  const std::set<std::string> plain_folders = folders_of_plain_files(container);
+  IndexReader index(store, version.tree);
+  LaterLinks later(container, version);
+
+  // A dataset's paths often begin with its name, and so with the folder of its own plain files.
+  const auto is_of_a_version = [&](const std::string& path) {
+    const std::string top = path.substr(0, path.find('/') + 1);
+    return plain_folders.contains(top) &&
+           (top != version.transfer.folder || index.find(path.substr(top.size()), false));
+  };
+  const auto is_taken_by_later_file = [&](const Entry& file) {
+    const std::string named = destination->url(file.path);
+    if (is_of_a_version(file.path))
+      refuse_to_drop(version, fmt::format("{} is in the folder of a saved version", named));
+    struct stat status{};
+    if (::lstat(named.c_str(), &status) != 0) return false;
+    if (is_link_to_version(named)) return later.has(file.path);
+    const Duration written(file.attributes.modified_ns);
+    if (S_ISDIR(status.st_mode) || (modified_at(status) < written && !is_routed))
+      refuse_to_drop(version, fmt::format("{} is in the way", named));
+    return modified_at(status) > written;
+  };
+
+  Plan plan(any_remote(sources), context.counters);
+  Planner planner(plan, destination.get(), context);
+  planner.choose_archive(false);
+  std::string taken;
+  scan_index(store, version.tree, [&](const IndexEntry& file) {
+    const Entry& entry = file.entry;
+    std::error_code error;
+    // A folder that exists keeps its mode.
+    if (entry.type == FileType::folder && fs::exists(destination->url(entry.path), error)) return;
+    if (entry.type == FileType::folder || !is_taken_by_later_file(entry)) {
+      planner.add(entry, file.extents, store, version.transfer.folder + entry.path);
+    } else if (taken.empty()) {
+      taken = destination->url(entry.path);
+    }
+  });
+  planner.close();
+  if (plan.segment_count() > 0)
+    copy_plainly(plan, sources, version.transfer.id, *destination, context);
+  if (!taken.empty()) {
+    context.notify(fmt::format("left {} as it is, since it was written after that file of {}",
+                               taken, version.transfer.name));
   }
 }
 

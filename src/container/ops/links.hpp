@@ -20,10 +20,17 @@ bool are_links_pending(Store& store, const VersionRecord& version);
 /// folder of a saved version. Idempotent.
 void make_links(const Container& container, const VersionRecord& version);
 
-/// Call before a version is dropped. Makes the links that are still due, or throws if its files
-/// cannot be left at the application's paths. A path whose link the application has deleted stays
-/// empty.
+/// Call before a version of only plain files is dropped. Makes the links that are still due, or
+/// throws if its files cannot be left at the application's paths. A path whose link the application
+/// has deleted stays empty.
 void leave_at_named_paths(const Container& container, const VersionRecord& version);
+
+/// Call before any other version is dropped. Writes its files, checked and durably, to the
+/// application's paths below `folder`. A file that was written later stays. An older one is
+/// replaced if it is a link to a version, or if the application routes its paths; otherwise this
+/// throws.
+void restore_to_named_paths(const Container& container, const VersionRecord& version,
+                            const std::string& folder, bool is_routed, Context& context);
 
 /// Removes the links that still lead to the version's files, and folders that this empties. If the
 /// version leaves its files, each link becomes the file instead, which its owner may write again.

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <chrono>
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "support/content.hpp"
@@ -310,6 +312,47 @@ TEST(Job, DropsNoFileThatHasNoOtherPlace) {
     EXPECT_EQ(read_file(named), "hindered");
   });
   EXPECT_THAT(cluster.versions(), IsEmpty());
+}
+
+TEST(Job, DropWritesOutAnIncrementalDataset) {
+  Cluster cluster(Redundancy::single);
+  cluster.options.flush_every = 1;
+  cluster.options.incremental = true;
+  const std::string latest = cluster.prefix() + "/latest";
+  cluster.run("a", [&](const Rank& rank) {
+    for (const std::string name : {"1", "2", "3", "4"})
+      rank.write(name, {{name + "/state", "shared"}, {"latest", name}});
+    rank.job.drop("1");
+    rank.job.drop("2");
+    EXPECT_EQ(read_file(latest), "2");
+
+    std::filesystem::last_write_time(
+        latest, std::filesystem::file_time_type::clock::now() + std::chrono::hours(1));
+    rank.job.drop("3");
+    EXPECT_EQ(read_file(latest), "2");
+  });
+  for (const std::string name : {"1", "2", "3"})
+    EXPECT_EQ(read_file(cluster.prefix() + '/' + name + "/state"), "shared");
+  EXPECT_THAT(cluster.versions(), ElementsAre("4"));
+  EXPECT_EQ(cluster.restored().at("4/state"), "shared");
+}
+
+TEST(Job, DropKeepsAnIncrementalDatasetThatWouldReplaceAFileUnasked) {
+  Cluster cluster(Redundancy::single);
+  cluster.options.incremental = true;
+  const std::string named = cluster.prefix() + "/state";
+  cluster.run("a", [&](const Rank& rank) {
+    rank.job.start_output("step", Purpose::output);
+    std::ofstream(rank.job.folder() + "/state") << "the job's";
+    rank.job.complete_output();
+    rank.job.wait();
+    std::ofstream(named) << "the user's";
+    std::filesystem::last_write_time(
+        named, std::filesystem::file_time_type::clock::now() - std::chrono::hours(1));
+    EXPECT_THROW(rank.job.drop("step"), Error);
+  });
+  EXPECT_EQ(read_file(named), "the user's");
+  EXPECT_EQ(cluster.restored("step").at("state"), "the job's");
 }
 
 TEST(Job, RoutesNothingForAnOutputThatDidNotStart) {
