@@ -15,6 +15,7 @@
 #include "container/ops/replica_order.hpp"
 #include "container/ops/stored_objects.hpp"
 #include "container/pool/pooled_store.hpp"
+#include "container/pool/targets.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {
@@ -330,7 +331,9 @@ VersionRecord Container::commit(VersionRecord version, bool replace) {
     }
     catalogue.add(version);
     if (transfer.kind != edit_kind && (!next.newest || is_newer(version, *next.newest))) {
-      set_newest(*this, next, catalogue, version, Succession::save);
+      // A replica may have the sequence, and so the files' ids, of a version that was here before.
+      set_newest(*this, next, catalogue, version,
+                 transfer.original ? Succession::rollback : Succession::save);
     } else if (holder && next.newest &&
                holder->transfer.sequence == next.newest->transfer.sequence) {
       set_newest(*this, next, catalogue, version, Succession::fallback);
@@ -378,9 +381,9 @@ void Container::discard(const PendingVersion& transfer) {
     return;
   discard_work(store(), layout::work_of(transfer.id));
   remove_unfinished_files(store(), transfer);
-  for (Store* target : store().with_targets()) {
-    if (target->is_enabled()) remove_tree(*target, layout::data_of(transfer.id));
-  }
+  for_each_enabled_target(store(), [&](Store& target, std::uint32_t) {
+    remove_tree(target, layout::data_of(transfer.id));
+  });
 }
 
 }  // namespace railyard

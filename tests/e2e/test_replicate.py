@@ -116,6 +116,48 @@ def test_a_copy_that_lacks_a_file_is_mended(railyard: Railyard, tmp_path: Path) 
     railyard("verify", "archive")
 
 
+def test_going_back_skips_what_is_there(railyard: Railyard, store: Place) -> None:
+    railyard("cont", "create", "scratch", "--keep=2")
+    save_steps(railyard, "scratch", "a", "b")
+    railyard("replicate", "scratch", store / "box", "--all")
+    save_steps(railyard, "scratch", "c")
+    railyard("snapshot", "scratch", "--name=best")
+    railyard("replicate", "scratch", store / "box", "--all")
+    report = railyard.json("replicate", store / "box", "scratch", "--all")
+    assert (report["versions"], report["moved_bytes"]) == (["b", "c", "best"], 0)
+    assert railyard.version_names("scratch") == ["b", "c", "best"]
+
+
+def test_going_back_mends_a_purged_version(railyard: Railyard, tmp_path: Path) -> None:
+    save_steps(railyard, "scratch", "a", "b")
+    railyard("replicate", "scratch", "archive", "--all")
+    (tmp_path / "scratch/a/state").unlink()
+    railyard("replicate", "archive", "scratch", "--all")
+    assert railyard.json("verify", "scratch")["versions"] == ["a", "b"]
+    assert railyard.json("replicate", "scratch", "archive", "--all")["moved_bytes"] == 0
+
+
+def test_a_version_that_comes_back_displaces_no_later_one(railyard: Railyard) -> None:
+    save_steps(railyard, "scratch", "a", "b")
+    railyard("replicate", "scratch", "archive", "--all")
+    railyard("cont", "set", "scratch", "--keep=1")
+    railyard("prune", "scratch", "--name=a")
+    assert "--keep" in railyard.fails(Exit.CONFLICT, "replicate", "archive", "scratch", "--name=a")
+    railyard("cont", "set", "scratch", "--keep=2")
+    railyard("replicate", "archive", "scratch", "--name=a")
+    assert railyard.version_names("scratch") == ["a", "b"]
+
+
+def test_an_old_version_does_not_give_way_to_a_purged_one(railyard: Railyard,
+                                                          tmp_path: Path) -> None:
+    save_steps(railyard, "scratch", "a", "b")
+    railyard("replicate", "scratch", "archive", "--all")
+    railyard("cont", "set", "archive", "--keep=1")
+    (tmp_path / "archive/b/state").unlink()
+    railyard("replicate", "scratch", "archive", "--name=a")
+    assert railyard("cat", "archive/state", "--name=a").text == "a"
+
+
 def test_it_resumes(railyard: Railyard, s3: Place, gateway: Gateway, larger: Path,
                     out: Path) -> None:
     railyard("save", larger, "scratch")

@@ -28,8 +28,8 @@ void make_room_for_records(Container& container);
 
 /// Call after a commit. Frees the version that it replaced, removes the checkpoints beyond the
 /// container's `keep` limit, if it has one, and collects what edits have left, if it is time to.
-/// `check_survivor` calls require_whole_survivor() first, which is needed only if the new version's
-/// data was not just saved, as after a rollback.
+/// `check_survivor` calls require_whole_survivor() first, which is needed unless the newest
+/// checkpoint's data has just been saved or checked.
 void enforce_keep(Container& container, bool check_survivor = false);
 
 }  // namespace railyard

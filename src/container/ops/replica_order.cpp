@@ -26,6 +26,11 @@ std::map<std::uint64_t, std::uint64_t> places_of_replicas(const std::string& con
   return places;
 }
 
+bool is_free(std::uint64_t sequence, const Record& record, Catalogue& catalogue) {
+  return !catalogue.by_sequence(sequence) &&
+         std::ranges::count(record.transfers, sequence, &PendingVersion::sequence) == 0;
+}
+
 }  // namespace
 
 bool have_one_original(const PendingVersion& left, const PendingVersion& right) {
@@ -34,15 +39,19 @@ bool have_one_original(const PendingVersion& left, const PendingVersion& right) 
 }
 
 std::uint64_t sequence_for_replica(const Original& original, Record& next, Catalogue& catalogue) {
+  if (original.container == next.container) {
+    std::uint64_t sequence = std::max<std::uint64_t>(original.sequence, 1);
+    while (!is_free(sequence, next, catalogue)) ++sequence;
+    next.last_sequence = std::max(next.last_sequence, sequence);
+    return sequence;
+  }
   const auto places = places_of_replicas(original.container, next, catalogue);
   const auto later = places.lower_bound(original.sequence);
   if (later != places.end()) {
     const auto [later_original, later_place] = *later;
     const std::uint64_t distance = std::min(later_place - 1, later_original - original.sequence);
     for (std::uint64_t sequence = later_place - distance; sequence > 0; --sequence) {
-      if (!catalogue.by_sequence(sequence) &&
-          std::ranges::count(next.transfers, sequence, &PendingVersion::sequence) == 0)
-        return sequence;
+      if (is_free(sequence, next, catalogue)) return sequence;
     }
   }
   const std::uint64_t earlier = later == places.begin() ? 0 : std::prev(later)->first;

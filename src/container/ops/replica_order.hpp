@@ -9,7 +9,8 @@ namespace railyard {
 /// Whether both are replicas of one version, perhaps from before and after it was mended.
 bool have_one_original(const PendingVersion& left, const PendingVersion& right);
 
-/// A free sequence for a new replica. May raise `next.last_sequence`.
+/// A free sequence for a new replica. If the original was in this very container, that is its own,
+/// or the next free one. May raise `next.last_sequence`.
 std::uint64_t sequence_for_replica(const Original& original, Record& next, Catalogue& catalogue);
 
 }  // namespace railyard

@@ -2,6 +2,7 @@
 // resumed, shared and committed as any other save is.
 #include "container/ops/replicate.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "base/codec.hpp"
@@ -73,24 +74,74 @@ SaveSource source_of(const Container& container, const VersionRecord& version, S
   return source;
 }
 
+// A version never changes, so two that have one of these ids in common have the same files.
+std::vector<std::string> ids_of(const PendingVersion& transfer) {
+  if (transfer.original) return {transfer.id, transfer.original->id};
+  return {transfer.id};
+}
+
+bool has_id_in(const PendingVersion& transfer, const std::set<std::string>& ids) {
+  return std::ranges::any_of(ids_of(transfer), [&](const auto& id) { return ids.contains(id); });
+}
+
+std::uint64_t destroyed_through(const Record& record) {
+  return number_in(record, destroyed_through_property).value_or(0);
+}
+
+bool comes_from(const VersionRecord& version, const Container& container) {
+  const std::optional<Original>& original = version.transfer.original;
+  return original && original->container == container.state().container &&
+         original->sequence > destroyed_through(container.state());
+}
+
 // Copying again what the destination's `keep`, or its user, has removed would never end.
-void drop_removed_replicas(std::vector<VersionRecord>& versions, Store& store,
-                           const Context& context) {
-  Container destination(store, context);
-  if (!destination.open()) return;
+void drop_removed_versions(std::vector<VersionRecord>& versions, const Container& destination) {
   std::set<std::string> removed;
+  std::set<std::string> present;
   destination.read_txn([&](const Record& record, Catalogue& catalogue) {
-    const std::uint64_t earlier = number_in(record, destroyed_through_property).value_or(0);
     for (const PendingVersion& transfer : catalogue.removed()) {
-      if (transfer.original && transfer.sequence > earlier) removed.insert(transfer.original->id);
+      if (transfer.sequence <= destroyed_through(record)) continue;
+      for (const std::string& id : ids_of(transfer)) removed.insert(id);
     }
   });
-  for (const VersionRecord& present : destination.versions()) {
-    if (present.transfer.original) removed.erase(present.transfer.original->id);
+  for (const VersionRecord& version : destination.versions()) {
+    for (const std::string& id : ids_of(version.transfer)) present.insert(id);
   }
+  std::string own;
   std::erase_if(versions, [&](const VersionRecord& version) {
-    return removed.contains(version.transfer.id);
+    const bool goes = has_id_in(version.transfer, removed) && !has_id_in(version.transfer, present);
+    if (goes && comes_from(version, destination)) own = version.transfer.name;
+    return goes;
   });
+  if (own.empty()) return;
+  destination.context().notify(
+      fmt::format("left out what {} has had and removed, such as '{}'; --name brings one back",
+                  destination.store().url(""), own));
+}
+
+// The destination may have the version's original, or another replica of that. Or it may have had
+// the original, whose place in the history the copy must take: else an old version that comes back
+// would become the newest, and `keep` would remove later ones.
+void relate_to_destination(SaveSource& source, const VersionRecord& version,
+                           const Container& destination) {
+  const PendingVersion& transfer = version.transfer;
+  const auto holder = destination.find(transfer.name);
+  if (holder) {
+    const PendingVersion& held = holder->transfer;
+    const std::vector<std::string> ids = ids_of(transfer);
+    const bool is_its_replica = held.original && held.original->id == transfer.id;
+    if (is_its_replica || !has_id_in(held, {ids.begin(), ids.end()})) return;
+    source.equal_version = holder;
+  }
+  if (comes_from(version, destination)) source.model.original = transfer.original;
+}
+
+void require_kept(Container& destination, const std::string& name) {
+  if (!destination.open() || destination.find(name)) return;
+  fail(ErrorKind::conflict,
+       "'{}' is older than the checkpoints that {} keeps, so its copy has been removed; raise that "
+       "number with railyard cont set --keep, or copy it to another container",
+       name, destination.store().url(""));
 }
 
 std::vector<VersionRecord> choose_versions(const Container& source,
@@ -123,7 +174,9 @@ std::vector<std::string> replicate(const Container& source, Store& store,
                                    const std::optional<WorkerSetup>& worker,
                                    const std::string& node, Context& context) {
   std::vector<VersionRecord> versions = choose_versions(source, options);
-  if (options.all) drop_removed_replicas(versions, store, context);
+  Container destination(store, context);
+  const bool exists = destination.open();
+  if (exists && options.all) drop_removed_versions(versions, destination);
   std::vector<std::string> names;
   std::optional<Error> failure;
   for (const VersionRecord& version : versions) {
@@ -139,10 +192,12 @@ std::vector<std::string> replicate(const Container& source, Store& store,
     // Else every run that brings an archive up to date would read all of it.
     from.trusts_replica = options.all && !options.replace;
     try {
+      if (exists) relate_to_destination(from, version, destination);
       read_unless_removed(source, version, [&] {
         worker ? save_with_crew(from, store, request, *worker, false, context)
                : save_version(from, store, request, context);
       });
+      if (exists && !options.all) require_kept(destination, request.name);
       names.push_back(request.name);
     } catch (const VersionRemoved& removal) {
       // The source's job goes on meanwhile, and its `keep` removes the oldest versions.

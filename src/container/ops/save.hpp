@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "cluster/rendezvous.hpp"
@@ -51,6 +52,9 @@ struct SaveSource {
   /// Whether a replica that is there already counts as whole if it has all its objects, unless
   /// damage has been reported. Otherwise it is read back.
   bool trusts_replica = false;
+  /// A version in the destination that is known to have this source's files, though it was not
+  /// saved from it. It is checked, and mended if need be, in place of a new one.
+  std::optional<VersionRecord> equal_version;
 };
 
 /// Commits all that is in `source` as a version of the container at the root of `store`.

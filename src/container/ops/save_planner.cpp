@@ -32,6 +32,10 @@ void SavePlanner::walk(Plan& plan) {
 
 Container::BeginResult SavePlanner::reserve(const PendingVersion& wanted, const Plan& plan,
                                             bool force_new) {
+  if (const auto& equal = source_.equal_version; equal && container_.open()) {
+    container_.sync_head();
+    return reserve_after(compare(plan, *equal), wanted, *equal);
+  }
   const Container::BeginResult begun = reserve_as(wanted, force_new, "");
   if (!begun.committed) return begun;
   return reserve_after(compare(plan, *begun.committed), wanted, *begun.committed);

@@ -47,7 +47,14 @@ VersionRecord SaveSession::commit(const VersionRecord& version, bool replace) {
 
 void SaveSession::publish_save(const std::function<void()>& remove_leftovers) {
   best_effort(container_.context(), "tidy up after the commit", remove_leftovers);
-  best_effort(container_.context(), "remove old checkpoints", [&] { enforce_keep(container_); });
+  best_effort(container_.context(), "remove old checkpoints", [&] {
+    // A rerun, a repair or a replica may be of an old version, and so shows nothing of those that
+    // stay.
+    const std::optional<VersionRecord>& newest = container_.state().newest;
+    const bool stays = transfer_.kind == checkpoint_kind && transfer_.bytes > 0 && newest &&
+                       newest->transfer.sequence == transfer_.sequence;
+    enforce_keep(container_, !stays);
+  });
 }
 
 void SaveSession::clean_up(bool is_first) {

@@ -51,7 +51,8 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
   const Placement& placement = transfer.placement;
   std::vector<std::string> folders = version.shares;
   if (has_plain_files(placement)) folders.push_back(transfer.folder);
-  if (!has_only_plain_files(placement)) folders.push_back(layout::data_of(transfer.id));
+  if (!has_only_plain_files(placement))
+    folders.push_back(layout::data_of(version.base.empty() ? transfer.id : version.base));
   const Stores stores = store.with_targets();
 
   // A listing takes one request for a thousand objects. It may lag, so what it lacks is looked up.
