@@ -48,6 +48,17 @@ def test_a_repair_goes_back_to_the_last_whole_record(railyard: Railyard, store: 
     assert railyard.json("verify", store / "box")["versions"] == ["step-1", "step-3"]
 
 
+def test_the_plain_files_of_lost_versions_stay(railyard: Railyard, store: Place) -> None:
+    save_steps(railyard, store / "box", 1, 2, 3)
+    lose_records(store, 3)
+    loss = railyard.json("verify", store / "box", "--repair")["log_loss"]
+    assert "other versions" in loss and "plain files" in loss
+    # Like a prune, this frees an unfinished save: the one that had the same source and name.
+    save_steps(railyard, store / "box", 2)
+    railyard("prune", store / "box", "--keep=1")
+    assert [store.read(f"box/step-{step}/state") for step in (2, 3)] == [noise(10, 2), noise(10, 3)]
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
 def test_records_whose_clean_up_has_run(railyard: Railyard, tmp_path: Path, count: int) -> None:
     """The records that are left refer to data that has been freed. The third commits step-2."""

@@ -13,8 +13,10 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/container.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/layout.hpp"
+#include "container/format/object_class.hpp"
 #include "container/ops/first_run.hpp"
 
 namespace railyard {
@@ -97,7 +99,18 @@ std::string describe_loss(Store& store, const Record& kept, std::uint64_t last_l
   });
   if (!gone.empty())
     text += fmt::format("; lost with them: {}", join({gone.begin(), gone.end()}, ", "));
-  return printable(text + "; any edits and attributes since that record are lost too");
+  return printable(text +
+                   "; any other versions, edits and attributes since that record are lost too, but "
+                   "the plain files of those versions are still in their folders");
+}
+
+// A lost record may have committed an open transfer. In S3 nothing tells its plain files from those
+// of a dead one, which a prune deletes. In a file system, the commit has removed the intent list.
+void forget_transfers_to_s3(Store& store, Record& record) {
+  std::erase_if(record.transfers, [&](const PendingVersion& transfer) {
+    return has_plain_files(transfer.placement) &&
+           !holder_of_files(store, transfer).traits().file_system;
+  });
 }
 
 }  // namespace
@@ -135,6 +148,7 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
   if (last_lost > record.number) {
     require_all_targets(store);
     loss = describe_loss(store, record, last_lost, later);
+    forget_transfers_to_s3(store, record);
     last_lost = std::min(last_lost, record.number + max_records_rewritten);
     // Each lost record may have given out a sequence.
     record.last_sequence += last_lost - record.number;
