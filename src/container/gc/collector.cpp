@@ -358,7 +358,7 @@ bool is_time_to_collect(const Container& container) {
 
 void look_for_dead_writers(Container& container) {
   if (!container.state().edits.has_garbage() && is_last_full_collection_old(container))
-    read_gc_pins(container);
+    remove_expired_gc_pins(container);
 }
 
 std::uint64_t collect(Container& container, Grace grace) {

@@ -1,6 +1,7 @@
 #include "container/gc/pins.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/text.hpp"
@@ -11,6 +12,24 @@ namespace {
 
 constexpr std::string_view gc_pin_folder = ".railyard/work/holds/";
 constexpr Duration gc_pin_lifetime = std::chrono::hours(1);
+
+// Visits the keys of the live pins. Removes the others, as abandoned uploads.
+void sweep_pins(Container& container, const std::function<void(const std::string&)>& visit) {
+  std::vector<std::string> expired;
+  container.store().list(gc_pin_folder, Listing::folder, [&](const ObjectInfo& info) {
+    if (has_expired(info, container.context().runtime)) {
+      expired.push_back(info.key);
+    } else {
+      visit(info.key);
+    }
+    return true;
+  });
+  if (expired.empty()) return;
+  record_abandoned_uploads(container);
+  container.store().remove(expired);
+}
+
+}  // namespace
 
 // A pin is not synced, so after a crash it may be empty.
 void add_pin(Pin& all, std::string_view text) {
@@ -25,8 +44,6 @@ void add_pin(Pin& all, std::string_view text) {
     }
   }
 }
-
-}  // namespace
 
 void write_gc_pin(Store& store, const std::string& id, const Pin& pin) {
   std::string text = std::to_string(pin.from);
@@ -51,21 +68,15 @@ bool has_expired(const ObjectInfo& file, const Runtime& runtime) {
 }
 
 Pin read_gc_pins(Container& container) {
-  Store& store = container.store();
   Pin all;
-  std::vector<std::string> expired;
-  store.list(gc_pin_folder, Listing::folder, [&](const ObjectInfo& info) {
-    if (has_expired(info, container.context().runtime)) {
-      expired.push_back(info.key);
-    } else {
-      add_pin(all, store.get(info.key).value_or(""));
-    }
-    return true;
+  sweep_pins(container, [&](const std::string& key) {
+    add_pin(all, container.store().get(key).value_or(""));
   });
-  if (expired.empty()) return all;
-  record_abandoned_uploads(container);
-  store.remove(expired);
   return all;
+}
+
+void remove_expired_gc_pins(Container& container) {
+  sweep_pins(container, [](const std::string&) {});
 }
 
 bool has_gc_pins(Store& store) { return !is_empty_folder(store, gc_pin_folder); }

@@ -20,6 +20,9 @@ struct Pin {
   }
 };
 
+/// Has `all` cover what a stored pin does, as far as its text is well formed.
+void add_pin(Pin& all, std::string_view text);
+
 void write_gc_pin(Store& store, const std::string& id, const Pin& pin);
 void remove_gc_pin(Store& store, const std::string& id);
 
@@ -31,6 +34,8 @@ bool has_expired(const ObjectInfo& file, const Runtime& runtime);
 
 /// What all pins cover together. Removes those that have expired, as abandoned uploads.
 Pin read_gc_pins(Container& container);
+/// Only removes them, and reads none.
+void remove_expired_gc_pins(Container& container);
 
 /// Whether any writer, alive or dead, has a pin.
 bool has_gc_pins(Store& store);

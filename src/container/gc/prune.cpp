@@ -94,6 +94,16 @@ Pruned preview_prune(Container& container, const VersionFilter& filter) {
   return pruned;
 }
 
+// Whether the last version is the first of its collection interval, by the clock.
+bool begins_interval(const Container& container) {
+  const std::vector<VersionRecord> versions = container.versions();
+  const auto interval_of = [](const VersionRecord& version) {
+    return Duration(version.committed_ns) / collection_interval;
+  };
+  return versions.size() < 2 ||
+         interval_of(versions.back()) != interval_of(versions[versions.size() - 2]);
+}
+
 }  // namespace
 
 void require_whole_survivor(const Container& container, const VersionFilter& filter) {
@@ -154,9 +164,11 @@ void enforce_keep(Container& container, bool check_survivor) {
   const std::uint64_t kept = parse_unsigned(container.property(keep_property)).value_or(0);
   if (kept > 0 && check_survivor)
     require_whole_survivor(container, beyond_newest_checkpoints(kept));
+  // Where no edit was ever committed, a dead writer is unlikely, so most saves skip the listing.
+  const bool looks =
+      container.state().edits.last_full.time_ns != 0 || (kept > 0 && begins_interval(container));
   if (kept > 0) mark_deleted(container, beyond_newest_checkpoints(kept));
-  // A container that has no edits, and keeps every version, is spared the wait for a listing.
-  if (kept > 0 || container.state().edits.last_full.time_ns != 0) look_for_dead_writers(container);
+  if (looks) look_for_dead_writers(container);
   if (is_time_to_collect(container)) {
     collect(container, Grace::one_period);
   } else if (kept > 0 || container.has_replaced()) {

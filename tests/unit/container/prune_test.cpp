@@ -6,7 +6,9 @@
 
 #include "container/format/layout.hpp"
 #include "container/gc/destroy.hpp"
+#include "container/gc/pins.hpp"
 #include "container/gc/trim.hpp"
+#include "container/ops/properties.hpp"
 #include "container/ops/restore.hpp"
 #include "support/crew_scene.hpp"
 #include "support/seeds.hpp"
@@ -132,6 +134,29 @@ TEST_P(PruneThreads, KilledAtAnyStepItHarmsNothingAndARerunFinishes) {
     archive.expect_all_whole();
     EXPECT_TRUE(killed != 0 || step > 15);
   }
+}
+
+TEST(Prune, SavesListThePinsOnceInAnIntervalAndReadNone) {
+  Archive archive(StoreFlavor::s3);
+  archive.store.clock = &archive.simulation;
+  archive.add("a");
+  archive.apply([](Container& box) {
+    set_keep(box, 2);
+    write_gc_pin(box.store(), "live", {box.state().number});
+  });
+  std::vector<Verb> requests;
+  const auto save_watched = [&](const std::string& name) {
+    Worker saver = archive.saver();
+    saver.script.before = [&](const StoreRequest& request) {
+      if (request.key.starts_with(".railyard/work/holds/")) requests.push_back(request.verb);
+    };
+    ASSERT_EQ(save(saver, {name}).message, "");
+  };
+  archive.simulation.spawn([&] { save_watched("b"); }, collection_interval);
+  archive.simulation.run();
+  EXPECT_THAT(requests, ElementsAre(Verb::list));
+  for (const std::string name : {"c", "d", "e"}) save_watched(name);
+  EXPECT_THAT(requests, AnyOf(ElementsAre(Verb::list), ElementsAre(Verb::list, Verb::list)));
 }
 
 TEST(Prune, AReadOfTheCatalogueThatFailsOnceCostsNoShard) {
