@@ -15,6 +15,7 @@ if(RAILYARD_FUZZ)
     data/segment_payload
     transfer/validation container/format/btree container/format/catalogue container/format/index
     container/format/format1/json_record container/format/layout container/format/record
+    container/gc/live_set container/gc/pins
     checkpoint/dataset checkpoint/validation)
   list(TRANSFORM parsers REPLACE ".+" "${src}/\\0.cpp")
   list(TRANSFORM target_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")

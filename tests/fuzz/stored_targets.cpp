@@ -10,10 +10,14 @@
 #include "checkpoint/validation.hpp"
 #include "container/format/catalogue.hpp"
 #include "container/format/index.hpp"
+#include "container/format/index_merge.hpp"
+#include "container/gc/live_set.hpp"
+#include "container/gc/pins.hpp"
 #include "data/extents.hpp"
 #include "front/axl/state_file.hpp"
 #include "store/unavailable_store.hpp"
 #include "targets.hpp"
+#include "transfer/plan.hpp"
 #include "transfer/validation.hpp"
 
 namespace railyard::fuzz {
@@ -88,14 +92,28 @@ void take_frame(std::string_view input) {
 void take_index(std::string_view input) {
   TreeStore store;
   const TreeRef root = store.plant(input);
+  // The collector reads rows with fewer checks than the other readers, so it comes first.
+  LiveSet live(store);
+  live.watch("v/");
+  live.add(root);
   IndexReader reader(store, root);
   reader.first_from("m");
   scan_index(store, root, [&](const IndexEntry& file) {
     expect(!validate_relative_path(file.entry.path), "a path leaves its tree");
     reader.find(file.entry.path);
+    if (auto first_row = reader.find(file.entry.path, false))
+      reader.add_extents_between(*first_row, 0, file.entry.size);
     read_both_ends(file.extents);
   });
 }
+
+void read_tree(const TreeRef& tree) {
+  TreeStore store;
+  scan_index(store, tree, [](const IndexEntry& file) { read_both_ends(file.extents); });
+}
+
+/// The input is one node's row in the map of a node-local version.
+void take_node(std::string_view input) { read_tree(decode<NodeTree>(input, input_name).tree); }
 
 void take_catalogue(std::string_view input) {
   TreeStore store;
@@ -118,9 +136,17 @@ void take_record(std::string_view input) {
   expect(format_record(parse_record(written, input_name)) == written, "a record changes");
   TreeStore store;
   Catalogue(store, record).in_use();
-  if (!record.newest) return;
-  scan_index(store, record.newest->tree,
-             [](const IndexEntry& file) { read_both_ends(file.extents); });
+  if (record.newest) read_tree(record.newest->tree);
+  for (const PendingVersion& transfer : record.transfers) {
+    if (transfer.parent) read_tree(transfer.parent->tree);
+  }
+}
+
+/// No text is refused, since a crash may leave any in a pin.
+void take_pin(std::string_view input) {
+  Pin all{.from = 100, .older = {7}};
+  add_pin(all, input);
+  expect(all.covers(100) && all.covers(7), "a pin takes away what another covers");
 }
 
 /// The first line stands for the header, with "C" for the checksum.
@@ -136,6 +162,11 @@ void take_json_record(std::string_view input) {
 
 void take_plan(std::string_view input) {
   for (const Segment& segment : parse_batch(input, input_name)) read_both_ends(segment.sources);
+}
+
+void take_plan_head(std::string_view input) {
+  const std::string written = encode(decode<Plan::Head>(input, input_name));
+  expect(encode(decode<Plan::Head>(written, input_name)) == written, "a plan's head changes");
 }
 
 void take_receipt(std::string_view input) {
@@ -192,7 +223,8 @@ void take_axl_state(std::string_view input) {
 Targets stored_targets() {
   return {{"frame", take_frame},   {"index", take_index},   {"catalogue", take_catalogue},
           {"record", take_record}, {"plan", take_plan},     {"receipt", take_receipt},
-          {"cache", take_cache},   {"axl", take_axl_state}, {"json", take_json_record}};
+          {"cache", take_cache},   {"axl", take_axl_state}, {"json", take_json_record},
+          {"node", take_node},     {"pin", take_pin},       {"head", take_plan_head}};
 }
 
 }  // namespace railyard::fuzz
