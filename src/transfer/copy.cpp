@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "io/parallel.hpp"
@@ -105,6 +106,12 @@ SharedCopy::~SharedCopy() = default;
 void SharedCopy::share(const Team& team, const Sources& sources, std::string_view origin,
                        const Planning& planning, bool afresh,
                        const std::optional<ReplacementRequest>& replacement) {
+  const std::string marker =
+      fmt::format("{}.unfinished-{}", home_of_copy(origin), short_digest(team.crew.folder()));
+  const auto write_marker = [&] {
+    team.crew.check();
+    if (!replacement) put_durably(destination_, {{marker, ""}}, short_digest(origin));
+  };
   const std::string encoded = team.crew.once(team.task("brief"), [&] {
     Plan plan(any_remote(sources) || any_remote({&destination_}), context_.counters);
     const std::string label = planning(plan);
@@ -112,7 +119,7 @@ void SharedCopy::share(const Team& team, const Sources& sources, std::string_vie
     PlainCopy copy(plan, sources, origin, destination_, context_, replacement);
     copy.prepare_destination(afresh);
     run_together(destination_, {[&] { prepare_work(copy.transfer(), context_); },
-                                [&] { publish_plan(plan, team.crew); }});
+                                [&] { publish_plan(plan, team.crew); }, write_marker});
     return encode(JobDescriptor{plan.head(), copy.destination_state, label, last_file_of(plan)});
   });
   const auto descriptor = decode<JobDescriptor>(encoded, destination_.url(""));
@@ -122,6 +129,7 @@ void SharedCopy::share(const Team& team, const Sources& sources, std::string_vie
   copy_->destination_state = descriptor.destination_state;
   copy_->last_file = descriptor.last_file;
   copy_->on_sent = on_sent_;
+  if (!replacement) marker_ = marker;
   copy_->send(&team);
   delivered_ = true;
 }
@@ -132,6 +140,7 @@ std::string SharedCopy::finish() {
 }
 
 void SharedCopy::clean_up(bool first) {
+  if (marker_) destination_.remove({*marker_});
   if (copy_) first ? copy_->remove_bookkeeping() : copy_->discard(false);
 }
 
@@ -145,6 +154,12 @@ void SharedCopy::give_up(const Error& error) {
 
 std::optional<std::string> SharedCopy::recover_result() {
   if (!copy_) return std::nullopt;
+  if (marker_ && destination_.get(*marker_)) {
+    fail(ErrorKind::outcome_unknown,
+         "the crew's records have gone from {}, and the copy has not succeeded; run the same "
+         "command again",
+         destination_.url(""));
+  }
   copy_->require_signs_of_success(delivered_);
   return label_;
 }

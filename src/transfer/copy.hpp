@@ -32,6 +32,10 @@ void abandon_plain_copy(std::string_view origin, Store& destination,
                         const std::vector<std::string>& folders);
 
 /// One worker's part in a copy that a team shares.
+///
+/// A worker may find its launch removed, which any later copy does to one that has failed or died.
+/// So each launch first leaves a marker in the copy's bookkeeping, which goes only when the same
+/// copy has wholly succeeded. A Replacement has a marker of its own.
 class SharedCopy : public CollectiveJob {
  public:
   /// Fills and closes the plan, and returns a label for it that all the workers get.
@@ -63,6 +67,7 @@ class SharedCopy : public CollectiveJob {
   Context& context_;
   OnSent on_sent_;
   std::string label_;
+  std::optional<std::string> marker_;
   bool delivered_ = false;
   std::unique_ptr<Plan> plan_;
   std::unique_ptr<PlainCopy> copy_;

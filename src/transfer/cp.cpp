@@ -121,8 +121,9 @@ class Cp::CrewCopy final : public SharedCopy {
  public:
   CrewCopy(const Cp& cp, const PlanGuard& guard, Store& destination)
       : SharedCopy(destination, cp.engine_.context(),
-                   cp.is_one_file() ? OnSent()
-                                    : OnSent([this](const Failures& unread) { conclude(unread); })),
+                   cp.is_one_file() ? OnSent() : OnSent([this](const Failures& unread) {
+                     return conclude(unread);
+                   })),
         cp_(cp),
         guard_(guard),
         destination_(destination) {}
@@ -142,25 +143,18 @@ class Cp::CrewCopy final : public SharedCopy {
     share(crew.whole_team(), list.stores, origin_, planning, afresh);
     crew.commit_once([&] {
       finish();
-      // A launch that succeeds is removed at once, and a worker that missed its result would report
-      // success. One that fails stays for all to see.
+      // A launch that succeeds is removed at once. One that fails stays for all to see.
       if (outcome.error) throw Error(*outcome.error);
       return "";
     });
   }
 
-  void give_up(const Error& error) override {
-    if (!outcome.error) return SharedCopy::give_up(error);
-    clean_up(true);
-    // A rerun knows the root by its owner, which this sets.
-    if (cp_.options_.archive) after_clean_up();
-  }
-
  private:
-  void conclude(const Failures& unread) {
+  bool conclude(const Failures& unread) {
     auto failures = decode<Failures>(label(), destination_.url(""));
     failures.add(unread);
     outcome = cp_.conclude(plan(), destination_, std::move(failures));
+    return !outcome.error;
   }
 
   const Cp& cp_;
@@ -302,6 +296,7 @@ Cp::Outcome Cp::run_alone(const PlanGuard& guard) {
     Failures failures = unplanned;
     failures.add(unread);
     outcome = conclude(*plan, *destination, std::move(failures));
+    return !outcome.error;
   };
   copy_plainly(*plan, list_.stores, list_.origin(), *destination, engine_.context(),
                is_one_file() ? OnSent() : on_sent);

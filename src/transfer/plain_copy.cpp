@@ -134,6 +134,7 @@ void PlainCopy::unless_denied(const std::function<void()>& step) {
 void PlainCopy::list_root() {
   destination_.list_unsorted("", Listing::folder, [&](const ObjectInfo& info) {
     const bool own = info.key.starts_with(hidden_prefix) || info.key.starts_with(incomplete_marker);
+    had_home_ = had_home_ || info.key == home_;
     if (info.key.starts_with(crew_prefix)) {
       if (info.type == FileType::folder) crew_homes_.push_back(info.key);
     } else if (!info.key.starts_with(lock_prefix)) {
@@ -223,7 +224,7 @@ bool PlainCopy::discard_stale_attempts() {
   std::vector<std::string> found = folders_in(destination_, home_);
   const bool begun = std::erase(found, work_folder()) > 0;
   for (const std::string& stale : found) ignore_races([&] { discard_work(destination_, stale); });
-  if (!begun && !found.empty()) remove_bookkeeping();
+  if (!begun && !found.empty()) ignore_races([&] { remove_if_empty(destination_, home_); });
   return begun;
 }
 
@@ -240,7 +241,7 @@ void PlainCopy::finish(bool remove_temp_files) {
     archive_.make_hard_links(plan_, transfer_id_,
                              [&](const Entry& entry) { return file_spec_for({entry}); });
   }
-  if (on_sent) on_sent(failures_);
+  has_failed_ = on_sent && !on_sent(failures_);
   if (destination_state.inspection.staged) {
     // Restrict the folders first, so that no file is ever in one that is more open than its source.
     put_folders(false);
@@ -287,8 +288,12 @@ void PlainCopy::run_alone() {
     }
   });
   try {
-    if (keeps_bookkeeping_ && (plan_.batch_count() > 1 || destination_state.resumed))
+    if (has_failed_) {
+      discard(true);
+    } else if (keeps_bookkeeping_ &&
+               (plan_.batch_count() > 1 || destination_state.resumed || had_home_)) {
       remove_bookkeeping();
+    }
     remove_dead_launches();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::denied) throw;
@@ -318,9 +323,8 @@ bool PlainCopy::is_in_place(const FileSpec& file) {
   return present && present->fingerprint.size == file.size;
 }
 
-// A launch is removed after success, but also by anyone who empties the destination, or by another
-// crew that copies into it. In those cases this worker's current file, or the plan's last file, is
-// missing.
+// Whoever empties the destination removes the launch and the markers too. Then this worker's
+// current file, or the plan's last file, is missing.
 void PlainCopy::require_signs_of_success(bool delivered) {
   const auto fail_unknown = [&](std::string_view key) {
     fail(ErrorKind::outcome_unknown,
@@ -362,7 +366,7 @@ void PlainCopy::give_up(const Error& error) {
     const bool fills_disk = error.kind() == ErrorKind::no_space &&
                             destination_state.inspection.staged &&
                             destination_state.inspection.replaces_files;
-    if (!can_resume_after(error) || fills_disk) discard(true);
+    if (has_failed_ || !can_resume_after(error) || fills_disk) discard(true);
     if (replacement_) replacement_->restore_read_only_folders();
     // A rerun knows the root by its owner.
     if (plan_.head().archive) set_root_attributes();

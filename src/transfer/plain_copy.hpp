@@ -37,8 +37,9 @@ std::string crew_home_for(std::string_view what);
 bool is_bookkeeping(std::string_view path);
 
 /// Takes the files that a copy could not read, once all others are in place and before the folders
-/// get their modes and times. It is called again if the copy starts over.
-using OnSent = std::function<void(const Failures&)>;
+/// get their modes and times. Returns whether the copy has had no failure of any kind. It is called
+/// again if the copy starts over.
+using OnSent = std::function<bool(const Failures&)>;
 
 /// One worker's part in carrying out a plan as plain files. In a team, every worker calls send()
 /// and discard(), and only one needs to call the other steps.
@@ -73,6 +74,7 @@ class PlainCopy final : public Sink {
   /// Call if the crew's records have been removed. Throws ErrorKind::outcome_unknown unless the
   /// destination shows that the copy succeeded. `delivered` means that send() has returned.
   void require_signs_of_success(bool delivered);
+  /// Call only after a whole success, since workers of earlier launches take it for one.
   void remove_bookkeeping();
   /// Discards unfinished work: every worker's or, after success, what this worker wrote too late.
   void discard(bool everyones);
@@ -102,6 +104,8 @@ class PlainCopy final : public Sink {
   std::string transfer_id_;
   std::string home_;
   std::vector<std::string> crew_homes_;
+  bool had_home_ = false;
+  bool has_failed_ = false;  ///< As `on_sent` has said.
   bool is_alone_ = false;
   bool keeps_bookkeeping_ = true;
   bool is_shared_ = false;
