@@ -8,6 +8,7 @@ import re
 import threading
 import uuid
 import zlib
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 
@@ -95,6 +96,41 @@ def test_an_etag_that_is_no_md5_is_no_damage(railyard, s3, gateway, out):
     result = railyard.via(gateway)("cp", "-r", s3 / "", out)
     assert {name: (out / name).read_bytes() for name in files} == files
     assert result.stderr.count("is not the MD5") == 20
+    reads = Counter(request.path.rpartition("/")[2] for request in gateway.requests(is_download))
+    assert all(reads[name] >= 2 for name in files)
+
+
+def test_a_bucket_with_etags_of_both_kinds(railyard, s3, gateway, out):
+    """Files that came over NFS have ETags that start alike, as on VAST."""
+    over_nfs = {"nfs-1": b"1", "nfs-2": b"2"}
+    files = {**over_nfs, **{f"s3-{number}": noise(100, number) for number in range(4)}}
+    s3.fill(files)
+    alike = {hashlib.md5(content).hexdigest() for content in over_nfs.values()}
+    etags = with_etags(lambda etag: "48ed760a74" + etag[10:] if etag in alike else etag)
+    gateway.inject(etags)
+    command = railyard.via(gateway)
+    assert "MD5" not in command("cp", "-r", s3 / "", out).stderr
+    assert {name: (out / name).read_bytes() for name in files} == files
+    assert command("cat", s3 / "nfs-1").stdout == b"1"
+
+    gateway.reset()
+    gateway.inject(faults.corrupt_reply, lambda each: is_download(each) and "/s3-0" in each.path)
+    gateway.inject(etags)
+    assert "checksum" in command.fails(Exit.DAMAGED, "cat", s3 / "s3-0")
+
+
+def test_damage_is_found_in_an_object_that_is_alone_in_its_folder(railyard, s3, gateway):
+    s3.fill({"a/b/alone": b"damaged", "c/other": b"sound"})
+    gateway.inject(faults.corrupt_reply, lambda each: is_download(each) and "/a/b/" in each.path)
+    assert "checksum" in railyard.via(gateway).fails(Exit.DAMAGED, "cat", s3 / "a/b/alone")
+
+
+@pytest.mark.parametrize("name, value", [("md5", "{}"), ("s3cmd-attrs", "gid:0/md5:{}/uid:0")])
+def test_the_md5_headers_of_other_tools_are_evidence(railyard, s3, gateway, name, value):
+    header = {f"x-amz-meta-{name}": value.format(hashlib.md5(b"sound").hexdigest())}
+    call(s3.server, "PUT", target_of(s3, "file"), header, b"sound")
+    gateway.inject(faults.corrupt_reply, is_download)
+    assert "checksum" in railyard.via(gateway).fails(Exit.DAMAGED, "cat", s3 / "file")
 
 
 def test_a_garbled_read_is_mended_whatever_the_etag(railyard, s3, gateway):

@@ -12,7 +12,7 @@
 #include "store/range_crcs.hpp"
 #include "store/s3/capability_probe.hpp"
 #include "store/s3/http_attempt.hpp"
-#include "store/s3/listing.hpp"
+#include "store/s3/missed_etag.hpp"
 #include "store/s3/object_metadata.hpp"
 
 namespace railyard::s3 {
@@ -21,32 +21,6 @@ namespace {
 // Two reads in a row must agree, and one of the first two may have been corrupted in transit.
 constexpr int max_reads_to_agree = 3;
 constexpr std::uint64_t reread_bytes = 64 * mib;
-constexpr std::size_t max_named_objects = 20;
-constexpr std::size_t neighbours_listed = 100;
-constexpr std::size_t neighbours_read = 3;
-constexpr std::uint64_t max_neighbour_bytes = 10 * mib;
-
-// Whether the smallest objects beside `key` show that ETags are MD5s there.
-bool neighbours_have_md5_etags(Session& session, const std::string& key) try {
-  std::vector<ObjectInfo> others;
-  std::size_t listed = 0;
-  list_pages(session, list_request(std::string(parent_of(key)), Listing::tree),
-             [&](const ObjectInfo& info) {
-               if (info.key != key && !is_folder_key(info.key) &&
-                   info.fingerprint.size <= max_neighbour_bytes)
-                 others.push_back(info);
-               return ++listed < neighbours_listed;
-             });
-  std::ranges::sort(others, {}, [](const ObjectInfo& info) { return info.fingerprint.size; });
-  others.resize(std::min(others.size(), neighbours_read));
-  return !others.empty() && std::ranges::all_of(others, [&](const ObjectInfo& info) {
-    const Reply reply = session.send(Request{.method = "GET", .verb = "read", .key = info.key});
-    return reply.is_ok() && possible_md5(reply) == md5(reply.body);
-  });
-} catch (const Error& error) {
-  if (error.kind() != ErrorKind::denied) throw;
-  return false;
-}
 
 }  // namespace
 
@@ -112,32 +86,18 @@ void ObjectReader::check_by_crc(const ServerCrc& crc, std::span<char> buffer) {
   if (!matches()) fail_checksum();
 }
 
-// Only reads show what a bucket's ETags are. A probe does not: a store may give MD5s to uploads,
-// and other ETags to files that were written over NFS.
 void ObjectReader::check_by_etag(const Reply& reply, std::span<char> buffer) {
   const auto etag = possible_md5(reply);
-  if (!etag) return;
   const auto bucket = session_.bucket();
-  std::string digest = md5(as_view(buffer));
-  const bool is_md5 = digest == *etag || confirms_md5(reply, *etag);
-  // Where no ETag has been an MD5, reading all twice would halve the speed.
-  if (!is_md5 && bucket->opaque_etags >= max_named_objects && !bucket->has_md5_etags) return;
+  if (!etag || has_patterned_etag(*bucket, reply)) return;
 
+  std::string digest = md5(as_view(buffer));
   for (int reads = 1; digest != *etag; ++reads) {
     if (reads == max_reads_to_agree) fail_checksum();
     fetch({expected_, 0, buffer});
     if (std::exchange(digest, md5(as_view(buffer))) != digest) continue;
-    if (is_md5 || bucket->is_aws ||
-        (bucket->opaque_etags == 0 &&
-         (bucket->has_md5_etags || neighbours_have_md5_etags(session_, key_))))
-      fail_checksum();
-    const std::size_t count = ++bucket->opaque_etags;
-    if (count > max_named_objects) return;
-    return session_.context().notify(
-        fmt::format("the ETag of {} is not the MD5 of what two reads gave; either the store makes "
-                    "other ETags, and such objects cannot be checked, or it has damaged this one{}",
-                    printable(session_.url(key_)),
-                    count == max_named_objects ? "; no more such objects will be named" : ""));
+    if (is_damaged_by_etag(session_, key_, reply)) fail_checksum();
+    return;
   }
   bucket->has_md5_etags = true;
 }

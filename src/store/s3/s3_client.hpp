@@ -38,14 +38,16 @@ struct Bucket {
   bool is_aws = false;
   std::shared_ptr<Transport> transport;
 
-  /// Whether reads have met an ETag that is an MD5, and how many that only look like it.
+  /// Whether reads have met an ETag that is an MD5, and how many that miss for no known reason.
   std::atomic<bool> has_md5_etags = false;
   std::atomic<std::size_t> opaque_etags = 0;
 
   std::mutex probe_mutex;  ///< Held while the store is being probed.
-  std::mutex mutex;        ///< Guards `results` and `known_paths`.
+  std::mutex mutex;        ///< Guards the members below.
   ProbeResults results;
   std::shared_ptr<const PathSet> known_paths;  ///< Has the addresses that `results` describes.
+  std::string etag_pattern;  ///< The first digits of ETags that were shown to be no MD5s, if any.
+  std::string last_missed_etag;
 
   /// Withdraws trust from endpoints whose address has changed, since another store may be there.
   /// The caller holds `mutex`.

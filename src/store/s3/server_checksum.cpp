@@ -90,20 +90,29 @@ bool has_equal_parts(Session& session, const Request& head, const ServerCrc& crc
   return are_equal;
 }
 
+bool looks_like_md5(std::string_view etag) {
+  return etag.size() == 32 && etag.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
 std::optional<std::string> possible_md5(const Reply& reply) {
   const std::string_view etag = unquoted(reply.header("etag"));
   const std::string_view encryption = reply.header("x-amz-server-side-encryption");
   const bool is_possible =
-      etag.size() == 32 && etag.find_first_not_of("0123456789abcdef") == std::string::npos &&
+      looks_like_md5(etag) &&
       reply.header("x-amz-server-side-encryption-customer-algorithm").empty() &&
       (encryption.empty() || encryption == "AES256");
   return is_possible ? std::optional(etag_bytes(etag)) : std::nullopt;
 }
 
 bool confirms_md5(const Reply& reply, std::string_view digest) {
-  const std::string encoded = to_base64(digest);
+  const std::string in_base64 = to_base64(digest);
+  const std::string in_hex = to_hex(digest);
   return std::ranges::any_of(reply.headers, [&](const auto& header) {
-    return header.second.find(encoded) != std::string::npos;
+    const auto& [name, value] = header;
+    // A header that is not named for MD5 may just repeat an opaque ETag.
+    const bool has_hex_md5 = value == in_hex ? name.find("md5") != std::string::npos
+                                             : value.find("md5:" + in_hex) != std::string::npos;
+    return has_hex_md5 || value.find(in_base64) != std::string::npos;
   });
 }
 

@@ -35,6 +35,9 @@ bool has_equal_parts(Session& session, const Request& head, const ServerCrc& crc
 /// An upload may carry its MD5 in this header, in base64, to show later that its ETag is one.
 inline constexpr const char* md5_header_name = "x-amz-meta-railyard-md5";
 
+/// Whether the ETag, without its quotes, is 32 hexadecimal digits.
+bool looks_like_md5(std::string_view etag);
+
 /// The 16 bytes of an ETag that looks like an MD5. Some servers make such ETags in other ways.
 std::optional<std::string> possible_md5(const Reply& reply);
 
