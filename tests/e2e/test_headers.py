@@ -123,6 +123,36 @@ def test_secrets_are_not_printed(railyard: Railyard, s3: Prefix, gateway: Gatewa
     assert "InvalidArgument" in said and KEY not in shown + said
 
 
+@pytest.mark.parametrize("variables, query, named", [
+    ({"RAILYARD_HEADER": f"{CUSTOMER_KEY}: {KEY}"}, "", CUSTOMER_KEY),
+    ({"AWS_SESSION_TOKEN": KEY}, "", "session token"),
+    ({"RAILYARD_HEADER": f"x-token: {KEY}"}, "X-Amz-Signature=a&X-Amz-SignedHeaders=x-token",
+     "x-token"),
+], ids=["key", "token", "presigned"])
+def test_a_secret_follows_no_redirect_to_another_host(
+        railyard: Railyard, s3: Prefix, gateways: list[Gateway], variables: dict[str, str],
+        query: str, named: str) -> None:
+    def send_elsewhere(request: Request, forward: Forward) -> Reply:
+        mark = "&" if request.query else "?"
+        return Reply(307, {"location": other.url + request.target + (query and mark + query)})
+
+    router, other = gateways[:2]
+    router.inject(send_elsewhere, lambda request: not is_probe(request))
+    message = railyard.via(router).with_env(**variables).fails(Exit.DENIED, "cat", s3 / "file")
+    assert named in message and other.url in message and KEY not in message
+    assert other.requests() == []
+
+
+def test_a_session_token_follows_a_redirect_to_an_endpoint(railyard: Railyard, s3: Prefix,
+                                                           gateways: list[Gateway]) -> None:
+    s3.write("file", b"x")
+    router, other = gateways[:2]
+    router.inject(faults.redirect(other.url), lambda request: not is_probe(request))
+    other.inject(faults.demand_token(KEY.__eq__), lambda request: not is_probe(request))
+    command = railyard.via(router, other).with_env(AWS_SESSION_TOKEN=KEY, RAILYARD_RANK="0")
+    assert command.without_hedging()("cat", s3 / "file", "--strategy=rank").stdout == b"x"
+
+
 def test_a_header_that_the_store_refuses_is_named(railyard: Railyard, each_s3: Prefix,
                                                   small: Path) -> None:
     assert "--header adds: x-amz-storage-class" in railyard.fails(

@@ -12,6 +12,7 @@
 #include "base/text_file.hpp"
 #include "store/s3/connection.hpp"
 #include "store/s3/credentials.hpp"
+#include "store/s3/http_url.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -95,26 +96,13 @@ ServiceReply ask_once(const ServiceRequest& request, const CredentialContext& co
 }  // namespace
 
 ServiceUrl ServiceUrl::parse(const Settings::Value& url) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-  if (!parsed) throw std::bad_alloc();
-  const auto part = [&](CURLUPart which) {
-    char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-    return std::string(text == nullptr ? "" : text);
-  };
-  const bool is_url = is_printable(url.text) && url.text.find(' ') == std::string::npos &&
-                      curl_url_set(parsed.get(), CURLUPART_URL, url.text.c_str(), 0) == CURLUE_OK;
-  const std::string scheme = lowercase(part(CURLUPART_SCHEME));
-  if (!is_url || (scheme != "http" && scheme != "https") ||
-      !(part(CURLUPART_USER) + part(CURLUPART_PASSWORD)).empty()) {
+  const bool is_text = is_printable(url.text) && url.text.find(' ') == std::string::npos;
+  const auto parsed = is_text ? parse_http_url(url.text) : std::nullopt;
+  if (!parsed || parsed->has_login) {
     fail(ErrorKind::invalid, "{} gives no valid address; write it as https://HOST:PORT/PATH",
          url.origin);
   }
-  std::string host = lowercase(part(CURLUPART_HOST));
-  if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
-  const auto port = static_cast<std::uint16_t>(parse_unsigned(part(CURLUPART_PORT)).value_or(0));
-  return {{scheme, host, port}, part(CURLUPART_PATH), part(CURLUPART_QUERY)};
+  return {parsed->peer, parsed->path, parsed->query};
 }
 
 ServiceReply ask_service(const ServiceRequest& request, const CredentialContext& context) {

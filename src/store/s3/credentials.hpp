@@ -6,6 +6,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "base/config.hpp"
 #include "base/error.hpp"
@@ -21,6 +22,12 @@ struct Credentials {
 
   bool operator==(const Credentials&) const = default;
 };
+
+/// Whether the text holds the start of the secret. Some servers quote what they refuse.
+inline bool quotes_secret(std::string_view text, std::string_view secret) {
+  constexpr std::size_t telling_bytes = 16;
+  return !secret.empty() && text.find(secret.substr(0, telling_bytes)) != std::string_view::npos;
+}
 
 /// Finds credentials when first asked, in the order that credential_chain.hpp gives.
 /// Thread-safe. No message that it throws holds a secret.

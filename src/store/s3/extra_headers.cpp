@@ -93,12 +93,6 @@ std::optional<Scope> scope_of(std::string_view name) {
   return rule == header_rules.end() ? std::nullopt : std::optional(rule->scope);
 }
 
-// A header that S3 does not know may be a token for a proxy.
-bool is_secret_header(std::string_view name) {
-  return name == customer_key_header || name == "x-amz-server-side-encryption-context" ||
-         !scope_of(name);
-}
-
 bool is_in_scope(Scope scope, std::string_view method, std::string_view key, const Fields& query) {
   const bool makes_object = !key.empty() && ((method == "PUT" && query.empty()) ||
                                              (method == "POST" && query.contains("uploads")));
@@ -187,10 +181,8 @@ Fields ExtraHeaders::for_request(std::string_view method, std::string_view key,
 }
 
 bool ExtraHeaders::is_secret_in(std::string_view text) const {
-  constexpr std::size_t telling_bytes = 16;
   return std::ranges::any_of(headers_, [&](const auto& header) {
-    return is_secret_header(header.first) &&
-           text.find(header.second.substr(0, telling_bytes)) != std::string_view::npos;
+    return is_secret_header(header.first) && quotes_secret(text, header.second);
   });
 }
 
@@ -215,6 +207,11 @@ bool holds_user_data(std::string_view key) {
 }
 
 bool is_known_header(std::string_view name) { return scope_of(name).has_value(); }
+
+bool is_secret_header(std::string_view name) {
+  return name == customer_key_header || name == "x-amz-server-side-encryption-context" ||
+         !is_known_header(name);
+}
 
 bool remove_customer_key(Fields& headers) {
   return std::erase_if(headers, [](const auto& header) {

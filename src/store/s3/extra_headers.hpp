@@ -41,6 +41,9 @@ bool holds_user_data(std::string_view key);
 /// Whether S3 or HTTP gives the header a meaning. Any other may be a token for a proxy.
 bool is_known_header(std::string_view name);
 
+/// Whether the header's value must be neither printed nor sent to another service.
+bool is_secret_header(std::string_view name);
+
 /// Removes the headers of SSE-C. Returns whether there were any.
 bool remove_customer_key(Fields& headers);
 

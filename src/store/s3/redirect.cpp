@@ -1,14 +1,11 @@
 #include "store/s3/redirect.hpp"
 
-#include <curl/curl.h>
-
 #include <algorithm>
-#include <memory>
-#include <new>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "store/s3/endpoint_list.hpp"
+#include "store/s3/http_url.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
@@ -59,27 +56,24 @@ Fields decode_query(std::string query) {
   return parameters;
 }
 
-// Nothing if the reference is no HTTP URL. Dot segments are kept, since they may be part of a key.
-std::optional<RequestUrl> resolve_url(const RequestUrl& base, std::string_view reference) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
-  if (!url) throw std::bad_alloc();
-  for (const std::string& text : {base.text(), std::string(reference)}) {
-    if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_PATH_AS_IS) != CURLUE_OK)
-      return std::nullopt;
-  }
-  const auto part = [&](CURLUPart which) {
-    char* text = nullptr;
-    curl_url_get(url.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-    return std::string(text == nullptr ? "" : text);
+// "[BUCKET.]s3[-NAME].amazonaws.com" or "[BUCKET.]s3[-fips][.dualstack].REGION.amazonaws.com".
+// Other names in that domain, such as those of EC2 instances, lead to anyone's servers.
+bool is_aws_s3(const Peer& peer) {
+  std::string_view host = peer.host;
+  const auto take_suffix = [&](std::string_view suffix) {
+    const bool has_it = host.ends_with(suffix);
+    if (has_it) host.remove_suffix(suffix.size());
+    return has_it;
   };
-  const std::string scheme = part(CURLUPART_SCHEME);
-  if (scheme != "http" && scheme != "https") return std::nullopt;
-  const std::string server =
-      fmt::format("{}://{}:{}", scheme, part(CURLUPART_HOST), part(CURLUPART_PORT));
-  return RequestUrl{.peer = parse_endpoints(server, "the server's redirect").front(),
-                    .path = part(CURLUPART_PATH),
-                    .query = part(CURLUPART_QUERY)};
+  const auto last_label = [&] { return host.substr(host.rfind('.') + 1); };
+  if (peer.scheme != "https" ||
+      !(take_suffix(".amazonaws.com") || take_suffix(".amazonaws.com.cn")))
+    return false;
+  if (last_label() == "s3" || last_label().starts_with("s3-")) return true;
+  if (std::ranges::count(last_label(), '-') < 2 || !take_suffix(fmt::format(".{}", last_label())))
+    return false;
+  take_suffix(".dualstack");
+  return last_label() == "s3" || last_label() == "s3-fips";
 }
 
 // The bucket is named in the path, which may start with an endpoint's own, or else in the host.
@@ -116,15 +110,24 @@ bool is_redirect(std::string_view method, const Response& response) {
   return repeats && !response.header("location").empty();
 }
 
+bool is_same_service(const Peer& to, const Peer& endpoint, std::string_view bucket) {
+  if (endpoint.scheme == "https" && to.scheme != "https") return false;
+  return to.authority() == endpoint.authority() ||
+         to.authority() == fmt::format("{}.{}", bucket, endpoint.authority()) ||
+         (is_aws_s3(endpoint) && is_aws_s3(to));
+}
+
 RequestUrl follow_redirect(const RequestUrl& from, std::string_view location,
                            std::string_view method, std::string_view bucket, std::string_view key,
                            std::string_view subject) {
-  const auto resolved = resolve_url(from, location);
+  const auto resolved = parse_http_url(std::string(location), from.text());
   if (!resolved) {
     fail(ErrorKind::failed, "cannot {}: {} redirects to what is no HTTP URL; check the endpoint",
          subject, from.peer.url());
   }
-  RequestUrl to = *resolved;
+  RequestUrl to{.peer = parse_endpoints(resolved->peer.url(), "the server's redirect").front(),
+                .path = resolved->path,
+                .query = resolved->query};
   if (from.peer.scheme == "https" && to.peer.scheme != "https") {
     fail(ErrorKind::denied, "cannot {}: {} redirects to plain HTTP; check the server's set-up",
          subject, from.peer.url());

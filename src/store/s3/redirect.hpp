@@ -27,6 +27,10 @@ struct RequestUrl {
 /// Whether the reply asks for the same request to be sent to the URL in its Location.
 bool is_redirect(std::string_view method, const Response& response);
 
+/// Whether a redirect's target may get the secrets that were meant for the endpoint: it is that
+/// endpoint, the bucket's name below it, or another of AWS's names for S3.
+bool is_same_service(const Peer& to, const Peer& endpoint, std::string_view bucket);
+
 /// Resolves a Location against the URL that gave it. Throws, naming `subject`, if it is malformed,
 /// leaves TLS, or would make the request one for another key or of another kind. Only a read may go
 /// to another path, and only by a presigned URL.

@@ -47,17 +47,18 @@ RequestUrl url_for(const Request& request, const Bucket& bucket, const Peer& pee
 
 // The headers that may follow a redirect. Range and the conditions always do, since they decide
 // what is read or written. A write fails rather than lose, say, the encryption that the user asked
-// for.
+// for. Any request fails rather than take a secret that it needs to another service.
 Fields headers_for_redirect(Fields headers, const RequestUrl& to, const Bucket& bucket,
-                            const ExtraHeaders& extra, const HttpCall& call) {
-  const bool is_endpoint = std::ranges::any_of(
+                            const ExtraHeaders& extra, const Credentials* credentials,
+                            const HttpCall& call) {
+  const bool is_trusted = std::ranges::any_of(
       bucket.transport->path_set().endpoints,
-      [&](const Endpoint& each) { return each.peer.authority() == to.peer.authority(); });
+      [&](const Endpoint& each) { return is_same_service(to.peer, each.peer, bucket.name); });
   const std::vector<std::string_view> signed_names = split(to.signed_headers, ';');
   std::erase_if(headers, [&](const auto& header) {
     const std::string_view name = header.first;
     if (to.is_presigned && std::ranges::count(signed_names, name) > 0) return false;
-    if (extra.has(name) && !is_known_header(name)) return !is_endpoint;
+    if (extra.has(name) && !is_known_header(name)) return !is_trusted;
     if (!to.is_presigned || !name.starts_with("x-amz-")) return false;
     if (extra.has(name) && !is_read(call.method)) {
       fail(ErrorKind::unsupported,
@@ -67,15 +68,19 @@ Fields headers_for_redirect(Fields headers, const RequestUrl& to, const Bucket& 
     }
     return true;
   });
-  return headers;
-}
+  if (is_trusted) return headers;
 
-// Some servers quote the token or the key that they refuse.
-bool holds_secret(std::string_view message, const Credentials* credentials,
-                  const ExtraHeaders& headers) {
-  return headers.is_secret_in(message) ||
-         (credentials != nullptr && !credentials->session_token.empty() &&
-          message.find(credentials->session_token.substr(0, 16)) != std::string::npos);
+  const auto secret = std::ranges::find_if(headers, [&](const auto& header) {
+    return extra.has(header.first) && is_secret_header(header.first);
+  });
+  const bool has_token =
+      credentials != nullptr && !credentials->session_token.empty() && !to.is_presigned;
+  if (secret == headers.end() && !has_token) return headers;
+  fail(
+      ErrorKind::denied,
+      "cannot {}: it is redirected to {}, which is not among the endpoints and so does not get {}; "
+      "if that host is the store's, name it as an endpoint",
+      call.subject, to.peer.url(), has_token ? "the session token" : secret->first);
 }
 
 }  // namespace
@@ -168,9 +173,9 @@ Reply Session::send_once(const Request& request, const Fields& headers, const Bu
   call.classify = [&](const Response& response) { return classify(request, response); };
   unsigned sends = 0;
   call.sends = &sends;
-  const Fields sent =
-      redirect ? headers_for_redirect(headers, *redirect, bucket, client_.headers(), call)
-               : headers;
+  const Fields sent = redirect ? headers_for_redirect(headers, *redirect, bucket, client_.headers(),
+                                                      credentials, call)
+                               : headers;
   call.address = [&](const Peer& peer) {
     const RequestUrl url = redirect ? *redirect : url_for(request, bucket, peer);
     HttpCall::Target target{url.text(), sent};
@@ -192,7 +197,8 @@ Reply Session::send_once(const Request& request, const Fields& headers, const Bu
       if (client_.headers().has(name)) reply.extra_headers.push_back(name);
     }
   }
-  if (!holds_secret(error.message, credentials, client_.headers()))
+  if (!client_.headers().is_secret_in(error.message) &&
+      (credentials == nullptr || !quotes_secret(error.message, credentials->session_token)))
     reply.message = error.message.substr(0, max_quoted_message);
   return reply;
 }

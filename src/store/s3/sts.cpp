@@ -69,10 +69,8 @@ FoundCredentials ask_sts(const ServiceRequest& request, const Role& role, std::s
   if (const std::string code = sts_field(reply, "Code"); !code.empty()) {
     reply.cause = code.substr(0, 64);
   }
-  // Some servers quote the token that they refuse.
   const std::string message = sts_field(reply, "Message");
-  if (!message.empty() &&
-      (token.empty() || message.find(token.substr(0, 16)) == std::string::npos)) {
+  if (!message.empty() && !quotes_secret(message, token)) {
     reply.cause += fmt::format(" ({})", message.substr(0, 300));
   }
   if (is_transient_sts_error(reply)) reply.status = 503;

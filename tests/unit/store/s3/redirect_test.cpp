@@ -57,5 +57,29 @@ TEST(Redirect, AWriteKeepsItsKeyItsQueryAndItsEncryption) {
           ErrorKind::denied);
 }
 
+TEST(Redirect, OnlyTheSameServiceGetsSecrets) {
+  const Peer gateway{"https", "gw", 443};
+  EXPECT_TRUE(is_same_service(gateway, gateway, "b"));
+  EXPECT_TRUE(is_same_service(gateway, {"http", "gw", 80}, "b"));
+  EXPECT_TRUE(is_same_service({"https", "b.gw", 443}, gateway, "b"));
+  for (const Peer& other : {Peer{"http", "gw", 80}, Peer{"https", "gw", 8443},
+                            Peer{"https", "c.gw", 443}, Peer{"https", "s3.amazonaws.com", 443}}) {
+    EXPECT_FALSE(is_same_service(other, gateway, "b")) << other.url();
+  }
+
+  const Peer aws{"https", "b.s3.us-east-1.amazonaws.com", 443};
+  for (const char* host :
+       {"b.s3.amazonaws.com", "b.s3-us-west-2.amazonaws.com", "s3.eu-west-1.amazonaws.com",
+        "s3.cn-north-1.amazonaws.com.cn", "b.s3-fips.dualstack.us-gov-west-1.amazonaws.com"}) {
+    EXPECT_TRUE(is_same_service({"https", host, 443}, aws, "b")) << host;
+    EXPECT_FALSE(is_same_service({"http", host, 80}, aws, "b")) << host;
+  }
+  for (const char* host : {"ec2-192-0-2-1.compute-1.amazonaws.com", "s3-a.elb.amazonaws.com",
+                           "s3.execute-api.us-east-1.amazonaws.com", "us-east-1.amazonaws.com",
+                           "s3.amazonaws.com.invalid", "s3.notamazonaws.com"}) {
+    EXPECT_FALSE(is_same_service({"https", host, 443}, aws, "b")) << host;
+  }
+}
+
 }  // namespace
 }  // namespace railyard::s3
