@@ -51,8 +51,7 @@ FoundCredentials from_process(const Profile& profile, const Environment& environ
 FoundCredentials from_web_identity(const Profile& profile, bool use_environment,
                                    const CredentialContext& context) {
   const auto get = [&](std::string_view variable, std::string_view key) {
-    auto value = use_environment ? first_variable(context.settings, {variable}) : std::nullopt;
-    return value ? value : profile.get(key);
+    return variable_or_key(context.settings, use_environment ? variable : "", profile, {key});
   };
   const auto token_file = get("AWS_WEB_IDENTITY_TOKEN_FILE", "web_identity_token_file");
   if (!token_file) return {};

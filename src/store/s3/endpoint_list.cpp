@@ -128,18 +128,13 @@ EndpointList from_file(const Settings::Value& path) {
   return list;
 }
 
-bool is_switched_on(const Settings& settings, std::string_view variable, std::string_view key) {
-  auto value = first_variable(settings, {variable});
-  if (!value) {
-    const Profile profile = Profile::load(settings);
-    value = profile.get(fmt::format("s3.{}", key));
-    if (!value) value = profile.get(key);
-  }
+bool is_switched_on(const Settings& settings, std::string_view variable, const Profile& profile,
+                    std::string_view key) {
+  const auto value = variable_or_key(settings, variable, profile, {fmt::format("s3.{}", key), key});
   if (!value) return false;
   const auto on = parse_switch(value->text);
   if (!on) {
-    fail(ErrorKind::invalid, "{}: {} cannot be '{}'; use true or false", value->origin, key,
-         value->text);
+    fail(ErrorKind::invalid, "{} cannot be '{}'; use true or false", value->origin, value->text);
   }
   return *on;
 }
@@ -187,8 +182,10 @@ std::vector<Peer> parse_endpoints(std::string_view list, std::string_view origin
 }
 
 AwsVariant configured_variant(const Settings& settings) {
-  return {is_switched_on(settings, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint"),
-          is_switched_on(settings, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint")};
+  const Profile profile = Profile::load(settings);
+  return {
+      is_switched_on(settings, "AWS_USE_FIPS_ENDPOINT", profile, "use_fips_endpoint"),
+      is_switched_on(settings, "AWS_USE_DUALSTACK_ENDPOINT", profile, "use_dualstack_endpoint")};
 }
 
 AwsEndpoint aws_endpoint(std::string_view bucket, std::string_view region, AwsVariant variant) {

@@ -5,7 +5,6 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "store/s3/profile.hpp"
 
 namespace railyard::s3 {
 namespace {
@@ -16,14 +15,6 @@ std::string firmware_field(const char* name) {
   std::string line;
   std::getline(std::ifstream(std::string("/sys/class/dmi/id/") + name), line);
   return std::string(trim(line));
-}
-
-std::optional<Settings::Value> variable_or_key(const Settings& settings, std::string_view variable,
-                                               std::string_view key) {
-  if (auto value = first_variable(settings, {variable})) return value;
-  auto value = Profile::load(settings).get(key);
-  if (value) value->origin = fmt::format("{} of {}", key, value->origin);
-  return value;
 }
 
 std::uint64_t count_or(const std::optional<Settings::Value>& value, std::uint64_t otherwise) {
@@ -45,17 +36,18 @@ bool Firmware::is_ec2() const {
   return system_vendor == "Amazon EC2" || bios_version.ends_with(".amazon");
 }
 
-std::optional<ServiceUrl> instance_endpoint(const Settings& settings, const Firmware& firmware) {
+std::optional<ServiceUrl> instance_endpoint(const Settings& settings, const Profile& profile,
+                                            const Firmware& firmware) {
   const auto disabled = first_variable(settings, {"AWS_EC2_METADATA_DISABLED"});
   if (disabled && lowercase(disabled->text) == "true") return std::nullopt;
-  if (const auto url = variable_or_key(settings, "AWS_EC2_METADATA_SERVICE_ENDPOINT",
-                                       "ec2_metadata_service_endpoint")) {
+  if (const auto url = variable_or_key(settings, "AWS_EC2_METADATA_SERVICE_ENDPOINT", profile,
+                                       {"ec2_metadata_service_endpoint"})) {
     return ServiceUrl::parse(*url);
   }
   if (!firmware.is_ec2()) return std::nullopt;
 
-  const auto mode = variable_or_key(settings, "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE",
-                                    "ec2_metadata_service_endpoint_mode");
+  const auto mode = variable_or_key(settings, "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", profile,
+                                    {"ec2_metadata_service_endpoint_mode"});
   if (!mode || lowercase(mode->text) == "ipv4") return ServiceUrl{{"http", "169.254.169.254", 80}};
   if (lowercase(mode->text) == "ipv6") return ServiceUrl{{"http", "fd00:ec2::254", 80}};
   fail(ErrorKind::invalid, "{} is '{}'; use IPv4 or IPv6", mode->origin, mode->text);
@@ -63,15 +55,18 @@ std::optional<ServiceUrl> instance_endpoint(const Settings& settings, const Firm
 
 FoundCredentials instance_credentials(const CredentialContext& context) {
   const Settings& settings = context.settings;
-  const auto endpoint = instance_endpoint(settings, Firmware::read());
+  const Profile profile = Profile::load(settings);
+  const auto endpoint = instance_endpoint(settings, profile, Firmware::read());
   if (!endpoint) return {};
   const std::string service = "the instance metadata service at " + endpoint->peer.url();
   const std::string root = endpoint->path + (endpoint->path.ends_with('/') ? "" : "/") + "latest/";
-  const std::chrono::seconds timeout(count_or(
-      variable_or_key(settings, "AWS_METADATA_SERVICE_TIMEOUT", "metadata_service_timeout"), 1));
+  const std::chrono::seconds timeout(
+      count_or(variable_or_key(settings, "AWS_METADATA_SERVICE_TIMEOUT", profile,
+                               {"metadata_service_timeout"}),
+               1));
   const std::uint64_t attempts =
-      count_or(variable_or_key(settings, "AWS_METADATA_SERVICE_NUM_ATTEMPTS",
-                               "metadata_service_num_attempts"),
+      count_or(variable_or_key(settings, "AWS_METADATA_SERVICE_NUM_ATTEMPTS", profile,
+                               {"metadata_service_num_attempts"}),
                3);
   const auto ask = [&](const char* method, const std::string& path, const Fields& headers) {
     return ask_service({.method = method,

@@ -5,6 +5,7 @@
 
 #include "store/s3/credential_fields.hpp"
 #include "store/s3/credential_service.hpp"
+#include "store/s3/profile.hpp"
 
 // Credentials of an EC2 instance's role, from version 2 of the instance metadata service.
 namespace railyard::s3 {
@@ -22,7 +23,8 @@ struct Firmware {
 
 /// The service's address, if it may be asked: it is not disabled, and either the address is set or
 /// this is EC2. Elsewhere the usual address is silent, or is someone else's. Sends nothing.
-std::optional<ServiceUrl> instance_endpoint(const Settings& settings, const Firmware& firmware);
+std::optional<ServiceUrl> instance_endpoint(const Settings& settings, const Profile& profile,
+                                            const Firmware& firmware);
 
 /// Finds none if the service may not be asked, is turned off or silent, or knows of no role.
 FoundCredentials instance_credentials(const CredentialContext& context);

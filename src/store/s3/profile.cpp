@@ -136,6 +136,18 @@ std::optional<Settings::Value> Profile::get(std::string_view key) const {
   return std::nullopt;
 }
 
+std::optional<Settings::Value> variable_or_key(const Settings& settings, std::string_view variable,
+                                               const Profile& profile,
+                                               std::initializer_list<std::string_view> keys) {
+  if (auto value = variable.empty() ? std::nullopt : first_variable(settings, {variable}))
+    return value;
+  for (const std::string_view key : keys) {
+    if (const auto value = profile.get(key))
+      return Settings::Value{value->text, fmt::format("{} of {}", key, value->origin)};
+  }
+  return std::nullopt;
+}
+
 std::optional<Settings::Value> profile_endpoint(const Settings& settings,
                                                 std::string_view service) {
   const std::string key = fmt::format("{}.endpoint_url", service);

@@ -47,6 +47,12 @@ struct Profile {
   [[nodiscard]] std::optional<Settings::Value> get(std::string_view key) const;
 };
 
+/// The variable if it is set, and else the first of the keys that the profile has. The origin names
+/// whichever it was. An empty `variable` is never set.
+std::optional<Settings::Value> variable_or_key(const Settings& settings, std::string_view variable,
+                                               const Profile& profile,
+                                               std::initializer_list<std::string_view> keys);
+
 /// The profile's endpoint for a service: that of its "services" section, else its own endpoint_url.
 std::optional<Settings::Value> profile_endpoint(const Settings& settings,
                                                 std::string_view service = "s3");

@@ -22,7 +22,8 @@ class CredentialEndpoints : public testing::Test {
 
   std::string instance(const Firmware& firmware, Environment environment = {}) {
     environment.emplace("AWS_EC2_METADATA_DISABLED", "false");
-    return text(instance_endpoint(home.settings(environment), firmware));
+    const Settings settings = home.settings(environment);
+    return text(instance_endpoint(settings, Profile::load(settings), firmware));
   }
 
   std::string container(const char* variable, const char* value) {
@@ -61,6 +62,16 @@ TEST_F(CredentialEndpoints, AnInstanceServiceThatIsNamedIsAskedUnlessDisabled) {
     environment["AWS_EC2_METADATA_DISABLED"] = yes;
     EXPECT_EQ(instance(nitro, environment), "none");
   }
+}
+
+TEST_F(CredentialEndpoints, ABadValueIsNamedByItsVariableOrItsKey) {
+  home.write(".aws/config",
+             "[default]\nec2_metadata_service_endpoint_mode = 7\ns3 =\n  use_fips_endpoint = 7\n");
+  EXPECT_THAT(refusal([&] { instance(nitro); }),
+              HasSubstr("ec2_metadata_service_endpoint_mode of profile 'default'"));
+  EXPECT_THAT(refusal([&] { sts(); }), HasSubstr("s3.use_fips_endpoint of profile 'default'"));
+  EXPECT_THAT(refusal([&] { sts({{"AWS_USE_FIPS_ENDPOINT", "8"}}); }),
+              HasSubstr("AWS_USE_FIPS_ENDPOINT cannot be '8'"));
 }
 
 TEST_F(CredentialEndpoints, AContainersCredentialsLeaveTheHostOnlyEncrypted) {
