@@ -9,8 +9,8 @@ import pytest
 
 from harness import faults
 from harness.command import EXPIRING_TIMEOUT, Exit, Railyard
-from harness.gateway import Gateway
-from harness.messages import is_data, is_download, is_upload
+from harness.gateway import Forward, Gateway
+from harness.messages import Reply, Request, is_data, is_download, is_upload
 from harness.places import Prefix
 from harness.trees import MIB, contents, make_tree, noise, totals
 
@@ -115,9 +115,10 @@ def test_every_strategy_fails_over(railyard: Railyard, s3: Prefix, gateways: lis
         bad.hang(is_data)
     else:
         bad.inject(faults.drop if trouble == "drops" else faults.internal_error)
-    # With so long a timeout, only a race gets past a gateway that hangs.
+    # The timeout outlasts the test, so only a hedge gets past a gateway that hangs. If a busy
+    # machine has used up the hedges, the next comes after a third of the timeout.
     command = railyard.via(bad, good).with_env(RAILYARD_STRATEGY=strategy,
-                                               RAILYARD_TRANSACTION_TIMEOUT="600")
+                                               RAILYARD_TRANSACTION_TIMEOUT="150")
     command("save", medium, s3 / "box")
     command("restore", s3 / "box", out)
     assert contents(out) == contents(medium)
@@ -166,7 +167,11 @@ def test_a_save_names_a_gateway_that_serves_other_objects(
         railyard: Railyard, s3: Prefix, gateways: list[Gateway], many: Path, out: Path) -> None:
     stranger = gateways[2]
     stranger.inject(faults.serve_other_objects(s3.prefix))
-    result = railyard.via(*gateways)("save", many, s3 / "box", code=None)
+    # A gateway that is late to answer is asked again, but only while there are files to begin.
+    for gateway in gateways:
+        gateway.throttle(MIB / 8)
+    result = railyard.via(*gateways).without_timeout()("save", many, s3 / "box", "--memory=16M",
+                                                       code=None)
     assert stranger.url in result.stderr
     if result.code == Exit.OK:
         railyard("restore", s3 / "box", out)
@@ -185,6 +190,32 @@ def test_a_restore_names_a_gateway_that_serves_other_objects(
     result = railyard.via(*gateways)("restore", s3 / "box", out, "--if-exists", code=None)
     assert stranger.url in result.stderr
     assert result.code != Exit.OK or contents(out) == contents(many)
+
+
+def test_a_silent_gateway_confirms_no_absence(railyard: Railyard, s3: Prefix, small: Path,
+                                              gateways: list[Gateway], out: Path) -> None:
+    railyard("save", small, s3 / "box")
+    stranger, silent = gateways[:2]
+    stranger.inject(faults.serve_other_objects(s3.prefix))
+    silent.hang()
+    # No request is meant to succeed, so the timeout may be short.
+    command = railyard.via(stranger, silent).with_env(RAILYARD_HEALTH_SENSITIVITY="0",
+                                                      RAILYARD_TRANSACTION_TIMEOUT="1")
+    command("restore", s3 / "box", out, "--if-exists", "--strategy=rank", code=Exit.UNAVAILABLE)
+
+
+def test_a_gateway_is_vetted_by_an_object_that_a_failed_one_has_shown(
+        railyard: Railyard, s3: Prefix, small: Path, gateways: list[Gateway]) -> None:
+    def drop_absent_records(request: Request, forward: Forward) -> Reply:
+        reply = forward(request)
+        if reply.status == 404 and "/.railyard/log/" in request.path:
+            raise ConnectionAbortedError
+        return reply
+
+    railyard("save", small, s3 / "box", "--name", "v1")
+    gateways[0].inject(drop_absent_records)
+    command = railyard.via(*gateways[:2]).with_env(RAILYARD_STRATEGY="rank")
+    assert command.version_names(s3 / "box") == ["v1"]
 
 
 def test_nothing_but_a_hedged_request_is_sent_twice(railyard: Railyard, s3: Prefix, large: Path,

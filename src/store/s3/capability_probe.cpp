@@ -265,6 +265,56 @@ T probed(Session& session, const std::string& prefix, std::optional<T> ProbeResu
   }
 }
 
+// Asks an endpoint for an object that a verified one has shown, and verifies it if it has that.
+bool verify_by_shown_key(Session& session, Bucket& bucket, std::size_t endpoint, Duration timeout) {
+  std::unique_lock lock(bucket.mutex);
+  const Request head{.method = "HEAD", .verb = "read", .key = bucket.shown_key};
+  const std::vector<bool> asked = only(endpoint, bucket.results.verified.size());
+  lock.unlock();
+  const auto reply = head.key.empty() ? std::nullopt : ask(session, head, asked, timeout);
+  if (!reply || !reply->is_ok()) return false;
+  lock.lock();
+  bucket.results.verified[endpoint] = true;
+  return true;
+}
+
+// Another endpoint's reply to a read for which the unverified endpoint `first` has found nothing.
+// Returns nothing if `first` is to be believed after all: it has been verified meanwhile, or no
+// endpoint is verified and all others are dead or failing. One that is only slow is waited for.
+std::optional<Reply> second_opinion(Session& session, Bucket& bucket, const Request& request,
+                                    std::size_t first, Duration timeout) {
+  Transport& transport = *bucket.transport;
+  const Instant deadline = session.now() + session.config().policy.transaction_timeout;
+  for (;; timeout = std::min<Duration>(2 * timeout, deadline - session.now())) {
+    std::vector<bool> others = bucket.snapshot().verified;
+    if (others[first]) return std::nullopt;
+    const bool is_store_known = any(others);
+    if (!is_store_known) others = transport.live_endpoints(true);
+    others[first] = false;
+    bool is_out_of_retries = false;
+    if (any(others)) {
+      const Instant asked = session.now();
+      if (auto second = ask(session, request, others, timeout)) return second;
+      is_out_of_retries = session.now() - asked < timeout;
+    }
+
+    if (is_store_known) {
+      if (verify_by_shown_key(session, bucket, first, timeout)) return std::nullopt;
+    } else {
+      others = transport.healthy_endpoints();
+      others[first] = false;
+      if (is_out_of_retries || !any(others)) return std::nullopt;
+    }
+    if (!is_out_of_retries && session.now() < deadline) continue;
+    const auto& endpoints = transport.path_set().endpoints;
+    fail(ErrorKind::unavailable,
+         "cannot {}: {} finds nothing, but has shown no object of this store, and {} does not "
+         "answer; check that endpoint, or take it out of the list",
+         session.subject(request), endpoints[first].name,
+         endpoints[std::ranges::find(others, true) - others.begin()].name);
+  }
+}
+
 }  // namespace
 
 bool has_one_winner(const std::function<Reply(std::size_t racer)>& create,
@@ -359,24 +409,24 @@ Reply send_read(Session& session, Request request,
   std::unique_lock lock(bucket->mutex);
   bucket->forget_moved_endpoints();
   std::vector<bool>& verified = bucket->results.verified;
-  if (reply.endpoint >= verified.size() || verified[reply.endpoint]) return reply;
-  if (is_something(reply)) verified[reply.endpoint] = true;
-  if (!is_nothing(reply)) return reply;
-  std::vector<bool> others = verified;
+  if (reply.endpoint >= verified.size()) return reply;
+  if (is_something(reply)) {
+    verified[reply.endpoint] = true;
+    if (bucket->shown_key.empty()) bucket->shown_key = request.key;
+  }
+  if (verified[reply.endpoint] || !is_nothing(reply)) return reply;
   lock.unlock();
 
-  if (!any(others)) others = bucket->transport->live_endpoints(true);
-  others[reply.endpoint] = false;
-  if (!any(others)) return reply;
-  const auto second = ask(session, request, others, endpoint_timeout + 2 * took);
+  const auto second =
+      second_opinion(session, *bucket, request, reply.endpoint, endpoint_timeout + 2 * took);
   const bool has_more = second && (is_something(*second) || (second->is_ok() && !reply.is_ok()));
   if (!has_more) return reply;
 
   // The object may have been created between the two requests, so ask the first endpoint again.
-  request.options.endpoints = only(reply.endpoint, others.size());
+  const auto& endpoints = bucket->transport->path_set().endpoints;
+  request.options.endpoints = only(reply.endpoint, endpoints.size());
   reply = session.send(request);
   if (is_something(reply)) return reply;
-  const auto& endpoints = bucket->transport->path_set().endpoints;
   fail_foreign_endpoint(session, {endpoints[reply.endpoint].name},
                         {endpoints[second->endpoint].name});
 }

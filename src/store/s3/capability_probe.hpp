@@ -32,7 +32,8 @@ std::vector<bool> endpoints_without_probe(Session& session);
 std::vector<bool> endpoints_for_removal(Session& session, const std::string& prefix);
 
 /// Sends a read. If an endpoint that has not yet shown any object finds nothing, another is asked
-/// too, so that a foreign endpoint's reply is never taken as proof of absence.
+/// too, so that a foreign endpoint's reply is never taken as proof of absence. Throws
+/// ErrorKind::unavailable if the others seem healthy, but none answers in time.
 Reply send_read(Session& session, Request request,
                 const std::function<bool(const Reply&)>& finds_nothing = {});
 

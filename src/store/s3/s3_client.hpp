@@ -46,6 +46,7 @@ struct Bucket {
   std::mutex mutex;        ///< Guards the members below.
   ProbeResults results;
   std::shared_ptr<const PathSet> known_paths;  ///< Has the addresses that `results` describes.
+  std::string shown_key;     ///< An object that a verified endpoint has shown, if any.
   std::string etag_pattern;  ///< The first digits of ETags that were shown to be no MD5s, if any.
   std::string last_missed_etag;
 

@@ -242,6 +242,17 @@ std::vector<bool> Transport::live_endpoints(bool wait_for_probes) {
   return with_liveness(Liveness::alive);
 }
 
+std::vector<bool> Transport::healthy_endpoints() {
+  const std::lock_guard lock(mutex_);
+  std::vector<bool> healthy(path_set_.endpoints.size());
+  const Health& health = scheduler_.selector.health();
+  for (std::size_t path = 0; path < path_set_.paths.size(); ++path) {
+    if (health.liveness(path) != Liveness::dead && health.of_path(path) == Health::full)
+      healthy[path_set_.paths[path].endpoint] = true;
+  }
+  return healthy;
+}
+
 void Transport::note_work() {
   const Instant now = runtime_.now();
   if (now - std::exchange(last_work_, now) > watch_after_work / 2) changed_.notify_all();
@@ -305,15 +316,11 @@ void Transport::watch(const std::stop_token& stop) {
 
 void Transport::refresh_addresses(const std::stop_token& stop) {
   for (;; runtime_.sleep(name_check_interval, stop)) {
+    std::vector<bool> sick = healthy_endpoints();
+    sick.flip();
     std::unique_lock lock(mutex_);
     // Without work there are no probes, so health says nothing about the present.
-    std::vector<bool> sick(path_set_.endpoints.size(),
-                           runtime_.now() - last_work_ < watch_after_work);
-    const Health& health = scheduler_.selector.health();
-    for (std::size_t path = 0; path < path_set_.paths.size(); ++path) {
-      if (health.liveness(path) != Liveness::dead && health.of_path(path) == Health::full)
-        sick[path_set_.paths[path].endpoint] = false;
-    }
+    if (runtime_.now() - last_work_ >= watch_after_work) sick.assign(sick.size(), false);
     lock.unlock();
     addresses_.refresh(sick, stop);
   }

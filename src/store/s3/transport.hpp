@@ -45,6 +45,9 @@ class Transport {
   /// of suspect paths.
   std::vector<bool> live_endpoints(bool wait_for_probes);
 
+  /// Which endpoints have a path that is neither dead nor sick.
+  std::vector<bool> healthy_endpoints();
+
   /// Stops the background threads until the next call. No call may be under way.
   void stop_watcher();
 
