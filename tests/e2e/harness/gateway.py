@@ -6,6 +6,7 @@
 import http.client
 import math
 import re
+import select
 import socket
 import ssl
 import threading
@@ -16,6 +17,7 @@ from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from harness.command import PATIENCE_S
 from harness.messages import Reply, Request, anything, is_data
 
 # A fault gets the request and the way to the real server. It raises ConnectionError to hang up.
@@ -49,15 +51,28 @@ class Rule:
 class Exchange:
     request: Request  # Without its body.
     body_bytes: int  # Of the request, and once it is sent, of the reply too.
-    status: int | None = None  # Set once the whole reply is sent.
+    status: int | None = None  # Set just before the reply's last write, so a client sees it set.
+
+
+def _has_event(connection: socket.socket, event: int) -> bool:
+    poller = select.poll()
+    poller.register(connection, event)
+    return bool(poller.poll(0))
+
+
+def _has_hung_up(client: socket.socket) -> bool:
+    return _has_event(client, select.POLLRDHUP)
 
 
 class Gateway:
     def __init__(self, server_url: str, tls: ssl.SSLContext | None = None, port: int = 0) -> None:
         self._upstream = server_url.removeprefix("http://")
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._rules: list[Rule] = []
         self._log: list[Exchange] = []
+        self._ports: set[int] = set()  # Of the connections accepted so far.
+        self._ports_before_reset: set[int] = set()
+        self._waiting: set[socket.socket] = set()  # Clients whose request is being carried out.
         self._healed = threading.Event()
         self._bytes_per_second = math.inf
         self._link_free_at = 0.0
@@ -111,14 +126,21 @@ class Gateway:
             self._bytes_per_second, self._link_free_at = bytes_per_second, 0.0
 
     def reset(self) -> None:
-        """Ends every fault and forgets the requests so far."""
+        """Ends every fault and forgets the requests so far. Live clients go on.
+
+        What a dead client has sent is by now applied or dropped: none of it reaches the store or
+        the log later. So call this between a kill and the next command, even one that goes direct.
+        """
         with self._lock:
-            self._rules, self._log, self._bytes_per_second = [], [], math.inf
-            self._healed.set()
-            self._healed = threading.Event()
+            assert self._lock.wait_for(
+                lambda: not _has_event(self._listener.socket, select.POLLIN), PATIENCE_S)
+            self._ports_before_reset = set(self._ports)
+            self._heal()
+            assert self._lock.wait_for(
+                lambda: not any(map(_has_hung_up, self._waiting)), PATIENCE_S)
 
     def close(self) -> None:
-        self.reset()
+        self._heal()
         self._listener.shutdown()
         self._listener.server_close()
 
@@ -147,13 +169,30 @@ class Gateway:
                 sizes[request.piece] = max(size, sizes.get(request.piece, 0))
         return sum(sizes.values())
 
-    def _admit(self, request: Request) -> tuple[Exchange, Fault]:
+    def _heal(self) -> None:
+        with self._lock:
+            self._rules, self._log = [], []
+            self.throttle(math.inf)
+            self._healed.set()
+            self._healed = threading.Event()
+
+    def _carry_out(self, request: Request, client: socket.socket,
+                   port: int) -> tuple[Reply, Exchange]:
         unframed = int(request.headers.get("x-amz-decoded-content-length", len(request.body)))
         exchange = Exchange(replace(request, body=b""), unframed)
         with self._lock:
+            # A client's hang-up queues behind its data, so it shows only once that has been read.
+            if port in self._ports_before_reset and _has_hung_up(client):
+                raise ConnectionResetError
             self._log.append(exchange)
             rule = next((rule for rule in self._rules if rule.takes(request)), None)
-        return exchange, rule.fault if rule else lambda request, forward: forward(request)
+            self._waiting.add(client)
+        try:
+            return rule.fault(request, self._forward) if rule else self._forward(request), exchange
+        finally:
+            with self._lock:
+                self._waiting.remove(client)
+                self._lock.notify_all()
 
     def _forward(self, request: Request) -> Reply:
         # The Host header stays as the client sent it, so that the signature holds.
@@ -169,8 +208,8 @@ class Gateway:
         with self._lock:
             now = time.monotonic()
             self._link_free_at = max(self._link_free_at, now) + size / self._bytes_per_second
-            pause = self._link_free_at - now
-        time.sleep(pause)
+            pause, healed = self._link_free_at - now, self._healed
+        healed.wait(pause)
 
 
 class _Listener(ThreadingHTTPServer):
@@ -179,6 +218,13 @@ class _Listener(ThreadingHTTPServer):
     def __init__(self, gateway: Gateway, tls: ssl.SSLContext | None, port: int) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.gateway, self.tls = gateway, tls
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        with self.gateway._lock:
+            connection, address = super().get_request()
+            self.gateway._ports.add(address[1])
+            self.gateway._lock.notify_all()
+        return connection, address
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         # Clients hang up, and refuse certificates, in the normal course of these tests.
@@ -193,12 +239,11 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Listener
 
     def relay(self) -> None:
-        gateway = self.server.gateway
         headers = {name.lower(): value for name, value in self.headers.items()}
         body = self.receive(int(headers.get("content-length", 0)))
         request = Request(self.command, self.path, headers, body)
-        exchange, fault = gateway._admit(request)
-        self.answer(fault(request, gateway._forward), exchange)
+        self.answer(*self.server.gateway._carry_out(request, self.connection,
+                                                    self.client_address[1]))
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
@@ -219,15 +264,19 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response_only(reply.status)
         for name, value in headers.items():
             self.send_header(name, value)
-        self.end_headers()
 
+        status = None if reply.cut else reply.status
         if reply.cut:
             body = body[:len(body) // 2]
+        if not body:
+            exchange.status = status
+        self.end_headers()
         for start in range(0, len(body), _CHUNK_BYTES):
             chunk = body[start:start + _CHUNK_BYTES]
             self.server.gateway._pace(len(chunk))
             exchange.body_bytes += len(chunk)
+            if start + len(chunk) == len(body):
+                exchange.status = status
             self.wfile.write(chunk)
         if reply.cut:
             raise ConnectionAbortedError
-        exchange.status = reply.status
