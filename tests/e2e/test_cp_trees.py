@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from harness import faults
-from harness.command import Exit, Railyard
-from harness.crew import Crew, litter, on_reading, receipts
+from harness.command import PATIENCE_S, Exit, Railyard
+from harness.crew import Crew, held_at, litter, on_reading, receipts
 from harness.gateway import Gateway
 from harness.messages import Request, is_download, is_upload
 from harness.places import Folder, Place, Prefix
@@ -73,10 +73,11 @@ def test_no_filter_hides_an_unfinished_restore(railyard: Railyard, tree: Path, o
 @pytest.mark.parametrize("command", [["cp", "-r"], ["save"]])
 def test_workers_must_have_the_same_filters(railyard: Railyard, tree: Path, out: Path,
                                             command: list[str]) -> None:
-    patient = railyard.with_env(RAILYARD_WAIT="120")
-    crew = Crew(patient, size=2, ranks=[])
-    for rank, glob in enumerate(["*.tmp", "*.pt"]):
-        crew.start(rank, patient, *command, tree, out, f"--exclude={glob}")
+    crew = Crew(held_at(railyard, tree / "a.pt"), *command, tree, out, "--exclude=*.tmp", size=2,
+                ranks=[0])
+    crew.wait_for_members(Folder(out))
+    crew.start(1, railyard, *command, tree, out, "--exclude=*.pt").process.wait(PATIENCE_S)
+    crew.release()
     assert "--exclude" in crew.fails(Exit.INVALID)
 
 
@@ -197,6 +198,7 @@ def test_a_resumed_copy_tries_a_failed_file_again(railyard: Railyard, s3: Prefix
     job.wait_until(lambda: receipts(s3))
     job.process.terminate()
     job.finish(Exit.TERMINATED)
+    gateway.reset()
     railyard("cp", "-r", s3 / "from", s3 / "to")
     assert {path: s3.read(f"to/{path}") for path in files} == files and litter(s3, "to") == []
 

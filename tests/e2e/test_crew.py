@@ -67,7 +67,7 @@ def test_one_worker_reads_the_folders_and_none_makes_one_that_is_there(
     source = make_tree(tmp_path / "source", files)
     copy = ("cp", "-r", str(source), str(out))
     crew = Crew(held_at(railyard, *(source / name for name in files)), *copy, ranks=[0])
-    crew.jobs[0].wait_until(lambda: any(out.glob("d?/e?")))
+    crew.wait_for_the_plan(Folder(out))
     there = {str(path) for pattern in ("d?", "d?/e?") for path in out.glob(pattern)}
     options = ("--seccomp-bpf", "-y", "-e", "trace=mkdir,mkdirat,getdents64,renameat,renameat2")
     for rank in (1, 2):
@@ -80,7 +80,8 @@ def test_one_worker_reads_the_folders_and_none_makes_one_that_is_there(
     trace = "".join(path.read_text() for path in tmp_path.glob("trace?"))
     assert len(re.findall(rf"renameat2?\(\d+<{out}/d", trace)) >= 300
     made = Counter(map("/".join, re.findall(rf'mkdirat\(\d+<({out}[^>]*)>, "([de]\d)"', trace)))
-    assert made and not there & made.keys() and max(made.values()) <= 2  # Once for each worker.
+    assert there and made and not there & made.keys()
+    assert max(made.values()) <= 2  # Once for each worker.
     assert not re.search(rf"getdents64\(\d+<{source}", trace)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from harness.axl import open_uploads
 from harness.command import Exit, Railyard, Word
 from harness.crew import Crew, held_at, litter, log_records, moved, on_reading, receipts, wake
-from harness.gateway import Gateway
-from harness.messages import is_data
+from harness.gateway import Gateway, Matcher
+from harness.messages import is_data, is_upload
 from harness.places import Folder, Place, Prefix
 from harness.trees import PART_BYTES, contents, make_tree, noise, snapshot, totals
 
@@ -18,9 +18,22 @@ def stall(railyard: Railyard, gateway: Gateway, place: Place, *words: Word) -> C
     gateway.reset()
     gateway.stall_after(3)
     before = receipts(place)
-    crew = Crew(railyard.via(gateway), *words)
+    waiting = railyard.via(gateway).without_timeout()
+    crew = Crew(waiting, *words, odd={rank: waiting.with_env(RAILYARD_HEADER=f"x-rank: {rank}")
+                                      for rank in range(3)})
     crew.jobs[0].wait_until(lambda: receipts(place) == before + 3)
     return crew
+
+
+def wait_for_all_to_send(crew: Crew, gateway: Gateway, when: Matcher) -> None:
+    """For a stalled crew. A worker that has joined but not read the plan would rightly go on."""
+    crew.jobs[0].wait_until(
+        lambda: len({request.headers["x-rank"] for request in gateway.requests(when)}) == 3)
+
+
+def stall_and_die(railyard: Railyard, gateway: Gateway, place: Place, *words: Word) -> None:
+    stall(railyard, gateway, place, *words).kill()
+    gateway.reset()
 
 
 def test_one_survivor_finishes(railyard: Railyard, s3: Prefix, large: Path, tmp_path: Path,
@@ -51,10 +64,16 @@ def test_workers_that_wake_late_harm_nothing(railyard: Railyard, s3: Prefix, tmp
     original = snapshot(source)
     sleepy = dict.fromkeys(range(3), on_reading(railyard, source / "weights", "signal=SIGSTOP"))
     places = [s3, Folder(tmp_path)]
-    crews = [Crew(railyard, "save", source, place / "box", "--name=v1", size=4, odd=sleepy)
+    awake = held_at(railyard, source / "weights").without_timeout()
+    crews = [Crew(awake, "save", source, place / "box", "--name=v1", size=4, odd=sleepy)
              for place in places]
-    crews.append(Crew(railyard, "cp", "-r", source, "copy", size=4, odd=sleepy))
+    crews.append(Crew(awake, "cp", "-r", source, "copy", size=4, odd=sleepy))
+    # One that came after the end would be another command, and rightly see the changed source.
+    for crew, folder in zip(crews, (s3, Folder(tmp_path / "box"), Folder(tmp_path / "copy"))):
+        crew.wait_for_members(folder)
     sleepers = [[crew.jobs.pop(rank) for crew in crews] for rank in sleepy]
+    for crew in crews:
+        crew.release()
     for crew in crews:
         crew.succeeds()
 
@@ -80,15 +99,13 @@ def test_workers_that_wake_late_harm_nothing(railyard: Railyard, s3: Prefix, tmp
 def test_a_smaller_crew_finishes(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                  large: Path, out: Path) -> None:
     save = ("save", str(large), s3 / "box")
-    stall(railyard, gateway, s3, *save).kill()
-    gateway.reset()
+    stall_and_die(railyard, gateway, s3, *save)
     Crew(railyard.via(gateway), *save, size=2).succeeds()
-    assert gateway.distinct_bytes() == 5 * PART_BYTES
+    assert gateway.distinct_bytes(is_upload) == 5 * PART_BYTES
     assert railyard.version_names(s3 / "box") == ["save-1"] and litter(s3) == []
 
     restore = ("restore", s3 / "box", str(out))
-    stall(railyard, gateway, Folder(out), *restore).kill()
-    gateway.reset()
+    stall_and_die(railyard, gateway, Folder(out), *restore)
     Crew(railyard.via(gateway), *restore, size=2).succeeds()
     assert gateway.distinct_bytes() == 5 * PART_BYTES
     assert snapshot(out) == snapshot(large)
@@ -98,7 +115,7 @@ def test_a_plain_command_finishes(railyard: Railyard, s3: Prefix, gateway: Gatew
                                   out: Path) -> None:
     for place, words in ((s3, ("save", str(large), s3 / "box")),
                          (Folder(out), ("restore", s3 / "box", str(out)))):
-        stall(railyard, gateway, place, *words).kill()
+        stall_and_die(railyard, gateway, place, *words)
         assert railyard.json(*words)["moved_bytes"] == 5 * PART_BYTES
     assert litter(s3) == [] and open_uploads(s3) == 0
     assert snapshot(out) == snapshot(large)
@@ -107,7 +124,7 @@ def test_a_plain_command_finishes(railyard: Railyard, s3: Prefix, gateway: Gatew
 def test_a_plain_save_of_a_changed_source_clears_up_after_a_dead_crew(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, tmp_path: Path) -> None:
     source = shutil.copytree(large, tmp_path / "source")
-    stall(railyard, gateway, s3, "save", source, s3 / "box").kill()
+    stall_and_die(railyard, gateway, s3, "save", source, s3 / "box")
     (source / "weights").write_bytes(b"changed")
     railyard("save", source, s3 / "box")
     assert s3.paths("box/save") == ["box/save-2/weights"]
@@ -118,7 +135,7 @@ def test_what_a_dead_crew_sent_and_has_gone_is_sent_again(
         railyard: Railyard, s3: Prefix, gateway: Gateway, tmp_path: Path, out: Path) -> None:
     source = make_tree(tmp_path / "source", {str(i): noise(PART_BYTES, i) for i in range(4)})
     save = ("save", str(source), s3 / "box", "--name=v1")
-    stall(railyard, gateway, s3, *save).kill()
+    stall_and_die(railyard, gateway, s3, *save)
     s3.delete(s3.paths("box/v1/")[0])
     Crew(railyard, *save).succeeds()
     railyard("restore", s3 / "box", out)
@@ -129,8 +146,7 @@ def test_emptying_the_destination_is_no_success(railyard: Railyard, s3: Prefix, 
                                                 large: Path, out: Path) -> None:
     railyard("save", large, s3 / "box")
     crew = stall(railyard, gateway, Folder(out), "restore", s3 / "box", out)
-    # A worker that has not begun its share would rightly begin a new restore.
-    crew.wait_for_members(Folder(out))
+    wait_for_all_to_send(crew, gateway, is_data)
     crew.jobs[0].wait_until(lambda: len({each.piece for each in gateway.requests(is_data)}) == 8)
     sleepers = [crew.stop(rank) for rank in range(3)]
     shutil.rmtree(out)
@@ -142,7 +158,7 @@ def test_a_live_crew_is_listed_and_cancelled(railyard: Railyard, s3: Prefix, gat
                                              large: Path) -> None:
     box = s3 / "box"
     crew = stall(railyard, gateway, s3, "save", large, box, "--name=v1")
-    crew.jobs[0].wait_until(lambda: len(railyard.json("transfers", box)[0]["workers"]) == 3)
+    wait_for_all_to_send(crew, gateway, lambda request: "/receipts/" in request.path)
     [transfer] = railyard.json("transfers", box)
     assert (transfer["name"], transfer["files"], transfer["bytes"], transfer["done_bytes"]) == (
         "v1", *totals(large), 3 * PART_BYTES)
@@ -177,9 +193,12 @@ def test_cancelling_lone_saves_spares_a_crew(railyard: Railyard, s3: Prefix,
     lone = {}
     for node, source, gateway in zip(("live", "dead"), (medium, small), gateways[1:]):
         gateway.hang(when=is_data)
-        lone[node] = railyard.via(gateway).start("save", source, box, "--node", node)
+        waiting = railyard.via(gateway).without_timeout()
+        lone[node] = waiting.start("save", source, box, "--node", node)
         lone[node].wait_until(lambda: gateway.requests(is_data))
     lone["dead"].process.kill()
+    lone["dead"].finish(-signal.SIGKILL)
+    gateways[2].reset()
     shared, *others = railyard.json("transfers", box)
     assert [transfer["workers"][0]["node"] for transfer in others] == ["live", "dead"]
 

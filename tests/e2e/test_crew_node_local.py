@@ -83,7 +83,7 @@ def test_a_node_that_never_delivers_is_named(
     # The first to come calls the roll, so its --wait is how long the others have to start.
     first = launch(doomed, [None, "b", None], "save", HERE, "dead", "--wait=100")
     first.jobs[1].wait_until(lambda: any(
-        "/claims/" in path for path in Folder(tmp_path / "dead").paths()))
+        path.endswith("/claims/brief.0/claim") for path in Folder(tmp_path / "dead").paths()))
     dead = launch(railyard, ["a", None, "a"], "save", HERE, "dead", "--wait=3")
     first.jobs[1].finish(-signal.SIGKILL)
     assert "missing ranks 1-2" in absent.fails(Exit.FAILED)

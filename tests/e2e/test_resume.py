@@ -12,17 +12,25 @@ from harness import faults
 from harness.command import EXPIRING_TIMEOUT, Exit, Job, Railyard, Word, stop_tracing
 from harness.crew import held_at, receipts
 from harness.gateway import Gateway
+from harness.hosts import eventually
 from harness.messages import is_complete, is_log_write, is_upload
 from harness.places import Folder, Place, Prefix
 from harness.trees import PART_BYTES, contents, flip_bit, make_tree, noise, totals
 
 
+def has_taken_its_signals(job: Job) -> bool:
+    return bool(re.search(r"ShdPnd:\s+0+\n", Path(f"/proc/{job.process.pid}/status").read_text()))
+
+
 def stop(job: Job, how: signal.Signals) -> None:
     job.process.send_signal(how)
-    stop_tracing(job)
     if how == signal.SIGKILL:
+        stop_tracing(job)
         job.finish(-how)
     else:
+        # A command that is let go before it has taken the signal may finish its work.
+        job.wait_until(lambda: job.process.poll() is not None or has_taken_its_signals(job))
+        stop_tracing(job)
         assert "resume" in job.finish(128 + how).message
 
 
@@ -30,7 +38,7 @@ def interrupt(railyard: Railyard, gateway: Gateway, how: signal.Signals, place: 
               *words: Word, parts: int = 5) -> int:
     """Stops a transfer once so many parts have their receipts in `place`. Returns their bytes."""
     gateway.stall_after(parts)
-    job = railyard.via(gateway).start(*words)
+    job = railyard.via(gateway).without_timeout().start(*words)
     job.wait_until(lambda: receipts(place) == parts)
     stop(job, how)
     gateway.reset()
@@ -82,13 +90,14 @@ def test_cp_to_s3_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway, larg
 def test_a_save_of_small_files_resumes(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                        tmp_path: Path, out: Path) -> None:
     source = make_tree(tmp_path / "source", {f"{i:03}": noise(200_000, i) for i in range(150)})
-    gateway.hang(lambda request: is_upload(request) and request.path[-3:] >= "100")
+    # Requests that hang could fill the window before an earlier file has had its turn.
+    gateway.inject(faults.slow_down, lambda each: is_upload(each) and each.path[-3:] >= "100")
     job = railyard.via(gateway).without_timeout().start("save", source, s3 / "box")
-    job.wait_until(lambda: receipts(s3) >= 3)  # Of 27 files each.
+    job.wait_until(lambda: receipts(s3) == 4)  # A batch has 4 MiB, or 21 files, so no more can end.
     stop(job, signal.SIGTERM)
     gateway.reset()
     railyard.via(gateway)("save", source, s3 / "box")
-    assert gateway.pieces() <= 150 - 3 * 27
+    assert gateway.pieces() <= 150 - 4 * 21
     assert len(railyard.version_names(s3 / "box")) == 1
     railyard("restore", s3 / "box", out)
     assert contents(out) == contents(source)
@@ -166,8 +175,9 @@ def test_a_kill_between_complete_and_commit(railyard: Railyard, each_s3: Prefix,
 def test_an_outage_fails_after_the_timeout_and_resumes(
         railyard: Railyard, s3: Prefix, gateway: Gateway, large: Path, out: Path) -> None:
     gateway.stall_after(5)
+    # Each hedge sends its bytes anew, which counts as progress and puts the timeout off.
     message = railyard.via(gateway).fails(Exit.UNAVAILABLE, "save", large, s3 / "box",
-                                          EXPIRING_TIMEOUT)
+                                          EXPIRING_TIMEOUT, "--retry-count=1")
     gateway.reset()
     arrived = receipts(s3) * PART_BYTES
     report = railyard.via(gateway).json("save", large, s3 / "box")
@@ -179,11 +189,11 @@ def test_an_outage_fails_after_the_timeout_and_resumes(
 
 def test_a_signal_stops_a_wait_for_a_silent_store(railyard: Railyard, s3: Prefix,
                                                   gateway: Gateway) -> None:
-    gateway.hang()
     for command in ("ls", "cat", "rm", "versions", "verify"):
-        before = len(gateway.requests())
+        gateway.reset()
+        gateway.hang()
         job = railyard.via(gateway).start(command, s3 / "x", "--transaction-timeout", "600")
-        job.wait_until(lambda: len(gateway.requests()) > before)
+        job.wait_until(gateway.requests)
         job.process.send_signal(signal.SIGINT)
         assert "stopped" in job.finish(Exit.INTERRUPTED).message
 
@@ -191,11 +201,11 @@ def test_a_signal_stops_a_wait_for_a_silent_store(railyard: Railyard, s3: Prefix
 def test_a_signal_leaves_no_scratch_object(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                            small: Path) -> None:
     trial = gateway.hang(lambda r: r.method == "PUT" and "-probe-" in r.path, after=1)
-    job = railyard.via(gateway).start("cp", small / "weights", s3 / "weights")
+    job = railyard.via(gateway).without_hedging().start("cp", small / "weights", s3 / "weights")
     job.wait_until(lambda: trial.fired)
     job.process.send_signal(signal.SIGINT)
     job.finish(Exit.INTERRUPTED)
-    assert s3.paths() == []
+    eventually(lambda: s3.paths() == [])  # The command waits only briefly for its removal's reply.
 
 
 def test_a_second_signal_ends_what_cannot_stop_cleanly(railyard: Railyard, tmp_path: Path) -> None:
@@ -204,8 +214,7 @@ def test_a_second_signal_ends_what_cannot_stop_cleanly(railyard: Railyard, tmp_p
     with open(tmp_path / "stuck", "r+b", buffering=0):
         job.wait_until(lambda: "stuck" in subprocess.getoutput(f"ls -l /proc/{job.process.pid}/fd"))
         job.process.send_signal(signal.SIGINT)
-        status = Path(f"/proc/{job.process.pid}/status")
-        job.wait_until(lambda: re.search(r"ShdPnd:\s+0+\n", status.read_text()))
+        job.wait_until(lambda: has_taken_its_signals(job))
         with pytest.raises(subprocess.TimeoutExpired):
             job.process.wait(timeout=0.3)
         job.process.send_signal(signal.SIGTERM)

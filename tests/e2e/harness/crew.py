@@ -1,6 +1,8 @@
 """The workers of a collective transfer, each a process on a node of its own."""
 
 import json
+import os
+import re
 import signal
 import time
 from collections.abc import Iterable, Mapping
@@ -32,9 +34,17 @@ class Crew:
         for rank, job in self.jobs.items():
             job.wait_until(lambda: any(f"/members/{rank}/" in path for path in place.paths(below)))
 
+    def wait_for_the_plan(self, place: Place) -> None:
+        """Until the leader of a copy has published it, so that no worker walks the source again."""
+        next(iter(self.jobs.values())).wait_until(
+            lambda: any(path.endswith("/results/all-brief/result") for path in place.paths()))
+
     def release(self) -> None:
         """Lets those go on that are `held_at` a file."""
         for job in self.jobs.values():
+            # Until strace has started the command, there may be no tracer to stop.
+            name = Path(f"/proc/{job.process.pid}/comm")
+            job.wait_until(lambda: job.process.poll() is not None or name.read_text() != "strace\n")
             stop_tracing(job)
 
     def kill(self, *ranks: int) -> None:
@@ -47,9 +57,11 @@ class Crew:
             job.finish(-signal.SIGKILL)
 
     def stop(self, rank: int) -> Job:
-        """The worker is the caller's from here on."""
-        self.jobs[rank].process.send_signal(signal.SIGSTOP)
-        return self.jobs.pop(rank)
+        """Returns once all its threads have stopped. The worker is the caller's from here on."""
+        job = self.jobs.pop(rank)
+        job.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, job.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        return job
 
     def succeeds(self) -> list[Any]:
         """Returns the workers' reports, which must tell of one and the same result."""
@@ -61,10 +73,14 @@ class Crew:
         return reports
 
     def fails(self, *codes: Exit) -> str:
-        """Returns the message, which like the code must be the same on all."""
+        """Returns the message. All must have the same code and the same cause.
+
+        They may name different ranks: one that starts too late for the launch meets the cause anew.
+        """
         results = [job.finish(None) for job in self.jobs.values()]
         assert all(result.code in codes for result in results), results
-        assert len({(result.code, result.message) for result in results}) == 1, results
+        assert len({(result.code, re.sub(r"^railyard: rank \d+ on \w+:", "", result.message))
+                    for result in results}) == 1, results
         return results[0].message
 
 
