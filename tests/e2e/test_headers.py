@@ -160,6 +160,18 @@ def test_a_header_that_the_store_refuses_is_named(railyard: Railyard, each_s3: P
         "x-amz-storage-class: NO_SUCH")
 
 
+def test_check_sends_the_headers_of_a_file_but_no_lock(railyard: Railyard, s3: Prefix,
+                                                       gateway: Gateway) -> None:
+    command = railyard.via(gateway).with_env(
+        RAILYARD_HEADER="x-amz-storage-class: NO_SUCH\nx-amz-object-lock-legal-hold: ON")
+    findings = command.json("net", "check", s3 / "", code=Exit.FAILED)["findings"]
+    refused = [each["problem"] for each in findings if "x-amz-storage-class" in each["fix"]]
+    assert [problem.partition(" fails")[0] for problem in refused] == [
+        "an upload of a file", "an upload in parts"]
+    assert not gateway.requests(lambda each: "x-amz-object-lock-legal-hold" in each.headers)
+    assert s3.paths() == []
+
+
 def test_encryption_that_the_store_lacks_is_named(railyard: Railyard, s3: Prefix, gateway: Gateway,
                                                   small: Path) -> None:
     gateway.inject(faults.refuse(501, "NotImplemented"), lambda each: ENCRYPTION in each.headers)

@@ -288,6 +288,10 @@ def head_as_get(request, forward):
     ("HEAD", head_as_get, lambda request: request.method == "HEAD"),
     ("a listing", faults.refuse(403, "AccessDenied"), is_listing),
     ("an upload in parts", faults.refuse(405, "MethodNotAllowed"), is_initiate),
+    ("an upload in parts", faults.refuse(400, "InvalidRequest"),
+     lambda request: request.headers.get("x-amz-checksum-algorithm") == "CRC32C"),
+    ("an upload of a file", faults.refuse(413, "EntityTooLarge"),
+     lambda request: int(request.headers.get("x-amz-decoded-content-length", 0)) > MIB),
     ("a read of a range", lambda request, forward: forward(request.without("range").signed()),
      lambda request: "range" in request.headers),
 ])

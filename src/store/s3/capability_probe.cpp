@@ -12,29 +12,21 @@
 #include "store/s3/capability_probe.hpp"
 
 #include <algorithm>
-#include <array>
-#include <condition_variable>
 #include <mutex>
 
-#include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "io/parallel.hpp"
-#include "store/memory_payload.hpp"
-#include "store/s3/server_checksum.hpp"
-#include "store/s3/trailer_checksum_body.hpp"
+#include "store/s3/write_tests.hpp"
 
 namespace railyard::s3 {
 namespace {
 
-constexpr std::string_view scratch_bytes = "railyard";
 constexpr std::size_t endpoints_asked_at_once = 16;
 constexpr Duration reprobe_interval = 250ms;
 // An endpoint that takes longer than this to answer is probed again later, and delays nothing.
 constexpr Duration endpoint_timeout = 300ms;
 constexpr Duration pause_after_no_answer = 2s;
-// A racer's thread may never start, so the others wait only this long for it.
-constexpr Duration max_wait_for_racers = 100ms;
 
 std::vector<bool> only(std::size_t endpoint, std::size_t count) {
   std::vector<bool> chosen(count);
@@ -64,24 +56,6 @@ std::optional<Reply> ask(Session& session, Request request, std::vector<bool> en
     return std::nullopt;
   }
 }
-
-// Runs two tests at once.
-std::array<bool, 2> both(const std::function<bool()>& first, const std::function<bool()>& second) {
-  std::array<bool, 2> results{};
-  parallel_for(2, 2, [&](std::size_t index) { results[index] = index == 0 ? first() : second(); });
-  return results;
-}
-
-/// The scratch bytes, with whatever checksum is claimed for them.
-class FixedChecksumPayload final : public MemoryPayload {
- public:
-  explicit FixedChecksumPayload(std::uint32_t checksum)
-      : MemoryPayload(scratch_bytes), checksum_(checksum) {}
-  [[nodiscard]] std::optional<std::uint32_t> last_checksum() const override { return checksum_; }
-
- private:
-  std::uint32_t checksum_;
-};
 
 class CapabilityProbe {
  public:
@@ -115,7 +89,7 @@ class CapabilityProbe {
     std::vector<std::function<void()>> tests;
     if (with_race) tests.emplace_back([&] { known.create_if_absent = race(writable); });
     if (!known.capabilities && !only_races)
-      tests.emplace_back([&] { known.capabilities = probe_capabilities(writable); });
+      tests.emplace_back([&] { known.capabilities = tests_on(key_, writable).capabilities(); });
     parallel_for(tests.size(), tests.size(), [&](std::size_t index) { tests[index](); });
 
     const std::lock_guard lock(bucket->mutex);
@@ -158,19 +132,18 @@ class CapabilityProbe {
     written_.push_back({key_, endpoint});
   }
 
-  bool race(const std::vector<bool>& writable) {
+  WriteTests tests_on(const std::string& key, const std::vector<bool>& writable) {
     Request request = put();
-    request.key += "-race";
-    request.needs_new_connection = true;
-    request.headers["if-none-match"] = "*";
+    request.key = key;
     request.options.endpoints = writable;
-    written_.push_back({request.key, writable});
+    return {session_, request, [this](const Request& each) { return session_.send(each); }};
+  }
+
+  bool race(const std::vector<bool>& writable) {
+    const std::string key = key_ + "-race";
+    written_.push_back({key, writable});
     const Instant started = session_.now();
-    const bool is_atomic = has_one_winner(
-        [&](std::size_t) { return session_.send(request, scratch_bytes); },
-        [&](const Reply& reply) {
-          session_.fail_with({.verb = "write in", .key = std::string(parent_of(key_))}, reply);
-        });
+    const bool is_atomic = tests_on(key, writable).has_one_winner();
     write_time_ = std::max(write_time_, session_.now() - started);
     return is_atomic;
   }
@@ -210,28 +183,6 @@ class CapabilityProbe {
     if (differing.size() > agreeing.size()) fail_foreign_endpoint(session_, agreeing, differing);
     if (!differing.empty()) fail_foreign_endpoint(session_, differing, agreeing);
     return std::ranges::all_of(unknown, [&](std::size_t endpoint) { return writable[endpoint]; });
-  }
-
-  Capabilities probe_capabilities(const std::vector<bool>& writable) {
-    Request request = put();
-    request.options.endpoints = writable;
-    if (!refuses_wrong_checksum(session_, request, Integrity::crc32c)) return {};
-
-    // A server that does not know the encoding would store its framing as data, and take any
-    // trailer.
-    const std::uint32_t checksum = crc32c(scratch_bytes);
-    const auto [takes_wrong, takes_right] = both([&] { return takes_trailer(request, ~checksum); },
-                                                 [&] { return takes_trailer(request, checksum); });
-    return {.checks_crc32c = true, .checks_trailers = takes_right && !takes_wrong};
-  }
-
-  bool takes_trailer(Request request, std::uint32_t checksum) {
-    FixedChecksumPayload payload(checksum);
-    TrailerChecksumBody body(payload, session_.context());
-    request.body = &body;
-    request.expects_bad_digest = true;
-    request.expects_internal_error = true;
-    return session_.send(request).is_ok();
   }
 
   Session& session_;
@@ -316,42 +267,6 @@ std::optional<Reply> second_opinion(Session& session, Bucket& bucket, const Requ
 }
 
 }  // namespace
-
-bool has_one_winner(const std::function<Reply(std::size_t racer)>& create,
-                    const std::function<void(const Reply&)>& fail_with) {
-  std::array<Reply, racers> replies;
-  std::mutex mutex;
-  std::condition_variable arrived;
-  std::size_t ready = 0;
-  const auto deadline = std::chrono::steady_clock::now() + max_wait_for_racers;
-  parallel_for(racers, racers, [&](std::size_t racer) {
-    std::unique_lock lock(mutex);
-    if (++ready == racers) arrived.notify_all();
-    arrived.wait_until(lock, deadline, [&] { return ready == racers; });
-    lock.unlock();
-    replies[racer] = create(racer);
-  });
-  for (const Reply& reply : replies) {
-    if (reply.status == 501 || reply.code == "NotImplemented" || reply.code == "InvalidArgument" ||
-        reply.code == "InvalidRequest")
-      return false;
-    if (!reply.is_ok() && reply.status != 412) fail_with(reply);
-  }
-  // There is none if the winner's request was sent twice, and lost to itself.
-  return std::ranges::count_if(replies, &Reply::is_ok) <= 1;
-}
-
-bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity) {
-  if (integrity == Integrity::crc32c) {
-    put.headers[crc32c_header_name] = crc32c_header(~crc32c(scratch_bytes));
-  } else {
-    put.headers["content-md5"] = to_base64(md5(""));
-  }
-  put.expects_bad_digest = true;
-  // A server that refuses the header altogether says so by another code.
-  const Reply reply = session.send(put, scratch_bytes, integrity);
-  return reply.code == "BadDigest" || reply.code == "XAmzContentChecksumMismatch";
-}
 
 Capabilities capabilities_of(Session& session, const std::string& prefix) {
   return probed(session, prefix, &ProbeResults::capabilities, /*with_race=*/false);

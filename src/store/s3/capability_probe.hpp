@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <string>
 #include <vector>
@@ -36,16 +35,5 @@ std::vector<bool> endpoints_for_removal(Session& session, const std::string& pre
 /// ErrorKind::unavailable if the others seem healthy, but none answers in time.
 Reply send_read(Session& session, Request request,
                 const std::function<bool(const Reply&)>& finds_nothing = {});
-
-inline constexpr std::size_t racers = 8;
-
-/// Calls `create` for all racers at once. Each must send a PUT with If-None-Match for the same new
-/// key. Returns whether at most one succeeded: some servers look for the key and write it in two
-/// steps, which a PUT over an existing object does not reveal.
-bool has_one_winner(const std::function<Reply(std::size_t racer)>& create,
-                    const std::function<void(const Reply&)>& fail_with);
-
-/// Whether the server refuses a body whose checksum is wrong.
-bool refuses_wrong_checksum(Session& session, Request put, Integrity integrity);
 
 }  // namespace railyard::s3

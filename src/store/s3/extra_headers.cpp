@@ -180,6 +180,13 @@ Fields ExtraHeaders::for_request(std::string_view method, std::string_view key,
   return chosen;
 }
 
+Fields ExtraHeaders::for_scratch_file() const {
+  Fields chosen = for_request("PUT", "file", {});
+  std::erase_if(chosen,
+                [](const auto& header) { return header.first.starts_with("x-amz-object-lock-"); });
+  return chosen;
+}
+
 bool ExtraHeaders::is_secret_in(std::string_view text) const {
   return std::ranges::any_of(headers_, [&](const auto& header) {
     return is_secret_header(header.first) && quotes_secret(text, header.second);

@@ -22,6 +22,10 @@ class ExtraHeaders {
   [[nodiscard]] Fields for_request(std::string_view method, std::string_view key,
                                    const Fields& query) const;
 
+  /// Those that a file's object gets, for a scratch object that stands in for one. An object lock
+  /// is left out, since it would keep the scratch object from being removed.
+  [[nodiscard]] Fields for_scratch_file() const;
+
   [[nodiscard]] bool has(std::string_view name) const { return headers_.contains(name); }
   /// Whether the text holds a value that must not be printed.
   [[nodiscard]] bool is_secret_in(std::string_view text) const;

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/memory_payload.hpp"
 #include "store/s3/listing.hpp"
 #include "store/s3/multipart.hpp"
 #include "store/s3/scratch.hpp"
@@ -16,6 +17,13 @@ namespace {
 
 constexpr std::string_view content = "0123456789";
 constexpr std::string_view proxy_advice = "check what is in front of the store";
+
+/// Bytes that pose as a local file's, so that they are sent as those are.
+class FilePayload final : public MemoryPayload {
+ public:
+  using MemoryPayload::MemoryPayload;
+  [[nodiscard]] std::optional<std::string_view> in_memory() const override { return std::nullopt; }
+};
 
 struct RequestKind {
   std::string_view name;
@@ -35,6 +43,7 @@ class RequestCheck {
     attempt({"HEAD", "s3:GetObject"}, [&] { head(); });
     attempt({"a read of a range", "s3:GetObject"}, [&] { read_range(); });
     attempt({"a listing", "s3:ListBucket"}, [&] { list(); });
+    attempt({"an upload of a file", "s3:PutObject"}, [&] { upload_whole(); });
     if (attempt({"an upload in parts", "s3:PutObject"}, [&] { upload_in_parts(); }))
       attempt({"aborting an upload", "s3:AbortMultipartUpload", false}, [&] { abort_upload(); });
     attempt({"a removal", "s3:DeleteObject", false}, [&] { remove(); });
@@ -103,10 +112,26 @@ class RequestCheck {
             "it lacks an object that has just been written");
   }
 
+  void upload_whole() {
+    Scratch other(session_, prefix_, path_);
+    capabilities_ = other.tests().capabilities();
+    other.write_as_file(file_, capabilities_);
+    require_file_in(other);
+  }
+
   void upload_in_parts() {
     Scratch other(session_, prefix_, path_);
-    other.write_in_parts(content);
-    require(session_.require(other.request("GET")).body == content, "it stores other bytes");
+    other.write_in_parts(file_, capabilities_);
+    require_file_in(other);
+  }
+
+  void require_file_in(const Scratch& scratch) {
+    const Request get = scratch.request("GET");
+    const Reply reply = session_.send(get);
+    // An object in an archive class cannot be read back.
+    if (reply.code == "InvalidObjectState") return;
+    if (!reply.is_ok()) session_.fail_with(get, reply);
+    require(reply.body == file_bytes_, "it stores other bytes");
   }
 
   void abort_upload() {
@@ -134,6 +159,10 @@ class RequestCheck {
   const std::string& prefix_;
   std::size_t path_;
   Scratch scratch_;
+  // Only a file of more than one chunk is sent with its checksum in a trailer.
+  const std::string file_bytes_ = std::string(mib, 'r').append(content);
+  FilePayload file_{file_bytes_};
+  Capabilities capabilities_;
   std::vector<Finding> findings_;
 };
 

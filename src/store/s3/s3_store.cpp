@@ -17,6 +17,7 @@
 #include "store/s3/object_reader.hpp"
 #include "store/s3/refusal.hpp"
 #include "store/s3/server_checksum.hpp"
+#include "store/s3/write_tests.hpp"
 #include "store/s3/xml.hpp"
 
 namespace railyard::s3 {
@@ -263,13 +264,22 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
     return std::string(prefix_).append(key);
   }
 
-  std::vector<bool> write_endpoints() {
+  // A policy may allow only certain keys, and so no scratch object. Then the result is nothing.
+  template <class T>
+  std::optional<T> unless_probe_is_denied(const std::function<T()>& probe) {
     try {
-      if (!is_probe_denied_) return endpoints_for_writing(session_, prefix_);
+      if (!is_probe_denied_) return probe();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::denied) throw;
       is_probe_denied_ = true;
     }
+    return std::nullopt;
+  }
+
+  std::vector<bool> write_endpoints() {
+    const auto probed = unless_probe_is_denied<std::vector<bool>>(
+        [&] { return endpoints_for_writing(session_, prefix_); });
+    if (probed) return *probed;
     const std::lock_guard lock(pinned_mutex_);
     if (pinned_.empty()) pinned_ = endpoints_without_probe(session_);
     return pinned_;
@@ -289,22 +299,17 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
             .options = {.endpoints = endpoints_for_removal(session_, prefix_)}};
   }
 
-  // A policy may allow only certain keys, and so no scratch object. Every server takes an MD5.
+  // Every server takes an MD5, so that needs no probe.
   Capabilities capabilities(bool with_race = false) {
-    if (is_probe_denied_) return {};
-    try {
+    const auto probed = unless_probe_is_denied<Capabilities>([&] {
       if (with_race) has_create_if_absent(session_, prefix_);
       return capabilities_of(session_, prefix_);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::denied) throw;
-      is_probe_denied_ = true;
-      return {};
-    }
+    });
+    return probed.value_or(Capabilities{});
   }
 
   Integrity integrity_for(std::uint64_t bytes) {
-    const bool crc = bytes > max_md5_bytes && capabilities().checks_crc32c;
-    return crc ? Integrity::crc32c : Integrity::md5;
+    return bytes > max_md5_bytes ? best_integrity(capabilities()) : Integrity::md5;
   }
 
   bool takes_trailer(const Payload& payload) {

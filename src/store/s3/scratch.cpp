@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "store/memory_payload.hpp"
-#include "store/s3/capability_probe.hpp"
 #include "store/s3/multipart.hpp"
 
 namespace railyard::s3 {
@@ -78,28 +77,29 @@ void Scratch::remove_now() {
   possible_writes_ = 0;
 }
 
-bool Scratch::is_created_once(const std::vector<std::size_t>& paths) {
-  return has_one_winner(
-      [&](std::size_t racer) {
-        MemoryPayload payload("racer");
-        HeaderChecksumBody body(payload, Integrity::md5, session_.context());
-        Request put = request("PUT");
-        put.headers["if-none-match"] = "*";
-        put.needs_new_connection = true;
-        put.options.path = paths[racer % paths.size()];
-        put.body = &body;
-        return send_write(put);
-      },
-      [&](const Reply& reply) { session_.fail_with(request("PUT"), reply); });
+WriteTests Scratch::tests() {
+  return {session_, request("PUT"), [this](const Request& put) { return send_write(put); }};
 }
 
-void Scratch::write_in_parts(std::string_view bytes) {
+void Scratch::write_as_file(Payload& payload, Capabilities capabilities) {
+  const auto body = body_for(payload, best_integrity(capabilities), capabilities.checks_trailers,
+                             session_.context());
+  Request put = request("PUT");
+  put.headers = session_.extra_headers().for_scratch_file();
+  put.body = body.get();
+  const Reply reply = send_write(put);
+  if (!reply.is_ok()) session_.fail_with(put, reply);
+}
+
+void Scratch::write_in_parts(Payload& payload, Capabilities capabilities) {
   throw_if_stopped(session_.context().stop);
   const Request put = request("PUT");
-  const std::string upload = begin_multipart(unstoppable_, put, Integrity::md5);
+  Request begin = put;
+  begin.headers = session_.extra_headers().for_scratch_file();
+  const std::string upload = begin_multipart(unstoppable_, begin, best_integrity(capabilities));
   try {
-    MemoryPayload payload(bytes);
-    const std::string part = put_multipart(unstoppable_, put, upload, {}, payload, false);
+    const std::string part =
+        put_multipart(unstoppable_, put, upload, {}, payload, capabilities.checks_trailers);
     ++possible_writes_;
     if (!finish_multipart(unstoppable_, put, upload, {part}))
       fail(ErrorKind::failed, "cannot write {}: the upload has gone", session_.url(key_));
@@ -117,14 +117,6 @@ Reply Scratch::write(std::string_view bytes, Fields headers) {
   MemoryPayload payload(bytes);
   HeaderChecksumBody body(payload, Integrity::md5, session_.context());
   return write(body, std::move(headers));
-}
-
-bool Scratch::verifies_checksum(Integrity integrity) {
-  throw_if_stopped(session_.context().stop);
-  ++possible_writes_;
-  const bool refused = refuses_wrong_checksum(unstoppable_, request("PUT"), integrity);
-  if (refused) --possible_writes_;
-  return refused;
 }
 
 Finding finding_from(const Error& error) {

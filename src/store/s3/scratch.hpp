@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "railyard/network.hpp"
 #include "store/s3/session.hpp"
+#include "store/s3/write_tests.hpp"
 
 namespace railyard::s3 {
 
@@ -25,12 +26,11 @@ class Scratch {
   /// Writes the object, and returns the server's final reply, which may be an error.
   Reply write(HeaderChecksumBody& body, Fields headers = {});
   Reply write(std::string_view bytes, Fields headers = {});
-  /// Whether the server refuses to write the object with a wrong checksum of this kind.
-  bool verifies_checksum(Integrity integrity);
-  /// Races to create the object, which must not exist, over all of `paths`. See has_one_winner().
-  bool is_created_once(const std::vector<std::size_t>& paths);
-  /// Writes the object as a multipart upload.
-  void write_in_parts(std::string_view bytes);
+  /// Tests that write this object. They must not outlive it.
+  WriteTests tests();
+  /// These two write the object as a save writes a file, to a server with these capabilities.
+  void write_as_file(Payload& payload, Capabilities capabilities);
+  void write_in_parts(Payload& payload, Capabilities capabilities);
   /// Removes the object as a save would. The destructor then removes any delete marker too.
   void remove_now();
   /// Whether a write has been given a version.

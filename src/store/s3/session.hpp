@@ -65,6 +65,7 @@ class Session {
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] Instant now() const { return context_.runtime.now(); }
   [[nodiscard]] const Config& config() const { return client_.config(); }
+  [[nodiscard]] const ExtraHeaders& extra_headers() const { return client_.headers(); }
 
  private:
   Reply send_once(const Request& request, const Fields& headers, const Bucket& bucket,

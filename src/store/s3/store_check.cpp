@@ -113,7 +113,7 @@ class StoreCheck {
                                session_.require(scratch.request("GET")).body == "first";
     bool is_atomic = spares_object;
     for (int race = 0; race < races && is_atomic; ++race)
-      is_atomic = Scratch(session_, prefix_, paths.front()).is_created_once(paths);
+      is_atomic = Scratch(session_, prefix_, paths.front()).tests().has_one_winner(paths);
     check_.create_if_absent = is_atomic;
     if (is_atomic) return;
     check_.findings.push_back(
@@ -149,8 +149,8 @@ class StoreCheck {
 
   void check_checksums(std::size_t path) {
     Scratch scratch(session_, prefix_, path);
-    check_.checks_crc32c = scratch.verifies_checksum(Integrity::crc32c);
-    check_.checks_md5 = scratch.verifies_checksum(Integrity::md5);
+    check_.checks_crc32c = scratch.tests().refuses_wrong_checksum(Integrity::crc32c);
+    check_.checks_md5 = scratch.tests().refuses_wrong_checksum(Integrity::md5);
     if (check_.checks_crc32c == false && check_.checks_md5 == false) {
       check_.findings.push_back(
           {false, "the store accepts a wrong checksum, so damage on the way shows only on reading",
