@@ -9,6 +9,7 @@
 #include "cluster/crew.hpp"
 
 #include <algorithm>
+#include <vector>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -123,7 +124,8 @@ void Crew::check_destination_is_shared() const {
                                members.size(), worker_.size, advice));
 }
 
-void Crew::commit_once(const std::function<std::string()>& commit) {
+void Crew::commit_once(const std::function<std::string()>& commit,
+                       const std::function<void()>& read_ahead) {
   check();
   const auto take = [&](const char* task) {
     return is_small() ? claims().take_own(task) : claims().take(task);
@@ -138,7 +140,18 @@ void Crew::commit_once(const std::function<std::string()>& commit) {
   // A latecomer with another command or source must be able to report that before the commit.
   await_latecomers();
   if (worker_.rendezvous_on_local_disk) check_destination_is_shared();
-  if (decide("verdict", {State::sealed}).is_final()) return;
+  JobState verdict;
+  std::vector<std::function<void()>> steps{[&] { verdict = decide("verdict", {State::sealed}); }};
+  if (read_ahead) {
+    steps.emplace_back([&] {
+      try {
+        read_ahead();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the commit meets the same fault.
+      }
+    });
+  }
+  run_together(store(), steps);
+  if (verdict.is_final()) return;
   committing_ = true;
   decide("outcome", {.state = State::done, .text = commit(), .rank = worker_.rank});
 }

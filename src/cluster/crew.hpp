@@ -76,8 +76,10 @@ class Crew final : public Coordinator {
   Team whole_team() { return {*this, "all", worker_.rank, worker_.size}; }
 
   /// Runs `commit` on one worker, as once() does, and ends the launch with its result. Once the
-  /// commit has begun, other workers' errors are ignored.
-  void commit_once(const std::function<std::string()>& commit);
+  /// commit has begun, other workers' errors are ignored. `read_ahead` runs on that worker while it
+  /// seals the launch, and so perhaps in vain. It must change nothing, and its Errors are ignored.
+  void commit_once(const std::function<std::string()>& commit,
+                   const std::function<void()>& read_ahead = {});
 
   void check_active() override;
 

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "io/parallel.hpp"
+#include "store/atomicity_test.hpp"
 
 namespace railyard {
 namespace {
@@ -49,21 +50,40 @@ std::optional<Rendezvous> read_launch(Store& store, const std::string& home, std
   return to_launch(store, home, number, read_framed(store, record_key(home, number)));
 }
 
+// Gives lower ranks time to create the launch. Rank 0 does not wait, and each doubling of the rank
+// waits longer, so that few workers try even if the first ones never come.
+std::optional<Rendezvous> await_launch(Store& store, const std::string& home, std::uint64_t number,
+                                       std::uint32_t rank, const Context& context) {
+  const Duration max_wait = std::bit_width(rank) * time_between_waves;
+  const Instant began = context.runtime.now();
+  for (Duration waited{}; waited < max_wait; waited = context.runtime.now() - began) {
+    context.runtime.sleep(std::clamp<Duration>(waited / 2, 10ms, 250ms), context.stop);
+    if (auto launch = read_launch(store, home, number)) return launch;
+  }
+  return std::nullopt;
+}
+
 Rendezvous try_to_join(Store& store, const std::string& home, const std::string& command_signature,
                        const WorkerSetup& worker, const Context& context) {
+  AtomicityTest* const test = store.atomicity_test();
   std::optional<Rendezvous> launch = newest_launch(store, home);
   bool is_own = launch && !store.get(member_key(*launch, worker.rank)) &&
                 has_heartbeat(store, *launch, context);
   const std::string member = encode(Member{worker.node, context.runtime.random_id()});
   for (;; is_own = true) {
     if (is_own && launch) {
+      if (test != nullptr) test->accept(launch->atomicity_proof);
       if (launch->command_signature != command_signature) return *launch;
       if (put_if_absent(store, member_key(*launch, worker.rank), member) == member) return *launch;
     }
     const std::uint64_t number = launch && launch_exists(store, *launch) ? launch->number + 1 : 1;
+    launch =
+        test != nullptr ? await_launch(store, home, number, worker.rank, context) : std::nullopt;
+    if (launch) continue;
     const Rendezvous own{.id = context.runtime.random_id(),
                          .command_signature = command_signature,
-                         .creator = worker.rank};
+                         .creator = worker.rank,
+                         .atomicity_proof = test != nullptr ? test->prove() : ""};
     launch =
         to_launch(store, home, number, put_if_absent(store, record_key(home, number), encode(own)));
   }
@@ -173,6 +193,8 @@ Rendezvous join_launch(Store& store, const std::string& home, const std::string&
   // launch's record there and do not race to write it.
   const std::uint64_t waves = std::bit_width(worker.rank / numbers_in_a_subfolder);
   if (waves > 0) context.runtime.sleep(waves * time_between_waves, context.stop);
+  AtomicityTest* const test = store.atomicity_test();
+  const auto preparation = test != nullptr ? test->prepare(worker.rank == 0) : nullptr;
   for (int tries = 1;; ++tries) {
     try {
       return try_to_join(store, home, command_signature, worker, context);

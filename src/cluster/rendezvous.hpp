@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/codec.hpp"
 #include "cluster/heartbeat.hpp"
 
 namespace railyard {
@@ -35,6 +36,7 @@ struct Rendezvous {
   std::string id;
   std::string command_signature;  ///< Describes the creator's command.
   std::uint32_t creator = 0;
+  std::string atomicity_proof;  ///< The creator's, if the store has an AtomicityTest.
 
   [[nodiscard]] std::string folder() const;
   [[nodiscard]] std::string heartbeat_key() const { return folder() + "pulse"; }
@@ -44,13 +46,14 @@ struct Rendezvous {
   [[nodiscard]] std::string result_key(std::string_view task) const;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.id, self.command_signature, self.creator);
+    codec(self.id, self.command_signature, self.creator, format1::end, self.atomicity_proof);
   }
 };
 
 /// Joins the launch that this worker belongs to, or creates it. No job id is needed: a launch is
 /// the worker's own if its rank is free there, and the launch was created or sent a heartbeat after
 /// this call began. If the launch has another `command_signature`, it is returned but not joined.
+/// A worker that finds a launch takes its creator's proof for the store's AtomicityTest.
 Rendezvous join_launch(Store& store, const std::string& home, const std::string& command_signature,
                        const WorkerSetup& worker, const Context& context);
 

@@ -155,6 +155,7 @@ class TransferStateLost : public Error {
   explicit TransferStateLost(std::string_view location);
 };
 
+class AtomicityTest;
 class FileSystemCalls;
 
 enum class Listing : std::uint8_t {
@@ -208,6 +209,8 @@ class Store : public Source {
   /// Begins, in the background, whatever the first write would wait for. Errors are left to that
   /// write. The result may be null.
   [[nodiscard]] virtual std::unique_ptr<Runtime::Task> prepare_writes() { return nullptr; }
+  /// Null if create() needs no test.
+  virtual AtomicityTest* atomicity_test() { return nullptr; }
   /// Null unless the store is a folder of a real file system.
   virtual FileSystemCalls* file_system_calls() { return nullptr; }
 };

@@ -162,6 +162,8 @@ def test_a_header_that_the_store_refuses_is_named(railyard: Railyard, each_s3: P
 
 def test_check_sends_the_headers_of_a_file_but_no_lock(railyard: Railyard, s3: Prefix,
                                                        gateway: Gateway) -> None:
+    gateway.inject(faults.refuse(400, "InvalidStorageClass"),
+                   lambda each: "x-amz-storage-class" in each.headers)
     command = railyard.via(gateway).with_env(
         RAILYARD_HEADER="x-amz-storage-class: NO_SUCH\nx-amz-object-lock-legal-hold: ON")
     findings = command.json("net", "check", s3 / "", code=Exit.FAILED)["findings"]

@@ -64,6 +64,38 @@ def test_create_if_absent_must_survive_a_race(railyard, s3, gateway, medium):
     assert s3.paths() == ["meta/config", "weights"]
 
 
+def races(gateway):
+    return {each.path for each in gateway.requests(lambda request: request.path.endswith("-race"))}
+
+
+def test_a_crew_races_once_for_each_list_of_endpoints(railyard, s3, gateways, small):
+    def about(method, end):
+        return lambda request: request.method == method and request.path.endswith(end)
+
+    usual, other = gateways[:2]
+    members = about("PUT", "/member")
+    usual.hold(about("GET", "/launch"), until=lambda: usual.served(about("PUT", "/launch")))
+    for gateway in (usual, other):
+        gateway.hold(is_upload, until=lambda: usual.pieces(members) + other.pieces(members) >= 4)
+    command, save = railyard.via(usual).without_hedging(), ("save", small, s3 / "box")
+    # Rank 1 comes before the launch is created, and the last two after.
+    crew = Crew(command, *save, size=4, ranks=[1])
+    crew.jobs[1].wait_until(lambda: usual.requests(about("GET", "/launch")))
+    crew.start(0, command, *save).wait_until(lambda: usual.pieces(members) >= 2)
+    crew.start(2, command, *save)
+    crew.start(3, command.via(other), *save)
+    crew.succeeds()
+    assert len(races(usual)) == len(races(other)) == 1
+
+
+def test_a_crew_trusts_no_store_for_holding_a_container(railyard, s3, gateway, small):
+    railyard("save", small, s3 / "box")
+    before = s3.paths()
+    gateway.inject(faults.ignore_conditions, lambda request: "if-none-match" in request.headers)
+    crew = Crew(railyard.via(gateway).without_hedging(), "save", small, s3 / "box", "--name=new")
+    assert "race" in crew.fails(Exit.UNSUPPORTED) and s3.paths() == before
+
+
 def test_a_copy_that_needs_no_create_if_absent_runs_no_race(railyard, s3, gateway, small):
     railyard.via(gateway)("cp", "-r", small, s3 / "")
     assert gateway.requests(lambda request: "if-none-match" in request.headers) == []

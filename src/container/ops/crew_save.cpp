@@ -109,12 +109,22 @@ class CrewSave final : public CollectiveJob {
   void commit(
       Crew& crew, const std::function<VersionRecord()>& build_version,
       const std::function<void()>& remove_leftovers = [] {}) {
-    crew.commit_once([&] {
-      auto version = session_->outcome();
-      if (!version) version = session_->commit(build_version(), request_.replace);
-      session_->publish_save(remove_leftovers);
-      return encode(*version);
-    });
+    bool is_open = false;
+    const auto read_ahead = [&] {
+      Container& container = session_->container();
+      run_together(store_,
+                   {[&] { is_open = container.open() && container.is_open(session_->transfer()); },
+                    [&] { const auto preparation = store_.prepare_writes(); }});
+    };
+    crew.commit_once(
+        [&] {
+          // The transfer may have ended since it was seen open. The log then refuses this commit.
+          auto version = is_open ? std::nullopt : session_->outcome();
+          if (!version) version = session_->commit(build_version(), request_.replace);
+          session_->publish_save(remove_leftovers);
+          return encode(*version);
+        },
+        read_ahead);
   }
 
   SaveDescriptor prepare(Crew& crew, std::shared_ptr<SaveSession> lost) {
@@ -131,17 +141,19 @@ class CrewSave final : public CollectiveJob {
       descriptor.plan = plan.head();
       hold(descriptor.transfer);
       if (descriptor.committed) return descriptor;
-      try {
+      const auto prepare_transfer = [&] {
         planner_.write_intent_list(plan, descriptor.transfer);
         VersionSink sink = planner_.make_sink(descriptor.transfer);
         prepare_work(planner_.transfer(plan, sink, descriptor.begin_result()), context_);
+      };
+      try {
+        run_together(store_, {prepare_transfer, [&] { publish_plan(plan, crew); }});
       } catch (const TransferStateLost&) {
         // No other worker knows this transfer yet, and so none could give it up.
         if (crew.result_of(first_descriptor_task)) throw;
         lost = session_;
         return StartOver{std::current_exception()};
       }
-      publish_plan(plan, crew);
       // Until the descriptor is published, a cancellation cannot find this crew. This throws on
       // one.
       session_->outcome();

@@ -79,6 +79,7 @@ class PooledStore final : public Store, public TransferCalls {
     return task;
   }
 
+  AtomicityTest* atomicity_test() override { return home().atomicity_test(); }
   FileSystemCalls* file_system_calls() override { return home().file_system_calls(); }
 
   std::optional<std::size_t> request_window(bool to_write) override {
@@ -186,6 +187,11 @@ class PooledStore final : public Store, public TransferCalls {
   bool is_written(const FileSpec& file, std::string_view transfer_id) override {
     const auto [store, own] = route(file);
     return store.transfer_calls().is_written(own, transfer_id);
+  }
+
+  // A key may lead to any target, and those need not be like the container's own location.
+  bool has_md5_tags() override {
+    return (pool() == nullptr || pool()->targets.empty()) && home().transfer_calls().has_md5_tags();
   }
 
   bool upload_completed(const FileSpec& file, std::string_view upload,

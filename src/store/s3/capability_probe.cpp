@@ -13,7 +13,9 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
+#include "base/checksum.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "io/parallel.hpp"
@@ -93,7 +95,7 @@ class CapabilityProbe {
     parallel_for(tests.size(), tests.size(), [&](std::size_t index) { tests[index](); });
 
     const std::lock_guard lock(bucket->mutex);
-    bucket->results.create_if_absent = known.create_if_absent;
+    if (with_race) bucket->results.create_if_absent = known.create_if_absent;
     if (only_races) return;
     bucket->results.capabilities = known.capabilities;
     bucket->results.writable = writable;
@@ -274,6 +276,21 @@ Capabilities capabilities_of(Session& session, const std::string& prefix) {
 
 bool has_create_if_absent(Session& session, const std::string& prefix) {
   return probed(session, prefix, &ProbeResults::create_if_absent, /*with_race=*/true);
+}
+
+std::string race_proof(const Bucket& bucket) {
+  std::set<std::string> urls;
+  for (const Endpoint& endpoint : bucket.transport->path_set().endpoints)
+    urls.insert(endpoint.peer.url());
+  std::string way = bucket.name;
+  for (const std::string& url : urls) way.append(" ").append(url);
+  return short_digest(way);
+}
+
+void accept_race_proof(Bucket& bucket, std::string_view proof) {
+  if (proof != race_proof(bucket)) return;
+  const std::lock_guard lock(bucket.mutex);
+  if (!bucket.results.create_if_absent.has_value()) bucket.results.create_if_absent = true;
 }
 
 std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix) {

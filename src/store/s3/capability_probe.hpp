@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "store/s3/session.hpp"
@@ -16,6 +17,11 @@ Capabilities capabilities_of(Session& session, const std::string& prefix);
 /// Whether a race has shown create-if-absent to be atomic. If this comes before the other calls,
 /// one probe serves them all, and takes no longer for the race.
 bool has_create_if_absent(Session& session, const std::string& prefix);
+
+/// Stands for the bucket and its list of endpoints, which is what a race has tested.
+std::string race_proof(const Bucket& bucket);
+/// Takes another process's successful race for this one's, if it had the same race_proof().
+void accept_race_proof(Bucket& bucket, std::string_view proof);
 
 /// The endpoints that may take writes. An endpoint that comes alive later is probed then. Throws
 /// ErrorKind::conflict, naming the endpoint, if one does not show what the others wrote.

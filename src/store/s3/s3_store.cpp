@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "store/atomicity_test.hpp"
 #include "store/listing_sorter.hpp"
 #include "store/memory_payload.hpp"
 #include "store/s3/capability_probe.hpp"
@@ -53,7 +54,7 @@ std::size_t max_requests(std::uint64_t memory_bytes) {
   return std::clamp<std::size_t>(memory_bytes / bytes_each, 32, Transport::max_calls() * 4 / 5);
 }
 
-class S3Store final : public Store, public TransferCalls, public SmallReads {
+class S3Store final : public Store, public TransferCalls, public SmallReads, public AtomicityTest {
  public:
   S3Store(S3Client& client, std::string bucket, std::string prefix, const Context& context)
       : session_(client, std::move(bucket), context),
@@ -147,19 +148,26 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
     ObjectReader(session_, heads_, full_key(key), expected).confirm(range_bytes, crcs);
   }
 
-  std::unique_ptr<Runtime::Task> prepare_writes() override {
-    return session_.context().runtime.start(
-        [this](const std::stop_token&) { has_create_if_absent(session_, prefix_); });
+  std::unique_ptr<Runtime::Task> prepare_writes() override { return prepare(/*with_test=*/true); }
+
+  AtomicityTest* atomicity_test() override { return this; }
+
+  std::unique_ptr<Runtime::Task> prepare(bool with_test) override {
+    return session_.context().runtime.start([this, with_test](const std::stop_token&) {
+      if (with_test) has_create_if_absent(session_, prefix_);
+      capabilities_of(session_, prefix_);
+    });
   }
 
+  std::string prove() override {
+    require_create_if_absent();
+    return race_proof(*session_.bucket());
+  }
+
+  void accept(std::string_view proof) override { accept_race_proof(*session_.bucket(), proof); }
+
   bool create(std::string_view key, std::string_view bytes) override {
-    if (!has_create_if_absent(session_, prefix_)) {
-      fail(
-          ErrorKind::unsupported,
-          "{} ignores If-None-Match, at least when writers race, so two of them could destroy each "
-          "other's work; upgrade the server, or use a bucket without versioning or another store",
-          url(""));
-    }
+    require_create_if_absent();
     Request request = put_request(key);
     request.headers["if-none-match"] = "*";
     MemoryPayload payload(bytes);
@@ -262,6 +270,14 @@ class S3Store final : public Store, public TransferCalls, public SmallReads {
 
   [[nodiscard]] std::string full_key(std::string_view key) const {
     return std::string(prefix_).append(key);
+  }
+
+  void require_create_if_absent() {
+    if (has_create_if_absent(session_, prefix_)) return;
+    fail(ErrorKind::unsupported,
+         "{} ignores If-None-Match, at least when writers race, so two of them could destroy each "
+         "other's work; upgrade the server, or use a bucket without versioning or another store",
+         url(""));
   }
 
   // A policy may allow only certain keys, and so no scratch object. Then the result is nothing.
