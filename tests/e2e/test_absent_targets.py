@@ -104,7 +104,7 @@ def test_a_save_fails_if_its_target_is_unmounted_under_it(
     s3.write("source/state", b"state")
     words = ("save", s3 / "source", "pool/box", f"--oclass={oclass}")
     gateway.inject(faults.meanwhile(lambda: unmount(tmp_path / "t1")), is_download, times=1)
-    assert "target 1" in railyard.via(gateway).fails(Exit.UNAVAILABLE, *words)
+    assert "target 1" in railyard.via(gateway).without_hedging().fails(Exit.UNAVAILABLE, *words)
     assert railyard.version_names("pool/box") == []
     remount(tmp_path / "t1")
     railyard(*words)

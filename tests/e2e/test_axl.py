@@ -91,9 +91,12 @@ def test_bookkeeping_avoids_a_folder_that_cannot_be_written(axl: Caller, out: Pa
 def test_it_copies_in_the_background(axl: Caller, s3: Prefix, gateway: Gateway, small: Path,
                                      kind: str) -> None:
     gateway.hang(when=is_data)
-    codes, messages = axl.via(gateway).run(
-        f"create {kind} NULL add small {s3 / 'tree'} dispatch test free cancel test wait free")
-    assert codes == [0, 0, 0, 1, 1, 0, 0, 1, 0]
+    job = axl.via(gateway).start(f"create {kind} NULL add small {s3 / 'tree'} dispatch await go "
+                                 "test free cancel test wait free")
+    job.wait_until(lambda: gateway.requests(is_data))  # An earlier write could outlive the cancel.
+    (small.parent / "go").touch()
+    codes, messages = axl.outcome(job)
+    assert codes == [0, 0, 0, 0, 1, 1, 0, 0, 1, 0]
     assert len(messages) == 2 and "is running" in messages[0] and "was cancelled" in messages[1]
     assert s3.paths() == []
 
@@ -183,6 +186,7 @@ def test_stop_removes_temporary_files(axl: Caller, s3: Prefix, gateway: Gateway,
 def test_a_signal_handler_may_cancel(axl: Caller, ceph: Prefix, gateway: Gateway,
                                      large: Path) -> None:
     job = stall(axl, gateway, f"create sync NULL add {large} {ceph / 'tree'} dispatch")
+    job.wait_until(lambda: gateway.pieces(is_receipt) == PARTS_SERVED)
     held = open_uploads(ceph)
     job.process.send_signal(signal.SIGUSR1)
     assert job.finish().stderr == ""
@@ -196,6 +200,7 @@ def test_a_program_that_ends_early_can_resume(axl: Caller, s3: Prefix, gateway: 
                 f"create pthread state add {large} {s3 / 'tree'} dispatch await go {ending}")
     (tmp_path / "go").touch()
     assert not any(axl.outcome(job)[0])
+    gateway.reset()
     axl.succeeds("create pthread state resume wait free")
     assert s3.contents() == {"tree/weights": (large / "weights").read_bytes()}
 

@@ -123,7 +123,7 @@ def test_cat_tells_a_garbled_read_from_damage(railyard: Railyard, s3: Prefix, ga
                                               medium: Path) -> None:
     railyard("cp", medium / "weights", s3 / "weights")
     gateway.inject(faults.corrupt_reply, is_download, times=1)
-    result = railyard.via(gateway)("cat", s3 / "weights", code=Exit.UNAVAILABLE)
+    result = railyard.via(gateway).without_hedging()("cat", s3 / "weights", code=Exit.UNAVAILABLE)
     assert "the object is sound" in result.message
 
 

@@ -162,7 +162,8 @@ def test_a_version_that_goes_while_it_is_read_fails_cleanly(
     box = s3 / "box"
     save_steps(railyard, box, "a", "b")
     gateway.inject(faults.meanwhile(lambda: railyard("prune", box, "--keep", "1")), is_download)
-    message = railyard.via(gateway).fails(Exit.NOT_FOUND, *(w.format(box=box) for w in words))
+    command = railyard.via(gateway).without_hedging()
+    message = command.fails(Exit.NOT_FOUND, *(w.format(box=box) for w in words))
     assert "was removed while it was read" in message
 
 
@@ -171,7 +172,7 @@ def test_verifying_all_versions_passes_over_one_that_goes(railyard: Railyard, s3
     box = s3 / "box"
     save_steps(railyard, box, "a", "b")
     gateway.inject(faults.meanwhile(lambda: railyard("prune", box, "--keep", "1")), is_download)
-    assert railyard.via(gateway).json("verify", box)["versions"] == ["b"]
+    assert railyard.via(gateway).without_hedging().json("verify", box)["versions"] == ["b"]
 
 
 def test_ls_and_cat_look_into_any_version(railyard: Railyard, store: Place, tmp_path: Path) -> None:

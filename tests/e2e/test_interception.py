@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness.command import PATIENCE_S, Railyard
+from harness.command import HEALTH_NOTICE, PATIENCE_S, Railyard
 from harness.mounting import Mounter
 from harness.places import Place
 from harness.trees import MIB, contents, make_tree, noise
@@ -45,7 +45,7 @@ class Preloaded:
 
     def __call__(self, *words: str | Path) -> Run:
         done = subprocess.run(words, env=self.environment, capture_output=True, timeout=PATIENCE_S)
-        said = done.stderr.decode()
+        said = HEALTH_NOTICE.sub("", done.stderr.decode())
         assert done.returncode == 0 and REPORT.sub("", said) == "", said
         counts = REPORT.findall(said)
         return Run(done.stdout, *(sum(int(each[column]) for each in counts) for column in (0, 1)))

@@ -83,7 +83,9 @@ def test_a_reply_that_is_too_large(refused, s3: Prefix, gateway: Gateway, status
                                    filler: bytes, count: int) -> None:
     body = b"<ListBucketResult>" + filler * count + b"</ListBucketResult>"
     gateway.inject(lambda request, forward: Reply(status, {}, body), is_listing)
-    assert "is larger than" in refused(Exit.DAMAGED, "ls", s3 / "x", S3_ENDPOINT_URIS=gateway.url)
+    # A hedge would hold a second reply.
+    assert "is larger than" in refused(Exit.DAMAGED, "ls", s3 / "x", "--retry-count=0",
+                                       S3_ENDPOINT_URIS=gateway.url)
 
 
 @pytest.mark.parametrize("line, times, cause", [

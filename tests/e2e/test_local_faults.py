@@ -96,6 +96,7 @@ def test_a_file_that_changes_under_the_copy(railyard: Railyard, s3: Prefix, gate
     gateway.inject(faults.meanwhile(change_once), when=is_upload)
     words = [*command.split(), str(source), s3 / "to", "--memory", "8MiB"]
     assert "weights" in railyard.via(gateway).fails(Exit.SOURCE_CHANGED, *words)
+    gateway.reset()  # The command may have ended before the change has.
     assert railyard.version_names(s3 / "to") == []
     assert not any(path.endswith("/weights") for path in s3.paths())
 

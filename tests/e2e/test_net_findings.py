@@ -1,12 +1,13 @@
 """What net check makes of a store that refuses it, and what it leaves behind."""
 
 import signal
+import threading
 from typing import Any
 
 import pytest
 
 from harness import faults
-from harness.command import Exit, Railyard
+from harness.command import PATIENCE_S, Exit, Railyard
 from harness.gateway import Forward, Gateway
 from harness.messages import Reply, Request
 from harness.net import check_with_clock_error
@@ -48,13 +49,16 @@ def test_skew_is_measured_though_it_has_every_request_refused(railyard: Railyard
 
 def test_an_interrupted_check_removes_its_objects(railyard: Railyard, s3: Prefix,
                                                   gateway: Gateway) -> None:
+    started = threading.Event()
+
     def interrupt(request: Request, forward: Forward) -> Reply:
         reply = forward(request)
-        assert s3.paths()
+        assert s3.paths() and started.wait(PATIENCE_S)
         job.process.send_signal(signal.SIGINT)
         return reply
 
     gateway.inject(interrupt, lambda request: request.method == "PUT", times=1)
     job = railyard.via(gateway).start("net", "check", s3 / "")
+    started.set()
     job.finish(Exit.INTERRUPTED)
     assert s3.paths() == []

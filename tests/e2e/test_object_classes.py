@@ -216,7 +216,7 @@ def test_packed_files_share_objects_and_one_is_read_in_one_request(
     assert len({request.piece for request in gateway.requests()}) < 100
 
     gateway.reset()
-    railyard.via(gateway)("ls", box, "2/1500", "--newest")
+    railyard.via(gateway).without_hedging()("ls", box, "2/1500", "--newest")
     assert len({request.piece for request in gateway.requests()}) <= 7
     gateway.reset()
     assert railyard.via(gateway)("cat", box, "2/1500", "--newest").stdout == files["2/1500"]

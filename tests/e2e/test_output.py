@@ -17,9 +17,9 @@ import pytest
 from harness import faults
 from harness.command import Exit, Railyard, Word
 from harness.gateway import Gateway
-from harness.messages import is_upload
+from harness.messages import is_download, is_upload
 from harness.places import Prefix
-from harness.trees import MIB, NOT_UTF8, make_tree, totals
+from harness.trees import NOT_UTF8, make_tree, totals
 
 ERASE = "\x1b[K"
 
@@ -117,10 +117,13 @@ def test_the_progress_bar_fits_and_leaves_no_trace(
 def test_notices_stand_on_lines_of_their_own_above_the_bar(
         railyard: Railyard, s3: Prefix, gateways: list[Gateway], large: Path) -> None:
     good, bad = gateways[:2]
-    good.throttle(50 * MIB)
-    bad.inject(faults.drop, when=is_upload)
-    *notices, last = final_screen(
-        on_terminal(railyard.via(good, bad), 80, "save", large, s3 / "box"))
+    railyard("save", large, s3 / "box")
+    screens = [""]
+    # Unlike an upload, a download needs no gateway to be vetted in time.
+    good.hold(is_download, until=lambda: "%" in screens[-1].partition("railyard: ")[2])
+    bad.inject(faults.drop, when=is_download)
+    *notices, last = final_screen(on_terminal(railyard.via(good, bad).without_timeout(), 80,
+                                              "restore", s3 / "box", "out", watch=screens.append))
     assert notices and last == ""
     assert all(line.startswith("railyard: ") and " left" not in line for line in notices)
 

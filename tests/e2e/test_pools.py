@@ -129,7 +129,9 @@ def test_a_client_given_one_endpoint_discovers_the_rest(
         for gateway in gateways:
             gateway.reset()
         client(*words)
-        assert sum(gateway.pieces() > 0 for gateway in gateways) > 1
+        assert sum(bool(gateway.requests()) for gateway in gateways) > 1
+    # A save does not wait for gateways that are vetted late, so only the restore must use several.
+    assert sum(gateway.pieces() > 0 for gateway in gateways) > 1
     assert contents(out) == contents(large)
 
     for gateway in gateways:

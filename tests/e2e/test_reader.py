@@ -227,12 +227,13 @@ def test_ctrl_c_during_a_read_loses_no_byte(python: Python, s3: Place, gateway: 
 def test_ctrl_c_is_answered(python: Python, gateway: Gateway, call: str) -> None:
     gateway.hang(lambda request: request.path != "/")
     job = python.via(gateway).start(f"""
-        import signal
+        import signal, time
         signal.signal(signal.SIGINT, signal.default_int_handler)
         os.environ.update(RAILYARD_TRANSACTION_TIMEOUT="600", RAILYARD_QUIET="1")
         with raises(KeyboardInterrupt):
             {call}
-            signal.pause()
+            while True:  # pause() would miss a signal that came just before it.
+                time.sleep(0.01)
         say("interrupted")
     """)
     job.wait_until(gateway.requests)

@@ -10,7 +10,7 @@ import pytest
 
 from harness import faults
 from harness.checksums import with_own_crc
-from harness.command import Exit, Railyard
+from harness.command import EXPIRING_TIMEOUT, Exit, Railyard
 from harness.crew import Crew, on_reading, traced
 from harness.gateway import Gateway
 from harness.messages import is_download
@@ -100,7 +100,7 @@ def test_an_outage_changes_nothing_and_the_rerun_resumes(
     newer = save_step(railyard, s3 / "box", 200, 150)
     gateway.inject(faults.slow_down, is_download, after=250)
     railyard.via(gateway)("restore", s3 / "box", out, "--retry-count=0", "--memory=32M",
-                          code=Exit.UNAVAILABLE)
+                          EXPIRING_TIMEOUT, code=Exit.UNAVAILABLE)
     assert visible(out) == contents(older) and markers(out) == []
     assert railyard.json("restore", s3 / "box", out)["skipped_bytes"] > 0
     assert snapshot(out) == snapshot(newer)

@@ -256,7 +256,8 @@ def test_a_key_that_fails_in_a_batch_is_removed_alone(railyard: Railyard, s3: Pr
     result = b"<DeleteResult><Error><Code>InternalError</Code></Error></DeleteResult>"
     gateway.inject(lambda *_: Reply(200, body=result), lambda request: "delete" in request.query)
     gateway.inject(faults.refuse(403, "AccessDenied"), lambda r: r.path.endswith("/b"), times=1)
-    assert "old/b" in railyard.via(gateway).fails(Exit.DENIED, "rm", "-r", s3 / "old")
+    command = railyard.via(gateway).without_hedging()  # A hedge would get past the one refusal.
+    assert "old/b" in command.fails(Exit.DENIED, "rm", "-r", s3 / "old")
     railyard.via(gateway)("rm", "-r", s3 / "old")
     assert s3.paths() == []
 

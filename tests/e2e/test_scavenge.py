@@ -90,8 +90,8 @@ def test_no_parity_is_sent_when_every_node_comes(s3: Place, railyard: Railyard, 
                                                  cached_job: Job, states: States) -> None:
     die_after(bound_for(cached_job, s3 / "box"), states.write("one"))
     scavenge(railyard.via(gateway), cached_job, s3 / "box", ALL_COME)
-    others = [request for request in gateway.requests() if not is_upload(request)]
-    assert others and max(len(request.body) for request in others) < 50_000
+    others = gateway.requests(lambda request: request.method == "PUT" and not is_upload(request))
+    assert others and max(int(each.headers["content-length"]) for each in others) < 50_000
 
 
 def test_a_missing_node_is_rebuilt(store: Place, railyard: Railyard, cached_job: Job,

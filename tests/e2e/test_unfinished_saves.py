@@ -31,11 +31,12 @@ def holdings(place: Place) -> list[str]:
                                     "box/.railyard/anchors/", "box/.railyard/data/catalogue/"))]
 
 
-def die_saving(railyard: Railyard, source: str, box: str, holder: Place, *flags: str) -> None:
-    job = railyard.start("save", source, box, "--name=v", *flags)
+def die_saving(railyard: Railyard, gateway: Gateway, source: str, box: str, holder: Place) -> None:
+    job = railyard.via(gateway).without_timeout().start("save", source, box, "--name=v")
     job.wait_until(lambda: holder.paths("box/v/a/first"))
     job.process.kill()
     job.finish(-signal.SIGKILL)
+    gateway.reset()
 
 
 @pytest.mark.parametrize("remover", ["cancel", "destroy", "save"])
@@ -45,7 +46,7 @@ def test_the_users_files_outlast_an_unfinished_save(
         remover: str) -> None:
     store = s3 if kind == "s3" else new_place(kind)
     box = store / "box"
-    die_saving(railyard.via(gateway), source, box, store)
+    die_saving(railyard, gateway, source, box, store)
     own = {f"box/v/{path}": content for path, content in OWN.items()}
     store.fill(own)
     if remover == "cancel":
@@ -79,7 +80,7 @@ def test_an_unfinished_save_on_an_absent_target_is_freed_once_that_is_back(
         railyard: Railyard, new_place, gateway: Gateway, source: str, tmp_path: Path) -> None:
     target = new_place("posix")
     railyard("pool", "create", "pool", "--target", target / "")
-    die_saving(railyard.via(gateway), source, "pool/box", target)
+    die_saving(railyard, gateway, source, "pool/box", target)
     target.write("box/v/notes", b"own")
     target.root.rename(tmp_path / "away")
     railyard("transfers", "pool/box", "--cancel", railyard.json("transfers", "pool/box")[0]["id"])

@@ -18,8 +18,8 @@ from lab.testbed import SECRET_KEY
 PATIENCE_S = 120
 # For a test of the timeout itself. It also applies to the requests that are meant to succeed.
 EXPIRING_TIMEOUT = "--transaction-timeout=8"
-HEALTH_NOTICE = re.compile(
-    r"railyard: (?:rail|endpoint|path from) .* is (?:sick \(health \d+\): .*|healthy again)\n")
+HEALTH = r"(?:rail|endpoint|path from) .* is (?:sick \(health \d+\): .*|healthy again)\n"
+HEALTH_NOTICE = re.compile(f"railyard: {HEALTH}")
 # What strace says when a command is killed while one of its calls is held back.
 _TRACER_NOTICE = re.compile(r"strace: dispatch_event: .*\n")
 

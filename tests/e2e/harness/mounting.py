@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.command import PATIENCE_S, Railyard, Word
+from harness.command import HEALTH, PATIENCE_S, Railyard, Word
 from harness.hosts import processes_in, program
 from harness.needs import need
 
@@ -70,7 +70,9 @@ class Mounter:
         signal_and_wait(daemon, number)
 
     def log(self) -> str:
-        return "".join(map(Path.read_text, self.home.glob(".local/state/railyard/mount-*.log")))
+        """Without notices of health, for which a busy machine is cause enough."""
+        text = "".join(map(Path.read_text, self.home.glob(".local/state/railyard/mount-*.log")))
+        return re.sub(rf"(?m)^\S+ [^:]*: {HEALTH}", "", text)
 
     def clear_away(self) -> None:
         for daemon in self.daemons():
