@@ -1,5 +1,6 @@
 #include "transfer/archive_writer.hpp"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <mutex>
@@ -10,25 +11,32 @@
 #include "base/text.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "store/file_refusal.hpp"
 #include "store/file_system_calls.hpp"
 #include "transfer/archive_planner.hpp"
 
 namespace railyard {
 namespace {
 
-std::set<std::string> unread_first_names(const Plan& plan, const Sources& sources,
-                                         const Failures& failures,
+std::set<std::string> failed_first_names(const Plan& plan, const Sources& sources,
+                                         const Store& destination, const Failures& failures,
                                          const std::function<bool(const Entry&)>& is_written) {
   std::set<std::string> locations;
   for (const FileFailure& failure : failures.listed) locations.insert(failure.location);
   const bool lists_all = failures.count == failures.listed.size();
+  const auto is_listed = [&](const Segment& segment) {
+    for (std::string_view path = segment.entry.path; !path.empty(); path = parent_of(path)) {
+      if (locations.contains(destination.url(path))) return true;
+    }
+    return std::ranges::any_of(segment.sources, [&](const Extent& source) {
+      return locations.contains(target_of(sources, source.targets.at(0)).url(source.key));
+    });
+  };
   std::set<std::string> names;
   for (std::size_t batch = 0; !failures.empty() && batch < plan.batch_count(); ++batch) {
     for (const Segment& segment : plan.batch(batch)) {
-      if (segment.entry.hard_link.empty() || segment.sources.empty()) continue;
-      const Extent& source = segment.sources.front();
-      if (locations.contains(target_of(sources, source.targets.at(0)).url(source.key)) ||
-          (!lists_all && !segment.is_hard_link && !is_written(segment.entry)))
+      if (segment.entry.hard_link.empty() || segment.is_hard_link) continue;
+      if (is_listed(segment) || (!lists_all && !is_written(segment.entry)))
         names.insert(segment.entry.path);
     }
   }
@@ -56,20 +64,20 @@ void ArchiveWriter::refuse(Metadata kind, const std::string& path, std::string_v
 }
 
 void ArchiveWriter::make_hard_links(
-    const Plan& plan, std::string_view transfer_id,
+    const Plan& plan, std::string_view transfer_id, bool gives_files_up,
     const std::function<FileSpec(const Entry&)>& file_spec_for) const {
   FileSystemCalls& calls = *destination_.file_system_calls();
   const Sources here{&destination_};
-  // An older file may be in the place of one that could not be read.
-  const std::set<std::string> unread =
-      unread_first_names(plan, sources_, failures_, [&](const Entry& entry) {
+  // An older file may be in the place of one that has failed.
+  const std::set<std::string> failed =
+      failed_first_names(plan, sources_, destination_, failures_, [&](const Entry& entry) {
         return destination_.transfer_calls().is_written(file_spec_for(entry), transfer_id);
       });
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     std::vector<Segment> names;
     for (Segment& segment : plan.batch(batch)) {
       if (!segment.is_hard_link) continue;
-      if (!unread.contains(segment.entry.hard_link)) {
+      if (!failed.contains(segment.entry.hard_link)) {
         names.push_back(std::move(segment));
         continue;
       }
@@ -83,9 +91,7 @@ void ArchiveWriter::make_hard_links(
     const auto writer = destination_.writer(transfer_id);
     std::set<std::string> folders;
     std::mutex mutex;
-    parallel_for(names.size(), destination_.traits().concurrency, [&](std::size_t index) {
-      throw_if_stopped(context_.stop);
-      const Entry& entry = names[index].entry;
+    const auto make = [&](const Entry& entry) {
       Entry first = entry;
       first.path = entry.hard_link;
       const std::string from = file_spec_for(first).key;
@@ -101,8 +107,19 @@ void ArchiveWriter::make_hard_links(
       SegmentPayload payload(whole, here, false);
       writer->put(file, payload);
       context_.counters.moved_bytes += entry.size;
+    };
+    parallel_for(names.size(), destination_.traits().concurrency, [&](std::size_t index) {
+      throw_if_stopped(context_.stop);
+      const Entry& entry = names[index].entry;
+      if (const auto refusal = catch_refusal(gives_files_up, [&] { make(entry); })) {
+        const std::lock_guard lock(mutex);
+        failures_.add(FileFailure::of(destination_.url(entry.path), *refusal));
+      }
     });
-    writer->flush();
+    flush_past_refusals(*writer, [&](const RenameRefused& error) {
+      if (!gives_files_up) throw;
+      failures_.add(FileFailure::of(destination_.url(error.key), error));
+    });
     calls.sync_folders(folders);
   }
 }

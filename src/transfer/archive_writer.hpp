@@ -24,8 +24,9 @@ class ArchiveWriter {
 
   /// Once the plan's files are written, gives them their other names, durably. Where no hard link
   /// is possible, a name gets a copy. `file_spec_for` says where an entry lies just now. The
-  /// names of a file that is among the failures are added to those instead.
-  void make_hard_links(const Plan& plan, std::string_view transfer_id,
+  /// names of a file that is among the failures are added to those instead. With
+  /// `gives_files_up`, so is a name that the destination refuses.
+  void make_hard_links(const Plan& plan, std::string_view transfer_id, bool gives_files_up,
                        const std::function<FileSpec(const Entry&)>& file_spec_for) const;
 
  private:

@@ -8,6 +8,7 @@
 #include "io/parallel.hpp"
 #include "store/file_system_calls.hpp"
 #include "transfer/match.hpp"
+#include "transfer/path_conflicts.hpp"
 #include "transfer/shared_plan.hpp"
 #include "transfer/work.hpp"
 
@@ -46,32 +47,48 @@ void copy_plainly(const Plan& plan, const Sources& sources, std::string_view ori
   copy.set_root_attributes();
 }
 
-void preview_plain_copy(const Plan& plan, const Sources& sources, Store& destination,
-                        bool has_files, Context& context,
-                        const std::function<void(const Entry&)>& visit) {
+Failures preview_plain_copy(const Plan& plan, const Sources& sources, Store& destination,
+                            bool has_files, Context& context,
+                            const std::function<void(const Entry&)>& visit) {
   PlainCopy copy(plan, sources, "", destination, context);
   copy.destination_state.has_files = has_files;
+  std::vector<std::string>& blocked = copy.destination_state.blocked_folders;
+  if (has_files && !destination.traits().file_system)
+    blocked = folders_blocked_by_objects(plan, destination);
   const Transfer transfer = copy.transfer();
+  Failures failures;
   for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
     std::vector<Segment> files = plan.batch(batch);
-    std::erase_if(files, [](const Segment& segment) {
-      return segment.part > 0 || segment.entry.type == FileType::folder;
-    });
-    std::vector<char> is_there(files.size());
+    std::erase_if(files, [](const Segment& segment) { return segment.part > 0; });
+    for (const Segment& segment : files) {
+      if (segment.entry.type == FileType::folder && !copy.obstacle_for(segment) &&
+          is_blocked(destination, segment.entry))
+        blocked.push_back(segment.entry.path);
+    }
+    std::vector<std::optional<FileFailure>> obstacles(files.size());
+    std::vector<char> is_copied(files.size());
     parallel_for(files.size(), concurrency_of(transfer), [&](std::size_t index) {
       throw_if_stopped(context.stop);
       const Entry& entry = files[index].entry;
+      obstacles[index] = copy.obstacle_for(files[index]);
+      if (obstacles[index] || entry.type == FileType::folder) return;
       const bool matches =
           entry.type == FileType::link
               ? destination.transfer_calls().is_written(spec_of(entry, entry.path), "")
               : destination_matches(transfer, batch, files[index], context, true);
-      is_there[index] = matches ? 1 : 0;
+      if (!matches && is_blocked(destination, entry)) {
+        obstacles[index] = blocked_path(destination, entry.path);
+        return;
+      }
+      is_copied[index] = matches ? 0 : 1;
       (matches ? context.counters.skipped_bytes : context.counters.moved_bytes) += entry.size;
     });
     for (std::size_t index = 0; index < files.size(); ++index) {
-      if (is_there[index] == 0) visit(files[index].entry);
+      if (const auto& obstacle = obstacles[index]) failures.add(*obstacle);
+      if (is_copied[index] != 0) visit(files[index].entry);
     }
   }
+  return failures;
 }
 
 void replace_plainly(const Plan& plan, const Sources& sources, std::string_view origin,
@@ -117,6 +134,7 @@ void SharedCopy::share(const Team& team, const Sources& sources, std::string_vie
     const std::string label = planning(plan);
     team.crew.check();
     PlainCopy copy(plan, sources, origin, destination_, context_, replacement);
+    copy.on_sent = on_sent_;
     copy.prepare_destination(afresh);
     run_together(destination_, {[&] { prepare_work(copy.transfer(), context_); },
                                 [&] { publish_plan(plan, team.crew); }, write_marker});

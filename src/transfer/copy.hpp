@@ -16,10 +16,10 @@ void copy_plainly(const Plan& plan, const Sources& sources, std::string_view ori
                   Store& destination, Context& context, const OnSent& on_sent = {});
 
 /// Visits the files and links that copy_plainly() would write, and counts their bytes as it would.
-/// Only reads. Without `has_files`, the destination is taken to be empty.
-void preview_plain_copy(const Plan& plan, const Sources& sources, Store& destination,
-                        bool has_files, Context& context,
-                        const std::function<void(const Entry&)>& visit);
+/// Returns what is blocked. Only reads. Without `has_files`, the destination is taken to be empty.
+Failures preview_plain_copy(const Plan& plan, const Sources& sources, Store& destination,
+                            bool has_files, Context& context,
+                            const std::function<void(const Entry&)>& visit);
 
 /// Like copy_plainly(), but all or nothing, as transfer/replacement.hpp describes. Any number of
 /// processes may run the same replacement at once.

@@ -1,13 +1,11 @@
 #include "transfer/cp.hpp"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "store/file_system_calls.hpp"
 #include "transfer/copy.hpp"
 #include "transfer/extra_files.hpp"
 
@@ -57,49 +55,6 @@ void refuse_overlap(const Item& item, Store& store, const Location& target) {
   }
 }
 
-// Returns the plan's files that a folder is in the way of, and its folders that something else is.
-// Reads each folder once, and looks at no file. What it cannot read is left for the writes to
-// report.
-std::vector<std::string> blocked_paths(const Plan& plan, Store& destination) {
-  FileSystemCalls* const calls = destination.file_system_calls();
-  if (calls == nullptr) return {};
-  std::vector<std::string> blocked;
-  std::set<std::string, std::less<>> folders{""};  // Those of the destination, as far as seen.
-  const WalkRules notes_folders{.skips = [&](std::string_view key) {
-    if (is_folder_key(key)) folders.emplace(key);
-    return true;
-  }};
-  const auto is_blocked = [&](const Entry& entry) {
-    if (entry.type != FileType::folder) return folders.contains(entry.path + '/');
-    if (!folders.contains(entry.path)) {
-      if (!folders.contains(parent_of(entry.path))) return false;
-      const auto present = destination.stat(without_slash(entry.path), false);
-      return present && present->type != FileType::folder;
-    }
-    calls->walk(entry.path, Listing::folder, notes_folders, [](const ObjectInfo&) { return true; });
-    return false;
-  };
-  for (std::size_t batch = 0; batch < plan.batch_count(); ++batch) {
-    for (const Segment& segment : plan.batch(batch)) {
-      try {
-        if (segment.part == 0 && is_blocked(segment.entry)) blocked.push_back(segment.entry.path);
-      } catch (const Error& error) {
-        if (!concerns_one_file(error)) throw;
-      }
-    }
-  }
-  return blocked;
-}
-
-std::string glob_for_only(std::string_view path) {
-  std::string glob = "./";
-  for (const char letter : path) {
-    if (std::string_view("*?[\\").find(letter) != std::string_view::npos) glob += '\\';
-    glob += letter;
-  }
-  return glob;
-}
-
 CopyChange change_of(CopyChange::Action action, const Entry& entry) {
   CopyChange change{action, {std::string(without_slash(entry.path)), entry.type, entry.size}};
   if (entry.attributes.modified_ns != Attributes::unknown_time)
@@ -121,8 +76,8 @@ class Cp::CrewCopy final : public SharedCopy {
  public:
   CrewCopy(const Cp& cp, const PlanGuard& guard, Store& destination)
       : SharedCopy(destination, cp.engine_.context(),
-                   cp.is_one_file() ? OnSent() : OnSent([this](const Failures& unread) {
-                     return conclude(unread);
+                   cp.is_one_file() ? OnSent() : OnSent([this](const Failures& given_up) {
+                     return conclude(given_up);
                    })),
         cp_(cp),
         guard_(guard),
@@ -150,9 +105,9 @@ class Cp::CrewCopy final : public SharedCopy {
   }
 
  private:
-  bool conclude(const Failures& unread) {
+  bool conclude(const Failures& given_up) {
     auto failures = decode<Failures>(label(), destination_.url(""));
-    failures.add(unread);
+    failures.add(given_up);
     outcome = cp_.conclude(plan(), destination_, std::move(failures));
     return !outcome.error;
   }
@@ -214,32 +169,10 @@ void Cp::refuse_harm_to_sources() const {
   if (options_.delete_extra) refuse_unsafe_deletion(list_, *engine_.open(folder()));
 }
 
-// A plan cannot drop an entry, so in the rare case that a path is blocked it is made again.
 std::unique_ptr<Plan> Cp::make_plan(Store& destination, const PlanGuard& guard,
-                                    Failures& failures) {
-  Context& context = engine_.context();
-  if (is_one_file()) return list_.make_plan(destination, guard, context);
-  auto plan = list_.make_plan(destination, guard, context, &failures);
-  const std::vector<std::string> blocked = blocked_paths(*plan, destination);
-  if (blocked.empty()) return plan;
-
-  failures = {};
-  std::vector<std::string> exclude = options_.exclude;
-  for (const std::string& path : blocked) {
-    exclude.push_back(glob_for_only(path));
-    const std::string location = destination.url(without_slash(path));
-    const std::string_view problem = is_folder_key(path)
-                                         ? "must be a folder, but a file or a symbolic link"
-                                         : "must be a file, but a folder";
-    failures.add({location, ErrorKind::conflict,
-                  printable(fmt::format("{} {} is there; move it away", location, problem))});
-  }
-  context.counters.files = 0;
-  context.counters.bytes = 0;
-  PathFilter chosen = std::exchange(list_.filter, PathFilter(options_.include, exclude));
-  plan = list_.make_plan(destination, guard, context, &failures);
-  list_.filter = std::move(chosen);
-  return plan;
+                                    Failures& failures) const {
+  return list_.make_plan(destination, guard, engine_.context(),
+                         is_one_file() ? nullptr : &failures);
 }
 
 // Runs when all files that could be copied are in place, or in a dry run would be.
@@ -274,27 +207,26 @@ Cp::Outcome Cp::conclude(const Plan& plan, Store& destination, Failures failures
   return outcome;
 }
 
-Cp::Outcome Cp::preview(const PlanGuard& guard) {
+Cp::Outcome Cp::preview(const PlanGuard& guard) const {
   const auto destination = engine_.open(folder());
   Failures failures;
   const auto plan = make_plan(*destination, guard, failures);
   const bool has_files = !folder().bucket || is_known_prefix(*destination);
-  preview_plain_copy(*plan, list_.stores, *destination, has_files, engine_.context(),
-                     [&](const Entry& entry) {
-                       if (options_.on_change)
-                         options_.on_change(change_of(CopyChange::Action::copy, entry));
-                     });
+  failures.add(preview_plain_copy(
+      *plan, list_.stores, *destination, has_files, engine_.context(), [&](const Entry& entry) {
+        if (options_.on_change) options_.on_change(change_of(CopyChange::Action::copy, entry));
+      }));
   return conclude(*plan, *destination, std::move(failures));
 }
 
-Cp::Outcome Cp::run_alone(const PlanGuard& guard) {
+Cp::Outcome Cp::run_alone(const PlanGuard& guard) const {
   const auto destination = engine_.open(folder());
   Failures unplanned;
   const auto plan = make_plan(*destination, guard, unplanned);
   Outcome outcome;
-  const OnSent on_sent = [&](const Failures& unread) {
+  const OnSent on_sent = [&](const Failures& given_up) {
     Failures failures = unplanned;
-    failures.add(unread);
+    failures.add(given_up);
     outcome = conclude(*plan, *destination, std::move(failures));
     return !outcome.error;
   };

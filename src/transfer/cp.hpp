@@ -31,8 +31,8 @@ class Cp {
   void refuse_harm_to_sources() const;
 
   /// The dry run.
-  [[nodiscard]] Outcome preview(const PlanGuard& guard);
-  [[nodiscard]] Outcome run_alone(const PlanGuard& guard);
+  [[nodiscard]] Outcome preview(const PlanGuard& guard) const;
+  [[nodiscard]] Outcome run_alone(const PlanGuard& guard) const;
   /// The worker that ends the copy gets its outcome. If that has an error, the others throw it.
   [[nodiscard]] Outcome run_with_crew(const WorkerSetup& worker, const PlanGuard& guard) const;
 
@@ -41,7 +41,8 @@ class Cp {
 
   void add_source(const Location& source, bool is_only, const Find& find_source);
   [[nodiscard]] bool is_one_file() const;
-  std::unique_ptr<Plan> make_plan(Store& destination, const PlanGuard& guard, Failures& failures);
+  std::unique_ptr<Plan> make_plan(Store& destination, const PlanGuard& guard,
+                                  Failures& failures) const;
   [[nodiscard]] Outcome conclude(const Plan& plan, Store& destination, Failures failures) const;
 
   EngineHandle& engine_;

@@ -30,7 +30,11 @@ struct Failures {
   std::uint64_t count = 0;
 
   [[nodiscard]] bool empty() const { return count == 0; }
+  /// A folder's failure stands for the same failure of all that it holds.
   void add(FileFailure failure) {
+    if (!listed.empty() && listed.back().message == failure.message &&
+        (failure.location + '/').starts_with(listed.back().location + '/'))
+      return;
     if (++count <= max_listed) listed.push_back(std::move(failure));
   }
   void add(const Failures& more) {

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "cluster/rendezvous.hpp"
 #include "cluster/start_over.hpp"
+#include "store/file_refusal.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/match.hpp"
 #include "transfer/path_conflicts.hpp"
@@ -95,6 +96,18 @@ FileSpec PlainCopy::file_spec_for(const Segment& segment) const {
   FileSpec file = spec_for(segment.entry);
   if (replacement_) file.key = replacement_->key_of(file.key);
   return file;
+}
+
+std::optional<FileFailure> PlainCopy::obstacle_for(const Segment& segment) const {
+  const std::vector<std::string>& blocked = destination_state.blocked_folders;
+  for (std::string_view path = segment.entry.path; !path.empty(); path = parent_of(path)) {
+    if (std::binary_search(blocked.begin(), blocked.end(), path))
+      return blocked_path(destination_, path);
+  }
+  // A large file should not be sent only for its rename to fail.
+  if (segment.parts > 1 && destination_state.has_files && is_blocked(destination_, segment.entry))
+    return blocked_path(destination_, segment.entry.path);
+  return std::nullopt;
 }
 
 Transfer PlainCopy::transfer(const Team* team) {
@@ -185,14 +198,20 @@ void PlainCopy::prepare_destination(bool afresh) {
     unless_denied([&] { list_root(); });
     const auto present = destination_.stat("", true);
     if (root.path.empty()) choose_root_attributes(root, present);
-    if (destination_state.has_files)
-      present ? put_folders(true) : refuse_path_conflicts(plan_, destination_);
+    if (destination_state.has_files) present ? put_folders(true) : find_blocked_folders();
     if (destination_state.has_leftovers)
       unless_denied([&] { destination_state.resumed = discard_stale_attempts(); });
     destination_state.has_files = destination_state.has_leftovers;
   }
   if (afresh) discard(true);
   if (replacement_) begin_replacement(destination_state.resumed);
+}
+
+void PlainCopy::find_blocked_folders() {
+  std::vector<std::string>& blocked = destination_state.blocked_folders;
+  blocked = folders_blocked_by_objects(plan_, destination_);
+  if (!on_sent && !blocked.empty())
+    throw Error(ErrorKind::conflict, blocked_path(destination_, blocked.front()).message);
 }
 
 void PlainCopy::begin_replacement(bool resumed) {
@@ -215,7 +234,8 @@ void PlainCopy::put_folders(bool read_only_ones) {
   });
   const auto writer = destination_.writer(transfer_id_);
   MemoryPayload nothing("");
-  for (const FileSpec& folder : folders | std::views::reverse) writer->put(folder, nothing);
+  for (const FileSpec& folder : folders | std::views::reverse)
+    catch_refusal(on_sent != nullptr, [&] { writer->put(folder, nothing); });
 }
 
 // Discards work that was begun from an earlier state of the source. Returns whether there is work
@@ -238,7 +258,7 @@ void PlainCopy::finish(bool remove_temp_files) {
   if (on_sent && is_shared_) failures_ = failures_of_work(transfer());
   if (!failures_.empty() && keeps_bookkeeping_) Uploads::abort_all(destination_, work_folder());
   if (plan_.head().hard_links > 0) {
-    archive_.make_hard_links(plan_, transfer_id_,
+    archive_.make_hard_links(plan_, transfer_id_, on_sent != nullptr,
                              [&](const Entry& entry) { return file_spec_for({entry}); });
   }
   has_failed_ = on_sent && !on_sent(failures_);
@@ -248,13 +268,15 @@ void PlainCopy::finish(bool remove_temp_files) {
     replacement_.value().rename_all([&](const Entry& entry) { return spec_for(entry); });
   }
   if (destination_.traits().file_system) {
-    plan_.for_each_folder([&](const Entry& folder) {
+    const auto finish_folder = [&](const Entry& folder) {
       if (remove_temp_files)
         destination_.transfer_calls().remove_temp_files(folder.path, transfer_id_);
       // Earlier attempts may have left theirs here, or in a folder that another process renamed.
       if (shared_id_) destination_.transfer_calls().remove_temp_files(folder.path, *shared_id_);
       if (!folder.path.empty()) destination_.transfer_calls().set_dir_attributes(spec_for(folder));
-    });
+    };
+    plan_.for_each_folder(
+        [&](const Entry& folder) { catch_refusal(has_failed_, [&] { finish_folder(folder); }); });
   }
   if (replacement_) replacement_->remove_markers();
 }

@@ -20,10 +20,11 @@ struct DestinationState {
   Attributes root;        ///< The attributes that the root is to get, if any.
   Inspection inspection;  ///< For a replacement.
   std::vector<ExtendedAttribute> root_extended_attributes;
+  std::vector<std::string> blocked_folders;  ///< Whose names are taken, in byte order.
 
   static void fields(auto& self, auto& codec) {
     codec(self.has_files, self.has_leftovers, self.resumed, self.root, self.inspection,
-          self.root_extended_attributes);
+          self.root_extended_attributes, self.blocked_folders);
   }
 };
 
@@ -36,7 +37,7 @@ std::string crew_home_for(std::string_view what);
 /// or a writer's temporary file.
 bool is_bookkeeping(std::string_view path);
 
-/// Takes the files that a copy could not read, once all others are in place and before the folders
+/// Takes the files that a copy has given up, once all others are in place and before the folders
 /// get their modes and times. Returns whether the copy has had no failure of any kind. It is called
 /// again if the copy starts over.
 using OnSent = std::function<bool(const Failures&)>;
@@ -51,12 +52,13 @@ class PlainCopy final : public Sink {
 
   DestinationState destination_state;
   Entry last_file;
-  OnSent on_sent;  ///< If empty, a file that cannot be read fails the copy.
+  OnSent on_sent;  ///< If empty, a file that cannot be read or written fails the copy.
 
   [[nodiscard]] FileSpec file_spec_for(const Segment& segment) const override;
   [[nodiscard]] std::string key_of_match(const Segment& segment) const override {
     return segment.entry.path;
   }
+  [[nodiscard]] std::optional<FileFailure> obstacle_for(const Segment& segment) const override;
   Transfer transfer(const Team* team = nullptr);
 
   /// Runs all steps except set_root_attributes(), and starts over if transfer state is lost.
@@ -89,6 +91,7 @@ class PlainCopy final : public Sink {
   bool drops_bookkeeping_after(const Error& error);
   void unless_denied(const std::function<void()>& step);
   void choose_root_attributes(const Entry& root, const std::optional<ObjectInfo>& present);
+  void find_blocked_folders();
   void begin_replacement(bool resumed);
   void put_folders(bool read_only_ones);
   bool discard_stale_attempts();

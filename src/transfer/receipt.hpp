@@ -18,7 +18,7 @@ struct PartialUpload {
   bool finished = false;  ///< A late part found that another process had finished the file.
   std::vector<std::string> parts;
   std::vector<std::uint64_t> checksums;  ///< For Source::confirm_read().
-  std::optional<FileFailure> failure;    ///< A part could not be read, so the file is given up.
+  std::optional<FileFailure> failure;    ///< Why the file is given up, if it is.
 
   static void fields(auto& self, auto& codec) {
     codec(self.first, self.upload, self.finished, self.parts, self.checksums, format1::end,

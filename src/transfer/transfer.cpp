@@ -8,7 +8,7 @@
 //   4. Files that may have changed without a new fingerprint are read again. Then the root's
 //      receipt is recorded, which covers the whole transfer.
 //
-// In a transfer that gives up unreadable files, their errors travel in the receipts too.
+// In a transfer that gives up unreadable or refused files, their errors travel in the receipts too.
 //
 // Any step may run twice, in this process or in another, with the same result.
 
@@ -19,6 +19,7 @@
 #include <map>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -26,6 +27,7 @@
 #include "data/packs.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "store/file_refusal.hpp"
 #include "store/garbled_read.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
@@ -40,13 +42,15 @@ namespace {
 using Node = ReceiptTree::Node;
 
 constexpr Duration max_burst = 100ms;
+constexpr std::uint64_t refusals_per_probe = 64;
+constexpr std::uint64_t max_invalid_objects_before_a_write = 100;
 
 struct Batch {
   std::size_t index = 0;
   std::unique_ptr<Writer> writer;
   std::vector<WrittenSegment> written_segments;
   std::vector<std::optional<PartialUpload>> parts;
-  std::vector<std::optional<FileFailure>> failures;  ///< Of files in one part.
+  std::vector<std::optional<FileFailure>> failures;  ///< Of files that have no upload.
   bool reads_packs = false;
   std::size_t taken = 0;
   std::atomic<std::size_t> sent = 0;
@@ -213,44 +217,73 @@ class TransferRun {
     if (write_mode == Sink::WriteMode::alone) write_objects(batch, {&written});
     if (write_mode != Sink::WriteMode::plain) return;
     SegmentPayload payload(segment, job_.sources, job_.sink.wants_checksums(), &written.hash);
+    std::optional<FileFailure> failure;
+    if (job_.failures != nullptr) failure = known_failure_of(segment);
+    try {
+      if (!failure) return send_plain(batch, place, payload);
+    } catch (const Error& error) {
+      failure = payload.has_source_failed() || error.kind() == ErrorKind::source_changed
+                    ? source_failure(segment, error)
+                    : destination_failure(segment, error);
+    }
+    // The parts of a file that matches are in no receipt.
+    if (std::exchange(written.skipped, true) || segment.parts == 1) {
+      batch.failures[place] = std::move(failure);
+      return;
+    }
+    batch.parts[place] = {.first = segment, .parts = {""}, .failure = failure};
+    const std::lock_guard lock(given_up_mutex_);
+    given_up_.emplace(segment.ordinal, *failure);
+  }
+
+  void send_plain(Batch& batch, std::size_t place, SegmentPayload& payload) {
+    WrittenSegment& written = batch.written_segments[place];
+    const Segment& segment = written.segment;
     const FileSpec file = file_with_metadata(job_, segment, payload);
     const auto is_there = [&] { return destination_matches(job_, batch.index, segment, context_); };
     const auto upload =
         segment.parts > 1 ? uploads_->join(segment.ordinal, file, is_there) : std::nullopt;
     written.key = file.key;
-    if (segment.parts > 1 ? !upload : is_there()) {
-      if (segment.part == 0 && job_.sink.key_of_match(segment) == file.key)
-        batch.writer->sync_existing(file);
-      written.skipped = true;
-      context_.counters.skipped_bytes += segment.length;
-      return;
-    }
-
-    std::optional<FileFailure> failure = upload ? earlier_failure_of(segment) : std::nullopt;
-    try {
-      if (!failure) return write(batch, place, file, upload, payload);
-    } catch (const Error& error) {
-      if (!payload.has_source_failed() && error.kind() != ErrorKind::source_changed) throw;
-      failure = failure_of(segment, error);
-    }
-    written.skipped = true;
-    if (!upload) {
-      batch.failures[place] = std::move(failure);
-      return;
-    }
-    batch.parts[place] = {.first = segment, .upload = *upload, .parts = {""}, .failure = failure};
-    const std::lock_guard lock(given_up_mutex_);
-    given_up_.emplace(segment.ordinal, *failure);
+    written.skipped = segment.parts > 1 ? !upload : is_there();
+    if (!written.skipped) return write(batch, place, file, upload, payload);
+    if (segment.part == 0 && job_.sink.key_of_match(segment) == file.key)
+      batch.writer->sync_existing(file);
+    context_.counters.skipped_bytes += segment.length;
   }
 
-  // Call it while the error is being handled. Rethrows it unless the transfer can go on.
-  [[nodiscard]] FileFailure failure_of(const Segment& segment, const Error& error) const {
+  // Call these two while the error is being handled. They rethrow it unless the transfer can go on.
+  [[nodiscard]] FileFailure source_failure(const Segment& segment, const Error& error) const {
     if (job_.failures == nullptr || !concerns_one_file(error) || segment.sources.empty()) throw;
     const Extent& source = segment.sources.front();
     return FileFailure::of(job_.sources.at(source.targets.at(0))->url(source.key), error);
   }
 
-  std::optional<FileFailure> earlier_failure_of(const Segment& segment) {
+  [[nodiscard]] FileFailure destination_failure(const Segment& segment, const Error& error) {
+    const std::string& path = segment.entry.path;
+    if (job_.failures == nullptr || !is_file_refusal(error) || path.empty() || refuses_all(error))
+      throw;
+    return FileFailure::of(job_.destination->url(path), error);
+  }
+
+  // A forbidden folder and bad credentials give the same error, so a write of bookkeeping tells
+  // them apart. That lacks a user's headers for data, such as a misspelt storage class.
+  bool refuses_all(const Error& error) {
+    if (error.kind() == ErrorKind::conflict) return false;
+    const std::uint64_t earlier = refusals_++;
+    if (error.kind() == ErrorKind::invalid && !job_.destination->traits().file_system &&
+        !has_written_ && earlier >= max_invalid_objects_before_a_write)
+      return true;
+    const auto probe = [&] {
+      const std::string key = job_.work_folder + "probe";
+      job_.destination->put_unsynced(key, "");
+      // The refusal may have been to read an earlier run's record of an upload.
+      if (job_.resumed) job_.destination->get(key);
+    };
+    return earlier % refusals_per_probe == 0 && catch_refusal(true, probe).has_value();
+  }
+
+  std::optional<FileFailure> known_failure_of(const Segment& segment) {
+    if (auto obstacle = job_.sink.obstacle_for(segment)) return obstacle;
     const std::lock_guard lock(given_up_mutex_);
     const auto found = given_up_.find(segment.ordinal);
     return found != given_up_.end() ? std::optional(found->second) : std::nullopt;
@@ -269,6 +302,7 @@ class TransferRun {
     } else {
       batch.writer->put(file, payload);
     }
+    has_written_ = true;
     written.hole = payload.is_hole();
     // A part of an upload that was already finished has not been read, but its hash is needed.
     if (!written.hole && !written.hash.covers(segment.length)) payload.read_through(context_);
@@ -304,7 +338,14 @@ class TransferRun {
     }
     write_objects(batch, packed);
     check();
-    batch.writer->flush();
+    flush_past_refusals(*batch.writer, [&](const RenameRefused& error) {
+      const auto refused =
+          std::ranges::find(batch.written_segments, error.key, &WrittenSegment::key);
+      if (refused == batch.written_segments.end()) throw;
+      batch.failures[refused - batch.written_segments.begin()] =
+          destination_failure(refused->segment, error);
+      refused->skipped = true;
+    });
     batch.writer.reset();
     Receipt receipt{.summary = job_.sink.summarize(batch.written_segments)};
     for (std::size_t place = 0; place < batch.written_segments.size(); ++place) {
@@ -346,7 +387,7 @@ class TransferRun {
     std::set<std::string> listed;
     for (const FileFailure& failure : root.failures.listed) listed.insert(failure.location);
     read_again(job_, root.sent, context_, [&](const Segment& segment, const Error& error) {
-      FileFailure failure = failure_of(segment, error);
+      FileFailure failure = source_failure(segment, error);
       const std::lock_guard lock(given_up_mutex_);
       const auto unfinished =
           std::ranges::find(root.partial_uploads, segment.ordinal,
@@ -389,13 +430,17 @@ class TransferRun {
       } catch (const GarbledRead&) {
         start_over(file);
       } catch (const Error& error) {
-        file.failure = failure_of(first, error);
+        file.failure = source_failure(first, error);
         return;
       }
     }
-    job_.destination->transfer_calls().finish_upload(job_.sink.file_spec_for(first), file.upload,
-                                                     file.parts, job_.transfer_id);
-    uploads_->forget(first.ordinal);
+    try {
+      job_.destination->transfer_calls().finish_upload(job_.sink.file_spec_for(first), file.upload,
+                                                       file.parts, job_.transfer_id);
+      uploads_->forget(first.ordinal);
+    } catch (const Error& error) {
+      file.failure = destination_failure(first, error);
+    }
   }
 
   [[noreturn]] void start_over(const PartialUpload& file) const {
@@ -418,6 +463,8 @@ class TransferRun {
   std::shared_ptr<Batch> current_;
   std::mutex given_up_mutex_;
   std::map<std::uint64_t, FileFailure> given_up_;  ///< Files in parts, by ordinal.
+  std::atomic<std::uint64_t> refusals_ = 0;
+  std::atomic<bool> has_written_ = false;
   Instant allowed_at_ = context_.runtime.now();
 };
 

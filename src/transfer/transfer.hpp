@@ -48,6 +48,11 @@ class Sink {
     return file_spec_for(segment).key;
   }
 
+  /// Why the segment is not to be sent, in a transfer that gives files up.
+  [[nodiscard]] virtual std::optional<FileFailure> obstacle_for(const Segment& /*segment*/) const {
+    return std::nullopt;
+  }
+
   /// The store that plain files end up in, which differs if `destination` routes keys to others.
   [[nodiscard]] virtual const Store& final_store(const Store& destination) const {
     return destination;
@@ -85,8 +90,9 @@ struct Transfer {
   /// If it takes claims, one of its workers must have called prepare_work().
   const Team* team = nullptr;
   std::uint64_t bytes_per_second = 0;  ///< The most that this worker sends; 0 for no limit.
-  /// If set, a file that cannot be read is given up, and the rest are sent. A worker that takes no
-  /// claims finds the list here afterwards; others call failures_of_work().
+  /// If set, a file that cannot be read, or that the destination refuses, is given up, and the rest
+  /// are sent. A worker that takes no claims finds the list here afterwards; others call
+  /// failures_of_work().
   Failures* failures = nullptr;
   /// Otherwise `work_folder` is not used, and the transfer can be neither resumed nor shared.
   bool keeps_bookkeeping = true;

@@ -6,6 +6,7 @@
 #include "base/codec.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "store/file_refusal.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
 #include "transfer/uploads.hpp"
@@ -30,6 +31,11 @@ Receipt root_receipt_of(const Transfer& transfer) {
   return read_receipt(transfer, receipts.require(receipts.root()));
 }
 
+// A transfer that gives files up meets a refusal again when it sends the entry, and lists it then.
+void write_early(const Transfer& transfer, const std::function<void()>& write) {
+  catch_refusal(transfer.failures != nullptr, write);
+}
+
 void make_shared_folders(const Transfer& transfer) {
   const auto writer = transfer.destination->writer(transfer.transfer_id);
   MemoryPayload nothing("");
@@ -42,7 +48,7 @@ void make_shared_folders(const Transfer& transfer) {
       });
       if (&segment == &segments.front()) {
         for (const Segment& folder : std::exchange(above, {})) {
-          writer->put(transfer.sink.file_spec_for(folder), nothing);
+          write_early(transfer, [&] { writer->put(transfer.sink.file_spec_for(folder), nothing); });
         }
       }
       if (segment.entry.type == FileType::folder &&
@@ -68,9 +74,10 @@ void begin_shared_uploads(const Transfer& transfer) {
   Uploads uploads(*transfer.destination, transfer.work_folder + std::string(uploads_folder),
                   transfer.transfer_id, false);
   parallel_for(files.size(), concurrency_of(transfer), [&](std::size_t index) {
-    const auto& [ordinal, segment] = *std::next(files.begin(), static_cast<std::ptrdiff_t>(index));
+    const Segment& segment = std::next(files.begin(), static_cast<std::ptrdiff_t>(index))->second;
     SegmentPayload source(segment, transfer.sources, false);
-    uploads.join(ordinal, file_with_metadata(transfer, segment, source), [] { return false; });
+    const FileSpec file = file_with_metadata(transfer, segment, source);
+    write_early(transfer, [&] { uploads.join(segment.ordinal, file, [] { return false; }); });
   });
 }
 

@@ -141,7 +141,9 @@ def test_what_is_in_the_way_withholds_no_other(railyard: Railyard, out: Path,
         report = railyard.json("cp", "-r", "--delete", *flags, source, out, code=Exit.CONFLICT)
         assert [each["location"] for each in report["failures"]] == [
             str(out / path) for path in ("d/*", "f", "link")]
-        assert (report["files"], report["bytes"], report["deleted"]) == (3, 9, 0)
+        assert report["deleted"] == 0
+        if flags:
+            assert [each["path"] for each in report["changes"]] == ["a", "d/e", "z"]
     (out / "link").unlink()
     assert Folder(out).contents() == {**mine, "a": b"new", "d/e": b"new", "z": b"new"}
 
@@ -183,7 +185,7 @@ def test_a_crew_goes_on_after_refused_objects(railyard: Railyard, s3: Prefix, ga
     report = json.loads(max(result.stdout for result in results))
     assert sorted(each["location"] for each in report["failures"]) == [
         s3 / "bad-large", s3 / "bad-small"]
-    assert [path for path in Folder(out).paths() if "-crew-" not in path] == ["good"]
+    assert [path for path in Folder(out).paths() if ".railyard-" not in path] == ["good"]
     railyard("cp", "-r", s3 / "", out)
     assert Folder(out).contents() == s3.contents()
 

@@ -231,7 +231,8 @@ def test_an_object_where_a_folder_must_go_is_refused(railyard: Railyard, s3: Pre
                                                      taken: str) -> None:
     s3.write(taken, b"in the way")
     assert taken in railyard.fails(Exit.CONFLICT, "cp", "-r", small, s3 / "copy")
-    assert s3.contents() == {taken: b"in the way"}
+    assert s3.read(taken) == b"in the way"
+    assert s3.paths() == ([taken] if taken == "copy" else [taken, "copy/weights"])
 
 
 def test_a_copy_never_overwrites_its_own_source(railyard: Railyard, tmp_path: Path) -> None:

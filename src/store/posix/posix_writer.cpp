@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "store/file_refusal.hpp"
 #include "store/posix/archive.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
@@ -215,7 +216,15 @@ void PosixWriter::flush() try {
   for (; !pending_renames_.empty(); pending_renames_.pop_back()) {
     const PendingRename& file = pending_renames_.back();
     const auto folder = tree_.make(parent_of(file.key));
-    rename_into_place(*folder, file.temporary, file.key, tree_.path_of(file.key));
+    const auto refusal = catch_refusal(true, [&] {
+      rename_into_place(*folder, file.temporary, file.key, tree_.path_of(file.key));
+    });
+    if (refusal) {
+      ::unlinkat(folder->get(), file.temporary.c_str(), 0);
+      std::string key = file.key;
+      pending_renames_.pop_back();
+      throw RenameRefused(*refusal, std::move(key));
+    }
     if (tree_.kind().is_fuse())
       keep_time(*folder, {.key = file.key, .attributes = file.attributes});
   }
