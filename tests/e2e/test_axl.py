@@ -93,7 +93,8 @@ def test_it_copies_in_the_background(axl: Caller, s3: Prefix, gateway: Gateway, 
     gateway.hang(when=is_data)
     job = axl.via(gateway).start(f"create {kind} NULL add small {s3 / 'tree'} dispatch await go "
                                  "test free cancel test wait free")
-    job.wait_until(lambda: gateway.requests(is_data))  # An earlier write could outlive the cancel.
+    # The store is probed before the weights go, and a probe's write could outlive the cancel.
+    job.wait_until(lambda: any("/weights" in each.path for each in gateway.requests(is_data)))
     (small.parent / "go").touch()
     codes, messages = axl.outcome(job)
     assert codes == [0, 0, 0, 0, 1, 1, 0, 0, 1, 0]

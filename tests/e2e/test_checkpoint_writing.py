@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.command import Railyard
+from harness.command import HEALTH_NOTICE, Railyard
 from harness.gateway import Gateway
 from harness.messages import is_upload
 from harness.places import Place
@@ -135,7 +135,8 @@ def test_in_an_outage_the_job_waits_for_room_and_says_why(cached_job: Job, state
                                       RAILYARD_CONTAINER=s3 / "run", S3_ENDPOINT_URIS=str(gateway))
     gateway.hang(when=is_upload)
     with job.start("init", *(states.write(name) for name in "pqrs"), "finalize") as run:
-        assert "r waits for room in the cache" in run.launcher.stderr.readline()
+        assert "r waits for room in the cache" in next(
+            line for line in run.launcher.stderr if not HEALTH_NOTICE.match(line))
         assert sorted(path.parent.name for path in job.cache("a").rglob("state-0")) == ["p", "q"]
         gateway.reset()
         assert not any(run.finish().failures)
