@@ -56,6 +56,13 @@ std::vector<Hash128> recorded_hashes(const Segment& segment) {
   return recorded_checksums(segment) ? hashes : std::vector<Hash128>();
 }
 
+std::optional<RangeCrcs> range_crcs_for(const Segment& segment, const Sources& sources) {
+  const Extent& extent = segment.sources.at(0);
+  const auto layout =
+      target_of(sources, extent.targets.at(0)).crc_layout(extent.key, extent.object);
+  return layout ? std::optional(RangeCrcs(*layout, extent.stored_offset)) : std::nullopt;
+}
+
 SegmentPayload::SegmentPayload(const Segment& segment, const Sources& sources, bool take_checksums,
                                SegmentHash* hash)
     : segment_(segment),
@@ -336,11 +343,7 @@ std::vector<std::uint32_t> SegmentPayload::checksums(const Context& context) {
   return result;
 }
 
-void SegmentPayload::take_source_crcs() {
-  const Extent& extent = segment_.sources.at(0);
-  if (const auto layout = source_of(extent).crc_layout(extent.key, extent.object))
-    source_crcs_.emplace(*layout, extent.stored_offset);
-}
+void SegmentPayload::take_source_crcs() { source_crcs_ = range_crcs_for(segment_, sources_); }
 
 std::vector<std::uint64_t> SegmentPayload::source_crcs() const {
   return source_crcs_ ? source_crcs_->values() : std::vector<std::uint64_t>();

@@ -16,6 +16,10 @@ std::optional<std::vector<std::uint32_t>> recorded_checksums(const Segment& segm
 /// The same for hashes. Empty unless every block has one.
 std::vector<Hash128> recorded_hashes(const Segment& segment);
 
+/// For a segment of one plain object: takes what Source::confirm_read() needs. Nothing if the
+/// source has no CRC.
+std::optional<RangeCrcs> range_crcs_for(const Segment& segment, const Sources& sources);
+
 /// The bytes of a segment, read from its extents and validated. An extent with recorded checksums
 /// is checked against them, and a mismatch is ErrorKind::damaged. Any other is checked by the
 /// source's fingerprint, and a mismatch is ErrorKind::source_changed. Every byte that Railyard

@@ -14,7 +14,7 @@ namespace railyard {
 /// Consecutive parts of a file that is not finished yet.
 struct PartialUpload {
   Segment first;
-  std::string upload;     ///< Empty if the parts went to different uploads.
+  std::string upload;     ///< Empty if the parts went to different uploads, or to none.
   bool finished = false;  ///< A late part found that another process had finished the file.
   std::vector<std::string> parts;
   std::vector<std::uint64_t> checksums;  ///< For Source::confirm_read().

@@ -215,6 +215,8 @@ class TransferRun {
     if (segment.is_hard_link) return;
     const Sink::WriteMode write_mode = job_.sink.write_mode_of(segment);
     if (write_mode == Sink::WriteMode::alone) write_objects(batch, {&written});
+    if (const auto& crcs = written.source_crcs)
+      batch.parts[place] = {.first = segment, .parts = {""}, .checksums = crcs->values()};
     if (write_mode != Sink::WriteMode::plain) return;
     SegmentPayload payload(segment, job_.sources, job_.sink.wants_checksums(), &written.hash);
     std::optional<FileFailure> failure;
@@ -421,7 +423,8 @@ class TransferRun {
   void finish(PartialUpload& file) {
     const Segment& first = file.first;
     if (file.finished || file.failure) return;
-    if (file.upload.empty()) start_over(file);
+    const bool has_upload = job_.sink.write_mode_of(first) == Sink::WriteMode::plain;
+    if (has_upload && file.upload.empty()) start_over(file);
     if (is_plain_object(first)) {
       const Extent& source = first.sources.at(0);
       try {
@@ -434,6 +437,7 @@ class TransferRun {
         return;
       }
     }
+    if (!has_upload) return;
     try {
       job_.destination->transfer_calls().finish_upload(job_.sink.file_spec_for(first), file.upload,
                                                        file.parts, job_.transfer_id);

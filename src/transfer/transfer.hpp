@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "data/segment_hash.hpp"
+#include "store/range_crcs.hpp"
 #include "transfer/failures.hpp"
 #include "transfer/plan.hpp"
 
@@ -23,6 +24,9 @@ struct WrittenSegment {
   bool skipped = false;  ///< The destination had its bytes already.
   /// How many of its bytes Sink::write_objects() did not send, as an earlier version has them.
   std::uint64_t shared_bytes = 0;
+  /// Set if Sink::write_objects() read a plain object in pieces, so that the source has yet to
+  /// confirm the read.
+  std::optional<RangeCrcs> source_crcs;
 };
 
 /// The destination side of a transfer. If that is a store, it decides where each segment goes, and

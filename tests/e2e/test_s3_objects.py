@@ -20,7 +20,7 @@ from harness.crew import Crew
 from harness.manual import ROOT
 from harness.messages import Reply, error_reply, is_download, is_initiate, is_listing, is_upload
 from harness.s3_api import call, target_of, upload_in_parts
-from harness.trees import MIB, contents, flip_bit, noise
+from harness.trees import MIB, contents, flip_bit, make_tree, noise
 
 LARGE = noise(10 * MIB + 70_000)
 
@@ -237,6 +237,26 @@ def test_the_crcs_of_other_tools_are_checked(railyard, s3, gateway, out, kind, s
     assert "checksum" in command.fails(Exit.DAMAGED, "cp", s3 / "file", out.with_name("other"))
     assert not out.with_name("other").exists()
     command("cat", s3 / "file", code=Exit.DAMAGED)
+
+
+@pytest.mark.parametrize("size, properties", [(9 * MIB, ["--incremental"]),
+                                              (len(LARGE), ["--oclass=RP_2"])])
+def test_a_save_into_objects_checks_the_crc_of_its_source(railyard, s3, gateway, tmp_path, size,
+                                                          properties):
+    put_with_crc(s3, "crc32", LARGE[:size], [])
+    targets = [make_tree(tmp_path / name, {}) for name in ("one", "two")]
+    railyard("pool", "create", "pool", *(f"--target={target}" for target in targets))
+    railyard("cont", "create", "pool/box", *properties)
+    command = railyard.via(gateway).without_hedging()
+    gateway.inject(faults.corrupt_reply, is_download)
+    assert "checksum" in command.fails(Exit.DAMAGED, "save", s3 / "", "pool/box")
+    assert railyard.version_names("pool/box") == []
+
+    gateway.reset()
+    gateway.inject(faults.corrupt_reply, is_download, times=1)
+    command("save", s3 / "", "pool/box")
+    railyard("restore", "pool/box", "out")
+    assert (tmp_path / "out/file").read_bytes() == LARGE[:size]
 
 
 def test_parts_of_uneven_sizes_are_no_damage(railyard, s3):

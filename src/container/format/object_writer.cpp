@@ -153,6 +153,11 @@ void ObjectWriter::write_objects(Writer& writer, std::span<WrittenSegment* const
       SegmentPayload(*segments.front(), sources, false, &written_segments.front()->hash).is_hole())
     return;
 
+  // The source checks by itself only what one read covers.
+  const Segment& first = *segments.front();
+  if ((first.parts > 1 || first.length > max_object_bytes) && is_plain_object(first, sources))
+    written_segments.front()->source_crcs = range_crcs_for(first, sources);
+
   for (const Object& object : objects_of(segments)) {
     const Buffer buffer =
         context.buffers.acquire(fragment_buffer_bytes(object.whole), context.stop);
@@ -189,6 +194,8 @@ std::vector<ObjectWriter::Block> ObjectWriter::read_blocks(
         if (block.shared) shared_bytes[block.shared->key] += block.length;
       }
     }
+    if (written.source_crcs)
+      written.source_crcs->add(offset, as_view(buffer.subspan(filled, length)));
     filled += length;
   }
   // Sending the rest of a mostly dead object again lets it be freed, and keeps reads large.
