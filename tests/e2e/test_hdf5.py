@@ -146,6 +146,27 @@ def test_nothing_but_a_files_own_flush_or_close_commits_it(hdf5: Hdf5) -> None:
         """)
 
 
+def test_a_key_is_kept_and_a_path_is_normalised(linked: Hdf5, ceph: Place) -> None:
+    linked(f"""
+        top = "railyard:{ceph / ""}"
+        write(top + "a/box/f.h5", 1)
+        assert isinstance(error_of(read, top + "a//box/f.h5"), FileNotFoundError)
+        write(top + "a//box/./f.h5", 2)
+        assert [read(top + name) for name in ("a/box//./sub/../f.h5", "a//box/f.h5")] == [1, 2]
+        assert "means nothing" in str(error_of(read, top + "x/../a/box/f.h5"))
+        assert "leads out" in str(error_of(read, top + "a/box/../f.h5"))
+        """)
+    assert {path.split("/.railyard")[0] for path in ceph.paths()} == {"a/box", "a//box"}
+
+
+def test_a_path_may_have_names_that_the_server_refuses(linked: Hdf5, s3: Place) -> None:
+    linked(f"""
+        write("{s3 / "box/./f.h5"}", 1)
+        assert read("{s3 / "box//sub/../f.h5"}") == 1
+        """)
+    assert Folder(linked.restored(s3 / "box")).paths() == ["f.h5"]
+
+
 def test_names_modes_and_links(hdf5: Hdf5) -> None:
     hdf5.plain()("write('input.h5', 7)")
     assert not hdf5("""

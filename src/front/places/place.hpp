@@ -18,7 +18,8 @@ struct Place {
 };
 
 /// Splits a file's location at the nearest container above the file or, if there is none, at the
-/// file's own folder. Throws if the location cannot name a file in a container.
+/// file's own folder. Throws if the location cannot name a file in a container. In S3 only the path
+/// is normalised, and never the container's key.
 Place find_place(std::string_view location);
 
 /// Connects with CommitPolicy::on_request, so that no half-written file is committed implicitly.
