@@ -23,6 +23,7 @@ namespace {
 constexpr std::string_view hidden_prefix = ".railyard-";
 constexpr std::string_view crew_prefix = ".railyard-crew-";
 constexpr std::string_view lock_prefix = ".railyard-lock-";
+constexpr std::string_view owns_root_suffix = "-root/";
 
 }  // namespace
 
@@ -69,10 +70,12 @@ void PlainCopy::set_origin(std::string_view origin) {
 }
 
 // Staged and in-place copies have different work folders: one's receipts are not valid for the
-// other.
+// other. The name also tells a rerun whether the root is to become the archive's.
 std::string PlainCopy::work_folder() const {
-  return fmt::format("{}{}{}/", home_, plan_.digest(),
-                     destination_state.inspection.staged ? "-staged" : "");
+  const bool owns_root = plan_.head().archive && destination_state.root.mode != Attributes::unknown;
+  return fmt::format("{}{}{}{}", home_, plan_.digest(),
+                     destination_state.inspection.staged ? "-staged" : "",
+                     owns_root ? owns_root_suffix : "/");
 }
 
 FileSpec PlainCopy::spec_for(Entry entry) const {
@@ -172,12 +175,17 @@ void PlainCopy::choose_root_attributes(const Entry& root,
     };
     // A user who could not keep the owner must still be able to fill a read-only copy again.
     return (is_met(root.attributes.owner, has.owner) && is_met(root.attributes.group, has.group)) ||
-           (::geteuid() != 0 && (has.mode & S_IWUSR) == 0) ||
-           destination_.stat(work_folder(), false).has_value();
+           (::geteuid() != 0 && (has.mode & S_IWUSR) == 0);
+  };
+  const auto was_empty_at_first = [&] {
+    return archive && present &&
+           std::ranges::any_of(folders_in(destination_, home_), [](const std::string& folder) {
+             return folder.ends_with(owns_root_suffix);
+           });
   };
   const bool restored_before = present && present->attributes.mode == root.attributes.mode &&
                                (!archive || is_earlier_archive(present->attributes));
-  if ((!destination_state.has_files && !shared) || restored_before) {
+  if (restored_before || (!shared && (!destination_state.has_files || was_empty_at_first()))) {
     destination_state.root = root.attributes;
     destination_state.root_extended_attributes = root.extended_attributes;
   } else if (archive && root.attributes.mode != Attributes::unknown) {
@@ -250,7 +258,10 @@ bool PlainCopy::discard_stale_attempts() {
 
 void PlainCopy::send(const Team* team) {
   is_shared_ = team != nullptr;
-  const auto writes = [&] { run_transfer(transfer(team), context_); };
+  const auto writes = [&] {
+    if (team == nullptr && plan_.head().archive) make_folders_early(transfer());
+    run_transfer(transfer(team), context_);
+  };
   replacement_ ? replacement_->while_staging(writes) : writes();
 }
 

@@ -36,29 +36,6 @@ void write_early(const Transfer& transfer, const std::function<void()>& write) {
   catch_refusal(transfer.failures != nullptr, write);
 }
 
-void make_shared_folders(const Transfer& transfer) {
-  const auto writer = transfer.destination->writer(transfer.transfer_id);
-  MemoryPayload nothing("");
-  std::vector<Segment> above;
-  for (std::size_t batch = 0; batch < transfer.plan.batch_count(); ++batch) {
-    std::vector<Segment> segments = transfer.plan.batch(batch);
-    for (Segment& segment : segments) {
-      std::erase_if(above, [&](const Segment& folder) {
-        return !segment.entry.path.starts_with(folder.entry.path);
-      });
-      if (&segment == &segments.front()) {
-        for (const Segment& folder : std::exchange(above, {})) {
-          write_early(transfer, [&] { writer->put(transfer.sink.file_spec_for(folder), nothing); });
-        }
-      }
-      if (segment.entry.type == FileType::folder &&
-          transfer.sink.write_mode_of(segment) == Sink::WriteMode::plain)
-        above.push_back(std::move(segment));
-    }
-  }
-  writer->flush();
-}
-
 // Otherwise all workers that share a file would each begin an upload, and race to record theirs.
 // Evenly spaced batches show every file that takes more than the space between them.
 void begin_shared_uploads(const Transfer& transfer) {
@@ -116,9 +93,32 @@ Receipt read_receipt(const Transfer& transfer, std::string_view encoded) {
   return read_bookkeeping(location, [&] { return parse_receipt(encoded, location); });
 }
 
+void make_folders_early(const Transfer& transfer) {
+  const auto writer = transfer.destination->writer(transfer.transfer_id);
+  MemoryPayload nothing("");
+  std::vector<Segment> above;
+  for (std::size_t batch = 0; batch < transfer.plan.batch_count(); ++batch) {
+    std::vector<Segment> segments = transfer.plan.batch(batch);
+    for (Segment& segment : segments) {
+      std::erase_if(above, [&](const Segment& folder) {
+        return !segment.entry.path.starts_with(folder.entry.path);
+      });
+      if (&segment == &segments.front() || transfer.plan.head().archive) {
+        for (const Segment& folder : std::exchange(above, {})) {
+          write_early(transfer, [&] { writer->put(transfer.sink.file_spec_for(folder), nothing); });
+        }
+      }
+      if (segment.entry.type == FileType::folder &&
+          transfer.sink.write_mode_of(segment) == Sink::WriteMode::plain)
+        above.push_back(std::move(segment));
+    }
+  }
+  writer->flush();
+}
+
 void prepare_work(const Transfer& transfer, Context& context) {
   if (transfer.resumed) audit_work(transfer, context);
-  if (transfer.destination->traits().file_system) make_shared_folders(transfer);
+  if (transfer.destination->traits().file_system) make_folders_early(transfer);
   // In any other transfer, a file may turn out to need no upload.
   if (!transfer.resumed && !transfer.skips_matches) begin_shared_uploads(transfer);
 }

@@ -28,6 +28,10 @@ FileSpec file_with_metadata(const Transfer& transfer, const Segment& segment,
 /// Parses a receipt. Throws TransferStateLost if it is malformed.
 Receipt read_receipt(const Transfer& transfer, std::string_view encoded);
 
+/// Makes the folders that several batches write into. In an archive it makes all that hold
+/// anything: one that was first made as a file's parent would have an inherited ACL for a while.
+void make_folders_early(const Transfer& transfer);
+
 /// Readies a transfer for a team: audits it if it is resumed, makes the folders that several
 /// batches write into, and begins the uploads of the largest files. Workers then seldom race for
 /// either.

@@ -1,6 +1,8 @@
 """--archive: owners, ACLs, extended attributes and hard links, and what is said without them."""
 
 import os
+import re
+import signal
 import stat
 import struct
 from collections import defaultdict
@@ -9,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.command import Exit, Railyard
+from harness.crew import traced
 from harness.mounting import Mounter
 from harness.places import Place
 from harness.python import Python
@@ -327,6 +330,26 @@ def test_a_used_folder_with_the_same_mode_is_not_given_away(railyard: Railyard, 
     (line,) = notices(railyard, "cp", "-a", tree, out)
     assert line.startswith(f"{out} itself keeps its owner")
     assert out.stat().st_uid == 0
+
+
+@as_root
+@pytest.mark.parametrize("used", [False, True])
+def test_a_resumed_copy_gives_away_only_a_folder_that_was_empty(railyard: Railyard, tree: Path,
+                                                                out: Path, used: bool) -> None:
+    make_tree(out, {"mine": b"mine"} if used else {}).chmod(tree.stat().st_mode & 0o7777)
+    doomed = traced(railyard, "/dev/null", "-e", "inject=linkat:signal=SIGKILL")
+    doomed("cp", "-a", tree, out, code=-signal.SIGKILL)
+    assert railyard.json("cp", "-a", tree, out)["moved_bytes"] < MIB
+    assert out.stat().st_uid == (0 if used else OWNER)
+
+
+def test_folders_are_made_closed_and_before_any_file(railyard: Railyard, tmp_path: Path,
+                                                     out: Path) -> None:
+    source = make_tree(tmp_path / "source", {f"folder-{number}/file": b"" for number in range(20)})
+    railyard.under("strace", "-f", "--seccomp-bpf", "-o", "trace", "-e", "trace=mkdirat,openat")(
+        "cp", "-a", source, out)
+    before_files = (tmp_path / "trace").read_text().partition("O_EXCL")[0]
+    assert re.findall(r'mkdirat\(\d+, "folder-\d+", (\d+)', before_files) == ["0700"] * 20
 
 
 def test_a_restore_keeps_an_equal_packed_file(railyard: Railyard, small: Path, out: Path) -> None:
