@@ -13,14 +13,6 @@ namespace {
 // A merge holds one chunk of each run.
 constexpr std::size_t entries_in_a_chunk = 64;
 
-struct SpilledEntry {
-  ObjectInfo info;
-
-  static void fields(auto& self, auto& codec) {
-    codec(self.info.key, self.info.type, self.info.fingerprint, self.info.attributes);
-  }
-};
-
 class SortedRun {
  public:
   SortedRun(const SpillVector& chunks, std::size_t first, std::size_t end)
@@ -29,17 +21,17 @@ class SortedRun {
   std::optional<ObjectInfo> next() {
     if (taken_ == chunk_.size()) {
       if (next_chunk_ == end_) return std::nullopt;
-      chunk_ = decode<std::vector<SpilledEntry>>(chunks_.at(next_chunk_++), "a spilled listing");
+      chunk_ = decode<std::vector<ObjectInfo>>(chunks_.at(next_chunk_++), "a spilled listing");
       taken_ = 0;
     }
-    return std::move(chunk_[taken_++].info);
+    return std::move(chunk_[taken_++]);
   }
 
  private:
   const SpillVector& chunks_;
   std::size_t next_chunk_;
   std::size_t end_;
-  std::vector<SpilledEntry> chunk_;
+  std::vector<ObjectInfo> chunk_;
   std::size_t taken_ = 0;
 };
 
@@ -62,9 +54,9 @@ void ListingSorter::spill() {
   sort_unique(held_);
   if (run_ends_.empty() || held_.front().key <= last_spilled_key_) run_ends_.emplace_back();
   last_spilled_key_ = held_.back().key;
-  std::vector<SpilledEntry> chunk;
+  std::vector<ObjectInfo> chunk;
   for (ObjectInfo& info : held_) {
-    chunk.push_back({std::move(info)});
+    chunk.push_back(std::move(info));
     if (chunk.size() == entries_in_a_chunk) chunks_.append(encode(std::exchange(chunk, {})));
   }
   if (!chunk.empty()) chunks_.append(encode(chunk));

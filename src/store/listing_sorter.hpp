@@ -18,7 +18,8 @@ class ListingSorter {
   explicit ListingSorter(std::uint64_t memory_bytes = 16 * mib) : memory_bytes_(memory_bytes) {}
 
   void add(ObjectInfo info);
-  /// Visits each key once, until `visit` returns false. Nothing may be added afterwards.
+  /// Visits each key once, until `visit` returns false. May be called again, but nothing may be
+  /// added afterwards.
   void visit_sorted(const Store::Visitor& visit);
 
  private:

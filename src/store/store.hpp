@@ -42,6 +42,11 @@ struct ObjectInfo {
   std::int64_t changed_ns = 0;  ///< A file's ctime.
   /// Empty unless the file has several names, for all of which it is the same on this node.
   std::string shared_inode;
+
+  static void fields(auto& self, auto& codec) {
+    codec(self.key, self.type, self.fingerprint, self.attributes, self.link_target, self.changed_ns,
+          self.shared_inode);
+  }
 };
 
 struct ArchiveSpec;

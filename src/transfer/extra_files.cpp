@@ -30,15 +30,6 @@ namespace {
 constexpr std::string_view records_name = ".railyard";
 constexpr std::size_t objects_removed_at_once = 1000;
 
-struct ExtraFile {
-  ObjectInfo info;
-
-  static void fields(auto& self, auto& codec) {
-    codec(self.info.key, self.info.type, self.info.fingerprint.size, self.info.attributes,
-          self.info.link_target);
-  }
-};
-
 bool is_tree(const CopyList::Item& item) { return item.info.type == FileType::folder; }
 
 // In S3 the plan is the only evidence, except for folder markers, which it leaves out.
@@ -208,7 +199,7 @@ void ExtraFiles::scan(const Item& item, PlanCursor& planned) {
                is_in_source(source, std::string_view(info.key).substr(item.path.size()))) {
       keep(info.key);
     } else {
-      candidates_.append(encode(ExtraFile{info}));
+      candidates_.append(encode(info));
     }
     return true;
   };
@@ -280,7 +271,7 @@ void ExtraFiles::for_each(const std::function<void(const ObjectInfo&)>& visit) c
   };
   for (std::size_t index = 0; index < candidates_.size(); ++index) {
     throw_if_stopped(context_.stop);
-    ObjectInfo info = decode<ExtraFile>(candidates_.at(index), "the listing").info;
+    auto info = decode<ObjectInfo>(candidates_.at(index), "the listing");
     leave_folders(info.key);
     if (is_folder_key(info.key)) {
       folders.push_back(std::move(info));

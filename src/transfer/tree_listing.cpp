@@ -1,11 +1,11 @@
 #include "transfer/tree_listing.hpp"
 
 #include <set>
+#include <utility>
 
-#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "io/spill_vector.hpp"
+#include "store/listing_sorter.hpp"
 #include "transfer/prefix_checker.hpp"
 
 namespace railyard {
@@ -15,18 +15,11 @@ namespace {
 // Anything larger may be somebody's data.
 constexpr std::uint64_t max_marker_bytes = 4 * kib;
 
-struct ListedObject {
-  ObjectInfo info;
-
-  static void fields(auto& self, auto& codec) {
-    codec(self.info.key, self.info.type, self.info.fingerprint, self.info.attributes,
-          self.info.link_target);
-  }
-};
-
-void list_objects(Store& source, std::string_view folder, Listing listing, const WalkRules& rules,
-                  const Context& context, const std::function<void(const ObjectInfo&)>& visit) {
-  list_with_rules(source, folder, listing, rules, [&](const ObjectInfo& info) {
+// Wraps `visit`, so that it gets a folder for each marker, and nothing that the rules skip.
+Store::Visitor object_visitor(const Store& source, const WalkRules& rules, const Context& context,
+                              std::function<void(const ObjectInfo&)> visit) {
+  return [&source, &rules, &context, visit = std::move(visit)](const ObjectInfo& info) {
+    if (rules.skips && rules.skips(info.key)) return true;
     if (!is_folder_key(info.key) || info.fingerprint.size > max_marker_bytes) {
       visit(info);
       return true;
@@ -38,7 +31,7 @@ void list_objects(Store& source, std::string_view folder, Listing listing, const
     if (!validate_relative_path(info.key))
       visit({.key = info.key, .type = FileType::folder, .attributes = info.attributes});
     return true;
-  });
+  };
 }
 
 }  // namespace
@@ -62,19 +55,24 @@ void list_source(Store& source, std::string_view folder, Listing listing, const 
       return true;
     });
   }
-  if (!needs_tree) return list_objects(source, folder, listing, rules, context, visit);
+  if (!needs_tree)
+    return source.list(folder, listing, object_visitor(source, rules, context, visit));
 
   // Any number of keys may come between "a" and "a/b", so the whole listing is read first.
-  SpillVector objects;
+  ListingSorter objects;
+  source.list_unsorted(folder, listing,
+                       object_visitor(source, rules, context, [&](const ObjectInfo& info) {
+                         ++context.counters.listing_steps;
+                         objects.add(info);
+                       }));
   PrefixChecker files;
   std::set<std::string> also_folders;
-  list_objects(source, folder, listing, rules, context, [&](const ObjectInfo& info) {
-    for (const PrefixChecker::File& file : files.add(info.key)) also_folders.insert(file.path);
+  objects.visit_sorted([&](const ObjectInfo& info) {
     ++context.counters.listing_steps;
-    objects.append(encode(ListedObject{info}));
+    for (const PrefixChecker::File& file : files.add(info.key)) also_folders.insert(file.path);
+    return true;
   });
-  for (std::size_t index = 0; index < objects.size(); ++index) {
-    const ObjectInfo info = decode<ListedObject>(objects.at(index), "the listing").info;
+  objects.visit_sorted([&](const ObjectInfo& info) {
     if (!also_folders.contains(info.key)) {
       visit(info);
     } else if (info.fingerprint.size > 0) {
@@ -85,7 +83,8 @@ void list_source(Store& source, std::string_view folder, Listing listing, const 
       if (!rules.on_failure) throw Error(error);
       rules.on_failure(info.key, error);
     }
-  }
+    return true;
+  });
 }
 
 }  // namespace railyard

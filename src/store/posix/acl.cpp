@@ -18,6 +18,7 @@
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "store/archive_spec.hpp"
+#include "store/posix/read_sized.hpp"
 
 namespace railyard::posix {
 namespace {
@@ -110,14 +111,13 @@ std::uint32_t mode_without_acl(std::uint32_t mode, const std::string& path, int 
   std::string acl;
   // Returns false if the file system has no such kind of ACL.
   const auto read = [&](const char* kind) {
-    ssize_t size = ::getxattr(reachable.c_str(), kind, nullptr, 0);
-    acl.resize(size > 0 ? XATTR_SIZE_MAX : 0);
-    if (size > 0) size = ::getxattr(reachable.c_str(), kind, acl.data(), acl.size());
-    const int code = size < 0 ? errno : 0;
+    auto [bytes, code] = read_sized([&](char* room, std::size_t size) {
+      return ::getxattr(reachable.c_str(), kind, room, size);
+    });
     // If the file has gone, reading it will say so.
     if (code != 0 && code != ENODATA && code != ENOTSUP && code != ENOENT)
       fail_errno(code, "read the ACL of", path);
-    acl.resize(std::max<ssize_t>(size, 0));
+    acl = std::move(bytes);
     return code != ENOTSUP;
   };
   if (!read(access_acl_name)) return read(nfs4_acl_name) ? mode_without_nfs4_acl(mode, acl) : mode;

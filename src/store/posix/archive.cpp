@@ -16,6 +16,7 @@
 #include "store/posix/acl.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/file_system_kind.hpp"
+#include "store/posix/read_sized.hpp"
 
 namespace railyard::posix {
 namespace {
@@ -28,27 +29,24 @@ bool is_archived(std::string_view name) {
          name == capability_name;
 }
 
-// Calls listxattr or getxattr for the size, and then for the bytes. Nothing if there are none. If
-// the file has gone or may not be read, reading its content will say so.
-std::optional<std::string> read_sized(const auto& call, std::string_view path) {
-  for (;;) {
-    ssize_t size = call(nullptr, 0);
-    std::string bytes(std::max<ssize_t>(size, 0), '\0');
-    if (size > 0) size = call(bytes.data(), bytes.size());
-    if (size >= 0) return bytes.substr(0, size);
-    if (errno == ENODATA || errno == ENOENT || errno == EACCES || is_refusal_of_attribute(errno))
-      return std::nullopt;
-    if (errno != ERANGE) fail_errno(errno, "read the extended attributes of", path);
-  }
+// Nothing if there is no such value. If the file has gone or may not be read, reading its content
+// will say so.
+std::optional<std::string> read_value(const auto& call, std::string_view path) {
+  SizedRead read = read_sized(call);
+  const int code = read.error;
+  if (code == 0) return std::move(read.bytes);
+  if (code != ENODATA && code != ENOENT && code != EACCES && !is_refusal_of_attribute(code))
+    fail_errno(code, "read the extended attributes of", path);
+  return std::nullopt;
 }
 
 std::vector<ExtendedAttribute> read_all(const auto& list, const auto& get, std::string_view path) {
   std::vector<ExtendedAttribute> found;
-  const std::string names = read_sized(list, path).value_or("");
+  const std::string names = read_value(list, path).value_or("");
   for (const std::string_view piece : split(names, '\0')) {
     if (!is_archived(piece)) continue;
     const std::string name(piece);
-    auto value = read_sized(
+    auto value = read_value(
         [&](char* room, std::size_t size) { return get(name.c_str(), room, size); }, path);
     if (value && (name != nfs4_acl_name || nfs4_acl_names_anyone(*value)))
       found.push_back({name, std::move(*value)});
@@ -83,13 +81,6 @@ void set(const Descriptor& output, const ExtendedAttribute& attribute, const Fil
         kind_of(attribute), path);
 }
 
-struct stat status_of(const Descriptor& folder, const std::string& name, std::string_view path) {
-  struct stat status{};
-  if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0)
-    fail_on_handle(errno, "look at", path);
-  return status;
-}
-
 // In two calls, as a user may be allowed the group but not the owner.
 void set_owner(const struct stat& status, const FileSpec& file, std::string_view path,
                const auto& chown) {
@@ -115,7 +106,7 @@ std::vector<ExtendedAttribute> read_extended_attributes(const FolderTree& tree,
 void set_owner_and_attributes(const Descriptor& output, const FileSpec& file,
                               std::string_view path) {
   const std::vector<ExtendedAttribute>& wanted = file.archive->extended_attributes;
-  const struct stat status = status_of(output, "", path);
+  const struct stat status = status_of(output, path);
   // The mode's rights must not pass to another group, or from an ACL's mask to the group. And the
   // owner needs the right to write in order to set an attribute.
   const mode_t closed = S_ISDIR(status.st_mode) ? S_IRWXU : S_IRUSR | S_IWUSR;
@@ -145,7 +136,7 @@ void set_owner_and_attributes(const Descriptor& output, const FileSpec& file,
 void set_acls(const Descriptor& output, const FileSpec& file, std::string_view path) {
   for (const ExtendedAttribute& attribute : file.archive->extended_attributes) {
     if (kind_of(attribute) != Metadata::acl) continue;
-    if (status_of(output, "", path).st_gid == file.attributes.value().group) {
+    if (status_of(output, path).st_gid == file.attributes.value().group) {
       set(output, attribute, file, path);
     } else {
       file.archive->on_refusal(Metadata::acl, "it would give its group's rights to another group");
@@ -154,7 +145,7 @@ void set_acls(const Descriptor& output, const FileSpec& file, std::string_view p
 }
 
 void limit_to_source(const Descriptor& output, const FileSpec& folder, std::string_view path) {
-  const struct stat status = status_of(output, "", path);
+  const struct stat status = status_of(output, path);
   const Attributes& source = folder.attributes.value();
   const std::vector<ExtendedAttribute> present = read_all(output, path);
   const std::vector<ExtendedAttribute>& wanted = folder.archive->extended_attributes;
@@ -170,7 +161,10 @@ void limit_to_source(const Descriptor& output, const FileSpec& folder, std::stri
 
 void set_owner_of_link(const Descriptor& folder, const std::string& name, const FileSpec& link,
                        std::string_view path) {
-  set_owner(status_of(folder, name, path), link, path, [&](auto... ids) {
+  struct stat status{};
+  if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0)
+    fail_on_handle(errno, "look at", path);
+  set_owner(status, link, path, [&](auto... ids) {
     return ::fchownat(folder.get(), name.c_str(), ids..., AT_SYMLINK_NOFOLLOW);
   });
 }
@@ -185,7 +179,7 @@ bool replace_with_hard_link(FolderTree& tree, std::string_view from, const FileS
       source ? tree.open_in(*source, parent_of(from), leaf_of(from), O_PATH) : Descriptor();
   if (!first) throw TransferStateLost(path);
   if (!tree.kind().is_local()) refresh_status(first.get(), "", 0);
-  const struct stat status = status_of(first, "", path);
+  const struct stat status = status_of(first, path);
   if (!S_ISREG(status.st_mode) || static_cast<std::uint64_t>(status.st_size) != to.size)
     throw TransferStateLost(path);
 

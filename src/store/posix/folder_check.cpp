@@ -38,21 +38,19 @@ bool has_one_winner(const std::string& scratch, const std::string& key, const Co
 }
 
 // Some file systems accept a mode or a time and drop it, so each is read back.
-struct stat fresh_status(const Descriptor& file) {
-  struct stat status{};
+struct stat fresh_status(const Descriptor& file, std::string_view path) {
   refresh_status(file.get(), "", 0);
-  ::fstat(file.get(), &status);
-  return status;
+  return status_of(file, path);
 }
 
-bool keeps_mode(const Descriptor& file, mode_t mode) {
-  return ::fchmod(file.get(), mode) == 0 && (fresh_status(file).st_mode & 0777) == mode;
+bool keeps_mode(const Descriptor& file, mode_t mode, std::string_view path) {
+  return ::fchmod(file.get(), mode) == 0 && (fresh_status(file, path).st_mode & 0777) == mode;
 }
 
-bool keeps_time(const Descriptor& file) {
+bool keeps_time(const Descriptor& file, std::string_view path) {
   const auto times = times_of({.modified_ns = 1'000'000'000'000'000'000});
   return ::futimens(file.get(), times.data()) == 0 &&
-         fresh_status(file).st_mtim.tv_sec == times[1].tv_sec;
+         fresh_status(file, path).st_mtim.tv_sec == times[1].tv_sec;
 }
 
 bool keeps_extended_attribute(const Descriptor& file, const char* name, std::string_view value) {
@@ -79,8 +77,8 @@ FileSystemCheck try_calls(const std::string& scratch) {
       encode_acl({{ACL_USER_OBJ, 6}, {ACL_GROUP_OBJ, 0}, {ACL_MASK, 4}, {ACL_OTHER, 0}});
   return {.kind = kind.name(),
           .local = kind.is_local(),
-          .modes = keeps_mode(file, 0640) && keeps_mode(file, 0600),
-          .times = keeps_time(file),
+          .modes = keeps_mode(file, 0640, path) && keeps_mode(file, 0600, path),
+          .times = keeps_time(file, path),
           .symbolic_links = ::symlinkat("file", folder.get(), "symbolic") == 0,
           .hard_links = ::linkat(folder.get(), "file", folder.get(), "hard", 0) == 0,
           .extended_attributes = keeps_extended_attribute(file, "user.railyard.check", "yes"),

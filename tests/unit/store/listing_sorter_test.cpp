@@ -35,13 +35,15 @@ TEST(ListingSorter, GivesEachKeyOnceInByteOrderWhateverItsMemory) {
   }
 }
 
-TEST(ListingSorter, StopsWhenAsked) {
+TEST(ListingSorter, StopsWhenAskedAndStartsAgain) {
   for (const std::uint64_t memory_bytes : {std::uint64_t{0}, mib}) {
     ListingSorter sorter(memory_bytes);
     for (const char* key : {"\xc3\xa9", "b", "a"}) sorter.add(listed_object(key));
     std::string visited;
     sorter.visit_sorted([&](const ObjectInfo& info) { return (visited += info.key) != "ab"; });
     EXPECT_EQ(visited, "ab");
+    sorter.visit_sorted([&](const ObjectInfo& info) { return !(visited += info.key).empty(); });
+    EXPECT_EQ(visited, "abab\xc3\xa9");
   }
 }
 
