@@ -35,6 +35,8 @@ Diagnosis diagnose(int code) {
       return {ErrorKind::conflict, "move what is in the way, or use another path"};
     case ENAMETOOLONG:
       return {ErrorKind::invalid, "use a shorter name"};
+    case EILSEQ:
+      return {ErrorKind::invalid, "use a name that the file system takes"};
     case EMFILE:
     case ENFILE:
       return {ErrorKind::failed, "raise the limit of open files (ulimit -n)"};

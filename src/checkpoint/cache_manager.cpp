@@ -154,8 +154,13 @@ void CacheManager::prune_container(bool wait) {
         if (!container.open()) return;
         for (const std::string& id : ids) cancel_transfers_of(container, id);
         mark_deleted(container, replaced_checkpoints());
-        if (options_.keep > 0) mark_deleted(container, beyond_newest_checkpoints(options_.keep));
-        enforce_keep(container);
+        // The last commit may have been an output, and a purge may have taken the newest
+        // checkpoint.
+        if (options_.keep > 0) {
+          require_whole_survivor(container, beyond_newest_checkpoints(options_.keep));
+          mark_deleted(container, beyond_newest_checkpoints(options_.keep));
+        }
+        enforce_keep(container, true);
         free_deleted(container);
       });
     });

@@ -206,7 +206,7 @@ void publish(Container& container, const VersionRecord& version, bool defers_kee
     remove_temp_files_of(container.store(), version);
     if (!defers_keep) {
       mark_deleted(container, replaced_checkpoints());
-      enforce_keep(container);
+      enforce_keep(container, true);
     }
     free_deleted(container);
   });

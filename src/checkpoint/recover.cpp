@@ -222,10 +222,7 @@ class Recovery {
     for (const Membership& own : manifest.memberships) {
       if (fragment.is_parity && own.set.number == set) extents = {own.parity_extent(0)};
     }
-    for (Extent& extent : extents) {
-      extent.block_bytes = 0;
-      extent.hashes.clear();
-    }
+    for (Extent& extent : extents) extent.block_bytes = 0;
     input.read = [this, extents, fragment](std::uint64_t offset, std::span<char> buffer) {
       read_extents(extents, {&cached_.store()}, fragment.offset + offset, buffer);
     };

@@ -50,7 +50,8 @@ Extent Extent::slice(std::uint64_t from, std::uint64_t to) const {
               .cell_hashes = cell_hashes};
   if (is_checked())
     part.checksums.assign(checksums.data() + first_block, checksums.data() + end_block);
-  if (!hashes.empty()) part.hashes.assign(hashes.data() + first_block, hashes.data() + end_block);
+  if (is_checked() && !hashes.empty())
+    part.hashes.assign(hashes.data() + first_block, hashes.data() + end_block);
   return part;
 }
 

@@ -29,6 +29,7 @@ constexpr Duration reprobe_interval = 250ms;
 // An endpoint that takes longer than this to answer is probed again later, and delays nothing.
 constexpr Duration endpoint_timeout = 300ms;
 constexpr Duration pause_after_no_answer = 2s;
+constexpr Duration removal_timeout = 5s;
 
 std::vector<bool> only(std::size_t endpoint, std::size_t count) {
   std::vector<bool> chosen(count);
@@ -69,10 +70,11 @@ class CapabilityProbe {
   ~CapabilityProbe() {
     try {
       Session session = session_.without_stop();
+      const bool is_stopping = session_.context().stop.token().stop_requested();
       parallel_for(written_.size(), written_.size(), [&](std::size_t index) {
         // Credentials that may not delete leave these few bytes behind.
         ask(session, {.method = "DELETE", .verb = "remove", .key = written_[index].key},
-            written_[index].endpoints, timeout());
+            written_[index].endpoints, timeout() + (is_stopping ? 0s : removal_timeout));
       });
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     }
@@ -87,6 +89,7 @@ class CapabilityProbe {
     known = bucket->snapshot();
     std::vector<bool>& writable = known.writable;
     const bool all_answered = only_races || compare_endpoints(*bucket->transport, writable);
+    if (!only_races) written_.front().endpoints = writable;
 
     std::vector<std::function<void()>> tests;
     if (with_race) tests.emplace_back([&] { known.create_if_absent = race(writable); });
@@ -120,7 +123,15 @@ class CapabilityProbe {
     const std::vector<bool> writable = session_.bucket()->snapshot().writable;
     if (any(writable)) request.options.endpoints = writable;
     const Instant started = session_.now();
-    const Reply reply = session_.send(request, scratch_bytes);
+    Reply reply;
+    try {
+      reply = session_.send(request, scratch_bytes);
+    } catch (const Error& error) {
+      // The write may have arrived all the same.
+      if (error.kind() == ErrorKind::cancelled)
+        written_.push_back({key_, request.options.endpoints});
+      throw;
+    }
     write_time_ = session_.now() - started;
     const std::vector<bool> endpoint =
         only(reply.endpoint, session_.bucket()->transport->path_set().endpoints.size());
