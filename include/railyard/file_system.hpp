@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -34,7 +35,8 @@ class RAILYARD_API FileError : public Error {
 RAILYARD_API int errno_of(const Error& error);
 
 enum class CommitPolicy : std::uint8_t {
-  /// close() and sync() commit their file, and a change of names or attributes commits itself.
+  /// close() and sync() commit their file. A new name, and any other change of names or attributes,
+  /// commits itself.
   on_close,
   /// Like `on_close`, but only sync() waits. Other commits follow within about a second.
   write_back,
@@ -50,6 +52,8 @@ struct FileSystemOptions {
   CommitPolicy commits = CommitPolicy::on_close;
   std::string staging;  ///< A local folder; TMPDIR by default. What is staged has no name there.
   std::uint64_t staging_bytes = 256 << 20;  ///< Past this, writes wait for uploads.
+  /// Others may take this connection's locks once it has given no sign of life for so long.
+  std::chrono::milliseconds lock_timeout{20'000};
 };
 
 struct Status {
@@ -62,6 +66,28 @@ struct Status {
   Timestamp modified;
   Timestamp changed;  ///< Moves with every change, of content or of attributes.
   std::string link_target;
+  Timestamp accessed;  ///< It can be set, but reading does not move it.
+  /// As st_nlink. For a folder it is 1 in a listing, and if it has too many entries to count.
+  std::uint32_t links = 1;
+  /// For a FIFO, a socket or a device: S_IFIFO and so on. Its type is then FileType::file.
+  std::uint32_t special = 0;
+  std::uint64_t device = 0;
+};
+
+/// A lock as fcntl(2) takes it.
+struct LockOptions {
+  bool exclusive = true;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;  ///< 0 for all from `offset` on, however far the file grows.
+  /// As flock(2) takes it instead: for the whole file, and with no effect on locks of the other
+  /// kind.
+  bool flock = false;
+};
+
+/// The room in a pool that has a quota.
+struct QuotaSpace {
+  std::uint64_t quota_bytes = 0;
+  std::uint64_t free_bytes = 0;
 };
 
 struct FolderEntry {
@@ -76,6 +102,7 @@ struct StatusChange {
   std::optional<std::uint32_t> owner;
   std::optional<std::uint32_t> group;
   std::optional<Timestamp> modified;
+  std::optional<Timestamp> accessed;
 };
 
 /// An open file. Thread-safe; copies refer to the same handle. It outlives a rename or a removal.
@@ -90,12 +117,21 @@ class RAILYARD_API File {
   std::size_t read(std::uint64_t offset, std::span<const std::span<char>> buffers) const;
   void write(std::uint64_t offset, std::string_view bytes) const;
   void write(std::uint64_t offset, std::span<const std::string_view> pieces) const;
-  /// Atomic among the users of one FileSystem. Returns the offset at which the bytes were written.
+  /// Atomic among all nodes. Returns the offset that the bytes have here and now: appends that
+  /// other nodes commit sooner come before them.
   std::uint64_t append(std::string_view bytes) const;
   void truncate(std::uint64_t bytes) const;
 
   [[nodiscard]] Status status() const;
   void change_status(const StatusChange& change) const;
+
+  /// Waits until no other File, on any node, has a lock that conflicts. The file then shows all
+  /// that has been committed. A lock replaces those that this File has on the same bytes.
+  void lock(const LockOptions& options = {}) const;
+  /// Returns false instead of waiting for a holder that lives.
+  [[nodiscard]] bool try_lock(const LockOptions& options = {}) const;
+  /// Commits as sync() does, and then releases the bytes. close() releases all.
+  void unlock(const LockOptions& options = {}) const;
 
   /// Commits the file's writes or, if commits are on request, uploads them.
   void sync() const;
@@ -138,6 +174,11 @@ class RAILYARD_API FileSystem {
   void make_folder(std::string_view path, const StatusChange& status = {}) const;
   void make_link(std::string_view path, std::string_view target,
                  const StatusChange& status = {}) const;
+  /// As link(2). A file may have up to 127 names.
+  void make_hard_link(std::string_view from, std::string_view to) const;
+  /// As mknod(2), with S_IFIFO, S_IFSOCK, S_IFCHR or S_IFBLK. Only a mount can open the result.
+  void make_special(std::string_view path, std::uint32_t type, std::uint64_t device = 0,
+                    const StatusChange& status = {}) const;
   /// As rename(2). Copies no data.
   void rename(std::string_view from, std::string_view to, bool replace = true) const;
   void remove_file(std::string_view path) const;
@@ -148,6 +189,9 @@ class RAILYARD_API FileSystem {
   /// With no value, removes the attribute.
   void set_attribute(std::string_view path, std::string_view name,
                      std::optional<std::string_view> value) const;
+
+  /// Nothing unless the container is in a pool that has a quota.
+  [[nodiscard]] std::optional<QuotaSpace> space() const;
 
   /// Commits every change so far, those of open files too, at once. After an error they are still
   /// pending. With CommitPolicy::on_request, changes that are pending when the last copy and the

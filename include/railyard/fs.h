@@ -75,12 +75,24 @@ int railyard_file_readv(railyard_file* file, uint64_t offset, const struct iovec
 int railyard_file_write(railyard_file* file, uint64_t offset, const void* data, size_t bytes);
 int railyard_file_writev(railyard_file* file, uint64_t offset, const struct iovec* pieces,
                          size_t piece_count);
-/* Atomic among those who share the connection. `offset`, if not NULL, gets where the bytes went. */
+/* Atomic among all nodes. `offset`, if not NULL, gets where the bytes are for now: appends that
+ * other nodes commit sooner come before them. */
 int railyard_file_append(railyard_file* file, const void* data, size_t bytes, uint64_t* offset);
 int railyard_file_truncate(railyard_file* file, uint64_t bytes);
 /* Commits the file's writes or, if commits are on request, uploads them. */
 int railyard_file_sync(railyard_file* file);
 int railyard_file_stat(railyard_file* file, struct stat* status);
+
+/* Locks hold among all handles, on all nodes. Taking one shows the newest data, and releasing it
+ * commits the file, as closing does. `bytes` 0 means all from `offset` on. */
+enum {
+  RAILYARD_LOCK_SHARED = 1,
+  RAILYARD_LOCK_NO_WAIT = 2, /* Fail with EAGAIN instead of waiting. */
+  RAILYARD_LOCK_FLOCK = 4    /* As flock(2): the whole file, and apart from the other locks. */
+};
+int railyard_file_lock(railyard_file* file, uint64_t offset, uint64_t bytes, unsigned flags);
+/* Takes only RAILYARD_LOCK_FLOCK. */
+int railyard_file_unlock(railyard_file* file, uint64_t offset, uint64_t bytes, unsigned flags);
 
 /* Names */
 
@@ -89,6 +101,7 @@ int railyard_fs_mkdir(railyard_fs* fs, const char* path, mode_t mode);
 int railyard_fs_rmdir(railyard_fs* fs, const char* path);
 int railyard_fs_unlink(railyard_fs* fs, const char* path);
 int railyard_fs_symlink(railyard_fs* fs, const char* target, const char* path);
+int railyard_fs_link(railyard_fs* fs, const char* from, const char* to);
 
 enum { RAILYARD_RENAME_NO_REPLACE = 1 };
 int railyard_fs_rename(railyard_fs* fs, const char* from, const char* to, unsigned flags);

@@ -252,6 +252,24 @@ int railyard_file_stat(railyard_file* file, struct stat* status) {
   return c_call([&] { *non_null(status, "status") = to_stat(file_of(file).status()); });
 }
 
+int railyard_file_lock(railyard_file* file, uint64_t offset, uint64_t bytes, unsigned flags) {
+  return c_call([&] {
+    refuse_unknown_flags(flags, RAILYARD_LOCK_SHARED | RAILYARD_LOCK_NO_WAIT | RAILYARD_LOCK_FLOCK);
+    const LockOptions options{(flags & RAILYARD_LOCK_SHARED) == 0, offset, bytes,
+                              (flags & RAILYARD_LOCK_FLOCK) != 0};
+    if ((flags & RAILYARD_LOCK_NO_WAIT) == 0) return file_of(file).lock(options);
+    if (!file_of(file).try_lock(options))
+      throw FileError(ErrorKind::conflict, "the file is locked; wait, or try again later", EAGAIN);
+  });
+}
+
+int railyard_file_unlock(railyard_file* file, uint64_t offset, uint64_t bytes, unsigned flags) {
+  return c_call([&] {
+    refuse_unknown_flags(flags, RAILYARD_LOCK_FLOCK);
+    file_of(file).unlock({.offset = offset, .bytes = bytes, .flock = flags != 0});
+  });
+}
+
 int railyard_fs_stat(railyard_fs* fs, const char* path, struct stat* status) {
   return c_call([&] { *non_null(status, "status") = to_stat(existing_status(fs, path)); });
 }
@@ -270,6 +288,10 @@ int railyard_fs_unlink(railyard_fs* fs, const char* path) {
 
 int railyard_fs_symlink(railyard_fs* fs, const char* target, const char* path) {
   return c_call([&] { files_of(fs).make_link(c_path(path), non_null(target, "target")); });
+}
+
+int railyard_fs_link(railyard_fs* fs, const char* from, const char* to) {
+  return c_call([&] { files_of(fs).make_hard_link(non_null(from, "from"), non_null(to, "to")); });
 }
 
 int railyard_fs_rename(railyard_fs* fs, const char* from, const char* to, unsigned flags) {

@@ -68,7 +68,9 @@ struct File::State {
     ~Opening() { release(); }
 
     void release() {
-      if (!closed.exchange(true)) session.release(node);
+      if (closed.exchange(true)) return;
+      session.drop_locks(node, this);
+      session.release(node);
     }
 
     fs::FsSession& session;

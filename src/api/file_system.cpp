@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <bit>
 #include <cerrno>
 
 #include "api/connection.hpp"
@@ -14,6 +15,8 @@ namespace {
 constexpr std::size_t max_link_bytes = 4095;
 constexpr std::size_t max_attribute_value_bytes = 64 * kib;
 constexpr std::size_t max_total_attribute_bytes = mib;
+constexpr auto min_lock_timeout = 100ms;
+constexpr auto max_lock_timeout = 3600s;
 
 std::string clean(std::string_view path) {
   if (path.size() > max_path_bytes) fs::refuse(ENAMETOOLONG, "use", path);
@@ -28,8 +31,15 @@ std::string clean(std::string_view path) {
   return join(names, "/");
 }
 
-fs::Mutation setattr_mutation(const StatusChange& change) {
-  return {.kind = fs::Mutation::Kind::setattr, .attributes = fs::attributes_of(change)};
+internal::OwnedLock lock_of(File::State& file, const LockOptions& options) {
+  const File::State::Opening& own = file.open();
+  return {options, {std::bit_cast<std::uintptr_t>(&own), &own, ::getpid()}};
+}
+
+bool take_lock(File::State& file, const LockOptions& options, internal::Locking how) {
+  const int refused_mode = options.exclusive ? O_RDONLY : O_WRONLY;
+  File::State::Opening& own = file.open(options.flock ? -1 : refused_mode);
+  return !own.session.lock(own.node, lock_of(file, options), how, {});
 }
 
 }  // namespace
@@ -85,10 +95,8 @@ void File::write(std::uint64_t offset, std::span<const std::string_view> pieces)
 }
 
 std::uint64_t File::append(std::string_view bytes) const {
-  const std::lock_guard append_lock(state_->open(O_RDONLY).node->appending);
-  const std::uint64_t end = status().bytes;
-  write(end, bytes);
-  return end;
+  State::Opening& own = state_->open(O_RDONLY);
+  return own.session.append(own.node, bytes);
 }
 
 void File::truncate(std::uint64_t bytes) const {
@@ -99,7 +107,19 @@ void File::truncate(std::uint64_t bytes) const {
 Status File::status() const { return state_->open().session.status(state_->open().node); }
 
 void File::change_status(const StatusChange& change) const {
-  state_->open().session.setattr(state_->open().node, setattr_mutation(change));
+  state_->open().session.setattr(state_->open().node, fs::mutation_for(change));
+}
+
+void File::lock(const LockOptions& options) const {
+  take_lock(*state_, options, internal::Locking::wait);
+}
+
+bool File::try_lock(const LockOptions& options) const {
+  return take_lock(*state_, options, internal::Locking::attempt);
+}
+
+void File::unlock(const LockOptions& options) const {
+  state_->open().session.unlock(state_->open().node, lock_of(*state_, options));
 }
 
 void File::sync() const { state_->open().session.sync(state_->open().node); }
@@ -110,6 +130,7 @@ void File::close() const {
   State::Opening& own = state_->open();
   const std::shared_ptr<void> closing(nullptr, [&](void*) { own.release(); });
   if ((state_->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY) own.session.flush(own.node);
+  if (own.session.drop_locks(own.node, &own)) own.session.finish_unlocking(own.node);
 }
 
 FileSystem::FileSystem(std::string_view container, const FileSystemOptions& options,
@@ -119,6 +140,8 @@ FileSystem::FileSystem(std::string_view container, const FileSystemOptions& opti
   if (settled.staging.empty())
     settled.staging = lookup(settings.environment(), "TMPDIR").value_or("/tmp");
   settled.staging_bytes = std::max(settled.staging_bytes, fs::Staging::slot_bytes);
+  if (settled.lock_timeout < min_lock_timeout || settled.lock_timeout > max_lock_timeout)
+    fail(ErrorKind::invalid, "the lock timeout must be between 0.1 s and an hour");
   if (!settled.read_only && ::access(settled.staging.c_str(), W_OK | X_OK) != 0)
     fail_errno(errno, "stage writes in", settled.staging);
   state_ = std::make_shared<State>(
@@ -140,7 +163,7 @@ std::vector<FolderEntry> FileSystem::list(std::string_view folder, const FolderE
 }
 
 void FileSystem::make_folder(std::string_view path, const StatusChange& status) const {
-  state_->session().make(clean(path), FileType::folder, "", status);
+  state_->session().make({.path = clean(path), .type = FileType::folder}, status);
 }
 
 void FileSystem::make_link(std::string_view path, std::string_view target,
@@ -148,7 +171,18 @@ void FileSystem::make_link(std::string_view path, std::string_view target,
   if (target.empty() || target.find('\0') != std::string_view::npos)
     fs::refuse(ENOENT, "make the link", path);
   if (target.size() > max_link_bytes) fs::refuse(ENAMETOOLONG, "make the link", path);
-  state_->session().make(clean(path), FileType::link, target, status);
+  state_->session().make(
+      {.path = clean(path), .type = FileType::link, .link_target = std::string(target)}, status);
+}
+
+void FileSystem::make_hard_link(std::string_view from, std::string_view to) const {
+  state_->session().link(clean(from), clean(to));
+}
+
+void FileSystem::make_special(std::string_view path, std::uint32_t type, std::uint64_t device,
+                              const StatusChange& status) const {
+  if (!is_special_type(type)) fs::refuse(EINVAL, "make such a special file as", path);
+  state_->session().make({.path = clean(path), .special = type, .device = device}, status);
 }
 
 void FileSystem::rename(std::string_view from, std::string_view to, bool replace) const {
@@ -164,7 +198,7 @@ void FileSystem::remove_folder(std::string_view path) const {
 }
 
 void FileSystem::change_status(std::string_view path, const StatusChange& change) const {
-  state_->session().setattr(clean(path), setattr_mutation(change));
+  state_->session().setattr(clean(path), fs::mutation_for(change));
 }
 
 std::map<std::string, std::string> FileSystem::attributes(std::string_view path) const {
@@ -190,6 +224,8 @@ void FileSystem::set_attribute(std::string_view path, std::string_view name,
                     .text = std::string(name),
                     .value = std::string(value.value_or(""))});
 }
+
+std::optional<QuotaSpace> FileSystem::space() const { return state_->session().space(); }
 
 void FileSystem::commit() const { state_->session().commit_all(); }
 

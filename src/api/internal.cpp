@@ -51,6 +51,40 @@ std::uint64_t revision(const File& file) {
   return own.session.revision(own.node);
 }
 
+std::uint64_t catch_up(const File& file, Instant since) {
+  auto& own = Access::of(file).open();
+  return own.session.outside_changes(own.node, since);
+}
+
+std::uint64_t outside_changes(const File& file) {
+  auto& own = Access::of(file).open();
+  return own.session.outside_changes(own.node);
+}
+
+void commit_only_if_unchanged(const File& file) {
+  Access::of(file).open().session.commit_only_if_unchanged(Access::of(file).path);
+}
+
+std::optional<OwnedLock> lock(const File& file, const OwnedLock& wanted, Locking how,
+                              const std::function<bool()>& is_interrupted) {
+  auto& own = Access::of(file).open();
+  return own.session.lock(own.node, wanted, how, is_interrupted);
+}
+
+void unlock(const File& file, const OwnedLock& span) {
+  auto& own = Access::of(file).open();
+  own.session.unlock(own.node, span);
+}
+
+void release_locks(const File& file, const void* handle) {
+  auto& own = Access::of(file).open();
+  if (own.session.drop_locks(own.node, handle)) own.session.finish_unlocking(own.node);
+}
+
+bool is_fenced(const File& file) { return Access::of(file).open().node->is_fenced; }
+
+std::uint64_t fences(const FileSystem& files) { return Access::of(files).session().fences(); }
+
 void collect_garbage(const FileSystem& files) { Access::of(files).session().collect_now(); }
 
 void withdraw(const File& file, std::span<const Range> ranges) {
@@ -86,7 +120,7 @@ ExtentMap map_of(const File& file, std::uint64_t offset, std::size_t max_text_by
   lock.unlock();
 
   std::uint64_t end = offset + reading.bytes;
-  for (const auto& [chunk, ranges] : reading.staged) end = std::min(end, ranges.begin()->first);
+  for (const auto& staged : reading.staged) end = std::min(end, staged.ranges.begin()->first);
   std::vector<Extent> extents;
   std::size_t text_bytes = sizeof(std::uint64_t);
   for (Extent& extent : slice_extents(reading.stored, offset, end)) {

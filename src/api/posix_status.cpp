@@ -12,7 +12,9 @@ timespec to_timespec(Timestamp time) {
   return {seconds.time_since_epoch().count(), (time - seconds).count()};
 }
 
-mode_t type_bits(FileType type) {
+mode_t type_bits(const Status& status) {
+  const FileType type = status.type;
+  if (status.special != 0) return status.special;
   if (type == FileType::folder) return S_IFDIR;
   return type == FileType::link ? S_IFLNK : S_IFREG;
 }
@@ -24,14 +26,16 @@ struct stat to_stat(const Status& status) {
       status.type == FileType::link ? status.link_target.size() : status.bytes;
   struct stat result{};
   result.st_ino = status.id;
-  result.st_mode = type_bits(status.type) | (status.mode & ALLPERMS);
-  result.st_nlink = 1;  // For a folder, this tells `find` that subfolders are not counted.
+  result.st_mode = type_bits(status) | (status.mode & ALLPERMS);
+  result.st_nlink = status.links;
+  result.st_rdev = status.device;
   result.st_uid = status.owner;
   result.st_gid = status.group;
   result.st_size = static_cast<off_t>(bytes);
   result.st_blocks = static_cast<blkcnt_t>((bytes + sector_bytes - 1) / sector_bytes);
   result.st_blksize = 128 * kib;
-  result.st_atim = result.st_mtim = to_timespec(status.modified);
+  result.st_atim = to_timespec(status.accessed);
+  result.st_mtim = to_timespec(status.modified);
   result.st_ctim = to_timespec(status.changed);
   return result;
 }

@@ -39,6 +39,7 @@ class Carry {
         to_(container.store(), to, &container.shards()),
         edits_win_(edits_win) {
     for (const std::string& path : edited_paths(container, from)) add(from_.find(path).value());
+    keep_links_alike();
   }
 
   EntryChanges kept;
@@ -84,6 +85,21 @@ class Carry {
     file.attributes.mode &= ~(after.mode & ~before.mode);
   }
 
+  // The names of a file share one entry, so each loses what keep_private() has taken from any.
+  void keep_links_alike() {
+    for (auto& [path, file] : kept) {
+      Entry& own = file.value().entry;
+      for (const std::string& name : file.value().names) {
+        const auto other = kept.find(name);
+        if (other == kept.end() || other->second.value().id != file.value().id) continue;
+        const Entry& linked = other->second.value().entry;
+        own.attributes.mode &= linked.attributes.mode;
+        if (linked.extended_attributes.size() < own.extended_attributes.size())
+          own.extended_attributes = linked.extended_attributes;
+      }
+    }
+  }
+
   // Whether the new tree has a folder where `path` needs a file, or the reverse.
   bool has_other_type_at(std::string_view path) {
     if (!is_folder_key(path) && to_.find(std::string(path) + '/', false)) return true;
@@ -109,10 +125,11 @@ void renumber_duplicates(const Container& container, const TreeRef& tree, Carry&
   }
   if (ids.empty()) return;
   FileId fresh{container.context().runtime.random() | FileId::edit_bit};
+  std::map<FileId, FileId> new_ids;  // The names of one file still share an id.
   scan_index(container.store(), tree, [&](IndexEntry file) {
     if (!ids.contains(file.id) || kept.contains(file.entry.path)) return;
     ++fresh.ordinal;
-    file.id = fresh;
+    file.id = new_ids.try_emplace(file.id, fresh).first->second;
     const std::string path = file.entry.path;
     kept[path] = std::move(file);
   });

@@ -29,10 +29,14 @@ struct Entry {
   std::vector<ExtendedAttribute> extended_attributes;
   /// With --archive, for a file that has several names: the first of them in its tree.
   std::string hard_link;
+  /// For a FIFO, a socket or a device, which only edits make: S_IFIFO and so on. Such an entry is
+  /// otherwise an empty file.
+  std::uint32_t special = 0;
+  std::uint64_t device = 0;
 
   static void fields(auto& self, auto& codec) {
     codec(self.path, self.type, self.size, self.attributes, self.link_target, self.writer,
-          format1::end, self.extended_attributes, self.hard_link);
+          format1::end, self.extended_attributes, self.hard_link, self.special, self.device);
   }
 };
 

@@ -1,12 +1,25 @@
 #include "fs/file_data.hpp"
 
 #include <algorithm>
+#include <tuple>
 
-#include "base/codec.hpp"
 #include "container/gc/edits.hpp"
 #include "data/extents.hpp"
 
 namespace railyard::fs {
+namespace {
+
+bool is_appended(const Chunk& chunk) { return chunk.start() >= FileData::first_append_offset; }
+
+bool has_same_bytes(const Extent& one, const Extent& other) {
+  const auto place_of = [](const Extent& extent) {
+    return std::tuple(extent.file_offset, extent.length, std::string_view(extent.key),
+                      extent.stored_offset + extent.skip);
+  };
+  return place_of(one) == place_of(other);
+}
+
+}  // namespace
 
 Status FileData::status() const {
   Status status = status_of(view_);
@@ -22,14 +35,19 @@ FileData::ReadPlan FileData::plan_read(std::uint64_t offset, std::uint64_t bytes
   if (plan.bytes == 0) return plan;
   bool is_all_staged = false;
   const auto add = [&](const std::shared_ptr<const Chunk>& chunk) {
-    RangeSet ranges = chunk->ranges().within(offset, end);
+    const std::uint64_t shift = is_appended(*chunk) ? append_begin_ - size_before_appends() : 0;
+    RangeSet ranges;
+    for (const auto& [from, to] : chunk->ranges().within(offset + shift, end + shift))
+      ranges.add(from - shift, to - shift);
     if (ranges.empty()) return;
     is_all_staged = is_all_staged || ranges.bytes() == plan.bytes;
-    plan.staged.emplace_back(chunk, std::move(ranges));
+    plan.staged.push_back({chunk, std::move(ranges), shift});
   };
   for (const UploadingChunk& uploading : uploading_) add(uploading.chunk);
   for (auto open = open_.lower_bound(Chunk::start_for(offset));
        open != open_.end() && open->first < end; ++open)
+    add(open->second);
+  for (auto open = open_.lower_bound(first_append_offset); open != open_.end(); ++open)
     add(open->second);
   if (!is_all_staged) plan.stored = slice_extents(view_.extents, offset, end);
   return plan;
@@ -57,12 +75,8 @@ std::uint64_t FileData::written_bytes() const {
 
 std::uint64_t FileData::revision() {
   if (!open_.empty() || !uploading_.empty()) return 0;
-  if (revision_ != 0) return revision_;
-  Encoder places;
-  places.put(view_.entry.size);
-  for (const Extent& extent : view_.extents)
-    places(extent.file_offset, extent.length, extent.key, extent.stored_offset + extent.skip);
-  return revision_ = hash128(places.take()).low | 1;
+  if (revision_ == 0) revision_ = revision_of(view_);
+  return revision_;
 }
 
 void FileData::touch(std::int64_t now_ns) {
@@ -77,9 +91,11 @@ bool FileData::write(std::uint64_t offset, std::string_view bytes, std::int64_t 
       found != open_.end() ? found->second : std::make_shared<Chunk>(staging_, start);
   chunk->write(offset, bytes);
   open_[start] = chunk;
-  staged_end_ = std::max(staged_end_, offset + bytes.size());
   touch(now_ns);
-  return chunk->bytes() == Staging::slot_bytes;
+  std::uint64_t& end = is_appended(*chunk) ? append_end_ : staged_end_;
+  end = std::max(end, offset + bytes.size());
+  return is_appended(*chunk) ? end % Staging::slot_bytes == 0
+                             : chunk->bytes() == Staging::slot_bytes;
 }
 
 bool FileData::adopt_chunk(std::shared_ptr<Chunk> chunk, std::uint64_t offset, std::uint64_t bytes,
@@ -105,10 +121,27 @@ void FileData::add(Mutation mutation) {
   revision_ = 0;
 }
 
+// A truncation has an offset, and would cut the wrong bytes of an append that has yet to get one.
+void FileData::take_back_appends(std::uint64_t size) {
+  while (size < view_.entry.size && !mutations_.empty() && mutations_.back().is_append) {
+    Extent& appended = mutations_.back().extents.front();
+    const std::uint64_t cut = std::min(appended.length, view_.entry.size - size);
+    view_.entry.size -= cut;
+    view_.extents = slice_extents(view_.extents, 0, view_.entry.size);
+    revision_ = 0;
+    if (cut == appended.length) {
+      mutations_.pop_back();
+    } else {
+      appended = appended.slice(0, appended.length - cut);
+    }
+  }
+}
+
 void FileData::truncate(std::uint64_t size, std::int64_t now_ns) {
   for (const auto& [start, chunk] : open_) chunk->truncate(size);
   std::erase_if(open_, [](const auto& open) { return open.second->bytes() == 0; });
   staged_end_ = std::min(staged_end_, size);
+  take_back_appends(size);
   if (size != view_.entry.size) add(truncation_of(view_, size));
   touch(now_ns);
 }
@@ -119,6 +152,8 @@ void FileData::apply_attributes(const Mutation& mutation) {
 }
 
 void FileData::send(const Post& post, std::optional<std::uint64_t> offset) {
+  // An append goes to the end that the writes before it have left, so it must not overtake them.
+  if (offset >= first_append_offset) offset.reset();
   for (auto open = offset ? open_.find(Chunk::start_for(*offset)) : open_.begin();
        open != open_.end();) {
     const auto [upload, position] = post(open->second);
@@ -137,11 +172,13 @@ std::vector<std::shared_ptr<Upload>> FileData::uploads() const {
 void FileData::collect_uploads() {
   for (; !uploading_.empty() && uploading_.front().upload->is_done(); uploading_.pop_front()) {
     const Extent& object = uploading_.front().upload->await();
-    Mutation mutation{.kind = Mutation::Kind::write};
+    const Chunk& chunk = *uploading_.front().chunk;
+    Mutation mutation{.kind = Mutation::Kind::write, .is_append = is_appended(chunk)};
+    if (mutation.is_append) append_begin_ += chunk.bytes();
     std::uint64_t position = uploading_.front().position;
-    for (const auto& [from, to] : uploading_.front().chunk->ranges()) {
+    for (const auto& [from, to] : chunk.ranges()) {
       mutation.extents.push_back(object.slice(position, position + (to - from)));
-      mutation.extents.back().file_offset = from;
+      mutation.extents.back().file_offset = mutation.is_append ? 0 : from;
       position += to - from;
     }
     add(std::move(mutation));
@@ -164,9 +201,12 @@ std::vector<Mutation> FileData::take_mutations() {
 }
 
 void FileData::rebase(IndexEntry stored) {
-  view_ = std::move(stored);
+  const IndexEntry before = std::exchange(view_, std::move(stored));
   revision_ = 0;
   for (Mutation& mutation : std::exchange(mutations_, {})) add(std::move(mutation));
+  if (view_.entry.size != before.entry.size ||
+      !std::ranges::equal(view_.extents, before.extents, has_same_bytes))
+    ++outside_changes_;
 }
 
 }  // namespace railyard::fs

@@ -12,10 +12,18 @@ namespace {
 constexpr std::uint64_t max_file_bytes = INT64_MAX;
 // A write may need several tries, as other threads can take the staging space that it has freed.
 constexpr int max_no_space_retries = 16;
+// Up to this size a request costs more than its bytes.
+constexpr std::uint64_t max_small_file_bytes = 64 * kib;
+
+bool is_small(Inode& inode) {
+  const std::lock_guard own(inode.mutex);
+  return inode.data.written_bytes() <= max_small_file_bytes;
+}
 
 }  // namespace
 
 void FsSession::bring_up_to_date(Inode& inode) {
+  require_unfenced(inode);
   if (inode.generation != generation_) with_overlay([&] { catch_up(inode); });
 }
 
@@ -25,10 +33,22 @@ std::uint64_t FsSession::revision(const InodePtr& inode) {
   return inode->data.revision();
 }
 
+std::uint64_t FsSession::outside_changes(const InodePtr& inode, std::optional<Instant> since) {
+  if (since) {
+    refresh(*since);
+    with_overlay([&] { follow_rename(inode); });
+  }
+  bring_up_to_date(*inode);
+  const std::lock_guard own(inode->mutex);
+  return inode->data.outside_changes();
+}
+
 Status FsSession::status(const InodePtr& inode) {
   bring_up_to_date(*inode);
   const std::lock_guard own(inode->mutex);
-  return inode->data.status();
+  Status status = inode->data.status();
+  if (inode->is_removed || inode->is_missing) status.links = 0;
+  return status;
 }
 
 std::size_t FsSession::read(const InodePtr& inode, std::uint64_t offset, std::span<char> buffer,
@@ -51,9 +71,9 @@ std::size_t FsSession::read(const InodePtr& inode, std::uint64_t offset, std::sp
       refresh(began);
       continue;
     }
-    for (const auto& [chunk, ranges] : plan.staged) {
+    for (const auto& [chunk, ranges, shift] : plan.staged) {
       for (const auto& [from, to] : ranges)
-        chunk->read(from, buffer.subspan(from - offset, to - from));
+        chunk->read(from + shift, buffer.subspan(from - offset, to - from));
     }
     return plan.bytes;
   }
@@ -81,6 +101,7 @@ std::uint64_t FsSession::uncommitted_bytes() {
 }
 
 void FsSession::prepare_to_write(const InodePtr& inode) {
+  require_unfenced(*inode);
   // With write_back, a close commits later. Queue the file as it was closed before it changes
   // again, so that the commit does not include half of the next rewrite.
   if (inode->commit_pending && options_.commits == CommitPolicy::write_back)
@@ -94,7 +115,16 @@ void FsSession::prepare_to_write(const InodePtr& inode) {
       add({.kind = Mutation::Kind::setattr, .path = inode->path, .id = inode->first_id});
   });
   commit_pending_ = true;
-  finish_change();
+  if (commits_at_once()) commit();
+}
+
+// Staged appends have no place in the file yet, so nothing can be written over them.
+void FsSession::upload_appends_below(const InodePtr& inode, std::uint64_t offset) {
+  Lock own(inode->mutex);
+  if (!inode->data.has_appends_below(offset)) return;
+  own.unlock();
+  const std::lock_guard appending(inode->appending);
+  upload({inode});
 }
 
 void FsSession::wait_for_staging_space() {
@@ -145,8 +175,29 @@ void FsSession::write(const InodePtr& inode, std::uint64_t offset, std::string_v
     refuse(EFBIG, "write", "an open file");
   prepare_to_write(inode);
   quota_.charge(bytes.size());
-  while (!bytes.empty()) {
-    wait_for_staging_space();
+  upload_appends_below(inode, offset + bytes.size());
+  stage_all(inode, offset, bytes);
+}
+
+std::uint64_t FsSession::append(const InodePtr& inode, std::string_view bytes) {
+  prepare_to_write(inode);
+  quota_.charge(bytes.size());
+  const std::lock_guard appending(inode->appending);
+  bring_up_to_date(*inode);
+  Lock own(inode->mutex);
+  const std::uint64_t end = inode->data.size();
+  const std::uint64_t offset = inode->data.append_offset();
+  own.unlock();
+  if (bytes.size() > max_file_bytes - end) refuse(EFBIG, "write", "an open file");
+  stage_all(inode, offset, bytes);
+  return end;
+}
+
+void FsSession::stage_all(const InodePtr& inode, std::uint64_t offset, std::string_view bytes) {
+  // The wait may fail, which must not leave half of a short append.
+  const bool is_long = bytes.size() > Staging::slot_bytes;
+  for (bool is_first = true; !bytes.empty(); is_first = false) {
+    if (is_first || is_long) wait_for_staging_space();
     const std::string_view part =
         bytes.substr(0, Staging::slot_bytes - offset % Staging::slot_bytes);
     stage(inode, offset, [&] { return inode->data.write(offset, part, now_ns()); });
@@ -159,6 +210,7 @@ std::shared_ptr<Chunk> FsSession::acquire_chunk(const InodePtr& inode, std::uint
   if (offset > max_file_bytes - Staging::slot_bytes) refuse(EFBIG, "write", "an open file");
   prepare_to_write(inode);
   quota_.charge(Staging::slot_bytes - offset % Staging::slot_bytes);
+  upload_appends_below(inode, max_file_bytes);
   wait_for_staging_space();
   return std::make_shared<Chunk>(staging_, Chunk::start_for(offset));
 }
@@ -172,8 +224,10 @@ void FsSession::adopt_chunk(const InodePtr& inode, const std::shared_ptr<Chunk>&
 void FsSession::truncate(const InodePtr& inode, std::uint64_t size) {
   if (size > max_file_bytes) refuse(EFBIG, "truncate", "an open file");
   prepare_to_write(inode);
+  const std::lock_guard appending(inode->appending);
   bring_up_to_date(*inode);
   Lock own(inode->mutex);
+  if (inode->data.has_appends_below(max_file_bytes)) send(inode, FileData::first_append_offset);
   for (inode->data.collect_uploads(); !inode->data.uploads().empty();
        inode->data.collect_uploads()) {
     const auto upload = inode->data.uploads().front();
@@ -205,8 +259,12 @@ void FsSession::upload(const std::vector<InodePtr>& inodes) {
 
 void FsSession::upload_and_queue(const std::vector<InodePtr>& inodes, bool only_pending) {
   std::vector<InodePtr> kept = inodes;
+  std::ranges::sort(kept);
+  std::vector<std::unique_lock<BulkMutex>> no_appends;
+  no_appends.reserve(kept.size());
+  for (const InodePtr& inode : kept) no_appends.emplace_back(inode->appending);
   Lock lock(mutex_);
-  std::erase_if(kept, [](const InodePtr& inode) { return inode->is_removed; });
+  std::erase_if(kept, [](const InodePtr& inode) { return inode->is_removed.load(); });
   std::map<InodePtr, std::uint64_t> flushes;
   for (const InodePtr& inode : kept) flushes[inode] = inode->flushes;
   lock.unlock();
@@ -232,18 +290,22 @@ void FsSession::upload_and_queue(const std::vector<InodePtr>& inodes, bool only_
 }
 
 void FsSession::sync(const InodePtr& inode) {
+  settle_removal(inode);
   upload_and_queue({inode});
-  if (options_.commits == CommitPolicy::on_request) return;
-  Lock lock(mutex_);
-  if (inode->is_removed) return;
-  lock.unlock();
+  if (options_.commits == CommitPolicy::on_request || inode->is_removed)
+    return require_unfenced(*inode);
   try {
     commit();
   } catch (const Error&) {
     commit_pending_ = true;
     throw;
   }
-  lock.lock();
+  report_conflict(inode);
+}
+
+void FsSession::report_conflict(const InodePtr& inode) {
+  const std::lock_guard lock(mutex_);
+  require_unfenced(*inode);
   // The error is kept until the last release. If it were reported only once, a forked child's close
   // could swallow it.
   const int code = inode->conflict;
@@ -254,7 +316,9 @@ void FsSession::sync(const InodePtr& inode) {
 }
 
 void FsSession::flush(const InodePtr& inode) {
+  settle_removal(inode);
   Lock lock(mutex_);
+  require_unfenced(*inode);
   Lock own(inode->mutex);
   const bool is_dirty = inode->data.is_dirty();
   own.unlock();
@@ -263,7 +327,18 @@ void FsSession::flush(const InodePtr& inode) {
   ++inode->flushes;
   start_flusher();
   lock.unlock();
-  if (options_.commits == CommitPolicy::on_close) sync(inode);
+  if (!commits_at_once()) return;
+  if (is_dirty && is_small(*inode)) upload_small_files(*inode);
+  sync(inode);
+}
+
+// Small files that are closed together share one request, as they then share a commit.
+void FsSession::upload_small_files(const Inode& own) {
+  const std::lock_guard one_at_a_time(small_upload_mutex_);
+  if (!own.commit_pending) return;
+  std::vector<InodePtr> closed = all_inodes(true);
+  std::erase_if(closed, [](const InodePtr& inode) { return !is_small(*inode); });
+  upload_and_queue(closed, true);
 }
 
 void FsSession::forget_if_unused(const InodePtr& inode) {

@@ -11,7 +11,9 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "cluster/rendezvous.hpp"
 #include "container/format/commit_queue.hpp"
 #include "container/format/object_class.hpp"
@@ -24,7 +26,6 @@
 namespace railyard::fs {
 namespace {
 
-constexpr Duration flush_interval = 500ms;
 constexpr std::uint64_t commits_between_queue_checks = 8;
 
 /// One rank's contribution to a collective commit.
@@ -33,17 +34,13 @@ struct RankMutations {
   /// The first log record that may already hold some of these mutations, from an unresolved
   /// attempt.
   std::uint64_t awaited_record = ~0ULL;
+  /// The ids in the lock table of those ranks that rely on locks.
+  std::vector<std::uint64_t> lock_holders;
 
-  static void fields(auto& self, auto& codec) { codec(self.mutations, self.awaited_record); }
-};
-
-NewObjects objects_of(const std::vector<Mutation>& mutations) {
-  NewObjects objects;
-  for (const Mutation& mutation : mutations) {
-    if (!mutation.extents.empty()) objects.add(mutation.extents.front(), mutation.written_bytes());
+  static void fields(auto& self, auto& codec) {
+    codec(self.mutations, self.awaited_record, self.lock_holders);
   }
-  return objects;
-}
+};
 
 bool has_arrived(Container& container, const AppendId& attempt) {
   try {
@@ -66,6 +63,19 @@ std::set<std::string> keys_of_objects(const std::vector<Mutation>& mutations) {
   return keys;
 }
 
+std::uint64_t digest_at(TreeOverlay& tree, const std::string& path) {
+  const auto file = tree.find(path, true);
+  return file ? hash128(encode(file->id) + encode(revision_of(*file))).low | 1 : 0;
+}
+
+[[noreturn]] void fail_changed_by_other(const std::string& location) {
+  throw FileError(
+      ErrorKind::conflict,
+      printable(location + ": another process has changed, made, moved or removed it; open it "
+                           "again, and let one process write it at a time"),
+      ESTALE);
+}
+
 }  // namespace
 
 FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64_t budget_bytes,
@@ -81,7 +91,8 @@ FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64
       uncontended_commits_(commits_between_queue_checks + 1),
       container_(store, context),
       refreshed_(context.runtime.now()),
-      uploader_(store, gc_pin_, !options.read_only && has_object_modes(store), context) {
+      uploader_(store, gc_pin_, !options.read_only && has_object_modes(store), context),
+      locks_(store, context, options.lock_timeout, options.read_only, connection_for_locks()) {
   if (!container_.open()) {
     if (!options.create || options.read_only) fail_no_container(store.url(""));
     if (before_creating) before_creating();
@@ -99,11 +110,13 @@ FsSession::~FsSession() {
     if (options_.commits == CommitPolicy::write_back || has_dropped_files()) {
       upload_and_queue(all_inodes(true), true);
       commit();
+      report_fence();
     }
   } catch (const std::exception& error) {
     context_.notify(
         fmt::format("files that were closed have not been committed: {}", error.what()));
   }
+  best_effort(context_, "release locks", [&] { locks_.close(); });
   best_effort(context_, "tidy up", [&] {
     if (has_uncommitted_uploads() && container_.open()) record_abandoned_uploads(container_);
     gc_pin_.release();
@@ -115,7 +128,7 @@ FsSession::~FsSession() {
 }
 
 bool FsSession::has_uncommitted_uploads() {
-  return !objects_of(mutations_).epochs.empty() ||
+  return fences_ > 0 || !objects_of(mutations_).epochs.empty() ||
          std::ranges::any_of(all_inodes(), [](const InodePtr& inode) {
            return !inode->data.uploads().empty() || !inode->data.epochs(false).empty();
          });
@@ -135,19 +148,31 @@ void FsSession::require_writable(std::string_view action, std::string_view path)
 
 void FsSession::refresh(Instant since) {
   if (!options_.version.empty() || refreshed_.load() > since) return;
-  Lock log(log_mutex_, std::try_to_lock);
-  if (!log) {
-    // The log is busy, so wait only if there is a new record. If every open waited for the commit
-    // under way, no closes would accumulate for the next commit.
-    Container known = adopted();
-    const std::uint64_t number = known.state().number;
-    if (known.open() && known.state().number == number) return;
-    log.lock();
-  }
+  // A commit shows that no other record has come, with no request of its own.
+  group_commit_.await_if_busy([&] { return refreshed_.load() > since; });
   if (refreshed_.load() > since) return;
+  const std::lock_guard refreshing(refresh_mutex_);
+  if (refreshed_.load() > since) return;
+  if (failed_refresh_ > since) std::rethrow_exception(refresh_failure_);
   const Instant asked = context_.runtime.now();
-  catch_up_with_log();
-  refreshed_ = asked;
+  // A copy is read, so that commits go on meanwhile.
+  Container known = adopted();
+  try {
+    known.open();
+  } catch (const Error&) {
+    failed_refresh_ = asked;
+    refresh_failure_ = std::current_exception();
+    throw;
+  }
+  // If every open waited for the commit under way, no closes would gather for the next.
+  Lock log(log_mutex_, std::try_to_lock);
+  if (!log && (known.is_gone() || known.state().number > adopted_number_)) log.lock();
+  if (log) {
+    if (known.is_gone() || known.state().number >= container_.state().number)
+      container_ = std::move(known);
+    adopt_log();
+  }
+  refreshed_ = std::max(refreshed_.load(), asked);
 }
 
 void FsSession::refresh_cache(Instant since) {
@@ -168,12 +193,17 @@ void FsSession::catch_up_with_log() {
 }
 
 void FsSession::adopt_log() {
+  const std::uint64_t number = container_.state().number;
   if (container_.is_gone()) {
     refreshed_ = peeked_ = Instant::min();
+    if (locks_.observe({}, number)) fence();
     refuse_if_destroyed(container_);
   }
   resolve_attempts();
-  adopt_commit(0, {});
+  // Before the tree, so that no open file shows what was written under a lock that it has lost.
+  if (locks_.observe(container_.state().locks, number)) fence();
+  adopt_commit({});
+  adopted_number_ = number;
 }
 
 FileId FsSession::resolve_alias(FileId id) const {
@@ -181,19 +211,36 @@ FileId FsSession::resolve_alias(FileId id) const {
   return alias == aliases_.end() ? id : alias->second;
 }
 
-void FsSession::adopt_commit(std::size_t mutations, const Conflicts& conflicts) {
-  const TreeRef tree = container_.state().newest.value_or(VersionRecord{}).tree;
-  gc_pin_.follow(container_);
+void FsSession::adopt_commit(const CommitAttempt& attempt) {
+  const std::size_t mutations = attempt.mutations;
+  const Conflicts& conflicts = attempt.conflicts;
+  if (guard_ && attempt.guarded_digest) guard_->digest = *attempt.guarded_digest;
   const std::lock_guard lock(mutex_);
-  adopted_ = container_;
+  if (mutations == 0 && container_.state().number == adopted_.state().number &&
+      !adopted_.log().is_stale())
+    return;
+  const TreeRef tree = container_.state().newest.value_or(VersionRecord{}).tree;
+  gc_pin_.follow(adopted_ = container_);
   if (mutations == 0 && tree == tree_) return;
   tree_ = tree;
   overlay_.reset();
+  // A tree that is just the overlay, committed, has the same folders.
+  if (mutations == 0 || !conflicts.refused.empty() ||
+      container_.log().last_attempt().number != container_.state().number)
+    std::erase_if(subfolders_, [](const auto& count) { return count.second.has_value(); });
   ++generation_;
+  for (const Mutation& mutation : std::span(mutations_).first(mutations)) {
+    const auto orphan = tentative_orphans_.extract(mutation.ticket);
+    if (orphan && std::ranges::count(conflicts.refused, mutation.ticket) > 0)
+      unorphan(orphan.mapped());
+  }
   mutations_.erase(mutations_.begin(), mutations_.begin() + static_cast<std::ptrdiff_t>(mutations));
   mutations_committed_ += mutations;
   shared_mutations_ -= std::min(shared_mutations_, mutations);
   for (const auto& [id, first] : conflicts.merged) aliases_.emplace(id, first);
+  for (const std::uint64_t ticket : conflicts.refused) {
+    if (outcomes_.contains(ticket)) outcomes_[ticket] = Outcome::refused;
+  }
 
   brought_back_.insert(conflicts.brought_back.begin(), conflicts.brought_back.end());
 
@@ -238,12 +285,42 @@ void FsSession::with_overlay(const std::function<void()>& step) {
 void FsSession::add(Mutation mutation) {
   if (mutation.time_ns == 0) mutation.time_ns = now_ns();
   overlay().apply(mutation);
+  if (mutation.ticket != 0) outcomes_[mutation.ticket] = Outcome::accepted;
+  if (mutation.type == FileType::folder) subfolders_.clear();
   mutations_.push_back(std::move(mutation));
   start_flusher();
 }
 
-void FsSession::finish_change() {
-  if (options_.commits == CommitPolicy::on_close) commit();
+// A call that waits tries the tree in hand first, since its commit shows whether that was the
+// newest.
+void FsSession::change_path(const PathChange& change) {
+  const Instant began = context_.runtime.now();
+  if (!change.waits) refresh(began - change.max_age);
+  for (bool is_fresh = !change.waits && change.max_age == 0s;; is_fresh = true) {
+    const std::uint64_t ticket = change.waits ? context_.runtime.random() | 1 : 0;
+    const std::shared_ptr<void> at_the_end(nullptr, [&](void*) {
+      const std::lock_guard lock(mutex_);
+      outcomes_.erase(ticket);
+    });
+    const auto outcome = [&] {
+      const std::lock_guard lock(mutex_);
+      const auto found = outcomes_.find(ticket);
+      return found != outcomes_.end() ? std::optional(found->second) : std::nullopt;
+    };
+    try {
+      with_overlay([&] { change.step(ticket); });
+    } catch (const FileError&) {
+      if (is_fresh) throw;
+      refresh(began);
+      continue;
+    }
+    if (!change.waits || (!outcome() && is_fresh)) return;
+    if (outcome()) commit();
+    if (outcome() == Outcome::accepted) return;
+    if (outcome() == Outcome::fenced) fail_fenced();
+    change.undo();
+    refresh(began);
+  }
 }
 
 // Finds out which attempts reached the log. Committed mutations must not be applied again, as a
@@ -251,8 +328,7 @@ void FsSession::finish_change() {
 void FsSession::resolve_attempts() {
   while (!unresolved_.empty() && unresolved_.front().id.number <= container_.state().number) {
     const CommitAttempt& attempt = unresolved_.front();
-    if (attempt.has_succeeded || has_arrived(container_, attempt.id))
-      adopt_commit(attempt.mutations, attempt.conflicts);
+    if (attempt.has_succeeded || has_arrived(container_, attempt.id)) adopt_commit(attempt);
     unresolved_.erase(unresolved_.begin());
   }
 }
@@ -262,10 +338,11 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
   Lock lock(mutex_);
   const TreeOverlay::Aliases aliases = aliases_;
   lock.unlock();
-  gc_pin_.follow(container_);
   NewObjects objects = objects_of(mutations);
   const auto make_tree = [&](VersionRecord& version, TreeWriter& shards) {
     TreeOverlay fresh(store_, version.tree, shards_, aliases);
+    if (guard_ && digest_at(fresh, guard_->path) != guard_->digest)
+      fail_changed_by_other(store_.url(guard_->path));
     // Only once, since what was displaced lacks the writes that came after.
     fresh.find_displaced = [&](const std::string& path, FileId id) {
       return brought_back_.contains(id) ? std::nullopt : find_displaced(container_, path, id);
@@ -279,6 +356,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
     set_object_modes(store_, fresh, mutations, context_);
     if (!copies.empty()) set_object_modes(store_, fresh, copies, context_);
     attempt = {{}, mutations.size(), fresh.conflicts()};
+    if (guard_) attempt.guarded_digest = digest_at(fresh, guard_->path);
     // A file that is removed while it is open may have uploads that no commit knows of.
     return fresh.write(shards, version, keys_of_objects(mutations)) +
            std::exchange(uncommitted_copies_, uncommitted_copies_ + copies.size()) +
@@ -304,7 +382,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
 
 // The caller holds `commit_mutex_`. Checking for a queue costs a listing, so a session that has met
 // no contention checks only now and then.
-void FsSession::commit_with_retries(const std::function<bool(bool)>& attempt) {
+void FsSession::take_turns(const std::function<bool(bool)>& attempt) {
   CommitQueue queue(store_, context_);
   const bool is_contended = uncontended_commits_ < commits_between_queue_checks;
   if (is_contended || uncontended_commits_ % commits_between_queue_checks == 0)
@@ -322,25 +400,34 @@ void FsSession::commit_with_retries(const std::function<bool(bool)>& attempt) {
   uncontended_commits_ = queue.has_queued() && losses > 0 ? 0 : uncontended_commits_ + 1;
 }
 
+void FsSession::commit_with_retries(const std::function<bool()>& attempt) {
+  take_turns([&](bool is_behind) {
+    const std::lock_guard log(log_mutex_);
+    const Instant asked = context_.runtime.now();
+    const bool reads_log = is_behind || !unresolved_.empty() || container_.log().is_stale();
+    reads_log ? catch_up_with_log() : adopt_log();
+    const std::uint64_t number_before = container_.state().number;
+    if (!attempt()) return false;
+    if (reads_log || container_.state().number > number_before)
+      refreshed_ = std::max(refreshed_.load(), asked);
+    return true;
+  });
+}
+
 void FsSession::commit() {
   Lock lock(mutex_);
   const std::uint64_t wanted = last_mutation();
   if (mutations_.empty()) return;
   lock.unlock();
+  group_commit_.run([&] { return mutations_committed_ >= wanted; }, [&] { commit_queued(); });
+}
 
+void FsSession::commit_queued() {
   const std::lock_guard committing(commit_mutex_);
-  lock.lock();
-  if (mutations_committed_ >= wanted) return;
-  lock.unlock();
-  const auto try_once = [&](bool is_behind) {
-    const std::lock_guard log(log_mutex_);
-    const Instant asked = context_.runtime.now();
-    const bool reads_log = is_behind || !unresolved_.empty() || container_.log().is_stale();
-    reads_log ? catch_up_with_log() : adopt_log();
-    lock.lock();
+  commit_with_retries([&] {
+    Lock own(mutex_);
     const std::vector<Mutation> mutations = mutations_;
-    lock.unlock();
-    const std::uint64_t number_before = container_.state().number;
+    own.unlock();
     CommitAttempt attempt;
     try {
       if (!mutations.empty() && !publish(mutations, attempt)) return false;
@@ -348,11 +435,17 @@ void FsSession::commit() {
       if (attempt.id.number != 0) unresolved_.push_back(std::move(attempt));
       throw;
     }
-    adopt_commit(mutations.size(), attempt.conflicts);
-    if (reads_log || container_.state().number > number_before) refreshed_ = asked;
+    adopt_commit(attempt);
+    adopt_log();
     return true;
-  };
-  commit_with_retries(try_once);
+  });
+}
+
+void FsSession::commit_only_if_unchanged(const std::string& path) {
+  const std::lock_guard log(log_mutex_);
+  TreeOverlay committed(store_, container_.state().newest.value_or(VersionRecord{}).tree, shards_,
+                        {});
+  guard_ = {path, digest_at(committed, path)};
 }
 
 void FsSession::report_conflicts() {
@@ -365,19 +458,25 @@ void FsSession::report_conflicts() {
 }
 
 void FsSession::commit_all() {
+  if (options_.commits == CommitPolicy::on_request) report_fence();
+  const std::uint64_t fences = fences_;
   upload_and_queue(all_inodes());
   commit();
-  // The process may be about to end, and a pin left behind would block garbage collection for an
-  // hour.
+  report_fence();
+  if (fences_ != fences) fail_fenced();
+  // The process may be about to end. A pin left behind would block garbage collection for an hour,
+  // and a delegation would keep others waiting.
   if (all_inodes().empty()) best_effort(context_, "tidy up", [&] { update_gc_pin(); });
+  best_effort(context_, "release locks", [&] { locks_.leave_if_idle(); });
   report_conflicts();
 }
 
 // Returns false if a rank must first resolve an earlier attempt. Every rank is told of the leader's
 // attempt before it is told of any failure, and so can resolve that attempt by itself.
-bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
+bool FsSession::commit_collectively(checkpoint::Collectives& collectives, std::uint64_t fences) {
   collectives.run_all([&] {
     if (!unresolved_.empty()) catch_up_with_log();
+    if (fences_ != fences) fail_fenced();
   });
   Lock lock(mutex_);
   RankMutations own{mutations_, unresolved_.empty() ? ~0ULL : unresolved_.front().id.number};
@@ -387,10 +486,12 @@ bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
   own.mutations.erase(own.mutations.begin(), own.mutations.begin() + shared);
   for (Mutation& mutation : own.mutations) mutation.id = resolve_alias(mutation.id);
   lock.unlock();
+  if (const auto holder = locks_.id_relied_on()) own.lock_holders.push_back(*holder);
 
   RankMutations all;
   for (RankMutations& each : collectives.gather(own)) {
     std::ranges::move(each.mutations, std::back_inserter(all.mutations));
+    std::ranges::copy(each.lock_holders, std::back_inserter(all.lock_holders));
     all.awaited_record = std::min(all.awaited_record, each.awaited_record);
   }
   std::exception_ptr failure;
@@ -398,10 +499,15 @@ bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
     CommitAttempt made{.has_succeeded = all.mutations.empty()};
     const auto try_once = [&](bool /*is_behind*/) {
       container_.open();
+      gc_pin_.follow(container_);
+      for (const std::uint64_t holder : all.lock_holders) {
+        if (std::ranges::count(container_.state().locks, holder, &LockHolder::id) == 0)
+          fail_fenced();
+      }
       return container_.state().number >= all.awaited_record || publish(all.mutations, made);
     };
     try {
-      if (!made.has_succeeded) commit_with_retries(try_once);
+      if (!made.has_succeeded) take_turns(try_once);
     } catch (const Error&) {
       failure = std::current_exception();
     }
@@ -419,93 +525,17 @@ bool FsSession::commit_collectively(checkpoint::Collectives& collectives) {
 }
 
 void FsSession::commit_all(checkpoint::Collectives& collectives) {
-  collectives.run_all([&] { upload_and_queue(all_inodes()); });
+  const std::uint64_t fences = fences_;
+  collectives.run_all([&] {
+    report_fence();
+    upload_and_queue(all_inodes());
+  });
   const std::lock_guard committing(commit_mutex_);
   const std::lock_guard log(log_mutex_);
-  while (!commit_collectively(collectives)) {
+  while (!commit_collectively(collectives, fences)) {
   }
-}
-
-void FsSession::start_flusher() {
-  std::call_once(flusher_started_, [&] {
-    flusher_ =
-        context_.runtime.start([this](const std::stop_token& stop) { background_flusher(stop); });
-  });
-}
-
-void FsSession::update_gc_pin() {
-  gc_pin_.update([&] {
-    const std::lock_guard lock(mutex_);
-    Epochs needed = objects_of(mutations_).epochs;
-    for (const auto& [path, inode] : inodes_) {
-      const std::lock_guard own(inode->mutex);
-      needed.merge(inode->data.epochs(false));
-    }
-    for (const InodePtr& inode : orphans_) {
-      const std::lock_guard own(inode->mutex);
-      needed.merge(inode->data.epochs(true));
-    }
-    return needed;
-  });
-}
-
-void FsSession::collect_if_due() {
-  Container own = gc_pin_.known();
-  if (!is_time_to_collect(own)) return;
-  own.open();
-  refuse_if_destroyed(own);
-  collect(own, Grace::one_period);
-  refresh(context_.runtime.now());
-}
-
-void FsSession::collect_now() {
-  Container own = gc_pin_.known();
-  if (mutations_committed_ == 0 || !own.state().edits.has_garbage()) return;
-  update_gc_pin();
-  if (own.open()) collect(own, Grace::none);
-}
-
-void FsSession::flush_closed_files() {
-  if (options_.commits != CommitPolicy::on_request) {
-    upload_and_queue(all_inodes(true), true);
-    // A file that is only being created can wait for its close.
-    if (options_.commits == CommitPolicy::write_back || commit_pending_.exchange(false)) commit();
-  }
-  for (const InodePtr& inode : all_inodes()) {
-    const std::lock_guard own(inode->mutex);
-    inode->data.collect_uploads();
-  }
-}
-
-void FsSession::background_flusher(const std::stop_token& stop) {
-  std::string last_failure;
-  for (Instant next_look = context_.runtime.now();;) {
-    context_.runtime.sleep(flush_interval, stop);
-    try {
-      try {
-        flush_closed_files();
-      } catch (const Error&) {
-        // The uploads must outlast commits that fail, so the pin is still renewed.
-        update_gc_pin();
-        throw;
-      }
-      update_gc_pin();
-      if (context_.runtime.now() >= next_look) {
-        next_look = context_.runtime.now() + collection_interval;
-        Container own = gc_pin_.known();
-        look_for_dead_writers(own);
-        gc_pin_.follow(own);
-      }
-      collect_if_due();
-      last_failure.clear();
-    } catch (const Error& error) {
-      commit_pending_ = true;
-      if (error.kind() != ErrorKind::cancelled &&
-          std::exchange(last_failure, error.what()) != error.what()) {
-        context_.notify(fmt::format("will try again: {}", error.what()));
-      }
-    }
-  }
+  const std::lock_guard lock(mutex_);
+  subfolders_.clear();
 }
 
 }  // namespace railyard::fs

@@ -7,48 +7,15 @@
 #include "cluster/collectives.hpp"
 #include "fs/block_cache.hpp"
 #include "fs/gc_pin.hpp"
+#include "fs/group_commit.hpp"
+#include "fs/inode.hpp"
 #include "fs/internal.hpp"
+#include "fs/lock_manager.hpp"
 #include "fs/quota_tracker.hpp"
 #include "fs/tree_overlay.hpp"
 #include "fs/uploader.hpp"
 
 namespace railyard::fs {
-
-/// The in-memory state of a file that is open, or has writes to commit.
-struct Inode {
-  Inode(std::string where, IndexEntry stored, Staging& staging)
-      : first_id(stored.id),
-        is_edited(stored.is_edited()),
-        path(std::move(where)),
-        data(std::move(stored), staging) {}
-
-  const FileId first_id;
-  std::atomic<bool> is_edited;
-
-  // Guarded by FsSession::mutex_.
-  std::string path;
-  std::size_t open_count = 0;
-  /// The FsSession::generation_ at which `data` was last rebased.
-  std::atomic<std::uint64_t> generation = 0;
-  /// Removed through this session. Its writes are never committed.
-  bool is_removed = false;
-  /// The file has been closed or flushed, so its writes go into the next commit.
-  std::atomic<bool> commit_pending = false;
-  std::uint64_t flushes = 0;
-  /// The number of the file's last mutation, counted from 1 over the whole session.
-  std::uint64_t last_mutation = 0;
-  /// Set if a commit of this file conflicted with another node's change.
-  int conflict = 0;
-
-  /// Guards `data` and `epoch`. Taken after FsSession::mutex_, and never held over a store request.
-  std::mutex mutex;
-  FileData data;
-  /// Of all that the file uploads until its writes are next queued, so that the pin need name only
-  /// one epoch for it, however long that takes.
-  EpochLease epoch;
-  std::mutex appending;
-};
-using InodePtr = std::shared_ptr<Inode>;
 
 /// One connection to a container: the newest tree that it knows, the mutations that wait for a
 /// commit, and the open files. Paths are normalized, and have no slash at either end. Thread-safe.
@@ -71,8 +38,9 @@ class FsSession {
   /// and may not have committed yet.
   InodePtr open(const std::string& path, int flags, const StatusChange& if_new,
                 std::optional<FileId> id_if_new = {});
-  void make(const std::string& path, FileType type, std::string_view target,
-            const StatusChange& status);
+  /// Of `entry` it takes the path, the type, a link's target and what makes it special.
+  void make(const Entry& entry, const StatusChange& status);
+  void link(const std::string& from, const std::string& to);
   void remove(const std::string& path, bool folder);
   void rename(const std::string& from, const std::string& to, bool replace);
   /// Applies a setattr, setxattr or removexattr mutation to a path, or to an open file.
@@ -82,10 +50,13 @@ class FsSession {
   // Calls that take open files: files.cpp.
   Status status(const InodePtr& inode);
   std::uint64_t revision(const InodePtr& inode);
+  /// With `since`, it first catches up with the log as refresh() does.
+  std::uint64_t outside_changes(const InodePtr& inode, std::optional<Instant> since = {});
   std::size_t read(const InodePtr& inode, std::uint64_t offset, std::span<char> buffer,
                    const std::pair<std::uint64_t, std::uint64_t>& ahead);
   [[nodiscard]] std::uint64_t max_ahead_bytes() const { return blocks_.max_ahead_bytes(); }
   void write(const InodePtr& inode, std::uint64_t offset, std::string_view bytes);
+  std::uint64_t append(const InodePtr& inode, std::string_view bytes);
   /// Returns a staging chunk for another process to write in. adopt_chunk() then makes the bytes
   /// part of the file.
   std::shared_ptr<Chunk> acquire_chunk(const InodePtr& inode, std::uint64_t offset);
@@ -96,6 +67,17 @@ class FsSession {
   void flush(const InodePtr& inode);
   void release(const InodePtr& inode);
 
+  // File locks: locking.cpp. internal.hpp has the contracts.
+  std::optional<internal::OwnedLock> lock(const InodePtr& inode, const internal::OwnedLock& wanted,
+                                          internal::Locking how,
+                                          const std::function<bool()>& is_interrupted);
+  void unlock(const InodePtr& inode, const internal::OwnedLock& span);
+  /// Releases a handle's locks without waiting, and returns whether it had any. Other connections
+  /// get them after finish_unlocking(), or else a moment later.
+  bool drop_locks(const InodePtr& inode, const void* handle);
+  void finish_unlocking(const InodePtr& inode);
+  [[nodiscard]] std::uint64_t fences() const { return fences_; }
+
   // Calls that come before a collective commit: sharing.cpp. internal.hpp has the contracts.
   void withdraw(const InodePtr& inode, std::span<const internal::Range> ranges);
   void share(checkpoint::Collectives& collectives);
@@ -103,6 +85,9 @@ class FsSession {
   // Commits: fs_session.cpp.
   void commit_all();
   void commit_all(checkpoint::Collectives& collectives);
+  void commit_only_if_unchanged(const std::string& path);
+
+  std::optional<QuotaSpace> space() { return quota_.space(); }
   /// Frees all that edits have left, if there is any, and what other nodes may still read too.
   void collect_now();
 
@@ -115,10 +100,32 @@ class FsSession {
     std::size_t mutations = 0;
     Conflicts conflicts;
     bool has_succeeded = false;
+    std::optional<std::uint64_t> guarded_digest;  ///< Guard::digest after this commit.
 
     static void fields(auto& self, auto& codec) {
       codec(self.id, self.conflicts, self.has_succeeded);
     }
+  };
+
+  /// A file that must be unchanged for a commit to succeed.
+  struct Guard {
+    std::string path;
+    std::uint64_t digest = 0;  ///< Of its id and its content. 0 if it is absent.
+  };
+
+  /// Of a mutation that has a ticket.
+  enum class Outcome : std::uint8_t { accepted, refused, fenced };
+
+  /// A call that changes a name, or the attributes of a path.
+  struct PathChange {
+    /// Whether the call waits for its commit, so that it can fail or start over after a conflict.
+    bool waits = false;
+    /// How old a tree will do, for a call that does not wait, and succeeds on it.
+    Duration max_age{};
+    /// Checks the call against the overlay, and queues at most one mutation, with this ticket.
+    std::function<void(std::uint64_t ticket)> step;
+    /// Undoes what else `step` has done, before it runs again. It holds no lock.
+    std::function<void()> undo = [] {};
   };
 
   [[nodiscard]] std::int64_t now_ns() const { return context_.runtime.wall_time_ns(); }
@@ -133,10 +140,14 @@ class FsSession {
   /// collected, so the step is run again if there is a newer tree.
   void with_overlay(const std::function<void()>& step);
   void add(Mutation mutation);
-  /// Commits now if the policy is on_close.
-  void finish_change();
+  [[nodiscard]] bool commits_at_once() const { return options_.commits == CommitPolicy::on_close; }
+  void change_path(const PathChange& change);
   void commit();
-  void commit_with_retries(const std::function<bool(bool is_behind)>& attempt);
+  void commit_queued();
+  /// Calls `attempt`, with `log_mutex_` held and the log adopted, until it returns true.
+  void commit_with_retries(const std::function<bool()>& attempt);
+  void take_turns(const std::function<bool(bool is_behind)>& attempt);
+  void report_conflict(const InodePtr& inode);
   void report_conflicts();
   bool has_dropped_files();
   void collect_if_due();
@@ -146,14 +157,23 @@ class FsSession {
   void start_flusher();
   void update_gc_pin();
 
+  LockManager::Connection connection_for_locks();
+  void change_locks(const std::function<bool(LockTable&)>& change);
+  void commit_unlocked(const std::set<std::uint64_t>& files);
+  std::uint64_t lock_id_of(const InodePtr& inode);
+  void require_unfenced(const Inode& inode) const;
+  [[noreturn]] void fail_fenced() const;
+  void report_fence();
+
   // The caller of these must hold `log_mutex_`.
+  void fence();
   void catch_up_with_log();
   void adopt_log();
   bool publish(const std::vector<Mutation>& mutations, CommitAttempt& attempt);
-  bool commit_collectively(checkpoint::Collectives& collectives);
+  bool commit_collectively(checkpoint::Collectives& collectives, std::uint64_t fences);
   void resolve_attempts();
   void require_resolved();
-  void adopt_commit(std::size_t mutations, const Conflicts& conflicts);
+  void adopt_commit(const CommitAttempt& attempt);
 
   // The caller of these must hold `mutex_`.
   [[nodiscard]] std::uint64_t last_mutation() const {
@@ -166,18 +186,26 @@ class FsSession {
   TreeOverlay& overlay();
   IndexEntry require(const std::string& path, std::string_view action);
   void require_parent_folder(const std::string& path, std::string_view action);
-  Mutation mutation_to_create(const std::string& path, FileType type, const StatusChange& status);
+  Mutation mutation_to_create(const Entry& entry, const StatusChange& status);
+  void drop_mutations();
+  Status status_at(const IndexEntry& file);
+  std::uint32_t links_of_folder(const std::string& key);
   InodePtr inode_at(const IndexEntry& file);
   void register_inode(const InodePtr& inode);
   void unregister_inode(const InodePtr& inode);
   void move(const InodePtr& inode, std::string path);
   void catch_up(Inode& inode);
-  void orphan(const IndexEntry& file);
+  void follow_rename(const InodePtr& inode);
+  void orphan(const IndexEntry& file, std::uint64_t ticket);
+  void unorphan(const InodePtr& inode);
   void forget_if_unused(const InodePtr& inode);
   std::vector<InodePtr> inodes_below(const std::string& path);
 
   void bring_up_to_date(Inode& inode);
+  void settle_removal(const InodePtr& inode);
   void prepare_to_write(const InodePtr& inode);
+  void upload_appends_below(const InodePtr& inode, std::uint64_t offset);
+  void stage_all(const InodePtr& inode, std::uint64_t offset, std::string_view bytes);
   std::uint64_t uncommitted_bytes();
   void wait_for_staging_space();
   void stage(const InodePtr& inode, std::uint64_t offset, const std::function<bool()>& step);
@@ -185,6 +213,8 @@ class FsSession {
   void upload(const std::vector<InodePtr>& inodes);
   /// Uploads the staged writes of these files, and queues them as mutations for the next commit.
   void upload_and_queue(const std::vector<InodePtr>& inodes, bool only_pending = false);
+  void upload_small_files(const Inode& own);
+  void queue_writes_below(const std::string& path);
   std::vector<InodePtr> all_inodes(bool only_pending = false);
 
   Store& store_;
@@ -196,16 +226,24 @@ class FsSession {
   GcPin gc_pin_;
   QuotaTracker quota_;
 
-  /// Taken before the other locks, and held while waiting in the commit queue.
+  GroupCommit group_commit_;
+  std::mutex small_upload_mutex_;  ///< Taken before Inode::appending.
+  /// Taken before the locks below, and held while waiting in the commit queue.
   std::mutex commit_mutex_;
   std::uint64_t uncontended_commits_;
   Duration last_attempt_{};
+
+  /// Lets threads share one reading of the log, and its failure. Taken before `log_mutex_`.
+  std::mutex refresh_mutex_;
+  std::exception_ptr refresh_failure_;
+  Instant failed_refresh_ = Instant::min();
 
   std::mutex log_mutex_;  ///< Taken before `mutex_`, and held over store requests.
   Container container_;
   std::atomic<Instant> refreshed_;
   std::atomic<Instant> peeked_ = refreshed_.load();  ///< By refresh_cache().
   std::vector<CommitAttempt> unresolved_;
+  std::optional<Guard> guard_;
   std::set<FileId> brought_back_;
   std::uint64_t uncommitted_copies_ = 0;  ///< Out of packs, by attempts that have failed.
 
@@ -213,25 +251,33 @@ class FsSession {
   ShardCache& shards_ = container_.shards();
   TreeRef tree_;
   Container adopted_ = container_;  ///< The state of the log that `tree_` comes from.
+  /// The number of the last record that has been adopted in full, locks too.
+  std::atomic<std::uint64_t> adopted_number_ = 0;
   std::atomic<std::uint64_t> generation_ = 1;
   std::optional<TreeOverlay> overlay_;
   TreeOverlay::Aliases aliases_;
   std::vector<Mutation> mutations_;
   /// How many mutations at the front of `mutations_` are the same on all ranks of a group.
   std::size_t shared_mutations_ = 0;
-  std::uint64_t mutations_committed_ = 0;
-  std::map<FileId, int> unreported_;  ///< The errno for each file.
+  std::atomic<std::uint64_t> mutations_committed_ = 0;
+  std::map<FileId, int> unreported_;           ///< The errno for each file.
+  std::map<std::uint64_t, Outcome> outcomes_;  ///< By ticket, while the call waits.
+  std::atomic<std::uint64_t> fences_ = 0;
+  bool has_unreported_fence_ = false;
+  /// By a folder's key. Nothing if it has too many entries to count.
+  std::map<std::string, std::optional<std::uint32_t>> subfolders_;
   std::uint64_t ordinal_ = 0;
   std::multimap<std::string, InodePtr> inodes_;
   std::map<FileId, InodePtr> inodes_by_id_;
   std::vector<InodePtr> orphans_;
+  /// Files that count as removed, but do not if the mutation with this ticket is refused.
+  std::map<std::uint64_t, InodePtr> tentative_orphans_;
 
   Uploader uploader_;
   std::atomic<bool> commit_pending_ = false;
   std::once_flag flusher_started_;
   std::unique_ptr<Runtime::Task> flusher_;
+  LockManager locks_;
 };
-
-Attributes attributes_of(const StatusChange& change);
 
 }  // namespace railyard::fs

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "railyard/file_system.hpp"
 
 /// What Railyard's own front ends need beyond the file API. They are always built with the library,
@@ -21,6 +23,44 @@ RAILYARD_API void require_outside_versions(std::string_view folder);
 /// A value that identifies the file's content: within a process, equal values mean equal content.
 /// Returns 0 if it is unknown, as it is while writes are staged.
 [[nodiscard]] RAILYARD_API std::uint64_t revision(const File& file);
+
+/// Catches up with the log, unless that has been done since `since`. Returns a count that has moved
+/// on if another connection has changed the file's content since it was opened, or since the last
+/// call.
+RAILYARD_API std::uint64_t catch_up(const File& file, std::chrono::steady_clock::time_point since);
+/// That count, as of the last time that the connection caught up.
+[[nodiscard]] RAILYARD_API std::uint64_t outside_changes(const File& file);
+
+/// From now on a commit fails, with ESTALE, if another connection has made, changed, moved or
+/// removed the file at this path since this one last saw or committed it. For one file of a
+/// connection.
+RAILYARD_API void commit_only_if_unchanged(const File& file);
+
+struct LockOwner {
+  std::uint64_t id = 0;          ///< The locks of one owner replace each other.
+  const void* handle = nullptr;  ///< For release_locks(). Null for a lock of another connection.
+  std::int32_t process = 0;      ///< Only for telling others.
+
+  bool operator==(const LockOwner&) const = default;
+};
+struct OwnedLock {
+  LockOptions options;
+  LockOwner owner;
+};
+enum class Locking : std::uint8_t { test, attempt, wait };
+
+/// Like File::lock(), for any owner. Returns a lock that is in the way, if there is one. Throws
+/// EINTR once `is_interrupted` returns true.
+RAILYARD_API std::optional<OwnedLock> lock(const File& file, const OwnedLock& wanted, Locking how,
+                                           const std::function<bool()>& is_interrupted);
+RAILYARD_API void unlock(const File& file, const OwnedLock& span);
+/// Releases the locks that were taken with this LockOwner::handle.
+RAILYARD_API void release_locks(const File& file, const void* handle);
+
+/// Whether the file fails all calls, as its connection has lost a lock since it was opened.
+[[nodiscard]] RAILYARD_API bool is_fenced(const File& file);
+/// How often that has happened to the connection.
+[[nodiscard]] RAILYARD_API std::uint64_t fences(const FileSystem& files);
 
 /// Collective, and only for CommitPolicy::on_request. Each rank comes to see the others' changes so
 /// far, and later changes win over them. Nothing is committed; the next commit must be this

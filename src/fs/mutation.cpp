@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "data/extents.hpp"
@@ -69,6 +70,14 @@ std::uint64_t Mutation::written_bytes() const {
   return bytes;
 }
 
+NewObjects objects_of(const std::vector<Mutation>& mutations) {
+  NewObjects objects;
+  for (const Mutation& mutation : mutations) {
+    if (!mutation.extents.empty()) objects.add(mutation.extents.front(), mutation.written_bytes());
+  }
+  return objects;
+}
+
 std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const RangeSet& ranges) {
   if (extents.empty()) return {};
   const RangeSet spanned(extents.front().file_offset, extents.back().file_end());
@@ -84,6 +93,11 @@ void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
   file.is_marked = true;
   const Attributes before = file.entry.attributes;
   setattr(file.entry.attributes, mutation.attributes);
+  if (mutation.accessed_ns) {
+    file.accessed_ns = mutation.accessed_ns;
+  } else if (!file.accessed_ns && before.modified_ns != Attributes::unknown_time) {
+    file.accessed_ns = before.modified_ns;
+  }
   // A saved ACL would overrule a new mode at a restore, or give its group's rights to a new group.
   if (mutation.attributes.mode != Attributes::unknown ||
       file.entry.attributes.group != before.group)
@@ -95,7 +109,11 @@ void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
                   [](const ExtendedAttribute& xattr) { return xattr.name == capability_name; });
   }
   if (mutation.kind == Mutation::Kind::truncate) truncate(file, mutation);
-  if (mutation.kind == Mutation::Kind::write) {
+  if (mutation.is_append) {
+    Extent& extent = file.extents.emplace_back(mutation.extents.at(0));
+    extent.file_offset = file.entry.size;
+    file.entry.size = extent.file_end();
+  } else if (mutation.kind == Mutation::Kind::write) {
     overwrite(file.extents, mutation.extents);
     file.entry.size = std::max(file.entry.size, mutation.extents.back().file_end());
   }
@@ -119,6 +137,25 @@ Mutation truncation_of(const IndexEntry& file, std::uint64_t size) {
   return mutation;
 }
 
+std::uint64_t revision_of(const IndexEntry& file) {
+  Encoder places;
+  places.put(file.entry.size);
+  for (const Extent& extent : file.extents)
+    places(extent.file_offset, extent.length, extent.key, extent.stored_offset + extent.skip);
+  return hash128(places.take()).low | 1;
+}
+
+Mutation mutation_for(const StatusChange& change) {
+  Mutation mutation{.kind = Mutation::Kind::setattr,
+                    .attributes = {change.mode ? *change.mode & 07777 : Attributes::unknown,
+                                   change.owner.value_or(Attributes::unknown),
+                                   change.group.value_or(Attributes::unknown)}};
+  if (change.modified)
+    mutation.attributes.modified_ns = change.modified->time_since_epoch().count();
+  if (change.accessed) mutation.accessed_ns = change.accessed->time_since_epoch().count();
+  return mutation;
+}
+
 Status status_of(const IndexEntry& file) {
   const Entry& entry = file.entry;
   const Attributes& attributes = entry.attributes;
@@ -136,13 +173,18 @@ Status status_of(const IndexEntry& file) {
           .group = known(attributes.group, ::getegid()),
           .modified = Timestamp(Duration(modified_ns)),
           .changed = Timestamp(Duration(file.changed_ns != 0 ? file.changed_ns : modified_ns)),
-          .link_target = entry.link_target};
+          .link_target = entry.link_target,
+          .accessed = Timestamp(Duration(file.accessed_ns.value_or(modified_ns))),
+          .links = static_cast<std::uint32_t>(std::max<std::size_t>(file.names.size(), 1)),
+          .special = entry.special,
+          .device = entry.device};
 }
 
 void refuse(int code, std::string_view action, std::string_view path) {
   ErrorKind kind = ErrorKind::invalid;
   if (code == ENOENT || code == ENODATA || code == ESTALE) kind = ErrorKind::not_found;
   if (code == EEXIST || code == ENOTEMPTY) kind = ErrorKind::conflict;
+  if (code == EINTR) kind = ErrorKind::cancelled;
   if (code == EROFS) kind = ErrorKind::denied;
   throw FileError(kind,
                   printable(fmt::format("cannot {} /{}: {}", action, path.substr(0, 1024),

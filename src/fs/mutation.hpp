@@ -5,6 +5,7 @@
 
 #include "base/range_set.hpp"
 #include "container/format/index.hpp"
+#include "container/gc/edits.hpp"
 #include "railyard/file_system.hpp"
 
 namespace railyard::fs {
@@ -23,7 +24,8 @@ struct Mutation {
     setxattr,
     removexattr,
     truncate,
-    write
+    write,
+    link
   };
 
   Kind kind = Kind::create;
@@ -33,10 +35,10 @@ struct Mutation {
   std::int64_t time_ns = 0;
 
   FileType type = FileType::file;
-  /// For a create: never merge with a file of this name that another node has created.
+  /// For a create or a rename: never merge with or replace a file that another node has created.
   bool exclusive = false;
   Attributes attributes;  ///< The attributes to set. Unknown ones stay as they are.
-  std::string text;       ///< A link's target, a new path, or an extended attribute's name.
+  std::string text;       ///< A link's target, a new or further path, or an attribute's name.
   std::string value;
 
   std::uint64_t size = 0;
@@ -46,22 +48,45 @@ struct Mutation {
   std::vector<std::string> objects_seen;
   std::vector<Extent> extents;  ///< For a write, in order of offset.
 
+  /// For a write of one extent: it goes to the end of the file, wherever that is by then.
+  bool is_append = false;
+  std::optional<std::int64_t> accessed_ns;
+  std::uint32_t special = 0;  ///< For a create, as in Entry.
+  std::uint64_t device = 0;
+
+  /// Set, to a random number, if the call waits for the commit. The mutation is then *refused*
+  /// unless its paths still lead to what the call saw, and the call starts over.
+  std::uint64_t ticket = 0;
+  std::optional<FileId> replaced;      ///< What a rename saw at its new path.
+  std::uint64_t names_seen = 0;        ///< The size of IndexEntry::names of what loses a name.
+  std::vector<std::string> own_names;  ///< IndexEntry::names of what a rename moves.
+
   [[nodiscard]] std::uint64_t written_bytes() const;
 
   static void fields(auto& self, auto& codec) {
     codec(self.kind, self.path, self.id, self.time_ns, self.type, self.exclusive, self.attributes,
-          self.text, self.value, self.size, self.size_seen, self.objects_seen, self.extents);
+          self.text, self.value, self.size, self.size_seen, self.objects_seen, self.extents,
+          self.is_append, self.accessed_ns, self.special, self.device, self.ticket, self.replaced,
+          self.names_seen, self.own_names);
   }
 };
+
+NewObjects objects_of(const std::vector<Mutation>& mutations);
 
 /// The parts of the extents that lie outside `ranges`. Extents are in order, and do not overlap.
 std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const RangeSet& ranges);
 
-/// Applies a mutation to an entry. Not for create, remove or rename, which change the tree.
+/// Applies a mutation to an entry. Not for those that change the names in a tree.
 void apply_to_entry(IndexEntry& file, const Mutation& mutation);
 
 /// Returns the mutation that truncates `file`, as it is now, to `size`.
 Mutation truncation_of(const IndexEntry& file, std::uint64_t size);
+
+/// A digest of the file's size and of where its bytes are stored. Never 0.
+std::uint64_t revision_of(const IndexEntry& file);
+
+/// The setattr mutation that makes this change.
+Mutation mutation_for(const StatusChange& change);
 
 Status status_of(const IndexEntry& file);
 

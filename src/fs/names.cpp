@@ -14,6 +14,11 @@ namespace railyard::fs {
 namespace {
 
 constexpr Duration status_cache_timeout = 1s;
+// Each name of a file repeats the list of all. This is what pathconf says of any FUSE mount.
+constexpr std::size_t max_names = 127;
+// A folder's link count takes a listing, and the kernel asks for it after every change.
+constexpr int max_counted_entries = 256;
+constexpr std::size_t max_counted_folders = 4096;
 
 bool is_folder(const IndexEntry& file) { return file.entry.type == FileType::folder; }
 
@@ -22,12 +27,6 @@ std::string parent_path_of(const std::string& path) {
 }
 
 }  // namespace
-
-Attributes attributes_of(const StatusChange& change) {
-  return {change.mode ? *change.mode & 07777 : Attributes::unknown,
-          change.owner.value_or(Attributes::unknown), change.group.value_or(Attributes::unknown),
-          change.modified ? change.modified->time_since_epoch().count() : Attributes::unknown_time};
-}
 
 IndexEntry FsSession::require(const std::string& path, std::string_view action) {
   if (auto file = overlay().find(path)) return std::move(*file);
@@ -41,11 +40,20 @@ void FsSession::require_parent_folder(const std::string& path, std::string_view 
   if (!is_folder(require(parent_path_of(path), action))) refuse(ENOTDIR, action, path);
 }
 
-Mutation FsSession::mutation_to_create(const std::string& path, FileType type,
-                                       const StatusChange& status) {
+Mutation FsSession::mutation_to_create(const Entry& entry, const StatusChange& status) {
+  const std::string& path = entry.path;
+  const FileType type = entry.type;
   require_parent_folder(path, "create");
-  Mutation mutation{Mutation::Kind::create, path, {id_sequence_, ordinal_++}, now_ns(), type, true,
-                    attributes_of(status)};
+  Mutation mutation = mutation_for(status);
+  mutation.kind = Mutation::Kind::create;
+  mutation.path = path;
+  mutation.id = {id_sequence_, ordinal_++};
+  mutation.time_ns = now_ns();
+  mutation.type = type;
+  mutation.exclusive = true;
+  mutation.text = entry.link_target;
+  mutation.special = entry.special;
+  mutation.device = entry.device;
   Attributes& attributes = mutation.attributes;
   const Status folder = status_of(require(parent_path_of(path), "create"));
   const bool inherits = (folder.mode & S_ISGID) != 0;
@@ -59,18 +67,29 @@ Mutation FsSession::mutation_to_create(const std::string& path, FileType type,
 }
 
 void FsSession::catch_up(Inode& inode) {
-  if (inode.is_removed || inode.generation == generation_) return;
+  if (inode.is_removed || inode.has_fixed_view || inode.generation == generation_) return;
   Lock own(inode.mutex);
   const FileId id = inode.data.id();
   own.unlock();
   const auto there = overlay().find(inode.path);
   // If another node has renamed or removed the file, the inode keeps its old content.
-  if (there && there->id == overlay().resolve_alias(id)) {
+  inode.is_missing = !there || there->id != overlay().resolve_alias(id);
+  if (!inode.is_missing) {
     IndexEntry stored = overlay().find(inode.path, true).value();
     own.lock();
     inode.data.rebase(std::move(stored));
   }
   inode.generation = generation_.load();
+}
+
+// Like catch_up(), but scans the tree for a file that is no longer at its path.
+void FsSession::follow_rename(const InodePtr& inode) {
+  catch_up(*inode);
+  if (!inode->is_missing || inode->is_removed || inode->has_fixed_view) return;
+  const auto moved = overlay().find(inode->path, inode->first_id);
+  if (!moved) return;
+  move(inode, moved->entry.path);
+  catch_up(*inode);
 }
 
 InodePtr FsSession::inode_at(const IndexEntry& file) {
@@ -119,6 +138,29 @@ std::vector<InodePtr> FsSession::inodes_below(const std::string& path) {
   return found;
 }
 
+Status FsSession::status_at(const IndexEntry& file) {
+  const InodePtr inode = inode_at(file);
+  if (!inode) return status_of(file);
+  const std::lock_guard own(inode->mutex);
+  return inode->data.status();
+}
+
+std::uint32_t FsSession::links_of_folder(const std::string& key) {
+  auto known = subfolders_.find(key);
+  if (known == subfolders_.end()) {
+    std::uint32_t count = 0;
+    auto file = overlay().next_in(key, key);
+    for (int seen = 0; file && seen < max_counted_entries; ++seen) {
+      if (is_folder(*file)) ++count;
+      file = overlay().next_in(key, file->entry.path);
+    }
+    if (subfolders_.size() >= max_counted_folders) subfolders_.clear();
+    known = subfolders_.emplace(key, file ? std::nullopt : std::optional(count)).first;
+  }
+  // By convention, 1 says that the subfolders have not been counted.
+  return known->second ? *known->second + 2 : 1;
+}
+
 std::optional<IndexEntry> FsSession::look_up(const std::string& path, Status* status) {
   const Instant began = context_.runtime.now();
   std::optional<IndexEntry> file;
@@ -127,11 +169,8 @@ std::optional<IndexEntry> FsSession::look_up(const std::string& path, Status* st
     with_overlay([&] {
       file = overlay().find(path);
       if (!file || status == nullptr) return;
-      *status = status_of(*file);
-      if (const InodePtr inode = inode_at(*file)) {
-        const std::lock_guard own(inode->mutex);
-        *status = inode->data.status();
-      }
+      *status = status_at(*file);
+      if (is_folder(*file)) status->links = links_of_folder(file->entry.path);
     });
     if (file) break;
   }
@@ -153,11 +192,7 @@ std::vector<FolderEntry> FsSession::list(const std::string& folder, const Folder
     while (const auto file =
                entries.size() < max_entries ? overlay().next_in(key, last) : std::nullopt) {
       last = file->entry.path;
-      entries.push_back({std::string(name_in_parent(last)), status_of(*file)});
-      if (const InodePtr inode = inode_at(*file)) {
-        const std::lock_guard lock(inode->mutex);
-        entries.back().status = inode->data.status();
-      }
+      entries.push_back({std::string(name_in_parent(last)), status_at(*file)});
     }
   });
   return entries;
@@ -167,22 +202,24 @@ InodePtr FsSession::open(const std::string& path, int flags, const StatusChange&
                          std::optional<FileId> id_if_new) {
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   if (writes) require_writable("write", path);
-  refresh(context_.runtime.now() -
-          ((flags & internal::after_lookup) != 0 ? status_cache_timeout : 0s));
+  const bool creates = (flags & O_CREAT) != 0;
   InodePtr inode;
   bool created = false;
-  with_overlay([&] {
-    if ((flags & O_CREAT) != 0 && !overlay().find(path)) {
-      Mutation mutation = mutation_to_create(path, FileType::file, if_new);
+  bool is_tentative = false;
+  const auto step = [&](std::uint64_t ticket) {
+    if (creates && !overlay().find(path)) {
+      Mutation mutation = mutation_to_create({.path = path}, if_new);
       mutation.exclusive = (flags & O_EXCL) != 0;
       mutation.id = id_if_new.value_or(mutation.id);
+      mutation.ticket = ticket;
       add(std::move(mutation));
       created = true;
-    } else if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0 && !created) {
+    } else if (creates && (flags & O_EXCL) != 0 && !created) {
       refuse(EEXIST, "create", path);
     }
     const IndexEntry file = require(path, "open");
     if (file.entry.type != FileType::file) refuse(is_folder(file) ? EISDIR : ELOOP, "open", path);
+    if (file.entry.special != 0) refuse(ENXIO, "open", path);
     inode = inode_at(file);
     if (!inode) {
       inode = std::make_shared<Inode>(path, overlay().find(path, true).value(), staging_);
@@ -190,33 +227,59 @@ InodePtr FsSession::open(const std::string& path, int flags, const StatusChange&
       register_inode(inode);
     }
     ++inode->open_count;
+    is_tentative = inode->creation > mutations_committed_;
     if (created) inode->last_mutation = last_mutation();
-  });
+    if (created && ticket != 0) inode->creation = last_mutation();
+  };
+  const auto undo = [&] {
+    created = false;
+    if (inode) release(std::exchange(inode, nullptr));
+  };
   try {
+    change_path({creates && commits_at_once() && !options_.read_only,
+                 (flags & internal::after_lookup) != 0 ? status_cache_timeout : 0s, step, undo});
+    // Another thread is creating the file, which must exist everywhere when this call returns too.
+    if (is_tentative) commit();
     if (writes && !created && (flags & O_TRUNC) != 0) truncate(inode, 0);
   } catch (const Error&) {
-    release(inode);
+    undo();
     throw;
   }
   return inode;
 }
 
-void FsSession::make(const std::string& path, FileType type, std::string_view target,
-                     const StatusChange& status) {
-  refresh(context_.runtime.now());
-  with_overlay([&] {
-    if (overlay().find(path)) refuse(EEXIST, "create", path);
-    Mutation mutation = mutation_to_create(path, type, status);
-    mutation.text = target;
-    add(std::move(mutation));
-  });
-  finish_change();
+void FsSession::make(const Entry& entry, const StatusChange& status) {
+  change_path({.waits = commits_at_once(), .step = [&](std::uint64_t ticket) {
+                 if (overlay().find(entry.path)) refuse(EEXIST, "create", entry.path);
+                 Mutation mutation = mutation_to_create(entry, status);
+                 mutation.ticket = ticket;
+                 add(std::move(mutation));
+               }});
 }
 
-// A removed file's objects are in no tree any more, so pin them for whoever still has it open.
-void FsSession::orphan(const IndexEntry& file) {
+// Programs take a lock by making a hard link, so the call waits even with write_back.
+void FsSession::link(const std::string& from, const std::string& to) {
+  require_writable("link to", from);
+  queue_writes_below(from);
+  const auto step = [&](std::uint64_t ticket) {
+    const IndexEntry file = require(from, "link to");
+    if (overlay().find(to)) refuse(EEXIST, "create", to);
+    require_parent_folder(to, "create");
+    if (is_folder(file)) refuse(EPERM, "link to", from);
+    if (file.names.size() >= max_names) refuse(EMLINK, "link to", from);
+    add({.kind = Mutation::Kind::link, .path = from, .id = file.id, .text = to, .ticket = ticket});
+    if (const InodePtr inode = inode_at(file)) inode->generation = 0;
+  };
+  change_path({.waits = options_.commits != CommitPolicy::on_request, .step = step});
+}
+
+// Call before a file loses this name. If that is its last, its objects are in no tree any more, so
+// they are pinned for whoever still has it open.
+void FsSession::orphan(const IndexEntry& file, std::uint64_t ticket) {
   const InodePtr inode = inode_at(file);
   if (!inode) return;
+  if (!file.names.empty())
+    return move(inode, file.names.at(file.names.front() == file.entry.path ? 1 : 0));
   Lock own(inode->mutex);
   const Epochs epochs = inode->data.epochs(true);
   own.unlock();
@@ -226,68 +289,110 @@ void FsSession::orphan(const IndexEntry& file) {
   }
   inode->is_removed = true;
   unregister_inode(inode);
+  if (ticket != 0) tentative_orphans_[ticket] = inode;
+}
+
+// The writes of a removed file are dropped, so whether it is removed must be known first.
+void FsSession::settle_removal(const InodePtr& inode) {
+  if (!inode->is_removed) return;
+  Lock lock(mutex_);
+  const bool is_tentative = std::ranges::any_of(
+      tentative_orphans_, [&](const auto& each) { return each.second == inode; });
+  lock.unlock();
+  if (is_tentative) commit();
+}
+
+void FsSession::unorphan(const InodePtr& inode) {
+  std::erase(orphans_, inode);
+  inode->is_removed = false;
+  inode->generation = 0;
+  register_inode(inode);
+  if (inode->open_count > 0) return;
+  forget_if_unused(inode);
+  commit_pending_ = true;
 }
 
 void FsSession::remove(const std::string& path, bool folder) {
   require_writable("remove", path);
-  refresh(context_.runtime.now());
-  with_overlay([&] {
+  const auto step = [&](std::uint64_t ticket) {
     const IndexEntry file = require(path, "remove");
     if (is_folder(file) != folder) refuse(folder ? ENOTDIR : EISDIR, "remove", path);
     if (path.empty()) refuse(EBUSY, "remove", path);
     if (folder && overlay().next_in(file.entry.path, file.entry.path))
       refuse(ENOTEMPTY, "remove", path);
-    orphan(file);
-    add({Mutation::Kind::remove, path, file.id});
+    orphan(file, ticket);
+    add({.kind = Mutation::Kind::remove,
+         .path = path,
+         .id = file.id,
+         .type = file.entry.type,
+         .ticket = ticket,
+         .names_seen = file.names.size()});
+  };
+  change_path({.waits = commits_at_once(), .step = step});
+}
+
+// A file must never get a name before its content is committed.
+void FsSession::queue_writes_below(const std::string& path) {
+  std::vector<InodePtr> inodes;
+  with_overlay([&] {
+    // This gives the inode that path, if it had another of the file's names.
+    if (const auto file = overlay().find(path); file && !file->names.empty()) inode_at(*file);
+    inodes = inodes_below(path);
   });
-  finish_change();
+  upload_and_queue(inodes);
 }
 
 void FsSession::rename(const std::string& from, const std::string& to, bool replace) {
   require_writable("rename", from);
-  refresh(context_.runtime.now());
-  // Queue the writes first, so that a file never replaces another before its content is committed.
-  Lock lock(mutex_);
-  std::vector<InodePtr> moving = inodes_below(from);
-  lock.unlock();
-  upload_and_queue(moving);
+  bool waits = commits_at_once();
+  if (options_.commits == CommitPolicy::write_back) {
+    // Until this is committed, a new version would take a file that is not yet marked as edited.
+    waits = !replace || !look_up(from).value_or(IndexEntry{}).is_edited();
+  }
+  queue_writes_below(from);
 
-  IndexEntry file;
-  with_overlay([&] {
-    file = require(from, "rename");
+  std::vector<std::pair<InodePtr, std::string>> moved;
+  const auto step = [&](std::uint64_t ticket) {
+    const IndexEntry file = require(from, "rename");
     if (from.empty() || to.empty()) refuse(EBUSY, "rename", from);
     require_parent_folder(to, "rename to");
     const auto present = overlay().find(to);
     if (present && !replace) refuse(EEXIST, "rename to", to);
-    if (from == to) return;
+    if (from == to || std::ranges::count(file.names, to) > 0) return;
     if (to.starts_with(from + '/')) refuse(EINVAL, "rename into itself", from);
     if (present && is_folder(*present) != is_folder(file))
       refuse(is_folder(file) ? ENOTDIR : EISDIR, "rename to", to);
     if (present && is_folder(file) && overlay().next_in(to + '/', to + '/'))
       refuse(ENOTEMPTY, "rename to", to);
-    if (present) orphan(*present);
-    add({.kind = Mutation::Kind::rename, .path = from, .id = file.id, .text = to});
-    for (const InodePtr& inode : inodes_below(from))
+    if (present) orphan(*present, ticket);
+    add({.kind = Mutation::Kind::rename,
+         .path = from,
+         .id = file.id,
+         .type = file.entry.type,
+         .exclusive = !replace,
+         .text = to,
+         .ticket = ticket,
+         .replaced = present ? std::optional(present->id) : std::nullopt,
+         .names_seen = present ? present->names.size() : 0,
+         .own_names = file.names});
+    for (const InodePtr& inode : inodes_below(from)) {
+      moved.emplace_back(inode, inode->path);
       move(inode, to + inode->path.substr(from.size()));
-  });
-  // Until this is committed, a new version would take a file that is not yet marked as edited.
-  if (options_.commits == CommitPolicy::on_request ||
-      (options_.commits == CommitPolicy::write_back && file.is_edited()))
-    return;
-  commit();
-  lock.lock();
-  if (const auto lost = unreported_.find(file.id);
-      lost != unreported_.end() && lost->second == ESTALE) {
-    unreported_.erase(lost);
-    refuse(ENOENT, "rename", from);
-  }
+    }
+  };
+  const auto undo = [&] {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [inode, path] : std::exchange(moved, {})) {
+      if (!inode->is_removed && (inode->open_count > 0 || inode->commit_pending)) move(inode, path);
+    }
+  };
+  change_path({.waits = waits, .step = step, .undo = undo});
 }
 
 void FsSession::setattr(const std::string& path, Mutation mutation) {
   require_writable("change", path);
-  if (!look_up(path)) with_overlay([&] { require(path, "change"); });
   InodePtr inode;
-  with_overlay([&] {
+  const auto step = [&](std::uint64_t ticket) {
     const IndexEntry file = require(path, "change");
     if (mutation.kind == Mutation::Kind::removexattr &&
         std::ranges::count(file.entry.extended_attributes, mutation.text,
@@ -297,16 +402,20 @@ void FsSession::setattr(const std::string& path, Mutation mutation) {
     inode = inode_at(file);
     mutation.path = path;
     mutation.id = file.id;
+    mutation.ticket = inode ? 0 : ticket;
     if (!inode) add(mutation);
-  });
-  inode ? setattr(inode, std::move(mutation)) : finish_change();
+  };
+  change_path({commits_at_once(), status_cache_timeout, step});
+  if (inode) setattr(inode, std::move(mutation));
 }
 
 void FsSession::setattr(const InodePtr& inode, Mutation mutation) {
+  settle_removal(inode);
   bool waits_for_close = false;
   mutation.time_ns = now_ns();
   with_overlay([&] {
     require_writable("change", inode->path);
+    require_unfenced(*inode);
     Lock own(inode->mutex);
     mutation.path = inode->path;
     mutation.id = inode->data.id();
@@ -319,7 +428,9 @@ void FsSession::setattr(const InodePtr& inode, Mutation mutation) {
     own.lock();
     inode->data.apply_attributes(mutation);
   });
-  if (!waits_for_close) finish_change();
+  if (waits_for_close || !commits_at_once()) return;
+  commit();
+  require_unfenced(*inode);
 }
 
 }  // namespace railyard::fs

@@ -45,8 +45,14 @@ class ModeSetter {
     return is_it ? entry : overlay_.find(path, id);
   }
 
+  // Whoever can read a file by one of its names may read its objects.
   Attributes access_of(const IndexEntry& entry) {
-    const std::string& key = entry.entry.path;
+    Attributes access = access_by(entry.entry.path, entry);
+    for (const std::string& name : entry.names) access.mode |= access_by(name, entry).mode;
+    return access;
+  }
+
+  Attributes access_by(const std::string& key, const IndexEntry& entry) {
     if (key.empty()) return own_access(entry);
     const std::string folder(without_slash(parent_of(key)));
     if (!folders_.contains(folder)) folders_[folder] = access_of(overlay_.find(folder).value());
@@ -62,7 +68,8 @@ class ModeSetter {
     } else if (entry.entry.type == FileType::folder) {
       for (auto next = overlay_.next_in(key, key); next;
            next = overlay_.next_in(key, next->entry.path))
-        set_recursively(*next, access_through(own_access(*next), access));
+        set_recursively(*next, next->names.empty() ? access_through(own_access(*next), access)
+                                                   : access_of(*next));
     }
   }
 
@@ -107,6 +114,10 @@ void set_object_modes(Store& store, TreeOverlay& overlay, const std::vector<Muta
                              mutation.attributes.group != Attributes::unknown;
     if (mutation.kind == Mutation::Kind::write) setter.after_write(mutation);
     if (mutation.kind == Mutation::Kind::rename) setter.after_rename(mutation);
+    if (mutation.kind == Mutation::Kind::link) setter.after_change(mutation.text, mutation.id);
+    // A file has lost one of several names.
+    if (mutation.names_seen > 0)
+      setter.after_change(mutation.path, mutation.replaced.value_or(mutation.id));
     if (mutation.kind == Mutation::Kind::setattr && sets_access)
       setter.after_change(mutation.path, mutation.id);
   }

@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "io/context.hpp"
+#include "railyard/file_system.hpp"
 #include "store/store.hpp"
 
 namespace railyard::fs {
@@ -22,7 +24,13 @@ class QuotaTracker {
   /// Counts a write against the quota. Throws EDQUOT if it does not fit.
   void charge(std::uint64_t bytes);
 
+  /// Nothing if there is no quota.
+  std::optional<QuotaSpace> space();
+
  private:
+  [[nodiscard]] std::uint64_t stored_bytes(std::uint64_t bytes) const;
+  void measure();
+
   Store& store_;
   const Context& context_;
   std::function<std::uint64_t()> uncommitted_;

@@ -27,7 +27,8 @@ void FsSession::withdraw(const InodePtr& inode, std::span<const internal::Range>
   const std::lock_guard lock(mutex_);
   const std::lock_guard own(inode->mutex);
   for (Mutation& mutation : std::span(mutations_).subspan(shared_mutations_)) {
-    if (mutation.kind == Mutation::Kind::write && mutation.id == inode->data.id())
+    if (mutation.kind == Mutation::Kind::write && !mutation.is_append &&
+        mutation.id == inode->data.id())
       mutation.extents = extents_outside(mutation.extents, withdrawn);
   }
   std::erase_if(mutations_, [](const Mutation& mutation) {
@@ -57,15 +58,17 @@ void FsSession::share(checkpoint::Collectives& collectives) {
   mutations_.insert(mutations_.erase(first, first + std::ssize(own)), all.begin(), all.end());
   shared_mutations_ += all.size();
   ++generation_;
-  // Writes and setattrs are idempotent, so the overlay can be kept if there is nothing else.
+  // Setattrs, and writes at an offset, are idempotent, so the overlay can be kept if there is
+  // nothing else.
   if (shared_mutations_ < mutations_.size() ||
       std::ranges::any_of(
           all,
           [](const Mutation& mutation) {
-            return mutation.kind != Mutation::Kind::write &&
-                   mutation.kind != Mutation::Kind::setattr;
+            return mutation.is_append || (mutation.kind != Mutation::Kind::write &&
+                                          mutation.kind != Mutation::Kind::setattr);
           })) {
     overlay_.reset();
+    subfolders_.clear();
   }
   apply_or_reset(overlay_, all);
 }

@@ -49,6 +49,7 @@ class Chunk {
     return offset - offset % Staging::slot_bytes;
   }
 
+  [[nodiscard]] std::uint64_t start() const { return start_; }
   [[nodiscard]] const RangeSet& ranges() const { return ranges_; }
   [[nodiscard]] std::uint64_t bytes() const { return ranges_.bytes(); }
   [[nodiscard]] int descriptor() const { return staging_.file_.get(); }

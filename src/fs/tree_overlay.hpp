@@ -25,11 +25,12 @@ struct Conflicts {
   std::vector<FileId> gone;  ///< Written to or renamed, but removed by another node.
   /// Created exclusively, but another node's file has the name.
   std::vector<FileId> displaced;
-  std::vector<FileId> brought_back;  ///< From TreeOverlay::find_displaced.
+  std::vector<FileId> brought_back;    ///< From TreeOverlay::find_displaced.
+  std::vector<std::uint64_t> refused;  ///< By Mutation::ticket.
   std::vector<std::string> notices;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.merged, self.gone, self.displaced, self.brought_back);
+    codec(self.merged, self.gone, self.displaced, self.brought_back, self.refused);
   }
 };
 
@@ -68,7 +69,13 @@ class TreeOverlay {
  private:
   std::optional<IndexEntry> at(const std::string& key, bool extents);
   std::optional<IndexEntry> first_from(const std::string& key, bool extents);
+  std::optional<IndexEntry> with_true_names(std::optional<IndexEntry> file);
+  bool is_as_seen(const Mutation& mutation);
   IndexEntry& edit_in_place(IndexEntry file);
+  void copy_to_other_names(const IndexEntry& file);
+  void put_under(std::vector<std::string> names, IndexEntry file, std::int64_t time_ns);
+  void drop_name(const std::string& key, std::int64_t time_ns);
+  void merge(const Mutation& mutation, const IndexEntry& present);
   IndexEntry* target_entry_of(const Mutation& mutation);
   IndexEntry* bring_back(const Mutation& mutation);
   void note_gone(const Mutation& mutation, std::string_view consequence);
@@ -78,6 +85,7 @@ class TreeOverlay {
   void create(const Mutation& mutation);
   void remove(const Mutation& mutation);
   void rename(const Mutation& mutation);
+  void link(const Mutation& mutation);
 
   Store& store_;
   TreeRef tree_;

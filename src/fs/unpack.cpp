@@ -33,7 +33,8 @@ std::vector<Mutation> copy_out_of_packs(Store& store, const TreeOverlay& overlay
   for (const Mutation& mutation : mutations) edited.insert(overlay.resolve_alias(mutation.id));
   std::vector<Mutation> writes;
   for (const auto& [path, file] : overlay.changes()) {
-    if (!file || !edited.contains(file->id)) continue;
+    // One copy serves all the names of a file.
+    if (!file || edited.erase(file->id) == 0) continue;
     for (const Extent& extent : file->extents) {
       if (!is_in_pack(extent)) continue;
       writes.push_back(

@@ -171,6 +171,8 @@ def test_names_modes_and_links(hdf5: Hdf5) -> None:
     hdf5.plain()("write('input.h5', 7)")
     assert not hdf5("""
         write("box/a.h5", 1)
+        os.link("input.h5", "box/local.h5")
+        assert isinstance(error_of(read, "box/local.h5"), FileNotFoundError)
         write("railyard:box/deep/b.h5", 2, "x")
         assert read(os.path.abspath("box/deep/b.h5")) == 2 and read("input.h5") == 7
         assert isinstance(error_of(read, "box/none.h5"), FileNotFoundError)
@@ -188,7 +190,7 @@ def test_names_modes_and_links(hdf5: Hdf5) -> None:
     assert not hdf5.into("box/")("""
         assert follow(open_file("c.h5", "r"), b"link") == 2
         assert read("/a.h5") == read("railyard:box/a.h5") == 1
-        assert read("../" + os.path.basename(os.getcwd()) + "/input.h5") == 7
+        assert isinstance(error_of(read, "input.h5"), FileNotFoundError)
         """)
     assert Folder(hdf5.restored("box")).paths() == ["a.h5", "c.h5", "deep/b.h5"]
     assert not (hdf5.home / "nowhere").exists()
@@ -236,6 +238,7 @@ def test_of_two_that_make_a_file_the_second_to_flush_is_refused(linked: Hdf5) ->
         run("assert read('f') == 2")
         os._exit(0)
         """)
+    assert Folder(linked.restored("box")).paths() == ["f"]
 
 
 def test_swmr_is_refused_and_leaves_no_mark(hdf5: Hdf5) -> None:

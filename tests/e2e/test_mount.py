@@ -264,6 +264,7 @@ def test_a_pools_quota_holds_for_edits(railyard: Railyard, mount: Mounter) -> No
     folder = mount("pool/box")
     (folder / "first").write_bytes(noise(2 * MIB))
     assert railyard.json("pool", "query", "pool")["used_bytes"] == 4 * MIB
+    assert shutil.disk_usage(folder) == (5 * MIB, 4 * MIB, MIB)
     with pytest.raises(OSError) as refusal:
         (folder / "second").write_bytes(noise(MIB))
     assert refusal.value.errno == errno.EDQUOT and "quota" in mount.log()

@@ -1,10 +1,10 @@
 """What programs can do in a mount, alone and from several nodes. Each mount plays a node."""
 
 import errno
-import fcntl
 import mmap
 import os
 import shutil
+import stat
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -137,12 +137,17 @@ def test_an_open_reader_follows_a_file_that_grows_elsewhere(here: Path, there: P
         eventually(lambda: os.pread(reader.fileno(), 100, 0) == b"first second")
 
 
-def test_an_exclusive_creation_never_replaces_another_nodes_file(here: Path, there: Path) -> None:
+def test_with_write_back_an_exclusive_creation_replaces_no_other_nodes_file(
+        mount: Mounter, s3: Place, gateway: Gateway) -> None:
+    here, there = mount.via(gateway)(s3 / "box", "--write-back"), mount(s3 / "box")
+    gateway.hold(is_log_write, until=(there / "lock").exists)
     late = open(here / "lock", "xb", buffering=0)
     late.write(b"late")
     with open(there / "lock", "xb") as first:
         first.write(b"first")
     with pytest.raises(FileExistsError):
+        os.fsync(late.fileno())
+    with suppress(FileExistsError):
         late.close()
     assert [(file.name[:5], file.read_text()) for file in sorted(there.iterdir())] == [
         ("lock", "first"), ("lock~", "late")]
@@ -248,15 +253,57 @@ def test_a_shared_mapping_is_committed(here: Path, there: Path) -> None:
     eventually(lambda: (there / "file").read_bytes().endswith(b"last"))
 
 
-def test_locks_hold_within_a_node(here: Path) -> None:
-    with open(here / "file", "w") as first, open(here / "file", "w") as second:
-        fcntl.flock(first, fcntl.LOCK_EX)
-        with pytest.raises(BlockingIOError):
-            fcntl.flock(second, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        fcntl.lockf(first, fcntl.LOCK_EX)
-        whole_file = bytes([fcntl.F_WRLCK]).ljust(32, b"\0")
-        with pytest.raises(BlockingIOError):
-            fcntl.fcntl(second, fcntl.F_OFD_SETLK, whole_file)
+def test_hard_links(railyard: Railyard, here: Path, there: Path) -> None:
+    make_tree(here, {"in/a": b"old"})
+    (here / "b").hardlink_to(here / "in/a")
+    with open(here / "in/a", "rb", buffering=0) as reader, open(here / "b", "r+b", 0) as writer:
+        assert reader.read() == b"old" and os.fstat(reader.fileno()).st_nlink == 2
+        writer.write(b"newer")
+        assert os.pread(reader.fileno(), 9, 0) == b"newer"
+    (here / "in").rename(here / "out")
+    assert (there / "out/a").samefile(there / "b") and (there / "out/a").read_text() == "newer"
+    railyard("restore", "--archive", "box", "restored")
+    assert (here.parent / "restored/b").samefile(here.parent / "restored/out/a")
+    with open(here / "b", "ab", buffering=0) as writer:
+        (here / "b").unlink()
+        writer.write(b" still")
+        assert os.fstat(writer.fileno()).st_nlink == 1
+    assert (there / "out/a").read_text() == "newer still"
+
+
+def test_a_change_through_one_link_spares_what_has_replaced_another(here: Path,
+                                                                    there: Path) -> None:
+    make_tree(here, {"a": b"linked", "new": b"new"})
+    (here / "b").hardlink_to(here / "a")
+    (there / "new").replace(there / "b")
+    os.truncate(here / "a", 0)
+    assert [(there / name).read_text() for name in "ab"] == ["", "new"]
+
+
+def test_a_reader_sees_its_own_nodes_appends(here: Path) -> None:
+    with open(here / "log", "ab", buffering=0) as writer, open(here / "log", "rb", 0) as reader:
+        for line in (b"first", b"second"):
+            writer.write(line)
+            assert reader.read() == line
+
+
+def test_special_files_times_of_access_and_link_counts(railyard: Railyard, mount: Mounter,
+                                                       here: Path) -> None:
+    make_tree(here, {"d/one/file": b"", "d/two/file": b"", "d/file": b""})
+    os.mkfifo(here / "fifo")
+    os.mknod(here / "socket", stat.S_IFSOCK | 0o600)
+    with open(here / "fifo", "r+b", buffering=0) as fifo:
+        assert fifo.write(b"x") and fifo.read(1) == b"x"
+    os.utime(here / "d/file", ns=(1, 2))
+    assert (here / "d").stat().st_nlink == 4
+    (here / "d/two").rename(here / "two")
+    assert (here / "d").stat().st_nlink == 3
+
+    there = mount("box")
+    assert (there / "fifo").is_fifo() and (there / "socket").is_socket()
+    assert ((there / "d/file").stat().st_atime_ns, there.stat().st_nlink) == (1, 4)
+    assert "left out 2 FIFOs" in railyard("restore", "box", "restored").stderr
+    assert sorted(os.listdir(mount.home / "restored")) == ["d", "two"]
 
 
 def test_extended_attributes(here: Path, mount: Mounter) -> None:
@@ -314,11 +361,13 @@ def test_git(here: Path, there: Path, small: Path) -> None:
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_sqlite(here: Path, there: Path, journal: str) -> None:
+    # SQLite's write-ahead log needs memory that all its users share.
+    nodes = [here, here, here if journal == "wal" else there]
     run("sqlite3", "db", f"pragma journal_mode={journal}; create table t(v)", folder=here)
     insert = "insert into t select randomblob(900) from generate_series(1, 100);"
     with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda _: run("sqlite3", "db", f".timeout {PATIENCE_S}000", insert * 3,
-                                       folder=here), range(3)))
+        list(threads.map(lambda node: run("sqlite3", "db", f".timeout {PATIENCE_S}000", insert * 3,
+                                          folder=node), nodes))
     assert run("sqlite3", "db", "pragma integrity_check; select count(*) from t",
                folder=there).split() == ["ok", "900"]
 

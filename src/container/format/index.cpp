@@ -1,5 +1,7 @@
 #include "container/format/index.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -49,6 +51,10 @@ bool add_extents(IndexEntry& file, const Row& row, std::string_view location) {
 
 }  // namespace
 
+bool is_special_type(std::uint32_t type) {
+  return type == S_IFIFO || type == S_IFSOCK || type == S_IFCHR || type == S_IFBLK;
+}
+
 void validate(const IndexEntry& file, std::string_view location) {
   const Entry& entry = file.entry;
   const auto refuse = [&](std::string_view why) {
@@ -59,7 +65,10 @@ void validate(const IndexEntry& file, std::string_view location) {
       is_folder_key(entry.path) != (entry.type == FileType::folder) ||
       entry.size > (entry.type == FileType::file ? max_index_entry_bytes : 0) ||
       entry.link_target.empty() == (entry.type == FileType::link) ||
-      entry.link_target.find('\0') != std::string::npos) {
+      entry.link_target.find('\0') != std::string::npos ||
+      (entry.special != 0 &&
+       (!is_special_type(entry.special) || entry.type != FileType::file || entry.size > 0)) ||
+      (entry.type == FileType::folder && !file.names.empty())) {
     refuse("its kind is malformed");
   }
   for (const Extent& extent : file.extents) {

@@ -35,6 +35,11 @@ struct IndexEntry {
   /// An edit made or changed it, so it stays in the live tree when a new version comes. Changing
   /// what is in a folder does not mark the folder.
   bool is_marked = false;
+  /// Set from its first edit on. Until then it is the time of modification.
+  std::optional<std::int64_t> accessed_ns;
+  /// If edits have given it hard links: all its paths, in order. Each has the same entry. A path at
+  /// which the tree has no entry with this id does not count.
+  std::vector<std::string> names;
 
   /// `is_marked`, or what stood for it in format 1.
   [[nodiscard]] bool is_edited() const {
@@ -44,7 +49,8 @@ struct IndexEntry {
   static void fields(auto& self, auto& codec) {
     codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
           self.rank, self.entry.extended_attributes, self.extents, self.changed_ns, format1::end,
-          self.is_marked, self.entry.hard_link);
+          self.is_marked, self.entry.hard_link, self.entry.special, self.entry.device,
+          self.accessed_ns, self.names);
   }
 };
 
@@ -81,6 +87,9 @@ class IndexReader {
   TreeReader tree_;
   std::string location_;
 };
+
+/// Whether Entry::special may have this value, other than 0.
+bool is_special_type(std::uint32_t type);
 
 /// Throws ErrorKind::damaged if the entry is malformed, or has a path or a key that could lead
 /// outside the container or the destination. Throws ErrorKind::unsupported for a newer layout.

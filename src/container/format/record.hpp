@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "container/format/btree.hpp"
+#include "container/format/lock_table.hpp"
 
 namespace railyard {
 
@@ -227,6 +228,8 @@ struct Record {
   Anchor anchor;                        ///< Vouches for this record.
   Anchor next_anchor;                   ///< Will vouch for the next.
 
+  LockTable locks;
+
   /// The features that a build must know to read the container, and those to write to it.
   std::vector<std::string> read_features;
   std::vector<std::string> write_features;
@@ -236,7 +239,8 @@ struct Record {
     codec(self.read_features, self.write_features, self.number, self.container, self.properties,
           self.time_ns, self.operations, self.last_sequence, self.newest, self.catalogue,
           self.transfers, self.edits, self.unshareable_through, self.appends,
-          self.forgotten_through, self.permanent_through, self.anchor, self.next_anchor);
+          self.forgotten_through, self.permanent_through, self.anchor, self.next_anchor,
+          self.locks);
   }
 };
 

@@ -23,6 +23,7 @@ inline void recreate(Record& next, Properties properties) {
   // So that no uncommitted edit of the old container can be committed to the new one.
   next.edits.floor = next.number;
   next.edits.spared.clear();
+  next.locks.clear();
   next.properties[destroyed_through_property] = std::to_string(next.last_sequence);
   next.properties.merge(properties);
   next.operations.emplace_back("create");

@@ -15,6 +15,7 @@ namespace railyard {
 namespace {
 
 constexpr std::string_view edit_operation = "edit";
+constexpr std::string_view lock_operation = "lock";
 
 std::string stem_of(std::string_view kind, std::uint64_t epoch) {
   return fmt::format("{}{}/{}-{}-", layout::edits, epoch / epochs_in_a_folder, kind, epoch);
@@ -29,6 +30,20 @@ void refuse_if_collected(const NewObjects& objects, const Record& next, const St
                       "have been cleared away; connect again, and repeat them",
                       store.url(""))),
                   ESTALE);
+}
+
+bool try_once(Container& container, const Log::Change& change) {
+  int attempts = 0;
+  try {
+    container.write_txn([&](Record& next, Catalogue&) {
+      refuse_if_destroyed(container);
+      if (++attempts == 1) change(next);
+    });
+  } catch (const Error&) {
+    if (container.is_gone()) refuse_if_destroyed(container);
+    throw;
+  }
+  return attempts == 1;
 }
 
 }  // namespace
@@ -65,10 +80,7 @@ void NewObjects::add(const Extent& object, std::uint64_t bytes) {
 bool try_to_commit_edits(Container& container, const NewObjects& objects,
                          const std::function<std::uint64_t(VersionRecord&, TreeWriter&)>& edit) {
   Runtime& runtime = container.context().runtime;
-  int attempts = 0;
-  const auto change = [&](Record& next, Catalogue&) {
-    refuse_if_destroyed(container);
-    if (++attempts > 1) return;
+  return try_once(container, [&](Record& next) {
     VersionRecord version = to_be_edited(next.newest, runtime);
     TreeWriter shards = edit_shard_writer(container, next);
     const TreeRef before = version.tree;
@@ -80,18 +92,18 @@ bool try_to_commit_edits(Container& container, const NewObjects& objects,
     if (next.edits.last_full.time_ns == 0) next.edits.last_full.time_ns = runtime.wall_time_ns();
     next.edits.written_bytes += objects.stored_bytes;
     next.operations.emplace_back(edit_operation);
-  };
-  try {
-    container.write_txn(change);
-  } catch (const Error&) {
-    if (container.is_gone()) refuse_if_destroyed(container);
-    throw;
-  }
-  return attempts == 1;
+  });
+}
+
+bool try_to_change_locks(Container& container, const std::function<bool(LockTable&)>& change) {
+  return try_once(container, [&](Record& next) {
+    if (change(next.locks)) next.operations.emplace_back(lock_operation);
+  });
 }
 
 bool is_edit(const Record& record) {
-  return record.operations.size() == 1 && record.operations.front() == edit_operation;
+  return record.operations.size() == 1 && (record.operations.front() == edit_operation ||
+                                           record.operations.front() == lock_operation);
 }
 
 }  // namespace railyard

@@ -38,6 +38,10 @@ struct NewObjects {
 bool try_to_commit_edits(Container& container, const NewObjects& objects,
                          const std::function<std::uint64_t(VersionRecord&, TreeWriter&)>& edit);
 
+/// The same for a change of the file locks, which returns whether it needs a record.
+bool try_to_change_locks(Container& container, const std::function<bool(LockTable&)>& change);
+
+/// Whether a connection has appended the record, for edits or locks. Such may come without a pause.
 bool is_edit(const Record& record);
 
 /// Throws a FileError with ESTALE if the container has gone, or its removal has begun.

@@ -152,6 +152,8 @@ std::optional<std::string> recover_log(Store& store, const Context& context) {
     last_lost = std::min(last_lost, record.number + max_records_rewritten);
     // Each lost record may have given out a sequence.
     record.last_sequence += last_lost - record.number;
+    // The lost records may have passed locks on, so all holders are fenced.
+    record.locks.clear();
     record.properties[recovered_property] = "1";
     record.operations = {fmt::format("recover {}", record.number)};
     record.anchor = record.next_anchor;

@@ -59,6 +59,8 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
 
   std::vector<Entry> unwanted_folders;
   bool found = false;
+  std::uint64_t special_files = 0;
+  std::string first_special;
   scan_near(store, tree, common_stem(globs), [&](const IndexEntry& file) {
     const Entry& entry = file.entry;
     std::erase_if(unwanted_folders,
@@ -70,9 +72,14 @@ void plan_restore(Plan& plan, Store& store, const VersionRecord& version, const 
     for (const Entry& above : std::exchange(unwanted_folders, {})) {
       planner.add(above, {}, store, folder + above.path);
     }
-    planner.add(entry, file.extents, store, folder + entry.path);
     found = true;
+    if (entry.special == 0) return planner.add(entry, file.extents, store, folder + entry.path);
+    if (special_files++ == 0) first_special = entry.path;
   });
+  if (special_files > 0) {
+    context.notify(printable(fmt::format("left out {} FIFOs, sockets or devices, such as {}",
+                                         special_files, first_special)));
+  }
   // One node's part of a version may well have no match, so only the whole tree must have one.
   if (!found && !globs.empty() && tree == version.tree) {
     fail(ErrorKind::not_found, "nothing in version '{}' of {} matches {}; check --include",

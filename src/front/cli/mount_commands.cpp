@@ -109,6 +109,13 @@ void check_mount(const Arguments& arguments) {
     fail(ErrorKind::invalid, "--staging-size cannot be '{}'; use 1M or more, such as 4G",
          arguments.value("staging-size"));
   }
+  if (arguments.has("lock-timeout")) {
+    const Duration timeout = parse_duration(arguments.value("lock-timeout")).value_or(0s);
+    if (timeout < 100ms || timeout > 3600s) {
+      fail(ErrorKind::invalid, "--lock-timeout cannot be '{}'; use 0.1s to 1h, such as 60s",
+           arguments.value("lock-timeout"));
+    }
+  }
   if (arguments.has("write-back") && (arguments.has("name") || arguments.has("read-only"))) {
     fail(ErrorKind::invalid, "--name and --read-only allow no writing; leave out --write-back");
   }
@@ -129,7 +136,7 @@ Words mount_flags(const Arguments& arguments) {
     if (name == hosts_flag.name || name == launcher_flag.name) continue;
     if (name == "staging") {
       flags.push_back(fmt::format("{}={}", name, absolute_location(values.back())));
-    } else if (name == "name" || name == "staging-size") {
+    } else if (name == "name" || name == "staging-size" || name == "lock-timeout") {
       flags.push_back(fmt::format("{}={}", name, values.back()));
     } else {
       flags.push_back(name);
@@ -192,6 +199,8 @@ std::vector<Command> mount_commands() {
                  {"write-back", "", "Let close return at once; commits follow within a second"},
                  {"staging", "DIR", "Where writes wait for their upload; TMPDIR by default"},
                  {"staging-size", "SIZE", "How much may wait there; 256M by default"},
+                 {"lock-timeout", "TIME",
+                  "Others may take its locks after this silence; 20s by default"},
                  {"allow-other", "", "Let other users in, as far as the files' modes do"},
                  {"foreground", "", "Stay until it is unmounted, and log to standard error"},
                  hosts_flag,

@@ -1,8 +1,8 @@
-// FUSE operations on open files. There are none for locks, so the kernel handles locks itself, and
-// they hold on this node only.
+// FUSE operations on open files.
 
 #include <fcntl.h>
 
+#include <exception>
 #include <tuple>
 #include <vector>
 
@@ -17,7 +17,12 @@ int access_of(const Mount& mount) { return mount.options.read_only ? O_RDONLY : 
 Handle& add_handle(const InodePtr& inode, const File& file, fuse_file_info& info) {
   const bool writes =
       (info.flags & O_ACCMODE) != O_RDONLY || (info.flags & (O_CREAT | O_TRUNC)) != 0;
+  const std::uint64_t changes = internal::outside_changes(file);
   Handle& handle = inode->add(file, writes, internal::revision(file));
+  handle.changes_shown = changes;
+  // Through the page cache, the kernel would split an append at the end of a page.
+  handle.bypasses_cache = (info.flags & (O_ACCMODE | O_APPEND)) == (O_WRONLY | O_APPEND);
+  info.direct_io = handle.bypasses_cache ? 1 : 0;
   info.fh = reinterpret_cast<std::uintptr_t>(&handle);
   info.keep_cache = inode->keeps_pages_for(handle.revision_at_open);
   return handle;
@@ -116,6 +121,8 @@ void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* 
   }
   mount.interception.invalidate_maps(*inode);
   inode->note_write(expected + bytes);
+  // A reader may have cached the last page, with zeros where these bytes are.
+  if (handle.bypasses_cache) mount.invalidate_pages(*inode, std::min(expected, actual));
   fuse_reply_write(request, bytes);
   // The kernel had an old size, and has cached the bytes in the wrong place.
   if (actual != expected) mount.invalidate_pages(*inode);
@@ -131,16 +138,30 @@ void fallocate(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int mode
   fuse_reply_err(request, 0);
 }
 
+// Closing any descriptor of a file releases the process's fcntl locks on it, even if it fails.
 void flush(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_info* info) {
-  const Handle& handle = use(mount, info);
-  if (handle.writes) handle.file.flush();
+  // If intercepted writes cannot be recalled, the locks stay until the release has dropped those.
+  Handle& handle = use(mount, info);
+  std::exception_ptr failure;
+  try {
+    if (handle.writes) handle.file.flush();
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+  if (!internal::is_fenced(handle.file))
+    internal::unlock(handle.file, {.owner = {info->lock_owner}});
+  handle.flushed_at = std::chrono::steady_clock::now();
+  if (failure) std::rethrow_exception(failure);
   fuse_reply_err(request, 0);
 }
 
+// MPI-IO promises that a sync shows what other ranks have synced.
 void fsync(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int /*data_only*/,
            fuse_file_info* info) {
-  const Handle& handle = use(mount, info);
+  Handle& handle = use(mount, info);
+  const Instant began = std::chrono::steady_clock::now();
   if (!mount.options.read_only) handle.file.sync();
+  mount.show_outside_changes(handle, internal::catch_up(handle.file, began));
   fuse_reply_err(request, 0);
 }
 
@@ -158,6 +179,7 @@ void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_
   };
   attempt([&] { mount.before_access(inode); });
   attempt([&] { mount.interception.abandon(handle); });
+  attempt([&] { internal::release_locks(handle.file, &handle); });
   // Remove the handle before committing: while an inode has a handle, its status comes from that
   // open file, which may have been replaced.
   const std::optional<File> written =

@@ -6,12 +6,26 @@
 #include <cerrno>
 #include <utility>
 
+#include "fs/internal.hpp"
+
 namespace railyard::fuse {
 
 std::optional<File> Inode::file() const {
   const std::scoped_lock lock(mutex_);
-  if (handles_.empty()) return std::nullopt;
+  if (handles_.empty() || internal::is_fenced(handles_.back().file)) return std::nullopt;
   return handles_.back().file;
+}
+
+bool Inode::is_open() const {
+  const std::scoped_lock lock(mutex_);
+  return !handles_.empty();
+}
+
+bool Inode::is_gone_or_flushed(const void* handle, Duration lately) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::none_of(handles_, [&](const Handle& each) {
+    return &each == handle && std::chrono::steady_clock::now() - each.flushed_at.load() > lately;
+  });
 }
 
 bool Inode::has_writer() const {
@@ -58,6 +72,8 @@ void Inode::follow_merge() {
 
 bool Inode::is(const Status& status) const {
   const std::scoped_lock lock(mutex_);
+  // Its cached pages may hold writes that are lost, so a new open must get a new inode.
+  if (!handles_.empty() && internal::is_fenced(handles_.front().file)) return false;
   return status.type == type_ && (type_ == FileType::folder || status.id == reported_status_.id);
 }
 
@@ -137,6 +153,12 @@ InodePtr Inodes::find(const Name& name) const {
   return found == name.inode.children_.end() ? nullptr : inodes_.at(found->second->number_);
 }
 
+InodePtr Inodes::find(std::uint64_t id) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : inodes_.at(found->second->number_);
+}
+
 std::string Inodes::replaced_at(const Inode& inode) const {
   const std::scoped_lock lock(mutex_);
   if (!inode.replaced_at_) throw PosixError{ESTALE};
@@ -150,13 +172,36 @@ bool Inodes::is_cached(const Name& name) const {
          to_seconds(std::chrono::steady_clock::now() - inode->looked_up_) < cache_timeout_seconds;
 }
 
+std::vector<InodePtr> Inodes::open_files() const {
+  std::vector<InodePtr> open;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [number, inode] : inodes_) {
+    if (inode->is_open()) open.push_back(inode);
+  }
+  return open;
+}
+
+void Inodes::unindex(const Inode& inode) {
+  const auto indexed = by_id_.find(inode.indexed_id_);
+  if (indexed != by_id_.end() && indexed->second == &inode) by_id_.erase(indexed);
+}
+
 InodePtr Inodes::remember(const Name& name, const Status& status) {
   const std::scoped_lock lock(mutex_);
   Inode* inode = detach(name);
   if (inode == nullptr || !inode->is(status)) {
     if (inode != nullptr) inode->replaced_at_ = path_of(name);
-    const std::uint64_t number = ++last_number_;
-    inode = (inodes_[number] = std::make_shared<Inode>(number, status)).get();
+    const auto linked = status.links > 1 ? by_id_.find(status.id) : by_id_.end();
+    if (linked != by_id_.end() && linked->second->is(status)) {
+      inode = linked->second;
+    } else {
+      const std::uint64_t number = ++last_number_;
+      inode = (inodes_[number] = std::make_shared<Inode>(number, status)).get();
+    }
+  }
+  if (status.type != FileType::folder) {
+    unindex(*inode);
+    by_id_[inode->indexed_id_ = status.id] = inode;
   }
   attach(*inode, name);
   inode->set_reported_status(status);
@@ -172,9 +217,10 @@ void Inodes::forget(std::uint64_t number, std::uint64_t lookups) {
   Inode& inode = *found->second;
   inode.lookups_ -= std::min(lookups, inode.lookups_);
   if (inode.lookups_ > 0) return;
-  if (inode.parent_ != nullptr) detach({*inode.parent_, inode.name_});
-  for (const auto& [name, child] : inode.children_) child->parent_ = nullptr;
-  inode.children_.clear();
+  for (const auto& [parent, name] : std::exchange(inode.names_, {})) parent->children_.erase(name);
+  for (const auto& [name, child] : std::exchange(inode.children_, {}))
+    std::erase(child->names_, std::pair(&inode, name));
+  unindex(inode);
   inodes_.erase(found);
 }
 
@@ -193,9 +239,10 @@ void Inodes::remove(const Name& name) {
 std::optional<std::string> Inodes::path_of(const Name& name) {
   std::vector<std::string_view> names;
   if (!name.name.empty()) names.push_back(name.name);
-  for (const Inode* inode = &name.inode; inode->number_ != FUSE_ROOT_ID; inode = inode->parent_) {
-    if (inode->parent_ == nullptr) return std::nullopt;
-    names.emplace_back(inode->name_);
+  for (const Inode* inode = &name.inode; inode->number_ != FUSE_ROOT_ID;) {
+    if (inode->names_.empty()) return std::nullopt;
+    names.emplace_back(inode->names_.back().second);
+    inode = inode->names_.back().first;
   }
   std::string path;
   for (auto each = names.rbegin(); each != names.rend(); ++each) path.append("/").append(*each);
@@ -206,15 +253,14 @@ Inode* Inodes::detach(const Name& name) {
   const auto found = name.inode.children_.find(name.name);
   if (found == name.inode.children_.end()) return nullptr;
   Inode* inode = found->second;
+  std::erase(inode->names_, std::pair(&name.inode, found->first));
   name.inode.children_.erase(found);
-  inode->parent_ = nullptr;
   return inode;
 }
 
 void Inodes::attach(Inode& inode, const Name& name) {
-  inode.parent_ = &name.inode;
-  inode.name_ = name.name;
-  name.inode.children_[inode.name_] = &inode;
+  inode.names_.emplace_back(&name.inode, name.name);
+  name.inode.children_[std::string(name.name)] = &inode;
 }
 
 }  // namespace railyard::fuse

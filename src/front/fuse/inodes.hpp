@@ -33,7 +33,11 @@ struct Handle {
   File file;
   bool writes = false;
   std::uint64_t revision_at_open = 0;  ///< The file's internal::revision() when it was opened.
+  bool bypasses_cache = false;
   std::atomic<bool> has_mapped_writes = false;
+  /// The file's internal::outside_changes() that the kernel's cached pages are known to show.
+  std::atomic<std::uint64_t> changes_shown = 0;
+  std::atomic<Instant> flushed_at = Instant();
 };
 
 /// A file, folder or link that the kernel knows by one inode number. Thread-safe.
@@ -44,10 +48,13 @@ class Inode : public std::enable_shared_from_this<Inode> {
 
   [[nodiscard]] std::uint64_t number() const { return number_; }
   [[nodiscard]] FileType type() const { return type_; }
-  /// The File of the newest handle. Nothing if the inode is not open.
+  /// The File of the newest handle. Nothing if the inode is not open, or is fenced.
   [[nodiscard]] std::optional<File> file() const;
 
   [[nodiscard]] bool has_writer() const;
+  [[nodiscard]] bool is_open() const;
+  /// Whether a handle has been released, or has been closed so lately that this may be under way.
+  [[nodiscard]] bool is_gone_or_flushed(const void* handle, Duration lately) const;
 
   /// Adds a handle. The reference is valid until remove().
   Handle& add(const File& file, bool writes, std::uint64_t revision);
@@ -80,10 +87,11 @@ class Inode : public std::enable_shared_from_this<Inode> {
   std::uint64_t pages_revision_ = 0;
   bool are_older_pages_gone_ = false;
 
-  // The fields below are guarded by Inodes::mutex_. An inode with no parent is the root, or has
-  // been removed or replaced.
-  Inode* parent_ = nullptr;
-  std::string name_;
+  // The fields below are guarded by Inodes::mutex_.
+  /// Each folder and name under which the kernel knows it, the last used last. Empty for the root,
+  /// and for what has been removed or replaced.
+  std::vector<std::pair<Inode*, std::string>> names_;
+  std::uint64_t indexed_id_ = 0;  ///< Its key in Inodes::by_id_.
   std::optional<std::string> replaced_at_;
   std::map<std::string, Inode*, std::less<>> children_;
   std::uint64_t lookups_ = 0;
@@ -133,11 +141,16 @@ class Inodes {
   [[nodiscard]] InodePtr at(std::uint64_t number) const;
   /// Null if the kernel does not know the name.
   [[nodiscard]] InodePtr find(const Name& name) const;
+  /// The same by Status::id, for all but folders.
+  [[nodiscard]] InodePtr find(std::uint64_t id) const;
 
   /// Finds an inode as at() does, and locks its path or that of its entry `name`.
   [[nodiscard]] LockedInode lock_path(std::uint64_t number, std::string_view name = {}) {
     const InodePtr inode = at(number);
     return {inode, PathLock(*this, {{*inode, name}}, false)};
+  }
+  [[nodiscard]] PathLock lock_paths(std::initializer_list<Name> names) {
+    return {*this, names, false};
   }
   /// For rename and remove. Waits until no other request has locked these paths, or any below them.
   [[nodiscard]] PathLock lock_paths_to_move(std::initializer_list<Name> names) {
@@ -149,7 +162,10 @@ class Inodes {
   /// Whether the last lookup of this name was less than cache_timeout_seconds ago.
   [[nodiscard]] bool is_cached(const Name& name) const;
 
-  /// Counts one lookup. If the name now refers to a different file, that file gets a new inode.
+  [[nodiscard]] std::vector<InodePtr> open_files() const;
+
+  /// Counts one lookup. If the name now refers to a different file, that file gets a new inode,
+  /// unless it has one under another of its hard links.
   InodePtr remember(const Name& name, const Status& status);
   void forget(std::uint64_t number, std::uint64_t lookups);
   void move(const Name& from, const Name& to);
@@ -159,10 +175,12 @@ class Inodes {
   [[nodiscard]] static std::optional<std::string> path_of(const Name& name);
   static Inode* detach(const Name& name);
   static void attach(Inode& inode, const Name& name);
+  void unindex(const Inode& inode);
 
   mutable std::mutex mutex_;
   std::condition_variable released_;
   std::unordered_map<std::uint64_t, InodePtr> inodes_;
+  std::unordered_map<std::uint64_t, Inode*> by_id_;  ///< By Status::id, for all but folders.
   std::uint64_t last_number_;
   std::list<const PathLock*> path_locks_;
 };

@@ -152,6 +152,7 @@ Lease Interception::grant(Handle& handle, std::uint64_t offset) {
       last_serial_ = last_serial_ % UINT32_MAX + 1;
       slot.state = LeaseState{handle.file, write_lease, &handle};
       slot.inode = inode.number();
+      shared_->leases[index].staged = 0;
       shared_->leases[index].progress = progress_of(last_serial_, 0);
       lease.bytes = std::min<std::uint64_t>(write_lease.bytes, UINT32_MAX);
       lease.mount_id = shared_->mount_id;
@@ -217,11 +218,19 @@ void Interception::recall_slot(std::size_t index) {
   Slot& slot = slots_[index];
   LeaseState& state = *slot.state;
   LeaseSlot& lease = shared_->leases[index];
-  if (!state.unapplied_bytes) {
+  const bool is_first_recall = !state.unapplied_bytes;
+  if (is_first_recall) {
     state.unapplied_bytes =
         std::min(lease.progress.exchange(0) & UINT32_MAX, state.write_lease.bytes);
   }
-  if (wait_until_idle(lease, writer_timeout)) {
+  // A writer that has staged its bytes may be waiting for the offset that this request holds.
+  const bool has_staged = lease.staged != 0;
+  const bool is_idle = wait_until_idle(lease, has_staged ? 0ms : writer_timeout);
+  if (is_idle && is_first_recall) {
+    state.unapplied_bytes =
+        std::clamp(lease.staged.load(), *state.unapplied_bytes, state.write_lease.bytes);
+  }
+  if (is_idle || has_staged) {
     internal::release(state.file, state.write_lease, *state.unapplied_bytes);
     slot.state.reset();
   } else {
@@ -240,6 +249,7 @@ void Interception::invalidate_maps(const Inode& inode) {
 
 // Recalls idle leases, and invalidates all maps so that readers pick up other nodes' commits.
 void Interception::sweep() {
+  mount_.notice_fence();
   for (auto& counter : shared_->changes) ++counter;
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     Slot& slot = slots_[index];

@@ -42,6 +42,10 @@ struct MountArgs {
       if (flag == "write-back") options.commits = CommitPolicy::write_back;
       if (flag == "staging") options.staging = value;
       if (flag == "staging-size") options.staging_bytes = parse_size(value).value();
+      if (flag == "lock-timeout") {
+        options.lock_timeout =
+            std::chrono::ceil<std::chrono::milliseconds>(parse_duration(value).value());
+      }
       if (flag == "allow-other") allows_others = true;
       if (flag == "foreground") foreground = true;
     }
@@ -153,7 +157,9 @@ class Daemonizer {
     daemonizer->announce_ready();
   }
   const std::string served = outcome_of([&] { session->serve(); });
+  mount.is_ending = true;
   const std::string committed = outcome_of([&] { mount.commit(); });
+  mount.await_lock_waiters();
   session.reset();
   try {
     internal::collect_garbage(mount.files);

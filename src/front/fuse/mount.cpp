@@ -3,13 +3,15 @@
 #include <sys/stat.h>
 
 #include <new>
+#include <thread>
+#include <tuple>
 
 namespace railyard::fuse {
 namespace {
 
 bool is_routine(int code) {
   return code == ENOENT || code == EEXIST || code == ENOTEMPTY || code == ENOTDIR ||
-         code == EISDIR || code == ENODATA || code == ENAMETOOLONG;
+         code == EISDIR || code == ENODATA || code == ENAMETOOLONG || code == EINTR;
 }
 
 }  // namespace
@@ -45,11 +47,34 @@ void Mount::commit() {
   files.commit();
 }
 
+void Mount::show_outside_changes(Handle& handle, std::uint64_t changes) {
+  if (changes == handle.changes_shown) return invalidate_status(*handle.inode);
+  interception.invalidate_maps(*handle.inode);
+  invalidate_pages(*handle.inode);
+  handle.changes_shown = changes;
+}
+
+void Mount::notice_fence() {
+  const std::uint64_t fences = internal::fences(files);
+  if (std::exchange(fences_noticed, fences) == fences) return;
+  log.write(
+      "another node has taken over this mount's locks, as it gave no sign of life; what was "
+      "not committed is lost, and files that are open fail until they are opened again");
+  for (const InodePtr& inode : inodes.open_files()) invalidate_pages(*inode);
+}
+
+// The wait has a limit, as a waiter may be held up by a read that nobody serves any more.
+void Mount::await_lock_waiters() const {
+  for (Duration waited{}; lock_waiters.use_count() > 1 && waited < 5s; waited += 1ms)
+    std::this_thread::sleep_for(1ms);
+}
+
 void Mount::invalidate_status(const Inode& inode) const {
   fuse_lowlevel_notify_inval_inode(session, inode.number(), -1, 0);
 }
 
 void Mount::invalidate_pages(const Inode& inode, std::uint64_t offset, std::uint64_t bytes) const {
+  if (is_ending) return;
   fuse_lowlevel_notify_inval_inode(session, inode.number(), static_cast<off_t>(offset),
                                    static_cast<off_t>(bytes));
 }
@@ -83,6 +108,14 @@ Status status_of(const Mount& mount, const Inode& inode, const Inodes::PathLock&
   const auto status = mount.files.status(path_lock.path());
   if (!status || !inode.is(*status)) throw PosixError{ESTALE};
   return *status;
+}
+
+void catch_up(const Mount& mount) { std::ignore = mount.files.list("/", nullptr, 1); }
+
+void require_at_path(const Mount& mount, const Inode& inode, const Inodes::PathLock& path_lock) {
+  if (inode.type() != FileType::folder && inode.reported_status().links > 1) catch_up(mount);
+  const auto status = mount.files.status(path_lock.path());
+  if (!status || !inode.is(*status)) throw PosixError{ESTALE};
 }
 
 StatusChange status_for_new(fuse_req_t request, const Inode& folder, mode_t mode) {

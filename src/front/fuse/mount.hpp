@@ -40,10 +40,19 @@ struct Mount {
   void before_access(const InodePtr& inode);
   void commit();
 
+  /// Call with internal::outside_changes() when a lock or a sync must show the newest data. Must
+  /// not be called while a read or a write waits for its reply.
+  void show_outside_changes(Handle& handle, std::uint64_t changes);
+  /// Drops the cached pages of open files if the connection has been fenced since the last call.
+  void notice_fence();
+  /// Call once `is_ending` is set, which makes them give up.
+  void await_lock_waiters() const;
+
   /// Makes the kernel ask for the status again. Safe within any request.
   void invalidate_status(const Inode& inode) const;
   /// Drops the kernel's cached status and pages; if `bytes` is 0, up to the end of the file. Waits
-  /// for reads and writes of those pages, so such a request must reply before it calls this.
+  /// for reads and writes of those pages, so a request that goes through them must reply before it
+  /// calls this.
   void invalidate_pages(const Inode& inode, std::uint64_t offset = 0,
                         std::uint64_t bytes = 0) const;
 
@@ -56,7 +65,11 @@ struct Mount {
   Log& log;
   Inodes inodes;
   Retries retries;
-  fuse_session* session = nullptr;
+  std::atomic<fuse_session*> session = nullptr;
+  std::atomic<bool> is_ending = false;
+  /// Each thread that waits for a lock has a copy.
+  std::shared_ptr<void> lock_waiters = std::make_shared<char>();
+  std::uint64_t fences_noticed = 0;
   Interception interception;
   UnmountChannel unmount_channel;
 };
@@ -91,12 +104,20 @@ fuse_entry_param to_entry(const Inode& inode, const Status& status);
 /// The current status of an inode that is open or still has its path. Otherwise throws ESTALE.
 Status status_of(const Mount& mount, const Inode& inode, const Inodes::PathLock& path_lock);
 
+/// Throws ESTALE unless the inode's path leads to it. With hard links, that path need not be the
+/// one that the program has named, so a change must not land on whatever else is there.
+void require_at_path(const Mount& mount, const Inode& inode, const Inodes::PathLock& path_lock);
+
+/// status() may lag other nodes' commits by a second. After this it does not.
+void catch_up(const Mount& mount);
+
 /// The owner, group and mode for a file, folder or link that `request` creates in `folder`.
 StatusChange status_for_new(fuse_req_t request, const Inode& folder, mode_t mode);
 
 void add_name_operations(fuse_lowlevel_ops& operations);
 void add_status_operations(fuse_lowlevel_ops& operations);
 void add_file_operations(fuse_lowlevel_ops& operations);
+void add_lock_operations(fuse_lowlevel_ops& operations);
 void add_listing_operations(fuse_lowlevel_ops& operations);
 
 }  // namespace railyard::fuse

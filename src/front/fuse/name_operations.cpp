@@ -4,19 +4,20 @@
 #include <sys/stat.h>
 
 #include <cstdio>
-#include <tuple>
 
 #include "mount.hpp"
 
 namespace railyard::fuse {
 namespace {
 
-// status() may lag other nodes' commits by a second, but list() first catches up with the log.
-void catch_up(const Mount& mount) { std::ignore = mount.files.list("/", nullptr, 1); }
-
 void reply_entry(Mount& mount, fuse_req_t request, const Inodes::Name& name,
                  const std::string& path) {
-  const auto status = mount.files.status(path);
+  auto status = mount.files.status(path);
+  // Intercepted writers may be at work under another of its names.
+  if (status && status->type == FileType::file && status->links > 1) {
+    mount.before_access(mount.inodes.find(status->id));
+    status = mount.files.status(path);
+  }
   if (!status) {
     mount.inodes.remove(name);
     mount.retries.take(fuse_req_ctx(request)->pid);
@@ -49,12 +50,14 @@ void readlink(Mount& mount, fuse_req_t request, fuse_ino_t number) {
 }
 
 void mknod(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
-           dev_t /*device*/) {
-  if (!S_ISREG(mode)) throw PosixError{EPERM};
+           dev_t device) {
   const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
-  mount.files
-      .open(path_lock.path(), O_WRONLY | O_CREAT | O_EXCL, status_for_new(request, *folder, mode))
-      .close();
+  const StatusChange status = status_for_new(request, *folder, mode);
+  if (S_ISREG(mode)) {
+    mount.files.open(path_lock.path(), O_WRONLY | O_CREAT | O_EXCL, status).close();
+  } else {
+    mount.files.make_special(path_lock.path(), mode & S_IFMT, device, status);
+  }
   reply_entry(mount, request, {*folder, name}, path_lock.path());
 }
 
@@ -71,9 +74,16 @@ void symlink(Mount& mount, fuse_req_t request, const char* target, fuse_ino_t pa
   reply_entry(mount, request, {*folder, name}, path_lock.path());
 }
 
-// EPERM is what programs take to mean "no hard links here", and they rename or copy instead.
-void link(fuse_req_t request, fuse_ino_t /*number*/, fuse_ino_t /*parent*/, const char* /*name*/) {
-  fuse_reply_err(request, EPERM);
+void link(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_ino_t parent,
+          const char* name) {
+  const InodePtr inode = mount.inodes.at(number);
+  const InodePtr folder = mount.inodes.at(parent);
+  const auto path_lock = mount.inodes.lock_paths({{*inode}, {*folder, name}});
+  mount.before_access(inode);
+  inode->follow_merge();
+  require_at_path(mount, *inode, path_lock);
+  mount.files.make_hard_link(path_lock.path(0), path_lock.path(1));
+  reply_entry(mount, request, {*folder, name}, path_lock.path(1));
 }
 
 template <void (FileSystem::*erase)(std::string_view) const>
@@ -110,7 +120,7 @@ void add_name_operations(fuse_lowlevel_ops& operations) {
   operations.mknod = operation<mknod>;
   operations.mkdir = operation<mkdir>;
   operations.symlink = operation<symlink>;
-  operations.link = link;
+  operations.link = operation<link>;
   operations.unlink = operation<remove<&FileSystem::remove_file>>;
   operations.rmdir = operation<remove<&FileSystem::remove_folder>>;
   operations.rename = operation<rename>;

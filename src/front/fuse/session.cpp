@@ -90,6 +90,7 @@ Session::Session(Mount& mount, std::string folder, const Mounted& as) : folder_(
   add_name_operations(operations);
   add_status_operations(operations);
   add_file_operations(operations);
+  add_lock_operations(operations);
   add_listing_operations(operations);
 
   std::string program = "railyard";

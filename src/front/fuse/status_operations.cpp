@@ -19,7 +19,8 @@ namespace {
 void reply_status(fuse_req_t request, Inode& inode, const Status& status, bool has_name) {
   inode.set_reported_status(status);
   struct stat result = to_stat(status);
-  if (!has_name) result.st_nlink = 0;
+  // An open file counts no links once another node has renamed it.
+  if (has_name && result.st_nlink == 0) result.st_nlink = 1;
   fuse_reply_attr(request, &result, cache_timeout_seconds);
 }
 
@@ -37,6 +38,7 @@ void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
   mount.before_access(inode);
   catch_up_for_readers(mount, *inode);
   Status status = inode->reported_status();
+  if (!path_lock.has_path()) status.links = 0;
   try {
     status = status_of(mount, *inode, path_lock);
   } catch (const PosixError&) {
@@ -55,17 +57,24 @@ Timestamp to_timestamp(const timespec& time) {
 }
 
 std::optional<StatusChange> change_of(const struct stat& wanted, int fields) {
+  const Timestamp now = std::chrono::system_clock::now();
   StatusChange change;
   if ((fields & FUSE_SET_ATTR_MODE) != 0) change.mode = wanted.st_mode & ALLPERMS;
   if ((fields & FUSE_SET_ATTR_UID) != 0) change.owner = wanted.st_uid;
   if ((fields & FUSE_SET_ATTR_GID) != 0) change.group = wanted.st_gid;
   if ((fields & FUSE_SET_ATTR_MTIME_NOW) != 0) {
     // Truncating sets the time anyway.
-    if ((fields & FUSE_SET_ATTR_SIZE) == 0) change.modified = std::chrono::system_clock::now();
+    if ((fields & FUSE_SET_ATTR_SIZE) == 0) change.modified = now;
   } else if ((fields & FUSE_SET_ATTR_MTIME) != 0) {
     change.modified = to_timestamp(wanted.st_mtim);
   }
-  if (change.mode || change.owner || change.group || change.modified) return change;
+  if ((fields & FUSE_SET_ATTR_ATIME_NOW) != 0) {
+    change.accessed = now;
+  } else if ((fields & FUSE_SET_ATTR_ATIME) != 0) {
+    change.accessed = to_timestamp(wanted.st_atim);
+  }
+  if (change.mode || change.owner || change.group || change.modified || change.accessed)
+    return change;
   return std::nullopt;
 }
 
@@ -73,11 +82,14 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
              fuse_file_info* info) {
   const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
-  std::ignore = status_of(mount, *inode, path_lock);  // The path may lead to another file by now.
-  const auto file = inode->file();
+
+  const auto file =
+      info != nullptr && inode->type() == FileType::file ? handle_of(info).file : inode->file();
+  if (!file) require_at_path(mount, *inode, path_lock);
 
   if ((fields & FUSE_SET_ATTR_SIZE) != 0) {
     const File target = file ? *file : mount.files.open(path_lock.path(), O_WRONLY);
+    if (inode->reported_status().links > 1 && !inode->is(target.status())) throw PosixError{ESTALE};
     target.truncate(wanted->st_size);
     inode->mark_pages_stale();
     mount.interception.invalidate_maps(*inode);
@@ -89,13 +101,16 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
   reply_status(request, *inode, status_of(mount, *inode, path_lock), path_lock.has_path());
 }
 
-// A store does not report free space, and programs refuse to write where there is none.
-void statfs(fuse_req_t request, fuse_ino_t /*number*/) {
+void statfs(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/) {
   constexpr std::uint64_t block_bytes = 4 * kib;
-  constexpr std::uint64_t plenty = (std::uint64_t{1} << 50) / block_bytes;
+  // A store does not report free space, and programs refuse to write where there is none.
+  constexpr std::uint64_t plenty = std::uint64_t{1} << 50;
+  const QuotaSpace space = mount.files.space().value_or(QuotaSpace{plenty, plenty});
   struct statvfs room{};
   room.f_bsize = room.f_frsize = block_bytes;
-  room.f_blocks = room.f_bfree = room.f_bavail = room.f_files = room.f_ffree = plenty;
+  room.f_blocks = space.quota_bytes / block_bytes;
+  room.f_bfree = room.f_bavail = space.free_bytes / block_bytes;
+  room.f_files = room.f_ffree = plenty / block_bytes;
   room.f_namemax = max_name_bytes;
   fuse_reply_statfs(request, &room);
 }
@@ -149,6 +164,8 @@ void change_attribute(Mount& mount, fuse_req_t request, fuse_ino_t number, const
   if (!is_stored_xattr(name)) throw PosixError{EOPNOTSUPP};
   const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
+  if (inode->type() != FileType::folder && inode->reported_status().links > 1)
+    require_at_path(mount, *inode, path_lock);
   const bool exists = mount.files.attributes(path_lock.path()).contains(name);
   if (exists && (flags & XATTR_CREATE) != 0) throw PosixError{EEXIST};
   if (!exists && (flags & XATTR_REPLACE) != 0) throw PosixError{ENODATA};
@@ -170,7 +187,7 @@ void removexattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char
 void add_status_operations(fuse_lowlevel_ops& operations) {
   operations.getattr = operation<getattr>;
   operations.setattr = operation<setattr>;
-  operations.statfs = statfs;
+  operations.statfs = operation<statfs>;
   operations.getxattr = operation<getxattr>;
   operations.listxattr = operation<listxattr>;
   operations.setxattr = operation<setxattr>;

@@ -61,6 +61,16 @@ class OrdinaryFile final : public OpenFile {
 
 bool is_remote(std::string_view name) { return name.starts_with("s3://"); }
 
+// A local file never stands in for one that a container lacks.
+bool is_ordinary(const char* name) {
+  std::error_code ignored;
+  if (places::location_in(name) || is_remote(name) ||
+      !std::filesystem::is_regular_file(name, ignored))
+    return false;
+  const auto folder = std::filesystem::absolute(name).lexically_normal().parent_path();
+  return folder == folder.root_path() || !places::find_place(name).has_container;
+}
+
 places::Place place_of(const std::string& container, const char* name) {
   const auto location = places::location_in(name);
   if (location || container.empty() || is_remote(name)) {
@@ -85,18 +95,11 @@ std::shared_ptr<OpenFile> open_once(const std::string& key, const auto&... argum
 }  // namespace
 
 std::shared_ptr<OpenFile> open_file(const std::string& container, const char* name, int flags) {
-  std::error_code ignored;
-  const bool is_ordinary = std::filesystem::is_regular_file(name, ignored);
-  if (is_ordinary && (flags & O_EXCL) != 0) refuse_ordinary(name, EEXIST);
-  try {
+  if (!container.empty() || !is_ordinary(name)) {
     const places::Place place = place_of(container, name);
     return open_once<StoredFile>(place.container + '/' + place.path, place, flags);
-  } catch (const Error& error) {
-    // A name such as ../mesh.h5 or /mesh.h5 cannot be in the container, so it counts as absent.
-    const bool is_absent =
-        error.kind() == ErrorKind::not_found || dynamic_cast<const FileError*>(&error) != nullptr;
-    if (!is_ordinary || !is_absent || (flags & O_CREAT) != 0) throw;
   }
+  if ((flags & O_EXCL) != 0) refuse_ordinary(name, EEXIST);
   if ((flags & O_ACCMODE) != O_RDONLY) refuse_ordinary(name, EROFS);
   return open_once<OrdinaryFile>(std::filesystem::canonical(name), name);
 }

@@ -15,7 +15,9 @@ StoredFile::StoredFile(places::Place place, int flags)
       process_(::getpid()),
       files_(places::connect_to(place_, (flags & O_ACCMODE) == O_RDONLY, (flags & O_CREAT) != 0)),
       file_(open(flags)),
-      size_(file_.status().bytes) {}
+      size_(file_.status().bytes) {
+  if ((flags & O_ACCMODE) != O_RDONLY) internal::commit_only_if_unchanged(file_);
+}
 
 StoredFile::Identity StoredFile::identity_of(const File& file) {
   return {file.status().id, internal::revision(file)};
@@ -78,8 +80,6 @@ void StoredFile::commit() {
            "open it again, and repeat what came after");
   }
   require_own_process();
-  file_.sync();
-  require_no_other_writer();
   known_.reset();
   try {
     files_.commit();
@@ -90,18 +90,6 @@ void StoredFile::commit() {
   }
   known_ = identity_of(file_);
   is_dirty_ = false;
-}
-
-void StoredFile::require_no_other_writer() {
-  if (!known_) return;
-  if (!committed_view_) committed_view_ = places::connect_to(place_, true, false);
-  Identity now;
-  try {
-    now = identity_of(committed_view_->open(place_.path, O_RDONLY));
-  } catch (const FileError& error) {
-    if (error.code() != ENOENT) throw;
-  }
-  require_unchanged(now);
 }
 
 void StoredFile::require_unchanged(const Identity& now) const {

@@ -30,7 +30,6 @@ class StoredFile final : public OpenFile {
   File open(int flags);
   void require_unchanged(const Identity& now) const;
   void require_own_process() const;
-  void require_no_other_writer();
   /// Runs `step`. If it throws, all later commits are refused, because HDF5 carries on after a
   /// failure with structures that may be half-changed.
   void poison_on_failure(const std::function<void()>& step);
@@ -45,7 +44,6 @@ class StoredFile final : public OpenFile {
   File file_;
   std::uint64_t size_;
   bool is_poisoned_ = false;
-  std::optional<FileSystem> committed_view_;  ///< A connection without this file's changes.
 };
 
 }  // namespace railyard::hdf5

@@ -61,7 +61,8 @@ Place find_place(std::string_view location) {
     const std::string folder = file.substr(0, end);
     if (folder.ends_with('/')) continue;
     Place place{scheme + folder, std::filesystem::path("." + file.substr(end)).lexically_normal()};
-    if (is_container(scheme, folder)) {
+    place.has_container = is_container(scheme, folder);
+    if (place.has_container) {
       if (!place.path.starts_with("../")) return place;
       refuse(location, "'..' leads out of the container; write the name without it", EINVAL);
     }

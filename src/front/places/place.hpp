@@ -15,6 +15,7 @@ std::optional<std::string_view> location_in(const char* name);
 struct Place {
   std::string container;
   std::string path;
+  bool has_container = false;  ///< find_place() has found that the container exists.
 };
 
 /// Splits a file's location at the nearest container above the file or, if there is none, at the

@@ -1,6 +1,7 @@
 #include "railyard/file_system.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -117,11 +118,20 @@ class Twins {
     const std::string path = any_path();
     const std::string other = any_path();
     const std::string twin = folder_ + '/' + path;
+    if (const auto status = files.status(path); status && status->type == FileType::file) {
+      EXPECT_EQ(status->links, disk::hard_link_count(twin)) << path;
+    } else if (status) {
+      const auto is_folder = [](const disk::directory_entry& entry) {
+        return entry.is_directory();
+      };
+      EXPECT_EQ(status->links,
+                2 + std::ranges::count_if(disk::directory_iterator(twin), is_folder));
+    }
     const auto alike = [&](int status, const std::function<void()>& action) {
       const int expected = status < 0 ? errno : 0;
       EXPECT_EQ(errno_from(action) == 0, expected == 0) << path << " " << other << " " << expected;
     };
-    switch (random_() % (open_.empty() ? 6 : 14)) {
+    switch (random_() % (open_.empty() ? 7 : 15)) {
       case 0:
         return alike(::mkdir(twin.c_str(), 0755), [&] { files.make_folder(path); });
       case 1:
@@ -137,6 +147,9 @@ class Twins {
         const int descriptor = ::open(twin.c_str(), flags, 0644);
         return alike(descriptor, [&] { open_.emplace_back(files.open(path, flags), descriptor); });
       }
+      case 6:
+        return alike(::link(twin.c_str(), (folder_ + '/' + other).c_str()),
+                     [&] { files.make_hard_link(path, other); });
       default:
         return use_a_file();
     }
@@ -156,7 +169,7 @@ class Twins {
         random_() % 200'000 + (random_() % 16 == 0 ? 4 * mib - 100'000 : 0);
     std::string bytes = noise(random_() % (random_() % 2 == 0 ? 100 : 150'000), random_());
     std::string expected = bytes;
-    switch (random_() % 8) {
+    switch (random_() % 10) {
       case 0:
         ASSERT_EQ(::ftruncate(descriptor, static_cast<off_t>(offset)), 0);
         return file.truncate(offset);
@@ -175,6 +188,13 @@ class Twins {
         EXPECT_TRUE(bytes == expected);
         EXPECT_EQ(file.status().bytes, ::lseek(descriptor, 0, SEEK_END));
         return;
+      case 5:
+      case 6: {
+        const off_t end = ::lseek(descriptor, 0, SEEK_END);
+        ASSERT_EQ(::pwrite(descriptor, bytes.data(), bytes.size(), end), bytes.size());
+        EXPECT_EQ(file.append(bytes), end);
+        return;
+      }
       default:
         ASSERT_EQ(::pwrite(descriptor, bytes.data(), bytes.size(), static_cast<off_t>(offset)),
                   bytes.size());
@@ -197,6 +217,7 @@ TEST_F(Mounts, TwoTakingTurnsBehaveLikeAFolder) {
     const std::array nodes{connect(commits), connect(commits)};
     for (std::size_t turn = 0; turn < 4; ++turn) {
       const FileSystem& files = nodes.at(turn % 2);
+      std::ignore = files.list("");
       for (int step = 0; step < 120; ++step) twins.step(files);
       ASSERT_TRUE(all_in(files) == all_in(model)) << turn;
       if (turn == 2) prune_all();
@@ -226,6 +247,106 @@ TEST_F(MountsThreads, NodesThatWriteOtherBytesOfOneFileAllKeepThem) {
     nodes.clear();
     EXPECT_TRUE(all_in(connect()) == (Files{{"shared", whole.substr(0, exists ? 2997 : 3000)}}));
   }
+}
+
+TEST_F(Mounts, AppendsOfSeveralNodesAreAllKeptWhole) {
+  const std::string large = noise(9 * mib);
+  for (const auto commits : {CommitPolicy::on_close, CommitPolicy::on_request}) {
+    put(connect(), "log", "head ");
+    const FileSystem here = connect(commits);
+    const File own = here.open("log", O_RDWR);
+    EXPECT_EQ(own.append(large), 5);
+    own.append(" end");
+    own.write(0, "H");
+    const File other = connect().open("log", O_WRONLY);
+    other.append("first ");
+    other.close();
+    const std::string expected = "Head first " + large + " end";
+    EXPECT_TRUE(read_all(here.open("log", O_RDONLY)) == expected);
+    here.commit();
+    EXPECT_TRUE(restored().at("log") == expected);
+  }
+}
+
+TEST_F(Mounts, AnAppendThatIsTakenBackLeavesNoZeros) {
+  put(connect(), "log", "head ");
+  const File own = connect().open("log", O_WRONLY);
+  own.append("kept, lost");
+  own.truncate(9);
+  const File other = connect().open("log", O_WRONLY);
+  other.append("first ");
+  other.close();
+  own.close();
+  EXPECT_EQ(restored().at("log"), "head first kept");
+}
+
+TEST_F(MountsThreads, OfNodesThatRaceForANameOneWins) {
+  const std::array nodes{connect(), connect(), connect()};
+  using Call = std::function<void(const FileSystem&, const std::string& own, const std::string&)>;
+  const std::array<std::pair<Call, int>, 6> races{
+      {{[](auto& files, auto&, auto& name) { files.open(name, O_CREAT | O_EXCL).close(); }, EEXIST},
+       {[](auto& files, auto&, auto& name) { files.make_folder(name); }, EEXIST},
+       {[](auto& files, auto& own, auto& name) { files.make_hard_link(own, name); }, EEXIST},
+       {[](auto& files, auto& own, auto& name) { files.rename(own, name, false); }, EEXIST},
+       {[](auto& files, auto& own, auto&) { files.rename("prize", own); }, ENOENT},
+       {[](auto& files, auto&, auto&) { files.remove_file("prize"); }, ENOENT}}};
+  int round = 0;
+  for (const auto& [call, refusal] : races) {
+    const std::string name = std::to_string(++round);
+    put(nodes[0], "prize", "prize");
+    for (std::size_t node = 0; node < nodes.size(); ++node)
+      put(nodes.at(node), fmt::format("{}-{}", name, node), "own");
+    for (const FileSystem& node : nodes) std::ignore = node.list("");
+    std::array<int, 3> codes{};
+    std::vector<std::jthread> racers;
+    for (std::size_t node = 0; node < nodes.size(); ++node) {
+      racers.emplace_back([&, node, &call = call] {
+        codes.at(node) =
+            errno_from([&] { call(nodes.at(node), fmt::format("{}-{}", name, node), name); });
+      });
+    }
+    racers.clear();
+    EXPECT_THAT(codes, testing::UnorderedElementsAre(0, refusal, refusal)) << name;
+  }
+  for (const auto& [path, bytes] : all_in(connect())) EXPECT_EQ(path.find('~'), path.npos) << path;
+}
+
+TEST_F(Mounts, ARemovalThatAnotherNodeForestallsLosesNoWrites) {
+  const FileSystem here = connect();
+  put(here, "file", "1");
+  const File file = here.open("file", O_WRONLY);
+  connect().rename("file", "moved");
+  EXPECT_EQ(errno_from([&] { here.remove_file("file"); }), ENOENT);
+  file.append("2");
+  file.close();
+  EXPECT_EQ(restored(), (Files{{"moved", "12"}}));
+}
+
+TEST_F(Mounts, ANewVersionMayTakeOneNameOfAFile) {
+  const FileSystem files = connect();
+  put(files, "a", "edited");
+  for (const char* name : {"b", "c"}) files.make_hard_link("a", name);
+  home.write("source/a", "saved");
+  client.save(home.path("source"), box);
+  put(files, "c", "again");
+  EXPECT_EQ(restored(), (Files{{"a", "saved"}, {"b", "again"}, {"c", "again"}}));
+  EXPECT_EQ(files.status("a").value().links, 1);
+  EXPECT_EQ(files.status("b").value().links, 2);
+}
+
+TEST_F(Mounts, AGuardedCommitFailsIfAnotherGetsInBetween) {
+  put(connect(), "file", "--");
+  const std::array nodes{connect(CommitPolicy::on_request), connect(CommitPolicy::on_request)};
+  const std::array files{nodes[0].open("file", O_RDWR), nodes[1].open("file", O_RDWR)};
+  for (const File& file : files) internal::commit_only_if_unchanged(file);
+  files[1].write(1, "b");
+  for (const char* bytes : {"a", "A"}) {
+    put(connect(), "other", bytes);
+    files[0].write(0, bytes);
+    nodes[0].commit();
+    EXPECT_EQ(errno_from([&] { nodes[1].commit(); }), ESTALE);
+  }
+  EXPECT_EQ(restored().at("file"), "A-");
 }
 
 TEST_F(MountsThreads, ReadsAndWritesPastItsStagingSpaceFromManyThreads) {
@@ -267,13 +388,14 @@ TEST_F(Mounts, WritesFollowARenameOnAnotherNodeAndAreNeverLostInSilence) {
   put(here, "removed", "1");
   const File moved = here.open("in/moved", O_WRONLY);
   const File removed = here.open("removed", O_WRONLY);
-  const File fresh = here.open("clash", O_WRONLY | O_CREAT);
+  const FileSystem later = connect(CommitPolicy::on_request);
+  const File fresh = later.open("clash", O_WRONLY | O_CREAT);
   there.rename("in", "out");
   there.remove_file("removed");
   there.make_folder("clash");
   for (const File& file : {moved, removed, fresh}) file.append("2");
   moved.close();
-  fresh.close();
+  later.commit();
   EXPECT_EQ(errno_from([&] { removed.sync(); }), ESTALE);
   EXPECT_EQ(errno_from([&] { removed.close(); }), ESTALE);
   const Files all = all_in(there);

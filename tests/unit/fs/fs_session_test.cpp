@@ -48,7 +48,7 @@ struct Editor {
   }
 
   void commit_a_folder(const std::string& path) {
-    fs_session->make(path, FileType::folder, "", {});
+    fs_session->make({.path = path, .type = FileType::folder}, {});
     fs_session->commit_all();
   }
 

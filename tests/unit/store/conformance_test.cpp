@@ -226,7 +226,7 @@ TEST_P(StoreThreads, OneOfRacingCreatesWins) {
 TEST_P(StoreThreads, AKeyIsSeenByWhoeverLookedForItWhileItWasWritten) {
   Store& watcher = open();
   for (int round = 0; round < 20; ++round) {
-    const std::string key = fmt::format("log/{}/record", round);
+    const std::string key = "log/" + std::to_string(round) + "/record";
     std::atomic<bool> is_written = false;
     parallel_for(2, 2, [&](std::size_t thread) {
       while (thread == 1 && !is_written) std::ignore = watcher.get(key);
