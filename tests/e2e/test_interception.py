@@ -175,6 +175,20 @@ def test_processes_that_share_an_offset_lose_nothing(preloaded: Preloaded, mount
         letter * 5000 for letter in (b"a", b"b", b"c") for _ in range(300)]
 
 
+@pytest.mark.parametrize("size", [100_000, 9 * MIB])
+def test_a_writer_that_is_killed_in_mid_call_leaves_no_hole(preloaded: Preloaded, mount: Mounter,
+                                                            size: int, tmp_path: Path) -> None:
+    file = mount(tmp_path / "box") / "f"
+    # The library writes into the staging file, and to the mount, with pwrite.
+    killing = ["strace", "-qq", "-o/dev/null", "-e", "inject=pwrite64:signal=SIGKILL:when=2"]
+    code = f"import os\nfor _ in range(3): os.write(1, b'x' * {size})"
+    with file.open("wb", buffering=0) as shared:
+        subprocess.run([*killing, "env", f"LD_PRELOAD={preloaded.library}", sys.executable, "-c",
+                        code], stdout=shared, timeout=PATIENCE_S)
+        shared.write(b"end")
+    assert file.read_bytes().lstrip(b"x") == b"end" and file.stat().st_size > size
+
+
 def test_a_reader_sees_other_processes_and_nodes(preloaded: Preloaded, mount: Mounter,
                                                  tmp_path: Path) -> None:
     file, elsewhere = (mount(tmp_path / "box") / "f" for _ in range(2))

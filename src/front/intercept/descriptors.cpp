@@ -118,10 +118,22 @@ std::optional<ssize_t> serve_from(DirectFile& file, const Request& request,
   }
   if (request.offset) return transfer_at(file, request, offset);
 
-  // Advancing the offset in one step gives disjoint ranges to processes that share the descriptor.
-  const off_t end = ::lseek(fd, bytes, SEEK_CUR);
-  if (end < 0) return std::nullopt;
-  const ssize_t done = transfer_at(file, request, end - bytes);
+  off_t from = 0;
+  if (request.direction == Direction::write) {
+    const auto advance = file.write_and_advance(offset, request.pieces, bytes);
+    if (!advance) return std::nullopt;
+    if (advance->is_written) {
+      count_direct_call(request.direction, bytes);
+      return bytes;
+    }
+    from = advance->from;
+  } else {
+    // Advancing the offset in one step gives disjoint ranges to processes that share the
+    // descriptor.
+    from = ::lseek(fd, bytes, SEEK_CUR) - bytes;
+    if (from < 0) return std::nullopt;
+  }
+  const ssize_t done = transfer_at(file, request, from);
   if (done < bytes) ::lseek(fd, std::max<off_t>(done, 0) - bytes, SEEK_CUR);
   return done;
 }

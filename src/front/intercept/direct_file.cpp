@@ -112,6 +112,49 @@ std::size_t DirectFile::write(std::uint64_t offset, std::span<char> data) {
   return count;
 }
 
+bool DirectFile::stage(std::uint64_t offset, std::span<const iovec> pieces) {
+  auto position = static_cast<off_t>(lease_.staging_offset + (offset - lease_.offset));
+  for (const auto& [base, length] : pieces) {
+    if (NEXT(pwrite)(staging_.get(), base, length, position) != static_cast<ssize_t>(length))
+      return false;
+    position += static_cast<off_t>(length);
+  }
+  return true;
+}
+
+// The bytes are staged before the offset moves, so that the daemon can count them if this process
+// is killed between that and its own count. Moving the offset in one step gives disjoint ranges to
+// processes that share the descriptor.
+std::optional<DirectFile::Advance> DirectFile::write_and_advance(off_t offset,
+                                                                 std::span<const iovec> pieces,
+                                                                 off_t bytes) {
+  const std::uint64_t before = offset - lease_.offset;
+  // Another process may have written there before the lease was granted.
+  if (!lease_continues_at(offset) || before + bytes > lease_.bytes ||
+      ::lseek(descriptor_, 0, SEEK_CUR) != offset)
+    return std::nullopt;
+  LeaseSlot& slot = mount_->shared().leases[lease_.slot];
+  if (!lock_succeeded(slot.writing, pthread_mutex_trylock(&slot.writing))) return std::nullopt;
+  std::optional<Advance> advance;
+  if (lease_continues_at(offset) && stage(offset, pieces)) {
+    slot.staged = before + bytes;
+    const off_t end = lease_continues_at(offset) ? ::lseek(descriptor_, bytes, SEEK_CUR) : -1;
+    std::uint64_t progress = progress_of(lease_.serial, before);
+    if (end >= 0) {
+      advance = {end - bytes, end - bytes == offset && slot.progress.compare_exchange_strong(
+                                                           progress, progress + bytes)};
+    }
+    slot.staged = 0;
+  }
+  pthread_mutex_unlock(&slot.writing);
+  if (advance && advance->is_written) {
+    lease_backoff_.note_use();
+  } else {
+    lease_ = {};
+  }
+  return advance;
+}
+
 bool DirectFile::map_spans(std::uint64_t offset) const { return offset - map_.offset < map_.bytes; }
 
 bool DirectFile::map_is_valid_at(std::uint64_t offset) const {

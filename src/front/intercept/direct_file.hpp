@@ -28,6 +28,15 @@ class DirectFile {
   /// Reads or writes a prefix of `data`, and returns its length. After 0, use the kernel instead.
   std::size_t transfer(Direction direction, std::uint64_t offset, std::span<char> data);
 
+  struct Advance {
+    off_t from = 0;           ///< The call now owns its range from here on.
+    bool is_written = false;  ///< Otherwise the caller must write that range.
+  };
+  /// Writes at the descriptor's offset, which prepare() was given, and advances it. Returns
+  /// nothing, and has done nothing, if the call is for the kernel.
+  std::optional<Advance> write_and_advance(off_t offset, std::span<const iovec> pieces,
+                                           off_t bytes);
+
  private:
   /// Exponential backoff for requesting leases and maps. One that serves a single call costs more
   /// than it saves, so each such case in a row doubles the number of calls left to the kernel.
@@ -45,6 +54,7 @@ class DirectFile {
   [[nodiscard]] bool lease_continues_at(std::uint64_t offset) const;
   bool ask_for_lease(std::uint64_t offset);
   std::size_t write(std::uint64_t offset, std::span<char> data);
+  bool stage(std::uint64_t offset, std::span<const iovec> pieces);
 
   [[nodiscard]] bool map_spans(std::uint64_t offset) const;
   [[nodiscard]] bool map_is_valid_at(std::uint64_t offset) const;

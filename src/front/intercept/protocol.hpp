@@ -25,6 +25,9 @@ struct alignas(64) LeaseSlot {
   pthread_mutex_t writing;
   /// The lease's serial and bytes written; see progress_of(). The daemon swaps in 0 to recall it.
   std::atomic<std::uint64_t> progress;
+  /// While the writer moves its descriptor's offset: the bytes of the lease with those that it has
+  /// just staged. Otherwise 0. They count if the writer dies meanwhile.
+  std::atomic<std::uint64_t> staged;
 };
 
 constexpr std::uint64_t progress_of(std::uint32_t serial, std::uint64_t written) {
@@ -75,9 +78,9 @@ struct MapMessage {
   std::array<char, 16000> text;  ///< An ioctl carries less than 16 KiB.
 };
 
-inline constexpr unsigned handshake_request = _IOR('Y', 0xe0, Handshake);
-inline constexpr unsigned lease_request = _IOWR('Y', 0xe1, Lease);
-inline constexpr unsigned map_request = _IOWR('Y', 0xe2, MapMessage);
+inline constexpr unsigned handshake_request = _IOR('Y', 0xe3, Handshake);
+inline constexpr unsigned lease_request = _IOWR('Y', 0xe4, Lease);
+inline constexpr unsigned map_request = _IOWR('Y', 0xe5, MapMessage);
 
 /// Whether a lock call on a robust mutex, which returned `result`, acquired it. A dead owner counts
 /// as success, as it leaves nothing to repair.
