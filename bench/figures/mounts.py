@@ -90,25 +90,37 @@ def mount_commits(plan: Plan) -> Iterator[Row]:
     """Files of 4 KiB that are written and closed in a second, from one mount and from sixteen."""
     need_mounts(plan.railyard)
 
-    def trial(mounts: int, writers: int, mover: Mover) -> Readings:
+    def trial(mounts: int, writers: int, are_apart: bool, mover: Mover) -> Readings:
         with local_minio(MEMORY) as server:
             with ExitStack() as stack:
                 folders = [stack.enter_context(mounted(mover, (server.url,))).folder
-                           for _ in range(mounts)]
+                           for _ in range(mounts)] * writers
+                if are_apart:
+                    folders = [folder / str(number) for number, folder in enumerate(folders)]
+                    for folder in folders:
+                        folder.mkdir()
                 started = time.monotonic()
-                counts = write_until(folders * writers, started + _SECONDS * plan.scale)
+                counts = write_until(folders, started + _SECONDS * plan.scale)
                 seconds = time.monotonic() - started
             with mounted(mover, (server.url,)) as mount:
-                sizes = [path.stat().st_size for path in mount.folder.iterdir()]
+                sizes = [path.stat().st_size
+                         for path in mount.folder.glob("*/*" if are_apart else "*")]
         if sizes != [4 * KIB] * sum(counts):
             raise WrongBytes(f"{mover.name} closed {sum(counts)} files, and kept {len(sizes)}")
         return {"closes": sum(counts) / seconds, "least share": min(counts) / sum(counts)}
 
-    for mounts, writers in ((1, 1), (1, 16), (16, 1)):
-        results = _beside_rclone(plan, partial(trial, mounts, writers))
+    for mounts, writers, are_apart in ((1, 16, True), (1, 1, False), (1, 16, False),
+                                       (16, 1, False)):
+        results = _beside_rclone(plan, partial(trial, mounts, writers, are_apart))
         rates = {name: readings["closes"] for name, readings in results.items()}
-        yield Row(f"closes a second, {mounts} x {writers} mounts and writers",
-                  listing(rates, "{:.0f}"), f"{rates['railyard']:.0f}", "none is lost", "pass")
+        figure = f"closes a second, {mounts} x {writers} mounts and writers"
+        if are_apart and "rclone" in rates:
+            yield Target("at least", 1, "{:.2f}x rclone").judge(
+                f"{figure}, each in its own folder", rates["railyard"] / rates["rclone"],
+                listing(rates, "{:.0f}"))
+        else:
+            yield Row(figure + ", each in its own folder" * are_apart, listing(rates, "{:.0f}"),
+                      f"{rates['railyard']:.0f}", "none is lost", "pass")
     shares = {name: readings["least share"] for name, readings in results.items()}
     yield Target("at least", 0.5 / 16, "{:.1%}").judge(
         "the slowest of sixteen mounts: share of the closes", shares["railyard"],
