@@ -11,6 +11,7 @@
 #include "container/gc/ballast.hpp"
 #include "container/gc/plain_files.hpp"
 #include "container/live_tree.hpp"
+#include "container/ops/links.hpp"
 #include "container/ops/replaced.hpp"
 #include "container/ops/replica_order.hpp"
 #include "container/ops/stored_objects.hpp"
@@ -24,6 +25,13 @@ namespace {
 // Whether a job flushes it. A replica of a dataset is an ordinary save.
 bool is_of_job(const PendingVersion& transfer) {
   return transfer.dataset.ranks > 0 && !transfer.original;
+}
+
+// Whether it is a replica that mends a version to which the application's paths are links.
+bool takes_over_links(const PendingVersion& transfer, Catalogue& catalogue) {
+  if (!transfer.original || transfer.kind == snapshot_kind) return false;
+  const auto mended = catalogue.by_sequence(transfer.sequence);
+  return mended && has_links(*mended);
 }
 
 bool same_work(const PendingVersion& left, const PendingVersion& right) {
@@ -151,7 +159,15 @@ Container::BeginResult Container::reserve(const BeginRequest& request) {
       return add_pending_version(transfer, next, catalogue);
     }
     if (wanted.original) {
-      transfer.sequence = sequence_for_replica(*wanted.original, next, catalogue);
+      const auto sequence = sequence_for_replica(wanted, next, catalogue);
+      if (!sequence) {
+        fail(ErrorKind::conflict,
+             "the place of '{}' in the history of {} is taken, and none is free before the later "
+             "versions; remove the version or the transfer that has it, or copy to another "
+             "container",
+             wanted.name, store().url(""));
+      }
+      transfer.sequence = *sequence;
       return add_pending_version(transfer, next, catalogue);
     }
     do {
@@ -245,8 +261,8 @@ void Container::add_pending_version(PendingVersion& transfer, Record& next, Cata
   }
   // A dataset's folder is hidden, since the application's paths, which may well equal the dataset's
   // name, must stay free for links.
-  const bool hidden = is_of_job(transfer) && store().traits().file_system &&
-                      has_only_plain_files(transfer.placement) &&
+  const bool hidden = (is_of_job(transfer) || takes_over_links(transfer, catalogue)) &&
+                      store().traits().file_system && has_only_plain_files(transfer.placement) &&
                       holder_of_files(store(), transfer).traits().file_system;
   transfer.folder = hidden ? layout::data_of(transfer.id).append(layout::hidden_files)
                            : unused_folder(catalogue, transfer);

@@ -148,6 +148,75 @@ def test_a_version_that_comes_back_displaces_no_later_one(railyard: Railyard) ->
     assert railyard.version_names("scratch") == ["a", "b"]
 
 
+def mirror(railyard: Railyard, *boxes: str) -> int:
+    """Copies all versions from each container to the next. Returns the bytes that moved."""
+    return sum(railyard.json("replicate", source, copy, "--all")["moved_bytes"]
+               for source, copy in zip(boxes, boxes[1:]))
+
+
+def test_a_version_that_comes_back_by_two_hops_displaces_no_later_one(railyard: Railyard) -> None:
+    save_steps(railyard, "scratch", "a", "b")
+    mirror(railyard, "scratch", "archive", "tape")
+    assert mirror(railyard, "scratch", "archive", "tape", "scratch", "tape", "archive") == 0
+    for box in ("scratch", "archive"):
+        railyard("cont", "set", box, "--keep=1")
+        railyard("prune", box, "--name=a")
+        assert mirror(railyard, "tape", box) == 0
+        assert "--keep" in railyard.fails(Exit.CONFLICT, "replicate", "tape", box, "--name=a")
+        assert railyard.version_names(box) == ["b"]
+
+
+def test_a_mended_copy_is_not_copied_on_again(railyard: Railyard, tmp_path: Path) -> None:
+    save_steps(railyard, "scratch", "a")
+    mirror(railyard, "scratch", "archive", "tape")
+    (tmp_path / "archive/a/state").unlink()
+    assert mirror(railyard, "scratch", "archive") > 0
+    assert mirror(railyard, "archive", "tape") == 0
+
+
+def test_copies_of_copies_keep_their_order_among_others(railyard: Railyard) -> None:
+    save_steps(railyard, "scratch", "a")
+    mirror(railyard, "scratch", "archive")
+    save_steps(railyard, "archive", "own")
+    for name in ("own", "a"):
+        railyard("replicate", "archive", "tape", f"--name={name}")
+    assert railyard.version_names("tape") == ["a", "own"]
+
+
+def test_an_unfinished_copy_back_puts_no_other_above_later_versions(
+        railyard: Railyard, s3: Place, gateway: Gateway) -> None:
+    box = s3 / "box"
+    save_steps(railyard, box, "a", "b")
+    railyard("replicate", box, "archive", "--name=a")
+    railyard("replicate", box, "tape", "--name=a", "--pack")
+    railyard("prune", box, "--name=a")
+    gateway.hang(is_upload)
+    elsewhere = railyard.via(gateway).without_hedging().with_env(RAILYARD_NODE="elsewhere")
+    killed = elsewhere.start("replicate", "archive", box)
+    killed.wait_until(lambda: gateway.requests(is_upload))
+    killed.process.kill()
+    killed.finish(None)
+    gateway.reset()
+    railyard("replicate", "tape", box)
+    assert railyard.version_names(box) == ["a", "b"]
+
+
+def test_a_mended_dataset_keeps_the_applications_paths(railyard: Railyard, job: Job,
+                                                       states: States) -> None:
+    job.succeed(states.write("ckpt.1"))
+    railyard("replicate", job.prefix, "archive")
+    for _ in range(2):
+        next(job.prefix.glob(".railyard/data/*/files/ckpt.1/state-0")).unlink()
+        railyard("replicate", "archive", job.prefix)
+        [folder] = job.prefix.glob(".railyard/data/*/files/ckpt.1")
+        for rank in range(4):
+            named = job.prefix / f"ckpt.1/state-{rank}"
+            assert named.samefile(folder / named.name)
+            assert named.read_bytes() == states.content("ckpt.1", rank)
+    job.wipe("abcd")
+    restarts_from(job, states, "ckpt.1")
+
+
 def test_an_old_version_does_not_give_way_to_a_purged_one(railyard: Railyard,
                                                           tmp_path: Path) -> None:
     save_steps(railyard, "scratch", "a", "b")

@@ -134,6 +134,17 @@ class LaterLinks {
   std::vector<TreeReader> trees_;
 };
 
+// The removed versions whose links go when they are freed.
+std::vector<VersionRecord> removed_with_links(const Container& container) {
+  std::vector<VersionRecord> removed;
+  container.read_txn(
+      [&](const Record&, Catalogue& catalogue) { removed = catalogue.marked_deleted(); });
+  std::erase_if(removed, [](const VersionRecord& version) {
+    return !has_links(version) || version.leaves_files;
+  });
+  return removed;
+}
+
 [[noreturn]] void refuse_to_drop(const VersionRecord& version, std::string_view cause) {
   fail(ErrorKind::conflict,
        "cannot leave the files of {} at their paths, as {}; restore it, and then delete it",
@@ -187,10 +198,18 @@ void make_links(const Container& container, const VersionRecord& version) {
     return (top == path || !is_reserved[top]) && !later.has(path);
   };
   const bool is_routed = store.get(links_pending_key(version)) == routed_promise;
+  // A replica mends a version that may have lost a file, whose hard link then looks like no link.
+  const std::vector<VersionRecord> removed =
+      version.transfer.original ? removed_with_links(container) : std::vector<VersionRecord>();
+  const auto is_link_to_removed = [&](const std::string& path) {
+    return std::ranges::any_of(removed, [&](const VersionRecord& old) {
+      return is_link_to(store.url(path), stored_path(store, old.transfer, path), old.transfer);
+    });
+  };
   std::once_flag noticed;
   for_each_file(store, version, is_free, [&](const Entry& file) {
     const std::string named = store.url(file.path);
-    if (may_replace(named, file, is_routed)) {
+    if (may_replace(named, file, is_routed) || is_link_to_removed(file.path)) {
       return link(stored_path(store, version.transfer, file.path), named,
                   version.transfer.placement.targets.front() > 0,
                   container.context().runtime.random_id());

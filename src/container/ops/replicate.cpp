@@ -13,6 +13,8 @@
 #include "container/format/layout.hpp"
 #include "container/format/tombstone.hpp"
 #include "container/ops/history.hpp"
+#include "container/ops/links.hpp"
+#include "container/ops/replica_order.hpp"
 #include "io/parallel.hpp"
 #include "transfer/planner.hpp"
 
@@ -51,8 +53,11 @@ void copy_node_trees(Store& source, const VersionRecord& original, Store& store,
   writer.flush();
 }
 
-Original original_of(const Container& source, const VersionRecord& version) {
-  return {source.state().container, version.transfer.id, version.transfer.sequence};
+// The first original's id tells a version's copies apart from all else, however many hops away.
+// Their order is that of the container they are copied from, which may hold others between them.
+Original original_of(const Container& source, const PendingVersion& transfer) {
+  return {source.state().container, transfer.original ? transfer.original->id : transfer.id,
+          transfer.sequence};
 }
 
 SaveSource source_of(const Container& container, const VersionRecord& version, Store& destination) {
@@ -67,9 +72,10 @@ SaveSource source_of(const Container& container, const VersionRecord& version, S
   source.model = {.kind = version.transfer.kind,
                   .dataset = version.transfer.dataset,
                   .made_from = version.transfer.made_from,
-                  .original = original_of(container, version)};
+                  .original = original_of(container, version.transfer)};
   source.complete = [&](VersionRecord& replica) {
     copy_node_trees(store, version, destination, replica, container.context().runtime);
+    mark_links_pending(destination, replica, /*is_routed=*/false);
   };
   return source;
 }
@@ -97,11 +103,13 @@ bool comes_from(const VersionRecord& version, const Container& container) {
 // Copying again what the destination's `keep`, or its user, has removed would never end.
 void drop_removed_versions(std::vector<VersionRecord>& versions, const Container& destination) {
   std::set<std::string> removed;
+  std::set<std::string> removed_own;
   std::set<std::string> present;
   destination.read_txn([&](const Record& record, Catalogue& catalogue) {
     for (const PendingVersion& transfer : catalogue.removed()) {
       if (transfer.sequence <= destroyed_through(record)) continue;
       for (const std::string& id : ids_of(transfer)) removed.insert(id);
+      removed_own.insert(transfer.id);
     }
   });
   for (const VersionRecord& version : destination.versions()) {
@@ -110,7 +118,8 @@ void drop_removed_versions(std::vector<VersionRecord>& versions, const Container
   std::string own;
   std::erase_if(versions, [&](const VersionRecord& version) {
     const bool goes = has_id_in(version.transfer, removed) && !has_id_in(version.transfer, present);
-    if (goes && comes_from(version, destination)) own = version.transfer.name;
+    if (goes && (comes_from(version, destination) || has_id_in(version.transfer, removed_own)))
+      own = version.transfer.name;
     return goes;
   });
   if (own.empty()) return;
@@ -119,21 +128,45 @@ void drop_removed_versions(std::vector<VersionRecord>& versions, const Container
                   destination.store().url(""), own));
 }
 
-// The destination may have the version's original, or another replica of that. Or it may have had
-// the original, whose place in the history the copy must take: else an old version that comes back
-// would become the newest, and `keep` would remove later ones.
+// The oldest version with one of these ids that the container has, or has had.
+std::optional<PendingVersion> oldest_with_id_in(const std::set<std::string>& ids,
+                                                const Container& container) {
+  std::optional<PendingVersion> oldest;
+  container.read_txn([&](const Record& record, Catalogue& catalogue) {
+    const auto consider = [&](const PendingVersion& transfer) {
+      if (has_id_in(transfer, ids) && transfer.sequence > destroyed_through(record) &&
+          (!oldest || transfer.sequence < oldest->sequence))
+        oldest = transfer;
+    };
+    oldest.reset();
+    std::ranges::for_each(catalogue.removed(), consider);
+    std::ranges::for_each(catalogue.versions(), consider, &VersionRecord::transfer);
+  });
+  return oldest;
+}
+
+// The destination may have the version's original, or a replica of that. Or it may have had one,
+// whose place in the history the copy must take: else an old version that comes back would become
+// the newest, and `keep` would remove later ones.
 void relate_to_destination(SaveSource& source, const VersionRecord& version,
-                           const Container& destination) {
-  const PendingVersion& transfer = version.transfer;
-  const auto holder = destination.find(transfer.name);
+                           const Container& destination, bool replace) {
+  const std::vector<std::string> own_ids = ids_of(version.transfer);
+  const std::set<std::string> ids(own_ids.begin(), own_ids.end());
+  const auto holder = destination.find(version.transfer.name);
   if (holder) {
-    const PendingVersion& held = holder->transfer;
-    const std::vector<std::string> ids = ids_of(transfer);
-    const bool is_its_replica = held.original && held.original->id == transfer.id;
-    if (is_its_replica || !has_id_in(held, {ids.begin(), ids.end()})) return;
+    // With --replace, a replica from this very source may be laid out anew.
+    const bool is_replaceable = replace && have_one_original(holder->transfer, source.model);
+    if (is_replaceable || !has_id_in(holder->transfer, ids)) return;
     source.equal_version = holder;
   }
-  if (comes_from(version, destination)) source.model.original = transfer.original;
+  const std::optional<PendingVersion> known =
+      holder ? std::optional(holder->transfer) : oldest_with_id_in(ids, destination);
+  if (known) {
+    source.model.original = known->original.value_or(original_of(destination, *known));
+  } else if (comes_from(version, destination)) {
+    // The destination has lost the records that knew it.
+    source.model.original = version.transfer.original;
+  }
 }
 
 void require_kept(Container& destination, const std::string& name) {
@@ -192,7 +225,7 @@ std::vector<std::string> replicate(const Container& source, Store& store,
     // Else every run that brings an archive up to date would read all of it.
     from.trusts_replica = options.all && !options.replace;
     try {
-      if (exists) relate_to_destination(from, version, destination);
+      if (exists) relate_to_destination(from, version, destination, options.replace);
       read_unless_removed(source, version, [&] {
         worker ? save_with_crew(from, store, request, *worker, false, context)
                : save_version(from, store, request, context);

@@ -12,6 +12,7 @@
 #include "cluster/start_over.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/links.hpp"
 #include "transfer/work.hpp"
 
 namespace railyard {
@@ -47,6 +48,14 @@ VersionRecord SaveSession::commit(const VersionRecord& version, bool replace) {
 
 void SaveSession::publish_save(const std::function<void()>& remove_leftovers) {
   best_effort(container_.context(), "tidy up after the commit", remove_leftovers);
+  // Freeing a dataset that a replica has mended removes the links that still lead to it.
+  if (transfer_.original && has_links({transfer_})) {
+    best_effort(container_.context(), "point the application's paths at the mended version", [&] {
+      const auto version = container_.outcome_of(transfer_);
+      if (version && are_links_pending(container_.store(), *version))
+        make_links(container_, *version);
+    });
+  }
   best_effort(container_.context(), "remove old checkpoints", [&] {
     // A rerun, a repair or a replica may be of an old version, and so shows nothing of those that
     // stay.
