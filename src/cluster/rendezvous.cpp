@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <set>
 
 #include "base/codec.hpp"
@@ -18,12 +19,22 @@ constexpr std::uint64_t numbers_in_a_subfolder = 256;
 constexpr std::string_view subfolder_prefix = "from-";
 constexpr std::string_view record_name = "launch";
 constexpr Duration time_between_waves = 200ms;
+// Starts the atomicity_proof of a launch that is refused. An encoded Refusal follows.
+constexpr std::string_view refusal_mark = "refused ";
+constexpr Duration refusal_lifetime = std::chrono::minutes(1);
 
 struct Member {
   std::string node;
   std::string token;
 
   static void fields(auto& self, auto& codec) { codec(self.node, self.token); }
+};
+
+struct Refusal {
+  std::string message;
+  std::int64_t time_ns = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.message, self.time_ns); }
 };
 
 std::string record_key(const std::string& home, std::uint64_t number) {
@@ -63,16 +74,55 @@ std::optional<Rendezvous> await_launch(Store& store, const std::string& home, st
   return std::nullopt;
 }
 
+std::optional<Refusal> refusal_of(Store& store, const Rendezvous& launch) {
+  const std::string_view proof = launch.atomicity_proof;
+  if (!proof.starts_with(refusal_mark)) return std::nullopt;
+  return decode<Refusal>(proof.substr(refusal_mark.size()), store.url(launch.home));
+}
+
+// A flawed store passes the test now and then, so one failure must refuse all workers. It replaces
+// the launch's record, which also ends a launch that a luckier worker has created.
+std::string prove_or_refuse(Store& store, const std::string& home, std::uint64_t number,
+                            const Context& context) {
+  AtomicityTest* const test = store.atomicity_test();
+  try {
+    return test != nullptr ? test->prove() : "";
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    const Refusal refusal{error.what(), context.runtime.wall_time_ns()};
+    const Rendezvous refused{.id = context.runtime.random_id(),
+                             .atomicity_proof = std::string(refusal_mark) + encode(refusal)};
+    best_effort(context, "tell the other workers",
+                [&] { store.put_unsynced(record_key(home, number), to_frame(encode(refused))); });
+    throw;
+  }
+}
+
+// Whether a launch that was there before this worker came is the one that it belongs to.
+bool is_current(Store& store, const Rendezvous& launch, std::uint32_t rank,
+                const Context& context) {
+  // A refused launch has no heartbeat, since all its workers exit at once.
+  if (const auto refusal = refusal_of(store, launch)) {
+    const Duration now(context.runtime.wall_time_ns());
+    const Duration then(refusal->time_ns);
+    return then > now - refusal_lifetime && then < now + refusal_lifetime;
+  }
+  return !store.get(member_key(launch, rank)) && has_heartbeat(store, launch, context);
+}
+
 Rendezvous try_to_join(Store& store, const std::string& home, const std::string& command_signature,
                        const WorkerSetup& worker, const Context& context) {
   AtomicityTest* const test = store.atomicity_test();
   std::optional<Rendezvous> launch = newest_launch(store, home);
-  bool is_own = launch && !store.get(member_key(*launch, worker.rank)) &&
-                has_heartbeat(store, *launch, context);
+  bool is_own = launch && is_current(store, *launch, worker.rank, context);
   const std::string member = encode(Member{worker.node, context.runtime.random_id()});
   for (;; is_own = true) {
     if (is_own && launch) {
-      if (test != nullptr) test->accept(launch->atomicity_proof);
+      if (const auto refusal = refusal_of(store, *launch))
+        throw_error(ErrorKind::unsupported, refusal->message);
+      // Rank 0 has begun a test of its own, whose failure must count too.
+      if (test != nullptr && worker.rank != 0) test->accept(launch->atomicity_proof);
+      prove_or_refuse(store, home, launch->number, context);
       if (launch->command_signature != command_signature) return *launch;
       if (put_if_absent(store, member_key(*launch, worker.rank), member) == member) return *launch;
     }
@@ -83,7 +133,7 @@ Rendezvous try_to_join(Store& store, const std::string& home, const std::string&
     const Rendezvous own{.id = context.runtime.random_id(),
                          .command_signature = command_signature,
                          .creator = worker.rank,
-                         .atomicity_proof = test != nullptr ? test->prove() : ""};
+                         .atomicity_proof = prove_or_refuse(store, home, number, context)};
     launch =
         to_launch(store, home, number, put_if_absent(store, record_key(home, number), encode(own)));
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "railyard/error.hpp"
+#include "store/foreign_endpoint.hpp"
 #include "store/store.hpp"
 
 namespace railyard {
@@ -14,6 +15,7 @@ namespace railyard {
 /// Whether a write may have failed for the file's name, its folder's rights or what is in its way.
 /// A full disk, and a store that is broken or away, are no such causes.
 inline bool is_file_refusal(const Error& error) {
+  if (is_foreign_endpoint(error)) return false;
   return error.kind() == ErrorKind::invalid || error.kind() == ErrorKind::conflict ||
          error.kind() == ErrorKind::denied;
 }

@@ -28,6 +28,7 @@
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
 #include "store/file_refusal.hpp"
+#include "store/foreign_endpoint.hpp"
 #include "store/garbled_read.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
@@ -250,12 +251,15 @@ class TransferRun {
     if (!written.skipped) return write(batch, place, file, upload, payload);
     if (segment.part == 0 && job_.sink.key_of_match(segment) == file.key)
       batch.writer->sync_existing(file);
+    has_stored_a_file_ = true;
     context_.counters.skipped_bytes += segment.length;
   }
 
   // Call these two while the error is being handled. They rethrow it unless the transfer can go on.
   [[nodiscard]] FileFailure source_failure(const Segment& segment, const Error& error) const {
-    if (job_.failures == nullptr || !concerns_one_file(error) || segment.sources.empty()) throw;
+    if (job_.failures == nullptr || !concerns_one_file(error) || is_foreign_endpoint(error) ||
+        segment.sources.empty())
+      throw;
     const Extent& source = segment.sources.front();
     return FileFailure::of(job_.sources.at(source.targets.at(0))->url(source.key), error);
   }
@@ -273,7 +277,7 @@ class TransferRun {
     if (error.kind() == ErrorKind::conflict) return false;
     const std::uint64_t earlier = refusals_++;
     if (error.kind() == ErrorKind::invalid && !job_.destination->traits().file_system &&
-        !has_written_ && earlier >= max_invalid_objects_before_a_write)
+        !has_stored_a_file_ && earlier >= max_invalid_objects_before_a_write)
       return true;
     const auto probe = [&] {
       const std::string key = job_.work_folder + "probe";
@@ -304,7 +308,7 @@ class TransferRun {
     } else {
       batch.writer->put(file, payload);
     }
-    has_written_ = true;
+    has_stored_a_file_ = true;
     written.hole = payload.is_hole();
     // A part of an upload that was already finished has not been read, but its hash is needed.
     if (!written.hole && !written.hash.covers(segment.length)) payload.read_through(context_);
@@ -468,7 +472,7 @@ class TransferRun {
   std::mutex given_up_mutex_;
   std::map<std::uint64_t, FileFailure> given_up_;  ///< Files in parts, by ordinal.
   std::atomic<std::uint64_t> refusals_ = 0;
-  std::atomic<bool> has_written_ = false;
+  std::atomic<bool> has_stored_a_file_ = false;  ///< One that was there already counts.
   Instant allowed_at_ = context_.runtime.now();
 };
 

@@ -11,7 +11,7 @@ from harness.axl import open_uploads
 from harness.command import Exit, Railyard
 from harness.crew import Crew, traced, wake
 from harness.gateway import Gateway
-from harness.messages import is_complete, is_download, is_initiate, is_upload
+from harness.messages import Request, is_complete, is_download, is_initiate, is_upload
 from harness.places import Folder, Prefix
 from harness.trees import MIB, PART_BYTES, make_tree
 
@@ -110,3 +110,28 @@ def test_a_refusal_of_every_file_is_one_error(railyard: Railyard, s3: Prefix, ga
     gateway.inject(faults.refuse(400, "InvalidStorageClass"), is_upload)
     assert "all else" not in command.fails(Exit.INVALID, *copy,
                                            "--header=x-amz-storage-class: GLACER")
+
+
+def test_invalid_keys_withhold_no_file_from_a_repeated_copy(
+        railyard: Railyard, s3: Prefix, gateway: Gateway, tmp_path: Path) -> None:
+    invalid = {f"bad-{number}": b"" for number in range(110)}
+    source = make_tree(tmp_path / "source", {"a": b"same", **invalid, "z": b"new"})
+    s3.write("to/a", b"same")
+
+    def is_bad(request: Request) -> bool:
+        return is_upload(request) and "/bad-" in request.path
+
+    gateway.inject(faults.refuse(400, "InvalidObjectName"), is_bad)
+    gateway.hold(is_upload, until=lambda: len(gateway.requests(is_bad)) >= len(invalid))
+    command = railyard.via(gateway).without_hedging()
+    report = command.json("cp", "-r", source, s3 / "to", code=Exit.INVALID)
+    assert len(report["failures"]) == len(invalid) and s3.paths() == ["to/a", "to/z"]
+
+
+def test_a_foreign_endpoint_is_one_error(railyard: Railyard, s3: Prefix, gateways: list[Gateway],
+                                         small: Path) -> None:
+    gateways[1].inject(faults.serve_other_objects(s3.prefix))
+    result = railyard.via(*gateways[:2])("cp", "-r", small, s3 / "to", code=None)
+    # A gateway that is late to answer gets no writes, and so is not found out.
+    assert (result.code, result.stderr.count("not one store")) in ((Exit.CONFLICT, 1), (Exit.OK, 0))
+    assert "all else" not in result.stderr

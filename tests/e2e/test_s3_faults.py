@@ -265,7 +265,8 @@ def test_a_key_that_fails_in_a_batch_is_removed_alone(railyard: Railyard, s3: Pr
 def test_a_store_without_create_if_absent_is_refused_for_containers(
         railyard: Railyard, s3: Prefix, gateway: Gateway, small: Path) -> None:
     gateway.inject(faults.ignore_conditions)
-    railyard.via(gateway).fails(Exit.UNSUPPORTED, "save", small, s3 / "box")
+    message = railyard.via(gateway).fails(Exit.UNSUPPORTED, "save", small, s3 / "box")
+    assert "another store" in message and "versioning" not in message
     assert railyard.version_names(s3 / "box") == []
     railyard.via(gateway)("cp", "-r", small, s3 / "copy")
     assert s3.paths("copy") == ["copy/meta/config", "copy/weights"]

@@ -56,7 +56,8 @@ def look_and_then_write():
 def test_create_if_absent_must_survive_a_race(railyard, s3, gateway, medium):
     gateway.inject(look_and_then_write(), lambda request: "if-none-match" in request.headers)
     command = railyard.via(gateway).without_hedging()
-    assert "race" in command.fails(Exit.UNSUPPORTED, "save", medium, s3 / "box")
+    message = command.fails(Exit.UNSUPPORTED, "save", medium, s3 / "box")
+    assert "when writers race" in message and "without versioning" in message
     report = command.json("net", "check", s3 / "", code=Exit.FAILED)
     assert report["create_if_absent"] is False and "racing" in fatal_problems(report)
     assert s3.paths() == []
@@ -93,7 +94,19 @@ def test_a_crew_trusts_no_store_for_holding_a_container(railyard, s3, gateway, s
     before = s3.paths()
     gateway.inject(faults.ignore_conditions, lambda request: "if-none-match" in request.headers)
     crew = Crew(railyard.via(gateway).without_hedging(), "save", small, s3 / "box", "--name=new")
-    assert "race" in crew.fails(Exit.UNSUPPORTED) and s3.paths() == before
+    assert "race" in crew.fails(Exit.UNSUPPORTED)
+    assert [path for path in s3.paths() if not path.endswith("/launch")] == before
+
+
+def test_one_failed_race_refuses_the_workers_that_would_be_luckier(railyard, s3, gateways, small):
+    unlucky, lucky = gateways[:2]
+    unlucky.inject(faults.ignore_conditions, lambda request: "if-none-match" in request.headers)
+    crew = Crew(railyard, size=2, ranks=[])
+    first = crew.start(0, railyard.via(unlucky).without_hedging(), "save", small, s3 / "box")
+    first.wait_until(lambda: first.process.poll() is not None)
+    crew.start(1, railyard.via(lucky), "save", small, s3 / "box")
+    assert "If-None-Match" in crew.fails(Exit.UNSUPPORTED) and races(lucky) == set()
+    railyard("save", small, s3 / "box")
 
 
 def test_a_copy_that_needs_no_create_if_absent_runs_no_race(railyard, s3, gateway, small):

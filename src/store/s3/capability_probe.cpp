@@ -19,6 +19,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "io/parallel.hpp"
+#include "store/foreign_endpoint.hpp"
 #include "store/s3/write_tests.hpp"
 
 namespace railyard::s3 {
@@ -41,10 +42,7 @@ bool any(const std::vector<bool>& flags) { return std::ranges::count(flags, true
 
 [[noreturn]] void fail_foreign_endpoint(Session& session, const std::vector<std::string>& foreign,
                                         const std::vector<std::string>& others) {
-  fail(ErrorKind::conflict,
-       "the endpoints of {} are not one store: {} does not serve the same objects as {}; take it "
-       "out of the list",
-       session.url(""), join(foreign, " and "), join(others, " and "));
+  throw ForeignEndpoint(session.url(""), join(foreign, " and "), join(others, " and "));
 }
 
 // Nothing if the endpoint does not answer in time.
@@ -107,6 +105,14 @@ class CapabilityProbe {
     }
     bucket->results.next_probe =
         session_.now() + (all_answered ? reprobe_interval : pause_after_no_answer);
+  }
+
+  bool spares_existing_object() {
+    write();
+    Request request = put();
+    request.headers["if-none-match"] = "*";
+    request.options.endpoints = written_.front().endpoints;
+    return session_.send(request, scratch_bytes).status == 412;
   }
 
  private:
@@ -287,6 +293,10 @@ Capabilities capabilities_of(Session& session, const std::string& prefix) {
 
 bool has_create_if_absent(Session& session, const std::string& prefix) {
   return probed(session, prefix, &ProbeResults::create_if_absent, /*with_race=*/true);
+}
+
+bool spares_existing_object(Session& session, const std::string& prefix) {
+  return CapabilityProbe(session, prefix).spares_existing_object();
 }
 
 std::string race_proof(const Bucket& bucket) {

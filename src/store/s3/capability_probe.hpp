@@ -17,6 +17,9 @@ Capabilities capabilities_of(Session& session, const std::string& prefix);
 /// Whether a race has shown create-if-absent to be atomic. If this comes before the other calls,
 /// one probe serves them all, and takes no longer for the race.
 bool has_create_if_absent(Session& session, const std::string& prefix);
+/// Whether a conditional PUT is refused over an object that is there. After a failed race, this
+/// tells a store that has a flaw from one that lacks the feature.
+bool spares_existing_object(Session& session, const std::string& prefix);
 
 /// Stands for the bucket and its list of endpoints, which is what a race has tested.
 std::string race_proof(const Bucket& bucket);
@@ -24,7 +27,7 @@ std::string race_proof(const Bucket& bucket);
 void accept_race_proof(Bucket& bucket, std::string_view proof);
 
 /// The endpoints that may take writes. An endpoint that comes alive later is probed then. Throws
-/// ErrorKind::conflict, naming the endpoint, if one does not show what the others wrote.
+/// ForeignEndpoint if one does not show what the others wrote.
 std::vector<bool> endpoints_for_writing(Session& session, const std::string& prefix);
 
 /// Where to write if the scratch object is denied: the endpoints known to be one store, or else a

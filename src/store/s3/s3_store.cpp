@@ -274,9 +274,19 @@ class S3Store final : public Store, public TransferCalls, public SmallReads, pub
 
   void require_create_if_absent() {
     if (has_create_if_absent(session_, prefix_)) return;
+    const std::lock_guard lock(flaw_mutex_);
+    if (!fails_only_races_.has_value())
+      fails_only_races_ = spares_existing_object(session_, prefix_);
+    if (*fails_only_races_) {
+      fail(ErrorKind::unsupported,
+           "{} ignores If-None-Match when writers race, so two of them could destroy each other's "
+           "work; upgrade the server, or use a bucket without versioning or another store",
+           url(""));
+    }
     fail(ErrorKind::unsupported,
-         "{} ignores If-None-Match, at least when writers race, so two of them could destroy each "
-         "other's work; upgrade the server, or use a bucket without versioning or another store",
+         "{} ignores If-None-Match on PUT, or refuses it, so writers that race could destroy each "
+         "other's work; keep containers and crews in another store, and use cp by one process for "
+         "this one, unless a newer release or a proxy's setting gives it conditional writes",
          url(""));
   }
 
@@ -416,6 +426,8 @@ class S3Store final : public Store, public TransferCalls, public SmallReads, pub
   std::string prefix_;
   std::size_t concurrency_;
   std::atomic<bool> is_probe_denied_ = false;
+  std::mutex flaw_mutex_;
+  std::optional<bool> fails_only_races_;  ///< Found out once a race has failed.
   std::mutex pinned_mutex_;
   std::vector<bool> pinned_;  ///< The endpoints that take writes once the probe is denied.
 };

@@ -122,9 +122,10 @@ class StoreCheck {
              ? "the store lets several racing writers win create-if-absent, so it cannot hold a "
                "container"
              : "the store does not honour create-if-absent, so it cannot hold a container",
-         is_versioned_   ? "use a bucket without versioning, or upgrade the store"
+         is_versioned_   ? "use a bucket without versioning, a newer release, or another store"
          : spares_object ? "upgrade it, or use another store"
-                         : "upgrade it, or let the proxy before it pass If-None-Match on PUT"});
+                         : "use another store, or a release of this one that has conditional "
+                           "writes; a proxy before it must pass If-None-Match on PUT"});
   }
 
   // Not everyone may read the lifecycle rules. The finding is then made in any case.
