@@ -1,9 +1,11 @@
 // The contract of store.hpp, over every store. It also keeps the fakes honest.
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <atomic>
 #include <cstdlib>
+#include <fstream>
 
 #include "base/checksum.hpp"
 #include "base/text.hpp"
@@ -188,6 +190,22 @@ TEST_P(StoreThreads, RangesComeFromOneContentOnly) {
   put("file", "short");
   refusal([&] { read("file", {bytes.size()}, 0, 3); }, ErrorKind::source_changed);
   refusal([&] { read("file", {bytes.size()}, 1000, 3); }, ErrorKind::source_changed);
+}
+
+// The reader's node has the file's pages and attributes cached, so only asking anew shows the
+// write.
+TEST_P(StoreThreads, AnOpenFileThatAnotherNodeWritesToHasChanged) {
+  if (GetParam().name != "posix" && GetParam().name != "two_nodes")
+    GTEST_SKIP() << "its files cannot be written in place";
+  put("file", "old");
+  Store& other = open();
+  const auto reader = other.open("file", other.stat("file", true).value().fingerprint);
+  std::string bytes(3, '\0');
+  reader->read(0, bytes);
+  EXPECT_EQ(bytes, "old");
+
+  std::ofstream(store.url("file"), std::ios::app) << "er";
+  refusal([&] { reader->read(0, bytes); }, ErrorKind::source_changed);
 }
 
 TEST_P(StoreThreads, ARangeIsStreamedThroughAWindow) {
