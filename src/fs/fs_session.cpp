@@ -384,8 +384,11 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
 // no contention checks only now and then.
 void FsSession::take_turns(const std::function<bool(bool)>& attempt) {
   CommitQueue queue(store_, context_);
-  const bool is_contended = uncontended_commits_ < commits_between_queue_checks;
-  if (is_contended || uncontended_commits_ % commits_between_queue_checks == 0)
+  // A commit that has waited for its turn is often followed by another, as a create is by its
+  // close. That one knows the newest record, so it tries once before it queues again.
+  const bool keeps_turn = context_.runtime.now() < std::exchange(turn_lasts_until_, Instant::min());
+  const bool is_contended = !keeps_turn && uncontended_commits_ < commits_between_queue_checks;
+  if (is_contended || (!keeps_turn && uncontended_commits_ % commits_between_queue_checks == 0))
     queue.await_others(last_attempt_, !is_contended);
   // A lost attempt leaves the newest state behind, so the first is simply made again.
   bool is_behind = is_contended || queue.has_queued();
@@ -397,6 +400,8 @@ void FsSession::take_turns(const std::function<bool(bool)>& attempt) {
     if (is_done) break;
     is_behind = losses > 0 && queue.await(last_attempt_);
   }
+  if (queue.has_queued() && !keeps_turn)
+    turn_lasts_until_ = context_.runtime.now() + 2 * last_attempt_;
   uncontended_commits_ = queue.has_queued() && losses > 0 ? 0 : uncontended_commits_ + 1;
 }
 

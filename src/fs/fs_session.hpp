@@ -232,6 +232,7 @@ class FsSession {
   std::mutex commit_mutex_;
   std::uint64_t uncontended_commits_;
   Duration last_attempt_{};
+  Instant turn_lasts_until_ = Instant::min();
 
   /// Lets threads share one reading of the log, and its failure. Taken before `log_mutex_`.
   std::mutex refresh_mutex_;
