@@ -68,14 +68,20 @@ def test_a_404_from_elsewhere_proves_no_absence(railyard: Railyard, s3: Prefix, 
 
 
 @pytest.mark.parametrize("body", [
-    PAGE, b"<ListBucketResult/>",
+    PAGE, b"<ListBucketResult><MaxKeys>0</MaxKeys></ListBucketResult>",
     b"<ListBucketResult><Prefix>other/</Prefix><IsTruncated>false</IsTruncated></ListBucketResult>",
-], ids=["page", "stub", "cached"])
+], ids=["page", "cut", "cached"])
 def test_a_listing_from_elsewhere_proves_no_absence(railyard: Railyard, s3: Prefix,
                                                     gateway: Gateway, body: bytes) -> None:
     s3.write("folder/file", b"x")
     gateway.inject(answer(200, body), is_listing)
     railyard.via(gateway).fails(Exit.UNAVAILABLE, "ls", s3 / "folder/", *FEW_TRIES)
+
+
+def test_an_empty_listing_need_not_say_that_it_is_the_last_page(
+        railyard: Railyard, s3: Prefix, gateway: Gateway) -> None:
+    gateway.inject(answer(200, b"<ListBucketResult></ListBucketResult>"), is_listing)
+    railyard.via(gateway).fails(Exit.NOT_FOUND, "ls", s3 / "folder/", *FEW_TRIES)
 
 
 def test_an_older_object_is_not_taken_for_a_finished_upload(

@@ -168,6 +168,15 @@ def test_nodes_cannot_pass_off_two_contents_by_one_checksum(railyard: Railyard, 
     assert railyard.version_names("box") == []
 
 
+def test_a_lost_file_is_not_mended_by_other_bytes_of_its_checksum(railyard: Railyard,
+                                                                  tmp_path: Path) -> None:
+    chunk = make_tree(tmp_path / "source", {"chunk": with_own_crc(noise(100, 0))}) / "chunk"
+    railyard("save", "source", "box", "--name=v")
+    (tmp_path / "box/v/chunk").unlink()
+    chunk.write_bytes(with_own_crc(noise(100, 1)))
+    railyard.fails(Exit.CONFLICT, "save", "source", "box", "--name=v")
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_folder_with_no_data_is_refused(railyard: Railyard, small: Path, tmp_path: Path,
                                           way: str) -> None:

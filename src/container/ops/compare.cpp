@@ -87,7 +87,12 @@ Comparison compare_segment(const Segment& segment, const Sources& sources, const
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::damaged) throw;
   }
-  return checksums_differ(stored, SegmentPayload(segment, sources, true).checksums(context))
+  // The stored bytes are lost, but what the index says of them may still show a difference.
+  SegmentHash hash;
+  SegmentPayload payload(segment, sources, true, &hash);
+  if (checksums_differ(stored, payload.checksums(context))) return Comparison::different;
+  const std::vector<Hash128> recorded = recorded_hashes(stored);
+  return !recorded.empty() && hash.covers(segment.length) && hash.block_hashes() != recorded
              ? Comparison::different
              : Comparison::damaged;
 }

@@ -240,15 +240,20 @@ class CrewSave final : public CollectiveJob {
     throw planner_.container().cancellation_of(transfer);
   }
 
+  Comparison worst_comparison(Crew& crew, const std::vector<Node>& nodes, const char* task) {
+    Comparison worst = Comparison::same;
+    for (const std::string& encoded : gather(crew, nodes, task))
+      worst = std::max(worst, decode<Comparison>(encoded, store_.url("")));
+    return worst;
+  }
+
   SaveDescriptor compare_by_node(Crew& crew, const Team& neighbours, const Plan& plan,
                                  const PendingVersion& saved) {
     crew.agree_on<Comparison>(neighbours.task("comparison"),
                               [&] { return planner_.compare(plan, version_of(saved)); });
     return crew.agree_on<SaveDescriptor>(second_descriptor_task, [&] {
       const std::vector<Node> nodes = gather_membership(crew);
-      Comparison worst = Comparison::same;
-      for (const std::string& encoded : gather(crew, nodes, "comparison"))
-        worst = std::max(worst, decode<Comparison>(encoded, store_.url("")));
+      const Comparison worst = worst_comparison(crew, nodes, "comparison");
       crew.check();
       return descriptor_of(
           planner_.reserve_after(worst, wanted_by(crew, nodes), version_of(saved)));
@@ -258,10 +263,14 @@ class CrewSave final : public CollectiveJob {
   // A version holds one file for each path, so other nodes' files of that path must be identical.
   void compare_duplicates(Crew& crew, const Team& team, const Plan& plan,
                           const MergedVersion& merged) {
-    crew.once(team.task("duplicates"), [&] {
-      const Comparison found = planner_.compare(plan, merged.version, [&](const std::string& path) {
+    crew.agree_on<Comparison>(team.task("duplicates"), [&] {
+      return planner_.compare(plan, merged.version, [&](const std::string& path) {
         return std::ranges::binary_search(merged.duplicates, path);
       });
+    });
+    // A node whose file another has overwritten sees damage, so only all nodes' findings tell.
+    crew.once("all-duplicates", [&] {
+      const Comparison found = worst_comparison(crew, gather_membership(crew), "duplicates");
       if (found == Comparison::damaged)
         throw TransferStateLost(store_.url(merged.version.transfer.folder));
       if (found == Comparison::same) return "";
@@ -271,8 +280,6 @@ class CrewSave final : public CollectiveJob {
            merged.duplicates.front(),
            merged.duplicates.size() > 1 ? ", or another path that several nodes have," : "");
     });
-    crew.once("all-duplicates",
-              [&] { return gather(crew, gather_membership(crew), "duplicates").front(); });
   }
 
   PendingVersion wanted_by(Crew& crew, const std::vector<Node>& nodes) {

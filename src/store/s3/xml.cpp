@@ -88,15 +88,14 @@ std::optional<std::string> parse_field(std::string_view body, const char* root, 
 bool is_listing_of(std::string_view body, std::string_view prefix) {
   pugi::xml_document document;
   const pugi::xml_node root = load(document, body, "ListBucketResult");
-  // Some servers leave IsTruncated out of a last page. A page that is empty, or full, then proves
-  // nothing.
+  // Some servers leave IsTruncated out of a last page. A full page then proves nothing.
   constexpr std::uint64_t default_max_keys = 1000;
   const std::uint64_t max_keys =
       parse_unsigned(root.child_value("MaxKeys")).value_or(default_max_keys);
   const std::size_t entries = root.select_nodes("Contents|CommonPrefixes").size();
   const bool tells_end =
       !root.child("IsTruncated").empty() || *root.child_value("NextContinuationToken") != '\0';
-  if (!tells_end && (entries == 0 || entries >= std::min(max_keys, default_max_keys))) return false;
+  if (!root || (!tells_end && entries >= std::min(max_keys, default_max_keys))) return false;
   // Servers repeat unusual characters in various ways, so only the plain start is compared.
   const auto is_plain = [](char byte) { return byte >= '-' && byte <= 'z'; };
   const std::string_view start(prefix.begin(), std::ranges::find_if_not(prefix, is_plain));
