@@ -11,6 +11,7 @@ import pytest
 
 from harness.command import PATIENCE_S, Railyard
 from harness.installing import install
+from harness.mounting import Mounter
 from harness.needs import need
 from harness.places import Folder, Place
 from harness.scr import flip_a_bit
@@ -102,6 +103,22 @@ def test_ranks_share_a_file_in_every_store(mpi: Mpi, store: Place, tmp_path: Pat
     mpi.succeeds(f"open {name} wc write all {turns} close rotate open {name} r read all {turns} "
                  f"close open plain wc write all {turns} close")
     assert mpi.restored(store / "box") == {"out.dat": (tmp_path / "plain").read_bytes()}
+
+
+def test_ranks_in_two_mounts_share_a_file_without_the_library(each_mpi: Mpi, mount: Mounter,
+                                                              tmp_path: Path) -> None:
+    for node in "01":
+        mount("box", at=tmp_path / f"node{node}")
+    # Fine turns make independent calls sieve: they lock, read and write back the others' bytes.
+    script = " ".join(f"open {how} rwc write {how} {grain} {grain * 50} 1 sync sync rotate "
+                      f"read {how} {grain} {grain * 50} 1 close"
+                      for how, grain in (("own", 4), ("at_all", 4097)))
+    done = each_mpi.launch("sh", "-c", 'cd node$((OMPI_COMM_WORLD_RANK % 2)) && exec "$@"', "-",
+                           each_mpi.build / "bin/mpiio_driver", *script.split())
+    assert done.returncode == 0, done
+    assert [line.split()[1] for line in done.stdout.splitlines()] == ["ok"] * 14, done
+    assert {name: len(data) for name, data in each_mpi.restored("box").items()} == {
+        "own": RANKS * 4 * 50, "at_all": RANKS * 4097 * 50}
 
 
 def test_a_rank_sees_and_overwrites_its_own_collective_writes(each_mpi: Mpi) -> None:
