@@ -133,17 +133,16 @@ Topology::Topology() {
   });
   hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
   hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-  // A NIC may sit on a node outside the job's cgroup, and the library must not change the binding
-  // of the host program's threads.
-  hwloc_topology_set_flags(
-      topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+  // A NIC may sit on a node outside the job's cgroup.
+  hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
 }
 
 Topology Topology::of_machine() {
   const ForkGuard guard;
   Topology topology;
   // These would start the vendors' runtimes, which takes seconds and does not survive a fork.
-  for (const char* component : {"cuda", "nvml", "rsmi", "levelzero", "opencl", "gl"}) {
+  // "x86" would bind this thread of the host program to each CPU in turn.
+  for (const char* component : {"cuda", "nvml", "rsmi", "levelzero", "opencl", "gl", "x86"}) {
     hwloc_topology_set_components(topology.handle_.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
                                   component);
   }

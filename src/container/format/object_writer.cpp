@@ -248,7 +248,7 @@ void ObjectWriter::add_extents(const Extent& object, std::span<const Block> bloc
       extent.length = extent.stored_bytes = block.length;
       extent.stored_offset = block.position;
       extent.block_bytes = checksum_block_bytes;
-      extent.checksums = {block.checksum};
+      extent.checksums.assign(1, block.checksum);
       extent.hashes = {block.hash};
     }
     std::vector<Extent>& extents = block.owner->object_extents.value();
