@@ -7,6 +7,7 @@
 #include "api/connection.hpp"
 #include "container/ops/version_guard.hpp"
 #include "data/extents.hpp"
+#include "fs/group_file.hpp"
 #include "store/posix/posix_store.hpp"
 
 namespace railyard::internal {
@@ -87,9 +88,10 @@ std::uint64_t fences(const FileSystem& files) { return Access::of(files).session
 
 void collect_garbage(const FileSystem& files) { Access::of(files).session().collect_now(); }
 
-void withdraw(const File& file, std::span<const Range> ranges) {
-  auto& own = Access::of(file).open(O_RDONLY);
-  own.session.withdraw(own.node, ranges);
+std::unique_ptr<GroupFile> open_in_group(const File& file, std::shared_ptr<Group> group,
+                                         GroupFileOptions options) {
+  auto& own = Access::of(file).open();
+  return fs::open_in_group(own.session, own.node, std::move(group), std::move(options));
 }
 
 WriteLease acquire(const File& file, std::uint64_t offset) {
@@ -132,11 +134,6 @@ ExtentMap map_of(const File& file, std::uint64_t offset, std::size_t max_text_by
     extents.push_back(std::move(extent));
   }
   return {end - offset, encode(extents)};
-}
-
-void share(const FileSystem& files, std::shared_ptr<Group> group) {
-  checkpoint::Collectives collectives(std::move(group));
-  Access::of(files).session().share(collectives);
 }
 
 struct MapReader::State {

@@ -9,4 +9,9 @@ inline constexpr long fuse_magic = 0x65735546;
 /// location.
 inline constexpr const char* write_back_attribute = "system.railyard.write-back";
 
+/// An extended attribute of everything in a mount of a container's live tree, for the mount's
+/// owner. Its value is a list, with a NUL after each item: the container's location, the path in
+/// the container, and each variable that locates the store as NAME=VALUE.
+inline constexpr const char* place_attribute = "system.railyard.place";
+
 }  // namespace railyard

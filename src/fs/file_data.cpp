@@ -196,8 +196,16 @@ std::vector<Mutation> FileData::take_mutations() {
     mutations_.push_back(stamp);
   }
   if (uploading_.empty() && open_.empty()) modified_ns_.reset();
-  for (Mutation& mutation : mutations_) mutation.id = view_.id;
-  return std::exchange(mutations_, {});
+  return take_first(mutations_.size());
+}
+
+std::vector<Mutation> FileData::take_first(std::size_t count) {
+  const auto end = mutations_.begin() + static_cast<std::ptrdiff_t>(count);
+  std::vector<Mutation> taken(std::make_move_iterator(mutations_.begin()),
+                              std::make_move_iterator(end));
+  mutations_.erase(mutations_.begin(), end);
+  for (Mutation& mutation : taken) mutation.id = view_.id;
+  return taken;
 }
 
 void FileData::rebase(IndexEntry stored) {

@@ -105,6 +105,10 @@ class FileData {
   void collect_uploads();
   /// Removes and returns the mutations that are ready for a commit.
   std::vector<Mutation> take_mutations();
+  /// How many mutations there are, which is one for each chunk that collect_uploads() has taken.
+  [[nodiscard]] std::size_t uploaded_count() const { return mutations_.size(); }
+  /// Removes and returns the oldest of them.
+  std::vector<Mutation> take_first(std::size_t count);
   /// Replaces the stored file with a newer one, and applies the remaining mutations to it.
   void rebase(IndexEntry stored);
 

@@ -146,7 +146,7 @@ void FsSession::wait_for_staging_space() {
 }
 
 // The caller holds the inode's lock.
-void FsSession::send(const InodePtr& inode, std::uint64_t offset) {
+void FsSession::send(const InodePtr& inode, std::optional<std::uint64_t> offset) {
   if (!inode->epoch) inode->epoch = gc_pin_.lease();
   Uploader::BatchBuilder builder(uploader_, inode->epoch);
   inode->data.send(std::ref(builder), offset);

@@ -28,20 +28,6 @@ namespace {
 
 constexpr std::uint64_t commits_between_queue_checks = 8;
 
-/// One rank's contribution to a collective commit.
-struct RankMutations {
-  std::vector<Mutation> mutations;
-  /// The first log record that may already hold some of these mutations, from an unresolved
-  /// attempt.
-  std::uint64_t awaited_record = ~0ULL;
-  /// The ids in the lock table of those ranks that rely on locks.
-  std::vector<std::uint64_t> lock_holders;
-
-  static void fields(auto& self, auto& codec) {
-    codec(self.mutations, self.awaited_record, self.lock_holders);
-  }
-};
-
 bool has_arrived(Container& container, const AppendId& attempt) {
   try {
     if (!container.log().has_succeeded(attempt)) return false;
@@ -474,73 +460,6 @@ void FsSession::commit_all() {
   if (all_inodes().empty()) best_effort(context_, "tidy up", [&] { update_gc_pin(); });
   best_effort(context_, "release locks", [&] { locks_.leave_if_idle(); });
   report_conflicts();
-}
-
-// Returns false if a rank must first resolve an earlier attempt. Every rank is told of the leader's
-// attempt before it is told of any failure, and so can resolve that attempt by itself.
-bool FsSession::commit_collectively(checkpoint::Collectives& collectives, std::uint64_t fences) {
-  collectives.run_all([&] {
-    if (!unresolved_.empty()) catch_up_with_log();
-    if (fences_ != fences) fail_fenced();
-  });
-  Lock lock(mutex_);
-  RankMutations own{mutations_, unresolved_.empty() ? ~0ULL : unresolved_.front().id.number};
-  const std::size_t count = mutations_.size();
-  // Only the leader sends the shared mutations, which all ranks have.
-  const auto shared = static_cast<std::ptrdiff_t>(collectives.is_leader() ? 0 : shared_mutations_);
-  own.mutations.erase(own.mutations.begin(), own.mutations.begin() + shared);
-  for (Mutation& mutation : own.mutations) mutation.id = resolve_alias(mutation.id);
-  lock.unlock();
-  if (const auto holder = locks_.id_relied_on()) own.lock_holders.push_back(*holder);
-
-  RankMutations all;
-  for (RankMutations& each : collectives.gather(own)) {
-    std::ranges::move(each.mutations, std::back_inserter(all.mutations));
-    std::ranges::copy(each.lock_holders, std::back_inserter(all.lock_holders));
-    all.awaited_record = std::min(all.awaited_record, each.awaited_record);
-  }
-  std::exception_ptr failure;
-  auto attempt = collectives.broadcast<CommitAttempt>([&] {
-    CommitAttempt made{.has_succeeded = all.mutations.empty()};
-    const auto try_once = [&](bool /*is_behind*/) {
-      container_.open();
-      gc_pin_.follow(container_);
-      for (const std::uint64_t holder : all.lock_holders) {
-        if (std::ranges::count(container_.state().locks, holder, &LockHolder::id) == 0)
-          fail_fenced();
-      }
-      return container_.state().number >= all.awaited_record || publish(all.mutations, made);
-    };
-    try {
-      if (!made.has_succeeded) take_turns(try_once);
-    } catch (const Error&) {
-      failure = std::current_exception();
-    }
-    return made;
-  });
-  attempt.mutations = count;
-  if (attempt.id.number != 0) unresolved_.push_back(attempt);
-  collectives.run_all([&] {
-    if (failure) std::rethrow_exception(failure);
-    if (!attempt.has_succeeded || !options_.version.empty()) return;
-    catch_up_with_log();
-    report_conflicts();
-  });
-  return attempt.has_succeeded;
-}
-
-void FsSession::commit_all(checkpoint::Collectives& collectives) {
-  const std::uint64_t fences = fences_;
-  collectives.run_all([&] {
-    report_fence();
-    upload_and_queue(all_inodes());
-  });
-  const std::lock_guard committing(commit_mutex_);
-  const std::lock_guard log(log_mutex_);
-  while (!commit_collectively(collectives, fences)) {
-  }
-  const std::lock_guard lock(mutex_);
-  subfolders_.clear();
 }
 
 }  // namespace railyard::fs

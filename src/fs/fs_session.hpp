@@ -78,15 +78,29 @@ class FsSession {
   void finish_unlocking(const InodePtr& inode);
   [[nodiscard]] std::uint64_t fences() const { return fences_; }
 
-  // Calls that come before a collective commit: sharing.cpp. internal.hpp has the contracts.
-  void withdraw(const InodePtr& inode, std::span<const internal::Range> ranges);
+  // Calls for a file that a group shares, under CommitPolicy::on_request: sharing.cpp.
+  /// Begins to upload the file's staged writes. Returns how many mutations they make.
+  std::size_t seal(const InodePtr& inode);
+  /// Waits for the uploads that seal() began.
+  void await_sealed(const InodePtr& inode, std::size_t count);
+  /// Queues their mutations, but for the bytes in `overwritten`. Returns them whole.
+  std::vector<Mutation> queue_sealed(const InodePtr& inode, std::size_t count,
+                                     const RangeSet& overwritten);
+  /// Queues writes that are already uploaded. With `replace`, they take the place of all mutations
+  /// that are not yet shared.
+  void queue_writes(std::vector<Mutation> writes, bool replace);
+  /// Each rank comes to see the others' mutations, which later ones win over. The next commit must
+  /// be this group's.
   void share(checkpoint::Collectives& collectives);
+  void commit_all(checkpoint::Collectives& collectives);
 
   // Commits: fs_session.cpp.
   void commit_all();
-  void commit_all(checkpoint::Collectives& collectives);
   void commit_only_if_unchanged(const std::string& path);
 
+  [[nodiscard]] Store& store() const { return store_; }
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] bool is_read_only() const { return options_.read_only; }
   std::optional<QuotaSpace> space() { return quota_.space(); }
   /// Frees all that edits have left, if there is any, and what other nodes may still read too.
   void collect_now();
@@ -209,7 +223,7 @@ class FsSession {
   std::uint64_t uncommitted_bytes();
   void wait_for_staging_space();
   void stage(const InodePtr& inode, std::uint64_t offset, const std::function<bool()>& step);
-  void send(const InodePtr& inode, std::uint64_t offset);
+  void send(const InodePtr& inode, std::optional<std::uint64_t> offset);
   void upload(const std::vector<InodePtr>& inodes);
   /// Uploads the staged writes of these files, and queues them as mutations for the next commit.
   void upload_and_queue(const std::vector<InodePtr>& inodes, bool only_pending = false);

@@ -62,11 +62,6 @@ RAILYARD_API void release_locks(const File& file, const void* handle);
 /// How often that has happened to the connection.
 [[nodiscard]] RAILYARD_API std::uint64_t fences(const FileSystem& files);
 
-/// Collective, and only for CommitPolicy::on_request. Each rank comes to see the others' changes so
-/// far, and later changes win over them. Nothing is committed; the next commit must be this
-/// group's.
-RAILYARD_API void share(const FileSystem& files, std::shared_ptr<Group> group);
-
 /// A flag for FileSystem::open(): the same system call has just found the path absent, so the log
 /// need not be read again.
 inline constexpr int after_lookup = 1 << 30;
@@ -78,10 +73,74 @@ RAILYARD_API void collect_garbage(const FileSystem& files);
 struct Range {
   std::uint64_t from = 0;
   std::uint64_t to = 0;
+
+  static void fields(auto& self, auto& codec) { codec(self.from, self.to); }
 };
-/// Only for CommitPolicy::on_request. Discards the connection's writes to these ranges, except
-/// those that are already shared or committed. The ranges must be in order, and not overlap.
-RAILYARD_API void withdraw(const File& file, std::span<const Range> ranges);
+
+/// One rank's side of a file that a group has open. Nothing is committed before commit().
+///
+/// A write is *ordered before* another rank's access if the writer has called release() or
+/// announce() after it, and the other has then called acquire() or announce(). A read gives no
+/// older bytes than the writes that are ordered before it. Of overlapping writes, that of the later
+/// round wins, then the one that is ordered after the other, and then the same one for all ranks.
+///
+/// Thread-safe, but only one thread at a time may make collective calls. Those fail on all ranks or
+/// on none. Once a write has failed, so does all else, and the file stays as of its last commit.
+class GroupFile {
+ public:
+  using Put = std::function<void(std::uint64_t offset, std::string_view bytes)>;
+  /// Returns how many bytes it has read, which is less than asked only at the file's end.
+  using Get = std::function<std::size_t(std::uint64_t offset, std::span<char> buffer)>;
+
+  virtual ~GroupFile() = default;
+
+  /// One access, of any number of pieces. `extent` reaches from the first of their bytes to the
+  /// last.
+  virtual void write(Range extent, const std::function<void(const Put&)>& pieces) = 0;
+  virtual void read(Range extent, const std::function<void(const Get&)>& pieces) = 0;
+  virtual std::uint64_t size() = 0;
+
+  /// Call before this rank sends anything to another. Asks the store nothing unless it has written.
+  virtual void release() = 0;
+  /// Call after this rank has received anything. Costs nothing until the next access.
+  virtual void acquire() = 0;
+  /// Whether this rank has written since announce().
+  [[nodiscard]] virtual bool has_news() const = 0;
+
+  /// Adds to a pointer that all ranks share, and returns what it was.
+  virtual std::uint64_t advance_pointer(std::uint64_t count) = 0;
+  /// The pointer as this rank last saw it. The largest over all ranks is its value.
+  virtual std::uint64_t last_seen_pointer() = 0;
+
+  // The calls below are collective.
+
+  /// Sends no message.
+  virtual void set_pointer(std::uint64_t value) = 0;
+  /// Sends no message, unless the file is atomic.
+  virtual void begin_round() = 0;
+  /// Like release() and then acquire() on all ranks, with no wait for the store.
+  virtual void announce() = 0;
+  /// Like announce(), but waits for the uploads, so that reads need not ask where the bytes are.
+  virtual void share() = 0;
+  /// While the file is atomic, all its accesses take effect whole, in one order for all ranks.
+  virtual void set_atomic(bool is_atomic) = 0;
+  virtual void resize(std::uint64_t bytes, bool only_grow) = 0;
+  /// Commits all ranks' changes as one, and shows what other connections have committed. After the
+  /// last, every access fails.
+  virtual void commit(bool is_last) = 0;
+  /// Removes what the ranks have left each other in the store. The last call.
+  virtual void close() = 0;
+};
+
+struct GroupFileOptions {
+  std::string id;  ///< Random, and the same on all ranks.
+  bool is_read = true;
+};
+/// Each rank gives the only open file of a connection with CommitPolicy::on_request. The file must
+/// outlive the result.
+[[nodiscard]] RAILYARD_API std::unique_ptr<GroupFile> open_in_group(const File& file,
+                                                                    std::shared_ptr<Group> group,
+                                                                    GroupFileOptions options);
 
 /// Lets another process write straight into the staging file. The `bytes` of the file from `offset`
 /// on belong at `staging_offset` of `staging_descriptor`.

@@ -14,6 +14,16 @@
 namespace railyard::fs {
 namespace {
 
+/// The extents are in order, and do not overlap.
+std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const RangeSet& ranges) {
+  if (extents.empty()) return {};
+  const RangeSet spanned(extents.front().file_offset, extents.back().file_end());
+  std::vector<Extent> kept;
+  for (const auto& [from, to] : spanned.without(ranges))
+    std::ranges::move(slice_extents(extents, from, to), std::back_inserter(kept));
+  return kept;
+}
+
 void overwrite(std::vector<Extent>& extents, const std::vector<Extent>& fresh) {
   if (fresh.empty()) return;
   const auto first =
@@ -78,13 +88,11 @@ NewObjects objects_of(const std::vector<Mutation>& mutations) {
   return objects;
 }
 
-std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const RangeSet& ranges) {
-  if (extents.empty()) return {};
-  const RangeSet spanned(extents.front().file_offset, extents.back().file_end());
-  std::vector<Extent> kept;
-  for (const auto& [from, to] : spanned.without(ranges))
-    std::ranges::move(slice_extents(extents, from, to), std::back_inserter(kept));
-  return kept;
+std::vector<Mutation> writes_outside(std::vector<Mutation> writes, const RangeSet& ranges) {
+  if (ranges.empty()) return writes;
+  for (Mutation& write : writes) write.extents = extents_outside(write.extents, ranges);
+  std::erase_if(writes, [](const Mutation& write) { return write.extents.empty(); });
+  return writes;
 }
 
 void apply_to_entry(IndexEntry& file, const Mutation& mutation) {

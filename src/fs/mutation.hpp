@@ -73,8 +73,8 @@ struct Mutation {
 
 NewObjects objects_of(const std::vector<Mutation>& mutations);
 
-/// The parts of the extents that lie outside `ranges`. Extents are in order, and do not overlap.
-std::vector<Extent> extents_outside(const std::vector<Extent>& extents, const RangeSet& ranges);
+/// What is left of these writes outside `ranges`.
+std::vector<Mutation> writes_outside(std::vector<Mutation> writes, const RangeSet& ranges);
 
 /// Applies a mutation to an entry. Not for those that change the names in a tree.
 void apply_to_entry(IndexEntry& file, const Mutation& mutation);

@@ -17,6 +17,8 @@ inline constexpr std::string_view log = ".railyard/log/";
 inline constexpr std::string_view anchors = ".railyard/anchors/";
 inline constexpr std::string_view data = ".railyard/data/";
 inline constexpr std::string_view work = ".railyard/work/";
+/// Has a subfolder for each file that a group of ranks has open.
+inline constexpr std::string_view groups = ".railyard/work/groups/";
 inline constexpr std::string_view ballast = ".railyard/ballast/";
 inline constexpr std::string_view catalogue = ".railyard/data/catalogue/";
 inline constexpr std::string_view edits = ".railyard/data/edits/";

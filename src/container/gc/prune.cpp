@@ -86,6 +86,16 @@ DeadWork find_dead(const Container& container) {
   return dead;
 }
 
+// The ranks of a live job write a heartbeat there every hour.
+void remove_dead_groups(const Container& container) {
+  Store& store = container.store();
+  const std::int64_t now_ns = container.context().runtime.wall_time_ns();
+  for (const std::string& folder : folders_in(store, layout::groups)) {
+    if (Duration(now_ns - activity_in(store, {folder}).latest_ns) > abandoned_after)
+      remove_tree(store, folder);
+  }
+}
+
 Pruned preview_prune(Container& container, const VersionFilter& filter) {
   Pruned pruned{container.versions()};
   filter(pruned.versions, container.state());
@@ -154,7 +164,8 @@ Pruned prune(Container& container, const VersionFilter& filter, bool dry_run) {
   }
   for (const Rendezvous& launch : dead.launches) remove_launch(container.store(), launch);
   pruned.freed_bytes = collect(container, Grace::none);
-  free_orphans(container);
+  run_together(container.store(),
+               {[&] { free_orphans(container); }, [&] { remove_dead_groups(container); }});
   trim_log(container);
   keep_ballast(container.store(), container.context());
   return pruned;

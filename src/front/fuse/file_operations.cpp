@@ -192,10 +192,10 @@ void release(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, fuse_file_
 void ioctl(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, unsigned command,
            void* /*argument*/, fuse_file_info* info, unsigned flags, const void* input,
            std::size_t input_bytes, std::size_t /*max_output_bytes*/) {
-  if ((flags & FUSE_IOCTL_DIR) != 0) throw PosixError{ENOTTY};
-  const std::string output =
-      mount.interception.ioctl(fuse_req_ctx(request)->uid, handle_of(info), command,
-                               {static_cast<const char*>(input), input_bytes});
+  // Other users could not open the daemon's descriptors that the replies refer to.
+  if ((flags & FUSE_IOCTL_DIR) != 0 || !is_from_owner(request)) throw PosixError{ENOTTY};
+  const std::string output = mount.interception.ioctl(
+      handle_of(info), command, {static_cast<const char*>(input), input_bytes});
   fuse_reply_ioctl(request, 0, output.data(), output.size());
 }
 

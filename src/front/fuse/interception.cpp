@@ -92,19 +92,13 @@ std::uint64_t offset_in(std::string_view input) {
 
 }  // namespace
 
-Interception::Interception(Mount& mount, const Settings& settings)
+Interception::Interception(Mount& mount)
     : mount_(mount),
       shared_file_(::memfd_create("railyard-leases", MFD_CLOEXEC)),
       shared_(make_shared_block(shared_file_)) {
   handshake_.shared_block = remote(shared_file_.get());
-  std::string variables;
-  for (const char* name : store_variables) {
-    if (const auto value = lookup(settings.environment(), name)) {
-      variables.append(name).append("=").append(*value).push_back('\0');
-    }
-  }
-  copy_text(variables, handshake_.variables);
-  if (variables.size() < handshake_.variables.size())
+  copy_text(mount.store_variables, handshake_.variables);
+  if (mount.store_variables.size() < handshake_.variables.size())
     copy_text(mount.container, handshake_.container);
 
   std::promise<void> started;
@@ -121,10 +115,7 @@ Interception::Interception(Mount& mount, const Settings& settings)
   is_alive.wait();
 }
 
-std::string Interception::ioctl(uid_t user, Handle& handle, unsigned command,
-                                std::string_view input) {
-  // Other users could not open the daemon's descriptors that the replies refer to.
-  if (user != ::geteuid() && user != 0) throw PosixError{ENOTTY};
+std::string Interception::ioctl(Handle& handle, unsigned command, std::string_view input) {
   if (command == handshake_request) return bytes_of(handshake_);
   if (command == lease_request) return bytes_of(grant(handle, offset_in(input)));
   if (command == map_request) return bytes_of(map(handle, offset_in(input)));

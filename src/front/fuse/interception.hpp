@@ -23,10 +23,10 @@ struct Mount;
 ///     the file's maps.
 class Interception {
  public:
-  Interception(Mount& mount, const Settings& settings);
+  explicit Interception(Mount& mount);
 
-  /// Handles an ioctl of `user` on an open file, and returns its output.
-  std::string ioctl(uid_t user, Handle& handle, unsigned command, std::string_view input);
+  /// Handles an ioctl on an open file, and returns its output.
+  std::string ioctl(Handle& handle, unsigned command, std::string_view input);
   /// Ends the file's leases, and applies what was written under them.
   void recall(std::uint64_t inode);
   void recall_all();

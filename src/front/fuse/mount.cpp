@@ -1,10 +1,13 @@
 #include "mount.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <new>
 #include <thread>
 #include <tuple>
+
+#include "base/text.hpp"
 
 namespace railyard::fuse {
 namespace {
@@ -12,6 +15,15 @@ namespace {
 bool is_routine(int code) {
   return code == ENOENT || code == EEXIST || code == ENOTEMPTY || code == ENOTDIR ||
          code == EISDIR || code == ENODATA || code == ENAMETOOLONG || code == EINTR;
+}
+
+std::string store_variables_of(const Settings& settings) {
+  std::string variables;
+  for (const char* name : intercept::store_variables) {
+    if (const auto value = lookup(settings.environment(), name))
+      variables.append(name).append("=").append(*value).push_back('\0');
+  }
+  return variables;
 }
 
 }  // namespace
@@ -35,7 +47,8 @@ Mount::Mount(std::string location, const FileSystemOptions& chosen, const Settin
       options(chosen),
       log(messages),
       inodes(files.status("/").value()),
-      interception(*this, settings) {}
+      store_variables(store_variables_of(settings)),
+      interception(*this) {}
 
 void Mount::before_access(const InodePtr& inode) {
   if (inode && inode->type() == FileType::file) interception.recall(inode->number());
@@ -108,6 +121,11 @@ Status status_of(const Mount& mount, const Inode& inode, const Inodes::PathLock&
   const auto status = mount.files.status(path_lock.path());
   if (!status || !inode.is(*status)) throw PosixError{ESTALE};
   return *status;
+}
+
+bool is_from_owner(fuse_req_t request) {
+  const uid_t user = fuse_req_ctx(request)->uid;
+  return user == ::geteuid() || user == 0;
 }
 
 void catch_up(const Mount& mount) { std::ignore = mount.files.list("/", nullptr, 1); }

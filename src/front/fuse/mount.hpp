@@ -70,6 +70,8 @@ struct Mount {
   /// Each thread that waits for a lock has a copy.
   std::shared_ptr<void> lock_waiters = std::make_shared<char>();
   std::uint64_t fences_noticed = 0;
+  /// The variables that locate the store: each is NAME=VALUE and a NUL.
+  std::string store_variables;
   Interception interception;
   UnmountChannel unmount_channel;
 };
@@ -94,6 +96,9 @@ struct Operation<serve> {
 
 template <auto serve>
 inline constexpr auto operation = &Operation<serve>::run;
+
+/// Whether the caller is the user who has mounted, or root.
+bool is_from_owner(fuse_req_t request);
 
 inline Handle& handle_of(const fuse_file_info* info) {
   return *reinterpret_cast<Handle*>(info->fh);

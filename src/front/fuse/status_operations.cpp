@@ -144,6 +144,11 @@ void getxattr(Mount& mount, fuse_req_t request, fuse_ino_t number, const char* n
   if (mount.options.commits == CommitPolicy::write_back &&
       std::string_view(name) == write_back_attribute)
     return reply_value(request, mount.container, room);
+  if (std::string_view(name) == place_attribute && mount.options.version.empty() &&
+      is_from_owner(request)) {
+    const std::string path = mount.inodes.lock_path(number).path_lock.path();
+    return reply_value(request, mount.container + '\0' + path + '\0' + mount.store_variables, room);
+  }
   if (!is_stored_xattr(name)) throw PosixError{ENODATA};
   const auto attributes = attributes_of(mount, number);
   const auto found = attributes.find(name);

@@ -7,9 +7,9 @@
 #include <optional>
 #include <span>
 
-// The interface between calls.cpp and the library that it is built into: librailyard_il.so or the
-// MPI-IO library. Both functions are called for every descriptor of the process, also from signal
-// handlers, and must return quickly for descriptors that they do not handle.
+// What calls.cpp and streams.cpp ask of the descriptors. Both functions are called for every
+// descriptor of the process, also from signal handlers, and must return quickly for descriptors
+// that they do not handle.
 namespace railyard::intercept {
 
 enum class Direction : std::uint8_t { read, write };

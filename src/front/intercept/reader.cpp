@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "front/intercept/protocol.hpp"
+#include "front/intercept/store_variables.hpp"
 #include "fs/internal.hpp"
 
 namespace railyard::intercept {
@@ -24,12 +24,7 @@ namespace {
 Connection* connect(const char* container, const char* variables) try {
   Environment environment = Settings().environment();
   const auto is_set = [&](const char* name) { return !environment[name].empty(); };
-  if (std::ranges::none_of(store_variables, is_set)) {
-    for (std::string_view each = variables; !each.empty(); each = each.data() + each.size() + 1) {
-      const std::size_t equals = each.find('=');
-      environment[std::string(each.substr(0, equals))] = each.substr(equals + 1);
-    }
-  }
+  if (std::ranges::none_of(store_variables, is_set)) use_store_variables(environment, variables);
   return new Connection{internal::MapReader(container, Settings(std::move(environment)))};
 } catch (const std::exception&) {
   return nullptr;

@@ -1,8 +1,7 @@
-add_library(railyard_mpiio SHARED access_log.cpp data_calls.cpp errors.cpp file_calls.cpp
-  proxy_fd.cpp shared_file.cpp sync_points.cpp ../intercept/calls.cpp ../mpi/communicator.cpp
+add_library(railyard_mpiio SHARED data_calls.cpp errors.cpp file_calls.cpp handles.cpp
+  message_calls.cpp mounted_file.cpp shared_file.cpp type_map.cpp view.cpp ../mpi/communicator.cpp
   ../places/place.cpp)
 target_include_directories(railyard_mpiio PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(railyard_mpiio PRIVATE -U_FORTIFY_SOURCE)
 target_link_libraries(railyard_mpiio PRIVATE railyard fmt::fmt MPI::MPI_CXX ${CMAKE_DL_LIBS})
 target_link_options(railyard_mpiio PRIVATE LINKER:-z,nodelete)
 # A Fortran program names none of its symbols, so the linker would drop it.

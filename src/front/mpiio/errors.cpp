@@ -77,10 +77,4 @@ int raise(MPI_File handle, int error_class) {
   return error_class;
 }
 
-int run(MPI_File handle, const std::function<int()>& step) {
-  int result = MPI_SUCCESS;
-  const int failure = attempt([&] { result = step(); });
-  return raise(handle, failure != MPI_SUCCESS ? failure : result);
-}
-
 }  // namespace railyard::mpiio

@@ -39,8 +39,4 @@ int attempt(const std::function<void()>& work);
 /// Passes an error to the error handler of `handle`, which may be MPI_FILE_NULL, and returns it.
 int raise(MPI_File handle, int error_class);
 
-/// Runs `step`, and calls raise() with the error class that it returns. An exception from `step` is
-/// printed, and raised as its error class.
-int run(MPI_File handle, const std::function<int()>& step);
-
 }  // namespace railyard::mpiio

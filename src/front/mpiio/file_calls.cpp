@@ -1,82 +1,15 @@
-// The calls that open, commit, resize and delete a file, and those that order its accesses.
-
-#include <algorithm>
-#include <cstdlib>
-#include <map>
-#include <mutex>
-#include <vector>
+// The MPI-IO calls that move no data.
 
 #include "front/mpiio/errors.hpp"
 #include "front/mpiio/handles.hpp"
-#include "front/mpiio/proxy_fd.hpp"
 
 namespace railyard::mpiio {
 namespace {
 
-struct Handles {
-  std::mutex mutex;
-  std::map<MPI_File, std::shared_ptr<SharedFile>> files;
-};
-
-/// Never destroyed, since a program may close its files while it exits.
-Handles& handles() {
-  static auto* const instance = new Handles;
-  return *instance;
-}
-
-// Data sieving reads and writes back other ranks' bytes. OMPIO has no hint to disable it, only
-// these variables, which it reads when it opens its first file.
-[[gnu::constructor]] void turn_off_ompio_sieving() {
-#ifdef OPEN_MPI
-  ::setenv("OMPI_MCA_fbtl_posix_write_datasieving", "0", 1);
-  ::setenv("OMPI_MCA_fbtl_posix_read_datasieving", "0", 1);
-#endif
-}
-
-// Warns a program that exits without MPI_Finalize: it loses writes that a plain file would keep.
-[[gnu::destructor]] void warn_of_unclosed_files() {
-  // A forked child may have inherited the lock held.
-  const std::unique_lock lock(handles().mutex, std::try_to_lock);
-  if (!lock) return;
-  for (const auto& [handle, file] : handles().files) {
-    if (!file->is_writing_leader()) continue;
-    log_stderr(file->location() +
-               ": it was never closed, so it stays as of its last sync; call MPI_File_close");
-  }
-}
-
-/// A copy of the caller's hints, with ROMIO's data sieving and deferred open turned off.
-class SafeHints {
- public:
-  explicit SafeHints(MPI_Info given) {
-    if (given == MPI_INFO_NULL || MPI_Info_dup(given, &info_) != MPI_SUCCESS) {
-      MPI_Info_create(&info_);
-    }
-    MPI_Info_set(info_, "romio_ds_write", "disable");
-    MPI_Info_set(info_, "romio_ds_read", "disable");
-    MPI_Info_set(info_, "romio_no_indep_rw", "false");
-  }
-  SafeHints(const SafeHints&) = delete;
-  ~SafeHints() { MPI_Info_free(&info_); }
-
-  [[nodiscard]] MPI_Info get() const { return info_; }
-
- private:
-  MPI_Info info_ = MPI_INFO_NULL;
-};
-
-/// The open files, in the same order on all ranks.
-std::vector<std::pair<MPI_File, std::shared_ptr<SharedFile>>> open_files() {
-  const std::lock_guard lock(handles().mutex);
-  std::vector<std::pair<MPI_File, std::shared_ptr<SharedFile>>> files(handles().files.begin(),
-                                                                      handles().files.end());
-  std::ranges::sort(files, {}, [](const auto& each) { return each.second->token(); });
-  return files;
-}
-
 int close_open_files(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
   int first_error = MPI_SUCCESS;
-  for (auto& [handle, file] : open_files()) {
+  const auto files = open_files();
+  for (auto [handle, file] : *files) {
     const int error = PMPI_File_close(&handle);
     if (first_error == MPI_SUCCESS) first_error = error;
   }
@@ -91,14 +24,22 @@ int close_files_at_finalize() {
   return error != MPI_SUCCESS ? error : MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
 }
 
-}  // namespace
-
-std::shared_ptr<SharedFile> file_of(MPI_File handle) {
-  const std::lock_guard lock(handles().mutex);
-  const auto found = handles().files.find(handle);
-  return found == handles().files.end() ? nullptr : found->second;
+bool is_below_mount_on_all(MPI_Comm ranks, const char* name) {
+  int joins_two_groups = 1;
+  if (ranks != MPI_COMM_NULL) MpiGroup::check(MPI_Comm_test_inter(ranks, &joins_two_groups));
+  return joins_two_groups == 0 &&
+         mpi::holds_for_all(ranks, name != nullptr && is_below_mount(name));
 }
 
+/// Stores the result of a call where the program wants it.
+template <class T>
+int give(T* output, const auto& value) {
+  if (output == nullptr) return MPI_ERR_ARG;
+  *output = value;
+  return MPI_SUCCESS;
+}
+
+}  // namespace
 }  // namespace railyard::mpiio
 
 using namespace railyard::mpiio;
@@ -117,33 +58,33 @@ OWN_CALL(Init_thread, (int* count, char*** words, int required, int* provided)) 
 }
 
 FILE_CALL(open, (MPI_Comm ranks, const char* name, int mode, MPI_Info info, MPI_File* handle)) {
-  const auto location = location_in(name);
-  if (!location || handle == nullptr) return REAL(open)(ranks, name, mode, info, handle);
+  if (handle == nullptr) return REAL(open)(ranks, name, mode, info, handle);
   *handle = MPI_FILE_NULL;
+  const auto location = location_in(name);
   std::shared_ptr<SharedFile> file;
   if (const int error = run(MPI_FILE_NULL, [&] {
-        file = std::make_shared<SharedFile>(ranks, std::string(*location), mode);
-        return file->open();
+        if (!location && !is_below_mount_on_all(ranks, name)) return MPI_SUCCESS;
+        file = std::make_shared<SharedFile>(ranks, std::string(location.value_or(name)), mode);
+        const int failure = location ? file->open() : file->open_in_mount();
+        const auto others = open_files();
+        for (const Handle& other : *others) {
+          if (!file->is_connected() || file->try_to_join(other.file)) break;
+        }
+        return failure;
       })) {
     return error;
   }
-  const ProxyFd proxy(*file);
-  const int error = REAL(open)(ranks, proxy.name().c_str(), mode, SafeHints(info).get(), handle);
-  if (error != MPI_SUCCESS) return error;
-  const std::lock_guard lock(handles().mutex);
-  handles().files[*handle] = file;
-  return MPI_SUCCESS;
+  if (file && file->is_connected()) return add_handle(std::move(file), info, handle);
+  if (file) mode &= ~MPI_MODE_EXCL;
+  file.reset();
+  return REAL(open)(ranks, name, mode, info, handle);
 }
 
 FILE_CALL(close, (MPI_File * handle)) {
   const auto file = handle == nullptr ? nullptr : file_of(*handle);
   if (!file) return REAL(close)(handle);
   const int committing = run(*handle, [&] { return file->close(); });
-  {
-    const std::lock_guard lock(handles().mutex);
-    handles().files.erase(*handle);
-  }
-  const int closing = REAL(close)(handle);
+  const int closing = close_handle(handle);
   return committing != MPI_SUCCESS ? committing : closing;
 }
 
@@ -161,52 +102,40 @@ FILE_CALL(delete, (const char* name, MPI_Info info)) {
   return raise(MPI_FILE_NULL, failure.error_class);
 }
 
-FILE_CALL(set_size, (MPI_File handle, MPI_Offset bytes)) {
-  const auto file = file_of(handle);
-  if (!file) return REAL(set_size)(handle, bytes);
-  return run(handle, [&] { return file->resize(bytes, false); });
-}
-
-FILE_CALL(preallocate, (MPI_File handle, MPI_Offset bytes)) {
-  const auto file = file_of(handle);
-  if (!file) return REAL(preallocate)(handle, bytes);
-  return run(handle, [&] { return file->resize(bytes, true); });
-}
-
-FILE_CALL(set_info, (MPI_File handle, MPI_Info info)) {
-  return REAL(set_info)(handle, file_of(handle) ? SafeHints(info).get() : info);
-}
-
-FILE_CALL(set_view, (MPI_File handle, MPI_Offset start, MPI_Datatype element, MPI_Datatype layout,
+FILE_CALL(set_view, (MPI_File handle, MPI_Offset start, MPI_Datatype etype, MPI_Datatype filetype,
                      const char* representation, MPI_Info info)) {
-  return REAL(set_view)(handle, start, element, layout, representation,
-                        file_of(handle) ? SafeHints(info).get() : info);
-}
-
-FILE_CALL(set_atomicity, (MPI_File handle, int atomic)) {
   const auto file = file_of(handle);
-  if (!file || atomic == 0 || file->is_alone()) return REAL(set_atomicity)(handle, atomic);
-  return run(handle, [&]() -> int {
-    throw MpiError(MPI_ERR_UNSUPPORTED_OPERATION, file->location(),
-                   "atomic mode is not supported among several ranks",
-                   "call MPI_Barrier or MPI_File_sync between a write and another rank's access");
-  });
+  if (!file) return REAL(set_view)(handle, start, etype, filetype, representation, info);
+  {
+    // MPI checks the representation, and keeps it and the hints.
+    const Inside inside;
+    if (const int error = REAL(set_view)(handle, 0, MPI_BYTE, MPI_BYTE, representation, info))
+      return error;
+  }
+  return run(handle, [&] { return file->set_view(start, etype, filetype, representation); });
 }
 
-OWN_CALL(Barrier, (MPI_Comm ranks)) {
-  if (const int error = NEXT(PMPI_Barrier)(ranks)) return error;
-  // A file's failure does not fail the barrier. The file's next sync returns it.
-  for (const auto& each : open_files()) attempt([&] { each.second->pass_barrier(ranks); });
-  return MPI_SUCCESS;
-}
-
-OWN_CALL(Scatterv, (const void* parts, const int* counts, const int* starts, MPI_Datatype part_type,
-                    void* own, int own_count, MPI_Datatype own_type, int root, MPI_Comm ranks)) {
-  const int error =
-      NEXT(PMPI_Scatterv)(parts, counts, starts, part_type, own, own_count, own_type, root, ranks);
-  if (error != MPI_SUCCESS) return error;
-  for (const auto& each : open_files()) attempt([&] { each.second->note_scattering(ranks); });
-  return MPI_SUCCESS;
-}
+// clang-format off
+ON_FILE(get_view,
+        (MPI_Offset* start, MPI_Datatype* etype, MPI_Datatype* filetype, char* representation),
+        (start, etype, filetype, representation),
+        file->view().describe(start, etype, filetype, representation); return MPI_SUCCESS)
+ON_FILE(set_size, (MPI_Offset bytes), (bytes), return file->resize(bytes, false))
+ON_FILE(preallocate, (MPI_Offset bytes), (bytes), return file->resize(bytes, true))
+ON_FILE(get_size, (MPI_Offset* bytes), (bytes), return give(bytes, file->size()))
+ON_FILE(get_amode, (int* mode), (mode), return give(mode, file->access_mode()))
+ON_FILE(get_group, (MPI_Group* group), (group), return MPI_Comm_group(file->communicator(), group))
+ON_FILE(set_atomicity, (int atomic), (atomic), return file->set_atomic(atomic != 0))
+ON_FILE(get_atomicity, (int* atomic), (atomic), return give(atomic, file->is_atomic()))
+ON_FILE(seek, (MPI_Offset offset, int whence), (offset, whence),
+        file->seek(offset, whence); return MPI_SUCCESS)
+ON_FILE(seek_shared, (MPI_Offset offset, int whence), (offset, whence),
+        return file->seek_shared(offset, whence))
+ON_FILE(get_position, (MPI_Offset* offset), (offset), return give(offset, file->position()))
+ON_FILE(get_position_shared, (MPI_Offset* offset), (offset),
+        return give(offset, file->shared_position()))
+ON_FILE(get_byte_offset, (MPI_Offset offset, MPI_Offset* bytes), (offset, bytes),
+        return give(bytes, file->view().byte_offset_of(offset)))
+// clang-format on
 
 // NOLINTEND(readability-identifier-naming)

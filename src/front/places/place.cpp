@@ -74,7 +74,7 @@ Place find_place(std::string_view location) {
 }
 
 FileSystem connect_to(const Place& place, bool read_only, bool create) {
-  const Settings settings;
+  const Settings settings(place.environment);
   return FileSystem(place.container,
                     {.read_only = read_only, .create = create, .commits = CommitPolicy::on_request},
                     settings,

@@ -16,6 +16,7 @@ struct Place {
   std::string container;
   std::string path;
   bool has_container = false;  ///< find_place() has found that the container exists.
+  Environment environment = Settings().environment();
 };
 
 /// Splits a file's location at the nearest container above the file or, if there is none, at the
