@@ -17,11 +17,13 @@ from harness.places import Folder, Place
 from harness.scr import flip_a_bit
 from harness.trees import MIB, make_tree
 from lab.job import OPEN_MPI
+from tools.surface import symbols
 
 RANKS = 3
 ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(__file__).parent / "mpiio"
 BINDINGS = ("-UMODERN", "-DMODERN")
+IN_TWO_MOUNTS = ("sh", "-c", 'cd node$((OMPI_COMM_WORLD_RANK % 2)) && exec "$@"', "-")
 HOWS = ("own", "at", "all", "at_all", "later", "later_all", "split")
 
 
@@ -113,8 +115,7 @@ def test_ranks_in_two_mounts_share_a_file_without_the_library(each_mpi: Mpi, mou
     script = " ".join(f"open {how} rwc write {how} {grain} {grain * 50} 1 sync sync rotate "
                       f"read {how} {grain} {grain * 50} 1 close"
                       for how, grain in (("own", 4), ("at_all", 4097)))
-    done = each_mpi.launch("sh", "-c", 'cd node$((OMPI_COMM_WORLD_RANK % 2)) && exec "$@"', "-",
-                           each_mpi.build / "bin/mpiio_driver", *script.split())
+    done = each_mpi.launch(*IN_TWO_MOUNTS, each_mpi.build / "bin/mpiio_driver", *script.split())
     assert done.returncode == 0, done
     assert [line.split()[1] for line in done.stdout.splitlines()] == ["ok"] * 14, done
     assert {name: len(data) for name, data in each_mpi.restored("box").items()} == {
@@ -136,27 +137,60 @@ def test_after_a_barrier_ranks_see_and_overwrite_each_others_bytes(each_mpi: Mpi
     each_mpi.succeeds(TAKING_OVER)
 
 
-def run_ordering(mpi: Mpi, thread_level: str) -> str:
-    done = mpi.launch(*mpi.preloading, sys.executable, "-m", "mpi4py.run", PROGRAMS / "ordering.py",
-                      thread_level)
+def python_program(name: str) -> tuple[str | Path, ...]:
+    return sys.executable, "-m", "mpi4py.run", PROGRAMS / name
+
+
+@pytest.mark.parametrize("thread_level", ["single", "multiple"])
+def test_accesses_take_effect_in_the_order_of_any_mpi_call(mpi: Mpi, thread_level: str,
+                                                           tmp_path: Path) -> None:
+    done = mpi.launch(*mpi.preloading, *python_program("ordering.py"), thread_level)
+    assert done.returncode == 0 and not done.stderr, done.stderr
+    found, old = mpi.restored("box"), b"." * 10_000
+    shared = found.pop("shared")
+    assert sorted(shared[:36]) == sorted(b"012" * 12) and shared[36:] == b"011222abc"
+    ways = ("barrier", "broadcast", "ibarrier", "message", "third", "polling", "pair")
+    assert found == {
+        **dict.fromkeys(ways, b"." + b"0" * 10_000 + b"12"), "collective": b"xxx2" + old[4:],
+        "pair-0": b"xx" + old[2:], "pair-1": b"x" + old[1:], "unordered": b"2" * 10_000,
+        "atomic": (b"=" + old[:99]) * 100, "twice": b"012.!",
+        **({"threads": b"444" + old[3:]} if thread_level == "multiple" else {})}
+    assert not list((tmp_path / "box/.railyard/work/groups").iterdir())
+
+
+def test_views_and_memory_of_every_kind_of_datatype(mpi: Mpi) -> None:
+    alone = replace(mpi, launcher=("mpirun", "-n", "1"))
+    done = alone.launch(*mpi.preloading, *python_program("datatypes.py"))
     assert done.returncode == 0, done.stderr
-    return done.stderr
 
 
-def test_overlaps_are_put_in_order_or_refused(mpi: Mpi) -> None:
-    said = run_ordering(mpi, "single")
-    assert re.search("rewritten: .* different bytes, at offset 77,.* put an MPI_Barrier", said)
-    assert re.search("stale: rank 0 read old bytes .* at offset 5000,.* put an MPI_Barrier", said)
-    old = b"." * 10_000
-    assert mpi.restored("box") == {
-        "barriers": b"." + b"0" * 10_000 + b"12", "collective": b"xxx2" + old[4:],
-        "pair-0": b"xx" + old[2:], "pair-1": b"x" + old[1:], "harmless": b"=" * 10_000,
-        "widened": b"b" * 100 + old[100:], "rewritten": old, "stale": old}
+@pytest.mark.parametrize("flags", [(), ("--write-back",)])
+def test_a_plain_path_gets_the_rollback_and_keeps_its_posix_calls(
+        mpi: Mpi, mount: Mounter, store: Place, flags: tuple[str, ...], tmp_path: Path) -> None:
+    for node in "01":
+        mount(store / "box", *flags, at=tmp_path / f"node{node}")
+    for ending, content in (((), b"xxxd012"), (("die",), b"head012")):
+        done = mpi.launch(*IN_TWO_MOUNTS, *mpi.preloading, *python_program("plain_path.py"), *ending)
+        assert (done.returncode == 0) == (not ending) and "left to the mount" not in done.stderr, done
+        assert mpi.restored(store / "box") == {"out.dat": content}
+        for node in "01":
+            (tmp_path / f"node{node}/out.dat").unlink(missing_ok=True)
 
 
-def test_one_thread_passes_barriers_while_another_uses_the_file(mpi: Mpi) -> None:
-    assert not run_ordering(mpi, "multiple")
-    assert mpi.restored("box")["threads"] == b"444" + b"." * 9997
+def test_a_rank_that_cannot_go_past_its_mount_leaves_the_file_to_it(mpi: Mpi, mount: Mounter,
+                                                                    tmp_path: Path) -> None:
+    mount("box", at=tmp_path / "node")
+    outcomes, messages = mpi.run("open node/f rwce write at 8 80 1 read at 8 80 1 close",
+                                 "env", "RAILYARD_MEMORY=nonsense")
+    assert outcomes == ["ok"] * 4 and len(messages) == 1 and "left to the mount" in messages[0]
+    assert len(mpi.restored("box")["f"]) == 80 * RANKS
+
+
+def test_the_library_changes_nothing_for_other_files(mpi: Mpi) -> None:
+    assert all(re.match("P?MPI_", name) for name in symbols(mpi.build / "lib/librailyard_mpiio.so"))
+    plain, preloaded = (subprocess.check_output([*words, "env"], env={}, text=True).splitlines()
+                        for words in ((), mpi.preloading))
+    assert preloaded == [*plain, mpi.preloading[1]]
 
 
 def test_parallel_hdf5_needs_no_flush(mpi: Mpi, tmp_path: Path) -> None:
@@ -211,15 +245,13 @@ def test_the_nearest_container_takes_the_file(mpi: Mpi, small: Path, tmp_path: P
 
 def test_refusals_are_errors_with_one_message(mpi: Mpi, tmp_path: Path) -> None:
     outcomes, messages = mpi.run(
-        "open railyard:nowhere/f r open railyard:box/f wc atomic close open railyard:box/f wce "
+        "open railyard:nowhere/f r open railyard:box/f wc resize -1 close open railyard:box/f wce "
         "open railyard:box/g rw open railyard:box/f rc open railyard:box/ r open railyard: r "
         "open railyard:s3://lab wc delete railyard:box/g")
-    assert outcomes == ["no-such-file", "ok", "unsupported", "ok", "exists", "no-such-file",
+    assert outcomes == ["no-such-file", "ok", "failed", "ok", "exists", "no-such-file",
                         "bad-mode", "bad-file", "bad-file", "bad-file", "no-such-file"]
-    assert len(messages) == 5 + RANKS, messages
+    assert len(messages) == 6, messages
     assert not (tmp_path / "nowhere").exists()
-    assert mpi.run("open railyard:box/f w shared close open plain wc shared atomic close")[0] == [
-        "ok", "unsupported", "ok", "ok", "ok", "ok", "ok"]
 
 
 def test_damage_is_an_error(each_mpi: Mpi, tmp_path: Path) -> None:
@@ -265,7 +297,7 @@ def test_c_and_fortran_under_mpich(railyard: Railyard, tmp_path: Path) -> None:
     core, build = Path(railyard.executable).parents[1] / "lib", tmp_path / "mpich"
     # A build serves one MPI. As one source, this front end takes a fraction of the time.
     sources = [*ROOT.glob("src/front/mpiio/*.cpp"), *ROOT.glob("src/front/places/*.cpp"),
-               *ROOT.glob("src/front/mpi/*.cpp"), ROOT / "src/front/intercept/calls.cpp"]
+               *ROOT.glob("src/front/mpi/*.cpp")]
     make_tree(build, {"lib/all.cpp": "".join(f'#include "{each}"\n' for each in sources).encode(),
                       "bin/driver.c": (ROOT / "lab/mpiio_driver.c").read_bytes()})
     subprocess.check_call(["mpicc.mpich", "driver.c", "-o", "mpiio_driver"], cwd=build / "bin")
@@ -279,6 +311,7 @@ def test_c_and_fortran_under_mpich(railyard: Railyard, tmp_path: Path) -> None:
         "mpirun.mpich", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", "2"))
     compare_every_call(mpich, tmp_path)
     mpich.succeeds(TAKING_OVER)
+    assert mpich.succeeds("open railyard:box/shared rwc atomic shared shared size close") == [4]
     for binding in BINDINGS:
         compare_fortran(mpich, tmp_path, "mpif90.mpich", binding, "-Wl,--no-as-needed",
                         f"{build}/lib/librailyard_mpiio.so")

@@ -1,8 +1,8 @@
 """ordering.py THREAD_LEVEL: ranks that touch the same bytes between two syncs. Run by mpirun."""
 
+import os
 import sys
 import threading
-import time
 
 import mpi4py
 
@@ -14,8 +14,12 @@ RANK, RANKS = WORLD.rank, WORLD.size
 SIZE = 10_000
 
 
+def open_file(name, ranks=WORLD, mode=MPI.MODE_RDWR | MPI.MODE_CREATE):
+    return MPI.File.Open(ranks, f"railyard:box/{name}", mode)
+
+
 def fresh(name, ranks=WORLD):
-    file = MPI.File.Open(ranks, f"railyard:box/{name}", MPI.MODE_RDWR | MPI.MODE_CREATE)
+    file = open_file(name, ranks)
     file.Write_at_all(0, b"." * SIZE * (ranks.rank == 0))
     file.Sync()
     return file
@@ -31,31 +35,52 @@ def mark(rank, size=SIZE):
     return str(rank).encode() * size
 
 
-def in_turn(step):
-    """Highest rank first, ordered by messages, which the library does not see."""
-    for rank in reversed(range(RANKS)):
-        if rank == RANK:
-            step()
-        WORLD.allreduce(0)
+def by_message(sender, receiver):
+    if RANK == sender:
+        WORLD.send(None, receiver)
+    if RANK == receiver:
+        WORLD.recv(source=sender)
 
 
-def fails(call):
-    try:
-        call()
-    except MPI.Exception as error:
-        return error.Get_error_class() == MPI.ERR_IO
-    return False
+def by_way_of_a_third(sender, receiver):
+    third = RANKS - sender - receiver
+    by_message(sender, third)
+    by_message(third, receiver)
 
 
-def barriers():
-    file = fresh("barriers")
-    for rank in reversed(range(RANKS)):
-        if rank == RANK:
-            file.Write_at(1, mark(rank, SIZE + rank))
-        WORLD.Barrier()
-        assert read(file, 1) == mark(rank) and file.Get_size() == SIZE + RANKS
-        WORLD.Barrier()
-    file.Close()
+def by_polling(sender, receiver):
+    if RANK == sender:
+        WORLD.Isend(b"", receiver).Wait()
+    if RANK == receiver:
+        request = WORLD.Irecv(bytearray(), sender)
+        while not request.Test():
+            os.sched_yield()
+
+
+def by_pair(sender, receiver):
+    if RANK in (sender, receiver):
+        PAIRS[RANKS - sender - receiver].Barrier()
+
+
+PAIRS = [WORLD.Split(RANK == left_out) for left_out in range(RANKS)]
+WAYS = {"barrier": lambda sender, receiver: WORLD.Barrier(),
+        "broadcast": lambda sender, receiver: WORLD.bcast(0, sender),
+        "ibarrier": lambda sender, receiver: WORLD.Ibarrier().Wait(),
+        "message": by_message, "third": by_way_of_a_third, "polling": by_polling, "pair": by_pair}
+
+
+def every_way_of_ordering():
+    """The highest rank goes first, so that no order by rank gives the same result."""
+    for name, hand_over in WAYS.items():
+        file = fresh(name)
+        for rank in reversed(range(RANKS)):
+            if rank == RANK:
+                if rank < RANKS - 1:
+                    assert read(file, 1) == mark(rank + 1) and file.Get_size() == SIZE + RANKS
+                file.Write_at(1, mark(rank, SIZE + rank))
+            if rank > 0:
+                hand_over(rank, rank - 1)
+        file.Close()
 
 
 def collective_calls():
@@ -82,37 +107,67 @@ def barriers_of_other_communicators():
     file.Close()
 
 
-def harmless_overlaps():
-    began = time.monotonic()
-    file = fresh("harmless")
-    assert read(file) == b"." * SIZE
-    # However slow the machine, this is longer than the ranks' clocks can be in doubt.
-    time.sleep(2 * WORLD.allreduce(time.monotonic() - began, MPI.MAX))
-    file.Write_at(0, b"=" * SIZE)
-    assert read(file) == b"=" * SIZE
-    file.Close()
-
-
-def read_between_a_write_and_a_wider_one():
-    file = fresh("widened")
-    file.Write_at_all(0, b"a" * 10 * (RANK == 1))
-    assert read(file, 50, 10) == b"." * 10
-    file.Write_at_all(0, b"")
-    file.Write_at_all(0, b"b" * 100 * (RANK == 1))
-    file.Close()
-
-
 def unordered_writes():
-    file = fresh("rewritten")
-    in_turn(lambda: file.Write_at(77, mark(RANK)))
-    assert fails(file.Sync) and fails(file.Close)
-
-
-def stale_read():
-    file = fresh("stale")
-    in_turn(lambda: file.Write_at(5000, b"x") if RANK == RANKS - 1 else read(file))
+    file = fresh("unordered")
+    file.Write_at(0, mark(RANK))
     WORLD.Barrier()
-    assert fails(lambda: read(file)) and fails(file.Close)
+    assert read(file) == mark(RANKS - 1)
+    file.Close()
+
+
+def shared_pointer():
+    file = open_file("shared")
+    for _ in range(3):
+        file.Write_shared(mark(RANK, 4))
+    file.Write_ordered(mark(RANK, RANK + 1))
+    assert file.Get_position_shared() == 12 * RANKS + 6
+    file.Seek_shared(-6, MPI.SEEK_END)
+    own = bytearray(RANK + 1)
+    file.Read_ordered_begin(own)
+    file.Read_ordered_end(own)
+    assert own == mark(RANK, RANK + 1)
+    file.Seek_shared(0)
+    pieces = [bytearray(4) for _ in range(3)]
+    MPI.Request.Waitall([file.Iread_shared(piece) for piece in pieces])
+    assert sorted(WORLD.allreduce(pieces)) == [mark(rank // 3, 4) for rank in range(3 * RANKS)]
+    file.Close()
+
+    file = open_file("shared", mode=MPI.MODE_WRONLY | MPI.MODE_APPEND | MPI.MODE_SEQUENTIAL)
+    file.Set_view(MPI.DISPLACEMENT_CURRENT)
+    file.Write_ordered(b"abc"[RANK:RANK + 1])
+    file.Close()
+
+
+def atomic_mode():
+    file = fresh("atomic")
+    file.Set_atomicity(True)
+    file.Set_view(0, MPI.BYTE, MPI.BYTE.Create_vector(100, 1, 100).Commit())
+    for _ in range(5):
+        file.Write_at(0, mark(RANK, 100))
+        assert len(set(read(file, 0, 100))) == 1
+    # No call of MPI's tells of this write.
+    WORLD.Barrier()
+    if RANK == 1:
+        file.Write_at(0, b"=" * 100)
+    while read(file, 0, 100) != b"=" * 100:
+        os.sched_yield()
+    file.Close()
+
+
+def a_second_handle():
+    """As PnetCDF writes fill values through one handle, and then data through another."""
+    file = open_file("twice")
+    file.Write_at_all(0, b"....." * (RANK == RANKS - 1))
+    WORLD.Barrier()
+    own, longer_lived = open_file("twice", MPI.COMM_SELF), open_file("twice", MPI.COMM_SELF)
+    assert read(own, 4, 1) == b"."
+    own.Write_at(RANK, mark(RANK, 1))
+    own.Close()
+    file.Close()
+    assert read(longer_lived, 0, RANKS) == b"012"
+    WORLD.Barrier()
+    longer_lived.Write_at(4, b"!")
+    longer_lived.Close()
 
 
 def barriers_beside_another_threads_calls():
@@ -129,10 +184,8 @@ def barriers_beside_another_threads_calls():
         WORLD.Barrier()
 
 
-barriers()
+for case in (every_way_of_ordering, collective_calls, barriers_of_other_communicators,
+             unordered_writes, shared_pointer, atomic_mode, a_second_handle):
+    case()
 if sys.argv[1] == "multiple":
     barriers_beside_another_threads_calls()
-else:
-    for case in (collective_calls, barriers_of_other_communicators, harmless_overlaps,
-                 read_between_a_write_and_a_wider_one, unordered_writes, stale_read):
-        case()

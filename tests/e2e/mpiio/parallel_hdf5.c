@@ -1,5 +1,6 @@
 // parallel_hdf5 NAME GROUPS: with no flush, has HDF5's ranks read and rewrite each other's
-// metadata, fill values and compressed chunks. Then opens the file again, and changes it in place.
+// metadata, fill values and compressed chunks. Then opens the file again, changes it in place, and
+// shrinks a dataset.
 
 #include <hdf5.h>
 #include <stdio.h>
@@ -86,6 +87,14 @@ int main(int count, char** words) {
     pass(data, H5P_DEFAULT, 0, 2 * next, 400);
     sure(H5Dclose(data));
   }
+  sure(H5Fclose(file));
+
+  // Through the middle of a chunk, which every rank then reads and rewrites.
+  file = sure(H5Fopen(words[1], H5F_ACC_RDWR, access));
+  const hid_t data = sure(H5Dopen2(file, "chunked", H5P_DEFAULT));
+  sure(H5Dset_extent(data, (hsize_t[]){2 * ranks - 1, row}));
+  pass(data, H5P_DEFAULT, 0, 2 * next, 400);
+  sure(H5Dclose(data));
   sure(H5Fclose(file));
   return MPI_Finalize();
 }

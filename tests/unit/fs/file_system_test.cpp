@@ -11,6 +11,7 @@
 
 #include "base/units.hpp"
 #include "container/gc/prune.hpp"
+#include "fs/errno_from.hpp"
 #include "fs/internal.hpp"
 #include "railyard/containers.hpp"
 #include "store/engine.hpp"
@@ -22,15 +23,6 @@ namespace {
 
 namespace disk = std::filesystem;
 using testing::ElementsAre;
-
-int errno_from(const std::function<void()>& action) {
-  try {
-    action();
-    return 0;
-  } catch (const Error& error) {
-    return errno_of(error);
-  }
-}
 
 std::string read_all(const File& file) {
   std::string bytes(file.status().bytes + 1, 'x');

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "container/format/layout.hpp"
+#include "fs/errno_from.hpp"
 #include "fs/fs_session.hpp"
 #include "support/memory_store.hpp"
 #include "support/worker.hpp"
@@ -17,15 +18,6 @@ using internal::Locking;
 using testing::IsEmpty;
 
 constexpr std::string_view heartbeats = ".railyard/work/locks/";
-
-int code_of(const std::function<void()>& action) {
-  try {
-    action();
-    return 0;
-  } catch (const Error& error) {
-    return errno_of(error);
-  }
-}
 
 /// A connection that can be cut off from the store, as a stopped process is.
 struct LockingNode {
@@ -197,11 +189,11 @@ TEST_F(LocksThreads, ATakeoverFencesAllThatTheOldHolderHadPending) {
     taker.unlock(file);
     old.resume();
 
-    EXPECT_EQ(code_of([&] { old.session->commit_all(); }), ESTALE);
+    EXPECT_EQ(errno_from([&] { old.session->commit_all(); }), ESTALE);
     for (const InodePtr& each : {locked, beside}) {
-      EXPECT_EQ(code_of([&] { old.session->sync(each); }), ESTALE);
-      EXPECT_EQ(code_of([&] { old.session->write(each, 0, "more"); }), ESTALE);
-      EXPECT_EQ(code_of([&] { old.read(each); }), ESTALE);
+      EXPECT_EQ(errno_from([&] { old.session->sync(each); }), ESTALE);
+      EXPECT_EQ(errno_from([&] { old.session->write(each, 0, "more"); }), ESTALE);
+      EXPECT_EQ(errno_from([&] { old.read(each); }), ESTALE);
       old.session->release(each);
     }
     const InodePtr reopened = old.open(name);
@@ -247,7 +239,7 @@ TEST_F(LocksThreads, ALockIsNotPassedOnBeforeItsFileIsCommitted) {
   const InodePtr file = writer.open("file");
   ASSERT_TRUE(writer.lock(file));
   writer.session->write(file, 0, "bytes");
-  EXPECT_EQ(code_of([&] { writer.unlock(file); }), ENOSPC);
+  EXPECT_EQ(errno_from([&] { writer.unlock(file); }), ENOSPC);
 
   const InodePtr other = reader.open("file");
   EXPECT_FALSE(reader.lock(other));
@@ -286,7 +278,7 @@ TEST_F(LocksThreads, AFileThatTwoNodesHaveJustMadeHasOneLock) {
   EXPECT_FALSE(second.lock(other));
 
   LockingNode third(store, {.commits = CommitPolicy::on_request});
-  EXPECT_EQ(code_of([&] { third.lock(third.open("new")); }), ENOLCK);
+  EXPECT_EQ(errno_from([&] { third.lock(third.open("new")); }), ENOLCK);
 }
 
 TEST_F(LocksThreads, AWaitCanBeInterrupted) {
@@ -294,7 +286,7 @@ TEST_F(LocksThreads, AWaitCanBeInterrupted) {
   LockingNode waiter(store);
   ASSERT_TRUE(holder.lock(holder.open("file")));
   int polls = 0;
-  EXPECT_EQ(code_of([&] {
+  EXPECT_EQ(errno_from([&] {
               waiter.session->lock(waiter.open("file"), {}, Locking::wait,
                                    [&] { return ++polls > 5; });
             }),
