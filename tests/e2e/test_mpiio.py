@@ -170,8 +170,10 @@ def test_a_plain_path_gets_the_rollback_and_keeps_its_posix_calls(
     for node in "01":
         mount(store / "box", *flags, at=tmp_path / f"node{node}")
     for ending, content in (((), b"xxxd012"), (("die",), b"head012")):
-        done = mpi.launch(*IN_TWO_MOUNTS, *mpi.preloading, *python_program("plain_path.py"), *ending)
-        assert (done.returncode == 0) == (not ending) and "left to the mount" not in done.stderr, done
+        done = mpi.launch(*IN_TWO_MOUNTS, *mpi.preloading, *python_program("plain_path.py"),
+                          *ending)
+        assert (done.returncode == 0) == (not ending), done.stderr
+        assert "left to the mount" not in done.stderr
         assert mpi.restored(store / "box") == {"out.dat": content}
         for node in "01":
             (tmp_path / f"node{node}/out.dat").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Random views and memory layouts, checked against MPI's own packing. Run by mpirun, on one rank."""
+"""Random views and memory layouts, checked against MPI's own packing. Run on one rank."""
 
 import random
 
