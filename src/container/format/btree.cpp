@@ -38,6 +38,30 @@ std::shared_ptr<const Shard> load_below(TreeReader& tree, const Shard& parent, c
   return child;
 }
 
+/// Calls `visit` with each row of a branch, and the changes that belong below it.
+void for_each_child(const Shard& branch, TreeChanges::const_iterator first,
+                    TreeChanges::const_iterator last, const auto& visit) {
+  for (auto child = branch.rows.begin(); child != branch.rows.end(); ++child) {
+    const auto next = std::next(child);
+    const auto end = std::find_if(first, last, [&](const auto& change) {
+      return next != branch.rows.end() && change.first >= next->key;
+    });
+    visit(*child, std::exchange(first, end), end);
+  }
+}
+
+/// How many leaves these changes touch. Loads none of them.
+std::uint64_t count_leaves(TreeReader& tree, const Shard& shard, TreeChanges::const_iterator first,
+                           TreeChanges::const_iterator last) {
+  if (shard.level == 0) return 1;
+  std::uint64_t leaves = 0;
+  for_each_child(shard, first, last, [&](const Row& child, auto from, auto to) {
+    if (from == to) return;
+    leaves += shard.level == 1 ? 1 : count_leaves(tree, *load_below(tree, shard, child), from, to);
+  });
+  return leaves;
+}
+
 }  // namespace
 
 std::uint64_t size_of(const std::vector<Row>& rows) {
@@ -232,7 +256,8 @@ std::vector<Row> TreeWriter::write_level(std::uint32_t level, std::vector<Row> r
     const ShardRef reference = refer_to_shard(stem_ + runtime_.random_id(), frame);
     references.push_back({shard.rows.front().key, encode(reference)});
     unwritten_.emplace_back(reference.key, std::move(frame));
-    shard.rows.clear();
+    if (cache_ != nullptr) cache_->add(reference, std::make_shared<const Shard>(std::move(shard)));
+    shard = {level};
     bytes = 0;
   }
   return references;
@@ -243,14 +268,19 @@ ShardRef TreeWriter::write_root(std::uint32_t level, std::vector<Row> references
   return references.empty() ? ShardRef{} : decode<ShardRef>(references.front().value, stem_);
 }
 
-TreeRef TreeWriter::update(TreeReader& tree, TreeChanges changes, std::uint64_t pending_bytes) {
+TreeRef TreeWriter::update(TreeReader& tree, TreeChanges changes, bool may_stay_pending) {
   const TreeRef& old = tree.tree();
   changes.insert(old.pending.begin(), old.pending.end());
   if (old.root.key.empty())
     std::erase_if(changes, [](const auto& change) { return !change.second; });
-  if (changes.empty() || (pending_bytes > 0 && size_of(changes) <= pending_bytes))
+  const std::uint64_t bytes = size_of(changes);
+  if (changes.empty() || (may_stay_pending && bytes <= pending_bytes_per_leaf))
     return {old.root, std::move(changes)};
   const auto root = tree.load(old.root, std::nullopt);
+  if (may_stay_pending && bytes <= max_pending_bytes &&
+      bytes <= pending_bytes_per_leaf * count_leaves(tree, *root, changes.begin(), changes.end()))
+    return {old.root, std::move(changes)};
+  cache_ = tree.cache();
   return {write_root(root->level, rewrite(tree, *root, changes.begin(), changes.end()))};
 }
 
@@ -271,19 +301,11 @@ std::vector<Row> TreeWriter::rewrite(TreeReader& tree, const Shard& shard,
     return write_level(0, std::move(rows));
   }
 
-  for (auto child = shard.rows.begin(); child != shard.rows.end(); ++child) {
-    const auto next = std::next(child);
-    const auto end = std::find_if(first, last, [&](const auto& change) {
-      return next != shard.rows.end() && change.first >= next->key;
-    });
-    if (first == end) {
-      rows.push_back(*child);
-      continue;
-    }
-    const auto below = load_below(tree, shard, *child);
-    std::ranges::move(rewrite(tree, *below, std::exchange(first, end), end),
+  for_each_child(shard, first, last, [&](const Row& child, auto from, auto to) {
+    if (from == to) return rows.push_back(child);
+    std::ranges::move(rewrite(tree, *load_below(tree, shard, child), from, to),
                       std::back_inserter(rows));
-  }
+  });
   return write_level(shard.level, std::move(rows));
 }
 

@@ -58,8 +58,10 @@ struct Shard {
 /// A leaf is cut at about this size, before compression.
 inline constexpr std::uint64_t leaf_bytes = 128 * kib;
 
-/// Pending changes go into shards once they pass this size. Every record repeats them until then.
-inline constexpr std::uint64_t max_pending_bytes = 8 * kib;
+/// Every record repeats the pending changes, and moving them into shards rewrites each leaf that
+/// they touch. So they may grow by this much for each such leaf, up to `max_pending_bytes`.
+inline constexpr std::uint64_t pending_bytes_per_leaf = 8 * kib;
+inline constexpr std::uint64_t max_pending_bytes = 64 * kib;
 
 std::uint64_t size_of(const std::vector<Row>& rows);
 
@@ -98,6 +100,7 @@ class TreeReader {
   void walk(const Walk& walk);
 
   [[nodiscard]] const TreeRef& tree() const { return tree_; }
+  [[nodiscard]] ShardCache* cache() const { return cache_; }
   [[nodiscard]] std::string location() const { return location_of(store_, tree_); }
   /// Reads and checks a shard. `level` is the expected one, or nothing for the root.
   std::shared_ptr<const Shard> load(const ShardRef& shard, std::optional<std::uint32_t> level);
@@ -146,10 +149,10 @@ class TreeWriter {
   std::vector<Row> write_level(std::uint32_t level, std::vector<Row> rows);
   /// Writes all the levels above the shards of `level` that these rows refer to. Returns the root.
   ShardRef write_root(std::uint32_t level, std::vector<Row> references);
-  /// Applies `changes` to a tree. They stay pending if all pending changes then fit in
-  /// `pending_bytes`. Otherwise all go into shards, of which only those that change are written.
-  TreeRef update(TreeReader& tree, TreeChanges changes,
-                 std::uint64_t pending_bytes = max_pending_bytes);
+  /// Applies `changes` to a tree. They stay pending if they may, and all pending changes are then
+  /// few. Otherwise all go into shards, of which only those that change are written. The new shards
+  /// are also put in the reader's cache.
+  TreeRef update(TreeReader& tree, TreeChanges changes, bool may_stay_pending = true);
 
   /// How many shards update() has replaced.
   [[nodiscard]] std::uint64_t replaced_shards() const { return replaced_shards_; }
@@ -162,6 +165,7 @@ class TreeWriter {
   Store& store_;
   std::string stem_;
   Runtime& runtime_;
+  ShardCache* cache_ = nullptr;
   std::uint64_t replaced_shards_ = 0;
   std::vector<std::pair<std::string, std::string>> unwritten_;
 };

@@ -231,7 +231,7 @@ std::optional<Scope> append_mark(Container& container, Grace grace) {
       // A tree that is all in shards takes no room in the records to come.
       TreeReader tree(container.store(), next.newest->tree, &container.shards());
       TreeWriter shards = edit_shard_writer(container, next);
-      const TreeRef in_shards = shards.update(tree, {}, 0);
+      const TreeRef in_shards = shards.update(tree, {}, false);
       shards.flush();
       ledger.last.tree = in_shards.root;
       if (is_edited_head(*next.newest)) next.newest->tree = in_shards;
