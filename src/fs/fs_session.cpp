@@ -443,9 +443,10 @@ void FsSession::report_conflicts() {
   const std::lock_guard lock(mutex_);
   if (unreported_.empty()) return;
   const int code = std::exchange(unreported_, {}).begin()->second;
-  refuse(code, "commit",
-         code == EEXIST ? "a file that another node has made too"
-                        : "a file that has been removed or replaced");
+  throw FileError(code == EEXIST ? ErrorKind::conflict : ErrorKind::not_found,
+                  code == EEXIST ? "cannot commit a file that another node has made too"
+                                 : "cannot commit a file that has been removed or replaced",
+                  code);
 }
 
 void FsSession::commit_all() {

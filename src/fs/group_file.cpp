@@ -30,6 +30,9 @@ using internal::Range;
 using Lock = std::unique_lock<std::mutex>;
 
 constexpr std::string_view entry_name = "an entry of a shared file's log";
+// Announcements are filed in pages by the clock, so that a reader lists only the recent ones. Each
+// is in the page of the entry that follows it, or in the one before.
+constexpr std::uint64_t entries_per_page = 16;
 
 void widen(std::optional<Announcement>& so_far, const Announcement& more) {
   if (!so_far) so_far = more;
@@ -87,10 +90,10 @@ class SharedCounter {
   std::uint64_t value_ = 0;
 };
 
-class SharedFile final : public internal::GroupFile {
+class RankOfGroupFile final : public internal::GroupFile {
  public:
-  SharedFile(FsSession& session, InodePtr inode, std::shared_ptr<Group> group,
-             internal::GroupFileOptions options)
+  RankOfGroupFile(FsSession& session, InodePtr inode, std::shared_ptr<Group> group,
+                  internal::GroupFileOptions options)
       : session_(session),
         inode_(std::move(inode)),
         collectives_(std::move(group)),
@@ -103,6 +106,8 @@ class SharedFile final : public internal::GroupFile {
   void write(Range extent, const std::function<void(const Put&)>& pieces) override {
     Lock ordering(order_mutex_);
     require_usable();
+    // In an atomic file a batch holds one write, as a reader must not see a later one with it.
+    if (is_atomic_) view_.await_idle();
     poison_on_failure([&] {
       const GroupView::Access access = view_.begin_access();
       const std::uint64_t batch = view_.open_batch();
@@ -158,9 +163,13 @@ class SharedFile final : public internal::GroupFile {
     const std::shared_ptr<void> at_the_end(nullptr, [&](void*) { has_unreleased_ = false; });
     poison_on_failure([&] {
       publish(*own);
-      folder_.put_announcement(period_, *own);
-      // After a lost race, the next entry is later than the announcement, whoever appends it.
-      if (!clock_.try_append("")) clock_.try_append("");
+      for (bool is_found = false; !is_found;) {
+        const std::uint64_t page = clock_.known() / entries_per_page;
+        folder_.put_announcement(period_, page, *own);
+        // After a lost race, the next entry is later than the announcement, whoever appends it.
+        if (!clock_.try_append("")) clock_.try_append("");
+        is_found = clock_.known() / entries_per_page <= page + 1;
+      }
     });
   }
 
@@ -172,10 +181,13 @@ class SharedFile final : public internal::GroupFile {
   void set_pointer(std::uint64_t value) override { pointer_.set(value); }
 
   void begin_round() override {
-    // A rank may be rounds ahead of another, which would go against the order of the clock.
+    if (!has_other_writers_) return;
+    // In an atomic file the clock alone orders the writes of a period.
     if (is_atomic_) return announce();
-    const Lock ordering(order_mutex_);
+    const Lock ordering = options_.has_threads ? lock_on_all() : Lock(order_mutex_);
     ++round_;
+    // Or another thread could write in this round, and then tell a rank that is still in the last.
+    if (options_.has_threads) collectives_.allreduce_or(0);
   }
 
   void announce() override {
@@ -202,6 +214,7 @@ class SharedFile final : public internal::GroupFile {
     settle([&] {
       session_.share(collectives_);
       collectives_.run_all([&] {
+        session_.outside_changes(inode_, Instant::min());
         if (collectives_.is_leader() && (!only_grow || bytes > session_.status(inode_).bytes))
           session_.truncate(inode_, bytes);
       });
@@ -288,16 +301,23 @@ class SharedFile final : public internal::GroupFile {
   void catch_up() {
     require_usable();
     if (!has_other_writers_) return;
+    // The others' writes are shown through the file's entry in the tree, wherever that has moved.
+    session_.outside_changes(inode_, Instant::min());
+    if (inode_->is_missing) refuse(ESTALE, "read the removed file", inode_->path);
     read_clock();
     if (noted_through_ == clock_.known()) return;
+    const std::size_t concurrency = session_.store().traits().concurrency;
     if (is_atomic_) {
-      parallel_for(
-          clock_.known() - noted_through_, session_.store().traits().concurrency,
-          [&](std::size_t index) {
-            view_.note(decode<Announcement>(clock_.read(noted_through_ + 1 + index), entry_name));
-          });
+      parallel_for(clock_.known() - noted_through_, concurrency, [&](std::size_t index) {
+        view_.note(decode<Announcement>(clock_.read(noted_through_ + 1 + index), entry_name));
+      });
     } else {
-      for (const Announcement& each : folder_.list_announcements(period_)) view_.note(each);
+      const std::uint64_t first = std::max<std::uint64_t>(noted_through_ / entries_per_page, 1) - 1;
+      parallel_for(
+          clock_.known() / entries_per_page + 1 - first, concurrency, [&](std::size_t index) {
+            for (const Announcement& each : folder_.list_announcements(period_, first + index))
+              view_.note(each);
+          });
     }
     noted_through_ = clock_.known();
   }
@@ -384,8 +404,8 @@ class SharedFile final : public internal::GroupFile {
 std::unique_ptr<internal::GroupFile> open_in_group(FsSession& session, InodePtr inode,
                                                    std::shared_ptr<Group> group,
                                                    internal::GroupFileOptions options) {
-  return std::make_unique<SharedFile>(session, std::move(inode), std::move(group),
-                                      std::move(options));
+  return std::make_unique<RankOfGroupFile>(session, std::move(inode), std::move(group),
+                                           std::move(options));
 }
 
 }  // namespace railyard::fs

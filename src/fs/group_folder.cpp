@@ -13,7 +13,8 @@ namespace {
 
 // Tells a prune that the job lives.
 constexpr Duration heartbeat_interval = std::chrono::hours(1);
-// A rank that cannot reach the store cannot say so. One that can has a staging file to upload.
+// A reader gives up on a writer that has lost the store. A sound one may have all its staged writes
+// to upload first.
 constexpr Duration max_batch_wait = std::chrono::minutes(15);
 constexpr Duration max_poll_interval = 500ms;
 constexpr int max_backoff_doublings = 10;
@@ -135,16 +136,18 @@ WriteBatch GroupFolder::await_batch(std::uint32_t rank, std::uint64_t number) {
   }
 }
 
-// All is in the key, so that one listing tells of a thousand ranks.
-void GroupFolder::put_announcement(std::uint64_t period, const Announcement& announcement) {
+// The key holds the whole announcement, so that one listing reads a thousand of them.
+void GroupFolder::put_announcement(std::uint64_t period, std::uint64_t page,
+                                   const Announcement& announcement) {
   keep_alive();
   const auto& [rank, first, last, extent] = announcement;
-  store_.put_unsynced(fmt::format("{}announced-{}/{}{}-{}-{}-{}-{}", path_, period,
+  store_.put_unsynced(fmt::format("{}announced-{}-{}/{}{}-{}-{}-{}-{}", path_, period, page,
                                   subfolder_for(rank), rank, first, last, extent.from, extent.to),
                       "");
 }
 
-std::vector<Announcement> GroupFolder::list_announcements(std::uint64_t period) {
+std::vector<Announcement> GroupFolder::list_announcements(std::uint64_t period,
+                                                          std::uint64_t page) {
   std::vector<Announcement> all;
   const auto visit = [&](const ObjectInfo& info) {
     std::vector<std::uint64_t> numbers;
@@ -159,7 +162,8 @@ std::vector<Announcement> GroupFolder::list_announcements(std::uint64_t period) 
     }
     return true;
   };
-  store_.list_unsorted(fmt::format("{}announced-{}/", path_, period), Listing::tree, visit);
+  store_.list_unsorted(fmt::format("{}announced-{}-{}/", path_, period, page), Listing::tree,
+                       visit);
   return all;
 }
 

@@ -64,9 +64,9 @@ class GroupFolder {
   /// Waits until the rank has put that batch. Throws if it has failed to upload it.
   WriteBatch await_batch(std::uint32_t rank, std::uint64_t number);
 
-  /// Announcements are kept apart by `period`, so that old ones are not listed again.
-  void put_announcement(std::uint64_t period, const Announcement& announcement);
-  std::vector<Announcement> list_announcements(std::uint64_t period);
+  /// Each `page` of a `period` is listed by itself.
+  void put_announcement(std::uint64_t period, std::uint64_t page, const Announcement& announcement);
+  std::vector<Announcement> list_announcements(std::uint64_t period, std::uint64_t page);
 
   /// Whether this rank has written anything here.
   [[nodiscard]] bool is_used();

@@ -23,7 +23,7 @@ WriteBatch GroupView::close_batch(std::unique_lock<std::shared_mutex>& alone, bo
   WriteBatch batch{std::exchange(open_ranges_, {}).ranges()};
   ++open_batch_;
   if (failure_) std::rethrow_exception(failure_);
-  // At once, so that a batch which settle() fails to upload is made good by the next.
+  // Before the upload: if that fails in settle(), the next call takes these writes with no ranges.
   for (const StampedRange& range : batch.ranges) own_ranges_.add(range);
   lock.unlock();
 
@@ -61,7 +61,7 @@ void GroupView::publish_next() {
 
 void GroupView::publish(std::uint64_t batch) {
   const Lock lock(mutex_);
-  // All before the open batch have been begun.
+  // A batch that is no longer open is already on its way.
   if (batch < open_batch_ || batch <= requested_batch_) return;
   published_ = publisher_.post([this] { publish_next(); });
   requested_batch_ = batch;

@@ -114,9 +114,10 @@ class GroupFile {
 
   // The calls below are collective.
 
-  /// Sends no message.
+  /// Sets the shared pointer. It does not wait for the other ranks.
   virtual void set_pointer(std::uint64_t value) = 0;
-  /// Sends no message, unless the file is atomic.
+  /// Begins the next round. Writes of a later round win, with no message between the writers. It
+  /// waits for the other ranks only in an atomic file, or with threads.
   virtual void begin_round() = 0;
   /// Like release() and then acquire() on all ranks, with no wait for the store.
   virtual void announce() = 0;
@@ -135,6 +136,7 @@ class GroupFile {
 struct GroupFileOptions {
   std::string id;  ///< Random, and the same on all ranks.
   bool is_read = true;
+  bool has_threads = false;  ///< A rank may write on one thread during another's collective call.
 };
 /// Each rank gives the only open file of a connection with CommitPolicy::on_request. The file must
 /// outlive the result.

@@ -149,7 +149,8 @@ def test_accesses_take_effect_in_the_order_of_any_mpi_call(mpi: Mpi, thread_leve
     found, old = mpi.restored("box"), b"." * 10_000
     shared = found.pop("shared")
     assert sorted(shared[:36]) == sorted(b"012" * 12) and shared[36:] == b"011222abc"
-    ways = ("barrier", "broadcast", "ibarrier", "message", "third", "polling", "pair")
+    ways = ("barrier", "broadcast", "ibarrier", "topology", "other", "message", "third", "polling",
+            "pair")
     assert found == {
         **dict.fromkeys(ways, b"." + b"0" * 10_000 + b"12"), "collective": b"xxx2" + old[4:],
         "pair-0": b"xx" + old[2:], "pair-1": b"x" + old[1:], "unordered": b"2" * 10_000,
@@ -228,6 +229,18 @@ def test_finalize_commits_a_file_that_was_never_closed(each_mpi: Mpi) -> None:
     each_mpi.succeeds("open railyard:box/f wc write at 8 80 1 sync write at 8 160 2")
     assert len(each_mpi.restored("box")["f"]) == 160 * RANKS
     each_mpi.succeeds("open railyard:box/f r")
+
+
+def test_a_rank_that_ends_early_commits_nothing(mpi: Mpi) -> None:
+    mpi.succeeds("open railyard:box/f wc write at 8 80 1 close")
+    before = mpi.restored("box")
+    done = mpi.launch(*mpi.preloading, sys.executable, "-c", """if True:
+        from mpi4py import MPI
+        file = MPI.File.Open(MPI.COMM_WORLD, "railyard:box/f", MPI.MODE_WRONLY)
+        file.Set_size(0)
+        assert MPI.COMM_WORLD.rank != 1
+        file.Close()""")
+    assert "have ended without closing it" in done.stderr and mpi.restored("box") == before
 
 
 def test_no_container_is_made_among_other_files(mpi: Mpi, small: Path) -> None:

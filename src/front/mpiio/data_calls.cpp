@@ -82,6 +82,8 @@ using namespace railyard::mpiio;
 
 #define MEMORY (Memory{const_cast<void*>(data), count, type})
 
+#define ORDERED(verb) (file->access_ordered(Direction::verb, MEMORY))
+
 #define WITH_POINTERS(verb, c, parameters, arguments)                                             \
   FAMILY(verb, verb, c, parameters, arguments, file->access(Direction::verb, MEMORY))             \
   FAMILY(verb, verb##_at, c, (MPI_Offset offset, LIST parameters), (offset, LIST arguments),      \
@@ -89,10 +91,10 @@ using namespace railyard::mpiio;
   BLOCKING(verb##_shared##c, parameters, arguments, file->access_shared(Direction::verb, MEMORY)) \
   IMMEDIATE(i##verb##_shared##c, parameters, arguments,                                           \
             file->access_shared(Direction::verb, MEMORY))                                         \
-  BLOCKING(verb##_ordered##c, parameters, arguments,                                              \
-           file->access_ordered(Direction::verb, MEMORY))                                         \
-  BEGIN(verb##_ordered_begin##c, parameters, arguments,                                           \
-        file->access_ordered(Direction::verb, MEMORY))
+  ON_FILE_IN_ORDER(verb##_ordered##c, (LIST parameters, MPI_Status * status),                     \
+                   (LIST arguments, status), return set_status(status, ORDERED(verb)))            \
+  ON_FILE_IN_ORDER(verb##_ordered_begin##c, parameters, arguments,                                \
+                   return begin_split(*file, [&] { return ORDERED(verb); }))
 
 #define TRANSFERS(verb, c, Data, Count) \
   WITH_POINTERS(verb, c, (Data data, Count count, MPI_Datatype type), (data, count, type))

@@ -6,11 +6,20 @@
 namespace railyard::mpiio {
 namespace {
 
+int close_file(MPI_File* handle, bool is_finalizing) {
+  const auto file = handle == nullptr ? nullptr : file_of(*handle);
+  const auto ordering = Ordering::by(file, true);
+  if (!file) return REAL(close)(handle);
+  const int committing = run(*handle, [&] { return file->close(is_finalizing); });
+  const int closing = close_handle(handle);
+  return committing != MPI_SUCCESS ? committing : closing;
+}
+
 int close_open_files(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/) {
   int first_error = MPI_SUCCESS;
   const auto files = open_files();
   for (auto [handle, file] : *files) {
-    const int error = PMPI_File_close(&handle);
+    const int error = close_file(&handle, true);
     if (first_error == MPI_SUCCESS) first_error = error;
   }
   return first_error;
@@ -60,6 +69,7 @@ OWN_CALL(Init_thread, (int* count, char*** words, int required, int* provided)) 
 FILE_CALL(open, (MPI_Comm ranks, const char* name, int mode, MPI_Info info, MPI_File* handle)) {
   if (handle == nullptr) return REAL(open)(ranks, name, mode, info, handle);
   *handle = MPI_FILE_NULL;
+  const Ordering ordering(ranks);
   const auto location = location_in(name);
   std::shared_ptr<SharedFile> file;
   if (const int error = run(MPI_FILE_NULL, [&] {
@@ -80,16 +90,11 @@ FILE_CALL(open, (MPI_Comm ranks, const char* name, int mode, MPI_Info info, MPI_
   return REAL(open)(ranks, name, mode, info, handle);
 }
 
-FILE_CALL(close, (MPI_File * handle)) {
-  const auto file = handle == nullptr ? nullptr : file_of(*handle);
-  if (!file) return REAL(close)(handle);
-  const int committing = run(*handle, [&] { return file->close(); });
-  const int closing = close_handle(handle);
-  return committing != MPI_SUCCESS ? committing : closing;
-}
+FILE_CALL(close, (MPI_File * handle)) { return close_file(handle, false); }
 
 FILE_CALL(sync, (MPI_File handle)) {
   const auto file = file_of(handle);
+  const auto ordering = Ordering::by(file, true);
   return file ? run(handle, [&] { return file->sync(); }) : REAL(sync)(handle);
 }
 
@@ -105,6 +110,7 @@ FILE_CALL(delete, (const char* name, MPI_Info info)) {
 FILE_CALL(set_view, (MPI_File handle, MPI_Offset start, MPI_Datatype etype, MPI_Datatype filetype,
                      const char* representation, MPI_Info info)) {
   const auto file = file_of(handle);
+  const auto ordering = Ordering::by(file);
   if (!file) return REAL(set_view)(handle, start, etype, filetype, representation, info);
   {
     // MPI checks the representation, and keeps it and the hints.
@@ -120,16 +126,16 @@ ON_FILE(get_view,
         (MPI_Offset* start, MPI_Datatype* etype, MPI_Datatype* filetype, char* representation),
         (start, etype, filetype, representation),
         file->view().describe(start, etype, filetype, representation); return MPI_SUCCESS)
-ON_FILE(set_size, (MPI_Offset bytes), (bytes), return file->resize(bytes, false))
-ON_FILE(preallocate, (MPI_Offset bytes), (bytes), return file->resize(bytes, true))
+ON_FILE_IN_ORDER(set_size, (MPI_Offset bytes), (bytes), return file->resize(bytes, false))
+ON_FILE_IN_ORDER(preallocate, (MPI_Offset bytes), (bytes), return file->resize(bytes, true))
 ON_FILE(get_size, (MPI_Offset* bytes), (bytes), return give(bytes, file->size()))
 ON_FILE(get_amode, (int* mode), (mode), return give(mode, file->access_mode()))
 ON_FILE(get_group, (MPI_Group* group), (group), return MPI_Comm_group(file->communicator(), group))
-ON_FILE(set_atomicity, (int atomic), (atomic), return file->set_atomic(atomic != 0))
+ON_FILE_IN_ORDER(set_atomicity, (int atomic), (atomic), return file->set_atomic(atomic != 0))
 ON_FILE(get_atomicity, (int* atomic), (atomic), return give(atomic, file->is_atomic()))
 ON_FILE(seek, (MPI_Offset offset, int whence), (offset, whence),
         file->seek(offset, whence); return MPI_SUCCESS)
-ON_FILE(seek_shared, (MPI_Offset offset, int whence), (offset, whence),
+ON_FILE_IN_ORDER(seek_shared, (MPI_Offset offset, int whence), (offset, whence),
         return file->seek_shared(offset, whence))
 ON_FILE(get_position, (MPI_Offset* offset), (offset), return give(offset, file->position()))
 ON_FILE(get_position_shared, (MPI_Offset* offset), (offset),

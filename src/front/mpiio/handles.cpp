@@ -51,7 +51,7 @@ void change_table(const std::function<void(std::vector<Handle>&)>& change) {
 }
 
 int open_empty_file(MPI_Info hints, MPI_File* handle) {
-  // MPI can make no side file beside this name.
+  // In /proc, MPI cannot make the hidden files that it keeps beside an open file.
   const int empty = ::memfd_create("railyard-mpiio", MFD_CLOEXEC);
   if (empty < 0) return raise(MPI_FILE_NULL, MPI_ERR_IO);
   const std::lock_guard lock(table().opening);
@@ -68,7 +68,23 @@ std::shared_ptr<const std::vector<Handle>> open_files() {
   return table().files;
 }
 
-bool has_shared_writers() { return has_writers; }
+Ordering::Ordering(MPI_Comm collective, const SharedFile* except) {
+  if (!has_writers || Inside::is_active()) return;
+  inside_.emplace();
+  const auto files = open_files();
+  for (const Handle& each : *files) {
+    if (!each.file->has_other_writers() || each.file.get() == except) continue;
+    // A failure is the file's, whose next call returns it, and not the message's.
+    bool acquires = true;
+    attempt([&] { acquires = each.file->release(collective); });
+    if (acquires) to_acquire_ = files;
+  }
+}
+
+Ordering::~Ordering() {
+  if (!to_acquire_) return;
+  for (const Handle& each : *to_acquire_) each.file->acquire();
+}
 
 std::shared_ptr<SharedFile> file_of(MPI_File handle) {
   const auto files = open_files();

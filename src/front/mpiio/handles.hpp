@@ -18,8 +18,6 @@ struct Handle {
 
 /// The files in containers that are open, in the same order on all ranks.
 std::shared_ptr<const std::vector<Handle>> open_files();
-/// Whether open_files() has any that other ranks may write. Takes no lock.
-bool has_shared_writers();
 /// The SharedFile behind an MPI handle. Null for a file that is not in a container.
 std::shared_ptr<SharedFile> file_of(MPI_File handle);
 
@@ -41,6 +39,26 @@ class Inside {
   static inline thread_local int depth = 0;
 };
 
+/// Lasts for one call of the program's that communicates, and orders the accesses to all shared
+/// files before and after it.
+class Ordering {
+ public:
+  /// `collective` is the communicator of a blocking collective call, and else MPI_COMM_NULL. The
+  /// call does the ordering of `except` by itself.
+  explicit Ordering(MPI_Comm collective, const SharedFile* except = nullptr);
+  /// For a collective call on a file, which is null if it is not in a container.
+  static Ordering by(const std::shared_ptr<SharedFile>& file, bool is_left_out = false) {
+    return Ordering(file ? file->communicator() : MPI_COMM_NULL,
+                    is_left_out ? file.get() : nullptr);
+  }
+  Ordering(const Ordering&) = delete;
+  ~Ordering();
+
+ private:
+  std::optional<Inside> inside_;
+  std::shared_ptr<const std::vector<Handle>> to_acquire_;
+};
+
 /// Runs `step`, and passes the error class that it returns to the error handler of `handle`. An
 /// exception from `step` is printed, and passed on as its error class.
 int run(MPI_File handle, const std::function<int()>& step);
@@ -60,11 +78,17 @@ int run(MPI_File handle, const std::function<int()>& step);
 
 #define LIST(...) __VA_ARGS__
 
-/// Defines a call whose first parameter is a file. For one in a container it runs the statements,
-/// which have `file`, and may throw or return an error class.
-#define ON_FILE(name, parameters, arguments, ...)                       \
+#define ON_FILE_AFTER(preamble, name, parameters, arguments, ...)       \
   FILE_CALL(name, (MPI_File handle, LIST parameters)) {                 \
     const auto file = railyard::mpiio::file_of(handle);                 \
+    preamble;                                                           \
     if (!file) return REAL(name)(handle, LIST arguments);               \
     return railyard::mpiio::run(handle, [&]() -> int { __VA_ARGS__; }); \
   }
+
+/// Defines a call whose first parameter is a file. For one in a container it runs the statements,
+/// which have `file`, and may throw or return an error class.
+#define ON_FILE(...) ON_FILE_AFTER(, __VA_ARGS__)
+/// The same for a call in which the ranks meet.
+#define ON_FILE_IN_ORDER(...) \
+  ON_FILE_AFTER(const auto ordering = railyard::mpiio::Ordering::by(file), __VA_ARGS__)

@@ -1,42 +1,17 @@
-// Every MPI call by which one rank can learn how far another has got. Each orders the accesses to
-// shared files before it and after it, as it would on a file system that all ranks see alike.
+// The MPI calls by which one rank can learn how far another has got, but for those on files. Each
+// orders the accesses to shared files before it and after it, as it would on a file system that all
+// ranks see alike.
 
 #include <tuple>
 
-#include "front/mpiio/errors.hpp"
 #include "front/mpiio/handles.hpp"
 
 namespace railyard::mpiio {
 namespace {
 
-/// Lasts for one call. `collective` is its communicator if it blocks and is collective.
-class Ordering {
- public:
-  explicit Ordering(MPI_Comm collective) : files_(open_files()) {
-    for (const auto& [handle, file] : *files_) {
-      if (!file->has_other_writers()) continue;
-      // A failure is the file's, whose next call returns it, and not the message's.
-      bool acquires = true;
-      attempt([&] { acquires = file->release(collective); });
-      acquires_ = acquires_ || acquires;
-    }
-  }
-  Ordering(const Ordering&) = delete;
-  ~Ordering() {
-    if (!acquires_) return;
-    for (const auto& [handle, file] : *files_) file->acquire();
-  }
-
- private:
-  const Inside inside_;
-  const std::shared_ptr<const std::vector<Handle>> files_;
-  bool acquires_ = false;
-};
-
 /// `communicator` is the position of that argument in a blocking collective call, and else -1.
 template <int communicator, class... Arguments>
 int call_in_order(int (*call)(Arguments...), Arguments... arguments) {
-  if (!has_shared_writers() || Inside::is_active()) return call(arguments...);
   MPI_Comm collective = MPI_COMM_NULL;
   if constexpr (communicator >= 0) collective = std::get<communicator>(std::tie(arguments...));
   const Ordering ordering(collective);
@@ -113,7 +88,13 @@ COLLECTIVE(Reduce, 7, Ireduce, 8) COLLECTIVE(Allreduce, 6, Iallreduce, 7)
 COLLECTIVE(Reduce_scatter, 6, Ireduce_scatter, 7)
 COLLECTIVE(Reduce_scatter_block, 6, Ireduce_scatter_block, 7)
 COLLECTIVE(Scan, 6, Iscan, 7) COLLECTIVE(Exscan, 6, Iexscan, 7)
-ORDERING(Comm_dup, 2, 0) ORDERING(Comm_split, 4, 0) ORDERING(Comm_create, 3, 0)
+ORDERING(Comm_dup, 2, 0) ORDERING(Comm_dup_with_info, 3, 0) CALL(Comm_idup, 3)
+ORDERING(Comm_split, 4, 0) ORDERING(Comm_split_type, 5, 0)
+ORDERING(Comm_create, 3, 0) CALL(Comm_create_group, 4)
+ORDERING(Cart_create, 6, 0) ORDERING(Cart_sub, 3, 0) ORDERING(Graph_create, 6, 0)
+ORDERING(Dist_graph_create, 9, 0) ORDERING(Dist_graph_create_adjacent, 10, 0)
+CALL(Intercomm_create, 6) CALL(Intercomm_merge, 3) CALL(Comm_spawn, 8) CALL(Comm_spawn_multiple, 9)
+CALL(Comm_accept, 5) CALL(Comm_connect, 5) CALL(Comm_disconnect, 1)
 
 // These are collective too, but must not wait for more than a rank's neighbours.
 TRANSFER(Neighbor_allgather, 7) TRANSFER(Ineighbor_allgather, 8)
@@ -126,6 +107,8 @@ TRANSFER(Put, 8) TRANSFER(Rput, 9) TRANSFER(Get, 8) TRANSFER(Rget, 9)
 TRANSFER(Accumulate, 9) TRANSFER(Raccumulate, 10)
 TRANSFER(Get_accumulate, 12) TRANSFER(Rget_accumulate, 13)
 CALL(Fetch_and_op, 7) CALL(Compare_and_swap, 7)
+WITH_LARGE(Win_create, 6, 4) WITH_LARGE(Win_allocate, 6, 3) WITH_LARGE(Win_allocate_shared, 6, 3)
+ORDERING(Win_create_dynamic, 3, 1) CALL(Win_free, 1)
 CALL(Win_fence, 2) CALL(Win_sync, 1)
 CALL(Win_start, 3) CALL(Win_complete, 1) CALL(Win_post, 3) CALL(Win_wait, 1) CALL(Win_test, 2)
 CALL(Win_lock, 4) CALL(Win_unlock, 2) CALL(Win_lock_all, 2) CALL(Win_unlock_all, 1)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstring>
 #include <filesystem>
 
 #include "base/fuse_marks.hpp"
@@ -17,6 +18,8 @@
 namespace railyard::mpiio {
 
 bool is_below_mount(const char* path) {
+  // ROMIO takes what stands before a colon for the name of a driver.
+  if (path[std::strcspn(path, ":/")] == ':') return false;
   const auto has_place = [](const char* name) {
     return ::getxattr(name, place_attribute, nullptr, 0) > 0;
   };

@@ -89,7 +89,8 @@ int SharedFile::begin_sharing() {
   has_threads_ = !mpi::holds_for_all(communicator(), threads != MPI_THREAD_MULTIPLE);
   return on_all([&] {
     view_ = std::make_unique<View>(location_, 0, MPI_BYTE, MPI_BYTE, "native");
-    shared_ = internal::open_in_group(*file_, group_, {token_, !has(MPI_MODE_WRONLY)});
+    shared_ =
+        internal::open_in_group(*file_, group_, {token_, !has(MPI_MODE_WRONLY), has_threads_});
     if (has(MPI_MODE_APPEND)) position_ = size();
     shared_->set_pointer(position_);
   });
@@ -132,22 +133,26 @@ int SharedFile::resize(MPI_Offset bytes, bool only_grow) {
   return on_all([&] { (host ? host->shared_ : shared_)->resize(bytes, only_grow); });
 }
 
-int SharedFile::sync() {
-  // What the program has written through the mount is committed first, and so is shown.
-  if (const int error = mounted_ ? on_all([&] { mounted_->sync(); }) : MPI_SUCCESS) return error;
-  return commit(false);
-}
+int SharedFile::sync() { return commit(false); }
 
 int SharedFile::commit(bool is_last) {
+  // What the program has written through the mount is committed first, and so is shown.
+  if (const int error = mounted_ ? on_all([&] { mounted_->sync(); }) : MPI_SUCCESS) return error;
   if (const auto host = open_host())
     return host->has_other_writers() || has(MPI_MODE_RDONLY) ? MPI_SUCCESS : host->commit(false);
   if (const int error = on_all([&] { shared_->commit(is_last); })) return error;
   return mounted_ && !has(MPI_MODE_RDONLY) ? on_all([&] { mounted_->sync(); }) : MPI_SUCCESS;
 }
 
-int SharedFile::close() {
-  const bool commits = !has(MPI_MODE_RDONLY | MPI_MODE_DELETE_ON_CLOSE);
-  const int error = commits ? commit(true) : MPI_SUCCESS;
+int SharedFile::close(bool is_finalizing) {
+  int error = on_all([&] {
+    if (mpi::is_same_on_all(communicator(), is_finalizing ? 1 : 0) || has(MPI_MODE_RDONLY)) return;
+    throw MpiError(MPI_ERR_IO, location_,
+                   "some ranks have ended without closing it, so it stays as of its last sync",
+                   "see why they have ended");
+  });
+  if (error == MPI_SUCCESS && !has(MPI_MODE_RDONLY | MPI_MODE_DELETE_ON_CLOSE))
+    error = commit(true);
   is_closed_ = true;
   shared_->close();
   if (!has(MPI_MODE_DELETE_ON_CLOSE)) return error;
@@ -293,6 +298,7 @@ bool SharedFile::is_covered_by(MPI_Comm collective) {
 }
 
 bool SharedFile::release(MPI_Comm collective) {
+  if (collective == MPI_COMM_SELF) return false;
   if (!is_covered_by(collective)) {
     shared_->release();
     return true;

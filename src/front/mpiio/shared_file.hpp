@@ -39,7 +39,7 @@ class SharedFile {
   bool try_to_join(const std::shared_ptr<SharedFile>& host);
   int resize(MPI_Offset bytes, bool only_grow);
   int sync();
-  int close();
+  int close(bool is_finalizing);
   int set_atomic(bool is_atomic);
   int set_view(MPI_Offset displacement, MPI_Datatype etype, MPI_Datatype filetype,
                const char* representation);

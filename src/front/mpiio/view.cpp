@@ -69,7 +69,7 @@ std::uint64_t View::stored_size_of(MPI_Datatype type) const {
   if (type == MPI_DATATYPE_NULL) refuse(MPI_ERR_TYPE, "a datatype is null", "give a valid one");
   if (!is_external()) return size_of(type);
   MPI_Aint size = 0;
-  MpiGroup::check(MPI_Pack_external_size(representation_.c_str(), 1, type, &size));
+  MpiGroup::check(MPI_Pack_external_size(external, 1, type, &size));
   return size;
 }
 
@@ -201,9 +201,9 @@ std::uint64_t View::write(internal::GroupFile& file, MPI_Offset offset,
   if (is_external()) {
     std::vector<char> converted(bytes);
     MPI_Aint end = 0;
-    MpiGroup::check(MPI_Pack_external(representation_.c_str(), memory.address,
-                                      static_cast<int>(memory.count), memory.type, converted.data(),
-                                      static_cast<MPI_Aint>(bytes), &end));
+    MpiGroup::check(MPI_Pack_external(external, memory.address, static_cast<int>(memory.count),
+                                      memory.type, converted.data(), static_cast<MPI_Aint>(bytes),
+                                      &end));
     gather(file, position, converted.data(), TypeMap(bytes), bytes);
   } else {
     gather(file, position, memory.address, TypeMap(memory.type), bytes);
@@ -220,9 +220,8 @@ std::uint64_t View::read(internal::GroupFile& file, MPI_Offset offset, const Mem
   const std::uint64_t count = scatter(file, position, converted.data(), TypeMap(bytes), bytes) /
                               stored_size_of(memory.type);
   MPI_Aint end = 0;
-  MpiGroup::check(MPI_Unpack_external(representation_.c_str(), converted.data(),
-                                      static_cast<MPI_Aint>(bytes), &end, memory.address,
-                                      static_cast<int>(count), memory.type));
+  MpiGroup::check(MPI_Unpack_external(external, converted.data(), static_cast<MPI_Aint>(bytes),
+                                      &end, memory.address, static_cast<int>(count), memory.type));
   return size_of(memory.type) * count;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mpi.h>
+#include <strings.h>
 
 #include <string>
 
@@ -38,8 +39,12 @@ class View {
   std::uint64_t read(internal::GroupFile& file, MPI_Offset offset, const Memory& memory) const;
 
  private:
+  static constexpr const char* external = "external32";
+
   [[noreturn]] void refuse(int error_class, std::string_view cause, std::string_view advice) const;
-  [[nodiscard]] bool is_external() const { return representation_ == "external32"; }
+  [[nodiscard]] bool is_external() const {
+    return ::strcasecmp(representation_.c_str(), external) == 0;
+  }
   [[nodiscard]] std::uint64_t stored_size_of(MPI_Datatype type) const;
   [[nodiscard]] TypeMap stored_map_of(MPI_Datatype type) const;
   [[nodiscard]] std::uint64_t position_of(MPI_Offset offset) const;

@@ -76,11 +76,11 @@ def check_view(file, seed):
 
 def check_external32(file):
     file.Set_size(0)
-    file.Set_view(0, MPI.INT, MPI.INT.Create_vector(2, 1, 2).Commit(), "external32")
+    file.Set_view(0, MPI.INT, MPI.INT.Create_vector(2, 1, 2).Commit(), "EXTERNAL32")
     file.Write([bytes([1, 0, 0, 0, 2, 0, 0, 0]), MPI.INT])
     found = bytearray(8)
     file.Read_at(0, [found, MPI.INT])
-    assert found == bytes([1, 0, 0, 0, 2, 0, 0, 0]) and file.Get_view()[3] == "external32"
+    assert found == bytes([1, 0, 0, 0, 2, 0, 0, 0]) and file.Get_view()[3] == "EXTERNAL32"
     file.Set_view()
     found = bytearray(12)
     file.Read(found)

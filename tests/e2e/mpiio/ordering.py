@@ -66,6 +66,8 @@ PAIRS = [WORLD.Split(RANK == left_out) for left_out in range(RANKS)]
 WAYS = {"barrier": lambda sender, receiver: WORLD.Barrier(),
         "broadcast": lambda sender, receiver: WORLD.bcast(0, sender),
         "ibarrier": lambda sender, receiver: WORLD.Ibarrier().Wait(),
+        "topology": lambda sender, receiver: WORLD.Create_cart([RANKS]),
+        "other": lambda sender, receiver: open_file("barrier", mode=MPI.MODE_RDONLY).Close(),
         "message": by_message, "third": by_way_of_a_third, "polling": by_polling, "pair": by_pair}
 
 

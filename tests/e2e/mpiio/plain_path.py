@@ -36,5 +36,19 @@ file.Write_at_all(RANK, b"x")
 if sys.argv[1:] == ["die"]:
     file.Set_size(1)
     os.kill(os.getpid(), signal.SIGKILL)
+if RANK == 0:
+    os.rename(PATH, "moved")
+file.Sync()
+file.Write_at(3 + RANK, b"y")
+WORLD.Barrier()
+found = bytearray(7)
+file.Read_at(0, found)
+assert found == b"xxxyyy2"
+WORLD.Barrier()
+if RANK == 0:
+    os.rename("moved", PATH)
+    descriptor = os.open(PATH, os.O_WRONLY)
+    os.write(descriptor, b"older")
+file.Write_at(0, b"xxxd012")
 file.Close()
 assert PATH.read_bytes() == b"xxxd012"

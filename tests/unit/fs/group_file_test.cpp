@@ -209,6 +209,19 @@ TEST_F(GroupFileThreads, AReadFetchesOnlyTheBatchesThatItMayTouch) {
   });
 }
 
+TEST_F(GroupFileThreads, ReadsKeepUpWithALongRunOfMessages) {
+  run([&](RankOfFile& rank) {
+    for (int step = 0; step < 60; ++step) {
+      const std::string mark = std::to_string(100 + step);
+      rank.write(rank.number * 3UL, mark);
+      send_messages(rank);
+      // Rank 2 falls behind by many pages of announcements.
+      EXPECT_TRUE((rank.number == 2 && step % 30 != 29) || rank.read() == mark + mark + mark);
+      meeting.arrive_and_wait();
+    }
+  });
+}
+
 TEST_F(GroupFileThreads, AFailedUploadFailsItsReadersAndTheCommit) {
   run([&](RankOfFile& rank) {
     rank.worker.script.before = [&](const StoreRequest& request) {
