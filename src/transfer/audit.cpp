@@ -5,6 +5,7 @@
 
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "transfer/failure_policy.hpp"
 #include "transfer/match.hpp"
 #include "transfer/validation.hpp"
 #include "transfer/work.hpp"

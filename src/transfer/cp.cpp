@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "transfer/copy.hpp"
 #include "transfer/extra_files.hpp"
+#include "transfer/failure_policy.hpp"
 
 namespace railyard {
 namespace {

@@ -20,6 +20,7 @@
 #include "base/codec.hpp"
 #include "base/error.hpp"
 #include "base/mount_table.hpp"
+#include "transfer/failure_policy.hpp"
 #include "transfer/plain_copy.hpp"
 #include "transfer/tree_listing.hpp"
 

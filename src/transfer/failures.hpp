@@ -45,10 +45,4 @@ struct Failures {
   static void fields(auto& self, auto& codec) { codec(self.listed, self.count); }
 };
 
-/// False for an error that the other files would meet too, so that a copy should not go on.
-inline bool concerns_one_file(const Error& error) {
-  return error.kind() != ErrorKind::cancelled && error.kind() != ErrorKind::unavailable &&
-         error.kind() != ErrorKind::unsupported;
-}
-
 }  // namespace railyard

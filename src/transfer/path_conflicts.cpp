@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "io/parallel.hpp"
 #include "store/file_refusal.hpp"
+#include "transfer/failure_policy.hpp"
 #include "transfer/prefix_checker.hpp"
 
 namespace railyard {

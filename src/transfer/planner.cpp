@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "transfer/failure_policy.hpp"
 #include "transfer/links.hpp"
 #include "transfer/plain_copy.hpp"
 #include "transfer/tree_listing.hpp"

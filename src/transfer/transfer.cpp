@@ -28,10 +28,10 @@
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
 #include "store/file_refusal.hpp"
-#include "store/foreign_endpoint.hpp"
 #include "store/garbled_read.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
+#include "transfer/failure_policy.hpp"
 #include "transfer/match.hpp"
 #include "transfer/scheduler.hpp"
 #include "transfer/uploads.hpp"
@@ -43,8 +43,6 @@ namespace {
 using Node = ReceiptTree::Node;
 
 constexpr Duration max_burst = 100ms;
-constexpr std::uint64_t refusals_per_probe = 64;
-constexpr std::uint64_t max_invalid_objects_before_a_write = 100;
 
 struct Batch {
   std::size_t index = 0;
@@ -220,14 +218,13 @@ class TransferRun {
       batch.parts[place] = {.first = segment, .parts = {""}, .checksums = crcs->values()};
     if (write_mode != Sink::WriteMode::plain) return;
     SegmentPayload payload(segment, job_.sources, job_.sink.wants_checksums(), &written.hash);
-    std::optional<FileFailure> failure;
-    if (job_.failures != nullptr) failure = known_failure_of(segment);
+    std::optional<FileFailure> failure = policy_.known_failure_of(segment);
     try {
       if (!failure) return send_plain(batch, place, payload);
     } catch (const Error& error) {
       failure = payload.has_source_failed() || error.kind() == ErrorKind::source_changed
-                    ? source_failure(segment, error)
-                    : destination_failure(segment, error);
+                    ? policy_.source_failure(segment, error)
+                    : policy_.destination_failure(segment, error);
     }
     // The parts of a file that matches are in no receipt.
     if (std::exchange(written.skipped, true) || segment.parts == 1) {
@@ -235,8 +232,7 @@ class TransferRun {
       return;
     }
     batch.parts[place] = {.first = segment, .parts = {""}, .failure = failure};
-    const std::lock_guard lock(given_up_mutex_);
-    given_up_.emplace(segment.ordinal, *failure);
+    policy_.give_up_file(segment, *failure);
   }
 
   void send_plain(Batch& batch, std::size_t place, SegmentPayload& payload) {
@@ -251,48 +247,8 @@ class TransferRun {
     if (!written.skipped) return write(batch, place, file, upload, payload);
     if (segment.part == 0 && job_.sink.key_of_match(segment) == file.key)
       batch.writer->sync_existing(file);
-    has_stored_a_file_ = true;
+    policy_.note_stored_file();
     context_.counters.skipped_bytes += segment.length;
-  }
-
-  // Call these two while the error is being handled. They rethrow it unless the transfer can go on.
-  [[nodiscard]] FileFailure source_failure(const Segment& segment, const Error& error) const {
-    if (job_.failures == nullptr || !concerns_one_file(error) || is_foreign_endpoint(error) ||
-        segment.sources.empty())
-      throw;
-    const Extent& source = segment.sources.front();
-    return FileFailure::of(job_.sources.at(source.targets.at(0))->url(source.key), error);
-  }
-
-  [[nodiscard]] FileFailure destination_failure(const Segment& segment, const Error& error) {
-    const std::string& path = segment.entry.path;
-    if (job_.failures == nullptr || !is_file_refusal(error) || path.empty() || refuses_all(error))
-      throw;
-    return FileFailure::of(job_.destination->url(path), error);
-  }
-
-  // A forbidden folder and bad credentials give the same error, so a write of bookkeeping tells
-  // them apart. That lacks a user's headers for data, such as a misspelt storage class.
-  bool refuses_all(const Error& error) {
-    if (error.kind() == ErrorKind::conflict) return false;
-    const std::uint64_t earlier = refusals_++;
-    if (error.kind() == ErrorKind::invalid && !job_.destination->traits().file_system &&
-        !has_stored_a_file_ && earlier >= max_invalid_objects_before_a_write)
-      return true;
-    const auto probe = [&] {
-      const std::string key = job_.work_folder + "probe";
-      job_.destination->put_unsynced(key, "");
-      // The refusal may have been to read an earlier run's record of an upload.
-      if (job_.resumed) job_.destination->get(key);
-    };
-    return earlier % refusals_per_probe == 0 && catch_refusal(true, probe).has_value();
-  }
-
-  std::optional<FileFailure> known_failure_of(const Segment& segment) {
-    if (auto obstacle = job_.sink.obstacle_for(segment)) return obstacle;
-    const std::lock_guard lock(given_up_mutex_);
-    const auto found = given_up_.find(segment.ordinal);
-    return found != given_up_.end() ? std::optional(found->second) : std::nullopt;
   }
 
   void write(Batch& batch, std::size_t place, const FileSpec& file,
@@ -308,7 +264,7 @@ class TransferRun {
     } else {
       batch.writer->put(file, payload);
     }
-    has_stored_a_file_ = true;
+    policy_.note_stored_file();
     written.hole = payload.is_hole();
     // A part of an upload that was already finished has not been read, but its hash is needed.
     if (!written.hole && !written.hash.covers(segment.length)) payload.read_through(context_);
@@ -349,7 +305,7 @@ class TransferRun {
           std::ranges::find(batch.written_segments, error.key, &WrittenSegment::key);
       if (refused == batch.written_segments.end()) throw;
       batch.failures[refused - batch.written_segments.begin()] =
-          destination_failure(refused->segment, error);
+          policy_.destination_failure(refused->segment, error);
       refused->skipped = true;
     });
     batch.writer.reset();
@@ -390,11 +346,12 @@ class TransferRun {
   }
 
   void read_source_again(Receipt& root) {
+    std::mutex root_mutex;
     std::set<std::string> listed;
     for (const FileFailure& failure : root.failures.listed) listed.insert(failure.location);
     read_again(job_, root.sent, context_, [&](const Segment& segment, const Error& error) {
-      FileFailure failure = source_failure(segment, error);
-      const std::lock_guard lock(given_up_mutex_);
+      FileFailure failure = policy_.source_failure(segment, error);
+      const std::lock_guard lock(root_mutex);
       const auto unfinished =
           std::ranges::find(root.partial_uploads, segment.ordinal,
                             [](const PartialUpload& file) { return file.first.ordinal; });
@@ -437,7 +394,7 @@ class TransferRun {
       } catch (const GarbledRead&) {
         start_over(file);
       } catch (const Error& error) {
-        file.failure = source_failure(first, error);
+        file.failure = policy_.source_failure(first, error);
         return;
       }
     }
@@ -447,7 +404,7 @@ class TransferRun {
                                                        file.parts, job_.transfer_id);
       uploads_->forget(first.ordinal);
     } catch (const Error& error) {
-      file.failure = destination_failure(first, error);
+      file.failure = policy_.destination_failure(first, error);
     }
   }
 
@@ -469,10 +426,7 @@ class TransferRun {
   Admission admission_;
   std::mutex mutex_;
   std::shared_ptr<Batch> current_;
-  std::mutex given_up_mutex_;
-  std::map<std::uint64_t, FileFailure> given_up_;  ///< Files in parts, by ordinal.
-  std::atomic<std::uint64_t> refusals_ = 0;
-  std::atomic<bool> has_stored_a_file_ = false;  ///< One that was there already counts.
+  FailurePolicy policy_{job_};
   Instant allowed_at_ = context_.runtime.now();
 };
 

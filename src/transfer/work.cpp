@@ -9,6 +9,7 @@
 #include "store/file_refusal.hpp"
 #include "store/memory_payload.hpp"
 #include "transfer/audit.hpp"
+#include "transfer/failure_policy.hpp"
 #include "transfer/uploads.hpp"
 #include "transfer/validation.hpp"
 
