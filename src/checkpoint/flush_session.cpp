@@ -98,7 +98,7 @@ void FlushSession::finish(const VersionRecord& version) {
 }
 
 std::string FlushSession::part_heartbeat_key(std::uint32_t part) const {
-  return fmt::format("{}alive/{}{}", folder(), subfolder_for(part), part);
+  return fmt::format("{}alive/{}{}/heart", folder(), subfolder_for(part), part);
 }
 
 void FlushSession::flush_part(std::uint32_t part, Source& source,

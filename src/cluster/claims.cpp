@@ -2,6 +2,7 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "store/file_system_calls.hpp"
 
 namespace railyard {
 namespace {
@@ -9,11 +10,24 @@ namespace {
 // Some tasks rightly show no progress for long, so each new holder gets twice the time of the last.
 constexpr std::uint32_t max_doublings = 10;
 
+// Losing a claim costs only work, and syncing it would sync folders that all workers share.
+bool create_claim(Store& store, const std::string& key, std::uint32_t rank) {
+  const std::string frame = to_frame(encode(rank));
+  FileSystemCalls* const calls = store.file_system_calls();
+  return calls != nullptr ? calls->create_unsynced(key, frame) : store.create(key, frame);
+}
+
 }  // namespace
 
+std::string worker_heartbeats_folder(const std::string& launch_folder) {
+  return launch_folder + "hearts/";
+}
+
+// Each beat creates and renames a file, which locks its folder, so no two workers share one.
 std::string worker_heartbeat_key(const std::string& launch_folder, std::uint32_t rank) {
   // The modulus bounds the number of subfolders for workers whose ids are random.
-  return fmt::format("{}hearts/{}{}", launch_folder, subfolder_for(rank % 65536), rank);
+  return fmt::format("{}{}{}/heart", worker_heartbeats_folder(launch_folder),
+                     subfolder_for(rank % 65536), rank);
 }
 
 Claims::Claim Claims::take(const std::string& task, std::optional<Duration> timeout) {
@@ -25,6 +39,10 @@ Claims::Claim Claims::take(const std::string& task, std::optional<Duration> time
     if (!watched.holder) {
       watched.holder = holder_of(task, watched.generation);
       watched.since = context_.runtime.now();
+    }
+    if (!watched.holder) {
+      watched = {watched.generation + 1};
+      continue;
     }
     if (*watched.holder == rank_) break;
     // A worker sends heartbeats only while it holds a claim, so silence before the claim does not
@@ -54,19 +72,25 @@ Claims::Claim Claims::take_own(const std::string& task) {
   std::unique_lock lock(mutex_);
   const bool is_held = watched_.contains(task);
   lock.unlock();
-  return !is_held && store_.create(key_of(task, 0), to_frame(encode(rank_))) ? token_ : take(task);
+  return !is_held && create_claim(store_, key_of(task, 0), rank_) ? token_ : take(task);
 }
 
 std::string Claims::key_of(const std::string& task, std::uint32_t generation) const {
   return fmt::format("{}claims/{}.{}/claim", folder_, task, generation);
 }
 
-std::uint32_t Claims::holder_of(const std::string& task, std::uint32_t generation) {
+// Nothing if the claim is torn, as a crash of its holder's machine may leave it.
+std::optional<std::uint32_t> Claims::holder_of(const std::string& task,
+                                               std::uint32_t generation) try {
   const std::string key = key_of(task, generation);
   auto holder = read_framed(store_, key);
-  if (!holder) holder = put_if_absent(store_, key, encode(rank_));
+  if (!holder && create_claim(store_, key, rank_)) return rank_;
+  if (!holder) holder = read_framed(store_, key);
   if (!holder) throw TransferStateLost(store_.url(key));
   return decode<std::uint32_t>(*holder, store_.url(key));
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::damaged || !store_.traits().file_system) throw;
+  return std::nullopt;
 }
 
 void Claims::send_heartbeat(Heartbeat& heartbeat) {

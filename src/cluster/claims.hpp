@@ -55,7 +55,7 @@ class Claims {
   };
 
   [[nodiscard]] std::string key_of(const std::string& task, std::uint32_t generation) const;
-  std::uint32_t holder_of(const std::string& task, std::uint32_t generation);
+  std::optional<std::uint32_t> holder_of(const std::string& task, std::uint32_t generation);
 
   Store& store_;
   std::string folder_;
@@ -68,6 +68,8 @@ class Claims {
   std::map<std::string, Watched> watched_;
 };
 
+/// The folder below which all workers' heartbeats lie.
+std::string worker_heartbeats_folder(const std::string& launch_folder);
 /// The key that a worker writes its heartbeats to.
 std::string worker_heartbeat_key(const std::string& launch_folder, std::uint32_t rank);
 

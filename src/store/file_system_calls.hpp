@@ -86,6 +86,9 @@ class FileSystemCalls {
   /// `job` is a short description of the work. Returns null if another process finished the same
   /// job during the wait.
   virtual std::unique_ptr<FileLock> lock(std::string_view key, std::string_view job) = 0;
+  /// Like Store::create(), but syncs nothing. A crash of the writer's machine may lose the file, or
+  /// leave it torn.
+  virtual bool create_unsynced(std::string_view key, std::string_view bytes) = 0;
 };
 
 }  // namespace railyard

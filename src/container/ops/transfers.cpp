@@ -24,7 +24,7 @@ std::vector<WorkerInfo> workers_of(Store& store, const PendingVersion& transfer)
   if (!launch) return {{.node = transfer.node}};
 
   std::map<std::string, std::int64_t> heartbeats;
-  store.list(parent_of(worker_heartbeat_key(launch->folder(), 0)), Listing::tree,
+  store.list(worker_heartbeats_folder(launch->folder()), Listing::tree,
              [&](const ObjectInfo& info) {
                heartbeats[info.key] = info.attributes.modified_ns;
                return true;

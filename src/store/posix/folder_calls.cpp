@@ -14,6 +14,7 @@
 #include "store/access.hpp"
 #include "store/posix/acl.hpp"
 #include "store/posix/archive.hpp"
+#include "store/posix/atomic_create.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/walk.hpp"
 #include "store/store.hpp"
@@ -215,6 +216,10 @@ void FolderCalls::refuse_link_to_itself(std::string_view key, const std::string&
 std::unique_ptr<FileLock> FolderCalls::lock(std::string_view key, std::string_view job) {
   auto lock = std::make_unique<QueueLock>(tree_, key, job, context_);
   return lock->is_done() ? nullptr : std::move(lock);
+}
+
+bool FolderCalls::create_unsynced(std::string_view key, std::string_view bytes) {
+  return create_if_absent(tree_, key, bytes, Durability::unsynced, context_);
 }
 
 void set_provenance(const Descriptor& file, std::string_view provenance) {

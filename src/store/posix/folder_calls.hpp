@@ -27,6 +27,7 @@ class FolderCalls final : public FileSystemCalls {
   bool has_provenance(std::string_view key, std::string_view provenance) override;
   void refuse_link_to_itself(std::string_view key, const std::string& target) override;
   std::unique_ptr<FileLock> lock(std::string_view key, std::string_view job) override;
+  bool create_unsynced(std::string_view key, std::string_view bytes) override;
 
  private:
   FolderTree& tree_;

@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "store/posix/acl.hpp"
+#include "store/posix/atomic_create.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
 #include "store/posix/posix_transfer_calls.hpp"
@@ -152,51 +153,8 @@ class PosixStore final : public Store {
     });
   }
 
-  // O_EXCL would expose the file before its content, so the file is written in a temporary folder,
-  // which is then renamed. On every file system, that fails if the target folder is not empty.
   bool create(std::string_view key, std::string_view bytes) override {
-    return tree_.with_fresh_handles([&] {
-      throw_if_stopped(context_.stop);
-      const std::string_view folder = parent_of(key);
-      const std::string_view above = parent_of(folder);
-      const std::string path = url(key);
-      const std::string staged = fmt::format("{}.new-{}/", above, context_.runtime.random_id());
-      const std::string staged_file = staged + leaf_of(key);
-
-      tree_.clear_cache();
-      const auto parent = tree_.make_announced(above);
-      int refusal = 0;
-      try {
-        Descriptor output = create_temporary(*tree_.make(staged), leaf_of(key),
-                                             {.size = bytes.size()}, tree_.group(), path);
-        output.write_at(0, bytes, path);
-        output.sync(path);
-        output.close(path);
-        tree_.sync(staged);
-        if (::renameat(parent->get(), leaf_of(staged).c_str(), parent->get(),
-                       leaf_of(folder).c_str()) != 0) {
-          refusal = errno;
-        }
-      } catch (const Error&) {
-        remove({staged_file, staged});
-        throw;
-      }
-      if (refusal != 0) {
-        remove({staged_file, staged});
-        if (refusal != ENOTEMPTY && refusal != EEXIST) fail_errno(refusal, "create", path);
-        tree_.forget_absence(*parent, leaf_of(folder));
-        return false;
-      }
-
-      tree_.announce_change(*parent);
-      try {
-        tree_.sync_up_from(above);
-      } catch (const Error& error) {
-        fail(ErrorKind::outcome_unknown, "{} was written, but whether it lasts is unknown: {}",
-             path, error.what());
-      }
-      return true;
-    });
+    return create_if_absent(tree_, key, bytes, Durability::synced, context_);
   }
 
   void put_unsynced(std::string_view key, std::string_view bytes) override {
