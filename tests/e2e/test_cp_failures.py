@@ -57,13 +57,30 @@ def test_a_forbidden_folder_or_a_taken_name_withholds_no_other(
             if not (collective and path.startswith(".railyard-"))} == {**mine, "z": b"new"}
 
 
-def test_a_name_that_is_too_long_withholds_no_other(railyard: Railyard, tmp_path: Path,
-                                                    out: Path) -> None:
-    source = make_tree(tmp_path / "source", dict.fromkeys(["a", "too-long", "z"], b"new"))
-    refusing = traced(railyard, "/dev/null", "-P", "too-long",
-                      "-e", "inject=renameat,renameat2:error=ENAMETOOLONG")
-    assert "shorter name" in refusing.fails(Exit.INVALID, "cp", "-r", source, out)
-    assert sorted(os.listdir(out)) == ["a", "z"]
+@pytest.mark.parametrize("calls", ["renameat,renameat2,mkdirat",
+                                   "renameat,renameat2,mkdirat,openat,newfstatat,statx"],
+                         ids=["when-made", "when-looked-up"])
+@pytest.mark.parametrize("error, advice", [("EINVAL", "a name that the file system takes"),
+                                           ("EILSEQ", "a name that the file system takes"),
+                                           ("ENAMETOOLONG", "a shorter name")])
+def test_a_name_that_the_file_system_refuses_withholds_no_other(
+        railyard: Railyard, s3: Prefix, out: Path, calls: str, error: str, advice: str) -> None:
+    good = {"a": b"1", "z": b"2"}
+    s3.fill({**good, "folder/file": b"3", "large": bytes(2 * PART_BYTES + 1), "small": b"4"})
+    bad = ["folder", "large", "small"]
+    paths = [word for name in bad for path in (name, out / name) for word in ("-P", path)]
+    refusing = traced(railyard, "/dev/null", *paths, "-e", f"inject={calls}:error={error}")
+    for _ in ("into nothing", "over the first copy"):
+        failures = refusing.json("cp", "-r", s3 / "", out, code=Exit.INVALID)["failures"]
+        assert sorted(Path(each["location"]).relative_to(out).parts[0] for each in failures) == bad
+        assert all(advice in each["error"] for each in failures)
+        assert Folder(out).contents() == good
+
+
+def test_an_invalid_write_is_not_blamed_on_a_name(railyard: Railyard, small: Path,
+                                                  out: Path) -> None:
+    refusing = traced(railyard, "/dev/null", "-e", "inject=pwrite64:error=EINVAL")
+    assert "check the file system" in refusing.fails(Exit.FAILED, "cp", "-r", small, out)
 
 
 def test_a_refused_name_of_a_hard_link_withholds_no_other(railyard: Railyard, tmp_path: Path,

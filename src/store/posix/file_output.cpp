@@ -15,6 +15,7 @@
 #include "store/posix/archive.hpp"
 #include "store/posix/folder_calls.hpp"
 #include "store/posix/folder_tree.hpp"
+#include "store/posix/name_error.hpp"
 
 namespace railyard::posix {
 namespace {
@@ -167,7 +168,7 @@ void rename_into_place(const Descriptor& folder, const std::string& temporary, s
                        std::string_view path) {
   if (::renameat(folder.get(), temporary.c_str(), folder.get(), leaf_of(key).c_str()) == 0) return;
   if (errno == ENOENT) throw TransferStateLost(path);
-  fail_errno(errno, "write", path);
+  fail_on_name(errno, "write", path);
 }
 
 UploadHandle UploadHandle::parse(std::string_view upload, std::string_view path) {

@@ -16,6 +16,7 @@
 #include "store/posix/archive.hpp"
 #include "store/posix/atomic_create.hpp"
 #include "store/posix/file_output.hpp"
+#include "store/posix/name_error.hpp"
 #include "store/posix/walk.hpp"
 #include "store/store.hpp"
 
@@ -119,7 +120,7 @@ bool FolderCalls::rename(std::string_view from, std::string_view to) {
   }
   if (errno == ENOENT) throw TransferStateLost(tree_.path_of(to));
   if (is_folder_key(from) && (errno == ENOTEMPTY || errno == EEXIST)) return false;
-  fail_errno(errno, "write", tree_.path_of(to));
+  fail_on_name(errno, "write", tree_.path_of(to));
 }
 
 bool FolderCalls::link(std::string_view from, std::string_view to) {

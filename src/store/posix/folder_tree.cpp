@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/path.hpp"
+#include "store/posix/name_error.hpp"
 #include "store/posix/walk.hpp"
 
 namespace railyard::posix {
@@ -233,7 +234,7 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
     child = open();
     if (!child) {
       if (!make_folder(parent.get(), name, *mode, group_, path_of(folder))) {
-        fail_errno(errno, "create the folder", path_of(folder));
+        fail_on_name(errno, "create the folder", path_of(folder));
       }
       child = open_surely();
     }
@@ -243,7 +244,7 @@ FolderTree::Handle FolderTree::open_child(const Descriptor& parent, std::string_
          "{} must be a folder, but a file or a symbolic link is there; move it away",
          path_of(folder));
   }
-  if (!child) fail_errno(errno, "open the folder", path_of(folder));
+  if (!child) fail_on_name(errno, "open the folder", path_of(folder));
   return cache_.add(std::string(folder), std::make_shared<const Descriptor>(std::move(child)));
 }
 

@@ -14,6 +14,7 @@
 #include "store/posix/atomic_create.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
+#include "store/posix/name_error.hpp"
 #include "store/posix/posix_transfer_calls.hpp"
 #include "store/posix/posix_writer.hpp"
 #include "store/posix/unseen_writes.hpp"
@@ -109,7 +110,7 @@ class PosixStore final : public Store {
     return tree_.with_fresh_handles([&]() -> std::optional<ObjectInfo> {
       const Descriptor file = tree_.open_to_read(key, O_PATH | (follow_link ? 0 : O_NOFOLLOW));
       if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
-      if (!file) fail_errno(errno, "look at", url(key));
+      if (!file) fail_on_name(errno, "look at", url(key));
       if (!tree_.kind().is_local()) refresh_status(file.get(), "", 0);
       auto info = describe(tree_, key, status_of(file, url(key)), file.get(), "");
       if (!info) {

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
+#include "store/posix/name_error.hpp"
 #include "store/posix/walk.hpp"
 
 namespace railyard::posix {
@@ -56,7 +57,7 @@ void PosixTransferCalls::finish_upload(const FileSpec& file, std::string_view up
 
     const std::string name = leaf_of(file.key);
     if (::renameat(folder->get(), handle.name.c_str(), folder->get(), name.c_str()) != 0) {
-      if (errno != ENOENT) fail_errno(errno, "write", path);
+      if (errno != ENOENT) fail_on_name(errno, "write", path);
       if (!upload_completed(file, upload, transfer_id)) throw TransferStateLost(path);
       return;
     }
@@ -112,6 +113,7 @@ void PosixTransferCalls::set_dir_attributes(const FileSpec& folder) {
 void PosixTransferCalls::remove_temp_files(std::string_view folder, std::string_view transfer_id) {
   Descriptor handle = tree_.open_to_read(folder, O_RDONLY | O_DIRECTORY);
   if (!handle && errno == ENOENT) return;
+  if (!handle && errno == EINVAL) fail_on_name(errno, "list", tree_.path_of(folder));
   const std::string prefix = temporary_prefix(transfer_id);
   std::vector<std::string> leftovers;
   read_folder(std::move(handle), tree_.path_of(folder), [&](std::string_view name, unsigned char) {

@@ -11,6 +11,7 @@
 #include "store/posix/archive.hpp"
 #include "store/posix/file_output.hpp"
 #include "store/posix/folder_calls.hpp"
+#include "store/posix/name_error.hpp"
 
 namespace railyard::posix {
 namespace {
@@ -96,7 +97,7 @@ void PosixWriter::put_link(const FileSpec& link, const Descriptor& folder,
                            const std::string& temporary) {
   FolderCalls(tree_, context_).refuse_link_to_itself(link.key, link.link_target);
   if (::symlinkat(link.link_target.c_str(), folder.get(), temporary.c_str()) != 0) {
-    fail_errno(errno, "create the link", tree_.path_of(link.key));
+    fail_on_name(errno, "create the link", tree_.path_of(link.key));
   }
   if (link.archive) set_owner_of_link(folder, temporary, link, tree_.path_of(link.key));
   if (link.attributes) {
