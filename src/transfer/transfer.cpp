@@ -261,6 +261,13 @@ class TransferRun {
       payload.metadata();
     if (upload) {
       batch.parts[place] = send_part(*batch.writer, file, *upload, segment, payload);
+    } else if (is_plain_object(segment) && segment.length > 0) {
+      // The source checks the object only if one read covers it, and a writer that is short of
+      // memory would read it in pieces.
+      const Buffer whole = context_.buffers.acquire(segment.length, context_.stop);
+      payload.read(0, whole.span());
+      MemoryPayload checked(whole.view());
+      batch.writer->put(file, checked);
     } else {
       batch.writer->put(file, payload);
     }

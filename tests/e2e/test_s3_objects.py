@@ -252,12 +252,22 @@ def test_the_crcs_of_other_tools_are_checked(railyard, s3, gateway, out, kind, s
     command("cat", s3 / "file", code=Exit.DAMAGED)
 
 
-@pytest.mark.parametrize("size, properties", [(9 * MIB, ["--incremental"]),
-                                              (len(LARGE), ["--oclass=RP_2"])])
-def test_a_save_into_objects_checks_the_crc_of_its_source(railyard, s3, gateway, tmp_path, size,
-                                                          properties):
-    put_with_crc(s3, "crc32", LARGE[:size], [])
-    targets = [make_tree(tmp_path / name, {}) for name in ("one", "two")]
+def put_with_checksum(place, kind, content):
+    headers = ({"x-amz-meta-md5": hashlib.md5(content).hexdigest()} if kind == "md5"
+               else checksum_header(kind, content))
+    call(place.server, "PUT", target_of(place, "file"), headers, content)
+
+
+@pytest.mark.parametrize("checksum, size, properties", [
+    ("crc32", 9 * MIB, ["--incremental"]), ("crc32", len(LARGE), ["--oclass=RP_2"]),
+    ("md5", 8 * MIB + 1, ["--incremental"]), ("md5", 9 * MIB + 5, ["--oclass=EC_2P1"]),
+    ("md5", 10 * MIB, ["--oclass=RP_2"]),
+])
+def test_a_save_into_objects_checks_its_source(railyard, s3, gateway, tmp_path, checksum, size,
+                                               properties):
+    content = LARGE[:size]
+    put_with_checksum(s3, checksum, content)
+    targets = [make_tree(tmp_path / name, {}) for name in ("one", "two", "three")]
     railyard("pool", "create", "pool", *(f"--target={target}" for target in targets))
     railyard("cont", "create", "pool/box", *properties)
     command = railyard.via(gateway).without_hedging()
@@ -269,7 +279,25 @@ def test_a_save_into_objects_checks_the_crc_of_its_source(railyard, s3, gateway,
     gateway.inject(faults.corrupt_reply, is_download, times=1)
     command("save", s3 / "", "pool/box")
     railyard("restore", "pool/box", "out")
-    assert (tmp_path / "out/file").read_bytes() == LARGE[:size]
+    assert (tmp_path / "out/file").read_bytes() == content
+    railyard("verify", "pool/box")
+
+
+@pytest.mark.parametrize("checksum", ["crc32", "md5"])
+def test_a_small_budget_spares_no_object_its_check(railyard, s3, gateway, out, checksum):
+    content = LARGE[:5 * MIB]
+    put_with_checksum(s3, checksum, content)
+    command = railyard.via(gateway).without_hedging()
+    copies = [("save", s3 / "", "box"), ("cp", s3 / "file", out), ("cp", s3 / "file", s3 / "copy")]
+    gateway.inject(faults.corrupt_reply,
+                   lambda request: is_download(request) and request.path.endswith("/file"))
+    for copy in copies:
+        assert "checksum" in command.fails(Exit.DAMAGED, *copy, "--memory=8MiB")
+    gateway.reset()
+    for copy in copies:
+        command(*copy, "--memory=8MiB")
+    assert out.read_bytes() == railyard("cat", s3 / "copy").stdout == content
+    railyard("verify", "box")
 
 
 def test_parts_of_uneven_sizes_are_no_damage(railyard, s3):

@@ -38,6 +38,12 @@ std::vector<std::string_view> make_fragments(const Extent& object, std::span<cha
   return fragments;
 }
 
+// A source checks an object against its MD5 only if one read covers all of it.
+bool is_read_at_once(const Segment& segment, const Sources& sources) {
+  return segment.parts == 1 && segment.length > ObjectWriter::max_object_bytes &&
+         is_plain_object(segment, sources);
+}
+
 }  // namespace
 
 std::uint64_t fragment_buffer_bytes(const Extent& object) {
@@ -153,21 +159,38 @@ void ObjectWriter::write_objects(Writer& writer, std::span<WrittenSegment* const
       SegmentPayload(*segments.front(), sources, false, &written_segments.front()->hash).is_hole())
     return;
 
-  // The source checks by itself only what one read covers.
   const Segment& first = *segments.front();
-  if ((first.parts > 1 || first.length > max_object_bytes) && is_plain_object(first, sources))
+  if (first.parts > 1 && is_plain_object(first, sources))
     written_segments.front()->source_crcs = range_crcs_for(first, sources);
 
-  for (const Object& object : objects_of(segments)) {
-    const Buffer buffer =
-        context.buffers.acquire(fragment_buffer_bytes(object.whole), context.stop);
-    std::vector<Block> blocks =
-        read_blocks(object, written_segments, sources, buffer.span(), context);
-    add_extents(put_blocks(writer, object.whole, blocks, buffer.span()), blocks);
+  const std::vector<Object> objects = objects_of(segments);
+  const auto write = [&](const Object& object, std::span<char> buffer) {
+    std::vector<Block> blocks = read_blocks(object, written_segments, sources, buffer, context);
+    add_extents(put_blocks(writer, object.whole, blocks, buffer), blocks);
+  };
+  if (!is_read_at_once(first, sources)) {
+    for (const Object& object : objects)
+      write(object,
+            context.buffers.acquire(fragment_buffer_bytes(object.whole), context.stop).span());
+    return;
+  }
+
+  // The read ends at the buffer's end, so that the first object has room for its parity once it is
+  // moved to the start. Each later one is no larger, and takes its place.
+  const std::uint64_t room = fragment_buffer_bytes(objects.front().whole);
+  const Buffer buffer =
+      context.buffers.acquire(room - max_object_bytes + first.length, context.stop);
+  const std::span<char> whole = buffer.span().last(first.length);
+  SegmentPayload(first, sources, false, &written_segments.front()->hash).read(0, whole);
+  for (const Object& object : objects) {
+    const Slice& slice = object.slices.front();
+    std::memmove(buffer.span().data(), &whole[slice.offset], slice.length);
+    write(object, buffer.span().first(room));
   }
 }
 
-// Reads the object's slices into `buffer`, back to back, and decides which blocks to share.
+// Reads the object's slices into `buffer`, back to back, and decides which blocks to share. The
+// slice of a segment that is_read_at_once() is there already.
 std::vector<ObjectWriter::Block> ObjectWriter::read_blocks(
     const Object& object, std::span<WrittenSegment* const> written_segments, const Sources& sources,
     std::span<char> buffer, const Context& context) const {
@@ -184,7 +207,8 @@ std::vector<ObjectWriter::Block> ObjectWriter::read_blocks(
     SegmentPayload payload(written.segment, sources, false, &written.hash);
     for (std::uint64_t done = 0; done < length;) {
       const std::uint64_t end = std::min(done + payload.window_bytes(), length);
-      payload.read(offset + done, buffer.subspan(filled + done, end - done));
+      if (!is_read_at_once(written.segment, sources))
+        payload.read(offset + done, buffer.subspan(filled + done, end - done));
       for (; done < end; done += blocks.back().length) {
         Block& block = blocks.emplace_back(
             Block{&written, start + done, std::min(checksum_block_bytes, end - done), filled + done,
