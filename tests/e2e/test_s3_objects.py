@@ -300,6 +300,11 @@ def test_a_small_budget_spares_no_object_its_check(railyard, s3, gateway, out, c
     railyard("verify", "box")
 
 
+def test_a_save_of_one_object_is_not_told_that_it_is_absent(railyard, s3):
+    s3.write("file", b"here")
+    assert "no folder" in railyard.fails(Exit.NOT_FOUND, "save", s3 / "file", "box")
+
+
 def test_parts_of_uneven_sizes_are_no_damage(railyard, s3):
     content = LARGE + noise(3 * MIB)
     put_with_crc(s3, "crc32", content, [6 * MIB, 11 * MIB])

@@ -80,7 +80,7 @@ SaveSource::SaveSource(Store& root)
         require_folder_or_nothing(root);
         planner.choose_archive(request.archive);
         if (!planner.add_tree(root, 0, "", "", request.outside_links))
-          fail(ErrorKind::not_found, "there is nothing at {}; check the path", root.url(""));
+          fail(ErrorKind::not_found, "there is no folder at {}; check the path", root.url(""));
       }),
       folder(&root) {}
 
