@@ -138,7 +138,7 @@ Cp::Cp(EngineHandle& engine, const std::vector<std::string>& sources, const Loca
   list_.folder = assign_paths(engine, list_.items, destination);
 }
 
-// A source that cannot be found withholds no other, and a crew must be told of it. So its error is
+// A source that cannot be used withholds no other, and a crew must be told of it. So its error is
 // kept for later, and its type is guessed from `recursive`.
 void Cp::add_source(const Location& source, bool is_only, const Find& find_source) {
   Item item{.source = source,
@@ -146,8 +146,10 @@ void Cp::add_source(const Location& source, bool is_only, const Find& find_sourc
   try {
     item.info = find_source(source);
   } catch (const Error& error) {
-    const bool can_wait = is_only ? options_.sharing != Sharing::alone : concerns_one_file(error);
-    if (!can_wait || error.kind() == ErrorKind::invalid) throw;
+    const bool can_wait =
+        is_only ? options_.sharing != Sharing::alone && error.kind() != ErrorKind::invalid
+                : concerns_one_file(error);
+    if (!can_wait) throw;
     item.failure = error;
   }
   const bool is_tree = item.info.type == FileType::folder;

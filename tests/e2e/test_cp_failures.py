@@ -77,6 +77,18 @@ def test_a_name_that_the_file_system_refuses_withholds_no_other(
         assert Folder(out).contents() == good
 
 
+@pytest.mark.parametrize("flags", [[], ["-r"]])
+def test_an_unusable_source_withholds_no_other(railyard: Railyard, tmp_path: Path, out: Path,
+                                               flags: list[str]) -> None:
+    """A shell's `*` names special files too."""
+    files = {"a": b"1", "z": b"2"}
+    source = make_tree(tmp_path / "source", files)
+    os.mkfifo(source / "fifo")
+    report = railyard.json("cp", *flags, *sorted(source.iterdir()), f"{out}/", code=Exit.INVALID)
+    assert [each["location"] for each in report["failures"]] == [str(source / "fifo")]
+    assert Folder(out).contents() == files
+
+
 def test_an_invalid_write_is_not_blamed_on_a_name(railyard: Railyard, small: Path,
                                                   out: Path) -> None:
     refusing = traced(railyard, "/dev/null", "-e", "inject=pwrite64:error=EINVAL")
