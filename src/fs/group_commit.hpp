@@ -17,7 +17,7 @@ class GroupCommit {
   /// calls `commit`, which must do the work of all that have come before it begins.
   void run(const std::function<bool()>& is_done, const std::function<void()>& commit);
 
-  /// While commits follow each other without a pause, waits for one that makes `is_done` hold.
+  /// If a commit of several threads is under way, waits for one that makes `is_done` hold.
   /// Otherwise, or if that takes unusually long, returns without it.
   void await_if_busy(const std::function<bool()>& is_done);
 
@@ -31,6 +31,7 @@ class GroupCommit {
   std::condition_variable ended_;
   std::size_t committers_ = 0;
   bool has_leader_ = false;
+  bool is_committing_ = false;
   std::size_t arrivals_ = 0;  ///< Threads that have come since the last commit began.
   std::size_t expected_ = 0;
   Instant last_end_;

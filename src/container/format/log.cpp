@@ -111,6 +111,11 @@ void write_hint(Store& store, std::uint64_t number, const std::optional<VersionR
   store.put_unsynced(layout::hint, fmt::format("{}\n{}\n", number, name));
 }
 
+const Record& Log::newest() const {
+  if (!newest_) fail(ErrorKind::failed, "the log of {} has not been opened", store_->url(""));
+  return *newest_;
+}
+
 std::optional<Record> Log::read(std::uint64_t number) const {
   std::optional<Record> record;
   try {
@@ -182,7 +187,7 @@ bool Log::adopt_by_listing() {
   if (!found || (newest_ && found->container != newest_->container)) return false;
   if (newest_ && found->number < newest_->number) fail_missing(*store_, newest_->number);
   lacks_anchor_ = found->next_anchor.number > 0 && !is_in_store(found->next_anchor);
-  newest_ = std::move(found);
+  newest_ = std::make_shared<Record>(std::move(*found));
   return true;
 }
 
@@ -191,7 +196,7 @@ bool Log::open() {
   if (auto last = hint ? read_from(*hint) : std::nullopt) {
     const Anchor& anchor = voucher_of(*last);
     if (anchor.number > 0 && !is_in_store(anchor)) return adopt_by_listing();
-    newest_ = std::move(last);
+    newest_ = std::make_shared<Record>(std::move(*last));
     return true;
   }
 
@@ -230,7 +235,7 @@ bool Log::catch_up(bool is_behind) {
   if (!is_anchored || !is_there) {
     if (!adopt_by_listing()) return false;
   } else if (later) {
-    newest_ = std::move(later);
+    newest_ = std::make_shared<Record>(std::move(*later));
     lacks_anchor_ = false;
   } else if (!rereads) {
     return true;
@@ -361,7 +366,7 @@ bool Log::try_append(Record next) {
 
   try {
     if (is_created && confirm(next)) {
-      newest_ = std::move(next);
+      newest_ = std::make_shared<Record>(std::move(next));
       seen_ = context_->runtime.now();
       lacks_anchor_ = false;
       last_success_ = last_attempt_;

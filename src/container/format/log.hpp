@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include "container/format/record.hpp"
@@ -35,10 +36,10 @@ class Log {
 
   Log(Store& store, const Context& context) : store_(&store), context_(&context) {}
 
-  [[nodiscard]] bool is_open() const { return newest_.has_value(); }
+  [[nodiscard]] bool is_open() const { return newest_ != nullptr; }
 
   /// The newest record, as of the last refresh() or append().
-  [[nodiscard]] const Record& newest() const { return newest_.value(); }
+  [[nodiscard]] const Record& newest() const;
 
   /// Reads what others have appended. False only if there provably is no container, or no longer
   /// the one that was opened.
@@ -100,8 +101,8 @@ class Log {
 
   Store* store_;
   const Context* context_;
-  std::optional<Record> newest_;
-  Instant seen_;  ///< When `newest_` was last known to be in the store.
+  std::shared_ptr<const Record> newest_;  ///< Shared, as a busy mount copies its Log many times.
+  Instant seen_;                          ///< When `newest_` was last known to be in the store.
   bool is_gone_ = false;
   bool lacks_anchor_ = false;  ///< A purge has taken the newest record's `next_anchor`.
   AppendId last_attempt_;

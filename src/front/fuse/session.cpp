@@ -17,8 +17,9 @@
 namespace railyard::fuse {
 namespace {
 
-// Each idle thread keeps a buffer for the largest write.
-constexpr unsigned max_idle_threads = 8;
+// Each idle thread keeps a buffer for the largest write. With too few, the writers that share a
+// commit would each need a new thread after it.
+constexpr unsigned max_idle_threads = 32;
 constexpr unsigned max_background_requests = 64;
 
 std::atomic<fuse_session*> serving;
