@@ -142,13 +142,20 @@ void PosixWriter::write_part(const FileSpec& file, std::string_view upload, Part
   }
   if (!output) fail_errno(errno, "open", path);
   const FileSystemKind kind(output);
-  write_payload(context_, output, file, part.offset, payload, path,
-                kind.is_local() ? &parallel_writes_ : nullptr);
-  // A part that lands after the upload is finished has the right bytes, but changes the file's
-  // time. Set the attributes again.
-  if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT) {
-    apply_attributes(output, file, path);
+  // Bytes that land after the upload is finished are the right ones, but change the file's time. So
+  // do the first bytes of a part that then fails.
+  const auto set_attributes_if_late = [&] {
+    if (::faccessat(folder->get(), temporary.c_str(), F_OK, 0) != 0 && errno == ENOENT)
+      apply_attributes(output, file, path);
+  };
+  try {
+    write_payload(context_, output, file, part.offset, payload, path,
+                  kind.is_local() ? &parallel_writes_ : nullptr);
+  } catch (const Error&) {
+    set_attributes_if_late();
+    throw;
   }
+  set_attributes_if_late();
   const auto offset = static_cast<off_t>(part.offset);
   const auto length = static_cast<off_t>(payload.size());
   if (part.is_audited && kind.has_sound_range_sync()) {

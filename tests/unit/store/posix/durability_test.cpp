@@ -252,15 +252,24 @@ TEST_F(PosixThreads, APartThatLandsAfterTheFinishLeavesTheFilesTime) {
       meanwhile();
       std::string_view("bytes").copy(buffer.data(), buffer.size());
     }
+    void stream(std::span<char> window, const WindowSink& sink) override {
+      Payload::stream(window, sink);
+      if (fails) fail_changed("the source");
+    }
+    bool fails = false;
   } payload;
   const auto store = open("store");
-  const std::string upload = store->transfer_calls().begin_upload(file, "1");
-  payload.meanwhile = [&] {
-    send_only_part(*store, upload);
-    store->transfer_calls().finish_upload(file, upload, {""}, "1");
-  };
-  store->writer("1")->put_part(file, upload, {}, payload);
-  EXPECT_TRUE(store->transfer_calls().is_written(file, "1"));
+  for (const bool fails : {false, true}) {
+    const std::string upload = store->transfer_calls().begin_upload(file, "1");
+    payload.fails = fails;
+    payload.meanwhile = [&] {
+      send_only_part(*store, upload);
+      store->transfer_calls().finish_upload(file, upload, {""}, "1");
+    };
+    const auto send = [&] { store->writer("1")->put_part(file, upload, {}, payload); };
+    fails ? void(refusal(send, ErrorKind::source_changed)) : send();
+    EXPECT_TRUE(store->transfer_calls().is_written(file, "1"));
+  }
 }
 
 TEST_F(PosixThreads, AnUploadLeftReadOnlyByItsFinisherStartsOver) {
