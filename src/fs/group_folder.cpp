@@ -26,19 +26,10 @@ struct LogEntry {
   static void fields(auto& self, auto& codec) { codec(self.token, self.bytes); }
 };
 
-template <class T>
-std::optional<T> get_frame(Store& store, const std::string& key) {
-  std::optional<T> value;
-  get_checked(store, key, [&](const std::string& frame) {
-    value = decode<T>(from_frame(frame, store.url(key)), store.url(key));
-  });
-  return value;
-}
-
-LogEntry require_entry(Store& store, const std::string& key) {
-  if (auto entry = get_frame<LogEntry>(store, key)) return std::move(*entry);
+LogEntry require_entry(const std::optional<std::string>& content, const std::string& location) {
+  if (content) return decode<LogEntry>(*content, location);
   fail(ErrorKind::failed, "{} has been removed while the file was open; open the file again",
-       store.url(key));
+       location);
 }
 
 }  // namespace
@@ -61,7 +52,8 @@ void GroupFolder::Log::catch_up() {
 }
 
 std::string GroupFolder::Log::read(std::uint64_t number) const {
-  return require_entry(folder_->store_, key_of(number)).bytes;
+  const std::string key = key_of(number);
+  return require_entry(read_framed(folder_->store_, key), folder_->store_.url(key)).bytes;
 }
 
 bool GroupFolder::Log::try_append(std::string_view bytes) {
@@ -70,7 +62,7 @@ bool GroupFolder::Log::try_append(std::string_view bytes) {
   const LogEntry entry{folder_->context_.runtime.random(), std::string(bytes)};
   const std::string key = key_of(known_ + 1);
   const bool is_own =
-      store.create(key, to_frame(encode(entry))) || require_entry(store, key).token == entry.token;
+      require_entry(put_if_absent(store, key, encode(entry)), store.url(key)).token == entry.token;
   ++known_;
   if (!is_own) catch_up();
   return is_own;
@@ -120,12 +112,14 @@ void GroupFolder::put_batch(std::uint64_t number, const WriteBatch& batch) {
 
 WriteBatch GroupFolder::await_batch(std::uint32_t rank, std::uint64_t number) {
   Runtime& runtime = context_.runtime;
+  const std::string key = folder_of(rank) + std::to_string(number);
   const Instant began = runtime.now();
   for (;;) {
-    auto batch = get_frame<WriteBatch>(store_, folder_of(rank) + std::to_string(number));
-    if (batch && batch->failure.empty()) return std::move(*batch);
-    if (batch)
-      fail(ErrorKind::failed, "rank {} could not store its writes: {}", rank, batch->failure);
+    if (const auto content = read_framed(store_, key)) {
+      auto batch = decode<WriteBatch>(*content, store_.url(key));
+      if (batch.failure.empty()) return batch;
+      fail(ErrorKind::failed, "rank {} could not store its writes: {}", rank, batch.failure);
+    }
     const Duration waited = runtime.now() - began;
     if (waited > max_batch_wait) {
       fail(ErrorKind::unavailable,
