@@ -91,7 +91,9 @@ void remove_dead_groups(const Container& container) {
   Store& store = container.store();
   const std::int64_t now_ns = container.context().runtime.wall_time_ns();
   for (const std::string& folder : folders_in(store, layout::groups)) {
-    if (Duration(now_ns - activity_in(store, {folder}).latest_ns) > abandoned_after)
+    // An empty folder shows no time, and may have been made just now.
+    const std::int64_t latest_ns = activity_in(store, {folder}).latest_ns;
+    if (latest_ns != 0 && Duration(now_ns - latest_ns) > abandoned_after)
       remove_tree(store, folder);
   }
 }
