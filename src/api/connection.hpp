@@ -78,7 +78,11 @@ struct File::State {
     std::atomic<bool> closed = false;
     std::mutex mutex;
     fs::ReadPattern pattern;
-    std::map<std::uint64_t, std::shared_ptr<fs::Chunk>> leases;
+    struct Lease {
+      std::shared_ptr<fs::Chunk> chunk;
+      std::shared_ptr<void> permit;
+    };
+    std::map<std::uint64_t, Lease> leases;
   };
 
   State(std::shared_ptr<FileSystem::State> owner, std::string name, int open_flags,

@@ -94,13 +94,33 @@ std::unique_ptr<GroupFile> open_in_group(const File& file, std::shared_ptr<Group
   return fs::open_in_group(own.session, own.node, std::move(group), std::move(options));
 }
 
-WriteLease acquire(const File& file, std::uint64_t offset) {
+std::shared_ptr<void> before_write(const File& file, Range range, const void* handle) {
   auto& own = Access::of(file).open(O_RDONLY);
+  return own.session.before_write(own.node, range, handle);
+}
+
+void before_read(const File& file, Range range, const void* handle) {
+  auto& own = Access::of(file).open();
+  own.session.before_read(own.node, range, handle);
+}
+
+WriteSharing sharing_of(const File& file) {
+  auto& own = Access::of(file).open();
+  return own.session.sharing_of(*own.node);
+}
+
+WriteLease acquire(const File& file, std::uint64_t offset, const void* token_handle) {
+  auto& own = Access::of(file).open(O_RDONLY);
+  const std::uint64_t bytes = fs::Staging::slot_bytes - offset % fs::Staging::slot_bytes;
+  std::shared_ptr<void> permit;
+  if (token_handle != nullptr) {
+    permit = own.session.permit_for(*own.node, {offset, offset + bytes}, token_handle);
+    if (!permit) return {};
+  }
   const auto chunk = own.session.acquire_chunk(own.node, offset);
-  const WriteLease lease{offset, fs::Staging::slot_bytes - offset % fs::Staging::slot_bytes,
-                         chunk->descriptor(), chunk->staging_offset_of(offset)};
+  const WriteLease lease{offset, bytes, chunk->descriptor(), chunk->staging_offset_of(offset)};
   const std::lock_guard lock(own.mutex);
-  own.leases[lease.staging_offset] = chunk;
+  own.leases[lease.staging_offset] = {chunk, permit};
   return lease;
 }
 
@@ -111,7 +131,7 @@ void release(const File& file, const WriteLease& lease, std::uint64_t written) {
   lock.unlock();
   if (!leased || written > lease.bytes)
     fs::refuse(EINVAL, "release a write lease of", Access::of(file).path);
-  own.session.adopt_chunk(own.node, leased.mapped(), lease.offset, written);
+  own.session.adopt_chunk(own.node, leased.mapped().chunk, lease.offset, written);
 }
 
 ExtentMap map_of(const File& file, std::uint64_t offset, std::size_t max_text_bytes) {

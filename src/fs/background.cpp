@@ -1,5 +1,5 @@
-// What an FsSession does with no call: it commits closed files, keeps its pin, and collects
-// garbage.
+// What an FsSession does with no call: it commits closed files, answers recalls, keeps its pin, and
+// collects garbage.
 
 #include <algorithm>
 
@@ -11,6 +11,7 @@ namespace railyard::fs {
 namespace {
 
 constexpr Duration flush_interval = 500ms;
+constexpr Duration contended_interval = 50ms;
 
 }  // namespace
 
@@ -68,10 +69,11 @@ void FsSession::flush_closed_files() {
 void FsSession::background_flusher(const std::stop_token& stop) {
   std::string last_failure;
   for (Instant next_look = context_.runtime.now();;) {
-    context_.runtime.sleep(flush_interval, stop);
+    context_.runtime.sleep(has_contended_tokens_ ? contended_interval : flush_interval, stop);
     try {
       try {
         flush_closed_files();
+        answer_recalls();
       } catch (const Error&) {
         // The uploads must outlast commits that fail, so the pin is still renewed.
         update_gc_pin();

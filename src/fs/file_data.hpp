@@ -73,6 +73,7 @@ class FileData {
   /// How often rebase() has brought other content.
   [[nodiscard]] std::uint64_t outside_changes() const { return outside_changes_; }
   [[nodiscard]] const std::vector<Extent>& extents() const { return view_.extents; }
+  [[nodiscard]] const std::vector<WriteToken>& write_tokens() const { return view_.write_tokens; }
   [[nodiscard]] Status status() const;
   [[nodiscard]] bool is_dirty() const {
     return !open_.empty() || !uploading_.empty() || !mutations_.empty() || modified_ns_;

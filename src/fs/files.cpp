@@ -284,6 +284,7 @@ void FsSession::upload_and_queue(const std::vector<InodePtr>& inodes, bool only_
     mutations_.insert(mutations_.end(), mutations.begin(), mutations.end());
     if (!mutations.empty()) inode->last_mutation = last_mutation();
     apply_or_reset(overlay_, mutations);
+    queue_token_return(*inode);
     if (!mutations.empty() && inode->open_count == 0) commit_pending_ = true;
     forget_if_unused(inode);
   }
@@ -321,6 +322,8 @@ void FsSession::flush(const InodePtr& inode) {
   require_unfenced(*inode);
   Lock own(inode->mutex);
   const bool is_dirty = inode->data.is_dirty();
+  // The tokens go back with the commit that a close makes anyway.
+  if (is_dirty) inode->tokens.begin_return();
   own.unlock();
   if (inode->is_removed || (!is_dirty && !has_mutations(*inode) && inode->conflict == 0)) return;
   inode->commit_pending = is_dirty;
@@ -352,7 +355,12 @@ void FsSession::forget_if_unused(const InodePtr& inode) {
 
 void FsSession::release(const InodePtr& inode) {
   const std::lock_guard lock(mutex_);
-  --inode->open_count;
+  if (--inode->open_count == 0) {
+    Lock own(inode->mutex);
+    inode->tokens.begin_return();
+    own.unlock();
+    queue_token_return(*inode);
+  }
   forget_if_unused(inode);
   if (inode->open_count > 0 || (!inode->commit_pending && !has_mutations(*inode))) return;
   commit_pending_ = true;

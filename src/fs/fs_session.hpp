@@ -78,6 +78,14 @@ class FsSession {
   void finish_unlocking(const InodePtr& inode);
   [[nodiscard]] std::uint64_t fences() const { return fences_; }
 
+  // Write tokens: write_tokens.cpp. internal.hpp has the contracts.
+  std::shared_ptr<void> before_write(const InodePtr& inode, internal::Range range,
+                                     const void* handle);
+  /// Like before_write(), but returns null where that would ask the store.
+  std::shared_ptr<void> permit_for(Inode& inode, internal::Range range, const void* handle);
+  void before_read(const InodePtr& inode, internal::Range range, const void* handle);
+  internal::WriteSharing sharing_of(Inode& inode);
+
   // Calls for a file that a group shares, under CommitPolicy::on_request: sharing.cpp.
   /// Begins to upload the file's staged writes. Returns how many mutations they make.
   std::size_t seal(const InodePtr& inode);
@@ -179,6 +187,15 @@ class FsSession {
   [[noreturn]] void fail_fenced() const;
   void report_fence();
 
+  [[nodiscard]] WriteToken whole_file_token() const;
+  void begin_with_tokens(Inode& inode, bool has_created);
+  std::vector<WriteToken> tokens_of(Inode& inode);
+  void commit_token_change(const InodePtr& inode, Mutation::Kind kind, const WriteToken& token);
+  void await_return_of_others(const InodePtr& inode, const WriteToken& wanted);
+  void take_token(const InodePtr& inode, internal::Range range);
+  bool is_locked(const Inode& inode, const void* handle);
+  void answer_recalls();
+
   // The caller of these must hold `log_mutex_`.
   void fence();
   void catch_up_with_log();
@@ -213,6 +230,7 @@ class FsSession {
   void orphan(const IndexEntry& file, std::uint64_t ticket);
   void unorphan(const InodePtr& inode);
   void forget_if_unused(const InodePtr& inode);
+  void queue_token_return(Inode& inode);
   std::vector<InodePtr> inodes_below(const std::string& path);
 
   void bring_up_to_date(Inode& inode);
@@ -290,6 +308,7 @@ class FsSession {
 
   Uploader uploader_;
   std::atomic<bool> commit_pending_ = false;
+  std::atomic<bool> has_contended_tokens_ = false;
   std::once_flag flusher_started_;
   std::unique_ptr<Runtime::Task> flusher_;
   LockManager locks_;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/range_set.hpp"
 #include "fs/file_data.hpp"
 #include "fs/gc_pin.hpp"
 
@@ -28,6 +29,25 @@ class BulkMutex {
   std::mutex mutex_;
   std::condition_variable unlocked_;
   bool is_locked_ = false;
+};
+
+/// What a session knows of its write tokens for one file.
+struct OwnTokens {
+  RangeSet granted;         ///< Writes here may be held back. Empty while they are being returned.
+  bool are_listed = false;  ///< The tree, or a queued mutation, may have one.
+  bool are_returning = false;
+  std::uint64_t returns = 0;
+  Instant taken_at;
+  Instant looked_at;  ///< When the log was last read for a recall.
+  /// When another connection last had one, or wanted one. Empty if that has never been seen.
+  std::optional<Instant> contended_at;
+  /// Each write that is under way has a copy.
+  std::shared_ptr<void> permit = std::make_shared<char>();
+
+  void begin_return() {
+    granted = {};
+    are_returning = are_listed;
+  }
 };
 
 /// The in-memory state of a file that is open, or has writes to commit.
@@ -71,12 +91,13 @@ struct Inode {
   /// address.
   BulkMutex appending;
 
-  /// Guards `data` and `epoch`. Taken after FsSession::mutex_, and never held over a store request.
+  /// Guards the rest. Taken after FsSession::mutex_, and never held over a store request.
   std::mutex mutex;
   FileData data;
   /// Of all that the file uploads until its writes are next queued, so that the pin need name only
   /// one epoch for it, however long that takes.
   EpochLease epoch;
+  OwnTokens tokens;
 };
 using InodePtr = std::shared_ptr<Inode>;
 

@@ -77,6 +77,24 @@ struct Range {
   static void fields(auto& self, auto& codec) { codec(self.from, self.to); }
 };
 
+/// A flag for FileSystem::open(): the caller uses before_write() and before_read(), so that its
+/// accesses are ordered with those of other connections that do. Needs CommitPolicy::on_close.
+inline constexpr int with_write_tokens = 1 << 29;
+
+/// Returns once other connections have committed their earlier writes to this range. They in turn
+/// wait for a write that is made while the result lives. `handle` is as in LockOwner.
+[[nodiscard]] RAILYARD_API std::shared_ptr<void> before_write(const File& file, Range range,
+                                                              const void* handle);
+/// The same wait for a reader, if the file is WriteSharing::contended. `handle` may be null.
+RAILYARD_API void before_read(const File& file, Range range, const void* handle);
+
+enum class WriteSharing : std::uint8_t {
+  none,
+  has_token,  ///< No other connection writes before this one has heard of it.
+  contended   ///< Another has had a write token, or has wanted one, since the file was opened.
+};
+[[nodiscard]] RAILYARD_API WriteSharing sharing_of(const File& file);
+
 /// One rank's side of a file that a group has open. Nothing is committed before commit().
 ///
 /// A write is *ordered before* another rank's access if the writer has called release() or
@@ -152,7 +170,9 @@ struct WriteLease {
   int staging_descriptor = -1;
   std::uint64_t staging_offset = 0;
 };
-[[nodiscard]] RAILYARD_API WriteLease acquire(const File& file, std::uint64_t offset);
+/// With `token_handle`, the lease has no bytes where before_write() would have to ask the store.
+[[nodiscard]] RAILYARD_API WriteLease acquire(const File& file, std::uint64_t offset,
+                                              const void* token_handle = nullptr);
 /// Ends a lease. Its first `written` bytes count as written to the file now.
 RAILYARD_API void release(const File& file, const WriteLease& lease, std::uint64_t written);
 

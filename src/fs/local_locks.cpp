@@ -6,6 +6,13 @@
 
 namespace railyard::fs {
 
+bool LocalLocks::is_locked(std::uint64_t file, const void* handle) const {
+  const auto locks = by_file_.find(file);
+  return locks != by_file_.end() && std::ranges::any_of(locks->second, [&](const LocalLock& lock) {
+           return handle == nullptr || lock.owner.handle == handle;
+         });
+}
+
 std::vector<LockedRange> LocalLocks::ranges() const {
   std::vector<LockedRange> all;
   for (const auto& [file, locks] : by_file_)

@@ -19,7 +19,8 @@ class LocalLocks {
  public:
   [[nodiscard]] bool empty() const { return by_file_.empty(); }
   [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] bool is_locked(std::uint64_t file) const { return by_file_.contains(file); }
+  /// With a `handle`, only the locks that were taken through it count.
+  [[nodiscard]] bool is_locked(std::uint64_t file, const void* handle = nullptr) const;
   [[nodiscard]] std::vector<LockedRange> ranges() const;
   [[nodiscard]] std::vector<LockedRange> ranges_of(std::uint64_t file) const;
 

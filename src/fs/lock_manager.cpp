@@ -399,9 +399,9 @@ std::optional<std::uint64_t> LockManager::id_relied_on() const {
   return relies_on_locks_ ? std::optional(id_) : std::nullopt;
 }
 
-bool LockManager::is_locked(std::uint64_t file) const {
+bool LockManager::is_locked(std::uint64_t file, const void* handle) const {
   const std::lock_guard lock(mutex_);
-  return local_.is_locked(file);
+  return local_.is_locked(file, handle);
 }
 
 bool LockManager::has_other_mode(const LocalLock& wanted) const {

@@ -51,7 +51,7 @@ class LockManager {
 
   /// If this connection relies on locks: its id in the table, for whoever commits on its behalf.
   [[nodiscard]] std::optional<std::uint64_t> id_relied_on() const;
-  [[nodiscard]] bool is_locked(std::uint64_t file) const;
+  [[nodiscard]] bool is_locked(std::uint64_t file, const void* handle = nullptr) const;
   /// Whether the owner has some of these bytes locked, but in the other mode.
   [[nodiscard]] bool has_other_mode(const LocalLock& wanted) const;
 

@@ -72,6 +72,22 @@ bool changes_content(const Mutation& mutation) {
   });
 }
 
+void change_tokens(std::vector<WriteToken>& tokens, const Mutation& mutation) {
+  const WriteToken& token = mutation.token;
+  const auto conflicts = [&](const WriteToken& other) { return other.conflicts_with(token); };
+  if (mutation.kind == Mutation::Kind::return_tokens) {
+    std::erase_if(tokens, [&](const WriteToken& each) { return each.holder == token.holder; });
+  } else if (mutation.kind == Mutation::Kind::recall_tokens) {
+    for (WriteToken& each : tokens) each.is_recalled |= conflicts(each);
+  } else if (std::ranges::none_of(tokens, conflicts)) {
+    const auto continued = std::ranges::find_if(tokens, [&](const WriteToken& own) {
+      return own.holder == token.holder && own.from <= token.from && token.from <= own.to;
+    });
+    if (continued == tokens.end()) return tokens.push_back(token);
+    continued->to = std::max(continued->to, token.to);
+  }
+}
+
 }  // namespace
 
 std::uint64_t Mutation::written_bytes() const {
@@ -96,6 +112,11 @@ std::vector<Mutation> writes_outside(std::vector<Mutation> writes, const RangeSe
 }
 
 void apply_to_entry(IndexEntry& file, const Mutation& mutation) {
+  if (mutation.is_about_tokens()) {
+    // A write follows, which a new version must not displace.
+    file.is_marked |= mutation.kind == Mutation::Kind::take_token;
+    return change_tokens(file.write_tokens, mutation);
+  }
   // The change time must increase with every change, whatever the clocks say.
   file.changed_ns = std::max(mutation.time_ns, file.changed_ns + 1);
   file.is_marked = true;

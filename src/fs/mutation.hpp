@@ -25,7 +25,10 @@ struct Mutation {
     removexattr,
     truncate,
     write,
-    link
+    link,
+    take_token,
+    recall_tokens,
+    return_tokens
   };
 
   Kind kind = Kind::create;
@@ -61,13 +64,18 @@ struct Mutation {
   std::uint64_t names_seen = 0;        ///< The size of IndexEntry::names of what loses a name.
   std::vector<std::string> own_names;  ///< IndexEntry::names of what a rename moves.
 
+  /// The token to take, which a create may have too; the one for which others are recalled; or any
+  /// of the holder whose tokens are returned.
+  WriteToken token;
+
   [[nodiscard]] std::uint64_t written_bytes() const;
+  [[nodiscard]] bool is_about_tokens() const { return kind >= Kind::take_token; }
 
   static void fields(auto& self, auto& codec) {
     codec(self.kind, self.path, self.id, self.time_ns, self.type, self.exclusive, self.attributes,
           self.text, self.value, self.size, self.size_seen, self.objects_seen, self.extents,
           self.is_append, self.accessed_ns, self.special, self.device, self.ticket, self.replaced,
-          self.names_seen, self.own_names);
+          self.names_seen, self.own_names, self.token);
   }
 };
 

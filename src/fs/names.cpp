@@ -203,6 +203,7 @@ InodePtr FsSession::open(const std::string& path, int flags, const StatusChange&
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   if (writes) require_writable("write", path);
   const bool creates = (flags & O_CREAT) != 0;
+  const bool uses_tokens = (flags & internal::with_write_tokens) != 0;
   InodePtr inode;
   bool created = false;
   bool is_tentative = false;
@@ -212,6 +213,7 @@ InodePtr FsSession::open(const std::string& path, int flags, const StatusChange&
       mutation.exclusive = (flags & O_EXCL) != 0;
       mutation.id = id_if_new.value_or(mutation.id);
       mutation.ticket = ticket;
+      if (uses_tokens) mutation.token = whole_file_token();
       add(std::move(mutation));
       created = true;
     } else if (creates && (flags & O_EXCL) != 0 && !created) {
@@ -240,6 +242,7 @@ InodePtr FsSession::open(const std::string& path, int flags, const StatusChange&
                  (flags & internal::after_lookup) != 0 ? status_cache_timeout : 0s, step, undo});
     // Another thread is creating the file, which must exist everywhere when this call returns too.
     if (is_tentative) commit();
+    if (uses_tokens) begin_with_tokens(*inode, created);
     if (writes && !created && (flags & O_TRUNC) != 0) truncate(inode, 0);
   } catch (const Error&) {
     undo();

@@ -18,8 +18,8 @@ std::string key_after(const std::string& key) {
 }
 
 IndexEntry without_extents(const IndexEntry& file) {
-  return {file.entry,      file.id,        file.rank,        {},
-          file.changed_ns, file.is_marked, file.accessed_ns, file.names};
+  return {file.entry,       file.id,    file.rank,        {}, file.changed_ns, file.is_marked,
+          file.accessed_ns, file.names, file.write_tokens};
 }
 
 bool can_merge(const Mutation& create, const IndexEntry& present) {
@@ -141,7 +141,11 @@ IndexEntry* TreeOverlay::target_entry_of(const Mutation& mutation) {
   if (own != changed_.end() && own->second && own->second->id == resolve_alias(mutation.id))
     return &*own->second;
   // The root is matched by path, as its id depends on which save made the tree.
-  auto file = mutation.path.empty() ? at("", false) : find(mutation.path, mutation.id);
+  if (mutation.path.empty()) return &edit_in_place(at("", false).value());
+  // A token is not worth a search of the whole tree.
+  auto file =
+      mutation.is_about_tokens() ? at(mutation.path, true) : find(mutation.path, mutation.id);
+  if (file && file->id != resolve_alias(mutation.id)) return nullptr;
   return file ? &edit_in_place(std::move(*file)) : nullptr;
 }
 
@@ -214,7 +218,9 @@ void TreeOverlay::create(const Mutation& mutation) {
                  .id = mutation.id,
                  .changed_ns = mutation.time_ns,
                  .is_marked = true,
-                 .accessed_ns = mutation.accessed_ns});
+                 .accessed_ns = mutation.accessed_ns,
+                 .write_tokens = mutation.token.holder != 0 ? std::vector{mutation.token}
+                                                            : std::vector<WriteToken>()});
   touch_folder_of(key, mutation.time_ns);
 }
 

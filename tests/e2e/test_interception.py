@@ -131,7 +131,7 @@ def test_random_operations_with_two_mounts_and_crashes(railyard: Railyard, mount
     assert run.read_bytes > MIB and run.written_bytes > MIB
 
     for seed in "12":
-        folder = mount("box")
+        folder = mount("box", "--lock-timeout=1s")
         with subprocess.Popen([*trial, seed, folder], env=preloaded.environment,
                               stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             assert process.stdout.readline() == b"spoilt\n"

@@ -42,7 +42,7 @@ def run(name: str, *words: Word, folder: Path) -> str:
 def test_random_operations_and_crashes(railyard: Railyard, mount: Mounter, store: Place) -> None:
     model, folder = make_tree(mount.home / "model", {}), mount.home / "folder"
     for seed, flags in enumerate([[], ["--write-back"], []]):
-        mount(store / "box", "--staging-size", "4M", *flags, at=folder)
+        mount(store / "box", "--staging-size=4M", "--lock-timeout=1s", *flags, at=folder)
         trial = Trial(model, Posix(folder), f"{seed} {type(store).__name__}")
         trial.compare()
         trial.run(150)
@@ -107,14 +107,15 @@ def test_the_next_open_sees_another_nodes_close(here: Path, there: Path) -> None
 
 
 def test_cached_pages_never_hide_bytes_that_were_written_earlier_and_committed_later(
-        here: Path, there: Path) -> None:
+        mount: Mounter) -> None:
+    here, there = mount("box"), mount("box", "--write-back")
     (here / "file").write_text("----")
     with open(there / "file", "r+b", buffering=0) as early:
         early.write(b"e")
         with open(here / "file", "r+b", buffering=0) as late:
             os.pwrite(late.fileno(), b"l", 3)
             assert (here / "file").read_text() == "---l"
-            early.close()
+            os.fsync(early.fileno())
     assert (here / "file").read_text() == "e--l"
 
 

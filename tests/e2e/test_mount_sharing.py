@@ -59,6 +59,66 @@ def test_a_name_exists_everywhere_once_it_is_opened(mount: Mounter, store: Place
             assert os.fstat(first.fileno()).st_size == 2
 
 
+def test_the_later_write_wins_and_not_the_later_close(mount: Mounter, store: Place) -> None:
+    here, there = mount(store / "box"), mount(store / "box")
+    for data in (b"new file", b"old file"):
+        filler, writer = (os.open(node / "file", os.O_RDWR | os.O_CREAT) for node in (here, there))
+        os.pwrite(filler, b"-" * 20, 0)
+        os.pwrite(writer, data, 2)
+        os.pwrite(filler, b"F", 6)
+        os.pwrite(writer, b"end", 20)
+        assert os.fstat(filler).st_size == 23
+        expected = b"--" + data.replace(b"f", b"F") + b"-" * 10 + b"end"
+        assert os.pread(filler, 99, 0) == expected
+        os.close(writer)
+        os.close(filler)
+        assert (here / "file").read_bytes() == (there / "file").read_bytes() == expected
+
+
+def test_writes_and_truncations_of_three_nodes_keep_their_order(mount: Mounter, s3: Place) -> None:
+    nodes = [mount(s3 / "box") for _ in range(3)]
+    files = [os.open(node / "file", os.O_RDWR | os.O_CREAT) for node in nodes]
+    chance, model = random.Random(18), bytearray()
+    for step in range(60):
+        file, offset = chance.choice(files), chance.randrange(20_000)
+        model.extend(bytes(max(offset - len(model), 0)))
+        if step % 10 == 9:
+            os.ftruncate(file, offset)
+            del model[offset:]
+        else:
+            data = chance.randbytes(chance.randint(1, 5000))
+            os.pwrite(file, data, offset)
+            model[offset:offset + len(data)] = data
+    for file in files:
+        os.close(file)
+    assert (nodes[0] / "file").read_bytes() == model
+
+
+def test_nodes_that_write_their_own_blocks_seldom_commit(mount: Mounter, s3: Place) -> None:
+    nodes = [mount(s3 / "box") for _ in range(2)]
+    files = [os.open(node / "file", os.O_WRONLY | os.O_CREAT) for node in nodes]
+    for turn in range(1024):
+        for number, file in enumerate(files):
+            os.pwrite(file, bytes([number]) * 4096, (1024 * number + turn) * 4096)
+    for file in files:
+        os.close(file)
+    assert len(s3.paths("box/.railyard/log")) < 100
+    assert (nodes[0] / "file").read_bytes() == bytes(4 << 20) + b"\1" * (4 << 20)
+
+
+def test_a_dead_writer_holds_a_file_up_only_for_its_timeout(mount: Mounter, s3: Place) -> None:
+    dead, heir = mount(s3 / "box", "--lock-timeout=1s"), mount(s3 / "box")
+    file = os.open(dead / "file", os.O_WRONLY | os.O_CREAT)
+    os.write(file, b"lost")
+    mount.kill(dead)
+    with suppress(OSError):
+        os.close(file)
+    with open(heir / "file", "r+b") as reopened:
+        reopened.write(b"new")
+    assert (heir / "file").read_text() == "new"
+    assert "no sign of life" in mount.log()
+
+
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_locks_conflict(mount: Mounter, nodes: int) -> None:
     folders = [mount("box") for _ in range(nodes)]

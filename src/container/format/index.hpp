@@ -25,6 +25,26 @@ struct FileId {
   static void fields(auto& self, auto& codec) { codec(self.sequence, self.ordinal); }
 };
 
+/// A connection's right to hold back writes to some bytes of a file. fs/write_tokens.cpp has the
+/// protocol.
+struct WriteToken {
+  static constexpr std::uint64_t no_end = ~0ULL;
+
+  std::uint64_t holder = 0;  ///< Random, for each connection.
+  std::uint64_t from = 0;
+  std::uint64_t to = no_end;
+  bool is_recalled = false;     ///< Another connection waits for it.
+  std::int64_t timeout_ns = 0;  ///< For how long its holder may leave a recall unanswered.
+
+  /// Whether they are of different connections, and have a byte in common.
+  [[nodiscard]] bool conflicts_with(const WriteToken& other) const {
+    return holder != other.holder && from < other.to && other.from < to;
+  }
+  static void fields(auto& self, auto& codec) {
+    codec(self.holder, self.from, self.to, self.is_recalled, self.timeout_ns);
+  }
+};
+
 struct IndexEntry {
   Entry entry;  ///< Its path is the row's key.
   FileId id;
@@ -40,6 +60,7 @@ struct IndexEntry {
   /// If edits have given it hard links: all its paths, in order. Each has the same entry. A path at
   /// which the tree has no entry with this id does not count.
   std::vector<std::string> names;
+  std::vector<WriteToken> write_tokens;
 
   /// `is_marked`, or what stood for it in format 1.
   [[nodiscard]] bool is_edited() const {
@@ -50,7 +71,7 @@ struct IndexEntry {
     codec(self.entry.type, self.entry.size, self.entry.attributes, self.entry.link_target, self.id,
           self.rank, self.entry.extended_attributes, self.extents, self.changed_ns, format1::end,
           self.is_marked, self.entry.hard_link, self.entry.special, self.entry.device,
-          self.accessed_ns, self.names);
+          self.accessed_ns, self.names, self.write_tokens);
   }
 };
 

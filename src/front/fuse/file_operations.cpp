@@ -12,13 +12,23 @@
 namespace railyard::fuse {
 namespace {
 
-int access_of(const Mount& mount) { return mount.options.read_only ? O_RDONLY : O_RDWR; }
+// Whoever truncates or appends does not share bytes with other writers, and so need not pay for
+// tokens.
+int token_flag_of(const Mount& mount, int flags) {
+  const bool writes_in_place =
+      (flags & O_ACCMODE) != O_RDONLY && (flags & (O_TRUNC | O_APPEND)) == 0;
+  return writes_in_place && mount.options.commits == CommitPolicy::on_close
+             ? internal::with_write_tokens
+             : 0;
+}
 
-Handle& add_handle(const InodePtr& inode, const File& file, fuse_file_info& info) {
+Handle& add_handle(const Mount& mount, const InodePtr& inode, const File& file,
+                   fuse_file_info& info) {
   const bool writes =
       (info.flags & O_ACCMODE) != O_RDONLY || (info.flags & (O_CREAT | O_TRUNC)) != 0;
   const std::uint64_t changes = internal::outside_changes(file);
-  Handle& handle = inode->add(file, writes, internal::revision(file));
+  Handle& handle =
+      inode->add(file, writes, internal::revision(file), token_flag_of(mount, info.flags) != 0);
   handle.changes_shown = changes;
   // Through the page cache, the kernel would split an append at the end of a page.
   handle.bypasses_cache = (info.flags & (O_ACCMODE | O_APPEND)) == (O_WRONLY | O_APPEND);
@@ -30,7 +40,8 @@ Handle& add_handle(const InodePtr& inode, const File& file, fuse_file_info& info
 
 // The kernel may have cached the name and the size before another node's commit. ESTALE makes it
 // repeat the lookup and the open, but only once, so the retry must accept the file that it finds.
-File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::PathLock& path_lock) {
+File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::PathLock& path_lock,
+                 int flags) {
   const std::optional<File> opened = inode.file();
   if (!path_lock.has_path() && opened) return *opened;
 
@@ -39,7 +50,8 @@ File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::PathLoc
   const bool is_retry = mount.retries.take(thread, path);
   std::optional<File> file;
   try {
-    file = mount.files.open(path, access_of(mount));
+    file = mount.files.open(
+        path, mount.options.read_only ? O_RDONLY : O_RDWR | token_flag_of(mount, flags));
   } catch (const FileError& error) {
     const int code = error.code();
     if (is_retry || (code != ENOENT && code != ENOTDIR && code != EISDIR && code != ELOOP)) throw;
@@ -62,29 +74,31 @@ File open_newest(Mount& mount, pid_t thread, Inode& inode, const Inodes::PathLoc
 void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* info) {
   const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
-  const File file = open_newest(mount, fuse_req_ctx(request)->pid, *inode, path_lock);
+  const File file = open_newest(mount, fuse_req_ctx(request)->pid, *inode, path_lock, info->flags);
   if ((info->flags & O_TRUNC) != 0) {
     file.truncate(0);
     inode->set_reported_status(file.status());
   }
   mount.interception.invalidate_maps(*inode);
   const bool has_changed = file.status().changed != inode->reported_status().changed;
-  const Handle& handle = add_handle(inode, file, *info);
-  if (has_changed || info->keep_cache == 0) mount.invalidate_status(*inode);
+  const Handle& handle = add_handle(mount, inode, file, *info);
+  if (has_changed || info->keep_cache == 0 || inode->status_timeout_seconds() == 0)
+    mount.invalidate_status(*inode);
   if (fuse_reply_open(request, info) != 0) inode->remove(handle);
 }
 
 void create(Mount& mount, fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
             fuse_file_info* info) {
   const auto [folder, path_lock] = mount.inodes.lock_path(parent, name);
-  const File file = mount.files.open(
-      path_lock.path(),
-      O_RDWR | O_CREAT | internal::after_lookup | (info->flags & (O_EXCL | O_TRUNC)),
-      status_for_new(request, *folder, mode));
+  const File file =
+      mount.files.open(path_lock.path(),
+                       O_RDWR | O_CREAT | internal::after_lookup |
+                           token_flag_of(mount, info->flags) | (info->flags & (O_EXCL | O_TRUNC)),
+                       status_for_new(request, *folder, mode));
   const Status status = file.status();
   const InodePtr inode = mount.inodes.remember({*folder, name}, status);
   mount.interception.invalidate_maps(*inode);
-  const Handle& handle = add_handle(inode, file, *info);
+  const Handle& handle = add_handle(mount, inode, file, *info);
   const fuse_entry_param entry = to_entry(*inode, status);
   if (fuse_reply_create(request, &entry, info) == 0) return;
   inode->remove(handle);
@@ -99,12 +113,17 @@ Handle& use(Mount& mount, const fuse_file_info* info) {
 
 void read(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, std::size_t bytes, off_t offset,
           fuse_file_info* info) {
-  const Handle& handle = use(mount, info);
+  Handle& handle = use(mount, info);
+  const InodePtr inode = handle.inode;
+  const auto from = static_cast<std::uint64_t>(offset);
+  if (handle.uses_tokens) internal::before_read(handle.file, {from, from + bytes}, &handle);
   thread_local std::vector<char> buffer;
   if (buffer.size() < bytes) buffer.resize(bytes);
-  const std::size_t count = handle.file.read(offset, {buffer.data(), bytes});
-  handle.inode->note_read(handle, internal::revision(handle.file));
+  const bool has_old_pages = handle.has_missed_writes();
+  const std::size_t count = handle.file.read(from, {buffer.data(), bytes});
+  inode->note_read(handle, internal::revision(handle.file));
   fuse_reply_buf(request, buffer.data(), count);
+  if (has_old_pages) mount.invalidate_pages(*inode);
 }
 
 void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* data,
@@ -117,15 +136,19 @@ void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* 
   if ((info->flags & O_APPEND) != 0 && info->writepage == 0) {
     actual = handle.file.append({data, bytes});
   } else {
+    // The kernel writes mapped pages back when it likes, so they have no order to keep.
+    const auto permit =
+        info->writepage == 0 ? handle.before_write(expected, expected + bytes) : nullptr;
     handle.file.write(expected, {data, bytes});
   }
+  const bool has_old_pages = handle.has_missed_writes();
   mount.interception.invalidate_maps(*inode);
   inode->note_write(expected + bytes);
   // A reader may have cached the last page, with zeros where these bytes are.
   if (handle.bypasses_cache) mount.invalidate_pages(*inode, std::min(expected, actual));
   fuse_reply_write(request, bytes);
-  // The kernel had an old size, and has cached the bytes in the wrong place.
-  if (actual != expected) mount.invalidate_pages(*inode);
+  // A kernel that had an old size has cached an append in the wrong place.
+  if (actual != expected || has_old_pages) mount.invalidate_pages(*inode);
 }
 
 void fallocate(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int mode, off_t offset,
@@ -133,7 +156,10 @@ void fallocate(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int mode
   if (mode != 0) throw PosixError{EOPNOTSUPP};
   const Handle& handle = use(mount, info);
   const auto end = static_cast<std::uint64_t>(offset + bytes);
-  if (end > handle.file.status().bytes) handle.file.truncate(end);
+  if (end > handle.file.status().bytes) {
+    const auto permit = handle.before_resize(end);
+    if (end > handle.file.status().bytes) handle.file.truncate(end);
+  }
   handle.inode->note_write(end);
   fuse_reply_err(request, 0);
 }

@@ -10,10 +10,39 @@
 
 namespace railyard::fuse {
 
+std::shared_ptr<void> Handle::before_write(std::uint64_t from, std::uint64_t to) const {
+  return uses_tokens ? internal::before_write(file, {from, to}, this) : nullptr;
+}
+
+std::shared_ptr<void> Handle::before_resize(std::uint64_t size) const {
+  return before_write(std::min(size, file.status().bytes), UINT64_MAX);
+}
+
+bool Handle::has_missed_writes() {
+  if (!uses_tokens || internal::sharing_of(file) != internal::WriteSharing::contended) return false;
+  const std::uint64_t changes = internal::outside_changes(file);
+  return changes_shown.exchange(changes) != changes;
+}
+
 std::optional<File> Inode::file() const {
   const std::scoped_lock lock(mutex_);
   if (handles_.empty() || internal::is_fenced(handles_.back().file)) return std::nullopt;
   return handles_.back().file;
+}
+
+std::optional<File> Inode::file_with_tokens() const {
+  const std::scoped_lock lock(mutex_);
+  for (const Handle& handle : handles_) {
+    if (handle.uses_tokens && !internal::is_fenced(handle.file)) return handle.file;
+  }
+  return std::nullopt;
+}
+
+double Inode::status_timeout_seconds() const {
+  const auto file = file_with_tokens();
+  return file && internal::sharing_of(*file) != internal::WriteSharing::none
+             ? 0
+             : cache_timeout_seconds;
 }
 
 bool Inode::is_open() const {
@@ -33,9 +62,9 @@ bool Inode::has_writer() const {
   return std::ranges::any_of(handles_, &Handle::writes);
 }
 
-Handle& Inode::add(const File& file, bool writes, std::uint64_t revision) {
+Handle& Inode::add(const File& file, bool writes, std::uint64_t revision, bool uses_tokens) {
   const std::scoped_lock lock(mutex_);
-  return handles_.emplace_back(shared_from_this(), file, writes, revision);
+  return handles_.emplace_back(shared_from_this(), file, writes, revision, uses_tokens);
 }
 
 void Inode::remove(const Handle& handle) {

@@ -33,11 +33,18 @@ struct Handle {
   File file;
   bool writes = false;
   std::uint64_t revision_at_open = 0;  ///< The file's internal::revision() when it was opened.
+  bool uses_tokens = false;            ///< See internal::with_write_tokens.
   bool bypasses_cache = false;
   std::atomic<bool> has_mapped_writes = false;
   /// The file's internal::outside_changes() that the kernel's cached pages are known to show.
   std::atomic<std::uint64_t> changes_shown = 0;
   std::atomic<Instant> flushed_at = Instant();
+
+  /// Call one of these before a change, and keep its result until that is made.
+  [[nodiscard]] std::shared_ptr<void> before_write(std::uint64_t from, std::uint64_t to) const;
+  [[nodiscard]] std::shared_ptr<void> before_resize(std::uint64_t size) const;
+  /// Whether another node that writes the file at the same time has changed it since the last call.
+  bool has_missed_writes();
 };
 
 /// A file, folder or link that the kernel knows by one inode number. Thread-safe.
@@ -51,13 +58,19 @@ class Inode : public std::enable_shared_from_this<Inode> {
   /// The File of the newest handle. Nothing if the inode is not open, or is fenced.
   [[nodiscard]] std::optional<File> file() const;
 
+  /// The File of a handle that uses write tokens.
+  [[nodiscard]] std::optional<File> file_with_tokens() const;
+  /// For how long the kernel may cache the status: not at all while other nodes may have to wait
+  /// for this one's writes, or the reverse.
+  [[nodiscard]] double status_timeout_seconds() const;
+
   [[nodiscard]] bool has_writer() const;
   [[nodiscard]] bool is_open() const;
   /// Whether a handle has been released, or has been closed so lately that this may be under way.
   [[nodiscard]] bool is_gone_or_flushed(const void* handle, Duration lately) const;
 
   /// Adds a handle. The reference is valid until remove().
-  Handle& add(const File& file, bool writes, std::uint64_t revision);
+  Handle& add(const File& file, bool writes, std::uint64_t revision, bool uses_tokens);
   void remove(const Handle& handle);
 
   /// The status that was last reported to the kernel.

@@ -127,8 +127,10 @@ Lease Interception::grant(Handle& handle, std::uint64_t offset) {
   const Inode& inode = *handle.inode;
   // Acquiring may wait for staging space, so first recall this handle's previous lease.
   recall_if(inode.number(), [&](const LeaseState& other) { return other.handle == &handle; });
-  const internal::WriteLease write_lease = internal::acquire(handle.file, offset);
+  const internal::WriteLease write_lease =
+      internal::acquire(handle.file, offset, handle.uses_tokens ? &handle : nullptr);
   Lease lease{.offset = offset};
+  if (write_lease.bytes == 0) return lease;
   try {
     lease.staging = remote(write_lease.staging_descriptor);
     const std::scoped_lock one_at_a_time(granting_);
@@ -168,6 +170,8 @@ MapMessage Interception::map(const Handle& handle, std::uint64_t offset) {
   MapMessage message{.range = {.offset = offset, .mount_id = shared_->mount_id}};
   message.range.counter = handle.inode->number() % shared_->changes.size();
   message.range.count = shared_->changes[message.range.counter];
+  if (handle.uses_tokens && internal::sharing_of(handle.file) == internal::WriteSharing::contended)
+    return message;
   recall(handle.inode->number());
   const internal::ExtentMap map = internal::map_of(handle.file, offset, message.text.size());
   message.range.bytes = map.bytes;

@@ -112,7 +112,7 @@ int Mount::report_failure() const noexcept {
 fuse_entry_param to_entry(const Inode& inode, const Status& status) {
   return {.ino = inode.number(),
           .attr = to_stat(status),
-          .attr_timeout = cache_timeout_seconds,
+          .attr_timeout = inode.status_timeout_seconds(),
           .entry_timeout = cache_timeout_seconds};
 }
 

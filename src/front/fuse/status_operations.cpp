@@ -21,7 +21,7 @@ void reply_status(fuse_req_t request, Inode& inode, const Status& status, bool h
   struct stat result = to_stat(status);
   // An open file counts no links once another node has renamed it.
   if (has_name && result.st_nlink == 0) result.st_nlink = 1;
-  fuse_reply_attr(request, &result, cache_timeout_seconds);
+  fuse_reply_attr(request, &result, inode.status_timeout_seconds());
 }
 
 // Lets a reader follow a file that another node is appending to. A failure is only logged.
@@ -37,6 +37,9 @@ void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
   const auto [inode, path_lock] = mount.inodes.lock_path(number);
   mount.before_access(inode);
   catch_up_for_readers(mount, *inode);
+  // Only writes past the end change the size.
+  if (const auto file = inode->file_with_tokens())
+    internal::before_read(*file, {file->status().bytes, UINT64_MAX}, nullptr);
   Status status = inode->reported_status();
   if (!path_lock.has_path()) status.links = 0;
   try {
@@ -90,7 +93,9 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
   if ((fields & FUSE_SET_ATTR_SIZE) != 0) {
     const File target = file ? *file : mount.files.open(path_lock.path(), O_WRONLY);
     if (inode->reported_status().links > 1 && !inode->is(target.status())) throw PosixError{ESTALE};
-    target.truncate(wanted->st_size);
+    const auto size = static_cast<std::uint64_t>(wanted->st_size);
+    const auto permit = info != nullptr ? handle_of(info).before_resize(size) : nullptr;
+    target.truncate(size);
     inode->mark_pages_stale();
     mount.interception.invalidate_maps(*inode);
     if (info == nullptr) target.flush();  // No close follows truncate(2).

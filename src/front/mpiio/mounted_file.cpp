@@ -27,9 +27,10 @@ bool is_below_mount(const char* path) {
          (errno == ENOENT && has_place((std::filesystem::path(path).parent_path() / ".").c_str()));
 }
 
+// Nothing is written through the descriptor. With O_APPEND, the mount takes no write token for it.
 MountedFile::MountedFile(const std::string& path, int flags)
     : path_(std::filesystem::absolute(path)),
-      descriptor_(::open(path.c_str(), flags | O_CLOEXEC, DEFFILEMODE)) {
+      descriptor_(::open(path.c_str(), flags | O_APPEND | O_CLOEXEC, DEFFILEMODE)) {
   if (descriptor_ < 0) fail("open");
 }
 
