@@ -104,6 +104,11 @@ void before_read(const File& file, Range range, const void* handle) {
   own.session.before_read(own.node, range, handle);
 }
 
+void recall_tokens(const File& file) {
+  auto& own = Access::of(file).open();
+  own.session.recall_tokens(own.node);
+}
+
 WriteSharing sharing_of(const File& file) {
   auto& own = Access::of(file).open();
   return own.session.sharing_of(*own.node);

@@ -84,6 +84,7 @@ class FsSession {
   /// Like before_write(), but returns null where that would ask the store.
   std::shared_ptr<void> permit_for(Inode& inode, internal::Range range, const void* handle);
   void before_read(const InodePtr& inode, internal::Range range, const void* handle);
+  void recall_tokens(const InodePtr& inode) { await_return_of_others(inode, whole_file_token()); }
   internal::WriteSharing sharing_of(Inode& inode);
 
   // Calls for a file that a group shares, under CommitPolicy::on_request: sharing.cpp.

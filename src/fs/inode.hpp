@@ -38,9 +38,11 @@ struct OwnTokens {
   bool are_returning = false;
   std::uint64_t returns = 0;
   Instant taken_at;
-  Instant looked_at;  ///< When the log was last read for a recall.
-  /// When another connection last had one, or wanted one. Empty if that has never been seen.
-  std::optional<Instant> contended_at;
+  Instant looked_at;          ///< When the log was last read for a recall.
+  bool is_contended = false;  ///< Another connection has had one, or has wanted one.
+  /// The tokens that others have or want, as last seen, and the takes since that changed.
+  std::vector<WriteToken> of_others;
+  std::size_t lone_takes = 0;
   /// Each write that is under way has a copy.
   std::shared_ptr<void> permit = std::make_shared<char>();
 

@@ -88,6 +88,9 @@ inline constexpr int with_write_tokens = 1 << 29;
 /// The same wait for a reader, if the file is WriteSharing::contended. `handle` may be null.
 RAILYARD_API void before_read(const File& file, Range range, const void* handle);
 
+/// The same wait for the whole file, as of the last time that the connection caught up.
+RAILYARD_API void recall_tokens(const File& file);
+
 enum class WriteSharing : std::uint8_t {
   none,
   has_token,  ///< No other connection writes before this one has heard of it.

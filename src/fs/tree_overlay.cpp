@@ -141,11 +141,7 @@ IndexEntry* TreeOverlay::target_entry_of(const Mutation& mutation) {
   if (own != changed_.end() && own->second && own->second->id == resolve_alias(mutation.id))
     return &*own->second;
   // The root is matched by path, as its id depends on which save made the tree.
-  if (mutation.path.empty()) return &edit_in_place(at("", false).value());
-  // A token is not worth a search of the whole tree.
-  auto file =
-      mutation.is_about_tokens() ? at(mutation.path, true) : find(mutation.path, mutation.id);
-  if (file && file->id != resolve_alias(mutation.id)) return nullptr;
+  auto file = mutation.path.empty() ? at("", false) : find(mutation.path, mutation.id);
   return file ? &edit_in_place(std::move(*file)) : nullptr;
 }
 

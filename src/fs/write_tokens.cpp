@@ -11,7 +11,7 @@
 //   no write: a
 //      holder that was only stopped commits later, and so wins.
 //
-// A write under a file lock needs no token, since releasing the lock commits it.
+// A handle that holds a file lock takes no token, since releasing the lock commits its writes.
 
 #include <algorithm>
 
@@ -24,8 +24,10 @@ namespace {
 using Kind = Mutation::Kind;
 using internal::Range;
 
-// For this long after contention, no token covers the whole file.
-constexpr Duration quiet_period = 10s;
+// After so many takes with no sign of another writer, it is cheaper to recall the whole file.
+constexpr std::size_t max_lone_takes = 32;
+// For this long after a contended take, recalls are looked for often.
+constexpr Duration busy_period = 10s;
 constexpr Duration min_poll_interval = 2ms;
 constexpr Duration max_wait_between_polls = 250ms;
 // Every commit to the file repeats them.
@@ -62,10 +64,16 @@ std::vector<WriteToken> FsSession::tokens_of(Inode& inode) {
   if (inode.is_removed || inode.is_missing) return {};
   const std::lock_guard own(inode.mutex);
   const std::vector<WriteToken>& listed = inode.data.write_tokens();
-  const auto is_contended = [&](const WriteToken& token) {
+  std::vector<WriteToken> of_others;
+  std::ranges::copy_if(listed, std::back_inserter(of_others), [&](const WriteToken& token) {
     return token.holder != id_sequence_ || token.is_recalled;
-  };
-  if (std::ranges::any_of(listed, is_contended)) inode.tokens.contended_at = context_.runtime.now();
+  });
+  OwnTokens& tokens = inode.tokens;
+  if (!of_others.empty() && of_others != tokens.of_others) {
+    tokens.is_contended = true;
+    tokens.lone_takes = 0;
+  }
+  tokens.of_others = std::move(of_others);
   return listed;
 }
 
@@ -80,7 +88,7 @@ void FsSession::begin_with_tokens(Inode& inode, bool has_created) {
 
 internal::WriteSharing FsSession::sharing_of(Inode& inode) {
   const std::lock_guard own(inode.mutex);
-  if (inode.tokens.contended_at) return internal::WriteSharing::contended;
+  if (inode.tokens.is_contended) return internal::WriteSharing::contended;
   return inode.tokens.are_listed ? internal::WriteSharing::has_token : internal::WriteSharing::none;
 }
 
@@ -179,12 +187,13 @@ void FsSession::take_token(const InodePtr& inode, Range range) {
     if (has_writes_under_way) context_.runtime.sleep(min_poll_interval, context_.stop);
     return;
   }
-  const bool is_quiet = !tokens.contended_at || now - *tokens.contended_at > quiet_period;
+  const bool is_quiet = !tokens.is_contended || ++tokens.lone_takes > max_lone_takes;
   const std::uint64_t returns = tokens.returns;
   own.unlock();
 
   const WriteToken wanted =
       is_quiet ? whole_file_token() : narrowed(whole_file_token(), range, listed);
+  if (is_quiet) await_return_of_others(inode, wanted);
   commit_token_change(inode, Kind::take_token, wanted);
   const bool is_granted = std::ranges::any_of(tokens_of(*inode), [&](const WriteToken& token) {
     return is_own(token) && token.from <= wanted.from && wanted.to <= token.to;
@@ -195,7 +204,7 @@ void FsSession::take_token(const InodePtr& inode, Range range) {
   if (tokens.are_returning || tokens.returns != returns) return;
   tokens.granted.add(wanted.from, wanted.to);
   tokens.looked_at = tokens.taken_at = now;
-  if (tokens.contended_at) has_contended_tokens_ = true;
+  if (tokens.is_contended) has_contended_tokens_ = true;
 }
 
 // The return must follow all the writes that were made under the tokens.
@@ -229,7 +238,7 @@ void FsSession::answer_recalls() {
     const OwnTokens& tokens = inode->tokens;
     if (!tokens.are_listed || inode->is_removed) continue;
     holders.push_back(inode);
-    is_contended |= tokens.contended_at && now - tokens.taken_at < quiet_period;
+    is_contended |= tokens.is_contended && now - tokens.taken_at < busy_period;
     is_due |= now - tokens.looked_at >=
               std::min<Duration>((now - tokens.taken_at) / 8, options_.lock_timeout / 4);
   }
@@ -238,15 +247,19 @@ void FsSession::answer_recalls() {
 
   std::erase_if(holders, [&](const InodePtr& inode) {
     OwnTokens& tokens = inode->tokens;
+    bring_up_to_date(*inode);
+    if (inode->is_missing) with_overlay([&] { follow_rename(inode); });
     Lock own(inode->mutex);
+    // The file has been removed, and its tokens with it.
+    if (inode->is_missing) tokens.are_listed = tokens.are_returning = false;
     const bool had_grant = !tokens.granted.empty();
     own.unlock();
     const std::vector<WriteToken> listed = tokens_of(*inode);
     const bool is_recalled = std::ranges::any_of(listed, [&](const WriteToken& token) {
       return token.holder == id_sequence_ && token.is_recalled;
     });
-    const bool is_struck_out = had_grant && !inode->is_missing &&
-                               std::ranges::count(listed, id_sequence_, &WriteToken::holder) == 0;
+    const bool is_struck_out =
+        had_grant && std::ranges::count(listed, id_sequence_, &WriteToken::holder) == 0;
     own.lock();
     if (is_due) tokens.looked_at = now;
     if (is_recalled || is_struck_out) tokens.begin_return();

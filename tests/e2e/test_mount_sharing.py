@@ -106,6 +106,38 @@ def test_nodes_that_write_their_own_blocks_seldom_commit(mount: Mounter, s3: Pla
     assert (nodes[0] / "file").read_bytes() == bytes(4 << 20) + b"\1" * (4 << 20)
 
 
+@pytest.mark.parametrize("how", ["rename", "truncate", "O_TRUNC"])
+def test_a_held_write_comes_before_what_another_node_does_by_name(mount: Mounter, how: str) -> None:
+    here, there = mount("box"), mount("box")
+    held, name = os.open(here / "file", os.O_WRONLY | os.O_CREAT), "file"
+    os.write(held, b"earlier")
+    if how == "rename":
+        (there / "file").rename(there / (name := "moved"))
+        with open(there / name, "r+b") as file:
+            file.write(b"LATER")
+    elif how == "truncate":
+        os.truncate(there / name, 2)
+    else:
+        (there / name).write_text("new")
+    os.close(held)
+    assert (there / name).read_text() == {"rename": "LATERer", "truncate": "ea"}.get(how, "new")
+    assert "no sign of life" not in mount.log()
+
+
+def test_an_idle_writer_does_not_cost_another_a_commit_for_each_write(mount: Mounter,
+                                                                      s3: Place) -> None:
+    nodes = [mount(s3 / "box") for _ in range(2)]
+    idle, busy = (os.open(node / "file", os.O_WRONLY | os.O_CREAT) for node in nodes)
+    os.pwrite(busy, b"x", 1)
+    os.pwrite(idle, b"h", 0)
+    for number in random.Random(3).sample(range(1, 1000), 300):
+        os.pwrite(busy, b"x", number * 10)
+    assert len(s3.paths("box/.railyard/log")) < 100
+    os.close(idle)
+    os.close(busy)
+    assert (nodes[0] / "file").read_bytes().count(b"x") == 301
+
+
 def test_a_dead_writer_holds_a_file_up_only_for_its_timeout(mount: Mounter, s3: Place) -> None:
     dead, heir = mount(s3 / "box", "--lock-timeout=1s"), mount(s3 / "box")
     file = os.open(dead / "file", os.O_WRONLY | os.O_CREAT)

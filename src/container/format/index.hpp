@@ -40,6 +40,7 @@ struct WriteToken {
   [[nodiscard]] bool conflicts_with(const WriteToken& other) const {
     return holder != other.holder && from < other.to && other.from < to;
   }
+  bool operator==(const WriteToken&) const = default;
   static void fields(auto& self, auto& codec) {
     codec(self.holder, self.from, self.to, self.is_recalled, self.timeout_ns);
   }

@@ -1,6 +1,7 @@
 // FUSE operations on open files.
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <exception>
 #include <tuple>
@@ -76,6 +77,7 @@ void open(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info* i
   mount.before_access(inode);
   const File file = open_newest(mount, fuse_req_ctx(request)->pid, *inode, path_lock, info->flags);
   if ((info->flags & O_TRUNC) != 0) {
+    mount.await_other_writers(file);
     file.truncate(0);
     inode->set_reported_status(file.status());
   }
@@ -113,17 +115,23 @@ Handle& use(Mount& mount, const fuse_file_info* info) {
 
 void read(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, std::size_t bytes, off_t offset,
           fuse_file_info* info) {
-  Handle& handle = use(mount, info);
-  const InodePtr inode = handle.inode;
+  const Handle& handle = use(mount, info);
   const auto from = static_cast<std::uint64_t>(offset);
   if (handle.uses_tokens) internal::before_read(handle.file, {from, from + bytes}, &handle);
   thread_local std::vector<char> buffer;
   if (buffer.size() < bytes) buffer.resize(bytes);
-  const bool has_old_pages = handle.has_missed_writes();
   const std::size_t count = handle.file.read(from, {buffer.data(), bytes});
-  inode->note_read(handle, internal::revision(handle.file));
+  handle.inode->note_read(handle, internal::revision(handle.file));
   fuse_reply_buf(request, buffer.data(), count);
-  if (has_old_pages) mount.invalidate_pages(*inode);
+}
+
+// The pages of a write are locked until its reply. Dropping the others only after the reply could
+// make the kernel ignore the size that the program's next call has asked for.
+void invalidate_pages_around(const Mount& mount, const Inode& inode, std::uint64_t from,
+                             std::uint64_t to) {
+  const auto page = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  if (from >= page) mount.invalidate_pages(inode, 0, from / page * page);
+  mount.invalidate_pages(inode, divide_up(to, page) * page);
 }
 
 void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* data,
@@ -141,14 +149,15 @@ void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* 
         info->writepage == 0 ? handle.before_write(expected, expected + bytes) : nullptr;
     handle.file.write(expected, {data, bytes});
   }
-  const bool has_old_pages = handle.has_missed_writes();
+  if (info->writepage == 0 && handle.has_missed_writes())
+    invalidate_pages_around(mount, *inode, expected, expected + bytes);
   mount.interception.invalidate_maps(*inode);
   inode->note_write(expected + bytes);
   // A reader may have cached the last page, with zeros where these bytes are.
   if (handle.bypasses_cache) mount.invalidate_pages(*inode, std::min(expected, actual));
   fuse_reply_write(request, bytes);
   // A kernel that had an old size has cached an append in the wrong place.
-  if (actual != expected || has_old_pages) mount.invalidate_pages(*inode);
+  if (actual != expected) mount.invalidate_pages(*inode);
 }
 
 void fallocate(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int mode, off_t offset,

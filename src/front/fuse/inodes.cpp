@@ -15,7 +15,12 @@ std::shared_ptr<void> Handle::before_write(std::uint64_t from, std::uint64_t to)
 }
 
 std::shared_ptr<void> Handle::before_resize(std::uint64_t size) const {
-  return before_write(std::min(size, file.status().bytes), UINT64_MAX);
+  // The wait may show that another node has shrunk the file.
+  for (;;) {
+    const std::uint64_t from = std::min(size, file.status().bytes);
+    auto permit = before_write(from, UINT64_MAX);
+    if (file.status().bytes >= from) return permit;
+  }
 }
 
 bool Handle::has_missed_writes() {

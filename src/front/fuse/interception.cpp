@@ -252,8 +252,11 @@ void Interception::sweep() {
     if (!slot.state) continue;
     LeaseSlot& lease = shared_->leases[index];
     const std::uint64_t progress = lease.progress;
-    if (std::exchange(slot.state->progress_seen, progress) != progress) continue;
+    const bool is_in_use = std::exchange(slot.state->progress_seen, progress) != progress;
     try {
+      // A write token cannot go back to another node while a lease is out.
+      if (is_in_use && internal::sharing_of(slot.state->file) != internal::WriteSharing::contended)
+        continue;
       if (wait_until_idle(lease, {})) recall_slot(index);
     } catch (const std::exception&) {
       std::ignore = mount_.report_failure();

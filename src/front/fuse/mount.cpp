@@ -54,6 +54,10 @@ void Mount::before_access(const InodePtr& inode) {
   if (inode && inode->type() == FileType::file) interception.recall(inode->number());
 }
 
+void Mount::await_other_writers(const File& file) const {
+  if (options.commits == CommitPolicy::on_close) internal::recall_tokens(file);
+}
+
 void Mount::commit() {
   if (options.read_only) return;
   interception.recall_all();

@@ -38,6 +38,8 @@ struct Mount {
   /// Call before a request reads or changes the content or the status of `inode`, which may be
   /// null.
   void before_access(const InodePtr& inode);
+  /// For a truncation that takes no write token: lets the writes that are under one come first.
+  void await_other_writers(const File& file) const;
   void commit();
 
   /// Call with internal::outside_changes() when a lock or a sync must show the newest data. Must

@@ -38,8 +38,12 @@ void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
   mount.before_access(inode);
   catch_up_for_readers(mount, *inode);
   // Only writes past the end change the size.
-  if (const auto file = inode->file_with_tokens())
-    internal::before_read(*file, {file->status().bytes, UINT64_MAX}, nullptr);
+  if (const auto file = inode->file_with_tokens()) {
+    for (std::uint64_t end = UINT64_MAX; file->status().bytes < end;) {
+      end = file->status().bytes;
+      internal::before_read(*file, {end, UINT64_MAX}, nullptr);
+    }
+  }
   Status status = inode->reported_status();
   if (!path_lock.has_path()) status.links = 0;
   try {
@@ -94,6 +98,7 @@ void setattr(Mount& mount, fuse_req_t request, fuse_ino_t number, struct stat* w
     const File target = file ? *file : mount.files.open(path_lock.path(), O_WRONLY);
     if (inode->reported_status().links > 1 && !inode->is(target.status())) throw PosixError{ESTALE};
     const auto size = static_cast<std::uint64_t>(wanted->st_size);
+    if (info == nullptr) mount.await_other_writers(target);
     const auto permit = info != nullptr ? handle_of(info).before_resize(size) : nullptr;
     target.truncate(size);
     inode->mark_pages_stale();
