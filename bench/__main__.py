@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench.figures import (
     checkpoints, client, commits, crew, distant, faults, folders, incremental, interception,
-    mounts, pools, shares, speed, throughput, training, waste, ways_in)
+    mounts, pools, pytorch, shares, speed, throughput, training, waste, ways_in)
 from bench.figures.soak import soak
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
@@ -33,6 +33,7 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         speed.slow_gateway, faults.heal, speed.pairs, shares.shares, waste.duplicates,
         waste.store_pause, waste.resume_small, crew.crew, crew.crew_small, crew.takeover,
         crew.crew_scale, checkpoints.checkpoint, checkpoints.scavenge, checkpoints.crashes,
+        pytorch.pytorch, pytorch.pytorch_gpu,
         pools.packed, pools.millions, pools.many_versions, pools.striped, pools.erasure,
         interception.interception, interception.mpi_io, ways_in.ways_in, ways_in.hdf5_kills,
         mounts.mount_speed, mounts.mount_memory, mounts.mount_commits,

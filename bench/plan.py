@@ -1,5 +1,6 @@
 """What the user asked for, and the runs that follow from it."""
 
+import os
 import shutil
 import statistics
 import sys
@@ -15,6 +16,8 @@ from bench.movers import PEERS, Mover, Railyard
 from bench.sample import GIB, Sample
 
 MEMORY = Path("/dev/shm")
+# Where tools/ installs programs.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "railyard"
 
 Readings = dict[str, float]
 

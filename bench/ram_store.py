@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from bench.movers import REMOTE, Railyard, S5cmd, environment
-from bench.plan import MEMORY, Plan, Readings, scratch
+from bench.plan import CACHE, MEMORY, Plan, Readings, scratch
 from bench.process import Command, Usage
 from bench.sample import GIB, MIB, Sample
 from lab.gateway import RamGateway, ram_gateway
 
 Operation = Literal["save", "restore", "verify"]
 
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-_CRT_PYTHON = _CACHE / "railyard/crt/bin/python"  # From tools/install-crt.
+_CRT_PYTHON = CACHE / "crt/bin/python"  # From tools/install-crt.
 
 
 class Tuning(NamedTuple):

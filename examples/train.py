@@ -9,12 +9,9 @@ Needs a PyTorch with fully_shard, and no GPU.
 import argparse
 import random
 from itertools import islice
-from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
@@ -33,25 +30,15 @@ def names_from(step: int, steps: int, files: int) -> list[str]:
     return order[step * BATCH:steps * BATCH][dist.get_rank()::dist.get_world_size()]
 
 
-def state_of(model: Any, optimizer: Any) -> dict[str, Any]:
-    """This rank's shards."""
-    return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer)))
-
-
 def train(given: argparse.Namespace, job: railyard.Checkpointer) -> None:
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(FEATURES, 24), torch.nn.Tanh(),
                                 torch.nn.Linear(24, FEATURES))
     fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
     optimizer = torch.optim.Adam(model.parameters())
-    step = 0
-    with job.restart() as found:
-        if found:
-            state = state_of(model, optimizer)
-            dcp.load(state, checkpoint_id=found.folder)
-            set_state_dict(model, optimizer, model_state_dict=state["model"],
-                           optim_state_dict=state["optimizer"])
-            step = int(found.name.removeprefix("step-"))
+    state = {"model": model, "optimizer": optimizer}
+    name = job.load(state)
+    step = int(name.removeprefix("step-")) if name else 0
 
     with railyard.Reader(given.data, names_from(step, given.steps, given.files)) as reader:
         while step < given.steps:
@@ -65,10 +52,9 @@ def train(given: argparse.Namespace, job: railyard.Checkpointer) -> None:
             step += 1
             if step % given.every and step < given.steps:
                 continue
-            with job.checkpoint(f"step-{step}") as folder:
-                dcp.save(state_of(model, optimizer), checkpoint_id=folder)
             mean_loss = loss.detach() / dist.get_world_size()
             dist.all_reduce(mean_loss)
+            job.save(f"step-{step}", state, attrs={"loss": mean_loss.item()}, overlap=optimizer)
             if dist.get_rank() == 0:
                 print(f"step {step}: loss {mean_loss:.6f}", flush=True)
             if job.should_exit():
@@ -90,9 +76,7 @@ def main() -> None:
     dist.init_process_group("gloo")
     if BATCH % dist.get_world_size():
         parser.error(f"the number of ranks must divide the batch of {BATCH}")
-    # Only rank 0 writes the metadata, and a rank may load from any other's shards.
-    with railyard.Checkpointer(given.container, cache=given.cache, group=dist,
-                               global_restart=True) as job:
+    with railyard.Checkpointer(given.container, cache=given.cache, group=dist, keep=3) as job:
         train(given, job)
     dist.destroy_process_group()
 

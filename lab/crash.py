@@ -27,9 +27,10 @@ class Crash:
 
 
 def crash_and_restart(job: Job, railyard: Path, seed: int) -> Crash:
-    """Raises CheckpointLost unless the last completed checkpoint, or a later one, comes back.
+    """Raises CheckpointLost unless the last protected checkpoint, or a later one, comes back.
 
-    Any eight seeds in a row give each scheme, with and without a scavenge.
+    Any eight seeds in a row give each scheme, with and without a scavenge. Any sixteen also give
+    each with and without threads.
     """
     chance = random.Random(seed)
     scheme = list(TOLERANCE)[seed % len(TOLERANCE)]
@@ -38,7 +39,10 @@ def crash_and_restart(job: Job, railyard: Path, seed: int) -> Crash:
     states = States(job.folder, tuple(chance.randrange(2 << 20) for _ in nodes))
     job = job.with_env(SCR_CACHE_BYPASS="0", SCR_COPY_TYPE=scheme, SCR_FLUSH=chance.choice("0123"),
                        SCR_FLUSH_ASYNC=chance.choice("011"))
-    completed = _kill_at_random(job, states, chance)
+    has_threads = seed // len(TOLERANCE) // 2 % 2 == 1
+    if has_threads:
+        job = job.with_env(DRIVER_THREADS="1")
+    completed = _kill_at_random(job, states, chance, has_threads or scheme == "SINGLE")
 
     lost = chance.sample(nodes, TOLERANCE[scheme])
     job.wipe(lost)
@@ -56,21 +60,23 @@ def crash_and_restart(job: Job, railyard: Path, seed: int) -> Crash:
     return Crash(scheme, scavenged, completed < _CHECKPOINTS)
 
 
-def _kill_at_random(job: Job, states: States, chance: random.Random) -> int:
-    """Returns the number of checkpoints that any rank has seen complete."""
+def _kill_at_random(job: Job, states: States, chance: random.Random, is_deferred: bool) -> int:
+    """Returns the number of checkpoints that any rank knows to be protected. If that is deferred to
+    the background, it is known once the next has started."""
     steps = [states.write(f"c{number + 1}") for number in range(_CHECKPOINTS)]
     with job.start("init", *steps, "await never") as run:
         # The moment scales with the machine: it falls within as long again as the run has taken.
         run.wait_for("init")
         begun = time.monotonic()
-        run.wait_for("complete", chance.randint(1, _CHECKPOINTS // 2))
+        run.wait_for("complete", chance.randint(1, _CHECKPOINTS // 2) + is_deferred)
         time.sleep(chance.random() * (time.monotonic() - begun))
         outcome = run.kill()
     # A rank that outlives another by an instant may see MPI fail.
     if any(failures[:-1] for failures in outcome.failures):
         raise JobFailed(f"{outcome.failures} failed: {outcome.messages}")
-    return max(sum(call.verb == "complete" and call.code == 0 for call in calls)
-               for calls in outcome.ranks)
+    verb = "start" if is_deferred else "complete"
+    return max(sum(call.verb == verb and call.code == 0 for call in calls)
+               for calls in outcome.ranks) - is_deferred
 
 
 def _scavenge(job: Job, railyard: Path, nodes: list[str]) -> None:

@@ -11,7 +11,9 @@
  *   spoil                  makes this rank invalid in this phase, as a failed read or write does
  *   await FILE             waits, with no call, until the file exists
  *   unlink FILE, pause MICROSECONDS
- *   clock                  waits for all ranks, and answers with the time in seconds */
+ *   clock                  waits for all ranks, and answers with the time in seconds
+ *
+ * If DRIVER_THREADS is set, it asks for MPI_THREAD_MULTIPLE. */
 #define _DEFAULT_SOURCE /* NOLINT */
 
 #include <fcntl.h>
@@ -156,7 +158,8 @@ static int obey(const char* verb) {
 }
 
 int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
+  int level = getenv("DRIVER_THREADS") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+  MPI_Init_thread(&argc, &argv, level, &level);
   words = argv + 1;
   const int log = open(next(), O_WRONLY | O_CREAT | O_APPEND, 0666);
   dprintf(log, "pid\t0\t%d\n", getpid());

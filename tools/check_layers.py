@@ -15,7 +15,7 @@ LAYERS = (
 # Front ends only translate, so they do not see the layers that hold logic.
 OPEN_TO_FRONT_ENDS = (
     "include/railyard", "src/base", "src/launch", "src/fs/internal.hpp",
-    "src/api/posix_status.hpp", "src/front",
+    "src/checkpoint/internal.hpp", "src/api/posix_status.hpp", "src/front",
 )
 KEPT_APART = ("src/store/posix", "src/store/s3")
 

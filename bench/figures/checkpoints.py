@@ -20,8 +20,10 @@ from bench.sample import MIB, Sample
 from lab.crash import CheckpointLost, crash_and_restart
 from lab.job import Job, JobFailed
 
-_ALLOWED = {"SINGLE": 1.5, "XOR": 2.5, "RS": 3.5}
-_ROUNDS = 9
+_THREADS = ", with MPI_THREAD_MULTIPLE"
+_ALLOWED = {"SINGLE": 1.2, "XOR": 2.5, "RS": 3.5,
+            **{scheme + _THREADS: 1.3 for scheme in ("SINGLE", "XOR", "RS")}}
+_ROUNDS = 5
 
 
 def checkpoint(plan: Plan) -> Iterator[Row]:
@@ -30,10 +32,12 @@ def checkpoint(plan: Plan) -> Iterator[Row]:
 
     def trial(scheme: str, source: Path) -> Readings:
         with scr_job(plan) as job:
-            # The pause stands for computing, and keeps an eviction from slowing the plain writing.
+            # The pause stands for computing. Without it, background work would slow the writing.
             rounds = (f"clock write plain-@ clock unlink plain-@ clock start c{number} 1 "
-                      f"write c{number}/@ complete clock pause 200000" for number in range(_ROUNDS))
-            outcome = job.with_env(SCR_COPY_TYPE=scheme).succeed(
+                      f"write c{number}/@ complete clock pause 999999" for number in range(_ROUNDS))
+            if scheme.endswith(_THREADS):
+                job = job.with_env(DRIVER_THREADS="1")
+            outcome = job.with_env(SCR_COPY_TYPE=scheme.removesuffix(_THREADS)).succeed(
                 load_step(sample, source, 0), *rounds)
         times = [float(answer) for answer in outcome.answers("clock")]
         spans = [end - start for start, end in zip(times[0::2], times[1::2])]

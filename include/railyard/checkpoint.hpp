@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "railyard/client.hpp"
+#include "railyard/error.hpp"
 #include "railyard/group.hpp"
 
 namespace railyard {
@@ -74,11 +76,46 @@ struct CheckpointOptions {
 
   /// A flush sends only the blocks that the version before lacks. The cache cannot be bypassed.
   bool incremental = false;
+  /// A restart from the container is read through folder(). Each node then gets all the files at
+  /// once, and the store is read only once for all of them.
+  bool restarts_from_folder = false;
 };
 
 /// What a dataset is for. One that is only a checkpoint may be dropped unflushed; an output may
 /// not.
 enum class Purpose : std::uint8_t { checkpoint = 1, output = 2, both = 3 };
+
+/// The caller's memory, for a whole file of a checkpoint.
+struct BufferToFill {
+  std::string path;
+  std::span<char> bytes;
+};
+
+namespace checkpoint {
+class Outcome;
+}
+namespace internal {
+struct CheckpointAccess;
+}
+
+/// How far a checkpoint from memory has come. Its calls are not collective, and are thread-safe.
+class RAILYARD_API SavedCheckpoint {
+ public:
+  explicit SavedCheckpoint(std::shared_ptr<checkpoint::Outcome> outcome)
+      : outcome_(std::move(outcome)) {}
+
+  [[nodiscard]] std::string name() const;
+  /// It has its checksums and parity, so a restart on these nodes finds it.
+  [[nodiscard]] bool is_protected() const;
+  /// It has been committed to the container. This may ask the store.
+  [[nodiscard]] bool is_durable() const;
+  /// Why it has been given up, or why its last flush failed, as far as this rank knows.
+  [[nodiscard]] std::optional<Error> failure() const;
+
+ private:
+  friend class Checkpointer;
+  std::shared_ptr<checkpoint::Outcome> outcome_;
+};
 
 /// Lets a job write checkpoints at the speed of its cache, and restart from the newest whole one.
 ///
@@ -92,7 +129,10 @@ enum class Purpose : std::uint8_t { checkpoint = 1, output = 2, both = 3 };
 ///     job.finish();
 ///
 /// Calls are collective, but for route() and folder(), and throw the same Error on all ranks. Only
-/// route() may be called from several threads. The group is never used in the background.
+/// route() may be called from several threads.
+///
+/// A checkpoint gets its checksums and parity in the background, where the group allows that. If
+/// that fails, the checkpoint is dropped, and the next call throws.
 class RAILYARD_API Checkpointer {
  public:
   /// With no group, the job is this process alone. Finishes the flushes that an earlier run left
@@ -101,8 +141,20 @@ class RAILYARD_API Checkpointer {
                         Settings settings = {}, Client::NoticeHandler on_notice = {});
   Checkpointer(Checkpointer&&) noexcept;
   Checkpointer& operator=(Checkpointer&&) noexcept;
-  /// Not collective. Stops the flushes under way, which the next run or a scavenge finishes.
+  /// Not collective. Waits until the last checkpoint is protected, and stops the flushes under way,
+  /// which the next run or a scavenge finishes.
   ~Checkpointer();
+
+  /// Checkpoints this rank's buffers, and returns once they are copied. No two ranks may give the
+  /// same path. Rank 0's attributes go to the version. Also throws, once, for an earlier save()
+  /// whose flush has failed in a way that waiting cannot mend.
+  SavedCheckpoint save(std::string_view name, const std::vector<NamedBuffer>& buffers,
+                       const AttributeMap& attributes = {});
+  /// Fills the buffers, checked, from the newest whole checkpoint, or else from the named version.
+  /// Any rank may ask for any file. Returns its name, or nullopt on a first run. Fails as
+  /// have_restart() does, and with ErrorKind::invalid for a buffer that is not of its file's size.
+  std::optional<std::string> load(const std::vector<BufferToFill>& buffers,
+                                  std::string_view name = {});
 
   /// Returns the name, which is "dataset.N" if none is given, or `unnamed_stem` and N. A name that
   /// comes again supersedes the old dataset. Waits while the cache is full of unflushed datasets.
@@ -148,12 +200,17 @@ class RAILYARD_API Checkpointer {
   void drop(std::string_view name);
   void remove(std::string_view name);
 
+  /// Returns when the last checkpoint has its checksums and parity.
+  void wait_until_protected();
+  /// Flushes the checkpoint even if that is not due, and returns when it has committed.
+  void wait_until_durable(const SavedCheckpoint& saved);
   /// Returns when all the flushes that are due have committed.
   void wait();
   /// Like wait(), but first makes the last checkpoint due for a flush, unless `flush_every` is 0.
   void finish();
 
  private:
+  friend struct internal::CheckpointAccess;
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -113,6 +113,13 @@ struct NamedBuffer {
   std::string_view bytes;
 };
 
+/// A range of a file, and the caller's memory that it is read into.
+struct ReadRange {
+  std::string path;  ///< In the version or the folder.
+  std::uint64_t offset = 0;
+  std::span<char> buffer;  ///< Its size is the range's length.
+};
+
 /// What a restore does about files in its folder that are from another version of the container,
 /// and that the restored version lacks.
 enum class StaleFiles : std::uint8_t { refuse, remove, keep };
@@ -304,6 +311,12 @@ class RAILYARD_API Client {
   /// durable on return; after an error other than outcome_unknown it is absent.
   Summary save(std::string_view folder, std::string_view container, const SaveOptions& options = {},
                const Monitor& monitor = {}) const;
+
+  /// Fills the buffers from plain files or objects below `folder`, with many requests at once. A
+  /// range with an empty path is of `folder` itself, which is then a file. A file that changes
+  /// meanwhile gives ErrorKind::source_changed. The buffers must not overlap.
+  Summary read_ranges(std::string_view folder, const std::vector<ReadRange>& ranges,
+                      const Monitor& monitor = {}) const;
 
   /// Like save(), for files that are in memory. The bytes must not change until it returns; if they
   /// do, it throws ErrorKind::source_changed. `sharing` must be `alone`. It never resumes:

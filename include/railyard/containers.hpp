@@ -110,13 +110,6 @@ struct BrowseOptions {
   bool recursive = false;
 };
 
-/// A range of a file, and the caller's memory that it is read into.
-struct ReadRange {
-  std::string path;  ///< In the version.
-  std::uint64_t offset = 0;
-  std::span<char> buffer;  ///< Its size is the range's length.
-};
-
 /// Makes, inspects and destroys containers, and edits their history. Calls behave as Client's do.
 /// Those that delete may be killed and made again, and leave other programs' files alone.
 class RAILYARD_API Containers {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cerrno>
-#include <new>
 #include <utility>
 
+#include "api/c_call.hpp"
 #include "api/posix_status.hpp"
 #include "base/error.hpp"
 #include "railyard/file_system.hpp"
@@ -32,59 +32,9 @@ struct railyard_dir {
 namespace railyard {
 namespace {
 
-thread_local std::string last_c_error;
-
-int record_failure(int code, const char* message) noexcept {
-  try {
-    last_c_error = message;
-  } catch (const std::bad_alloc&) {
-    last_c_error.clear();
-  }
-  return code;
-}
-
-int code_of_failure() noexcept {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return record_failure(errno_of(error), error.what());
-  } catch (const std::bad_alloc&) {
-    return record_failure(ENOMEM, "out of memory");
-  } catch (const std::exception& error) {
-    return record_failure(EIO, error.what());
-  }
-}
-
-template <class Step>
-int c_call(const Step& step) {
-  const int callers_errno = errno;
-  int code = 0;
-  try {
-    step();
-  } catch (const std::exception&) {
-    code = code_of_failure();
-  }
-  errno = callers_errno;
-  return code;
-}
-
-[[noreturn]] void refuse_call(int code, ErrorKind kind, const std::string& message) {
-  throw FileError(kind, printable(message), code);
-}
-
-template <class Value>
-Value* non_null(Value* pointer, std::string_view what) {
-  if (pointer != nullptr) return pointer;
-  refuse_call(EINVAL, ErrorKind::invalid, fmt::format("the argument '{}' is NULL", what));
-}
-
 const FileSystem& files_of(railyard_fs* fs) { return non_null(fs, "fs")->files; }
 const File& file_of(railyard_file* file) { return non_null(file, "file")->file; }
 const char* c_path(const char* path) { return non_null(path, "path"); }
-
-std::string_view c_bytes(const void* data, std::size_t bytes) {
-  return {static_cast<const char*>(bytes == 0 ? "" : non_null(data, "data")), bytes};
-}
 
 std::span<const iovec> c_vector(const iovec* pieces, std::size_t count) {
   return {count == 0 ? nullptr : non_null(pieces, "iovec"), count};
@@ -111,19 +61,6 @@ FileSystemOptions options_from(const railyard_fs_options& given) {
   if (given.staging != nullptr) options.staging = given.staging;
   if (given.staging_bytes != 0) options.staging_bytes = given.staging_bytes;
   return options;
-}
-
-Settings settings_from(const char* const* pairs) {
-  Settings settings;
-  for (; pairs != nullptr && *pairs != nullptr; ++pairs) {
-    const std::string_view pair = *pairs;
-    const std::size_t equals = pair.find('=');
-    if (equals == std::string_view::npos) {
-      fail(ErrorKind::invalid, "the setting '{}' has no value; write NAME=VALUE", pair);
-    }
-    settings.set(pair.substr(0, equals), std::string(pair.substr(equals + 1)));
-  }
-  return settings;
 }
 
 Status existing_status(railyard_fs* fs, const char* path) {
@@ -155,8 +92,6 @@ int c_change(railyard_fs* fs, const char* path, const StatusChange& change) {
 }  // namespace railyard
 
 using namespace railyard;
-
-const char* railyard_last_error(void) { return last_c_error.c_str(); }
 
 int railyard_fs_connect(const char* container, const railyard_fs_options* options,
                         railyard_fs** fs) {

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "container/ops/version_guard.hpp"
 #include "container/pool/pooled_store.hpp"
 #include "store/doubled_slash.hpp"
 #include "store/posix/posix_store.hpp"
@@ -71,6 +72,11 @@ WorkerSetup worker_for(const Config& config, const Location& rendezvous_location
 void refuse_object_at(Call& call, const Location& folder) {
   if (folder.bucket && !folder.is_root())
     refuse_object_as_folder(*call.open(folder.parent()), folder.name() + '/');
+}
+
+void check_destination(Call& call, const Store& store, const Location& container) {
+  run_together(store, {[&] { refuse_object_at(call, container); },
+                       [&] { refuse_changing_versions(call, container); }});
 }
 
 void refuse_dropped_slashes(std::string_view location, std::string_view action) {

@@ -46,6 +46,9 @@ WorkerSetup worker_for(const Config& config, const Location& rendezvous_location
 /// transfer/path_conflicts.hpp.
 void refuse_object_at(Call& call, const Location& folder);
 
+/// Throws unless a version may be saved into a container at this location, whose store is given.
+void check_destination(Call& call, const Store& store, const Location& container);
+
 /// For a call that removes data. Location drops doubled slashes, but to S3 they are part of a key:
 /// "s3://bucket//" is how other tools name the keys that begin with a slash. An unset shell
 /// variable also leaves them.

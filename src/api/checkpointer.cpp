@@ -10,6 +10,7 @@
 #include "checkpoint/container_history.hpp"
 #include "checkpoint/halt.hpp"
 #include "checkpoint/job.hpp"
+#include "checkpoint/parts.hpp"
 #include "checkpoint/scavenge.hpp"
 #include "container/ops/unshare.hpp"
 #include "container/pool/pooled_store.hpp"
@@ -95,6 +96,94 @@ void Checkpointer::drop(std::string_view name) { state_->job().remove(name, true
 void Checkpointer::remove(std::string_view name) { state_->job().remove(name, false); }
 void Checkpointer::wait() { state_->job().wait(); }
 void Checkpointer::finish() { state_->job().finish(); }
+void Checkpointer::wait_until_protected() { state_->job().wait_until_protected(); }
+
+void Checkpointer::wait_until_durable(const SavedCheckpoint& saved) {
+  state_->job().wait_until_durable(*saved.outcome_);
+}
+
+SavedCheckpoint Checkpointer::save(std::string_view name, const std::vector<NamedBuffer>& buffers,
+                                   const AttributeMap& attributes) {
+  return SavedCheckpoint(state_->job().save(name, buffers, attributes));
+}
+
+std::optional<std::string> Checkpointer::load(const std::vector<BufferToFill>& buffers,
+                                              std::string_view name) {
+  return state_->job().load(buffers, name);
+}
+
+std::string SavedCheckpoint::name() const { return outcome_->name(); }
+bool SavedCheckpoint::is_protected() const { return outcome_->is_protected(); }
+bool SavedCheckpoint::is_durable() const { return outcome_->is_durable(); }
+std::optional<Error> SavedCheckpoint::failure() const { return outcome_->failure(); }
+
+namespace internal {
+
+struct CheckpointAccess {
+  static checkpoint::Job& of(Checkpointer& job) { return job.state_->job(); }
+};
+
+void start_save(Checkpointer& job, std::string_view name, const AttributeMap& attributes) {
+  CheckpointAccess::of(job).start_save(name, attributes);
+}
+
+std::vector<std::shared_ptr<MappedFile>> map_files(Checkpointer& job,
+                                                   const std::vector<FileSize>& files) {
+  return CheckpointAccess::of(job).map_files(files);
+}
+
+SavedCheckpoint finish_save(Checkpointer& job, std::function<void(const PutFile&)> rest) {
+  return SavedCheckpoint(CheckpointAccess::of(job).finish_save(std::move(rest)));
+}
+
+std::optional<std::string> start_load(Checkpointer& job, std::string_view name) {
+  return CheckpointAccess::of(job).start_load(name);
+}
+
+std::vector<std::uint64_t> sizes_of(Checkpointer& job, const std::vector<std::string>& paths) {
+  return CheckpointAccess::of(job).sizes_of(paths);
+}
+
+void read(Checkpointer& job, const std::vector<ReadRange>& ranges) {
+  CheckpointAccess::of(job).read(ranges);
+}
+
+bool finish_load(Checkpointer& job, std::string_view failure) {
+  return CheckpointAccess::of(job).finish_load(failure);
+}
+
+std::vector<std::string> gather(Checkpointer& job, const std::string& own) {
+  return CheckpointAccess::of(job).peers().gather(own);
+}
+
+std::string scatter(Checkpointer& job, const std::vector<std::string>& values) {
+  return CheckpointAccess::of(job).peers().scatter<std::string>([&] { return values; });
+}
+
+std::string reserve_parts(const Client& client, std::string_view container, std::string_view name,
+                          const AttributeMap& attributes, std::uint32_t parts, std::uint64_t bytes,
+                          const Monitor& monitor) {
+  Call call(client, monitor);
+  const Location location = Location::parse(container).resolved();
+  OpenedContainer opened(call, location);
+  check_destination(call, *opened.store, location);
+  return encode(checkpoint::reserve_parts(opened.container, name,
+                                          {attributes.begin(), attributes.end()}, parts, bytes));
+}
+
+void send_part(const Client& client, std::string_view container, std::string_view ticket,
+               std::uint32_t part, const std::vector<NamedBuffer>& buffers,
+               const Monitor& monitor) {
+  Call call(client, monitor);
+  OpenedContainer opened(call, Location::parse(container));
+  opened.require();
+  MemorySource::Files files;
+  for (const auto& [path, bytes] : buffers) files[path].append(bytes);
+  checkpoint::send_part(opened.container, decode<checkpoint::Dataset>(ticket, "a save's ticket"),
+                        part, std::move(files), call.context());
+}
+
+}  // namespace internal
 
 Scavenging Client::scavenge(std::string_view cache, std::string_view container,
                             const ScavengeOptions& options, const Monitor& monitor) const {

@@ -93,11 +93,6 @@ std::optional<VersionRecord> version_to_restore(Call& call, Container& source, c
        store.url(""));
 }
 
-void check_destination(Call& call, const Store& store, const Location& container) {
-  run_together(store, {[&] { refuse_object_at(call, container); },
-                       [&] { refuse_changing_versions(call, container); }});
-}
-
 Summary save_to(Call& call, const Location& to, const SaveOptions& options,
                 const std::function<VersionRecord(Store&, const SaveRequest&)>& save) {
   const Config& config = call.config();
@@ -156,8 +151,9 @@ Summary Client::save_buffers(const std::vector<NamedBuffer>& files, std::string_
     fail(ErrorKind::invalid, "globs choose among a folder's files; pass only the wanted buffers");
   MemorySource::Files by_path;
   for (const auto& [path, bytes] : files) {
-    if (!by_path.emplace(path, bytes).second)
+    if (by_path.contains(path))
       fail(ErrorKind::invalid, "two buffers are named '{}'; give each a path of its own", path);
+    by_path[path].append(bytes);
   }
   MemorySource source("the list of buffers", std::move(by_path));
   Call call(*this, monitor);

@@ -7,9 +7,13 @@
 #include "base/error.hpp"
 #include "container/ops/version_guard.hpp"
 #include "data/stream.hpp"
+#include "io/parallel.hpp"
+#include "transfer/memory_sink.hpp"
 
 namespace railyard {
 namespace {
+
+constexpr std::size_t max_lookups_at_once = 32;
 
 FileInfo to_file_info(const ObjectInfo& info) {
   FileInfo file{std::string(without_slash(info.key)), info.type, info.fingerprint.size};
@@ -65,6 +69,40 @@ void Client::read(std::string_view location, const ByteSink& sink, const Monitor
   counters.bytes += info.fingerprint.size;
   counters.planned = true;
   stream_file(*store, info, sink, call.context());
+}
+
+Summary Client::read_ranges(std::string_view folder, const std::vector<ReadRange>& ranges,
+                            const Monitor& monitor) const {
+  Call call(*this, monitor);
+  std::map<std::string, std::vector<MemorySink::Target>> targets;
+  for (const auto& [path, offset, buffer] : ranges) {
+    const std::string location =
+        path.empty() ? std::string(folder) : fmt::format("{}/{}", without_slash(folder), path);
+    targets[location].push_back({offset, buffer});
+  }
+  std::vector<std::string> locations;
+  locations.reserve(targets.size());
+  for (const auto& [location, unused] : targets) locations.push_back(location);
+  std::vector<Found> files(locations.size());
+  parallel_for(files.size(), max_lookups_at_once, [&](std::size_t index) {
+    files[index] = find(call, Location::parse(locations[index]), {});
+  });
+
+  MemorySink memory(call.context());
+  Sources sources;
+  for (const auto& [store, info] : files) {
+    const auto number = static_cast<std::uint32_t>(sources.size());
+    const std::string& location = locations[number];
+    if (info.type == FileType::folder)
+      fail(ErrorKind::invalid, "{} is a folder; name a file", location);
+    memory.add({.path = info.key, .size = info.fingerprint.size},
+               {Extent::of_plain(number, info.key, info.fingerprint)}, std::move(targets[location]),
+               location);
+    sources.push_back(store.get());
+  }
+  call.context().counters.files += files.size();
+  memory.fill_from(sources);
+  return call.summary();
 }
 
 Summary Client::remove(std::string_view location, const FileVisitor& visit,

@@ -100,6 +100,7 @@ Config parse_config(Settings settings) {
   config.anonymous = to_switch(given.get("anonymous"));
   config.wait = to_timeout(given.get("wait"));
   config.quiet = to_switch(given.get("quiet"));
+  config.protect_first = to_switch(given.get("protect-first"));
   config.start_afresh = to_switch(given.get("start-afresh"));
 
   PathPolicy& policy = config.policy;

@@ -49,6 +49,7 @@ struct Config {
   bool anonymous = false;
   bool quiet = false;
   bool start_afresh = false;
+  bool protect_first = false;
 };
 
 inline constexpr std::uint64_t min_memory_bytes = 8 * mib;

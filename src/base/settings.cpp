@@ -31,6 +31,7 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"transaction-timeout", "DURATION", "30", "How long a request may go without progress"},
     {"no-discovery", "", "0", "Use one address of an endpoint's host name, not all"},
     {"start-afresh", "", "0", "Let a job start from nothing if none of its checkpoints is usable"},
+    {"protect-first", "", "0", "Take a checkpoint's checksums and parity before its call returns"},
     {"quiet", "", "0", "Print no progress, summary or notices"},
 });
 

@@ -54,7 +54,8 @@ std::string_view Change::advice() const {
          "dataset is completed";
 }
 
-Baseline::Baseline(std::string folder, const Context& context) : folder_(std::move(folder)) {
+Baseline::Baseline(std::string folder, const Context& context, bool has_trusted_writers)
+    : folder_(std::move(folder)) {
   const auto store = posix::open_store(folder_, context);
   // On a network file system, dirty pages have just been written back, so the next write will
   // update the mtime. Only local files need a ctime or a hash.
@@ -67,7 +68,7 @@ Baseline::Baseline(std::string folder, const Context& context) : folder_(std::mo
     if (size == 0 || info.type != FileType::file) return true;
     latest_ns = std::max(latest_ns, info.changed_ns);
     if (is_local && has_one_link(store->url(info.key))) file.changed_ns = info.changed_ns;
-    const auto reader = is_local ? store->open(info.key, {size}) : nullptr;
+    const auto reader = is_local && !has_trusted_writers ? store->open(info.key, {size}) : nullptr;
     if (reader && reader->may_change_unseen()) file.hash = hash_of(*reader, size, context);
     return true;
   });

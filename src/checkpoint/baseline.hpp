@@ -31,7 +31,8 @@ struct Change {
 /// stored. Its const calls are thread-safe.
 class Baseline {
  public:
-  Baseline(std::string folder, const Context& context);
+  /// `has_trusted_writers` says that Railyard itself has them open, and has finished with them.
+  Baseline(std::string folder, const Context& context, bool has_trusted_writers = false);
 
   /// The snapshot's paths, in order.
   [[nodiscard]] std::vector<std::string> paths() const;

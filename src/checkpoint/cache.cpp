@@ -28,6 +28,7 @@ constexpr const char* complete_key = "dataset";
 constexpr const char* saved_key = "saved";
 constexpr const char* listing_key = "listing";
 constexpr const char* routed_key = "routed";
+constexpr const char* unprotected_key = "unprotected";
 constexpr std::string_view home_stem = "railyard-";
 constexpr const char* manifests = "ranks/";
 constexpr const char* parity_folder = "parity";
@@ -164,6 +165,13 @@ void CachedDataset::check(const Membership& membership) const {
 
 void CachedDataset::mark_complete(const Dataset& dataset) const {
   put_durably(*store_, {{complete_key, to_frame(encode(dataset))}});
+  ::unlink(store_->url(unprotected_key).c_str());
+}
+
+void CachedDataset::mark_unprotected() const { note(unprotected_key); }
+
+bool CachedDataset::has_never_been_protected() const {
+  return store_->stat(unprotected_key, false) && !has_completion_marker();
 }
 
 std::optional<Dataset> CachedDataset::dataset() const {
@@ -221,11 +229,17 @@ void CachedDataset::recycle_parity() const {
   for (const char* folder : {manifests, files}) ignore_races([&] { remove_tree(*store_, folder); });
 }
 
-void CachedDataset::take_parity_files(const CachedDataset& recycled) const {
-  // If the rename fails, encoding creates new parity files.
+void CachedDataset::take_recycled(const CachedDataset& recycled) const {
+  // If a rename fails, new files are created.
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
   std::filesystem::rename(recycled.store_->url(parity_folder), store_->url(parity_folder), ignored);
+  std::filesystem::rename(recycled.files_folder(), recycled_files_folder(), ignored);
+}
+
+void CachedDataset::remove_recycled_files() const {
+  std::error_code ignored;
+  std::filesystem::remove_all(recycled_files_folder(), ignored);
 }
 
 Cache::Cache(const std::string& base, std::string_view container) {

@@ -39,6 +39,9 @@ class CachedDataset {
 
   [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] std::string files_folder() const { return folder_ + '/' + files; }
+  /// Has the files that take_recycled() has moved here.
+  [[nodiscard]] std::string recycled_files_folder() const { return folder_ + "/recycled/"; }
+  [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] Store& store() const { return *store_; }
   static std::string parity_key(Rank rank, std::uint32_t set);
 
@@ -63,6 +66,10 @@ class CachedDataset {
   [[nodiscard]] std::optional<Dataset> dataset() const;
 
   [[nodiscard]] bool has_completion_marker() const;
+  /// Records that the caches will each be marked complete without waiting for the others. If this
+  /// one then has no marker, the dataset has never been protected.
+  void mark_unprotected() const;
+  [[nodiscard]] bool has_never_been_protected() const;
 
   /// Records the paths that a checkpoint has at its completion, below `files`.
   void put_listing(const std::vector<std::string>& paths) const;
@@ -84,11 +91,13 @@ class CachedDataset {
   /// until remove().
   void invalidate() const;
   void remove() const;
-  /// Like remove(), but leaves the parity files for take_parity_files().
+  /// Like remove(), but leaves the parity files for take_recycled().
   void recycle_parity() const;
-  /// Moves here the parity files that recycle_parity() left in `recycled`, to be overwritten. In
-  /// tmpfs, overwriting costs half as much as allocating new pages.
-  void take_parity_files(const CachedDataset& recycled) const;
+  /// Moves here the files and parity files that an invalidated dataset still has, to be
+  /// overwritten. In tmpfs, overwriting costs half as much as allocating new pages.
+  void take_recycled(const CachedDataset& recycled) const;
+  /// Removes those of the files that nobody has moved into the dataset.
+  void remove_recycled_files() const;
 
  private:
   void note(const char* key) const;

@@ -56,8 +56,10 @@ void CacheManager::start_flush(Entry& entry) {
   entry.moved_bytes = 0;
   entry.end = flusher_.post([this, &level, &role, limit, dataset = entry.dataset,
                              flush = entry.flush, baseline = entry.baseline,
+                             marking = entry.marking, outcome = entry.outcome,
                              part = entry.dataset.part_of_rank[peers_.rank()]] {
     const std::stop_callback forward(flusher_.stop_token(), [&] { flush->stop.request_stop(); });
+    if (marking.valid()) marking.get();
     throw_if_stopped(flush->stop.get_token());
     ContainerHandle handle(handle_.container_config(), flush->stop.get_token(), &flush->progress);
     const CachedDataset cached(level.cache.folder_of(dataset), handle.context());
@@ -74,6 +76,7 @@ void CacheManager::start_flush(Entry& entry) {
           session.try_commit();
         });
     if (end != FlushSession::End::unfinished) cached.mark_saved();
+    if (end == FlushSession::End::committed && outcome) outcome->set_durable();
     handle.context().buffers.trim();
     return end;
   });
@@ -100,6 +103,7 @@ void CacheManager::poll_flush(Entry& entry, bool wait) {
   if ((all & still_running) != 0) return;
   if ((all & saw_the_commit) != 0) {
     entry.state = State::flushed;
+    if (entry.outcome) entry.outcome->set_durable();
     if (const auto folder = managed_folder(entry.dataset))
       CachedDataset(*folder, context_).mark_saved();
     is_prune_pending_ = true;
@@ -118,6 +122,7 @@ void CacheManager::poll_flush(Entry& entry, bool wait) {
         error.kind(),
         printable(fmt::format("{} is still only in the cache, where railyard scavenge finds it: {}",
                               entry.dataset.name(), error.what())));
+    if (entry.outcome) entry.outcome->set_failure(*entry.failure);
   }
 }
 
@@ -186,13 +191,16 @@ void CacheManager::add(Entry added) {
   if (entry.dataset.flush_required) start_flush(entry);
 }
 
-void CacheManager::add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
+void CacheManager::add_written(Completed completed) {
+  const Dataset& dataset = completed.dataset;
   const Level& level = levels_[dataset.level];
   const std::vector<ParitySet>& sets = level.role.sets;
   add({.dataset = dataset,
        .protection = sets.empty() || level.options.bypass ? 0 : sets.front().code.parity_fragments,
        .is_new = true,
-       .baseline = std::move(baseline)});
+       .baseline = std::move(completed.baseline),
+       .outcome = std::move(completed.outcome),
+       .marking = std::move(completed.marking)});
   evict_superseded(dataset);
 }
 
@@ -209,10 +217,31 @@ void CacheManager::add_recovered(const Dataset& dataset) {
   add({.dataset = dataset, .protection = protection});
 }
 
-void CacheManager::add_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline) {
-  committed_ = {.dataset = dataset, .baseline = std::move(baseline), .state = State::flushed};
+void CacheManager::add_committed(Completed completed) {
+  committed_ = {.dataset = completed.dataset,
+                .baseline = std::move(completed.baseline),
+                .state = State::flushed};
+  if (completed.outcome) completed.outcome->set_durable();
   is_prune_pending_ = true;
-  evict_superseded(dataset);
+  evict_superseded(completed.dataset);
+}
+
+void CacheManager::drop_unprotected(const Dataset& dataset) {
+  const bool has_flushed = find(dataset.id)->state != State::idle;
+  if (const auto folder = release(dataset.id)) space_.abandon(*folder);
+  if (has_flushed) withdraw(dataset);
+}
+
+std::optional<Dataset> CacheManager::find_by_name(std::string_view name) const {
+  for (const Entry& entry : entries_ | std::views::reverse) {
+    if (entry.dataset.name() == name) return entry.dataset;
+  }
+  return std::nullopt;
+}
+
+void CacheManager::flush(const std::string& id) {
+  if (const auto entry = find(id); entry != entries_.end() && entry->state == State::idle)
+    start_flush(*entry);
 }
 
 std::optional<std::string> CacheManager::release(const std::string& id) {
@@ -255,8 +284,10 @@ void CacheManager::await_flushes() {
     if (has_any(State::failed)) require_unchanged();
     evict();
   } while (has_any(State::flushing));
-  for (const Entry& entry : entries_) {
-    if (entry.state == State::failed) throw Error(entry.failure.value());
+  for (Entry& entry : entries_) {
+    if (entry.state != State::failed) continue;
+    entry.is_failure_reported = true;
+    throw Error(entry.failure.value());
   }
 }
 

@@ -7,6 +7,7 @@
 #include "checkpoint/cache_space.hpp"
 #include "checkpoint/container_handle.hpp"
 #include "checkpoint/flush_session.hpp"
+#include "checkpoint/outcome.hpp"
 #include "checkpoint/policy.hpp"
 #include "checkpoint/recover.hpp"
 
@@ -28,13 +29,31 @@ class CacheManager {
         context_(handle.context()),
         space_(space) {}
 
+  /// A dataset that this run has completed.
+  struct Completed {
+    Dataset dataset;
+    /// Null except on the rank that lists the dataset's folder.
+    std::shared_ptr<const Baseline> baseline;
+    /// Set for a checkpoint from memory, whose files are mapped.
+    std::shared_ptr<Outcome> outcome;
+    /// If it is valid, this rank's cache is not marked complete before it is ready.
+    std::shared_future<void> marking;
+  };
+
   /// Add a dataset that this run has written, or recovered from an earlier run, and start its flush
-  /// if one is required. A written dataset may evict flushed ones. `baseline` is null except on the
-  /// rank that manages a cache.
-  void add_written(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
+  /// if one is required. A written dataset may evict flushed ones.
+  void add_written(Completed completed);
   void add_recovered(const Dataset& dataset);
-  /// Adds a dataset that bypassed the caches and is committed. Only the leader has a `baseline`.
-  void add_committed(const Dataset& dataset, std::shared_ptr<const Baseline> baseline);
+  /// Adds a dataset that bypassed the caches and is committed.
+  void add_committed(Completed completed);
+  /// Gives up a written dataset whose `marking` has failed on some rank.
+  void drop_unprotected(const Dataset& dataset);
+  /// The newest dataset of this name in the caches.
+  [[nodiscard]] std::optional<Dataset> find_by_name(std::string_view name) const;
+  /// Starts the dataset's flush, unless it has had one or has been evicted.
+  void flush(const std::string& id);
+  /// Throws, once for each, if the flush of a checkpoint from memory has failed for good.
+  void report_lasting_failures();
   /// Stops tracking a checkpoint that the application could not restart from, unless a flush of it
   /// has been started. Its folder is then treated as left over from an earlier run.
   void release_rejected(const std::string& id);
@@ -72,10 +91,13 @@ class CacheManager {
     /// names.
     bool is_new = false;
     std::shared_ptr<const Baseline> baseline;
+    std::shared_ptr<Outcome> outcome;
+    std::shared_future<void> marking;
     State state = State::idle;
     std::shared_ptr<Flush> flush;
     std::shared_future<FlushSession::End> end;
     std::optional<Error> failure;
+    bool is_failure_reported = false;
     /// A later checkpoint has bypassed the caches and is in the container.
     bool is_superseded = false;
     std::uint64_t moved_bytes = 0;

@@ -77,8 +77,10 @@ bool CacheSpace::start_removal(const std::string& folder, void (CachedDataset::*
   locks_.erase(folder);
   if (CachedDatasetLock::is_held(folder)) return false;
   best_effort(context_, "free the cache", [&] { CachedDataset(folder, context_).invalidate(); });
-  removal_ = remover_.post([this, folder, removal, start = context_.runtime.now() + removal_delay] {
-    context_.runtime.sleep(std::max<Duration>(start - context_.runtime.now(), 0s), {});
+  removal_ = remover_.post([this, folder, removal, start = context_.runtime.now() + removal_delay,
+                            end_of_delay = end_of_delay_.get_token()] {
+    while (!end_of_delay.stop_requested() && context_.runtime.now() < start)
+      context_.runtime.sleep(1ms, {});
     best_effort(context_, "free the cache", [&] { (CachedDataset(folder, context_).*removal)(); });
   });
   return true;
@@ -93,12 +95,15 @@ void CacheSpace::abandon(const std::string& folder) {
   inherit(folder, std::nullopt);
 }
 
-void CacheSpace::recycle(const std::string& folder, std::uint32_t level) {
+void CacheSpace::recycle(const std::string& folder, std::uint32_t level, bool keeps_files) {
   if (recycled_.contains(level)) return remove(folder);
-  if (start_removal(folder, &CachedDataset::recycle_parity)) recycled_[level] = folder;
+  if (start_removal(folder,
+                    keeps_files ? &CachedDataset::invalidate : &CachedDataset::recycle_parity))
+    recycled_[level] = folder;
 }
 
-void CacheSpace::await_removals() const {
+void CacheSpace::await_removals() {
+  std::exchange(end_of_delay_, {}).request_stop();
   if (removal_.valid()) removal_.wait();
 }
 
@@ -107,7 +112,7 @@ void CacheSpace::prepare(const std::string& next, std::uint32_t level) {
   const auto left = recycled_.extract(level);
   if (!left) return;
   const CachedDataset recycled(left.mapped(), context_);
-  CachedDataset(next, context_).take_parity_files(recycled);
+  CachedDataset(next, context_).take_recycled(recycled);
   best_effort(context_, "free the cache", [&] { recycled.remove(); });
 }
 

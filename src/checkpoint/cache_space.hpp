@@ -46,11 +46,12 @@ class CacheSpace {
   /// Like remove(), but also registers the folder as inherited, because a thread that is still
   /// writing may create it again.
   void abandon(const std::string& folder);
-  /// Like remove(), but may leave the parity files for the level's next dataset to overwrite.
-  void recycle(const std::string& folder, std::uint32_t level);
-  /// Waits for pending removals, and then moves the level's recycled parity files into `next`.
+  /// Like remove(), but may leave the parity files, and with `keeps_files` the others too, for the
+  /// level's next dataset to overwrite.
+  void recycle(const std::string& folder, std::uint32_t level, bool keeps_files);
+  /// Waits for pending removals, and then moves the level's recycled files into `next`.
   void prepare(const std::string& next, std::uint32_t level);
-  /// Removes any recycled parity files, and waits for all pending removals.
+  /// Removes any recycled files, and waits for all pending removals.
   void finish();
 
  private:
@@ -63,14 +64,15 @@ class CacheSpace {
   /// Returns false, and removes nothing, if another job has locked the folder.
   bool start_removal(const std::string& folder, void (CachedDataset::*removal)() const);
   void remove_if(const std::function<bool(const Inherited&)>& is_chosen);
-  void await_removals() const;
+  void await_removals();
 
   const Context& context_;
   std::map<std::string, CachedDatasetLock> locks_;
   std::vector<Inherited> inherited_;
-  /// For each level, a dataset folder in which only the parity files are left.
+  /// For each level, a dataset folder that is kept only to be overwritten.
   std::map<std::uint32_t, std::string> recycled_;
   std::shared_future<void> removal_;
+  std::stop_source end_of_delay_;
   TaskGroup remover_;
 };
 

@@ -91,6 +91,7 @@ void CacheManager::check_cached_for_changes(const std::string& id) {
     entry.baseline.reset();
     fail_for(change, dataset, "and only the files that it had then can be stored");
   }
+  if (entry.outcome) entry.outcome->set_failure({ErrorKind::source_changed, change.text()});
   const auto folder = release(id);
   if (is_removal) {
     if (folder) space_.inherit(*folder, dataset);

@@ -18,7 +18,7 @@ void ContainerHandle::read(const VersionRecord& version, const std::function<voi
 }
 
 void AsyncLogClient::mark_unreachable(std::string_view cause) {
-  if (std::exchange(is_unreachable_, true)) return;
+  if (is_unreachable_.exchange(true)) return;
   container_config_.notify(
       fmt::format("going on without {} for now: {}", container_config_.container.text(), cause));
 }

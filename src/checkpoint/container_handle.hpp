@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
 #include <optional>
 
 #include "base/config.hpp"
@@ -43,6 +45,7 @@ class ContainerHandle {
 
 /// Runs the leader's small requests to the container's log, in order, on a background thread. An
 /// unreachable store then delays a job that writes to its cache only once, and briefly.
+/// Thread-safe.
 class AsyncLogClient {
  public:
   explicit AsyncLogClient(const ContainerConfig& container_config)
@@ -77,6 +80,7 @@ class AsyncLogClient {
   /// request is still waiting for it.
   template <class Function>
   auto try_post(Function request) -> std::optional<decltype(post(request))> {
+    const std::lock_guard lock(mutex_);
     if (is_unreachable_ && last_.valid() && !is_ready(last_)) return std::nullopt;
     if (is_unreachable_ && last_.valid() && last_.get()) is_unreachable_ = false;
     auto answer = post(std::move(request));
@@ -107,7 +111,8 @@ class AsyncLogClient {
   const ContainerConfig& container_config_;
   std::stop_source stop_;
   ContainerHandle handle_;
-  bool is_unreachable_ = false;
+  std::atomic<bool> is_unreachable_ = false;
+  std::mutex mutex_;  ///< Guards `last_`.
   std::shared_future<bool> last_;
   TaskGroup thread_;
 };

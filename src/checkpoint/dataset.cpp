@@ -36,7 +36,8 @@ PendingVersion Dataset::pending_version() const {
           .files = files,
           .bytes = bytes,
           .placement = {.incremental = is_incremental},
-          .dataset = tag};
+          .dataset = tag,
+          .attributes = attributes};
 }
 
 Extent FileRange::extent(std::uint32_t target, std::string key) const {

@@ -25,6 +25,7 @@ struct Dataset {
   std::uint64_t sequence = 0;
   /// False if the job never reached the log, so that `sequence` is only the job's own count.
   bool sequence_is_durable = true;
+  Properties attributes;
   DatasetTag tag;
   bool is_output = false;
   /// The dataset must be flushed. This stays set after the flush.
@@ -61,7 +62,7 @@ struct Dataset {
   static void fields(auto& self, auto& codec) {
     codec(self.id, self.attempt, self.generation, self.run, self.sequence, self.sequence_is_durable,
           self.tag, self.is_output, self.flush_required, self.level, self.files, self.bytes,
-          self.parts, self.part_of_rank, format1::end, self.is_incremental);
+          self.parts, self.part_of_rank, format1::end, self.is_incremental, self.attributes);
   }
 };
 

@@ -63,8 +63,9 @@ void CacheManager::evict() {
     }
     const std::uint32_t level = entry.dataset.level;
     const bool has_parity = entry.is_new && entry.protection > 0;
+    const bool is_mapped = entry.outcome != nullptr;
     if (const auto folder = release(entry.dataset.id))
-      has_parity ? space_.recycle(*folder, level) : space_.remove(*folder);
+      has_parity || is_mapped ? space_.recycle(*folder, level, is_mapped) : space_.remove(*folder);
     --index;
   }
 }
@@ -88,6 +89,15 @@ void CacheManager::accept_successor() {
   const Level& level = levels_[successor->level];
   if (successor->is_checkpoint() && successor->bytes > 0)
     space_.remove_inherited(level.options.bypass ? "" : level.cache.folder());
+}
+
+void CacheManager::report_lasting_failures() {
+  poll_flushes();
+  for (Entry& entry : entries_) {
+    if (entry.outcome && entry.state == State::failed && !is_retryable(entry.failure.value()) &&
+        !std::exchange(entry.is_failure_reported, true))
+      throw Error(entry.failure.value());
+  }
 }
 
 /// One wait for room in a cache. Only the leader's clock decides, so all ranks take the same steps.

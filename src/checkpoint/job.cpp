@@ -7,6 +7,7 @@
 #include "checkpoint/bypass.hpp"
 #include "container/format/object_class.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/attributes.hpp"
 #include "container/ops/links.hpp"
 #include "container/ops/replaced.hpp"
 
@@ -38,9 +39,10 @@ struct Ids {
   Purpose purpose = Purpose::checkpoint;
   std::string id;
   std::string attempt;
+  Properties attributes;
 
   static void fields(auto& self, auto& codec) {
-    codec(self.name, self.purpose, self.id, self.attempt);
+    codec(self.name, self.purpose, self.id, self.attempt, self.attributes);
   }
 };
 
@@ -48,7 +50,9 @@ struct Ids {
 
 Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container_config,
          const std::string& node)
-    : peers_(std::move(peers)),
+    : polling_peers_(std::move(peers)),
+      duplicate_peers_(polling_peers_.duplicate()),
+      peers_(duplicate_peers_ ? *duplicate_peers_ : polling_peers_),
       options_(std::move(options)),
       container_config_(std::move(container_config)),
       handle_(container_config_),
@@ -62,6 +66,8 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
     policy_.emplace(options_, container_config_, log_client_.emplace(container_config_),
                     context.runtime);
   run_ = peers_.broadcast<std::string>([&] { return context.runtime.random_id(); });
+  protector_.emplace(job_context_, duplicate_peers_.has_value(),
+                     !peers_.all(!container_config_.config.protect_first));
   counts_ = restart_.emplace(job_context_, log_client()).counts();
   const bool bypasses = std::ranges::any_of(options_.levels, &CacheLevel::bypass);
   if (log_client_ && bypasses && counts_.sequence_is_durable) {
@@ -76,10 +82,17 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
   }
 }
 
-void Job::require_no_phase(std::string_view call) const {
-  if (!is_in_phase()) return;
-  fail(ErrorKind::invalid, "cannot {} during {}; complete that first", call,
-       output_ ? "an output" : "a restart");
+void Job::begin_call(std::string_view call) {
+  if (is_in_phase()) {
+    fail(ErrorKind::invalid, "cannot {} during {}; complete that first", call,
+         output_ ? "an output" : "a restart");
+  }
+  const auto dataset = protector_->await();
+  if (!dataset) return;
+  counts_.sequence = dataset->sequence;
+  counts_.sequence_is_durable = dataset->sequence_is_durable;
+  counts_.checkpoint = std::max(counts_.checkpoint, dataset->tag.checkpoint_number);
+  if (dataset->is_checkpoint()) last_name_ = dataset->name();
 }
 
 std::uint32_t Job::level_for(const DatasetTag& tag, bool is_output) const {
@@ -94,10 +107,19 @@ std::uint32_t Job::level_for(const DatasetTag& tag, bool is_output) const {
 
 std::string Job::start_output(std::string_view name, Purpose purpose,
                               std::string_view unnamed_stem) {
-  require_no_phase("start an output");
-  has_failed_to_start_ = true;
+  return start_dataset(name, purpose, unnamed_stem, nullptr);
+}
+
+std::string Job::start_dataset(std::string_view name, Purpose purpose,
+                               std::string_view unnamed_stem,
+                               const AttributeMap* attributes_of_save) {
+  if (!is_in_phase()) {
+    has_failed_to_start_ = true;
+    output_began_ = handle_.context().runtime.now();
+  }
+  begin_call("start an output");
   restart_->require_no_failure();
-  output_began_ = handle_.context().runtime.now();
+  if (attributes_of_save != nullptr) cache_manager_.report_lasting_failures();
   const std::string own =
       name.empty() ? fmt::format("{}{}", unnamed_stem, counts_.dataset + 1) : std::string(name);
   const auto ids = peers_.broadcast<Ids>([&] {
@@ -106,7 +128,11 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
            max_dataset_name_bytes);
     }
     Runtime& runtime = handle_.context().runtime;
-    return Ids{own, purpose, runtime.random_id(), runtime.random_id()};
+    Ids fresh{own, purpose, runtime.random_id(), runtime.random_id()};
+    if (attributes_of_save != nullptr)
+      fresh.attributes = {attributes_of_save->begin(), attributes_of_save->end()};
+    check_version_attributes(fresh.attributes);
+    return fresh;
   });
   peers_.run_all([&] {
     if (own == ids.name && purpose == ids.purpose) return;
@@ -119,6 +145,7 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
                   .run = run_,
                   .sequence = counts_.sequence + 1,
                   .sequence_is_durable = counts_.sequence_is_durable,
+                  .attributes = ids.attributes,
                   .is_incremental = options_.incremental};
   const std::uint64_t number = purpose != Purpose::output ? counts_.checkpoint + 1 : 0;
   dataset.tag = {escape_name(own), counts_.dataset + 1, number, peers_.size()};
@@ -132,7 +159,10 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
   restart_->close();
   cache_manager_.require_unchanged();
   cache_manager_.make_room(dataset, policy_ ? &*policy_ : nullptr);
-  output_.emplace(job_context_, log_client(), std::move(dataset));
+  const auto outcome = attributes_of_save != nullptr
+                           ? std::make_shared<Outcome>(own, dataset.id, container_config_)
+                           : nullptr;
+  output_ = std::make_shared<Output>(job_context_, log_client(), std::move(dataset), outcome);
   has_failed_to_start_ = false;
   ++counts_.dataset;
   return own;
@@ -141,24 +171,17 @@ std::string Job::start_output(std::string_view name, Purpose purpose,
 bool Job::complete_output(bool valid) {
   has_failed_to_start_ = false;
   if (!output_) fail(ErrorKind::invalid, "there is no output to complete; start one first");
-  const std::shared_ptr<void> ending(nullptr, [&](void*) { output_.reset(); });
   if (!peers_.all(valid)) {
-    output_->abandon();
+    std::exchange(output_, nullptr)->abandon();
     return false;
   }
-  try {
-    output_->complete();
-  } catch (const Error&) {
-    output_->abandon();
-    throw;
-  }
+  protect(nullptr);
+  return true;
+}
 
-  const Dataset& dataset = output_->dataset();
-  counts_.sequence = dataset.sequence;
-  counts_.sequence_is_durable = dataset.sequence_is_durable;
-  counts_.checkpoint = std::max(counts_.checkpoint, dataset.tag.checkpoint_number);
-  output_->is_in_place() ? cache_manager_.add_committed(dataset, output_->baseline())
-                         : cache_manager_.add_written(dataset, output_->baseline());
+void Job::protect(const std::function<void()>& rest) {
+  const Dataset dataset = output_->dataset();
+  protector_->start(std::exchange(output_, nullptr), rest);
   const bool bypass = levels_[dataset.level].options.bypass;
   try {
     if (dataset.flush_required && (bypass || !options_.flush_in_background))
@@ -168,18 +191,17 @@ bool Job::complete_output(bool valid) {
     if (peers_.is_leader()) handle_.context().notify(error.what());
   }
   if (policy_ && dataset.is_checkpoint()) policy_->record_checkpoint(output_began_);
-  return true;
 }
 
 std::optional<std::string> Job::have_restart() {
-  require_no_phase("look for a restart");
-  const Restart::Offer* offer = restart_->offer();
+  begin_call("look for a restart");
+  const Restart::Offer* offer = restart_->offer(Restart::Access::files);
   return offer != nullptr ? std::optional(offer->name) : std::nullopt;
 }
 
 std::string Job::start_restart() {
-  require_no_phase("start a restart");
-  reading_ = restart_->offer();
+  begin_call("start a restart");
+  reading_ = restart_->offer(Restart::Access::files);
   if (reading_ == nullptr)
     fail(ErrorKind::not_found,
          "there is no checkpoint to restart from; ask first whether there is one");
@@ -187,7 +209,7 @@ std::string Job::start_restart() {
 }
 
 bool Job::complete_restart(bool valid) {
-  if (reading_ == nullptr)
+  if (reading_ == nullptr || !reading_->files)
     fail(ErrorKind::invalid, "there is no restart to complete; start one first");
   const Restart::Offer& offer = *std::exchange(reading_, nullptr);
   if (!peers_.all(valid)) {
@@ -201,6 +223,7 @@ bool Job::complete_restart(bool valid) {
     return false;
   }
   if (offer.checkpoint_number > 0) counts_.checkpoint = offer.checkpoint_number;
+  last_name_ = offer.name;
   restart_->close();
   return true;
 }
@@ -245,16 +268,20 @@ std::string Job::folder() {
   return reading_ != nullptr ? reading_->files->folder() : options_.prefix;
 }
 
-bool Job::need_checkpoint() {
-  return peers_.allreduce_or(policy_ && policy_->need_checkpoint() ? 1 : 0) != 0;
+bool Job::poll(bool (CheckpointPolicy::*question)()) {
+  constexpr std::uint64_t yes = 1;
+  constexpr std::uint64_t has_failed = 2;
+  const std::uint64_t all = polling_peers_.allreduce_or(
+      (policy_ && (*policy_.*question)() ? yes : 0) | (protector_->has_failed() ? has_failed : 0));
+  if ((all & has_failed) != 0) wait_until_protected();
+  return (all & yes) != 0;
 }
 
-bool Job::should_exit() {
-  return peers_.allreduce_or(policy_ && policy_->should_exit() ? 1 : 0) != 0;
-}
+bool Job::need_checkpoint() { return poll(&CheckpointPolicy::need_checkpoint); }
+bool Job::should_exit() { return poll(&CheckpointPolicy::should_exit); }
 
 void Job::set_current(std::string_view name) {
-  require_no_phase("choose a checkpoint");
+  begin_call("choose a checkpoint");
   restart_->set_current(std::string(name));
 }
 
@@ -270,7 +297,7 @@ void Job::leave_files_of(const VersionRecord& version, bool is_routed) {
 }
 
 void Job::remove(std::string_view name, bool leave_files) {
-  require_no_phase("remove a dataset");
+  begin_call("remove a dataset");
   const auto chosen = peers_.broadcast<std::string>([&] { return std::string(name); });
   const auto is_chosen = [&](const Dataset& dataset) { return dataset.name() == chosen; };
   if (leave_files) {
@@ -302,31 +329,52 @@ void Job::remove(std::string_view name, bool leave_files) {
 }
 
 void Job::wait() {
-  require_no_phase("wait for flushes");
+  begin_call("wait for flushes");
   cache_manager_.wait();
+}
+
+void Job::wait_until_protected() { begin_call("wait for a checkpoint"); }
+
+void Job::wait_until_durable(Outcome& outcome) {
+  begin_call("wait for a checkpoint");
+  cache_manager_.flush(outcome.id());
+  cache_manager_.wait();
+  peers_.run_all([&] {
+    if (!peers_.is_leader() || outcome.is_durable()) return;
+    if (const auto failure = outcome.failure()) throw Error(*failure);
+    fail(ErrorKind::not_found,
+         "{} has left the cache unflushed; wait for it before the next save, or flush more often",
+         outcome.name());
+  });
+  outcome.set_durable();
 }
 
 void Job::finish() {
   reading_ = nullptr;
   if (output_) complete_output(false);
-  // One dataset that has changed must not keep the others out of the container.
-  std::optional<Error> change;
-  try {
-    cache_manager_.require_unchanged();
-  } catch (const Error& error) {
-    change = error;
-  }
+  // One dataset that has failed or changed must not keep the others out of the container.
+  std::optional<Error> failure;
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (!failure) failure = error;
+    }
+  };
+  attempt([&] { wait_until_protected(); });
+  attempt([&] { cache_manager_.require_unchanged(); });
   if (options_.flush_every > 0) cache_manager_.flush_newest_checkpoint();
   cache_manager_.wait();
   restart_->close();
   peers_.run_all([&] {
+    mapped_files_.retire_all();
     space_.remove_copies();
     space_.finish();
   });
   // Wait for queued log requests, so that the last checkpoint counts towards a halt even if the
   // process exits at once.
   if (log_client_) log_client_->ask([](Container&) { return true; });
-  if (change) throw Error(*change);
+  if (failure) throw Error(*failure);
 }
 
 }  // namespace railyard::checkpoint

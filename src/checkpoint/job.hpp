@@ -3,8 +3,8 @@
 #include <atomic>
 #include <optional>
 
-#include "checkpoint/output.hpp"
 #include "checkpoint/policy.hpp"
+#include "checkpoint/protector.hpp"
 
 namespace railyard::checkpoint {
 
@@ -29,15 +29,41 @@ class Job {
   void remove(std::string_view name, bool leave_files);
   void wait();
   void finish();
+  void wait_until_protected();
+  void wait_until_durable(Outcome& outcome);
+
+  // Checkpoints from memory: job_buffers.cpp. internal.hpp documents the steps.
+  std::shared_ptr<Outcome> save(std::string_view name, const std::vector<NamedBuffer>& buffers,
+                                const AttributeMap& attributes);
+  void start_save(std::string_view name, const AttributeMap& attributes);
+  std::vector<std::shared_ptr<internal::MappedFile>> map_files(
+      const std::vector<internal::FileSize>& files);
+  std::shared_ptr<Outcome> finish_save(std::function<void(const internal::PutFile&)> rest);
+  std::optional<std::string> load(const std::vector<BufferToFill>& buffers, std::string_view name);
+  std::optional<std::string> start_load(std::string_view name);
+  std::vector<std::uint64_t> sizes_of(const std::vector<std::string>& paths);
+  void read(const std::vector<ReadRange>& ranges);
+  bool finish_load(std::string_view failure);
+  /// Only for use in an output or a restart, when nothing else is using it.
+  Collectives& peers();
 
  private:
-  void require_no_phase(std::string_view call) const;
+  /// Call at the start of each collective call that is not part of an output or a restart.
+  void begin_call(std::string_view call);
+  bool poll(bool (CheckpointPolicy::*question)());
+  std::string start_dataset(std::string_view name, Purpose purpose, std::string_view unnamed_stem,
+                            const AttributeMap* attributes_of_save);
+  void protect(const std::function<void()>& rest);
+  void use_reader(const std::function<void(SharedReader&)>& step);
   void leave_files_of(const VersionRecord& version, bool is_routed);
   [[nodiscard]] std::uint32_t level_for(const DatasetTag& tag, bool is_output) const;
   [[nodiscard]] std::optional<std::string> below_prefix(std::string_view name) const;
   AsyncLogClient* log_client() { return log_client_ ? &*log_client_ : nullptr; }
 
-  Collectives peers_;
+  /// For the questions that an application asks at every step, which must not wait for `peers_`.
+  Collectives polling_peers_;
+  std::optional<Collectives> duplicate_peers_;
+  Collectives& peers_;
   CheckpointOptions options_;
   ContainerConfig container_config_;
   ContainerHandle handle_;
@@ -50,11 +76,16 @@ class Job {
   std::optional<Restart> restart_;
   std::string run_;
   Counts counts_;
-  std::optional<Output> output_;
+  MappedFiles mapped_files_;
+  std::shared_ptr<Output> output_;
   bool has_failed_to_start_ = false;
   std::atomic<bool> has_routed_ = false;  ///< In any output or restart of this run.
   Instant output_began_;
   Restart::Offer* reading_ = nullptr;
+  std::optional<Restart::Offer> named_offer_;
+  std::optional<Error> read_failure_;
+  std::string last_name_;  ///< Of the checkpoint that this run has last written or restarted from.
+  std::optional<Protector> protector_;
 };
 
 /// Collective. Validates rank 0's options and returns them on every rank, with the container and

@@ -29,7 +29,8 @@ struct Common {
     codec(options.container, options.prefix, self.levels, options.flush_every,
           options.flush_in_background, options.flush_bytes_per_second, options.keep, options.fetch,
           options.global_restart, options.purge_cache, options.current, options.evict_unflushed,
-          options.allow_empty, options.outside_links, options.incremental);
+          options.allow_empty, options.outside_links, options.incremental,
+          options.restarts_from_folder);
   }
 };
 

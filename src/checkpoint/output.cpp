@@ -9,10 +9,21 @@
 
 namespace railyard::checkpoint {
 
-Output::Output(const JobContext& job, AsyncLogClient* log_client, Dataset dataset)
+void require_buffer_path(const std::string& path) {
+  auto reason = validate_relative_path(path);
+  if (path.empty() || is_folder_key(path)) reason = "it has no name";
+  if (path.starts_with(".railyard")) reason = "Railyard uses that name";
+  if (reason)
+    fail(ErrorKind::invalid, "'{}' cannot be a file of a checkpoint, as {}; rename it", path,
+         *reason);
+}
+
+Output::Output(const JobContext& job, AsyncLogClient* log_client, Dataset dataset,
+               std::shared_ptr<Outcome> outcome)
     : job_(job),
       log_client_(log_client),
       dataset_(std::move(dataset)),
+      outcome_(std::move(outcome)),
       level_(job.levels[dataset_.level]) {
   written_.lists_folder = level_.role.manages_cache();
   if (level_.options.bypass) {
@@ -90,16 +101,31 @@ std::string Output::folder() {
   return std::string(without_slash(folder));
 }
 
-void Output::await_sequence() {
-  const auto taken = job_.peers.broadcast<std::uint64_t>(
-      [&] { return sequence_ ? log_client_->await(*sequence_).value_or(0) : 0; });
-  if (taken == 0) return;
-  dataset_.sequence = taken;
-  dataset_.sequence_is_durable = true;
+void Output::add_path(const std::string& path) {
+  require_buffer_path(path);
+  const std::lock_guard lock(mutex_);
+  written_.paths.insert(path);
 }
 
-RankFiles Output::count_files() {
-  RankFiles rank_files =
+std::vector<std::shared_ptr<internal::MappedFile>> Output::map(
+    MappedFiles& mapped, const std::vector<internal::FileSize>& files) {
+  for (const auto& [path, bytes] : files) add_path(path);
+  auto result = mapped.map(cached_.value(), files);
+  // They become a version's files, and so are never written again.
+  if (transfer_) mapped.retire_all();
+  return result;
+}
+
+void Output::put(const std::string& path, std::string_view bytes) {
+  add_path(path);
+  const std::string place = cached_.value().files_folder() + path;
+  Descriptor file = create_file(place);
+  file.write_at(0, bytes, place);
+  file.close(place);
+}
+
+void Output::count_files() {
+  rank_files_ =
       assign_files(job_.peers, cached_.value().store(), CachedDataset::files, written_, dataset_);
   if (dataset_.is_checkpoint() && dataset_.bytes == 0 && !job_.options.allow_empty) {
     fail(ErrorKind::invalid,
@@ -107,60 +133,101 @@ RankFiles Output::count_files() {
          "allow_empty (SCR_ALLOW_EMPTY=1)",
          dataset_.name());
   }
-  return rank_files;
 }
 
-// The baseline is taken first, so that a file which assign_files() misses shows as added.
-void Output::complete() {
-  Collectives& peers = job_.peers;
-  const Context& context = job_.handle.context();
-  peers.run_all([&] {
-    if (!written_.lists_folder) return;
-    cached_.value().end_writing();
-    const std::string folder(without_slash(cached_.value().files_folder()));
-    resolve_symbolic_links(folder, job_.options.outside_links, context);
-    if (transfer_) break_hard_links(folder, context);
-    baseline_ = std::make_shared<Baseline>(folder, context);
-    if (!transfer_ && !dataset_.is_output) cached_.value().put_listing(baseline_->paths());
+void Output::require_unchanged() {
+  job_.peers.run_all([&] {
+    if (baseline_) baseline_->require_unchanged(job_.handle.context());
   });
-  const auto require_unchanged = [&] {
-    peers.run_all([&] {
-      if (baseline_) baseline_->require_unchanged(context);
-    });
-  };
+}
+
+// A file that changes while it is read looks damaged or missing.
+void Output::blaming_changes(const std::function<void()>& step) {
   try {
-    transfer_ ? complete_in_place(count_files()) : complete_in_cache(count_files());
+    step();
   } catch (const Error& error) {
-    // A file that changes while it is read looks damaged or missing.
     if (error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found)
       require_unchanged();
     throw;
   }
-  if (!transfer_) require_unchanged();
 }
 
-void Output::complete_in_cache(RankFiles rank_files) {
-  await_sequence();
-  RankRole role = level_.role;
-  if (level_.options.bypass) role.sets.clear();
-  if (job_.peers.all(!written_.whole_folder) && role.manages_cache()) cached_.value().mark_routed();
-  encode_and_mark(job_.peers, dataset_, cached_.value(), std::move(rank_files), role,
-                  job_.handle.context());
+// The baseline is taken first, so that a file which assign_files() misses shows as added.
+void Output::close() {
+  const Context& context = job_.handle.context();
+  job_.peers.run_all([&] {
+    if (!written_.lists_folder) return;
+    const CachedDataset& cached = cached_.value();
+    cached.end_writing();
+    cached.remove_recycled_files();
+    const std::string folder(without_slash(cached.files_folder()));
+    resolve_symbolic_links(folder, job_.options.outside_links, context);
+    if (transfer_) break_hard_links(folder, context);
+    baseline_ = std::make_shared<Baseline>(folder, context, outcome_ != nullptr);
+    if (!transfer_ && !dataset_.is_output) cached.put_listing(baseline_->paths());
+  });
+  blaming_changes([&] { count_files(); });
 }
 
-void Output::complete_in_place(RankFiles rank_files) {
+bool Output::is_routed() { return job_.peers.all(!written_.whole_folder && !outcome_); }
+
+void Output::prepare_cache() {
+  const auto sequence = job_.peers.broadcast<std::uint64_t>(
+      [&] { return sequence_ ? log_client_->await(*sequence_).value_or(0) : 0; });
+  if (sequence != 0) {
+    dataset_.sequence = sequence;
+    dataset_.sequence_is_durable = true;
+  }
+  if (is_routed() && level_.role.manages_cache()) cached_.value().mark_routed();
+}
+
+void Output::protect() {
+  if (transfer_) return blaming_changes([&] { complete_in_place(); });
+  blaming_changes([&] {
+    prepare_cache();
+    RankRole role = level_.role;
+    if (level_.options.bypass) role.sets.clear();
+    encode_and_mark(job_.peers, dataset_, cached_.value(), std::move(rank_files_), role,
+                    job_.handle.context());
+  });
+  require_unchanged();
+}
+
+void Output::prepare_to_protect_apart() {
+  if (level_.role.manages_cache()) cached_.value().mark_unprotected();
+  prepare_cache();
+}
+
+void Output::write_manifest() {
+  const CachedDataset& cached = cached_.value();
+  take_checksums(rank_files_, cached.store(), CachedDataset::files, level_.role,
+                 job_.handle.context());
+  cached.put({dataset_.attempt, std::move(rank_files_)});
+}
+
+void Output::mark_cache(const std::stop_token& stop) {
+  const Context& context = job_.handle.context();
+  for (Duration pause = 1ms; cached_.value().ranks().size() < level_.role.cache_ranks;
+       pause = std::min<Duration>(2 * pause, 50ms))
+    context.runtime.sleep(pause, stop);
+  baseline_->require_unchanged(context);
+  cached_.value().mark_complete(dataset_);
+}
+
+void Output::complete_in_place() {
   Collectives& peers = job_.peers;
   const Context& context = job_.handle.context();
   peers.run_all([&] {
-    take_checksums(rank_files, cached_.value().store(), CachedDataset::files, level_.role, context);
+    take_checksums(rank_files_, cached_.value().store(), CachedDataset::files, level_.role,
+                   context);
   });
-  const std::vector<RankFiles> files_of_ranks = peers.gather(rank_files);
-  const bool is_routed = peers.all(!written_.whole_folder);
+  const std::vector<RankFiles> files_of_ranks = peers.gather(rank_files_);
+  const bool has_named_paths = is_routed();
   peers.run_all([&] {
     if (!peers.is_leader()) return;
     SaveSession session(job_.handle.container(), transfer_.value());
     const VersionRecord version =
-        commit_in_place(session, dataset_, files_of_ranks, *baseline_, is_routed);
+        commit_in_place(session, dataset_, files_of_ranks, *baseline_, has_named_paths);
     heartbeat_.reset();
     publish(session.container(), version, true);
     session.clean_up(true);

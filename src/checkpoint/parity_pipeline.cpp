@@ -9,13 +9,10 @@
 namespace railyard::checkpoint {
 namespace {
 
-// The windows of a whole set should stay in the processor's cache.
-constexpr std::uint64_t window_bytes = 256 * kib;
-
 class ParityPipeline {
  public:
   ParityPipeline(Collectives& peers, const std::vector<ParityTask>& tasks)
-      : peers_(peers), tasks_(tasks) {}
+      : peers_(peers), tasks_(tasks), window_bytes_(peers.message_bytes()) {}
 
   void run() {
     std::uint64_t longest = 0;
@@ -24,7 +21,7 @@ class ParityPipeline {
       if (task.to == peers_.rank())
         matrices_.emplace(&task, std::vector<Coefficients>{task.coefficients});
     }
-    for (offset_ = 0; offset_ < longest; offset_ += window_bytes) run_one();
+    for (offset_ = 0; offset_ < longest; offset_ += window_bytes_) run_one();
     if (failure_) throw Error(*failure_);
   }
 
@@ -54,7 +51,7 @@ class ParityPipeline {
     }
     peers_.exchange(outgoing, incoming);
 
-    const std::span<char> output = borrow(window_bytes);
+    const std::span<char> output = borrow(window_bytes_);
     for (const auto& [task, inputs] : arriving)
       write_output(*task, inputs, output.first(left_of(task->bytes)));
   }
@@ -70,7 +67,7 @@ class ParityPipeline {
   }
 
   [[nodiscard]] std::size_t left_of(std::uint64_t bytes) const {
-    return std::min(window_bytes, bytes - std::min(bytes, offset_));
+    return std::min(window_bytes_, bytes - std::min(bytes, offset_));
   }
 
   std::span<char> window_of(const ParityInput& input) {
@@ -84,7 +81,7 @@ class ParityPipeline {
   }
 
   std::span<char> borrow(std::size_t bytes) {
-    if (used_ == windows_.size()) windows_.emplace_back(window_bytes);
+    if (used_ == windows_.size()) windows_.emplace_back(window_bytes_);
     return std::span(windows_[used_++]).first(bytes);
   }
 
@@ -98,6 +95,8 @@ class ParityPipeline {
 
   Collectives& peers_;
   const std::vector<ParityTask>& tasks_;
+  /// As small as the group allows, so that a whole set's windows stay in the processor's cache.
+  const std::uint64_t window_bytes_;
   std::map<const ParityTask*, CodingMatrix> matrices_;
   std::uint64_t offset_ = 0;
   std::deque<std::vector<char>> windows_;

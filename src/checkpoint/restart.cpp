@@ -35,7 +35,7 @@ Restart::Candidate Restart::Candidate::of(const VersionRecord& version) {
 
 Restart::Restart(const JobContext& job, AsyncLogClient* log_client) : job_(job) {
   Collectives& peers = job.peers;
-  std::vector<Dataset> own;
+  CacheListing own;
   peers.run_all([&] { own = list_cached_datasets(); });
   if (!peers.all(unusable_.empty())) unusable_ = damaged_marker;
   const auto listings = peers.gather(own);
@@ -64,10 +64,10 @@ void Restart::warn(const std::string& message) const {
   if (job_.peers.is_leader()) job_.handle.context().notify(message);
 }
 
-std::vector<Dataset> Restart::list_cached_datasets() {
+Restart::CacheListing Restart::list_cached_datasets() {
   const Context& context = job_.handle.context();
   const std::vector<Level>& levels = job_.levels;
-  std::vector<Dataset> datasets;
+  CacheListing listing;
   std::set<std::string> seen;
   for (std::uint32_t number = 0; number < levels.size(); ++number) {
     const Cache& cache = levels[number].cache;
@@ -84,25 +84,31 @@ std::vector<Dataset> Restart::list_cached_datasets() {
         job_.space.inherit(folder, dataset);
       }
       if (is_damaged) unusable_ = damaged_marker;
+      if (!dataset && CachedDataset(folder, context).has_never_been_protected())
+        listing.unprotected_attempts.push_back(folder.substr(folder.rfind('-') + 1));
       if (!dataset) continue;
       if (dataset->level >= levels.size() ||
           levels[dataset->level].cache.folder() != cache.folder()) {
         dataset->level = number;
       }
-      datasets.push_back(std::move(*dataset));
+      listing.datasets.push_back(std::move(*dataset));
     }
   }
-  return datasets;
+  return listing;
 }
 
 // Leader only. Fills `candidates_` and `counts_`, and returns the cached datasets that still need a
 // flush, oldest first.
-std::vector<Dataset> Restart::find_candidates(const std::vector<std::vector<Dataset>>& listings,
+std::vector<Dataset> Restart::find_candidates(const std::vector<CacheListing>& listings,
                                               AsyncLogClient& log_client) {
+  std::set<std::string> seen;
+  for (const CacheListing& listing : listings)
+    seen.insert(listing.unprotected_attempts.begin(), listing.unprotected_attempts.end());
   std::vector<Dataset> cached;
-  for (const Dataset& dataset : listings | std::views::join) {
-    if (std::ranges::count(cached, dataset.attempt, &Dataset::attempt) == 0)
-      cached.push_back(dataset);
+  for (const CacheListing& listing : listings) {
+    std::ranges::copy_if(listing.datasets, std::back_inserter(cached), [&](const Dataset& dataset) {
+      return seen.insert(dataset.attempt).second;
+    });
   }
   std::ranges::sort(cached, {}, &Dataset::age);
 
@@ -286,7 +292,65 @@ std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
     job_.space.finish();
     job_.space.use_for_copy(dataset_folder);
   });
-  return RestartFiles::stored(peers, version.value(), dataset_folder, handle);
+  Candidate stored = candidate;
+  stored.version = version.value();
+  // If there are fewer files than nodes, the nodes can only be reading the same ones.
+  const bool needs_all = job_.options.restarts_from_folder ||
+                         version.value().transfer.files <= std::ranges::max(level.part_of_rank);
+  const bool shares = candidate.kind == Candidate::Kind::cached ||
+                      (needs_all && std::ranges::max(level.part_of_rank) > 0);
+  const auto reader = shares ? reader_for(stored) : nullptr;
+  return RestartFiles::stored(peers, version.value(), dataset_folder, handle,
+                              {reader.get(), needs_all, level.role.manages_cache()});
+}
+
+std::unique_ptr<SharedReader> Restart::reader_for(const Candidate& candidate) {
+  if (candidate.kind == Candidate::Kind::plain)
+    fail(ErrorKind::invalid, "{} is a plain folder, and no checkpoint; restart from its files",
+         candidate.name);
+  std::optional<VersionRecord> version;
+  if (candidate.is_in_container()) version = candidate.version;
+  std::optional<SharedReader::Cached> cached;
+  if (candidate.kind == Candidate::Kind::cached) {
+    // What the caches lack of a flushed checkpoint comes from the container, so it needs no parity.
+    if (!version && !recover_cached(candidate.dataset)) version = flush_first(candidate.dataset);
+    const Dataset& dataset =
+        recovered_.contains(candidate.origin) ? recovered_.at(candidate.origin) : candidate.dataset;
+    cached = {dataset, &job_.levels[dataset.level]};
+  }
+  return std::make_unique<SharedReader>(job_.peers, job_.handle, candidate.name, cached, version);
+}
+
+Restart::Offer Restart::offer_named(const std::string& name) {
+  const auto own = job_.cache_manager.find_by_name(name);
+  const auto candidate = job_.peers.broadcast<Candidate>([&] {
+    if (!own) {
+      const auto found = std::ranges::find(candidates_, name, &Candidate::name);
+      if (found != candidates_.end()) return *found;
+    }
+    Container& container = job_.handle.container();
+    std::optional<VersionRecord> version;
+    const auto look = [&] {
+      version = container.open() ? container.find(version_name_for(name)) : std::nullopt;
+    };
+    own ? best_effort(job_.handle.context(), "look in the container", look) : look();
+    if (own) {
+      return Candidate{Candidate::Kind::cached,
+                       name,
+                       own->id,
+                       own->sequence,
+                       *own,
+                       version && version->transfer.origin == own->id ? *version : VersionRecord{}};
+    }
+    if (version) return Candidate::of(*version);
+    fail(ErrorKind::not_found, "{} has no version '{}'; railyard versions lists them",
+         job_.options.container, name);
+  });
+  if (own) recovered_[own->id] = *own;
+  const DatasetTag& tag = candidate.kind == Candidate::Kind::cached
+                              ? candidate.dataset.tag
+                              : candidate.version.transfer.dataset;
+  return {name, candidate.origin, tag.checkpoint_number, nullptr, reader_for(candidate)};
 }
 
 void Restart::permit_fresh_start() {
@@ -312,15 +376,18 @@ Restart::Candidate Restart::next_candidate() {
   return {};
 }
 
-Restart::Offer* Restart::offer() try {
+Restart::Offer* Restart::offer(Access access) try {
   failure_.reset();
+  if (offer_ && (access == Access::files) != (offer_->files != nullptr)) offer_.reset();
   while (!offer_) {
     const auto candidate = job_.peers.broadcast<Candidate>([&] { return next_candidate(); });
     if (candidate.kind == Candidate::Kind::none) return nullptr;
     const bool cached = candidate.kind == Candidate::Kind::cached;
     try {
       const DatasetTag& tag = cached ? candidate.dataset.tag : candidate.version.transfer.dataset;
-      offer_ = {candidate.name, candidate.origin, tag.checkpoint_number, prepare(candidate)};
+      offer_ = {candidate.name, candidate.origin, tag.checkpoint_number,
+                access == Access::files ? prepare(candidate) : nullptr,
+                access == Access::ranges ? reader_for(candidate) : nullptr};
     } catch (const Error& error) {
       // Any other error may be transient, and is no reason to offer an older checkpoint.
       if (error.kind() != ErrorKind::damaged) throw;
@@ -396,6 +463,7 @@ void Restart::forget(const std::string& name) {
 }
 
 void Restart::close() {
+  failure_.reset();
   offer_.reset();
   outage_.reset();
   candidates_.clear();

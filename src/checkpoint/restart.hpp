@@ -6,6 +6,7 @@
 
 #include "checkpoint/cache_manager.hpp"
 #include "checkpoint/restart_files.hpp"
+#include "checkpoint/shared_reader.hpp"
 
 namespace railyard::checkpoint {
 
@@ -41,15 +42,23 @@ class Restart {
     std::string name;
     std::string origin;
     std::uint64_t checkpoint_number = 0;
-    std::unique_ptr<RestartFiles> files;
+    std::unique_ptr<RestartFiles> files;   ///< For Access::files.
+    std::unique_ptr<SharedReader> reader;  ///< For Access::ranges.
   };
+  /// Files are checked before they are offered, and ranges as they are read.
+  enum class Access : std::uint8_t { files, ranges };
 
   /// Also resumes the flushes that earlier runs left pending.
   Restart(const JobContext& job, AsyncLogClient* log_client);
 
   [[nodiscard]] const Counts& counts() const { return counts_; }
   /// The newest intact checkpoint, ready to be read. Null on a first run, and after close().
-  Offer* offer();
+  Offer* offer(Access access);
+  /// The dataset or version of this name, for Access::ranges. It may be called at any time, and
+  /// changes nothing of what offer() gives.
+  Offer offer_named(const std::string& name);
+  /// Records why the offered checkpoint has not been read. It will be offered again.
+  void note_failure(const Error& error) { failure_ = error; }
   void reject();
   /// Records that an outage kept the offered checkpoint from being read. As the checkpoint itself
   /// may be intact, no older one is offered.
@@ -81,8 +90,16 @@ class Restart {
     }
   };
 
-  std::vector<Dataset> list_cached_datasets();
-  std::vector<Dataset> find_candidates(const std::vector<std::vector<Dataset>>& listings,
+  /// What one rank finds in the caches that it manages.
+  struct CacheListing {
+    std::vector<Dataset> datasets;
+    std::vector<std::string> unprotected_attempts;
+
+    static void fields(auto& self, auto& codec) { codec(self.datasets, self.unprotected_attempts); }
+  };
+
+  CacheListing list_cached_datasets();
+  std::vector<Dataset> find_candidates(const std::vector<CacheListing>& listings,
                                        AsyncLogClient& log_client);
   void resume_flushes(const std::vector<Dataset>& pending);
   Candidate next_candidate();
@@ -92,6 +109,7 @@ class Restart {
   std::optional<Dataset> recover_cached(const Dataset& dataset);
   VersionRecord flush_first(const Dataset& dataset);
   std::unique_ptr<RestartFiles> prepare(const Candidate& candidate);
+  std::unique_ptr<SharedReader> reader_for(const Candidate& candidate);
   void warn(const std::string& message) const;
 
   JobContext job_;

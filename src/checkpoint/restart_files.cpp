@@ -4,9 +4,11 @@
 #include <sys/file.h>
 
 #include <algorithm>
+#include <deque>
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "checkpoint/mapped_files.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "container/ops/unshare.hpp"
 #include "store/posix/posix_store.hpp"
@@ -14,6 +16,9 @@
 
 namespace railyard::checkpoint {
 namespace {
+
+// Far below the number of mappings that Linux allows a process.
+constexpr std::size_t max_mapped_files = 4096;
 
 struct Assignment {
   std::vector<std::string> paths;
@@ -64,15 +69,26 @@ std::unique_ptr<RestartFiles> RestartFiles::cached(const Dataset& dataset, const
 
 std::unique_ptr<RestartFiles> RestartFiles::stored(Collectives& peers, const VersionRecord& version,
                                                    const std::string& dataset_folder,
-                                                   ContainerHandle& handle) {
+                                                   ContainerHandle& handle,
+                                                   const Sharing& sharing) {
   Assignment own = scatter_files(peers, version, handle);
+  for (std::size_t index = 0; index < own.files.size(); ++index)
+    own.files[index].entry.path = own.paths[index];
   std::unique_ptr<RestartFiles> files(
       new RestartFiles(dataset_folder + '/' + CachedDataset::files, handle));
   files->version_ = version;
   files->lacks_files_ = true;
+  if (sharing.reader != nullptr) {
+    std::vector<Entry> wanted;
+    const auto want = [&](const IndexEntry& file) { wanted.push_back(file.entry); };
+    peers.run_all([&] {
+      if (!sharing.needs_all) std::ranges::for_each(own.files, want);
+      if (sharing.needs_all && sharing.manages_cache)
+        files->read_version([&](Store& store) { scan_index(store, version.tree, want); });
+    });
+    files->fetch_together(peers, *sharing.reader, std::move(wanted));
+  }
   peers.run_all([&] {
-    for (std::size_t index = 0; index < own.files.size(); ++index)
-      own.files[index].entry.path = own.paths[index];
     files->read_version([&](Store&) {
       files->fetch([&](const auto& take) { std::ranges::for_each(own.files, take); }, false);
     });
@@ -125,6 +141,31 @@ void RestartFiles::fetch(
   if (plan.segment_count() > 0)
     copy_plainly(plan, sources, context.runtime.random_id(), *destination, context);
   context.buffers.trim();
+}
+
+// Leaves links, and files that have no bytes or have holes, to fetch(). No rank looks for a file
+// before this has returned, and after a failure the folder is given up.
+void RestartFiles::fetch_together(Collectives& peers, SharedReader& reader,
+                                  std::vector<Entry> files) {
+  std::erase_if(files, [](const Entry& file) {
+    return file.type != FileType::file || file.size == 0 || file.attributes.sparse;
+  });
+  for (std::span<const Entry> left = files; !peers.all(left.empty());) {
+    const auto batch = left.first(std::min(left.size(), max_mapped_files));
+    left = left.subspan(batch.size());
+    std::deque<Mapping> mappings;
+    std::vector<ReadRange> ranges;
+    peers.run_all([&] {
+      for (const Entry& file : batch)
+        ranges.push_back(
+            {file.path, 0, mappings.emplace_back(folder_ + file.path, file.size).bytes});
+    });
+    reader.read(ranges);
+    mappings.clear();
+    peers.run_all([&] {
+      for (const Entry& file : batch) set_mode_and_time(folder_ + file.path, file.attributes);
+    });
+  }
 }
 
 void RestartFiles::read_version(const std::function<void(Store&)>& read) {

@@ -6,6 +6,7 @@
 
 #include "checkpoint/container_handle.hpp"
 #include "checkpoint/recover.hpp"
+#include "checkpoint/shared_reader.hpp"
 #include "container/format/index.hpp"
 
 namespace railyard::checkpoint {
@@ -14,6 +15,13 @@ namespace railyard::checkpoint {
 /// them from the container if need be. Thread-safe.
 class RestartFiles {
  public:
+  /// How stored() spares the store, with the help of the caches and the group.
+  struct Sharing {
+    SharedReader* reader = nullptr;  ///< If it is null, each rank fetches its own files.
+    bool needs_all = false;          ///< Every cache is to get every file.
+    bool manages_cache = false;
+  };
+
   /// For a recovered dataset. Other nodes' files are fetched from `version`, if it has been
   /// flushed.
   static std::unique_ptr<RestartFiles> cached(const Dataset& dataset, const Level& level, Rank rank,
@@ -23,7 +31,7 @@ class RestartFiles {
   /// `dataset_folder` on the rank that is likely to read it.
   static std::unique_ptr<RestartFiles> stored(Collectives& peers, const VersionRecord& version,
                                               const std::string& dataset_folder,
-                                              ContainerHandle& handle);
+                                              ContainerHandle& handle, const Sharing& sharing);
   /// Collective. For a `dataset_folder` that all ranks can read, and that has all the version's
   /// files.
   static std::unique_ptr<RestartFiles> copied(Collectives& peers, const VersionRecord& version,
@@ -45,6 +53,7 @@ class RestartFiles {
   RestartFiles(std::string folder, ContainerHandle& handle)
       : folder_(std::move(folder)), handle_(handle) {}
 
+  void fetch_together(Collectives& peers, SharedReader& reader, std::vector<Entry> files);
   void read_version(const std::function<void(Store&)>& read);
   std::optional<std::string> find(const std::string& path);
   std::optional<std::string> find_by_base_name(const std::string& base_name);

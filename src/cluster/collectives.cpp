@@ -25,6 +25,16 @@ void add_in_pieces(std::vector<Message>& messages, Rank peer, std::span<Bytes> b
 
 }  // namespace
 
+std::optional<Collectives> Collectives::duplicate() {
+  if (size() == 1) return *this;
+  auto other = group_->duplicate();
+  return other ? std::optional(Collectives(std::move(other))) : std::nullopt;
+}
+
+std::size_t Collectives::message_bytes() const {
+  return group_ ? std::clamp<std::size_t>(group_->message_bytes(), 4 * kib, 16 * mib) : mib;
+}
+
 void Collectives::exchange(std::span<const Group::Outgoing> outgoing,
                            std::span<const Group::Incoming> incoming) {
   if (!outgoing.empty() || !incoming.empty()) group_->exchange(outgoing, incoming);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,11 @@ class Collectives {
   [[nodiscard]] Rank rank() const { return group_ ? group_->rank() : 0; }
   [[nodiscard]] Rank size() const { return group_ ? group_->size() : 1; }
   [[nodiscard]] bool is_leader() const { return rank() == 0; }
+
+  /// These are as in Group. A process that is alone can always be duplicated.
+  std::optional<Collectives> duplicate();
+  std::shared_ptr<void> keep_open() { return group_ ? group_->keep_open() : nullptr; }
+  [[nodiscard]] std::size_t message_bytes() const;
 
   void exchange(std::span<const Group::Outgoing> outgoing,
                 std::span<const Group::Incoming> incoming);

@@ -10,18 +10,28 @@ namespace {
 
 class MemoryReader final : public Reader {
  public:
-  explicit MemoryReader(std::string_view bytes) : bytes_(bytes) {}
+  explicit MemoryReader(const MemorySource::Content& content) : content_(content) {}
 
   void read(std::uint64_t offset, std::span<char> buffer) override {
-    bytes_.copy(buffer.data(), buffer.size(), offset);
+    content_.copy_to(buffer, offset);
   }
   bool may_change_unseen() override { return true; }
 
  private:
-  std::string_view bytes_;
+  const MemorySource::Content& content_;
 };
 
 }  // namespace
+
+void MemorySource::Content::copy_to(std::span<char> buffer, std::uint64_t offset) const {
+  for (auto piece = pieces_.upper_bound(offset); piece != pieces_.end() && !buffer.empty();
+       ++piece) {
+    const auto& [end, bytes] = *piece;
+    buffer =
+        buffer.subspan(bytes.copy(buffer.data(), buffer.size(), bytes.size() - (end - offset)));
+    offset = end;
+  }
+}
 
 StoreTraits MemorySource::traits() const {
   return {.concurrency = std::clamp(std::thread::hardware_concurrency(), 1U, 32U)};

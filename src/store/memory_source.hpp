@@ -10,7 +10,21 @@ namespace railyard {
 /// transfer reads it a second time to see that it has not changed.
 class MemorySource final : public Source {
  public:
-  using Files = std::map<std::string, std::string_view, std::less<>>;
+  /// A file's bytes, which may lie in several buffers.
+  class Content {
+   public:
+    void append(std::string_view bytes) {
+      if (!bytes.empty()) pieces_.emplace(size() + bytes.size(), bytes);
+    }
+    [[nodiscard]] std::uint64_t size() const {
+      return pieces_.empty() ? 0 : pieces_.rbegin()->first;
+    }
+    void copy_to(std::span<char> buffer, std::uint64_t offset) const;
+
+   private:
+    std::map<std::uint64_t, std::string_view> pieces_;  ///< By the offset of their ends.
+  };
+  using Files = std::map<std::string, Content, std::less<>>;
 
   /// `name` stands for the source in messages. The bytes must outlive this object.
   MemorySource(std::string name, Files files) : name_(std::move(name)), files_(std::move(files)) {}

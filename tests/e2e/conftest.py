@@ -24,6 +24,7 @@ from harness.mounting import Mounter, need_fuse  # noqa: E402
 from harness.needs import need, need_namespaces  # noqa: E402
 from harness.places import Folder, Place, Prefix  # noqa: E402
 from harness.python import Python  # noqa: E402
+from harness.torch_jobs import Ranks, with_torch  # noqa: E402
 from harness.trees import PART_BYTES, make_tree, noise  # noqa: E402
 from lab import testbed  # noqa: E402
 from lab.job import Job  # noqa: E402
@@ -134,6 +135,16 @@ def mount(railyard: Railyard, tmp_path: Path) -> Iterator[Mounter]:
 @pytest.fixture
 def python(railyard: Railyard) -> Python:
     return Python.beside(railyard)
+
+
+@pytest.fixture
+def torch(python: Python) -> Python:
+    return with_torch(python)
+
+
+@pytest.fixture
+def ranks(torch: Python) -> Ranks:
+    return Ranks(torch)
 
 
 @pytest.fixture

@@ -1,10 +1,8 @@
-"""With real PyTorch, which is too large to install for the tests. RAILYARD_TEST_TORCH names a
-Python that has it, of the version that the build is for."""
+"""The example, and the data loader, with real PyTorch."""
 
 import os
 import signal
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,14 +14,6 @@ from lab import testbed
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train.py"
 PATIENCE_S = 600
-
-
-@pytest.fixture
-def torch(python: Python) -> Python:
-    if not (executable := os.environ.get("RAILYARD_TEST_TORCH")):
-        pytest.skip("needs RAILYARD_TEST_TORCH")
-    return Python(replace(python.command, executable=executable).with_env(
-        GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"))
 
 
 def torchrun(torch: Python, ranks: int, *words: Word) -> Job:
@@ -63,8 +53,7 @@ def test_the_example_resumes_with_other_ranks(railyard: Railyard, torch: Python,
     finally:
         kill_with_ranks(killed)
     last = railyard.version_names(s3 / "run")[-1]
-    assert s3.paths(f"run/{last}") == [
-        f"run/{last}/{name}" for name in (".metadata", "__0_0.distcp", "__1_0.distcp")]
+    assert f"run/{last}/.metadata" in s3.paths(f"run/{last}")
 
     step = int(last.removeprefix("step-"))
     resumed = losses_of(train(3, "run", "new", step + 10))

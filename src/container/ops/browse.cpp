@@ -93,20 +93,13 @@ IndexEntry Browser::find_file(std::string_view path) {
 }
 
 void Browser::read(const std::vector<ReadRange>& ranges, Context& context) {
-  std::map<std::string_view, IndexEntry> files;
-  for (const ReadRange& range : ranges) files.try_emplace(range.path);
-  // In the index's order, so that each shard is loaded once.
-  for (auto& [path, file] : files) file = find_file(path);
-
+  std::map<std::string_view, std::vector<MemorySink::Target>> files;
+  for (const auto& [path, offset, buffer] : ranges) files[path].push_back({offset, buffer});
   MemorySink memory(context);
-  for (const auto& [path, offset, buffer] : ranges) {
-    const IndexEntry& file = files.at(path);
-    const std::uint64_t size = file.entry.size;
-    if (offset > size || buffer.size() > size - offset) {
-      fail(ErrorKind::invalid, "{} has {} bytes, so {} cannot be read from byte {}", describe(path),
-           size, buffer.size(), offset);
-    }
-    memory.add(file.entry.path, file.extents, offset, buffer);
+  // In the index's order, so that each shard is loaded once.
+  for (auto& [path, targets] : files) {
+    const IndexEntry file = find_file(path);
+    memory.add(file.entry, file.extents, std::move(targets), describe(path));
   }
   context.counters.files += files.size();
   memory.fill_from(store_.with_targets());

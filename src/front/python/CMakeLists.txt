@@ -7,7 +7,7 @@ foreach(source ${python_sources})
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
 
-Python_add_library(railyard_python MODULE WITH_SOABI native.cpp)
+Python_add_library(railyard_python MODULE WITH_SOABI native.cpp checkpoints.cpp)
 target_include_directories(railyard_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(railyard_python PRIVATE railyard pybind11::headers)
 # A Python may bring newer copies of these and of libstdc++, as conda's does, and its other modules

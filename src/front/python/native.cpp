@@ -1,87 +1,18 @@
 // railyard._native: thin bindings of the library's calls, which run without the GIL. Names go in
 // and come out as bytes. The rest of the package is in Python.
 
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-#include <unistd.h>
-
+#include "front/python/binding.hpp"
 #include "fs/internal.hpp"
-#include "railyard/checkpoint.hpp"
+#include "railyard/containers.hpp"
 #include "railyard/file_system.hpp"
 #include "railyard/pools.hpp"
 #include "railyard/prefetch.hpp"
 #include "railyard/text.hpp"
 
-namespace railyard {
+namespace railyard::python {
 namespace {
 
-namespace py = pybind11;
-
-using SettingOverrides = std::map<std::string, std::string>;
 using Globs = std::vector<std::string>;
-using Text = const std::string&;
-
-class GilRelease {
- public:
-  GilRelease() = default;
-  GilRelease(const GilRelease&) = delete;
-  ~GilRelease() {
-    // A call abandoned by Ctrl-C may return while Python shuts down. Taking the GIL then would
-    // abort this thread, so wait for the process to exit.
-    while (!was_exiting_ && Py_IsInitialized() == 0) ::pause();
-    try {
-      PyEval_RestoreThread(thread_);
-    } catch (...) {
-      // The shutdown has begun during the wait for the GIL, and Python is unwinding this thread.
-      for (;;) ::pause();
-    }
-  }
-
- private:
-  bool was_exiting_ = Py_IsInitialized() == 0;
-  PyThreadState* thread_ = PyEval_SaveThread();
-};
-
-const py::call_guard<GilRelease> release_gil;
-
-auto without_gil(const auto& call) {
-  const GilRelease guard;
-  return call();
-}
-
-// For objects whose destructors join threads, which may be waiting for a store.
-struct DeleteWithoutGil {
-  void operator()(const auto* object) const {
-    const GilRelease guard;
-    delete object;
-  }
-};
-
-template <class Object>
-using Threaded = py::class_<Object, std::unique_ptr<Object, DeleteWithoutGil>>;
-
-// Call with the GIL held, so that no Python thread changes the environment while it is read.
-Settings settings_of(const SettingOverrides& given) {
-  Settings settings;
-  for (const auto& [name, value] : given) settings.set(name, value);
-  return settings;
-}
-
-class View {
- public:
-  View(const py::buffer& buffer, int flags) {
-    if (PyObject_GetBuffer(buffer.ptr(), &view_, flags) != 0) throw py::error_already_set();
-  }
-  View(const View&) = delete;
-  ~View() { PyBuffer_Release(&view_); }
-
-  [[nodiscard]] std::span<char> span() const {
-    return {static_cast<char*>(view_.buf), static_cast<std::size_t>(view_.len)};
-  }
-
- private:
-  Py_buffer view_{};
-};
 
 py::dict to_python(const std::vector<Share>& shares) {
   py::dict result;
@@ -109,56 +40,9 @@ py::tuple to_python(const Status& status) {
                         status.modified.time_since_epoch().count());
 }
 
-// Borrows the Python object, which the Checkpointer's binding keeps alive, so that no thread needs
-// the GIL to destroy a PythonGroup.
-class PythonGroup final : public Group {
- public:
-  explicit PythonGroup(py::handle group)
-      : group_(group),
-        rank_(group.attr("rank").cast<std::uint32_t>()),
-        size_(group.attr("size").cast<std::uint32_t>()) {}
-
-  [[nodiscard]] std::uint32_t rank() const override { return rank_; }
-  [[nodiscard]] std::uint32_t size() const override { return size_; }
-
-  void exchange(std::span<const Outgoing> outgoing, std::span<const Incoming> incoming) override {
-    const py::gil_scoped_acquire gil;
-    try {
-      group_.attr("exchange")(messages_of(outgoing), messages_of(incoming));
-    } catch (const py::error_already_set& error) {
-      const std::string cause = printable(std::string(py::repr(error.value())));
-      throw Error(
-          ErrorKind::failed,
-          std::string("cannot reach the other ranks: ").append(cause).append("; restart the job"));
-    }
-  }
-
- private:
-  // Outgoing views are writable too, since PyTorch has no read-only tensors.
-  static py::list messages_of(const auto& messages) {
-    py::list list;
-    for (const auto& [peer, bytes] : messages) {
-      list.append(py::make_tuple(
-          peer, py::memoryview::from_memory(const_cast<char*>(bytes.data()), std::ssize(bytes))));
-    }
-    return list;
-  }
-
-  py::handle group_;
-  std::uint32_t rank_;
-  std::uint32_t size_;
-};
-
 Sharing sharing_of(bool collective, bool node_local) {
   if (node_local) return Sharing::node_local;
   return collective ? Sharing::collective : Sharing::alone;
-}
-
-// Given an errno, OSError's constructor chooses the subclass.
-py::object to_python(const Error& error) {
-  py::object raised = py::handle(PyExc_OSError)(errno_of(error), printable(error.what()));
-  raised.attr("exit_code") = static_cast<int>(error.kind());
-  return raised;
 }
 
 // The error of an incomplete copy is returned, so that Python can add the rest to it.
@@ -173,7 +57,7 @@ py::tuple copy(const Client& client, const std::vector<std::string>& sources, Te
         without_gil([&] { return client.copy(sources, destination, options, monitor); });
   } catch (const IncompleteCopy& incomplete) {
     report = incomplete.report();
-    error = to_python(incomplete);
+    error = exception_for(incomplete);
   }
   py::list changes;
   for (const auto& [action, file] : found) {
@@ -182,7 +66,7 @@ py::tuple copy(const Client& client, const std::vector<std::string>& sources, Te
   }
   py::list failures;
   for (const auto& [location, kind, message] : report.failures)
-    failures.append(py::make_tuple(py::bytes(location), to_python(Error(kind, message))));
+    failures.append(py::make_tuple(py::bytes(location), exception_for(Error(kind, message))));
   return py::make_tuple(to_python(report.summary), report.summary.deleted, changes, failures,
                         error);
 }
@@ -322,59 +206,6 @@ void bind_reader(py::module_& module) {
       .def("progress", [](const Prefetcher& reader) { return to_python(reader.progress()); });
 }
 
-CheckpointOptions checkpoint_options_of(const py::dict& given) {
-  CheckpointOptions options;
-  const auto take = [&]<class Value>(const char* name, Value& value) {
-    value = given[name].cast<Value>();
-  };
-  take("container", options.container);
-  take("prefix", options.prefix);
-  take("flush_every", options.flush_every);
-  take("keep", options.keep);
-  take("incremental", options.incremental);
-  take("global_restart", options.global_restart);
-  take("evict_unflushed", options.evict_unflushed);
-  take("allow_empty", options.allow_empty);
-  if (given["follow_links"].cast<bool>()) options.outside_links = OutsideLinks::follow;
-  if (given["keep_links"].cast<bool>()) options.outside_links = OutsideLinks::keep;
-  CacheLevel& level = options.levels[0];
-  take("cache", level.cache);
-  take("cache_size", level.cache_size);
-  if (!given["redundancy"].is_none()) {
-    level.redundancy = static_cast<Redundancy>(given["redundancy"].cast<int>());
-  }
-  if (!given["end_time"].is_none()) {
-    options.end_time = Timestamp(std::chrono::seconds(given["end_time"].cast<std::int64_t>()));
-  }
-  options.halt_margin = std::chrono::seconds(given["halt_margin"].cast<std::int64_t>());
-  return options;
-}
-
-void bind_checkpointer(py::module_& module) {
-  Threaded<Checkpointer>(module, "Checkpointer")
-      .def(py::init([](const py::dict& wanted, py::handle peers, const SettingOverrides& given) {
-             const CheckpointOptions options = checkpoint_options_of(wanted);
-             const auto group = peers.is_none() ? nullptr : std::make_shared<PythonGroup>(peers);
-             const Settings settings = settings_of(given);
-             return without_gil([&] { return Checkpointer(options, group, settings); });
-           }),
-           py::keep_alive<1, 3>())
-      .def("start_output", [](Checkpointer& job,
-                              Text name) { without_gil([&] { return job.start_output(name); }); })
-      .def("start_restart",
-           [](Checkpointer& job) -> py::object {
-             if (!without_gil([&] { return job.have_restart(); })) return py::none();
-             return py::bytes(without_gil([&] { return job.start_restart(); }));
-           })
-      .def("folder",
-           [](Checkpointer& job) { return py::bytes(without_gil([&] { return job.folder(); })); })
-      .def("complete_output", &Checkpointer::complete_output, release_gil)
-      .def("complete_restart", &Checkpointer::complete_restart, release_gil)
-      .def("should_exit", &Checkpointer::should_exit, release_gil)
-      .def("wait", &Checkpointer::wait, release_gil)
-      .def("finish", &Checkpointer::finish, release_gil);
-}
-
 void bind_files(py::module_& module) {
   module.def("require_outside_versions", &internal::require_outside_versions, release_gil);
 
@@ -442,20 +273,20 @@ void raise_os_error(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(std::move(thrown));
   } catch (const Error& error) {
-    const py::object raised = to_python(error);
+    const py::object raised = exception_for(error);
     PyErr_SetObject(raised.get_type().ptr(), raised.ptr());
   }
 }
 
 }  // namespace
-}  // namespace railyard
+}  // namespace railyard::python
 
 PYBIND11_MODULE(_native, module) {
   module.attr("version") = railyard::library_version();
-  pybind11::register_local_exception_translator(railyard::raise_os_error);
-  railyard::bind_client(module);
-  railyard::bind_history(module);
-  railyard::bind_reader(module);
-  railyard::bind_checkpointer(module);
-  railyard::bind_files(module);
+  pybind11::register_local_exception_translator(railyard::python::raise_os_error);
+  railyard::python::bind_client(module);
+  railyard::python::bind_history(module);
+  railyard::python::bind_reader(module);
+  railyard::python::bind_checkpoints(module);
+  railyard::python::bind_files(module);
 }

@@ -104,8 +104,12 @@ bool FileSystemKind::has_sound_range_sync() const {
 // ZFS has reported holes in data that was just written, and may be what an NFS server exports.
 bool FileSystemKind::has_sound_holes() const { return is_local() || type_ == lustre_magic; }
 
+bool FileSystemKind::is_in_memory() const {
+  return is_among(type_, {TMPFS_MAGIC, HUGETLBFS_MAGIC, RAMFS_MAGIC});
+}
+
 bool FileSystemKind::hides_mapped_writes() const {
-  return is_among(type_, {TMPFS_MAGIC, HUGETLBFS_MAGIC, RAMFS_MAGIC, OVERLAYFS_SUPER_MAGIC});
+  return is_in_memory() || type_ == OVERLAYFS_SUPER_MAGIC;
 }
 
 bool is_refusal_of_attribute(int code) {

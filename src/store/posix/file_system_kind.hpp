@@ -28,6 +28,9 @@ class FileSystemKind {
   /// It counts a name as absent for as long as the folder's change time stays the same.
   [[nodiscard]] bool is_nfs() const;
 
+  /// Its files never go to a disk, unless by swapping.
+  [[nodiscard]] bool is_in_memory() const;
+
   /// syncfs() makes all its files durable, and reports their errors.
   [[nodiscard]] bool has_sound_syncfs() const;
   /// sync_file_range() waits for the range, and reports its errors.

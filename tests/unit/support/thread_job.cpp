@@ -24,8 +24,13 @@ struct Mailboxes {
 
 class ThreadGroup final : public Group {
  public:
-  ThreadGroup(Mailboxes& mail, std::uint32_t rank, std::uint32_t size)
-      : mail_(mail), rank_(rank), size_(size) {}
+  ThreadGroup(Mailboxes& mail, Mailboxes* second_mail, std::uint32_t rank, std::uint32_t size)
+      : mail_(mail), second_mail_(second_mail), rank_(rank), size_(size) {}
+
+  std::shared_ptr<Group> duplicate() override {
+    if (second_mail_ == nullptr) return nullptr;
+    return std::make_shared<ThreadGroup>(*second_mail_, nullptr, rank_, size_);
+  }
 
   [[nodiscard]] std::uint32_t rank() const override { return rank_; }
   [[nodiscard]] std::uint32_t size() const override { return size_; }
@@ -56,6 +61,7 @@ class ThreadGroup final : public Group {
 
  private:
   Mailboxes& mail_;
+  Mailboxes* second_mail_;
   std::uint32_t rank_;
   std::uint32_t size_;
 };
@@ -76,10 +82,13 @@ void on_threads(std::size_t count, const std::function<void(std::uint32_t)>& bod
 
 }  // namespace
 
-void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Group>)>& body) {
+void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Group>)>& body,
+              bool allows_threads) {
   Mailboxes mail;
-  on_threads(count,
-             [&](std::uint32_t rank) { body(std::make_shared<ThreadGroup>(mail, rank, count)); });
+  Mailboxes second_mail;
+  on_threads(count, [&](std::uint32_t rank) {
+    body(std::make_shared<ThreadGroup>(mail, allows_threads ? &second_mail : nullptr, rank, count));
+  });
 }
 
 bool Cluster::Rank::write(const std::string& name, const Files& files, Purpose purpose) const {
@@ -113,15 +122,19 @@ Client::NoticeHandler Cluster::listener() {
 }
 
 void Cluster::run(const std::string& nodes, const Program& program) {
-  on_ranks(static_cast<std::uint32_t>(nodes.size()), [&](const std::shared_ptr<Group>& group) {
-    const std::uint32_t rank = group->rank();
-    CheckpointOptions own = options;
-    for (CacheLevel& level : own.levels) level.cache = cache_of(nodes[rank]);
-    const Settings settings = home_.settings(
-        {{"RAILYARD_NODE", {nodes[rank]}}, {"RAILYARD_START_AFRESH", start_afresh ? "1" : "0"}});
-    Checkpointer job(own, group, settings, listener());
-    program({rank, job, *this});
-  });
+  on_ranks(
+      static_cast<std::uint32_t>(nodes.size()),
+      [&](const std::shared_ptr<Group>& group) {
+        const std::uint32_t rank = group->rank();
+        CheckpointOptions own = options;
+        for (CacheLevel& level : own.levels) level.cache = cache_of(nodes[rank]);
+        const Settings settings =
+            home_.settings({{"RAILYARD_NODE", {nodes[rank]}},
+                            {"RAILYARD_START_AFRESH", start_afresh ? "1" : "0"}});
+        Checkpointer job(own, group, settings, listener());
+        program({rank, job, *this});
+      },
+      allows_threads);
 }
 
 std::vector<Scavenging> Cluster::scavenge(const std::string& nodes, const ScavengeOptions& how) {

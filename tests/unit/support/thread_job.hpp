@@ -50,6 +50,7 @@ class Cluster {
 
   CheckpointOptions options;
   bool start_afresh = false;
+  bool allows_threads = false;
   std::map<char, char> shares_cache_of;
   std::string wait = "20";  ///< For scavengers. Tests that lose a node shorten it.
 
@@ -62,7 +63,8 @@ class Cluster {
 };
 
 /// Runs a body on so many threads, as the ranks of one group.
-void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Group>)>& body);
+void on_ranks(std::uint32_t count, const std::function<void(std::shared_ptr<Group>)>& body,
+              bool allows_threads = false);
 
 std::string read_file(const std::string& path);
 void flip_a_byte(const std::string& path);

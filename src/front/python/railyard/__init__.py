@@ -4,8 +4,11 @@ A location is a path or "s3://bucket/prefix". Keyword arguments beyond a call's 
 command's settings: `retry_count=3` is `--retry-count 3`. Failures are the matching OSError.
 """
 
+from importlib import import_module
+from types import ModuleType
+
 from railyard import _native
-from railyard._checkpoint import Checkpointer, Restart
+from railyard._checkpoint import Checkpointer, Restart, Saved
 from railyard._files import open
 from railyard._groups import Group
 from railyard._reader import Reader, Sample
@@ -15,5 +18,12 @@ from railyard._versions import (Difference, Replication, Version, diff, replicat
 
 __version__ = _native.version
 __all__ = ["Change", "Checkpointer", "CopySummary", "Difference", "Group", "Reader", "Replication",
-           "Restart", "Sample", "Summary", "Totals", "Version", "copy", "diff", "open", "replicate",
-           "restore", "save", "set_keep", "set_quota", "snapshot", "versions"]
+           "Restart", "Sample", "Saved", "Summary", "Totals", "Version", "copy", "diff", "open",
+           "replicate", "restore", "save", "set_keep", "set_quota", "snapshot", "versions"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """PyTorch is optional, so `railyard.torch` is imported when it is first used."""
+    if name == "torch":
+        return import_module("railyard.torch")
+    raise AttributeError(f"module 'railyard' has no attribute {name!r}")

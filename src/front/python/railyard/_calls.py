@@ -29,6 +29,10 @@ def encode_all(names: Name | Iterable[Name]) -> list[bytes]:
     return [encode(name) for name in names]
 
 
+def attributes_of(attrs: Mapping[str, object] | None) -> dict[bytes, bytes]:
+    return {encode(key): encode(str(value)) for key, value in (attrs or {}).items()}
+
+
 def choice_of(**switches: bool) -> int:
     """The position, from 1, of the one switch that is on, or 0 for none."""
     chosen = [name for name, on in switches.items() if on]

@@ -1,14 +1,21 @@
 """How the ranks of a job pass bytes to each other."""
 
+import copy
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 Messages = Sequence[tuple[int, memoryview]]
+# Each exchange waits for the GIL, so parity goes in large messages.
+_MESSAGE_BYTES = 4 << 20
 
 
 class Group(Protocol):
+    """A group may also have `duplicate()`. That returns the same ranks as a group which a second
+    thread may use at the same time, and which the first keeps alive. Parity is then made in the
+    background."""
+
     rank: int
     size: int
 
@@ -18,6 +25,8 @@ class Group(Protocol):
 
 
 class MpiGroup:
+    message_bytes = _MESSAGE_BYTES
+
     def __init__(self, communicator: Any) -> None:
         self._mpi = sys.modules["mpi4py.MPI"]
         # A duplicate communicator keeps Railyard's messages apart from the application's.
@@ -31,8 +40,17 @@ class MpiGroup:
             [self._communicator.Irecv(view, peer) for peer, view in incoming]
             + [self._communicator.Isend(view, peer) for peer, view in outgoing])
 
+    def duplicate(self) -> "MpiGroup | None":
+        level = self._communicator.allreduce(self._mpi.Query_thread(), self._mpi.MIN)
+        if level < self._mpi.THREAD_MULTIPLE:
+            return None
+        self._duplicate = MpiGroup(self._communicator)
+        return self._duplicate
+
 
 class TorchGroup:
+    message_bytes = _MESSAGE_BYTES
+
     def __init__(self, group: Any) -> None:
         self._torch = sys.modules["torch"]
         distributed = self._torch.distributed
@@ -42,6 +60,7 @@ class TorchGroup:
         elif "gloo" not in distributed.get_backend(group):
             raise ValueError("the process group cannot send from host memory; give a Gloo group")
         self._group = group
+        self._first_tag = 0
         self._sent: Counter[int] = Counter()
         self._received: Counter[int] = Counter()
         self.rank: int = group.rank()
@@ -54,9 +73,14 @@ class TorchGroup:
             for peer, view in messages:
                 counts[peer] += 1
                 tensor = self._torch.frombuffer(view, dtype=self._torch.uint8)
-                works.append(start([tensor], peer, counts[peer] % 2**30))
+                works.append(start([tensor], peer, self._first_tag + counts[peer] % 2**29))
         for work in works:
             work.wait()
+
+    def duplicate(self) -> "TorchGroup":
+        other = self._duplicate = copy.copy(self)
+        other._first_tag, other._sent, other._received = 2**29, Counter(), Counter()
+        return other
 
 
 def group_of(given: Any) -> Group | None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from railyard import _native
-from railyard._calls import Name, Setting, choice_of, client_for, encode, encode_all, monitored
+from railyard._calls import (Name, Setting, attributes_of, choice_of, client_for, encode,
+                             encode_all, monitored)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def save(folder: Name, container: Name, name: str | None = None, *, replace: boo
 
     The values of `attrs` are stored as str() gives them. `include` and `exclude` take globs.
     """
-    attributes = {encode(key): encode(str(value)) for key, value in (attrs or {}).items()}
+    attributes = attributes_of(attrs)
     return _transfer(partial(client_for(settings).save, encode(folder), encode(container),
                              encode(name), replace, encode(oclass), pack, allow_empty,
                              choice_of(follow_links=follow_links, keep_links=keep_links),
