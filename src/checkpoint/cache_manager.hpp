@@ -73,6 +73,8 @@ class CacheManager {
   /// Call before dropping the chosen datasets. Flushes them, so that their files outlive the
   /// caches. If the application has deleted some of a dataset's files, copies the rest out instead.
   void preserve_files(const Selection& is_chosen);
+  /// Copies what is left of a dataset's cached files to the paths that the application named.
+  void copy_out(const Dataset& dataset);
   /// Removes the chosen datasets from the caches, even if they still require a flush.
   void discard(const Selection& is_chosen);
 

@@ -127,6 +127,16 @@ void CacheManager::require_unchanged() {
   accept_successor();
 }
 
+void CacheManager::copy_out(const Dataset& dataset) {
+  peers_.run_all([&] {
+    const auto folder = managed_folder(dataset);
+    if (!folder) return;
+    copy_to_prefix(CachedDataset(*folder, context_), handle_.container_config().container.bucket
+                                                         ? options_.prefix
+                                                         : options_.container);
+  });
+}
+
 void CacheManager::preserve_files(const Selection& is_chosen) {
   stop_watching(is_chosen);
   for (std::size_t index = entries_.size(); index-- > 0;) {
@@ -139,13 +149,7 @@ void CacheManager::preserve_files(const Selection& is_chosen) {
     // With files missing, the dataset cannot be flushed. Copy out the rest, so that the files which
     // the application has deleted stay deleted.
     poll_flush(entry, true);
-    peers_.run_all([&] {
-      const auto folder = managed_folder(entry.dataset);
-      if (entry.state == State::flushed || !folder) return;
-      copy_to_prefix(CachedDataset(*folder, context_), handle_.container_config().container.bucket
-                                                           ? options_.prefix
-                                                           : options_.container);
-    });
+    if (entry.state != State::flushed) copy_out(entry.dataset);
     remove(entry.dataset.id);
   }
   wait();

@@ -14,7 +14,7 @@ namespace railyard::internal {
 struct MappedFile {
   std::span<char> bytes;
   bool is_in_memory = false;  ///< Its pages never go to a disk, so they may be pinned.
-  /// It will not be given out again, and holds its memory only until it is destroyed.
+  /// It will not be given out again, and must not be written after this save.
   std::atomic<bool> is_retired = false;
 };
 

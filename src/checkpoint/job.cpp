@@ -82,12 +82,12 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
   }
 }
 
-void Job::begin_call(std::string_view call) {
+void Job::begin_call(std::string_view call, const Protector::Excuse& excuse) {
   if (is_in_phase()) {
     fail(ErrorKind::invalid, "cannot {} during {}; complete that first", call,
          output_ ? "an output" : "a restart");
   }
-  const auto dataset = protector_->await();
+  const auto dataset = protector_->await(excuse);
   if (!dataset) return;
   counts_.sequence = dataset->sequence;
   counts_.sequence_is_durable = dataset->sequence_is_durable;
@@ -163,6 +163,8 @@ std::string Job::start_dataset(std::string_view name, Purpose purpose,
                            ? std::make_shared<Outcome>(own, dataset.id, container_config_)
                            : nullptr;
   output_ = std::make_shared<Output>(job_context_, log_client(), std::move(dataset), outcome);
+  // Files that the application writes itself need the room of those that were kept for reuse.
+  if (!outcome) output_->map(mapped_files_, {});
   has_failed_to_start_ = false;
   ++counts_.dataset;
   return own;
@@ -297,9 +299,13 @@ void Job::leave_files_of(const VersionRecord& version, bool is_routed) {
 }
 
 void Job::remove(std::string_view name, bool leave_files) {
-  begin_call("remove a dataset");
-  const auto chosen = peers_.broadcast<std::string>([&] { return std::string(name); });
+  const auto chosen = polling_peers_.broadcast<std::string>([&] { return std::string(name); });
   const auto is_chosen = [&](const Dataset& dataset) { return dataset.name() == chosen; };
+  // An application may delete some of the files first, and so before they have their checksums.
+  begin_call("remove a dataset", [&](const Dataset& changed) {
+    if (is_chosen(changed) && leave_files) cache_manager_.copy_out(changed);
+    return is_chosen(changed);
+  });
   if (leave_files) {
     cache_manager_.preserve_files(is_chosen);
     const bool is_routed = peers_.allreduce_or(has_routed_ ? 1 : 0) != 0;

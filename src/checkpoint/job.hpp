@@ -49,7 +49,7 @@ class Job {
 
  private:
   /// Call at the start of each collective call that is not part of an output or a restart.
-  void begin_call(std::string_view call);
+  void begin_call(std::string_view call, const Protector::Excuse& excuse = {});
   bool poll(bool (CheckpointPolicy::*question)());
   std::string start_dataset(std::string_view name, Purpose purpose, std::string_view unnamed_stem,
                             const AttributeMap* attributes_of_save);

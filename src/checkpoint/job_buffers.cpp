@@ -73,6 +73,7 @@ std::optional<std::string> Job::start_load(std::string_view name) {
   named_offer_.reset();
   reading_ = chosen.empty() ? restart_->offer(Restart::Access::ranges)
                             : &named_offer_.emplace(restart_->offer_named(chosen));
+  if (reading_ == nullptr) restart_->require_first_run();
   return reading_ != nullptr ? std::optional(reading_->name) : std::nullopt;
 }
 

@@ -47,6 +47,13 @@ Mapping::~Mapping() {
   if (!bytes.empty()) ::munmap(bytes.data(), bytes.size());
 }
 
+void Mapping::retire() {
+  is_retired = true;
+  if (bytes.empty()) return;
+  std::ignore = ::mmap(bytes.data(), bytes.size(), PROT_READ | PROT_WRITE,
+                       MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
 bool Mapping::is_at(const std::string& path) const {
   struct stat status{};
   return ::lstat(path.c_str(), &status) == 0 && status.st_dev == device_ &&
@@ -93,7 +100,8 @@ std::vector<std::shared_ptr<internal::MappedFile>> MappedFiles::map(
 
 void MappedFiles::retire_removed() {
   std::erase_if(kept_, [](const Kept& kept) {
-    return kept.mapping->is_retired = !kept.mapping->is_at(kept.files_folder + kept.path);
+    if (!kept.mapping->is_at(kept.files_folder + kept.path)) kept.mapping->retire();
+    return kept.mapping->is_retired.load();
   });
 }
 

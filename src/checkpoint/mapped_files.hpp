@@ -19,6 +19,8 @@ class Mapping : public internal::MappedFile {
   ~Mapping();
 
   [[nodiscard]] bool is_at(const std::string& path) const;
+  /// Lets go of the file, whose space is then freed though others still hold this object.
+  void retire();
 
  private:
   dev_t device_ = 0;

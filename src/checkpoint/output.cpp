@@ -234,6 +234,11 @@ void Output::complete_in_place() {
   });
 }
 
+void Output::invalidate() const {
+  if (!level_.role.manages_cache()) return;
+  best_effort(job_.handle.context(), "give a checkpoint up", [&] { cached_.value().invalidate(); });
+}
+
 void Output::abandon() {
   const Context& context = job_.handle.context();
   heartbeat_.reset();

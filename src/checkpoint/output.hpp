@@ -33,6 +33,8 @@ class Output {
   void protect();
   /// Collective.
   void abandon();
+  /// Keeps a restart away from the dataset until it is abandoned.
+  void invalidate() const;
   /// Runs a collective step that reads the files. If it fails as they have changed, says that.
   void blaming_changes(const std::function<void()>& step);
 

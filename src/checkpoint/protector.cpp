@@ -12,40 +12,46 @@ constexpr Duration max_wait_at_the_end = 30s;
 
 Protector::~Protector() {
   if (work_.valid()) work_.wait();
+  if (adding_.valid()) adding_.wait();
   if (!marking_.valid()) return;
   marking_.wait_for(max_wait_at_the_end);
   stop_marking_.request_stop();
   marking_.wait();
 }
 
-void Protector::or_abandon(Output& output, const std::function<void()>& step) {
-  try {
-    step();
-  } catch (const Error& error) {
-    if (output.outcome()) output.outcome()->set_failure(error);
-    output.abandon();
-    throw;
-  }
+void Protector::add(Output& output, std::shared_future<void> marking) {
+  if (output.outcome() && !marking.valid()) output.outcome()->set_protected();
+  CacheManager::Completed completed = output.completed();
+  completed.marking = std::move(marking);
+  is_added_ = true;
+  output.is_in_place() ? job_.cache_manager.add_committed(completed)
+                       : job_.cache_manager.add_written(completed);
 }
 
-void Protector::protect(Output& output) {
-  or_abandon(output, [&] { output.protect(); });
-  if (output.outcome()) output.outcome()->set_protected();
-  CacheManager& manager = job_.cache_manager;
-  output.is_in_place() ? manager.add_committed(output.completed())
-                       : manager.add_written(output.completed());
+void Protector::note_failure(Output& output, const Error& error) {
+  if (error.kind() != ErrorKind::source_changed) has_failed_ = true;
+  if (output.outcome()) output.outcome()->set_failure(error);
+  output.invalidate();
+}
+
+void Protector::drop(Output& output) {
+  is_added_ ? job_.cache_manager.drop_unprotected(output.dataset()) : output.abandon();
 }
 
 std::shared_future<void> Protector::post(std::function<void()> step) {
   // The task ends its own hold, as a task's captures may outlast its result.
-  const auto held = std::make_shared<std::pair<std::function<void()>, std::shared_ptr<void>>>(
-      std::move(step), job_.peers.keep_open());
-  return thread_.post([this, held] {
-    const auto [run, open_group] = std::exchange(*held, {});
+  const auto held = std::make_shared<std::pair<std::shared_ptr<void>, std::function<void()>>>(
+      job_.peers.keep_open(), std::move(step));
+  return thread_.post([held] { std::exchange(*held, {}).second(); });
+}
+
+std::shared_future<void> Protector::post(const std::shared_ptr<Output>& output,
+                                         std::function<void()> step) {
+  return post([this, output, step = std::move(step)] {
     try {
-      run();
-    } catch (const std::exception&) {
-      has_failed_ = true;
+      step();
+    } catch (const Error& error) {
+      note_failure(*output, error);
       throw;
     }
   });
@@ -56,48 +62,53 @@ void Protector::start(const std::shared_ptr<Output>& output, const std::function
   const Dataset& dataset = output->dataset();
   const bool may_wait = !protects_first_ && !dataset.is_output && !level.options.bypass &&
                         (job_.options.flush_in_background || !dataset.flush_required);
-  const auto close = [this, output, rest] {
-    or_abandon(*output, [&] {
-      if (rest) job_.peers.run_all(rest);
-      output->close();
-    });
-  };
-  const bool closes_later = may_wait && has_threads_ && rest;
-  if (!closes_later) close();
-  if (may_wait && has_threads_) {
-    work_ = post([this, output, close, closes_later] {
-      if (closes_later) close();
-      protect(*output);
-    });
-  } else if (may_wait && level.role.sets.empty() && job_.options.fetch &&
-             job_.peers.all(level.role.cache_flushers == 1)) {
-    // A flushed checkpoint is evicted before its successor is marked, so it must be fetchable.
-    start_apart(output);
-  } else {
-    protect(*output);
+  const bool has_thread = may_wait && has_threads_;
+  // Working apart, a flushed checkpoint is evicted before its successor is marked, so a restart
+  // must be able to fetch it.
+  const bool works_apart = may_wait && !has_threads_ && level.role.sets.empty() &&
+                           job_.options.fetch && job_.peers.all(level.role.cache_flushers == 1);
+  is_added_ = false;
+  try {
+    if (rest && !has_thread) job_.peers.run_all(rest);
+    if (!rest || !has_thread) output->close();
+    if (works_apart) output->prepare_to_protect_apart();
+    if (!works_apart && !has_thread) output->protect();
+  } catch (const Error&) {
+    output->abandon();
+    throw;
   }
   output_ = output;
+  if (works_apart) return start_apart(output);
+  if (!has_thread) return add(*output);
+  work_ = post(output, [this, output, rest] {
+    if (rest) {
+      job_.peers.run_all(rest);
+      output->close();
+    }
+    output->protect();
+  });
+  // A failure here is of the caches or the group, and leaves the checkpoint as good as it is.
+  adding_ = post([this, output, work = work_] {
+    work.get();
+    add(*output);
+  });
 }
 
 void Protector::start_apart(const std::shared_ptr<Output>& output) {
-  or_abandon(*output, [&] { output->prepare_to_protect_apart(); });
-  // The checksums would compete with the collective calls of add_written(), so they come last.
+  // The checksums would compete with the collective calls of add(), so they come after it.
   const auto marked = std::make_shared<std::promise<void>>();
-  CacheManager::Completed completed = output->completed();
-  completed.marking = marked->get_future().share();
-  const std::shared_future<void> marking = completed.marking;
-  job_.cache_manager.add_written(std::move(completed));
-
+  const std::shared_future<void> marking = marked->get_future().share();
+  add(*output, marking);
   stop_marking_ = {};
-  work_ = post([output] { output->write_manifest(); });
-  post([this, output, marked, work = work_, stop = stop_marking_.get_token()] {
+  work_ = post(output, [output] { output->write_manifest(); });
+  post(output, [output, marked, work = work_, stop = stop_marking_.get_token()] {
     try {
       work.get();
       if (output->level().role.manages_cache()) output->mark_cache(stop);
       marked->set_value();
     } catch (const std::exception&) {
-      has_failed_ = true;
       marked->set_exception(std::current_exception());
+      throw;
     }
   });
   marking_ = marking;
@@ -111,24 +122,29 @@ void Protector::await_apart(Output& output) {
     job_.peers.run_all([&] { marking.get(); });
   } catch (const Error& error) {
     stop_marking_.request_stop();
-    marking.wait();
-    if (output.outcome()) output.outcome()->set_failure(error);
-    job_.cache_manager.drop_unprotected(output.dataset());
+    thread_.post([] {}).wait();
+    note_failure(output, error);
     throw;
   }
   if (output.outcome()) output.outcome()->set_protected();
 }
 
-std::optional<Dataset> Protector::await() {
+std::optional<Dataset> Protector::await(const Excuse& excuse) {
   const std::shared_ptr<Output> output = std::exchange(output_, nullptr);
   if (!output) return std::nullopt;
   try {
     if (marking_.valid()) await_apart(*output);
     if (work_.valid()) std::exchange(work_, {}).get();
   } catch (const Error& error) {
+    if (adding_.valid()) std::exchange(adding_, {}).wait();
     has_failed_ = false;
+    const bool is_excused =
+        error.kind() == ErrorKind::source_changed && excuse && excuse(output->dataset());
+    drop(*output);
+    if (is_excused) return std::nullopt;
     fail(error.kind(), "the checkpoint {} is given up: {}", output->dataset().name(), error.what());
   }
+  if (adding_.valid()) std::exchange(adding_, {}).get();
   return output->dataset();
 }
 

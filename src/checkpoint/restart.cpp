@@ -462,7 +462,18 @@ void Restart::forget(const std::string& name) {
     unusable_ = fmt::format("the application has removed {}", name);
 }
 
+void Restart::require_first_run() {
+  if (job_.peers.all(!has_closed_on_checkpoints_)) return;
+  fail(ErrorKind::invalid,
+       "the job has begun to save, and has not loaded the checkpoints that {} has had; name the "
+       "one to load",
+       job_.options.container);
+}
+
 void Restart::close() {
+  if (job_.peers.is_leader() &&
+      (!candidates_.empty() || fatal_error_ || outage_ || !unusable_.empty()))
+    has_closed_on_checkpoints_ = true;
   failure_.reset();
   offer_.reset();
   outage_.reset();

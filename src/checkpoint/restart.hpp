@@ -70,6 +70,8 @@ class Restart {
   void forget(const std::string& name);
   /// After this call, offer() returns null.
   void close();
+  /// Throws if offer() returns null only because of close().
+  void require_first_run();
 
  private:
   struct Candidate {
@@ -124,6 +126,7 @@ class Restart {
   std::optional<Error> outage_;
   /// Why the job's earlier checkpoints are unusable, for a message. Empty if it never had any.
   std::string unusable_;
+  bool has_closed_on_checkpoints_ = false;
 
   std::optional<Error> failure_;
   std::map<std::string, Dataset> recovered_;

@@ -1,10 +1,13 @@
 #include "transfer/memory_sink.hpp"
 
 #include <algorithm>
+#include <cerrno>
 
 #include "base/error.hpp"
 #include "data/extents.hpp"
 #include "data/segment_payload.hpp"
+#include "railyard/file_system.hpp"
+#include "railyard/text.hpp"
 #include "transfer/validation.hpp"
 
 namespace railyard {
@@ -18,8 +21,10 @@ constexpr std::uint64_t max_gap_bytes = 64 * kib;
 void require_range_in(std::string_view name, std::uint64_t size, std::uint64_t offset,
                       std::uint64_t bytes) {
   if (offset <= size && bytes <= size - offset) return;
-  fail(ErrorKind::invalid, "{} has {} bytes, so {} cannot be read from byte {}", name, size, bytes,
-       offset);
+  throw FileError(ErrorKind::invalid,
+                  printable(fmt::format("{} has {} bytes, so {} cannot be read from byte {}", name,
+                                        size, bytes, offset)),
+                  ERANGE);
 }
 
 std::span<const MemorySink::Target> MemorySink::Run::targets_in(std::uint64_t begin,

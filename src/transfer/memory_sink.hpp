@@ -47,7 +47,7 @@ class MemorySink final : public Sink {
   std::uint64_t wanted_bytes_ = 0;
 };
 
-/// Throws ErrorKind::invalid unless a file of `size` has this range.
+/// Throws ErrorKind::invalid, with ERANGE, unless a file of `size` has this range.
 void require_range_in(std::string_view name, std::uint64_t size, std::uint64_t offset,
                       std::uint64_t bytes);
 

@@ -22,4 +22,4 @@ def test_buffers_come_back_on_other_ranks(railyard: Railyard, s3: Place, tmp_pat
     said = [command.under("mpirun", "-n", ranks)(s3 / "run", threads, "3").text
             for ranks, threads in (("3", "0"), ("2", "1"), ("4", "1"))]
     assert said == ["none\n", "step-3\n", "step-6\n"]
-    assert railyard.json("versions", s3 / "run")[-1]["attrs"] == {"by": "c"}
+    assert railyard.json("versions", s3 / "run")[-1]["attributes"] == {"by": "c"}

@@ -75,6 +75,16 @@ def test_the_later_write_wins_and_not_the_later_close(mount: Mounter, store: Pla
         assert (here / "file").read_bytes() == (there / "file").read_bytes() == expected
 
 
+def test_a_read_right_after_a_write_finds_what_another_node_has_added(mount: Mounter) -> None:
+    reader, writer = (os.open(mount("box") / "file", os.O_RDWR | os.O_CREAT) for _ in range(2))
+    for turn in range(1, 30):
+        os.pwrite(writer, b"added", turn * 5000)
+        os.pwrite(reader, b"x", turn)
+        assert os.pread(reader, 9, turn * 5000) == b"added"
+    os.close(reader)
+    os.close(writer)
+
+
 def test_writes_and_truncations_of_three_nodes_keep_their_order(mount: Mounter, s3: Place) -> None:
     nodes = [mount(s3 / "box") for _ in range(3)]
     files = [os.open(node / "file", os.O_RDWR | os.O_CREAT) for node in nodes]

@@ -36,7 +36,7 @@ def test_slurm_requeues_a_preempted_job_but_not_a_halted_one(user: Railyard,
     with slurm(user, ["localhost"]) as cluster:
         job = cluster("sbatch", "--parsable", "--nodes=1", f"--output={log}",
                       EXAMPLES / "heat.slurm", 1_000_000, 20)
-        eventually(lambda: "checkpointed" in text_of(log), lambda: text_of(log))
+        eventually(lambda: text_of(log).count("checkpointed") > 1, lambda: text_of(log))
         cluster("scancel", "--batch", "--signal=USR1", job)
         # Slurm holds a requeued job back until its old credential has expired.
         eventually(lambda: re.search(r"restarted from \S+\n", text_of(log)), lambda: text_of(log))
@@ -60,7 +60,8 @@ def test_pbs_submits_a_failed_job_again(user: Railyard, tmp_path: Path) -> None:
         script = EXAMPLES / "heat.pbs"
         with subprocess.Popen([script], env=pbs.environment, stdout=output, stderr=output) as job:
             try:
-                eventually(lambda: "checkpointed" in log.read_text(), log.read_text)
+                # The first is protected by the time of the second.
+                eventually(lambda: log.read_text().count("checkpointed") > 1, log.read_text)
             finally:
                 os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
             assert job.wait(PATIENCE_S) != 0

@@ -133,6 +133,69 @@ def test_any_state_comes_back_and_stock_pytorch_reads_it(railyard: Railyard, tor
     assert railyard.version_names(s3 / "run") == [*(f"step-{n}" for n in range(1, 5)), "stock"]
 
 
+def test_a_careless_trainer(torch: Python, tiny_disk: Path) -> None:
+    torch("""
+        import torch
+
+        def state_for(seed, steps):
+            torch.manual_seed(seed)
+            net = torch.nn.Embedding(10, 3, sparse=True)
+            optimizer = torch.optim.SparseAdam(net.parameters())
+            for _ in range(steps):
+                net(torch.tensor([1])).sum().backward()
+                optimizer.step()
+            return {"nets": {"g": net, "note": seed}, "optimizers": (optimizer,), 7: {1: seed}}
+
+        with railyard.Checkpointer("run", cache="cache") as job:
+            with torch.inference_mode():
+                job.save("validated", {"weights": torch.ones(3)})
+            for _ in range(3):
+                job.save("trained", {"weights": torch.ones(3)})
+            job.save("nested", saved := state_for(5, 3))
+            net = (state := state_for(0, 0))["nets"]["g"]
+            job.load(state)
+        assert state["nets"] == {"g": net, "note": 5} and state[7] == {1: 5}
+        assert net.weight.equal(saved["nets"]["g"].weight)
+        assert state["optimizers"][0].state[net.weight]["step"] == 3
+
+        with railyard.Checkpointer("run", cache="cache") as job:
+            with raises(ValueError, "empty"):
+                job.save("nothing", {})
+            with raises(OSError, "name the one to load"):
+                job.load(state)
+
+        # There is room for two copies, and not for three.
+        room = os.statvfs(args[0]).f_bavail * os.statvfs(args[0]).f_frsize * 2 // 5
+        with railyard.Checkpointer("growing", cache=args[0]) as job:
+            for step in range(6):
+                job.save(None, {"bytes": torch.ones(room + step // 3, dtype=torch.uint8)}).wait()
+            with job.checkpoint() as folder:
+                (folder / "file").write_bytes(bytes(room))
+    """, tiny_disk)
+
+
+def test_ctrl_c_in_a_save_keeps_the_one_before(torch: Python) -> None:
+    torch("""
+        import signal, threading, time, torch
+        from railyard import _dcp_save
+        copy = _dcp_save._LateCopies.run
+        _dcp_save._LateCopies.run = lambda late: (time.sleep(1), copy(late))
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        state = {"weights": torch.ones(1000)}
+        with railyard.Checkpointer("run", cache="cache") as job:
+            job.save("kept", state, overlap=torch.optim.SGD(state.values()))
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGTERM]).start()
+            job.save("interrupted", state)
+            time.sleep(60)
+    """)
+    assert torch("""
+        import torch
+        with railyard.Checkpointer("run", cache="cache") as job:
+            say([job.load(state := {"weights": torch.zeros(1000)}, "kept"),
+                 state["weights"].sum().item()])
+    """) == [["kept", 1000]]
+
+
 def test_overlap_holds_back_only_the_optimizer_and_memory_stays_level(torch: Python) -> None:
     (sizes,) = torch("""
         import threading, torch

@@ -1,7 +1,6 @@
 // FUSE operations on open files.
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <exception>
 #include <tuple>
@@ -125,15 +124,6 @@ void read(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, std::size_t b
   fuse_reply_buf(request, buffer.data(), count);
 }
 
-// The pages of a write are locked until its reply. Dropping the others only after the reply could
-// make the kernel ignore the size that the program's next call has asked for.
-void invalidate_pages_around(const Mount& mount, const Inode& inode, std::uint64_t from,
-                             std::uint64_t to) {
-  const auto page = static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
-  if (from >= page) mount.invalidate_pages(inode, 0, from / page * page);
-  mount.invalidate_pages(inode, divide_up(to, page) * page);
-}
-
 void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* data,
            std::size_t bytes, off_t offset, fuse_file_info* info) {
   Handle& handle = use(mount, info);
@@ -149,15 +139,14 @@ void write(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, const char* 
         info->writepage == 0 ? handle.before_write(expected, expected + bytes) : nullptr;
     handle.file.write(expected, {data, bytes});
   }
-  if (info->writepage == 0 && handle.has_missed_writes())
-    invalidate_pages_around(mount, *inode, expected, expected + bytes);
+  const bool has_old_pages = info->writepage == 0 && handle.has_missed_writes();
   mount.interception.invalidate_maps(*inode);
   inode->note_write(expected + bytes);
   // A reader may have cached the last page, with zeros where these bytes are.
   if (handle.bypasses_cache) mount.invalidate_pages(*inode, std::min(expected, actual));
   fuse_reply_write(request, bytes);
   // A kernel that had an old size has cached an append in the wrong place.
-  if (actual != expected) mount.invalidate_pages(*inode);
+  if (actual != expected || has_old_pages) mount.invalidate_pages(*inode);
 }
 
 void fallocate(Mount& mount, fuse_req_t request, fuse_ino_t /*number*/, int mode, off_t offset,

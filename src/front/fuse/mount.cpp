@@ -96,6 +96,17 @@ void Mount::invalidate_pages(const Inode& inode, std::uint64_t offset, std::uint
                                    static_cast<off_t>(bytes));
 }
 
+// Storing a byte in the kernel's cache is the one way to tell it a size that it cannot ignore.
+void Mount::show_growth(const Inode& inode, const File& file) const {
+  const std::uint64_t size = file.status().bytes;
+  char last = 0;
+  if (is_ending || size <= inode.reported_status().bytes || file.read(size - 1, {&last, 1}) == 0)
+    return;
+  fuse_bufvec bytes{.count = 1, .buf = {{.size = 1, .mem = &last}}};
+  fuse_lowlevel_notify_store(session, inode.number(), static_cast<off_t>(size - 1), &bytes, {});
+  invalidate_pages(inode);
+}
+
 int Mount::report_failure() const noexcept {
   try {
     throw;

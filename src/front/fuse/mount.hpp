@@ -58,6 +58,10 @@ struct Mount {
   void invalidate_pages(const Inode& inode, std::uint64_t offset = 0,
                         std::uint64_t bytes = 0) const;
 
+  /// Tells the kernel if the file has grown. It ignores the size in a reply if pages have been
+  /// invalidated since it asked. The same rule holds as for invalidate_pages().
+  void show_growth(const Inode& inode, const File& file) const;
+
   /// Call in a catch block. Returns the exception's errno, and logs it unless the errno is routine.
   [[nodiscard]] int report_failure() const noexcept;
 

@@ -43,6 +43,8 @@ void getattr(Mount& mount, fuse_req_t request, fuse_ino_t number, fuse_file_info
       end = file->status().bytes;
       internal::before_read(*file, {end, UINT64_MAX}, nullptr);
     }
+    if (internal::sharing_of(*file) == internal::WriteSharing::contended)
+      mount.show_growth(*inode, *file);
   }
   Status status = inode->reported_status();
   if (!path_lock.has_path()) status.links = 0;

@@ -1,7 +1,9 @@
 // The bindings for checkpoints, and for reading into memory.
 
+#include <atomic>
 #include <bit>
 #include <deque>
+#include <thread>
 
 #include "checkpoint/internal.hpp"
 #include "front/python/binding.hpp"
@@ -13,9 +15,42 @@ namespace {
 using PythonRanges = std::vector<std::tuple<std::string, std::uint64_t, py::buffer>>;
 using PythonBuffers = std::vector<std::pair<std::string, py::buffer>>;
 
+// For the other ranks, which may have died, while this one protects its last checkpoint.
+constexpr std::chrono::seconds max_wait_for_background(30);
+
+// A thread that takes the GIL while Python shuts down would abort the process.
+std::atomic<bool> is_python_exiting = false;
+
+// Each piece of work in the background has a copy. It is never destroyed, as those may outlive
+// main.
+const std::shared_ptr<void>& background_work() {
+  static const auto* const work = new std::shared_ptr<void>(std::make_shared<char>());
+  return *work;
+}
+
+// A call that Ctrl-C has abandoned still holds its job, so no destructor waits for this work.
+void await_background_work(bool is_exiting) {
+  const auto deadline = std::chrono::steady_clock::now() + max_wait_for_background;
+  while (background_work().use_count() > 1 && std::chrono::steady_clock::now() < deadline &&
+         PyErr_CheckSignals() == 0)
+    without_gil([] { std::this_thread::sleep_for(std::chrono::milliseconds(2)); });
+  if (is_exiting) is_python_exiting = true;
+  if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+}
+
+class LoneGroup final : public Group {
+ public:
+  [[nodiscard]] std::uint32_t rank() const override { return 0; }
+  [[nodiscard]] std::uint32_t size() const override { return 1; }
+  void exchange(std::span<const Outgoing> /*outgoing*/,
+                std::span<const Incoming> /*incoming*/) override {}
+  std::shared_ptr<void> keep_open() override { return background_work(); }
+};
+
 // For any thread of the library. A Python exception becomes an Error.
 void call_python(std::string_view action, std::string_view advice,
                  const std::function<void()>& call) {
+  if (is_python_exiting) throw Error(ErrorKind::cancelled, "Python is exiting");
   const py::gil_scoped_acquire gil;
   try {
     call();
@@ -48,6 +83,8 @@ class PythonGroup final : public Group {
     call_python("reach the other ranks", "restart the job",
                 [&] { group_.attr("exchange")(messages_of(outgoing), messages_of(incoming)); });
   }
+
+  std::shared_ptr<void> keep_open() override { return background_work(); }
 
   // The Python group keeps its duplicate alive.
   std::shared_ptr<Group> duplicate() override {
@@ -147,6 +184,7 @@ std::vector<std::shared_ptr<internal::MappedFile>> map_files(
 SavedCheckpoint finish_save(Checkpointer& job, const py::function& rest) {
   const std::shared_ptr<py::function> held(new py::function(rest),
                                            [](const py::function* function) {
+                                             if (is_python_exiting) return;
                                              const py::gil_scoped_acquire gil;
                                              delete function;
                                            });
@@ -209,7 +247,8 @@ void bind_checkpointer(py::module_& module) {
   Threaded<Checkpointer>(module, "Checkpointer")
       .def(py::init([](const py::dict& wanted, py::handle peers, const SettingOverrides& given) {
              const CheckpointOptions options = checkpoint_options_of(wanted);
-             const auto group = peers.is_none() ? nullptr : std::make_shared<PythonGroup>(peers);
+             std::shared_ptr<Group> group = std::make_shared<LoneGroup>();
+             if (!peers.is_none()) group = std::make_shared<PythonGroup>(peers);
              const Settings settings = settings_of(given);
              return without_gil([&] { return Checkpointer(options, group, settings); });
            }),
@@ -262,6 +301,7 @@ void bind_checkpointer(py::module_& module) {
 
 void bind_checkpoints(py::module_& module) {
   bind_memory(module);
+  module.def("await_background_work", &await_background_work);
   py::class_<SavedCheckpoint>(module, "SavedCheckpoint")
       .def("name", [](const SavedCheckpoint& saved) { return py::bytes(saved.name()); })
       .def("is_protected", &SavedCheckpoint::is_protected)

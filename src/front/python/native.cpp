@@ -165,6 +165,12 @@ void bind_history(py::module_& module) {
          const Monitor& monitor) { Containers(client).set_keep(container, keep, monitor); },
       release_gil);
   module.def(
+      "remove_version",
+      [](const Client& client, Text container, Text name, const Monitor& monitor) {
+        Containers(client).prune(container, {.name = name}, monitor);
+      },
+      release_gil);
+  module.def(
       "set_quota",
       [](const Client& client, Text pool, Text quota, const Monitor& monitor) {
         Pools(client).set_quota(pool, quota, monitor);

@@ -14,9 +14,10 @@ RANKS_AROUND_2 = "2|1-2|2-3|1-3"
 
 
 def die_after(job: Job, *datasets: str) -> None:
-    """Each of the datasets is the steps that write one."""
-    with job.start("init", *datasets, "await /never") as run:
-        run.wait_for("complete", len(datasets))
+    """Each of the datasets is the steps that write one. Asking for a restart waits until the last
+    is protected."""
+    with job.start("init", *datasets, "have", "await /never") as run:
+        run.wait_for("have")
         assert not any(run.kill().failures)
 
 

@@ -110,8 +110,9 @@ class Checkpointer:
         self._main_thread_only = getattr(peers, "main_thread_only", False)
         self._may_restart = True
         self._rank = peers.rank if peers else 0
-        self._saver: StateSaver | None = None
+        # In this order, so that the job's end comes before its memory is unpinned.
         self._job: _native.Checkpointer | None = None
+        self._saver: StateSaver | None = None
         self._job = self._run(lambda: _native.Checkpointer(options, peers, given))
         _open_jobs.add(self)
 
@@ -223,6 +224,8 @@ class Checkpointer:
     def _release(self) -> None:
         """Not collective. Waits until the last checkpoint is protected."""
         self._job = None
+        if self in _interrupted_jobs:
+            _native.await_background_work(False)
         if self._saver:
             self._saver.close()
 
@@ -270,11 +273,14 @@ class Checkpointer:
             # Only the library's errors have exit_code. After others, the call may still be running.
             if not hasattr(error, "exit_code"):
                 self._job = None
+                _interrupted_jobs.append(self)
             raise
 
 
 _open_jobs: weakref.WeakSet[Checkpointer] = weakref.WeakSet()
+_interrupted_jobs: list[Checkpointer] = []  # Their calls may still be running.
 os.register_at_fork(after_in_child=_open_jobs.clear)
+os.register_at_fork(after_in_child=_interrupted_jobs.clear)
 
 
 @atexit.register
@@ -282,3 +288,5 @@ def _release_open_jobs() -> None:
     """Their threads need the interpreter, and the group, to protect the last checkpoint."""
     for job in list(_open_jobs):
         job._release()
+    if _interrupted_jobs:
+        _native.await_background_work(True)

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.checkpoint.filesystem import _StorageInfo
 from torch.distributed.checkpoint.metadata import StorageMeta
-from torch.distributed.checkpoint.stateful import Stateful
 
 from railyard import _native
 
@@ -131,12 +130,3 @@ def metadata_file(metadata: Any, places: dict[Any, Any]) -> tuple[bytes, bytes]:
     return METADATA, pickle.dumps(dataclasses.replace(
         metadata, storage_data=places, storage_meta=StorageMeta(save_id=str(uuid.uuid4())),
         version="1.0.0"))
-
-
-def state_dicts_of(state: Any) -> dict[Any, Any]:
-    """As DCP does, asks each value that has a state_dict() for it."""
-    if not hasattr(state, "items"):
-        raise TypeError(f"the state is a {type(state).__name__}; give a dict, such as "
-                        "{'model': model, 'optimizer': optimizer}")
-    return {key: value.state_dict() if isinstance(value, Stateful) else value
-            for key, value in state.items()}

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch.distributed.checkpoint import DefaultLoadPlanner
 from torch.distributed.checkpoint.planner import LoadItemType
-from torch.distributed.checkpoint.stateful import Stateful
 
 from railyard import _dcp_format as dcp_format
 from railyard._calls import encode
+from railyard._dcp_state import Path, expand, hand_back, set_value
 from railyard._steps import Ranges, Steps
 
 # What cannot be read straight into its tensor, such as all that goes to a GPU, is staged.
@@ -121,16 +121,27 @@ class Batcher:
         self._planner.commit_tensor(item, target)
 
 
-def _add_optimizer_state(key: Any, value: Any, fresh: Any, metadata: Any) -> None:
+class _Planner(DefaultLoadPlanner):  # type: ignore[misc]
+    def load_bytes(self, read_item: Any, value: io.BytesIO) -> None:
+        set_value(self.original_state_dict, self.mappings[read_item.dest_index.fqn],
+                  torch.load(value, weights_only=False))
+
+
+def _prepare(metadata: Any, place: Path, value: Any, fresh: Any) -> bool:
+    """A Visitor. An object that DCP has pickled whole stays whole."""
+    if isinstance(fresh, dict) and "param_groups" in fresh and "state" in fresh:
+        _add_optimizer_state(metadata, place, value, fresh)
+    return ".".join(map(str, place)) not in metadata.state_dict_metadata
+
+
+def _add_optimizer_state(metadata: Any, place: Path, value: Any, fresh: Any) -> None:
     """DCP fills only what the state has, and a new optimizer has no state, so it would silently
     start from none. `fresh` is the value's state_dict()."""
-    if not (isinstance(fresh, dict) and "param_groups" in fresh and "state" in fresh):
-        return
     for name, path in (metadata.planner_data or {}).items():
-        if path[:2] != (str(key), "state") or len(path) != 4:
+        if path[:-2] != (*place, "state") or not str(path[-2]).isdigit():
             continue
-        number = int(path[2]) if path[2].isdigit() else None
-        if number is None or path[3] in fresh["state"].get(number, {}):
+        number, field_name = int(path[-2]), path[-1]
+        if field_name in fresh["state"].get(number, {}):
             continue
         if not isinstance(value, torch.optim.Optimizer):
             raise ValueError(f"the checkpoint has {name}, and the state lacks it; give the "
@@ -139,11 +150,11 @@ def _add_optimizer_state(key: Any, value: Any, fresh: Any, metadata: Any) -> Non
         stored = metadata.state_dict_metadata[name]
         if not hasattr(stored, "size"):
             room = None
-        elif stored.size == parameters[number].shape and path[3] != "step":
+        elif stored.size == parameters[number].shape and field_name != "step":
             room = torch.zeros_like(parameters[number], dtype=stored.properties.dtype)
         else:
             room = torch.zeros(stored.size, dtype=stored.properties.dtype)
-        fresh["state"][number] = {**fresh["state"].get(number, {}), path[3]: room}
+        fresh["state"][number] = {**fresh["state"].get(number, {}), field_name: room}
 
 
 def fill_state(steps: Steps, state: Any) -> None:
@@ -153,10 +164,8 @@ def fill_state(steps: Steps, state: Any) -> None:
     dicts: dict[Any, Any] = {}
 
     def batches() -> Iterator[Batch]:
-        metadata, planner = pickle.loads(pickled), DefaultLoadPlanner()
-        dicts.update(dcp_format.state_dicts_of(state))
-        for key, fresh in dicts.items():
-            _add_optimizer_state(key, state[key], fresh, metadata)
+        metadata, planner = pickle.loads(pickled), _Planner()
+        dicts.update(expand(state, partial(_prepare, metadata)))
         planner.set_up_planner(dicts, metadata)
         yield from Batcher(planner, metadata).batches(planner.create_local_plan().items)
 
@@ -168,13 +177,6 @@ def fill_state(steps: Steps, state: Any) -> None:
         batch = next(remaining, Batch())
         return bool(batch.ranges)
 
-    def hand_over() -> None:
-        for key, value in dicts.items():
-            if isinstance(state[key], Stateful):
-                state[key].load_state_dict(value)
-            else:
-                state[key] = value
-
     while steps.holds_for_any(advance):
         steps.read(batch.ranges)
-    steps.together(hand_over)
+    steps.together(lambda: hand_back(state, dicts))

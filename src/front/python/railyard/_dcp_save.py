@@ -6,7 +6,10 @@
 """
 
 import threading
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +18,7 @@ from torch.distributed.tensor import DTensor
 
 from railyard import _dcp_format as dcp_format
 from railyard import _native
+from railyard._dcp_state import expand
 from railyard._steps import Buffers, Rest, Steps
 
 Copy = tuple[Any, Any]  # A view of the cache's file, and the tensor that goes there.
@@ -51,7 +55,7 @@ class _TensorFile:
         self.views: list[Any] = []
         self._bytes = torch.frombuffer(file, dtype=torch.uint8)
         self._shapes: list[tuple[Any, Any]] = []
-        self._is_pinned = False
+        self._is_pinned = self._has_tried_to_pin = False
 
     def arrange(self, shapes: list[tuple[Any, Any]], archives: list[dcp_format.Archive]) -> None:
         if shapes == self._shapes:
@@ -67,17 +71,22 @@ class _TensorFile:
         self._shapes = shapes
 
     def pin(self) -> None:
-        if self._is_pinned or not self.file.is_in_memory:
+        if self._has_tried_to_pin or not self.file.is_in_memory:
             return
+        self._has_tried_to_pin = True
         portable = 1  # Pinned for every GPU of the process.
-        torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(
-            self._bytes.data_ptr(), self._bytes.nbytes, portable))
-        self._is_pinned = True
+        code = torch.cuda.cudart().cudaHostRegister(self._bytes.data_ptr(), self._bytes.nbytes,
+                                                    portable)
+        self._is_pinned = int(code) == 0
+        if not self._is_pinned:
+            # CUDA reports the error again at the next kernel's launch, which must not be the job's.
+            with suppress(RuntimeError):
+                torch.ones(1, device="cuda")
+            warnings.warn(f"cannot pin the cache ({code}), so saves are slower", stacklevel=1)
 
-    def unpin(self) -> None:
+    def __del__(self) -> None:
         if self._is_pinned:
             torch.cuda.cudart().cudaHostUnregister(self._bytes.data_ptr())
-            self._is_pinned = False
 
 
 class _LateCopies:
@@ -99,6 +108,8 @@ class _LateCopies:
             with torch.no_grad():
                 _copy([copy for copy in self._copies if not copy[1].is_cuda])
                 for device, ready in self._ready.items():
+                    # Or this thread would make a context on the first GPU.
+                    torch.cuda.set_device(device)
                     with torch.cuda.stream(torch.cuda.Stream(device)):
                         ready.wait(torch.cuda.current_stream(device))
                         _copy([copy for copy in self._copies if copy[1].device == device])
@@ -142,8 +153,6 @@ class StateSaver:
     def close(self) -> None:
         """Call when nothing runs in the background."""
         self.end_late_copies()
-        for file in self._files:
-            file.unpin()
         self._files = []
 
     def end_late_copies(self) -> None:
@@ -153,14 +162,14 @@ class StateSaver:
 
     def copy(self, steps: Steps, state: Any, overlap: Any) -> Rest:
         self.end_late_copies()
-        planner = DefaultSavePlanner()
+        planner: Any = DefaultSavePlanner()
         values: Buffers = []
         try:
-            plan = steps.together(lambda: self._plan_locally(planner, state), self._plan_globally)
+            plan = steps.together(partial(self._plan_locally, planner, state), self._plan_globally)
             if plan is not None:
                 self._items, self._shapes = plan.items, None
             with torch.no_grad():
-                steps.together(lambda: self._copy(steps, planner, overlap, values), self._collect)
+                steps.together(partial(self._copy, steps, planner, overlap, values), self._collect)
         except BaseException:
             self.end_late_copies()
             self._forget_plan()
@@ -179,7 +188,7 @@ class StateSaver:
 
     def _plan_locally(self, planner: Any, state: Any) -> Any:
         """Returns None if the plan is that of the last save."""
-        planner.set_up_planner(dcp_format.state_dicts_of(state))
+        planner.set_up_planner(expand(state))
         signature = (list(planner.mappings.values()),
                      list(map(_signature_of, planner.state_dict.values())))
         if signature == self._signature:
@@ -233,17 +242,16 @@ class StateSaver:
     def _views_for(self, steps: Steps, shapes: list[tuple[Any, Any]], pins: bool) -> list[Any]:
         path = dcp_format.tensors_path(steps.rank).encode()
         mapped = steps.map_files([(path, self._archives[-1].end)] if shapes else [])
-        for file in self._files:
-            if file.file.is_retired:
-                file.unpin()
         self._files = [file for file in self._files if not file.file.is_retired]
         if not mapped:
             return []
         known = [file for file in self._files if file.file is mapped[0]]
-        file = known[0] if known else _TensorFile(mapped[0])
+        # Views that were made in inference mode could not be written by a later save.
+        with torch.inference_mode(False):
+            file = known[0] if known else _TensorFile(mapped[0])
+            file.arrange(shapes, self._archives)
         if not known:
             self._files.append(file)
-        file.arrange(shapes, self._archives)
         if pins:
             file.pin()
         return file.views
