@@ -69,7 +69,7 @@ class _Folder:
             else:
                 monitored(partial(_native.read_plain, self._client, encode(self.location), inside))
         except OSError as error:
-            if "cannot be read from byte" not in str(error):
+            if error.errno != errno.ERANGE:
                 raise
             raise ValueError(f"a file in {self.location} is truncated, or its header is wrong: "
                              f"{error.strerror}") from None
