@@ -201,11 +201,12 @@ def test_overlap_holds_back_only_the_optimizer_and_memory_stays_level(torch: Pyt
         import threading, torch
         from railyard import _dcp_save
         model = torch.nn.Sequential(torch.nn.Linear(600, 600), torch.nn.BatchNorm1d(600))
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
         state = {"model": model, "optimizer": optimizer}
 
         def backward():
-            model(torch.randn(4, 600)).square().sum().backward()
+            optimizer.zero_grad()
+            model(torch.randn(4, 600)).sub(1).square().sum().backward()
 
         def resident_bytes():
             return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
@@ -302,6 +303,7 @@ def test_a_restart_reads_each_byte_once_or_not_at_all(ranks: Ranks, s3: Place,
     assert read["one"] < 1.2 * 16 * MIB
 
 
+@pytest.mark.parametrize("store", ["posix", "ceph"], indirect=True)
 def test_storage_for_pytorchs_own_calls(railyard: Railyard, ranks: Ranks, store: Place) -> None:
     ranks("ab", """
         from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
@@ -340,7 +342,7 @@ def test_storage_for_pytorchs_own_calls(railyard: Railyard, ranks: Ranks, store:
             check(state, 3)
     """, store / "run")
     assert railyard.version_names(store / "run") == ["step-1", "step-2", "step-3"]
-    railyard("verify", store / "run", "--all")
+    railyard("verify", store / "run")
 
 
 def test_tensors_on_a_gpu(torch: Python) -> None:

@@ -182,8 +182,9 @@ class TwoNodes(unittest.TestCase):
         job = Job(self.on_node(BUILD / "bin/scr_driver"), self.local, os.environ, "ab").with_env(
             RAILYARD_CONTAINER=str(self.shared / "box"), SCR_CACHE_BYPASS="0", SCR_FLUSH="2",
             SCR_FLUSH_ASYNC="0")
-        with job.start("init", *map(states.write, ("one", "two", "three")), "await /never") as life:
-            life.wait_for("complete", 3)
+        with job.start("init", *map(states.write, ("one", "two", "three")), "have",
+                       "await /never") as life:
+            life.wait_for("have")
             self.assertFalse(any(life.kill().failures))
         self.assertEqual(verified(self.b / "box"), ["two"])
 
