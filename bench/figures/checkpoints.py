@@ -32,9 +32,11 @@ def checkpoint(plan: Plan) -> Iterator[Row]:
 
     def trial(scheme: str, source: Path) -> Readings:
         with scr_job(plan) as job:
-            # The pause stands for computing. Without it, background work would slow the writing.
-            rounds = (f"clock write plain-@ clock unlink plain-@ clock start c{number} 1 "
-                      f"write c{number}/@ complete clock pause 999999" for number in range(_ROUNDS))
+            # The pause stands for computing. A virtual machine gives free pages back meanwhile, so
+            # an untimed write comes first, or the plain one alone would pay for getting them again.
+            rounds = ("write plain-@ unlink plain-@ clock write plain-@ clock unlink plain-@ "
+                      f"clock start c{number} 1 write c{number}/@ complete clock pause 999999"
+                      for number in range(_ROUNDS))
             if scheme.endswith(_THREADS):
                 job = job.with_env(DRIVER_THREADS="1")
             outcome = job.with_env(SCR_COPY_TYPE=scheme.removesuffix(_THREADS)).succeed(

@@ -7,6 +7,8 @@ namespace {
 
 // For the other ranks of a node, which began their checksums together with this one.
 constexpr Duration max_wait_at_the_end = 30s;
+// Lets the node's ranks leave the collective call before the checksums compete with them.
+constexpr Duration checksum_delay = 10ms;
 
 }  // namespace
 
@@ -100,7 +102,10 @@ void Protector::start_apart(const std::shared_ptr<Output>& output) {
   const std::shared_future<void> marking = marked->get_future().share();
   add(*output, marking);
   stop_marking_ = {};
-  work_ = post(output, [output] { output->write_manifest(); });
+  work_ = post(output, [this, output] {
+    job_.handle.context().runtime.sleep(checksum_delay, {});
+    output->write_manifest();
+  });
   post(output, [output, marked, work = work_, stop = stop_marking_.get_token()] {
     try {
       work.get();
