@@ -41,7 +41,7 @@ def test_slurm_requeues_a_preempted_job_but_not_a_halted_one(user: Railyard,
         # Slurm holds a requeued job back until its old credential has expired.
         eventually(lambda: re.search(r"restarted from \S+\n", text_of(log)), lambda: text_of(log))
         saved, = re.findall(r"restarted from (\S+)", log.read_text())
-        assert re.search(rf"localhost: done.*\n{saved} .*: saved; cache freed", log.read_text())
+        assert re.search(rf"localhost: done.*\n(.*\n)*{saved} .*: saved; cache freed", text_of(log))
         user("halt", "run")
         eventually(lambda: not cluster("squeue", "-h"), log.read_text)
     last, = re.findall(r"stopped at step (\d+)", log.read_text())

@@ -30,6 +30,7 @@ def write_checkpoint(job, name, folder, fate):
             raise Diverged
         if fate == "dies in it":
             die()
+    job.wait_until_protected()
     say("accepted" if fate == "bad" else f"completed {name}", name)
     if fate == "dies after it":
         die()

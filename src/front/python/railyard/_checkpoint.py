@@ -61,7 +61,7 @@ class Saved:
             return
         if until == "durable":
             return self._job._call(lambda job: job.wait_until_durable(self._saved))
-        self._job._call(_native.Checkpointer.wait_until_protected)
+        self._job.wait_until_protected()
         if not self.protected and (error := self.error):
             raise error
 
@@ -210,6 +210,10 @@ class Checkpointer:
     def should_exit(self) -> bool:
         """Whether `end_time` is within `halt_margin` seconds, or `railyard halt` asks for it."""
         return self._call(_native.Checkpointer.should_exit)
+
+    def wait_until_protected(self) -> None:
+        """Returns when the last checkpoint has its checksums and parity, and so outlives a kill."""
+        self._call(_native.Checkpointer.wait_until_protected)
 
     def wait(self) -> None:
         """Returns when the flushes that are due have committed."""
