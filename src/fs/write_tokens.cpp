@@ -8,8 +8,7 @@
 //   3. Whoever needs bytes under another's token marks that as recalled, and waits.
 //   4. The holder, who polls, commits its writes and returns all its tokens. So does a close.
 //   5. Tokens that do not come back within their holder's lock timeout are struck out. That loses
-//   no write: a
-//      holder that was only stopped commits later, and so wins.
+//      no write: a holder that was only stopped commits later, and so wins.
 //
 // A handle that holds a file lock takes no token, since releasing the lock commits its writes.
 

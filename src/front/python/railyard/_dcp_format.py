@@ -93,6 +93,16 @@ def is_raw(value: Any) -> bool:
             and not value.is_quantized and not value.is_nested and value.numel() > 0)
 
 
+def resolve(planner: Any, items: Iterable[Any]) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """The items' values by their index: the raw tensors, and those that need serializing."""
+    tensors: dict[Any, Any] = {}
+    others: dict[Any, Any] = {}
+    for item in items:
+        value = planner.resolve_data(item)
+        (tensors if is_raw(value) else others)[item.index] = value
+    return tensors, others
+
+
 def is_plain_memory(tensor: Any) -> bool:
     return bool(is_raw(tensor) and tensor.is_cpu and tensor.is_contiguous()
                 and not tensor.is_conj() and not tensor.is_neg())

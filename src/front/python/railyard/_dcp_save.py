@@ -209,11 +209,7 @@ class StateSaver:
 
     def _copy(self, steps: Steps, planner: Any, overlap: Any, values: Buffers) -> Any:
         """Returns the places of the tensors, if they have moved, and of the other values."""
-        tensors: dict[Any, Any] = {}
-        others: dict[Any, Any] = {}
-        for item in self._items:
-            value = planner.resolve_data(item)
-            (tensors if dcp_format.is_raw(value) else others)[item.index] = value
+        tensors, others = dcp_format.resolve(planner, self._items)
         shapes = [(tensor.shape, tensor.dtype) for tensor in tensors.values()]
         tensor_places = None
         if shapes != self._shapes or list(tensors) != self._raw_indexes:

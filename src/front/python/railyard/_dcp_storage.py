@@ -69,14 +69,10 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
 
     def write_data(self, plan: Any, planner: Any) -> Any:
         ticket, rank = plan.storage_data
-        tensors, others = {}, {}
         with torch.no_grad():
-            for item in plan.items:
-                value = planner.resolve_data(item)
-                if dcp_format.is_raw(value):
-                    tensors[item.index] = value.cpu().resolve_conj().resolve_neg().contiguous()
-                else:
-                    others[item.index] = value
+            tensors, others = dcp_format.resolve(planner, plan.items)
+            tensors = {index: tensor.cpu().resolve_conj().resolve_neg().contiguous()
+                       for index, tensor in tensors.items()}
         places, buffers = dcp_format.serialize(others.values(), rank)
         path, end = dcp_format.tensors_path(rank).encode(), 0
         for tensor, archive in zip(tensors.values(), dcp_format.lay_out(tensors.values())):
