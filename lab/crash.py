@@ -47,8 +47,7 @@ def crash_and_restart(job: Job, railyard: Path, seed: int) -> Crash:
     lost = chance.sample(nodes, TOLERANCE[scheme])
     job.wipe(lost)
     if scavenged:
-        _scavenge(job, railyard, [node for node in nodes if node not in lost],
-                  may_fall_back=scheme == "SINGLE" and not has_threads)
+        _scavenge(job, railyard, [node for node in nodes if node not in lost])
         job.wipe(nodes)
     nodes = [f"new-{node}" if node in lost else node for node in nodes]
     chance.shuffle(nodes)
@@ -80,15 +79,12 @@ def _kill_at_random(job: Job, states: States, chance: random.Random, is_deferred
                for calls in outcome.ranks) - is_deferred
 
 
-def _scavenge(job: Job, railyard: Path, nodes: list[str], may_fall_back: bool) -> None:
-    """Caches that are marked apart may hold a part of a checkpoint that was never protected. Their
-    workers then report it, and the one before is saved."""
+def _scavenge(job: Job, railyard: Path, nodes: list[str]) -> None:
     with ExitStack() as running:
         workers = [running.enter_context(subprocess.Popen(
             [railyard, "scavenge", job.cache(node), job.prefix, f"--node={node}", "--wait=1"],
             env=job.environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
             for node in nodes]
         reports = [worker.communicate()[0] for worker in workers]
-    if any(worker.returncode != 0 and not (may_fall_back and "is saved instead" in report)
-           for worker, report in zip(workers, reports)):
+    if any(worker.returncode != 0 for worker in workers):
         raise CheckpointLost(f"the scavenge of {job.folder} failed: {reports}")

@@ -75,7 +75,8 @@ std::vector<Cache::Found> datasets_in(const std::string& folder, const Context& 
     const bool was_marked = cached.has_completion_marker();
     const auto dataset = cached.dataset();
     found.push_back({cached.folder(), *number, dataset,
-                     was_marked && !dataset && cached.has_completion_marker()});
+                     was_marked && !dataset && cached.has_completion_marker(),
+                     !dataset && cached.has_never_been_protected()});
   }
   return found;
 }

@@ -116,6 +116,9 @@ class Cache {
     std::optional<Dataset> dataset;
     /// The folder was completed, but its marker cannot be read.
     bool is_damaged = false;
+    bool is_unprotected = false;  ///< See CachedDataset::mark_unprotected().
+
+    [[nodiscard]] std::string attempt() const { return folder.substr(folder.rfind('-') + 1); }
   };
 
   Cache(const std::string& base, std::string_view container);

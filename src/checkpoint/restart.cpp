@@ -18,6 +18,9 @@ namespace {
 // once.
 constexpr Duration wait_for_own_nodes = 3s;
 
+// A cache may be the node's memory, so files that its ranks might not read take a quarter at most.
+constexpr std::uint64_t spare_room_factor = 4;
+
 constexpr const char* damaged_marker = "a cached one has a damaged completion marker";
 
 bool is_folder(const std::string& path) {
@@ -72,7 +75,8 @@ Restart::CacheListing Restart::list_cached_datasets() {
   for (std::uint32_t number = 0; number < levels.size(); ++number) {
     const Cache& cache = levels[number].cache;
     if (!levels[number].role.manages_cache() || !seen.insert(cache.folder()).second) continue;
-    for (auto& [folder, ordinal, dataset, is_damaged] : cache.list_datasets(context)) {
+    for (Cache::Found& found : cache.list_datasets(context)) {
+      auto& [folder, ordinal, dataset, is_damaged, is_unprotected] = found;
       const bool is_another_jobs = CachedDatasetLock::is_held(folder);
       if (job_.options.purge_cache) {
         if (!is_another_jobs) CachedDataset(folder, context).remove();
@@ -84,8 +88,7 @@ Restart::CacheListing Restart::list_cached_datasets() {
         job_.space.inherit(folder, dataset);
       }
       if (is_damaged) unusable_ = damaged_marker;
-      if (!dataset && CachedDataset(folder, context).has_never_been_protected())
-        listing.unprotected_attempts.push_back(folder.substr(folder.rfind('-') + 1));
+      if (is_unprotected) listing.unprotected_attempts.push_back(found.attempt());
       if (!dataset) continue;
       if (dataset->level >= levels.size() ||
           levels[dataset->level].cache.folder() != cache.folder()) {
@@ -294,14 +297,26 @@ std::unique_ptr<RestartFiles> Restart::prepare(const Candidate& candidate) {
   });
   Candidate stored = candidate;
   stored.version = version.value();
-  // If there are fewer files than nodes, the nodes can only be reading the same ones.
-  const bool needs_all = job_.options.restarts_from_folder ||
-                         version.value().transfer.files <= std::ranges::max(level.part_of_rank);
+  const bool needs_all = copies_to_every_cache(version.value().transfer);
   const bool shares = candidate.kind == Candidate::Kind::cached ||
                       (needs_all && std::ranges::max(level.part_of_rank) > 0);
   const auto reader = shares ? reader_for(stored) : nullptr;
   return RestartFiles::stored(peers, version.value(), dataset_folder, handle,
                               {reader.get(), needs_all, level.role.manages_cache()});
+}
+
+// Routing a file is not collective, so a file that several nodes want can be read from the store
+// once only if all get it beforehand. That is worth it if they are likely to want the same files.
+bool Restart::copies_to_every_cache(const PendingVersion& checkpoint) {
+  const Level& level = job_.levels.front();
+  // With fewer files than nodes, the nodes can only be reading the same ones.
+  if (job_.options.restarts_from_folder || checkpoint.files <= std::ranges::max(level.part_of_rank))
+    return true;
+  if (!job_.options.global_restart) return false;
+  std::error_code error;
+  const auto space = std::filesystem::space(level.cache.folder(), error);
+  return job_.peers.all(!level.role.manages_cache() ||
+                        (!error && checkpoint.bytes <= space.available / spare_room_factor));
 }
 
 std::unique_ptr<SharedReader> Restart::reader_for(const Candidate& candidate) {

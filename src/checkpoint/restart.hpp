@@ -111,6 +111,7 @@ class Restart {
   std::optional<Dataset> recover_cached(const Dataset& dataset);
   VersionRecord flush_first(const Dataset& dataset);
   std::unique_ptr<RestartFiles> prepare(const Candidate& candidate);
+  bool copies_to_every_cache(const PendingVersion& checkpoint);
   std::unique_ptr<SharedReader> reader_for(const Candidate& candidate);
   void warn(const std::string& message) const;
 

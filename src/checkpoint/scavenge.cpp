@@ -30,7 +30,10 @@ class Scavenger {
     std::vector<Dataset> found;
     for (const Cache::Found& cached : cached_) {
       if (cached.dataset) found.push_back(*cached.dataset);
+      if (cached.is_unprotected && !CachedDatasetLock::is_held(cached.folder))
+        unprotected_.push_back(cached.attempt());
     }
+    visited_.insert(unprotected_.begin(), unprotected_.end());
     std::ranges::sort(found, {}, &Dataset::age);
     for (Dataset& dataset : found) {
       visited_.insert(dataset.attempt);
@@ -47,8 +50,10 @@ class Scavenger {
 
   std::vector<ScavengedDataset> run() {
     // If the real container is only out of sight, datasets must not go to a new one.
-    exists_ = items_.empty() ? container_.open() : open_unless_first_run(container_);
+    exists_ = items_.empty() && unprotected_.empty() ? container_.open()
+                                                     : open_unless_first_run(container_);
     if (items_.empty()) require_right_container_and_user();
+    if (!options_.dry_run) announce_unprotected();
     if (items_.empty() && !options_.dry_run) help_other_workers();
     for (Item& item : items_) {
       if (item.newest().is_output) save(item);
@@ -61,7 +66,12 @@ class Scavenger {
     for (Item& item : items_ | std::views::reverse) {
       if (!item.newest().is_checkpoint() || follows_a_lost_output(item)) continue;
       if (!item.newest().is_output) save(item);
-      if (item.report.fate != Fate::incomplete) break;
+      if (item.report.fate == Fate::incomplete && is_unprotected(item.newest())) {
+        item.report.fate = Fate::not_needed;
+        item.report.missing_ranks.clear();
+      } else if (item.report.fate != Fate::incomplete) {
+        break;
+      }
     }
 
     for (Item& item : items_) {
@@ -142,8 +152,26 @@ class Scavenger {
     return fmt::format("{}vetoes/{}", layout::work, dataset.id);
   }
 
+  static std::string unprotected_key(std::string_view attempt) {
+    return fmt::format("{}unprotected/{}", layout::work, attempt);
+  }
+
+  bool is_unprotected(const Dataset& dataset) {
+    return dataset.parts > 1 && container_.store().stat(unprotected_key(dataset.attempt), false);
+  }
+
   bool is_vetoed(const Dataset& dataset) {
-    return dataset.parts > 1 && container_.store().stat(veto_key(dataset), false);
+    return is_unprotected(dataset) ||
+           (dataset.parts > 1 && container_.store().stat(veto_key(dataset), false));
+  }
+
+  // Where each cache is marked without waiting for the others, a kill can leave some marked. The
+  // job was never told that such a checkpoint was protected, so passing over it loses nothing.
+  void announce_unprotected() {
+    for (const std::string& attempt : unprotected_) {
+      container_.open_or_create();
+      put_durably(container_.store(), {{unprotected_key(attempt), "unprotected"}});
+    }
   }
 
   // A checkpoint that its job was still writing is not saved. The other workers must learn of it,
@@ -270,7 +298,8 @@ class Scavenger {
   Container container_;
   bool exists_ = false;
   std::vector<Cache::Found> cached_;
-  std::vector<Item> items_;  ///< Oldest first.
+  std::vector<Item> items_;               ///< Oldest first.
+  std::vector<std::string> unprotected_;  ///< Attempts that this cache never got checksums for.
   std::set<std::string> visited_;
   std::set<std::string> runs_;
 };

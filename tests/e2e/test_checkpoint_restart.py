@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness.command import Railyard
+from harness.gateway import Gateway
+from harness.messages import is_download
+from harness.places import Place
 from harness.scr import flip_a_bit, only, restarts_from
 from harness.trees import make_tree
 from lab.crash import crash_and_restart
@@ -84,6 +87,17 @@ def test_any_rank_reads_any_file_by_name(cached_job: Job, states: States, nodes:
     reads = " ".join(states.read(f"c/state-{rank}", str(rank)) for rank in range(4))
     job.on(nodes).succeed("have start-restart", only(1, reads), "complete-restart")
     assert states.came_back("c")
+
+
+def test_a_global_restart_reads_the_store_once(cached_job: Job, states: States, s3: Place,
+                                               gateway: Gateway) -> None:
+    job = cached_job.with_env(RAILYARD_CONTAINER=s3 / "box", SCR_GLOBAL_RESTART="1", SCR_FLUSH="1",
+                              S3_ENDPOINT_URIS=str(gateway))
+    job.succeed(states.write("c"))
+    gateway.reset()
+    reads = " ".join(states.read(f"c/state-{rank}", "@-" + str(rank)) for rank in range(4))
+    job.on("wxyz").succeed("have start-restart", reads, "complete-restart")
+    assert sum(states.sizes) <= gateway.bytes(is_download) <= 1.1 * sum(states.sizes)
 
 
 def test_settings_and_calls_choose_the_checkpoint(job: Job, states: States) -> None:

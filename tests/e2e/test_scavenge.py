@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,6 +49,20 @@ def test_the_newest_checkpoint_is_saved_once(store: Place, railyard: Railyard, c
     again = railyard("scavenge", job.cache("a"), box, ALL_COME).text
     assert "two (checkpoint, 4 files, 2.7 MiB): saved before\nnothing to save" in again
     assert railyard.version_names(box) == ["two"]
+
+
+def test_a_checkpoint_that_one_cache_never_protected_is_passed_over(
+        railyard: Railyard, cached_job: Job, states: States) -> None:
+    job = cached_job.with_env(SCR_COPY_TYPE="SINGLE", SCR_CACHE_SIZE="2")
+    die_after(job, states.write("one"), states.write("two"))
+    [marker] = job.cache("c").rglob("2-*/dataset")
+    marker.rename(marker.with_name("unprotected"))
+    shutil.rmtree(marker.with_name("ranks"))
+
+    results = scavenge(railyard, job, job.prefix, ALL_COME, "--json")
+    assert fates(json.loads(results[0].stdout))["two"] == "not_needed"
+    assert railyard.version_names(job.prefix) == ["one"]
+    assert holds(railyard, job.prefix, states, "one")
 
 
 def test_paths_are_symbolic_links_where_there_are_no_hard_ones(
