@@ -21,6 +21,13 @@ struct PrefetchOptions {
   /// A large object comes in several pieces, so that not even the one that is being waited for
   /// takes memory beyond the budget.
   bool in_pieces = false;
+
+  struct Range {
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = UINT64_MAX;  ///< Fewer come if the object ends first.
+  };
+  /// Empty, or one for each name. Each range then stands for its object, in Fetched too.
+  std::vector<Range> ranges;
 };
 
 /// One object or, if pieces were asked for, the next piece of one.

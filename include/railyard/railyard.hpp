@@ -8,6 +8,7 @@
 #include "railyard/file_system.hpp"
 #include "railyard/monitor.hpp"
 #include "railyard/network.hpp"
+#include "railyard/objects.hpp"
 #include "railyard/pools.hpp"
 #include "railyard/prefetch.hpp"
 #include "railyard/settings.hpp"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <climits>
 
 #include "base/error.hpp"
@@ -11,6 +12,7 @@
 #include "base/text.hpp"
 #include "container/ops/version_guard.hpp"
 #include "container/pool/pooled_store.hpp"
+#include "railyard/file_system.hpp"
 #include "store/doubled_slash.hpp"
 #include "store/posix/posix_store.hpp"
 #include "transfer/path_conflicts.hpp"
@@ -87,7 +89,7 @@ void refuse_dropped_slashes(std::string_view location, std::string_view action) 
   }
 }
 
-Found find(Call& call, const Location& location, Search search) {
+std::optional<Found> find_if_present(Call& call, const Location& location, Search search) {
   const auto as_folder = [&]() -> std::optional<Found> {
     auto store = call.open(location);
     auto info = store->stat("", true);
@@ -104,14 +106,29 @@ Found find(Call& call, const Location& location, Search search) {
   if (!location.typed_key.empty())
     refuse_key_with_dropped_slashes(*call.open(Location{location.bucket}), location);
   const bool folder_first = location.names_folder || (search.prefer_folder && location.bucket);
-  if (auto folder = folder_first ? as_folder() : std::nullopt) return std::move(*folder);
+  if (auto folder = folder_first ? as_folder() : std::nullopt) return folder;
   if (!location.names_folder) {
     auto store = call.open(location.parent());
     const auto info = store->stat(location.name(), search.follow_link);
-    if (info && info->type != FileType::folder) return {std::move(store), *info};
+    if (info && info->type != FileType::folder) return Found{std::move(store), *info};
   }
-  if (auto folder = folder_first ? std::nullopt : as_folder()) return std::move(*folder);
+  return folder_first ? std::nullopt : as_folder();
+}
+
+Found find(Call& call, const Location& location, Search search) {
+  if (auto found = find_if_present(call, location, search)) return std::move(*found);
   fail(ErrorKind::not_found, "{} does not exist; check the name", location.text());
+}
+
+Found find_file(Call& call, const Location& location) {
+  Found found = find(call, location, {});
+  if (found.info.type == FileType::folder) fail_is_folder(location);
+  return found;
+}
+
+void fail_is_folder(const Location& location) {
+  throw FileError(ErrorKind::invalid, printable(location.text() + " is a folder; name a file"),
+                  EISDIR);
 }
 
 }  // namespace railyard

@@ -68,5 +68,9 @@ struct Search {
 
 /// Finds the file or folder at a location. Throws ErrorKind::not_found if there is neither.
 Found find(Call& call, const Location& location, Search search);
+std::optional<Found> find_if_present(Call& call, const Location& location, Search search);
+/// Like find(), but a folder is an error too.
+Found find_file(Call& call, const Location& location);
+[[noreturn]] void fail_is_folder(const Location& location);
 
 }  // namespace railyard

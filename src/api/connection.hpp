@@ -90,8 +90,12 @@ struct File::State {
       : file_system(std::move(owner)),
         path(std::move(name)),
         flags(open_flags),
-        opening([this, if_new] {
+        opening([this, if_new, opener = ::getpid()] {
+          const bool is_unnamed = (flags & internal::unnamed) != 0;
+          if (is_unnamed && ::getpid() != opener) fs::refuse(EBADF, "go on writing", path);
           fs::FsSession& session = file_system->session();
+          if (is_unnamed)
+            return std::make_unique<Opening>(session, session.open_unnamed(path, flags, if_new));
           auto opened = std::make_unique<Opening>(session, session.open(path, flags, if_new, id));
           // A forked child runs this again. It must get the same file, and must not truncate it
           // again.

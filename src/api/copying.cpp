@@ -3,7 +3,7 @@
 #include "api/call.hpp"
 #include "base/error.hpp"
 #include "container/ops/version_guard.hpp"
-#include "data/stream_upload.hpp"
+#include "railyard/objects.hpp"
 #include "transfer/copy_each.hpp"
 #include "transfer/cp.hpp"
 
@@ -24,22 +24,6 @@ Summary summary_or_failure(Call& call, const Cp::Outcome& outcome) {
   for (const auto& [location, kind, message] : outcome.failures.listed)
     report.failures.push_back({location, kind, message});
   throw IncompleteCopy(*outcome.error, std::move(report));
-}
-
-// A stream has no mode of its own. As after a shell's `>`, a file that was private stays so.
-FileSpec spec_for_stream(Call& call, const Location& where) {
-  const auto store = call.open(where);
-  const auto present = store->stat("", true);
-  if (where.names_folder || (present && present->type == FileType::folder) ||
-      (where.bucket && is_known_prefix(*store))) {
-    fail(ErrorKind::invalid, "{} is a folder, and a stream has no name; name a file", where.text());
-  }
-  FileSpec file{.key = where.name()};
-  if (present) {
-    file.attributes = {.mode = present->attributes.mode & 0777, .group = present->attributes.group};
-    file.exact_mode = true;
-  }
-  return file;
 }
 
 }  // namespace
@@ -70,22 +54,11 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
 
 Summary Client::write(std::string_view location, const ByteSource& source,
                       const Monitor& monitor) const {
-  Call call(*this, monitor);
-  const Location where = Location::parse(location);
-  FileSpec file = spec_for_stream(call, where);
-  const auto store = call.open(where.parent());
-  if (const auto reason = store->validate_key(file.key))
-    fail(ErrorKind::invalid, "cannot write {}: {}; use another name", where.text(), *reason);
-  refuse_object_at(call, where.parent());
-  refuse_removing_versions(call, where, /*is_folder=*/false);
-
-  ++call.context().counters.files;
-  StreamUpload upload(*store, std::move(file), call.context());
+  const Objects::Writer writer = Objects(*this).create(location, monitor);
   std::string buffer(mib, '\0');
   while (const std::size_t count = source(buffer))
-    upload.write(std::string_view(buffer).substr(0, count));
-  upload.finish();
-  return call.summary();
+    writer.write(std::string_view(buffer).substr(0, count));
+  return writer.close();
 }
 
 Summary Client::copy_each(const std::vector<FilePair>& pairs, const CopyEachOptions& options,

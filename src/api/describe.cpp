@@ -11,6 +11,14 @@ std::string_view name_of(Difference::Change change) {
   return names.at(static_cast<std::size_t>(change));
 }
 
+FileInfo describe_file(const ObjectInfo& info) {
+  FileInfo file{std::string(without_slash(info.key)), info.type, info.fingerprint.size};
+  if (info.attributes != Attributes{})
+    file.modified = Timestamp(Duration(info.attributes.modified_ns));
+  file.link_target = info.link_target;
+  return file;
+}
+
 Version describe_version(const VersionRecord& version) {
   const PendingVersion& transfer = version.transfer;
   const bool has_folder = version.edits == Edits::none && has_only_plain_files(transfer.placement);

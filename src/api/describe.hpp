@@ -6,5 +6,6 @@
 namespace railyard {
 
 Version describe_version(const VersionRecord& version);
+FileInfo describe_file(const ObjectInfo& info);
 
 }  // namespace railyard

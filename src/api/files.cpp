@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "api/call.hpp"
+#include "api/describe.hpp"
 #include "base/error.hpp"
 #include "container/ops/version_guard.hpp"
 #include "data/stream.hpp"
@@ -14,14 +15,6 @@ namespace railyard {
 namespace {
 
 constexpr std::size_t max_lookups_at_once = 32;
-
-FileInfo to_file_info(const ObjectInfo& info) {
-  FileInfo file{std::string(without_slash(info.key)), info.type, info.fingerprint.size};
-  if (info.attributes != Attributes{})
-    file.modified = Timestamp(Duration(info.attributes.modified_ns));
-  file.link_target = info.link_target;
-  return file;
-}
 
 // Detects paths such as ".." and "link/", which seldom lead to the folder that the user meant to
 // remove.
@@ -51,19 +44,16 @@ void Client::list(std::string_view location, const FileVisitor& visit, const Lis
   Call call(*this, monitor);
   const Location where = Location::parse(location);
   const auto [store, info] = find_entry(call, where, /*prefer_folder=*/true);
-  if (info.type != FileType::folder) return visit(to_file_info(info));
+  if (info.type != FileType::folder) return visit(describe_file(info));
   store->list("", options.recursive ? Listing::tree : Listing::folder, [&](const ObjectInfo& each) {
-    visit(to_file_info(each));
+    visit(describe_file(each));
     return true;
   });
 }
 
 void Client::read(std::string_view location, const ByteSink& sink, const Monitor& monitor) const {
   Call call(*this, monitor);
-  const auto [store, info] = find(call, Location::parse(location), {});
-  if (info.type == FileType::folder) {
-    fail(ErrorKind::invalid, "{} is a folder; name a file", store->url(""));
-  }
+  const auto [store, info] = find_file(call, Location::parse(location));
   ProgressCounters& counters = call.context().counters;
   ++counters.files;
   counters.bytes += info.fingerprint.size;
@@ -85,7 +75,7 @@ Summary Client::read_ranges(std::string_view folder, const std::vector<ReadRange
   for (const auto& [location, unused] : targets) locations.push_back(location);
   std::vector<Found> files(locations.size());
   parallel_for(files.size(), max_lookups_at_once, [&](std::size_t index) {
-    files[index] = find(call, Location::parse(locations[index]), {});
+    files[index] = find_file(call, Location::parse(locations[index]));
   });
 
   MemorySink memory(call.context());
@@ -93,8 +83,6 @@ Summary Client::read_ranges(std::string_view folder, const std::vector<ReadRange
   for (const auto& [store, info] : files) {
     const auto number = static_cast<std::uint32_t>(sources.size());
     const std::string& location = locations[number];
-    if (info.type == FileType::folder)
-      fail(ErrorKind::invalid, "{} is a folder; name a file", location);
     memory.add({.path = info.key, .size = info.fingerprint.size},
                {Extent::of_plain(number, info.key, info.fingerprint)}, std::move(targets[location]),
                location);
@@ -116,7 +104,7 @@ Summary Client::remove(std::string_view location, const FileVisitor& visit,
     if (to_remove.type == FileType::folder) return true;
     ++counters.files;
     counters.bytes += to_remove.fingerprint.size;
-    if (visit) visit(to_file_info(to_remove));
+    if (visit) visit(describe_file(to_remove));
     return true;
   };
 

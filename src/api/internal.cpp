@@ -66,6 +66,11 @@ void commit_only_if_unchanged(const File& file) {
   Access::of(file).open().session.commit_only_if_unchanged(Access::of(file).path);
 }
 
+void give_name(const File& file) {
+  auto& own = Access::of(file).open(O_RDONLY);
+  own.session.give_name(own.node);
+}
+
 std::optional<OwnedLock> lock(const File& file, const OwnedLock& wanted, Locking how,
                               const std::function<bool()>& is_interrupted) {
   auto& own = Access::of(file).open();

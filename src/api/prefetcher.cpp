@@ -9,6 +9,7 @@
 #include "base/per_process.hpp"
 #include "base/text.hpp"
 #include "container/format/index.hpp"
+#include "data/extents.hpp"
 #include "data/prefetch.hpp"
 
 namespace railyard {
@@ -36,14 +37,30 @@ struct PrefetchRequest {
   std::atomic<bool> has_tree = false;
 };
 
+// The part of a file that is wanted at this index of the names.
+Origin::Located wanted_of(std::uint64_t size, const std::vector<Extent>& extents,
+                          const PrefetchOptions& options, std::size_t index) {
+  const auto range = options.ranges.empty() ? PrefetchOptions::Range() : options.ranges[index];
+  const std::uint64_t from = std::min(range.offset, size);
+  const std::uint64_t bytes = std::min(range.bytes, size - from);
+  if (bytes == size) return {size, extents};
+  Origin::Located part{bytes, slice_extents(extents, from, from + bytes), false, true};
+  for (Extent& extent : part.extents) extent.file_offset -= from;
+  return part;
+}
+
 class PlainOrigin final : public Origin {
  public:
-  PlainOrigin(Store& store, const std::vector<std::string>& names)
-      : store_(store), sources_{&store}, names_(names) {}
+  PlainOrigin(Store& store, const PrefetchRequest& request)
+      : store_(store), sources_{&store}, request_(request) {}
 
   Located locate(std::size_t index, std::uint64_t likely_bytes,
                  const SmallReads::Placer& place) override {
-    const std::string& name = names_[index];
+    const std::string& name = request_.names[index];
+    if (!request_.options.ranges.empty()) {
+      const Fingerprint whole = shared_fingerprint_of(name);
+      return wanted_of(whole.size, {Extent::of_plain(0, name, whole)}, request_.options, index);
+    }
     std::optional<Fingerprint> found;
     bool was_read = false;
     if (auto* reads = place ? dynamic_cast<SmallReads*>(&store_) : nullptr) {
@@ -69,9 +86,21 @@ class PlainOrigin final : public Origin {
     return info->fingerprint;
   }
 
+  // All ranges of an object are of one revision, and one request asks for it.
+  Fingerprint shared_fingerprint_of(const std::string& name) {
+    std::unique_lock lock(mutex_);
+    auto& [asking, fingerprint] = fingerprints_[name];
+    lock.unlock();
+    const std::lock_guard own(asking);
+    if (!fingerprint) fingerprint = fingerprint_of(name);
+    return *fingerprint;
+  }
+
   Store& store_;
   Sources sources_;
-  const std::vector<std::string>& names_;
+  const PrefetchRequest& request_;
+  std::mutex mutex_;
+  std::map<std::string_view, std::pair<std::mutex, std::optional<Fingerprint>>> fingerprints_;
 };
 
 class VersionOrigin final : public Origin {
@@ -126,7 +155,7 @@ class VersionOrigin final : public Origin {
     std::map<std::size_t, Answer> answers;
     for (const std::size_t index : window) {
       try {
-        if (!failure) answers[index] = look_up(names[index]);
+        if (!failure) answers[index] = look_up(index);
       } catch (const Error&) {
         failure = std::current_exception();
       }
@@ -138,12 +167,12 @@ class VersionOrigin final : public Origin {
     window_names_ = std::min(2 * window_names_, largest_window_names);
   }
 
-  Answer look_up(const std::string& name) {
+  Answer look_up(std::size_t index) {
+    const std::string& name = request_.names[index];
     if (!index_) open();
-    auto file = index_->find(name);
-    if (file && file->entry.type == FileType::file) {
-      return Located{file->entry.size, std::move(file->extents)};
-    }
+    if (!last_file_ || last_file_->entry.path != name) last_file_ = index_->find(name);
+    if (last_file_ && last_file_->entry.type == FileType::file)
+      return wanted_of(last_file_->entry.size, last_file_->extents, request_.options, index);
     return std::make_exception_ptr(Error(
         ErrorKind::not_found, printable(fmt::format("{} has no regular file {}; check the name",
                                                     request_.location.text(), name))));
@@ -154,6 +183,7 @@ class VersionOrigin final : public Origin {
   std::mutex reading_;
   std::optional<OpenedContainer> opened_;
   std::optional<IndexReader> index_;
+  std::optional<IndexEntry> last_file_;
   Sources sources_;
   std::atomic<std::size_t> window_names_ = first_window_names;
   std::atomic<std::size_t> end_;
@@ -168,7 +198,7 @@ struct Reading {
     if (request.options.container || !request.options.version.empty()) {
       origin = std::make_unique<VersionOrigin>(call, request);
     } else {
-      origin = std::make_unique<PlainOrigin>(*store, request.names);
+      origin = std::make_unique<PlainOrigin>(*store, request);
     }
     if (request.cancelled) monitor.stop.request_stop();
     prefetch.emplace(
@@ -206,6 +236,9 @@ Prefetcher::Prefetcher(std::string_view location, std::vector<std::string> names
   request.on_notice = std::move(on_notice);
   request.location = Location::parse(location).resolved();
   request.options = options;
+  if (!options.ranges.empty() && options.ranges.size() != names.size())
+    fail(ErrorKind::invalid, "there are {} ranges for {} names; give one for each",
+         options.ranges.size(), names.size());
   for (const std::string& name : names) {
     const auto problem = is_folder_key(name) ? "it names a folder" : validate_relative_path(name);
     if (!problem) continue;

@@ -109,7 +109,7 @@ std::shared_ptr<Piece> Prefetch::new_piece(Object& object, std::function<void(Pi
 }
 
 void Prefetch::on_opened(Object& object) {
-  const auto& [size, extents, was_read] = object.located;
+  const auto& [size, extents, was_read, is_range] = object.located;
   opening_bytes_ -= object.held_bytes;
   set_held_bytes(object, std::max(was_read ? size : 0, min_held_bytes));
   if (object.failure) return;
@@ -124,7 +124,8 @@ void Prefetch::on_opened(Object& object) {
     const auto window = origin_.sources().front()->request_window(false);
     const std::uint64_t each = setup_.budget_bytes / 2 / window.value_or(1) / mib * mib;
     object.piece_bytes = std::min(object.piece_bytes, std::max(each, mib));
-  } else if (!extents.empty() && size > object.piece_bytes && any_remote(origin_.sources())) {
+  } else if (!extents.empty() && !is_range && size > object.piece_bytes &&
+             any_remote(origin_.sources())) {
     object.checksums.resize(divide_up(size, object.piece_bytes));
   }
   unfinished_.emplace(object.index, &object);

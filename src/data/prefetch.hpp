@@ -19,6 +19,7 @@ class Origin {
     std::uint64_t size = 0;
     std::vector<Extent> extents;
     bool was_read = false;
+    bool is_range = false;  ///< It is only a part of its object.
   };
 
   virtual ~Origin() = default;

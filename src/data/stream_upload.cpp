@@ -28,16 +28,17 @@ std::optional<std::uint64_t> stream_part_bytes(std::size_t index) {
 /// Keeps a part until it is stored, since a request may have to be sent again.
 class StreamUpload::PartBuffer final : public Payload {
  public:
-  PartBuffer(std::uint64_t capacity, const Context& context) : capacity_(capacity) {
-    if (capacity <= context.buffers.fair_bytes()) {
-      memory_ = context.buffers.acquire(capacity, context.stop);
+  // The part that is being filled is freed only when the application goes on, so nobody may wait
+  // for its memory: that is a share. Its pages count as they are touched.
+  PartBuffer(std::uint64_t capacity, BufferPool& buffers) : capacity_(capacity), share_(buffers) {
+    if (capacity <= buffers.fair_bytes()) {
+      memory_ = share_.allocate(capacity);
     } else {
       file_ = create_unnamed_file(file_name_);
     }
   }
 
   [[nodiscard]] bool is_full() const { return size_ == capacity_; }
-  [[nodiscard]] bool is_spilled() const { return static_cast<bool>(file_); }
 
   /// Returns how many of the bytes had room.
   std::size_t append(std::string_view bytes) {
@@ -46,6 +47,7 @@ class StreamUpload::PartBuffer final : public Payload {
       file_.write_at(size_, bytes, file_name_);
     } else {
       bytes.copy(memory_.span().subspan(size_).data(), bytes.size());
+      share_.hold(size_ + bytes.size());
     }
     size_ += bytes.size();
     return bytes.size();
@@ -68,6 +70,7 @@ class StreamUpload::PartBuffer final : public Payload {
  private:
   std::uint64_t capacity_;
   std::uint64_t size_ = 0;
+  BufferPool::Share share_;
   Buffer memory_;
   Descriptor file_;
   std::string file_name_;
@@ -100,7 +103,7 @@ StreamUpload::~StreamUpload() {
 std::uint64_t StreamUpload::next_part_bytes() const {
   if (store_.traits().file_system)
     return std::min<std::uint64_t>(first_part_bytes, context_.buffers.fair_bytes());
-  if (const auto bytes = stream_part_bytes(sent_.size() + in_flight_.size())) return *bytes;
+  if (const auto bytes = stream_part_bytes(part_count())) return *bytes;
   fail(ErrorKind::no_space, "cannot write {}: S3 takes at most {} bytes of a stream; split it",
        store_.url(file_.key), file_.size);
 }
@@ -109,23 +112,34 @@ void StreamUpload::write(std::string_view bytes) {
   throw_if_stopped(context_.stop);
   while (!bytes.empty()) {
     // A full part waits for the next byte, so that a stream of one part takes one request.
-    if (filling_ && filling_->is_full()) send_part();
-    if (!filling_) filling_ = std::make_shared<PartBuffer>(next_part_bytes(), context_);
+    if (filling_ && filling_->is_full()) send_part(std::exchange(filling_, nullptr));
+    if (!filling_) begin_part();
     const std::size_t count = filling_->append(bytes);
     context_.counters.bytes += count;
     bytes.remove_prefix(count);
   }
 }
 
-void StreamUpload::send_part() {
-  wait_for_parts((filling_->is_spilled() ? max_spilled_parts_in_flight : max_parts_in_flight) - 1);
-  const Part part{.index = static_cast<std::uint32_t>(sent_.size() + in_flight_.size()),
-                  .offset = file_.size,
-                  .is_audited = true};
-  file_.size += filling_->size();
+void StreamUpload::begin_part() {
+  const std::uint64_t bytes = next_part_bytes();
+  BufferPool& buffers = context_.buffers;
+  if (bytes > buffers.fair_bytes()) {
+    wait_for_parts(max_spilled_parts_in_flight);
+  } else {
+    while (!in_flight_.empty() && BufferPool::Share(buffers).limit_bytes() < bytes)
+      wait_for_parts(in_flight_.size() - 1);
+  }
+  filling_ = std::make_shared<PartBuffer>(bytes, buffers);
+}
+
+void StreamUpload::send_part(std::shared_ptr<Payload> bytes) {
+  wait_for_parts(max_parts_in_flight - 1);
+  const Part part{
+      .index = static_cast<std::uint32_t>(part_count()), .offset = file_.size, .is_audited = true};
+  file_.size += bytes->size();
   if (!upload_) upload_ = store_.transfer_calls().begin_upload(file_, transfer_id_);
   in_flight_.push_back(
-      senders_->post([this, part, file = file_, upload = *upload_, bytes = std::move(filling_)] {
+      senders_->post([this, part, file = file_, upload = *upload_, bytes = std::move(bytes)] {
         std::string receipt = writer_->put_part(file, upload, part, *bytes);
         context_.counters.moved_bytes += bytes->size();
         return receipt;
@@ -141,17 +155,36 @@ void StreamUpload::wait_for_parts(std::size_t max_in_flight) {
 }
 
 void StreamUpload::finish() {
-  throw_if_stopped(context_.stop);
-  if (!upload_) {
-    MemoryPayload nothing("");
-    Payload& whole = filling_ ? static_cast<Payload&>(*filling_) : nothing;
-    file_.size = whole.size();
-    writer_->put(file_, whole);
-    writer_->flush();
-    context_.counters.moved_bytes += file_.size;
-    return;
+  if (!filling_) return finish_with("");
+  if (!upload_) return put_whole(*filling_);
+  send_part(std::exchange(filling_, nullptr));
+  finish_parts();
+}
+
+void StreamUpload::finish_with(std::string_view bytes) {
+  context_.counters.bytes += bytes.size();
+  if (bytes.size() <= next_part_bytes()) {
+    MemoryPayload whole(bytes);
+    return put_whole(whole);
   }
-  send_part();
+  while (!bytes.empty()) {
+    throw_if_stopped(context_.stop);
+    const std::string_view part = bytes.substr(0, next_part_bytes());
+    send_part(std::make_shared<MemoryPayload>(part));
+    bytes.remove_prefix(part.size());
+  }
+  finish_parts();
+}
+
+void StreamUpload::put_whole(Payload& bytes) {
+  throw_if_stopped(context_.stop);
+  file_.size = bytes.size();
+  writer_->put(file_, bytes);
+  writer_->flush();
+  context_.counters.moved_bytes += file_.size;
+}
+
+void StreamUpload::finish_parts() {
   wait_for_parts(0);
   writer_->flush();
   throw_if_stopped(context_.stop);

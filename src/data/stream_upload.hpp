@@ -17,7 +17,8 @@ namespace railyard {
 /// Writes a stream of unknown length as one file or object, sending its parts as they fill.
 ///
 /// Nothing shows under the key until finish(). Destroying an unfinished upload frees what it has
-/// sent. Parts wait in the memory budget or, if they are too large for it, in TMPDIR. For one
+/// sent. Parts wait in the memory budget or, if they are too large for it, in TMPDIR. It waits only
+/// for its own parts, so that one thread may have any number of uploads open. For one
 /// thread at a time; after an exception it may only be destroyed. It holds a StopScope on the
 /// context.
 class StreamUpload {
@@ -31,12 +32,18 @@ class StreamUpload {
   void write(std::string_view bytes);
   /// Makes the bytes the file, durably.
   void finish();
+  /// In place of write() and finish(), for a whole file that lies in memory. It copies nothing.
+  void finish_with(std::string_view bytes);
+  [[nodiscard]] std::size_t part_count() const { return sent_.size() + in_flight_.size(); }
 
  private:
   class PartBuffer;
 
   [[nodiscard]] std::uint64_t next_part_bytes() const;
-  void send_part();
+  void begin_part();
+  void send_part(std::shared_ptr<Payload> bytes);
+  void put_whole(Payload& bytes);
+  void finish_parts();
   void wait_for_parts(std::size_t max_in_flight);
 
   Store& store_;

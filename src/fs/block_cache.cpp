@@ -75,7 +75,7 @@ std::uint64_t BlockCache::max_ahead_bytes() const {
 // eviction cannot make room, a `needed` piece exceeds the limit, and any other is null.
 std::shared_ptr<Piece> BlockCache::piece_at(const Extent& extent, std::uint64_t position,
                                             bool needed) {
-  const std::uint64_t block = extent.block_bytes;
+  const std::uint64_t block = std::max(extent.block_bytes, 1U);
   const std::uint64_t start = position - (position - extent.stored_offset) % block;
   const std::uint64_t block_end =
       std::min(start + block, extent.stored_offset + extent.stored_bytes);

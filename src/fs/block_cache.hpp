@@ -23,8 +23,9 @@ class ReadPattern {
 };
 
 /// An index of the pieces that a ReadAhead has fetched from a store: verified blocks of objects
-/// that never change. All caches of a process have one share of its memory budget, and the least
-/// recently used piece is evicted first, whichever cache has it. Thread-safe.
+/// that never change, or ranges of one revision of a plain file. All caches of a process have one
+/// share of its memory budget, and the least recently used piece is evicted first, whichever cache
+/// has it. Thread-safe.
 class BlockCache {
  public:
   BlockCache(Store& store, std::uint64_t budget_bytes, const Context& context);

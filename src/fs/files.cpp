@@ -97,6 +97,10 @@ std::uint64_t FsSession::uncommitted_bytes() {
     const std::lock_guard own(inode->mutex);
     bytes += inode->data.written_bytes();
   }
+  for (const InodePtr& inode : orphans_) {
+    const std::lock_guard own(inode->mutex);
+    if (inode->unnamed) bytes += inode->data.written_bytes();
+  }
   return bytes;
 }
 
@@ -348,6 +352,9 @@ void FsSession::forget_if_unused(const InodePtr& inode) {
   const std::lock_guard own(inode->mutex);
   if (inode->open_count > 0) return;
   std::erase(orphans_, inode);
+  if (inode->unnamed && (!inode->data.uploads().empty() || !inode->data.epochs(false).empty()))
+    ++discarded_files_;
+  if (inode->unnamed) return;
   inode->conflict = 0;
   inode->commit_pending = inode->data.is_dirty();
   if (!inode->commit_pending && !inode->is_removed) unregister_inode(inode);

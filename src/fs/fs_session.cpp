@@ -114,7 +114,7 @@ FsSession::~FsSession() {
 }
 
 bool FsSession::has_uncommitted_uploads() {
-  return fences_ > 0 || !objects_of(mutations_).epochs.empty() ||
+  return fences_ > 0 || discarded_files_ > 0 || !objects_of(mutations_).epochs.empty() ||
          std::ranges::any_of(all_inodes(), [](const InodePtr& inode) {
            return !inode->data.uploads().empty() || !inode->data.epochs(false).empty();
          });
@@ -325,6 +325,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
   const TreeOverlay::Aliases aliases = aliases_;
   lock.unlock();
   NewObjects objects = objects_of(mutations);
+  const std::uint64_t discarded = discarded_files_;
   const auto make_tree = [&](VersionRecord& version, TreeWriter& shards) {
     TreeOverlay fresh(store_, version.tree, shards_, aliases);
     if (guard_ && digest_at(fresh, guard_->path) != guard_->digest)
@@ -344,7 +345,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
     attempt = {{}, mutations.size(), fresh.conflicts()};
     if (guard_) attempt.guarded_digest = digest_at(fresh, guard_->path);
     // A file that is removed while it is open may have uploads that no commit knows of.
-    return fresh.write(shards, version, keys_of_objects(mutations)) +
+    return fresh.write(shards, version, keys_of_objects(mutations)) + discarded +
            std::exchange(uncommitted_copies_, uncommitted_copies_ + copies.size()) +
            std::min<std::uint64_t>(
                std::ranges::count(mutations, Mutation::Kind::remove, &Mutation::kind), 1);
@@ -360,6 +361,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
     throw;
   }
   uncommitted_copies_ = 0;
+  discarded_files_ -= discarded;
   attempt.id = {container_.state().number};
   attempt.has_succeeded = true;
   for (const std::string& notice : attempt.conflicts.notices) context_.notify(notice);

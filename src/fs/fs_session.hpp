@@ -47,6 +47,10 @@ class FsSession {
   void setattr(const std::string& path, Mutation mutation);
   void setattr(const InodePtr& inode, Mutation mutation);
 
+  // Files that are replaced whole: replacing.cpp. internal.hpp has the contracts.
+  InodePtr open_unnamed(const std::string& path, int flags, const StatusChange& status);
+  void give_name(const InodePtr& inode);
+
   // Calls that take open files: files.cpp.
   Status status(const InodePtr& inode);
   std::uint64_t revision(const InodePtr& inode);
@@ -116,6 +120,8 @@ class FsSession {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
+
+  static constexpr Duration status_cache_timeout = 1s;
 
   /// One attempt to commit. Even if it has failed, its record may be in the log, or arrive later.
   struct CommitAttempt {
@@ -219,6 +225,8 @@ class FsSession {
   IndexEntry require(const std::string& path, std::string_view action);
   void require_parent_folder(const std::string& path, std::string_view action);
   Mutation mutation_to_create(const Entry& entry, const StatusChange& status);
+  std::optional<IndexEntry> require_replaceable(const std::string& path, bool exclusive);
+  void add_folders_above(const std::string& path);
   void drop_mutations();
   Status status_at(const IndexEntry& file);
   std::uint32_t links_of_folder(const std::string& key);
@@ -304,6 +312,8 @@ class FsSession {
   std::multimap<std::string, InodePtr> inodes_;
   std::map<FileId, InodePtr> inodes_by_id_;
   std::vector<InodePtr> orphans_;
+  /// Unnamed files that were dropped after an upload, of which no commit has told yet.
+  std::atomic<std::uint64_t> discarded_files_ = 0;
   /// Files that count as removed, but do not if the mutation with this ticket is refused.
   std::map<std::uint64_t, InodePtr> tentative_orphans_;
 

@@ -87,6 +87,12 @@ struct Inode {
   std::uint64_t creation = 0;
   /// Set if a commit of this file conflicted with another node's change.
   int conflict = 0;
+  /// Set for a file that is yet to take `path`, in replacing.cpp. It also counts as removed.
+  struct Unnamed {
+    StatusChange status;
+    bool exclusive = false;
+  };
+  std::optional<Unnamed> unnamed;
 
   /// Held during an append, and while the file's writes are queued, so that no commit takes a part
   /// of an append. Taken before the session's locks, and for several files in the order of their

@@ -66,6 +66,15 @@ RAILYARD_API void release_locks(const File& file, const void* handle);
 /// need not be read again.
 inline constexpr int after_lookup = 1 << 30;
 
+/// A flag for FileSystem::open(). The file is new and empty, and has no name until give_name(). If
+/// it is closed first, nothing is kept. A forked child cannot use it.
+inline constexpr int unnamed = 1 << 28;
+/// Puts an `unnamed` file at the path that it was opened with, whole, and makes the folders above
+/// it. Of nodes that race, the later commit wins, or with O_EXCL the earlier. A file that is
+/// replaced passes on its owner, its group and as much of its mode as the new one may have. It
+/// commits as close() does, and then the file can only be closed.
+RAILYARD_API void give_name(const File& file);
+
 /// Frees at once all that edits have left. Other nodes that still read a file which was removed or
 /// overwritten get no grace.
 RAILYARD_API void collect_garbage(const FileSystem& files);

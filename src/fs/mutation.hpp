@@ -40,6 +40,7 @@ struct Mutation {
   FileType type = FileType::file;
   /// For a create or a rename: never merge with or replace a file that another node has created.
   bool exclusive = false;
+  bool replaces = false;  ///< For a create: it takes the name from whichever file has it.
   Attributes attributes;  ///< The attributes to set. Unknown ones stay as they are.
   std::string text;       ///< A link's target, a new or further path, or an attribute's name.
   std::string value;
@@ -60,7 +61,7 @@ struct Mutation {
   /// Set, to a random number, if the call waits for the commit. The mutation is then *refused*
   /// unless its paths still lead to what the call saw, and the call starts over.
   std::uint64_t ticket = 0;
-  std::optional<FileId> replaced;      ///< What a rename saw at its new path.
+  std::optional<FileId> replaced;      ///< What a rename or a create saw at its new path.
   std::uint64_t names_seen = 0;        ///< The size of IndexEntry::names of what loses a name.
   std::vector<std::string> own_names;  ///< IndexEntry::names of what a rename moves.
 
@@ -75,7 +76,7 @@ struct Mutation {
     codec(self.kind, self.path, self.id, self.time_ns, self.type, self.exclusive, self.attributes,
           self.text, self.value, self.size, self.size_seen, self.objects_seen, self.extents,
           self.is_append, self.accessed_ns, self.special, self.device, self.ticket, self.replaced,
-          self.names_seen, self.own_names, self.token);
+          self.names_seen, self.own_names, self.token, self.replaces);
   }
 };
 

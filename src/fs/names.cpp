@@ -13,7 +13,6 @@
 namespace railyard::fs {
 namespace {
 
-constexpr Duration status_cache_timeout = 1s;
 // Each name of a file repeats the list of all. This is what pathconf says of any FUSE mount.
 constexpr std::size_t max_names = 127;
 // A folder's link count takes a listing, and the kernel asks for it after every change.

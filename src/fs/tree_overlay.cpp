@@ -199,7 +199,7 @@ void TreeOverlay::create(const Mutation& mutation) {
   if (present && can_merge(mutation, *present) && (folder || !mutation.exclusive))
     return merge(mutation, *present);
   // A create that needed a free name must not overwrite another node's file.
-  if (present && present->entry.type == FileType::file) {
+  if (present && present->entry.type == FileType::file && !mutation.replaces) {
     key = conflict_path_for(key, false, mutation);
     if (mutation.type == FileType::file) conflicts_.displaced.push_back(mutation.id);
   } else if (present) {
