@@ -53,10 +53,10 @@ def build_wheel(wheel_directory: str, config_settings: dict[str, str] | None = N
     build = _build((config_settings or {}).get("build"))
     with tempfile.TemporaryDirectory() as tree:
         _cmake("--install", build, "--component", "python", "--prefix", tree)
-        paths = sorted(Path(tree, "railyard").iterdir())
+        paths = sorted(path for path in Path(tree, "railyard").rglob("*") if not path.is_dir())
         # A wheel holds no links, so the library goes under its link's name.
         linked = {path.resolve() for path in paths if path.is_symlink()}
-        files = {f"railyard/{path.name}": path.read_bytes() for path in paths
+        files = {str(path.relative_to(tree)): path.read_bytes() for path in paths
                  if path.is_symlink() or path.resolve() not in linked}
 
     python = f"cp{sysconfig.get_config_var('py_version_nodot')}"

@@ -92,15 +92,15 @@ def test_fsspec_copies_harm_nothing(railyard: Railyard, python: Python, small: P
                 tree.get_file("box:/meta/config", target)
 
         Path("secret").touch(0o600)
-        tree.put("secret", "other:/a")
-        tree.copy("other:/a", "other:/b")
-        tree.get("other:/b", "back")
+        tree.put_file("secret", "other:/a")
+        tree.cp_file("other:/a", "other:/b")
+        tree.get_file("other:/b", "back")
         assert tree.info("other:/b")["mode"] == os.stat("back").st_mode & 0o777 == 0o600
 
         tree.pipe("other:/d/kept", b"kept")
-        tree.get("other:/d/kept", "out/kept")
+        tree.get_file("other:/d/kept", "out/kept")
         os.unlink("box/v/weights")
-        for call, target in ((tree.get, "out/kept"), (tree.copy, "other:/d/kept")):
+        for call, target in ((tree.get_file, "out/kept"), (tree.cp_file, "other:/d/kept")):
             with raises(OSError, "damaged"):
                 call("box:/weights", target)
         assert Path("out/kept").read_bytes() == tree.cat_file("other:/d/kept") == b"kept"

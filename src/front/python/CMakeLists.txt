@@ -1,13 +1,15 @@
 # The build tree holds an importable package, in python/. pip installs the component "python".
 set(package ${PROJECT_BINARY_DIR}/python/railyard)
-file(GLOB python_sources CONFIGURE_DEPENDS railyard/*.py railyard/*.pyi railyard/py.typed)
-file(MAKE_DIRECTORY ${package})
+file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/railyard
+  railyard/*.py railyard/*.pyi railyard/py.typed)
 foreach(source ${python_sources})
-  cmake_path(GET source FILENAME name)
-  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+  cmake_path(GET source PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/railyard/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
-Python_add_library(railyard_python MODULE WITH_SOABI native.cpp checkpoints.cpp)
+Python_add_library(railyard_python MODULE WITH_SOABI native.cpp checkpoints.cpp containers.cpp
+  objects.cpp)
 target_include_directories(railyard_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(railyard_python PRIVATE railyard pybind11::headers)
 # A Python may bring newer copies of these and of libstdc++, as conda's does, and its other modules
@@ -24,4 +26,4 @@ set_target_properties(railyard_python PROPERTIES
 set(in_wheel DESTINATION railyard COMPONENT python EXCLUDE_FROM_ALL)
 # As a target, the library loses the build's search path, which includes the working folder.
 install(TARGETS railyard_python railyard LIBRARY ${in_wheel} NAMELINK_SKIP)
-install(FILES ${python_sources} ${in_wheel})
+install(DIRECTORY railyard/ ${in_wheel} PATTERN __pycache__ EXCLUDE)

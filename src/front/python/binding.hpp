@@ -54,11 +54,37 @@ struct DeleteWithoutGil {
 template <class Object>
 using Threaded = py::class_<Object, std::unique_ptr<Object, DeleteWithoutGil>>;
 
-// Call with the GIL held, so that no Python thread changes the environment while it is read.
+// A name in capitals stands for a variable of the environment. Call with the GIL held, so that no
+// Python thread changes the environment while it is read.
 inline Settings settings_of(const SettingOverrides& given) {
-  Settings settings;
-  for (const auto& [name, value] : given) settings.set(name, value);
+  const auto is_variable = [](Text name) {
+    return name.starts_with("AWS_") || name.starts_with("RAILYARD_");
+  };
+  Environment environment = Settings().environment();
+  for (const auto& [name, value] : given) {
+    if (is_variable(name)) environment[name] = value;
+  }
+  Settings settings(std::move(environment));
+  for (const auto& [name, value] : given) {
+    if (!is_variable(name)) settings.set(name, value);
+  }
   return settings;
+}
+
+inline Sharing sharing_of(bool collective, bool node_local) {
+  if (node_local) return Sharing::node_local;
+  return collective ? Sharing::collective : Sharing::alone;
+}
+
+inline py::dict to_python(const std::vector<Share>& shares) {
+  py::dict result;
+  for (const Share& share : shares) result[py::str(printable(share.name))] = share.bytes;
+  return result;
+}
+
+inline py::tuple to_python(const Progress& totals) {
+  return py::make_tuple(totals.files, totals.bytes, totals.moved_bytes, totals.skipped_bytes,
+                        to_python(totals.rails), to_python(totals.endpoints));
 }
 
 class View {
@@ -72,6 +98,7 @@ class View {
   [[nodiscard]] std::span<char> span() const {
     return {static_cast<char*>(view_.buf), static_cast<std::size_t>(view_.len)};
   }
+  [[nodiscard]] std::string_view bytes() const { return {span().data(), span().size()}; }
 
  private:
   Py_buffer view_{};
@@ -86,5 +113,7 @@ inline py::object exception_for(const Error& error) {
 
 /// Checkpointer, and the calls that read into memory or send from it: checkpoints.cpp.
 void bind_checkpoints(py::module_& module);
+void bind_containers(py::module_& module);
+void bind_objects(py::module_& module);
 
 }  // namespace railyard::python

@@ -3,10 +3,7 @@
 
 #include "front/python/binding.hpp"
 #include "fs/internal.hpp"
-#include "railyard/containers.hpp"
 #include "railyard/file_system.hpp"
-#include "railyard/pools.hpp"
-#include "railyard/prefetch.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard::python {
@@ -14,35 +11,15 @@ namespace {
 
 using Globs = std::vector<std::string>;
 
-py::dict to_python(const std::vector<Share>& shares) {
-  py::dict result;
-  for (const Share& share : shares) result[py::str(printable(share.name))] = share.bytes;
-  return result;
-}
-
-py::tuple to_python(const Progress& totals) {
-  return py::make_tuple(totals.files, totals.bytes, totals.moved_bytes, totals.skipped_bytes,
-                        to_python(totals.rails), to_python(totals.endpoints));
-}
+using python::to_python;
 
 py::tuple to_python(const Summary& summary) {
   return py::make_tuple(py::bytes(summary.version), summary.seconds, to_python(summary.totals));
 }
 
-py::tuple to_python(const Version& version) {
-  return py::make_tuple(py::bytes(version.name), version.kind, version.sequence, version.files,
-                        version.bytes, version.committed.time_since_epoch().count(),
-                        version.attributes, py::bytes(version.made_from));
-}
-
 py::tuple to_python(const Status& status) {
   return py::make_tuple(static_cast<int>(status.type), status.bytes, status.mode,
                         status.modified.time_since_epoch().count());
-}
-
-Sharing sharing_of(bool collective, bool node_local) {
-  if (node_local) return Sharing::node_local;
-  return collective ? Sharing::collective : Sharing::alone;
 }
 
 // The error of an incomplete copy is returned, so that Python can add the rest to it.
@@ -74,7 +51,8 @@ py::tuple copy(const Client& client, const std::vector<std::string>& sources, Te
 void bind_client(py::module_& module) {
   py::class_<Monitor>(module, "Monitor")
       .def(py::init())
-      .def("cancel", &Monitor::cancel, release_gil);
+      .def("cancel", &Monitor::cancel, release_gil)
+      .def("progress", [](const Monitor& monitor) { return to_python(monitor.progress()); });
 
   py::class_<Client>(module, "Client")
       .def(py::init([](const SettingOverrides& given) { return Client(settings_of(given)); }))
@@ -121,98 +99,11 @@ void bind_client(py::module_& module) {
                           .delete_extra = delete_extra,
                           .dry_run = dry_run},
                          monitor);
-           })
-      .def("versions", [](const Client& client, Text container, const Monitor& monitor) {
-        py::list list;
-        for (const Version& each : without_gil([&] { return client.versions(container, monitor); }))
-          list.append(to_python(each));
-        return list;
-      });
-}
-
-void bind_history(py::module_& module) {
-  module.def("snapshot", [](const Client& client, Text container, Text name, Text from,
-                            bool replace, const Monitor& monitor) {
-    return to_python(without_gil(
-        [&] { return Containers(client).snapshot(container, name, {from, replace}, monitor); }));
-  });
-  module.def("replicate", [](const Client& client, Text source, Text destination, Text name,
-                             bool all, bool replace, bool collective, Text oclass, bool pack,
-                             bool incremental, const Monitor& monitor) {
-    const ReplicateOptions options{name,   all,  replace,    sharing_of(collective, false),
-                                   oclass, pack, incremental};
-    const Replication done = without_gil(
-        [&] { return Containers(client).replicate(source, destination, options, monitor); });
-    return py::make_tuple(done.versions, done.seconds, to_python(done.totals));
-  });
-  module.def(
-      "diff", [](const Client& client, Text container, Text from, Text to, const Monitor& monitor) {
-        std::vector<Difference> found;
-        without_gil([&] {
-          Containers(client).diff(
-              container, from, to, [&](const Difference& each) { found.push_back(each); }, monitor);
-        });
-        py::list list;
-        for (const Difference& each : found) {
-          list.append(py::make_tuple(py::bytes(each.path), name_of(each.change),
-                                     static_cast<int>(each.type), each.bytes));
-        }
-        return list;
-      });
-  module.def(
-      "set_keep",
-      [](const Client& client, Text container, std::optional<std::uint64_t> keep,
-         const Monitor& monitor) { Containers(client).set_keep(container, keep, monitor); },
-      release_gil);
-  module.def(
-      "remove_version",
-      [](const Client& client, Text container, Text name, const Monitor& monitor) {
-        Containers(client).prune(container, {.name = name}, monitor);
-      },
-      release_gil);
-  module.def(
-      "set_quota",
-      [](const Client& client, Text pool, Text quota, const Monitor& monitor) {
-        Pools(client).set_quota(pool, quota, monitor);
-      },
-      release_gil);
-}
-
-// Waits in short intervals, and runs Python's signal handlers between them.
-py::object next_of(Prefetcher& reader) {
-  std::optional<Fetched> fetched;
-  while (!without_gil([&] {
-    const bool ready = reader.wait_for(std::chrono::milliseconds(50));
-    if (ready) fetched = reader.next();
-    return ready;
-  })) {
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-  }
-  if (!fetched) return py::none();
-  const Fetched& found = *fetched;
-  return py::make_tuple(found.index, found.offset, found.object_bytes,
-                        std::chrono::duration<double>(found.latency).count(),
-                        py::memoryview(py::cast(Fetched(found))));
-}
-
-void bind_reader(py::module_& module) {
-  py::class_<Fetched>(module, "Fetched", py::buffer_protocol()).def_buffer([](Fetched& fetched) {
-    return py::buffer_info(reinterpret_cast<std::uint8_t*>(fetched.memory.get()),
-                           static_cast<py::ssize_t>(fetched.size));
-  });
-
-  Threaded<Prefetcher>(module, "Prefetcher")
-      .def(py::init([](Text location, std::vector<std::string> names, bool container, Text version,
-                       bool in_pieces, const SettingOverrides& given) {
-        return Prefetcher(location, std::move(names), {container, version, in_pieces},
-                          settings_of(given));
-      }))
-      .def("next", &next_of)
-      .def("cancel", &Prefetcher::cancel, release_gil)
-      .def("progress", [](const Prefetcher& reader) { return to_python(reader.progress()); });
+           });
 }
 
 void bind_files(py::module_& module) {
+  module.attr("UNNAMED") = internal::unnamed;
   module.def("require_outside_versions", &internal::require_outside_versions, release_gil);
 
   Threaded<File>(module, "File")
@@ -224,7 +115,7 @@ void bind_files(py::module_& module) {
       .def("write",
            [](const File& file, std::optional<std::uint64_t> offset, const py::buffer& buffer) {
              const View view(buffer, PyBUF_SIMPLE);
-             const std::string_view bytes(view.span().data(), view.span().size());
+             const std::string_view bytes = view.bytes();
              const GilRelease guard;
              if (!offset) return file.append(bytes) + bytes.size();
              file.write(*offset, bytes);
@@ -232,6 +123,7 @@ void bind_files(py::module_& module) {
            })
       .def(
           "size", [](const File& file) { return file.status().bytes; }, release_gil)
+      .def("give_name", &internal::give_name, release_gil)
       .def("truncate", &File::truncate, release_gil)
       .def("close", &File::close, release_gil);
 
@@ -291,8 +183,8 @@ PYBIND11_MODULE(_native, module) {
   module.attr("version") = railyard::library_version();
   pybind11::register_local_exception_translator(railyard::python::raise_os_error);
   railyard::python::bind_client(module);
-  railyard::python::bind_history(module);
-  railyard::python::bind_reader(module);
+  railyard::python::bind_containers(module);
+  railyard::python::bind_objects(module);
   railyard::python::bind_checkpoints(module);
   railyard::python::bind_files(module);
 }

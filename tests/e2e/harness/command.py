@@ -71,7 +71,7 @@ class Job:
         said = _TRACER_NOTICE.sub("", (stderr or b"").decode())
         result = Result(self.process.returncode, stdout or b"", HEALTH_NOTICE.sub("", said),
                         HEALTH_NOTICE.findall(said))
-        assert expected in (None, result.code), f"{self.process.args!r} gave {result}"[:4000]
+        assert expected in (None, result.code), f"{self.process.args!r} gave {result}"[-4000:]
         assert all(line.startswith("railyard: ") for line in result.stderr.splitlines()), result
         assert SECRET_KEY not in said and SECRET_KEY.encode() not in result.stdout
         return result

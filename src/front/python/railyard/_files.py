@@ -4,19 +4,20 @@ import codecs
 import errno
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, cast, overload
+from typing import IO, TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
 from railyard import _native
 from railyard._calls import Name, Setting, encode, interruptibly, settings_of
-from railyard._unwinding import failed_exits
+from railyard._call_stack import descriptor_for_dcp, failed_exits
 
 if TYPE_CHECKING:
     from _typeshed import OpenBinaryMode, OpenTextMode, ReadableBuffer, WriteableBuffer
 
 # Larger reads and writes bypass the buffer.
 _BUFFER_BYTES = 256 * 1024
+_READ_BUFFER_BYTES = 64 * 1024
 _PIECE_BYTES = 32 * 1024 * 1024
 _FLAGS = {"r": 0, "w": os.O_CREAT | os.O_TRUNC, "x": os.O_CREAT | os.O_EXCL, "a": os.O_CREAT}
 
@@ -27,16 +28,21 @@ def _piece_of(buffer: "ReadableBuffer") -> memoryview:
     return memoryview(buffer).cast("B")[:_PIECE_BYTES]
 
 
-class RawFile(io.RawIOBase):
-    def __init__(self, file: _native.File, name: str, mode: str) -> None:
+class Readable(Protocol):
+    def size(self) -> int: ...
+    def read(self, offset: int, buffer: "WriteableBuffer", /) -> int: ...
+
+
+_File = TypeVar("_File", bound=Readable)
+
+
+class RawReader(io.RawIOBase, Generic[_File]):
+    def __init__(self, file: _File, name: str, mode: str = "rb") -> None:
         self._file, self.name, self.mode = file, name, mode
         self._position = file.size() if "a" in mode else 0
 
     def readable(self) -> bool:
         return "r" in self.mode or "+" in self.mode
-
-    def writable(self) -> bool:
-        return not is_read_only(self.mode)
 
     def seekable(self) -> bool:
         return True
@@ -53,7 +59,11 @@ class RawFile(io.RawIOBase):
         return count
 
     def readall(self) -> bytes:
-        return self._read_own(max(self._open_file().size() - self._position, 0))
+        return self.read_exactly(self._open_file().size())
+
+    def read_exactly(self, count: int) -> bytes:
+        """Gives fewer only at the file's end."""
+        return self._read_own(max(min(count, self._open_file().size() - self._position), 0))
 
     def _read_own(self, most: int) -> bytes:
         """Reads into a private buffer, so that Ctrl-C can abandon the call. BytesIO returns that
@@ -67,12 +77,6 @@ class RawFile(io.RawIOBase):
         room.truncate(done)
         return room.getvalue()
 
-    def write(self, buffer: "ReadableBuffer") -> int:
-        file, offset = self._open_file(), None if "a" in self.mode else self._position
-        piece = _piece_of(buffer)
-        self._position = file.write(offset, piece)
-        return len(piece)
-
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         file = self._open_file()
         if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
@@ -82,6 +86,25 @@ class RawFile(io.RawIOBase):
             raise OSError(errno.EINVAL, "cannot seek before the start", self.name)
         self._position = offset
         return offset
+
+    def _open_file(self) -> _File:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return self._file
+
+
+class RawFile(RawReader[_native.File]):
+    def writable(self) -> bool:
+        return not is_read_only(self.mode)
+
+    def fileno(self) -> int:
+        return descriptor_for_dcp()
+
+    def write(self, buffer: "ReadableBuffer") -> int:
+        file, offset = self._open_file(), None if "a" in self.mode else self._position
+        piece = _piece_of(buffer)
+        self._position = file.write(offset, piece)
+        return len(piece)
 
     def truncate(self, size: int | None = None) -> int:
         file, end = self._open_file(), self._position if size is None else size
@@ -95,19 +118,12 @@ class RawFile(io.RawIOBase):
             super().close()
             interruptibly(self._file.close)
 
-    def _open_file(self) -> _native.File:
-        if self.closed:
-            raise ValueError("I/O operation on closed file")
-        return self._file
-
 
 class WholeFile(RawFile):
-    """A file that is committed whole or not at all. Its connection commits only on request."""
+    """A file that gets its name when it is closed, unless its writing has failed."""
 
-    def __init__(self, file: _native.File, name: str, mode: str,
-                 commit: Callable[[], None]) -> None:
+    def __init__(self, file: _native.File, name: str, mode: str) -> None:
         super().__init__(file, name, mode)
-        self._commit = commit
         self._earlier_exits = failed_exits()
         self._write_error: BaseException | None = None
 
@@ -123,17 +139,45 @@ class WholeFile(RawFile):
     def close(self) -> None:
         if self.closed:
             return
+        if failed_exits() > self._earlier_exits:
+            return self.abort()
         try:
-            super().close()
-            if failed_exits() > self._earlier_exits:
-                return
             # A BufferedWriter closes its raw file even if its last flush has failed.
             if self._write_error:
                 raise self._write_error
-            interruptibly(self._commit)
+            interruptibly(self._file.give_name)
         finally:
-            # Drop the connection, and with it any uncommitted changes.
-            del self._file, self._commit, self._write_error
+            self.abort()
+
+    def abort(self) -> None:
+        """Closes the file. If it has no name yet, it is gone."""
+        io.RawIOBase.close(self)
+        vars(self).pop("_file", None)
+        self._write_error = None
+
+
+class BufferedReader(io.BufferedReader):
+    """A large read fetches just what it asks for. The inherited one would go on to fill the buffer,
+    which looks like reading straight on, and so begins a read-ahead."""
+
+    def __init__(self, raw: RawReader[Any]) -> None:
+        super().__init__(raw, _READ_BUFFER_BYTES)
+        self._raw = raw
+
+    @property
+    def size(self) -> int:
+        return int(self._raw._open_file().size())
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is None or size < _READ_BUFFER_BYTES:
+            return super().read(size)
+        position = self.tell()
+        super().seek(0, os.SEEK_END)  # Unlike a seek to a position, this always empties the buffer.
+        self._raw.seek(position)
+        try:
+            return self._raw.read_exactly(size)
+        finally:
+            self.tell()  # It renews the buffer's idea of the raw position.
 
 
 def is_written_whole(mode: str) -> bool:
@@ -144,8 +188,8 @@ def is_read_only(mode: str) -> bool:
     return "r" in mode and "+" not in mode
 
 
-def connect(container: Name, version: str | None, read_only: bool, settings: dict[str, Setting],
-            on_request: bool = False) -> _native.FileSystem:
+def connect(container: Name, version: str | None, read_only: bool,
+            settings: Mapping[str, Setting], on_request: bool = False) -> _native.FileSystem:
     return interruptibly(lambda: _native.FileSystem(
         encode(container), encode(version), read_only, on_request, settings_of(settings)))
 
@@ -164,13 +208,13 @@ def flags_of(mode: str) -> int:
     return _FLAGS[kind] | (os.O_RDWR if "+" in mode else os.O_WRONLY * (kind != "r"))
 
 
-def open_binary(tree: _native.FileSystem, path: bytes, mode: str, permissions: int | None = None,
-                commit: Callable[[], None] | None = None) -> IO[bytes]:
-    """Opens a buffered file. With "w" or "x", `tree` must be a connection that only this file
-    uses, and that commits on request."""
+def open_raw(tree: _native.FileSystem, path: bytes, mode: str,
+             permissions: int | None = None) -> RawFile:
     flags = flags_of(mode)
 
     def open_file() -> _native.File:
+        if is_written_whole(mode):
+            return tree.open(path, flags | _native.UNNAMED, permissions)
         if flags & os.O_CREAT:
             # Opening first also catches up with the log, which the folders' status may lag behind.
             with suppress(FileNotFoundError):
@@ -178,13 +222,15 @@ def open_binary(tree: _native.FileSystem, path: bytes, mode: str, permissions: i
             make_folders(tree, os.path.dirname(path))
         return tree.open(path, flags, permissions)
 
-    file = interruptibly(open_file)
-    name, raw_mode = os.fsdecode(path), mode.replace("t", "").replace("b", "") + "b"
-    raw = (WholeFile(file, name, raw_mode, commit or tree.commit)
-           if is_written_whole(mode) else RawFile(file, name, raw_mode))
-    kind = io.BufferedRandom if "+" in mode else (
-        io.BufferedReader if "r" in mode else io.BufferedWriter)
-    return cast(IO[bytes], kind(raw, _BUFFER_BYTES))
+    opened = (interruptibly(open_file), os.fsdecode(path),
+              mode.replace("t", "").replace("b", "") + "b")
+    return WholeFile(*opened) if is_written_whole(mode) else RawFile(*opened)
+
+
+def buffered(raw: RawReader[Any]) -> IO[bytes]:
+    if is_read_only(raw.mode):
+        return BufferedReader(raw)
+    return (io.BufferedRandom if "+" in raw.mode else io.BufferedWriter)(raw, _BUFFER_BYTES)
 
 
 @overload
@@ -210,8 +256,8 @@ def open(container: Name, path: Name, mode: str = "r", *, version: str | None = 
         raise ValueError("binary mode takes no encoding, errors or newline")
     io.TextIOWrapper(io.BytesIO(), encoding, errors, newline)
     codecs.lookup_error(errors or "strict")
-    tree = connect(container, version, is_read_only(mode), settings, is_written_whole(mode))
-    file = open_binary(tree, encode(path), mode)
+    tree = connect(container, version, is_read_only(mode), settings)
+    file = buffered(open_raw(tree, encode(path), mode))
     if "b" in mode:
         return file
     text = io.TextIOWrapper(file, encoding, errors, newline)

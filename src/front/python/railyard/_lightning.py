@@ -19,7 +19,7 @@ import torch
 from railyard import _files, _native
 from railyard._calls import Name, Setting, attributes_of, client_for, encode, monitored
 from railyard._transfers import restore
-from railyard._versions import Version, versions
+from railyard._versions import Version, prune, versions
 
 # Lightning comes under two names, and a Trainer takes only the plugins of its own.
 if "lightning_fabric" in sys.modules and "lightning" not in sys.modules:
@@ -178,5 +178,4 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
             if version is not newest and (path in self._unwanted or version is not current[path]):
                 # With AsyncCheckpointIO, another thread may have removed it.
                 with suppress(FileNotFoundError):
-                    monitored(partial(_native.remove_version, client_for(self._settings),
-                                      encode(self._container), encode(version.name)))
+                    prune(self._container, name=version.name, **self._settings)

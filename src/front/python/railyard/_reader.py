@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from railyard import _native
 from railyard._calls import Name, Setting, encode, encode_all, settings_of
-from railyard._transfers import Totals
+from railyard._objects import range_of
+from railyard._progress import Totals
 
 
 class Sample(NamedTuple):
@@ -21,22 +22,24 @@ class Reader:
     """Yields the named objects in order, fetching ahead within the setting `memory`.
 
     The names are paths below the location or, with `container` or `version`, files of a container.
-    With `in_pieces`, a large object comes as several samples. An object that cannot be read raises
-    in its turn, and iteration can go on after it. A forked child goes on where its parent was.
+    `ranges` gives each name an offset and a length, which then stand for the object. With
+    `in_pieces`, a large object comes as several samples. An object that cannot be read raises in
+    its turn, and iteration can go on after it. A forked child goes on where its parent was.
     """
 
     def __init__(self, location: Name, names: Iterable[Name], *, container: bool = False,
-                 version: str | None = None, in_pieces: bool = False, **settings: Setting) -> None:
+                 version: str | None = None, in_pieces: bool = False,
+                 ranges: Iterable[tuple[int, int | None]] = (), **settings: Setting) -> None:
         self._names = encode_all(names)
         self._reader: _native.Prefetcher | None = _native.Prefetcher(
-            encode(location), self._names, container, encode(version), in_pieces,
-            settings_of(settings))
+            encode(location), self._names, [range_of(*each) for each in ranges], container,
+            encode(version), in_pieces, settings_of(settings))
 
     def __iter__(self) -> "Reader":
         return self
 
     def __next__(self) -> Sample:
-        fetched = self._open_reader().next()
+        fetched = self._open_reader().next(None)
         if fetched is None:
             raise StopIteration
         index, offset, size, latency, data = fetched

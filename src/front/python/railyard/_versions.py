@@ -1,15 +1,13 @@
 """Listing, naming, comparing and replicating versions, and the rules for how much is kept."""
 
-import os
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime
 from functools import partial
+from typing import Any
 
 from railyard import _native
 from railyard._calls import Name, Setting, client_for, encode, monitored
-from railyard._transfers import Totals
-
-_FILE_TYPES = ("file", "folder", "link")
+from railyard._progress import Progress, Totals
 
 
 @dataclass(frozen=True)
@@ -38,16 +36,61 @@ class Difference:
     bytes: int
 
 
-def _version(fields: "_native._Version") -> Version:
-    name, kind, sequence, files, size, committed_ns, attrs, made_from = fields
-    return Version(os.fsdecode(name), kind, sequence, files, size,
-                   datetime.fromtimestamp(committed_ns / 1e9, timezone.utc), attrs,
-                   os.fsdecode(made_from) or None)
+@dataclass(frozen=True)
+class Worker:
+    rank: int
+    node: str
+    last_seen: datetime | None
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A save that has been begun, and neither committed nor cancelled."""
+
+    id: str
+    name: str
+    files: int
+    bytes: int
+    done_bytes: int
+    begun: datetime
+    workers: list[Worker]
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What has been removed or, in a dry run, would be."""
+
+    versions: list[Version]
+    cancelled: list[Transfer]
+    unfinished: list[Transfer]  # These stay, since they may yet be finished.
+    freed_bytes: int
+
+
+def with_records(fields: dict[str, Any], name: str, kind: type) -> dict[str, Any]:
+    """Turns the dicts in one field's list into dataclasses."""
+    return {**fields, name: [kind(**each) for each in fields[name]]}
+
+
+def transfer_of(fields: dict[str, Any]) -> Transfer:
+    return Transfer(**with_records(fields, "workers", Worker))
+
+
+def removal_of(fields: dict[str, Any]) -> Removal:
+    return Removal([Version(**each) for each in fields["versions"]],
+                   [transfer_of(each) for each in fields["cancelled"]],
+                   [transfer_of(each) for each in fields["unfinished"]], fields["freed_bytes"])
+
+
+def count_of(keep: int | None) -> int | None:
+    if not (keep is None or type(keep) is int and 0 < keep < 2**64):
+        raise ValueError(f"keep is {keep!r}; give a whole number above 0, or None")
+    return keep
 
 
 def versions(container: Name, **settings: Setting) -> list[Version]:
     """Lists a container's versions, oldest first."""
-    return list(map(_version, monitored(partial(client_for(settings).versions, encode(container)))))
+    return [Version(**each) for each in monitored(partial(_native.versions, client_for(settings),
+                                                          encode(container)))]
 
 
 def snapshot(container: Name, name: str, *, source: str | None = None, replace: bool = False,
@@ -55,38 +98,43 @@ def snapshot(container: Name, name: str, *, source: str | None = None, replace: 
     """Names the version `source`, or the newest with its edits. `replace` moves the name."""
     if source == "":
         raise ValueError("source is empty; name a version, or give None for the newest")
-    return _version(monitored(partial(_native.snapshot, client_for(settings), encode(container),
-                                      encode(name), encode(source), replace)))
+    return Version(**monitored(partial(_native.snapshot, client_for(settings), encode(container),
+                                       encode(name), encode(source), replace)))
+
+
+def rollback(container: Name, name: str, **settings: Setting) -> Version:
+    """Commits a version anew, as the newest."""
+    return Version(**monitored(partial(_native.rollback, client_for(settings), encode(container),
+                                       encode(name))))
+
+
+def prune(container: Name, *, keep: int | None = None, name: str | None = None,
+          dry_run: bool = False, **settings: Setting) -> Removal:
+    """Removes all checkpoints but the `keep` newest, or else the version `name`."""
+    if (keep is None) == (not name):
+        raise ValueError("give either keep or name")
+    return removal_of(monitored(partial(_native.prune, client_for(settings), encode(container),
+                                        count_of(keep), encode(name), dry_run)))
 
 
 def replicate(source: Name, destination: Name, name: str | None = None, *, all: bool = False,
               replace: bool = False, oclass: str | None = None, pack: bool = False,
-              incremental: bool = False, collective: bool = False,
+              incremental: bool = False, collective: bool = False, progress: Progress = None,
               **settings: Setting) -> Replication:
     """Copies a version, the newest by default, or all of them, to another container."""
     names, seconds, totals = monitored(partial(
         _native.replicate, client_for(settings), encode(source), encode(destination), encode(name),
-        all, replace, collective, encode(oclass), pack, incremental))
+        all, replace, collective, encode(oclass), pack, incremental), progress)
     return Replication(*totals, names, seconds)
 
 
 def diff(container: Name, first: str, second: str | None = None,
          **settings: Setting) -> list[Difference]:
     """Lists the paths at which two versions differ. `second` is the newest by default."""
-    found = monitored(partial(_native.diff, client_for(settings), encode(container), encode(first),
-                              encode(second)))
-    return [Difference(os.fsdecode(path), change, _FILE_TYPES[kind], size)
-            for path, change, kind, size in found]
+    return [Difference(**each) for each in monitored(partial(
+        _native.diff, client_for(settings), encode(container), encode(first), encode(second)))]
 
 
 def set_keep(container: Name, keep: int | None, **settings: Setting) -> None:
     """Sets how many checkpoints a container keeps from its next commit on; None keeps all."""
-    if not (keep is None or isinstance(keep, int) and 0 < keep < 2**64):
-        raise ValueError(f"keep is {keep!r}; give a whole number above 0, or None")
-    monitored(partial(_native.set_keep, client_for(settings), encode(container), keep))
-
-
-def set_quota(pool: Name, quota: int | str | None, **settings: Setting) -> None:
-    """Sets a pool's quota, in bytes or as a size such as "80T"; None lifts it."""
-    monitored(partial(_native.set_quota, client_for(settings), encode(pool),
-                      encode("" if quota is None else str(quota))))
+    monitored(partial(_native.set_keep, client_for(settings), encode(container), count_of(keep)))

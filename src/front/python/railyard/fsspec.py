@@ -1,125 +1,103 @@
-"""Containers for fsspec: railyard://CONTAINER:/PATH, as in railyard://s3://bucket/run42:/a/b.csv"""
+"""Railyard for fsspec.
+
+    railyard://CONTAINER:/PATH   a container's file, as in railyard://s3://bucket/run42:/a/b.csv
+    railyard://LOCATION          a plain file or object, as in railyard://s3://bucket/a/b.csv
+"""
 
 import errno
 import os
-import re
-import secrets
-import shutil
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timezone
-from pathlib import PurePosixPath
+from functools import partial
+from glob import has_magic
+from itertools import groupby
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem, register_implementation
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.asyn import get_loop
+from fsspec.callbacks import NoOpCallback
 
-from railyard import _native
-from railyard._calls import Result, encode, interruptibly
-from railyard._files import connect, is_read_only, is_written_whole, make_folders, open_binary
-from railyard._pairing import Pairs, is_pattern, listed, pair_up, tree_at
+from railyard._calls import CALLS_AT_ONCE, together
+from railyard._files import is_read_only
+from railyard._fsspec_copies import (Pairs, as_local, as_text, plan_copy, refuse_moving_inwards,
+                                     refuse_overwriting, replace_local)
+from railyard._fsspec_places import ABSENT, Details, Plain, Tree, Url, refusal
+from railyard._fsspec_transactions import Change, Changes, Connections, Transaction
+from railyard.aio import awaitable
 
-_TYPES = ("file", "directory", "link")
-_ABSENT = (FileNotFoundError, NotADirectoryError)
+# Options that any file system takes. Listings are never cached, and folders are always made.
+_STANDARD_OPTIONS = ("auto_mkdir", "default_block_size", "default_cache_type",
+                     "listings_expiry_time", "loop", "max_paths", "use_listings_cache")
+_S3FS_OPTIONS = {"key": "aws_access_key_id", "secret": "aws_secret_access_key",
+                 "token": "aws_session_token", "endpoint_url": "endpoints", "anon": "anonymous"}
+# Each holds a chunk.
+_COPIES_AT_ONCE = 32
 
 
 class _Unlisted(Exception):
     """Carries an OSError past fsspec's walk, which treats any OSError as an empty folder."""
 
 
-def _split(url: str) -> tuple[str, str]:
-    """Splits a URL into container and path. With no ":/" separator, the path is the root."""
-    container, *path = re.split(r":(?!//)(?:/|$)", url.removeprefix("railyard://"), maxsplit=1)
-    return container.rstrip("/"), "".join(path).strip("/")
+class _ThreadId:
+    def __get__(self, instance: object, owner: type) -> int:
+        return threading.get_ident()
 
 
-def _place(url: str) -> tuple[str, PurePosixPath]:
-    """The canonical container and path, which are the same for every spelling of one file."""
-    container, path = _split(url)
-    scheme, remote, rest = container.removeprefix("file://").partition("://")
-    where = f"{scheme.lower()}://{re.sub('/+', '/', rest, count=1)}" if remote else (
-        os.path.realpath(scheme))
-    return where, PurePosixPath(os.path.normpath(f"/{path}"))
-
-
-def _refuse_overwriting(pairs: Pairs) -> None:
-    sources = {_place(source) for source, _ in pairs}
-    for source, target in pairs:
-        if _place(target) in sources:
-            raise shutil.SameFileError(f"cannot copy {source} onto {target}, which is a source too")
-
-
-def _refuse_moving_inwards(pairs: Pairs) -> None:
-    sources = {_place(source): source for source, _ in pairs}
-    for container, path in (_place(target) for _, target in pairs):
-        for folder in path.parents:
-            if source := sources.get((container, folder)):
-                raise OSError(errno.EINVAL,
-                              f"cannot move {source} into itself; name another folder")
-
-
-def _each(pairs: Pairs, copy: Callable[..., None], callback: Any = None, **options: Any) -> None:
-    if callback:
-        callback.set_size(len(pairs))
-    for pair in callback.wrap(pairs) if callback else pairs:
-        copy(*pair, **options)
-
-
-def _absolute(container: str) -> str:
-    return container if "://" in container else os.path.abspath(container)
-
-
-def _permissions_of_copy(source_mode: int) -> int | None:
-    """0o600 unless the source's group and others can read it; else None, for the default mode."""
-    return None if source_mode & 0o044 == 0o044 else 0o600
-
-
-def _replace_local(path: str, permissions: int | None, write: Callable[[str], None]) -> None:
-    """Writes under a temporary name, so that a failure leaves the old file."""
-    temporary = os.path.join(os.path.dirname(path), f".railyard-{secrets.token_hex(8)}")
-    with suppress(FileNotFoundError):
-        permissions = os.stat(path).st_mode & (0o777 if permissions is None else 0o700)
-    os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL,
-                     0o666 if permissions is None else 0o600))
-    try:
-        write(temporary)
-        if permissions is not None:
-            os.chmod(temporary, permissions)
-        os.replace(temporary, path)
-    except BaseException:
-        os.unlink(temporary)
-        raise
-
-
-def _describe(name: str, status: "_native._Status") -> dict[str, Any]:
-    kind, size, mode, modified_ns = status
-    return {"name": name, "type": _TYPES[kind], "size": size, "mode": mode,
-            "mtime": modified_ns / 1e9}
+def _catching(call: Callable[[], Any]) -> Callable[[], Any]:
+    def result_or_error() -> Any:
+        try:
+            return call()
+        except Exception as error:
+            return error
+    return result_or_error
 
 
 class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """The storage options are `version`, which is read-only, and Railyard's settings."""
+    """The storage options are `version`, which is read-only, Railyard's settings and credentials,
+    and fsspec's own. Each call also has its coroutine, such as `_cat_file`."""
 
     protocol = "railyard"
+    async_impl = True
+    # fsspec shares an asynchronous file system among threads, and with it a transaction.
+    _thread = _ThreadId()
+    _extra_tokenize_attributes = ("_thread",)
 
-    def __init__(self, version: str | None = None, **settings: Any) -> None:
+    def __init__(self, version: str | None = None, *, asynchronous: bool = False,
+                 batch_size: int | None = None, **options: Any) -> None:
         super().__init__()
-        self._version, self._settings = version, settings
-        self._trees: dict[tuple[str, bool], _native.FileSystem] = {}
-        self._idle_writers: dict[str, list[_native.FileSystem]] = {}
+        self.asynchronous = asynchronous
+        self.batch_size = batch_size if batch_size and batch_size > 0 else CALLS_AT_ONCE
+        self._connections = Connections(version, {
+            _S3FS_OPTIONS.get(name, name): value for name, value in options.items()
+            if name not in _STANDARD_OPTIONS})
+
+    @property
+    def loop(self) -> Any:
+        return get_loop()
+
+    @property
+    def transaction(self) -> Transaction:
+        own: Transaction = vars(self)["_transaction"] or Transaction(self, self._connections)
+        self._transaction = own
+        return own
+
+    def start_transaction(self) -> Transaction:
+        return self.transaction.__enter__()
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
-        if isinstance(path, list):
-            return [cls._strip_protocol(each) for each in path]
-        return ":/".join(_split(os.fspath(path))).rstrip("/")
+        return [str(Url.parse(each)) for each in path] if isinstance(path, list) else str(
+            Url.parse(path))
 
-    def info(self, path: str, **options: Any) -> dict[str, Any]:
-        self._refuse_other_version(options)
-        status = self._call(path, _native.FileSystem.status, read_only=True)
-        if status is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-        return _describe(self._strip_protocol(path), status)
+    # Looking.
+
+    def info(self, path: str, **options: Any) -> Details:
+        place, inside = self._to_read(path, options)
+        if (details := place.status(inside)) is None:
+            raise refusal(errno.ENOENT, path)
+        return {"name": self._strip_protocol(path), **details}
 
     # fsspec's own exists, isdir and isfile would report a file as absent during an outage.
     def exists(self, path: str, **options: Any) -> bool:
@@ -131,14 +109,19 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def isfile(self, path: str) -> bool:
         return self._type_of(path) == "file"
 
+    def sizes(self, paths: Iterable[str]) -> list[int]:
+        return together((partial(self.size, path) for path in paths), self.batch_size)
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(self.info(path)["mtime"] or 0, timezone.utc)
+
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
         try:
-            entries = [self.info(path, **options)]
-            if entries[0]["type"] == "directory":
-                entries = [_describe(f"{entries[0]['name']}/{os.fsdecode(name)}", status)
-                           for name, status in self._call(path, _native.FileSystem.list, True)]
+            place, inside = self._to_read(path, options)
+            found = place.entries(inside)
+            entries = [self.info(path)] if found is None else self._named(path, found)
         except OSError as error:
-            if options.get("_walking") and not isinstance(error, _ABSENT):
+            if options.get("_walking") and not isinstance(error, ABSENT):
                 raise _Unlisted(error) from None
             raise
         return entries if detail else [entry["name"] for entry in entries]
@@ -149,167 +132,293 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         except _Unlisted as carrier:
             raise carrier.args[0] from None
 
-    def modified(self, path: str) -> datetime:
-        return datetime.fromtimestamp(self.info(path)["mtime"], timezone.utc)
+    def find(self, path: str, maxdepth: int | None = None, withdirs: bool = False,
+             detail: bool = False, **options: Any) -> Any:
+        """S3 lists a whole tree in as few requests as one folder."""
+        url = Url.parse(path)
+        is_s3_tree = url.container is None and not Plain.local_path(url.path) and maxdepth is None
+        self._connections.refuse_other_version(options)
+        if not (found := is_s3_tree and self._connections.plain.entries(url.path, True)):
+            return super().find(path, maxdepth, withdirs, detail, **options)
+        folder = {"type": "directory", "size": 0, "mtime": None}
+        folders = {"/".join(name.split("/")[:depth]): folder
+                   for name in found for depth in range(name.count("/") + 1)}
+        entries = {each["name"]: each for each in self._named(path, folders | found)
+                   if withdirs or each["type"] != "directory"}
+        return dict(sorted(entries.items())) if detail else sorted(entries)
 
-    def mkdir(self, path: str, create_parents: bool = True, **options: Any) -> None:
-        if create_parents:
-            self.makedirs(path)
-        else:
-            self._call(path, _native.FileSystem.make_folder)
-
-    def makedirs(self, path: str, exist_ok: bool = False) -> None:
-        if self.isfile(path) or (not exist_ok and self.exists(path)):
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-        self._call(path, make_folders)
-
-    def rmdir(self, path: str) -> None:
-        self._call(path, _native.FileSystem.remove_folder)
-
-    def rm_file(self, path: str) -> None:
-        if not self.isdir(path):
-            self._call(path, _native.FileSystem.remove_file)
-        elif _split(path)[1]:  # The root stays.
-            self.rmdir(path)
+    def glob(self, path: str, maxdepth: int | None = None, **options: Any) -> Any:
+        path = os.fspath(path)
+        if has_magic(path) and self.exists(path):
+            name = self._strip_protocol(path)
+            return {name: self.info(path)} if options.get("detail") else [name]
+        # Before 2023, fsspec's glob took no depth.
+        return super().glob(path, **options, **{} if maxdepth is None else {"maxdepth": maxdepth})
 
     def expand_path(self, path: Any, recursive: bool = False, maxdepth: int | None = None,
                     **options: Any) -> list[str]:
-        roots = [root for name in self._strip_protocol(listed(path))
-                 for root in (self.glob(name) if is_pattern(self, name) else [name])]
-        if not roots:
-            raise FileNotFoundError(errno.ENOENT, "nothing matches", path)
-        return sorted({name for root in roots
-                       for name in tree_at(self, root, maxdepth if recursive else 0)})
+        return list(self.expand(path, recursive, maxdepth, must_exist=recursive))
 
-    def get(self, rpath: Any, lpath: Any, recursive: bool = False, callback: Any = None,
-            maxdepth: int | None = None, **options: Any) -> None:
-        pairs = pair_up(self, rpath, LocalFileSystem(), lpath, recursive, maxdepth)
-        _each(pairs, self.get_file, callback, **options)
+    def expand(self, paths: Any, recursive: bool, maxdepth: int | None,
+               must_exist: bool) -> dict[str, Details]:
+        """Like fsspec's expand_path, with details. That one reads the names which it has found as
+        globs again, and passes over a missing name."""
+        if maxdepth is not None and maxdepth < 1:
+            raise ValueError("maxdepth must be at least 1")
 
-    def get_file(self, rpath: str, lpath: Any, *arguments: Any, **options: Any) -> None:
-        info, inherited = self.info(rpath, **options), super().get_file
+        def expand_one(name: str) -> dict[str, Details]:
+            found: dict[str, Details]
+            depth = maxdepth
+            if has_magic(name) and not self.exists(name):
+                found, depth = self.glob(name, maxdepth, detail=True), maxdepth and maxdepth - 1
+            else:
+                found = {name: self.info(name) if must_exist else {}}
+            for root, details in list(found.items()) if recursive and depth != 0 else ():
+                if details["type"] == "directory":
+                    found |= self.find(root, depth, withdirs=True, detail=True)
+            return found
 
-        def write(target: Any) -> None:
-            inherited(rpath, target, *arguments, **options)
+        names = self._strip_protocol([paths] if isinstance(paths := as_text(paths), str) else paths)
+        each = [partial(expand_one, name) for name in names]
+        asks = must_exist or any(map(has_magic, names))
+        found = {name: details
+                 for some in together(each, self.batch_size if asks else 1)
+                 for name, details in some.items()}
+        if names and not found:
+            raise FileNotFoundError(errno.ENOENT, "nothing matches", paths)
+        return dict(sorted(found.items()))
 
-        is_file = info["type"] != "directory"
-        if not isinstance(lpath, (str, os.PathLike)) or (
-                is_file and os.path.exists(lpath) and not os.path.isfile(lpath)):
-            return write(lpath)
-        path = os.path.realpath(lpath)
-        folder = os.path.dirname(path) if is_file else path
-        _native.require_outside_versions(encode(folder))
-        os.makedirs(folder, exist_ok=True)
-        if is_file:
-            _replace_local(path, _permissions_of_copy(info["mode"]), write)
+    # Reading and writing.
 
-    def put(self, lpath: Any, rpath: Any, recursive: bool = False, callback: Any = None,
-            maxdepth: int | None = None, **options: Any) -> None:
-        pairs = pair_up(LocalFileSystem(), lpath, self, rpath, recursive, maxdepth)
-        _each(pairs, self.put_file, callback, **options)
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None,
+                 **options: Any) -> bytes:
+        place, inside = self._to_read(path, options)
+        if min(start or 0, end or 0) < 0:
+            with place.open(inside, "rb") as file:
+                first, last, _ = slice(start, end).indices(file.seek(0, os.SEEK_END))
+                file.seek(first)
+                return file.read(max(last - first, 0))
+        return place.get(inside, start or 0, None if end is None else max(end - (start or 0), 0))
 
-    def put_file(self, lpath: Any, rpath: str, *arguments: Any, **options: Any) -> None:
-        permissions = _permissions_of_copy(os.stat(lpath).st_mode)
-        super().put_file(lpath, rpath, *arguments, _permissions=permissions, **options)
+    def cat_ranges(self, paths: list[str], starts: Any, ends: Any, max_gap: int | None = None,
+                   on_error: str = "return", **options: Any) -> list[Any]:
+        starts, ends = (each if isinstance(each, Iterable) else [each] * len(paths)
+                        for each in (starts, ends))
+        calls = [partial(self.cat_file, *each, **options)
+                 for each in zip(paths, starts, ends, strict=True)]
+        return together((each if on_error == "raise" else _catching(each) for each in calls),
+                        options.get("batch_size") or self.batch_size)
+
+    def cat(self, path: Any, recursive: bool = False, on_error: str = "raise",
+            **options: Any) -> Any:
+        found = self.expand(path, recursive, None, must_exist=recursive)
+        if isinstance(as_text(path), str) and list(found) == [self._strip_protocol(path)]:
+            return self.cat_file(path, **options)
+        paths = [name for name, details in found.items() if details.get("type") != "directory"]
+        contents = self.cat_ranges(paths, options.pop("start", None), options.pop("end", None),
+                                   on_error=on_error, **options)
+        return {name: content for name, content in zip(paths, contents)
+                if on_error != "omit" or not isinstance(content, Exception)}
+
+    def pipe_file(self, path: str, value: Any, mode: str = "overwrite", **options: Any) -> None:
+        file_mode = "xb" if mode == "create" else "wb"
+        if self._intrans:
+            with self._open(path, file_mode, autocommit=False, **options) as file:
+                file.write(value)
+        else:
+            place, inside = self._to_change(path, options, "write")
+            place.put(inside, value, file_mode)
+
+    def pipe(self, path: Any, value: Any = None, **options: Any) -> None:
+        files = path if isinstance(path, dict) else {path: value}
+        together((partial(self.pipe_file, *each, **options) for each in files.items()),
+                 options.get("batch_size") or self.batch_size)
+
+    def _open(self, path: str, mode: str = "rb", block_size: int | None = None,
+              autocommit: bool = True, permissions: int | None = None, **options: Any) -> IO[bytes]:
+        if is_read_only(mode):
+            place, inside = self._to_read(path, options)
+            return place.open(inside, mode)
+        self._connections.refuse_other_version(options)
+        return self._connections.open_to_write(
+            path, mode, permissions, self._pending() or (None if autocommit else Changes()))
+
+    # Copying. fsspec says which file goes where.
 
     def copy(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
              **options: Any) -> None:
-        pairs = pair_up(self, path1, self, path2, recursive, maxdepth)
-        _refuse_overwriting(pairs)
-        _each(pairs, self.cp_file, **options)
+        self._copy_all(plan_copy(self, path1, path2, recursive, maxdepth), **options)
 
-    def cp_file(self, path1: str, path2: str, **options: Any) -> None:
-        info = self.info(path1, **options)
-        if info["type"] == "directory":
-            self.makedirs(path2, exist_ok=True)
-        else:
-            _refuse_overwriting([(path1, path2)])
-            with self._open(path1, "rb") as source, self._open(
-                    path2, "wb", _permissions=_permissions_of_copy(info["mode"])) as destination:
-                shutil.copyfileobj(source, destination, self.blocksize)
+    def get(self, rpath: Any, lpath: Any, recursive: bool = False, callback: Any = None,
+            maxdepth: int | None = None, **options: Any) -> None:
+        self.copy(rpath, as_local(lpath), recursive, maxdepth, callback=callback, **options)
+
+    def put(self, lpath: Any, rpath: Any, recursive: bool = False, callback: Any = None,
+            maxdepth: int | None = None, **options: Any) -> None:
+        self.copy(as_local(lpath), rpath, recursive, maxdepth, callback=callback, **options)
+
+    def get_file(self, rpath: str, lpath: Any = None, callback: Any = None, outfile: Any = None,
+                 **options: Any) -> None:
+        if outfile is None and isinstance(lpath, (str, os.PathLike)):
+            return self.cp_file(rpath, as_local(lpath), callback=callback, **options)
+        for chunk in self._chunks_of(self.info(rpath, **options), callback):
+            (lpath if outfile is None else outfile).write(chunk)
+
+    def put_file(self, lpath: Any, rpath: str, callback: Any = None, **options: Any) -> None:
+        self.cp_file(as_local(lpath), rpath, callback=callback, **options)
+
+    def cp_file(self, path1: str, path2: str, callback: Any = None, mode: str = "overwrite",
+                **options: Any) -> None:
+        source, target = self.info(path1, **options), Url.parse(path2)
+        if source["type"] == "directory":
+            return self.makedirs(path2, exist_ok=True)
+        refuse_overwriting([(path1, path2)])
+        # The copy of a file that its group or others cannot read is private too.
+        permissions = None if source.get("mode", 0o644) & 0o044 == 0o044 else 0o600
+        chunks = self._chunks_of(source, callback)
+        local = Plain.local_path(target.path) if target.container is None else None
+        if local and not (mode == "create" and os.path.lexists(local)):
+            return replace_local(local, permissions, chunks)
+        with self._open(path2, "xb" if mode == "create" else "wb", permissions=permissions) as file:
+            for chunk in chunks:
+                file.write(chunk)
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None,
            **options: Any) -> None:
-        self._refuse_other_version(options)
-        if maxdepth is None and self._is_renaming(path1, path2):
-            target = encode(_place(os.fspath(path2))[1])
-            self._call(os.fspath(path1), lambda tree, source: tree.rename(source, target, True))
-            return
-        pairs = pair_up(self, path1, self, path2, recursive, maxdepth)
-        _refuse_moving_inwards(pairs)
-        _refuse_overwriting(pairs)
-        _each(pairs, self.cp_file, **options)
-        # Remove only what was copied, and each folder after its files.
-        for source in sorted({source for source, _ in pairs}, reverse=True):
-            self.rm_file(source)
+        self._connections.refuse_other_version(options)
+        path1, path2 = as_text(path1), as_text(path2)
+        if isinstance(path1, str) and isinstance(path2, str) and maxdepth is None:
+            source, target = Url.parse(path1).canonical(), Url.parse(path2).canonical()
+            if source == target and self.exists(path1):
+                return
+            if (source.container and source.container == target.container and self.exists(path1)
+                    and not path2.endswith("/") and not self.isdir(path2)):
+                tree, _ = self._to_change(path1, options, "remove")
+                assert isinstance(tree, Tree)
+                return tree.rename(source.path, target.path)
+        if isinstance(path1, str) and not recursive and self.isdir(path1):
+            raise IsADirectoryError(errno.EISDIR, f"{path1} is a folder; give recursive=True")
+        pairs = plan_copy(self, path1, path2, recursive, maxdepth)
+        refuse_moving_inwards(pairs)
+        if self._intrans:  # A move whose removals would be refused must not be copied.
+            for source_name, _ in pairs:
+                self._to_change(source_name, options, "remove")
+        self._copy_all(pairs, **options)
+        self._remove_all(source for source, _ in pairs)
 
-    def _is_renaming(self, source: Any, target: Any) -> bool:
-        if not all(isinstance(name, (str, os.PathLike)) for name in (source, target)):
-            return False
-        source, target = os.fspath(source), os.fspath(target)
-        return (_place(source)[0] == _place(target)[0] and self.exists(source)
-                and not target.endswith("/") and not self.isdir(target))
+    # Folders and removal.
+
+    def mkdir(self, path: str, create_parents: bool = True, **options: Any) -> None:
+        if create_parents:
+            return self.makedirs(path)
+        place, inside = self._to_change(path, options, "mkdir")
+        place.make_folder(inside)
+
+    def makedirs(self, path: str, exist_ok: bool = False) -> None:
+        kind = self._type_of(path)
+        if kind and (kind != "directory" or not exist_ok):
+            raise refusal(errno.EEXIST, path)
+        if not kind:
+            place, inside = self._to_change(path, {}, "mkdir")
+            place.make_folders(inside)
+
+    def rmdir(self, path: str) -> None:
+        place, inside = self._to_change(path, {}, "remove")
+        place.remove_folder(inside)
+
+    def rm_file(self, path: str) -> None:
+        url = Url.parse(path)
+        is_link = url.container is None and os.path.islink(Plain.local_path(url.path) or "")
+        if is_link or self.info(path)["type"] != "directory":
+            place, inside = self._to_change(path, {}, "remove")
+            place.remove_file(inside)
+        elif url.path:  # A container's root stays.
+            self.rmdir(path)
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None,
+           **options: Any) -> None:
+        if not recursive or maxdepth is not None:
+            return self._remove_all(self.expand_path(path, recursive, maxdepth))
+        found = self.expand_path(path)
+        roots = {Url.parse(name) for name in found}
+        tops = [name for name in found if not any(
+            Url.parse(name[:end]) in roots for end in range(1, len(name)) if name[end] == "/")]
+        plain = [name for name in tops if Url.parse(name).container is None]
+        in_containers = self.expand_path([name for name in tops if name not in plain], True)
+        for name in plain[:1]:
+            self._to_change(name, options, "remove")
+        together((partial(self._connections.plain.remove_tree, name) for name in plain),
+                 self.batch_size)
+        self._remove_all(in_containers)
+
+    # The rest is private.
+
+    def _named(self, folder: str, entries: dict[str, Details]) -> list[Details]:
+        prefix = self._strip_protocol(folder)
+        return [{"name": f"{prefix}/{name}" if name else prefix, **details}
+                for name, details in entries.items()]
 
     def _type_of(self, path: str, **options: Any) -> str | None:
         try:
             return str(self.info(path, **options)["type"])
-        except _ABSENT:
+        except ABSENT:
             return None
 
-    def _refuse_other_version(self, options: dict[str, Any]) -> None:
-        if options.get("version", self._version) != self._version:
-            raise ValueError("a call cannot choose the version; give it to fsspec.filesystem()")
+    def _chunks_of(self, source: Details, callback: Any) -> Iterator[Any]:
+        callback = callback or NoOpCallback()
+        callback.set_size(source["size"])
+        place, inside = self._to_read(source["name"], {})
+        for chunk in place.chunks(inside):
+            yield chunk
+            callback.relative_update(len(chunk))
 
-    def _open(self, path: str, mode: str = "rb", block_size: int | None = None,
-              autocommit: bool = True, **options: Any) -> IO[bytes]:
-        self._refuse_other_version(options)
-        if not autocommit and not is_read_only(mode):
-            raise NotImplementedError("a container's files commit as they close, not together")
-        container, inside = _split(path)
-        if not inside:
-            raise IsADirectoryError(
-                errno.EISDIR, f"{path} names no file in a container; give CONTAINER:/PATH")
-        if is_written_whole(mode):
-            return self._open_whole(_absolute(container), encode(inside), mode,
-                                    options.get("_permissions"))
-        file = open_binary(self._tree(container, is_read_only(mode)), encode(inside), mode)
-        if is_read_only(mode):
-            vars(file)["size"] = file.seek(0, os.SEEK_END)  # Ranges and blocks rely on it.
-            file.seek(0)
-        return file
+    def _copy_all(self, pairs: Pairs, callback: Any = None, on_error: str | None = None,
+                  batch_size: int | None = None, **options: Any) -> None:
+        callback, counting = callback or NoOpCallback(), threading.Lock()
+        callback.set_size(len(pairs))
 
-    def _open_whole(self, container: str, path: bytes, mode: str,
-                    permissions: int | None) -> IO[bytes]:
-        """Opens a file that is committed whole. It has its own connection, reused after commit."""
-        idle = self._idle_writers.setdefault(container, [])
-        try:
-            writer = idle.pop()
-        except IndexError:
-            writer = connect(container, self._version, False, self._settings, on_request=True)
+        def copy_one(source: str, target: str) -> None:
+            with suppress(*[FileNotFoundError] * (on_error == "ignore")):
+                with callback.branched(source, target) as own:
+                    self.cp_file(source, target, callback=own, **options)
+            with counting:
+                callback.relative_update(1)
 
-        def commit() -> None:
-            writer.commit()
-            idle.append(writer)
-            # Opening makes the shared connection catch up; its status could lag by a second.
-            if tree := self._trees.get((container, False)) or self._trees.get((container, True)):
-                with suppress(*_ABSENT):
-                    tree.open(path, os.O_RDONLY, None).close()
-        return open_binary(writer, path, mode, permissions, commit)
+        together((partial(copy_one, *pair) for pair in pairs),
+                 batch_size or min(self.batch_size, _COPIES_AT_ONCE))
 
-    def _call(self, url: str, call: Callable[[_native.FileSystem, bytes], Result],
-              read_only: bool = False) -> Result:
-        container, path = _split(os.fspath(url))
-        tree = self._tree(container, read_only)
-        return interruptibly(lambda: call(tree, encode(path)))
+    def _remove_all(self, paths: Iterable[str]) -> None:
+        """Level by level, from the deepest, so that each folder goes after what it holds."""
+        def depth(path: str) -> int:
+            return -path.count("/")
 
-    def _tree(self, container: str, read_only: bool) -> _native.FileSystem:
-        """The shared connection to a container. Only a writable one creates the container. Once
-        there is a writable one, reads use it too, so that they see its changes."""
-        where = _absolute(container)
-        key = (where, read_only and (where, False) not in self._trees)
-        if key not in self._trees:
-            self._trees[key] = connect(where, self._version, key[1], self._settings)
-        return self._trees[key]
+        def remove(path: str) -> None:
+            # In S3 a folder has gone with its last file.
+            with suppress(*[FileNotFoundError] * (path in parents)):
+                self.rm_file(path)
 
+        names = set(paths)
+        parents = {name.rpartition("/")[0] for name in names}
+        for _, level in groupby(sorted(names, key=depth), depth):
+            together((partial(remove, path) for path in level), self.batch_size)
+
+    def _pending(self) -> Changes | None:
+        return self.transaction.changes if self._intrans else None
+
+    def _to_read(self, path: str, options: dict[str, Any]) -> tuple[Tree | Plain, str]:
+        self._connections.refuse_other_version(options)
+        return self._connections.to_read(path, self._pending())
+
+    def _to_change(self, path: str, options: dict[str, Any],
+                   change: Change) -> tuple[Tree | Plain, str]:
+        self._connections.refuse_other_version(options)
+        return self._connections.to_change(path, change, self._pending())
+
+
+for _name in ("cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path",
+              "find", "get", "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs",
+              "mkdir", "mv", "pipe", "pipe_file", "put", "put_file", "rm", "rm_file", "rmdir",
+              "size", "sizes"):
+    setattr(RailyardFileSystem, f"_{_name}", awaitable(getattr(RailyardFileSystem, _name)))
 
 register_implementation("railyard", RailyardFileSystem, clobber=True)

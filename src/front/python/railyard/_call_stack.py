@@ -1,7 +1,10 @@
-"""Detects whether close() is being called because a `with` block raised."""
+"""What a file must learn from the call stack, since its callers have no way to say it."""
 
 import dis
+import io
+import os
 import sys
+from functools import cache
 from types import FrameType
 
 _EXIT_ON_EXCEPTION = dis.opmap["WITH_EXCEPT_START"]
@@ -30,3 +33,17 @@ def failed_exits() -> int:
         count += _is_in_failed_exit(frame)
         frame = frame.f_back
     return count
+
+
+@cache
+def _empty_file() -> int:
+    return os.memfd_create("railyard-fsync")
+
+
+def descriptor_for_dcp() -> int:
+    """The result of a file's fileno(). Where that fails, torch.distributed.checkpoint syncs all the
+    machine's disks, so it gets something to fsync; the close that follows makes the file durable.
+    Others, such as NumPy and Pillow, would write their bytes there, and so get the usual error."""
+    if sys._getframe(2).f_globals.get("__name__") != "torch.distributed.checkpoint.filesystem":
+        raise io.UnsupportedOperation("fileno")
+    return _empty_file()

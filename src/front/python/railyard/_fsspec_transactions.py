@@ -1,0 +1,167 @@
+"""Which connection a call goes through: the one that all share, or a transaction's own."""
+
+import errno
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import IO, Any, Literal
+
+from fsspec.transaction import Transaction as BaseTransaction
+
+from railyard._call_stack import failed_exits
+from railyard._calls import Setting, client_for, interruptibly
+from railyard._files import connect
+from railyard._fsspec_places import Plain, Tree, Url, canonical
+from railyard._objects import Writer
+
+Change = Literal["write", "mkdir", "remove"]
+
+
+class Changes:
+    """One commit can hold any changes to one container, or one plain file."""
+
+    def __init__(self) -> None:
+        self.container: str | None = None
+        self.tree: Tree | None = None
+        self._files: list[Any] = []
+        self._finish_plain: Callable[[], None] | None = None
+
+    def claim(self, container: str | None, name: str) -> None:
+        if self._finish_plain or self.container not in (None, container):
+            raise OSError(errno.EXDEV, f"cannot change {name} in this transaction, which can hold "
+                                       "the changes to one container, or one plain file")
+        self.container = container
+
+    def add(self, file: IO[bytes]) -> None:
+        self._files = [each for each in self._files if not each.closed or isinstance(each, Writer)]
+        self._files.append(file)
+        if not isinstance(file, Writer):
+            return
+        writer: Writer = file
+        exits, close = failed_exits(), writer.close
+
+        def close_later() -> None:
+            if failed_exits() > exits:
+                writer.abort()
+
+        vars(writer)["close"], self._finish_plain = close_later, close
+
+    def commit(self) -> None:
+        """Closes the files that are still open."""
+        try:
+            for file in self._files:
+                file.close()
+            if self._finish_plain:
+                self._finish_plain()
+            if self.tree:
+                interruptibly(self.tree.connection.commit)
+        finally:
+            self.discard()
+
+    def discard(self) -> None:
+        for file in self._files:
+            raw = getattr(file, "raw", file)
+            with suppress(OSError):
+                getattr(raw, "abort", raw.close)()
+        self._files, self.tree, self._finish_plain = [], None, None
+
+
+class Connections:
+    def __init__(self, version: str | None, settings: Mapping[str, Setting]) -> None:
+        client_for(settings)  # It checks them.
+        self._version, self._settings = version, settings
+        self.plain = Plain(settings)
+        self._shared: dict[tuple[str, bool], Tree] = {}
+        self._locks: dict[int, Any] = {}
+
+    def refuse_other_version(self, options: Mapping[str, Any]) -> None:
+        if options.get("version", self._version) != self._version:
+            raise ValueError("a call cannot choose the version; give it to fsspec.filesystem()")
+
+    def to_read(self, url: str, changes: Changes | None) -> tuple[Tree | Plain, str]:
+        container, path = Url.parse(url)
+        if container is None:
+            return self.plain, path
+        where = canonical(container)
+        if changes and changes.tree and changes.container == where:
+            return changes.tree, path
+        return self._shared.get((where, False)) or self._shared_tree(where, True), path
+
+    def to_change(self, url: str, change: Change,
+                  changes: Changes | None) -> tuple[Tree | Plain, str]:
+        container, path = Url.parse(url)
+        if container is None:
+            if self._version and change != "mkdir":
+                raise OSError(errno.EROFS, f"cannot change {url} through a version's file system")
+            if changes and change == "remove":
+                raise OSError(errno.EXDEV, f"cannot remove the plain {url} in a transaction")
+            if changes and change == "write":
+                changes.claim(None, url)
+            return self.plain, path
+        where = canonical(container)
+        if not changes:
+            return self._shared_tree(where, False), path
+        with self._lock():
+            changes.claim(where, url)
+            changes.tree = changes.tree or Tree(
+                connect(where, self._version, False, self._settings, on_request=True))
+            return changes.tree, path
+
+    def open_to_write(self, url: str, mode: str, permissions: int | None,
+                      changes: Changes | None) -> IO[bytes]:
+        with self._lock() if changes else suppress():
+            place, path = self.to_change(url, "write", changes)
+            file = place.open(path, mode, permissions)
+            if changes:
+                changes.add(file)
+                vars(file).update(commit=partial(self.commit, changes), discard=changes.discard)
+        return file
+
+    def commit(self, changes: Changes) -> None:
+        changes.commit()
+        for (container, _), tree in list(self._shared.items()):
+            if container == changes.container:
+                tree.catch_up()
+
+    def _lock(self) -> Any:
+        """A forked child has its own, as its parent's may be held."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+    def _shared_tree(self, container: str, read_only: bool) -> Tree:
+        """Only a writable connection creates its container. Once there is one, reads use it too, so
+        that they see its changes. Its threads share their commits."""
+        if (container, read_only) not in self._shared:
+            with self._lock():
+                if (container, read_only) not in self._shared:
+                    self._shared[container, read_only] = Tree(
+                        connect(container, self._version, read_only, self._settings))
+        return self._shared[container, read_only]
+
+
+class Transaction(BaseTransaction):  # type: ignore[misc]
+    def __init__(self, fs: Any, connections: Connections) -> None:
+        super().__init__(fs)
+        self.changes, self._connections = Changes(), connections
+        self._depth, self._has_failed = 0, False
+
+    def __enter__(self) -> "Transaction":
+        self._depth += 1
+        self.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        """An inner block is part of the outer one, which then fails with it."""
+        self._depth -= 1
+        self._has_failed = self._has_failed or kind is not None
+        if self._depth > 0:
+            return
+        self.complete(commit=not self._has_failed)
+        if self._has_failed and kind is None:
+            raise OSError(errno.ECANCELED, "nothing is committed, as an inner transaction failed")
+
+    def complete(self, commit: bool = True) -> None:
+        self.files.clear()
+        self.fs._intrans, self.fs._transaction = False, None
+        self._connections.commit(self.changes) if commit else self.changes.discard()

@@ -1,0 +1,8 @@
+"""`python -m railyard.s3dlio` puts this folder on PYTHONPATH. Nothing else does."""
+
+import sys
+
+import railyard.s3dlio
+
+railyard.s3dlio.announce()
+sys.modules[__name__] = railyard.s3dlio
