@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bench.figures import (
-    checkpoints, client, commits, crew, distant, faults, folders, incremental, interception,
-    mounts, pools, pytorch, shares, speed, throughput, training, waste, ways_in)
+    checkpoints, client, commits, crew, datasets, distant, faults, folders, incremental,
+    interception, mounts, pools, pytorch, shares, speed, throughput, training, waste, ways_in)
 from bench.figures.soak import soak
 from bench.plan import CannotRun, Plan
 from bench.process import CommandFailed
@@ -38,7 +38,8 @@ FIGURES: dict[str, Callable[[Plan], Iterator[Row]]] = {
         interception.interception, interception.mpi_io, ways_in.ways_in, ways_in.hdf5_kills,
         mounts.mount_speed, mounts.mount_memory, mounts.mount_commits,
         commits.round_trips, commits.writers, commits.log_size, incremental.incremental,
-        training.train, training.python_reader, soak)
+        training.train, training.python_reader, datasets.zarr, datasets.parquet, datasets.dataset,
+        soak)
 }
 
 

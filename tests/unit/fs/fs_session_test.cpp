@@ -85,6 +85,23 @@ class FsSessions : public testing::Test {
 };
 using FsSessionsThreads = FsSessions;
 
+TEST_F(FsSessions, UnnamedFilesReplaceEachOtherWhole) {
+  Editor first(store);
+  Editor second(store);
+  const auto replace = [](Editor& editor, std::string_view bytes, bool is_kept) {
+    const InodePtr file = editor.fs_session->open_unnamed("new/file", O_WRONLY, {});
+    editor.fs_session->write(file, 0, bytes);
+    if (is_kept) editor.fs_session->give_name(file);
+    editor.fs_session->release(file);
+  };
+  replace(first, "much longer", true);
+  replace(second, "short", true);
+  replace(second, "dropped", false);
+  first.fs_session->commit_all();
+  second.fs_session->commit_all();
+  EXPECT_EQ(Editor(store).fs_session->look_up("new/file").value().entry.size, 5);
+}
+
 TEST_F(FsSessions, EditsAreNotMadeAgainAfterACommitWhoseReplyWasLost) {
   Editor editor(store);
   editor.rotate("file");

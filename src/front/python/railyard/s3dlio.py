@@ -10,6 +10,7 @@ import builtins
 import itertools
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 
 __version__ = f"0+railyard.{railyard.__version__}"
 _ANNOUNCED_ON = "_RAILYARD_S3DLIO_ANNOUNCED_ON"
+_AS_MPIRUN = "--as-mpirun"
+_GATEWAY_LISTS = ("RAILYARD_ENDPOINTS", "S3_ENDPOINT_URIS", "S3_ENDPOINT_TEMPLATE")
+# mlpstorage itself sends AWS_* to other hosts.
+_FOR_OTHER_HOSTS = re.compile(
+    r"PYTHONPATH|S3_\w+|RAILYARD_(?!(NODE|RANK|SIZE)$)\w+|MLPSTORAGE_CHECKPOINT_URI_SCHEME")
 
 exists = railyard.exists
 get = railyard.get
@@ -33,10 +39,18 @@ get = railyard.get
 def announce() -> None:
     """Says once on each host which library is running."""
     host = os.uname().nodename
-    if os.environ.get(_ANNOUNCED_ON) != host:
+    is_first_rank = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK", "0") == "0"
+    if is_first_rank and os.environ.get(_ANNOUNCED_ON) != host:
         os.environ[_ANNOUNCED_ON] = host
         print(f"railyard: Railyard {railyard.__version__} is running in place of s3dlio on {host}; "
               "the results are unofficial", file=sys.stderr, flush=True)
+
+
+def name_an_endpoint() -> None:
+    """DLIO will not start without AWS_ENDPOINT_URL, though a list of gateways wins over it."""
+    gateways = next(filter(None, map(os.environ.get, _GATEWAY_LISTS)), None)
+    if gateways and not os.environ.get("AWS_ENDPOINT_URL"):
+        os.environ["AWS_ENDPOINT_URL"] = gateways
 
 
 def list(uri: str, recursive: bool = False, pattern: str | None = None) -> builtins.list[str]:
@@ -170,22 +184,38 @@ class MultipartUploadWriter:
             self.close()
 
 
-def _main(command: builtins.list[str]) -> int:
-    if not command or command[0] in ("-h", "--help"):
-        print(__doc__, file=sys.stdout if command else sys.stderr)
-        return 0 if command else 2
-    # Made absolute, since the command may change its folder before it starts a child.
-    inherited = [os.path.abspath(each)
-                 for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
-    stand_ins = Path(railyard.__file__).absolute().with_name("_stand_ins")
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(stand_ins), *inherited])
-    announce()
-    command = command[1:] if command[0] == "--" and command[1:] else command
+def _become(command: builtins.list[str]) -> int:
     try:
         os.execvp(command[0], command)
     except OSError as error:
         print(f"railyard: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _become_mpirun(mpirun: str, *arguments: str) -> int:
+    """Open MPI gives other hosts only the variables that are named, and without these their ranks
+    would import the real s3dlio. They are chosen now, when mlpstorage has read its .env file."""
+    os.environ.pop(_ANNOUNCED_ON, None)  # What the ranks say is kept with the results.
+    names = sorted(filter(_FOR_OTHER_HOSTS.fullmatch, os.environ))
+    return _become([*shlex.split(mpirun), *(word for name in names for word in ("-x", name)),
+                    *arguments])
+
+
+def _main(command: builtins.list[str]) -> int:
+    if not command or command[0] in ("-h", "--help"):
+        print(__doc__, file=sys.stdout if command else sys.stderr)
+        return 0 if command else 2
+    if command[0] == _AS_MPIRUN and command[1:]:
+        return _become_mpirun(*command[1:])
+    # Made absolute, since the command may change its folder before it starts a child.
+    inherited = [os.path.abspath(each)
+                 for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    stand_ins = Path(railyard.__file__).absolute().with_name("_stand_ins")
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(stand_ins), *inherited])
+    os.environ["MPI_RUN_BIN"] = shlex.join([sys.executable, "-m", "railyard.s3dlio", _AS_MPIRUN,
+                                            os.environ.get("MPI_RUN_BIN") or "mpirun"])
+    announce()
+    return _become(command[1:] if command[0] == "--" and command[1:] else command)
 
 
 if __name__ == "__main__":

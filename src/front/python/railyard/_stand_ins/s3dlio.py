@@ -5,4 +5,5 @@ import sys
 import railyard.s3dlio
 
 railyard.s3dlio.announce()
+railyard.s3dlio.name_an_endpoint()
 sys.modules[__name__] = railyard.s3dlio
