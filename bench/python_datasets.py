@@ -80,16 +80,15 @@ def read_samples(location: str, count: str, way: str) -> dict[str, float]:
         def __getitem__(self, index: int) -> int:
             return len(fsspec.filesystem("s3").cat_file(f"{location}/{names[index]}"))
 
-    def loader(dataset: Any, **options: Any) -> Callable[[], Iterable[int]]:
-        batches = torch.utils.data.DataLoader(dataset, _BATCH, num_workers=_WORKERS,
-                                              persistent_workers=True, **options)
-        return lambda: (int(batch.sum()) for batch in batches)
+    def epoch() -> Iterable[int]:
+        if way == "reader":
+            return (len(each.data) for each in railyard.Reader(location, names))
+        return (int(batch.sum()) for batch in loader)
 
-    epoch: Callable[[], Iterable[int]] = {
-        "reader": lambda: lambda: (len(each.data) for each in railyard.Reader(location, names)),
-        "dataset": lambda: loader(railyard.torch.Dataset(location, names,
-                                                         transform=lambda each: len(each.data))),
-        "s3fs": lambda: loader(ByS3fs(), shuffle=True)}[way]()
+    dataset: Any = ByS3fs() if way == "s3fs" else railyard.torch.Dataset(
+        location, names, transform=lambda each: len(each.data))
+    loader = torch.utils.data.DataLoader(dataset, _BATCH, shuffle=way == "s3fs",
+                                         num_workers=_WORKERS, persistent_workers=True)
     for _ in range(2):  # The first starts the workers.
         sizes: list[int] = []
         seconds = _seconds(lambda: sizes.extend(epoch()))

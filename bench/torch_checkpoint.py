@@ -44,6 +44,8 @@ def main(container: str, scratch: Path, device: str, count: int) -> None:
         for _ in range(_ROUNDS):
             timed("overlap", lambda: job.save(None, state, overlap=optimizer))
             job.wait()
+        for _ in range(3):
+            timed("warm load", lambda: job.load(state))
     for _ in range(3):
         pending = []
         timed("async_save",
@@ -51,8 +53,8 @@ def main(container: str, scratch: Path, device: str, count: int) -> None:
         pending[0].result()
         shutil.rmtree(scratch / "stock")
 
-    def load(cache: str) -> None:
-        with railyard.Checkpointer(container, cache=scratch / cache) as job:
+    def load() -> None:
+        with railyard.Checkpointer(container, cache=scratch / "empty") as job:
             job.load(state)
 
     def restore_and_load() -> None:
@@ -61,8 +63,7 @@ def main(container: str, scratch: Path, device: str, count: int) -> None:
 
     first = state["layer-0"].clone()
     for _ in range(3):
-        for name, call in (("load", lambda: load("empty")), ("warm load", lambda: load("cache")),
-                           ("restore and dcp.load", restore_and_load)):
+        for name, call in (("load", load), ("restore and dcp.load", restore_and_load)):
             state["layer-0"].zero_()
             timed(name, call)
             assert state["layer-0"].equal(first)

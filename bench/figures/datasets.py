@@ -61,8 +61,8 @@ def dataset(plan: Plan) -> Iterator[Row]:
         run = partial(torch_python.readings, plan, gateway, _SCRIPT)
         run("write_samples", _PLACE, count)
         found = plan.medians({
-            way: partial(run, "read_samples", _PLACE, _S3FS_SAMPLES if way == "s3fs" else count, way)
-            for way in ("dataset", "reader", "s3fs")})
+            way: partial(run, "read_samples", _PLACE, samples, way) for way, samples in
+            {"dataset": count, "reader": count, "s3fs": _S3FS_SAMPLES}.items()})
     rates = {way: readings["samples/s"] for way, readings in found.items()}
     for peer, target in (("s3fs", Target("at least", 3, "{:.1f}x")),
                          ("reader", Target("at least", 0.9, "{:.0%}"))):

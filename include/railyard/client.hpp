@@ -60,7 +60,7 @@ struct Summary {
 struct WorkerInfo {
   std::uint32_t rank = 0;
   std::string node;
-  /// The worker's last heartbeat, by the store's clock. Known for crews only.
+  /// The worker's last heartbeat, by the store's clock. Known for crews and flushes.
   std::optional<Timestamp> last_seen;
 };
 
@@ -73,6 +73,7 @@ struct TransferInfo {
   std::uint64_t done_bytes = 0;
   Timestamp begun;
   std::vector<WorkerInfo> workers;  ///< Those of the save's latest launch.
+  bool is_flush = false;            ///< It is of a job's dataset, by that job or by a scavenge.
 };
 
 /// Who takes part in a call. Workers find each other through the store, by the settings "rank" and

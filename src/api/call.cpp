@@ -1,11 +1,7 @@
 #include "api/call.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <climits>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -49,11 +45,15 @@ Summary Call::summary(std::string version) {
           to_seconds(context().runtime.now() - started_)};
 }
 
-std::string node_name(const Settings& settings) {
-  if (std::string given = settings.get("node").text; !given.empty()) return given;
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
+Event Call::transfer_event(std::string_view operation, std::string_view source,
+                           std::string_view destination) {
+  Event event{.kind = "transfer",
+              .message = fmt::format("{} of {}", operation, source),
+              .details = {{"operation", std::string(operation)}, {"source", std::string(source)}}};
+  if (destination.empty()) return event;
+  event.message += fmt::format(" to {}", destination);
+  event.details["destination"] = destination;
+  return event;
 }
 
 WorkerSetup worker_for(const Config& config, const Location& rendezvous_location) {

@@ -5,6 +5,7 @@
 #include "base/config.hpp"
 #include "cluster/rendezvous.hpp"
 #include "container/ops/opened_container.hpp"
+#include "io/operation.hpp"
 #include "railyard/client.hpp"
 #include "store/engine.hpp"
 
@@ -29,15 +30,28 @@ class Call : public EngineHandle {
 
   [[nodiscard]] Summary summary(std::string version = {});
 
+  /// Returns what `work` does, and records it as a transfer. A verify has no destination.
+  template <class Work>
+  auto transfer(std::string_view operation, std::string_view source, std::string_view destination,
+                const Work& work) {
+    decltype(work()) result;
+    run_logged(context(), transfer_event(operation, source, destination), [&](Event& event) {
+      result = work();
+      if constexpr (requires { result.version; }) event.name = result.version;
+    });
+    return result;
+  }
+
  private:
+  static Event transfer_event(std::string_view operation, std::string_view source,
+                              std::string_view destination);
+
   Instant started_;
 };
 
 /// Returns a function that passes notices to `on_notice`, or else to standard error. Both arguments
 /// must outlive it.
 Notify notifier(const Config& config, const Client::NoticeHandler& on_notice);
-
-std::string node_name(const Settings& settings);
 
 /// Describes this process as a worker of a crew that has its rendezvous at the given location.
 WorkerSetup worker_for(const Config& config, const Location& rendezvous_location);

@@ -179,8 +179,11 @@ void send_part(const Client& client, std::string_view container, std::string_vie
   opened.require();
   MemorySource::Files files;
   for (const auto& [path, bytes] : buffers) files[path].append(bytes);
-  checkpoint::send_part(opened.container, decode<checkpoint::Dataset>(ticket, "a save's ticket"),
-                        part, std::move(files), call.context());
+  call.transfer("save", "memory", container, [&] {
+    const auto dataset = decode<checkpoint::Dataset>(ticket, "a save's ticket");
+    checkpoint::send_part(opened.container, dataset, part, std::move(files), call.context());
+    return call.summary(dataset.name());
+  });
 }
 
 }  // namespace internal
@@ -190,21 +193,23 @@ Scavenging Client::scavenge(std::string_view cache, std::string_view container,
   Call call(*this, monitor);
   const Location to = Location::parse(container).resolved();
   const checkpoint::Cache own(std::string(cache), to.text());
-  find(call, Location::parse(std::string(cache) + '/'), {});
-  const auto store = open_container_store(call, to);
-  require_folder_or_nothing(*store);
-  Scavenging result{
-      checkpoint::scavenge(own, *store, options, state_->config.wait, call.context())};
-  const Summary summary = call.summary();
-  result.totals = summary.totals;
-  result.totals.files = result.totals.bytes = 0;
-  for (const ScavengedDataset& dataset : result.datasets) {
-    if (dataset.fate != ScavengedDataset::Fate::saved) continue;
-    result.totals.files += dataset.files;
-    result.totals.bytes += dataset.bytes;
-  }
-  result.seconds = summary.seconds;
-  return result;
+  return call.transfer("scavenge", cache, to.text(), [&] {
+    find(call, Location::parse(std::string(cache) + '/'), {});
+    const auto store = open_container_store(call, to);
+    require_folder_or_nothing(*store);
+    Scavenging result{
+        checkpoint::scavenge(own, *store, options, state_->config.wait, call.context())};
+    const Summary summary = call.summary();
+    result.totals = summary.totals;
+    result.totals.files = result.totals.bytes = 0;
+    for (const ScavengedDataset& dataset : result.datasets) {
+      if (dataset.fate != ScavengedDataset::Fate::saved) continue;
+      result.totals.files += dataset.files;
+      result.totals.bytes += dataset.bytes;
+    }
+    result.seconds = summary.seconds;
+    return result;
+  });
 }
 
 void Client::set_halt(std::string_view container, const Halt& halt, const Monitor& monitor) const {

@@ -121,82 +121,9 @@ Summary save_to(Call& call, const Location& to, const SaveOptions& options,
   return summary;
 }
 
-}  // namespace
-
-Summary Client::save(std::string_view folder, std::string_view container,
-                     const SaveOptions& options, const Monitor& monitor) const {
-  Call call(*this, monitor);
-  const Location from = Location::parse(folder).resolved();
-  const Location to = Location::parse(container).resolved();
-  if (from.contains(to)) {
-    fail(ErrorKind::invalid,
-         "cannot save {} into {}, which is part of it; put the container elsewhere", from.text(),
-         to.text());
-  }
-  refuse_own_write_back_mount(from, to);
-  const auto source = call.open(from);
-  return save_to(call, to, options, [&](Store& store, const SaveRequest& request) {
-    return options.sharing == Sharing::alone
-               ? save_version(*source, store, request, call.context())
-               : save_with_crew(*source, store, request, worker_for(call.config(), to),
-                                options.sharing == Sharing::node_local, call.context());
-  });
-}
-
-Summary Client::save_buffers(const std::vector<NamedBuffer>& files, std::string_view container,
-                             const SaveOptions& options, const Monitor& monitor) const {
-  if (options.sharing != Sharing::alone)
-    fail(ErrorKind::invalid, "buffers cannot be saved by a crew; leave sharing as alone");
-  if (!options.include.empty() || !options.exclude.empty())
-    fail(ErrorKind::invalid, "globs choose among a folder's files; pass only the wanted buffers");
-  MemorySource::Files by_path;
-  for (const auto& [path, bytes] : files) {
-    if (by_path.contains(path))
-      fail(ErrorKind::invalid, "two buffers are named '{}'; give each a path of its own", path);
-    by_path[path].append(bytes);
-  }
-  MemorySource source("the list of buffers", std::move(by_path));
-  Call call(*this, monitor);
-  return save_to(call, Location::parse(container).resolved(), options,
-                 [&](Store& store, const SaveRequest& request) {
-                   return save_version(source, store, request, call.context());
-                 });
-}
-
-Replication Containers::replicate(std::string_view source, std::string_view destination,
-                                  const ReplicateOptions& options, const Monitor& monitor) const {
-  if (options.all && !options.name.empty())
-    fail(ErrorKind::invalid, "--name and --all contradict each other; give one of them");
-  if (options.sharing == Sharing::node_local)
-    fail(ErrorKind::invalid, "a replica has no node-local source; share the work collectively");
-  Call call(client_, monitor);
-  const Location from = Location::parse(source).resolved();
-  const Location to = Location::parse(destination).resolved();
-  if (from.contains(to)) {
-    fail(ErrorKind::invalid, "cannot replicate {} into {}, which is part of it; name another place",
-         from.text(), to.text());
-  }
-  const OpenedContainer original(call, from);
-  original.require();
-  const auto store = open_container_store(call, to);
-  require_folder_or_nothing(*store);
-  check_destination(call, *store, to);
-  const auto worker = options.sharing == Sharing::alone
-                          ? std::nullopt
-                          : std::optional(worker_for(call.config(), to));
-  std::vector<std::string> names =
-      railyard::replicate(original.container, *store, options, worker,
-                          node_name(call.config().settings), call.context());
-  const Summary summary = call.summary();
-  return {std::move(names), summary.totals, summary.seconds};
-}
-
-Summary Client::restore(std::string_view container, std::string_view folder,
-                        const RestoreOptions& options, const Monitor& monitor) const {
-  const Config& config = state_->config;
-  Call call(config, state_->on_notice, *monitor.state_);
-  const Location from = Location::parse(container).resolved();
-  const Location to = Location::parse(folder).resolved();
+Summary restore_to(Call& call, const Location& from, const Location& to,
+                   const RestoreOptions& options) {
+  const Config& config = call.config();
   const auto store = open_container_store(call, from);
   const auto destination = call.open(to);
   require_folder_or_nothing(*destination);
@@ -241,6 +168,92 @@ Summary Client::restore(std::string_view container, std::string_view folder,
       throw;
   }
   return {.seconds = call.summary().seconds};
+}
+
+}  // namespace
+
+Summary Client::save(std::string_view folder, std::string_view container,
+                     const SaveOptions& options, const Monitor& monitor) const {
+  Call call(*this, monitor);
+  const Location from = Location::parse(folder).resolved();
+  const Location to = Location::parse(container).resolved();
+  return call.transfer("save", from.text(), to.text(), [&] {
+    if (from.contains(to)) {
+      fail(ErrorKind::invalid,
+           "cannot save {} into {}, which is part of it; put the container elsewhere", from.text(),
+           to.text());
+    }
+    refuse_own_write_back_mount(from, to);
+    const auto source = call.open(from);
+    return save_to(call, to, options, [&](Store& store, const SaveRequest& request) {
+      return options.sharing == Sharing::alone
+                 ? save_version(*source, store, request, call.context())
+                 : save_with_crew(*source, store, request, worker_for(call.config(), to),
+                                  options.sharing == Sharing::node_local, call.context());
+    });
+  });
+}
+
+Summary Client::save_buffers(const std::vector<NamedBuffer>& files, std::string_view container,
+                             const SaveOptions& options, const Monitor& monitor) const {
+  if (options.sharing != Sharing::alone)
+    fail(ErrorKind::invalid, "buffers cannot be saved by a crew; leave sharing as alone");
+  if (!options.include.empty() || !options.exclude.empty())
+    fail(ErrorKind::invalid, "globs choose among a folder's files; pass only the wanted buffers");
+  MemorySource::Files by_path;
+  for (const auto& [path, bytes] : files) {
+    if (by_path.contains(path))
+      fail(ErrorKind::invalid, "two buffers are named '{}'; give each a path of its own", path);
+    by_path[path].append(bytes);
+  }
+  MemorySource source("the list of buffers", std::move(by_path));
+  Call call(*this, monitor);
+  const Location to = Location::parse(container).resolved();
+  return call.transfer("save", "memory", to.text(), [&] {
+    return save_to(call, to, options, [&](Store& store, const SaveRequest& request) {
+      return save_version(source, store, request, call.context());
+    });
+  });
+}
+
+Replication Containers::replicate(std::string_view source, std::string_view destination,
+                                  const ReplicateOptions& options, const Monitor& monitor) const {
+  if (options.all && !options.name.empty())
+    fail(ErrorKind::invalid, "--name and --all contradict each other; give one of them");
+  if (options.sharing == Sharing::node_local)
+    fail(ErrorKind::invalid, "a replica has no node-local source; share the work collectively");
+  Call call(client_, monitor);
+  const Location from = Location::parse(source).resolved();
+  const Location to = Location::parse(destination).resolved();
+  return call.transfer("replicate", from.text(), to.text(), [&]() -> Replication {
+    if (from.contains(to)) {
+      fail(ErrorKind::invalid,
+           "cannot replicate {} into {}, which is part of it; name another place", from.text(),
+           to.text());
+    }
+    const OpenedContainer original(call, from);
+    original.require();
+    const auto store = open_container_store(call, to);
+    require_folder_or_nothing(*store);
+    check_destination(call, *store, to);
+    const auto worker = options.sharing == Sharing::alone
+                            ? std::nullopt
+                            : std::optional(worker_for(call.config(), to));
+    std::vector<std::string> names =
+        railyard::replicate(original.container, *store, options, worker,
+                            node_name(call.config().settings), call.context());
+    const Summary summary = call.summary();
+    return {std::move(names), summary.totals, summary.seconds};
+  });
+}
+
+Summary Client::restore(std::string_view container, std::string_view folder,
+                        const RestoreOptions& options, const Monitor& monitor) const {
+  Call call(*this, monitor);
+  const Location from = Location::parse(container).resolved();
+  const Location to = Location::parse(folder).resolved();
+  return call.transfer("restore", from.text(), to.text(),
+                       [&] { return restore_to(call, from, to, options); });
 }
 
 std::vector<TransferInfo> Client::transfers(std::string_view container,

@@ -2,6 +2,7 @@
 
 #include "api/call.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "container/ops/version_guard.hpp"
 #include "railyard/objects.hpp"
 #include "transfer/copy_each.hpp"
@@ -26,6 +27,11 @@ Summary summary_or_failure(Call& call, const Cp::Outcome& outcome) {
   throw IncompleteCopy(*outcome.error, std::move(report));
 }
 
+std::string name_of_sources(const std::vector<std::string>& sources) {
+  return sources.size() == 1 ? Location::parse(sources.front()).text()
+                             : fmt::format("{} sources", sources.size());
+}
+
 }  // namespace
 
 Summary Client::copy(const std::vector<std::string>& sources, std::string_view destination,
@@ -39,17 +45,20 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
     refuse_dropped_slashes(destination, "use --delete with");
   }
   Call call(*this, monitor);
-  Cp cp(call, sources, Location::parse(destination), options, [&](const Location& source) {
-    return find(call, source, {.prefer_folder = options.recursive}).info;
+  const Location to = Location::parse(destination);
+  return call.transfer("copy", name_of_sources(sources), to.text(), [&] {
+    Cp cp(call, sources, to, options, [&](const Location& source) {
+      return find(call, source, {.prefer_folder = options.recursive}).info;
+    });
+    refuse_object_at(call, cp.folder());
+    cp.refuse_harm_to_sources();
+    if (options.dry_run) return summary_or_failure(call, cp.preview(version_guard(call)));
+    if (options.sharing == Sharing::alone)
+      return summary_or_failure(call, cp.run_alone(version_guard(call)));
+    const WorkerSetup worker = worker_for(call.config(), cp.folder());
+    refuse_changing_versions(call, cp.folder());
+    return summary_or_failure(call, cp.run_with_crew(worker, version_guard(call)));
   });
-  refuse_object_at(call, cp.folder());
-  cp.refuse_harm_to_sources();
-  if (options.dry_run) return summary_or_failure(call, cp.preview(version_guard(call)));
-  if (options.sharing == Sharing::alone)
-    return summary_or_failure(call, cp.run_alone(version_guard(call)));
-  const WorkerSetup worker = worker_for(call.config(), cp.folder());
-  refuse_changing_versions(call, cp.folder());
-  return summary_or_failure(call, cp.run_with_crew(worker, version_guard(call)));
 }
 
 Summary Client::write(std::string_view location, const ByteSource& source,
@@ -64,8 +73,10 @@ Summary Client::write(std::string_view location, const ByteSource& source,
 Summary Client::copy_each(const std::vector<FilePair>& pairs, const CopyEachOptions& options,
                           const Monitor& monitor) const {
   Call call(*this, monitor);
-  railyard::copy_each(call, pairs, options, version_guard(call));
-  return call.summary();
+  return call.transfer("copy", fmt::format("{} files", pairs.size()), "", [&] {
+    railyard::copy_each(call, pairs, options, version_guard(call));
+    return call.summary();
+  });
 }
 
 }  // namespace railyard

@@ -1,7 +1,11 @@
 #include "base/config.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <climits>
+#include <filesystem>
 #include <limits>
 
 #include "base/error.hpp"
@@ -33,6 +37,24 @@ bool to_switch(const Settings::Value& value) {
   const auto on = parse_switch(value.text);
   if (!on) refuse(value, "1, true, yes or on, or 0, false, no or off");
   return *on;
+}
+
+unsigned to_verbosity(const Settings::Value& value) {
+  constexpr std::uint64_t most = 2;
+  if (const auto number = parse_unsigned(value.text))
+    return static_cast<unsigned>(std::min(*number, most));
+  const auto on = parse_switch(value.text);
+  if (!on) refuse(value, "0, 1 or 2");
+  return *on ? 1 : 0;
+}
+
+// The process may change its folder later, as a mount's daemon does.
+std::string to_path(const Settings::Value& value) {
+  if (value.text.empty()) return "";
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::absolute(value.text, error);
+  if (error || value.text.find("://") != std::string::npos) refuse(value, "a local file's path");
+  return path;
 }
 
 std::uint64_t to_memory(const Settings::Value& value) {
@@ -100,6 +122,9 @@ Config parse_config(Settings settings) {
   config.anonymous = to_switch(given.get("anonymous"));
   config.wait = to_timeout(given.get("wait"));
   config.quiet = to_switch(given.get("quiet"));
+  config.verbose = to_verbosity(given.get("verbose"));
+  config.log_file = to_path(given.get("log-file"));
+  config.metrics_file = to_path(given.get("metrics-file"));
   config.protect_first = to_switch(given.get("protect-first"));
   config.start_afresh = to_switch(given.get("start-afresh"));
 
@@ -116,6 +141,13 @@ Config parse_config(Settings settings) {
   policy.transaction_timeout = to_timeout(given.get("transaction-timeout"));
   policy.discovery = !to_switch(given.get("no-discovery"));
   return config;
+}
+
+std::string node_name(const Settings& settings) {
+  if (std::string given = settings.get("node").text; !given.empty()) return given;
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
 }
 
 std::string_view name_of(Strategy strategy) {

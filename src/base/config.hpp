@@ -50,6 +50,10 @@ struct Config {
   bool quiet = false;
   bool start_afresh = false;
   bool protect_first = false;
+  unsigned verbose = 0;  ///< A LogLevel.
+  /// Absolute, or empty.
+  std::string log_file;
+  std::string metrics_file;
 };
 
 inline constexpr std::uint64_t min_memory_bytes = 8 * mib;
@@ -58,5 +62,8 @@ inline constexpr std::uint64_t min_memory_bytes = 8 * mib;
 Config parse_config(Settings settings);
 
 std::string_view name_of(Strategy strategy);
+
+/// The setting "node", or else the host name.
+std::string node_name(const Settings& settings);
 
 }  // namespace railyard

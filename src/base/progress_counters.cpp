@@ -3,22 +3,19 @@
 #include <algorithm>
 
 namespace railyard {
-namespace {
 
-void add(std::vector<Share>& shares, std::string_view name, std::uint64_t count) {
+void add_share(std::vector<Share>& shares, std::string_view name, std::uint64_t count) {
   auto place = std::ranges::lower_bound(shares, name, std::less<>(), &Share::name);
   if (place == shares.end() || place->name != name)
     place = shares.insert(place, {std::string(name)});
   place->bytes += count;
 }
 
-}  // namespace
-
 void ProgressCounters::add_traffic(std::string_view rail, std::string_view endpoint,
                                    std::uint64_t count) {
   const std::lock_guard lock(mutex_);
-  add(rails_, rail, count);
-  add(endpoints_, endpoint, count);
+  add_share(rails_, rail, count);
+  add_share(endpoints_, endpoint, count);
 }
 
 Progress ProgressCounters::progress() const {

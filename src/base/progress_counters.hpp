@@ -9,6 +9,9 @@
 
 namespace railyard {
 
+/// Keeps the shares in the order of their names.
+void add_share(std::vector<Share>& shares, std::string_view name, std::uint64_t count);
+
 /// The files and bytes that one API call has planned, moved and skipped. Thread-safe.
 class ProgressCounters {
  public:

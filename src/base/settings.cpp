@@ -32,6 +32,9 @@ constexpr auto declarations = std::to_array<SettingInfo>({
     {"no-discovery", "", "0", "Use one address of an endpoint's host name, not all"},
     {"start-afresh", "", "0", "Let a job start from nothing if none of its checkpoints is usable"},
     {"protect-first", "", "0", "Take a checkpoint's checksums and parity before its call returns"},
+    {"verbose", "", "0", "Tell of phases and rates; twice, of requests too"},
+    {"log-file", "FILE", "", "Append a line of JSON for each event; may have {node} and {rank}"},
+    {"metrics-file", "FILE", "", "Keep totals there in Prometheus's text format"},
     {"quiet", "", "0", "Print no progress, summary or notices"},
 });
 

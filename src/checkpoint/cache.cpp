@@ -30,6 +30,7 @@ constexpr const char* listing_key = "listing";
 constexpr const char* routed_key = "routed";
 constexpr const char* unprotected_key = "unprotected";
 constexpr std::string_view home_stem = "railyard-";
+constexpr const char* container_notes = "containers/";
 constexpr const char* manifests = "ranks/";
 constexpr const char* parity_folder = "parity";
 
@@ -243,13 +244,55 @@ void CachedDataset::remove_recycled_files() const {
   std::filesystem::remove_all(recycled_files_folder(), ignored);
 }
 
-Cache::Cache(const std::string& base, std::string_view container) {
+Cache::Cache(const std::string& base, std::string_view container) : container_(container) {
   const Location location = Location::parse(base).resolved();
   if (location.bucket) fail(ErrorKind::invalid, "the cache {} is not a folder; name one", base);
   // Keep the base as the user gave it, because resolved() has followed any symbolic link.
   base_ = base.starts_with("file://") ? location.text() : std::filesystem::absolute(base).native();
   home_ = fmt::format("{}/{}{}", location.path, home_stem, ::geteuid());
   folder_ = fmt::format("{}/{}", home_, short_digest(container));
+}
+
+std::vector<Cache> Cache::all_below(const std::string& base, const Context& context) {
+  Cache cache(base, "");
+  if (!cache.has_own_home()) return {};
+  std::vector<Cache> caches;
+  const auto home = posix::open_store(cache.home_, context);
+  for (const std::string& key : folders_in(*home, "")) {
+    const std::string digest(without_slash(key));
+    const std::string note = home->get(container_notes + digest).value_or("");
+    cache.container_ = short_digest(note) == digest ? note : "";
+    cache.folder_ = fmt::format("{}/{}", cache.home_, digest);
+    caches.push_back(cache);
+  }
+  return caches;
+}
+
+// Anyone can make a folder with another's number in its name, so the owner has to match.
+std::vector<std::uint32_t> Cache::users() const {
+  std::vector<std::uint32_t> users;
+  std::error_code error;
+  for (std::filesystem::directory_iterator home(parent_of(home_), error), end; home != end;
+       home.increment(error)) {
+    struct stat status{};
+    if (::lstat(home->path().c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+        home->path().filename() == fmt::format("{}{}", home_stem, status.st_uid))
+      users.push_back(status.st_uid);
+  }
+  if (error) fail_errno(error.value(), "list", base_);
+  std::ranges::sort(users);
+  return users;
+}
+
+bool Cache::is_in_shared_memory() const {
+  return Location::parse("/dev/shm/").resolved().contains(Location::parse(home_));
+}
+
+bool Cache::has_own_home() const {
+  require_trusted_owners(base_);
+  if (struct stat status{}; ::lstat(home_.c_str(), &status) != 0 && errno == ENOENT) return false;
+  require_own();
+  return true;
 }
 
 // The base may be world-writable, as /dev/shm is.
@@ -281,6 +324,8 @@ std::string Cache::prepare(const Context& context) const {
   require_own();
   make_folders(folder_);
   const auto store = posix::open_store(home_, context);
+  const std::string note = container_notes + short_digest(container_);
+  if (store->get(note) != container_) store->put_unsynced(note, container_);
   const std::string key = "id/id";
   if (!store->get(key)) store->create(key, context.runtime.random_id());
   return store->get(key).value_or("");
@@ -291,10 +336,7 @@ std::string Cache::folder_of(const Dataset& dataset) const {
 }
 
 std::vector<Cache::Found> Cache::list_datasets(const Context& context) const {
-  require_trusted_owners(base_);
-  if (struct stat status{}; ::lstat(home_.c_str(), &status) != 0 && errno == ENOENT) return {};
-  require_own();
-  return datasets_in(folder_, context);
+  return has_own_home() ? datasets_in(folder_, context) : std::vector<Found>();
 }
 
 std::optional<Cache::Found> Cache::find_unsaved_for_others(const Context& context) const {

@@ -118,15 +118,24 @@ class Cache {
     bool is_damaged = false;
     bool is_unprotected = false;  ///< See CachedDataset::mark_unprotected().
 
+    /// It holds stored files that a job has fetched for a restart.
+    [[nodiscard]] bool is_copy() const { return number == 0 && !dataset; }
     [[nodiscard]] std::string attempt() const { return folder.substr(folder.rfind('-') + 1); }
   };
 
   Cache(const std::string& base, std::string_view container);
+  /// This user's caches, for all containers.
+  static std::vector<Cache> all_below(const std::string& base, const Context& context);
+  /// The users who have caches below the same base.
+  [[nodiscard]] std::vector<std::uint32_t> users() const;
 
   /// Creates the cache, private to the user. Returns its id, which is the same for all ranks that
   /// share the cache.
   [[nodiscard]] std::string prepare(const Context& context) const;
   [[nodiscard]] const std::string& folder() const { return folder_; }
+  /// Empty for one of all_below() that has no note of it.
+  [[nodiscard]] const std::string& container() const { return container_; }
+  [[nodiscard]] bool is_in_shared_memory() const;
   [[nodiscard]] std::string folder_of(const Dataset& dataset) const;
   /// Lists every dataset folder, complete or not.
   [[nodiscard]] std::vector<Found> list_datasets(const Context& context) const;
@@ -138,8 +147,10 @@ class Cache {
   [[nodiscard]] std::optional<std::string> find_other_users() const;
 
  private:
+  [[nodiscard]] bool has_own_home() const;
   void require_own() const;
 
+  std::string container_;
   std::string base_;
   std::string home_;
   std::string folder_;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/replaced.hpp"
+#include "io/operation.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -22,6 +24,26 @@ void require_as_completed(const Baseline& baseline, const Dataset& dataset,
   if (!change) return;
   if (dataset.is_checkpoint() && change.kind != Change::Kind::removed) cached.invalidate();
   fail_changed(change.path);
+}
+
+FlushSession::End run_flush(ContainerHandle& handle, const FlushSession::Setup& setup) {
+  const std::string name = setup.dataset.name();
+  const std::string container = handle.container_config().container.text();
+  auto end = FlushSession::End::unfinished;
+  run_logged(handle.context(),
+             {.kind = "flush",
+              .message = fmt::format("flush of {} to {}", name, container),
+              .name = name,
+              .details = {{"destination", container}}},
+             [&](Event& event) {
+               end = FlushSession::run(handle.container(), setup, handle.context(),
+                                       [](FlushSession& session) {
+                                         session.flush_own_part();
+                                         session.try_commit();
+                                       });
+               event.details["state"] = end == FlushSession::End::unfinished ? "sent" : "durable";
+             });
+  return end;
 }
 
 }  // namespace
@@ -70,11 +92,7 @@ void CacheManager::start_flush(Entry& entry) {
       setup.check_source = [&] {
         require_as_completed(*baseline, dataset, cached, handle.context());
       };
-    const auto end =
-        FlushSession::run(handle.container(), setup, handle.context(), [](FlushSession& session) {
-          session.flush_own_part();
-          session.try_commit();
-        });
+    const FlushSession::End end = run_flush(handle, setup);
     if (end != FlushSession::End::unfinished) cached.mark_saved();
     if (end == FlushSession::End::committed && outcome) outcome->set_durable();
     handle.context().buffers.trim();
@@ -296,6 +314,28 @@ void CacheManager::wait() {
   await_flushes();
   require_unchanged();
   prune_container(true);
+}
+
+void CacheManager::free_memory() {
+  std::set<std::string> seen;
+  for (const Level& level : levels_) {
+    if (!level.role.manages_cache() || !level.cache.is_in_shared_memory() ||
+        !seen.insert(level.cache.folder()).second)
+      continue;
+    std::vector<std::string> staying;
+    for (const Cache::Found& cached : level.cache.list_datasets(context_)) {
+      if (!cached.dataset) continue;
+      if (CachedDataset(cached.folder, context_).is_marked_saved()) {
+        space_.remove(cached.folder);
+      } else {
+        staying.push_back(cached.dataset->name());
+      }
+    }
+    if (staying.empty() || !peers_.is_leader()) continue;
+    context_.notify(fmt::format(
+        "the container lacks {}, so that stays in memory, in {}; railyard cache list shows it",
+        join(staying, ", "), level.cache.folder()));
+  }
 }
 
 void CacheManager::stop_watching(const Selection& is_chosen) {

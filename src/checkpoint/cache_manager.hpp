@@ -70,6 +70,9 @@ class CacheManager {
   void await_flushes();
   /// Calls await_flushes(), with require_unchanged() before and after, and then applies `keep`.
   void wait();
+  /// Call last, and not collectively. Removes the flushed datasets from caches below /dev/shm,
+  /// whose memory the node's next job needs, and names the others.
+  void free_memory();
   /// Call before dropping the chosen datasets. Flushes them, so that their files outlive the
   /// caches. If the application has deleted some of a dataset's files, copies the rest out instead.
   void preserve_files(const Selection& is_chosen);

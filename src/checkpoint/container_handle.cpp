@@ -19,7 +19,7 @@ void ContainerHandle::read(const VersionRecord& version, const std::function<voi
 
 void AsyncLogClient::mark_unreachable(std::string_view cause) {
   if (is_unreachable_.exchange(true)) return;
-  container_config_.notify(
+  handle_.context().notify(
       fmt::format("going on without {} for now: {}", container_config_.container.text(), cause));
 }
 

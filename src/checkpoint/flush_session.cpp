@@ -9,6 +9,7 @@
 #include "container/format/index_merge.hpp"
 #include "container/format/layout.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/flushers.hpp"
 #include "container/ops/links.hpp"
 #include "container/ops/replaced.hpp"
 #include "container/ops/save_planner.hpp"
@@ -80,7 +81,11 @@ FlushSession::End FlushSession::run(Container& container, const Setup& setup, Co
 }
 
 void FlushSession::send_heartbeats(Heartbeat& heartbeat) {
-  if (setup_.part) heartbeat.send_shared(store(), part_heartbeat_key(*setup_.part));
+  if (!setup_.part) return;
+  heartbeat.send_shared(store(), part_heartbeat_key(*setup_.part));
+  if (is_announced_) return;
+  announce_flusher(store(), folder(), *setup_.part, {context().log.rank(), context().log.node()});
+  is_announced_ = true;
 }
 
 bool FlushSession::gives_up_after(const Error& /*error*/) {
@@ -98,7 +103,7 @@ void FlushSession::finish(const VersionRecord& version) {
 }
 
 std::string FlushSession::part_heartbeat_key(std::uint32_t part) const {
-  return fmt::format("{}alive/{}{}/heart", folder(), subfolder_for(part), part);
+  return railyard::part_heartbeat_key(folder(), part);
 }
 
 void FlushSession::flush_part(std::uint32_t part, Source& source,

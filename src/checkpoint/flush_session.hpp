@@ -64,6 +64,7 @@ class FlushSession final : public PolledSession {
   const Setup& setup_;
   const Work& work_;
   std::map<std::uint32_t, TreeRef> indexes_;
+  bool is_announced_ = false;  ///< Only the heartbeat's thread uses it.
 };
 
 /// Finishes a dataset's commit: creates links at the application's paths, and frees the versions

@@ -56,6 +56,7 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
       options_(std::move(options)),
       container_config_(std::move(container_config)),
       handle_(container_config_),
+      log_(handle_.context(), peers_.is_leader(), options_.container),
       space_(handle_.context()),
       cache_manager_(peers_, levels_, options_, handle_, space_),
       job_context_{peers_, options_, levels_, handle_, space_, cache_manager_} {
@@ -116,12 +117,14 @@ std::string Job::start_dataset(std::string_view name, Purpose purpose,
   if (!is_in_phase()) {
     has_failed_to_start_ = true;
     output_began_ = handle_.context().runtime.now();
+    log_.begin_stall();
   }
   begin_call("start an output");
   restart_->require_no_failure();
   if (attributes_of_save != nullptr) cache_manager_.report_lasting_failures();
   const std::string own =
       name.empty() ? fmt::format("{}{}", unnamed_stem, counts_.dataset + 1) : std::string(name);
+  log_.end_unexpected_stall(own, "the protection of the checkpoint before");
   const auto ids = peers_.broadcast<Ids>([&] {
     if (own.size() > max_dataset_name_bytes) {
       fail(ErrorKind::invalid, "a dataset's name has {} bytes; use at most {}", own.size(),
@@ -156,9 +159,11 @@ std::string Job::start_dataset(std::string_view name, Purpose purpose,
                            (options_.flush_every > 0 && number % options_.flush_every == 0);
   level.assign_attempt(dataset, ids.attempt);
 
+  log_.end_stall(own, "the other ranks");
   restart_->close();
   cache_manager_.require_unchanged();
   cache_manager_.make_room(dataset, policy_ ? &*policy_ : nullptr);
+  log_.end_stall(own, "room in the cache");
   const auto outcome = attributes_of_save != nullptr
                            ? std::make_shared<Outcome>(own, dataset.id, container_config_)
                            : nullptr;
@@ -183,7 +188,9 @@ bool Job::complete_output(bool valid) {
 
 void Job::protect(const std::function<void()>& rest) {
   const Dataset dataset = output_->dataset();
+  log_.end_stall(dataset.name(), "writing");
   protector_->start(std::exchange(output_, nullptr), rest);
+  log_.end_stall(dataset.name(), "protection");
   const bool bypass = levels_[dataset.level].options.bypass;
   try {
     if (dataset.flush_required && (bypass || !options_.flush_in_background))
@@ -192,17 +199,20 @@ void Job::protect(const std::function<void()>& rest) {
     if (bypass || error.kind() == ErrorKind::source_changed) throw;
     if (peers_.is_leader()) handle_.context().notify(error.what());
   }
+  log_.end_stall(dataset.name(), "flushing");
   if (policy_ && dataset.is_checkpoint()) policy_->record_checkpoint(output_began_);
 }
 
 std::optional<std::string> Job::have_restart() {
   begin_call("look for a restart");
+  log_.begin_restart();
   const Restart::Offer* offer = restart_->offer(Restart::Access::files);
   return offer != nullptr ? std::optional(offer->name) : std::nullopt;
 }
 
 std::string Job::start_restart() {
   begin_call("start a restart");
+  log_.begin_restart();
   reading_ = restart_->offer(Restart::Access::files);
   if (reading_ == nullptr)
     fail(ErrorKind::not_found,
@@ -226,6 +236,7 @@ bool Job::complete_restart(bool valid) {
   }
   if (offer.checkpoint_number > 0) counts_.checkpoint = offer.checkpoint_number;
   last_name_ = offer.name;
+  log_.end_restart(offer);
   restart_->close();
   return true;
 }
@@ -335,16 +346,24 @@ void Job::remove(std::string_view name, bool leave_files) {
 }
 
 void Job::wait() {
-  begin_call("wait for flushes");
+  await_protection("wait for flushes");
   cache_manager_.wait();
+  log_.end_stall("", "flushing");
 }
 
-void Job::wait_until_protected() { begin_call("wait for a checkpoint"); }
+void Job::await_protection(std::string_view call) {
+  if (!is_in_phase()) log_.begin_stall();
+  begin_call(call);
+  log_.end_stall("", "protection");
+}
+
+void Job::wait_until_protected() { await_protection("wait for a checkpoint"); }
 
 void Job::wait_until_durable(Outcome& outcome) {
-  begin_call("wait for a checkpoint");
+  wait_until_protected();
   cache_manager_.flush(outcome.id());
   cache_manager_.wait();
+  log_.end_stall(outcome.name(), "flushing");
   peers_.run_all([&] {
     if (!peers_.is_leader() || outcome.is_durable()) return;
     if (const auto failure = outcome.failure()) throw Error(*failure);
@@ -371,16 +390,22 @@ void Job::finish() {
   attempt([&] { cache_manager_.require_unchanged(); });
   if (options_.flush_every > 0) cache_manager_.flush_newest_checkpoint();
   cache_manager_.wait();
+  log_.end_stall("", "flushing");
   restart_->close();
   peers_.run_all([&] {
     mapped_files_.retire_all();
     space_.remove_copies();
+    space_.finish();
+    // Without `fetch`, the next run could not use the container.
+    if (failure || !options_.fetch) return;
+    best_effort(handle_.context(), "free the cache", [&] { cache_manager_.free_memory(); });
     space_.finish();
   });
   // Wait for queued log requests, so that the last checkpoint counts towards a halt even if the
   // process exits at once.
   if (log_client_) log_client_->ask([](Container&) { return true; });
   if (failure) throw Error(*failure);
+  log_.end_job();
 }
 
 }  // namespace railyard::checkpoint

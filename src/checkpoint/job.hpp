@@ -3,6 +3,7 @@
 #include <atomic>
 #include <optional>
 
+#include "checkpoint/job_log.hpp"
 #include "checkpoint/policy.hpp"
 #include "checkpoint/protector.hpp"
 
@@ -50,6 +51,7 @@ class Job {
  private:
   /// Call at the start of each collective call that is not part of an output or a restart.
   void begin_call(std::string_view call, const Protector::Excuse& excuse = {});
+  void await_protection(std::string_view call);
   bool poll(bool (CheckpointPolicy::*question)());
   std::string start_dataset(std::string_view name, Purpose purpose, std::string_view unnamed_stem,
                             const AttributeMap* attributes_of_save);
@@ -67,6 +69,7 @@ class Job {
   CheckpointOptions options_;
   ContainerConfig container_config_;
   ContainerHandle handle_;
+  JobLog log_;
   std::vector<Level> levels_;
   std::optional<AsyncLogClient> log_client_;
   std::optional<CheckpointPolicy> policy_;

@@ -67,6 +67,7 @@ std::shared_ptr<Outcome> Job::save(std::string_view name, const std::vector<Name
 
 std::optional<std::string> Job::start_load(std::string_view name) {
   begin_call("load a checkpoint");
+  log_.begin_restart();
   const auto chosen =
       peers_.broadcast<std::string>([&] { return name.empty() ? last_name_ : std::string(name); });
   read_failure_.reset();
@@ -104,6 +105,7 @@ bool Job::finish_load(std::string_view failure) {
   if (failure.empty()) {
     if (offer.checkpoint_number > 0) counts_.checkpoint = offer.checkpoint_number;
     last_name_ = offer.name;
+    log_.end_restart(offer);
     restart_->close();
     return false;
   }

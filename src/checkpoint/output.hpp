@@ -45,6 +45,7 @@ class Output {
   void mark_cache(const std::stop_token& stop);
 
   [[nodiscard]] const Dataset& dataset() const { return dataset_; }
+  [[nodiscard]] Instant began() const { return began_; }
   [[nodiscard]] const Level& level() const { return level_; }
   [[nodiscard]] bool is_in_place() const { return transfer_.has_value(); }
   [[nodiscard]] const std::shared_ptr<Outcome>& outcome() const { return outcome_; }
@@ -62,6 +63,7 @@ class Output {
   void begin_in_place();
 
   JobContext job_;
+  Instant began_ = job_.handle.context().runtime.now();
   AsyncLogClient* log_client_;
   Dataset dataset_;
   std::shared_ptr<Outcome> outcome_;

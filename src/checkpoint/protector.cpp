@@ -10,6 +10,19 @@ constexpr Duration max_wait_at_the_end = 30s;
 // Lets the node's ranks leave the collective call before the checksums compete with them.
 constexpr Duration checksum_delay = 10ms;
 
+Event completion_of(const Output& output, Instant now) {
+  const Dataset& dataset = output.dataset();
+  const std::string kind = dataset.pending_version().kind;
+  const std::string state = output.is_in_place() ? "durable" : "cached";
+  return {.kind = "checkpoint",
+          .message = fmt::format("the {} {} is {}: {}", kind, dataset.name(), state,
+                                 format_rate(dataset.bytes, now - output.began())),
+          .name = dataset.name(),
+          .bytes = dataset.bytes,
+          .duration = now - output.began(),
+          .details = {{"kind", kind}, {"state", state}}};
+}
+
 }  // namespace
 
 Protector::~Protector() {
@@ -26,6 +39,8 @@ void Protector::add(Output& output, std::shared_future<void> marking) {
   CacheManager::Completed completed = output.completed();
   completed.marking = std::move(marking);
   is_added_ = true;
+  const Context& context = job_.handle.context();
+  if (job_.peers.is_leader()) context.log.record(completion_of(output, context.runtime.now()));
   output.is_in_place() ? job_.cache_manager.add_committed(completed)
                        : job_.cache_manager.add_written(completed);
 }
@@ -147,7 +162,16 @@ std::optional<Dataset> Protector::await(const Excuse& excuse) {
         error.kind() == ErrorKind::source_changed && excuse && excuse(output->dataset());
     drop(*output);
     if (is_excused) return std::nullopt;
-    fail(error.kind(), "the checkpoint {} is given up: {}", output->dataset().name(), error.what());
+    const std::string name = output->dataset().name();
+    const std::string message =
+        fmt::format("the checkpoint {} is given up: {}", name, error.what());
+    if (job_.peers.is_leader()) {
+      job_.handle.context().log.record({.kind = "checkpoint",
+                                        .message = message,
+                                        .name = name,
+                                        .details = {{"error", error.what()}}});
+    }
+    throw_error(error.kind(), message);
   }
   if (adding_.valid()) std::exchange(adding_, {}).get();
   return output->dataset();

@@ -362,10 +362,7 @@ Restart::Offer Restart::offer_named(const std::string& name) {
          job_.options.container, name);
   });
   if (own) recovered_[own->id] = *own;
-  const DatasetTag& tag = candidate.kind == Candidate::Kind::cached
-                              ? candidate.dataset.tag
-                              : candidate.version.transfer.dataset;
-  return {name, candidate.origin, tag.checkpoint_number, nullptr, reader_for(candidate)};
+  return offer_of(candidate, Access::ranges);
 }
 
 void Restart::permit_fresh_start() {
@@ -391,6 +388,18 @@ Restart::Candidate Restart::next_candidate() {
   return {};
 }
 
+Restart::Offer Restart::offer_of(const Candidate& candidate, Access access) {
+  const bool cached = candidate.kind == Candidate::Kind::cached;
+  const PendingVersion& stored = candidate.version.transfer;
+  return {candidate.name,
+          candidate.origin,
+          (cached ? candidate.dataset.tag : stored.dataset).checkpoint_number,
+          access == Access::files ? prepare(candidate) : nullptr,
+          access == Access::ranges ? reader_for(candidate) : nullptr,
+          cached ? candidate.dataset.bytes : stored.bytes,
+          cached};
+}
+
 Restart::Offer* Restart::offer(Access access) try {
   failure_.reset();
   if (offer_ && (access == Access::files) != (offer_->files != nullptr)) offer_.reset();
@@ -399,10 +408,7 @@ Restart::Offer* Restart::offer(Access access) try {
     if (candidate.kind == Candidate::Kind::none) return nullptr;
     const bool cached = candidate.kind == Candidate::Kind::cached;
     try {
-      const DatasetTag& tag = cached ? candidate.dataset.tag : candidate.version.transfer.dataset;
-      offer_ = {candidate.name, candidate.origin, tag.checkpoint_number,
-                access == Access::files ? prepare(candidate) : nullptr,
-                access == Access::ranges ? reader_for(candidate) : nullptr};
+      offer_ = offer_of(candidate, access);
     } catch (const Error& error) {
       // Any other error may be transient, and is no reason to offer an older checkpoint.
       if (error.kind() != ErrorKind::damaged) throw;

@@ -44,6 +44,8 @@ class Restart {
     std::uint64_t checkpoint_number = 0;
     std::unique_ptr<RestartFiles> files;   ///< For Access::files.
     std::unique_ptr<SharedReader> reader;  ///< For Access::ranges.
+    std::uint64_t bytes = 0;
+    bool is_cached = false;
   };
   /// Files are checked before they are offered, and ranges as they are read.
   enum class Access : std::uint8_t { files, ranges };
@@ -113,6 +115,7 @@ class Restart {
   std::unique_ptr<RestartFiles> prepare(const Candidate& candidate);
   bool copies_to_every_cache(const PendingVersion& checkpoint);
   std::unique_ptr<SharedReader> reader_for(const Candidate& candidate);
+  Offer offer_of(const Candidate& candidate, Access access);
   void warn(const std::string& message) const;
 
   JobContext job_;

@@ -110,7 +110,7 @@ class Scavenger {
     if (const auto other = cache_.find_other_users()) {
       fail(ErrorKind::denied,
            "this user has no cache for {}, and {} is another user's; scavenge as the user who ran "
-           "the job",
+           "the job, or as root with --user",
            container, *other);
     }
   }
@@ -279,13 +279,12 @@ class Scavenger {
       for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
     }
     // Remove unmarked folders too, but none newer than the last saved checkpoint: it may belong to
-    // a live job, or be complete on other nodes. Number 0 is a copy that a job fetched for a
-    // restart.
+    // a live job, or be complete on other nodes.
     for (const Cache::Found& cached : cached_) {
       const auto is_for_it = [&](const PendingVersion& open) {
         return cached.folder.ends_with(open.plan);
       };
-      if (cached.dataset || cached.number == 0 || cached.number > safe_number) continue;
+      if (cached.dataset || cached.is_copy() || cached.number > safe_number) continue;
       if (!exists_ || std::ranges::none_of(container_.transfers(), is_for_it))
         remove(cached.folder);
     }

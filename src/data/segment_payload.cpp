@@ -6,6 +6,7 @@
 #include "base/checksum.hpp"
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/stages.hpp"
 #include "data/degraded_read.hpp"
 #include "io/parallel.hpp"
 
@@ -195,6 +196,7 @@ std::uint64_t SegmentPayload::stream_while_valid(std::span<char> window, const W
     if (first.is_checked() && find_damage(*extent, position - extent->file_offset, block))
       throw StreamEnded();
     try {
+      const StageScope stage(Stage::destination);
       note_read(offset, block);
       sink(offset, block);
     } catch (...) {
@@ -297,6 +299,7 @@ void SegmentPayload::read_blocks(const Extent& extent, std::uint64_t position,
 
 void SegmentPayload::use_reader(const Extent& extent, const std::function<void(Reader&)>& use) {
   Source& source = source_of(extent);
+  const StageScope stage(source.is_remote() ? Stage::other : Stage::source);
   try {
     if (reader_extent_ != &extent) {
       reader_ = source.open(extent.key, extent.object);

@@ -33,7 +33,8 @@ void stream_extents(const std::vector<Extent>& extents, std::uint64_t size, cons
   StopScope scope(context);
   // Bytes count as moved when the sink has them, and not when they are fetched.
   ProgressCounters uncounted;
-  Context ahead{context.runtime, context.buffers, uncounted, context.stop, context.notify};
+  Context ahead{context.runtime, context.buffers, uncounted,
+                context.stop,    context.notify,  context.log};
   OneFile origin({size, extents}, sources);
   // Local pieces are small, to stay in the CPU's cache.
   const std::uint64_t max_piece_bytes = any_remote(sources) ? 10 * mib : mib;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/stages.hpp"
 #include "base/units.hpp"
 
 namespace railyard {
@@ -50,6 +51,7 @@ std::size_t BufferPool::capacity_for(std::size_t size) {
 
 Buffer BufferPool::acquire(std::size_t size, const std::stop_token& stop) {
   if (size < min_pooled_bytes) return allocate({}, size, false);
+  const StageScope stage(Stage::budget);
   Lock lock(mutex_);
   const auto turn = waiters_.emplace(waiters_.end());
   const bool granted = turn->wait(lock, stop, [&] {

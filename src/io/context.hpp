@@ -6,13 +6,12 @@
 #include <string_view>
 #include <utility>
 
+#include "base/logger.hpp"
 #include "base/progress_counters.hpp"
 #include "base/runtime.hpp"
 #include "io/buffer_pool.hpp"
 
 namespace railyard {
-
-using Notify = std::function<void(std::string_view)>;
 
 /// A stop token that one thread may swap while others read it.
 class Stop {
@@ -47,6 +46,7 @@ struct Context {
   ProgressCounters& counters;
   Stop stop;
   Notify notify = [](std::string_view) {};
+  const Logger& log = Logger::none();
 };
 
 /// Gives a context a stop token of its own until the scope ends. The work under the context can

@@ -88,7 +88,7 @@ std::string Health::diagnosis() const {
   return join(lines, ", ");
 }
 
-std::vector<std::string> Health::take_events() {
+std::vector<Event> Health::take_events() {
   if (!changed_ || sensitivity_ == 0) return {};
   const bool unsettled = std::ranges::count(paths_, Liveness::suspect, &State::liveness) > 0;
   if (unsettled && runtime_.now() - *changed_ < max_event_delay) return {};
@@ -96,11 +96,12 @@ std::vector<std::string> Health::take_events() {
   if (inquiring && runtime_.now() - *changed_ < Probe::timeout + max_event_delay) return {};
   changed_.reset();
 
-  std::vector<std::string> events;
+  std::vector<Event> events;
   std::erase_if(reported_, [&](const Component& component) {
-    const bool healed = health_of(component) == full;
-    if (healed) events.push_back(fmt::format("{} is healthy again", name_of(component)));
-    return healed;
+    if (health_of(component) != full) return false;
+    const std::string name = name_of(component);
+    events.push_back({"health", name + " is healthy again", name});
+    return true;
   });
   // The paths of a healed rail regain their health one by one. Those that lag behind must not be
   // reported as new faults.
@@ -109,8 +110,12 @@ std::vector<std::string> Health::take_events() {
         reported_.contains({.endpoint = component.endpoint}))
       continue;
     if (!has_worsened(component) || !reported_.insert(component).second) continue;
+    const std::string name = name_of(component);
     events.push_back(
-        fmt::format("{} is sick (health {}): {}", name_of(component), health_of(component), cause));
+        {.kind = "health",
+         .message = fmt::format("{} is sick (health {}): {}", name, health_of(component), cause),
+         .name = name,
+         .details = {{"error", cause}}});
   }
   for (State& state : paths_) state.worsened = false;
   return events;

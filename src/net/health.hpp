@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/event.hpp"
 #include "base/runtime.hpp"
 #include "net/path_set.hpp"
 
@@ -62,8 +63,8 @@ class Health {
   /// connect probe that merely timed out.
   void probe_ended(const Probe& probe, Duration took, const std::string& failure);
 
-  /// One message for each component that has become sick, or healthy again, since the last call.
-  std::vector<std::string> take_events();
+  /// One event for each component that has become sick, or healthy again, since the last call.
+  std::vector<Event> take_events();
 
  private:
   struct State {

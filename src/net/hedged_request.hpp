@@ -68,6 +68,8 @@ class HedgedRequest {
   /// drops the other attempt.
   void end(std::size_t slot, Outcome outcome, std::string cause = {});
 
+  /// Whether it waits for a credit.
+  [[nodiscard]] bool is_queued() const { return queue_position_.has_value(); }
   /// After `give_up`: the limit that was reached and what was tried, for the error message.
   [[nodiscard]] std::string failure_summary() const;
 

@@ -33,8 +33,16 @@ EngineHandle::EngineHandle(const Config& config, ProgressCounters& counters, std
                            Notify notify)
     : config_(config),
       engine_(process_wide<Engine>()),
-      context_{system_runtime(), executor_->buffers(), counters, std::move(stop),
-               std::move(notify)} {
+      logger_(config, std::move(notify)),
+      context_{system_runtime(),
+               executor_->buffers(),
+               counters,
+               std::move(stop),
+               [this](std::string_view line) {
+                 logger_.record({.kind = "notice", .message = std::string(line)},
+                                LogLevel::notices);
+               },
+               logger_} {
   const std::lock_guard lock(engine_.mutex);
   // Calls that overlap share the largest of their budgets.
   if (engine_.handles++ == 0) engine_.budget_bytes = 0;

@@ -43,6 +43,7 @@ class EngineHandle {
   const Config& config_;
   Executor::Lease executor_;
   Engine& engine_;
+  Logger logger_;
   Context context_;
   std::map<std::string, std::shared_ptr<s3::S3Client>> clients_;
 };

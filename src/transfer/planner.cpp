@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/stages.hpp"
 #include "base/text.hpp"
 #include "transfer/failure_policy.hpp"
 #include "transfer/links.hpp"
@@ -112,6 +113,7 @@ void Planner::add_file(Source& source, std::uint32_t number, const ObjectInfo& f
 
 bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view folder,
                        const std::string& path, OutsideLinks links) {
+  const StageScope stage(Stage::source);
   const auto path_of = [&](std::string_view key) {
     return path + std::string(key.substr(folder.size()));
   };

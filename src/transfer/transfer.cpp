@@ -23,10 +23,12 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "base/stages.hpp"
 #include "data/admission.hpp"
 #include "data/packs.hpp"
 #include "data/segment_payload.hpp"
 #include "io/parallel.hpp"
+#include "railyard/text.hpp"
 #include "store/file_refusal.hpp"
 #include "store/garbled_read.hpp"
 #include "store/memory_payload.hpp"
@@ -80,9 +82,7 @@ class TransferRun {
   std::string run() {
     {
       StopScope scope(context_);
-      repeat_in_parallel(
-          std::min<std::size_t>(concurrency_, job_.plan.segment_count()), [&] { return step(); },
-          [&] { scope.stop(); });
+      run_workers([&] { scope.stop(); });
     }
     if (team_ != nullptr) return "";
     Receipt root = read(scheduler_.receipt_of(receipts_.root()));
@@ -92,6 +92,28 @@ class TransferRun {
 
  private:
   [[nodiscard]] Receipt read(std::string_view receipt) const { return read_receipt(job_, receipt); }
+
+  // The caller's clock gets all this time in the stage that has held the workers back.
+  void run_workers(const std::function<void()>& interrupt) {
+    const StageScope stage(Stage::other);
+    StageTimes times;
+    StageTimes* const wanted = StageClock::is_running() ? &times : nullptr;
+    const Instant began = context_.runtime.now();
+    const auto timed_step = [&] {
+      const StageClock clock(wanted);
+      return step();
+    };
+    repeat_in_parallel(std::min<std::size_t>(concurrency_, job_.plan.segment_count()), timed_step,
+                       interrupt);
+    if (wanted != nullptr) stage.turns_out(times.bottleneck(context_.runtime.now() - began));
+  }
+
+  // What a worker that is sending does when it neither reads a source nor waits for a request.
+  [[nodiscard]] Stage sending_stage() const {
+    return job_.destination != nullptr && job_.destination->traits().file_system
+               ? Stage::destination
+               : Stage::other;
+  }
 
   void check() const {
     throw_if_stopped(context_.stop);
@@ -116,6 +138,7 @@ class TransferRun {
     if (batch->reads_packs) {
       current_.reset();
       lock.unlock();
+      const StageScope stage(sending_stage());
       send_unpacking(*batch);
       close(*batch);
       return true;
@@ -126,6 +149,7 @@ class TransferRun {
     if (!batch->written_segments.empty()) ticket = admit(batch->written_segments[place].segment);
     lock.unlock();
 
+    const StageScope stage(sending_stage());
     if (!batch->written_segments.empty()) send(*batch, place);
     ticket.reset();
     if (++batch->sent >= batch->written_segments.size()) close(*batch);
@@ -147,8 +171,10 @@ class TransferRun {
       allowed_at_ = std::max(allowed_at_, now - max_burst) +
                     from_seconds(static_cast<double>(segment.length) /
                                  static_cast<double>(job_.bytes_per_second));
+      const StageScope stage(Stage::limit);
       if (allowed_at_ > now) context_.runtime.sleep(allowed_at_ - now, context_.stop);
     }
+    const StageScope stage(Stage::queued);
     return admission_.admit(segment);
   }
 
@@ -443,8 +469,22 @@ std::string run_transfer(const Transfer& transfer, Context& context) {
   ProgressCounters& counters = context.counters;
   const std::uint64_t moved_before = counters.moved_bytes;
   const std::uint64_t skipped_before = counters.skipped_bytes;
+  const Instant began = context.runtime.now();
+  if (context.log.tells(LogLevel::phases)) {
+    context.log.tell(LogLevel::phases,
+                     fmt::format("planned {} in {} segments", format_size(counters.bytes),
+                                 transfer.plan.segment_count()));
+  }
   try {
-    return TransferRun(transfer, context).run();
+    std::string summary = TransferRun(transfer, context).run();
+    if (context.log.tells(LogLevel::phases)) {
+      context.log.tell(LogLevel::phases,
+                       fmt::format("moved {}, and skipped {}",
+                                   format_rate(counters.moved_bytes - moved_before,
+                                               context.runtime.now() - began),
+                                   format_size(counters.skipped_bytes - skipped_before)));
+    }
+    return summary;
   } catch (const TransferStateLost&) {
     if (transfer.team == nullptr)
       std::tie(counters.moved_bytes, counters.skipped_bytes) =

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.places import Place
 from harness.python import Python
 
 GATEWAYS = "http://127.0.0.{1..4}:9"
@@ -35,13 +36,13 @@ MLPSTORAGE = """if True:
 @pytest.mark.parametrize("variables, expected", [
     ({"S3_ENDPOINT_URIS": GATEWAYS}, GATEWAYS),
     ({"RAILYARD_ENDPOINTS": GATEWAYS}, GATEWAYS),
-    ({"S3_ENDPOINT_URIS": GATEWAYS, "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}, "http://127.0.0.1:9"),
+    ({"S3_ENDPOINT_URIS": GATEWAYS, "AWS_ENDPOINT_URL": "http://[::1]:9"}, "http://[::1]:9"),
 ])
 def test_dlio_finds_the_endpoint_that_it_demands(python: Python, variables: dict[str, str],
                                                  expected: str) -> None:
     command = python.command.with_env(**{"S3_ENDPOINT_URIS": "", **variables})
     result = command("-m", "railyard.s3dlio", command.executable, "-c", SHOW_ENDPOINT)
-    assert result.stdout.strip() == expected
+    assert result.stdout.decode().strip() == expected
 
 
 def test_ranks_on_other_hosts_get_railyard_and_say_so(python: Python, tmp_path: Path) -> None:
@@ -56,3 +57,22 @@ def test_ranks_on_other_hosts_get_railyard_and_say_so(python: Python, tmp_path: 
         assert (variables["S3_ENDPOINT_URIS"], variables["RAILYARD_MEMORY"]) == (GATEWAYS, "64MiB")
     assert result.stderr.count("unofficial") == 1
     assert (tmp_path / "run.stderr.log").read_text().count("unofficial") == 1
+
+
+def test_checkpoints_are_found_after_mlpstorage_has_cut_their_scheme(python: Python,
+                                                                     s3: Place) -> None:
+    s3.write("checkpoints/step1/state.pt", b"weights")
+    python("""
+        from railyard import s3dlio
+        cut = args[0].removeprefix("s3://")
+        doubled = f"s3://{cut.split('/')[0]}/{cut}"
+        assert s3dlio.list(doubled, recursive=True) == []
+        with raises(FileNotFoundError):
+            s3dlio.get_range(cut + "/step1/state.pt", 1, 5)
+
+        os.environ["MLPSTORAGE_CHECKPOINT_URI_SCHEME"] = "s3"
+        assert s3dlio.list(doubled, recursive=True) == [doubled + "/step1/state.pt"]
+        assert s3dlio.list(doubled + "/step2", recursive=True) == []
+        for folder in (cut, args[0]):
+            assert s3dlio.get_range(folder + "/step1/state.pt", 1, 5) == b"eight"
+    """, s3 / "checkpoints")

@@ -43,7 +43,15 @@ std::optional<VersionRecord> SaveSession::outcome() {
 }
 
 VersionRecord SaveSession::commit(const VersionRecord& version, bool replace) {
-  return committed_.emplace(container_.commit(version, replace));
+  const Context& context = container_.context();
+  const Instant began = context.runtime.now();
+  const VersionRecord& committed = committed_.emplace(container_.commit(version, replace));
+  if (context.log.tells(LogLevel::phases)) {
+    context.log.tell(LogLevel::phases,
+                     fmt::format("committed {} in {:.2f} s", committed.transfer.name,
+                                 to_seconds(context.runtime.now() - began)));
+  }
+  return committed;
 }
 
 void SaveSession::publish_save(const std::function<void()>& remove_leftovers) {

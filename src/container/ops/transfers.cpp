@@ -8,6 +8,7 @@
 #include "container/format/layout.hpp"
 #include "container/gc/ballast.hpp"
 #include "container/gc/prune.hpp"
+#include "container/ops/flushers.hpp"
 #include "container/ops/save.hpp"
 #include "transfer/work.hpp"
 
@@ -18,7 +19,12 @@ constexpr std::size_t min_id_prefix_length = 4;
 
 Timestamp to_timestamp(std::int64_t time_ns) { return Timestamp(Duration(time_ns)); }
 
+bool is_flush(const PendingVersion& transfer) {
+  return transfer.dataset.ranks > 0 && !transfer.original;
+}
+
 std::vector<WorkerInfo> workers_of(Store& store, const PendingVersion& transfer) {
+  if (is_flush(transfer)) return list_flushers(store, layout::work_of(transfer.id));
   const auto launch = crew_of(store, transfer);
   if (!launch && transfer.node.empty()) return {};
   if (!launch) return {{.node = transfer.node}};
@@ -55,7 +61,9 @@ TransferInfo outline_transfer(const PendingVersion& transfer) {
           transfer.files,
           transfer.bytes,
           0,
-          to_timestamp(transfer.begun_ns)};
+          to_timestamp(transfer.begun_ns),
+          {},
+          is_flush(transfer)};
 }
 
 std::vector<TransferInfo> list_transfers(Container& container) {

@@ -153,7 +153,8 @@ void verify_version(Store& store, const VersionRecord& version, Verification& re
 std::vector<Damage> damage_in(Store& store, const VersionRecord& version, const Context& context,
                               bool repair) {
   ProgressCounters uncounted;
-  Context own{context.runtime, context.buffers, uncounted, context.stop, context.notify};
+  Context own{context.runtime, context.buffers, uncounted,
+              context.stop,    context.notify,  context.log};
   Verification report;
   verify_version(store, version, report, own, repair);
   return report.damage;

@@ -23,8 +23,9 @@ std::vector<Command> all_commands() {
                                 generator<bash_completion>("print-completion")};
   for (const std::vector<Command>& group :
        {container_commands(), history_commands(), cont_commands(), pool_commands(),
-        std::vector{scavenge_command(), halt_command()}, file_commands(), mount_commands(),
-        network_commands(), bench_commands()}) {
+        std::vector{scavenge_command(), halt_command()}, cache_commands(),
+        std::vector{report_command()}, file_commands(), mount_commands(), network_commands(),
+        bench_commands()}) {
     commands.insert(commands.end(), group.begin(), group.end());
   }
   return commands;

@@ -97,6 +97,8 @@ inline Sharing sharing_of(const Arguments& arguments) {
 std::vector<Command> container_commands();
 Command scavenge_command();
 Command halt_command();
+std::vector<Command> cache_commands();
+Command report_command();
 Command cp_command();
 std::vector<Command> history_commands();
 std::vector<Command> cont_commands();

@@ -68,10 +68,15 @@ void declare(CLI::App& parser, const Flag& flag) {
                                            : CLI::MultiOptionPolicy::TakeLast);
 }
 
-// What was given for a flag, in order. A switch yields "1", or "0" for --switch=false.
+// What was given for a flag, in order. A switch yields "1", or "0" for --switch=false. One that
+// repeats yields its count, or the value that it was given.
 std::vector<std::string> given(const CLI::App& parser, const Flag& flag) {
   const CLI::Option* option = parser.get_option(fmt::format("--{}", flag.name));
   if (option->empty()) return {};
+  if (flag.placeholder.empty() && flag.repeats) {
+    const std::string& last = option->results().back();
+    return {last == "true" ? std::to_string(option->count()) : last};
+  }
   if (flag.placeholder.empty()) return {option->as<bool>() ? "1" : "0"};
   return option->results();
 }
@@ -132,9 +137,7 @@ std::vector<Flag> setting_flags(const Command* command) {
   std::vector<Flag> flags;
   for (const SettingInfo& setting : Settings::all()) {
     if (command == nullptr || std::ranges::count(command->flags, setting.name, &Flag::name) == 0) {
-      flags.push_back({.name = setting.name,
-                       .placeholder = setting.placeholder,
-                       .repeats = setting.name == "header"});
+      flags.push_back(flag_of(setting));
     }
   }
   return flags;

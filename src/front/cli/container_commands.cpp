@@ -106,7 +106,7 @@ std::string describe_workers(const std::vector<WorkerInfo>& workers) {
 }
 
 std::string tabulate(const std::vector<TransferInfo>& transfers) {
-  std::vector<Row> rows{{"ID", "NAME", "DONE", "SIZE", "BEGUN", "WORKERS", "LAST SEEN"}};
+  std::vector<Row> rows{{"ID", "NAME", "DONE", "SIZE", "BEGUN", "WORKERS", "LAST SEEN", "KIND"}};
   for (const TransferInfo& transfer : transfers) {
     std::optional<Timestamp> seen;
     for (const WorkerInfo& worker : transfer.workers) seen = std::max(seen, worker.last_seen);
@@ -114,7 +114,8 @@ std::string tabulate(const std::vector<TransferInfo>& transfers) {
                         static_cast<double>(std::max<std::uint64_t>(transfer.bytes, 1));
     rows.push_back({transfer.id, transfer.name, fmt::format("{:.0f}%", 100 * done),
                     format_size(transfer.bytes), format_time(transfer.begun),
-                    describe_workers(transfer.workers), seen ? format_time(*seen) : "-"});
+                    describe_workers(transfer.workers), seen ? format_time(*seen) : "-",
+                    transfer.is_flush ? "flush" : "save"});
   }
   return format_table(rows);
 }

@@ -15,6 +15,10 @@ class Context {
  public:
   Context(const Settings& settings, bool json, Output& output);
 
+  [[nodiscard]] Context with_settings(const Settings& settings) const {
+    return {settings, json_, *output_};
+  }
+
   [[nodiscard]] const Client& client() const { return client_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] bool json() const { return json_; }

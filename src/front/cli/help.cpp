@@ -37,7 +37,7 @@ std::string flag_table(std::span<const Flag> flags) {
 std::string common_flags() {
   std::vector<Row> settings;
   for (const SettingInfo& setting : Settings::all()) {
-    settings.push_back({usage_of({setting.name, setting.placeholder}), help_of(setting)});
+    settings.push_back({usage_of(flag_of(setting)), help_of(setting)});
   }
   return fmt::format(
       "Flags of every command:\n{}\n"
@@ -55,6 +55,14 @@ std::string exit_code_table() {
 }
 
 }  // namespace
+
+Flag flag_of(const SettingInfo& setting) {
+  const bool is_verbose = setting.name == "verbose";
+  return {.name = setting.name,
+          .placeholder = setting.placeholder,
+          .letter = is_verbose ? 'v' : '\0',
+          .repeats = is_verbose || setting.name == "header"};
+}
 
 std::string usage_of(const Flag& flag) {
   const std::string letter = flag.letter == 0 ? "" : fmt::format("-{}, ", flag.letter);

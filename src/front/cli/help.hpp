@@ -41,6 +41,7 @@ inline constexpr auto exit_codes = std::to_array<ExitCode>({
     {143, "SIGTERM"},
 });
 
+Flag flag_of(const SettingInfo& setting);
 /// "-r, --recursive", or "--name NAME".
 std::string usage_of(const Flag& flag);
 /// A setting's help text, followed by its default value if it has one.

@@ -1,65 +1,20 @@
-// The only file that includes nlohmann-json, which is slow to compile.
-
 #include "json.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/text.hpp"
 #include "bench/report.hpp"
 #include "format.hpp"
+#include "json_values.hpp"
 #include "launch/protocol.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-// Escapes all but ASCII, so that no name can send control characters to a terminal.
-std::string dump(const Json& value) { return value.dump(-1, ' ', /*ensure_ascii=*/true); }
-
-std::string document(const Json& value) { return dump(value) + '\n'; }
-
-bool is_utf8(const std::string& bytes) {
-  const Json value = bytes;
-  return value.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
-         value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-Json text(const std::string& bytes) { return is_utf8(bytes) ? bytes : printable(bytes); }
-
-Json text_or_null(const std::string& bytes) { return bytes.empty() ? Json() : text(bytes); }
-
-Json time_or_null(const std::optional<Timestamp>& time) {
-  return time ? Json(format_time(*time)) : Json();
-}
-
-// JSON cannot hold a name that is not UTF-8, so such a name's exact bytes are added as KEY_hex.
-void put_name(Json& object, const std::string& key, const std::string& name) {
-  if (is_utf8(name)) {
-    object[key] = name;
-    return;
-  }
-  object[key] = printable(name);
-  object[key + "_hex"] = to_hex(name);
-}
-
-template <class Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-template <class Item, class Convert>
-Json array_of(const std::vector<Item>& items, Convert convert) {
-  Json array = Json::array();
-  for (const Item& item : items) array.push_back(convert(item));
-  return array;
-}
 
 Json share(const Share& share) { return {{"name", text(share.name)}, {"bytes", share.bytes}}; }
 
@@ -107,6 +62,7 @@ Json worker(const WorkerInfo& worker) {
 Json transfer(const TransferInfo& transfer) {
   return {{"id", text(transfer.id)},
           {"name", text(transfer.name)},
+          {"kind", transfer.is_flush ? "flush" : "save"},
           {"files", transfer.files},
           {"bytes", transfer.bytes},
           {"done_bytes", transfer.done_bytes},

@@ -64,8 +64,7 @@ std::string manual_page(std::span<const Command> commands) {
   page += ".SH \"FLAGS OF EVERY COMMAND\"\n" + flag_items(general_flags);
   page += ".SH SETTINGS\nEach is a flag of every command, and a variable. The flag wins.\n";
   for (const SettingInfo& setting : Settings::all()) {
-    page += item(usage_of({setting.name, setting.placeholder}) + ", " + setting.variable(),
-                 help_of(setting));
+    page += item(usage_of(flag_of(setting)) + ", " + setting.variable(), help_of(setting));
   }
 
   page += ".SH \"EXIT STATUS\"\n";

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <optional>
@@ -11,6 +13,7 @@
 #include "format.hpp"
 #include "hosts.hpp"
 #include "json.hpp"
+#include "other_user.hpp"
 
 namespace railyard::cli {
 namespace {
@@ -24,9 +27,10 @@ constexpr Flag worker_flag{.name = "as-worker"};
 Instant now() { return std::chrono::steady_clock::now(); }
 
 struct Request {
-  explicit Request(const Arguments& arguments)
+  Request(const Arguments& arguments, std::string destination)
       : cache(arguments.operands[0]),
-        container(arguments.operands[1]),
+        container(std::move(destination)),
+        user(arguments.value(user_flag.name)),
         options{.dry_run = arguments.has("dry-run"), .clean = arguments.has("clean")},
         time_allowed(arguments.value("deadline")) {
     if (time_allowed.empty()) return;
@@ -47,6 +51,7 @@ struct Request {
 
   std::string cache;
   std::string container;
+  std::string user;
   ScavengeOptions options;
   std::string time_allowed;
   std::optional<Instant> deadline;
@@ -149,6 +154,7 @@ std::vector<std::string> worker_words(const Request& request) {
                                  absolute_location(request.cache),
                                  absolute_location(request.container)};
   if (request.options.dry_run) words.emplace_back("--dry-run");
+  if (!request.user.empty()) words.push_back(fmt::format("--{}={}", user_flag.name, request.user));
   if (request.options.clean) words.emplace_back("--clean");
   // A worker that has silently lost contact with this process must still stop in time.
   if (request.deadline) words.push_back(fmt::format("--deadline={}", request.time_allowed));
@@ -188,9 +194,7 @@ void launch(const Request& request, const Arguments& arguments, Context& context
   conclude(request, result, context);
 }
 
-void scavenge(const Arguments& arguments, Context& context) {
-  const Request request(arguments);
-  if (uses_hosts(arguments)) return launch(request, arguments, context);
+void scavenge_here(const Request& request, const Arguments& arguments, Context& context) {
   const Scavenging result = run_local_worker(request, context);
   if (arguments.has(worker_flag.name)) {
     context.print(worker_to_json(result));
@@ -200,20 +204,63 @@ void scavenge(const Arguments& arguments, Context& context) {
   conclude(request, result, context);
 }
 
+// For a job's epilog, which does not know the job's container.
+void scavenge_all(Request request, const Arguments& arguments, Context& context) {
+  std::set<std::string> containers;
+  for (const CacheEntry& entry : Caches(context.client()).list(request.cache, next_monitor())) {
+    if (entry.container.empty() && !entry.name.empty() && !entry.is_durable) containers.insert("");
+    if (!entry.container.empty() && !entry.is_in_use) containers.insert(entry.container);
+  }
+  if (containers.empty()) {
+    context.summarize(fmt::format("nothing to save: {} has no dataset of a dead job in {}",
+                                  name_of_user(::geteuid()), request.cache));
+  }
+  std::optional<Error> failure;
+  for (const std::string& container : containers) {
+    try {
+      if (container.empty()) {
+        fail(ErrorKind::invalid, "a cache in {} does not say what its container is; name that too",
+             request.cache);
+      }
+      request.container = container;
+      context.summarize(container + ':');
+      scavenge_here(request, arguments, context);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
+      if (failure) context.notice(failure->what());
+      failure = error;
+    }
+  }
+  if (failure) throw Error(*failure);
+}
+
+void scavenge(const Arguments& arguments, Context& context) {
+  const Request request(arguments, arguments.operands.size() > 1 ? arguments.operands[1] : "");
+  if (request.container.empty() && (uses_hosts(arguments) || context.json()))
+    fail(ErrorKind::invalid, "--hosts, --launcher and --json need the container; name it");
+  if (uses_hosts(arguments)) return launch(request, arguments, context);
+  Context own = context.with_settings(
+      request.user.empty() ? context.settings() : become_user(request.user, context.settings()));
+  if (request.container.empty()) return scavenge_all(request, arguments, own);
+  scavenge_here(request, arguments, own);
+}
+
 }  // namespace
 
 Command scavenge_command() {
   return {
       .name = "scavenge",
-      .operands = "CACHE CONTAINER",
+      .operands = "CACHE [CONTAINER]",
       .summary = "Rescue a dead job's checkpoints from its cache",
       .details =
           "Start one worker on each node, by any means or with --hosts. They share the\n"
           "work, and rebuild from parity the files of nodes that miss --wait. If files\n"
-          "are lost they save an older checkpoint, and exit with 6. A rerun is safe.",
+          "are lost they save an older checkpoint, and exit with 6. A rerun is safe.\n"
+          "With no container, it saves each dataset to the one that its job had.",
       .flags = {{"dry-run", "", "Only say what would be saved"},
                 {"deadline", "DURATION", "Stop after so long, such as 90 or 5m; a rerun resumes"},
                 {"clean", "", "Then remove from the cache what is safe in the container"},
+                user_flag,
                 hosts_flag,
                 launcher_flag,
                 worker_flag},

@@ -74,7 +74,7 @@ void report(std::string_view done) {
   std::fflush(stdout);
 }
 
-// A daemon whose container or staging folder lay under its own mount point would deadlock.
+// A daemon whose container, staging folder or log lay under its own mount point would deadlock.
 void refuse_hiding(const MountArgs& args, const Settings& settings) {
   const std::string staging = args.options.staging.empty()
                                   ? lookup(settings.environment(), "TMPDIR").value_or("/tmp")
@@ -86,6 +86,11 @@ void refuse_hiding(const MountArgs& args, const Settings& settings) {
   };
   refuse_if_hidden(args.container, "the container");
   refuse_if_hidden(resolve(staging), "the staging folder");
+  for (const char* setting : {"log-file", "metrics-file"}) {
+    const Settings::Value file = settings.get(setting);
+    if (!file.text.empty())
+      refuse_if_hidden(resolve(file.text), fmt::format("the file of --{}", setting));
+  }
 }
 
 bool is_mounted_already(const MountArgs& args) {

@@ -92,7 +92,8 @@ py::object value_of(const TransferInfo& transfer) {
                  {"bytes", transfer.bytes},
                  {"done_bytes", transfer.done_bytes},
                  {"begun", transfer.begun},
-                 {"workers", transfer.workers}});
+                 {"workers", transfer.workers},
+                 {"kind", std::string(transfer.is_flush ? "flush" : "save")}});
 }
 
 py::object value_of(const Difference& difference) {

@@ -1,9 +1,15 @@
 // railyard._native: thin bindings of the library's calls, which run without the GIL. Names go in
 // and come out as bytes. The rest of the package is in Python.
 
+#include <fcntl.h>
+
+#include <climits>
+
+#include "base/log.hpp"
 #include "front/python/binding.hpp"
 #include "fs/internal.hpp"
 #include "railyard/file_system.hpp"
+#include "railyard/log.hpp"
 #include "railyard/text.hpp"
 
 namespace railyard::python {
@@ -167,6 +173,15 @@ void bind_files(py::module_& module) {
       .def("remove_folder", &FileSystem::remove_folder, release_gil);
 }
 
+// Each line is its level and its text. One that fits PIPE_BUF is written whole or not at all.
+void log_to(int pipe, int pipe_bytes) {
+  ::fcntl(pipe, F_SETPIPE_SZ, pipe_bytes);
+  set_log_handler([pipe](int level, std::string_view text) {
+    const std::string line = std::to_string(level).append(text.substr(0, PIPE_BUF - 2)) + '\n';
+    if (::write(pipe, line.data(), line.size()) < 0) log_stderr(text);
+  });
+}
+
 void raise_os_error(std::exception_ptr thrown) {
   try {
     if (thrown) std::rethrow_exception(std::move(thrown));
@@ -182,6 +197,7 @@ void raise_os_error(std::exception_ptr thrown) {
 PYBIND11_MODULE(_native, module) {
   module.attr("version") = railyard::library_version();
   pybind11::register_local_exception_translator(railyard::python::raise_os_error);
+  module.def("log_to", railyard::python::log_to);
   railyard::python::bind_client(module);
   railyard::python::bind_containers(module);
   railyard::python::bind_objects(module);

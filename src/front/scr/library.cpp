@@ -56,7 +56,7 @@ Library& Library::instance() {
 void Library::open() {
   if (session_) fail(ErrorKind::invalid, "SCR_Init has been called already; call it once");
   const auto world = std::make_shared<MpiGroup>();
-  const Settings settings;
+  Settings settings;
   Parameters parameters(settings.environment(), application_);
   add_file_together(*world, parameters);
 
@@ -71,6 +71,7 @@ void Library::open() {
   agree(*world, [&] { setup = translate(parameters); });
   if (world->rank() == 0) {
     for (const std::string& warning : setup.warnings) log_stderr(warning);
+    if (setup.debug && settings.get("verbose").origin == "default") settings.set("verbose", "1");
   }
 
   std::optional<Checkpointer> checkpointer;

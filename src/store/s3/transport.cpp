@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/stages.hpp"
 #include "base/thread.hpp"
 #include "io/executor.hpp"
 #include "store/s3/http_attempt.hpp"
@@ -65,6 +66,7 @@ class Transport::Call {
       }
       const Instant until = transport_.runtime_.now() + tick;
       while (has_attempts()) {
+        const StageScope stage(Stage::links);
         multi_->perform();
         if (const auto completion = multi_->next_completion()) {
           if (auto response = finish_attempt(*completion)) return std::move(*response);
@@ -72,7 +74,7 @@ class Transport::Call {
         }
         const Duration left = until - transport_.runtime_.now();
         if (left <= 0s) break;
-        multi_->wait(left);
+        wait(left);
       }
     }
   }
@@ -82,9 +84,32 @@ class Transport::Call {
     std::optional<HttpAttempt> attempt;
     std::size_t path = 0;
     std::uint64_t counted_bytes = 0;
+    Instant started;
   };
 
   [[nodiscard]] bool has_attempts() const { return slots_[0].attempt || slots_[1].attempt; }
+
+  void wait(Duration timeout) {
+    const StageScope stage(Stage::latency);
+    multi_->wait(timeout);
+    // Asked after the wait: an upload that has been acknowledged by now was waiting for its reply.
+    if (StageClock::is_running() && std::ranges::any_of(slots_, [&](const Slot& slot) {
+          if (!slot.attempt) return false;
+          const std::uint64_t moved = slot.attempt->moved_bytes();
+          return call_.body != nullptr ? moved < call_.body->size() : moved > 0;
+        })) {
+      stage.turns_out(Stage::links);
+    }
+  }
+
+  // Only the subject and the path are told, as a request's URL and headers may hold secrets.
+  void tell(const Slot& slot, std::string_view what) const {
+    const PathSet& paths = transport_.path_set_;
+    const Path& path = paths.paths[slot.path];
+    context_.log.tell(LogLevel::requests, fmt::format("{} to {}, on {} to {}: {}", call_.method,
+                                                      call_.subject, paths.rails[path.rail].name,
+                                                      paths.endpoints[path.endpoint].name, what));
+  }
 
   // Carries out the request's next step. Returns false if that step is to wait.
   bool decide() {
@@ -97,17 +122,19 @@ class Transport::Call {
            "cannot {}: {}; check the endpoints and the network, then run the same command again",
            call_.subject, request_->failure_summary());
     }
-    const std::vector<std::string> events = transport_.scheduler_.selector.health().take_events();
+    const std::vector<Event> events = transport_.scheduler_.selector.health().take_events();
     std::unique_ptr<Connection> connection;
     if (step.kind == HedgedRequest::Step::Kind::launch) {
       if (!call_.needs_new_connection) connection = take_idle_connection(step.path);
       wake_queue();
     } else if (step.kind == HedgedRequest::Step::Kind::wait && !has_attempts()) {
+      const StageScope stage(request_->is_queued() ? Stage::queued : Stage::latency);
       transport_.changed_.wait_for(lock, tick);
     }
     lock.unlock();
 
-    for (const std::string& line : events) context_.notify(line);
+    for (const Event& event : events) context_.log.record(event, LogLevel::notices);
+    context_.log.record_traffic();
     if (step.kind == HedgedRequest::Step::Kind::wait) return false;
     Slot& slot = slots_[step.slot];
     slot.attempt.reset();
@@ -123,6 +150,9 @@ class Transport::Call {
         connection = std::make_unique<Connection>(*current, step.path, transport_.options_);
       slot.path = step.path;
       slot.counted_bytes = 0;
+      slot.started = transport_.runtime_.now();
+      if (attempts_++ > 0 && context_.log.tells(LogLevel::requests))
+        tell(slot, has_attempts() ? "hedging" : "retrying");
       slot.attempt.emplace(call_, step.slot, std::move(connection), *multi_);
     }
     return true;
@@ -139,7 +169,7 @@ class Transport::Call {
 
     std::unique_lock lock(transport_.mutex_);
     report_progress();
-    request_->end(index, decision.outcome, std::move(decision.cause));
+    request_->end(index, decision.outcome, decision.cause);
     const bool reusable =
         decision.outcome != Outcome::failed && decision.outcome != Outcome::unreachable;
     if (reusable && transport_.idle_count_ < transport_.max_calls_) {
@@ -149,6 +179,13 @@ class Transport::Call {
     lock.unlock();
 
     slot.attempt.reset();
+    if (context_.log.tells(LogLevel::requests)) {
+      tell(slot, fmt::format(
+                     "{}, {}",
+                     decision.outcome == Outcome::answered ? fmt::format("HTTP {}", response.status)
+                                                           : decision.cause,
+                     format_rate(slot.counted_bytes, transport_.runtime_.now() - slot.started)));
+    }
     if (decision.outcome != Outcome::answered) return std::nullopt;
     return response;
   }
@@ -165,9 +202,11 @@ class Transport::Call {
       if (moved == slot.counted_bytes) continue;
       const PathSet& path_set = transport_.path_set_;
       const Path& path = path_set.paths[slot.path];
-      context_.counters.add_traffic(path_set.rails[path.rail].name,
-                                    path_set.endpoints[path.endpoint].name,
-                                    moved - std::exchange(slot.counted_bytes, moved));
+      const std::string& rail = path_set.rails[path.rail].name;
+      const std::string& endpoint = path_set.endpoints[path.endpoint].name;
+      const std::uint64_t bytes = moved - std::exchange(slot.counted_bytes, moved);
+      context_.counters.add_traffic(rail, endpoint, bytes);
+      context_.log.add_traffic(rail, endpoint, bytes);
     }
   }
 
@@ -191,6 +230,7 @@ class Transport::Call {
   std::optional<HedgedRequest> request_;
   std::unique_ptr<CurlMulti> multi_;
   std::array<Slot, HedgedRequest::slots> slots_;
+  unsigned attempts_ = 0;
 };
 
 Transport::Transport(PathSet path_set, AddressRefresher::LookUp look_up, ConnectionOptions options,

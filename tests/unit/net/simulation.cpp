@@ -54,7 +54,7 @@ class World {
       if (now_ >= next_change_) apply_faults();
       probe();
       decide();
-      for (std::string& line : health_.take_events()) report_.news.push_back(std::move(line));
+      for (const Event& event : health_.take_events()) report_.news.push_back(event.message);
       if (flow_changed_) share_links();
       clock_.sleep(tick);
       now_ += tick;

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from railyard import _native
+from railyard._logging import begin_forwarding, forward_pending
 from railyard._progress import Progress, reporting
 
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -71,6 +72,8 @@ def settings_of(given: Mapping[str, Setting]) -> dict[str, bytes]:
                 (b"\n" if name == "header" else b",").join(
                     encode_all(str(value) if isinstance(value, (int, float)) else value or ""))
                 for name, value in given.items()}
+    if settings.get("verbose", os.environb.get(b"RAILYARD_VERBOSE")) not in (None, b"0", b"False"):
+        begin_forwarding()
     return settings | _variables_for(credentials, given) if credentials else settings
 
 
@@ -192,4 +195,7 @@ def monitored(call: Callable[[_native.Monitor], Result], progress: Progress = No
     """Makes a call with a monitor, through which Ctrl-C cancels it and `progress` watches it."""
     monitor = _native.Monitor()
     with reporting(progress, monitor.progress) as tick:
-        return interruptibly(partial(call, monitor), monitor.cancel, tick)
+        try:
+            return interruptibly(partial(call, monitor), monitor.cancel, tick)
+        finally:
+            forward_pending()

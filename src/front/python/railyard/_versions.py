@@ -54,6 +54,7 @@ class Transfer:
     done_bytes: int
     begun: datetime
     workers: list[Worker]
+    kind: str  # "save" or "flush".
 
 
 @dataclass(frozen=True)

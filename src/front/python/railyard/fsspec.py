@@ -204,9 +204,10 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
                    on_error: str = "return", **options: Any) -> list[Any]:
         starts, ends = (each if isinstance(each, Iterable) else [each] * len(paths)
                         for each in (starts, ends))
-        calls = [partial(self.cat_file, *each, **options)
-                 for each in zip(paths, starts, ends, strict=True)]
-        return together((each if on_error == "raise" else _catching(each) for each in calls),
+        calls: list[Callable[[], Any]] = [
+            partial(self.cat_file, *each, **options)
+            for each in zip(paths, starts, ends, strict=True)]
+        return together(calls if on_error == "raise" else list(map(_catching, calls)),
                         options.get("batch_size") or self.batch_size)
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise",

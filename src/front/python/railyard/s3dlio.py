@@ -28,9 +28,10 @@ __version__ = f"0+railyard.{railyard.__version__}"
 _ANNOUNCED_ON = "_RAILYARD_S3DLIO_ANNOUNCED_ON"
 _AS_MPIRUN = "--as-mpirun"
 _GATEWAY_LISTS = ("RAILYARD_ENDPOINTS", "S3_ENDPOINT_URIS", "S3_ENDPOINT_TEMPLATE")
+# mlpstorage sets this when it has cut "s3://" off the checkpoint folder.
+_CUT_SCHEME = "MLPSTORAGE_CHECKPOINT_URI_SCHEME"
 # mlpstorage itself sends AWS_* to other hosts.
-_FOR_OTHER_HOSTS = re.compile(
-    r"PYTHONPATH|S3_\w+|RAILYARD_(?!(NODE|RANK|SIZE)$)\w+|MLPSTORAGE_CHECKPOINT_URI_SCHEME")
+_FOR_OTHER_HOSTS = re.compile(rf"PYTHONPATH|S3_\w+|RAILYARD_(?!(NODE|RANK|SIZE)$)\w+|{_CUT_SCHEME}")
 
 exists = railyard.exists
 get = railyard.get
@@ -53,6 +54,10 @@ def name_an_endpoint() -> None:
         os.environ["AWS_ENDPOINT_URL"] = gateways
 
 
+def _scheme_was_cut() -> bool:
+    return os.environ.get(_CUT_SCHEME) == "s3"
+
+
 def list(uri: str, recursive: bool = False, pattern: str | None = None) -> builtins.list[str]:
     """Full URIs. Without `recursive` it shows folders too, each with a slash at its end."""
     folder = uri.rstrip("/") + "/"
@@ -61,7 +66,11 @@ def list(uri: str, recursive: bool = False, pattern: str | None = None) -> built
     except FileNotFoundError:
         if railyard.exists(folder):  # This raises if it is the bucket that is missing.
             raise
-        return []
+        # To count checkpoints, DLIO puts the bucket before a folder that already begins with it.
+        doubled = re.fullmatch(r"s3://([^/]+)/(\1/.+)", folder)
+        if not (doubled and _scheme_was_cut() and railyard.exists(f"s3://{doubled[2]}")):
+            return []
+        entries = railyard.list(f"s3://{doubled[2]}", recursive=recursive)
     uris = [folder + entry.path + "/" * (entry.type == "folder")
             for entry in entries if entry.type != "folder" or not recursive]
     return [each for each in uris if pattern is None or re.search(pattern, each)]
@@ -77,6 +86,8 @@ def put_bytes(uri: str, data: "ReadableBuffer") -> None:
 
 
 def get_range(uri: str, offset: int, length: int | None = None) -> memoryview:
+    if _scheme_was_cut() and "://" not in uri:  # mlpstorage puts it back to save, but not to load.
+        uri = "s3://" + uri
     return railyard.get_range(uri, offset, length)
 
 

@@ -1,0 +1,94 @@
+#include "checkpoint/cache_survey.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "checkpoint/flush_session.hpp"
+#include "cluster/rendezvous.hpp"
+#include "container/ops/opened_container.hpp"
+
+namespace railyard::checkpoint {
+namespace {
+
+// A live job may remove the files meanwhile.
+std::uint64_t bytes_in(const CachedDataset& cached) {
+  std::uint64_t bytes = 0;
+  ignore_races([&] {
+    cached.store().list("", Listing::tree, [&](const ObjectInfo& info) {
+      if (info.type == FileType::file) bytes += info.fingerprint.size;
+      return true;
+    });
+  });
+  return bytes;
+}
+
+CacheEntry entry_by_marks(const Cache::Found& found, const std::string& container,
+                          const Context& context) {
+  const CachedDataset cached(found.folder, context);
+  CacheEntry entry{.folder = found.folder,
+                   .container = container,
+                   .kind = found.is_copy() ? "copy" : "unfinished",
+                   .bytes = bytes_in(cached),
+                   .is_durable = found.is_copy(),
+                   .is_in_use = CachedDatasetLock::is_held(found.folder)};
+  if (!found.dataset) return entry;
+  entry.name = found.dataset->name();
+  entry.kind = found.dataset->pending_version().kind;
+  entry.is_durable = cached.is_marked_saved();
+  return entry;
+}
+
+// A mark is missing if another node has scavenged the dataset, and is wrong if the container has
+// been lost since.
+void ask_container(EngineHandle& engine, const std::vector<Cache::Found>& found,
+                   std::span<CacheEntry> entries) {
+  const std::string& location = entries.front().container;
+  try {
+    OpenedContainer opened(engine, Location::parse(location));
+    std::vector<bool> durable;
+    durable.reserve(found.size());
+    for (const Cache::Found& each : found) {
+      durable.push_back(opened.exists &&
+                        (each.dataset ? is_flushed_or_superseded(opened.container, *each.dataset)
+                                      : each.is_copy()));
+    }
+    if (opened.exists) opened.container.sync_head();
+    for (std::size_t at = 0; at < entries.size(); ++at) entries[at].is_durable = durable[at];
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    const bool is_lost = error.kind() == ErrorKind::damaged || error.kind() == ErrorKind::not_found;
+    for (CacheEntry& entry : entries) entry.is_durable = entry.is_durable && !is_lost;
+    engine.context().notify(fmt::format(
+        "{} {}: {}", is_lost ? "nothing is durable in" : "going by the cache's marks for", location,
+        error.what()));
+  }
+}
+
+}  // namespace
+
+std::vector<CacheEntry> survey_caches(EngineHandle& engine, const std::string& base) {
+  const Context& context = engine.context();
+  std::vector<CacheEntry> entries;
+  for (const Cache& cache : Cache::all_below(base, context)) {
+    std::vector<Cache::Found> found = cache.list_datasets(context);
+    std::ranges::sort(found, {}, &Cache::Found::number);
+    for (const Cache::Found& each : found)
+      entries.push_back(entry_by_marks(each, cache.container(), context));
+    if (!found.empty() && !cache.container().empty())
+      ask_container(engine, found, std::span(entries).last(found.size()));
+  }
+  std::ranges::stable_sort(entries, {}, &CacheEntry::container);
+  return entries;
+}
+
+void clean_caches(std::vector<CacheEntry>& entries, const CleanOptions& options,
+                  const Context& context) {
+  for (CacheEntry& entry : entries) {
+    // A job may have started while the container was being asked.
+    entry.is_in_use = CachedDatasetLock::is_held(entry.folder);
+    entry.is_removed = !entry.is_in_use && (entry.is_durable || options.force);
+    if (entry.is_removed && !options.dry_run) CachedDataset(entry.folder, context).remove();
+  }
+}
+
+}  // namespace railyard::checkpoint
