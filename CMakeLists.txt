@@ -94,6 +94,7 @@ endif()
 add_subdirectory(src)
 include(cmake/Libraries.cmake)
 include(cmake/Install.cmake)
+include(cmake/ScrCompat.cmake)
 include(cmake/Package.cmake)
 
 if(TARGET railyard_scr)

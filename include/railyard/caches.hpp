@@ -40,6 +40,12 @@ class RAILYARD_API Caches {
   [[nodiscard]] std::vector<CacheEntry> list(std::string_view folder,
                                              const Monitor& monitor = {}) const;
 
+  /// Grows whenever a job on this container completes a checkpoint in this cache. It is 0 if the
+  /// cache has none. The container is not asked.
+  [[nodiscard]] std::uint64_t newest_checkpoint_number(std::string_view folder,
+                                                       std::string_view container,
+                                                       const Monitor& monitor = {}) const;
+
   /// Removes those that are durable, and returns what list() would have.
   std::vector<CacheEntry> clean(std::string_view folder, const CleanOptions& options = {},
                                 const Monitor& monitor = {}) const;

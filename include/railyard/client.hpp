@@ -217,6 +217,10 @@ struct Halt {
   std::optional<Timestamp> before;
   std::optional<std::chrono::seconds> margin;
 
+  [[nodiscard]] bool is_due(Timestamp time, std::chrono::seconds own_margin) const {
+    return now || checkpoints == 0U || (after && time >= *after) ||
+           (before && time >= *before - margin.value_or(own_margin));
+  }
   bool operator==(const Halt&) const = default;
 };
 

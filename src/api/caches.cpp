@@ -1,5 +1,7 @@
 #include "railyard/caches.hpp"
 
+#include <algorithm>
+
 #include "api/call.hpp"
 #include "checkpoint/cache_survey.hpp"
 
@@ -21,6 +23,18 @@ std::vector<std::uint32_t> Caches::users(std::string_view folder) {
 std::vector<CacheEntry> Caches::list(std::string_view folder, const Monitor& monitor) const {
   Call call(client_, monitor);
   return survey(call, folder);
+}
+
+std::uint64_t Caches::newest_checkpoint_number(std::string_view folder, std::string_view container,
+                                               const Monitor& monitor) const {
+  Call call(client_, monitor);
+  const checkpoint::Cache cache(std::string(folder), Location::parse(container).resolved().text());
+  std::uint64_t newest = 0;
+  for (const checkpoint::Cache::Found& found : cache.list_datasets(call.context())) {
+    if (found.dataset && found.dataset->is_checkpoint())
+      newest = std::max(newest, found.dataset->tag.number);
+  }
+  return newest;
 }
 
 std::vector<CacheEntry> Caches::clean(std::string_view folder, const CleanOptions& options,

@@ -49,9 +49,10 @@ void count_checkpoint(Container& container) {
   });
 }
 
-bool is_time_to_halt(const Halt& halt, Timestamp now, seconds own_margin) {
-  return halt.now || halt.checkpoints == 0U || (halt.after && now >= *halt.after) ||
-         (halt.before && now >= *halt.before - halt.margin.value_or(own_margin));
+Halt halt_of_supervisor(const Environment& environment) {
+  const auto time = parse_unsigned(lookup(environment, "RAILYARD_HALT_AFTER").value_or(""));
+  if (!time || *time > UINT32_MAX) return {};
+  return {.after = Timestamp(seconds(*time))};
 }
 
 }  // namespace railyard::checkpoint

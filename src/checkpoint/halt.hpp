@@ -12,6 +12,7 @@ void write_halt(Container& container, const Halt& halt);
 /// Decrements the number of checkpoints left before a halt, if such a limit is set.
 void count_checkpoint(Container& container);
 
-bool is_time_to_halt(const Halt& halt, Timestamp now, std::chrono::seconds own_margin);
+/// The time from which `railyard run` wants its job to stop, if the job runs under it.
+Halt halt_of_supervisor(const Environment& environment);
 
 }  // namespace railyard::checkpoint

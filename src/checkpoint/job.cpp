@@ -134,6 +134,8 @@ std::string Job::start_dataset(std::string_view name, Purpose purpose,
     Ids fresh{own, purpose, runtime.random_id(), runtime.random_id()};
     if (attributes_of_save != nullptr)
       fresh.attributes = {attributes_of_save->begin(), attributes_of_save->end()};
+    if (!options_.current.empty())
+      fresh.attributes[current_attribute] = escape_name(options_.current);
     check_version_attributes(fresh.attributes);
     return fresh;
   });

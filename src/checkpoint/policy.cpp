@@ -1,5 +1,8 @@
 #include "checkpoint/policy.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "checkpoint/halt.hpp"
 
 namespace railyard::checkpoint {
@@ -49,8 +52,10 @@ bool CheckpointPolicy::should_exit() {
     last_poll_ = runtime_.now();
   }
   const Timestamp now{Duration(runtime_.wall_time_ns())};
-  return is_time_to_halt(halt_, now, options_.halt_margin) ||
-         is_time_to_halt({.before = options_.end_time}, now, options_.halt_margin);
+  const Halt supervisors = halt_of_supervisor(container_config_.config.settings.environment());
+  return std::ranges::any_of(
+      std::array{halt_, Halt{.before = options_.end_time}, supervisors},
+      [&](const Halt& halt) { return halt.is_due(now, options_.halt_margin); });
 }
 
 }  // namespace railyard::checkpoint

@@ -28,6 +28,16 @@ bool is_folder(const std::string& path) {
   return std::filesystem::is_directory(path, error);
 }
 
+bool has_file_named_after(const std::string& folder, const std::string& name) {
+  std::error_code error;
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder, error),
+                             [&](const std::filesystem::directory_entry& entry) {
+                               return entry.is_regular_file(error) &&
+                                      entry.path().filename().native().find(name) !=
+                                          std::string::npos;
+                             });
+}
+
 }  // namespace
 
 Restart::Candidate Restart::Candidate::of(const VersionRecord& version) {
@@ -46,7 +56,7 @@ Restart::Restart(const JobContext& job, AsyncLogClient* log_client) : job_(job) 
       peers.broadcast<std::vector<Dataset>>([&] { return find_candidates(listings, *log_client); });
   counts_ = peers.broadcast<Counts>([&] { return counts_; });
   resume_flushes(pending);
-  if (!job.options.current.empty()) set_current(job.options.current);
+  if (!job.options.current.empty()) apply_current_option();
 }
 
 void Restart::resume_flushes(const std::vector<Dataset>& pending) {
@@ -443,38 +453,73 @@ void Restart::reject() {
   job_.cache_manager.release_rejected(origin);
 }
 
+// Leader only. Makes this checkpoint the next to be offered, or returns false if there is none.
+bool Restart::choose(const std::string& name) {
+  if (fatal_error_) throw Error(*fatal_error_);
+  const auto found = std::ranges::find(candidates_, name, &Candidate::name);
+  if (found != candidates_.end()) {
+    candidates_.erase(candidates_.begin(), found);
+    return true;
+  }
+  const auto version = std::ranges::find(
+      versions_, name, [](const VersionRecord& other) { return other.transfer.name; });
+  if (version != versions_.end()) {
+    const Candidate chosen = Candidate::of(*version);
+    std::erase_if(candidates_,
+                  [&](const Candidate& other) { return other.sequence > chosen.sequence; });
+    candidates_.push_front(chosen);
+    return true;
+  }
+  const std::string& prefix = job_.options.prefix;
+  const std::string path(without_slash((std::filesystem::path(prefix) / name)
+                                           .lexically_normal()
+                                           .lexically_relative(prefix)
+                                           .native()));
+  const bool is_below = !path.empty() && !validate_relative_path(path);
+  if (is_below && is_folder(prefix + '/' + path)) {
+    candidates_ = {{Candidate::Kind::plain, path, path + '/'}};
+  } else if (!name.empty() && (path == "." || (is_below && has_file_named_after(prefix, path)))) {
+    candidates_ = {{Candidate::Kind::plain, path, ""}};
+  } else {
+    return false;
+  }
+  return true;
+}
+
 void Restart::set_current(const std::string& name) {
   job_.peers.run_all([&] {
-    if (!job_.peers.is_leader()) return;
-    if (fatal_error_) throw Error(*fatal_error_);
-    const auto found = std::ranges::find(candidates_, name, &Candidate::name);
-    if (found != candidates_.end()) {
-      candidates_.erase(candidates_.begin(), found);
-      return;
-    }
-    const auto version = std::ranges::find(
-        versions_, name, [](const VersionRecord& other) { return other.transfer.name; });
-    const std::string& prefix = job_.options.prefix;
-    const std::string folder(without_slash((std::filesystem::path(prefix) / name)
-                                               .lexically_normal()
-                                               .lexically_relative(prefix)
-                                               .native()));
-    if (version != versions_.end()) {
-      const Candidate chosen = Candidate::of(*version);
-      std::erase_if(candidates_,
-                    [&](const Candidate& other) { return other.sequence > chosen.sequence; });
-      candidates_.push_front(chosen);
-    } else if (!folder.empty() && !validate_relative_path(folder) &&
-               is_folder(prefix + '/' + folder)) {
-      candidates_ = {{Candidate::Kind::plain, folder, folder}};
-    } else {
-      fail(ErrorKind::not_found,
-           "'{}' is neither a checkpoint nor a folder in {}; railyard versions lists the "
-           "checkpoints",
-           name, prefix);
-    }
+    if (!job_.peers.is_leader() || choose(name)) return;
+    fail(ErrorKind::not_found,
+         "'{}' is neither a checkpoint, nor a folder or part of a file's name in {}; railyard "
+         "versions lists the checkpoints",
+         name, job_.options.prefix);
   });
   offer_.reset();
+}
+
+// The option usually stands in a job script, which runs again after a failure. So checkpoints that
+// were made with the same value go on from the one that it names, and come first.
+void Restart::apply_current_option() {
+  const std::string& name = job_.options.current;
+  const auto first_other = std::ranges::find_if(candidates_, [&](const Candidate& candidate) {
+    const Properties& attributes = candidate.kind == Candidate::Kind::cached
+                                       ? candidate.dataset.attributes
+                                       : candidate.version.transfer.attributes;
+    const auto found = attributes.find(current_attribute);
+    return found == attributes.end() || found->second != escape_name(name);
+  });
+  const std::vector<Candidate> later(candidates_.begin(), first_other);
+  if (job_.peers.all(later.empty())) return set_current(name);
+  job_.peers.run_all([&] {
+    if (!job_.peers.is_leader()) return;
+    candidates_.erase(candidates_.begin(), first_other);
+    if (!choose(name)) candidates_.clear();
+    candidates_.insert(candidates_.begin(), later.begin(), later.end());
+    warn(
+        fmt::format("going on from {}, which follows {}; unset SCR_CURRENT, or go back again with "
+                    "railyard rollback",
+                    later.front().name, name));
+  });
 }
 
 void Restart::forget(const std::string& name) {

@@ -20,6 +20,9 @@ struct JobContext {
   CacheManager& cache_manager;
 };
 
+/// The attribute in which each dataset records its run's CheckpointOptions::current.
+inline constexpr const char* current_attribute = "restarted_from";
+
 /// The highest numbers that earlier runs have used.
 struct Counts {
   std::uint64_t sequence = 0;
@@ -106,6 +109,8 @@ class Restart {
   std::vector<Dataset> find_candidates(const std::vector<CacheListing>& listings,
                                        AsyncLogClient& log_client);
   void resume_flushes(const std::vector<Dataset>& pending);
+  void apply_current_option();
+  bool choose(const std::string& name);
   Candidate next_candidate();
   void permit_fresh_start();
   void resume_flush(const Dataset& pending);

@@ -110,7 +110,7 @@ std::unique_ptr<RestartFiles> RestartFiles::plain(const std::string& prefix,
                                                   const std::string& folder,
                                                   ContainerHandle& handle) {
   std::unique_ptr<RestartFiles> files(new RestartFiles(prefix + '/', handle));
-  files->plain_folder_ = folder + '/';
+  files->plain_folder_ = folder;
   return files;
 }
 
@@ -191,7 +191,7 @@ std::optional<std::string> RestartFiles::find(const std::string& path) {
     });
   }
   if (!is_here(path)) return std::nullopt;
-  if (!plain_folder_.empty()) unshare_from_version(folder_ + path);
+  if (plain_folder_) unshare_from_version(folder_ + path);
   return folder_ + path;
 }
 
@@ -211,8 +211,9 @@ std::optional<std::string> RestartFiles::find_by_base_name(const std::string& ba
                  [&](const IndexEntry& file) { consider(file.entry.path); });
     });
   } else if (paths.empty()) {
+    // The folders below the prefix hold other checkpoints.
     posix::open_store(std::string(without_slash(folder_)), handle_.context())
-        ->list(plain_folder_, Listing::tree,
+        ->list(plain_folder_.value_or(""), plain_folder_ == "" ? Listing::folder : Listing::tree,
                [&](const ObjectInfo& info) { return consider(info.key); });
   }
   if (paths.size() > 1) {

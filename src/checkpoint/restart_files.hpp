@@ -37,7 +37,7 @@ class RestartFiles {
   static std::unique_ptr<RestartFiles> copied(Collectives& peers, const VersionRecord& version,
                                               const std::string& dataset_folder,
                                               ContainerHandle& handle);
-  /// For files that Railyard did not write, in a folder below the prefix.
+  /// For files that Railyard did not write. `folder` ends in a slash, or is empty for the prefix.
   static std::unique_ptr<RestartFiles> plain(const std::string& prefix, const std::string& folder,
                                              ContainerHandle& handle);
 
@@ -66,7 +66,7 @@ class RestartFiles {
   ContainerHandle& handle_;
   std::mutex mutex_;
   std::vector<std::string> own_paths_;
-  std::string plain_folder_;
+  std::optional<std::string> plain_folder_;
   std::optional<VersionRecord> version_;
   std::optional<IndexReader> index_;
   std::optional<Error> outage_;

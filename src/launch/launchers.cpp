@@ -45,13 +45,6 @@ Words for_shell(Words words) {
   return words;
 }
 
-// Returns the path.
-std::string write_host_file(const Words& hosts, LaunchCommand& command) {
-  const std::string folder = lookup(command.environment, "TMPDIR").value_or("/tmp");
-  command.file = std::make_unique<ScratchFile>(folder, join(hosts, "\n") + '\n');
-  return command.file->path();
-}
-
 void local(LaunchSpec spec, LaunchCommand& command) {
   spec.environment["RAILYARD_NODE"] = spec.hosts.front();
   command.words = deliver_by_input(spec, command);

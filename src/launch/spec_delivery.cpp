@@ -50,6 +50,12 @@ ScratchFile::ScratchFile(const std::string& folder, std::string_view content)
 
 ScratchFile::~ScratchFile() { ::unlink(path_.c_str()); }
 
+std::string write_host_file(const std::vector<std::string>& hosts, LaunchCommand& command) {
+  const std::string folder = lookup(command.environment, "TMPDIR").value_or("/tmp");
+  command.file = std::make_unique<ScratchFile>(folder, join(hosts, "\n") + '\n');
+  return command.file->path();
+}
+
 std::vector<std::string> deliver_by_input(const LaunchSpec& spec, LaunchCommand& command) {
   command.input = memory_file(to_hex(encode_spec(spec)));
   return {spec.executable, std::string(agent_name)};

@@ -40,6 +40,9 @@ struct LaunchCommand {
   std::vector<std::string> aliases;
 };
 
+/// Writes a host a line to a file that lives as long as `command`, and returns its path.
+std::string write_host_file(const std::vector<std::string>& hosts, LaunchCommand& command);
+
 /// Each deliver_by function attaches the spec to `command`, and returns the agent's command line.
 std::vector<std::string> deliver_by_input(const LaunchSpec& spec, LaunchCommand& command);
 std::vector<std::string> deliver_by_variable(const LaunchSpec& spec, LaunchCommand& command);

@@ -134,6 +134,37 @@ def test_a_prefix_that_scr_wrote(job: Job, states: States) -> None:
     assert restarts_from(job, states, "ckpt.8").messages == []
 
 
+@pytest.mark.parametrize("current", ["ckpt.7", "."])
+def test_a_first_run_goes_on_from_files_in_the_prefix(job: Job, states: States,
+                                                      current: str) -> None:
+    make_tree(job.prefix, {f"ckpt.7.state-{r}": states.content("scr", r) for r in range(4)})
+    assert job.with_env(SCR_CURRENT="ckpt.9").run("init").failures == [["init"]] * 4
+    outcome = job.with_env(SCR_CURRENT=current).succeed(states.restart("ckpt.7.state-@"))
+    assert outcome.answers("start-restart") == [current] and states.came_back("scr")
+
+
+@pytest.mark.parametrize("variables", [{}, {"SCR_CACHE_BYPASS": "0", "SCR_FLUSH": "0",
+                                            "SCR_CACHE_SIZE": "1"}], ids=["bypass", "cache"])
+def test_a_current_that_is_left_in_a_script_loses_no_work(job: Job, states: States,
+                                                          railyard: Railyard,
+                                                          variables: dict[str, str]) -> None:
+    job.succeed(states.write("c1"), states.write("c2"))
+    job = job.with_env(**variables)
+    script = job.with_env(SCR_CURRENT="c1")
+    for restart, new in [("c1", "c3"), ("c3", "c4"), ("c4", "c5")]:
+        outcome = script.succeed(states.restart(), states.write(new))
+        assert states.came_back(restart)
+        assert ["unset SCR_CURRENT" in each for each in outcome.messages] == [True] * (new != "c3")
+
+    railyard("rollback", job.prefix, "c1")
+    script.succeed(states.restart(), states.write("c6"))
+    assert states.came_back("c1")
+
+    job.succeed(states.restart(), states.write("c7"))
+    assert states.came_back("c6")
+    assert script.succeed("have").answers("have") == ["c1"]
+
+
 @pytest.mark.parametrize("bypass", ["1", "0"], ids=["bypass", "cache"])
 def test_a_target_that_is_away_is_no_reason_to_go_back(job: Job, states: States, tmp_path: Path,
                                                        railyard: Railyard, bypass: str) -> None:

@@ -22,9 +22,9 @@ RUN = {"railyard", "srun", "pdsh", "export", "tar", "dd", "cc", "mpicc", "mpifor
 NOT_RUN = {
     "builds or tests the project": {"./dev", "cmake", "pip", "python3 -m", "conda"},
     "changes the host": {"sudo", "sysctl", "ip"},
-    "is tried in test_lab.py, test_install.py or test_scavenge_scripts.py": {
+    "is tried in test_lab.py, test_install.py or test_run.py": {
         "lab/lab", "module", "sbatch", "qsub"},
-    "is not packaged, and its page says that it has not been run": {"mlpstorage"},
+    "needs MLPerf Storage, which is not packaged": {"python -m"},
 }
 KNOWN = RUN.union(*NOT_RUN.values())
 SHELL = [block for block in blocks() if block.language in ("", "sh", "console")

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from harness.command import PATIENCE_S, Railyard
@@ -70,6 +71,29 @@ def test_the_example_halts_and_resumes_to_the_same_result(job: Job, railyard: Ra
     resumed = launch(job, heat, "35")
     assert resumed[0] == "restarted from step-20"
     assert resumed[-1] == undisturbed[-1] and resumed[-1].startswith("finished 35 steps")
+
+
+def test_a_makefile_for_scr_and_axl_links(job: Job, railyard: Railyard, tmp_path: Path) -> None:
+    install(tmp_path / "installed", "railyard")
+    root = (tmp_path / "installed").rename(tmp_path / "moved") / "lib/railyard/scr"
+    flags = [f"-I{root}/include", f"-L{root}/lib64", f"-Wl,-rpath,{root}/lib64"]
+    subprocess.check_call(["mpicc", HEAT, "-o", tmp_path / "heat", *flags, "-lscr"])
+    assert launch(job, tmp_path / "heat", "10")[-1].startswith("finished 10 steps")
+    assert railyard.version_names(job.prefix) == ["step-10"]
+    subprocess.check_call(["mpifort", SOURCES / "caller.f90", "-o", tmp_path / "f", *flags,
+                           "-lscrf"])
+
+    for compiler, header, call in [("cc", "axl.h", "AXL_Init()"), (
+            "mpicc", "axl_mpi.h", "MPI_Init(0, 0) || AXL_Init_comm(MPI_COMM_WORLD) || "
+            "MPI_Finalize()")]:
+        (tmp_path / "a.c").write_text(f"#include <{header}>\nint main(void) {{ return {call}; }}")
+        subprocess.check_call([compiler, tmp_path / "a.c", "-o", tmp_path / "a", *flags, "-laxl"])
+        launch(job, tmp_path / "a")
+
+    # As SCR's Python module opens it.
+    subprocess.check_call([sys.executable, "-c", "import ctypes, sys; "
+                           "ctypes.CDLL(sys.argv[1]).SCR_Get_version()", root / "lib/libscr.so"],
+                          env={})
 
 
 def test_fortran(job: Job, railyard: Railyard, tmp_path: Path) -> None:

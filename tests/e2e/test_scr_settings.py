@@ -29,6 +29,20 @@ def test_the_environment_wins_over_the_file_and_that_over_the_application(job: J
     assert outcome.messages == []
 
 
+def test_the_sites_file_gives_way_to_all_others(job: Job, tmp_path: Path) -> None:
+    (tmp_path / "scr.conf").write_text(
+        "SCR_FLUSH=1\nSCR_SET_SIZE=4\nSCR_CACHE_SIZE=5\nSCR_CONF_FILE=$WHERE/own\nSTORE=/ssd COUNT=6")
+    (tmp_path / "own").write_text("SCR_FLUSH=2\n")
+    job = job.with_env(RAILYARD_SCR_CONF=str(tmp_path / "scr.conf"), WHERE=str(tmp_path))
+    questions = config("SCR_FLUSH", "SCR_SET_SIZE", "SCR_CACHE_SIZE", "STORE=/ssd COUNT")
+    outcome = job.run(config("SCR_SET_SIZE=3"), questions, "init", questions, "finalize")
+    assert outcome.answers("config", rank=3) == ["NULL"] + ["2", "3", "5", "6"] * 2
+
+    (tmp_path / "scr.conf").unlink()
+    outcome = job.run("init")
+    assert outcome.failures == [["init"]] * 4 and "scr.conf" in outcome.messages[0]
+
+
 def test_an_unsupported_setting_gets_one_warning(job: Job, tmp_path: Path) -> None:
     (tmp_path / "site.conf").write_text("SCR_LOG_ENABLE=1\nCKPT=0 TYPE=RS\nSCR_CNTL_BASE=/$NONE\n")
     outcome = job.with_env(SCR_CONF_FILE=str(tmp_path / "site.conf"), SCR_HALT_EXIT="1",

@@ -62,7 +62,7 @@ void take_value(std::string_view input) {
 void take_scrconf(std::string_view input) {
   const InputFile file(input);
   scr::Parameters parameters({{"SCR_CONF_FILE", file.path()}, {"USER", "ann"}}, {});
-  parameters.add_file(parameters.read_file());
+  parameters.read_files();
   for (const auto& [key, value] : parameters.settings()) {
     expect(parameters.answer({{key}}) == parameters.expand(value) ||
                !parameters.descriptors(key).empty() || !key.starts_with("SCR_"),

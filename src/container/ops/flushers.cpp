@@ -48,13 +48,14 @@ std::vector<WorkerInfo> list_flushers(Store& store, const std::string& work_fold
   std::vector<WorkerInfo> workers(notes.size());
   parallel_for(notes.size(), store.traits().concurrency, [&](std::size_t index) {
     const std::string& key = notes[index];
-    const std::string note = store.get(key).value_or("");
-    const std::size_t space = note.find(' ');
-    const auto rank = parse_unsigned(note.substr(0, space));
+    const std::optional<std::string> note = store.get(key);
+    if (!note) return;
+    const std::size_t space = note->find(' ');
+    const auto rank = parse_unsigned(note->substr(0, space));
     if (!rank || space == std::string::npos) return;
     const auto beat = written_ns.find(key.substr(0, key.rfind("workers/")) + heartbeat_name);
     workers[index] = {
-        static_cast<std::uint32_t>(*rank), note.substr(space + 1),
+        static_cast<std::uint32_t>(*rank), note->substr(space + 1),
         Timestamp(Duration(beat != written_ns.end() ? beat->second : written_ns.at(key)))};
   });
   std::erase_if(workers, [](const WorkerInfo& worker) { return !worker.last_seen; });

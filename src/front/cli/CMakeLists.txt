@@ -2,7 +2,8 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(railyard_cli ${cli_sources})
+# `run` reads SCR's files, to learn where its job checkpoints.
+add_executable(railyard_cli ${cli_sources} ../scr/parameters.cpp ../scr/statement.cpp)
 # The shared library comes first, so the archive adds only what it hides of base and launch.
 target_link_libraries(railyard_cli PRIVATE
   railyard railyard_layers CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt Threads::Threads)

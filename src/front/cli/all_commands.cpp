@@ -22,7 +22,7 @@ std::vector<Command> all_commands() {
   std::vector<Command> commands{agent_command(), generator<manual_page>("print-manual-page"),
                                 generator<bash_completion>("print-completion")};
   for (const std::vector<Command>& group :
-       {container_commands(), history_commands(), cont_commands(), pool_commands(),
+       {container_commands(), history_commands(), cont_commands(), pool_commands(), run_commands(),
         std::vector{scavenge_command(), halt_command()}, cache_commands(),
         std::vector{report_command()}, file_commands(), mount_commands(), network_commands(),
         bench_commands()}) {

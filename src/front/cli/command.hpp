@@ -54,7 +54,7 @@ struct Arguments {
 struct Command {
   std::string_view name;  ///< One word or two: "save", "net show".
   /// As the usage line shows them, which also gives their number: those from the first "[" on are
-  /// optional, and "..." allows any number more.
+  /// optional, and "..." allows any number more. "-- COMMAND..." takes the words after "--" unread.
   std::string_view operands;
   std::string_view summary;  ///< Empty for a command that only Railyard itself runs.
   std::string_view details;
@@ -97,6 +97,7 @@ inline Sharing sharing_of(const Arguments& arguments) {
 std::vector<Command> container_commands();
 Command scavenge_command();
 Command halt_command();
+std::vector<Command> run_commands();
 std::vector<Command> cache_commands();
 Command report_command();
 Command cp_command();

@@ -106,22 +106,45 @@ std::size_t count_words(std::string_view text) {
   return text.empty() ? 0 : split(trim(text), ' ').size();
 }
 
-Arguments arguments_of(const CLI::App& parser, const Command& command) {
-  Arguments arguments{.operands = operands_of(parser, command)};
+bool takes_program(const Command& command) { return command.operands.starts_with("-- "); }
+
+// Another program's words may be empty, and may look like Railyard's flags.
+std::vector<std::string> take_program(std::vector<std::string>& words) {
+  const auto mark = std::ranges::find(words, "--");
+  std::vector<std::string> program(mark == words.end() ? mark : mark + 1, words.end());
+  words.erase(mark, words.end());
+  return program;
+}
+
+// An empty word is nearly always a shell variable that was never set.
+bool has_empty(const std::vector<std::string>& words) {
+  return std::ranges::any_of(words, &std::string::empty);
+}
+
+std::vector<std::string> checked_operands(const CLI::App& parser, const Command& command,
+                                          const std::vector<std::string>& program) {
+  if (takes_program(command) && (program.empty() || program.front().empty()))
+    fail_usage("put -- before the command that is to run", &command);
+  std::vector<std::string> operands = operands_of(parser, command);
+  if (takes_program(command)) {
+    if (!operands.empty()) fail_usage(fmt::format("'{}' stands before --", operands[0]), &command);
+    return program;
+  }
   const std::string_view usage = command.operands;
-  const std::size_t count = arguments.operands.size();
+  const std::size_t count = operands.size();
   const bool too_few = count < count_words(usage.substr(0, usage.find('[')));
   if (too_few || (count > count_words(usage) && usage.find("...") == std::string_view::npos)) {
     fail_usage(
         fmt::format("too {} arguments: {} takes {}", too_few ? "few" : "many", command.name, usage),
         &command);
   }
+  if (has_empty(operands)) fail_usage("an argument is empty", &command);
+  return operands;
+}
 
-  // An empty word is nearly always a shell variable that was never set.
-  const auto has_empty = [](const auto& words) {
-    return std::ranges::any_of(words, &std::string::empty);
-  };
-  if (has_empty(arguments.operands)) fail_usage("an argument is empty", &command);
+Arguments arguments_of(const CLI::App& parser, const Command& command,
+                       const std::vector<std::string>& program) {
+  Arguments arguments{.operands = checked_operands(parser, command, program)};
   for (const Flag& flag : command.flags) {
     std::vector<std::string> values = given(parser, flag);
     if (has_empty(values)) fail_usage(fmt::format("--{} is empty", flag.name), &command);
@@ -144,7 +167,7 @@ std::vector<Flag> setting_flags(const Command* command) {
 }
 
 Invocation interpret(const CLI::App& parser, const Command* command,
-                     std::span<const Command> commands) {
+                     std::span<const Command> commands, const std::vector<std::string>& program) {
   if (is_on(parser, help_flag)) {
     return {.text = command == nullptr ? overview_help(commands) : command_help(*command)};
   }
@@ -152,7 +175,7 @@ Invocation interpret(const CLI::App& parser, const Command* command,
   if (command == nullptr) fail_usage("the command is missing or incomplete");
 
   Invocation invocation{.command = command,
-                        .arguments = arguments_of(parser, *command),
+                        .arguments = arguments_of(parser, *command, program),
                         .json = is_on(parser, json_flag)};
   for (const Flag& setting : setting_flags(command)) {
     const std::vector<std::string> values = given(parser, setting);
@@ -166,6 +189,8 @@ Invocation interpret(const CLI::App& parser, const Command* command,
 
 Invocation parse_command_line(std::vector<std::string> words, std::span<const Command> commands) {
   const Command* command = take_command(words, commands);
+  std::vector<std::string> program;
+  if (command != nullptr && takes_program(*command)) program = take_program(words);
 
   CLI::App parser;
   parser.set_help_flag();
@@ -179,7 +204,7 @@ Invocation parse_command_line(std::vector<std::string> words, std::span<const Co
   try {
     std::ranges::reverse(words);  // CLI11 consumes the words from the back.
     parser.parse(words);
-    return interpret(parser, command, commands);
+    return interpret(parser, command, commands, program);
   } catch (const CLI::ParseError& error) {
     fail_usage(error.what(), command);
   }

@@ -69,30 +69,41 @@ bool uses_hosts(const Arguments& arguments) {
   return arguments.has(hosts_flag.name) || arguments.has(launcher_flag.name);
 }
 
+bool has_allocation(const Environment& environment) {
+  return std::ranges::any_of(
+      std::array{"SLURM_JOB_NODELIST", "SLURM_NODELIST", "PBS_NODEFILE"},
+      [&](const char* name) { return lookup(environment, name).has_value(); });
+}
+
+Hosts hosts_of(const Arguments& arguments, const Settings& settings,
+               const std::string& default_launcher) {
+  Hosts hosts{arguments.has(launcher_flag.name) ? arguments.value(launcher_flag.name)
+                                                : default_launcher};
+  hosts.names = launch::make_launcher(hosts.launcher, settings.environment()).allocation;
+  if (arguments.has(hosts_flag.name)) hosts.names = listed_hosts(arguments.values(hosts_flag.name));
+  if (hosts.names.empty()) hosts.names = allocated_hosts(settings.environment());
+  return hosts;
+}
+
 std::string absolute_location(const std::string& location) {
   const std::size_t slash = location.find('/');
   const bool has_scheme = slash != std::string::npos && location.find("://") + 1 == slash;
   return has_scheme ? location : std::filesystem::absolute(location).string();
 }
 
-std::vector<launch::HostReport> run_on_hosts(const Arguments& arguments, const Settings& settings,
+std::vector<launch::HostReport> run_on_hosts(const Hosts& hosts, const Settings& settings,
                                              std::vector<std::string> words,
                                              std::optional<Instant> deadline) {
-  launch::LaunchSpec spec{
-      .launcher = arguments.has(launcher_flag.name) ? arguments.value(launcher_flag.name) : "ssh",
+  const launch::LaunchSpec spec{
+      .launcher = hosts.launcher,
       .executable = std::filesystem::read_symlink("/proc/self/exe"),
       .folder = std::filesystem::current_path(),
       .words = std::move(words),
       .environment = forwarded_variables(settings),
-      .wait = parse_duration(settings.get("wait").text).value_or(Duration())};
+      .wait = parse_duration(settings.get("wait").text).value_or(Duration()),
+      .hosts = hosts.names};
   launch::Launcher launcher =
       launch::make_launcher(spec.launcher, without_own(settings.environment()));
-  if (arguments.has(hosts_flag.name)) {
-    spec.hosts = listed_hosts(arguments.values(hosts_flag.name));
-  } else {
-    spec.hosts =
-        launcher.allocation.empty() ? allocated_hosts(settings.environment()) : launcher.allocation;
-  }
 
   std::map<std::string, launch::HostReport> by_name;
   const auto keep = [&](const launch::HostReport& report) { by_name[report.host] = report; };

@@ -24,6 +24,18 @@ Environment with_settings(const Settings& settings);
 
 bool uses_hosts(const Arguments& arguments);
 
+struct Hosts {
+  std::string launcher;
+  std::vector<std::string> names;
+};
+
+/// Whether the process runs in a job of Slurm or PBS.
+bool has_allocation(const Environment& environment);
+
+/// Those of --hosts, or else of the job. Throws for a bad list, or if there is none.
+Hosts hosts_of(const Arguments& arguments, const Settings& settings,
+               const std::string& default_launcher = "ssh");
+
 /// A path made absolute, for a worker's command line. An s3:// location stays as it is.
 std::string absolute_location(const std::string& location);
 
@@ -33,8 +45,8 @@ std::string absolute_location(const std::string& location);
 /// scheduler kills it when the job step ends.
 ///
 /// Returns a report for each host, in the list's order. Workers that still run at `deadline` are
-/// stopped. Throws for a bad host list, a launcher that cannot start, or a stop signal.
-std::vector<launch::HostReport> run_on_hosts(const Arguments& arguments, const Settings& settings,
+/// stopped. Throws for a launcher that cannot start, or a stop signal.
+std::vector<launch::HostReport> run_on_hosts(const Hosts& hosts, const Settings& settings,
                                              std::vector<std::string> words,
                                              std::optional<Instant> deadline = {});
 

@@ -84,7 +84,8 @@ void run_everywhere(const Arguments& arguments, Context& context, Words words) {
   const std::string verb = words.front();
   words.emplace_back("--");
   for (const std::string& operand : arguments.operands) words.push_back(absolute_location(operand));
-  const auto hosts = run_on_hosts(arguments, context.settings(), std::move(words));
+  const auto hosts =
+      run_on_hosts(hosts_of(arguments, context.settings()), context.settings(), std::move(words));
 
   std::vector<const launch::HostReport*> failures;
   for (const launch::HostReport& host : hosts) {

@@ -176,8 +176,8 @@ void pass_on_notices(const std::vector<launch::HostReport>& hosts, const Context
 
 void launch(const Request& request, const Arguments& arguments, Context& context) {
   const Instant begun = now();
-  const auto reports =
-      run_on_hosts(arguments, context.settings(), worker_words(request), request.deadline);
+  const auto reports = run_on_hosts(hosts_of(arguments, context.settings()), context.settings(),
+                                    worker_words(request), request.deadline);
   std::vector<launch::ScavengedHost> hosts;
   for (const auto& report : reports) hosts.push_back({report, worker_from_json(report.output)});
   auto [result, doubt] = launch::outcome_of(hosts);

@@ -9,18 +9,18 @@
 namespace railyard::scr {
 namespace {
 
-/// Rank 0 reads the configuration file for all ranks that name the same path, to spare the file
+/// Rank 0 reads a configuration file for all ranks that name the same path, to spare the file
 /// system.
-void add_file_together(const MpiGroup& world, Parameters& parameters) {
+void add_file_together(const MpiGroup& world, Parameters& parameters, Parameters::File file) {
   std::string path;
   std::string text;
   agree(world, [&] {
-    path = parameters.file_path();
-    if (world.rank() == 0) text = parameters.read_file();
+    path = parameters.file_path(file);
+    if (world.rank() == 0) text = parameters.read_file(file);
   });
   const bool same_file = mpi::broadcast(world.communicator(), path) == path;
   text = mpi::broadcast(world.communicator(), std::move(text));
-  agree(world, [&] { parameters.add_file(same_file ? text : parameters.read_file()); });
+  agree(world, [&] { parameters.add_file(file, same_file ? text : parameters.read_file(file)); });
 }
 
 /// Implements SCR_FLUSH_ON_RESTART, as a short run that recovers the newest cached checkpoint and
@@ -58,7 +58,7 @@ void Library::open() {
   const auto world = std::make_shared<MpiGroup>();
   Settings settings;
   Parameters parameters(settings.environment(), application_);
-  add_file_together(*world, parameters);
+  for (const auto file : Parameters::files) add_file_together(*world, parameters, file);
 
   bool enabled = true;
   agree(*world, [&] { enabled = is_enabled(parameters); });
@@ -110,7 +110,7 @@ Library::Reply Library::configure(std::string_view text) {
   }
   if (session_) return {true, session_->parameters.answer(statement)};
   Parameters parameters(Settings().environment(), application_);
-  parameters.add_file(parameters.read_file());
+  parameters.read_files();
   return {true, parameters.answer(statement)};
 }
 

@@ -61,28 +61,39 @@ void Source::apply(const std::vector<Term>& statement, const std::string& origin
 Parameters::Parameters(Environment environment, Source application)
     : environment_(std::move(environment)), application_(std::move(application)) {}
 
-std::string Parameters::file_path() const {
-  if (const auto named = find("SCR_CONF_FILE")) return expand(*named);
+std::optional<std::string> Parameters::named_path(File file) const {
+  if (file == File::site) return lookup(environment_, "RAILYARD_SCR_CONF");
+  const auto named = find("SCR_CONF_FILE");
+  return named ? std::optional(expand(*named)) : std::nullopt;
+}
+
+std::string Parameters::file_path(File file) const {
+  if (auto named = named_path(file)) return *named;
+  if (file == File::site) return "/etc/scr.conf";
   const auto prefix = find("SCR_PREFIX");
   return prefix ? expand(*prefix).append("/.scrconf") : ".scrconf";
 }
 
-std::string Parameters::read_file() const {
+std::string Parameters::read_file(File file) const {
   std::string text;
   try {
     std::size_t number = 1;
-    for (const TextLine& line : read_text_lines(file_path())) {
+    for (const TextLine& line : read_text_lines(file_path(file))) {
       text.append(line.number - number, '\n').append(line.text);
       number = line.number;
     }
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::not_found || find("SCR_CONF_FILE")) throw;
+    if (error.kind() != ErrorKind::not_found || named_path(file)) throw;
   }
   return text;
 }
 
-void Parameters::add_file(std::string_view text) {
-  const std::string path = file_path();
+void Parameters::read_files() {
+  for (const File file : files) add_file(file, read_file(file));
+}
+
+void Parameters::add_file(File file, std::string_view text) {
+  const std::string path = file_path(file);
   std::size_t number = 0;
   std::size_t terms = 0;
   for (const std::string_view line : split(text, '\n')) {
@@ -92,13 +103,14 @@ void Parameters::add_file(std::string_view text) {
     if (terms > max_terms) {
       fail(ErrorKind::invalid, "{} passes the limit of {} values; shorten it", path, max_terms);
     }
-    if (!statement.empty()) file_.apply(statement, origin);
+    if (!statement.empty()) (file == File::site ? site_ : user_).apply(statement, origin);
   }
 }
 
 Values Parameters::settings() const {
-  Values all = file_.settings;
-  all.insert(application_.settings.begin(), application_.settings.end());
+  Values all;
+  for (const Source* source : sources())
+    all.insert(source->settings.begin(), source->settings.end());
   for (const auto& [key, text] : environment_) {
     if (!key.starts_with(setting_prefix)) continue;
     if (const auto value = find(key)) all.insert_or_assign(key, *value);
@@ -107,7 +119,7 @@ Values Parameters::settings() const {
 }
 
 const Descriptors& Parameters::descriptors(std::string_view kind) const {
-  for (const Source* source : {&file_, &application_}) {
+  for (const Source* source : sources()) {
     if (const auto found = source->kinds.find(kind); found != source->kinds.end()) {
       return found->second;
     }
@@ -118,7 +130,7 @@ const Descriptors& Parameters::descriptors(std::string_view kind) const {
 
 std::vector<std::string> Parameters::kinds() const {
   std::set<std::string> names;
-  for (const Source* source : {&file_, &application_}) {
+  for (const Source* source : sources()) {
     for (const auto& kind : source->kinds) names.insert(kind.first);
   }
   return {names.begin(), names.end()};
@@ -160,7 +172,7 @@ std::optional<std::string> Parameters::answer(const std::vector<Term>& question)
 
 std::optional<RawValue> Parameters::find(std::string_view key) const {
   if (auto text = lookup(environment_, key)) return RawValue{*text, "the environment"};
-  for (const Source* source : {&file_, &application_}) {
+  for (const Source* source : sources()) {
     if (const auto found = source->settings.find(key); found != source->settings.end()) {
       return found->second;
     }

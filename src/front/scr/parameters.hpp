@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -35,21 +37,28 @@ struct Source {
   std::map<std::string, Descriptors, std::less<>> kinds;
 };
 
-/// SCR's parameters. The environment overrides the file, which overrides the application.
+/// SCR's parameters. The environment overrides the user's file, that the application, and that the
+/// site's file.
 class Parameters {
  public:
   Parameters(Environment environment, Source application);
 
-  /// $SCR_CONF_FILE, or <prefix>/.scrconf.
-  [[nodiscard]] std::string file_path() const;
-  /// The text of file_path(), without comments. Empty if the default .scrconf does not exist.
-  [[nodiscard]] std::string read_file() const;
-  void add_file(std::string_view text);
+  /// $RAILYARD_SCR_CONF or /etc/scr.conf, and $SCR_CONF_FILE or <prefix>/.scrconf.
+  enum class File : std::uint8_t { site, user };
+  /// In the order to add them in, as the site's may say where the user's is.
+  static constexpr std::array files{File::site, File::user};
+
+  [[nodiscard]] std::string file_path(File file) const;
+  /// The text of file_path(), without comments. Empty if that is the default, and does not exist.
+  [[nodiscard]] std::string read_file(File file) const;
+  void add_file(File file, std::string_view text);
+  /// Reads and adds both, for a process that is alone.
+  void read_files();
 
   [[nodiscard]] const Environment& environment() const { return environment_; }
   /// All settings, with those of the environment that start with SCR_.
   [[nodiscard]] Values settings() const;
-  /// As in SCR, if the file has any descriptor of this kind, the application's are all ignored.
+  /// As in SCR, they all come from the first source that has any of this kind.
   [[nodiscard]] const Descriptors& descriptors(std::string_view kind) const;
   [[nodiscard]] std::vector<std::string> kinds() const;
 
@@ -60,10 +69,15 @@ class Parameters {
 
  private:
   [[nodiscard]] std::optional<RawValue> find(std::string_view key) const;
+  [[nodiscard]] std::optional<std::string> named_path(File file) const;
+  [[nodiscard]] std::array<const Source*, 3> sources() const {
+    return {&user_, &application_, &site_};
+  }
 
   Environment environment_;
-  Source file_;
+  Source user_;
   Source application_;
+  Source site_;
 };
 
 }  // namespace railyard::scr

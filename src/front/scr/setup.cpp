@@ -1,24 +1,14 @@
 #include "front/scr/setup.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
 
+#include "base/config.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "front/scr/reader.hpp"
 
 namespace railyard::scr {
 namespace {
-
-std::string node_name(const Environment& environment) {
-  if (auto given = Settings(environment).get("node").text; !given.empty()) return given;
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 std::string_view without_end_slashes(std::string_view path) {
   return path.substr(0, path.find_last_not_of('/') + 1);
@@ -191,7 +181,7 @@ class Translator {
     if (kind == "NODE") return {};
     if (kind == "WORLD") return kind;
     const Descriptors& hosts = parameters_.descriptors("GROUPS");
-    const std::string node = node_name(parameters_.environment());
+    const std::string node = node_name(Settings(parameters_.environment()));
     for (const std::string& name : {node, node.substr(0, node.find('.'))}) {
       const auto host = hosts.find(name);
       if (host == hosts.end()) continue;

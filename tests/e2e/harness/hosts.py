@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -139,6 +140,16 @@ class Slurm:
     railyard: Railyard  # Runs where Slurm's commands work.
     log: Path
 
+    def kill_node(self, name: str) -> None:
+        """Ends its daemon and its processes, and has Slurm notice at once."""
+        home = Path(self.railyard.environment["HOME"])
+        mark = f"TEST_NODE={home}/{name}".encode()
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if mark in (process / "environ").read_bytes().split(b"\0"):
+                    os.kill(int(process.name), signal.SIGKILL)
+        self("scontrol", "update", f"NodeName={name}", "State=DOWN", "Reason=test")
+
     def __call__(self, *words: object, **variables: str) -> str:
         environment = {**self.railyard.environment, **variables}
         return subprocess.run(
@@ -151,7 +162,10 @@ class Slurm:
 
 @contextmanager
 def slurm(railyard: Railyard, nodes: Sequence[str]) -> Iterator[Slurm]:
-    """In namespaces of its own, with only loopback. Its jobs have no ssh."""
+    """In namespaces of its own, with only loopback. Its jobs have no ssh.
+
+    A node for which HOME/caches/NAME exists sees that at HOME/cache.
+    """
     need_namespaces()
     # A test's own folder has too long a path for Slurm's sockets.
     with tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as folder:
@@ -176,6 +190,7 @@ SlurmdPidFile={folder}/slurmd-%n.pid
 SlurmdParameters=config_overrides
 ProctrackType=proctrack/pgid
 TaskPlugin=task/none
+TaskProlog={folder}/prolog
 MpiDefault=none
 MailProg=/bin/true
 KillOnBadExit=1
@@ -183,6 +198,13 @@ MessageTimeout=60
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 {lines}PartitionName=all Nodes=ALL Default=YES
 """)
+    home = railyard.environment["HOME"]
+    node = write_script(folder / "node", f"""
+        if [ -d "{home}/caches/$1" ]; then mount --bind "{home}/caches/$1" {home}/cache; fi
+        TEST_NODE={home}/$1 exec {program("slurmd")} -D -N $1""")
+    write_script(folder / "prolog", f"""
+        echo "export TEST_NODE={home}/$SLURMD_NODENAME"
+        if [ -d "{home}/caches" ]; then echo "export RAILYARD_NODE=$SLURMD_NODENAME"; fi""")
     start = write_script(folder / "start", f"""
         cd {folder} && {program("ip")} link set lo up && hostname localhost
         # With 127.0.0.1 alone, getaddrinfo takes the host to have no IPv4.
@@ -190,7 +212,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
         {program("munged")} --force --socket=$PWD/munge --key-file=$PWD/key --pid-file=$PWD/pid \\
           --seed-file=$PWD/seed --log-file=$PWD/munge.log
         {program("slurmctld")} -D &
-        for node in {shlex.join(nodes)}; do {program("slurmd")} -D -N $node & done
+        for node in {shlex.join(nodes)}; do unshare --mount {node} $node & done
         touch started
         wait""")
     inside = with_program(railyard, "ssh", "exit 255").with_env(

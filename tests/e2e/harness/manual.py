@@ -56,7 +56,7 @@ class Block:
 
 def program_of(command: str) -> str:
     words = re.sub(r"^(\w+=\S* +)*", "", command).split(" ")
-    return "python3 -m" if words[:2] == ["python3", "-m"] else words[0]
+    return " ".join(words[:2]) if words[1:2] == ["-m"] and "python" in words[0] else words[0]
 
 
 def blocks() -> Iterator[Block]:

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "../command.hpp"
 #include "../context.hpp"
 #include "../format.hpp"
 #include "../json_values.hpp"

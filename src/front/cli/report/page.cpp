@@ -7,6 +7,7 @@
 
 #include "../format.hpp"
 #include "markup.hpp"
+#include "railyard/text.hpp"
 #include "timeline.hpp"
 
 namespace railyard::cli::report {

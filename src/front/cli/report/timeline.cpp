@@ -8,6 +8,7 @@
 
 #include "../format.hpp"
 #include "markup.hpp"
+#include "railyard/text.hpp"
 
 namespace railyard::cli::report {
 namespace {
