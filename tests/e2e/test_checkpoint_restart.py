@@ -156,7 +156,7 @@ def test_a_current_that_is_left_in_a_script_loses_no_work(job: Job, states: Stat
         assert states.came_back(restart)
         assert ["unset SCR_CURRENT" in each for each in outcome.messages] == [True] * (new != "c3")
 
-    railyard("rollback", job.prefix, "c1")
+    railyard("rollback", job.prefix, "--name", "c1")
     script.succeed(states.restart(), states.write("c6"))
     assert states.came_back("c1")
 

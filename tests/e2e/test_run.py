@@ -127,7 +127,8 @@ def test_a_signal_stops_the_job_and_its_cache_is_saved(heat: Railyard, tmp_path:
 
 def test_a_store_that_is_down_stops_no_job(user: Railyard) -> None:
     result = user.via("http://127.0.0.1:9").with_env(RAILYARD_RETRY_COUNT="0")(
-        "run", "--container=s3://bucket/run", "--", "sh", "-c", "echo $RAILYARD_CONTAINER",
+        "run", "--wait=1", "--transaction-timeout=1", "--container=s3://bucket/run",
+        "--", "sh", "-c", "echo $RAILYARD_CONTAINER",
         code=Exit.UNAVAILABLE)
     assert result.text.startswith("s3://bucket/run\n") and "scavenge it again" in result.message
 
@@ -162,7 +163,7 @@ def test_slurm_goes_on_with_a_spare_and_parity(heat: Railyard, tmp_path: Path) -
         shutil.rmtree(tmp_path / "caches/b")
         eventually(lambda: re.search(r"restarted from (.*\n)+checkpointed", text_of(log)),
                    log.read_text)
-        assert cluster("squeue", "-h", "--steps", "-o%N") .split()[0] == "a,c,d"
+        assert cluster("squeue", "-h", "--steps", "-o%N").split()[0] == "a,c,d"
         assert heat.version_names("run") == []
         heat("halt", "run")
         eventually(lambda: not cluster("squeue", "-h"), log.read_text)
@@ -183,8 +184,9 @@ def test_pbs_starts_a_failed_job_again(heat: Railyard, tmp_path: Path) -> None:
     log = tmp_path / "log"
     (tmp_path / "nodes").write_text("a\na\nb\n")
     with ssh_hosts(heat) as remote, open(log, "wb") as output:
-        pbs = with_program(remote, "mpiexec", 'echo $$ >pid; cat "$2"; shift 4; exec "$@"').with_env(
-            PBS_O_WORKDIR=str(tmp_path), PBS_NODEFILE="nodes", STEPS="100", MILLISECONDS="40")
+        pbs = with_program(remote, "mpiexec", 'echo $$ >pid; cat "$2"; shift 4; exec "$@"')
+        pbs = pbs.with_env(PBS_O_WORKDIR=str(tmp_path), PBS_NODEFILE="nodes", STEPS="100",
+                           MILLISECONDS="40")
         with subprocess.Popen([EXAMPLES / "heat.pbs"], env=pbs.environment, stdout=output,
                               stderr=output) as job:
             try:

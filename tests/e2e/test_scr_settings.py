@@ -30,8 +30,8 @@ def test_the_environment_wins_over_the_file_and_that_over_the_application(job: J
 
 
 def test_the_sites_file_gives_way_to_all_others(job: Job, tmp_path: Path) -> None:
-    (tmp_path / "scr.conf").write_text(
-        "SCR_FLUSH=1\nSCR_SET_SIZE=4\nSCR_CACHE_SIZE=5\nSCR_CONF_FILE=$WHERE/own\nSTORE=/ssd COUNT=6")
+    (tmp_path / "scr.conf").write_text("SCR_FLUSH=1\nSCR_SET_SIZE=4\nSCR_CACHE_SIZE=5\n"
+                                       "SCR_CONF_FILE=$WHERE/own\nSTORE=/ssd COUNT=6")
     (tmp_path / "own").write_text("SCR_FLUSH=2\n")
     job = job.with_env(RAILYARD_SCR_CONF=str(tmp_path / "scr.conf"), WHERE=str(tmp_path))
     questions = config("SCR_FLUSH", "SCR_SET_SIZE", "SCR_CACHE_SIZE", "STORE=/ssd COUNT")

@@ -174,6 +174,7 @@ def slurm(railyard: Railyard, nodes: Sequence[str]) -> Iterator[Slurm]:
 
 def _slurm_in(folder: Path, railyard: Railyard, nodes: Sequence[str]) -> Iterator[Slurm]:
     (folder / "state").mkdir()
+    (folder / "tmp").mkdir()
     (folder / "key").write_bytes(os.urandom(64))
     (folder / "key").chmod(0o600)
     lines = "".join(f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2 "
@@ -191,6 +192,7 @@ SlurmdParameters=config_overrides
 ProctrackType=proctrack/pgid
 TaskPlugin=task/none
 TaskProlog={folder}/prolog
+TmpFS={folder}/tmp
 MpiDefault=none
 MailProg=/bin/true
 KillOnBadExit=1
@@ -201,6 +203,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
     home = railyard.environment["HOME"]
     node = write_script(folder / "node", f"""
         if [ -d "{home}/caches/$1" ]; then mount --bind "{home}/caches/$1" {home}/cache; fi
+        mkdir {folder}/tmp-$1 && mount --bind {folder}/tmp-$1 {folder}/tmp
         TEST_NODE={home}/$1 exec {program("slurmd")} -D -N $1""")
     write_script(folder / "prolog", f"""
         echo "export TEST_NODE={home}/$SLURMD_NODENAME"
