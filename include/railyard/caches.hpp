@@ -40,11 +40,11 @@ class RAILYARD_API Caches {
   [[nodiscard]] std::vector<CacheEntry> list(std::string_view folder,
                                              const Monitor& monitor = {}) const;
 
-  /// Grows whenever a job on this container completes a checkpoint in this cache. It is 0 if the
-  /// cache has none. The container is not asked.
-  [[nodiscard]] std::uint64_t newest_checkpoint_number(std::string_view folder,
-                                                       std::string_view container,
-                                                       const Monitor& monitor = {}) const;
+  /// Makes this user's cache for the container, as a job would, or throws why it cannot. Returns
+  /// the ids of the whole checkpoints that are in it. The container is not asked.
+  [[nodiscard]] std::vector<std::string> prepare(std::string_view folder,
+                                                 std::string_view container,
+                                                 const Monitor& monitor = {}) const;
 
   /// Removes those that are durable, and returns what list() would have.
   std::vector<CacheEntry> clean(std::string_view folder, const CleanOptions& options = {},

@@ -61,8 +61,8 @@ struct CheckpointOptions {
   bool fetch = true;            ///< Restart from the container too, not only from the cache.
   bool global_restart = false;  ///< Any rank may read any file, even with as many ranks as before.
   bool purge_cache = false;     ///< Begin by removing this container's datasets from the cache.
-  /// Restart from this checkpoint, or from plain files in or below the prefix. If the last run had
-  /// the same value, and made checkpoints, the job goes on from those.
+  /// Restart from this checkpoint, or from plain files in or below the prefix. It is ignored once a
+  /// run has made a checkpoint with the same value.
   std::string current;
 
   /// The rules of need_checkpoint(), each off at 0. A checkpoint is needed on every Nth call; once

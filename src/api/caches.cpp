@@ -1,6 +1,6 @@
 #include "railyard/caches.hpp"
 
-#include <algorithm>
+#include <tuple>
 
 #include "api/call.hpp"
 #include "checkpoint/cache_survey.hpp"
@@ -25,16 +25,16 @@ std::vector<CacheEntry> Caches::list(std::string_view folder, const Monitor& mon
   return survey(call, folder);
 }
 
-std::uint64_t Caches::newest_checkpoint_number(std::string_view folder, std::string_view container,
-                                               const Monitor& monitor) const {
+std::vector<std::string> Caches::prepare(std::string_view folder, std::string_view container,
+                                         const Monitor& monitor) const {
   Call call(client_, monitor);
   const checkpoint::Cache cache(std::string(folder), Location::parse(container).resolved().text());
-  std::uint64_t newest = 0;
+  std::ignore = cache.prepare(call.context());
+  std::vector<std::string> ids;
   for (const checkpoint::Cache::Found& found : cache.list_datasets(call.context())) {
-    if (found.dataset && found.dataset->is_checkpoint())
-      newest = std::max(newest, found.dataset->tag.number);
+    if (found.dataset && found.dataset->is_checkpoint()) ids.push_back(found.dataset->id);
   }
-  return newest;
+  return ids;
 }
 
 std::vector<CacheEntry> Caches::clean(std::string_view folder, const CleanOptions& options,

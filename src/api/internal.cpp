@@ -66,6 +66,11 @@ void commit_only_if_unchanged(const File& file) {
   Access::of(file).open().session.commit_only_if_unchanged(Access::of(file).path);
 }
 
+void commit_unless_conflicting(const FileSystem& files) {
+  Access::of(files).session().refuse_conflicts();
+  files.commit();
+}
+
 void give_name(const File& file) {
   auto& own = Access::of(file).open(O_RDONLY);
   own.session.give_name(own.node);

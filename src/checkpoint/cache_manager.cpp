@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "checkpoint/cache_survey.hpp"
 #include "container/gc/prune.hpp"
 #include "container/ops/replaced.hpp"
 #include "io/operation.hpp"
@@ -325,7 +326,9 @@ void CacheManager::free_memory() {
     std::vector<std::string> staying;
     for (const Cache::Found& cached : level.cache.list_datasets(context_)) {
       if (!cached.dataset) continue;
-      if (CachedDataset(cached.folder, context_).is_marked_saved()) {
+      const CachedDataset folder(cached.folder, context_);
+      if (folder.is_marked_saved() && handle_.container().open() &&
+          is_durable(handle_.container(), folder, *cached.dataset)) {
         space_.remove(cached.folder);
       } else {
         staying.push_back(cached.dataset->name());

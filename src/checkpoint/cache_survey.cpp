@@ -1,11 +1,16 @@
 #include "checkpoint/cache_survey.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <set>
 
 #include "base/error.hpp"
+#include "checkpoint/container_history.hpp"
 #include "checkpoint/flush_session.hpp"
 #include "cluster/rendezvous.hpp"
+#include "container/format/index.hpp"
 #include "container/ops/opened_container.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -48,9 +53,10 @@ void ask_container(EngineHandle& engine, const std::vector<Cache::Found>& found,
     std::vector<bool> durable;
     durable.reserve(found.size());
     for (const Cache::Found& each : found) {
-      durable.push_back(opened.exists &&
-                        (each.dataset ? is_flushed_or_superseded(opened.container, *each.dataset)
-                                      : each.is_copy()));
+      const CachedDataset cached(each.folder, engine.context());
+      durable.push_back(
+          opened.exists &&
+          (each.dataset ? is_durable(opened.container, cached, *each.dataset) : each.is_copy()));
     }
     if (opened.exists) opened.container.sync_head();
     for (std::size_t at = 0; at < entries.size(); ++at) entries[at].is_durable = durable[at];
@@ -65,6 +71,30 @@ void ask_container(EngineHandle& engine, const std::vector<Cache::Found>& found,
 }
 
 }  // namespace
+
+bool is_durable(const Container& container, const CachedDataset& cached, const Dataset& dataset) {
+  if (!is_flushed_or_superseded(container, dataset)) return false;
+  const auto version = find_version_of(container, dataset);
+  if (!version) return true;
+  IndexReader index(container.store(), version->tree);
+  std::set<std::pair<std::uint32_t, std::string>> objects;
+  for (const Rank rank : cached.ranks()) {
+    for (const FileRange& piece :
+         cached.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
+      for (const Extent& extent : index.find(piece.entry.path).value_or(IndexEntry{}).extents) {
+        for (const std::uint32_t target : extent.targets) objects.emplace(target, extent.key);
+      }
+    }
+  }
+  const Stores stores = container.store().with_targets();
+  const std::vector wanted(objects.begin(), objects.end());
+  std::atomic<bool> has_all = true;
+  parallel_for(wanted.size(), container.store().traits().concurrency, [&](std::size_t at) {
+    const auto& [target, key] = wanted[at];
+    if (target >= stores.size() || !stores[target]->stat(key, false)) has_all = false;
+  });
+  return has_all;
+}
 
 std::vector<CacheEntry> survey_caches(EngineHandle& engine, const std::string& base) {
   const Context& context = engine.context();

@@ -1,6 +1,7 @@
 #include "checkpoint/restart.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <filesystem>
 #include <ranges>
 
@@ -28,13 +29,23 @@ bool is_folder(const std::string& path) {
   return std::filesystem::is_directory(path, error);
 }
 
+// "ckpt.7" is in "rank0.ckpt.7", but not in "ckpt.70".
+bool has_as_words(const std::string& text, const std::string& words) {
+  const auto is_edge = [&](std::size_t at) {
+    return at >= text.size() || std::isalnum(static_cast<unsigned char>(text[at])) == 0;
+  };
+  for (std::size_t at = text.find(words); at != std::string::npos; at = text.find(words, at + 1)) {
+    if ((at == 0 || is_edge(at - 1)) && is_edge(at + words.size())) return true;
+  }
+  return false;
+}
+
 bool has_file_named_after(const std::string& folder, const std::string& name) {
   std::error_code error;
   return std::ranges::any_of(std::filesystem::directory_iterator(folder, error),
                              [&](const std::filesystem::directory_entry& entry) {
                                return entry.is_regular_file(error) &&
-                                      entry.path().filename().native().find(name) !=
-                                          std::string::npos;
+                                      has_as_words(entry.path().filename(), name);
                              });
 }
 
@@ -497,29 +508,27 @@ void Restart::set_current(const std::string& name) {
   offer_.reset();
 }
 
-// The option usually stands in a job script, which runs again after a failure. So checkpoints that
-// were made with the same value go on from the one that it names, and come first.
+// The option usually stands in a job script, which runs again after a failure. So each value is
+// obeyed only until a run has made a checkpoint with it.
 void Restart::apply_current_option() {
   const std::string& name = job_.options.current;
-  const auto first_other = std::ranges::find_if(candidates_, [&](const Candidate& candidate) {
+  const bool is_used = std::ranges::any_of(candidates_, [&](const Candidate& candidate) {
     const Properties& attributes = candidate.kind == Candidate::Kind::cached
                                        ? candidate.dataset.attributes
                                        : candidate.version.transfer.attributes;
     const auto found = attributes.find(current_attribute);
-    return found == attributes.end() || found->second != escape_name(name);
+    return found != attributes.end() && found->second == escape_name(name);
   });
-  const std::vector<Candidate> later(candidates_.begin(), first_other);
-  if (job_.peers.all(later.empty())) return set_current(name);
-  job_.peers.run_all([&] {
-    if (!job_.peers.is_leader()) return;
-    candidates_.erase(candidates_.begin(), first_other);
-    if (!choose(name)) candidates_.clear();
-    candidates_.insert(candidates_.begin(), later.begin(), later.end());
+  const std::string newest = candidates_.empty() ? name : candidates_.front().name;
+  if (job_.peers.all(!is_used)) {
+    set_current(name);
+    if (newest != name) warn(fmt::format("going back to {}, though {} is newer", name, newest));
+  } else {
     warn(
-        fmt::format("going on from {}, which follows {}; unset SCR_CURRENT, or go back again with "
-                    "railyard rollback",
-                    later.front().name, name));
-  });
+        fmt::format("going on from {}, as an earlier run has gone back to {} already; unset "
+                    "SCR_CURRENT, or go back again with railyard rollback",
+                    newest, name));
+  }
 }
 
 void Restart::forget(const std::string& name) {

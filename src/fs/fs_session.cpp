@@ -62,6 +62,14 @@ std::uint64_t digest_at(TreeOverlay& tree, const std::string& path) {
       ESTALE);
 }
 
+[[noreturn]] void fail_conflict(const std::string& container) {
+  throw FileError(
+      ErrorKind::conflict,
+      printable(container + ": nothing is committed, as another process has made, moved "
+                            "or removed one of the files; make the changes again"),
+      ESTALE);
+}
+
 }  // namespace
 
 FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64_t budget_bytes,
@@ -335,6 +343,7 @@ bool FsSession::publish(const std::vector<Mutation>& mutations, CommitAttempt& a
       return brought_back_.contains(id) ? std::nullopt : find_displaced(container_, path, id);
     };
     for (const Mutation& mutation : mutations) fresh.apply(mutation);
+    if (refuses_conflicts_ && !fresh.conflicts().notices.empty()) fail_conflict(store_.url(""));
     const auto copies = copy_out_of_packs(store_, fresh, mutations, staging_, uploader_);
     for (const Mutation& copy : copies) {
       fresh.apply(copy);

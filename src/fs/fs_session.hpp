@@ -110,6 +110,7 @@ class FsSession {
   // Commits: fs_session.cpp.
   void commit_all();
   void commit_only_if_unchanged(const std::string& path);
+  void refuse_conflicts() { refuses_conflicts_ = true; }
 
   [[nodiscard]] Store& store() const { return store_; }
   [[nodiscard]] const Context& context() const { return context_; }
@@ -286,6 +287,7 @@ class FsSession {
   std::atomic<Instant> peeked_ = refreshed_.load();  ///< By refresh_cache().
   std::vector<CommitAttempt> unresolved_;
   std::optional<Guard> guard_;
+  std::atomic<bool> refuses_conflicts_ = false;
   std::set<FileId> brought_back_;
   std::uint64_t uncommitted_copies_ = 0;  ///< Out of packs, by attempts that have failed.
 

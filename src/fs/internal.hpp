@@ -36,6 +36,10 @@ RAILYARD_API std::uint64_t catch_up(const File& file, std::chrono::steady_clock:
 /// connection.
 RAILYARD_API void commit_only_if_unchanged(const File& file);
 
+/// Commits all that is pending, or nothing: it fails, with ESTALE, where a plain commit would
+/// settle a conflict with another connection. So do the connection's later commits.
+RAILYARD_API void commit_unless_conflicting(const FileSystem& files);
+
 struct LockOwner {
   std::uint64_t id = 0;          ///< The locks of one owner replace each other.
   const void* handle = nullptr;  ///< For release_locks(). Null for a lock of another connection.

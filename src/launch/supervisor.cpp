@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <set>
 #include <thread>
-#include <utility>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace railyard::launch {
 namespace {
@@ -21,20 +22,28 @@ Instant now() { return std::chrono::steady_clock::now(); }
 
 bool has_passed(std::optional<Instant> time) { return time && now() >= *time; }
 
+// Returns whether the session has a process. A process group would not do, as Open MPI's ranks and
+// timeout(1) make their own.
+bool signal_session(Child& leader, int number) {
+  leader.has_ended();
+  bool has_any = false;
+  std::error_code no_proc;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", no_proc)) {
+    const auto pid =
+        static_cast<pid_t>(parse_unsigned(entry.path().filename().native()).value_or(0));
+    if (pid != 0 && ::getsid(pid) == leader.pid()) has_any |= ::kill(pid, number) == 0;
+  }
+  return has_any;
+}
+
 // A launcher needs time to end its ranks, and may outlive the script that started it. Two runs of
-// one job must never overlap, so this waits for the whole process group.
-void end_process_group(Child& leader, Duration grace_period) {
-  const auto signal = [&](int number) {
-    leader.has_ended();
-    return ::kill(-leader.pid(), number) == 0;
-  };
-  const Instant limit = now() + grace_period;
-  for (bool is_alive = signal(SIGTERM); is_alive; is_alive = signal(0)) {
-    if (now() >= limit) {
-      signal(SIGKILL);
-      return;
-    }
-    std::this_thread::sleep_for(poll_interval);
+// one job must never overlap, so this waits for all of them.
+void end_session(Child& leader, Duration grace_period) {
+  for (const int number : {SIGTERM, SIGKILL}) {
+    const Instant limit = now() + grace_period;
+    if (!signal_session(leader, number)) return;
+    while (now() < limit && signal_session(leader, number == SIGKILL ? SIGKILL : 0))
+      std::this_thread::sleep_for(poll_interval);
   }
 }
 
@@ -57,39 +66,42 @@ void Supervisor::run() {
                                chosen_.size(), job_.hosts.size()));
     }
     const std::optional<std::string> failure = run_once();
-    if (!failure) return;
+    if (!failure) break;
     last_failure_ = *failure;
   }
+  // A spare may have died unseen, and must not be waited for.
+  if (site_.is_cancelled() || has_passed(options_.last_start)) return;
+  check_all_hosts();
+  check_container();
 }
 
 bool Supervisor::note_checkpoints(const std::vector<HostCheck>& checks) {
-  const std::uint64_t before = newest_checkpoint_;
+  const std::size_t before = checkpoints_.size();
   for (const HostCheck& check : checks)
-    newest_checkpoint_ = std::max(newest_checkpoint_, check.newest_checkpoint);
-  return newest_checkpoint_ > before;
+    checkpoints_.insert(check.checkpoints.begin(), check.checkpoints.end());
+  return checkpoints_.size() > before;
 }
 
 bool Supervisor::check_all_hosts() {
   const std::vector<HostCheck> checks = site_.check_hosts(job_.hosts);
   const std::set<std::string> were_live(live_.begin(), live_.end());
   live_.clear();
+  reachable_.clear();
   for (const HostCheck& check : checks) {
+    if (check.has_answered) reachable_.push_back(check.host);
     if (check.fault.empty()) {
       live_.push_back(check.host);
     } else if (were_live.contains(check.host)) {
       site_.notify(fmt::format("{} is down: {}", check.host, check.fault));
     }
   }
-  // The newest checkpoint may have died with a node, and the next then gets the same number.
-  const std::uint64_t before = std::exchange(newest_checkpoint_, 0);
-  note_checkpoints(checks);
-  return newest_checkpoint_ > before;
+  return note_checkpoints(checks);
 }
 
 bool Supervisor::check_container() {
-  const std::uint64_t before = container_.newest_version;
+  const std::uint64_t before = container_.newest_checkpoint;
   container_ = site_.check_container().value_or(container_);
-  return container_.newest_version > before;
+  return container_.newest_checkpoint > before;
 }
 
 std::string Supervisor::with_last_failure(const std::string& reason) const {
@@ -142,10 +154,10 @@ std::optional<std::string> Supervisor::run_once() {
   try {
     failure = watch(process);
   } catch (const Error&) {
-    end_process_group(process, options_.grace_period);
+    end_session(process, options_.grace_period);
     throw;
   }
-  if (failure) end_process_group(process, options_.grace_period);
+  if (failure) end_session(process, options_.grace_period);
   return failure;
 }
 
@@ -154,6 +166,7 @@ std::optional<std::string> Supervisor::watch(Child& process) {
   Instant checked = progressed;
   while (!process.has_ended()) {
     if (site_.is_cancelled() || has_passed(options_.deadline)) return "was stopped";
+    if (const int number = site_.take_signal()) ::kill(process.pid(), number);
     std::this_thread::sleep_for(poll_interval);
     if (!options_.watchdog || now() < checked + *options_.watchdog / checks_per_watchdog) continue;
     // Every host has each checkpoint, so one is enough to ask, until that one says the job is hung.

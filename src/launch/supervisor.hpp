@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,11 +26,12 @@ struct SupervisorOptions {
 struct HostCheck {
   std::string host;
   std::string fault;  ///< Empty if the host can run the job.
-  std::uint64_t newest_checkpoint = 0;
+  bool has_answered = false;
+  std::vector<std::string> checkpoints;  ///< The ids of those in its caches.
 };
 
 struct ContainerCheck {
-  std::uint64_t newest_version = 0;
+  std::uint64_t newest_checkpoint = 0;  ///< Its sequence.
   bool is_halted = false;
 };
 
@@ -50,6 +52,8 @@ class Supervisor {
     /// Gives nothing if the container does not answer.
     std::function<std::optional<ContainerCheck>()> check_container;
     std::function<bool()> is_cancelled;
+    /// A signal that has come for the job, or 0.
+    std::function<int()> take_signal;
     std::function<void(const std::string&)> notify;
   };
 
@@ -60,8 +64,11 @@ class Supervisor {
   void run();
 
   [[nodiscard]] bool has_started() const { return starts_ > 0; }
-  /// The hosts that passed their last check.
-  [[nodiscard]] const std::vector<std::string>& live_hosts() const { return live_; }
+  [[nodiscard]] bool has_seen_checkpoint() const {
+    return !checkpoints_.empty() || container_.newest_checkpoint > 0;
+  }
+  /// The hosts that answered their last check, even if only to say that a cache is read-only.
+  [[nodiscard]] const std::vector<std::string>& reachable_hosts() const { return reachable_; }
 
  private:
   /// Each returns whether it has found a checkpoint that is new.
@@ -81,7 +88,8 @@ class Supervisor {
   Site site_;
   std::vector<std::string> live_;
   std::vector<std::string> chosen_;
-  std::uint64_t newest_checkpoint_ = 0;
+  std::vector<std::string> reachable_;
+  std::set<std::string> checkpoints_;
   ContainerCheck container_;
   std::uint64_t starts_ = 0;
   std::uint64_t tries_without_progress_ = 0;

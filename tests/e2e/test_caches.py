@@ -61,7 +61,7 @@ def test_clean_removes_only_what_is_durable(railyard, lone_job, states):
     assert "does not exist" in railyard.fails(Exit.NOT_FOUND, "cache", "list", "typo")
 
 
-@pytest.mark.parametrize("lost", ["", ".railyard/log"])
+@pytest.mark.parametrize("lost", ["", ".railyard/log", "one"])
 def test_the_last_copy_is_not_durable(railyard, lone_job, states, lost):
     lone_job.with_env(SCR_FLUSH="1").succeed(states.write("one"))
     shutil.rmtree(lone_job.prefix / lost)
@@ -79,6 +79,15 @@ def test_a_job_that_ends_well_frees_memory(railyard, lone_job, states, open_fold
     assert job.succeed(states.restart()).answers("have") == ["two"] and states.came_back("two")
 
 
+def test_a_job_keeps_in_memory_what_a_purge_has_taken(railyard, lone_job, states, open_folder):
+    job = replace(lone_job, folder=open_folder).with_env(SCR_FLUSH="1")
+    job.with_env(SCR_FETCH="0").succeed(states.write("one"))
+    shutil.rmtree(job.prefix / "one")
+    for _ in range(2):
+        job.succeed(states.restart())
+        assert states.came_back("one")
+
+
 @as_root
 def test_root_works_with_each_user_s_rights(railyard, lone_job, states, open_folder):
     job = replace(lone_job, folder=open_folder)
@@ -89,6 +98,7 @@ def test_root_works_with_each_user_s_rights(railyard, lone_job, states, open_fol
     (cache / "railyard-12345").mkdir()
     assert [each["user"] for each in railyard.json("cache", "list", cache)] == [str(STRANGER)]
     assert "--user" in railyard.fails(Exit.DENIED, "scavenge", cache, job.prefix)
+    assert "--user" in railyard.fails(Exit.DENIED, "scavenge", cache)
     assert "no user" in railyard.fails(Exit.INVALID, "cache", "list", cache, "--user=no one")
 
     # Root could write there, but the user cannot.

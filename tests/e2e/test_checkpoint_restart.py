@@ -138,7 +138,7 @@ def test_a_prefix_that_scr_wrote(job: Job, states: States) -> None:
 def test_a_first_run_goes_on_from_files_in_the_prefix(job: Job, states: States,
                                                       current: str) -> None:
     make_tree(job.prefix, {f"ckpt.7.state-{r}": states.content("scr", r) for r in range(4)})
-    assert job.with_env(SCR_CURRENT="ckpt.9").run("init").failures == [["init"]] * 4
+    assert job.with_env(SCR_CURRENT="kpt.7").run("init").failures == [["init"]] * 4
     outcome = job.with_env(SCR_CURRENT=current).succeed(states.restart("ckpt.7.state-@"))
     assert outcome.answers("start-restart") == [current] and states.came_back("scr")
 
@@ -154,7 +154,8 @@ def test_a_current_that_is_left_in_a_script_loses_no_work(job: Job, states: Stat
     for restart, new in [("c1", "c3"), ("c3", "c4"), ("c4", "c5")]:
         outcome = script.succeed(states.restart(), states.write(new))
         assert states.came_back(restart)
-        assert ["unset SCR_CURRENT" in each for each in outcome.messages] == [True] * (new != "c3")
+        [message] = outcome.messages
+        assert ("c2 is newer" if new == "c3" else "unset SCR_CURRENT") in message
 
     railyard("rollback", job.prefix, "--name", "c1")
     script.succeed(states.restart(), states.write("c6"))
@@ -162,7 +163,10 @@ def test_a_current_that_is_left_in_a_script_loses_no_work(job: Job, states: Stat
 
     job.succeed(states.restart(), states.write("c7"))
     assert states.came_back("c6")
-    assert script.succeed("have").answers("have") == ["c1"]
+    # A cache of one has lost the checkpoints that had the attribute.
+    outcome = script.succeed("have")
+    assert outcome.answers("have") == ["c1" if variables else "c7"]
+    assert "c7" in outcome.messages[0]
 
 
 @pytest.mark.parametrize("bypass", ["1", "0"], ids=["bypass", "cache"])

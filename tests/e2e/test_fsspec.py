@@ -22,13 +22,16 @@ def python(railyard: Railyard) -> Python:
 
 
 @pytest.mark.parametrize("kind", ["container", "folder", "prefix"])
-def test_fsspec_s_own_suite(python: Python, s3: Place, tmp_path: Path, kind: str) -> None:
+@pytest.mark.parametrize("part, least", [("Copy", 44), ("Get", 44), ("Put", 45), ("Other", 3)])
+def test_fsspec_s_own_suite(python: Python, s3: Place, tmp_path: Path, kind: str, part: str,
+                            least: int) -> None:
     root = {"container": "box:", "folder": tmp_path / "plain", "prefix": s3 / "plain"}[kind]
     suite = Path(__file__).with_name("fsspec_suite") / "abstract.py"
+    chosen = {"Other": "not (AbstractCopy or AbstractGet or AbstractPut)"}.get(part, "Abstract" + part)
     result = python.command.with_env(SUITE_ROOT=str(root))(
         "-m", "pytest", "-q", "-c", "/dev/null", "--noconftest", "-p", "no:cacheprovider",
-        "--rootdir", tmp_path, "--basetemp", tmp_path / "local", suite)
-    assert int(re.findall(r"(\d+) passed", result.stdout.decode())[-1]) >= 137
+        "--rootdir", tmp_path, "--basetemp", tmp_path / "local", "-k", chosen, suite)
+    assert int(re.findall(r"(\d+) passed", result.stdout.decode())[-1]) >= least
 
 
 def test_files_by_url_with_the_system_s_older_fsspec(railyard: Railyard, s3: Place) -> None:
@@ -241,15 +244,59 @@ def test_a_transaction_is_one_commit_or_nothing(python: Python) -> None:
             unclosed = change()
             with raises(KeyError), tree.transaction:
                 raise KeyError
+        with raises(OSError, "still open"), tree.transaction:
+            unclosed = change()
+        with raises(OSError, "discarded"), tree.transaction:
+            change().discard()
+        with raises(KeyError), tree.transaction:
+            change().commit()
+            raise KeyError
         assert seen() == old == tree.cat(tree.find("box:")) and not os.path.exists("other")
 
         before = records()
         with tree.transaction:
-            unclosed = change()
-            unclosed.write(b"4")
+            with change() as file:
+                file.write(b"4")
         assert records() == before + 1
         assert seen() == tree.cat(tree.find("box:")) == {
             "box:/d/new": b"3", "box:/e/moved": b"2", "box:/over": b"new", "box:/unclosed": b"4"}
+    """)
+
+
+def test_a_transaction_that_conflicts_commits_nothing(python: Python) -> None:
+    python("""
+        import fsspec, railyard.fsspec
+        tree, other = (fsspec.filesystem("railyard", skip_instance_cache=True) for _ in range(2))
+        tree.pipe("box:/a", b"a")
+        for own, others in [
+                (lambda: tree.mv("box:/a", "box:/b"), lambda: other.rm("box:/a")),
+                (lambda: tree.pipe_file("box:/lock", b"1", mode="create"),
+                 lambda: other.pipe("box:/lock", b"2")),
+                (lambda: tree.pipe("box:/x", b"1"), lambda: other.pipe("box:/x/y", b"2"))]:
+            with raises(OSError, "nothing is committed"), tree.transaction:
+                own(), tree.pipe("box:/done", b""), others()
+        with tree.transaction:
+            tree.pipe("box:/own", b"1"), other.pipe("box:/others", b"2")
+        assert tree.cat(tree.find("box:")) == {
+            "box:/lock": b"2", "box:/x/y": b"2", "box:/own": b"1", "box:/others": b"2"}
+
+        with raises(KeyError), tree.transaction:
+            tree.get("box:/own", "download"), tree.copy("box:/own", "copy")
+            raise KeyError
+        assert os.path.exists("download") and not os.path.exists("copy")
+    """)
+
+
+def test_no_move_or_copy_loses_what_a_link_leads_to(python: Python) -> None:
+    python("""
+        import fsspec, railyard.fsspec
+        tree = fsspec.filesystem("railyard")
+        tree.pipe({"real/a": b"a", "top/b": b"b"})
+        os.symlink("../real", "top/link")
+        for call, source in [(tree.mv, "top/link"), (tree.mv, "top"), (tree.copy, "top")]:
+            with raises(OSError, "link"):
+                call(source, "new", recursive=True)
+        assert os.listdir("top/link") == ["a"] and not os.path.exists("new")
     """)
 
 

@@ -85,13 +85,16 @@ def test_the_cache_and_the_prefix_are_found_in_scrs_files(heat: Railyard, tmp_pa
 
 def test_a_hung_job_is_ended_before_it_starts_again(user: Railyard) -> None:
     script = f"""{COUNT}
-        if [ $try = 1 ]; then (trap '' TERM; exec flock lock sleep 600) & wait; fi
-        flock --timeout 20 lock true"""
+        if [ $try = 1 ]; then (exec timeout 600 flock lock sh -c "trap '' TERM; sleep 600") & wait; fi
+        flock --nonblock lock true"""
     result = user("run", "--watchdog=2", "--wait=1", "--", "sh", "-c", script)
     assert len(tries_in(result.text)) == 2 and "made no checkpoint for" in result.stderr
 
 
 def test_the_watchdog_leaves_a_job_that_checkpoints(heat: Railyard) -> None:
+    heat("run", "--", "heat", "200")  # Its numbers are higher than the next job's.
+    shutil.rmtree(Path(heat.environment["SCR_PREFIX"]))
+    heat = heat.with_env(SCR_CACHE_PURGE="1")
     result = heat("run", "--watchdog=10", "--", "heat", "130", "100")
     assert "again" not in result.stderr and "finished 130 steps" in result.text
 
@@ -117,12 +120,35 @@ def test_a_job_that_does_not_ask_is_stopped(user: Railyard) -> None:
     assert "was stopped, and is out of time" in result.message
 
 
-def test_a_signal_stops_the_job_and_its_cache_is_saved(heat: Railyard, tmp_path: Path) -> None:
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_stops_the_job_and_its_cache_is_saved(heat: Railyard, tmp_path: Path,
+                                                       number: int) -> None:
+    heat = heat.under("env", "--default-signal=HUP")
     job = heat.start("run", "--", "sh", "-c", "exec heat 1000000 20 >log")
     job.wait_until(lambda: text_of(tmp_path / "log").count("checkpointed") > 1)
-    job.process.terminate()
+    job.process.send_signal(number)
     job.finish(Exit.TERMINATED)
     assert len(heat.version_names("run")) == 1
+
+
+def test_the_job_gets_the_user_s_signals(user: Railyard, tmp_path: Path) -> None:
+    job = user.start("run", "--", "sh", "-c",
+                     "trap 'echo got; exit' USR1; touch ready; while :; do sleep 0.05; done")
+    job.wait_until((tmp_path / "ready").exists)
+    job.process.send_signal(signal.SIGUSR1)
+    assert job.finish().text.startswith("got\n")
+
+
+def test_the_status_is_the_job_s_whatever_else_is_on_the_node(user: Railyard,
+                                                              tmp_path: Path) -> None:
+    (tmp_path / "cache/railyard-61009").mkdir(parents=True)
+    assert "no checkpoint was seen" in user("run", "--", "true").stderr
+    user.under("env", "--ignore-signal=CHLD")("run", "--", "false", code=Exit.FAILED)
+
+
+def test_the_job_gets_the_cache_that_is_named(heat: Railyard) -> None:
+    heat("run", "--cache=other", "--", "heat", "10")
+    assert heat.version_names("run") == ["step-10"]
 
 
 def test_a_store_that_is_down_stops_no_job(user: Railyard) -> None:
@@ -145,8 +171,8 @@ def test_spares_take_the_places_of_dead_hosts(user: Railyard, tmp_path: Path) ->
         assert re.findall(r"(\w+) is down", result.stderr) == ["dead", "b", "c"]
         assert "has 2 of the 3 nodes" in result.message
 
-        result = remote(*words, "--min-nodes=2", "--", "sh", "-c", COUNT)
-        assert tries_in(result.text) == ["a,d"]
+        result = remote(*words, "--min-nodes=2", "--", "sh", "-c", f"{COUNT}; touch down-d")
+        assert tries_in(result.text) == ["a,d"] and "d is down" in result.stderr
 
 
 def test_slurm_goes_on_with_a_spare_and_parity(heat: Railyard, tmp_path: Path) -> None:

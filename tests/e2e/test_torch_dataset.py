@@ -69,7 +69,53 @@ def test_names_come_from_a_list_a_prefix_or_a_version(torch: Python, s3: Place) 
             data.load_state_dict(dataset().state_dict())
         assert [len(list(dataset(ranges, rank=rank, world_size=3, drop_last=True)))
                 for rank in range(3)] == [17] * 3
-    """, s3 / "")
+        with raises(ValueError, "container=True"):
+            Dataset(args[0] + "/box")
+    """, s3 / "set")
+
+
+def test_no_loop_loses_or_repeats_a_sample(torch: Python) -> None:
+    torch(_SAMPLES + """
+        import logging, warnings, lightning, torch
+        logging.disable(), warnings.simplefilter("ignore")
+        data = Dataset("data")
+        loader, seen = DataLoader(data, 5), []
+        while data.epoch == 0:
+            seen += itertools.chain(*itertools.islice(data.track(loader), 4))
+        assert sorted(seen) == samples
+
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer, self.epochs = torch.nn.Linear(1, 1), [[], [], []]
+            def training_step(self, batch): self.epochs[self.current_epoch] += batch
+            def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
+
+        for kind, orders in ((DataLoader, 1), (railyard.torch.Loader, 3)):
+            lightning.Trainer(max_epochs=3, barebones=True).fit(
+                model := Model(), kind(Dataset("data"), batch_size=5, num_workers=2))
+            assert list(map(sorted, model.epochs)) == [samples] * 3
+            assert len(set(map(tuple, model.epochs))) == orders
+    """)
+
+
+def test_ranks_may_get_it_from_their_parent(torch: Python) -> None:
+    torch(_SAMPLES + """
+        import pickle, torch, torch.distributed as dist
+        forked = Dataset("data")
+        sent = pickle.dumps(forked)
+
+        def train(rank):
+            dist.init_process_group("gloo", f"file://{os.getcwd()}/group", rank=rank, world_size=2)
+            for data in (forked, pickle.loads(sent)):
+                for turn in range(2):
+                    if turn == rank:
+                        assert len(list(data)) == 27 - rank and data.epoch == 1
+                    dist.barrier()
+
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
+    """)
 
 
 def test_ranks_share_it_and_checkpoint_its_state(ranks: Ranks) -> None:

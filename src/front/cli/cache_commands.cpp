@@ -127,7 +127,7 @@ void summarize_cleaning(const Json& entries, bool is_dry_run, Context& context) 
       freed_bytes += entry.at("bytes").get<std::uint64_t>();
     } else {
       fate = entry.at("in_use") ? "stays, as a job uses it"
-                                : "stays, as it is not durable; scavenge it, or give --force";
+                                : "stays, as it is not durable; use scavenge --clean, or --force";
     }
     context.summarize(
         fmt::format("{} ({} of {} for {}, {}): {}", row[2], row[3], row[0], row[1], row[4], fate));

@@ -22,6 +22,8 @@ namespace {
 constexpr int interrupt_signal = SIGURG;
 constexpr timespec interrupt_interval{.tv_nsec = 100'000'000};
 
+std::atomic<int> user_signal = 0;  // NOLINT(*-non-const-global-*): a handler sets it.
+
 struct Stop {
   std::atomic<int> signal = 0;
   std::mutex mutex;
@@ -116,11 +118,26 @@ void prepare_process() {
   set_handler(SIGPIPE, SIG_IGN);
   set_handler(SIGXFSZ, SIG_IGN);
   set_handler(interrupt_signal, [](int) {});
+  // A parent may have left it ignored, and children's statuses would then be lost.
+  set_handler(SIGCHLD, SIG_DFL);
 
   const sigset_t blocked = set_of({SIGINT, SIGTERM, interrupt_signal});
   ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
   std::thread(await_signals).detach();
 }
+
+void catch_signals_for_child() {
+  struct sigaction action{};
+  ::sigaction(SIGHUP, nullptr, &action);
+  const bool ignores_hangup = action.sa_handler == SIG_IGN;
+  action.sa_flags = SA_RESTART;
+  action.sa_handler = [](int) { ::kill(::getpid(), SIGTERM); };
+  if (!ignores_hangup) ::sigaction(SIGHUP, &action, nullptr);
+  action.sa_handler = [](int number) { user_signal = number; };
+  for (const int number : {SIGUSR1, SIGUSR2}) ::sigaction(number, &action, nullptr);
+}
+
+int take_user_signal() { return user_signal.exchange(0); }
 
 Monitor next_monitor() {
   const std::scoped_lock lock(stop().mutex);

@@ -13,6 +13,12 @@ namespace railyard::cli {
 /// second signal ends the process at once.
 void prepare_process();
 
+/// For a command that would otherwise die and leave its child running. From now on SIGHUP, unless
+/// it is ignored, acts as SIGTERM, and take_user_signal() gives each SIGUSR1 or SIGUSR2.
+void catch_signals_for_child();
+/// Returns 0 if none has come since the last call.
+int take_user_signal();
+
 /// A monitor for the next library call. SIGINT or SIGTERM cancels it, even if it came earlier.
 Monitor next_monitor();
 

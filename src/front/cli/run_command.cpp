@@ -16,18 +16,14 @@ using Words = std::vector<std::string>;
 
 constexpr std::string_view check_name = "check-host";
 
-// Runs on each host. Fails if a cache cannot be written, and prints its newest checkpoint's number.
+// Runs on each host. Prints the ids of the cached checkpoints, and fails if a cache is not
+// writable.
 void check_host(const Arguments& arguments, Context& context) {
-  std::uint64_t newest = 0;
+  const Caches caches(context.client());
   for (const std::string& cache : std::span(arguments.operands).subspan(1)) {
-    std::error_code shown_below;
-    std::filesystem::create_directories(cache, shown_below);
-    const launch::ScratchFile probe(cache, "");
-    newest = std::max(newest,
-                      Caches(context.client())
-                          .newest_checkpoint_number(cache, arguments.operands[0], next_monitor()));
+    for (const std::string& id : caches.prepare(cache, arguments.operands[0], next_monitor()))
+      context.print(id + '\n');
   }
-  context.print(std::to_string(newest));
 }
 
 std::vector<launch::HostCheck> check_hosts(const RunRequest& request, const Words& hosts,
@@ -36,14 +32,19 @@ std::vector<launch::HostCheck> check_hosts(const RunRequest& request, const Word
   words.insert(words.end(), request.caches.begin(), request.caches.end());
   std::vector<launch::HostCheck> checks;
   for (const auto& report :
-       run_on_hosts(request.on(hosts), settings, words, request.options.deadline))
-    checks.push_back({report.host, report.error(), parse_unsigned(report.output).value_or(0)});
+       run_on_hosts(request.on(hosts), settings, words, request.options.deadline)) {
+    checks.push_back({report.host, report.error(), report.state == launch::HostState::ended});
+    for (const std::string_view id : split(report.output, '\n')) {
+      if (!id.empty()) checks.back().checkpoints.emplace_back(id);
+    }
+  }
   return checks;
 }
 
 launch::ContainerCheck ask_container(const Client& client, const std::string& container,
                                      std::chrono::seconds margin, const Monitor& monitor) try {
-  const std::vector<Version> versions = client.versions(container, monitor);
+  std::vector<Version> versions = client.versions(container, monitor);
+  std::erase_if(versions, [](const Version& version) { return version.kind != "checkpoint"; });
   return {versions.empty() ? 0 : versions.back().sequence,
           client.halt(container, monitor).is_due(std::chrono::system_clock::now(), margin)};
 } catch (const Error& error) {
@@ -60,9 +61,11 @@ std::optional<launch::ContainerCheck> check_container(const RunRequest& request,
                            monitor] { return ask_container(client, container, margin, monitor); });
   auto answer = task.get_future();
   std::thread(std::move(task)).detach();
+  const Instant limit =
+      std::min(std::chrono::steady_clock::now() + parse_config(context.settings()).wait,
+               request.options.deadline.value_or(Instant::max()));
   try {
-    if (answer.wait_for(parse_config(context.settings()).wait) == std::future_status::ready)
-      return answer.get();
+    if (answer.wait_until(limit) == std::future_status::ready) return answer.get();
     monitor.cancel();
     context.notice(fmt::format("{} does not answer, so a halt may go unseen", request.container));
   } catch (const Error& error) {
@@ -112,12 +115,14 @@ std::optional<Error> scavenge_caches(const RunRequest& request, const Words& hos
 void run(const Arguments& arguments, Context& context) {
   if (context.json()) fail(ErrorKind::invalid, "run prints no JSON, as the output is the job's");
   const RunRequest request(arguments, context.settings());
+  catch_signals_for_child();
   launch::Supervisor supervisor(
       request.job, request.options,
       {.check_hosts =
            [&](const Words& hosts) { return check_hosts(request, hosts, context.settings()); },
        .check_container = [&] { return check_container(request, context); },
        .is_cancelled = [] { return stop_signal() != 0; },
+       .take_signal = take_user_signal,
        .notify = [&](const std::string& message) { context.notice(printable(message)); }});
   std::optional<Error> failure;
   try {
@@ -127,10 +132,15 @@ void run(const Arguments& arguments, Context& context) {
     failure = error;
   }
 
-  // If no host has passed its check, the launcher is the likelier cause.
-  const Words& hosts =
-      supervisor.live_hosts().empty() ? request.job.hosts : supervisor.live_hosts();
+  // If no host has answered, the launcher is the likelier cause.
+  const Words& reachable = supervisor.reachable_hosts();
+  const Words& hosts = reachable.empty() ? request.job.hosts : reachable;
   const std::optional<Error> loss = scavenge_caches(request, hosts, arguments.has("clean"));
+  if (!supervisor.has_seen_checkpoint() && stop_signal() == 0) {
+    context.notice(printable(fmt::format(
+        "no checkpoint was seen in {} or {}; if the job has others, give --cache and --container",
+        join(request.caches, ", "), request.container)));
+  }
   if (failure && (!loss || loss->kind() == ErrorKind::damaged)) throw Error(*failure);
   if (failure) context.notice(failure->what());
   if (loss) throw Error(*loss);

@@ -67,6 +67,8 @@ std::optional<Timestamp> end_time_of(const Arguments& arguments, const scr::Para
          arguments.value("end-time"));
   }
   std::optional<std::string> text = value_of(parameters, "SCR_END_TIME");
+  if (text && !parse_unsigned(*text))
+    fail(ErrorKind::invalid, "SCR_END_TIME cannot be '{}'; use seconds since 1970", *text);
   if (!text || *text == "0") text = slurm_end_time(parameters.environment());
   return text ? parse_time('@' + *text, now) : std::nullopt;
 }
@@ -82,6 +84,8 @@ launch::JobSpec job_of(const Arguments& arguments, const Settings& settings) {
                       with_settings(settings)};
   if (arguments.has("container"))
     job.environment["RAILYARD_CONTAINER"] = absolute_location(arguments.value("container"));
+  if (arguments.values("cache").size() == 1)
+    job.environment["SCR_CACHE_BASE"] = absolute_location(arguments.value("cache"));
   return job;
 }
 

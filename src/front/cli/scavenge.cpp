@@ -211,6 +211,11 @@ void scavenge_all(Request request, const Arguments& arguments, Context& context)
     if (entry.container.empty() && !entry.name.empty() && !entry.is_durable) containers.insert("");
     if (!entry.container.empty() && !entry.is_in_use) containers.insert(entry.container);
   }
+  const std::vector<std::uint32_t> users = Caches::users(request.cache);
+  if (request.user.empty() && !users.empty() && std::ranges::count(users, ::geteuid()) == 0) {
+    fail(ErrorKind::denied, "only other users have caches in {}; as root, name one with --user",
+         request.cache);
+  }
   if (containers.empty()) {
     context.summarize(fmt::format("nothing to save: {} has no dataset of a dead job in {}",
                                   name_of_user(::geteuid()), request.cache));

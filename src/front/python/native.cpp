@@ -149,8 +149,7 @@ void bind_files(py::module_& module) {
             return tree.open(path, flags, {mode});
           },
           release_gil)
-      .def(
-          "commit", [](const FileSystem& tree) { tree.commit(); }, release_gil)
+      .def("commit", &internal::commit_unless_conflicting, release_gil)
       .def("status",
            [](const FileSystem& tree, Text path) -> py::object {
              const auto status = without_gil([&] { return tree.status(path); });

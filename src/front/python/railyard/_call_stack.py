@@ -2,10 +2,11 @@
 
 import dis
 import io
-import os
 import sys
+import tempfile
 from functools import cache
 from types import FrameType
+from typing import IO
 
 _EXIT_ON_EXCEPTION = dis.opmap["WITH_EXCEPT_START"]
 _ASYNC_EXIT_ON_EXCEPTION = bytes([_EXIT_ON_EXCEPTION, dis.opmap["GET_AWAITABLE"]])
@@ -36,8 +37,8 @@ def failed_exits() -> int:
 
 
 @cache
-def _empty_file() -> int:
-    return os.memfd_create("railyard-fsync")
+def _empty_file() -> IO[bytes]:
+    return tempfile.TemporaryFile()
 
 
 def descriptor_for_dcp() -> int:
@@ -46,4 +47,4 @@ def descriptor_for_dcp() -> int:
     Others, such as NumPy and Pillow, would write their bytes there, and so get the usual error."""
     if sys._getframe(2).f_globals.get("__name__") != "torch.distributed.checkpoint.filesystem":
         raise io.UnsupportedOperation("fileno")
-    return _empty_file()
+    return _empty_file().fileno()

@@ -6,6 +6,7 @@ job has consumed is always the start of that order, and one number says where to
 """
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -48,10 +49,13 @@ class Dataset(IterableDataset[Any]):  # type: ignore[misc]
         self._place = _place_in_job(rank, world_size)
         settings_of(settings)
         if names is None:
-            names = [each.path for each in list_files(location, recursive=True, **self._options)
-                     if each.type != "folder"]
+            names = paths = [each.path for each in list_files(location, recursive=True,
+                                                              **self._options)
+                             if each.type != "folder"]
+            if any(path.startswith(".railyard/") for path in paths):
+                raise ValueError(f"{location!r} is a container; give container=True, or a version")
         self._take_names(names)
-        self._shared = torch.zeros(6, dtype=torch.int64).share_memory_()
+        self._owner, self._numbers = os.getpid(), torch.zeros(6, dtype=torch.int64).share_memory_()
         self._shared[_SEED], self._shared[_BATCH_SIZE] = seed, 1
         self._consumed = 0
 
@@ -70,6 +74,13 @@ class Dataset(IterableDataset[Any]):  # type: ignore[misc]
         self._digest = digest.hexdigest()[:32]
 
     @property
+    def _shared(self) -> torch.Tensor:
+        """Ranks that were started from one process each need their own."""
+        if self._owner != os.getpid() and not get_worker_info():
+            self._owner, self._numbers = os.getpid(), self._numbers.clone().share_memory_()
+        return self._numbers
+
+    @property
     def epoch(self) -> int:
         return int(self._shared[_EPOCH])
 
@@ -78,8 +89,9 @@ class Dataset(IterableDataset[Any]):  # type: ignore[misc]
         if epoch != self.epoch:
             self._move_to(epoch, 0)
 
-    def __len__(self) -> int:
-        """How many samples this rank has in a whole epoch."""
+    def samples_per_epoch(self) -> int:
+        """This rank's. It is not __len__, from which a plain loader would count too few batches, as
+        each of its workers ends on a short one. Lightning would then drop the rest."""
         rank, size = self._rank_and_size()
         return len(range(rank, self._end(0, size), size))
 
@@ -101,9 +113,11 @@ class Dataset(IterableDataset[Any]):  # type: ignore[misc]
         state_dict(). The next epoch begins when they end."""
         if loader.dataset is not self or not getattr(loader, "in_order", True):
             raise ValueError("give a DataLoader of this very dataset, which keeps its order")
+        self._move_to(*self._position())
         self._shared[_BATCH_SIZE], self._shared[_IS_TRACKED] = loader.batch_size or 1, True
         try:
-            yield from self._counted(loader, loader.batch_size or 1)
+            batches = DataLoader.__iter__(loader) if isinstance(loader, Loader) else loader
+            yield from self._counted(batches, loader.batch_size or 1)
         finally:
             self._shared[_IS_TRACKED] = False
 
@@ -112,11 +126,9 @@ class Dataset(IterableDataset[Any]):  # type: ignore[misc]
         if self._shared[_IS_UNCOUNTED] or get_worker_info():
             raise RuntimeError("only the training loop knows which of the workers' batches it has "
                                "used; write it as `for batch in dataset.track(loader)`")
-        start, size = int(self._shared[_START]), self._rank_and_size()[1]
-        position = start + self._consumed * size
-        is_over = self._consumed > 0 and position >= self._end(start, size)
-        return {"epoch": self.epoch + is_over, "position": 0 if is_over else position,
-                "seed": int(self._shared[_SEED]), "shuffle": self._shuffle, "names": self._digest}
+        epoch, position = self._position()
+        return {"epoch": epoch, "position": position, "seed": int(self._shared[_SEED]),
+                "shuffle": self._shuffle, "names": self._digest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state, with any number of ranks and workers, and any batch size."""
@@ -128,7 +140,14 @@ class Dataset(IterableDataset[Any]):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
-        return {**vars(self), "_place": self._rank_and_size()}
+        return {**vars(self), "_place": self._place or _place_in_job(None, None)}
+
+    def _position(self) -> tuple[int, int]:
+        """The epoch, and how many of its samples all the ranks have consumed."""
+        start, size = int(self._shared[_START]), self._rank_and_size()[1]
+        position = start + self._consumed * size
+        is_over = self._consumed > 0 and position >= self._end(start, size)
+        return (self.epoch + 1, 0) if is_over else (self.epoch, position)
 
     def _rank_and_size(self) -> tuple[int, int]:
         return self._place or _place_in_job(None, None) or (0, 1)
@@ -158,6 +177,24 @@ class Dataset(IterableDataset[Any]):  # type: ignore[misc]
                     offset, length = ranges[number]
                     raise EOFError(f"{sample.name} ends before the {length} bytes from {offset}")
                 yield self._transform(sample)
+
+
+class Loader(DataLoader[Any]):  # type: ignore[misc]
+    """A DataLoader of a Dataset that tracks itself, for a framework that owns the training loop."""
+
+    def __iter__(self) -> Iterator[Any]:
+        batches: Iterator[Any] = self.dataset.track(self)
+        return batches
+
+    def __len__(self) -> int:
+        batches, rest = divmod(self.dataset.samples_per_epoch(), self.batch_size or 1)
+        return int(batches + (rest > 0 and not self.drop_last))
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self.dataset.state_dict())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.dataset.load_state_dict(state)
 
 
 def _place_in_job(rank: int | None, size: int | None) -> tuple[int, int] | None:

@@ -49,6 +49,9 @@ class _Recorder:
     def expand_path(self, names: Any, recursive: bool, maxdepth: int | None) -> list[str]:
         wanted = _unescape(names) if isinstance(names, str) else names
         found = self._files.expand(wanted, recursive, maxdepth, must_exist=True)
+        for name, details in found.items():
+            if details["type"] == "link" and self._files.isdir(name):
+                raise OSError(errno.ELOOP, f"{name} is a link to a folder; copy that by itself")
         self._folders = {name: details["type"] == "directory" for name, details in found.items()}
         # Given a depth, fsspec drops the folders before it works out the names' common part, and so
         # takes a folder that has one file for that file. So the top one does not count as a folder.
@@ -103,6 +106,13 @@ def refuse_moving_inwards(pairs: Pairs) -> None:
             if source := sources.get(Url(container, path)):
                 raise OSError(errno.EINVAL,
                               f"cannot move {source} into itself; name another folder")
+
+
+def refuse_moving_links(pairs: Pairs) -> None:
+    """A move is a copy and a removal, which would empty the folder that a link leads to."""
+    for source, _ in pairs:
+        if Url.parse(source).is_local_link():
+            raise OSError(errno.ELOOP, f"cannot move the symbolic link {source}; use os.rename")
 
 
 def as_local(paths: Any) -> Any:

@@ -30,6 +30,9 @@ class Url(NamedTuple):
     def __str__(self) -> str:
         return self.path if self.container is None else f"{self.container}:/{self.path}".rstrip("/")
 
+    def is_local_link(self) -> bool:
+        return self.container is None and os.path.islink(Plain.local_path(self.path) or "")
+
     def canonical(self) -> "Url":
         """The same for every spelling of one file."""
         if self.container is None:

@@ -27,32 +27,41 @@ class Changes:
         self.tree: Tree | None = None
         self._files: list[Any] = []
         self._finish_plain: Callable[[], None] | None = None
+        self._is_discarded = False
 
     def claim(self, container: str | None, name: str) -> None:
+        self._require_not_discarded()
         if self._finish_plain or self.container not in (None, container):
             raise OSError(errno.EXDEV, f"cannot change {name} in this transaction, which can hold "
                                        "the changes to one container, or one plain file")
         self.container = container
 
     def add(self, file: IO[bytes]) -> None:
-        self._files = [each for each in self._files if not each.closed or isinstance(each, Writer)]
+        self._files = [each for each in self._files if not each.closed]
         self._files.append(file)
         if not isinstance(file, Writer):
             return
         writer: Writer = file
         exits, close = failed_exits(), writer.close
 
+        def refuse_write(data: object) -> int:
+            raise ValueError("I/O operation on closed file")
+
         def close_later() -> None:
+            vars(writer)["write"] = refuse_write
             if failed_exits() > exits:
                 writer.abort()
 
         vars(writer)["close"], self._finish_plain = close_later, close
 
     def commit(self) -> None:
-        """Closes the files that are still open."""
         try:
-            for file in self._files:
-                file.close()
+            self._require_not_discarded()
+            # Closing it here would miss what a text or a gzip layer above it still holds.
+            if still_open := [each.name for each in self._files
+                              if not each.closed and "write" not in vars(each)]:
+                raise OSError(errno.EBUSY, f"nothing is committed, as {still_open[0]} is still "
+                                           "open; close it first")
             if self._finish_plain:
                 self._finish_plain()
             if self.tree:
@@ -65,7 +74,12 @@ class Changes:
             raw = getattr(file, "raw", file)
             with suppress(OSError):
                 getattr(raw, "abort", raw.close)()
-        self._files, self.tree, self._finish_plain = [], None, None
+        self._files, self.tree, self._finish_plain, self._is_discarded = [], None, None, True
+
+    def _require_not_discarded(self) -> None:
+        if self._is_discarded:
+            raise OSError(errno.ECANCELED, "the transaction has ended, or one of its files has "
+                                           "been discarded, so nothing more is committed")
 
 
 class Connections:
@@ -110,14 +124,21 @@ class Connections:
             return changes.tree, path
 
     def open_to_write(self, url: str, mode: str, permissions: int | None,
-                      changes: Changes | None) -> IO[bytes]:
+                      transaction: Changes | None, autocommit: bool) -> IO[bytes]:
+        changes = transaction or (None if autocommit else Changes())
         with self._lock() if changes else suppress():
             place, path = self.to_change(url, "write", changes)
             file = place.open(path, mode, permissions)
             if changes:
                 changes.add(file)
-                vars(file).update(commit=partial(self.commit, changes), discard=changes.discard)
+                commit = partial(self._commit_file, file, None if transaction else changes)
+                vars(file).update(commit=commit, discard=changes.discard)
         return file
+
+    def _commit_file(self, file: IO[bytes], own_changes: Changes | None) -> None:
+        file.close()
+        if own_changes:
+            self.commit(own_changes)
 
     def commit(self, changes: Changes) -> None:
         changes.commit()

@@ -22,16 +22,17 @@ from fsspec.callbacks import NoOpCallback
 from railyard._calls import CALLS_AT_ONCE, together
 from railyard._files import is_read_only
 from railyard._fsspec_copies import (Pairs, as_local, as_text, plan_copy, refuse_moving_inwards,
-                                     refuse_overwriting, replace_local)
+                                     refuse_moving_links, refuse_overwriting, replace_local)
 from railyard._fsspec_places import ABSENT, Details, Plain, Tree, Url, refusal
 from railyard._fsspec_transactions import Change, Changes, Connections, Transaction
 from railyard.aio import awaitable
 
 # Options that any file system takes. Listings are never cached, and folders are always made.
-_STANDARD_OPTIONS = ("auto_mkdir", "default_block_size", "default_cache_type",
+_STANDARD_OPTIONS = ("auto_mkdir", "default_block_size", "default_cache_type", "default_fill_cache",
                      "listings_expiry_time", "loop", "max_paths", "use_listings_cache")
 _S3FS_OPTIONS = {"key": "aws_access_key_id", "secret": "aws_secret_access_key",
-                 "token": "aws_session_token", "endpoint_url": "endpoints", "anon": "anonymous"}
+                 "token": "aws_session_token", "endpoint_url": "endpoints", "anon": "anonymous",
+                 "region_name": "aws_region"}
 # Each holds a chunk.
 _COPIES_AT_ONCE = 32
 
@@ -56,7 +57,7 @@ def _catching(call: Callable[[], Any]) -> Callable[[], Any]:
 
 class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """The storage options are `version`, which is read-only, Railyard's settings and credentials,
-    and fsspec's own. Each call also has its coroutine, such as `_cat_file`."""
+    and fsspec's own. Most calls also have a coroutine, such as `_cat_file`."""
 
     protocol = "railyard"
     async_impl = True
@@ -69,6 +70,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         super().__init__()
         self.asynchronous = asynchronous
         self.batch_size = batch_size if batch_size and batch_size > 0 else CALLS_AT_ONCE
+        options = {**(options.pop("client_kwargs", None) or {}), **options}
         self._connections = Connections(version, {
             _S3FS_OPTIONS.get(name, name): value for name, value in options.items()
             if name not in _STANDARD_OPTIONS})
@@ -241,8 +243,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
             place, inside = self._to_read(path, options)
             return place.open(inside, mode)
         self._connections.refuse_other_version(options)
-        return self._connections.open_to_write(
-            path, mode, permissions, self._pending() or (None if autocommit else Changes()))
+        return self._connections.open_to_write(path, mode, permissions, self._pending(), autocommit)
 
     # Copying. fsspec says which file goes where.
 
@@ -252,7 +253,8 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def get(self, rpath: Any, lpath: Any, recursive: bool = False, callback: Any = None,
             maxdepth: int | None = None, **options: Any) -> None:
-        self.copy(rpath, as_local(lpath), recursive, maxdepth, callback=callback, **options)
+        self.copy(rpath, as_local(lpath), recursive, maxdepth, callback=callback, _downloads=True,
+                  **options)
 
     def put(self, lpath: Any, rpath: Any, recursive: bool = False, callback: Any = None,
             maxdepth: int | None = None, **options: Any) -> None:
@@ -261,7 +263,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def get_file(self, rpath: str, lpath: Any = None, callback: Any = None, outfile: Any = None,
                  **options: Any) -> None:
         if outfile is None and isinstance(lpath, (str, os.PathLike)):
-            return self.cp_file(rpath, as_local(lpath), callback=callback, **options)
+            return self.cp_file(rpath, as_local(lpath), callback, _downloads=True, **options)
         for chunk in self._chunks_of(self.info(rpath, **options), callback):
             (lpath if outfile is None else outfile).write(chunk)
 
@@ -269,7 +271,8 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self.cp_file(as_local(lpath), rpath, callback=callback, **options)
 
     def cp_file(self, path1: str, path2: str, callback: Any = None, mode: str = "overwrite",
-                **options: Any) -> None:
+                _downloads: bool = False, **options: Any) -> None:
+        """A download is a read, and so no part of a transaction."""
         source, target = self.info(path1, **options), Url.parse(path2)
         if source["type"] == "directory":
             return self.makedirs(path2, exist_ok=True)
@@ -278,7 +281,8 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
         permissions = None if source.get("mode", 0o644) & 0o044 == 0o044 else 0o600
         chunks = self._chunks_of(source, callback)
         local = Plain.local_path(target.path) if target.container is None else None
-        if local and not (mode == "create" and os.path.lexists(local)):
+        is_refused = mode == "create" and local and os.path.lexists(local)
+        if local and not is_refused and (_downloads or not self._intrans):
             return replace_local(local, permissions, chunks)
         with self._open(path2, "xb" if mode == "create" else "wb", permissions=permissions) as file:
             for chunk in chunks:
@@ -301,6 +305,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise IsADirectoryError(errno.EISDIR, f"{path1} is a folder; give recursive=True")
         pairs = plan_copy(self, path1, path2, recursive, maxdepth)
         refuse_moving_inwards(pairs)
+        refuse_moving_links(pairs)
         if self._intrans:  # A move whose removals would be refused must not be copied.
             for source_name, _ in pairs:
                 self._to_change(source_name, options, "remove")
@@ -329,8 +334,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def rm_file(self, path: str) -> None:
         url = Url.parse(path)
-        is_link = url.container is None and os.path.islink(Plain.local_path(url.path) or "")
-        if is_link or self.info(path)["type"] != "directory":
+        if url.is_local_link() or self.info(path)["type"] != "directory":
             place, inside = self._to_change(path, {}, "remove")
             place.remove_file(inside)
         elif url.path:  # A container's root stays.
@@ -418,8 +422,8 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
 for _name in ("cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path",
               "find", "get", "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs",
-              "mkdir", "mv", "pipe", "pipe_file", "put", "put_file", "rm", "rm_file", "rmdir",
-              "size", "sizes"):
+              "mkdir", "modified", "mv", "pipe", "pipe_file", "put", "put_file", "rm", "rm_file",
+              "rmdir", "size", "sizes", "touch"):
     setattr(RailyardFileSystem, f"_{_name}", awaitable(getattr(RailyardFileSystem, _name)))
 
 register_implementation("railyard", RailyardFileSystem, clobber=True)

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from railyard._dataset import Dataset
+from railyard._dataset import Dataset, Loader
 from railyard._dcp_storage import StorageReader, StorageWriter
 from railyard._safetensors import load_safetensors
 
 # The optional names are left out, so that `import *` needs neither framework.
-__all__ = ["Dataset", "StorageReader", "StorageWriter", "load_safetensors"]
+__all__ = ["Dataset", "Loader", "StorageReader", "StorageWriter", "load_safetensors"]
 _OPTIONAL = {"CheckpointIO": "railyard._lightning", "TrainerCallback": "railyard._trainer"}
 
 if TYPE_CHECKING:
