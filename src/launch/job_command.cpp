@@ -1,5 +1,7 @@
 #include "launch/job_command.hpp"
 
+#include <fmt/core.h>
+
 #include <filesystem>
 #include <set>
 

@@ -61,10 +61,11 @@ def test_clean_removes_only_what_is_durable(railyard, lone_job, states):
     assert "does not exist" in railyard.fails(Exit.NOT_FOUND, "cache", "list", "typo")
 
 
-@pytest.mark.parametrize("lost", ["", ".railyard/log", "one"])
+@pytest.mark.parametrize("lost", ["../prefix", ".railyard/log", ".railyard/data/*/files"])
 def test_the_last_copy_is_not_durable(railyard, lone_job, states, lost):
     lone_job.with_env(SCR_FLUSH="1").succeed(states.write("one"))
-    shutil.rmtree(lone_job.prefix / lost)
+    [folder] = lone_job.prefix.glob(lost)
+    shutil.rmtree(folder.resolve())
     railyard("cache", "clean", lone_job.cache("a"))
     assert listed(railyard, lone_job.cache("a")) == [("one", "checkpoint", False)]
 
@@ -82,7 +83,7 @@ def test_a_job_that_ends_well_frees_memory(railyard, lone_job, states, open_fold
 def test_a_job_keeps_in_memory_what_a_purge_has_taken(railyard, lone_job, states, open_folder):
     job = replace(lone_job, folder=open_folder).with_env(SCR_FLUSH="1")
     job.with_env(SCR_FETCH="0").succeed(states.write("one"))
-    shutil.rmtree(job.prefix / "one")
+    shutil.rmtree(*job.prefix.glob(".railyard/data/*/files"))
     for _ in range(2):
         job.succeed(states.restart())
         assert states.came_back("one")

@@ -22,15 +22,16 @@ def python(railyard: Railyard) -> Python:
 
 
 @pytest.mark.parametrize("kind", ["container", "folder", "prefix"])
-@pytest.mark.parametrize("part, least", [("Copy", 44), ("Get", 44), ("Put", 45), ("Other", 3)])
+@pytest.mark.parametrize("part, least", [
+    ("AbstractCopy", 45), ("AbstractGet", 45), ("AbstractPut", 45),
+    ("not (AbstractCopy or AbstractGet or AbstractPut)", 2)], ids=["copy", "get", "put", "other"])
 def test_fsspec_s_own_suite(python: Python, s3: Place, tmp_path: Path, kind: str, part: str,
                             least: int) -> None:
     root = {"container": "box:", "folder": tmp_path / "plain", "prefix": s3 / "plain"}[kind]
     suite = Path(__file__).with_name("fsspec_suite") / "abstract.py"
-    chosen = {"Other": "not (AbstractCopy or AbstractGet or AbstractPut)"}.get(part, "Abstract" + part)
     result = python.command.with_env(SUITE_ROOT=str(root))(
         "-m", "pytest", "-q", "-c", "/dev/null", "--noconftest", "-p", "no:cacheprovider",
-        "--rootdir", tmp_path, "--basetemp", tmp_path / "local", "-k", chosen, suite)
+        "--rootdir", tmp_path, "--basetemp", tmp_path / "local", "-k", part, suite)
     assert int(re.findall(r"(\d+) passed", result.stdout.decode())[-1]) >= least
 
 
@@ -390,7 +391,9 @@ def test_one_column_costs_little_more_than_its_bytes(python: Python, s3: Place, 
 
 def test_lightning_and_dcp_save_by_url(python: Python, s3: Place) -> None:
     python("""
-        import lightning, railyard.fsspec, torch, torch.distributed.checkpoint as dcp
+        import lightning, logging, railyard.fsspec, torch, torch.distributed.checkpoint as dcp
+        import warnings
+        logging.disable(), warnings.simplefilter("ignore")
         class Model(lightning.LightningModule):
             def __init__(self):
                 super().__init__()

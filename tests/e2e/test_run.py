@@ -85,7 +85,7 @@ def test_the_cache_and_the_prefix_are_found_in_scrs_files(heat: Railyard, tmp_pa
 
 def test_a_hung_job_is_ended_before_it_starts_again(user: Railyard) -> None:
     script = f"""{COUNT}
-        if [ $try = 1 ]; then (exec timeout 600 flock lock sh -c "trap '' TERM; sleep 600") & wait; fi
+        if [ $try = 1 ]; then timeout 600 flock lock sh -c "trap '' TERM; sleep 600" & wait; fi
         flock --nonblock lock true"""
     result = user("run", "--watchdog=2", "--wait=1", "--", "sh", "-c", script)
     assert len(tries_in(result.text)) == 2 and "made no checkpoint for" in result.stderr
