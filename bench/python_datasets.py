@@ -46,7 +46,9 @@ def _columns() -> dict[str, Any]:
 
 def write_table(url: str) -> dict[str, float]:
     import pandas
-    pandas.DataFrame(_columns()).to_parquet(url, row_group_size=100_000, use_dictionary=False)
+    # Given an s3:// URL, pyarrow would use its own client, which does not know the endpoint.
+    with fsspec.open(url, "wb") as file:
+        pandas.DataFrame(_columns()).to_parquet(file, row_group_size=100_000, use_dictionary=False)
     return {"column bytes": _columns()["d"].nbytes}
 
 
