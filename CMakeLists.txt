@@ -30,16 +30,16 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion
   -Wno-missing-field-initializers "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow;-Wno-array-bounds>")
 
-# `./dev conda --oldest` tries the least versions in this file, and docs/install.md lists them.
+# `./dev conda --oldest` tries this file's least versions, and docs/start/install.md lists them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
   message(FATAL_ERROR "Railyard needs GCC 11 or later, but ${CMAKE_CXX_COMPILER} is "
-    "${CMAKE_CXX_COMPILER_VERSION}. See docs/install.md.")
+    "${CMAKE_CXX_COMPILER_VERSION}. See docs/start/install.md.")
 endif()
 include(CheckSourceCompiles)
 check_source_compiles(C "#include <features.h>
   int main(void) { _Static_assert(__GLIBC_PREREQ(2, 28), \"\"); }" HAS_GLIBC_2_28)
 if(NOT HAS_GLIBC_2_28)
-  message(FATAL_ERROR "Railyard needs glibc 2.28 or later. See docs/install.md.")
+  message(FATAL_ERROR "Railyard needs glibc 2.28 or later. See docs/start/install.md.")
 endif()
 
 find_package(Threads REQUIRED)
@@ -62,12 +62,13 @@ if(NOT Dependencies_FOUND)
       message(SEND_ERROR "Railyard needs ${library}, which pkg-config does not find.")
     endif()
   endforeach()
-  message(FATAL_ERROR "A library is missing or too old. See docs/install.md.")
+  message(FATAL_ERROR "A library is missing or too old. See docs/start/install.md.")
 endif()
 if(RAILYARD_FUSE)
   pkg_check_modules(Fuse IMPORTED_TARGET fuse3>=3.10)
   if(NOT Fuse_FOUND)
-    message(WARNING "The mount needs libfuse 3.10 or later, so it is left out. See docs/install.md.")
+    message(WARNING "The mount needs libfuse 3.10 or later, so it is left out. "
+      "See docs/start/install.md.")
   endif()
 endif()
 if(RAILYARD_HDF5)
@@ -79,7 +80,7 @@ if(RAILYARD_MPI)
   find_package(MPI COMPONENTS C CXX)
   if(MPI_CXX_COMPILER AND NOT MPI_FOUND)
     message(WARNING "The MPI of ${MPI_CXX_COMPILER} does not work with this compiler, so SCR's "
-      "interface and MPI-IO are left out. See docs/install.md.")
+      "interface and MPI-IO are left out. See docs/start/install.md.")
   endif()
 endif()
 if(RAILYARD_PYTHON)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.report import rows_in
 
-_README_CHART = Path(__file__).resolve().parents[1] / "docs/figures.svg"
+_README_CHART = Path(__file__).resolve().parents[1] / "docs/reference/figures.svg"
 _WIDTH, _MARGIN, _BAR_START, _BAR_LENGTH, _LINE = 720, 20, 250, 380, 22
 _READING = re.compile(r"(railyard|s5cmd|rclone) (([\d.]+)(?:%| s))")
 
@@ -83,7 +83,8 @@ def _document(shapes: Iterable[str], height: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m bench.chart", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a run's saved output")
-    parser.add_argument("--output", type=Path, default=_README_CHART, help="(docs/figures.svg)")
+    parser.add_argument("--output", type=Path, default=_README_CHART,
+                        help="(docs/reference/figures.svg)")
     given = parser.parse_args()
     try:
         printed = "\n".join(file.read_text("utf-8-sig", "replace") for file in given.files)

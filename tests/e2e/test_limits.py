@@ -1,4 +1,4 @@
-"""What passes a limit of docs/limits.md is refused with one message, within the memory budget."""
+"""What passes docs/reference/limits.md is refused with one message, within the memory budget."""
 
 import json
 import os

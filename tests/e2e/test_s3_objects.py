@@ -409,7 +409,8 @@ def test_check_gives_a_versioned_bucket_its_rule(railyard, s3):
         findings = railyard.json("net", "check", f"s3:/{bucket}/run42")["findings"]
         return [each["fix"] for each in findings if "versioned" in each["problem"]]
     (fix,) = advice()
-    documented = re.search(r'```json\n(\{"Rules".*?)```', (ROOT / "docs/s3.md").read_text(), re.S)
+    documented = re.search(r'```json\n(\{"Rules".*?)```',
+                           (ROOT / "docs/reference/s3.md").read_text(), re.S)
     assert json.loads(fix[fix.index("{"):]) == json.loads(documented[1])
     assert b"<Key>" not in call(s3.server, "GET", f"{bucket}?versions=").body
 

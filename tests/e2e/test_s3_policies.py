@@ -1,4 +1,4 @@
-"""The policies of docs/s3.md, as MinIO enforces them."""
+"""The policies of docs/reference/s3.md, as MinIO enforces them."""
 
 import json
 import re
@@ -23,7 +23,7 @@ def s3(new_place):
 def user(railyard, s3):
     """Takes the heading of a policy, and the actions to leave out of it."""
     def make(heading, *without):
-        text = (ROOT / "docs/s3.md").read_text().split(f"### {heading}\n")[1]
+        text = (ROOT / "docs/reference/s3.md").read_text().split(f"### {heading}\n")[1]
         text = re.search(r"```json\n(.*?)```", text, re.S)[1]
         policy = json.loads(text.replace(":::bucket", f":::{BUCKET}").replace("run42", s3.prefix))
         for statement in policy["Statement"]:

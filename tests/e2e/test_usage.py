@@ -13,7 +13,7 @@ COMMANDS = ["save", "restore", "versions", "verify", "cp", "ls", "cat", "rm", "n
             "pool query", "pool destroy", "cont create", "cont list", "cont query", "cont destroy",
             "cont set-attr", "cont get-attr", "cont list-attrs", "cont del-attr", "mount",
             "unmount", "bench datagen", "bench train", "bench checkpoint"]
-REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
+REFERENCE = Path(__file__).parents[2] / "docs/reference/commands.md"
 
 
 def test_version(railyard: Railyard) -> None:

@@ -15,7 +15,7 @@ from harness.hosts import with_program
 from harness.places import Prefix
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$|(?<=\n\n)((?:    [^\n]*\n|\n(?=    ))+)", re.M | re.S)
 _SMALLER = {"--files 3000": "--files 100", "--scale 0.01": "--scale 0.000001 --checkpoints 1"}

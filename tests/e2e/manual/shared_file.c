@@ -1,4 +1,4 @@
-/* Stands for the user's program that docs/mpi-io.md runs: each rank writes its number to a file. */
+/* The user's program that docs/guides/mpi-io.md runs: each rank writes its number to a file. */
 #include <mpi.h>
 
 int main(int argc, char** argv) {
