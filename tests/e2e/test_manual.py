@@ -4,21 +4,23 @@ import grp
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from harness.command import Exit
-from harness.hosts import write_script
+from harness.hosts import with_program, write_script
 from harness.installing import install
-from harness.manual import PAGES, ROOT, Stage, blocks, program_of, prose_of
+from harness.manual import PAGES, ROOT, TUTORIALS, Stage, blocks, program_of, prose_of
 from harness.needs import need
 from harness.trees import contents, make_tree, noise
+from lab import testbed
 from lab.job import OPEN_MPI
 from tools import surface
 
 RUN = {"railyard", "srun", "pdsh", "export", "tar", "dd", "cc", "mpicc", "mpifort", "mpirun",
-       "python3", "h5dump"}
+       "python3", "h5dump", "exec"}
 NOT_RUN = {
     "builds or tests the project": {"./dev", "cmake", "pip", "python3 -m", "conda"},
     "changes the host": {"sudo", "sysctl", "ip"},
@@ -27,7 +29,10 @@ NOT_RUN = {
     "needs MLPerf Storage, which is not packaged": {"python -m"},
 }
 KNOWN = RUN.union(*NOT_RUN.values())
+# A tutorial's steps build on each other, so they run as one script.
+STEPS = [block for block in blocks() if block.page in TUTORIALS and block.language == "console"]
 SHELL = [block for block in blocks() if block.language in ("", "sh", "console")
+         and block not in STEPS
          and program_of(block.commands[0]) in KNOWN]
 SCRIPTS = [block for block in SHELL if program_of(block.commands[0]) in RUN]
 GROUP = grp.getgrgid(os.getgid()).gr_name
@@ -76,11 +81,14 @@ def provide_programs(stage, script):
             ("railyard-mpiio", "app.c", "tests/e2e/manual/shared_file.c")]:
         if word in script:
             shutil.copy(ROOT / source, home / name)
+    if "progress.c" in script:
+        (home / "progress.c").write_text(stage.here(whole_program("files.md", "#include")))
     if "./unchanged" in script:
         stage.run("mpicc app.c -o unchanged")
     if "input.tar" in script:
         stage.run("tar -cf input.tar -C /nvme step-100")
     write_script(home / "train", 'test -d "$2" && touch "$4/out"')
+    write_script(home / "simulate", 'test "$1" = input.deck')
     (home / "in").write_bytes(noise(300_000))
 
 
@@ -115,6 +123,10 @@ def test_the_commands_run(stage, request, block):
     provide_programs(stage, script)
     if "HDF5_DRIVER" in script:
         script = with_new_hdf5(stage, script)
+    if "$SLURM_JOB_UID" in script:
+        script = f"SLURM_JOB_UID={os.getuid()}\n{script}"
+    if "--spares" in script:
+        script = f"export SLURM_JOB_NODELIST=node[0-1] SCR_CACHE_BASE=/dev/shm\n{script}"
     if "--cancel" in script:
         script = script.replace("3f9c2a", begin_a_save(
             stage, request.getfixturevalue("gateway"), request.getfixturevalue("large")))
@@ -125,13 +137,43 @@ def test_the_commands_run(stage, request, block):
     stage.run(script.replace("--group climate", f"--group {GROUP}"))
 
 
+def shape(text):
+    return re.sub(r"[\d.]+( [KMG]?i?B)?", "N", " ".join(text.split()))
+
+
 def test_the_readme_shows_what_the_commands_print(stage):
     (block,) = (block for block in SCRIPTS if block.page.name == "README.md" and "$ " in block.text)
-
-    def shape(text):
-        return re.sub(r"[\d.]+( [KMG]?i?B)?", "N", " ".join(text.split()))
     shown = re.sub(r"^\$ .*\n", "", block.text, flags=re.M)
     assert shape(stage.run("\n".join(block.commands))) == shape(shown)
+
+
+def follow_tutorial(user, page, example):
+    """Every command succeeds, and the lines that the page shows are printed, in that order."""
+    shutil.copy(ROOT / "examples" / example, user.environment["HOME"])
+    steps = [block for block in STEPS if block.page.name == page]
+    script = "\n".join(command for block in steps for command in block.commands)
+    printed = replace(user, executable="bash")("-c", f"exec 2>&1; set -eo pipefail\n{script}").text
+    remaining = map(shape, printed.splitlines())
+    for line in "".join(block.text for block in steps).splitlines():
+        if not line.startswith("$ ") and line != "...":
+            assert shape(line) in remaining, f"{line!r} is missing from:\n{printed}"
+
+
+def test_the_simulation_tutorial_runs(stage):
+    need(shutil.which("ompi_info") is not None, "Open MPI")
+    follow_tutorial(stage.railyard, "tutorial-simulation.md", "heat.c")
+
+
+def test_the_training_tutorial_runs(torch, prefix):
+    user = torch.command.with_env(PATH=f"{prefix}/bin:{os.environ['PATH']}")
+    with testbed.reserved_port() as port:
+        user = with_program(user, "torchrun", f"exec {user.executable} -m torch.distributed.run "
+                                              f'--master-addr=127.0.0.1 --master-port={port} "$@"')
+        follow_tutorial(user, "tutorial-training.md", "train.py")
+
+
+def test_every_tutorial_is_followed():
+    assert [page.stem for page in TUTORIALS] == ["tutorial-simulation", "tutorial-training"]
 
 
 def whole_program(page, start):
@@ -156,7 +198,8 @@ def test_no_command_escapes_these_tests():
     """A new program belongs in RUN, or in NOT_RUN with the reason."""
     assert [(str(block), line) for block in SHELL for line in block.commands
             if program_of(line) not in KNOWN] == []
-    assert [str(block) for block in blocks() if block not in SCRIPTS and block.language != "python"
+    assert [str(block) for block in blocks()
+            if block not in SCRIPTS + STEPS and block.language != "python"
             and any(re.search(r"(^| )railyard [a-z]", line) and program_of(line) != "lab/lab"
                     for line in block.commands)] == []
 

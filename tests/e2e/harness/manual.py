@@ -16,6 +16,7 @@ from harness.places import Prefix
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/start/tutorial-*.md"))
 
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$|(?<=\n\n)((?:    [^\n]*\n|\n(?=    ))+)", re.M | re.S)
 _SMALLER = {"--files 3000": "--files 100", "--scale 0.01": "--scale 0.000001 --checkpoints 1"}
