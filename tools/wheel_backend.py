@@ -8,6 +8,7 @@ import hashlib
 import io
 import re
 import shutil
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -34,10 +35,10 @@ def _build(given: str | None) -> Path:
     build = ROOT / (given or f"build/{sys.implementation.cache_tag}")
     if not given:
         _cmake("-S", ROOT, "-B", build, "-GNinja", "-DBUILD_TESTING=OFF", "-DRAILYARD_MPI=OFF",
-               "-DRAILYARD_FUSE=OFF", f"-DPython_EXECUTABLE={sys.executable}")
+               "-DRAILYARD_HDF5=OFF", f"-DPython_EXECUTABLE={sys.executable}")
     if not (build / "python").is_dir():
         sys.exit(f"{build} has no Python package; install pybind11-dev and python3-dev")
-    _cmake("--build", build, "--target", "railyard_python")
+    _cmake("--build", build, "--target", "railyard_wheel")
     if not (build / f"python/railyard/_native{sysconfig.get_config_var('EXT_SUFFIX')}").exists():
         sys.exit(f"{build} is built for another Python; leave out --config-settings")
     return build
@@ -53,7 +54,7 @@ def build_wheel(wheel_directory: str, config_settings: dict[str, str] | None = N
     build = _build((config_settings or {}).get("build"))
     with tempfile.TemporaryDirectory() as tree:
         _cmake("--install", build, "--component", "python", "--prefix", tree)
-        paths = sorted(path for path in Path(tree, "railyard").rglob("*") if not path.is_dir())
+        paths = sorted(path for path in Path(tree).rglob("*") if not path.is_dir())
         # A wheel holds no links, so the library goes under its link's name.
         linked = {path.resolve() for path in paths if path.is_symlink()}
         files = {str(path.relative_to(tree)): path.read_bytes() for path in paths
@@ -65,7 +66,8 @@ def build_wheel(wheel_directory: str, config_settings: dict[str, str] | None = N
     for name, text in {
         "METADATA": METADATA,
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: railyard\nRoot-Is-Purelib: false\nTag: {tag}\n",
-        "entry_points.txt": "[fsspec.specs]\nrailyard = railyard.fsspec:RailyardFileSystem\n",
+        "entry_points.txt": "[console_scripts]\nrailyard = _railyard_command:main\n"
+                            "[fsspec.specs]\nrailyard = railyard.fsspec:RailyardFileSystem\n",
     }.items():
         files[f"{info}/{name}"] = text.encode()
     records = "".join(_record(name, content) for name, content in files.items())
@@ -74,7 +76,10 @@ def build_wheel(wheel_directory: str, config_settings: dict[str, str] | None = N
     wheel = f"railyard-{VERSION}-{tag}.whl"
     with zipfile.ZipFile(Path(wheel_directory, wheel), "w") as archive:
         for name, content in files.items():
-            archive.writestr(name, content)
+            entry = zipfile.ZipInfo(name)
+            is_program = name.startswith(("railyard/bin/", "railyard/libexec/"))
+            entry.external_attr = (stat.S_IFREG | (0o755 if is_program else 0o644)) << 16
+            archive.writestr(entry, content)
     return wheel
 
 

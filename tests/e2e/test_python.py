@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -281,8 +282,13 @@ def test_pip_installs_it(railyard: Railyard, small: Path, tmp_path: Path) -> Non
     installed = Python(Python.beside(railyard).command.with_env(PYTHONPATH=str(tmp_path / "site")))
     installed("""
         import fsspec
-        assert "/site/railyard/librailyard" in Path("/proc/self/maps").read_text()
+        assert "/site/railyard/lib/librailyard" in Path("/proc/self/maps").read_text()
         railyard.save("small", "box")
         with fsspec.open("railyard://box:/meta/config") as file:
             assert file.read() == b"{}"
     """)
+    command = replace(installed.command, executable=str(tmp_path / "site/bin/railyard"))
+    command("restore", "box", "out")
+    assert (tmp_path / "out/meta/config").read_bytes() == b"{}"
+    assert "on a" in command("run", "--launcher=local", "--hosts=a", "--", "sh", "-c",
+                             "echo on $RAILYARD_HOSTS").text

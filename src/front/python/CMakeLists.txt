@@ -21,9 +21,18 @@ target_link_options(railyard_python PRIVATE LINKER:--disable-new-dtags,--no-as-n
 # It only passes calls on, and optimizing it would double the time that it takes to compile.
 target_compile_options(railyard_python PRIVATE -O0)
 set_target_properties(railyard_python PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 
-set(in_wheel DESTINATION railyard COMPONENT python EXCLUDE_FROM_ALL)
+# The wheel's folder is a small prefix, in which the command finds its library and the mount's daemon.
+set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
+add_custom_target(railyard_wheel DEPENDS railyard_python railyard_cli)
 # As a target, the library loses the build's search path, which includes the working folder.
-install(TARGETS railyard_python railyard LIBRARY ${in_wheel} NAMELINK_SKIP)
-install(DIRECTORY railyard/ ${in_wheel} PATTERN __pycache__ EXCLUDE)
+install(TARGETS railyard LIBRARY DESTINATION railyard/lib ${in_wheel} NAMELINK_SKIP)
+install(TARGETS railyard_python LIBRARY DESTINATION railyard ${in_wheel})
+install(TARGETS railyard_cli RUNTIME DESTINATION railyard/bin ${in_wheel})
+if(TARGET railyard_fuse)
+  add_dependencies(railyard_wheel railyard_fuse)
+  install(TARGETS railyard_fuse RUNTIME DESTINATION railyard/libexec ${in_wheel})
+endif()
+install(DIRECTORY railyard/ DESTINATION railyard ${in_wheel} PATTERN __pycache__ EXCLUDE)
+install(FILES _railyard_command.py DESTINATION . ${in_wheel})
