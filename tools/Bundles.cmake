@@ -1,5 +1,5 @@
-# Compiles the layers and the unit tests in the bundles that bundles.py chooses. The sanitizers'
-# presets load it through CMAKE_PROJECT_INCLUDE.
+# Compiles the layers and the unit tests in the bundles that bundles.py chooses. The presets of the
+# demo and the sanitizers load it through CMAKE_PROJECT_INCLUDE.
 option(RAILYARD_BUNDLES "Compile several sources as one" ON)
 
 function(compile_in_bundles target)

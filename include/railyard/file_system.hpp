@@ -153,7 +153,8 @@ class RAILYARD_API File {
 /// committed.
 ///
 /// open() and list() see all that was committed before them, on any node. status() may be a second
-/// behind, but never says that a committed file is missing. docs/files.md has the whole contract.
+/// behind, but never says that a committed file is missing. docs/reference/files.md has the whole
+/// contract.
 class RAILYARD_API FileSystem {
  public:
   struct State;

@@ -1,4 +1,4 @@
-/* A container as a tree of files, for C99 and later. docs/files.md has the contract.
+/* A container as a tree of files, for C99 and later. docs/reference/files.md has the contract.
  *
  * Every call returns 0 or an errno, and leaves the variable errno alone. After a failure,
  * railyard_last_error() says what happened, and a handle that was to be made is NULL.

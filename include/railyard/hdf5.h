@@ -1,4 +1,4 @@
-/* HDF5's files in a container, for C99 and later. docs/hdf5.md has the contract. */
+/* HDF5's files in a container, for C99 and later. docs/guides/hdf5.md has the contract. */
 #ifndef RAILYARD_HDF5_H
 #define RAILYARD_HDF5_H
 

@@ -1,4 +1,4 @@
-/* Checkpoints of named buffers, for C99 and later. docs/checkpointing.md has the contract.
+/* Checkpoints of named buffers, for C99 and later. docs/guides/checkpointing.md has the contract.
  *
  * Every call returns 0 or an errno, as those of fs.h do, and railyard_last_error() says more. With
  * a group, calls are collective, and fail on all ranks or on none, except for a NULL argument. */

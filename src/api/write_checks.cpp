@@ -18,12 +18,18 @@ constexpr Duration max_check_age = 5s;
 // Less than a page of a listing, so that the survey is one request.
 constexpr std::size_t max_surveyed_entries = 900;
 
-/// A folder in S3 that is fit to be written in.
+/// What is known of a folder in S3.
 struct Survey {
-  std::mutex mutex;  ///< Held while the store is asked, so that threads share the answer.
-  bool is_done = false;
+  std::mutex mutex;     ///< Held while the store is asked, so that threads share the answer.
+  bool is_fit = false;  ///< To be written in.
+  bool is_listed = false;
+  bool is_denied = false;  ///< Credentials that may only write cannot list.
   /// The names that are known to be folders. Nothing if the folder is too large to tell.
   std::optional<std::set<std::string>> subfolders;
+
+  [[nodiscard]] bool lacks(const std::string& subfolder) const {
+    return is_listed && !is_denied && subfolders && !subfolders->contains(subfolder);
+  }
 };
 
 class Surveys {
@@ -47,29 +53,46 @@ class Surveys {
   std::map<std::pair<const void*, std::string>, std::shared_ptr<Survey>> known_;
 };
 
-std::optional<std::set<std::string>> subfolders_of(Store& folder) try {
+void list_subfolders(Store& folder, Survey& survey) try {
   std::set<std::string> names;
   std::size_t count = 0;
   folder.list_unsorted("", Listing::folder, [&](const ObjectInfo& info) {
     if (info.type == FileType::folder) names.emplace(without_slash(info.key));
     return ++count <= max_surveyed_entries;
   });
-  return count <= max_surveyed_entries ? std::optional(names) : std::nullopt;
+  survey.subfolders = count <= max_surveyed_entries ? std::optional(names) : std::nullopt;
 } catch (const Error& error) {
-  // Credentials that may only write cannot check this.
   if (error.kind() != ErrorKind::denied) throw;
-  return std::set<std::string>();
+  survey.is_denied = true;
+  survey.subfolders.emplace();
+}
+
+// Programs such as zarr fill one new folder after another. So the folder above is listed too, in
+// the same round trip, and a new folder beside one that is fit then needs no request.
+void survey_folder(Call& call, Store& store, const Location& folder, Survey& survey) {
+  const auto above = folder.is_root() ? std::make_shared<Survey>()
+                                      : process_wide<Surveys>().of(call, folder.parent(), true);
+  std::unique_lock lock(above->mutex);
+  if (above->lacks(folder.name()) && !folder.name().starts_with(without_slash(layout::home))) {
+    if (!survey.is_listed) survey.subfolders.emplace();
+  } else {
+    const bool lists_above = !folder.is_root() && !above->is_listed;
+    if (!lists_above) lock.unlock();
+    run_together(store, {[&] { check_destination(call, store, folder); },
+                         [&] { list_subfolders(store, survey); },
+                         [&] {
+                           if (lists_above) list_subfolders(*call.open(folder.parent()), *above);
+                         }});
+    if (lists_above) above->is_listed = true;
+  }
+  survey.is_fit = survey.is_listed = true;
 }
 
 void check_object(Call& call, Store& parent, const Location& where) {
   auto& surveys = process_wide<Surveys>();
   const auto survey = surveys.of(call, where.parent(), true);
   std::unique_lock lock(survey->mutex);
-  if (!survey->is_done) {
-    run_together(parent, {[&] { check_destination(call, parent, where.parent()); },
-                          [&] { survey->subfolders = subfolders_of(parent); }});
-    survey->is_done = true;
-  }
+  if (!survey->is_fit) survey_folder(call, parent, where.parent(), *survey);
   const bool may_be_folder = !survey->subfolders || survey->subfolders->contains(where.name());
   lock.unlock();
   if (may_be_folder && is_known_prefix(*call.open(where))) fail_is_folder(where);

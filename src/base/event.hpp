@@ -12,7 +12,7 @@
 
 namespace railyard {
 
-/// One line of the log file. docs/watching.md specifies the kinds and their details.
+/// One line of the log file. docs/guides/watching.md specifies the kinds and their details.
 struct Event {
   std::string_view kind;
   std::string message;  ///< The whole event in a sentence.

@@ -9,7 +9,7 @@
 #include "data/erasure_code.hpp"
 #include "data/segment.hpp"
 
-// The records that a job's caches keep about a dataset. docs/format.md specifies them.
+// The records that a job's caches keep about a dataset. docs/internals/format.md specifies them.
 namespace railyard::checkpoint {
 
 using Rank = std::uint32_t;

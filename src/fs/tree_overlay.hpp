@@ -54,7 +54,7 @@ class TreeOverlay {
   /// The folder's next entry after the key `after`. Pass `folder_key` as `after` for the first.
   std::optional<IndexEntry> next_in(const std::string& folder_key, const std::string& after);
 
-  /// Never fails for a conflict: docs/files.md says what wins.
+  /// Never fails for a conflict: docs/reference/files.md says what wins.
   void apply(const Mutation& mutation);
 
   [[nodiscard]] const EntryChanges& changes() const { return changed_; }

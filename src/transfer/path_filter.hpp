@@ -10,7 +10,7 @@ namespace railyard {
 bool matches_from_top(std::string_view glob, std::string_view key);
 
 /// The choice that --include and --exclude make among the keys of a tree, by the rules of
-/// docs/copying.md. The root is always chosen.
+/// docs/guides/copying.md. The root is always chosen.
 class PathFilter {
  public:
   PathFilter() = default;

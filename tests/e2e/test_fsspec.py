@@ -357,6 +357,9 @@ def test_zarr_pandas_and_numpy(python: Python, s3: Place) -> None:
             assert pandas.read_csv(root + "/t.csv.gz").equals(frame)
             frame.to_parquet(root + "/t.parquet")
             assert pandas.read_parquet(root + "/t.parquet").equals(frame)
+            with fsspec.open(root + "/opened.parquet", "wb") as file:
+                frame.to_parquet(file)
+            assert pandas.read_parquet(root + "/opened.parquet").equals(frame)
             frame.to_parquet(root + "/parts", partition_cols=["key"])
             assert sorted(pandas.read_parquet(root + "/parts")["value"]) == list(frame["value"])
 

@@ -1,4 +1,4 @@
-/* AXL 0.9's interface, served by Railyard. docs/axl.md has the details.
+/* AXL 0.9's interface, served by Railyard. docs/guides/axl.md has the details.
  *
  * Sources and destinations are paths or s3://BUCKET/KEY. Calls may come from any thread. One that
  * fails prints a line on standard error, and returns 1 unless it says otherwise. */

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-// The keys inside a container. docs/format.md says what each holds.
+// The keys inside a container. docs/internals/format.md says what each holds.
 namespace railyard::layout {
 
 inline constexpr std::string_view home = ".railyard/";

@@ -8,7 +8,8 @@
 #include "railyard/client.hpp"
 #include "railyard/pools.hpp"
 
-// The documents of --json, as docs/commands.md describes them. Each is ASCII and ends in a newline.
+// The documents of --json, as docs/reference/commands.md describes them. Each is ASCII and ends in
+// a newline.
 namespace railyard::cli {
 
 std::string to_json(const Summary& summary);

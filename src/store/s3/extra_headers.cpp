@@ -201,8 +201,8 @@ std::string ExtraHeaders::describe() const {
   return join(each, "; ");
 }
 
-// docs/format.md lists the keys. The key decides, and not the caller, because a copy of a container
-// writes its records as it does any file.
+// docs/internals/format.md lists the keys. The key decides, and not the caller, because a copy of a
+// container writes its records as it does any file.
 bool holds_user_data(std::string_view key) {
   const std::vector<std::string_view> names = split(key, '/');
   const auto home = std::ranges::find(names, ".railyard");

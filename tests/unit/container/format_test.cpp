@@ -1,4 +1,5 @@
-// The bytes of docs/format.md, spelt out. A change that breaks these breaks stored containers.
+// The bytes of docs/internals/format.md, spelt out. A change that breaks these breaks stored
+// containers.
 
 #include <gmock/gmock.h>
 

@@ -180,6 +180,21 @@ class BufferedReader(io.BufferedReader):
             self.tell()  # It renews the buffer's idea of the raw position.
 
 
+class BufferedWriter(io.BufferedIOBase):
+    """Not an io.BufferedWriter, which pandas takes for a local file, and writes to by its name."""
+
+    def __init__(self, raw: RawReader[Any]) -> None:
+        self._inner = io.BufferedWriter(raw, _BUFFER_BYTES)
+        # As attributes, they add no call to each write, and no frame to descriptor_for_dcp's stack.
+        for name in ("close", "fileno", "flush", "mode", "name", "raw", "seek", "seekable", "tell",
+                     "truncate", "writable", "write"):
+            vars(self)[name] = getattr(self._inner, name)
+
+    @property
+    def closed(self) -> bool:
+        return self._inner.closed
+
+
 def is_written_whole(mode: str) -> bool:
     return "w" in mode or "x" in mode
 
@@ -230,7 +245,8 @@ def open_raw(tree: _native.FileSystem, path: bytes, mode: str,
 def buffered(raw: RawReader[Any]) -> IO[bytes]:
     if is_read_only(raw.mode):
         return BufferedReader(raw)
-    return (io.BufferedRandom if "+" in raw.mode else io.BufferedWriter)(raw, _BUFFER_BYTES)
+    file: Any = io.BufferedRandom(raw, _BUFFER_BYTES) if "+" in raw.mode else BufferedWriter(raw)
+    return file  # type: ignore[no-any-return]
 
 
 @overload

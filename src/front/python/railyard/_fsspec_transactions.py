@@ -27,6 +27,7 @@ class Changes:
         self.tree: Tree | None = None
         self._files: list[Any] = []
         self._finish_plain: Callable[[], None] | None = None
+        self._closed_plain: Writer | None = None
         self._is_discarded = False
 
     def claim(self, container: str | None, name: str) -> None:
@@ -48,7 +49,7 @@ class Changes:
             raise ValueError("I/O operation on closed file")
 
         def close_later() -> None:
-            vars(writer)["write"] = refuse_write
+            vars(writer)["write"], self._closed_plain = refuse_write, writer
             if failed_exits() > exits:
                 writer.abort()
 
@@ -59,7 +60,7 @@ class Changes:
             self._require_not_discarded()
             # Closing it here would miss what a text or a gzip layer above it still holds.
             if still_open := [each.name for each in self._files
-                              if not each.closed and "write" not in vars(each)]:
+                              if not each.closed and each is not self._closed_plain]:
                 raise OSError(errno.EBUSY, f"nothing is committed, as {still_open[0]} is still "
                                            "open; close it first")
             if self._finish_plain:
