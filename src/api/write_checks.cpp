@@ -26,9 +26,11 @@ struct Survey {
   bool is_denied = false;  ///< Credentials that may only write cannot list.
   /// The names that are known to be folders. Nothing if the folder is too large to tell.
   std::optional<std::set<std::string>> subfolders;
+  std::set<std::string> files;
 
-  [[nodiscard]] bool lacks(const std::string& subfolder) const {
-    return is_listed && !is_denied && subfolders && !subfolders->contains(subfolder);
+  [[nodiscard]] bool lacks(const std::string& name) const {
+    return is_listed && !is_denied && subfolders && !subfolders->contains(name) &&
+           !files.contains(name);
   }
 };
 
@@ -53,11 +55,11 @@ class Surveys {
   std::map<std::pair<const void*, std::string>, std::shared_ptr<Survey>> known_;
 };
 
-void list_subfolders(Store& folder, Survey& survey) try {
+void list_names(Store& folder, Survey& survey) try {
   std::set<std::string> names;
   std::size_t count = 0;
   folder.list_unsorted("", Listing::folder, [&](const ObjectInfo& info) {
-    if (info.type == FileType::folder) names.emplace(without_slash(info.key));
+    (info.type == FileType::folder ? names : survey.files).emplace(without_slash(info.key));
     return ++count <= max_surveyed_entries;
   });
   survey.subfolders = count <= max_surveyed_entries ? std::optional(names) : std::nullopt;
@@ -78,11 +80,11 @@ void survey_folder(Call& call, Store& store, const Location& folder, Survey& sur
   } else {
     const bool lists_above = !folder.is_root() && !above->is_listed;
     if (!lists_above) lock.unlock();
-    run_together(store, {[&] { check_destination(call, store, folder); },
-                         [&] { list_subfolders(store, survey); },
-                         [&] {
-                           if (lists_above) list_subfolders(*call.open(folder.parent()), *above);
-                         }});
+    run_together(
+        store, {[&] { check_destination(call, store, folder); }, [&] { list_names(store, survey); },
+                [&] {
+                  if (lists_above) list_names(*call.open(folder.parent()), *above);
+                }});
     if (lists_above) above->is_listed = true;
   }
   survey.is_fit = survey.is_listed = true;
@@ -93,6 +95,7 @@ void check_object(Call& call, Store& parent, const Location& where) {
   const auto survey = surveys.of(call, where.parent(), true);
   std::unique_lock lock(survey->mutex);
   if (!survey->is_fit) survey_folder(call, parent, where.parent(), *survey);
+  if (survey->subfolders) survey->files.insert(where.name());
   const bool may_be_folder = !survey->subfolders || survey->subfolders->contains(where.name());
   lock.unlock();
   if (may_be_folder && is_known_prefix(*call.open(where))) fail_is_folder(where);
