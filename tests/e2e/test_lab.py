@@ -171,10 +171,17 @@ def test_rails_limits_the_interfaces(node: Railyard, lab: Lab, large: Path, box:
     run_over(["rail1", "rail3"], node, lab, "save", large, box, "--rails", rails)
 
 
-def test_a_rail_and_a_gateway_go_silent(node: Railyard, lab: Lab, transfer: list[str]) -> None:
-    job = under_way(node, lab, [*transfer, "--transaction-timeout", "600"])
+def test_a_rail_and_a_gateway_go_silent(node: Railyard, lab: Lab, transfer: list[str],
+                                        tmp_path: Path) -> None:
+    log = tmp_path / "log"
+    log.touch()
+    job = under_way(node, lab, [*transfer, "--transaction-timeout", "600", f"--log-file={log}"])
     lab.blackhole("rail1")
     lab.blackhole("gw2")
+    # At full speed, hedged requests may finish the transfer before any path is rated.
+    job.wait_until(lambda: any(
+        "is sick" in line and ("rail1" in line or lab.endpoints[2] in line)
+        for line in log.read_text().splitlines()))
     limit(lab, lab.mbit)
     notices = "".join(job.finish().health)
     assert "rail1" in notices or lab.endpoints[2] in notices
