@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/value_syntax.hpp"
 #include "railyard/railyard.hpp"
 
 namespace railyard::cli {
@@ -47,6 +48,14 @@ struct Arguments {
     if (!has(flag)) return std::nullopt;
     if (const auto number = parse_unsigned(value(flag))) return number;
     fail(ErrorKind::invalid, "--{} takes a whole number, not '{}'", flag, value(flag));
+  }
+
+  /// Nothing if the flag was not given. Throws ErrorKind::invalid unless it is more than zero.
+  [[nodiscard]] std::optional<Duration> duration(std::string_view flag) const {
+    if (!has(flag)) return std::nullopt;
+    if (const auto span = parse_duration(value(flag)); span && *span > Duration()) return span;
+    fail(ErrorKind::invalid, "--{} cannot be '{}'; use a duration, such as 90, 5m or 1h30m", flag,
+         value(flag));
   }
 };
 

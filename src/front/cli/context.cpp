@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/error.hpp"
 #include "base/value_syntax.hpp"
 #include "format.hpp"
 #include "json.hpp"
@@ -15,6 +16,10 @@ Context::Context(const Settings& settings, bool json, Output& output)
       quiet_(parse_switch(settings.get("quiet").text).value_or(false)),
       output_(&output),
       client_(settings, console::say) {}
+
+void Context::refuse_json(std::string_view command) const {
+  if (json_) fail(ErrorKind::invalid, "{} prints no JSON; leave out --json", command);
+}
 
 void Context::summarize(std::string_view line) {
   if (!quiet_) print(printable(line) + '\n');

@@ -22,6 +22,8 @@ class Context {
   [[nodiscard]] const Client& client() const { return client_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] bool json() const { return json_; }
+  /// For a command that prints no JSON. Throws if --json was given.
+  void refuse_json(std::string_view command) const;
 
   /// Calls `call` with a Monitor. Shows a progress bar on a terminal, unless --quiet is set.
   template <class Call>

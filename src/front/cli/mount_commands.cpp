@@ -22,10 +22,6 @@ using Words = std::vector<std::string>;
 constexpr int tick_ms = 5;
 constexpr std::uint64_t min_staging_bytes = mib;
 
-void refuse_json(const Context& context, std::string_view command) {
-  if (context.json()) fail(ErrorKind::invalid, "{} prints no JSON; leave out --json", command);
-}
-
 std::string fuse_program() {
   const auto path = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
                     "libexec/railyard-fuse";
@@ -147,7 +143,7 @@ Words mount_flags(const Arguments& arguments) {
 }
 
 void mount(const Arguments& arguments, Context& context) {
-  refuse_json(context, "mount");
+  context.refuse_json("mount");
   check_mount(arguments);
   const Words& operands = arguments.operands;
   for (std::size_t at = 1; at < operands.size(); at += 2) require_folder(operands[at]);
@@ -168,7 +164,7 @@ void mount(const Arguments& arguments, Context& context) {
 
 // If one folder fails, the others are still committed and unmounted.
 void unmount(const Arguments& arguments, Context& context) {
-  refuse_json(context, "unmount");
+  context.refuse_json("unmount");
   std::ranges::for_each(arguments.operands, require_folder);
   if (uses_hosts(arguments)) return run_everywhere(arguments, context, {"unmount"});
   std::optional<Error> failure;

@@ -113,7 +113,7 @@ std::optional<Error> scavenge_caches(const RunRequest& request, const Words& hos
 }
 
 void run(const Arguments& arguments, Context& context) {
-  if (context.json()) fail(ErrorKind::invalid, "run prints no JSON, as the output is the job's");
+  context.refuse_json("run");
   const RunRequest request(arguments, context.settings());
   catch_signals_for_child();
   launch::Supervisor supervisor(

@@ -5,7 +5,6 @@
 
 #include "base/config.hpp"
 #include "base/program.hpp"
-#include "base/value_syntax.hpp"
 #include "front/scr/parameters.hpp"
 #include "time_syntax.hpp"
 
@@ -16,14 +15,6 @@ using std::chrono::seconds;
 
 // The default margin is a tenth of the time that is left, up to this.
 constexpr seconds max_default_margin = std::chrono::minutes(10);
-
-std::optional<Duration> duration_of(const Arguments& arguments, std::string_view flag) {
-  if (!arguments.has(flag)) return std::nullopt;
-  const auto span = parse_duration(arguments.value(flag));
-  if (span && *span > Duration()) return span;
-  fail(ErrorKind::invalid, "--{} cannot be '{}'; use a duration, such as 90, 5m or 1h30m", flag,
-       arguments.value(flag));
-}
 
 std::optional<std::string> value_of(const scr::Parameters& parameters, const char* key) {
   const scr::Values settings = parameters.settings();
@@ -95,7 +86,7 @@ launch::SupervisorOptions options_of(const Arguments& arguments, const Settings&
   if (spares >= hosts)
     fail(ErrorKind::invalid, "--spares leaves none of the {} nodes for the job; give fewer", hosts);
   launch::SupervisorOptions options{.nodes = hosts - spares,
-                                    .watchdog = duration_of(arguments, "watchdog"),
+                                    .watchdog = arguments.duration("watchdog"),
                                     .grace_period = parse_config(settings).wait};
   options.min_nodes = arguments.count("min-nodes").value_or(options.nodes);
   if (options.min_nodes == 0 || options.min_nodes > options.nodes)
@@ -118,7 +109,7 @@ RunRequest::RunRequest(const Arguments& arguments, const Settings& settings)
 
   const auto own_margin = parse_unsigned(value_of(parameters, "SCR_HALT_SECONDS").value_or(""));
   margin = seconds(std::min<std::uint64_t>(own_margin.value_or(0), UINT32_MAX));
-  const std::optional<Duration> given_margin = duration_of(arguments, "margin");
+  const std::optional<Duration> given_margin = arguments.duration("margin");
   const Timestamp now = std::chrono::system_clock::now();
   const std::optional<Timestamp> end_time = end_time_of(arguments, parameters, now);
   if (!end_time) return;

@@ -7,7 +7,6 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "base/value_syntax.hpp"
 #include "context.hpp"
 #include "deadline.hpp"
 #include "format.hpp"
@@ -33,13 +32,7 @@ struct Request {
         user(arguments.value(user_flag.name)),
         options{.dry_run = arguments.has("dry-run"), .clean = arguments.has("clean")},
         time_allowed(arguments.value("deadline")) {
-    if (time_allowed.empty()) return;
-    const auto span = parse_duration(time_allowed);
-    if (!span || *span == Duration()) {
-      fail(ErrorKind::invalid, "--deadline cannot be '{}'; use a duration, such as 90, 5m or 1h30m",
-           time_allowed);
-    }
-    deadline = now() + *span;
+    if (const auto span = arguments.duration("deadline")) deadline = now() + *span;
   }
 
   [[nodiscard]] Error out_of_time() const {
