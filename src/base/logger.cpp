@@ -117,7 +117,7 @@ Logger::Logger(const Config& config, Notify notify)
 
 Logger::~Logger() {
   try {
-    record_traffic(true);
+    flush_traffic();
   } catch (...) {  // NOLINT(bugprone-empty-catch): only the application's handler can have thrown.
   }
 }
@@ -141,6 +141,10 @@ void Logger::record(const Event& event, LogLevel level) const {
   tell(level, event.message);
   append(event);
   count(event);
+}
+
+void Logger::notice(std::string_view line) const {
+  record({.kind = "notice", .message = std::string(line)}, LogLevel::notices);
 }
 
 void Logger::append(const Event& event) const {

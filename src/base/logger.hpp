@@ -37,11 +37,15 @@ class Logger {
   void tell(LogLevel level, std::string_view line) const;
   /// Tells the event's message, and writes the event to the files.
   void record(const Event& event, LogLevel level = LogLevel::phases) const;
+  /// Records a line that the user is told whatever "verbose" says.
+  void notice(std::string_view line) const;
 
   /// Traffic adds up, over all calls that share the files, until record_traffic() finds that it is
   /// due. Only that one writes, so call it often, with no lock held.
   void add_traffic(std::string_view rail, std::string_view endpoint, std::uint64_t bytes) const;
   void record_traffic() const { record_traffic(false); }
+  /// Records the rest of the traffic, as the destructor does.
+  void flush_traffic() const { record_traffic(true); }
 
  private:
   struct Files;

@@ -58,12 +58,12 @@ void Supervisor::run() {
     if (has_passed(options_.last_start))
       fail(ErrorKind::unavailable, "{}; submit it again", with_last_failure("is out of time"));
     const bool is_cached = check_all_hosts();
-    if (check_container() || is_cached) tries_without_progress_ = 0;
+    if (check_container() || is_cached) note_progress();
     require_reason_to_start();
     choose_hosts();
     if (has_started()) {
-      site_.notify(fmt::format("the job {}; starting it again on {} of {} nodes", last_failure_,
-                               chosen_.size(), job_.hosts.size()));
+      site_.logger.notice(fmt::format("the job {}; starting it again on {} of {} nodes",
+                                      last_failure_, chosen_.size(), job_.hosts.size()));
     }
     const std::optional<std::string> failure = run_once();
     if (!failure) break;
@@ -73,6 +73,12 @@ void Supervisor::run() {
   if (site_.is_cancelled() || has_passed(options_.last_start)) return;
   check_all_hosts();
   check_container();
+}
+
+void Supervisor::note_progress() {
+  tries_without_progress_ = 0;
+  // The user's purge was for the first start. Another would throw the job's own work away.
+  if (has_started()) job_.environment["SCR_CACHE_PURGE"] = "0";
 }
 
 bool Supervisor::note_checkpoints(const std::vector<HostCheck>& checks) {
@@ -91,8 +97,14 @@ bool Supervisor::check_all_hosts() {
     if (check.has_answered) reachable_.push_back(check.host);
     if (check.fault.empty()) {
       live_.push_back(check.host);
+      if (!were_live.contains(check.host))
+        site_.logger.record({"health", check.host + " is healthy again", check.host});
     } else if (were_live.contains(check.host)) {
-      site_.notify(fmt::format("{} is down: {}", check.host, check.fault));
+      site_.logger.record({.kind = "health",
+                           .message = fmt::format("{} is down: {}", check.host, check.fault),
+                           .name = check.host,
+                           .details = {{"error", check.fault}}},
+                          LogLevel::notices);
     }
   }
   return note_checkpoints(checks);
@@ -171,13 +183,18 @@ std::optional<std::string> Supervisor::watch(Child& process) {
     if (!options_.watchdog || now() < checked + *options_.watchdog / checks_per_watchdog) continue;
     // Every host has each checkpoint, so one is enough to ask, until that one says the job is hung.
     const bool is_overdue = now() >= progressed + *options_.watchdog;
-    const auto checks = site_.check_hosts(is_overdue ? chosen_ : std::vector{chosen_.front()});
+    const auto checks = site_.check_hosts(is_overdue ? job_.hosts : std::vector{chosen_.front()});
     const bool is_cached = note_checkpoints(checks);
     const bool is_stored = check_container();
     checked = now();
     if (is_cached || is_stored) {
       progressed = checked;
-      tries_without_progress_ = 0;
+      note_progress();
+    } else if (is_overdue && std::ranges::none_of(checks, &HostCheck::has_answered)) {
+      // The launcher is down. That says nothing of the job, which could not be started again.
+      site_.logger.notice(fmt::format("no node answers, so the watchdog leaves the job running: {}",
+                                      checks.front().fault));
+      progressed = checked;
     } else if (is_overdue && !process.has_ended()) {
       return fmt::format("made no checkpoint for {:.0f} s", to_seconds(checked - progressed));
     }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/child.hpp"
+#include "base/logger.hpp"
 #include "base/units.hpp"
 #include "launch/job_command.hpp"
 
@@ -41,9 +42,8 @@ struct ContainerCheck {
 ///    keep their ranks.
 /// 2. Start the job, unless it is halted or out of time.
 /// 3. Wait until it ends. Stop it at the deadline, at a stop signal, or if it is hung.
-/// 4. Unless it has succeeded, go back to 1. A try that leaves a new checkpoint, in a cache or in
-/// the
-///    container, resets the count of tries.
+/// 4. Unless it has succeeded, go back to 1. A try that leaves a new checkpoint, in a cache or
+///    in the container, resets the count of tries.
 class Supervisor {
  public:
   struct Site {
@@ -54,7 +54,7 @@ class Supervisor {
     std::function<bool()> is_cancelled;
     /// A signal that has come for the job, or 0.
     std::function<int()> take_signal;
-    std::function<void(const std::string&)> notify;
+    const Logger& logger;
   };
 
   Supervisor(JobSpec job, const SupervisorOptions& options, Site site);
@@ -76,6 +76,7 @@ class Supervisor {
   bool check_container();
   bool note_checkpoints(const std::vector<HostCheck>& checks);
 
+  void note_progress();
   void require_reason_to_start() const;
   void choose_hosts();
   /// Returns what became of the job, or nothing if it has succeeded.

@@ -38,10 +38,7 @@ EngineHandle::EngineHandle(const Config& config, ProgressCounters& counters, std
                executor_->buffers(),
                counters,
                std::move(stop),
-               [this](std::string_view line) {
-                 logger_.record({.kind = "notice", .message = std::string(line)},
-                                LogLevel::notices);
-               },
+               [this](std::string_view line) { logger_.notice(line); },
                logger_} {
   const std::lock_guard lock(engine_.mutex);
   // Calls that overlap share the largest of their budgets.

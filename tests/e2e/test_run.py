@@ -1,5 +1,6 @@
 """railyard run, and the job scripts in examples/. heat flushes nothing, so a scavenge saves it."""
 
+import json
 import os
 import re
 import shutil
@@ -72,6 +73,12 @@ def test_a_checkpoint_that_is_only_cached_is_progress(heat: Railyard) -> None:
     result = heat("run", "--tries=1", "--", "sh", "-c", f"{COUNT}; heat ${{try}}0; [ $try = 3 ]")
     assert re.findall(r"restarted from (\S+)", result.text) == ["step-10", "step-20"]
     assert heat.version_names("run") == ["step-30"]
+
+
+def test_a_purge_of_the_cache_is_for_the_first_start_only(heat: Railyard) -> None:
+    result = heat.with_env(SCR_CACHE_PURGE="1")(
+        "run", "--", "sh", "-c", f"{COUNT}; heat ${{try}}0; [ $try = 2 ]")
+    assert re.findall(r"restarted from (\S+)", result.text) == ["step-10"]
 
 
 def test_the_cache_and_the_prefix_are_found_in_scrs_files(heat: Railyard, tmp_path: Path) -> None:
@@ -165,14 +172,29 @@ def test_spares_take_the_places_of_dead_hosts(user: Railyard, tmp_path: Path) ->
         remote = with_program(remote, "ssh",
                               f'if [ -e "down-$6" ]; then exit 255; fi\n{ssh}')
         script = f"{COUNT}; touch down-$(echo b c a | cut -d' ' -f$try); false"
-        words = ["run", "--hosts=a,b,dead,c,d", "--spares=2", "--tries=9"]
+        words = ["run", "--hosts=a,b,dead,c,d", "--spares=2", "--tries=9", "--log-file=events"]
         result = remote(*words, "--", "sh", "-c", script, code=Exit.UNAVAILABLE)
         assert tries_in(result.text) == ["a,b,c", "a,d,c"]
         assert re.findall(r"(\w+) is down", result.stderr) == ["dead", "b", "c"]
         assert "has 2 of the 3 nodes" in result.message
+        events = [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
+        assert [each["name"] for each in events if each["event"] == "health"] == ["dead", "b", "c"]
+        assert any("starting it again" in each["message"] for each in events)
 
         result = remote(*words, "--min-nodes=2", "--", "sh", "-c", f"{COUNT}; touch down-d")
         assert tries_in(result.text) == ["a,d"] and "d is down" in result.stderr
+
+
+def test_the_watchdog_leaves_a_job_while_the_launcher_is_down(user: Railyard,
+                                                              tmp_path: Path) -> None:
+    with ssh_hosts(user) as remote:
+        ssh = (tmp_path / "bin/ssh").read_text().split("\n", 1)[1]
+        remote = with_program(remote, "ssh", f"if [ -e down ]; then exit 255; fi\n{ssh}")
+        job = remote.start("run", "--hosts=a,b", "--watchdog=1", "--log-file=events", "--", "sh",
+                           "-c", f"touch down; {COUNT}; while [ -e down ]; do sleep 0.05; done")
+        job.wait_until(lambda: "no node answers" in text_of(tmp_path / "events"))
+        (tmp_path / "down").unlink()
+        assert len(tries_in(job.finish().text)) == 1
 
 
 def test_slurm_goes_on_with_a_spare_and_parity(heat: Railyard, tmp_path: Path) -> None:

@@ -54,7 +54,8 @@ launch::ContainerCheck ask_container(const Client& client, const std::string& co
 
 // A job outlives its store's outage, so this must too. The thread is left behind if it hangs.
 std::optional<launch::ContainerCheck> check_container(const RunRequest& request,
-                                                      const Context& context) {
+                                                      const Context& context,
+                                                      const Logger& logger) {
   const Monitor monitor = next_monitor();
   std::packaged_task task([client = context.client(), container = request.container,
                            margin = request.margin,
@@ -67,10 +68,10 @@ std::optional<launch::ContainerCheck> check_container(const RunRequest& request,
   try {
     if (answer.wait_until(limit) == std::future_status::ready) return answer.get();
     monitor.cancel();
-    context.notice(fmt::format("{} does not answer, so a halt may go unseen", request.container));
+    logger.notice(fmt::format("{} does not answer, so a halt may go unseen", request.container));
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::invalid || error.kind() == ErrorKind::cancelled) throw;
-    context.notice(fmt::format("a halt may go unseen: {}", error.what()));
+    logger.notice(fmt::format("a halt may go unseen: {}", error.what()));
   }
   return std::nullopt;
 }
@@ -115,21 +116,24 @@ std::optional<Error> scavenge_caches(const RunRequest& request, const Words& hos
 void run(const Arguments& arguments, Context& context) {
   context.refuse_json("run");
   const RunRequest request(arguments, context.settings());
+  const Config config = parse_config(context.settings());
+  const Logger logger(config, [&](std::string_view line) { context.notice(printable(line)); });
   catch_signals_for_child();
   launch::Supervisor supervisor(
       request.job, request.options,
       {.check_hosts =
            [&](const Words& hosts) { return check_hosts(request, hosts, context.settings()); },
-       .check_container = [&] { return check_container(request, context); },
+       .check_container = [&] { return check_container(request, context, logger); },
        .is_cancelled = [] { return stop_signal() != 0; },
        .take_signal = take_user_signal,
-       .notify = [&](const std::string& message) { context.notice(printable(message)); }});
+       .logger = logger});
   std::optional<Error> failure;
   try {
     supervisor.run();
   } catch (const Error& error) {
     if (!supervisor.has_started()) throw;
     failure = error;
+    logger.record({.kind = "notice", .message = error.what()}, LogLevel::requests);
   }
 
   // If no host has answered, the launcher is the likelier cause.
@@ -137,9 +141,9 @@ void run(const Arguments& arguments, Context& context) {
   const Words& hosts = reachable.empty() ? request.job.hosts : reachable;
   const std::optional<Error> loss = scavenge_caches(request, hosts, arguments.has("clean"));
   if (!supervisor.has_seen_checkpoint() && stop_signal() == 0) {
-    context.notice(printable(fmt::format(
+    logger.notice(fmt::format(
         "no checkpoint was seen in {} or {}; if the job has others, give --cache and --container",
-        join(request.caches, ", "), request.container)));
+        join(request.caches, ", "), request.container));
   }
   if (failure && (!loss || loss->kind() == ErrorKind::damaged)) throw Error(*failure);
   if (failure) context.notice(failure->what());
