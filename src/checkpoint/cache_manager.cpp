@@ -80,6 +80,7 @@ void CacheManager::start_flush(Entry& entry) {
   entry.end = flusher_.post([this, &level, &role, limit, dataset = entry.dataset,
                              flush = entry.flush, baseline = entry.baseline,
                              marking = entry.marking, outcome = entry.outcome,
+                             is_new = entry.is_new,
                              part = entry.dataset.part_of_rank[peers_.rank()]] {
     const std::stop_callback forward(flusher_.stop_token(), [&] { flush->stop.request_stop(); });
     if (marking.valid()) marking.get();
@@ -89,6 +90,7 @@ void CacheManager::start_flush(Entry& entry) {
     FlushSession::Setup setup{dataset, &cached, part, role.flusher_index, role.cache_flushers,
                               limit};
     setup.defers_keep = true;
+    if (is_new) setup.if_gone = IfGone::fail;
     if (baseline)
       setup.check_source = [&] {
         require_as_completed(*baseline, dataset, cached, handle.context());
@@ -212,10 +214,8 @@ void CacheManager::add(Entry added) {
 
 void CacheManager::add_written(Completed completed) {
   const Dataset& dataset = completed.dataset;
-  const Level& level = levels_[dataset.level];
-  const std::vector<ParitySet>& sets = level.role.sets;
   add({.dataset = dataset,
-       .protection = sets.empty() || level.options.bypass ? 0 : sets.front().code.parity_fragments,
+       .protection = levels_[dataset.level].protection(),
        .is_new = true,
        .baseline = std::move(completed.baseline),
        .outcome = std::move(completed.outcome),
@@ -336,8 +336,8 @@ void CacheManager::free_memory() {
     }
     if (staying.empty() || !peers_.is_leader()) continue;
     context_.notify(fmt::format(
-        "the container lacks {}, so that stays in memory, in {}; railyard cache list shows it",
-        join(staying, ", "), level.cache.folder()));
+        "{} stays in memory with {}, which the container lacks; railyard cache list shows it",
+        level.cache.folder(), join(staying, ", ")));
   }
 }
 

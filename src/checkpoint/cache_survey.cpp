@@ -1,16 +1,15 @@
 #include "checkpoint/cache_survey.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <set>
 
 #include "base/error.hpp"
 #include "checkpoint/container_history.hpp"
 #include "checkpoint/flush_session.hpp"
 #include "cluster/rendezvous.hpp"
 #include "container/format/index.hpp"
+#include "container/ops/history.hpp"
 #include "container/ops/opened_container.hpp"
-#include "io/parallel.hpp"
+#include "container/ops/stored_objects.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -41,6 +40,24 @@ CacheEntry entry_by_marks(const Cache::Found& found, const std::string& containe
   entry.kind = found.dataset->pending_version().kind;
   entry.is_durable = cached.is_marked_saved();
   return entry;
+}
+
+// Those that hold what this cache has, so that a node's work does not grow with the job.
+std::vector<Extent> stored_extents_of(const Container& container, const VersionRecord& version,
+                                      const CachedDataset& cached, const Dataset& dataset) {
+  IndexReader index(container.store(), version.tree);
+  std::vector<Extent> extents;
+  for (const Rank rank : cached.ranks()) {
+    for (const FileRange& piece :
+         cached.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
+      for (Extent& extent : index.find(piece.entry.path).value_or(IndexEntry{}).extents) {
+        if (extent.file_offset < piece.offset + piece.length &&
+            piece.offset < extent.file_offset + extent.length)
+          extents.push_back(std::move(extent));
+      }
+    }
+  }
+  return extents;
 }
 
 // A mark is missing if another node has scavenged the dataset, and is wrong if the container has
@@ -76,24 +93,18 @@ bool is_durable(const Container& container, const CachedDataset& cached, const D
   if (!is_flushed_or_superseded(container, dataset)) return false;
   const auto version = find_version_of(container, dataset);
   if (!version) return true;
-  IndexReader index(container.store(), version->tree);
-  std::set<std::pair<std::uint32_t, std::string>> objects;
-  for (const Rank rank : cached.ranks()) {
-    for (const FileRange& piece :
-         cached.manifest(dataset, rank).value_or(Manifest{}).share.pieces) {
-      for (const Extent& extent : index.find(piece.entry.path).value_or(IndexEntry{}).extents) {
-        for (const std::uint32_t target : extent.targets) objects.emplace(target, extent.key);
-      }
-    }
+  try {
+    read_unless_removed(container, *version, [&] {
+      require_readable(container, *version,
+                       stored_extents_of(container, *version, cached, dataset));
+    });
+  } catch (const VersionRemoved&) {
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged) throw;
+    return false;
   }
-  const Stores stores = container.store().with_targets();
-  const std::vector wanted(objects.begin(), objects.end());
-  std::atomic<bool> has_all = true;
-  parallel_for(wanted.size(), container.store().traits().concurrency, [&](std::size_t at) {
-    const auto& [target, key] = wanted[at];
-    if (target >= stores.size() || !stores[target]->stat(key, false)) has_all = false;
-  });
-  return has_all;
+  return true;
 }
 
 std::vector<CacheEntry> survey_caches(EngineHandle& engine, const std::string& base) {

@@ -8,7 +8,8 @@
 namespace railyard::checkpoint {
 
 /// Whether the container has the dataset, or has had it. A purge of a scratch file system takes
-/// files and leaves the log, so the stored copies of this cache's files must be there too.
+/// files and leaves the log, so the stored copies of this cache's files must be there too. They
+/// are read if one is amiss, or if damage has been found in the container.
 bool is_durable(const Container& container, const CachedDataset& cached, const Dataset& dataset);
 
 /// See Caches::list().

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "checkpoint/flush_session.hpp"
+#include "container/format/tombstone.hpp"
 #include "container/ops/first_run.hpp"
 
 namespace railyard::checkpoint {
@@ -50,7 +51,13 @@ ContainerHistory read_history(Container& container, const std::vector<Dataset>& 
   if (!exists) return history;
 
   history.last_sequence = container.state().last_sequence;
+  if (history.last_sequence > 0) history.lineage = lineage_of(container);
   history.versions = container.versions();
+  history.has_unfinished =
+      history.last_sequence >
+      (history.versions.empty()
+           ? number_in(container.state(), destroyed_through_property).value_or(0)
+           : history.versions.back().transfer.sequence);
   history.had_checkpoints = has_held_versions(container, is_restartable);
   best_effort(container.context(), "make a dataset's links",
               [&] { finish_publishing(container, history.versions); });

@@ -13,10 +13,14 @@ namespace railyard::checkpoint {
 /// What a starting job needs to know about its container.
 struct ContainerHistory {
   std::uint64_t last_sequence = 0;
+  /// Empty while the container has no history.
+  std::string lineage;
   std::vector<VersionRecord> versions;
   /// The ids of the cached datasets that need no flush.
   std::set<std::string> flushed_or_superseded;
   bool had_checkpoints = false;
+  /// A dataset or a save has begun after the last version, and has never been committed.
+  bool has_unfinished = false;
   /// Set if the container is damaged, or missing without proof of a first run. No checkpoint is
   /// then known to be the newest, and nothing may be flushed.
   std::optional<Error> fatal_error;

@@ -26,7 +26,7 @@ struct Dataset {
   /// False if the job never reached the log, so that `sequence` is only the job's own count.
   bool sequence_is_durable = true;
   Properties attributes;
-  DatasetTag tag;
+  DatasetTag tag = DatasetTag();  // With braces or nothing, GCC 12 takes it for uninitialized.
   bool is_output = false;
   /// The dataset must be flushed. This stays set after the flush.
   bool flush_required = false;
@@ -36,6 +36,8 @@ struct Dataset {
   std::uint32_t parts = 0;
   std::vector<std::uint32_t> part_of_rank;
   bool is_incremental = false;  ///< The job asks for it, even if the container does not.
+  /// lineage_of() the container that it is for. Empty if its job never reached one.
+  std::string lineage;
 
   [[nodiscard]] bool is_checkpoint() const { return tag.checkpoint_number > 0; }
   /// Whether this dataset may replace the checkpoint `older`. An empty checkpoint never replaces
@@ -62,7 +64,8 @@ struct Dataset {
   static void fields(auto& self, auto& codec) {
     codec(self.id, self.attempt, self.generation, self.run, self.sequence, self.sequence_is_durable,
           self.tag, self.is_output, self.flush_required, self.level, self.files, self.bytes,
-          self.parts, self.part_of_rank, format1::end, self.is_incremental, self.attributes);
+          self.parts, self.part_of_rank, format1::end, self.is_incremental, self.attributes,
+          self.lineage);
   }
 };
 

@@ -67,7 +67,7 @@ FlushSession::End FlushSession::run(Container& container, const Setup& setup, Co
 
   std::optional<Container::BeginResult> begun;
   const auto version = PolledSession::run([&]() -> std::unique_ptr<PolledSession> {
-    container.open_or_create();
+    open_for_lineage(container, dataset.lineage, setup.if_gone);
     begun = container.reserve_dataset(dataset.pending_version());
     if (!begun) return nullptr;
     if (!begun->resumed) {
@@ -227,6 +227,7 @@ void finish_publishing(Container& container, const std::vector<VersionRecord>& v
 }
 
 bool is_flushed_or_superseded(const Container& container, const Dataset& dataset) {
+  if (is_foreign(container, dataset)) return false;
   bool flushed_or_superseded = false;
   container.read_txn([&](const Record&, Catalogue& catalogue) {
     const auto holder = catalogue.by_name(version_name_for(dataset.name()));
@@ -238,10 +239,10 @@ bool is_flushed_or_superseded(const Container& container, const Dataset& dataset
 
 std::uint64_t newest_restart_point(const Container& container) {
   const auto newest = container.newest_version();
-  if (newest && is_restartable(newest->transfer)) return newest->transfer.sequence;
+  if (newest && is_good_checkpoint(newest->transfer)) return newest->transfer.sequence;
   std::uint64_t sequence = 0;
   for (const VersionRecord& version : container.versions()) {
-    if (is_restartable(version.transfer)) sequence = version.transfer.sequence;
+    if (is_good_checkpoint(version.transfer)) sequence = version.transfer.sequence;
   }
   return sequence;
 }

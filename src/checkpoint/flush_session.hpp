@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "checkpoint/cache.hpp"
+#include "checkpoint/lineage.hpp"
 #include "container/ops/save_session.hpp"
 
 namespace railyard::checkpoint {
@@ -26,6 +27,7 @@ class FlushSession final : public PolledSession {
     /// Called after this process has sent `part`. It may throw to keep the part out of any commit.
     std::function<void()> check_source;
     bool defers_keep = false;  ///< See publish().
+    IfGone if_gone = IfGone::create;
   };
   using Work = std::function<void(FlushSession&)>;
 
@@ -78,7 +80,7 @@ void finish_publishing(Container& container, const std::vector<VersionRecord>& v
 /// Whether the container has or once had the dataset, or has a later version of the same name.
 bool is_flushed_or_superseded(const Container& container, const Dataset& dataset);
 
-/// The sequence of the newest version that a job could restart from, or 0.
+/// The sequence of the newest version with bytes that a job could restart from, or 0.
 std::uint64_t newest_restart_point(const Container& container);
 
 }  // namespace railyard::checkpoint

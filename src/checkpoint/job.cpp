@@ -92,6 +92,7 @@ void Job::begin_call(std::string_view call, const Protector::Excuse& excuse) {
   if (!dataset) return;
   counts_.sequence = dataset->sequence;
   counts_.sequence_is_durable = dataset->sequence_is_durable;
+  counts_.lineage = dataset->lineage;
   counts_.checkpoint = std::max(counts_.checkpoint, dataset->tag.checkpoint_number);
   if (dataset->is_checkpoint()) last_name_ = dataset->name();
 }
@@ -151,7 +152,8 @@ std::string Job::start_dataset(std::string_view name, Purpose purpose,
                   .sequence = counts_.sequence + 1,
                   .sequence_is_durable = counts_.sequence_is_durable,
                   .attributes = ids.attributes,
-                  .is_incremental = options_.incremental};
+                  .is_incremental = options_.incremental,
+                  .lineage = counts_.lineage};
   const std::uint64_t number = purpose != Purpose::output ? counts_.checkpoint + 1 : 0;
   dataset.tag = {escape_name(own), counts_.dataset + 1, number, peers_.size()};
   dataset.is_output = purpose != Purpose::checkpoint;
@@ -162,7 +164,7 @@ std::string Job::start_dataset(std::string_view name, Purpose purpose,
   level.assign_attempt(dataset, ids.attempt);
 
   log_.end_stall(own, "the other ranks");
-  restart_->close();
+  restart_->begin_dataset(dataset);
   cache_manager_.require_unchanged();
   cache_manager_.make_room(dataset, policy_ ? &*policy_ : nullptr);
   log_.end_stall(own, "room in the cache");
@@ -209,6 +211,7 @@ std::optional<std::string> Job::have_restart() {
   begin_call("look for a restart");
   log_.begin_restart();
   const Restart::Offer* offer = restart_->offer(Restart::Access::files);
+  if (offer == nullptr && !has_restarted_) restart_->require_first_run();
   return offer != nullptr ? std::optional(offer->name) : std::nullopt;
 }
 
@@ -236,11 +239,16 @@ bool Job::complete_restart(bool valid) {
     restart_->reject();
     return false;
   }
+  end_restart(offer);
+  return true;
+}
+
+void Job::end_restart(const Restart::Offer& offer) {
   if (offer.checkpoint_number > 0) counts_.checkpoint = offer.checkpoint_number;
   last_name_ = offer.name;
+  has_restarted_ = true;
   log_.end_restart(offer);
   restart_->close();
-  return true;
 }
 
 // The path's last component is not resolved: it may be a link to an older dataset's file.
@@ -320,6 +328,7 @@ void Job::remove(std::string_view name, bool leave_files) {
     return is_chosen(changed);
   });
   if (leave_files) {
+    restart_->take_over(chosen);
     cache_manager_.preserve_files(is_chosen);
     const bool is_routed = peers_.allreduce_or(has_routed_ ? 1 : 0) != 0;
     peers_.run_all([&] {

@@ -56,6 +56,7 @@ class Job {
   std::string start_dataset(std::string_view name, Purpose purpose, std::string_view unnamed_stem,
                             const AttributeMap* attributes_of_save);
   void protect(const std::function<void()>& rest);
+  void end_restart(const Restart::Offer& offer);
   void use_reader(const std::function<void(SharedReader&)>& step);
   void leave_files_of(const VersionRecord& version, bool is_routed);
   [[nodiscard]] std::uint32_t level_for(const DatasetTag& tag, bool is_output) const;
@@ -82,6 +83,7 @@ class Job {
   MappedFiles mapped_files_;
   std::shared_ptr<Output> output_;
   bool has_failed_to_start_ = false;
+  bool has_restarted_ = false;
   std::atomic<bool> has_routed_ = false;  ///< In any output or restart of this run.
   Instant output_began_;
   Restart::Offer* reading_ = nullptr;

@@ -72,6 +72,8 @@ std::optional<std::string> Job::start_load(std::string_view name) {
       peers_.broadcast<std::string>([&] { return name.empty() ? last_name_ : std::string(name); });
   read_failure_.reset();
   named_offer_.reset();
+  // A load that succeeds takes this back.
+  if (!chosen.empty()) restart_->note_failed_attempt(fmt::format("it could not load {}", chosen));
   reading_ = chosen.empty() ? restart_->offer(Restart::Access::ranges)
                             : &named_offer_.emplace(restart_->offer_named(chosen));
   if (reading_ == nullptr) restart_->require_first_run();
@@ -103,10 +105,7 @@ bool Job::finish_load(std::string_view failure) {
   use_reader([](SharedReader&) {});
   const Restart::Offer& offer = *std::exchange(reading_, nullptr);
   if (failure.empty()) {
-    if (offer.checkpoint_number > 0) counts_.checkpoint = offer.checkpoint_number;
-    last_name_ = offer.name;
-    log_.end_restart(offer);
-    restart_->close();
+    end_restart(offer);
     return false;
   }
   if (named_offer_) return false;

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "checkpoint/bypass.hpp"
 #include "checkpoint/encode.hpp"
+#include "checkpoint/lineage.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "checkpoint/written_links.hpp"
 #include "container/format/layout.hpp"
@@ -32,9 +33,10 @@ Output::Output(const JobContext& job, AsyncLogClient* log_client, Dataset datase
     // Request the sequence number now, so that datasets are ordered by when they began. The request
     // runs while the application writes.
     sequence_ = log_client->try_post([name = version_name_for(dataset_.name()),
-                                      least = dataset_.sequence - 1](Container& container) {
-      container.open_or_create();
-      return container.allocate_sequence(name, least);
+                                      least = dataset_.sequence - 1,
+                                      lineage = dataset_.lineage](Container& container) {
+      open_for_lineage(container, lineage);
+      return Position{container.allocate_sequence(name, least), lineage_of(container)};
     });
   }
   if (transfer_) return;
@@ -51,7 +53,7 @@ void Output::begin_in_place() {
   Collectives& peers = job_.peers;
   const auto transfer = peers.broadcast<PendingVersion>([&] {
     Container& container = job_.handle.container();
-    container.open_or_create();
+    open_for_lineage(container, dataset_.lineage);
     PendingVersion wanted = dataset_.pending_version();
     wanted.sequence = std::max(dataset_.sequence, container.state().last_sequence + 1);
     const auto begun = container.reserve_dataset(wanted);
@@ -65,6 +67,10 @@ void Output::begin_in_place() {
                        });
     return begun->transfer;
   });
+  if (dataset_.lineage.empty()) {
+    dataset_.lineage =
+        peers.broadcast<std::string>([&] { return lineage_of(job_.handle.container()); });
+  }
   dataset_.sequence = transfer.sequence;
   dataset_.sequence_is_durable = true;
   // If the container puts the transfer's files in any other folder, they go through the cache, and
@@ -172,9 +178,10 @@ void Output::close() {
 bool Output::is_routed() { return job_.peers.all(!written_.whole_folder && !outcome_); }
 
 void Output::prepare_cache() {
-  const auto sequence = job_.peers.broadcast<std::uint64_t>(
-      [&] { return sequence_ ? log_client_->await(*sequence_).value_or(0) : 0; });
+  const auto [sequence, lineage] = job_.peers.broadcast<Position>(
+      [&] { return sequence_ ? log_client_->await(*sequence_).value_or(Position{}) : Position{}; });
   if (sequence != 0) {
+    dataset_.lineage = lineage;
     dataset_.sequence = sequence;
     dataset_.sequence_is_durable = true;
   }

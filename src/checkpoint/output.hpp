@@ -54,6 +54,14 @@ class Output {
   }
 
  private:
+  /// The dataset's place in its container's history.
+  struct Position {
+    std::uint64_t sequence = 0;
+    std::string lineage;
+
+    static void fields(auto& self, auto& codec) { codec(self.sequence, self.lineage); }
+  };
+
   void add_path(const std::string& path);
   void count_files();
   void require_unchanged();
@@ -73,7 +81,7 @@ class Output {
   std::optional<PendingVersion> transfer_;
   std::shared_ptr<Baseline> baseline_;
   RankFiles rank_files_;
-  std::optional<std::shared_future<std::uint64_t>> sequence_;
+  std::optional<std::shared_future<Position>> sequence_;
   std::optional<Heartbeat> heartbeat_;
   std::mutex mutex_;
   Written written_;

@@ -18,6 +18,10 @@ struct Level {
 
   /// How many datasets the cache holds.
   [[nodiscard]] std::uint32_t capacity() const { return std::max(options.cache_size, 1U); }
+  /// How many members of a parity set may be lost.
+  [[nodiscard]] std::uint32_t protection() const {
+    return role.sets.empty() || options.bypass ? 0 : role.sets.front().code.parity_fragments;
+  }
   /// Gives the dataset a new attempt id, and this level's mapping of ranks to parts.
   void assign_attempt(Dataset& dataset, std::string attempt) const;
 };

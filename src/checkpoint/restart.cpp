@@ -1,7 +1,6 @@
 #include "checkpoint/restart.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <filesystem>
 #include <ranges>
 
@@ -10,7 +9,7 @@
 #include "checkpoint/restart_copy.hpp"
 #include "checkpoint/scavenge_worker.hpp"
 #include "container/format/object_class.hpp"
-#include "container/ops/history.hpp"
+#include "container/ops/replaced.hpp"
 
 namespace railyard::checkpoint {
 namespace {
@@ -22,52 +21,25 @@ constexpr Duration wait_for_own_nodes = 3s;
 // A cache may be the node's memory, so files that its ranks might not read take a quarter at most.
 constexpr std::uint64_t spare_room_factor = 4;
 
-constexpr const char* damaged_marker = "a cached one has a damaged completion marker";
-
-bool is_folder(const std::string& path) {
-  std::error_code error;
-  return std::filesystem::is_directory(path, error);
-}
-
-// "ckpt.7" is in "rank0.ckpt.7", but not in "ckpt.70".
-bool has_as_words(const std::string& text, const std::string& words) {
-  const auto is_edge = [&](std::size_t at) {
-    return at >= text.size() || std::isalnum(static_cast<unsigned char>(text[at])) == 0;
-  };
-  for (std::size_t at = text.find(words); at != std::string::npos; at = text.find(words, at + 1)) {
-    if ((at == 0 || is_edge(at - 1)) && is_edge(at + words.size())) return true;
-  }
-  return false;
-}
-
-bool has_file_named_after(const std::string& folder, const std::string& name) {
-  std::error_code error;
-  return std::ranges::any_of(std::filesystem::directory_iterator(folder, error),
-                             [&](const std::filesystem::directory_entry& entry) {
-                               return entry.is_regular_file(error) &&
-                                      has_as_words(entry.path().filename(), name);
-                             });
-}
-
 }  // namespace
 
-Restart::Candidate Restart::Candidate::of(const VersionRecord& version) {
-  const PendingVersion& transfer = version.transfer;
-  return {Kind::stored, name_for_restart(transfer), transfer.origin, transfer.sequence, {},
-          version};
-}
-
-Restart::Restart(const JobContext& job, AsyncLogClient* log_client) : job_(job) {
+Restart::Restart(const JobContext& job, AsyncLogClient* log_client)
+    : job_(job), candidates_(job.options, job.handle) {
   Collectives& peers = job.peers;
   CacheListing own;
   peers.run_all([&] { own = list_cached_datasets(); });
-  if (!peers.all(unusable_.empty())) unusable_ = damaged_marker;
   const auto listings = peers.gather(own);
-  const auto pending =
-      peers.broadcast<std::vector<Dataset>>([&] { return find_candidates(listings, *log_client); });
-  counts_ = peers.broadcast<Counts>([&] { return counts_; });
-  resume_flushes(pending);
-  if (!job.options.current.empty()) apply_current_option();
+  const auto findings =
+      peers.broadcast<Findings>([&] { return find_candidates(listings, *log_client); });
+  counts_ = findings.counts;
+  resume_flushes(findings.pending);
+  peers.run_all([&] {
+    for (const Dataset& dataset : findings.foreign) retain_unsaved(dataset);
+  });
+  if (job.options.current.empty()) return;
+  peers.run_all([&] {
+    if (peers.is_leader()) candidates_.apply_current_option();
+  });
 }
 
 void Restart::resume_flushes(const std::vector<Dataset>& pending) {
@@ -76,12 +48,28 @@ void Restart::resume_flushes(const std::vector<Dataset>& pending) {
       job_.space.inherit(folder, output);
   }
   // If the real container is only out of sight, such as unmounted, a flush would create a new one.
-  const bool may_flush = job_.peers.all(!fatal_error_);
+  const bool may_flush = job_.peers.all(!candidates_.has_fatal_error());
   for (const Dataset& dataset : pending) {
-    may_flush ? resume_flush(dataset)
-              : job_.space.retain(job_.levels[dataset.level].cache.folder_of(dataset));
+    if (may_flush) {
+      take_over(dataset);
+    } else {
+      job_.space.retain(job_.levels[dataset.level].cache.folder_of(dataset));
+    }
   }
-  for (const Dataset& output : lost_outputs_) drop_candidates_after(output);
+  for (const Dataset& output : lost_outputs_) {
+    if (!saved_.contains(output.id)) candidates_.drop_after(output);
+  }
+}
+
+void Restart::retain_unsaved(const Dataset& foreign) {
+  const Level& level = job_.levels[foreign.level];
+  const CachedDataset cached(level.cache.folder_of(foreign), job_.handle.context());
+  if (!level.role.manages_cache() || cached.is_marked_saved()) return;
+  job_.space.retain(cached.folder());
+  warn(
+      fmt::format("{} is left in the cache, as it is of an earlier container at {}; railyard "
+                  "cache clean --force removes it",
+                  foreign.name(), job_.options.container));
 }
 
 void Restart::warn(const std::string& message) const {
@@ -100,7 +88,11 @@ Restart::CacheListing Restart::list_cached_datasets() {
       auto& [folder, ordinal, dataset, is_damaged, is_unprotected] = found;
       const bool is_another_jobs = CachedDatasetLock::is_held(folder);
       if (job_.options.purge_cache) {
-        if (!is_another_jobs) CachedDataset(folder, context).remove();
+        if (is_another_jobs) continue;
+        const CachedDataset purged(folder, context);
+        if (dataset && !purged.is_marked_saved())
+          warn(fmt::format("purging {}, which was never flushed, from the cache", dataset->name()));
+        purged.remove();
         continue;
       }
       if (!is_another_jobs && dataset && dataset->is_output) {
@@ -108,7 +100,7 @@ Restart::CacheListing Restart::list_cached_datasets() {
       } else if (!is_another_jobs) {
         job_.space.inherit(folder, dataset);
       }
-      if (is_damaged) unusable_ = damaged_marker;
+      if (is_damaged) listing.has_damaged_marker = true;
       if (is_unprotected) listing.unprotected_attempts.push_back(found.attempt());
       if (!dataset) continue;
       if (dataset->level >= levels.size() ||
@@ -121,10 +113,9 @@ Restart::CacheListing Restart::list_cached_datasets() {
   return listing;
 }
 
-// Leader only. Fills `candidates_` and `counts_`, and returns the cached datasets that still need a
-// flush, oldest first.
-std::vector<Dataset> Restart::find_candidates(const std::vector<CacheListing>& listings,
-                                              AsyncLogClient& log_client) {
+// Leader only. Fills `candidates_` and `unflushed_`.
+Restart::Findings Restart::find_candidates(const std::vector<CacheListing>& listings,
+                                           AsyncLogClient& log_client) {
   std::set<std::string> seen;
   for (const CacheListing& listing : listings)
     seen.insert(listing.unprotected_attempts.begin(), listing.unprotected_attempts.end());
@@ -138,104 +129,114 @@ std::vector<Dataset> Restart::find_candidates(const std::vector<CacheListing>& l
 
   const auto answer =
       log_client.post([cached](Container& container) { return read_history(container, cached); });
-  const bool fetch = job_.options.fetch;
   // Only the container can show that there is no newer checkpoint than the cache's.
-  const std::optional<ContainerHistory> known = fetch ? answer.get() : log_client.await(answer);
+  const std::optional<ContainerHistory> known =
+      job_.options.fetch ? answer.get() : log_client.await(answer);
   const ContainerHistory history = known.value_or(ContainerHistory{});
-  versions_ = history.versions;
-  counts_ = {.sequence = history.last_sequence,
-             .sequence_is_durable = known && !history.fatal_error};
-  fatal_error_ = history.fatal_error;
-  if (fetch && history.absent_target) outage_ = history.absent_target;
-  std::error_code error;
-  const auto snapshot = std::ranges::find_if(versions_, [](const VersionRecord& version) {
-    return version.transfer.kind == snapshot_kind && version.transfer.dataset.checkpoint_number > 0;
-  });
-  if (fetch && snapshot != versions_.end()) {
-    unusable_ = fmt::format("'{}' is a snapshot, which railyard rollback makes a checkpoint",
-                            snapshot->transfer.name);
-  } else if (fetch && history.had_checkpoints) {
-    unusable_ = "they have been removed";
-  } else if (fetch && std::filesystem::exists(job_.options.prefix + "/.scr/index.scr", error)) {
-    unusable_ =
-        "SCR wrote them, whose index Railyard does not read, so SCR_CURRENT must name the "
-        "folder of one";
+  Findings findings{{.sequence = history.last_sequence,
+                     .sequence_is_durable = known && !history.fatal_error,
+                     .lineage = history.lineage}};
+  auto& [counts, pending, foreign] = findings;
+  for (const Dataset& dataset : cached | std::views::reverse) {
+    if (counts.lineage.empty()) counts.lineage = dataset.lineage;
   }
-
-  if (counts_.sequence_is_durable && history.last_sequence == 0 &&
+  std::erase_if(cached, [&](const Dataset& dataset) {
+    const bool is_foreign = !dataset.lineage.empty() && dataset.lineage != findings.counts.lineage;
+    if (is_foreign) findings.foreign.push_back(dataset);
+    return is_foreign;
+  });
+  if (counts.sequence_is_durable && history.last_sequence == 0 &&
       std::ranges::any_of(cached, &Dataset::sequence_is_durable)) {
     warn(
         fmt::format("{} has gone, but the cache still has datasets for it, which are used; to "
-                    "start afresh, set SCR_CACHE_PURGE=1 or purge_cache",
+                    "start afresh, set SCR_CACHE_PURGE=1 or purge_cache for one run",
                     job_.options.container));
   }
 
-  const auto count = [&](const DatasetTag& tag) {
-    counts_.dataset = std::max(counts_.dataset, tag.number);
-    counts_.checkpoint = std::max(counts_.checkpoint, tag.checkpoint_number);
-  };
   std::uint64_t restart_point = 0;
-  for (const VersionRecord& version : versions_) {
-    count(version.transfer.dataset);
-    if (!is_restartable(version.transfer)) continue;
-    restart_point = version.transfer.sequence;
-    if (fetch) candidates_.push_front(Candidate::of(version));
+  for (const VersionRecord& version : history.versions) {
+    counts.add(version.transfer.dataset);
+    if (is_good_checkpoint(version.transfer)) restart_point = version.transfer.sequence;
   }
-
-  std::vector<Dataset> pending;
   for (Dataset& dataset : cached) {
-    counts_.sequence = std::max(counts_.sequence, dataset.sequence);
-    count(dataset.tag);
-    counts_.sequence_is_durable = counts_.sequence_is_durable || dataset.sequence_is_durable;
+    counts.sequence = std::max(counts.sequence, dataset.sequence);
+    counts.add(dataset.tag);
+    counts.sequence_is_durable = counts.sequence_is_durable || dataset.sequence_is_durable;
     const bool needs_no_flush = history.flushed_or_superseded.contains(dataset.id);
     if (needs_no_flush || dataset.is_outdated_by(restart_point)) dataset.flush_required = false;
     if (dataset.flush_required) pending.push_back(dataset);
-    if (!dataset.is_checkpoint()) continue;
-    const auto flushed = std::ranges::find(versions_, dataset.id, [](const VersionRecord& version) {
-      return version.transfer.origin;
-    });
-    // A checkpoint that was flushed and then removed from the container is not offered again.
-    if (flushed == versions_.end() && needs_no_flush) continue;
-    candidates_.push_front(
-        {Candidate::Kind::cached, dataset.name(), dataset.id,
-         flushed == versions_.end() ? dataset.sequence : flushed->transfer.sequence, dataset,
-         flushed == versions_.end() ? VersionRecord{} : *flushed});
+    if (!needs_no_flush) unflushed_.push_back(dataset);
   }
-  std::ranges::stable_sort(candidates_, std::greater<>(), &Candidate::sequence);
+  std::string_view unusable;
+  if (std::ranges::any_of(foreign, &Dataset::is_checkpoint))
+    unusable = "the cached ones are of an earlier container at that location";
+  if (std::ranges::any_of(listings, &CacheListing::has_damaged_marker))
+    unusable = "a cached one has a damaged completion marker";
+  candidates_.fill(history, cached, unusable);
   // Among the attempts at one dataset, the newest comes first.
   std::ranges::stable_sort(pending, [](const Dataset& left, const Dataset& right) {
     return std::tuple(left.sequence, right.generation) <
            std::tuple(right.sequence, left.generation);
   });
-  return pending;
+  return findings;
 }
 
-// Drops the unflushed checkpoints that follow a lost output, so that this run writes the output
-// again. Drops none if no candidate would be left.
-void Restart::drop_candidates_after(const Dataset& output) {
-  const auto follows = [&](const Candidate& candidate) {
-    return !candidate.is_in_container() && candidate.dataset.follows(output);
-  };
-  if (saved_.contains(output.id) || std::ranges::all_of(candidates_, follows)) return;
-  if (std::erase_if(candidates_, follows) > 0)
-    warn(fmt::format("passing over the checkpoints that follow the lost {}", output.name()));
-}
-
-void Restart::resume_flush(const Dataset& pending) {
+// Returns false, after a warning, if the dataset can be neither used in the caches nor flushed.
+bool Restart::take_over(const Dataset& dataset) {
   try {
-    if (!recover_cached(pending)) flush_first(pending);
+    if (!recover_cached(dataset)) flush_first(dataset);
   } catch (const Error& error) {
-    warn(fmt::format("{} was never flushed, and cannot be now: {}", pending.name(), error.what()));
+    warn(fmt::format("{} was never flushed, and cannot be now: {}", dataset.name(), error.what()));
     if (error.kind() != ErrorKind::damaged)
-      job_.space.retain(job_.levels[pending.level].cache.folder_of(pending));
-    if (error.kind() == ErrorKind::damaged && pending.is_output) lost_outputs_.push_back(pending);
-    return;
+      job_.space.retain(job_.levels[dataset.level].cache.folder_of(dataset));
+    if (error.kind() == ErrorKind::damaged && dataset.is_output) lost_outputs_.push_back(dataset);
+    return false;
   }
-  saved_.insert(pending.id);
+  saved_.insert(dataset.id);
   const std::string in_use =
-      recovered_.contains(pending.id) ? recovered_.at(pending.id).attempt : "";
+      recovered_.contains(dataset.id) ? recovered_.at(dataset.id).attempt : "";
   for (const auto& [folder, output] : outputs_) {
-    if (output.id == pending.id && output.attempt != in_use) job_.space.inherit(folder, output);
+    if (output.id == dataset.id && output.attempt != in_use) job_.space.inherit(folder, output);
+  }
+  return true;
+}
+
+void Restart::take_over(const std::string& name) {
+  const auto named = job_.peers.broadcast<std::vector<Dataset>>([&] {
+    const auto found = std::ranges::find(unflushed_ | std::views::reverse, name, &Dataset::name);
+    return found == unflushed_.rend() ? std::vector<Dataset>() : std::vector{*found};
+  });
+  if (named.empty() || job_.cache_manager.find_by_name(name)) return;
+  const Dataset& dataset = named.front();
+  const CachedDataset cached(job_.levels[dataset.level].cache.folder_of(dataset),
+                             job_.handle.context());
+  const bool has_been_evicted = job_.peers.all(!cached.has_completion_marker());
+  if (!has_been_evicted && !take_over(dataset))
+    fail(ErrorKind::damaged, "cannot leave the files of {} at their paths; delete it instead",
+         name);
+}
+
+void Restart::begin_dataset(const Dataset& next) {
+  if (has_begun_checkpoint_) return;
+  // A restart's copy of stored files may have to make room for an output.
+  offer_.reset();
+  if (next.is_checkpoint()) close();
+  has_begun_checkpoint_ = next.is_checkpoint();
+  const auto only_copies =
+      job_.peers.broadcast<std::vector<Dataset>>([&] { return candidates_.only_copies(); });
+  // The best protection among the checkpoints that are newer than the one in hand. Ranks may differ
+  // in it, so the leader's counts.
+  const auto protection_of = [&](const Dataset& dataset) {
+    return job_.peers.broadcast<std::uint32_t>(
+        [&] { return job_.levels[dataset.level].protection(); });
+  };
+  std::optional<std::uint32_t> newer;
+  if (next.is_checkpoint() && !only_copies.empty()) newer = protection_of(next);
+  for (const Dataset& dataset : only_copies) {
+    const std::uint32_t protection = protection_of(dataset);
+    if (protection <= newer || (!saved_.contains(dataset.id) && !take_over(dataset))) continue;
+    if (!recovered_.contains(dataset.id)) return;  // It is in the container now.
+    newer = protection;
   }
 }
 
@@ -360,10 +361,7 @@ std::unique_ptr<SharedReader> Restart::reader_for(const Candidate& candidate) {
 Restart::Offer Restart::offer_named(const std::string& name) {
   const auto own = job_.cache_manager.find_by_name(name);
   const auto candidate = job_.peers.broadcast<Candidate>([&] {
-    if (!own) {
-      const auto found = std::ranges::find(candidates_, name, &Candidate::name);
-      if (found != candidates_.end()) return *found;
-    }
+    if (const auto listed = candidates_.find(name); listed && !own) return *listed;
     Container& container = job_.handle.container();
     std::optional<VersionRecord> version;
     const auto look = [&] {
@@ -386,29 +384,6 @@ Restart::Offer Restart::offer_named(const std::string& name) {
   return offer_of(candidate, Access::ranges);
 }
 
-void Restart::permit_fresh_start() {
-  if (outage_) throw Error(*outage_);
-  if (unusable_.empty()) return;
-  const std::string& container = job_.options.container;
-  if (!job_.handle.container_config().config.start_afresh) {
-    fail(ErrorKind::damaged,
-         "the job in {} has had checkpoints, but none is usable: {}; to start from nothing, set "
-         "start-afresh (RAILYARD_START_AFRESH=1)",
-         container, unusable_);
-  }
-  if (job_.options.fetch && !versions_.empty() && job_.handle.container().open())
-    spare_from_keep(job_.handle.container());
-  warn(fmt::format("starting afresh, as no checkpoint for {} is usable", container));
-  unusable_.clear();
-}
-
-Restart::Candidate Restart::next_candidate() {
-  if (fatal_error_) throw Error(*fatal_error_);
-  if (!candidates_.empty()) return candidates_.front();
-  permit_fresh_start();
-  return {};
-}
-
 Restart::Offer Restart::offer_of(const Candidate& candidate, Access access) {
   const bool cached = candidate.kind == Candidate::Kind::cached;
   const PendingVersion& stored = candidate.version.transfer;
@@ -423,9 +398,10 @@ Restart::Offer Restart::offer_of(const Candidate& candidate, Access access) {
 
 Restart::Offer* Restart::offer(Access access) try {
   failure_.reset();
+  failed_attempt_.clear();
   if (offer_ && (access == Access::files) != (offer_->files != nullptr)) offer_.reset();
   while (!offer_) {
-    const auto candidate = job_.peers.broadcast<Candidate>([&] { return next_candidate(); });
+    const auto candidate = job_.peers.broadcast<Candidate>([&] { return candidates_.next(); });
     if (candidate.kind == Candidate::Kind::none) return nullptr;
     const bool cached = candidate.kind == Candidate::Kind::cached;
     try {
@@ -435,8 +411,7 @@ Restart::Offer* Restart::offer(Access access) try {
       if (error.kind() != ErrorKind::damaged) throw;
       warn(fmt::format("cannot restart from {} in the {}: {}", candidate.name,
                        cached ? "cache" : "container", error.what()));
-      unusable_ = fmt::format("the oldest, {}, is damaged", candidate.name);
-      if (job_.peers.is_leader()) candidates_.pop_front();
+      if (job_.peers.is_leader()) candidates_.drop_damaged();
     }
   }
   return &*offer_;
@@ -447,114 +422,59 @@ Restart::Offer* Restart::offer(Access access) try {
 
 void Restart::give_up(const Error& outage) {
   offer_.reset();
-  fatal_error_ = failure_ = outage;
+  failure_ = outage;
+  candidates_.set_fatal_error(outage);
 }
 
-void Restart::require_no_failure() const {
-  if (!failure_) return;
-  fail(failure_->kind(), "the job cannot go on without its restart, as {}", failure_->what());
+void Restart::note_failed_attempt(std::string reason) {
+  if (!is_closed_) failed_attempt_ = std::move(reason);
+}
+
+void Restart::require_no_failure() {
+  if (failure_)
+    fail(failure_->kind(), "the job cannot go on without its restart, as {}", failure_->what());
+  if (failed_attempt_.empty()) return;
+  job_.peers.run_all([&] {
+    if (job_.peers.is_leader()) candidates_.permit_start_after(failed_attempt_);
+  });
+  failed_attempt_.clear();
 }
 
 void Restart::reject() {
-  unusable_ = fmt::format("the application could not read the oldest, {}", offer_.value().name);
   const std::string origin = offer_.value().origin;
+  candidates_.drop_rejected(origin, offer_.value().name);
+  note_failed_attempt(fmt::format("it could not read {}", offer_.value().name));
   offer_.reset();
-  std::erase_if(candidates_,
-                [&](const Candidate& candidate) { return candidate.origin == origin; });
+  recovered_.erase(origin);
   job_.cache_manager.release_rejected(origin);
-}
-
-// Leader only. Makes this checkpoint the next to be offered, or returns false if there is none.
-bool Restart::choose(const std::string& name) {
-  if (fatal_error_) throw Error(*fatal_error_);
-  const auto found = std::ranges::find(candidates_, name, &Candidate::name);
-  if (found != candidates_.end()) {
-    candidates_.erase(candidates_.begin(), found);
-    return true;
-  }
-  const auto version = std::ranges::find(
-      versions_, name, [](const VersionRecord& other) { return other.transfer.name; });
-  if (version != versions_.end()) {
-    const Candidate chosen = Candidate::of(*version);
-    std::erase_if(candidates_,
-                  [&](const Candidate& other) { return other.sequence > chosen.sequence; });
-    candidates_.push_front(chosen);
-    return true;
-  }
-  const std::string& prefix = job_.options.prefix;
-  const std::string path(without_slash((std::filesystem::path(prefix) / name)
-                                           .lexically_normal()
-                                           .lexically_relative(prefix)
-                                           .native()));
-  const bool is_below = !path.empty() && !validate_relative_path(path);
-  if (is_below && is_folder(prefix + '/' + path)) {
-    candidates_ = {{Candidate::Kind::plain, path, path + '/'}};
-  } else if (!name.empty() && (path == "." || (is_below && has_file_named_after(prefix, path)))) {
-    candidates_ = {{Candidate::Kind::plain, path, ""}};
-  } else {
-    return false;
-  }
-  return true;
 }
 
 void Restart::set_current(const std::string& name) {
   job_.peers.run_all([&] {
-    if (!job_.peers.is_leader() || choose(name)) return;
-    fail(ErrorKind::not_found,
-         "'{}' is neither a checkpoint, nor a folder or part of a file's name in {}; railyard "
-         "versions lists the checkpoints",
-         name, job_.options.prefix);
+    if (job_.peers.is_leader()) candidates_.choose(name);
   });
   offer_.reset();
 }
 
-// The option usually stands in a job script, which runs again after a failure. So each value is
-// obeyed only until a run has made a checkpoint with it.
-void Restart::apply_current_option() {
-  const std::string& name = job_.options.current;
-  const bool is_used = std::ranges::any_of(candidates_, [&](const Candidate& candidate) {
-    const Properties& attributes = candidate.kind == Candidate::Kind::cached
-                                       ? candidate.dataset.attributes
-                                       : candidate.version.transfer.attributes;
-    const auto found = attributes.find(current_attribute);
-    return found != attributes.end() && found->second == escape_name(name);
-  });
-  const std::string newest = candidates_.empty() ? name : candidates_.front().name;
-  if (job_.peers.all(!is_used)) {
-    set_current(name);
-    if (newest != name) warn(fmt::format("going back to {}, though {} is newer", name, newest));
-  } else {
-    warn(
-        fmt::format("going on from {}, as an earlier run has gone back to {} already; unset "
-                    "SCR_CURRENT, or go back again with railyard rollback",
-                    newest, name));
-  }
-}
-
 void Restart::forget(const std::string& name) {
   if (offer_ && offer_->name == name) offer_.reset();
-  if (std::erase_if(candidates_, [&](const Candidate& other) { return other.name == name; }) > 0)
-    unusable_ = fmt::format("the application has removed {}", name);
+  candidates_.drop_removed(name);
 }
 
 void Restart::require_first_run() {
   if (job_.peers.all(!has_closed_on_checkpoints_)) return;
   fail(ErrorKind::invalid,
-       "the job has begun to save, and has not loaded the checkpoints that {} has had; name the "
-       "one to load",
+       "the job has begun to save, and has not loaded the checkpoints that {} has had; restart "
+       "first, or name the one to load",
        job_.options.container);
 }
 
 void Restart::close() {
-  if (job_.peers.is_leader() &&
-      (!candidates_.empty() || fatal_error_ || outage_ || !unusable_.empty()))
-    has_closed_on_checkpoints_ = true;
+  if (candidates_.close()) has_closed_on_checkpoints_ = true;
+  is_closed_ = true;
+  failed_attempt_.clear();
   failure_.reset();
   offer_.reset();
-  outage_.reset();
-  candidates_.clear();
-  fatal_error_.reset();
-  unusable_.clear();
 }
 
 }  // namespace railyard::checkpoint

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <set>
 
 #include "checkpoint/cache_manager.hpp"
+#include "checkpoint/restart_candidates.hpp"
 #include "checkpoint/restart_files.hpp"
 #include "checkpoint/shared_reader.hpp"
 
@@ -20,9 +20,6 @@ struct JobContext {
   CacheManager& cache_manager;
 };
 
-/// The attribute in which each dataset records its run's CheckpointOptions::current.
-inline constexpr const char* current_attribute = "restarted_from";
-
 /// The highest numbers that earlier runs have used.
 struct Counts {
   std::uint64_t sequence = 0;
@@ -30,9 +27,14 @@ struct Counts {
   std::uint64_t checkpoint = 0;
   /// `sequence` is known to come from the log.
   bool sequence_is_durable = false;
+  std::string lineage;
 
+  void add(const DatasetTag& tag) {
+    dataset = std::max(dataset, tag.number);
+    checkpoint = std::max(checkpoint, tag.checkpoint_number);
+  }
   static void fields(auto& self, auto& codec) {
-    codec(self.sequence, self.dataset, self.checkpoint, self.sequence_is_durable);
+    codec(self.sequence, self.dataset, self.checkpoint, self.sequence_is_durable, self.lineage);
   }
 };
 
@@ -68,9 +70,19 @@ class Restart {
   /// Records that an outage kept the offered checkpoint from being read. As the checkpoint itself
   /// may be intact, no older one is offered.
   void give_up(const Error& outage);
+  /// Records that a load by name has failed, or the like. If no restart follows, the job would
+  /// start from nothing.
+  void note_failed_attempt(std::string reason);
   /// Throws if the job's latest request for a restart failed. An application that ignored the
   /// failure would start from nothing, and its checkpoints would push out the real ones.
-  void require_no_failure() const;
+  void require_no_failure();
+  /// Call before making room for `next`. Hands to the CacheManager those checkpoints of earlier
+  /// runs that `next` cannot replace, so that its rules of eviction cover them. A checkpoint closes
+  /// the restart, and an output does not.
+  void begin_dataset(const Dataset& next);
+  /// Hands an earlier run's dataset to the CacheManager, or flushes it, if it is only in the
+  /// caches.
+  void take_over(const std::string& name);
   void set_current(const std::string& name);
   void forget(const std::string& name);
   /// After this call, offer() returns null.
@@ -79,42 +91,31 @@ class Restart {
   void require_first_run();
 
  private:
-  struct Candidate {
-    enum class Kind : std::uint8_t { none, cached, stored, plain };
-
-    Kind kind = Kind::none;
-    std::string name;
-    std::string origin;
-    std::uint64_t sequence = 0;
-    Dataset dataset;
-    /// Also set for a cached checkpoint that has been flushed.
-    VersionRecord version;
-
-    static Candidate of(const VersionRecord& version);
-    [[nodiscard]] bool is_in_container() const { return version.is_committed(); }
-    static void fields(auto& self, auto& codec) {
-      codec(self.kind, self.name, self.origin, self.sequence, self.dataset, self.version);
-    }
-  };
-
   /// What one rank finds in the caches that it manages.
   struct CacheListing {
     std::vector<Dataset> datasets;
     std::vector<std::string> unprotected_attempts;
+    bool has_damaged_marker = false;
 
-    static void fields(auto& self, auto& codec) { codec(self.datasets, self.unprotected_attempts); }
+    static void fields(auto& self, auto& codec) {
+      codec(self.datasets, self.unprotected_attempts, self.has_damaged_marker);
+    }
+  };
+
+  /// What the leader makes of all listings.
+  struct Findings {
+    Counts counts;
+    std::vector<Dataset> pending;  ///< They still need a flush. Oldest first.
+    std::vector<Dataset> foreign;  ///< See lineage.hpp.
+
+    static void fields(auto& self, auto& codec) { codec(self.counts, self.pending, self.foreign); }
   };
 
   CacheListing list_cached_datasets();
-  std::vector<Dataset> find_candidates(const std::vector<CacheListing>& listings,
-                                       AsyncLogClient& log_client);
+  Findings find_candidates(const std::vector<CacheListing>& listings, AsyncLogClient& log_client);
   void resume_flushes(const std::vector<Dataset>& pending);
-  void apply_current_option();
-  bool choose(const std::string& name);
-  Candidate next_candidate();
-  void permit_fresh_start();
-  void resume_flush(const Dataset& pending);
-  void drop_candidates_after(const Dataset& output);
+  void retain_unsaved(const Dataset& foreign);
+  bool take_over(const Dataset& dataset);
   std::optional<Dataset> recover_cached(const Dataset& dataset);
   VersionRecord flush_first(const Dataset& dataset);
   std::unique_ptr<RestartFiles> prepare(const Candidate& candidate);
@@ -125,17 +126,13 @@ class Restart {
 
   JobContext job_;
   Counts counts_;
-  /// Newest first. Only the leader has any.
-  std::deque<Candidate> candidates_;
-  std::vector<VersionRecord> versions_;
-  // Only the leader acts on the next three.
-  /// Set if no restart may be offered.
-  std::optional<Error> fatal_error_;
-  /// Set if an outage may hide checkpoints, so that running out of candidates is no first run.
-  std::optional<Error> outage_;
-  /// Why the job's earlier checkpoints are unusable, for a message. Empty if it never had any.
-  std::string unusable_;
+  RestartCandidates candidates_;
+  /// Leader only: the cached datasets that the container lacked at the start. Oldest first.
+  std::vector<Dataset> unflushed_;
   bool has_closed_on_checkpoints_ = false;
+  bool has_begun_checkpoint_ = false;
+  bool is_closed_ = false;
+  std::string failed_attempt_;
 
   std::optional<Error> failure_;
   std::map<std::string, Dataset> recovered_;

@@ -1,10 +1,13 @@
 #include "checkpoint/scavenge.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <ranges>
 #include <set>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
+#include "checkpoint/cache_survey.hpp"
 #include "checkpoint/container_history.hpp"
 #include "checkpoint/scavenge_worker.hpp"
 #include "checkpoint/validation.hpp"
@@ -53,6 +56,7 @@ class Scavenger {
     exists_ = items_.empty() && unprotected_.empty() ? container_.open()
                                                      : open_unless_first_run(container_);
     if (items_.empty()) require_right_container_and_user();
+    set_foreign_aside();
     if (!options_.dry_run) announce_unprotected();
     if (items_.empty() && !options_.dry_run) help_other_workers();
     for (Item& item : items_) {
@@ -63,16 +67,9 @@ class Scavenger {
       item.report.fate = Fate::saved;
       item.report.missing_ranks.clear();
     }
-    for (Item& item : items_ | std::views::reverse) {
-      if (!item.newest().is_checkpoint() || follows_a_lost_output(item)) continue;
-      if (!item.newest().is_output) save(item);
-      if (item.report.fate == Fate::incomplete && is_unprotected(item.newest())) {
-        item.report.fate = Fate::not_needed;
-        item.report.missing_ranks.clear();
-      } else if (item.report.fate != Fate::incomplete) {
-        break;
-      }
-    }
+    // An empty checkpoint is no successor to one with bytes, so both may be saved.
+    const auto with_bytes = save_newest_checkpoint(items_.rend(), true);
+    save_newest_checkpoint(with_bytes, false);
 
     for (Item& item : items_) {
       if (item.report.fate == Fate::not_needed && is_in_container(item))
@@ -82,6 +79,7 @@ class Scavenger {
         CachedDataset(cache_.folder_of(attempt), context_).mark_saved();
     }
     if (options_.clean) clean();
+    require_nothing_left_out();
     std::vector<ScavengedDataset> reports;
     for (const Item& item : items_) reports.push_back(item.report);
     return reports;
@@ -91,12 +89,79 @@ class Scavenger {
   struct Item {
     std::vector<Dataset> attempts;
     ScavengedDataset report;
+    bool is_restart_point = false;  ///< It is in the container now, for the job to restart from.
 
     [[nodiscard]] const Dataset& newest() const { return attempts.back(); }
     [[nodiscard]] bool is_safe() const {
       return report.fate != Fate::incomplete && report.fate != Fate::not_needed;
     }
   };
+
+  using Newest = std::vector<Item>::reverse_iterator;
+
+  // Goes back, but not to `end`, until the container has a checkpoint. Returns where it stopped.
+  Newest save_newest_checkpoint(const Newest& end, bool with_bytes) {
+    return std::find_if(items_.rbegin(), end, [&](Item& item) {
+      const Dataset& dataset = item.newest();
+      if (!dataset.is_checkpoint() || (dataset.bytes > 0) != with_bytes ||
+          follows_a_lost_output(item))
+        return false;
+      if (!dataset.is_output) save(item);
+      if (item.report.fate == Fate::incomplete) {
+        if (!is_unprotected(dataset)) return false;
+        item.report.fate = Fate::not_needed;
+        item.report.missing_ranks.clear();
+        return false;
+      }
+      // The user may have pruned it, as a bad one, and a restart then takes the one before.
+      if (item.report.fate == Fate::saved_before && !find_version_of(container_, dataset))
+        return false;
+      item.is_restart_point = item.is_safe();
+      return true;
+    });
+  }
+
+  // They stay in the cache, and the scavenge fails once it has saved the rest.
+  void set_foreign_aside() {
+    std::erase_if(items_, [&](const Item& item) {
+      const Dataset& dataset = item.newest();
+      if (!exists_ || !is_foreign(container_, dataset)) return false;
+      if (!CachedDataset(cache_.folder_of(dataset), context_).is_marked_saved())
+        foreign_.push_back(dataset.name());
+      return true;
+    });
+  }
+
+  void require_nothing_left_out() {
+    const std::string container = container_.store().url("");
+    if (!foreign_.empty()) {
+      fail(ErrorKind::conflict,
+           "{} holds {} for an earlier container at {}; check the endpoint, or give that up with "
+           "railyard cache clean --force",
+           cache_.folder(), join(foreign_, ", "), container);
+    }
+    for (const Cache::Found& cached : cached_) {
+      if (!cached.is_damaged || !std::filesystem::exists(cached.folder)) continue;
+      const auto reaches_it = [&](const VersionRecord& version) {
+        return version.transfer.dataset.number >= cached.number;
+      };
+      if (container_.open() && std::ranges::any_of(container_.versions(), reaches_it)) continue;
+      fail(ErrorKind::damaged,
+           "cannot save {}, whose completion marker is damaged; scavenge on the job's other nodes "
+           "too, as they may have the marker",
+           cached.folder);
+    }
+  }
+
+  // The cache may have the only good copy, and then nothing in it may go.
+  void require_durable(const Dataset& dataset) const {
+    const CachedDataset cached(cache_.folder_of(dataset), context_);
+    if (is_durable(container_, cached, dataset)) return;
+    fail(ErrorKind::damaged,
+         "{} is damaged in {}, so it stays in the cache; restart the job on these nodes, or copy "
+         "the files out of {}",
+         dataset.name(), container_.store().url(""), cached.files_folder());
+  }
 
   // "Nothing to save" must not be the answer to a mistyped container, or to the wrong user.
   void require_right_container_and_user() const {
@@ -135,6 +200,7 @@ class Scavenger {
 
   void save(Item& item) {
     if (is_in_container(item)) {
+      require_durable(item.newest());
       item.report.fate = Fate::saved_before;
       if (!options_.dry_run) finish_publishing(item.newest());
     } else if (is_outdated(item.newest())) {
@@ -272,19 +338,31 @@ class Scavenger {
     };
     for (Item& item : items_) {
       const Dataset& dataset = item.newest();
+      const auto succeeds_it = [&](const Item& other) {
+        return other.is_restart_point && other.newest().can_succeed(dataset) &&
+               other.newest().tag.number > dataset.tag.number;
+      };
       item.report.cleaned = item.is_safe() || is_outdated(dataset) ||
-                            (!dataset.is_output && dataset.tag.number < safe_number);
+                            (!dataset.is_output && std::ranges::any_of(items_, succeeds_it)) ||
+                            (exists_ && is_unprotected(dataset));
       if (CachedDatasetLock::is_held(cache_.folder_of(dataset))) item.report.cleaned = false;
       if (!item.report.cleaned) continue;
       for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
     }
-    // Remove unmarked folders too, but none newer than the last saved checkpoint: it may belong to
-    // a live job, or be complete on other nodes.
+    // Remove unmarked folders too. One that is newer than the last saved checkpoint may be a live
+    // job's, or be complete on other nodes, unless it never got its checksums.
+    const bool has_live_job =
+        std::ranges::any_of(cached_, CachedDatasetLock::is_held, &Cache::Found::folder);
+    const auto is_useless = [&](const Cache::Found& cached) {
+      return cached.number <= safe_number ||
+             (!has_live_job && !cached.is_damaged &&
+              (cached.is_unprotected || CachedDataset(cached.folder, context_).ranks().empty()));
+    };
     for (const Cache::Found& cached : cached_) {
       const auto is_for_it = [&](const PendingVersion& open) {
         return cached.folder.ends_with(open.plan);
       };
-      if (cached.dataset || cached.is_copy() || cached.number > safe_number) continue;
+      if (cached.dataset || cached.is_copy() || !is_useless(cached)) continue;
       if (!exists_ || std::ranges::none_of(container_.transfers(), is_for_it))
         remove(cached.folder);
     }
@@ -299,6 +377,7 @@ class Scavenger {
   std::vector<Cache::Found> cached_;
   std::vector<Item> items_;               ///< Oldest first.
   std::vector<std::string> unprotected_;  ///< Attempts that this cache never got checksums for.
+  std::vector<std::string> foreign_;  ///< The names of unsaved datasets for an earlier container.
   std::set<std::string> visited_;
   std::set<std::string> runs_;
 };

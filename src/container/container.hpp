@@ -128,6 +128,10 @@ class Container {
   void forbid_sharing();
   /// The same for a reader, which may lack the right to write.
   void report_damage();
+  /// Whether damage has been found since the version began, so that only a read shows it whole.
+  [[nodiscard]] bool is_suspect(const VersionRecord& version) const {
+    return version.transfer.sequence <= state().unshareable_through;
+  }
 
   /// Deletes what a cancelled transfer wrote.
   void discard(const PendingVersion& transfer);

@@ -15,6 +15,7 @@
 #include "container/gc/ballast.hpp"
 #include "container/gc/trim.hpp"
 #include "container/ops/stored_objects.hpp"
+#include "container/ops/verify.hpp"
 
 namespace railyard {
 namespace {
@@ -116,6 +117,17 @@ bool begins_interval(const Container& container) {
          interval_of(versions.back()) != interval_of(versions[versions.size() - 2]);
 }
 
+// Reads data only if there is reason to doubt it.
+std::optional<std::string> find_fault(const Container& container, const VersionRecord& version) {
+  Store& store = container.store();
+  if (const auto missing = find_missing_object(store, version)) return "lacks " + *missing;
+  if (!container.is_suspect(version)) return std::nullopt;
+  for (const Damage& damage : damage_in(store, version, container.context(), false)) {
+    if (!damage.repairable) return "is damaged in " + damage.path;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void require_whole_survivor(const Container& container, const VersionFilter& filter) {
@@ -131,8 +143,8 @@ void require_whole_survivor(const Container& container, const VersionFilter& fil
     const bool goes = std::ranges::count(going, transfer.id, [](const VersionRecord& each) {
                         return each.transfer.id;
                       }) > 0;
-    if (const auto missing = find_missing_object(store, version)) {
-      if (finding.empty()) finding = fmt::format("'{}' lacks {}", transfer.name, *missing);
+    if (const auto fault = find_fault(container, version)) {
+      if (finding.empty()) finding = fmt::format("'{}' {}", transfer.name, *fault);
       continue;
     }
     if (!goes) return;

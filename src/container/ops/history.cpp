@@ -26,7 +26,9 @@ VersionRecord share_tree(VersionRecord version, std::string_view kind, Record& n
   transfer.plan = transfer.id;
   transfer.original.reset();
   transfer.id = runtime.random_id();
+  const bool is_suspect = transfer.sequence <= next.unshareable_through;
   transfer.sequence = ++next.last_sequence;
+  if (is_suspect && next.unshareable_through > 0) next.unshareable_through = transfer.sequence;
   transfer.kind = kind;
   transfer.origin = transfer.id;
   transfer.crew.clear();

@@ -45,8 +45,7 @@ Comparison SavePlanner::compare(const Plan& plan, const VersionRecord& version,
                                 const std::function<bool(const std::string&)>& is_wanted) const {
   // A version never changes, so a replica of it has its bytes.
   if (source_.model.original) {
-    const bool is_trusted = source_.trusts_replica &&
-                            version.transfer.sequence > container_.state().unshareable_through;
+    const bool is_trusted = source_.trusts_replica && !container_.is_suspect(version);
     const bool is_whole = is_trusted ? !find_missing_object(store_, version)
                                      : damage_in(store_, version, context_, true).empty();
     return is_whole ? Comparison::same : Comparison::damaged;

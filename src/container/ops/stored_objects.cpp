@@ -11,6 +11,7 @@
 #include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
 #include "container/format/parent_blocks.hpp"
+#include "data/extents.hpp"
 #include "io/parallel.hpp"
 
 namespace railyard {
@@ -44,6 +45,11 @@ class ListedObjects {
   std::deque<std::uint64_t> digests_;
 };
 
+bool has_object(Store& target, const Extent& extent) {
+  const auto found = target.is_enabled() ? target.stat(extent.key, false) : std::nullopt;
+  return found && found->fingerprint.size == extent.fragment_bytes();
+}
+
 }  // namespace
 
 std::optional<std::string> find_missing_object(Store& store, const VersionRecord& version) {
@@ -65,10 +71,8 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
   });
 
   const auto is_on = [&](std::uint32_t number, const Extent& extent) {
-    if (listed[number].has(extent.key, extent.fragment_bytes())) return true;
-    Store& target = target_of(stores, number);
-    const auto found = target.is_enabled() ? target.stat(extent.key, false) : std::nullopt;
-    return found && found->fingerprint.size == extent.fragment_bytes();
+    return listed[number].has(extent.key, extent.fragment_bytes()) ||
+           has_object(target_of(stores, number), extent);
   };
   try {
     IndexCursor index(store, version.tree);
@@ -84,6 +88,19 @@ std::optional<std::string> find_missing_object(Store& store, const VersionRecord
     return location_of(store, version.tree);
   }
   return std::nullopt;
+}
+
+void require_readable(const Container& container, const VersionRecord& version,
+                      const std::vector<Extent>& extents) {
+  const Stores stores = container.store().with_targets();
+  const Sources sources = stores;
+  parallel_for(extents.size(), concurrency_for(sources), [&](std::size_t at) {
+    const auto has_it = [&](std::uint32_t number) {
+      return has_object(target_of(stores, number), extents[at]);
+    };
+    if (container.is_suspect(version) || !std::ranges::all_of(extents[at].targets, has_it))
+      check_extents({extents[at]}, sources, container.context());
+  });
 }
 
 void find_shares(Store& store, VersionRecord& version) {

@@ -205,9 +205,14 @@ void scavenge_all(Request request, const Arguments& arguments, Context& context)
     if (!entry.container.empty() && !entry.is_in_use) containers.insert(entry.container);
   }
   const std::vector<std::uint32_t> users = Caches::users(request.cache);
-  if (request.user.empty() && !users.empty() && std::ranges::count(users, ::geteuid()) == 0) {
-    fail(ErrorKind::denied, "only other users have caches in {}; as root, name one with --user",
-         request.cache);
+  const auto own = static_cast<std::size_t>(std::ranges::count(users, ::geteuid()));
+  if (request.user.empty() && users.size() > own && (own == 0 || ::geteuid() == 0)) {
+    const Error others(
+        ErrorKind::denied,
+        printable(fmt::format("other users have caches in {}; as root, name one with --user",
+                              request.cache)));
+    if (containers.empty()) throw Error(others);
+    context.notice(others.what());
   }
   if (containers.empty()) {
     context.summarize(fmt::format("nothing to save: {} has no dataset of a dead job in {}",
