@@ -87,6 +87,11 @@ void refuse_dropped_slashes(std::string_view location, std::string_view action) 
     fail(ErrorKind::invalid, "will not {} {}, which has a doubled slash; if {} is meant, say so",
          action, location, where.text());
   }
+  // As "s3://bucket/$NAME" is, if the variable is empty.
+  if (where.bucket && where.is_root() && location.ends_with('/')) {
+    fail(ErrorKind::invalid, "will not {} {}; if the whole bucket is meant, leave out the slash",
+         action, location);
+  }
 }
 
 std::optional<Found> find_if_present(Call& call, const Location& location, Search search) {

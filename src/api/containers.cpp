@@ -10,12 +10,14 @@
 #include "base/error.hpp"
 #include "base/fuse_marks.hpp"
 #include "base/text.hpp"
+#include "container/format/layout.hpp"
 #include "container/ops/afresh.hpp"
 #include "container/ops/first_run.hpp"
 #include "container/ops/history.hpp"
 #include "container/ops/replicate.hpp"
 #include "container/ops/restore.hpp"
 #include "container/ops/save.hpp"
+#include "container/ops/source_guard.hpp"
 #include "container/ops/transfers.hpp"
 #include "container/ops/version_guard.hpp"
 #include "container/pool/pooled_store.hpp"
@@ -44,6 +46,22 @@ void refuse_own_write_back_mount(const Location& folder, const Location& contain
   fail(ErrorKind::invalid,
        "{} is in a --write-back mount of {} itself; unmount it, and use railyard snapshot",
        folder.text(), container.text());
+}
+
+// `restore` takes the container first, so the slip is an easy one.
+void refuse_swapped_operands(Call& call, Store& source, const Location& container) {
+  try {
+    if (!source.stat(layout::hint, false)) return;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    return;  // The save reports what is wrong with its source.
+  }
+  const auto store = call.open(container);
+  if (is_empty_folder(*store, "") || !is_empty_folder(*store, layout::home)) return;
+  fail(ErrorKind::invalid,
+       "{0} is a container, and {1} is a folder of other files; swap them or, if that is meant, "
+       "run railyard cont create {1} first",
+       source.url(""), container.text());
 }
 
 // A version's folder has no log, so with --if-exists it would be mistaken for a first run.
@@ -184,7 +202,9 @@ Summary Client::save(std::string_view folder, std::string_view container,
            to.text());
     }
     refuse_own_write_back_mount(from, to);
+    refuse_misleading_source(call, from);
     const auto source = call.open(from);
+    refuse_swapped_operands(call, *source, to);
     return save_to(call, to, options, [&](Store& store, const SaveRequest& request) {
       return options.sharing == Sharing::alone
                  ? save_version(*source, store, request, call.context())

@@ -3,6 +3,7 @@
 #include "api/call.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "container/ops/source_guard.hpp"
 #include "container/ops/version_guard.hpp"
 #include "railyard/objects.hpp"
 #include "transfer/copy_each.hpp"
@@ -48,7 +49,9 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
   const Location to = Location::parse(destination);
   return call.transfer("copy", name_of_sources(sources), to.text(), [&] {
     Cp cp(call, sources, to, options, [&](const Location& source) {
-      return find(call, source, {.prefer_folder = options.recursive}).info;
+      const ObjectInfo info = find(call, source, {.prefer_folder = options.recursive}).info;
+      if (info.type == FileType::folder) refuse_misleading_source(call, source.resolved());
+      return info;
     });
     refuse_object_at(call, cp.folder());
     cp.refuse_harm_to_sources();

@@ -6,6 +6,7 @@
 #include "api/call.hpp"
 #include "api/describe.hpp"
 #include "base/error.hpp"
+#include "base/mount_table.hpp"
 #include "container/ops/version_guard.hpp"
 #include "data/stream.hpp"
 #include "io/parallel.hpp"
@@ -23,6 +24,16 @@ bool ends_in_dots_or_link(std::string_view path) {
   std::error_code unreadable;
   return name_in_parent(path) == "." || name_in_parent(path) == ".." ||
          std::filesystem::is_symlink(path, unreadable);
+}
+
+// The removal would empty what is mounted there, which may be a container's files, and then fail.
+void refuse_mounts_in(const Location& folder) {
+  for (const std::string& path : mount_points()) {
+    const Location point{.path = path};
+    if (!folder.contains(point) || point.contains(folder)) continue;
+    fail(ErrorKind::invalid, "will not remove {}, as {} is a mount point; unmount it first",
+         folder.text(), path);
+  }
 }
 
 // Like find(), but also finds an empty folder in S3, which is only a marker object.
@@ -113,6 +124,7 @@ Summary Client::remove(std::string_view location, const FileVisitor& visit,
     fail(ErrorKind::invalid, "{} is a folder; -r removes it with all that it holds", where.text());
   if (is_folder && !where.bucket && (where.is_root() || ends_in_dots_or_link(location)))
     fail(ErrorKind::invalid, "will not remove {}; name the folder itself", location);
+  if (is_folder && !where.bucket) refuse_mounts_in(where.resolved());
   refuse_removing_versions(call, where, is_folder);
 
   if (!is_folder) {

@@ -98,6 +98,10 @@ std::uint64_t fences(const FileSystem& files) { return Access::of(files).session
 
 void collect_garbage(const FileSystem& files) { Access::of(files).session().collect_now(); }
 
+void flush_log(const FileSystem& files) {
+  Access::of(files).session().context().log.flush_traffic();
+}
+
 std::unique_ptr<GroupFile> open_in_group(const File& file, std::shared_ptr<Group> group,
                                          GroupFileOptions options) {
   auto& own = Access::of(file).open();

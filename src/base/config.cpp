@@ -53,7 +53,8 @@ std::string to_path(const Settings::Value& value) {
   if (value.text.empty()) return "";
   std::error_code error;
   const std::filesystem::path path = std::filesystem::absolute(value.text, error);
-  if (error || value.text.find("://") != std::string::npos) refuse(value, "a local file's path");
+  if (error || value.text == "-" || value.text.find("://") != std::string::npos)
+    refuse(value, "a local file's path");
   return path;
 }
 

@@ -22,6 +22,14 @@ void FsSession::start_flusher() {
   });
 }
 
+// Requests log the traffic only while there are any, and a connection may then be idle for long.
+void FsSession::log_traffic(const std::stop_token& stop) const {
+  for (;;) {
+    context_.runtime.sleep(flush_interval, stop);
+    context_.log.record_traffic();
+  }
+}
+
 void FsSession::update_gc_pin() {
   gc_pin_.update([&] {
     const std::lock_guard lock(mutex_);

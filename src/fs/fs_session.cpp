@@ -96,6 +96,9 @@ FsSession::FsSession(Store& store, const FileSystemOptions& options, std::uint64
   quota_.set_class(container_.property(object_class_property));
   tree_ = options.version.empty() ? container_.state().newest.value_or(VersionRecord{}).tree
                                   : container_.require(options.version).tree;
+  if (context.log.is_on())
+    traffic_logger_ =
+        context.runtime.start([this](const std::stop_token& stop) { log_traffic(stop); });
 }
 
 FsSession::~FsSession() {

@@ -185,6 +185,7 @@ class FsSession {
   void flush_closed_files();
   void background_flusher(const std::stop_token& stop);
   void start_flusher();
+  void log_traffic(const std::stop_token& stop) const;
   void update_gc_pin();
 
   LockManager::Connection connection_for_locks();
@@ -324,6 +325,7 @@ class FsSession {
   std::atomic<bool> has_contended_tokens_ = false;
   std::once_flag flusher_started_;
   std::unique_ptr<Runtime::Task> flusher_;
+  std::unique_ptr<Runtime::Task> traffic_logger_;
   LockManager locks_;
 };
 

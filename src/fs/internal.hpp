@@ -83,6 +83,9 @@ RAILYARD_API void give_name(const File& file);
 /// overwritten get no grace.
 RAILYARD_API void collect_garbage(const FileSystem& files);
 
+/// For a process that exits without destroying its connection.
+RAILYARD_API void flush_log(const FileSystem& files);
+
 struct Range {
   std::uint64_t from = 0;
   std::uint64_t to = 0;

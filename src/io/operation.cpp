@@ -20,7 +20,8 @@ void run_logged(const Context& context, Event event, const std::function<void(Ev
     event.endpoints = totals.endpoints;
     event.message += fmt::format(" {} {}", error != nullptr ? "has failed after" : "has moved",
                                  format_rate(*event.bytes, *event.duration));
-    if (bottleneck != Stage::other) {
+    // What has failed before it moved anything was not slow.
+    if (bottleneck != Stage::other && (error == nullptr || totals.moved_bytes > 0)) {
       event.details["bottleneck"] = name_of(bottleneck);
       event.message += fmt::format(", held back by {}", describe(bottleneck));
     }

@@ -21,6 +21,7 @@
 #include "base/error.hpp"
 #include "base/mount_table.hpp"
 #include "transfer/failure_policy.hpp"
+#include "transfer/links.hpp"
 #include "transfer/plain_copy.hpp"
 #include "transfer/tree_listing.hpp"
 
@@ -123,7 +124,9 @@ ExtraFiles::ExtraFiles(const CopyList& list, const Plan& plan, bool is_copied, S
     : list_(list), is_copied_(is_copied), destination_(destination), context_(context) {
   if (!list.folder.bucket) {
     protect_mounts();
-    protect_link_targets(plan);
+    for (const Item& item : list.items) {
+      if (is_tree(item) && !item.source.bucket) protect_link_targets(item);
+    }
   }
   PlanCursor planned(plan);
   for (const Item& item : list.items) {
@@ -149,19 +152,41 @@ void ExtraFiles::protect_mounts() {
   }
 }
 
-void ExtraFiles::protect_link_targets(const Plan& plan) {
-  auto item = list_.items.begin();
-  for (PlanCursor planned(plan); planned.get() != nullptr; planned.next()) {
-    const Entry& link = *planned.get();
-    if (link.type != FileType::link) continue;
-    while (!is_tree(*item) || !link.path.starts_with(item->path)) ++item;
-    const std::string path = list_.stores[item->number]->url(link.path.substr(item->path.size()));
-    std::error_code dangling;
-    const Location target{.path = std::filesystem::canonical(path, dangling)};
-    if (dangling || !list_.folder.contains(target) || target.contains(list_.folder)) continue;
-    const bool is_folder = std::filesystem::is_directory(target.path, dangling);
-    protect(list_.folder.path_to(target) + (is_folder ? "/" : ""),
-            fmt::format("is what the link {} points to", path));
+// The plan would not do, as it lacks the links that the filter leaves out.
+void ExtraFiles::protect_link_targets(const Item& item) {
+  namespace fs = std::filesystem;
+  const std::string root = list_.stores[item.number]->url("");
+  std::error_code error;
+  for (fs::recursive_directory_iterator
+           entry(root, fs::directory_options::skip_permission_denied, error),
+       end;
+       entry != end; entry.increment(error)) {
+    throw_if_stopped(context_.stop);
+    const std::string key = item.path + entry->path().lexically_relative(root).native();
+    if (entry->is_symlink(error)) {
+      protect_target_of(entry->path(), list_.filter.rules_out(key));
+    } else if (entry->is_directory(error) && list_.filter.rules_out(key + '/')) {
+      entry.disable_recursion_pending();
+    }
+  }
+  if (error) fail_errno(error.value(), "look for links in", root);
+}
+
+void ExtraFiles::protect_target_of(const std::string& link, bool is_excluded) {
+  for (const std::string& path : paths_behind(link)) {
+    const Location target{.path = path};
+    if (!list_.folder.contains(target)) continue;
+    if (!target.contains(list_.folder)) {
+      std::error_code gone;
+      const bool is_folder = is_directory(std::filesystem::symlink_status(path, gone));
+      protect(list_.folder.path_to(target) + (is_folder ? "/" : ""),
+              fmt::format("is what the link {} points to", link));
+    } else if (!is_excluded) {
+      fail(ErrorKind::invalid,
+           "the link {} points to {}, so --delete would remove files that the source shows; if "
+           "that is meant, --exclude the link",
+           link, path);
+    }
   }
 }
 
@@ -175,6 +200,7 @@ void ExtraFiles::scan(const Item& item, PlanCursor& planned) {
   bool has_files = false;
   const auto pass = [&](bool is_listed) {
     const Entry& entry = *planned.get();
+    refuse_incomplete_marker(source, std::string_view(entry.path).substr(item.path.size()));
     if (!is_listed && is_copied_ && !is_protected(entry.path)) {
       fail(ErrorKind::conflict,
            "{} was copied, but is not listed under that name; check that the destination tells all "

@@ -34,7 +34,8 @@ class ExtraFiles {
   class PlanCursor;
 
   void protect_mounts();
-  void protect_link_targets(const Plan& plan);
+  void protect_link_targets(const Item& item);
+  void protect_target_of(const std::string& link, bool is_excluded);
   void scan(const Item& item, PlanCursor& planned);
   bool skips(std::string_view key);
   void refuse_source_at(const std::string& folder) const;

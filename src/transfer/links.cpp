@@ -4,11 +4,33 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/path.hpp"
 
 namespace railyard {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Linux follows no more, so a link that has resolved needs more only if it has changed meanwhile.
+constexpr std::size_t max_links_followed = 40;
+
+fs::path follow(fs::path folder, const fs::path& path, std::vector<std::string>& links) {
+  std::error_code error;
+  for (const fs::path& name : path) {
+    const fs::path next = without_slash((folder / name).lexically_normal().native());
+    if (links.size() < max_links_followed && fs::is_symlink(next, error)) {
+      links.push_back(next);
+      folder = follow(folder, fs::read_symlink(next, error), links);
+    } else {
+      folder = next.empty() ? "/" : next;
+    }
+  }
+  return folder;
+}
+
+}  // namespace
 
 std::optional<std::string> target_outside(const std::string& link, const std::string& root) {
-  namespace fs = std::filesystem;
   std::error_code error;
   const fs::path target = fs::canonical(link, error);
   // A link to nothing, or to a device, has no data to lose.
@@ -26,6 +48,28 @@ void refuse_link_out_of_tree(const std::string& link, const std::string& root) {
        "{} is a link to {}, outside the folder that is saved, so the version would lack that; "
        "--follow-links saves what links lead to, and --keep-links the links alone",
        link, *target);
+}
+
+std::vector<std::string> paths_behind(const std::string& link) {
+  std::error_code error;
+  if (!fs::exists(link, error)) return {};
+  std::vector<std::string> paths;
+  const fs::path target = follow(fs::canonical(fs::path(link).parent_path(), error),
+                                 fs::read_symlink(link, error), paths);
+  paths.push_back(target);
+  return paths;
+}
+
+void refuse_link_over_its_target(const std::string& link, const std::string& copy) {
+  std::error_code error;
+  if (!fs::is_regular_file(fs::symlink_status(copy, error)) || !fs::equivalent(link, copy, error))
+    return;
+  // With several hard links, the link may lead to another of the file's names.
+  if (fs::hard_link_count(copy, error) > 1 &&
+      fs::canonical(link, error) != fs::canonical(copy, error))
+    return;
+  fail(ErrorKind::conflict,
+       "cannot replace {} with a link to itself; move it away, or name another destination", copy);
 }
 
 }  // namespace railyard

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace railyard {
 
@@ -11,5 +12,12 @@ std::optional<std::string> target_outside(const std::string& link, const std::st
 /// Throws ErrorKind::invalid if a symbolic link leads to a file or a folder that is not below
 /// `root`, and that a copy of the tree would therefore lack. Both paths are absolute.
 void refuse_link_out_of_tree(const std::string& link, const std::string& root);
+
+/// All that a symbolic link needs in order to resolve: each link on the way, and last the file or
+/// folder that it leads to. No path has a link among its folders. Empty if the link dangles.
+std::vector<std::string> paths_behind(const std::string& link);
+
+/// Throws ErrorKind::conflict if a copy of the link would replace the file that the link leads to.
+void refuse_link_over_its_target(const std::string& link, const std::string& copy);
 
 }  // namespace railyard

@@ -17,14 +17,6 @@ namespace {
 constexpr Duration fine_tick = 10ms;
 constexpr Duration coarse_tick = 1s;
 
-void refuse_marker(const Store& source, std::string_view key) {
-  if (!name_in_parent(key).starts_with(incomplete_marker)) return;
-  fail(ErrorKind::conflict,
-       "{} shows that a restore has not finished, so the folder may be a mix of versions; run that "
-       "restore again, or remove the file if you have made the folder whole",
-       source.url(key));
-}
-
 }  // namespace
 
 std::optional<std::string> Planner::validate_entry(const Entry& entry) {
@@ -131,7 +123,7 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
     rules.skips = [&](std::string_view key) {
       found = true;
       ++context_.counters.listing_steps;
-      if (destination_ == nullptr) refuse_marker(source, key);
+      if (destination_ == nullptr) refuse_incomplete_marker(source, key);
       return filter_.rules_out(path_of(key));
     };
   }
@@ -146,13 +138,20 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
     if (destination_ == nullptr && is_bookkeeping(info.key.substr(folder.size()))) return;
     if (info.type == FileType::link && links == OutsideLinks::refuse)
       refuse_link_out_of_tree(source.url(info.key), source.url(folder));
-    if (destination_ == nullptr) refuse_marker(source, info.key);
+    if (destination_ == nullptr) refuse_incomplete_marker(source, info.key);
     found = true;
     std::erase_if(folders,
                   [&](const ObjectInfo& above) { return !info.key.starts_with(above.key); });
     std::string own_path = path_of(info.key);
     if (!filter_.chooses(own_path)) return folders.push_back(info);
     add_folders();
+    try {
+      if (info.type == FileType::link && destination_ != nullptr && holds_tree())
+        refuse_link_over_its_target(source.url(info.key), destination_->url(own_path));
+    } catch (const Error& error) {
+      if (failures_ == nullptr) throw;
+      return failures_->add(FileFailure::of(destination_->url(own_path), error));
+    }
     add_file(source, number, info, std::move(own_path));
   };
   const bool follows = links == OutsideLinks::follow || !holds_tree();

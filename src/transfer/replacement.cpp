@@ -39,6 +39,14 @@ std::uint64_t data_bytes_of(const Plan& plan, const std::set<std::string>& but) 
 
 }  // namespace
 
+void refuse_incomplete_marker(const Store& source, std::string_view key) {
+  if (!name_in_parent(key).starts_with(incomplete_marker)) return;
+  fail(ErrorKind::conflict,
+       "{} shows that a restore has not finished, so the folder may be a mix of versions; run that "
+       "restore again, or remove the file if you have made the folder whole",
+       source.url(key));
+}
+
 std::string provenance_of(std::string_view container_id, std::string_view path) {
   return short_digest(fmt::format("{} {}", container_id, path));
 }
@@ -141,6 +149,21 @@ std::optional<std::string> Replacement::lack_of_room(const std::set<std::string>
   return fmt::format("{} is needed and {} is free", format_size(needed), format_size(*free));
 }
 
+void Replacement::require_room_in_place(const std::set<std::string>& kept) {
+  std::uint64_t room = destination_.file_system_calls()->free_bytes().value_or(0);
+  for (const Inspected& stale : found_.stale) room += stale.size;
+  for_each_present([&](const Entry& entry, const ObjectInfo& present) {
+    if (present.type == FileType::file && !kept.contains(entry.path))
+      room += present.fingerprint.size;
+  });
+  if (const std::uint64_t needed = data_bytes_of(plan_, kept); needed > room) {
+    fail(ErrorKind::no_space,
+         "{} has no room for version '{}', even without the files that it replaces ({} is needed "
+         "and {} would be free); free some space",
+         destination_.url(""), request_.version, format_size(needed), format_size(room));
+  }
+}
+
 void Replacement::advise_in_place(std::string_view cause) const {
   if (!found_.staged || !found_.replaces_files) return;
   fail(ErrorKind::no_space,
@@ -172,7 +195,18 @@ void Replacement::begin(bool resumed,
     }
   }
   if (!kept.empty()) lack = lack_of_room(kept);
-  if (lack) advise_in_place(*lack);
+  if (lack) {
+    require_room_in_place(kept);
+    advise_in_place(*lack);
+    for (std::size_t batch = 0; batch < plan_.batch_count(); ++batch) {
+      std::vector<Extent> extents;
+      for (const Segment& segment : plan_.batch(batch)) {
+        if (!kept.contains(segment.entry.path))
+          std::ranges::copy(segment.sources, std::back_inserter(extents));
+      }
+      request_.require_readable(extents);
+    }
+  }
 
   std::vector<std::string> read_only;
   for (const Inspected& folder : found_.read_only_folders) read_only.push_back(folder.key);

@@ -24,6 +24,9 @@ namespace railyard {
 /// The prefix of a marker's name.
 inline constexpr std::string_view incomplete_marker = "RAILYARD-RESTORE-INCOMPLETE";
 
+/// Throws ErrorKind::conflict if this file of a source is such a marker.
+void refuse_incomplete_marker(const Store& source, std::string_view key);
+
 /// The prefix of a StagedTree's name.
 inline constexpr std::string_view staged_prefix = ".railyard-staged-";
 
@@ -51,6 +54,8 @@ struct ReplacementRequest {
   StaleFiles stale_files = StaleFiles::refuse;
   /// Returns what is to be removed, each folder after its contents. Throws to refuse the restore.
   std::function<std::vector<Inspected>()> find_stale;
+  /// Throws unless these can be read. Called before old files are removed to make room.
+  std::function<void(const std::vector<Extent>&)> require_readable;
 };
 
 /// What step 1 has found. In a team, one worker inspects and shares the result.
@@ -102,6 +107,7 @@ class Replacement {
   void refuse_obstacle(const Entry& entry, const ObjectInfo& present) const;
   [[nodiscard]] std::optional<std::string> lack_of_room(const std::set<std::string>& kept) const;
   void finish_linked_files(const std::function<FileSpec(const Entry&)>& spec_for);
+  void require_room_in_place(const std::set<std::string>& kept);
   void advise_in_place(std::string_view cause) const;
   void make_folders_writable(const std::vector<std::string>& folders);
   void write_marker();

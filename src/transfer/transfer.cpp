@@ -471,9 +471,10 @@ std::string run_transfer(const Transfer& transfer, Context& context) {
   const std::uint64_t skipped_before = counters.skipped_bytes;
   const Instant began = context.runtime.now();
   if (context.log.tells(LogLevel::phases)) {
-    context.log.tell(LogLevel::phases,
-                     fmt::format("planned {} in {} segments", format_size(counters.bytes),
-                                 transfer.plan.segment_count()));
+    context.log.tell(
+        LogLevel::phases,
+        fmt::format("planned {} in {} segment{}", format_size(transfer.plan.bytes()),
+                    transfer.plan.segment_count(), transfer.plan.segment_count() == 1 ? "" : "s"));
   }
   try {
     std::string summary = TransferRun(transfer, context).run();

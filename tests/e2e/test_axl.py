@@ -216,6 +216,12 @@ def test_a_damaged_state_file_is_refused_and_kept(axl: Caller, small: Path) -> N
         assert state.read_bytes() == bad
 
 
+def test_a_leftover_state_file_does_not_pass_for_a_new_transfer(axl: Caller, small: Path) -> None:
+    axl.succeeds("create sync state add small out dispatch wait")
+    codes, messages = axl.run("create sync state add small other dispatch wait")
+    assert "an earlier one" in messages[-1], codes
+
+
 def test_files_lost_before_dispatch_are_not_reported_as_copied(axl: Caller, small: Path) -> None:
     axl.start("create sync state add small out die").finish(-signal.SIGKILL)
     for call in ("resume", "dispatch"):

@@ -209,3 +209,28 @@ def test_other_mounts_lose_nothing(railyard: Railyard, small: Path, out: Path,
     assert (out / "inner/file").exists()
     assert "mount point" in bound(other, out / "mnt")(*MIRROR, small, out).stderr
     assert (other / "file").exists() and not (out / "inner").exists()
+
+
+def test_all_that_a_link_needs_stays_even_if_the_link_is_excluded(railyard: Railyard, small: Path,
+                                                                  out: Path) -> None:
+    make_tree(out, {"runs/7/file": b"the only copy", "extra": b"1"})
+    (out / "latest").symlink_to("runs/7")
+    (small / "input").symlink_to("../out/latest/file")
+    assert railyard.json(*MIRROR, small, out, "--exclude=input")["deleted"] == 1
+    assert (small / "input").read_bytes() == b"the only copy"
+
+
+def test_nothing_goes_if_the_source_links_to_the_destination(railyard: Railyard, small: Path,
+                                                             out: Path) -> None:
+    make_tree(out, {"checkpoint": b"the only copy"})
+    (small / "results").symlink_to(out)
+    assert "--exclude the link" in railyard(*MIRROR, small, out, code=Exit.INVALID).message
+    assert (small / "results/checkpoint").exists()
+    assert railyard.json(*MIRROR, small, out, "--exclude=results")["deleted"] == 1
+
+
+def test_half_a_restore_is_not_mirrored(railyard: Railyard, small: Path, out: Path) -> None:
+    make_tree(out, {"shard": b"1"})
+    make_tree(small, {"RAILYARD-RESTORE-INCOMPLETE-0": b""})
+    railyard(*MIRROR, small, out, code=Exit.CONFLICT)
+    assert (out / "shard").exists()

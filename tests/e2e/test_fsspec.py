@@ -8,6 +8,7 @@ import pytest
 
 from harness.command import Exit, Railyard
 from harness.gateway import Gateway
+from harness.mounting import Mounter
 from harness.needs import need
 from harness.places import Place
 from harness.python import Python
@@ -298,6 +299,30 @@ def test_no_move_or_copy_loses_what_a_link_leads_to(python: Python) -> None:
             with raises(OSError, "link"):
                 call(source, "new", recursive=True)
         assert os.listdir("top/link") == ["a"] and not os.path.exists("new")
+    """)
+
+
+def test_no_file_is_moved_onto_itself_through_a_mount(python: Python, railyard: Railyard,
+                                                      mount: Mounter, small: Path) -> None:
+    railyard("save", small, "box")
+    python(f"""
+        import fsspec, railyard.fsspec, shutil
+        tree = fsspec.filesystem("railyard")
+        with raises(shutil.SameFileError, "a source too"):
+            tree.mv("{mount("box")}/meta/config", "box:/meta/config")
+        assert tree.exists("box:/meta/config")
+    """)
+
+
+def test_an_empty_name_removes_no_parent(python: Python) -> None:
+    python("""
+        import fsspec, railyard.fsspec
+        tree = fsspec.filesystem("railyard")
+        for runs in ("runs", "box:/runs"):
+            tree.pipe(f"{runs}/1/a", b"a")
+            with raises(ValueError, "doubled slash"):
+                tree.rm(f"{runs}//", recursive=True)
+            assert tree.cat(f"{runs}/1/a") == b"a"
     """)
 
 

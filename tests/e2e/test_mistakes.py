@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from harness.command import Exit, Railyard
-from harness.trees import contents, make_tree
+from harness.mounting import need_fuse
+from harness.trees import contents, flip_bit, make_tree
 
 
 @pytest.fixture
@@ -99,3 +100,73 @@ def test_a_file_is_not_replaced_by_a_link_to_itself(railyard: Railyard, tmp_path
     assert contents(data) == before
     for _ in range(2):
         railyard("restore", "box", "elsewhere")
+
+
+@pytest.mark.parametrize("links", [{"file": "../../data/file"},
+                                   {"file": "other", "other": "{data}/file"}])
+def test_nor_by_a_link_that_leads_to_it_only_from_the_source(railyard: Railyard, tmp_path: Path,
+                                                             links: dict[str, str]) -> None:
+    data = make_tree(tmp_path / "data", {"file": b"the only copy"})
+    work = make_tree(tmp_path / "home/work", {})
+    for name, target in links.items():
+        (work / name).symlink_to(target.format(data=data))
+    assert "a link to itself" in railyard(*"cp -r home/work data".split(),
+                                          code=Exit.CONFLICT).message
+    assert (data / "file").read_bytes() == b"the only copy"
+
+
+def test_a_save_with_swapped_operands_is_refused(railyard: Railyard, small: Path) -> None:
+    before = contents(small)
+    railyard("save", small, "box")
+    assert "swap them" in railyard.fails(Exit.INVALID, "save", "box", small)
+    assert contents(small) == before
+
+
+def test_a_folder_is_not_taken_for_a_version_that_it_is_not(railyard: Railyard, small: Path,
+                                                            medium: Path) -> None:
+    railyard("save", small, "box", "--name=latest")
+    railyard("cp", "-r", "box/latest", "copy")
+    railyard("snapshot", "box", "--name=kept")
+    railyard("save", medium, "box", "--name=latest", "--replace")
+    railyard("save", medium, "box", "--name=packed", "--pack")
+    make_tree(small.parent / "box/packed", {})
+    for words in (("cp", "-r", "box/latest", "out"), ("save", "box/packed", "other")):
+        assert "railyard restore" in railyard.fails(Exit.INVALID, *words)
+
+
+def test_an_empty_variable_clears_no_bucket(railyard: Railyard, small: Path) -> None:
+    for words in (("rm", "-r"), ("cp", "-r", "--delete", small)):
+        assert "the whole bucket" in railyard.fails(Exit.INVALID, *words, "s3://absent/")
+
+
+def test_nothing_is_removed_through_a_mount(railyard: Railyard, small: Path, tiny_disk: Path,
+                                            tmp_path: Path) -> None:
+    make_tree(tiny_disk, {"file": b"1"})
+    assert "mount point" in railyard.fails(Exit.INVALID, "rm", "-r", tmp_path)
+    assert (tiny_disk / "file").exists()
+    need_fuse(railyard)
+    railyard("save", small, "box", "--name=one")
+    assert "the version 'one'" in railyard.fails(Exit.INVALID, "mount", "box", "box/one")
+
+
+def test_keep_does_not_count_a_version_that_is_known_to_be_damaged(
+        railyard: Railyard, small: Path, medium: Path, tmp_path: Path) -> None:
+    railyard("save", small, "box", "--name=bad")
+    railyard("save", medium, "box", "--name=good")
+    stored = tmp_path / "box/bad/weights"
+    stored.chmod(0o600)
+    stored.write_bytes(flip_bit(stored.read_bytes()))
+    railyard("verify", "box", code=Exit.DAMAGED)
+    railyard("rollback", "box", "--name=bad")
+    assert "will not remove 'good'" in railyard.fails(Exit.DAMAGED, "prune", "box", "--keep=1")
+
+
+def test_a_repair_does_not_take_a_bare_mount_point_for_a_lost_target(railyard: Railyard,
+                                                                     pool: Path) -> None:
+    target = pool.parent / "t1"
+    real = target.rename(pool.parent / "unmounted")
+    target.mkdir()
+    assert "--replace-target 1" in railyard("verify", "pool/box", "--repair", code=None).stderr
+    railyard("save", "two", "pool/box", code=Exit.UNAVAILABLE)
+    real.replace(target)
+    assert names(railyard, "pool/box") == ["one"]

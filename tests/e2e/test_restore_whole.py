@@ -342,3 +342,13 @@ def test_many_processes_may_run_one_restore(railyard: Railyard, tmp_path: Path, 
 
 def lock_name(home: Path) -> str:
     return ".railyard-lock-" + hashlib.sha256(f"{home}/box\0".encode()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("size, code", [(6 * MIB, Exit.NO_SPACE), (3 * MIB, Exit.DAMAGED)])
+def test_in_place_removes_nothing_for_a_version_that_cannot_come(
+        railyard: Railyard, tiny_disk: Path, tmp_path: Path, size: int, code: Exit) -> None:
+    railyard("save", make_tree(tmp_path / "new", {"weights": noise(size)}), "box", "--name=new")
+    (tmp_path / "box/new/weights").unlink()
+    before = contents(make_tree(tiny_disk, {"weights": noise(3 * MIB, "old")}))
+    railyard.fails(code, "restore", "box", tiny_disk, "--in-place")
+    assert contents(tiny_disk) == before

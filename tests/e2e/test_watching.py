@@ -10,6 +10,7 @@ import pytest
 from harness import faults
 from harness.command import Exit
 from harness.events import events_in, metrics_in
+from harness.hosts import eventually
 from harness.messages import is_upload
 from harness.trees import MIB, NOT_UTF8, make_tree, noise, totals
 
@@ -217,3 +218,17 @@ def test_a_limit_is_named(cached_job, states, tmp_path):
         RAILYARD_LOG_FILE=str(tmp_path / "log"))
     job.succeed(states.write("one"))
     assert [each["bottleneck"] for each in events_in(tmp_path / "log", kind="flush")] == ["limit"]
+
+
+def test_a_mount_logs_its_traffic_while_it_is_idle(railyard, s3, mount, tmp_path):
+    log = tmp_path / "events"
+
+    def logged():
+        return log.exists() and sum(each["bytes"] for each in events_in(log, kind="traffic"))
+
+    folder = mount(s3 / "box", f"--log-file={log}")
+    (folder / "first").write_bytes(noise(4 * MIB))
+    eventually(lambda: logged() > 3 * MIB)
+    (folder / "last").write_bytes(noise(4 * MIB))
+    railyard("unmount", folder)
+    assert logged() > 7 * MIB

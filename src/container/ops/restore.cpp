@@ -11,6 +11,7 @@
 #include "container/format/layout.hpp"
 #include "container/ops/history.hpp"
 #include "container/ops/stale_files.hpp"
+#include "container/ops/stored_objects.hpp"
 #include "transfer/copy.hpp"
 #include "transfer/path_filter.hpp"
 #include "transfer/planner.hpp"
@@ -117,7 +118,10 @@ ReplacementRequest replacement_for(const Container& container, const VersionReco
           .selection = join(options.include, "\n") + node,
           .in_place = options.in_place,
           .stale_files = options.stale_files,
-          .find_stale = find_stale};
+          .find_stale = find_stale,
+          .require_readable = [&container, version](const std::vector<Extent>& extents) {
+            require_readable(container, version, extents);
+          }};
 }
 
 class SharedRestore final : public SharedCopy {

@@ -65,9 +65,10 @@ void prepare_repair(EngineHandle& engine, const Location& container, const Verif
   if (!pool) return;
 
   for (const std::uint32_t number : disabled) {
-    const PoolTarget target = pool->targets[number - 1];
-    best_effort(engine.context(), fmt::format("put the target {} back in service", target.location),
-                [&] { replace_target(engine, *pool, number, target); });
+    best_effort(
+        engine.context(),
+        fmt::format("put the target {} back in service", pool->targets[number - 1].location),
+        [&] { reinstate_target(engine, *pool, number); });
   }
   clear_tombstones(engine, *pool);
 }

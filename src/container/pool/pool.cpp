@@ -125,9 +125,9 @@ void refuse_containers_in(Store& target) {
        target.url(""), labels.front());
 }
 
-// A repair rebuilds from copies and parity, so data that has neither would stay on the old target.
-void refuse_to_strand_data(EngineHandle& engine, const Pool& pool, std::uint32_t number,
-                           const PoolTarget& fresh) {
+// Names a version that has data on this target alone, which a repair cannot rebuild.
+std::optional<std::string> find_only_copy(EngineHandle& engine, const Pool& pool,
+                                          std::uint32_t number) {
   for (const std::string& label : labels_in(engine, pool)) {
     const auto store = engine.open(pool.location.child(label));
     Container container(*store, engine.context());
@@ -145,14 +145,11 @@ void refuse_to_strand_data(EngineHandle& engine, const Pool& pool, std::uint32_t
       const bool edited_there =
           !protects_edits && version.edits != Edits::none &&
           !is_empty_folder(*open_target(engine, pool, number, label), layout::edits);
-      if (!saved_there && !edited_there) continue;
-      fail(ErrorKind::conflict,
-           "{} is up, and may have the only copy of data of '{}' in {}; first copy all that it "
-           "holds to {}, hidden files too",
-           pool.targets[number - 1].location, version.transfer.name, store->url(""),
-           fresh.location);
+      if (saved_there || edited_there)
+        return fmt::format("'{}' in {}", version.transfer.name, store->url(""));
     }
   }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -301,6 +298,18 @@ void update_marker_location(EngineHandle& engine, const Pool& pool, std::uint32_
   if (marker && marker->location != pool.location.text()) write_marker(engine, pool, number);
 }
 
+void reinstate_target(EngineHandle& engine, Pool& pool, std::uint32_t number) {
+  const PoolTarget target = pool.targets.at(number - 1);
+  const bool is_empty = is_empty_folder(*open_target(engine, pool, number), "");
+  if (const auto lost = is_empty ? find_only_copy(engine, pool, number) : std::nullopt) {
+    fail(ErrorKind::unavailable,
+         "it is empty, and had the only copy of data of {}; mount it or, if that is lost, give "
+         "--replace-target {} --with {}",
+         *lost, number, target.location);
+  }
+  replace_target(engine, pool, number, target);
+}
+
 void replace_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
                     const PoolTarget& target) {
   const Pool before = pool;
@@ -318,9 +327,15 @@ void replace_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
   }
   const bool old_is_up = moves && !probe_target(engine, before, number);
   if (moves && !marker) refuse_containers_in(*root);
-  if (old_is_up && !(marker && holds_all_of(*root, *open_target(engine, before, number),
-                                            labels_in(engine, before), engine.context())))
-    refuse_to_strand_data(engine, before, number, target);
+  const bool leaves_data =
+      old_is_up && !(marker && holds_all_of(*root, *open_target(engine, before, number),
+                                            labels_in(engine, before), engine.context()));
+  if (const auto stranded = leaves_data ? find_only_copy(engine, before, number) : std::nullopt) {
+    fail(ErrorKind::conflict,
+         "{} is up, and may have the only copy of data of {}; first copy all that it holds to {}, "
+         "hidden files too",
+         before.targets[number - 1].location, *stranded, target.location);
+  }
   write_marker(engine, pool, number);
   if (!moves) return;
   const auto store = open_pool_home(engine, pool);

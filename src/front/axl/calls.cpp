@@ -109,6 +109,7 @@ void start(const Group& group, Transfer& transfer, bool resuming) {
   const bool all_new = group.all(own.stage == Stage::created);
   const bool all_empty = group.all(!has_files);
   const bool sees_all = group.is_collective() || !transfer.identity.shared;
+  if (!resuming && own.stage == Stage::finished) transfer.note_refused_dispatch();
   agree(group, [&] {
     if (!resuming) transfer.require_undispatched();
     // The list of files died with the job that added them, so reporting success would be wrong.

@@ -73,6 +73,10 @@ void Transfer::require_started() const {
   if (own_.stage == Stage::dispatched && !outcome_.valid()) {
     refuse("transfer '{}' was interrupted; resume or cancel it first", identity.name);
   }
+  if (has_refused_dispatch_ && !outcome_.valid()) {
+    refuse("transfer '{}' is an earlier one, from its state file; free it, and create another",
+           identity.name);
+  }
 }
 
 void Transfer::require_ended() const {
@@ -85,6 +89,11 @@ void Transfer::add(const FileList& files) {
   const Lock lock(mutex_);
   FileList& file_list = own_.files_of_ranks.at(0);
   file_list.insert(file_list.end(), files.begin(), files.end());
+}
+
+void Transfer::note_refused_dispatch() {
+  const Lock lock(mutex_);
+  has_refused_dispatch_ = true;
 }
 
 void Transfer::start() {

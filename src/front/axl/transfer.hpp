@@ -41,6 +41,8 @@ class Transfer {
   void require_ended() const;
 
   void add(const FileList& files);
+  /// Makes wait() fail until start(). A reloaded transfer's old success is not this dispatch's.
+  void note_refused_dispatch();
   /// Starts the copy on a thread of its own, unless the copy is running or has finished.
   void start();
   /// Waits for the copy. Throws its error, or throws if the transfer was cancelled.
@@ -61,6 +63,7 @@ class Transfer {
   mutable std::mutex mutex_;
   State own_;
   State recorded_;
+  bool has_refused_dispatch_ = false;
   Monitor monitor_;
   /// The result of the latest start(). Not valid before the first.
   std::shared_future<void> outcome_;

@@ -274,7 +274,7 @@ std::vector<Command> container_commands() {
        .run = verify},
       {.name = "transfers",
        .operands = "CONTAINER",
-       .summary = "List a container's unfinished saves, or cancel one",
+       .summary = "List unfinished saves and flushes, or cancel one",
        .details = "Cancelling works from any machine, whether or not the save's job still runs.",
        .flags = {{"cancel", "ID", "Stop this save and free what it held"},
                  {"dry-run", "", "With --cancel: only say what would go"}},

@@ -57,7 +57,8 @@ std::string format_amount(const Progress& totals) {
 
 std::string format_transfer(const Progress& totals, double seconds) {
   std::string text = fmt::format("{} in {:.1f} s", format_amount(totals), seconds);
-  if (totals.moved_bytes > 0 && seconds > 0) {
+  // Where nearly all was there already, the time went into comparing, and the rate would mislead.
+  if (totals.moved_bytes > totals.skipped_bytes / 100 && seconds > 0) {
     text += " (" + format_speed(static_cast<double>(totals.moved_bytes) / seconds);
     if (const std::uint64_t rails = count_used(totals.rails); rails > 0) {
       text += fmt::format(" over {} and {}", format_count(rails, "rail"),

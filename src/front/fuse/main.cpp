@@ -148,6 +148,8 @@ class Daemonizer {
   ::mallopt(M_ARENA_MAX, 1);
   // Never destroyed: the library's threads may send a notice while the process exits.
   Log& log = *new Log(settings, args.folder);
+  // Pruning that version would remove files through the mount.
+  internal::require_outside_versions(args.folder);
   Mount mount(args.container, args.options, settings, log);
 
   std::error_code unmade;
@@ -171,6 +173,7 @@ class Daemonizer {
   } catch (const Error& error) {
     log.write(fmt::format("could not free what edits have left: {}", error.what()));
   }
+  internal::flush_log(mount.files);
   mount.unmount_channel.send(committed);
   try {
     require_success(committed, "changes that were not committed are lost");

@@ -26,7 +26,7 @@ void write_report(const Arguments& arguments, Context& context) {
   // With `report -o logs/*`, the shell makes the first log the output.
   const std::string ending = lowercase(std::filesystem::path(output).extension().native());
   if (ending != ".html" && ending != ".htm")
-    fail(ErrorKind::invalid, "name the page to write, with -o FILE.html");
+    fail(ErrorKind::invalid, "the page needs a name that ends in .html; give -o FILE.html");
   for (const std::string& log : arguments.operands) {
     if (std::error_code error; std::filesystem::equivalent(log, output, error))
       fail(ErrorKind::invalid, "{} is one of the logs; write the page to another file", output);

@@ -44,8 +44,10 @@ std::vector<Span> merge_shares(const std::vector<Span>& spans) {
     Span& whole = merged[known->second];
     whole.bytes += span.bytes;
     if (whole.error.empty()) whole.error = span.error;
-    // The last to finish is the one that has held up the whole.
-    if (span.end > whole.end) std::tie(whole.end, whole.cause) = std::tie(span.end, span.cause);
+    // The last to finish has held up the whole, unless it only waited, and so has no verdict.
+    if (!span.cause.empty() && (span.end > whole.end || whole.cause.empty()))
+      whole.cause = span.cause;
+    whole.end = std::max(whole.end, span.end);
   }
   return merged;
 }

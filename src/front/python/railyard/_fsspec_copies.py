@@ -88,10 +88,10 @@ def plan_copy(files: Any, sources: Any, targets: Any, recursive: bool,
 
 
 def refuse_overwriting(pairs: Pairs) -> None:
-    sources = {Url.parse(source).canonical() for source, _ in pairs}
+    sources = {Url.parse(source).identity() for source, _ in pairs}
     sources_by_target: dict[Url, str] = {}
     for source, target in pairs:
-        place = Url.parse(target).canonical()
+        place = Url.parse(target).identity()
         if place in sources:
             raise shutil.SameFileError(f"cannot copy {source} onto {target}, which is a source too")
         if (first := sources_by_target.setdefault(place, source)) != source:
@@ -113,6 +113,15 @@ def refuse_moving_links(pairs: Pairs) -> None:
     for source, _ in pairs:
         if Url.parse(source).is_local_link():
             raise OSError(errno.ELOOP, f"cannot move the symbolic link {source}; use os.rename")
+
+
+def refuse_doubled_slash(paths: Any) -> None:
+    """f"{runs}/{name}/" ends so if the name is empty, and would then stand for all the runs."""
+    names = as_text(paths)
+    for path in [names] if isinstance(names, str) else names:
+        if path.endswith("//"):
+            raise ValueError(f"will not remove {path}, which has a doubled slash; if "
+                             f"{Url.parse(path)} is meant, say so")
 
 
 def as_local(paths: Any) -> Any:

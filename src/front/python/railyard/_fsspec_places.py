@@ -14,6 +14,8 @@ from railyard._files import RawReader, buffered, is_read_only, make_folders, ope
 
 ABSENT = (FileNotFoundError, NotADirectoryError)
 CHUNK_BYTES = 4 * 1024 * 1024
+# In a mount, it has the container and the path in it.
+PLACE_ATTRIBUTE = "system.railyard.place"
 Details = dict[str, Any]
 
 
@@ -38,6 +40,26 @@ class Url(NamedTuple):
         if self.container is None:
             return Url(None, canonical(self.path))
         return Url(canonical(self.container), os.path.normpath(f"/{self.path}").strip("/"))
+
+    def identity(self) -> "Url":
+        """Like canonical(), but also the same through a bind mount, or a container's mount."""
+        container, path = self.canonical()
+        if container is not None:
+            return Url(_by_inode(container), path)
+        folder, name = os.path.split(path)
+        if Plain.local_path(path):
+            with suppress(OSError):
+                place = os.fsdecode(os.getxattr(folder, PLACE_ATTRIBUTE)).split("\0")
+                return Url(place[0], f"{place[1]}/{name}").identity()
+        return Url(None, f"{_by_inode(folder)}/{name}")
+
+
+def _by_inode(folder: str) -> str:
+    with suppress(OSError):
+        if Plain.local_path(folder):
+            status = os.stat(folder)
+            return f"{status.st_dev}:{status.st_ino}"
+    return folder
 
 
 def canonical(location: str) -> str:

@@ -21,8 +21,9 @@ from fsspec.callbacks import NoOpCallback
 
 from railyard._calls import CALLS_AT_ONCE, together
 from railyard._files import is_read_only
-from railyard._fsspec_copies import (Pairs, as_local, as_text, plan_copy, refuse_moving_inwards,
-                                     refuse_moving_links, refuse_overwriting, replace_local)
+from railyard._fsspec_copies import (Pairs, as_local, as_text, plan_copy, refuse_doubled_slash,
+                                     refuse_moving_inwards, refuse_moving_links, refuse_overwriting,
+                                     replace_local)
 from railyard._fsspec_places import ABSENT, Details, Plain, Tree, Url, refusal
 from railyard._fsspec_transactions import Change, Changes, Connections, Transaction
 from railyard.aio import awaitable
@@ -342,6 +343,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None,
            **options: Any) -> None:
+        refuse_doubled_slash(path)
         if not recursive or maxdepth is not None:
             return self._remove_all(self.expand_path(path, recursive, maxdepth))
         found = self.expand_path(path)
