@@ -1,5 +1,7 @@
 // The calls of Client that copy plain files.
 
+#include <set>
+
 #include "api/call.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -48,9 +50,15 @@ Summary Client::copy(const std::vector<std::string>& sources, std::string_view d
   Call call(*this, monitor);
   const Location to = Location::parse(destination);
   return call.transfer("copy", name_of_sources(sources), to.text(), [&] {
+    std::set<std::string> checked;
     Cp cp(call, sources, to, options, [&](const Location& source) {
       const ObjectInfo info = find(call, source, {.prefer_folder = options.recursive}).info;
-      if (info.type == FileType::folder) refuse_misleading_source(call, source.resolved());
+      // For a single object, the check would cost as much as the copy.
+      if (info.type == FileType::folder) {
+        refuse_misleading_source(call, source.resolved());
+      } else if (!source.bucket && checked.insert(source.parent().text()).second) {
+        refuse_misleading_source(call, source.parent(), /*is_whole=*/false);
+      }
       return info;
     });
     refuse_object_at(call, cp.folder());

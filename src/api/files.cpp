@@ -30,7 +30,7 @@ bool ends_in_dots_or_link(std::string_view path) {
 void refuse_mounts_in(const Location& folder) {
   for (const std::string& path : mount_points()) {
     const Location point{.path = path};
-    if (!folder.contains(point) || point.contains(folder)) continue;
+    if (!folder.contains(point)) continue;
     fail(ErrorKind::invalid, "will not remove {}, as {} is a mount point; unmount it first",
          folder.text(), path);
   }

@@ -22,4 +22,12 @@ std::set<std::string> mount_points(const char* table) {
   return found;
 }
 
+std::string mount_point_of(const std::string& path) {
+  std::string deepest = "/";
+  for (const std::string& point : mount_points()) {
+    if ((path + '/').starts_with(point + '/')) deepest = point;
+  }
+  return deepest;
+}
+
 }  // namespace railyard

@@ -9,4 +9,7 @@ namespace railyard {
 /// table cannot be read.
 std::set<std::string> mount_points(const char* table = "/proc/self/mounts");
 
+/// The deepest mount point at or above a path that is absolute and has no links.
+std::string mount_point_of(const std::string& path);
+
 }  // namespace railyard

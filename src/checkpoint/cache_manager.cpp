@@ -80,7 +80,7 @@ void CacheManager::start_flush(Entry& entry) {
   entry.end = flusher_.post([this, &level, &role, limit, dataset = entry.dataset,
                              flush = entry.flush, baseline = entry.baseline,
                              marking = entry.marking, outcome = entry.outcome,
-                             is_new = entry.is_new,
+
                              part = entry.dataset.part_of_rank[peers_.rank()]] {
     const std::stop_callback forward(flusher_.stop_token(), [&] { flush->stop.request_stop(); });
     if (marking.valid()) marking.get();
@@ -90,7 +90,7 @@ void CacheManager::start_flush(Entry& entry) {
     FlushSession::Setup setup{dataset, &cached, part, role.flusher_index, role.cache_flushers,
                               limit};
     setup.defers_keep = true;
-    if (is_new) setup.if_gone = IfGone::fail;
+    setup.if_gone = IfGone::fail;
     if (baseline)
       setup.check_source = [&] {
         require_as_completed(*baseline, dataset, cached, handle.context());

@@ -36,8 +36,10 @@ struct Dataset {
   std::uint32_t parts = 0;
   std::vector<std::uint32_t> part_of_rank;
   bool is_incremental = false;  ///< The job asks for it, even if the container does not.
-  /// lineage_of() the container that it is for. Empty if its job never reached one.
-  std::string lineage;
+  /// Of the container that it is for; see adoption.hpp. Empty if its job never reached one.
+  std::string container_id;
+  /// Of the file system that had that container. Empty for S3.
+  std::string mount_point;
 
   [[nodiscard]] bool is_checkpoint() const { return tag.checkpoint_number > 0; }
   /// Whether this dataset may replace the checkpoint `older`. An empty checkpoint never replaces
@@ -65,7 +67,7 @@ struct Dataset {
     codec(self.id, self.attempt, self.generation, self.run, self.sequence, self.sequence_is_durable,
           self.tag, self.is_output, self.flush_required, self.level, self.files, self.bytes,
           self.parts, self.part_of_rank, format1::end, self.is_incremental, self.attributes,
-          self.lineage);
+          self.container_id, self.mount_point);
   }
 };
 

@@ -67,7 +67,7 @@ FlushSession::End FlushSession::run(Container& container, const Setup& setup, Co
 
   std::optional<Container::BeginResult> begun;
   const auto version = PolledSession::run([&]() -> std::unique_ptr<PolledSession> {
-    open_for_lineage(container, dataset.lineage, setup.if_gone);
+    open_for(container, dataset, setup.if_gone);
     begun = container.reserve_dataset(dataset.pending_version());
     if (!begun) return nullptr;
     if (!begun->resumed) {

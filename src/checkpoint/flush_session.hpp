@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "checkpoint/adoption.hpp"
 #include "checkpoint/cache.hpp"
-#include "checkpoint/lineage.hpp"
 #include "container/ops/save_session.hpp"
 
 namespace railyard::checkpoint {

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/mount_table.hpp"
 #include "checkpoint/bypass.hpp"
 #include "container/format/object_class.hpp"
 #include "container/gc/prune.hpp"
@@ -67,6 +68,9 @@ Job::Job(Collectives peers, CheckpointOptions options, ContainerConfig container
     policy_.emplace(options_, container_config_, log_client_.emplace(container_config_),
                     context.runtime);
   run_ = peers_.broadcast<std::string>([&] { return context.runtime.random_id(); });
+  if (!container_config_.container.bucket)
+    mount_point_ =
+        peers_.broadcast<std::string>([&] { return mount_point_of(options_.container); });
   protector_.emplace(job_context_, duplicate_peers_.has_value(),
                      !peers_.all(!container_config_.config.protect_first));
   counts_ = restart_.emplace(job_context_, log_client()).counts();
@@ -92,7 +96,7 @@ void Job::begin_call(std::string_view call, const Protector::Excuse& excuse) {
   if (!dataset) return;
   counts_.sequence = dataset->sequence;
   counts_.sequence_is_durable = dataset->sequence_is_durable;
-  counts_.lineage = dataset->lineage;
+  counts_.container_id = dataset->container_id;
   counts_.checkpoint = std::max(counts_.checkpoint, dataset->tag.checkpoint_number);
   if (dataset->is_checkpoint()) last_name_ = dataset->name();
 }
@@ -153,7 +157,8 @@ std::string Job::start_dataset(std::string_view name, Purpose purpose,
                   .sequence_is_durable = counts_.sequence_is_durable,
                   .attributes = ids.attributes,
                   .is_incremental = options_.incremental,
-                  .lineage = counts_.lineage};
+                  .container_id = counts_.container_id,
+                  .mount_point = mount_point_};
   const std::uint64_t number = purpose != Purpose::output ? counts_.checkpoint + 1 : 0;
   dataset.tag = {escape_name(own), counts_.dataset + 1, number, peers_.size()};
   dataset.is_output = purpose != Purpose::checkpoint;

@@ -79,6 +79,7 @@ class Job {
   JobContext job_context_;
   std::optional<Restart> restart_;
   std::string run_;
+  std::string mount_point_;  ///< Of the container.
   Counts counts_;
   MappedFiles mapped_files_;
   std::shared_ptr<Output> output_;

@@ -1,9 +1,9 @@
 #include "checkpoint/output.hpp"
 
 #include "base/error.hpp"
+#include "checkpoint/adoption.hpp"
 #include "checkpoint/bypass.hpp"
 #include "checkpoint/encode.hpp"
-#include "checkpoint/lineage.hpp"
 #include "checkpoint/stream_io.hpp"
 #include "checkpoint/written_links.hpp"
 #include "container/format/layout.hpp"
@@ -32,11 +32,11 @@ Output::Output(const JobContext& job, AsyncLogClient* log_client, Dataset datase
   } else if (log_client != nullptr) {
     // Request the sequence number now, so that datasets are ordered by when they began. The request
     // runs while the application writes.
-    sequence_ = log_client->try_post([name = version_name_for(dataset_.name()),
-                                      least = dataset_.sequence - 1,
-                                      lineage = dataset_.lineage](Container& container) {
-      open_for_lineage(container, lineage);
-      return Position{container.allocate_sequence(name, least), lineage_of(container)};
+    sequence_ = log_client->try_post([dataset = dataset_](Container& container) {
+      open_for(container, dataset, IfGone::fail);
+      return Position{
+          container.allocate_sequence(version_name_for(dataset.name()), dataset.sequence - 1),
+          container.state().container};
     });
   }
   if (transfer_) return;
@@ -53,7 +53,7 @@ void Output::begin_in_place() {
   Collectives& peers = job_.peers;
   const auto transfer = peers.broadcast<PendingVersion>([&] {
     Container& container = job_.handle.container();
-    open_for_lineage(container, dataset_.lineage);
+    open_for(container, dataset_, IfGone::fail);
     PendingVersion wanted = dataset_.pending_version();
     wanted.sequence = std::max(dataset_.sequence, container.state().last_sequence + 1);
     const auto begun = container.reserve_dataset(wanted);
@@ -67,9 +67,9 @@ void Output::begin_in_place() {
                        });
     return begun->transfer;
   });
-  if (dataset_.lineage.empty()) {
-    dataset_.lineage =
-        peers.broadcast<std::string>([&] { return lineage_of(job_.handle.container()); });
+  if (dataset_.container_id.empty()) {
+    dataset_.container_id =
+        peers.broadcast<std::string>([&] { return job_.handle.container().state().container; });
   }
   dataset_.sequence = transfer.sequence;
   dataset_.sequence_is_durable = true;
@@ -178,10 +178,10 @@ void Output::close() {
 bool Output::is_routed() { return job_.peers.all(!written_.whole_folder && !outcome_); }
 
 void Output::prepare_cache() {
-  const auto [sequence, lineage] = job_.peers.broadcast<Position>(
+  const auto [sequence, container_id] = job_.peers.broadcast<Position>(
       [&] { return sequence_ ? log_client_->await(*sequence_).value_or(Position{}) : Position{}; });
   if (sequence != 0) {
-    dataset_.lineage = lineage;
+    dataset_.container_id = container_id;
     dataset_.sequence = sequence;
     dataset_.sequence_is_durable = true;
   }

@@ -57,9 +57,9 @@ class Output {
   /// The dataset's place in its container's history.
   struct Position {
     std::uint64_t sequence = 0;
-    std::string lineage;
+    std::string container_id;
 
-    static void fields(auto& self, auto& codec) { codec(self.sequence, self.lineage); }
+    static void fields(auto& self, auto& codec) { codec(self.sequence, self.container_id); }
   };
 
   void add_path(const std::string& path);

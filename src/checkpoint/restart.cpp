@@ -33,9 +33,13 @@ Restart::Restart(const JobContext& job, AsyncLogClient* log_client)
       peers.broadcast<Findings>([&] { return find_candidates(listings, *log_client); });
   counts_ = findings.counts;
   resume_flushes(findings.pending);
-  peers.run_all([&] {
-    for (const Dataset& dataset : findings.foreign) retain_unsaved(dataset);
-  });
+  for (const Dataset& foreign : findings.foreign) {
+    job.space.retain(job.levels[foreign.level].cache.folder_of(foreign));
+    warn(
+        fmt::format("{} is left in the cache, as it is of an earlier container at {}; railyard "
+                    "cache clean --force removes it",
+                    foreign.name(), job.options.container));
+  }
   if (job.options.current.empty()) return;
   peers.run_all([&] {
     if (peers.is_leader()) candidates_.apply_current_option();
@@ -59,17 +63,6 @@ void Restart::resume_flushes(const std::vector<Dataset>& pending) {
   for (const Dataset& output : lost_outputs_) {
     if (!saved_.contains(output.id)) candidates_.drop_after(output);
   }
-}
-
-void Restart::retain_unsaved(const Dataset& foreign) {
-  const Level& level = job_.levels[foreign.level];
-  const CachedDataset cached(level.cache.folder_of(foreign), job_.handle.context());
-  if (!level.role.manages_cache() || cached.is_marked_saved()) return;
-  job_.space.retain(cached.folder());
-  warn(
-      fmt::format("{} is left in the cache, as it is of an earlier container at {}; railyard "
-                  "cache clean --force removes it",
-                  foreign.name(), job_.options.container));
 }
 
 void Restart::warn(const std::string& message) const {
@@ -107,6 +100,8 @@ Restart::CacheListing Restart::list_cached_datasets() {
           levels[dataset->level].cache.folder() != cache.folder()) {
         dataset->level = number;
       }
+      if (CachedDataset(folder, context).is_marked_saved())
+        listing.saved_ids.push_back(dataset->id);
       listing.datasets.push_back(std::move(*dataset));
     }
   }
@@ -117,8 +112,11 @@ Restart::CacheListing Restart::list_cached_datasets() {
 Restart::Findings Restart::find_candidates(const std::vector<CacheListing>& listings,
                                            AsyncLogClient& log_client) {
   std::set<std::string> seen;
-  for (const CacheListing& listing : listings)
+  std::set<std::string> saved;
+  for (const CacheListing& listing : listings) {
     seen.insert(listing.unprotected_attempts.begin(), listing.unprotected_attempts.end());
+    saved.insert(listing.saved_ids.begin(), listing.saved_ids.end());
+  }
   std::vector<Dataset> cached;
   for (const CacheListing& listing : listings) {
     std::ranges::copy_if(listing.datasets, std::back_inserter(cached), [&](const Dataset& dataset) {
@@ -135,18 +133,16 @@ Restart::Findings Restart::find_candidates(const std::vector<CacheListing>& list
   const ContainerHistory history = known.value_or(ContainerHistory{});
   Findings findings{{.sequence = history.last_sequence,
                      .sequence_is_durable = known && !history.fatal_error,
-                     .lineage = history.lineage}};
+                     .container_id = history.id}};
   auto& [counts, pending, foreign] = findings;
-  for (const Dataset& dataset : cached | std::views::reverse) {
-    if (counts.lineage.empty()) counts.lineage = dataset.lineage;
-  }
-  std::erase_if(cached, [&](const Dataset& dataset) {
-    const bool is_foreign = !dataset.lineage.empty() && dataset.lineage != findings.counts.lineage;
-    if (is_foreign) findings.foreign.push_back(dataset);
-    return is_foreign;
+  const auto is_foreign = [&](const Dataset& dataset) {
+    return history.foreign.contains(dataset.id);
+  };
+  std::ranges::copy_if(cached, std::back_inserter(foreign), [&](const Dataset& dataset) {
+    return is_foreign(dataset) && !saved.contains(dataset.id);
   });
-  if (counts.sequence_is_durable && history.last_sequence == 0 &&
-      std::ranges::any_of(cached, &Dataset::sequence_is_durable)) {
+  std::erase_if(cached, is_foreign);
+  if (history.has_gone) {
     warn(
         fmt::format("{} has gone, but the cache still has datasets for it, which are used; to "
                     "start afresh, set SCR_CACHE_PURGE=1 or purge_cache for one run",
@@ -190,6 +186,7 @@ bool Restart::take_over(const Dataset& dataset) {
     if (error.kind() != ErrorKind::damaged)
       job_.space.retain(job_.levels[dataset.level].cache.folder_of(dataset));
     if (error.kind() == ErrorKind::damaged && dataset.is_output) lost_outputs_.push_back(dataset);
+    unusable_ids_.insert(dataset.id);
     return false;
   }
   saved_.insert(dataset.id);
@@ -234,7 +231,8 @@ void Restart::begin_dataset(const Dataset& next) {
   if (next.is_checkpoint() && !only_copies.empty()) newer = protection_of(next);
   for (const Dataset& dataset : only_copies) {
     const std::uint32_t protection = protection_of(dataset);
-    if (protection <= newer || (!saved_.contains(dataset.id) && !take_over(dataset))) continue;
+    if (protection <= newer || unusable_ids_.contains(dataset.id)) continue;
+    if (!saved_.contains(dataset.id) && !take_over(dataset)) continue;
     if (!recovered_.contains(dataset.id)) return;  // It is in the container now.
     newer = protection;
   }
@@ -268,6 +266,7 @@ VersionRecord Restart::flush_first(const Dataset& dataset) {
     const ScavengeResult result = scavenge_dataset(handle.container(), dataset, &dataset_folder,
                                                    wait_for_own_nodes, handle.context());
     if (result.end == FlushSession::End::unfinished) fail_lost_ranks(result.missing);
+    dataset_folder.mark_saved();
   });
   return job_.peers.broadcast<VersionRecord>([&] {
     handle.container().open();

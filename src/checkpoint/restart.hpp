@@ -27,14 +27,15 @@ struct Counts {
   std::uint64_t checkpoint = 0;
   /// `sequence` is known to come from the log.
   bool sequence_is_durable = false;
-  std::string lineage;
+  std::string container_id;
 
   void add(const DatasetTag& tag) {
     dataset = std::max(dataset, tag.number);
     checkpoint = std::max(checkpoint, tag.checkpoint_number);
   }
   static void fields(auto& self, auto& codec) {
-    codec(self.sequence, self.dataset, self.checkpoint, self.sequence_is_durable, self.lineage);
+    codec(self.sequence, self.dataset, self.checkpoint, self.sequence_is_durable,
+          self.container_id);
   }
 };
 
@@ -95,10 +96,11 @@ class Restart {
   struct CacheListing {
     std::vector<Dataset> datasets;
     std::vector<std::string> unprotected_attempts;
+    std::vector<std::string> saved_ids;
     bool has_damaged_marker = false;
 
     static void fields(auto& self, auto& codec) {
-      codec(self.datasets, self.unprotected_attempts, self.has_damaged_marker);
+      codec(self.datasets, self.unprotected_attempts, self.saved_ids, self.has_damaged_marker);
     }
   };
 
@@ -106,7 +108,7 @@ class Restart {
   struct Findings {
     Counts counts;
     std::vector<Dataset> pending;  ///< They still need a flush. Oldest first.
-    std::vector<Dataset> foreign;  ///< See lineage.hpp.
+    std::vector<Dataset> foreign;  ///< Those that were never flushed; see adoption.hpp.
 
     static void fields(auto& self, auto& codec) { codec(self.counts, self.pending, self.foreign); }
   };
@@ -114,7 +116,6 @@ class Restart {
   CacheListing list_cached_datasets();
   Findings find_candidates(const std::vector<CacheListing>& listings, AsyncLogClient& log_client);
   void resume_flushes(const std::vector<Dataset>& pending);
-  void retain_unsaved(const Dataset& foreign);
   bool take_over(const Dataset& dataset);
   std::optional<Dataset> recover_cached(const Dataset& dataset);
   VersionRecord flush_first(const Dataset& dataset);
@@ -142,6 +143,7 @@ class Restart {
   /// Ids of datasets with a resumed flush. An output is not lost if another of its attempts is
   /// here.
   std::set<std::string> saved_;
+  std::set<std::string> unusable_ids_;  ///< take_over() has failed for them.
   std::optional<Offer> offer_;
 };
 

@@ -53,8 +53,10 @@ class Scavenger {
 
   std::vector<ScavengedDataset> run() {
     // If the real container is only out of sight, datasets must not go to a new one.
+    std::vector<Dataset> datasets;
+    std::ranges::transform(items_, std::back_inserter(datasets), &Item::newest);
     exists_ = items_.empty() && unprotected_.empty() ? container_.open()
-                                                     : open_unless_first_run(container_);
+                                                     : open_unless_first_run(container_, datasets);
     if (items_.empty()) require_right_container_and_user();
     set_foreign_aside();
     if (!options_.dry_run) announce_unprotected();
@@ -78,6 +80,7 @@ class Scavenger {
       for (const Dataset& attempt : item.attempts)
         CachedDataset(cache_.folder_of(attempt), context_).mark_saved();
     }
+    if (lost_copy_) throw Error(*lost_copy_);
     if (options_.clean) clean();
     require_nothing_left_out();
     std::vector<ScavengedDataset> reports;
@@ -126,8 +129,11 @@ class Scavenger {
     std::erase_if(items_, [&](const Item& item) {
       const Dataset& dataset = item.newest();
       if (!exists_ || !is_foreign(container_, dataset)) return false;
-      if (!CachedDataset(cache_.folder_of(dataset), context_).is_marked_saved())
+      if (!CachedDataset(cache_.folder_of(dataset), context_).is_marked_saved()) {
         foreign_.push_back(dataset.name());
+      } else if (options_.clean) {
+        for (const Dataset& attempt : item.attempts) remove(cache_.folder_of(attempt));
+      }
       return true;
     });
   }
@@ -136,16 +142,12 @@ class Scavenger {
     const std::string container = container_.store().url("");
     if (!foreign_.empty()) {
       fail(ErrorKind::conflict,
-           "{} holds {} for an earlier container at {}; check the endpoint, or give that up with "
-           "railyard cache clean --force",
+           "{} holds {} for an earlier container at {}; check the endpoint, move the present one "
+           "away and scavenge again, or give that up with railyard cache clean --force",
            cache_.folder(), join(foreign_, ", "), container);
     }
     for (const Cache::Found& cached : cached_) {
-      if (!cached.is_damaged || !std::filesystem::exists(cached.folder)) continue;
-      const auto reaches_it = [&](const VersionRecord& version) {
-        return version.transfer.dataset.number >= cached.number;
-      };
-      if (container_.open() && std::ranges::any_of(container_.versions(), reaches_it)) continue;
+      if (!std::filesystem::exists(cached.folder) || !is_unaccounted_for(cached)) continue;
       fail(ErrorKind::damaged,
            "cannot save {}, whose completion marker is damaged; scavenge on the job's other nodes "
            "too, as they may have the marker",
@@ -153,14 +155,19 @@ class Scavenger {
     }
   }
 
-  // The cache may have the only good copy, and then nothing in it may go.
-  void require_durable(const Dataset& dataset) const {
+  // If the cache may have the only good copy, the scavenge saves the rest, frees nothing, and
+  // fails.
+  void check_durable(const Dataset& dataset) try {
     const CachedDataset cached(cache_.folder_of(dataset), context_);
-    if (is_durable(container_, cached, dataset)) return;
+    if (CachedDatasetLock::is_held(cached.folder()) || is_durable(container_, cached, dataset))
+      return;
     fail(ErrorKind::damaged,
-         "{} is damaged in {}, so it stays in the cache; restart the job on these nodes, or copy "
-         "the files out of {}",
-         dataset.name(), container_.store().url(""), cached.files_folder());
+         "{} is damaged in {}, so it stays in the cache; copy its files out of {}{}",
+         dataset.name(), container_.store().url(""), cached.files_folder(),
+         dataset.is_output ? "" : ", or restart the job on these nodes");
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::damaged && error.kind() != ErrorKind::unavailable) throw;
+    lost_copy_ = error;
   }
 
   // "Nothing to save" must not be the answer to a mistyped container, or to the wrong user.
@@ -200,7 +207,7 @@ class Scavenger {
 
   void save(Item& item) {
     if (is_in_container(item)) {
-      require_durable(item.newest());
+      check_durable(item.newest());
       item.report.fate = Fate::saved_before;
       if (!options_.dry_run) finish_publishing(item.newest());
     } else if (is_outdated(item.newest())) {
@@ -326,16 +333,27 @@ class Scavenger {
     }
   }
 
+  void remove(const std::string& folder) const {
+    if (!options_.dry_run && !CachedDatasetLock::is_held(folder))
+      CachedDataset(folder, context_).remove();
+  }
+
+  // Its marker is damaged, so only the other nodes can tell what it is.
+  bool is_unaccounted_for(const Cache::Found& cached) {
+    if (!cached.is_damaged || CachedDataset(cached.folder, context_).is_marked_saved())
+      return false;
+    return !container_.open() ||
+           std::ranges::none_of(container_.versions(), [&](const VersionRecord& version) {
+             return version.transfer.plan == cached.attempt();
+           });
+  }
+
   void clean() {
     std::uint64_t safe_number = 0;
     for (const Item& item : items_) {
       if (item.is_safe() && item.newest().is_checkpoint()) safe_number = item.newest().tag.number;
     }
     if (exists_ && !options_.dry_run) container_.sync_head();
-    const auto remove = [&](const std::string& folder) {
-      if (!options_.dry_run && !CachedDatasetLock::is_held(folder))
-        CachedDataset(folder, context_).remove();
-    };
     for (Item& item : items_) {
       const Dataset& dataset = item.newest();
       const auto succeeds_it = [&](const Item& other) {
@@ -354,8 +372,9 @@ class Scavenger {
     const bool has_live_job =
         std::ranges::any_of(cached_, CachedDatasetLock::is_held, &Cache::Found::folder);
     const auto is_useless = [&](const Cache::Found& cached) {
+      if (cached.is_damaged) return !is_unaccounted_for(cached);
       return cached.number <= safe_number ||
-             (!has_live_job && !cached.is_damaged &&
+             (!has_live_job &&
               (cached.is_unprotected || CachedDataset(cached.folder, context_).ranks().empty()));
     };
     for (const Cache::Found& cached : cached_) {
@@ -378,6 +397,7 @@ class Scavenger {
   std::vector<Item> items_;               ///< Oldest first.
   std::vector<std::string> unprotected_;  ///< Attempts that this cache never got checksums for.
   std::vector<std::string> foreign_;  ///< The names of unsaved datasets for an earlier container.
+  std::optional<Error> lost_copy_;
   std::set<std::string> visited_;
   std::set<std::string> runs_;
 };

@@ -60,16 +60,24 @@ std::vector<std::string> paths_behind(const std::string& link) {
   return paths;
 }
 
-void refuse_link_over_its_target(const std::string& link, const std::string& copy) {
+void refuse_link_over_its_target(const std::string& link, const std::string& source,
+                                 const std::string& destination) {
   std::error_code error;
-  if (!fs::is_regular_file(fs::symlink_status(copy, error)) || !fs::equivalent(link, copy, error))
-    return;
-  // With several hard links, the link may lead to another of the file's names.
-  if (fs::hard_link_count(copy, error) > 1 &&
-      fs::canonical(link, error) != fs::canonical(copy, error))
-    return;
-  fail(ErrorKind::conflict,
-       "cannot replace {} with a link to itself; move it away, or name another destination", copy);
+  const fs::path top = fs::canonical(destination, error);
+  if (error) return;
+  for (const fs::path path : paths_behind(link)) {
+    const fs::path below = path.lexically_relative(top);
+    if (below.empty() || *below.begin() == "..") continue;
+    const fs::path incoming = source / below;
+    const bool is_lost = fs::is_symlink(path, error)
+                             ? below == fs::path(link).lexically_relative(source)
+                             : fs::is_regular_file(path, error) && fs::is_symlink(incoming, error);
+    if (!is_lost) continue;
+    fail(ErrorKind::conflict,
+         "cannot replace {} with a link to itself, or to what leads to it; move it away, or name "
+         "another destination",
+         path.native());
+  }
 }
 
 }  // namespace railyard

@@ -17,7 +17,10 @@ void refuse_link_out_of_tree(const std::string& link, const std::string& root);
 /// folder that it leads to. No path has a link among its folders. Empty if the link dangles.
 std::vector<std::string> paths_behind(const std::string& link);
 
-/// Throws ErrorKind::conflict if a copy of the link would replace the file that the link leads to.
-void refuse_link_over_its_target(const std::string& link, const std::string& copy);
+/// For a link below `source`, in a copy of that folder to `destination`. Throws ErrorKind::conflict
+/// if the copy would put a link in place of the file that this one leads to, or make this one lead
+/// to itself.
+void refuse_link_over_its_target(const std::string& link, const std::string& source,
+                                 const std::string& destination);
 
 }  // namespace railyard

@@ -145,13 +145,9 @@ bool Planner::add_tree(Store& source, std::uint32_t number, std::string_view fol
     std::string own_path = path_of(info.key);
     if (!filter_.chooses(own_path)) return folders.push_back(info);
     add_folders();
-    try {
-      if (info.type == FileType::link && destination_ != nullptr && holds_tree())
-        refuse_link_over_its_target(source.url(info.key), destination_->url(own_path));
-    } catch (const Error& error) {
-      if (failures_ == nullptr) throw;
-      return failures_->add(FileFailure::of(destination_->url(own_path), error));
-    }
+    if (info.type == FileType::link && destination_ != nullptr && holds_tree())
+      refuse_link_over_its_target(source.url(info.key), source.url(folder),
+                                  destination_->url(path));
     add_file(source, number, info, std::move(own_path));
   };
   const bool follows = links == OutsideLinks::follow || !holds_tree();

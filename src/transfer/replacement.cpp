@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -151,10 +152,17 @@ std::optional<std::string> Replacement::lack_of_room(const std::set<std::string>
 
 void Replacement::require_room_in_place(const std::set<std::string>& kept) {
   std::uint64_t room = destination_.file_system_calls()->free_bytes().value_or(0);
-  for (const Inspected& stale : found_.stale) room += stale.size;
-  for_each_present([&](const Entry& entry, const ObjectInfo& present) {
-    if (present.type == FileType::file && !kept.contains(entry.path))
-      room += present.fingerprint.size;
+  // A file's blocks are freed with its last name.
+  std::map<ino_t, nlink_t> names_removed;
+  const auto count = [&](const std::string& key) {
+    struct stat status{};
+    if (::lstat(destination_.url(key).c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+    if (status.st_nlink == 1 || ++names_removed[status.st_ino] == status.st_nlink)
+      room += static_cast<std::uint64_t>(status.st_blocks) * S_BLKSIZE;
+  };
+  for (const Inspected& stale : found_.stale) count(stale.key);
+  for_each_present([&](const Entry& entry, const ObjectInfo&) {
+    if (!kept.contains(entry.path)) count(entry.path);
   });
   if (const std::uint64_t needed = data_bytes_of(plan_, kept); needed > room) {
     fail(ErrorKind::no_space,

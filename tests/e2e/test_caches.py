@@ -76,7 +76,7 @@ def test_a_job_that_ends_well_frees_memory(railyard, lone_job, states, open_fold
     said = job.succeed(states.write("one"), states.write("two")).messages
     kept = [name for name, _, _ in listed(railyard, job.cache("a"))]
     assert kept == (["one"] if fetch == "1" else ["one", "two"])
-    assert any("lacks one, so that stays" in line for line in said) == (fetch == "1")
+    assert any("in memory with one, which" in line for line in said) == (fetch == "1")
     assert job.succeed(states.restart()).answers("have") == ["two"] and states.came_back("two")
 
 
@@ -87,6 +87,18 @@ def test_a_job_keeps_in_memory_what_a_purge_has_taken(railyard, lone_job, states
     for _ in range(2):
         job.succeed(states.restart())
         assert states.came_back("one")
+
+
+def test_an_unmounted_file_system_gets_no_container(railyard, lone_job, states, tiny_disk):
+    job = lone_job.with_env(RAILYARD_CONTAINER=str(tiny_disk / "run"))
+    die_after(job, states.write("one"))
+    subprocess.run(["umount", tiny_disk], check=True)
+    try:
+        assert "no longer mounted" in railyard.fails(
+            Exit.NOT_FOUND, "scavenge", job.cache("a"), tiny_disk / "run", "--clean")
+        assert all(job.run("init have finalize").failures) and not list(tiny_disk.iterdir())
+    finally:
+        subprocess.run(["mount", "-t", "tmpfs", "tmpfs", tiny_disk], check=True)
 
 
 @as_root

@@ -320,8 +320,9 @@ def test_an_empty_name_removes_no_parent(python: Python) -> None:
         tree = fsspec.filesystem("railyard")
         for runs in ("runs", "box:/runs"):
             tree.pipe(f"{runs}/1/a", b"a")
-            with raises(ValueError, "doubled slash"):
-                tree.rm(f"{runs}//", recursive=True)
+            for path in (f"{runs}//", f"{runs}//*", "s3://absent/"):
+                with raises(ValueError, "seems to be missing"):
+                    tree.rm(path, recursive=True)
             assert tree.cat(f"{runs}/1/a") == b"a"
     """)
 

@@ -103,7 +103,8 @@ def test_a_file_is_not_replaced_by_a_link_to_itself(railyard: Railyard, tmp_path
 
 
 @pytest.mark.parametrize("links", [{"file": "../../data/file"},
-                                   {"file": "other", "other": "{data}/file"}])
+                                   {"file": "other", "other": "{data}/file"},
+                                   {"file": "nothing", "first": "{data}/file"}])
 def test_nor_by_a_link_that_leads_to_it_only_from_the_source(railyard: Railyard, tmp_path: Path,
                                                              links: dict[str, str]) -> None:
     data = make_tree(tmp_path / "data", {"file": b"the only copy"})
@@ -129,8 +130,10 @@ def test_a_folder_is_not_taken_for_a_version_that_it_is_not(railyard: Railyard, 
     railyard("snapshot", "box", "--name=kept")
     railyard("save", medium, "box", "--name=latest", "--replace")
     railyard("save", medium, "box", "--name=packed", "--pack")
-    make_tree(small.parent / "box/packed", {})
-    for words in (("cp", "-r", "box/latest", "out"), ("save", "box/packed", "other")):
+    railyard("save", medium, "box", "--name=packed", "--pack", "--replace")
+    make_tree(small.parent / "box/packed~2/below", {})
+    for words in (("cp", "-r", "box/latest", "out"), ("cp", "box/latest/meta/config", "out"),
+                  ("save", "box/packed~2/below", "other")):
         assert "railyard restore" in railyard.fails(Exit.INVALID, *words)
 
 
@@ -142,7 +145,8 @@ def test_an_empty_variable_clears_no_bucket(railyard: Railyard, small: Path) -> 
 def test_nothing_is_removed_through_a_mount(railyard: Railyard, small: Path, tiny_disk: Path,
                                             tmp_path: Path) -> None:
     make_tree(tiny_disk, {"file": b"1"})
-    assert "mount point" in railyard.fails(Exit.INVALID, "rm", "-r", tmp_path)
+    for folder in (tmp_path, tiny_disk):
+        assert "mount point" in railyard.fails(Exit.INVALID, "rm", "-r", folder)
     assert (tiny_disk / "file").exists()
     need_fuse(railyard)
     railyard("save", small, "box", "--name=one")
@@ -165,8 +169,10 @@ def test_a_repair_does_not_take_a_bare_mount_point_for_a_lost_target(railyard: R
                                                                      pool: Path) -> None:
     target = pool.parent / "t1"
     real = target.rename(pool.parent / "unmounted")
-    target.mkdir()
+    make_tree(target, {"NOT_MOUNTED": b""})
     assert "--replace-target 1" in railyard("verify", "pool/box", "--repair", code=None).stderr
     railyard("save", "two", "pool/box", code=Exit.UNAVAILABLE)
-    real.replace(target)
+    shutil.rmtree(target)
+    real.rename(target)
+    railyard("verify", "pool/box", "--repair")
     assert names(railyard, "pool/box") == ["one"]

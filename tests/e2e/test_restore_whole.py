@@ -352,3 +352,12 @@ def test_in_place_removes_nothing_for_a_version_that_cannot_come(
     before = contents(make_tree(tiny_disk, {"weights": noise(3 * MIB, "old")}))
     railyard.fails(code, "restore", "box", tiny_disk, "--in-place")
     assert contents(tiny_disk) == before
+
+
+def test_in_place_counts_no_room_that_another_name_holds(railyard: Railyard, tiny_disk: Path,
+                                                         tmp_path: Path) -> None:
+    railyard("save", make_tree(tmp_path / "new", {"weights": noise(3 * MIB)}), "box")
+    make_tree(tiny_disk, {"weights": noise(3 * MIB, "old")})
+    (tiny_disk / "kept").hardlink_to(tiny_disk / "weights")
+    railyard.fails(Exit.NO_SPACE, "restore", "box", tiny_disk, "--in-place")
+    assert (tiny_disk / "weights").exists()

@@ -28,6 +28,10 @@ struct ObjectClass {
   [[nodiscard]] std::uint32_t targets_per_object() const {
     return code ? code->fragments() : copies;
   }
+  /// How many of those may be lost.
+  [[nodiscard]] std::uint32_t tolerance() const {
+    return code ? code->parity_fragments : copies - 1;
+  }
   [[nodiscard]] std::uint64_t stored_bytes(std::uint64_t bytes) const;
 };
 

@@ -1,49 +1,57 @@
 #include "container/ops/source_guard.hpp"
 
-#include <algorithm>
+#include <optional>
 
 #include "base/error.hpp"
 #include "container/format/layout.hpp"
 #include "container/format/object_class.hpp"
 #include "container/ops/opened_container.hpp"
+#include "io/parallel.hpp"
 
 namespace railyard {
 namespace {
 
-// Empty if the folder is no version's, or holds the whole of the version that has its name.
-std::string_view what_is_amiss(const Container& container, const std::string& name) {
-  const std::string folder = name + '/';
-  if (const auto version = container.find(name)) {
-    if (!has_only_plain_files(version->transfer.placement))
-      return "not all files of that version lie in it";
-    const auto is_there = [&](const VersionRecord& other) {
-      return other.transfer.folder == folder;
-    };
-    if (!is_there(*version) && std::ranges::any_of(container.versions(), is_there))
-      return "it is of an earlier version of that name";
+void check_version_folder(const Container& container, const Location& top, bool is_whole) {
+  const std::string folder = top.name() + '/';
+  const auto refuse = [&](std::string_view cause, const std::string& name) {
+    fail(ErrorKind::invalid, "will not read {}, as {}; use railyard restore {} --name {}",
+         top.text(), cause, top.parent().text(), name);
+  };
+  for (const PendingVersion& open : container.transfers()) {
+    if (open.folder == folder) refuse("its save has not finished", open.name);
   }
-  return std::ranges::count(container.transfers(), folder, &PendingVersion::folder) > 0
-             ? "its save has not finished"
-             : "";
+  const auto named = container.find(top.name());
+  const bool is_named = named && named->transfer.folder == folder;
+  for (const VersionRecord& version : is_named ? std::vector{*named} : container.versions()) {
+    const PendingVersion& transfer = version.transfer;
+    if (transfer.folder != folder) continue;
+    if (named && !is_named) refuse("it is of an earlier version of that name", top.name());
+    if (is_whole && !has_only_plain_files(transfer.placement))
+      refuse("not all files of its version lie in it", transfer.name);
+  }
 }
 
 }  // namespace
 
-void refuse_misleading_source(EngineHandle& engine, const Location& folder) {
-  if (folder.is_root()) return;
-  std::string_view amiss;
-  try {
-    if (!engine.open(folder.parent())->stat(layout::hint, false)) return;
-    const OpenedContainer parent(engine, folder.parent());
-    if (parent.exists) amiss = what_is_amiss(parent.container, folder.name());
-  } catch (const Error& error) {
-    // Whoever rescues files from a damaged container needs the copy.
-    if (error.kind() == ErrorKind::cancelled) throw;
-  }
-  if (amiss.empty()) return;
-  fail(ErrorKind::invalid,
-       "will not take {} for a version, as {}; use railyard restore {} --name {}", folder.text(),
-       amiss, folder.parent().text(), folder.name());
+void refuse_misleading_source(EngineHandle& engine, const Location& folder, bool is_whole) {
+  std::vector<Location> tops;
+  for (Location top = folder; !top.is_root(); top = top.parent()) tops.push_back(top);
+  parallel_for(tops.size(), folder.bucket ? tops.size() : 1, [&](std::size_t index) {
+    std::optional<OpenedContainer> parent;
+    try {
+      if (!engine.open(tops[index].parent())->stat(layout::hint, false)) return;
+      parent.emplace(engine, tops[index].parent());
+    } catch (const Error& error) {
+      // Whoever rescues files from a damaged container needs the copy.
+      if (error.kind() == ErrorKind::cancelled || error.kind() == ErrorKind::unavailable) throw;
+      return;
+    }
+    try {
+      if (parent->exists) check_version_folder(parent->container, tops[index], is_whole);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::damaged) throw;
+    }
+  });
 }
 
 }  // namespace railyard

@@ -68,7 +68,7 @@ void prepare_repair(EngineHandle& engine, const Location& container, const Verif
     best_effort(
         engine.context(),
         fmt::format("put the target {} back in service", pool->targets[number - 1].location),
-        [&] { reinstate_target(engine, *pool, number); });
+        [&] { reinstate_target(engine, *pool, number, disabled); });
   }
   clear_tombstones(engine, *pool);
 }

@@ -125,9 +125,12 @@ void refuse_containers_in(Store& target) {
        target.url(""), labels.front());
 }
 
-// Names a version that has data on this target alone, which a repair cannot rebuild.
+// Names a version with data on this target that a repair cannot rebuild without the `absent` ones,
+// which include it.
 std::optional<std::string> find_only_copy(EngineHandle& engine, const Pool& pool,
-                                          std::uint32_t number) {
+                                          std::uint32_t number,
+                                          const std::vector<std::uint32_t>& absent) {
+  const auto is_absent = [&](std::uint32_t other) { return std::ranges::count(absent, other) > 0; };
   for (const std::string& label : labels_in(engine, pool)) {
     const auto store = engine.open(pool.location.child(label));
     Container container(*store, engine.context());
@@ -139,9 +142,9 @@ std::optional<std::string> find_only_copy(EngineHandle& engine, const Pool& pool
         !usual.empty() && ObjectClass::parse(usual).targets_per_object() > 1;
     for (const VersionRecord& version : versions) {
       const Placement& placement = version.transfer.placement;
-      const bool saved_there =
-          ObjectClass::parse(placement.object_class).targets_per_object() == 1 &&
-          std::ranges::count(placement.targets, number) > 0;
+      const bool saved_there = std::ranges::count_if(placement.targets, is_absent) >
+                                   ObjectClass::parse(placement.object_class).tolerance() &&
+                               std::ranges::count(placement.targets, number) > 0;
       const bool edited_there =
           !protects_edits && version.edits != Edits::none &&
           !is_empty_folder(*open_target(engine, pool, number, label), layout::edits);
@@ -298,12 +301,15 @@ void update_marker_location(EngineHandle& engine, const Pool& pool, std::uint32_
   if (marker && marker->location != pool.location.text()) write_marker(engine, pool, number);
 }
 
-void reinstate_target(EngineHandle& engine, Pool& pool, std::uint32_t number) {
+void reinstate_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
+                      const std::vector<std::uint32_t>& disabled) {
   const PoolTarget target = pool.targets.at(number - 1);
-  const bool is_empty = is_empty_folder(*open_target(engine, pool, number), "");
-  if (const auto lost = is_empty ? find_only_copy(engine, pool, number) : std::nullopt) {
+  const bool is_empty = std::ranges::all_of(labels_in(engine, pool), [&](const std::string& label) {
+    return is_empty_folder(*open_target(engine, pool, number, label), "");
+  });
+  if (const auto lost = is_empty ? find_only_copy(engine, pool, number, disabled) : std::nullopt) {
     fail(ErrorKind::unavailable,
-         "it is empty, and had the only copy of data of {}; mount it or, if that is lost, give "
+         "it is empty, and {} cannot be rebuilt without it; mount it or, if that is lost, give "
          "--replace-target {} --with {}",
          *lost, number, target.location);
   }
@@ -330,7 +336,8 @@ void replace_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
   const bool leaves_data =
       old_is_up && !(marker && holds_all_of(*root, *open_target(engine, before, number),
                                             labels_in(engine, before), engine.context()));
-  if (const auto stranded = leaves_data ? find_only_copy(engine, before, number) : std::nullopt) {
+  if (const auto stranded =
+          leaves_data ? find_only_copy(engine, before, number, {number}) : std::nullopt) {
     fail(ErrorKind::conflict,
          "{} is up, and may have the only copy of data of {}; first copy all that it holds to {}, "
          "hidden files too",

@@ -77,9 +77,11 @@ void update_marker_location(EngineHandle& engine, const Pool& pool, std::uint32_
 void replace_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
                     const PoolTarget& target);
 
-/// Like replace_target(), at the old location. It refuses an empty place if that should have data
-/// with no other copy: it may be a bare mount point, under which new versions would be hidden.
-void reinstate_target(EngineHandle& engine, Pool& pool, std::uint32_t number);
+/// Like replace_target(), at the old location, for one of the `disabled` targets. It refuses an
+/// empty place that should have data which cannot be rebuilt: that may be a bare mount point, under
+/// which new versions would be hidden.
+void reinstate_target(EngineHandle& engine, Pool& pool, std::uint32_t number,
+                      const std::vector<std::uint32_t>& disabled);
 
 /// The endpoints to use for the pool's own store: the client's and, unless discovery is off, the
 /// pool's. If any of the client's is HTTPS, only HTTPS ones are added. Empty if the pool adds none.

@@ -5,6 +5,7 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "railyard/caches.hpp"
 #include "railyard/containers.hpp"
@@ -154,7 +155,7 @@ TEST(Succession, AStartFromNothingIsToldIfAnEarlierRunMayHaveLeftSomething) {
   EXPECT_THAT(cluster.notices(), HasSubstr("SCR_FETCH"));
 }
 
-TEST(Lineage, ACacheOfAnEarlierContainerIsNeitherUsedNorRemoved) {
+TEST(Adoption, ACacheOfAnEarlierContainerIsNeitherUsedNorRemoved) {
   Cluster cluster;
   cluster.run("a", dying_after({"old-1", "old-2", "step"}));
   disk::remove_all(cluster.prefix());
@@ -170,7 +171,7 @@ TEST(Lineage, ACacheOfAnEarlierContainerIsNeitherUsedNorRemoved) {
   EXPECT_THAT(cached_files(cluster), Contains(HasSubstr("/step/")));
 }
 
-TEST(Lineage, ALostContainersPlaceIsTakenByOneThatGoesOnFromTheCache) {
+TEST(Adoption, ALostContainersPlaceIsTakenByOneThatGoesOnFromTheCache) {
   Cluster cluster;
   cluster.options.levels.front().cache_size = 2;
   cluster.run("ab", dying_after({"1"}));
@@ -185,7 +186,29 @@ TEST(Lineage, ALostContainersPlaceIsTakenByOneThatGoesOnFromTheCache) {
   EXPECT_THAT(cluster.versions(), ElementsAre("2"));
 }
 
-TEST(Lineage, AJobMakesNoSecondContainerWhileItsOwnIsOutOfSight) {
+TEST(Adoption, TakesNothingLaterThanWhatTheJobWentOnFrom) {
+  Cluster cluster;
+  cluster.run("a", dying_after({"old-1"}));
+  cluster.run("b", dying_after({"old-2", "old-3", "old-4", "old-5"}));
+  disk::remove_all(cluster.prefix());
+  cluster.options.flush_every = 1;
+  cluster.run("a", dying_after({"new"}));
+  cluster.run("b", offered("new"));
+}
+
+TEST(Adoption, IsOpenToAReplicaThatIsMovedIntoPlace) {
+  Cluster cluster;
+  cluster.options.flush_every = 2;
+  cluster.run("a", dying_after({"1", "2", "3"}));
+  const std::string backup = cluster.prefix() + "-backup";
+  Containers(Client()).replicate(cluster.prefix(), backup);
+  disk::remove_all(cluster.prefix());
+  disk::rename(backup, cluster.prefix());
+  scavenge_and_clean(cluster);
+  cluster.run("b", offered("3"));
+}
+
+TEST(Adoption, AJobMakesNoSecondContainerWhileItsOwnIsOutOfSight) {
   Cluster cluster;
   cluster.options.flush_every = 1;
   const std::string away = cluster.prefix() + "-away";
@@ -221,6 +244,19 @@ TEST(Cleaning, SparesTheLastGoodCopy) {
                 HasSubstr("stays in the cache"));
     cluster.run("a", offered("step"));
   }
+}
+
+TEST(Cleaning, SavesTheRestBeforeItFailsForALostCopy) {
+  Cluster cluster;
+  cluster.options.flush_in_background = true;
+  cluster.run("a", [&](const Rank& rank) {
+    put(rank, "step");
+    put(rank, "plot", Purpose::output);
+    while (cluster.versions().empty()) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  });
+  disk::remove(Cluster::find(cluster.prefix() + "/.railyard", "state-0").at(0));
+  EXPECT_THAT(refusal([&] { scavenge_and_clean(cluster); }, ErrorKind::damaged), HasSubstr("plot"));
+  EXPECT_THAT(cluster.versions(), ElementsAre("step", "plot"));
 }
 
 TEST(Cleaning, SavesTheCheckpointBeforeOneThatWasPruned) {

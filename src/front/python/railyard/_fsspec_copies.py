@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable
@@ -115,13 +116,13 @@ def refuse_moving_links(pairs: Pairs) -> None:
             raise OSError(errno.ELOOP, f"cannot move the symbolic link {source}; use os.rename")
 
 
-def refuse_doubled_slash(paths: Any) -> None:
-    """f"{runs}/{name}/" ends so if the name is empty, and would then stand for all the runs."""
+def refuse_empty_name(paths: Any) -> None:
+    """With an empty name, f"{runs}/{name}/" and f"s3://bucket/{name}" stand for all the runs."""
     names = as_text(paths)
     for path in [names] if isinstance(names, str) else names:
-        if path.endswith("//"):
-            raise ValueError(f"will not remove {path}, which has a doubled slash; if "
-                             f"{Url.parse(path)} is meant, say so")
+        if re.search(r"//$|[^:/]//+[*?[]|s3://[^/]+/$", path):
+            raise ValueError(f"will not remove {path}, in which a name seems to be missing; if it "
+                             "is meant, leave out the extra slash")
 
 
 def as_local(paths: Any) -> Any:

@@ -21,7 +21,7 @@ from fsspec.callbacks import NoOpCallback
 
 from railyard._calls import CALLS_AT_ONCE, together
 from railyard._files import is_read_only
-from railyard._fsspec_copies import (Pairs, as_local, as_text, plan_copy, refuse_doubled_slash,
+from railyard._fsspec_copies import (Pairs, as_local, as_text, plan_copy, refuse_empty_name,
                                      refuse_moving_inwards, refuse_moving_links, refuse_overwriting,
                                      replace_local)
 from railyard._fsspec_places import ABSENT, Details, Plain, Tree, Url, refusal
@@ -343,7 +343,7 @@ class RailyardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None,
            **options: Any) -> None:
-        refuse_doubled_slash(path)
+        refuse_empty_name(path)
         if not recursive or maxdepth is not None:
             return self._remove_all(self.expand_path(path, recursive, maxdepth))
         found = self.expand_path(path)
