@@ -7,8 +7,9 @@ if(RAILYARD_FUZZ)
   # Only the parsers and what they call. The linker drops the functions that need more.
   set(parsers base/checksum base/codec base/config base/descriptor base/error base/expansion
     base/crc base/format1/positional base/hash
-    base/fork_guard base/launch base/list_syntax base/path base/settings base/text base/text_file
-    base/thread base/value_syntax io/buffer_pool io/executor io/parallel io/task_group
+    base/fork_guard base/launch base/list_syntax base/path base/settings base/stages base/text
+    base/text_file base/thread base/value_syntax
+    io/buffer_pool io/executor io/parallel io/task_group
     net/address net/path_set net/rail_list
     store/range_crcs store/s3/endpoint_list store/s3/profile store/s3/signature store/store
     data/degraded_read data/erasure_code data/extents data/segment data/segment_hash
