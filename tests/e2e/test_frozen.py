@@ -15,9 +15,15 @@ from harness.command import Railyard
 from harness.crew import traced
 from harness.python import Python
 from harness.scavenging import ALL_COME, stop_waiting
-from harness.trees import contents, make_tree, snapshot
+from harness.trees import MIB, contents, make_tree, snapshot
+from lab.job import Job
+from lab.states import States
 
-ARCHIVES = ["format-1.tar.xz"]
+ARCHIVES = ["format-1.tar.xz", "format-2.tar.xz"]
+# The pool's targets have been unpacked in a new place.
+MOVES = [f"--{flag}{number}" for number in "1234" for flag in ("replace-target=", "with=t")]
+only_format_1 = pytest.mark.parametrize("expected", ARCHIVES[:1], indirect=True)
+since_format_2 = pytest.mark.parametrize("expected", ARCHIVES[1:], indirect=True)
 
 
 @pytest.fixture(params=ARCHIVES)
@@ -44,8 +50,7 @@ def expect_whole(railyard: Railyard, box: str, versions: dict[str, Any]) -> None
 
 def test_containers_of_every_class_are_read_and_go_on(railyard: Railyard, expected: Any,
                                                       small: Path, tmp_path: Path) -> None:
-    moves = [f"--{flag}{number}" for number in "1234" for flag in ("replace-target=", "with=t")]
-    assert railyard.json("verify", "pool/s1", "--repair", *moves)["repaired_count"] == 0
+    assert railyard.json("verify", "pool/s1", "--repair", *MOVES)["repaired_count"] == 0
     for box, versions in expected["containers"].items():
         railyard("verify", box)
         assert railyard.json("cont", "list-attrs", box) == expected["attributes"]
@@ -62,6 +67,7 @@ def test_containers_of_every_class_are_read_and_go_on(railyard: Railyard, expect
                  {"naïve snapshot": expected["containers"]["alone"]["naïve snapshot"]})
 
 
+@only_format_1
 def test_containers_of_every_class_take_new_versions_and_keep_their_data(
         railyard: Railyard, expected: Any, small: Path, tmp_path: Path) -> None:
     def data() -> dict[Path, tuple[int, int]]:
@@ -70,8 +76,7 @@ def test_containers_of_every_class_take_new_versions_and_keep_their_data(
                 if path.is_file() and ("/objects/" in str(path) or "/.railyard" not in str(path))}
 
     before = data()
-    moves = [f"--{flag}{number}" for number in "1234" for flag in ("replace-target=", "with=t")]
-    railyard("verify", "pool/s1", "--repair", *moves)
+    railyard("verify", "pool/s1", "--repair", *MOVES)
     for box, versions in expected["containers"].items():
         railyard("save", small, box, "--name=new", "--incremental")
         [edited] = (each["name"] for each in railyard.json("versions", box)
@@ -104,6 +109,7 @@ def test_a_kill_at_any_step_of_the_first_write_harms_nothing(
             break
 
 
+@only_format_1
 def test_the_first_record_of_format_2_stays_to_stop_older_builds(
         railyard: Railyard, expected: Any, python: Python, tmp_path: Path) -> None:
     log = tmp_path / "alone/.railyard/log"
@@ -117,6 +123,54 @@ def test_the_first_record_of_format_2_stays_to_stop_older_builds(
     assert now[:len(old)] == old and len(now) < len(old) + 200
     assert int(now[len(old)].name) == int(old[-1].name) + 1
     assert (now[len(old)] / "record").read_bytes().startswith(b'{"format":2}\n')
+
+
+@since_format_2
+def test_edits_outlive_a_new_version_in_every_class(railyard: Railyard, expected: Any,
+                                                    small: Path) -> None:
+    railyard("verify", "pool/s1", "--repair", *MOVES)
+    for box, versions in expected["containers"].items():
+        railyard("save", small, box, "--name=new", "--incremental")
+        railyard("prune", box, "--keep=1")
+        railyard("verify", box)
+        assert contents(restored(railyard, box, "")) == {**versions[""], **contents(small)}
+
+
+@since_format_2
+@pytest.mark.parametrize("box", ["series", "replica"])
+def test_versions_that_share_blocks_are_read_and_share_on(railyard: Railyard, expected: Any,
+                                                          box: str) -> None:
+    expect_whole(railyard, box, expected["series"])
+    source = restored(railyard, box, "step-2")
+    assert railyard.json("save", source, box, "--name=same", "--incremental")["moved_bytes"] < MIB
+    railyard("prune", box, "--keep=1")
+    expect_whole(railyard, box, {"same": expected["series"]["step-2"]})
+
+
+@since_format_2
+def test_a_trimmed_log_is_read_and_goes_on(railyard: Railyard, expected: Any,
+                                           tmp_path: Path) -> None:
+    numbers = [int(each.name) for each in (tmp_path / "edited/.railyard/log").iterdir()]
+    assert len(numbers) < max(numbers)
+    expect_whole(railyard, "edited", {"": expected["edited"]})
+    railyard("snapshot", "edited", "--name=now")
+    railyard("prune", "edited", "--keep=1")
+    assert contents(restored(railyard, "edited", "now")) == expected["edited"]
+
+
+@since_format_2
+def test_hard_links_and_attributes_are_restored(railyard: Railyard, expected: Any,
+                                                tmp_path: Path) -> None:
+    railyard("restore", "-a", "archive", "out")
+    assert (tmp_path / "out/first").samefile(tmp_path / "out/second")
+    assert os.getxattr(tmp_path / "out/second", "user.note") == b"kept\0whole"
+
+
+@since_format_2
+def test_a_job_restarts_from_a_flushed_checkpoint(job: Job, expected: Any, tmp_path: Path) -> None:
+    states = States(tmp_path, (9001, 0, 20_000, 17))
+    job.with_env(RAILYARD_CONTAINER=str(tmp_path / "flushed")).succeed(states.restart())
+    assert states.came_back("one")
 
 
 def test_a_jobs_output_is_read(railyard: Railyard, expected: Any) -> None:
@@ -133,7 +187,7 @@ def test_a_cache_is_scavenged_from_its_parity(railyard: Railyard, expected: Any,
     for node in survivors:
         # A cache's folders are named after its user and its container.
         (home,) = (caches / node).iterdir()
-        (datasets,) = (folder for folder in home.iterdir() if folder.name != "id")
+        (datasets,) = set(home.iterdir()) - {home / "id", home / "containers"}
         datasets.rename(home / hashlib.sha256(box.encode()).hexdigest()[:16])
         home.rename(home.with_name(f"railyard-{os.geteuid()}"))
     stop_waiting(railyard, caches / survivors[0], box)
