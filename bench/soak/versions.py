@@ -126,7 +126,9 @@ class Versions:
         with scratch(MEMORY) as target:
             words: list[str | Path] = ["restore", CONTAINER, target, f"--name={number}"]
             if site.attempt(*words, kill_at=kill_at) is None:
-                named = files_in(target)
+                # A kill among the renames leaves the marker, which the rerun has to remove.
+                named = {name: content for name, content in files_in(target).items()
+                         if not name.startswith("RAILYARD-RESTORE-INCOMPLETE-")}
                 site.compare(named, {name: wanted[name] for name in named.keys() & wanted.keys()},
                              f"a killed restore of version {number}")
                 site.insist(*words)
