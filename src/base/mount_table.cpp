@@ -22,12 +22,16 @@ std::set<std::string> mount_points(const char* table) {
   return found;
 }
 
+std::set<std::string> mount_points_above(const std::string& path, const char* table) {
+  std::set<std::string> found = mount_points(table);
+  std::erase_if(found,
+                [&](const std::string& folder) { return !(path + '/').starts_with(folder + '/'); });
+  return found;
+}
+
 std::string mount_point_of(const std::string& path) {
-  std::string deepest = "/";
-  for (const std::string& point : mount_points()) {
-    if ((path + '/').starts_with(point + '/')) deepest = point;
-  }
-  return deepest;
+  const std::set<std::string> above = mount_points_above(path);
+  return above.empty() ? "/" : *above.rbegin();
 }
 
 }  // namespace railyard

@@ -80,7 +80,6 @@ void CacheManager::start_flush(Entry& entry) {
   entry.end = flusher_.post([this, &level, &role, limit, dataset = entry.dataset,
                              flush = entry.flush, baseline = entry.baseline,
                              marking = entry.marking, outcome = entry.outcome,
-
                              part = entry.dataset.part_of_rank[peers_.rank()]] {
     const std::stop_callback forward(flusher_.stop_token(), [&] { flush->stop.request_stop(); });
     if (marking.valid()) marking.get();

@@ -64,10 +64,10 @@ ContainerHistory read_history(Container& container, const std::vector<Dataset>& 
       });
   history.has_gone = (!exists || container.state().last_sequence == 0) &&
                      std::ranges::any_of(cached, &Dataset::sequence_is_durable);
-  if (newest != cached.rend()) {
+  if (newest == cached.rend()) {
+    if (!exists) return history;
+  } else if (!exists || newest->container_id != container.state().container) {
     open_for(container, *newest, IfGone::create);
-  } else if (!exists) {
-    return history;
   }
 
   history.last_sequence = container.state().last_sequence;

@@ -15,13 +15,6 @@
 namespace railyard {
 namespace {
 
-std::set<std::string> mount_points_above(const std::string& path, const char* table) {
-  std::set<std::string> found = mount_points(table);
-  std::erase_if(found,
-                [&](const std::string& folder) { return !(path + '/').starts_with(folder + '/'); });
-  return found;
-}
-
 // Whether a container has been here. A crew's rendezvous and a staged first record do not count:
 // both precede the log, and are all that a failed or killed first save leaves.
 bool has_remains(Store& store) {
@@ -68,7 +61,7 @@ void require_parent(Store& store) {
          "a first run, make that folder",
          path, needed.native());
   }
-  const std::set<std::string> mounted = mount_points_above(path, "/proc/self/mounts");
+  const std::set<std::string> mounted = mount_points_above(path);
   for (const std::string& wanted : mount_points_above(path, "/etc/fstab")) {
     if (mounted.lower_bound(wanted) != mounted.end()) continue;
     fail(

@@ -94,11 +94,24 @@ void require_readable(const Container& container, const VersionRecord& version,
                       const std::vector<Extent>& extents) {
   const Stores stores = container.store().with_targets();
   const Sources sources = stores;
+  // Many extents may lie in one pack, which is looked up once.
+  std::map<std::pair<std::string_view, std::vector<std::uint32_t>>, std::size_t> numbers;
+  std::vector<const Extent*> objects;
+  for (const Extent& extent : extents) {
+    if (numbers.try_emplace({extent.key, extent.targets}, objects.size()).second)
+      objects.push_back(&extent);
+  }
+  std::vector<char> is_trusted(objects.size());
+  if (!container.is_suspect(version)) {
+    parallel_for(objects.size(), concurrency_for(sources), [&](std::size_t at) {
+      const auto has_it = [&](std::uint32_t number) {
+        return has_object(target_of(stores, number), *objects[at]);
+      };
+      is_trusted[at] = std::ranges::all_of(objects[at]->targets, has_it) ? 1 : 0;
+    });
+  }
   parallel_for(extents.size(), concurrency_for(sources), [&](std::size_t at) {
-    const auto has_it = [&](std::uint32_t number) {
-      return has_object(target_of(stores, number), extents[at]);
-    };
-    if (container.is_suspect(version) || !std::ranges::all_of(extents[at].targets, has_it))
+    if (is_trusted[numbers.at({extents[at].key, extents[at].targets})] == 0)
       check_extents({extents[at]}, sources, container.context());
   });
 }
