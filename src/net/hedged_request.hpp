@@ -23,8 +23,9 @@ class HedgedRequest;
 
 /// The state that all hedged requests on one PathSet share.
 struct RequestScheduler {
-  RequestScheduler(const PathSet& path_set, const PathPolicy& policy, Runtime& runtime)
-      : selector(path_set, policy, runtime) {}
+  RequestScheduler(const PathSet& path_set, const PathPolicy& policy, RailLoads& loads,
+                   Runtime& runtime)
+      : selector(path_set, policy, loads, runtime) {}
 
   PathSelector selector;
   /// Bulk requests that wait for credits: one FIFO queue for each direction, so that the oldest

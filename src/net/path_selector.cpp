@@ -44,7 +44,8 @@ std::size_t first_rail(std::size_t local_rank, std::size_t near, std::size_t all
 
 }  // namespace
 
-PathSelector::PathSelector(const PathSet& path_set, const PathPolicy& policy, Runtime& runtime)
+PathSelector::PathSelector(const PathSet& path_set, const PathPolicy& policy, RailLoads& loads,
+                           Runtime& runtime)
     : path_set_(path_set),
       policy_(policy),
       runtime_(runtime),
@@ -62,6 +63,7 @@ PathSelector::PathSelector(const PathSet& path_set, const PathPolicy& policy, Ru
     const std::size_t first =
         first_rail(policy.launch.local_rank.value_or(policy.launch.rank), equals, rail_count);
     rails_.push_back({{window, window}, place_after(seen[rail.distance]++, first, equals)});
+    rail_loads_.push_back(&loads.of(rail.name));
   }
   for (std::size_t endpoint = 0; endpoint < endpoint_count; ++endpoint) {
     const CongestionWindow window(divide_up(rail_count, endpoint_count));
@@ -81,6 +83,10 @@ const PathSelector::Link& PathSelector::endpoint_of(std::size_t path) const {
 std::array<PathSelector::Link*, 3> PathSelector::links_of(std::size_t path) {
   return {&rails_[path_set_.paths[path].rail], &endpoints_[path_set_.paths[path].endpoint],
           &paths_[path]};
+}
+
+std::atomic<std::uint64_t>& PathSelector::rail_load(std::size_t path, Direction direction) const {
+  return (*rail_loads_[path_set_.paths[path].rail])[static_cast<std::size_t>(direction)];
 }
 
 std::optional<std::size_t> PathSelector::choose(const Choice& choice) const {
@@ -191,6 +197,10 @@ void PathSelector::keep_fastest(Paths& paths, const Choice& choice) const {
   for (const Link& rail : rails_) {
     best_speed = std::max(best_speed, rail.window(direction).speed(now).value_or(0));
   }
+  // Other selectors change the loads at any time, and the comparisons below need fixed costs.
+  std::vector<std::uint64_t> rail_loads(rails_.size());
+  for (const std::size_t path : paths)
+    rail_loads[path_set_.paths[path].rail] = rail_load(path, direction);
   const auto cost = [&](std::size_t path) {
     if (!CongestionWindow::is_bulk(choice.bytes)) {
       const Link& own = paths_[path];
@@ -198,12 +208,13 @@ void PathSelector::keep_fastest(Paths& paths, const Choice& choice) const {
       return to_seconds(latency_floor + (fresh ? own.latency.value_or(0s) : 0s)) *
              (1 + rail_of(path).attempts() + endpoint_of(path).attempts());
     }
-    double seconds = 0;
-    for (const Link* link : {&rail_of(path), &endpoint_of(path), &paths_[path]}) {
-      const CongestionWindow& window = link->window(direction);
-      seconds += static_cast<double>(window.queued_bytes() + choice.bytes) /
-                 std::max(window.speed(now).value_or(best_speed), 1.0);
-    }
+    const auto time_on = [&](const Link& link, std::uint64_t queued_bytes) {
+      return static_cast<double>(queued_bytes + choice.bytes) /
+             std::max(link.window(direction).speed(now).value_or(best_speed), 1.0);
+    };
+    double seconds = time_on(rail_of(path), rail_loads[path_set_.paths[path].rail]);
+    for (const Link* link : {&endpoint_of(path), &paths_[path]})
+      seconds += time_on(*link, link->window(direction).queued_bytes());
     return seconds;
   };
 
@@ -231,6 +242,7 @@ Attempt PathSelector::start(std::size_t path, Direction direction, std::uint64_t
     link->window(direction).start(bytes, now);
     link->last_turn = turn_;
   }
+  if (CongestionWindow::is_bulk(bytes)) rail_load(path, direction) += bytes;
   return {
       .path = path, .direction = direction, .bytes = bytes, .started = now, .last_progress = now};
 }
@@ -242,6 +254,7 @@ void PathSelector::advance(Attempt& attempt, std::uint64_t moved_bytes) {
     const std::uint64_t gain =
         std::min(moved_bytes, attempt.bytes) - std::min(attempt.moved_bytes, attempt.bytes);
     for (Link* link : links_of(attempt.path)) link->window(attempt.direction).advance(gain, now);
+    rail_load(attempt.path, attempt.direction) -= gain;
   }
   attempt.max_silence = std::max(attempt.max_silence, now - attempt.last_progress);
   if (moved_bytes == attempt.moved_bytes) return;
@@ -261,6 +274,8 @@ void PathSelector::release(Attempt& attempt) {
   for (Link* link : links_of(attempt.path)) {
     link->window(attempt.direction).release(attempt.bytes, unmoved, runtime_.now());
   }
+  if (CongestionWindow::is_bulk(attempt.bytes))
+    rail_load(attempt.path, attempt.direction) -= unmoved;
 }
 
 void PathSelector::note_success(const Attempt& attempt) {

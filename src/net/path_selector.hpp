@@ -10,6 +10,7 @@
 #include "net/congestion_window.hpp"
 #include "net/health.hpp"
 #include "net/path_set.hpp"
+#include "net/rail_loads.hpp"
 
 namespace railyard {
 
@@ -56,7 +57,8 @@ class PathSelector {
     std::optional<Instant> stalled_since;
   };
 
-  PathSelector(const PathSet& path_set, const PathPolicy& policy, Runtime& runtime);
+  PathSelector(const PathSet& path_set, const PathPolicy& policy, RailLoads& loads,
+               Runtime& runtime);
 
   /// Returns the path for the next attempt, or nothing if the request has to wait.
   [[nodiscard]] std::optional<std::size_t> choose(const Choice& choice) const;
@@ -114,6 +116,7 @@ class PathSelector {
   [[nodiscard]] const Link& rail_of(std::size_t path) const;
   [[nodiscard]] const Link& endpoint_of(std::size_t path) const;
   std::array<Link*, 3> links_of(std::size_t path);
+  [[nodiscard]] std::atomic<std::uint64_t>& rail_load(std::size_t path, Direction direction) const;
 
   [[nodiscard]] bool has_fixed_endpoints() const;
   [[nodiscard]] Paths healthiest(const Choice& choice) const;
@@ -126,6 +129,7 @@ class PathSelector {
   Runtime& runtime_;
   Health health_;
   std::vector<Link> rails_;
+  std::vector<RailLoads::QueuedBytes*> rail_loads_;
   std::vector<Link> endpoints_;
   std::vector<Link> paths_;
   std::uint64_t turn_;

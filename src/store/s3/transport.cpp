@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/per_process.hpp"
 #include "base/stages.hpp"
 #include "base/thread.hpp"
 #include "io/executor.hpp"
@@ -239,7 +240,7 @@ Transport::Transport(PathSet path_set, AddressRefresher::LookUp look_up, Connect
       options_(std::move(options)),
       runtime_(runtime),
       addresses_(path_set_, std::move(look_up), runtime),
-      scheduler_(path_set_, policy, runtime),
+      scheduler_(path_set_, policy, process_wide<RailLoads>(), runtime),
       idle_connections_(path_set_.paths.size()),
       prober_(options_, runtime) {}
 

@@ -18,7 +18,7 @@ using testing::UnorderedElementsAre;
 class Process {
  public:
   Process(const std::string& machine, const Position& position, const PathPolicy& policy = {})
-      : path_set_(place(machine, position, policy)), selector_(path_set_, policy, clock_) {
+      : path_set_(place(machine, position, policy)), selector_(path_set_, policy, loads_, clock_) {
     for (std::size_t path = 0; path < path_set_.paths.size(); ++path) health().heard(path);
   }
 
@@ -49,6 +49,7 @@ class Process {
 
   simulation::VirtualClock clock_;
   PathSet path_set_;
+  RailLoads loads_;
   PathSelector selector_;
 };
 
@@ -108,6 +109,22 @@ TEST(PathSelector, RanksStartOnDifferentRailsOfTheirOwnSocket) {
     EXPECT_THAT(first_rails[0], UnorderedElementsAre(0, 1, 2, 3)) << dealt_in_turn;
     EXPECT_THAT(first_rails[1], UnorderedElementsAre(4, 5, 6, 7)) << dealt_in_turn;
   }
+}
+
+TEST(PathSelector, StoresOfOneProcessSpreadOverItsRails) {
+  simulation::VirtualClock clock;
+  const PathSet path_set = simulation::full_mesh(4, 1);
+  const RequestOptions demand{.bytes = 5 * mib};
+  RailLoads loads;
+  std::vector<std::size_t> rails;
+  for (int store = 0; store < 4; ++store) {
+    PathSelector selector(path_set, {}, loads, clock);
+    for (std::size_t path = 0; path < 4; ++path) selector.health().heard(path);
+    const std::size_t path = selector.choose({demand, demand.bytes, {}}).value();
+    selector.start(path, demand.direction, demand.bytes);
+    rails.push_back(path_set.paths[path].rail);
+  }
+  EXPECT_THAT(rails, UnorderedElementsAre(0, 1, 2, 3));
 }
 
 }  // namespace

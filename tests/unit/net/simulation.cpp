@@ -43,7 +43,7 @@ class World {
       : scenario_(scenario),
         clock_(scenario.seed),
         path_set_(path_set_of(scenario)),
-        scheduler_(path_set_, scenario.policy, clock_),
+        scheduler_(path_set_, scenario.policy, loads_, clock_),
         health_(scheduler_.selector.health()),
         report_{.rail_bytes = std::vector<double>(scenario.rails),
                 .gateway_bytes = std::vector<double>(scenario.gateways),
@@ -64,8 +64,13 @@ class World {
     calls_.clear();
     const auto& carried = report_.rail_bytes;
     report_.duplicate_share = std::reduce(carried.begin(), carried.end()) / scenario_.bytes() - 1;
-    report_.credits_returned = scheduler_.selector.is_idle() && scheduler_.queues[0].empty() &&
-                               scheduler_.queues[1].empty();
+    const auto is_unloaded = [&](const Rail& rail) {
+      const auto& [up, down] = loads_.of(rail.name);
+      return up == 0 && down == 0;
+    };
+    report_.credits_returned = scheduler_.selector.is_idle() &&
+                               std::ranges::all_of(path_set_.rails, is_unloaded) &&
+                               scheduler_.queues[0].empty() && scheduler_.queues[1].empty();
     return report_;
   }
 
@@ -281,6 +286,7 @@ class World {
   const Scenario& scenario_;
   VirtualClock clock_;
   PathSet path_set_;
+  RailLoads loads_;
   RequestScheduler scheduler_;
   Health& health_;
   Report report_;
