@@ -89,6 +89,21 @@ def test_an_unusable_source_withholds_no_other(railyard: Railyard, tmp_path: Pat
     assert Folder(out).contents() == files
 
 
+@pytest.mark.parametrize("path", ["/proc/version", "/sys/devices/system/cpu/online"])
+def test_a_file_of_the_kernel_is_not_copied_as_empty(railyard: Railyard, tmp_path: Path,
+                                                     out: Path, path: str) -> None:
+    assert "no true size" in railyard.fails(Exit.INVALID, "cp", path, f"{out}/")
+    assert "no true size" in railyard.fails(Exit.INVALID, "save", path, tmp_path / "box")
+
+
+def test_a_link_to_a_file_of_the_kernel_withholds_no_other(railyard: Railyard, tmp_path: Path,
+                                                           s3: Prefix) -> None:
+    source = make_tree(tmp_path / "source", {"a": b"1", "empty": b""})
+    (source / "cpus").symlink_to("/proc/cpuinfo")
+    assert "no true size" in railyard.fails(Exit.INVALID, "cp", "-r", f"{source}/.", s3 / "")
+    assert s3.paths() == ["a", "empty"]
+
+
 def test_an_invalid_write_is_not_blamed_on_a_name(railyard: Railyard, small: Path,
                                                   out: Path) -> None:
     refusing = traced(railyard, "/dev/null", "-e", "inject=pwrite64:error=EINVAL")

@@ -104,6 +104,11 @@ bool FileSystemKind::has_sound_range_sync() const {
 // ZFS has reported holes in data that was just written, and may be what an NFS server exports.
 bool FileSystemKind::has_sound_holes() const { return is_local() || type_ == lustre_magic; }
 
+bool FileSystemKind::has_sound_sizes() const {
+  return !is_among(type_, {PROC_SUPER_MAGIC, SYSFS_MAGIC, CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC,
+                           DEBUGFS_MAGIC, TRACEFS_MAGIC, SECURITYFS_MAGIC, SELINUX_MAGIC});
+}
+
 bool FileSystemKind::is_in_memory() const {
   return is_among(type_, {TMPFS_MAGIC, HUGETLBFS_MAGIC, RAMFS_MAGIC});
 }

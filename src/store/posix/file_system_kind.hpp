@@ -37,6 +37,9 @@ class FileSystemKind {
   [[nodiscard]] bool has_sound_range_sync() const;
   /// SEEK_DATA never skips bytes that have been written.
   [[nodiscard]] bool has_sound_holes() const;
+  /// A file's size is the number of its bytes. It is not where the kernel makes them up at each
+  /// read, as in /proc and /sys.
+  [[nodiscard]] bool has_sound_sizes() const;
   /// A write through a mapping may leave a file's times as they were, even after write-back.
   [[nodiscard]] bool hides_mapped_writes() const;
 

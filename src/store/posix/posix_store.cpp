@@ -112,14 +112,17 @@ class PosixStore final : public Store {
       if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
       if (!file) fail_on_name(errno, "look at", url(key));
       if (!tree_.kind().is_local()) refresh_status(file.get(), "", 0);
-      auto info = describe(tree_, key, status_of(file, url(key)), file.get(), "");
+      const struct stat status = status_of(file, url(key));
+      auto info = describe(tree_, key, status, file.get(), "");
       if (!info) {
         fail(ErrorKind::invalid, "{} is a socket, a FIFO or a device; name a file or a folder",
              url(key));
       }
-      // Only a transfer's source is examined with follow_link, and only a source's ACL matters.
-      if (follow_link)
+      // Only a transfer's source is examined with follow_link.
+      if (follow_link) {
+        require_sound_size(status, url(key));
         info->attributes.mode = mode_without_acl(info->attributes.mode, url(key), file.get(), "");
+      }
       return info;
     });
   }

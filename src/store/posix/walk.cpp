@@ -200,6 +200,7 @@ class Walker {
     auto info = describe(tree_, key, status, folder.get(), name.c_str());
     if (info && info->type != FileType::link && is_source()) {
       if (rules_.on_failure) require_readable(folder, name, status, key);
+      require_sound_size(status, tree_.path_of(key));
       info->attributes.mode =
           mode_without_acl(info->attributes.mode, tree_.path_of(key), folder.get(), name.c_str());
     }
@@ -276,6 +277,16 @@ std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
     return std::nullopt;
   }
   return info;
+}
+
+void require_sound_size(const struct stat& status, const std::string& path) {
+  // A file with blocks is a real one, which spares most files the statfs.
+  if (!S_ISREG(status.st_mode) || status.st_blocks > 0 || FileSystemKind(path).has_sound_sizes())
+    return;
+  fail(ErrorKind::invalid,
+       "{} has no true size, as the kernel makes it up when it is read; give it to `cp -` as "
+       "standard input",
+       path);
 }
 
 void read_folder(Descriptor folder, std::string_view path,

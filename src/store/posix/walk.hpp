@@ -19,6 +19,10 @@ Fingerprint fingerprint_of(const struct stat& status);
 std::optional<ObjectInfo> describe(const FolderTree& tree, std::string_view key,
                                    const struct stat& status, int folder, const char* name);
 
+/// Throws ErrorKind::invalid for a source file whose size says nothing of its bytes, which would
+/// otherwise be copied as empty.
+void require_sound_size(const struct stat& status, const std::string& path);
+
 /// Calls `visit(name, d_type)` for all in a folder, in no order. `path` is for errors.
 void read_folder(Descriptor folder, std::string_view path,
                  const std::function<void(std::string_view, unsigned char)>& visit);
