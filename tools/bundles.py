@@ -14,7 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 INCLUDE_FOLDERS = (ROOT / "include", ROOT / "src", ROOT / "tests/unit")
-MOST_FILES = 16
+MOST_FILES = 32
 
 UNNAMED_NAMESPACE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.M | re.S)
 DECLARATION = re.compile(

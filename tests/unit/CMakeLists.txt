@@ -17,6 +17,16 @@ set_source_files_properties(support/fixtures.cpp PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 # Optimizing test code takes longer than it saves.
 target_compile_options(unit_tests PRIVATE -O0)
+if(CMAKE_CXX_FLAGS MATCHES "sanitize")
+  target_compile_definitions(unit_tests PRIVATE SANITIZED)
+  # system_calls.cpp defines close() and others. They would replace a static runtime's interceptors,
+  # but call on into a shared one's. GCC's is shared by default.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} --print-resource-dir
+      OUTPUT_VARIABLE resources OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+    target_link_options(unit_tests PRIVATE -shared-libsan LINKER:-rpath,${resources}/lib/linux)
+  endif()
+endif()
 # Checking each of its own pointers would take a third of the time to compile. The layers keep that.
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=.*undefined")
   target_compile_options(unit_tests PRIVATE -fno-sanitize=null,alignment,pointer-overflow,vptr)

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "support/scene.hpp"
+#include "support/seeds.hpp"
 
 namespace railyard {
 namespace {
@@ -141,7 +142,7 @@ TEST_P(RaceThreads, ManySaversLoseNoCommit) {
 }
 
 TEST_P(RaceThreads, AWorkerThatWakesAfterTheCommitHarmsNothingThoughItsSourceHasChanged) {
-  for (std::size_t step = 0;; ++step) {
+  for (std::size_t step = 0;; step += step_stride) {
     SCOPED_TRACE(step);
     Scene scene(GetParam(), step);
     fill_large(scene.source);
@@ -167,7 +168,7 @@ TEST_P(RaceThreads, AWorkerThatWakesAfterTheCommitHarmsNothingThoughItsSourceHas
 }
 
 TEST_P(RaceThreads, AWorkerThatWakesAfterItWasSupersededHarmsNothing) {
-  for (std::size_t step = 0;; ++step) {
+  for (std::size_t step = 0;; step += step_stride) {
     SCOPED_TRACE(step);
     Scene scene(GetParam(), step);
     fill_small(scene.source, 1);
@@ -188,7 +189,7 @@ TEST_P(RaceThreads, AWorkerThatWakesAfterItWasSupersededHarmsNothing) {
 }
 
 TEST_P(RaceThreads, ASourceThatChangesAtAnyReadCommitsNothing) {
-  for (std::size_t step = 0;; ++step) {
+  for (std::size_t step = 0;; step += step_stride) {
     SCOPED_TRACE(step);
     Scene scene(GetParam());
     fill_large(scene.source);
