@@ -12,12 +12,12 @@
 #include "json_values.hpp"
 #include "launch/spec_delivery.hpp"
 #include "other_user.hpp"
+#include "removal.hpp"
 
 namespace railyard::cli {
 namespace {
 
 constexpr Flag force_flag{"force", "", "Also remove what is not durable, and so lose it"};
-constexpr Flag dry_run_flag{"dry-run", "", "Only say what would be removed"};
 constexpr Duration child_poll_interval = 5ms;
 
 enum class Verb : std::uint8_t { list, clean };
