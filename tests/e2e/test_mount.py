@@ -1,6 +1,7 @@
 """The commands mount and unmount, and what a failure leaves."""
 
 import errno
+import mmap
 import os
 import shutil
 import signal
@@ -23,6 +24,8 @@ from harness.mounting import Mounter, mounts_below
 from harness.needs import need_namespaces
 from harness.places import Folder, Place
 from harness.trees import MIB, contents, flip_bit, make_awkward_tree, noise, snapshot
+
+MAP_LOCKED = 0x2000  # Python's mmap lacks it.
 
 
 @pytest.fixture
@@ -210,15 +213,19 @@ def test_damage_is_an_error(railyard: Railyard, mount: Mounter, box: Path, small
 
 def test_reading_again_comes_from_the_page_cache(railyard: Railyard, mount: Mounter, s3: Place,
                                                  gateway: Gateway, large: Path) -> None:
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to lock the file in memory")
     railyard("save", large, s3 / "box")
     folder = mount.via(gateway)(s3 / "box", "--memory", "16M")
     expected = contents(large)
     assert contents(folder) == expected
-    (mount(s3 / "box") / "other").write_text("a commit that leaves the file alone")
-    gateway.reset()
-    assert contents(folder)["weights"] == expected["weights"]
-    # The kernel is free to have dropped a few pages.
-    assert gateway.bytes(is_download) < 10 * MIB
+    # Locked pages are safe from the kernel's reclaim, but the mount can still drop them.
+    with (open(folder / "weights", "rb") as file,
+          mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | MAP_LOCKED, mmap.PROT_READ)):
+        (mount(s3 / "box") / "other").write_text("a commit that leaves the file alone")
+        gateway.reset()
+        assert contents(folder)["weights"] == expected["weights"]
+        assert gateway.bytes(is_download) < MIB
 
 
 def test_a_file_may_be_larger_than_the_staging_space(mount: Mounter, box: Path) -> None:
